@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+
+# Clang checks the lock annotations, which g++ ignores.
+if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_CXX_COMPILER NAMES clang++-19 clang++ c++)
+endif()
+
+project(warmset VERSION 0.1.0 LANGUAGES CXX)
+
+option(WARMSET_TESTS "Build the tests and benchmarks" ON)
+set(WARMSET_SANITIZE "" CACHE STRING "Sanitizers to build with: thread, or address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Library.cmake)
+
+if(WARMSET_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()
+
+# Each folder may include only from those before it.
+foreach(folder
+    proto
+    base
+    cache/origin cache/index cache/store cache/fetch cache/volume
+    fuse/mount fuse/server fuse/sidecar
+    csi/kube csi/node csi/controller
+    cli
+    bench)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

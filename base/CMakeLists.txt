@@ -1,0 +1,3 @@
+warmset_library(base SANITIZE
+  DEPS absl::status absl::statusor absl::strings absl::time fmt::fmt OpenSSL::SSL PkgConfig::CURL
+       Threads::Threads yaml-cpp)

@@ -1,0 +1,72 @@
+#pragma once
+
+// Messages, and descriptors with them, between processes on one node.
+
+#include <sys/types.h>
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/fd.h"
+#include "base/status.h"
+
+namespace warmset {
+
+// A connected Unix socket that carries protobuf messages, each after its length. One thread may
+// send while another receives. Every failure of the socket, its end included, is Unavailable.
+//
+// An address is a path, or "@name" in the abstract namespace.
+class Channel {
+ public:
+  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
+  static absl::StatusOr<Channel> Connect(const std::string& address);
+
+  template <typename Message>
+  absl::Status Send(const Message& message, std::span<const int> fds = {}) const {
+    return SendBytes(message.SerializeAsString(), fds);
+  }
+
+  // Descriptors that came with the message go to `fds`, or are closed.
+  //   DeadlineExceeded: nothing began to arrive within `limit`.
+  template <typename Message>
+  absl::StatusOr<Message> Receive(absl::Duration limit = absl::InfiniteDuration(),
+                                  std::vector<Fd>* fds = nullptr) const {
+    ASSIGN_OR_RETURN(const std::string bytes, ReceiveBytes(limit, fds));
+    Message message;
+    if (!message.ParseFromString(bytes)) return Error(Code::kUnavailable, "a message is garbled");
+    return message;
+  }
+
+  // Ends a Send or Receive on another thread, and all later ones.
+  void Shutdown() const;
+
+  // Whether the other end has hung up.
+  bool Closed() const;
+
+  absl::StatusOr<uid_t> PeerUser() const;
+
+ private:
+  absl::Status SendBytes(std::string_view bytes, std::span<const int> fds) const;
+  absl::StatusOr<std::string> ReceiveBytes(absl::Duration limit, std::vector<Fd>* fds) const;
+
+  Fd socket_;
+};
+
+// Listens at `address`, in place of any socket file that is there.
+absl::StatusOr<Fd> Listen(const std::string& address);
+
+// DeadlineExceeded if nobody connects within `limit`.
+absl::StatusOr<Channel> Accept(const Fd& listener, absl::Duration limit);
+
+absl::StatusOr<std::pair<Fd, Fd>> SocketPair();
+
+// One recvmsg(2) that appends any descriptors to `fds`. Returns the count of bytes, never 0.
+absl::StatusOr<std::size_t> ReceiveWithFds(const Fd& socket, std::span<char> out,
+                                           std::vector<Fd>& fds);
+
+}  // namespace warmset

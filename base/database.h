@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+struct MDB_cursor;
+struct MDB_env;
+struct MDB_txn;
+
+namespace warmset {
+
+// Sorted tables of bytes in one LMDB file. Safe to call from many threads; readers never wait.
+//
+// All that we keep in one can be made again, so a damaged database is thrown away. LMDB has no
+// checksums, and follows a damaged page into a crash. So damage, whether LMDB reports it, a caller
+// finds it or it raises a fatal signal inside a transaction, leaves a mark in the folder, and the
+// next Open starts empty.
+class Database {
+ public:
+  using Table = unsigned;  // A position in Options::tables.
+
+  struct Options {
+    std::string folder;  // For this database alone; made if it is missing.
+    std::string format;  // What it holds, such as "index".
+    int version = 1;     // Of that format.
+    std::initializer_list<const char*> tables;
+  };
+
+  struct Row {
+    std::string_view key;
+    std::string_view value;
+  };
+
+  // Views into the database last until the transaction ends or next writes. A transaction stays on
+  // its thread, and should be short: pages are not reused while a reader might see them. A thread
+  // may nest transactions, but only one that writes.
+  //   DataLoss: the database is damaged, and has been marked.
+  //   ResourceExhausted: the disk is full.
+  class Transaction {
+   public:
+    Transaction(Transaction&& other) noexcept;
+    ~Transaction();  // Drops what was not committed.
+
+    absl::StatusOr<std::optional<std::string_view>> Get(Table table, std::string_view key) const;
+
+    // The first row at or after `key`, and the last row before it.
+    absl::StatusOr<std::optional<Row>> AtOrAfter(Table table, std::string_view key) const;
+    absl::StatusOr<std::optional<Row>> Before(Table table, std::string_view key) const;
+
+    // Visits the rows from `key` on, in order, for as long as `visit` returns true.
+    absl::Status Scan(Table table, std::string_view key,
+                      const std::function<absl::StatusOr<bool>(Row)>& visit) const;
+
+    absl::Status Put(Table table, std::string_view key, std::string_view value);
+    absl::Status Delete(Table table, std::string_view key);  // OK if it is not there.
+    absl::Status Commit();                                   // Durable when it returns.
+  };
+
+  //   FailedPrecondition: a newer release wrote it; nothing is touched.
+  //   Unavailable: another process has it open.
+  static absl::StatusOr<std::unique_ptr<Database>> Open(const Options& options);
+  ~Database();
+
+  absl::StatusOr<Transaction> Read();
+  absl::StatusOr<Transaction> Write();  // Waits for the writer before it.
+
+  // Leaves the mark, and returns DataLoss with `what` was wrong.
+  absl::Status MarkDamaged(std::string_view what);
+
+  // Whether Open found nothing usable, and so started empty.
+  bool created() const;
+
+  std::uint64_t FileBytes() const;
+
+  // For a process that is restarted when it dies: from now on, marking any database ends the
+  // process, and a fatal signal inside a transaction marks that database.
+  static void ExitOnDamage();
+};
+
+}  // namespace warmset

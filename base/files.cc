@@ -1,0 +1,88 @@
+#include "base/files.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+namespace warmset {
+
+absl::StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode) {
+  Fd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!fd.valid()) return ErrnoError("open {}", path);
+  return fd;
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t most_bytes) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+  std::string bytes;
+  std::array<char, 16384> buffer;
+  while (bytes.size() <= most_bytes) {
+    const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), buffer.data(), buffer.size()));
+    if (count < 0) return ErrnoError("read {}", path);
+    if (count == 0) return bytes;
+    bytes.append(buffer.data(), count);
+  }
+  return Error(Code::kOutOfRange, "{} is larger than the limit of {} bytes", path, most_bytes);
+}
+
+absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode) {
+  const std::string draft = path + ".new";
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(draft, O_WRONLY | O_CREAT | O_TRUNC, mode));
+  RETURN_IF_ERROR(Annotate(WriteAll(file.get(), bytes), "{}", draft));
+  if (fsync(file.get()) != 0) return ErrnoError("sync {}", draft);
+  if (rename(draft.c_str(), path.c_str()) != 0) return ErrnoError("replace {}", path);
+
+  const std::string parent = std::filesystem::absolute(path).parent_path();
+  ASSIGN_OR_RETURN(const Fd folder, OpenFile(parent, O_RDONLY | O_DIRECTORY));
+  return fsync(folder.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", parent);
+}
+
+absl::Status WriteAll(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));
+    if (count < 0) return ErrnoError("write");
+    bytes.remove_prefix(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MakeFolders(const std::string& path, mode_t mode) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (mkdir(folder.c_str(), mode) != 0 && errno != EEXIST) {
+      return ErrnoError("create the folder {}", folder);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot list " + path);
+  std::ranges::sort(names);
+  return names;
+}
+
+absl::Status RemoveTree(const std::string& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  return error ? absl::ErrnoToStatus(error.value(), "cannot remove " + path) : absl::OkStatus();
+}
+
+absl::StatusOr<Fd> TryLockFile(const std::string& path) {
+  ASSIGN_OR_RETURN(Fd file, OpenFile(path, O_RDONLY | O_CREAT));
+  if (flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
+  if (errno != EWOULDBLOCK) return ErrnoError("lock {}", path);
+  return Error(Code::kUnavailable, "{} is locked by another process", path);
+}
+
+}  // namespace warmset

@@ -1,0 +1,42 @@
+#pragma once
+
+// Whole-file and folder operations whose errors name the path.
+
+#include <fcntl.h>
+#include <sys/types.h>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/status.h"
+
+namespace warmset {
+
+// open(2), always with O_CLOEXEC.
+absl::StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode = 0600);
+
+// OutOfRange if the file holds more than `most_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t most_bytes = 64 << 20);
+
+// Replaces the file durably: after a power cut it is wholly old or wholly new.
+absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);
+
+absl::Status WriteAll(int fd, std::string_view bytes);
+
+// Like `mkdir -p`, with `mode` for the folders that it makes.
+absl::Status MakeFolders(const std::string& path, mode_t mode = 0700);
+
+// The names in a folder, sorted.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+
+// Like `rm -rf`.
+absl::Status RemoveTree(const std::string& path);
+
+// Takes the file's exclusive lock, which lasts until the last copy of the descriptor is closed.
+//   Unavailable: somebody else has it.
+absl::StatusOr<Fd> TryLockFile(const std::string& path);
+
+}  // namespace warmset

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/status.h"
+
+namespace warmset {
+
+struct HttpResponse {
+  int status = 0;
+  std::map<std::string, std::string> headers;  // By lower-case name.
+  std::string body;                            // Empty if it went to `on_body`.
+};
+
+struct HttpRequest {
+  std::string method = "GET";
+  std::string url;  // Already encoded. It is sent as it is, "/../" and all.
+  std::vector<std::pair<std::string, std::string>> headers;
+  std::string body;
+
+  // If set, takes the body of a 2xx reply piece by piece, along with the status and headers. An
+  // error from it ends the transfer, and is what Send returns.
+  std::function<absl::Status(const HttpResponse& head, std::string_view piece)> on_body;
+  std::size_t most_body_bytes = 16 << 20;  // For a body that is gathered in HttpResponse.
+
+  absl::Duration stall_limit = absl::Seconds(20);  // The longest time with no byte moving.
+  std::stop_token stop;
+};
+
+// Safe to call from many threads. Redirects are never followed.
+class HttpClient {
+ public:
+  virtual ~HttpClient() = default;
+
+  // One attempt. A reply of any status is a success here.
+  //   Unavailable: no connection, or it broke or stalled.
+  //   Unauthenticated: the server's certificate is not trusted.  Cancelled: `stop`.
+  //   OutOfRange: the body is larger than `most_body_bytes`.
+  virtual absl::StatusOr<HttpResponse> Send(const HttpRequest& request) = 0;
+};
+
+struct HttpOptions {
+  std::string ca_bundle;  // PEM text; empty for the system's roots.
+};
+
+// A client on libcurl that keeps its connections alive between requests.
+std::unique_ptr<HttpClient> MakeHttpClient(HttpOptions options);
+
+// Percent-encodes all but letters, digits, "-_.~" and the characters in `keep`.
+std::string UrlEncode(std::string_view text, std::string_view keep = "");
+
+}  // namespace warmset

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "base/status.h"
+
+namespace warmset {
+
+inline constexpr std::uint64_t kKiB = 1024;
+inline constexpr std::uint64_t kMiB = 1024 * kKiB;
+inline constexpr std::uint64_t kGiB = 1024 * kMiB;
+
+// "4096", "1.5Gi", "10 GiB", "10G" or "10gb". With an i the unit is binary, as in Kubernetes.
+absl::StatusOr<std::uint64_t> ParseBytes(std::string_view text);
+
+// "90s", "1h30m" or "7d".
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);
+
+// For people: "1.5 GiB".
+std::string FormatBytes(std::uint64_t bytes);
+
+}  // namespace warmset

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/credentials.h"
+#include "base/status.h"
+
+namespace warmset::origin {
+
+// One version of one file.
+struct Object {
+  // Relative to the source, just as the origin has it: it may be no valid path. Empty if the source
+  // is itself this file.
+  std::string key;
+  std::string version;  // Opaque; differs whenever the bytes do.
+  std::uint64_t size = 0;
+};
+
+// A file, or a folder if its key ends in a slash. Folders that hold something need not be listed.
+struct Entry {
+  Object object;
+  absl::Time modified = absl::UnixEpoch();
+};
+
+struct ListOptions {
+  // If set, lists only what stands directly in this folder: "" or "train/".
+  std::optional<std::string> folder;
+  // How long one page is tried again while it fails with a transient error.
+  absl::Duration patience = absl::Minutes(5);
+  std::stop_token stop;
+};
+
+// Takes a listing page by page, one call at a time. Pages come in no order, and no entry comes
+// twice. An error ends the listing, and is what List returns.
+using PageSink = std::function<absl::Status(std::vector<Entry> page)>;
+
+// Where the bytes of one source really live. Safe to call from many threads.
+//
+// Every error names the source or the object, and its cause. These hold for all calls:
+//   Unavailable: it is down, or its reply was not what was asked for.
+//   ResourceExhausted: it asks us to slow down.
+//   Unauthenticated, PermissionDenied: the credentials are wrong, or do not allow this.
+//   Cancelled: `stop`.
+class Origin {
+ public:
+  virtual ~Origin() = default;
+
+  // OK only if `sink` has seen everything. A source that names one file is one entry with an empty
+  // key; if it names a folder as well, the folder wins.
+  //   NotFound: there is no such bucket, or nothing at all at the source.
+  virtual absl::Status List(const ListOptions& options, const PageSink& sink) = 0;
+
+  // One attempt to fill all of `out`, starting at `offset`. On failure `out` is unspecified.
+  //   FailedPrecondition: the object was replaced. Failing keeps one cached file from holding parts
+  //                       of two versions.
+  //   NotFound: it is gone.  OutOfRange: the range passes `object.size`.
+  virtual absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
+                            std::stop_token stop) = 0;
+
+  // Names the object among all origins' objects, the same from any source that covers it:
+  // "https://minio.corp:9000/datasets/imagenet/train/0007.tar". Cached data is filed under this.
+  virtual std::string Locate(std::string_view key) const = 0;
+
+  // For the requests that start from now on.
+  virtual void SetCredentials(const Credentials& credentials) = 0;
+};
+
+// Whether the same call may succeed later.
+inline bool IsTransient(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsResourceExhausted(status);
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include "base/status.h"
+
+namespace CLI {
+class App;
+}
+
+namespace warmset::cli {
+
+// Runs a subcommand once its flags are parsed. An error is printed, and the exit code is then 1.
+using Action = std::function<absl::Status()>;
+
+// Each adds its subcommands to `app`. The one that the user chose sets `action`.
+void AddHostCommands(CLI::App& app, Action& action);     // mount, prewarm, refresh, status
+void AddSidecarCommands(CLI::App& app, Action& action);  // sidecar, serve
+void AddDriverCommands(CLI::App& app, Action& action);   // controller, node
+
+}  // namespace warmset::cli

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+
+#include "base/fd.h"
+#include "base/status.h"
+
+namespace warmset::fuse {
+
+// The user-space end of one FUSE mount. The mount lives for as long as any process has `device`
+// open: while nobody reads it, its users wait, and when the last copy is closed they fail for good.
+struct Connection {
+  std::string id;  // Never used for another connection.
+  std::string volume_id;
+  dev_t mount_device = 0;  // The st_dev of the mount, and of every bind mount of it.
+  Fd device;               // /dev/fuse
+  Fd journal;              // See journal.h.
+
+  // False once it is unmounted everywhere, or aborted.
+  bool Alive() const;
+};
+
+// Mounts a read-only volume on the folder `path`, shown in the mount table as `source`. Nothing
+// answers yet, so do not touch `path` until a server has the connection.
+absl::StatusOr<std::shared_ptr<const Connection>> Mount(const std::string& volume_id,
+                                                        const std::string& source,
+                                                        const std::string& path);
+
+// None of these asks the server anything, so they work when it is dead or frozen.
+
+// Shows the mount at `from` on the folder `to` as well.
+absl::Status BindMount(const std::string& from, const std::string& to);
+
+// Detaches every mount of ours at `path`, and is OK if there is none. Open files live on.
+absl::Status Unmount(const std::string& path);
+
+// Fails every request of the mount at `path`, waiting or still to come. It stays mounted.
+absl::Status Abort(const std::string& path);
+
+}  // namespace warmset::fuse

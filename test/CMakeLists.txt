@@ -1,0 +1,8 @@
+# What all Catch2 tests share. The tests themselves stand beside the code that they test.
+add_library(test_main OBJECT main.cc)
+target_compile_options(test_main PRIVATE -O0)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(test_support STATIC ${sources})
+target_link_libraries(test_support PUBLIC base rapidcheck)
