@@ -73,6 +73,11 @@ class Origin {
   virtual void SetCredentials(const Credentials& credentials) = 0;
 };
 
+// Whether `object` has `size` bytes at `offset`.
+inline bool Covers(const Object& object, std::uint64_t offset, std::uint64_t size) {
+  return offset <= object.size && size <= object.size - offset;
+}
+
 // Whether the same call may succeed later.
 inline bool IsTransient(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsResourceExhausted(status);

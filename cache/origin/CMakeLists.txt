@@ -1,0 +1,1 @@
+warmset_library(origin SANITIZE DEPS base pugixml)

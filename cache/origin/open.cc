@@ -1,0 +1,1 @@
+#include "cache/origin/open.h"
