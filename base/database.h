@@ -1,17 +1,21 @@
 #pragma once
 
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/fd.h"
 #include "base/status.h"
 
-struct MDB_cursor;
 struct MDB_env;
-struct MDB_txn;
 
 namespace warmset {
 
@@ -22,7 +26,11 @@ namespace warmset {
 // finds it or it raises a fatal signal inside a transaction, leaves a mark in the folder, and the
 // next Open starts empty.
 class Database {
+  struct Slot;
+
  public:
+  static constexpr std::size_t kMostKeyBytes = 511;  // And a key is never empty.
+
   using Table = unsigned;  // A position in Options::tables.
 
   struct Options {
@@ -39,7 +47,7 @@ class Database {
 
   // Views into the database last until the transaction ends or next writes. A transaction stays on
   // its thread, and should be short: pages are not reused while a reader might see them. A thread
-  // may nest transactions, but only one that writes.
+  // may nest transactions, but only one that writes. After an error, drop the transaction.
   //   DataLoss: the database is damaged, and has been marked.
   //   ResourceExhausted: the disk is full.
   class Transaction {
@@ -60,6 +68,13 @@ class Database {
     absl::Status Put(Table table, std::string_view key, std::string_view value);
     absl::Status Delete(Table table, std::string_view key);  // OK if it is not there.
     absl::Status Commit();                                   // Durable when it returns.
+
+   private:
+    friend class Database;
+    explicit Transaction(Slot& slot);
+    void End();
+
+    Slot* slot_;  // Null once it has ended.
   };
 
   //   FailedPrecondition: a newer release wrote it; nothing is touched.
@@ -74,13 +89,38 @@ class Database {
   absl::Status MarkDamaged(std::string_view what);
 
   // Whether Open found nothing usable, and so started empty.
-  bool created() const;
+  bool created() const { return created_; }
 
+  // Whether it has been marked since Open.
+  bool damaged() const { return damaged_; }
+
+  // The size of the file, which never shrinks.
   std::uint64_t FileBytes() const;
 
   // For a process that is restarted when it dies: from now on, marking any database ends the
   // process, and a fatal signal inside a transaction marks that database.
+  // Call it before Open, which may itself meet the damage.
   static void ExitOnDamage();
+
+ private:
+  Database(std::string path, Fd folder);
+
+  absl::Status Load(const Options& options, bool create);
+  absl::Status OpenEnvironment();
+  absl::Status Check(int result, std::string_view action);
+  Slot& TakeReader();
+  bool LeaveMark() const;  // Async-signal-safe.
+
+  const std::string path_;
+  const Fd folder_;  // Holds the lock.
+  MDB_env* environment_ = nullptr;
+  std::vector<unsigned> tables_;
+  bool open_ = false;
+  bool created_ = false;
+  std::atomic<bool> damaged_ = false;
+
+  std::vector<Slot> slots_;  // The first is the writer's.
+  std::mutex writer_;
 };
 
 }  // namespace warmset
