@@ -1,0 +1,137 @@
+"""`./dev test` and `./dev soak`: runs the checks, and closes with one count of them all."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+from harness.process import ROOT, run
+from tally import Tally
+from tidy import tidy
+
+_BUILD_FOLDERS = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
+
+
+def _succeeds(*command: str) -> bool:
+    return subprocess.run(command, stdin=subprocess.DEVNULL).returncode == 0
+
+
+def _files(*patterns: str) -> list[str]:
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns)
+    return [name for name in listed.stdout.split("\0") if os.path.isfile(name)]
+
+
+def _build(tally: Tally, flavour: str, *targets: str) -> bool:
+    """A build is no test, so it counts only when it fails."""
+    result = run("scripts/build.sh", flavour, *targets, check=False, timeout=3600)
+    if result.returncode != 0:
+        print(result.stdout + result.stderr)
+        tally.check(f"{flavour} build", False)
+    return result.returncode == 0
+
+
+def lint(tally: Tally, paths: list[str]) -> None:
+    """`paths` narrow clang-tidy, the slow one, to some files or folders."""
+    commands = {
+        "clang-format": ["clang-format-19", "--dry-run", "--Werror", *_files("*.cc", "*.h")],
+        "ruff check": ["ruff", "check", "--quiet"],
+        "ruff format": ["ruff", "format", "--quiet", "--diff"],
+        "mypy": [
+            "mypy",
+            "--no-error-summary",
+            "--cache-dir",
+            os.environ["WARMSET_PYTHON"] + ".mypy",
+        ],
+        "shellcheck": ["shellcheck", "--external-sources", "dev", ".ci/run", *_files("*.sh")],
+        "helm lint": ["helm", "lint", "--quiet", "--strict", "charts/warmset"],
+    }
+    for name, command in commands.items():
+        tally.check(name, _succeeds(*command))
+    if _build(tally, "plain", "generated_headers"):
+        tally.check("clang-tidy", tidy([name for name in _files(*paths) if name.endswith(".cc")]))
+
+
+def _catch2_counts(output: str) -> tuple[int, int]:
+    """The cases that passed and that failed, by Catch2's closing lines."""
+    if everything := re.search(r"^All tests passed \(.* in (\d+) test cases?\)", output, re.M):
+        return int(everything[1]), 0
+    line = "".join(re.findall(r"^test cases:.*", output, re.M)[-1:])
+    counts = {outcome: int(n) for n, outcome in re.findall(r"(\d+) (passed|failed)", line)}
+    return counts.get("passed", 0), counts.get("failed", 0)
+
+
+def _catch2(tally: Tally, flavour: str, args: list[str], timeout: int = 900) -> None:
+    if not _build(tally, flavour, "all" if flavour == "plain" else "sanitized_tests"):
+        return
+    listing = run("ctest", "--test-dir", _BUILD_FOLDERS[flavour], "--show-only=json-v1").stdout
+    programs = [test["command"][0] for test in json.loads(listing)["tests"]]
+    if not programs:
+        tally.check(f"{flavour} build has tests", False)
+
+    def execute(program: str) -> subprocess.CompletedProcess[str]:
+        limit = ["timeout", "--verbose", "--kill-after=10", str(timeout)]
+        return run(*limit, program, *args, check=False, timeout=timeout + 60)
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for program, result in zip(programs, pool.map(execute, programs), strict=True):
+            if result.returncode != 0:
+                print(result.stdout + result.stderr[-50_000:])
+            name = f"{Path(program).name} ({flavour})"
+            tally.suite(name, *_catch2_counts(result.stdout), result.returncode)
+
+
+def unit(tally: Tally, args: list[str]) -> None:
+    _catch2(tally, "plain", args)
+
+
+def sanitizers(tally: Tally, args: list[str]) -> None:
+    _catch2(tally, "tsan", args)
+    _catch2(tally, "asan", args)
+
+
+def e2e(tally: Tally, args: list[str]) -> None:
+    if not _build(tally, "plain", "warmset"):
+        return
+    with tempfile.NamedTemporaryFile() as report:
+        status = subprocess.run(["pytest", f"--junit-xml={report.name}", *args]).returncode
+        xml = report.read() or b"<none/>"
+    cases = list(ElementTree.fromstring(xml).iter("testcase"))
+    # A test that did not run has shown nothing, so a skip counts against us.
+    failed = sum(any(c.tag in ("failure", "error", "skipped") for c in case) for case in cases)
+    tally.suite("pytest", len(cases) - failed, failed, status)
+
+
+def soak(tally: Tally, args: list[str]) -> None:
+    _catch2(tally, "plain", ["[soak]"], timeout=4 * 3600)
+    e2e(tally, ["-m", "soak", "--capture=no", *args])
+
+
+def main(args: list[str]) -> int:
+    parts: list[Callable[[Tally, list[str]], None]] = [lint, unit, sanitizers, e2e]
+    if args:
+        parts = [part for part in (*parts, soak) if part.__name__ == args[0]]
+    if not parts:
+        print(f"dev: '{args[0]}' is not lint, unit, sanitizers or e2e", file=sys.stderr)
+        return 2
+    os.chdir(ROOT)
+    tally = Tally()
+    for part in parts:
+        print(f"== {part.__name__}", flush=True)
+        started = time.monotonic()
+        part(tally, args[1:])
+        print(f"== {part.__name__} took {time.monotonic() - started:.0f} s\n", flush=True)
+    for name in dict.fromkeys(tally.failures):
+        print(f"FAIL {name}")
+    print(f"{tally.passed} passed, {len(tally.failures)} failed")
+    return 1 if tally.failures or not tally.passed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Where things are. Sourced by the other scripts.
+
+ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+export WARMSET_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/warmset
+
+log() { echo "dev: $*" >&2; }
+die() {
+  log "$*"
+  exit 1
+}
+
+# digest FILE...: a short name for the files' contents.
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# Each folder is named for its pins, so that checkouts share it exactly when they agree.
+export WARMSET_PROGRAMS WARMSET_PYTHON
+WARMSET_PROGRAMS=$WARMSET_CACHE/programs-$(digest "$ROOT/tools/conda-programs.txt")
+WARMSET_PYTHON=$WARMSET_CACHE/python-$(digest "$ROOT/tools/requirements.txt")
+
+export PATH=$WARMSET_PYTHON/bin:$WARMSET_PROGRAMS/bin:$PATH:/usr/sbin:/sbin
+export PYTHONPATH=$ROOT/e2e
+
+# once PATH CMD...: runs CMD to make PATH, unless an earlier run finished. Concurrent callers wait.
+once() {
+  local path=$1 lock
+  shift
+  [[ ! -e $path || ! -e $path.done ]] || return 0
+  mkdir -p "${path%/*}"
+  exec {lock}>"$path.lock"
+  flock "$lock"
+  if [[ ! -e $path || ! -e $path.done ]]; then
+    rm -rf --one-file-system "$path" "$path.done"
+    "$@" >&2
+    touch "$path.done"
+  fi
+  exec {lock}>&-
+}

@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Installs what tools/ lists, if it is missing. Sourced after env.sh.
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || die "run this as root, or install sudo: $*"
+    sudo "$@"
+  fi
+}
+
+# Includes what packages provide, so that Docker's containerd.io is not replaced by containerd.
+installed_packages() {
+  dpkg-query -W -f '${db:Status-Status},${Package},${Provides}\n' |
+    sed -n 's/^installed,//p' | tr , '\n' | awk '{print $1}'
+}
+
+# install_debian GROUP: the packages of tools/debian-GROUP.txt.
+install_debian() {
+  local list=$ROOT/tools/debian-$1.txt missing
+  command -v dpkg-query >/dev/null || die "this needs Debian 12, for the packages in $list"
+  mapfile -t missing < <(grep -vxFf <(installed_packages) "$list")
+  ((${#missing[@]})) || return 0
+  log "installing ${missing[*]}"
+  as_root apt-get update -qq || log "some package lists are out of date; trying with those"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+    --no-remove -o DPkg::Lock::Timeout=300 "${missing[@]}"
+} >&2
+
+# create_conda_prefix DIRECTORY LIST
+create_conda_prefix() {
+  local client
+  client=$(type -P micromamba mamba conda | head -1) || true
+  [[ -n $client ]] || die "the programs in $2 come from conda-forge, which takes micromamba," \
+    "mamba or conda on PATH. micromamba is a single file; see https://mamba.readthedocs.io"
+  log "installing $(xargs <"$2")"
+  "$client" create -q -y -p "$1" --override-channels -c conda-forge --file "$2"
+}
+
+create_python_environment() {
+  log "installing the Python tools"
+  /usr/bin/python3 -m venv "$WARMSET_PYTHON"
+  "$WARMSET_PYTHON/bin/pip" install -q --disable-pip-version-check -r "$ROOT/tools/requirements.txt"
+}
+
+# All that it takes to build, lint and test without a cluster.
+install_tools() {
+  install_debian build
+  install_debian test
+  once "$WARMSET_PYTHON" create_python_environment
+  once "$WARMSET_PROGRAMS" create_conda_prefix "$WARMSET_PROGRAMS" "$ROOT/tools/conda-programs.txt"
+}
+
+# use_go MODULE_DIRECTORY: puts a Go on PATH that can build the module. Debian 12's is too old.
+use_go() {
+  local list=$ROOT/tools/conda-go.txt prefix
+  if go -C "$1" list -m >/dev/null 2>&1; then return; fi
+  prefix=$WARMSET_CACHE/go-$(digest "$list")
+  once "$prefix" create_conda_prefix "$prefix" "$list"
+  PATH=$prefix/bin:$PATH
+  unset GOROOT
+}
