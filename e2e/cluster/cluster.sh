@@ -1,0 +1,119 @@
+#!/usr/bin/env bash
+# A real multi-node Kubernetes cluster on one Linux machine, made of namespaces. It needs root, but
+# no container engine and no image registry. docs/development.md describes it.
+set -euo pipefail
+
+usage() {
+  cat >&2 <<'USAGE'
+usage: CLUSTER_DIR=STATE_DIRECTORY ./dev run e2e/cluster/cluster.sh COMMAND
+
+  up NODES PORT       start the cluster, with its API server on 127.0.0.1:PORT
+  kubectl ARGS...     run kubectl as the administrator
+  load IMAGE.tar...   import image archives into every running node
+  node-exec N CMD...  run CMD on node N (0 is the control plane)
+  pid N               print the process id of node N's init; fail if it is off
+  reboot N            cut node N's power and start it again
+  halt N              cut node N's power; reboot or up starts it again
+  down                stop everything and delete the state directory
+USAGE
+  exit 2
+}
+
+SELF=$(realpath "${BASH_SOURCE[0]}")
+readonly SELF
+for part in common credentials images cgroups node control_plane worker; do
+  # shellcheck source=/dev/null
+  source "${SELF%/*}/$part.sh"
+done
+
+check_number() { [[ $2 =~ ^[$1-$MAX_NODES]$ ]] || die "expected a number from $1 to $MAX_NODES"; }
+check_up() { is_running 0 || die "no cluster is running in $STATE; ./dev up starts one"; }
+
+cmd_up() {
+  local nodes=$1
+  check_number 1 "$nodes"
+  [[ -c /dev/fuse ]] || die "there is no /dev/fuse"
+  unshare --net --mount --pid --fork true || die "this machine does not allow new namespaces"
+  if ! is_running 0; then
+    cmd_down
+    API_PORT=$2
+    if (: <"/dev/tcp/127.0.0.1/$API_PORT") 2>/dev/null; then
+      die "port $API_PORT is taken"
+    fi
+    mkdir -p "$STATE"
+    chmod 700 "$STATE"
+    plan_cgroups >"$CGROUP_LIST"
+    echo "$API_PORT" >"$STATE/port"
+    create_credentials
+    start_node 0
+    create_images
+  fi
+  wait_for 300 "the API server" kubectl get --raw /readyz
+  in_parallel "$(seq "$nodes")" ensure_worker
+  wait_for 120 "the default service account" kubectl get serviceaccount default
+  wait_for 120 "the CA bundle" kubectl get configmap kube-root-ca.crt
+  wait_for 120 DNS on_node 1 getent ahostsv4 kubernetes.default.svc.cluster.local
+  log "up in ${SECONDS}s"
+}
+
+cmd_load() {
+  local image
+  check_up
+  for image; do
+    [[ -f $image ]] || die "no such file: $image"
+    in_parallel "$(running_workers)" import_image "$image"
+  done
+}
+
+cmd_node_exec() {
+  check_number 0 "$1"
+  on_node "$@"
+}
+
+cmd_halt() {
+  check_number 1 "$1"
+  check_up
+  [[ -d $STATE/node$1 ]] || die "there is no node $1"
+  stop_node "$1"
+}
+
+cmd_reboot() {
+  cmd_halt "$1"
+  ensure_worker "$1"
+}
+
+cmd_down() {
+  local n
+  if [[ ! -e $CGROUP_LIST ]]; then
+    [[ -z $(ls -A "$STATE" 2>/dev/null) ]] || die "$STATE is not a cluster's state directory"
+    return
+  fi
+  for ((n = MAX_NODES; n >= 0; n--)); do stop_node "$n"; done
+  remove_cgroups ""
+  rm -rf --one-file-system "$STATE"
+}
+
+main() {
+  (($#)) || usage
+  ((EUID == 0)) || die "a cluster needs root"
+  [[ ! -e $STATE || -O $STATE ]] || die "$STATE belongs to another user"
+  umask 022
+  local command=$1
+  shift
+  case $command:$# in
+    up:2) cmd_up "$@" ;;
+    kubectl:*) check_up && kubectl "$@" ;;
+    pid:1) node_pid "$1" ;;
+    load:[1-9]*) cmd_load "$@" ;;
+    node-exec:[01]) usage ;;
+    node-exec:*) cmd_node_exec "$@" ;;
+    reboot:1) cmd_reboot "$1" ;;
+    halt:1) cmd_halt "$1" ;;
+    down:0) cmd_down ;;
+    _launch:1) launch_node "$1" ;;
+    _init:1) init_node "$1" ;;
+    *) usage ;;
+  esac
+}
+
+main "$@"
