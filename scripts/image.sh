@@ -1,0 +1,112 @@
+#!/usr/bin/env bash
+# Builds container images with buildah, and with no registry.
+#
+#   image.sh warmset [VARIANT]   the Dockerfile, with build/warmset in place of its build stage
+#   image.sh provisioner         the stock csi-provisioner
+#   image.sh reader              Python, for pods that read
+#   image.sh release [NAME]      the whole Dockerfile, from source
+#
+# Each prints "NAME:TAG ARCHIVE". The first three are tagged and cached by what goes into them.
+set -euo pipefail
+shopt -s inherit_errexit
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+# shellcheck source=scripts/install.sh
+source "$ROOT/scripts/install.sh"
+
+readonly IMAGES=$WARMSET_CACHE/images
+readonly BASE=docker.io/library/debian:bookworm-slim
+
+# A store of our own, so that the stand-in for $BASE never passes for the real one elsewhere.
+buildah() { command buildah --root "$IMAGES/store" --runroot /run/warmset-buildah "$@"; }
+
+create_base() {
+  local root=$SCRATCH/base container
+  log "making a Debian base image"
+  debootstrap --variant=minbase bookworm "$root" >"$SCRATCH/log" ||
+    die "debootstrap failed: $(tail "$SCRATCH/log")"
+  rm -rf "$root"/usr/share/{doc,info,locale,man}/* "$root"/var/{cache/apt,lib/apt/lists}/*
+  printf 'path-exclude /usr/share/%s/*\n' doc info locale man >"$root/etc/dpkg/dpkg.cfg.d/slim"
+  printf '%s\n' 'APT::Keep-Downloaded-Packages "false";' 'Dir::Cache::pkgcache "";' \
+    'Dir::Cache::srcpkgcache "";' >"$root/etc/apt/apt.conf.d/slim"
+  echo force-unsafe-io >>"$root/etc/dpkg/dpkg.cfg.d/slim"
+  container=$(buildah from scratch)
+  buildah add --quiet "$container" "$root" /
+  buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
+  buildah commit --quiet --rm "$container" "$BASE" >"$IMAGES/base"
+}
+
+# build NAME:TAG ARCHIVE BUILDAH_ARGS...
+build() {
+  local name=$1 archive=$2
+  shift 2
+  once "$IMAGES/base" create_base
+  log "building $name"
+  buildah build --pull-never --isolation chroot --layers -t "$name" "$@" >"$SCRATCH/log" 2>&1 ||
+    die "cannot build $name:"$'\n'"$(tail -40 "$SCRATCH/log")"
+  rm -f "$archive"
+  buildah push --quiet "$name" "docker-archive:$archive:$name"
+}
+
+# cached NAME TAG CMD...: has "CMD... NAME:TAG ARCHIVE" build the image, unless that was done.
+cached() {
+  local name=localhost/$1:$2 archive=$IMAGES/$1-$2.tar
+  shift 2
+  once "$archive" "$@" "$name" "$archive"
+  touch "$archive"
+  echo "$name $archive"
+}
+
+# Every change to the binary leaves an archive of some 150 MB behind.
+forget_old_builds() {
+  local archive tag
+  find "$IMAGES" -maxdepth 1 -name 'warmset-*.tar' -mmin +180 | while read -r archive; do
+    tag=$(basename "${archive##*/warmset-}" .tar)
+    buildah rmi "localhost/warmset:$tag" >/dev/null 2>&1 || true
+    rm -f "$archive"{,.done,.lock}
+  done
+}
+
+build_warmset() {
+  install -D "$ROOT/build/warmset" "$SCRATCH/stage/src/build/warmset"
+  build "$2" "$3" --build-context "build=$SCRATCH/stage" --label "variant=$1" "$ROOT"
+}
+
+build_provisioner() {
+  local module=$ROOT/tools/csi-provisioner
+  use_go "$module"
+  log "compiling csi-provisioner, which takes a few minutes, once"
+  CGO_ENABLED=0 go -C "$module" build -trimpath -ldflags '-s -w' -o "$SCRATCH/context/" tool
+  build "$@" -f "$module/Dockerfile" "$SCRATCH/context"
+}
+
+build_reader() { build "$@" -f "$ROOT/e2e/reader.Dockerfile" "$ROOT/e2e/harness"; }
+
+build_release() {
+  local name=$1 archive=$ROOT/build/warmset-image.tar ccache
+  install_debian build
+  ccache=$(ccache --get-config cache_dir)
+  mkdir -p "$ccache" "$ROOT/build"
+  build "$name" "$archive" --volume "$ccache:/root/.cache/ccache" "$ROOT"
+  echo "$name $archive"
+}
+
+((EUID == 0)) || die "building an image needs root"
+install_debian cluster
+mkdir -p "$IMAGES"
+SCRATCH=$(mktemp -d "$IMAGES/scratch.XXXXXX")
+trap 'rm -rf --one-file-system "$SCRATCH"' EXIT
+
+case $1 in
+  warmset)
+    variant=${2:-a}
+    cached warmset "$(digest "$ROOT"/{Dockerfile,build/warmset})-$variant" build_warmset "$variant"
+    forget_old_builds
+    ;;
+  provisioner) cached csi-provisioner "$(digest "$ROOT"/tools/csi-provisioner/*)" build_provisioner ;;
+  reader)
+    cached reader "$(digest "$ROOT"/e2e/{reader.Dockerfile,harness/{content,epochs}.py})" build_reader
+    ;;
+  release) build_release "${2:-localhost/warmset:dev}" ;;
+  *) die "there is no image '$1'" ;;
+esac
