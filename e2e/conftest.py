@@ -1,0 +1,125 @@
+"""Fixtures for the end-to-end tests. Run them with `./dev test e2e [PYTEST ARGS]`.
+
+With WARMSET_CLUSTER=NAME the tests use the cluster of that name, start it if need be, and leave it
+running; `./dev kubectl` and `./dev down` heed the same variable.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Generator, Iterator, Mapping
+from pathlib import Path
+
+import pytest
+
+from harness.chart import Chart
+from harness.cluster import Cluster
+from harness.minio import Bucket, Minio
+from harness.mount import Mount, s3_environment
+from harness.proxy import FaultProxy
+
+_DIAGNOSTICS = pytest.StashKey[dict[str, Callable[[], str]]]()
+
+
+def _show_on_failure(request: pytest.FixtureRequest, title: str, text: Callable[[], str]) -> None:
+    request.node.stash.setdefault(_DIAGNOSTICS, {})[title] = text
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and report.when != "teardown":
+        report.sections += [(k, text()) for k, text in item.stash.get(_DIAGNOSTICS, {}).items()]
+    return report
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
+    """One MinIO on loopback, for all tests. For an outage, use a proxy's hook."""
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    server.start()
+    yield server
+    server.stop()
+    shutil.rmtree(server.folder)
+
+
+@pytest.fixture
+def bucket(minio: Minio) -> Bucket:
+    """A new, empty bucket."""
+    return minio.bucket()
+
+
+@pytest.fixture
+def proxy(minio: Minio) -> Iterator[FaultProxy]:
+    """Counts and disturbs the requests of a mount made with `endpoint=proxy.endpoint`."""
+    with FaultProxy(minio.address) as server:
+        yield server
+
+
+@pytest.fixture
+def mount(
+    request: pytest.FixtureRequest, tmp_path: Path, minio: Minio
+) -> Iterator[Callable[..., Mount]]:
+    """`mount(source, *args, endpoint=minio.endpoint, env={})` starts and returns a Mount.
+
+    `env` adds to the environment, which has MinIO's keys. A failed test shows the mount's log.
+    """
+    marker = request.node.get_closest_marker("timeout")
+    timeout = float(marker.args[0] if marker else request.config.getini("timeout"))
+    mounts: list[Mount] = []
+
+    def start(
+        source: str,
+        *args: str | Path,
+        endpoint: str = minio.endpoint,
+        env: Mapping[str, str] | None = None,
+    ) -> Mount:
+        name = f"mount{len(mounts) + 1}"
+        environment = s3_environment(endpoint, minio.keys) | dict(env or {})
+        started = Mount(tmp_path / name, source, args, environment, lifetime=timeout + 5)
+        mounts.append(started)
+        _show_on_failure(request, f"log of {name}", lambda: started.log()[-20_000:])
+        started.start()
+        return started
+
+    yield start
+    for started in mounts:
+        started.kill()
+
+
+@pytest.fixture(scope="session")
+def bare_cluster() -> Iterator[Cluster]:
+    """Three nodes, with nothing installed."""
+    kept = os.environ.get("WARMSET_CLUSTER")
+    nodes = Cluster(kept or f"test-{os.getpid()}")
+    with contextlib.nullcontext() if kept else nodes.throwaway():
+        nodes.up()
+        yield nodes
+
+
+@pytest.fixture(scope="session")
+def cluster_proxy(bare_cluster: Cluster, minio: Minio) -> Iterator[FaultProxy]:
+    """The way from the cluster to `minio`. Each test that uses `cluster` finds it reset."""
+    with FaultProxy(minio.address, bare_cluster.listen(9100)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def chart(bare_cluster: Cluster, cluster_proxy: FaultProxy) -> Chart:
+    """The installed release. A test that changes it calls `chart.install()` to put it back."""
+    release = Chart(bare_cluster, cluster_proxy.endpoint)
+    release.install()
+    return release
+
+
+@pytest.fixture
+def cluster(
+    request: pytest.FixtureRequest, bare_cluster: Cluster, chart: Chart, cluster_proxy: FaultProxy
+) -> Iterator[Cluster]:
+    """Three nodes with the chart and `reader_image()`. A failed test shows events and logs."""
+    _show_on_failure(request, "cluster", chart.diagnostics)
+    cluster_proxy.reset()
+    yield bare_cluster
+    cluster_proxy.hook = None

@@ -1,0 +1,67 @@
+"""warmset's Helm release on a Cluster."""
+
+import json
+from typing import Any
+
+from harness.cluster import Cluster
+from harness.images import provisioner_image, reader_image, warmset_image
+from harness.process import ROOT, CommandError
+
+RELEASE = "warmset"
+NAMESPACE = "warmset-system"
+
+
+class Chart:
+    """The release, with `endpoint` as the origin of all of s3://.
+
+    `values` is what `install` passes to Helm.
+    """
+
+    def __init__(self, cluster: Cluster, endpoint: str) -> None:
+        self._cluster = cluster
+        cluster.load(warmset_image(), provisioner_image(), reader_image())
+        self.values: dict[str, Any] = {
+            "image": warmset_image().values(),
+            "provisioner": {"image": provisioner_image().values()},
+            "config": {
+                # A size, because the default keeps a share of the disk free, and it is the host's.
+                "tiers": [{"name": "disk", "paths": ["/var/lib/warmset/cache"], "size": "4Gi"}],
+                "origins": [{"prefix": "s3://", "endpoint": endpoint}],
+            },
+        }
+
+    def install(self, *args: str, **overrides: Any) -> None:
+        """Installs or upgrades, and waits for the pods. `overrides` replace top-level values.
+
+        To upgrade to another image, load `warmset_image("b")` and pass its `values()` as `image`.
+        """
+        command = ["upgrade", "--install", RELEASE, str(ROOT / "charts/warmset"), "--values=-"]
+        command += ["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=5m"]
+        try:
+            self._cluster.helm(*command, *args, stdin=json.dumps(self.values | overrides))
+        except CommandError as error:
+            error.add_note(self.diagnostics())
+            raise
+
+    def uninstall(self) -> None:
+        self._cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE, "--wait")
+
+    def diagnostics(self) -> str:
+        """What someone would look at first after a failure."""
+
+        def show(*args: str) -> str:
+            result = self._cluster.kubectl(*args, check=False)
+            lines = (result.stdout + result.stderr).splitlines()[-80:]
+            return "\n".join([f"$ kubectl {' '.join(args)}", *lines])
+
+        pods = self._cluster.kubectl("get", "pods", "-n", NAMESPACE, "-o", "name", check=False)
+        return "\n\n".join(
+            [
+                show("get", "pods,pvc", "-A", "-o", "wide"),
+                show("events", "-A", "--types=Warning"),
+                *(
+                    show("logs", "-n", NAMESPACE, pod, "--all-containers", "--tail=30")
+                    for pod in pods.stdout.split()
+                ),
+            ]
+        )

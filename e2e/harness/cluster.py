@@ -1,0 +1,109 @@
+"""The Kubernetes cluster of e2e/cluster, from Python."""
+
+import contextlib
+import ctypes
+import json
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.images import Image
+from harness.process import ROOT, Result, Watchdog, free_port, run
+
+BRIDGE_IP = "10.200.0.1"  # The control plane, as pods see it.
+NODES = (1, 2, 3)  # Node N is named nodeN.
+
+_CLONE_NEWNET = 0x40000000
+
+
+class Cluster:
+    """Three nodes. Clusters with different names have nothing in common."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = Path(os.environ["WARMSET_CACHE"], "clusters", name)
+        self._script = ["env", f"CLUSTER_DIR={self.folder}", str(ROOT / "e2e/cluster/cluster.sh")]
+
+    def up(self) -> None:
+        """Starts whatever part of the cluster is not running."""
+        run(*self._script, "up", str(len(NODES)), str(free_port()), timeout=900)
+
+    def down(self) -> None:
+        run(*self._script, "down")
+
+    def is_up(self) -> bool:
+        return run(*self._script, "pid", "0", check=False).returncode == 0
+
+    @contextlib.contextmanager
+    def throwaway(self) -> Iterator[None]:
+        """Takes the cluster down after the block, even if this process is killed."""
+        watchdog = Watchdog(*self._script, "down")
+        try:
+            yield
+        finally:
+            self.down()
+            watchdog.cancel()
+
+    def load(self, *images: Image) -> None:
+        """Puts the images on every node."""
+        for image in images:
+            loaded = self.folder / f"{image.archive.name}.loaded"
+            if not loaded.exists():
+                run(*self._script, "load", image.archive, timeout=600)
+                loaded.touch()
+
+    def kubectl(self, *args: str, stdin: str = "", check: bool = True) -> Result:
+        return run(*self._script, "kubectl", *args, stdin=stdin, check=check, timeout=900)
+
+    def get(self, *args: str) -> Any:
+        """`kubectl get ARGS`, parsed."""
+        return json.loads(self.kubectl("get", *args, "--output=json").stdout)
+
+    def apply(self, *objects: Mapping[str, Any], namespace: str = "default") -> None:
+        items = {"apiVersion": "v1", "kind": "List", "items": objects}
+        self.kubectl("apply", "--namespace", namespace, "--filename=-", stdin=json.dumps(items))
+
+    def helm(self, *args: str, stdin: str = "", check: bool = True) -> Result:
+        command = ["helm", "--kubeconfig", str(self.folder / "kubeconfig"), *args]
+        return run(*command, stdin=stdin, check=check, timeout=900)
+
+    def launcher(self, node: int) -> list[str]:
+        """Goes before a command to run it on a node. Node 0 has the host's files."""
+        return [*self._script, "node-exec", str(node)]
+
+    def node_exec(self, node: int, *command: str, check: bool = True) -> Result:
+        return run(*self.launcher(node), *command, check=check)
+
+    def node_root(self, node: int) -> Path:
+        """The node's disk. Mounts made on the node do not show here."""
+        return self.folder / f"node{node}"
+
+    def halt(self, node: int) -> None:
+        """Cuts the power: the disk is kept; processes, mounts and /run are lost."""
+        run(*self._script, "halt", str(node))
+
+    def reboot(self, node: int) -> None:
+        """Cuts the power, if it is on, and returns when the node is Ready again."""
+        run(*self._script, "reboot", str(node), timeout=600)
+
+    @contextlib.contextmanager
+    def network(self) -> Iterator[None]:
+        """Sockets that this thread makes in the block are on the cluster's network, for good."""
+        pid = run(*self._script, "pid", "0").stdout.strip()
+        with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{pid}/ns/net") as theirs:
+            _enter_network(theirs.fileno())
+            try:
+                yield
+            finally:
+                _enter_network(ours.fileno())
+
+    def listen(self, port: int) -> socket.socket:
+        """A socket that pods reach at BRIDGE_IP."""
+        with self.network():
+            return socket.create_server((BRIDGE_IP, port))
+
+
+def _enter_network(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, _CLONE_NEWNET) != 0:
+        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")

@@ -1,0 +1,75 @@
+"""A stand-in for a training job: reads a seeded dataset in shuffled order and checks every byte.
+
+    python3 -m harness.epochs DIRECTORY [EPOCHS]
+
+prints each Epoch as a line of JSON, and fails on the first wrong byte. It runs in reader pods, so
+it uses the standard library alone.
+"""
+
+import dataclasses
+import json
+import os
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness.content import content
+
+_READERS = 8
+_READ_BYTES = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Epoch:
+    files: int
+    bytes: int
+    started: float  # Unix time, as `FaultProxy.traffic` takes it.
+    ended: float
+
+
+def verify_file(root: Path, name: str) -> int:
+    """Reads one file to its end, and returns its size."""
+    with open(f"{root}/{name}", "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        offset = 0
+        while data := file.read(min(size + 1, _READ_BYTES)):
+            if data != content(name, size, offset, len(data)):
+                raise ValueError(f"{name}: wrong bytes in the {len(data)} from offset {offset}")
+            offset += len(data)
+    if offset != size:
+        raise ValueError(f"{name}: ended after {offset} of {size} bytes")
+    return size
+
+
+def _rethrow(error: OSError) -> None:
+    raise error
+
+
+def read_epoch(root: Path) -> Epoch:
+    """Walks `root`, and verifies each file in it once."""
+    started = time.time()
+    names = [
+        os.path.relpath(f"{folder}/{file}", root)
+        for folder, _, files in os.walk(root, onerror=_rethrow)
+        for file in files
+    ]
+    random.shuffle(names)
+
+    def read_share(reader: int) -> int:
+        return sum(verify_file(root, name) for name in names[reader::_READERS])
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        total = sum(pool.map(read_share, range(_READERS)))
+    return Epoch(len(names), total, started, time.time())
+
+
+def parse_epochs(output: str) -> list[Epoch]:
+    """The inverse of what this program prints."""
+    return [Epoch(**json.loads(line)) for line in output.splitlines()]
+
+
+if __name__ == "__main__":
+    for _ in range(int(sys.argv[2]) if len(sys.argv) > 2 else 1):
+        print(json.dumps(dataclasses.asdict(read_epoch(Path(sys.argv[1])))), flush=True)

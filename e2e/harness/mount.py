@@ -1,0 +1,115 @@
+"""`warmset mount`, as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.process import WARMSET, Result, Watchdog, run, wait_for
+
+
+def s3_environment(endpoint: str, keys: Mapping[str, str]) -> dict[str, str]:
+    """This process's environment, with the given S3 in place of any AWS or proxy settings."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("AWS_") and not name.lower().endswith("_proxy")
+    }
+    return {**inherited, "AWS_ENDPOINT_URL": endpoint, **keys}
+
+
+class Mount:
+    """`source`, mounted at `path` from `start` until `stop`. A second `start` finds the same cache.
+
+    `args` go to `warmset mount`; unless they name a --config or --cache-dir, the cache is in
+    `cache_dir`. After `lifetime` seconds the mount is killed, which frees a reader that hangs.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        source: str,
+        args: Sequence[str | Path],
+        env: Mapping[str, str],
+        lifetime: float | None = None,
+    ) -> None:
+        self.path = folder / "mnt"
+        self.cache_dir = folder / "cache"
+        self.source = source
+        self.args = [str(arg) for arg in args]
+        self.env = dict(env)
+        self._log = folder / "mount.log"
+        self._lifetime = lifetime
+        self._watchdog: Watchdog | None = None
+        self.path.mkdir(parents=True)
+        self._log.touch()
+
+    def start(self) -> None:
+        """Returns once it is mounted. Raises RuntimeError, with the log, if it exits instead."""
+        command = [str(WARMSET), "mount", self.source, str(self.path), *self.args]
+        if not {"--config", "--cache-dir"} & set(self.args):
+            command += ["--cache-dir", str(self.cache_dir)]
+        with self._log.open("ab") as log:
+            self.process = subprocess.Popen(
+                command,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        abort = 'kill -KILL -- "-$0"; fusermount3 -uz "$1"'
+        self._watchdog = Watchdog(
+            "bash", "-c", abort, str(self.process.pid), self.path, timeout=self._lifetime
+        )
+        wait_for("the mount", lambda: self.is_mounted() or self.process.poll() is not None)
+        if self.process.returncode is not None:
+            raise RuntimeError(f"warmset mount exited with {self.process.returncode}\n{self.log()}")
+
+    def stop(self) -> None:
+        """Sends SIGTERM. Raises RuntimeError unless it then unmounts and exits with 0."""
+        try:
+            self.process.terminate()
+            if self.process.wait(timeout=60) != 0 or self.is_mounted():
+                raise RuntimeError(f"unclean stop, status {self.process.returncode}\n{self.log()}")
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Ends supervisor and server at once, as a power cut would, and clears the mount away."""
+        if not self._watchdog:
+            return
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+        if self.is_mounted():
+            run("fusermount3", "-uz", self.path)
+        self._watchdog.cancel()
+        self._watchdog = None
+
+    def is_mounted(self) -> bool:
+        """Goes by the mount table, so it works when the server does not."""
+        escaped = str(self.path).replace(" ", r"\040")
+        return f" {escaped} " in Path("/proc/self/mountinfo").read_text(errors="replace")
+
+    def server_pid(self, other_than: int | None = None) -> int:
+        """Waits for the supervisor to have a child, other than one that was just killed."""
+
+        def child() -> int | None:
+            children = run("pgrep", "--parent", str(self.process.pid), check=False).stdout.split()
+            return next((int(pid) for pid in children if int(pid) != other_than), None)
+
+        return wait_for("a server", child)
+
+    def command(self, name: str, *args: str, check: bool = True) -> Result:
+        """Runs `warmset NAME DIR ARGS`, such as prewarm or refresh."""
+        return run(WARMSET, name, self.path, *args, env=self.env, check=check, timeout=1800)
+
+    def status(self) -> Any:
+        return json.loads(self.command("status", "--json").stdout)
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")

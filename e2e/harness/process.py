@@ -1,0 +1,76 @@
+"""Running programs, and waiting for things, always with a deadline."""
+
+import os
+import shlex
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+ROOT = Path(__file__).resolve().parents[2]
+WARMSET = ROOT / "build/warmset"
+
+T = TypeVar("T")
+Result = subprocess.CompletedProcess[str]
+
+
+class CommandError(Exception):
+    """A program failed. The message has its command line and output."""
+
+
+def run(
+    *command: str | Path,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    timeout: float = 300,
+) -> Result:
+    """Runs a program to its end, and captures its output. `env` replaces the environment."""
+    words = [str(word) for word in command]
+    result = subprocess.run(
+        words, input=stdin, env=env, capture_output=True, errors="replace", timeout=timeout
+    )
+    if check and result.returncode != 0:
+        raise CommandError(
+            f"{shlex.join(words)} exited with {result.returncode}\n{result.stdout}{result.stderr}"
+        )
+    return result
+
+
+def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> T:
+    """Calls `probe` until it returns something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    while not (value := probe()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:.0f} s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.5)
+    return value
+
+
+def free_port() -> int:
+    """A port on loopback that nothing listens on."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Watchdog:
+    """Runs a clean-up command if this process dies, or `timeout` passes, before `cancel`.
+
+    It is a process of its own, since a thread stuck on a FUSE mount may hold the interpreter lock.
+    """
+
+    def __init__(self, *command: str | Path, timeout: float | None = None) -> None:
+        limit = f"-t {timeout}" if timeout else ""
+        self._process = subprocess.Popen(
+            ["bash", "-c", f'read -r {limit} || exec "$@"', "watchdog", *map(os.fspath, command)],
+            stdin=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def cancel(self) -> None:
+        if self._process.poll() is None:
+            self._process.communicate(b"\n")
