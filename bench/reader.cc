@@ -1,0 +1,97 @@
+// bench_reader DIRECTORY THREADS PASSES SEED < names
+//
+// Reads each named file PASSES times, in shuffled order, the way a data loader does: open, fstat,
+// read, close. Prints the bytes that it read and the seconds that it took.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <latch>
+#include <random>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+constexpr std::size_t kReadBytes = 1 << 20;
+
+[[noreturn]] void Fail(const std::string& path) {
+  std::perror(path.c_str());
+  std::_Exit(1);
+}
+
+std::uint64_t ReadFile(const std::string& path, std::span<char> buffer) {
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  struct stat info{};
+  if (fd < 0 || fstat(fd, &info) != 0) Fail(path);
+  off_t total = 0;
+  while (total < info.st_size) {
+    const ssize_t length = read(fd, buffer.data(), buffer.size());
+    if (length < 0) Fail(path);
+    if (length == 0) break;  // The caller sees it in the sum.
+    total += length;
+  }
+  close(fd);
+  return total;
+}
+
+std::vector<const std::string*> Shuffled(const std::vector<std::string>& paths, int passes,
+                                         int seed) {
+  std::mt19937 random(seed);
+  std::vector<const std::string*> order;
+  for (int pass = 0; pass < passes; ++pass) {
+    for (const std::string& path : paths) order.push_back(&path);
+    std::shuffle(order.end() - std::ssize(paths), order.end(), random);
+  }
+  return order;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc != 5) {
+    std::cerr << "usage: bench_reader DIRECTORY THREADS PASSES SEED < names\n";
+    return 2;
+  }
+  // Relative paths, so that no side pays for lying deeper in the tree.
+  if (chdir(argv[1]) != 0) Fail(argv[1]);
+  std::vector<std::string> paths;
+  for (std::string name; std::getline(std::cin, name);) paths.push_back(name);
+  const int threads = std::stoi(argv[2]);
+  const std::vector<const std::string*> order =
+      Shuffled(paths, std::stoi(argv[3]), std::stoi(argv[4]));
+
+  std::atomic<std::size_t> next = 0;
+  std::atomic<std::uint64_t> bytes = 0;
+  std::latch ready(threads);
+  std::latch go(1);
+  std::vector<std::jthread> readers(threads);
+  for (std::jthread& reader : readers) {
+    reader = std::jthread([&] {
+      std::vector<char> buffer(kReadBytes);
+      std::uint64_t own_bytes = 0;
+      ready.count_down();
+      go.wait();
+      for (std::size_t i = next++; i < order.size(); i = next++) {
+        own_bytes += ReadFile(*order[i], buffer);
+      }
+      bytes += own_bytes;
+    });
+  }
+  ready.wait();
+  const auto started = std::chrono::steady_clock::now();
+  go.count_down();
+  readers.clear();
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
+  std::cout << bytes << ' ' << took.count() << '\n';
+}
