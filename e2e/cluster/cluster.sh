@@ -29,11 +29,18 @@ done
 check_number() { [[ $2 =~ ^[$1-$MAX_NODES]$ ]] || die "expected a number from $1 to $MAX_NODES"; }
 check_up() { is_running 0 || die "no cluster is running in $STATE; ./dev up starts one"; }
 
+install_packages() (
+  # shellcheck source=/dev/null
+  for script in env install; do source "${SELF%/*}/../../scripts/$script.sh"; done
+  install_debian cluster
+)
+
 cmd_up() {
   local nodes=$1
   check_number 1 "$nodes"
   [[ -c /dev/fuse ]] || die "there is no /dev/fuse"
   unshare --net --mount --pid --fork true || die "this machine does not allow new namespaces"
+  install_packages
   if ! is_running 0; then
     cmd_down
     API_PORT=$2
@@ -95,6 +102,7 @@ cmd_down() {
 
 main() {
   (($#)) || usage
+  [[ $1 != down || -e $STATE ]] || return 0
   ((EUID == 0)) || die "a cluster needs root"
   [[ ! -e $STATE || -O $STATE ]] || die "$STATE belongs to another user"
   umask 022

@@ -32,9 +32,6 @@ class Cluster:
     def down(self) -> None:
         run(*self._script, "down")
 
-    def is_up(self) -> bool:
-        return run(*self._script, "pid", "0", check=False).returncode == 0
-
     @contextlib.contextmanager
     def throwaway(self) -> Iterator[None]:
         """Takes the cluster down after the block, even if this process is killed."""

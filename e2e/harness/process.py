@@ -1,9 +1,10 @@
 """Running programs, and waiting for things, always with a deadline."""
 
-import os
 import shlex
+import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,8 +17,15 @@ T = TypeVar("T")
 Result = subprocess.CompletedProcess[str]
 
 
-class CommandError(Exception):
+class CommandError(RuntimeError):
     """A program failed. The message has its command line and output."""
+
+    def __init__(self, result: Result) -> None:
+        command = shlex.join(result.args)
+        super().__init__(
+            f"{command} exited with {result.returncode}\n{result.stdout}{result.stderr}"
+        )
+        self.reason = result.stderr.strip().rpartition("\n")[2]  # Its last words.
 
 
 def run(
@@ -33,10 +41,19 @@ def run(
         words, input=stdin, env=env, capture_output=True, errors="replace", timeout=timeout
     )
     if check and result.returncode != 0:
-        raise CommandError(
-            f"{shlex.join(words)} exited with {result.returncode}\n{result.stdout}{result.stderr}"
-        )
+        raise CommandError(result)
     return result
+
+
+def run_main(main: Callable[[], None]) -> None:
+    """Runs a command of ./dev, so that SIGTERM cleans up and a foreseen failure is one message."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (RuntimeError, TimeoutError, subprocess.SubprocessError) as error:
+        sys.exit("\n".join([f"dev: {error}", *getattr(error, "__notes__", [])]))
 
 
 def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> T:
@@ -66,7 +83,7 @@ class Watchdog:
     def __init__(self, *command: str | Path, timeout: float | None = None) -> None:
         limit = f"-t {timeout}" if timeout else ""
         self._process = subprocess.Popen(
-            ["bash", "-c", f'read -r {limit} || exec "$@"', "watchdog", *map(os.fspath, command)],
+            ["bash", "-c", f'read -r {limit} || exec "$@"', "watchdog", *map(str, command)],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )

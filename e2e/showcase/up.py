@@ -1,0 +1,47 @@
+"""`./dev up`: leaves a cluster running, with the chart, a dataset and its Secret.
+
+On a cluster that is up already, it upgrades the chart to the current build.
+"""
+
+import os
+
+from harness.chart import Chart
+from harness.cluster import BRIDGE_IP, Cluster
+from harness.images import reader_image
+from harness.minio import Minio
+from harness.process import run_main
+from showcase import dataset
+from showcase.dataset import step
+
+
+def main() -> None:
+    cluster = Cluster(os.environ.get("WARMSET_CLUSTER", "dev"))
+    step("Starting three Kubernetes nodes")
+    cluster.up()
+
+    # MinIO runs on the control plane, so it ends with the cluster. The Secret is made last.
+    minio = Minio(cluster.folder / "minio", (BRIDGE_IP, 9000), cluster.launcher(0))
+    if not cluster.kubectl("get", "secret/s3-reader", "--ignore-not-found").stdout:
+        try:
+            with cluster.network():
+                minio.start()
+                dataset.seed(minio)
+            cluster.apply(dataset.secret(minio.keys))
+        except BaseException:
+            cluster.down()  # Nobody else has the keys of this MinIO.
+            raise
+
+    step("Loading images and installing the chart")
+    Chart(cluster, minio.endpoint).install()
+    print(f"""
+The cluster is up. {dataset.SOURCE} is readable with the Secret s3-reader in default.
+No registry is in reach; pods can use localhost/busybox:local and {reader_image().name}.
+
+    ./dev kubectl get pods --all-namespaces
+    ./dev down
+
+For other tools: export KUBECONFIG={cluster.folder / "kubeconfig"}""")
+
+
+if __name__ == "__main__":
+    run_main(main)
