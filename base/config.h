@@ -46,7 +46,8 @@ struct Config {
 
 inline constexpr std::size_t kMostConfigBytes = 1 << 20;
 
-// InvalidArgument names the line, the field and the cause.
+// InvalidArgument names the line, the field and the cause. A `caBundle` that is a path is read
+// here.
 absl::StatusOr<Config> ParseConfig(std::string_view yaml);
 
 // The entry with the longest prefix of `source`, by whole path segments. `name_space` is the

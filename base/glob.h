@@ -10,7 +10,8 @@
 namespace warmset {
 
 // Selects files by gitignore's rules: `*`, `?`, `[a-z]`, `**`, `!`, and a slash to anchor a
-// pattern. A pattern that matches a folder selects everything in it.
+// pattern. A pattern that matches a folder selects everything in it. The last pattern to match
+// decides, so unlike in git, `!` also takes files out of a folder that was selected whole.
 class Globs {
  public:
   // Selects nothing.
@@ -25,7 +26,14 @@ class Globs {
   bool Match(std::string_view path) const;
 
  private:
-  std::vector<std::string> patterns_;
+  struct Pattern {
+    bool negated = false;
+    std::vector<std::string> segments;  // To match a whole path; "**" is any number of names.
+  };
+
+  static absl::StatusOr<Pattern> ParsePattern(std::string_view text);
+
+  std::vector<Pattern> patterns_;
 };
 
 }  // namespace warmset

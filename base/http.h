@@ -45,6 +45,8 @@ class HttpClient {
   //   Unavailable: no connection, or it broke or stalled.
   //   Unauthenticated: the server's certificate is not trusted.  Cancelled: `stop`.
   //   OutOfRange: the body is larger than `most_body_bytes`.
+  //   InvalidArgument: the URL is bad, or a header has a line break in it.
+  // An error names the server, but never the path or the query.
   virtual absl::StatusOr<HttpResponse> Send(const HttpRequest& request) = 0;
 };
 
@@ -53,7 +55,23 @@ struct HttpOptions {
 };
 
 // A client on libcurl that keeps its connections alive between requests.
-std::unique_ptr<HttpClient> MakeHttpClient(HttpOptions options);
+std::unique_ptr<HttpClient> MakeHttpClient(const HttpOptions& options);
+
+// InvalidArgument unless `pem` holds a certificate, and nothing that is damaged.
+absl::Status CheckCaBundle(std::string_view pem);
+
+// A server's address in a normal form, in lower case and without a default port.
+struct HttpServer {
+  std::string scheme;  // "http" or "https"
+  std::string host;    // An IPv6 address is in brackets.
+  std::string port;
+
+  // "https://minio.corp:9000", with nothing more but a slash. InvalidArgument does not repeat it.
+  static absl::StatusOr<HttpServer> Parse(std::string_view text);
+
+  std::string Authority() const { return port.empty() ? host : host + ":" + port; }
+  std::string ToString() const { return scheme + "://" + Authority(); }
+};
 
 // Percent-encodes all but letters, digits, "-_.~" and the characters in `keep`.
 std::string UrlEncode(std::string_view text, std::string_view keep = "");

@@ -18,9 +18,19 @@ struct SourceUrl {
   // InvalidArgument quotes the text and says what is wrong with it.
   static absl::StatusOr<SourceUrl> Parse(std::string_view text);
 
+  // As Parse, but `s3://` alone is allowed too, and has an empty authority.
+  static absl::StatusOr<SourceUrl> ParsePrefix(std::string_view text);
+
+  // Whether `other` is this, or lies under it by whole path segments.
+  bool Covers(const SourceUrl& other) const;
+
   std::string ToString() const;
 
   auto operator<=>(const SourceUrl&) const = default;
 };
+
+// A URL as a user typed it, quoted for a message, without the parts that may be secret: a user and
+// password, and a query.
+std::string QuoteUrl(std::string_view text);
 
 }  // namespace warmset

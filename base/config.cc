@@ -1,0 +1,348 @@
+#include "base/config.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <initializer_list>
+#include <map>
+#include <type_traits>
+
+#include "absl/strings/ascii.h"
+#include "base/files.h"
+#include "base/http.h"
+#include "base/names.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace warmset {
+namespace {
+
+constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr std::string_view kUnsupported = "it is not supported by this release";
+
+absl::Status Invalid(std::string_view cause) { return Error(Code::kInvalidArgument, "{}", cause); }
+
+// A YAML value that knows where it stands, for the sake of its errors.
+class Field {
+ public:
+  using Keys = std::initializer_list<std::string_view>;
+  using Map = std::map<std::string, Field>;
+
+  Field(const YAML::Node& node, std::string path, int line)
+      : node_(node), path_(std::move(path)), line_(line) {}
+  Field(const Field&) = default;
+  Field& operator=(const Field&) = delete;  // Assigning a YAML::Node rewrites its document.
+
+  bool is_map() const { return node_.IsMap(); }
+
+  absl::Status Fail(std::string_view cause) const {
+    return Error(Code::kInvalidArgument, "line {}: {}{}{}", line_, path_, path_.empty() ? "" : ": ",
+                 cause);
+  }
+
+  // What `parse` makes of the text, without the white space around it.
+  template <typename Parse>
+  std::invoke_result_t<Parse, std::string_view> As(Parse parse) const {
+    if (node_.IsMap() || node_.IsSequence()) return Fail("it must be a single value");
+    if (Trim(node_.Scalar()).empty()) return Fail("it has no value");
+    auto result = parse(Trim(node_.Scalar()));
+    if (!result.ok()) return Fail(Message(result.status()));
+    return result;
+  }
+
+  // One value stands for a list of one.
+  std::vector<Field> Items() const {
+    if (!node_.IsSequence()) return node_.IsNull() ? std::vector<Field>() : std::vector{*this};
+    std::vector<Field> items;
+    for (const YAML::Node& item : node_) {
+      items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()), item.Mark().line + 1);
+    }
+    return items;
+  }
+
+  template <typename Parse>
+  absl::StatusOr<std::vector<std::string>> AsList(Parse parse) const {
+    std::vector<std::string> list;
+    for (const Field& item : Items()) {
+      ASSIGN_OR_RETURN(list.emplace_back(), item.As(parse));
+    }
+    if (list.empty()) return Fail("it is empty");
+    return list;
+  }
+
+  absl::StatusOr<Map> AsMap(Keys required, Keys optional, Keys unsupported = {}) const {
+    std::vector<std::string_view> known(required);
+    known.insert(known.end(), optional);
+    if (!node_.IsMap()) {
+      return Fail(fmt::format("expected keys and values, such as \"{}: ...\"", known[0]));
+    }
+    Map fields;
+    for (const auto& pair : node_) {
+      const std::string key(Trim(pair.first.Scalar()));
+      const int line = pair.first.Mark().line + 1;
+      const Field field(pair.second, path_.empty() ? key : path_ + "." + key, line);
+      if (std::ranges::count(unsupported, key) > 0) return field.Fail(kUnsupported);
+      if (std::ranges::count(known, key) == 0) {
+        return Field(pair.first, path_, line).Fail(Message(UnknownKey(key, known)));
+      }
+      if (!fields.emplace(key, field).second) return field.Fail("it is given twice");
+    }
+    for (const std::string_view key : required) {
+      if (!fields.contains(std::string(key))) return Fail(fmt::format("{} is missing", key));
+    }
+    return fields;
+  }
+
+ private:
+  YAML::Node node_;
+  std::string path_;
+  int line_;
+};
+
+// Leaves `target` alone if there is no such key.
+template <typename Parse, typename T>
+absl::Status Take(const Field::Map& fields, const std::string& key, Parse parse, T& target) {
+  if (const auto it = fields.find(key); it != fields.end()) {
+    ASSIGN_OR_RETURN(target, it->second.As(parse));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> ParseBool(std::string_view text) {
+  const std::string lower = ToLower(text);
+  if (lower == "true" || lower == "yes" || lower == "on") return true;
+  if (lower == "false" || lower == "no" || lower == "off") return false;
+  return Error(Code::kInvalidArgument, "{} is neither true nor false", Quote(text));
+}
+
+absl::StatusOr<std::string> ParseWord(std::string_view text) {
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  };
+  if (text.size() <= 63 && std::ranges::all_of(text, plain)) return std::string(text);
+  return Error(Code::kInvalidArgument,
+               "{} is not up to 63 letters, digits, dots, dashes and underscores", Quote(text));
+}
+
+absl::StatusOr<std::string> ParseTierPath(std::string_view text) {
+  if (text.starts_with('/') && Printable(text) == text) return std::string(text);
+  return Error(Code::kInvalidArgument, "{} is not an absolute path", Quote(text));
+}
+
+absl::StatusOr<std::uint64_t> ParseTierSize(std::string_view text) {
+  ASSIGN_OR_RETURN(const std::uint64_t bytes, ParseBytes(text));
+  if (bytes >= kMiB) return bytes;
+  return Error(Code::kInvalidArgument, "{} is under 1Mi; give a unit, as in 16Gi", Quote(text));
+}
+
+struct KeepFree {
+  std::uint64_t bytes = 0;
+  double share = 0;
+};
+
+absl::StatusOr<KeepFree> ParseKeepFree(std::string_view text) {
+  if (text == "0") return KeepFree();
+  if (!text.ends_with('%')) {
+    ASSIGN_OR_RETURN(const std::uint64_t bytes, ParseTierSize(text));
+    return KeepFree{.bytes = bytes};
+  }
+  const std::string_view digits = Trim(text.substr(0, text.size() - 1));
+  double percent = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent);
+  if (error == std::errc() && end == digits.end() && percent >= 0 && percent < 100) {
+    return KeepFree{.share = percent / 100};
+  }
+  return Error(Code::kInvalidArgument, "{} is not a share from 0% to below 100%", Quote(text));
+}
+
+absl::StatusOr<std::string> ParseNamespace(std::string_view text) {
+  if (text == "*" || IsKubernetesName(text)) return std::string(text);
+  return Error(Code::kInvalidArgument, R"({} is neither a namespace's name nor "*")", Quote(text));
+}
+
+absl::StatusOr<std::string> ParseEndpoint(std::string_view text) {
+  const absl::StatusOr<HttpServer> server = HttpServer::Parse(text);
+  if (!server.ok()) return Annotate(server.status(), "bad endpoint {}", QuoteUrl(text));
+  return server->ToString();
+}
+
+absl::StatusOr<std::string> ParseCaBundle(std::string_view text) {
+  if (text.find("-----BEGIN") != kNowhere || text.find('\n') != kNowhere) {
+    RETURN_IF_ERROR(CheckCaBundle(text));
+    return std::string(text) + "\n";
+  }
+  if (text.size() > 255) return Invalid("it is neither PEM text nor a path; is it in base64?");
+  absl::StatusOr<std::string> pem = ReadFile(std::string(text), 16 * kMiB);
+  if (!pem.ok()) return Invalid(Printable(Message(pem.status())));
+  RETURN_IF_ERROR(Annotate(CheckCaBundle(*pem), "{}", Quote(text)));
+  return pem;
+}
+
+// The name of the origin's Secret, or nothing for the claim's own. A key may have been pasted here,
+// so no error repeats the value.
+absl::StatusOr<std::string> ParseCredentials(const Field& field) {
+  if (field.is_map()) {
+    ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"secret"}, {}, {"roleArn"}));
+    return fields.at("secret").As([](std::string_view name) -> absl::StatusOr<std::string> {
+      RETURN_IF_ERROR(CheckSecretName(name));
+      return std::string(name);
+    });
+  }
+  return field.As([](std::string_view text) -> absl::StatusOr<std::string> {
+    if (ToLower(text) == "claim") return "";
+    if (ToLower(text) == "ambient") return Invalid("ambient is not supported by this release");
+    return Invalid("it must be claim or {secret: NAME}");
+  });
+}
+
+absl::StatusOr<TierConfig> ParseTier(const Field& field) {
+  ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"name", "paths"}, {"size", "keepFree"}));
+  TierConfig tier;
+  RETURN_IF_ERROR(Take(fields, "name", ParseWord, tier.name));
+  ASSIGN_OR_RETURN(tier.paths, fields.at("paths").AsList(ParseTierPath));
+  RETURN_IF_ERROR(Take(fields, "size", ParseTierSize, tier.size_bytes));
+  KeepFree keep_free;
+  RETURN_IF_ERROR(Take(fields, "keepFree", ParseKeepFree, keep_free));
+  tier.keep_free_bytes = keep_free.bytes;
+  tier.keep_free_share = keep_free.share;
+  return tier;
+}
+
+absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
+  ASSIGN_OR_RETURN(const Field::Map fields,
+                   field.AsMap({"prefix"},
+                               {"endpoint", "region", "pathStyle", "caBundle", "credentials",
+                                "namespaces", "shareAcrossNamespaces", "writable"},
+                               {"namenodes", "user", "bandwidthPerNode", "readAs"}));
+  OriginConfig origin;
+  bool writable = false;
+  RETURN_IF_ERROR(Take(fields, "prefix", SourceUrl::ParsePrefix, origin.prefix));
+  RETURN_IF_ERROR(Take(fields, "endpoint", ParseEndpoint, origin.endpoint));
+  RETURN_IF_ERROR(Take(fields, "region", ParseWord, origin.region));
+  RETURN_IF_ERROR(Take(fields, "pathStyle", ParseBool, origin.path_style));
+  RETURN_IF_ERROR(Take(fields, "caBundle", ParseCaBundle, origin.ca_bundle));
+  RETURN_IF_ERROR(Take(fields, "shareAcrossNamespaces", ParseBool, origin.share_across_namespaces));
+  RETURN_IF_ERROR(Take(fields, "writable", ParseBool, writable));
+  if (writable) return fields.at("writable").Fail(kUnsupported);
+  if (fields.contains("credentials")) {
+    ASSIGN_OR_RETURN(origin.secret, ParseCredentials(fields.at("credentials")));
+  }
+  if (fields.contains("namespaces")) {
+    ASSIGN_OR_RETURN(origin.namespaces, fields.at("namespaces").AsList(ParseNamespace));
+  } else if (!origin.secret.empty()) {
+    return field.Fail(R"(it has credentials, so it must list its namespaces, or say ["*"])");
+  }
+  return origin;
+}
+
+// The entries of the list under `key`, no two of which may have the same `identity`.
+template <typename T, typename Identity>
+absl::StatusOr<std::vector<T>> ParseEntries(const Field::Map& fields, const std::string& key,
+                                            absl::StatusOr<T> (*parse)(const Field&),
+                                            Identity T::* identity, std::string_view what) {
+  std::vector<T> entries;
+  if (!fields.contains(key)) return entries;
+  for (const Field& item : fields.at(key).Items()) {
+    ASSIGN_OR_RETURN(T entry, parse(item));
+    if (std::ranges::count(entries, entry.*identity, identity) > 0) {
+      return item.Fail(fmt::format("an earlier entry has the same {}", what));
+    }
+    entries.push_back(std::move(entry));
+  }
+  return entries;
+}
+
+// YAML::Load ignores all documents but the first, and YAML::LoadAll never ends on some bad input.
+absl::Status CheckOneDocument(std::string_view yaml) {
+  bool begun = false;
+  bool ended = false;
+  int number = 0;
+  for (const std::string_view line : Split(yaml, "\n")) {
+    ++number;
+    if (line.starts_with("---") || line.starts_with("...")) {
+      ended = begun;
+    } else if (!Trim(line).empty() && !Trim(line).starts_with('#') && !line.starts_with('%')) {
+      if (ended) return Error(Code::kInvalidArgument, "line {}: a second YAML document", number);
+      begun = true;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
+  if (yaml.size() > kMostConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
+  if (yaml.starts_with("\xef\xbb\xbf")) yaml.remove_prefix(3);
+  RETURN_IF_ERROR(CheckOneDocument(yaml));
+  try {
+    return YAML::Load(std::string(yaml));
+  } catch (const YAML::Exception& error) {
+    return Error(Code::kInvalidArgument, "line {}: not valid YAML: {}", error.mark.line + 1,
+                 Printable(error.msg));
+  }
+}
+
+// Parses the first of the variables that is set, if any is.
+absl::Status TakeVariable(std::initializer_list<const char*> names,
+                          absl::StatusOr<std::string> (*parse)(std::string_view),
+                          std::string& target) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value == nullptr || Trim(value).empty()) continue;
+    const absl::StatusOr<std::string> parsed = parse(Trim(value));
+    if (parsed.ok()) target = *parsed;
+    return Annotate(parsed.status(), "{}", name);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
+  ASSIGN_OR_RETURN(const YAML::Node root, Load(yaml));
+  Config config;
+  if (root.IsNull()) return config;
+  ASSIGN_OR_RETURN(
+      const Field::Map fields,
+      Field(root, "", root.Mark().line + 1).AsMap({}, {"tiers", "retainFor", "origins"}));
+  ASSIGN_OR_RETURN(config.tiers,
+                   ParseEntries(fields, "tiers", ParseTier, &TierConfig::name, "name"));
+  RETURN_IF_ERROR(Take(fields, "retainFor", ParseDuration, config.retain_for));
+  ASSIGN_OR_RETURN(config.origins,
+                   ParseEntries(fields, "origins", ParseOrigin, &OriginConfig::prefix, "prefix"));
+  return config;
+}
+
+absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& source,
+                                        std::string_view name_space) {
+  const OriginConfig* best = nullptr;
+  for (const OriginConfig& origin : config.origins) {
+    if (origin.prefix.Covers(source) && (best == nullptr || best->prefix.Covers(origin.prefix))) {
+      best = &origin;
+    }
+  }
+  if (best == nullptr) {
+    return Error(Code::kPermissionDenied,
+                 "no origin covers {}; add its prefix to `origins` in the configuration",
+                 source.ToString());
+  }
+  const auto grants = [&](std::string_view name) { return name == "*" || name == name_space; };
+  if (!name_space.empty() && std::ranges::none_of(best->namespaces, grants)) {
+    return Error(Code::kPermissionDenied,
+                 "the origin {} is not open to namespace {}; add it to that origin's `namespaces`",
+                 best->prefix.ToString(), Quote(name_space));
+  }
+  return *best;
+}
+
+absl::StatusOr<OriginConfig> OriginFromEnvironment() {
+  OriginConfig origin{.prefix = {.scheme = "s3"}};
+  RETURN_IF_ERROR(
+      TakeVariable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}, ParseEndpoint, origin.endpoint));
+  RETURN_IF_ERROR(TakeVariable({"AWS_REGION", "AWS_DEFAULT_REGION"}, ParseWord, origin.region));
+  RETURN_IF_ERROR(TakeVariable({"AWS_CA_BUNDLE"}, ParseCaBundle, origin.ca_bundle));
+  return origin;
+}
+
+}  // namespace warmset
