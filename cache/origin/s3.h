@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "base/clock.h"
+#include "base/config.h"
+#include "base/http.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::origin {
+
+// A bucket at AWS or at any server that speaks ListObjectsV2. An object's version is its ETag.
+// `clock` paces the retries of a listing, and must outlive the origin.
+absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const OriginConfig& config,
+                                               const Credentials& credentials,
+                                               std::unique_ptr<HttpClient> http, Clock& clock);
+
+}  // namespace warmset::origin

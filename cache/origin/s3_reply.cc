@@ -1,0 +1,262 @@
+#include "cache/origin/s3_reply.h"
+
+#include <algorithm>
+#include <charconv>
+#include <pugixml.hpp>
+
+#include "absl/strings/ascii.h"
+#include "base/text.h"
+
+namespace warmset::origin {
+namespace {
+
+// For text from the server, which may be of any length.
+std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
+
+std::string_view Header(const HttpResponse& reply, const std::string& name) {
+  const auto it = reply.headers.find(name);
+  return it == reply.headers.end() ? std::string_view() : it->second;
+}
+
+std::string_view Unquote(std::string_view etag) {
+  const bool quoted = etag.size() >= 2 && etag.front() == '"' && etag.back() == '"';
+  return quoted ? etag.substr(1, etag.size() - 2) : etag;
+}
+
+template <typename T>
+std::optional<T> ParseNumber(std::string_view text, int base) {
+  T number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return number;
+}
+
+// Its other elements may repeat the request, session token and all, and are left unread.
+struct S3Error {
+  std::string code;  // Empty if the body is not S3's.
+  std::string message;
+  std::string region;
+};
+
+S3Error ParseError(const HttpResponse& reply) {
+  pugi::xml_document document;
+  if (!document.load_buffer(reply.body.data(), reply.body.size())) return {};
+  const pugi::xml_node error = document.child("Error");
+  return {error.child_value("Code"), error.child_value("Message"), error.child_value("Region")};
+}
+
+absl::Status StatusOfForeignReply(const HttpResponse& reply, const Asked& asked) {
+  const bool wants_tls = reply.status == 400 && reply.body.find("HTTPS") != std::string::npos;
+  return Error(Code::kUnavailable, "the endpoint {} {}", asked.endpoint,
+               wants_tls             ? "wants https://"
+               : reply.status >= 500 ? "is failing"
+                                     : "does not answer as S3 does; check its address and port");
+}
+
+absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, const Asked& asked) {
+  const std::string& code = error.code;
+  if (reply.status == 429 || code.starts_with("SlowDown") || code == "RequestLimitExceeded") {
+    return Error(Code::kResourceExhausted, "the origin asks us to slow down");
+  }
+  if (asked.for_object) {
+    // No range is asked for beyond the listed size, so a bad range means that the object shrank.
+    if (reply.status == 412 || code == "InvalidRange") {
+      return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+    }
+    if (code == "NoSuchKey") return Error(Code::kNotFound, "it was deleted since it was listed");
+  }
+  if (code.empty()) return StatusOfForeignReply(reply, asked);
+  if (code == "NoSuchBucket" || code == "InvalidBucketName") {
+    // A bucket that vanishes under a reader is far likelier a server that lost its disks.
+    return Error(asked.for_object ? Code::kUnavailable : Code::kNotFound,
+                 "there is no bucket {} at {}", Quote(asked.bucket), asked.endpoint);
+  }
+  if (code == "InvalidAccessKeyId") {
+    return Error(Code::kUnauthenticated, "the access key (AWS_ACCESS_KEY_ID) is not known at {}",
+                 asked.endpoint);
+  }
+  if (code == "SignatureDoesNotMatch") {
+    return Error(Code::kUnauthenticated, "the secret key (AWS_SECRET_ACCESS_KEY) is wrong");
+  }
+  if (code == "ExpiredToken" || code.starts_with("InvalidToken")) {
+    return Error(Code::kUnauthenticated,
+                 "the session token (AWS_SESSION_TOKEN) is wrong or has expired");
+  }
+  if (code == "RequestTimeTooSkewed") {
+    return Error(Code::kUnauthenticated, "this machine's clock is too far from the origin's, {}",
+                 Quote(Excerpt(Header(reply, "date"))));
+  }
+  if (code == "AuthorizationHeaderMalformed" || code == "PermanentRedirect" ||
+      code == "InvalidRegion" || code == "IllegalLocationConstraintException") {
+    return Error(Code::kUnauthenticated, "the region {} is wrong for this bucket at {}: {}",
+                 Quote(asked.region), asked.endpoint, Excerpt(error.message));
+  }
+  if (code == "InvalidObjectState") {
+    return Error(Code::kPermissionDenied, "it is archived, and must be restored first");
+  }
+  if (reply.status == 401 || reply.status == 403) {
+    return Error(Code::kPermissionDenied, "access is denied{}: {}",
+                 asked.anonymous ? ", and no credentials were given" : " to these credentials",
+                 Excerpt(error.message));
+  }
+  return Error(Code::kUnavailable, "the endpoint {} says: {}", asked.endpoint,
+               Excerpt(error.message));
+}
+
+absl::Status Broken(std::string_view cause) {
+  return Error(Code::kUnavailable, "the endpoint sent a broken listing: {}", cause);
+}
+
+// As in a form, a plus is a space.
+std::optional<std::string> UrlDecode(std::string_view text) {
+  std::string decoded;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '%') {
+      decoded += text[i] == '+' ? ' ' : text[i];
+      continue;
+    }
+    const auto byte = ParseNumber<std::uint8_t>(text.substr(i + 1, 2), 16);
+    i += 2;
+    if (!byte || i >= text.size()) return std::nullopt;
+    decoded += static_cast<char>(*byte);
+  }
+  return decoded;
+}
+
+// `node` is a Contents or a CommonPrefixes.
+absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_view prefix) {
+  const bool is_object = std::string_view(node.name()) == "Contents";
+  const std::string text = node.child_value(is_object ? "Key" : "Prefix");
+  const std::optional<std::string> key = encoded ? UrlDecode(text) : text;
+  if (!key || key->empty() || !key->starts_with(prefix)) {
+    return Broken(fmt::format("the key {} was not asked for", Quote(Excerpt(text))));
+  }
+  Entry entry{.object = {.key = key->substr(prefix.size())}};
+  if (!is_object) return entry;
+
+  entry.object.version = Unquote(node.child_value("ETag"));
+  const auto size = ParseNumber<std::uint64_t>(node.child_value("Size"), 10);
+  if (!size || (*size > 0 && entry.object.version.empty())) {
+    return Broken(fmt::format("the key {} lacks a size or an ETag", Quote(Excerpt(text))));
+  }
+  entry.object.size = *size;
+  // The time is only for show, so a listing can do without it.
+  absl::Time time;
+  if (absl::ParseTime(absl::RFC3339_full, node.child_value("LastModified"), &time, nullptr)) {
+    entry.modified = time;
+  }
+  return entry;
+}
+
+}  // namespace
+
+absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked) {
+  const S3Error error = ParseError(reply);
+  const absl::Status status = StatusOfError(reply, error, asked);
+  const std::string_view id = Header(reply, "x-amz-request-id");
+  return Error(status.code(), "{} (HTTP {}{}{}{}{})", Message(status), reply.status,
+               error.code.empty() ? "" : " ", Excerpt(error.code), id.empty() ? "" : ", request ",
+               Excerpt(id));
+}
+
+std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
+  if (reply.status != 301 && reply.status != 307 && reply.status != 400) return std::nullopt;
+  std::string region(Header(reply, "x-amz-bucket-region"));
+  if (region.empty()) region = ParseError(reply).region;
+  // It becomes part of a host's name.
+  const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
+  if (region.empty() || region.size() > 63 || !std::ranges::all_of(region, plain)) {
+    return std::nullopt;
+  }
+  return region;
+}
+
+absl::StatusOr<Page> ParseListPage(std::string xml, std::string_view prefix,
+                                   const PageRequest& request) {
+  pugi::xml_document document;
+  const bool whole = document.load_buffer_inplace(
+      xml.data(), xml.size(),
+      pugi::parse_cdata | pugi::parse_escapes | pugi::parse_ws_pcdata_single, pugi::encoding_utf8);
+  const pugi::xml_node root = document.child("ListBucketResult");
+  if (!root) {
+    return Error(Code::kUnavailable,
+                 "the endpoint sent no S3 listing; check its address and port, and pathStyle");
+  }
+  if (!whole) return Broken("its XML is cut short or malformed");
+
+  Page page;
+  const std::string_view truncated = root.child_value("IsTruncated");
+  if (truncated == "true") {
+    page.next_token = root.child_value("NextContinuationToken");
+    if (page.next_token.empty() || page.next_token == request.token) {
+      return Broken("it has no new continuation token; the server must support ListObjectsV2");
+    }
+  } else if (truncated != "false") {
+    return Broken("it does not say whether it is complete");
+  }
+
+  // Files and folders come as two sequences, each in order.
+  const bool encoded = std::string_view(root.child_value("EncodingType")) == "url";
+  const auto key = [](const Entry& entry) -> const std::string& { return entry.object.key; };
+  std::vector<Entry>& entries = page.entries;
+  for (const char* kind : {"Contents", "CommonPrefixes"}) {
+    const std::ptrdiff_t before = std::ssize(entries);
+    for (const pugi::xml_node node : root.children(kind)) {
+      ASSIGN_OR_RETURN(entries.emplace_back(), ParseEntry(node, encoded, prefix));
+    }
+    if (!std::is_sorted(entries.begin() + before, entries.end(),
+                        [&](const Entry& a, const Entry& b) { return key(a) < key(b); })) {
+      return Broken("its keys are out of order");
+    }
+  }
+  if (root.child("CommonPrefixes")) std::ranges::sort(entries, {}, key);
+  if (root.child("KeyCount").text().as_ullong() > entries.size()) {
+    return Broken("it has fewer keys than it says");
+  }
+  // Servers differ on whether a folder comes as both, and on whether to repeat the folder that
+  // `start-after` lies in.
+  const auto repeats = std::ranges::unique(entries, {}, key);
+  entries.erase(repeats.begin(), repeats.end());
+  if (!entries.empty() && key(entries[0]).ends_with('/') &&
+      request.after.starts_with(key(entries[0]))) {
+    entries.erase(entries.begin());
+  }
+  if (!entries.empty() && !request.after.empty() && key(entries[0]) <= request.after) {
+    return Broken("a page does not follow on from the one before");
+  }
+  return page;
+}
+
+absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std::uint64_t offset,
+                             std::uint64_t size) {
+  const auto wrong = [&](const std::string& header, std::string_view expected) {
+    return Error(Code::kUnavailable, "the reply's {} is {}, not {}", header,
+                 Quote(Excerpt(Header(head, header))), Quote(expected));
+  };
+  // A weak ETag is the mark of a proxy that has changed the bytes.
+  const std::string_view etag = Unquote(Header(head, "etag"));
+  if (etag.empty() || etag.starts_with("W/")) return wrong("etag", object.version);
+  if (etag != object.version) {  // Not every server heeds If-Match.
+    return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+  }
+
+  const std::string range = fmt::format("bytes {}-{}/{}", offset, offset + size - 1, object.size);
+  const bool whole = head.status == 200 && size == object.size;
+  if (head.status != 206 && !whole) {
+    return Error(Code::kUnavailable, "the reply to a range is HTTP {}, not 206", head.status);
+  }
+  if ((!whole || head.headers.contains("content-range")) &&
+      Header(head, "content-range") != range) {
+    return wrong("content-range", range);
+  }
+
+  // An object that was stored with a Content-Encoding comes as it is stored, with its length. One
+  // that was compressed on the way has another length, or none.
+  const std::string_view length = Header(head, "content-length");
+  const std::string_view encoding = Header(head, "content-encoding");
+  if (length == std::to_string(size)) return absl::OkStatus();
+  if (!encoding.empty() && encoding != "identity") return wrong("content-encoding", "identity");
+  return length.empty() ? absl::OkStatus() : wrong("content-length", std::to_string(size));
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,29 @@
+#pragma once
+
+// AWS Signature Version 4, as S3 wants it. libcurl has a signer, but before 8.14 it gets the
+// encoding of paths and queries wrong.
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "base/credentials.h"
+#include "base/http.h"
+
+namespace warmset::origin {
+
+// Nothing in here is percent-encoded yet.
+struct S3Request {
+  std::string method = "GET";
+  HttpServer server;
+  std::string path;
+  std::map<std::string, std::string> query;    // Names need no encoding.
+  std::map<std::string, std::string> headers;  // By lower-case name. All of them are signed.
+};
+
+// The request to send, with no body. With anonymous credentials it is encoded but not signed.
+HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_view region,
+                 absl::Time now);
+
+}  // namespace warmset::origin
