@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "base/clock.h"
+
 namespace warmset {
 namespace {
 
@@ -36,7 +38,9 @@ absl::StatusOr<Fd> OpenSocket(const std::string& address, std::string_view actio
 
   Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
   if (!fd.valid() || use(fd.get(), reinterpret_cast<const sockaddr*>(&name), length) != 0) {
-    return AsUnavailable(ErrnoError("{} {}", action, address));
+    const bool nobody = errno == ECONNREFUSED || errno == ENOENT;
+    const absl::Status error = ErrnoError("{} {}", action, address);
+    return absl::Status(nobody ? Code::kNotFound : Code::kUnavailable, error.message());
   }
   return fd;
 }
@@ -129,12 +133,16 @@ absl::StatusOr<Fd> Listen(const std::string& address) {
   return socket;
 }
 
-absl::StatusOr<Channel> Accept(const Fd& listener, absl::Duration limit) {
-  Poll(listener, POLLIN, limit);
-  Fd socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-  if (socket.valid()) return Channel(std::move(socket));
-  if (errno == EAGAIN) return Error(Code::kDeadlineExceeded, "nobody connected");
-  return AsUnavailable(ErrnoError("accept a connection"));
+std::optional<Channel> Accept(const Fd& listener, const std::stop_token& stop) {
+  // The listener may outlive us in another process, so shutdown(2) cannot serve to wake us.
+  constexpr absl::Duration kLookUpEvery = absl::Milliseconds(100);
+  while (!stop.stop_requested()) {
+    if (Poll(listener, POLLIN, kLookUpEvery) == 0) continue;
+    Fd socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket.valid()) return Channel(std::move(socket));
+    Clock::Real().SleepFor(kLookUpEvery, stop);  // Out of descriptors, most likely.
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<std::pair<Fd, Fd>> SocketPair() {

@@ -4,7 +4,9 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -24,6 +26,7 @@ class Channel {
  public:
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}
 
+  // NotFound if nobody listens there.
   static absl::StatusOr<Channel> Connect(const std::string& address);
 
   template <typename Message>
@@ -60,8 +63,8 @@ class Channel {
 // Listens at `address`, in place of any socket file that is there.
 absl::StatusOr<Fd> Listen(const std::string& address);
 
-// DeadlineExceeded if nobody connects within `limit`.
-absl::StatusOr<Channel> Accept(const Fd& listener, absl::Duration limit);
+// The next connection, or nothing once `stop` is requested.
+std::optional<Channel> Accept(const Fd& listener, const std::stop_token& stop);
 
 absl::StatusOr<std::pair<Fd, Fd>> SocketPair();
 

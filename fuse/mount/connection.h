@@ -10,6 +10,12 @@
 
 namespace warmset::fuse {
 
+// The most that one READ asks for, and how far the kernel reads ahead.
+inline constexpr std::size_t kRequestBytes = 1 << 20;
+
+// A name that no process on this node has had from here, or will have.
+std::string UniqueName();
+
 // The user-space end of one FUSE mount. The mount lives for as long as any process has `device`
 // open: while nobody reads it, its users wait, and when the last copy is closed they fail for good.
 struct Connection {

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/channel.h"
+#include "base/mutex.h"
 #include "base/status.h"
+#include "base/threads.h"
 #include "fuse/mount/connection.h"
+#include "proto/handover.pb.h"
 #include "proto/node.pb.h"
 
 namespace warmset::fuse {
@@ -32,7 +38,7 @@ class Holder {
     bool shared = false;
   };
 
-  // Returns once it has what the running holders have.
+  // Returns once it has what the running holders have. With no folder, it stays alone.
   static absl::StatusOr<std::unique_ptr<Holder>> Join(const std::string& folder, Role role);
   ~Holder();
 
@@ -44,8 +50,49 @@ class Holder {
   // Tells the others not to count on this holder.
   void AnnounceLeaving();
 
+  // Tells the others whether this sidecar has a working server.
+  void SetServing(bool serving);
+
   View Look() const;
+
+  // Keeps the other end of `channel` up to date, until it hangs up or `stop` is requested.
+  void Feed(const Channel& channel, const std::stop_token& stop);
+
+ private:
+  Holder(std::string folder, Role role) : folder_(std::move(folder)), role_(role) {}
+
+  void FindPeers();
+  void Follow(const std::string& peer, const Channel& channel, const std::stop_token& stop);
+  void DropEnded();
+  void Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  handover::Summary Summarize() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const std::string folder_;
+  const Role role_;
+  const std::string name_ = UniqueName() + ".holder";
+  Fd listener_;
+
+  mutable Mutex mutex_;
+  CondVar changed_;
+  std::uint64_t changes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<std::string, std::shared_ptr<const Connection>> connections_ ABSL_GUARDED_BY(mutex_);
+  node::DesiredState desired_ ABSL_GUARDED_BY(mutex_);
+  bool serving_ ABSL_GUARDED_BY(mutex_) = false;
+  bool leaving_ ABSL_GUARDED_BY(mutex_) = false;
+  // By the name of their socket. Empty until a peer's first summary.
+  std::map<std::string, std::optional<handover::Summary>> peers_ ABSL_GUARDED_BY(mutex_);
+
+  ThreadGroup threads_;
 };
+
+// One round of what Holder::Feed sends.
+struct Holdings {
+  std::vector<std::shared_ptr<const Connection>> new_connections;
+  handover::Summary summary;
+};
+
+//   Unavailable: the holder is gone.  FailedPrecondition: it speaks a newer version.
+absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel);
 
 // Where the serving sidecar takes ControlRequests, given the holders' folder.
 std::string ControlAddress(const std::string& folder);

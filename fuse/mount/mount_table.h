@@ -11,6 +11,8 @@
 
 namespace warmset::fuse {
 
+inline constexpr const char* kMountType = "fuse.warmset";
+
 struct MountEntry {
   std::string path;
   std::string source;

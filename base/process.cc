@@ -1,0 +1,104 @@
+#include "base/process.h"
+
+#include <sched.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <charconv>
+#include <csignal>
+#include <cstring>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+std::optional<std::uint64_t> LeadingNumber(std::string_view text, int base = 10) {
+  text = Trim(text);
+  std::uint64_t number = 0;
+  if (std::from_chars(text.begin(), text.end(), number, base).ec != std::errc()) return {};
+  return number;
+}
+
+// A word of a file in the container's own cgroup. Nothing for "max" and "-1", which mean no limit.
+std::optional<std::uint64_t> CgroupNumber(const std::string& file, std::size_t word = 0) {
+  const std::string text = ReadFile("/sys/fs/cgroup/" + file).value_or("");
+  const std::vector<std::string_view> words = Split(text, " ");
+  return word < words.size() ? LeadingNumber(words[word]) : std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
+                            const Fd& inherited, std::vector<std::string> extra_environment) {
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    extra_environment.emplace_back(*variable);
+  }
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (inherited.valid()) posix_spawn_file_actions_adddup2(&actions, inherited.get(), kInheritedFd);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, program.c_str(), &actions, &attributes,
+                                 Pointers(arguments).data(), Pointers(extra_environment).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + program);
+  return child;
+}
+
+absl::Status Reap(pid_t child) {
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return ErrnoError("wait for {}", child);
+  if (WIFSIGNALED(status)) {
+    return Error(Code::kAborted, "killed by signal {} ({})", WTERMSIG(status),
+                 strsignal(WTERMSIG(status)));
+  }
+  if (WEXITSTATUS(status) == 0) return absl::OkStatus();
+  return Error(Code::kUnknown, "exit code {}", WEXITSTATUS(status));
+}
+
+bool IsDying(pid_t thread) {
+  // The kernel turns any fatal signal into a SIGKILL that is pending for each thread.
+  constexpr std::string_view kPending = "\nSigPnd:";
+  const std::string status = ReadFile(fmt::format("/proc/{}/status", thread)).value_or("");
+  const std::size_t line = status.find(kPending);
+  if (line == std::string::npos) return false;
+  const std::uint64_t pending =
+      LeadingNumber(status.substr(line + kPending.size()), 16).value_or(0);
+  return (pending >> (SIGKILL - 1) & 1) != 0;
+}
+
+int CpuLimit() {
+  cpu_set_t allowed;
+  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  auto quota = CgroupNumber("cpu.max");
+  auto period = CgroupNumber("cpu.max", 1);
+  if (!period) {
+    quota = CgroupNumber("cpu/cpu.cfs_quota_us");
+    period = CgroupNumber("cpu/cpu.cfs_period_us");
+  }
+  if (!quota || period.value_or(0) == 0) return cpus;
+  return std::clamp(static_cast<int>((*quota + *period - 1) / *period), 1, cpus);
+}
+
+std::optional<std::uint64_t> MemoryLimitBytes() {
+  const std::optional<std::uint64_t> limit = CgroupNumber("memory.max");
+  return limit ? limit : CgroupNumber("memory/memory.limit_in_bytes");
+}
+
+}  // namespace warmset

@@ -1,0 +1,1 @@
+warmset_library(fuse_mount DEPS base handover_proto SANITIZE)

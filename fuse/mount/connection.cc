@@ -1,0 +1,128 @@
+#include "fuse/mount/connection.h"
+
+#include <poll.h>
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+
+#include <array>
+#include <random>
+
+#include "base/channel.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "fuse/mount/journal.h"
+#include "fuse/mount/mount_table.h"
+
+namespace warmset::fuse {
+namespace {
+
+constexpr const char* kFusermount = "fusermount3";
+
+absl::StatusOr<Fd> MountAsRoot(const std::string& source, const std::string& path) {
+  ASSIGN_OR_RETURN(Fd device, OpenFile("/dev/fuse", O_RDWR));
+  // With no OPEN, only default_permissions stands between allow_other and the files' modes.
+  const std::string options = fmt::format(
+      "fd={},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions", device.get());
+  // A read-only superblock gives EROFS to a write open, which is how LMDB learns to do without its
+  // lock file. It also keeps a read from spoiling the cached attributes with a new atime.
+  if (mount(source.c_str(), path.c_str(), kMountType, MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOATIME,
+            options.c_str()) != 0) {
+    return ErrnoError("mount on {}", path);
+  }
+  return device;
+}
+
+// The setuid helper mounts, for this user alone, and sends the descriptor back.
+absl::StatusOr<Fd> MountAsUser(const std::string& source, const std::string& path) {
+  std::string options = "ro,nosuid,nodev,noatime,default_permissions,subtype=warmset,fsname=";
+  for (const char c : source) {
+    if (c == ',' || c == '\\') options += '\\';
+    options += c;
+  }
+  ASSIGN_OR_RETURN(auto sockets, SocketPair());
+  ASSIGN_OR_RETURN(const pid_t helper, Spawn(kFusermount, {kFusermount, "-o", options, "--", path},
+                                             Fd(std::move(sockets.second)),
+                                             {fmt::format("_FUSE_COMMFD={}", kInheritedFd)}));
+  RETURN_IF_ERROR(Annotate(Reap(helper), "{} cannot mount on {}", kFusermount, path));
+  std::array<char, 1> byte;
+  std::vector<Fd> fds;
+  RETURN_IF_ERROR(ReceiveWithFds(sockets.first, byte, fds).status());
+  if (fds.empty()) return Error(Code::kInternal, "{} sent no descriptor", kFusermount);
+  return std::move(fds.front());
+}
+
+absl::Status DetachTopmost(const std::string& path) {
+  if (geteuid() == 0) {
+    const bool detached = umount2(path.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW) == 0;
+    return detached ? absl::OkStatus() : ErrnoError("unmount {}", path);
+  }
+  ASSIGN_OR_RETURN(const pid_t helper, Spawn(kFusermount, {kFusermount, "-uz", "--", path}));
+  return Annotate(Reap(helper), "{} cannot unmount {}", kFusermount, path);
+}
+
+// INIT can only lower the kernel's read-ahead from what is set here, so this must come first.
+void RaiseReadAhead(dev_t device) {
+  const absl::StatusOr<Fd> setting = OpenFile(
+      fmt::format("/sys/class/bdi/{}:{}/read_ahead_kb", major(device), minor(device)), O_WRONLY);
+  const absl::Status status = setting.ok()
+                                  ? WriteAll(setting->get(), std::to_string(kRequestBytes / 1024))
+                                  : setting.status();
+  if (!status.ok()) LogInfo("large files will be read in smaller requests: {}", Message(status));
+}
+
+}  // namespace
+
+std::string UniqueName() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}", random(), random());
+}
+
+bool Connection::Alive() const {
+  pollfd watch{.fd = device.get()};
+  return poll(&watch, 1, 0) <= 0;  // With no events asked for, only POLLERR can come.
+}
+
+absl::StatusOr<std::shared_ptr<const Connection>> Mount(const std::string& volume_id,
+                                                        const std::string& source,
+                                                        const std::string& path) {
+  auto connection = std::make_shared<Connection>();
+  connection->id = UniqueName();
+  connection->volume_id = volume_id;
+  ASSIGN_OR_RETURN(connection->journal, Journal::Create());
+  ASSIGN_OR_RETURN(connection->device,
+                   geteuid() == 0 ? MountAsRoot(source, path) : MountAsUser(source, path));
+
+  const absl::StatusOr<std::optional<MountEntry>> entry = FindMount(path);
+  if (!entry.ok() || !entry->has_value()) {
+    DetachTopmost(path).IgnoreError();
+    return Error(Code::kInternal, "the new mount on {} is not in the mount table", path);
+  }
+  connection->mount_device = (*entry)->device;
+  if (geteuid() == 0) RaiseReadAhead(connection->mount_device);
+  return connection;
+}
+
+absl::Status BindMount(const std::string& from, const std::string& to) {
+  const bool bound = mount(from.c_str(), to.c_str(), nullptr, MS_BIND, nullptr) == 0;
+  return bound ? absl::OkStatus() : ErrnoError("bind {} to {}", from, to);
+}
+
+absl::Status Unmount(const std::string& path) {
+  absl::Status status;
+  while (true) {
+    ASSIGN_OR_RETURN(const std::optional<MountEntry> mount, FindMount(path));
+    if (!mount) return absl::OkStatus();  // Even if we failed, because somebody else was quicker.
+    RETURN_IF_ERROR(status);
+    status = DetachTopmost(mount->path);
+  }
+}
+
+absl::Status Abort(const std::string& path) {
+  // A forced unmount aborts the connection first, and then finds the mount busy with this.
+  ASSIGN_OR_RETURN(const Fd pin, OpenFile(path, O_PATH | O_NOFOLLOW));
+  const bool aborted = umount2(path.c_str(), MNT_FORCE | UMOUNT_NOFOLLOW) == 0 || errno == EBUSY;
+  return aborted ? absl::OkStatus() : ErrnoError("abort the mount on {}", path);
+}
+
+}  // namespace warmset::fuse

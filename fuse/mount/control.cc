@@ -1,0 +1,56 @@
+#include "fuse/mount/control.h"
+
+#include "base/channel.h"
+#include "base/clock.h"
+
+namespace warmset::fuse {
+namespace {
+
+// The last reply, whatever its status. An error here is one of reaching the server.
+absl::StatusOr<node::ControlReply> Exchange(const ControlCall& call, const Channel& channel,
+                                            const node::ControlRequest& request,
+                                            absl::Time deadline) {
+  const std::stop_callback hang_up(call.stop, [&] { channel.Shutdown(); });
+  if (call.server_user) {
+    ASSIGN_OR_RETURN(const uid_t user, channel.PeerUser());
+    if (user != *call.server_user) {
+      return Error(Code::kPermissionDenied, "{} belongs to user {}, and the mount to user {}",
+                   call.address, user, *call.server_user);
+    }
+  }
+  RETURN_IF_ERROR(channel.Send(request));
+  while (true) {
+    ASSIGN_OR_RETURN(auto reply,
+                     channel.Receive<node::ControlReply>(deadline - Clock::Real().Now()));
+    if (reply.has_progress() && call.on_progress) call.on_progress(reply.progress());
+    if (reply.has_status()) return reply;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
+                                              const node::ControlRequest& request) {
+  Clock& clock = Clock::Real();
+  const absl::Time deadline = clock.Now() + call.limit;
+  absl::Time last_seen = clock.Now();
+  while (true) {
+    const absl::StatusOr<Channel> channel = Channel::Connect(call.address);
+    if (channel.ok()) {
+      absl::StatusOr<node::ControlReply> reply = Exchange(call, *channel, request, deadline);
+      if (reply.ok() && reply->status().code() != 0) {
+        return absl::Status(static_cast<Code>(reply->status().code()), reply->status().message());
+      }
+      if (reply.ok()) return reply;
+      if (!absl::IsUnavailable(reply.status())) return Annotate(reply.status(), "the cache server");
+      last_seen = clock.Now();
+    }
+    if (clock.Now() >= std::min(deadline, last_seen + call.patience)) {
+      return Error(Code::kUnavailable, "the cache server is not running: {}",
+                   channel.ok() ? "it hung up" : Message(channel.status()));
+    }
+    if (!clock.SleepFor(absl::Milliseconds(20), call.stop)) return absl::CancelledError("stopped");
+  }
+}
+
+}  // namespace warmset::fuse
