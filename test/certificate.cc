@@ -1,0 +1,23 @@
+#include "test/certificate.h"
+
+#include <cstdlib>
+
+#include "base/files.h"
+#include "test/support.h"
+
+namespace warmset::test {
+
+std::string IssueCertificate(const std::string& folder) {
+  const std::string command = fmt::format(
+      "cd '{0}' && {1} -subj /CN=test-ca -keyout ca.key -out ca.crt 2>openssl.log && "
+      "{1} -subj /CN=server -CA ca.crt -CAkey ca.key -keyout private.key -out public.crt "
+      "-addext basicConstraints=CA:FALSE "
+      "-addext subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:hosted.localhost 2>openssl.log",
+      folder, "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1");
+  if (std::system(command.c_str()) != 0) {
+    throw std::runtime_error("openssl failed: " + Ok(ReadFile(folder + "/openssl.log")));
+  }
+  return Ok(ReadFile(folder + "/ca.crt"));
+}
+
+}  // namespace warmset::test
