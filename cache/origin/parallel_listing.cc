@@ -13,12 +13,6 @@
 namespace warmset::origin {
 namespace {
 
-// The keys after `next.after`, up to and including `last`.
-struct Range {
-  PageRequest next;
-  std::optional<std::string> last;
-};
-
 // Fetches pages, each on a thread of its own: that costs little beside a request. All calls come
 // from one thread.
 class Fetches {
@@ -31,12 +25,12 @@ class Fetches {
   Fetches(const Fetches&) = delete;
   Fetches& operator=(const Fetches&) = delete;
 
-  std::size_t size() const { return fetches_.size(); }
+  bool empty() const { return fetches_.empty(); }
 
   // Unlike the rest, safe from any thread.
   void Cancel() { stop_.request_stop(); }
 
-  void Start(Range range) {
+  void Start(KeyRange range) {
     const auto fetch = fetches_.emplace(fetches_.end());
     fetch->range = std::move(range);
     fetch->thread = std::jthread([this, fetch] {
@@ -47,7 +41,7 @@ class Fetches {
     });
   }
 
-  std::pair<Range, absl::StatusOr<Page>> TakeNext() {
+  std::pair<KeyRange, absl::StatusOr<Page>> TakeNext() {
     const auto fetch = WaitForOne();
     fetch->thread.join();
     std::pair result(std::move(fetch->range), std::move(fetch->page));
@@ -57,7 +51,7 @@ class Fetches {
 
  private:
   struct Fetch {
-    Range range;
+    KeyRange range;
     absl::StatusOr<Page> page;
     std::jthread thread;
   };
@@ -78,63 +72,51 @@ class Fetches {
   std::deque<std::list<Fetch>::iterator> done_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Gathers what ChooseSplit needs to know.
-class Splitter {
- public:
-  std::optional<std::string> AfterFullPage(const std::vector<Entry>& page, const Range& range,
-                                           std::size_t open_ranges) {
-    if (++full_pages_ == 1) first_key_ = page.front().object.key;
-    for (std::size_t i = 1; i < page.size(); ++i) {
-      LearnAlphabet(page[i - 1].object.key, page[i].object.key, alphabet_);
-    }
-    std::optional<std::string> split = ChooseSplit({.full_pages = full_pages_,
-                                                    .splits = splits_,
-                                                    .open_ranges = open_ranges,
-                                                    .alphabet = alphabet_,
-                                                    .first_key = first_key_,
-                                                    .page_first = page.front().object.key,
-                                                    .page_last = page.back().object.key,
-                                                    .range_last = range.last});
-    if (split) ++splits_;
-    return split;
-  }
-
- private:
-  std::size_t full_pages_ = 0;
-  std::size_t splits_ = 0;
-  std::string alphabet_;
-  std::string first_key_;
-};
-
 }  // namespace
+
+std::vector<KeyRange> ListingPlan::Advance(KeyRange range, Page& page) {
+  std::vector<Entry>& entries = page.entries;
+  const std::size_t beyond = std::erase_if(
+      entries, [&](const Entry& entry) { return range.last && entry.object.key > *range.last; });
+  if (beyond > 0 || page.next_token.empty()) {
+    --open_ranges_;
+    return {};
+  }
+  range.next.token = page.next_token;
+  if (entries.empty()) return {range};
+  range.next.after = entries.back().object.key;
+
+  if (++full_pages_ == 1) first_key_ = entries.front().object.key;
+  for (std::size_t i = 1; i < entries.size(); ++i) {
+    LearnAlphabet(entries[i - 1].object.key, entries[i].object.key, alphabet_);
+  }
+  const std::optional<std::string> split = ChooseSplit({.full_pages = full_pages_,
+                                                        .splits = splits_,
+                                                        .open_ranges = open_ranges_,
+                                                        .alphabet = alphabet_,
+                                                        .first_key = first_key_,
+                                                        .page_first = entries.front().object.key,
+                                                        .page_last = entries.back().object.key,
+                                                        .range_last = range.last});
+  if (!split) return {range};
+  ++splits_;
+  ++open_ranges_;
+  return {{.next = range.next, .last = split}, {.next = {.after = *split}, .last = range.last}};
+}
 
 absl::Status ListInParallel(const PageSource& source, const PageSink& sink,
                             const std::stop_token& stop) {
-  Splitter splitter;
+  ListingPlan plan;
   Fetches fetches(source);
   const std::stop_callback cancel(stop, [&] { fetches.Cancel(); });
   fetches.Start({});
-  while (fetches.size() > 0) {
+  while (!fetches.empty()) {
     auto [range, page] = fetches.TakeNext();
     if (stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
     RETURN_IF_ERROR(page.status());
-
-    std::vector<Entry>& entries = page->entries;
-    const std::size_t beyond = std::erase_if(entries, [&last = range.last](const Entry& entry) {
-      return last && entry.object.key > *last;
-    });
     // The next requests go out first, and run while the sink works.
-    if (beyond == 0 && !page->next_token.empty()) {
-      range.next.token = std::move(page->next_token);
-      if (!entries.empty()) {
-        range.next.after = entries.back().object.key;
-        if (const auto split = splitter.AfterFullPage(entries, range, fetches.size() + 1)) {
-          fetches.Start({.next = {.after = *split}, .last = std::exchange(range.last, split)});
-        }
-      }
-      fetches.Start(std::move(range));
-    }
-    if (!entries.empty()) RETURN_IF_ERROR(sink(std::move(entries)));
+    for (KeyRange& rest : plan.Advance(std::move(range), *page)) fetches.Start(std::move(rest));
+    if (!page->entries.empty()) RETURN_IF_ERROR(sink(std::move(page->entries)));
   }
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 // each open range, however long the listing.
 
 #include <functional>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -21,6 +22,27 @@ struct PageRequest {
 struct Page {
   std::vector<Entry> entries;  // In order of key.
   std::string next_token;      // Empty if this is the last page.
+};
+
+// The keys after `next.after`, up to and including `last`.
+struct KeyRange {
+  PageRequest next;
+  std::optional<std::string> last;
+};
+
+// Decides which pages to ask for. A listing begins with the page of a default KeyRange.
+class ListingPlan {
+ public:
+  // Takes the next page of `range`, and drops from it the keys that belong to another. Returns what
+  // is left of the range: nothing, one range, or two.
+  std::vector<KeyRange> Advance(KeyRange range, Page& page);
+
+ private:
+  std::size_t full_pages_ = 0;
+  std::size_t splits_ = 0;
+  std::size_t open_ranges_ = 1;
+  std::string alphabet_;
+  std::string first_key_;
 };
 
 // Called from many threads. It does its own retrying.

@@ -233,6 +233,12 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
     return Error(Code::kUnavailable, "the reply's {} is {}, not {}", header,
                  Quote(Excerpt(Header(head, header))), Quote(expected));
   };
+  const std::string range = fmt::format("bytes {}-{}/{}", offset, offset + size - 1, object.size);
+  const bool whole = head.status == 200 && size == object.size;
+  if (head.status != 206 && !whole) {
+    return Error(Code::kUnavailable, "the reply to a range is HTTP {}, not 206", head.status);
+  }
+
   // A weak ETag is the mark of a proxy that has changed the bytes.
   const std::string_view etag = Unquote(Header(head, "etag"));
   if (etag.empty() || etag.starts_with("W/")) return wrong("etag", object.version);
@@ -240,11 +246,6 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
     return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
   }
 
-  const std::string range = fmt::format("bytes {}-{}/{}", offset, offset + size - 1, object.size);
-  const bool whole = head.status == 200 && size == object.size;
-  if (head.status != 206 && !whole) {
-    return Error(Code::kUnavailable, "the reply to a range is HTTP {}, not 206", head.status);
-  }
   if ((!whole || head.headers.contains("content-range")) &&
       Header(head, "content-range") != range) {
     return wrong("content-range", range);

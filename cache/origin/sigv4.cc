@@ -30,7 +30,7 @@ HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_
 
   if (!credentials.anonymous()) {
     const std::string time = absl::FormatTime("%Y%m%dT%H%M%SZ", now, absl::UTCTimeZone());
-    const std::string body_hash = ToHex(Sha256(""));
+    const std::string body_hash = ToHex(Sha256(request.body));
     headers["x-amz-date"] = time;
     headers["x-amz-content-sha256"] = body_hash;
     if (!credentials.session_token.empty()) {
@@ -56,7 +56,8 @@ HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_
   }
   return {.method = std::move(request.method),
           .url = request.server.ToString() + path + (query.empty() ? "" : "?") + query,
-          .headers = {headers.begin(), headers.end()}};
+          .headers = {headers.begin(), headers.end()},
+          .body = std::move(request.body)};
 }
 
 }  // namespace warmset::origin

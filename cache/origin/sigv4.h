@@ -20,9 +20,10 @@ struct S3Request {
   std::string path;
   std::map<std::string, std::string> query;    // Names need no encoding.
   std::map<std::string, std::string> headers;  // By lower-case name. All of them are signed.
+  std::string body;
 };
 
-// The request to send, with no body. With anonymous credentials it is encoded but not signed.
+// The request to send. With anonymous credentials it is encoded but not signed.
 HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_view region,
                  absl::Time now);
 
