@@ -1,0 +1,176 @@
+#include "csi/kube/api.h"
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace warmset::kube {
+namespace {
+
+constexpr std::string_view kAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
+constexpr int kPageSize = 250;
+constexpr std::size_t kMostReplyBytes = 64 << 20;
+constexpr absl::Duration kStallLimit = absl::Seconds(10);
+// A quiet watch looks like a dead connection, so this is also how long one of those goes unnoticed.
+constexpr absl::Duration kWatchLength = absl::Seconds(90);
+
+Code CodeOf(int http_status) {
+  switch (http_status) {
+    case 400:
+    case 422:
+      return Code::kInvalidArgument;
+    case 403:
+      return Code::kPermissionDenied;
+    case 404:
+      return Code::kNotFound;
+    case 409:
+      return Code::kAborted;
+    case 410:
+      return Code::kOutOfRange;
+    default:
+      return Code::kUnavailable;
+  }
+}
+
+absl::Status Refusal(int http_status, const Json& status) {
+  return Error(CodeOf(http_status), "the Kubernetes API answered {}: {}", http_status,
+               TextAt(status, "/message"));
+}
+
+Json Parse(std::string_view text) { return Json::parse(text, nullptr, /*allow_exceptions=*/false); }
+
+absl::Status Garbled() { return Error(Code::kUnavailable, "the Kubernetes API sent broken JSON"); }
+
+HttpRequest Write(std::string method, std::string path, std::string type, const Json& body) {
+  return {.method = std::move(method),
+          .url = std::move(path),
+          .headers = {{"Content-Type", std::move(type)}},
+          .body = body.dump(-1, ' ', false, Json::error_handler_t::replace)};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Api>> Api::InCluster() {
+  const char* host = std::getenv("KUBERNETES_SERVICE_HOST");
+  const char* port = std::getenv("KUBERNETES_SERVICE_PORT");
+  if (host == nullptr || port == nullptr) {
+    return Error(Code::kFailedPrecondition,
+                 "this command runs in a pod, and KUBERNETES_SERVICE_HOST or _PORT is not set");
+  }
+  ASSIGN_OR_RETURN(std::string roots, ReadFile(fmt::format("{}/ca.crt", kAccountFolder)));
+  const bool ipv6 = std::string_view(host).find(':') != std::string_view::npos;
+  return std::make_unique<Api>(
+      MakeHttpClient({.ca_bundle = std::move(roots)}),
+      ipv6 ? fmt::format("https://[{}]:{}", host, port) : fmt::format("https://{}:{}", host, port),
+      fmt::format("{}/token", kAccountFolder));
+}
+
+Api::Api(std::shared_ptr<HttpClient> http, std::string server_url, std::string token_path)
+    : http_(std::move(http)),
+      server_url_(std::move(server_url)),
+      token_path_(std::move(token_path)) {}
+
+absl::StatusOr<HttpResponse> Api::Send(HttpRequest request) {
+  ASSIGN_OR_RETURN(const std::string token, ReadFile(token_path_));
+  request.url.insert(0, server_url_);
+  request.headers.emplace_back("Authorization", fmt::format("Bearer {}", Trim(token)));
+  request.headers.emplace_back("Accept", "application/json");
+  request.most_body_bytes = kMostReplyBytes;
+  ASSIGN_OR_RETURN(HttpResponse response, http_->Send(request));
+  if (response.status / 100 != 2) return Refusal(response.status, Parse(response.body));
+  return response;
+}
+
+absl::StatusOr<Json> Api::Call(HttpRequest request) {
+  request.stall_limit = kStallLimit;
+  ASSIGN_OR_RETURN(const HttpResponse response, Send(std::move(request)));
+  Json object = Parse(response.body);
+  if (!object.is_object()) return Garbled();
+  return absl::StatusOr<Json>(absl::in_place, std::move(object));
+}
+
+absl::StatusOr<Json> Api::Get(const std::string& path) { return Call({.url = path}); }
+
+absl::StatusOr<Json> Api::Create(const std::string& collection, const Json& object) {
+  return Call(Write("POST", collection, "application/json", object));
+}
+
+absl::StatusOr<Json> Api::Patch(const std::string& path, const Json& patch) {
+  return Call(Write("PATCH", path, "application/merge-patch+json", patch));
+}
+
+absl::StatusOr<std::string> Api::List(const std::string& collection,
+                                      const std::string& field_selector,
+                                      const std::function<void(const Json&)>& visit,
+                                      std::stop_token stop) {
+  for (std::string next;;) {
+    const std::string path = fmt::format("{}?limit={}&fieldSelector={}&continue={}", collection,
+                                         kPageSize, UrlEncode(field_selector), UrlEncode(next));
+    ASSIGN_OR_RETURN(const Json page, Call({.url = path, .stop = stop}));
+    for (const Json& object : At(page, "/items")) visit(object);
+    next = TextAt(page, "/metadata/continue");
+    if (next.empty()) return TextAt(page, "/metadata/resourceVersion");
+  }
+}
+
+absl::Status Api::Watch(const std::string& collection, std::string& version,
+                        const std::function<void(const Json&, bool)>& changed,
+                        std::stop_token stop) {
+  const auto take_line = [&](std::string_view line) {
+    const Json event = Parse(line);
+    const Json& object = At(event, "/object");
+    if (!object.is_object()) return Garbled();
+    const std::string type = TextAt(event, "/type");
+    if (type == "ERROR") {
+      const Json& code = At(object, "/code");
+      return Refusal(code.is_number_integer() ? code.get<int>() : 0, object);
+    }
+    if (type != "BOOKMARK") changed(object, type == "DELETED");
+    version = TextAt(object, "/metadata/resourceVersion");
+    return absl::OkStatus();
+  };
+  std::string pending;
+  const auto take_piece = [&](const HttpResponse&, std::string_view piece) {
+    pending += piece;
+    for (std::size_t end = 0; (end = pending.find('\n')) != std::string::npos;) {
+      RETURN_IF_ERROR(take_line(std::string_view(pending).substr(0, end)));
+      pending.erase(0, end + 1);
+    }
+    return pending.size() > kMostReplyBytes ? Garbled() : absl::OkStatus();
+  };
+  const std::string path =
+      fmt::format("{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
+                  collection, absl::ToInt64Seconds(kWatchLength), UrlEncode(version));
+  return Send({.url = path,
+               .on_body = take_piece,
+               .stall_limit = kWatchLength + kStallLimit,
+               .stop = std::move(stop)})
+      .status();
+}
+
+std::string PathOf(std::string_view group, std::string_view name_space, std::string_view resource,
+                   std::string_view name) {
+  return fmt::format("{}/namespaces/{}/{}{}{}", group, UrlEncode(name_space), resource,
+                     name.empty() ? "" : "/", UrlEncode(name));
+}
+
+const Json& At(const Json& json, std::string_view pointer) {
+  static const Json kNull;
+  const Json::json_pointer parsed{std::string(pointer)};
+  return json.contains(parsed) ? json[parsed] : kNull;
+}
+
+std::string TextAt(const Json& json, std::string_view pointer) {
+  const Json& value = At(json, pointer);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+TextMap TextMapAt(const Json& json, std::string_view pointer) {
+  TextMap map;
+  for (const auto& [key, value] : At(json, pointer).items()) map[key] = TextAt(value, "");
+  return map;
+}
+
+}  // namespace warmset::kube

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "base/http.h"
+#include "base/status.h"
+
+namespace warmset::kube {
+
+using Json = nlohmann::json;
+using TextMap = std::map<std::string, std::string>;
+
+// The verbs of the Kubernetes API, each tried once. Safe to call from many threads.
+//   NotFound.  Aborted: it exists already, or has changed since it was read.
+//   OutOfRange: the resource version is too old.  Unavailable: try again later.
+class Api {
+ public:
+  // As the service account of the pod that this process is in.
+  static absl::StatusOr<std::unique_ptr<Api>> InCluster();
+
+  // The token is read anew for each request, since kubelet replaces it.
+  Api(std::shared_ptr<HttpClient> http, std::string server_url, std::string token_path);
+
+  absl::StatusOr<Json> Get(const std::string& path);
+  absl::StatusOr<Json> Create(const std::string& collection, const Json& object);
+
+  // A merge patch. With metadata.resourceVersion in it, it applies to that version only.
+  absl::StatusOr<Json> Patch(const std::string& path, const Json& patch);
+
+  // Visits every object, a page at a time, and returns the version from which to watch.
+  absl::StatusOr<std::string> List(const std::string& collection, const std::string& field_selector,
+                                   const std::function<void(const Json&)>& visit,
+                                   std::stop_token stop = {});
+
+  // Passes on the changes after `version`, which it keeps up to date, until the server ends the
+  // watch.
+  absl::Status Watch(const std::string& collection, std::string& version,
+                     const std::function<void(const Json& object, bool deleted)>& changed,
+                     std::stop_token stop);
+
+ private:
+  absl::StatusOr<HttpResponse> Send(HttpRequest request);
+  absl::StatusOr<Json> Call(HttpRequest request);
+
+  const std::shared_ptr<HttpClient> http_;
+  const std::string server_url_;
+  const std::string token_path_;
+};
+
+// "<group>/namespaces/<name_space>/<resource>", and then "/<name>" if there is one.
+std::string PathOf(std::string_view group, std::string_view name_space, std::string_view resource,
+                   std::string_view name = "");
+
+// The value at a JSON pointer, such as "/metadata/name". One that is missing, or is of another
+// type, reads as null or as empty.
+const Json& At(const Json& json, std::string_view pointer);
+std::string TextAt(const Json& json, std::string_view pointer);
+TextMap TextMapAt(const Json& json, std::string_view pointer);
+
+}  // namespace warmset::kube

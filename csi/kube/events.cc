@@ -1,0 +1,64 @@
+#include "csi/kube/events.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace warmset::kube {
+namespace {
+
+constexpr std::size_t kMostMessageBytes = 1000;
+
+}  // namespace
+
+bool EventRecorder::Admit(const std::string& key, const std::string& message) {
+  const absl::Time now = clock_.Now();
+  const auto stale = [&](const auto& said) { return said.second + kRepeatAfter <= now; };
+  const MutexLock lock(mutex_);
+  if (now >= next_sweep_) {
+    std::erase_if(rations_,
+                  [&](const auto& entry) { return std::ranges::all_of(entry.second.said, stale); });
+    next_sweep_ = now + kRepeatAfter;
+  }
+  Ration& ration = rations_[key];
+  std::erase_if(ration.said, stale);
+  const absl::Time full_at = std::max(ration.full_at, now) + kRefill;
+  if (ration.said.contains(message) || full_at > now + kBurst * kRefill) return false;
+  ration.full_at = full_at;
+  ration.said[message] = now;
+  return true;
+}
+
+void EventRecorder::Record(const ObjectRef& claim, const Event& event) {
+  const std::string key = claim.uid + "/" + event.reason;
+  const std::string message =
+      Printable(std::string_view(event.message).substr(0, kMostMessageBytes));
+  if (!Admit(key, message)) return;
+
+  LogInfo("claim {}: {}: {}", claim.Key(), event.reason, message);
+  const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
+  const Json object = {{"metadata", {{"generateName", claim.name + "-"}}},
+                       {"involvedObject",
+                        {{"apiVersion", "v1"},
+                         {"kind", "PersistentVolumeClaim"},
+                         {"namespace", claim.name_space},
+                         {"name", claim.name},
+                         {"uid", claim.uid}}},
+                       {"type", event.warning ? "Warning" : "Normal"},
+                       {"reason", event.reason},
+                       {"message", message},
+                       {"source", {{"component", component_}}},
+                       {"firstTimestamp", now},
+                       {"lastTimestamp", now},
+                       {"count", 1}};
+  const absl::Status status =
+      api_.Create(PathOf("/api/v1", claim.name_space, "events"), object).status();
+  if (status.ok()) return;
+  LogWarning("cannot record an Event on claim {}: {}", claim.Key(), Message(status));
+  const MutexLock lock(mutex_);
+  rations_[key].said.erase(message);
+}
+
+}  // namespace warmset::kube

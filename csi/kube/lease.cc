@@ -1,0 +1,87 @@
+#include "csi/kube/lease.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+
+namespace warmset::kube {
+namespace {
+
+constexpr std::string_view kGroup = "/apis/coordination.k8s.io/v1";
+constexpr int kTriesPerDuration = 6;
+
+std::string MicroTime() {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone());
+}
+
+}  // namespace
+
+bool Lease::held() const {
+  const MutexLock lock(mutex_);
+  return clock_.Now() < held_until_;
+}
+
+void Lease::HoldUntil(absl::Time time) {
+  const MutexLock lock(mutex_);
+  held_until_ = time;
+}
+
+void Lease::Run(const std::stop_token& stop) {
+  bool led = false;
+  do {
+    // Aborted is a race that another replica won.
+    if (const absl::Status status = Contend(); !status.ok() && status.code() != Code::kAborted) {
+      LogWarning("cannot contend for the lease: {}", Message(status));
+    }
+    if (held() != led) LogInfo("this replica {}", (led = !led) ? "leads" : "no longer leads");
+  } while (clock_.SleepFor(options_.duration / kTriesPerDuration, stop));
+  if (const absl::Status status = Resign(); !status.ok()) {
+    LogWarning("cannot give up the lease: {}", Message(status));
+  }
+}
+
+absl::Status Lease::Contend() {
+  const absl::Time began = clock_.Now();
+  const std::string path = PathOf(kGroup, options_.name_space, "leases", options_.name);
+  absl::StatusOr<Json> read = api_.Get(path);
+  if (read.status().code() == Code::kNotFound) {
+    read = api_.Create(PathOf(kGroup, options_.name_space, "leases"),
+                       {{"metadata", {{"name", options_.name}}}});
+  }
+  RETURN_IF_ERROR(read.status());
+
+  const std::string version = TextAt(*read, "/metadata/resourceVersion");
+  if (std::exchange(seen_version_, version) != version) seen_at_ = clock_.Now();
+  const std::string holder = TextAt(*read, "/spec/holderIdentity");
+  const Json& seconds = At(*read, "/spec/leaseDurationSeconds");
+  if (!holder.empty() && holder != options_.identity && seconds.is_number_integer() &&
+      clock_.Now() < seen_at_ + absl::Seconds(seconds.get<int>())) {
+    HoldUntil(absl::InfinitePast());
+    return absl::OkStatus();
+  }
+
+  Json spec = {{"holderIdentity", options_.identity},
+               {"leaseDurationSeconds",
+                absl::ToInt64Seconds(absl::Ceil(options_.duration, absl::Seconds(1)))},
+               {"renewTime", MicroTime()}};
+  if (holder != options_.identity) spec["acquireTime"] = spec["renewTime"];
+  ASSIGN_OR_RETURN(
+      const Json written,
+      api_.Patch(path, {{"metadata", {{"resourceVersion", version}}}, {"spec", spec}}));
+  seen_version_ = TextAt(written, "/metadata/resourceVersion");
+  // A leader that cannot renew steps down well before another may step up.
+  HoldUntil(began + options_.duration * 2 / 3);
+  return absl::OkStatus();
+}
+
+absl::Status Lease::Resign() {
+  if (!held()) return absl::OkStatus();
+  HoldUntil(absl::InfinitePast());
+  return api_
+      .Patch(PathOf(kGroup, options_.name_space, "leases", options_.name),
+             {{"metadata", {{"resourceVersion", seen_version_}}},
+              {"spec", {{"holderIdentity", nullptr}}}})
+      .status();
+}
+
+}  // namespace warmset::kube

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "base/backoff.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mutex.h"
+#include "csi/kube/api.h"
+#include "csi/kube/objects.h"
+
+namespace warmset::kube {
+
+// A copy of every object of the type T, one of those in objects.h, which a thread keeps current by
+// listing and watching. While the API is away it goes stale, never empty. Safe to call from many
+// threads.
+template <typename T>
+class Mirror {
+ public:
+  using Objects = std::map<std::string, T>;  // By ObjectRef::Key.
+
+  explicit Mirror(Api& api)
+      : api_(api), thread_([this](const std::stop_token& stop) { Follow(stop); }) {}
+
+  // Rises whenever the content changes. It is 0 until the first listing is whole.
+  std::uint64_t generation() const {
+    const MutexLock lock(mutex_);
+    return generation_;
+  }
+
+  std::optional<T> Find(const std::string& key) const {
+    const MutexLock lock(mutex_);
+    const auto found = objects_.find(key);
+    return found == objects_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  Objects All() const {
+    const MutexLock lock(mutex_);
+    return objects_;
+  }
+
+ private:
+  void Follow(const std::stop_token& stop) {
+    const std::string collection(T::kCollection);
+    const auto changed = [this](const Json& object, bool deleted) { Apply(object, deleted); };
+    Backoff backoff(absl::Milliseconds(200), absl::Seconds(10));
+    std::string version;
+    while (!stop.stop_requested()) {
+      const absl::Status status = version.empty() ? List(collection, version, stop)
+                                                  : api_.Watch(collection, version, changed, stop);
+      if (status.ok()) {
+        backoff.Reset();
+      } else if (status.code() == Code::kOutOfRange) {
+        version.clear();
+      } else if (!stop.stop_requested()) {
+        LogWarning("cannot follow {}: {}", collection, Message(status));
+      }
+      Clock::Real().SleepFor(backoff.Next(), stop);
+    }
+  }
+
+  absl::Status List(const std::string& collection, std::string& version,
+                    const std::stop_token& stop) {
+    Objects listed;
+    const auto add = [&](const Json& object) {
+      listed.emplace(ObjectRef::Of(object).Key(), T::Parse(object));
+    };
+    ASSIGN_OR_RETURN(version, api_.List(collection, "", add, stop));
+    const MutexLock lock(mutex_);
+    objects_ = std::move(listed);
+    ++generation_;
+    return absl::OkStatus();
+  }
+
+  void Apply(const Json& object, bool deleted) {
+    const std::string key = ObjectRef::Of(object).Key();
+    T parsed = T::Parse(object);
+    const MutexLock lock(mutex_);
+    if (deleted) {
+      generation_ += objects_.erase(key);
+    } else if (const auto [at, added] = objects_.try_emplace(key); added || at->second != parsed) {
+      at->second = std::move(parsed);
+      ++generation_;
+    }
+  }
+
+  Api& api_;
+  mutable Mutex mutex_;
+  Objects objects_ ABSL_GUARDED_BY(mutex_);
+  std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::jthread thread_;
+};
+
+}  // namespace warmset::kube

@@ -1,0 +1,133 @@
+#include "csi/kube/objects.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/escaping.h"
+#include "base/options.h"
+#include "base/units.h"
+
+namespace warmset::kube {
+namespace {
+
+constexpr std::string_view kCore = "/api/v1";
+
+ObjectRef RefAt(const Json& object, std::string_view pointer) {
+  const Json& ref = At(object, pointer);
+  return {TextAt(ref, "/namespace"), TextAt(ref, "/name"), TextAt(ref, "/uid")};
+}
+
+std::string DataPath(DataObject::Kind kind, const std::string& name_space,
+                     const std::string& name) {
+  return PathOf(kCore, name_space, kind == DataObject::Kind::kSecret ? "secrets" : "configmaps",
+                name);
+}
+
+}  // namespace
+
+ObjectRef ObjectRef::Of(const Json& object) { return RefAt(object, "/metadata"); }
+
+Claim Claim::Parse(const Json& object) {
+  Claim claim{.ref = ObjectRef::Of(object),
+              .storage_class = TextAt(object, "/spec/storageClassName"),
+              .volume_name = TextAt(object, "/spec/volumeName"),
+              .deleting = !TextAt(object, "/metadata/deletionTimestamp").empty()};
+  for (const auto& [key, value] : TextMapAt(object, "/metadata/annotations")) {
+    if (key.starts_with(kAnnotationPrefix)) {
+      claim.options[key.substr(kAnnotationPrefix.size())] = value;
+    }
+  }
+  for (const Json& mode : At(object, "/spec/accessModes")) {
+    claim.asks_to_write |= TextAt(mode, "").starts_with("ReadWrite");
+  }
+  return claim;
+}
+
+PersistentVolume PersistentVolume::Parse(const Json& object) {
+  return {.name = TextAt(object, "/metadata/name"),
+          .driver = TextAt(object, "/spec/csi/driver"),
+          .attributes = TextMapAt(object, "/spec/csi/volumeAttributes"),
+          .claim = RefAt(object, "/spec/claimRef"),
+          .capacity_bytes = ParseBytes(TextAt(object, "/spec/capacity/storage")).value_or(0),
+          .deleted_with_claim = TextAt(object, "/spec/persistentVolumeReclaimPolicy") == "Delete"};
+}
+
+StorageClass StorageClass::Parse(const Json& object) { return {TextAt(object, "/provisioner")}; }
+
+Pod Pod::Parse(const Json& object) {
+  const std::string phase = TextAt(object, "/status/phase");
+  Pod pod{.ref = ObjectRef::Of(object),
+          .node = TextAt(object, "/spec/nodeName"),
+          .finished = phase == "Succeeded" || phase == "Failed"};
+  for (const Json& volume : At(object, "/spec/volumes")) {
+    if (volume.contains("persistentVolumeClaim")) {
+      pod.claims.push_back(TextAt(volume, "/persistentVolumeClaim/claimName"));
+    } else if (volume.contains("ephemeral")) {
+      pod.claims.push_back(pod.ref.name + "-" + TextAt(volume, "/name"));
+    }
+  }
+  return pod;
+}
+
+absl::StatusOr<Claim> GetClaim(Api& api, const std::string& name_space, const std::string& name) {
+  ASSIGN_OR_RETURN(const Json object,
+                   api.Get(PathOf(kCore, name_space, "persistentvolumeclaims", name)));
+  return Claim::Parse(object);
+}
+
+absl::StatusOr<Pod> GetPod(Api& api, const std::string& name_space, const std::string& name) {
+  ASSIGN_OR_RETURN(const Json object, api.Get(PathOf(kCore, name_space, "pods", name)));
+  return Pod::Parse(object);
+}
+
+absl::StatusOr<std::vector<Pod>> ListPodsOnNode(Api& api, const std::string& name_space,
+                                                const std::string& node) {
+  std::vector<Pod> pods;
+  const auto add = [&](const Json& object) { pods.push_back(Pod::Parse(object)); };
+  RETURN_IF_ERROR(
+      api.List(PathOf(kCore, name_space, "pods"), "spec.nodeName=" + node, add).status());
+  return pods;
+}
+
+absl::StatusOr<DataObject> GetData(Api& api, DataObject::Kind kind, const std::string& name_space,
+                                   const std::string& name) {
+  ASSIGN_OR_RETURN(const Json object, api.Get(DataPath(kind, name_space, name)));
+  DataObject read{kind, ObjectRef::Of(object), TextAt(object, "/metadata/resourceVersion"),
+                  TextMapAt(object, "/data")};
+  if (kind == DataObject::Kind::kConfigMap) return read;
+  for (auto& [key, value] : read.data) {
+    if (!absl::Base64Unescape(std::exchange(value, ""), &value)) {
+      return Error(Code::kUnavailable, "the value of {} did not come as base64", key);
+    }
+  }
+  return read;
+}
+
+absl::Status PutData(Api& api, const DataObject& read, const TextMap& data) {
+  Json patch = {{"metadata", {{"resourceVersion", read.version}}}};
+  for (const auto& [key, value] : data) {
+    patch["data"][key] = read.kind == DataObject::Kind::kSecret ? absl::Base64Escape(value) : value;
+  }
+  return api.Patch(DataPath(read.kind, read.ref.name_space, read.ref.name), patch).status();
+}
+
+absl::StatusOr<TokenOwner> ReviewToken(Api& api, const std::string& token,
+                                       const std::string& audience) {
+  const Json request = {{"apiVersion", "authentication.k8s.io/v1"},
+                        {"kind", "TokenReview"},
+                        {"spec", {{"token", token}, {"audiences", Json::array({audience})}}}};
+  ASSIGN_OR_RETURN(const Json review,
+                   api.Create("/apis/authentication.k8s.io/v1/tokenreviews", request));
+  // An authenticator that knows nothing of audiences says "authenticated", and names none.
+  const Json& audiences = At(review, "/status/audiences");
+  if (At(review, "/status/authenticated") != true ||
+      std::find(audiences.begin(), audiences.end(), Json(audience)) == audiences.end()) {
+    return Error(Code::kUnauthenticated, "the token is not valid for the audience {}", audience);
+  }
+  const Json& user = At(review, "/status/user");
+  return TokenOwner{TextAt(user, "/username"),
+                    TextAt(user, "/extra/authentication.kubernetes.io~1pod-name/0"),
+                    TextAt(user, "/extra/authentication.kubernetes.io~1pod-uid/0")};
+}
+
+}  // namespace warmset::kube

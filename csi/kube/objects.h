@@ -1,0 +1,103 @@
+#pragma once
+
+// The few fields of Kubernetes' objects that warmset uses, and the calls that fetch them.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "csi/kube/api.h"
+
+namespace warmset::kube {
+
+struct ObjectRef {
+  std::string name_space;  // Empty for an object of the whole cluster.
+  std::string name;
+  std::string uid;
+
+  static ObjectRef Of(const Json& object);
+
+  // "namespace/name", or just the name.
+  std::string Key() const { return name_space.empty() ? name : name_space + "/" + name; }
+
+  bool operator==(const ObjectRef&) const = default;
+};
+
+struct Claim {
+  static constexpr std::string_view kCollection = "/api/v1/persistentvolumeclaims";
+  static Claim Parse(const Json& object);
+
+  ObjectRef ref;
+  TextMap options;  // The `warmset.io/` annotations, without that prefix.
+  std::string storage_class;
+  std::string volume_name;  // Empty until it is bound.
+  bool asks_to_write = false;
+  bool deleting = false;
+
+  bool operator==(const Claim&) const = default;
+};
+
+struct PersistentVolume {
+  static constexpr std::string_view kCollection = "/api/v1/persistentvolumes";
+  static PersistentVolume Parse(const Json& object);
+
+  std::string name;
+  std::string driver;  // Empty if it is not a CSI volume.
+  TextMap attributes;
+  ObjectRef claim;
+  std::uint64_t capacity_bytes = 0;
+  bool deleted_with_claim = false;
+
+  bool operator==(const PersistentVolume&) const = default;
+};
+
+struct StorageClass {
+  static constexpr std::string_view kCollection = "/apis/storage.k8s.io/v1/storageclasses";
+  static StorageClass Parse(const Json& object);
+
+  std::string provisioner;
+
+  bool operator==(const StorageClass&) const = default;
+};
+
+struct Pod {
+  static Pod Parse(const Json& object);
+
+  ObjectRef ref;
+  std::string node;
+  std::vector<std::string> claims;  // By name, those of its ephemeral volumes included.
+  bool finished = false;
+};
+
+absl::StatusOr<Claim> GetClaim(Api& api, const std::string& name_space, const std::string& name);
+absl::StatusOr<Pod> GetPod(Api& api, const std::string& name_space, const std::string& name);
+absl::StatusOr<std::vector<Pod>> ListPodsOnNode(Api& api, const std::string& name_space,
+                                                const std::string& node);
+
+// A Secret or a ConfigMap.
+struct DataObject {
+  enum class Kind { kSecret, kConfigMap };
+
+  Kind kind;
+  ObjectRef ref;
+  std::string version;
+  TextMap data;  // Decoded.
+};
+
+absl::StatusOr<DataObject> GetData(Api& api, DataObject::Kind kind, const std::string& name_space,
+                                   const std::string& name);
+
+// Sets those keys.  Aborted: the object has changed since `read` was read.
+absl::Status PutData(Api& api, const DataObject& read, const TextMap& data);
+
+struct TokenOwner {
+  std::string user;
+  std::string pod_name;  // Both are empty unless the token is bound to a pod.
+  std::string pod_uid;
+};
+
+// Unauthenticated: the token is not valid, or not for `audience`.
+absl::StatusOr<TokenOwner> ReviewToken(Api& api, const std::string& token,
+                                       const std::string& audience);
+
+}  // namespace warmset::kube
