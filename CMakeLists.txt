@@ -25,7 +25,7 @@ foreach(folder
     base
     cache/origin cache/index cache/store cache/fetch cache/volume
     fuse/mount fuse/server fuse/sidecar
-    csi/kube csi/node csi/controller
+    csi/kube csi/common csi/node csi/controller
     cli
     bench)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)

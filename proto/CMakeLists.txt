@@ -25,3 +25,6 @@ endfunction()
 
 warmset_proto(node)
 warmset_proto(handover DEPS node_proto)
+warmset_proto(csi GRPC)
+warmset_proto(registration GRPC)
+warmset_proto(cluster GRPC DEPS node_proto)

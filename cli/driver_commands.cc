@@ -1,0 +1,132 @@
+// The subcommands that the Helm chart runs, other than the sidecar.
+
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "base/files.h"
+#include "base/signals.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "csi/controller/controller.h"
+#include "csi/controller/uninstall.h"
+#include "csi/node/plugin.h"
+
+namespace warmset::cli {
+namespace {
+
+constexpr char kGroup[] = "In Kubernetes";
+
+void AddRequired(CLI::App& command, const std::string& flag, std::string& value,
+                 const std::string& help) {
+  command.add_option(flag, value, help)->required();
+}
+
+void AddOptional(CLI::App& command, const std::string& flag, std::string& value,
+                 const std::string& help) {
+  command.add_option(flag, value, help)->capture_default_str();
+}
+
+void AddDuration(CLI::App& command, const std::string& flag, absl::Duration& value,
+                 absl::Duration least, const std::string& help) {
+  const auto set = [flag, least, &value](const std::string& text) {
+    const absl::StatusOr<absl::Duration> parsed = ParseDuration(text);
+    if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(Message(parsed.status())));
+    if (*parsed < least) {
+      throw CLI::ValidationError(flag, "must be at least " + absl::FormatDuration(least));
+    }
+    value = *parsed;
+  };
+  command.add_option_function<std::string>(flag, set, help)
+      ->type_name("DURATION")
+      ->default_str(absl::FormatDuration(value));
+}
+
+CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& help,
+                     Action& action, Action run) {
+  return *app.add_subcommand(name, help)->group(kGroup)->callback([&action, run = std::move(run)] {
+    action = run;
+  });
+}
+
+absl::StatusOr<Config> LoadConfig(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string yaml, ReadFile(path, kMostConfigBytes));
+  absl::StatusOr<Config> config = ParseConfig(yaml);
+  RETURN_IF_ERROR(Annotate(config.status(), "{}", path));
+  return config;
+}
+
+void AddController(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<csi::ControllerOptions>();
+  const auto config_path = std::make_shared<std::string>();
+  CLI::App& command =
+      AddCommand(app, "controller", "Run a replica of the CSI controller", action,
+                 [options, config_path]() -> absl::Status {
+                   ASSIGN_OR_RETURN(Config config, LoadConfig(*config_path));
+                   return RunController(*options, std::move(config), StopOnSignal());
+                 });
+  AddRequired(command, "--config", *config_path, "The configuration file");
+  AddRequired(command, "--namespace", options->name_space, "The driver's namespace");
+  AddRequired(command, "--pod-name", options->pod_name, "This replica's name in the lease");
+  AddRequired(command, "--server-name", options->server_name, "The DNS name that nodes dial");
+  AddRequired(command, "--authority", options->authority,
+              "The Secret and the ConfigMap for the certificate authority");
+  AddRequired(command, "--lease", options->lease, "The Lease that elects the leader");
+  AddRequired(command, "--node-account", options->node_account,
+              "The node plugin's service account");
+  AddOptional(command, "--listen", options->listen, "Where nodes connect");
+  AddOptional(command, "--run-dir", options->run_folder,
+              "A folder in memory, for csi.sock and the server's key");
+  AddDuration(command, "--certificate-lifetime", options->certificate_lifetime, absl::Seconds(10),
+              "How long a certificate is good for");
+  AddDuration(command, "--lease-duration", options->lease_duration, absl::Seconds(3),
+              "How long a silent leader keeps the lease");
+  AddDuration(command, "--secret-interval", options->secret_interval, absl::Seconds(1),
+              "How often Secrets that are in use are read again");
+}
+
+void AddNode(CLI::App& app, Action& action) {
+  const auto options = std::make_shared<csi::PluginOptions>();
+  CLI::App& command = AddCommand(app, "node", "Run the CSI node plugin", action,
+                                 [options] { return RunPlugin(*options, StopOnSignal()); });
+  AddRequired(command, "--node-name", options->node_name, "This node's name");
+  AddRequired(command, "--namespace", options->name_space, "The driver's namespace");
+  AddRequired(command, "--controller", options->controller, "The controller, as HOST:PORT");
+  AddRequired(command, "--authority", options->authority,
+              "The ConfigMap with the certificate authority");
+  AddRequired(command, "--token", options->token_path,
+              "A file with this pod's token for the controller");
+  AddOptional(command, "--kubelet-dir", options->kubelet_folder, "Kubelet's folder");
+  AddOptional(command, "--run-dir", options->run_folder, "The folder shared with the sidecar");
+  AddOptional(command, "--ready-file", options->ready_path,
+              "A file to make once kubelet has accepted the plugin");
+  AddDuration(command, "--abort-after", options->abort_after, absl::Seconds(1),
+              "Fail the readers of a mount that has had no sidecar for this long");
+  AddDuration(command, "--grace", options->grace, absl::ZeroDuration(),
+              "After SIGTERM, the longest wait for a sidecar to hold the mounts");
+}
+
+void AddHooks(CLI::App& app, Action& action) {
+  const auto config_path = std::make_shared<std::string>();
+  CLI::App& check = AddCommand(app, "check-config", "Fail if a configuration is not valid", action,
+                               [config_path] { return LoadConfig(*config_path).status(); });
+  AddRequired(check, "file", *config_path, "The configuration file");
+
+  const auto limit = std::make_shared<absl::Duration>(absl::Minutes(2));
+  CLI::App& wait = AddCommand(app, "check-uninstall", "Fail while any of warmset's volumes exists",
+                              action, [limit]() -> absl::Status {
+                                ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+                                return csi::WaitForNoVolumes(*api, Clock::Real(), *limit);
+                              });
+  AddDuration(wait, "--wait", *limit, absl::ZeroDuration(),
+              "The longest wait for volumes that are being deleted");
+}
+
+}  // namespace
+
+void AddDriverCommands(CLI::App& app, Action& action) {
+  AddController(app, action);
+  AddNode(app, action);
+  AddHooks(app, action);
+}
+
+}  // namespace warmset::cli

@@ -1,0 +1,31 @@
+#include "csi/common/driver.h"
+
+#include "base/text.h"
+#include "proto/csi.pb.h"
+
+namespace warmset::csi {
+
+absl::Status Require(std::initializer_list<std::pair<std::string_view, bool>> fields) {
+  for (const auto& [name, present] : fields) {
+    if (!present) return Error(Code::kInvalidArgument, "the request has no {}", name);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckCapability(const spec::VolumeCapability& capability) {
+  if (capability.has_block()) {
+    return Error(Code::kInvalidArgument,
+                 "a dataset is not a block device: remove volumeMode: Block");
+  }
+  RETURN_IF_ERROR(Require({{"volume capability", capability.has_mount()},
+                           {"access mode", capability.access_mode().mode() != 0}}));
+  for (const std::string& flag : capability.mount().mount_flags()) {
+    if (flag == "ro" || flag == "nosuid" || flag == "nodev") continue;  // Every mount has these.
+    // Its value may be a secret.
+    return Error(Code::kInvalidArgument, "the mount option {} is not supported",
+                 Quote(flag.substr(0, flag.find('='))));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,2 @@
+warmset_library(csi_controller SANITIZE
+  DEPS csi_common csi_kube cluster_proto)

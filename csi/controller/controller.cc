@@ -1,0 +1,67 @@
+#include "csi/controller/controller.h"
+
+#include <thread>
+
+#include "base/backoff.h"
+#include "base/log.h"
+#include "csi/controller/ports.h"
+#include "csi/controller/reviewer.h"
+#include "csi/kube/lease.h"
+
+namespace warmset::csi {
+namespace {
+
+constexpr absl::Duration kReviewInterval = absl::Milliseconds(500);
+constexpr absl::Duration kAuthorityInterval = absl::Seconds(30);
+
+// Tries until it works. False if `stop` came first.
+bool Refresh(Authority& authority, const std::stop_token& stop) {
+  Backoff backoff(absl::Milliseconds(100), absl::Seconds(10));
+  do {
+    const absl::Status status = authority.Refresh(absl::Now());
+    if (status.ok()) return true;
+    if (status.code() != Code::kAborted) {
+      LogWarning("cannot refresh the certificate authority: {}", Message(status));
+    }
+  } while (Clock::Real().SleepFor(backoff.Next(), stop));
+  return false;
+}
+
+}  // namespace
+
+absl::Status RunController(const ControllerOptions& options, Config config,
+                           const std::stop_token& stop) {
+  Clock& clock = Clock::Real();
+  ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+  kube::EventRecorder events(*api, clock, kDriverName);
+  Catalog catalog(*api, clock, events, std::move(config), options.name_space);
+  Authority authority(
+      *api, {options.name_space, options.authority, options.node_account, options.server_name,
+             options.run_folder, options.certificate_lifetime});
+  if (!Refresh(authority, stop)) return absl::OkStatus();
+  while (!catalog.synced()) {
+    if (!clock.SleepFor(absl::Milliseconds(50), stop)) return absl::OkStatus();
+  }
+
+  Provisioner provisioner(*api, catalog);
+  Fleet fleet(*api, catalog, events, options.secret_interval);
+  ASSIGN_OR_RETURN(const auto csi, ServeProvisioner(options.run_folder + "/csi.sock", provisioner));
+  ASSIGN_OR_RETURN(const auto nodes, ServeNodes(options.listen, authority, fleet));
+  LogInfo("serving nodes at {}", options.listen);
+
+  kube::Lease lease(*api, clock,
+                    {options.name_space, options.lease, options.pod_name, options.lease_duration});
+  const std::jthread contending([&](const std::stop_token& done) { lease.Run(done); });
+  const std::jthread renewing([&](const std::stop_token& done) {
+    const absl::Duration interval = std::min(kAuthorityInterval, options.certificate_lifetime / 6);
+    while (clock.SleepFor(interval, done) && Refresh(authority, done)) {
+    }
+  });
+  Reviewer reviewer(catalog, events, clock);
+  while (clock.SleepFor(kReviewInterval, stop)) {
+    if (lease.held()) reviewer.Review();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::csi

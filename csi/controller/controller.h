@@ -1,0 +1,31 @@
+#pragma once
+
+#include <stop_token>
+#include <string>
+
+#include "absl/time/time.h"
+#include "base/config.h"
+#include "base/status.h"
+
+namespace warmset::csi {
+
+// The flags of `warmset controller`, which describe them.
+struct ControllerOptions {
+  std::string name_space;
+  std::string pod_name;
+  std::string server_name;
+  std::string authority;
+  std::string lease;
+  std::string node_account;
+  std::string listen = "[::]:9443";
+  std::string run_folder = "/run/warmset";
+  absl::Duration certificate_lifetime = absl::Hours(24);
+  absl::Duration lease_duration = absl::Seconds(15);
+  absl::Duration secret_interval = absl::Seconds(30);
+};
+
+// Runs one replica of the controller until `stop`. It listens only once it knows every claim.
+absl::Status RunController(const ControllerOptions& options, Config config,
+                           const std::stop_token& stop);
+
+}  // namespace warmset::csi

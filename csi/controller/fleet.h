@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/mutex.h"
+#include "csi/controller/steward.h"
+
+namespace warmset::csi {
+
+// The nodes that are connected to this replica. A few threads run each node's Steward when the node
+// has news, when the catalog has, and once every `secret_interval`. Safe to call from many threads,
+// and no call waits for the API.
+class Fleet {
+ public:
+  using SessionId = std::uint64_t;
+  // Must not block, nor call the fleet.
+  using Send = std::function<void(cluster::v1::Orders)>;
+
+  Fleet(kube::Api& api, Catalog& catalog, kube::EventRecorder& events,
+        absl::Duration secret_interval);
+  ~Fleet();
+
+  SessionId Connect(const std::string& node_name, Send send);
+  void Receive(SessionId id, cluster::v1::NodeUpdate update);
+  // `send` is not called after this.
+  void Disconnect(SessionId id);
+
+ private:
+  struct Session {
+    std::shared_ptr<Steward> steward;
+    Send send;
+    std::optional<cluster::v1::NodeUpdate> update;
+    bool due = false;
+    bool running = false;
+  };
+
+  void MakeDue(SessionId id, Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Tick(const std::stop_token& stop);
+  void Work();
+
+  kube::Api& api_;
+  Catalog& catalog_;
+  kube::EventRecorder& events_;
+  const absl::Duration secret_interval_;
+
+  Mutex mutex_;
+  CondVar work_;
+  std::map<SessionId, Session> sessions_ ABSL_GUARDED_BY(mutex_);
+  std::deque<SessionId> queue_ ABSL_GUARDED_BY(mutex_);  // Those that are due and not running.
+  SessionId last_id_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace warmset::csi

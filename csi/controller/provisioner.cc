@@ -1,0 +1,93 @@
+#include "csi/controller/provisioner.h"
+
+#include "base/text.h"
+
+namespace warmset::csi {
+namespace {
+
+constexpr std::string_view kProvisionerPrefix = "csi.storage.k8s.io/";
+
+absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const spec::CreateVolumeRequest& request) {
+  kube::TextMap parameters;
+  for (const auto& [key, value] : request.parameters()) {
+    if (!key.starts_with(kProvisionerPrefix)) {
+      return Error(Code::kInvalidArgument,
+                   "the StorageClass has the parameter {}, but takes none: annotate the claim",
+                   Quote(key));
+    }
+    parameters[key.substr(kProvisionerPrefix.size())] = value;
+  }
+  const std::string& name_space = parameters["pvc/namespace"];
+  const std::string& name = parameters["pvc/name"];
+  if (name_space.empty() || name.empty()) {
+    return Error(Code::kInvalidArgument,
+                 "the request names no claim: run csi-provisioner with --extra-create-metadata");
+  }
+  // Not from the catalog, which may lag: the source that is read now is fixed for good.
+  return kube::GetClaim(api, name_space, name);
+}
+
+}  // namespace
+
+absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
+    const spec::CreateVolumeRequest& request) {
+  RETURN_IF_ERROR(Require({{"name", !request.name().empty()},
+                           {"volume capabilities", !request.volume_capabilities().empty()}}));
+  for (const auto& capability : request.volume_capabilities()) {
+    RETURN_IF_ERROR(CheckCapability(capability));
+  }
+  if (request.has_volume_content_source()) {
+    return Error(Code::kInvalidArgument, "a dataset cannot be a clone: remove dataSource");
+  }
+  const std::int64_t least = request.capacity_range().required_bytes();
+  const std::int64_t most = request.capacity_range().limit_bytes();
+  const auto fits = [&](std::int64_t size) { return size >= least && (most == 0 || size <= most); };
+  const std::int64_t size = least != 0 ? least : most;
+  if (size < 0 || !fits(size)) {
+    return Error(Code::kOutOfRange, "no size is at least {} and at most {}", least, most);
+  }
+  ASSIGN_OR_RETURN(const kube::Claim claim, ClaimOf(api_, request));
+  ASSIGN_OR_RETURN(const Dataset dataset, catalog_.Judge(claim));
+
+  const VolumeRecord record = catalog_.AddVolume(
+      request.name(), {claim.ref, dataset.source, static_cast<std::uint64_t>(size)});
+  const auto capacity = static_cast<std::int64_t>(record.capacity_bytes);
+  if (record.claim != claim.ref || record.source != dataset.source || !fits(capacity)) {
+    return Error(Code::kAlreadyExists, "volume {} exists, as {} bytes of {} for claim {}",
+                 request.name(), capacity, record.source, record.claim.Key());
+  }
+  // With no topology, since any node can mount it.
+  spec::CreateVolumeResponse response;
+  response.mutable_volume()->set_volume_id(request.name());
+  response.mutable_volume()->set_capacity_bytes(capacity);
+  const kube::TextMap attributes = record.Attributes();
+  response.mutable_volume()->mutable_volume_context()->insert(attributes.begin(), attributes.end());
+  return response;
+}
+
+absl::Status Provisioner::Delete(const spec::DeleteVolumeRequest& request) {
+  RETURN_IF_ERROR(Require({{"volume id", !request.volume_id().empty()}}));
+  // Nodes erase its cache once it is not among their retained ids, so this waits for none of them.
+  catalog_.RemoveVolume(request.volume_id());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<spec::ValidateVolumeCapabilitiesResponse> Provisioner::Validate(
+    const spec::ValidateVolumeCapabilitiesRequest& request) {
+  RETURN_IF_ERROR(Require({{"volume id", !request.volume_id().empty()},
+                           {"volume capabilities", !request.volume_capabilities().empty()}}));
+  if (!catalog_.FindVolume(request.volume_id())) {
+    return Error(Code::kNotFound, "there is no volume {}", request.volume_id());
+  }
+  spec::ValidateVolumeCapabilitiesResponse response;
+  for (const auto& capability : request.volume_capabilities()) {
+    if (const absl::Status status = CheckCapability(capability); !status.ok()) {
+      response.set_message(std::string(Message(status)));
+      return response;
+    }
+  }
+  *response.mutable_confirmed()->mutable_volume_capabilities() = request.volume_capabilities();
+  return response;
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,126 @@
+#include "csi/controller/steward.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "csi/controller/health.h"
+
+namespace warmset::csi {
+namespace {
+
+using google::protobuf::util::MessageDifferencer;
+
+node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const kube::Claim& claim,
+                        const Credentials& credentials) {
+  node::VolumeSpec spec;
+  spec.set_id(id);
+  spec.set_claim_namespace(claim.ref.name_space);
+  spec.set_claim_name(claim.ref.name);
+  spec.mutable_options()->insert(claim.options.begin(), claim.options.end());
+  spec.set_budget_bytes(record.capacity_bytes);
+  if (!credentials.anonymous()) {
+    spec.mutable_keys()->set_access_key_id(credentials.access_key_id);
+    spec.mutable_keys()->set_secret_access_key(credentials.secret_access_key);
+    spec.mutable_keys()->set_session_token(credentials.session_token);
+  }
+  return spec;
+}
+
+std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
+  std::set<std::string> ids(update.report().idle_ids().begin(), update.report().idle_ids().end());
+  for (const node::VolumeReport& volume : update.report().volumes()) ids.insert(volume.id());
+  for (const auto& [id, asked_at] : update.wanted()) ids.insert(id);
+  return ids;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> Steward::PodsUsing(const kube::ObjectRef& claim) {
+  ASSIGN_OR_RETURN(const std::vector<kube::Pod> pods,
+                   kube::ListPodsOnNode(api_, claim.name_space, node_name_));
+  std::vector<std::string> uids;
+  for (const kube::Pod& pod : pods) {
+    if (!pod.finished && std::ranges::count(pod.claims, claim.name) > 0)
+      uids.push_back(pod.ref.uid);
+  }
+  if (uids.empty()) {
+    return Error(Code::kPermissionDenied, "no pod on {} uses the volume's claim", node_name_);
+  }
+  return uids;
+}
+
+absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
+                                               std::uint64_t asked_at) {
+  const std::optional<VolumeRecord> record = catalog_.FindVolume(volume_id);
+  std::optional<kube::Claim> claim = record ? catalog_.FindClaim(record->claim) : std::nullopt;
+  if (!claim) {
+    return Error(Code::kNotFound, "{} is not a volume that warmset made for a claim that exists",
+                 Quote(volume_id));
+  }
+  claim->volume_name = volume_id;  // The catalog may not have seen the binding yet.
+
+  const auto before = grants_.find(volume_id);
+  const bool asked_anew = before == grants_.end() || before->second.asked_at != asked_at;
+  Grant grant{.asked_at = asked_at, .claim = claim->ref};
+  // First, so that a node with no business here learns nothing, not even from a refusal.
+  if (asked_anew) {
+    ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim->ref));
+  }
+  ASSIGN_OR_RETURN(
+      const Credentials credentials,
+      catalog_.CredentialsOf(*claim, asked_anew ? absl::Duration() : secret_interval_));
+  grant.spec = SpecOf(volume_id, *record, *claim, credentials);
+  if (asked_anew) return grant;
+  if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return before->second;
+  ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim->ref));
+  return grant;
+}
+
+cluster::v1::Orders Steward::Plan() {
+  cluster::v1::Orders orders;
+  for (const std::string& id : VolumesOn(update_)) {
+    const std::optional<VolumeRecord> record = catalog_.FindVolume(id);
+    if (record && catalog_.FindClaim(record->claim)) orders.add_retained_ids(id);
+
+    const auto wanted = update_.wanted().find(id);
+    if (wanted == update_.wanted().end()) continue;
+    cluster::v1::Orders::Answer& answer = (*orders.mutable_answers())[id];
+    answer.set_asked_at(wanted->second);
+    const absl::StatusOr<Grant> grant = Decide(id, wanted->second);
+    if (grant.ok()) {
+      *orders.add_volumes() = grant->spec;
+      answer.mutable_pod_uids()->Assign(grant->pod_uids.begin(), grant->pod_uids.end());
+      grants_[id] = *grant;
+    } else {
+      answer.mutable_refusal()->set_code(static_cast<int>(grant.status().code()));
+      answer.mutable_refusal()->set_message(Printable(Message(grant.status())));
+    }
+  }
+  return orders;
+}
+
+std::optional<cluster::v1::Orders> Steward::Step(std::optional<cluster::v1::NodeUpdate> update) {
+  const node::NodeReport before = update_.report();
+  if (update) update_ = *std::move(update);
+  if (update_.sequence() == 0) return std::nullopt;
+  cluster::v1::Orders orders = Plan();
+
+  // Before grants are dropped: the notice of a failed mount comes with the end of its want.
+  for (const auto& [id, grant] : grants_) {
+    for (const kube::Event& event : HealthEvents(node_name_, id, before, update_)) {
+      events_.Record(grant.claim, event);
+    }
+  }
+  update_.clear_notices();
+  std::erase_if(grants_,
+                [&](const auto& grant) { return !update_.wanted().contains(grant.first); });
+
+  if (sent_ && MessageDifferencer::Equals(orders, *sent_)) return std::nullopt;
+  sent_ = std::move(orders);
+  return sent_;
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,167 @@
+#include "csi/node/agenda.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace warmset::csi {
+namespace {
+
+using google::protobuf::util::MessageDifferencer;
+
+// Long, because a pod starts as soon as a wait ends, but only after kubelet's backoff if it fails.
+constexpr absl::Duration kPatience = absl::Seconds(60);
+constexpr absl::Duration kHangUpCheck = absl::Milliseconds(100);
+constexpr int kMostNotices = 100;
+
+}  // namespace
+
+Agenda::Agenda(fuse::Holder& holder) : holder_(holder) {
+  // Until the sidecar has reported, ask about the same caches as our predecessor did.
+  *update_.mutable_report()->mutable_idle_ids() = holder.Look().desired.retained_ids();
+  update_.set_sequence(1);
+  Tidy();
+}
+
+std::uint64_t Agenda::Changed() {
+  update_.set_sequence(update_.sequence() + 1);
+  changed_.NotifyAll();
+  return update_.sequence();
+}
+
+bool Agenda::HasSpec(const std::string& volume_id) const {
+  return std::ranges::any_of(holder_.Look().desired.volumes(),
+                             [&](const node::VolumeSpec& spec) { return spec.id() == volume_id; });
+}
+
+absl::Status Agenda::Refusal(const std::string& volume_id) const {
+  const auto found = answers_.find(volume_id);
+  if (found == answers_.end()) return absl::OkStatus();
+  return {static_cast<Code>(found->second.refusal().code()), found->second.refusal().message()};
+}
+
+absl::Status Agenda::Ask(const std::string& volume_id, const Call& call) {
+  // After a boot, orders that were not based on a report would retain none of the node's caches.
+  while (!reported_ && !HasSpec(volume_id)) {
+    if (call.Abandoned()) {
+      return Error(Code::kUnavailable, "warmset's cache sidecar is not running on this node");
+    }
+    changed_.WaitFor(mutex_, kHangUpCheck);
+  }
+  const bool refused = !Refusal(volume_id).ok();
+  if (refused || !update_.wanted().contains(volume_id)) {
+    (*update_.mutable_wanted())[volume_id] = Changed();
+  }
+  if (!refused && HasSpec(volume_id)) return absl::OkStatus();
+
+  const std::uint64_t asked_at = update_.wanted().at(volume_id);
+  while (answers_[volume_id].asked_at() < asked_at) {
+    if (HasSpec(volume_id) && !link_.ok()) return absl::OkStatus();
+    if (call.Abandoned()) {
+      return Error(Code::kUnavailable, "warmset's controller has not answered{}{}",
+                   link_.ok() ? "" : ": ", Message(link_));
+    }
+    changed_.WaitFor(mutex_, kHangUpCheck);
+  }
+  const absl::Status refusal = Refusal(volume_id);
+  // Unavailable is the controller's own trouble, and says nothing against the claim.
+  return refusal.code() == Code::kUnavailable && HasSpec(volume_id) ? absl::OkStatus() : refusal;
+}
+
+absl::StatusOr<Agenda::Hold> Agenda::Acquire(const std::string& volume_id, const Call& call) {
+  // Made before the lock, since releasing takes it.
+  Hold hold{.release = {nullptr, [this, volume_id](void*) { Release(volume_id); }}};
+  const MutexLock lock(mutex_);
+  holds_.insert(volume_id);
+  RETURN_IF_ERROR(Ask(volume_id, call.Within(kPatience)));
+  hold.revision = holder_.Look().desired.revision();
+  const auto& pod_uids = answers_[volume_id].pod_uids();
+  hold.pod_uids = {pod_uids.begin(), pod_uids.end()};
+  return hold;
+}
+
+void Agenda::Release(const std::string& volume_id) {
+  {
+    const MutexLock lock(mutex_);
+    holds_.erase(holds_.find(volume_id));
+  }
+  Tidy();
+}
+
+void Agenda::Tidy() {
+  const MutexLock lock(mutex_);
+  std::set<std::string> needed(holds_.begin(), holds_.end());
+  auto& wanted = *update_.mutable_wanted();
+  for (const auto& connection : holder_.Look().connections) {
+    needed.insert(connection->volume_id);
+    if (!wanted.contains(connection->volume_id)) wanted[connection->volume_id] = Changed();
+  }
+  for (auto at = wanted.begin(); at != wanted.end();) {
+    if (needed.contains(at->first)) {
+      ++at;
+    } else {
+      at = wanted.erase(at);
+      Changed();
+    }
+  }
+  std::erase_if(answers_, [&](const auto& answer) { return !needed.contains(answer.first); });
+}
+
+void Agenda::SetReport(const node::NodeReport& report) {
+  const MutexLock lock(mutex_);
+  if (std::exchange(reported_, true) && MessageDifferencer::Equals(report, update_.report()))
+    return;
+  *update_.mutable_report() = report;
+  Changed();
+}
+
+void Agenda::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
+                  std::string_view message) {
+  const MutexLock lock(mutex_);
+  if (update_.notices_size() >= kMostNotices) update_.mutable_notices()->DeleteSubrange(0, 1);
+  cluster::v1::Notice& notice = *update_.add_notices();
+  notice.set_volume_id(volume_id);
+  notice.set_kind(kind);
+  notice.set_message(Printable(message));
+  Changed();
+}
+
+std::optional<cluster::v1::NodeUpdate> Agenda::NextUpdate(std::uint64_t sent,
+                                                          absl::Duration limit) {
+  const MutexLock lock(mutex_);
+  if (update_.sequence() <= sent) changed_.WaitFor(mutex_, limit);
+  if (update_.sequence() <= sent) return std::nullopt;
+  std::optional update = update_;
+  update_.clear_notices();
+  return update;
+}
+
+void Agenda::Obey(const cluster::v1::Orders& orders) {
+  Tidy();  // The holder may have learned of a mount since.
+  const MutexLock lock(mutex_);
+  const node::DesiredState desired = holder_.Look().desired;
+  std::map<std::string, const node::VolumeSpec*> specs;
+  for (const node::VolumeSpec& spec : desired.volumes()) {
+    if (update_.wanted().contains(spec.id())) specs[spec.id()] = &spec;
+  }
+  for (const node::VolumeSpec& spec : orders.volumes()) specs[spec.id()] = &spec;
+
+  node::DesiredState next;
+  next.set_revision(desired.revision());
+  for (const auto& [id, spec] : specs) *next.add_volumes() = *spec;
+  *next.mutable_retained_ids() = orders.retained_ids();
+  if (!MessageDifferencer::Equals(next, desired)) holder_.SetDesired(std::move(next));
+  answers_ = {orders.answers().begin(), orders.answers().end()};
+  link_ = absl::OkStatus();
+  changed_.NotifyAll();
+}
+
+void Agenda::LinkFailed(const absl::Status& cause) {
+  const MutexLock lock(mutex_);
+  link_ = cause;
+  changed_.NotifyAll();
+}
+
+}  // namespace warmset::csi

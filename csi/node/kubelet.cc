@@ -1,0 +1,146 @@
+#include "csi/node/kubelet.h"
+
+#include <unistd.h>
+
+#include <atomic>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "csi/common/rpc.h"
+#include "proto/csi.grpc.pb.h"
+#include "proto/registration.grpc.pb.h"
+
+namespace warmset::csi {
+namespace {
+
+namespace registration = pluginregistration;
+
+constexpr absl::Duration kSocketCheck = absl::Seconds(1);
+
+class NodeService final : public spec::Node::Service {
+ public:
+  NodeService(std::string node_name, Mounter& mounter, std::stop_token stop)
+      : node_name_(std::move(node_name)), mounter_(mounter), stop_(std::move(stop)) {}
+
+ private:
+  Call CallOf(grpc::ServerContext* context) const {
+    return {Clock::Real().Now() + (absl::FromChrono(context->deadline()) - absl::Now()),
+            [context] { return context->IsCancelled(); }, stop_};
+  }
+
+  grpc::Status NodeStageVolume(grpc::ServerContext* context,
+                               const spec::NodeStageVolumeRequest* request, spec::Empty*) override {
+    return ToGrpc(mounter_.Stage(*request, CallOf(context)));
+  }
+
+  grpc::Status NodeUnstageVolume(grpc::ServerContext*,
+                                 const spec::NodeUnstageVolumeRequest* request,
+                                 spec::Empty*) override {
+    return ToGrpc(mounter_.Unstage(*request));
+  }
+
+  grpc::Status NodePublishVolume(grpc::ServerContext* context,
+                                 const spec::NodePublishVolumeRequest* request,
+                                 spec::Empty*) override {
+    return ToGrpc(mounter_.Publish(*request, CallOf(context)));
+  }
+
+  grpc::Status NodeUnpublishVolume(grpc::ServerContext*,
+                                   const spec::NodeUnpublishVolumeRequest* request,
+                                   spec::Empty*) override {
+    return ToGrpc(mounter_.Unpublish(*request));
+  }
+
+  grpc::Status NodeGetCapabilities(grpc::ServerContext*, const spec::Empty*,
+                                   spec::NodeGetCapabilitiesResponse* reply) override {
+    using Rpc = spec::NodeGetCapabilitiesResponse::Rpc;
+    for (const Rpc::Type type : {Rpc::STAGE_UNSTAGE_VOLUME, Rpc::SINGLE_NODE_MULTI_WRITER}) {
+      reply->add_capabilities()->mutable_rpc()->set_type(type);
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status NodeGetInfo(grpc::ServerContext*, const spec::Empty*,
+                           spec::NodeGetInfoResponse* reply) override {
+    reply->set_node_id(node_name_);
+    return grpc::Status::OK;
+  }
+
+  const std::string node_name_;
+  Mounter& mounter_;
+  const std::stop_token stop_;
+};
+
+class RegistrationService final : public registration::Registration::Service {
+ public:
+  RegistrationService(std::string endpoint, std::string ready_path)
+      : endpoint_(std::move(endpoint)), ready_path_(std::move(ready_path)) {}
+
+  bool refused() const { return refused_; }
+
+ private:
+  grpc::Status GetInfo(grpc::ServerContext*, const registration::Empty*,
+                       registration::PluginInfo* info) override {
+    info->set_type("CSIPlugin");
+    info->set_name(kDriverName);
+    info->set_endpoint(endpoint_);
+    info->add_supported_versions("1.0.0");
+    return grpc::Status::OK;
+  }
+
+  grpc::Status NotifyRegistrationStatus(grpc::ServerContext*,
+                                        const registration::RegistrationStatus* status,
+                                        registration::Empty*) override {
+    if (!status->plugin_registered()) {
+      LogWarning("kubelet refused the plugin: {}", status->error());
+      refused_ = true;
+      return grpc::Status::OK;
+    }
+    LogInfo("registered with kubelet");
+    return ToGrpc(ReplaceFile(ready_path_, ""));
+  }
+
+  const std::string endpoint_;
+  const std::string ready_path_;
+  std::atomic<bool> refused_ = false;
+};
+
+// Returns at `stop`, or when the sockets must be made anew.
+absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_socket,
+                       Mounter& mounter, const std::stop_token& stop) {
+  const std::string registration_socket =
+      fmt::format("{}/plugins_registry/{}-reg.sock", options.folder, kDriverName);
+  const std::unique_ptr<grpc::Service> identity = MakeIdentityService();
+  NodeService node(options.node_name, mounter, stop);
+  RegistrationService registration(csi_socket, options.ready_path);
+
+  // In this order: kubelet calls the first as soon as it sees the second.
+  ASSIGN_OR_RETURN(const RunningServer csi, ServeOnSocket(csi_socket, {identity.get(), &node}));
+  ASSIGN_OR_RETURN(const RunningServer registrar,
+                   ServeOnSocket(registration_socket, {&registration}));
+  while (Clock::Real().SleepFor(kSocketCheck, stop) && !registration.refused() &&
+         access(csi_socket.c_str(), F_OK) == 0 && access(registration_socket.c_str(), F_OK) == 0) {
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
+                          const std::stop_token& stop) {
+  const std::string folder = fmt::format("{}/plugins/{}", options.folder, kDriverName);
+  while (!stop.stop_requested()) {
+    RETURN_IF_ERROR(MakeFolders(folder));
+    // After a forced deletion our predecessor may still run, and would take our sockets with it.
+    const absl::StatusOr<Fd> lock = TryLockFile(folder + "/lock");
+    if (lock.status().code() == Code::kUnavailable) {
+      Clock::Real().SleepFor(kSocketCheck, stop);
+      continue;
+    }
+    RETURN_IF_ERROR(lock.status());
+    RETURN_IF_ERROR(ServeOnce(options, folder + "/csi.sock", mounter, stop));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::csi

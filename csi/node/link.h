@@ -1,0 +1,25 @@
+#pragma once
+
+#include <stop_token>
+#include <string>
+
+#include "csi/kube/api.h"
+#include "csi/node/agenda.h"
+
+namespace warmset::csi {
+
+struct LinkOptions {
+  std::string controller;  // "host:port". The host is also the name in its certificate.
+  std::string name_space;
+  std::string authority;   // The ConfigMap that publishes the authority's certificate.
+  std::string token_path;  // A token that is bound to this pod, and made for the controller.
+};
+
+// Carries the agenda's updates to the controller, and its orders back, until `stop`.
+//
+// Every connection starts afresh: the authority of the day, a new key, a new certificate. So
+// renewal, a new authority and a lost controller all come down to connecting again.
+void RunLink(const LinkOptions& options, kube::Api& api, Agenda& agenda,
+             const std::stop_token& stop);
+
+}  // namespace warmset::csi

@@ -1,0 +1,187 @@
+#include "csi/node/mounter.h"
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "fuse/mount/control.h"
+#include "fuse/mount/mount_table.h"
+
+namespace warmset::csi {
+namespace {
+
+using cluster::v1::Notice;
+
+constexpr char kPodUidKey[] = "csi.storage.k8s.io/pod.uid";
+constexpr absl::Duration kServerPatience = absl::Seconds(60);
+constexpr absl::Duration kCoverPatience = absl::Seconds(10);
+
+absl::Status CheckStillWanted(const Call& call) {
+  // Kubelet may have gone on to unmount, and would never learn of a mount that came later.
+  if (call.Abandoned()) return Error(Code::kDeadlineExceeded, "the call ran out of time");
+  return absl::OkStatus();
+}
+
+absl::Status RemoveTarget(const std::string& path) {
+  RETURN_IF_ERROR(fuse::Unmount(path));
+  if (rmdir(path.c_str()) != 0 && errno != ENOENT) return ErrnoError("remove {}", path);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+// Held while a volume's mounts change. Never held while waiting for the controller or the origin,
+// so that a pod which cannot start does not keep another from ending.
+class Mounter::VolumeLock {
+ public:
+  VolumeLock(Mounter& mounter, const std::string& volume_id)
+      : mounter_(mounter), volume_id_(volume_id) {
+    const MutexLock lock(mounter_.mutex_);
+    while (!mounter_.locked_.insert(volume_id_).second) mounter_.unlocked_.Wait(mounter_.mutex_);
+  }
+  ~VolumeLock() {
+    const MutexLock lock(mounter_.mutex_);
+    mounter_.locked_.erase(volume_id_);
+    mounter_.unlocked_.NotifyAll();
+  }
+  VolumeLock(const VolumeLock&) = delete;
+  VolumeLock& operator=(const VolumeLock&) = delete;
+
+ private:
+  Mounter& mounter_;
+  const std::string& volume_id_;
+};
+
+// False for a bare folder, and for a mount whose connection no holder has: that one is dead.
+absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::string& path) const {
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
+  if (!mount) return false;
+  for (const auto& connection : holder_.Look().connections) {
+    if (connection->mount_device != mount->device) continue;
+    if (connection->volume_id == volume_id) return true;
+    return Error(Code::kAlreadyExists, "volume {} is mounted at {}", connection->volume_id, path);
+  }
+  return false;
+}
+
+absl::StatusOr<Agenda::Hold> Mounter::Prepare(const std::string& volume_id, const Call& call) {
+  // The controller has put its own refusals on the claim.
+  ASSIGN_OR_RETURN(Agenda::Hold hold, agenda_.Acquire(volume_id, call));
+  node::ControlRequest request;
+  request.mutable_prepare()->set_volume_id(volume_id);
+  request.mutable_prepare()->set_revision(hold.revision);
+  const absl::StatusOr<node::ControlReply> reply = fuse::CallServer({.address = control_address_,
+                                                                     .limit = call.Left(),
+                                                                     .patience = kServerPatience,
+                                                                     .stop = call.stop},
+                                                                    request);
+  if (!reply.ok()) {
+    if (!call.stop.stop_requested()) {
+      agenda_.Tell(volume_id, Notice::MOUNT_FAILED, Message(reply.status()));
+    }
+    return reply.status();
+  }
+  if (!reply->warning().empty()) agenda_.Tell(volume_id, Notice::STALE_LISTING, reply->warning());
+  return hold;
+}
+
+absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::string& path,
+                                      const Call& call) {
+  ASSIGN_OR_RETURN(const bool live, IsLive(volume_id, path));
+  if (live) return absl::OkStatus();
+  RETURN_IF_ERROR(fuse::Unmount(path));
+  ASSIGN_OR_RETURN(auto connection, fuse::Mount(volume_id, /*source=*/volume_id, path));
+  holder_.Add(std::move(connection));
+
+  // Until a sidecar has the descriptor too, the mount would die with this process.
+  for (const Call wait = call.Within(kCoverPatience); !holder_.Look().covered;) {
+    if (wait.Abandoned()) {
+      RETURN_IF_ERROR(fuse::Unmount(path));
+      return Error(Code::kUnavailable, "warmset's cache sidecar did not take the mount");
+    }
+    Clock::Real().SleepFor(absl::Milliseconds(5), wait.stop);
+  }
+  LogInfo("mounted {}", volume_id);
+  return absl::OkStatus();
+}
+
+bool Mounter::TakePrepared(const std::string& volume_id, const std::string& pod_uid) {
+  const MutexLock lock(mutex_);
+  const auto found = prepared_.find(volume_id);
+  return found != prepared_.end() && found->second.erase(pod_uid) > 0;
+}
+
+absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const Call& call) {
+  const std::string& id = request.volume_id();
+  const std::string& path = request.staging_target_path();
+  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"staging path", !path.empty()}}));
+  RETURN_IF_ERROR(CheckCapability(request.volume_capability()));
+  {
+    const VolumeLock lock(*this, id);
+    ASSIGN_OR_RETURN(const bool live, IsLive(id, path));
+    if (live) return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const Agenda::Hold hold, Prepare(id, call));
+
+  const VolumeLock lock(*this, id);
+  RETURN_IF_ERROR(CheckStillWanted(call));
+  RETURN_IF_ERROR(MountUnlessLive(id, path, call));
+  const MutexLock state_lock(mutex_);
+  prepared_[id] = hold.pod_uids;
+  return absl::OkStatus();
+}
+
+absl::Status Mounter::Unstage(const spec::NodeUnstageVolumeRequest& request) {
+  const std::string& id = request.volume_id();
+  const std::string& path = request.staging_target_path();
+  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"staging path", !path.empty()}}));
+  const VolumeLock lock(*this, id);
+  RETURN_IF_ERROR(fuse::Unmount(path));
+  LogInfo("unmounted {}", id);
+  agenda_.Tidy();
+  const MutexLock state_lock(mutex_);
+  prepared_.erase(id);
+  return absl::OkStatus();
+}
+
+absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, const Call& call) {
+  const std::string& id = request.volume_id();
+  const std::string& staging = request.staging_target_path();
+  const std::string& target = request.target_path();
+  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"target path", !target.empty()}}));
+  RETURN_IF_ERROR(CheckCapability(request.volume_capability()));
+  if (staging.empty()) return Error(Code::kFailedPrecondition, "the request has no staging path");
+
+  bool prepared = false;
+  {
+    const VolumeLock lock(*this, id);
+    ASSIGN_OR_RETURN(const bool published, IsLive(id, target));
+    if (published) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const bool staged, IsLive(id, staging));
+    const auto pod = request.volume_context().find(kPodUidKey);
+    prepared = staged && pod != request.volume_context().end() && TakePrepared(id, pod->second);
+  }
+  ASSIGN_OR_RETURN(const Agenda::Hold hold,
+                   prepared ? agenda_.Acquire(id, call) : Prepare(id, call));
+
+  const VolumeLock lock(*this, id);
+  RETURN_IF_ERROR(CheckStillWanted(call));
+  // Kubelet stages a volume once, and does not notice if that mount dies.
+  RETURN_IF_ERROR(MountUnlessLive(id, staging, call));
+  ASSIGN_OR_RETURN(const bool published, IsLive(id, target));
+  if (published) return absl::OkStatus();
+  RETURN_IF_ERROR(fuse::Unmount(target));
+  RETURN_IF_ERROR(MakeFolders(target, 0750));
+  const absl::Status bound = fuse::BindMount(staging, target);
+  if (!bound.ok()) RemoveTarget(target).IgnoreError();
+  return bound;
+}
+
+absl::Status Mounter::Unpublish(const spec::NodeUnpublishVolumeRequest& request) {
+  RETURN_IF_ERROR(Require({{"volume id", !request.volume_id().empty()},
+                           {"target path", !request.target_path().empty()}}));
+  const VolumeLock lock(*this, request.volume_id());
+  return RemoveTarget(request.target_path());
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "base/mutex.h"
+#include "base/status.h"
+#include "csi/common/driver.h"
+#include "csi/node/agenda.h"
+#include "csi/node/call.h"
+#include "fuse/mount/holder.h"
+#include "proto/csi.pb.h"
+
+namespace warmset::csi {
+
+// CSI's node service, without gRPC. A volume is one FUSE mount at its staging path, and a bind
+// mount of that for each pod.
+//
+// Each call reads the mount table, reaches the state that was asked for, and may be repeated. OK
+// from Stage or Publish means that a live mount of the volume is there; an error, that nothing new
+// is. Unstage and Unpublish need neither the sidecar nor the controller.
+//
+// Safe to call from many threads.
+class Mounter {
+ public:
+  Mounter(fuse::Holder& holder, Agenda& agenda, std::string control_address)
+      : holder_(holder), agenda_(agenda), control_address_(std::move(control_address)) {}
+
+  absl::Status Stage(const spec::NodeStageVolumeRequest& request, const Call& call);
+  absl::Status Unstage(const spec::NodeUnstageVolumeRequest& request);
+  absl::Status Publish(const spec::NodePublishVolumeRequest& request, const Call& call);
+  absl::Status Unpublish(const spec::NodeUnpublishVolumeRequest& request);
+
+ private:
+  class VolumeLock;
+
+  absl::StatusOr<bool> IsLive(const std::string& volume_id, const std::string& path) const;
+  absl::StatusOr<Agenda::Hold> Prepare(const std::string& volume_id, const Call& call);
+  absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path,
+                               const Call& call);
+  bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
+
+  fuse::Holder& holder_;
+  Agenda& agenda_;
+  const std::string control_address_;
+
+  Mutex mutex_;
+  CondVar unlocked_;
+  std::set<std::string> locked_ ABSL_GUARDED_BY(mutex_);
+  // By volume: pods that are older than the listing made at Stage, and so need no other.
+  std::map<std::string, std::set<std::string>> prepared_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace warmset::csi

@@ -1,0 +1,43 @@
+#include "csi/node/plugin.h"
+
+#include <thread>
+
+#include "csi/node/kubelet.h"
+#include "csi/node/link.h"
+#include "csi/node/watchdog.h"
+
+namespace warmset::csi {
+
+absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop) {
+  Clock& clock = Clock::Real();
+  ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+  ASSIGN_OR_RETURN(const auto holder,
+                   fuse::Holder::Join(options.run_folder, fuse::Holder::Role::kPlugin));
+  const std::string control_address = fuse::ControlAddress(options.run_folder);
+  Agenda agenda(*holder);
+  Mounter mounter(*holder, agenda, control_address);
+  Watchdog watchdog(*holder, agenda, clock, control_address, options.abort_after);
+
+  const std::jthread watching([&](const std::stop_token& done) { watchdog.Run(done); });
+  const std::jthread linked([&](const std::stop_token& done) {
+    RunLink({options.controller, options.name_space, options.authority, options.token_path}, *api,
+            agenda, done);
+  });
+
+  const std::stop_source leave;
+  const std::stop_callback on_stop(stop, [&] { leave.request_stop(); });
+  absl::Status status;
+  std::jthread serving([&](const std::stop_token& done) {
+    status = ServeKubelet({options.node_name, options.kubelet_folder, options.ready_path}, mounter,
+                          done);
+    leave.request_stop();
+  });
+  while (clock.SleepFor(absl::Hours(1), leave.get_token())) {
+  }
+  WaitUntilDispensable(*holder, clock, options.grace);
+  serving.request_stop();
+  serving.join();
+  return status;
+}
+
+}  // namespace warmset::csi

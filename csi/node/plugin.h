@@ -1,0 +1,28 @@
+#pragma once
+
+#include <stop_token>
+#include <string>
+
+#include "absl/time/time.h"
+#include "base/status.h"
+
+namespace warmset::csi {
+
+// The flags of `warmset node`, which describe them.
+struct PluginOptions {
+  std::string node_name;
+  std::string name_space;
+  std::string controller;
+  std::string authority;
+  std::string token_path;
+  std::string kubelet_folder = "/var/lib/kubelet";
+  std::string run_folder = "/run/warmset";
+  std::string ready_path = "/tmp/registered";
+  absl::Duration abort_after = absl::Minutes(10);
+  absl::Duration grace = absl::Seconds(55);
+};
+
+// Runs the node plugin. After `stop` it goes on working for as long as the mounts depend on it.
+absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop);
+
+}  // namespace warmset::csi
