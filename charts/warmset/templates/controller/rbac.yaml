@@ -1,0 +1,37 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "warmset.metadata" (list $ "controller") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "warmset.clusterMetadata" (list $ "controller") | nindent 2 }}
+rules:
+  # The Secrets that claims name. It cannot list them.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  # Which node a token is from, and whether a pod there uses a claim.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  # The controller only reads these and creates Events. The rest is for csi-provisioner.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+{{ include "warmset.binding" (list $ "ClusterRole" "controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "warmset.metadata" (list $ "controller") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    resourceNames: [warmset-authority]
+    verbs: [get, patch]
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [warmset-controller, {{ include "warmset.driver" . | replace "." "-" }}]
+    verbs: [get, update, patch]
+---
+{{ include "warmset.binding" (list $ "Role" "controller") }}

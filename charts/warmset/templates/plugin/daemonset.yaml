@@ -1,0 +1,60 @@
+{{- $component := list $ "plugin" }}
+{{- $kubelet := clean .Values.nodes.kubeletDir }}
+{{- $grace := int .Values.plugin.graceSeconds }}
+{{- if le $grace (int .Values.sidecar.graceSeconds) }}
+{{- fail "plugin.graceSeconds must be more than sidecar.graceSeconds: when both are told to stop, the plugin keeps the mounts" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "warmset.metadata" $component | nindent 2 }}
+spec:
+  updateStrategy:
+    # Kubelet cannot have two plugins of one name.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.nodes.upgradeAtOnce }}}
+  selector:
+    matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "warmset.labels" $component | nindent 8 }}
+    spec:
+      {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
+      serviceAccountName: warmset-plugin
+      # The kernel names a reader by its id in the namespace of the process that mounted.
+      hostPID: true
+      terminationGracePeriodSeconds: {{ add $grace 5 }}
+      containers:
+        - name: plugin
+          {{- include "warmset.image" . | nindent 10 }}
+          securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+          args:
+            - node
+            - --node-name=$(NODE_NAME)
+            - --namespace={{ .Release.Namespace }}
+            - --controller={{ include "warmset.controllerHost" . }}:9443
+            - --authority=warmset-authority
+            - --token=/etc/warmset/token
+            - --kubelet-dir={{ $kubelet }}
+            - --ready-file=/tmp/registered
+            - --abort-after={{ .Values.plugin.abortAfter }}
+            - --grace={{ $grace }}s
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          startupProbe:
+            exec: {command: [test, -e, /tmp/registered]}
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 600
+          resources: {{ toJson .Values.plugin.resources }}
+          volumeMounts:
+            - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
+            - {name: run, mountPath: /run/warmset}
+            - {name: token, mountPath: /etc/warmset, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
+        - {name: run, hostPath: {path: {{ quote .Values.nodes.runDir }}, type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {}}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: warmset.io/controller}

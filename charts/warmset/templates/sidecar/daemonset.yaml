@@ -1,0 +1,54 @@
+{{- $component := list $ "sidecar" }}
+{{- $folders := include "warmset.tierFolders" . | fromJson | keys | sortAlpha -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "warmset.metadata" $component | nindent 2 }}
+spec:
+  updateStrategy:
+    # The old one serves until the new one stands by.
+    rollingUpdate: {maxSurge: {{ .Values.nodes.upgradeAtOnce }}, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "warmset.labels" $component | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
+    spec:
+      {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
+      automountServiceAccountToken: false
+      # To see that a waiting reader has been killed.
+      hostPID: true
+      terminationGracePeriodSeconds: {{ add .Values.sidecar.graceSeconds 5 }}
+      containers:
+        - name: sidecar
+          {{- include "warmset.image" . | nindent 10 }}
+          {{- include "warmset.unprivileged" 0 | nindent 10 }}
+          args:
+            - sidecar
+            - --config=/etc/warmset/config.yaml
+            - --run-dir=/run/warmset
+            - --state-dir={{ clean .Values.nodes.stateDir }}
+            - --replay={{ .Values.sidecar.replay }}
+            - --grace={{ int .Values.sidecar.graceSeconds }}s
+          # Ready means that it holds the descriptors, and that stays true.
+          startupProbe:
+            exec: {command: [warmset, sidecar-ready, --run-dir=/run/warmset]}
+            periodSeconds: 1
+            timeoutSeconds: 10
+            failureThreshold: 300
+          resources: {{ toJson .Values.sidecar.resources }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/warmset, readOnly: true}
+            - {name: run, mountPath: /run/warmset}
+            - {name: tmp, mountPath: /tmp}
+            {{- range $index, $folder := $folders }}
+            - {name: host-{{ $index }}, mountPath: {{ quote $folder }}, mountPropagation: HostToContainer}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: warmset-config}}
+        - {name: run, hostPath: {path: {{ quote .Values.nodes.runDir }}, type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {}}
+        {{- range $index, $folder := $folders }}
+        - {name: host-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}
+        {{- end }}

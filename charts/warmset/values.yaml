@@ -1,0 +1,83 @@
+image:
+  # -- warmset's image, built from the Dockerfile and pushed to a registry of yours.
+  repository: localhost/warmset
+  # -- Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# -- Secrets for pulling both images, as in a pod's spec.
+imagePullSecrets: []
+
+# -- Where data is cached and where it may come from; see docs/configuration.md. A change rolls the
+# controller and the sidecars, under running jobs.
+config:
+  tiers:
+    # Kubelet deletes images when less than 15% of its disk is free, and evicts pods soon after.
+    - name: disk
+      paths: [/var/lib/warmset/cache]
+      keepFree: 20%
+  origins:
+    - prefix: s3://
+
+storageClass:
+  # -- What a claim gives as its storageClassName.
+  name: warmset
+  # -- WaitForFirstConsumer, or Immediate.
+  volumeBindingMode: WaitForFirstConsumer
+
+controller:
+  # -- A node's first mount of a claim needs one replica to be up.
+  replicas: 2
+  # -- Of the certificates of the nodes and the controller. Each is renewed well before its end.
+  certificateLifetime: 24h
+  # -- How often the Secrets of mounted claims are read again.
+  secretInterval: 30s
+  # -- How long a leader that has gone silent keeps its lease. At least 3.
+  leaseSeconds: 15
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+provisioner:
+  # -- The stock csi-provisioner, which runs beside each replica of the controller.
+  image:
+    repository: registry.k8s.io/sig-storage/csi-provisioner
+    tag: v6.3.0
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+# For both pods that run on each node.
+nodes:
+  # -- Kubelet's root folder.
+  kubeletDir: /var/lib/kubelet
+  # -- For the saved listings. A tier's path below it is made if it is missing.
+  stateDir: /var/lib/warmset
+  # -- For sockets.
+  runDir: /run/warmset
+  priorityClassName: system-node-critical
+  # -- A pod that uses a claim must run on one of these nodes.
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  # -- How many nodes are upgraded at once: a number or a percentage.
+  upgradeAtOnce: 10%
+
+plugin:
+  # -- Readers of a mount that has had no sidecar for this long get errors instead of waiting on.
+  abortAfter: 10m
+  # -- After SIGTERM, the longest wait for a sidecar to hold the mounts. More than the sidecar's.
+  graceSeconds: 120
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+sidecar:
+  # -- After SIGTERM, the longest that it goes on serving while no successor is ready.
+  graceSeconds: 25
+  # -- How requests in flight survive a restart: `auto` uses the kernel's resend where there is
+  # one, and `own` never does.
+  replay: auto
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
