@@ -1,0 +1,1 @@
+warmset_library(fetch DEPS origin store PkgConfig::XXHASH TEST_DEPS origin_testing SANITIZE)

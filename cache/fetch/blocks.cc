@@ -1,0 +1,29 @@
+#include "cache/fetch/blocks.h"
+
+#include <xxhash.h>
+
+#include "base/bytes.h"
+#include "base/sha256.h"
+
+namespace warmset::fetch {
+
+store::ObjectId Identify(std::string_view scope, std::string_view location,
+                         const origin::Object& object) {
+  std::string identity;
+  identity.reserve(scope.size() + location.size() + object.version.size() + 16);
+  AppendString(identity, scope);
+  AppendString(identity, location);
+  AppendString(identity, object.version);
+  AppendVarint(identity, object.size);
+
+  const std::string_view folder = location.substr(0, location.rfind('/'));
+  std::string prefix;
+  AppendFixed32(prefix, XXH3_64bits(folder.data(), folder.size()));
+
+  store::ObjectId id;
+  std::copy_n(Sha256(identity).begin(), id.size(), id.begin());
+  std::ranges::copy(prefix, id.begin());
+  return id;
+}
+
+}  // namespace warmset::fetch

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <span>
+#include <string_view>
+
+#include "cache/origin/origin.h"
+#include "cache/store/block.h"
+
+namespace warmset::fetch {
+
+// Blocks `first` up to, but not including, `end`.
+struct BlockRange {
+  std::uint32_t first = 0;
+  std::uint32_t end = 0;
+
+  bool operator==(const BlockRange&) const = default;
+};
+
+constexpr std::uint32_t BlocksIn(std::uint64_t bytes) {
+  return (bytes + store::kBlockBytes - 1) / store::kBlockBytes;
+}
+
+// One version of one file, as both the origin and the store know it.
+struct Source {
+  origin::Object object;
+  store::ObjectId id{};
+
+  store::BlockKey Key(std::uint32_t block) const { return {id, block}; }
+  BlockRange AllBlocks() const { return {0, BlocksIn(object.size)}; }
+  std::uint64_t BytesIn(BlockRange range) const {
+    return std::min<std::uint64_t>(object.size, range.end * store::kBlockBytes) -
+           range.first * store::kBlockBytes;
+  }
+};
+
+// Equal for the same object in the same sharing `scope`, through whichever source it is reached.
+// The hash is cryptographic, so that nobody can name an object to collide with another scope's.
+store::ObjectId Identify(std::string_view scope, std::string_view location,
+                         const origin::Object& object);
+
+// Memory that Store::Read can use.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t size) : bytes_(new(kAlignment) char[size]), size_(size) {}
+  std::span<char> span() const { return {bytes_.get(), size_}; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{store::kPageBytes};
+  struct Delete {
+    void operator()(char* bytes) const { operator delete[](bytes, kAlignment); }
+  };
+
+  std::unique_ptr<char[], Delete> bytes_;
+  std::size_t size_;
+};
+
+}  // namespace warmset::fetch

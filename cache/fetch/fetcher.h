@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "cache/fetch/blocks.h"
+#include "cache/fetch/job_queue.h"
+#include "cache/fetch/memory.h"
+#include "cache/origin/origin.h"
+#include "cache/store/store.h"
+
+namespace warmset::fetch {
+
+// Brings one volume's blocks from its origin to the store, and to the readers who wait for them.
+// Safe to call from many threads. No call waits for the origin or a disk.
+//
+// A block is in flight from the first request for it until the store has it, or has refused it.
+// Further requests join that flight, so no block is fetched twice at once.
+//
+// Callbacks run once, with no lock held, on any thread, perhaps the caller's. They must not block.
+// An error in one is the origin's (see Origin::Read), or Unavailable when retries ran out.
+//
+// Lock order: this class's mutex, then the queue's or the memory's.
+class Fetcher {
+ public:
+  using OnBlock = std::function<void(const absl::StatusOr<store::SharedBytes>&)>;
+  // Told how many bytes are now on a disk, or why they are not. ResourceExhausted: no room.
+  using OnStored = std::function<void(std::uint64_t bytes, const absl::Status&)>;
+
+  // The most that one request to the origin asks for.
+  static constexpr std::uint32_t kMostBlocksPerRequest = 8;
+
+  struct Counters {
+    std::atomic<std::uint64_t> reads, bytes, errors;
+  };
+
+  // What it writes is charged to `owner`.
+  Fetcher(origin::Origin& origin, store::Store& store, Memory& memory, Clock& clock,
+          std::string owner);
+
+  // Fails what is still to be fetched, and waits for the store to finish with the rest.
+  ~Fetcher();
+
+  // For a reader, who is answered as soon as the block is in memory.
+  void Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done);
+
+  // For nobody who is waiting yet. `done`, if set, is called once for each block.
+  void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
+                const OnStored& done = nullptr);
+
+  const Counters& counters() const { return counters_; }
+  absl::Status Fault() const { return queue_->Fault(); }
+
+ private:
+  class Request;
+
+  struct Flight {
+    std::shared_ptr<JobQueue::Job> job;
+    std::optional<store::SharedBytes> landed;
+    std::vector<OnBlock> readers;
+    std::vector<OnStored> watchers;
+  };
+
+  absl::Status Download(const Source& source, BlockRange range, Urgency urgency,
+                        const std::stop_token& stop);
+  bool ServeFromStore(const Source& source, std::uint32_t block);
+  void Land(const store::BlockKey& key, const store::SharedBytes& block);
+  void Deliver(const store::BlockKey& key, const store::SharedBytes& block);
+  void Fail(const Source& source, BlockRange range, const absl::Status& status);
+  void End(const store::BlockKey& key, std::uint64_t bytes, const absl::Status& status);
+
+  origin::Origin& origin_;
+  store::Store& store_;
+  Memory& memory_;
+  Clock& clock_;
+  const std::string owner_;
+  Counters counters_;
+
+  Mutex mutex_;
+  CondVar none_in_flight_;
+  std::map<store::BlockKey, Flight> flights_ ABSL_GUARDED_BY(mutex_);
+  // The kernel follows a failed read with a second try, which should not wait all over again.
+  std::map<store::ObjectId, absl::Time> just_failed_ ABSL_GUARDED_BY(mutex_);
+
+  std::optional<JobQueue> queue_;
+};
+
+}  // namespace warmset::fetch

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace warmset::fetch {
+
+// Most urgent first.
+enum class Urgency { kReader, kReadAhead, kPrewarm };
+
+// Decides how many requests an origin gets at once. Like TCP, it halves the number when told to
+// slow down, and adds one for each round that goes well. It takes no lock.
+class Pace {
+ public:
+  static constexpr int kMost = 64;
+
+  // What Start hands out and Finish takes back.
+  struct Ticket {
+    Urgency urgency;
+    std::uint64_t cuts;
+  };
+
+  // Some room is always left for readers, and most of it while they are missing.
+  bool Allows(Urgency urgency, bool readers_missing) const {
+    if (running_ >= limit()) return false;
+    if (urgency == Urgency::kReader) return true;
+    const bool yield = urgency == Urgency::kPrewarm && readers_missing;
+    return background_ < std::max(yield ? limit() / 4 : limit() * 3 / 4, 1);
+  }
+
+  Ticket Start(Urgency urgency) {
+    ++running_;
+    if (urgency != Urgency::kReader) ++background_;
+    return {urgency, cuts_};
+  }
+
+  void Finish(Ticket ticket, bool throttled) {
+    --running_;
+    if (ticket.urgency != Urgency::kReader) --background_;
+    if (!throttled) {
+      limit_ = std::min<double>(limit_ + 1 / limit_, kMost);
+    } else if (ticket.cuts == cuts_) {  // An older request says nothing of the present pace.
+      limit_ = std::max(limit_ / 2, 2.0);
+      ++cuts_;
+    }
+  }
+
+  int limit() const { return static_cast<int>(limit_); }
+
+ private:
+  double limit_ = kMost;
+  int running_ = 0;
+  int background_ = 0;
+  std::uint64_t cuts_ = 0;
+};
+
+}  // namespace warmset::fetch

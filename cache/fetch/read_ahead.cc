@@ -1,0 +1,66 @@
+#include "cache/fetch/read_ahead.h"
+
+#include <algorithm>
+
+namespace warmset::fetch {
+namespace {
+
+// Twice what the kernel reads ahead of a first small read of a large file.
+constexpr std::uint64_t kLeastStreamBytes = 256 << 10;
+constexpr std::uint64_t kWindowPerByteRead = 4;
+
+// The kernel has a few requests of one stream in flight, and our threads see them in any order.
+constexpr std::uint64_t kSlackInReads = 3;
+
+// A window is fetched as at least this many requests, side by side.
+constexpr std::uint32_t kRunsPerWindow = 8;
+
+// A stream that has had none of the last so many reads is taken to have ended.
+constexpr std::uint64_t kReadsUntilIdle = 256;
+
+}  // namespace
+
+std::vector<BlockRange> ReadAhead::Observe(std::uint64_t file, std::uint64_t file_bytes,
+                                           std::uint64_t offset, std::uint64_t size) {
+  Stream& stream = Follow(file, offset, size);
+  const bool continued = stream.bytes_read > 0;
+  stream.position = std::max(stream.position, offset + size);
+  stream.bytes_read += size;
+  stream.last_read = ++reads_;
+  if (!continued || stream.bytes_read < kLeastStreamBytes) return {};
+
+  const std::uint64_t window = WindowOf(stream);
+  const std::uint32_t run = std::max(BlocksIn(window) / kRunsPerWindow, 1U);
+  const std::uint32_t end = BlocksIn(stream.position + window);
+  const std::uint32_t file_end = BlocksIn(file_bytes);
+
+  std::vector<BlockRange> runs;
+  std::uint32_t next = std::max(stream.fetched_end, BlocksIn(stream.position));
+  for (; next < file_end && std::min(next + run, file_end) <= end; next += run) {
+    runs.push_back({next, std::min(next + run, file_end)});
+  }
+  stream.fetched_end = next;
+  return runs;
+}
+
+ReadAhead::Stream& ReadAhead::Follow(std::uint64_t file, std::uint64_t offset, std::uint64_t size) {
+  const std::uint64_t slack = kSlackInReads * size;
+  const auto found = std::ranges::find_if(streams_, [&](const Stream& stream) {
+    return stream.file == file && offset + slack >= stream.position &&
+           offset <= stream.position + slack;
+  });
+  if (found != streams_.end()) return *found;
+  Stream& oldest = *std::ranges::min_element(streams_, {}, &Stream::last_read);
+  return oldest = {.file = file, .position = offset};
+}
+
+// The streams share the largest window, since all that they fetch may have to wait in memory.
+std::uint64_t ReadAhead::WindowOf(const Stream& stream) const {
+  const std::uint64_t active = std::ranges::count_if(streams_, [&](const Stream& other) {
+    return other.bytes_read >= kLeastStreamBytes && other.last_read + kReadsUntilIdle > reads_;
+  });
+  return std::min(stream.bytes_read * kWindowPerByteRead,
+                  std::max<std::uint64_t>(most_window_ / active, store::kBlockBytes));
+}
+
+}  // namespace warmset::fetch

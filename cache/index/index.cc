@@ -1,0 +1,80 @@
+#include "cache/index/index.h"
+
+#include <random>
+
+#include "absl/time/clock.h"
+
+namespace warmset::index {
+namespace {
+
+constexpr std::size_t kFilesPerWalkStep = 1024;
+
+absl::Status StartEmpty(Database& database, bool mounted) {
+  // Drawn by chance, since a lost index cannot tell us which generation it had.
+  std::random_device random;
+  const std::uint64_t generation =
+      std::uniform_int_distribution<std::uint64_t>(1, (kFolderBit >> kSerialBits) - 1)(random);
+
+  ASSIGN_OR_RETURN(Database::Transaction transaction, database.Write());
+  Editor editor(Tree(database, std::move(transaction)),
+                {.generation = generation, .rebuilt = mounted}, absl::Now());
+  RETURN_IF_ERROR(editor.Save({.inode = kRoot, .parent = kRoot, .modified = absl::Now()}));
+  return editor.Commit();
+}
+
+absl::StatusOr<bool> IsBlank(Database& database) {
+  ASSIGN_OR_RETURN(const Database::Transaction transaction, database.Read());
+  ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kFolders, std::string(1, '\0')));
+  return !first.has_value();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Index>> Index::Open(const std::string& folder, bool mounted) {
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Database> database,
+      Database::Open({.folder = folder,
+                      .format = "index",
+                      .version = 1,
+                      .tables = {"state", "files", "folders", "names", "stale", "retired"}}));
+  ASSIGN_OR_RETURN(const bool blank, IsBlank(*database));
+  if (blank) RETURN_IF_ERROR(StartEmpty(*database, mounted));
+  return std::unique_ptr<Index>(new Index(folder, std::move(database)));
+}
+
+absl::StatusOr<Tree> Index::Read() {
+  ASSIGN_OR_RETURN(Database::Transaction transaction, database_->Read());
+  return Tree(*database_, std::move(transaction));
+}
+
+absl::Status Index::Edit(const std::function<absl::Status(Editor&)>& edit) {
+  ASSIGN_OR_RETURN(Database::Transaction transaction, database_->Write());
+  Tree tree(*database_, std::move(transaction));
+  ASSIGN_OR_RETURN(State state, tree.GetState());
+  Editor editor(std::move(tree), std::move(state), absl::Now());
+  RETURN_IF_ERROR(edit(editor));
+  return editor.Commit();
+}
+
+absl::StatusOr<State> Index::GetState() {
+  ASSIGN_OR_RETURN(const Tree tree, Read());
+  return tree.GetState();
+}
+
+absl::Status Index::WalkFiles(const std::function<absl::Status(const File&)>& visit) {
+  for (Inode last = 0;;) {
+    std::vector<File> files;
+    {
+      ASSIGN_OR_RETURN(const Tree tree, Read());
+      RETURN_IF_ERROR(tree.VisitFiles(last, [&](const File& file) {
+        files.push_back(file);
+        return files.size() < kFilesPerWalkStep;
+      }));
+    }
+    if (files.empty()) return absl::OkStatus();
+    for (const File& file : files) RETURN_IF_ERROR(visit(file));
+    last = files.back().node.inode;
+  }
+}
+
+}  // namespace warmset::index

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/database.h"
+#include "cache/index/editor.h"
+#include "cache/index/tree.h"
+
+namespace warmset::index {
+
+// The saved names, sizes, versions and inode numbers of one volume. Safe to call from many threads.
+class Index {
+ public:
+  // Starts empty if there is none in `folder`, or only a damaged one. `mounted` says that a kernel
+  // may have names from such a one.
+  //   FailedPrecondition: a newer release wrote it; it is left as it is.
+  static absl::StatusOr<std::unique_ptr<Index>> Open(const std::string& folder, bool mounted);
+
+  absl::StatusOr<Tree> Read();
+
+  // Runs `edit`, after the edits before it, and commits unless it fails.
+  absl::Status Edit(const std::function<absl::Status(Editor&)>& edit);
+
+  absl::StatusOr<State> GetState();
+
+  // Tree::VisitFiles for a `visit` that takes its time: it runs between short transactions.
+  absl::Status WalkFiles(const std::function<absl::Status(const File&)>& visit);
+
+  const std::string& folder() const { return folder_; }
+  std::uint64_t FileBytes() const { return database_->FileBytes(); }
+
+ private:
+  Index(std::string folder, std::unique_ptr<Database> database)
+      : folder_(std::move(folder)), database_(std::move(database)) {}
+
+  const std::string folder_;
+  const std::unique_ptr<Database> database_;
+};
+
+}  // namespace warmset::index

@@ -1,0 +1,235 @@
+#include "cache/index/lister.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/backoff.h"
+#include "base/log.h"
+#include "cache/index/merge.h"
+
+namespace warmset::index {
+namespace {
+
+// Somebody is waiting to hear of a first attempt, so it gives up soon. The later ones hold on.
+constexpr absl::Duration kFirstPatience = absl::Seconds(3);
+constexpr absl::Duration kPatience = absl::Minutes(5);
+
+constexpr int kMostFolderThreads = 16;
+constexpr std::size_t kNamesPerInvalidation = 8192;
+
+}  // namespace
+
+Lister::Lister(Index& index, origin::Origin& origin, Clock& clock, Options options)
+    : index_(index), origin_(origin), clock_(clock), options_(std::move(options)) {
+  const MutexLock lock(mutex_);
+  proven_ = listed_ = index_.GetState().value_or(State()).listed;
+  requested_ = listed_ ? 0 : 1;
+  threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
+}
+
+Lister::~Lister() { listed_or_closing_.request_stop(); }
+
+absl::Status Lister::AwaitAccess(absl::Duration limit, const std::stop_token& stop) {
+  return Await(Goal::kAccess, limit, stop);
+}
+
+absl::Status Lister::AwaitListing(absl::Duration limit, const std::stop_token& stop) {
+  return Await(Goal::kListing, limit, stop);
+}
+
+absl::Status Lister::Refresh(absl::Duration limit, const std::stop_token& stop) {
+  return Await(Goal::kFreshness, limit, stop);
+}
+
+absl::Status Lister::Await(Goal goal, absl::Duration limit, const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { Wake(); });
+  const absl::Time deadline = Clock::Real().Now() + limit;
+  const MutexLock lock(mutex_);
+  const auto reached = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return (goal == Goal::kAccess && proven_) || (goal == Goal::kListing && listed_);
+  };
+  if (reached()) return absl::OkStatus();
+  // An old failure is no answer: the cause may have been mended since.
+  if (goal == Goal::kFreshness || attempted_ == requested_) ++requested_;
+  const std::uint64_t request = requested_;
+  changed_.NotifyAll();
+
+  while (!reached() && satisfied_ < request) {
+    if (attempted_ >= request && !absl::IsResourceExhausted(health_.error)) return health_.error;
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
+    if (!changed_.WaitFor(mutex_, deadline - Clock::Real().Now())) {
+      if (!health_.error.ok()) return health_.error;
+      return Error(Code::kDeadlineExceeded, "listing the source is taking over {}",
+                   absl::FormatDuration(limit));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Lister::Health Lister::health() const {
+  const MutexLock lock(mutex_);
+  return health_;
+}
+
+void Lister::Run(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { Wake(); });
+  // What a server that died had changed, and not yet told the kernel.
+  if (index_.GetState().value_or(State()).listed) FlushStale().IgnoreError();
+
+  Backoff backoff(absl::Milliseconds(500), absl::Minutes(1));
+  while (true) {
+    std::uint64_t request = 0;
+    bool first_attempt = false;
+    {
+      const MutexLock lock(mutex_);
+      const absl::Time retry =
+          health_.error.ok() ? absl::InfiniteFuture() : Clock::Real().Now() + backoff.Next();
+      while (attempted_ == requested_ && !stop.stop_requested() &&
+             changed_.WaitFor(mutex_, retry - Clock::Real().Now())) {
+      }
+      if (stop.stop_requested()) return;
+      request = requested_;
+      first_attempt = attempted_ < request;
+      health_.listing = true;
+    }
+    const absl::Status status = ListAll(first_attempt ? kFirstPatience : kPatience, stop);
+    if (status.ok()) backoff.Reset();
+
+    const MutexLock lock(mutex_);
+    if (!status.ok() && proven_ && !stop.stop_requested()) {
+      LogWarning("{}; will list again", Message(status));
+    }
+    health_ = {.error = status};
+    attempted_ = request;
+    if (status.ok()) satisfied_ = request;
+    changed_.NotifyAll();
+  }
+}
+
+absl::Status Lister::ListAll(absl::Duration patience, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
+  const auto take = [&](const std::vector<origin::Entry>& page) {
+    RETURN_IF_ERROR(ProveRead(page, stop));
+    RETURN_IF_ERROR(merge.Take(page));
+    if (merge.entries() >= options_.long_listing_entries) Set(&Lister::long_listing_);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(origin_.List({.patience = patience, .stop = stop}, take));
+  RETURN_IF_ERROR(merge.ApplyAll(stop));
+
+  // Let waiting readers go first: each holds a folder's lock, which invalidating needs.
+  Set(&Lister::proven_);
+  Set(&Lister::listed_);
+  listed_or_closing_.request_stop();
+  return FlushStale();
+}
+
+absl::Status Lister::ProveRead(std::span<const origin::Entry> page, const std::stop_token& stop) {
+  if (const MutexLock lock(mutex_); proven_) return absl::OkStatus();
+
+  // One file may be archived or have a policy of its own, so try a few before we blame the keys.
+  constexpr int kMostRefusals = 3;
+  int refusals = 0;
+  absl::Status refusal;
+  for (const origin::Entry& entry : page) {
+    if (entry.object.size == 0 || entry.object.key.ends_with('/')) continue;
+    std::array<char, 1> byte;
+    const absl::Status status = origin_.Read(entry.object, 0, byte, stop);
+    if (!absl::IsPermissionDenied(status) && !absl::IsUnauthenticated(status)) {
+      Set(&Lister::proven_);  // Any other fault is for the readers' retries to outlast.
+      return absl::OkStatus();
+    }
+    refusal = status;
+    if (++refusals == kMostRefusals) break;
+  }
+  return refusal;
+}
+
+absl::Status Lister::FlushStale() {
+  while (true) {
+    std::vector<StaleName> names;
+    {
+      ASSIGN_OR_RETURN(const Tree tree, index_.Read());
+      ASSIGN_OR_RETURN(names, tree.StaleNames(kNamesPerInvalidation));
+    }
+    if (names.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(options_.invalidate(names));
+    RETURN_IF_ERROR(index_.Edit([&](Editor& editor) { return editor.ClearStale(names); }));
+  }
+}
+
+void Lister::WhenListed(Inode folder, std::function<void(absl::Status)> done) {
+  const MutexLock lock(mutex_);
+  auto& waiters = waiting_[folder];
+  waiters.push_back(std::move(done));
+  if (waiters.size() > 1) return;
+  wanted_.push_back(folder);
+  if (folder_threads_ == kMostFolderThreads) return;
+  ++folder_threads_;
+  threads_.Spawn([this](const std::stop_token&) { ServeFolders(); });
+}
+
+void Lister::ServeFolders() {
+  const std::stop_token stop = listed_or_closing_.get_token();
+  while (true) {
+    Inode folder = 0;
+    {
+      const MutexLock lock(mutex_);
+      if (wanted_.empty()) {
+        --folder_threads_;
+        return;
+      }
+      folder = wanted_.front();
+      wanted_.pop_front();
+    }
+    const absl::Time deadline = clock_.Now() + kPatience;
+    absl::Status status = ListFolder(folder, stop);
+    // The whole listing may yet succeed where this one did not.
+    if (!status.ok()) clock_.SleepFor(deadline - clock_.Now(), stop);
+
+    std::vector<std::function<void(absl::Status)>> waiters;
+    {
+      const MutexLock lock(mutex_);
+      if (listed_) status = absl::OkStatus();
+      waiters = std::move(waiting_.extract(folder).mapped());
+    }
+    for (const auto& done : waiters) done(status);
+  }
+}
+
+absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
+  {
+    const std::stop_callback wake(stop, [this] { Wake(); });
+    const MutexLock lock(mutex_);
+    while (!long_listing_ && !stop.stop_requested() &&
+           changed_.WaitFor(mutex_, started_ + options_.long_listing_time - Clock::Real().Now())) {
+    }
+  }
+  if (stop.stop_requested()) return absl::CancelledError("stopped");
+
+  std::string path;
+  if (folder != kRoot) {
+    ASSIGN_OR_RETURN(const Tree tree, index_.Read());
+    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(folder));
+    if (!node) return Error(Code::kUnavailable, "the index is being rebuilt");
+    ASSIGN_OR_RETURN(path, tree.PathOf(*node));
+    path += '/';
+  }
+  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
+  RETURN_IF_ERROR(
+      origin_.List({.folder = path, .patience = kPatience, .stop = stop},
+                   [&](const std::vector<origin::Entry>& page) { return merge.Take(page); }));
+  return merge.ApplyFolder(folder, stop);
+}
+
+void Lister::Set(bool Lister::* flag) {
+  const MutexLock lock(mutex_);
+  if (!std::exchange(this->*flag, true)) changed_.NotifyAll();
+}
+
+void Lister::Wake() {
+  const MutexLock lock(mutex_);
+  changed_.NotifyAll();
+}
+
+}  // namespace warmset::index

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/threads.h"
+#include "cache/index/index.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::index {
+
+// Decides when an origin is listed into its index, and does it. Safe to call from many threads.
+//
+// An index that has no whole listing gets one unasked. A listing that fails is tried again, with
+// backoff, until one succeeds. Callers who ask while one is under way share the next.
+class Lister {
+ public:
+  struct Options {
+    std::string file_name;  // See Merge::Begin.
+    // Returns once no kernel has these names cached.
+    std::function<absl::Status(std::span<const StaleName>)> invalidate;
+    // Until the first listing is this far along, readers wait for it. After that, a folder that a
+    // reader wants is listed by itself, which would cost a small source more than it saves.
+    std::uint64_t long_listing_entries = 32'000;
+    absl::Duration long_listing_time = absl::Seconds(10);
+  };
+
+  struct Health {
+    bool listing = false;
+    absl::Status error;  // Of the last attempt.
+  };
+
+  Lister(Index& index, origin::Origin& origin, Clock& clock, Options options);
+  ~Lister();
+
+  // These wait, and fail with the origin's error as soon as an attempt does, unless the origin only
+  // asked us to slow down. They give DeadlineExceeded after `limit`, and the work goes on.
+
+  // Until the origin has let these credentials list and read, now or in an earlier process.
+  absl::Status AwaitAccess(absl::Duration limit, const std::stop_token& stop);
+  // Until the index has a whole listing, of any age.
+  absl::Status AwaitListing(absl::Duration limit, const std::stop_token& stop);
+  // Until readers see every change that was made before the call.
+  absl::Status Refresh(absl::Duration limit, const std::stop_token& stop);
+
+  // Calls `done`, on another thread, once Tree::IsListed holds for the folder or cannot be made to.
+  void WhenListed(Inode folder, std::function<void(absl::Status)> done);
+
+  Health health() const;
+
+ private:
+  enum class Goal { kAccess, kListing, kFreshness };
+
+  absl::Status Await(Goal goal, absl::Duration limit, const std::stop_token& stop);
+  void Run(const std::stop_token& stop);
+  absl::Status ListAll(absl::Duration patience, const std::stop_token& stop);
+  absl::Status ProveRead(std::span<const origin::Entry> page, const std::stop_token& stop);
+  absl::Status FlushStale();
+  void ServeFolders();
+  absl::Status ListFolder(Inode folder, const std::stop_token& stop);
+  void Set(bool Lister::* flag);
+  void Wake();
+
+  Index& index_;
+  origin::Origin& origin_;
+  Clock& clock_;
+  const Options options_;
+  const absl::Time started_ = Clock::Real().Now();
+  std::stop_source listed_or_closing_;  // Ends the listings of single folders.
+
+  mutable Mutex mutex_;
+  CondVar changed_;
+  bool proven_ ABSL_GUARDED_BY(mutex_) = false;
+  bool listed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool long_listing_ ABSL_GUARDED_BY(mutex_) = false;
+  Health health_ ABSL_GUARDED_BY(mutex_);
+  // Requests are numbered. An attempt speaks for those that were made before it began.
+  std::uint64_t requested_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t attempted_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t satisfied_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  std::map<Inode, std::vector<std::function<void(absl::Status)>>> waiting_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Inode> wanted_ ABSL_GUARDED_BY(mutex_);  // Those of them that no thread has taken.
+  int folder_threads_ ABSL_GUARDED_BY(mutex_) = 0;
+
+  ThreadGroup threads_;
+};
+
+}  // namespace warmset::index

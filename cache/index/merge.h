@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "cache/index/index.h"
+#include "cache/index/spool.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::index {
+
+inline constexpr std::uint64_t kMostFiles = 100'000'000;
+
+// Brings the index in line with one listing, by mark and sweep.
+//
+// While the listing arrives, the index is only read: what it already has is marked, at a bit a
+// file, and the rest is spooled. So a listing that breaks off changes nothing, and one that finds
+// no change writes nothing. Applying takes many commits; between them every file is old or new.
+class Merge {
+ public:
+  // `file_name` is what the file is called if the source turns out to be one.
+  static absl::StatusOr<Merge> Begin(Index& index, std::string file_name);
+
+  // OutOfRange past kMostFiles.
+  absl::Status Take(std::span<const origin::Entry> page);
+
+  // For a listing of the whole source: what it did not have is retired.
+  absl::Status ApplyAll(const std::stop_token& stop);
+
+  // For a listing of what stands directly in `folder`.
+  absl::Status ApplyFolder(Inode folder, const std::stop_token& stop);
+
+  std::uint64_t entries() const { return entries_; }
+
+ private:
+  Merge(Index& index, std::string file_name, std::uint64_t serials)
+      : index_(index), file_name_(std::move(file_name)), marked_(serials), spool_(index.folder()) {}
+
+  std::string_view PathOf(const origin::Entry& entry) const;
+  void Mark(const Node& node);
+  void Skip(std::string_view key, std::string_view reason);
+
+  absl::StatusOr<std::optional<Inode>> MarkFolders(const Tree& tree, std::string_view folders);
+  absl::StatusOr<Inode> MakeFolders(Editor& editor, std::string_view folders);
+  absl::Status PutFile(Editor& editor, Inode folder, std::string_view name,
+                       const origin::Entry& entry);
+  absl::Status Sweep(const std::stop_token& stop);
+  absl::Status AddSpooled(const std::stop_token& stop);
+
+  Index& index_;
+  std::string file_name_;
+  std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
+  Spool spool_;
+  Skipped skipped_;
+  std::uint64_t entries_ = 0;
+};
+
+}  // namespace warmset::index

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace warmset::index {
+
+// A file's number stands for one version of one path. It is the index's generation and a serial
+// number, so it is never used again, not even by an index that replaces a damaged one.
+//
+// A folder's number stands for its path, and is a hash of it. So a working directory or a subPath
+// mount outlives the folder's deletion and return, and even the loss of the index.
+using Inode = std::uint64_t;
+
+inline constexpr Inode kRoot = 1;
+inline constexpr Inode kFolderBit = Inode{1} << 62;
+inline constexpr int kSerialBits = 40;
+
+constexpr bool IsFolder(Inode inode) { return inode == kRoot || (inode & kFolderBit) != 0; }
+constexpr std::uint64_t SerialOfFile(Inode inode) {
+  return inode & ((Inode{1} << kSerialBits) - 1);
+}
+
+struct Node {
+  Inode inode = 0;
+  Inode parent = 0;
+  std::string name;
+  std::uint64_t serial = 0;  // Counts files and folders as they enter the index.
+  absl::Time modified = absl::UnixEpoch();
+  bool retired = false;  // Replaced or deleted: it has lost its name, but may still be open.
+
+  // Of a file.
+  std::uint64_t size = 0;
+  std::string version;
+  bool is_source = false;  // The source names this one file, and no folder.
+
+  // Of a folder: it was listed by itself, ahead of the whole source.
+  bool listed = false;
+};
+
+struct File {
+  Node node;
+  std::string path;  // From the volume's root.
+
+  // What the origin calls it.
+  std::string key() const { return node.is_source ? "" : path; }
+};
+
+// Keys at the origin that cannot be shown as files.
+struct Skipped {
+  std::uint64_t count = 0;
+  std::vector<std::string> examples;  // The first few, each with the reason.
+};
+
+// What holds for the index as a whole.
+struct State {
+  std::uint64_t generation = 0;
+  std::uint64_t next_serial = 1;
+  std::uint64_t revision = 0;  // Counts commits.
+  bool listed = false;         // A listing of the whole source has been applied.
+  absl::Time listed_at = absl::UnixEpoch();
+  // It replaces an index that a live mount had been using, so the kernel may know any name.
+  bool rebuilt = false;
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  Skipped skipped;
+};
+
+// A name that has changed since the kernel may have cached it.
+struct StaleName {
+  Inode folder = 0;
+  std::string name;
+  std::uint64_t revision = 0;
+};
+
+}  // namespace warmset::index

@@ -1,0 +1,123 @@
+#include "cache/index/records.h"
+
+#include <xxhash.h>
+
+#include "base/bytes.h"
+
+namespace warmset::index {
+namespace {
+
+enum NodeFlag : std::uint64_t { kRetired = 1, kIsSource = 2, kFolderListed = 4 };
+enum StateFlag : std::uint64_t { kListed = 1, kRebuilt = 2 };
+
+constexpr std::size_t kChecksumBytes = 4;
+
+std::uint32_t Checksum(std::string_view bytes, std::uint64_t seed) {
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
+}
+
+std::string Seal(std::string row, std::uint64_t seed) {
+  AppendFixed32(row, Checksum(row, seed));
+  return row;
+}
+
+std::optional<ByteReader> Unseal(std::string_view row, std::uint64_t seed) {
+  if (row.size() < kChecksumBytes) return std::nullopt;
+  const std::string_view body = row.substr(0, row.size() - kChecksumBytes);
+  if (ByteReader(row.substr(body.size())).Fixed32() != Checksum(body, seed)) return std::nullopt;
+  return ByteReader(body);
+}
+
+void AppendTime(std::string& row, absl::Time time) { AppendVarint(row, absl::ToUnixMicros(time)); }
+
+absl::Time ReadTime(ByteReader& reader) {
+  return absl::FromUnixMicros(static_cast<std::int64_t>(reader.Varint()));
+}
+
+}  // namespace
+
+std::string EncodeNumber(std::uint64_t number) {
+  std::string bytes;
+  AppendFixed64(bytes, number);
+  return bytes;
+}
+
+std::uint64_t DecodeNumber(std::string_view bytes) { return ByteReader(bytes).Fixed64(); }
+
+std::string NameKey(Inode folder, std::string_view name) {
+  return EncodeNumber(folder).append(name);
+}
+
+std::string EncodeNode(const Node& node) {
+  std::string row;
+  AppendVarint(row, (node.retired ? kRetired : 0) | (node.is_source ? kIsSource : 0) |
+                        (node.listed ? kFolderListed : 0));
+  AppendVarint(row, node.parent);
+  AppendString(row, node.name);
+  AppendTime(row, node.modified);
+  if (IsFolder(node.inode)) {
+    AppendVarint(row, node.serial);
+  } else {
+    AppendVarint(row, node.size);
+    AppendString(row, node.version);
+  }
+  return Seal(std::move(row), node.inode);
+}
+
+std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
+  std::optional<ByteReader> reader = Unseal(row, inode);
+  if (!reader) return std::nullopt;
+  const std::uint64_t flags = reader->Varint();
+  Node node{.inode = inode,
+            .retired = (flags & kRetired) != 0,
+            .is_source = (flags & kIsSource) != 0,
+            .listed = (flags & kFolderListed) != 0};
+  node.parent = reader->Varint();
+  node.name = reader->String();
+  node.modified = ReadTime(*reader);
+  if (IsFolder(inode)) {
+    node.serial = reader->Varint();
+  } else {
+    node.serial = SerialOfFile(inode);
+    node.size = reader->Varint();
+    node.version = reader->String();
+  }
+  if (!reader->ok()) return std::nullopt;
+  return node;
+}
+
+std::string EncodeState(const State& state) {
+  std::string row;
+  AppendVarint(row, (state.listed ? kListed : 0) | (state.rebuilt ? kRebuilt : 0));
+  for (const std::uint64_t number : {state.generation, state.next_serial, state.revision,
+                                     state.files, state.bytes, state.skipped.count}) {
+    AppendVarint(row, number);
+  }
+  AppendTime(row, state.listed_at);
+  AppendVarint(row, state.skipped.examples.size());
+  for (const std::string& example : state.skipped.examples) AppendString(row, example);
+  return Seal(std::move(row), 0);
+}
+
+std::optional<State> DecodeState(std::string_view row) {
+  std::optional<ByteReader> reader = Unseal(row, 0);
+  if (!reader) return std::nullopt;
+  const std::uint64_t flags = reader->Varint();
+  State state{.listed = (flags & kListed) != 0, .rebuilt = (flags & kRebuilt) != 0};
+  for (std::uint64_t* number : {&state.generation, &state.next_serial, &state.revision,
+                                &state.files, &state.bytes, &state.skipped.count}) {
+    *number = reader->Varint();
+  }
+  state.listed_at = ReadTime(*reader);
+  for (std::uint64_t left = reader->Varint(); left > 0 && reader->ok(); --left) {
+    state.skipped.examples.emplace_back(reader->String());
+  }
+  if (!reader->ok()) return std::nullopt;
+  return state;
+}
+
+Inode HashFolder(Inode parent, std::string_view name) {
+  return kFolderBit | XXH3_64bits_withSeed(name.data(), name.size(), parent) >> 2;
+}
+
+}  // namespace warmset::index

@@ -1,0 +1,29 @@
+#pragma once
+
+// The index's rows, as docs/formats.md lays them out. Decoding gives nothing for a damaged row.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "cache/index/node.h"
+
+namespace warmset::index {
+
+std::string EncodeNumber(std::uint64_t number);
+std::uint64_t DecodeNumber(std::string_view bytes);  // Of the first eight; 0 if there are fewer.
+
+// Sorts by folder, and then by name.
+std::string NameKey(Inode folder, std::string_view name);
+
+// The checksum covers the inode number too, so a row that strays under another key fails it.
+std::string EncodeNode(const Node& node);
+std::optional<Node> DecodeNode(Inode inode, std::string_view row);
+
+std::string EncodeState(const State& state);
+std::optional<State> DecodeState(std::string_view row);
+
+// The first number to try for a folder.
+Inode HashFolder(Inode parent, std::string_view name);
+
+}  // namespace warmset::index

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::index {
+
+// Keeps any number of entries for later in bounded memory: all but the last batch go to a nameless
+// file in `folder`.
+class Spool {
+ public:
+  explicit Spool(std::string folder) : folder_(std::move(folder)) {}
+
+  absl::Status Add(const origin::Entry& entry);
+
+  // Hands them all back, a few thousand at a time.
+  absl::Status Replay(
+      const std::function<absl::Status(std::span<const origin::Entry>)>& take) const;
+
+ private:
+  struct Batch {
+    std::size_t bytes;
+    std::uint64_t checksum;
+  };
+
+  std::string folder_;
+  Fd file_;
+  std::vector<Batch> written_;
+  std::string unwritten_;
+};
+
+}  // namespace warmset::index

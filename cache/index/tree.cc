@@ -1,0 +1,139 @@
+#include "cache/index/tree.h"
+
+#include "cache/index/records.h"
+
+namespace warmset::index {
+namespace {
+
+// The first key after `key`.
+std::string After(std::string key) { return std::move(key += '\0'); }
+
+}  // namespace
+
+absl::StatusOr<State> Tree::GetState() const {
+  ASSIGN_OR_RETURN(const auto row, transaction_.Get(kState, "state"));
+  std::optional<State> state = DecodeState(row.value_or(""));
+  if (!state) return database_.MarkDamaged("its state fails its checksum");
+  return *std::move(state);
+}
+
+absl::StatusOr<std::optional<Node>> Tree::Get(Inode inode) const {
+  ASSIGN_OR_RETURN(const auto row,
+                   transaction_.Get(IsFolder(inode) ? kFolders : kFiles, EncodeNumber(inode)));
+  if (!row) return std::nullopt;
+  std::optional<Node> node = DecodeNode(inode, *row);
+  if (!node) return database_.MarkDamaged(fmt::format("inode {} fails its checksum", inode));
+  return node;
+}
+
+absl::StatusOr<Node> Tree::Follow(Inode inode) const {
+  ASSIGN_OR_RETURN(std::optional<Node> node, Get(inode));
+  if (!node) return database_.MarkDamaged(fmt::format("inode {} is missing", inode));
+  return *std::move(node);
+}
+
+absl::StatusOr<Node> Tree::FollowName(Database::Row row) const {
+  ASSIGN_OR_RETURN(Node node, Follow(DecodeNumber(row.value)));
+  if (node.retired || NameKey(node.parent, node.name) != row.key) {
+    return database_.MarkDamaged(fmt::format("inode {} is under another name", node.inode));
+  }
+  return node;
+}
+
+absl::StatusOr<std::optional<Node>> Tree::Find(Inode folder, std::string_view name) const {
+  const std::string key = NameKey(folder, name);
+  ASSIGN_OR_RETURN(const auto value, transaction_.Get(kNames, key));
+  if (!value) return std::nullopt;
+  return FollowName({key, *value});
+}
+
+absl::StatusOr<std::optional<Node>> Tree::FindCarefully(Inode folder, std::string_view name) const {
+  ASSIGN_OR_RETURN(std::optional<Node> node, Find(folder, name));
+  if (node) return node;
+
+  // A search that a damaged key led astray ends next to that key, or between the wrong neighbours.
+  const std::string key = NameKey(folder, name);
+  ASSIGN_OR_RETURN(const auto before, transaction_.Before(kNames, key));
+  ASSIGN_OR_RETURN(const auto after, transaction_.AtOrAfter(kNames, key));
+  if (before) RETURN_IF_ERROR(FollowName(*before).status());
+  if (after) RETURN_IF_ERROR(FollowName(*after).status());
+  if ((before && before->key >= key) || (after && after->key <= key)) {
+    return database_.MarkDamaged("its names are out of order");
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::string> Tree::PathOf(const Node& node) const {
+  std::string path = node.name;
+  for (Inode above = node.parent; above != kRoot;) {
+    ASSIGN_OR_RETURN(const Node folder, Follow(above));
+    path.insert(0, folder.name + '/');
+    above = folder.parent;
+  }
+  return path;
+}
+
+absl::StatusOr<bool> Tree::IsListed(Inode folder) const {
+  ASSIGN_OR_RETURN(const State state, GetState());
+  if (state.listed) return true;
+  ASSIGN_OR_RETURN(const std::optional<Node> node, Get(folder));
+  return node && node->listed;
+}
+
+absl::Status Tree::VisitChildren(Inode folder, std::string_view after,
+                                 const Visitor<Node>& visit) const {
+  return VisitAll({.parent = folder, .name = std::string(after)},
+                  [&](const Node& node) { return node.parent == folder && visit(node); });
+}
+
+absl::Status Tree::VisitAll(const Node& after, const Visitor<Node>& visit) const {
+  return transaction_.Scan(kNames, After(NameKey(after.parent, after.name)),
+                           [&](Database::Row row) -> absl::StatusOr<bool> {
+                             ASSIGN_OR_RETURN(const Node node, FollowName(row));
+                             return visit(node);
+                           });
+}
+
+absl::Status Tree::VisitFiles(Inode after, const Visitor<File>& visit) const {
+  Inode folder = kRoot;  // Files come folder by folder, so keep the last one's path.
+  std::string prefix;
+  return transaction_.Scan(
+      kFiles, EncodeNumber(after + 1), [&](Database::Row row) -> absl::StatusOr<bool> {
+        std::optional<Node> node = DecodeNode(DecodeNumber(row.key), row.value);
+        if (!node) return database_.MarkDamaged("a file fails its checksum");
+        if (node->retired) return true;
+        if (node->parent != folder) {
+          folder = node->parent;
+          ASSIGN_OR_RETURN(prefix, PathOf({.parent = folder}));
+        }
+        std::string path = prefix + node->name;
+        return visit({*std::move(node), std::move(path)});
+      });
+}
+
+absl::Status Tree::VisitRetired(Inode after, const Visitor<File>& visit) const {
+  return transaction_.Scan(kRetired, EncodeNumber(after + 1),
+                           [&](Database::Row row) -> absl::StatusOr<bool> {
+                             const Inode inode = DecodeNumber(row.key);
+                             if (IsFolder(inode) || !row.value.empty()) return true;
+                             File file;
+                             ASSIGN_OR_RETURN(file.node, Follow(inode));
+                             ASSIGN_OR_RETURN(file.path, PathOf(file.node));
+                             return visit(file);
+                           });
+}
+
+absl::StatusOr<std::vector<StaleName>> Tree::StaleNames(std::size_t most) const {
+  std::vector<StaleName> names;
+  RETURN_IF_ERROR(
+      transaction_.Scan(kStale, EncodeNumber(0), [&](Database::Row row) -> absl::StatusOr<bool> {
+        if (row.key.size() <= sizeof(Inode)) return database_.MarkDamaged("a stale name is empty");
+        names.push_back({.folder = DecodeNumber(row.key),
+                         .name = std::string(row.key.substr(sizeof(Inode))),
+                         .revision = DecodeNumber(row.value)});
+        return names.size() < most;
+      }));
+  return names;
+}
+
+}  // namespace warmset::index
