@@ -156,7 +156,7 @@ TEST_CASE("A channel carries messages and descriptors until one end hangs up") {
   const test::TempDir folder;
   const Fd listener = Ok(Listen(folder / "socket"));
   const Channel near = Ok(Channel::Connect(folder / "socket"));
-  const Channel far = Ok(Accept(listener, absl::Minutes(1)));
+  const Channel far = Accept(listener, {}).value();
   CHECK(Ok(far.PeerUser()) == geteuid());
   CHECK(absl::IsDeadlineExceeded(far.Receive<Note>(absl::Milliseconds(1)).status()));
 

@@ -7,7 +7,7 @@
 
 namespace warmset::test {
 
-std::string IssueCertificate(const std::string& folder) {
+std::string MakeTlsFiles(const std::string& folder) {
   const std::string command = fmt::format(
       "cd '{0}' && {1} -subj /CN=test-ca -keyout ca.key -out ca.crt 2>openssl.log && "
       "{1} -subj /CN=server -CA ca.crt -CAkey ca.key -keyout private.key -out public.crt "

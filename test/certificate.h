@@ -6,6 +6,6 @@ namespace warmset::test {
 
 // Makes a private CA, and with it a certificate for 127.0.0.1, localhost and hosted.localhost.
 // Leaves public.crt and private.key in `folder`, and returns the CA's certificate as PEM.
-std::string IssueCertificate(const std::string& folder);
+std::string MakeTlsFiles(const std::string& folder);
 
 }  // namespace warmset::test

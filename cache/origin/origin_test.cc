@@ -191,7 +191,7 @@ TEST_CASE_METHOD(S3Backend, "A wrong setting is named") {
     CHECK_THAT(refusal(Code::kUnauthenticated), Contains("certificate is not trusted"));
   }
   SECTION("another CA") {
-    config.ca_bundle = test::IssueCertificate(test::TempDir().path());
+    config.ca_bundle = test::MakeTlsFiles(test::TempDir().path());
     CHECK_THAT(refusal(Code::kUnauthenticated), Contains("certificate is not trusted"));
   }
   SECTION("a host that the certificate does not name") {

@@ -69,7 +69,7 @@ class S3Origin : public Origin {
 
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     std::stop_token stop) override {
-    const absl::Status status = ReadRange(object, offset, out, stop);
+    absl::Status status = ReadRange(object, offset, out, stop);
     if (status.ok()) return status;
     return Annotate(status, "cannot read {} bytes at {} of {}", out.size(), offset,
                     Describe(object.key));

@@ -48,7 +48,7 @@ Minio& Minio::Shared() {
 Minio::Minio() : port_(FreePort()), credentials_{"tester", ToHex(test::RandomBytes(16, getpid()))} {
   config_ = {.endpoint = fmt::format("https://127.0.0.1:{}", port_),
              .region = std::string(kRegion),
-             .ca_bundle = test::IssueCertificate(folder_.path())};
+             .ca_bundle = test::MakeTlsFiles(folder_.path())};
   http_ = MakeHttpClient({.ca_bundle = config_.ca_bundle});
   process_ = Spawn(fmt::format(
       "cd '{}' && MINIO_ROOT_USER={} MINIO_ROOT_PASSWORD={} MINIO_SITE_REGION={} "
