@@ -1,0 +1,125 @@
+#include <catch2/catch.hpp>
+
+#include "csi/kube/events.h"
+#include "csi/kube/lease.h"
+#include "csi/kube/mirror.h"
+#include "csi/kube/testing/fake_server.h"
+
+namespace warmset::kube {
+namespace {
+
+using test::Eventually;
+using test::Ok;
+
+std::string ClaimPath(int number) {
+  return PathOf("/api/v1", "team", "persistentvolumeclaims", fmt::format("c{}", number));
+}
+
+TEST_CASE("A mirror follows changes, and catches up after an outage that outlasts the history") {
+  FakeServer server;
+  for (int i = 0; i < 5; ++i) server.Put(ClaimPath(i), "{}");
+  const Mirror<Claim> mirror(server.api());
+  REQUIRE(Eventually([&] { return mirror.generation() > 0; }));
+  CHECK(mirror.All().size() == 5);
+
+  const std::uint64_t listed = mirror.generation();
+  server.Put(ClaimPath(0), R"({"metadata": {"annotations": {"not-ours": "x"}}})");
+  server.Put(ClaimPath(1), R"({"metadata": {"annotations": {"warmset.io/uid": "7"}}})");
+  server.Delete(ClaimPath(2));
+  REQUIRE(Eventually([&] { return !mirror.Find("team/c2"); }));
+  CHECK(mirror.Find("team/c1")->options == TextMap{{"uid", "7"}});
+  CHECK(mirror.generation() == listed + 2);
+
+  server.SetDown(true);
+  server.Delete(ClaimPath(3));
+  server.Put(ClaimPath(5), "{}");
+  server.Compact();
+  CHECK(mirror.All().size() == 4);
+  server.SetDown(false);
+  REQUIRE(Eventually([&] { return mirror.Find("team/c5").has_value(); }));
+  CHECK(!mirror.Find("team/c3"));
+}
+
+TEST_CASE("Fields that are missing, or of another type, read as empty") {
+  FakeServer server;
+  server.Put(ClaimPath(0), R"({"metadata": {"annotations": {"warmset.io/uid": 7}},
+                               "spec": {"accessModes": 3, "volumeName": ["x"]}})");
+  const Claim claim = Ok(GetClaim(server.api(), "team", "c0"));
+  CHECK(claim.options == TextMap{{"uid", ""}});
+  CHECK(claim.volume_name.empty());
+  CHECK(!claim.asks_to_write);
+  CHECK(GetClaim(server.api(), "team", "../c0").status().code() == Code::kNotFound);
+}
+
+TEST_CASE("A token must be valid for the audience that was asked for") {
+  FakeServer server;
+  server.SetReview("blind", R"({"authenticated": true})");
+  server.SetReview("other", R"({"authenticated": true, "audiences": ["them"]})");
+  server.SetReview("expired", R"({"authenticated": false, "audiences": ["us"]})");
+  const char* token = GENERATE("blind", "other", "expired", "unknown");
+  CHECK(ReviewToken(server.api(), token, "us").status().code() == Code::kUnauthenticated);
+}
+
+TEST_CASE("Events are rationed by claim and reason") {
+  FakeServer server;
+  test::FakeClock clock;
+  EventRecorder events(server.api(), clock, "test");
+  const ObjectRef claim{"team", "data", "uid"};
+
+  SECTION("a repeat is dropped, until the first could have expired") {
+    events.Record(claim, {"Fault", "same"});
+    clock.Advance(EventRecorder::kRepeatAfter / 2);
+    events.Record(claim, {"Fault", "same"});
+    CHECK(server.Events().size() == 1);
+    clock.Advance(EventRecorder::kRepeatAfter / 2);
+    events.Record(claim, {"Fault", "same"});
+    CHECK(server.Events().size() == 2);
+  }
+  SECTION("a flood of one reason is cut short, and silences nothing else") {
+    for (int i = 0; i < 100; ++i) events.Record(claim, {"Fault", std::to_string(i)});
+    CHECK(server.Events().size() == EventRecorder::kBurst);
+    events.Record(claim, {"Other", "x"});
+    events.Record({"team", "more", "uid2"}, {"Fault", "x"});
+    clock.Advance(EventRecorder::kRefill);
+    for (int i = 100; i < 200; ++i) events.Record(claim, {"Fault", std::to_string(i)});
+    CHECK(server.Events().size() == EventRecorder::kBurst + 3);
+  }
+  SECTION("one that the API did not take is tried again") {
+    server.SetDown(true);
+    events.Record(claim, {"Fault", "bad \xff\n"});
+    server.SetDown(false);
+    events.Record(claim, {"Fault", "bad \xff\n"});
+    CHECK(server.Events() == std::vector<std::string>{"Fault: bad \\xff\\x0a"});
+  }
+}
+
+TEST_CASE("One replica at a time holds a lease") {
+  FakeServer server;
+  test::FakeClock clock;
+  Lease first(server.api(), clock, {"system", "lease", "first", absl::Seconds(15)});
+  Lease second(server.api(), clock, {"system", "lease", "second", absl::Seconds(15)});
+  for (int round = 0; round < 10; ++round) {
+    clock.Advance(absl::Seconds(5));
+    Ok(first.Contend());
+    Ok(second.Contend());
+    REQUIRE(first.held());
+    REQUIRE(!second.held());
+  }
+
+  SECTION("a silent leader steps down before the other steps up") {
+    clock.Advance(absl::Seconds(14));
+    Ok(second.Contend());
+    CHECK(!first.held());
+    CHECK(!second.held());
+    clock.Advance(absl::Seconds(1));
+  }
+  SECTION("a leader that resigns is followed at once") { Ok(first.Resign()); }
+
+  Ok(second.Contend());
+  Ok(first.Contend());
+  CHECK(second.held());
+  CHECK(!first.held());
+}
+
+}  // namespace
+}  // namespace warmset::kube

@@ -1,0 +1,172 @@
+#include "csi/kube/testing/fake_server.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace warmset::kube {
+namespace {
+
+HttpResponse Failure(int code) { return {code, {}, R"({"message": "injected"})"}; }
+HttpResponse Success(const Json& body) { return {200, {}, body.dump()}; }
+
+// A path is GROUP/namespaces/NAMESPACE/RESOURCE/NAME, or GROUP/RESOURCE/NAME.
+std::string NamespaceOf(const std::string& path) {
+  const std::vector<std::string_view> parts = Split(path, "/");
+  return std::string(parts[parts.size() - 4] == "namespaces" ? parts[parts.size() - 3] : "");
+}
+
+bool Within(const std::string& collection, const std::string& path) {
+  std::string parent = path.substr(0, path.rfind('/'));
+  if (parent == collection) return true;
+  const std::string scope = "/namespaces/" + NamespaceOf(path);
+  if (const auto at = parent.find(scope); at != std::string::npos) parent.erase(at, scope.size());
+  return parent == collection;
+}
+
+}  // namespace
+
+class FakeServer::State : public HttpClient {
+ public:
+  absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
+    const std::vector<std::string_view> parts = Split(request.url, "?&");
+    const std::string path(parts[0]);
+    TextMap query;
+    for (const std::string_view part : parts) {
+      query[std::string(part.substr(0, part.find('=')))] = part.substr(part.find('=') + 1);
+    }
+    if (query.contains("watch")) return Watch(path, std::stoul(query["resourceVersion"]), request);
+
+    const MutexLock lock(mutex);
+    if (down) return Failure(503);
+    if (query.contains("limit")) return List(path, query);
+    if (request.method == "POST") return Create(path, Json::parse(request.body));
+    if (!objects.contains(path)) return Failure(404);
+    if (request.method == "GET") return Success(objects[path]);
+    const Json patch = Json::parse(request.body);
+    constexpr std::string_view kVersion = "/metadata/resourceVersion";
+    if (TextAt(patch, kVersion) != TextAt(objects[path], kVersion)) return Failure(409);
+    return Success(Merge(path, patch));
+  }
+
+  const Json& Merge(const std::string& path, const Json& patch)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    Json& object = objects[path];
+    if (object.is_null()) {
+      object["metadata"] = {{"name", path.substr(path.rfind('/') + 1)},
+                            {"namespace", NamespaceOf(path)},
+                            {"uid", fmt::format("uid-{}", changes.size())}};
+    }
+    object.merge_patch(patch);
+    Log(path, "MODIFIED");
+    return object;
+  }
+
+  void Log(const std::string& path, const char* type) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    objects[path]["metadata"]["resourceVersion"] = std::to_string(changes.size() + 1);
+    changes.emplace_back(path, Json{{"type", type}, {"object", objects[path]}}.dump() + "\n");
+  }
+
+  Mutex mutex;
+  std::map<std::string, Json> objects ABSL_GUARDED_BY(mutex);
+  std::vector<std::pair<std::string, std::string>> changes ABSL_GUARDED_BY(mutex);
+  std::size_t oldest ABSL_GUARDED_BY(mutex) = 0;
+  std::vector<std::string> events ABSL_GUARDED_BY(mutex);
+  std::map<std::string, Json> reviews ABSL_GUARDED_BY(mutex);
+  bool down ABSL_GUARDED_BY(mutex) = false;
+
+ private:
+  HttpResponse Create(const std::string& collection, const Json& object)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    if (collection.ends_with("/tokenreviews")) {
+      return Success({{"status", reviews[TextAt(object, "/spec/token")]}});
+    }
+    if (collection.ends_with("/events")) {
+      events.push_back(TextAt(object, "/reason") + ": " + TextAt(object, "/message"));
+      return Success(object);
+    }
+    const std::string path = collection + "/" + TextAt(object, "/metadata/name");
+    return objects.contains(path) ? Failure(409) : Success(Merge(path, object));
+  }
+
+  HttpResponse List(const std::string& collection, TextMap& query)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    Json page = {{"metadata", {{"resourceVersion", std::to_string(changes.size())}}}};
+    for (const auto& [path, object] : objects) {
+      const std::string selector = UrlEncode("spec.nodeName=" + TextAt(object, "/spec/nodeName"));
+      if (!Within(collection, path) || ToHex(path) < query["continue"] ||
+          (!query["fieldSelector"].empty() && query["fieldSelector"] != selector)) {
+        continue;
+      }
+      if (page["items"].size() == 2) {
+        page["metadata"]["continue"] = ToHex(path);
+        break;
+      }
+      page["items"].push_back(object);
+    }
+    return Success(page);
+  }
+
+  absl::StatusOr<HttpResponse> Watch(const std::string& collection, std::size_t next,
+                                     const HttpRequest& request) {
+    const HttpResponse head{200};
+    do {
+      std::string lines;
+      {
+        const MutexLock lock(mutex);
+        if (down) return Failure(503);
+        if (next < oldest) lines = "{\"type\": \"ERROR\", \"object\": {\"code\": 410}}\n";
+        for (; next < changes.size(); ++next) {
+          if (Within(collection, changes[next].first)) lines += changes[next].second;
+        }
+      }
+      for (std::size_t at = 0; at < lines.size(); at += 7) {
+        RETURN_IF_ERROR(request.on_body(head, lines.substr(at, 7)));
+      }
+    } while (Clock::Real().SleepFor(absl::Milliseconds(2), request.stop));
+    return absl::CancelledError("stopped");
+  }
+};
+
+FakeServer::FakeServer() : state_(std::make_shared<State>()), api_(state_, "", folder_ / "token") {
+  test::Ok(ReplaceFile(folder_ / "token", "token\n"));
+}
+
+void FakeServer::Put(const std::string& path, std::string_view json) {
+  const MutexLock lock(state_->mutex);
+  state_->Merge(path, Json::parse(json));
+}
+
+void FakeServer::Delete(const std::string& path) {
+  const MutexLock lock(state_->mutex);
+  state_->Log(path, "DELETED");
+  state_->objects.erase(path);
+}
+
+std::string FakeServer::Text(const std::string& path, std::string_view pointer) {
+  const MutexLock lock(state_->mutex);
+  return TextAt(state_->objects.at(path), pointer);
+}
+
+std::vector<std::string> FakeServer::Events() {
+  const MutexLock lock(state_->mutex);
+  return state_->events;
+}
+
+void FakeServer::SetReview(const std::string& token, std::string_view status_json) {
+  const MutexLock lock(state_->mutex);
+  state_->reviews[token] = Json::parse(status_json);
+}
+
+void FakeServer::SetDown(bool down) {
+  const MutexLock lock(state_->mutex);
+  state_->down = down;
+}
+
+void FakeServer::Compact() {
+  const MutexLock lock(state_->mutex);
+  state_->oldest = state_->changes.size();
+}
+
+}  // namespace warmset::kube

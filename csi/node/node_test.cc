@@ -1,0 +1,358 @@
+// The mounts here are real, and nothing ever answers them: a call that touched one would hang.
+
+#include <sched.h>
+#include <sys/mount.h>
+
+#include <atomic>
+#include <catch2/catch.hpp>
+#include <filesystem>
+#include <future>
+#include <thread>
+
+#include "base/channel.h"
+#include "base/files.h"
+#include "csi/node/mounter.h"
+#include "csi/node/watchdog.h"
+#include "fuse/mount/mount_table.h"
+#include "test/support.h"
+
+namespace warmset::csi {
+namespace {
+
+using Catch::Contains;
+using cluster::v1::Notice;
+using fuse::Holder;
+using test::Eventually;
+using test::Ok;
+
+// What this thread, and those it starts, mount from now on goes away with them.
+struct PrivateMounts {
+  PrivateMounts() {
+    if (unshare(CLONE_NEWNS) != 0 ||
+        mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) {
+      Ok(ErrnoError("make a mount namespace"));
+    }
+  }
+};
+
+// Grants every volume, for the pod "first", unless it is told to refuse or be silent.
+class FakeController {
+ public:
+  explicit FakeController(Agenda& agenda)
+      : thread_([this, &agenda](const std::stop_token& stop) {
+          for (std::uint64_t sent = 0; !stop.stop_requested();) {
+            if (const auto update = agenda.NextUpdate(sent, absl::Milliseconds(10))) {
+              sent = update->sequence();
+              if (!silent) agenda.Obey(Answer(*update));
+            }
+          }
+        }) {}
+
+  std::atomic<Code> refusal = Code::kOk;
+  std::atomic<bool> silent = false;
+  std::atomic<Notice::Kind> last_notice = Notice::UNKNOWN;
+
+ private:
+  cluster::v1::Orders Answer(const cluster::v1::NodeUpdate& update) {
+    for (const Notice& notice : update.notices()) last_notice = notice.kind();
+    cluster::v1::Orders orders;
+    for (const auto& [id, asked_at] : update.wanted()) {
+      auto& answer = (*orders.mutable_answers())[id];
+      answer.set_asked_at(asked_at);
+      answer.add_pod_uids("first");
+      answer.mutable_refusal()->set_code(static_cast<int>(refusal.load()));
+      if (answer.refusal().code() == 0) orders.add_volumes()->set_id(id);
+    }
+    return orders;
+  }
+
+  std::jthread thread_;
+};
+
+// Answers control requests as it is told to.
+class FakeServer {
+ public:
+  explicit FakeServer(const std::string& address)
+      : listener_(Ok(Listen(address))), thread_([this](const std::stop_token& stop) {
+          while (const std::optional<Channel> channel = Accept(listener_, stop)) Serve(*channel);
+        }) {}
+
+  std::atomic<int> prepares = 0;
+  std::atomic<bool> stalls = false;
+  std::atomic<bool> fails = false;
+  std::atomic<bool> warns = false;
+
+ private:
+  void Serve(const Channel& channel) {
+    const auto request = channel.Receive<node::ControlRequest>();
+    prepares += request.ok() && request->has_prepare() ? 1 : 0;
+    Eventually([&] { return !stalls; });
+    node::ControlReply reply;
+    reply.mutable_status()->set_code(fails ? static_cast<int>(Code::kNotFound) : 0);
+    reply.mutable_status()->set_message("no such bucket");
+    if (warns) reply.set_warning("the origin is down");
+    channel.Send(reply).IgnoreError();
+  }
+
+  Fd listener_;
+  std::jthread thread_;
+};
+
+struct Plugin {
+  explicit Plugin(const std::string& folder)
+      : holder(Ok(Holder::Join(folder, Holder::Role::kPlugin))),
+        mounter(*holder, agenda, fuse::ControlAddress(folder)) {
+    agenda.SetReport({});
+  }
+
+  std::unique_ptr<Holder> holder;
+  Agenda agenda{*holder};
+  Mounter mounter;
+  FakeController controller{agenda};
+};
+
+Call Brief() { return Call().Within(absl::Milliseconds(300)); }
+
+struct Node : PrivateMounts {
+  Node() { Ok(MakeFolders(folder / "staging")); }
+  ~Node() {
+    for (const std::string& path : Mounted()) fuse::Unmount(path).IgnoreError();
+  }
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+
+  template <typename Request>
+  Request Mounting(const std::string& id) const {
+    Request request;
+    request.set_volume_id(id);
+    request.set_staging_target_path(folder / "staging");
+    request.mutable_volume_capability()->mutable_mount();
+    request.mutable_volume_capability()->mutable_access_mode()->set_mode(
+        spec::VolumeCapability::AccessMode::MULTI_NODE_READER_ONLY);
+    return request;
+  }
+
+  absl::Status Stage(const Call& call = {}, const std::string& id = "pv") {
+    return plugin->mounter.Stage(Mounting<spec::NodeStageVolumeRequest>(id), call);
+  }
+
+  absl::Status Publish(const std::string& pod, const Call& call = {}) {
+    auto request = Mounting<spec::NodePublishVolumeRequest>("pv");
+    request.set_target_path(folder / pod);
+    (*request.mutable_volume_context())["csi.storage.k8s.io/pod.uid"] = pod;
+    return plugin->mounter.Publish(request, call);
+  }
+
+  absl::Status Unpublish(const std::string& pod) {
+    spec::NodeUnpublishVolumeRequest request;
+    request.set_volume_id("pv");
+    request.set_target_path(folder / pod);
+    return plugin->mounter.Unpublish(request);
+  }
+
+  absl::Status Unstage() {
+    spec::NodeUnstageVolumeRequest request;
+    request.set_volume_id("pv");
+    request.set_staging_target_path(folder / "staging");
+    return plugin->mounter.Unstage(request);
+  }
+
+  std::vector<std::string> Mounted() const {
+    std::vector<std::string> paths;
+    for (const fuse::MountEntry& mount : Ok(fuse::ListMounts())) {
+      if (mount.path.starts_with(folder.path())) paths.push_back(mount.path);
+    }
+    return paths;
+  }
+
+  bool Live(const std::string& name) const {
+    const auto mount = Ok(fuse::FindMount(folder / name));
+    return mount && std::ranges::any_of(sidecar->Look().connections, [&](const auto& connection) {
+             return connection->mount_device == mount->device;
+           });
+  }
+
+  bool Desired() const { return !plugin->holder->Look().desired.volumes().empty(); }
+  bool Told(Notice::Kind kind) const {
+    return Eventually([&] { return plugin->controller.last_notice == kind; });
+  }
+
+  test::TempDir folder;
+  const std::string run = folder / "run";
+  std::unique_ptr<Holder> sidecar = Ok(Holder::Join(run, Holder::Role::kSidecar));
+  FakeServer server{fuse::ControlAddress(run)};
+  std::optional<Plugin> plugin{run};
+};
+
+TEST_CASE_METHOD(Node, "Every call may be repeated, and a pod's start costs one listing") {
+  for (int i = 0; i < 2; ++i) Ok(Stage());
+  for (int i = 0; i < 2; ++i) Ok(Publish("first"));
+  CHECK(Live("first"));
+  CHECK(server.prepares == 1);
+  for (int i = 0; i < 2; ++i) Ok(Publish("later"));
+  CHECK(server.prepares == 2);
+  CHECK(Mounted().size() == 3);
+  CHECK(Stage({}, "another").code() == Code::kAlreadyExists);
+
+  for (const char* pod : {"first", "later", "first", "never"}) Ok(Unpublish(pod));
+  for (int i = 0; i < 2; ++i) Ok(Unstage());
+  CHECK(Mounted().empty());
+  CHECK(Eventually([&] { return !Desired(); }));
+}
+
+TEST_CASE_METHOD(Node, "50 targets are each unpublished twice in parallel, some already gone") {
+  constexpr int kTargets = 50;
+  Ok(Stage());
+  for (int i = 0; i < kTargets; ++i) Ok(Publish(std::to_string(i)));
+  REQUIRE(Mounted().size() == kTargets + 1);
+  for (int i = 0; i < kTargets; i += 5) Ok(fuse::Unmount(folder / std::to_string(i)));
+  for (int i = 0; i < kTargets; i += 10) std::filesystem::remove(folder / std::to_string(i));
+
+  std::vector<std::future<absl::Status>> calls(2 * kTargets);
+  for (int i = 0; i < 2 * kTargets; ++i) {
+    calls[i] =
+        std::async(std::launch::async, [this, i] { return Unpublish(std::to_string(i / 2)); });
+  }
+  for (auto& call : calls) Ok(call.get());
+  CHECK(Mounted() == std::vector{folder / "staging"});
+  CHECK(Ok(ListFolder(folder.path())) == std::vector<std::string>{"run", "staging"});
+}
+
+TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry mounts") {
+  Ok(Stage());
+  Ok(Publish("first"));
+  server.stalls = true;
+  CHECK(Publish("slow", Brief()).code() == Code::kDeadlineExceeded);
+  CHECK(!std::filesystem::exists(folder / "slow"));
+
+  auto retry = std::async(std::launch::async, [&] { return Publish("slow"); });
+  Ok(Unpublish("first"));  // It does not wait behind the retry.
+  server.stalls = false;
+  Ok(retry.get());
+  CHECK(Live("slow"));
+
+  // Here kubelet gives up while the server is at work.
+  const int before = server.prepares;
+  CHECK(!Publish("late", {.hung_up = [&] { return server.prepares > before; }}).ok());
+  CHECK(!std::filesystem::exists(folder / "late"));
+}
+
+TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {
+  SECTION("the origin refuses") {
+    server.fails = true;
+    CHECK(Stage() == absl::NotFoundError("no such bucket"));
+    CHECK(Told(Notice::MOUNT_FAILED));
+  }
+  SECTION("the controller refuses") {
+    plugin->controller.refusal = Code::kFailedPrecondition;
+    CHECK(Stage().code() == Code::kFailedPrecondition);
+  }
+  SECTION("the controller is away") {
+    plugin->controller.silent = true;
+    plugin->agenda.LinkFailed(absl::UnavailableError("connection refused"));
+    CHECK_THAT(Stage(Brief()).ToString(), Contains("controller has not answered"));
+  }
+  SECTION("no sidecar takes the descriptor") {
+    sidecar.reset();
+    CHECK(!Stage({.hung_up = [&] { return !Mounted().empty(); }}).ok());
+  }
+  CHECK(Mounted().empty());
+  CHECK(Eventually([&] { return !Desired(); }));
+}
+
+TEST_CASE_METHOD(Node, "A start on the saved listing is passed on as a warning") {
+  server.warns = true;
+  Ok(Stage());
+  CHECK(Told(Notice::STALE_LISTING));
+}
+
+TEST_CASE_METHOD(Node, "A mounted volume outlives the plugin and whatever the controller says") {
+  Ok(Stage());
+  plugin.emplace(run);
+  REQUIRE(Eventually([&] { return Desired() && plugin->holder->Look().covered; }));
+  SECTION("it is away") {
+    plugin->controller.silent = true;
+    Ok(Publish("later"));
+  }
+  SECTION("it knows nothing") {
+    plugin->controller.silent = true;
+    plugin->agenda.Obey({});
+    Ok(Publish("later"));
+  }
+  SECTION("it refuses") {
+    const Code code = GENERATE(Code::kUnavailable, Code::kFailedPrecondition);
+    plugin->controller.refusal = code;
+    plugin->agenda.Tell("pv", Notice::MOUNT_FAILED, "");
+    REQUIRE(Told(Notice::MOUNT_FAILED));
+    plugin->agenda.Tell("pv", Notice::STALE_LISTING, "");
+    REQUIRE(Told(Notice::STALE_LISTING));  // So the refusal has arrived.
+    // A new pod is kept out by a fault of the claim, but not by one of the controller.
+    CHECK(Publish("later").ok() == (code == Code::kUnavailable));
+  }
+  CHECK(Desired());
+  CHECK(Live("staging"));
+}
+
+TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has named it") {
+  plugin.reset();
+  const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
+  Agenda agenda(*holder);
+  const FakeController controller(agenda);
+  CHECK_THAT(agenda.Acquire("pv", Brief()).status().ToString(), Contains("sidecar is not running"));
+  CHECK(holder->Look().desired.revision() == 0);
+}
+
+TEST_CASE_METHOD(Node, "Mounts that every holder has lost are replaced") {
+  Ok(Stage());
+  Ok(Publish("first"));
+  plugin.reset();
+  sidecar.reset();
+  sidecar = Ok(Holder::Join(run, Holder::Role::kSidecar));
+  plugin.emplace(run);
+  REQUIRE(!Live("first"));
+
+  Ok(Publish("first"));
+  CHECK(Live("first"));
+  CHECK(Live("staging"));
+  CHECK(Mounted().size() == 2);
+}
+
+TEST_CASE_METHOD(Node, "A mount is aborted only after a long time with no server") {
+  Ok(Stage());
+  test::FakeClock clock;
+  Watchdog watchdog(*plugin->holder, plugin->agenda, clock, fuse::ControlAddress(run),
+                    absl::Minutes(10));
+  const auto pass = [&](absl::Duration time, bool serving) {
+    sidecar->SetServing(serving);
+    REQUIRE(Eventually([&] { return plugin->holder->Look().served == serving; }));
+    clock.Advance(time);
+    CHECK(watchdog.Check() == serving);
+  };
+  pass(absl::Minutes(9), false);
+  pass(absl::Hours(1), true);
+  pass(absl::Minutes(9), false);
+  CHECK(Live("staging"));
+  pass(absl::Minutes(1), false);
+  CHECK(!Live("staging"));
+  CHECK(Told(Notice::MOUNT_ABORTED));
+}
+
+TEST_CASE_METHOD(Node, "A plugin that must stop stays while the mounts depend on it") {
+  test::FakeClock clock;
+  const auto stays = [&] {
+    const absl::Time began = clock.Now();
+    WaitUntilDispensable(*plugin->holder, clock, absl::Seconds(1));
+    return clock.Now() - began;
+  };
+  Ok(Stage());
+  REQUIRE(Eventually([&] { return plugin->holder->Look().covered; }));
+  CHECK(stays() == absl::ZeroDuration());
+  sidecar->AnnounceLeaving();
+  REQUIRE(Eventually([&] { return !plugin->holder->Look().covered; }));
+  CHECK(stays() == absl::Seconds(1));
+  Ok(Unstage());
+  CHECK(stays() == absl::ZeroDuration());
+}
+
+}  // namespace
+}  // namespace warmset::csi
