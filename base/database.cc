@@ -116,6 +116,12 @@ class Cursor {
   MDB_val value_{};
 };
 
+// Open gives two codes a meaning of its own, which an errno such as ENOTDIR must not take on.
+absl::Status AsFault(const absl::Status& status) {
+  if (!absl::IsFailedPrecondition(status) && !absl::IsUnavailable(status)) return status;
+  return absl::InternalError(status.message());
+}
+
 // The second line checks the first, so that a flipped bit does not pass for a newer version.
 std::string FormatText(std::string_view format, int version) {
   const std::string line = fmt::format("warmset {} {}\n", format, version);
@@ -126,7 +132,7 @@ std::string FormatText(std::string_view format, int version) {
 absl::StatusOr<int> SavedVersion(const Database::Options& options) {
   const absl::StatusOr<std::string> text = ReadFile(options.folder + "/" + kFormatFile, 4096);
   if (absl::IsNotFound(text.status()) || absl::IsOutOfRange(text.status())) return 0;
-  RETURN_IF_ERROR(text.status());
+  RETURN_IF_ERROR(AsFault(text.status()));
   const std::vector<std::string_view> words = Split(*text, " \n");
   int version = 0;
   if (words.size() > 2) std::from_chars(words[2].begin(), words[2].end(), version);
@@ -249,10 +255,11 @@ Database::~Database() {
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Options& options) {
-  RETURN_IF_ERROR(MakeFolders(options.folder));
-  ASSIGN_OR_RETURN(Fd folder, OpenFile(options.folder, O_RDONLY | O_DIRECTORY));
-  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return ErrnoError("lock {}", options.folder);
+  RETURN_IF_ERROR(AsFault(MakeFolders(options.folder)));
+  absl::StatusOr<Fd> folder = OpenFile(options.folder, O_RDONLY | O_DIRECTORY);
+  RETURN_IF_ERROR(AsFault(folder.status()));
+  if (flock(folder->get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return AsFault(ErrnoError("lock {}", options.folder));
     return Error(Code::kUnavailable, "{} is in use by another process", options.folder);
   }
   ASSIGN_OR_RETURN(const int version, SavedVersion(options));
@@ -263,27 +270,27 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Options& options)
                  options.folder, options.format, version, options.version);
   }
 
-  std::unique_ptr<Database> database(new Database(options.folder, std::move(folder)));
-  if (version == options.version) {
-    const absl::Status loaded = database->Load(options, /*create=*/false);
-    database->open_ = loaded.ok();
-    if (loaded.ok()) return database;
-    if (!absl::IsDataLoss(loaded)) return loaded;
-    LogWarning("{}; starting it empty", Message(loaded));
-    mdb_env_close(std::exchange(database->environment_, nullptr));
-  }
+  std::unique_ptr<Database> database(new Database(options.folder, *std::move(folder)));
+  absl::Status status;
+  if (version == options.version) status = database->Load(options, /*create=*/false);
+  if (absl::IsDataLoss(status)) LogWarning("{}; starting it empty", Message(status));
+  if (version != options.version || absl::IsDataLoss(status)) status = database->Create(options);
+  RETURN_IF_ERROR(AsFault(status));
+  database->open_ = true;
+  return database;
+}
 
-  // The format file goes first and comes last, so a half-made database is never taken for whole.
+// The format file goes first and comes last, so a half-made database is never taken for whole.
+absl::Status Database::Create(const Options& options) {
+  created_ = true;
+  mdb_env_close(std::exchange(environment_, nullptr));
   for (const char* name : {kFormatFile, kDataFile, kMarkFile}) {
-    if (unlinkat(database->folder_.get(), name, 0) != 0 && errno != ENOENT) {
-      return ErrnoError("remove {}/{}", options.folder, name);
+    if (unlinkat(folder_.get(), name, 0) != 0 && errno != ENOENT) {
+      return ErrnoError("remove {}/{}", path_, name);
     }
   }
-  RETURN_IF_ERROR(database->Load(options, /*create=*/true));
-  RETURN_IF_ERROR(
-      ReplaceFile(options.folder + "/" + kFormatFile, FormatText(options.format, options.version)));
-  database->open_ = database->created_ = true;
-  return database;
+  RETURN_IF_ERROR(Load(options, /*create=*/true));
+  return ReplaceFile(path_ + "/" + kFormatFile, FormatText(options.format, options.version));
 }
 
 absl::Status Database::Load(const Options& options, bool create) {

@@ -105,6 +105,7 @@ class Database {
  private:
   Database(std::string path, Fd folder);
 
+  absl::Status Create(const Options& options);
   absl::Status Load(const Options& options, bool create);
   absl::Status OpenEnvironment();
   absl::Status Check(int result, std::string_view action);
