@@ -17,6 +17,7 @@ namespace warmset::store {
 
 class Disk;
 class FileSystem;
+class Ledger;
 
 struct DiskOptions {
   std::string path;  // A folder for the store alone; made if it is missing.
@@ -27,6 +28,8 @@ struct DiskOptions {
   std::uint64_t keep_free_bytes = 0;
   // Used only by owners that name its tier.
   bool only_when_named = false;
+  // A disk that answers no call for this long, in real time, is set aside.
+  absl::Duration patience = absl::Seconds(3);
 };
 
 // Whom written blocks are charged to, and evicted with: one dataset. Anybody may read them.
@@ -36,6 +39,8 @@ struct Owner {
   bool kept = false;    // Prewarmed, and not to be evicted.
   std::uint64_t budget_bytes = std::numeric_limits<std::uint64_t>::max();  // Over all disks.
   std::string tier;  // Empty for the first disk with room.
+
+  bool operator==(const Owner&) const = default;
 };
 
 struct DiskReport {
@@ -43,7 +48,7 @@ struct DiskReport {
   std::string tier;
   std::uint64_t capacity_bytes = 0;  // What it could hold now, given the other users of the disk.
   std::uint64_t used_bytes = 0;
-  std::string fault;  // Why it is set aside; empty while it works.
+  std::string fault;  // Why it is set aside or takes no writes; empty while it works.
   std::uint64_t checksum_failures = 0;
   std::uint64_t evicted_bytes = 0;
 };
@@ -61,12 +66,13 @@ class Store {
   static absl::StatusOr<std::unique_ptr<Store>> Open(std::span<const DiskOptions> disks,
                                                      Clock& clock, FileSystem& files);
 
-  // Finishes or fails every write first.
+  // Finishes or fails every write first. Waits for any call that is stuck in the kernel.
   ~Store();
 
   // The bytes at `offset` in a block, checked, as a view into `scratch`; nothing on a miss.
   // `scratch` is aligned to kPageBytes, and holds at least ScratchBytes(size). A block that fails
-  // its check counts as missing from then on, until it is written again.
+  // its check counts as missing from then on, until it is written again. A range that passes the
+  // block's end is a miss, and so is a block on which another Read has been stuck for two seconds.
   std::optional<std::span<const char>> Read(const BlockKey& key, std::size_t offset,
                                             std::size_t size, std::span<char> scratch);
   static constexpr std::size_t ScratchBytes(std::size_t size) {
@@ -78,12 +84,14 @@ class Store {
 
   // Queues a whole block and returns at once. `done` is called once, with no lock held, perhaps
   // before Write returns; it must not block. OK means that the block is durable and Read finds it.
+  // It replaces any copy on the same disk.
+  //   InvalidArgument: it is empty, or larger than kBlockBytes.
   //   ResourceExhausted: there is no room that this owner may take. The message says which limit.
   //   Unavailable: the disks with room are set aside.
   void Write(const BlockKey& key, SharedBytes block, const std::string& owner,
              std::function<void(absl::Status)> done);
 
-  // Returns when the writes queued so far are done.
+  // Returns when the writes, erasures and changes of limits so far are done, or have failed.
   void Flush();
 
   // Forgets blocks that nobody will ask for again, so that their space can be used. Asynchronous.
@@ -92,7 +100,8 @@ class Store {
   // An owner that was never set since Open is idle, and has been since it was last in use.
   void SetOwner(const Owner& owner);
 
-  // Evicts all that is charged to `owner`, and returns when it is gone.
+  // Evicts all that is charged to `owner`, and returns when it is gone. A disk that is set aside
+  // is not waited for, and evicts when it is back.
   void Evict(const std::string& owner);
 
   // Takes `bytes` off the capacity of the disk at `path`, for files beside it that share its limit.
@@ -104,7 +113,14 @@ class Store {
   std::vector<DiskReport> Report() const;
 
  private:
-  Store();
+  explicit Store(Clock& clock);
+
+  // Offers a write to the disks from `position` on. `refusal` is the answer if there are none.
+  void Offer(std::size_t position, const BlockKey& key, SharedBytes block, const std::string& owner,
+             absl::Status refusal, std::function<void(absl::Status)> done);
+
+  std::unique_ptr<Ledger> ledger_;
+  std::vector<std::unique_ptr<Disk>> disks_;
 };
 
 }  // namespace warmset::store

@@ -1,0 +1,149 @@
+#include "cache/store/block_map.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace warmset::store {
+namespace {
+
+enum Tables : Database::Table { kBlocks, kResidents, kSegments };
+
+std::string SegmentKey(SegmentId segment) {
+  std::string key;
+  AppendFixed32(key, segment);
+  return key;
+}
+
+std::string ResidentKey(SegmentId segment, std::uint32_t offset) {
+  std::string key = SegmentKey(segment);
+  AppendFixed32(key, offset);
+  return key;
+}
+
+absl::StatusOr<bool> FindBlock(Database& database, const Database::Transaction& transaction,
+                               const BlockKey& key, Location& location) {
+  ASSIGN_OR_RETURN(const auto value, transaction.Get(kBlocks, KeyBytes(key).view()));
+  if (!value) return false;
+  ByteReader reader(*value);
+  Place& place = location.place;
+  place.segment = reader.Varint();
+  place.offset = reader.Varint();
+  place.length = reader.Varint();
+  const std::string_view checksums = reader.Rest();
+  if (!reader.ok() || place.segment == 0 || place.length == 0 || place.length > kBlockBytes ||
+      checksums.size() != PagesFor(place.length) * kChecksumBytes) {
+    return database.MarkDamaged("a block's record makes no sense");
+  }
+  std::ranges::copy(checksums, location.checksums.begin());
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<BlockMap> BlockMap::Open(const std::string& folder) {
+  ASSIGN_OR_RETURN(auto database, Database::Open({.folder = folder,
+                                                  .format = "store",
+                                                  .version = kVersion,
+                                                  .tables = {"blocks", "residents", "segments"}}));
+  return BlockMap(std::move(database));
+}
+
+absl::StatusOr<bool> BlockMap::Find(const BlockKey& key, Location& location) const {
+  ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
+  return FindBlock(*database_, transaction, key, location);
+}
+
+absl::StatusOr<std::map<SegmentId, SegmentRecord>> BlockMap::Segments() const {
+  std::map<SegmentId, SegmentRecord> segments;
+  const auto add = [&](Database::Row row) -> absl::StatusOr<bool> {
+    const SegmentId segment = ByteReader(row.key).Fixed32();
+    ByteReader value(row.value);
+    const std::string_view fields = value.String();
+    if (value.Fixed32() != Checksum(fields, segment) || !value.ok()) {
+      return database_->MarkDamaged("a segment's record fails its checksum");
+    }
+    ByteReader reader(fields);
+    SegmentRecord& record = segments[segment];
+    record.owner = reader.String();
+    record.length = reader.Varint();
+    record.written_bytes = reader.Varint();
+    record.live_bytes = reader.Varint();
+    record.last_use = absl::FromUnixMillis(static_cast<std::int64_t>(reader.Varint()));
+    return true;
+  };
+  ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
+  RETURN_IF_ERROR(transaction.Scan(kSegments, "", add));
+  return segments;
+}
+
+absl::StatusOr<std::vector<Resident>> BlockMap::Residents(SegmentId segment, std::uint32_t from,
+                                                          std::size_t most) const {
+  std::vector<Resident> residents;
+  const auto add = [&](Database::Row row) -> absl::StatusOr<bool> {
+    ByteReader key(row.key);
+    if (key.Fixed32() != segment) return false;
+    Resident& resident = residents.emplace_back();
+    resident.offset = key.Fixed32();
+    // A row out of order would be met again and again.
+    if (!key.ok() || !key.Rest().empty() || resident.offset < from ||
+        resident.offset == UINT32_MAX || row.value.size() != KeyBytes::kSize) {
+      return database_->MarkDamaged("a segment's list of blocks makes no sense");
+    }
+    from = resident.offset + 1;
+    ByteReader value(row.value);
+    std::ranges::copy(value.Bytes(sizeof(ObjectId)), resident.key.object.begin());
+    resident.key.index = value.Fixed32();
+    return residents.size() < most;
+  };
+  ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
+  RETURN_IF_ERROR(transaction.Scan(kResidents, ResidentKey(segment, from), add));
+  return residents;
+}
+
+absl::StatusOr<BlockMap::Edit> BlockMap::Begin() {
+  ASSIGN_OR_RETURN(Database::Transaction transaction, database_->Write());
+  return Edit(*database_, std::move(transaction));
+}
+
+absl::StatusOr<std::optional<Place>> BlockMap::Edit::Find(const BlockKey& key) const {
+  Location location;
+  ASSIGN_OR_RETURN(const bool found, FindBlock(database_, transaction_, key, location));
+  return found ? std::optional(location.place) : std::nullopt;
+}
+
+absl::Status BlockMap::Edit::Put(const BlockKey& key, const Place& place,
+                                 std::string_view checksums) {
+  std::string value;
+  AppendVarint(value, place.segment);
+  AppendVarint(value, place.offset);
+  AppendVarint(value, place.length);
+  value.append(checksums);
+  const KeyBytes bytes(key);
+  RETURN_IF_ERROR(transaction_.Put(kBlocks, bytes.view(), value));
+  return transaction_.Put(kResidents, ResidentKey(place.segment, place.offset), bytes.view());
+}
+
+absl::Status BlockMap::Edit::Delete(const BlockKey& key, const Place& place) {
+  RETURN_IF_ERROR(transaction_.Delete(kBlocks, KeyBytes(key).view()));
+  return transaction_.Delete(kResidents, ResidentKey(place.segment, place.offset));
+}
+
+absl::Status BlockMap::Edit::PutSegment(SegmentId segment, const SegmentRecord& record) {
+  std::string fields;
+  AppendString(fields, record.owner);
+  AppendVarint(fields, record.length);
+  AppendVarint(fields, record.written_bytes);
+  AppendVarint(fields, record.live_bytes);
+  AppendVarint(fields, absl::ToUnixMillis(record.last_use));
+  std::string value;
+  AppendString(value, fields);
+  AppendFixed32(value, Checksum(fields, segment));
+  return transaction_.Put(kSegments, SegmentKey(segment), value);
+}
+
+absl::Status BlockMap::Edit::DeleteSegment(SegmentId segment) {
+  return transaction_.Delete(kSegments, SegmentKey(segment));
+}
+
+}  // namespace warmset::store

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "cache/store/space.h"
+#include "cache/store/work_queue.h"
+
+namespace warmset::store {
+
+// One folder of the store. Its methods are those of Store, for this disk alone.
+//
+// Readers use `contents_` on their own threads, under a Health::Visit. One writer thread loads the
+// disk and makes every change to it. No lock is held across a call to the disk, and no two locks
+// are held together.
+class Disk {
+ public:
+  Disk(DiskOptions options, Clock& clock, FileSystem& files, Ledger& ledger);
+  ~Disk();
+
+  // Waits for the first attempt to load the disk, unless that stalls. Errors as for Store::Open.
+  absl::Status WaitUntilLoaded();
+
+  std::optional<std::span<const char>> Read(const BlockKey& key, std::size_t offset,
+                                            std::size_t size, std::span<char> scratch);
+  bool Contains(const BlockKey& key);
+
+  void Write(const BlockKey& key, SharedBytes block, const std::string& owner,
+             std::function<void(absl::Status)> done);
+  void Erase(std::vector<BlockKey> keys);
+  void StartEvicting(const std::string& owner);
+  void Reconsider();  // An owner's standing has changed.
+  void SetOverhead(std::uint64_t bytes);
+  void Flush() { queue_.Flush(); }
+
+  const DiskOptions& options() const { return options_; }
+  std::uint64_t Revision() const { return counters_.revision + health_.revision(); }
+  DiskReport Report() const;
+
+ private:
+  // All that is thrown away when the disk has to be loaded again.
+  struct Loaded;
+
+  void NoteLoss(Contents& contents, const BlockKey& key, const Place& place,
+                const absl::Status& cause);
+  absl::Status SetAside() const;
+  absl::Status ProbeReading();
+
+  // On the writer thread.
+  void Run(const std::stop_token& stop);
+  absl::Status Load();
+  void Unload();
+  absl::Status ProbeWriting();
+  absl::Status Recover();
+  absl::Status DoBatch(std::size_t size);
+  absl::Status DoChore(const WorkQueue::Job& job);
+  absl::Status Settle(const absl::Status& status);
+
+  const DiskOptions options_;
+  Clock& clock_;
+  FileSystem& files_;
+  Ledger& ledger_;
+  Counters counters_;
+  WorkQueue queue_;
+
+  Mutex mutex_;
+  CondVar changed_;
+  std::optional<absl::Status> first_load_ ABSL_GUARDED_BY(mutex_);
+
+  Health health_;
+  std::unique_ptr<Loaded> loaded_;             // The writer thread's.
+  std::atomic<Contents*> contents_ = nullptr;  // Within `loaded_`.
+  std::jthread writer_;
+};
+
+}  // namespace warmset::store

@@ -1,0 +1,95 @@
+#include "cache/store/file_system.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/files.h"
+
+namespace warmset::store {
+namespace {
+
+// Some file systems accept O_DIRECT and then refuse the calls, as one with larger sectors does.
+bool FallBackToPageCache(int fd) {
+  if (errno != EINVAL) return false;
+  const int flags = fcntl(fd, F_GETFL);
+  errno = EINVAL;
+  return (flags & O_DIRECT) != 0 && fcntl(fd, F_SETFL, flags & ~O_DIRECT) == 0;
+}
+
+class RealFileSystem : public FileSystem {
+ public:
+  absl::StatusOr<Fd> Open(const std::string& path, Access access) override {
+    const int flags = access == Access::kRead ? O_RDONLY : O_WRONLY;
+    ASSIGN_OR_RETURN(Fd file, OpenFile(path, access == Access::kCreate ? flags | O_CREAT : flags));
+    // Each is refused where it cannot be had, and neither is needed.
+    if (fcntl(file.get(), F_SETFL, O_DIRECT | O_NOATIME) != 0) fcntl(file.get(), F_SETFL, O_DIRECT);
+    return file;
+  }
+
+  absl::Status Read(int fd, std::uint64_t offset, std::span<char> out) override {
+    while (!out.empty()) {
+      const ssize_t count = pread(fd, out.data(), out.size(), static_cast<off_t>(offset));
+      if (count < 0 && (errno == EINTR || FallBackToPageCache(fd))) continue;
+      if (count < 0) return ErrnoError("read");
+      if (count == 0) return Error(Code::kOutOfRange, "the file ends before byte {}", offset);
+      out = out.subspan(count);
+      offset += count;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Write(int fd, std::uint64_t offset, std::span<const char> bytes) override {
+    const int reserved = TEMP_FAILURE_RETRY(
+        fallocate(fd, 0, static_cast<off_t>(offset), static_cast<off_t>(bytes.size())));
+    if (reserved != 0 && errno != EOPNOTSUPP) return ErrnoError("reserve space");
+    while (!bytes.empty()) {
+      const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      if (count < 0 && (errno == EINTR || FallBackToPageCache(fd))) continue;
+      if (count < 0) return ErrnoError("write");
+      bytes = bytes.subspan(count);
+      offset += count;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Sync(int fd) override {
+    return fdatasync(fd) == 0 ? absl::OkStatus() : ErrnoError("sync");
+  }
+
+  absl::Status SyncFolder(const std::string& path) override {
+    ASSIGN_OR_RETURN(const Fd folder, OpenFile(path, O_RDONLY | O_DIRECTORY));
+    return fsync(folder.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", path);
+  }
+
+  absl::StatusOr<std::uint64_t> Size(const std::string& path) override {
+    struct stat file{};
+    if (stat(path.c_str(), &file) != 0) return ErrnoError("find the size of {}", path);
+    return file.st_size;
+  }
+
+  absl::Status Truncate(const std::string& path, std::uint64_t size) override {
+    if (truncate(path.c_str(), static_cast<off_t>(size)) == 0) return absl::OkStatus();
+    return ErrnoError("truncate {}", path);
+  }
+
+  absl::Status Remove(const std::string& path) override {
+    Truncate(path, 0).IgnoreError();
+    if (unlink(path.c_str()) == 0 || errno == ENOENT) return absl::OkStatus();
+    return ErrnoError("remove {}", path);
+  }
+
+  absl::StatusOr<std::uint64_t> FreeBytes(const std::string& path) override {
+    struct statvfs space{};
+    if (statvfs(path.c_str(), &space) != 0) return ErrnoError("find the free space of {}", path);
+    return space.f_bavail * space.f_frsize;
+  }
+};
+
+}  // namespace
+
+FileSystem& FileSystem::Real() {
+  static auto* const files = new RealFileSystem;  // Outlives any thread that is stuck in it.
+  return *files;
+}
+
+}  // namespace warmset::store

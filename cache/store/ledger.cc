@@ -1,0 +1,50 @@
+#include "cache/store/ledger.h"
+
+namespace warmset::store {
+namespace {
+
+bool IsWanted(const Owner& owner) { return owner.in_use || owner.kept; }
+
+}  // namespace
+
+bool Ledger::Set(const Owner& owner) {
+  const MutexLock lock(mutex_);
+  Account& account = accounts_[owner.name];
+  if (IsWanted(account.owner)) account.last_use = clock_.Now();
+  return std::exchange(account.owner, owner) != owner;
+}
+
+Ledger::Account Ledger::Get(const std::string& name) const {
+  const MutexLock lock(mutex_);
+  const auto found = accounts_.find(name);
+  Account account = found == accounts_.end() ? Account() : found->second;
+  if (IsWanted(account.owner)) account.last_use = clock_.Now();
+  return account;
+}
+
+std::string Ledger::TierOf(const std::string& name) const {
+  const MutexLock lock(mutex_);
+  const auto found = accounts_.find(name);
+  return found == accounts_.end() ? "" : found->second.owner.tier;
+}
+
+bool Ledger::TryReserve(const std::string& name, std::uint64_t bytes) {
+  const MutexLock lock(mutex_);
+  Account& account = accounts_[name];
+  if (account.held_bytes + account.reserved_bytes + bytes > account.owner.budget_bytes)
+    return false;
+  account.reserved_bytes += bytes;
+  return true;
+}
+
+void Ledger::Release(const std::string& name, std::uint64_t bytes) {
+  const MutexLock lock(mutex_);
+  accounts_[name].reserved_bytes -= bytes;
+}
+
+void Ledger::Adjust(const std::string& name, std::int64_t bytes) {
+  const MutexLock lock(mutex_);
+  accounts_[name].held_bytes += bytes;
+}
+
+}  // namespace warmset::store

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "cache/store/store.h"
+
+namespace warmset::store {
+
+// What the disks know in common: each owner's standing, and how much it holds over all of them.
+// Safe to call from many threads.
+class Ledger {
+ public:
+  struct Account {
+    Owner owner;
+    std::uint64_t held_bytes = 0;
+    std::uint64_t reserved_bytes = 0;
+    absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or kept.
+  };
+
+  explicit Ledger(Clock& clock) : clock_(clock) {}
+
+  // False if nothing changed.
+  bool Set(const Owner& owner);
+
+  Account Get(const std::string& name) const;
+  std::string TierOf(const std::string& name) const;
+
+  // Sets `bytes` of the budget aside, if it has that many, so that no other disk spends them.
+  bool TryReserve(const std::string& name, std::uint64_t bytes);
+  void Release(const std::string& name, std::uint64_t bytes);
+
+  // Charges or refunds, whatever the budget.
+  void Adjust(const std::string& name, std::int64_t bytes);
+
+ private:
+  Clock& clock_;
+  mutable Mutex mutex_;
+  std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace warmset::store

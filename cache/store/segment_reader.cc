@@ -1,0 +1,83 @@
+#include "cache/store/segment_reader.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+namespace warmset::store {
+namespace {
+
+constexpr std::uint64_t kChanging = 1;  // One reader of segment 0, which does not exist.
+
+constexpr std::uint64_t Unread(SegmentId segment) { return std::uint64_t{segment} << 32; }
+constexpr SegmentId SegmentOf(std::uint64_t state) { return state >> 32; }
+
+// Enough for 4 TiB, if the process may have that many descriptors and leave most for others.
+std::size_t SlotCount() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<std::size_t>(limit.rlim_cur / 8, 16, 16384);
+}
+
+}  // namespace
+
+SegmentReader::SegmentReader(std::string folder, FileSystem& files)
+    : folder_(std::move(folder)), files_(files), slots_(SlotCount()) {}
+
+std::string SegmentReader::PathOf(SegmentId segment) const {
+  return fmt::format("{}/{:08x}", folder_, segment);
+}
+
+absl::StatusOr<std::span<const char>> SegmentReader::Read(const BlockKey& key,
+                                                          const Location& location,
+                                                          std::size_t offset, std::size_t size,
+                                                          std::span<char> scratch) {
+  // Checksums count from the start of the block, and pages from the start of the file.
+  const Place& place = location.place;
+  const std::size_t first = PageFloor(offset);
+  const std::size_t checked =
+      std::min<std::size_t>(PageCeiling(offset + size), place.length) - first;
+  const std::size_t lead = place.offset % kPageBytes;
+  const absl::Status status = ReadPages(place.segment, PageFloor(place.offset) + first,
+                                        scratch.first(PageCeiling(lead + checked)));
+  if (!status.ok()) [[unlikely]] {
+    return Error(absl::IsOutOfRange(status) ? Code::kDataLoss : status.code(), "{}: {}",
+                 PathOf(place.segment), Message(status));
+  }
+  if (!Verify(key, location, first, scratch.subspan(lead, checked))) [[unlikely]] {
+    return Error(Code::kDataLoss, "{}: the block at byte {} fails its checksum",
+                 PathOf(place.segment), place.offset);
+  }
+  return scratch.subspan(lead + offset - first, size);
+}
+
+absl::Status SegmentReader::ReadPages(SegmentId segment, std::uint64_t offset,
+                                      std::span<char> out) {
+  Slot& slot = slots_[segment % slots_.size()];
+  std::uint64_t state = slot.state.load();
+  while (SegmentOf(state) == segment) {
+    if (!slot.state.compare_exchange_weak(state, state + 1)) continue;
+    absl::Status status = files_.Read(slot.file.get(), offset, out);
+    --slot.state;
+    return status;
+  }
+
+  ASSIGN_OR_RETURN(Fd file, files_.Open(PathOf(segment), FileSystem::Access::kRead));
+  absl::Status status = files_.Read(file.get(), offset, out);
+  state = Unread(SegmentOf(slot.state.load()));
+  if (status.ok() && slot.state.compare_exchange_strong(state, kChanging)) {
+    std::swap(slot.file, file);
+    slot.state = Unread(segment);
+  }
+  return status;
+}
+
+void SegmentReader::Close(SegmentId segment) {
+  Slot& slot = slots_[segment % slots_.size()];
+  std::uint64_t state = Unread(segment);
+  if (!slot.state.compare_exchange_strong(state, kChanging)) return;
+  slot.file = Fd();
+  slot.state = 0;
+}
+
+}  // namespace warmset::store

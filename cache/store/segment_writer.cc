@@ -1,0 +1,387 @@
+#include "cache/store/segment_writer.h"
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/log.h"
+
+namespace warmset::store {
+namespace {
+
+constexpr std::size_t kMiB = 1 << 20;
+constexpr std::size_t kRunBytes = 4 * kMiB;
+
+// LMDB copies each page that it changes. One change copies a leaf, and at worst a neighbour and a
+// parent; a transaction also copies the paths to the three roots, and its own list of free pages.
+constexpr std::uint64_t kMapBytesPerChange = 3 * kPageBytes;
+constexpr std::uint64_t kMapBytesPerTransaction = 24 * kPageBytes;
+
+// The folders, the format file and the probe.
+constexpr std::uint64_t kFixedBytes = 8 * kPageBytes;
+
+// A block's two rows, in pages that may be only a third full.
+constexpr std::uint64_t RecordBytes(std::size_t size) {
+  return 3 * (96 + PagesFor(size) * kChecksumBytes);
+}
+
+// With what the file system spends on their names and extents.
+constexpr std::uint64_t FileBytes(std::uint64_t data_bytes, std::size_t files) {
+  return data_bytes + data_bytes / 1024 + files * kPageBytes;
+}
+
+}  // namespace
+
+// One transaction, which keeps the segments' live bytes in step with the blocks.
+class SegmentWriter::Change {
+ public:
+  static absl::StatusOr<Change> Begin(SegmentWriter& writer) {
+    ASSIGN_OR_RETURN(BlockMap::Edit edit, writer.contents_.map.Begin());
+    return Change(writer, std::move(edit));
+  }
+
+  BlockMap::Edit& edit() { return edit_; }
+
+  SegmentRecord& Record(SegmentId id) {
+    return records_.try_emplace(id, writer_.segments_.at(id).record).first->second;
+  }
+
+  // Erases the block if it is in the map, and `matches` its place there.
+  template <typename Predicate>
+  absl::Status EraseIf(const BlockKey& key, Predicate matches) {
+    ASSIGN_OR_RETURN(const std::optional<Place> place, edit_.Find(key));
+    if (!place || !matches(*place)) return absl::OkStatus();
+    if (writer_.segments_.contains(place->segment)) {  // It is, unless the map is damaged.
+      std::uint32_t& live_bytes = Record(place->segment).live_bytes;
+      live_bytes -= std::min(live_bytes, place->length);
+    }
+    return edit_.Delete(key, *place);
+  }
+
+  absl::Status Erase(const BlockKey& key) {
+    return EraseIf(key, [](const Place&) { return true; });
+  }
+
+  absl::Status Commit() {
+    for (const auto& [id, record] : records_) RETURN_IF_ERROR(edit_.PutSegment(id, record));
+    const absl::Status status = edit_.Commit();
+    writer_.map_bytes_ = writer_.contents_.map.FileBytes();
+    RETURN_IF_ERROR(status);
+    writer_.context_.health.WriterProgressed();
+    for (auto& [id, record] : records_) {
+      const bool empty = record.live_bytes == 0;
+      writer_.segments_.at(id).record = std::move(record);
+      if (empty) writer_.Drop(id);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Change(SegmentWriter& writer, BlockMap::Edit edit) : writer_(writer), edit_(std::move(edit)) {}
+
+  SegmentWriter& writer_;
+  BlockMap::Edit edit_;
+  std::map<SegmentId, SegmentRecord> records_;
+};
+
+SegmentWriter::SegmentWriter(const Context& context, Contents& contents, std::uint64_t room_bytes)
+    : context_(context),
+      contents_(contents),
+      segment_bytes_(std::clamp<std::size_t>(PageFloor(room_bytes / 64), kBlockBytes, 256 * kMiB)),
+      most_changes_(std::clamp<std::size_t>(room_bytes / 64 / kMapBytesPerChange, 16, 4096)),
+      map_bytes_(contents.map.FileBytes()),
+      buffer_(kRunBytes) {}
+
+SegmentWriter::~SegmentWriter() {
+  for (const auto& [id, segment] : segments_) Resize(id, 0);
+}
+
+absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Load(const Context& context,
+                                                                   Contents& contents) {
+  const std::string& folder = contents.reader.folder();
+  RETURN_IF_ERROR(MakeFolders(folder));
+  ASSIGN_OR_RETURN(auto records, contents.map.Segments());
+  std::set<std::string> known;
+  std::uint64_t held_bytes = 0;
+  for (const auto& [id, record] : records) {
+    known.insert(contents.reader.PathOf(id));
+    held_bytes += record.length;
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+  for (const std::string& name : names) {
+    const std::string path = fmt::format("{}/{}", folder, name);
+    if (known.contains(path)) continue;
+    RETURN_IF_ERROR(context.files.Remove(path));
+    context.health.WriterProgressed();
+  }
+
+  ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context.files.FreeBytes(folder));
+  std::unique_ptr<SegmentWriter> writer(new SegmentWriter(
+      context, contents, std::min(context.options.capacity_bytes, held_bytes + free_bytes)));
+  for (auto& [id, record] : records) RETURN_IF_ERROR(writer->Adopt(id, std::move(record)));
+  return writer;
+}
+
+absl::Status SegmentWriter::Adopt(SegmentId id, SegmentRecord record) {
+  const std::string path = contents_.reader.PathOf(id);
+  const absl::StatusOr<std::uint64_t> size = context_.files.Size(path);
+  if (!absl::IsNotFound(size.status())) RETURN_IF_ERROR(size.status());
+  if (size.value_or(0) > record.length) {  // A batch that was never committed.
+    RETURN_IF_ERROR(context_.files.Truncate(path, record.length));
+  }
+  context_.health.WriterProgressed();
+
+  last_id_ = id - 1;
+  Segment& segment = segments_.at(AddSegment(record.owner, record.last_use));
+  segment.record = std::move(record);
+  Resize(id, segment.record.length);
+  absl::Time& last_use = shares_.at(segment.record.owner).last_use;
+  last_use = std::max(last_use, segment.record.last_use);
+
+  const bool whole = size.value_or(0) >= segment.record.length;
+  if (!whole) LogWarning("{} is missing or cut short; its blocks are dropped", path);
+  if (!whole || segment.record.live_bytes == 0) Drop(id);
+  return absl::OkStatus();
+}
+
+SegmentId SegmentWriter::AddSegment(const std::string& owner, absl::Time now) {
+  segments_[++last_id_].record.owner = owner;
+  const auto [share, added] = shares_.try_emplace(owner);
+  if (added) share->second.last_use = now;
+  share->second.segments.insert(last_id_);
+  return last_id_;
+}
+
+void SegmentWriter::Resize(SegmentId id, std::size_t bytes) {
+  Segment& segment = segments_.at(id);
+  const std::int64_t growth = static_cast<std::int64_t>(bytes) - segment.bytes;
+  if (growth == 0) return;
+  segment.bytes = bytes;
+  data_bytes_ += growth;
+  context_.ledger.Adjust(segment.record.owner, growth);
+  const auto share = shares_.find(segment.record.owner);
+  if (share != shares_.end() && share->second.segments.contains(id)) share->second.bytes += growth;
+}
+
+std::uint64_t SegmentWriter::UsedBytes() const {
+  return kFixedBytes + FileBytes(data_bytes_, segments_.size()) + map_bytes_ +
+         appended_record_bytes_;
+}
+
+std::uint64_t SegmentWriter::CostOf(std::size_t size) {
+  return FileBytes(PageCeiling(size), 1) + RecordBytes(size);
+}
+
+std::uint64_t SegmentWriter::MapReserve() const {
+  return kMapBytesPerTransaction + std::min(most_changes_ * kMapBytesPerChange, map_bytes_);
+}
+
+absl::Status SegmentWriter::Append(const BlockKey& key, std::span<const char> block,
+                                   const std::string& owner) {
+  std::size_t at = PackAfter(run_.size, block.size());
+  if (run_.segment == 0 || segments_.at(run_.segment).record.owner != owner ||
+      at + block.size() > std::min(kRunBytes, segment_bytes_ - run_.offset)) {
+    RETURN_IF_ERROR(StartRun(owner, block.size()));
+    at = 0;
+  }
+  char* const run = buffer_.bytes().data();
+  std::fill(run + run_.size, run + at, '\0');
+  std::ranges::copy(block, run + at);
+  run_.size = at + block.size();
+  Resize(run_.segment, run_.offset + PageCeiling(run_.size));
+
+  const Place place{.segment = run_.segment,
+                    .offset = static_cast<std::uint32_t>(run_.offset + at),
+                    .length = static_cast<std::uint32_t>(block.size())};
+  appended_.push_back({key, place, ChecksumsOf(key, block)});
+  appended_record_bytes_ += RecordBytes(block.size());
+  return absl::OkStatus();
+}
+
+// A run starts on a fresh page, so that a torn write cannot touch what was committed.
+absl::Status SegmentWriter::StartRun(const std::string& owner, std::size_t size) {
+  RETURN_IF_ERROR(WriteRun());
+  const auto share = shares_.find(owner);
+  SegmentId id = share == shares_.end() ? 0 : *share->second.segments.rbegin();
+  if (id == 0 || segments_.at(id).sealed || segments_.at(id).bytes + size > segment_bytes_) {
+    id = AddSegment(owner, context_.clock.Now());
+  }
+  run_ = {.segment = id, .offset = segments_.at(id).bytes};
+
+  Fd& file = unsynced_[id];
+  if (file.valid()) return absl::OkStatus();
+  const auto access = run_.offset == 0 ? FileSystem::Access::kCreate : FileSystem::Access::kWrite;
+  ASSIGN_OR_RETURN(file, context_.files.Open(contents_.reader.PathOf(id), access));
+  return absl::OkStatus();
+}
+
+absl::Status SegmentWriter::WriteRun() {
+  const Run run = std::exchange(run_, {});
+  if (run.segment == 0) return absl::OkStatus();
+  const std::span<char> pages = buffer_.bytes().first(PageCeiling(run.size));
+  std::ranges::fill(pages.subspan(run.size), '\0');
+  RETURN_IF_ERROR(Annotate(context_.files.Write(unsynced_.at(run.segment).get(), run.offset, pages),
+                           "{}", contents_.reader.PathOf(run.segment)));
+  context_.health.WriterProgressed();
+  return absl::OkStatus();
+}
+
+// The map points only at what is durable: the bytes, and the names of new files.
+absl::Status SegmentWriter::Commit() {
+  if (appended_.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(WriteRun());
+  bool new_files = false;
+  for (const auto& [id, file] : unsynced_) {
+    RETURN_IF_ERROR(Annotate(context_.files.Sync(file.get()), "{}", contents_.reader.PathOf(id)));
+    context_.health.WriterProgressed();
+    new_files |= segments_.at(id).record.length == 0;
+  }
+  if (new_files) RETURN_IF_ERROR(context_.files.SyncFolder(contents_.reader.folder()));
+
+  ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
+  for (const auto& [key, place, checksums] : appended_) {
+    RETURN_IF_ERROR(change.Erase(key));
+    RETURN_IF_ERROR(change.edit().Put(key, place, checksums));
+    SegmentRecord& record = change.Record(place.segment);
+    record.written_bytes += place.length;
+    record.live_bytes += place.length;
+  }
+  for (const auto& [id, file] : unsynced_) {
+    SegmentRecord& record = change.Record(id);
+    record.length = segments_.at(id).bytes;
+    record.last_use = shares_.at(record.owner).last_use;
+  }
+  RETURN_IF_ERROR(change.Commit());
+  ++context_.counters.revision;
+  appended_.clear();
+  appended_record_bytes_ = 0;
+  unsynced_.clear();
+  return absl::OkStatus();
+}
+
+void SegmentWriter::RollBack() {
+  run_ = {};
+  appended_.clear();
+  appended_record_bytes_ = 0;
+  for (const auto& [id, file] : std::exchange(unsynced_, {})) {
+    const std::uint32_t length = segments_.at(id).record.length;
+    if (length == 0) {
+      Drop(id);
+    } else if (context_.files.Truncate(contents_.reader.PathOf(id), length).ok()) {
+      Resize(id, length);
+    }
+  }
+}
+
+absl::Status SegmentWriter::Erase(std::span<const BlockKey> keys) {
+  while (!keys.empty()) {
+    const std::span<const BlockKey> some = keys.first(std::min(keys.size(), most_changes_));
+    keys = keys.subspan(some.size());
+    ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
+    for (const BlockKey& key : some) RETURN_IF_ERROR(change.Erase(key));
+    RETURN_IF_ERROR(change.Commit());
+    ++context_.counters.revision;
+  }
+  return absl::OkStatus();
+}
+
+void SegmentWriter::Drop(SegmentId id) {
+  if (contents_.losses.AddSegment(id)) ++context_.counters.revision;
+  const Segment& segment = segments_.at(id);
+  const auto share = shares_.find(segment.record.owner);
+  if (share == shares_.end() || share->second.segments.erase(id) == 0) return;
+  share->second.bytes -= segment.bytes;
+  if (share->second.segments.empty()) shares_.erase(share);
+}
+
+absl::Status SegmentWriter::Sweep() {
+  for (const SegmentId id : contents_.losses.Segments()) {
+    if (segments_.contains(id)) RETURN_IF_ERROR(Delete(id));
+    contents_.losses.RemoveSegment(id);
+  }
+  return EraseLostBlocks();
+}
+
+// The file goes first: on a full disk, deleting the rows needs the room. If the process ends half
+// way, the next finds a record without its file and finishes the job.
+absl::Status SegmentWriter::Delete(SegmentId id) {
+  Drop(id);
+  RETURN_IF_ERROR(context_.files.Remove(contents_.reader.PathOf(id)));
+  contents_.reader.Close(id);
+  Resize(id, 0);
+  for (std::uint32_t from = 0;;) {
+    ASSIGN_OR_RETURN(const auto residents, contents_.map.Residents(id, from, most_changes_));
+    if (residents.empty()) break;
+    from = residents.back().offset + 1;
+    ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
+    for (const Resident& resident : residents) {
+      RETURN_IF_ERROR(
+          change.EraseIf(resident.key, [&](const Place& place) { return place.segment == id; }));
+    }
+    RETURN_IF_ERROR(change.Commit());
+  }
+  ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
+  RETURN_IF_ERROR(change.edit().DeleteSegment(id));
+  RETURN_IF_ERROR(change.Commit());
+  segments_.erase(id);
+  return absl::OkStatus();
+}
+
+absl::Status SegmentWriter::EraseLostBlocks() {
+  const std::map<BlockKey, Place> lost = contents_.losses.Blocks();
+  for (auto next = lost.begin(); next != lost.end();) {
+    auto done = next;
+    ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
+    for (std::size_t left = most_changes_; left > 0 && next != lost.end(); --left, ++next) {
+      RETURN_IF_ERROR(
+          change.EraseIf(next->first, [&](const Place& place) { return place == next->second; }));
+    }
+    RETURN_IF_ERROR(change.Commit());
+    for (; done != next; ++done) contents_.losses.RemoveBlock(done->first, done->second);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_bytes) {
+  const std::string owner = segments_.at(id).record.owner;
+  segments_.at(id).sealed = true;
+  PageBuffer scratch(Store::ScratchBytes(kBlockBytes));
+  for (std::uint32_t from = 0;;) {
+    ASSIGN_OR_RETURN(const auto residents, contents_.map.Residents(id, from, most_changes_));
+    if (residents.empty()) break;
+    from = residents.back().offset + 1;
+    for (const Resident& resident : residents) {
+      Location location;
+      ASSIGN_OR_RETURN(const bool found, contents_.map.Find(resident.key, location));
+      if (!found || location.place.segment != id) continue;
+      const std::size_t size = location.place.length;
+      if (UsedBytes() + CostOf(size) > limit_bytes) {
+        RETURN_IF_ERROR(Commit());
+        return false;
+      }
+      const auto block = contents_.reader.Read(resident.key, location, 0, size, scratch.bytes());
+      context_.health.WriterProgressed();
+      if (absl::IsDataLoss(block.status())) {
+        ++context_.counters.checksum_failures;
+        LogWarning("{}", Message(block.status()));
+        continue;
+      }
+      RETURN_IF_ERROR(block.status());
+      RETURN_IF_ERROR(Append(resident.key, *block, owner));
+    }
+    RETURN_IF_ERROR(Commit());
+  }
+  Drop(id);
+  return true;
+}
+
+absl::Status SegmentWriter::Touch(const std::string& owner, absl::Time time, absl::Duration slack) {
+  Share& share = shares_.at(owner);
+  share.last_use = std::max(share.last_use, time);
+  const SegmentId newest = *share.segments.rbegin();
+  if (share.last_use <= segments_.at(newest).record.last_use + slack) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
+  change.Record(newest).last_use = share.last_use;
+  return change.Commit();
+}
+
+}  // namespace warmset::store

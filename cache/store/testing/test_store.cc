@@ -1,0 +1,116 @@
+#include "cache/store/testing/test_store.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/files.h"
+#include "cache/store/layout.h"
+
+namespace warmset::store {
+namespace {
+
+// SplitMix64's finaliser: any word of a block can be had without those before it.
+std::uint64_t Scramble(std::uint64_t word) {
+  word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
+  word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
+  return word ^ (word >> 31);
+}
+
+}  // namespace
+
+BlockKey TestBlock::key() const {
+  BlockKey key{.index = static_cast<std::uint32_t>(number % 4)};
+  const std::uint64_t object = Scramble(number / 4);  // Scattered, which is hardest on the map.
+  std::memcpy(key.object.data(), &object, sizeof object);
+  return key;
+}
+
+SharedBytes TestBlock::bytes() const {
+  auto words = std::make_shared<std::vector<std::uint64_t>>(size / 8 + 1);
+  std::uint64_t position = (number + 1) << 20;
+  for (std::uint64_t& word : *words) word = Scramble(position++);
+  return {words, {reinterpret_cast<const char*>(words->data()), size}};
+}
+
+std::vector<TestBlock> Blocks(std::uint64_t first, std::size_t count, std::size_t size) {
+  std::vector<TestBlock> blocks(count);
+  for (TestBlock& block : blocks) block = {first++, size};
+  return blocks;
+}
+
+std::uint64_t AllocatedBytes(const std::string& path) {
+  struct stat file{};
+  if (lstat(path.c_str(), &file) != 0) return 0;
+  std::uint64_t bytes = file.st_blocks * 512;
+  if (!S_ISDIR(file.st_mode)) return bytes;
+  // Newest first, since space that is freed in one segment is next used in a later one. The other
+  // order could count it twice.
+  const std::vector<std::string> names = ListFolder(path).value_or(std::vector<std::string>());
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    bytes += AllocatedBytes(path + "/" + *name);
+  }
+  return bytes;
+}
+
+TestStore::TestStore(std::uint64_t capacity_bytes)
+    : disks{{.path = folder / "cache",
+             .capacity_bytes = capacity_bytes,
+             .patience = absl::Minutes(1)}} {}
+
+TestStore::~TestStore() { files.Release(); }
+
+void TestStore::Open() {
+  Close();
+  store_ = test::Ok(Store::Open(disks, clock, files));
+}
+
+std::vector<absl::Status> TestStore::Write(const std::vector<TestBlock>& blocks,
+                                           const std::string& owner) {
+  std::vector<absl::Status> answers(blocks.size(), absl::UnknownError("no answer"));
+  for (std::size_t at = 0; at < blocks.size(); ++at) {
+    store_->Write(blocks[at].key(), blocks[at].bytes(), owner,
+                  [&answers, at](absl::Status status) { answers[at] = std::move(status); });
+  }
+  store_->Flush();
+  return answers;
+}
+
+absl::Status TestStore::Write(const TestBlock& block, const std::string& owner) {
+  return Write(std::vector{block}, owner).front();
+}
+
+std::vector<TestBlock> TestStore::Fill(const std::vector<TestBlock>& blocks,
+                                       const std::string& owner) {
+  const std::vector<absl::Status> answers = Write(blocks, owner);
+  std::vector<TestBlock> accepted;
+  for (std::size_t at = 0; at < blocks.size(); ++at) {
+    if (answers[at].ok()) accepted.push_back(blocks[at]);
+  }
+  return accepted;
+}
+
+bool TestStore::Hits(const TestBlock& block, std::size_t offset, std::size_t size) const {
+  PageBuffer scratch(Store::ScratchBytes(size));
+  const auto bytes = store_->Read(block.key(), offset, size, scratch.bytes());
+  if (!bytes) return false;
+  if (offset + size > block.size || bytes->size() != size ||
+      std::memcmp(bytes->data(), block.bytes().bytes.data() + offset, size) != 0) {
+    throw std::runtime_error(
+        fmt::format("wrong bytes in block {}, within {} from {}", block.number, size, offset));
+  }
+  return true;
+}
+
+std::size_t TestStore::CountHits(const std::vector<TestBlock>& blocks) const {
+  return std::ranges::count_if(blocks, [&](const TestBlock& block) { return Hits(block); });
+}
+
+std::vector<std::string> TestStore::SegmentFiles() const {
+  std::vector<std::string> paths = test::Ok(ListFolder(path() + "/segments"));
+  for (std::string& name : paths) name.insert(0, path() + "/segments/");
+  return paths;
+}
+
+}  // namespace warmset::store

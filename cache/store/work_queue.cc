@@ -1,0 +1,144 @@
+#include "cache/store/work_queue.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace warmset::store {
+namespace {
+
+// A batch costs three syncs whatever its size, so a small one waits a moment for company. A large
+// one keeps its writers' memory until it ends.
+constexpr absl::Duration kLinger = absl::Milliseconds(5);
+constexpr std::size_t kEnoughBytes = 2 << 20;
+constexpr std::size_t kMostBatchBytes = 32 << 20;
+
+}  // namespace
+
+void WorkQueue::Push(Job job) {
+  absl::Status refusal;
+  {
+    const MutexLock lock(mutex_);
+    // An earlier chore may make room, so the verdict waits for it.
+    const bool chore_open = !open_tickets_.empty() && *open_tickets_.begin() <= last_chore_;
+    const auto refused = refusals_.find(job.owner);
+    if (job.kind != Kind::kWrite || chore_open || refused == refusals_.end()) {
+      job.ticket = ++last_ticket_;
+      if (job.kind != Kind::kWrite) urgent_ticket_ = last_chore_ = job.ticket;
+      open_tickets_.insert(open_tickets_.end(), job.ticket);
+      waiting_bytes_ += job.block.bytes.size();
+      waiting_.push_back(std::move(job));
+      if (waiting_.size() == 1 || IsWorthWriting()) work_.NotifyOne();
+      return;
+    }
+    refusal = refused->second;
+  }
+  job.block = {};
+  job.done(std::move(refusal));
+}
+
+bool WorkQueue::IsWorthWriting() const {
+  return waiting_bytes_ >= kEnoughBytes || waiting_.front().ticket <= urgent_ticket_;
+}
+
+void WorkQueue::Flush() {
+  const MutexLock lock(mutex_);
+  const std::uint64_t ticket = urgent_ticket_ = last_ticket_;
+  work_.NotifyOne();
+  while (!open_tickets_.empty() && *open_tickets_.begin() <= ticket) ended_.Wait(mutex_);
+}
+
+void WorkQueue::FailAll(const absl::Status& status) {
+  std::vector<Job> jobs;
+  {
+    const MutexLock lock(mutex_);
+    jobs = std::exchange(batch_, {});
+    for (Job& job : std::exchange(waiting_, {})) jobs.push_back(std::move(job));
+    waiting_bytes_ = 0;
+    for (const Job& job : jobs) {
+      if (job.kind == Kind::kEvict) waiting_.push_back(job);
+    }
+  }
+  End(std::move(jobs), status);
+}
+
+std::size_t WorkQueue::StartBatch(std::size_t most_writes, absl::Duration limit) {
+  const MutexLock lock(mutex_);
+  if (waiting_.empty() && !closed_) work_.WaitFor(mutex_, limit);
+  if (!waiting_.empty() && waiting_.size() < most_writes && !IsWorthWriting()) {
+    work_.WaitFor(mutex_, kLinger);
+  }
+
+  std::size_t bytes = 0;
+  while (!waiting_.empty() && batch_.size() < most_writes && bytes < kMostBatchBytes) {
+    const bool is_write = waiting_.front().kind == Kind::kWrite;
+    if (!is_write && !batch_.empty()) break;
+    bytes += waiting_.front().block.bytes.size();
+    batch_.push_back(std::move(waiting_.front()));
+    waiting_.pop_front();
+    if (!is_write) break;
+  }
+  waiting_bytes_ -= bytes;
+  std::ranges::sort(batch_, {},
+                    [](const Job& job) { return std::tie(job.owner, job.key, job.ticket); });
+  return batch_.size();
+}
+
+std::optional<WorkQueue::Job> WorkQueue::Take(std::size_t position) {
+  const MutexLock lock(mutex_);
+  if (position >= batch_.size()) return std::nullopt;
+  Job& job = batch_[position];
+  return Job{.kind = job.kind,
+             .owner = job.owner,
+             .key = job.key,
+             .block = std::move(job.block),
+             .keys = std::move(job.keys)};
+}
+
+void WorkQueue::Refuse(std::size_t position, const absl::Status& refusal) {
+  std::vector<Job> refused;
+  {
+    const MutexLock lock(mutex_);
+    if (position >= batch_.size()) return;
+    refusals_[batch_[position].owner] = refusal;
+    refused.push_back(std::exchange(batch_[position], {}));
+  }
+  End(std::move(refused), refusal);
+}
+
+absl::Status WorkQueue::RefusalOf(const std::string& owner) const {
+  const MutexLock lock(mutex_);
+  const auto refused = refusals_.find(owner);
+  return refused == refusals_.end() ? absl::OkStatus() : refused->second;
+}
+
+void WorkQueue::ForgetRefusals() {
+  const MutexLock lock(mutex_);
+  refusals_.clear();
+}
+
+void WorkQueue::EndBatch(const absl::Status& status) {
+  std::vector<Job> jobs;
+  {
+    const MutexLock lock(mutex_);
+    jobs = std::exchange(batch_, {});
+  }
+  End(std::move(jobs), status);
+}
+
+void WorkQueue::End(std::vector<Job> jobs, const absl::Status& status) {
+  for (Job& job : jobs) {
+    job.block = {};
+    if (job.done) std::exchange(job.done, {})(status);
+  }
+  const MutexLock lock(mutex_);
+  for (const Job& job : jobs) open_tickets_.erase(job.ticket);
+  ended_.NotifyAll();
+}
+
+void WorkQueue::Close() {
+  const MutexLock lock(mutex_);
+  closed_ = true;
+  work_.NotifyOne();
+}
+
+}  // namespace warmset::store
