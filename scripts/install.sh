@@ -30,12 +30,14 @@ install_debian() {
 
 # create_conda_prefix DIRECTORY LIST
 create_conda_prefix() {
-  local client
+  local client output
   client=$(type -P micromamba mamba conda | head -1) || true
   [[ -n $client ]] || die "the programs in $2 come from conda-forge, which takes micromamba," \
     "mamba or conda on PATH. micromamba is a single file; see https://mamba.readthedocs.io"
   log "installing $(xargs <"$2")"
-  "$client" create -q -y -p "$1" --override-channels -c conda-forge --file "$2"
+  # Not --quiet, which hides the reason for a failure too.
+  output=$("$client" create -y -p "$1" --override-channels -c conda-forge --file "$2" 2>&1) ||
+    die "$client failed:"$'\n'"$(tail -20 <<<"$output")"
 }
 
 create_python_environment() {
