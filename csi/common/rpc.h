@@ -25,8 +25,9 @@ inline absl::Status FromGrpc(const grpc::Status& status) {
 
 template <typename Reply>
 grpc::Status ToGrpc(absl::StatusOr<Reply> result, Reply* reply) {
-  if (result.ok()) *reply = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  *reply = *std::move(result);
+  return grpc::Status::OK;
 }
 
 // Its destructor cancels the calls in flight, waits for their handlers, and removes a socket file.

@@ -20,8 +20,7 @@ constexpr std::string_view kNodeSuffix = ".node.warmset.io";
 absl::StatusOr<CertificateAuthority> Authority::Adopt(absl::Time now) {
   ASSIGN_OR_RETURN(kube::DataObject secret,
                    kube::GetData(api_, Kind::kSecret, options_.name_space, options_.object_name));
-  const CertificateAuthority kept{secret.data[kPrivateKeyKey],
-                                  secret.data[kAuthorityCertificateKey]};
+  CertificateAuthority kept{secret.data[kPrivateKeyKey], secret.data[kAuthorityCertificateKey]};
   const absl::StatusOr<CertificateFacts> facts = ReadCertificate(kept.certificate);
   if (facts.ok() && facts->expires > now + options_.lifetime &&
       IssueCertificate(kept, server_keys_.public_key, "trial", now, options_.lifetime).ok()) {

@@ -45,18 +45,14 @@ void AddVolumeEvents(const node::VolumeReport* before, const node::VolumeReport&
 
 void AddDiskEvents(const node::DiskReport* before, const node::DiskReport& now,
                    std::vector<kube::Event>& events) {
+  const std::string cache = now.path().empty() ? "the cache" : "the cache at " + now.path();
   if (!now.fault().empty()) {
-    events.push_back(
-        {"DiskFault", fmt::format("the cache at {} is set aside, so reads are slower: {}",
-                                  now.path(), now.fault())});
+    events.push_back({"DiskFault", cache + " is set aside, so reads are slower: " + now.fault()});
   } else if (before != nullptr && !before->fault().empty()) {
-    events.push_back(
-        {"DiskRecovered", fmt::format("the cache at {} is in use again", now.path()), false});
+    events.push_back({"DiskRecovered", cache + " is in use again", false});
   }
   if (before != nullptr && now.checksum_failures() > before->checksum_failures()) {
-    events.push_back(
-        {"CacheDamaged",
-         fmt::format("damaged data in the cache at {} was fetched again", now.path())});
+    events.push_back({"CacheDamaged", "damaged data in " + cache + " was fetched again"});
   }
 }
 

@@ -104,7 +104,7 @@ absl::StatusOr<Json> Api::Patch(const std::string& path, const Json& patch) {
 absl::StatusOr<std::string> Api::List(const std::string& collection,
                                       const std::string& field_selector,
                                       const std::function<void(const Json&)>& visit,
-                                      std::stop_token stop) {
+                                      const std::stop_token& stop) {
   for (std::string next;;) {
     const std::string path = fmt::format("{}?limit={}&fieldSelector={}&continue={}", collection,
                                          kPageSize, UrlEncode(field_selector), UrlEncode(next));

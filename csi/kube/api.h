@@ -36,7 +36,7 @@ class Api {
   // Visits every object, a page at a time, and returns the version from which to watch.
   absl::StatusOr<std::string> List(const std::string& collection, const std::string& field_selector,
                                    const std::function<void(const Json&)>& visit,
-                                   std::stop_token stop = {});
+                                   const std::stop_token& stop = {});
 
   // Passes on the changes after `version`, which it keeps up to date, until the server ends the
   // watch.

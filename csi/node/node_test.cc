@@ -116,7 +116,9 @@ Call Brief() { return Call().Within(absl::Milliseconds(300)); }
 struct Node : PrivateMounts {
   Node() { Ok(MakeFolders(folder / "staging")); }
   ~Node() {
-    for (const std::string& path : Mounted()) fuse::Unmount(path).IgnoreError();
+    for (const std::string& name : ListFolder(folder.path()).value_or(std::vector<std::string>())) {
+      fuse::Unmount(folder / name).IgnoreError();
+    }
   }
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
