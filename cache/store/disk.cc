@@ -85,9 +85,10 @@ std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t
   Location location;
   Place tried;
   absl::Status failure;
+  bool explained = false;
   while (Locate(*contents, key, location)) {
     if (location.place == tried) {
-      NoteLoss(*contents, key, tried, failure);
+      if (!explained) NoteLoss(*contents, key, tried, failure);
       break;
     }
     tried = location.place;
@@ -97,6 +98,8 @@ std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t
     health_.ReadEnded(IsLoss(failure) ? absl::OkStatus() : failure);
     if (bytes.ok()) return *bytes;
     if (!IsLoss(failure)) break;
+    // Asked before the map, since an eviction leaves the map first and the losses last.
+    explained = contents->losses.Includes(key, tried);
   }
   return std::nullopt;
 }
@@ -227,8 +230,11 @@ absl::Status Disk::Load() {
   if (!writer.ok()) return Error(Code::kInternal, "{}", Message(writer.status()));
   loaded->writer = *std::move(writer);
   loaded->space.emplace(context, *loaded->writer);
-  // A disk that fails these may still serve hits.
-  if (files_.Size(options_.path + "/probe").value_or(0) < kPageBytes) ProbeWriting().IgnoreError();
+  // A disk that fails these may still serve hits. Without a probe file, the folders may be new.
+  if (files_.Size(options_.path + "/probe").value_or(0) < kPageBytes &&
+      files_.SyncFolder(options_.path).ok()) {
+    ProbeWriting().IgnoreError();
+  }
   loaded->space->Measure().IgnoreError();
   loaded->space->Publish();
 
@@ -257,7 +263,7 @@ absl::Status Disk::Recover() {
 
 absl::Status Disk::DoBatch(std::size_t size) {
   for (std::size_t position = 0; position < size; ++position) {
-    std::optional<WorkQueue::Job> job = queue_.Take(position);
+    const std::optional<WorkQueue::Job> job = queue_.Take(position);
     if (!job) break;
     if (job->kind != Kind::kWrite) return DoChore(*job);
     if (position == 0) RETURN_IF_ERROR(loaded_->space->Measure());
@@ -265,11 +271,16 @@ absl::Status Disk::DoBatch(std::size_t size) {
     absl::Status refusal = queue_.RefusalOf(job->owner);
     if (refusal.ok()) {
       ASSIGN_OR_RETURN(const std::optional<std::string> limit,
-                       loaded_->space->Admit(job->key, job->block.bytes, job->owner));
+                       loaded_->space->Admit(job->owner, job->size));
       if (limit) refusal = absl::ResourceExhaustedError(*limit);
     }
-    job.reset();
-    if (!refusal.ok()) queue_.Refuse(position, refusal);
+    if (!refusal.ok()) {
+      queue_.Refuse(position, refusal);
+      continue;
+    }
+    const std::optional<SharedBytes> block = queue_.TakeBlock(position);
+    if (!block) return SetAside();
+    loaded_->writer->Append(job->key, block->bytes);
   }
   return loaded_->writer->Commit();
 }

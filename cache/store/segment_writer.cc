@@ -175,26 +175,28 @@ std::uint64_t SegmentWriter::MapReserve() const {
   return kMapBytesPerTransaction + std::min(most_changes_ * kMapBytesPerChange, map_bytes_);
 }
 
-absl::Status SegmentWriter::Append(const BlockKey& key, std::span<const char> block,
-                                   const std::string& owner) {
-  std::size_t at = PackAfter(run_.size, block.size());
+absl::Status SegmentWriter::Allocate(const std::string& owner, std::size_t size) {
+  const auto end = [&] { return PackAfter(run_.size, size) + size; };
   if (run_.segment == 0 || segments_.at(run_.segment).record.owner != owner ||
-      at + block.size() > std::min(kRunBytes, segment_bytes_ - run_.offset)) {
-    RETURN_IF_ERROR(StartRun(owner, block.size()));
-    at = 0;
+      end() > std::min(kRunBytes, segment_bytes_ - run_.offset)) {
+    RETURN_IF_ERROR(StartRun(owner, size));
   }
+  Resize(run_.segment, run_.offset + PageCeiling(end()));
+  return absl::OkStatus();
+}
+
+void SegmentWriter::Append(const BlockKey& key, std::span<const char> block) {
+  const std::size_t at = PackAfter(run_.size, block.size());
   char* const run = buffer_.bytes().data();
   std::fill(run + run_.size, run + at, '\0');
   std::ranges::copy(block, run + at);
   run_.size = at + block.size();
-  Resize(run_.segment, run_.offset + PageCeiling(run_.size));
 
   const Place place{.segment = run_.segment,
                     .offset = static_cast<std::uint32_t>(run_.offset + at),
                     .length = static_cast<std::uint32_t>(block.size())};
   appended_.push_back({key, place, ChecksumsOf(key, block)});
   appended_record_bytes_ += RecordBytes(block.size());
-  return absl::OkStatus();
 }
 
 // A run starts on a fresh page, so that a torn write cannot touch what was committed.
@@ -294,11 +296,17 @@ void SegmentWriter::Drop(SegmentId id) {
 }
 
 absl::Status SegmentWriter::Sweep() {
+  RETURN_IF_ERROR(DeleteLostSegments());  // First, as it makes room for the rest.
+  RETURN_IF_ERROR(EraseLostBlocks());
+  return DeleteLostSegments();  // Those that have just been emptied.
+}
+
+absl::Status SegmentWriter::DeleteLostSegments() {
   for (const SegmentId id : contents_.losses.Segments()) {
     if (segments_.contains(id)) RETURN_IF_ERROR(Delete(id));
     contents_.losses.RemoveSegment(id);
   }
-  return EraseLostBlocks();
+  return absl::OkStatus();
 }
 
 // The file goes first: on a full disk, deleting the rows needs the room. If the process ends half
@@ -366,7 +374,8 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
         continue;
       }
       RETURN_IF_ERROR(block.status());
-      RETURN_IF_ERROR(Append(resident.key, *block, owner));
+      RETURN_IF_ERROR(Allocate(owner, size));
+      Append(resident.key, *block);
     }
     RETURN_IF_ERROR(Commit());
   }

@@ -26,7 +26,7 @@ struct Context {
 // Makes every change to one disk's segment files and map, in an order that is safe against a power
 // cut. Whether there is room is for the caller to judge. For one thread.
 //
-// After an error, call RollBack. Append aside, nothing may be called with blocks uncommitted.
+// After an error, call RollBack. Commit before any change other than adding blocks.
 class SegmentWriter {
  public:
   struct Segment {
@@ -47,9 +47,11 @@ class SegmentWriter {
                                                              Contents& contents);
   ~SegmentWriter();
 
-  // Adds a block, which at Commit replaces any under the same key. At most most_changes() of them
-  // may be uncommitted.
-  absl::Status Append(const BlockKey& key, std::span<const char> block, const std::string& owner);
+  // A block is added in two steps, so that its bytes are not held while the disk is waited for:
+  // Allocate finds it a place, and Append, which comes next, only copies. At Commit it replaces any
+  // under the same key. At most most_changes() blocks may be uncommitted.
+  absl::Status Allocate(const std::string& owner, std::size_t size);
+  void Append(const BlockKey& key, std::span<const char> block);
   absl::Status Commit();
   void RollBack();
 
@@ -107,6 +109,7 @@ class SegmentWriter {
   absl::Status StartRun(const std::string& owner, std::size_t size);
   absl::Status WriteRun();
   absl::Status Delete(SegmentId id);
+  absl::Status DeleteLostSegments();
   absl::Status EraseLostBlocks();
 
   const Context context_;

@@ -54,10 +54,9 @@ std::string Space::ExplainFull() const {
                      options.path, options.capacity_bytes);
 }
 
-absl::StatusOr<std::optional<std::string>> Space::Admit(const BlockKey& key,
-                                                        std::span<const char> block,
-                                                        const std::string& owner) {
-  const std::uint64_t pages = PageCeiling(block.size());
+absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner,
+                                                        std::size_t size) {
+  const std::uint64_t pages = PageCeiling(size);
   while (!context_.ledger.TryReserve(owner, pages)) {
     ASSIGN_OR_RETURN(const bool freed, CompactOne(owner));
     if (freed) continue;
@@ -66,17 +65,17 @@ absl::StatusOr<std::optional<std::string>> Space::Admit(const BlockKey& key,
   }
   const absl::Cleanup release = [&] { context_.ledger.Release(owner, pages); };
 
-  while (!HasRoomFor(block.size())) {
+  while (!HasRoomFor(size)) {
     // When others have overfilled the disk, what a busy owner gave up would go to them.
     const Owner writer = context_.ledger.Get(owner).owner;
     const bool may_share = (writer.in_use || writer.kept) && !IsAbove(available_bytes_);
     ASSIGN_OR_RETURN(const bool freed,
                      FreeSome({.reach = may_share ? Reach::kFairShare : Reach::kIdle,
                                .writer = owner,
-                               .bytes = block.size()}));
-    if (!freed && !HasRoomFor(block.size())) return ExplainFull();
+                               .bytes = size}));
+    if (!freed && !HasRoomFor(size)) return ExplainFull();
   }
-  RETURN_IF_ERROR(writer_.Append(key, block, owner));
+  RETURN_IF_ERROR(writer_.Allocate(owner, size));
   return std::nullopt;
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "cache/store/eviction.h"
@@ -23,9 +22,8 @@ class Space {
   // Looks at what others have left of the file system. Call it before each batch.
   absl::Status Measure();
 
-  // Appends the block, or says which limit refuses it. May commit the blocks before it.
-  absl::StatusOr<std::optional<std::string>> Admit(const BlockKey& key, std::span<const char> block,
-                                                   const std::string& owner);
+  // Allocates a place for a block, or says which limit refuses it. May commit the blocks before it.
+  absl::StatusOr<std::optional<std::string>> Admit(const std::string& owner, std::size_t size);
 
   absl::Status Evict(const std::string& owner);
 

@@ -13,13 +13,6 @@ namespace {
 
 using Catch::Contains;
 
-std::vector<BlockKey> KeysOf(const std::vector<TestBlock>& blocks) {
-  std::vector<BlockKey> keys;
-  keys.reserve(blocks.size());
-  for (const TestBlock& block : blocks) keys.push_back(block.key());
-  return keys;
-}
-
 TEST_CASE("A block never touches more pages than its size needs", "[store]") {
   CHECK(PackAfter(100, 3996) == 100);
   CHECK(PackAfter(100, 3997) == 4096);
@@ -182,6 +175,38 @@ TEST_CASE("A folder that is open is refused", "[store]") {
   TestStore store(8 * kMiB);
   store.Open();
   CHECK(absl::IsUnavailable(Store::Open(store.disks, store.clock).status()));
+}
+
+std::uint64_t AnonymousMiB() {
+  const std::string status = test::Ok(ReadFile("/proc/self/status"));
+  return std::stoull(status.substr(status.find("RssAnon:") + 8)) / 1024;
+}
+
+TEST_CASE("A million blocks", "[.soak]") {
+  constexpr std::uint64_t kCount = 1'000'000;
+  constexpr std::uint64_t kAtOnce = 10'000;
+  TestStore store(16'384 * kMiB);
+  store.Open();
+  absl::Time start = absl::Now();
+  const auto lap = [&] {
+    const absl::Time earlier = std::exchange(start, absl::Now());
+    return absl::ToDoubleSeconds(start - earlier);
+  };
+  for (std::uint64_t first = 0; first < kCount; first += kAtOnce) {
+    REQUIRE(store.Fill(Blocks(first, kAtOnce, 1000)).size() == kAtOnce);
+    if (first == kCount / 10) fmt::print("memory at a tenth: {} MiB\n", AnonymousMiB());
+  }
+  const std::string map = store.path() + "/map/data.mdb";
+  fmt::print("written in {:.1f} s; memory: {} MiB; map: {} bytes a block\n", lap(), AnonymousMiB(),
+             AllocatedBytes(map) / kCount);
+
+  store.Close();
+  REQUIRE(posix_fadvise(test::Ok(OpenFile(map, O_RDONLY)).get(), 0, 0, POSIX_FADV_DONTNEED) == 0);
+  lap();
+  store.Open();
+  CHECK(store.Hits({kCount / 2, 1000}));
+  fmt::print("opened, with the map out of memory, and first read in {:.3f} s\n", lap());
+  CHECK(store.CountHits(Blocks(kCount - kAtOnce, kAtOnce, 1000)) == kAtOnce);
 }
 
 }  // namespace

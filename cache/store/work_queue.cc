@@ -25,7 +25,8 @@ void WorkQueue::Push(Job job) {
       job.ticket = ++last_ticket_;
       if (job.kind != Kind::kWrite) urgent_ticket_ = last_chore_ = job.ticket;
       open_tickets_.insert(open_tickets_.end(), job.ticket);
-      waiting_bytes_ += job.block.bytes.size();
+      job.size = job.block.bytes.size();
+      waiting_bytes_ += job.size;
       waiting_.push_back(std::move(job));
       if (waiting_.size() == 1 || IsWorthWriting()) work_.NotifyOne();
       return;
@@ -72,7 +73,7 @@ std::size_t WorkQueue::StartBatch(std::size_t most_writes, absl::Duration limit)
   while (!waiting_.empty() && batch_.size() < most_writes && bytes < kMostBatchBytes) {
     const bool is_write = waiting_.front().kind == Kind::kWrite;
     if (!is_write && !batch_.empty()) break;
-    bytes += waiting_.front().block.bytes.size();
+    bytes += waiting_.front().size;
     batch_.push_back(std::move(waiting_.front()));
     waiting_.pop_front();
     if (!is_write) break;
@@ -90,8 +91,14 @@ std::optional<WorkQueue::Job> WorkQueue::Take(std::size_t position) {
   return Job{.kind = job.kind,
              .owner = job.owner,
              .key = job.key,
-             .block = std::move(job.block),
+             .size = job.size,
              .keys = std::move(job.keys)};
+}
+
+std::optional<SharedBytes> WorkQueue::TakeBlock(std::size_t position) {
+  const MutexLock lock(mutex_);
+  if (position >= batch_.size()) return std::nullopt;
+  return std::move(batch_[position].block);
 }
 
 void WorkQueue::Refuse(std::size_t position, const absl::Status& refusal) {

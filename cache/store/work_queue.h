@@ -26,6 +26,7 @@ class WorkQueue {
     std::string owner;                       // kWrite, kEvict
     BlockKey key;                            // kWrite
     SharedBytes block;                       // kWrite
+    std::size_t size = 0;                    // Of the block; set by Push.
     std::function<void(absl::Status)> done;  // kWrite
     std::vector<BlockKey> keys;              // kErase
     std::uint64_t ticket = 0;
@@ -46,8 +47,10 @@ class WorkQueue {
   // sorted by owner and key. Returns its size.
   std::size_t StartBatch(std::size_t most_writes, absl::Duration limit);
 
-  // A job of the batch, without its callback. Nothing if the batch has been failed.
+  // A job of the batch, without its block and callback; then its block. Nothing if the batch has
+  // been failed.
   std::optional<Job> Take(std::size_t position);
+  std::optional<SharedBytes> TakeBlock(std::size_t position);
 
   // Refuses the write at `position`, and later writes by its owner.
   void Refuse(std::size_t position, const absl::Status& refusal);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "base/files.h"
 #include "cache/store/layout.h"
@@ -40,6 +41,31 @@ std::vector<TestBlock> Blocks(std::uint64_t first, std::size_t count, std::size_
   return blocks;
 }
 
+std::vector<BlockKey> KeysOf(const std::vector<TestBlock>& blocks) {
+  std::vector<BlockKey> keys;
+  keys.reserve(blocks.size());
+  for (const TestBlock& block : blocks) keys.push_back(block.key());
+  return keys;
+}
+
+std::map<std::string, std::string> FilesUnder(const std::string& path) {
+  std::map<std::string, std::string> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(path)) {
+    if (!entry.is_directory()) files[entry.path()] = test::Ok(ReadFile(entry.path()));
+  }
+  return files;
+}
+
+void FlipBits(const std::string& path, std::uint64_t offset, std::uint8_t mask) {
+  const Fd file = test::Ok(OpenFile(path, O_RDWR));
+  std::uint8_t byte = 0;
+  const bool read = pread(file.get(), &byte, 1, static_cast<off_t>(offset)) == 1;
+  byte ^= mask;
+  if (!read || pwrite(file.get(), &byte, 1, static_cast<off_t>(offset)) != 1) {
+    throw std::runtime_error(fmt::format("cannot change byte {} of {}", offset, path));
+  }
+}
+
 std::uint64_t AllocatedBytes(const std::string& path) {
   struct stat file{};
   if (lstat(path.c_str(), &file) != 0) return 0;
@@ -59,7 +85,16 @@ TestStore::TestStore(std::uint64_t capacity_bytes)
              .capacity_bytes = capacity_bytes,
              .patience = absl::Minutes(1)}} {}
 
-TestStore::~TestStore() { files.Release(); }
+TestStore::~TestStore() {
+  files.Release();
+  Close();
+  if (!memory_path_.empty()) RemoveTree(memory_path_).IgnoreError();
+}
+
+void TestStore::UseMemory() {
+  memory_path_ = "/dev/shm" / std::filesystem::path(folder.path()).filename();
+  disks.front().path = memory_path_;
+}
 
 void TestStore::Open() {
   Close();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,6 +27,14 @@ struct TestBlock {
 // `count` blocks of one size, numbered from `first`.
 std::vector<TestBlock> Blocks(std::uint64_t first, std::size_t count, std::size_t size = 64 * kKiB);
 
+std::vector<BlockKey> KeysOf(const std::vector<TestBlock>& blocks);
+
+// Every file under `path`, with its bytes.
+std::map<std::string, std::string> FilesUnder(const std::string& path);
+
+// Turns over the bits of `mask` in one byte of a file.
+void FlipBits(const std::string& path, std::uint64_t offset, std::uint8_t mask = 1);
+
 // What `du` would say, in bytes. Files may come and go meanwhile.
 std::uint64_t AllocatedBytes(const std::string& path);
 
@@ -39,6 +48,9 @@ class TestStore {
   // Closes it first if it is open.
   void Open();
   void Close() { store_.reset(); }
+
+  // Before Open: moves the disk to /dev/shm, for a test that would spend its time in syncs.
+  void UseMemory();
 
   Store* operator->() const { return store_.get(); }
   DiskReport Report() const { return store_->Report().front(); }
@@ -65,6 +77,7 @@ class TestStore {
   std::vector<DiskOptions> disks;
 
  private:
+  std::string memory_path_;
   std::unique_ptr<Store> store_;
 };
 

@@ -1,0 +1,170 @@
+// Cuts the power under the real store and the real LMDB. This file defines libc's calls for writing
+// and syncing, so the dynamic linker sends LMDB's here too. Outside these tests they pass through.
+
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <catch2/catch.hpp>
+#include <random>
+#include <set>
+
+#include "absl/cleanup/cleanup.h"
+#include "base/files.h"
+#include "cache/store/testing/test_store.h"
+#include "cache/store/testing/volatile_disk.h"
+
+namespace warmset::store {
+namespace {
+
+Mutex disk_mutex;
+VolatileDisk* disk ABSL_GUARDED_BY(disk_mutex) = nullptr;
+std::atomic<std::uint64_t> lmdb_header_writes = 0;
+
+ssize_t Wrote(int fd, off_t offset, ssize_t count) {
+  const MutexLock lock(disk_mutex);
+  if (disk == nullptr || count < 0 || fd <= STDERR_FILENO) return count;
+  if ((fcntl(fd, F_GETFL) & O_DSYNC) != 0) ++lmdb_header_writes;
+  disk->OnWrite(fd, offset, count);
+  return count;
+}
+
+int Sync(long call, int fd) {
+  if (const MutexLock lock(disk_mutex); disk != nullptr) {
+    disk->OnSync(fd);
+    return 0;
+  }
+  return static_cast<int>(syscall(call, fd));
+}
+
+}  // namespace
+
+extern "C" ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {
+  return Wrote(fd, offset, syscall(SYS_pwrite64, fd, bytes, size, offset));
+}
+
+extern "C" ssize_t writev(int fd, const iovec* pieces, int count) {
+  const off_t offset = lseek(fd, 0, SEEK_CUR);
+  return Wrote(fd, offset, syscall(SYS_writev, fd, pieces, count));
+}
+
+extern "C" int fsync(int fd) { return Sync(SYS_fsync, fd); }
+extern "C" int fdatasync(int fd) { return Sync(SYS_fdatasync, fd); }
+
+namespace {
+
+void Plug(VolatileDisk* into) {
+  const MutexLock lock(disk_mutex);
+  disk = into;
+}
+
+bool HasPower() {
+  const MutexLock lock(disk_mutex);
+  return disk->has_power();
+}
+
+// One cache folder, through many cuts. The owner "kept" is never evicted, so what it was promised
+// can be checked. Two idle owners evict each other, and erasures bring on compaction.
+class Trial {
+ public:
+  explicit Trial(std::uint64_t seed) : random_(seed) {
+    store_.UseMemory();
+    test::Ok(MakeFolders(store_.path()));
+  }
+
+  // Boots, checks what is there, and works until the power fails, which may be during the boot.
+  void Live() {
+    VolatileDisk volatile_disk(store_.path(), random_() % (random_() % 4 == 0 ? 16 : 160),
+                               random_());
+    {
+      Plug(&volatile_disk);
+      const absl::Cleanup unplug = [&] {
+        store_.Close();
+        Plug(nullptr);
+      };
+      store_.Open();
+      store_->SetOwner({.name = "kept", .kept = true});
+      Check();
+      while (HasPower()) Step();
+    }
+    volatile_disk.Restore();
+  }
+
+  std::size_t promises_checked() const { return promises_checked_; }
+
+ private:
+  static constexpr std::uint64_t kBlocksEach = 100;
+
+  static TestBlock Block(std::uint64_t number) {
+    return {number, 1 + number * 7919 % (number % 2 == 0 ? 3 * kKiB : 90 * kKiB)};
+  }
+
+  std::vector<TestBlock> Some(std::uint64_t owner, std::size_t most) {
+    std::vector<TestBlock> blocks(1 + random_() % most);
+    for (TestBlock& block : blocks) block = Block(owner * kBlocksEach + random_() % kBlocksEach);
+    return blocks;
+  }
+
+  void Check() {
+    REQUIRE(store_.Report().fault.empty());
+    for (std::uint64_t number = 0; number < 3 * kBlocksEach; ++number) {
+      const bool listed = store_->Contains(Block(number).key());
+      const bool hit = store_.Hits(Block(number));
+      if (listed != hit) FAIL("the map lists block " << number << ", which is not whole");
+      if (!hit && promised_.contains(number)) FAIL("block " << number << " was lost");
+    }
+    promises_checked_ += promised_.size();
+    REQUIRE(store_.Report().checksum_failures == 0);
+  }
+
+  void Step() {
+    if (const auto choice = random_() % 100; choice < 35) {
+      for (const TestBlock& block : Some(0, 24)) {
+        store_->Write(block.key(), block.bytes(), "kept",
+                      [this, block](const absl::Status& status) {
+                        if (status.ok() && HasPower()) promised_.insert(block.number);
+                      });
+      }
+    } else if (choice < 80) {
+      const std::uint64_t owner = 1 + random_() % 2;
+      store_.Write(Some(owner, 24), std::to_string(owner));
+    } else if (choice < 98) {
+      const std::vector<TestBlock> blocks = Some(0, 40);
+      for (const TestBlock& block : blocks) promised_.erase(block.number);
+      store_->Erase(KeysOf(blocks));
+    } else {
+      promised_.clear();
+      store_->Evict("kept");
+    }
+    store_->Flush();
+  }
+
+  std::mt19937_64 random_;
+  std::set<std::uint64_t> promised_;
+  std::size_t promises_checked_ = 0;
+  TestStore store_{5 * kMiB};
+};
+
+void CutPower(std::uint64_t cuts) {
+  constexpr std::uint64_t kCutsEach = 20;
+  const std::uint64_t first_seed = test::NumberFromEnvironment("WARMSET_SEED", 1);
+  std::size_t promises = 0;
+  for (std::uint64_t seed = first_seed; seed < first_seed + cuts / kCutsEach; ++seed) {
+    Trial trial(seed);
+    for (std::uint64_t life = 0; life <= kCutsEach; ++life) {
+      CAPTURE(seed, life);
+      trial.Live();
+    }
+    promises += trial.promises_checked();
+  }
+  CHECK(promises > cuts * 10);
+  CHECK(lmdb_header_writes > cuts);
+}
+
+TEST_CASE("A power cut loses no acknowledged block and damages none", "[store]") { CutPower(200); }
+
+TEST_CASE("Ten thousand power cuts", "[.soak]") { CutPower(10'000); }
+
+}  // namespace
+}  // namespace warmset::store

@@ -1,0 +1,293 @@
+#include <sched.h>
+#include <sys/mount.h>
+
+#include <algorithm>
+#include <atomic>
+#include <catch2/catch.hpp>
+#include <future>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "base/files.h"
+#include "cache/store/eviction.h"
+#include "cache/store/testing/test_store.h"
+
+namespace warmset::store {
+namespace {
+
+using Catch::Contains;
+using test::Eventually;
+using test::Ok;
+
+Holding Idle(const char* name, int last_use) {
+  return {.owner = name, .last_use = absl::FromUnixSeconds(last_use), .bytes = 50};
+}
+
+Holding Busy(const char* name, std::uint64_t bytes) {
+  return {.owner = name, .in_use = true, .bytes = bytes, .newest_bytes = 10};
+}
+
+Holding Kept(const char* name, std::uint64_t bytes) {
+  return {.owner = name, .kept = true, .bytes = bytes, .newest_bytes = 10};
+}
+
+TEST_CASE("Who gives way", "[eviction]") {
+  struct Case {
+    const char* rule;
+    std::vector<Holding> holdings;
+    Reach reach;
+    std::string victim;
+  };
+  using enum Reach;
+  const std::vector<Case> cases = {
+      {"nobody is there", {}, kAnything, ""},
+      {"a writer never evicts itself", {Busy("me", 900)}, kFairShare, ""},
+      {"nor does an idle one", {Idle("me", 1)}, kIdle, ""},
+      {"the longest idle goes first", {Idle("a", 5), Idle("b", 2), Idle("c", 9)}, kIdle, "b"},
+      {"idle goes before busy", {Busy("a", 900), Idle("b", 9)}, kFairShare, "b"},
+      {"a short reach spares the busy", {Busy("a", 900)}, kIdle, ""},
+      {"the largest busy owner shares", {Busy("a", 90), Busy("b", 200)}, kFairShare, "b"},
+      {"down to the writer's size", {Busy("a", 61), Busy("me", 50)}, kFairShare, "a"},
+      {"and no further", {Busy("a", 60), Busy("me", 50)}, kFairShare, ""},
+      {"kept data is not shared", {Kept("a", 900), Busy("b", 20)}, kFairShare, "b"},
+      {"even when there is no other", {Kept("a", 900)}, kFairShare, ""},
+      {"over capacity, busy goes before kept", {Kept("a", 900), Busy("b", 10)}, kAnything, "b"},
+      {"and kept goes last", {Kept("a", 20), Kept("b", 90)}, kAnything, "b"},
+  };
+  for (const Case& row : cases) {
+    CAPTURE(row.rule);
+    const Holding* victim = ChooseVictim(row.holdings, {row.reach, "me", 1});
+    CHECK((victim == nullptr ? "" : victim->owner) == row.victim);
+  }
+}
+
+TEST_CASE("Epochs over twice the cache hit about half, and an idle dataset gives way", "[space]") {
+  const bool shuffled = GENERATE(false, true);
+  TestStore store(32 * kMiB);
+  store.Open();
+  store->SetOwner({.name = "a", .in_use = true});
+  std::vector<TestBlock> dataset = Blocks(0, 1024);
+  for (int epoch = 0; epoch < 5; ++epoch) {
+    if (shuffled) std::ranges::shuffle(dataset, std::mt19937(epoch));
+    int hits = 0;
+    for (const TestBlock& block : dataset) {
+      if (store.Hits(block)) {
+        ++hits;
+      } else {
+        store->Write(block.key(), block.bytes(), "a", [](const absl::Status&) {});
+      }
+    }
+    store->Flush();
+    if (epoch > 0) CHECK(hits > 1024 * 0.47);
+  }
+  CHECK(store.Report().evicted_bytes == 0);
+  CHECK_THAT(store.Write(TestBlock{5000}).ToString(), Contains("its capacity is 33554432 bytes"));
+
+  store->SetOwner({.name = "a"});
+  store->SetOwner({.name = "b", .in_use = true});
+  const std::vector<TestBlock> next = Blocks(10'000, 448);
+  CHECK(store.Fill(next, "b").size() == next.size());
+  CHECK(store.CountHits(next) == next.size());
+  CHECK(store.Report().evicted_bytes > 26 * kMiB);
+}
+
+TEST_CASE("Busy owners end with even shares of what is not kept", "[space]") {
+  TestStore store(24 * kMiB);
+  store.Open();
+  store->SetOwner({.name = "kept", .kept = true});
+  store->SetOwner({.name = "a", .in_use = true});
+  store->SetOwner({.name = "b", .in_use = true});
+  const std::vector<TestBlock> kept = store.Fill(Blocks(0, 192), "kept");
+  for (int round = 0; round < 2; ++round) {
+    store.Fill(Blocks(1000, 200), "a");
+    store.Fill(Blocks(2000, 200), "b");
+  }
+  CHECK(store.CountHits(kept) == 192);
+  CHECK(store.CountHits(Blocks(1000, 200)) >= 64);
+  CHECK(store.CountHits(Blocks(2000, 200)) >= 64);
+}
+
+TEST_CASE("The order of last use outlives a restart", "[space]") {
+  TestStore store(16 * kMiB);
+  store.Open();
+  const std::vector<TestBlock> a = store.Fill(Blocks(0, 96), "a");
+  store.clock.Advance(absl::Hours(1));
+  const std::vector<TestBlock> b = store.Fill(Blocks(1000, 96), "b");
+  store.clock.Advance(absl::Hours(1));
+  store->SetOwner({.name = "a", .in_use = true});
+  store.Open();
+
+  CHECK(store.Fill(Blocks(2000, 96), "c").size() == 96);
+  CHECK(store.CountHits(a) == 96);
+  CHECK(store.CountHits(b) < 96);
+}
+
+TEST_CASE("A budget holds, also when it is lowered or raised", "[space]") {
+  TestStore store(32 * kMiB);
+  store.Open();
+  const std::vector<TestBlock> dataset = Blocks(0, 100);
+  store->SetOwner({.name = "a", .in_use = true, .budget_bytes = 4 * kMiB});
+  CHECK(store.Fill(dataset).size() == 64);
+  CHECK_THAT(store.Write(TestBlock{500}).ToString(), Contains("budget of 4194304 bytes"));
+
+  store->SetOwner({.name = "a", .in_use = true, .budget_bytes = 2 * kMiB});
+  store->Flush();
+  CHECK(store.CountHits(dataset) == 32);
+
+  store->SetOwner({.name = "a", .in_use = true, .budget_bytes = 8 * kMiB});
+  CHECK(store.Write(TestBlock{500}).ok());
+}
+
+TEST_CASE("A cache shrinks to a lowered capacity", "[space]") {
+  TestStore store(32 * kMiB);
+  store.Open();
+  const std::vector<TestBlock> blocks = store.Fill(Blocks(0, 400));
+  SECTION("when it is opened again") {
+    store.disks.front().capacity_bytes = 8 * kMiB;
+    store.Open();
+  }
+  SECTION("when files beside it grow, even if its data is kept") {
+    store->SetOwner({.name = "a", .kept = true});
+    store->SetOverhead(store.path(), 24 * kMiB);
+  }
+  store->Flush();
+  CHECK(AllocatedBytes(store.path()) <= 8 * kMiB);
+  CHECK(store.Report().capacity_bytes == 8 * kMiB);
+  CHECK(store.CountHits(blocks) >= 96);
+}
+
+TEST_CASE("A map that is larger than a lowered capacity is thrown away", "[space]") {
+  TestStore store(1024 * kMiB);
+  store.Open();
+  store.Fill(Blocks(0, 20'000, 10));
+  REQUIRE(AllocatedBytes(store.path() + "/map") > kMiB);
+  store.disks.front().capacity_bytes = kMiB;
+  store.Open();
+  CHECK(store.Write(TestBlock{1}).ok());
+  CHECK(AllocatedBytes(store.path()) <= kMiB);
+}
+
+TEST_CASE("Dead space is used again, and no read misses meanwhile", "[space]") {
+  TestStore store(16 * kMiB);
+  store.Open();
+  store->SetOwner({.name = "a", .in_use = true});
+  std::vector<TestBlock> live;
+  std::vector<TestBlock> dead;
+  for (const TestBlock& block : store.Fill(Blocks(0, 300))) {
+    (block.number % 4 == 0 ? live : dead).push_back(block);
+  }
+  store->Erase(KeysOf(dead));
+
+  store.files.Slow(absl::Microseconds(300));  // Leaves time for a block to move under its reader.
+  std::atomic<bool> done = false;
+  std::vector<std::future<bool>> readers(8);
+  for (auto& reader : readers) {
+    reader = std::async(std::launch::async, [&] {
+      while (!done) {
+        if (store.CountHits(live) != live.size()) return false;
+      }
+      return true;
+    });
+  }
+  const std::size_t accepted = store.Fill(Blocks(1000, 300)).size();
+  done = true;
+  for (auto& reader : readers) CHECK(reader.get());
+  CHECK(accepted >= dead.size() - 16);
+  CHECK(store.Report().evicted_bytes == 0);
+  CHECK(store.Report().checksum_failures == 0);
+}
+
+TEST_CASE("64 threads that write five times the cache never take it past its cap", "[space]") {
+  constexpr std::size_t kCapacity = 8 * kMiB;
+  const std::size_t size = GENERATE(3000, 110'000, kBlockBytes);
+  CAPTURE(size);
+  TestStore store(kCapacity);
+  if (size < kPageBytes) store.UseMemory();
+  store.Open();
+
+  // The owners are idle, so each evicts the others, under their readers.
+  const std::size_t each = 5 * kCapacity / 64 / size + 1;
+  std::vector<std::future<std::size_t>> threads(64);
+  for (std::size_t thread = 0; thread < threads.size(); ++thread) {
+    threads[thread] = std::async(std::launch::async, [&, thread] {
+      std::size_t hits = 0;
+      for (std::size_t done = 0; done < each; done += 16) {
+        const auto blocks = Blocks(thread * 1000 + done, std::min<std::size_t>(16, each), size);
+        hits += store.CountHits(store.Fill(blocks, std::to_string(thread % 8)));
+      }
+      return hits;
+    });
+  }
+  std::uint64_t most_bytes = 0;
+  std::size_t hits = 0;
+  for (auto& thread : threads) {
+    do {
+      most_bytes = std::max(most_bytes, AllocatedBytes(store.path()));
+    } while (thread.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready);
+    hits += thread.get();
+  }
+  CHECK(most_bytes <= kCapacity);
+  CHECK(most_bytes > kCapacity / 2);
+  CHECK(hits > 0);
+  CHECK(store.Report().evicted_bytes > 3 * kCapacity);
+  CHECK(store.Report().checksum_failures == 0);
+  CHECK(store.Report().used_bytes >= AllocatedBytes(store.path()));
+}
+
+TEST_CASE("The map counts against the cap when it outweighs the data", "[space]") {
+  TestStore store(2 * kMiB);
+  store.Open();
+  store->SetOwner({.name = "a", .in_use = true});
+  const std::size_t accepted = store.Fill(Blocks(0, 8000, 20)).size();
+  CHECK(accepted > 1000);
+  CHECK(accepted < 8000);
+  CHECK(AllocatedBytes(store.path()) <= 2 * kMiB);
+}
+
+TEST_CASE("When another writer fills the disk, idle data goes and the rest is served", "[space]") {
+  TestStore store(1024 * kMiB);
+  // A real file system of 32 MiB, so that the map runs out of room too.
+  const std::string root = store.folder.path();
+  REQUIRE(unshare(CLONE_NEWNS) == 0);
+  REQUIRE(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
+  REQUIRE(mount("tmpfs", root.c_str(), "tmpfs", 0, "size=32m") == 0);
+  const absl::Cleanup unmount = [&] {
+    store.Close();
+    umount2(root.c_str(), MNT_DETACH);
+  };
+  const Fd other = Ok(OpenFile(root + "/other", O_WRONLY | O_CREAT | O_APPEND));
+  const auto fill_disk = [&] {
+    while (WriteAll(other.get(), std::string(kMiB, 'x')).ok()) {
+    }
+  };
+  const auto free_bytes = [&] { return Ok(FileSystem::Real().FreeBytes(root)); };
+
+  store.disks.front().keep_free_bytes = 4 * kMiB;
+  store.disks.front().patience = absl::Seconds(3);
+  store.Open();
+  store->SetOwner({.name = "busy", .in_use = true});
+  const std::vector<TestBlock> busy = store.Fill(Blocks(0, 128), "busy");
+  const std::vector<TestBlock> idle = store.Fill(Blocks(1000, 400), "idle");
+  CHECK(idle.size() > 280);
+  CHECK(free_bytes() >= 4 * kMiB);
+
+  fill_disk();
+  CHECK(Eventually([&] { return free_bytes() >= 4 * kMiB; }));
+  CHECK(Eventually([&] {
+    fill_disk();
+    return store.CountHits(idle) == 0 && store.SegmentFiles().size() == 8;
+  }));
+  fill_disk();
+  CHECK_THAT(store.Write(TestBlock{5000}, "busy").ToString(), Contains("kept free"));
+  CHECK(store.CountHits(busy) == 128);
+
+  store.Open();  // On a disk with not a byte free.
+  store->SetOwner({.name = "busy", .in_use = true});
+  REQUIRE(ftruncate(other.get(), 0) == 0);
+  CHECK(Eventually([&] { return store.Write(TestBlock{5000}, "busy").ok(); }));
+  CHECK(store.CountHits(busy) == 128);
+  CHECK(store.Report().fault.empty());
+}
+
+}  // namespace
+}  // namespace warmset::store
