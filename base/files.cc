@@ -72,6 +72,16 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   return names;
 }
 
+std::uint64_t AllocatedBytes(const std::string& folder) {
+  std::uint64_t bytes = 0;
+  for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
+    struct stat file{};
+    if (lstat(fmt::format("{}/{}", folder, name).c_str(), &file) == 0)
+      bytes += file.st_blocks * 512;
+  }
+  return bytes;
+}
+
 absl::Status RemoveTree(const std::string& path) {
   std::error_code error;
   std::filesystem::remove_all(path, error);

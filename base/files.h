@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,9 @@ absl::Status MakeFolders(const std::string& path, mode_t mode = 0700);
 
 // The names in a folder, sorted.
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+
+// What the files directly in a folder take on its disk; 0 if it cannot be read.
+std::uint64_t AllocatedBytes(const std::string& folder);
 
 // Like `rm -rf`.
 absl::Status RemoveTree(const std::string& path);

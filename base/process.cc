@@ -65,8 +65,8 @@ absl::Status Reap(pid_t child) {
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return ErrnoError("wait for {}", child);
   if (WIFSIGNALED(status)) {
-    return Error(Code::kAborted, "killed by signal {} ({})", WTERMSIG(status),
-                 strsignal(WTERMSIG(status)));
+    return Error(WTERMSIG(status) == SIGKILL ? Code::kCancelled : Code::kAborted,
+                 "killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
   if (WEXITSTATUS(status) == 0) return absl::OkStatus();
   return Error(Code::kUnknown, "exit code {}", WEXITSTATUS(status));

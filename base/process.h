@@ -22,6 +22,7 @@ absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string>
                             std::vector<std::string> extra_environment = {});
 
 // Waits for the child. OK if it exited with 0; otherwise the message says how it ended.
+//   Cancelled: by SIGKILL.
 absl::Status Reap(pid_t child);
 
 // Whether the thread has been sent a signal that will end it.

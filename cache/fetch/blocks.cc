@@ -26,4 +26,13 @@ store::ObjectId Identify(std::string_view scope, std::string_view location,
   return id;
 }
 
+std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range) {
+  std::vector<BlockRange> runs;
+  for (std::uint32_t block = range.first; block < range.end; ++block) {
+    if (store.Contains(source.Key(block))) continue;
+    if (runs.empty() || !runs.back().Extend(block)) runs.push_back({block, block + 1});
+  }
+  return runs;
+}
+
 }  // namespace warmset::fetch

@@ -6,16 +6,27 @@
 #include <new>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "cache/origin/origin.h"
-#include "cache/store/block.h"
+#include "cache/store/store.h"
 
 namespace warmset::fetch {
+
+// The most that one request to an origin asks for.
+inline constexpr std::uint32_t kMostBlocksPerRun = 8;
 
 // Blocks `first` up to, but not including, `end`.
 struct BlockRange {
   std::uint32_t first = 0;
   std::uint32_t end = 0;
+
+  // Takes in `block`, if it comes next and one request would still do.
+  bool Extend(std::uint32_t block) {
+    if (block != end || end - first >= kMostBlocksPerRun) return false;
+    ++end;
+    return true;
+  }
 
   bool operator==(const BlockRange&) const = default;
 };
@@ -41,6 +52,9 @@ struct Source {
 // The hash is cryptographic, so that nobody can name an object to collide with another scope's.
 store::ObjectId Identify(std::string_view scope, std::string_view location,
                          const origin::Object& object);
+
+// The runs of blocks in `range` that the store lacks, none longer than kMostBlocksPerRun.
+std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range);
 
 // Memory that Store::Read can use.
 class Scratch {

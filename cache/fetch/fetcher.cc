@@ -14,11 +14,7 @@ class Fetcher::Request : public JobQueue::Job {
       : fetcher_(fetcher), source_(std::move(source)), left_{first, first + 1} {}
 
   // Only before it is queued.
-  bool Extend(std::uint32_t block) {
-    if (block != left_.end || block - left_.first == kMostBlocksPerRequest) return false;
-    ++left_.end;
-    return true;
-  }
+  bool Extend(std::uint32_t block) { return left_.Extend(block); }
 
   // The store is asked only here. Any earlier, a flight could end between the question and ours.
   absl::Status Attempt(Urgency urgency, const std::stop_token& stop) override {

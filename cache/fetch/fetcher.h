@@ -35,9 +35,6 @@ class Fetcher {
   // Told how many bytes are now on a disk, or why they are not. ResourceExhausted: no room.
   using OnStored = std::function<void(std::uint64_t bytes, const absl::Status&)>;
 
-  // The most that one request to the origin asks for.
-  static constexpr std::uint32_t kMostBlocksPerRequest = 8;
-
   struct Counters {
     std::atomic<std::uint64_t> reads, bytes, errors;
   };

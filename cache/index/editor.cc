@@ -62,7 +62,7 @@ absl::Status Editor::Release(Inode file) {
   return transaction_.Put(kRetired, EncodeNumber(file), "released");
 }
 
-absl::StatusOr<std::size_t> Editor::PurgeRetired(std::size_t most) {
+absl::Status Editor::PurgeRetired(std::size_t most) {
   // Files sort before folders, so no file is left without the folders of its path.
   std::vector<std::string> keys;
   RETURN_IF_ERROR(transaction_.Scan(kRetired, EncodeNumber(0), [&](Database::Row row) {
@@ -75,7 +75,7 @@ absl::StatusOr<std::size_t> Editor::PurgeRetired(std::size_t most) {
     RETURN_IF_ERROR(transaction_.Delete(IsFolder(node.inode) ? kFolders : kFiles, key));
     RETURN_IF_ERROR(transaction_.Delete(kRetired, key));
   }
-  return keys.size();
+  return absl::OkStatus();
 }
 
 absl::Status Editor::Commit() {

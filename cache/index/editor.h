@@ -34,9 +34,9 @@ class Editor : public Tree {
   // The retired file's cached data is no longer needed.
   absl::Status Release(Inode file);
 
-  // Deletes up to `most` retired rows, and returns how many. Only for when nothing is mounted: a
+  // Deletes up to `most` retired rows. Only for when nothing is mounted: a
   // reader's place in a folder is an inode number, which needs its row.
-  absl::StatusOr<std::size_t> PurgeRetired(std::size_t most);
+  absl::Status PurgeRetired(std::size_t most);
 
   absl::Status Commit();
 

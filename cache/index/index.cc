@@ -3,11 +3,13 @@
 #include <random>
 
 #include "absl/time/clock.h"
+#include "cache/index/records.h"
 
 namespace warmset::index {
 namespace {
 
 constexpr std::size_t kFilesPerWalkStep = 1024;
+constexpr std::size_t kRowsPerPurgeStep = 20'000;
 
 absl::Status StartEmpty(Database& database, bool mounted) {
   // Drawn by chance, since a lost index cannot tell us which generation it had.
@@ -24,7 +26,7 @@ absl::Status StartEmpty(Database& database, bool mounted) {
 
 absl::StatusOr<bool> IsBlank(Database& database) {
   ASSIGN_OR_RETURN(const Database::Transaction transaction, database.Read());
-  ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kFolders, std::string(1, '\0')));
+  ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kFolders, EncodeNumber(0)));
   return !first.has_value();
 }
 
@@ -59,6 +61,17 @@ absl::Status Index::Edit(const std::function<absl::Status(Editor&)>& edit) {
 absl::StatusOr<State> Index::GetState() {
   ASSIGN_OR_RETURN(const Tree tree, Read());
   return tree.GetState();
+}
+
+absl::Status Index::PurgeRetired() {
+  while (true) {
+    {
+      ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
+      ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kRetired, EncodeNumber(0)));
+      if (!first) return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(Edit([](Editor& editor) { return editor.PurgeRetired(kRowsPerPurgeStep); }));
+  }
 }
 
 absl::Status Index::WalkFiles(const std::function<absl::Status(const File&)>& visit) {

@@ -28,6 +28,9 @@ class Index {
   // Tree::VisitFiles for a `visit` that takes its time: it runs between short transactions.
   absl::Status WalkFiles(const std::function<absl::Status(const File&)>& visit);
 
+  // See Editor::PurgeRetired.
+  absl::Status PurgeRetired();
+
   const std::string& folder() const { return folder_; }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
 

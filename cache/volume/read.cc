@@ -1,0 +1,84 @@
+#include "cache/volume/read.h"
+
+#include <array>
+#include <atomic>
+
+namespace warmset::volume {
+namespace {
+
+using store::kBlockBytes;
+
+// A read, cut where its first block ends.
+struct Cut {
+  struct Part {
+    std::uint32_t block;
+    std::size_t offset;
+    std::size_t size;
+  };
+
+  Cut(std::uint64_t offset, std::size_t size) {
+    const auto block = static_cast<std::uint32_t>(offset / kBlockBytes);
+    const std::size_t first = std::min(size, kBlockBytes - offset % kBlockBytes);
+    parts = {{{block, offset % kBlockBytes, first}, {block + 1, 0, size - first}}};
+    count = first == size ? 1 : 2;
+  }
+
+  std::array<Part, 2> parts;
+  std::size_t count;
+};
+
+class Miss {
+ public:
+  Miss(const Cut& cut, Volume::OnRead done)
+      : cut_(cut), done_(std::move(done)), awaited_(cut.count) {}
+
+  void Arrive(std::size_t part, const absl::StatusOr<store::SharedBytes>& block) {
+    blocks_[part] = block;
+    if (--awaited_ > 0) return;
+    std::array<std::span<const char>, 2> pieces;
+    for (std::size_t i = 0; i < cut_.count; ++i) {
+      if (!blocks_[i].ok()) return done_(blocks_[i].status());
+      pieces[i] = blocks_[i]->bytes.subspan(cut_.parts[i].offset, cut_.parts[i].size);
+    }
+    done_(Volume::Pieces(pieces.data(), cut_.count));
+  }
+
+ private:
+  const Cut cut_;
+  const Volume::OnRead done_;
+  std::array<absl::StatusOr<store::SharedBytes>, 2> blocks_;
+  std::atomic<std::size_t> awaited_;
+};
+
+}  // namespace
+
+bool ReadFromStore(store::Store& store, const fetch::Source& source, std::uint64_t offset,
+                   std::size_t size, const Volume::OnRead& done) {
+  thread_local const fetch::Scratch scratch(store::Store::ScratchBytes(kBlockBytes) +
+                                            store::Store::ScratchBytes(0));
+  const Cut cut(offset, size);
+  std::array<std::span<const char>, 2> pieces;
+  std::span<char> unused = scratch.span();
+  for (std::size_t i = 0; i < cut.count; ++i) {
+    const Cut::Part& part = cut.parts[i];
+    const auto piece = store.Read(source.Key(part.block), part.offset, part.size, unused);
+    if (!piece) return false;
+    pieces[i] = *piece;
+    unused = unused.subspan(store::Store::ScratchBytes(part.size));
+  }
+  done(Volume::Pieces(pieces.data(), cut.count));
+  return true;
+}
+
+void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,
+                        std::size_t size, Volume::OnRead done) {
+  const Cut cut(offset, size);
+  const auto miss = std::make_shared<Miss>(cut, std::move(done));
+  const auto shared_source = std::make_shared<const fetch::Source>(source);
+  for (std::size_t i = 0; i < cut.count; ++i) {
+    fetcher.Get(shared_source, cut.parts[i].block,
+                [miss, i](const auto& block) { miss->Arrive(i, block); });
+  }
+}
+
+}  // namespace warmset::volume

@@ -1,0 +1,21 @@
+#pragma once
+
+// The two ways of a read. The range lies within the file, and is neither empty nor longer than a
+// block, so it touches one block or two.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cache/volume/volume.h"
+
+namespace warmset::volume {
+
+// A hit: answers on this thread, from its own buffer. False, with no answer, on a miss.
+bool ReadFromStore(store::Store& store, const fetch::Source& source, std::uint64_t offset,
+                   std::size_t size, const Volume::OnRead& done);
+
+// A miss: answers when the last of its blocks is in memory.
+void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,
+                        std::size_t size, Volume::OnRead done);
+
+}  // namespace warmset::volume

@@ -1,0 +1,207 @@
+#include "cache/volume/volume.h"
+
+#include <sys/stat.h>
+
+#include "cache/volume/read.h"
+
+namespace warmset::volume {
+namespace {
+
+// Any other cookie is a child's inode number, whose row has the name to go on from.
+constexpr std::uint64_t kAfterDot = 1;
+constexpr std::uint64_t kAfterDotDot = 2;
+
+// Of the node's memory budget. It is well under what the spare blocks may hold, so that reading
+// ahead still works when the cache is full.
+constexpr std::size_t kReadAheadShare = 6;
+
+constexpr std::size_t kRetiredPerStep = 4096;
+
+absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
+  ASSIGN_OR_RETURN(std::optional<index::Node> node, tree.Get(inode));
+  if (!node) return Error(Code::kNotFound, "inode {} is not in the index", inode);
+  return *std::move(node);
+}
+
+std::string LastName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(Options options,
+                                                     std::unique_ptr<origin::Origin> origin,
+                                                     std::unique_ptr<Kernel> kernel,
+                                                     const Services& services) {
+  ASSIGN_OR_RETURN(auto index, index::Index::Open(options.index_folder, kernel->HasMounts()));
+  return std::unique_ptr<Volume>(new Volume(std::move(options), std::move(origin),
+                                            std::move(kernel), std::move(index), services));
+}
+
+Volume::Volume(Options options, std::unique_ptr<origin::Origin> origin,
+               std::unique_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
+               const Services& services)
+    : options_(std::move(options)),
+      origin_(std::move(origin)),
+      kernel_(std::move(kernel)),
+      index_(std::move(index)),
+      store_(services.store),
+      read_ahead_(services.memory.budget_bytes() / kReadAheadShare),
+      fetcher_(*origin_, store_, services.memory, services.clock, options_.id),
+      lister_(*index_, *origin_, services.clock,
+              {.file_name = LastName(options_.dataset.source.path),
+               .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get())}) {}
+
+absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  if (index::IsFolder(inode)) {
+    // A folder is the same while its index is being rebuilt, and somebody may be standing in it.
+    ASSIGN_OR_RETURN(const std::optional<index::Node> folder, tree.Get(inode));
+    return AttributesOf(folder.value_or(index::Node{.inode = inode}));
+  }
+  ASSIGN_OR_RETURN(const index::Node file, Require(tree, inode));
+  return AttributesOf(file);
+}
+
+void Volume::WhenListed(Inode folder, const std::function<void(const absl::Status&)>& done) {
+  const absl::StatusOr<bool> listed = [&]() -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+    return tree.IsListed(folder);
+  }();
+  if (listed.ok() && !*listed) return lister_.WhenListed(folder, done);
+  done(listed.status());
+}
+
+absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode folder, std::string_view name) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, name));
+  if (!node) return std::nullopt;
+  return AttributesOf(*node);
+}
+
+absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  std::string after;
+  if (cookie > kAfterDotDot) {
+    ASSIGN_OR_RETURN(index::Node last, Require(tree, cookie));
+    after = std::move(last.name);
+  } else {
+    ASSIGN_OR_RETURN(const index::Node self, Require(tree, folder));
+    if (cookie < kAfterDot && !take(".", AttributesOf(self), kAfterDot)) return absl::OkStatus();
+    if (cookie < kAfterDotDot && !take("..", AttributesOf({.inode = self.parent}), kAfterDotDot)) {
+      return absl::OkStatus();
+    }
+  }
+  return tree.VisitChildren(folder, after, [&](const index::Node& node) {
+    return take(node.name, AttributesOf(node), node.inode);
+  });
+}
+
+void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
+  const absl::StatusOr<fetch::Source> source = Resolve(file);
+  if (!source.ok()) return done(source.status());
+  if (size > store::kBlockBytes) return done(absl::InvalidArgumentError("the read is too large"));
+  if (offset >= source->object.size || size == 0) return done(Pieces());
+  size = std::min<std::uint64_t>(size, source->object.size - offset);
+
+  if (ReadFromStore(store_, *source, offset, size, done)) {
+    hit_bytes_.fetch_add(size, std::memory_order_relaxed);
+  } else {
+    ReadThroughFetcher(fetcher_, *source, offset, size, std::move(done));
+  }
+  if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);
+}
+
+absl::StatusOr<std::string> Volume::Prepare(bool refresh, absl::Duration limit,
+                                            const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const index::State state, index_->GetState());
+  if (!state.listed) {
+    RETURN_IF_ERROR(lister_.AwaitAccess(limit, stop));
+    return "";
+  }
+  const absl::Status status = refresh ? lister_.Refresh(limit, stop) : absl::OkStatus();
+  if (status.ok()) return "";
+  // A refusal stands, whatever we have saved. An origin that is slow or away stops nobody.
+  const bool refused = absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status) ||
+                       absl::IsNotFound(status) || absl::IsCancelled(status);
+  if (refused) return status;
+  return fmt::format(
+      "starting on the listing of {}: {}",
+      absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", state.listed_at, absl::UTCTimeZone()),
+      Message(status));
+}
+
+absl::Status Volume::DropRetired(bool erase) {
+  const bool mounted = kernel_->HasMounts();
+  for (Inode last = 0;;) {
+    std::vector<Inode> forgotten;
+    std::vector<store::BlockKey> blocks;
+    {
+      ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+      ASSIGN_OR_RETURN(const auto stale, tree.StaleNames(1));
+      if (!stale.empty()) return absl::OkStatus();  // A lookup in flight could still give one out.
+      RETURN_IF_ERROR(tree.VisitRetired(last, [&](const index::File& file) {
+        last = file.node.inode;
+        if (kernel_->Knows(last)) return true;
+        forgotten.push_back(last);
+        // A file that was changed back has the same blocks as before.
+        const auto heir = tree.Find(file.node.parent, file.node.name);
+        if (erase && heir.ok() && (!*heir || (*heir)->version != file.node.version)) {
+          const fetch::Source source = SourceOf(file);
+          for (std::uint32_t block = 0; block < source.AllBlocks().end; ++block) {
+            blocks.push_back(source.Key(block));
+          }
+        }
+        return forgotten.size() < kRetiredPerStep;
+      }));
+    }
+    if (forgotten.empty()) break;
+    store_.Erase(std::move(blocks));
+    RETURN_IF_ERROR(index_->Edit([&](index::Editor& editor) {
+      for (const Inode file : forgotten) RETURN_IF_ERROR(editor.Release(file));
+      return absl::OkStatus();
+    }));
+  }
+  return mounted ? absl::OkStatus() : index_->PurgeRetired();
+}
+
+fetch::Source Volume::SourceOf(const index::File& file) const {
+  fetch::Source source{
+      .object = {.key = file.key(), .version = file.node.version, .size = file.node.size}};
+  source.id = fetch::Identify(options_.scope, origin_->Locate(source.object.key), source.object);
+  return source;
+}
+
+Attributes Volume::AttributesOf(const index::Node& node) const {
+  const DatasetOptions& dataset = options_.dataset;
+  return {.inode = node.inode,
+          .mode = index::IsFolder(node.inode) ? S_IFDIR | dataset.dir_mode
+                                              : S_IFREG | dataset.file_mode,
+          .uid = dataset.uid,
+          .gid = dataset.gid,
+          .size = node.size,
+          .modified = node.modified};
+}
+
+absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  index::File found;
+  ASSIGN_OR_RETURN(found.node, Require(tree, file));
+  ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
+  return SourceOf(found);
+}
+
+void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
+                        std::size_t size) {
+  std::vector<fetch::BlockRange> runs;
+  {
+    const MutexLock lock(read_ahead_mutex_);
+    runs = read_ahead_.Observe(file, source.object.size, offset, size);
+  }
+  for (const fetch::BlockRange run : runs) {
+    for (const fetch::BlockRange missing : fetch::MissingIn(store_, source, run)) {
+      fetcher_.Prefetch(std::make_shared<fetch::Source>(source), missing,
+                        fetch::Urgency::kReadAhead);
+    }
+  }
+}
+
+}  // namespace warmset::volume

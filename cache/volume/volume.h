@@ -1,0 +1,127 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/options.h"
+#include "cache/fetch/fetcher.h"
+#include "cache/fetch/read_ahead.h"
+#include "cache/index/index.h"
+#include "cache/index/lister.h"
+#include "cache/volume/kernel.h"
+
+namespace warmset::volume {
+
+using index::Inode;
+
+struct Attributes {
+  Inode inode = 0;
+  mode_t mode = 0;  // With the file's type.
+  uid_t uid = 0;
+  gid_t gid = 0;
+  std::uint64_t size = 0;
+  absl::Time modified;
+};
+
+// What all the volumes of a node share. It outlives them.
+struct Services {
+  store::Store& store;
+  fetch::Memory& memory;
+  Clock& clock;
+};
+
+// What a mount sees of one dataset. Safe to call from many threads.
+//
+// No call that serves a reader waits for the origin. What needs the origin is answered through a
+// callback, later and on another thread; otherwise the callback runs before the call returns.
+//
+//   NotFound, FailedPrecondition: that inode's version is gone, and what was asked is not cached.
+class Volume {
+ public:
+  struct Options {
+    std::string id;  // Also its name as an owner in the store.
+    std::string index_folder;
+    std::string scope;  // Volumes of one scope share cached bytes.
+    DatasetOptions dataset;
+  };
+
+  // A reply's bytes, in order. They last for the call.
+  using Pieces = std::span<const std::span<const char>>;
+  using OnRead = std::function<void(const absl::StatusOr<Pieces>&)>;
+
+  // Takes a name, and the cookie from which a later List goes on after it. False if it has no room.
+  using OnName =
+      std::function<bool(const std::string& name, const Attributes&, std::uint64_t cookie)>;
+
+  static absl::StatusOr<std::unique_ptr<Volume>> Open(Options options,
+                                                      std::unique_ptr<origin::Origin> origin,
+                                                      std::unique_ptr<Kernel> kernel,
+                                                      const Services& services);
+
+  absl::StatusOr<Attributes> Stat(Inode inode);
+
+  // Lookup and List may be called for a folder only once this has said OK.
+  void WhenListed(Inode folder, const std::function<void(const absl::Status&)>& done);
+
+  // Nothing if there is no such name.
+  absl::StatusOr<std::optional<Attributes>> Lookup(Inode folder, std::string_view name);
+
+  // From "." on if `cookie` is 0. Cookies hold across refreshes and restarts.
+  absl::Status List(Inode folder, std::uint64_t cookie, const OnName& take);
+
+  // Gives all `size` bytes, at most store::kBlockBytes, or all up to the file's end, or an error.
+  void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
+
+  // Readies the volume for a reader that starts now, within `limit`. Fails if the origin refuses
+  // these credentials, or there is nothing to serve. Returns a warning if `refresh` was asked for,
+  // but readers will start on the saved listing.
+  absl::StatusOr<std::string> Prepare(bool refresh, absl::Duration limit,
+                                      const std::stop_token& stop);
+
+  // Lets go of replaced and deleted files that the kernel has forgotten. With `erase`, of their
+  // cached data too: pass false if another volume may be reading it.
+  absl::Status DropRetired(bool erase);
+
+  fetch::Source SourceOf(const index::File& file) const;
+
+  const Options& options() const { return options_; }
+  std::uint64_t hit_bytes() const { return hit_bytes_; }
+
+  origin::Origin& origin() { return *origin_; }
+  index::Index& index() { return *index_; }
+  index::Lister& lister() { return lister_; }
+  fetch::Fetcher& fetcher() { return fetcher_; }
+  store::Store& store() { return store_; }
+
+ private:
+  Volume(Options options, std::unique_ptr<origin::Origin> origin, std::unique_ptr<Kernel> kernel,
+         std::unique_ptr<index::Index> index, const Services& services);
+
+  Attributes AttributesOf(const index::Node& node) const;
+  absl::StatusOr<fetch::Source> Resolve(Inode file);
+  void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
+
+  const Options options_;
+  const std::unique_ptr<origin::Origin> origin_;
+  const std::unique_ptr<Kernel> kernel_;
+  const std::unique_ptr<index::Index> index_;
+  store::Store& store_;
+  std::atomic<std::uint64_t> hit_bytes_ = 0;
+
+  Mutex read_ahead_mutex_;
+  fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);
+
+  // These two have threads, which use all of the above.
+  fetch::Fetcher fetcher_;
+  index::Lister lister_;
+};
+
+}  // namespace warmset::volume
