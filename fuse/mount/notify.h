@@ -20,6 +20,9 @@ absl::Status InvalidateName(const Connection& connection, std::uint64_t folder,
 // Drops the folder's cached attributes and listing.
 absl::Status InvalidateFolder(const Connection& connection, std::uint64_t folder);
 
+// Whether the kernel still has the inode. Unlike the two above, this never waits.
+bool KernelKnows(const Connection& connection, std::uint64_t inode);
+
 // Whether the kernel that sent this INIT request can Resend. It can from Linux 6.9 on.
 bool CanResend(std::string_view init);
 

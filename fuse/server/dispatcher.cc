@@ -1,0 +1,62 @@
+#include "fuse/server/dispatcher.h"
+
+#include <fcntl.h>
+#include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+
+#include "fuse/server/operations.h"
+
+namespace warmset::fuse {
+
+absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(std::unique_ptr<Requests> requests,
+                                                               volume::Volume& volume) {
+  const std::shared_ptr<Dispatcher> dispatcher(new Dispatcher(std::move(requests), volume));
+
+  char name[] = "warmset";
+  char* words[] = {name, nullptr};
+  fuse_args arguments{.argc = 1, .argv = words};
+  dispatcher->session_ =
+      fuse_session_new(&arguments, &Operations(), sizeof(fuse_lowlevel_ops), dispatcher.get());
+  fuse_opt_free_args(&arguments);
+  if (dispatcher->session_ == nullptr) return absl::InternalError("libfuse made no session");
+
+  const fuse_custom_io io{
+      .writev =
+          [](int, iovec* pieces, int count, void* self) {
+            return static_cast<Dispatcher*>(self)->Write({pieces, static_cast<std::size_t>(count)});
+          },
+      // libfuse insists on one, but only its own loop would call it.
+      .read = [](int, void*, std::size_t, void*) -> ssize_t { std::abort(); }};
+  // It also insists on a descriptor, which it will close.
+  Fd device(fcntl(dispatcher->requests().connection().device.get(), F_DUPFD_CLOEXEC, 0));
+  if (fuse_session_custom_io(dispatcher->session_, &io, device.get()) != 0) {
+    return ErrnoError("give libfuse a connection");
+  }
+  std::ignore = device.Release();
+  return dispatcher;
+}
+
+Dispatcher::~Dispatcher() {
+  if (session_ != nullptr) fuse_session_destroy(session_);
+}
+
+void Dispatcher::Dispatch(std::string& request) {
+  if (IsInit(request)) init_unique_ = UniqueOf(request);
+  const fuse_buf buffer{.size = request.size(), .mem = request.data()};
+  fuse_session_process_buf(session_, &buffer);
+}
+
+ssize_t Dispatcher::Write(std::span<iovec> reply) {
+  const auto* header = static_cast<const fuse_out_header*>(reply[0].iov_base);
+  if (header->unique == init_unique_ && reply.size() == 2 &&
+      reply[1].iov_len == sizeof(fuse_init_out)) {
+    // Two things that libfuse 3.14 cannot be made to say. Without the first, one slow lookup stalls
+    // its folder. And it would tie the size of reads to that of writes, which we keep small.
+    auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
+    init->flags |= FUSE_PARALLEL_DIROPS;
+    init->max_pages = kRequestBytes / getpagesize();
+  }
+  return requests_->Answer(reply);
+}
+
+}  // namespace warmset::fuse

@@ -1,0 +1,10 @@
+#pragma once
+
+struct fuse_lowlevel_ops;
+
+namespace warmset::fuse {
+
+// The handlers of a read-only mount. Their user data is the Dispatcher.
+const fuse_lowlevel_ops& Operations();
+
+}  // namespace warmset::fuse

@@ -1,0 +1,138 @@
+#include "fuse/server/requests.h"
+
+#include <linux/fuse.h>
+
+#include <array>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "fuse/mount/notify.h"
+
+namespace warmset::fuse {
+namespace {
+
+fuse_in_header HeaderOf(std::string_view request) {
+  fuse_in_header header{};
+  request.copy(reinterpret_cast<char*>(&header), sizeof header);
+  return header;
+}
+
+// We count no lookups, so FORGET tells us nothing. INTERRUPT comes for any signal at all, and to
+// honour it would turn a SIGCHLD into a failed read or a SIGBUS; see Session for killed readers.
+bool NeedsAnswer(std::string_view request) {
+  const std::uint32_t opcode = HeaderOf(request).opcode;
+  return request.size() >= sizeof(fuse_in_header) && opcode != FUSE_FORGET &&
+         opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
+}
+
+}  // namespace
+
+std::uint64_t UniqueOf(std::string_view request) { return HeaderOf(request).unique; }
+
+bool IsInit(std::string_view request) { return HeaderOf(request).opcode == FUSE_INIT; }
+
+absl::StatusOr<std::unique_ptr<Requests>> Requests::Open(
+    std::shared_ptr<const Connection> connection) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Journal> journal, Journal::Map(connection->journal));
+  return std::unique_ptr<Requests>(new Requests(std::move(connection), std::move(journal)));
+}
+
+std::vector<std::string> Requests::Recover(Replay replay) {
+  const bool resent =
+      replay == Replay::kAuto && CanResend(journal_->init()) && Resend(*connection_).ok();
+
+  std::vector<std::string> requests;
+  const MutexLock lock(mutex_);
+  for (std::size_t slot = 0; slot < journal_->slots(); ++slot) {
+    const std::string_view request = journal_->Request(slot);
+    if (resent || !NeedsAnswer(request)) {
+      Free(slot);
+      continue;
+    }
+    if (IsInit(request)) journal_->SaveInit(request);
+    slot_by_unique_[UniqueOf(request)] = slot;
+    requests.emplace_back(request);
+  }
+  return requests;
+}
+
+bool Requests::Receive(std::string& request) {
+  while (const std::optional<std::size_t> slot = TakeSlot()) {
+    const std::span<char> buffer = journal_->Slot(*slot);
+    const ssize_t size = read(connection_->device.get(), buffer.data(), buffer.size());
+    if (size < 0 && errno != EINTR && errno != ENOENT) {
+      const absl::Status error = ErrnoError("read a request");
+      if (!connection_->Alive()) return false;
+      LogWarning("{}", Message(error));
+      Clock::Real().SleepFor(absl::Milliseconds(100), {});
+    }
+    // A copy, since an answer from another thread would free the slot under its handler.
+    request.assign(buffer.data(), std::max<ssize_t>(size, 0));
+
+    const MutexLock lock(mutex_);
+    if (!NeedsAnswer(request)) {
+      Free(*slot);
+      continue;
+    }
+    if (IsInit(request)) journal_->SaveInit(request);
+    slot_by_unique_[UniqueOf(request)] = *slot;
+    return true;
+  }
+  return false;
+}
+
+ssize_t Requests::Answer(std::span<const iovec> reply) {
+  // The answer goes first. If we die before the slot is free, our successor merely answers again.
+  const ssize_t result =
+      writev(connection_->device.get(), reply.data(), static_cast<int>(reply.size()));
+  const int error = errno;
+  {
+    const MutexLock lock(mutex_);
+    const auto* header = static_cast<const fuse_out_header*>(reply.front().iov_base);
+    if (const auto answered = slot_by_unique_.extract(header->unique)) Free(answered.mapped());
+  }
+  errno = error;
+  return result;
+}
+
+void Requests::Refuse(std::uint64_t unique, int error) {
+  fuse_out_header header{.len = sizeof header, .error = -error, .unique = unique};
+  Answer(std::array{iovec{&header, sizeof header}});
+}
+
+std::vector<Requests::Waiter> Requests::Waiters() const {
+  std::vector<Waiter> waiters;
+  const MutexLock lock(mutex_);
+  waiters.reserve(slot_by_unique_.size());
+  for (const auto& [unique, slot] : slot_by_unique_) {
+    waiters.push_back({unique, static_cast<pid_t>(HeaderOf(journal_->Request(slot)).pid)});
+  }
+  return waiters;
+}
+
+std::optional<std::string> Requests::Find(std::uint64_t unique) const {
+  const MutexLock lock(mutex_);
+  const auto found = slot_by_unique_.find(unique);
+  if (found == slot_by_unique_.end()) return std::nullopt;
+  return std::string(journal_->Request(found->second));
+}
+
+std::optional<std::size_t> Requests::TakeSlot() {
+  const MutexLock lock(mutex_);
+  while (free_slots_.empty()) {
+    if (journal_->Grow()) return journal_->slots() - 1;
+    if (!connection_->Alive()) return std::nullopt;
+    slot_freed_.WaitFor(mutex_, absl::Seconds(1));
+  }
+  const std::size_t slot = free_slots_.back();
+  free_slots_.pop_back();
+  return slot;
+}
+
+void Requests::Free(std::size_t slot) {
+  journal_->Clear(slot);
+  free_slots_.push_back(slot);
+  slot_freed_.NotifyOne();
+}
+
+}  // namespace warmset::fuse

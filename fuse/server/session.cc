@@ -1,0 +1,141 @@
+#include "fuse/server/session.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/clock.h"
+#include "base/process.h"
+#include "fuse/server/dispatcher.h"
+
+namespace warmset::fuse {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(500);
+constexpr int kTicksUntilStuck = 4;
+constexpr int kMostStuckWorkers = 256;
+
+// Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
+int MostWorkers() { return std::clamp(4 * CpuLimit(), 16, 128); }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Start(
+    std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
+    Replay replay) {
+  ASSIGN_OR_RETURN(auto requests, Requests::Open(std::move(connection)));
+  ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume));
+  std::unique_ptr<Session> session(new Session(std::move(volume), std::move(dispatcher)));
+  Session* const self = session.get();
+  self->threads_.Spawn([self, replay](const std::stop_token& stop) {
+    self->TakeOver(replay);
+    self->Watch(stop);
+  });
+  return session;
+}
+
+Session::Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<Dispatcher> dispatcher)
+    : volume_(std::move(volume)),
+      dispatcher_(std::move(dispatcher)),
+      most_workers_(MostWorkers()) {}
+
+Session::~Session() = default;
+
+void Session::TakeOver(Replay replay) {
+  // libfuse refuses everything until it has seen INIT, which the kernel sends only once. So it is
+  // answered again; if the last server did answer it, the kernel ignores that.
+  Requests& requests = dispatcher_->requests();
+  std::vector<std::string> left = requests.Recover(replay);
+  std::string init(requests.saved_init());
+  if (init.empty() && !requests.Receive(init)) return;
+  dispatcher_->Dispatch(init);
+  std::erase_if(left, IsInit);
+
+  const MutexLock lock(mutex_);
+  inherited_ = std::move(left);
+  StartWorker("");
+}
+
+void Session::StartWorker(std::string request) {
+  const auto self = workers_.emplace(workers_.end());
+  threads_.Spawn([this, self, request = std::move(request)](const std::stop_token&) mutable {
+    Work(self, std::move(request));
+  });
+}
+
+void Session::Work(std::list<Worker>::iterator self, std::string request) {
+  while (!request.empty() || Next(request)) {
+    self->serving.store(UniqueOf(request), std::memory_order_relaxed);
+    dispatcher_->Dispatch(request);
+    self->serving.store(0, std::memory_order_relaxed);
+    request.clear();
+  }
+  const MutexLock lock(mutex_);
+  workers_.erase(self);
+}
+
+bool Session::Next(std::string& request) {
+  {
+    const MutexLock lock(mutex_);
+    if (!inherited_.empty()) {
+      request = std::move(inherited_.back());
+      inherited_.pop_back();
+      KeepOneReceiving();
+      return true;
+    }
+    if (receiving_ >= most_workers_) return false;  // Those that were stuck have come back.
+    ++receiving_;
+  }
+  const bool received = dispatcher_->requests().Receive(request);
+  const MutexLock lock(mutex_);
+  --receiving_;
+  if (received) KeepOneReceiving();
+  return received;
+}
+
+void Session::KeepOneReceiving() {
+  if (receiving_ == 0 && std::ssize(workers_) < most_workers_ + stuck_) StartWorker("");
+}
+
+void Session::Watch(const std::stop_token& stop) {
+  std::set<std::uint64_t> waited;
+  while (Clock::Real().SleepFor(kTick, stop)) {
+    RescueStuck();
+    ReleaseKilled(waited);
+  }
+}
+
+void Session::RescueStuck() {
+  const MutexLock lock(mutex_);
+  std::vector<std::uint64_t> newly_stuck;
+  stuck_ = 0;
+  for (Worker& worker : workers_) {
+    const std::uint64_t serving = worker.serving.load(std::memory_order_relaxed);
+    const bool same = std::exchange(worker.seen_serving, serving) == serving && serving != 0;
+    worker.ticks = same ? worker.ticks + 1 : 0;
+    if (worker.ticks >= kTicksUntilStuck) ++stuck_;
+    if (worker.ticks == kTicksUntilStuck) newly_stuck.push_back(serving);
+  }
+  stuck_ = std::min(stuck_, kMostStuckWorkers);
+  if (stuck_ == 0 || stuck_ == kMostStuckWorkers) return;
+
+  // By now, or by the next try, the store has set the disk aside, and the read is a miss.
+  KeepOneReceiving();
+  for (const std::uint64_t unique : newly_stuck) {
+    std::optional<std::string> request = dispatcher_->requests().Find(unique);
+    if (request) StartWorker(*std::move(request));
+  }
+}
+
+void Session::ReleaseKilled(std::set<std::uint64_t>& waited) {
+  std::set<std::uint64_t> waiting;
+  std::map<pid_t, bool> dying;
+  for (const auto [unique, thread] : dispatcher_->requests().Waiters()) {
+    waiting.insert(unique);
+    if (thread == 0 || !waited.contains(unique)) continue;
+    if (!dying.contains(thread)) dying[thread] = IsDying(thread);
+    if (dying[thread]) dispatcher_->requests().Refuse(unique, EINTR);
+  }
+  waited = std::move(waiting);
+}
+
+}  // namespace warmset::fuse
