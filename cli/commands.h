@@ -14,8 +14,7 @@ namespace warmset::cli {
 using Action = std::function<absl::Status()>;
 
 // Each adds its subcommands to `app`. The one that the user chose sets `action`.
-void AddHostCommands(CLI::App& app, Action& action);     // mount, prewarm, refresh, status
-void AddSidecarCommands(CLI::App& app, Action& action);  // sidecar, serve
-void AddDriverCommands(CLI::App& app, Action& action);   // controller, node
+void AddCacheCommands(CLI::App& app, Action& action);   // mount and its companions; sidecar
+void AddDriverCommands(CLI::App& app, Action& action);  // controller, node
 
 }  // namespace warmset::cli

@@ -33,7 +33,7 @@ spec:
             - --grace={{ int .Values.sidecar.graceSeconds }}s
           # Ready means that it holds the descriptors, and that stays true.
           startupProbe:
-            exec: {command: [warmset, sidecar-ready, --run-dir=/run/warmset]}
+            exec: {command: [warmset, sidecar-ready]}
             periodSeconds: 1
             timeoutSeconds: 10
             failureThreshold: 300

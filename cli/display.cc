@@ -1,0 +1,110 @@
+#include "cli/display.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/units.h"
+
+namespace warmset::cli {
+namespace {
+
+// Rounded down, so that 100 means all.
+std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
+  return whole == 0 ? 100 : part * 100 / whole;
+}
+
+std::string Listing(const node::VolumeReport& volume) {
+  if (!volume.listed()) return "under way";
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC",
+                          absl::FromUnixSeconds(volume.listed_at_unix_seconds()),
+                          absl::UTCTimeZone()) +
+         (volume.listing() ? "; another is under way" : "");
+}
+
+}  // namespace
+
+std::string StatusAsText(const node::NodeReport& report) {
+  const node::VolumeReport& volume = report.volumes(0);
+  std::string text;
+  const auto row = [&](std::string_view title, const std::string& value) {
+    text += fmt::format("{:<10}{}\n", title, value);
+  };
+  row("Source", volume.source());
+  row("Listing", Listing(volume));
+  row("Size", fmt::format("{} in {} files", FormatBytes(volume.bytes()), volume.files()));
+  if (volume.listed()) {
+    row("Cached",
+        fmt::format("{} ({}%), {} whole files", FormatBytes(volume.cached_bytes()),
+                    Percent(volume.cached_bytes(), volume.bytes()), volume.cached_files()));
+  }
+  row("Hits", FormatBytes(volume.served_from_cache_bytes()));
+  row("Fetched",
+      fmt::format("{} in {} requests, of which {} failed", FormatBytes(volume.origin_bytes()),
+                  volume.origin_reads(), volume.origin_errors()));
+  for (const node::DiskReport& disk : report.disks()) {
+    row("Disk", fmt::format("{}: {} of {}", disk.path(), FormatBytes(disk.used_bytes()),
+                            FormatBytes(disk.capacity_bytes())));
+    if (!disk.fault().empty()) row("", "set aside: " + disk.fault());
+    if (disk.checksum_failures() > 0) {
+      row("", fmt::format("{} checksum failures", disk.checksum_failures()));
+    }
+  }
+  if (report.server_restarts() > 0) row("Restarts", std::to_string(report.server_restarts()));
+  if (volume.skipped() > 0) row("Skipped", fmt::format("{} keys", volume.skipped()));
+  for (const std::string& example : volume.skipped_examples()) row("", example);
+  if (!volume.fault().empty()) row("Fault", volume.fault());
+  return text;
+}
+
+std::string StatusAsJson(const node::NodeReport& report) {
+  using Json = nlohmann::ordered_json;
+  Json disks = Json::array();
+  for (const node::DiskReport& disk : report.disks()) {
+    disks.push_back({{"path", disk.path()},
+                     {"tier", disk.tier()},
+                     {"capacity_bytes", disk.capacity_bytes()},
+                     {"used_bytes", disk.used_bytes()},
+                     {"fault", disk.fault()},
+                     {"checksum_failures", disk.checksum_failures()},
+                     {"evicted_bytes", disk.evicted_bytes()}});
+  }
+  const node::VolumeReport& volume = report.volumes(0);
+  const Json status = {{"id", volume.id()},
+                       {"source", volume.source()},
+                       {"listed", volume.listed()},
+                       {"listing", volume.listing()},
+                       {"listed_at_unix_seconds", volume.listed_at_unix_seconds()},
+                       {"files", volume.files()},
+                       {"bytes", volume.bytes()},
+                       {"cached_files", volume.cached_files()},
+                       {"cached_bytes", volume.cached_bytes()},
+                       {"skipped", volume.skipped()},
+                       {"skipped_examples", std::vector(volume.skipped_examples().begin(),
+                                                        volume.skipped_examples().end())},
+                       {"fault", volume.fault()},
+                       {"served_from_cache_bytes", volume.served_from_cache_bytes()},
+                       {"origin_bytes", volume.origin_bytes()},
+                       {"origin_reads", volume.origin_reads()},
+                       {"origin_errors", volume.origin_errors()},
+                       {"server_restarts", report.server_restarts()},
+                       {"disks", disks}};
+  return status.dump(2) + "\n";
+}
+
+std::string ProgressBar(const node::PrewarmProgress& first, const node::PrewarmProgress& now,
+                        absl::Duration elapsed) {
+  constexpr std::uint64_t kWidth = 25;
+  const std::uint64_t percent = Percent(now.cached_bytes(), now.bytes());
+  std::string line =
+      fmt::format("[{:<{}}] {:3}%  {} of {}", std::string(percent * kWidth / 100, '#'), kWidth,
+                  percent, FormatBytes(now.cached_bytes()), FormatBytes(now.bytes()));
+  if (now.cached_bytes() <= first.cached_bytes() || elapsed <= absl::ZeroDuration()) return line;
+
+  const double rate = static_cast<double>(now.cached_bytes() - first.cached_bytes()) /
+                      absl::ToDoubleSeconds(elapsed);
+  const absl::Duration left =
+      absl::Seconds(static_cast<double>(now.bytes() - now.cached_bytes()) / rate);
+  return fmt::format("{}  {}/s  {} left", line, FormatBytes(static_cast<std::uint64_t>(rate)),
+                     absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
+}
+
+}  // namespace warmset::cli

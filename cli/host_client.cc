@@ -1,0 +1,86 @@
+#include "cli/host_client.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "cli/display.h"
+#include "cli/host_mount.h"
+#include "fuse/mount/control.h"
+#include "fuse/mount/mount_table.h"
+
+namespace warmset::cli {
+namespace {
+
+struct Server {
+  fuse::ControlCall call;
+  node::NodeReport report;
+
+  const std::string& volume_id() const { return report.volumes(0).id(); }
+};
+
+absl::StatusOr<Server> FindServer(const std::string& folder, bool exact_report) {
+  std::error_code error;
+  const std::filesystem::path real = std::filesystem::canonical(folder, error);
+  ASSIGN_OR_RETURN(const auto mount, fuse::FindMount(error ? folder : real.native()));
+  if (!mount) return Error(Code::kNotFound, "{} is not a warmset mount point", folder);
+
+  Server server{
+      .call = {.address = HostControlAddress(mount->path),
+               // The supervisor listens through restarts, so nobody there means it is gone.
+               .patience = absl::Milliseconds(200),
+               .server_user = mount->owner}};
+  node::ControlRequest request;
+  request.mutable_report()->set_exact(exact_report);
+  const absl::StatusOr<node::ControlReply> reply = fuse::CallServer(server.call, request);
+  if (!reply.ok()) return Annotate(reply.status(), "{}", folder);
+  server.report = reply->report();
+  if (server.report.volumes().empty()) return Error(Code::kUnavailable, "{} is starting", folder);
+  return server;
+}
+
+}  // namespace
+
+absl::Status RunPrewarm(const std::string& folder, const std::vector<std::string>& globs) {
+  ASSIGN_OR_RETURN(Server server, FindServer(folder, /*exact_report=*/false));
+  node::ControlRequest request;
+  request.mutable_prewarm()->set_volume_id(server.volume_id());
+  request.mutable_prewarm()->mutable_globs()->Add(globs.begin(), globs.end());
+
+  const bool on_terminal = isatty(STDERR_FILENO) != 0;
+  std::optional<node::PrewarmProgress> first;
+  node::PrewarmProgress last;
+  absl::Time started;
+  server.call.on_progress = [&](const node::PrewarmProgress& progress) {
+    if (!first) {
+      first = progress;
+      started = Clock::Real().Now();
+    }
+    last = progress;
+    if (!on_terminal) return;
+    fmt::print(stderr, "\r{}\x1b[K", ProgressBar(*first, last, Clock::Real().Now() - started));
+  };
+  const absl::Status status = fuse::CallServer(server.call, request).status();
+  if (on_terminal && first) std::fputc('\n', stderr);
+  RETURN_IF_ERROR(Annotate(status, "prewarm of {}", folder));
+  fmt::print("{} files, {}: all on disk\n", last.files(), FormatBytes(last.bytes()));
+  return absl::OkStatus();
+}
+
+absl::Status RunRefresh(const std::string& folder) {
+  ASSIGN_OR_RETURN(const Server server, FindServer(folder, /*exact_report=*/false));
+  node::ControlRequest request;
+  request.mutable_refresh()->set_volume_id(server.volume_id());
+  return fuse::CallServer(server.call, request).status();
+}
+
+absl::Status RunStatus(const std::string& folder, bool json) {
+  ASSIGN_OR_RETURN(const Server server, FindServer(folder, /*exact_report=*/true));
+  fmt::print("{}", json ? StatusAsJson(server.report) : StatusAsText(server.report));
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::cli

@@ -1,0 +1,188 @@
+#include "cli/host_mount.h"
+
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/config_file.h"
+#include "fuse/mount/control.h"
+#include "fuse/mount/mount_table.h"
+#include "fuse/sidecar/spec.h"
+#include "fuse/sidecar/supervisor.h"
+#include "fuse/sidecar/tiers.h"
+
+namespace warmset::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uint64_t kDefaultCacheBytes = 10 * kGiB;
+constexpr std::uint64_t kLeastCacheBytes = 8 * kMiB;
+
+std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
+
+absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Config& config) {
+  node::VolumeSpec spec;
+  ASSIGN_OR_RETURN(const SourceUrl source, SourceUrl::Parse(flags.source));
+  for (const std::string& setting : flags.settings) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) {
+      return Error(Code::kInvalidArgument, "--set {}: expected key=value", Quote(setting));
+    }
+    std::string key = ToLower(Trim(std::string_view(setting).substr(0, equals)));
+    if (key.starts_with(kAnnotationPrefix)) key.erase(0, kAnnotationPrefix.size());
+    if (key == "source" || key == "secret") {
+      return Error(Code::kInvalidArgument,
+                   "--set {}: here the source is the first argument, and the keys are taken from "
+                   "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                   key);
+    }
+    (*spec.mutable_options())[Printable(key)] = Printable(Trim(setting.substr(equals + 1)));
+  }
+  (*spec.mutable_options())["source"] = source.ToString();
+
+  ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FromEnvironment());
+  spec.mutable_keys()->set_access_key_id(credentials.access_key_id);
+  spec.mutable_keys()->set_secret_access_key(credentials.secret_access_key);
+  spec.mutable_keys()->set_session_token(credentials.session_token);
+
+  // The same source finds the same index again.
+  ASSIGN_OR_RETURN(const OriginConfig origin, FindOrigin(config, source, ""));
+  spec.set_id(ShortHash(origin.endpoint + " " + source.ToString()));
+  RETURN_IF_ERROR(sidecar::ResolveSpec(spec, config).status());
+  return spec;
+}
+
+absl::StatusOr<std::string> DefaultCacheFolder(const std::string& volume_id) {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  const char* home = std::getenv("HOME");
+  if (cache != nullptr && *cache != '\0') return fmt::format("{}/warmset/{}", cache, volume_id);
+  if (home != nullptr && *home != '\0') return fmt::format("{}/.cache/warmset/{}", home, volume_id);
+  return absl::InvalidArgumentError("HOME is not set, so --cache-dir is needed");
+}
+
+// The configured tiers, unless a flag asks for a cache of its own.
+absl::Status PlaceCache(const MountFlags& flags, const Config& config, const std::string& volume_id,
+                        handover::ServerSetup& setup) {
+  std::string folder = flags.cache_folder;
+  if (config.tiers.empty() || !flags.cache_folder.empty() || !flags.cache_size.empty()) {
+    const absl::StatusOr<std::uint64_t> bytes =
+        flags.cache_size.empty() ? kDefaultCacheBytes : ParseBytes(flags.cache_size);
+    if (!bytes.ok()) return Annotate(bytes.status(), "--cache-size");
+    if (*bytes < kLeastCacheBytes) {
+      return Error(Code::kInvalidArgument, "--cache-size: {} is under the least size, {}",
+                   FormatBytes(*bytes), FormatBytes(kLeastCacheBytes));
+    }
+    setup.set_cache_bytes(*bytes);
+  } else {
+    for (const store::DiskOptions& disk : sidecar::FindDisks(config.tiers)) {
+      if (folder.empty() && !disk.only_when_named) folder = fs::path(disk.path).parent_path();
+    }
+  }
+  if (folder.empty()) {
+    ASSIGN_OR_RETURN(folder, DefaultCacheFolder(volume_id));
+  }
+  setup.set_state_folder(fs::weakly_canonical(fs::absolute(folder)));
+  return absl::OkStatus();
+}
+
+// The folder's real path, once the remains of a killed `warmset mount` are cleared from it.
+absl::StatusOr<std::string> ClearMountPoint(const std::string& folder) {
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(folder));
+  if (mounted) {
+    struct statfs ignored{};  // Unlike stat, this is never answered from a cache.
+    if (statfs(folder.c_str(), &ignored) == 0 || errno != ENOTCONN) {
+      return Error(Code::kAlreadyExists, "{} is already mounted on {}", mounted->source, folder);
+    }
+    RETURN_IF_ERROR(fuse::Unmount(folder));
+  }
+  std::error_code error;
+  const fs::path path = fs::canonical(folder, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot mount on " + folder);
+  if (!fs::is_directory(path, error)) {
+    return Error(Code::kInvalidArgument, "cannot mount on {}: it is not a folder", folder);
+  }
+  return path.native();
+}
+
+// The server of a mount that has just ended may need a moment to let go.
+absl::StatusOr<Fd> LockCache(const std::string& folder, const std::stop_token& stop) {
+  RETURN_IF_ERROR(MakeFolders(folder));
+  const absl::Time deadline = Clock::Real().Now() + absl::Seconds(2);
+  do {
+    absl::StatusOr<Fd> lock = TryLockFile(folder + "/serving.lock");
+    if (!absl::IsUnavailable(lock.status())) return lock;
+  } while (Clock::Real().Now() < deadline && Clock::Real().SleepFor(absl::Milliseconds(20), stop));
+  return Error(Code::kUnavailable,
+               "another warmset mount is using the cache in {}; give this one its own --cache-dir",
+               folder);
+}
+
+absl::Status Prepare(const std::string& address, const std::string& volume_id,
+                     std::uint64_t revision, const std::stop_token& stop) {
+  node::ControlRequest request;
+  request.mutable_prepare()->set_volume_id(volume_id);
+  request.mutable_prepare()->set_revision(revision);
+  ASSIGN_OR_RETURN(
+      const node::ControlReply reply,
+      fuse::CallServer({.address = address, .limit = absl::Minutes(1), .stop = stop}, request));
+  if (!reply.warning().empty()) LogWarning("{}", reply.warning());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
+  handover::ServerSetup setup;
+  setup.set_on_host(true);
+  setup.set_own_replay(flags.own_replay);
+  if (!flags.config_file.empty()) {
+    ASSIGN_OR_RETURN(const ConfigFile file, ReadConfigFile(flags.config_file));
+    setup.set_config_yaml(file.text);
+  }
+  ASSIGN_OR_RETURN(const Config config, sidecar::LoadConfig(setup.config_yaml(), /*on_host=*/true));
+  ASSIGN_OR_RETURN(const node::VolumeSpec spec, SpecFromFlags(flags, config));
+  ASSIGN_OR_RETURN(const std::string path, ClearMountPoint(flags.folder));
+  RETURN_IF_ERROR(PlaceCache(flags, config, spec.id(), setup));
+  if ((setup.state_folder() + "/").starts_with(path + "/")) {
+    return Error(Code::kInvalidArgument, "the mount on {} would hide its own cache, in {}", path,
+                 setup.state_folder());
+  }
+
+  ASSIGN_OR_RETURN(Fd lock, LockCache(setup.state_folder(), stop));
+  const std::string address = HostControlAddress(path);
+  absl::StatusOr<Fd> control = Listen(address);
+  if (!control.ok()) return Annotate(control.status(), "another warmset mount is using {}", path);
+  ASSIGN_OR_RETURN(const auto holder, fuse::Holder::Join("", fuse::Holder::Role::kSidecar));
+  node::DesiredState desired;
+  *desired.add_volumes() = spec;
+  const std::uint64_t revision = holder->SetDesired(std::move(desired));
+  const sidecar::Supervisor supervisor(*holder, setup, std::move(lock), *std::move(control));
+  RETURN_IF_ERROR(Prepare(address, spec.id(), revision, stop));
+
+  const std::string& source = spec.options().at("source");
+  ASSIGN_OR_RETURN(const auto connection, fuse::Mount(spec.id(), source, path));
+  holder->Add(connection);
+  LogInfo("{} is mounted on {}", source, path);
+  while (Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {
+    if (!connection->Alive()) return absl::OkStatus();
+  }
+  // Somebody may have detached ours and mounted another in its place.
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(path));
+  if (!mounted || mounted->device != connection->mount_device) return absl::OkStatus();
+  fuse::Abort(path).IgnoreError();  // So that nothing waits for the origin. Only root can.
+  return fuse::Unmount(path);
+}
+
+std::string HostControlAddress(const std::string& mount_path) {
+  return "@warmset/" + ShortHash(mount_path);
+}
+
+}  // namespace warmset::cli

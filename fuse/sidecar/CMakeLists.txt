@@ -1,0 +1,1 @@
+warmset_library(fuse_sidecar DEPS fuse_server)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/channel.h"
+#include "base/mutex.h"
+#include "cache/volume/kernel.h"
+#include "fuse/mount/connection.h"
+
+namespace warmset::sidecar {
+
+// The connections that the server has been given. Safe to call from many threads.
+class Mounts {
+ public:
+  using Connections = std::vector<std::shared_ptr<const fuse::Connection>>;
+
+  // The supervisor, at the other end of `invalidations`, sends them to the kernel for us.
+  explicit Mounts(Channel invalidations) : invalidations_(std::move(invalidations)) {}
+
+  void Add(const Connections& connections);
+
+  // Forgets those that have ended, and returns the rest.
+  Connections Live();
+
+  // A volume's view of its own mounts. It must not outlive this object.
+  std::unique_ptr<volume::Kernel> KernelOf(const std::string& volume_id);
+
+ private:
+  class VolumeKernel;
+
+  Mutex mutex_;
+  Connections connections_ ABSL_GUARDED_BY(mutex_);
+
+  Mutex invalidations_mutex_;
+  Channel invalidations_ ABSL_GUARDED_BY(invalidations_mutex_);
+};
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,237 @@
+#include "fuse/sidecar/node_cache.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "base/units.h"
+#include "cache/origin/open.h"
+#include "fuse/sidecar/report.h"
+#include "fuse/sidecar/tiers.h"
+
+namespace warmset::sidecar {
+namespace {
+
+constexpr absl::Duration kPrepareLimit = absl::Seconds(30);
+constexpr absl::Duration kDesiredStateLimit = absl::Seconds(10);
+
+// A census that nobody is waiting for may take this share of one CPU.
+constexpr double kCensusDuty = 0.02;
+
+// After a boot, the time that the controller has to say which claims still exist.
+constexpr absl::Duration kRetainedNewsWithin = absl::Minutes(10);
+
+std::size_t MemoryBudget() {
+  return std::clamp(MemoryLimitBytes().value_or(UINT64_MAX) / 2, 48 * kMiB, 384 * kMiB);
+}
+
+std::vector<store::DiskOptions> DisksOf(const handover::ServerSetup& setup, const Config& config) {
+  if (setup.cache_bytes() == 0) return FindDisks(config.tiers);
+  return {{.path = StoreFolder(setup.state_folder()),
+           .tier = "cache",
+           .capacity_bytes = setup.cache_bytes(),
+           .keep_free_bytes = 64 * kMiB}};
+}
+
+bool MayShareBytes(const volume::Volume::Options& a, const volume::Volume::Options& b) {
+  return a.id != b.id && a.scope == b.scope &&
+         a.dataset.source.authority == b.dataset.source.authority;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<NodeCache>> NodeCache::Open(const handover::ServerSetup& setup,
+                                                           Mounts& mounts) {
+  ASSIGN_OR_RETURN(Config config, LoadConfig(setup.config_yaml(), setup.on_host()));
+  std::unique_ptr<NodeCache> cache(new NodeCache(setup, std::move(config), mounts));
+  auto store = store::Store::Open(DisksOf(setup, cache->config_), Clock::Real());
+  if (!store.ok()) {
+    cache->store_fault_ = store.status();
+    if (!setup.on_host()) LogWarning("{}; serving with no cache", Message(store.status()));
+    store = store::Store::Open({}, Clock::Real());
+  }
+  ASSIGN_OR_RETURN(cache->store_, std::move(store));
+  cache->ChargeIndexes();
+  return cache;
+}
+
+NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts)
+    : setup_(setup),
+      config_(std::move(config)),
+      indexes_(setup.state_folder() + "/index"),
+      mounts_(mounts),
+      memory_(MemoryBudget()) {}
+
+void NodeCache::Apply(const node::DesiredState& desired) {
+  const MutexLock lock(mutex_);
+  if (desired.revision() == desired_.revision()) return;
+  desired_ = desired;
+  for (const node::VolumeSpec& spec : desired.volumes()) {
+    Entry& entry = entries_[spec.id()];
+    entry.spec = spec;
+    entry.fault = Update(entry);
+  }
+  applied_.NotifyAll();
+}
+
+// A volume that is open stays open, whatever is wrong with its new spec.
+absl::Status NodeCache::Update(Entry& entry) {
+  if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
+  const std::string& id = entry.spec.id();
+  ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
+  entry.refresh_on_start = spec.dataset.refresh_on_start;
+
+  store::Owner owner{.name = id, .in_use = true};
+  if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
+  store_->SetOwner(owner);
+
+  if (entry.volume) {
+    entry.volume->origin().SetCredentials(spec.credentials);
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(auto origin,
+                   origin::Open(spec.dataset.source, spec.origin, spec.credentials, Clock::Real()));
+  ASSIGN_OR_RETURN(entry.volume, volume::Volume::Open({.id = id,
+                                                       .index_folder = indexes_ + "/" + id,
+                                                       .scope = spec.scope,
+                                                       .dataset = spec.dataset},
+                                                      std::move(origin), mounts_.KernelOf(id),
+                                                      {*store_, memory_, Clock::Real()}));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<volume::Volume>> NodeCache::Find(const std::string& id,
+                                                                std::uint64_t revision) {
+  const MutexLock lock(mutex_);
+  while (desired_.revision() < std::max<std::uint64_t>(revision, 1) &&
+         applied_.WaitFor(mutex_, kDesiredStateLimit)) {
+  }
+  const auto found = entries_.find(id);
+  if (found == entries_.end())
+    return Error(Code::kUnavailable, "volume {} is not on this node", id);
+  Entry& entry = found->second;
+  if (!entry.volume) entry.fault = Update(entry);
+  if (!entry.volume) return entry.fault;
+  return entry.volume;
+}
+
+absl::StatusOr<std::string> NodeCache::Prepare(const std::string& id, std::uint64_t revision,
+                                               const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<volume::Volume> volume, Find(id, revision));
+  const Entry entry = Entries()[id];
+  RETURN_IF_ERROR(entry.fault);
+  return volume->Prepare(entry.refresh_on_start, kPrepareLimit, stop);
+}
+
+node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
+  if (exact) {
+    store_->Flush();
+    for (const auto& [id, entry] : Entries()) Count(entry, /*now=*/true, stop);
+  }
+  node::NodeReport report;
+  report.set_server_restarts(setup_.restarts());
+  const std::map<std::string, Entry> entries = Entries();
+  for (const auto& [id, entry] : entries) {
+    *report.add_volumes() = ReportVolume(id, entry.volume.get(), entry.census, entry.fault);
+  }
+  for (const std::string& id : SavedIds()) {
+    if (!entries.contains(id)) report.add_idle_ids(id);
+  }
+  for (const store::DiskReport& disk : store_->Report()) *report.add_disks() = ReportDisk(disk);
+  if (!store_fault_.ok()) {
+    *report.add_disks() = ReportDisk({.fault = std::string(Message(store_fault_))});
+  }
+  return report;
+}
+
+void NodeCache::Tidy(const std::stop_token& stop) {
+  CloseUnwanted();
+  ChargeIndexes();
+  ExpireIdle();
+  const std::map<std::string, Entry> entries = Entries();
+  for (const auto& [id, entry] : entries) {
+    if (!entry.volume) continue;
+    const bool shared = std::ranges::any_of(entries, [&](const auto& other) {
+      return other.second.volume &&
+             MayShareBytes(entry.volume->options(), other.second.volume->options());
+    });
+    entry.volume->DropRetired(/*erase=*/!shared).IgnoreError();  // Until the next time.
+    if (!setup_.on_host()) Count(entry, /*now=*/false, stop);
+  }
+}
+
+void NodeCache::CloseUnwanted() {
+  std::set<std::string> wanted;
+  for (const auto& connection : mounts_.Live()) wanted.insert(connection->volume_id);
+
+  // Closed under the lock, or the index could still be locked when the volume is wanted again.
+  const MutexLock lock(mutex_);
+  for (const node::VolumeSpec& spec : desired_.volumes()) wanted.insert(spec.id());
+  std::erase_if(entries_, [&](const auto& named) {
+    const auto& [id, entry] = named;
+    if (wanted.contains(id) || entry.volume.use_count() > 1) return false;
+    store_->SetOwner({.name = id});
+    return true;
+  });
+}
+
+void NodeCache::Count(const Entry& entry, bool now, const std::stop_token& stop) {
+  if (!entry.volume) return;
+  const absl::Time start = Clock::Real().Now();
+  const std::pair revisions(store_->Revision(),
+                            entry.volume->index().GetState().value_or(index::State()).revision);
+  if (revisions == entry.census_revisions || (!now && start < entry.next_census)) return;
+  const absl::StatusOr<volume::Census> census = TakeCensus(*entry.volume, Globs::All(), stop);
+  if (!census.ok()) return;
+
+  const MutexLock lock(mutex_);
+  Entry& kept = entries_.at(entry.spec.id());  // Our share in its volume has kept it.
+  kept.census = *census;
+  kept.census_revisions = revisions;
+  kept.next_census = start + (Clock::Real().Now() - start) / kCensusDuty;
+}
+
+// The time of an index's folder is when its claim was last known to exist.
+void NodeCache::ExpireIdle() {
+  const bool informed =
+      Clock::Real().Now() - started_ > std::min(config_.retain_for, kRetainedNewsWithin);
+  for (const std::string& id : SavedIds()) {
+    const std::string folder = indexes_ + "/" + id;
+    struct stat saved{};
+    if (stat(folder.c_str(), &saved) != 0) continue;
+    const absl::Duration age = absl::Now() - absl::TimeFromTimespec(saved.st_mtim);
+    {
+      const MutexLock lock(mutex_);
+      if (entries_.contains(id) || std::ranges::count(desired_.retained_ids(), id) > 0) {
+        if (age > config_.retain_for / 100) utimensat(AT_FDCWD, folder.c_str(), nullptr, 0);
+        continue;
+      }
+    }
+    if (!informed || age < config_.retain_for) continue;
+    LogInfo("erasing the cache of {}, whose claim is gone", id);
+    store_->Evict(id);
+    const MutexLock lock(mutex_);
+    if (!entries_.contains(id)) RemoveTree(folder).IgnoreError();
+  }
+}
+
+void NodeCache::ChargeIndexes() {
+  std::uint64_t bytes = 0;
+  for (const std::string& id : SavedIds()) bytes += AllocatedBytes(indexes_ + "/" + id);
+  store_->SetOverhead(StoreFolder(setup_.state_folder()), bytes);
+}
+
+std::vector<std::string> NodeCache::SavedIds() const {
+  return ListFolder(indexes_).value_or(std::vector<std::string>());
+}
+
+std::map<std::string, NodeCache::Entry> NodeCache::Entries() {
+  const MutexLock lock(mutex_);
+  return entries_;
+}
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,51 @@
+#include "fuse/sidecar/report.h"
+
+#include "base/text.h"
+
+namespace warmset::sidecar {
+
+node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
+                                const volume::Census& census, absl::Status fault) {
+  node::VolumeReport report;
+  report.set_id(id);
+  if (volume != nullptr) {
+    const absl::StatusOr<index::State> saved = volume->index().GetState();
+    const index::State state = saved.value_or(index::State());
+    const index::Lister::Health lister = volume->lister().health();
+    const fetch::Fetcher::Counters& fetched = volume->fetcher().counters();
+    fault.Update(saved.status());
+    fault.Update(volume->fetcher().Fault());
+    fault.Update(lister.error);
+
+    report.set_source(Printable(volume->options().dataset.source.ToString()));
+    report.set_listed(state.listed);
+    report.set_listing(lister.listing);
+    report.set_listed_at_unix_seconds(absl::ToUnixSeconds(state.listed_at));
+    report.set_files(state.files);
+    report.set_bytes(state.bytes);
+    report.set_cached_files(census.cached_files);
+    report.set_cached_bytes(census.cached_bytes);
+    report.set_skipped(state.skipped.count);
+    for (const std::string& example : state.skipped.examples) report.add_skipped_examples(example);
+    report.set_served_from_cache_bytes(volume->hit_bytes());
+    report.set_origin_bytes(fetched.bytes);
+    report.set_origin_reads(fetched.reads);
+    report.set_origin_errors(fetched.errors);
+  }
+  report.set_fault(Printable(Message(fault)));
+  return report;
+}
+
+node::DiskReport ReportDisk(const store::DiskReport& disk) {
+  node::DiskReport report;
+  report.set_path(Printable(disk.path));
+  report.set_tier(Printable(disk.tier));
+  report.set_capacity_bytes(disk.capacity_bytes);
+  report.set_used_bytes(disk.used_bytes);
+  report.set_fault(Printable(disk.fault));
+  report.set_checksum_failures(disk.checksum_failures);
+  report.set_evicted_bytes(disk.evicted_bytes);
+  return report;
+}
+
+}  // namespace warmset::sidecar

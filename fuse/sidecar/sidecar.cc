@@ -1,0 +1,69 @@
+#include "fuse/sidecar/sidecar.h"
+
+#include <filesystem>
+#include <optional>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "fuse/mount/holder.h"
+#include "fuse/sidecar/supervisor.h"
+
+namespace warmset::sidecar {
+namespace {
+
+// While we stand by, this is part of the pause that an upgrade makes.
+constexpr absl::Duration kLookEvery = absl::Milliseconds(10);
+
+std::string ReadyMark() { return std::filesystem::temp_directory_path() / "warmset-ready"; }
+
+// Past the grace period any other holder will do. With none, we stay until we are killed.
+bool MayLeave(const fuse::Holder::View& view, bool serving, bool grace_is_over) {
+  if (view.connections.empty() || view.covered) return true;
+  return view.shared && (grace_is_over || (!serving && view.served));
+}
+
+}  // namespace
+
+absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& stop) {
+  RETURN_IF_ERROR(RemoveTree(ReadyMark()));
+  ASSIGN_OR_RETURN(const auto holder,
+                   fuse::Holder::Join(options.run_folder, fuse::Holder::Role::kSidecar));
+  RETURN_IF_ERROR(OpenFile(ReadyMark(), O_WRONLY | O_CREAT).status());
+  LogInfo("holding {} mounts", holder->Look().connections.size());
+
+  Clock& clock = Clock::Real();
+  std::optional<Supervisor> supervisor;
+  std::optional<absl::Time> leave_by;
+  while (true) {
+    if (stop.stop_requested() && !leave_by) {
+      holder->AnnounceLeaving();
+      leave_by = clock.Now() + options.grace;
+    }
+    if (leave_by && MayLeave(holder->Look(), supervisor.has_value(), clock.Now() > *leave_by))
+      break;
+
+    if (!supervisor) {
+      absl::StatusOr<Fd> lock = TryLockFile(options.run_folder + "/serving.lock");
+      if (!absl::IsUnavailable(lock.status())) RETURN_IF_ERROR(lock.status());
+      if (lock.ok()) {
+        ASSIGN_OR_RETURN(Fd control, Listen(fuse::ControlAddress(options.run_folder)));
+        supervisor.emplace(*holder, options.setup, *std::move(lock), std::move(control));
+        LogInfo("serving");
+      }
+    }
+    if (supervisor && !leave_by) {
+      clock.SleepFor(absl::InfiniteDuration(), stop);
+    } else {
+      clock.SleepFor(kLookEvery, {});
+    }
+  }
+  LogInfo("leaving {} mounts to the other holders", holder->Look().connections.size());
+  return absl::OkStatus();
+}
+
+absl::Status CheckReady() {
+  return Annotate(OpenFile(ReadyMark(), O_RDONLY).status(), "the sidecar is not ready");
+}
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,129 @@
+#include "fuse/sidecar/supervisor.h"
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <set>
+
+#include "base/backoff.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/process.h"
+#include "fuse/mount/notify.h"
+
+namespace warmset::sidecar {
+namespace {
+
+// A server that is asked to exit has this long to finish its writes.
+constexpr absl::Duration kExitWithin = absl::Seconds(5);
+
+// A server that has run for this long was not failing to start.
+constexpr absl::Duration kSettledAfter = absl::Seconds(1);
+constexpr int kQuickRestarts = 3;
+
+// The server keeps every segment and every connection to an origin open.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+absl::Status Invalidate(const fuse::Connection& connection, const handover::Invalidations& request,
+                        const std::stop_token& stop) {
+  std::set<std::uint64_t> folders;
+  for (const handover::Invalidations::Name& name : request.names()) {
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
+    RETURN_IF_ERROR(fuse::InvalidateName(connection, name.folder(), name.name()));
+    folders.insert(name.folder());
+  }
+  for (const std::uint64_t folder : folders) {
+    RETURN_IF_ERROR(fuse::InvalidateFolder(connection, folder));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Supervisor::Supervisor(fuse::Holder& holder, handover::ServerSetup setup, Fd lock, Fd control)
+    : holder_(holder),
+      setup_(std::move(setup)),
+      lock_(std::move(lock)),
+      control_(std::move(control)),
+      runner_([this](const std::stop_token& stop) { KeepRunning(stop); }) {}
+
+Supervisor::~Supervisor() {
+  // An invalidation may be waiting for a lookup, so the server must outlast it.
+  invalidators_.StopAndJoin();
+}
+
+void Supervisor::KeepRunning(const std::stop_token& stop) {
+  RaiseDescriptorLimit();
+  Clock& clock = Clock::Real();
+  Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
+  holder_.SetServing(true);
+  for (int failures = 0; !stop.stop_requested();) {
+    const absl::Time started = clock.Now();
+    const absl::Status ending = RunServer(stop);
+    if (stop.stop_requested()) break;
+    LogWarning("the server ended ({}); starting another",
+               ending.ok() ? "exit code 0" : Message(ending));
+    setup_.set_restarts(setup_.restarts() + 1);
+
+    // Only a server that keeps failing by itself is held back, never one that somebody killed.
+    if (clock.Now() - started > kSettledAfter || absl::IsCancelled(ending)) {
+      failures = 0;
+      backoff.Reset();
+    } else if (++failures > kQuickRestarts) {
+      holder_.SetServing(false);
+      clock.SleepFor(backoff.Next(), stop);
+    }
+  }
+  holder_.SetServing(false);
+}
+
+absl::Status Supervisor::RunServer(const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(auto updates, SocketPair());
+  ASSIGN_OR_RETURN(auto invalidations, SocketPair());
+  // This very program, even if an upgrade has replaced its file.
+  ASSIGN_OR_RETURN(const pid_t server,
+                   Spawn("/proc/self/exe", {"warmset", "serve"}, Fd(std::move(updates.second))));
+  const Channel channel(std::move(updates.first));
+  channel.Send(setup_, std::array{control_.get(), invalidations.second.get(), lock_.get()})
+      .IgnoreError();  // It has died already, as we will see.
+  invalidations.second = Fd();
+  invalidators_.Spawn([this, asker = std::make_shared<Channel>(std::move(invalidations.first))](
+                          const std::stop_token& stop) { SendInvalidations(*asker, stop); });
+  {
+    const std::jthread settler([this](const std::stop_token& ended) {
+      if (Clock::Real().SleepFor(kSettledAfter, ended)) holder_.SetServing(true);
+    });
+    const std::jthread feeder([&](const std::stop_token& ended) {
+      holder_.Feed(channel, ended);
+      if (Clock::Real().SleepFor(kExitWithin, ended)) kill(server, SIGKILL);
+    });
+    const std::stop_callback ask_to_exit(stop, [&] { channel.Shutdown(); });
+    // Not reaped yet, so that its process id stays its own until the feeder is done with it.
+    siginfo_t ignored;
+    TEMP_FAILURE_RETRY(waitid(P_PID, server, &ignored, WEXITED | WNOWAIT));
+  }
+  return Reap(server);
+}
+
+void Supervisor::SendInvalidations(const Channel& server, const std::stop_token& stop) {
+  const std::stop_callback hang_up(stop, [&] { server.Shutdown(); });
+  for (absl::StatusOr<handover::Invalidations> request;
+       (request = server.Receive<handover::Invalidations>()).ok();) {
+    for (const auto& connection : holder_.Look().connections) {
+      if (connection->volume_id != request->volume_id()) continue;
+      const absl::Status status = Invalidate(*connection, *request, stop);
+      if (absl::IsCancelled(status)) return;  // The names stay stale, for the next server.
+      if (!status.ok()) LogWarning("readers may see old files: {}", Message(status));
+    }
+    server.Send(handover::Invalidations()).IgnoreError();
+  }
+}
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,56 @@
+#include "fuse/sidecar/tiers.h"
+
+#include <glob.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/log.h"
+
+namespace warmset::sidecar {
+namespace {
+
+std::vector<std::string> Expand(const std::vector<std::string>& patterns) {
+  std::vector<std::string> paths;
+  for (const std::string& pattern : patterns) {
+    glob_t found{};
+    glob(pattern.c_str(), 0, nullptr, &found);
+    paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  }
+  return paths;
+}
+
+}  // namespace
+
+std::string StoreFolder(const std::string& tier_path) { return tier_path + "/warmset-store"; }
+
+std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) {
+  std::vector<store::DiskOptions> disks;
+  for (const TierConfig& tier : tiers) {
+    std::set<dev_t> devices;
+    for (const std::string& path : Expand(tier.paths)) {
+      struct stat folder{};
+      struct statfs system{};
+      if (stat(path.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) ||
+          statfs(path.c_str(), &system) != 0 || !devices.insert(folder.st_dev).second) {
+        continue;
+      }
+      const auto total_bytes = static_cast<double>(system.f_blocks * system.f_bsize);
+      disks.push_back(
+          {.path = StoreFolder(path),
+           .tier = tier.name,
+           .capacity_bytes = tier.size_bytes.value_or(store::DiskOptions().capacity_bytes),
+           .keep_free_bytes = tier.keep_free_bytes +
+                              static_cast<std::uint64_t>(tier.keep_free_share * total_bytes),
+           .only_when_named = system.f_type == TMPFS_MAGIC && tiers.size() > 1});
+    }
+    if (devices.empty()) LogWarning("none of the paths of the tier {} exists here", tier.name);
+  }
+  return disks;
+}
+
+}  // namespace warmset::sidecar

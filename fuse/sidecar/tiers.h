@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/config.h"
+#include "cache/store/store.h"
+
+namespace warmset::sidecar {
+
+// The store's folder under a tier's path.
+std::string StoreFolder(const std::string& tier_path);
+
+// The disks that this node has of the configured tiers, fastest first. A path that does not exist
+// is left out, never made: it would be made on the root disk. So is a tier's second path on one
+// file system.
+std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers);
+
+}  // namespace warmset::sidecar
