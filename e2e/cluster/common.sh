@@ -20,7 +20,8 @@ node_ip() { echo "10.200.0.$((10 + $1))"; }
 pod_net() { echo "10.201.$1.0/24"; }
 
 readonly PAUSE_IMAGE=localhost/pause:local
-readonly BUSYBOX_IMAGE=localhost/busybox:local
+# Debian's busybox also stands in for the image that manifests/ names, so that they run as written.
+readonly BUSYBOX_IMAGES="localhost/busybox:local docker.io/library/busybox:1.37"
 readonly CLEAN_ENV=("PATH=$TOOLS/bin:/usr/sbin:/usr/bin:/sbin:/bin" HOME=/root)
 
 log() { echo "cluster: $*" >&2; }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The two images that every node starts with, and importing others.
 
-# pack_image DIR TAG CONFIG_JSON: turns DIR/rootfs into the image archive DIR.tar.
+# pack_image DIR "TAG..." CONFIG_JSON: turns DIR/rootfs into the image archive DIR.tar.
 pack_image() {
   local dir=$1 digest
   tar -C "$dir/rootfs" -cf "$dir/layer.tar" .
@@ -10,7 +10,8 @@ pack_image() {
     --argjson config "$3" \
     '{os: "linux", architecture: $arch, config: $config,
       rootfs: {type: "layers", diff_ids: [$layer]}}' >"$dir/config.json"
-  jq -n --arg tag "$2" '[{Config: "config.json", RepoTags: [$tag], Layers: ["layer.tar"]}]' \
+  jq -n --arg tags "$2" \
+    '[{Config: "config.json", RepoTags: $tags | split(" "), Layers: ["layer.tar"]}]' \
     >"$dir/manifest.json"
   tar -C "$dir" -cf "$dir.tar" manifest.json config.json layer.tar
   rm -r "$dir"
@@ -27,7 +28,7 @@ create_images() {
   for applet in $(/bin/busybox --list); do
     [[ $applet == busybox ]] || ln -s busybox "$dir/rootfs/bin/$applet"
   done
-  pack_image "$dir" "$BUSYBOX_IMAGE" '{"Cmd": ["sh"], "Env": ["PATH=/bin"]}'
+  pack_image "$dir" "$BUSYBOX_IMAGES" '{"Cmd": ["sh"], "Env": ["PATH=/bin"]}'
 }
 
 # import_image ARCHIVE N

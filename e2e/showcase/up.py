@@ -37,7 +37,9 @@ def main() -> None:
 The cluster is up. {dataset.SOURCE} is readable with the Secret s3-reader in default.
 No registry is in reach; pods can use localhost/busybox:local and {reader_image().name}.
 
-    ./dev kubectl get pods --all-namespaces
+    ./dev kubectl apply -f manifests/claim.yaml -f manifests/job.yaml
+    ./dev kubectl wait job/demo --for=condition=Complete --timeout=5m
+    ./dev kubectl logs job/demo
     ./dev down
 
 For other tools: export KUBECONFIG={cluster.folder / "kubeconfig"}""")
