@@ -271,15 +271,28 @@ absl::Status CheckOneDocument(std::string_view yaml) {
   return absl::OkStatus();
 }
 
+// yaml-cpp does not end a line at a lone carriage return, and so would take a whole file that
+// starts with a comment for that comment. In UTF-16, CRLF has a NUL in the middle.
+std::string WithLineFeeds(std::string text) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const std::string_view rest = std::string_view(text).substr(i);
+    if (rest[0] == '\r' && !rest.starts_with("\r\n") && !rest.starts_with({"\r\0\n", 3}))
+      text[i] = '\n';
+  }
+  return text;
+}
+
 absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
   if (yaml.size() > kMostConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
   if (yaml.starts_with("\xef\xbb\xbf")) yaml.remove_prefix(3);
-  RETURN_IF_ERROR(CheckOneDocument(yaml));
+  const std::string text = WithLineFeeds(std::string(yaml));
+  RETURN_IF_ERROR(CheckOneDocument(text));
   try {
-    return YAML::Load(std::string(yaml));
+    return YAML::Load(text);
   } catch (const YAML::Exception& error) {
-    return Error(Code::kInvalidArgument, "line {}: not valid YAML: {}", error.mark.line + 1,
-                 Printable(error.msg));
+    return Error(Code::kInvalidArgument, "line {}: not valid YAML: {}{}", error.mark.line + 1,
+                 Printable(error.msg),
+                 text.find("\n\t") == kNowhere ? "" : "; indent with spaces, not tabs");
   }
 }
 

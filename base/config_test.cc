@@ -70,6 +70,7 @@ class Environment {
 
 TEST_CASE("A configuration means the same however it was saved") {
   const std::string text = GENERATE(std::string(kConfig), EndLinesWith(kConfig, "  \n"),
+                                    "# note\r" + EndLinesWith(kConfig, "\r"),
                                     "\xef\xbb\xbf" + EndLinesWith(kConfig, "\r\n"));
   const Config config = Ok(ParseConfig(text));
 
@@ -104,6 +105,7 @@ TEST_CASE("A bad configuration is refused by line, field and cause") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"just words", "line 1: expected keys and values"},
       {"tiers:\n  - [a\n", "not valid YAML"},
+      {"tiers:\n\t- name: a", "indent with spaces, not tabs"},
       {std::string(5000, '['), "not valid YAML"},
       {std::string(kMostConfigBytes + 1, '#'), "limit of 1 MiB"},
       {"retainFor: 1h\n---\ntiers: []", "line 3: a second YAML document"},

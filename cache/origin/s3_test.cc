@@ -5,6 +5,7 @@
 #include <catch2/catch.hpp>
 #include <deque>
 
+#include "cache/origin/s3_reply.h"
 #include "cache/origin/sigv4.h"
 #include "cache/origin/testing/calls.h"
 #include "test/refusal.h"
@@ -237,6 +238,15 @@ TEST_CASE_METHOD(Scripted, "A bad page is asked for again, and never accepted") 
     CHECK(clock.Now() - start == absl::Minutes(1));
   }
   CHECK(requests.size() < bad_pages.size() * 40);  // It backs off.
+}
+
+TEST_CASE("A folder that a server repeats is listed once") {
+  const std::string folders =
+      "<CommonPrefixes><Prefix>p/a/</Prefix></CommonPrefixes>"
+      "<CommonPrefixes><Prefix>p/b/</Prefix></CommonPrefixes>";
+  const Page page = Ok(ParseListPage(Listing({"p/b/"}, "", folders).body, "p/", {.after = "a/5"}));
+  REQUIRE(page.entries.size() == 1);
+  CHECK(page.entries[0].object.key == "b/");
 }
 
 TEST_CASE_METHOD(Scripted, "A refused listing is not tried again") {
