@@ -1,0 +1,47 @@
+"""Reading through a mount, also while its origin misbehaves."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness.proxy import FaultProxy, Reply, Request
+
+
+def file_names(folder: Path) -> list[str]:
+    """The paths of all files below `folder`, sorted. Unlike os.walk, it hides no error."""
+    names = []
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir():
+            names += [f"{entry.name}/{name}" for name in file_names(Path(entry))]
+        else:
+            names.append(entry.name)
+    return sorted(names)
+
+
+def read_tree(folder: Path) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in file_names(folder)}
+
+
+def read_past_kernel(path: Path) -> bytes:
+    """Reads a file from the server, whatever the page cache had."""
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return file.read()
+
+
+@contextlib.contextmanager
+def fault(
+    proxy: FaultProxy, hook: Callable[[Request], Reply | None]
+) -> Iterator[ThreadPoolExecutor]:
+    """Applies `hook` within the block, and gives threads for the calls that it holds up.
+
+    Leaving the block lifts the fault, and then waits for those calls.
+    """
+    with ThreadPoolExecutor(max_workers=256) as threads:
+        proxy.hook = hook
+        try:
+            yield threads
+        finally:
+            proxy.hook = None
