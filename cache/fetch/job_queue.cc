@@ -11,7 +11,10 @@ constexpr absl::Duration kIdleWorkerLife = absl::Seconds(10);
 
 // For so long after a reader's miss, prewarming keeps out of the way.
 constexpr absl::Duration kYieldFor = absl::Seconds(1);
+
+// Transient failures are a fault once they have gone on for a while. Any fault grows old.
 constexpr absl::Duration kFaultAfter = absl::Seconds(5);
+constexpr absl::Duration kFaultFor = absl::Minutes(5);
 
 }  // namespace
 
@@ -44,8 +47,9 @@ void JobQueue::Hasten(const std::shared_ptr<Job>& job, Urgency urgency) {
 
 absl::Status JobQueue::Fault() const {
   const MutexLock lock(mutex_);
-  const bool lasting = failing_since_ && clock_.Now() - *failing_since_ >= kFaultAfter;
-  return lasting ? last_error_ : absl::OkStatus();
+  const bool lasting = failing_since_ && (!origin::IsTransient(last_error_) ||
+                                          last_error_at_ - *failing_since_ >= kFaultAfter);
+  return lasting && clock_.Now() - last_error_at_ < kFaultFor ? last_error_ : absl::OkStatus();
 }
 
 void JobQueue::Work(const std::stop_token& stop) {
@@ -98,8 +102,9 @@ std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Sta
     return std::nullopt;
   }
   const absl::Time now = clock_.Now();
+  if (!failing_since_ || now - last_error_at_ >= kFaultFor) failing_since_ = now;
   last_error_ = status;
-  if (!failing_since_) failing_since_ = now;
+  last_error_at_ = now;
 
   // Time in the queue counts against a job only while the origin was failing.
   Job& job = *turn.job;

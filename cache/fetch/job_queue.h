@@ -55,7 +55,7 @@ class JobQueue {
   // Makes a job that was added more urgent, if it is not as urgent already.
   void Hasten(const std::shared_ptr<Job>& job, Urgency urgency);
 
-  // The last error, if requests have done nothing but fail for a while.
+  // The last error, if it is recent, no request has worked since, and it is more than a blip.
   absl::Status Fault() const;
 
  private:
@@ -82,6 +82,7 @@ class JobQueue {
   absl::Time last_reader_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   std::optional<absl::Time> failing_since_ ABSL_GUARDED_BY(mutex_);
   absl::Status last_error_ ABSL_GUARDED_BY(mutex_);
+  absl::Time last_error_at_ ABSL_GUARDED_BY(mutex_);
   int workers_ ABSL_GUARDED_BY(mutex_) = 0;
   int free_workers_ ABSL_GUARDED_BY(mutex_) = 0;  // Starting, or waiting for a job.
 

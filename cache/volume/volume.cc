@@ -28,16 +28,16 @@ std::string LastName(const std::string& path) { return path.substr(path.rfind('/
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(Options options,
-                                                     std::unique_ptr<origin::Origin> origin,
-                                                     std::unique_ptr<Kernel> kernel,
+                                                     std::shared_ptr<origin::Origin> origin,
+                                                     std::shared_ptr<Kernel> kernel,
                                                      const Services& services) {
   ASSIGN_OR_RETURN(auto index, index::Index::Open(options.index_folder, kernel->HasMounts()));
   return std::unique_ptr<Volume>(new Volume(std::move(options), std::move(origin),
                                             std::move(kernel), std::move(index), services));
 }
 
-Volume::Volume(Options options, std::unique_ptr<origin::Origin> origin,
-               std::unique_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
+Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
+               std::shared_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
                const Services& services)
     : options_(std::move(options)),
       origin_(std::move(origin)),

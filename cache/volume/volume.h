@@ -62,8 +62,8 @@ class Volume {
       std::function<bool(const std::string& name, const Attributes&, std::uint64_t cookie)>;
 
   static absl::StatusOr<std::unique_ptr<Volume>> Open(Options options,
-                                                      std::unique_ptr<origin::Origin> origin,
-                                                      std::unique_ptr<Kernel> kernel,
+                                                      std::shared_ptr<origin::Origin> origin,
+                                                      std::shared_ptr<Kernel> kernel,
                                                       const Services& services);
 
   absl::StatusOr<Attributes> Stat(Inode inode);
@@ -102,7 +102,7 @@ class Volume {
   store::Store& store() { return store_; }
 
  private:
-  Volume(Options options, std::unique_ptr<origin::Origin> origin, std::unique_ptr<Kernel> kernel,
+  Volume(Options options, std::shared_ptr<origin::Origin> origin, std::shared_ptr<Kernel> kernel,
          std::unique_ptr<index::Index> index, const Services& services);
 
   Attributes AttributesOf(const index::Node& node) const;
@@ -110,8 +110,8 @@ class Volume {
   void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
 
   const Options options_;
-  const std::unique_ptr<origin::Origin> origin_;
-  const std::unique_ptr<Kernel> kernel_;
+  const std::shared_ptr<origin::Origin> origin_;
+  const std::shared_ptr<Kernel> kernel_;
   const std::unique_ptr<index::Index> index_;
   store::Store& store_;
   std::atomic<std::uint64_t> hit_bytes_ = 0;

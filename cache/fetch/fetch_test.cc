@@ -1,0 +1,221 @@
+#include <catch2/catch.hpp>
+#include <future>
+#include <random>
+
+#include "cache/fetch/fetcher.h"
+#include "cache/fetch/read_ahead.h"
+#include "cache/origin/testing/memory_origin.h"
+#include "test/support.h"
+
+namespace warmset::fetch {
+namespace {
+
+using test::Eventually;
+using test::Ok;
+using Runs = std::vector<BlockRange>;
+
+constexpr std::uint64_t kBlock = store::kBlockBytes;
+constexpr std::uint64_t kHuge = 100'000 * kBlock;
+
+TEST_CASE("A stream's window grows with what it has read, and ends with the file") {
+  ReadAhead ahead(16 * kBlock);
+  const auto read = [&](std::uint64_t block) {
+    return ahead.Observe(1, 21 * kBlock - 5, block * kBlock, kBlock);
+  };
+  CHECK(read(0).empty());
+  CHECK(read(1) == Runs{{2, 3}, {3, 4}, {4, 5}, {5, 6}, {6, 7}, {7, 8}, {8, 9}, {9, 10}});
+  CHECK(read(3) == Runs{{10, 11}, {11, 12}, {12, 13}, {13, 14}, {14, 15}, {15, 16}});
+  CHECK(read(2) == Runs{{16, 18}, {18, 20}});  // The kernel's requests may swap places.
+  CHECK(read(4) == Runs{{20, 21}});
+  CHECK(read(5).empty());
+}
+
+TEST_CASE("Streams in one file are followed apart, and share the window") {
+  ReadAhead ahead(16 * kBlock);
+  std::map<std::uint64_t, std::uint32_t> reach;
+  for (std::uint64_t step = 0; step < 50; ++step) {
+    for (const std::uint64_t start : {0, 1000}) {
+      for (const BlockRange run : ahead.Observe(1, kHuge, (start + step) * kBlock, kBlock)) {
+        reach[start] = run.end;
+      }
+    }
+  }
+  CHECK(reach == std::map<std::uint64_t, std::uint32_t>{{0, 58}, {1000, 1058}});
+}
+
+TEST_CASE("Random reads fetch nothing ahead") {
+  ReadAhead ahead(64 * kBlock);
+  std::mt19937_64 random(1);
+  std::size_t runs = 0;
+  for (int read = 0; read < 5000; ++read) {
+    runs += ahead.Observe(1, 1000 * kBlock, random() % 256'000 * 4096, 4096).size();
+  }
+  CHECK(runs == 0);
+}
+
+TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves readers room") {
+  Pace pace;
+  std::vector<Pace::Ticket> running;
+  while (pace.Allows(Urgency::kPrewarm, true)) running.push_back(pace.Start(Urgency::kPrewarm));
+  CHECK(running.size() == 16);
+  while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
+  CHECK(running.size() == 48);
+  CHECK(pace.Allows(Urgency::kReader, true));
+
+  for (const Pace::Ticket ticket : running) pace.Finish(ticket, /*throttled=*/true);
+  CHECK(pace.limit() == 32);
+  for (int round = 0; round < 10; ++round) pace.Finish(pace.Start(Urgency::kReader), true);
+  CHECK(pace.limit() == 2);
+  for (int round = 0; round < 3000; ++round) pace.Finish(pace.Start(Urgency::kReader), false);
+  CHECK(pace.limit() == Pace::kMost);
+}
+
+TEST_CASE("An object's identity covers its scope, place, version and size") {
+  const store::ObjectId id = Identify("a", "s3/x", {.version = "1", .size = 1});
+  CHECK(id == Identify("a", "s3/x", {.key = "by/another/source", .version = "1", .size = 1}));
+  CHECK(id != Identify("b", "s3/x", {.version = "1", .size = 1}));
+  CHECK(id != Identify("a", "s3/x1", {.version = "", .size = 1}));
+  CHECK(id != Identify("a", "s3/x", {.version = "2", .size = 1}));
+  CHECK(id != Identify("a", "s3/x", {.version = "1", .size = 2}));
+}
+
+struct Fetching {
+  void Start(bool with_disk = true) {
+    std::vector<store::DiskOptions> disks;
+    if (with_disk) disks.push_back({.path = folder.path(), .capacity_bytes = 256 * kBlock});
+    store = Ok(store::Store::Open(disks, Clock::Real()));
+    fetcher.emplace(origin, *store, memory, clock, "owner");
+  }
+
+  std::shared_ptr<const Source> Put(const std::string& key, const std::string& bytes) {
+    const origin::Object object = origin.Put(key, bytes);
+    return std::make_shared<Source>(Source{object, Identify("", key, object)});
+  }
+
+  std::future<absl::StatusOr<std::string>> Get(const std::shared_ptr<const Source>& source,
+                                               std::uint32_t block = 0) {
+    const auto result = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
+    fetcher->Get(source, block, [result](const absl::StatusOr<store::SharedBytes>& got) {
+      if (!got.ok()) return result->set_value(got.status());
+      result->set_value(std::string(got->bytes.begin(), got->bytes.end()));
+    });
+    return result->get_future();
+  }
+
+  // Holds the reads of keys that start with "held", until `release` is stopped.
+  void Hold() {
+    origin.SetReadHook([this](const origin::Object& object, auto, auto, std::stop_token stop) {
+      while (object.key.starts_with("held") && !release.stop_requested()) {
+        if (!Clock::Real().SleepFor(absl::Milliseconds(5), stop)) return absl::CancelledError("");
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  test::TempDir folder;
+  test::FakeClock clock;
+  std::stop_source release;
+  origin::MemoryOrigin origin;
+  Memory memory{48 * kBlock};
+  std::unique_ptr<store::Store> store;
+  std::optional<Fetcher> fetcher;
+};
+
+TEST_CASE_METHOD(Fetching, "Equal fetches merge, and a block is fetched once") {
+  Start(/*with_disk=*/GENERATE(true, false));
+  Hold();
+  const std::string bytes = test::RandomBytes(3 * kBlock + 7, 1);
+  const auto source = Put("held", bytes);
+  fetcher->Prefetch(source, source->AllBlocks(), Urgency::kPrewarm);
+  std::vector<std::future<absl::StatusOr<std::string>>> readers;
+  for (std::uint32_t reader = 0; reader < 64; ++reader) readers.push_back(Get(source, reader % 4));
+  release.request_stop();
+
+  for (std::size_t reader = 0; reader < 64; ++reader) {
+    CHECK((Ok(readers[reader].get()) == bytes.substr(reader % 4 * kBlock, kBlock)));
+  }
+  store->Flush();
+  CHECK(Ok(Get(source, 3).get()) == bytes.substr(3 * kBlock));
+  CHECK(origin.reads() == 1);
+}
+
+TEST_CASE_METHOD(Fetching, "A reader passes any amount of prewarming, even for a queued block") {
+  Start();
+  Hold();
+  for (int file = 0; file < 200; ++file) {
+    fetcher->Prefetch(Put(fmt::format("held{}", file), "x"), {0, 1}, Urgency::kPrewarm);
+  }
+  const auto last = Put("last", "queued");
+  fetcher->Prefetch(last, {0, 1}, Urgency::kPrewarm);
+  REQUIRE(Eventually([&] { return origin.reads() == 48; }));
+
+  CHECK(Ok(Get(Put("new", "unasked")).get()) == "unasked");
+  CHECK(Ok(Get(last).get()) == "queued");
+  CHECK(origin.reads() == 50);
+}
+
+TEST_CASE_METHOD(Fetching, "A miss outlasts an outage of under five minutes, and no longer one") {
+  Start();
+  const absl::Time began = clock.Now();
+  const absl::Duration outage = absl::Seconds(GENERATE(290, 3600));
+  origin.SetReadHook([&](auto&&...) {
+    return clock.Now() < began + outage ? absl::ResourceExhaustedError("503") : absl::OkStatus();
+  });
+  const auto source = Put("file", "bytes");
+  const absl::StatusOr<std::string> got = Get(source).get();
+  if (outage < absl::Minutes(5)) {
+    CHECK(Ok(got) == "bytes");
+    CHECK(Eventually([&] { return fetcher->Fault().ok(); }));
+    return;
+  }
+  CHECK(got.status() == absl::UnavailableError("503"));
+  CHECK(absl::ToInt64Minutes(clock.Now() - began) == 5);
+  CHECK_FALSE(fetcher->Fault().ok());
+
+  // The kernel's second try.
+  const std::uint64_t reads = origin.reads();
+  CHECK_FALSE(Get(source).get().ok());
+  CHECK(origin.reads() == reads + 1);
+}
+
+TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and nothing of it is kept") {
+  Start();
+  const auto source = Put("file", "old");
+  origin.Put("file", "new");
+  CHECK(absl::IsFailedPrecondition(Get(source).get().status()));
+  CHECK(origin.reads() == 1);
+  store->Flush();
+  CHECK_FALSE(store->Contains(source->Key(0)));
+}
+
+TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
+  Start();
+  Hold();
+  std::vector<std::future<absl::StatusOr<std::string>>> readers;
+  for (int file = 0; file < 100; ++file)
+    readers.push_back(Get(Put(fmt::format("held{}", file), "x")));
+  REQUIRE(Eventually([&] { return origin.reads() == Pace::kMost; }));
+  fetcher.reset();
+  for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
+}
+
+TEST_CASE("Memory holds background work back before readers, and spares only the latest") {
+  Memory memory(12 * kBlock);
+  std::stop_source stopped;
+  stopped.request_stop();
+  auto first = memory.Allocate(5 * kBlock, /*urgent=*/false, stopped.get_token());
+  CHECK(first);
+  CHECK_FALSE(memory.Allocate(2 * kBlock, false, stopped.get_token()));
+  CHECK(memory.Allocate(2 * kBlock, true, stopped.get_token()));
+  CHECK_FALSE(memory.Allocate(4 * kBlock, true, stopped.get_token()));
+  first.reset();
+  CHECK(memory.Allocate(4 * kBlock, false, stopped.get_token()));
+
+  const std::string block(kBlock, 'x');
+  for (std::uint32_t index = 0; index < 10; ++index) memory.KeepSpare({.index = index}, block);
+  CHECK(memory.FindSpare({.index = 7}));
+  CHECK_FALSE(memory.FindSpare({.index = 6}));
+}
+
+}  // namespace
+}  // namespace warmset::fetch

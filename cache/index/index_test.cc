@@ -1,0 +1,277 @@
+#include <catch2/catch.hpp>
+#include <future>
+#include <set>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "cache/index/key.h"
+#include "cache/index/lister.h"
+#include "cache/origin/testing/memory_origin.h"
+#include "test/support.h"
+
+namespace warmset::index {
+namespace {
+
+using Catch::Contains;
+using test::Ok;
+using Paths = std::set<std::string>;
+
+constexpr absl::Duration kLong = absl::Minutes(1);
+
+// An index, its origin and its lister, with a record of what the kernel was told.
+struct Listed {
+  void Start(bool mounted = false) {
+    lister.reset();
+    index.reset();
+    index = Ok(Index::Open(folder.path(), mounted));
+    options.invalidate = [this](std::span<const StaleName> names) {
+      const MutexLock lock(mutex);
+      RETURN_IF_ERROR(invalidation_error);
+      for (const StaleName& stale : names) invalidated.insert(stale.name);
+      return absl::OkStatus();
+    };
+    lister.emplace(*index, origin, Clock::Real(), options);
+  }
+
+  absl::Status Refresh() { return lister->Refresh(kLong, {}); }
+
+  std::optional<Node> At(std::string_view path) const {
+    const Tree tree = Ok(index->Read());
+    std::optional<Node> node = Ok(tree.Get(kRoot));
+    for (const std::string_view name : Split(path, "/")) {
+      if (node) node = Ok(tree.FindCarefully(node->inode, name));
+    }
+    return node;
+  }
+
+  // Folders end in a slash.
+  Paths All() const {
+    Paths paths;
+    const Tree tree = Ok(index->Read());
+    Ok(tree.VisitAll({}, [&](const Node& node) {
+      paths.insert(Ok(tree.PathOf(node)) + (IsFolder(node.inode) ? "/" : ""));
+      return true;
+    }));
+    return paths;
+  }
+
+  Paths TakeInvalidated() {
+    const MutexLock lock(mutex);
+    return std::exchange(invalidated, {});
+  }
+
+  absl::Status AwaitFolder(Inode inode) {
+    const auto done = std::make_shared<std::promise<absl::Status>>();
+    lister->WhenListed(inode, [done](const absl::Status& status) { done->set_value(status); });
+    return done->get_future().get();
+  }
+
+  test::TempDir folder;
+  origin::MemoryOrigin origin;
+  Lister::Options options;
+  Mutex mutex;
+  Paths invalidated;
+  absl::Status invalidation_error;
+  std::unique_ptr<Index> index;
+  std::optional<Lister> lister;
+};
+
+TEST_CASE("A key is placed as far as it is a path") {
+  CHECK(Place("a") == Placement{"", "a"});
+  CHECK(Place("a/b c/+%\n") == Placement{"a/b c/", "+%\n"});
+  CHECK(Place("a/b/") == Placement{"a/b/"});
+  CHECK(Place("a/...") == Placement{"a/", "..."});
+  for (const std::string& key : std::vector<std::string>{
+           "a//b", "a/./b", "a/..", "a/" + std::string(256, 'x'), std::string("a/\0", 3)}) {
+    CAPTURE(key);
+    CHECK(Place(key).folders == "a/");
+    CHECK(Place(key).name.empty());
+    CHECK_FALSE(Place(key).fault.empty());
+  }
+}
+
+TEST_CASE_METHOD(Listed, "A refresh changes, and announces, only what changed") {
+  for (const char* key : {"same", "replaced", "deleted", "gone/x", "kept/y"}) origin.Put(key, "1");
+  Start();
+  Ok(Refresh());
+  CHECK(TakeInvalidated().empty());
+  const Node same = *At("same");
+  const Node replaced = *At("replaced");
+  const Node gone = *At("gone");
+
+  origin.Put("replaced", "2");
+  origin.Remove("deleted");
+  origin.Remove("gone/x");
+  origin.Put("kept/new", "123");
+  Ok(Refresh());
+
+  CHECK(All() == Paths{"same", "replaced", "kept/", "kept/y", "kept/new"});
+  CHECK(TakeInvalidated() == Paths{"replaced", "deleted", "gone", "x", "new"});
+  CHECK(At("same")->inode == same.inode);
+  CHECK(At("replaced")->inode > replaced.inode);
+  CHECK(Ok(Ok(index->Read()).Get(replaced.inode))->version == replaced.version);
+  CHECK(Ok(index->GetState()).files == 4);
+  CHECK(Ok(index->GetState()).bytes == 6);
+
+  origin.Put("gone/z", "");
+  Ok(Refresh());
+  Ok(index->PurgeRetired());
+  CHECK(At("gone")->inode == gone.inode);
+  CHECK_FALSE(Ok(Ok(index->Read()).Get(replaced.inode)));
+}
+
+TEST_CASE_METHOD(Listed, "A folder hides a file of its name for just as long as it exists") {
+  origin.SetPageSize(1);
+  origin.Put("a", "file");
+  if (GENERATE(true, false)) {
+    Start();
+    Ok(Refresh());
+  }
+  origin.Put("a/b", "");
+  Start();
+  for (int round = 0; round < 2; ++round) {
+    Ok(Refresh());
+    CHECK(All() == Paths{"a/", "a/b"});
+    CHECK(Ok(index->GetState()).skipped.examples ==
+          std::vector<std::string>{R"("a": a folder has the same name)"});
+  }
+  origin.Remove("a/b");
+  Ok(Refresh());
+  CHECK(All() == Paths{"a"});
+  CHECK(Ok(index->GetState()).skipped.count == 0);
+}
+
+TEST_CASE_METHOD(Listed, "A listing that breaks off changes nothing") {
+  origin.SetPageSize(1);
+  for (const char* key : {"a", "b", "c"}) origin.Put(key, "1");
+  Start();
+  Ok(Refresh());
+  const Inode before = At("a")->inode;
+  for (const char* key : {"a", "b", "c", "d"}) origin.Put(key, "2");
+  origin.SetListHook([](const origin::ListOptions&, std::size_t page) {
+    return page < 3 ? absl::OkStatus() : absl::UnavailableError("cut off");
+  });
+
+  CHECK_THAT(Refresh().ToString(), Contains("cut off"));
+  CHECK(All() == Paths{"a", "b", "c"});
+  CHECK(At("a")->inode == before);
+
+  origin.SetListHook(nullptr);
+  CHECK(test::Eventually([&] { return At("d").has_value(); }));
+}
+
+TEST_CASE_METHOD(Listed, "A change that the kernel was not told of is announced after a restart") {
+  origin.Put("a", "");
+  Start();
+  Ok(Refresh());
+  origin.Put("b", "");
+  invalidation_error = absl::UnavailableError("the supervisor is gone");
+  CHECK_FALSE(Refresh().ok());
+  lister.reset();
+
+  invalidation_error = absl::OkStatus();
+  const std::uint64_t pages = origin.list_pages();
+  Start();
+  CHECK(test::Eventually([&] { return TakeInvalidated() == Paths{"b"}; }));
+  CHECK(origin.list_pages() == pages);
+}
+
+TEST_CASE_METHOD(Listed, "A listing too large for memory is spooled, and swept in steps") {
+  const auto key = [](int number) { return fmt::format("{}/{:0>100}", number % 7, number); };
+  for (int number = 0; number < 45'000; ++number) origin.Put(key(number), "");
+  Start();
+  Ok(lister->AwaitListing(absl::Minutes(10), {}));
+  CHECK(Ok(index->GetState()).files == 45'000);
+
+  for (int number = 0; number < 45'000; number += 1000) origin.Remove(key(number));
+  Ok(lister->Refresh(absl::Minutes(10), {}));
+  std::size_t walked = 0;
+  Ok(index->WalkFiles([&](const File& file) {
+    walked += file.path.ends_with("000") ? 0 : 1;
+    return absl::OkStatus();
+  }));
+  CHECK(walked == 45'000 - 45);
+  CHECK(Ok(index->GetState()).files == walked);
+}
+
+TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long listing") {
+  for (const char* key : {"a/1", "z", "z/1", "z/deep/2"}) origin.Put(key, "x");
+  origin.SetPageSize(1);
+  origin.SetListHook([](const origin::ListOptions& asked, std::size_t page) {
+    if (asked.folder || page == 0) return absl::OkStatus();
+    Clock::Real().SleepFor(absl::InfiniteDuration(), asked.stop);
+    return absl::CancelledError("stopped");
+  });
+  options.long_listing_entries = 1;
+  Start();
+
+  Ok(lister->AwaitAccess(kLong, {}));
+  CHECK_FALSE(Ok(Ok(index->Read()).IsListed(kRoot)));
+  Ok(AwaitFolder(kRoot));
+  Ok(AwaitFolder(At("z")->inode));
+  CHECK(All() == Paths{"a/", "z/", "z/1", "z/deep/"});
+  CHECK_FALSE(Ok(Ok(index->Read()).IsListed(At("a")->inode)));
+
+  const Inode early = At("z/1")->inode;
+  origin.SetListHook(nullptr);
+  Start();
+  Ok(lister->AwaitListing(kLong, {}));
+  CHECK(At("z/1")->inode == early);
+  CHECK(At("z/deep/2"));
+}
+
+TEST_CASE_METHOD(Listed, "Keys that may list but not read have no access") {
+  origin.Put("a", "x");
+  origin.SetReadHook([](auto&&...) { return absl::PermissionDeniedError("no GetObject"); });
+  Start();
+  CHECK(absl::IsPermissionDenied(lister->AwaitAccess(kLong, {})));
+  CHECK(All().empty());
+
+  origin.SetReadHook(nullptr);
+  CHECK(test::Eventually([&] { return lister->AwaitAccess(kLong, {}).ok(); }));
+}
+
+TEST_CASE_METHOD(Listed, "A new index gives out none of the numbers of the one that it replaces") {
+  origin.Put("folder/file", "x");
+  Start();
+  Ok(Refresh());
+  const Node old = *At("folder/file");
+  lister.reset();
+  index.reset();
+  Ok(RemoveTree(folder.path()));
+
+  Start(/*mounted=*/true);
+  Ok(Refresh());
+  CHECK_FALSE(Ok(Ok(index->Read()).Get(old.inode)));
+  CHECK(At("folder")->inode == old.parent);
+  CHECK(TakeInvalidated() == Paths{"folder", "file"});
+}
+
+TEST_CASE_METHOD(Listed, "A flipped bit in a name is damage, and never a missing file") {
+  for (const char* key : {"first", "needle", "third"}) origin.Put(key, "x");
+  Start();
+  Ok(lister->AwaitListing(kLong, {}));
+  lister.reset();
+  index.reset();
+
+  // The name stands in its own row, after its length, and in a key, after its folder's number.
+  const std::string needle = GENERATE(as<std::string>(), "\x06needle", "\x01needle");
+  int flips = 0;
+  for (const std::string& name : Ok(ListFolder(folder.path()))) {
+    std::string bytes = Ok(ReadFile(folder / name));
+    for (std::size_t at = 0; (at = bytes.find(needle, at)) != std::string::npos; ++flips) {
+      bytes[at + 2] ^= 1;
+    }
+    Ok(ReplaceFile(folder / name, bytes));
+  }
+  REQUIRE(flips > 0);
+
+  index = Ok(Index::Open(folder.path(), false));
+  CHECK(absl::IsDataLoss(Ok(index->Read()).FindCarefully(kRoot, "needle").status()));
+  Start();
+  Ok(lister->AwaitListing(kLong, {}));
+  CHECK(All() == Paths{"first", "needle", "third"});
+}
+
+}  // namespace
+}  // namespace warmset::index

@@ -1,0 +1,21 @@
+#include "cache/volume/testing/test_node.h"
+
+namespace warmset::volume {
+
+void TestNode::OpenStore(std::uint64_t capacity_bytes) {
+  store.reset();
+  const store::DiskOptions options{.path = folder / "store", .capacity_bytes = capacity_bytes};
+  store = test::Ok(store::Store::Open({&options, 1}, Clock::Real(), disk));
+}
+
+std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id, const std::string& scope) {
+  if (!store) OpenStore();
+  store->SetOwner({.name = id, .in_use = true});
+  std::shared_ptr<Volume> volume =
+      test::Ok(Volume::Open({.id = id, .index_folder = folder / id, .scope = scope}, origin, kernel,
+                            {*store, memory, Clock::Real()}));
+  test::Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
+  return volume;
+}
+
+}  // namespace warmset::volume

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "cache/origin/testing/memory_origin.h"
+#include "cache/store/testing/faulty_file_system.h"
+#include "cache/volume/volume.h"
+#include "test/support.h"
+
+namespace warmset::volume {
+
+// A kernel that caches no names, and has every file open or none.
+class FakeKernel : public Kernel {
+ public:
+  bool HasMounts() const override { return true; }
+  bool Knows(Inode /*file*/) const override { return files_open; }
+  absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override { return {}; }
+
+  std::atomic<bool> files_open = false;
+};
+
+// One origin, and one store on a real disk whose faults a test controls.
+class TestNode {
+ public:
+  // Volumes must be closed first.
+  void OpenStore(std::uint64_t capacity_bytes = 256 << 20);
+
+  // Returns once it has a listing.
+  std::shared_ptr<Volume> OpenVolume(const std::string& id = "volume",
+                                     const std::string& scope = "");
+
+  test::TempDir folder;
+  const std::shared_ptr<origin::MemoryOrigin> origin = std::make_shared<origin::MemoryOrigin>();
+  const std::shared_ptr<FakeKernel> kernel = std::make_shared<FakeKernel>();
+  store::FaultyFileSystem disk;
+  fetch::Memory memory{48 << 20};
+  std::unique_ptr<store::Store> store;
+};
+
+}  // namespace warmset::volume

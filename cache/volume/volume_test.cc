@@ -1,0 +1,238 @@
+#include <sys/stat.h>
+
+#include <catch2/catch.hpp>
+#include <future>
+#include <random>
+
+#include "base/text.h"
+#include "cache/volume/prewarm.h"
+#include "cache/volume/testing/test_node.h"
+
+namespace warmset::volume {
+namespace {
+
+using Catch::Contains;
+using test::Ok;
+using test::RandomBytes;
+
+constexpr std::size_t kBlock = store::kBlockBytes;
+
+absl::StatusOr<std::string> Read(Volume& volume, Inode file, std::uint64_t offset = 0,
+                                 std::size_t size = kBlock) {
+  const auto result = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
+  volume.Read(file, offset, size, [result](const absl::StatusOr<Volume::Pieces>& pieces) {
+    if (!pieces.ok()) return result->set_value(pieces.status());
+    std::string bytes;
+    for (const std::span<const char> piece : *pieces) bytes.append(piece.data(), piece.size());
+    result->set_value(std::move(bytes));
+  });
+  return result->get_future().get();
+}
+
+// 0 if there is no such path.
+Inode Find(Volume& volume, std::string_view path) {
+  Inode inode = index::kRoot;
+  for (const std::string_view name : Split(path, "/")) {
+    inode = Ok(volume.Lookup(inode, name)).value_or(Attributes()).inode;
+  }
+  return inode;
+}
+
+// The size of every file, by listing a few names at a time as the kernel does.
+void Walk(Volume& volume, Inode folder, const std::string& path,
+          std::map<std::string, std::size_t>& sizes) {
+  for (std::uint64_t cookie = 0;;) {
+    std::vector<std::pair<std::string, Attributes>> page;
+    Ok(volume.List(folder, cookie, [&](const std::string& name, auto child, std::uint64_t next) {
+      if (page.size() == 3) return false;
+      page.emplace_back(name, child);
+      cookie = next;
+      return true;
+    }));
+    if (page.empty()) return;
+    for (const auto& [name, child] : page) {
+      if (S_ISREG(child.mode)) REQUIRE(sizes.emplace(path + name, child.size).second);
+      if (S_ISDIR(child.mode) && name[0] != '.')
+        Walk(volume, child.inode, path + name + "/", sizes);
+    }
+  }
+}
+
+void Refresh(Volume& volume) { Ok(volume.lister().Refresh(absl::Minutes(1), {})); }
+
+absl::Status PrewarmAll(Volume& volume) {
+  return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
+}
+
+// Random changes, refreshes, restarts, evictions and reads, against plain maps.
+class Model : public TestNode {
+ public:
+  explicit Model(std::uint64_t seed) : random_(seed) {
+    Put("anchor");
+    Restart();
+    RefreshAndCompare();
+  }
+
+  void Step() {
+    const std::uint64_t choice = Below(100);
+    if (choice < 20) return Put(RandomPath());
+    if (choice < 28) return Remove(RandomPath());
+    if (choice < 34) return RefreshAndCompare();
+    if (choice < 36) return Restart();
+    if (choice < 37) return store->Evict("volume");
+    if (choice < 39) return Ok(volume_->DropRetired(/*erase=*/true));
+    ReadAnyVersion();
+  }
+
+  int reads_that_worked = 0;
+
+ private:
+  using Bytes = std::shared_ptr<const std::string>;
+  struct Opened {
+    Inode inode;
+    std::string path;
+    Bytes bytes;
+  };
+
+  std::uint64_t Below(std::uint64_t limit) { return random_() % limit; }
+
+  std::string RandomPath() {
+    constexpr const char* kNames[] = {"a", "a.b", "b +%"};
+    std::string path = kNames[Below(3)];
+    for (std::uint64_t depth = Below(3); depth > 0; --depth) (path += '/') += kNames[Below(3)];
+    return path;
+  }
+
+  void Put(const std::string& path) {
+    constexpr std::size_t kEdges[] = {2, 2, 4096, 4096, 70'000, 70'000, kBlock, 2 * kBlock + 9};
+    const std::size_t size = kEdges[Below(8)] + Below(5) - 2;
+    at_origin_[path] = std::make_shared<std::string>(RandomBytes(size, random_()));
+    origin->Put(path, *at_origin_[path]);
+  }
+
+  void Remove(const std::string& path) {
+    at_origin_.erase(path);
+    origin->Remove(path);
+  }
+
+  void Restart() {
+    volume_.reset();
+    OpenStore(/*capacity_bytes=*/8 << 20);
+    volume_ = OpenVolume();
+  }
+
+  void RefreshAndCompare() {
+    Refresh(*volume_);
+    std::map<std::string, std::size_t> expected;
+    for (const auto& [path, bytes] : at_origin_) {
+      const auto below = at_origin_.lower_bound(path + "/");
+      if (below != at_origin_.end() && below->first.starts_with(path + "/")) continue;
+      expected[path] = bytes->size();
+      opened_.push_back({Find(*volume_, path), path, bytes});
+    }
+    std::map<std::string, std::size_t> walked;
+    Walk(*volume_, index::kRoot, "", walked);
+    REQUIRE(walked == expected);
+  }
+
+  // An old inode gives its own version's bytes, or says that they are gone.
+  void ReadAnyVersion() {
+    const Opened& file = opened_[opened_.size() - 1 - Below(std::min(opened_.size(), 40UL))];
+    const std::size_t offset = Below(file.bytes->size() + 1);
+    const std::size_t size = Below(2) == 0 ? kBlock : Below(10'000);
+    CAPTURE(file.path, offset, size);
+    const absl::StatusOr<std::string> got = Read(*volume_, file.inode, offset, size);
+    if (got.ok()) {
+      REQUIRE((*got == file.bytes->substr(offset, size)));
+      ++reads_that_worked;
+    } else {
+      REQUIRE((absl::IsFailedPrecondition(got.status()) || absl::IsNotFound(got.status())));
+      REQUIRE((!at_origin_.contains(file.path) || at_origin_[file.path] != file.bytes));
+    }
+  }
+
+  std::mt19937_64 random_;
+  std::map<std::string, Bytes> at_origin_;
+  std::vector<Opened> opened_;
+  std::shared_ptr<Volume> volume_;
+};
+
+TEST_CASE("Random trees and reads match the origin") {
+  const std::uint64_t seed = test::NumberFromEnvironment("WARMSET_SEED", 1) + GENERATE(0, 1, 2);
+  CAPTURE(seed);
+  Model model(seed);
+  for (int step = 0; step < 600; ++step) model.Step();
+  CHECK(model.reads_that_worked > 200);
+}
+
+TEST_CASE_METHOD(TestNode, "A replaced file keeps its cached bytes until the kernel forgets it") {
+  const std::string old = RandomBytes(2 * kBlock, 1);
+  origin->Put("file", old);
+  const auto volume = OpenVolume();
+  const Inode opened = Find(*volume, "file");
+  Ok(Read(*volume, opened, 0, 10));
+  origin->Put("file", RandomBytes(2 * kBlock, 2));
+  Refresh(*volume);
+
+  kernel->files_open = true;
+  Ok(volume->DropRetired(/*erase=*/true));
+  store->Flush();
+  CHECK(Ok(Read(*volume, opened, 5, 10)) == old.substr(5, 10));
+  CHECK(absl::IsFailedPrecondition(Read(*volume, opened, kBlock - 5, 10).status()));
+
+  kernel->files_open = false;
+  Ok(volume->DropRetired(/*erase=*/true));
+  CHECK(test::Eventually([&] { return !Read(*volume, opened, 5, 10).ok(); }));
+}
+
+TEST_CASE_METHOD(TestNode, "Cached bytes are shared within a scope, and not beyond it") {
+  origin->Put("file", "bytes");
+  const auto first = OpenVolume("first", "team");
+  Ok(PrewarmAll(*first));
+  CHECK(Ok(TakeCensus(*OpenVolume("second", "team"), Globs::All(), {})).cached_bytes == 5);
+  CHECK(Ok(TakeCensus(*OpenVolume("third", "other"), Globs::All(), {})).cached_bytes == 0);
+}
+
+TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
+  for (int file = 0; file < 20; ++file)
+    origin->Put(std::to_string(file), RandomBytes(kBlock, file));
+
+  SECTION("After it succeeds, everything reads with the origin off") {
+    const auto volume = OpenVolume();
+    Ok(PrewarmAll(*volume));
+    origin->SetReadHook([](auto&&...) { return absl::InternalError("off"); });
+    for (int file = 0; file < 20; ++file) {
+      CHECK((Ok(Read(*volume, Find(*volume, std::to_string(file)))) == RandomBytes(kBlock, file)));
+    }
+  }
+  SECTION("A file that fails is named, and the rest are loaded") {
+    const auto volume = OpenVolume();
+    origin->SetReadHook([](const origin::Object& object, auto&&...) {
+      return object.key == "13" ? absl::PermissionDeniedError("13 is archived") : absl::OkStatus();
+    });
+    CHECK_THAT(PrewarmAll(*volume).ToString(), Contains("13 is archived") && Contains("1 files"));
+    CHECK(Ok(TakeCensus(*volume, Globs::All(), {})).cached_files == 19);
+  }
+  SECTION("A cache that is too small gives the shortfall") {
+    OpenStore(/*capacity_bytes=*/10 * kBlock);
+    const absl::Status status = PrewarmAll(*OpenVolume());
+    CHECK(absl::IsResourceExhausted(status));
+    CHECK_THAT(status.ToString(), Contains("is missing"));
+  }
+}
+
+TEST_CASE_METHOD(TestNode,
+                 "A reader starts on the saved listing in an outage, but not if refused") {
+  origin->Put("file", "x");
+  const auto volume = OpenVolume();
+  const auto prepare = [&] { return volume->Prepare(/*refresh=*/true, absl::Minutes(1), {}); };
+  CHECK(Ok(prepare()).empty());
+
+  origin->SetListHook([](auto&&...) { return absl::UnavailableError("no route"); });
+  CHECK_THAT(Ok(prepare()), Contains("no route"));
+  origin->SetListHook([](auto&&...) { return absl::PermissionDeniedError("revoked"); });
+  CHECK(absl::IsPermissionDenied(prepare().status()));
+}
+
+}  // namespace
+}  // namespace warmset::volume

@@ -1,0 +1,115 @@
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <catch2/catch.hpp>
+
+#include "base/files.h"
+#include "fuse/mount/holder.h"
+#include "fuse/mount/journal.h"
+#include "fuse/mount/mount_table.h"
+#include "test/support.h"
+
+namespace warmset::fuse {
+namespace {
+
+using test::Eventually;
+using test::Ok;
+using Role = Holder::Role;
+
+// A real mount that nobody serves.
+struct Unserved {
+  Unserved() {
+    Ok(MakeFolders(path));
+    connection = Ok(Mount("volume", "s3://a b/", path));
+  }
+  ~Unserved() { Unmount(path).IgnoreError(); }
+
+  std::unique_ptr<Holder> Join(Role role) const { return Ok(Holder::Join(folder / "run", role)); }
+
+  test::TempDir folder;
+  const std::string path = folder / "mount point";
+  std::shared_ptr<const Connection> connection;
+};
+
+TEST_CASE("The mount table shows our mounts alone") {
+  const std::vector<MountEntry> mounts = ParseMountTable(
+      "22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n"
+      "90 22 0:51 /sub /a\\040b\\134 ro shared:5 master:2 - fuse.warmset s3://b/ ro,user_id=7\n"
+      "91 22 0:52 / /c ro - fuse.other fuse.warmset ro\n");
+  REQUIRE(mounts.size() == 1);
+  CHECK(mounts[0].path == "/a b\\");
+  CHECK(mounts[0].source == "s3://b/");
+  CHECK(mounts[0].device == makedev(0, 51));
+  CHECK(mounts[0].owner == 7);
+}
+
+TEST_CASE_METHOD(Unserved, "Binding, finding and unmounting need no server") {
+  const std::string target = folder / "target";
+  Ok(MakeFolders(target));
+  Ok(BindMount(path, target));
+  Ok(BindMount(path, target));
+  CHECK(Ok(FindMount(target + "/"))->device == connection->mount_device);
+  CHECK(Ok(FindMount(path))->source == "s3://a b/");
+
+  Ok(Unmount(path));
+  CHECK(connection->Alive());
+  Ok(Unmount(target));
+  Ok(Unmount(target));
+  CHECK_FALSE(Ok(FindMount(target)));
+  CHECK(Eventually([&] { return !connection->Alive(); }));
+}
+
+TEST_CASE_METHOD(Unserved, "An aborted mount fails its readers, and stays mounted") {
+  Ok(Abort(path));
+  struct stat ignored{};
+  CHECK((stat(path.c_str(), &ignored) != 0 && errno == ENOTCONN));
+  CHECK_FALSE(connection->Alive());
+  CHECK(Ok(FindMount(path)));
+}
+
+TEST_CASE_METHOD(Unserved, "A mount outlives every holder, if they go one at a time") {
+  auto plugin = Join(Role::kPlugin);
+  plugin->Add(std::move(connection));
+  node::DesiredState desired;
+  desired.add_volumes()->set_id("volume");
+  const std::uint64_t revision = plugin->SetDesired(desired);
+  CHECK_FALSE(plugin->Look().covered);
+
+  auto sidecar = Join(Role::kSidecar);
+  REQUIRE(Eventually([&] { return plugin->Look().covered && sidecar->Look().shared; }));
+  CHECK_FALSE(sidecar->Look().covered);
+  sidecar->AnnounceLeaving();
+  REQUIRE(Eventually([&] { return !plugin->Look().covered; }));
+
+  plugin.reset();
+  plugin = Join(Role::kPlugin);
+  REQUIRE(Eventually([&] { return !plugin->Look().connections.empty(); }));
+  sidecar.reset();
+  sidecar = Join(Role::kSidecar);
+  sidecar->SetServing(true);
+  REQUIRE(Eventually([&] { return plugin->Look().covered && plugin->Look().served; }));
+  CHECK(sidecar->Look().connections.at(0)->volume_id == "volume");
+  CHECK(sidecar->Look().desired.revision() == revision);
+  CHECK(sidecar->Look().desired.volumes(0).id() == "volume");
+
+  Ok(Unmount(path));
+  CHECK(Eventually([&] { return sidecar->Look().connections.empty(); }));
+}
+
+TEST_CASE("A newer handover is refused by name") {
+  auto [ours, theirs] = Ok(SocketPair());
+  handover::Update update;
+  update.set_version(2);
+  update.mutable_summary();
+  Ok(Channel(std::move(theirs)).Send(update));
+  CHECK_THAT(ReceiveHoldings(Channel(std::move(ours))).status().ToString(),
+             Catch::Contains("FAILED_PRECONDITION") && Catch::Contains("version 2"));
+
+  const Fd journal = Ok(Journal::Create());
+  const std::uint32_t version = 2;
+  REQUIRE(pwrite(journal.get(), &version, sizeof version, 4) == sizeof version);
+  CHECK(absl::IsFailedPrecondition(Journal::Map(journal).status()));
+}
+
+}  // namespace
+}  // namespace warmset::fuse
