@@ -47,12 +47,14 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
     return Error(Code::kOutOfRange, "no size is at least {} and at most {}", least, most);
   }
   ASSIGN_OR_RETURN(const kube::Claim claim, ClaimOf(api_, request));
-  ASSIGN_OR_RETURN(const Dataset dataset, catalog_.Judge(claim));
+  const absl::StatusOr<Dataset> dataset = catalog_.Judge(claim);
+  // After InvalidArgument csi-provisioner would not try again soon, even if the claim were mended.
+  if (!dataset.ok()) return absl::FailedPreconditionError(dataset.status().message());
 
   const VolumeRecord record = catalog_.AddVolume(
-      request.name(), {claim.ref, dataset.source, static_cast<std::uint64_t>(size)});
+      request.name(), {claim.ref, dataset->source, static_cast<std::uint64_t>(size)});
   const auto capacity = static_cast<std::int64_t>(record.capacity_bytes);
-  if (record.claim != claim.ref || record.source != dataset.source || !fits(capacity)) {
+  if (record.claim != claim.ref || record.source != dataset->source || !fits(capacity)) {
     return Error(Code::kAlreadyExists, "volume {} exists, as {} bytes of {} for claim {}",
                  request.name(), capacity, record.source, record.claim.Key());
   }
