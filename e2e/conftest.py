@@ -14,9 +14,11 @@ import pytest
 
 from harness.chart import Chart
 from harness.cluster import Cluster
+from harness.driver import Driver
 from harness.minio import Bucket, Minio
 from harness.mount import Mount, s3_environment
 from harness.proxy import FaultProxy
+from harness.tenant import Tenant
 
 _DIAGNOSTICS = pytest.StashKey[dict[str, Callable[[], str]]]()
 
@@ -110,6 +112,10 @@ def cluster_proxy(bare_cluster: Cluster, minio: Minio) -> Iterator[FaultProxy]:
 def chart(bare_cluster: Cluster, cluster_proxy: FaultProxy) -> Chart:
     """The installed release. A test that changes it calls `chart.install()` to put it back."""
     release = Chart(bare_cluster, cluster_proxy.endpoint)
+    # Short, so that every test runs across renewals, and none waits long.
+    timings = {"certificateLifetime": "30s", "secretInterval": "2s", "leaseSeconds": 8}
+    release.values["controller"] = timings
+    release.values["sidecar"] = {"graceSeconds": 5}
     release.install()
     return release
 
@@ -123,3 +129,17 @@ def cluster(
     cluster_proxy.reset()
     yield bare_cluster
     cluster_proxy.hook = None
+
+
+@pytest.fixture
+def driver(cluster: Cluster) -> Driver:
+    """warmset's own pods."""
+    return Driver(cluster)
+
+
+@pytest.fixture
+def tenant(cluster: Cluster, minio: Minio) -> Iterator[Tenant]:
+    """A new namespace, which is deleted after the test."""
+    user = Tenant(cluster, minio.keys)
+    yield user
+    user.leave()

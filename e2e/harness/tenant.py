@@ -1,0 +1,158 @@
+"""A user of the cluster: claims, and the pods that read them."""
+
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness import verifier
+from harness.cluster import Cluster
+from harness.driver import Object
+from harness.epochs import Epoch, parse_epochs
+from harness.images import reader_image
+from harness.process import Result, wait_for
+
+
+class Tenant:
+    """A namespace of its own, with `keys` in the Secret "keys"."""
+
+    def __init__(self, cluster: Cluster, keys: Mapping[str, str]) -> None:
+        self.cluster = cluster
+        self.namespace = f"team-{secrets.token_hex(3)}"
+        self.apply(
+            _object("Namespace", self.namespace),
+            _object("ServiceAccount", "job"),
+            _object("Secret", "keys", stringData=keys),
+        )
+
+    def leave(self) -> None:
+        self.cluster.kubectl("delete", "namespace", self.namespace, "--wait=false")
+
+    def kubectl(self, *args: str, check: bool = True) -> Result:
+        return self.cluster.kubectl("--namespace", self.namespace, *args, check=check)
+
+    def get(self, *args: str) -> Any:
+        return self.cluster.get("--namespace", self.namespace, *args)
+
+    def apply(self, *objects: Object) -> None:
+        self.cluster.apply(*objects, namespace=self.namespace)
+
+    def secret(self, name: str, data: Mapping[str, str]) -> None:
+        self.apply(_object("Secret", name, stringData=data))
+
+    def volume(self, claim: str) -> str:
+        return str(self.get("pvc", claim)["spec"]["volumeName"])
+
+    def events(self, kind: str, name: str) -> list[str]:
+        """As "Reason: message"."""
+        selector = f"--field-selector=involvedObject.kind={kind},involvedObject.name={name}"
+        return [f"{e['reason']}: {e['message']}" for e in self.get("events", selector)["items"]]
+
+    def wait_for_event(self, name: str, *words: str, kind: str = "PersistentVolumeClaim") -> str:
+        """The first Event that has all of `words`."""
+        return wait_for(
+            f"an Event with {words} on {name}",
+            lambda: next((e for e in self.events(kind, name) if all(w in e for w in words)), None),
+        )
+
+    def wait_for_pod(self, name: str, phase: str = "Running") -> Object:
+        def reached() -> Object | None:
+            pod: Object = self.get("pod", name)
+            if pod["status"]["phase"] == "Failed":
+                raise RuntimeError(f"{name} failed: {self.kubectl('logs', name).stdout}")
+            return pod if pod["status"]["phase"] == phase else None
+
+        return wait_for(f"{name} to be {phase}", reached, timeout=280)
+
+    def run(self, pod: Object) -> str:
+        """Runs the pod to its end, and returns its output."""
+        self.apply(pod)
+        self.wait_for_pod(pod["metadata"]["name"], "Succeeded")
+        return self.kubectl("logs", pod["metadata"]["name"]).stdout
+
+    def train(self, name: str, claim: str, node: int, epochs: int = 1) -> list[Epoch]:
+        command = ["python3", "-m", "harness.epochs", "/data", str(epochs)]
+        return parse_epochs(self.run(pod(name, claim, node, command)))
+
+
+def _object(kind: str, name: str, **fields: Any) -> Object:
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}} | fields
+
+
+def claim(name: str, source: str, mode: str = "ReadOnlyMany", **options: str) -> Object:
+    """`options` are further annotations."""
+    spec = {
+        "storageClassName": "warmset",
+        "accessModes": [mode],
+        "resources": {"requests": {"storage": "2Gi"}},
+    }
+    made = _object("PersistentVolumeClaim", name, spec=spec)
+    options = {"source": source, "secret": "keys"} | options
+    made["metadata"]["annotations"] = {f"warmset.io/{key}": text for key, text in options.items()}
+    return made
+
+
+def pod(
+    name: str, claim: str, node: int, command: Sequence[str] = ("sleep", "infinity"), **spec: Any
+) -> Object:
+    """Unprivileged, and not root, with the claim at /data. `spec` replaces fields of its spec."""
+    container = {
+        "name": "job",
+        "image": reader_image().name,
+        "command": command,
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        "securityContext": {
+            "runAsUser": 1000,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    defaults = {
+        "containers": [container],
+        "nodeSelector": {"kubernetes.io/hostname": f"node{node}"},
+        "restartPolicy": "Never",
+        "serviceAccountName": "job",
+        "terminationGracePeriodSeconds": 1,
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}],
+    }
+    return _object("Pod", name, spec=defaults | spec)
+
+
+class Readers:
+    """A pod that runs `harness.verifier` on a claim of its FILES, and has begun to read."""
+
+    def __init__(self, tenant: Tenant, name: str, claim: str, node: int) -> None:
+        self.name = name
+        self.node = node
+        command = ["python3", "-c", Path(verifier.__file__).read_text()]
+        spec = pod(name, claim, node, command, restartPolicy="Always")
+        spec["spec"]["volumes"].append({"name": "out", "emptyDir": {}})
+        spec["spec"]["containers"][0]["volumeMounts"] += [
+            {"name": "data", "mountPath": "/sub", "subPath": "sub"},
+            {"name": "out", "mountPath": "/out"},
+        ]
+        tenant.apply(spec)
+        uid = tenant.wait_for_pod(name)["metadata"]["uid"]
+        volumes = tenant.cluster.node_root(node) / f"var/lib/kubelet/pods/{uid}/volumes"
+        self._logs = volumes / "kubernetes.io~empty-dir/out"
+        self.wait_for_progress()
+
+    def passes(self, way: str, since: float) -> list[float]:
+        """How long each pass took, of those that ended after the Unix time `since`."""
+        if errors := self._log("errors"):
+            raise AssertionError(f"the readers failed:\n{errors}")
+        times = [[float(word) for word in line.split()] for line in self._log(way).split("\n")[:-1]]
+        return [took for began, took in times if began + took > since]
+
+    def longest_pause(self, since: float) -> float:
+        return max(max(self.passes(way, since)) for way in verifier.WAYS)
+
+    def wait_for_progress(self) -> None:
+        """Returns once each reader has made whole passes from now on, with no error so far."""
+        now = time.time()
+        wait_for("the readers", lambda: all(len(self.passes(w, now)) > 2 for w in verifier.WAYS))
+
+    def _log(self, name: str) -> str:
+        path = self._logs / name
+        return path.read_text() if path.exists() else ""

@@ -1,0 +1,105 @@
+"""The controller: its replicas, its certificates, and what it passes between claims and nodes."""
+
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+
+from harness.chart import NAMESPACE
+from harness.process import wait_for
+from harness.proxy import s3_error
+from harness.tenant import claim, pod
+
+
+def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):
+    def leader():
+        lease = cluster.get("lease", "warmset-controller", "--namespace", NAMESPACE)
+        return lease["spec"].get("holderIdentity")
+
+    replicas = {p["metadata"]["name"]: p for p in driver.pods("controller")}
+    first = wait_for("a leader", lambda: replicas.get(leader()))
+    driver.signal(first, "SIGSTOP")
+    try:
+        tenant.apply(claim("data", "not a URL"))
+        tenant.wait_for_event("data", "InvalidClaim")  # With no pod, only a leader says so.
+        assert leader() in replicas.keys() - {first["metadata"]["name"]}
+    finally:
+        driver.signal(first, "SIGCONT")
+
+
+def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
+    bucket.put("file", b"x")
+    tenant.apply(claim("data", bucket.url()), pod("holder", "data", node=1))
+    tenant.wait_for_pod("holder")
+
+    driver.kubectl("scale", "deployment/warmset-controller", "--replicas=0")
+    try:
+        wait_for("the controller to go", lambda: not driver.pods("controller"))
+        tenant.apply(pod("elsewhere", "data", node=2))
+        driver.delete(driver.pods("plugin", node=1))  # Its successor has only the sidecar to ask.
+        assert tenant.run(pod("beside", "data", 1, ["cat", "/data/file"])) == "x"
+        assert tenant.get("pod", "elsewhere")["status"]["phase"] == "Pending"
+    finally:
+        driver.kubectl("scale", "deployment/warmset-controller", "--replicas=2")
+    tenant.wait_for_pod("elsewhere")
+    driver.settle()
+
+
+def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant, driver, bucket):
+    def processes():
+        pods = driver.pods("controller", "plugin")
+        return [p["status"]["containerStatuses"][0]["containerID"] for p in pods]
+
+    replica = driver.pods("controller")[0]
+    (plugin,) = driver.pods("plugin", node=3)
+    published = cluster.get("configmap", "warmset-authority", "--namespace", NAMESPACE)
+    context = ssl.create_default_context(cadata=published["data"]["ca.crt"])
+    context.set_alpn_protocols(["h2"])
+
+    def servers_certificate():
+        with cluster.network():
+            plain = socket.create_connection((replica["status"]["podIP"], 9443))
+        name = f"warmset-controller.{NAMESPACE}.svc"
+        with context.wrap_socket(plain, server_hostname=name) as connection:
+            return connection.getpeercert()["serialNumber"]
+
+    def nodes_certificates():
+        return driver.logs(plugin).count("issued a certificate")
+
+    before, serial, issued = processes(), servers_certificate(), nodes_certificates()
+    wait_for("a new certificate at the controller", lambda: servers_certificate() != serial)
+    wait_for("a new certificate at the node", lambda: nodes_certificates() > issued)
+
+    bucket.put("file", b"x")
+    tenant.apply(claim("data", bucket.url()))
+    assert tenant.run(pod("job", "data", 3, ["cat", "/data/file"])) == "x"
+    assert processes() == before
+
+
+def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
+    tenant, minio, bucket, cluster_proxy
+):
+    bucket.seed({f"probe/{n}": 1 for n in range(500)})
+    bucket.put("waited", b"for")
+    bucket.put("a//b", b"cannot be a file")
+    tenant.apply(claim("data", bucket.url()), pod("job", "data", node=3))
+    tenant.wait_for_pod("job")
+    tenant.wait_for_event("data", "KeysSkipped", "on node3", "a//b")
+
+    cluster_proxy.hook = lambda request: s3_error(503, "SlowDown")
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(tenant.kubectl, "exec", "job", "--", "cat", "/data/waited")
+        try:
+            tenant.wait_for_event("data", "VolumeFault", "on node3", "SlowDown")
+        finally:
+            cluster_proxy.hook = None
+        assert read.result().stdout == "for"
+    tenant.wait_for_event("data", "VolumeRecovered", "on node3")
+
+    tenant.secret("keys", minio.keys | {"AWS_ACCESS_KEY_ID": "rotated"})
+    cold = (f"/data/probe/{n}" for n in range(500))
+
+    def signs_with_the_new_key():
+        tenant.kubectl("exec", "job", "--", "timeout", "1", "cat", next(cold), check=False)
+        return any("=rotated/" in r.headers["authorization"] for r in cluster_proxy.requests)
+
+    wait_for("the new key to reach the node", signs_with_the_new_key)

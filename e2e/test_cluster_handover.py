@@ -1,0 +1,140 @@
+"""Whatever happens to warmset's pods, a running job's reads pause and do not fail."""
+
+import time
+
+import pytest
+
+from harness import verifier
+from harness.images import reader_image, warmset_image
+from harness.process import wait_for
+from harness.tenant import Readers, Tenant, claim, pod
+
+NODE = 1
+
+
+@pytest.fixture(scope="module")
+def team(bare_cluster, chart, minio):
+    """Has the claims "data" and "spare"."""
+    bucket = minio.bucket()
+    bucket.seed(verifier.FILES)
+    tenant = Tenant(bare_cluster, minio.keys)
+    tenant.apply(claim("data", bucket.url()), claim("spare", bucket.url()))
+    yield tenant
+    tenant.leave()
+
+
+@pytest.fixture(scope="module")
+def job(team):
+    return Readers(team, "job", "data", NODE)
+
+
+@pytest.fixture
+def readers(job, driver):
+    """The same job, on the same descriptors, for every test."""
+    began = time.time()
+    yield job
+    print(f"longest pause: {job.longest_pause(began) * 1000:.0f} ms")
+
+
+def carries_on(driver, readers):
+    driver.settle()
+    readers.wait_for_progress()
+
+
+@pytest.mark.parametrize(
+    "components", ["sidecar", "plugin", "controller", "sidecar,plugin,controller"]
+)
+def test_deleting_pods(driver, readers, components):
+    driver.delete(driver.pods(components))
+    carries_on(driver, readers)
+
+
+def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, readers):
+    image = warmset_image("b")
+    cluster.load(image)
+    disk = cluster.node_root(NODE) / "mnt/nvme0"  # The other nodes have none.
+    disk.mkdir(exist_ok=True)
+    tiers = [{"name": "ssd", "paths": ["/mnt/nvme*"], "size": "1Gi"}]
+    began = time.time()
+    chart.install(
+        image=image.values(),
+        config=chart.values["config"] | {"tiers": tiers},
+        # So that requests pass from each way of replaying them to the other.
+        sidecar=chart.values["sidecar"] | {"replay": "own"},
+    )
+    carries_on(driver, readers)
+    print(f"longest pause in the upgrade: {readers.longest_pause(began) * 1000:.0f} ms")
+    pods = driver.pods("controller", "plugin", "sidecar")
+    assert {p["spec"]["containers"][0]["image"] for p in pods} == {image.name}
+    assert any(disk.iterdir())
+    (epoch,) = team.train("diskless", "data", node=2)
+    assert epoch.files == len(verifier.FILES)
+
+    driver.kill_sidecar(NODE)
+    carries_on(driver, readers)
+    chart.install()
+    carries_on(driver, readers)
+
+
+@pytest.mark.parametrize("seconds", [3, pytest.param(90, marks=pytest.mark.soak)])
+def test_reads_wait_for_a_sidecar_that_is_held_back(driver, readers, seconds):
+    with driver.node_pods_held_back():
+        driver.kill_sidecar(NODE)
+        killed = time.time()
+        time.sleep(seconds)
+        # This also shows that none of them is served by the page cache.
+        assert [readers.passes(way, killed + 1) for way in verifier.WAYS] == [[], [], []]
+    carries_on(driver, readers)
+
+
+def test_the_plugin_stays_when_both_are_deleted_and_no_successor_comes(driver, readers):
+    with driver.node_pods_held_back():
+        (sidecar,) = driver.pods("sidecar", node=NODE)
+        (plugin,) = driver.pods("plugin", node=NODE)
+        driver.delete([sidecar], "--wait=false")
+        driver.delete([plugin], "--wait=false")
+        wait_for("the sidecar to give up", lambda: not driver.pods("sidecar", node=NODE))
+        assert driver.pods("plugin", node=NODE)
+    carries_on(driver, readers)
+
+
+@pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.soak)])
+@pytest.mark.timeout(900)
+def test_kills_of_the_sidecar_between_restarts_of_the_container(cluster, team, driver, rounds):
+    readers = Readers(team, f"restarted-{rounds}", "data", NODE)
+    volume = team.volume("data")
+    mounts = driver.mounts(NODE, volume)
+    # Another name for the image restarts the container with no backoff.
+    images = ["localhost/reader:again", reader_image().name]
+    cluster.node_exec(NODE, "ctr", "--namespace=k8s.io", "images", "tag", "--force", *images[::-1])
+
+    def restarts():
+        return team.get("pod", readers.name)["status"]["containerStatuses"][0]["restartCount"]
+
+    for done in range(rounds):
+        driver.kill_sidecar(NODE)
+        team.kubectl("set", "image", f"pod/{readers.name}", f"job={images[done % 2]}")
+        wait_for("the container to restart", lambda done=done: restarts() > done)
+        carries_on(driver, readers)
+    assert restarts() == rounds
+    assert sorted(driver.mounts(NODE, volume)) == sorted(mounts)
+    team.kubectl("delete", "pod", readers.name)
+
+
+@pytest.mark.parametrize("signal", ["SIGKILL", "SIGSTOP"])
+def test_a_pod_is_deleted_while_the_server_is_dead_or_frozen(team, driver, signal):
+    name = signal.lower()
+    team.apply(pod(name, "spare", node=2))
+    team.wait_for_pod(name)
+    team.kubectl("exec", name, "--", "cat", "/data/sub/same.bin")
+    volume = team.volume("spare")
+    with driver.node_pods_held_back():
+        (sidecar,) = driver.pods("sidecar", node=2)
+        driver.kill_sidecar(2) if signal == "SIGKILL" else driver.signal(sidecar, signal)
+        try:
+            team.kubectl("delete", "pod", name, "--timeout=60s")
+            wait_for("the volume to be unmounted", lambda: not driver.mounts(2, volume))
+        finally:
+            if signal == "SIGSTOP":
+                driver.signal(sidecar, "SIGCONT")
+    driver.settle()
