@@ -115,7 +115,7 @@ def chart(bare_cluster: Cluster, cluster_proxy: FaultProxy) -> Chart:
     # Short, so that every test runs across renewals, and none waits long.
     timings = {"certificateLifetime": "30s", "secretInterval": "2s", "leaseSeconds": 8}
     release.values["controller"] = timings
-    release.values["sidecar"] = {"graceSeconds": 5}
+    release.values["sidecar"] = {"graceSeconds": 10}
     release.install()
     return release
 

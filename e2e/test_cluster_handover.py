@@ -87,14 +87,22 @@ def test_reads_wait_for_a_sidecar_that_is_held_back(driver, readers, seconds):
     carries_on(driver, readers)
 
 
-def test_the_plugin_stays_when_both_are_deleted_and_no_successor_comes(driver, readers):
+def test_one_stays_when_both_are_deleted_and_no_successor_comes(driver, readers):
     with driver.node_pods_held_back():
         (sidecar,) = driver.pods("sidecar", node=NODE)
-        (plugin,) = driver.pods("plugin", node=NODE)
         driver.delete([sidecar], "--wait=false")
-        driver.delete([plugin], "--wait=false")
-        wait_for("the sidecar to give up", lambda: not driver.pods("sidecar", node=NODE))
-        assert driver.pods("plugin", node=NODE)
+        time.sleep(2)  # For kubelet to pass on the signal.
+        driver.delete(driver.pods("plugin", node=NODE), "--wait=false")
+        wait_for("one of them to go", lambda: len(driver.pods("sidecar,plugin", node=NODE)) == 1)
+    carries_on(driver, readers)
+
+
+def test_a_sidecar_left_alone_serves_on_past_its_grace(chart, driver, readers):
+    with driver.node_pods_held_back():
+        driver.delete(driver.pods("plugin", node=NODE))
+        driver.delete(driver.pods("sidecar", node=NODE), "--wait=false")
+        time.sleep(chart.values["sidecar"]["graceSeconds"] + 7)
+        readers.wait_for_progress()
     carries_on(driver, readers)
 
 

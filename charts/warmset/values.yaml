@@ -64,17 +64,19 @@ nodes:
     - operator: Exists
   # -- How many nodes are upgraded at once: a number or a percentage.
   upgradeAtOnce: 10%
+  # -- After SIGTERM, the longest that the last pod to hold a node's mounts waits for a successor.
+  # It must cover a pull of the image.
+  graceSeconds: 300
 
 plugin:
   # -- Readers of a mount that has had no sidecar for this long get errors instead of waiting on.
   abortAfter: 10m
-  # -- After SIGTERM, the longest wait for a sidecar to hold the mounts. More than the sidecar's.
-  graceSeconds: 120
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
 sidecar:
-  # -- After SIGTERM, the longest that it goes on serving while no successor is ready.
+  # -- After SIGTERM, the longest that it goes on serving while no successor is ready, if the
+  # plugin holds the mounts too. Less than nodes.graceSeconds.
   graceSeconds: 25
   # -- How requests in flight survive a restart: `auto` uses the kernel's resend where there is
   # one, and `own` never does.

@@ -18,8 +18,8 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   Mounter mounter(*holder, agenda, control_address);
   Watchdog watchdog(*holder, agenda, clock, control_address, options.abort_after);
 
-  const std::jthread watching([&](const std::stop_token& done) { watchdog.Run(done); });
-  const std::jthread linked([&](const std::stop_token& done) {
+  std::jthread watching([&](const std::stop_token& done) { watchdog.Run(done); });
+  std::jthread linked([&](const std::stop_token& done) {
     RunLink({options.controller, options.name_space, options.authority, options.token_path}, *api,
             agenda, done);
   });
@@ -34,9 +34,14 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   });
   while (clock.SleepFor(absl::Hours(1), leave.get_token())) {
   }
+  const absl::Time deadline = clock.Now() + options.grace;
   WaitUntilDispensable(*holder, clock, options.grace);
-  serving.request_stop();
-  serving.join();
+  for (std::jthread* thread : {&serving, &linked, &watching}) {
+    thread->request_stop();
+    thread->join();
+  }
+  // That took a while, in which the sidecar may have been told to stop, and be counting on us.
+  WaitUntilDispensable(*holder, clock, deadline - clock.Now());
   return status;
 }
 

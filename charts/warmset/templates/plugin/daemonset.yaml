@@ -1,8 +1,8 @@
 {{- $component := list $ "plugin" }}
 {{- $kubelet := clean .Values.nodes.kubeletDir }}
-{{- $grace := int .Values.plugin.graceSeconds }}
+{{- $grace := int .Values.nodes.graceSeconds }}
 {{- if le $grace (int .Values.sidecar.graceSeconds) }}
-{{- fail "plugin.graceSeconds must be more than sidecar.graceSeconds: when both are told to stop, the plugin keeps the mounts" }}
+{{- fail "nodes.graceSeconds must be more than sidecar.graceSeconds: when both are told to stop, the plugin keeps the mounts" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet

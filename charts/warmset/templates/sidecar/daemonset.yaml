@@ -19,7 +19,8 @@ spec:
       automountServiceAccountToken: false
       # To see that a waiting reader has been killed.
       hostPID: true
-      terminationGracePeriodSeconds: {{ add .Values.sidecar.graceSeconds 5 }}
+      # If the plugin went first, the sidecar stays past its own grace.
+      terminationGracePeriodSeconds: {{ int .Values.nodes.graceSeconds }}
       containers:
         - name: sidecar
           {{- include "warmset.image" . | nindent 10 }}
