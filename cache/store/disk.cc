@@ -17,8 +17,16 @@ constexpr std::uint64_t kSmallestMapBytes = 256 << 10;
 std::uint32_t HashOf(const BlockKey& key) { return Checksum(KeyBytes(key).view()); }
 
 bool Locate(const Contents& contents, const BlockKey& key, Location& location) {
-  return contents.map.Find(key, location).value_or(false) &&
-         !contents.losses.Includes(key, location.place);
+  // A row that is lost gets a second look, since compaction may have just moved its block.
+  for (Place lost;;) {
+    const std::uint64_t removals = contents.losses.removals();
+    if (!contents.map.Find(key, location).value_or(false)) return false;
+    if (contents.losses.Includes(key, location.place)) {
+      if (std::exchange(lost, location.place) == location.place) return false;
+    } else if (contents.losses.removals() == removals) {
+      return true;
+    }
+  }
 }
 
 // Whether a read failed for what the disk holds, rather than for how it works.
@@ -85,10 +93,9 @@ std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t
   Location location;
   Place tried;
   absl::Status failure;
-  bool explained = false;
   while (Locate(*contents, key, location)) {
     if (location.place == tried) {
-      if (!explained) NoteLoss(*contents, key, tried, failure);
+      NoteLoss(*contents, key, tried, failure);
       break;
     }
     tried = location.place;
@@ -98,8 +105,6 @@ std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t
     health_.ReadEnded(IsLoss(failure) ? absl::OkStatus() : failure);
     if (bytes.ok()) return *bytes;
     if (!IsLoss(failure)) break;
-    // Asked before the map, since an eviction leaves the map first and the losses last.
-    explained = contents->losses.Includes(key, tried);
   }
   return std::nullopt;
 }

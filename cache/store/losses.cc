@@ -42,12 +42,14 @@ void Losses::RemoveBlock(const BlockKey& key, const Place& place) {
   const MutexLock lock(mutex_);
   const auto block = blocks_.find(key);
   if (block == blocks_.end() || block->second != place) return;
+  ++removals_;
   blocks_.erase(block);
   --counters_[place.segment % kCounters];
 }
 
 void Losses::RemoveSegment(SegmentId segment) {
   const MutexLock lock(mutex_);
+  ++removals_;
   if (segments_.erase(segment) != 0) --counters_[segment % kCounters];
 }
 

@@ -26,6 +26,10 @@ class Losses {
   void RemoveBlock(const BlockKey& key, const Place& place);
   void RemoveSegment(SegmentId segment);
 
+  // Grows before each removal. A loss is removed once it has left the map, so whoever saw the map
+  // before this grew may hold a row that Includes no longer warns of.
+  std::uint64_t removals() const { return removals_; }
+
   std::map<BlockKey, Place> Blocks() const;
   std::set<SegmentId> Segments() const;
 
@@ -36,6 +40,7 @@ class Losses {
   std::map<BlockKey, Place> blocks_ ABSL_GUARDED_BY(mutex_);
   std::set<SegmentId> segments_ ABSL_GUARDED_BY(mutex_);
   std::array<std::atomic<int>, kCounters> counters_{};  // Of the two above, by segment.
+  std::atomic<std::uint64_t> removals_ = 0;
 };
 
 }  // namespace warmset::store
