@@ -5,6 +5,8 @@ RUN apt-get update -qq \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
+# ccache hashes the locale, so the host's is needed to reuse what the host has compiled.
+ARG LANG
 RUN cmake -S . -B build -G Ninja -DWARMSET_TESTS=OFF \
  && cmake --build build --parallel "$(nproc)" --target warmset
 

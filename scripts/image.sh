@@ -30,6 +30,9 @@ create_base() {
   printf '%s\n' 'APT::Keep-Downloaded-Packages "false";' 'Dir::Cache::pkgcache "";' \
     'Dir::Cache::srcpkgcache "";' >"$root/etc/apt/apt.conf.d/slim"
   echo force-unsafe-io >>"$root/etc/dpkg/dpkg.cfg.d/slim"
+  # The real image has these too. They also give it the host's headers, which ccache needs.
+  printf 'deb http://deb.debian.org/%s main\n' 'debian bookworm-updates' \
+    'debian-security bookworm-security' >>"$root/etc/apt/sources.list"
   container=$(buildah from scratch)
   buildah add --quiet "$container" "$root" /
   buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
@@ -42,7 +45,8 @@ build() {
   shift 2
   once "$IMAGES/base" create_base
   log "building $name"
-  buildah build --pull-never --isolation chroot --layers -t "$name" "$@" >"$SCRATCH/log" 2>&1 ||
+  buildah build --pull-never --isolation chroot --layers --force-rm -t "$name" "$@" \
+    >"$SCRATCH/log" 2>&1 ||
     die "cannot build $name:"$'\n'"$(tail -40 "$SCRATCH/log")"
   rm -f "$archive"
   buildah push --quiet "$name" "docker-archive:$archive:$name"
@@ -87,7 +91,8 @@ build_release() {
   install_debian build
   ccache=$(ccache --get-config cache_dir)
   mkdir -p "$ccache" "$ROOT/build"
-  build "$name" "$archive" --volume "$ccache:/root/.cache/ccache" "$ROOT"
+  build "$name" "$archive" --volume "$ccache:/root/.cache/ccache" \
+    ${LANG:+--build-arg "LANG=$LANG"} "$ROOT"
   echo "$name $archive"
 }
 
