@@ -1,5 +1,7 @@
 """The controller: its replicas, its certificates, and what it passes between claims and nodes."""
 
+import os
+import secrets
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -80,10 +82,16 @@ def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
 ):
     bucket.seed({f"probe/{n}": 1 for n in range(500)})
     bucket.put("waited", b"for")
-    bucket.put("a//b", b"cannot be a file")
+    bucket.put("z--z", b"x")
+
+    def list_an_impossible_key(request):  # MinIO would not store it.
+        reply = request.forward()
+        return reply.with_body(reply.read().replace(b">z--z<", b">z//z<"))
+
+    cluster_proxy.hook = list_an_impossible_key
     tenant.apply(claim("data", bucket.url()), pod("job", "data", node=3))
     tenant.wait_for_pod("job")
-    tenant.wait_for_event("data", "KeysSkipped", "on node3", "a//b")
+    tenant.wait_for_event("data", "KeysSkipped", "on node3", "z//z")
 
     cluster_proxy.hook = lambda request: s3_error(503, "SlowDown")
     with ThreadPoolExecutor() as pool:
@@ -103,3 +111,31 @@ def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
         return any("=rotated/" in r.headers["authorization"] for r in cluster_proxy.requests)
 
     wait_for("the new key to reach the node", signs_with_the_new_key)
+
+
+def test_damage_to_a_nodes_cache_is_told_and_never_read(cluster, tenant, bucket):
+    data = secrets.token_hex(1000)
+    bucket.put("file", data.encode())
+    tenant.apply(claim("data", bucket.url()), pod("job", "data", node=2))
+    tenant.wait_for_pod("job")
+
+    def read_past_the_page_cache():
+        script = "dd if=/data/file iflag=nocache count=0 status=none && cat /data/file"
+        assert tenant.kubectl("exec", "job", "--", "sh", "-c", script).stdout == data
+
+    def flip_a_byte():
+        for path in (cluster.node_root(2) / "var/lib/warmset/cache").rglob("*"):
+            if path.is_file() and (at := path.read_bytes().find(data.encode())) >= 0:
+                with path.open("r+b", buffering=0) as file:
+                    return os.pwrite(file.fileno(), b"!", at + 1000)
+        return None
+
+    def told():
+        read_past_the_page_cache()
+        return any(
+            "CacheDamaged: on node2" in e for e in tenant.events("PersistentVolumeClaim", "data")
+        )
+
+    read_past_the_page_cache()
+    wait_for("the file to reach the disk", flip_a_byte)
+    wait_for("an Event", told)
