@@ -7,7 +7,7 @@ import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 from harness.chart import NAMESPACE
-from harness.process import wait_for
+from harness.process import run, wait_for
 from harness.proxy import s3_error
 from harness.tenant import claim, pod
 
@@ -139,3 +139,22 @@ def test_damage_to_a_nodes_cache_is_told_and_never_read(cluster, tenant, bucket)
     read_past_the_page_cache()
     wait_for("the file to reach the disk", flip_a_byte)
     wait_for("an Event", told)
+
+
+def test_a_stream_needs_a_certificate_from_the_authority(cluster, driver, tmp_path):
+    published = cluster.get("configmap", "warmset-authority", "--namespace", NAMESPACE)
+    (tmp_path / "ca.crt").write_text(published["data"]["ca.crt"])
+    key, certificate = str(tmp_path / "own.key"), str(tmp_path / "own.crt")
+    names = ["-subj", "/CN=warmset", "-addext", "subjectAltName=DNS:node1.node.warmset.io"]
+    run("openssl", "req", "-x509", "-nodes", "-keyout", key, "-out", certificate, *names)
+
+    host = f"warmset-controller.{NAMESPACE}.svc:9443"
+    address = driver.pods("controller")[0]["status"]["podIP"]
+    sync = ["curl", "--silent", "--include", "--http2", "--noproxy", "*", "--max-time", "60"]
+    sync += ["--cacert", str(tmp_path / "ca.crt"), "--resolve", f"{host}:{address}"]
+    sync += ["--header", "content-type: application/grpc", "--header", "te: trailers"]
+    sync += ["--data", "", f"https://{host}/warmset.cluster.v1.Controller/Sync"]
+
+    assert "needs a node's certificate" in cluster.node_exec(0, *sync, check=False).stdout
+    homemade = cluster.node_exec(0, *sync, "--key", key, "--cert", certificate, check=False)
+    assert (homemade.returncode != 0, homemade.stdout) == (True, "")
