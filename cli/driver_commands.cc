@@ -3,10 +3,10 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
-#include "base/files.h"
 #include "base/signals.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/config_file.h"
 #include "csi/controller/controller.h"
 #include "csi/controller/uninstall.h"
 #include "csi/node/plugin.h"
@@ -48,21 +48,14 @@ CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& 
   });
 }
 
-absl::StatusOr<Config> LoadConfig(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string yaml, ReadFile(path, kMostConfigBytes));
-  absl::StatusOr<Config> config = ParseConfig(yaml);
-  RETURN_IF_ERROR(Annotate(config.status(), "{}", path));
-  return config;
-}
-
 void AddController(CLI::App& app, Action& action) {
   const auto options = std::make_shared<csi::ControllerOptions>();
   const auto config_path = std::make_shared<std::string>();
   CLI::App& command =
       AddCommand(app, "controller", "Run a replica of the CSI controller", action,
                  [options, config_path]() -> absl::Status {
-                   ASSIGN_OR_RETURN(Config config, LoadConfig(*config_path));
-                   return RunController(*options, std::move(config), StopOnSignal());
+                   ASSIGN_OR_RETURN(ConfigFile file, ReadConfigFile(*config_path));
+                   return RunController(*options, std::move(file.config), StopOnSignal());
                  });
   AddRequired(command, "--config", *config_path, "The configuration file");
   AddRequired(command, "--namespace", options->name_space, "The driver's namespace");
@@ -108,7 +101,7 @@ void AddNode(CLI::App& app, Action& action) {
 void AddHooks(CLI::App& app, Action& action) {
   const auto config_path = std::make_shared<std::string>();
   CLI::App& check = AddCommand(app, "check-config", "Fail if a configuration is not valid", action,
-                               [config_path] { return LoadConfig(*config_path).status(); });
+                               [config_path] { return ReadConfigFile(*config_path).status(); });
   AddRequired(check, "file", *config_path, "The configuration file");
 
   const auto limit = std::make_shared<absl::Duration>(absl::Minutes(2));
