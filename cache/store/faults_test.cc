@@ -53,7 +53,8 @@ TEST_CASE("A disk that fails a tenth of its calls is set aside, and taken back",
   std::vector<TestBlock> accepted;
   std::uint64_t number = 1000;
   CHECK(Eventually([&] {
-    if (store.Write(TestBlock{++number, 5000}).ok()) accepted.push_back({number, 5000});
+    const TestBlock block{++number, 5000};
+    if (store.Write(block).ok()) accepted.push_back(block);
     store.CountHits(store.blocks);
     return store.CountHits(store.blocks) == 0;
   }));
@@ -80,6 +81,7 @@ TEST_CASE("On a stalled disk reads miss and writes fail, until it answers again"
   CHECK(store.CountHits(store.blocks) == 0);
 
   store.files.Release();
+  stuck.wait();
   CHECK(store.Recovers());
 }
 

@@ -73,10 +73,9 @@ std::uint64_t AllocatedBytes(const std::string& path) {
   if (!S_ISDIR(file.st_mode)) return bytes;
   // Newest first, since space that is freed in one segment is next used in a later one. The other
   // order could count it twice.
-  const std::vector<std::string> names = ListFolder(path).value_or(std::vector<std::string>());
-  for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    bytes += AllocatedBytes(path + "/" + *name);
-  }
+  std::vector<std::string> names = ListFolder(path).value_or(std::vector<std::string>());
+  std::ranges::reverse(names);
+  for (const std::string& name : names) bytes += AllocatedBytes(fmt::format("{}/{}", path, name));
   return bytes;
 }
 
