@@ -13,6 +13,10 @@
 #include "cache/store/block_map.h"
 #include "cache/store/testing/test_store.h"
 
+// Present only under a sanitizer.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" [[gnu::weak]] void __asan_set_error_report_callback(void (*callback)(const char*));
+
 namespace warmset::store {
 namespace {
 
@@ -259,6 +263,10 @@ int ServeInChild(TestStore& store, const std::vector<TestBlock>& blocks) {
   setrlimit(RLIMIT_CORE, &no_core);
   dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   alarm(120);
+  // ASan catches LMDB copying by a damaged length before the copy can fault, and would just exit.
+  if (__asan_set_error_report_callback != nullptr) {
+    __asan_set_error_report_callback([](const char*) { abort(); });
+  }
   Database::ExitOnDamage();
   try {
     store.Open();
@@ -267,7 +275,7 @@ int ServeInChild(TestStore& store, const std::vector<TestBlock>& blocks) {
     const std::vector<TestBlock> fresh = Blocks(5000, 40, 3000);
     store.Fill(fresh, "b");
     store.CountHits(blocks);
-    _exit(store.CountHits(fresh) == fresh.size() ? 0 : 1);
+    _exit(store.CountHits(fresh) == fresh.size() ? 0 : 2);
   } catch (const std::exception&) {
     _exit(kWrongByte);
   }

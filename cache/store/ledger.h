@@ -15,7 +15,7 @@ namespace warmset::store {
 class Ledger {
  public:
   struct Account {
-    Owner owner;
+    Owner owner;  // Its name is empty until it is set.
     std::uint64_t held_bytes = 0;
     std::uint64_t reserved_bytes = 0;
     absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or kept.

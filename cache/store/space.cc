@@ -83,9 +83,14 @@ absl::StatusOr<bool> Space::FreeSome(const Demand& demand) {
   ASSIGN_OR_RETURN(const bool compacted, CompactOne(std::nullopt));
   if (compacted) return true;
 
+  // Just after a restart, an owner that has not been set may be about to be. Giving space back to
+  // the file system can wait for that.
+  const bool in_grace =
+      !demand.writer && demand.reach == Reach::kIdle && Clock::Real().Now() < grace_end_;
   std::vector<Holding> holdings;
   for (const auto& [owner, share] : writer_.shares()) {
     const Ledger::Account account = context_.ledger.Get(owner);
+    if (in_grace && account.owner.name.empty()) continue;
     holdings.push_back({.owner = owner,
                         .in_use = account.owner.in_use,
                         .kept = account.owner.kept,

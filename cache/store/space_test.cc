@@ -244,6 +244,17 @@ TEST_CASE("The map counts against the cap when it outweighs the data", "[space]"
   CHECK(AllocatedBytes(store.path()) <= 2 * kMiB);
 }
 
+TEST_CASE("An owner that nobody sets after a restart gives its space back in time", "[space]") {
+  TestStore store(8 * kMiB);
+  store.Open();
+  REQUIRE(store.Fill(Blocks(0, 32)).size() == 32);
+  store.disks.front().keep_free_bytes = 4 * kMiB;
+  store.disks.front().patience = absl::Milliseconds(120);
+  store.files.SetFreeBytes(0);
+  store.Open();
+  CHECK(Eventually([&] { return store.SegmentFiles().empty(); }));
+}
+
 TEST_CASE("When another writer fills the disk, idle data goes and the rest is served", "[space]") {
   TestStore store(1024 * kMiB);
   // A real file system of 32 MiB, so that the map runs out of room too.
@@ -266,6 +277,7 @@ TEST_CASE("When another writer fills the disk, idle data goes and the rest is se
   store.disks.front().patience = absl::Seconds(3);
   store.Open();
   store->SetOwner({.name = "busy", .in_use = true});
+  store->SetOwner({.name = "idle"});
   const std::vector<TestBlock> busy = store.Fill(Blocks(0, 128), "busy");
   const std::vector<TestBlock> idle = store.Fill(Blocks(1000, 400), "idle");
   CHECK(idle.size() > 280);
@@ -281,7 +293,8 @@ TEST_CASE("When another writer fills the disk, idle data goes and the rest is se
   CHECK_THAT(store.Write(TestBlock{5000}, "busy").ToString(), Contains("kept free"));
   CHECK(store.CountHits(busy) == 128);
 
-  store.Open();  // On a disk with not a byte free.
+  store.Open();    // On a disk with not a byte free.
+  store->Flush();  // It has not yet been told who is busy.
   store->SetOwner({.name = "busy", .in_use = true});
   REQUIRE(ftruncate(other.get(), 0) == 0);
   CHECK(Eventually([&] { return store.Write(TestBlock{5000}, "busy").ok(); }));

@@ -97,7 +97,8 @@ class Store {
   // Forgets blocks that nobody will ask for again, so that their space can be used. Asynchronous.
   void Erase(std::vector<BlockKey> keys);
 
-  // An owner that was never set since Open is idle, and has been since it was last in use.
+  // An owner that was never set since Open is idle, and has been since it was last in use. So
+  // set every owner before the first Write; keep_free_bytes alone takes from none for 12 seconds.
   void SetOwner(const Owner& owner);
 
   // Evicts all that is charged to `owner`, and returns when it is gone. A disk that is set aside
