@@ -26,9 +26,10 @@ foreach(folder
     cache/origin cache/index cache/store cache/fetch cache/volume
     fuse/mount fuse/server fuse/sidecar
     csi/kube csi/common csi/node csi/controller
-    cli
-    bench)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+    cli)
+  add_subdirectory(${folder})
 endforeach()
+
+if(WARMSET_TESTS)
+  add_subdirectory(bench)
+endif()

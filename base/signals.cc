@@ -11,6 +11,7 @@ std::stop_token StopOnSignal() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);  // Unless under nohup.
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
   const std::stop_source source;

@@ -96,4 +96,8 @@ std::string FormatBytes(std::uint64_t bytes) {
   return fmt::format("{:g} {}", std::round(number * 10) / 10, kUnits.at(unit));
 }
 
+std::string FormatUtc(absl::Time time) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", time, absl::UTCTimeZone());
+}
+
 }  // namespace warmset

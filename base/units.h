@@ -22,4 +22,7 @@ absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);
 // For people: "1.5 GiB".
 std::string FormatBytes(std::uint64_t bytes);
 
+// For people: "2026-12-25 07:00:00 UTC".
+std::string FormatUtc(absl::Time time);
+
 }  // namespace warmset

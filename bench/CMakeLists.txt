@@ -1,5 +1,3 @@
 # The timed part of `./dev bench`. It links nothing of ours, so it reads like any other program.
-if(WARMSET_TESTS)
-  add_executable(bench_reader reader.cc)
-  target_link_libraries(bench_reader PRIVATE Threads::Threads)
-endif()
+add_executable(bench_reader reader.cc)
+target_link_libraries(bench_reader PRIVATE Threads::Threads)

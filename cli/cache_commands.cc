@@ -89,6 +89,7 @@ void AddSidecar(CLI::App& app, Action& action) {
     ASSIGN_OR_RETURN(const ConfigFile file, ReadConfigFile(flags->config_file));
     options.setup.set_config_yaml(file.text);
     options.setup.set_state_folder(flags->state_folder);
+    options.setup.set_memory_folder(flags->run_folder);
     options.setup.set_own_replay(flags->own_replay);
     return sidecar::RunSidecar(options, StopOnSignal());
   };

@@ -14,9 +14,7 @@ std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
 
 std::string Listing(const node::VolumeReport& volume) {
   if (!volume.listed()) return "under way";
-  return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC",
-                          absl::FromUnixSeconds(volume.listed_at_unix_seconds()),
-                          absl::UTCTimeZone()) +
+  return FormatUtc(absl::FromUnixSeconds(volume.listed_at_unix_seconds())) +
          (volume.listing() ? "; another is under way" : "");
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/sha256.h"
@@ -164,6 +165,8 @@ absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
   node::DesiredState desired;
   *desired.add_volumes() = spec;
   const std::uint64_t revision = holder->SetDesired(std::move(desired));
+  setup.set_memory_folder("/dev/shm/warmset-" + fuse::UniqueName());
+  const absl::Cleanup free_memory = [&] { RemoveTree(setup.memory_folder()).IgnoreError(); };
   const sidecar::Supervisor supervisor(*holder, setup, std::move(lock), *std::move(control));
   RETURN_IF_ERROR(Prepare(address, spec.id(), revision, stop));
 

@@ -1,9 +1,13 @@
+#include <sys/prctl.h>
+
 #include <CLI/CLI.hpp>
 
 #include "base/text.h"
 #include "cli/commands.h"
 
 int main(int argc, char** argv) try {
+  prctl(PR_SET_DUMPABLE, 0);  // A core dump would put keys on a disk.
+
   CLI::App app("Serves a dataset in S3 from the local disk, through FUSE.", "warmset");
   app.set_version_flag("--version", "warmset " WARMSET_VERSION);
   app.require_subcommand(1);

@@ -51,9 +51,10 @@ def waits_for_fuse(pid):
     return Path(f"/proc/{pid}/wchan").read_text() == "request_wait_answer"
 
 
-def is_stuck(pid):
-    """Whether one of its threads is waiting to invalidate a name."""
-    return any("inval" in file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/wchan"))
+def stuck_invalidator(volume):
+    """The supervisor's child that is waiting for a folder's lock, if there is one."""
+    children = run("pgrep", "--parent", str(volume.process.pid)).stdout.split()
+    return next((c for c in children if "inval" in Path(f"/proc/{c}/wchan").read_text()), None)
 
 
 class Gate:
@@ -94,6 +95,8 @@ def test_readers_see_no_error_through_kills(mount, bucket, tmp_path, capsys, rep
 
     assert volume.status()["server_restarts"] == kills
     assert "a reader gets an error" not in volume.log()
+    resends = replay == "auto" and tuple(map(int, os.uname().release.split(".")[:2])) >= (6, 9)
+    assert volume.log().count("the kernel resends" if resends else "from the journal") == kills
     with capsys.disabled():
         median, longest = statistics.median(pauses), max(pauses)
         print(f"\n{kills} kills, {reads} reads; pause: median {median:.0f} ms, most {longest:.0f}")
@@ -158,7 +161,9 @@ def test_a_refresh_takes_effect_though_its_server_is_killed(mount, bucket, repla
     with subprocess.Popen(["test", "!", "-e", volume.path / "slow"]) as lookup:
         wait_for("the lookup", lambda: waits_for_fuse(lookup.pid))
         volume.process.send_signal(signal.SIGCONT)
-        wait_for("the invalidation", lambda: is_stuck(volume.process.pid))
+        stuck = wait_for("the invalidation", lambda: stuck_invalidator(volume))
+        # It may never die, so it must hold nothing that a successor would need.
+        assert [fd.readlink() for fd in Path(f"/proc/{stuck}/fd").iterdir()] == [Path("/dev/fuse")]
         os.kill(server, signal.SIGKILL)
         volume.server_pid(other_than=server)
         assert lookup.wait(timeout=60) == 0
@@ -209,14 +214,17 @@ sys.exit(any(os.waitpid(pid, 0)[1] for pid in workers))
 
 
 @pytest.mark.parametrize("damage", ["scribble", "truncate", "delete"])
-def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, tmp_path, damage):
+def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, proxy, tmp_path, damage):
+    """Readers go on before the whole source is listed again, since here it never is."""
     files = small_files(300, 100, "sub")
     bucket.seed(files)
-    volume = mount(bucket.url())
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
     volume.command("prewarm")
     first = next(iter(files))
     old = os.open(volume.path / first, os.O_DIRECT)
+    old_inode = os.fstat(old).st_ino
     with sub_path(volume.path / "sub", tmp_path / "subpath") as sub:
+        proxy.hook = gate = Gate(lambda r: r.kind == "list" and "delimiter" not in r.query)
         os.kill(server := volume.server_pid(), signal.SIGSTOP)
         index = max(volume.cache_dir.glob("index/*/*"), key=lambda file: file.stat().st_blocks)
         if damage == "delete":
@@ -228,7 +236,8 @@ def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, tmp_path, 
                 file.seek(8192)
                 file.write(random.Random(1).randbytes(index.stat().st_size - 8192))
         os.kill(server, signal.SIGKILL)
-        volume.command("refresh")
+        volume.server_pid(other_than=server)
+        wait_for("a new index", lambda: (volume.path / first).stat().st_ino != old_inode)
 
         for name, size in files.items():
             assert (volume.path / name).read_bytes() == content(name, size)
@@ -237,3 +246,4 @@ def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, tmp_path, 
         os.pread(old, 4096, 0)
     os.close(old)
     assert volume.status()["origin_bytes"] == 0
+    gate.opened.set()

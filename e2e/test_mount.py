@@ -5,6 +5,7 @@ import hashlib
 import mmap
 import os
 import random
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ import lmdb
 import pytest
 
 from harness.content import content, small_files
+from harness.mount import s3_environment
 from harness.process import WARMSET, run, wait_for
 
 MIB = 1 << 20
@@ -174,6 +176,31 @@ def test_a_dataset_larger_than_the_cache_is_read_and_stays_within_it(mount, buck
     )
 
 
+@pytest.mark.parametrize("filled", ["before the mount", "under the mount"])
+def test_a_full_disk_costs_only_speed(mount, bucket, public_folder, filled):
+    files = small_files(100) | {"large": 20 * MIB}
+    bucket.seed(files)
+    run("mount", "-t", "tmpfs", "-o", "size=100m", "disk", public_folder)
+
+    def fill():
+        full = run("dd", "if=/dev/zero", f"of={public_folder}/hog", "bs=1M", check=False)
+        assert "No space left" in full.stderr
+
+    if filled == "before the mount":
+        fill()
+    volume = mount(bucket.url(), "--cache-dir", public_folder / "cache")
+    assert os.listdir(volume.path) == ["large", "small"]
+    if filled == "under the mount":
+        fill()
+    os.kill(volume.server_pid(), signal.SIGKILL)
+    read_all(volume, files)
+    assert volume.status()["cached_bytes"] == 0
+
+    (public_folder / "hog").unlink()
+    wait_for("the disk to be used", lambda: volume.command("prewarm", check=False).returncode == 0)
+    volume.stop()
+
+
 def test_a_flipped_byte_is_noticed_on_every_path(mount, bucket):
     files = {"whole": 300_000, "range": 300_000, "mapped": 300_000}
     bucket.seed(files)
@@ -266,3 +293,24 @@ def test_a_mount_is_not_doubled_but_a_dead_one_is_replaced(mount, bucket):
         run("umount", volume.path)
         assert successor.wait(timeout=60) == 0
     assert not volume.is_mounted()
+
+
+def test_a_user_mounts_without_root(bucket, minio, public_folder):
+    bucket.seed({"file": 3 * MIB})
+    shutil.copy(WARMSET, public_folder)
+    shutil.chown(public_folder, NOBODY)
+    # Most systems let anybody open /dev/fuse. The script makes that so in its own namespace alone.
+    script = f"""
+        mkdir dev && mount -t tmpfs dev dev && mknod -m 666 dev/fuse c 10 229
+        mount --bind dev/fuse /dev/fuse
+        exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups sh -ec '
+            mkdir mnt
+            ./warmset mount {bucket.url()} mnt --cache-dir cache &
+            until [ -e mnt/file ]; do kill -0 $!; sleep 0.1; done
+            ./warmset prewarm mnt >&2
+            sha256sum <mnt/file
+            kill $! && wait $! && ls mnt'
+    """
+    env = s3_environment(minio.endpoint, minio.keys)
+    result = run("unshare", "--mount", "--wd", public_folder, "sh", "-ec", script, env=env)
+    assert result.stdout == hashlib.sha256(content("file", 3 * MIB)).hexdigest() + "  -\n"

@@ -176,6 +176,18 @@ TEST_CASE_METHOD(Fetching, "A miss outlasts an outage of under five minutes, and
   const std::uint64_t reads = origin.reads();
   CHECK_FALSE(Get(source).get().ok());
   CHECK(origin.reads() == reads + 1);
+
+  // And a new read, which gets its own five minutes.
+  CHECK_FALSE(Get(source).get().ok());
+  CHECK(absl::ToInt64Minutes(clock.Now() - began) == 10);
+}
+
+TEST_CASE_METHOD(Fetching, "A reader waits for the key that replaces an expired one") {
+  Start();
+  origin.SetReadHook([&](auto&&...) {
+    return origin.reads() < 20 ? absl::UnauthenticatedError("ExpiredToken") : absl::OkStatus();
+  });
+  CHECK(Ok(Get(Put("file", "bytes")).get()) == "bytes");
 }
 
 TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and nothing of it is kept") {

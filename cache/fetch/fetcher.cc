@@ -62,12 +62,12 @@ void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t blo
     if (!at_hand) {
       Flight& flight = flights_[key];
       flight.readers.push_back(std::move(done));
+      flight.first_reader_at = std::min(flight.first_reader_at, clock_.Now());
       if (flight.job) return queue_->Hasten(flight.job, Urgency::kReader);
 
-      const auto failed = just_failed_.find(key.object);
+      const auto failed = just_failed_.extract(key);
       flight.job = std::make_shared<Request>(*this, source, block);
-      return queue_->Add(flight.job, Urgency::kReader,
-                         failed != just_failed_.end() && clock_.Now() < failed->second);
+      return queue_->Add(flight.job, Urgency::kReader, failed && clock_.Now() < failed.mapped());
     }
   }
   done(*at_hand);  // NOLINT(bugprone-use-after-move): that path has returned.
@@ -158,10 +158,10 @@ void Fetcher::End(const store::BlockKey& key, std::uint64_t bytes, const absl::S
   {
     const MutexLock lock(mutex_);
     flight = std::move(flights_.extract(key).mapped());
-    if (!flight.readers.empty() && absl::IsUnavailable(status)) {
-      const absl::Time now = clock_.Now();
+    const absl::Time now = clock_.Now();
+    if (!flight.readers.empty() && now - flight.first_reader_at >= JobQueue::kReaderPatience) {
       std::erase_if(just_failed_, [&](const auto& failed) { return failed.second <= now; });
-      just_failed_[key.object] = now + kSecondTryWithin;
+      just_failed_[key] = now + kSecondTryWithin;
     }
     if (flights_.empty()) none_in_flight_.NotifyAll();
   }

@@ -63,6 +63,7 @@ class Fetcher {
     std::shared_ptr<JobQueue::Job> job;
     std::optional<store::SharedBytes> landed;
     std::vector<OnBlock> readers;
+    absl::Time first_reader_at = absl::InfiniteFuture();
     std::vector<OnStored> watchers;
   };
 
@@ -85,7 +86,7 @@ class Fetcher {
   CondVar none_in_flight_;
   std::map<store::BlockKey, Flight> flights_ ABSL_GUARDED_BY(mutex_);
   // The kernel follows a failed read with a second try, which should not wait all over again.
-  std::map<store::ObjectId, absl::Time> just_failed_ ABSL_GUARDED_BY(mutex_);
+  std::map<store::BlockKey, absl::Time> just_failed_ ABSL_GUARDED_BY(mutex_);
 
   std::optional<JobQueue> queue_;
 };

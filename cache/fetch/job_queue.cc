@@ -112,8 +112,10 @@ std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Sta
   const absl::Duration waited = now - std::max(job.wanted_at_, *job.failing_since_);
   const absl::Duration patience =
       job.urgency_ == Urgency::kReader ? kReaderPatience : kBackgroundPatience;
-  if (!origin::IsTransient(status) || job.single_attempt_ || waited >= patience)
-    return std::nullopt;
+  // A key that has just been rotated or has lapsed is refused until its successor reaches us.
+  const bool curable = origin::IsTransient(status) ||
+                       (absl::IsUnauthenticated(status) && job.urgency_ == Urgency::kReader);
+  if (!curable || job.single_attempt_ || waited >= patience) return std::nullopt;
   CallWorker();  // This one is going to sleep.
   return job.backoff_.Next();
 }

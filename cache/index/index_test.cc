@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cache/index/key.h"
 #include "cache/index/lister.h"
+#include "cache/index/merge.h"
 #include "cache/origin/testing/memory_origin.h"
 #include "test/support.h"
 
@@ -176,6 +177,25 @@ TEST_CASE_METHOD(Listed, "A change that the kernel was not told of is announced 
   CHECK(origin.list_pages() == pages);
 }
 
+TEST_CASE_METHOD(Listed, "A refresh that was cut short while it was applied is done again") {
+  origin.Put("old name", "");
+  Start();
+  Ok(Refresh());
+  lister.reset();
+  origin.Remove("old name");
+  origin.Put("new name", "");
+  // The sweep is committed, and the rest is not.
+  Ok(Ok(Merge::Begin(*index, "")).ApplyAll({}));
+  Ok(index->Edit([](Editor& editor) {
+    editor.state().half_applied = true;
+    return absl::OkStatus();
+  }));
+
+  Start();
+  CHECK(test::Eventually([&] { return All() == Paths{"new name"}; }));
+  CHECK(test::Eventually([&] { return !Ok(index->GetState()).half_applied; }));
+}
+
 TEST_CASE_METHOD(Listed, "A listing too large for memory is spooled, and swept in steps") {
   const auto key = [](int number) { return fmt::format("{}/{:0>100}", number % 7, number); };
   for (int number = 0; number < 45'000; ++number) origin.Put(key(number), "");
@@ -205,7 +225,6 @@ TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long
   options.long_listing_entries = 1;
   Start();
 
-  Ok(lister->AwaitAccess(kLong, {}));
   CHECK_FALSE(Ok(Ok(index->Read()).IsListed(kRoot)));
   Ok(AwaitFolder(kRoot));
   Ok(AwaitFolder(At("z")->inode));
@@ -218,17 +237,6 @@ TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long
   Ok(lister->AwaitListing(kLong, {}));
   CHECK(At("z/1")->inode == early);
   CHECK(At("z/deep/2"));
-}
-
-TEST_CASE_METHOD(Listed, "Keys that may list but not read have no access") {
-  origin.Put("a", "x");
-  origin.SetReadHook([](auto&&...) { return absl::PermissionDeniedError("no GetObject"); });
-  Start();
-  CHECK(absl::IsPermissionDenied(lister->AwaitAccess(kLong, {})));
-  CHECK(All().empty());
-
-  origin.SetReadHook(nullptr);
-  CHECK(test::Eventually([&] { return lister->AwaitAccess(kLong, {}).ok(); }));
 }
 
 TEST_CASE_METHOD(Listed, "A new index gives out none of the numbers of the one that it replaces") {

@@ -1,8 +1,5 @@
 #include "cache/index/lister.h"
 
-#include <algorithm>
-#include <array>
-
 #include "base/backoff.h"
 #include "base/log.h"
 #include "cache/index/merge.h"
@@ -17,21 +14,32 @@ constexpr absl::Duration kPatience = absl::Minutes(5);
 constexpr int kMostFolderThreads = 16;
 constexpr std::size_t kNamesPerInvalidation = 8192;
 
+// A full disk must not pass for an origin that asks us to wait.
+absl::Status AsOurs(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) ? absl::InternalError(status.message()) : status;
+}
+
 }  // namespace
 
 Lister::Lister(Index& index, origin::Origin& origin, Clock& clock, Options options)
     : index_(index), origin_(origin), clock_(clock), options_(std::move(options)) {
-  const MutexLock lock(mutex_);
-  proven_ = listed_ = index_.GetState().value_or(State()).listed;
-  requested_ = listed_ ? 0 : 1;
+  const State state = index_.GetState().value_or(State());
+  {
+    const MutexLock lock(mutex_);
+    listed_ = state.listed;
+    requested_ = state.listed && !state.half_applied ? 0 : 1;
+    long_listing_ = state.rebuilt;
+  }
   threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
+  // The kernel's names lead to inodes that are lost. Dropping the root's drops all that are below.
+  if (state.rebuilt) {
+    WhenListed(kRoot, [this](const absl::Status&) {
+      threads_.Spawn([this](const std::stop_token&) { FlushStale().IgnoreError(); });
+    });
+  }
 }
 
 Lister::~Lister() { listed_or_closing_.request_stop(); }
-
-absl::Status Lister::AwaitAccess(absl::Duration limit, const std::stop_token& stop) {
-  return Await(Goal::kAccess, limit, stop);
-}
 
 absl::Status Lister::AwaitListing(absl::Duration limit, const std::stop_token& stop) {
   return Await(Goal::kListing, limit, stop);
@@ -46,7 +54,7 @@ absl::Status Lister::Await(Goal goal, absl::Duration limit, const std::stop_toke
   const absl::Time deadline = Clock::Real().Now() + limit;
   const MutexLock lock(mutex_);
   const auto reached = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return (goal == Goal::kAccess && proven_) || (goal == Goal::kListing && listed_);
+    return goal == Goal::kListing && listed_;
   };
   if (reached()) return absl::OkStatus();
   // An old failure is no answer: the cause may have been mended since.
@@ -96,7 +104,8 @@ void Lister::Run(const std::stop_token& stop) {
     if (status.ok()) backoff.Reset();
 
     const MutexLock lock(mutex_);
-    if (!status.ok() && proven_ && !stop.stop_requested()) {
+    // Whoever asked for a first attempt is told of its failure.
+    if (!status.ok() && !first_attempt && !stop.stop_requested()) {
       LogWarning("{}; will list again", Message(status));
     }
     health_ = {.error = status};
@@ -109,43 +118,21 @@ void Lister::Run(const std::stop_token& stop) {
 absl::Status Lister::ListAll(absl::Duration patience, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
   const auto take = [&](const std::vector<origin::Entry>& page) {
-    RETURN_IF_ERROR(ProveRead(page, stop));
-    RETURN_IF_ERROR(merge.Take(page));
+    RETURN_IF_ERROR(AsOurs(merge.Take(page)));
     if (merge.entries() >= options_.long_listing_entries) Set(&Lister::long_listing_);
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(origin_.List({.patience = patience, .stop = stop}, take));
-  RETURN_IF_ERROR(merge.ApplyAll(stop));
+  RETURN_IF_ERROR(AsOurs(merge.ApplyAll(stop)));
 
   // Let waiting readers go first: each holds a folder's lock, which invalidating needs.
-  Set(&Lister::proven_);
   Set(&Lister::listed_);
   listed_or_closing_.request_stop();
-  return FlushStale();
-}
-
-absl::Status Lister::ProveRead(std::span<const origin::Entry> page, const std::stop_token& stop) {
-  if (const MutexLock lock(mutex_); proven_) return absl::OkStatus();
-
-  // One file may be archived or have a policy of its own, so try a few before we blame the keys.
-  constexpr int kMostRefusals = 3;
-  int refusals = 0;
-  absl::Status refusal;
-  for (const origin::Entry& entry : page) {
-    if (entry.object.size == 0 || entry.object.key.ends_with('/')) continue;
-    std::array<char, 1> byte;
-    const absl::Status status = origin_.Read(entry.object, 0, byte, stop);
-    if (!absl::IsPermissionDenied(status) && !absl::IsUnauthenticated(status)) {
-      Set(&Lister::proven_);  // Any other fault is for the readers' retries to outlast.
-      return absl::OkStatus();
-    }
-    refusal = status;
-    if (++refusals == kMostRefusals) break;
-  }
-  return refusal;
+  return AsOurs(FlushStale());
 }
 
 absl::Status Lister::FlushStale() {
+  const MutexLock lock(flush_mutex_);
   while (true) {
     std::vector<StaleName> names;
     {

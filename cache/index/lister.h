@@ -18,8 +18,9 @@ namespace warmset::index {
 
 // Decides when an origin is listed into its index, and does it. Safe to call from many threads.
 //
-// An index that has no whole listing gets one unasked. A listing that fails is tried again, with
-// backoff, until one succeeds. Callers who ask while one is under way share the next.
+// An index that has no whole listing, or half of a newer one, gets one unasked. A listing that
+// fails is tried again, with backoff, until one succeeds. Callers who ask while one is under way
+// share the next.
 class Lister {
  public:
   struct Options {
@@ -43,8 +44,6 @@ class Lister {
   // These wait, and fail with the origin's error as soon as an attempt does, unless the origin only
   // asked us to slow down. They give DeadlineExceeded after `limit`, and the work goes on.
 
-  // Until the origin has let these credentials list and read, now or in an earlier process.
-  absl::Status AwaitAccess(absl::Duration limit, const std::stop_token& stop);
   // Until the index has a whole listing, of any age.
   absl::Status AwaitListing(absl::Duration limit, const std::stop_token& stop);
   // Until readers see every change that was made before the call.
@@ -56,12 +55,11 @@ class Lister {
   Health health() const;
 
  private:
-  enum class Goal { kAccess, kListing, kFreshness };
+  enum class Goal { kListing, kFreshness };
 
   absl::Status Await(Goal goal, absl::Duration limit, const std::stop_token& stop);
   void Run(const std::stop_token& stop);
   absl::Status ListAll(absl::Duration patience, const std::stop_token& stop);
-  absl::Status ProveRead(std::span<const origin::Entry> page, const std::stop_token& stop);
   absl::Status FlushStale();
   void ServeFolders();
   absl::Status ListFolder(Inode folder, const std::stop_token& stop);
@@ -75,9 +73,9 @@ class Lister {
   const absl::Time started_ = Clock::Real().Now();
   std::stop_source listed_or_closing_;  // Ends the listings of single folders.
 
+  Mutex flush_mutex_;  // Never held with the other.
   mutable Mutex mutex_;
   CondVar changed_;
-  bool proven_ ABSL_GUARDED_BY(mutex_) = false;
   bool listed_ ABSL_GUARDED_BY(mutex_) = false;
   bool long_listing_ ABSL_GUARDED_BY(mutex_) = false;
   Health health_ ABSL_GUARDED_BY(mutex_);

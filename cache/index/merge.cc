@@ -69,7 +69,7 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop) {
     State& state = editor.state();
     state.listed = true;
     state.listed_at = absl::Now();
-    state.rebuilt = false;
+    state.half_applied = state.rebuilt = false;
     state.skipped = skipped_;
     return absl::OkStatus();
   });
@@ -161,6 +161,7 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
     }
     if (gone.empty()) continue;
     RETURN_IF_ERROR(index_.Edit([&](Editor& editor) -> absl::Status {
+      editor.state().half_applied = true;
       for (const Inode inode : gone) {
         ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
         if (node && !node->retired) RETURN_IF_ERROR(editor.Retire(*node));
@@ -175,6 +176,7 @@ absl::Status Merge::AddSpooled(const std::stop_token& stop) {
   return spool_.Replay([&](std::span<const origin::Entry> batch) {
     RETURN_IF_ERROR(Stopped(stop));
     return index_.Edit([&](Editor& editor) -> absl::Status {
+      editor.state().half_applied = true;
       std::string_view folders;
       Inode folder = kRoot;
       for (const origin::Entry& entry : batch) {

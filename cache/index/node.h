@@ -61,12 +61,14 @@ struct State {
   std::uint64_t next_serial = 1;
   std::uint64_t revision = 0;  // Counts commits.
   bool listed = false;         // A listing of the whole source has been applied.
+  bool half_applied = false;   // A later one has been, in part.
   absl::Time listed_at = absl::UnixEpoch();
   // It replaces an index that a live mount had been using, so the kernel may know any name.
   bool rebuilt = false;
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   Skipped skipped;
+  std::string proven_identity;  // The last credentials that could list and read, hashed.
 };
 
 // A name that has changed since the kernel may have cached it.

@@ -8,7 +8,7 @@ namespace warmset::index {
 namespace {
 
 enum NodeFlag : std::uint64_t { kRetired = 1, kIsSource = 2, kFolderListed = 4 };
-enum StateFlag : std::uint64_t { kListed = 1, kRebuilt = 2 };
+enum StateFlag : std::uint64_t { kListed = 1, kRebuilt = 2, kHalfApplied = 4 };
 
 constexpr std::size_t kChecksumBytes = 4;
 
@@ -88,12 +88,14 @@ std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
 
 std::string EncodeState(const State& state) {
   std::string row;
-  AppendVarint(row, (state.listed ? kListed : 0) | (state.rebuilt ? kRebuilt : 0));
+  AppendVarint(row, (state.listed ? kListed : 0) | (state.rebuilt ? kRebuilt : 0) |
+                        (state.half_applied ? kHalfApplied : 0));
   for (const std::uint64_t number : {state.generation, state.next_serial, state.revision,
                                      state.files, state.bytes, state.skipped.count}) {
     AppendVarint(row, number);
   }
   AppendTime(row, state.listed_at);
+  AppendString(row, state.proven_identity);
   AppendVarint(row, state.skipped.examples.size());
   for (const std::string& example : state.skipped.examples) AppendString(row, example);
   return Seal(std::move(row), 0);
@@ -103,12 +105,15 @@ std::optional<State> DecodeState(std::string_view row) {
   std::optional<ByteReader> reader = Unseal(row, 0);
   if (!reader) return std::nullopt;
   const std::uint64_t flags = reader->Varint();
-  State state{.listed = (flags & kListed) != 0, .rebuilt = (flags & kRebuilt) != 0};
+  State state{.listed = (flags & kListed) != 0,
+              .half_applied = (flags & kHalfApplied) != 0,
+              .rebuilt = (flags & kRebuilt) != 0};
   for (std::uint64_t* number : {&state.generation, &state.next_serial, &state.revision,
                                 &state.files, &state.bytes, &state.skipped.count}) {
     *number = reader->Varint();
   }
   state.listed_at = ReadTime(*reader);
+  state.proven_identity = reader->String();
   for (std::uint64_t left = reader->Varint(); left > 0 && reader->ok(); --left) {
     state.skipped.examples.emplace_back(reader->String());
   }

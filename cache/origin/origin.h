@@ -61,6 +61,7 @@ class Origin {
   // One attempt to fill all of `out`, starting at `offset`. On failure `out` is unspecified.
   //   FailedPrecondition: the object was replaced. Failing keeps one cached file from holding parts
   //                       of two versions.
+  //   Unimplemented: these credentials may read it, but it is archived.
   //   NotFound: it is gone.  OutOfRange: the range passes `object.size`.
   virtual absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                             std::stop_token stop) = 0;

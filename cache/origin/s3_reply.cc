@@ -92,7 +92,7 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
                  Quote(asked.region), asked.endpoint, Excerpt(error.message));
   }
   if (code == "InvalidObjectState") {
-    return Error(Code::kPermissionDenied, "it is archived, and must be restored first");
+    return Error(Code::kUnimplemented, "it is archived, and must be restored first");
   }
   if (reply.status == 401 || reply.status == 403) {
     return Error(Code::kPermissionDenied, "access is denied{}: {}",

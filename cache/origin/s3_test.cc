@@ -162,7 +162,7 @@ TEST_CASE_METHOD(Scripted, "Read makes one attempt, and says what was wrong with
       {S3Error(301, "PermanentRedirect", {{"x-amz-bucket-region", "evil.test/"}}),
        Code::kUnauthenticated, R"(region "us-east-1" is wrong)"},
       {S3Error(403, "AccessDenied"), Code::kPermissionDenied, "denied to these credentials"},
-      {S3Error(403, "InvalidObjectState"), Code::kPermissionDenied, "archived"},
+      {S3Error(403, "InvalidObjectState"), Code::kUnimplemented, "archived"},
   };
   for (const auto& [reply, code, cause] : cases) {
     replies = {reply};

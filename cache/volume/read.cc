@@ -33,12 +33,22 @@ class Miss {
       : cut_(cut), done_(std::move(done)), awaited_(cut.count) {}
 
   void Arrive(std::size_t part, const absl::StatusOr<store::SharedBytes>& block) {
-    blocks_[part] = block;
+    pieces_[part] = block;
+    if (block.ok()) {
+      const std::span<const char> wanted =
+          block->bytes.subspan(cut_.parts[part].offset, cut_.parts[part].size);
+      pieces_[part]->bytes = wanted;
+      // The other block may be waiting for the very memory that this one has.
+      if (awaited_ > 1) {
+        const auto copy = std::make_shared<const std::string>(wanted.data(), wanted.size());
+        pieces_[part] = store::SharedBytes{copy, *copy};
+      }
+    }
     if (--awaited_ > 0) return;
     std::array<std::span<const char>, 2> pieces;
     for (std::size_t i = 0; i < cut_.count; ++i) {
-      if (!blocks_[i].ok()) return done_(blocks_[i].status());
-      pieces[i] = blocks_[i]->bytes.subspan(cut_.parts[i].offset, cut_.parts[i].size);
+      if (!pieces_[i].ok()) return done_(pieces_[i].status());
+      pieces[i] = pieces_[i]->bytes;
     }
     done_(Volume::Pieces(pieces.data(), cut_.count));
   }
@@ -46,7 +56,7 @@ class Miss {
  private:
   const Cut cut_;
   const Volume::OnRead done_;
-  std::array<absl::StatusOr<store::SharedBytes>, 2> blocks_;
+  std::array<absl::StatusOr<store::SharedBytes>, 2> pieces_;
   std::atomic<std::size_t> awaited_;
 };
 

@@ -27,15 +27,6 @@ std::string LastName(const std::string& path) { return path.substr(path.rfind('/
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Volume>> Volume::Open(Options options,
-                                                     std::shared_ptr<origin::Origin> origin,
-                                                     std::shared_ptr<Kernel> kernel,
-                                                     const Services& services) {
-  ASSIGN_OR_RETURN(auto index, index::Index::Open(options.index_folder, kernel->HasMounts()));
-  return std::unique_ptr<Volume>(new Volume(std::move(options), std::move(origin),
-                                            std::move(kernel), std::move(index), services));
-}
-
 Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
                std::shared_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
                const Services& services)
@@ -108,25 +99,6 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
     ReadThroughFetcher(fetcher_, *source, offset, size, std::move(done));
   }
   if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);
-}
-
-absl::StatusOr<std::string> Volume::Prepare(bool refresh, absl::Duration limit,
-                                            const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const index::State state, index_->GetState());
-  if (!state.listed) {
-    RETURN_IF_ERROR(lister_.AwaitAccess(limit, stop));
-    return "";
-  }
-  const absl::Status status = refresh ? lister_.Refresh(limit, stop) : absl::OkStatus();
-  if (status.ok()) return "";
-  // A refusal stands, whatever we have saved. An origin that is slow or away stops nobody.
-  const bool refused = absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status) ||
-                       absl::IsNotFound(status) || absl::IsCancelled(status);
-  if (refused) return status;
-  return fmt::format(
-      "starting on the listing of {}: {}",
-      absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", state.listed_at, absl::UTCTimeZone()),
-      Message(status));
 }
 
 absl::Status Volume::DropRetired(bool erase) {

@@ -47,8 +47,7 @@ struct Services {
 class Volume {
  public:
   struct Options {
-    std::string id;  // Also its name as an owner in the store.
-    std::string index_folder;
+    std::string id;     // Also its name as an owner in the store.
     std::string scope;  // Volumes of one scope share cached bytes.
     DatasetOptions dataset;
   };
@@ -61,10 +60,8 @@ class Volume {
   using OnName =
       std::function<bool(const std::string& name, const Attributes&, std::uint64_t cookie)>;
 
-  static absl::StatusOr<std::unique_ptr<Volume>> Open(Options options,
-                                                      std::shared_ptr<origin::Origin> origin,
-                                                      std::shared_ptr<Kernel> kernel,
-                                                      const Services& services);
+  Volume(Options options, std::shared_ptr<origin::Origin> origin, std::shared_ptr<Kernel> kernel,
+         std::unique_ptr<index::Index> index, const Services& services);
 
   absl::StatusOr<Attributes> Stat(Inode inode);
 
@@ -79,12 +76,6 @@ class Volume {
 
   // Gives all `size` bytes, at most store::kBlockBytes, or all up to the file's end, or an error.
   void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
-
-  // Readies the volume for a reader that starts now, within `limit`. Fails if the origin refuses
-  // these credentials, or there is nothing to serve. Returns a warning if `refresh` was asked for,
-  // but readers will start on the saved listing.
-  absl::StatusOr<std::string> Prepare(bool refresh, absl::Duration limit,
-                                      const std::stop_token& stop);
 
   // Lets go of replaced and deleted files that the kernel has forgotten. With `erase`, of their
   // cached data too: pass false if another volume may be reading it.
@@ -102,9 +93,6 @@ class Volume {
   store::Store& store() { return store_; }
 
  private:
-  Volume(Options options, std::shared_ptr<origin::Origin> origin, std::shared_ptr<Kernel> kernel,
-         std::unique_ptr<index::Index> index, const Services& services);
-
   Attributes AttributesOf(const index::Node& node) const;
   absl::StatusOr<fetch::Source> Resolve(Inode file);
   void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);

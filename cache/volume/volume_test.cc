@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/text.h"
+#include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/testing/test_node.h"
 
@@ -221,17 +222,64 @@ TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
   }
 }
 
-TEST_CASE_METHOD(TestNode,
-                 "A reader starts on the saved listing in an outage, but not if refused") {
-  origin->Put("file", "x");
-  const auto volume = OpenVolume();
-  const auto prepare = [&] { return volume->Prepare(/*refresh=*/true, absl::Minutes(1), {}); };
-  CHECK(Ok(prepare()).empty());
+// Returns how long it was from the start of opening to the first read's end.
+absl::Duration RestartWith(int files) {
+  TestNode node;
+  const auto name = [](int file) { return fmt::format("{}/{}", file / 1000, file); };
+  for (int file = 0; file < files; ++file) node.origin->Put(name(file), name(file));
+  node.OpenStore(/*capacity_bytes=*/std::uint64_t{4} << 30);
+  Ok(PrewarmAll(*node.OpenVolume()));
+  node.store.reset();
+  const std::uint64_t requests = node.origin->reads() + node.origin->list_pages();
 
+  const absl::Time began = Clock::Real().Now();
+  node.OpenStore(/*capacity_bytes=*/std::uint64_t{4} << 30);
+  const auto volume = node.OpenVolume();
+  CHECK(Ok(Read(*volume, Find(*volume, name(files - 1)))) == name(files - 1));
+  const absl::Duration took = Clock::Real().Now() - began;
+  CHECK(node.origin->reads() + node.origin->list_pages() == requests);
+  return took;
+}
+
+TEST_CASE("A restart neither lists nor fetches") { RestartWith(2000); }
+
+TEST_CASE("A restart with a million files cached neither lists nor fetches", "[.soak]") {
+  WARN("first read after " << RestartWith(1000) << " with a thousand files, and after "
+                           << RestartWith(1'000'000) << " with a million");
+}
+
+struct Admitting : TestNode {
+  Admitting() {
+    origin->Put("file", "x");
+    volume = OpenVolume();
+  }
+
+  absl::StatusOr<std::string> As(const std::string& key_id, bool refresh = true) {
+    return Admit(*volume, {.credentials = {.access_key_id = key_id}, .refresh = refresh}, {});
+  }
+
+  std::shared_ptr<Volume> volume;
+};
+
+TEST_CASE_METHOD(Admitting, "A reader starts on the saved listing in an outage, unless refused") {
+  CHECK(Ok(As("key")).empty());
   origin->SetListHook([](auto&&...) { return absl::UnavailableError("no route"); });
-  CHECK_THAT(Ok(prepare()), Contains("no route"));
+  CHECK_THAT(Ok(As("key")), Contains("no route"));
+  CHECK_THAT(Ok(As("rotated key")), Contains("no route"));
   origin->SetListHook([](auto&&...) { return absl::PermissionDeniedError("revoked"); });
-  CHECK(absl::IsPermissionDenied(prepare().status()));
+  CHECK(absl::IsPermissionDenied(As("key").status()));
+}
+
+TEST_CASE_METHOD(Admitting, "Only a read that works proves access, once for each key") {
+  const absl::Status failure(GENERATE(Code::kPermissionDenied, Code::kUnavailable), "no GET");
+  origin->SetReadHook([&](auto&&...) { return failure; });
+  CHECK(As("key").status() == failure);
+
+  origin->SetReadHook(nullptr);
+  Ok(As("key", /*refresh=*/false));
+  origin->SetReadHook([](auto&&...) { return absl::PermissionDeniedError("may only list"); });
+  CHECK(As("key", /*refresh=*/false).ok());
+  CHECK(absl::IsPermissionDenied(As("weaker key", /*refresh=*/false).status()));
 }
 
 }  // namespace

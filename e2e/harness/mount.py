@@ -99,7 +99,8 @@ class Mount:
         """Waits for the supervisor to have a child, other than one that was just killed."""
 
         def child() -> int | None:
-            children = run("pgrep", "--parent", str(self.process.pid), check=False).stdout.split()
+            command = ["pgrep", "--parent", str(self.process.pid), "--full", "^warmset serve"]
+            children = run(*command, check=False).stdout.split()
             return next((int(pid) for pid in children if int(pid) != other_than), None)
 
         return wait_for("a server", child)

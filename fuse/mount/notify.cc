@@ -2,8 +2,11 @@
 
 #include <linux/fuse.h>
 
-#include <cstring>
+#include <set>
 #include <string>
+#include <vector>
+
+#include "base/process.h"
 
 namespace warmset::fuse {
 namespace {
@@ -17,38 +20,56 @@ std::string BytesOf(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// NotFound if the kernel has nothing cached, or is no longer there to cache anything.
-absl::Status Notify(const Connection& connection, int code, const std::string& body) {
+std::string Notification(int code, const std::string& body) {
   const auto length = static_cast<std::uint32_t>(sizeof(fuse_out_header) + body.size());
-  const std::string message = BytesOf(fuse_out_header{.len = length, .error = code}) + body;
-  if (write(connection.device.get(), message.data(), message.size()) >= 0) return absl::OkStatus();
-  const absl::Status error = ErrnoError("send notification {} to the kernel", code);
-  return connection.Alive() ? error : absl::NotFoundError("it is unmounted");
+  return BytesOf(fuse_out_header{.len = length, .error = code}) + body;
 }
 
-absl::Status Invalidate(const Connection& connection, int code, const std::string& body) {
-  const absl::Status status = Notify(connection, code, body);
-  return absl::IsNotFound(status) ? absl::OkStatus() : status;
+// Zero, or an errno. ENOENT means that the kernel has nothing cached.
+int Send(int device, const std::string& notification) {
+  return write(device, notification.data(), notification.size()) < 0 ? errno : 0;
+}
+
+// After a fork among threads, so it makes system calls and no others.
+[[noreturn]] void SendAloneAndExit(int device, const std::vector<std::string>& notifications) {
+  dup2(device, 0);
+  closefrom(1);
+  for (const std::string& notification : notifications) {
+    const int error = Send(0, notification);
+    if (error != 0 && error != ENOENT) _exit(error);
+  }
+  _exit(0);
 }
 
 }  // namespace
 
-absl::Status InvalidateName(const Connection& connection, std::uint64_t folder,
-                            std::string_view name) {
-  const fuse_notify_inval_entry_out entry{.parent = folder,
-                                          .namelen = static_cast<std::uint32_t>(name.size())};
-  return Invalidate(connection, FUSE_NOTIFY_INVAL_ENTRY, BytesOf(entry).append(name) + '\0');
-}
+absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names) {
+  std::vector<std::string> notifications;
+  std::set<std::uint64_t> folders;
+  for (const handover::Invalidations::Name& stale : names.names()) {
+    const fuse_notify_inval_entry_out entry{
+        .parent = stale.folder(), .namelen = static_cast<std::uint32_t>(stale.name().size())};
+    notifications.push_back(
+        Notification(FUSE_NOTIFY_INVAL_ENTRY, BytesOf(entry) + stale.name() + '\0'));
+    folders.insert(stale.folder());
+  }
+  for (const std::uint64_t folder : folders) {
+    notifications.push_back(
+        Notification(FUSE_NOTIFY_INVAL_INODE, BytesOf(fuse_notify_inval_inode_out{.ino = folder})));
+  }
 
-absl::Status InvalidateFolder(const Connection& connection, std::uint64_t folder) {
-  return Invalidate(connection, FUSE_NOTIFY_INVAL_INODE,
-                    BytesOf(fuse_notify_inval_inode_out{.ino = folder}));
+  const pid_t child = fork();
+  if (child < 0) return ErrnoError("start a process");
+  if (child == 0) SendAloneAndExit(connection.device.get(), notifications);
+  const absl::Status status = Reap(child);
+  return connection.Alive() ? Annotate(status, "cannot invalidate names") : absl::OkStatus();
 }
 
 bool KernelKnows(const Connection& connection, std::uint64_t inode) {
   // A negative offset spares the pages, and so waits for none.
   const fuse_notify_inval_inode_out attributes{.ino = inode, .off = -1};
-  return !absl::IsNotFound(Notify(connection, FUSE_NOTIFY_INVAL_INODE, BytesOf(attributes)));
+  return Send(connection.device.get(),
+              Notification(FUSE_NOTIFY_INVAL_INODE, BytesOf(attributes))) != ENOENT;
 }
 
 bool CanResend(std::string_view init) {
@@ -58,6 +79,9 @@ bool CanResend(std::string_view init) {
   return (offer.flags & FUSE_INIT_EXT) != 0 && (offer.flags2 & kHasResend) != 0;
 }
 
-absl::Status Resend(const Connection& connection) { return Notify(connection, kNotifyResend, ""); }
+absl::Status Resend(const Connection& connection) {
+  const int error = Send(connection.device.get(), Notification(kNotifyResend, ""));
+  return error == 0 ? absl::OkStatus() : absl::ErrnoToStatus(error, "the kernel will not resend");
+}
 
 }  // namespace warmset::fuse

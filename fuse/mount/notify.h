@@ -7,20 +7,19 @@
 
 #include "base/status.h"
 #include "fuse/mount/connection.h"
+#include "proto/handover.pb.h"
 
 namespace warmset::fuse {
 
-// Drops what the kernel knows of `name` in `folder`, its absence included.
+// Drops what the kernel knows of the names, their absence included, and their folders' listings.
 //
-// This waits for the folder's lock, which a LOOKUP holds until it is answered, and the wait cannot
-// be killed. So the server must never call it: if it died meanwhile, it could never finish dying.
-absl::Status InvalidateName(const Connection& connection, std::uint64_t folder,
-                            std::string_view name);
+// For each name the kernel waits for the folder's lock, which a LOOKUP holds until it is answered,
+// and on most kernels that wait cannot be killed. A process that died in it would keep its locks
+// and sockets, and so keep out the very successor that could answer. So a child does the waiting,
+// with nothing open but the device.
+absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names);
 
-// Drops the folder's cached attributes and listing.
-absl::Status InvalidateFolder(const Connection& connection, std::uint64_t folder);
-
-// Whether the kernel still has the inode. Unlike the two above, this never waits.
+// Whether the kernel still has the inode. This never waits.
 bool KernelKnows(const Connection& connection, std::uint64_t inode);
 
 // Whether the kernel that sent this INIT request can Resend. It can from Linux 6.9 on.

@@ -2,6 +2,7 @@
 
 #include <linux/fuse.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/clock.h"
@@ -38,22 +39,29 @@ absl::StatusOr<std::unique_ptr<Requests>> Requests::Open(
 }
 
 std::vector<std::string> Requests::Recover(Replay replay) {
-  const bool resent =
-      replay == Replay::kAuto && CanResend(journal_->init()) && Resend(*connection_).ok();
-
-  std::vector<std::string> requests;
   const MutexLock lock(mutex_);
+  std::vector<std::string> requests;
   for (std::size_t slot = 0; slot < journal_->slots(); ++slot) {
     const std::string_view request = journal_->Request(slot);
-    if (resent || !NeedsAnswer(request)) {
+    if (NeedsAnswer(request)) {
+      Track(slot, requests.emplace_back(request));
+    } else {
       Free(slot);
-      continue;
     }
-    if (IsInit(request)) journal_->SaveInit(request);
-    slot_by_unique_[UniqueOf(request)] = slot;
-    requests.emplace_back(request);
   }
-  return requests;
+  if (journal_->init().empty()) return requests;  // No server has been here before.
+
+  // Resent, an INIT would reach libfuse as a second one, and its refusal would end the mount.
+  if (replay == Replay::kOwn || !CanResend(journal_->init()) ||
+      std::ranges::any_of(requests, IsInit) || !Resend(*connection_).ok()) {
+    LogInfo("taking over {}: {} requests from the journal", connection_->volume_id,
+            requests.size());
+    return requests;
+  }
+  LogInfo("taking over {}: the kernel resends {} requests", connection_->volume_id,
+          requests.size());
+  for (const auto& [unique, slot] : std::exchange(slot_by_unique_, {})) Free(slot);
+  return {};
 }
 
 bool Requests::Receive(std::string& request) {
@@ -74,8 +82,7 @@ bool Requests::Receive(std::string& request) {
       Free(*slot);
       continue;
     }
-    if (IsInit(request)) journal_->SaveInit(request);
-    slot_by_unique_[UniqueOf(request)] = *slot;
+    Track(*slot, request);
     return true;
   }
   return false;
@@ -127,6 +134,11 @@ std::optional<std::size_t> Requests::TakeSlot() {
   const std::size_t slot = free_slots_.back();
   free_slots_.pop_back();
   return slot;
+}
+
+void Requests::Track(std::size_t slot, std::string_view request) {
+  if (IsInit(request)) journal_->SaveInit(request);
+  slot_by_unique_[UniqueOf(request)] = slot;
 }
 
 void Requests::Free(std::size_t slot) {

@@ -62,6 +62,7 @@ class Requests {
       : connection_(std::move(connection)), journal_(std::move(journal)) {}
 
   std::optional<std::size_t> TakeSlot();
+  void Track(std::size_t slot, std::string_view request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Free(std::size_t slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::shared_ptr<const Connection> connection_;

@@ -1,7 +1,6 @@
 #include "fuse/server/session.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/clock.h"
 #include "base/process.h"
@@ -13,6 +12,7 @@ namespace {
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 constexpr int kTicksUntilStuck = 4;
 constexpr int kMostStuckWorkers = 256;
+constexpr int kMostRescues = 3;  // Of one request. Any more, and it is the index that hangs.
 
 // Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
 int MostWorkers() { return std::clamp(4 * CpuLimit(), 16, 128); }
@@ -116,13 +116,14 @@ void Session::RescueStuck() {
     if (worker.ticks == kTicksUntilStuck) newly_stuck.push_back(serving);
   }
   stuck_ = std::min(stuck_, kMostStuckWorkers);
+  if (stuck_ == 0) rescues_.clear();
   if (stuck_ == 0 || stuck_ == kMostStuckWorkers) return;
 
   // By now, or by the next try, the store has set the disk aside, and the read is a miss.
   KeepOneReceiving();
   for (const std::uint64_t unique : newly_stuck) {
     std::optional<std::string> request = dispatcher_->requests().Find(unique);
-    if (request) StartWorker(*std::move(request));
+    if (request && ++rescues_[unique] <= kMostRescues) StartWorker(*std::move(request));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <set>
 #include <stop_token>
@@ -67,6 +68,7 @@ class Session {
   std::vector<std::string> inherited_ ABSL_GUARDED_BY(mutex_);  // From the last server.
   int receiving_ ABSL_GUARDED_BY(mutex_) = 0;
   int stuck_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<std::uint64_t, int> rescues_ ABSL_GUARDED_BY(mutex_);  // By unique.
 
   ThreadGroup threads_;
 };

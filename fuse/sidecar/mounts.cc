@@ -28,7 +28,8 @@ class Mounts::VolumeKernel : public volume::Kernel {
     }
     const MutexLock lock(mounts_.invalidations_mutex_);
     RETURN_IF_ERROR(mounts_.invalidations_.Send(request));
-    return mounts_.invalidations_.Receive<handover::Invalidations>().status();
+    ASSIGN_OR_RETURN(const auto reply, mounts_.invalidations_.Receive<handover::Invalidations>());
+    return reply.error().empty() ? absl::OkStatus() : absl::InternalError(reply.error());
   }
 
  private:

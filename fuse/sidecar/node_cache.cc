@@ -1,11 +1,7 @@
 #include "fuse/sidecar/node_cache.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
-#include "absl/time/clock.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/units.h"
@@ -16,7 +12,6 @@
 namespace warmset::sidecar {
 namespace {
 
-constexpr absl::Duration kPrepareLimit = absl::Seconds(30);
 constexpr absl::Duration kDesiredStateLimit = absl::Seconds(10);
 
 // A census that nobody is waiting for may take this share of one CPU.
@@ -35,11 +30,6 @@ std::vector<store::DiskOptions> DisksOf(const handover::ServerSetup& setup, cons
            .tier = "cache",
            .capacity_bytes = setup.cache_bytes(),
            .keep_free_bytes = 64 * kMiB}};
-}
-
-bool MayShareBytes(const volume::Volume::Options& a, const volume::Volume::Options& b) {
-  return a.id != b.id && a.scope == b.scope &&
-         a.dataset.source.authority == b.dataset.source.authority;
 }
 
 }  // namespace
@@ -62,7 +52,7 @@ absl::StatusOr<std::unique_ptr<NodeCache>> NodeCache::Open(const handover::Serve
 NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts)
     : setup_(setup),
       config_(std::move(config)),
-      indexes_(setup.state_folder() + "/index"),
+      shelf_(setup.state_folder(), setup.memory_folder()),
       mounts_(mounts),
       memory_(MemoryBudget()) {}
 
@@ -83,7 +73,7 @@ absl::Status NodeCache::Update(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
-  entry.refresh_on_start = spec.dataset.refresh_on_start;
+  entry.applicant = {spec.credentials, spec.dataset.refresh_on_start};
 
   store::Owner owner{.name = id, .in_use = true};
   if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
@@ -95,12 +85,13 @@ absl::Status NodeCache::Update(Entry& entry) {
   }
   ASSIGN_OR_RETURN(auto origin,
                    origin::Open(spec.dataset.source, spec.origin, spec.credentials, Clock::Real()));
-  ASSIGN_OR_RETURN(entry.volume, volume::Volume::Open({.id = id,
-                                                       .index_folder = indexes_ + "/" + id,
-                                                       .scope = spec.scope,
-                                                       .dataset = spec.dataset},
-                                                      std::move(origin), mounts_.KernelOf(id),
-                                                      {*store_, memory_, Clock::Real()}));
+  const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(id);
+  ASSIGN_OR_RETURN(auto index, shelf_.Open(id, spec.scope + " " + spec.dataset.source.ToString(),
+                                           kernel->HasMounts()));
+  entry.volume = std::make_shared<volume::Volume>(
+      volume::Volume::Options{.id = id, .scope = spec.scope, .dataset = spec.dataset},
+      std::move(origin), kernel, std::move(index),
+      volume::Services{*store_, memory_, Clock::Real()});
   return absl::OkStatus();
 }
 
@@ -124,7 +115,7 @@ absl::StatusOr<std::string> NodeCache::Prepare(const std::string& id, std::uint6
   ASSIGN_OR_RETURN(const std::shared_ptr<volume::Volume> volume, Find(id, revision));
   const Entry entry = Entries()[id];
   RETURN_IF_ERROR(entry.fault);
-  return volume->Prepare(entry.refresh_on_start, kPrepareLimit, stop);
+  return Admit(*volume, entry.applicant, stop);
 }
 
 node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
@@ -138,7 +129,7 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
   for (const auto& [id, entry] : entries) {
     *report.add_volumes() = ReportVolume(id, entry.volume.get(), entry.census, entry.fault);
   }
-  for (const std::string& id : SavedIds()) {
+  for (const std::string& id : shelf_.Ids()) {
     if (!entries.contains(id)) report.add_idle_ids(id);
   }
   for (const store::DiskReport& disk : store_->Report()) *report.add_disks() = ReportDisk(disk);
@@ -152,14 +143,10 @@ void NodeCache::Tidy(const std::stop_token& stop) {
   CloseUnwanted();
   ChargeIndexes();
   ExpireIdle();
-  const std::map<std::string, Entry> entries = Entries();
-  for (const auto& [id, entry] : entries) {
+  for (const auto& [id, entry] : Entries()) {
     if (!entry.volume) continue;
-    const bool shared = std::ranges::any_of(entries, [&](const auto& other) {
-      return other.second.volume &&
-             MayShareBytes(entry.volume->options(), other.second.volume->options());
-    });
-    entry.volume->DropRetired(/*erase=*/!shared).IgnoreError();  // Until the next time.
+    // On failure, until the next time.
+    entry.volume->DropRetired(/*erase=*/shelf_.Overlapping(id).empty()).IgnoreError();
     if (!setup_.on_host()) Count(entry, /*now=*/false, stop);
   }
 }
@@ -175,6 +162,7 @@ void NodeCache::CloseUnwanted() {
     const auto& [id, entry] = named;
     if (wanted.contains(id) || entry.volume.use_count() > 1) return false;
     store_->SetOwner({.name = id});
+    shelf_.Close(id);
     return true;
   });
 }
@@ -195,38 +183,33 @@ void NodeCache::Count(const Entry& entry, bool now, const std::stop_token& stop)
   kept.next_census = start + (Clock::Real().Now() - start) / kCensusDuty;
 }
 
-// The time of an index's folder is when its claim was last known to exist.
 void NodeCache::ExpireIdle() {
-  const bool informed =
-      Clock::Real().Now() - started_ > std::min(config_.retain_for, kRetainedNewsWithin);
-  for (const std::string& id : SavedIds()) {
-    const std::string folder = indexes_ + "/" + id;
-    struct stat saved{};
-    if (stat(folder.c_str(), &saved) != 0) continue;
-    const absl::Duration age = absl::Now() - absl::TimeFromTimespec(saved.st_mtim);
-    {
-      const MutexLock lock(mutex_);
-      if (entries_.contains(id) || std::ranges::count(desired_.retained_ids(), id) > 0) {
-        if (age > config_.retain_for / 100) utimensat(AT_FDCWD, folder.c_str(), nullptr, 0);
-        continue;
-      }
+  std::vector<std::string> unclaimed;
+  for (const std::string& id : shelf_.Ids()) {
+    const MutexLock lock(mutex_);
+    if (entries_.contains(id) || std::ranges::count(desired_.retained_ids(), id) > 0) {
+      shelf_.NoteClaimed(id);
+    } else {
+      unclaimed.push_back(id);
     }
-    if (!informed || age < config_.retain_for) continue;
+  }
+  if (Clock::Real().Now() - started_ < std::min(config_.retain_for, kRetainedNewsWithin)) return;
+
+  const auto expired = [&](const std::string& id) {
+    return std::ranges::count(unclaimed, id) > 0 && shelf_.SinceClaimed(id) >= config_.retain_for;
+  };
+  for (const std::string& id : unclaimed) {
+    // Blocks are charged to whoever fetched them, and others may be living on them.
+    if (!expired(id) || !std::ranges::all_of(shelf_.Overlapping(id), expired)) continue;
     LogInfo("erasing the cache of {}, whose claim is gone", id);
     store_->Evict(id);
     const MutexLock lock(mutex_);
-    if (!entries_.contains(id)) RemoveTree(folder).IgnoreError();
+    if (!entries_.contains(id)) shelf_.Remove(id);
   }
 }
 
 void NodeCache::ChargeIndexes() {
-  std::uint64_t bytes = 0;
-  for (const std::string& id : SavedIds()) bytes += AllocatedBytes(indexes_ + "/" + id);
-  store_->SetOverhead(StoreFolder(setup_.state_folder()), bytes);
-}
-
-std::vector<std::string> NodeCache::SavedIds() const {
-  return ListFolder(indexes_).value_or(std::vector<std::string>());
+  store_->SetOverhead(StoreFolder(setup_.state_folder()), shelf_.DiskBytes());
 }
 
 std::map<std::string, NodeCache::Entry> NodeCache::Entries() {

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/volume.h"
+#include "fuse/sidecar/index_shelf.h"
 #include "fuse/sidecar/mounts.h"
 #include "fuse/sidecar/spec.h"
 #include "proto/handover.pb.h"
@@ -48,7 +50,7 @@ class NodeCache {
     node::VolumeSpec spec;
     std::shared_ptr<volume::Volume> volume;  // Null if it could not be opened.
     absl::Status fault;                      // Why not.
-    bool refresh_on_start = true;
+    volume::Applicant applicant;
 
     volume::Census census;
     std::pair<std::uint64_t, std::uint64_t> census_revisions;  // Of the store and the index.
@@ -62,12 +64,11 @@ class NodeCache {
   void Count(const Entry& entry, bool now, const std::stop_token& stop);
   void ExpireIdle();
   void ChargeIndexes();
-  std::vector<std::string> SavedIds() const;
   std::map<std::string, Entry> Entries();
 
   const handover::ServerSetup setup_;
   const Config config_;
-  const std::string indexes_;  // The folder with one folder for each volume.
+  const IndexShelf shelf_;
   const absl::Time started_ = Clock::Real().Now();
   Mounts& mounts_;
   fetch::Memory memory_;

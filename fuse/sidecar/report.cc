@@ -17,6 +17,7 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
     fault.Update(volume->fetcher().Fault());
     fault.Update(lister.error);
 
+    report.set_open(true);
     report.set_source(Printable(volume->options().dataset.source.ToString()));
     report.set_listed(state.listed);
     report.set_listing(lister.listing);

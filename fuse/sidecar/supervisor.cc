@@ -5,7 +5,6 @@
 
 #include <array>
 #include <csignal>
-#include <set>
 
 #include "base/backoff.h"
 #include "base/clock.h"
@@ -29,20 +28,6 @@ void RaiseDescriptorLimit() {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-absl::Status Invalidate(const fuse::Connection& connection, const handover::Invalidations& request,
-                        const std::stop_token& stop) {
-  std::set<std::uint64_t> folders;
-  for (const handover::Invalidations::Name& name : request.names()) {
-    if (stop.stop_requested()) return absl::CancelledError("stopped");
-    RETURN_IF_ERROR(fuse::InvalidateName(connection, name.folder(), name.name()));
-    folders.insert(name.folder());
-  }
-  for (const std::uint64_t folder : folders) {
-    RETURN_IF_ERROR(fuse::InvalidateFolder(connection, folder));
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -116,13 +101,13 @@ void Supervisor::SendInvalidations(const Channel& server, const std::stop_token&
   const std::stop_callback hang_up(stop, [&] { server.Shutdown(); });
   for (absl::StatusOr<handover::Invalidations> request;
        (request = server.Receive<handover::Invalidations>()).ok();) {
+    handover::Invalidations reply;
     for (const auto& connection : holder_.Look().connections) {
       if (connection->volume_id != request->volume_id()) continue;
-      const absl::Status status = Invalidate(*connection, *request, stop);
-      if (absl::IsCancelled(status)) return;  // The names stay stale, for the next server.
-      if (!status.ok()) LogWarning("readers may see old files: {}", Message(status));
+      const absl::Status status = fuse::Invalidate(*connection, *request);
+      if (!status.ok()) reply.set_error(std::string(Message(status)));
     }
-    server.Send(handover::Invalidations()).IgnoreError();
+    server.Send(reply).IgnoreError();
   }
 }
 

@@ -12,7 +12,7 @@
 namespace warmset::sidecar {
 
 // Keeps one server process running for what `holder` holds, and restarts it at once when it dies.
-// It also sends the kernel the server's invalidations; see fuse::InvalidateName for why.
+// It also sends the kernel the server's invalidations; see fuse::Invalidate for why.
 class Supervisor {
  public:
   // `lock` is what makes us the only one who serves. The server shares it, so it is free only when

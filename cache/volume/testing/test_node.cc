@@ -11,9 +11,9 @@ void TestNode::OpenStore(std::uint64_t capacity_bytes) {
 std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id, const std::string& scope) {
   if (!store) OpenStore();
   store->SetOwner({.name = id, .in_use = true});
-  std::shared_ptr<Volume> volume =
-      test::Ok(Volume::Open({.id = id, .index_folder = folder / id, .scope = scope}, origin, kernel,
-                            {*store, memory, Clock::Real()}));
+  auto volume = std::make_shared<Volume>(Volume::Options{.id = id, .scope = scope}, origin, kernel,
+                                         test::Ok(index::Index::Open(folder / id, false)),
+                                         Services{*store, memory, Clock::Real()});
   test::Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
   return volume;
 }
