@@ -121,6 +121,13 @@ TEST_CASE_METHOD(World, "A node is given a volume for the pod that uses it") {
   SECTION("or at once if the node asks again") {
     CHECK(KeyIn(steward.Step(Wanting("pv", 8))) == "second");
   }
+  SECTION("even while a bad edit keeps new pods from starting") {
+    Annotate("sekret", "x");
+    clock.Advance(kSecretInterval);
+    const std::optional<Orders> refused = steward.Step({});
+    CHECK_THAT(RefusalIn(refused), Contains("sekret"));
+    CHECK(refused->answers().at("pv").keys().secret_access_key() == "second");
+  }
   SECTION("but not once the pod has gone") {
     server.Delete(kPod);
     clock.Advance(kSecretInterval);

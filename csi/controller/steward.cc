@@ -19,7 +19,8 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   spec.set_id(id);
   spec.set_claim_namespace(claim.ref.name_space);
   spec.set_claim_name(claim.ref.name);
-  spec.mutable_options()->insert(claim.options.begin(), claim.options.end());
+  // Trimmed, since padding is the one way in which a valid value can be large.
+  for (const auto& [key, value] : claim.options) (*spec.mutable_options())[key] = Trim(value);
   spec.set_budget_bytes(record.capacity_bytes);
   if (!credentials.anonymous()) {
     spec.mutable_keys()->set_access_key_id(credentials.access_key_id);
@@ -69,12 +70,19 @@ absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
   if (asked_anew) {
     ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim->ref));
   }
-  ASSIGN_OR_RETURN(
-      const Credentials credentials,
-      catalog_.CredentialsOf(*claim, asked_anew ? absl::Duration() : secret_interval_));
-  grant.spec = SpecOf(volume_id, *record, *claim, credentials);
+  grant.refusal = catalog_.Judge(*claim).status();
+  if (!grant.refusal.ok()) {
+    // A bad edit keeps new pods from starting. Those that run still need their keys renewed.
+    std::erase_if(claim->options, [](const auto& option) { return option.first != "secret"; });
+    claim->options["source"] = record->source;
+  }
+  const absl::StatusOr<Credentials> credentials =
+      catalog_.CredentialsOf(*claim, asked_anew ? absl::Duration() : secret_interval_);
+  grant.refusal.Update(credentials.status());
+  grant.spec = SpecOf(volume_id, *record, *claim, credentials.value_or(Credentials()));
   if (asked_anew) return grant;
-  if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return before->second;
+  grant.pod_uids = before->second.pod_uids;
+  if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return grant;
   ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim->ref));
   return grant;
 }
@@ -90,13 +98,15 @@ cluster::v1::Orders Steward::Plan() {
     cluster::v1::Orders::Answer& answer = (*orders.mutable_answers())[id];
     answer.set_asked_at(wanted->second);
     const absl::StatusOr<Grant> grant = Decide(id, wanted->second);
-    if (grant.ok()) {
+    if (grant.ok()) grants_[id] = *grant;
+    const absl::Status refusal = grant.ok() ? grant->refusal : grant.status();
+    if (refusal.ok()) {
       *orders.add_volumes() = grant->spec;
       answer.mutable_pod_uids()->Assign(grant->pod_uids.begin(), grant->pod_uids.end());
-      grants_[id] = *grant;
     } else {
-      answer.mutable_refusal()->set_code(static_cast<int>(grant.status().code()));
-      answer.mutable_refusal()->set_message(Printable(Message(grant.status())));
+      answer.mutable_refusal()->set_code(static_cast<int>(refusal.code()));
+      answer.mutable_refusal()->set_message(Printable(Message(refusal)));
+      if (grant.ok() && grant->spec.has_keys()) *answer.mutable_keys() = grant->spec.keys();
     }
   }
   return orders;

@@ -34,6 +34,7 @@ class Steward {
   struct Grant {
     std::uint64_t asked_at = 0;
     kube::ObjectRef claim;
+    absl::Status refusal;  // What is wrong with the claim or its Secret.
     node::VolumeSpec spec;
     std::vector<std::string> pod_uids;
   };

@@ -150,7 +150,13 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
 
   node::DesiredState next;
   next.set_revision(desired.revision());
-  for (const auto& [id, spec] : specs) *next.add_volumes() = *spec;
+  for (const auto& [id, spec] : specs) {
+    node::VolumeSpec& kept = *next.add_volumes() = *spec;
+    const auto answer = orders.answers().find(id);
+    if (answer != orders.answers().end() && answer->second.has_keys()) {
+      *kept.mutable_keys() = answer->second.keys();
+    }
+  }
   *next.mutable_retained_ids() = orders.retained_ids();
   if (!MessageDifferencer::Equals(next, desired)) holder_.SetDesired(std::move(next));
   answers_ = {orders.answers().begin(), orders.answers().end()};
