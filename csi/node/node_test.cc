@@ -81,6 +81,7 @@ class FakeServer {
   std::atomic<bool> stalls = false;
   std::atomic<bool> fails = false;
   std::atomic<bool> warns = false;
+  std::atomic<bool> has_volume_open = true;
 
  private:
   void Serve(const Channel& channel) {
@@ -90,6 +91,8 @@ class FakeServer {
     node::ControlReply reply;
     reply.mutable_status()->set_code(fails ? static_cast<int>(Code::kNotFound) : 0);
     reply.mutable_status()->set_message("no such bucket");
+    reply.mutable_report()->add_volumes()->set_id("pv");
+    reply.mutable_report()->mutable_volumes(0)->set_open(has_volume_open);
     if (warns) reply.set_warning("the origin is down");
     channel.Send(reply).IgnoreError();
   }
@@ -334,7 +337,11 @@ TEST_CASE_METHOD(Node, "A mount is aborted only after a long time with no server
   pass(absl::Hours(1), true);
   pass(absl::Minutes(9), false);
   CHECK(Live("staging"));
-  pass(absl::Minutes(1), false);
+  SECTION("because there is no sidecar") { pass(absl::Minutes(1), false); }
+  SECTION("or because it cannot open the volume") {
+    server.has_volume_open = false;
+    pass(absl::Minutes(1), true);
+  }
   CHECK(!Live("staging"));
   CHECK(Told(Notice::MOUNT_ABORTED));
 }

@@ -13,6 +13,12 @@ constexpr absl::Duration kReportInterval = absl::Seconds(5);
 // A first mount waits for the first report.
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(500);
 
+bool IsOpen(const node::NodeReport& report, const std::string& volume_id) {
+  return std::ranges::any_of(report.volumes(), [&](const node::VolumeReport& volume) {
+    return volume.id() == volume_id && volume.open();
+  });
+}
+
 }  // namespace
 
 Watchdog::Watchdog(fuse::Holder& holder, Agenda& agenda, Clock& clock, std::string control_address,
@@ -21,8 +27,7 @@ Watchdog::Watchdog(fuse::Holder& holder, Agenda& agenda, Clock& clock, std::stri
       agenda_(agenda),
       clock_(clock),
       control_address_(std::move(control_address)),
-      abort_after_(abort_after),
-      last_well_(clock.Now()) {}
+      abort_after_(abort_after) {}
 
 void Watchdog::Run(const std::stop_token& stop) {
   while (clock_.SleepFor(Check(stop) ? kReportInterval : kRetryInterval, stop)) {
@@ -32,39 +37,42 @@ void Watchdog::Run(const std::stop_token& stop) {
 bool Watchdog::Check(const std::stop_token& stop) {
   agenda_.Tidy();
   const fuse::Holder::View view = holder_.Look();
-  if (view.served || view.connections.empty()) {
-    last_well_ = clock_.Now();
-  } else if (clock_.Now() - last_well_ >= abort_after_) {
-    if (const absl::Status status = AbortMounts(view); !status.ok()) {
+  node::ControlRequest request;
+  request.mutable_report();
+  absl::StatusOr<node::ControlReply> reply = absl::UnavailableError("no sidecar serves");
+  if (view.served) {
+    reply = fuse::CallServer(
+        {.address = control_address_, .limit = 2 * kReportInterval, .stop = stop}, request);
+  }
+  if (reply.ok()) agenda_.SetReport(reply->report());
+
+  // Only the server's own word counts: it may be frozen, or unable to open one of the volumes.
+  const absl::Time now = clock_.Now();
+  std::map<std::string, absl::Time> last_well;
+  for (const auto& connection : view.connections) {
+    const bool well = reply.ok() && IsOpen(reply->report(), connection->volume_id);
+    const auto known = last_well_.find(connection->id);
+    last_well[connection->id] = well || known == last_well_.end() ? now : known->second;
+    if (now - last_well[connection->id] < abort_after_) continue;
+    if (const absl::Status status = Abort(*connection); !status.ok()) {
       LogWarning("{}", Message(status));
     }
   }
-  if (!view.served) return false;
-
-  node::ControlRequest request;
-  request.mutable_report();
-  const absl::StatusOr<node::ControlReply> reply = fuse::CallServer(
-      {.address = control_address_, .limit = 2 * kReportInterval, .stop = stop}, request);
-  if (reply.ok()) agenda_.SetReport(reply->report());
+  last_well_ = std::move(last_well);
   return reply.ok();
 }
 
-absl::Status Watchdog::AbortMounts(const fuse::Holder::View& view) {
+absl::Status Watchdog::Abort(const fuse::Connection& connection) {
   ASSIGN_OR_RETURN(const std::vector<fuse::MountEntry> mounts, fuse::ListMounts());
+  const auto mount = std::ranges::find(mounts, connection.mount_device, &fuse::MountEntry::device);
+  if (mount == mounts.end()) return absl::OkStatus();
   const std::string message = fmt::format(
       "no cache sidecar has served the mount for {}, so its reads now fail; once the sidecar "
       "runs, delete the pods that use it",
       absl::FormatDuration(abort_after_));
-  absl::Status status;
-  for (const auto& connection : view.connections) {
-    const auto mount =
-        std::ranges::find(mounts, connection->mount_device, &fuse::MountEntry::device);
-    if (mount == mounts.end()) continue;
-    LogWarning("aborting {}: {}", connection->volume_id, message);
-    agenda_.Tell(connection->volume_id, cluster::v1::Notice::MOUNT_ABORTED, message);
-    status.Update(fuse::Abort(mount->path));
-  }
-  return status;
+  LogWarning("aborting {}: {}", connection.volume_id, message);
+  agenda_.Tell(connection.volume_id, cluster::v1::Notice::MOUNT_ABORTED, message);
+  return fuse::Abort(mount->path);
 }
 
 void WaitUntilDispensable(fuse::Holder& holder, Clock& clock, absl::Duration grace) {

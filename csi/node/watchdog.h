@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <stop_token>
 #include <string>
 
@@ -9,8 +10,8 @@
 
 namespace warmset::csi {
 
-// Keeps an eye on the node's sidecar: passes on its reports, and when there has been none to serve
-// the mounts for `abort_after`, fails their readers rather than leave them hung for good.
+// Keeps an eye on the node's sidecar: passes on its reports, and when a mount has not been served
+// for `abort_after`, fails its readers rather than leave them hung for good.
 class Watchdog {
  public:
   Watchdog(fuse::Holder& holder, Agenda& agenda, Clock& clock, std::string control_address,
@@ -22,14 +23,14 @@ class Watchdog {
   bool Check(const std::stop_token& stop = {});
 
  private:
-  absl::Status AbortMounts(const fuse::Holder::View& view);
+  absl::Status Abort(const fuse::Connection& connection);
 
   fuse::Holder& holder_;
   Agenda& agenda_;
   Clock& clock_;
   const std::string control_address_;
   const absl::Duration abort_after_;
-  absl::Time last_well_;
+  std::map<std::string, absl::Time> last_well_;  // By connection.
 };
 
 // For a plugin that was told to stop. Returns once its going would end no mount, or after `grace`.
