@@ -6,7 +6,7 @@ import threading
 from harness.chart import NAMESPACE, RELEASE
 from harness.content import small_files
 from harness.process import ROOT, run, wait_for
-from harness.tenant import claim, pod
+from harness.tenant import Tenant, claim, pod
 
 CHART = str(ROOT / "charts/warmset")
 
@@ -28,16 +28,27 @@ def test_a_job_reads_a_bucket_once_and_leaves_nothing(tenant, driver, bucket, cl
     for epoch in first, second, later:
         assert (epoch.files, epoch.bytes) == (len(sizes), sum(sizes.values()))
     assert cluster_proxy.traffic(until=first.ended).get_bytes >= sum(sizes.values())
-    assert cluster_proxy.traffic(second.started, second.ended).gets == 0
-    assert cluster_proxy.traffic(later.started, later.ended).gets == 0
-    # Each of the two later pods proves, with one byte, that its keys may read.
-    assert cluster_proxy.traffic(since=first.ended).get_bytes <= 2
+    assert cluster_proxy.traffic(since=first.ended).gets == 0
 
     assert len(driver.mounts(1, volume)) == 2
     tenant.kubectl("delete", "pods,pvc", "--all")
     tenant.kubectl("wait", "--for=delete", f"pv/{volume}", "--timeout=120s")
     wait_for("the volume to be unmounted", lambda: not driver.mounts(1, volume))
     assert bucket.listing() == before
+
+
+def test_cached_bytes_stay_within_a_namespace(cluster, tenant, minio, bucket, cluster_proxy):
+    bucket.seed({"set/file": 100_000})
+    stranger = Tenant(cluster, minio.keys)
+    fetched = []
+    for team, name in (tenant, "first"), (tenant, "second"), (stranger, "third"):
+        cluster_proxy.reset()
+        team.apply(claim(name, bucket.url()))
+        team.run(pod(name, name, node=3, command=["cksum", "/data/set/file"]))
+        fetched.append(cluster_proxy.traffic().get_bytes)
+    stranger.leave()
+    # Each claim proves with one byte that its keys may read.
+    assert fetched == [100_001, 1, 100_001]
 
 
 def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, bucket):

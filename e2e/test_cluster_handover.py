@@ -5,6 +5,7 @@ import time
 import pytest
 
 from harness import verifier
+from harness.driver import is_ready
 from harness.images import reader_image, warmset_image
 from harness.process import wait_for
 from harness.tenant import Readers, Tenant, claim, pod
@@ -47,6 +48,23 @@ def carries_on(driver, readers):
 def test_deleting_pods(driver, readers, components):
     driver.delete(driver.pods(components))
     carries_on(driver, readers)
+
+
+def test_a_new_sidecar_evicts_no_job_from_a_full_node(cluster, team, driver, readers):
+    on_node = cluster.get("pods", "-A", f"--field-selector=spec.nodeName=node{NODE}")["items"]
+    running = [p for p in on_node if p["status"]["phase"] == "Running"]
+    containers = [c for p in running for c in p["spec"]["containers"]]
+    taken = sum(int(c["resources"].get("requests", {}).get("cpu", "0m")[:-1]) for c in containers)
+    cpus = int(cluster.get("node", f"node{NODE}")["status"]["allocatable"]["cpu"])
+    filler = pod("filler", "data", NODE)
+    filler["spec"]["containers"][0]["resources"] = {"requests": {"cpu": f"{cpus * 1000 - taken}m"}}
+    team.apply(filler)
+    team.wait_for_pod("filler")
+
+    driver.delete(driver.pods("sidecar", node=NODE))
+    carries_on(driver, readers)
+    assert is_ready(team.get("pod", "filler"))
+    team.kubectl("delete", "pod", "filler")
 
 
 def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, readers):

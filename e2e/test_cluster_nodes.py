@@ -67,7 +67,7 @@ def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
     )
     tenant.kubectl(*epoch)
     traffic = cluster_proxy.traffic()
-    assert traffic.get_bytes == traffic.gets <= 2  # Only the proofs that the keys may read.
+    assert traffic.gets == 0
     driver.settle()
 
 

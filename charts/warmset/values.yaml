@@ -34,7 +34,7 @@ controller:
   secretInterval: 30s
   # -- How long a leader that has gone silent keeps its lease. At least 3.
   leaseSeconds: 15
-  priorityClassName: system-cluster-critical
+  priorityClassName: warmset-high
   nodeSelector: {}
   tolerations: []
   resources:
@@ -56,7 +56,6 @@ nodes:
   stateDir: /var/lib/warmset
   # -- For sockets.
   runDir: /run/warmset
-  priorityClassName: system-node-critical
   # -- A pod that uses a claim must run on one of these nodes.
   nodeSelector:
     kubernetes.io/os: linux
@@ -69,8 +68,9 @@ nodes:
   graceSeconds: 300
 
 plugin:
-  # -- Readers of a mount that has had no sidecar for this long get errors instead of waiting on.
+  # -- Readers of a mount that no sidecar has served for this long get errors instead of waiting on.
   abortAfter: 10m
+  priorityClassName: system-node-critical
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
@@ -81,5 +81,8 @@ sidecar:
   # -- How requests in flight survive a restart: `auto` uses the kernel's resend where there is
   # one, and `own` never does.
   replay: auto
+  # -- The chart's own class, which never preempts. system-node-critical would spare the sidecar from
+  # kubelet's evictions, but lets an upgrade evict a job from a full node.
+  priorityClassName: warmset-high
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 512Mi}

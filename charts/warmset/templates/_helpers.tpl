@@ -39,7 +39,6 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{/* Takes (list $ VALUES), where VALUES is .Values.controller or .Values.nodes. */}}
 {{- define "warmset.scheduling" -}}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
-priorityClassName: {{ (last .).priorityClassName | quote }}
 nodeSelector: {{ toJson (last .).nodeSelector }}
 tolerations: {{ toJson (last .).tolerations }}
 enableServiceLinks: false
@@ -61,14 +60,15 @@ securityContext:
 config.yaml: {{ toYaml .Values.config | quote }}
 {{- end }}
 
-{{/* Takes (list $ KIND COMPONENT): binds the role of that kind and name to the account. */}}
+{{/* Takes (list $ KIND COMPONENT): binds the role of that kind and name to the account. The metadata
+comes last, so that a caller can add to it. */}}
 {{- define "warmset.binding" -}}
 {{- $root := first . }}
 {{- $kind := index . 1 -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
-metadata: {{- include (eq $kind "Role" | ternary "warmset.metadata" "warmset.clusterMetadata") . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: warmset-{{ last . }}}
 subjects:
   - {kind: ServiceAccount, name: warmset-{{ last . }}, namespace: {{ $root.Release.Namespace | quote }}}
+metadata: {{- include (eq $kind "Role" | ternary "warmset.metadata" "warmset.clusterMetadata") . | nindent 2 }}
 {{- end }}

@@ -16,6 +16,7 @@ spec:
         checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.controller) | nindent 6 }}
+      priorityClassName: {{ quote .Values.controller.priorityClassName }}
       serviceAccountName: warmset-controller
       affinity:
         podAntiAffinity:

@@ -16,7 +16,6 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
 {{ include "warmset.binding" (list $ "ClusterRole" "controller") }}
 ---

@@ -1,16 +1,37 @@
 # With no driver, a pod could not finish deleting, and a volume would keep its finalizer.
+# The account is the hook's own, so that an install which failed early can be removed too.
+{{- $component := list $ "check-uninstall" }}
+{{- $hook := include "warmset.hookAnnotations" "pre-delete" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "warmset.metadata" $component | nindent 2 }}
+  {{- $hook | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "warmset.clusterMetadata" $component | nindent 2 }}
+  {{- $hook | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+---
+{{ include "warmset.binding" (list $ "ClusterRole" "check-uninstall") }}
+{{- $hook | nindent 2 }}
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "warmset.metadata" (list $ "check-uninstall") | nindent 2 }}
-  {{- include "warmset.hookAnnotations" "pre-delete" | nindent 2 }}
+  {{- include "warmset.metadata" $component | nindent 2 }}
+  {{- $hook | nindent 2 }}
 spec:
   backoffLimit: 0
   ttlSecondsAfterFinished: 3600
   template:
     spec:
       {{- include "warmset.scheduling" (list $ .Values.controller) | nindent 6 }}
-      serviceAccountName: warmset-controller
+      serviceAccountName: warmset-check-uninstall
       restartPolicy: Never
       containers:
         - name: check

@@ -18,6 +18,7 @@ spec:
       labels: {{- include "warmset.labels" $component | nindent 8 }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
+      priorityClassName: {{ quote .Values.plugin.priorityClassName }}
       serviceAccountName: warmset-plugin
       # The kernel names a reader by its id in the namespace of the process that mounted.
       hostPID: true

@@ -16,6 +16,7 @@ spec:
         checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
+      priorityClassName: {{ quote .Values.sidecar.priorityClassName }}
       automountServiceAccountToken: false
       # To see that a waiting reader has been killed.
       hostPID: true
