@@ -19,13 +19,6 @@ namespace {
 constexpr char kOnHost[] = "On a host";
 constexpr char kInternal[] = "";  // CLI11 hides this group.
 
-CLI::App& AddCommand(CLI::App& app, const char* group, const std::string& name,
-                     const std::string& help, Action& chosen, Action action) {
-  return *app.add_subcommand(name, help)
-              ->group(group)
-              ->callback([&chosen, action = std::move(action)] { chosen = action; });
-}
-
 void AddReplay(CLI::App& command, bool& own_replay) {
   command
       .add_option_function<std::string>(
@@ -41,7 +34,8 @@ void AddMount(CLI::App& app, Action& action) {
   command.add_option("SOURCE", flags->source, "A folder or a file: s3://bucket/prefix/")
       ->required();
   command.add_option("DIR", flags->folder, "Where to mount it")->required();
-  command.add_option("--cache-dir", flags->cache_folder, "Default: a folder in ~/.cache/warmset");
+  command.add_option("--cache-dir", flags->cache_folder,
+                     "Default: a folder in ~/.cache/warmset/mounts");
   command.add_option("--cache-size", flags->cache_size, "Default: 10Gi");
   command.add_option("--config", flags->config_file, "A YAML file of tiers and origins");
   command.add_option("--set", flags->settings, "key=value, named as a claim's annotations are")
@@ -59,7 +53,7 @@ void AddClients(CLI::App& app, Action& action) {
     bool json = false;
   };
   const auto flags = std::make_shared<Flags>();
-  const auto add = [&](const std::string& name, const std::string& help, Action run) -> CLI::App& {
+  const auto add = [&](const char* name, const char* help, Action run) -> CLI::App& {
     CLI::App& command = AddCommand(app, kOnHost, name, help, action, std::move(run));
     command.add_option("DIR", flags->folder, "Where it is mounted")->required();
     return command;
@@ -93,7 +87,7 @@ void AddSidecar(CLI::App& app, Action& action) {
     options.setup.set_own_replay(flags->own_replay);
     return sidecar::RunSidecar(options, StopOnSignal());
   };
-  CLI::App& command = AddCommand(app, "In Kubernetes", "sidecar",
+  CLI::App& command = AddCommand(app, kInKubernetes, "sidecar",
                                  "Serve a node's volumes from its cache", action, run);
   command.option_defaults()->always_capture_default();
   command.add_option("--config", flags->config_file, "A YAML file of tiers and origins")
@@ -109,6 +103,13 @@ void AddSidecar(CLI::App& app, Action& action) {
 }
 
 }  // namespace
+
+CLI::App& AddCommand(CLI::App& app, const char* group, const char* name, const char* help,
+                     Action& chosen, Action action) {
+  return *app.add_subcommand(name, help)
+              ->group(group)
+              ->callback([&chosen, action = std::move(action)] { chosen = action; });
+}
 
 void AddCacheCommands(CLI::App& app, Action& action) {
   AddMount(app, action);

@@ -14,8 +14,6 @@
 namespace warmset::cli {
 namespace {
 
-constexpr char kGroup[] = "In Kubernetes";
-
 void AddRequired(CLI::App& command, const std::string& flag, std::string& value,
                  const std::string& help) {
   command.add_option(flag, value, help)->required();
@@ -41,18 +39,11 @@ void AddDuration(CLI::App& command, const std::string& flag, absl::Duration& val
       ->default_str(absl::FormatDuration(value));
 }
 
-CLI::App& AddCommand(CLI::App& app, const std::string& name, const std::string& help,
-                     Action& action, Action run) {
-  return *app.add_subcommand(name, help)->group(kGroup)->callback([&action, run = std::move(run)] {
-    action = run;
-  });
-}
-
 void AddController(CLI::App& app, Action& action) {
   const auto options = std::make_shared<csi::ControllerOptions>();
   const auto config_path = std::make_shared<std::string>();
   CLI::App& command =
-      AddCommand(app, "controller", "Run a replica of the CSI controller", action,
+      AddCommand(app, kInKubernetes, "controller", "Run a replica of the CSI controller", action,
                  [options, config_path]() -> absl::Status {
                    ASSIGN_OR_RETURN(ConfigFile file, ReadConfigFile(*config_path));
                    return RunController(*options, std::move(file.config), StopOnSignal());
@@ -79,7 +70,7 @@ void AddController(CLI::App& app, Action& action) {
 
 void AddNode(CLI::App& app, Action& action) {
   const auto options = std::make_shared<csi::PluginOptions>();
-  CLI::App& command = AddCommand(app, "node", "Run the CSI node plugin", action,
+  CLI::App& command = AddCommand(app, kInKubernetes, "node", "Run the CSI node plugin", action,
                                  [options] { return RunPlugin(*options, StopOnSignal()); });
   AddRequired(command, "--node-name", options->node_name, "This node's name");
   AddRequired(command, "--namespace", options->name_space, "The driver's namespace");
@@ -100,16 +91,18 @@ void AddNode(CLI::App& app, Action& action) {
 
 void AddHooks(CLI::App& app, Action& action) {
   const auto config_path = std::make_shared<std::string>();
-  CLI::App& check = AddCommand(app, "check-config", "Fail if a configuration is not valid", action,
-                               [config_path] { return ReadConfigFile(*config_path).status(); });
+  CLI::App& check =
+      AddCommand(app, kInKubernetes, "check-config", "Fail if a configuration is not valid", action,
+                 [config_path] { return ReadConfigFile(*config_path).status(); });
   AddRequired(check, "file", *config_path, "The configuration file");
 
   const auto limit = std::make_shared<absl::Duration>(absl::Minutes(2));
-  CLI::App& wait = AddCommand(app, "check-uninstall", "Fail while any of warmset's volumes exists",
-                              action, [limit]() -> absl::Status {
-                                ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
-                                return csi::WaitForNoVolumes(*api, Clock::Real(), *limit);
-                              });
+  CLI::App& wait =
+      AddCommand(app, kInKubernetes, "check-uninstall",
+                 "Fail while any of warmset's volumes exists", action, [limit]() -> absl::Status {
+                   ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+                   return csi::WaitForNoVolumes(*api, Clock::Real(), *limit);
+                 });
   AddDuration(wait, "--wait", *limit, absl::ZeroDuration(),
               "The longest wait for volumes that are being deleted");
 }

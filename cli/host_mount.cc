@@ -64,8 +64,10 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
 absl::StatusOr<std::string> DefaultCacheFolder(const std::string& volume_id) {
   const char* cache = std::getenv("XDG_CACHE_HOME");
   const char* home = std::getenv("HOME");
-  if (cache != nullptr && *cache != '\0') return fmt::format("{}/warmset/{}", cache, volume_id);
-  if (home != nullptr && *home != '\0') return fmt::format("{}/.cache/warmset/{}", home, volume_id);
+  if (cache != nullptr && *cache != '\0')
+    return fmt::format("{}/warmset/mounts/{}", cache, volume_id);
+  if (home != nullptr && *home != '\0')
+    return fmt::format("{}/.cache/warmset/mounts/{}", home, volume_id);
   return absl::InvalidArgumentError("HOME is not set, so --cache-dir is needed");
 }
 

@@ -81,7 +81,7 @@ def test_a_folder_hides_a_file_of_its_name_from_another_page(proxy, mount):
     assert (mounted.path / "a").is_dir()
     assert [entry.is_dir() for entry in os.scandir(mounted.path) if entry.name == "a"] == [True]
     assert read_tree(mounted.path) == files
-    assert proxy.traffic().lists == 3
+    assert len({request.target for request in proxy.requests if request.kind == "list"}) == 3
     assert mounted.status()["skipped_examples"] == ['"a": a folder has the same name']
 
 

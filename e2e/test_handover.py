@@ -217,11 +217,11 @@ sys.exit(any(os.waitpid(pid, 0)[1] for pid in workers))
 def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, proxy, tmp_path, damage):
     """Readers go on before the whole source is listed again, since here it never is."""
     files = small_files(300, 100, "sub")
-    bucket.seed(files)
+    bucket.seed(files | {"was-open": 100})
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
     volume.command("prewarm")
-    first = next(iter(files))
-    old = os.open(volume.path / first, os.O_DIRECT)
+    assert len(list(volume.path.rglob("*.bin"))) == len(files)  # The kernel has all their names.
+    old = os.open(volume.path / "was-open", os.O_DIRECT)
     old_inode = os.fstat(old).st_ino
     with sub_path(volume.path / "sub", tmp_path / "subpath") as sub:
         proxy.hook = gate = Gate(lambda r: r.kind == "list" and "delimiter" not in r.query)
@@ -237,7 +237,8 @@ def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, proxy, tmp
                 file.write(random.Random(1).randbytes(index.stat().st_size - 8192))
         os.kill(server, signal.SIGKILL)
         volume.server_pid(other_than=server)
-        wait_for("a new index", lambda: (volume.path / first).stat().st_ino != old_inode)
+        # Names are dropped in order, so "sub" has gone before this one.
+        wait_for("a new index", lambda: (volume.path / "was-open").stat().st_ino != old_inode)
 
         for name, size in files.items():
             assert (volume.path / name).read_bytes() == content(name, size)

@@ -102,12 +102,13 @@ void Lister::Run(const std::stop_token& stop) {
     }
     const absl::Status status = ListAll(first_attempt ? kFirstPatience : kPatience, stop);
     if (status.ok()) backoff.Reset();
-
-    const MutexLock lock(mutex_);
-    // Whoever asked for a first attempt is told of its failure.
-    if (!status.ok() && !first_attempt && !stop.stop_requested()) {
+    // Until some credentials have been proved, whoever is trying to is told the same.
+    if (!status.ok() && !stop.stop_requested() &&
+        !index_.GetState().value_or(State()).proven_identity.empty()) {
       LogWarning("{}; will list again", Message(status));
     }
+
+    const MutexLock lock(mutex_);
     health_ = {.error = status};
     attempted_ = request;
     if (status.ok()) satisfied_ = request;

@@ -158,7 +158,10 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
     }
   }
   *next.mutable_retained_ids() = orders.retained_ids();
-  if (!MessageDifferencer::Equals(next, desired)) holder_.SetDesired(std::move(next));
+  // Even an empty first one, since the sidecar erases nothing until it has heard from us.
+  if (desired.revision() == 0 || !MessageDifferencer::Equals(next, desired)) {
+    holder_.SetDesired(std::move(next));
+  }
   answers_ = {orders.answers().begin(), orders.answers().end()};
   link_ = absl::OkStatus();
   changed_.NotifyAll();

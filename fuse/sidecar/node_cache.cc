@@ -17,7 +17,7 @@ constexpr absl::Duration kDesiredStateLimit = absl::Seconds(10);
 // A census that nobody is waiting for may take this share of one CPU.
 constexpr double kCensusDuty = 0.02;
 
-// After a boot, the time that the controller has to say which claims still exist.
+// The time that the controller has to hear of our caches, and say which claims still exist.
 constexpr absl::Duration kRetainedNewsWithin = absl::Minutes(10);
 
 std::size_t MemoryBudget() {
@@ -187,6 +187,7 @@ void NodeCache::ExpireIdle() {
   std::vector<std::string> unclaimed;
   for (const std::string& id : shelf_.Ids()) {
     const MutexLock lock(mutex_);
+    if (desired_.revision() == 0) return;  // Since the boot, nobody has said what is claimed.
     if (entries_.contains(id) || std::ranges::count(desired_.retained_ids(), id) > 0) {
       shelf_.NoteClaimed(id);
     } else {
