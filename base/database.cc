@@ -10,6 +10,7 @@
 #include <charconv>
 #include <csignal>
 #include <cstdio>
+#include <span>
 #include <thread>
 
 #include "base/files.h"
@@ -19,7 +20,7 @@
 
 namespace warmset {
 
-// Where a transaction runs. A reader's handle outlives it and is renewed by the next, since making
+// Where a transaction runs. A reader's handle outlives it and is used by the next, since making
 // one takes LMDB's lock and an allocation. A cache line each, so that readers share nothing.
 struct alignas(64) Database::Slot {
   // Names this slot as in use by this thread, for the handler of fatal signals.
@@ -35,6 +36,10 @@ struct alignas(64) Database::Slot {
     *link = outer;
   }
 
+  void DropSnapshot() {
+    if (std::exchange(snapshot, std::nullopt)) mdb_txn_reset(handle);
+  }
+
   bool writes() const { return this == database->slots_.data(); }
   MDB_dbi table(Table position) const { return database->tables_[position]; }
 
@@ -44,6 +49,8 @@ struct alignas(64) Database::Slot {
   MDB_txn* handle = nullptr;
   Slot* outer = nullptr;
   std::atomic<bool> taken = false;
+  std::atomic<std::uint64_t> commits = 0;  // The writer's.
+  std::optional<std::uint64_t> snapshot;   // A reader's: the commits that its handle has seen.
 };
 
 namespace {
@@ -173,7 +180,6 @@ void Database::Transaction::End() {
     slot.Leave();
     slot.database->writer_.unlock();
   } else {
-    mdb_txn_reset(slot.handle);
     slot.Leave();
     usual_slot = &slot - slot.database->slots_.data();
     slot.taken.store(false, std::memory_order_release);
@@ -240,6 +246,7 @@ absl::Status Database::Transaction::Delete(Table table, std::string_view key) {
 absl::Status Database::Transaction::Commit() {
   Database& database = *slot_->database;
   const int result = slot_->writes() ? mdb_txn_commit(std::exchange(slot_->handle, nullptr)) : 0;
+  ++slot_->commits;
   End();
   return database.Check(result, "write");
 }
@@ -334,10 +341,15 @@ absl::Status Database::OpenEnvironment() {
 absl::StatusOr<Database::Transaction> Database::Read() {
   Slot& slot = TakeReader();
   Transaction transaction(slot);
+  // A renewed handle has to find each table again, which doubles the cost of a lookup.
+  const std::uint64_t commits = slots_.front().commits.load(std::memory_order_acquire);
+  if (slot.snapshot == commits) return transaction;
+  slot.DropSnapshot();
   RETURN_IF_ERROR(Check(slot.handle != nullptr
                             ? mdb_txn_renew(slot.handle)
                             : mdb_txn_begin(environment_, nullptr, MDB_RDONLY, &slot.handle),
                         "read"));
+  slot.snapshot = commits;
   return transaction;
 }
 
@@ -358,6 +370,12 @@ Database::Slot& Database::TakeReader() {
 absl::StatusOr<Database::Transaction> Database::Write() {
   writer_.lock();
   Transaction transaction(slots_.front());
+  // The snapshots of idle readers would keep old pages from being used again.
+  for (Slot& slot : std::span(slots_).subspan(1)) {
+    if (slot.taken.exchange(true, std::memory_order_acquire)) continue;
+    slot.DropSnapshot();
+    slot.taken.store(false, std::memory_order_release);
+  }
   RETURN_IF_ERROR(Check(mdb_txn_begin(environment_, nullptr, 0, &slots_.front().handle), "write"));
   return transaction;
 }

@@ -1,7 +1,10 @@
 #include "base/sha256.h"
 
+// Every read hashes a name, and OpenSSL 3's newer calls spend longer setting up than hashing.
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
+#include <openssl/sha.h>
 
 #include <cstdlib>
 
@@ -10,24 +13,20 @@ namespace {
 
 constexpr std::size_t kDigestBytes = 32;
 
-// Looked up once: given EVP_sha256(), OpenSSL 3 searches its providers under a lock at every call.
-const EVP_MD* Algorithm() {
-  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  return algorithm;
-}
-
 }  // namespace
 
 std::string Sha256(std::string_view bytes) {
   std::string digest(kDigestBytes, '\0');
-  auto* out = reinterpret_cast<unsigned char*>(digest.data());
-  if (EVP_Digest(bytes.data(), bytes.size(), out, nullptr, Algorithm(), nullptr) != 1) std::abort();
+  SHA256_CTX state;
+  SHA256_Init(&state);
+  SHA256_Update(&state, bytes.data(), bytes.size());
+  SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state);
   return digest;
 }
 
 std::string HmacSha256(std::string_view key, std::string_view bytes) {
   std::string digest(kDigestBytes, '\0');
-  if (HMAC(Algorithm(), key.data(), static_cast<int>(key.size()),
+  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
            reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
            reinterpret_cast<unsigned char*>(digest.data()), nullptr) == nullptr) {
     std::abort();

@@ -5,6 +5,3 @@ target_link_libraries(warmset PRIVATE cli)
 target_compile_definitions(warmset PRIVATE WARMSET_VERSION="${PROJECT_VERSION}")
 set_target_properties(warmset PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS warmset)
-
-# CLI11 is slow to optimise, and runs once.
-set_source_files_properties(main.cc cache_commands.cc driver_commands.cc PROPERTIES COMPILE_OPTIONS -O0)

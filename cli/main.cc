@@ -6,7 +6,8 @@
 #include "cli/commands.h"
 
 int main(int argc, char** argv) try {
-  prctl(PR_SET_DUMPABLE, 0);  // A core dump would put keys on a disk.
+  prctl(PR_SET_DUMPABLE, 0);      // A core dump would put keys on a disk.
+  prctl(PR_SET_NAME, "warmset");  // The server is started as /proc/self/exe.
 
   CLI::App app("Serves a dataset in S3 from the local disk, through FUSE.", "warmset");
   app.set_version_flag("--version", "warmset " WARMSET_VERSION);

@@ -44,9 +44,6 @@ struct Node {
 struct File {
   Node node;
   std::string path;  // From the volume's root.
-
-  // What the origin calls it.
-  std::string key() const { return node.is_source ? "" : path; }
 };
 
 // Keys at the origin that cannot be shown as files.

@@ -76,7 +76,11 @@ class S3Origin : public Origin {
   }
 
   std::string Locate(std::string_view key) const override {
-    return bucket_url_ + "/" + FullKey(key);
+    if (key.empty()) return bucket_url_ + "/" + source_.path;
+    std::string location;  // In one allocation, since every read comes here.
+    location.reserve(bucket_url_.size() + 1 + root_.size() + key.size());
+    location.append(bucket_url_).append("/").append(root_).append(key);
+    return location;
   }
 
   void SetCredentials(const Credentials& credentials) override {

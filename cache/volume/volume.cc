@@ -15,6 +15,7 @@ constexpr std::uint64_t kAfterDotDot = 2;
 // ahead still works when the cache is full.
 constexpr std::size_t kReadAheadShare = 6;
 
+constexpr std::size_t kMostFolderPaths = 32768;
 constexpr std::size_t kRetiredPerStep = 4096;
 
 absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
@@ -135,9 +136,10 @@ absl::Status Volume::DropRetired(bool erase) {
   return mounted ? absl::OkStatus() : index_->PurgeRetired();
 }
 
-fetch::Source Volume::SourceOf(const index::File& file) const {
-  fetch::Source source{
-      .object = {.key = file.key(), .version = file.node.version, .size = file.node.size}};
+fetch::Source Volume::SourceOf(index::File file) const {
+  fetch::Source source{.object = {.key = file.node.is_source ? std::string() : std::move(file.path),
+                                  .version = std::move(file.node.version),
+                                  .size = file.node.size}};
   source.id = fetch::Identify(options_.scope, origin_->Locate(source.object.key), source.object);
   return source;
 }
@@ -153,12 +155,25 @@ Attributes Volume::AttributesOf(const index::Node& node) const {
           .modified = node.modified};
 }
 
+absl::StatusOr<std::string> Volume::PathOf(const index::Tree& tree, const index::Node& file) {
+  {
+    const MutexLock lock(folders_mutex_);
+    const auto known = folders_.find(file.parent);
+    if (known != folders_.end()) return known->second + file.name;
+  }
+  ASSIGN_OR_RETURN(std::string path, tree.PathOf(file));
+  const MutexLock lock(folders_mutex_);
+  if (folders_.size() == kMostFolderPaths) folders_.clear();
+  folders_.emplace(file.parent, path.substr(0, path.size() - file.name.size()));
+  return path;
+}
+
 absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
   index::File found;
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
-  ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
-  return SourceOf(found);
+  ASSIGN_OR_RETURN(found.path, PathOf(tree, found.node));
+  return SourceOf(std::move(found));
 }
 
 void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset,

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 
 #include "base/options.h"
 #include "cache/fetch/fetcher.h"
@@ -81,7 +82,7 @@ class Volume {
   // cached data too: pass false if another volume may be reading it.
   absl::Status DropRetired(bool erase);
 
-  fetch::Source SourceOf(const index::File& file) const;
+  fetch::Source SourceOf(index::File file) const;
 
   const Options& options() const { return options_; }
   std::uint64_t hit_bytes() const { return hit_bytes_; }
@@ -94,6 +95,7 @@ class Volume {
 
  private:
   Attributes AttributesOf(const index::Node& node) const;
+  absl::StatusOr<std::string> PathOf(const index::Tree& tree, const index::Node& file);
   absl::StatusOr<fetch::Source> Resolve(Inode file);
   void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
 
@@ -103,6 +105,10 @@ class Volume {
   const std::unique_ptr<index::Index> index_;
   store::Store& store_;
   std::atomic<std::uint64_t> hit_bytes_ = 0;
+
+  // The paths of folders that were read from lately, each with its slash. They never change.
+  Mutex folders_mutex_;
+  std::unordered_map<Inode, std::string> folders_ ABSL_GUARDED_BY(folders_mutex_);
 
   Mutex read_ahead_mutex_;
   fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);

@@ -133,6 +133,10 @@ void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
       file, offset, size,
       [request, alive = dispatcher.shared_from_this()](const absl::StatusOr<Volume::Pieces>& read) {
         if (!read.ok()) return ReplyError(request, read.status());
+        if (read->size() == 1) {  // Unlike the call below, this one allocates nothing.
+          fuse_reply_buf(request, read->front().data(), read->front().size());
+          return;
+        }
         std::array<iovec, 2> pieces;
         std::ranges::transform(*read, pieces.begin(), [](std::span<const char> piece) {
           return iovec{const_cast<char*>(piece.data()), piece.size()};

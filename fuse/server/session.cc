@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/process.h"
 #include "fuse/server/dispatcher.h"
+#include "fuse/server/manners.h"
 
 namespace warmset::fuse {
 namespace {
@@ -15,7 +16,7 @@ constexpr int kMostStuckWorkers = 256;
 constexpr int kMostRescues = 3;  // Of one request. Any more, and it is the index that hangs.
 
 // Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
-int MostWorkers() { return std::clamp(4 * CpuLimit(), 16, 128); }
+int MostWorkers() { return std::clamp(6 * CpuLimit(), 12, 128); }
 
 }  // namespace
 
@@ -63,11 +64,13 @@ void Session::StartWorker(std::string request) {
 }
 
 void Session::Work(std::list<Worker>::iterator self, std::string request) {
+  Manners manners;
   while (!request.empty() || Next(request)) {
     self->serving.store(UniqueOf(request), std::memory_order_relaxed);
     dispatcher_->Dispatch(request);
     self->serving.store(0, std::memory_order_relaxed);
     request.clear();
+    manners.AfterAnswer();
   }
   const MutexLock lock(mutex_);
   workers_.erase(self);
