@@ -104,7 +104,7 @@ struct Fetching {
 
   // Holds the reads of keys that start with "held", until `release` is stopped.
   void Hold() {
-    origin.SetReadHook([this](const origin::Object& object, auto, auto, std::stop_token stop) {
+    origin.SetReadHook([this](const origin::Object& object, auto, auto, const auto& stop) {
       while (object.key.starts_with("held") && !release.stop_requested()) {
         if (!Clock::Real().SleepFor(absl::Milliseconds(5), stop)) return absl::CancelledError("");
       }
@@ -127,8 +127,8 @@ TEST_CASE_METHOD(Fetching, "Equal fetches merge, and a block is fetched once") {
   const std::string bytes = test::RandomBytes(3 * kBlock + 7, 1);
   const auto source = Put("held", bytes);
   fetcher->Prefetch(source, source->AllBlocks(), Urgency::kPrewarm);
-  std::vector<std::future<absl::StatusOr<std::string>>> readers;
-  for (std::uint32_t reader = 0; reader < 64; ++reader) readers.push_back(Get(source, reader % 4));
+  std::vector<std::future<absl::StatusOr<std::string>>> readers(64);
+  for (std::uint32_t reader = 0; reader < 64; ++reader) readers[reader] = Get(source, reader % 4);
   release.request_stop();
 
   for (std::size_t reader = 0; reader < 64; ++reader) {
@@ -203,9 +203,8 @@ TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and nothing of it i
 TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
   Start();
   Hold();
-  std::vector<std::future<absl::StatusOr<std::string>>> readers;
-  for (int file = 0; file < 100; ++file)
-    readers.push_back(Get(Put(fmt::format("held{}", file), "x")));
+  std::vector<std::future<absl::StatusOr<std::string>>> readers(100);
+  for (int file = 0; file < 100; ++file) readers[file] = Get(Put(fmt::format("held{}", file), "x"));
   REQUIRE(Eventually([&] { return origin.reads() == Pace::kMost; }));
   fetcher.reset();
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));

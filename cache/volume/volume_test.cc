@@ -271,7 +271,7 @@ TEST_CASE_METHOD(Admitting, "A reader starts on the saved listing in an outage, 
 }
 
 TEST_CASE_METHOD(Admitting, "Only a read that works proves access, once for each key") {
-  const absl::Status failure(GENERATE(Code::kPermissionDenied, Code::kUnavailable), "no GET");
+  absl::Status failure(GENERATE(Code::kPermissionDenied, Code::kUnavailable), "no GET");
   origin->SetReadHook([&](auto&&...) { return failure; });
   CHECK(As("key").status() == failure);
 

@@ -10,7 +10,7 @@ namespace warmset::fuse {
 
 absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(std::unique_ptr<Requests> requests,
                                                                volume::Volume& volume) {
-  const std::shared_ptr<Dispatcher> dispatcher(new Dispatcher(std::move(requests), volume));
+  std::shared_ptr<Dispatcher> dispatcher(new Dispatcher(std::move(requests), volume));
 
   char name[] = "warmset";
   char* words[] = {name, nullptr};

@@ -62,7 +62,7 @@ fuse_entry_param EntryOf(const Attributes& attributes) {
 
 // Calls `answer` with the volume, now or once the folder has been listed.
 template <typename Answer>
-void InFolder(fuse_req_t request, fuse_ino_t folder, Answer answer) {
+void InFolder(fuse_req_t request, fuse_ino_t folder, const Answer& answer) {
   Dispatcher& dispatcher = DispatcherOf(request);
   dispatcher.volume().WhenListed(
       folder, [request, answer, alive = dispatcher.shared_from_this()](const absl::Status& status) {

@@ -50,7 +50,7 @@ struct Mounted : volume::TestNode {
   }
 
   void HoldOrigin() {
-    origin->SetReadHook([](auto, auto, auto, const std::stop_token& stop) {
+    origin->SetReadHook([](const auto&, auto, auto, const std::stop_token& stop) {
       Clock::Real().SleepFor(absl::InfiniteDuration(), stop);
       return absl::CancelledError("stopped");
     });
