@@ -158,8 +158,9 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
     }
   }
   *next.mutable_retained_ids() = orders.retained_ids();
-  // Even an empty first one, since the sidecar erases nothing until it has heard from us.
-  if (desired.revision() == 0 || !MessageDifferencer::Equals(next, desired)) {
+  // The sidecar erases nothing until it has heard from us. So once it has named its caches, even an
+  // empty state is news.
+  if ((desired.revision() == 0 && reported_) || !MessageDifferencer::Equals(next, desired)) {
     holder_.SetDesired(std::move(next));
   }
   answers_ = {orders.answers().begin(), orders.answers().end()};
