@@ -15,7 +15,6 @@ constexpr std::uint64_t kAfterDotDot = 2;
 // ahead still works when the cache is full.
 constexpr std::size_t kReadAheadShare = 6;
 
-constexpr std::size_t kMostFolderPaths = 32768;
 constexpr std::size_t kRetiredPerStep = 4096;
 
 absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
@@ -88,7 +87,8 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
 }
 
 void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
-  const absl::StatusOr<fetch::Source> source = Resolve(file);
+  const std::optional<fetch::Source> recent = recent_.Find(file);
+  absl::StatusOr<fetch::Source> source = recent ? *recent : Resolve(file);
   if (!source.ok()) return done(source.status());
   if (size > store::kBlockBytes) return done(absl::InvalidArgumentError("the read is too large"));
   if (offset >= source->object.size || size == 0) return done(Pieces());
@@ -97,6 +97,8 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (ReadFromStore(store_, *source, offset, size, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
   } else {
+    if (recent) source = Resolve(file);
+    if (!source.ok()) return done(source.status());
     ReadThroughFetcher(fetcher_, *source, offset, size, std::move(done));
   }
   if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);
@@ -155,25 +157,14 @@ Attributes Volume::AttributesOf(const index::Node& node) const {
           .modified = node.modified};
 }
 
-absl::StatusOr<std::string> Volume::PathOf(const index::Tree& tree, const index::Node& file) {
-  {
-    const MutexLock lock(folders_mutex_);
-    const auto known = folders_.find(file.parent);
-    if (known != folders_.end()) return known->second + file.name;
-  }
-  ASSIGN_OR_RETURN(std::string path, tree.PathOf(file));
-  const MutexLock lock(folders_mutex_);
-  if (folders_.size() == kMostFolderPaths) folders_.clear();
-  folders_.emplace(file.parent, path.substr(0, path.size() - file.name.size()));
-  return path;
-}
-
 absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
   index::File found;
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
-  ASSIGN_OR_RETURN(found.path, PathOf(tree, found.node));
-  return SourceOf(std::move(found));
+  ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
+  fetch::Source source = SourceOf(std::move(found));
+  recent_.Add(file, source);
+  return source;
 }
 
 void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
@@ -185,7 +176,9 @@ void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t o
   }
   for (const fetch::BlockRange run : runs) {
     for (const fetch::BlockRange missing : fetch::MissingIn(store_, source, run)) {
-      fetcher_.Prefetch(std::make_shared<fetch::Source>(source), missing,
+      absl::StatusOr<fetch::Source> whole = Resolve(file);
+      if (!whole.ok()) return;
+      fetcher_.Prefetch(std::make_shared<fetch::Source>(*std::move(whole)), missing,
                         fetch::Urgency::kReadAhead);
     }
   }

@@ -10,7 +10,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 
 #include "base/options.h"
 #include "cache/fetch/fetcher.h"
@@ -18,6 +17,7 @@
 #include "cache/index/index.h"
 #include "cache/index/lister.h"
 #include "cache/volume/kernel.h"
+#include "cache/volume/recent_files.h"
 
 namespace warmset::volume {
 
@@ -95,7 +95,6 @@ class Volume {
 
  private:
   Attributes AttributesOf(const index::Node& node) const;
-  absl::StatusOr<std::string> PathOf(const index::Tree& tree, const index::Node& file);
   absl::StatusOr<fetch::Source> Resolve(Inode file);
   void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
 
@@ -106,9 +105,7 @@ class Volume {
   store::Store& store_;
   std::atomic<std::uint64_t> hit_bytes_ = 0;
 
-  // The paths of folders that were read from lately, each with its slash. They never change.
-  Mutex folders_mutex_;
-  std::unordered_map<Inode, std::string> folders_ ABSL_GUARDED_BY(folders_mutex_);
+  RecentFiles recent_;
 
   Mutex read_ahead_mutex_;
   fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);

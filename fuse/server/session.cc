@@ -16,7 +16,7 @@ constexpr int kMostStuckWorkers = 256;
 constexpr int kMostRescues = 3;  // Of one request. Any more, and it is the index that hangs.
 
 // Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
-int MostWorkers() { return std::clamp(6 * CpuLimit(), 12, 128); }
+int MostWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
 
 }  // namespace
 
