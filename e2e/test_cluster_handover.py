@@ -130,16 +130,17 @@ def test_kills_of_the_sidecar_between_restarts_of_the_container(cluster, team, d
     readers = Readers(team, f"restarted-{rounds}", "data", NODE)
     volume = team.volume("data")
     mounts = driver.mounts(NODE, volume)
-    # Another name for the image restarts the container with no backoff.
-    images = ["localhost/reader:again", reader_image().name]
-    cluster.node_exec(NODE, "ctr", "--namespace=k8s.io", "images", "tag", "--force", *images[::-1])
+    # A new name for the image restarts the container with no backoff, which kubelet keeps by name.
+    images = [f"localhost/reader:round-{number}" for number in range(rounds)]
+    tag = ["ctr", "--namespace=k8s.io", "images", "tag", "--force", reader_image().name]
+    cluster.node_exec(NODE, *tag, *images)
 
     def restarts():
         return team.get("pod", readers.name)["status"]["containerStatuses"][0]["restartCount"]
 
     for done in range(rounds):
         driver.kill_sidecar(NODE)
-        team.kubectl("set", "image", f"pod/{readers.name}", f"job={images[done % 2]}")
+        team.kubectl("set", "image", f"pod/{readers.name}", f"job={images[done]}")
         wait_for("the container to restart", lambda done=done: restarts() > done)
         carries_on(driver, readers)
     assert restarts() == rounds
