@@ -1,13 +1,9 @@
 #include "base/config.h"
 
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
-#include <map>
-#include <type_traits>
 
 #include "absl/strings/ascii.h"
 #include "base/files.h"
@@ -15,100 +11,16 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/yaml_field.h"
 
 namespace warmset {
 namespace {
 
+using yaml::Field;
+
 constexpr std::size_t kNowhere = std::string_view::npos;
-constexpr std::string_view kUnsupported = "it is not supported by this release";
 
 absl::Status Invalid(std::string_view cause) { return Error(Code::kInvalidArgument, "{}", cause); }
-
-// A YAML value that knows where it stands, for the sake of its errors.
-class Field {
- public:
-  using Keys = std::initializer_list<std::string_view>;
-  using Map = std::map<std::string, Field>;
-
-  Field(const YAML::Node& node, std::string path, int line)
-      : node_(node), path_(std::move(path)), line_(line) {}
-  Field(const Field&) = default;
-  Field& operator=(const Field&) = delete;  // Assigning a YAML::Node rewrites its document.
-
-  bool is_map() const { return node_.IsMap(); }
-
-  absl::Status Fail(std::string_view cause) const {
-    return Error(Code::kInvalidArgument, "line {}: {}{}{}", line_, path_, path_.empty() ? "" : ": ",
-                 cause);
-  }
-
-  // What `parse` makes of the text, without the white space around it.
-  template <typename Parse>
-  std::invoke_result_t<Parse, std::string_view> As(Parse parse) const {
-    if (node_.IsMap() || node_.IsSequence()) return Fail("it must be a single value");
-    if (Trim(node_.Scalar()).empty()) return Fail("it has no value");
-    auto result = parse(Trim(node_.Scalar()));
-    if (!result.ok()) return Fail(Message(result.status()));
-    return result;
-  }
-
-  // One value stands for a list of one.
-  std::vector<Field> Items() const {
-    if (!node_.IsSequence()) return node_.IsNull() ? std::vector<Field>() : std::vector{*this};
-    std::vector<Field> items;
-    for (const YAML::Node& item : node_) {
-      items.emplace_back(item, fmt::format("{}[{}]", path_, items.size()), item.Mark().line + 1);
-    }
-    return items;
-  }
-
-  template <typename Parse>
-  absl::StatusOr<std::vector<std::string>> AsList(Parse parse) const {
-    std::vector<std::string> list;
-    for (const Field& item : Items()) {
-      ASSIGN_OR_RETURN(list.emplace_back(), item.As(parse));
-    }
-    if (list.empty()) return Fail("it is empty");
-    return list;
-  }
-
-  absl::StatusOr<Map> AsMap(Keys required, Keys optional, Keys unsupported = {}) const {
-    std::vector<std::string_view> known(required);
-    known.insert(known.end(), optional);
-    if (!node_.IsMap()) {
-      return Fail(fmt::format("expected keys and values, such as \"{}: ...\"", known[0]));
-    }
-    Map fields;
-    for (const auto& pair : node_) {
-      const std::string key(Trim(pair.first.Scalar()));
-      const int line = pair.first.Mark().line + 1;
-      const Field field(pair.second, path_.empty() ? key : path_ + "." + key, line);
-      if (std::ranges::count(unsupported, key) > 0) return field.Fail(kUnsupported);
-      if (std::ranges::count(known, key) == 0) {
-        return Field(pair.first, path_, line).Fail(Message(UnknownKey(key, known)));
-      }
-      if (!fields.emplace(key, field).second) return field.Fail("it is given twice");
-    }
-    for (const std::string_view key : required) {
-      if (!fields.contains(std::string(key))) return Fail(fmt::format("{} is missing", key));
-    }
-    return fields;
-  }
-
- private:
-  YAML::Node node_;
-  std::string path_;
-  int line_;
-};
-
-// Leaves `target` alone if there is no such key.
-template <typename Parse, typename T>
-absl::Status Take(const Field::Map& fields, const std::string& key, Parse parse, T& target) {
-  if (const auto it = fields.find(key); it != fields.end()) {
-    ASSIGN_OR_RETURN(target, it->second.As(parse));
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<bool> ParseBool(std::string_view text) {
   const std::string lower = ToLower(text);
@@ -180,21 +92,67 @@ absl::StatusOr<std::string> ParseCaBundle(std::string_view text) {
   return pem;
 }
 
-// The name of the origin's Secret, or nothing for the claim's own. A key may have been pasted here,
-// so no error repeats the value.
-absl::StatusOr<std::string> ParseCredentials(const Field& field) {
+absl::StatusOr<std::string> ParseSecretName(std::string_view text) {
+  RETURN_IF_ERROR(CheckSecretName(text));
+  return std::string(text);
+}
+
+absl::StatusOr<std::string> ParseRoleArn(std::string_view text) {
+  if (text.starts_with("arn:") && Printable(text) == text) return std::string(text);
+  return Invalid("it must be an ARN, such as arn:aws:iam::123456789012:role/reader");
+}
+
+absl::StatusOr<std::string> ParseUser(std::string_view text) {
+  if (Printable(text) == text) return std::string(text);
+  return Error(Code::kInvalidArgument, "{} is not a user's name", Quote(text));
+}
+
+absl::StatusOr<OriginConfig::Keys> ParseKeysWord(std::string_view text) {
+  if (ToLower(text) == "claim") return OriginConfig::Keys::kClaim;
+  if (ToLower(text) == "ambient") return OriginConfig::Keys::kAmbient;
+  return Invalid("it must be claim, ambient, {secret: NAME} or {roleArn: ARN}");
+}
+
+// A key may have been pasted here, so no error repeats the value.
+absl::Status ParseCredentials(const Field& field, OriginConfig& origin) {
+  using enum OriginConfig::Keys;
   if (field.is_map()) {
-    ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"secret"}, {}, {"roleArn"}));
-    return fields.at("secret").As([](std::string_view name) -> absl::StatusOr<std::string> {
-      RETURN_IF_ERROR(CheckSecretName(name));
-      return std::string(name);
-    });
+    ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({}, {"secret", "roleArn"}));
+    if (fields.size() != 1) return field.Fail("it must have either secret or roleArn");
+    RETURN_IF_ERROR(Take(fields, "secret", ParseSecretName, origin.secret));
+    RETURN_IF_ERROR(Take(fields, "roleArn", ParseRoleArn, origin.role_arn));
+    origin.keys = origin.secret.empty() ? kRole : kSecret;
+  } else {
+    ASSIGN_OR_RETURN(origin.keys, field.As(ParseKeysWord));
   }
-  return field.As([](std::string_view text) -> absl::StatusOr<std::string> {
-    if (ToLower(text) == "claim") return "";
-    if (ToLower(text) == "ambient") return Invalid("ambient is not supported by this release");
-    return Invalid("it must be claim or {secret: NAME}");
-  });
+  if (!origin.prefix.IsBucket() && (origin.keys == kRole || origin.keys == kAmbient)) {
+    return field.Fail("for HDFS it must be claim or {secret: NAME}");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<OriginConfig::Account> ParseAccount(const Field& field) {
+  ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"uid", "gid"}, {}));
+  OriginConfig::Account account;
+  RETURN_IF_ERROR(Take(fields, "uid", ParseUserId, account.uid));
+  RETURN_IF_ERROR(Take(fields, "gid", ParseUserId, account.gid));
+  return account;
+}
+
+// Refuses a key that means nothing to this kind of origin.
+absl::Status CheckKeysSuit(const Field::Map& fields, const SourceUrl& prefix) {
+  const bool hdfs = prefix.scheme == "hdfs";
+  const bool file = prefix.scheme == "file";
+  const bool bucket = prefix.IsBucket();
+  const std::initializer_list<std::pair<const char*, bool>> suits = {
+      {"endpoint", bucket}, {"region", bucket},     {"pathStyle", bucket}, {"stsEndpoint", bucket},
+      {"caBundle", !file},  {"credentials", !file}, {"proxy", !file},      {"namenodes", hdfs},
+      {"user", hdfs},       {"readAs", file}};
+  for (const auto& [key, suitable] : suits) {
+    if (suitable || !fields.contains(key)) continue;
+    return fields.at(key).Fail(fmt::format("it does not apply to {}://", prefix.scheme));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TierConfig> ParseTier(const Field& field) {
@@ -211,28 +169,41 @@ absl::StatusOr<TierConfig> ParseTier(const Field& field) {
 }
 
 absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
-  ASSIGN_OR_RETURN(const Field::Map fields,
-                   field.AsMap({"prefix"},
-                               {"endpoint", "region", "pathStyle", "caBundle", "credentials",
-                                "namespaces", "shareAcrossNamespaces", "writable"},
-                               {"namenodes", "user", "bandwidthPerNode", "readAs"}));
+  ASSIGN_OR_RETURN(
+      const Field::Map fields,
+      field.AsMap({"prefix"}, {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode",
+                               "writable", "credentials", "caBundle", "proxy", "endpoint", "region",
+                               "pathStyle", "stsEndpoint", "namenodes", "user", "readAs"}));
   OriginConfig origin;
   bool writable = false;
   RETURN_IF_ERROR(Take(fields, "prefix", SourceUrl::ParsePrefix, origin.prefix));
+  RETURN_IF_ERROR(CheckKeysSuit(fields, origin.prefix));
+  RETURN_IF_ERROR(Take(fields, "shareAcrossNamespaces", ParseBool, origin.share_across_namespaces));
+  RETURN_IF_ERROR(Take(fields, "bandwidthPerNode", ParseRate, origin.bytes_per_second));
+  RETURN_IF_ERROR(Take(fields, "writable", ParseBool, writable));
+  RETURN_IF_ERROR(Take(fields, "caBundle", ParseCaBundle, origin.ca_bundle));
+  RETURN_IF_ERROR(Take(fields, "proxy", ParseEndpoint, origin.proxy));
   RETURN_IF_ERROR(Take(fields, "endpoint", ParseEndpoint, origin.endpoint));
   RETURN_IF_ERROR(Take(fields, "region", ParseWord, origin.region));
   RETURN_IF_ERROR(Take(fields, "pathStyle", ParseBool, origin.path_style));
-  RETURN_IF_ERROR(Take(fields, "caBundle", ParseCaBundle, origin.ca_bundle));
-  RETURN_IF_ERROR(Take(fields, "shareAcrossNamespaces", ParseBool, origin.share_across_namespaces));
-  RETURN_IF_ERROR(Take(fields, "writable", ParseBool, writable));
-  if (writable) return fields.at("writable").Fail(kUnsupported);
+  RETURN_IF_ERROR(Take(fields, "stsEndpoint", ParseEndpoint, origin.sts_endpoint));
+  RETURN_IF_ERROR(Take(fields, "user", ParseUser, origin.user));
+  if (writable) return fields.at("writable").Fail("writing is not supported by this release");
   if (fields.contains("credentials")) {
-    ASSIGN_OR_RETURN(origin.secret, ParseCredentials(fields.at("credentials")));
+    RETURN_IF_ERROR(ParseCredentials(fields.at("credentials"), origin));
+  }
+  if (fields.contains("readAs")) {
+    ASSIGN_OR_RETURN(origin.read_as, ParseAccount(fields.at("readAs")));
+  }
+  if (origin.prefix.scheme == "hdfs") {
+    if (!fields.contains("namenodes")) return field.Fail("namenodes is missing");
+    ASSIGN_OR_RETURN(origin.namenodes, fields.at("namenodes").AsList(ParseEndpoint));
   }
   if (fields.contains("namespaces")) {
     ASSIGN_OR_RETURN(origin.namespaces, fields.at("namespaces").AsList(ParseNamespace));
-  } else if (!origin.secret.empty()) {
-    return field.Fail(R"(it has credentials, so it must list its namespaces, or say ["*"])");
+  } else if (origin.HasOwnIdentity()) {
+    return field.Fail(fmt::format(R"(it has {}, so it must list its namespaces, or say ["*"])",
+                                  origin.prefix.scheme == "file" ? "a host path" : "credentials"));
   }
   return origin;
 }

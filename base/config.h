@@ -24,18 +24,49 @@ struct TierConfig {
 };
 
 struct OriginConfig {
-  // `prefix`. An empty authority covers the whole scheme.
+  // `credentials`: whose keys are used.
+  enum class Keys {
+    kClaim,
+    kSecret,   // Those in `secret`, a Secret in the driver's namespace.
+    kAmbient,  // The driver's own service account, by web identity or pod identity.
+    kRole,     // The same, as `role_arn`.
+  };
+
+  struct Account {
+    std::uint32_t uid = 0;
+    std::uint32_t gid = 0;
+  };
+
+  // Whether it is read as somebody that the administrator chose, and not as the claim.
+  bool HasOwnIdentity() const {
+    return keys != Keys::kClaim || !user.empty() || prefix.scheme == "file";
+  }
+
+  // `prefix`. An empty bucket covers the whole scheme.
   SourceUrl prefix;
-
-  std::string endpoint;            // Empty for AWS.
-  std::string region;              // Empty to find it out.
-  std::optional<bool> path_style;  // By default, true with an endpoint and false on AWS.
-  std::string ca_bundle;           // PEM text, trusted in place of the system's roots.
-
-  // `credentials: {secret: NAME}`: a Secret in the driver's namespace. Empty for the claim's own.
-  std::string secret;
   std::vector<std::string> namespaces = {"*"};
   bool share_across_namespaces = false;
+  std::uint64_t bytes_per_second = 0;  // `bandwidthPerNode`; 0 for no limit.
+
+  // For buckets and HDFS.
+  Keys keys = Keys::kClaim;
+  std::string secret;
+  std::string ca_bundle;  // PEM text, trusted in place of the system's roots.
+  std::string proxy;      // "http://proxy.corp:3128"
+
+  // For buckets.
+  std::string endpoint;            // Empty for AWS.
+  std::string region;              // Empty to find it out.
+  std::optional<bool> path_style;  // By default, true with an endpoint and false on AWS and OSS.
+  std::string role_arn;
+  std::string sts_endpoint;  // Empty for AWS.
+
+  // For HDFS.
+  std::vector<std::string> namenodes;  // "https://nn1:9871"
+  std::string user;                    // For simple authentication.
+
+  // For file://.
+  std::optional<Account> read_as;
 };
 
 struct Config {

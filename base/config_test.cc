@@ -139,14 +139,8 @@ TEST_CASE("A bad configuration is refused by line, field and cause") {
 }
 
 TEST_CASE("Settings that this release cannot honour are refused, not ignored") {
-  for (const char* entry :
-       {"prefix: hdfs://prod/", "prefix: file:///mnt", "prefix: s3://b, writable: true",
-        "prefix: s3://b, credentials: ambient", "prefix: s3://b, credentials: {roleArn: x}",
-        "prefix: s3://b, bandwidthPerNode: 1Gi", "prefix: s3://b, namenodes: [x]",
-        "prefix: s3://b, user: x", "prefix: s3://b, readAs: {uid: 1}"}) {
-    CHECK_THAT(Refusal(ParseConfig(fmt::format("origins: [{{{}}}]", entry))),
-               Contains("not supported by this release"));
-  }
+  CHECK_THAT(Refusal(ParseConfig("origins: [{prefix: s3://b, writable: true}]")),
+             Contains("not supported by this release"));
 }
 
 TEST_CASE("A key pasted into the configuration is not repeated") {
@@ -186,7 +180,7 @@ TEST_CASE("The longest prefix wins by whole segments, and alone says who may use
 TEST_CASE("The environment describes an origin and its keys") {
   SECTION("nothing set") {
     const Environment environment(Values{{"AWS_ACCESS_KEY_ID", ""}});
-    CHECK(Ok(Credentials::FromEnvironment()).anonymous());
+    CHECK(Ok(Credentials::FromEnvironment("s3")).anonymous());
     CHECK(Ok(OriginFromEnvironment()).endpoint.empty());
   }
   SECTION("the more specific variable wins") {
@@ -199,17 +193,17 @@ TEST_CASE("The environment describes an origin and its keys") {
   SECTION("mistakes name their variable") {
     const Environment environment({{"AWS_ENDPOINT_URL", "minio"}, {"AWS_ACCESS_KEY_ID", "id"}});
     CHECK_THAT(Refusal(OriginFromEnvironment()), Contains("AWS_ENDPOINT_URL: "));
-    CHECK(Refusal(Credentials::FromEnvironment()) == "AWS_SECRET_ACCESS_KEY is missing");
+    CHECK(Refusal(Credentials::FromEnvironment("s3")) == "AWS_SECRET_ACCESS_KEY is missing");
   }
 }
 
 TEST_CASE("A Secret's values lose the white space around them") {
   Values data = {{"AWS_ACCESS_KEY_ID", "id\n"}, {"AWS_SECRET_ACCESS_KEY", " key\r\n"}};
-  CHECK(Ok(Credentials::FromSecret(data)) == Credentials{"id", "key"});
+  CHECK(Ok(Credentials::FromSecret("s3", data)) == Credentials{"id", "key"});
   data["AWS_SESSION_TOKEN"] = "hunter2\nmore";
-  CHECK_THAT(Refusal(Credentials::FromSecret(data)),
+  CHECK_THAT(Refusal(Credentials::FromSecret("s3", data)),
              Contains("AWS_SESSION_TOKEN") && !Contains("hunter2"));
-  CHECK(Refusal(Credentials::FromSecret({})) == "AWS_ACCESS_KEY_ID is missing");
+  CHECK(Refusal(Credentials::FromSecret("s3", {})) == "AWS_ACCESS_KEY_ID is missing");
 }
 
 TEST_CASE("Options are read as people write them") {
@@ -222,9 +216,9 @@ TEST_CASE("Options are read as people write them") {
                                                          {"dir-mode", "550"},
                                                          {"prewarm", "False"},
                                                          {"placement", "none"}}));
-  CHECK(options.source.ToString() == "s3://b/p");
-  CHECK(options.secret == "reader");
-  CHECK_FALSE(options.refresh_on_start);
+  CHECK(options.sources.at(0).url.ToString() == "s3://b/p");
+  CHECK(options.sources.at(0).secret == "reader");
+  CHECK_FALSE(options.refresh.on_start);
   CHECK(options.uid == 1000);
   CHECK(options.gid == 100);
   CHECK(options.file_mode == 0440);
@@ -244,17 +238,7 @@ TEST_CASE("A bad option is refused by key and cause") {
   CHECK_THAT(refusal("gid", "4294967295"), Contains("gid: "));
   CHECK_THAT(refusal("file-mode", "4755"), Contains("octal mode"));
   CHECK_THAT(refusal("dir-mode", "0558"), Contains("octal mode"));
-
-  const Values later = {
-      {"prewarm", "all"},           {"prewarm-copies", "2"}, {"prewarm-nodes", "gpu"},
-      {"prewarm-bandwidth", "1Gi"}, {"placement", "prefer"}, {"wait-timeout", "2h"},
-      {"refresh", "0 3 * * *"},     {"refresh-now", "1"},    {"evict-now", "1"},
-      {"always-fresh", "*.py"},     {"tier", "memory"},      {"write-quota", "1Gi"},
-      {"secret", "a=keys"}};
-  for (const auto& [key, value] : later) {
-    CHECK_THAT(refusal(key, value),
-               Contains(key + ": ") && Contains("not supported by this release"));
-  }
+  CHECK_THAT(refusal("write-quota", "1Gi"), Contains("not supported by this release"));
 }
 
 }  // namespace

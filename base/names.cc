@@ -13,6 +13,8 @@
 namespace warmset {
 namespace {
 
+constexpr std::size_t kMostShown = 64;
+
 std::size_t EditDistance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -31,20 +33,45 @@ std::size_t EditDistance(std::string_view from, std::string_view to) {
 absl::Status UnknownKey(std::string_view key, std::span<const std::string_view> known) {
   // With no space after its colon, a YAML key runs on into its value, which may be a secret.
   const std::size_t colon = key.find(':');
-  key = key.substr(0, std::min<std::size_t>(colon, 64));
+  key = key.substr(0, std::min(colon, kMostShown));
   if (colon != std::string_view::npos) {
     return Error(Code::kInvalidArgument, "the colon after {} needs a space after it", Quote(key));
   }
-  const auto distance = [lower = ToLower(key)](std::string_view name) {
-    return EditDistance(lower, ToLower(name));
-  };
-  const std::string_view nearest = std::ranges::min(known, {}, distance);
-  if (distance(nearest) <= (nearest.size() + 1) / 2) {
+  if (const std::optional<std::string_view> nearest = Nearest(key, known)) {
     return Error(Code::kInvalidArgument, "unknown key {}; did you mean {}?", Quote(key),
-                 Quote(nearest));
+                 Quote(*nearest));
   }
   return Error(Code::kInvalidArgument, "unknown key {}; the keys are {}", Quote(key),
                fmt::join(known, ", "));
+}
+
+absl::Status UnknownWord(std::string_view word, std::span<const std::string_view> known,
+                         std::string_view also) {
+  word = word.substr(0, kMostShown);
+  if (const std::optional<std::string_view> nearest = Nearest(word, known)) {
+    return Error(Code::kInvalidArgument, "unknown value {}; did you mean {}?", Quote(word),
+                 Quote(*nearest));
+  }
+  return Error(Code::kInvalidArgument, "unknown value {}; the values are {}{}{}", Quote(word),
+               fmt::join(known, ", "), also.empty() ? "" : ", ", also);
+}
+
+absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std::string_view> known,
+                                     std::string_view also) {
+  const auto found = std::ranges::find(known, ToLower(word));
+  if (found == known.end()) return UnknownWord(word, known, also);
+  return found - known.begin();
+}
+
+std::optional<std::string_view> Nearest(std::string_view word,
+                                        std::span<const std::string_view> known,
+                                        std::size_t most_slips) {
+  const auto distance = [lower = ToLower(word.substr(0, kMostShown))](std::string_view name) {
+    return EditDistance(lower, ToLower(name));
+  };
+  const std::string_view nearest = std::ranges::min(known, {}, distance);
+  if (distance(nearest) > std::min((nearest.size() + 1) / 2, most_slips)) return std::nullopt;
+  return nearest;
 }
 
 bool IsKubernetesName(std::string_view name) {

@@ -2,6 +2,8 @@
 
 // Checks on the names that people type into configuration and options.
 
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -12,6 +14,19 @@ namespace warmset {
 // InvalidArgument for a key that is none of `known`, with the nearest of them if one is near, and
 // otherwise all of them.
 absl::Status UnknownKey(std::string_view key, std::span<const std::string_view> known);
+
+// The same for a value. `also` names what else it may be, if anything.
+absl::Status UnknownWord(std::string_view word, std::span<const std::string_view> known,
+                         std::string_view also = "");
+
+// The place of `word` among `known`, whatever its case; or UnknownWord.
+absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std::string_view> known,
+                                     std::string_view also = "");
+
+// The one of `known` that `word` may be a misspelling of, if there is one.
+std::optional<std::string_view> Nearest(std::string_view word,
+                                        std::span<const std::string_view> known,
+                                        std::size_t most_slips = SIZE_MAX);
 
 // Whether Kubernetes could have an object of this name.
 bool IsKubernetesName(std::string_view name);

@@ -14,15 +14,24 @@ constexpr std::size_t kLongestBucket = 255;
 
 absl::Status Invalid(std::string_view cause) { return Error(Code::kInvalidArgument, "{}", cause); }
 
-absl::Status CheckScheme(std::string_view scheme) {
-  if (scheme == "s3" || scheme == "s3a" || scheme == "s3n") return absl::OkStatus();
-  if (scheme == "oss" || scheme == "hdfs" || scheme == "file") {
-    return Invalid(fmt::format("{}:// is not supported by this release; only s3:// is", scheme));
-  }
-  if (scheme == "http" || scheme == "https") {
+constexpr std::string_view kSchemes = "it must start with s3://, oss://, hdfs:// or file:///";
+
+absl::StatusOr<std::string> NormalScheme(const std::string& scheme) {
+  if (scheme == "s3" || scheme == "s3a" || scheme == "s3n") return "s3";
+  if (scheme == "oss" || scheme == "hdfs" || scheme == "file") return scheme;
+  if (scheme == "http" || scheme == "https" || scheme == "gs") {
     return Invalid("write it as s3://BUCKET/PATH; the server's address is the origin's endpoint");
   }
-  return Invalid("it must start with s3://");
+  return Invalid(kSchemes);
+}
+
+// It only picks an entry of `origins`, which has the addresses.
+absl::Status CheckHdfsName(std::string_view name) {
+  const bool plain = std::ranges::all_of(name, [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_' || c == ':';
+  });
+  if (!name.empty() && plain && name.size() <= kLongestBucket) return absl::OkStatus();
+  return Invalid("it must name its HDFS, as in hdfs://prod/PATH");
 }
 
 // Wider than today's rules at AWS, which old buckets and other servers do not keep.
@@ -50,25 +59,30 @@ absl::Status CheckPath(std::string_view path) {
 
 absl::StatusOr<SourceUrl> ParseUrl(std::string_view text, bool needs_bucket) {
   const std::size_t scheme_end = text.find("://");
-  if (scheme_end == kNowhere) return Invalid("it must start with s3://");
-  const std::string scheme = ToLower(text.substr(0, scheme_end));
+  if (scheme_end == kNowhere) return Invalid(kSchemes);
   std::string_view rest = text.substr(scheme_end + 3);
-  if (scheme.find('=') != kNowhere || rest.find("://") != kNowhere) {
-    return Invalid("several URLs and name=URL pairs are not supported by this release");
+  if (rest.find("://") != kNowhere) {
+    return Invalid("several URLs need names, as in train=s3://a/b, test=s3://a/c");
   }
-  RETURN_IF_ERROR(CheckScheme(scheme));
-  if (rest.empty() && !needs_bucket) return SourceUrl{.scheme = "s3"};
+  SourceUrl url;
+  ASSIGN_OR_RETURN(url.scheme, NormalScheme(ToLower(text.substr(0, scheme_end))));
+  if (rest.empty() && !needs_bucket && url.IsBucket()) return url;
+  if (url.scheme == "file" && !rest.starts_with('/')) {
+    return Invalid("it needs three slashes, as in file:///mnt/data");
+  }
 
   while (rest.ends_with('/')) rest.remove_suffix(1);
-  const std::string_view bucket = rest.substr(0, rest.find('/'));
-  const std::string_view path = rest.substr(std::min(bucket.size() + 1, rest.size()));
+  url.authority = rest.substr(0, rest.find('/'));
+  url.path = rest.substr(std::min(url.authority.size() + 1, rest.size()));
   // A secret key may hold a slash, which puts the @ in what looks like the path.
-  if (bucket.find_first_of(":@") != kNowhere && rest.find('@') != kNowhere) {
+  if (url.authority.find_first_of(url.IsBucket() ? ":@" : "@") != kNowhere &&
+      rest.find('@') != kNowhere) {
     return Invalid("credentials do not belong in a URL; put them in a Secret or AWS_* variables");
   }
-  RETURN_IF_ERROR(CheckBucket(bucket));
-  RETURN_IF_ERROR(CheckPath(path));
-  return SourceUrl{.scheme = "s3", .authority = std::string(bucket), .path = std::string(path)};
+  if (url.IsBucket()) RETURN_IF_ERROR(CheckBucket(url.authority));
+  if (url.scheme == "hdfs") RETURN_IF_ERROR(CheckHdfsName(url.authority));
+  RETURN_IF_ERROR(CheckPath(url.path));
+  return url;
 }
 
 absl::StatusOr<SourceUrl> ParseAndQuote(std::string_view text, bool needs_bucket) {
@@ -89,13 +103,14 @@ absl::StatusOr<SourceUrl> SourceUrl::ParsePrefix(std::string_view text) {
 
 bool SourceUrl::Covers(const SourceUrl& other) const {
   if (scheme != other.scheme) return false;
-  if (authority.empty()) return true;
+  if (authority.empty() && IsBucket()) return true;
   return authority == other.authority &&
          (path.empty() || (other.path + "/").starts_with(path + "/"));
 }
 
 std::string SourceUrl::ToString() const {
-  return fmt::format("{}://{}{}{}", scheme, authority, path.empty() ? "" : "/", path);
+  return fmt::format("{}://{}{}{}", scheme, authority, path.empty() && scheme != "file" ? "" : "/",
+                     path);
 }
 
 std::string QuoteUrl(std::string_view text) {

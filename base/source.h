@@ -11,8 +11,8 @@ namespace warmset {
 // A folder or one file at an origin, in a normal form: `s3://b/p`, `S3://b/p/` and `s3a://b/p` are
 // equal. The text is taken literally, as the AWS CLI takes it; nothing is percent-decoded.
 struct SourceUrl {
-  std::string scheme;     // "s3"
-  std::string authority;  // The bucket.
+  std::string scheme;     // "s3", "oss", "hdfs" or "file"
+  std::string authority;  // The bucket, or the name of the HDFS. Empty for a file.
   std::string path;       // With no slash at either end, and no empty, "." or ".." segment.
 
   // InvalidArgument quotes the text and says what is wrong with it.
@@ -25,6 +25,8 @@ struct SourceUrl {
   bool Covers(const SourceUrl& other) const;
 
   std::string ToString() const;
+
+  bool IsBucket() const { return scheme == "s3" || scheme == "oss"; }
 
   auto operator<=>(const SourceUrl&) const = default;
 };

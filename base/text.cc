@@ -44,6 +44,13 @@ std::vector<std::string_view> Split(std::string_view text, std::string_view sepa
   }
 }
 
+std::vector<std::string_view> SplitList(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> items = Split(text, separators);
+  std::ranges::transform(items, items.begin(), Trim);
+  std::erase(items, "");
+  return items;
+}
+
 std::string ToLower(std::string_view text) {
   return absl::AsciiStrToLower({text.data(), text.size()});
 }

@@ -12,6 +12,9 @@ std::string_view Trim(std::string_view text);
 // The pieces between any of `separators`, empty ones included.
 std::vector<std::string_view> Split(std::string_view text, std::string_view separators);
 
+// The pieces as people type a list: each is trimmed, and empty ones are dropped.
+std::vector<std::string_view> SplitList(std::string_view text, std::string_view separators);
+
 std::string ToLower(std::string_view text);
 
 // Valid UTF-8 on one line: control characters and stray bytes become \xNN. Anything that came from

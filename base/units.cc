@@ -62,6 +62,30 @@ absl::StatusOr<std::uint64_t> ParseBytes(std::string_view text) {
   return static_cast<std::uint64_t>(bytes);
 }
 
+std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t most) {
+  std::uint32_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  if (error != std::errc() || end != text.end() || number > most) return std::nullopt;
+  return number;
+}
+
+absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text) {
+  if (ToLower(text) == "root") return 0;
+  constexpr std::uint32_t kMostId = 0xfffffffe;  // To the kernel, -1 is nobody at all.
+  if (const auto id = ParseCount(text, 10, kMostId)) return *id;
+  return Error(Code::kInvalidArgument, "{} is not a number from 0 to {}", Quote(text), kMostId);
+}
+
+absl::StatusOr<std::uint64_t> ParseRate(std::string_view text) {
+  text = Trim(text);
+  if (ToLower(text) == "unlimited" || ToLower(text) == "none") return 0;
+  ASSIGN_OR_RETURN(const std::uint64_t bytes,
+                   ParseBytes(text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0))));
+  if (bytes >= kKiB) return bytes;
+  return Error(Code::kInvalidArgument,
+               "{} is under 1Ki a second; give a unit, as in 200Mi, or say unlimited", Quote(text));
+}
+
 absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
   const std::string lower = ToLower(Trim(text));
   if (lower == "0") return absl::ZeroDuration();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,8 +14,17 @@ inline constexpr std::uint64_t kKiB = 1024;
 inline constexpr std::uint64_t kMiB = 1024 * kKiB;
 inline constexpr std::uint64_t kGiB = 1024 * kMiB;
 
+// Nothing unless `text` is just digits, and they come to no more than `most`.
+std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t most);
+
+// A uid or a gid.
+absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text);
+
 // "4096", "1.5Gi", "10 GiB", "10G" or "10gb". With an i the unit is binary, as in Kubernetes.
 absl::StatusOr<std::uint64_t> ParseBytes(std::string_view text);
+
+// Bytes a second: "200Mi" or "200MB/s". "unlimited" is 0.
+absl::StatusOr<std::uint64_t> ParseRate(std::string_view text);
 
 // "90s", "1h30m" or "7d".
 absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);

@@ -51,19 +51,26 @@ void AddController(CLI::App& app, Action& action) {
   AddRequired(command, "--config", *config_path, "The configuration file");
   AddRequired(command, "--namespace", options->name_space, "The driver's namespace");
   AddRequired(command, "--pod-name", options->pod_name, "This replica's name in the lease");
+  AddRequired(command, "--pod-ip", options->pod_ip,
+              "Where nodes reach this replica while it leads");
   AddRequired(command, "--server-name", options->server_name, "The DNS name that nodes dial");
   AddRequired(command, "--authority", options->authority,
               "The Secret and the ConfigMap for the certificate authority");
   AddRequired(command, "--lease", options->lease, "The Lease that elects the leader");
   AddRequired(command, "--node-account", options->node_account,
               "The node plugin's service account");
+  AddRequired(command, "--webhook", options->webhook, "The MutatingWebhookConfiguration");
   AddOptional(command, "--listen", options->listen, "Where nodes connect");
+  AddOptional(command, "--webhook-listen", options->webhook_listen,
+              "Where the API server connects");
   AddOptional(command, "--run-dir", options->run_folder,
               "A folder in memory, for csi.sock and the server's key");
   AddDuration(command, "--certificate-lifetime", options->certificate_lifetime, absl::Seconds(10),
               "How long a certificate is good for");
   AddDuration(command, "--lease-duration", options->lease_duration, absl::Seconds(3),
               "How long a silent leader keeps the lease");
+  AddDuration(command, "--node-grace", options->node_grace, absl::Seconds(1),
+              "How long a node may be silent before its prewarmed copies are made elsewhere");
   AddDuration(command, "--secret-interval", options->secret_interval, absl::Seconds(1),
               "How often Secrets that are in use are read again");
 }

@@ -49,10 +49,8 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
   }
   (*spec.mutable_options())["source"] = source.ToString();
 
-  ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FromEnvironment());
-  spec.mutable_keys()->set_access_key_id(credentials.access_key_id);
-  spec.mutable_keys()->set_secret_access_key(credentials.secret_access_key);
-  spec.mutable_keys()->set_session_token(credentials.session_token);
+  ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FromEnvironment(source.scheme));
+  credentials.CopyTo((*spec.mutable_keys())[""]);
 
   // The same source finds the same index again.
   ASSIGN_OR_RETURN(const OriginConfig origin, FindOrigin(config, source, ""));

@@ -49,8 +49,6 @@ def refusal(minio, bucket, tmp_path):
         ("s3://b/../p", "segment"),
         ("s3://b/p\x1b[2J", r"p\x1b[2J"),
         (f"s3://id:{SECRET}@b/p", "credentials do not belong in a URL"),
-        ("hdfs://prod/p", "not supported by this release"),
-        ("a=s3://b/p,c=s3://b/q", "not supported by this release"),
         ("s3://no-such-bucket/p", 'no bucket "no-such-bucket"'),
     ],
 )
@@ -124,7 +122,6 @@ def test_keys_that_may_list_but_not_read(refusal, minio, bucket):
     [
         (["--set", "refesh=never"], 'did you mean "refresh"?'),
         (["--set", "uid=me"], 'uid: "me" is not a number'),
-        (["--set", "prewarm=all"], "not supported by this release"),
         (["--set", "refresh"], "refresh"),
         (["--cache-size", "lots"], '"lots" is not a size'),
         (["--config", "/no/such.yaml"], "/no/such.yaml"),

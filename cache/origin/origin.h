@@ -24,10 +24,22 @@ struct Object {
   std::uint64_t size = 0;
 };
 
-// A file, or a folder if its key ends in a slash. Folders that hold something need not be listed.
+// Who may use a file, where the origin keeps that by number.
+struct Access {
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  std::uint32_t mode = 0;  // The permission bits alone.
+
+  bool operator==(const Access&) const = default;
+};
+
+// A file, or a folder if its key ends in a slash. Folders that hold something need not be listed,
+// unless they have an `access`. That of the source's own folder comes under the key "/".
 struct Entry {
   Object object;
   absl::Time modified = absl::UnixEpoch();
+  std::optional<Access> access;
+  std::string link_target;  // If set, this is a symbolic link, and has no bytes to read.
 };
 
 struct ListOptions {
@@ -57,6 +69,10 @@ class Origin {
   // key; if it names a folder as well, the folder wins.
   //   NotFound: there is no such bucket, or nothing at all at the source.
   virtual absl::Status List(const ListOptions& options, const PageSink& sink) = 0;
+
+  // One attempt to learn what a listing would now say of one file. By default it lists the folder.
+  //   NotFound: there is no such file.
+  virtual absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop);
 
   // One attempt to fill all of `out`, starting at `offset`. On failure `out` is unspecified.
   //   FailedPrecondition: the object was replaced. Failing keeps one cached file from holding parts

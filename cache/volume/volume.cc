@@ -38,7 +38,7 @@ Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
       read_ahead_(services.memory.budget_bytes() / kReadAheadShare),
       fetcher_(*origin_, store_, services.memory, services.clock, options_.id),
       lister_(*index_, *origin_, services.clock,
-              {.file_name = LastName(options_.dataset.source.path),
+              {.file_name = LastName(options_.dataset.sources[0].url.path),
                .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get())}) {}
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {

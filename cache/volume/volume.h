@@ -64,6 +64,9 @@ class Volume {
   Volume(Options options, std::shared_ptr<origin::Origin> origin, std::shared_ptr<Kernel> kernel,
          std::unique_ptr<index::Index> index, const Services& services);
 
+  // Takes up edits to how files are shown.
+  void Reconfigure(const DatasetOptions& /*dataset*/) {}
+
   absl::StatusOr<Attributes> Stat(Inode inode);
 
   // Lookup and List may be called for a folder only once this has said OK.

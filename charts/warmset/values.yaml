@@ -32,6 +32,8 @@ controller:
   certificateLifetime: 24h
   # -- How often the Secrets of mounted claims are read again.
   secretInterval: 30s
+  # -- How long a node may be silent before its prewarmed copies are made elsewhere.
+  nodeGrace: 2m
   # -- How long a leader that has gone silent keeps its lease. At least 3.
   leaseSeconds: 15
   priorityClassName: warmset-high
@@ -75,6 +77,8 @@ plugin:
     requests: {cpu: 10m, memory: 32Mi}
 
 sidecar:
+  # -- For its service account, which origins with `credentials: ambient` or a `roleArn` use.
+  serviceAccountAnnotations: {}
   # -- After SIGTERM, the longest that it goes on serving while no successor is ready, if the
   # plugin holds the mounts too. Less than nodes.graceSeconds.
   graceSeconds: 25

@@ -20,6 +20,8 @@ namespace warmset::csi {
 // from many threads.
 class Catalog {
  public:
+  using Keyring = std::map<std::string, Credentials>;  // By the source's name.
+
   Catalog(kube::Api& api, Clock& clock, kube::EventRecorder& events, Config config,
           std::string driver_namespace);
 
@@ -31,27 +33,40 @@ class Catalog {
   // The claims, bound or not, that are warmset's.
   std::vector<kube::Claim> Claims() const;
 
+  bool IsOurs(const kube::Claim& claim) const;
+
   std::optional<VolumeRecord> FindVolume(const std::string& id) const;
   // Nothing once the claim is deleted, even if another has taken its name.
   std::optional<kube::Claim> FindClaim(const kube::ObjectRef& ref) const;
+  std::optional<kube::Claim> FindClaim(const std::string& name_space,
+                                       const std::string& name) const;
+
+  // See kube::kRoomKey. For the node whose kube::kTopologyKey is `segment`, or for all if that is
+  // empty. 0 for a node that has not reported.
+  std::uint64_t RoomOn(const std::string& segment) const;
 
   // Covers the time from CreateVolume until the provisioner's PersistentVolume is seen. If there is
   // a record of `id` already, that one stays, and is returned.
   VolumeRecord AddVolume(const std::string& id, const VolumeRecord& record);
   void RemoveVolume(const std::string& id);
 
+  // See JudgeClaim.
+  absl::StatusOr<Dataset> Resolve(const kube::Claim& claim) const;
+
   // These two also put what they find wrong on the claim, as an Event.
   absl::StatusOr<Dataset> Judge(const kube::Claim& claim);
   // The Secret is read again if that was last done `most_age` ago. Unavailable is the API's fault.
-  absl::StatusOr<Credentials> CredentialsOf(const kube::Claim& claim, absl::Duration most_age);
+  absl::StatusOr<Keyring> CredentialsOf(const kube::Claim& claim, absl::Duration most_age);
 
  private:
   struct Reading {
     absl::Time at;
-    absl::StatusOr<Credentials> credentials;
+    absl::StatusOr<kube::TextMap> data;
   };
 
-  absl::StatusOr<Credentials> ReadSecret(const kube::ObjectRef& secret, absl::Duration most_age);
+  absl::StatusOr<Credentials> ReadSecret(const kube::ObjectRef& secret, const std::string& scheme,
+                                         absl::Duration most_age);
+  absl::StatusOr<kube::TextMap> DataOf(const kube::ObjectRef& secret, absl::Duration most_age);
 
   kube::Api& api_;
   Clock& clock_;
@@ -61,6 +76,7 @@ class Catalog {
   kube::Mirror<kube::Claim> claims_;
   kube::Mirror<kube::PersistentVolume> volumes_;
   kube::Mirror<kube::StorageClass> classes_;
+  kube::Mirror<kube::Node> nodes_;
 
   mutable Mutex mutex_;  // Taken before a mirror's.
   std::map<std::string, VolumeRecord> added_ ABSL_GUARDED_BY(mutex_);

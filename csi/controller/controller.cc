@@ -4,8 +4,10 @@
 
 #include "base/backoff.h"
 #include "base/log.h"
-#include "csi/controller/ports.h"
+#include "csi/controller/csi_port.h"
+#include "csi/controller/node_port.h"
 #include "csi/controller/reviewer.h"
+#include "csi/controller/webhook.h"
 #include "csi/kube/lease.h"
 
 namespace warmset::csi {
@@ -46,6 +48,8 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   Provisioner provisioner(*api, catalog);
   Fleet fleet(*api, catalog, events, options.secret_interval);
   ASSIGN_OR_RETURN(const auto csi, ServeProvisioner(options.run_folder + "/csi.sock", provisioner));
+  ASSIGN_OR_RETURN(const auto webhook, ServeWebhook({options.webhook_listen, options.webhook}, *api,
+                                                    authority, catalog));
   ASSIGN_OR_RETURN(const auto nodes, ServeNodes(options.listen, authority, fleet));
   LogInfo("serving nodes at {}", options.listen);
 

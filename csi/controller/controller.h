@@ -13,14 +13,18 @@ namespace warmset::csi {
 struct ControllerOptions {
   std::string name_space;
   std::string pod_name;
+  std::string pod_ip;
   std::string server_name;
   std::string authority;
   std::string lease;
   std::string node_account;
+  std::string webhook;
   std::string listen = "[::]:9443";
+  std::string webhook_listen = "[::]:9444";
   std::string run_folder = "/run/warmset";
   absl::Duration certificate_lifetime = absl::Hours(24);
   absl::Duration lease_duration = absl::Seconds(15);
+  absl::Duration node_grace = absl::Minutes(2);
   absl::Duration secret_interval = absl::Seconds(30);
 };
 

@@ -97,7 +97,7 @@ std::string RefusalIn(const std::optional<Orders>& orders) {
 
 std::string KeyIn(const std::optional<Orders>& orders) {
   REQUIRE((orders && orders->volumes_size() == 1));
-  return orders->volumes(0).keys().secret_access_key();
+  return orders->volumes(0).keys().at("").secret_access_key();
 }
 
 TEST_CASE_METHOD(World, "A node is given a volume for the pod that uses it") {
@@ -126,7 +126,7 @@ TEST_CASE_METHOD(World, "A node is given a volume for the pod that uses it") {
     clock.Advance(kSecretInterval);
     const std::optional<Orders> refused = steward.Step({});
     CHECK_THAT(RefusalIn(refused), Contains("sekret"));
-    CHECK(refused->answers().at("pv").keys().secret_access_key() == "second");
+    CHECK(refused->answers().at("pv").keys().at("").secret_access_key() == "second");
   }
   SECTION("but not once the pod has gone") {
     server.Delete(kPod);
@@ -188,8 +188,8 @@ TEST_CASE_METHOD(World, "A cache is retained while its claim exists, and not for
   Steward steward = StewardOf("node2");
   NodeUpdate update;
   update.set_sequence(1);
-  update.mutable_report()->add_idle_ids("pv");
-  update.mutable_report()->add_idle_ids("long-gone");
+  update.mutable_report()->add_idle()->set_id("pv");
+  update.mutable_report()->add_idle()->set_id("long-gone");
   const Orders orders = *steward.Step(update);
   CHECK(Lines(orders.retained_ids().begin(), orders.retained_ids().end()) == Lines{"pv"});
   Change([&] { server.Put(kClaim, R"({"metadata": {"uid": "another"}})"); });

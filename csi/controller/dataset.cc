@@ -27,24 +27,16 @@ kube::TextMap VolumeRecord::Attributes() const {
   return {{kFormatKey, kFormat}, {kNamespaceKey, claim.name_space}, {kSourceKey, source}};
 }
 
-absl::StatusOr<Dataset> JudgeClaim(const Config& config, const std::string& driver_namespace,
-                                   const kube::Claim& claim,
+absl::StatusOr<Dataset> JudgeClaim(const Config& config, const kube::Claim& claim,
                                    const std::optional<VolumeRecord>& record) {
   ASSIGN_OR_RETURN(const DatasetOptions options, ParseDatasetOptions(claim.options));
-  Dataset dataset{.source = options.source.ToString()};
-  if (record && record->source != dataset.source) {
+  if (const std::string source = FormatSources(options.sources);
+      record && record->source != source) {
     return Error(Code::kFailedPrecondition,
                  "{}source cannot be changed: set it back to {}, or make a new claim for {}",
-                 kAnnotationPrefix, Quote(record->source), Quote(dataset.source));
+                 kAnnotationPrefix, Quote(record->source), Quote(source));
   }
-  ASSIGN_OR_RETURN(const OriginConfig origin,
-                   FindOrigin(config, options.source, claim.ref.name_space));
-  if (!origin.secret.empty()) {
-    dataset.secret = {driver_namespace, origin.secret};
-  } else if (!options.secret.empty()) {
-    dataset.secret = {claim.ref.name_space, options.secret};
-  }
-  return dataset;
+  return ResolveDataset(config, claim.ref.name_space, claim.options);
 }
 
 }  // namespace warmset::csi

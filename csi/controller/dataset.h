@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "base/config.h"
+#include "base/dataset.h"
 #include "base/status.h"
 #include "csi/kube/objects.h"
 
@@ -26,14 +26,8 @@ struct VolumeRecord {
   bool operator==(const VolumeRecord&) const = default;
 };
 
-struct Dataset {
-  std::string source;                     // In its normal form.
-  std::optional<kube::ObjectRef> secret;  // None for anonymous access.
-};
-
 // `record` is that of the claim's volume, once it has one. An error is a sentence for its owner.
-absl::StatusOr<Dataset> JudgeClaim(const Config& config, const std::string& driver_namespace,
-                                   const kube::Claim& claim,
+absl::StatusOr<Dataset> JudgeClaim(const Config& config, const kube::Claim& claim,
                                    const std::optional<VolumeRecord>& record);
 
 }  // namespace warmset::csi

@@ -51,10 +51,11 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
   // After InvalidArgument csi-provisioner would not try again soon, even if the claim were mended.
   if (!dataset.ok()) return absl::FailedPreconditionError(dataset.status().message());
 
-  const VolumeRecord record = catalog_.AddVolume(
-      request.name(), {claim.ref, dataset->source, static_cast<std::uint64_t>(size)});
+  const std::string source = FormatSources(dataset->options.sources);
+  const VolumeRecord record =
+      catalog_.AddVolume(request.name(), {claim.ref, source, static_cast<std::uint64_t>(size)});
   const auto capacity = static_cast<std::int64_t>(record.capacity_bytes);
-  if (record.claim != claim.ref || record.source != dataset->source || !fits(capacity)) {
+  if (record.claim != claim.ref || record.source != source || !fits(capacity)) {
     return Error(Code::kAlreadyExists, "volume {} exists, as {} bytes of {} for claim {}",
                  request.name(), capacity, record.source, record.claim.Key());
   }

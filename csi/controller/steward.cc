@@ -14,7 +14,7 @@ namespace {
 using google::protobuf::util::MessageDifferencer;
 
 node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const kube::Claim& claim,
-                        const Credentials& credentials) {
+                        const Catalog::Keyring& keyring) {
   node::VolumeSpec spec;
   spec.set_id(id);
   spec.set_claim_namespace(claim.ref.name_space);
@@ -22,16 +22,13 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   // Trimmed, since padding is the one way in which a valid value can be large.
   for (const auto& [key, value] : claim.options) (*spec.mutable_options())[key] = Trim(value);
   spec.set_budget_bytes(record.capacity_bytes);
-  if (!credentials.anonymous()) {
-    spec.mutable_keys()->set_access_key_id(credentials.access_key_id);
-    spec.mutable_keys()->set_secret_access_key(credentials.secret_access_key);
-    spec.mutable_keys()->set_session_token(credentials.session_token);
-  }
+  for (const auto& [name, credentials] : keyring) credentials.CopyTo((*spec.mutable_keys())[name]);
   return spec;
 }
 
 std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
-  std::set<std::string> ids(update.report().idle_ids().begin(), update.report().idle_ids().end());
+  std::set<std::string> ids;
+  for (const node::VolumeReport& volume : update.report().idle()) ids.insert(volume.id());
   for (const node::VolumeReport& volume : update.report().volumes()) ids.insert(volume.id());
   for (const auto& [id, asked_at] : update.wanted()) ids.insert(id);
   return ids;
@@ -76,10 +73,10 @@ absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
     std::erase_if(claim->options, [](const auto& option) { return option.first != "secret"; });
     claim->options["source"] = record->source;
   }
-  const absl::StatusOr<Credentials> credentials =
+  const absl::StatusOr<Catalog::Keyring> credentials =
       catalog_.CredentialsOf(*claim, asked_anew ? absl::Duration() : secret_interval_);
   grant.refusal.Update(credentials.status());
-  grant.spec = SpecOf(volume_id, *record, *claim, credentials.value_or(Credentials()));
+  grant.spec = SpecOf(volume_id, *record, *claim, credentials.value_or(Catalog::Keyring()));
   if (asked_anew) return grant;
   grant.pod_uids = before->second.pod_uids;
   if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return grant;
@@ -106,7 +103,7 @@ cluster::v1::Orders Steward::Plan() {
     } else {
       answer.mutable_refusal()->set_code(static_cast<int>(refusal.code()));
       answer.mutable_refusal()->set_message(Printable(Message(refusal)));
-      if (grant.ok() && grant->spec.has_keys()) *answer.mutable_keys() = grant->spec.keys();
+      if (grant.ok()) *answer.mutable_keys() = grant->spec.keys();
     }
   }
   return orders;

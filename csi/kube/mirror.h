@@ -45,6 +45,13 @@ class Mirror {
     return objects_;
   }
 
+  // `visit` runs under the mirror's lock.
+  template <typename Visitor>
+  void Visit(const Visitor& visit) const {
+    const MutexLock lock(mutex_);
+    for (const auto& [key, object] : objects_) visit(object);
+  }
+
  private:
   void Follow(const std::stop_token& stop) {
     const std::string collection(T::kCollection);

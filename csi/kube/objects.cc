@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "base/options.h"
 #include "base/units.h"
+#include "csi/kube/marks.h"
 
 namespace warmset::kube {
 namespace {
@@ -15,6 +16,14 @@ constexpr std::string_view kCore = "/api/v1";
 ObjectRef RefAt(const Json& object, std::string_view pointer) {
   const Json& ref = At(object, pointer);
   return {TextAt(ref, "/namespace"), TextAt(ref, "/name"), TextAt(ref, "/uid")};
+}
+
+TextMap AnnotationsUnder(const Json& object, std::string_view prefix) {
+  TextMap found;
+  for (const auto& [key, value] : At(object, "/metadata/annotations").items()) {
+    if (key.starts_with(prefix)) found[key.substr(prefix.size())] = TextAt(value, "");
+  }
+  return found;
 }
 
 std::string DataPath(DataObject::Kind kind, const std::string& name_space,
@@ -28,15 +37,16 @@ std::string DataPath(DataObject::Kind kind, const std::string& name_space,
 ObjectRef ObjectRef::Of(const Json& object) { return RefAt(object, "/metadata"); }
 
 Claim Claim::Parse(const Json& object) {
-  Claim claim{.ref = ObjectRef::Of(object),
-              .storage_class = TextAt(object, "/spec/storageClassName"),
-              .volume_name = TextAt(object, "/spec/volumeName"),
-              .deleting = !TextAt(object, "/metadata/deletionTimestamp").empty()};
-  for (const auto& [key, value] : TextMapAt(object, "/metadata/annotations")) {
-    if (key.starts_with(kAnnotationPrefix)) {
-      claim.options[key.substr(kAnnotationPrefix.size())] = value;
-    }
-  }
+  Claim claim{
+      .ref = ObjectRef::Of(object),
+      .options = AnnotationsUnder(object, kAnnotationPrefix),
+      .status = AnnotationsUnder(object, kStatusPrefix),
+      .version = TextAt(object, "/metadata/resourceVersion"),
+      .storage_class = TextAt(object, "/spec/storageClassName"),
+      .requested_bytes = ParseBytes(TextAt(object, "/spec/resources/requests/storage")).value_or(0),
+      .selected_node = TextAt(object, "/metadata/annotations/volume.kubernetes.io~1selected-node"),
+      .volume_name = TextAt(object, "/spec/volumeName"),
+      .deleting = !TextAt(object, "/metadata/deletionTimestamp").empty()};
   for (const Json& mode : At(object, "/spec/accessModes")) {
     claim.asks_to_write |= TextAt(mode, "").starts_with("ReadWrite");
   }
@@ -54,9 +64,16 @@ PersistentVolume PersistentVolume::Parse(const Json& object) {
 
 StorageClass StorageClass::Parse(const Json& object) { return {TextAt(object, "/provisioner")}; }
 
+Node Node::Parse(const Json& object) {
+  return {.name = TextAt(object, "/metadata/name"),
+          .labels = TextMapAt(object, "/metadata/labels"),
+          .status = AnnotationsUnder(object, kStatusPrefix)};
+}
+
 Pod Pod::Parse(const Json& object) {
   const std::string phase = TextAt(object, "/status/phase");
   Pod pod{.ref = ObjectRef::Of(object),
+          .options = AnnotationsUnder(object, kAnnotationPrefix),
           .node = TextAt(object, "/spec/nodeName"),
           .finished = phase == "Succeeded" || phase == "Failed"};
   for (const Json& volume : At(object, "/spec/volumes")) {

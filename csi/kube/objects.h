@@ -29,8 +29,12 @@ struct Claim {
 
   ObjectRef ref;
   TextMap options;  // The `warmset.io/` annotations, without that prefix.
+  TextMap status;   // The `status.warmset.io/` ones, likewise. Its owner can write them too.
+  std::string version;
   std::string storage_class;
-  std::string volume_name;  // Empty until it is bound.
+  std::uint64_t requested_bytes = 0;
+  std::string selected_node;  // Set once somebody has asked for it to be bound.
+  std::string volume_name;    // Empty until it is bound.
   bool asks_to_write = false;
   bool deleting = false;
 
@@ -60,10 +64,22 @@ struct StorageClass {
   bool operator==(const StorageClass&) const = default;
 };
 
+struct Node {
+  static constexpr std::string_view kCollection = "/api/v1/nodes";
+  static Node Parse(const Json& object);
+
+  std::string name;
+  TextMap labels;
+  TextMap status;  // As for a claim.
+
+  bool operator==(const Node&) const = default;
+};
+
 struct Pod {
   static Pod Parse(const Json& object);
 
   ObjectRef ref;
+  TextMap options;  // As for a claim.
   std::string node;
   std::vector<std::string> claims;  // By name, those of its ephemeral volumes included.
   bool finished = false;

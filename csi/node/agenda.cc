@@ -20,7 +20,10 @@ constexpr int kMostNotices = 100;
 
 Agenda::Agenda(fuse::Holder& holder) : holder_(holder) {
   // Until the sidecar has reported, ask about the same caches as our predecessor did.
-  *update_.mutable_report()->mutable_idle_ids() = holder.Look().desired.retained_ids();
+  const node::DesiredState desired = holder.Look().desired;
+  for (const std::string& id : desired.retained_ids()) {
+    update_.mutable_report()->add_idle()->set_id(id);
+  }
   update_.set_sequence(1);
   Tidy();
 }
@@ -153,7 +156,7 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
   for (const auto& [id, spec] : specs) {
     node::VolumeSpec& kept = *next.add_volumes() = *spec;
     const auto answer = orders.answers().find(id);
-    if (answer != orders.answers().end() && answer->second.has_keys()) {
+    if (answer != orders.answers().end() && !answer->second.keys().empty()) {
       *kept.mutable_keys() = answer->second.keys();
     }
   }

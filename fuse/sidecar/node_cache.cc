@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/units.h"
-#include "cache/origin/open.h"
 #include "fuse/sidecar/report.h"
 #include "fuse/sidecar/tiers.h"
 
@@ -73,24 +72,24 @@ absl::Status NodeCache::Update(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
-  entry.applicant = {spec.credentials, spec.dataset.refresh_on_start};
+  ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
+  entry.applicant = feed.applicant;
 
   store::Owner owner{.name = id, .in_use = true};
   if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
   store_->SetOwner(owner);
 
   if (entry.volume) {
-    entry.volume->origin().SetCredentials(spec.credentials);
+    entry.volume->Reconfigure(spec.dataset.options);
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(auto origin,
-                   origin::Open(spec.dataset.source, spec.origin, spec.credentials, Clock::Real()));
+  const Dataset::Part& part = spec.dataset.parts[0];
   const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(id);
-  ASSIGN_OR_RETURN(auto index, shelf_.Open(id, spec.scope + " " + spec.dataset.source.ToString(),
+  ASSIGN_OR_RETURN(auto index, shelf_.Open(id, part.scope + " " + part.source.url.ToString(),
                                            kernel->HasMounts()));
   entry.volume = std::make_shared<volume::Volume>(
-      volume::Volume::Options{.id = id, .scope = spec.scope, .dataset = spec.dataset},
-      std::move(origin), kernel, std::move(index),
+      volume::Volume::Options{.id = id, .scope = feed.scope, .dataset = spec.dataset.options},
+      std::move(feed.origin), kernel, std::move(index),
       volume::Services{*store_, memory_, Clock::Real()});
   return absl::OkStatus();
 }
@@ -130,7 +129,7 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     *report.add_volumes() = ReportVolume(id, entry.volume.get(), entry.census, entry.fault);
   }
   for (const std::string& id : shelf_.Ids()) {
-    if (!entries.contains(id)) report.add_idle_ids(id);
+    if (!entries.contains(id)) report.add_idle()->set_id(id);
   }
   for (const store::DiskReport& disk : store_->Report()) *report.add_disks() = ReportDisk(disk);
   if (!store_fault_.ok()) {

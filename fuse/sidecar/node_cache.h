@@ -13,6 +13,7 @@
 #include "cache/volume/volume.h"
 #include "fuse/sidecar/index_shelf.h"
 #include "fuse/sidecar/mounts.h"
+#include "fuse/sidecar/origins.h"
 #include "fuse/sidecar/spec.h"
 #include "proto/handover.pb.h"
 #include "proto/node.pb.h"
@@ -77,6 +78,7 @@ class NodeCache {
 
   Mutex mutex_;
   CondVar applied_;
+  Origins origins_ ABSL_GUARDED_BY(mutex_);
   node::DesiredState desired_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };

@@ -18,7 +18,7 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
     fault.Update(lister.error);
 
     report.set_open(true);
-    report.set_source(Printable(volume->options().dataset.source.ToString()));
+    report.set_source(Printable(FormatSources(volume->options().dataset.sources)));
     report.set_listed(state.listed);
     report.set_listing(lister.listing);
     report.set_listed_at_unix_seconds(absl::ToUnixSeconds(state.listed_at));

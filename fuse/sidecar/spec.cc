@@ -10,14 +10,15 @@ absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& con
   if (id.empty() || id.starts_with('.') || id.find_first_of({"/\0", 2}) != std::string::npos) {
     return Error(Code::kInvalidArgument, "{} is not a volume id", Quote(id));
   }
-  Spec resolved{.credentials = {spec.keys().access_key_id(), spec.keys().secret_access_key(),
-                                spec.keys().session_token()}};
+  Spec resolved;
   ASSIGN_OR_RETURN(resolved.dataset,
-                   ParseDatasetOptions({spec.options().begin(), spec.options().end()}));
-  ASSIGN_OR_RETURN(resolved.origin,
-                   FindOrigin(config, resolved.dataset.source, spec.claim_namespace()));
-  const bool shared = resolved.origin.share_across_namespaces || !resolved.origin.secret.empty();
-  resolved.scope = shared ? "shared" : "namespace/" + spec.claim_namespace();
+                   ResolveDataset(config, spec.claim_namespace(),
+                                  {spec.options().begin(), spec.options().end()}));
+  for (const Dataset::Part& part : resolved.dataset.parts) {
+    const auto keys = spec.keys().find(part.source.name);
+    resolved.credentials.push_back(keys == spec.keys().end() ? Credentials()
+                                                             : Credentials::Of(keys->second));
+  }
   return resolved;
 }
 

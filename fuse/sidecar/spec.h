@@ -1,23 +1,22 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/config.h"
 #include "base/credentials.h"
-#include "base/options.h"
+#include "base/dataset.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {
 
 // A VolumeSpec, checked and joined with this node's configuration.
 struct Spec {
-  DatasetOptions dataset;
-  OriginConfig origin;
-  Credentials credentials;
-  std::string scope;  // Volumes of one scope share cached bytes.
+  Dataset dataset;
+  std::vector<Credentials> credentials;  // One for each of its parts.
 };
 
-// Errors are those of ParseDatasetOptions and FindOrigin.
+// Errors are those of ResolveDataset.
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config);
 
 // On a host with no origins of its own, the AWS_* variables give one.

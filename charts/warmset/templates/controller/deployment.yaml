@@ -35,17 +35,22 @@ spec:
             - --config=/etc/warmset/config.yaml
             - --namespace={{ .Release.Namespace }}
             - --pod-name=$(POD_NAME)
+            - --pod-ip=$(POD_IP)
             - --server-name={{ include "warmset.controllerHost" . }}
             - --authority=warmset-authority
             - --lease=warmset-controller
             - --node-account=warmset-plugin
+            - --webhook=warmset-webhook
+            - --node-grace={{ .Values.controller.nodeGrace }}
             - --certificate-lifetime={{ .Values.controller.certificateLifetime }}
             - --secret-interval={{ .Values.controller.secretInterval }}
             - --lease-duration={{ $lease }}s
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: nodes, containerPort: 9443}
+            - {name: webhook, containerPort: 9444}
           # It listens only once it can answer.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
           resources: {{ toJson .Values.controller.resources }}
@@ -79,6 +84,7 @@ spec:
   selector: {{- include "warmset.selector" $component | nindent 4 }}
   ports:
     - {name: nodes, port: 9443, targetPort: nodes}
+    - {name: webhook, port: 443, targetPort: webhook}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -11,6 +11,12 @@ rules:
   # Which node a token is from, and whether a pod there uses a claim.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  # It lifts the gates of waiting pods, labels warm nodes, and writes the status of claims.
+  - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [warmset-webhook]
+    verbs: [get, patch]
   # The controller only reads these and creates Events. The rest is for csi-provisioner.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}

@@ -1,4 +1,4 @@
-#include "csi/controller/ports.h"
+#include "csi/controller/node_port.h"
 
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "csi/common/rpc.h"
 #include "proto/cluster.grpc.pb.h"
-#include "proto/csi.grpc.pb.h"
 
 namespace warmset::csi {
 namespace {
@@ -14,47 +13,6 @@ namespace {
 namespace wire = cluster::v1;
 
 constexpr unsigned kFileCheckSeconds = 1;
-
-class ProvisionerPort final : public Port, public spec::Controller::Service {
- public:
-  explicit ProvisionerPort(Provisioner& provisioner) : provisioner_(provisioner) {}
-
-  absl::Status Listen(const std::string& path) {
-    ASSIGN_OR_RETURN(RunningServer server, ServeOnSocket(path, {identity_.get(), this}));
-    server_.emplace(std::move(server));
-    return absl::OkStatus();
-  }
-
- private:
-  grpc::Status CreateVolume(grpc::ServerContext*, const spec::CreateVolumeRequest* request,
-                            spec::CreateVolumeResponse* reply) override {
-    return ToGrpc(provisioner_.Create(*request), reply);
-  }
-
-  grpc::Status DeleteVolume(grpc::ServerContext*, const spec::DeleteVolumeRequest* request,
-                            spec::Empty*) override {
-    return ToGrpc(provisioner_.Delete(*request));
-  }
-
-  grpc::Status ValidateVolumeCapabilities(
-      grpc::ServerContext*, const spec::ValidateVolumeCapabilitiesRequest* request,
-      spec::ValidateVolumeCapabilitiesResponse* reply) override {
-    return ToGrpc(provisioner_.Validate(*request), reply);
-  }
-
-  grpc::Status ControllerGetCapabilities(grpc::ServerContext*, const spec::Empty*,
-                                         spec::ControllerGetCapabilitiesResponse* reply) override {
-    using Rpc = spec::ControllerGetCapabilitiesResponse::Rpc;
-    for (const Rpc::Type type : {Rpc::CREATE_DELETE_VOLUME, Rpc::SINGLE_NODE_MULTI_WRITER}) {
-      reply->add_capabilities()->mutable_rpc()->set_type(type);
-    }
-    return grpc::Status::OK;
-  }
-
-  Provisioner& provisioner_;
-  const std::unique_ptr<grpc::Service> identity_ = MakeIdentityService();
-  std::optional<RunningServer> server_;
-};
 
 using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::Orders>;
 
@@ -201,13 +159,6 @@ absl::StatusOr<std::unique_ptr<Port>> ServeNodes(const std::string& address, Aut
                                                  Fleet& fleet) {
   auto port = std::make_unique<NodePort>(authority, fleet);
   RETURN_IF_ERROR(port->Listen(address));
-  return port;
-}
-
-absl::StatusOr<std::unique_ptr<Port>> ServeProvisioner(const std::string& socket_path,
-                                                       Provisioner& provisioner) {
-  auto port = std::make_unique<ProvisionerPort>(provisioner);
-  RETURN_IF_ERROR(port->Listen(socket_path));
   return port;
 }
 

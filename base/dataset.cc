@@ -1,0 +1,47 @@
+#include "base/dataset.h"
+
+#include <set>
+
+#include "base/names.h"
+#include "base/sha256.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+constexpr std::size_t kIdBytes = 10;
+
+absl::Status CheckTier(const Config& config, const std::string& name) {
+  if (name.empty()) return absl::OkStatus();
+  std::vector<std::string_view> known;
+  for (const TierConfig& tier : config.tiers) {
+    if (tier.name == name) return absl::OkStatus();
+    known.push_back(tier.name);
+  }
+  if (known.empty()) return Error(Code::kInvalidArgument, "tier: no tiers are configured");
+  return Annotate(UnknownWord(name, known), "tier");
+}
+
+}  // namespace
+
+absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
+                                       const std::map<std::string, std::string>& options) {
+  Dataset dataset;
+  ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options));
+  RETURN_IF_ERROR(CheckTier(config, dataset.options.tier));
+  std::set<std::string> reach;
+  for (const NamedSource& source : dataset.options.sources) {
+    ASSIGN_OR_RETURN(OriginConfig origin, FindOrigin(config, source.url, name_space));
+    const bool shared = origin.share_across_namespaces || origin.HasOwnIdentity();
+    std::string scope =
+        shared ? "origin/" + origin.prefix.ToString() : fmt::format("namespace/{}", name_space);
+    reach.insert(scope + " " + source.url.ToString());
+    dataset.parts.push_back({source, std::move(origin), std::move(scope)});
+  }
+  std::string identity;
+  for (const std::string& line : reach) identity += line + "\n";
+  dataset.id = ToHex(Sha256(identity).substr(0, kIdBytes));
+  return dataset;
+}
+
+}  // namespace warmset

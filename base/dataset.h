@@ -1,0 +1,37 @@
+#pragma once
+
+// A claim's options, joined with the administrator's configuration. The controller and the nodes
+// each do this for themselves, and so agree on what a claim may read and whom it shares with.
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/config.h"
+#include "base/options.h"
+#include "base/status.h"
+
+namespace warmset {
+
+struct Dataset {
+  struct Part {
+    NamedSource source;
+    OriginConfig origin;
+    std::string scope;  // Parts of one scope share cached bytes.
+  };
+
+  DatasetOptions options;
+  std::vector<Part> parts;  // One for each of options.sources.
+
+  // Equal for claims that have the same sources in the same scopes, and so the same cached bytes.
+  // It is fit to be the name of a label, and gives no path away.
+  std::string id;
+};
+
+// `name_space` is the claim's, or empty outside Kubernetes. Errors are those of
+// ParseDatasetOptions and FindOrigin, and InvalidArgument for a tier that is not configured.
+absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
+                                       const std::map<std::string, std::string>& options);
+
+}  // namespace warmset

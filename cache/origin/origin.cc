@@ -1,0 +1,21 @@
+#include "cache/origin/origin.h"
+
+#include "base/text.h"
+
+namespace warmset::origin {
+
+absl::StatusOr<Entry> Origin::Stat(const std::string& key, const std::stop_token& stop) {
+  std::optional<Entry> found;
+  const auto search = [&](std::vector<Entry> page) {
+    for (Entry& entry : page) {
+      if (entry.object.key == key) found = std::move(entry);
+    }
+    return absl::OkStatus();
+  };
+  const std::string folder = key.substr(0, key.rfind('/') + 1);
+  RETURN_IF_ERROR(List({.folder = folder, .patience = absl::ZeroDuration(), .stop = stop}, search));
+  if (!found) return Error(Code::kNotFound, "there is no file {}", Quote(key));
+  return *std::move(found);
+}
+
+}  // namespace warmset::origin

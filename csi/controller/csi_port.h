@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/status.h"
+#include "csi/controller/port.h"
+#include "csi/controller/provisioner.h"
+
+namespace warmset::csi {
+
+// Serves CSI to csi-provisioner.
+absl::StatusOr<std::unique_ptr<Port>> ServeProvisioner(const std::string& socket_path,
+                                                       Provisioner& provisioner);
+
+}  // namespace warmset::csi

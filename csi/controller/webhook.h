@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/status.h"
+#include "csi/controller/authority.h"
+#include "csi/controller/catalog.h"
+#include "csi/controller/port.h"
+
+namespace warmset::csi {
+
+struct WebhookOptions {
+  std::string listen;         // "host:port"
+  std::string configuration;  // The MutatingWebhookConfiguration, whose caBundle it keeps current.
+};
+
+// Serves admission requests over TLS, with the authority's files as they change.
+absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
+                                                   Authority& authority, Catalog& catalog);
+
+}  // namespace warmset::csi
