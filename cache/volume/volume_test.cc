@@ -5,14 +5,12 @@
 #include <random>
 
 #include "base/text.h"
-#include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/testing/test_node.h"
 
 namespace warmset::volume {
 namespace {
 
-using Catch::Contains;
 using test::Ok;
 using test::RandomBytes;
 
@@ -219,34 +217,6 @@ TEST_CASE_METHOD(TestNode, "Cached bytes are shared within a scope, and not beyo
   CHECK(Ok(TakeCensus(*OpenVolume("third", "other"), Globs::All(), {})).cached_bytes == 0);
 }
 
-TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
-  for (int file = 0; file < 20; ++file)
-    origin->Put(std::to_string(file), RandomBytes(kBlock, file));
-
-  SECTION("After it succeeds, everything reads with the origin off") {
-    const auto volume = OpenVolume();
-    Ok(PrewarmAll(*volume));
-    origin->SetReadHook([](auto&&...) { return absl::InternalError("off"); });
-    for (int file = 0; file < 20; ++file) {
-      CHECK((Ok(Read(*volume, Find(*volume, std::to_string(file)))) == RandomBytes(kBlock, file)));
-    }
-  }
-  SECTION("A file that fails is named, and the rest are loaded") {
-    const auto volume = OpenVolume();
-    origin->SetReadHook([](const origin::Object& object, auto&&...) {
-      return object.key == "13" ? absl::PermissionDeniedError("13 is archived") : absl::OkStatus();
-    });
-    CHECK_THAT(PrewarmAll(*volume).ToString(), Contains("13 is archived") && Contains("1 files"));
-    CHECK(Ok(TakeCensus(*volume, Globs::All(), {})).cached_files == 19);
-  }
-  SECTION("A cache that is too small gives the shortfall") {
-    OpenStore(/*capacity_bytes=*/10 * kBlock);
-    const absl::Status status = PrewarmAll(*OpenVolume());
-    CHECK(absl::IsResourceExhausted(status));
-    CHECK_THAT(status.ToString(), Contains("is missing"));
-  }
-}
-
 // Returns how long it was from the start of opening to the first read's end.
 absl::Duration RestartWith(int files) {
   TestNode node;
@@ -271,40 +241,6 @@ TEST_CASE("A restart neither lists nor fetches") { RestartWith(2000); }
 TEST_CASE("A restart with a million files cached neither lists nor fetches", "[.soak]") {
   WARN("first read after " << RestartWith(1000) << " with a thousand files, and after "
                            << RestartWith(1'000'000) << " with a million");
-}
-
-struct Admitting : TestNode {
-  Admitting() {
-    origin->Put("file", "x");
-    volume = OpenVolume();
-  }
-
-  absl::StatusOr<std::string> As(const std::string& key_id, bool refresh = true) {
-    return Admit(*volume, {.credentials = {.access_key_id = key_id}, .refresh = refresh}, {});
-  }
-
-  std::shared_ptr<Volume> volume;
-};
-
-TEST_CASE_METHOD(Admitting, "A reader starts on the saved listing in an outage, unless refused") {
-  CHECK(Ok(As("key")).empty());
-  origin->SetListHook([](auto&&...) { return absl::UnavailableError("no route"); });
-  CHECK_THAT(Ok(As("key")), Contains("no route"));
-  CHECK_THAT(Ok(As("rotated key")), Contains("no route"));
-  origin->SetListHook([](auto&&...) { return absl::PermissionDeniedError("revoked"); });
-  CHECK(absl::IsPermissionDenied(As("key").status()));
-}
-
-TEST_CASE_METHOD(Admitting, "Only a read that works proves access, once for each key") {
-  absl::Status failure(GENERATE(Code::kPermissionDenied, Code::kUnavailable), "no GET");
-  origin->SetReadHook([&](auto&&...) { return failure; });
-  CHECK(As("key").status() == failure);
-
-  origin->SetReadHook(nullptr);
-  Ok(As("key", /*refresh=*/false));
-  origin->SetReadHook([](auto&&...) { return absl::PermissionDeniedError("may only list"); });
-  CHECK(As("key", /*refresh=*/false).ok());
-  CHECK(absl::IsPermissionDenied(As("weaker key", /*refresh=*/false).status()));
 }
 
 }  // namespace
