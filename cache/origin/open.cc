@@ -7,7 +7,7 @@ namespace warmset::origin {
 
 absl::StatusOr<std::unique_ptr<Origin>> Open(const SourceUrl& source, const OriginConfig& config,
                                              const Credentials& credentials, Clock& clock) {
-  if (source.scheme != "s3") {
+  if (!source.IsBucket()) {
     return Error(Code::kInvalidArgument, "there is no kind of origin for {}",
                  QuoteUrl(source.ToString()));
   }
