@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "base/clock.h"
@@ -31,6 +32,18 @@ using Owned = std::unique_ptr<T, Freer<T, kFree>>;
 
 using TrustStore = Owned<X509_STORE, X509_STORE_free>;
 using HeaderList = Owned<curl_slist, curl_slist_free_all>;
+
+// None to go by the environment, and empty to go direct.
+using Proxy = std::optional<std::string>;
+
+absl::StatusOr<Proxy> ChooseProxy(const HttpOptions& options) {
+  if (options.direct) return Proxy("");
+  if (options.proxy.empty()) return Proxy();
+  ASSIGN_OR_RETURN(const HttpServer server, HttpServer::Parse(options.proxy));
+  // Without a port, libcurl would take that of SOCKS.
+  if (!server.port.empty()) return Proxy(server.ToString());
+  return Proxy(server.ToString() + (server.scheme == "https" ? ":443" : ":80"));
+}
 
 absl::StatusOr<TrustStore> ParseCertificates(std::string_view pem) {
   TrustStore store(X509_STORE_new());
@@ -149,19 +162,20 @@ struct Reply {
 class Session {
  public:
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpServer& server,
-                                    X509_STORE* trusted) {
+                                    X509_STORE* trusted, const Proxy& proxy) {
     if (!multi_ || !easy_) return Error(Code::kUnavailable, "cannot start libcurl");
     ASSIGN_OR_RETURN(const HeaderList headers, MakeHeaders(request));
     Reply reply{request};
     curl_easy_reset(easy_.get());
-    SetUpConnection(server, trusted);
+    SetUpConnection(server, trusted, proxy);
     SetUpRequest(reply, headers.get());
 
     curl_multi_add_handle(multi_.get(), easy_.get());
     const absl::Status status = Run(reply);
     curl_multi_remove_handle(multi_.get(), easy_.get());
     RETURN_IF_ERROR(reply.failure);
-    RETURN_IF_ERROR(Annotate(status, "request to {} failed", server.ToString()));
+    RETURN_IF_ERROR(Annotate(status, "request to {}{} failed", server.ToString(),
+                             proxy && !proxy->empty() ? " through the proxy " + *proxy : ""));
     return std::move(reply.response);
   }
 
@@ -171,14 +185,19 @@ class Session {
     curl_easy_setopt(easy_.get(), option, value);
   }
 
-  void SetUpConnection(const HttpServer& server, X509_STORE* trusted) {
+  void SetUpConnection(const HttpServer& server, X509_STORE* trusted, const Proxy& proxy) {
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_QUICK_EXIT, 1L);  // Or a cancelled request would wait for its DNS lookup.
     Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
     Set(CURLOPT_TCP_KEEPALIVE, 1L);
     Set(CURLOPT_BUFFERSIZE, kReceiveBufferBytes);
     Set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    if (IsLoopback(server.host)) Set(CURLOPT_PROXY, "");
+    if (proxy) {
+      Set(CURLOPT_PROXY, proxy->c_str());
+      Set(CURLOPT_NOPROXY, "");
+    } else if (IsLoopback(server.host)) {
+      Set(CURLOPT_PROXY, "");
+    }
     // Left to itself, libcurl parses the roots again for each connection.
     Set(CURLOPT_CAINFO, static_cast<const char*>(nullptr));
     Set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
@@ -254,16 +273,19 @@ class Session {
 class CurlClient : public HttpClient {
  public:
   explicit CurlClient(const HttpOptions& options)
-      : trusted_(options.ca_bundle.empty() ? TrustStore() : ParseCertificates(options.ca_bundle)) {}
+      : trusted_(options.ca_bundle.empty() ? TrustStore() : ParseCertificates(options.ca_bundle)),
+        proxy_(ChooseProxy(options)) {}
 
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
     RETURN_IF_ERROR(Annotate(trusted_.status(), "bad CA bundle"));
+    RETURN_IF_ERROR(Annotate(proxy_.status(), "bad proxy"));
     const absl::StatusOr<HttpServer> server = HttpServer::Parse(ServerPart(request.url));
     RETURN_IF_ERROR(Annotate(server.status(), "bad URL"));
 
     std::unique_ptr<Session> session = TakeIdle();
     if (!session) session = std::make_unique<Session>();
-    absl::StatusOr<HttpResponse> response = session->Send(request, *server, trusted_->get());
+    absl::StatusOr<HttpResponse> response =
+        session->Send(request, *server, trusted_->get(), *proxy_);
     // After a failure there is no connection worth keeping, and a session that was made while
     // descriptors ran short could never be woken.
     const MutexLock lock(mutex_);
@@ -282,6 +304,7 @@ class CurlClient : public HttpClient {
   }
 
   const absl::StatusOr<TrustStore> trusted_;  // Null for the system's roots.
+  const absl::StatusOr<Proxy> proxy_;
   Mutex mutex_;
   std::vector<std::unique_ptr<Session>> idle_ ABSL_GUARDED_BY(mutex_);
 };

@@ -52,6 +52,10 @@ class HttpClient {
 
 struct HttpOptions {
   std::string ca_bundle;  // PEM text; empty for the system's roots.
+  // "http://proxy.corp:3128", for every request. If empty, https_proxy, http_proxy and no_proxy
+  // apply, except to loopback.
+  std::string proxy;
+  bool direct = false;  // No proxy at all, whatever is set.
 };
 
 // A client on libcurl that keeps its connections alive between requests.
