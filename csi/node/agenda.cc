@@ -112,11 +112,32 @@ void Agenda::Tidy() {
   std::erase_if(answers_, [&](const auto& answer) { return !needed.contains(answer.first); });
 }
 
+Agenda::Usage Agenda::UsageOf(const std::string& volume_id) {
+  const MutexLock lock(mutex_);
+  Usage usage{.report_is_current = update_.report_is_current()};
+  const node::DesiredState desired = holder_.Look().desired;
+  for (const node::VolumeSpec& spec : desired.volumes()) {
+    if (spec.id() == volume_id) usage.budget_bytes = spec.budget_bytes();
+  }
+  for (const node::VolumeReport& volume : update_.report().volumes()) {
+    if (volume.id() == volume_id) usage.report = volume;
+  }
+  return usage;
+}
+
 void Agenda::SetReport(const node::NodeReport& report) {
   const MutexLock lock(mutex_);
-  if (std::exchange(reported_, true) && MessageDifferencer::Equals(report, update_.report()))
-    return;
+  reported_ = true;
+  if (update_.report_is_current() && MessageDifferencer::Equals(report, update_.report())) return;
   *update_.mutable_report() = report;
+  update_.set_report_is_current(true);
+  Changed();
+}
+
+void Agenda::SidecarIsSilent() {
+  const MutexLock lock(mutex_);
+  if (!update_.report_is_current()) return;
+  update_.set_report_is_current(false);
   Changed();
 }
 
@@ -145,22 +166,29 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
   Tidy();  // The holder may have learned of a mount since.
   const MutexLock lock(mutex_);
   const node::DesiredState desired = holder_.Look().desired;
-  std::map<std::string, const node::VolumeSpec*> specs;
+  std::map<std::string, node::VolumeSpec> specs;
   for (const node::VolumeSpec& spec : desired.volumes()) {
-    if (update_.wanted().contains(spec.id())) specs[spec.id()] = &spec;
+    if (update_.wanted().contains(spec.id()) || (orders.unplanned() && spec.has_warm())) {
+      specs[spec.id()] = spec;
+    }
   }
-  for (const node::VolumeSpec& spec : orders.volumes()) specs[spec.id()] = &spec;
+  for (node::VolumeSpec spec : orders.volumes()) {
+    node::VolumeSpec& old = specs[spec.id()];
+    if (orders.unplanned() && old.has_warm()) *spec.mutable_warm() = old.warm();
+    old = std::move(spec);
+  }
 
   node::DesiredState next;
   next.set_revision(desired.revision());
   for (const auto& [id, spec] : specs) {
-    node::VolumeSpec& kept = *next.add_volumes() = *spec;
+    node::VolumeSpec& kept = *next.add_volumes() = spec;
     const auto answer = orders.answers().find(id);
     if (answer != orders.answers().end() && !answer->second.keys().empty()) {
       *kept.mutable_keys() = answer->second.keys();
     }
   }
   *next.mutable_retained_ids() = orders.retained_ids();
+  *next.mutable_evictions() = orders.evictions();
   // The sidecar erases nothing until it has heard from us. So once it has named its caches, even an
   // empty state is news.
   if ((desired.revision() == 0 && reported_) || !MessageDifferencer::Equals(next, desired)) {

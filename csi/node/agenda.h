@@ -31,6 +31,13 @@ class Agenda {
     std::shared_ptr<void> release;
   };
 
+  // What the node knows of one volume.
+  struct Usage {
+    std::uint64_t budget_bytes = 0;            // 0 for no limit, or if the node has no spec for it.
+    std::optional<node::VolumeReport> report;  // The latest, if the sidecar has given one.
+    bool report_is_current = false;            // The sidecar has answered lately.
+  };
+
   explicit Agenda(fuse::Holder& holder);
 
   // Waits for the controller only if the node has no spec for the volume, or was last refused it.
@@ -40,7 +47,10 @@ class Agenda {
   // Stops wanting the volumes that are no longer mounted or held.
   void Tidy();
 
+  Usage UsageOf(const std::string& volume_id);
+
   void SetReport(const node::NodeReport& report);
+  void SidecarIsSilent();
   void Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind, std::string_view message);
 
   // ---- For the link to the controller
