@@ -1,0 +1,38 @@
+#pragma once
+
+// What every kind of origin must do, as Catch2 sections:
+//
+//   TEST_CASE("HDFS conforms", "[real]") {
+//     HdfsBackend backend;
+//     CheckConformance(backend);
+//   }
+//
+// Catch2 runs the case once for each section, so each has a new backend.
+
+#include <string>
+#include <string_view>
+
+#include "cache/origin/origin.h"
+
+namespace warmset::origin {
+
+// One source, at which there is nothing yet, and the means to change it behind its origin's back.
+// Failures are thrown.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Origin& origin() = 0;
+
+  // Makes or replaces a file, and the folders above it. A key that ends in a slash makes an empty
+  // folder. The empty key makes the source itself a file.
+  virtual void Put(const std::string& key, const std::string& bytes) = 0;
+  virtual void Remove(const std::string& key) = 0;
+
+  // False for an awkward name that the server cannot store. It is then left out.
+  virtual bool CanHold(std::string_view /*key*/) const { return true; }
+};
+
+void CheckConformance(Backend& backend);
+
+}  // namespace warmset::origin

@@ -1,0 +1,75 @@
+#pragma once
+
+// Real S3 servers from PATH, on loopback. Each is started at the first call of its Shared(), which
+// must come from the main thread, and stopped at exit.
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/config.h"
+#include "base/credentials.h"
+#include "base/http.h"
+#include "test/support.h"
+
+namespace warmset::origin {
+
+class S3Server {
+ public:
+  S3Server(const S3Server&) = delete;
+  S3Server& operator=(const S3Server&) = delete;
+
+  int port() const { return port_; }
+  const OriginConfig& config() const { return config_; }
+  const Credentials& credentials() const { return credentials_; }
+
+  // Makes an empty bucket, and returns its name.
+  std::string NewBucket();
+
+  // A request by the root user for "/bucket" or "/bucket/key". Throws unless it succeeds.
+  HttpResponse Call(const std::string& method, const std::string& path, std::string body = "",
+                    std::map<std::string, std::string> query = {});
+
+ protected:
+  S3Server();
+  ~S3Server();
+
+  // Runs `command` in `folder_`, and waits until the server that `config` describes answers.
+  void Start(const std::string& command, OriginConfig config);
+
+  const test::TempDir folder_;
+
+ private:
+  const int port_;
+  const Credentials credentials_;
+  OriginConfig config_;
+  std::unique_ptr<HttpClient> http_;
+  pid_t process_ = 0;
+  int buckets_ = 0;
+};
+
+// With TLS from a private CA, and a region of its own. It serves both addressing styles; its
+// certificate covers the bucket "hosted" as a host.
+class Minio : public S3Server {
+ public:
+  static Minio& Shared();
+
+ private:
+  Minio();
+};
+
+class SeaweedFs : public S3Server {
+ public:
+  static SeaweedFs& Shared();
+  ~SeaweedFs();
+
+ private:
+  SeaweedFs();
+
+  std::vector<std::string> sockets_;  // It puts these in /tmp, whatever it is told.
+};
+
+}  // namespace warmset::origin
