@@ -3,10 +3,13 @@
 #
 #   image.sh warmset [VARIANT]   the Dockerfile, with build/warmset in place of its build stage
 #   image.sh provisioner         the stock csi-provisioner
+#   image.sh resizer             the stock csi-resizer
 #   image.sh reader              Python, for pods that read
 #   image.sh release [NAME]      the whole Dockerfile, from source
 #
-# Each prints "NAME:TAG ARCHIVE". The first three are tagged and cached by what goes into them.
+# Each prints "NAME:TAG ARCHIVE". All but the last are tagged and cached by what goes into them.
+#
+#   image.sh sanity              prints the path of csi-sanity, which is compiled with the stock two
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=scripts/env.sh
@@ -16,6 +19,8 @@ source "$ROOT/scripts/install.sh"
 
 readonly IMAGES=$WARMSET_CACHE/images
 readonly BASE=docker.io/library/debian:bookworm-slim
+CSI_PROGRAMS=$WARMSET_CACHE/csi-$(digest "$ROOT"/tools/csi/go.*)
+readonly CSI_PROGRAMS
 
 # A store of our own, so that the stand-in for $BASE never passes for the real one elsewhere.
 buildah() { command buildah --root "$IMAGES/store" --runroot /run/warmset-buildah "$@"; }
@@ -76,12 +81,16 @@ build_warmset() {
   build "$2" "$3" --build-context "build=$SCRATCH/stage" --label "variant=$1" "$ROOT"
 }
 
-build_provisioner() {
-  local module=$ROOT/tools/csi-provisioner
-  use_go "$module"
-  log "compiling csi-provisioner, which takes a few minutes, once"
-  CGO_ENABLED=0 go -C "$module" build -trimpath -ldflags '-s -w' -o "$SCRATCH/context/" tool
-  build "$@" -f "$module/Dockerfile" "$SCRATCH/context"
+compile_csi_programs() {
+  use_go "$ROOT/tools/csi"
+  log "compiling csi-provisioner, csi-resizer and csi-sanity, which takes a few minutes, once"
+  CGO_ENABLED=0 go -C "$ROOT/tools/csi" build -trimpath -ldflags '-s -w' \
+    -o "$CSI_PROGRAMS/" tool
+}
+
+build_stock() {
+  once "$CSI_PROGRAMS" compile_csi_programs
+  build "$2" "$3" --target "$1" -f "$ROOT/tools/csi/Dockerfile" "$CSI_PROGRAMS"
 }
 
 build_reader() { build "$@" -f "$ROOT/e2e/reader.Dockerfile" "$ROOT/e2e/harness"; }
@@ -108,9 +117,13 @@ case $1 in
     cached warmset "$(digest "$ROOT"/{Dockerfile,build/warmset})-$variant" build_warmset "$variant"
     forget_old_builds
     ;;
-  provisioner) cached csi-provisioner "$(digest "$ROOT"/tools/csi-provisioner/*)" build_provisioner ;;
+  provisioner | resizer) cached "csi-$1" "$(digest "$ROOT"/tools/csi/*)" build_stock "csi-$1" ;;
   reader)
     cached reader "$(digest "$ROOT"/e2e/{reader.Dockerfile,harness/{content,epochs}.py})" build_reader
+    ;;
+  sanity)
+    once "$CSI_PROGRAMS" compile_csi_programs
+    echo "$CSI_PROGRAMS/csi-sanity"
     ;;
   release) build_release "${2:-localhost/warmset:dev}" ;;
   *) die "there is no image '$1'" ;;

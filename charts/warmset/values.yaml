@@ -5,7 +5,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# -- Secrets for pulling both images, as in a pod's spec.
+# -- Secrets for pulling the images, as in a pod's spec.
 imagePullSecrets: []
 
 # -- Where data is cached and where it may come from; see docs/configuration.md. A change rolls the
@@ -47,6 +47,16 @@ provisioner:
   image:
     repository: registry.k8s.io/sig-storage/csi-provisioner
     tag: v6.3.0
+  # -- How often the room in each node's cache is published to the scheduler, if it has changed.
+  capacityInterval: 30s
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+resizer:
+  # -- The stock csi-resizer, likewise.
+  image:
+    repository: registry.k8s.io/sig-storage/csi-resizer
+    tag: v2.2.0
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
@@ -58,7 +68,8 @@ nodes:
   stateDir: /var/lib/warmset
   # -- For sockets.
   runDir: /run/warmset
-  # -- A pod that uses a claim must run on one of these nodes.
+  # -- A pod that uses a claim must run on one of these nodes. Labels other than kubernetes.io/os
+  # become the node affinity of new volumes, so that the scheduler sees to that.
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:

@@ -1,9 +1,18 @@
 #include "csi/common/driver.h"
 
+#include "base/sha256.h"
 #include "base/text.h"
 #include "proto/csi.pb.h"
 
 namespace warmset::csi {
+
+std::string TopologySegment(std::string_view node_name) {
+  constexpr std::size_t kLongestLabel = 63;
+  if (node_name.size() <= kLongestLabel) return std::string(node_name);
+  // No node's name has an underscore, so this is never the segment of another.
+  const std::string digest = "_" + ToHex(Sha256(node_name).substr(0, 8));
+  return std::string(node_name.substr(0, kLongestLabel - digest.size())) + digest;
+}
 
 absl::Status Require(std::initializer_list<std::pair<std::string_view, bool>> fields) {
   for (const auto& [name, present] : fields) {

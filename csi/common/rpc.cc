@@ -21,8 +21,13 @@ class IdentityService final : public spec::Identity::Service {
 
   grpc::Status GetPluginCapabilities(grpc::ServerContext*, const spec::Empty*,
                                      spec::GetPluginCapabilitiesResponse* reply) override {
-    reply->add_capabilities()->mutable_service()->set_type(
-        spec::GetPluginCapabilitiesResponse::Service::CONTROLLER_SERVICE);
+    using Service = spec::GetPluginCapabilitiesResponse::Service;
+    for (const Service::Type type :
+         {Service::CONTROLLER_SERVICE, Service::VOLUME_ACCESSIBILITY_CONSTRAINTS}) {
+      reply->add_capabilities()->mutable_service()->set_type(type);
+    }
+    reply->add_capabilities()->mutable_volume_expansion()->set_type(
+        spec::GetPluginCapabilitiesResponse::VolumeExpansion::ONLINE);
     return grpc::Status::OK;
   }
 

@@ -33,10 +33,23 @@ class ProvisionerPort final : public Port, public spec::Controller::Service {
     return ToGrpc(provisioner_.Validate(*request), reply);
   }
 
+  grpc::Status GetCapacity(grpc::ServerContext*, const spec::GetCapacityRequest* request,
+                           spec::GetCapacityResponse* reply) override {
+    *reply = provisioner_.Capacity(*request);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status ControllerExpandVolume(grpc::ServerContext*,
+                                      const spec::ControllerExpandVolumeRequest* request,
+                                      spec::ControllerExpandVolumeResponse* reply) override {
+    return ToGrpc(provisioner_.Expand(*request), reply);
+  }
+
   grpc::Status ControllerGetCapabilities(grpc::ServerContext*, const spec::Empty*,
                                          spec::ControllerGetCapabilitiesResponse* reply) override {
     using Rpc = spec::ControllerGetCapabilitiesResponse::Rpc;
-    for (const Rpc::Type type : {Rpc::CREATE_DELETE_VOLUME, Rpc::SINGLE_NODE_MULTI_WRITER}) {
+    for (const Rpc::Type type : {Rpc::CREATE_DELETE_VOLUME, Rpc::GET_CAPACITY, Rpc::EXPAND_VOLUME,
+                                 Rpc::SINGLE_NODE_MULTI_WRITER}) {
       reply->add_capabilities()->mutable_rpc()->set_type(type);
     }
     return grpc::Status::OK;

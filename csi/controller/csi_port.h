@@ -9,7 +9,7 @@
 
 namespace warmset::csi {
 
-// Serves CSI to csi-provisioner.
+// Serves CSI to csi-provisioner and csi-resizer.
 absl::StatusOr<std::unique_ptr<Port>> ServeProvisioner(const std::string& socket_path,
                                                        Provisioner& provisioner);
 

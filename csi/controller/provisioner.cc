@@ -1,6 +1,10 @@
 #include "csi/controller/provisioner.h"
 
+#include <algorithm>
+#include <limits>
+
 #include "base/text.h"
+#include "csi/kube/marks.h"
 
 namespace warmset::csi {
 namespace {
@@ -27,6 +31,23 @@ absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const spec::CreateVolumeRequ
   return kube::GetClaim(api, name_space, name);
 }
 
+bool Fits(std::int64_t size, const spec::CapacityRange& range) {
+  return size >= range.required_bytes() &&
+         (range.limit_bytes() == 0 || size <= range.limit_bytes());
+}
+
+// The size to grant, to a volume that has `current` bytes already.
+absl::StatusOr<std::int64_t> SizeIn(const spec::CapacityRange& range, std::int64_t current = 0) {
+  const std::int64_t asked =
+      range.required_bytes() != 0 ? range.required_bytes() : range.limit_bytes();
+  const std::int64_t size = std::max(asked, current);
+  if (asked < 0 || !Fits(size, range)) {
+    return Error(Code::kOutOfRange, "no size is at least {} and at most {}",
+                 std::max(range.required_bytes(), current), range.limit_bytes());
+  }
+  return size;
+}
+
 }  // namespace
 
 absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
@@ -39,13 +60,7 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
   if (request.has_volume_content_source()) {
     return Error(Code::kInvalidArgument, "a dataset cannot be a clone: remove dataSource");
   }
-  const std::int64_t least = request.capacity_range().required_bytes();
-  const std::int64_t most = request.capacity_range().limit_bytes();
-  const auto fits = [&](std::int64_t size) { return size >= least && (most == 0 || size <= most); };
-  const std::int64_t size = least != 0 ? least : most;
-  if (size < 0 || !fits(size)) {
-    return Error(Code::kOutOfRange, "no size is at least {} and at most {}", least, most);
-  }
+  ASSIGN_OR_RETURN(const std::int64_t size, SizeIn(request.capacity_range()));
   ASSIGN_OR_RETURN(const kube::Claim claim, ClaimOf(api_, request));
   const absl::StatusOr<Dataset> dataset = catalog_.Judge(claim);
   // After InvalidArgument csi-provisioner would not try again soon, even if the claim were mended.
@@ -55,16 +70,20 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
   const VolumeRecord record =
       catalog_.AddVolume(request.name(), {claim.ref, source, static_cast<std::uint64_t>(size)});
   const auto capacity = static_cast<std::int64_t>(record.capacity_bytes);
-  if (record.claim != claim.ref || record.source != source || !fits(capacity)) {
+  if (record.claim != claim.ref || record.source != source ||
+      !Fits(capacity, request.capacity_range())) {
     return Error(Code::kAlreadyExists, "volume {} exists, as {} bytes of {} for claim {}",
                  request.name(), capacity, record.source, record.claim.Key());
   }
-  // With no topology, since any node can mount it.
   spec::CreateVolumeResponse response;
   response.mutable_volume()->set_volume_id(request.name());
   response.mutable_volume()->set_capacity_bytes(capacity);
   const kube::TextMap attributes = record.Attributes();
   response.mutable_volume()->mutable_volume_context()->insert(attributes.begin(), attributes.end());
+  if (!node_labels_.empty()) {
+    spec::Topology& topology = *response.mutable_volume()->add_accessible_topology();
+    topology.mutable_segments()->insert(node_labels_.begin(), node_labels_.end());
+  }
   return response;
 }
 
@@ -90,6 +109,36 @@ absl::StatusOr<spec::ValidateVolumeCapabilitiesResponse> Provisioner::Validate(
     }
   }
   *response.mutable_confirmed()->mutable_volume_capabilities() = request.volume_capabilities();
+  return response;
+}
+
+absl::StatusOr<spec::ControllerExpandVolumeResponse> Provisioner::Expand(
+    const spec::ControllerExpandVolumeRequest& request) const {
+  RETURN_IF_ERROR(Require({{"volume id", !request.volume_id().empty()},
+                           {"capacity range", request.has_capacity_range()}}));
+  if (request.has_volume_capability()) {
+    RETURN_IF_ERROR(CheckCapability(request.volume_capability()));
+  }
+  const std::optional<VolumeRecord> record = catalog_.FindVolume(request.volume_id());
+  if (!record) return Error(Code::kNotFound, "there is no volume {}", request.volume_id());
+  ASSIGN_OR_RETURN(
+      const std::int64_t size,
+      SizeIn(request.capacity_range(), static_cast<std::int64_t>(record->capacity_bytes)));
+  spec::ControllerExpandVolumeResponse response;
+  response.set_capacity_bytes(size);
+  return response;
+}
+
+spec::GetCapacityResponse Provisioner::Capacity(const spec::GetCapacityRequest& request) const {
+  spec::GetCapacityResponse response;
+  for (const auto& capability : request.volume_capabilities()) {
+    if (!CheckCapability(capability).ok()) return response;
+  }
+  const auto& segments = request.accessible_topology().segments();
+  const auto node = segments.find(kube::kTopologyKey);
+  const std::uint64_t room = catalog_.RoomOn(node == segments.end() ? "" : node->second);
+  constexpr std::uint64_t kMost = std::numeric_limits<std::int64_t>::max();
+  response.set_available_capacity(static_cast<std::int64_t>(std::min(room, kMost)));
   return response;
 }
 

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "csi/common/rpc.h"
+#include "csi/kube/marks.h"
 #include "proto/csi.grpc.pb.h"
 #include "proto/registration.grpc.pb.h"
 
@@ -51,10 +52,17 @@ class NodeService final : public spec::Node::Service {
     return ToGrpc(mounter_.Unpublish(*request));
   }
 
+  grpc::Status NodeGetVolumeStats(grpc::ServerContext*,
+                                  const spec::NodeGetVolumeStatsRequest* request,
+                                  spec::NodeGetVolumeStatsResponse* reply) override {
+    return ToGrpc(mounter_.Stats(*request), reply);
+  }
+
   grpc::Status NodeGetCapabilities(grpc::ServerContext*, const spec::Empty*,
                                    spec::NodeGetCapabilitiesResponse* reply) override {
     using Rpc = spec::NodeGetCapabilitiesResponse::Rpc;
-    for (const Rpc::Type type : {Rpc::STAGE_UNSTAGE_VOLUME, Rpc::SINGLE_NODE_MULTI_WRITER}) {
+    for (const Rpc::Type type :
+         {Rpc::STAGE_UNSTAGE_VOLUME, Rpc::GET_VOLUME_STATS, Rpc::SINGLE_NODE_MULTI_WRITER}) {
       reply->add_capabilities()->mutable_rpc()->set_type(type);
     }
     return grpc::Status::OK;
@@ -63,6 +71,8 @@ class NodeService final : public spec::Node::Service {
   grpc::Status NodeGetInfo(grpc::ServerContext*, const spec::Empty*,
                            spec::NodeGetInfoResponse* reply) override {
     reply->set_node_id(node_name_);
+    auto& segments = *reply->mutable_accessible_topology()->mutable_segments();
+    segments[kube::kTopologyKey] = TopologySegment(node_name_);
     return grpc::Status::OK;
   }
 

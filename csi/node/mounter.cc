@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/files.h"
 #include "base/log.h"
 #include "fuse/mount/control.h"
@@ -11,6 +13,7 @@ namespace warmset::csi {
 namespace {
 
 using cluster::v1::Notice;
+using Usage = spec::NodeGetVolumeStatsResponse::Usage;
 
 constexpr char kPodUidKey[] = "csi.storage.k8s.io/pod.uid";
 constexpr absl::Duration kServerPatience = absl::Seconds(60);
@@ -26,6 +29,16 @@ absl::Status RemoveTarget(const std::string& path) {
   RETURN_IF_ERROR(fuse::Unmount(path));
   if (rmdir(path.c_str()) != 0 && errno != ENOENT) return ErrnoError("remove {}", path);
   return absl::OkStatus();
+}
+
+Usage UsageIn(Usage::Unit unit, std::uint64_t used, std::uint64_t total) {
+  Usage usage;
+  usage.set_unit(unit);
+  usage.set_used(static_cast<std::int64_t>(used));
+  usage.set_total(static_cast<std::int64_t>(total));
+  // Bytes that another claim brought in are counted too, and may pass this one's budget.
+  usage.set_available(std::max<std::int64_t>(usage.total() - usage.used(), 0));
+  return usage;
 }
 
 }  // namespace
@@ -182,6 +195,24 @@ absl::Status Mounter::Unpublish(const spec::NodeUnpublishVolumeRequest& request)
                            {"target path", !request.target_path().empty()}}));
   const VolumeLock lock(*this, request.volume_id());
   return RemoveTarget(request.target_path());
+}
+
+absl::StatusOr<spec::NodeGetVolumeStatsResponse> Mounter::Stats(
+    const spec::NodeGetVolumeStatsRequest& request) {
+  const std::string& id = request.volume_id();
+  const std::string& path = request.volume_path();
+  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"volume path", !path.empty()}}));
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
+  if (!mount || mount->source != id) {
+    return Error(Code::kNotFound, "volume {} is not mounted at {}", id, path);
+  }
+  const Agenda::Usage known = agenda_.UsageOf(id);
+  const node::VolumeReport report = known.report.value_or(node::VolumeReport());
+  spec::NodeGetVolumeStatsResponse response;
+  *response.add_usage() = UsageIn(Usage::BYTES, report.cached_bytes(),
+                                  known.budget_bytes != 0 ? known.budget_bytes : report.bytes());
+  *response.add_usage() = UsageIn(Usage::INODES, report.cached_files(), report.files());
+  return response;
 }
 
 }  // namespace warmset::csi

@@ -33,6 +33,11 @@ class Mounter {
   absl::Status Publish(const spec::NodePublishVolumeRequest& request, const Call& call);
   absl::Status Unpublish(const spec::NodeUnpublishVolumeRequest& request);
 
+  // The bytes in this node's cache, out of the volume's budget; and the files there, out of all.
+  // From the sidecar's last report: a call on the mount could hang.
+  absl::StatusOr<spec::NodeGetVolumeStatsResponse> Stats(
+      const spec::NodeGetVolumeStatsRequest& request);
+
  private:
   class VolumeLock;
 

@@ -20,9 +20,13 @@ class Image:
 
 
 @functools.cache
+def _script(*args: str) -> str:
+    command = [str(ROOT / "scripts/image.sh"), *args]
+    return subprocess.check_output(command, text=True, timeout=2400).strip()
+
+
 def _build(*args: str) -> Image:
-    output = subprocess.check_output([ROOT / "scripts/image.sh", *args], text=True, timeout=2400)
-    name, archive = output.strip().split(" ", 1)
+    name, archive = _script(*args).split(" ", 1)
     return Image(name, Path(archive))
 
 
@@ -33,6 +37,15 @@ def warmset_image(variant: str = "a") -> Image:
 
 def provisioner_image() -> Image:
     return _build("provisioner")
+
+
+def resizer_image() -> Image:
+    return _build("resizer")
+
+
+def csi_sanity() -> Path:
+    """The program, which is compiled along with those of the two images above."""
+    return Path(_script("sanity"))
 
 
 def reader_image() -> Image:

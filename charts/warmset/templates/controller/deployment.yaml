@@ -1,5 +1,26 @@
-{{- $component := list $ "controller" }}
-{{- $lease := int .Values.controller.leaseSeconds -}}
+{{/* Takes (list $ NAME): a stock CSI container, as far as the arguments that all of them take. */}}
+{{- define "warmset.stockContainer" -}}
+{{- $root := first . }}
+{{- $values := index $root.Values (last .) }}
+{{- $lease := int $root.Values.controller.leaseSeconds -}}
+- name: {{ last . }}
+  image: {{ printf "%s:%s" $values.image.repository (toString $values.image.tag) | quote }}
+  imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+  {{- include "warmset.unprivileged" 65532 | nindent 2 }}
+  resources: {{ toJson $values.resources }}
+  volumeMounts:
+    - {name: run, mountPath: /run/warmset}
+  args:
+    - --csi-address=/run/warmset/csi.sock
+    - --retry-interval-max=1m
+    - --leader-election
+    - --leader-election-namespace={{ $root.Release.Namespace }}
+    - --leader-election-lease-duration={{ $lease }}s
+    - --leader-election-renew-deadline={{ mul $lease 667 }}ms
+    - --leader-election-retry-period={{ mul $lease 133 }}ms
+{{- end }}
+
+{{- $component := list $ "controller" -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "warmset.metadata" $component | nindent 2 }}
@@ -44,7 +65,10 @@ spec:
             - --node-grace={{ .Values.controller.nodeGrace }}
             - --certificate-lifetime={{ .Values.controller.certificateLifetime }}
             - --secret-interval={{ .Values.controller.secretInterval }}
-            - --lease-duration={{ $lease }}s
+            - --lease-duration={{ int .Values.controller.leaseSeconds }}s
+            {{- range $key, $value := omit .Values.nodes.nodeSelector "kubernetes.io/os" }}
+            - {{ printf "--node-label=%s=%s" $key $value | quote }}
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -57,22 +81,19 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/warmset, readOnly: true}
             - {name: run, mountPath: /run/warmset}
-        - name: provisioner
-          image: {{ printf "%s:%s" .Values.provisioner.image.repository (toString .Values.provisioner.image.tag) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          {{- include "warmset.unprivileged" 65532 | nindent 10 }}
-          args:
-            - --csi-address=/run/warmset/csi.sock
+        {{- include "warmset.stockContainer" (list $ "provisioner") | nindent 8 }}
             - --extra-create-metadata
-            - --retry-interval-max=1m
-            - --leader-election
-            - --leader-election-namespace={{ .Release.Namespace }}
-            - --leader-election-lease-duration={{ $lease }}s
-            - --leader-election-renew-deadline={{ mul $lease 667 }}ms
-            - --leader-election-retry-period={{ mul $lease 133 }}ms
-          resources: {{ toJson .Values.provisioner.resources }}
-          volumeMounts:
-            - {name: run, mountPath: /run/warmset}
+            # Or each call would carry a list of all nodes, which the controller has no use for.
+            - --strict-topology
+            - --immediate-topology=false
+            - --enable-capacity
+            - --capacity-poll-interval={{ .Values.provisioner.capacityInterval }}
+            - --capacity-ownerref-level=2
+            - --kube-api-capacity-qps=20
+            - --kube-api-capacity-burst=40
+          env:
+            - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
       volumes:
         - {name: config, configMap: {name: warmset-config}}
         - {name: run, emptyDir: {medium: Memory}}

@@ -17,10 +17,12 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [warmset-webhook]
     verbs: [get, patch]
-  # The controller only reads these and creates Events. The rest is for csi-provisioner.
+  # The controller only reads these and creates Events. The rest is for csi-provisioner and
+  # csi-resizer.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
 {{ include "warmset.binding" (list $ "ClusterRole" "controller") }}
@@ -36,7 +38,13 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [warmset-controller, {{ include "warmset.driver" . | replace "." "-" }}]
+    {{- $driver := include "warmset.driver" . | replace "." "-" }}
+    resourceNames: [warmset-controller, {{ $driver }}, external-resizer-{{ $driver }}]
     verbs: [get, update, patch]
+  # csi-provisioner publishes each node's room, in objects that it gives to the Deployment.
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - {apiGroups: [apps], resources: [replicasets], verbs: [get]}
 ---
 {{ include "warmset.binding" (list $ "Role" "controller") }}
