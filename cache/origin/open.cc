@@ -1,18 +1,20 @@
 #include "cache/origin/open.h"
 
 #include "base/http.h"
+#include "cache/origin/hdfs.h"
 #include "cache/origin/s3.h"
 
 namespace warmset::origin {
 
 absl::StatusOr<std::unique_ptr<Origin>> Open(const SourceUrl& source, const OriginConfig& config,
                                              const Credentials& credentials, Clock& clock) {
-  if (!source.IsBucket()) {
-    return Error(Code::kInvalidArgument, "there is no kind of origin for {}",
-                 QuoteUrl(source.ToString()));
+  const HttpOptions http = {.ca_bundle = config.ca_bundle, .proxy = config.proxy};
+  if (source.IsBucket()) return OpenS3(source, config, credentials, MakeHttpClient(http), clock);
+  if (source.scheme == "hdfs") {
+    return OpenHdfs(source, config, credentials, MakeHttpClient(http), clock);
   }
-  return OpenS3(source, config, credentials, MakeHttpClient({.ca_bundle = config.ca_bundle}),
-                clock);
+  return Error(Code::kInvalidArgument, "there is no kind of origin for {}",
+               QuoteUrl(source.ToString()));
 }
 
 }  // namespace warmset::origin

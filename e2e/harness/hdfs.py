@@ -83,12 +83,14 @@ class Hdfs:
 
     def command(self, *words: str) -> str:
         """Runs one of the commands in tools/hdfs/TestHdfs.java."""
-        assert self._process and self._process.stdin
+        assert self._process
+        assert self._process.stdin
         print(*map(quote, words), file=self._process.stdin, flush=True)
         return self._reply()
 
     def _reply(self) -> str:
-        assert self._process and self._process.stdout
+        assert self._process
+        assert self._process.stdout
         line: str = self._process.stdout.readline()
         if not line.startswith("ok "):
             log = (self.folder / "hdfs.log").read_text(errors="replace")

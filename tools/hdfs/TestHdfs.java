@@ -57,6 +57,8 @@ public final class TestHdfs {
     conf.set("dfs.namenode.http-bind-host", address);
     conf.set("dfs.datanode.hostname", address);
     conf.set("dfs.datanode.http.address", address + ":0");
+    conf.set("dfs.datanode.address", "127.0.0.1:0");
+    conf.set("dfs.datanode.ipc.address", "127.0.0.1:0");
     conf.set("dfs.namenode.datanode.registration.ip-hostname-check", "false");
     conf.set("dfs.client.failover.proxy.provider." + SERVICE,
         "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider");
@@ -100,6 +102,7 @@ public final class TestHdfs {
       conf.set(prefix + ".authentication.kerberos.keytab", webKeytab);
     }
     conf.setBoolean("dfs.block.access.token.enable", true);
+    conf.set("dfs.data.transfer.protection", "authentication");
     conf.setBoolean("ignore.secure.ports.for.testing", true);
     UserGroupInformation.setConfiguration(conf);
   }

@@ -1,0 +1,161 @@
+#include "cache/origin/hdfs.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "base/backoff.h"
+#include "base/text.h"
+#include "cache/origin/hdfs_client.h"
+#include "cache/origin/hdfs_reply.h"
+#include "cache/origin/hdfs_walk.h"
+
+namespace warmset::origin {
+namespace {
+
+// The server would resolve "..", and so answer for a path outside the source.
+bool CanExist(std::string_view key) {
+  return key.empty() || std::ranges::all_of(Split(key, "/"), IsHdfsName);
+}
+
+class HdfsOrigin : public Origin {
+ public:
+  HdfsOrigin(SourceUrl source, std::vector<HttpServer> namenodes, std::string user,
+             const Credentials& credentials, std::unique_ptr<HttpClient> http, Clock& clock)
+      : source_(std::move(source)),
+        clock_(clock),
+        client_(std::move(namenodes), std::move(user), credentials, std::move(http), clock) {}
+
+  absl::Status List(const ListOptions& options, const PageSink& sink) override {
+    absl::Status sink_status;
+    const absl::Status status = WalkFolders(
+        options,
+        [&](const BatchRequest& request, const std::stop_token& stop) {
+          return GetBatch(request, options.patience, stop);
+        },
+        [&](std::vector<Entry> page) { return sink_status = sink(std::move(page)); });
+    RETURN_IF_ERROR(sink_status);
+    return Annotate(status, "cannot list {}", Printable(Locate(options.folder.value_or(""))));
+  }
+
+  absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
+    absl::StatusOr<Entry> entry = GetFile(key, stop);
+    RETURN_IF_ERROR(Annotate(entry.status(), "cannot look up {}", Printable(Locate(key))));
+    return entry;
+  }
+
+  absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
+                    std::stop_token stop) override {
+    absl::Status status = ReadRange(object, offset, out, stop);
+    if (status.ok()) return status;
+    return Annotate(status, "cannot read {} bytes at {} of {}", out.size(), offset,
+                    Printable(Locate(object.key)));
+  }
+
+  // By the name of the HDFS, so that cached data outlives a change of NameNodes.
+  std::string Locate(std::string_view key) const override {
+    return "hdfs://" + source_.authority + PathOf(key);
+  }
+
+  void SetCredentials(const Credentials& credentials) override {
+    client_.SetCredentials(credentials);
+  }
+
+ private:
+  std::string PathOf(std::string_view key) const {
+    return fmt::format("/{}{}{}", source_.path, source_.path.empty() || key.empty() ? "" : "/",
+                       key);
+  }
+
+  absl::StatusOr<Entry> GetFile(const std::string& key, const std::stop_token& stop) {
+    if (!CanExist(key)) return Error(Code::kNotFound, "HDFS has no such names");
+    ASSIGN_OR_RETURN(const std::string body, client_.Ask(PathOf(key), "op=GETFILESTATUS", stop));
+    return ParseFileStatus(body, key);
+  }
+
+  // WebHDFS has no conditional read, and a DataNode opens whatever is at the path. So the version
+  // is checked afterwards. That also tells why a read came short or was refused.
+  absl::Status ReadRange(const Object& object, std::uint64_t offset, std::span<char> out,
+                         const std::stop_token& stop) {
+    if (!Covers(object, offset, out.size())) {
+      return Error(Code::kOutOfRange, "it has only {} bytes", object.size);
+    }
+    if (!CanExist(object.key)) return Error(Code::kNotFound, "HDFS has no such names");
+    if (out.empty()) return absl::OkStatus();
+
+    absl::Status read = client_.Read(PathOf(object.key), offset, out, stop);
+    if (!read.ok() && !absl::IsUnavailable(read) && !absl::IsNotFound(read)) return read;
+    ASSIGN_OR_RETURN(const Entry now, GetFile(object.key, stop));
+    if (now.object.version != object.version) {
+      return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+    }
+    if (absl::IsNotFound(read)) return Error(Code::kUnavailable, "{}", Message(read));
+    return read;
+  }
+
+  absl::StatusOr<Batch> TryBatch(const BatchRequest& request, const std::stop_token& stop) {
+    std::string_view folder = request.folder;
+    if (folder.ends_with('/')) folder.remove_suffix(1);
+    if (!CanExist(folder)) return Batch();
+    const std::string path = PathOf(folder);
+
+    if (has_batches_ || !request.after.empty()) {
+      std::string query = "op=LISTSTATUS_BATCH";
+      if (!request.after.empty()) query += "&startAfter=" + UrlEncode(request.after);
+      const absl::StatusOr<std::string> body = client_.Ask(path, query, stop);
+      if (body.ok()) return ParseBatch(*body, request);
+      if (!absl::IsInvalidArgument(body.status()) || !request.after.empty()) return body.status();
+    }
+    // Hadoop before 2.8, and some gateways, list only whole folders.
+    ASSIGN_OR_RETURN(const std::string body, client_.Ask(path, "op=LISTSTATUS", stop));
+    has_batches_ = false;
+    return ParseBatch(body, request);
+  }
+
+  absl::StatusOr<Batch> GetBatch(const BatchRequest& request, absl::Duration patience,
+                                 const std::stop_token& stop) {
+    const absl::Time deadline = clock_.Now() + patience;
+    Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
+    while (true) {
+      absl::StatusOr<Batch> batch = TryBatch(request, stop);
+      // A folder may be deleted while the listing runs. Only the source itself has to exist.
+      if (absl::IsNotFound(batch.status()) && !request.folder.empty()) {
+        absl::Status source = client_.Ask(PathOf(""), "op=GETFILESTATUS", stop).status();
+        if (source.ok()) return Batch();
+        batch = std::move(source);
+      }
+      const absl::Duration left = deadline - clock_.Now();
+      if (!IsTransient(batch.status()) || left <= absl::ZeroDuration()) return batch;
+      if (!clock_.SleepFor(std::min(backoff.Next(), left), stop)) {
+        return Error(Code::kCancelled, "it was cancelled");
+      }
+    }
+  }
+
+  const SourceUrl source_;
+  Clock& clock_;
+  WebHdfsClient client_;
+  std::atomic<bool> has_batches_ = true;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
+                                                 const OriginConfig& config,
+                                                 const Credentials& credentials,
+                                                 std::unique_ptr<HttpClient> http, Clock& clock) {
+  if (config.namenodes.empty()) {
+    return Error(Code::kInvalidArgument, "{} needs an origin with namenodes in the configuration",
+                 QuoteUrl(source.ToString()));
+  }
+  std::vector<HttpServer> namenodes;
+  for (const std::string& url : config.namenodes) {
+    absl::StatusOr<HttpServer> server = HttpServer::Parse(url);
+    RETURN_IF_ERROR(Annotate(server.status(), "bad NameNode {}", QuoteUrl(url)));
+    namenodes.push_back(*std::move(server));
+  }
+  return std::make_unique<HdfsOrigin>(source, std::move(namenodes), config.user, credentials,
+                                      std::move(http), clock);
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "base/clock.h"
+#include "base/config.h"
+#include "base/http.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::origin {
+
+// A folder or a file in HDFS, over WebHDFS. A file's version is its id, length and time of change.
+// `clock` paces the retries of a listing, and must outlive the origin.
+absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
+                                                 const OriginConfig& config,
+                                                 const Credentials& credentials,
+                                                 std::unique_ptr<HttpClient> http, Clock& clock);
+
+}  // namespace warmset::origin

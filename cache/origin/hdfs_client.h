@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/credentials.h"
+#include "base/http.h"
+#include "base/mutex.h"
+
+namespace warmset::origin {
+
+// Brings WebHDFS requests to the active NameNode, as one user. A call tries each NameNode at most
+// once, starting with the one that answered last. Safe to call from many threads.
+class WebHdfsClient {
+ public:
+  // `user` is for simple authentication, and applies only while there are no credentials.
+  WebHdfsClient(std::vector<HttpServer> namenodes, std::string user, const Credentials& credentials,
+                std::unique_ptr<HttpClient> http, Clock& clock);
+
+  // The body of the reply to a GET. `query` is encoded already, and `path` is not.
+  absl::StatusOr<std::string> Ask(const std::string& path, const std::string& query,
+                                  const std::stop_token& stop);
+
+  // Fills all of `out`, from whichever file is at `path` now.
+  absl::Status Read(const std::string& path, std::uint64_t offset, std::span<char> out,
+                    const std::stop_token& stop);
+
+  void SetCredentials(const Credentials& credentials);
+
+ private:
+  struct Identity;
+  struct Destination;
+
+  struct Call {
+    std::string path;
+    std::string query;
+    std::string token;                   // If set, it stands in for the identity.
+    Destination* destination = nullptr;  // For a read.
+    std::stop_token stop;
+  };
+
+  std::shared_ptr<Identity> CurrentIdentity() const;
+  absl::StatusOr<std::string> TokenForReads(Identity& identity, const std::stop_token& stop);
+
+  // These succeed only with a 200, or for a read a redirect.
+  absl::StatusOr<HttpResponse> SendToActive(Identity& identity, const Call& call);
+  absl::StatusOr<HttpResponse> SendTo(const HttpServer& namenode, Identity& identity,
+                                      const Call& call);
+
+  absl::StatusOr<HttpResponse> Send(HttpRequest request, const Call& call);
+  absl::Status FollowRedirect(std::string_view location, const Call& call);
+
+  const std::vector<HttpServer> namenodes_;
+  const std::string user_;
+  const std::unique_ptr<HttpClient> http_;
+  Clock& clock_;
+  std::atomic<std::size_t> active_ = 0;
+
+  mutable Mutex mutex_;
+  std::shared_ptr<Identity> identity_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace warmset::origin

@@ -1,0 +1,32 @@
+#pragma once
+
+// What WebHDFS replies mean. A reply that is not what was asked for is Unavailable, so that a fault
+// never looks like a missing file or an empty folder.
+
+#include <string>
+#include <string_view>
+
+#include "base/http.h"
+#include "cache/origin/hdfs_walk.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::origin {
+
+// Whether a file or a folder could be called this.
+bool IsHdfsName(std::string_view name);
+
+// The reply to LISTSTATUS_BATCH or LISTSTATUS. Symbolic links are left out.
+absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& request);
+
+// The reply to GETFILESTATUS. NotFound unless it is a file.
+absl::StatusOr<Entry> ParseFileStatus(std::string_view body, const std::string& key);
+
+// The reply to GETDELEGATIONTOKEN. Empty if the server has no tokens to give.
+absl::StatusOr<std::string> ParseDelegationToken(std::string_view body);
+
+// Why `server` refused. That goes by the Java exception, since most of them are a 403. The message
+// holds neither `token` nor any other that the server repeats from a URL.
+absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& server,
+                               std::string_view token);
+
+}  // namespace warmset::origin

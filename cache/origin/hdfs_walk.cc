@@ -1,0 +1,91 @@
+#include "cache/origin/hdfs_walk.h"
+
+#include <deque>
+#include <utility>
+
+#include "base/mutex.h"
+#include "base/threads.h"
+
+namespace warmset::origin {
+namespace {
+
+// A NameNode serves the whole company, by default with ten threads.
+constexpr int kMostRequests = 8;
+
+// Fetches batches, each on a thread of its own: that costs little beside a request.
+class Fetches {
+ public:
+  struct Done {
+    std::string folder;
+    absl::StatusOr<Batch> batch;
+  };
+
+  explicit Fetches(const BatchSource& source) : source_(source) {}
+  ~Fetches() { Cancel(); }
+  Fetches(const Fetches&) = delete;
+  Fetches& operator=(const Fetches&) = delete;
+
+  bool empty() const { return running_ == 0 && waiting_.empty(); }
+
+  // Unlike the rest, safe from any thread.
+  void Cancel() { stop_.request_stop(); }
+
+  void Add(BatchRequest request) { waiting_.push_back(std::move(request)); }
+
+  // The newest go first, so that few folders wait however wide the tree.
+  void StartMore() {
+    for (; running_ < kMostRequests && !waiting_.empty(); ++running_) {
+      threads_.Spawn([this, request = std::move(waiting_.back())](const std::stop_token&) {
+        Done done{request.folder, source_(request, stop_.get_token())};
+        const MutexLock lock(mutex_);
+        done_.push_back(std::move(done));
+        changed_.NotifyOne();
+      });
+      waiting_.pop_back();
+    }
+  }
+
+  Done TakeNext() {
+    const MutexLock lock(mutex_);
+    while (done_.empty()) changed_.Wait(mutex_);
+    Done done = std::move(done_.front());
+    done_.pop_front();
+    --running_;
+    return done;
+  }
+
+ private:
+  const BatchSource& source_;
+  std::stop_source stop_;
+  std::vector<BatchRequest> waiting_;
+  int running_ = 0;  // Until taken, so that a slow sink holds the requests back.
+  Mutex mutex_;
+  CondVar changed_;
+  std::deque<Done> done_ ABSL_GUARDED_BY(mutex_);
+  ThreadGroup threads_;
+};
+
+}  // namespace
+
+absl::Status WalkFolders(const ListOptions& options, const BatchSource& source,
+                         const PageSink& sink) {
+  Fetches fetches(source);
+  const std::stop_callback cancel(options.stop, [&] { fetches.Cancel(); });
+  fetches.Add({.folder = options.folder.value_or("")});
+  fetches.StartMore();
+  while (!fetches.empty()) {
+    auto [folder, batch] = fetches.TakeNext();
+    if (options.stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
+    RETURN_IF_ERROR(batch.status());
+    for (const Entry& entry : batch->entries) {
+      if (!options.folder && entry.object.key.ends_with('/')) fetches.Add({entry.object.key});
+    }
+    // A folder's batches can only follow one another, so a long one must not wait its turn.
+    if (!batch->next_after.empty()) fetches.Add({std::move(folder), std::move(batch->next_after)});
+    fetches.StartMore();  // They run while the sink works.
+    if (!batch->entries.empty()) RETURN_IF_ERROR(sink(std::move(batch->entries)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::origin
