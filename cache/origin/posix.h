@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "base/clock.h"
+#include "base/config.h"
+#include "base/source.h"
+#include "cache/origin/origin.h"
+
+namespace warmset::origin {
+
+// A folder or a file on a mounted file system. Touches nothing yet.
+//
+// A share that is hung or not mounted gives Unavailable, and holds up no caller for long.
+absl::StatusOr<std::unique_ptr<Origin>> OpenPosix(const SourceUrl& source,
+                                                  const OriginConfig& config, Clock& clock);
+
+}  // namespace warmset::origin

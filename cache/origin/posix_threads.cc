@@ -1,0 +1,142 @@
+#include "cache/origin/posix_threads.h"
+
+#include <sys/fsuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <deque>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/text.h"
+
+namespace warmset::origin {
+namespace {
+
+constexpr absl::Duration kIdleThreadLife = absl::Seconds(10);
+
+// Changes the calling thread alone, which the C library's setgroups would not.
+absl::Status Become(OriginConfig::Account account) {
+  if (account.uid == geteuid() && account.gid == getegid()) return absl::OkStatus();
+  const bool dropped_groups = syscall(SYS_setgroups, 0, nullptr) == 0;
+  setfsgid(account.gid);
+  setfsuid(account.uid);
+  // These two report no errors, but return the id that was in force.
+  if (dropped_groups && static_cast<gid_t>(setfsgid(account.gid)) == account.gid &&
+      static_cast<uid_t>(setfsuid(account.uid)) == account.uid) {
+    return absl::OkStatus();
+  }
+  return Error(Code::kPermissionDenied,
+               "cannot read as {}:{}: readAs needs the capabilities SETUID and SETGID", account.uid,
+               account.gid);
+}
+
+}  // namespace
+
+// All but `progress` is guarded by the state's mutex.
+struct ShareThreads::Call {
+  std::string path;
+  std::function<void(Progress&)> work;  // Empty once a thread has taken it.
+  Progress progress = 0;
+  bool stuck = false;
+  std::optional<absl::Status> outcome;
+  CondVar changed;
+};
+
+struct ShareThreads::State {
+  void Serve();
+
+  const std::optional<OriginConfig::Account> account;
+  Mutex mutex;
+  CondVar wanted;
+  std::deque<std::shared_ptr<Call>> queue ABSL_GUARDED_BY(mutex);
+  std::multiset<std::string> stuck_paths ABSL_GUARDED_BY(mutex);
+  std::size_t threads ABSL_GUARDED_BY(mutex) = 0;
+  std::size_t busy ABSL_GUARDED_BY(mutex) = 0;
+  bool closed ABSL_GUARDED_BY(mutex) = false;
+};
+
+void ShareThreads::State::Serve() {
+  const absl::Status became = account ? Become(*account) : absl::OkStatus();
+  while (true) {
+    std::shared_ptr<Call> call;
+    std::function<void(Progress&)> work;
+    {
+      const MutexLock lock(mutex);
+      while (queue.empty() && !closed && wanted.WaitFor(mutex, kIdleThreadLife)) {
+      }
+      if (queue.empty()) {
+        --threads;
+        return;
+      }
+      call = std::move(queue.front());
+      queue.pop_front();
+      work = std::exchange(call->work, nullptr);
+      ++busy;
+    }
+    if (became.ok()) work(call->progress);
+
+    const MutexLock lock(mutex);
+    --busy;
+    if (call->stuck) stuck_paths.erase(stuck_paths.find(call->path));
+    call->outcome = became;
+    call->changed.NotifyOne();
+  }
+}
+
+ShareThreads::ShareThreads(std::optional<OriginConfig::Account> account, absl::Duration stall_limit)
+    : stall_limit_(stall_limit), state_(new State{.account = account}) {}
+
+ShareThreads::~ShareThreads() {
+  const MutexLock lock(state_->mutex);
+  state_->closed = true;
+  state_->wanted.NotifyAll();
+}
+
+absl::Status ShareThreads::Await(const std::string& path, const std::stop_token& stop,
+                                 std::function<void(Progress&)> work) {
+  const auto hung = [&] {
+    return Error(Code::kUnavailable, "the file system of {} has not answered for {}", Quote(path),
+                 absl::FormatDuration(stall_limit_));
+  };
+  State& state = *state_;
+  const auto call = std::make_shared<Call>();
+  call->path = path;
+  call->work = std::move(work);
+  const std::stop_callback wake(stop, [&] {
+    const MutexLock lock(state.mutex);
+    call->changed.NotifyOne();
+  });
+
+  const MutexLock lock(state.mutex);
+  if (stop.stop_requested()) return absl::CancelledError("stopped");
+  if (state.stuck_paths.contains(path) || state.stuck_paths.size() == kMost) return hung();
+  state.queue.push_back(call);
+  if (state.busy + state.queue.size() > state.threads && state.threads < kMost) {
+    ++state.threads;
+    std::thread(&State::Serve, state_).detach();
+  }
+  state.wanted.NotifyOne();
+
+  const Clock& clock = Clock::Real();
+  absl::Time deadline = clock.Now() + stall_limit_;
+  for (std::uint64_t seen = 0; !call->outcome && !stop.stop_requested();) {
+    if (call->changed.WaitFor(state.mutex, deadline - clock.Now())) continue;
+    const std::uint64_t progress = call->progress;
+    if (std::exchange(seen, progress) == progress) break;
+    deadline = clock.Now() + stall_limit_;
+  }
+  if (call->outcome) return *call->outcome;
+  const bool started = std::erase(state.queue, call) == 0;
+  if (stop.stop_requested()) return absl::CancelledError("stopped");
+  if (started) {
+    call->stuck = true;
+    state.stuck_paths.insert(path);
+  }
+  return hung();
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,299 @@
+#include "cache/origin/posix_tree.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstring>
+
+#include "absl/time/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace warmset::origin {
+namespace {
+
+// Without O_NONBLOCK, a pipe that has taken a file's place would hold the thread.
+constexpr int kForBytes = O_RDONLY | O_NOATIME | O_NONBLOCK | O_NOCTTY;
+constexpr int kForNames = O_RDONLY | O_NOATIME | O_DIRECTORY;
+
+bool IsAbsent(int error) { return error == ENOENT || error == ENOTDIR || error == ELOOP; }
+
+// From errno. What is not known to last is taken for an outage.
+absl::Status Failure(std::string_view action, const std::string& path) {
+  const int error = errno;
+  Code code = Code::kUnavailable;
+  if (IsAbsent(error)) code = Code::kNotFound;
+  if (error == EACCES || error == EPERM || error == EXDEV) code = Code::kPermissionDenied;
+  if (error == ENAMETOOLONG || error == ENOSYS) code = Code::kInvalidArgument;
+  return Error(code, "cannot {} {}: {}", action, Quote(path),
+               error == ENOSYS ? "file:// needs Linux 5.6" : std::strerror(error));
+}
+
+// Sets errno if the result is not valid.
+Fd OpenAt(int folder, const std::string& path, int flags, std::uint64_t resolve) {
+  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
+  const long fd = TEMP_FAILURE_RETRY(syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how));
+  // Only a file's owner may ask to leave its access time alone.
+  if (fd < 0 && errno == EPERM && (flags & O_NOATIME) != 0) {
+    return OpenAt(folder, path, flags & ~O_NOATIME, resolve);
+  }
+  return Fd(static_cast<int>(fd));
+}
+
+Fd OpenBeneath(const Fd& folder, const std::string& path, int flags) {
+  return OpenAt(folder.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+absl::StatusOr<struct stat> StatusOf(const Fd& file, const std::string& path) {
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) return Failure("examine", path);
+  return status;
+}
+
+// Stops at `most` names.
+absl::StatusOr<std::vector<std::string>> ReadNames(const Fd& folder, const std::string& path,
+                                                   std::size_t most,
+                                                   PosixTree::Progress& progress) {
+  std::vector<std::string> names;
+  std::vector<char> buffer(64 << 10);
+  while (names.size() < most) {
+    // Not readdir, which takes a folder that has gone for one that has ended.
+    const ssize_t size = TEMP_FAILURE_RETRY(getdents64(folder.get(), buffer.data(), buffer.size()));
+    if (size < 0) return Failure("list", path);
+    if (size == 0) break;
+    for (const char* record = buffer.data(); record < buffer.data() + size;) {
+      const std::string_view name = record + offsetof(dirent64, d_name);
+      if (name != "." && name != "..") names.emplace_back(name);
+      decltype(dirent64::d_reclen) length = 0;
+      std::memcpy(&length, record + offsetof(dirent64, d_reclen), sizeof length);
+      record += length;
+    }
+    ++progress;
+  }
+  return names;
+}
+
+absl::StatusOr<bool> IsEmpty(const Fd& folder, const std::string& path) {
+  PosixTree::Progress unwatched;
+  ASSIGN_OR_RETURN(const auto names, ReadNames(folder, path, 1, unwatched));
+  return names.empty();
+}
+
+// The change time is the one that `cp -p` and `touch` cannot put back. The device is left out,
+// since its number differs from one node, and one mount, to the next.
+std::string VersionOf(const struct stat& status) {
+  return fmt::format("{:x}-{:x}.{:x}-{:x}.{:x}", status.st_ino, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+Entry EntryOf(std::string key, const struct stat& status) {
+  Entry entry{.object = {.key = std::move(key)},
+              .modified = absl::TimeFromTimespec(status.st_mtim),
+              .access = Access{status.st_uid, status.st_gid, status.st_mode & ALLPERMS}};
+  if (S_ISDIR(status.st_mode)) {
+    entry.object.key += '/';
+  } else {
+    entry.object.version = VersionOf(status);
+    if (S_ISREG(status.st_mode)) entry.object.size = status.st_size;
+  }
+  return entry;
+}
+
+// Two writes in one tick of the file system's clock leave the same times. So a version's bytes are
+// settled only once its tick is over.
+void AwaitEndOfTick(const struct stat& status) {
+  const absl::Duration tick =
+      status.st_ctim.tv_nsec == 0 ? absl::Milliseconds(1010) : absl::Milliseconds(10);
+  const absl::Duration age = absl::Now() - absl::TimeFromTimespec(status.st_ctim);
+  if (absl::AbsDuration(age) < tick) absl::SleepFor(tick - age);
+}
+
+// Nothing if it is no file, folder or link. `name` is one segment.
+absl::StatusOr<std::optional<Entry>> DescribeOne(const Fd& folder, const std::string& name,
+                                                 std::string key, const std::string& path) {
+  struct stat status{};
+  if (fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+    return Failure("examine", path);
+  }
+  Entry entry = EntryOf(std::move(key), status);
+  if (S_ISDIR(status.st_mode)) {
+    // The dot asks for the right to search it, as well as to read it.
+    if (!OpenBeneath(folder, name + "/.", kForNames).valid()) {
+      if (errno != EACCES) return Failure("open", path);
+      entry.access->mode = 0;
+    }
+  } else if (S_ISLNK(status.st_mode)) {
+    std::array<char, PATH_MAX> target;
+    const ssize_t size = readlinkat(folder.get(), name.c_str(), target.data(), target.size());
+    if (size < 0) return Failure("read the link", path);
+    entry.link_target.assign(target.data(), size);
+  } else if (!S_ISREG(status.st_mode)) {
+    return std::nullopt;
+  }
+  return entry;
+}
+
+}  // namespace
+
+PosixTree::PosixTree(const SourceUrl& prefix, const SourceUrl& source)
+    : prefix_("/" + prefix.path),
+      below_(prefix.path.empty()
+                 ? source.path
+                 : source.path.substr(std::min(prefix.path.size() + 1, source.path.size()))),
+      source_("/" + source.path) {}
+
+std::string PosixTree::PathOf(std::string_view key) const {
+  return fmt::format("{}{}{}", source_, key.empty() || source_ == "/" ? "" : "/", key);
+}
+
+absl::StatusOr<Entry> PosixTree::Top() {
+  ASSIGN_OR_RETURN(const Fd source, OpenSource(O_PATH));
+  ASSIGN_OR_RETURN(const struct stat status, StatusOf(source, source_));
+  if (S_ISDIR(status.st_mode)) {
+    const Fd folder = OpenBeneath(source, ".", kForNames);
+    if (!folder.valid()) return Failure("list", source_);
+    ASSIGN_OR_RETURN(const bool empty, IsEmpty(folder, source_));
+    if (empty) return Absence("");
+  } else if (!S_ISREG(status.st_mode)) {
+    return Error(Code::kNotFound, "{} is neither a file nor a folder", Quote(source_));
+  }
+  device_ = status.st_dev;
+  return EntryOf("", status);
+}
+
+absl::StatusOr<std::vector<std::string>> PosixTree::Names(const std::string& folder,
+                                                          Progress& progress) {
+  ASSIGN_OR_RETURN(const Fd source, OpenSource(O_PATH));
+  const Fd opened = OpenBeneath(source, folder + ".", kForNames);
+  const bool closed = !opened.valid() && errno == EACCES;
+  absl::StatusOr<std::vector<std::string>> names =
+      opened.valid() ? ReadNames(opened, PathOf(folder), SIZE_MAX, progress)
+                     : Failure("list", PathOf(folder));
+  if (closed || absl::IsNotFound(names.status())) names.emplace();
+  if (!names.ok()) return names;
+  if (names->empty()) RETURN_IF_ERROR(Top().status());  // Or is that so of the whole share?
+  // A name that is replaced while the folder is read may come twice.
+  std::ranges::sort(*names);
+  names->erase(std::unique(names->begin(), names->end()), names->end());
+  return names;
+}
+
+absl::StatusOr<std::vector<Entry>> PosixTree::Describe(const std::string& folder,
+                                                       std::span<const std::string> names,
+                                                       Progress& progress) {
+  std::vector<Entry> entries;
+  const absl::StatusOr<Fd> opened = Open(folder + ".", O_PATH | O_DIRECTORY);
+  if (!opened.ok() && !absl::IsNotFound(opened.status())) return opened.status();
+  for (const std::string& name : opened.ok() ? names : names.first(0)) {
+    auto entry = DescribeOne(*opened, name, folder + name, PathOf(folder + name));
+    if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();
+    if (entry.ok() && entry->has_value()) entries.push_back(**std::move(entry));
+    ++progress;
+  }
+  if (entries.size() < names.size()) RETURN_IF_ERROR(Top().status());
+  return entries;
+}
+
+absl::StatusOr<Entry> PosixTree::Stat(const std::string& key) {
+  std::optional<Entry> entry;
+  if (key.empty()) {
+    ASSIGN_OR_RETURN(entry, Top());
+  } else {
+    const std::size_t start = key.rfind('/') + 1;
+    const absl::StatusOr<Fd> folder = Open(key.substr(0, start) + ".", O_PATH | O_DIRECTORY);
+    const auto found =
+        folder.ok() ? DescribeOne(*folder, key.substr(start), key, PathOf(key)) : folder.status();
+    if (absl::IsNotFound(found.status())) return Absence(key);
+    ASSIGN_OR_RETURN(entry, found);
+  }
+  if (entry && entry->object.key == key) return *std::move(entry);
+  return Error(Code::kNotFound, "{} is not a file", Quote(PathOf(key)));
+}
+
+absl::Status PosixTree::Read(const Object& object, std::uint64_t offset, std::span<char> out,
+                             Progress& progress) {
+  const std::string path = PathOf(object.key);
+  ASSIGN_OR_RETURN(const Fd file, Open(object.key, kForBytes));
+  const auto examine = [&]() -> absl::StatusOr<struct stat> {
+    ASSIGN_OR_RETURN(const struct stat status, StatusOf(file, path));
+    if (S_ISREG(status.st_mode) && VersionOf(status) == object.version &&
+        static_cast<std::uint64_t>(status.st_size) == object.size) {
+      return status;
+    }
+    return Error(Code::kFailedPrecondition, "{} has changed since it was listed", Quote(path));
+  };
+  ASSIGN_OR_RETURN(const struct stat before, examine());
+  AwaitEndOfTick(before);
+  while (!out.empty()) {
+    const ssize_t size =
+        TEMP_FAILURE_RETRY(pread(file.get(), out.data(), std::min<std::size_t>(out.size(), kMiB),
+                                 static_cast<off_t>(offset)));
+    if (size < 0) return Failure("read", path);
+    if (size == 0) break;
+    out = out.subspan(size);
+    offset += size;
+    ++progress;
+  }
+  RETURN_IF_ERROR(examine().status());
+  if (!out.empty()) return Error(Code::kUnavailable, "{} ends before its size", Quote(path));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Fd> PosixTree::OpenPrefix(int flags) const {
+  Fd prefix = OpenAt(AT_FDCWD, prefix_, flags, 0);
+  if (prefix.valid()) return prefix;
+  if (!IsAbsent(errno)) return Failure("open", prefix_);
+  return Error(Code::kUnavailable, "there is nothing at {}; is the share mounted on this node?",
+               Quote(prefix_));
+}
+
+// Nothing is kept open between calls, so a share can be unmounted, and is found again.
+absl::StatusOr<Fd> PosixTree::OpenSource(int flags) {
+  if (below_.empty()) return OpenPrefix(flags);
+  ASSIGN_OR_RETURN(const Fd prefix, OpenPrefix(O_PATH));
+  Fd source = OpenBeneath(prefix, below_, flags);
+  if (source.valid()) return source;
+  if (errno == ELOOP) {
+    return Error(Code::kPermissionDenied,
+                 "{} leads through a symbolic link, which is never followed; name its target",
+                 Quote(source_));
+  }
+  return IsAbsent(errno) ? Absence("") : Failure("open", source_);
+}
+
+absl::StatusOr<Fd> PosixTree::Open(const std::string& key, int flags) {
+  if (key.empty()) return OpenSource(flags);
+  ASSIGN_OR_RETURN(const Fd source, OpenSource(O_PATH));
+  Fd file = OpenBeneath(source, key, flags);
+  if (file.valid()) return file;
+  return IsAbsent(errno) ? Absence(key) : Failure("open", PathOf(key));
+}
+
+// An unmounted share leaves an empty folder at the source or above it, on another device.
+absl::Status PosixTree::Absence(const std::string& key) {
+  ASSIGN_OR_RETURN(Fd nearest, OpenPrefix(O_PATH));
+  std::string path = prefix_;
+  for (const std::string_view name : Split(below_, "/")) {
+    Fd next = OpenBeneath(nearest, std::string(name), O_PATH);
+    if (!next.valid()) break;
+    nearest = std::move(next);
+    path += fmt::format("{}{}", path == "/" ? "" : "/", name);
+  }
+  ASSIGN_OR_RETURN(const struct stat status, StatusOf(nearest, path));
+  const Fd folder = OpenBeneath(nearest, ".", kForNames);
+  if (status.st_dev != device_ && folder.valid()) {
+    ASSIGN_OR_RETURN(const bool empty, IsEmpty(folder, path));
+    if (empty) {
+      return Error(Code::kUnavailable, "there is nothing in {}; is the share mounted on this node?",
+                   Quote(path));
+    }
+  }
+  return Error(Code::kNotFound, "there is nothing at {}", Quote(PathOf(key)));
+}
+
+}  // namespace warmset::origin
