@@ -1,9 +1,13 @@
 #include "cache/volume/admission.h"
 
-#include <array>
+#include <openssl/evp.h>
 
+#include <array>
+#include <future>
+
+#include "absl/time/clock.h"
 #include "base/backoff.h"
-#include "base/sha256.h"
+#include "base/bytes.h"
 #include "base/units.h"
 
 namespace warmset::volume {
@@ -17,11 +21,35 @@ constexpr absl::Duration kOutagePatience = absl::Seconds(3);
 constexpr absl::Duration kThrottlePatience = absl::Seconds(20);
 
 // One file may be gone or have a policy of its own, so a few are tried.
-constexpr int kMostFilesTried = 3;
+constexpr int kMostFilesTried = 16;
 
-bool IsRefusal(const absl::Status& status) {
-  return absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status) ||
-         absl::IsNotFound(status) || absl::IsCancelled(status);
+// A volume begins to list as it is opened, and a small one may finish before its reader is heard.
+constexpr absl::Duration kJustListed = absl::Seconds(3);
+
+constexpr int kDigestRounds = 50'000;
+
+bool IsDenial(const absl::Status& status) {
+  return absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
+}
+
+// It is saved with the index, so it is salted and slow, as for a password.
+absl::StatusOr<std::string> IdentityOf(const Applicant& applicant, const std::string& volume_id) {
+  std::string secrets;
+  for (const auto& [name, origin, keys, role] : applicant.parts) {
+    for (const std::string* field :
+         {&name, &role, &keys.access_key_id, &keys.secret_access_key, &keys.session_token,
+          &keys.delegation_token, &keys.principal, &keys.keytab}) {
+      AppendString(secrets, *field);
+    }
+  }
+  std::array<unsigned char, 32> digest;
+  if (PKCS5_PBKDF2_HMAC(secrets.data(), static_cast<int>(secrets.size()),
+                        reinterpret_cast<const unsigned char*>(volume_id.data()),
+                        static_cast<int>(volume_id.size()), kDigestRounds, EVP_sha256(),
+                        digest.size(), digest.data()) != 1) {
+    return absl::InternalError("cannot make a digest of the credentials");
+  }
+  return std::string(digest.begin(), digest.end());
 }
 
 absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
@@ -29,7 +57,8 @@ absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
   absl::Status read;  // Stays OK if there is no byte at all, and so none to protect.
   const auto try_page = [&](const std::vector<origin::Entry>& page) {
     for (const origin::Entry& entry : page) {
-      if (entry.object.size == 0 || entry.object.key.ends_with('/')) continue;
+      const bool has_bytes = entry.link_target.empty() && !entry.object.key.ends_with('/');
+      if (!has_bytes || entry.object.size == 0) continue;
       std::array<char, 1> byte;
       read = origin.Read(entry.object, 0, byte, stop);
       if (absl::IsUnimplemented(read)) read = absl::OkStatus();
@@ -43,17 +72,32 @@ absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
   return listed.ok() || absl::IsAborted(listed) ? read : listed;
 }
 
-absl::Status Prove(Volume& volume, const std::string& identity, const std::stop_token& stop) {
+absl::Status Prove(const Applicant::Part& part, const std::stop_token& stop) {
   Clock& clock = Clock::Real();
   const absl::Time began = clock.Now();
   Backoff backoff(absl::Milliseconds(50), absl::Seconds(1));
   absl::Status status;
-  while (origin::IsTransient(status = ReadAnyFile(volume.origin(), stop)) &&
+  while (origin::IsTransient(status = ReadAnyFile(*part.origin, stop)) &&
          clock.Now() - began <
              (absl::IsUnavailable(status) ? kOutagePatience : kThrottlePatience) &&
          clock.SleepFor(backoff.Next(), stop)) {
   }
-  RETURN_IF_ERROR(status);
+  return part.name.empty() ? status : Annotate(status, "{}", part.name);
+}
+
+// All at once, so that many sources take no longer than one.
+absl::Status ProveAll(const Applicant& applicant, const std::stop_token& stop) {
+  std::vector<std::future<absl::Status>> proofs;
+  proofs.reserve(applicant.parts.size());
+  for (const Applicant::Part& part : applicant.parts) {
+    proofs.push_back(std::async(std::launch::async, Prove, std::cref(part), stop));
+  }
+  absl::Status status;
+  for (auto& proof : proofs) status.Update(proof.get());
+  return status;
+}
+
+absl::Status Remember(Volume& volume, const std::string& identity) {
   return volume.index().Edit([&](index::Editor& editor) {
     editor.state().proven_identity = identity;
     return absl::OkStatus();
@@ -65,19 +109,24 @@ absl::Status Prove(Volume& volume, const std::string& identity, const std::stop_
 absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
                                   const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const index::State state, volume.index().GetState());
-  const std::string identity = Sha256(applicant.credentials.access_key_id);
-  absl::Status status;
-  if (identity != state.proven_identity) status = Prove(volume, identity, stop);
-
-  if (state.proven_identity.empty()) {
+  const bool first = state.proven_identity.empty() &&
+                     (!state.listed || absl::Now() - state.listed_at < kJustListed);
+  ASSIGN_OR_RETURN(const std::string identity, IdentityOf(applicant, volume.options().id));
+  if (identity != state.proven_identity) {
+    RETURN_IF_ERROR(ProveAll(applicant, stop));
+    RETURN_IF_ERROR(Remember(volume, identity));
+  }
+  if (first) {
     // The first reader does not wait for the first listing, which began no sooner than it did.
-    RETURN_IF_ERROR(status);
     volume.lister().AwaitListing(absl::ZeroDuration(), stop).IgnoreError();
     return "";
   }
-  if (status.ok() && applicant.refresh) status = volume.lister().Refresh(kRefreshLimit, stop);
+
+  const absl::Status status =
+      applicant.refresh ? volume.lister().Refresh(kRefreshLimit, stop) : absl::OkStatus();
   if (status.ok()) return "";
-  if (IsRefusal(status)) return status;
+  if (IsDenial(status)) RETURN_IF_ERROR(Remember(volume, "refused"));
+  if (IsDenial(status) || absl::IsNotFound(status) || absl::IsCancelled(status)) return status;
   if (!state.listed) return fmt::format("starting before the first listing: {}", Message(status));
   return fmt::format("starting on the listing of {}: {}", FormatUtc(state.listed_at),
                      Message(status));

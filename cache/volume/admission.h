@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "base/credentials.h"
 #include "cache/volume/volume.h"
@@ -10,15 +12,24 @@ namespace warmset::volume {
 
 // A reader that is about to start.
 struct Applicant {
-  Credentials credentials;  // Those that the volume's origin is using.
-  bool refresh = true;      // It is to see every change that was made before now.
+  // One of the volume's sources.
+  struct Part {
+    std::string name;  // Empty if it is the whole volume.
+    std::shared_ptr<origin::Origin> origin;
+    Credentials credentials;  // Those that `origin` is using.
+    std::string role;         // Whatever else decides as whom it reads.
+  };
+
+  std::vector<Part> parts;
+  bool refresh = true;  // It is to see every change that was made before now.
 };
 
 // Decides, within a minute, whether the reader may start, and readies the volume for it.
 //
-// Cached bytes may be another claim's, so each new access key must first list the source and read a
-// byte of it. A refusal by the origin always stands. An origin that is slow or away stops nobody
-// whose volume has been admitted before: the result is then a warning, and otherwise empty.
+// Cached bytes may be another claim's, so new credentials must first list every source and read a
+// byte of it. A refusal by an origin always stands, and voids an earlier proof. An origin that is
+// slow or away stops nobody whose credentials are proved: the result is then a warning, and
+// otherwise empty.
 absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
                                   const std::stop_token& stop);
 

@@ -1,26 +1,121 @@
 #include "fuse/sidecar/origins.h"
 
+#include "cache/origin/folders.h"
 #include "cache/origin/open.h"
+#include "cache/origin/posix.h"
 
 namespace warmset::sidecar {
+namespace {
+
+// One source of one volume, under the administrator's rules: its scope, and its share of bandwidth.
+class Governed : public origin::Origin {
+ public:
+  Governed(std::unique_ptr<Origin> inner, std::string scope, std::string volume_id,
+           std::shared_ptr<origin::Bandwidth> bandwidth)
+      : inner_(std::move(inner)),
+        scope_(std::move(scope)),
+        volume_id_(std::move(volume_id)),
+        bandwidth_(std::move(bandwidth)) {}
+
+  absl::Status List(const origin::ListOptions& options, const origin::PageSink& sink) override {
+    return inner_->List(options, sink);
+  }
+
+  absl::StatusOr<origin::Entry> Stat(const std::string& key, const std::stop_token& stop) override {
+    return inner_->Stat(key, stop);
+  }
+
+  absl::Status Read(const origin::Object& object, std::uint64_t offset, std::span<char> out,
+                    std::stop_token stop) override {
+    if (bandwidth_ && !bandwidth_->Take(volume_id_, out.size(), stop)) {
+      return absl::CancelledError("stopped");
+    }
+    return inner_->Read(object, offset, out, std::move(stop));
+  }
+
+  // No scope has a line break in it.
+  std::string Locate(std::string_view key) const override {
+    return scope_ + '\n' + inner_->Locate(key);
+  }
+
+  void SetCredentials(const Credentials& credentials) override {
+    inner_->SetCredentials(credentials);
+  }
+
+ private:
+  const std::unique_ptr<Origin> inner_;
+  const std::string scope_;
+  const std::string volume_id_;
+  const std::shared_ptr<origin::Bandwidth> bandwidth_;
+};
+
+absl::StatusOr<std::unique_ptr<origin::Origin>> OpenPart(const Dataset::Part& part,
+                                                         const Credentials& credentials) {
+  const SourceUrl& url = part.source.url;
+  if (url.scheme == "file") return origin::OpenPosix(url, part.origin, Clock::Real());
+  return origin::Open(url, part.origin, credentials, Clock::Real());
+}
+
+// What the administrator has said of whom to read as.
+std::string RoleOf(const OriginConfig& config) {
+  const OriginConfig::Account account = config.read_as.value_or(OriginConfig::Account());
+  return fmt::format("{}\n{}\n{}\n{}:{}", static_cast<int>(config.keys), config.role_arn,
+                     config.user, account.uid, account.gid);
+}
+
+}  // namespace
 
 absl::StatusOr<Origins::Feed> Origins::Open(const std::string& volume_id, const Spec& spec) {
-  const Dataset::Part& part = spec.dataset.parts[0];
-  if (!part.source.name.empty()) {
-    return absl::UnimplementedError("name=URL pairs are not supported by this release");
-  }
   std::erase_if(open_, [](const auto& entry) { return entry.second.expired(); });
-  Feed feed{.origin = open_[volume_id].lock(),
-            .scope = part.scope,
-            .applicant = {spec.credentials[0], spec.dataset.options.refresh.on_start}};
-  if (feed.origin) {
-    feed.origin->SetCredentials(spec.credentials[0]);
-  } else {
-    ASSIGN_OR_RETURN(feed.origin, origin::Open(part.source.url, part.origin, spec.credentials[0],
-                                               Clock::Real()));
-    open_[volume_id] = feed.origin;
+  const std::vector<Dataset::Part>& parts = spec.dataset.parts;
+  std::shared_ptr<Opened> opened = open_[volume_id].lock();
+  if (!opened) {
+    ASSIGN_OR_RETURN(opened, OpenAnew(volume_id, spec));
+    open_[volume_id] = opened;
+  }
+  if (opened->parts.size() != parts.size()) {
+    return absl::InvalidArgumentError("the source of a volume cannot be changed");
+  }
+
+  Feed feed{.origin = {opened, opened->whole.get()},
+            .applicant = {.refresh = spec.dataset.options.refresh.on_start}};
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    opened->parts[i]->SetCredentials(spec.credentials[i]);
+    feed.applicant.parts.push_back({.name = parts[i].source.name,
+                                    .origin = opened->parts[i],
+                                    .credentials = spec.credentials[i],
+                                    .role = RoleOf(parts[i].origin)});
   }
   return feed;
+}
+
+absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::string& volume_id,
+                                                                   const Spec& spec) {
+  auto opened = std::make_shared<Opened>();
+  std::map<std::string, origin::Folder> folders;
+  for (std::size_t i = 0; i < spec.dataset.parts.size(); ++i) {
+    const Dataset::Part& part = spec.dataset.parts[i];
+    ASSIGN_OR_RETURN(auto inner, OpenPart(part, spec.credentials[i]));
+    opened->parts.push_back(std::make_shared<Governed>(std::move(inner), part.scope, volume_id,
+                                                       BandwidthOf(part.origin)));
+    const std::string& path = part.source.url.path;
+    folders[part.source.name] = {opened->parts.back(), path.substr(path.rfind('/') + 1)};
+  }
+  if (folders.contains("")) {
+    opened->whole = opened->parts[0];
+  } else {
+    opened->whole = origin::JoinAsFolders(std::move(folders));
+  }
+  return opened;
+}
+
+std::shared_ptr<origin::Bandwidth> Origins::BandwidthOf(const OriginConfig& config) {
+  if (config.bytes_per_second == 0) return nullptr;
+  std::shared_ptr<origin::Bandwidth>& bandwidth = bandwidths_[config.prefix];
+  if (!bandwidth) {
+    bandwidth = std::make_shared<origin::Bandwidth>(config.bytes_per_second, Clock::Real());
+  }
+  return bandwidth;
 }
 
 }  // namespace warmset::sidecar

@@ -3,7 +3,9 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "cache/origin/bandwidth.h"
 #include "cache/origin/origin.h"
 #include "cache/volume/admission.h"
 #include "fuse/sidecar/spec.h"
@@ -14,8 +16,9 @@ namespace warmset::sidecar {
 class Origins {
  public:
   struct Feed {
-    std::shared_ptr<origin::Origin> origin;  // Shows all of the volume's sources as one.
-    std::string scope;                       // See Volume::Options.
+    // Shows all of the volume's sources as one. Each object's location has its sharing scope in it.
+    std::shared_ptr<origin::Origin> origin;
+    std::string scope;  // Always empty.
     volume::Applicant applicant;
   };
 
@@ -23,7 +26,18 @@ class Origins {
   absl::StatusOr<Feed> Open(const std::string& volume_id, const Spec& spec);
 
  private:
-  std::map<std::string, std::weak_ptr<origin::Origin>> open_;
+  struct Opened {
+    std::shared_ptr<origin::Origin> whole;
+    std::vector<std::shared_ptr<origin::Origin>> parts;  // As in the dataset.
+  };
+
+  absl::StatusOr<std::shared_ptr<Opened>> OpenAnew(const std::string& volume_id, const Spec& spec);
+
+  // Null if there is no limit.
+  std::shared_ptr<origin::Bandwidth> BandwidthOf(const OriginConfig& config);
+
+  std::map<std::string, std::weak_ptr<Opened>> open_;
+  std::map<SourceUrl, std::shared_ptr<origin::Bandwidth>> bandwidths_;  // By the entry's prefix.
 };
 
 }  // namespace warmset::sidecar

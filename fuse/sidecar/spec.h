@@ -19,7 +19,8 @@ struct Spec {
 // Errors are those of ResolveDataset.
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config);
 
-// On a host with no origins of its own, the AWS_* variables give one.
+// On a host with no origins of its own, any source is allowed: buckets as the AWS_* variables say,
+// and an HDFS at the address in its URL, as HADOOP_USER_NAME.
 absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host);
 
 }  // namespace warmset::sidecar

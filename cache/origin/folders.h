@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "cache/origin/origin.h"
+
+namespace warmset::origin {
+
+struct Folder {
+  std::shared_ptr<Origin> origin;
+  std::string file_name;  // What its source is called in the folder, should it be one file.
+};
+
+// Shows each origin as a top-level folder, by name. A listing fails if that of any one does.
+// Objects keep their locations and versions, and so share cached bytes with other volumes.
+//
+// Each origin has credentials of its own, so SetCredentials on the whole does nothing.
+std::unique_ptr<Origin> JoinAsFolders(std::map<std::string, Folder> folders);
+
+}  // namespace warmset::origin
