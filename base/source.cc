@@ -103,7 +103,7 @@ absl::StatusOr<SourceUrl> SourceUrl::ParsePrefix(std::string_view text) {
 
 bool SourceUrl::Covers(const SourceUrl& other) const {
   if (scheme != other.scheme) return false;
-  if (authority.empty() && IsBucket()) return true;
+  if (authority.empty() && scheme != "file") return true;
   return authority == other.authority &&
          (path.empty() || (other.path + "/").starts_with(path + "/"));
 }

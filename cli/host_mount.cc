@@ -26,12 +26,50 @@ namespace fs = std::filesystem;
 
 constexpr std::uint64_t kDefaultCacheBytes = 10 * kGiB;
 constexpr std::uint64_t kLeastCacheBytes = 8 * kMiB;
+constexpr std::size_t kLongestMountName = 1500;  // The kernel takes one page of options.
 
 std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
 
+absl::StatusOr<Credentials> CredentialsFor(const SourceUrl& source) {
+  const char* principal = std::getenv("KRB5_PRINCIPAL");
+  const char* keytab_file = std::getenv("KRB5_CLIENT_KTNAME");
+  if (source.scheme != "hdfs" || principal == nullptr) {
+    return Credentials::FromEnvironment(source.scheme);
+  }
+  if (keytab_file == nullptr) {
+    return absl::InvalidArgumentError("KRB5_PRINCIPAL needs its keytab, in KRB5_CLIENT_KTNAME");
+  }
+  std::string path = keytab_file;
+  if (path.starts_with("FILE:")) path.erase(0, path.find(':') + 1);
+  ASSIGN_OR_RETURN(const std::string keytab, ReadFile(path, kMiB));
+  return Credentials::FromSecret("hdfs", {{"KRB5_PRINCIPAL", principal}, {"KRB5_KEYTAB", keytab}});
+}
+
+// The server follows no link below an origin's prefix. Where that is the root, the path is the
+// user's own word, and its links are resolved here.
+absl::StatusOr<SourceUrl> WithoutLinks(const SourceUrl& source, const OriginConfig& origin) {
+  if (source.scheme != "file" || !origin.prefix.path.empty()) return source;
+  std::error_code error;
+  const fs::path path = fs::canonical("/" + source.path, error);
+  return error ? source : SourceUrl::Parse("file://" + path.native());
+}
+
+// A server that met its own mount in a source would wait for itself.
+absl::Status CheckApart(const node::VolumeSpec& spec, const std::string& mount_path) {
+  const SourceUrl mount{.scheme = "file", .path = mount_path.substr(1)};
+  ASSIGN_OR_RETURN(const auto sources, ParseSources(spec.options().at("source")));
+  for (const NamedSource& source : sources) {
+    if (source.url.Covers(mount) || mount.Covers(source.url)) {
+      return Error(Code::kInvalidArgument, "cannot mount on {}: it overlaps the source {}",
+                   mount_path, source.url.ToString());
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Config& config) {
   node::VolumeSpec spec;
-  ASSIGN_OR_RETURN(const SourceUrl source, SourceUrl::Parse(flags.source));
+  ASSIGN_OR_RETURN(std::vector<NamedSource> sources, ParseSources(flags.source));
   for (const std::string& setting : flags.settings) {
     const std::size_t equals = setting.find('=');
     if (equals == std::string::npos) {
@@ -47,14 +85,18 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
     }
     (*spec.mutable_options())[Printable(key)] = Printable(Trim(setting.substr(equals + 1)));
   }
-  (*spec.mutable_options())["source"] = source.ToString();
 
-  ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FromEnvironment(source.scheme));
-  credentials.CopyTo((*spec.mutable_keys())[""]);
-
-  // The same source finds the same index again.
-  ASSIGN_OR_RETURN(const OriginConfig origin, FindOrigin(config, source, ""));
-  spec.set_id(ShortHash(origin.endpoint + " " + source.ToString()));
+  std::string endpoints;
+  for (NamedSource& source : sources) {
+    ASSIGN_OR_RETURN(const OriginConfig origin, FindOrigin(config, source.url, ""));
+    ASSIGN_OR_RETURN(source.url, WithoutLinks(source.url, origin));
+    ASSIGN_OR_RETURN(const Credentials credentials, CredentialsFor(source.url));
+    credentials.CopyTo((*spec.mutable_keys())[source.name]);
+    endpoints += origin.endpoint + " ";
+  }
+  (*spec.mutable_options())["source"] = FormatSources(sources);
+  // The same sources find the same index again.
+  spec.set_id(ShortHash(endpoints + FormatSources(sources)));
   RETURN_IF_ERROR(sidecar::ResolveSpec(spec, config).status());
   return spec;
 }
@@ -151,6 +193,7 @@ absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Config config, sidecar::LoadConfig(setup.config_yaml(), /*on_host=*/true));
   ASSIGN_OR_RETURN(const node::VolumeSpec spec, SpecFromFlags(flags, config));
   ASSIGN_OR_RETURN(const std::string path, ClearMountPoint(flags.folder));
+  RETURN_IF_ERROR(CheckApart(spec, path));
   RETURN_IF_ERROR(PlaceCache(flags, config, spec.id(), setup));
   if ((setup.state_folder() + "/").starts_with(path + "/")) {
     return Error(Code::kInvalidArgument, "the mount on {} would hide its own cache, in {}", path,
@@ -171,7 +214,8 @@ absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
   RETURN_IF_ERROR(Prepare(address, spec.id(), revision, stop));
 
   const std::string& source = spec.options().at("source");
-  ASSIGN_OR_RETURN(const auto connection, fuse::Mount(spec.id(), source, path));
+  ASSIGN_OR_RETURN(const auto connection,
+                   fuse::Mount(spec.id(), source.substr(0, kLongestMountName), path));
   holder->Add(connection);
   LogInfo("{} is mounted on {}", source, path);
   while (Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {

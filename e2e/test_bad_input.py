@@ -50,10 +50,24 @@ def refusal(minio, bucket, tmp_path):
         ("s3://b/p\x1b[2J", r"p\x1b[2J"),
         (f"s3://id:{SECRET}@b/p", "credentials do not belong in a URL"),
         ("s3://no-such-bucket/p", 'no bucket "no-such-bucket"'),
+        ("a=s3://b/p, a=s3://b/q", 'the name "a" is given twice'),
+        ("file://mnt/data", "three slashes"),
+        ("file:///no/such/share", 'nothing at "/no/such/share"'),
+        ("file:///dev/null", "neither a file nor a folder"),
     ],
 )
 def test_wrong_source(refusal, source, cause):
     assert cause in refusal(source=source)
+
+
+def test_one_wrong_source_of_several(refusal, bucket):
+    said = refusal(source=f"good={bucket.url('p')}, labels=s3://no-such-bucket/")
+    assert "labels: " in said
+    assert 'no bucket "no-such-bucket"' in said
+
+
+def test_mount_point_inside_its_own_source(refusal, tmp_path):
+    assert "overlaps the source" in refusal(source=f"file://{tmp_path}")
 
 
 @pytest.mark.parametrize("path", ["q", "p/a/b", "marked"])

@@ -12,11 +12,11 @@ from harness.process import WARMSET, Result, Watchdog, run, wait_for
 
 
 def s3_environment(endpoint: str, keys: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment, with the given S3 in place of any AWS or proxy settings."""
+    """This process's environment, with the given S3 in place of any other way to an origin."""
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("AWS_") and not name.lower().endswith("_proxy")
+        if not name.startswith(("AWS_", "HADOOP_", "KRB5_")) and not name.lower().endswith("_proxy")
     }
     return {**inherited, "AWS_ENDPOINT_URL": endpoint, **keys}
 
