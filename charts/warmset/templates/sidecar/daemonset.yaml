@@ -1,5 +1,14 @@
 {{- $component := list $ "sidecar" }}
-{{- $folders := include "warmset.tierFolders" . | fromJson | keys | sortAlpha -}}
+{{- $folders := include "warmset.tierFolders" . | fromJson | keys | sortAlpha }}
+{{- $shares := include "warmset.shares" . | fromJson }}
+{{- $shareFolders := keys $shares.folders | sortAlpha }}
+{{- range $folders }}
+  {{- $shareFolders = without $shareFolders . }}
+{{- end }}
+{{- $security := (include "warmset.unprivileged" 0 | fromYaml).securityContext }}
+{{- with $shares.capabilities }}
+  {{- $_ := set $security.capabilities "add" . }}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "warmset.metadata" $component | nindent 2 }}
@@ -17,6 +26,7 @@ spec:
     spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
       priorityClassName: {{ quote .Values.sidecar.priorityClassName }}
+      serviceAccountName: warmset-sidecar
       automountServiceAccountToken: false
       # To see that a waiting reader has been killed.
       hostPID: true
@@ -25,7 +35,7 @@ spec:
       containers:
         - name: sidecar
           {{- include "warmset.image" . | nindent 10 }}
-          {{- include "warmset.unprivileged" 0 | nindent 10 }}
+          securityContext: {{ toJson $security }}
           args:
             - sidecar
             - --config=/etc/warmset/config.yaml
@@ -47,10 +57,16 @@ spec:
             {{- range $index, $folder := $folders }}
             - {name: host-{{ $index }}, mountPath: {{ quote $folder }}, mountPropagation: HostToContainer}
             {{- end }}
+            {{- range $index, $folder := $shareFolders }}
+            - {name: share-{{ $index }}, mountPath: {{ quote $folder }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: warmset-config}}
         - {name: run, hostPath: {path: {{ quote .Values.nodes.runDir }}, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
         {{- range $index, $folder := $folders }}
         - {name: host-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- range $index, $folder := $shareFolders }}
+        - {name: share-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: {{ get $shares.folders $folder }} }}
         {{- end }}

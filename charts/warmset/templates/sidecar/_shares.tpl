@@ -1,0 +1,43 @@
+{{/*
+What the sidecar needs for file:// origins, as a JSON object: `folders` maps the host's folders to
+their hostPath types, and `capabilities` is a list.
+
+To mount a prefix itself would create it on a node that lacks it, or hang the pod's start with the
+share. So it is the topmost folder above it that is mounted, short of the system's and kubelet's,
+and shares come and go below that. A prefix with no such folder above it must exist on every node.
+
+DAC_READ_SEARCH would do for reading others' files. But it also lets a process open any file of the
+host by its handle, so DAC_OVERRIDE, which containers have by default, is the lesser power.
+*/}}
+{{- define "warmset.shares" -}}
+{{- $kubelet := print (clean .Values.nodes.kubeletDir) "/" }}
+{{- $shared := "^/(run|tmp|var|var/lib|var/run)$" }}
+{{- $forbidden := "^/((bin|boot|dev|etc|lib|lib64|proc|sbin|sys|usr)(/.*)?)?$" }}
+{{- $folders := dict }}
+{{- $capabilities := list }}
+{{- range $origin := .Values.config.origins }}
+  {{- $origin = kindIs "map" $origin | ternary $origin dict }}
+  {{- $prefix := dig "prefix" "" $origin | toString | trim }}
+  {{- if hasPrefix "file:///" (lower $prefix) }}
+    {{- $path := substr 7 -1 $prefix | clean }}
+    {{- $folder := "" }}
+    {{- $found := false }}
+    {{- range $name := splitList "/" $path | compact }}
+      {{- if not $found }}
+        {{- $folder = print $folder "/" $name }}
+        {{- $found = not (or (regexMatch $shared $folder) (hasPrefix (print $folder "/") $kubelet)) }}
+      {{- end }}
+    {{- end }}
+    {{- if or (not $found) (regexMatch $forbidden $path) (hasPrefix $kubelet $path) }}
+      {{- fail (printf "config.origins: the prefix %q would give the sidecar a system folder; use one such as file:///mnt/share/" $prefix) }}
+    {{- end }}
+    {{- if eq $folder $path }}
+      {{- $_ := set $folders $folder "Directory" }}
+    {{- else if not (hasKey $folders $folder) }}
+      {{- $_ := set $folders $folder "DirectoryOrCreate" }}
+    {{- end }}
+    {{- $capabilities = concat $capabilities (hasKey $origin "readAs" | ternary (list "SETGID" "SETUID") (list "DAC_OVERRIDE")) }}
+  {{- end }}
+{{- end }}
+{{- toJson (dict "folders" $folders "capabilities" ($capabilities | uniq | sortAlpha)) }}
+{{- end }}
