@@ -112,6 +112,13 @@ void AddHooks(CLI::App& app, Action& action) {
                  });
   AddDuration(wait, "--wait", *limit, absl::ZeroDuration(),
               "The longest wait for volumes that are being deleted");
+
+  AddCommand(app, kInKubernetes, "clean-up",
+             "Take warmset's gates off pods, and its labels off nodes", action,
+             []() -> absl::Status {
+               ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+               return csi::RemoveMarks(*api);
+             });
 }
 
 }  // namespace

@@ -56,10 +56,6 @@ def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, buc
     source = bucket.url("set/")
     tenant.secret("wrong-key", minio.keys | {"AWS_SECRET_ACCESS_KEY": "not-the-secret"})
     tenant.secret("half", {"AWS_ACCESS_KEY_ID": "x"})
-    unbound = {
-        "url": (claim("url", "s3:/oops"), "s3:/oops"),
-        "spelling": (claim("spelling", source, sekret="keys"), "sekret"),
-    }
     unmounted = {
         "bucket": (claim("bucket", "s3://no-such-bucket/"), "no-such-bucket"),
         "prefix": (claim("prefix", bucket.url("typo/")), "typo"),
@@ -68,10 +64,8 @@ def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, buc
         "absent": (claim("absent", source, secret="later"), 'no Secret "later"'),
         "half": (claim("half", source, secret="half"), "AWS_SECRET_ACCESS_KEY is missing"),
     }
-    tenant.apply(*(made for made, _ in (unbound | unmounted).values()))
-    for name, (_, cause) in unbound.items():
-        tenant.wait_for_event(name, "InvalidClaim", cause)  # With no pod.
-    tenant.apply(*(pod(name, name, node=2) for name in unbound | unmounted))
+    tenant.apply(*(made for made, _ in unmounted.values()))
+    tenant.apply(*(pod(name, name, node=2) for name in unmounted))
     for name, (_, cause) in unmounted.items():
         tenant.wait_for_event(name, cause)
         tenant.wait_for_event(name, "FailedMount", cause, kind="Pod")
@@ -83,13 +77,8 @@ def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, buc
     # What can be mended needs no new claim or pod.
     tenant.secret("later", minio.keys)
     tenant.secret("wrong-key", minio.keys)
-    tenant.apply(claim("url", source))
-    for name in "absent", "key", "url":
+    for name in "absent", "key":
         tenant.wait_for_pod(name)
-
-    tenant.apply(claim("url", bucket.url("other/")))
-    tenant.wait_for_event("url", "InvalidClaim", "source cannot be changed")
-    assert tenant.kubectl("exec", "url", "--", "ls", "/data").stdout == "file\n"
 
 
 def test_a_new_pod_sees_what_has_changed(tenant, bucket):

@@ -21,8 +21,8 @@ def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):
     first = wait_for("a leader", lambda: replicas.get(leader()))
     driver.signal(first, "SIGSTOP")
     try:
-        tenant.apply(claim("data", "not a URL"))
-        tenant.wait_for_event("data", "InvalidClaim")  # With no pod, only a leader says so.
+        tenant.apply(claim("data", "s3://bucket/", secret="absent"))
+        tenant.wait_for_event("data", "InvalidSecret")  # With no pod, only a leader says so.
         assert leader() in replicas.keys() - {first["metadata"]["name"]}
     finally:
         driver.signal(first, "SIGCONT")
@@ -31,11 +31,17 @@ def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):
 def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
     bucket.put("file", b"x")
     tenant.apply(claim("data", bucket.url()), pod("holder", "data", node=1))
+    tenant.apply(claim("edited", bucket.url()), pod("reader", "edited", node=3))
     tenant.wait_for_pod("holder")
+    tenant.wait_for_pod("reader")
 
-    driver.kubectl("scale", "deployment/warmset-controller", "--replicas=0")
     try:
-        wait_for("the controller to go", lambda: not driver.pods("controller"))
+        with tenant.submitting_pods("data"):
+            driver.kubectl("scale", "deployment/warmset-controller", "--replicas=0")
+            wait_for("the controller to go", lambda: not driver.pods("controller"))
+        # With no webhook to refuse them, mistakes get in.
+        tenant.apply(claim("url", "s3:/oops"), claim("spelling", bucket.url(), prewram="all"))
+        tenant.apply(claim("edited", bucket.url("other/")), pod("mended", "url", node=2))
         tenant.apply(pod("elsewhere", "data", node=2))
         driver.delete(driver.pods("plugin", node=1))  # Its successor has only the sidecar to ask.
         assert tenant.run(pod("beside", "data", 1, ["cat", "/data/file"])) == "x"
@@ -44,6 +50,16 @@ def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
         driver.kubectl("scale", "deployment/warmset-controller", "--replicas=2")
     tenant.wait_for_pod("elsewhere")
     driver.settle()
+
+    tenant.wait_for_event("url", "InvalidClaim", "s3:/oops")
+    tenant.wait_for_event("spelling", "InvalidClaim", 'did you mean "prewarm"?')
+    tenant.wait_for_event("edited", "InvalidClaim", "source cannot be changed")
+    events = tenant.get("events", "--field-selector=reason=InvalidClaim")["items"]
+    assert {event["type"] for event in events} == {"Warning"}
+    assert tenant.kubectl("exec", "reader", "--", "ls", "/data").stdout == "file\n"
+    assert tenant.get("pod", "mended")["status"]["phase"] == "Pending"
+    tenant.apply(claim("url", bucket.url()))
+    tenant.wait_for_pod("mended")
 
 
 def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant, driver, bucket):
@@ -57,9 +73,9 @@ def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant,
     context = ssl.create_default_context(cadata=published["data"]["ca.crt"])
     context.set_alpn_protocols(["h2"])
 
-    def servers_certificate():
+    def servers_certificate(port=9443):
         with cluster.network():
-            plain = socket.create_connection((replica["status"]["podIP"], 9443))
+            plain = socket.create_connection((replica["status"]["podIP"], port))
         name = f"warmset-controller.{NAMESPACE}.svc"
         with context.wrap_socket(plain, server_hostname=name) as connection:
             return connection.getpeercert()["serialNumber"]
@@ -68,7 +84,9 @@ def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant,
         return driver.logs(plugin).count("issued a certificate")
 
     before, serial, issued = processes(), servers_certificate(), nodes_certificates()
+    webhooks = servers_certificate(9444)
     wait_for("a new certificate at the controller", lambda: servers_certificate() != serial)
+    wait_for("a new certificate at the webhook", lambda: servers_certificate(9444) != webhooks)
     wait_for("a new certificate at the node", lambda: nodes_certificates() > issued)
 
     bucket.put("file", b"x")

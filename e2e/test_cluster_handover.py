@@ -74,13 +74,14 @@ def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, read
     disk.mkdir(exist_ok=True)
     tiers = [{"name": "ssd", "paths": ["/mnt/nvme*"], "size": "1Gi"}]
     began = time.time()
-    chart.install(
-        image=image.values(),
-        config=chart.values["config"] | {"tiers": tiers},
-        # So that requests pass from each way of replaying them to the other.
-        sidecar=chart.values["sidecar"] | {"replay": "own"},
-    )
-    carries_on(driver, readers)
+    with team.submitting_pods("data"):
+        chart.install(
+            image=image.values(),
+            config=chart.values["config"] | {"tiers": tiers},
+            # So that requests pass from each way of replaying them to the other.
+            sidecar=chart.values["sidecar"] | {"replay": "own"},
+        )
+        carries_on(driver, readers)
     print(f"longest pause in the upgrade: {readers.longest_pause(began) * 1000:.0f} ms")
     pods = driver.pods("controller", "plugin", "sidecar")
     assert {p["spec"]["containers"][0]["image"] for p in pods} == {image.name}
@@ -90,8 +91,12 @@ def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, read
 
     driver.kill_sidecar(NODE)
     carries_on(driver, readers)
-    chart.install()
-    carries_on(driver, readers)
+    with team.submitting_pods("data"):
+        chart.install()
+        carries_on(driver, readers)
+    with team.submitting_pods("data") as admitted:
+        pass
+    assert "affinity" in admitted[0]["spec"]  # The API server still trusts the webhook.
 
 
 @pytest.mark.parametrize("seconds", [3, pytest.param(90, marks=pytest.mark.soak)])

@@ -97,11 +97,22 @@ def test_uninstall_is_refused_while_a_claim_exists_and_then_leaves_nothing(
     readers.wait_for_progress()
 
     cluster.kubectl("delete", "pods,pvc", "--all", "--namespace", tenant.namespace, "--wait=false")
+    # No claim has this name, so only the uninstall can lift the gate.
+    gates = [{"name": "warmset.io/wait"}, {"name": "example.com/quota"}]
+    tenant.apply(pod("gated", "absent", node=1, schedulingGates=gates))
+    cluster.kubectl("label", "node", "node1", "--overwrite", "warm.warmset.io/0123=50")
+    cluster.kubectl("annotate", "node", "node1", "--overwrite", "status.warmset.io/room=1")
     try:
         chart.uninstall()
         assert cluster.get("pv")["items"] == []
         wait_for("warmset's pods to go", lambda: not driver.pods("controller", "plugin", "sidecar"))
         assert [driver.mounts(node) for node in NODES] == [[], [], []]
         assert not any(node["spec"]["drivers"] for node in cluster.get("csinodes")["items"])
+        assert tenant.get("pod", "gated")["spec"]["schedulingGates"] == gates[1:]
+        nodes = [node["metadata"] for node in cluster.get("nodes")["items"]]
+        keys = {key for node in nodes for key in node["labels"] | node["annotations"]}
+        assert "kubernetes.io/hostname" in keys
+        assert [key for key in keys if "warmset.io/" in key] == []
+        assert cluster.get("mutatingwebhookconfigurations")["items"] == []
     finally:
         chart.install()

@@ -1,3 +1,3 @@
 warmset_library(csi_controller SANITIZE
-  DEPS csi_common csi_kube cluster_proto
+  DEPS csi_common csi_kube cluster_proto PkgConfig::HTTPLIB OpenSSL::SSL
   TEST_DEPS csi_kube_testing)

@@ -11,4 +11,8 @@ namespace warmset::csi {
 // Both name them.
 absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration limit);
 
+// Takes warmset's gate off every pod, and its labels and annotations off every node. It goes on
+// past an object that cannot be changed, and then fails with the first such.
+absl::Status RemoveMarks(kube::Api& api);
+
 }  // namespace warmset::csi

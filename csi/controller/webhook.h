@@ -19,4 +19,9 @@ struct WebhookOptions {
 absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
                                                    Authority& authority, Catalog& catalog);
 
+// Has the configuration trust the certificate in `roots_path`. It writes only if that is a change.
+//   Aborted: somebody else wrote meanwhile.
+absl::Status PublishCaBundle(kube::Api& api, const std::string& configuration,
+                             const std::string& roots_path);
+
 }  // namespace warmset::csi

@@ -1,8 +1,12 @@
 """A user of the cluster: claims, and the pods that read them."""
 
+import contextlib
+import json
 import secrets
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +41,35 @@ class Tenant:
 
     def apply(self, *objects: Object) -> None:
         self.cluster.apply(*objects, namespace=self.namespace)
+
+    def submit(self, made: Object, *args: str) -> Result:
+        """`kubectl create`, which prints the object as admitted. A refusal does not raise."""
+        command = ["--namespace", self.namespace, "create", "--filename=-", "--output=json", *args]
+        return self.cluster.kubectl(*command, stdin=json.dumps(made), check=False)
+
+    @contextlib.contextmanager
+    def submitting_pods(self, claim: str) -> Iterator[list[Object]]:
+        """Has pods of the claim admitted, as dry runs, all through the block. None may be refused.
+
+        After the block, the list holds them.
+        """
+        done = threading.Event()
+        admitted: list[Object] = []
+
+        def keep_submitting() -> None:
+            while not admitted or not done.wait(0.5):
+                result = self.submit(pod("probe", claim, node=1), "--dry-run=server")
+                if result.returncode != 0:
+                    raise AssertionError(f"a pod was not admitted: {result.stderr}")
+                admitted.append(json.loads(result.stdout))
+
+        with ThreadPoolExecutor() as pool:
+            submitting = pool.submit(keep_submitting)
+            try:
+                yield admitted
+            finally:
+                done.set()
+            submitting.result()
 
     def secret(self, name: str, data: Mapping[str, str]) -> None:
         self.apply(_object("Secret", name, stringData=data))
