@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/options.h"
 #include "base/units.h"
 
 namespace warmset::cli {
@@ -16,6 +17,43 @@ std::string Listing(const node::VolumeReport& volume) {
   if (!volume.listed()) return "under way";
   return FormatUtc(absl::FromUnixSeconds(volume.listed_at_unix_seconds())) +
          (volume.listing() ? "; another is under way" : "");
+}
+
+// As on a claim.
+std::string_view StateOf(const node::VolumeReport& volume) {
+  if (!volume.has_warm()) return "Cold";
+  switch (volume.warm().state()) {
+    case node::WarmReport::LISTING:
+      return "Listing";
+    case node::WarmReport::DONE:
+      return volume.warm().selection() == Selection::kMetadata ? "Listed" : "Warm";
+    case node::WarmReport::NO_ROOM:
+      return "Partial";
+    case node::WarmReport::FAILED:
+      return "Failed";
+    default:
+      return "Warming";
+  }
+}
+
+std::string Pace(double bytes_per_second, std::uint64_t bytes_left) {
+  const absl::Duration left = absl::Seconds(static_cast<double>(bytes_left) / bytes_per_second);
+  return fmt::format("{}/s  {} left", FormatBytes(static_cast<std::uint64_t>(bytes_per_second)),
+                     absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
+}
+
+std::string Warmth(const node::VolumeReport& volume) {
+  const node::WarmReport& warm = volume.warm();
+  std::string text(StateOf(volume));
+  if (warm.files() > 0) {
+    text += fmt::format(": {} of {} in {} files", FormatBytes(warm.cached_bytes()),
+                        FormatBytes(warm.bytes()), warm.files());
+  }
+  if (warm.bytes_per_second() > 0) {
+    text += "  " +
+            Pace(static_cast<double>(warm.bytes_per_second()), warm.bytes() - warm.cached_bytes());
+  }
+  return text;
 }
 
 }  // namespace
@@ -34,6 +72,8 @@ std::string StatusAsText(const node::NodeReport& report) {
         fmt::format("{} ({}%), {} whole files", FormatBytes(volume.cached_bytes()),
                     Percent(volume.cached_bytes(), volume.bytes()), volume.cached_files()));
   }
+  if (volume.has_warm()) row("Prewarm", Warmth(volume));
+  if (!volume.warm().cause().empty()) row("", volume.warm().cause());
   row("Hits", FormatBytes(volume.served_from_cache_bytes()));
   row("Fetched",
       fmt::format("{} in {} requests, of which {} failed", FormatBytes(volume.origin_bytes()),
@@ -66,8 +106,17 @@ std::string StatusAsJson(const node::NodeReport& report) {
                      {"evicted_bytes", disk.evicted_bytes()}});
   }
   const node::VolumeReport& volume = report.volumes(0);
+  const node::WarmReport& warm = volume.warm();
+  const Json prewarm = {{"selection", warm.selection()},
+                        {"cause", warm.cause()},
+                        {"files", warm.files()},
+                        {"bytes", warm.bytes()},
+                        {"cached_bytes", warm.cached_bytes()},
+                        {"bytes_per_second", warm.bytes_per_second()}};
   const Json status = {{"id", volume.id()},
                        {"source", volume.source()},
+                       {"state", StateOf(volume)},
+                       {"prewarm", volume.has_warm() ? prewarm : Json()},
                        {"listed", volume.listed()},
                        {"listing", volume.listing()},
                        {"listed_at_unix_seconds", volume.listed_at_unix_seconds()},
@@ -99,10 +148,7 @@ std::string ProgressBar(const node::PrewarmProgress& first, const node::PrewarmP
 
   const double rate = static_cast<double>(now.cached_bytes() - first.cached_bytes()) /
                       absl::ToDoubleSeconds(elapsed);
-  const absl::Duration left =
-      absl::Seconds(static_cast<double>(now.bytes() - now.cached_bytes()) / rate);
-  return fmt::format("{}  {}/s  {} left", line, FormatBytes(static_cast<std::uint64_t>(rate)),
-                     absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
+  return line + "  " + Pace(rate, now.bytes() - now.cached_bytes());
 }
 
 }  // namespace warmset::cli

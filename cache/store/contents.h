@@ -18,7 +18,8 @@ struct Contents {
 
 // A disk's figures, which last when it is loaded again.
 struct Counters {
-  std::atomic<std::uint64_t> revision = 0;
+  std::atomic<std::uint64_t> additions = 0;  // Commits that added blocks.
+  std::atomic<std::uint64_t> upsets = 0;     // All other changes to which blocks there are.
   std::atomic<std::uint64_t> capacity_bytes = 0;
   std::atomic<std::uint64_t> used_bytes = 0;
   std::atomic<std::uint64_t> overhead_bytes = 0;

@@ -113,7 +113,7 @@ void Disk::NoteLoss(Contents& contents, const BlockKey& key, const Place& place,
                     const absl::Status& cause) {
   const bool is_new = contents.losses.AddBlock(key, place);
   if (absl::IsNotFound(cause)) contents.losses.AddSegment(place.segment);
-  ++counters_.revision;
+  ++counters_.upsets;
   if (!is_new) return;
   // A disk that has lost everything must not flood the log.
   const std::uint64_t count = ++counters_.checksum_failures;
@@ -164,7 +164,8 @@ DiskReport Disk::Report() const {
           .used_bytes = counters_.used_bytes,
           .fault = health_.Fault(),
           .checksum_failures = counters_.checksum_failures,
-          .evicted_bytes = counters_.evicted_bytes};
+          .evicted_bytes = counters_.evicted_bytes,
+          .only_when_named = options_.only_when_named};
 }
 
 absl::Status Disk::SetAside() const {
@@ -245,13 +246,13 @@ absl::Status Disk::Load() {
 
   loaded_ = std::move(loaded);
   contents_ = &loaded_->contents;
-  ++counters_.revision;
+  ++counters_.upsets;
   return absl::OkStatus();
 }
 
 void Disk::Unload() {
   contents_ = nullptr;
-  ++counters_.revision;
+  ++counters_.upsets;
   health_.WaitForVisits();
   loaded_.reset();
 }

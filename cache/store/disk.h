@@ -36,7 +36,8 @@ class Disk {
   void Flush() { queue_.Flush(); }
 
   const DiskOptions& options() const { return options_; }
-  std::uint64_t Revision() const { return counters_.revision + health_.revision(); }
+  std::uint64_t Revision() const { return counters_.additions + LossRevision(); }
+  std::uint64_t LossRevision() const { return counters_.upsets + health_.revision(); }
   DiskReport Report() const;
 
  private:

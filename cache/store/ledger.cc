@@ -11,7 +11,9 @@ bool Ledger::Set(const Owner& owner) {
   const MutexLock lock(mutex_);
   Account& account = accounts_[owner.name];
   if (IsWanted(account.owner)) account.last_use = clock_.Now();
-  return std::exchange(account.owner, owner) != owner;
+  if (std::exchange(account.owner, owner) == owner) return false;
+  ++revision_;
+  return true;
 }
 
 Ledger::Account Ledger::Get(const std::string& name) const {

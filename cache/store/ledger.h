@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -25,6 +26,7 @@ class Ledger {
 
   // False if nothing changed.
   bool Set(const Owner& owner);
+  std::uint64_t revision() const { return revision_; }  // Counts those changes.
 
   Account Get(const std::string& name) const;
   std::string TierOf(const std::string& name) const;
@@ -38,6 +40,7 @@ class Ledger {
 
  private:
   Clock& clock_;
+  std::atomic<std::uint64_t> revision_ = 0;
   mutable Mutex mutex_;
   std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mutex_);
 };

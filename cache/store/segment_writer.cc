@@ -253,7 +253,7 @@ absl::Status SegmentWriter::Commit() {
     record.last_use = shares_.at(record.owner).last_use;
   }
   RETURN_IF_ERROR(change.Commit());
-  ++context_.counters.revision;
+  ++context_.counters.additions;
   appended_.clear();
   appended_record_bytes_ = 0;
   unsynced_.clear();
@@ -281,13 +281,13 @@ absl::Status SegmentWriter::Erase(std::span<const BlockKey> keys) {
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
     for (const BlockKey& key : some) RETURN_IF_ERROR(change.Erase(key));
     RETURN_IF_ERROR(change.Commit());
-    ++context_.counters.revision;
+    ++context_.counters.upsets;
   }
   return absl::OkStatus();
 }
 
 void SegmentWriter::Drop(SegmentId id) {
-  if (contents_.losses.AddSegment(id)) ++context_.counters.revision;
+  if (contents_.losses.AddSegment(id)) ++context_.counters.upsets;
   const Segment& segment = segments_.at(id);
   const auto share = shares_.find(segment.record.owner);
   if (share == shares_.end() || share->second.segments.erase(id) == 0) return;

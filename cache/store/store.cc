@@ -115,6 +115,14 @@ std::uint64_t Store::Revision() const {
   return revision;
 }
 
+std::uint64_t Store::LossRevision() const {
+  std::uint64_t revision = 0;
+  for (const auto& disk : disks_) revision += disk->LossRevision();
+  return revision;
+}
+
+std::uint64_t Store::OwnersRevision() const { return ledger_->revision(); }
+
 std::vector<DiskReport> Store::Report() const {
   std::vector<DiskReport> reports;
   reports.reserve(disks_.size());

@@ -51,6 +51,7 @@ struct DiskReport {
   std::string fault;  // Why it is set aside or takes no writes; empty while it works.
   std::uint64_t checksum_failures = 0;
   std::uint64_t evicted_bytes = 0;
+  bool only_when_named = false;
 };
 
 // Blocks on the node's disks. It is a cache: a full, slow, failing or damaged disk shows only as
@@ -110,6 +111,10 @@ class Store {
 
   // Grows whenever the set of blocks that Contains finds changes.
   std::uint64_t Revision() const;
+  // The same, but writes alone leave it as it is.
+  std::uint64_t LossRevision() const;
+  // Grows whenever SetOwner changes anything.
+  std::uint64_t OwnersRevision() const;
 
   std::vector<DiskReport> Report() const;
 

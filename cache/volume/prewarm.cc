@@ -9,15 +9,10 @@ namespace {
 constexpr std::uint64_t kMostAskedBytes = 256 * kMiB;
 constexpr std::uint64_t kMostAskedBlocks = 8192;
 
-constexpr absl::Duration kProgressEvery = absl::Milliseconds(200);
+// It starts small, so that finding a full cache still full costs the origin little.
+constexpr std::uint64_t kFirstAskedBytes = kMiB;
 
-absl::Status WalkSelected(Volume& volume, const Globs& selection, const std::stop_token& stop,
-                          const std::function<absl::Status(const fetch::Source&)>& visit) {
-  return volume.index().WalkFiles([&](const index::File& file) {
-    if (stop.stop_requested()) return absl::CancelledError("stopped");
-    return selection.Match(file.path) ? visit(volume.SourceOf(file)) : absl::OkStatus();
-  });
-}
+constexpr absl::Duration kProgressEvery = absl::Milliseconds(200);
 
 // The blocks that one prewarm has asked for. The fetcher's callbacks share it, and may outlive it.
 class Orders {
@@ -26,8 +21,9 @@ class Orders {
     std::uint64_t open_blocks = 0;
     std::uint64_t open_bytes = 0;
     std::uint64_t stored_bytes = 0;
+    std::uint64_t closed_bytes = 0;
     absl::Status error;     // The first.
-    bool hopeless = false;  // The rest would fail too.
+    absl::Status hopeless;  // The first that the rest would meet too.
   };
 
   void Open(std::uint64_t blocks, std::uint64_t bytes) {
@@ -40,9 +36,12 @@ class Orders {
     const MutexLock lock(mutex_);
     --tally_.open_blocks;
     tally_.open_bytes -= bytes;
+    tally_.closed_bytes += bytes;
     if (status.ok()) tally_.stored_bytes += bytes;
     tally_.error.Update(status);
-    tally_.hopeless |= origin::IsTransient(status) || absl::IsUnauthenticated(status);
+    if (origin::IsTransient(status) || absl::IsUnauthenticated(status)) {
+      tally_.hopeless.Update(status);
+    }
     closed_.NotifyOne();
   }
 
@@ -54,7 +53,9 @@ class Orders {
   }
 
   static bool Within(const Tally& tally, std::uint64_t most_blocks) {
-    return tally.open_blocks <= most_blocks && tally.open_bytes <= kMostAskedBytes;
+    const std::uint64_t window =
+        std::min(kFirstAskedBytes + 2 * tally.closed_bytes, kMostAskedBytes);
+    return tally.open_blocks <= most_blocks && tally.open_bytes < window;
   }
 
  private:
@@ -63,10 +64,16 @@ class Orders {
   Tally tally_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Returns the first error that any block met.
+}  // namespace
+
+absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
+                                  const std::stop_token& stop) {
+  return TakeCensus(volume.store(), InventoryOf(volume, selection), stop);
+}
+
 absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& before,
-                          const std::function<void(const Census&)>& on_progress,
-                          const std::stop_token& stop) {
+                          const OnProgress& on_progress, const std::stop_token& stop,
+                          fetch::Throttle* throttle) {
   const auto orders = std::make_shared<Orders>();
   Orders::Tally tally;
   absl::Time next_progress = absl::InfinitePast();
@@ -80,15 +87,34 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
       on_progress(now);
     } while (!Orders::Within(tally, most_blocks) && !stop.stop_requested());
   };
-
-  const absl::Status walk = WalkSelected(volume, selection, stop, [&](const fetch::Source& source) {
-    for (const fetch::BlockRange run : MissingIn(volume.store(), source, source.AllBlocks())) {
+  const auto ask = [&](const fetch::Source& source, fetch::BlockRange run) {
+    while (true) {
       await(kMostAskedBlocks);
-      if (tally.hopeless) return tally.error;
-      if (stop.stop_requested()) break;
-      orders->Open(run.end - run.first, source.BytesIn(run));
-      volume.fetcher().Prefetch(std::make_shared<fetch::Source>(source), run,
-                                fetch::Urgency::kPrewarm, std::bind_front(&Orders::Close, orders));
+      if (!tally.hopeless.ok()) return tally.hopeless;
+      if (stop.stop_requested()) return absl::CancelledError("stopped");
+      const absl::Duration wait =
+          throttle == nullptr ? absl::ZeroDuration() : throttle->Take(source.BytesIn(run));
+      if (wait == absl::ZeroDuration()) break;
+      Clock::Real().SleepFor(std::min(wait, kProgressEvery), stop);
+    }
+    orders->Open(run.end - run.first, source.BytesIn(run));
+    volume.fetcher().Prefetch(std::make_shared<fetch::Source>(source), run,
+                              fetch::Urgency::kPrewarm, std::bind_front(&Orders::Close, orders));
+    return absl::OkStatus();
+  };
+
+  const absl::Status walk = InventoryOf(volume, selection)([&](const fetch::Source& source) {
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
+    for (fetch::BlockRange run : MissingIn(volume.store(), source, source.AllBlocks())) {
+      while (run.first < run.end) {
+        // A request is no longer than a burst of the throttle, nor than what has proved to fit.
+        const std::uint64_t most_bytes =
+            std::min(tally.stored_bytes, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
+        const auto blocks = static_cast<std::uint32_t>(
+            std::clamp<std::uint64_t>(most_bytes / store::kBlockBytes, 1, run.end - run.first));
+        RETURN_IF_ERROR(ask(source, {run.first, run.first + blocks}));
+        run.first += blocks;
+      }
     }
     return absl::OkStatus();
   });
@@ -96,28 +122,8 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
   return walk.ok() ? tally.error : walk;
 }
 
-}  // namespace
-
-absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
-                                  const std::stop_token& stop) {
-  Census census;
-  RETURN_IF_ERROR(WalkSelected(volume, selection, stop, [&](const fetch::Source& source) {
-    std::uint64_t missing = 0;
-    for (const fetch::BlockRange run : MissingIn(volume.store(), source, source.AllBlocks())) {
-      missing += source.BytesIn(run);
-    }
-    ++census.files;
-    census.bytes += source.object.size;
-    census.cached_files += missing == 0 ? 1 : 0;
-    census.cached_bytes += source.object.size - missing;
-    return absl::OkStatus();
-  }));
-  return census;
-}
-
-absl::Status Prewarm(Volume& volume, const Globs& selection,
-                     const std::function<void(const Census&)>& on_progress,
-                     const std::stop_token& stop) {
+absl::Status Prewarm(Volume& volume, const Globs& selection, const OnProgress& on_progress,
+                     const std::stop_token& stop, fetch::Throttle* throttle) {
   RETURN_IF_ERROR(volume.lister().AwaitListing(absl::InfiniteDuration(), stop));
   ASSIGN_OR_RETURN(Census census, TakeCensus(volume, selection, stop));
   if (census.files == 0) return absl::NotFoundError("no file matches");
@@ -127,7 +133,7 @@ absl::Status Prewarm(Volume& volume, const Globs& selection,
   for (std::uint64_t missing = UINT64_MAX; cause.ok() && census.cached_bytes < census.bytes &&
                                            census.bytes - census.cached_bytes < missing;) {
     missing = census.bytes - census.cached_bytes;
-    cause = FetchMissing(volume, selection, census, on_progress, stop);
+    cause = FetchMissing(volume, selection, census, on_progress, stop, throttle);
     ASSIGN_OR_RETURN(census, TakeCensus(volume, selection, stop));
   }
   on_progress(census);

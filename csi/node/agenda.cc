@@ -16,6 +16,18 @@ constexpr absl::Duration kPatience = absl::Seconds(60);
 constexpr absl::Duration kHangUpCheck = absl::Milliseconds(100);
 constexpr int kMostNotices = 100;
 
+// A disk's capacity moves with every log line that others write to it, which is not news.
+void SteadyCapacities(const node::NodeReport& last, node::NodeReport& next) {
+  constexpr std::uint64_t kGrains = 200;
+  for (int i = 0; i < std::min(last.disks_size(), next.disks_size()); ++i) {
+    const std::uint64_t told = last.disks(i).capacity_bytes();
+    const std::uint64_t now = next.disks(i).capacity_bytes();
+    if (std::max(told, now) - std::min(told, now) < told / kGrains) {
+      next.mutable_disks(i)->set_capacity_bytes(told);
+    }
+  }
+}
+
 }  // namespace
 
 Agenda::Agenda(fuse::Holder& holder) : holder_(holder) {
@@ -125,11 +137,12 @@ Agenda::Usage Agenda::UsageOf(const std::string& volume_id) {
   return usage;
 }
 
-void Agenda::SetReport(const node::NodeReport& report) {
+void Agenda::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
+  SteadyCapacities(update_.report(), report);
   if (update_.report_is_current() && MessageDifferencer::Equals(report, update_.report())) return;
-  *update_.mutable_report() = report;
+  *update_.mutable_report() = std::move(report);
   update_.set_report_is_current(true);
   Changed();
 }

@@ -19,7 +19,8 @@ namespace warmset::csi {
 // It is the only writer of the holder's desired state.
 //
 // A volume is wanted while it is mounted or a Hold is on it. Whatever the controller says, or fails
-// to say, a wanted volume keeps the last spec that it had.
+// to say, a wanted volume keeps the last spec that it had. A volume that is only kept warm stays
+// until a controller that has planned leaves it out.
 //
 // Safe to call from many threads.
 class Agenda {
@@ -49,7 +50,7 @@ class Agenda {
 
   Usage UsageOf(const std::string& volume_id);
 
-  void SetReport(const node::NodeReport& report);
+  void SetReport(node::NodeReport report);
   void SidecarIsSilent();
   void Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind, std::string_view message);
 

@@ -3,7 +3,9 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <atomic>
 #include <thread>
+#include <vector>
 
 #include "base/backoff.h"
 #include "base/certificate.h"
@@ -20,16 +22,26 @@ namespace {
 namespace wire = cluster::v1;
 
 constexpr absl::Duration kEnrollLimit = absl::Seconds(10);
-constexpr absl::Duration kLongestDelay = absl::Seconds(3);
+constexpr absl::Duration kLongestDelay = absl::Milliseconds(1500);
+
+// The address of a leader that has died may swallow packets.
+constexpr int kConnectMilliseconds = 3000;
+
+// While no replica leads, every node calls every second, and each enrolment costs a TokenReview.
+constexpr absl::Duration kReuseFor = absl::Seconds(5);
 
 struct Identity {
   grpc::SslCredentialsOptions tls;
-  absl::Duration lifetime;
+  absl::Time renew_at;
+  absl::Time reuse_until;
 };
 
-std::unique_ptr<wire::Controller::Stub> Dial(const std::string& address,
+std::unique_ptr<wire::Controller::Stub> Dial(const LinkOptions& options, const std::string& address,
                                              const grpc::SslCredentialsOptions& tls) {
   grpc::ChannelArguments arguments;
+  arguments.SetSslTargetNameOverride(options.controller.substr(0, options.controller.rfind(':')));
+  // Despite its name, this limits an attempt to connect.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -58,55 +70,92 @@ absl::StatusOr<Identity> Enroll(const LinkOptions& options, kube::Api& api,
   context.set_deadline(absl::ToChronoTime(absl::Now() + kEnrollLimit));
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   wire::EnrollReply reply;
-  RETURN_IF_ERROR(FromGrpc(
-      Dial(options.controller, {.pem_root_certs = roots})->Enroll(&context, request, &reply)));
-  return Identity{{roots, keys.private_key, reply.certificate_pem()},
-                  absl::Seconds(reply.lifetime_seconds())};
+  RETURN_IF_ERROR(FromGrpc(Dial(options, options.controller, {.pem_root_certs = roots})
+                               ->Enroll(&context, request, &reply)));
+  const absl::Duration lifetime = absl::Seconds(reply.lifetime_seconds());
+  LogInfo("the controller issued a certificate for {}", absl::FormatDuration(lifetime));
+  const absl::Time now = Clock::Real().Now();
+  return Identity{.tls = {roots, keys.private_key, reply.certificate_pem()},
+                  .renew_at = now + lifetime * 2 / 3,
+                  .reuse_until = now + std::min(kReuseFor, lifetime / 3)};
 }
 
-// OK when it is time to renew the certificate.
-absl::Status Sync(const std::string& address, const Identity& identity, Agenda& agenda,
-                  Backoff& backoff, const std::stop_token& stop) {
+// Ends with the address of the leader if this replica names one, and with none when it is time to
+// renew the certificate.
+absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& identity,
+                                 Agenda& agenda, Backoff& backoff, const std::stop_token& stop) {
   grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(absl::Now() + identity.lifetime * 2 / 3));
+  context.set_deadline(absl::ToChronoTime(absl::Now() + (identity.renew_at - Clock::Real().Now())));
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-  const auto stub = Dial(address, identity.tls);
-  const auto stream = stub->Sync(&context);
+  const auto stream = stub.Sync(&context);
+  std::atomic<bool> obeyed = false;
+  std::vector<wire::Notice> unheard;  // Sent to a replica that may turn out not to lead.
+  std::string leader;
   {
     const std::jthread writer([&](const std::stop_token& ended) {
       for (std::uint64_t sent = 0; !ended.stop_requested();) {
-        const auto update = agenda.NextUpdate(sent, absl::Milliseconds(500));
+        const auto update = agenda.NextUpdate(sent, absl::Milliseconds(200));
         if (!update) continue;
+        if (!obeyed)
+          unheard.insert(unheard.end(), update->notices().begin(), update->notices().end());
         if (!stream->Write(*update)) return;
         sent = update->sequence();
       }
     });
-    for (wire::Orders orders; stream->Read(&orders); backoff.Reset()) agenda.Obey(orders);
+    for (wire::Orders orders; stream->Read(&orders); backoff.Reset()) {
+      leader = orders.leader_address();
+      if (!leader.empty()) {
+        context.TryCancel();
+        break;
+      }
+      obeyed = true;
+      agenda.Obey(orders);
+    }
+  }
+  if (!obeyed) {
+    for (const wire::Notice& notice : unheard) {
+      agenda.Tell(notice.volume_id(), notice.kind(), notice.message());
+    }
   }
   const absl::Status status = FromGrpc(stream->Finish());
-  return status.code() == Code::kDeadlineExceeded ? absl::OkStatus() : status;
+  if (!leader.empty() || status.ok() || absl::IsDeadlineExceeded(status)) return leader;
+  return status;
+}
+
+// Calls the Service, and then the leader if that is another replica.
+absl::Status SyncWithLeader(const LinkOptions& options, const Identity& identity, Agenda& agenda,
+                            Backoff& backoff, const std::stop_token& stop) {
+  const auto sync = [&](const std::string& address) {
+    return Sync(*Dial(options, address, identity.tls), identity, agenda, backoff, stop);
+  };
+  ASSIGN_OR_RETURN(const std::string leader, sync(options.controller));
+  if (leader.empty()) return absl::OkStatus();
+  const absl::StatusOr<std::string> next = sync(leader);
+  if (next.ok() && !next->empty()) return Error(Code::kUnavailable, "{} no longer leads", leader);
+  return Annotate(next.status(), "the leader at {}", leader);
 }
 
 }  // namespace
 
 void RunLink(const LinkOptions& options, kube::Api& api, Agenda& agenda,
              const std::stop_token& stop) {
+  Clock& clock = Clock::Real();
   Backoff backoff(absl::Milliseconds(100), kLongestDelay);
+  absl::StatusOr<Identity> identity;
   absl::Status logged;
   do {
-    const absl::StatusOr<Identity> identity = Enroll(options, api, stop);
-    absl::Status status = identity.status();
-    if (identity.ok()) {
-      LogInfo("the controller issued a certificate for {}",
-              absl::FormatDuration(identity->lifetime));
-      status = Sync(options.controller, *identity, agenda, backoff, stop);
+    if (!identity.ok() || clock.Now() >= identity->reuse_until) {
+      identity = Enroll(options, api, stop);
     }
+    const absl::Status status = identity.ok()
+                                    ? SyncWithLeader(options, *identity, agenda, backoff, stop)
+                                    : identity.status();
     if (!status.ok() && !stop.stop_requested()) {
       agenda.LinkFailed(status);
       if (status != logged) LogWarning("no link to the controller: {}", Message(status));
     }
     logged = status;
-  } while (Clock::Real().SleepFor(backoff.Next(), stop));
+  } while (clock.SleepFor(backoff.Next(), stop));
 }
 
 }  // namespace warmset::csi

@@ -17,8 +17,9 @@ struct LinkOptions {
 
 // Carries the agenda's updates to the controller, and its orders back, until `stop`.
 //
-// Every connection starts afresh: the authority of the day, a new key, a new certificate. So
-// renewal, a new authority and a lost controller all come down to connecting again.
+// Every connection starts afresh: at the Service, with the authority of the day, and with a key and
+// a certificate that are seconds old. So renewal, a new authority, a new leader and a lost
+// controller all come down to connecting again.
 void RunLink(const LinkOptions& options, kube::Api& api, Agenda& agenda,
              const std::stop_token& stop);
 

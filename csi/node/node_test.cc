@@ -307,6 +307,53 @@ TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has
   CHECK(holder->Look().desired.revision() == 0);
 }
 
+TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves them out") {
+  plugin->controller.silent = true;
+  const auto obey = [&](const cluster::v1::Orders& orders) {
+    plugin->agenda.Obey(orders);
+    return plugin->holder->Look().desired;
+  };
+  cluster::v1::Orders warm;
+  warm.add_volumes()->set_id("pv");
+  warm.mutable_volumes(0)->mutable_warm()->set_selection("all");
+  (*warm.mutable_evictions())["idle"] = "1";
+  CHECK(obey(warm).evictions().at("idle") == "1");
+
+  cluster::v1::Orders unplanned;
+  unplanned.set_unplanned(true);
+  REQUIRE(obey(unplanned).volumes_size() == 1);
+  unplanned.add_volumes()->set_id("pv");
+  CHECK(obey(unplanned).volumes(0).warm().selection() == "all");
+  CHECK(obey({}).volumes().empty());
+}
+
+TEST_CASE_METHOD(Node, "A report goes up only when it is news, and so does the sidecar's silence") {
+  plugin.reset();
+  const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
+  Agenda agenda(*holder);
+  std::uint64_t sent = 0;
+  const auto next = [&] {
+    auto update = agenda.NextUpdate(sent, absl::ZeroDuration());
+    if (update) sent = update->sequence();
+    return update;
+  };
+  const auto report = [&](std::uint64_t capacity_bytes) {
+    node::NodeReport disks;
+    disks.add_disks()->set_capacity_bytes(capacity_bytes);
+    agenda.SetReport(disks);
+    return next();
+  };
+  CHECK(!next().value().report_is_current());
+  CHECK(report(1'000'000).value().report_is_current());
+  CHECK(!report(999'000));
+  CHECK(report(900'000).value().report().disks(0).capacity_bytes() == 900'000);
+
+  test::FakeClock clock;
+  CHECK(!Watchdog(*holder, agenda, clock, fuse::ControlAddress(run), absl::Hours(1)).Check());
+  CHECK(!next().value().report_is_current());
+  CHECK(report(900'000).value().report_is_current());
+}
+
 TEST_CASE_METHOD(Node, "Mounts that every holder has lost are replaced") {
   Ok(Stage());
   Ok(Publish("first"));

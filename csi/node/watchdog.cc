@@ -9,9 +9,11 @@
 namespace warmset::csi {
 namespace {
 
-constexpr absl::Duration kReportInterval = absl::Seconds(5);
-// A first mount waits for the first report.
-constexpr absl::Duration kRetryInterval = absl::Milliseconds(500);
+constexpr absl::Duration kReportInterval = absl::Milliseconds(500);
+constexpr absl::Duration kReportLimit = absl::Seconds(10);
+
+// Longer than a restart of the server, or a handover between sidecars.
+constexpr absl::Duration kCurrentFor = absl::Seconds(5);
 
 bool IsOpen(const node::NodeReport& report, const std::string& volume_id) {
   return std::ranges::any_of(report.volumes(), [&](const node::VolumeReport& volume) {
@@ -30,8 +32,9 @@ Watchdog::Watchdog(fuse::Holder& holder, Agenda& agenda, Clock& clock, std::stri
       abort_after_(abort_after) {}
 
 void Watchdog::Run(const std::stop_token& stop) {
-  while (clock_.SleepFor(Check(stop) ? kReportInterval : kRetryInterval, stop)) {
-  }
+  do {
+    Check(stop);
+  } while (clock_.SleepFor(kReportInterval, stop));
 }
 
 bool Watchdog::Check(const std::stop_token& stop) {
@@ -41,13 +44,18 @@ bool Watchdog::Check(const std::stop_token& stop) {
   request.mutable_report();
   absl::StatusOr<node::ControlReply> reply = absl::UnavailableError("no sidecar serves");
   if (view.served) {
-    reply = fuse::CallServer(
-        {.address = control_address_, .limit = 2 * kReportInterval, .stop = stop}, request);
+    reply = fuse::CallServer({.address = control_address_, .limit = kReportLimit, .stop = stop},
+                             request);
   }
-  if (reply.ok()) agenda_.SetReport(reply->report());
+  const absl::Time now = clock_.Now();
+  if (reply.ok()) {
+    agenda_.SetReport(reply->report());
+    last_report_ = now;
+  } else if (now - last_report_ >= kCurrentFor) {
+    agenda_.SidecarIsSilent();
+  }
 
   // Only the server's own word counts: it may be frozen, or unable to open one of the volumes.
-  const absl::Time now = clock_.Now();
   std::map<std::string, absl::Time> last_well;
   for (const auto& connection : view.connections) {
     const bool well = reply.ok() && IsOpen(reply->report(), connection->volume_id);

@@ -30,6 +30,7 @@ class Watchdog {
   Clock& clock_;
   const std::string control_address_;
   const absl::Duration abort_after_;
+  absl::Time last_report_ = absl::InfinitePast();
   std::map<std::string, absl::Time> last_well_;  // By connection.
 };
 

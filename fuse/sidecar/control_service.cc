@@ -14,7 +14,6 @@ absl::Status Prewarm(NodeCache& cache, const node::ControlRequest::Prewarm& requ
                      const Channel& client, const std::stop_token& stop) {
   const std::vector<std::string> patterns(request.globs().begin(), request.globs().end());
   ASSIGN_OR_RETURN(const Globs selection, patterns.empty() ? Globs::All() : Globs::Parse(patterns));
-  ASSIGN_OR_RETURN(const auto volume, cache.Find(request.volume_id()));
   const auto send_progress = [&](const volume::Census& census) {
     node::ControlReply reply;
     reply.mutable_progress()->set_files(census.files);
@@ -22,7 +21,7 @@ absl::Status Prewarm(NodeCache& cache, const node::ControlRequest::Prewarm& requ
     reply.mutable_progress()->set_cached_bytes(census.cached_bytes);
     client.Send(reply).IgnoreError();
   };
-  return volume::Prewarm(*volume, selection, send_progress, stop);
+  return cache.Prewarm(request.volume_id(), selection, send_progress, stop);
 }
 
 absl::Status Perform(NodeCache& cache, const node::ControlRequest& request, const Channel& client,

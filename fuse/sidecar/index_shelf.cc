@@ -2,9 +2,11 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/time/clock.h"
+#include "base/bytes.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/units.h"
@@ -12,21 +14,86 @@
 namespace warmset::sidecar {
 namespace {
 
+using Card = IndexShelf::Card;
+
 // With less, a new index would most likely run out of room in its first listing.
 constexpr std::uint64_t kLeastFreeBytes = 16 * kMiB;
 
 // The time of a claim is kept to within this, so that the disk is not written at every look.
 constexpr absl::Duration kClaimedGrain = absl::Seconds(10);
 
+constexpr std::string_view kCardHeading = "warmset card 1\n";
+
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+std::vector<std::string> NamesIn(const std::string& folder) {
+  return ListFolder(folder).value_or(std::vector<std::string>());
+}
+
+std::string Encode(const Card& card) {
+  std::string bytes(kCardHeading);
+  AppendString(bytes, card.dataset_id);
+  AppendVarint(bytes, card.reach.size());
+  for (const std::string& part : card.reach) AppendString(bytes, part);
+  AppendVarint(bytes, card.listed_at_unix_seconds);
+  AppendString(bytes, card.refresh_now);
+  AppendString(bytes, card.evict_now);
+  AppendVarint(bytes, card.given_up ? 1 : 0);
+  return bytes;
+}
+
+Card Decode(std::string_view bytes) {
+  ByteReader reader(bytes);
+  if (reader.Bytes(kCardHeading.size()) != kCardHeading) return {};
+  Card card;
+  card.dataset_id = reader.String();
+  for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
+    card.reach.emplace_back(reader.String());
+  }
+  card.listed_at_unix_seconds = static_cast<std::int64_t>(reader.Varint());
+  card.refresh_now = reader.String();
+  card.evict_now = reader.String();
+  card.given_up = reader.Varint() != 0;
+  return reader.ok() ? card : Card();
+}
+
+bool Reaches(const Card& card, const std::string& part) {
+  return std::ranges::any_of(card.reach, [&](const auto& own) { return part.starts_with(own); });
+}
 
 }  // namespace
 
+bool Card::Overlaps(const Card& other) const {
+  return std::ranges::any_of(other.reach, [&](const auto& part) { return Reaches(*this, part); }) ||
+         std::ranges::any_of(reach, [&](const auto& part) { return Reaches(other, part); });
+}
+
+bool Card::Covers(const Card& other) const {
+  return !other.reach.empty() &&
+         std::ranges::all_of(other.reach, [&](const auto& part) { return Reaches(*this, part); });
+}
+
+IndexShelf::IndexShelf(const std::string& state_folder, const std::string& memory_folder)
+    : on_disk_(state_folder + "/index/"), in_memory_(memory_folder + "/index/") {
+  for (const std::string& folder : {on_disk_, in_memory_}) {
+    for (const std::string& id : NamesIn(folder)) {
+      cards_[id] = Decode(ReadFile(CardPath(id)).value_or(""));
+    }
+  }
+}
+
 absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::Open(const std::string& id,
-                                                               const std::string& reach,
-                                                               bool mounted) const {
+                                                               bool mounted) {
+  ASSIGN_OR_RETURN(auto index, OpenAnywhere(id, mounted));
+  const MutexLock lock(mutex_);
+  cards_.try_emplace(id);
+  return index;
+}
+
+absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenAnywhere(const std::string& id,
+                                                                       bool mounted) const {
   if (!Exists(in_memory_ + id)) {
-    auto index = OpenOnDisk(id, reach, mounted);
+    auto index = OpenOnDisk(id, mounted);
     // These two are about the index, and not the disk.
     if (index.ok() || absl::IsFailedPrecondition(index.status()) ||
         absl::IsUnavailable(index.status())) {
@@ -38,7 +105,6 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::Open(const std::string
 }
 
 absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenOnDisk(const std::string& id,
-                                                                     const std::string& reach,
                                                                      bool mounted) const {
   if (!Exists(on_disk_ + id)) {
     const absl::Status made = MakeFolders(on_disk_ + id);
@@ -48,34 +114,59 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenOnDisk(const std::
       return Error(Code::kResourceExhausted, "the disk under {} is full", on_disk_);
     }
   }
-  ASSIGN_OR_RETURN(auto index, index::Index::Open(on_disk_ + id, mounted));
-  // With the slash, one reach covers another just if it is a prefix of it.
-  const std::string text = reach + "/";
-  if (ReadFile(ReachFile(id)).value_or("") != text) ReplaceFile(ReachFile(id), text).IgnoreError();
-  return index;
+  return index::Index::Open(on_disk_ + id, mounted);
 }
 
-void IndexShelf::Close(const std::string& id) const { RemoveTree(in_memory_ + id).IgnoreError(); }
+void IndexShelf::Close(const std::string& id) {
+  RemoveTree(in_memory_ + id).IgnoreError();
+  if (!Exists(on_disk_ + id)) Remove(id);
+}
 
-std::vector<std::string> IndexShelf::Ids() const {
-  return ListFolder(on_disk_).value_or(std::vector<std::string>());
+void IndexShelf::Remove(const std::string& id) {
+  RemoveTree(FolderOf(id)).IgnoreError();
+  const MutexLock lock(mutex_);
+  cards_.erase(id);
+}
+
+std::map<std::string, Card> IndexShelf::Cards() const {
+  const MutexLock lock(mutex_);
+  return cards_;
+}
+
+Card IndexShelf::CardOf(const std::string& id) const {
+  const MutexLock lock(mutex_);
+  const auto found = cards_.find(id);
+  return found == cards_.end() ? Card() : found->second;
+}
+
+void IndexShelf::Edit(const std::string& id, const std::function<void(Card&)>& edit) {
+  const MutexLock editing(edit_mutex_);
+  std::string bytes;
+  {
+    const MutexLock lock(mutex_);
+    const auto found = cards_.find(id);
+    if (found == cards_.end()) return;
+    edit(found->second);
+    bytes = Encode(found->second);
+  }
+  // Compared with the file, which goes when a damaged index is started afresh.
+  const std::string path = CardPath(id);
+  if (ReadFile(path).value_or("") == bytes) return;
+  const std::string folder = FolderOf(id);
+  std::error_code error;
+  const auto claimed_at = std::filesystem::last_write_time(folder, error);
+  ReplaceFile(path, bytes).IgnoreError();
+  if (!error) std::filesystem::last_write_time(folder, claimed_at, error);
+}
+
+std::string IndexShelf::FolderOf(const std::string& id) const {
+  return (Exists(in_memory_ + id) ? in_memory_ : on_disk_) + id;
 }
 
 std::uint64_t IndexShelf::DiskBytes() const {
   std::uint64_t bytes = 0;
-  for (const std::string& id : Ids()) bytes += AllocatedBytes(on_disk_ + id);
+  for (const std::string& id : NamesIn(on_disk_)) bytes += AllocatedBytes(on_disk_ + id);
   return bytes;
-}
-
-std::vector<std::string> IndexShelf::Overlapping(const std::string& id) const {
-  const absl::StatusOr<std::string> ours = ReadFile(ReachFile(id));
-  std::vector<std::string> ids = Ids();
-  std::erase_if(ids, [&](const std::string& other) {
-    const absl::StatusOr<std::string> theirs = ReadFile(ReachFile(other));
-    return other == id || !ours.ok() || !theirs.ok() ||
-           !(ours->starts_with(*theirs) || theirs->starts_with(*ours));
-  });
-  return ids;
 }
 
 void IndexShelf::NoteClaimed(const std::string& id) const {
@@ -87,7 +178,5 @@ absl::Duration IndexShelf::SinceClaimed(const std::string& id) const {
   if (stat((on_disk_ + id).c_str(), &folder) != 0) return absl::ZeroDuration();
   return absl::Now() - absl::TimeFromTimespec(folder.st_mtim);
 }
-
-void IndexShelf::Remove(const std::string& id) const { RemoveTree(on_disk_ + id).IgnoreError(); }
 
 }  // namespace warmset::sidecar

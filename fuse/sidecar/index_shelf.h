@@ -1,50 +1,75 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/mutex.h"
 #include "cache/index/index.h"
 
 namespace warmset::sidecar {
 
 // Where a node keeps its volumes' indexes, open or not, and what it knows of each without opening
-// it. It keeps nothing in memory. The caller serialises what it does to one volume.
+// it. Safe to call from many threads, but the caller serialises Open, Close and Remove of a volume.
 class IndexShelf {
  public:
+  struct Card {
+    std::string dataset_id;
+    // For each part, its sharing scope and source with a slash at the end. So one covers another
+    // just if it is a prefix of it.
+    std::vector<std::string> reach;
+    std::int64_t listed_at_unix_seconds = 0;
+    std::string refresh_now;  // The last value of each that was acted on.
+    std::string evict_now;
+    bool given_up = false;  // Since it was last open, its claim has let go of its cached data.
+
+    bool Overlaps(const Card& other) const;
+    bool Covers(const Card& other) const;
+    bool operator==(const Card&) const = default;
+  };
+
   // `memory_folder` must outlive a restart of the server.
-  IndexShelf(const std::string& state_folder, const std::string& memory_folder)
-      : on_disk_(state_folder + "/index/"), in_memory_(memory_folder + "/index/") {}
+  IndexShelf(const std::string& state_folder, const std::string& memory_folder);
 
   // If the disk is full or failing, the index goes to memory, and stays there until Close.
-  // `reach` is the volume's sharing scope and source. See Index::Open for the rest.
-  absl::StatusOr<std::unique_ptr<index::Index>> Open(const std::string& id,
-                                                     const std::string& reach, bool mounted) const;
-  void Close(const std::string& id) const;
+  // See Index::Open for the rest.
+  absl::StatusOr<std::unique_ptr<index::Index>> Open(const std::string& id, bool mounted);
+  void Close(const std::string& id);
+  void Remove(const std::string& id);
+
+  // One for each index. That of a new index is blank, and so is one that was lost.
+  std::map<std::string, Card> Cards() const;
+  Card CardOf(const std::string& id) const;
+
+  // Saves the card if `edit` changes it. A change that cannot be saved lasts until a restart.
+  void Edit(const std::string& id, const std::function<void(Card&)>& edit);
+
+  std::string InventoryPath(const std::string& id) const { return FolderOf(id) + "/inventory"; }
 
   // The rest is about those on the disk.
 
-  std::vector<std::string> Ids() const;
   std::uint64_t DiskBytes() const;
-
-  // The other volumes that may have cached bytes in common with this one.
-  std::vector<std::string> Overlapping(const std::string& id) const;
-
   void NoteClaimed(const std::string& id) const;
   absl::Duration SinceClaimed(const std::string& id) const;
 
-  void Remove(const std::string& id) const;
-
  private:
+  absl::StatusOr<std::unique_ptr<index::Index>> OpenAnywhere(const std::string& id,
+                                                             bool mounted) const;
   absl::StatusOr<std::unique_ptr<index::Index>> OpenOnDisk(const std::string& id,
-                                                           const std::string& reach,
                                                            bool mounted) const;
-  std::string ReachFile(const std::string& id) const { return on_disk_ + id + "/reach"; }
+  std::string FolderOf(const std::string& id) const;
+  std::string CardPath(const std::string& id) const { return FolderOf(id) + "/card"; }
 
   const std::string on_disk_;
   const std::string in_memory_;
+
+  Mutex edit_mutex_;  // Taken first, so that no reader of cards waits for the disk.
+  mutable Mutex mutex_;
+  std::map<std::string, Card> cards_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::sidecar

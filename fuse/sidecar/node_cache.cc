@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "fuse/sidecar/report.h"
 #include "fuse/sidecar/tiers.h"
@@ -13,11 +14,7 @@ namespace {
 
 constexpr absl::Duration kDesiredStateLimit = absl::Seconds(10);
 
-// A census that nobody is waiting for may take this share of one CPU.
-constexpr double kCensusDuty = 0.02;
-
-// The time that the controller has to hear of our caches, and say which claims still exist.
-constexpr absl::Duration kRetainedNewsWithin = absl::Minutes(10);
+constexpr absl::Duration kSlowChoresEvery = absl::Seconds(2);
 
 std::size_t MemoryBudget() {
   return std::clamp(MemoryLimitBytes().value_or(UINT64_MAX) / 2, 48 * kMiB, 384 * kMiB);
@@ -31,67 +28,184 @@ std::vector<store::DiskOptions> DisksOf(const handover::ServerSetup& setup, cons
            .keep_free_bytes = 64 * kMiB}};
 }
 
+// On a host there is no controller, and a volume's own options are its orders.
+node::DesiredState WithOwnOrders(node::DesiredState desired) {
+  for (node::VolumeSpec& spec : *desired.mutable_volumes()) {
+    const auto options = ParseDatasetOptions({spec.options().begin(), spec.options().end()});
+    if (!options.ok()) continue;
+    (*desired.mutable_evictions())[spec.id()] = options->evict_now;
+    if (options->prewarm.none()) continue;
+    spec.mutable_warm()->set_selection(options->prewarm.text);
+    spec.mutable_warm()->set_bytes_per_second(options->prewarm_bytes_per_second);
+  }
+  return desired;
+}
+
+std::vector<std::string> ReachOf(const Dataset& dataset) {
+  std::vector<std::string> reach;
+  for (const Dataset::Part& part : dataset.parts) {
+    std::string& text = reach.emplace_back(part.scope + " " + part.source.url.ToString());
+    if (!text.ends_with('/')) text += '/';
+  }
+  return reach;
+}
+
+bool OverlapsAnother(const std::map<std::string, IndexShelf::Card>& cards, const std::string& id) {
+  const auto own = cards.find(id);
+  return own != cards.end() && std::ranges::any_of(cards, [&](const auto& other) {
+           return other.first != id && other.second.Overlaps(own->second);
+         });
+}
+
 }  // namespace
+
+NodeCache::Staff::Staff(NodeCache& cache, const std::string& id, volume::Volume& volume)
+    : refresher(volume, cache.shelf_.CardOf(id).refresh_now,
+                [&cache, id](const std::string& value) {
+                  cache.shelf_.Edit(id, [&](IndexShelf::Card& card) { card.refresh_now = value; });
+                }),
+      keeper(volume, refresher, [&cache, id](const std::stop_token& stop) {
+        cache.reclaimer_.Evict(id, cache.TakeClaims(), stop).IgnoreError();
+      }) {}
 
 absl::StatusOr<std::unique_ptr<NodeCache>> NodeCache::Open(const handover::ServerSetup& setup,
                                                            Mounts& mounts) {
   ASSIGN_OR_RETURN(Config config, LoadConfig(setup.config_yaml(), setup.on_host()));
-  std::unique_ptr<NodeCache> cache(new NodeCache(setup, std::move(config), mounts));
-  auto store = store::Store::Open(DisksOf(setup, cache->config_), Clock::Real());
-  if (!store.ok()) {
-    cache->store_fault_ = store.status();
-    if (!setup.on_host()) LogWarning("{}; serving with no cache", Message(store.status()));
+  auto store = store::Store::Open(DisksOf(setup, config), Clock::Real());
+  const absl::Status fault = store.status();
+  if (!fault.ok()) {
+    if (!setup.on_host()) LogWarning("{}; serving with no cache", Message(fault));
     store = store::Store::Open({}, Clock::Real());
+    RETURN_IF_ERROR(store.status());
   }
-  ASSIGN_OR_RETURN(cache->store_, std::move(store));
-  cache->ChargeIndexes();
-  return cache;
+  return std::unique_ptr<NodeCache>(
+      new NodeCache(setup, std::move(config), mounts, *std::move(store), fault));
 }
 
-NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts)
+NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
+                     std::unique_ptr<store::Store> store, absl::Status store_fault)
     : setup_(setup),
       config_(std::move(config)),
-      shelf_(setup.state_folder(), setup.memory_folder()),
       mounts_(mounts),
-      memory_(MemoryBudget()) {}
+      memory_(MemoryBudget()),
+      store_(std::move(store)),
+      store_fault_(std::move(store_fault)),
+      shelf_(setup.state_folder(), setup.memory_folder()),
+      tallies_(*store_, shelf_),
+      reclaimer_(*store_, shelf_, config_.retain_for) {
+  ChargeIndexes();
+}
+
+NodeCache::~NodeCache() {
+  std::map<std::string, Entry> closing;  // Outlives the lock.
+  const MutexLock lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (entry.staff) entry.staff->keeper.Stop();
+  }
+  closing.swap(entries_);
+}
 
 void NodeCache::Apply(const node::DesiredState& desired) {
   const MutexLock lock(mutex_);
   if (desired.revision() == desired_.revision()) return;
-  desired_ = desired;
-  for (const node::VolumeSpec& spec : desired.volumes()) {
+  desired_ = setup_.on_host() ? WithOwnOrders(desired) : desired;
+  for (auto& [id, entry] : entries_) {
+    entry.spec.clear_warm();
+    entry.warm = {};
+  }
+  for (const node::VolumeSpec& spec : desired_.volumes()) {
     Entry& entry = entries_[spec.id()];
     entry.spec = spec;
-    entry.fault = Update(entry);
+    entry.warm = Selection::Parse(spec.warm().selection()).value_or(Selection());
+    entry.fault = Configure(entry);
   }
+  // In this order, or a keeper could take room from a volume that is yet to be declared.
+  DeclareOwners();
+  for (const auto& [id, entry] : entries_) Instruct(entry);
   applied_.NotifyAll();
 }
 
+void NodeCache::Update(Entry& entry) {
+  entry.fault = Configure(entry);
+  DeclareOwners();
+  Instruct(entry);
+}
+
 // A volume that is open stays open, whatever is wrong with its new spec.
-absl::Status NodeCache::Update(Entry& entry) {
+absl::Status NodeCache::Configure(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
   ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
+  const DatasetOptions& options = spec.dataset.options;
   entry.applicant = feed.applicant;
-
-  store::Owner owner{.name = id, .in_use = true};
-  if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
-  store_->SetOwner(owner);
+  entry.tier = options.tier;
+  entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
   if (entry.volume) {
-    entry.volume->Reconfigure(spec.dataset.options);
-    return absl::OkStatus();
+    entry.volume->Reconfigure(options);
+  } else {
+    RETURN_IF_ERROR(OpenVolume(entry, spec.dataset, std::move(feed)));
   }
-  const Dataset::Part& part = spec.dataset.parts[0];
+  if (!entry.staff) entry.staff = std::make_shared<Staff>(*this, id, *entry.volume);
+  entry.staff->refresher.Set(options.refresh, options.refresh_now);
+  return absl::OkStatus();
+}
+
+absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins::Feed feed) {
+  const std::string& id = entry.spec.id();
   const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(id);
-  ASSIGN_OR_RETURN(auto index, shelf_.Open(id, part.scope + " " + part.source.url.ToString(),
-                                           kernel->HasMounts()));
+  ASSIGN_OR_RETURN(auto index, shelf_.Open(id, kernel->HasMounts()));
+  const bool listed = Edition::Of(*index).listed;
+  const auto& evictions = desired_.evictions();
+  const std::string evict_now =
+      evictions.contains(id) ? evictions.at(id) : dataset.options.evict_now;
+  shelf_.Edit(id, [&](IndexShelf::Card& card) {
+    if (card.reach.empty()) card.evict_now = evict_now;  // It was not meant for what comes now.
+    if (!listed) card.refresh_now = dataset.options.refresh_now;  // The first listing will do.
+    card.dataset_id = dataset.id;
+    card.reach = ReachOf(dataset);
+    card.given_up = false;
+  });
   entry.volume = std::make_shared<volume::Volume>(
-      volume::Volume::Options{.id = id, .scope = feed.scope, .dataset = spec.dataset.options},
+      volume::Volume::Options{.id = id, .scope = feed.scope, .dataset = dataset.options},
       std::move(feed.origin), kernel, std::move(index),
       volume::Services{*store_, memory_, Clock::Real()});
   return absl::OkStatus();
+}
+
+void NodeCache::DeclareOwners() {
+  if (desired_.revision() == 0) return;  // Those that we have not heard of may be about to be used.
+  const std::set<std::string> mounted = Mounted();
+  const std::map<std::string, IndexShelf::Card> cards = shelf_.Cards();
+  std::map<std::string, store::Owner> owners;
+  for (const auto& [id, card] : cards) owners[id];
+  for (const auto& [id, entry] : entries_) {
+    store::Owner& owner = owners[id];
+    owner.in_use = mounted.contains(id) || entry.warm.none();
+    owner.kept |= SelectsData(entry.warm);
+    if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
+    owner.tier = entry.tier;
+
+    // What a claim within this one has fetched is this one's to keep, since it is not fetched
+    // twice.
+    const auto own = cards.find(id);
+    if (entry.warm.text != Selection::kAll || own == cards.end()) continue;
+    for (const auto& [other, card] : cards) owners[other].kept |= own->second.Covers(card);
+  }
+  for (auto& [id, owner] : owners) {
+    owner.name = id;
+    store_->SetOwner(owner);
+  }
+}
+
+void NodeCache::Instruct(const Entry& entry) {
+  if (!entry.staff) return;
+  if (entry.spec.has_warm() && entry.fault.ok()) {
+    entry.staff->keeper.Keep(entry.spec, entry.applicant);
+  } else {
+    entry.staff->keeper.Stop();
+  }
 }
 
 absl::StatusOr<std::shared_ptr<volume::Volume>> NodeCache::Find(const std::string& id,
@@ -104,7 +218,7 @@ absl::StatusOr<std::shared_ptr<volume::Volume>> NodeCache::Find(const std::strin
   if (found == entries_.end())
     return Error(Code::kUnavailable, "volume {} is not on this node", id);
   Entry& entry = found->second;
-  if (!entry.volume) entry.fault = Update(entry);
+  if (!entry.volume) Update(entry);
   if (!entry.volume) return entry.fault;
   return entry.volume;
 }
@@ -117,19 +231,39 @@ absl::StatusOr<std::string> NodeCache::Prepare(const std::string& id, std::uint6
   return Admit(*volume, entry.applicant, stop);
 }
 
+absl::Status NodeCache::Prewarm(const std::string& id, const Globs& selection,
+                                const volume::OnProgress& on_progress,
+                                const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<volume::Volume> volume, Find(id));
+  fetch::Throttle throttle(Clock::Real());
+  throttle.SetRate(Entries()[id].prewarm_bytes_per_second);
+  return volume::Prewarm(*volume, selection, on_progress, stop, &throttle);
+}
+
 node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
-  if (exact) {
-    store_->Flush();
-    for (const auto& [id, entry] : Entries()) Count(entry, /*now=*/true, stop);
-  }
+  if (exact) store_->Flush();
+  const std::map<std::string, Entry> entries = Entries();
+  const std::set<std::string> mounted = Mounted();
   node::NodeReport report;
   report.set_server_restarts(setup_.restarts());
-  const std::map<std::string, Entry> entries = Entries();
   for (const auto& [id, entry] : entries) {
-    *report.add_volumes() = ReportVolume(id, entry.volume.get(), entry.census, entry.fault);
+    // Before the volume's figures, so that they are no older than what it says.
+    std::optional<node::WarmReport> warm =
+        entry.staff ? entry.staff->keeper.Report() : std::nullopt;
+    if (entry.spec.has_warm() && !entry.fault.ok()) {
+      warm = Keeper::Echo(entry.spec);
+      warm->set_state(node::WarmReport::FAILED);
+      warm->set_cause(Printable(Message(entry.fault)));
+    }
+    if (exact && entry.volume) tallies_.CountOpen(id, *entry.volume, /*now=*/true, stop);
+    node::VolumeReport& volume = *report.add_volumes() = ReportVolume(
+        id, entry.volume.get(), tallies_.Of(id).value_or(volume::Census()), entry.fault);
+    volume.set_dataset_id(shelf_.CardOf(id).dataset_id);
+    volume.set_mounted(mounted.contains(id));
+    if (warm) *volume.mutable_warm() = *std::move(warm);
   }
-  for (const std::string& id : shelf_.Ids()) {
-    if (!entries.contains(id)) report.add_idle()->set_id(id);
+  for (const auto& [id, card] : shelf_.Cards()) {
+    if (!entries.contains(id)) *report.add_idle() = ReportIdle(id, card, tallies_.Of(id));
   }
   for (const store::DiskReport& disk : store_->Report()) *report.add_disks() = ReportDisk(disk);
   if (!store_fault_.ok()) {
@@ -139,72 +273,88 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
 }
 
 void NodeCache::Tidy(const std::stop_token& stop) {
-  CloseUnwanted();
-  ChargeIndexes();
-  ExpireIdle();
-  for (const auto& [id, entry] : Entries()) {
-    if (!entry.volume) continue;
-    // On failure, until the next time.
-    entry.volume->DropRetired(/*erase=*/shelf_.Overlapping(id).empty()).IgnoreError();
-    if (!setup_.on_host()) Count(entry, /*now=*/false, stop);
-  }
+  const bool slow_too = Clock::Real().Now() >= next_slow_chores_;
+  CloseUnwanted(stop);
+  Reclaim(/*expire=*/slow_too, stop);
+  if (!setup_.on_host()) CountAll(stop);
+  if (!slow_too) return;
+  DoSlowChores();
+  next_slow_chores_ = Clock::Real().Now() + kSlowChoresEvery;
 }
 
-void NodeCache::CloseUnwanted() {
-  std::set<std::string> wanted;
-  for (const auto& connection : mounts_.Live()) wanted.insert(connection->volume_id);
+void NodeCache::CloseUnwanted(const std::stop_token& stop) {
+  std::map<std::string, Entry> closing;
+  {
+    const MutexLock lock(mutex_);
+    const std::set<std::string> wanted = Wanted();
+    for (auto& [id, entry] : entries_) {
+      if (wanted.contains(id)) continue;
+      closing[id] = entry;
+      entry.staff.reset();
+    }
+  }
+  for (auto& [id, entry] : closing) {
+    entry.staff.reset();
+    if (entry.volume) tallies_.Shelve(id, *entry.volume, /*now=*/true, stop);
+  }
+  closing.clear();
 
   // Closed under the lock, or the index could still be locked when the volume is wanted again.
   const MutexLock lock(mutex_);
-  for (const node::VolumeSpec& spec : desired_.volumes()) wanted.insert(spec.id());
+  const std::set<std::string> wanted = Wanted();
   std::erase_if(entries_, [&](const auto& named) {
     const auto& [id, entry] = named;
-    if (wanted.contains(id) || entry.volume.use_count() > 1) return false;
+    if (wanted.contains(id) || entry.staff || entry.volume.use_count() > 1) return false;
+    if (entry.volume) shelf_.Close(id);
     store_->SetOwner({.name = id});
-    shelf_.Close(id);
     return true;
   });
+  DeclareOwners();
 }
 
-void NodeCache::Count(const Entry& entry, bool now, const std::stop_token& stop) {
-  if (!entry.volume) return;
-  const absl::Time start = Clock::Real().Now();
-  const std::pair revisions(store_->Revision(),
-                            entry.volume->index().GetState().value_or(index::State()).revision);
-  if (revisions == entry.census_revisions || (!now && start < entry.next_census)) return;
-  const absl::StatusOr<volume::Census> census = TakeCensus(*entry.volume, Globs::All(), stop);
-  if (!census.ok()) return;
-
-  const MutexLock lock(mutex_);
-  Entry& kept = entries_.at(entry.spec.id());  // Our share in its volume has kept it.
-  kept.census = *census;
-  kept.census_revisions = revisions;
-  kept.next_census = start + (Clock::Real().Now() - start) / kCensusDuty;
-}
-
-void NodeCache::ExpireIdle() {
-  std::vector<std::string> unclaimed;
-  for (const std::string& id : shelf_.Ids()) {
+void NodeCache::Reclaim(bool expire, const std::stop_token& stop) {
+  std::map<std::string, std::string> evictions;
+  {
     const MutexLock lock(mutex_);
     if (desired_.revision() == 0) return;  // Since the boot, nobody has said what is claimed.
-    if (entries_.contains(id) || std::ranges::count(desired_.retained_ids(), id) > 0) {
-      shelf_.NoteClaimed(id);
+    evictions = {desired_.evictions().begin(), desired_.evictions().end()};
+  }
+  const Claims claims = TakeClaims();
+  for (const auto& [id, request] : evictions) reclaimer_.EvictOnce(id, request, claims, stop);
+  if (!expire) return;
+  for (const std::string& id : reclaimer_.Expire(claims, stop)) {
+    const MutexLock lock(mutex_);
+    if (entries_.contains(id)) continue;
+    shelf_.Remove(id);
+    tallies_.Forget(id);
+    store_->SetOwner({.name = id});
+  }
+}
+
+void NodeCache::CountAll(const std::stop_token& stop) {
+  const Claims claims = TakeClaims();
+  const std::map<std::string, IndexShelf::Card> cards = shelf_.Cards();
+  for (const auto& [id, card] : cards) {
+    const auto open = claims.open.find(id);
+    if (open == claims.open.end() || !open->second.volume) {
+      tallies_.CountIdle(id, OverlapsAnother(cards, id), stop);
     } else {
-      unclaimed.push_back(id);
+      tallies_.CountOpen(id, *open->second.volume, /*now=*/false, stop);
+      tallies_.Shelve(id, *open->second.volume, /*now=*/false, stop);
     }
   }
-  if (Clock::Real().Now() - started_ < std::min(config_.retain_for, kRetainedNewsWithin)) return;
+}
 
-  const auto expired = [&](const std::string& id) {
-    return std::ranges::count(unclaimed, id) > 0 && shelf_.SinceClaimed(id) >= config_.retain_for;
-  };
-  for (const std::string& id : unclaimed) {
-    // Blocks are charged to whoever fetched them, and others may be living on them.
-    if (!expired(id) || !std::ranges::all_of(shelf_.Overlapping(id), expired)) continue;
-    LogInfo("erasing the cache of {}, whose claim is gone", id);
-    store_->Evict(id);
-    const MutexLock lock(mutex_);
-    if (!entries_.contains(id)) shelf_.Remove(id);
+// Whatever fails here is tried again the next time.
+void NodeCache::DoSlowChores() {
+  ChargeIndexes();
+  const std::map<std::string, IndexShelf::Card> cards = shelf_.Cards();
+  for (const auto& [id, open] : TakeClaims().open) {
+    if (open.volume) open.volume->DropRetired(/*erase=*/!OverlapsAnother(cards, id)).IgnoreError();
+  }
+  const MutexLock lock(mutex_);
+  for (auto& [id, entry] : entries_) {
+    if (entry.spec.has_warm() && !entry.fault.ok()) Update(entry);
   }
 }
 
@@ -212,9 +362,28 @@ void NodeCache::ChargeIndexes() {
   store_->SetOverhead(StoreFolder(setup_.state_folder()), shelf_.DiskBytes());
 }
 
+std::set<std::string> NodeCache::Mounted() {
+  std::set<std::string> ids;
+  for (const auto& connection : mounts_.Live()) ids.insert(connection->volume_id);
+  return ids;
+}
+
+std::set<std::string> NodeCache::Wanted() {
+  std::set<std::string> ids = Mounted();
+  for (const node::VolumeSpec& spec : desired_.volumes()) ids.insert(spec.id());
+  return ids;
+}
+
 std::map<std::string, NodeCache::Entry> NodeCache::Entries() {
   const MutexLock lock(mutex_);
   return entries_;
+}
+
+Claims NodeCache::TakeClaims() {
+  const MutexLock lock(mutex_);
+  Claims claims{.retained = {desired_.retained_ids().begin(), desired_.retained_ids().end()}};
+  for (const auto& [id, entry] : entries_) claims.open[id] = {entry.volume, entry.warm};
+  return claims;
 }
 
 }  // namespace warmset::sidecar

@@ -5,16 +5,18 @@
 #include <set>
 #include <stop_token>
 #include <string>
-#include <vector>
 
 #include "base/mutex.h"
 #include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/volume.h"
 #include "fuse/sidecar/index_shelf.h"
+#include "fuse/sidecar/keeper.h"
 #include "fuse/sidecar/mounts.h"
 #include "fuse/sidecar/origins.h"
+#include "fuse/sidecar/reclaimer.h"
 #include "fuse/sidecar/spec.h"
+#include "fuse/sidecar/tallies.h"
 #include "proto/handover.pb.h"
 #include "proto/node.pb.h"
 
@@ -28,7 +30,9 @@ class NodeCache {
   static absl::StatusOr<std::unique_ptr<NodeCache>> Open(const handover::ServerSetup& setup,
                                                          Mounts& mounts);
 
-  // Opens the volumes that are desired, and closes those that are neither desired nor mounted.
+  ~NodeCache();
+
+  // Opens the volumes that are desired. Tidy closes those that are neither desired nor mounted.
   void Apply(const node::DesiredState& desired);
 
   // The volume, once the desired state is at `revision`. One that failed to open is tried again.
@@ -39,44 +43,70 @@ class NodeCache {
   absl::StatusOr<std::string> Prepare(const std::string& id, std::uint64_t revision,
                                       const std::stop_token& stop);
 
+  // See node::ControlRequest::Prewarm. It keeps to the volume's `prewarm-bandwidth`.
+  absl::Status Prewarm(const std::string& id, const Globs& selection,
+                       const volume::OnProgress& on_progress, const std::stop_token& stop);
+
   node::NodeReport Report(bool exact, const std::stop_token& stop);
 
-  // The chores, for one thread to do every few seconds.
+  // The chores, for one thread to do about twice a second.
   void Tidy(const std::stop_token& stop);
 
   void Flush() { store_->Flush(); }
 
  private:
+  // The threads that work on an open volume unasked.
+  struct Staff {
+    Staff(NodeCache& cache, const std::string& id, volume::Volume& volume);
+
+    Refresher refresher;
+    Keeper keeper;
+  };
+
   struct Entry {
     node::VolumeSpec spec;
     std::shared_ptr<volume::Volume> volume;  // Null if it could not be opened.
-    absl::Status fault;                      // Why not.
+    std::shared_ptr<Staff> staff;            // Null then too, and while it is being closed.
+    absl::Status fault;                      // Why the spec is not in force.
     volume::Applicant applicant;
-
-    volume::Census census;
-    std::pair<std::uint64_t, std::uint64_t> census_revisions;  // Of the store and the index.
-    absl::Time next_census = absl::InfinitePast();
+    std::string tier;
+    std::uint64_t prewarm_bytes_per_second = 0;
+    Selection warm;
   };
 
-  NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts);
+  NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
+            std::unique_ptr<store::Store> store, absl::Status store_fault);
 
-  absl::Status Update(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void CloseUnwanted();
-  void Count(const Entry& entry, bool now, const std::stop_token& stop);
-  void ExpireIdle();
+  void Update(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Configure(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status OpenVolume(Entry& entry, const Dataset& dataset, Origins::Feed feed)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void DeclareOwners() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Instruct(const Entry& entry);
+
+  void CloseUnwanted(const std::stop_token& stop);
+  void Reclaim(bool expire, const std::stop_token& stop);
+  void CountAll(const std::stop_token& stop);
+  void DoSlowChores();
   void ChargeIndexes();
+
+  std::set<std::string> Mounted();
+  std::set<std::string> Wanted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::map<std::string, Entry> Entries();
+  Claims TakeClaims();
 
   const handover::ServerSetup setup_;
   const Config config_;
-  const IndexShelf shelf_;
-  const absl::Time started_ = Clock::Real().Now();
   Mounts& mounts_;
   fetch::Memory memory_;
-  std::unique_ptr<store::Store> store_;
-  absl::Status store_fault_;
+  const std::unique_ptr<store::Store> store_;
+  const absl::Status store_fault_;
+  IndexShelf shelf_;
+  Tallies tallies_;
+  Reclaimer reclaimer_;
+  absl::Time next_slow_chores_ = absl::InfinitePast();  // For Tidy's thread.
 
-  Mutex mutex_;
+  Mutex mutex_;  // A keeper takes it, so no Staff may be destroyed under it.
   CondVar applied_;
   Origins origins_ ABSL_GUARDED_BY(mutex_);
   node::DesiredState desired_ ABSL_GUARDED_BY(mutex_);

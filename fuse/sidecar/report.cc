@@ -24,8 +24,9 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
     report.set_listed_at_unix_seconds(absl::ToUnixSeconds(state.listed_at));
     report.set_files(state.files);
     report.set_bytes(state.bytes);
-    report.set_cached_files(census.cached_files);
-    report.set_cached_bytes(census.cached_bytes);
+    // The census may be of the listing before.
+    report.set_cached_files(std::min(census.cached_files, state.files));
+    report.set_cached_bytes(std::min(census.cached_bytes, state.bytes));
     report.set_skipped(state.skipped.count);
     for (const std::string& example : state.skipped.examples) report.add_skipped_examples(example);
     report.set_served_from_cache_bytes(volume->hit_bytes());
@@ -34,6 +35,21 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
     report.set_origin_errors(fetched.errors);
   }
   report.set_fault(Printable(Message(fault)));
+  return report;
+}
+
+node::VolumeReport ReportIdle(const std::string& id, const IndexShelf::Card& card,
+                              const std::optional<volume::Census>& census) {
+  node::VolumeReport report;
+  report.set_id(id);
+  if (!census) return report;
+  report.set_dataset_id(card.dataset_id);
+  report.set_listed(true);
+  report.set_listed_at_unix_seconds(card.listed_at_unix_seconds);
+  report.set_files(census->files);
+  report.set_bytes(census->bytes);
+  report.set_cached_files(census->cached_files);
+  report.set_cached_bytes(census->cached_bytes);
   return report;
 }
 
@@ -46,6 +62,7 @@ node::DiskReport ReportDisk(const store::DiskReport& disk) {
   report.set_fault(Printable(disk.fault));
   report.set_checksum_failures(disk.checksum_failures);
   report.set_evicted_bytes(disk.evicted_bytes);
+  report.set_only_when_named(disk.only_when_named);
   return report;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "cache/volume/prewarm.h"
+#include "cache/volume/inventory.h"
 #include "cache/volume/volume.h"
+#include "fuse/sidecar/index_shelf.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {
@@ -11,6 +13,9 @@ namespace warmset::sidecar {
 // `volume` is null if `fault` kept it from opening.
 node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
                                 const volume::Census& census, absl::Status fault);
+
+node::VolumeReport ReportIdle(const std::string& id, const IndexShelf::Card& card,
+                              const std::optional<volume::Census>& census);
 
 node::DiskReport ReportDisk(const store::DiskReport& disk);
 

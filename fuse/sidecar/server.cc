@@ -12,7 +12,8 @@
 namespace warmset::sidecar {
 namespace {
 
-constexpr absl::Duration kChoresEvery = absl::Seconds(2);
+constexpr absl::Duration kReconcileEvery = absl::Seconds(2);
+constexpr absl::Duration kTidyEvery = absl::Milliseconds(500);
 
 // Keeps one session for each live connection. Safe to call from many threads.
 class Sessions {
@@ -74,10 +75,10 @@ absl::Status RunServer(Fd supervisor) {
 
   ThreadGroup chores;
   chores.Spawn([&](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kChoresEvery, stop)) {
-      sessions.Reconcile();
-      cache->Tidy(stop);
-    }
+    while (Clock::Real().SleepFor(kReconcileEvery, stop)) sessions.Reconcile();
+  });
+  chores.Spawn([&](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kTidyEvery, stop)) cache->Tidy(stop);
   });
 
   for (absl::StatusOr<fuse::Holdings> holdings; (holdings = fuse::ReceiveHoldings(updates)).ok();) {

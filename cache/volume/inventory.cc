@@ -1,0 +1,164 @@
+#include "cache/volume/inventory.h"
+
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+
+#include "absl/cleanup/cleanup.h"
+#include "base/bytes.h"
+#include "base/files.h"
+#include "cache/volume/volume.h"
+
+namespace warmset::volume {
+namespace {
+
+constexpr std::string_view kHeading = "warmset inventory 1\n";
+
+// Every page but the last is full, and the last never is. So a file that was cut short shows.
+constexpr std::size_t kRecordBytes = sizeof(store::ObjectId) + 8;
+constexpr std::size_t kPageBytes = 4096 * kRecordBytes;
+constexpr std::size_t kChecksumBytes = 8;
+
+// These bound the memory of an erasure: about 20 MiB.
+constexpr std::size_t kFilesPerErasure = 1 << 18;
+constexpr std::size_t kBlocksPerErasure = 1 << 16;
+
+absl::Status Stopped() { return absl::CancelledError("stopped"); }
+
+absl::Status WritePage(const Fd& file, std::string& page) {
+  AppendFixed64(page, XXH3_64bits(page.data(), page.size()));
+  RETURN_IF_ERROR(WriteAll(file.get(), page));
+  page.clear();
+  return absl::OkStatus();
+}
+
+// Fewer bytes only at the end of the file.
+absl::StatusOr<std::string> ReadSome(const Fd& file, std::size_t size) {
+  std::string bytes(size, '\0');
+  const ssize_t got = read(file.get(), bytes.data(), size);
+  if (got < 0) return ErrnoError("read an inventory");
+  bytes.resize(got);
+  return bytes;
+}
+
+absl::Status WalkSaved(const std::string& path,
+                       const std::function<absl::Status(const fetch::Source&)>& visit) {
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
+  ASSIGN_OR_RETURN(const std::string heading, ReadSome(file, kHeading.size()));
+  if (heading != kHeading) return Error(Code::kDataLoss, "{} is not of version 1", path);
+  while (true) {
+    ASSIGN_OR_RETURN(const std::string bytes, ReadSome(file, kPageBytes + kChecksumBytes));
+    ByteReader whole(bytes);
+    const std::string_view page =
+        whole.Bytes(bytes.size() - std::min(bytes.size(), kChecksumBytes));
+    if (whole.Fixed64() != XXH3_64bits(page.data(), page.size()) || !whole.ok()) {
+      return Error(Code::kDataLoss, "{} is damaged", path);
+    }
+    ByteReader records(page);
+    for (std::size_t left = page.size() / kRecordBytes; left > 0; --left) {
+      fetch::Source source;
+      std::ranges::copy(records.Bytes(source.id.size()), source.id.begin());
+      source.object.size = records.Fixed64();
+      RETURN_IF_ERROR(visit(source));
+    }
+    if (page.size() < kPageBytes) return absl::OkStatus();
+  }
+}
+
+// `files` has the number of blocks of each.
+absl::Status EraseSome(store::Store& store, std::map<store::ObjectId, std::uint32_t> files,
+                       std::span<const Inventory> spared, const std::stop_token& stop) {
+  for (const Inventory& inventory : spared) {
+    inventory([&](const fetch::Source& source) {
+      files.erase(source.id);
+      return stop.stop_requested() || files.empty() ? Stopped() : absl::OkStatus();
+    }).IgnoreError();
+  }
+  if (stop.stop_requested()) return Stopped();
+
+  std::vector<store::BlockKey> keys;
+  const auto erase = [&] {
+    store.Erase(std::exchange(keys, {}));
+    store.Flush();
+  };
+  for (const auto& [id, blocks] : files) {
+    for (std::uint32_t block = 0; block < blocks; ++block) {
+      keys.push_back({id, block});
+      if (keys.size() == kBlocksPerErasure) erase();
+    }
+  }
+  if (!keys.empty()) erase();
+  return absl::OkStatus();
+}
+
+std::uint64_t MissingBytes(store::Store& store, const fetch::Source& source) {
+  std::uint64_t missing = 0;
+  for (const fetch::BlockRange run : MissingIn(store, source, source.AllBlocks())) {
+    missing += source.BytesIn(run);
+  }
+  return missing;
+}
+
+}  // namespace
+
+Inventory InventoryOf(Volume& volume, Globs selection) {
+  return [&volume, selection = std::move(selection)](const auto& visit) {
+    return volume.index().WalkFiles([&](const index::File& file) {
+      return selection.Match(file.path) ? visit(volume.SourceOf(file)) : absl::OkStatus();
+    });
+  };
+}
+
+absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
+                           const std::stop_token& stop) {
+  const std::string draft = path + ".new";
+  const absl::Cleanup remove_draft = [&] { unlink(draft.c_str()); };
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(draft, O_WRONLY | O_CREAT | O_TRUNC));
+  RETURN_IF_ERROR(WriteAll(file.get(), kHeading));
+  std::string page;
+  RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
+    if (stop.stop_requested()) return Stopped();
+    page.append(source.id.begin(), source.id.end());
+    AppendFixed64(page, source.object.size);
+    return page.size() == kPageBytes ? WritePage(file, page) : absl::OkStatus();
+  }));
+  RETURN_IF_ERROR(WritePage(file, page));
+  if (fdatasync(file.get()) != 0 || std::rename(draft.c_str(), path.c_str()) != 0) {
+    return ErrnoError("save {}", path);
+  }
+  return absl::OkStatus();
+}
+
+Inventory SavedInventory(std::string path) { return std::bind_front(WalkSaved, std::move(path)); }
+
+absl::StatusOr<Census> TakeCensus(store::Store& store, const Inventory& inventory,
+                                  const std::stop_token& stop) {
+  Census census;
+  RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
+    if (stop.stop_requested()) return Stopped();
+    const std::uint64_t missing = MissingBytes(store, source);
+    ++census.files;
+    census.bytes += source.object.size;
+    census.cached_files += missing == 0 ? 1 : 0;
+    census.cached_bytes += source.object.size - missing;
+    return absl::OkStatus();
+  }));
+  return census;
+}
+
+absl::Status EraseExcept(store::Store& store, const Inventory& doomed,
+                         std::span<const Inventory> spared, const std::stop_token& stop) {
+  std::map<store::ObjectId, std::uint32_t> files;
+  doomed([&](const fetch::Source& source) {
+    if (stop.stop_requested()) return Stopped();
+    if (MissingBytes(store, source) < source.object.size) files[source.id] = source.AllBlocks().end;
+    if (files.size() < kFilesPerErasure) return absl::OkStatus();
+    return EraseSome(store, std::exchange(files, {}), spared, stop);
+  }).IgnoreError();
+  return EraseSome(store, std::move(files), spared, stop);
+}
+
+}  // namespace warmset::volume

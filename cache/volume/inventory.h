@@ -1,0 +1,49 @@
+#pragma once
+
+// What a volume's files are called in the store, and what the store has of them.
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "base/glob.h"
+#include "cache/fetch/blocks.h"
+
+namespace warmset::volume {
+
+class Volume;
+
+// Visits some files, until a visit fails.
+using Inventory =
+    std::function<absl::Status(const std::function<absl::Status(const fetch::Source&)>& visit)>;
+
+// The selected files, as they are listed when it is walked. It must not outlive the volume.
+Inventory InventoryOf(Volume& volume, Globs selection = Globs::All());
+
+// A saved inventory has ids and sizes alone. It lets a volume's cache be counted and dropped
+// without the volume's origin or keys.
+absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
+                           const std::stop_token& stop);
+// Walking it gives NotFound if there is none, and DataLoss if it is damaged or of another version.
+Inventory SavedInventory(std::string path);
+
+struct Census {
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t cached_files = 0;  // Wholly.
+  std::uint64_t cached_bytes = 0;
+};
+
+// Asks the store about every block. That takes a few microseconds a file, but unlike a running
+// total it stays true through crashes, evictions and sharing between volumes.
+absl::StatusOr<Census> TakeCensus(store::Store& store, const Inventory& inventory,
+                                  const std::stop_token& stop);
+
+// Erases the blocks of the files that are in `doomed` and in none of `spared`, whoever they are
+// charged to. An inventory that cannot be read counts as empty.
+absl::Status EraseExcept(store::Store& store, const Inventory& doomed,
+                         std::span<const Inventory> spared, const std::stop_token& stop);
+
+}  // namespace warmset::volume

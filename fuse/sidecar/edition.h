@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cache/index/index.h"
+
+namespace warmset::sidecar {
+
+// Changes when an index gains, loses or replaces a file, and not when a refresh finds nothing new.
+struct Edition {
+  static Edition Of(const index::State& state) {
+    return {state.generation, state.next_serial, state.files, state.listed};
+  }
+  static Edition Of(index::Index& index) { return Of(index.GetState().value_or(index::State())); }
+
+  bool operator==(const Edition&) const = default;
+
+  std::uint64_t generation = 0;
+  std::uint64_t next_serial = 0;
+  std::uint64_t files = 0;
+  bool listed = false;
+};
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stop_token>
+
+#include "base/mutex.h"
+#include "base/threads.h"
+#include "cache/fetch/throttle.h"
+#include "cache/volume/admission.h"
+#include "fuse/sidecar/edition.h"
+#include "fuse/sidecar/refresher.h"
+#include "proto/node.pb.h"
+
+namespace warmset::sidecar {
+
+// Carries out one volume's WarmOrder: loads what it selects, and whatever of that is lost or new
+// from then on. It saves nothing, since the index and the store say what is left to do. Keeping
+// the data from eviction is the caller's part. Safe to call from many threads.
+class Keeper {
+ public:
+  // `drop_unselected` erases the volume's cached data that nobody keeps.
+  Keeper(volume::Volume& volume, const Refresher& refresher,
+         std::function<void(const std::stop_token&)> drop_unselected)
+      : volume_(volume), refresher_(refresher), drop_unselected_(std::move(drop_unselected)) {}
+  ~Keeper() { Stop(); }
+
+  // `spec` has a WarmOrder. Work goes on undisturbed unless it asks something new, or has new keys.
+  void Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant);
+  void Stop();
+
+  // Nothing while it is stopped.
+  std::optional<node::WarmReport> Report() const;
+
+  // A report that says only which request it answers.
+  static node::WarmReport Echo(const node::VolumeSpec& spec);
+
+ private:
+  class Shift;
+
+  volume::Volume& volume_;
+  const Refresher& refresher_;
+  const std::function<void(const std::stop_token&)> drop_unselected_;
+  fetch::Throttle throttle_{Clock::Real()};
+
+  mutable Mutex mutex_;
+  node::VolumeSpec essence_ ABSL_GUARDED_BY(mutex_);  // What the shift goes by, of its spec.
+  std::stop_source shift_over_ ABSL_GUARDED_BY(mutex_);
+  std::optional<node::WarmReport> report_ ABSL_GUARDED_BY(mutex_);
+  Edition edition_ ABSL_GUARDED_BY(mutex_);  // That the report speaks for.
+
+  ThreadGroup threads_;
+};
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,69 @@
+#include "fuse/sidecar/refresher.h"
+
+#include "absl/time/clock.h"
+#include "base/backoff.h"
+
+namespace warmset::sidecar {
+namespace {
+
+// A schedule goes by the calendar, which may be stepped while we sleep.
+constexpr absl::Duration kLongestSleep = absl::Minutes(1);
+
+}  // namespace
+
+Refresher::Refresher(volume::Volume& volume, std::string answered,
+                     std::function<void(const std::string&)> save)
+    : volume_(volume), save_(std::move(save)), answered_(std::move(answered)) {
+  threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
+}
+
+void Refresher::Set(const RefreshPolicy& policy, const std::string& refresh_now) {
+  const MutexLock lock(mutex_);
+  policy_ = policy;
+  asked_ = refresh_now;
+  changed_.NotifyAll();
+}
+
+std::optional<absl::Status> Refresher::Pending(const std::string& refresh_now) const {
+  const MutexLock lock(mutex_);
+  if (refresh_now.empty() || refresh_now == answered_) return std::nullopt;
+  return refresh_now == tried_ ? error_ : absl::OkStatus();
+}
+
+void Refresher::Run(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] {
+    const MutexLock lock(mutex_);
+    changed_.NotifyAll();
+  });
+  Backoff backoff(absl::Seconds(1), absl::Minutes(1));
+  for (absl::Time not_before = absl::InfinitePast();;) {
+    const std::string asked = AwaitDue(not_before, stop);
+    if (stop.stop_requested()) return;
+    const absl::Status status = volume_.lister().Refresh(absl::InfiniteDuration(), stop);
+    if (status.ok()) {
+      backoff.Reset();
+      if (!asked.empty()) save_(asked);
+    }
+    not_before = status.ok() ? absl::InfinitePast() : absl::Now() + backoff.Next();
+
+    const MutexLock lock(mutex_);
+    tried_ = asked;
+    error_ = status;
+    if (status.ok() && !asked.empty()) answered_ = asked;
+  }
+}
+
+std::string Refresher::AwaitDue(absl::Time not_before, const std::stop_token& stop) {
+  const MutexLock lock(mutex_);
+  while (!stop.stop_requested()) {
+    const index::State state = volume_.index().GetState().value_or(index::State());
+    const absl::Time now = absl::Now();
+    absl::Time due = std::max(policy_.Next(state.listed ? state.listed_at : now), not_before);
+    if (!asked_.empty() && asked_ != answered_) due = asked_ == tried_ ? not_before : now;
+    if (due <= now) break;
+    changed_.WaitFor(mutex_, std::min(due - now, kLongestSleep));
+  }
+  return asked_;
+}
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "base/mutex.h"
+#include "base/schedule.h"
+#include "base/threads.h"
+#include "cache/volume/volume.h"
+
+namespace warmset::sidecar {
+
+// Has one volume listed again: when its `refresh` says so, and once for each new value of its
+// `refresh-now`. Safe to call from many threads.
+class Refresher {
+ public:
+  // `answered` is the last value of `refresh-now` that was acted on, and `save` is told each later
+  // one, on another thread.
+  Refresher(volume::Volume& volume, std::string answered,
+            std::function<void(const std::string&)> save);
+
+  void Set(const RefreshPolicy& policy, const std::string& refresh_now);
+
+  // Nothing once this value has had its listing. Until then, how the last attempt went.
+  std::optional<absl::Status> Pending(const std::string& refresh_now) const;
+
+ private:
+  void Run(const std::stop_token& stop);
+  // Waits until a listing is due, and returns the value of `refresh-now` that it will answer.
+  std::string AwaitDue(absl::Time not_before, const std::stop_token& stop);
+
+  volume::Volume& volume_;
+  const std::function<void(const std::string&)> save_;
+
+  mutable Mutex mutex_;
+  CondVar changed_;
+  RefreshPolicy policy_ ABSL_GUARDED_BY(mutex_);
+  std::string asked_ ABSL_GUARDED_BY(mutex_);
+  std::string answered_ ABSL_GUARDED_BY(mutex_);
+  std::string tried_ ABSL_GUARDED_BY(mutex_);
+  absl::Status error_ ABSL_GUARDED_BY(mutex_);  // Of the last attempt, which was for `tried_`.
+
+  ThreadGroup threads_;
+};
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,77 @@
+#include "fuse/sidecar/tallies.h"
+
+#include "base/files.h"
+#include "cache/volume/volume.h"
+
+namespace warmset::sidecar {
+namespace {
+
+// A walk that nobody is waiting for may take this share of the time.
+constexpr double kDuty = 0.03;
+
+absl::Time NextTurn(absl::Time began) { return began + (Clock::Real().Now() - began) / kDuty; }
+
+}  // namespace
+
+void Tallies::CountOpen(const std::string& id, volume::Volume& volume, bool now,
+                        const std::stop_token& stop) {
+  Count(id, InventoryOf(volume), {store_.Revision(), Edition::Of(volume.index())}, now, stop);
+}
+
+void Tallies::CountIdle(const std::string& id, bool shared, const std::stop_token& stop) {
+  Count(id, volume::SavedInventory(shelf_.InventoryPath(id)),
+        {.store_revision = shared ? store_.Revision() : store_.LossRevision()}, /*now=*/false,
+        stop);
+}
+
+void Tallies::Count(const std::string& id, const volume::Inventory& inventory, const Basis& basis,
+                    bool now, const std::stop_token& stop) {
+  const absl::Time began = Clock::Real().Now();
+  const Tally last = Get(id);
+  if (basis == last.basis || (!now && began < last.next_census)) return;
+  const absl::StatusOr<volume::Census> census = volume::TakeCensus(store_, inventory, stop);
+  if (stop.stop_requested()) return;
+
+  const MutexLock lock(mutex_);
+  Tally& tally = tallies_[id];
+  tally.census = census.ok() ? std::optional(*census) : std::nullopt;
+  tally.basis = basis;
+  tally.next_census = NextTurn(began);
+}
+
+void Tallies::Shelve(const std::string& id, volume::Volume& volume, bool now,
+                     const std::stop_token& stop) {
+  const absl::Time began = Clock::Real().Now();
+  const index::State state = volume.index().GetState().value_or(index::State());
+  if (!state.listed) return;
+  const std::int64_t listed_at = absl::ToUnixSeconds(state.listed_at);
+  if (shelf_.CardOf(id).listed_at_unix_seconds != listed_at) {
+    shelf_.Edit(id, [&](IndexShelf::Card& card) { card.listed_at_unix_seconds = listed_at; });
+  }
+
+  const Tally last = Get(id);
+  if (Edition::Of(state) == last.shelved || (!now && began < last.next_shelving)) return;
+  const std::string path = shelf_.InventoryPath(id);
+  const bool saved = volume::SaveInventory(InventoryOf(volume), path, stop).ok();
+  if (!saved) RemoveTree(path).IgnoreError();  // No count is better than an untrue one.
+
+  const MutexLock lock(mutex_);
+  Tally& tally = tallies_[id];
+  tally.shelved = saved ? Edition::Of(state) : Edition();
+  tally.next_shelving = NextTurn(began);
+}
+
+std::optional<volume::Census> Tallies::Of(const std::string& id) const { return Get(id).census; }
+
+void Tallies::Forget(const std::string& id) {
+  const MutexLock lock(mutex_);
+  tallies_.erase(id);
+}
+
+Tallies::Tally Tallies::Get(const std::string& id) const {
+  const MutexLock lock(mutex_);
+  const auto found = tallies_.find(id);
+  return found == tallies_.end() ? Tally() : found->second;
+}
+
+}  // namespace warmset::sidecar

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "base/mutex.h"
+#include "cache/volume/inventory.h"
+#include "fuse/sidecar/edition.h"
+#include "fuse/sidecar/index_shelf.h"
+
+namespace warmset::sidecar {
+
+// The latest census of each volume on a node, open or idle. A volume is counted again only if the
+// answer may have changed, and the less often the longer that takes. Safe to call from many
+// threads.
+class Tallies {
+ public:
+  Tallies(store::Store& store, IndexShelf& shelf) : store_(store), shelf_(shelf) {}
+
+  // With `now`, these two do not wait for the volume's turn.
+  void CountOpen(const std::string& id, volume::Volume& volume, bool now,
+                 const std::stop_token& stop);
+  // Leaves on the shelf what CountIdle will need. For one thread.
+  void Shelve(const std::string& id, volume::Volume& volume, bool now, const std::stop_token& stop);
+
+  // `shared`: what other volumes fetch may count for this one too.
+  void CountIdle(const std::string& id, bool shared, const std::stop_token& stop);
+
+  std::optional<volume::Census> Of(const std::string& id) const;
+  void Forget(const std::string& id);
+
+ private:
+  // What a census depends on.
+  struct Basis {
+    std::uint64_t store_revision = 0;
+    std::optional<Edition> edition;  // Nothing for a saved inventory.
+    bool operator==(const Basis&) const = default;
+  };
+
+  struct Tally {
+    std::optional<volume::Census> census;
+    std::optional<Basis> basis;
+    absl::Time next_census = absl::InfinitePast();
+    Edition shelved;
+    absl::Time next_shelving = absl::InfinitePast();
+  };
+
+  void Count(const std::string& id, const volume::Inventory& inventory, const Basis& basis,
+             bool now, const std::stop_token& stop);
+  Tally Get(const std::string& id) const;
+
+  store::Store& store_;
+  IndexShelf& shelf_;
+  mutable Mutex mutex_;
+  std::map<std::string, Tally> tallies_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace warmset::sidecar
