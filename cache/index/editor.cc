@@ -4,6 +4,13 @@
 
 namespace warmset::index {
 
+bool IsSameFile(const Node& node, const origin::Entry& entry) {
+  if (IsFolder(node.inode) || node.is_source != entry.object.key.empty()) return false;
+  if (node.link_target != entry.link_target) return false;
+  return !node.link_target.empty() ||
+         (node.version == entry.object.version && node.size == entry.object.size);
+}
+
 absl::StatusOr<Node> Editor::AddFolder(Inode parent, std::string_view name) {
   Inode inode = HashFolder(parent, name);
   while (true) {
@@ -21,16 +28,48 @@ absl::StatusOr<Node> Editor::AddFolder(Inode parent, std::string_view name) {
   return folder;
 }
 
+absl::StatusOr<bool> Editor::PutFile(Inode parent, std::string_view name,
+                                     const origin::Entry& entry) {
+  ASSIGN_OR_RETURN(const std::optional<Node> old, Find(parent, name));
+  if (old && IsFolder(old->inode)) return false;
+  if (old && IsSameFile(*old, entry)) {
+    RETURN_IF_ERROR(SetAccess(old->inode, entry.access));
+    return true;
+  }
+  if (old) RETURN_IF_ERROR(Retire(*old));
+  RETURN_IF_ERROR(AddFile({.parent = parent,
+                           .name = std::string(name),
+                           .modified = entry.modified,
+                           .access = entry.access,
+                           .size = entry.link_target.empty() ? entry.object.size : 0,
+                           .version = entry.object.version,
+                           .is_source = entry.object.key.empty(),
+                           .link_target = entry.link_target}));
+  return true;
+}
+
+absl::Status Editor::SetAccess(Inode inode, const std::optional<origin::Access>& access) {
+  ASSIGN_OR_RETURN(Node node, Follow(inode));
+  if (node.access == access) return absl::OkStatus();
+  // The kernel keeps nothing of a folder that was waiting for its access.
+  const bool seen = state_.listed || state_.rebuilt || node.access;
+  node.access = access;
+  RETURN_IF_ERROR(Save(node));
+  if (!seen) return absl::OkStatus();
+  return transaction_.Put(kStale, StaleKey({.folder = node.parent, .child = inode}),
+                          EncodeNumber(state_.revision));
+}
+
 absl::Status Editor::AddFile(Node file) {
   file.serial = state_.next_serial++;
   file.inode = state_.generation << kSerialBits | file.serial;
-  ++state_.files;
+  if (file.link_target.empty()) ++state_.files;
   state_.bytes += file.size;
   return Link(file);
 }
 
 absl::Status Editor::Retire(Node node) {
-  if (!IsFolder(node.inode)) {
+  if (!IsFolder(node.inode) && node.link_target.empty()) {
     --state_.files;
     state_.bytes -= node.size;
   }
@@ -48,7 +87,7 @@ absl::Status Editor::Save(const Node& node) {
 
 absl::Status Editor::ClearStale(std::span<const StaleName> names) {
   for (const StaleName& stale : names) {
-    const std::string key = NameKey(stale.folder, stale.name);
+    const std::string key = StaleKey(stale);
     ASSIGN_OR_RETURN(const auto revision, transaction_.Get(kStale, key));
     if (!revision) return database_.MarkDamaged("its stale names are out of order");
     if (DecodeNumber(*revision) == stale.revision) {

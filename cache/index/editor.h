@@ -7,6 +7,9 @@
 
 namespace warmset::index {
 
+// Whether the node stands for the entry's bytes, or its target. Owner and mode do not count.
+bool IsSameFile(const Node& node, const origin::Entry& entry);
+
 // One atomic change to the index, dropped unless it is committed.
 //
 // A change to a name that the kernel may have seen is recorded as stale in the same commit, so no
@@ -18,9 +21,14 @@ class Editor : public Tree {
 
   State& state() { return state_; }
 
-  // These give `parent` a child of a name that is free.
+  // The name must be free.
   absl::StatusOr<Node> AddFolder(Inode parent, std::string_view name);
-  absl::Status AddFile(Node file);
+
+  // Makes the name stand for `entry`. A file that is there keeps its number if IsSameFile holds.
+  // False, with no change, if a folder has the name.
+  absl::StatusOr<bool> PutFile(Inode parent, std::string_view name, const origin::Entry& entry);
+
+  absl::Status SetAccess(Inode inode, const std::optional<origin::Access>& access);
 
   // Takes away the node's name. Its row stays, for those who have it open.
   absl::Status Retire(Node node);
@@ -41,6 +49,7 @@ class Editor : public Tree {
   absl::Status Commit();
 
  private:
+  absl::Status AddFile(Node file);
   absl::Status Link(const Node& node);
   absl::Status NoteChange(const Node& node);
 

@@ -32,11 +32,7 @@ Lister::Lister(Index& index, origin::Origin& origin, Clock& clock, Options optio
   }
   threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
   // The kernel's names lead to inodes that are lost. Dropping the root's drops all that are below.
-  if (state.rebuilt) {
-    WhenListed(kRoot, [this](const absl::Status&) {
-      threads_.Spawn([this](const std::stop_token&) { FlushStale().IgnoreError(); });
-    });
-  }
+  if (state.rebuilt) WhenListed(kRoot, [this](const absl::Status&) { Announce(); });
 }
 
 Lister::~Lister() { listed_or_closing_.request_stop(); }
@@ -132,8 +128,25 @@ absl::Status Lister::ListAll(absl::Duration patience, const std::stop_token& sto
   return AsOurs(FlushStale());
 }
 
+void Lister::Announce() {
+  const MutexLock lock(mutex_);
+  if (std::exchange(announcing_, true)) return;
+  threads_.Spawn([this](const std::stop_token&) {
+    const MutexLock flush_lock(flush_mutex_);
+    {
+      const MutexLock lock(mutex_);
+      announcing_ = false;
+    }
+    FlushStaleLocked().IgnoreError();  // The names stay stale, for the next flush.
+  });
+}
+
 absl::Status Lister::FlushStale() {
   const MutexLock lock(flush_mutex_);
+  return FlushStaleLocked();
+}
+
+absl::Status Lister::FlushStaleLocked() {
   while (true) {
     std::vector<StaleName> names;
     {

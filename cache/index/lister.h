@@ -52,6 +52,9 @@ class Lister {
   // Calls `done`, on another thread, once Tree::IsListed holds for the folder or cannot be made to.
   void WhenListed(Inode folder, std::function<void(absl::Status)> done);
 
+  // Has the kernel told, soon and on another thread, of edits that others made to the index.
+  void Announce();
+
   Health health() const;
 
  private:
@@ -61,6 +64,7 @@ class Lister {
   void Run(const std::stop_token& stop);
   absl::Status ListAll(absl::Duration patience, const std::stop_token& stop);
   absl::Status FlushStale();
+  absl::Status FlushStaleLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mutex_);
   void ServeFolders();
   absl::Status ListFolder(Inode folder, const std::stop_token& stop);
   void Set(bool Lister::* flag);
@@ -73,11 +77,12 @@ class Lister {
   const absl::Time started_ = Clock::Real().Now();
   std::stop_source listed_or_closing_;  // Ends the listings of single folders.
 
-  Mutex flush_mutex_;  // Never held with the other.
+  Mutex flush_mutex_;  // Taken before the other.
   mutable Mutex mutex_;
   CondVar changed_;
   bool listed_ ABSL_GUARDED_BY(mutex_) = false;
   bool long_listing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool announcing_ ABSL_GUARDED_BY(mutex_) = false;  // A thread is about to.
   Health health_ ABSL_GUARDED_BY(mutex_);
   // Requests are numbered. An attempt speaks for those that were made before it began.
   std::uint64_t requested_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -11,9 +11,8 @@ constexpr std::size_t kMostExamples = 10;
 constexpr std::size_t kNodesPerSweepStep = 20'000;
 constexpr std::string_view kHidden = "a folder has the same name";
 
-bool IsSameFile(const Node& node, const origin::Object& object) {
-  return !IsFolder(node.inode) && node.version == object.version && node.size == object.size &&
-         node.is_source == object.key.empty();
+bool GivesFolderAccess(const origin::Entry& entry, const Placement& place) {
+  return entry.access && place.name.empty() && place.fault.empty();
 }
 
 // The names in "a/b/".
@@ -50,13 +49,17 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
       ASSIGN_OR_RETURN(folder, MarkFolders(tree, folders));
     }
     bool known = folder.has_value();
-    if (known && !place.name.empty()) {
+    const bool folder_access = GivesFolderAccess(entry, place);
+    if (known && folder_access) {
+      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(*folder));
+      known = node && node->access == entry.access;
+    } else if (known && !place.name.empty()) {
       ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*folder, place.name));
       // An older version is marked too: it must keep its name until the new one takes it.
       if (node && !IsFolder(node->inode)) Mark(*node);
-      known = node && IsSameFile(*node, entry.object);
+      known = node && IsSameFile(*node, entry) && node->access == entry.access;
     }
-    if (!known) RETURN_IF_ERROR(spool_.Add(entry));
+    if (!known) RETURN_IF_ERROR((folder_access ? folders_ : rest_).Add(entry));
   }
   return absl::OkStatus();
 }
@@ -70,6 +73,7 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop) {
     state.listed = true;
     state.listed_at = absl::Now();
     state.half_applied = state.rebuilt = false;
+    state.unsettled_serial = state.next_serial;
     state.skipped = skipped_;
     return absl::OkStatus();
   });
@@ -86,6 +90,7 @@ absl::Status Merge::ApplyFolder(Inode folder, const std::stop_token& stop) {
 }
 
 std::string_view Merge::PathOf(const origin::Entry& entry) const {
+  if (entry.access && entry.object.key == "/") return "";
   return entry.object.key.empty() ? file_name_ : entry.object.key;
 }
 
@@ -127,21 +132,27 @@ absl::StatusOr<Inode> Merge::MakeFolders(Editor& editor, std::string_view folder
   return folder;
 }
 
-absl::Status Merge::PutFile(Editor& editor, Inode folder, std::string_view name,
-                            const origin::Entry& entry) {
-  ASSIGN_OR_RETURN(const std::optional<Node> old, editor.Find(folder, name));
-  if (old && IsFolder(old->inode)) {
-    Skip(entry.object.key, kHidden);
-    return absl::OkStatus();
+absl::Status Merge::Put(Editor& editor, Inode folder, std::string_view name,
+                        const origin::Entry& entry) {
+  if (name.empty()) return editor.SetAccess(folder, entry.access);
+  ASSIGN_OR_RETURN(const bool put, editor.PutFile(folder, name, entry));
+  if (!put) Skip(entry.object.key, kHidden);
+  return absl::OkStatus();
+}
+
+absl::Status Merge::Retire(Editor& editor, Inode inode) {
+  ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
+  if (!node || node->retired) return absl::OkStatus();
+  // Files that were added since we began are not swept, but must not outlive their folder.
+  std::vector<Node> orphans;
+  if (IsFolder(inode)) {
+    RETURN_IF_ERROR(editor.VisitChildren(inode, "", [&](const Node& child) {
+      if (child.serial >= marked_.size() && !IsFolder(child.inode)) orphans.push_back(child);
+      return true;
+    }));
   }
-  if (old && IsSameFile(*old, entry.object)) return absl::OkStatus();  // Another merge added it.
-  if (old) RETURN_IF_ERROR(editor.Retire(*old));
-  return editor.AddFile({.parent = folder,
-                         .name = std::string(name),
-                         .modified = entry.modified,
-                         .size = entry.object.size,
-                         .version = entry.object.version,
-                         .is_source = entry.object.key.empty()});
+  for (const Node& orphan : orphans) RETURN_IF_ERROR(editor.Retire(orphan));
+  return editor.Retire(*node);
 }
 
 absl::Status Merge::Sweep(const std::stop_token& stop) {
@@ -162,10 +173,7 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
     if (gone.empty()) continue;
     RETURN_IF_ERROR(index_.Edit([&](Editor& editor) -> absl::Status {
       editor.state().half_applied = true;
-      for (const Inode inode : gone) {
-        ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
-        if (node && !node->retired) RETURN_IF_ERROR(editor.Retire(*node));
-      }
+      for (const Inode inode : gone) RETURN_IF_ERROR(Retire(editor, inode));
       return absl::OkStatus();
     }));
   }
@@ -173,7 +181,7 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
 }
 
 absl::Status Merge::AddSpooled(const std::stop_token& stop) {
-  return spool_.Replay([&](std::span<const origin::Entry> batch) {
+  const auto add = [&](std::span<const origin::Entry> batch) {
     RETURN_IF_ERROR(Stopped(stop));
     return index_.Edit([&](Editor& editor) -> absl::Status {
       editor.state().half_applied = true;
@@ -185,11 +193,15 @@ absl::Status Merge::AddSpooled(const std::stop_token& stop) {
           folders = place.folders;
           ASSIGN_OR_RETURN(folder, MakeFolders(editor, folders));
         }
-        if (!place.name.empty()) RETURN_IF_ERROR(PutFile(editor, folder, place.name, entry));
+        if (!place.name.empty() || GivesFolderAccess(entry, place)) {
+          RETURN_IF_ERROR(Put(editor, folder, place.name, entry));
+        }
       }
       return absl::OkStatus();
     });
-  });
+  };
+  RETURN_IF_ERROR(folders_.Replay(add));
+  return rest_.Replay(add);
 }
 
 }  // namespace warmset::index

@@ -37,7 +37,11 @@ class Merge {
 
  private:
   Merge(Index& index, std::string file_name, std::uint64_t serials)
-      : index_(index), file_name_(std::move(file_name)), marked_(serials), spool_(index.folder()) {}
+      : index_(index),
+        file_name_(std::move(file_name)),
+        marked_(serials),
+        folders_(index.folder()),
+        rest_(index.folder()) {}
 
   std::string_view PathOf(const origin::Entry& entry) const;
   void Mark(const Node& node);
@@ -45,15 +49,16 @@ class Merge {
 
   absl::StatusOr<std::optional<Inode>> MarkFolders(const Tree& tree, std::string_view folders);
   absl::StatusOr<Inode> MakeFolders(Editor& editor, std::string_view folders);
-  absl::Status PutFile(Editor& editor, Inode folder, std::string_view name,
-                       const origin::Entry& entry);
+  absl::Status Put(Editor& editor, Inode folder, std::string_view name, const origin::Entry& entry);
+  absl::Status Retire(Editor& editor, Inode inode);
   absl::Status Sweep(const std::stop_token& stop);
   absl::Status AddSpooled(const std::stop_token& stop);
 
   Index& index_;
   std::string file_name_;
   std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
-  Spool spool_;
+  Spool folders_;  // Those with an access, which must be in force before their files appear.
+  Spool rest_;
   Skipped skipped_;
   std::uint64_t entries_ = 0;
 };

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "cache/origin/origin.h"
 
 namespace warmset::index {
 
@@ -31,11 +33,13 @@ struct Node {
   std::uint64_t serial = 0;  // Counts files and folders as they enter the index.
   absl::Time modified = absl::UnixEpoch();
   bool retired = false;  // Replaced or deleted: it has lost its name, but may still be open.
+  std::optional<origin::Access> access;  // It may change while the number stays.
 
   // Of a file.
   std::uint64_t size = 0;
   std::string version;
-  bool is_source = false;  // The source names this one file, and no folder.
+  bool is_source = false;   // The source names this one file, and no folder.
+  std::string link_target;  // If set, this is a symbolic link, and its size is 0.
 
   // Of a folder: it was listed by itself, ahead of the whole source.
   bool listed = false;
@@ -62,10 +66,13 @@ struct State {
   absl::Time listed_at = absl::UnixEpoch();
   // It replaces an index that a live mount had been using, so the kernel may know any name.
   bool rebuilt = false;
-  std::uint64_t files = 0;
+  // Folders from this serial number on may lack an `access` that their listing has yet to bring.
+  std::uint64_t unsettled_serial = 0;
+  std::uint64_t files = 0;  // Links are not counted.
   std::uint64_t bytes = 0;
   Skipped skipped;
   std::string proven_identity;  // The last credentials that could list and read, hashed.
+  std::string shown_as;  // The default owner and modes that the kernel knows; see Appearance.
 };
 
 // A name that has changed since the kernel may have cached it.
@@ -73,6 +80,8 @@ struct StaleName {
   Inode folder = 0;
   std::string name;
   std::uint64_t revision = 0;
+  // If set, in place of `name`: this child keeps its name, and only its owner or mode has changed.
+  Inode child = 0;
 };
 
 }  // namespace warmset::index

@@ -2,12 +2,16 @@
 
 #include <xxhash.h>
 
-#include "base/bytes.h"
-
 namespace warmset::index {
 namespace {
 
-enum NodeFlag : std::uint64_t { kRetired = 1, kIsSource = 2, kFolderListed = 4 };
+enum NodeFlag : std::uint64_t {
+  kRetired = 1,
+  kIsSource = 2,
+  kFolderListed = 4,
+  kHasAccess = 8,
+  kIsLink = 16
+};
 enum StateFlag : std::uint64_t { kListed = 1, kRebuilt = 2, kHalfApplied = 4 };
 
 constexpr std::size_t kChecksumBytes = 4;
@@ -48,10 +52,38 @@ std::string NameKey(Inode folder, std::string_view name) {
   return EncodeNumber(folder).append(name);
 }
 
+std::string StaleKey(const StaleName& stale) {
+  return NameKey(stale.folder, stale.child == 0 ? stale.name : '/' + EncodeNumber(stale.child));
+}
+
+std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row) {
+  if (key.size() <= sizeof(Inode)) return std::nullopt;
+  StaleName stale{.folder = DecodeNumber(key), .revision = DecodeNumber(row)};
+  const std::string_view name = key.substr(sizeof(Inode));
+  if (name.starts_with('/')) {
+    stale.child = DecodeNumber(name.substr(1));
+  } else {
+    stale.name = name;
+  }
+  return stale;
+}
+
+void AppendAccess(std::string& row, const origin::Access& access) {
+  for (const std::uint32_t number : {access.uid, access.gid, access.mode})
+    AppendVarint(row, number);
+}
+
+origin::Access ReadAccess(ByteReader& reader) {
+  origin::Access access;
+  for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode}) *number = reader.Varint();
+  return access;
+}
+
 std::string EncodeNode(const Node& node) {
   std::string row;
   AppendVarint(row, (node.retired ? kRetired : 0) | (node.is_source ? kIsSource : 0) |
-                        (node.listed ? kFolderListed : 0));
+                        (node.listed ? kFolderListed : 0) | (node.access ? kHasAccess : 0) |
+                        (node.link_target.empty() ? 0 : kIsLink));
   AppendVarint(row, node.parent);
   AppendString(row, node.name);
   AppendTime(row, node.modified);
@@ -61,6 +93,8 @@ std::string EncodeNode(const Node& node) {
     AppendVarint(row, node.size);
     AppendString(row, node.version);
   }
+  if (node.access) AppendAccess(row, *node.access);
+  if (!node.link_target.empty()) AppendString(row, node.link_target);
   return Seal(std::move(row), node.inode);
 }
 
@@ -82,6 +116,8 @@ std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
     node.size = reader->Varint();
     node.version = reader->String();
   }
+  if ((flags & kHasAccess) != 0) node.access = ReadAccess(*reader);
+  if ((flags & kIsLink) != 0) node.link_target = reader->String();
   if (!reader->ok()) return std::nullopt;
   return node;
 }
@@ -90,12 +126,14 @@ std::string EncodeState(const State& state) {
   std::string row;
   AppendVarint(row, (state.listed ? kListed : 0) | (state.rebuilt ? kRebuilt : 0) |
                         (state.half_applied ? kHalfApplied : 0));
-  for (const std::uint64_t number : {state.generation, state.next_serial, state.revision,
-                                     state.files, state.bytes, state.skipped.count}) {
+  for (const std::uint64_t number :
+       {state.generation, state.next_serial, state.revision, state.files, state.bytes,
+        state.skipped.count, state.unsettled_serial}) {
     AppendVarint(row, number);
   }
   AppendTime(row, state.listed_at);
   AppendString(row, state.proven_identity);
+  AppendString(row, state.shown_as);
   AppendVarint(row, state.skipped.examples.size());
   for (const std::string& example : state.skipped.examples) AppendString(row, example);
   return Seal(std::move(row), 0);
@@ -108,12 +146,14 @@ std::optional<State> DecodeState(std::string_view row) {
   State state{.listed = (flags & kListed) != 0,
               .half_applied = (flags & kHalfApplied) != 0,
               .rebuilt = (flags & kRebuilt) != 0};
-  for (std::uint64_t* number : {&state.generation, &state.next_serial, &state.revision,
-                                &state.files, &state.bytes, &state.skipped.count}) {
+  for (std::uint64_t* number :
+       {&state.generation, &state.next_serial, &state.revision, &state.files, &state.bytes,
+        &state.skipped.count, &state.unsettled_serial}) {
     *number = reader->Varint();
   }
   state.listed_at = ReadTime(*reader);
   state.proven_identity = reader->String();
+  state.shown_as = reader->String();
   for (std::uint64_t left = reader->Varint(); left > 0 && reader->ok(); --left) {
     state.skipped.examples.emplace_back(reader->String());
   }

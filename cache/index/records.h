@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/bytes.h"
 #include "cache/index/node.h"
 
 namespace warmset::index {
@@ -16,9 +17,16 @@ std::uint64_t DecodeNumber(std::string_view bytes);  // Of the first eight; 0 if
 // Sorts by folder, and then by name.
 std::string NameKey(Inode folder, std::string_view name);
 
+// A name's key, or for a child that keeps its name, a slash and its number in the name's place.
+std::string StaleKey(const StaleName& stale);
+std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row);
+
 // The checksum covers the inode number too, so a row that strays under another key fails it.
 std::string EncodeNode(const Node& node);
 std::optional<Node> DecodeNode(Inode inode, std::string_view row);
+
+void AppendAccess(std::string& row, const origin::Access& access);
+origin::Access ReadAccess(ByteReader& reader);
 
 std::string EncodeState(const State& state);
 std::optional<State> DecodeState(std::string_view row);

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/files.h"
+#include "cache/index/records.h"
 
 namespace warmset::index {
 namespace {
@@ -22,6 +23,8 @@ std::vector<origin::Entry> Decode(std::string_view batch) {
     entry.object.version = reader.String();
     entry.object.size = reader.Varint();
     entry.modified = absl::FromUnixMicros(static_cast<std::int64_t>(reader.Varint()));
+    if (reader.Varint() != 0) entry.access = ReadAccess(reader);
+    entry.link_target = reader.String();
     if (!reader.ok()) return entries;
     entries.push_back(std::move(entry));
   }
@@ -34,6 +37,9 @@ absl::Status Spool::Add(const origin::Entry& entry) {
   AppendString(unwritten_, entry.object.version);
   AppendVarint(unwritten_, entry.object.size);
   AppendVarint(unwritten_, absl::ToUnixMicros(entry.modified));
+  AppendVarint(unwritten_, entry.access ? 1 : 0);
+  if (entry.access) AppendAccess(unwritten_, *entry.access);
+  AppendString(unwritten_, entry.link_target);
   if (unwritten_.size() < kBatchBytes) return absl::OkStatus();
 
   if (!file_.valid()) {

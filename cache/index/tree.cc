@@ -101,7 +101,7 @@ absl::Status Tree::VisitFiles(Inode after, const Visitor<File>& visit) const {
       kFiles, EncodeNumber(after + 1), [&](Database::Row row) -> absl::StatusOr<bool> {
         std::optional<Node> node = DecodeNode(DecodeNumber(row.key), row.value);
         if (!node) return database_.MarkDamaged("a file fails its checksum");
-        if (node->retired) return true;
+        if (node->retired || !node->link_target.empty()) return true;
         if (node->parent != folder) {
           folder = node->parent;
           ASSIGN_OR_RETURN(prefix, PathOf({.parent = folder}));
@@ -127,10 +127,9 @@ absl::StatusOr<std::vector<StaleName>> Tree::StaleNames(std::size_t most) const 
   std::vector<StaleName> names;
   RETURN_IF_ERROR(
       transaction_.Scan(kStale, EncodeNumber(0), [&](Database::Row row) -> absl::StatusOr<bool> {
-        if (row.key.size() <= sizeof(Inode)) return database_.MarkDamaged("a stale name is empty");
-        names.push_back({.folder = DecodeNumber(row.key),
-                         .name = std::string(row.key.substr(sizeof(Inode))),
-                         .revision = DecodeNumber(row.value)});
+        std::optional<StaleName> stale = DecodeStale(row.key, row.value);
+        if (!stale) return database_.MarkDamaged("a stale name is empty");
+        names.push_back(*std::move(stale));
         return names.size() < most;
       }));
   return names;

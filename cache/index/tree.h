@@ -49,7 +49,7 @@ class Tree {
   // Everything that has a name, by folder and name, from the first after `after`'s place.
   absl::Status VisitAll(const Node& after, const Visitor<Node>& visit) const;
 
-  // The files that are not retired, in the order in which they were listed.
+  // The files that are neither retired nor links, in the order in which they were listed.
   absl::Status VisitFiles(Inode after, const Visitor<File>& visit) const;
 
   // The retired files whose cached data has not been released.

@@ -18,7 +18,8 @@ class Kernel {
   // Whether a file may still be open or mapped.
   virtual bool Knows(index::Inode file) const = 0;
 
-  // Returns once the names are dropped, which may wait for the volume to answer lookups.
+  // Returns once the names, or attributes, are dropped, which may wait for the volume to answer
+  // lookups.
   virtual absl::Status Invalidate(std::span<const index::StaleName> names) = 0;
 };
 

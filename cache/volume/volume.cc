@@ -36,7 +36,11 @@ Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
       index_(std::move(index)),
       store_(services.store),
       read_ahead_(services.memory.budget_bytes() / kReadAheadShare),
+      appearance_(options_.dataset, *index_, *kernel_),
       fetcher_(*origin_, store_, services.memory, services.clock, options_.id),
+      checker_(*index_, *origin_,
+               {.file_name = LastName(options_.dataset.sources[0].url.path),
+                .on_change = [this] { lister_.Announce(); }}),
       lister_(*index_, *origin_, services.clock,
               {.file_name = LastName(options_.dataset.sources[0].url.path),
                .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get())}) {}
@@ -46,10 +50,11 @@ absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
   if (index::IsFolder(inode)) {
     // A folder is the same while its index is being rebuilt, and somebody may be standing in it.
     ASSIGN_OR_RETURN(const std::optional<index::Node> folder, tree.Get(inode));
-    return AttributesOf(folder.value_or(index::Node{.inode = inode}));
+    View view = appearance_.Now(tree);
+    return folder ? view.Of(*folder) : view.OfLostFolder(inode);
   }
   ASSIGN_OR_RETURN(const index::Node file, Require(tree, inode));
-  return AttributesOf(file);
+  return appearance_.Now(tree).Of(file);
 }
 
 void Volume::WhenListed(Inode folder, const std::function<void(const absl::Status&)>& done) {
@@ -65,7 +70,25 @@ absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode folder, std::stri
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, name));
   if (!node) return std::nullopt;
-  return AttributesOf(*node);
+  return appearance_.Now(tree).Of(*node);
+}
+
+void Volume::LookupAfresh(Inode folder, const std::string& name, const OnAttributes& done) {
+  const auto look = [this, folder](const std::string& child) -> absl::StatusOr<Attributes> {
+    ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, child));
+    View view = appearance_.Now(tree);
+    return node ? view.Of(*node) : view.OfMissing(folder, child);
+  };
+  const absl::StatusOr<Attributes> saved = look(name);
+  if (!saved.ok() || !saved->always_fresh) return done(saved);
+  checker_.Check(folder, name, [look, name, done] { done(look(name)); });
+}
+
+absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(index::Node node, Require(tree, link));
+  return std::move(node.link_target);
 }
 
 absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take) {
@@ -75,15 +98,23 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
     ASSIGN_OR_RETURN(index::Node last, Require(tree, cookie));
     after = std::move(last.name);
   } else {
+    // Of these two the kernel takes only the number and the type.
     ASSIGN_OR_RETURN(const index::Node self, Require(tree, folder));
-    if (cookie < kAfterDot && !take(".", AttributesOf(self), kAfterDot)) return absl::OkStatus();
-    if (cookie < kAfterDotDot && !take("..", AttributesOf({.inode = self.parent}), kAfterDotDot)) {
+    if (cookie < kAfterDot && !take(".", {.inode = folder, .mode = S_IFDIR}, kAfterDot)) {
+      return absl::OkStatus();
+    }
+    if (cookie < kAfterDotDot &&
+        !take("..", {.inode = self.parent, .mode = S_IFDIR}, kAfterDotDot)) {
       return absl::OkStatus();
     }
   }
-  return tree.VisitChildren(folder, after, [&](const index::Node& node) {
-    return take(node.name, AttributesOf(node), node.inode);
-  });
+  View view = appearance_.Now(tree);
+  absl::StatusOr<Attributes> child = Attributes();
+  RETURN_IF_ERROR(tree.VisitChildren(folder, after, [&](const index::Node& node) {
+    child = view.Of(node);
+    return child.ok() && take(node.name, *child, node.inode);
+  }));
+  return child.status();
 }
 
 void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
@@ -144,17 +175,6 @@ fetch::Source Volume::SourceOf(index::File file) const {
                                   .size = file.node.size}};
   source.id = fetch::Identify(options_.scope, origin_->Locate(source.object.key), source.object);
   return source;
-}
-
-Attributes Volume::AttributesOf(const index::Node& node) const {
-  const DatasetOptions& dataset = options_.dataset;
-  return {.inode = node.inode,
-          .mode = index::IsFolder(node.inode) ? S_IFDIR | dataset.dir_mode
-                                              : S_IFREG | dataset.file_mode,
-          .uid = dataset.uid,
-          .gid = dataset.gid,
-          .size = node.size,
-          .modified = node.modified};
 }
 
 absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {

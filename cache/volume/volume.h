@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -14,23 +12,16 @@
 #include "base/options.h"
 #include "cache/fetch/fetcher.h"
 #include "cache/fetch/read_ahead.h"
+#include "cache/index/checker.h"
 #include "cache/index/index.h"
 #include "cache/index/lister.h"
+#include "cache/volume/appearance.h"
 #include "cache/volume/kernel.h"
 #include "cache/volume/recent_files.h"
 
 namespace warmset::volume {
 
 using index::Inode;
-
-struct Attributes {
-  Inode inode = 0;
-  mode_t mode = 0;  // With the file's type.
-  uid_t uid = 0;
-  gid_t gid = 0;
-  std::uint64_t size = 0;
-  absl::Time modified;
-};
 
 // What all the volumes of a node share. It outlives them.
 struct Services {
@@ -48,14 +39,16 @@ struct Services {
 class Volume {
  public:
   struct Options {
-    std::string id;     // Also its name as an owner in the store.
-    std::string scope;  // Volumes of one scope share cached bytes.
-    DatasetOptions dataset;
+    std::string id;          // Also its name as an owner in the store.
+    std::string scope;       // Volumes of one scope share cached bytes.
+    DatasetOptions dataset;  // As it was when the volume was opened.
   };
 
   // A reply's bytes, in order. They last for the call.
   using Pieces = std::span<const std::span<const char>>;
   using OnRead = std::function<void(const absl::StatusOr<Pieces>&)>;
+
+  using OnAttributes = std::function<void(const absl::StatusOr<Attributes>&)>;
 
   // Takes a name, and the cookie from which a later List goes on after it. False if it has no room.
   using OnName =
@@ -63,10 +56,12 @@ class Volume {
 
   Volume(Options options, std::shared_ptr<origin::Origin> origin, std::shared_ptr<Kernel> kernel,
          std::unique_ptr<index::Index> index, const Services& services);
+  ~Volume() { checker_.Close(); }  // It and the lister call each other.
 
-  // Takes up edits to how files are shown.
-  void Reconfigure(const DatasetOptions& /*dataset*/) {}
+  // Takes up edits to how files are shown: at once here, and soon in the kernel.
+  void Reconfigure(const DatasetOptions& dataset) { appearance_.Change(dataset); }
 
+  // If the answer is provisional, there may be a better one once WhenListed has said OK.
   absl::StatusOr<Attributes> Stat(Inode inode);
 
   // Lookup and List may be called for a folder only once this has said OK.
@@ -74,6 +69,12 @@ class Volume {
 
   // Nothing if there is no such name.
   absl::StatusOr<std::optional<Attributes>> Lookup(Inode folder, std::string_view name);
+
+  // Like Lookup, but asks the origin first about a name that is always fresh. The inode is 0 if
+  // there is no such name.
+  void LookupAfresh(Inode folder, const std::string& name, const OnAttributes& done);
+
+  absl::StatusOr<std::string> ReadLink(Inode link);
 
   // From "." on if `cookie` is 0. Cookies hold across refreshes and restarts.
   absl::Status List(Inode folder, std::uint64_t cookie, const OnName& take);
@@ -97,7 +98,6 @@ class Volume {
   store::Store& store() { return store_; }
 
  private:
-  Attributes AttributesOf(const index::Node& node) const;
   absl::StatusOr<fetch::Source> Resolve(Inode file);
   void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
 
@@ -113,8 +113,10 @@ class Volume {
   Mutex read_ahead_mutex_;
   fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);
 
-  // These two have threads, which use all of the above.
+  // These have threads, which use all that is above them.
+  Appearance appearance_;
   fetch::Fetcher fetcher_;
+  index::Checker checker_;
   index::Lister lister_;
 };
 

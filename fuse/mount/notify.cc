@@ -25,6 +25,12 @@ std::string Notification(int code, const std::string& body) {
   return BytesOf(fuse_out_header{.len = length, .error = code}) + body;
 }
 
+std::string DropAttributes(std::uint64_t inode) {
+  // A negative offset spares the pages, and so waits for none.
+  return Notification(FUSE_NOTIFY_INVAL_INODE,
+                      BytesOf(fuse_notify_inval_inode_out{.ino = inode, .off = -1}));
+}
+
 // Zero, or an errno. ENOENT means that the kernel has nothing cached.
 int Send(int device, const std::string& notification) {
   return write(device, notification.data(), notification.size()) < 0 ? errno : 0;
@@ -46,7 +52,12 @@ int Send(int device, const std::string& notification) {
 absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names) {
   std::vector<std::string> notifications;
   std::set<std::uint64_t> folders;
+  std::vector<std::uint64_t> attributes;
   for (const handover::Invalidations::Name& stale : names.names()) {
+    if (stale.name().empty()) {
+      attributes.push_back(stale.folder());
+      continue;
+    }
     const fuse_notify_inval_entry_out entry{
         .parent = stale.folder(), .namelen = static_cast<std::uint32_t>(stale.name().size())};
     notifications.push_back(
@@ -57,6 +68,7 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
     notifications.push_back(
         Notification(FUSE_NOTIFY_INVAL_INODE, BytesOf(fuse_notify_inval_inode_out{.ino = folder})));
   }
+  for (const std::uint64_t inode : attributes) notifications.push_back(DropAttributes(inode));
 
   const pid_t child = fork();
   if (child < 0) return ErrnoError("start a process");
@@ -66,10 +78,7 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
 }
 
 bool KernelKnows(const Connection& connection, std::uint64_t inode) {
-  // A negative offset spares the pages, and so waits for none.
-  const fuse_notify_inval_inode_out attributes{.ino = inode, .off = -1};
-  return Send(connection.device.get(),
-              Notification(FUSE_NOTIFY_INVAL_INODE, BytesOf(attributes))) != ENOENT;
+  return Send(connection.device.get(), DropAttributes(inode)) != ENOENT;
 }
 
 bool CanResend(std::string_view init) {

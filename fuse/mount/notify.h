@@ -12,6 +12,8 @@
 namespace warmset::fuse {
 
 // Drops what the kernel knows of the names, their absence included, and their folders' listings.
+// An empty name stands for the attributes of the inode in `folder`, which may be a file. Those go
+// last, and its pages stay.
 //
 // For each name the kernel waits for the folder's lock, which a LOOKUP holds until it is answered,
 // and on most kernels that wait cannot be killed. A process that died in it would keep its locks

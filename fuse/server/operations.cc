@@ -53,11 +53,16 @@ struct stat StatOf(const Attributes& attributes) {
   return result;
 }
 
+double SecondsToKeep(const Attributes& attributes) {
+  return attributes.provisional ? 0 : kCacheSeconds;
+}
+
+// We see no OPEN, but every path that leads through a name with no time to live brings a LOOKUP.
 fuse_entry_param EntryOf(const Attributes& attributes) {
   return {.ino = attributes.inode,
           .attr = StatOf(attributes),
-          .attr_timeout = kCacheSeconds,
-          .entry_timeout = kCacheSeconds};
+          .attr_timeout = SecondsToKeep(attributes),
+          .entry_timeout = attributes.always_fresh ? 0 : kCacheSeconds};
 }
 
 // Calls `answer` with the volume, now or once the folder has been listed.
@@ -74,8 +79,9 @@ void InFolder(fuse_req_t request, fuse_ino_t folder, const Answer& answer) {
 void Init(void* /*dispatcher*/, fuse_conn_info* connection) {
   // Left out on purpose: AUTO_INVAL_DATA, which checks attributes at each read, and
   // READDIRPLUS_AUTO, since a dataset that is listed is about to be opened.
-  connection->want = connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO |
-                                            FUSE_CAP_READDIRPLUS | FUSE_CAP_EXPLICIT_INVAL_DATA);
+  connection->want =
+      connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS |
+                             FUSE_CAP_EXPLICIT_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS);
   connection->max_write = Journal::kMostWriteBytes;
   connection->max_readahead = kRequestBytes;
   connection->max_background = connection->congestion_threshold = kBackgroundRequests;
@@ -92,19 +98,34 @@ void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
     return;
   }
   InFolder(request, folder, [request, folder, name = std::string(name)](Volume& volume) {
-    const absl::StatusOr<std::optional<Attributes>> found = volume.Lookup(folder, name);
-    if (!found.ok()) return ReplyError(request, found.status());
-    // Inode 0 says that there is no such name and, unlike ENOENT, is cached.
-    const fuse_entry_param entry = EntryOf(found->value_or(Attributes()));
-    fuse_reply_entry(request, &entry);
+    volume.LookupAfresh(folder, name,
+                        [request, alive = DispatcherOf(request).shared_from_this()](
+                            const absl::StatusOr<Attributes>& found) {
+                          if (!found.ok()) return ReplyError(request, found.status());
+                          // Inode 0 says that there is no such name and, unlike ENOENT, is cached.
+                          const fuse_entry_param entry = EntryOf(*found);
+                          fuse_reply_entry(request, &entry);
+                        });
   });
+}
+
+void ReplyAttributes(fuse_req_t request, const absl::StatusOr<Attributes>& attributes) {
+  if (!attributes.ok()) return ReplyError(request, attributes.status());
+  const struct stat result = StatOf(*attributes);
+  fuse_reply_attr(request, &result, SecondsToKeep(*attributes));
 }
 
 void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
   const absl::StatusOr<Attributes> attributes = DispatcherOf(request).volume().Stat(inode);
-  if (!attributes.ok()) return ReplyError(request, attributes.status());
-  const struct stat result = StatOf(*attributes);
-  fuse_reply_attr(request, &result, kCacheSeconds);
+  if (!attributes.ok() || !attributes->provisional) return ReplyAttributes(request, attributes);
+  // The kernel is about to check permissions. Waiting is better than refusing a rightful reader.
+  InFolder(request, inode, [=](Volume& volume) { ReplyAttributes(request, volume.Stat(inode)); });
+}
+
+void ReadLink(fuse_req_t request, fuse_ino_t link) {
+  const absl::StatusOr<std::string> target = DispatcherOf(request).volume().ReadLink(link);
+  if (!target.ok()) return ReplyError(request, target.status());
+  fuse_reply_readlink(request, target->c_str());
 }
 
 void List(fuse_req_t request, fuse_ino_t folder, std::size_t size, off_t cookie,
@@ -163,6 +184,7 @@ const fuse_lowlevel_ops& Operations() {
   static constexpr fuse_lowlevel_ops kOperations{.init = Init,
                                                  .lookup = Lookup,
                                                  .getattr = GetAttributes,
+                                                 .readlink = ReadLink,
                                                  .open = Open,
                                                  .read = Read,
                                                  .opendir = Open,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fuse/mount/notify.h"
+#include "fuse/server/invalidations.h"
 #include "proto/handover.pb.h"
 
 namespace warmset::sidecar {
@@ -19,13 +20,8 @@ class Mounts::VolumeKernel : public volume::Kernel {
   }
 
   absl::Status Invalidate(std::span<const index::StaleName> names) override {
-    handover::Invalidations request;
+    handover::Invalidations request = fuse::InvalidationsOf(names);
     request.set_volume_id(volume_id_);
-    for (const index::StaleName& stale : names) {
-      handover::Invalidations::Name& name = *request.add_names();
-      name.set_folder(stale.folder);
-      name.set_name(stale.name);
-    }
     const MutexLock lock(mounts_.invalidations_mutex_);
     RETURN_IF_ERROR(mounts_.invalidations_.Send(request));
     ASSIGN_OR_RETURN(const auto reply, mounts_.invalidations_.Receive<handover::Invalidations>());

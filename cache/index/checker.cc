@@ -1,0 +1,181 @@
+#include "cache/index/checker.h"
+
+#include "base/backoff.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+namespace warmset::index {
+namespace {
+
+constexpr int kMostWorkers = 32;
+constexpr absl::Duration kBetweenWarnings = absl::Minutes(1);
+
+absl::Time Now() { return Clock::Real().Now(); }
+
+bool Agree(const std::optional<Node>& node, const std::optional<origin::Entry>& entry) {
+  if (!node || !entry) return !node && !entry;
+  return IsSameFile(*node, *entry) && node->access == entry->access;
+}
+
+}  // namespace
+
+void Checker::Close() {
+  threads_.StopAndJoin();
+  std::map<Ticket, Waiter> waiters;
+  {
+    const MutexLock lock(mutex_);
+    paused_until_ = absl::InfiniteFuture();
+    waiters.swap(waiters_);
+  }
+  for (const auto& [ticket, waiter] : waiters) waiter.done();
+}
+
+void Checker::Check(Inode folder, const std::string& name, std::function<void()> done) {
+  {
+    const MutexLock lock(mutex_);
+    const bool paused = Now() < paused_until_;
+    // During a pause one check at a time goes on, for nobody, to find out when the origin is back.
+    if (!paused || workers_ == 0) {
+      const auto [place, added] = names_.try_emplace({folder, name});
+      if (added) queue_.push_back(place->first);
+      if (added && workers_ < kMostWorkers) {
+        ++workers_;
+        threads_.Spawn([this](const std::stop_token& stop) { Work(stop); });
+      }
+      if (!paused) {
+        place->second.push_back(next_ticket_);
+        waiters_[next_ticket_++] = {Now() + options_.patience, std::move(done)};
+        if (!std::exchange(watching_, true)) {
+          threads_.Spawn([this](const std::stop_token& stop) { Watch(stop); });
+        }
+        return;
+      }
+    }
+  }
+  done();
+}
+
+void Checker::Work(const std::stop_token& stop) {
+  while (true) {
+    Name name;
+    std::vector<Ticket> tickets;
+    {
+      const MutexLock lock(mutex_);
+      if (queue_.empty() || stop.stop_requested()) {
+        --workers_;
+        return;
+      }
+      name = std::move(queue_.front());
+      queue_.pop_front();
+      tickets = std::exchange(names_.at(name), {});
+      // Callers give up in the order in which they came.
+      if (!tickets.empty() && !waiters_.contains(tickets.back())) {
+        names_.erase(name);
+        continue;
+      }
+    }
+    const absl::Status status = Update(name, stop);
+    // It is Watch that gives up on an origin that is away, and starts the pause.
+    if (!origin::IsTransient(status)) Release(tickets);
+
+    const MutexLock lock(mutex_);
+    if (!status.ok() && !stop.stop_requested() && Now() >= quiet_until_) {
+      LogWarning("an always-fresh file is served as it was last seen: {}", Message(status));
+      quiet_until_ = Now() + kBetweenWarnings;
+    }
+    if (names_.at(name).empty()) {
+      names_.erase(name);
+    } else {
+      queue_.push_back(std::move(name));
+    }
+  }
+}
+
+void Checker::Watch(const std::stop_token& stop) {
+  while (true) {
+    absl::Duration left;
+    Ticket oldest = 0;
+    {
+      const MutexLock lock(mutex_);
+      if (waiters_.empty()) {
+        watching_ = false;
+        return;
+      }
+      oldest = waiters_.begin()->first;
+      left = waiters_.begin()->second.deadline - Now();
+      if (left <= absl::ZeroDuration()) paused_until_ = Now() + options_.pause;
+    }
+    if (left <= absl::ZeroDuration()) {
+      Release({oldest});
+    } else if (!Clock::Real().SleepFor(left, stop)) {
+      return;
+    }
+  }
+}
+
+void Checker::Release(const std::vector<Ticket>& tickets) {
+  std::vector<std::function<void()>> released;
+  {
+    const MutexLock lock(mutex_);
+    for (const Ticket ticket : tickets) {
+      if (auto waiter = waiters_.extract(ticket))
+        released.push_back(std::move(waiter.mapped().done));
+    }
+  }
+  for (const auto& done : released) done();
+}
+
+absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
+  const Inode folder = name.first;
+  const std::string& child = name.second;
+  std::optional<Node> node;
+  std::string key;
+  {
+    ASSIGN_OR_RETURN(const Tree tree, index_.Read());
+    ASSIGN_OR_RETURN(const std::optional<Node> parent, tree.Get(folder));
+    if (!parent || parent->retired) return absl::OkStatus();
+    ASSIGN_OR_RETURN(node, tree.Find(folder, child));
+    ASSIGN_OR_RETURN(const State state, tree.GetState());
+    const bool is_source =
+        node ? node->is_source : state.files == 0 && name == Name(kRoot, options_.file_name);
+    if (!is_source) {
+      ASSIGN_OR_RETURN(key, tree.PathOf({.parent = folder, .name = child}));
+    }
+  }
+  ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, Ask(key, stop));
+  if (Agree(node, entry)) return absl::OkStatus();
+
+  const absl::Status edited = index_.Edit([&](Editor& editor) -> absl::Status {
+    // A refresh may have come in between.
+    ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(folder));
+    if (!parent || parent->retired) return absl::OkStatus();
+    if (entry) return editor.PutFile(folder, child, *entry).status();
+    ASSIGN_OR_RETURN(const std::optional<Node> gone, editor.Find(folder, child));
+    return gone && !IsFolder(gone->inode) ? editor.Retire(*gone) : absl::OkStatus();
+  });
+  // A full disk must not pass for an origin that asks us to wait.
+  if (!edited.ok()) return absl::InternalError(edited.message());
+  options_.on_change();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key,
+                                                          const std::stop_token& stop) {
+  const absl::Time deadline = Now() + options_.patience;
+  Backoff backoff(absl::Milliseconds(50), absl::Milliseconds(500));
+  absl::StatusOr<origin::Entry> entry = origin_.Stat(key, stop);
+  while (origin::IsTransient(entry.status()) && Now() < deadline &&
+         Clock::Real().SleepFor(backoff.Next(), stop)) {
+    entry = origin_.Stat(key, stop);
+  }
+  if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();
+  // An origin that is too slow to wait for is not back.
+  if (Now() < deadline) {
+    const MutexLock lock(mutex_);
+    paused_until_ = absl::InfinitePast();
+  }
+  if (!entry.ok()) return std::nullopt;
+  return *std::move(entry);
+}
+
+}  // namespace warmset::index

@@ -1,0 +1,80 @@
+#include "cache/volume/view.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+namespace warmset::volume {
+namespace {
+
+bool HasOwners(const NamedSource& source) { return source.url.scheme == "file"; }
+
+Attributes Closed(index::Inode folder) {
+  return {.inode = folder, .mode = S_IFDIR, .modified = absl::UnixEpoch(), .provisional = true};
+}
+
+}  // namespace
+
+absl::StatusOr<Attributes> View::Of(const index::Node& node) {
+  Attributes attributes = Show(node);
+  if (index::IsFolder(node.inode)) {
+    ASSIGN_OR_RETURN(const bool awaits, AwaitsAccess(node));
+    return awaits ? Closed(node.inode) : attributes;
+  }
+  ASSIGN_OR_RETURN(attributes.always_fresh, IsAlwaysFresh(node.parent, node.name));
+  return attributes;
+}
+
+absl::StatusOr<Attributes> View::OfMissing(index::Inode folder, std::string_view name) {
+  Attributes attributes;
+  ASSIGN_OR_RETURN(attributes.always_fresh, IsAlwaysFresh(folder, name));
+  return attributes;
+}
+
+Attributes View::OfLostFolder(index::Inode folder) const {
+  return std::ranges::any_of(dataset_->sources, HasOwners) ? Closed(folder)
+                                                           : Show({.inode = folder});
+}
+
+Attributes View::Show(const index::Node& node) const {
+  const bool folder = index::IsFolder(node.inode);
+  const origin::Access access = node.access.value_or(origin::Access{
+      dataset_->uid, dataset_->gid, folder ? dataset_->dir_mode : dataset_->file_mode});
+  Attributes attributes{.inode = node.inode,
+                        .mode = (folder ? S_IFDIR : S_IFREG) | (access.mode & ALLPERMS),
+                        .uid = access.uid,
+                        .gid = access.gid,
+                        .size = node.size,
+                        .modified = node.modified};
+  if (!node.link_target.empty()) {
+    attributes.mode = S_IFLNK | ACCESSPERMS;
+    attributes.size = node.link_target.size();
+  }
+  return attributes;
+}
+
+absl::StatusOr<bool> View::IsAlwaysFresh(index::Inode folder, std::string_view name) {
+  if (!dataset_->always_fresh) return false;
+  if (folder != folder_) {
+    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree_.Get(folder));
+    if (!node) return false;  // Of a lost index.
+    ASSIGN_OR_RETURN(prefix_, tree_.PathOf({.parent = folder}));
+    folder_ = folder;
+  }
+  return dataset_->always_fresh->Match(std::string(prefix_).append(name));
+}
+
+absl::StatusOr<bool> View::AwaitsAccess(const index::Node& folder) const {
+  const std::vector<NamedSource>& sources = dataset_->sources;
+  if (folder.access || std::ranges::none_of(sources, HasOwners)) return false;
+  ASSIGN_OR_RETURN(const index::State state, tree_.GetState());
+  if (folder.serial < state.unsettled_serial) return false;
+  if (sources.front().name.empty()) return true;
+
+  ASSIGN_OR_RETURN(const std::string path, tree_.PathOf(folder));
+  const std::string top = path.substr(0, path.find('/'));
+  return std::ranges::any_of(
+      sources, [&](const NamedSource& source) { return source.name == top && HasOwners(source); });
+}
+
+}  // namespace warmset::volume
