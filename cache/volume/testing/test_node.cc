@@ -11,7 +11,11 @@ void TestNode::OpenStore(std::uint64_t capacity_bytes) {
 std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id, const std::string& scope) {
   if (!store) OpenStore();
   store->SetOwner({.name = id, .in_use = true});
-  auto volume = std::make_shared<Volume>(Volume::Options{.id = id, .scope = scope}, origin, kernel,
+  const Volume::Options options{
+      .id = id,
+      .scope = scope,
+      .dataset = test::Ok(ParseDatasetOptions({{"source", "s3://bucket"}}))};
+  auto volume = std::make_shared<Volume>(options, origin, kernel,
                                          test::Ok(index::Index::Open(folder / id, false)),
                                          Services{*store, memory, Clock::Real()});
   test::Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
