@@ -84,8 +84,9 @@ build_warmset() {
 compile_csi_programs() {
   use_go "$ROOT/tools/csi"
   log "compiling csi-provisioner, csi-resizer and csi-sanity, which takes a few minutes, once"
-  CGO_ENABLED=0 go -C "$ROOT/tools/csi" build -trimpath -ldflags '-s -w' \
-    -o "$CSI_PROGRAMS/" tool
+  # Inlining and debug information would take a third of the time.
+  CGO_ENABLED=0 go -C "$ROOT/tools/csi" build -trimpath -gcflags 'all=-l -dwarf=false' \
+    -ldflags '-s -w' -o "$CSI_PROGRAMS/" tool
 }
 
 build_stock() {
