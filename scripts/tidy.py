@@ -5,7 +5,8 @@ import hashlib
 import json
 import os
 import shlex
-import subprocess
+import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,38 +17,60 @@ _BUILD = ROOT / "build"
 
 
 @functools.cache
-def _file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _file_digest(name: str) -> str:
+    """`name` is absolute, or relative to the checkout."""
+    path = ROOT / name
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else "missing"
 
 
-def _key(entry: dict[str, str], tool: str) -> str | None:
-    """Covers the tool, its settings, the flags and every file read, but not the checkout's path."""
-    command = shlex.split(entry["command"])
-    output = command.index("-o")
-    del command[output : output + 2]
-    command.remove("-c")
-    scan = subprocess.run([*command, "-M"], cwd=entry["directory"], capture_output=True, text=True)
-    if scan.returncode != 0:
-        return None
-    inputs = [Path(entry["directory"], p) for p in shlex.split(scan.stdout.replace("\\\n", ""))[1:]]
-    settings = [folder / ".clang-tidy" for folder in Path(entry["file"]).parents]
-    inputs += [path for path in settings if path.is_relative_to(ROOT) and path.exists()]
-    text = "\n".join([tool, *command, *(f"{path} {_file_digest(path)}" for path in inputs)])
-    return hashlib.sha256(text.replace(str(ROOT), "").encode()).hexdigest()
+def _digest(*lines: str) -> str:
+    """Leaves out the checkout's path, so that checkouts share their passes."""
+    return hashlib.sha256("\n".join(lines).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def _check(entry: dict[str, str], tool: str) -> bool:
-    key = _key(entry, tool)
-    passes = Path(os.environ["WARMSET_CACHE"], "tidy")
-    if key and (passes / key).exists():
+class _Record:
+    """What is known of one text of a source file, under one tool, its settings and the flags.
+
+    That is which files its last check read, and each state of them that has passed. To look a pass
+    up takes no compiler.
+    """
+
+    def __init__(self, entry: dict[str, str], tool: str) -> None:
+        folders = [f for f in Path(entry["file"]).parents if f.is_relative_to(ROOT)]
+        files = [entry["file"], *(str(folder / ".clang-tidy") for folder in folders)]
+        name = _digest(tool, entry["command"], *map(_file_digest, files))
+        self._folder = Path(os.environ["WARMSET_CACHE"], "tidy", name)
+
+    def has_passed(self) -> bool:
+        inputs = self._folder / "inputs"
+        return inputs.exists() and self._pass(inputs.read_text().splitlines()).exists()
+
+    def add_pass(self, inputs: list[str]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._pass(inputs).touch()
+        (self._folder / "inputs").write_text("\n".join(inputs))
+
+    def _pass(self, inputs: list[str]) -> Path:
+        return self._folder / _digest(*(f"{name} {_file_digest(name)}" for name in inputs))
+
+
+def _check(entry: dict[str, str], tool: str, began: float) -> bool:
+    record = _Record(entry, tool)
+    if record.has_passed():
         return True
-    result = run(_TIDY, "--quiet", "-p", _BUILD, entry["file"], check=False, timeout=1200)
-    if result.returncode != 0:
-        print(result.stdout + result.stderr, flush=True)
-        return False
-    if key:
-        passes.mkdir(parents=True, exist_ok=True)
-        (passes / key).touch()
+    with tempfile.TemporaryDirectory() as scratch:
+        rule = Path(scratch, "rule")
+        # clang-tidy drops -MD, but not this spelling of it.
+        command = [_TIDY, "--quiet", f"-p={_BUILD}", f"--extra-arg=-Wp,-MD,{rule}", entry["file"]]
+        result = run("nice", *command, check=False, timeout=1200)
+        if result.returncode != 0:
+            print(result.stdout + result.stderr, flush=True)
+            return False
+        names = shlex.split(rule.read_text().replace("\\\n", ""))[1:]
+    paths = [Path(entry["directory"], name) for name in names]
+    # The digest of a file that was edited meanwhile may not be of the text that was checked.
+    if all(path.stat().st_mtime < began for path in paths):
+        record.add_pass([str(path).removeprefix(f"{ROOT}/") for path in paths])
     return True
 
 
@@ -58,6 +81,7 @@ def tidy(sources: list[str]) -> bool:
     if unbuilt := [source for source in sources if source not in entries]:
         print("no target builds", *unbuilt)
         return False
-    check = functools.partial(_check, tool=run(_TIDY, "--version").stdout.splitlines()[0])
+    tool = run(_TIDY, "--version").stdout.splitlines()[0]
+    check = functools.partial(_check, tool=tool, began=time.time())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return all(list(pool.map(check, (entries[source] for source in sources))))
