@@ -1,20 +1,22 @@
 """`./dev test` and `./dev soak`: runs the checks, and closes with one count of them all."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from xml.etree import ElementTree
 
 from harness.process import ROOT, run
+from pytests import ClusterLane, run_pytest
 from tally import Tally
 from tidy import tidy
+
+Part = Callable[[Tally, list[str]], None]
 
 _BUILD_FOLDERS = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
 
@@ -30,7 +32,9 @@ def _files(*patterns: str) -> list[str]:
 
 def _build(tally: Tally, flavour: str, *targets: str) -> bool:
     """A build is no test, so it counts only when it fails."""
-    result = run("scripts/build.sh", flavour, *targets, check=False, timeout=3600)
+    niceness = "0" if flavour == "plain" else "10"
+    command = ["nice", "-n", niceness, "scripts/build.sh", flavour, *targets]
+    result = run(*command, check=False, timeout=3600)
     if result.returncode != 0:
         print(result.stdout + result.stderr)
         tally.check(f"{flavour} build", False)
@@ -92,20 +96,15 @@ def unit(tally: Tally, args: list[str]) -> None:
 
 
 def sanitizers(tally: Tally, args: list[str]) -> None:
+    """Leaves cases against real servers to `unit`. Any filter would let in hidden cases."""
+    args = args or ["~[real]~[.]"]
     _catch2(tally, "tsan", args)
     _catch2(tally, "asan", args)
 
 
 def e2e(tally: Tally, args: list[str]) -> None:
-    if not _build(tally, "plain", "warmset"):
-        return
-    with tempfile.NamedTemporaryFile() as report:
-        status = subprocess.run(["pytest", f"--junit-xml={report.name}", *args]).returncode
-        xml = report.read() or b"<none/>"
-    cases = list(ElementTree.fromstring(xml).iter("testcase"))
-    # A test that did not run has shown nothing, so a skip counts against us.
-    failed = sum(any(c.tag in ("failure", "error", "skipped") for c in case) for case in cases)
-    tally.suite("pytest", len(cases) - failed, failed, status)
+    if _build(tally, "plain", "warmset"):
+        tally.suite("pytest", *run_pytest(args))
 
 
 def soak(tally: Tally, args: list[str]) -> None:
@@ -113,20 +112,46 @@ def soak(tally: Tally, args: list[str]) -> None:
     e2e(tally, ["-m", "soak", "--capture=no", *args])
 
 
+@contextlib.contextmanager
+def _section(title: str) -> Iterator[None]:
+    print(f"== {title}", flush=True)
+    started = time.monotonic()
+    yield
+    print(f"== {title} took {time.monotonic() - started:.0f} s\n", flush=True)
+
+
+def _beside_the_cluster(tally: Tally, parts: list[Part]) -> None:
+    """Runs `parts` and all end-to-end tests. Those on a cluster mostly wait, so they overlap."""
+    with ClusterLane() as lane:
+        with _section("build"):
+            built = _build(tally, "plain", "warmset")
+        if built:
+            lane.start()
+        # All of a cluster may weigh no more with the scheduler than one process here. This holds
+        # for this thread and what it starts, and so not for the lane.
+        os.nice(5)
+        for part in parts:
+            with _section(part.__name__):
+                part(tally, [])
+        if built:
+            with _section("e2e"):
+                e2e(tally, ["-m", "not soak and not cluster"])
+            with _section("the rest of e2e, on the cluster"):
+                tally.suite("pytest (cluster)", *lane.follow())
+
+
 def main(args: list[str]) -> int:
-    parts: list[Callable[[Tally, list[str]], None]] = [lint, unit, sanitizers, e2e]
-    if args:
-        parts = [part for part in (*parts, soak) if part.__name__ == args[0]]
-    if not parts:
+    parts = {part.__name__: part for part in (lint, unit, sanitizers, e2e, soak)}
+    if args and args[0] not in parts:
         print(f"dev: '{args[0]}' is not lint, unit, sanitizers or e2e", file=sys.stderr)
         return 2
     os.chdir(ROOT)
     tally = Tally()
-    for part in parts:
-        print(f"== {part.__name__}", flush=True)
-        started = time.monotonic()
-        part(tally, args[1:])
-        print(f"== {part.__name__} took {time.monotonic() - started:.0f} s\n", flush=True)
+    if args in ([], ["e2e"]):
+        _beside_the_cluster(tally, [] if args else [lint, unit, sanitizers])
+    else:
+        with _section(args[0]):
+            parts[args[0]](tally, args[1:])
     for name in dict.fromkeys(tally.failures):
         print(f"FAIL {name}")
     print(f"{tally.passed} passed, {len(tally.failures)} failed")
