@@ -16,7 +16,7 @@
 
 namespace warmset::csi {
 
-// What the controller knows of claims, volumes and Secrets, all of it from the API. Safe to call
+// What the controller knows of claims, volumes, nodes and Secrets, all of it from the API. Safe to call
 // from many threads.
 class Catalog {
  public:
@@ -29,6 +29,10 @@ class Catalog {
   bool synced() const;
   // Rises whenever a claim, a volume or a class changes.
   std::uint64_t generation() const;
+
+  std::uint64_t nodes_generation() const { return nodes_.generation(); }
+
+  std::map<std::string, kube::Node> Nodes() const { return nodes_.All(); }
 
   // The claims, bound or not, that are warmset's.
   std::vector<kube::Claim> Claims() const;

@@ -5,6 +5,7 @@
 #include "base/backoff.h"
 #include "base/log.h"
 #include "csi/controller/csi_port.h"
+#include "csi/controller/leader.h"
 #include "csi/controller/node_port.h"
 #include "csi/controller/reviewer.h"
 #include "csi/controller/webhook.h"
@@ -13,7 +14,7 @@
 namespace warmset::csi {
 namespace {
 
-constexpr absl::Duration kReviewInterval = absl::Milliseconds(500);
+constexpr absl::Duration kStepInterval = absl::Milliseconds(250);
 constexpr absl::Duration kAuthorityInterval = absl::Seconds(30);
 
 // Tries until it works. False if `stop` came first.
@@ -27,6 +28,11 @@ bool Refresh(Authority& authority, const std::stop_token& stop) {
     }
   } while (Clock::Real().SleepFor(backoff.Next(), stop));
   return false;
+}
+
+std::string AddressOf(const ControllerOptions& options) {
+  const bool ipv6 = options.pod_ip.find(':') != std::string::npos;
+  return (ipv6 ? "[" + options.pod_ip + "]" : options.pod_ip) + options.listen.substr(options.listen.rfind(':') + 1).insert(0, ":");
 }
 
 }  // namespace
@@ -46,7 +52,8 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   }
 
   Provisioner provisioner(*api, catalog);
-  Fleet fleet(*api, catalog, events, options.secret_interval);
+  Board board(clock);
+  Fleet fleet(*api, catalog, board, events, options.secret_interval);
   ASSIGN_OR_RETURN(const auto csi, ServeProvisioner(options.run_folder + "/csi.sock", provisioner));
   ASSIGN_OR_RETURN(const auto webhook, ServeWebhook({options.webhook_listen, options.webhook}, *api,
                                                     authority, catalog));
@@ -54,16 +61,29 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   LogInfo("serving nodes at {}", options.listen);
 
   kube::Lease lease(*api, clock,
-                    {options.name_space, options.lease, options.pod_name, options.lease_duration});
+                    {options.name_space, options.lease, options.pod_name, options.lease_duration, AddressOf(options)});
   const std::jthread contending([&](const std::stop_token& done) { lease.Run(done); });
   const std::jthread renewing([&](const std::stop_token& done) {
     const absl::Duration interval = std::min(kAuthorityInterval, options.certificate_lifetime / 6);
     while (clock.SleepFor(interval, done) && Refresh(authority, done)) {
     }
   });
-  Reviewer reviewer(catalog, events, clock);
-  while (clock.SleepFor(kReviewInterval, stop)) {
-    if (lease.held()) reviewer.Review();
+  // Apart from the leader's steps, which a slow API can hold up.
+  const std::jthread directing([&](const std::stop_token& done) {
+    do {
+      lease.held() ? fleet.Lead() : fleet.Follow(lease.LeaderAddress());
+    } while (clock.SleepFor(kStepInterval, done));
+  });
+  const std::jthread reviewing([&](const std::stop_token& done) {
+    Reviewer reviewer(catalog, events, clock);
+    while (clock.SleepFor(2 * kStepInterval, done)) {
+      if (lease.held()) reviewer.Review();
+    }
+  });
+  while (clock.SleepFor(kStepInterval, stop)) {
+    if (!lease.held()) continue;
+    Leader leader(*api, catalog, board, events, clock, {options.node_grace, std::bind_front(&Fleet::Wake, &fleet)});
+    while (clock.SleepFor(kStepInterval, stop) && lease.held()) leader.Step();
   }
   return absl::OkStatus();
 }

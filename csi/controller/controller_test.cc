@@ -73,12 +73,13 @@ origins:
   }
 
   Steward StewardOf(const std::string& node_name) {
-    return {server.api(), *catalog, events, kSecretInterval, node_name};
+    return {server.api(), *catalog, board, events, kSecretInterval, node_name};
   }
 
   kube::FakeServer server;
   test::FakeClock clock;
   kube::EventRecorder events{server.api(), clock, "test"};
+  Board board{clock};
   std::optional<Catalog> catalog;
 };
 
@@ -231,11 +232,12 @@ TEST_CASE_METHOD(World, "What a node reports becomes Events on the claim, once")
 
 TEST_CASE_METHOD(World, "The fleet answers each node, and passes on a change to the claim") {
   std::array<std::atomic<int>, 20> options{};
-  Fleet fleet(server.api(), *catalog, events, kSecretInterval);
+  Fleet fleet(server.api(), *catalog, board, events, kSecretInterval);
+  fleet.Lead();
   for (std::atomic<int>& seen : options) {
-    const auto send = [&](const Orders& orders) { seen = orders.volumes(0).options_size(); };
+    const auto send = [&](const std::optional<Orders>& orders) { seen = orders->volumes(0).options_size(); };
     fleet.Receive(fleet.Connect("node1", send), Wanting("pv"));
-    const Fleet::SessionId brief = fleet.Connect("node2", [](const Orders&) {});
+    const Fleet::SessionId brief = fleet.Connect("node2", [](const std::optional<Orders>&) {});
     fleet.Receive(brief, Wanting("pv"));
     fleet.Disconnect(brief);
   }
@@ -245,6 +247,29 @@ TEST_CASE_METHOD(World, "The fleet answers each node, and passes on a change to 
   CHECK(Eventually([&] { return all_have(2); }));
   Annotate("uid", "1000");
   CHECK(Eventually([&] { return all_have(3); }));
+}
+
+TEST_CASE_METHOD(World, "A replica that does not lead sends nodes to the one that does") {
+  Mutex mutex;
+  Lines heard;
+  const auto send = [&](const std::optional<Orders>& orders) {
+    const MutexLock lock(mutex);
+    heard.push_back(!orders ? "end" : orders->volumes().empty() ? orders->leader_address() : "spec");
+  };
+  const auto has_heard = [&](const Lines& lines) {
+    return Eventually([&] {
+      const MutexLock lock(mutex);
+      return heard == lines;
+    });
+  };
+  Fleet fleet(server.api(), *catalog, board, events, kSecretInterval);
+  fleet.Receive(fleet.Connect("node1", send), Wanting("pv"));
+  CHECK(has_heard({"end"}));
+  fleet.Lead();
+  fleet.Receive(fleet.Connect("node1", send), Wanting("pv"));
+  CHECK(has_heard({"end", "spec"}));
+  fleet.Follow("there:1");
+  CHECK(has_heard({"end", "spec", "end", "there:1"}));
 }
 
 TEST_CASE_METHOD(World, "A claim is reviewed with no pod, against the origins") {

@@ -11,9 +11,9 @@ constexpr int kMostNotices = 1000;
 
 }  // namespace
 
-Fleet::Fleet(kube::Api& api, Catalog& catalog, kube::EventRecorder& events,
+Fleet::Fleet(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
              absl::Duration secret_interval)
-    : api_(api), catalog_(catalog), events_(events), secret_interval_(secret_interval) {
+    : api_(api), catalog_(catalog), board_(board), events_(events), secret_interval_(secret_interval) {
   threads_.emplace_back([this](const std::stop_token& stop) { Tick(stop); });
   for (int i = 0; i < kWorkers; ++i) threads_.emplace_back([this] { Work(); });
 }
@@ -27,15 +27,16 @@ Fleet::~Fleet() {
 Fleet::SessionId Fleet::Connect(const std::string& node_name, Send send) {
   // Half the interval, so that each round finds the last one's reading too old.
   auto steward =
-      std::make_shared<Steward>(api_, catalog_, events_, secret_interval_ / 2, node_name);
+      std::make_shared<Steward>(api_, catalog_, board_, events_, secret_interval_ / 2, node_name);
   const MutexLock lock(mutex_);
-  sessions_[++last_id_] = {std::move(steward), std::move(send)};
+  sessions_[++last_id_] = {node_name, std::move(steward), std::move(send)};
   return last_id_;
 }
 
 void Fleet::Receive(SessionId id, cluster::v1::NodeUpdate update) {
   const MutexLock lock(mutex_);
   Session& session = sessions_.at(id);
+  if (following_ || session.dismissed) return Dismiss(session);
   if (session.update && session.update->notices_size() < kMostNotices) {
     update.mutable_notices()->MergeFrom(session.update->notices());
   }
@@ -49,8 +50,36 @@ void Fleet::Disconnect(SessionId id) {
   std::erase(queue_, id);
 }
 
+void Fleet::Follow(const std::string& address) {
+  const MutexLock lock(mutex_);
+  if (std::exchange(following_, address)) return;
+  for (auto& [id, session] : sessions_) Dismiss(session);
+}
+
+void Fleet::Lead() {
+  const MutexLock lock(mutex_);
+  following_.reset();
+}
+
+void Fleet::Wake(const std::set<std::string>& node_names) {
+  if (node_names.empty()) return;
+  const MutexLock lock(mutex_);
+  for (auto& [id, session] : sessions_) {
+    if (node_names.contains(session.node_name)) MakeDue(id, session);
+  }
+}
+
+// A node hangs up when it is given an address. One that calls on is hung up on.
+void Fleet::Dismiss(Session& session) {
+  std::optional<cluster::v1::Orders> orders;
+  if (!std::exchange(session.dismissed, true) && !following_.value_or("").empty()) {
+    orders.emplace().set_leader_address(*following_);
+  }
+  session.send(std::move(orders));
+}
+
 void Fleet::MakeDue(SessionId id, Session& session) {
-  if (std::exchange(session.due, true) || session.running) return;
+  if (session.dismissed || std::exchange(session.due, true) || session.running) return;
   queue_.push_back(id);
   work_.NotifyOne();
 }
@@ -91,7 +120,7 @@ void Fleet::Work() {
     const auto found = sessions_.find(id);
     if (found == sessions_.end()) continue;
     Session& session = found->second;
-    if (orders) session.send(*std::move(orders));
+    if (orders && !session.dismissed) session.send(std::move(orders));
     session.running = false;
     if (std::exchange(session.due, false)) MakeDue(id, session);
   }

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -21,12 +22,20 @@ namespace warmset::csi {
 class Fleet {
  public:
   using SessionId = std::uint64_t;
-  // Must not block, nor call the fleet.
-  using Send = std::function<void(cluster::v1::Orders)>;
+  // With nothing, it is to end the stream. Must not block, nor call the fleet.
+  using Send = std::function<void(std::optional<cluster::v1::Orders>)>;
 
-  Fleet(kube::Api& api, Catalog& catalog, kube::EventRecorder& events,
+  Fleet(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
         absl::Duration secret_interval);
   ~Fleet();
+
+  // Only the leader serves nodes, so that one replica has all their reports. Any other sends them
+  // on to `address`, or away if that is empty. A fleet begins so.
+  void Follow(const std::string& address);
+  void Lead();
+
+  // The board has new orders for these.
+  void Wake(const std::set<std::string>& node_names);
 
   SessionId Connect(const std::string& node_name, Send send);
   void Receive(SessionId id, cluster::v1::NodeUpdate update);
@@ -35,19 +44,23 @@ class Fleet {
 
  private:
   struct Session {
+    std::string node_name;
     std::shared_ptr<Steward> steward;
     Send send;
     std::optional<cluster::v1::NodeUpdate> update;
     bool due = false;
     bool running = false;
+    bool dismissed = false;
   };
 
   void MakeDue(SessionId id, Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Dismiss(Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Tick(const std::stop_token& stop);
   void Work();
 
   kube::Api& api_;
   Catalog& catalog_;
+  Board& board_;
   kube::EventRecorder& events_;
   const absl::Duration secret_interval_;
 
@@ -56,6 +69,7 @@ class Fleet {
   std::map<SessionId, Session> sessions_ ABSL_GUARDED_BY(mutex_);
   std::deque<SessionId> queue_ ABSL_GUARDED_BY(mutex_);  // Those that are due and not running.
   SessionId last_id_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<std::string> following_ ABSL_GUARDED_BY(mutex_) = "";
   bool closing_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::jthread> threads_;
 };

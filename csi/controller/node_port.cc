@@ -13,6 +13,8 @@ namespace {
 namespace wire = cluster::v1;
 
 constexpr unsigned kFileCheckSeconds = 1;
+constexpr char kExpired[] = "the node's certificate has expired";
+constexpr char kEnded[] = "the stream has ended";
 
 using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::Orders>;
 
@@ -23,7 +25,7 @@ class NodeStream final : public Reactor {
       : fleet_(fleet),
         expires_(expires),
         session_(
-            fleet.Connect(node_name, [this](wire::Orders orders) { Send(std::move(orders)); })) {
+            fleet.Connect(node_name, [this](std::optional<wire::Orders> orders) { Send(std::move(orders)); })) {
     StartRead(&update_);
   }
 
@@ -31,8 +33,9 @@ class NodeStream final : public Reactor {
   // TLS checks a certificate only as the connection is made.
   bool Expired() const { return absl::Now() > expires_; }
 
-  void Send(wire::Orders orders) {
+  void Send(std::optional<wire::Orders> orders) {
     const MutexLock lock(mutex_);
+    if (!orders) return End("this replica does not lead");
     next_ = std::move(orders);
     WriteNext();
   }
@@ -40,29 +43,28 @@ class NodeStream final : public Reactor {
   // Orders are whole, so a slow node is sent only the newest.
   void WriteNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (finished_ || writing_ || !next_) return;
-    if (Expired()) return End();
+    if (Expired()) return End(kExpired);
     writing_.swap(next_);
     StartWrite(&*writing_);
   }
 
-  void End() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void End(const char* cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (std::exchange(finished_, true)) return;
-    Finish({grpc::StatusCode::UNAVAILABLE,
-            Expired() ? "the node's certificate has expired" : "the stream has ended"});
+    Finish({grpc::StatusCode::UNAVAILABLE, cause});
   }
 
   void OnReadDone(bool ok) override {
     ok = ok && !Expired();
     if (ok) fleet_.Receive(session_, std::exchange(update_, {}));
     const MutexLock lock(mutex_);
-    if (!ok) End();
+    if (!ok) End(Expired() ? kExpired : kEnded);
     if (!finished_) StartRead(&update_);
   }
 
   void OnWriteDone(bool ok) override {
     const MutexLock lock(mutex_);
     writing_.reset();
-    if (!ok) End();
+    if (!ok) End(kEnded);
     WriteNext();
   }
 

@@ -18,7 +18,7 @@ void Reviewer::Review() {
                                  "the claim asks to write, but its origin is not writable, so it "
                                  "is mounted read-only; ask for ReadOnlyMany"});
     }
-    if (all || before == reviewed_.end() || before->second != claim) {
+    if (all || before == reviewed_.end() || before->second.options != claim.options) {
       // The catalog records what it finds.
       catalog_.CredentialsOf(claim, absl::Seconds(1)).IgnoreError();
     }

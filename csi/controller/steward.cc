@@ -26,6 +26,22 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   return spec;
 }
 
+struct Bound {
+  VolumeRecord record;
+  kube::Claim claim;
+};
+
+absl::StatusOr<Bound> FindBound(const Catalog& catalog, const std::string& volume_id) {
+  const std::optional<VolumeRecord> record = catalog.FindVolume(volume_id);
+  std::optional<kube::Claim> claim = record ? catalog.FindClaim(record->claim) : std::nullopt;
+  if (!claim) {
+    return Error(Code::kNotFound, "{} is not a volume that warmset made for a claim that exists",
+                 Quote(volume_id));
+  }
+  claim->volume_name = volume_id;  // The catalog may not have seen the binding yet.
+  return Bound{*record, *std::move(claim)};
+}
+
 std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
   std::set<std::string> ids;
   for (const node::VolumeReport& volume : update.report().idle()) ids.insert(volume.id());
@@ -52,43 +68,70 @@ absl::StatusOr<std::vector<std::string>> Steward::PodsUsing(const kube::ObjectRe
 
 absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
                                                std::uint64_t asked_at) {
-  const std::optional<VolumeRecord> record = catalog_.FindVolume(volume_id);
-  std::optional<kube::Claim> claim = record ? catalog_.FindClaim(record->claim) : std::nullopt;
-  if (!claim) {
-    return Error(Code::kNotFound, "{} is not a volume that warmset made for a claim that exists",
-                 Quote(volume_id));
-  }
-  claim->volume_name = volume_id;  // The catalog may not have seen the binding yet.
+  ASSIGN_OR_RETURN(Bound bound, FindBound(catalog_, volume_id));
+  auto& [record, claim] = bound;
 
   const auto before = grants_.find(volume_id);
   const bool asked_anew = before == grants_.end() || before->second.asked_at != asked_at;
-  Grant grant{.asked_at = asked_at, .claim = claim->ref};
+  Grant grant{.asked_at = asked_at, .claim = claim.ref};
   // First, so that a node with no business here learns nothing, not even from a refusal.
   if (asked_anew) {
-    ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim->ref));
+    ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
   }
-  grant.refusal = catalog_.Judge(*claim).status();
+  grant.refusal = catalog_.Judge(claim).status();
   if (!grant.refusal.ok()) {
     // A bad edit keeps new pods from starting. Those that run still need their keys renewed.
-    std::erase_if(claim->options, [](const auto& option) { return option.first != "secret"; });
-    claim->options["source"] = record->source;
+    std::erase_if(claim.options, [](const auto& option) { return option.first != "secret"; });
+    claim.options["source"] = record.source;
   }
   const absl::StatusOr<Catalog::Keyring> credentials =
-      catalog_.CredentialsOf(*claim, asked_anew ? absl::Duration() : secret_interval_);
+      catalog_.CredentialsOf(claim, asked_anew ? absl::Duration() : secret_interval_);
   grant.refusal.Update(credentials.status());
-  grant.spec = SpecOf(volume_id, *record, *claim, credentials.value_or(Catalog::Keyring()));
+  grant.spec = SpecOf(volume_id, record, claim, credentials.value_or(Catalog::Keyring()));
   if (asked_anew) return grant;
   grant.pod_uids = before->second.pod_uids;
   if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return grant;
-  ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim->ref));
+  ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
   return grant;
+}
+
+absl::StatusOr<node::VolumeSpec> Steward::SpecOfCopy(const std::string& volume_id) {
+  ASSIGN_OR_RETURN(const Bound bound, FindBound(catalog_, volume_id));
+  ASSIGN_OR_RETURN(const Catalog::Keyring keyring, catalog_.CredentialsOf(bound.claim, secret_interval_));
+  return SpecOf(volume_id, bound.record, bound.claim, keyring);
+}
+
+void Steward::AddCopies(cluster::v1::Orders& orders) {
+  const std::optional<Board::Orders> planned = board_.OrdersFor(node_name_);
+  orders.set_unplanned(!planned);
+  Board::Refusals refusals;
+  for (const auto& [id, order] : planned.value_or(Board::Orders())) {
+    absl::StatusOr<node::VolumeSpec> spec = SpecOfCopy(id);
+    if (spec.status().code() == Code::kUnavailable) {
+      // The API's trouble is no reason to let go of a copy, nor to blame the claim.
+      orders.set_unplanned(true);
+      continue;
+    }
+    if (!spec.ok()) {
+      refusals[id] = Message(spec.status());
+      continue;
+    }
+    const auto granted = std::ranges::find(*orders.mutable_volumes(), id, &node::VolumeSpec::id);
+    node::VolumeSpec& sent = granted != orders.mutable_volumes()->end() ? *granted : *orders.add_volumes() = *spec;
+    sent.mutable_warm()->set_selection(order.selection);
+    sent.mutable_warm()->set_bytes_per_second(order.bytes_per_second);
+  }
+  board_.PostRefusals(node_name_, std::move(refusals));
 }
 
 cluster::v1::Orders Steward::Plan() {
   cluster::v1::Orders orders;
   for (const std::string& id : VolumesOn(update_)) {
-    const std::optional<VolumeRecord> record = catalog_.FindVolume(id);
-    if (record && catalog_.FindClaim(record->claim)) orders.add_retained_ids(id);
+    if (absl::StatusOr<Bound> bound = FindBound(catalog_, id); bound.ok()) {
+      orders.add_retained_ids(id);
+      const std::string_view request = Trim(bound->claim.options["evict-now"]);
+      if (!request.empty()) (*orders.mutable_evictions())[id] = request;
+    }
 
     const auto wanted = update_.wanted().find(id);
     if (wanted == update_.wanted().end()) continue;
@@ -106,12 +149,16 @@ cluster::v1::Orders Steward::Plan() {
       if (grant.ok()) *answer.mutable_keys() = grant->spec.keys();
     }
   }
+  AddCopies(orders);
   return orders;
 }
 
 std::optional<cluster::v1::Orders> Steward::Step(std::optional<cluster::v1::NodeUpdate> update) {
   const node::NodeReport before = update_.report();
-  if (update) update_ = *std::move(update);
+  if (update) {
+    update_ = *std::move(update);
+    board_.Post(node_name_, update_.report_is_current() ? std::make_shared<node::NodeReport>(update_.report()) : nullptr);
+  }
   if (update_.sequence() == 0) return std::nullopt;
   cluster::v1::Orders orders = Plan();
 

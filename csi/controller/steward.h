@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "csi/controller/board.h"
 #include "csi/controller/catalog.h"
 #include "proto/cluster.pb.h"
 
@@ -15,17 +16,19 @@ namespace warmset::csi {
 // Answers one node, for the life of one stream. For one thread at a time.
 //
 // A node is given a volume's spec, keys and all, only while a pod that is scheduled on it uses the
-// claim. That is checked whenever it would learn something new, and likewise it can put Events only
+// claim, or while the plan has it keep a copy. That is checked whenever it would learn something new, and likewise it can put Events only
 // on the claims that it was given.
 class Steward {
  public:
-  Steward(kube::Api& api, Catalog& catalog, kube::EventRecorder& events,
+  Steward(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
           absl::Duration secret_interval, std::string node_name)
       : api_(api),
         catalog_(catalog),
-        events_(events),
+        board_(board), events_(events),
         secret_interval_(secret_interval),
-        node_name_(std::move(node_name)) {}
+        node_name_(std::move(node_name)) { board_.Join(node_name_); }
+  Steward(const Steward&) = delete;
+  ~Steward() { board_.Leave(node_name_); }
 
   // Takes in the node's update, if there is a new one. Returns its orders, if they have changed.
   std::optional<cluster::v1::Orders> Step(std::optional<cluster::v1::NodeUpdate> update);
@@ -41,10 +44,13 @@ class Steward {
 
   absl::StatusOr<Grant> Decide(const std::string& volume_id, std::uint64_t asked_at);
   absl::StatusOr<std::vector<std::string>> PodsUsing(const kube::ObjectRef& claim);
+  absl::StatusOr<node::VolumeSpec> SpecOfCopy(const std::string& volume_id);
+  void AddCopies(cluster::v1::Orders& orders);
   cluster::v1::Orders Plan();
 
   kube::Api& api_;
   Catalog& catalog_;
+  Board& board_;
   kube::EventRecorder& events_;
   const absl::Duration secret_interval_;
   const std::string node_name_;

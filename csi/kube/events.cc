@@ -31,21 +31,21 @@ bool EventRecorder::Admit(const std::string& key, const std::string& message) {
   return true;
 }
 
-void EventRecorder::Record(const ObjectRef& claim, const Event& event) {
-  const std::string key = claim.uid + "/" + event.reason;
+void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::string_view kind) {
+  const std::string key = subject.uid + "/" + event.reason;
   const std::string message =
       Printable(std::string_view(event.message).substr(0, kMostMessageBytes));
   if (!Admit(key, message)) return;
 
-  LogInfo("claim {}: {}: {}", claim.Key(), event.reason, message);
+  LogInfo("{} {}: {}: {}", kind, subject.Key(), event.reason, message);
   const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
-  const Json object = {{"metadata", {{"generateName", claim.name + "-"}}},
+  const Json object = {{"metadata", {{"generateName", subject.name + "-"}}},
                        {"involvedObject",
                         {{"apiVersion", "v1"},
-                         {"kind", "PersistentVolumeClaim"},
-                         {"namespace", claim.name_space},
-                         {"name", claim.name},
-                         {"uid", claim.uid}}},
+                         {"kind", kind},
+                         {"namespace", subject.name_space},
+                         {"name", subject.name},
+                         {"uid", subject.uid}}},
                        {"type", event.warning ? "Warning" : "Normal"},
                        {"reason", event.reason},
                        {"message", message},
@@ -54,9 +54,9 @@ void EventRecorder::Record(const ObjectRef& claim, const Event& event) {
                        {"lastTimestamp", now},
                        {"count", 1}};
   const absl::Status status =
-      api_.Create(PathOf("/api/v1", claim.name_space, "events"), object).status();
+      api_.Create(PathOf("/api/v1", subject.name_space, "events"), object).status();
   if (status.ok()) return;
-  LogWarning("cannot record an Event on claim {}: {}", claim.Key(), Message(status));
+  LogWarning("cannot record an Event on {} {}: {}", kind, subject.Key(), Message(status));
   const MutexLock lock(mutex_);
   rations_[key].said.erase(message);
 }

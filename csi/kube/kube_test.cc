@@ -23,7 +23,6 @@ TEST_CASE("A mirror follows changes, and catches up after an outage that outlast
   CHECK(mirror.All().size() == 5);
 
   const std::uint64_t listed = mirror.generation();
-  server.Put(ClaimPath(0), R"({"metadata": {"annotations": {"not-ours": "x"}}})");
   server.Put(ClaimPath(1), R"({"metadata": {"annotations": {"warmset.io/uid": "7"}}})");
   server.Delete(ClaimPath(2));
   REQUIRE(Eventually([&] { return !mirror.Find("team/c2"); }));
@@ -96,14 +95,15 @@ TEST_CASE("Events are rationed by claim and reason") {
 TEST_CASE("One replica at a time holds a lease") {
   FakeServer server;
   test::FakeClock clock;
-  Lease first(server.api(), clock, {"system", "lease", "first", absl::Seconds(15)});
-  Lease second(server.api(), clock, {"system", "lease", "second", absl::Seconds(15)});
+  Lease first(server.api(), clock, {"system", "lease", "first", absl::Seconds(15), "a:1"});
+  Lease second(server.api(), clock, {"system", "lease", "second", absl::Seconds(15), "b:1"});
   for (int round = 0; round < 10; ++round) {
     clock.Advance(absl::Seconds(5));
     Ok(first.Contend());
     Ok(second.Contend());
     REQUIRE(first.held());
     REQUIRE(!second.held());
+    REQUIRE(second.LeaderAddress() == "a:1");
   }
 
   SECTION("a silent leader steps down before the other steps up") {
@@ -118,6 +118,8 @@ TEST_CASE("One replica at a time holds a lease") {
   Ok(second.Contend());
   Ok(first.Contend());
   CHECK(second.held());
+  CHECK(second.LeaderAddress().empty());
+  CHECK(first.LeaderAddress() == "b:1");
   CHECK(!first.held());
 }
 

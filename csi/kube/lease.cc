@@ -8,6 +8,7 @@ namespace warmset::kube {
 namespace {
 
 constexpr std::string_view kGroup = "/apis/coordination.k8s.io/v1";
+constexpr char kAddressAnnotation[] = "warmset.io/leader-address";
 constexpr int kTriesPerDuration = 6;
 
 std::string MicroTime() {
@@ -24,6 +25,19 @@ bool Lease::held() const {
 void Lease::HoldUntil(absl::Time time) {
   const MutexLock lock(mutex_);
   held_until_ = time;
+  leader_address_.clear();
+}
+
+std::string Lease::LeaderAddress() const {
+  const MutexLock lock(mutex_);
+  return clock_.Now() < follow_until_ ? leader_address_ : "";
+}
+
+void Lease::Follow(std::string address, absl::Time until) {
+  const MutexLock lock(mutex_);
+  held_until_ = absl::InfinitePast();
+  leader_address_ = std::move(address);
+  follow_until_ = until;
 }
 
 void Lease::Run(const std::stop_token& stop) {
@@ -56,7 +70,7 @@ absl::Status Lease::Contend() {
   const Json& seconds = At(*read, "/spec/leaseDurationSeconds");
   if (!holder.empty() && holder != options_.identity && seconds.is_number_integer() &&
       clock_.Now() < seen_at_ + absl::Seconds(seconds.get<int>())) {
-    HoldUntil(absl::InfinitePast());
+    Follow(TextMapAt(*read, "/metadata/annotations")[kAddressAnnotation], seen_at_ + absl::Seconds(seconds.get<int>()));
     return absl::OkStatus();
   }
 
@@ -65,9 +79,8 @@ absl::Status Lease::Contend() {
                 absl::ToInt64Seconds(absl::Ceil(options_.duration, absl::Seconds(1)))},
                {"renewTime", MicroTime()}};
   if (holder != options_.identity) spec["acquireTime"] = spec["renewTime"];
-  ASSIGN_OR_RETURN(
-      const Json written,
-      api_.Patch(path, {{"metadata", {{"resourceVersion", version}}}, {"spec", spec}}));
+  const Json metadata = {{"resourceVersion", version}, {"annotations", {{kAddressAnnotation, options_.address}}}};
+  ASSIGN_OR_RETURN(const Json written, api_.Patch(path, {{"metadata", metadata}, {"spec", spec}}));
   seen_version_ = TextAt(written, "/metadata/resourceVersion");
   // A leader that cannot renew steps down well before another may step up.
   HoldUntil(began + options_.duration * 2 / 3);

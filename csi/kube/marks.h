@@ -23,6 +23,10 @@ inline constexpr char kTopologyKey[] = "topology.warmset.io/node";
 // kept warm. The leader writes it, so that any replica can answer GetCapacity.
 inline constexpr char kRoomKey[] = "room";
 
+// Kubernetes' own: a label on every Node, and the annotation that has a claim provisioned.
+inline constexpr char kHostNameLabel[] = "kubernetes.io/hostname";
+inline constexpr char kSelectedNodeAnnotation[] = "volume.kubernetes.io/selected-node";
+
 // On a Pod that waits for its data.
 inline constexpr char kWaitGate[] = "warmset.io/wait";
 

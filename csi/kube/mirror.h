@@ -25,8 +25,8 @@ class Mirror {
  public:
   using Objects = std::map<std::string, T>;  // By ObjectRef::Key.
 
-  explicit Mirror(Api& api)
-      : api_(api), thread_([this](const std::stop_token& stop) { Follow(stop); }) {}
+  explicit Mirror(Api& api, std::string field_selector = "")
+      : api_(api), field_selector_(std::move(field_selector)), thread_([this](const std::stop_token& stop) { Follow(stop); }) {}
 
   // Rises whenever the content changes. It is 0 until the first listing is whole.
   std::uint64_t generation() const {
@@ -60,7 +60,7 @@ class Mirror {
     std::string version;
     while (!stop.stop_requested()) {
       const absl::Status status = version.empty() ? List(collection, version, stop)
-                                                  : api_.Watch(collection, version, changed, stop);
+                                                  : api_.Watch(collection, field_selector_, version, changed, stop);
       if (status.ok()) {
         backoff.Reset();
       } else if (status.code() == Code::kOutOfRange) {
@@ -78,7 +78,7 @@ class Mirror {
     const auto add = [&](const Json& object) {
       listed.emplace(ObjectRef::Of(object).Key(), T::Parse(object));
     };
-    ASSIGN_OR_RETURN(version, api_.List(collection, "", add, stop));
+    ASSIGN_OR_RETURN(version, api_.List(collection, field_selector_, add, stop));
     const MutexLock lock(mutex_);
     objects_ = std::move(listed);
     ++generation_;
@@ -98,6 +98,7 @@ class Mirror {
   }
 
   Api& api_;
+  const std::string field_selector_;
   mutable Mutex mutex_;
   Objects objects_ ABSL_GUARDED_BY(mutex_);
   std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -67,7 +67,7 @@ StorageClass StorageClass::Parse(const Json& object) { return {TextAt(object, "/
 Node Node::Parse(const Json& object) {
   return {.name = TextAt(object, "/metadata/name"),
           .labels = TextMapAt(object, "/metadata/labels"),
-          .status = AnnotationsUnder(object, kStatusPrefix)};
+          .status = AnnotationsUnder(object, kStatusPrefix), .offer = Offer::Parse(object)};
 }
 
 Pod Pod::Parse(const Json& object) {
@@ -82,6 +82,14 @@ Pod Pod::Parse(const Json& object) {
     } else if (volume.contains("ephemeral")) {
       pod.claims.push_back(pod.ref.name + "-" + TextAt(volume, "/name"));
     }
+  }
+  if (!pod.claims.empty()) pod.needs = Needs::Parse(object);
+  absl::ParseTime(absl::RFC3339_sec, TextAt(object, "/metadata/creationTimestamp"), &pod.created, nullptr);
+  for (const Json& gate : At(object, "/spec/schedulingGates")) {
+    pod.gated |= TextAt(gate, "/name") == kWaitGate;
+  }
+  for (const Json& condition : At(object, "/status/conditions")) {
+    pod.unschedulable |= TextAt(condition, "/reason") == "Unschedulable";
   }
   return pod;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "csi/kube/api.h"
+#include "csi/kube/fit.h"
 
 namespace warmset::kube {
 
@@ -71,18 +72,26 @@ struct Node {
   std::string name;
   TextMap labels;
   TextMap status;  // As for a claim.
+  Offer offer;
 
   bool operator==(const Node&) const = default;
 };
 
 struct Pod {
+  static constexpr std::string_view kCollection = "/api/v1/pods";
   static Pod Parse(const Json& object);
 
   ObjectRef ref;
   TextMap options;  // As for a claim.
   std::string node;
   std::vector<std::string> claims;  // By name, those of its ephemeral volumes included.
+  Needs needs;  // Only if it has claims.
+  absl::Time created;
+  bool gated = false;          // By kWaitGate.
+  bool unschedulable = false;  // The scheduler has tried, and found no node.
   bool finished = false;
+
+  bool operator==(const Pod&) const = default;
 };
 
 absl::StatusOr<Claim> GetClaim(Api& api, const std::string& name_space, const std::string& name);

@@ -1,5 +1,6 @@
 #include "csi/kube/testing/fake_server.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
@@ -25,6 +26,15 @@ bool Within(const std::string& collection, const std::string& path) {
   return parent == collection;
 }
 
+// A selector is empty, or "a.b=c", encoded.
+bool Selects(const std::string& selector, const Json& object) {
+  if (selector.empty()) return true;
+  const std::string field = selector.substr(0, selector.find('%'));
+  std::string pointer = "/" + field;
+  std::ranges::replace(pointer, '.', '/');
+  return selector == UrlEncode(field + "=" + TextAt(object, pointer));
+}
+
 }  // namespace
 
 class FakeServer::State : public HttpClient {
@@ -36,17 +46,19 @@ class FakeServer::State : public HttpClient {
     for (const std::string_view part : parts) {
       query[std::string(part.substr(0, part.find('=')))] = part.substr(part.find('=') + 1);
     }
-    if (query.contains("watch")) return Watch(path, std::stoul(query["resourceVersion"]), request);
+    if (query.contains("watch")) return Watch(path, query["fieldSelector"], std::stoul(query["resourceVersion"]), request);
 
     const MutexLock lock(mutex);
     if (down) return Failure(503);
+    if (request.method != "GET") ++writes;
     if (query.contains("limit")) return List(path, query);
     if (request.method == "POST") return Create(path, Json::parse(request.body));
     if (!objects.contains(path)) return Failure(404);
     if (request.method == "GET") return Success(objects[path]);
     const Json patch = Json::parse(request.body);
     constexpr std::string_view kVersion = "/metadata/resourceVersion";
-    if (TextAt(patch, kVersion) != TextAt(objects[path], kVersion)) return Failure(409);
+    const std::string version = TextAt(patch, kVersion);
+    if (!version.empty() && version != TextAt(objects[path], kVersion)) return Failure(409);
     return Success(Merge(path, patch));
   }
 
@@ -65,15 +77,16 @@ class FakeServer::State : public HttpClient {
 
   void Log(const std::string& path, const char* type) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     objects[path]["metadata"]["resourceVersion"] = std::to_string(changes.size() + 1);
-    changes.emplace_back(path, Json{{"type", type}, {"object", objects[path]}}.dump() + "\n");
+    changes.emplace_back(path, Json{{"type", type}, {"object", objects[path]}});
   }
 
   Mutex mutex;
   std::map<std::string, Json> objects ABSL_GUARDED_BY(mutex);
-  std::vector<std::pair<std::string, std::string>> changes ABSL_GUARDED_BY(mutex);
+  std::vector<std::pair<std::string, Json>> changes ABSL_GUARDED_BY(mutex);
   std::size_t oldest ABSL_GUARDED_BY(mutex) = 0;
   std::vector<std::string> events ABSL_GUARDED_BY(mutex);
   std::map<std::string, Json> reviews ABSL_GUARDED_BY(mutex);
+  std::size_t writes ABSL_GUARDED_BY(mutex) = 0;
   bool down ABSL_GUARDED_BY(mutex) = false;
 
  private:
@@ -94,9 +107,8 @@ class FakeServer::State : public HttpClient {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     Json page = {{"metadata", {{"resourceVersion", std::to_string(changes.size())}}}};
     for (const auto& [path, object] : objects) {
-      const std::string selector = UrlEncode("spec.nodeName=" + TextAt(object, "/spec/nodeName"));
       if (!Within(collection, path) || ToHex(path) < query["continue"] ||
-          (!query["fieldSelector"].empty() && query["fieldSelector"] != selector)) {
+          !Selects(query["fieldSelector"], object)) {
         continue;
       }
       if (page["items"].size() == 2) {
@@ -108,7 +120,7 @@ class FakeServer::State : public HttpClient {
     return Success(page);
   }
 
-  absl::StatusOr<HttpResponse> Watch(const std::string& collection, std::size_t next,
+  absl::StatusOr<HttpResponse> Watch(const std::string& collection, const std::string& selector, std::size_t next,
                                      const HttpRequest& request) {
     const HttpResponse head{200};
     do {
@@ -118,7 +130,10 @@ class FakeServer::State : public HttpClient {
         if (down) return Failure(503);
         if (next < oldest) lines = "{\"type\": \"ERROR\", \"object\": {\"code\": 410}}\n";
         for (; next < changes.size(); ++next) {
-          if (Within(collection, changes[next].first)) lines += changes[next].second;
+          if (!Within(collection, changes[next].first)) continue;
+          Json change = changes[next].second;
+          if (!Selects(selector, change["object"])) change["type"] = "DELETED";
+          lines += change.dump() + "\n";
         }
       }
       for (std::size_t at = 0; at < lines.size(); at += 7) {
@@ -146,12 +161,18 @@ void FakeServer::Delete(const std::string& path) {
 
 std::string FakeServer::Text(const std::string& path, std::string_view pointer) {
   const MutexLock lock(state_->mutex);
-  return TextAt(state_->objects.at(path), pointer);
+  const Json& value = At(state_->objects.at(path), pointer);
+  return value.is_structured() ? value.dump() : TextAt(value, "");
 }
 
 std::vector<std::string> FakeServer::Events() {
   const MutexLock lock(state_->mutex);
   return state_->events;
+}
+
+std::size_t FakeServer::Writes() {
+  const MutexLock lock(state_->mutex);
+  return state_->writes;
 }
 
 void FakeServer::SetReview(const std::string& token, std::string_view status_json) {

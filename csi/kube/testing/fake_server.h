@@ -22,11 +22,14 @@ class FakeServer {
   void Put(const std::string& path, std::string_view json);
   void Delete(const std::string& path);
 
-  // The text at `pointer` in the object at `path`.
+  // The text at `pointer` in the object at `path`; JSON for an array or an object.
   std::string Text(const std::string& path, std::string_view pointer);
 
   // "<reason>: <message>" for each Event, oldest first.
   std::vector<std::string> Events();
+
+  // How many requests have tried to change something.
+  std::size_t Writes();
 
   // The status of the review of `token`. Any other token is not authenticated.
   void SetReview(const std::string& token, std::string_view status_json);

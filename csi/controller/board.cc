@@ -1,0 +1,75 @@
+#include "csi/controller/board.h"
+
+#include <utility>
+
+namespace warmset::csi {
+
+void Board::Join(const std::string& node_name) {
+  const MutexLock lock(mutex_);
+  ++slots_[node_name].streams;
+}
+
+void Board::Leave(const std::string& node_name) {
+  const MutexLock lock(mutex_);
+  Slot& slot = slots_[node_name];
+  if (--slot.streams == 0) NoteSilence(slot.news);
+}
+
+void Board::NoteSilence(News& news) {
+  if (news.silent_since) return;
+  news.silent_since = clock_.Now();
+  ++generation_;
+}
+
+void Board::Post(const std::string& node_name, std::shared_ptr<const node::NodeReport> report) {
+  const MutexLock lock(mutex_);
+  News& news = slots_[node_name].news;
+  if (!report) return NoteSilence(news);
+  news.report = std::move(report);
+  news.silent_since.reset();
+  ++generation_;
+}
+
+void Board::PostRefusals(const std::string& node_name, Refusals refusals) {
+  const MutexLock lock(mutex_);
+  Refusals& posted = slots_[node_name].news.refusals;
+  if (posted == refusals) return;
+  posted = std::move(refusals);
+  ++generation_;
+}
+
+std::optional<Board::Orders> Board::OrdersFor(const std::string& node_name) const {
+  const MutexLock lock(mutex_);
+  const auto found = slots_.find(node_name);
+  return found == slots_.end() ? std::nullopt : found->second.orders;
+}
+
+std::uint64_t Board::generation() const {
+  const MutexLock lock(mutex_);
+  return generation_;
+}
+
+std::map<std::string, Board::News> Board::Read() const {
+  std::map<std::string, News> all;
+  const MutexLock lock(mutex_);
+  for (const auto& [name, slot] : slots_) {
+    if (slot.news.report) all.emplace_hint(all.end(), name, slot.news);
+  }
+  return all;
+}
+
+std::set<std::string> Board::Publish(std::map<std::string, Orders> plan) {
+  std::set<std::string> changed;
+  const MutexLock lock(mutex_);
+  for (auto& [name, slot] : slots_) {
+    std::optional<Orders> orders;
+    if (const auto found = plan.find(name); found != plan.end()) orders = std::move(found->second);
+    if (orders != slot.orders) changed.insert(name);
+    slot.orders = std::move(orders);
+  }
+  std::erase_if(slots_,
+                [](const auto& named) { return named.second.streams == 0 && !named.second.orders; });
+  return changed;
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "proto/node.pb.h"
+
+namespace warmset::csi {
+
+// Where the stewards leave what their nodes report, and find what the leader has planned for them.
+// Safe to call from many threads.
+class Board {
+ public:
+  struct Order {
+    std::string selection;
+    std::uint64_t bytes_per_second = 0;
+
+    bool operator==(const Order&) const = default;
+  };
+  using Orders = std::map<std::string, Order>;          // By volume id.
+  using Refusals = std::map<std::string, std::string>;  // Why an order was not passed on.
+
+  struct News {
+    std::shared_ptr<const node::NodeReport> report;  // The last one that was current.
+    std::optional<absl::Time> silent_since;
+    Refusals refusals;
+  };
+
+  explicit Board(Clock& clock) : clock_(clock) {}
+
+  // Around each stream. A node's new one may begin before its old one is seen to end.
+  void Join(const std::string& node_name);
+  void Leave(const std::string& node_name);
+
+  // Null if the node has lost touch with its sidecar.
+  void Post(const std::string& node_name, std::shared_ptr<const node::NodeReport> report);
+  void PostRefusals(const std::string& node_name, Refusals refusals);
+
+  // Nothing until a plan has taken the node's report into account.
+  std::optional<Orders> OrdersFor(const std::string& node_name) const;
+
+  // Rises whenever the news changes.
+  std::uint64_t generation() const;
+  // Of the nodes that have reported.
+  std::map<std::string, News> Read() const;
+
+  // Replaces the plan, and returns the nodes for which it is different.
+  std::set<std::string> Publish(std::map<std::string, Orders> plan);
+
+ private:
+  struct Slot {
+    int streams = 0;
+    News news;
+    std::optional<Orders> orders;
+  };
+
+  void NoteSilence(News& news) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Clock& clock_;
+  mutable Mutex mutex_;
+  std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
+  std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace warmset::csi

@@ -1,0 +1,80 @@
+#include "csi/controller/gates.h"
+
+#include <algorithm>
+
+#include "csi/controller/standing.h"
+#include "csi/kube/marks.h"
+
+namespace warmset::csi {
+namespace {
+
+using node::WarmReport;
+
+// Of one claim's copies, on the nodes that a pod could run on.
+struct Outlook {
+  std::set<std::string> whole_on;  // By host name.
+  bool busy = false;
+  std::string shortfall;
+};
+
+Outlook OutlookOf(const Subject& subject, const kube::Pod& pod, const Survey& survey,
+                  const Plan& plan) {
+  Outlook outlook{.busy = plan.CopiesOf(subject).empty()};
+  for (const std::string& name : plan.CopiesOf(subject)) {
+    const Host& host = survey.hosts.at(name);
+    if (!host.CanRun(pod)) continue;
+    const WarmReport progress = subject.ProgressOn(host);
+    if (progress.state() == WarmReport::DONE) {
+      const auto label = host.node.labels.find(kube::kHostNameLabel);
+      outlook.whole_on.insert(label == host.node.labels.end() ? name : label->second);
+    } else if (progress.state() == WarmReport::FAILED || progress.state() == WarmReport::NO_ROOM) {
+      outlook.shortfall = Shortfall(subject, host, progress);
+    } else {
+      outlook.busy = true;
+    }
+  }
+  return outlook;
+}
+
+template <typename... Args>
+Release Cold(fmt::format_string<Args...> cause, Args&&... args) {
+  return {.warning = "The pod is let go before its data is warm: " +
+                     fmt::format(cause, std::forward<Args>(args)...)};
+}
+
+}  // namespace
+
+std::optional<Release> ReleaseOf(const Newcomer& waiting, const Survey& survey, const Plan& plan,
+                                 absl::Time now) {
+  for (const Subject* subject : waiting.subjects) {
+    if (subject->dataset.ok()) continue;
+    return Cold("claim {}: {}", subject->claim.ref.name, Message(subject->dataset.status()));
+  }
+  if (!waiting.awaited.empty() &&
+      (survey.hosts.empty() || plan.unseated.contains(waiting.pod.ref.uid))) {
+    return Cold("no node that it could run on has a cache and matches prewarm-nodes.");
+  }
+
+  bool busy = waiting.lacks_claim;
+  std::optional<std::set<std::string>> allowed;
+  for (const Subject* subject : waiting.awaited) {
+    Outlook outlook = OutlookOf(*subject, waiting.pod, survey, plan);
+    if (!outlook.busy && outlook.whole_on.empty() && !outlook.shortfall.empty()) {
+      return Cold("claim {}: {}", subject->claim.ref.name, outlook.shortfall);
+    }
+    busy |= outlook.busy || outlook.whole_on.empty();
+    if (std::ranges::count(waiting.required, subject) == 0) continue;
+    if (allowed) std::erase_if(outlook.whole_on, [&](const auto& n) { return !allowed->contains(n); });
+    allowed = std::move(outlook.whole_on);
+  }
+  if (busy && now < waiting.deadline) return std::nullopt;
+  if (busy) {
+    return Cold("its wait-timeout of {} has passed.",
+                absl::FormatDuration(waiting.deadline - waiting.pod.created));
+  }
+  if (!allowed) return Release();
+  if (allowed->empty()) return Cold("no one node holds all of its claims.");
+  return Release{.host_names = {allowed->begin(), allowed->end()}};
+}
+
+}  // namespace warmset::csi

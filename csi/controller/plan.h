@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+
+#include "csi/controller/survey.h"
+
+namespace warmset::csi {
+
+// Which nodes keep a copy of which claim's data.
+struct Plan {
+  using Nodes = std::set<std::string>;
+
+  // Copies stay where `last` had them, or where the nodes say that they are, unless the node is lost
+  // or they do not fit there. New ones go to nodes that run the claim's pods, then to the warmest,
+  // and then to those with the most room. Each pod that waits gets a node that it could run on.
+  static Plan Make(const Survey& survey, const Plan& last);
+
+  const Nodes& CopiesOf(const Subject& subject) const;
+
+  // For every host.
+  std::map<std::string, Board::Orders> Orders(const Survey& survey) const;
+
+  std::map<std::string, Nodes> copies;        // By the claim's uid.
+  std::set<std::string> unseated;             // The uids of waiting pods for which no node will do.
+  std::map<std::string, std::uint64_t> room;  // By node. See kube::kRoomKey.
+};
+
+}  // namespace warmset::csi

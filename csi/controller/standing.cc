@@ -1,0 +1,152 @@
+#include "csi/controller/standing.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "csi/kube/marks.h"
+
+namespace warmset::csi {
+namespace {
+
+using node::WarmReport;
+
+constexpr std::size_t kMostNodesInMessage = 3;
+constexpr std::size_t kMostNodesInDetail = 16;
+constexpr std::size_t kMostMessageBytes = 1000;
+
+struct Copy {
+  const Host* host;
+  WarmReport progress;
+};
+
+const Copy* FirstIn(const std::vector<Copy>& copies, WarmReport::State state) {
+  const auto found =
+      std::ranges::find(copies, state, [](const Copy& copy) { return copy.progress.state(); });
+  return found == copies.end() ? nullptr : &*found;
+}
+
+std::string Names(const std::vector<Copy>& copies) {
+  if (copies.size() > kMostNodesInMessage) return fmt::format("{} nodes", copies.size());
+  std::vector<std::string> names;
+  names.reserve(copies.size());
+  for (const Copy& copy : copies) names.push_back(copy.host->node.name);
+  return fmt::to_string(fmt::join(names, ", "));
+}
+
+// As a claim's size is written, rounded up.
+std::string Quantity(std::uint64_t bytes) {
+  const bool large = bytes > 10 * kGiB;
+  const std::uint64_t unit = large ? kGiB : kMiB;
+  return fmt::format("{}{}", (bytes + unit - 1) / unit, large ? "Gi" : "Mi");
+}
+
+Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
+  const DatasetOptions& options = subject.options();
+  if (options.prewarm.none() && copies.empty()) {
+    return {State::kCold, "No prewarm is asked for; reads fill the cache."};
+  }
+  const bool metadata = options.prewarm.text == Selection::kMetadata;
+  const State busy = metadata ? State::kListing : State::kWarming;
+  if (subject.volume_id.empty()) return {busy, "Waiting for the claim to be bound."};
+
+  if (const Copy* failed = FirstIn(copies, WarmReport::FAILED)) {
+    return {State::kFailed, Shortfall(subject, *failed->host, failed->progress)};
+  }
+  if (FirstIn(copies, WarmReport::LISTING) != nullptr ||
+      FirstIn(copies, WarmReport::WARMING) != nullptr) {
+    return {busy, fmt::format("{} on {}.", metadata ? "Listing" : "Loading", Names(copies))};
+  }
+  if (const Copy* cramped = FirstIn(copies, WarmReport::NO_ROOM)) {
+    return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress)};
+  }
+  const bool selective = !options.prewarm_nodes.requirements.empty();
+  if (copies.empty()) {
+    return {State::kPartial,
+            selective ? "No node with a cache matches prewarm-nodes; add one, or widen the selector."
+                      : "No node has a cache; give the chart a tier whose path exists on a node."};
+  }
+  if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
+      copies.size() < options.prewarm_copies) {
+    return {State::kPartial,
+            fmt::format("Only {} of {} copies can be made; add {} with a cache{}, or lower "
+                        "prewarm-copies.",
+                        copies.size(), options.prewarm_copies,
+                        options.prewarm_copies - copies.size() == 1 ? "a node" : "nodes",
+                        selective ? " within prewarm-nodes" : "")};
+  }
+  if (metadata) return {State::kListed, fmt::format("The listing is on {}.", Names(copies))};
+  return {State::kWarm, fmt::format("All {} are on {}.", FormatBytes(copies[0].progress.bytes()),
+                                    Names(copies))};
+}
+
+std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies) {
+  const std::string& id = subject.dataset->id;
+  const Spread& spread = *subject.spread;
+  kube::Json detail = {{"nodeLabel", kube::WarmthLabel(id)},
+                       {"nodes", spread.holders.size()},
+                       {"cachedBytes", kube::Json::object()}};
+  for (std::size_t i = 0; i < std::min(kMostNodesInDetail, spread.holders.size()); ++i) {
+    detail["cachedBytes"][spread.holders[i]->node.name] = spread.holders[i]->BytesOf(id);
+  }
+  if (spread.newest != nullptr) {
+    detail["files"] = spread.newest->files();
+    detail["bytes"] = spread.newest->bytes();
+    detail["lastRefresh"] =
+        absl::FormatTime("%Y-%m-%dT%H:%M:%SZ",
+                         absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
+                         absl::UTCTimeZone());
+  }
+  if (copies.empty()) return detail.dump();
+
+  std::uint64_t loaded = 0;
+  std::uint64_t rate = 0;
+  std::uint64_t seconds_left = 0;
+  for (const auto& [host, progress] : copies) {
+    loaded += progress.cached_bytes();
+    rate += progress.bytes_per_second();
+    if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= progress.bytes()) continue;
+    seconds_left = std::max(
+        seconds_left, 1 + (progress.bytes() - progress.cached_bytes()) / progress.bytes_per_second());
+  }
+  kube::Json& prewarm = detail["prewarm"] = {{"copies", copies.size()}, {"loadedBytes", loaded}};
+  if (subject.selected_bytes) prewarm["bytesPerCopy"] = *subject.selected_bytes;
+  if (rate > 0) prewarm.update({{"bytesPerSecond", rate}, {"secondsLeft", seconds_left}});
+  return detail.dump();
+}
+
+std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMostMessageBytes)); }
+
+}  // namespace
+
+std::string Shortfall(const Subject& subject, const Host& host, const WarmReport& progress) {
+  const std::string& name = host.node.name;
+  if (progress.state() == WarmReport::FAILED) {
+    return fmt::format("Prewarm failed on {}, and will be tried again: {}", name, progress.cause());
+  }
+  const std::string needed = Quantity(progress.bytes());
+  if (subject.budget_bytes > 0 && progress.bytes() > subject.budget_bytes) {
+    return fmt::format("A copy takes {}, but the claim's size is {}; expand the claim, or prewarm less.",
+                       needed, Quantity(subject.budget_bytes));
+  }
+  return fmt::format("A copy takes {}, which {} cannot hold ({}); make room, or prewarm less.", needed,
+                     name, progress.cause());
+}
+
+Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& plan) {
+  if (!subject.dataset.ok()) {
+    return {State::kFailed, Bounded(Message(subject.dataset.status())), "{}"};
+  }
+  std::vector<Copy> copies;
+  for (const std::string& name : plan.CopiesOf(subject)) {
+    const Host& host = survey.hosts.at(name);
+    copies.push_back({&host, subject.ProgressOn(host)});
+  }
+  const Standing judged = Judge(subject, copies);
+  return {judged.state, Bounded(judged.message), DetailOf(subject, copies)};
+}
+
+}  // namespace warmset::csi

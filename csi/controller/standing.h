@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "csi/controller/plan.h"
+#include "csi/controller/state.h"
+
+namespace warmset::csi {
+
+// What a claim's status annotations should say.
+struct Standing {
+  static Standing Of(const Subject& subject, const Survey& survey, const Plan& plan);
+
+  State state = State::kCold;
+  std::string message;  // It has no running count, so that it changes only with the facts.
+  std::string detail;
+};
+
+// Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.
+std::string Shortfall(const Subject& subject, const Host& host, const node::WarmReport& progress);
+
+}  // namespace warmset::csi

@@ -1,0 +1,83 @@
+#pragma once
+
+// The cluster at one moment: what the API says, joined with what the nodes report. Everything that
+// the leader decides is a function of this, and of its last plan.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "csi/controller/board.h"
+#include "csi/controller/catalog.h"
+
+namespace warmset::csi {
+
+// A node that reports, or did so lately.
+struct Host {
+  // The bytes that it holds of a dataset, and the percent that its label should show.
+  struct Share {
+    std::uint64_t bytes = 0;
+    int warmth = 0;
+  };
+
+  bool live() const { return !news.silent_since; }
+  bool CanRun(const kube::Pod& pod) const;
+  std::uint64_t BytesOf(const std::string& dataset_id) const;
+
+  kube::Node node;
+  Board::News news;
+  std::uint64_t capacity_bytes = 0;     // Of its disks that work.
+  std::map<std::string, Share> shares;  // By dataset id.
+};
+
+// What is known of a dataset, from all the claims and nodes that have it.
+struct Spread {
+  const node::VolumeReport* newest = nullptr;  // The report with the latest listing.
+  std::vector<const Host*> holders;            // Those that hold the most come first.
+};
+
+// One of warmset's claims.
+struct Subject {
+  const DatasetOptions& options() const { return dataset->options; }
+
+  // What its copies hold: what `prewarm` names, and otherwise everything, for pods that wait.
+  std::string Selection() const;
+  // How far that has got on a node that was told to make a copy.
+  node::WarmReport ProgressOn(const Host& host) const;
+  bool MountedOn(const Host& host) const;
+
+  kube::Claim claim;
+  absl::StatusOr<Dataset> dataset;  // What follows is set only if this is OK.
+  std::string volume_id;            // Empty until it is bound.
+  std::uint64_t budget_bytes = 0;
+  std::optional<std::uint64_t> selected_bytes;               // Once a node has counted them.
+  std::map<std::string, const node::VolumeReport*> reports;  // By node, where it is open.
+  const Spread* spread = nullptr;
+};
+
+// A pod that has yet to start, and has claims.
+struct Newcomer {
+  kube::Pod pod;
+  std::vector<const Subject*> subjects;
+  std::vector<const Subject*> awaited;   // The valid ones whose placement is wait or require.
+  std::vector<const Subject*> required;  // Of those, the latter.
+  bool lacks_claim = false;              // It names one that does not exist yet.
+  absl::Time deadline;
+};
+
+// Its parts point at each other, so it stays where it is made.
+struct Survey {
+  Survey(const Catalog& catalog, const std::map<std::string, Board::News>& news,
+         const std::map<std::string, kube::Pod>& pending_pods, absl::Time lost_before);
+  Survey(const Survey&) = delete;
+
+  std::map<std::string, Host> hosts;        // By name.
+  std::vector<kube::Node> other_nodes;      // Silent since `lost_before`, or never heard from.
+  std::map<std::string, Spread> spreads;    // By dataset id.
+  std::map<std::string, Subject> subjects;  // By ObjectRef::Key.
+  std::vector<Newcomer> newcomers;          // Oldest first.
+};
+
+}  // namespace warmset::csi

@@ -1,0 +1,27 @@
+#pragma once
+
+// The changes that the controller makes to claims, nodes and pods.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "csi/kube/objects.h"
+
+namespace warmset::kube {
+
+// Labels or annotations to set, by their whole key. One with no value is removed.
+using Edits = std::map<std::string, std::optional<std::string>>;
+
+// Aborted: the claim has changed since it was read.
+absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations);
+
+absl::Status MarkNode(Api& api, const std::string& name, const Edits& labels,
+                      const Edits& annotations);
+
+// Removes kWaitGate. If there are `host_names`, the same write holds the pod to those nodes.
+//   NotFound: the pod has no such gate any more.  Aborted: it was changed meanwhile.
+absl::Status LiftGate(Api& api, const ObjectRef& pod, const std::vector<std::string>& host_names);
+
+}  // namespace warmset::kube

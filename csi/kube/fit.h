@@ -1,0 +1,61 @@
+#pragma once
+
+// Where a pod could run, as far as its own spec and a node's say. The scheduler knows more: which
+// pods are there already, and how they are to be spread.
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/selector.h"
+#include "csi/kube/api.h"
+
+namespace warmset::kube {
+
+using Resources = std::map<std::string, double>;
+
+// Of a node.
+struct Offer {
+  struct Taint {
+    std::string key, value, effect;
+    bool operator==(const Taint&) const = default;
+  };
+
+  static Offer Parse(const Json& node);
+
+  std::vector<Taint> taints;  // Those that keep pods away. A cordon is one.
+  Resources allocatable;
+  bool cordoned = false;
+
+  bool operator==(const Offer&) const = default;
+};
+
+// Of a pod.
+struct Needs {
+  struct Term {
+    LabelSelector labels, fields;
+    bool operator==(const Term&) const = default;
+  };
+  struct Toleration {
+    Offer::Taint taint;  // An empty key or effect stands for any.
+    bool any_value = false;
+    bool operator==(const Toleration&) const = default;
+  };
+
+  static Needs Parse(const Json& pod);
+
+  bool MetBy(const std::string& node_name, const TextMap& labels, const Offer& offer) const;
+
+  // Whether there is room for the pod beside others that request `taken`.
+  bool FitIn(const Offer& offer, const Resources& taken) const;
+
+  LabelSelector selector;
+  std::vector<Term> terms;  // Of its required node affinity: one must match, if there are any.
+  std::vector<Toleration> tolerations;
+  Resources requests;
+  bool solitary = false;  // It has a required anti-affinity, which is taken to be for its kin.
+
+  bool operator==(const Needs&) const = default;
+};
+
+}  // namespace warmset::kube
