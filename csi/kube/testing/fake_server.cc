@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -87,6 +88,7 @@ class FakeServer::State : public HttpClient {
   std::vector<std::string> events ABSL_GUARDED_BY(mutex);
   std::map<std::string, Json> reviews ABSL_GUARDED_BY(mutex);
   std::size_t writes ABSL_GUARDED_BY(mutex) = 0;
+  std::map<const HttpRequest*, std::size_t> passed_on ABSL_GUARDED_BY(mutex);  // By watch.
   bool down ABSL_GUARDED_BY(mutex) = false;
 
  private:
@@ -123,11 +125,16 @@ class FakeServer::State : public HttpClient {
   absl::StatusOr<HttpResponse> Watch(const std::string& collection, const std::string& selector, std::size_t next,
                                      const HttpRequest& request) {
     const HttpResponse head{200};
+    const absl::Cleanup forget = [&] {
+      const MutexLock lock(mutex);
+      passed_on.erase(&request);
+    };
     do {
       std::string lines;
       {
         const MutexLock lock(mutex);
         if (down) return Failure(503);
+        passed_on[&request] = next;
         if (next < oldest) lines = "{\"type\": \"ERROR\", \"object\": {\"code\": 410}}\n";
         for (; next < changes.size(); ++next) {
           if (!Within(collection, changes[next].first)) continue;
@@ -173,6 +180,11 @@ std::vector<std::string> FakeServer::Events() {
 std::size_t FakeServer::Writes() {
   const MutexLock lock(state_->mutex);
   return state_->writes;
+}
+
+std::size_t FakeServer::CaughtUpWatches() {
+  const MutexLock lock(state_->mutex);
+  return std::ranges::count_if(state_->passed_on, [all = state_->changes.size()](const auto& watch) { return watch.second == all; });
 }
 
 void FakeServer::SetReview(const std::string& token, std::string_view status_json) {

@@ -31,6 +31,9 @@ class FakeServer {
   // How many requests have tried to change something.
   std::size_t Writes();
 
+  // How many watches have passed on every change so far.
+  std::size_t CaughtUpWatches();
+
   // The status of the review of `token`. Any other token is not authenticated.
   void SetReview(const std::string& token, std::string_view status_json);
 
