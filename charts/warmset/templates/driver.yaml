@@ -6,6 +6,8 @@ metadata:
 spec:
   attachRequired: false
   podInfoOnMount: true
+  # Sends a new claim's first pod to a node whose cache has room.
+  storageCapacity: true
   # Any other policy may have kubelet walk every file.
   fsGroupPolicy: None
   volumeLifecycleModes: [Persistent]
@@ -18,4 +20,5 @@ metadata:
 provisioner: {{ include "warmset.driver" . }}
 # This deletes the PersistentVolume, and never any data at the origin.
 reclaimPolicy: Delete
+allowVolumeExpansion: true
 volumeBindingMode: {{ .Values.storageClass.volumeBindingMode }}

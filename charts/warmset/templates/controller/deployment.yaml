@@ -94,6 +94,9 @@ spec:
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        {{- include "warmset.stockContainer" (list $ "resizer") | nindent 8 }}
+            # A volume may grow while in use, so there is no need to watch every pod.
+            - --handle-volume-inuse-error=false
       volumes:
         - {name: config, configMap: {name: warmset-config}}
         - {name: run, emptyDir: {medium: Memory}}
