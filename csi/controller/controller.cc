@@ -32,7 +32,8 @@ bool Refresh(Authority& authority, const std::stop_token& stop) {
 
 std::string AddressOf(const ControllerOptions& options) {
   const bool ipv6 = options.pod_ip.find(':') != std::string::npos;
-  return (ipv6 ? "[" + options.pod_ip + "]" : options.pod_ip) + options.listen.substr(options.listen.rfind(':') + 1).insert(0, ":");
+  return (ipv6 ? "[" + options.pod_ip + "]" : options.pod_ip) +
+         options.listen.substr(options.listen.rfind(':') + 1).insert(0, ":");
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ absl::Status RunController(const ControllerOptions& options, Config config,
     if (!clock.SleepFor(absl::Milliseconds(50), stop)) return absl::OkStatus();
   }
 
-  Provisioner provisioner(*api, catalog);
+  Provisioner provisioner(*api, catalog, options.node_labels);
   Board board(clock);
   Fleet fleet(*api, catalog, board, events, options.secret_interval);
   ASSIGN_OR_RETURN(const auto csi, ServeProvisioner(options.run_folder + "/csi.sock", provisioner));
@@ -61,7 +62,8 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   LogInfo("serving nodes at {}", options.listen);
 
   kube::Lease lease(*api, clock,
-                    {options.name_space, options.lease, options.pod_name, options.lease_duration, AddressOf(options)});
+                    {options.name_space, options.lease, options.pod_name, options.lease_duration,
+                     AddressOf(options)});
   const std::jthread contending([&](const std::stop_token& done) { lease.Run(done); });
   const std::jthread renewing([&](const std::stop_token& done) {
     const absl::Duration interval = std::min(kAuthorityInterval, options.certificate_lifetime / 6);
@@ -82,7 +84,8 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   });
   while (clock.SleepFor(kStepInterval, stop)) {
     if (!lease.held()) continue;
-    Leader leader(*api, catalog, board, events, clock, {options.node_grace, std::bind_front(&Fleet::Wake, &fleet)});
+    Leader leader(*api, catalog, board, events, clock,
+                  {options.node_grace, std::bind_front(&Fleet::Wake, &fleet)});
     while (clock.SleepFor(kStepInterval, stop) && lease.held()) leader.Step();
   }
   return absl::OkStatus();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <stop_token>
 #include <string>
 
@@ -19,6 +20,7 @@ struct ControllerOptions {
   std::string lease;
   std::string node_account;
   std::string webhook;
+  std::map<std::string, std::string> node_labels;
   std::string listen = "[::]:9443";
   std::string webhook_listen = "[::]:9444";
   std::string run_folder = "/run/warmset";

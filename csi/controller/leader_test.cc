@@ -178,7 +178,7 @@ TEST_CASE_METHOD(Town, "A claim is Warm only while its nodes say so of this very
   CHECK_THAT(Says("detail"), Contains(R"("secondsLeft":11)"));
   Answers("a", WarmReport::DONE);
   CHECK(Says("state") == "Warm");
-  CHECK(server.Events() == Names{"Warming: Loading on a.", "Warm: All 80.0 MiB are on a."});
+  CHECK(server.Events() == Names{"Warming: Loading on a.", "Warm: All 80 MiB are on a."});
 
   const std::size_t writes = server.Writes();
   clock.Advance(absl::Hours(1));

@@ -27,6 +27,8 @@ class Promises {
     if (cause == Cause::kMount) {
       const node::VolumeReport* listed = subject.spread->newest;
       bytes = listed == nullptr ? std::nullopt : std::optional(listed->bytes());
+    } else if (!bytes && subject.ProgressOn(host).state() == WarmReport::FAILED) {
+      bytes = 0;  // Or a mistyped source would keep its whole size from others.
     }
     promised_[&host][subject.dataset->id][{&subject, cause}] = Capped(subject, bytes);
   }
@@ -39,7 +41,8 @@ class Promises {
   std::uint64_t RoomOn(const Host& host, Subjects except = {}) {
     std::uint64_t room = host.capacity_bytes;
     for (const auto& [id, promises] : promised_[&host]) {
-      if (std::ranges::any_of(except, [&](const Subject* s) { return s->dataset->id == id; })) continue;
+      if (std::ranges::any_of(except, [&](const Subject* s) { return s->dataset->id == id; }))
+        continue;
       std::uint64_t most = 0;
       for (const auto& [to, bytes] : promises) most = std::max(most, bytes);
       room -= std::min(room, most);
@@ -165,7 +168,9 @@ class Planner {
       ranked.clear();
       for (const auto& [name, host] : survey_.hosts) consider(host);
     }
-    std::ranges::stable_sort(ranked, std::greater(), &std::pair<Merit, const Host*>::first);
+    std::ranges::sort(ranked, [](const auto& a, const auto& b) {
+      return a.first != b.first ? a.first > b.first : a.second->node.name < b.second->node.name;
+    });
     ranked.resize(std::min(count, ranked.size()));
     for (const auto& [merit, host] : ranked) {
       for (const Subject* subject : subjects) Add(*host, *subject);

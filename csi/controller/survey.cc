@@ -22,10 +22,10 @@ Host::Share ShareIn(const VolumeReport& report) {
   const std::uint64_t held = std::max(report.cached_bytes(), report.warm().cached_bytes());
   const std::uint64_t whole = std::max({report.bytes(), report.warm().bytes(), held});
   if (held == 0) return {};
-  const int percent =
-      held == whole
-          ? 100
-          : std::min(99, static_cast<int>(100 * static_cast<double>(held) / static_cast<double>(whole)));
+  const int percent = held == whole
+                          ? 100
+                          : std::min(99, static_cast<int>(100 * static_cast<double>(held) /
+                                                          static_cast<double>(whole)));
   const bool counts = percent > 0 || report.warm().state() == WarmReport::DONE;
   return {held, std::max(percent - percent % kube::kWarmthStep, counts ? 1 : 0)};
 }
@@ -33,7 +33,8 @@ Host::Share ShareIn(const VolumeReport& report) {
 void TakeStock(Host& host, std::map<std::string, Spread>& spreads) {
   const node::NodeReport& all = *host.news.report;
   for (const node::DiskReport& disk : all.disks()) {
-    if (disk.fault().empty() && !disk.only_when_named()) host.capacity_bytes += disk.capacity_bytes();
+    if (disk.fault().empty() && !disk.only_when_named())
+      host.capacity_bytes += disk.capacity_bytes();
   }
   for (const auto* reports : {&all.volumes(), &all.idle()}) {
     for (const VolumeReport& report : *reports) {
@@ -125,7 +126,8 @@ WarmReport Subject::ProgressOn(const Host& host) const {
     progress.set_cause(cause);
     return progress;
   };
-  if (const auto refusal = host.news.refusals.find(volume_id); refusal != host.news.refusals.end()) {
+  if (const auto refusal = host.news.refusals.find(volume_id);
+      refusal != host.news.refusals.end()) {
     return failed(refusal->second);
   }
   const auto found = reports.find(host.node.name);
@@ -133,7 +135,8 @@ WarmReport Subject::ProgressOn(const Host& host) const {
   const VolumeReport& report = *found->second;
   if (!report.open() && !report.fault().empty()) return failed(report.fault());
   const WarmReport& warm = report.warm();
-  const bool answers = warm.selection() == Selection() && warm.refresh_now() == options().refresh_now &&
+  const bool answers = warm.selection() == Selection() &&
+                       warm.refresh_now() == options().refresh_now &&
                        (warm.budget_bytes() == budget_bytes || warm.state() != WarmReport::NO_ROOM);
   return answers ? warm : progress;
 }
@@ -160,8 +163,9 @@ Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>&
     }
   }
   for (auto& [id, spread] : spreads) {
-    std::ranges::stable_sort(spread.holders, std::greater(),
-                             [&](const Host* host) { return host->BytesOf(id); });
+    std::ranges::sort(spread.holders, {}, [&](const Host* host) {
+      return std::pair(~host->BytesOf(id), std::string_view(host->node.name));
+    });
   }
 
   for (kube::Claim& claim : catalog.Claims()) {
@@ -181,7 +185,8 @@ Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>&
   for (const auto& [key, pod] : pending_pods) {
     if (pod.gated || !pod.claims.empty()) newcomers.push_back(Meet(pod, subjects, catalog));
   }
-  std::ranges::stable_sort(newcomers, {}, [](const Newcomer& n) { return n.pod.created; });
+  std::ranges::sort(newcomers, {},
+                    [](const Newcomer& n) { return std::tie(n.pod.created, n.pod.ref.uid); });
 }
 
 }  // namespace warmset::csi

@@ -53,6 +53,7 @@ failSwapOn: false
 protectKernelDefaults: true # never write a global sysctl
 makeIPTablesUtilChains: false
 oomScoreAdj: 0
+volumeStatsAggPeriod: 4s
 maxOpenFiles: $(ulimit -Hn)
 volumePluginDir: /var/lib/kubelet/flexvolume
 # Images cannot be pulled again, and the disk is the host's: never reclaim it.
@@ -68,6 +69,7 @@ mode: nftables
 clusterCIDR: $POD_NET
 nodePortAddresses: [primary]
 oomScoreAdj: 0
+volumeStatsAggPeriod: 4s
 # The size of the conntrack table is global; zero leaves it alone.
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 YAML
