@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/names.h"
 #include "base/sha256.h"
 #include "base/text.h"
 
@@ -11,24 +10,12 @@ namespace {
 
 constexpr std::size_t kIdBytes = 10;
 
-absl::Status CheckTier(const Config& config, const std::string& name) {
-  if (name.empty()) return absl::OkStatus();
-  std::vector<std::string_view> known;
-  for (const TierConfig& tier : config.tiers) {
-    if (tier.name == name) return absl::OkStatus();
-    known.push_back(tier.name);
-  }
-  if (known.empty()) return Error(Code::kInvalidArgument, "tier: no tiers are configured");
-  return Annotate(UnknownWord(name, known), "tier");
-}
-
 }  // namespace
 
 absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
                                        const std::map<std::string, std::string>& options) {
   Dataset dataset;
   ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options));
-  RETURN_IF_ERROR(CheckTier(config, dataset.options.tier));
   std::set<std::string> reach;
   for (const NamedSource& source : dataset.options.sources) {
     ASSIGN_OR_RETURN(OriginConfig origin, FindOrigin(config, source.url, name_space));
