@@ -62,6 +62,29 @@ TEST_CASE_METHOD(MemoryBackend, "The origin in memory conforms") { CheckConforma
 
 TEST_CASE_METHOD(S3Backend, "MinIO conforms", "[real]") { CheckConformance(*this); }
 
+struct SeaweedBackend : S3Backend {
+  SeaweedBackend() : S3Backend(SeaweedFs::Shared()) {}
+
+  // It takes a backslash for a slash.
+  bool CanHold(std::string_view key) const override { return key.find('\\') == key.npos; }
+};
+
+TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }
+
+TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no key", "[real]") {
+  std::set<std::string> keys;
+  std::set<std::string> top;
+  for (int i = 0; i < 400; ++i) {
+    for (const std::string_view rest : {"/x/y", "-1", ".json"}) {
+      keys.insert(fmt::format("{}{}", i, rest));
+      top.insert(fmt::format("{}{}", i, rest[0] == '/' ? "/" : rest));
+    }
+  }
+  for (const std::string& key : keys) Put(key, "");
+  CHECK((Ok(ListKeys(origin())) == Strings(keys.begin(), keys.end())));
+  CHECK((Ok(ListKeys(origin(), {.folder = ""})) == Strings(top.begin(), top.end())));
+}
+
 TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its own marker",
                  "[real]") {
   for (const char* rest : {"/", "2/x", ".tar"}) server.Call("PUT", PathOf("") + rest);

@@ -85,6 +85,7 @@ std::vector<KeyRange> ListingPlan::Advance(KeyRange range, Page& page) {
   range.next.token = page.next_token;
   if (entries.empty()) return {range};
   range.next.after = entries.back().object.key;
+  if (!page.can_split) return {range};
 
   if (++full_pages_ == 1) first_key_ = entries.front().object.key;
   for (std::size_t i = 1; i < entries.size(); ++i) {

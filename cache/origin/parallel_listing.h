@@ -22,6 +22,7 @@ struct PageRequest {
 struct Page {
   std::vector<Entry> entries;  // In order of key.
   std::string next_token;      // Empty if this is the last page.
+  bool can_split = true;       // False if the server cannot list by ranges of keys.
 };
 
 // The keys after `next.after`, up to and including `last`.

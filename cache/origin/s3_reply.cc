@@ -10,6 +10,9 @@
 namespace warmset::origin {
 namespace {
 
+// Starts the token of a server that has only the first version of listing. A key follows.
+constexpr std::string_view kMarkerToken = "\nmarker ";
+
 // For text from the server, which may be of any length.
 std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
 
@@ -36,13 +39,30 @@ struct S3Error {
   std::string code;  // Empty if the body is not S3's.
   std::string message;
   std::string region;
+  std::string endpoint;  // Where OSS has the bucket.
 };
 
 S3Error ParseError(const HttpResponse& reply) {
   pugi::xml_document document;
   if (!document.load_buffer(reply.body.data(), reply.body.size())) return {};
   const pugi::xml_node error = document.child("Error");
-  return {error.child_value("Code"), error.child_value("Message"), error.child_value("Region")};
+  return {error.child_value("Code"), error.child_value("Message"), error.child_value("Region"),
+          error.child_value("Endpoint")};
+}
+
+// From "oss-cn-beijing.aliyuncs.com". Empty for any other kind of name.
+std::string_view RegionOfOssHost(std::string_view host) {
+  constexpr std::string_view kDomain = ".aliyuncs.com";
+  if (!host.starts_with("oss-") || !host.ends_with(kDomain)) return "";
+  host.remove_suffix(kDomain.size());
+  return host.substr(4);
+}
+
+std::string_view RequestId(const HttpResponse& reply) {
+  for (const char* name : {"x-amz-request-id", "x-oss-request-id", "x-guploader-uploadid"}) {
+    if (reply.headers.contains(name)) return Header(reply, name);
+  }
+  return "";
 }
 
 absl::Status StatusOfForeignReply(const HttpResponse& reply, const Asked& asked) {
@@ -55,7 +75,7 @@ absl::Status StatusOfForeignReply(const HttpResponse& reply, const Asked& asked)
 
 absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, const Asked& asked) {
   const std::string& code = error.code;
-  if (reply.status == 429 || code.starts_with("SlowDown") || code == "RequestLimitExceeded") {
+  if (reply.status == 429 || code.starts_with("SlowDown") || code.ends_with("LimitExceeded")) {
     return Error(Code::kResourceExhausted, "the origin asks us to slow down");
   }
   if (asked.for_object) {
@@ -78,7 +98,8 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
   if (code == "SignatureDoesNotMatch") {
     return Error(Code::kUnauthenticated, "the secret key (AWS_SECRET_ACCESS_KEY) is wrong");
   }
-  if (code == "ExpiredToken" || code.starts_with("InvalidToken")) {
+  if (code == "ExpiredToken" || code.starts_with("InvalidToken") ||
+      code == "SecurityTokenExpired" || code == "InvalidSecurityToken") {
     return Error(Code::kUnauthenticated,
                  "the session token (AWS_SESSION_TOKEN) is wrong or has expired");
   }
@@ -90,6 +111,13 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
       code == "InvalidRegion" || code == "IllegalLocationConstraintException") {
     return Error(Code::kUnauthenticated, "the region {} is wrong for this bucket at {}: {}",
                  Quote(asked.region), asked.endpoint, Excerpt(error.message));
+  }
+  if (!RegionOfOssHost(error.endpoint).empty()) {
+    return Error(Code::kUnauthenticated, "the bucket is at the endpoint {}, not at {}",
+                 Excerpt(error.endpoint), asked.endpoint);
+  }
+  if (code == "SecondLevelDomainForbidden") {
+    return Error(Code::kUnauthenticated, "the endpoint {} needs pathStyle: false", asked.endpoint);
   }
   if (code == "InvalidObjectState") {
     return Error(Code::kUnimplemented, "it is archived, and must be restored first");
@@ -140,12 +168,62 @@ absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_
     return Broken(fmt::format("the key {} lacks a size or an ETag", Quote(Excerpt(text))));
   }
   entry.object.size = *size;
-  // The time is only for show, so a listing can do without it.
+  // The time is only for show, so a listing can do without it. A HEAD gives whole seconds.
   absl::Time time;
   if (absl::ParseTime(absl::RFC3339_full, node.child_value("LastModified"), &time, nullptr)) {
-    entry.modified = time;
+    entry.modified = absl::FromUnixSeconds(absl::ToUnixSeconds(time));
   }
   return entry;
+}
+
+// SeaweedFS walks its folders, so "a/z" comes before "a.b", and a range of keys is no stretch of
+// its listing. Proxies hide a server's name, so it is also known by the order of its elements.
+bool MayListInTreeOrder(const HttpResponse& reply, pugi::xml_node root) {
+  return IsFromSeaweed(reply) ||
+         std::string_view(root.child("KeyCount").previous_sibling().name()) == "EncodingType";
+}
+
+bool InByteOrder(std::string_view a, std::string_view b) { return a < b; }
+
+bool InTreeOrder(std::string_view a, std::string_view b) {
+  const auto rank = [](char c) { return c == '/' ? -1 : static_cast<unsigned char>(c); };
+  return std::ranges::lexicographical_compare(a, b, {}, rank, rank);
+}
+
+// The page's files and folders as one sequence, which must follow on from `after`.
+absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string_view prefix,
+                                                std::string_view after, bool tree_order) {
+  const auto before = tree_order ? InTreeOrder : InByteOrder;
+  const bool encoded = std::string_view(root.child_value("EncodingType")) == "url";
+  const auto key = [](const Entry& entry) -> std::string_view { return entry.object.key; };
+  std::vector<Entry> entries;
+  for (const char* kind : {"Contents", "CommonPrefixes"}) {  // Each is in order.
+    const std::size_t start = entries.size();
+    for (const pugi::xml_node node : root.children(kind)) {
+      ASSIGN_OR_RETURN(entries.emplace_back(), ParseEntry(node, encoded, prefix));
+    }
+    const std::span<const Entry> added = std::span(entries).subspan(start);
+    if (!std::ranges::is_sorted(added, InByteOrder, key) &&
+        !std::ranges::is_sorted(added, before, key)) {
+      return Broken("its keys are out of order");
+    }
+  }
+  if (root.child("CommonPrefixes")) std::ranges::sort(entries, before, key);
+  if (root.child("KeyCount").text().as_ullong() > entries.size()) {
+    return Broken("it has fewer keys than it says");
+  }
+  // Servers differ on whether a folder comes as both, and on whether to repeat the folder that
+  // `start-after` lies in.
+  const auto repeats = std::ranges::unique(entries, {}, key);
+  entries.erase(repeats.begin(), repeats.end());
+  if (!entries.empty() && key(entries[0]).ends_with('/') && after.starts_with(key(entries[0]))) {
+    entries.erase(entries.begin());
+  }
+  if (!entries.empty() && !after.empty() && !InByteOrder(after, key(entries[0])) &&
+      !before(after, key(entries[0]))) {
+    return Broken("a page does not follow on from the one before");
+  }
+  return entries;
 }
 
 }  // namespace
@@ -153,16 +231,20 @@ absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_
 absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked) {
   const S3Error error = ParseError(reply);
   const absl::Status status = StatusOfError(reply, error, asked);
-  const std::string_view id = Header(reply, "x-amz-request-id");
+  const std::string_view id = RequestId(reply);
   return Error(status.code(), "{} (HTTP {}{}{}{}{})", Message(status), reply.status,
                error.code.empty() ? "" : " ", Excerpt(error.code), id.empty() ? "" : ", request ",
                Excerpt(id));
 }
 
 std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
-  if (reply.status != 301 && reply.status != 307 && reply.status != 400) return std::nullopt;
-  std::string region(Header(reply, "x-amz-bucket-region"));
-  if (region.empty()) region = ParseError(reply).region;
+  std::string region;
+  if (reply.status == 403) {
+    region = RegionOfOssHost(ParseError(reply).endpoint);
+  } else if (reply.status == 301 || reply.status == 307 || reply.status == 400) {
+    region = Header(reply, "x-amz-bucket-region");
+    if (region.empty()) region = ParseError(reply).region;
+  }
   // It becomes part of a host's name.
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
   if (region.empty() || region.size() > 63 || !std::ranges::all_of(region, plain)) {
@@ -171,11 +253,37 @@ std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
   return region;
 }
 
-absl::StatusOr<Page> ParseListPage(std::string xml, std::string_view prefix,
+bool IsFromCeph(const HttpResponse& reply) {
+  return Header(reply, "server").starts_with("Ceph") || RequestId(reply).starts_with("tx0");
+}
+
+bool IsFromGoogle(const HttpResponse& reply) {
+  return reply.headers.contains("x-guploader-uploadid");
+}
+
+bool IsFromSeaweed(const HttpResponse& reply) {
+  return Header(reply, "server").starts_with("SeaweedFS");
+}
+
+std::map<std::string, std::string> PageQuery(const PageRequest& request,
+                                             const std::string& prefix) {
+  if (request.token.starts_with(kMarkerToken)) {
+    return {{"marker", request.token.substr(kMarkerToken.size())}};
+  }
+  std::map<std::string, std::string> query = {{"list-type", "2"}};
+  if (!request.token.empty()) {
+    query["continuation-token"] = request.token;
+  } else if (!request.after.empty()) {
+    query["start-after"] = prefix + request.after;
+  }
+  return query;
+}
+
+absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
                                    const PageRequest& request) {
   pugi::xml_document document;
   const bool whole = document.load_buffer_inplace(
-      xml.data(), xml.size(),
+      reply.body.data(), reply.body.size(),
       pugi::parse_cdata | pugi::parse_escapes | pugi::parse_ws_pcdata_single, pugi::encoding_utf8);
   const pugi::xml_node root = document.child("ListBucketResult");
   if (!root) {
@@ -184,47 +292,41 @@ absl::StatusOr<Page> ParseListPage(std::string xml, std::string_view prefix,
   }
   if (!whole) return Broken("its XML is cut short or malformed");
 
-  Page page;
-  const std::string_view truncated = root.child_value("IsTruncated");
-  if (truncated == "true") {
-    page.next_token = root.child_value("NextContinuationToken");
-    if (page.next_token.empty() || page.next_token == request.token) {
-      return Broken("it has no new continuation token; the server must support ListObjectsV2");
-    }
-  } else if (truncated != "false") {
-    return Broken("it does not say whether it is complete");
-  }
+  const bool tree_order = MayListInTreeOrder(reply, root);
+  Page page{.can_split = !tree_order};
+  ASSIGN_OR_RETURN(page.entries, ParseEntries(root, prefix, request.after, tree_order));
 
-  // Files and folders come as two sequences, each in order.
-  const bool encoded = std::string_view(root.child_value("EncodingType")) == "url";
-  const auto key = [](const Entry& entry) -> const std::string& { return entry.object.key; };
-  std::vector<Entry>& entries = page.entries;
-  for (const char* kind : {"Contents", "CommonPrefixes"}) {
-    const std::ptrdiff_t before = std::ssize(entries);
-    for (const pugi::xml_node node : root.children(kind)) {
-      ASSIGN_OR_RETURN(entries.emplace_back(), ParseEntry(node, encoded, prefix));
-    }
-    if (!std::is_sorted(entries.begin() + before, entries.end(),
-                        [&](const Entry& a, const Entry& b) { return key(a) < key(b); })) {
-      return Broken("its keys are out of order");
-    }
+  const std::string_view truncated = root.child_value("IsTruncated");
+  if (truncated == "false") return page;
+  if (truncated != "true") return Broken("it does not say whether it is complete");
+  page.next_token = root.child_value("NextContinuationToken");
+  if (page.next_token.empty() && root.child("Marker")) {
+    // Old releases of Ceph answer any listing in the first version. They differ on whether
+    // NextMarker is encoded, so it serves only where there is no last key.
+    const std::string marker = page.entries.empty()
+                                   ? root.child_value("NextMarker")
+                                   : std::string(prefix) + page.entries.back().object.key;
+    if (!marker.empty()) page.next_token = std::string(kMarkerToken) + marker;
+    page.can_split = false;
   }
-  if (root.child("CommonPrefixes")) std::ranges::sort(entries, {}, key);
-  if (root.child("KeyCount").text().as_ullong() > entries.size()) {
-    return Broken("it has fewer keys than it says");
-  }
-  // Servers differ on whether a folder comes as both, and on whether to repeat the folder that
-  // `start-after` lies in.
-  const auto repeats = std::ranges::unique(entries, {}, key);
-  entries.erase(repeats.begin(), repeats.end());
-  if (!entries.empty() && key(entries[0]).ends_with('/') &&
-      request.after.starts_with(key(entries[0]))) {
-    entries.erase(entries.begin());
-  }
-  if (!entries.empty() && !request.after.empty() && key(entries[0]) <= request.after) {
-    return Broken("a page does not follow on from the one before");
+  if (page.next_token.empty() || page.next_token == request.token) {
+    return Broken("it is not complete, but has no new continuation token");
   }
   return page;
+}
+
+std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& key) {
+  const std::string_view etag = Unquote(Header(head, "etag"));
+  const auto size = ParseNumber<std::uint64_t>(Header(head, "content-length"), 10);
+  absl::Time modified;
+  // Some servers show a folder as an empty object, and with an encoding the size may be another.
+  if (head.status != 200 || RequestId(head).empty() || etag.empty() || etag.starts_with("W/") ||
+      size.value_or(0) == 0 || head.headers.contains("content-encoding") ||
+      !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(Header(head, "last-modified")),
+                       &modified, nullptr)) {
+    return std::nullopt;
+  }
+  return Entry{.object = {key, std::string(etag), *size}, .modified = modified};
 }
 
 absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std::uint64_t offset,

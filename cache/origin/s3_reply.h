@@ -3,6 +3,7 @@
 // What S3's replies mean. Nothing here does I/O, and nothing takes a reply on trust.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,10 +30,21 @@ absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked);
 // The bucket's region, if `reply` is a refusal that may be due to the region and that names one.
 std::optional<std::string> RegionOfReply(const HttpResponse& reply);
 
-// A page of ListObjectsV2, with `prefix` taken off its keys.
+// Who answers, for the servers whose habits we must allow for.
+bool IsFromCeph(const HttpResponse& reply);
+bool IsFromGoogle(const HttpResponse& reply);
+bool IsFromSeaweed(const HttpResponse& reply);
+
+// The part of a listing's query that picks the page, among keys that start with `prefix`.
+std::map<std::string, std::string> PageQuery(const PageRequest& request, const std::string& prefix);
+
+// A page of a listing, with `prefix` taken off its keys.
 //   Unavailable: it is broken, or is not the page that `request` asked for.
-absl::StatusOr<Page> ParseListPage(std::string xml, std::string_view prefix,
+absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
                                    const PageRequest& request);
+
+// What a listing would say of the object, if the reply to a HEAD leaves no doubt of that.
+std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& key);
 
 // Whether the head of a 2xx reply announces just these bytes of just this version.
 absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std::uint64_t offset,

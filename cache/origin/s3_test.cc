@@ -244,7 +244,7 @@ TEST_CASE("A folder that a server repeats is listed once") {
   const std::string folders =
       "<CommonPrefixes><Prefix>p/a/</Prefix></CommonPrefixes>"
       "<CommonPrefixes><Prefix>p/b/</Prefix></CommonPrefixes>";
-  const Page page = Ok(ParseListPage(Listing({"p/b/"}, "", folders).body, "p/", {.after = "a/5"}));
+  const Page page = Ok(ParseListPage(Listing({"p/b/"}, "", folders), "p/", {.after = "a/5"}));
   REQUIRE(page.entries.size() == 1);
   CHECK(page.entries[0].object.key == "b/");
 }
@@ -253,6 +253,126 @@ TEST_CASE_METHOD(Scripted, "A refused listing is not tried again") {
   replies = {S3Error(403, "AccessDenied")};
   CHECK(absl::IsPermissionDenied(ListKeys(*Open()).status()));
   CHECK(requests.size() == 1);
+}
+
+HttpResponse With(HttpResponse reply, const std::string& header, const std::string& value) {
+  reply.headers[header] = value;
+  return reply;
+}
+
+HttpResponse Head() {
+  return {200,
+          {{"etag", R"("h")"},
+           {"content-length", "7"},
+           {"last-modified", "Fri, 24 May 2013 00:00:00 GMT"},
+           {"x-amz-request-id", "R"}}};
+}
+
+TEST_CASE_METHOD(Scripted, "Stat is one HEAD") {
+  replies = {Head()};
+  const Entry entry = Ok(Open()->Stat("k", {}));
+  CHECK(entry.object.version == "h");
+  CHECK(entry.object.size == 7);
+  CHECK(entry.modified == absl::FromUnixSeconds(1'369'353'600));
+  REQUIRE(requests.size() == 1);
+  CHECK(requests[0].method == "HEAD");
+}
+
+TEST_CASE_METHOD(Scripted, "Where a HEAD leaves doubt, Stat goes by a listing") {
+  for (const HttpResponse& head :
+       {HttpResponse{404}, HttpResponse{403}, With(Head(), "etag", R"(W/"h")"),
+        With(Head(), "content-encoding", "gzip"), With(Head(), "content-length", "0"),
+        With(Head(), "x-amz-request-id", "")}) {
+    replies = {head, Listing({"p/k"})};
+    CHECK(Ok(Open()->Stat("k", {})).object.version == "e");
+    replies = {head, Listing({"p/k2"})};
+    CHECK_THAT(Refusal(Open()->Stat("k", {}), Code::kNotFound), Contains("s3://b/p/k"));
+    replies = {head, HttpResponse{404, {}, "<html/>"}};
+    CHECK(absl::IsUnavailable(Open()->Stat("k", {}).status()));
+    replies = {head, S3Error(403, "AccessDenied")};
+    CHECK(absl::IsPermissionDenied(Open()->Stat("k", {}).status()));
+  }
+}
+
+TEST_CASE_METHOD(Scripted, "A bucket that is gone is a fault to Stat, and no missing file") {
+  replies = {HttpResponse{404}, S3Error(404, "NoSuchBucket")};
+  CHECK_THAT(Refusal(Open()->Stat("k", {}), Code::kUnavailable), Contains("no bucket"));
+}
+
+HttpResponse OssElsewhere(std::string_view host) {
+  return {403,
+          {},
+          fmt::format("<Error><Code>AccessDenied</Code><Endpoint>{}</Endpoint></Error>", host)};
+}
+
+TEST_CASE_METHOD(Scripted, "OSS is reached by the bucket's host, in the region that it names") {
+  config = {};
+  replies = {OssElsewhere("oss-cn-beijing.aliyuncs.com"), Range()};
+  const std::unique_ptr<Origin> origin = Open("oss://b/p");
+  CHECK(Ok(ReadString(*origin, object, 2, 4)) == "2345");
+  CHECK(requests.at(0).url == "https://b.oss-cn-hangzhou.aliyuncs.com/p/k");
+  CHECK(requests.at(1).url == "https://b.oss-cn-beijing.aliyuncs.com/p/k");
+  CHECK(HeaderOf(requests[1], "x-oss-range-behavior") == "standard");
+  CHECK(origin->Locate("k") != Open()->Locate("k"));
+
+  config.region = GENERATE("eu-central-1", "oss-eu-central-1");
+  Ok(ReadString(*Open("oss://b/p"), object, 2, 4));
+  CHECK(requests.back().url == "https://b.oss-eu-central-1.aliyuncs.com/p/k");
+  CHECK(origin->Locate("k") == Open("oss://b/p")->Locate("k"));
+}
+
+TEST_CASE_METHOD(Scripted, "A configured endpoint is never left for one that OSS names") {
+  replies = {OssElsewhere("oss-cn-beijing.aliyuncs.com")};
+  CHECK_THAT(Refusal(ListKeys(*Open("oss://b/p")), Code::kUnauthenticated),
+             Contains("is at the endpoint oss-cn-beijing.aliyuncs.com"));
+  for (const HttpRequest& request : requests) CHECK(request.url.starts_with("http://b.s3.test/"));
+}
+
+TEST_CASE_METHOD(Scripted, "Ceph is asked for folders without encoding") {
+  const std::string folder = "<CommonPrefixes><Prefix>p/a+b/</Prefix></CommonPrefixes>";
+  const auto from_ceph = [](const HttpResponse& reply) {
+    return With(reply, "x-amz-request-id", "tx000001-0065-default");
+  };
+  replies = {from_ceph(Listing({}, "", folder + "<EncodingType>url</EncodingType>")),
+             from_ceph(Listing({}, "", folder))};
+  const std::unique_ptr<Origin> origin = Open();
+  for (int i = 0; i < 2; ++i) CHECK(Ok(ListKeys(*origin, {.folder = ""})) == Strings{"a+b/"});
+  REQUIRE(requests.size() == 3);
+  CHECK_THAT(requests[1].url + requests[2].url, !Contains("encoding-type"));
+}
+
+TEST_CASE_METHOD(Scripted, "A server with only the first version of listing is paged by markers") {
+  const std::string more = "<Marker/><IsTruncated>true</IsTruncated>";
+  replies = {RawListing(more + "<Contents><Key>p/a b</Key><Size>0</Size></Contents>"),
+             RawListing(more + "<NextMarker>p/c</NextMarker>"), Listing({"p/d"})};
+  CHECK(Ok(ListKeys(*Open())) == Strings{"a b", "d"});
+  CHECK_THAT(requests.at(1).url, Contains("marker=p%2Fa%20b") && !Contains("list-type"));
+  CHECK_THAT(requests.at(2).url, Contains("marker=p%2Fc"));
+}
+
+TEST_CASE("A listing in the order of a tree is taken from SeaweedFS alone, and never split") {
+  const Strings keys = {"p/a/z", "p/a.b"};
+  const std::string layout = "<EncodingType>url</EncodingType><KeyCount>2</KeyCount>";
+  CHECK_FALSE(ParseListPage(Listing(keys, "t"), "p/", {}).ok());
+  for (const HttpResponse& reply :
+       {With(Listing(keys, "t"), "server", "SeaweedFS 30GB 4.18"), Listing(keys, "t", layout)}) {
+    CHECK_FALSE(Ok(ParseListPage(reply, "p/", {.after = "a/y"})).can_split);
+    CHECK_FALSE(ParseListPage(reply, "p/", {.after = "b"}).ok());
+  }
+}
+
+TEST_CASE_METHOD(Scripted, "Google is asked for an object as it is stored") {
+  SECTION("known by its name") { config.endpoint = "https://storage.googleapis.com"; }
+  const bool named = config.endpoint.ends_with(".com");
+  SECTION("known by its reply") {
+    replies = {HttpResponse{200, {{"x-guploader-uploadid", "U"}}, "unpacked bytes"}};
+  }
+  const std::unique_ptr<Origin> origin = Open();
+  replies.emplace_back(Range({{"content-encoding", "gzip"}}));
+  if (!named) CHECK(absl::IsUnavailable(ReadString(*origin, object, 2, 4).status()));
+  CHECK(Ok(ReadString(*origin, object, 2, 4)) == "2345");
+  CHECK(HeaderOf(requests.back(), "accept-encoding") == "gzip");
+  CHECK_THAT(HeaderOf(requests.back(), "authorization"), !Contains("accept-encoding"));
 }
 
 }  // namespace

@@ -44,7 +44,8 @@ HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_
     }
     const std::string canonical =
         fmt::format("{}\n{}\n{}\n{}\n{}\n{}", request.method, path, query, lines, names, body_hash);
-    const std::string scope = fmt::format("{}/{}/s3/aws4_request", time.substr(0, 8), region);
+    const std::string scope =
+        fmt::format("{}/{}/{}/aws4_request", time.substr(0, 8), region, request.service);
 
     std::string key = "AWS4" + credentials.secret_access_key;
     for (const std::string_view part : Split(scope, "/")) key = HmacSha256(key, part);

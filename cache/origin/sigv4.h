@@ -21,6 +21,7 @@ struct S3Request {
   std::map<std::string, std::string> query;    // Names need no encoding.
   std::map<std::string, std::string> headers;  // By lower-case name. All of them are signed.
   std::string body;
+  std::string_view service = "s3";
 };
 
 // The request to send. With anonymous credentials it is encoded but not signed.
