@@ -69,8 +69,7 @@ struct SeaweedBackend : S3Backend {
   bool CanHold(std::string_view key) const override { return key.find('\\') == key.npos; }
 };
 
-TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }
-
+// This comes first, since for 15 s after its start SeaweedFS stores only empty objects.
 TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no key", "[real]") {
   std::set<std::string> keys;
   std::set<std::string> top;
@@ -84,6 +83,8 @@ TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no
   CHECK((Ok(ListKeys(origin())) == Strings(keys.begin(), keys.end())));
   CHECK((Ok(ListKeys(origin(), {.folder = ""})) == Strings(top.begin(), top.end())));
 }
+
+TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }
 
 TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its own marker",
                  "[real]") {

@@ -31,6 +31,7 @@ class Minio:
 
     `keys` holds its credentials, by the names that both a Secret and the environment use.
     `launcher` is a command that runs MinIO elsewhere; without one it dies with this process.
+    `settings` adds to its environment.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Minio:
         folder: Path,
         address: tuple[str, int] | None = None,
         launcher: Sequence[str] = ("setpriv", "--pdeathsig", "KILL"),
+        settings: Mapping[str, str] | None = None,
     ) -> None:
         self.folder = folder
         self.address = address or ("127.0.0.1", free_port())
@@ -57,6 +59,7 @@ class Minio:
             ),
         )
         self._launcher = launcher
+        self._settings = settings or {}
         self._process: subprocess.Popen[bytes] | None = None
         self._bucket_numbers = itertools.count(1)
 
@@ -69,6 +72,7 @@ class Minio:
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
             "MINIO_SCANNER_SPEED": "slowest",
+            **self._settings,
         }
         command = ["minio", "server", "--quiet", "--address", "{}:{}".format(*self.address)]
         command += ["--certs-dir", str(self.folder / "certs"), str(self.folder / "data")]

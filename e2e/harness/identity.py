@@ -1,0 +1,101 @@
+"""Stand-ins for what gives a pod its identity: the token issuer, and the agent on its node."""
+
+import base64
+import contextlib
+import datetime
+import hashlib
+import http.server
+import json
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from email.message import Message
+from pathlib import Path
+
+from harness.process import run
+
+Answer = Callable[[str, Message], tuple[int, str]]
+
+
+@contextlib.contextmanager
+def serve(answer: Answer) -> Iterator[str]:
+    """Gives the URL of a server that answers each GET or POST with `answer(path, headers)`."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def _reply(self) -> None:
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            status, body = answer(self.path, self.headers)
+            self.send_response_only(status)
+            self.send_header("content-length", str(len(body.encode())))
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        do_GET = do_POST = _reply
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def replace_file(path: Path, text: str) -> None:
+    """In one step, as kubelet does it."""
+    draft = path.with_suffix(".new")
+    draft.write_text(text)
+    draft.replace(path)
+
+
+def agent_reply(keys: Mapping[str, str], seconds: float) -> tuple[int, str]:
+    """What the pod identity agent says when it hands out `keys`."""
+    expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)
+    reply = {
+        "AccessKeyId": keys["AWS_ACCESS_KEY_ID"],
+        "SecretAccessKey": keys["AWS_SECRET_ACCESS_KEY"],
+        "Token": keys.get("AWS_SESSION_TOKEN", ""),
+        "Expiration": expires.isoformat(),
+    }
+    return 200, json.dumps(reply)
+
+
+def _base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+class TokenIssuer:
+    """An OpenID provider, as the API server is for service accounts. Give `answer` to `serve`.
+
+    A MinIO with `minio_settings` swaps its tokens for keys to `ROLE`, which expire with the token.
+    """
+
+    AUDIENCE = "warmset"
+    ROLE = "arn:minio:iam:::role/" + _base64(hashlib.sha1(AUDIENCE.encode()).digest())
+
+    def __init__(self, folder: Path) -> None:
+        self._key = folder / "issuer.key"
+        run("openssl", "genrsa", "-out", self._key, "2048")
+        modulus = run("openssl", "rsa", "-in", self._key, "-noout", "-modulus").stdout
+        self._modulus = bytes.fromhex(modulus.removeprefix("Modulus="))
+
+    def answer(self, path: str, headers: Message) -> tuple[int, str]:
+        if path == "/keys":
+            key = {"kty": "RSA", "alg": "RS256", "kid": "1", "e": "AQAB"}
+            return 200, json.dumps({"keys": [key | {"n": _base64(self._modulus)}]})
+        url = f"http://{headers['host']}"
+        return 200, json.dumps({"issuer": url, "jwks_uri": f"{url}/keys"})
+
+    def minio_settings(self, url: str) -> dict[str, str]:
+        return {
+            "MINIO_IDENTITY_OPENID_CONFIG_URL": f"{url}/.well-known/openid-configuration",
+            "MINIO_IDENTITY_OPENID_CLIENT_ID": self.AUDIENCE,
+            "MINIO_IDENTITY_OPENID_ROLE_POLICY": "readwrite",
+        }
+
+    def token(self, seconds: int, audience: str = AUDIENCE) -> str:
+        claims = {"sub": "warmset-sidecar", "aud": audience, "exp": int(time.time()) + seconds}
+        parts = [{"alg": "RS256", "kid": "1", "typ": "JWT"}, claims]
+        text = ".".join(_base64(json.dumps(part).encode()) for part in parts)
+        command = ["openssl", "dgst", "-sha256", "-sign", str(self._key)]
+        return f"{text}.{_base64(subprocess.check_output(command, input=text.encode()))}"
