@@ -35,6 +35,10 @@ class HdfsOrigin : public Origin {
         },
         [&](std::vector<Entry> page) { return sink_status = sink(std::move(page)); });
     RETURN_IF_ERROR(sink_status);
+    if (absl::IsNotFound(status)) {
+      return Error(Code::kNotFound, "cannot list {}: there is nothing there; check the path",
+                   Printable(Locate("")));
+    }
     return Annotate(status, "cannot list {}", Printable(Locate(options.folder.value_or(""))));
   }
 

@@ -10,7 +10,6 @@ import java.nio.file.Files;
 import java.util.Arrays;
 import java.util.List;
 import org.apache.hadoop.conf.Configuration;
-import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.permission.FsPermission;
@@ -126,10 +125,6 @@ public final class TestHdfs {
     switch (words[0]) {
       case "put" -> put(new File(words[1]), words[2]); // A local file or folder, and where to.
       case "delete" -> files().delete(path(words[1]), true);
-      case "status" -> {
-        FileStatus status = files().getFileStatus(path(words[1]));
-        return status.getLen() + " " + status.getModificationTime();
-      }
       case "reserve" -> { // Leaves a path to one user alone.
         files().setOwner(path(words[1]), words[2], null);
         files().setPermission(path(words[1]), new FsPermission((short) 0700));
@@ -144,6 +139,9 @@ public final class TestHdfs {
       }
       case "tokens" -> { // How many delegation tokens the NameNode holds.
         return Long.toString(cluster.getNamesystem(active).getCurrentTokensCount());
+      }
+      case "tickets" -> { // How many service tickets a principal has been given.
+        return Long.toString(kdc.ticketsOf(words[1]));
       }
       case "stop-kdc" -> kdc.stop();
       case "start-kdc" -> kdc.start();

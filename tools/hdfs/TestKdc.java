@@ -49,6 +49,12 @@ final class TestKdc {
     return keytab;
   }
 
+  long ticketsOf(String name) throws IOException {
+    return Files.readAllLines(Path.of("kdc.log")).stream()
+        .filter(line -> line.matches(".*TGS_REQ.*ISSUE.* " + name + "@.*"))
+        .count();
+  }
+
   /** Returns when it listens. It dies with the calling thread. */
   void start() throws Exception {
     process = spawn("setpriv", "--pdeathsig", "KILL", "krb5kdc", "-n");
