@@ -105,7 +105,8 @@ class HdfsOrigin : public Origin {
 
     if (has_batches_ || !request.after.empty()) {
       std::string query = "op=LISTSTATUS_BATCH";
-      if (!request.after.empty()) query += "&startAfter=" + UrlEncode(request.after);
+      // Hadoop's manual spells it "startAfter", which 3.5.0 ignores.
+      if (!request.after.empty()) query += "&startafter=" + UrlEncode(request.after);
       const absl::StatusOr<std::string> body = client_.Ask(path, query, stop);
       if (body.ok()) return ParseBatch(*body, request);
       if (!absl::IsInvalidArgument(body.status()) || !request.after.empty()) return body.status();

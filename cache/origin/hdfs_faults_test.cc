@@ -199,7 +199,7 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a de
   answer = [&](const std::string& url) {
     if (Has(url, "GETFILESTATUS")) return source;
     if (Has(url, "/gone?")) return Exception("FileNotFoundException");
-    if (!Has(url, "startAfter=a%2B")) return Listing(Status("a+"), 1);
+    if (!Has(url, "startafter=a%2B")) return Listing(Status("a+"), 1);
     return faults-- > 0 ? Exception("StandbyException") : Listing(Status("gone", "DIRECTORY"));
   };
   CHECK(Ok(List()) == Strings{"a+", "gone/"});
