@@ -94,9 +94,8 @@ def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, read
     with team.submitting_pods("data"):
         chart.install()
         carries_on(driver, readers)
-    with team.submitting_pods("data") as admitted:
-        pass
-    assert "affinity" in admitted[0]["spec"]  # The API server still trusts the webhook.
+    # The API server still trusts the webhook.
+    assert "warm.warmset.io/" in team.submit(pod("probe", "data", NODE), "--dry-run=server").stdout
 
 
 @pytest.mark.parametrize("seconds", [3, pytest.param(90, marks=pytest.mark.soak)])

@@ -48,25 +48,22 @@ class Tenant:
         return self.cluster.kubectl(*command, stdin=json.dumps(made), check=False)
 
     @contextlib.contextmanager
-    def submitting_pods(self, claim: str) -> Iterator[list[Object]]:
-        """Has pods of the claim admitted, as dry runs, all through the block. None may be refused.
-
-        After the block, the list holds them.
-        """
+    def submitting_pods(self, claim: str) -> Iterator[None]:
+        """Submits pods of the claim, as dry runs, all through the block. None may be refused."""
         done = threading.Event()
-        admitted: list[Object] = []
 
         def keep_submitting() -> None:
-            while not admitted or not done.wait(0.5):
+            while True:
                 result = self.submit(pod("probe", claim, node=1), "--dry-run=server")
                 if result.returncode != 0:
                     raise AssertionError(f"a pod was not admitted: {result.stderr}")
-                admitted.append(json.loads(result.stdout))
+                if done.wait(0.5):
+                    return
 
         with ThreadPoolExecutor() as pool:
             submitting = pool.submit(keep_submitting)
             try:
-                yield admitted
+                yield
             finally:
                 done.set()
             submitting.result()
