@@ -1,3 +1,7 @@
 # The timed part of `./dev bench`. It links nothing of ours, so it reads like any other program.
 add_executable(bench_reader reader.cc)
 target_link_libraries(bench_reader PRIVATE Threads::Threads)
+
+# The simulated nodes of `./dev bench controller`.
+add_executable(bench_nodes nodes.cc)
+target_link_libraries(bench_nodes PRIVATE csi_common cluster_proto)

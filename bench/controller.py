@@ -1,0 +1,268 @@
+"""Measures the controller under a large cluster: its memory, its webhook, and its writes at rest.
+
+The controller, kube-apiserver and etcd are real, and the nodes are simulated. Prints a Markdown
+table, and fails if a row misses its target.
+"""
+
+import argparse
+import base64
+import collections
+import contextlib
+import http.client
+import json
+import os
+import resource
+import ssl
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from control_plane import ControlPlane, Daemon
+from harness.chart import NAMESPACE, RELEASE
+from harness.process import ROOT, WARMSET, free_port, run, run_main, wait_for
+from population import Population, pod, team_of, token
+
+_MOST_MIB = 300
+_MOST_ADMISSION_MS = 10
+_QUIET_SECONDS = 10
+
+# Shows the files of a pod's service account, in the folder $0, where a pod has them.
+_AS_IN_A_POD = """
+    mount -t tmpfs tmpfs /run && mkdir -p /run/secrets/kubernetes.io &&
+    ln -s "$0" /run/secrets/kubernetes.io/serviceaccount && exec "$@"
+"""
+
+
+class Controller:
+    """One replica on loopback, with the chart's flags, configuration and permissions."""
+
+    def __init__(self, api: ControlPlane, folder: Path) -> None:
+        self.node_address = f"127.0.0.1:{free_port()}"
+        self.webhook_port = free_port()
+        self.server_name = f"warmset-controller.{NAMESPACE}.svc"
+        self.config = folder / "config.yaml"
+        self.roots = folder / "roots.crt"
+        self._api = api
+        self._folder = folder
+
+    def install(self) -> None:
+        """Creates the chart's objects. With no controller manager, they start no pod."""
+        chart = ROOT / "charts/warmset"
+        manifests = run("helm", "template", RELEASE, chart, "-n", NAMESPACE, "--no-hooks").stdout
+        self._api.post("/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+        self._api.create(manifests)
+        self.config.write_text(self._published("warmset-config")["config.yaml"])
+
+    def start(self) -> Daemon:
+        home = self._folder / "controller"
+        home.mkdir()
+        (home / "ca.crt").write_bytes(self._api.certificate.read_bytes())
+        (home / "token").write_text(token(self._api, "warmset-controller"))
+        path = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/warmset-controller"
+        _, *args = self._api.get(path)["spec"]["template"]["spec"]["containers"][0]["args"]
+        flags = dict(arg.split("=", 1) for arg in args) | {
+            "--config": self.config,
+            "--pod-name": "replica",
+            "--pod-ip": "127.0.0.1",
+            "--listen": self.node_address,
+            "--webhook-listen": f"127.0.0.1:{self.webhook_port}",
+            "--run-dir": self._folder,
+        }
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-c", _AS_IN_A_POD, str(home)]
+        command += [str(WARMSET), "controller", *(f"{k}={v}" for k, v in flags.items())]
+        env = {
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            "KUBERNETES_SERVICE_PORT": str(self._api.port),
+        }
+        return Daemon(
+            self._folder / "controller.log", command, env=env | {"PATH": os.environ["PATH"]}
+        )
+
+    def leads(self) -> bool:
+        if not self._api.get(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")[
+            "items"
+        ]:
+            return False
+        self.roots.write_text(self._published("warmset-authority")["ca.crt"])
+        return True
+
+    def _published(self, name: str) -> dict[str, str]:
+        return dict(self._api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{name}")["data"])
+
+
+def _admission_times(
+    controller: Controller, claims: range, requests: int
+) -> tuple[list[float], list[float]]:
+    """In ms, for pods that use a warm claim and, in turns with those, for pods that use none."""
+    context = ssl.create_default_context(cafile=controller.roots)
+    context.check_hostname = False
+    connection = http.client.HTTPSConnection(
+        "127.0.0.1", controller.webhook_port, timeout=60, context=context
+    )
+
+    def admit(claim: int | None) -> float:
+        request = {
+            "uid": "bench",
+            "kind": {"group": "", "version": "v1", "kind": "Pod"},
+            "resource": {"group": "", "version": "v1", "resource": "pods"},
+            "operation": "CREATE",
+            "namespace": team_of(claim or 0),
+            "object": pod("new", claim),
+        }
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "request": request,
+        }
+        body = json.dumps(review).encode()
+        began = time.perf_counter()
+        connection.request("POST", "/admit", body, {"Content-Type": "application/json"})
+        reply = connection.getresponse().read()
+        took = time.perf_counter() - began
+        response = json.loads(reply)["response"]
+        steered = b"warm.warmset.io/" in base64.b64decode(response.get("patch", ""))
+        if not response["allowed"] or steered != (claim is not None):
+            raise RuntimeError(f"the webhook answered wrongly for claim {claim}: {reply!r}")
+        return took * 1000
+
+    admit(None)  # The API server, too, keeps its connection.
+    pairs = [(admit(claims[n % len(claims)]), admit(None)) for n in range(requests)]
+    return [ours for ours, _ in pairs], [baseline for _, baseline in pairs]
+
+
+def _p99(values: list[float]) -> float:
+    return statistics.quantiles(values, n=100, method="inclusive")[-1]
+
+
+def _peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def _cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def _work(writes: list[str]) -> list[str]:
+    return [write for write in writes if not write.endswith(" leases")]
+
+
+def _wait_for_quiet(api: ControlPlane) -> None:
+    """Gives up in the end, so that a controller that never rests fails by its count of writes."""
+    for _ in range(30):
+        before = _work(api.writes())
+        time.sleep(_QUIET_SECONDS)
+        if _work(api.writes()) == before:
+            return
+
+
+def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namespace) -> list[str]:
+    """Prints the table, and returns the rows that are off target."""
+
+    def wait(what: str, probe: Callable[[], bool], *daemons: Daemon) -> None:
+        def checked() -> bool:
+            for daemon in daemons:
+                daemon.check()
+            return probe()
+
+        print(f"Waiting for {what}", flush=True)
+        wait_for(what, checked, timeout=options.patience)
+
+    print(f"Making {options.nodes:,} nodes and {options.claims:,} claims", flush=True)
+    api = ControlPlane(folder, f"system:serviceaccount:{NAMESPACE}:warmset-controller")
+    stack.enter_context(api.running())
+    controller = Controller(api, folder)
+    controller.install()
+    population = Population(api, options.nodes, options.claims)
+    roster, grants = folder / "roster", folder / "grants"
+    roster.write_text(population.create())
+
+    began = time.monotonic()
+    replica = stack.enter_context(controller.start())
+    wait("the controller to lead", controller.leads, replica)
+    command: list[str | Path] = [ROOT / "build/bench/bench_nodes", controller.node_address]
+    command += [controller.server_name, controller.roots, controller.config]
+    with roster.open() as source, grants.open("w") as sink:
+        nodes = stack.enter_context(
+            Daemon(folder / "nodes.log", command, stdin=source, stdout=sink)
+        )
+
+    def streams() -> int:
+        return len(grants.read_text().splitlines())
+
+    warm = len(population.prewarmed)
+    wait("every node to be granted its mount", lambda: streams() >= options.nodes, replica, nodes)
+    wait(f"{warm:,} claims to be Warm", lambda: population.warm_claims() >= warm, replica, nodes)
+    start_up = time.monotonic() - began
+    _wait_for_quiet(api)
+
+    pid = replica.process.pid
+    earlier, cpu, complaints = api.writes(), _cpu_seconds(pid), nodes.log.read_text()
+    time.sleep(options.rest)
+    writes, cpu = api.writes()[len(earlier) :], _cpu_seconds(pid) - cpu
+    ours, baseline = _admission_times(controller, population.prewarmed, options.requests)
+    replica.check()
+    nodes.check()
+    if nodes.log.read_text() != complaints:
+        raise RuntimeError("nodes lost their streams during the measurement")
+    work, memory = _work(writes), _peak_mib(pid)
+    if len(work) == len(writes):
+        raise RuntimeError(
+            "the audit log shows no renewal of the lease, so its count means nothing"
+        )
+
+    def times(values: list[float]) -> str:
+        return f"{_p99(values):.2f} ms ({statistics.median(values):.2f})"
+
+    kinds = "".join(f", {n} of {kind}" for kind, n in collections.Counter(work).items())
+    rows = [
+        ("Peak memory", f"{memory:.0f} MiB", f"under {_MOST_MIB}", memory < _MOST_MIB),
+        (
+            "Admission, p99 (median)",
+            times(ours),
+            f"under {_MOST_ADMISSION_MS}",
+            _p99(ours) < _MOST_ADMISSION_MS,
+        ),
+        ("The same for a pod with no claim", times(baseline), "", True),
+        (f"API writes in {options.rest} s at rest", f"{len(work)}{kinds}", "0", not work),
+        ("Lease renewals meanwhile", str(len(writes) - len(work)), "", True),
+        ("CPU meanwhile", f"{cpu / options.rest:.2f} cores", "", True),
+        ("From its start until all is Warm", f"{start_up:.0f} s", "", True),
+        ("API writes until it rested", f"{len(_work(earlier)):,}", "", True),
+    ]
+    print("\n| Controller | Measured | Target |\n| --- | --- | --- |")
+    for name, measured, target, _ in rows:
+        print(f"| {name} | {measured} | {target or 'none'} |")
+    return [name for name, _, _, met in rows if not met]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench controller", description=__doc__)
+    flags = {
+        "nodes": (1000, 1, "simulated nodes"),
+        "claims": (1000, 1, "claims, of which half are prewarmed"),
+        "requests": (2000, 100, "timed admission requests of each kind"),
+        "rest": (60, 10, "seconds in which to count writes"),
+        "patience": (900, 1, "seconds to wait for each step of the start"),
+    }
+    for name, (default, _, text) in flags.items():
+        parser.add_argument(
+            f"--{name}", type=int, default=default, help=f"{text} (default {default})"
+        )
+    options = parser.parse_args()
+    for name, (_, least, _) in flags.items():
+        if getattr(options, name) < least:
+            parser.error(f"--{name} must be at least {least}")
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder, contextlib.ExitStack() as stack:
+        missed = _measure(stack, Path(folder), options)
+    if missed:
+        raise RuntimeError(f"off target: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    run_main(main)
