@@ -152,6 +152,11 @@ absl::StatusOr<std::string> WebHdfsClient::TokenForReads(Identity& identity,
 }
 
 absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, const Call& call) {
+  const std::string& given = identity.credentials.delegation_token;
+  if (!given.empty() && !IsDelegationToken(given)) {
+    return Error(Code::kUnauthenticated,
+                 "HADOOP_DELEGATION_TOKEN is not a token as GETDELEGATIONTOKEN gives them");
+  }
   const std::size_t first = active_;
   Code code = Code::kUnavailable;
   std::string causes;

@@ -157,13 +157,21 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS reads from a gateway, but follows no redirec
 }
 
 TEST_CASE_METHOD(FakeHdfs, "WebHDFS tokens stay out of errors") {
-  origin->SetCredentials({.delegation_token = "SECRET"});
-  Always(Exception("IOException", "bad SECRET in /a?delegation=OTHER&op=OPEN"));
+  const std::string token = "A2FiYwNkZWYBawFz";
+  origin->SetCredentials({.delegation_token = token});
+  Always(Exception("IOException", "bad " + token + " in /a?delegation=OTHER&op=OPEN"));
   CHECK_THAT(Refusal(List(), Code::kUnavailable),
-             Contains("op=OPEN") && !Contains("SECRET") && !Contains("OTHER"));
-  CHECK_THAT(urls.at(0), Contains("delegation=SECRET") && !Contains("user.name"));
+             Contains("op=OPEN") && !Contains(token) && !Contains("OTHER"));
+  CHECK_THAT(urls.at(0), Contains("delegation=" + token) && !Contains("user.name"));
   Serve(Exception("IOException", "bad MINTED"));
   CHECK_THAT(Refusal(Read(), Code::kUnavailable), Contains("bad") && !Contains("MINTED"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS is not sent a token that is garbled or cut short") {
+  const std::string token = GENERATE("n0t-a-t0ken", "A2FiYwNkZWYB", "A2FiYwNkZWYBawFzAAAA", "a&b");
+  origin->SetCredentials({.delegation_token = token});
+  CHECK_THAT(Refusal(List(), Code::kUnauthenticated), Contains("not a token") && !Contains(token));
+  CHECK(urls.empty());
 }
 
 TEST_CASE_METHOD(FakeHdfs, "WebHDFS is asked for nothing outside the source") {

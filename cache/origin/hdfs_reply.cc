@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "absl/strings/escaping.h"
 #include "base/text.h"
 
 namespace warmset::origin {
@@ -91,6 +92,30 @@ Code CodeOfException(std::string_view name, std::string_view message) {
 
 bool IsHdfsName(std::string_view name) {
   return !name.empty() && name != "." && name != ".." && name.find_first_of("/:") == name.npos;
+}
+
+bool IsDelegationToken(const std::string& text) {
+  std::string bytes;
+  if (!absl::WebSafeBase64Unescape(text, &bytes)) return false;
+  // An identifier, a password, a kind and a service. Before each stands its length: one byte up to
+  // 127, or else 0x8f and one byte, or 0x8e and two.
+  std::size_t at = 0;
+  const auto next = [&]() -> std::size_t {
+    return at++ < bytes.size() ? static_cast<unsigned char>(bytes[at - 1]) : 0;
+  };
+  for (int field = 0; field < 4; ++field) {
+    std::size_t length = next();
+    if (length == 0x8e) {
+      length = next() << 8;
+      length += next();
+    } else if (length == 0x8f) {
+      length = next();
+    } else if (length > 127) {
+      return false;
+    }
+    at += length;
+  }
+  return at == bytes.size();
 }
 
 absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& request) {

@@ -15,6 +15,10 @@ namespace warmset::origin {
 // Whether a file or a folder could be called this.
 bool IsHdfsName(std::string_view name);
 
+// Whether `text` has the form of a delegation token. A NameNode answers one that has not with any
+// exception at all, which would look like an outage.
+bool IsDelegationToken(const std::string& text);
+
 // The reply to LISTSTATUS_BATCH or LISTSTATUS. Symbolic links are left out.
 absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& request);
 

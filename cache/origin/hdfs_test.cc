@@ -165,15 +165,15 @@ TEST_CASE("Secured HDFS refuses a wrong login, and says why", "[real]") {
   HdfsBackend backend(TestHdfs::Secured());
   backend.Put("a", "x");
   const auto refusal = [&](const Credentials& who) {
-    return Refusal(ListAll(*backend.OpenAs(who)), Code::kUnauthenticated);
+    return Refusal(backend.OpenAs(who)->Stat("a", {}), Code::kUnauthenticated);
   };
   const Credentials carol = backend.hdfs.AddPrincipal("carol");
   CHECK_THAT(refusal({}), Contains("keytab"));
   CHECK_THAT(refusal({.principal = carol.principal, .keytab = "no keytab"}),
              Contains("cannot log in as \"carol@WARMSET.TEST\""));
   CHECK_THAT(refusal({.principal = "dave", .keytab = carol.keytab}), Contains("dave"));
-  CHECK_THAT(refusal({.delegation_token = "n0t-a-t0ken"}),
-             Contains("hdfs://test/") && !Contains("n0t-a-t0ken"));
+  CHECK_THAT(refusal({.delegation_token = "A2FiYwNkZWYBawFz"}),
+             Contains("hdfs://test/") && !Contains("A2FiYwNkZWYBawFz"));
   backend.config.user = "hdfs";
   CHECK_THAT(refusal({}), Contains("keytab"));
 }
@@ -191,7 +191,7 @@ TEST_CASE("Secured HDFS takes a delegation token until it is cancelled", "[real]
   CHECK(test::Eventually([&] { return ReadWhole(backend.origin(), "a").value_or("") == "x"; }));
 
   AskAs(backend.hdfs, erin, "op=CANCELDELEGATIONTOKEN&token=" + token, "PUT");
-  CHECK_THAT(Refusal(ListAll(backend.origin()), Code::kUnauthenticated),
+  CHECK_THAT(Refusal(ReadWhole(backend.origin(), "a"), Code::kUnauthenticated),
              Contains("erin") && !Contains(token));
 }
 

@@ -2,12 +2,14 @@
 
 #include "base/http.h"
 #include "cache/origin/hdfs.h"
+#include "cache/origin/posix.h"
 #include "cache/origin/s3.h"
 
 namespace warmset::origin {
 
 absl::StatusOr<std::unique_ptr<Origin>> Open(const SourceUrl& source, const OriginConfig& config,
                                              const Credentials& credentials, Clock& clock) {
+  if (source.scheme == "file") return OpenPosix(source, config, clock);
   const HttpOptions http = {.ca_bundle = config.ca_bundle, .proxy = config.proxy};
   if (source.IsBucket()) return OpenS3(source, config, credentials, MakeHttpClient(http), clock);
   if (source.scheme == "hdfs") {
