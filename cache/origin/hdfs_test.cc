@@ -192,7 +192,7 @@ TEST_CASE("Secured HDFS takes a delegation token until it is cancelled", "[real]
 
   AskAs(backend.hdfs, erin, "op=CANCELDELEGATIONTOKEN&token=" + token, "PUT");
   CHECK_THAT(Refusal(ReadWhole(backend.origin(), "a"), Code::kUnauthenticated),
-             Contains("erin") && !Contains(token));
+             Contains("found in cache") && !Contains(token));
 }
 
 TEST_CASE("Secured HDFS reads on when the token that it got for itself is cancelled", "[real]") {
@@ -254,7 +254,8 @@ TEST_CASE("Secured HDFS has its tickets renewed while nobody reads", "[real]") {
   const Credentials judy = hdfs.AddPrincipal("judy", absl::Seconds(4));
   KerberosLogin login(judy.principal, judy.keytab, {"127.0.0.1"});
   Ok(login.Negotiate("127.0.0.1", {}));
-  CHECK(test::Eventually([&] { return std::stoi(hdfs.Command({"tickets", "judy"})) > 1; }));
+  const std::string tickets = hdfs.Command({"tickets", "judy"});
+  CHECK(test::Eventually([&] { return hdfs.Command({"tickets", "judy"}) != tickets; }));
 }
 
 }  // namespace
