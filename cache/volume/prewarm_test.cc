@@ -1,0 +1,104 @@
+#include "cache/volume/prewarm.h"
+
+#include <catch2/catch.hpp>
+
+#include "base/files.h"
+#include "cache/volume/testing/test_node.h"
+
+namespace warmset::volume {
+namespace {
+
+using Catch::Contains;
+using test::Ok;
+using test::RandomBytes;
+
+constexpr std::size_t kBlock = store::kBlockBytes;
+
+absl::Status PrewarmAll(Volume& volume) {
+  return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
+}
+
+TEST_CASE_METHOD(TestNode, "Prewarmed bytes are shared within a scope, and not beyond it") {
+  origin->Put("file", "bytes");
+  const auto first = OpenVolume("first", "team");
+  Ok(PrewarmAll(*first));
+  CHECK(Ok(TakeCensus(*OpenVolume("second", "team"), Globs::All(), {})).cached_bytes == 5);
+  CHECK(Ok(TakeCensus(*OpenVolume("third", "other"), Globs::All(), {})).cached_bytes == 0);
+}
+
+TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
+  for (int file = 0; file < 20; ++file) {
+    origin->Put(std::to_string(file), RandomBytes(kBlock, file));
+  }
+  SECTION("After it succeeds, everything reads with the origin off") {
+    const auto volume = OpenVolume();
+    Ok(PrewarmAll(*volume));
+    origin->SetReadHook([](auto&&...) { return absl::InternalError("off"); });
+    for (int file = 0; file < 20; ++file) {
+      // A hit is answered before Read returns.
+      const auto bytes = std::make_shared<std::string>();
+      volume->Read(Ok(volume->Lookup(index::kRoot, std::to_string(file)))->inode, 0, kBlock,
+                   [bytes](const absl::StatusOr<Volume::Pieces>& pieces) {
+                     for (const std::span<const char> piece : pieces.value_or(Volume::Pieces())) {
+                       bytes->append(piece.data(), piece.size());
+                     }
+                   });
+      CHECK((*bytes == RandomBytes(kBlock, file)));
+    }
+  }
+  SECTION("A file that fails is named, and the rest are loaded") {
+    const auto volume = OpenVolume();
+    origin->SetReadHook([](const origin::Object& object, auto&&...) {
+      return object.key == "13" ? absl::PermissionDeniedError("13 is archived") : absl::OkStatus();
+    });
+    CHECK_THAT(PrewarmAll(*volume).ToString(), Contains("13 is archived") && Contains("1 files"));
+    CHECK(Ok(TakeCensus(*volume, Globs::All(), {})).cached_files == 19);
+  }
+  SECTION("A cache that is too small gives the shortfall, and costs little to try again") {
+    OpenStore(/*capacity_bytes=*/10 * kBlock);
+    const auto volume = OpenVolume();
+    const absl::Status status = PrewarmAll(*volume);
+    CHECK(absl::IsResourceExhausted(status));
+    CHECK_THAT(status.ToString(), Contains("is missing"));
+    const std::uint64_t fetched = origin->read_bytes();
+    CHECK(absl::IsResourceExhausted(PrewarmAll(*volume)));
+    CHECK(origin->read_bytes() - fetched <= kBlock);
+  }
+}
+
+TEST_CASE("Prewarm's throttle never runs ahead of its rate, nor saves up much") {
+  test::FakeClock clock;
+  fetch::Throttle throttle(clock);
+  CHECK(throttle.Take(1 << 30) == absl::ZeroDuration());
+  throttle.SetRate(1000);
+  CHECK(throttle.Take(2000) == absl::Seconds(2));
+  clock.Advance(absl::Seconds(1));
+  CHECK(throttle.Take(2000) == absl::Seconds(1));
+  throttle.SetRate(2000);
+  CHECK(throttle.Take(2000) == absl::Milliseconds(500));
+  clock.Advance(absl::Hours(1));
+  CHECK(throttle.Take(2000) == absl::ZeroDuration());
+  CHECK(throttle.Take(2000) == absl::Milliseconds(750));
+}
+
+TEST_CASE_METHOD(TestNode, "A saved inventory counts as its volume does, or shows its damage") {
+  const std::size_t files = GENERATE(1, 4096, 4097);
+  for (std::size_t file = 0; file < files; ++file) origin->Put(std::to_string(file), "bytes");
+  const auto volume = OpenVolume();
+  const std::string path = folder / "inventory";
+  Ok(SaveInventory(InventoryOf(*volume), path, {}));
+  const auto census = [&] { return TakeCensus(*store, SavedInventory(path), {}); };
+  CHECK(Ok(census()).files == files);
+  CHECK(Ok(census()).bytes == 5 * files);
+
+  const std::string whole = Ok(ReadFile(path));
+  Ok(ReplaceFile(path, whole.substr(0, whole.size() - 8)));
+  CHECK(absl::IsDataLoss(census().status()));
+  std::string flipped = whole;
+  flipped[flipped.size() / 2] ^= 1;
+  Ok(ReplaceFile(path, flipped));
+  CHECK(absl::IsDataLoss(census().status()));
+}
+
+}  // namespace
+}  // namespace warmset::volume

@@ -1,0 +1,263 @@
+// A cluster node's cache, on a real disk and with a folder for its origin. Nothing is mounted.
+
+#include "fuse/sidecar/node_cache.h"
+
+#include <catch2/catch.hpp>
+#include <filesystem>
+#include <thread>
+
+#include "base/files.h"
+#include "base/units.h"
+#include "test/support.h"
+
+namespace warmset::sidecar {
+namespace {
+
+using Catch::Contains;
+using node::WarmReport;
+using test::Eventually;
+using test::Ok;
+
+class Node {
+ protected:
+  Node() {
+    Ok(MakeFolders(folder_ / "state"));
+    for (int file = 0; file < 4; ++file) {
+      Put(fmt::format("a/{}", file));
+      Put(fmt::format("b/{}", file));
+    }
+    Restart();
+  }
+
+  // Of 1 MiB.
+  void Put(const std::string& name) {
+    const std::filesystem::path path = folder_ / ("share/" + name);
+    Ok(MakeFolders(path.parent_path(), 0755));
+    Ok(ReplaceFile(path, test::RandomBytes(kMiB, ++puts_), 0644));
+  }
+
+  std::string Url(const std::string& path) const { return "file://" + folder_ / ("share/" + path); }
+
+  void Restart(const std::string& size = "64Mi", const std::string& retain_for = "1h") {
+    cache_.reset();
+    handover::ServerSetup setup;
+    setup.set_state_folder(folder_ / "state");
+    setup.set_memory_folder(folder_ / "memory");
+    setup.set_config_yaml(
+        fmt::format("tiers: [{{name: ssd, paths: ['{}'], size: {}, keepFree: 1Mi}}]\n"
+                    "retainFor: {}\n"
+                    "origins: [{{prefix: '{}', namespaces: ['*']}}]\n",
+                    setup.state_folder(), size, retain_for, Url("")));
+    cache_ = Ok(NodeCache::Open(setup, mounts_));
+    Apply();
+  }
+
+  // Desires a volume, from the next Apply on. Its claim exists until it is taken from `claims`.
+  node::VolumeSpec& Want(const std::string& id, const std::string& source,
+                         const std::string& selection = "all") {
+    node::VolumeSpec& spec = specs[id];
+    spec.set_id(id);
+    spec.set_claim_namespace("team");
+    (*spec.mutable_options())["source"] = source;
+    spec.mutable_warm()->set_selection(selection);
+    claims.insert(id);
+    return spec;
+  }
+
+  void Apply() {
+    node::DesiredState desired;
+    desired.set_revision(++revision_);
+    for (const auto& [id, spec] : specs) *desired.add_volumes() = spec;
+    for (const std::string& id : claims) desired.add_retained_ids(id);
+    desired.mutable_evictions()->insert(evictions.begin(), evictions.end());
+    cache_->Apply(desired);
+  }
+
+  // Does the chores, and reports on an open or idle volume. The id is empty if there is none.
+  node::VolumeReport Look(const std::string& id) {
+    cache_->Tidy({});
+    const node::NodeReport report = cache_->Report(/*exact=*/true, {});
+    for (const auto* volumes : {&report.volumes(), &report.idle()}) {
+      for (const node::VolumeReport& volume : *volumes) {
+        if (volume.id() == id) return volume;
+      }
+    }
+    return {};
+  }
+
+  node::VolumeReport Await(const std::string& id,
+                           const std::function<bool(const node::VolumeReport&)>& condition) {
+    node::VolumeReport report;
+    if (!Eventually([&] { return condition(report = Look(id)); })) FAIL(report.DebugString());
+    return report;
+  }
+
+  node::VolumeReport Reach(const std::string& id, WarmReport::State state) {
+    Apply();
+    return Await(id, [&](const auto& volume) { return volume.warm().state() == state; });
+  }
+
+  node::VolumeReport AwaitCached(const std::string& id, std::uint64_t mebibytes) {
+    return Await(id, [&](const auto& volume) {
+      return volume.listed() && volume.cached_bytes() == mebibytes * kMiB;
+    });
+  }
+
+  void LeaveIdle(const std::string& id, const std::string& source) {
+    Want(id, source);
+    Reach(id, WarmReport::DONE);
+    specs.erase(id);
+    Apply();
+    Await(id, [](const auto& volume) { return !volume.open() && volume.listed(); });
+  }
+
+  std::map<std::string, node::VolumeSpec> specs;
+  std::set<std::string> claims;
+  std::map<std::string, std::string> evictions;
+
+ private:
+  test::TempDir folder_;
+  std::pair<Fd, Fd> sockets_ = Ok(SocketPair());
+  // Agrees to every invalidation, until `mounts_` hangs up.
+  std::jthread supervisor_{[server = Channel(std::move(sockets_.first))] {
+    while (server.Receive<handover::Invalidations>().ok()) {
+      server.Send(handover::Invalidations()).IgnoreError();
+    }
+  }};
+  Mounts mounts_{Channel(std::move(sockets_.second))};
+  std::unique_ptr<NodeCache> cache_;
+  std::uint64_t revision_ = 0;
+  int puts_ = 0;
+};
+
+TEST_CASE_METHOD(Node, "An order loads what it selects, and nothing twice across a restart") {
+  Want("pv", Url(""), "metadata");
+  node::VolumeReport report = Reach("pv", WarmReport::DONE);
+  CHECK(report.files() == 8);
+  CHECK(report.origin_bytes() == 0);
+  CHECK(!report.dataset_id().empty());
+
+  Want("pv", Url(""), "*.jpg");
+  CHECK_THAT(Reach("pv", WarmReport::FAILED).warm().cause(), Contains("no file matches"));
+
+  Want("pv", Url(""), "a/");
+  report = Reach("pv", WarmReport::DONE);
+  CHECK(report.warm().selection() == "a/");
+  CHECK(report.warm().files() == 4);
+  CHECK(report.cached_bytes() == 4 * kMiB);
+
+  Want("pv", Url(""), "all");
+  Restart();
+  report = Reach("pv", WarmReport::DONE);
+  CHECK(report.warm().cached_bytes() == 8 * kMiB);
+  CHECK(report.origin_bytes() == 4 * kMiB);
+}
+
+TEST_CASE_METHOD(Node, "An order that cannot be followed fails with the cause") {
+  Want("pv", "s3://elsewhere/").set_budget_bytes(kGiB);
+  const WarmReport warm = Reach("pv", WarmReport::FAILED).warm();
+  CHECK_THAT(warm.cause(), Contains("s3://elsewhere"));
+  CHECK(warm.budget_bytes() == kGiB);
+}
+
+TEST_CASE_METHOD(Node, "A new bandwidth applies to a load that is under way") {
+  Want("pv", Url("")).mutable_warm()->set_bytes_per_second(1);
+  Apply();
+  Await("pv", [](const auto& volume) { return volume.warm().files() == 8; });
+  CHECK(Look("pv").warm().state() == WarmReport::WARMING);
+  CHECK(Look("pv").origin_bytes() == 0);
+  specs["pv"].mutable_warm()->set_bytes_per_second(kGiB);
+  Reach("pv", WarmReport::DONE);
+}
+
+TEST_CASE_METHOD(Node, "A budget that is too small is named, and filled") {
+  Want("pv", Url("")).set_budget_bytes(5 * kMiB);
+  const WarmReport warm = Reach("pv", WarmReport::NO_ROOM).warm();
+  CHECK_THAT(warm.cause(), Contains("budget"));
+  CHECK(warm.cached_bytes() == 5 * kMiB);
+  CHECK(warm.bytes() == 8 * kMiB);
+
+  SECTION("until it grows") { specs["pv"].set_budget_bytes(kGiB); }
+  SECTION("or less is selected, for which the rest makes way") { Want("pv", Url(""), "b/"); }
+  Reach("pv", WarmReport::DONE);
+}
+
+TEST_CASE_METHOD(Node, "Warm data gives way only once its order is gone") {
+  Restart("8Mi");
+  LeaveIdle("fetcher", Url("a/"));
+  Want("first", Url("a/"));  // It lives on the other's blocks.
+  CHECK(Reach("first", WarmReport::DONE).origin_bytes() == 0);
+  Want("second", Url("b/"));
+  CHECK_THAT(Reach("second", WarmReport::NO_ROOM).warm().cause(), Contains("is full"));
+  CHECK(Look("first").cached_bytes() == 4 * kMiB);
+  CHECK(Look("first").origin_bytes() == 0);
+
+  specs.erase("first");
+  Reach("second", WarmReport::DONE);
+  Await("first", [](const auto& idle) { return idle.listed() && idle.cached_bytes() < 4 * kMiB; });
+}
+
+TEST_CASE_METHOD(Node, "Each value of refresh-now lists once, across restarts") {
+  auto& options = *Want("pv", Url("")).mutable_options();
+  options["refresh-now"] = "1";
+  Reach("pv", WarmReport::DONE);
+  Put("new");
+  options["refresh-now"] = "2";
+  const WarmReport warm = Reach("pv", WarmReport::DONE).warm();
+  CHECK(warm.refresh_now() == "2");
+  CHECK(warm.cached_bytes() == 9 * kMiB);
+
+  Put("newer");
+  Restart();
+  CHECK(Reach("pv", WarmReport::DONE).files() == 9);
+  options["refresh-now"] = "3";
+  Restart();
+  CHECK(Reach("pv", WarmReport::DONE).files() == 10);
+}
+
+TEST_CASE_METHOD(Node, "An idle cache is counted after a restart, and evicted once for a value") {
+  evictions["pv"] = "before";
+  LeaveIdle("pv", Url(""));
+  Restart();
+  const node::VolumeReport idle = AwaitCached("pv", 8);
+  CHECK(idle.files() == 8);
+  CHECK(idle.listed_at_unix_seconds() > 0);
+  CHECK(!idle.dataset_id().empty());
+
+  evictions["pv"] = "now";
+  Apply();
+  AwaitCached("pv", 0);
+  LeaveIdle("pv", Url(""));
+  Restart();
+  CHECK(Look("pv").cached_bytes() == 8 * kMiB);
+}
+
+TEST_CASE_METHOD(Node, "An eviction spares what a prewarm or another claim keeps") {
+  LeaveIdle("pv", Url(""));
+  SECTION("its own prewarm") { Want("pv", Url(""), "a/"); }
+  SECTION("another claim") { LeaveIdle("other", "x=" + Url("b/0") + ",y=" + Url("a/")); }
+  evictions["pv"] = "now";
+  Apply();
+  AwaitCached("pv", specs.empty() ? 5 : 4);
+}
+
+TEST_CASE_METHOD(Node, "Bytes are erased after their last claim, whoever fetched them") {
+  LeaveIdle("wide", Url(""));
+  LeaveIdle("narrow", Url("a/"));
+  claims.erase("wide");
+  Restart();
+  CHECK(Look("wide").cached_bytes() == 8 * kMiB);
+
+  Restart("64Mi", /*retain_for=*/"0");
+  AwaitCached("wide", 4);
+  CHECK(Look("narrow").cached_bytes() == 4 * kMiB);
+
+  claims.clear();
+  Apply();
+  for (const char* id : {"wide", "narrow"}) Await(id, [](auto& gone) { return gone.id().empty(); });
+  Want("again", Url(""));
+  CHECK(Reach("again", WarmReport::DONE).origin_bytes() == 8 * kMiB);
+}
+
+}  // namespace
+}  // namespace warmset::sidecar
