@@ -82,8 +82,8 @@ TEST_CASE("HDFS conforms", "[real]") {
 
 TEST_CASE("HDFS lists a folder of many batches, whatever name each ends on", "[real]") {
   const test::TempDir local;
-  Strings keys;
-  for (int i = 0; i < 230; ++i) keys.push_back(fmt::format("{:03} +%41&=;数/", i));
+  Strings keys(230);
+  for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = fmt::format("{:03} +%41&=;数/", i);
   for (const std::string& key : keys) std::filesystem::create_directory(local / key);
   std::ofstream(local / (keys[150] + "deep")) << "x";
   HdfsBackend backend;
