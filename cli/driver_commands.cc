@@ -60,6 +60,17 @@ void AddController(CLI::App& app, Action& action) {
   AddRequired(command, "--node-account", options->node_account,
               "The node plugin's service account");
   AddRequired(command, "--webhook", options->webhook, "The MutatingWebhookConfiguration");
+  const auto set_labels = [options](const std::vector<std::string>& labels) {
+    for (const std::string& label : labels) {
+      const std::size_t equals = label.find('=');
+      if (equals == std::string::npos)
+        throw CLI::ValidationError("--node-label", "must be KEY=VALUE");
+      options->node_labels[label.substr(0, equals)] = label.substr(equals + 1);
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(
+      "--node-label", set_labels,
+      "KEY=VALUE: a label of the nodes that run the driver, if not all do");
   AddOptional(command, "--listen", options->listen, "Where nodes connect");
   AddOptional(command, "--webhook-listen", options->webhook_listen,
               "Where the API server connects");

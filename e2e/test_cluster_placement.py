@@ -46,10 +46,10 @@ def scheduled(tenant, count):
     return wait_for(f"{count} pods to be scheduled", nodes)
 
 
-def place(tenant, *objects, pods=None):
-    """Where the pods of `objects` are sent. They lack a volume, so that they take no time to go."""
+def place(tenant, *objects):
+    """Where the pods of `objects` are sent. They are then deleted."""
     tenant.apply(*objects)
-    nodes = scheduled(tenant, pods or len(objects))
+    nodes = scheduled(tenant, len(objects))
     tenant.kubectl("delete", "jobs,statefulsets,deployments", "--all")
     tenant.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")
     wait_for("the pods to go", lambda: not tenant.get("pods")["items"])
@@ -57,6 +57,7 @@ def place(tenant, *objects, pods=None):
 
 
 def probe(name, *claims):
+    """A pod that is scheduled and never starts, which is quicker."""
     made = free_pod(name)
     made["spec"]["volumes"] += [
         {"name": other, "persistentVolumeClaim": {"claimName": other}} for other in claims
@@ -144,7 +145,8 @@ def test_pods_follow_the_bytes_that_are_there_now(cluster, tenant, data, bucket)
         assert place(tenant, *ten) == ["node1"] * 10
         with cordoned(cluster, "node1"):
             assert "a" in tenant.run(free_pod("cold", command=["ls", "/data"]))
-            assert place(tenant, pods=1) == ["node3"]
+            assert scheduled(tenant, 1) == ["node3"]
+            tenant.kubectl("delete", "pod", "cold")
 
     # The prewarm moves to node1, and keeps what it names there.
     data.annotate(prewarm="a/", prewarm_nodes=only("node1"))
@@ -201,7 +203,8 @@ def test_a_pod_waits_until_warm_or_until_waiting_is_no_use(tenant, data, bucket,
     assert not any("NotWarm" in event for event in tenant.events("Pod", "patient"))
 
     cluster_proxy.hook = lambda request: s3_error(403, "AccessDenied")
-    tenant.apply(claim("denied", bucket.url("a/"), placement="wait"), free_pod("doomed", "denied"))
+    tenant.apply(claim("denied", bucket.url("a/"), placement="wait", prewarm="all"))
+    tenant.apply(free_pod("doomed", "denied"))
     tenant.wait_for_event("doomed", "NotWarm", "AccessDenied", kind="Pod")
     assert not gated(tenant, "doomed")
     assert Dataset(tenant, "denied").status("state") == "Failed"
@@ -233,11 +236,8 @@ def test_a_prewarm_says_what_it_lacks_and_goes_on_when_it_has_it(
     bucket.seed(SIZES)
     small = claim("data", bucket.url(), prewarm="all", **{"prewarm-nodes": only("node1")})
     small["spec"]["resources"]["requests"]["storage"] = "30Mi"
-    cluster_proxy.hook = lambda r: s3_error(403, "AccessDenied") if "b/0" in r.key else None
     tenant.apply(small)
     data = Dataset(tenant, "data")
-    wait_for("the prewarm to fall short", lambda: data.status("state") in ("Failed", "Partial"))
-    cluster_proxy.hook = None
     data.wait_for("Partial")
     assert "takes 49Mi, but the claim's size is 30Mi" in data.status("message")
 

@@ -44,6 +44,12 @@ std::optional<Board::Orders> Board::OrdersFor(const std::string& node_name) cons
   return found == slots_.end() ? std::nullopt : found->second.orders;
 }
 
+std::string Board::EvictionOf(const std::string& volume_id) const {
+  const MutexLock lock(mutex_);
+  const auto found = evictions_.find(volume_id);
+  return found == evictions_.end() ? "" : found->second;
+}
+
 std::uint64_t Board::generation() const {
   const MutexLock lock(mutex_);
   return generation_;
@@ -58,17 +64,19 @@ std::map<std::string, Board::News> Board::Read() const {
   return all;
 }
 
-std::set<std::string> Board::Publish(std::map<std::string, Orders> plan) {
+std::set<std::string> Board::Publish(std::map<std::string, Orders> plan, Evictions evictions) {
   std::set<std::string> changed;
   const MutexLock lock(mutex_);
+  const bool evicts = evictions != evictions_;
+  evictions_ = std::move(evictions);
   for (auto& [name, slot] : slots_) {
     std::optional<Orders> orders;
     if (const auto found = plan.find(name); found != plan.end()) orders = std::move(found->second);
-    if (orders != slot.orders) changed.insert(name);
+    if (evicts || orders != slot.orders) changed.insert(name);
     slot.orders = std::move(orders);
   }
-  std::erase_if(slots_,
-                [](const auto& named) { return named.second.streams == 0 && !named.second.orders; });
+  std::erase_if(
+      slots_, [](const auto& named) { return named.second.streams == 0 && !named.second.orders; });
   return changed;
 }
 

@@ -26,6 +26,8 @@ class Board {
   using Orders = std::map<std::string, Order>;          // By volume id.
   using Refusals = std::map<std::string, std::string>;  // Why an order was not passed on.
 
+  using Evictions = std::map<std::string, std::string>;  // The value of `evict-now`, by volume id.
+
   struct News {
     std::shared_ptr<const node::NodeReport> report;  // The last one that was current.
     std::optional<absl::Time> silent_since;
@@ -45,13 +47,17 @@ class Board {
   // Nothing until a plan has taken the node's report into account.
   std::optional<Orders> OrdersFor(const std::string& node_name) const;
 
+  // It goes with the plan, so that a node does not spare what a prewarm that has ended was keeping.
+  // Ask for it before the orders.
+  std::string EvictionOf(const std::string& volume_id) const;
+
   // Rises whenever the news changes.
   std::uint64_t generation() const;
   // Of the nodes that have reported.
   std::map<std::string, News> Read() const;
 
   // Replaces the plan, and returns the nodes for which it is different.
-  std::set<std::string> Publish(std::map<std::string, Orders> plan);
+  std::set<std::string> Publish(std::map<std::string, Orders> plan, Evictions evictions);
 
  private:
   struct Slot {
@@ -65,6 +71,7 @@ class Board {
   Clock& clock_;
   mutable Mutex mutex_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
+  Evictions evictions_ ABSL_GUARDED_BY(mutex_);
   std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -24,7 +24,9 @@ Outlook OutlookOf(const Subject& subject, const kube::Pod& pod, const Survey& su
     const Host& host = survey.hosts.at(name);
     if (!host.CanRun(pod)) continue;
     const WarmReport progress = subject.ProgressOn(host);
-    if (progress.state() == WarmReport::DONE) {
+    if (!host.live()) {
+      outlook.busy = true;  // Until it is back, or its copy is made elsewhere.
+    } else if (progress.state() == WarmReport::DONE) {
       const auto label = host.node.labels.find(kube::kHostNameLabel);
       outlook.whole_on.insert(label == host.node.labels.end() ? name : label->second);
     } else if (progress.state() == WarmReport::FAILED || progress.state() == WarmReport::NO_ROOM) {
@@ -50,21 +52,26 @@ std::optional<Release> ReleaseOf(const Newcomer& waiting, const Survey& survey, 
     if (subject->dataset.ok()) continue;
     return Cold("claim {}: {}", subject->claim.ref.name, Message(subject->dataset.status()));
   }
+  const auto seat = plan.seats.find(waiting.pod.ref.uid);
   if (!waiting.awaited.empty() &&
-      (survey.hosts.empty() || plan.unseated.contains(waiting.pod.ref.uid))) {
-    return Cold("no node that it could run on has a cache and matches prewarm-nodes.");
+      (survey.hosts.empty() || (seat != plan.seats.end() && seat->second.empty()))) {
+    return Cold(
+        "no node that it could run on has a cache, matches prewarm-nodes, and has a place left for "
+        "it.");
   }
 
   bool busy = waiting.lacks_claim;
   std::optional<std::set<std::string>> allowed;
   for (const Subject* subject : waiting.awaited) {
     Outlook outlook = OutlookOf(*subject, waiting.pod, survey, plan);
-    if (!outlook.busy && outlook.whole_on.empty() && !outlook.shortfall.empty()) {
+    // Even if other copies are whole: held to those, a job's pods might not all fit.
+    if (!outlook.busy && !outlook.shortfall.empty()) {
       return Cold("claim {}: {}", subject->claim.ref.name, outlook.shortfall);
     }
     busy |= outlook.busy || outlook.whole_on.empty();
     if (std::ranges::count(waiting.required, subject) == 0) continue;
-    if (allowed) std::erase_if(outlook.whole_on, [&](const auto& n) { return !allowed->contains(n); });
+    if (allowed)
+      std::erase_if(outlook.whole_on, [&](const auto& n) { return !allowed->contains(n); });
     allowed = std::move(outlook.whole_on);
   }
   if (busy && now < waiting.deadline) return std::nullopt;

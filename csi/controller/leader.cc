@@ -33,10 +33,12 @@ std::string ValueIn(const kube::TextMap& map, const std::string& key) {
   return found == map.end() ? "" : found->second;
 }
 
-// Only an API that is away ends a step. Any other trouble is with one object.
-absl::Status Excuse(const absl::Status& status, std::string_view what) {
-  if (status.code() == Code::kUnavailable) return status;
-  if (!status.ok() && status.code() != Code::kAborted && status.code() != Code::kNotFound) {
+// Only an API that is away ends a step. Any other trouble is with one object, as is the 500 that
+// somebody's broken webhook causes.
+absl::Status Excuse(kube::Api& api, const absl::Status& status, std::string_view what) {
+  if (absl::IsUnavailable(status) && absl::IsUnavailable(api.Get("/version").status()))
+    return status;
+  if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
     LogWarning("cannot update {}: {}", what, Message(status));
   }
   return absl::OkStatus();
@@ -60,12 +62,13 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
       labels[key] = value;
       if (ValueIn(node.labels, key) == value) labels.erase(key);
     }
-    if (!said.ok() || std::max(room, *said) - std::min(room, *said) > host->capacity_bytes / kRoomSteps) {
+    if (!said.ok() ||
+        std::max(room, *said) - std::min(room, *said) > host->capacity_bytes / kRoomSteps) {
       annotations[StatusKey(kube::kRoomKey)] = std::to_string(room);
     }
   }
   if (labels.empty() && annotations.empty()) return absl::OkStatus();
-  return Excuse(kube::MarkNode(api, node.name, labels, annotations), node.name);
+  return Excuse(api, kube::MarkNode(api, node.name, labels, annotations), node.name);
 }
 
 // The scheduler holds a claim that is not bound to nodes with room for all of it. That is right for
@@ -96,6 +99,15 @@ const Host* AnyRegisteredHost(const Survey& survey) {
   return nullptr;
 }
 
+Board::Evictions EvictionsIn(const Survey& survey) {
+  Board::Evictions evictions;
+  for (const auto& [key, subject] : survey.subjects) {
+    if (subject.volume_id.empty() || subject.options().evict_now.empty()) continue;
+    evictions[subject.volume_id] = subject.options().evict_now;
+  }
+  return evictions;
+}
+
 kube::Event EventOf(const Standing& standing) {
   const bool bad = standing.state == State::kPartial || standing.state == State::kFailed;
   return {fmt::format("{}{}", bad ? "Prewarm" : "", NameOf(standing.state)), standing.message, bad};
@@ -113,7 +125,7 @@ Leader::Leader(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecord
       options_(std::move(options)),
       pending_pods_(api, "status.phase=Pending") {}
 
-Leader::~Leader() { board_.Publish({}); }
+Leader::~Leader() { board_.Publish({}, {}); }
 
 void Leader::Step() {
   if (pending_pods_.generation() == 0) return;
@@ -127,7 +139,7 @@ void Leader::Step() {
   planned_ = planned_ || AllPresent(survey) || now >= began_ + kRollCall;
   if (!planned_) return;
   plan_ = Plan::Make(survey, plan_);
-  options_.on_new_orders(board_.Publish(plan_.Orders(survey)));
+  options_.on_new_orders(board_.Publish(plan_.Orders(survey), EvictionsIn(survey)));
   if (const absl::Status status = Act(survey); !status.ok()) {
     LogWarning("cannot write to the API: {}", Message(status));
   }
@@ -197,7 +209,7 @@ absl::StatusOr<std::set<const Subject*>> Leader::AnnotateClaims(const Survey& su
     if (next.bind) edits[kube::kSelectedNodeAnnotation] = any_host->node.name;
     // For that version only, or an old Warm could land on top of a new request.
     const absl::Status status = kube::AnnotateClaim(api_, claim, edits);
-    RETURN_IF_ERROR(Excuse(status, claim.ref.Key()));
+    RETURN_IF_ERROR(Excuse(api_, status, claim.ref.Key()));
     const bool superseded = status.ok() || status.code() == Code::kAborted;
     writes_[claim.ref.uid] = {now, superseded ? claim.version : ""};
     if (status.code() != Code::kAborted) behind.erase(next.subject);
@@ -220,7 +232,7 @@ absl::Status Leader::LiftGates(const Survey& survey, const std::set<const Subjec
     if (!release) continue;
     const kube::ObjectRef& pod = newcomer.pod.ref;
     const absl::Status status = kube::LiftGate(api_, pod, release->host_names);
-    RETURN_IF_ERROR(Excuse(status, pod.Key()));
+    RETURN_IF_ERROR(Excuse(api_, status, pod.Key()));
     if (status.ok() && !release->warning.empty()) {
       events_.Record(pod, {"NotWarm", release->warning}, "Pod");
     }

@@ -34,7 +34,8 @@ struct Town {
     for (std::uint64_t size = 300; const char* name : {"a", "b", "c"}) {
       server.Put(NodePath(name), fmt::format(R"({{"metadata": {{"labels":
           {{"kubernetes.io/hostname": "{0}", "topology.warmset.io/node": "{0}"}}}},
-          "status": {{"allocatable": {{"pods": "110", "cpu": "2", "gpu": "1"}}}}}})", name));
+          "status": {{"allocatable": {{"pods": "110", "cpu": "2", "gpu": "1"}}}}}})",
+                                             name));
       reports[name].add_disks()->set_capacity_bytes(size * kMiB);
       board.Join(name);
       size -= 100;
@@ -53,18 +54,22 @@ struct Town {
   void AddClaim(const std::string& name, bool bound = true) {
     server.Put(ClaimPath(name), fmt::format(R"({{"metadata": {{"uid": "{0}",
         "annotations": {{"warmset.io/source": "s3://open/{0}"}}}},
-        "spec": {{"storageClassName": "warmset", "volumeName": "{1}"}}}})", name, bound ? name : ""));
+        "spec": {{"storageClassName": "warmset", "volumeName": "{1}"}}}})",
+                                            name, bound ? name : ""));
     if (!bound) return;
     server.Put("/api/v1/persistentvolumes/" + name, fmt::format(R"({{"spec": {{
         "capacity": {{"storage": "150Mi"}},
         "claimRef": {{"namespace": "team", "name": "{0}", "uid": "{0}"}},
         "csi": {{"driver": "csi.warmset.io", "volumeAttributes":
-            {{"format": "1", "namespace": "team", "source": "s3://open/{0}"}}}}}}}})", name));
+            {{"format": "1", "namespace": "team", "source": "s3://open/{0}"}}}}}}}})",
+                                                                name));
   }
 
-  void Annotate(const std::string& key, const std::string& value, const std::string& claim = "data") {
-    server.Put(ClaimPath(claim),
-               fmt::format(R"({{"metadata": {{"annotations": {{"warmset.io/{}": "{}"}}}}}})", key, value));
+  void Annotate(const std::string& key, const std::string& value,
+                const std::string& claim = "data") {
+    server.Put(
+        ClaimPath(claim),
+        fmt::format(R"({{"metadata": {{"annotations": {{"warmset.io/{}": "{}"}}}}}})", key, value));
   }
 
   // `spec` holds further fields of it, each followed by a comma.
@@ -74,10 +79,12 @@ struct Town {
     for (const std::string& claim : claims) {
       volumes += fmt::format(R"({{"persistentVolumeClaim": {{"claimName": "{}"}}}},)", claim);
     }
-    server.Put(PodPath(name), fmt::format(R"({{"metadata": {{"creationTimestamp": "{}"}},
+    server.Put(PodPath(name),
+               fmt::format(R"({{"metadata": {{"creationTimestamp": "{}"}},
         "status": {{"phase": "Pending"}}, "spec": {{{} "volumes": [{} {{}}],
         "schedulingGates": [{{"name": "warmset.io/wait"}}, {{"name": "theirs"}}]}}}})",
-        absl::FormatTime(absl::RFC3339_sec, clock.Now(), absl::UTCTimeZone()), spec, volumes));
+                           absl::FormatTime(absl::RFC3339_sec, clock.Now(), absl::UTCTimeZone()),
+                           spec, volumes));
   }
 
   std::string DatasetId(const std::string& claim) const {
@@ -85,8 +92,8 @@ struct Town {
   }
 
   // What a node says of a claim whose dataset is of `bytes`.
-  node::VolumeReport& Holds(const std::string& name, std::uint64_t cached, std::uint64_t bytes = 80 * kMiB,
-                            const std::string& claim = "data") {
+  node::VolumeReport& Holds(const std::string& name, std::uint64_t cached,
+                            std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
     auto& volumes = *reports[name].mutable_volumes();
     const auto found = std::ranges::find(volumes, claim, &node::VolumeReport::id);
     node::VolumeReport& volume = found == volumes.end() ? *volumes.Add() : *found;
@@ -99,8 +106,8 @@ struct Town {
     return volume;
   }
 
-  WarmReport& Answers(const std::string& name, WarmReport::State state, std::uint64_t bytes = 80 * kMiB,
-                      const std::string& claim = "data") {
+  WarmReport& Answers(const std::string& name, WarmReport::State state,
+                      std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
     const std::uint64_t cached = state == WarmReport::DONE ? bytes : 0;
     WarmReport& warm = *Holds(name, cached, bytes, claim).mutable_warm();
     warm.set_selection("all");
@@ -116,7 +123,8 @@ struct Town {
   // Steps until the leader has seen all that was done to the API, its own writes included, and
   // finds nothing more to write.
   void Settle() {
-    for (const auto& [name, report] : reports) board.Post(name, std::make_shared<node::NodeReport>(report));
+    for (const auto& [name, report] : reports)
+      board.Post(name, std::make_shared<node::NodeReport>(report));
     std::size_t writes = 0;
     int rounds = 0;
     do {
@@ -192,7 +200,8 @@ TEST_CASE_METHOD(Town, "A claim is Warm only while its nodes say so of this very
   SECTION("another copy") { Annotate("prewarm-copies", "2"); }
   SECTION("lost bytes") { Answers("a", WarmReport::WARMING); }
   CHECK(Says("state") == "Warming");
-  server.Put(ClaimPath("data"), R"({"metadata": {"annotations": {"status.warmset.io/state": "Warm"}}})");
+  server.Put(ClaimPath("data"),
+             R"({"metadata": {"annotations": {"status.warmset.io/state": "Warm"}}})");
   CHECK(Says("state") == "Warming");
 }
 
@@ -228,7 +237,8 @@ TEST_CASE_METHOD(Town, "A request that cannot be met says what it would take") {
   CHECK_THAT(server.Events().back(), Contains("Prewarm" + state) && Contains(message));
 }
 
-TEST_CASE_METHOD(Town, "A copy goes where it fits, then where the pods are, then where the bytes are") {
+TEST_CASE_METHOD(Town,
+                 "A copy goes where it fits, then where the pods are, then where the bytes are") {
   Annotate("prewarm", "all");
   std::string best = "b";
   SECTION("bytes") { Holds("b", kMiB); }
@@ -240,7 +250,9 @@ TEST_CASE_METHOD(Town, "A copy goes where it fits, then where the pods are, then
     Holds("c", kMiB, 120 * kMiB).set_mounted(true);
     best = "a";
   }
-  SECTION("not to a cordoned node") { server.Put(NodePath("a"), R"({"spec": {"unschedulable": true}})"); }
+  SECTION("not to a cordoned node") {
+    server.Put(NodePath("a"), R"({"spec": {"unschedulable": true}})");
+  }
   SECTION("nor to a broken disk") { reports["a"].mutable_disks(0)->set_fault("EIO"); }
   CHECK(Copies() == Names{best});
   Holds("c", 50 * kMiB).set_mounted(true);
@@ -255,7 +267,8 @@ TEST_CASE_METHOD(Town, "Copies of different claims leave each other room") {
   CHECK(Copies("most") == Names{"a"});
   const auto room = [&](const char* name) {
     Settle();
-    return Ok(ParseBytes(server.Text(NodePath(name), "/metadata/annotations/status.warmset.io~1room")));
+    return Ok(
+        ParseBytes(server.Text(NodePath(name), "/metadata/annotations/status.warmset.io~1room")));
   };
   CHECK(room("a") == 0);
   CHECK(room("c") == 100 * kMiB);
@@ -314,7 +327,8 @@ TEST_CASE_METHOD(Town, "The controller binds a claim only where capacity would b
       "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "new"}}]}})");
   const auto selected = [&] {
     Settle();
-    return server.Text(ClaimPath("new"), "/metadata/annotations/volume.kubernetes.io~1selected-node");
+    return server.Text(ClaimPath("new"),
+                       "/metadata/annotations/volume.kubernetes.io~1selected-node");
   };
   CHECK(selected().empty());
   SECTION("prewarm") { Annotate("prewarm", "metadata", "new"); }
@@ -323,14 +337,17 @@ TEST_CASE_METHOD(Town, "The controller binds a claim only where capacity would b
   SECTION("a stranded pod") {
     server.Put(PodPath("job"), R"({"status": {"conditions": [{"reason": "Unschedulable"}]}})");
   }
-  SECTION("a pod that names its node") { server.Put(PodPath("job"), R"({"spec": {"nodeName": "c"}})"); }
+  SECTION("a pod that names its node") {
+    server.Put(PodPath("job"), R"({"spec": {"nodeName": "c"}})");
+  }
   CHECK(selected() == "a");
 }
 
 TEST_CASE_METHOD(Town, "A pod waits for a copy on a node that it could run on") {
   Annotate("placement", "require");
   server.Put(NodePath("a"), R"({"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}})");
-  AddWaitingPod("job", R"("affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution":
+  AddWaitingPod("job",
+                R"("affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution":
       {"nodeSelectorTerms": [{"matchFields":
           [{"key": "metadata.name", "operator": "NotIn", "values": ["b"]}]}]}}},)");
   CHECK(Copies() == Names{"c"});
@@ -343,7 +360,8 @@ TEST_CASE_METHOD(Town, "A pod waits for a copy on a node that it could run on") 
     warning = "wait-timeout of 1h";
   }
   SECTION("or its own time is") {
-    server.Put(PodPath("job"), R"({"metadata": {"annotations": {"warmset.io/wait-timeout": "2s"}}})");
+    server.Put(PodPath("job"),
+               R"({"metadata": {"annotations": {"warmset.io/wait-timeout": "2s"}}})");
     warning = "wait-timeout of 2s";
   }
   SECTION("or warming fails") {
@@ -372,17 +390,18 @@ TEST_CASE_METHOD(Town, "A pod waits for a copy on a node that it could run on") 
   } else {
     CHECK_THAT(terms, !Contains("hostname"));
     CHECK_THAT(server.Events(), Catch::Predicate<Names>([&](const Names& lines) {
-      return std::ranges::any_of(lines, [&](const std::string& line) {
-        return line.starts_with("NotWarm: ") && line.find(warning) != std::string::npos;
-      });
-    }));
+                 return std::ranges::any_of(lines, [&](const std::string& line) {
+                   return line.starts_with("NotWarm: ") && line.find(warning) != std::string::npos;
+                 });
+               }));
   }
 }
 
 TEST_CASE_METHOD(Town, "Pods that cannot share a node get one each, and start together") {
   Annotate("placement", "require");
   for (const char* pod : {"one", "two"}) {
-    AddWaitingPod(pod, R"("containers": [{"resources": {"requests": {"gpu": "1", "cpu": "500m"}}}],)");
+    AddWaitingPod(pod,
+                  R"("containers": [{"resources": {"requests": {"gpu": "1", "cpu": "500m"}}}],)");
   }
   AddWaitingPod("small", R"("containers": [{"resources": {"requests": {"cpu": "1500m"}}}],)");
   CHECK(Copies() == Names{"a", "b"});
@@ -393,6 +412,65 @@ TEST_CASE_METHOD(Town, "Pods that cannot share a node get one each, and start to
     CHECK(!Waits(pod));
     CHECK_THAT(server.Text(PodPath(pod), kPinned), Contains(R"(["a","b"])"));
   }
+}
+
+constexpr char kWholeNode[] = R"("containers": [{"resources": {"requests": {"gpu": "1"}}}],)";
+
+TEST_CASE_METHOD(Town, "A worker that comes later is not held to the node of an earlier one") {
+  Annotate("placement", "require");
+  Answers("a", WarmReport::DONE);
+  AddWaitingPod("one", kWholeNode);
+  CHECK(!Waits("one"));
+  SECTION("that is still pending") {}
+  SECTION("that runs") {
+    Holds("a", 80 * kMiB).set_mounted(true);
+    server.Put(PodPath("one"), R"({"status": {"phase": "Running"}})");
+  }
+  AddWaitingPod("two", kWholeNode);
+  CHECK(Copies() == Names{"a", "b"});
+  CHECK(Waits("two"));
+}
+
+TEST_CASE_METHOD(Town, "No pod is held to nodes that cannot take all of its job") {
+  Annotate("placement", "require");
+  for (const char* pod : {"p1", "p2", "p3", "p4"}) AddWaitingPod(pod, kWholeNode);
+  CHECK(Waits("p1") + Waits("p2") + Waits("p3") + Waits("p4") == 3);
+  Answers("a", WarmReport::DONE);
+  Answers("b", WarmReport::DONE);
+  Answers("c", WarmReport::FAILED);
+  for (const char* pod : {"p1", "p2", "p3", "p4"}) {
+    CHECK(!Waits(pod));
+    CHECK(server.Text(PodPath(pod), kPinned).empty());
+  }
+}
+
+TEST_CASE_METHOD(Town, "A pod is not let go on the word of a silent node") {
+  Annotate("placement", "require");
+  Annotate("prewarm", "all");
+  Answers("a", WarmReport::DONE);
+  Settle();
+  FallSilent("a");
+  AddWaitingPod("job");
+  CHECK(Waits("job"));
+}
+
+TEST_CASE_METHOD(Town, "A claim that cannot be written holds up no other, and no pod") {
+  AddClaim("broken");
+  server.BreakWritesTo(ClaimPath("broken"));
+  Annotate("placement", "wait");
+  Answers("a", WarmReport::DONE);
+  AddWaitingPod("job");
+  CHECK(!Waits("job"));
+  CHECK(Says("state") == "Warm");
+  CHECK(Says("state", "broken").empty());
+}
+
+TEST_CASE_METHOD(Town, "A pod's datasets go to a node with room for them all") {
+  AddClaim("more");
+  for (const char* claim : {"data", "more"}) Annotate("placement", "wait", claim);
+  Answers("b", WarmReport::DONE, 150 * kMiB);
+  AddWaitingPod("job", "", {"data", "more"});
+  CHECK(Copies("more") == Names{"a"});
 }
 
 TEST_CASE_METHOD(Town, "A pod with several datasets gets them on one node") {
@@ -410,7 +488,8 @@ TEST_CASE_METHOD(Town, "A pod with several datasets gets them on one node") {
   CHECK(server.Text(PodPath("job"), kPinned).empty());
 }
 
-TEST_CASE_METHOD(Town, "A node gets the keys of a copy with no pod, and a missing Secret fails it") {
+TEST_CASE_METHOD(Town,
+                 "A node gets the keys of a copy with no pod, and a missing Secret fails it") {
   Annotate("prewarm", "all");
   Annotate("secret", "keys");
   Annotate("evict-now", "7");
@@ -421,7 +500,7 @@ TEST_CASE_METHOD(Town, "A node gets the keys of a copy with no pod, and a missin
   REQUIRE(Eventually([&] { return server.CaughtUpWatches() == 5; }));
   const cluster::v1::Orders first = *steward.Step(update);
   CHECK(first.unplanned());
-  CHECK(first.evictions().at("data") == "7");
+  CHECK(first.evictions().empty());
 
   Settle();
   CHECK(steward.Step({})->volumes().empty());
@@ -432,6 +511,7 @@ TEST_CASE_METHOD(Town, "A node gets the keys of a copy with no pod, and a missin
              R"({"data": {"AWS_ACCESS_KEY_ID": "aWQ=", "AWS_SECRET_ACCESS_KEY": "a2V5"}})");
   const cluster::v1::Orders orders = *steward.Step({});
   CHECK(!orders.unplanned());
+  CHECK(orders.evictions().at("data") == "7");
   CHECK(orders.volumes(0).warm().selection() == "all");
   CHECK(orders.volumes(0).keys().at("").secret_access_key() == "key");
   CHECK(Says("state") == "Warming");

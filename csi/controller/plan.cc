@@ -29,6 +29,9 @@ class Promises {
       bytes = listed == nullptr ? std::nullopt : std::optional(listed->bytes());
     } else if (!bytes && subject.ProgressOn(host).state() == WarmReport::FAILED) {
       bytes = 0;  // Or a mistyped source would keep its whole size from others.
+    } else if (bytes > 0U) {
+      // What readers have added to a selection is kept along with it.
+      bytes = std::max(*bytes, host.BytesOf(subject.dataset->id));
     }
     promised_[&host][subject.dataset->id][{&subject, cause}] = Capped(subject, bytes);
   }
@@ -70,7 +73,7 @@ struct Merit {
 
 class Planner {
  public:
-  Planner(const Survey& survey, const Plan& last) : survey_(survey) {
+  Planner(const Survey& survey, const Plan& last) : survey_(survey), last_(last) {
     for (const auto& [key, subject] : survey.subjects) {
       if (subject.volume_id.empty()) continue;
       Plan::Nodes& before = before_[&subject] = last.CopiesOf(subject);
@@ -89,15 +92,14 @@ class Planner {
     for (const auto& [key, subject] : survey_.subjects) {
       if (!subject.volume_id.empty()) Prewarm(subject);
     }
-    for (const Newcomer& newcomer : survey_.newcomers) {
-      const auto bound = [](const Subject* subject) { return !subject->volume_id.empty(); };
-      if (newcomer.awaited.empty() || !std::ranges::all_of(newcomer.awaited, bound)) continue;
-      if (newcomer.pod.gated) {
-        Seat(newcomer);
-        continue;
-      }
-      for (const Subject* subject : newcomer.awaited) {
-        Keep(*subject, [&](const Host& host) { return host.CanRun(newcomer.pod); });
+    for (const bool gated : {false, true}) {
+      for (const Newcomer& newcomer : survey_.newcomers) {
+        const auto bound = [](const Subject* subject) { return !subject->volume_id.empty(); };
+        if (newcomer.pod.gated != gated || newcomer.awaited.empty() ||
+            !std::ranges::all_of(newcomer.awaited, bound)) {
+          continue;
+        }
+        gated ? Seat(newcomer) : KeepSeat(newcomer);
       }
     }
     for (const auto& [name, host] : survey_.hosts) plan_.room[name] = promises_.RoomOn(host);
@@ -125,20 +127,41 @@ class Planner {
   // Pods that cannot all run on one node get a copy on as many as it takes.
   void Seat(const Newcomer& newcomer) {
     const kube::Pod& pod = newcomer.pod;
-    const HostTest can_run = [&](const Host& host) { return host.CanRun(pod); };
     const HostTest has_seat = [&](const Host& host) {
       return pod.needs.FitIn(host.node.offer, seated_[&host]) && host.CanRun(pod);
     };
-    const Host* seat = Choose(newcomer.awaited, 1, has_seat);
-    if (seat == nullptr) seat = Choose(newcomer.awaited, 1, can_run);
-    if (seat == nullptr) {
-      plan_.unseated.insert(pod.ref.uid);
-      return;
-    }
-    for (const auto& [name, amount] : pod.needs.requests) seated_[seat][name] += amount;
+    // Running pods are not watched, but a mount stands for at least one, most likely of its kind.
+    const HostTest has_free_seat = [&](const Host& host) {
+      kube::Resources taken = seated_[&host];
+      if (newcomer.awaited[0]->MountedOn(host)) Take(pod, taken);
+      return pod.needs.FitIn(host.node.offer, taken) && host.CanRun(pod);
+    };
+    const Host* seat = Choose(newcomer.awaited, 1, has_free_seat);
+    if (seat == nullptr) seat = Choose(newcomer.awaited, 1, has_seat);
+    plan_.seats[pod.ref.uid] = seat == nullptr ? "" : seat->node.name;
+    if (seat == nullptr) return;
+    Take(pod, seated_[seat]);
     for (const Subject* subject : newcomer.awaited) {
-      Choose(std::array{subject}, subject->options().prewarm_copies, can_run);
+      Choose(std::array{subject}, subject->options().prewarm_copies,
+             [&](const Host& host) { return host.CanRun(pod); });
     }
+  }
+
+  // For a pod that was let go, until it starts.
+  void KeepSeat(const Newcomer& newcomer) {
+    const kube::Pod& pod = newcomer.pod;
+    for (const Subject* subject : newcomer.awaited) {
+      Keep(*subject, [&](const Host& host) { return host.CanRun(pod); });
+    }
+    const auto last = last_.seats.find(pod.ref.uid);
+    const std::string& name =
+        pod.node.empty() && last != last_.seats.end() ? last->second : pod.node;
+    plan_.seats[pod.ref.uid] = name;
+    if (survey_.hosts.contains(name)) Take(pod, seated_[&HostNamed(name)]);
+  }
+
+  static void Take(const kube::Pod& pod, kube::Resources& taken) {
+    for (const auto& [name, amount] : pod.needs.requests) taken[name] += amount;
   }
 
   void Keep(const Subject& subject, const HostTest& wanted) {
@@ -188,6 +211,7 @@ class Planner {
     Merit merit{.schedulable = !host.node.offer.cordoned,
                 .room_bytes = promises_.RoomOn(host, subjects)};
     std::uint64_t needed = 0;
+    bool stays = true;
     for (const Subject* subject : subjects) {
       const bool kept = before_[subject].contains(host.node.name);
       merit.chosen += plan_.CopiesOf(*subject).contains(host.node.name);
@@ -195,11 +219,11 @@ class Planner {
       merit.mounted += subject->MountedOn(host);
       merit.held_bytes += host.BytesOf(subject->dataset->id);
       // A copy is not moved on a guess, nor once it is whole.
-      const bool stays = kept && (!subject->selected_bytes ||
-                                  subject->ProgressOn(host).state() == WarmReport::DONE);
-      if (!stays) needed += Capped(*subject, subject->selected_bytes);
+      stays &= kept &&
+               (!subject->selected_bytes || subject->ProgressOn(host).state() == WarmReport::DONE);
+      needed += Capped(*subject, subject->selected_bytes);
     }
-    merit.fits = needed <= merit.room_bytes;
+    merit.fits = stays || needed <= merit.room_bytes;
     return merit;
   }
 
@@ -209,6 +233,7 @@ class Planner {
   }
 
   const Survey& survey_;
+  const Plan& last_;
   std::map<const Subject*, Plan::Nodes> before_;
   std::map<const Host*, kube::Resources> seated_;
   Promises promises_;

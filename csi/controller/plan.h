@@ -13,9 +13,10 @@ namespace warmset::csi {
 struct Plan {
   using Nodes = std::set<std::string>;
 
-  // Copies stay where `last` had them, or where the nodes say that they are, unless the node is lost
-  // or they do not fit there. New ones go to nodes that run the claim's pods, then to the warmest,
-  // and then to those with the most room. Each pod that waits gets a node that it could run on.
+  // Copies stay where `last` had them, or where the nodes say that they are, unless the node is
+  // lost or they do not fit there. New ones go to nodes that run the claim's pods, then to the
+  // warmest, and then to those with the most room. Each pod that waits gets a node that it could
+  // run on.
   static Plan Make(const Survey& survey, const Plan& last);
 
   const Nodes& CopiesOf(const Subject& subject) const;
@@ -23,8 +24,10 @@ struct Plan {
   // For every host.
   std::map<std::string, Board::Orders> Orders(const Survey& survey) const;
 
-  std::map<std::string, Nodes> copies;        // By the claim's uid.
-  std::set<std::string> unseated;             // The uids of waiting pods for which no node will do.
+  std::map<std::string, Nodes> copies;  // By the claim's uid.
+  // By the uid of a pod that waits or did so: the node that is counted on to run it. Empty if no
+  // node will do, and absent until its claims are bound.
+  std::map<std::string, std::string> seats;
   std::map<std::string, std::uint64_t> room;  // By node. See kube::kRoomKey.
 };
 

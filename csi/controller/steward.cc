@@ -97,7 +97,8 @@ absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
 
 absl::StatusOr<node::VolumeSpec> Steward::SpecOfCopy(const std::string& volume_id) {
   ASSIGN_OR_RETURN(const Bound bound, FindBound(catalog_, volume_id));
-  ASSIGN_OR_RETURN(const Catalog::Keyring keyring, catalog_.CredentialsOf(bound.claim, secret_interval_));
+  ASSIGN_OR_RETURN(const Catalog::Keyring keyring,
+                   catalog_.CredentialsOf(bound.claim, secret_interval_));
   return SpecOf(volume_id, bound.record, bound.claim, keyring);
 }
 
@@ -117,7 +118,8 @@ void Steward::AddCopies(cluster::v1::Orders& orders) {
       continue;
     }
     const auto granted = std::ranges::find(*orders.mutable_volumes(), id, &node::VolumeSpec::id);
-    node::VolumeSpec& sent = granted != orders.mutable_volumes()->end() ? *granted : *orders.add_volumes() = *spec;
+    node::VolumeSpec& sent =
+        granted != orders.mutable_volumes()->end() ? *granted : *orders.add_volumes() = *spec;
     sent.mutable_warm()->set_selection(order.selection);
     sent.mutable_warm()->set_bytes_per_second(order.bytes_per_second);
   }
@@ -127,10 +129,9 @@ void Steward::AddCopies(cluster::v1::Orders& orders) {
 cluster::v1::Orders Steward::Plan() {
   cluster::v1::Orders orders;
   for (const std::string& id : VolumesOn(update_)) {
-    if (absl::StatusOr<Bound> bound = FindBound(catalog_, id); bound.ok()) {
-      orders.add_retained_ids(id);
-      const std::string_view request = Trim(bound->claim.options["evict-now"]);
-      if (!request.empty()) (*orders.mutable_evictions())[id] = request;
+    if (FindBound(catalog_, id).ok()) orders.add_retained_ids(id);
+    if (std::string request = board_.EvictionOf(id); !request.empty()) {
+      (*orders.mutable_evictions())[id] = std::move(request);
     }
 
     const auto wanted = update_.wanted().find(id);
@@ -150,6 +151,7 @@ cluster::v1::Orders Steward::Plan() {
     }
   }
   AddCopies(orders);
+  if (orders.unplanned()) orders.clear_evictions();
   return orders;
 }
 
@@ -157,7 +159,9 @@ std::optional<cluster::v1::Orders> Steward::Step(std::optional<cluster::v1::Node
   const node::NodeReport before = update_.report();
   if (update) {
     update_ = *std::move(update);
-    board_.Post(node_name_, update_.report_is_current() ? std::make_shared<node::NodeReport>(update_.report()) : nullptr);
+    board_.Post(node_name_, update_.report_is_current()
+                                ? std::make_shared<node::NodeReport>(update_.report())
+                                : nullptr);
   }
   if (update_.sequence() == 0) return std::nullopt;
   cluster::v1::Orders orders = Plan();

@@ -47,10 +47,12 @@ class FakeServer::State : public HttpClient {
     for (const std::string_view part : parts) {
       query[std::string(part.substr(0, part.find('=')))] = part.substr(part.find('=') + 1);
     }
-    if (query.contains("watch")) return Watch(path, query["fieldSelector"], std::stoul(query["resourceVersion"]), request);
+    if (query.contains("watch"))
+      return Watch(path, query["fieldSelector"], std::stoul(query["resourceVersion"]), request);
 
     const MutexLock lock(mutex);
     if (down) return Failure(503);
+    if (request.method != "GET" && path == broken) return Failure(500);
     if (request.method != "GET") ++writes;
     if (query.contains("limit")) return List(path, query);
     if (request.method == "POST") return Create(path, Json::parse(request.body));
@@ -89,6 +91,7 @@ class FakeServer::State : public HttpClient {
   std::map<std::string, Json> reviews ABSL_GUARDED_BY(mutex);
   std::size_t writes ABSL_GUARDED_BY(mutex) = 0;
   std::map<const HttpRequest*, std::size_t> passed_on ABSL_GUARDED_BY(mutex);  // By watch.
+  std::string broken ABSL_GUARDED_BY(mutex);
   bool down ABSL_GUARDED_BY(mutex) = false;
 
  private:
@@ -122,8 +125,8 @@ class FakeServer::State : public HttpClient {
     return Success(page);
   }
 
-  absl::StatusOr<HttpResponse> Watch(const std::string& collection, const std::string& selector, std::size_t next,
-                                     const HttpRequest& request) {
+  absl::StatusOr<HttpResponse> Watch(const std::string& collection, const std::string& selector,
+                                     std::size_t next, const HttpRequest& request) {
     const HttpResponse head{200};
     const absl::Cleanup forget = [&] {
       const MutexLock lock(mutex);
@@ -184,7 +187,9 @@ std::size_t FakeServer::Writes() {
 
 std::size_t FakeServer::CaughtUpWatches() {
   const MutexLock lock(state_->mutex);
-  return std::ranges::count_if(state_->passed_on, [all = state_->changes.size()](const auto& watch) { return watch.second == all; });
+  return std::ranges::count_if(
+      state_->passed_on,
+      [all = state_->changes.size()](const auto& watch) { return watch.second == all; });
 }
 
 void FakeServer::SetReview(const std::string& token, std::string_view status_json) {
@@ -195,6 +200,11 @@ void FakeServer::SetReview(const std::string& token, std::string_view status_jso
 void FakeServer::SetDown(bool down) {
   const MutexLock lock(state_->mutex);
   state_->down = down;
+}
+
+void FakeServer::BreakWritesTo(const std::string& path) {
+  const MutexLock lock(state_->mutex);
+  state_->broken = path;
 }
 
 void FakeServer::Compact() {

@@ -40,6 +40,9 @@ class FakeServer {
   // While it is down it ends every watch, and answers 503.
   void SetDown(bool down);
 
+  // Writes to it get a 500, and are not counted.
+  void BreakWritesTo(const std::string& path);
+
   // Forgets the changes so far, so that a watch from before now gets a 410.
   void Compact();
 
