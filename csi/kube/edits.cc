@@ -15,6 +15,8 @@ Json MergePatchOf(const Edits& edits) {
 
 }  // namespace
 
+bool Answers(Api& api) { return !absl::IsUnavailable(api.Get("/version").status()); }
+
 absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations) {
   const Json metadata = {{"resourceVersion", claim.version},
                          {"annotations", MergePatchOf(annotations)}};
@@ -27,7 +29,8 @@ absl::Status MarkNode(Api& api, const std::string& name, const Edits& labels,
                       const Edits& annotations) {
   const Json metadata = {{"labels", MergePatchOf(labels)},
                          {"annotations", MergePatchOf(annotations)}};
-  return api.Patch(fmt::format("{}/{}", Node::kCollection, name), {{"metadata", metadata}}).status();
+  return api.Patch(fmt::format("{}/{}", Node::kCollection, name), {{"metadata", metadata}})
+      .status();
 }
 
 absl::Status LiftGate(Api& api, const ObjectRef& pod, const std::vector<std::string>& host_names) {

@@ -14,6 +14,9 @@ namespace warmset::kube {
 // Labels or annotations to set, by their whole key. One with no value is removed.
 using Edits = std::map<std::string, std::optional<std::string>>;
 
+// Whether the API server is up.
+bool Answers(Api& api);
+
 // Aborted: the claim has changed since it was read.
 absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations);
 
