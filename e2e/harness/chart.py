@@ -3,12 +3,26 @@
 import json
 from typing import Any
 
-from harness.cluster import Cluster
+from harness.cluster import BRIDGE_IP, Cluster
 from harness.images import provisioner_image, reader_image, warmset_image
 from harness.process import ROOT, CommandError
 
 RELEASE = "warmset"
 NAMESPACE = "warmset-system"
+
+# Origins at which there is nothing, until a test puts it there.
+NAMENODE_PORTS = (9870, 9871)
+_OTHER_ORIGINS = [
+    {
+        "prefix": "hdfs://test/",
+        "namenodes": [f"http://{BRIDGE_IP}:{port}" for port in NAMENODE_PORTS],
+        "user": "training",
+        "namespaces": ["*"],
+    },
+    {"prefix": "file:///mnt/share/", "namespaces": ["*"]},
+    {"prefix": "file:///mnt/squashed/", "readAs": {"uid": 2001, "gid": 2001}, "namespaces": ["*"]},
+    {"prefix": "file:///mnt/speech/", "namespaces": ["speech"]},
+]
 
 
 class Chart:
@@ -26,7 +40,7 @@ class Chart:
             "config": {
                 # A size, because the default keeps a share of the disk free, and it is the host's.
                 "tiers": [{"name": "disk", "paths": ["/var/lib/warmset/cache"], "size": "4Gi"}],
-                "origins": [{"prefix": "s3://", "endpoint": endpoint}],
+                "origins": [{"prefix": "s3://", "endpoint": endpoint}, *_OTHER_ORIGINS],
             },
         }
 
