@@ -1,4 +1,4 @@
-// What needs root, such as readAs and real mounts, is in e2e/test_shares.py.
+// What needs root, such as readAs and real mounts, is in e2e/test_posix.py.
 
 #include "cache/origin/posix.h"
 
