@@ -122,8 +122,8 @@ absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
     return "";
   }
 
-  const absl::Status status =
-      applicant.refresh ? volume.lister().Refresh(kRefreshLimit, stop) : absl::OkStatus();
+  if (!applicant.refresh) return "";
+  absl::Status status = volume.lister().Refresh(kRefreshLimit, stop);
   if (status.ok()) return "";
   if (IsDenial(status)) RETURN_IF_ERROR(Remember(volume, "refused"));
   if (IsDenial(status) || absl::IsNotFound(status) || absl::IsCancelled(status)) return status;
