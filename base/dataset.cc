@@ -23,7 +23,10 @@ absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view na
     std::string scope =
         shared ? "origin/" + origin.prefix.ToString() : fmt::format("namespace/{}", name_space);
     reach.insert(scope + " " + source.url.ToString());
-    dataset.parts.push_back({source, std::move(origin), std::move(scope)});
+    Dataset::Part& part =
+        dataset.parts.emplace_back(Dataset::Part{source, std::move(origin), std::move(scope)});
+    // What a claim's own keys could read must not land in a scope that others share by default.
+    if (part.origin.HasOwnIdentity()) part.source.secret.clear();
   }
   std::string identity;
   for (const std::string& line : reach) identity += line + "\n";

@@ -30,7 +30,7 @@ struct Dataset {
 };
 
 // `name_space` is the claim's, or empty outside Kubernetes. Errors are those of
-// ParseDatasetOptions and FindOrigin, and InvalidArgument for a tier that is not configured.
+// ParseDatasetOptions and FindOrigin.
 absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
                                        const std::map<std::string, std::string>& options);
 

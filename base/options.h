@@ -66,8 +66,6 @@ struct DatasetOptions {
   std::string evict_now;
   std::optional<Globs> always_fresh;
 
-  std::string tier;  // Empty for the fastest disk with room.
-
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
   std::uint32_t file_mode = 0444;

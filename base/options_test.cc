@@ -91,11 +91,12 @@ TEST_CASE("Label selectors mean what they do to kubectl") {
   const auto selects = [](const char* selector) {
     return Ok(LabelSelector::Parse(selector)).Match({{"pool", "gpu"}, {"x.io/cards", "8"}});
   };
-  for (const char* yes : {"", "pool", "pool == gpu, !spot", "zone!=a", "pool in (cpu, gpu),x.io/cards>4",
-                          "zone notin (a)"}) {
+  for (const char* yes : {"", "pool", "pool == gpu, !spot", "zone!=a",
+                          "pool in (cpu, gpu),x.io/cards>4", "zone notin (a)"}) {
     CHECK(selects(yes));
   }
-  for (const char* no : {"zone", "!pool", "pool=gpu,zone=a", "pool notin (gpu)", "x.io/cards<8", "pool>1"}) {
+  for (const char* no :
+       {"zone", "!pool", "pool=gpu,zone=a", "pool notin (gpu)", "x.io/cards<8", "pool>1"}) {
     CHECK(!selects(no));
   }
 }
@@ -114,6 +115,16 @@ TEST_CASE("Claims are one dataset exactly when they share their bytes") {
   CHECK(id("a", "s3://own/p") != id("b", "s3://own/p"));
   CHECK(id("a", "s3://public/p") == id("b", "s3://public/p"));
   CHECK(id("a", "s3://lake/p") == id("b", "s3://lake/p"));
+}
+
+TEST_CASE("A claim's Secret is not used where the origin says whom to read as") {
+  const Config config = Ok(ParseConfig(R"(origins:
+  - {prefix: "s3://"}
+  - {prefix: "hdfs://prod/", namenodes: "http://nn:1", user: training, namespaces: ["*"]})"));
+  const Dataset dataset =
+      Ok(ResolveDataset(config, "a", {{"source", "b=s3://b,h=hdfs://prod/p"}, {"secret", "keys"}}));
+  CHECK(dataset.parts[0].source.secret == "keys");
+  CHECK(dataset.parts[1].source.secret.empty());
 }
 
 }  // namespace

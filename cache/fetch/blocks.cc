@@ -7,11 +7,9 @@
 
 namespace warmset::fetch {
 
-store::ObjectId Identify(std::string_view scope, std::string_view location,
-                         const origin::Object& object) {
+store::ObjectId Identify(std::string_view location, const origin::Object& object) {
   std::string identity;
-  identity.reserve(scope.size() + location.size() + object.version.size() + 16);
-  AppendString(identity, scope);
+  identity.reserve(location.size() + object.version.size() + 16);
   AppendString(identity, location);
   AppendString(identity, object.version);
   AppendVarint(identity, object.size);

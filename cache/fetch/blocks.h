@@ -48,10 +48,10 @@ struct Source {
   }
 };
 
-// Equal for the same object in the same sharing `scope`, through whichever source it is reached.
-// The hash is cryptographic, so that nobody can name an object to collide with another scope's.
-store::ObjectId Identify(std::string_view scope, std::string_view location,
-                         const origin::Object& object);
+// Equal for the same object, through whichever source it is reached. Its `location` has its sharing
+// scope in it. The hash is cryptographic, so that nobody can name an object to collide with another
+// scope's.
+store::ObjectId Identify(std::string_view location, const origin::Object& object);
 
 // The runs of blocks in `range` that the store lacks, none longer than kMostBlocksPerRun.
 std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range);

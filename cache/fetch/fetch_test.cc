@@ -70,13 +70,12 @@ TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves re
   CHECK(pace.limit() == Pace::kMost);
 }
 
-TEST_CASE("An object's identity covers its scope, place, version and size") {
-  const store::ObjectId id = Identify("a", "s3/x", {.version = "1", .size = 1});
-  CHECK(id == Identify("a", "s3/x", {.key = "by/another/source", .version = "1", .size = 1}));
-  CHECK(id != Identify("b", "s3/x", {.version = "1", .size = 1}));
-  CHECK(id != Identify("a", "s3/x1", {.version = "", .size = 1}));
-  CHECK(id != Identify("a", "s3/x", {.version = "2", .size = 1}));
-  CHECK(id != Identify("a", "s3/x", {.version = "1", .size = 2}));
+TEST_CASE("An object's identity covers its place, version and size") {
+  const store::ObjectId id = Identify("s3/x", {.version = "1", .size = 1});
+  CHECK(id == Identify("s3/x", {.key = "by/another/source", .version = "1", .size = 1}));
+  CHECK(id != Identify("s3/x1", {.version = "", .size = 1}));
+  CHECK(id != Identify("s3/x", {.version = "2", .size = 1}));
+  CHECK(id != Identify("s3/x", {.version = "1", .size = 2}));
 }
 
 struct Fetching {
@@ -89,7 +88,7 @@ struct Fetching {
 
   std::shared_ptr<const Source> Put(const std::string& key, const std::string& bytes) {
     const origin::Object object = origin.Put(key, bytes);
-    return std::make_shared<Source>(Source{object, Identify("", key, object)});
+    return std::make_shared<Source>(Source{object, Identify(key, object)});
   }
 
   std::future<absl::StatusOr<std::string>> Get(const std::shared_ptr<const Source>& source,
@@ -210,17 +209,31 @@ TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
 }
 
+TEST_CASE("Volumes whose origins hang leave memory for the others") {
+  Memory memory(120 * kBlock);
+  std::stop_source stopped;
+  stopped.request_stop();
+  std::vector<Memory::Buffer> stuck;
+  for (const char* user : {"hung", "slow"}) {
+    while (auto buffer = memory.Allocate(user, kBlock, /*urgent=*/false, stopped.get_token())) {
+      stuck.push_back(*buffer);
+    }
+  }
+  CHECK(stuck.size() > 40);
+  CHECK(memory.Allocate("well", 4 * kBlock, /*urgent=*/false, stopped.get_token()));
+}
+
 TEST_CASE("Memory holds background work back before readers, and spares only the latest") {
   Memory memory(12 * kBlock);
   std::stop_source stopped;
   stopped.request_stop();
-  auto first = memory.Allocate(5 * kBlock, /*urgent=*/false, stopped.get_token());
+  auto first = memory.Allocate("a", 5 * kBlock, /*urgent=*/false, stopped.get_token());
   CHECK(first);
-  CHECK_FALSE(memory.Allocate(2 * kBlock, false, stopped.get_token()));
-  CHECK(memory.Allocate(2 * kBlock, true, stopped.get_token()));
-  CHECK_FALSE(memory.Allocate(4 * kBlock, true, stopped.get_token()));
+  CHECK_FALSE(memory.Allocate("b", 2 * kBlock, false, stopped.get_token()));
+  CHECK(memory.Allocate("b", 2 * kBlock, true, stopped.get_token()));
+  CHECK_FALSE(memory.Allocate("b", 4 * kBlock, true, stopped.get_token()));
   first.reset();
-  CHECK(memory.Allocate(4 * kBlock, false, stopped.get_token()));
+  CHECK(memory.Allocate("b", 4 * kBlock, false, stopped.get_token()));
 
   const std::string block(kBlock, 'x');
   for (std::uint32_t index = 0; index < 10; ++index) memory.KeepSpare({.index = index}, block);

@@ -97,7 +97,7 @@ void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange r
 absl::Status Fetcher::Download(const Source& source, BlockRange range, Urgency urgency,
                                const std::stop_token& stop) {
   const std::optional<Memory::Buffer> buffer =
-      memory_.Allocate(source.BytesIn(range), urgency == Urgency::kReader, stop);
+      memory_.Allocate(owner_, source.BytesIn(range), urgency == Urgency::kReader, stop);
   if (!buffer) return absl::CancelledError("stopped");
 
   ++counters_.reads;

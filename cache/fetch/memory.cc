@@ -13,29 +13,31 @@ std::size_t CostOf(std::size_t size) { return size + 1024; }
 Memory::Memory(std::size_t budget_bytes)
     : spare_budget_(budget_bytes / 3), buffer_budget_(budget_bytes - spare_budget_) {}
 
-std::optional<Memory::Buffer> Memory::Allocate(std::size_t size, bool urgent,
-                                               const std::stop_token& stop) {
+std::optional<Memory::Buffer> Memory::Allocate(const std::string& user, std::size_t size,
+                                               bool urgent, const std::stop_token& stop) {
   const std::size_t cost = CostOf(size);
   {
-    const std::stop_callback wake(stop, [this] { Release(0); });
+    const std::stop_callback wake(stop, [&] { Release(user, 0); });
     const std::size_t room = urgent ? buffer_budget_ : buffer_budget_ / 4 * 3;
     const MutexLock lock(mutex_);
-    while (buffer_bytes_ > 0 && buffer_bytes_ + cost > room) {
+    while (buffer_bytes_ > 0 && buffer_bytes_ + cost + held_[user] / 2 > room) {
       if (stop.stop_requested()) return std::nullopt;
       released_.Wait(mutex_);
     }
     buffer_bytes_ += cost;
+    held_[user] += cost;
   }
-  const std::shared_ptr<char[]> bytes(new char[size], [this, cost](const char* allocated) {
+  const std::shared_ptr<char[]> bytes(new char[size], [this, user, cost](const char* allocated) {
     delete[] allocated;
-    Release(cost);
+    Release(user, cost);
   });
   return Buffer{bytes, {bytes.get(), size}};
 }
 
-void Memory::Release(std::size_t cost) {
+void Memory::Release(const std::string& user, std::size_t cost) {
   const MutexLock lock(mutex_);
   buffer_bytes_ -= cost;
+  if ((held_[user] -= cost) == 0) held_.erase(user);
   released_.NotifyAll();
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <stop_token>
+#include <string>
 
 #include "base/mutex.h"
 #include "cache/store/block.h"
@@ -28,7 +29,9 @@ class Memory {
   std::size_t budget_bytes() const { return buffer_budget_ + spare_budget_; }
 
   // Waits for room; nothing if `stop` comes first. Part of the room is kept for `urgent` callers.
-  std::optional<Buffer> Allocate(std::size_t size, bool urgent, const std::stop_token& stop);
+  // No user holds more than twice what it leaves free, so one whose origin hangs starves no other.
+  std::optional<Buffer> Allocate(const std::string& user, std::size_t size, bool urgent,
+                                 const std::stop_token& stop);
 
   // The spare blocks are the latest that no disk would take. Without them, a file that does not fit
   // the cache would be fetched anew for each small read, and could not be read ahead.
@@ -36,7 +39,7 @@ class Memory {
   std::optional<store::SharedBytes> FindSpare(const store::BlockKey& key) const;
 
  private:
-  void Release(std::size_t cost);
+  void Release(const std::string& user, std::size_t cost);
 
   const std::size_t spare_budget_;
   const std::size_t buffer_budget_;
@@ -44,6 +47,7 @@ class Memory {
   mutable Mutex mutex_;
   CondVar released_;
   std::size_t buffer_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<std::string, std::size_t> held_ ABSL_GUARDED_BY(mutex_);  // Of those, by user.
   std::size_t spare_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<store::BlockKey, store::SharedBytes> spares_ ABSL_GUARDED_BY(mutex_);
   std::deque<store::BlockKey> spare_order_ ABSL_GUARDED_BY(mutex_);  // Oldest first.

@@ -44,6 +44,9 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
   for (const origin::Entry& entry : page) {
     const Placement place = Place(PathOf(entry));
     if (!place.fault.empty()) Skip(entry.object.key, place.fault);
+    if (entry.access && entry.access->mode == origin::Access::kClosed) {
+      Skip(entry.object.key, "warmset may not read this folder");
+    }
     if (place.folders != folders) {
       folders = place.folders;
       ASSIGN_OR_RETURN(folder, MarkFolders(tree, folders));

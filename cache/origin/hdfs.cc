@@ -28,14 +28,18 @@ class HdfsOrigin : public Origin {
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
+    bool seen = !options.folder.value_or("").empty();
     const absl::Status status = WalkFolders(
         options,
         [&](const BatchRequest& request, const std::stop_token& stop) {
           return GetBatch(request, options.patience, stop);
         },
-        [&](std::vector<Entry> page) { return sink_status = sink(std::move(page)); });
+        [&](std::vector<Entry> page) {
+          seen |= !page.empty();
+          return sink_status = sink(std::move(page));
+        });
     RETURN_IF_ERROR(sink_status);
-    if (absl::IsNotFound(status)) {
+    if (absl::IsNotFound(status) || (status.ok() && !seen)) {
       return Error(Code::kNotFound, "cannot list {}: there is nothing there; check the path",
                    Printable(Locate("")));
     }

@@ -26,9 +26,12 @@ struct Object {
 
 // Who may use a file, where the origin keeps that by number.
 struct Access {
+  // The whole mode of a folder that we may not read ourselves. It is not to be shown as empty.
+  static constexpr std::uint32_t kClosed = 1U << 16;
+
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
-  std::uint32_t mode = 0;  // The permission bits alone.
+  std::uint32_t mode = 0;  // Permission bits, and no file type.
 
   bool operator==(const Access&) const = default;
 };

@@ -173,7 +173,7 @@ struct Hanging {
 };
 
 TEST_CASE_METHOD(Hanging, "POSIX gives up a hung call, and spends few threads on such") {
-  ShareThreads threads(std::nullopt, absl::Milliseconds(20));
+  ShareThreads threads(std::nullopt, absl::Milliseconds(20), absl::Hours(1));
   const auto works = [&](const std::string& path) {
     return threads.Run<int>(path, {}, [](auto&) { return 1; }).ok();
   };
@@ -191,6 +191,20 @@ TEST_CASE_METHOD(Hanging, "POSIX gives up a hung call, and spends few threads on
 
   release.set_value();
   CHECK(test::Eventually([&] { return works("/a"); }));
+}
+
+TEST_CASE_METHOD(Hanging,
+                 "POSIX finds a share that was mounted anew under a call that stays hung") {
+  ShareThreads threads(std::nullopt, absl::Milliseconds(20), absl::Milliseconds(20));
+  REQUIRE(test::Eventually([&] { return !Hang(threads, "/a").ok() && *started > 0; }));
+  CHECK(test::Eventually([&] { return threads.Run<int>("/a", {}, [](auto&) { return 1; }).ok(); }));
+}
+
+TEST_CASE_METHOD(PosixBackend, "POSIX follows no link in the prefix") {
+  Put("a", "x");
+  fs::rename(share, temp / "elsewhere");
+  fs::create_symlink("elsewhere", share);
+  CHECK_THAT(Refusal(ListAll(origin()), Code::kPermissionDenied), Contains("symbolic link"));
 }
 
 TEST_CASE_METHOD(Hanging, "POSIX stops and closes with a call still hung") {

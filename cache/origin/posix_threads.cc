@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/backoff.h"
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "base/text.h"
@@ -17,6 +18,7 @@ namespace warmset::origin {
 namespace {
 
 constexpr absl::Duration kIdleThreadLife = absl::Seconds(10);
+constexpr std::size_t kMostProbes = 256;
 
 // Changes the calling thread alone, which the C library's setgroups would not.
 absl::Status Become(OriginConfig::Account account) {
@@ -41,7 +43,8 @@ struct ShareThreads::Call {
   std::string path;
   std::function<void(Progress&)> work;  // Empty once a thread has taken it.
   Progress progress = 0;
-  bool stuck = false;
+  bool probe = false;
+  std::optional<std::uint64_t> stuck_in;  // The era.
   std::optional<absl::Status> outcome;
   CondVar changed;
 };
@@ -50,10 +53,13 @@ struct ShareThreads::State {
   void Serve();
 
   const std::optional<OriginConfig::Account> account;
+  Backoff probe_backoff;
   Mutex mutex;
   CondVar wanted;
   std::deque<std::shared_ptr<Call>> queue ABSL_GUARDED_BY(mutex);
   std::multiset<std::string> stuck_paths ABSL_GUARDED_BY(mutex);
+  absl::Time next_probe ABSL_GUARDED_BY(mutex);
+  std::uint64_t era ABSL_GUARDED_BY(mutex) = 0;  // Rises as stuck threads are written off.
   std::size_t threads ABSL_GUARDED_BY(mutex) = 0;
   std::size_t busy ABSL_GUARDED_BY(mutex) = 0;
   bool closed ABSL_GUARDED_BY(mutex) = false;
@@ -80,15 +86,25 @@ void ShareThreads::State::Serve() {
     if (became.ok()) work(call->progress);
 
     const MutexLock lock(mutex);
+    if (call->stuck_in.value_or(era) != era) return;
     --busy;
-    if (call->stuck) stuck_paths.erase(stuck_paths.find(call->path));
+    if (call->stuck_in) {
+      stuck_paths.erase(stuck_paths.find(call->path));
+    } else if (call->probe) {
+      threads -= stuck_paths.size();
+      busy -= stuck_paths.size();
+      stuck_paths.clear();
+      ++era;
+    }
     call->outcome = became;
     call->changed.NotifyOne();
   }
 }
 
-ShareThreads::ShareThreads(std::optional<OriginConfig::Account> account, absl::Duration stall_limit)
-    : stall_limit_(stall_limit), state_(new State{.account = account}) {}
+ShareThreads::ShareThreads(std::optional<OriginConfig::Account> account, absl::Duration stall_limit,
+                           absl::Duration probe_after)
+    : stall_limit_(stall_limit),
+      state_(new State{.account = account, .probe_backoff = {2 * probe_after, 40 * probe_after}}) {}
 
 ShareThreads::~ShareThreads() {
   const MutexLock lock(state_->mutex);
@@ -113,15 +129,19 @@ absl::Status ShareThreads::Await(const std::string& path, const std::stop_token&
 
   const MutexLock lock(state.mutex);
   if (stop.stop_requested()) return absl::CancelledError("stopped");
-  if (state.stuck_paths.contains(path) || state.stuck_paths.size() == kMost) return hung();
+  const Clock& clock = Clock::Real();
+  call->probe = state.stuck_paths.contains(path) || state.stuck_paths.size() >= kMost;
+  if (call->probe) {
+    if (clock.Now() < state.next_probe || state.threads >= kMost + kMostProbes) return hung();
+    state.next_probe = clock.Now() + state.probe_backoff.Next();
+  }
   state.queue.push_back(call);
-  if (state.busy + state.queue.size() > state.threads && state.threads < kMost) {
+  if (state.busy + state.queue.size() > state.threads && (call->probe || state.threads < kMost)) {
     ++state.threads;
     std::thread(&State::Serve, state_).detach();
   }
   state.wanted.NotifyOne();
 
-  const Clock& clock = Clock::Real();
   absl::Time deadline = clock.Now() + stall_limit_;
   for (std::uint64_t seen = 0; !call->outcome && !stop.stop_requested();) {
     if (call->changed.WaitFor(state.mutex, deadline - clock.Now())) continue;
@@ -133,7 +153,11 @@ absl::Status ShareThreads::Await(const std::string& path, const std::stop_token&
   const bool started = std::erase(state.queue, call) == 0;
   if (stop.stop_requested()) return absl::CancelledError("stopped");
   if (started) {
-    call->stuck = true;
+    if (state.stuck_paths.empty()) {
+      state.probe_backoff.Reset();
+      state.next_probe = clock.Now() + state.probe_backoff.Next();
+    }
+    call->stuck_in = state.era;
     state.stuck_paths.insert(path);
   }
   return hung();

@@ -24,14 +24,17 @@ class ShareThreads {
   using Progress = std::atomic<std::uint64_t>;
 
   // The threads act as `account`, if there is one, with none of this process's groups.
-  ShareThreads(std::optional<OriginConfig::Account> account, absl::Duration stall_limit);
+  ShareThreads(std::optional<OriginConfig::Account> account, absl::Duration stall_limit,
+               absl::Duration probe_after = absl::Seconds(30));
   ~ShareThreads();
   ShareThreads(const ShareThreads&) = delete;
   ShareThreads& operator=(const ShareThreads&) = delete;
 
   // `work` may outlive this call and this object, so it must own all that it uses.
   //   Unavailable: it made no progress for the stall limit. While it stays stuck, other work on
-  //                the same `path` fails at once, so that one bad file takes few threads.
+  //                the same `path` fails at once, so that one bad file takes few threads. But from
+  //                `probe_after` on, now and then some is let through, since the share may have
+  //                been mounted anew. If that returns, the stuck threads are written off.
   template <typename T>
   absl::StatusOr<T> Run(const std::string& path, const std::stop_token& stop,
                         std::function<absl::StatusOr<T>(Progress&)> work) {

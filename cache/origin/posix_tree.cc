@@ -34,6 +34,12 @@ absl::Status Failure(std::string_view action, const std::string& path) {
                error == ENOSYS ? "file:// needs Linux 5.6" : std::strerror(error));
 }
 
+absl::Status ThroughLink(const std::string& path) {
+  return Error(Code::kPermissionDenied,
+               "{} leads through a symbolic link, which is never followed; name its target",
+               Quote(path));
+}
+
 // Sets errno if the result is not valid.
 Fd OpenAt(int folder, const std::string& path, int flags, std::uint64_t resolve) {
   const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
@@ -125,7 +131,7 @@ absl::StatusOr<std::optional<Entry>> DescribeOne(const Fd& folder, const std::st
     // The dot asks for the right to search it, as well as to read it.
     if (!OpenBeneath(folder, name + "/.", kForNames).valid()) {
       if (errno != EACCES) return Failure("open", path);
-      entry.access->mode = 0;
+      entry.access->mode = Access::kClosed;
     }
   } else if (S_ISLNK(status.st_mode)) {
     std::array<char, PATH_MAX> target;
@@ -245,8 +251,9 @@ absl::Status PosixTree::Read(const Object& object, std::uint64_t offset, std::sp
 }
 
 absl::StatusOr<Fd> PosixTree::OpenPrefix(int flags) const {
-  Fd prefix = OpenAt(AT_FDCWD, prefix_, flags, 0);
+  Fd prefix = OpenAt(AT_FDCWD, prefix_, flags, RESOLVE_NO_SYMLINKS);
   if (prefix.valid()) return prefix;
+  if (errno == ELOOP) return ThroughLink(prefix_);
   if (!IsAbsent(errno)) return Failure("open", prefix_);
   return Error(Code::kUnavailable, "there is nothing at {}; is the share mounted on this node?",
                Quote(prefix_));
@@ -258,11 +265,7 @@ absl::StatusOr<Fd> PosixTree::OpenSource(int flags) {
   ASSIGN_OR_RETURN(const Fd prefix, OpenPrefix(O_PATH));
   Fd source = OpenBeneath(prefix, below_, flags);
   if (source.valid()) return source;
-  if (errno == ELOOP) {
-    return Error(Code::kPermissionDenied,
-                 "{} leads through a symbolic link, which is never followed; name its target",
-                 Quote(source_));
-  }
+  if (errno == ELOOP) return ThroughLink(source_);
   return IsAbsent(errno) ? Absence("") : Failure("open", source_);
 }
 

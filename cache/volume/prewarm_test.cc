@@ -18,12 +18,11 @@ absl::Status PrewarmAll(Volume& volume) {
   return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
 }
 
-TEST_CASE_METHOD(TestNode, "Prewarmed bytes are shared within a scope, and not beyond it") {
+TEST_CASE_METHOD(TestNode, "Prewarmed bytes are shared with a volume that has the same files") {
   origin->Put("file", "bytes");
-  const auto first = OpenVolume("first", "team");
+  const auto first = OpenVolume("first");
   Ok(PrewarmAll(*first));
-  CHECK(Ok(TakeCensus(*OpenVolume("second", "team"), Globs::All(), {})).cached_bytes == 5);
-  CHECK(Ok(TakeCensus(*OpenVolume("third", "other"), Globs::All(), {})).cached_bytes == 0);
+  CHECK(Ok(TakeCensus(*OpenVolume("second"), Globs::All(), {})).cached_bytes == 5);
 }
 
 TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {

@@ -152,6 +152,21 @@ TEST_CASE_METHOD(Viewed, "A shared file system's folder is closed until its mode
   CHECK_FALSE(At("share/d").provisional);
 }
 
+TEST_CASE_METHOD(Viewed, "A folder that warmset may not read is reported, and never looks empty") {
+  HoldListings();
+  Open({}, /*await=*/false);
+  index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));
+  const std::vector<origin::Entry> entries = {
+      {.object = {.key = "d/"}, .access = origin::Access{1, 1, origin::Access::kClosed}}};
+  Ok(merge.Take(entries));
+  Ok(merge.ApplyAll(absl::Now(), {}));
+  CHECK(Ok(volume->index().GetState()).skipped.count == 1);
+  const Attributes folder = At("d");
+  CHECK(folder.mode == S_IFDIR);
+  CHECK(absl::IsPermissionDenied(volume->Lookup(folder.inode, "file").status()));
+  CHECK(absl::IsPermissionDenied(volume->List(folder.inode, 0, [](auto&&...) { return true; })));
+}
+
 TEST_CASE_METHOD(Viewed, "An edit that came while no server ran reaches the kernel") {
   origin->Put("file", "x");
   Open();

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "base/text.h"
 #include "cache/volume/read.h"
 
 namespace warmset::volume {
@@ -21,6 +22,13 @@ absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
   ASSIGN_OR_RETURN(std::optional<index::Node> node, tree.Get(inode));
   if (!node) return Error(Code::kNotFound, "inode {} is not in the index", inode);
   return *std::move(node);
+}
+
+absl::Status CheckNotClosed(const index::Tree& tree, Inode folder) {
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(folder));
+  if (!node || !node->access || node->access->mode != origin::Access::kClosed)
+    return absl::OkStatus();
+  return Error(Code::kPermissionDenied, "warmset may not read the folder {}", Quote(node->name));
 }
 
 std::string LastName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
@@ -69,14 +77,16 @@ void Volume::WhenListed(Inode folder, const std::function<void(const absl::Statu
 absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode folder, std::string_view name) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, name));
-  if (!node) return std::nullopt;
-  return appearance_.Now(tree).Of(*node);
+  if (node) return appearance_.Now(tree).Of(*node);
+  RETURN_IF_ERROR(CheckNotClosed(tree, folder));
+  return std::nullopt;
 }
 
 void Volume::LookupAfresh(Inode folder, const std::string& name, const OnAttributes& done) {
   const auto look = [this, folder](const std::string& child) -> absl::StatusOr<Attributes> {
     ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
     ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, child));
+    if (!node) RETURN_IF_ERROR(CheckNotClosed(tree, folder));
     View view = appearance_.Now(tree);
     return node ? view.Of(*node) : view.OfMissing(folder, child);
   };
@@ -98,6 +108,7 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
     ASSIGN_OR_RETURN(index::Node last, Require(tree, cookie));
     after = std::move(last.name);
   } else {
+    RETURN_IF_ERROR(CheckNotClosed(tree, folder));
     // Of these two the kernel takes only the number and the type.
     ASSIGN_OR_RETURN(const index::Node self, Require(tree, folder));
     if (cookie < kAfterDot && !take(".", {.inode = folder, .mode = S_IFDIR}, kAfterDot)) {
@@ -173,7 +184,7 @@ fetch::Source Volume::SourceOf(index::File file) const {
   fetch::Source source{.object = {.key = file.node.is_source ? std::string() : std::move(file.path),
                                   .version = std::move(file.node.version),
                                   .size = file.node.size}};
-  source.id = fetch::Identify(options_.scope, origin_->Locate(source.object.key), source.object);
+  source.id = fetch::Identify(origin_->Locate(source.object.key), source.object);
   return source;
 }
 

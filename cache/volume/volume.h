@@ -40,7 +40,6 @@ class Volume {
  public:
   struct Options {
     std::string id;          // Also its name as an owner in the store.
-    std::string scope;       // Volumes of one scope share cached bytes.
     DatasetOptions dataset;  // As it was when the volume was opened.
   };
 

@@ -188,7 +188,7 @@ TEST_CASE("Recent files that share an entry are never taken for one another") {
   RecentFiles recent;
   const auto source_of = [](Inode file) {
     const origin::Object object{.size = file};
-    return fetch::Source{object, fetch::Identify("", "", object)};
+    return fetch::Source{object, fetch::Identify("", object)};
   };
   CHECK_FALSE(recent.Find(7));
   std::atomic<int> found = 0;
@@ -207,14 +207,6 @@ TEST_CASE("Recent files that share an entry are never taken for one another") {
   }
   CHECK(found > 0);
   CHECK(wrong == 0);
-}
-
-TEST_CASE_METHOD(TestNode, "Cached bytes are shared within a scope, and not beyond it") {
-  origin->Put("file", "bytes");
-  const auto first = OpenVolume("first", "team");
-  Ok(PrewarmAll(*first));
-  CHECK(Ok(TakeCensus(*OpenVolume("second", "team"), Globs::All(), {})).cached_bytes == 5);
-  CHECK(Ok(TakeCensus(*OpenVolume("third", "other"), Globs::All(), {})).cached_bytes == 0);
 }
 
 // Returns how long it was from the start of opening to the first read's end.

@@ -90,6 +90,10 @@ plugin:
 sidecar:
   # -- For its service account, which origins with `credentials: ambient` or a `roleArn` use.
   serviceAccountAnnotations: {}
+  # -- Its krb5.conf. For HDFS with Kerberos, add the realms and their KDCs.
+  krb5Conf: |
+    [libdefaults]
+    dns_lookup_kdc = false
   # -- After SIGTERM, the longest that it goes on serving while no successor is ready, if the
   # plugin holds the mounts too. Less than nodes.graceSeconds.
   graceSeconds: 25

@@ -38,6 +38,7 @@ std::string Encode(const Card& card) {
   AppendVarint(bytes, card.listed_at_unix_seconds);
   AppendString(bytes, card.refresh_now);
   AppendString(bytes, card.evict_now);
+  AppendString(bytes, card.listed_for);
   AppendVarint(bytes, card.given_up ? 1 : 0);
   return bytes;
 }
@@ -53,6 +54,7 @@ Card Decode(std::string_view bytes) {
   card.listed_at_unix_seconds = static_cast<std::int64_t>(reader.Varint());
   card.refresh_now = reader.String();
   card.evict_now = reader.String();
+  card.listed_for = reader.String();
   card.given_up = reader.Varint() != 0;
   return reader.ok() ? card : Card();
 }

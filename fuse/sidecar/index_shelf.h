@@ -25,7 +25,8 @@ class IndexShelf {
     std::int64_t listed_at_unix_seconds = 0;
     std::string refresh_now;  // The last value of each that was acted on.
     std::string evict_now;
-    bool given_up = false;  // Since it was last open, its claim has let go of its cached data.
+    std::string listed_for;  // The selection of the standing order, once that has had its listing.
+    bool given_up = false;   // Since it was last open, its claim has let go of its cached data.
 
     bool Overlaps(const Card& other) const;
     bool Covers(const Card& other) const;

@@ -30,9 +30,8 @@ constexpr absl::Duration kRateWindow = absl::Seconds(5);
 node::VolumeSpec Essence(const node::VolumeSpec& spec) {
   node::VolumeSpec essence;
   *essence.mutable_keys() = spec.keys();
-  for (const char* name : {"refresh", "tier"}) {
-    if (spec.options().contains(name)) (*essence.mutable_options())[name] = spec.options().at(name);
-  }
+  if (spec.options().contains("refresh"))
+    (*essence.mutable_options())["refresh"] = spec.options().at("refresh");
   return essence;
 }
 
@@ -54,6 +53,11 @@ std::uint64_t FreeBytes(const store::Store& store) {
     bytes += disk.capacity_bytes - std::min(disk.capacity_bytes, disk.used_bytes);
   }
   return bytes;
+}
+
+std::size_t FaultyDisks(const store::Store& store) {
+  return std::ranges::count_if(store.Report(),
+                               [](const auto& disk) { return !disk.fault.empty(); });
 }
 
 // How fast a count has grown lately.
@@ -79,12 +83,13 @@ class Speedometer {
 class Keeper::Shift {
  public:
   Shift(Keeper& keeper, const node::VolumeSpec& spec, volume::Applicant applicant,
-        WarmReport report, std::stop_token stop)
+        std::function<void()> on_listed, WarmReport report, std::stop_token stop)
       : keeper_(keeper),
         volume_(keeper.volume_),
         store_(volume_.store()),
         follows_origin_(FollowsOrigin(spec)),
         applicant_(std::move(applicant)),
+        on_listed_(std::move(on_listed)),
         stop_(std::move(stop)),
         report_(std::move(report)) {
     applicant_.refresh = false;  // That is for pods. Data that is warm stays so with no origin.
@@ -150,7 +155,13 @@ class Keeper::Shift {
   absl::Status List() {
     if (!admitted_) RETURN_IF_ERROR(volume::Admit(volume_, applicant_, stop_).status());
     admitted_ = true;
+    if (on_listed_ && had_listing_ && follows_origin_) {
+      // With the origin away, a pod too would start on the saved listing.
+      const absl::Status status = volume_.lister().Refresh(absl::InfiniteDuration(), stop_);
+      if (!origin::IsTransient(status)) RETURN_IF_ERROR(status);
+    }
     RETURN_IF_ERROR(volume_.lister().AwaitListing(absl::InfiniteDuration(), stop_));
+    if (on_listed_) std::exchange(on_listed_, nullptr)();
     while (const auto pending = keeper_.refresher_.Pending(report_.refresh_now())) {
       RETURN_IF_ERROR(*pending);
       if (!Clock::Real().SleepFor(kLookEvery / 5, stop_)) return absl::CancelledError("stopped");
@@ -161,6 +172,7 @@ class Keeper::Shift {
   absl::Status Count() {
     const absl::Time began = Clock::Real().Now();
     losses_ = store_.LossRevision();
+    faulty_disks_ = FaultyDisks(store_);
     edition_ = Edition::Of(volume_.index());
     if (selection_.text != Selection::kMetadata) {
       ASSIGN_OR_RETURN(census_, TakeCensus(volume_, selection_.globs, stop_));
@@ -215,7 +227,8 @@ class Keeper::Shift {
 
   // Since the census.
   bool Changed() const {
-    return store_.LossRevision() != losses_ || Edition::Of(volume_.index()) != edition_;
+    return store_.LossRevision() != losses_ || FaultyDisks(store_) != faulty_disks_ ||
+           Edition::Of(volume_.index()) != edition_;
   }
 
   std::uint64_t Missing() const { return census_.bytes - census_.cached_bytes; }
@@ -232,13 +245,16 @@ class Keeper::Shift {
     if (stop_.stop_requested()) return;
     keeper_.report_ = report_;
     keeper_.edition_ = edition_;
+    keeper_.faulty_disks_ = faulty_disks_;
   }
 
   Keeper& keeper_;
   volume::Volume& volume_;
   store::Store& store_;
   const bool follows_origin_;
+  const bool had_listing_ = Edition::Of(volume_.index()).listed;
   volume::Applicant applicant_;
+  std::function<void()> on_listed_;
   const std::stop_token stop_;
   WarmReport report_;
   Selection selection_;
@@ -251,6 +267,7 @@ class Keeper::Shift {
   volume::Census census_;
   Edition edition_;
   std::uint64_t losses_ = 0;
+  std::size_t faulty_disks_ = 0;
   absl::Duration census_took_;
 };
 
@@ -264,7 +281,8 @@ WarmReport Keeper::Echo(const node::VolumeSpec& spec) {
   return report;
 }
 
-void Keeper::Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant) {
+void Keeper::Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant,
+                  std::function<void()> on_listed) {
   throttle_.SetRate(spec.warm().bytes_per_second());
   WarmReport echo = Echo(spec);
   node::VolumeSpec essence = Essence(spec);
@@ -280,9 +298,9 @@ void Keeper::Keep(const node::VolumeSpec& spec, const volume::Applicant& applica
     report_ = std::move(echo);
   }
   std::exchange(shift_over_, {}).request_stop();
-  threads_.Spawn(
-      [shift = std::make_shared<Shift>(*this, spec, applicant, *report_, shift_over_.get_token())](
-          const std::stop_token&) { shift->Run(); });
+  threads_.Spawn([shift = std::make_shared<Shift>(*this, spec, applicant, std::move(on_listed),
+                                                  *report_, shift_over_.get_token())](
+                     const std::stop_token&) { shift->Run(); });
 }
 
 void Keeper::Stop() {
@@ -293,10 +311,12 @@ void Keeper::Stop() {
 
 std::optional<WarmReport> Keeper::Report() const {
   const Edition edition = Edition::Of(volume_.index());
+  const std::size_t faulty_disks = FaultyDisks(volume_.store());
   const MutexLock lock(mutex_);
   std::optional<WarmReport> report = report_;
-  // A refresh has brought something that is yet to be counted.
-  if (report && report->state() == WarmReport::DONE && edition != edition_ &&
+  // What a refresh has brought, or a disk has taken with it, is yet to be counted.
+  if (report && report->state() == WarmReport::DONE &&
+      (edition != edition_ || faulty_disks > faulty_disks_) &&
       report->selection() != Selection::kMetadata) {
     report->set_state(WarmReport::WARMING);
   }

@@ -26,7 +26,10 @@ class Keeper {
   ~Keeper() { Stop(); }
 
   // `spec` has a WarmOrder. Work goes on undisturbed unless it asks something new, or has new keys.
-  void Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant);
+  // With `on_listed` the order is new, and a listing that is older will not do. It is called, on
+  // another thread, once that is seen to.
+  void Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant,
+            std::function<void()> on_listed);
   void Stop();
 
   // Nothing while it is stopped.
@@ -47,7 +50,8 @@ class Keeper {
   node::VolumeSpec essence_ ABSL_GUARDED_BY(mutex_);  // What the shift goes by, of its spec.
   std::stop_source shift_over_ ABSL_GUARDED_BY(mutex_);
   std::optional<node::WarmReport> report_ ABSL_GUARDED_BY(mutex_);
-  Edition edition_ ABSL_GUARDED_BY(mutex_);  // That the report speaks for.
+  Edition edition_ ABSL_GUARDED_BY(mutex_);               // That the report speaks for,
+  std::size_t faulty_disks_ ABSL_GUARDED_BY(mutex_) = 0;  // and how many were set aside then.
 
   ThreadGroup threads_;
 };

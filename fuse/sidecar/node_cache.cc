@@ -139,14 +139,16 @@ absl::Status NodeCache::Configure(Entry& entry) {
   ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
   const DatasetOptions& options = spec.dataset.options;
   entry.applicant = feed.applicant;
-  entry.tier = options.tier;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
-  if (entry.volume) {
-    entry.volume->Reconfigure(options);
-  } else {
+  const std::map<std::string, std::string> written(entry.spec.options().begin(),
+                                                   entry.spec.options().end());
+  if (!entry.volume) {
     RETURN_IF_ERROR(OpenVolume(entry, spec.dataset, std::move(feed)));
+  } else if (written != entry.options) {
+    entry.volume->Reconfigure(options);
   }
+  entry.options = written;
   if (!entry.staff) entry.staff = std::make_shared<Staff>(*this, id, *entry.volume);
   entry.staff->refresher.Set(options.refresh, options.refresh_now);
   return absl::OkStatus();
@@ -168,9 +170,8 @@ absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins
     card.given_up = false;
   });
   entry.volume = std::make_shared<volume::Volume>(
-      volume::Volume::Options{.id = id, .scope = feed.scope, .dataset = dataset.options},
-      std::move(feed.origin), kernel, std::move(index),
-      volume::Services{*store_, memory_, Clock::Real()});
+      volume::Volume::Options{.id = id, .dataset = dataset.options}, std::move(feed.origin), kernel,
+      std::move(index), volume::Services{*store_, memory_, Clock::Real()});
   return absl::OkStatus();
 }
 
@@ -185,7 +186,6 @@ void NodeCache::DeclareOwners() {
     owner.in_use = mounted.contains(id) || entry.warm.none();
     owner.kept |= SelectsData(entry.warm);
     if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
-    owner.tier = entry.tier;
 
     // What a claim within this one has fetched is this one's to keep, since it is not fetched
     // twice.
@@ -201,10 +201,15 @@ void NodeCache::DeclareOwners() {
 
 void NodeCache::Instruct(const Entry& entry) {
   if (!entry.staff) return;
+  const auto note = [this, id = entry.spec.id(), selection = entry.spec.warm().selection()] {
+    shelf_.Edit(id, [&](IndexShelf::Card& card) { card.listed_for = selection; });
+  };
   if (entry.spec.has_warm() && entry.fault.ok()) {
-    entry.staff->keeper.Keep(entry.spec, entry.applicant);
+    const bool old = shelf_.CardOf(entry.spec.id()).listed_for == entry.spec.warm().selection();
+    entry.staff->keeper.Keep(entry.spec, entry.applicant, old ? nullptr : std::function(note));
   } else {
     entry.staff->keeper.Stop();
+    if (!entry.spec.has_warm()) note();
   }
 }
 

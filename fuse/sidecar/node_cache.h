@@ -69,7 +69,7 @@ class NodeCache {
     std::shared_ptr<Staff> staff;            // Null then too, and while it is being closed.
     absl::Status fault;                      // Why the spec is not in force.
     volume::Applicant applicant;
-    std::string tier;
+    std::map<std::string, std::string> options;  // Those that the volume shows.
     std::uint64_t prewarm_bytes_per_second = 0;
     Selection warm;
   };

@@ -130,6 +130,17 @@ class Node {
   int puts_ = 0;
 };
 
+TEST_CASE("An object is filed alike within a namespace, and apart from other namespaces'") {
+  const Config config =
+      Ok(ParseConfig("origins: [{prefix: 's3://', endpoint: 'http://127.0.0.1:1'}]"));
+  const auto locate = [&](const char* name_space, const char* source, const char* key) {
+    const Spec spec{Ok(ResolveDataset(config, name_space, {{"source", source}})), {Credentials()}};
+    return Ok(Origins().Open("pv", spec)).origin->Locate(key);
+  };
+  CHECK(locate("a", "s3://b/p", "x") == locate("a", "all=s3://b", "all/p/x"));
+  CHECK(locate("a", "s3://b/p", "x") != locate("other", "s3://b/p", "x"));
+}
+
 TEST_CASE_METHOD(Node, "An order loads what it selects, and nothing twice across a restart") {
   Want("pv", Url(""), "metadata");
   node::VolumeReport report = Reach("pv", WarmReport::DONE);
@@ -151,6 +162,16 @@ TEST_CASE_METHOD(Node, "An order loads what it selects, and nothing twice across
   report = Reach("pv", WarmReport::DONE);
   CHECK(report.warm().cached_bytes() == 8 * kMiB);
   CHECK(report.origin_bytes() == 4 * kMiB);
+}
+
+TEST_CASE_METHOD(Node, "A new order is not answered from an old listing, but a restart is") {
+  LeaveIdle("pv", Url(""));
+  Put("new");
+  Want("pv", Url(""));
+  CHECK(Reach("pv", WarmReport::DONE).warm().files() == 9);
+  Put("newer");
+  Restart();
+  CHECK(Reach("pv", WarmReport::DONE).warm().files() == 9);
 }
 
 TEST_CASE_METHOD(Node, "An order that cannot be followed fails with the cause") {

@@ -2,7 +2,6 @@
 
 #include "cache/origin/folders.h"
 #include "cache/origin/open.h"
-#include "cache/origin/posix.h"
 
 namespace warmset::sidecar {
 namespace {
@@ -49,13 +48,6 @@ class Governed : public origin::Origin {
   const std::shared_ptr<origin::Bandwidth> bandwidth_;
 };
 
-absl::StatusOr<std::unique_ptr<origin::Origin>> OpenPart(const Dataset::Part& part,
-                                                         const Credentials& credentials) {
-  const SourceUrl& url = part.source.url;
-  if (url.scheme == "file") return origin::OpenPosix(url, part.origin, Clock::Real());
-  return origin::Open(url, part.origin, credentials, Clock::Real());
-}
-
 // What the administrator has said of whom to read as.
 std::string RoleOf(const OriginConfig& config) {
   const OriginConfig::Account account = config.read_as.value_or(OriginConfig::Account());
@@ -95,7 +87,8 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::st
   std::map<std::string, origin::Folder> folders;
   for (std::size_t i = 0; i < spec.dataset.parts.size(); ++i) {
     const Dataset::Part& part = spec.dataset.parts[i];
-    ASSIGN_OR_RETURN(auto inner, OpenPart(part, spec.credentials[i]));
+    ASSIGN_OR_RETURN(
+        auto inner, origin::Open(part.source.url, part.origin, spec.credentials[i], Clock::Real()));
     opened->parts.push_back(std::make_shared<Governed>(std::move(inner), part.scope, volume_id,
                                                        BandwidthOf(part.origin)));
     const std::string& path = part.source.url.path;

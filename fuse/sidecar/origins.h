@@ -18,7 +18,6 @@ class Origins {
   struct Feed {
     // Shows all of the volume's sources as one. Each object's location has its sharing scope in it.
     std::shared_ptr<origin::Origin> origin;
-    std::string scope;  // Always empty.
     volume::Applicant applicant;
   };
 

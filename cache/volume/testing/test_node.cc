@@ -8,13 +8,11 @@ void TestNode::OpenStore(std::uint64_t capacity_bytes) {
   store = test::Ok(store::Store::Open({&options, 1}, Clock::Real(), disk));
 }
 
-std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id, const std::string& scope) {
+std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id) {
   if (!store) OpenStore();
   store->SetOwner({.name = id, .in_use = true});
   const Volume::Options options{
-      .id = id,
-      .scope = scope,
-      .dataset = test::Ok(ParseDatasetOptions({{"source", "s3://bucket"}}))};
+      .id = id, .dataset = test::Ok(ParseDatasetOptions({{"source", "s3://bucket"}}))};
   auto volume = std::make_shared<Volume>(options, origin, kernel,
                                          test::Ok(index::Index::Open(folder / id, false)),
                                          Services{*store, memory, Clock::Real()});

@@ -28,8 +28,7 @@ class TestNode {
   void OpenStore(std::uint64_t capacity_bytes = 256 << 20);
 
   // Returns once it has a listing.
-  std::shared_ptr<Volume> OpenVolume(const std::string& id = "volume",
-                                     const std::string& scope = "");
+  std::shared_ptr<Volume> OpenVolume(const std::string& id = "volume");
 
   test::TempDir folder;
   const std::shared_ptr<origin::MemoryOrigin> origin = std::make_shared<origin::MemoryOrigin>();

@@ -15,6 +15,11 @@ host by its handle, so DAC_OVERRIDE, which containers have by default, is the le
 {{- $forbidden := "^/((bin|boot|dev|etc|lib|lib64|proc|sbin|sys|usr)(/.*)?)?$" }}
 {{- $folders := dict }}
 {{- $capabilities := list }}
+{{- $cache := list .Values.nodes.stateDir }}
+{{- range $tier := .Values.config.tiers }}
+  {{- $paths := kindIs "map" $tier | ternary $tier dict | dig "paths" list }}
+  {{- $cache = concat $cache (kindIs "slice" $paths | ternary $paths (list $paths)) }}
+{{- end }}
 {{- range $origin := .Values.config.origins }}
   {{- $origin = kindIs "map" $origin | ternary $origin dict }}
   {{- $prefix := dig "prefix" "" $origin | toString | trim }}
@@ -30,6 +35,11 @@ host by its handle, so DAC_OVERRIDE, which containers have by default, is the le
     {{- end }}
     {{- if or (not $found) (regexMatch $forbidden $path) (hasPrefix $kubelet $path) }}
       {{- fail (printf "config.origins: the prefix %q would give the sidecar a system folder; use one such as file:///mnt/share/" $prefix) }}
+    {{- end }}
+    {{- range $own := $cache }}
+      {{- if hasPrefix (print $path "/") (print (clean (toString $own)) "/") }}
+        {{- fail (printf "config.origins: the prefix %q would let claims read the cache in %s" $prefix $own) }}
+      {{- end }}
     {{- end }}
     {{- if eq $folder $path }}
       {{- $_ := set $folders $folder "Directory" }}

@@ -23,6 +23,7 @@ spec:
       labels: {{- include "warmset.labels" $component | nindent 8 }}
       annotations:
         checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
+        checksum/krb5: {{ sha256sum .Values.sidecar.krb5Conf | quote }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
       priorityClassName: {{ quote .Values.sidecar.priorityClassName }}
@@ -43,6 +44,8 @@ spec:
             - --state-dir={{ clean .Values.nodes.stateDir }}
             - --replay={{ .Values.sidecar.replay }}
             - --grace={{ int .Values.sidecar.graceSeconds }}s
+          env:
+            - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
           # Ready means that it holds the descriptors, and that stays true.
           startupProbe:
             exec: {command: [warmset, sidecar-ready]}
