@@ -15,7 +15,6 @@ import pytest
 from harness.chart import Chart
 from harness.cluster import Cluster
 from harness.driver import Driver
-from harness.images import resizer_image
 from harness.minio import Bucket, Minio
 from harness.mount import Mount, s3_environment
 from harness.proxy import FaultProxy
@@ -116,9 +115,6 @@ def chart(bare_cluster: Cluster, cluster_proxy: FaultProxy) -> Chart:
     # Short, so that every test runs across renewals, and none waits long.
     timings = {"certificateLifetime": "30s", "secretInterval": "2s", "leaseSeconds": 8}
     release.values["controller"] = timings | {"nodeGrace": "10s"}
-    release.values["provisioner"]["capacityInterval"] = "2s"
-    bare_cluster.load(resizer_image())
-    release.values["resizer"] = {"image": resizer_image().values()}
     release.values["sidecar"] = {"graceSeconds": 10}
     release.install()
     return release

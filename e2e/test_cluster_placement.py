@@ -88,7 +88,12 @@ def cordoned(cluster, node):
 def stalled(proxy):
     """In the block, the origin lists but sends no bytes."""
     go = threading.Event()
-    proxy.hook = lambda request: None if request.kind != "get" or go.wait(200) else None
+
+    def hold(request):
+        if request.kind == "get":
+            go.wait(200)
+
+    proxy.hook = hold
     try:
         yield
     finally:

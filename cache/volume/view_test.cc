@@ -159,7 +159,7 @@ TEST_CASE_METHOD(Viewed, "A folder that warmset may not read is reported, and ne
   const std::vector<origin::Entry> entries = {
       {.object = {.key = "d/"}, .access = origin::Access{1, 1, origin::Access::kClosed}}};
   Ok(merge.Take(entries));
-  Ok(merge.ApplyAll(absl::Now(), {}));
+  Ok(merge.ApplyAll({}));
   CHECK(Ok(volume->index().GetState()).skipped.count == 1);
   const Attributes folder = At("d");
   CHECK(folder.mode == S_IFDIR);

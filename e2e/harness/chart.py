@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from harness.cluster import BRIDGE_IP, Cluster
-from harness.images import provisioner_image, reader_image, warmset_image
+from harness.images import provisioner_image, reader_image, resizer_image, warmset_image
 from harness.process import ROOT, CommandError
 
 RELEASE = "warmset"
@@ -33,10 +33,11 @@ class Chart:
 
     def __init__(self, cluster: Cluster, endpoint: str) -> None:
         self._cluster = cluster
-        cluster.load(warmset_image(), provisioner_image(), reader_image())
+        cluster.load(warmset_image(), provisioner_image(), resizer_image(), reader_image())
         self.values: dict[str, Any] = {
             "image": warmset_image().values(),
-            "provisioner": {"image": provisioner_image().values()},
+            "provisioner": {"image": provisioner_image().values(), "capacityInterval": "2s"},
+            "resizer": {"image": resizer_image().values()},
             "config": {
                 # A size, because the default keeps a share of the disk free, and it is the host's.
                 "tiers": [{"name": "disk", "paths": ["/var/lib/warmset/cache"], "size": "4Gi"}],

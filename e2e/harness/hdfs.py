@@ -16,8 +16,8 @@ _RUN = ROOT / "tools/hdfs/run.sh"
 class Hdfs:
     """hdfs://test/, with its data and hdfs.log in `folder`. It runs from `start` until `stop`.
 
-    For a cluster: `Hdfs(folder, BRIDGE_IP, cluster.launcher(0))`. It is driven through a pipe, so
-    the caller needs no route to it, and it dies with this process.
+    For a cluster, give it BRIDGE_IP and start it in `cluster.network()`. It is driven through a
+    pipe, so the caller needs no route to it, and it dies with this process.
     """
 
     def __init__(

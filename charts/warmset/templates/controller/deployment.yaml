@@ -77,6 +77,8 @@ spec:
             - {name: webhook, containerPort: 9444}
           # It listens only once it can answer.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
+          # Until the API server has stopped calling it, or a pod could be admitted with no gate.
+          lifecycle: {preStop: {sleep: {seconds: 2}}}
           resources: {{ toJson .Values.controller.resources }}
           volumeMounts:
             - {name: config, mountPath: /etc/warmset, readOnly: true}
