@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,13 +24,12 @@ class Hdfs:
         self,
         folder: Path,
         address: str = "127.0.0.1",
-        launcher: Sequence[str] = (),
         kerberos: bool = False,
     ) -> None:
         self.folder = folder
         self.namenodes: list[str] = []  # The first is active at the start.
         security = "kerberos" if kerberos else "simple"
-        self._command = [*launcher, str(_RUN), str(folder), address, security]
+        self._command = [str(_RUN), str(folder), address, security]
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> None:
