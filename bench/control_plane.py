@@ -7,6 +7,7 @@ import secrets
 import ssl
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ Object = dict[str, Any]
 
 # These wait for a kubelet or a controller, or would call a Service that leads nowhere.
 _PLUGINS_OFF = "MutatingAdmissionWebhook,ServiceAccount,TaintNodesByCondition"
+_MOST_IDLE_SECONDS = 30  # The server hangs up after 90.
 
 
 class Daemon:
@@ -130,17 +132,17 @@ class ControlPlane:
 
     def _send(self, method: str, path: str, body: Object | None = None) -> bytes:
         # Taken out while in use, so that one that has failed is not used again.
-        connection = vars(self._threads).pop("connection", None) or http.client.HTTPSConnection(
-            "127.0.0.1",
-            self.port,
-            timeout=120,
-            context=ssl.create_default_context(cafile=self.certificate),
-        )
+        connection, used_at = vars(self._threads).pop("kept", (None, 0))
+        if not connection or time.monotonic() - used_at > _MOST_IDLE_SECONDS:
+            context = ssl.create_default_context(cafile=self.certificate)
+            connection = http.client.HTTPSConnection(
+                "127.0.0.1", self.port, timeout=120, context=context
+            )
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         connection.request(method, path, json.dumps(body).encode() if body else None, headers)
         response = connection.getresponse()
         reply: bytes = response.read()
         if response.status >= 300:
             raise RuntimeError(f"{method} {path}: {response.status} {reply[:500]!r}")
-        self._threads.connection = connection
+        self._threads.kept = connection, time.monotonic()
         return reply

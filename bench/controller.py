@@ -165,6 +165,7 @@ def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namesp
         def checked() -> bool:
             for daemon in daemons:
                 daemon.check()
+            time.sleep(1)  # A probe may list every claim.
             return probe()
 
         print(f"Waiting for {what}", flush=True)

@@ -120,7 +120,7 @@ class Node {
     Use(stream.get());
     absl::Status status = Obey(*stream);
     Use(nullptr);
-    context.TryCancel();
+    if (!status.ok()) context.TryCancel();
     status.Update(csi::FromGrpc(stream->Finish()));
     return status;
   }
