@@ -183,7 +183,8 @@ def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namesp
     began = time.monotonic()
     replica = stack.enter_context(controller.start())
     wait("the controller to lead", controller.leads, replica)
-    command: list[str | Path] = [ROOT / "build/bench/bench_nodes", controller.node_address]
+    # Real nodes would not take the controller's CPU.
+    command: list[str | Path] = ["nice", ROOT / "build/bench/bench_nodes", controller.node_address]
     command += [controller.server_name, controller.roots, controller.config]
     with roster.open() as source, grants.open("w") as sink:
         nodes = stack.enter_context(
