@@ -128,7 +128,8 @@ TEST_CASE("A bad source is refused with its cause") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "must start with s3://"},
       {"bucket/path", R"("bucket/path": it must start with s3://)"},
-      {"gs://b", "must start with s3://"},
+      {"gs://b", "write it as s3://BUCKET/PATH"},
+      {"ftp://b", "must start with s3://"},
       {"https://host/b", "endpoint"},
       {"s3://b/p,s3://b/q", "several URLs"},
       {"s3://", "no bucket"},

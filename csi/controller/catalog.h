@@ -16,8 +16,8 @@
 
 namespace warmset::csi {
 
-// What the controller knows of claims, volumes, nodes and Secrets, all of it from the API. Safe to call
-// from many threads.
+// What the controller knows of claims, volumes, nodes and Secrets, all of it from the API. Safe to
+// call from many threads.
 class Catalog {
  public:
   using Keyring = std::map<std::string, Credentials>;  // By the source's name.

@@ -235,7 +235,9 @@ TEST_CASE_METHOD(World, "The fleet answers each node, and passes on a change to 
   Fleet fleet(server.api(), *catalog, board, events, kSecretInterval);
   fleet.Lead();
   for (std::atomic<int>& seen : options) {
-    const auto send = [&](const std::optional<Orders>& orders) { seen = orders->volumes(0).options_size(); };
+    const auto send = [&](const std::optional<Orders>& orders) {
+      seen = orders->volumes(0).options_size();
+    };
     fleet.Receive(fleet.Connect("node1", send), Wanting("pv"));
     const Fleet::SessionId brief = fleet.Connect("node2", [](const std::optional<Orders>&) {});
     fleet.Receive(brief, Wanting("pv"));
@@ -254,7 +256,9 @@ TEST_CASE_METHOD(World, "A replica that does not lead sends nodes to the one tha
   Lines heard;
   const auto send = [&](const std::optional<Orders>& orders) {
     const MutexLock lock(mutex);
-    heard.push_back(!orders ? "end" : orders->volumes().empty() ? orders->leader_address() : "spec");
+    heard.push_back(!orders                     ? "end"
+                    : orders->volumes().empty() ? orders->leader_address()
+                                                : "spec");
   };
   const auto has_heard = [&](const Lines& lines) {
     return Eventually([&] {

@@ -13,7 +13,11 @@ constexpr int kMostNotices = 1000;
 
 Fleet::Fleet(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
              absl::Duration secret_interval)
-    : api_(api), catalog_(catalog), board_(board), events_(events), secret_interval_(secret_interval) {
+    : api_(api),
+      catalog_(catalog),
+      board_(board),
+      events_(events),
+      secret_interval_(secret_interval) {
   threads_.emplace_back([this](const std::stop_token& stop) { Tick(stop); });
   for (int i = 0; i < kWorkers; ++i) threads_.emplace_back([this] { Work(); });
 }

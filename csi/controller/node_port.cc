@@ -24,8 +24,8 @@ class NodeStream final : public Reactor {
   NodeStream(Fleet& fleet, const std::string& node_name, absl::Time expires)
       : fleet_(fleet),
         expires_(expires),
-        session_(
-            fleet.Connect(node_name, [this](std::optional<wire::Orders> orders) { Send(std::move(orders)); })) {
+        session_(fleet.Connect(
+            node_name, [this](std::optional<wire::Orders> orders) { Send(std::move(orders)); })) {
     StartRead(&update_);
   }
 

@@ -66,8 +66,9 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
   const bool selective = !options.prewarm_nodes.requirements.empty();
   if (copies.empty()) {
     return {State::kPartial,
-            selective ? "No node with a cache matches prewarm-nodes; add one, or widen the selector."
-                      : "No node has a cache; give the chart a tier whose path exists on a node."};
+            selective
+                ? "No node with a cache matches prewarm-nodes; add one, or widen the selector."
+                : "No node has a cache; give the chart a tier whose path exists on a node."};
   }
   if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
       copies.size() < options.prewarm_copies) {
@@ -79,8 +80,8 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
                         selective ? " within prewarm-nodes" : "")};
   }
   if (metadata) return {State::kListed, fmt::format("The listing is on {}.", Names(copies))};
-  return {State::kWarm, fmt::format("All {} are on {}.", FormatBytes(copies[0].progress.bytes()),
-                                    Names(copies))};
+  return {State::kWarm,
+          fmt::format("All {} are on {}.", FormatBytes(copies[0].progress.bytes()), Names(copies))};
 }
 
 std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies) {
@@ -95,10 +96,9 @@ std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies) {
   if (spread.newest != nullptr) {
     detail["files"] = spread.newest->files();
     detail["bytes"] = spread.newest->bytes();
-    detail["lastRefresh"] =
-        absl::FormatTime("%Y-%m-%dT%H:%M:%SZ",
-                         absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
-                         absl::UTCTimeZone());
+    detail["lastRefresh"] = absl::FormatTime(
+        "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
+        absl::UTCTimeZone());
   }
   if (copies.empty()) return detail.dump();
 
@@ -109,8 +109,8 @@ std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies) {
     loaded += progress.cached_bytes();
     rate += progress.bytes_per_second();
     if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= progress.bytes()) continue;
-    seconds_left = std::max(
-        seconds_left, 1 + (progress.bytes() - progress.cached_bytes()) / progress.bytes_per_second());
+    seconds_left = std::max(seconds_left, 1 + (progress.bytes() - progress.cached_bytes()) /
+                                                  progress.bytes_per_second());
   }
   kube::Json& prewarm = detail["prewarm"] = {{"copies", copies.size()}, {"loadedBytes", loaded}};
   if (subject.selected_bytes) prewarm["bytesPerCopy"] = *subject.selected_bytes;
@@ -129,11 +129,12 @@ std::string Shortfall(const Subject& subject, const Host& host, const WarmReport
   }
   const std::string needed = Quantity(progress.bytes());
   if (subject.budget_bytes > 0 && progress.bytes() > subject.budget_bytes) {
-    return fmt::format("A copy takes {}, but the claim's size is {}; expand the claim, or prewarm less.",
-                       needed, Quantity(subject.budget_bytes));
+    return fmt::format(
+        "A copy takes {}, but the claim's size is {}; expand the claim, or prewarm less.", needed,
+        Quantity(subject.budget_bytes));
   }
-  return fmt::format("A copy takes {}, which {} cannot hold ({}); make room, or prewarm less.", needed,
-                     name, progress.cause());
+  return fmt::format("A copy takes {}, which {} cannot hold ({}); make room, or prewarm less.",
+                     needed, name, progress.cause());
 }
 
 Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& plan) {

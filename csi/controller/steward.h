@@ -16,17 +16,20 @@ namespace warmset::csi {
 // Answers one node, for the life of one stream. For one thread at a time.
 //
 // A node is given a volume's spec, keys and all, only while a pod that is scheduled on it uses the
-// claim, or while the plan has it keep a copy. That is checked whenever it would learn something new, and likewise it can put Events only
-// on the claims that it was given.
+// claim, or while the plan has it keep a copy. That is checked whenever it would learn something
+// new, and likewise it can put Events only on the claims that it was given.
 class Steward {
  public:
   Steward(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
           absl::Duration secret_interval, std::string node_name)
       : api_(api),
         catalog_(catalog),
-        board_(board), events_(events),
+        board_(board),
+        events_(events),
         secret_interval_(secret_interval),
-        node_name_(std::move(node_name)) { board_.Join(node_name_); }
+        node_name_(std::move(node_name)) {
+    board_.Join(node_name_);
+  }
   Steward(const Steward&) = delete;
   ~Steward() { board_.Leave(node_name_); }
 

@@ -115,8 +115,8 @@ absl::StatusOr<std::string> Api::List(const std::string& collection,
   }
 }
 
-absl::Status Api::Watch(const std::string& collection, const std::string& field_selector, std::string& version,
-                        const std::function<void(const Json&, bool)>& changed,
+absl::Status Api::Watch(const std::string& collection, const std::string& field_selector,
+                        std::string& version, const std::function<void(const Json&, bool)>& changed,
                         std::stop_token stop) {
   const auto take_line = [&](std::string_view line) {
     const Json event = Parse(line);
@@ -140,9 +140,11 @@ absl::Status Api::Watch(const std::string& collection, const std::string& field_
     }
     return pending.size() > kMostReplyBytes ? Garbled() : absl::OkStatus();
   };
-  const std::string path =
-      fmt::format("{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}&fieldSelector={}",
-                  collection, absl::ToInt64Seconds(kWatchLength), UrlEncode(version), UrlEncode(field_selector));
+  const std::string path = fmt::format(
+      "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}&fieldSelector={"
+      "}",
+      collection, absl::ToInt64Seconds(kWatchLength), UrlEncode(version),
+      UrlEncode(field_selector));
   return Send({.url = path,
                .on_body = take_piece,
                .stall_limit = kWatchLength + kStallLimit,

@@ -40,7 +40,8 @@ class Api {
 
   // Passes on the changes after `version`, which it keeps up to date, until the server ends the
   // watch.
-  absl::Status Watch(const std::string& collection, const std::string& field_selector, std::string& version,
+  absl::Status Watch(const std::string& collection, const std::string& field_selector,
+                     std::string& version,
                      const std::function<void(const Json& object, bool deleted)>& changed,
                      std::stop_token stop);
 

@@ -19,7 +19,9 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
-// Puts Events on claims and pods. Callers may say the same thing as often as they notice it: for each object and reason, repeats are dropped and the rest are rationed. Safe to call from many threads.
+// Puts Events on claims and pods. Callers may say the same thing as often as they notice it: for
+// each object and reason, repeats are dropped and the rest are rationed. Safe to call from many
+// threads.
 class EventRecorder {
  public:
   // Kubernetes forgets an Event after an hour, so one that is still true is then said again.
@@ -31,7 +33,8 @@ class EventRecorder {
       : api_(api), clock_(clock), component_(std::move(component)) {}
 
   // A failure is logged, and the next call tries again.
-  void Record(const ObjectRef& subject, const Event& event, std::string_view kind = "PersistentVolumeClaim");
+  void Record(const ObjectRef& subject, const Event& event,
+              std::string_view kind = "PersistentVolumeClaim");
 
  private:
   struct Ration {

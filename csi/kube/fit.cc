@@ -48,8 +48,9 @@ Resources RequestsOf(const Json& pod) {
 
 LabelSelector SelectorOf(const Json& expressions) {
   static const std::map<std::string, Operator> kOperators = {
-      {"In", Operator::kIn}, {"NotIn", Operator::kNotIn},   {"Gt", Operator::kGt},
-      {"Lt", Operator::kLt}, {"Exists", Operator::kExists}, {"DoesNotExist", Operator::kDoesNotExist}};
+      {"In", Operator::kIn},         {"NotIn", Operator::kNotIn},
+      {"Gt", Operator::kGt},         {"Lt", Operator::kLt},
+      {"Exists", Operator::kExists}, {"DoesNotExist", Operator::kDoesNotExist}};
   LabelSelector selector;
   for (const Json& expression : expressions) {
     LabelSelector::Requirement& requirement = selector.requirements.emplace_back();
@@ -85,7 +86,8 @@ double AmountOf(const Resources& resources, const std::string& name) {
 Offer Offer::Parse(const Json& node) {
   Offer offer{.allocatable = ResourcesAt(node, "/status/allocatable"),
               .cordoned = At(node, "/spec/unschedulable") == true};
-  if (offer.cordoned) offer.taints.push_back({"node.kubernetes.io/unschedulable", "", "NoSchedule"});
+  if (offer.cordoned)
+    offer.taints.push_back({"node.kubernetes.io/unschedulable", "", "NoSchedule"});
   for (const Json& taint : At(node, "/spec/taints")) {
     if (TextAt(taint, "/effect") != "PreferNoSchedule") offer.taints.push_back(TaintOf(taint));
   }

@@ -70,7 +70,8 @@ absl::Status Lease::Contend() {
   const Json& seconds = At(*read, "/spec/leaseDurationSeconds");
   if (!holder.empty() && holder != options_.identity && seconds.is_number_integer() &&
       clock_.Now() < seen_at_ + absl::Seconds(seconds.get<int>())) {
-    Follow(TextMapAt(*read, "/metadata/annotations")[kAddressAnnotation], seen_at_ + absl::Seconds(seconds.get<int>()));
+    Follow(TextMapAt(*read, "/metadata/annotations")[kAddressAnnotation],
+           seen_at_ + absl::Seconds(seconds.get<int>()));
     return absl::OkStatus();
   }
 
@@ -79,7 +80,8 @@ absl::Status Lease::Contend() {
                 absl::ToInt64Seconds(absl::Ceil(options_.duration, absl::Seconds(1)))},
                {"renewTime", MicroTime()}};
   if (holder != options_.identity) spec["acquireTime"] = spec["renewTime"];
-  const Json metadata = {{"resourceVersion", version}, {"annotations", {{kAddressAnnotation, options_.address}}}};
+  const Json metadata = {{"resourceVersion", version},
+                         {"annotations", {{kAddressAnnotation, options_.address}}}};
   ASSIGN_OR_RETURN(const Json written, api_.Patch(path, {{"metadata", metadata}, {"spec", spec}}));
   seen_version_ = TextAt(written, "/metadata/resourceVersion");
   // A leader that cannot renew steps down well before another may step up.

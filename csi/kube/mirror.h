@@ -26,7 +26,9 @@ class Mirror {
   using Objects = std::map<std::string, T>;  // By ObjectRef::Key.
 
   explicit Mirror(Api& api, std::string field_selector = "")
-      : api_(api), field_selector_(std::move(field_selector)), thread_([this](const std::stop_token& stop) { Follow(stop); }) {}
+      : api_(api),
+        field_selector_(std::move(field_selector)),
+        thread_([this](const std::stop_token& stop) { Follow(stop); }) {}
 
   // Rises whenever the content changes. It is 0 until the first listing is whole.
   std::uint64_t generation() const {
@@ -59,8 +61,9 @@ class Mirror {
     Backoff backoff(absl::Milliseconds(200), absl::Seconds(10));
     std::string version;
     while (!stop.stop_requested()) {
-      const absl::Status status = version.empty() ? List(collection, version, stop)
-                                                  : api_.Watch(collection, field_selector_, version, changed, stop);
+      const absl::Status status =
+          version.empty() ? List(collection, version, stop)
+                          : api_.Watch(collection, field_selector_, version, changed, stop);
       if (status.ok()) {
         backoff.Reset();
       } else if (status.code() == Code::kOutOfRange) {

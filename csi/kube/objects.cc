@@ -67,7 +67,8 @@ StorageClass StorageClass::Parse(const Json& object) { return {TextAt(object, "/
 Node Node::Parse(const Json& object) {
   return {.name = TextAt(object, "/metadata/name"),
           .labels = TextMapAt(object, "/metadata/labels"),
-          .status = AnnotationsUnder(object, kStatusPrefix), .offer = Offer::Parse(object)};
+          .status = AnnotationsUnder(object, kStatusPrefix),
+          .offer = Offer::Parse(object)};
 }
 
 Pod Pod::Parse(const Json& object) {
@@ -84,7 +85,8 @@ Pod Pod::Parse(const Json& object) {
     }
   }
   if (!pod.claims.empty()) pod.needs = Needs::Parse(object);
-  absl::ParseTime(absl::RFC3339_sec, TextAt(object, "/metadata/creationTimestamp"), &pod.created, nullptr);
+  absl::ParseTime(absl::RFC3339_sec, TextAt(object, "/metadata/creationTimestamp"), &pod.created,
+                  nullptr);
   for (const Json& gate : At(object, "/spec/schedulingGates")) {
     pod.gated |= TextAt(gate, "/name") == kWaitGate;
   }
