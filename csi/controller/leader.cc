@@ -144,11 +144,12 @@ void Leader::Step() {
   }
 }
 
-// A node that has a room annotation was reporting to the last leader.
+// A node that has a room annotation was reporting to the last leader. On a new install none has.
 bool Leader::AllPresent(const Survey& survey) const {
-  return std::ranges::none_of(survey.other_nodes, [](const kube::Node& node) {
-    return node.status.contains(kube::kRoomKey);
-  });
+  return !survey.hosts.empty() &&
+         std::ranges::none_of(survey.other_nodes, [](const kube::Node& node) {
+           return node.status.contains(kube::kRoomKey);
+         });
 }
 
 // In this order, so that whoever sees Warm finds the labels, and a pod that is let go finds both.

@@ -141,6 +141,13 @@ void Agenda::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
   SteadyCapacities(update_.report(), report);
+  // The controller has no use for these, and they would make news of every read.
+  for (node::VolumeReport& volume : *report.mutable_volumes()) {
+    volume.clear_served_from_cache_bytes();
+    volume.clear_origin_bytes();
+    volume.clear_origin_reads();
+    volume.clear_origin_errors();
+  }
   if (update_.report_is_current() && MessageDifferencer::Equals(report, update_.report())) return;
   *update_.mutable_report() = std::move(report);
   update_.set_report_is_current(true);
