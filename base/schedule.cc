@@ -83,6 +83,7 @@ absl::StatusOr<CronLine> CronLine::Parse(std::string_view text) {
   std::string line = ToLower(Trim(text));
   if (line.starts_with('@')) {
     std::vector<std::string_view> known;
+    known.reserve(kShorthands.size());
     for (const auto& [word, meaning] : kShorthands) known.push_back(word);
     ASSIGN_OR_RETURN(const std::size_t at, FindWord(line, known));
     line = kShorthands[at].second;

@@ -1,6 +1,5 @@
 """What happens to nodes leaves no hung pod, stale mount or stuck finalizer."""
 
-import time
 
 import pytest
 
@@ -10,6 +9,7 @@ from harness.cluster import NODES
 from harness.content import small_files
 from harness.process import wait_for
 from harness.tenant import Readers, claim, pod
+from harness.warmth import Dataset
 
 SIZES = verifier.FILES | small_files(500) | {"large.bin": 32 << 20}
 
@@ -53,9 +53,10 @@ def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
 ):
     readers = Readers(tenant, "job", "data", node=3)
     epoch = ["exec", "job", "--", "python3", "-m", "harness.epochs", "/data"]
-    tenant.kubectl(*epoch)
+    dataset = Dataset(tenant, "data")
+    dataset.annotate(prewarm="all", prewarm_nodes="kubernetes.io/hostname=node3")
+    dataset.wait_for("Warm")
     assert cluster_proxy.traffic().get_bytes >= sum(SIZES.values())
-    time.sleep(3)  # What was read in the last moments may not have reached the disk.
 
     cluster.halt(3)
     cluster_proxy.reset()
@@ -66,8 +67,8 @@ def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
         lambda: tenant.kubectl("exec", "job", "--", "true", check=False).returncode == 0,
     )
     tenant.kubectl(*epoch)
-    traffic = cluster_proxy.traffic()
-    assert traffic.gets == 0
+    dataset.wait_for("Warm")
+    assert cluster_proxy.traffic().gets == 0
     driver.settle()
 
 

@@ -37,7 +37,8 @@ std::optional<Memory::Buffer> Memory::Allocate(const std::string& user, std::siz
 void Memory::Release(const std::string& user, std::size_t cost) {
   const MutexLock lock(mutex_);
   buffer_bytes_ -= cost;
-  if ((held_[user] -= cost) == 0) held_.erase(user);
+  held_[user] -= cost;
+  if (held_[user] == 0) held_.erase(user);
   released_.NotifyAll();
 }
 
