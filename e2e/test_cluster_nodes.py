@@ -1,6 +1,5 @@
 """What happens to nodes leaves no hung pod, stale mount or stuck finalizer."""
 
-
 import pytest
 
 from harness import verifier

@@ -16,7 +16,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.mount import s3_environment
-from harness.process import WARMSET, run, wait_for
+from harness.process import WARMSET, as_user, run, wait_for
 
 MIB = 1 << 20
 NOBODY = 65534
@@ -29,23 +29,6 @@ def read_all(volume, files):
 
 def allocated_bytes(folder):
     return sum(path.lstat().st_blocks * 512 for path in folder.rglob("*"))
-
-
-def as_nobody(action):
-    """Runs `action` in a child with no privileges. Returns 0, or the errno that it raised."""
-    if pid := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    code = 255
-    try:
-        os.setgroups([])
-        os.setgid(NOBODY)
-        os.setuid(NOBODY)
-        action()
-        code = 0
-    except OSError as error:
-        code = error.errno
-    finally:
-        os._exit(code)
 
 
 @pytest.fixture
@@ -257,8 +240,8 @@ def test_modes_are_enforced_and_nothing_can_be_written(mount, bucket, public_fol
     file = public_folder / "file"
     assert (file.stat().st_uid, file.stat().st_mode) == (1000, 0o100440)
     assert file.read_bytes() == content("file", 10)
-    assert as_nobody(file.stat) == 0
-    assert as_nobody(file.read_bytes) == errno.EACCES
+    assert as_user(NOBODY, file.stat) == 0
+    assert as_user(NOBODY, file.read_bytes) == errno.EACCES
     for write in (file.unlink, (public_folder / "new").touch, lambda: file.open("r+")):
         with pytest.raises(OSError, match="Read-only file system"):
             write()
@@ -274,7 +257,7 @@ def test_lmdb_opens_with_default_locking_for_any_user(mount, bucket, tmp_path, p
     def read():
         assert lmdb.open(str(public_folder), readonly=True).begin().get(b"key") == b"value"
 
-    assert as_nobody(read) == 0
+    assert as_user(NOBODY, read) == 0
 
 
 def test_a_mount_is_not_doubled_but_a_dead_one_is_replaced(mount, bucket):

@@ -9,27 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.process import run, wait_for
+from harness.process import as_user, run, wait_for
 from harness.reading import read_past_kernel
 
 ALICE, BOB, TEAM = 2001, 2002, 3000
-
-
-def as_user(uid, action, groups=()):
-    """Runs `action` in a child of that user. Returns 0, or the errno that it raised."""
-    if pid := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    code = 255
-    try:
-        os.setgroups(groups)
-        os.setgid(uid)
-        os.setuid(uid)
-        action()
-        code = 0
-    except OSError as error:
-        code = error.errno
-    finally:
-        os._exit(code)
 
 
 def own(path, uid, gid, mode):

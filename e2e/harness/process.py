@@ -1,12 +1,13 @@
 """Running programs, and waiting for things, always with a deadline."""
 
+import os
 import shlex
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -91,3 +92,20 @@ class Watchdog:
     def cancel(self) -> None:
         if self._process.poll() is None:
             self._process.communicate(b"\n")
+
+
+def as_user(uid: int, action: Callable[[], object], groups: Sequence[int] = ()) -> int:
+    """Runs `action` in a child of that user. Returns 0, or the errno that it raised."""
+    if pid := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    code = 255
+    try:
+        os.setgroups(groups)
+        os.setgid(uid)
+        os.setuid(uid)
+        action()
+        code = 0
+    except OSError as error:
+        code = error.errno or code
+    finally:
+        os._exit(code)
