@@ -1,7 +1,9 @@
 #include "base/dataset.h"
 
+#include <algorithm>
 #include <set>
 
+#include "base/names.h"
 #include "base/sha256.h"
 #include "base/text.h"
 
@@ -10,12 +12,22 @@ namespace {
 
 constexpr std::size_t kIdBytes = 10;
 
+absl::Status CheckTier(const Config& config, std::string_view name) {
+  std::vector<std::string_view> names;
+  names.reserve(config.tiers.size());
+  for (const TierConfig& tier : config.tiers) names.push_back(tier.name);
+  if (name.empty() || std::ranges::count(names, name) > 0) return absl::OkStatus();
+  if (!names.empty()) return UnknownWord(name, names);
+  return Error(Code::kInvalidArgument, "{} is unknown, since no tiers are configured", Quote(name));
+}
+
 }  // namespace
 
 absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
                                        const std::map<std::string, std::string>& options) {
   Dataset dataset;
   ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options));
+  RETURN_IF_ERROR(Annotate(CheckTier(config, dataset.options.tier), "tier"));
   std::set<std::string> reach;
   for (const NamedSource& source : dataset.options.sources) {
     ASSIGN_OR_RETURN(OriginConfig origin, FindOrigin(config, source.url, name_space));

@@ -114,7 +114,7 @@ absl::Status Set(std::string_view key, std::string_view text, DatasetOptions& op
   if (key == "refresh-now") return Keep(ParseToken(text), options.refresh_now);
   if (key == "evict-now") return Keep(ParseToken(text), options.evict_now);
   if (key == "always-fresh" && !none) return Keep(ParseGlobs(text), options.always_fresh);
-  if (key == "tier") return Error(Code::kInvalidArgument, "it is not supported by this release");
+  if (key == "tier") return Keep(ParseToken(text), options.tier);
   if (key == "uid") return Keep(ParseUserId(text), options.uid);
   if (key == "gid") return Keep(ParseUserId(text), options.gid);
   if (key == "file-mode") return Keep(ParseMode(text), options.file_mode);

@@ -66,6 +66,8 @@ struct DatasetOptions {
   std::string evict_now;
   std::optional<Globs> always_fresh;
 
+  std::string tier;  // Empty for the fastest disk with room. ResolveDataset checks the name.
+
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
   std::uint32_t file_mode = 0444;

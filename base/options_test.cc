@@ -64,7 +64,7 @@ TEST_CASE("A bad value is refused with its key and its cause") {
       {"refresh", "0 0 30 feb *", "never comes"},
       {"refresh", "10ms", "shorter than 1s"},
       {"evict-now", std::string(257, 'x'), "longer than 256"},
-      {"tier", "memory", "not supported by this release"},
+      {"write-quota", "1Gi", "not supported by this release"},
   };
   for (const auto& [key, value, cause] : cases) {
     CHECK_THAT(Refusal(ParseDatasetOptions({{key, value}, {"source", "a=s3://b,f=file:///f"}})),
@@ -115,6 +115,22 @@ TEST_CASE("Claims are one dataset exactly when they share their bytes") {
   CHECK(id("a", "s3://own/p") != id("b", "s3://own/p"));
   CHECK(id("a", "s3://public/p") == id("b", "s3://public/p"));
   CHECK(id("a", "s3://lake/p") == id("b", "s3://lake/p"));
+}
+
+TEST_CASE("A claim may name only a tier that is configured") {
+  Config config = Ok(ParseConfig(R"(
+tiers: [{name: memory, paths: /dev/shm/w}, {name: ssd, paths: /mnt/ssd}]
+origins: [{prefix: "s3://"}])"));
+  const auto resolve = [&](const char* tier) {
+    return ResolveDataset(config, "a", {{"source", "s3://b"}, {"tier", tier}});
+  };
+  CHECK(Ok(resolve(" memory ")).options.tier == "memory");
+  CHECK(Ok(resolve("ssd")).id == Ok(resolve("")).id);
+  CHECK_THAT(Refusal(resolve("memroy")),
+             Catch::StartsWith("tier: ") && Contains(R"(did you mean "memory"?)"));
+  CHECK_THAT(Refusal(resolve("tape-robot")), Contains("memory, ssd"));
+  config.tiers.clear();
+  CHECK_THAT(Refusal(resolve("ssd")), Contains("no tiers are configured"));
 }
 
 TEST_CASE("A claim's Secret is not used where the origin says whom to read as") {

@@ -167,7 +167,9 @@ struct Town {
     board.Leave(name);
   }
 
-  const Config config = Ok(ParseConfig(R"(origins: [{prefix: "s3://open/"}])"));
+  const Config config = Ok(ParseConfig(R"(
+tiers: [{name: memory, paths: /dev/shm/w}, {name: ssd, paths: /mnt/ssd}]
+origins: [{prefix: "s3://open/"}])"));
   kube::FakeServer server;
   test::FakeClock clock;
   kube::EventRecorder events{server.api(), clock, "test"};
@@ -235,6 +237,43 @@ TEST_CASE_METHOD(Town, "A request that cannot be met says what it would take") {
   CHECK(Says("state") == state);
   CHECK_THAT(Says("message"), Contains(message));
   CHECK_THAT(server.Events().back(), Contains("Prewarm" + state) && Contains(message));
+}
+
+TEST_CASE_METHOD(Town, "A claim that names a tier is judged by that tier") {
+  const auto add_memory = [&](const char* name, std::uint64_t bytes) {
+    node::DiskReport& disk = *reports[name].add_disks();
+    disk.set_tier("memory");
+    disk.set_only_when_named(true);
+    disk.set_capacity_bytes(bytes);
+  };
+  add_memory("b", 100 * kMiB);
+  add_memory("c", 1000 * kMiB);
+  const auto prewarm = [&](const char* tier, const char* claim = "data") {
+    Annotate("tier", tier, claim);
+    Annotate("prewarm", "all", claim);
+    return Copies(claim);
+  };
+
+  SECTION("memory counts only when named, and an edit moves the copy") {
+    CHECK(prewarm("") == Names{"a"});
+    Answers("a", WarmReport::DONE);
+    CHECK(prewarm("memory") == Names{"c"});
+    CHECK(server.Text(NodePath("c"), "/metadata/annotations/status.warmset.io~1room") ==
+          std::to_string(100 * kMiB));
+  }
+  SECTION("nodes without the tier get no copy") {
+    Annotate("prewarm-copies", "all");
+    CHECK(prewarm("memory") == Names{"b", "c"});
+    CHECK(prewarm("ssd").empty());
+    CHECK(Says("state") == "Partial");
+  }
+  SECTION("what is promised in a tier is taken from it") {
+    reports["c"].mutable_disks(1)->set_capacity_bytes(200 * kMiB);
+    CHECK(prewarm("memory") == Names{"c"});
+    AddClaim("other");
+    Holds("a", 0, 80 * kMiB, "other");
+    CHECK(prewarm("memory", "other") == Names{"b"});
+  }
 }
 
 TEST_CASE_METHOD(Town,

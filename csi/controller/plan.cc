@@ -17,6 +17,23 @@ std::uint64_t Capped(const Subject& subject, std::optional<std::uint64_t> bytes)
   return std::min(subject.budget_bytes, bytes.value_or(UINT64_MAX));
 }
 
+struct Need {
+  std::uint64_t bytes = 0;
+  const Subject* subject = nullptr;
+};
+
+// Those that name a tier have no choice, and so go first. False if any does not fit.
+bool TakeAll(std::span<const Need> needs, Room& room) {
+  bool fits = true;
+  for (const bool named : {true, false}) {
+    for (const auto& [bytes, subject] : needs) {
+      const std::string& tier = subject->options().tier;
+      if (tier.empty() != named) fits &= room.Take(tier, bytes);
+    }
+  }
+  return fits;
+}
+
 // The cache space that each host has promised. Claims on one dataset share their bytes.
 class Promises {
  public:
@@ -41,15 +58,19 @@ class Promises {
   }
 
   // What is not promised to other datasets than those of `except`.
-  std::uint64_t RoomOn(const Host& host, Subjects except = {}) {
-    std::uint64_t room = host.capacity_bytes;
+  Room RoomOn(const Host& host, Subjects except = {}) {
+    std::vector<Need> needs;
     for (const auto& [id, promises] : promised_[&host]) {
       if (std::ranges::any_of(except, [&](const Subject* s) { return s->dataset->id == id; }))
         continue;
-      std::uint64_t most = 0;
-      for (const auto& [to, bytes] : promises) most = std::max(most, bytes);
-      room -= std::min(room, most);
+      Need most;
+      for (const auto& [to, bytes] : promises) {
+        if (bytes > most.bytes) most = {bytes, to.first};
+      }
+      if (most.bytes > 0) needs.push_back(most);
     }
+    Room room = host.room;
+    TakeAll(needs, room);
     return room;
   }
 
@@ -102,7 +123,7 @@ class Planner {
         gated ? Seat(newcomer) : KeepSeat(newcomer);
       }
     }
-    for (const auto& [name, host] : survey_.hosts) plan_.room[name] = promises_.RoomOn(host);
+    for (const auto& [name, host] : survey_.hosts) plan_.room[name] = promises_.RoomOn(host).In("");
     return std::move(plan_);
   }
 
@@ -202,15 +223,16 @@ class Planner {
   }
 
   bool MayHold(const Host& host, const Subject& subject) {
-    return (host.capacity_bytes > 0 || subject.selected_bytes == 0) &&
+    return (host.room.In(subject.options().tier) > 0 || subject.selected_bytes == 0) &&
            (host.live() || before_[&subject].contains(host.node.name)) &&
            subject.options().prewarm_nodes.Match(host.node.labels);
   }
 
   Merit MeritOf(const Host& host, Subjects subjects) {
+    Room room = promises_.RoomOn(host, subjects);
     Merit merit{.schedulable = !host.node.offer.cordoned,
-                .room_bytes = promises_.RoomOn(host, subjects)};
-    std::uint64_t needed = 0;
+                .room_bytes = room.In(subjects[0]->options().tier)};
+    std::vector<Need> needs;
     bool stays = true;
     for (const Subject* subject : subjects) {
       const bool kept = before_[subject].contains(host.node.name);
@@ -221,9 +243,9 @@ class Planner {
       // A copy is not moved on a guess, nor once it is whole.
       stays &= kept &&
                (!subject->selected_bytes || subject->ProgressOn(host).state() == WarmReport::DONE);
-      needed += Capped(*subject, subject->selected_bytes);
+      needs.push_back({Capped(*subject, subject->selected_bytes), subject});
     }
-    merit.fits = stays || needed <= merit.room_bytes;
+    merit.fits = stays || TakeAll(needs, room);
     return merit;
   }
 

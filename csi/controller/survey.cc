@@ -33,9 +33,9 @@ Host::Share ShareIn(const VolumeReport& report) {
 void TakeStock(Host& host, std::map<std::string, Spread>& spreads) {
   const node::NodeReport& all = *host.news.report;
   for (const node::DiskReport& disk : all.disks()) {
-    if (disk.fault().empty() && !disk.only_when_named())
-      host.capacity_bytes += disk.capacity_bytes();
+    if (disk.fault().empty()) host.room.Add(disk);
   }
+  host.capacity_bytes = host.room.In("");
   for (const auto* reports : {&all.volumes(), &all.idle()}) {
     for (const VolumeReport& report : *reports) {
       if (!IsDatasetId(report.dataset_id())) continue;
@@ -104,6 +104,25 @@ Newcomer Meet(const kube::Pod& pod, const std::map<std::string, Subject>& subjec
 }
 
 }  // namespace
+
+bool Room::Disk::Suits(const std::string& tier) const {
+  return tier.empty() ? !report->only_when_named() : report->tier() == tier;
+}
+
+std::uint64_t Room::In(const std::string& tier) const {
+  std::uint64_t bytes = 0;
+  for (const Disk& disk : disks_) bytes += disk.Suits(tier) ? disk.left_bytes : 0;
+  return bytes;
+}
+
+bool Room::Take(const std::string& tier, std::uint64_t bytes) {
+  for (Disk& disk : disks_) {
+    const std::uint64_t taken = disk.Suits(tier) ? std::min(bytes, disk.left_bytes) : 0;
+    disk.left_bytes -= taken;
+    bytes -= taken;
+  }
+  return bytes == 0;
+}
 
 bool Host::CanRun(const kube::Pod& pod) const {
   return pod.node.empty() ? pod.needs.MetBy(node.name, node.labels, node.offer)

@@ -14,6 +14,28 @@
 
 namespace warmset::csi {
 
+// The space on a node's working disks, as it is handed out. Where a tier is asked for, an empty
+// name stands for all that need not be named.
+class Room {
+ public:
+  void Add(const node::DiskReport& disk) { disks_.push_back({&disk, disk.capacity_bytes()}); }
+
+  std::uint64_t In(const std::string& tier) const;
+
+  // Fills the fastest disks first, as the node does. False if some of it did not fit.
+  bool Take(const std::string& tier, std::uint64_t bytes);
+
+ private:
+  struct Disk {
+    bool Suits(const std::string& tier) const;
+
+    const node::DiskReport* report = nullptr;
+    std::uint64_t left_bytes = 0;
+  };
+
+  std::vector<Disk> disks_;
+};
+
 // A node that reports, or did so lately.
 struct Host {
   // The bytes that it holds of a dataset, and the percent that its label should show.
@@ -28,7 +50,8 @@ struct Host {
 
   kube::Node node;
   Board::News news;
-  std::uint64_t capacity_bytes = 0;     // Of its disks that work.
+  Room room;                            // With nothing taken.
+  std::uint64_t capacity_bytes = 0;     // Of that, what a claim that names no tier may use.
   std::map<std::string, Share> shares;  // By dataset id.
 };
 

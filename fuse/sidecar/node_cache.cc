@@ -139,6 +139,8 @@ absl::Status NodeCache::Configure(Entry& entry) {
   ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
   const DatasetOptions& options = spec.dataset.options;
   entry.applicant = feed.applicant;
+  // A cache that `warmset mount` was given by a flag stands in for every tier.
+  if (setup_.cache_bytes() == 0) entry.tier = options.tier;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
   const std::map<std::string, std::string> written(entry.spec.options().begin(),
@@ -185,6 +187,7 @@ void NodeCache::DeclareOwners() {
     store::Owner& owner = owners[id];
     owner.in_use = mounted.contains(id) || entry.warm.none();
     owner.kept |= SelectsData(entry.warm);
+    owner.tier = entry.tier;
     if (entry.spec.budget_bytes() > 0) owner.budget_bytes = entry.spec.budget_bytes();
 
     // What a claim within this one has fetched is this one's to keep, since it is not fetched

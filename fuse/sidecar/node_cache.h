@@ -71,6 +71,7 @@ class NodeCache {
     volume::Applicant applicant;
     std::map<std::string, std::string> options;  // Those that the volume shows.
     std::uint64_t prewarm_bytes_per_second = 0;
+    std::string tier;
     Selection warm;
   };
 
