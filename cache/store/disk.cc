@@ -129,7 +129,29 @@ bool Disk::Contains(const BlockKey& key) {
   return contents != nullptr && Locate(*contents, key, location);
 }
 
-void Disk::Write(const BlockKey& key, SharedBytes block, const std::string& owner,
+std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksIn(SegmentId segment, std::size_t most) {
+  const Health::Visit visit(health_, segment);
+  const Contents* const contents = visit.allowed() ? contents_.load() : nullptr;
+  if (contents == nullptr) return {};
+  const auto residents = contents->map.Residents(segment, 0, most);
+  if (!residents.ok()) return {};
+  std::vector<std::pair<BlockKey, std::size_t>> blocks;
+  Location location;
+  for (const Resident& resident : *residents) {
+    if (Locate(*contents, resident.key, location) && location.place.segment == segment) {
+      blocks.emplace_back(resident.key, location.place.length);
+    }
+  }
+  return blocks;
+}
+
+Stock Disk::TakeStock() {
+  if (!health_.writable()) return {.disk = &options_};
+  const MutexLock lock(mutex_);
+  return stock_;
+}
+
+void Disk::Write(const BlockKey& key, SharedBytes block, const std::string& owner, Terms terms,
                  std::function<void(absl::Status)> done) {
   if (!health_.writable()) {
     block = {};
@@ -140,6 +162,7 @@ void Disk::Write(const BlockKey& key, SharedBytes block, const std::string& owne
                .owner = owner,
                .key = key,
                .block = std::move(block),
+               .terms = terms,
                .done = std::move(done)});
 }
 
@@ -242,7 +265,7 @@ absl::Status Disk::Load() {
     ProbeWriting().IgnoreError();
   }
   loaded->space->Measure().IgnoreError();
-  loaded->space->Publish();
+  Publish(*loaded->space);
 
   loaded_ = std::move(loaded);
   contents_ = &loaded_->contents;
@@ -274,10 +297,10 @@ absl::Status Disk::DoBatch(std::size_t size) {
     if (job->kind != Kind::kWrite) return DoChore(*job);
     if (position == 0) RETURN_IF_ERROR(loaded_->space->Measure());
 
-    absl::Status refusal = queue_.RefusalOf(job->owner);
+    absl::Status refusal = queue_.RefusalOf(*job);
     if (refusal.ok()) {
       ASSIGN_OR_RETURN(const std::optional<std::string> limit,
-                       loaded_->space->Admit(job->owner, job->size));
+                       loaded_->space->Admit(job->owner, job->size, job->terms));
       if (limit) refusal = absl::ResourceExhaustedError(*limit);
     }
     if (!refusal.ok()) {
@@ -298,10 +321,17 @@ absl::Status Disk::DoChore(const WorkQueue::Job& job) {
   return loaded_->space->Tidy();
 }
 
+void Disk::Publish(const Space& space) {
+  space.Publish();
+  Stock stock = space.TakeStock();
+  const MutexLock lock(mutex_);
+  stock_ = std::move(stock);
+}
+
 // Puts things straight after some work, and returns what its writers are to be told.
 absl::Status Disk::Settle(const absl::Status& status) {
   if (!status.ok()) loaded_->writer->RollBack();
-  loaded_->space->Publish();
+  Publish(*loaded_->space);
   // NotFound means that somebody has deleted files or folders of ours.
   if (loaded_->contents.map.damaged() || absl::IsNotFound(status)) {
     Unload();

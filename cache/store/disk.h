@@ -27,13 +27,18 @@ class Disk {
                                             std::size_t size, std::span<char> scratch);
   bool Contains(const BlockKey& key);
 
-  void Write(const BlockKey& key, SharedBytes block, const std::string& owner,
+  void Write(const BlockKey& key, SharedBytes block, const std::string& owner, Terms terms,
              std::function<void(absl::Status)> done);
   void Erase(std::vector<BlockKey> keys);
   void StartEvicting(const std::string& owner);
   void Reconsider();  // An owner's standing has changed.
   void SetOverhead(std::uint64_t bytes);
   void Flush() { queue_.Flush(); }
+
+  // For the mover: the first blocks of a segment with their sizes, and what the disk held after
+  // its last job.
+  std::vector<std::pair<BlockKey, std::size_t>> BlocksIn(SegmentId segment, std::size_t most);
+  Stock TakeStock();
 
   const DiskOptions& options() const { return options_; }
   std::uint64_t Revision() const { return counters_.additions + LossRevision(); }
@@ -57,6 +62,7 @@ class Disk {
   absl::Status Recover();
   absl::Status DoBatch(std::size_t size);
   absl::Status DoChore(const WorkQueue::Job& job);
+  void Publish(const Space& space);
   absl::Status Settle(const absl::Status& status);
 
   const DiskOptions options_;
@@ -69,6 +75,7 @@ class Disk {
   Mutex mutex_;
   CondVar changed_;
   std::optional<absl::Status> first_load_ ABSL_GUARDED_BY(mutex_);
+  Stock stock_ ABSL_GUARDED_BY(mutex_) = {.disk = &options_};
 
   Health health_;
   std::unique_ptr<Loaded> loaded_;             // The writer thread's.

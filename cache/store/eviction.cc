@@ -3,6 +3,7 @@
 namespace warmset::store {
 
 const Holding* ChooseVictim(std::span<const Holding> holdings, const Demand& demand) {
+  if (demand.reach == Reach::kNobody) return nullptr;
   const Holding* idle = nullptr;
   const Holding* busy = nullptr;
   const Holding* kept = nullptr;

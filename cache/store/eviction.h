@@ -26,9 +26,18 @@ struct Holding {
 
 // How far a demand for room may go. Each takes in those before it.
 enum class Reach {
+  kNobody,     // Only room that is free, or dead.
   kIdle,       // Owners that are neither in use nor kept, the longest unused first.
   kFairShare,  // The largest owner in use, while it would still hold no less than the writer.
   kAnything,   // The largest owner in use; failing that, the largest that is kept.
+};
+
+// On what terms a block is offered to a disk.
+struct Terms {
+  Reach reach = Reach::kFairShare;  // At most.
+  bool moved = false;               // It comes from another disk, so its owner has paid for it.
+
+  auto operator<=>(const Terms&) const = default;
 };
 
 struct Demand {

@@ -11,6 +11,7 @@ bool Ledger::Set(const Owner& owner) {
   const MutexLock lock(mutex_);
   Account& account = accounts_[owner.name];
   if (IsWanted(account.owner)) account.last_use = clock_.Now();
+  if (account.owner.budget_bytes != owner.budget_bytes) account.excused = false;
   if (std::exchange(account.owner, owner) == owner) return false;
   ++revision_;
   return true;
@@ -42,6 +43,13 @@ bool Ledger::TryReserve(const std::string& name, std::uint64_t bytes) {
 void Ledger::Release(const std::string& name, std::uint64_t bytes) {
   const MutexLock lock(mutex_);
   accounts_[name].reserved_bytes -= bytes;
+}
+
+bool Ledger::Excuse(const std::string& name) {
+  const MutexLock lock(mutex_);
+  Account& account = accounts_[name];
+  account.excused |= account.held_bytes <= account.owner.budget_bytes;
+  return account.excused || account.owner.kept;
 }
 
 void Ledger::Adjust(const std::string& name, std::int64_t bytes) {

@@ -20,6 +20,7 @@ class Ledger {
     std::uint64_t held_bytes = 0;
     std::uint64_t reserved_bytes = 0;
     absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or kept.
+    bool excused = false;                        // See Excuse.
   };
 
   explicit Ledger(Clock& clock) : clock_(clock) {}
@@ -37,6 +38,10 @@ class Ledger {
 
   // Charges or refunds, whatever the budget.
   void Adjust(const std::string& name, std::int64_t bytes);
+
+  // A move holds blocks twice for a while, and may pack them less tightly. From now until its
+  // budget changes, the owner loses nothing for that. False if it is over its budget as it is.
+  bool Excuse(const std::string& name);
 
  private:
   Clock& clock_;

@@ -167,6 +167,42 @@ void CutPower(std::uint64_t cuts) {
 
 TEST_CASE("A power cut loses no acknowledged block and damages none", "[store]") { CutPower(200); }
 
+TEST_CASE("A power cut in the middle of a move loses no block", "[tiers]") {
+  TestStore store(8 * kMiB);
+  store.UseMemory();
+  const std::string root = store.path();
+  store.disks.resize(2, store.disks.front());
+  for (int number = 0; DiskOptions & options : store.disks) {
+    options.tier = std::to_string(number++);
+    options.path = root + "/" + options.tier;
+  }
+  const std::vector<TestBlock> blocks = Blocks(0, 12, 20 * kKiB);
+  store.Open();
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  store.Close();
+
+  std::mt19937_64 random(test::NumberFromEnvironment("WARMSET_SEED", 1));
+  for (int cut = 0; cut < 60; ++cut) {
+    CAPTURE(cut);
+    VolatileDisk volatile_disk(root, random() % 60, random());
+    {
+      Plug(&volatile_disk);
+      const absl::Cleanup unplug = [&] {
+        store.Close();
+        Plug(nullptr);
+      };
+      store.Open();
+      REQUIRE(store.CountHits(blocks) == blocks.size());
+      for (std::size_t to = 0; HasPower(); to = 1 - to) {
+        store->SetOwner({.name = "a", .kept = true, .tier = store.disks[to].tier});
+        REQUIRE(test::Eventually(
+            [&] { return test::Ok(ListFolder(store.disks[1 - to].path + "/segments")).empty(); }));
+      }
+    }
+    volatile_disk.Restore();
+  }
+}
+
 TEST_CASE("Ten thousand power cuts", "[.soak]") { CutPower(10'000); }
 
 }  // namespace

@@ -28,6 +28,23 @@ void Space::Publish() const {
   context_.counters.used_bytes = writer_.UsedBytes();
 }
 
+Stock Space::TakeStock() const {
+  // Short of the truth by a block, so that whatever is sent on the strength of it gets a start.
+  const std::uint64_t taken_bytes =
+      writer_.UsedBytes() + writer_.MapReserve() + SegmentWriter::CostOf(kBlockBytes);
+  Stock stock{.disk = &context_.options,
+              .capacity_bytes = LimitBytes(),
+              .room_bytes = Less(AdmissionBytes(), taken_bytes)};
+  for (const auto& [owner, share] : writer_.shares()) {
+    const SegmentId newest = *share.segments.rbegin();
+    stock.lots.push_back({.owner = {.name = owner},
+                          .last_use = share.last_use,
+                          .newest = newest,
+                          .newest_live_bytes = writer_.segment(newest).record.live_bytes});
+  }
+  return stock;
+}
+
 std::uint64_t Space::CapacityBytes() const {
   return Less(context_.options.capacity_bytes, context_.counters.overhead_bytes);
 }
@@ -38,10 +55,14 @@ bool Space::IsAbove(std::uint64_t limit_bytes) const {
   return writer_.UsedBytes() + writer_.MapReserve() > limit_bytes;
 }
 
-bool Space::HasRoomFor(std::size_t size) const {
+std::uint64_t Space::AdmissionBytes() const {
   const std::uint64_t gap =
       std::max<std::uint64_t>(writer_.MapReserve(), writer_.segment_bytes() / 2);
-  return !IsAbove(Less(LimitBytes(), gap + SegmentWriter::CostOf(size)));
+  return Less(LimitBytes(), gap);
+}
+
+bool Space::HasRoomFor(std::size_t size) const {
+  return !IsAbove(Less(AdmissionBytes(), SegmentWriter::CostOf(size)));
 }
 
 std::string Space::ExplainFull() const {
@@ -54,10 +75,10 @@ std::string Space::ExplainFull() const {
                      options.path, options.capacity_bytes);
 }
 
-absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner,
-                                                        std::size_t size) {
-  const std::uint64_t pages = PageCeiling(size);
-  while (!context_.ledger.TryReserve(owner, pages)) {
+absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner, std::size_t size,
+                                                        Terms terms) {
+  const std::uint64_t pages = terms.moved ? 0 : PageCeiling(size);
+  while (pages > 0 && !context_.ledger.TryReserve(owner, pages)) {
     ASSIGN_OR_RETURN(const bool freed, CompactOne(owner));
     if (freed) continue;
     return fmt::format("the dataset has filled its budget of {} bytes of cache",
@@ -69,10 +90,11 @@ absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner
     // When others have overfilled the disk, what a busy owner gave up would go to them.
     const Owner writer = context_.ledger.Get(owner).owner;
     const bool may_share = (writer.in_use || writer.kept) && !IsAbove(available_bytes_);
-    ASSIGN_OR_RETURN(const bool freed,
-                     FreeSome({.reach = may_share ? Reach::kFairShare : Reach::kIdle,
-                               .writer = owner,
-                               .bytes = size}));
+    ASSIGN_OR_RETURN(
+        const bool freed,
+        FreeSome({.reach = std::min(terms.reach, may_share ? Reach::kFairShare : Reach::kIdle),
+                  .writer = owner,
+                  .bytes = size}));
     if (!freed && !HasRoomFor(size)) return ExplainFull();
   }
   RETURN_IF_ERROR(writer_.Allocate(owner, size));
@@ -165,7 +187,7 @@ absl::Status Space::Review(const std::string& owner) {
   while (writer_.shares().contains(owner)) {
     const Ledger::Account account = context_.ledger.Get(owner);
     const bool wanted = account.owner.in_use || account.owner.kept;
-    if (account.owner.kept || account.held_bytes <= account.owner.budget_bytes) {
+    if (account.owner.kept || account.excused || account.held_bytes <= account.owner.budget_bytes) {
       return writer_.Touch(owner, account.last_use, wanted ? kLastUseSlack : absl::ZeroDuration());
     }
     RETURN_IF_ERROR(EvictNewest(owner));

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cache/store/eviction.h"
+#include "cache/store/moves.h"
 #include "cache/store/segment_writer.h"
 
 namespace warmset::store {
@@ -23,7 +24,8 @@ class Space {
   absl::Status Measure();
 
   // Allocates a place for a block, or says which limit refuses it. May commit the blocks before it.
-  absl::StatusOr<std::optional<std::string>> Admit(const std::string& owner, std::size_t size);
+  absl::StatusOr<std::optional<std::string>> Admit(const std::string& owner, std::size_t size,
+                                                   Terms terms);
 
   absl::Status Evict(const std::string& owner);
 
@@ -33,10 +35,14 @@ class Space {
   // Brings the figures of the report up to date.
   void Publish() const;
 
+  // Of each owner it gives only the name.
+  Stock TakeStock() const;
+
  private:
   std::uint64_t CapacityBytes() const;
   std::uint64_t LimitBytes() const;
   bool IsAbove(std::uint64_t limit_bytes) const;
+  std::uint64_t AdmissionBytes() const;  // The lower line.
   bool HasRoomFor(std::size_t size) const;
   std::string ExplainFull() const;
 

@@ -4,13 +4,23 @@
 
 #include "base/text.h"
 #include "cache/store/disk.h"
+#include "cache/store/mover.h"
 
 namespace warmset::store {
+namespace {
+
+// Nothing is evicted while some disk has room, and nothing in use while some disk has idle data.
+constexpr std::array kRounds = {Reach::kNobody, Reach::kIdle, Reach::kFairShare};
+
+}  // namespace
 
 Store::Store(Clock& clock) : ledger_(std::make_unique<Ledger>(clock)) {}
 
-// A refused write moves on to a later disk, so all must be idle before any goes.
-Store::~Store() { Flush(); }
+// A refused write moves on to another disk, so all must be idle before any goes.
+Store::~Store() {
+  mover_.reset();
+  Flush();
+}
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(std::span<const DiskOptions> disks,
                                                    Clock& clock) {
@@ -24,19 +34,29 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(std::span<const DiskOptions> 
     store->disks_.push_back(std::make_unique<Disk>(options, clock, files, *store->ledger_));
   }
   for (const auto& disk : store->disks_) RETURN_IF_ERROR(disk->WaitUntilLoaded());
+  store->mover_ = std::make_unique<Mover>(store->disks_, *store->ledger_, clock);
   return store;
+}
+
+template <typename Ask>
+auto Store::Search(Ask ask) {
+  using Answer = std::invoke_result_t<Ask, Disk&>;
+  for (;;) {
+    const std::uint64_t departures = mover_->departures();
+    for (const auto& disk : disks_) {
+      if (const Answer answer = ask(*disk)) return answer;
+    }
+    if (mover_->departures() == departures) return Answer();
+  }
 }
 
 std::optional<std::span<const char>> Store::Read(const BlockKey& key, std::size_t offset,
                                                  std::size_t size, std::span<char> scratch) {
-  for (const auto& disk : disks_) {
-    if (const auto bytes = disk->Read(key, offset, size, scratch)) return bytes;
-  }
-  return std::nullopt;
+  return Search([&](Disk& disk) { return disk.Read(key, offset, size, scratch); });
 }
 
 bool Store::Contains(const BlockKey& key) {
-  return std::ranges::any_of(disks_, [&](const auto& disk) { return disk->Contains(key); });
+  return Search([&](Disk& disk) { return disk.Contains(key); });
 }
 
 void Store::Write(const BlockKey& key, SharedBytes block, const std::string& owner,
@@ -46,18 +66,18 @@ void Store::Write(const BlockKey& key, SharedBytes block, const std::string& own
                block.bytes.size(), kBlockBytes));
     return;
   }
-  Offer(0, key, std::move(block), owner, absl::OkStatus(), std::move(done));
+  // A lone disk needs only the last round.
+  Offer(disks_.size() == 1 ? kRounds.size() - 1 : 0, key, std::move(block), owner, absl::OkStatus(),
+        std::move(done));
 }
 
-void Store::Offer(std::size_t position, const BlockKey& key, SharedBytes block,
+void Store::Offer(std::size_t turn, const BlockKey& key, SharedBytes block,
                   const std::string& owner, absl::Status refusal,
                   std::function<void(absl::Status)> done) {
   const std::string tier = ledger_->TierOf(owner);
-  const auto suits = [&](const std::unique_ptr<Disk>& disk) {
-    return tier.empty() ? !disk->options().only_when_named : disk->options().tier == tier;
-  };
-  while (position < disks_.size() && !suits(disks_[position])) ++position;
-  if (position == disks_.size()) {
+  const std::size_t turns = kRounds.size() * disks_.size();
+  while (turn < turns && !Suits(disks_[turn % disks_.size()]->options(), tier)) ++turn;
+  if (turn == turns) {
     if (refusal.ok()) {
       refusal = Error(Code::kResourceExhausted, "this node has no cache disk{}",
                       tier.empty() ? "" : " in the tier " + Quote(tier));
@@ -75,32 +95,40 @@ void Store::Offer(std::size_t position, const BlockKey& key, SharedBytes block,
         return;
       }
       // A disk that is set aside may come back, which is more worth telling than that one is full.
-      Offer(position + 1, key, std::move(block), owner,
+      Offer(turn + 1, key, std::move(block), owner,
             absl::IsUnavailable(refusal) ? refusal : std::move(status), std::move(done));
     };
   }
-  disks_[position]->Write(key, std::move(block), owner, std::move(done));
+  disks_[turn % disks_.size()]->Write(key, std::move(block), owner,
+                                      {.reach = kRounds.at(turn / disks_.size())}, std::move(done));
 }
 
 void Store::Flush() {
-  for (const auto& disk : disks_) disk->Flush();
+  // It follows a refused write from disk to disk.
+  for (std::size_t round = disks_.size() > 1 ? kRounds.size() : 1; round > 0; --round) {
+    for (const auto& disk : disks_) disk->Flush();
+  }
 }
 
 void Store::Erase(std::vector<BlockKey> keys) {
   std::ranges::sort(keys);  // Neighbours share the map's pages.
-  for (const auto& disk : disks_) disk->Erase(keys);
+  mover_->Remove([&] {
+    for (const auto& disk : disks_) disk->Erase(keys);
+  });
 }
 
 void Store::SetOwner(const Owner& owner) {
   if (!ledger_->Set(owner)) return;
   for (const auto& disk : disks_) disk->Reconsider();
+  mover_->Reconsider();
 }
 
 void Store::Evict(const std::string& owner) {
-  for (const auto& disk : disks_) {
-    disk->StartEvicting(owner);
-    disk->Flush();
-  }
+  if (disks_.size() > 1) Flush();  // Or an earlier write could reach a disk after its eviction.
+  mover_->Remove([&] {
+    for (const auto& disk : disks_) disk->StartEvicting(owner);
+  });
+  Flush();
 }
 
 void Store::SetOverhead(const std::string& path, std::uint64_t bytes) {

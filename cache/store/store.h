@@ -18,6 +18,7 @@ namespace warmset::store {
 class Disk;
 class FileSystem;
 class Ledger;
+class Mover;
 
 struct DiskOptions {
   std::string path;  // A folder for the store alone; made if it is missing.
@@ -38,7 +39,7 @@ struct Owner {
   bool in_use = false;  // Mounted now.
   bool kept = false;    // Prewarmed, and not to be evicted.
   std::uint64_t budget_bytes = std::numeric_limits<std::uint64_t>::max();  // Over all disks.
-  std::string tier;  // Empty for the first disk with room.
+  std::string tier;  // Empty for the fastest disk with room. What lies elsewhere is moved.
 
   bool operator==(const Owner&) const = default;
 };
@@ -121,12 +122,18 @@ class Store {
  private:
   explicit Store(Clock& clock);
 
-  // Offers a write to the disks from `position` on. `refusal` is the answer if there are none.
-  void Offer(std::size_t position, const BlockKey& key, SharedBytes block, const std::string& owner,
+  // The first answer that `ask` gets of a disk.
+  template <typename Ask>
+  auto Search(Ask ask);
+
+  // Offers a write to each disk in turn, in several rounds, from the offer numbered `turn` on.
+  // `refusal` is the answer if there are no more.
+  void Offer(std::size_t turn, const BlockKey& key, SharedBytes block, const std::string& owner,
              absl::Status refusal, std::function<void(absl::Status)> done);
 
   std::unique_ptr<Ledger> ledger_;
   std::vector<std::unique_ptr<Disk>> disks_;
+  std::unique_ptr<Mover> mover_;
 };
 
 }  // namespace warmset::store

@@ -20,7 +20,7 @@ void WorkQueue::Push(Job job) {
     const MutexLock lock(mutex_);
     // An earlier chore may make room, so the verdict waits for it.
     const bool chore_open = !open_tickets_.empty() && *open_tickets_.begin() <= last_chore_;
-    const auto refused = refusals_.find(job.owner);
+    const auto refused = refusals_.find({job.owner, job.terms});
     if (job.kind != Kind::kWrite || chore_open || refused == refusals_.end()) {
       job.ticket = ++last_ticket_;
       if (job.kind != Kind::kWrite) urgent_ticket_ = last_chore_ = job.ticket;
@@ -91,6 +91,7 @@ std::optional<WorkQueue::Job> WorkQueue::Take(std::size_t position) {
   return Job{.kind = job.kind,
              .owner = job.owner,
              .key = job.key,
+             .terms = job.terms,
              .size = job.size,
              .keys = std::move(job.keys)};
 }
@@ -106,15 +107,15 @@ void WorkQueue::Refuse(std::size_t position, const absl::Status& refusal) {
   {
     const MutexLock lock(mutex_);
     if (position >= batch_.size()) return;
-    refusals_[batch_[position].owner] = refusal;
+    refusals_[{batch_[position].owner, batch_[position].terms}] = refusal;
     refused.push_back(std::exchange(batch_[position], {}));
   }
   End(std::move(refused), refusal);
 }
 
-absl::Status WorkQueue::RefusalOf(const std::string& owner) const {
+absl::Status WorkQueue::RefusalOf(const Job& job) const {
   const MutexLock lock(mutex_);
-  const auto refused = refusals_.find(owner);
+  const auto refused = refusals_.find({job.owner, job.terms});
   return refused == refusals_.end() ? absl::OkStatus() : refused->second;
 }
 

@@ -12,6 +12,7 @@
 #include "base/mutex.h"
 #include "base/status.h"
 #include "cache/store/block.h"
+#include "cache/store/eviction.h"
 
 namespace warmset::store {
 
@@ -26,13 +27,15 @@ class WorkQueue {
     std::string owner;                       // kWrite, kEvict
     BlockKey key;                            // kWrite
     SharedBytes block;                       // kWrite
+    Terms terms;                             // kWrite
     std::size_t size = 0;                    // Of the block; set by Push.
     std::function<void(absl::Status)> done;  // kWrite
     std::vector<BlockKey> keys;              // kErase
     std::uint64_t ticket = 0;
   };
 
-  // A write by an owner that was refused is refused at once, until the next job of another kind.
+  // A write by an owner that was refused on the same terms is refused at once, until the next job
+  // of another kind.
   void Push(Job job);
 
   // Returns when the jobs pushed so far have ended.
@@ -52,9 +55,9 @@ class WorkQueue {
   std::optional<Job> Take(std::size_t position);
   std::optional<SharedBytes> TakeBlock(std::size_t position);
 
-  // Refuses the write at `position`, and later writes by its owner.
+  // Refuses the write at `position`, and later writes by its owner on the same terms.
   void Refuse(std::size_t position, const absl::Status& refusal);
-  absl::Status RefusalOf(const std::string& owner) const;
+  absl::Status RefusalOf(const Job& job) const;
   void ForgetRefusals();
 
   // Ends what is left of the batch with `status`.
@@ -77,7 +80,7 @@ class WorkQueue {
   std::uint64_t last_ticket_ ABSL_GUARDED_BY(mutex_) = 0;
   std::uint64_t urgent_ticket_ ABSL_GUARDED_BY(mutex_) = 0;  // Jobs up to it do not linger.
   std::uint64_t last_chore_ ABSL_GUARDED_BY(mutex_) = 0;     // The last that is not a write.
-  std::map<std::string, absl::Status> refusals_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::pair<std::string, Terms>, absl::Status> refusals_ ABSL_GUARDED_BY(mutex_);
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

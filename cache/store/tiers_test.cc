@@ -1,0 +1,186 @@
+#include <atomic>
+#include <catch2/catch.hpp>
+#include <future>
+
+#include "absl/cleanup/cleanup.h"
+#include "base/files.h"
+#include "cache/store/moves.h"
+#include "cache/store/testing/test_store.h"
+
+namespace warmset::store {
+namespace {
+
+using test::Eventually;
+
+TEST_CASE("What moves", "[tiers]") {
+  const std::vector<DiskOptions> disks = {{.tier = "memory", .only_when_named = true},
+                                          {.tier = "ssd"},
+                                          {.tier = "ssd"},
+                                          {.tier = "hdd"}};
+  const absl::Time now = absl::FromUnixSeconds(1'000'000);
+  std::vector<Stock> stocks;
+  stocks.reserve(disks.size());
+  for (const DiskOptions& disk : disks) stocks.push_back({&disk, 1000, 100});
+  const auto put = [&](std::size_t disk, const Owner& owner, absl::Duration idle_for = {}) {
+    stocks[disk].lots.push_back({owner, now - idle_for, 1, 10});
+  };
+  const auto choice = [&]() -> std::string {
+    const std::optional<Move> move = ChooseMove(stocks, now);
+    if (!move) return "nothing";
+    return fmt::format("{} from {} to {}{}", move->owner, move->from, move->to,
+                       move->reach == Reach::kIdle ? ", evicting" : "");
+  };
+
+  SECTION("not within a tier, nor what nobody reads") {
+    put(2, {.name = "hot", .in_use = true});
+    put(3, {.name = "kept", .kept = true});
+    put(3, {.name = "idle"}, absl::Hours(1));
+    put(0, {.name = "idle"}, absl::Hours(1));
+    CHECK(choice() == "nothing");
+  }
+  SECTION("into the tier that is named, and out of one that no longer is") {
+    put(0, {.name = "a", .kept = true, .tier = "hdd"});
+    CHECK(choice() == "a from 0 to 3");
+    stocks[0].lots[0].owner.tier = "";
+    CHECK(choice() == "a from 0 to 1");
+    stocks[0].lots[0].owner.tier = "tape";
+    CHECK(choice() == "nothing");
+  }
+  SECTION("up into free room, and then into that of the longest idle") {
+    put(3, {.name = "hot", .in_use = true});
+    put(1, {.name = "busy", .in_use = true});
+    put(1, {.name = "kept", .kept = true}, absl::Hours(9));
+    put(1, {.name = "restarting"}, absl::Seconds(5));
+    CHECK(choice() == "hot from 3 to 1");
+    stocks[1].room_bytes = 0;
+    CHECK(choice() == "hot from 3 to 2");
+    stocks[2].room_bytes = 0;
+    CHECK(choice() == "nothing");
+    put(1, {.name = "old"}, absl::Hours(1));
+    put(1, {.name = "older"}, absl::Hours(2));
+    CHECK(choice() == "older from 1 to 3");
+    stocks[3].room_bytes = 0;
+    CHECK(choice() == "hot from 3 to 1, evicting");
+  }
+}
+
+struct TwoTiers {
+  static constexpr std::size_t kSsd = 0;
+  static constexpr std::size_t kHdd = 1;
+
+  TwoTiers() {
+    store.UseMemory();
+    const std::string root = store.path();
+    store.disks.resize(2, store.disks.front());
+    store.disks[kSsd].tier = "ssd";
+    store.disks[kHdd].tier = "hdd";
+    store.disks[kHdd].capacity_bytes = 32 * kMiB;
+    for (DiskOptions& disk : store.disks) disk.path = root + "/" + disk.tier;
+    store.Open();
+  }
+
+  std::uint64_t DataOn(std::size_t disk) const {
+    std::uint64_t bytes = 0;
+    const std::string folder = store.disks[disk].path + "/segments/";
+    for (const std::string& name : test::Ok(ListFolder(folder))) {
+      bytes += AllocatedBytes(folder + name);
+    }
+    return bytes;
+  }
+
+  // Whether no segment on the slow disk begins with one of these.
+  bool AreUp(const std::vector<TestBlock>& blocks) const {
+    const std::string folder = store.disks[kHdd].path + "/segments/";
+    for (const std::string& name : test::Ok(ListFolder(folder))) {
+      const absl::StatusOr<std::string> data = ReadFile(folder + name, 2 * kMiB);
+      if (!data.ok()) return false;  // It has just moved.
+      for (const TestBlock& block : blocks) {
+        const SharedBytes start = block.bytes();
+        if (data->starts_with(std::string_view(start.bytes.data(), 64))) return false;
+      }
+    }
+    return true;
+  }
+
+  TestStore store{12 * kMiB};
+};
+
+TEST_CASE_METHOD(TwoTiers, "Idle data trades places with data in use", "[tiers]") {
+  const std::vector<TestBlock> old = Blocks(0, 160);
+  const std::vector<TestBlock> hot = Blocks(1000, 128);
+  REQUIRE(store.Fill(old, "old").size() == old.size());
+  REQUIRE(DataOn(kHdd) == 0);
+  store->SetOwner({.name = "hot", .in_use = true});
+  REQUIRE(store.Fill(hot, "hot").size() == hot.size());
+  CHECK(store.CountHits(old) == old.size());
+  REQUIRE_FALSE(AreUp(hot));
+
+  store.clock.Advance(kIdleBeforeMoving);
+  REQUIRE(Eventually([&] { return AreUp(hot); }));
+  CHECK(store.CountHits(old) == old.size());
+  CHECK(DataOn(kSsd) + DataOn(kHdd) < 20 * kMiB);
+  CHECK(store.CountHits(hot) == hot.size());
+}
+
+TEST_CASE_METHOD(TwoTiers, "No read misses while blocks move, at the very limit of a budget",
+                 "[tiers]") {
+  Owner owner{.name = "a", .in_use = true, .budget_bytes = 2 * kMiB};
+  store->SetOwner(owner);
+  const std::vector<TestBlock> blocks = store.Fill(Blocks(0, 40));
+  REQUIRE(blocks.size() == 32);
+
+  std::atomic<bool> over = false;
+  std::future<std::size_t> misses = std::async(std::launch::async, [&] {
+    std::size_t count = 0;
+    while (!over) {
+      for (const TestBlock& block : blocks) {
+        count += !store->Contains(block.key()) || !store.Hits(block, 0, 1);
+      }
+    }
+    return count;
+  });
+  {
+    const absl::Cleanup end = [&] { over = true; };
+    for (std::size_t trip = 1; trip <= 40; ++trip) {
+      owner.tier = trip % 2 == kHdd ? "hdd" : "";
+      store->SetOwner(owner);
+      REQUIRE(Eventually([&] { return DataOn(1 - trip % 2) == 0; }));
+    }
+  }
+  CHECK(misses.get() == 0);
+  CHECK(store.CountHits(blocks) == blocks.size());
+
+  owner.budget_bytes = kMiB;
+  store->SetOwner(owner);
+  store->Flush();
+  CHECK(DataOn(kSsd) <= kMiB);
+}
+
+TEST_CASE_METHOD(TwoTiers, "A move brings back nothing that was removed meanwhile", "[tiers]") {
+  const std::vector<TestBlock> blocks = Blocks(0, 8);
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  // The mover has found the first block, and is held up in reading it.
+  store.files.Stall(FaultyFileSystem::Calls::kReads);
+  store->SetOwner({.name = "a", .kept = true, .tier = "hdd"});
+  REQUIRE(Eventually([&] { return store.files.stalled() == 1; }));
+  store->Erase(KeysOf({blocks[0]}));
+  store->Flush();
+  store.files.Release();
+  REQUIRE(Eventually([&] { return DataOn(kSsd) == 0; }));
+  CHECK_FALSE(store.Hits(blocks[0]));
+  CHECK(store.CountHits(blocks) == blocks.size() - 1);
+}
+
+TEST_CASE_METHOD(TwoTiers, "Idle data on any disk goes before data in use", "[tiers]") {
+  store->SetOwner({.name = "busy", .in_use = true, .tier = "ssd"});
+  const std::vector<TestBlock> busy = store.Fill(Blocks(0, 200), "busy");
+  const std::vector<TestBlock> idle = store.Fill(Blocks(1000, 520), "idle");
+  REQUIRE(idle.size() < 520);
+  store->SetOwner({.name = "new", .in_use = true});
+  CHECK(store.Fill(Blocks(2000, 64), "new").size() == 64);
+  CHECK(store.CountHits(busy) == busy.size());
+  CHECK(store.CountHits(idle) < idle.size());
+}
+
+}  // namespace
+}  // namespace warmset::store
