@@ -214,7 +214,7 @@ TEST_CASE_METHOD(Viewed, "A check that began before an open does not answer for 
     return absl::OkStatus();
   });
   const std::uint64_t before = origin->list_pages();
-  const std::future<Attributes> early = StartLookup(kRoot, "a.py");
+  StartLookup(kRoot, "a.py");
   CHECK(Eventually([&] { return origin->list_pages() > before; }));
 
   origin->Put("a.py", "22");

@@ -24,12 +24,12 @@ Outlook OutlookOf(const Subject& subject, const kube::Pod& pod, const Survey& su
     const Host& host = survey.hosts.at(name);
     if (!host.CanRun(pod)) continue;
     const WarmReport progress = subject.ProgressOn(host);
-    if (!host.live()) {
-      outlook.busy = true;  // Until it is back, or its copy is made elsewhere.
-    } else if (progress.state() == WarmReport::DONE) {
+    // A silent node counts as busy until it is back, or its copy is made elsewhere.
+    const WarmReport::State state = host.live() ? progress.state() : WarmReport::WARMING;
+    if (state == WarmReport::DONE) {
       const auto label = host.node.labels.find(kube::kHostNameLabel);
       outlook.whole_on.insert(label == host.node.labels.end() ? name : label->second);
-    } else if (progress.state() == WarmReport::FAILED || progress.state() == WarmReport::NO_ROOM) {
+    } else if (state == WarmReport::FAILED || state == WarmReport::NO_ROOM) {
       outlook.shortfall = Shortfall(subject, host, progress);
     } else {
       outlook.busy = true;

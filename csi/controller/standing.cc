@@ -64,6 +64,11 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
     return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress)};
   }
   const bool selective = !options.prewarm_nodes.requirements.empty();
+  if (copies.empty() && !options.tier.empty()) {
+    return {State::kPartial,
+            fmt::format("No node{} has the tier {}; add one, or name another tier.",
+                        selective ? " within prewarm-nodes" : "", options.tier)};
+  }
   if (copies.empty()) {
     return {State::kPartial,
             selective
