@@ -173,8 +173,9 @@ def test_capacity_steers_a_first_pod_and_strands_none(cluster, tenant, data, min
             number = item["capacity"].rstrip("KMGi")
             shift = {"": 0, "Ki": 10, "Mi": 20, "Gi": 30}[item["capacity"][len(number) :]]
             found[node] = int(number) << shift
-        most = max(found.get("node1", 0), found.get("node3", 0))
-        return most if len(found) == 3 and found["node2"] > most + (24 << 20) else None
+        # Until its size was known, a copy was promised all of the claim's.
+        short = [found.get("node2", 0) - found.get(node, 0) for node in ("node1", "node3")]
+        return found["node2"] - min(short) if all(24 < n >> 20 < 72 for n in short) else None
 
     other = minio.bucket()
     other.seed({"file": 1})
