@@ -105,13 +105,14 @@ absl::StatusOr<std::string> Api::List(const std::string& collection,
                                       const std::string& field_selector,
                                       const std::function<void(const Json&)>& visit,
                                       const std::stop_token& stop) {
-  for (std::string next;;) {
+  for (std::string next, version;;) {
     const std::string path = fmt::format("{}?limit={}&fieldSelector={}&continue={}", collection,
                                          kPageSize, UrlEncode(field_selector), UrlEncode(next));
     ASSIGN_OR_RETURN(const Json page, Call({.url = path, .stop = stop}));
     for (const Json& object : At(page, "/items")) visit(object);
     next = TextAt(page, "/metadata/continue");
-    if (next.empty()) return TextAt(page, "/metadata/resourceVersion");
+    if (version.empty()) version = TextAt(page, "/metadata/resourceVersion");
+    if (next.empty()) return version;
   }
 }
 
