@@ -83,7 +83,9 @@ def test_read_as_has_one_users_rights_and_no_more(share, mount, tmp_path):
         data = mount(share.url, "--config", config, "--cache-dir", tmp_path / "cache")
     finally:
         os.setgroups(groups)
-    assert file_names(data.path) == ["own", "roots", "team"]
+    assert sorted(os.listdir(data.path)) == ["lost+found", "own", "roots", "team"]
+    with pytest.raises(OSError, match="Input/output error"):
+        os.listdir(data.path / "lost+found")
     assert stat.S_IMODE((data.path / "lost+found").stat().st_mode) == 0
     assert (data.path / "own").read_bytes() == b"own"
     assert (data.path / "team").read_bytes() == b"team"
