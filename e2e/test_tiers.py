@@ -109,6 +109,17 @@ def test_a_named_tier_is_the_only_one_used_and_data_follows_an_edit(node, mount,
     assert fetched_by_reading(volume, files) == (12 - held) * MIB
 
 
+def test_a_folder_that_two_tiers_match_is_the_faster_ones(node, mount, bucket):
+    bucket.seed(small_files(1))
+    tiers = [{"name": name, "paths": [f"{node.folder}/{name}*"]} for name in ("ssd2", "ssd")]
+    node.config.write_text(json.dumps({"tiers": tiers}))
+    disks = mount(bucket.url(), "--config", node.config).status()["disks"]
+    assert [(disk["tier"], disk["path"]) for disk in disks] == [
+        ("ssd2", f"{node.folder}/ssd2/warmset-store"),
+        ("ssd", f"{node.folder}/ssd1/warmset-store"),
+    ]
+
+
 @pytest.mark.parametrize("tiers", [["tape"], ["tape", "hdd"]], ids=["no disk", "not that tier"])
 def test_a_node_without_the_disk_reads_from_the_origin(node, mount, bucket, tiers):
     files = small_files(20) | {"large": 3 * MIB}

@@ -7,11 +7,9 @@ const Holding* ChooseVictim(std::span<const Holding> holdings, const Demand& dem
   const Holding* idle = nullptr;
   const Holding* busy = nullptr;
   const Holding* kept = nullptr;
-  std::uint64_t writer_bytes = demand.bytes;
   for (const Holding& holding : holdings) {
-    if (holding.owner == demand.writer) {
-      writer_bytes += holding.bytes;
-    } else if (holding.kept || holding.in_use) {
+    if (holding.owner == demand.writer) continue;
+    if (holding.kept || holding.in_use) {
       const Holding*& largest = holding.kept ? kept : busy;
       if (largest == nullptr || holding.bytes > largest->bytes) largest = &holding;
     } else if (idle == nullptr || holding.last_use < idle->last_use) {
@@ -22,7 +20,7 @@ const Holding* ChooseVictim(std::span<const Holding> holdings, const Demand& dem
   if (idle != nullptr || demand.reach == Reach::kIdle) return idle;
   if (demand.reach == Reach::kAnything) return busy != nullptr ? busy : kept;
   // Judged by what the victim is left with, so that it cannot take the segment straight back.
-  return busy != nullptr && busy->bytes - busy->newest_bytes >= writer_bytes ? busy : nullptr;
+  return busy != nullptr && busy->bytes - busy->newest_bytes >= demand.bytes ? busy : nullptr;
 }
 
 }  // namespace warmset::store

@@ -14,13 +14,13 @@
 
 namespace warmset::store {
 
-// What one owner has on one disk.
+// An owner that has data on the disk.
 struct Holding {
   std::string owner;
   bool in_use = false;
   bool kept = false;
   absl::Time last_use;
-  std::uint64_t bytes = 0;
+  std::uint64_t bytes = 0;         // On all disks.
   std::uint64_t newest_bytes = 0;  // Of the segment that it would give up.
 };
 
@@ -43,7 +43,7 @@ struct Terms {
 struct Demand {
   Reach reach = Reach::kIdle;
   std::optional<std::string> writer;  // Never the victim.
-  std::uint64_t bytes = 0;            // That the writer wants to add.
+  std::uint64_t bytes = 0;            // That the writer would then hold, on all disks.
 };
 
 // Null if nobody need give way.

@@ -22,6 +22,7 @@ Ledger::Account Ledger::Get(const std::string& name) const {
   const auto found = accounts_.find(name);
   Account account = found == accounts_.end() ? Account() : found->second;
   if (IsWanted(account.owner)) account.last_use = clock_.Now();
+  account.held_bytes = HeldBytes(name);
   return account;
 }
 
@@ -34,8 +35,7 @@ std::string Ledger::TierOf(const std::string& name) const {
 bool Ledger::TryReserve(const std::string& name, std::uint64_t bytes) {
   const MutexLock lock(mutex_);
   Account& account = accounts_[name];
-  if (account.held_bytes + account.reserved_bytes + bytes > account.owner.budget_bytes)
-    return false;
+  if (HeldBytes(name) + account.reserved_bytes + bytes > account.owner.budget_bytes) return false;
   account.reserved_bytes += bytes;
   return true;
 }
@@ -48,13 +48,22 @@ void Ledger::Release(const std::string& name, std::uint64_t bytes) {
 bool Ledger::Excuse(const std::string& name) {
   const MutexLock lock(mutex_);
   Account& account = accounts_[name];
-  account.excused |= account.held_bytes <= account.owner.budget_bytes;
+  account.excused |= HeldBytes(name) <= account.owner.budget_bytes;
   return account.excused || account.owner.kept;
 }
 
-void Ledger::Adjust(const std::string& name, std::int64_t bytes) {
+void Ledger::Adjust(const std::string& name, const Health& disk, std::int64_t bytes) {
   const MutexLock lock(mutex_);
-  accounts_[name].held_bytes += bytes;
+  auto& by_disk = held_[name];
+  if ((by_disk[&disk] += bytes) == 0) by_disk.erase(&disk);
+}
+
+std::uint64_t Ledger::HeldBytes(const std::string& name) const {
+  const auto found = held_.find(name);
+  if (found == held_.end()) return 0;
+  std::uint64_t total = 0;
+  for (const auto& [disk, bytes] : found->second) total += disk->readable() ? bytes : 0;
+  return total;
 }
 
 }  // namespace warmset::store

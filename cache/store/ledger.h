@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "cache/store/health.h"
 #include "cache/store/store.h"
 
 namespace warmset::store {
@@ -16,8 +17,8 @@ namespace warmset::store {
 class Ledger {
  public:
   struct Account {
-    Owner owner;  // Its name is empty until it is set.
-    std::uint64_t held_bytes = 0;
+    Owner owner;                   // Its name is empty until it is set.
+    std::uint64_t held_bytes = 0;  // On the disks that can be read.
     std::uint64_t reserved_bytes = 0;
     absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or kept.
     bool excused = false;                        // See Excuse.
@@ -36,18 +37,22 @@ class Ledger {
   bool TryReserve(const std::string& name, std::uint64_t bytes);
   void Release(const std::string& name, std::uint64_t bytes);
 
-  // Charges or refunds, whatever the budget.
-  void Adjust(const std::string& name, std::int64_t bytes);
+  // Charges or refunds, whatever the budget. A disk refunds all before it ends.
+  void Adjust(const std::string& name, const Health& disk, std::int64_t bytes);
 
-  // A move holds blocks twice for a while, and may pack them less tightly. From now until its
-  // budget changes, the owner loses nothing for that. False if it is over its budget as it is.
+  // A move or a compaction holds blocks twice for a while, and may pack them less tightly. From now
+  // until its budget changes, the owner loses nothing for that. False if it is over its budget as
+  // it is.
   bool Excuse(const std::string& name);
 
  private:
+  std::uint64_t HeldBytes(const std::string& name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
   Clock& clock_;
   std::atomic<std::uint64_t> revision_ = 0;
   mutable Mutex mutex_;
-  std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mutex_);  // But for `held_bytes`.
+  std::map<std::string, std::map<const Health*, std::uint64_t>> held_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::store

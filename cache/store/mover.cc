@@ -120,10 +120,11 @@ bool Mover::Step(const Move& move) {
   }
   if (landed.empty()) return false;
   const bool whole = readable && landed.size() == copies.size();
+  const BlockKey last = landed.back();
   ++departures_;
   from.Erase(std::move(landed));
   from.Flush();
-  return whole;
+  return whole && !from.Contains(last);  // Even erasing takes room, in the map.
 }
 
 }  // namespace warmset::store

@@ -157,7 +157,7 @@ void SegmentWriter::Resize(SegmentId id, std::size_t bytes) {
   if (growth == 0) return;
   segment.bytes = bytes;
   data_bytes_ += growth;
-  context_.ledger.Adjust(segment.record.owner, growth);
+  context_.ledger.Adjust(segment.record.owner, context_.health, growth);
   const auto share = shares_.find(segment.record.owner);
   if (share != shares_.end() && share->second.segments.contains(id)) share->second.bytes += growth;
 }

@@ -11,6 +11,10 @@ namespace {
 // How stale the saved time of an owner in use may be.
 constexpr absl::Duration kLastUseSlack = absl::Minutes(1);
 
+// The most bytes that compaction copies to free one, where dead ones could keep a prewarm from
+// fitting. Elsewhere it is one.
+constexpr std::uint32_t kKeptPrice = 8;
+
 constexpr std::uint64_t Less(std::uint64_t bytes, std::uint64_t taken) {
   return bytes - std::min(bytes, taken);
 }
@@ -88,13 +92,13 @@ absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner
 
   while (!HasRoomFor(size)) {
     // When others have overfilled the disk, what a busy owner gave up would go to them.
-    const Owner writer = context_.ledger.Get(owner).owner;
-    const bool may_share = (writer.in_use || writer.kept) && !IsAbove(available_bytes_);
+    const Ledger::Account writer = context_.ledger.Get(owner);
+    const bool may_share = (writer.owner.in_use || writer.owner.kept) && !IsAbove(available_bytes_);
     ASSIGN_OR_RETURN(
         const bool freed,
         FreeSome({.reach = std::min(terms.reach, may_share ? Reach::kFairShare : Reach::kIdle),
                   .writer = owner,
-                  .bytes = size}));
+                  .bytes = writer.held_bytes + size}));
     if (!freed && !HasRoomFor(size)) return ExplainFull();
   }
   RETURN_IF_ERROR(writer_.Allocate(owner, size));
@@ -117,7 +121,7 @@ absl::StatusOr<bool> Space::FreeSome(const Demand& demand) {
                         .in_use = account.owner.in_use,
                         .kept = account.owner.kept,
                         .last_use = std::max(share.last_use, account.last_use),
-                        .bytes = share.bytes,
+                        .bytes = std::max(share.bytes, account.held_bytes),
                         .newest_bytes = writer_.segment(*share.segments.rbegin()).bytes});
   }
   const Holding* victim = ChooseVictim(holdings, demand);
@@ -132,22 +136,24 @@ absl::StatusOr<bool> Space::CompactOne(const std::optional<std::string>& only_ow
   RETURN_IF_ERROR(writer_.Sweep());
   if (writer_.UsedBytes() < used_bytes) return true;
 
-  // The segment with the most dead bytes, of those that are mostly dead and can be copied.
+  // The segment with the most dead bytes, of those that are dead enough and can be copied.
   const std::uint64_t limit_bytes = Less(LimitBytes(), writer_.MapReserve());
   SegmentId best = 0;
   std::uint32_t most_dead = 0;
   for (const auto& [owner, share] : writer_.shares()) {
     if (only_owner && owner != only_owner) continue;
+    const std::uint32_t price = context_.ledger.Get(owner).owner.kept ? kKeptPrice : 1;
     for (const SegmentId id : share.segments) {
       const SegmentRecord& record = writer_.segment(id).record;
       const std::uint32_t dead = record.written_bytes - record.live_bytes;
-      if (dead <= std::max(record.live_bytes, most_dead)) continue;
+      if (dead <= std::max(record.live_bytes / price, most_dead)) continue;
       if (writer_.UsedBytes() + SegmentWriter::CostOf(record.live_bytes) > limit_bytes) continue;
       best = id;
       most_dead = dead;
     }
   }
   if (best == 0) return false;
+  context_.ledger.Excuse(writer_.segment(best).record.owner);
   ASSIGN_OR_RETURN(const bool moved, writer_.Compact(best, limit_bytes));
   RETURN_IF_ERROR(writer_.Sweep());
   return moved;

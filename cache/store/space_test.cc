@@ -49,14 +49,14 @@ TEST_CASE("Who gives way", "[eviction]") {
       {"the largest busy owner shares", {Busy("a", 90), Busy("b", 200)}, kFairShare, "b"},
       {"down to the writer's size", {Busy("a", 61), Busy("me", 50)}, kFairShare, "a"},
       {"and no further", {Busy("a", 60), Busy("me", 50)}, kFairShare, ""},
-      {"kept data is not shared", {Kept("a", 900), Busy("b", 20)}, kFairShare, "b"},
+      {"kept data is not shared", {Kept("a", 900), Busy("b", 90)}, kFairShare, "b"},
       {"even when there is no other", {Kept("a", 900)}, kFairShare, ""},
       {"over capacity, busy goes before kept", {Kept("a", 900), Busy("b", 10)}, kAnything, "b"},
       {"and kept goes last", {Kept("a", 20), Kept("b", 90)}, kAnything, "b"},
   };
   for (const Case& row : cases) {
     CAPTURE(row.rule);
-    const Holding* victim = ChooseVictim(row.holdings, {row.reach, "me", 1});
+    const Holding* victim = ChooseVictim(row.holdings, {row.reach, "me", 51});
     CHECK((victim == nullptr ? "" : victim->owner) == row.victim);
   }
 }
@@ -195,6 +195,20 @@ TEST_CASE("Dead space is used again, and no read misses meanwhile", "[space]") {
   CHECK(accepted >= dead.size() - 16);
   CHECK(store.Report().evicted_bytes == 0);
   CHECK(store.Report().checksum_failures == 0);
+}
+
+TEST_CASE("A prewarm still fits when a quarter of its files are replaced", "[space]") {
+  TestStore store(32 * kMiB);
+  store.Open();
+  store->SetOwner({.name = "a", .kept = true, .budget_bytes = 9 * kMiB});
+  std::vector<TestBlock> live;
+  std::vector<TestBlock> dead;
+  for (const TestBlock& block : store.Fill(Blocks(0, 128))) {
+    (block.number % 4 == 0 ? dead : live).push_back(block);
+  }
+  store->Erase(KeysOf(dead));
+  CHECK(store.Fill(Blocks(1000, 32)).size() == 32);
+  CHECK(store.CountHits(live) == 96);
 }
 
 TEST_CASE("64 threads that write five times the cache never take it past its cap", "[space]") {

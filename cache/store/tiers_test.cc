@@ -182,5 +182,41 @@ TEST_CASE_METHOD(TwoTiers, "Idle data on any disk goes before data in use", "[ti
   CHECK(store.CountHits(idle) < idle.size());
 }
 
+TEST_CASE_METHOD(TwoTiers, "Shares are fair over all disks together", "[tiers]") {
+  store->SetOwner({.name = "small", .in_use = true, .tier = "ssd"});
+  const std::vector<TestBlock> small = store.Fill(Blocks(0, 200), "small");
+  store->SetOwner({.name = "large", .in_use = true});
+  CHECK(store.Fill(Blocks(1000, 600), "large").size() < 512);
+  CHECK(store.CountHits(small) == small.size());
+}
+
+TEST_CASE_METHOD(TwoTiers, "What a dead disk holds takes nothing of a budget", "[tiers]") {
+  store->SetOwner({.name = "a", .kept = true, .budget_bytes = 2 * kMiB});
+  const std::vector<TestBlock> blocks = store.Fill(Blocks(0, 32));
+  store.files.Fail(1, FaultyFileSystem::Calls::kReads);
+  REQUIRE(store.CountHits(blocks) == 0);
+  REQUIRE_FALSE(store.Report().fault.empty());
+  CHECK(store.Fill(Blocks(0, 40)).size() == 32);
+  CHECK(DataOn(kHdd) == 2 * kMiB);
+}
+
+TEST_CASE_METHOD(TwoTiers, "Compacting on one disk evicts nothing from another", "[tiers]") {
+  store.disks[kHdd].tier = "ssd";  // So that nothing moves.
+  store.Open();
+  store->SetOwner({.name = "a", .in_use = true, .budget_bytes = 14 * kMiB});
+  REQUIRE(store.Fill(Blocks(0, 224)).size() == 224);
+  store->Erase(KeysOf(Blocks(16, 10)));
+  store->Flush();
+
+  store.files.Slow(absl::Milliseconds(5));
+  auto write = std::async(std::launch::async, [&] { return store.Write(TestBlock{1000}); });
+  for (std::uint64_t nudge = 1;
+       write.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready; ++nudge) {
+    store->SetOverhead(store.disks[kHdd].path, nudge);  // It looks at its owners' budgets.
+  }
+  CHECK(write.get().ok());
+  CHECK(store->Report()[kHdd].evicted_bytes == 0);
+}
+
 }  // namespace
 }  // namespace warmset::store

@@ -136,11 +136,11 @@ absl::Status NodeCache::Configure(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
-  ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
   const DatasetOptions& options = spec.dataset.options;
-  entry.applicant = feed.applicant;
   // A cache that `warmset mount` was given by a flag stands in for every tier.
   if (setup_.cache_bytes() == 0) entry.tier = options.tier;
+  ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
+  entry.applicant = feed.applicant;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
   const std::map<std::string, std::string> written(entry.spec.options().begin(),

@@ -164,6 +164,11 @@ TEST_CASE_METHOD(Node, "An order loads what it selects, and nothing twice across
   CHECK(report.origin_bytes() == 4 * kMiB);
 }
 
+TEST_CASE_METHOD(Node, "A volume is served though its tier has left the configuration") {
+  (*Want("pv", Url("")).mutable_options())["tier"] = "renamed";
+  CHECK(Reach("pv", WarmReport::DONE).cached_bytes() == 8 * kMiB);
+}
+
 TEST_CASE_METHOD(Node, "A new order is not answered from an old listing, but a restart is") {
   LeaveIdle("pv", Url(""));
   Put("new");

@@ -1,5 +1,6 @@
 #include "fuse/sidecar/spec.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/text.h"
@@ -28,6 +29,17 @@ absl::StatusOr<std::vector<OriginConfig>> AnyOrigin() {
       {.prefix = {.scheme = "file"}}};
 }
 
+// The controller has judged the claim. If its tier has been renamed since, its readers must go on.
+std::map<std::string, std::string> OptionsOf(const node::VolumeSpec& spec, const Config& config) {
+  std::map<std::string, std::string> options(spec.options().begin(), spec.options().end());
+  const auto tier = options.find("tier");
+  if (tier != options.end() && !spec.claim_namespace().empty() &&
+      std::ranges::count(config.tiers, Trim(tier->second), &TierConfig::name) == 0) {
+    options.erase(tier);
+  }
+  return options;
+}
+
 }  // namespace
 
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config) {
@@ -38,8 +50,7 @@ absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& con
   }
   Spec resolved;
   ASSIGN_OR_RETURN(resolved.dataset,
-                   ResolveDataset(config, spec.claim_namespace(),
-                                  {spec.options().begin(), spec.options().end()}));
+                   ResolveDataset(config, spec.claim_namespace(), OptionsOf(spec, config)));
   for (Dataset::Part& part : resolved.dataset.parts) {
     if (part.source.url.scheme == "hdfs" && part.origin.namenodes.empty()) {
       part.origin.prefix.authority = part.source.url.authority;

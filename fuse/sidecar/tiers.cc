@@ -30,15 +30,18 @@ std::string StoreFolder(const std::string& tier_path) { return tier_path + "/war
 
 std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) {
   std::vector<store::DiskOptions> disks;
+  std::set<std::pair<dev_t, ino_t>> taken;  // Wildcards may give a folder to two tiers.
   for (const TierConfig& tier : tiers) {
     std::set<dev_t> devices;
     for (const std::string& path : Expand(tier.paths)) {
       struct stat folder{};
       struct statfs system{};
       if (stat(path.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) ||
-          statfs(path.c_str(), &system) != 0 || !devices.insert(folder.st_dev).second) {
+          statfs(path.c_str(), &system) != 0 || devices.contains(folder.st_dev) ||
+          !taken.emplace(folder.st_dev, folder.st_ino).second) {
         continue;
       }
+      devices.insert(folder.st_dev);
       const auto total_bytes = static_cast<double>(system.f_blocks * system.f_bsize);
       disks.push_back(
           {.path = StoreFolder(path),
@@ -48,7 +51,7 @@ std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) 
                               static_cast<std::uint64_t>(tier.keep_free_share * total_bytes),
            .only_when_named = system.f_type == TMPFS_MAGIC && tiers.size() > 1});
     }
-    if (devices.empty()) LogWarning("none of the paths of the tier {} exists here", tier.name);
+    if (devices.empty()) LogWarning("the tier {} has no path of its own here", tier.name);
   }
   return disks;
 }
