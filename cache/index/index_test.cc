@@ -7,6 +7,7 @@
 #include "cache/index/key.h"
 #include "cache/index/lister.h"
 #include "cache/index/merge.h"
+#include "cache/index/records.h"
 #include "cache/origin/testing/memory_origin.h"
 #include "test/support.h"
 
@@ -89,6 +90,16 @@ TEST_CASE("A key is placed as far as it is a path") {
     CHECK(Place(key).name.empty());
     CHECK_FALSE(Place(key).fault.empty());
   }
+}
+
+TEST_CASE("A version comes back as it was, and takes half the room if it is in hex") {
+  const auto encode = [](const char* version) {
+    return EncodeNode({.inode = 2, .version = version});
+  };
+  for (const char* version : {"", "0", "00ff", "00FF", "0ff", "00fg", "00ff-2"}) {
+    CHECK(DecodeNode(2, encode(version))->version == version);
+  }
+  CHECK(encode("00ff").size() + 2 == encode("00FF").size());
 }
 
 TEST_CASE_METHOD(Listed, "A refresh changes, and announces, only what changed") {
