@@ -1,0 +1,95 @@
+"""A bucket of any size that stores nothing, for listings too large for MinIO.
+
+    proxy.hook = SyntheticBucket(10_000_000, tree_key, delay=0.02).answer
+
+It checks no signature, and shows any bucket name the same files.
+"""
+
+import bisect
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+from harness.content import content
+from harness.proxy import Reply, Request, s3_error
+
+FILE_BYTES = 4096
+_PAGE = 1000
+
+
+def flat_key(n: int) -> str:
+    return f"img_{n:09}.jpg"
+
+
+def tree_key(n: int) -> str:
+    """A thousand files to a folder, and a hundred folders to a part."""
+    return f"part{n // 100_000:04}/class{n // 1000 % 100:02}/img_{n:09}.jpg"
+
+
+@dataclasses.dataclass
+class SyntheticBucket:
+    """Files 0 to `count`. Their keys must sort as their numbers do, and need no escaping."""
+
+    count: int
+    key_of: Callable[[int], str]
+    delay: float = 0  # Seconds before each reply.
+    versions: dict[int, int] = dataclasses.field(default_factory=dict)  # Of replaced files.
+
+    def answer(self, request: Request) -> Reply:
+        time.sleep(self.delay)
+        if request.kind == "list":
+            return self._list(request.query)
+        n = self._first_from(request.key)
+        if request.kind != "get" or n == self.count or self.key_of(n) != request.key:
+            return s3_error(404, "NoSuchKey")
+        first, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
+        headers = {"etag": self._etag(n), "content-range": f"bytes {first}-{last}/{FILE_BYTES}"}
+        return Reply(206, headers, []).with_body(self.bytes_of(n)[first : last + 1])
+
+    def bytes_of(self, n: int) -> bytes:
+        return content(self.key_of(n), FILE_BYTES, version=self.versions.get(n, 0))
+
+    def _etag(self, n: int) -> str:
+        return f'"{self.versions.get(n, 0):08x}{n:024x}"'
+
+    def _first_from(self, key: str) -> int:
+        return bisect.bisect_left(range(self.count), key, key=self.key_of)
+
+    def _first_past(self, prefix: str) -> int:
+        return self._first_from(prefix + "\x7f")
+
+    def _elements(self, n: int, prefix: str, by_folder: bool) -> Iterator[tuple[str, int]]:
+        """What a listing has from file `n` on, each with the number of the file after it."""
+        end = self._first_past(prefix)
+        while n < end:
+            key = self.key_of(n)
+            if by_folder and (slash := key.find("/", len(prefix))) >= 0:
+                folder = key[: slash + 1]
+                n = self._first_past(folder)
+                yield f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>", n
+                continue
+            element = (
+                f"<Contents><Key>{key}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"
+                f"<ETag>{self._etag(n)}</ETag><Size>{FILE_BYTES}</Size>"
+                "<StorageClass>STANDARD</StorageClass></Contents>"
+            )
+            n += 1
+            yield element, n
+
+    def _list(self, query: dict[str, str]) -> Reply:
+        prefix = query.get("prefix", "")
+        if "continuation-token" in query:
+            n = int(query["continuation-token"])
+        else:
+            n = self._first_from(max(prefix, query.get("start-after", "") + "\0"))
+        elements = self._elements(n, prefix, "delimiter" in query)
+        page = list(itertools.islice(elements, int(query.get("max-keys", _PAGE))))
+        more = next(elements, None) is not None
+        token = f"<NextContinuationToken>{page[-1][1]}</NextContinuationToken>" if more else ""
+        body = (
+            f"<ListBucketResult><KeyCount>{len(page)}</KeyCount>"
+            f"<IsTruncated>{str(more).lower()}</IsTruncated>{token}"
+            f"{''.join(element for element, _ in page)}</ListBucketResult>"
+        )
+        return Reply(200, {"content-type": "application/xml"}, []).with_body(body.encode())
