@@ -55,7 +55,8 @@ bool Ledger::Excuse(const std::string& name) {
 void Ledger::Adjust(const std::string& name, const Health& disk, std::int64_t bytes) {
   const MutexLock lock(mutex_);
   auto& by_disk = held_[name];
-  if ((by_disk[&disk] += bytes) == 0) by_disk.erase(&disk);
+  by_disk[&disk] += bytes;
+  if (by_disk[&disk] == 0) by_disk.erase(&disk);
 }
 
 std::uint64_t Ledger::HeldBytes(const std::string& name) const {
