@@ -117,7 +117,7 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
       agenda.Tell(notice.volume_id(), notice.kind(), notice.message());
     }
   }
-  const absl::Status status = FromGrpc(stream->Finish());
+  absl::Status status = FromGrpc(stream->Finish());
   if (!leader.empty() || status.ok() || absl::IsDeadlineExceeded(status)) return leader;
   return status;
 }
