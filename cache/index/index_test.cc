@@ -225,6 +225,24 @@ TEST_CASE_METHOD(Listed, "A listing too large for memory is spooled, and swept i
   CHECK(Ok(index->GetState()).files == walked);
 }
 
+TEST_CASE_METHOD(Listed, "A refresh of thousands of files is applied whole, in several commits") {
+  const auto put_all = [&](const std::string& content) {
+    for (int number = 0; number < 4500; ++number) origin.Put(std::to_string(number), content);
+  };
+  put_all("");
+  Start();
+  Ok(lister->AwaitListing(kLong, {}));
+  const std::uint64_t before = Ok(index->GetState()).revision;
+
+  put_all("new");
+  Merge merge = Ok(Merge::Begin(*index, ""));
+  Ok(origin.List({}, [&](const std::vector<origin::Entry>& page) { return merge.Take(page); }));
+  Ok(merge.ApplyAll({}));
+  const State after = Ok(index->GetState());
+  CHECK(after.bytes == 3 * 4500);
+  CHECK(after.revision - before == 4);  // Three of files, and one that closes.
+}
+
 TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long listing") {
   for (const char* key : {"a/1", "z", "z/1", "z/deep/2"}) origin.Put(key, "x");
   origin.SetPageSize(1);

@@ -9,6 +9,9 @@ namespace {
 
 constexpr std::size_t kMostExamples = 10;
 constexpr std::size_t kNodesPerSweepStep = 20'000;
+// LMDB keeps a commit's dirty pages in memory. A first listing fills page after page, but the
+// changes in a later one are scattered, and each can dirty two pages of its own.
+constexpr std::size_t kChangesPerCommit = 2000;
 constexpr std::string_view kHidden = "a folder has the same name";
 
 bool GivesFolderAccess(const origin::Entry& entry, const Placement& place) {
@@ -183,25 +186,34 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
   return absl::OkStatus();
 }
 
+absl::Status Merge::Add(Editor& editor, std::span<const origin::Entry> entries) {
+  editor.state().half_applied = true;
+  std::string_view folders;
+  Inode folder = kRoot;
+  for (const origin::Entry& entry : entries) {
+    const Placement place = Place(PathOf(entry));
+    if (place.folders != folders) {
+      folders = place.folders;
+      ASSIGN_OR_RETURN(folder, MakeFolders(editor, folders));
+    }
+    if (!place.name.empty() || GivesFolderAccess(entry, place)) {
+      RETURN_IF_ERROR(Put(editor, folder, place.name, entry));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Merge::AddSpooled(const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const State state, index_.GetState());
   const auto add = [&](std::span<const origin::Entry> batch) {
-    RETURN_IF_ERROR(Stopped(stop));
-    return index_.Edit([&](Editor& editor) -> absl::Status {
-      editor.state().half_applied = true;
-      std::string_view folders;
-      Inode folder = kRoot;
-      for (const origin::Entry& entry : batch) {
-        const Placement place = Place(PathOf(entry));
-        if (place.folders != folders) {
-          folders = place.folders;
-          ASSIGN_OR_RETURN(folder, MakeFolders(editor, folders));
-        }
-        if (!place.name.empty() || GivesFolderAccess(entry, place)) {
-          RETURN_IF_ERROR(Put(editor, folder, place.name, entry));
-        }
-      }
-      return absl::OkStatus();
-    });
+    const std::size_t most = state.listed ? kChangesPerCommit : batch.size();
+    while (!batch.empty()) {
+      RETURN_IF_ERROR(Stopped(stop));
+      const auto step = batch.first(std::min(most, batch.size()));
+      RETURN_IF_ERROR(index_.Edit([&](Editor& editor) { return Add(editor, step); }));
+      batch = batch.subspan(step.size());
+    }
+    return absl::OkStatus();
   };
   RETURN_IF_ERROR(folders_.Replay(add));
   return rest_.Replay(add);

@@ -52,6 +52,7 @@ class Merge {
   absl::Status Put(Editor& editor, Inode folder, std::string_view name, const origin::Entry& entry);
   absl::Status Retire(Editor& editor, Inode inode);
   absl::Status Sweep(const std::stop_token& stop);
+  absl::Status Add(Editor& editor, std::span<const origin::Entry> entries);
   absl::Status AddSpooled(const std::stop_token& stop);
 
   Index& index_;

@@ -11,7 +11,7 @@
 namespace warmset::index {
 namespace {
 
-// Some 25,000 entries. A batch becomes one commit, whose dirty pages LMDB keeps in memory.
+// Some 25,000 entries. In a first listing, each batch becomes one commit.
 constexpr std::size_t kBatchBytes = 2 << 20;
 
 std::vector<origin::Entry> Decode(std::string_view batch) {
