@@ -21,7 +21,7 @@ from pathlib import Path
 
 from control_plane import ControlPlane, Daemon
 from harness.chart import NAMESPACE, RELEASE
-from harness.process import ROOT, WARMSET, free_port, run, run_main, wait_for
+from harness.process import ROOT, WARMSET, free_port, memory_mib, run, run_main, wait_for
 from population import Population, pod, team_of, token
 
 _MOST_MIB = 300
@@ -136,10 +136,6 @@ def _p99(values: list[float]) -> float:
     return statistics.quantiles(values, n=100, method="inclusive")[-1]
 
 
-def _peak_mib(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-
 def _cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -209,7 +205,7 @@ def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namesp
     nodes.check()
     if nodes.log.read_text() != complaints:
         raise RuntimeError("nodes lost their streams during the measurement")
-    work, memory = _work(writes), _peak_mib(pid)
+    work, memory = _work(writes), memory_mib(pid, "VmHWM")
     if len(work) == len(writes):
         raise RuntimeError(
             "the audit log shows no renewal of the lease, so its count means nothing"

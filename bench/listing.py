@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from harness.mount import Mount, s3_environment
-from harness.process import free_port, run, run_main, wait_for
+from harness.process import free_port, memory_mib, run, run_main, wait_for
 from harness.proxy import FaultProxy
 from harness.synthetic import SyntheticBucket, flat_key, tree_key
 
@@ -44,18 +44,13 @@ class Figures:
     mib_around_walks: list[float] = dataclasses.field(default_factory=list)
 
 
-def _anonymous_mib(pid: int) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("RssAnon:")[2].split()[0]) / 1024
-
-
 @contextlib.contextmanager
 def _noting_peak(pid: int, figures: Figures) -> Iterator[None]:
     done = threading.Event()
 
     def sample() -> None:
         while not done.wait(0.02):
-            figures.peak_mib = max(figures.peak_mib, _anonymous_mib(pid))
+            figures.peak_mib = max(figures.peak_mib, memory_mib(pid, "RssAnon"))
 
     sampler = threading.Thread(target=sample)
     sampler.start()
@@ -127,10 +122,10 @@ def _measure(files: int, key_of: Callable[[int], str], disk: str) -> Figures:
         figures.index_bytes = sum(f.stat().st_size for f in mount.cache_dir.glob("index/*/*"))
 
         if key_of is tree_key:
-            figures.mib_around_walks.append(_anonymous_mib(server))
+            figures.mib_around_walks.append(memory_mib(server, "RssAnon"))
             for _ in range(2):
                 _walk(mount, files)
-                figures.mib_around_walks.append(_anonymous_mib(server))
+                figures.mib_around_walks.append(memory_mib(server, "RssAnon"))
         if mount.server_pid() != server:
             raise RuntimeError(f"the server died\n{mount.log()}")
     return figures

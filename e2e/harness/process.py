@@ -69,6 +69,12 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> 
     return value
 
 
+def memory_mib(pid: int, field: str) -> float:
+    """`field` names a line of /proc/PID/status, such as VmHWM."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+
 def free_port() -> int:
     """A port on loopback that nothing listens on."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
