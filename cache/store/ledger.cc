@@ -9,7 +9,7 @@ bool IsWanted(const Owner& owner) { return owner.in_use || owner.kept; }
 
 bool Ledger::Set(const Owner& owner) {
   const MutexLock lock(mutex_);
-  Account& account = accounts_[owner.name];
+  Entry& account = accounts_[owner.name];
   if (IsWanted(account.owner)) account.last_use = clock_.Now();
   if (account.owner.budget_bytes != owner.budget_bytes) account.excused = false;
   if (std::exchange(account.owner, owner) == owner) return false;
@@ -20,10 +20,12 @@ bool Ledger::Set(const Owner& owner) {
 Ledger::Account Ledger::Get(const std::string& name) const {
   const MutexLock lock(mutex_);
   const auto found = accounts_.find(name);
-  Account account = found == accounts_.end() ? Account() : found->second;
-  if (IsWanted(account.owner)) account.last_use = clock_.Now();
-  account.held_bytes = HeldBytes(name);
-  return account;
+  if (found == accounts_.end()) return {};
+  const Entry& account = found->second;
+  return {.owner = account.owner,
+          .held_bytes = account.HeldBytes(),
+          .last_use = IsWanted(account.owner) ? clock_.Now() : account.last_use,
+          .excused = account.excused};
 }
 
 std::string Ledger::TierOf(const std::string& name) const {
@@ -34,8 +36,9 @@ std::string Ledger::TierOf(const std::string& name) const {
 
 bool Ledger::TryReserve(const std::string& name, std::uint64_t bytes) {
   const MutexLock lock(mutex_);
-  Account& account = accounts_[name];
-  if (HeldBytes(name) + account.reserved_bytes + bytes > account.owner.budget_bytes) return false;
+  Entry& account = accounts_[name];
+  if (account.HeldBytes() + account.reserved_bytes + bytes > account.owner.budget_bytes)
+    return false;
   account.reserved_bytes += bytes;
   return true;
 }
@@ -47,23 +50,21 @@ void Ledger::Release(const std::string& name, std::uint64_t bytes) {
 
 bool Ledger::Excuse(const std::string& name) {
   const MutexLock lock(mutex_);
-  Account& account = accounts_[name];
-  account.excused |= HeldBytes(name) <= account.owner.budget_bytes;
+  Entry& account = accounts_[name];
+  account.excused |= account.HeldBytes() <= account.owner.budget_bytes;
   return account.excused || account.owner.kept;
 }
 
 void Ledger::Adjust(const std::string& name, const Health& disk, std::int64_t bytes) {
   const MutexLock lock(mutex_);
-  auto& by_disk = held_[name];
+  auto& by_disk = accounts_[name].bytes_by_disk;
   by_disk[&disk] += bytes;
   if (by_disk[&disk] == 0) by_disk.erase(&disk);
 }
 
-std::uint64_t Ledger::HeldBytes(const std::string& name) const {
-  const auto found = held_.find(name);
-  if (found == held_.end()) return 0;
+std::uint64_t Ledger::Entry::HeldBytes() const {
   std::uint64_t total = 0;
-  for (const auto& [disk, bytes] : found->second) total += disk->readable() ? bytes : 0;
+  for (const auto& [disk, bytes] : bytes_by_disk) total += disk->readable() ? bytes : 0;
   return total;
 }
 

@@ -17,9 +17,8 @@ namespace warmset::store {
 class Ledger {
  public:
   struct Account {
-    Owner owner;                   // Its name is empty until it is set.
-    std::uint64_t held_bytes = 0;  // On the disks that can be read.
-    std::uint64_t reserved_bytes = 0;
+    Owner owner;                                 // Its name is empty until it is set.
+    std::uint64_t held_bytes = 0;                // On the disks that can be read.
     absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or kept.
     bool excused = false;                        // See Excuse.
   };
@@ -46,13 +45,20 @@ class Ledger {
   bool Excuse(const std::string& name);
 
  private:
-  std::uint64_t HeldBytes(const std::string& name) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  struct Entry {
+    std::uint64_t HeldBytes() const;
+
+    Owner owner;
+    std::map<const Health*, std::uint64_t> bytes_by_disk;
+    std::uint64_t reserved_bytes = 0;
+    absl::Time last_use = absl::InfinitePast();
+    bool excused = false;
+  };
 
   Clock& clock_;
   std::atomic<std::uint64_t> revision_ = 0;
   mutable Mutex mutex_;
-  std::map<std::string, Account> accounts_ ABSL_GUARDED_BY(mutex_);  // But for `held_bytes`.
-  std::map<std::string, std::map<const Health*, std::uint64_t>> held_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Entry> accounts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::store
