@@ -145,6 +145,17 @@ std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksIn(SegmentId segment, 
   return blocks;
 }
 
+std::optional<std::span<const char>> Disk::ReadOrErase(const BlockKey& key, std::size_t size,
+                                                       std::span<char> scratch) {
+  const auto bytes = Read(key, 0, size, scratch);
+  if (!bytes && Contains(key)) {
+    LogWarning("a block in {} cannot be read, and is dropped", options_.path);
+    Erase({key});
+    Flush();
+  }
+  return bytes;
+}
+
 Stock Disk::TakeStock() {
   if (!health_.writable()) return {.disk = &options_};
   const MutexLock lock(mutex_);

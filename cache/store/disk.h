@@ -40,6 +40,10 @@ class Disk {
   std::vector<std::pair<BlockKey, std::size_t>> BlocksIn(SegmentId segment, std::size_t most);
   Stock TakeStock();
 
+  // Reads a whole block. One that the disk cannot give, though it is not set aside, is erased.
+  std::optional<std::span<const char>> ReadOrErase(const BlockKey& key, std::size_t size,
+                                                   std::span<char> scratch);
+
   const DiskOptions& options() const { return options_; }
   std::uint64_t Revision() const { return counters_.additions + LossRevision(); }
   std::uint64_t LossRevision() const { return counters_.upsets + health_.revision(); }

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t kStepBytes = 4 << 20;
 constexpr std::size_t kStepBlocks = 1024;
 constexpr absl::Duration kLookEvery = absl::Milliseconds(500);
-// Seldom enough that one bad sector does not get its disk set aside.
+// Seldom enough that bad sectors do not get their disk set aside.
 constexpr absl::Duration kRetryAfter = absl::Seconds(10);
 
 struct Copy {
@@ -17,19 +17,19 @@ struct Copy {
   bool landed = false;
 };
 
-// Adds the first blocks of a segment to `copies`. False if it has none, or one cannot be read.
+// Adds the first blocks of a segment to `copies`. False if it stopped at one that cannot be read.
 bool ReadSome(Disk& disk, SegmentId segment, std::vector<Copy>& copies) {
   PageBuffer scratch(Store::ScratchBytes(kBlockBytes));
   std::size_t total_bytes = 0;
   for (const auto& [key, size] : disk.BlocksIn(segment, kStepBlocks)) {
     total_bytes += size;
     if (total_bytes > kStepBytes) break;
-    const auto bytes = disk.Read(key, 0, size, scratch.bytes());
+    const auto bytes = disk.ReadOrErase(key, size, scratch.bytes());
     if (!bytes) return false;
     const auto kept = std::make_shared<const std::string>(bytes->data(), bytes->size());
     copies.push_back({key, {kept, *kept}});
   }
-  return !copies.empty();
+  return true;
 }
 
 }  // namespace
@@ -103,7 +103,13 @@ bool Mover::Step(const Move& move) {
   from.Flush();  // Earlier removals are done before the blocks are read.
   if (!ledger_.Excuse(move.owner)) return false;
   std::vector<Copy> copies;
-  const bool readable = ReadSome(from, move.segment, copies);
+  // One bad block is passed over. A second so soon may be the disk, which is then left alone.
+  bool go_on = true;
+  if (!ReadSome(from, move.segment, copies)) {
+    const absl::Time now = Clock::Real().Now();
+    go_on = std::exchange(last_unreadable_, now) + kRetryAfter <= now;
+    if (copies.empty()) return go_on;
+  }
   {
     const MutexLock lock(mutex_);  // Later ones are queued behind the copies.
     if (removals_ != removals) return true;
@@ -119,7 +125,7 @@ bool Mover::Step(const Move& move) {
     if (copy.landed) landed.push_back(copy.key);
   }
   if (landed.empty()) return false;
-  const bool whole = readable && landed.size() == copies.size();
+  const bool whole = go_on && landed.size() == copies.size();
   const BlockKey last = landed.back();
   ++departures_;
   from.Erase(std::move(landed));

@@ -32,7 +32,7 @@ class Mover {
  private:
   void Run();
   std::vector<Stock> TakeStock();
-  bool Step(const Move& move);  // False if some block could not be moved.
+  bool Step(const Move& move);  // False if the next step had better wait.
 
   const std::span<const std::unique_ptr<Disk>> disks_;
   Ledger& ledger_;
@@ -40,6 +40,8 @@ class Mover {
   std::atomic<std::uint64_t> departures_ = 0;
   // The thread's own: until when an owner's data on a disk is left alone, after a step failed.
   std::map<std::pair<std::size_t, std::string>, absl::Time> set_back_;
+  absl::Time last_unreadable_ =
+      absl::InfinitePast();  // Likewise: when a step last met a bad block.
 
   Mutex mutex_;
   CondVar wake_;

@@ -373,7 +373,12 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
         LogWarning("{}", Message(block.status()));
         continue;
       }
-      RETURN_IF_ERROR(block.status());
+      if (!block.ok()) {
+        // It may be the whole disk, so this attempt ends. The next will not meet this block.
+        contents_.losses.AddBlock(resident.key, location.place);
+        ++context_.counters.upsets;
+        return block.status();
+      }
       RETURN_IF_ERROR(Allocate(owner, size));
       Append(resident.key, *block);
     }

@@ -197,6 +197,20 @@ TEST_CASE("Dead space is used again, and no read misses meanwhile", "[space]") {
   CHECK(store.Report().checksum_failures == 0);
 }
 
+TEST_CASE("A block that cannot be read does not stop compaction for good", "[space]") {
+  TestStore store(8 * kMiB);
+  store.Open();
+  store->SetOwner({.name = "a", .in_use = true, .budget_bytes = kMiB});
+  const std::vector<TestBlock> blocks = Blocks(0, 16);
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  store->Erase(KeysOf(Blocks(4, 12)));
+  store.files.Spoil(store.SegmentFiles().front(), 0);
+
+  CHECK(absl::IsUnavailable(store.Write(TestBlock{100})));
+  CHECK(store.Write(TestBlock{100}).ok());
+  CHECK(store.CountHits(blocks) == 3);
+}
+
 TEST_CASE("A prewarm still fits when a quarter of its files are replaced", "[space]") {
   TestStore store(32 * kMiB);
   store.Open();

@@ -171,6 +171,16 @@ TEST_CASE_METHOD(TwoTiers, "A move brings back nothing that was removed meanwhil
   CHECK(store.CountHits(blocks) == blocks.size() - 1);
 }
 
+TEST_CASE_METHOD(TwoTiers, "A block that cannot be read holds up no move", "[tiers]") {
+  const std::vector<TestBlock> blocks = Blocks(0, 40);
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  store.files.Spoil(store.SegmentFiles().back(), GENERATE(0, 100 * kKiB));
+  store->SetOwner({.name = "a", .kept = true, .tier = "hdd"});
+  REQUIRE(Eventually([&] { return DataOn(kSsd) == 0; }));
+  CHECK(store.CountHits(blocks) == blocks.size() - 1);
+  CHECK(store.Report().fault.empty());
+}
+
 TEST_CASE_METHOD(TwoTiers, "Idle data on any disk goes before data in use", "[tiers]") {
   store->SetOwner({.name = "busy", .in_use = true, .tier = "ssd"});
   const std::vector<TestBlock> busy = store.Fill(Blocks(0, 200), "busy");

@@ -1,5 +1,8 @@
 #include "cache/store/testing/faulty_file_system.h"
 
+#include <algorithm>
+#include <filesystem>
+
 #include "base/clock.h"
 
 namespace warmset::store {
@@ -8,6 +11,20 @@ void FaultyFileSystem::Fail(double share, Calls calls) {
   const MutexLock lock(mutex_);
   failing_share_ = share;
   failing_ = calls;
+}
+
+void FaultyFileSystem::Spoil(const std::string& path, std::uint64_t offset) {
+  const MutexLock lock(mutex_);
+  spoiled_.emplace_back(path, offset);
+}
+
+bool FaultyFileSystem::IsSpoiled(int fd, std::uint64_t offset, std::size_t size) const {
+  const MutexLock lock(mutex_);
+  return std::ranges::any_of(spoiled_, [&](const auto& spot) {
+    std::error_code gone;
+    return offset <= spot.second && spot.second < offset + size &&
+           std::filesystem::equivalent(spot.first, "/proc/self/fd/" + std::to_string(fd), gone);
+  });
 }
 
 void FaultyFileSystem::Stall(Calls calls, std::uint64_t count) {
@@ -70,6 +87,7 @@ absl::StatusOr<Fd> FaultyFileSystem::Open(const std::string& path, Access access
 
 absl::Status FaultyFileSystem::Read(int fd, std::uint64_t offset, std::span<char> out) {
   RETURN_IF_ERROR(Meet(Calls::kReads));
+  if (IsSpoiled(fd, offset, out.size())) return absl::ErrnoToStatus(EIO, "a planted bad sector");
   return real_.Read(fd, offset, out);
 }
 

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <random>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "base/mutex.h"
 #include "cache/store/file_system.h"
@@ -17,6 +20,9 @@ class FaultyFileSystem : public FileSystem {
 
   // That share of the calls, chosen by a seeded generator, fails with EIO. Zero ends it.
   void Fail(double share, Calls calls = Calls::kAll);
+
+  // Reads of this byte of the file at `path` fail with EIO, as at a bad sector.
+  void Spoil(const std::string& path, std::uint64_t offset);
 
   // The next `count` such calls wait until Release, which must come before the store is closed.
   void Stall(Calls calls = Calls::kAll, std::uint64_t count = UINT64_MAX);
@@ -42,6 +48,7 @@ class FaultyFileSystem : public FileSystem {
 
  private:
   absl::Status Meet(Calls kind);
+  bool IsSpoiled(int fd, std::uint64_t offset, std::size_t size) const;
   void Refund(const std::string& path, std::uint64_t kept_bytes);
 
   FileSystem& real_ = FileSystem::Real();
@@ -50,6 +57,7 @@ class FaultyFileSystem : public FileSystem {
   std::mt19937_64 random_ ABSL_GUARDED_BY(mutex_);
   double failing_share_ ABSL_GUARDED_BY(mutex_) = 0;
   Calls failing_ ABSL_GUARDED_BY(mutex_) = Calls::kAll;
+  std::vector<std::pair<std::string, std::uint64_t>> spoiled_ ABSL_GUARDED_BY(mutex_);
   Calls stalling_ ABSL_GUARDED_BY(mutex_) = Calls::kAll;
   std::uint64_t stalls_left_ ABSL_GUARDED_BY(mutex_) = 0;
   std::uint64_t releases_ ABSL_GUARDED_BY(mutex_) = 0;
