@@ -21,11 +21,17 @@ std::string ResidentKey(SegmentId segment, std::uint32_t offset) {
   return key;
 }
 
-absl::StatusOr<bool> FindBlock(Database& database, const Database::Transaction& transaction,
-                               const BlockKey& key, Location& location) {
-  ASSIGN_OR_RETURN(const auto value, transaction.Get(kBlocks, KeyBytes(key).view()));
-  if (!value) return false;
-  ByteReader reader(*value);
+// `bytes` are KeyBytes::kSize long.
+BlockKey ParseKey(std::string_view bytes) {
+  BlockKey key;
+  ByteReader reader(bytes);
+  std::ranges::copy(reader.Bytes(sizeof(ObjectId)), key.object.begin());
+  key.index = reader.Fixed32();
+  return key;
+}
+
+absl::Status ParseLocation(Database& database, std::string_view value, Location& location) {
+  ByteReader reader(value);
   Place& place = location.place;
   place.segment = reader.Varint();
   place.offset = reader.Varint();
@@ -36,6 +42,14 @@ absl::StatusOr<bool> FindBlock(Database& database, const Database::Transaction& 
     return database.MarkDamaged("a block's record makes no sense");
   }
   std::ranges::copy(checksums, location.checksums.begin());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> FindBlock(Database& database, const Database::Transaction& transaction,
+                               const BlockKey& key, Location& location) {
+  ASSIGN_OR_RETURN(const auto value, transaction.Get(kBlocks, KeyBytes(key).view()));
+  if (!value) return false;
+  RETURN_IF_ERROR(ParseLocation(database, *value, location));
   return true;
 }
 
@@ -91,14 +105,30 @@ absl::StatusOr<std::vector<Resident>> BlockMap::Residents(SegmentId segment, std
       return database_->MarkDamaged("a segment's list of blocks makes no sense");
     }
     from = resident.offset + 1;
-    ByteReader value(row.value);
-    std::ranges::copy(value.Bytes(sizeof(ObjectId)), resident.key.object.begin());
-    resident.key.index = value.Fixed32();
+    resident.key = ParseKey(row.value);
     return residents.size() < most;
   };
   ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
   RETURN_IF_ERROR(transaction.Scan(kResidents, ResidentKey(segment, from), add));
   return residents;
+}
+
+absl::StatusOr<std::vector<std::pair<BlockKey, Place>>> BlockMap::Blocks(const BlockKey& from,
+                                                                         std::size_t most) const {
+  std::vector<std::pair<BlockKey, Place>> blocks;
+  Location location;
+  const auto add = [&](Database::Row row) -> absl::StatusOr<bool> {
+    // A row out of order would be met again and again.
+    if (row.key.size() != KeyBytes::kSize || ParseKey(row.key) < from) {
+      return database_->MarkDamaged("a block's key makes no sense");
+    }
+    RETURN_IF_ERROR(ParseLocation(*database_, row.value, location));
+    blocks.emplace_back(ParseKey(row.key), location.place);
+    return blocks.size() < most;
+  };
+  ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
+  RETURN_IF_ERROR(transaction.Scan(kBlocks, KeyBytes(from).view(), add));
+  return blocks;
 }
 
 absl::StatusOr<BlockMap::Edit> BlockMap::Begin() {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -67,6 +68,10 @@ class BlockMap {
   // Up to `most` of a segment's blocks, from the offset `from` on.
   absl::StatusOr<std::vector<Resident>> Residents(SegmentId segment, std::uint32_t from,
                                                   std::size_t most) const;
+
+  // Up to `most` blocks with their places, in order from the key `from` on.
+  absl::StatusOr<std::vector<std::pair<BlockKey, Place>>> Blocks(const BlockKey& from,
+                                                                 std::size_t most) const;
 
   absl::StatusOr<Edit> Begin();
 

@@ -145,6 +145,18 @@ std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksIn(SegmentId segment, 
   return blocks;
 }
 
+std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksFrom(const BlockKey& from,
+                                                               std::size_t most) {
+  const Health::Visit visit(health_, HashOf(from));
+  const Contents* const contents = visit.allowed() ? contents_.load() : nullptr;
+  if (contents == nullptr) return {};
+  const auto rows = contents->map.Blocks(from, most);
+  if (!rows.ok()) return {};
+  std::vector<std::pair<BlockKey, std::size_t>> blocks;
+  for (const auto& [key, place] : *rows) blocks.emplace_back(key, place.length);
+  return blocks;
+}
+
 std::optional<std::span<const char>> Disk::ReadOrErase(const BlockKey& key, std::size_t size,
                                                        std::span<char> scratch) {
   const auto bytes = Read(key, 0, size, scratch);

@@ -40,6 +40,9 @@ class Disk {
   std::vector<std::pair<BlockKey, std::size_t>> BlocksIn(SegmentId segment, std::size_t most);
   Stock TakeStock();
 
+  // The first blocks from a key on, with their sizes. Some may be lost, and not yet out of the map.
+  std::vector<std::pair<BlockKey, std::size_t>> BlocksFrom(const BlockKey& from, std::size_t most);
+
   // Reads a whole block. One that the disk cannot give, though it is not set aside, is erased.
   std::optional<std::span<const char>> ReadOrErase(const BlockKey& key, std::size_t size,
                                                    std::span<char> scratch);
@@ -47,6 +50,7 @@ class Disk {
   const DiskOptions& options() const { return options_; }
   std::uint64_t Revision() const { return counters_.additions + LossRevision(); }
   std::uint64_t LossRevision() const { return counters_.upsets + health_.revision(); }
+  std::uint64_t Recoveries() const { return health_.recoveries(); }
   DiskReport Report() const;
 
  private:

@@ -109,6 +109,7 @@ void Health::SetFault(std::string& fault, std::string cause) {
     next_probe_ = tick_ + kPatience;
   }
   if (fault.empty()) {
+    ++recoveries_;
     LogInfo("{} can be {} again", options_.path, reads ? "read" : "written");
   } else {
     LogWarning("{} {}: {}", options_.path, reads ? "is set aside" : "takes no writes", fault);

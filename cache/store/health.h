@@ -68,6 +68,9 @@ class Health {
   // Grows whenever the set of visits that are allowed changes.
   std::uint64_t revision() const { return revision_; }
 
+  // Grows whenever the disk can be read, or written, again.
+  std::uint64_t recoveries() const { return recoveries_; }
+
  private:
   // The block's hash in the high half, and the tick when the visit began in the low; zero if free.
   struct alignas(64) Slot {
@@ -89,6 +92,7 @@ class Health {
   std::atomic<bool> writable_ = true;
   std::atomic<bool> any_stuck_ = false;
   std::atomic<std::uint64_t> revision_ = 0;
+  std::atomic<std::uint64_t> recoveries_ = 0;
 
   mutable Mutex mutex_;
   CondVar wake_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cache/store/spares.h"
+
 namespace warmset::store {
 namespace {
 
@@ -36,10 +38,7 @@ bool ReadSome(Disk& disk, SegmentId segment, std::vector<Copy>& copies) {
 
 Mover::Mover(std::span<const std::unique_ptr<Disk>> disks, Ledger& ledger, Clock& clock)
     : disks_(disks), ledger_(ledger), clock_(clock) {
-  const auto in_another_tier = [&](const std::unique_ptr<Disk>& disk) {
-    return disk->options().tier != disks.front()->options().tier;
-  };
-  if (std::ranges::any_of(disks, in_another_tier)) thread_ = std::jthread([this] { Run(); });
+  if (disks.size() > 1) thread_ = std::jthread([this] { Run(); });
 }
 
 Mover::~Mover() {
@@ -63,10 +62,12 @@ void Mover::Run() {
   for (;;) {
     const absl::Time began = Clock::Real().Now();
     const std::uint64_t owners = ledger_.revision();
+    const bool searched = EraseSomeSpares();
     const std::optional<Move> move = ChooseMove(TakeStock(), clock_.Now());
-    if (move && !Step(*move)) set_back_[{move->from, move->owner}] = began + kRetryAfter;
+    if (move && !Step(*move))
+      set_back_[{move->from, move->owner}] = Clock::Real().Now() + kRetryAfter;
     // Resting for as long as it worked leaves the disks to readers at least half of the time.
-    const absl::Duration rest = move ? Clock::Real().Now() - began : kLookEvery;
+    const absl::Duration rest = move || searched ? Clock::Real().Now() - began : kLookEvery;
     const MutexLock lock(mutex_);
     if (!stopping_ && ledger_.revision() == owners) wake_.WaitFor(mutex_, rest);
     if (stopping_) return;
@@ -90,6 +91,25 @@ std::vector<Stock> Mover::TakeStock() {
     }
   }
   return stocks;
+}
+
+bool Mover::EraseSomeSpares() {
+  if (!search_) {
+    std::uint64_t recoveries = 0;
+    for (const auto& disk : disks_) recoveries += disk->Recoveries();
+    if (std::exchange(recoveries_, recoveries) == recoveries) return false;
+    for (const auto& disk : disks_) disk->Flush();  // Copies may still be queued.
+    search_ = BlockKey();
+  }
+  Spares spares = FindSpares(disks_, *search_, kStepBlocks, kStepBytes);
+  search_ = spares.next;
+  for (std::size_t disk = 0; disk < disks_.size(); ++disk) {
+    if (spares.by_disk[disk].empty()) continue;
+    ++departures_;
+    disks_[disk]->Erase(std::move(spares.by_disk[disk]));
+    disks_[disk]->Flush();
+  }
+  return true;
 }
 
 bool Mover::Step(const Move& move) {

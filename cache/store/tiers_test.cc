@@ -210,6 +210,49 @@ TEST_CASE_METHOD(TwoTiers, "What a dead disk holds takes nothing of a budget", "
   CHECK(DataOn(kHdd) == 2 * kMiB);
 }
 
+TEST_CASE_METHOD(TwoTiers, "A disk that returns leaves each block held and charged once",
+                 "[tiers]") {
+  store.disks[kHdd].tier = "ssd";  // So that nothing moves.
+  const std::vector<TestBlock> blocks = Blocks(0, 32);
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  store.disks[kSsd].patience = absl::Seconds(1);
+  store.Open();
+  store->SetOwner({.name = "a", .kept = true, .budget_bytes = 4 * kMiB});
+  REQUIRE(Eventually([&] { return store.CountHits(blocks) == blocks.size(); }));
+
+  store.files.Fail(1, FaultyFileSystem::Calls::kReads);
+  REQUIRE(store.CountHits(blocks) == 0);
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  REQUIRE(DataOn(kHdd) >= 2 * kMiB);
+  store.files.Fail(0);
+
+  REQUIRE(Eventually([&] { return DataOn(kSsd) + DataOn(kHdd) == 2 * kMiB; }));
+  store->Flush();
+  CHECK(store.CountHits(blocks) == blocks.size());
+  CHECK(store.Fill(Blocks(100, 40)).size() == 32);
+}
+
+TEST_CASE_METHOD(TwoTiers, "Of two copies that a restart finds, one that can be read stays",
+                 "[tiers]") {
+  const std::vector<DiskOptions> both = store.disks;
+  const std::vector<TestBlock> blocks = Blocks(0, 2560, 4 * kKiB);  // Several steps' worth.
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  store.Close();
+  store.files.Spoil(store.SegmentFiles().front(), 0);
+  store.disks = {both[kHdd]};
+  store.Open();
+  REQUIRE(store.Fill(blocks).size() == blocks.size());
+  const std::vector<TestBlock> alone = Blocks(5000, 16);
+  REQUIRE(store.Fill(alone, "b").size() == alone.size());
+
+  store.disks = both;
+  store.Open();
+  // What is left there is the segment with the good copy, and that of "b".
+  REQUIRE(Eventually([&] { return DataOn(kHdd) <= 2 * kMiB; }));
+  CHECK(store.CountHits(blocks) == blocks.size());
+  CHECK(store.CountHits(alone) == alone.size());
+}
+
 TEST_CASE_METHOD(TwoTiers, "Compacting on one disk evicts nothing from another", "[tiers]") {
   store.disks[kHdd].tier = "ssd";  // So that nothing moves.
   store.Open();

@@ -1,0 +1,44 @@
+#include "cache/store/spares.h"
+
+#include <map>
+
+namespace warmset::store {
+
+Spares FindSpares(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
+                  std::size_t most_blocks, std::size_t most_bytes) {
+  struct Copy {
+    std::size_t disk = 0;
+    std::size_t size = 0;
+  };
+  // The first N keys of all disks together are among the first N of each. One more is `next`.
+  std::map<BlockKey, std::vector<Copy>> blocks;
+  for (std::size_t disk = 0; disk < disks.size(); ++disk) {
+    for (const auto& [key, size] : disks[disk]->BlocksFrom(from, most_blocks + 1)) {
+      blocks[key].push_back({disk, size});
+    }
+  }
+
+  Spares spares;
+  spares.by_disk.resize(disks.size());
+  PageBuffer scratch(Store::ScratchBytes(kBlockBytes));
+  std::size_t seen = 0;
+  std::size_t read_bytes = 0;
+  for (const auto& [key, copies] : blocks) {
+    if (seen++ == most_blocks || read_bytes >= most_bytes) {
+      spares.next = key;
+      break;
+    }
+    bool safe = false;
+    for (const Copy& copy : copies) {
+      if (safe) {
+        spares.by_disk[copy.disk].push_back(key);
+      } else if (&copy != &copies.back()) {
+        safe = disks[copy.disk]->ReadOrErase(key, copy.size, scratch.bytes()).has_value();
+        read_bytes += copy.size;
+      }
+    }
+  }
+  return spares;
+}
+
+}  // namespace warmset::store
