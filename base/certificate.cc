@@ -1,46 +1,25 @@
 #include "base/certificate.h"
 
-#include <openssl/err.h>
-#include <openssl/pem.h>
-#include <openssl/x509v3.h>
-
 #include <ctime>
-#include <memory>
+
+#include "base/openssl.h"
 
 namespace warmset {
 namespace {
+
+using openssl::Failure;
+using openssl::FromPem;
+using openssl::Owned;
 
 // A certificate starts this much early, for a peer whose clock is behind.
 constexpr absl::Duration kClockSkew = absl::Minutes(5);
 constexpr int kSerialBits = 127;
 
-struct Free {
-  void operator()(BIO* bio) const { BIO_free(bio); }
-  void operator()(BIGNUM* number) const { BN_free(number); }
-  void operator()(EVP_PKEY* key) const { EVP_PKEY_free(key); }
-  void operator()(GENERAL_NAMES* names) const { GENERAL_NAMES_free(names); }
-  void operator()(X509* certificate) const { X509_free(certificate); }
-  void operator()(X509_EXTENSION* extension) const { X509_EXTENSION_free(extension); }
-};
+// No Service's name ends like this, so no node can pass for the controller.
+constexpr std::string_view kNodeSuffix = ".node.warmset.io";
 
-template <typename T>
-using Owned = std::unique_ptr<T, Free>;
-
-absl::Status Failure(Code code, std::string_view action) {
-  const char* reason = ERR_reason_error_string(ERR_peek_last_error());
-  ERR_clear_error();
-  return Error(code, "cannot {}: {}", action, reason == nullptr ? "no reason given" : reason);
-}
-
-template <typename T>
-absl::StatusOr<Owned<T>> FromPem(T* (*read)(BIO*, T**, pem_password_cb*, void*),
-                                 const std::string& pem, std::string_view what) {
-  const Owned<BIO> bio(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-  // Without this, OpenSSL would ask the terminal for the password of an encrypted key.
-  pem_password_cb* const no_password = [](char*, int, int, void*) { return -1; };
-  Owned<T> object(read(bio.get(), nullptr, no_password, nullptr));
-  if (!object) return Failure(Code::kInvalidArgument, fmt::format("read {}", what));
-  return object;
+const unsigned char* Unsigned(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
 }
 
 template <typename Write>
@@ -64,8 +43,7 @@ absl::StatusOr<Owned<X509>> Draft(const std::string& public_key, std::string_vie
       !ASN1_TIME_set(X509_getm_notBefore(draft.get()), absl::ToTimeT(now - kClockSkew)) ||
       !ASN1_TIME_set(X509_getm_notAfter(draft.get()), absl::ToTimeT(now + lifetime)) ||
       !X509_NAME_add_entry_by_NID(X509_get_subject_name(draft.get()), NID_commonName, MBSTRING_ASC,
-                                  reinterpret_cast<const unsigned char*>(subject.data()),
-                                  static_cast<int>(subject.size()), -1, 0)) {
+                                  Unsigned(subject), static_cast<int>(subject.size()), -1, 0)) {
     return Failure(Code::kInternal, "draft a certificate");
   }
   return draft;
@@ -146,15 +124,42 @@ absl::StatusOr<CertificateFacts> ReadCertificate(const std::string& certificate)
   if (!ASN1_TIME_to_tm(X509_get0_notAfter(parsed.get()), &expires)) {
     return Failure(Code::kInvalidArgument, "read when the certificate expires");
   }
-  CertificateFacts facts{.expires = absl::FromTM(expires, absl::UTCTimeZone())};
-  const Owned<GENERAL_NAMES> names(static_cast<GENERAL_NAMES*>(
-      X509_get_ext_d2i(parsed.get(), NID_subject_alt_name, nullptr, nullptr)));
-  const GENERAL_NAME* name = names ? sk_GENERAL_NAME_value(names.get(), 0) : nullptr;
-  if (name != nullptr && name->type == GEN_DNS) {
-    facts.name.assign(reinterpret_cast<const char*>(ASN1_STRING_get0_data(name->d.dNSName)),
-                      ASN1_STRING_length(name->d.dNSName));
+  return CertificateFacts{openssl::NameIn(*parsed), absl::FromTM(expires, absl::UTCTimeZone())};
+}
+
+std::string NameOfNode(std::string_view node) { return fmt::format("{}{}", node, kNodeSuffix); }
+
+absl::StatusOr<std::string> NodeNamed(std::string_view name) {
+  if (!name.ends_with(kNodeSuffix)) {
+    return Error(Code::kPermissionDenied, "the certificate is not a node's");
   }
-  return facts;
+  return std::string(name.substr(0, name.size() - kNodeSuffix.size()));
+}
+
+absl::StatusOr<std::string> SignText(const CertificateAuthority& authority, std::string_view text) {
+  ASSIGN_OR_RETURN(const auto key,
+                   FromPem(PEM_read_bio_PrivateKey, authority.private_key, "the authority's key"));
+  const Owned<EVP_MD_CTX> context(EVP_MD_CTX_new());
+  std::string signature(EVP_PKEY_get_size(key.get()), '\0');
+  std::size_t size = signature.size();
+  if (EVP_DigestSignInit(context.get(), nullptr, EVP_sha256(), nullptr, key.get()) != 1 ||
+      EVP_DigestSign(context.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
+                     Unsigned(text), text.size()) != 1) {
+    return Failure(Code::kInternal, "sign");
+  }
+  return signature.substr(0, size);
+}
+
+bool IsSignedBy(const std::string& authority, std::string_view text, std::string_view signature) {
+  const auto certificate = FromPem(PEM_read_bio_X509, authority, "the authority's certificate");
+  const Owned<EVP_MD_CTX> context(EVP_MD_CTX_new());
+  const bool good = certificate.ok() &&
+                    EVP_DigestVerifyInit(context.get(), nullptr, EVP_sha256(), nullptr,
+                                         X509_get0_pubkey(certificate->get())) == 1 &&
+                    EVP_DigestVerify(context.get(), Unsigned(signature), signature.size(),
+                                     Unsigned(text), text.size()) == 1;
+  ERR_clear_error();
+  return good;
 }
 
 }  // namespace warmset

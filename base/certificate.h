@@ -3,6 +3,7 @@
 // X.509 for the traffic between warmset's own pods. Keys are P-256, and all text is PEM.
 
 #include <string>
+#include <string_view>
 
 #include "absl/time/time.h"
 #include "base/status.h"
@@ -36,5 +37,13 @@ struct CertificateFacts {
 
 // Reads a certificate, without judging who signed it.
 absl::StatusOr<CertificateFacts> ReadCertificate(const std::string& certificate);
+
+// The DNS name in a node's certificate, and the way back.  PermissionDenied: it is not a node's.
+std::string NameOfNode(std::string_view node);
+absl::StatusOr<std::string> NodeNamed(std::string_view name);
+
+absl::StatusOr<std::string> SignText(const CertificateAuthority& authority, std::string_view text);
+// `authority` is its certificate.
+bool IsSignedBy(const std::string& authority, std::string_view text, std::string_view signature);
 
 }  // namespace warmset

@@ -74,6 +74,8 @@ void AddSidecar(CLI::App& app, Action& action) {
     std::string run_folder = "/run/warmset";
     std::string state_folder = "/var/lib/warmset";
     std::string grace = "25s";
+    std::string pod_ip;
+    std::uint16_t peer_port = 9444;
     bool own_replay = false;
   };
   const auto flags = std::make_shared<Flags>();
@@ -85,6 +87,9 @@ void AddSidecar(CLI::App& app, Action& action) {
     options.setup.set_state_folder(flags->state_folder);
     options.setup.set_memory_folder(flags->run_folder);
     options.setup.set_own_replay(flags->own_replay);
+    if (!flags->pod_ip.empty()) {
+      options.setup.set_peer_address(fmt::format("{}:{}", flags->pod_ip, flags->peer_port));
+    }
     return sidecar::RunSidecar(options, StopOnSignal());
   };
   CLI::App& command = AddCommand(app, kInKubernetes, "sidecar",
@@ -95,6 +100,8 @@ void AddSidecar(CLI::App& app, Action& action) {
   command.add_option("--run-dir", flags->run_folder, "Shared with the node plugin");
   command.add_option("--state-dir", flags->state_folder, "For the indexes");
   command.add_option("--grace", flags->grace, "How long to wait for a successor when stopped");
+  command.add_option("--pod-ip", flags->pod_ip, "Where to serve other nodes; default: nowhere");
+  command.add_option("--peer-port", flags->peer_port, "The port for that");
   AddReplay(command, flags->own_replay);
 
   AddCommand(app, kInternal, "sidecar-ready", "The sidecar's probe", action, sidecar::CheckReady);

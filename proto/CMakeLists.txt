@@ -25,6 +25,7 @@ endfunction()
 
 warmset_proto(node)
 warmset_proto(handover DEPS node_proto)
+warmset_proto(peer)
 warmset_proto(csi GRPC)
 warmset_proto(registration GRPC)
 warmset_proto(cluster GRPC DEPS node_proto)

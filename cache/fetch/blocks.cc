@@ -24,6 +24,21 @@ store::ObjectId Identify(std::string_view location, const origin::Object& object
   return id;
 }
 
+std::uint64_t HashOfStripe(const store::BlockKey& key) {
+  return XXH3_64bits_withSeed(key.object.data(), key.object.size(), key.index / kStripeBlocks);
+}
+
+std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source) {
+  const BlockRange all = source.AllBlocks();
+  if (slots.all()) return {all};
+  std::vector<BlockRange> parts;
+  for (std::uint32_t first = 0; first < all.end; first += kStripeBlocks) {
+    if (!slots[SlotOf(source.Key(first))]) continue;
+    parts.push_back({first, std::min(first + kStripeBlocks, all.end)});
+  }
+  return parts;
+}
+
 std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range) {
   std::vector<BlockRange> runs;
   for (std::uint32_t block = range.first; block < range.end; ++block) {

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/slots.h"
 #include "cache/origin/origin.h"
 #include "cache/store/store.h"
 
@@ -15,6 +16,9 @@ namespace warmset::fetch {
 
 // The most that one request to an origin asks for.
 inline constexpr std::uint32_t kMostBlocksPerRun = 8;
+
+// Nodes share a file out in stripes of this many blocks, so that requests stay long.
+inline constexpr std::uint32_t kStripeBlocks = kMostBlocksPerRun;
 
 // Blocks `first` up to, but not including, `end`.
 struct BlockRange {
@@ -52,6 +56,13 @@ struct Source {
 // scope in it. The hash is cryptographic, so that nobody can name an object to collide with another
 // scope's.
 store::ObjectId Identify(std::string_view location, const origin::Object& object);
+
+// Equal for the blocks of one stripe. Every node of a cluster must get the same.
+std::uint64_t HashOfStripe(const store::BlockKey& key);
+inline std::size_t SlotOf(const store::BlockKey& key) { return HashOfStripe(key) % kSlots; }
+
+// The parts of a file that fall into `slots`.
+std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source);
 
 // The runs of blocks in `range` that the store lacks, none longer than kMostBlocksPerRun.
 std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range);

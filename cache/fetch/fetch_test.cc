@@ -1,6 +1,7 @@
 #include <catch2/catch.hpp>
 #include <future>
 #include <random>
+#include <thread>
 
 #include "cache/fetch/fetcher.h"
 #include "cache/fetch/read_ahead.h"
@@ -115,7 +116,7 @@ struct Fetching {
   test::FakeClock clock;
   std::stop_source release;
   origin::MemoryOrigin origin;
-  Memory memory{48 * kBlock};
+  Memory memory{64 * kBlock};
   std::unique_ptr<store::Store> store;
   std::optional<Fetcher> fetcher;
 };
@@ -209,36 +210,37 @@ TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
 }
 
-TEST_CASE("Volumes whose origins hang leave memory for the others") {
-  Memory memory(120 * kBlock);
-  std::stop_source stopped;
-  stopped.request_stop();
-  std::vector<Memory::Buffer> stuck;
-  for (const char* user : {"hung", "slow"}) {
-    while (auto buffer = memory.Allocate(user, kBlock, /*urgent=*/false, stopped.get_token())) {
-      stuck.push_back(*buffer);
-    }
-  }
-  CHECK(stuck.size() > 40);
-  CHECK(memory.Allocate("well", 4 * kBlock, /*urgent=*/false, stopped.get_token()));
+TEST_CASE("Only the latest blocks are spared") {
+  Spares spares(4 * kBlock);
+  const std::string block(kBlock, 'x');
+  for (std::uint32_t index = 0; index < 10; ++index) spares.Keep({.index = index}, block);
+  CHECK(spares.Find({.index = 7}));
+  CHECK_FALSE(spares.Find({.index = 6}));
 }
 
-TEST_CASE("Memory holds background work back before readers, and spares only the latest") {
-  Memory memory(12 * kBlock);
-  std::stop_source stopped;
-  stopped.request_stop();
-  auto first = memory.Allocate("a", 5 * kBlock, /*urgent=*/false, stopped.get_token());
-  CHECK(first);
-  CHECK_FALSE(memory.Allocate("b", 2 * kBlock, false, stopped.get_token()));
-  CHECK(memory.Allocate("b", 2 * kBlock, true, stopped.get_token()));
-  CHECK_FALSE(memory.Allocate("b", 4 * kBlock, true, stopped.get_token()));
-  first.reset();
-  CHECK(memory.Allocate("b", 4 * kBlock, false, stopped.get_token()));
-
-  const std::string block(kBlock, 'x');
-  for (std::uint32_t index = 0; index < 10; ++index) memory.KeepSpare({.index = index}, block);
-  CHECK(memory.FindSpare({.index = 7}));
-  CHECK_FALSE(memory.FindSpare({.index = 6}));
+TEST_CASE("Recent files that share an entry are never taken for one another") {
+  RecentFiles recent(4096);
+  const auto source_of = [](std::uint64_t file) {
+    const origin::Object object{.size = file};
+    return Source{object, Identify("", object)};
+  };
+  CHECK_FALSE(recent.Find(7));
+  std::atomic<int> found = 0;
+  std::atomic<int> wrong = 0;
+  const auto hammer = [&](std::uint64_t file) {
+    const Source source = source_of(file);
+    for (int round = 0; round < 50'000; ++round) {
+      recent.Add(file, source);
+      const std::optional<Source> got = recent.Find(file);
+      if (got) ++(got->id == source.id && got->object.size == file ? found : wrong);
+    }
+  };
+  {
+    const std::jthread rival(hammer, 7 + 4096);
+    hammer(7);
+  }
+  CHECK(found > 0);
+  CHECK(wrong == 0);
 }
 
 }  // namespace

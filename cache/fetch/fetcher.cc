@@ -10,21 +10,37 @@ constexpr absl::Duration kSecondTryWithin = absl::Seconds(2);
 // The flights of some neighbouring blocks.
 class Fetcher::Request : public JobQueue::Job {
  public:
-  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, std::uint32_t first)
-      : fetcher_(fetcher), source_(std::move(source)), left_{first, first + 1} {}
+  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool away)
+      : fetcher_(fetcher), source_(std::move(source)), away_(away), left_(range) {}
 
-  // Only before it is queued.
-  bool Extend(std::uint32_t block) { return left_.Extend(block); }
+  bool away() const { return away_; }
+  JobQueue& queue() const { return away_ ? *fetcher_.away_queue_ : *fetcher_.queue_; }
+
+  // Only before it is queued. The next stripe may have another home.
+  bool Extend(std::uint32_t block, bool away) {
+    return away == away_ && (!away || block % kStripeBlocks != 0) && left_.Extend(block);
+  }
 
   // The store is asked only here. Any earlier, a flight could end between the question and ours.
   absl::Status Attempt(Urgency urgency, const std::stop_token& stop) override {
     while (left_.first < left_.end) {
-      BlockRange run{left_.first, left_.first + 1};
-      if (!fetcher_.ServeFromStore(*source_, run.first)) {
-        while (run.end < left_.end && !fetcher_.store_.Contains(source_->Key(run.end))) ++run.end;
-        RETURN_IF_ERROR(fetcher_.Download(*source_, run, urgency, stop));
+      if (fetcher_.ServeFromStore(*source_, left_.first)) {
+        ++left_.first;
+        continue;
       }
-      left_.first = run.end;
+      BlockRange run{left_.first, left_.first + 1};
+      while (run.end < left_.end && !fetcher_.store_.Contains(source_->Key(run.end))) ++run.end;
+      const absl::StatusOr<std::uint32_t> landed =
+          fetcher_.Download(*source_, run, away_, urgency, stop);
+      if (!landed.ok()) {
+        fetcher_.DismissGuests(*source_, left_, landed.status());
+        return landed.status();
+      }
+      if (*landed == 0) {
+        fetcher_.TakeOver(source_, left_);
+        break;
+      }
+      left_.first += *landed;
     }
     return absl::OkStatus();
   }
@@ -34,19 +50,57 @@ class Fetcher::Request : public JobQueue::Job {
  private:
   Fetcher& fetcher_;
   const std::shared_ptr<const Source> source_;
+  const bool away_;
   BlockRange left_;
 };
 
+// Sees to it that flights have a request, and gives neighbours the same one. It lives under the
+// fetcher's lock.
+class Fetcher::Launch {
+ public:
+  Launch(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Urgency urgency)
+      : fetcher_(fetcher), source_(source), urgency_(urgency) {}
+  Launch(const Launch&) = delete;
+  ~Launch() { Send(); }
+
+  void Add(Flight& flight, std::uint32_t block, bool may_go_away = true) {
+    flight.urgency = std::min(flight.urgency, urgency_);
+    if (flight.request) return flight.request->queue().Hasten(flight.request, urgency_);
+    Peers* peers = fetcher_.peers_;
+    const bool away = may_go_away && peers != nullptr && peers->IsAway(source_->Key(block));
+    if (!draft_ || !draft_->Extend(block, away)) {
+      Send();
+      draft_ = std::make_shared<Request>(fetcher_, source_, BlockRange{block, block + 1}, away);
+      single_attempt_ = flight.second_try;
+    }
+    flight.request = draft_;
+  }
+
+ private:
+  void Send() {
+    if (draft_) draft_->queue().Add(draft_, urgency_, single_attempt_);
+  }
+
+  Fetcher& fetcher_;
+  const std::shared_ptr<const Source>& source_;
+  const Urgency urgency_;
+  std::shared_ptr<Request> draft_;
+  bool single_attempt_ = false;
+};
+
 Fetcher::Fetcher(origin::Origin& origin, store::Store& store, Memory& memory, Clock& clock,
-                 std::string owner)
+                 std::string owner, Peers* peers)
     : origin_(origin),
       store_(store),
       memory_(memory),
       clock_(clock),
       owner_(std::move(owner)),
-      queue_(std::in_place, clock) {}
+      peers_(peers),
+      queue_(std::in_place, clock),
+      away_queue_(std::in_place, clock) {}
 
 Fetcher::~Fetcher() {
+  away_queue_.reset();  // First, since it hands work to the other.
   queue_.reset();
   const MutexLock lock(mutex_);
   while (!flights_.empty()) none_in_flight_.Wait(mutex_);
@@ -57,17 +111,16 @@ void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t blo
   std::optional<store::SharedBytes> at_hand;
   {
     const MutexLock lock(mutex_);
-    const auto found = flights_.find(key);
-    at_hand = found == flights_.end() ? memory_.FindSpare(key) : found->second.landed;
+    at_hand = AtHand(key);
     if (!at_hand) {
       Flight& flight = flights_[key];
       flight.readers.push_back(std::move(done));
       flight.first_reader_at = std::min(flight.first_reader_at, clock_.Now());
-      if (flight.job) return queue_->Hasten(flight.job, Urgency::kReader);
-
-      const auto failed = just_failed_.extract(key);
-      flight.job = std::make_shared<Request>(*this, source, block);
-      return queue_->Add(flight.job, Urgency::kReader, failed && clock_.Now() < failed.mapped());
+      if (!flight.request) {
+        const auto failed = just_failed_.extract(key);
+        flight.second_try = failed && clock_.Now() < failed.mapped();
+      }
+      return Launch(*this, source, Urgency::kReader).Add(flight, block);
     }
   }
   done(*at_hand);  // NOLINT(bugprone-use-after-move): that path has returned.
@@ -76,44 +129,99 @@ void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t blo
 void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange range,
                        Urgency urgency, const OnStored& done) {
   const MutexLock lock(mutex_);
-  std::shared_ptr<Request> request;
+  Launch launch(*this, source, urgency);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
-    if (!done && memory_.FindSpare(source->Key(block))) continue;
+    if (!done && memory_.spares.Find(source->Key(block))) continue;
     Flight& flight = flights_[source->Key(block)];
     if (done) flight.watchers.push_back(done);
-    if (flight.job) {
-      queue_->Hasten(flight.job, urgency);
-      continue;
-    }
-    if (!request || !request->Extend(block)) {
-      if (request) queue_->Add(request, urgency);
-      request = std::make_shared<Request>(*this, source, block);
-    }
-    flight.job = request;
+    launch.Add(flight, block);
   }
-  if (request) queue_->Add(request, urgency);
 }
 
-absl::Status Fetcher::Download(const Source& source, BlockRange range, Urgency urgency,
-                               const std::stop_token& stop) {
-  const std::optional<Memory::Buffer> buffer =
-      memory_.Allocate(owner_, source.BytesIn(range), urgency == Urgency::kReader, stop);
+void Fetcher::Relay(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
+                    const OnRelayed& done) {
+  std::map<std::uint32_t, absl::StatusOr<store::SharedBytes>> at_once;
+  {
+    const MutexLock lock(mutex_);
+    Launch launch(*this, source, urgency);
+    for (std::uint32_t block = range.first; block < range.end; ++block) {
+      if (const std::optional<store::SharedBytes> at_hand = AtHand(source->Key(block))) {
+        at_once[block] = *at_hand;
+        continue;
+      }
+      Flight& flight = flights_[source->Key(block)];
+      if (flight.request && flight.request->away()) {
+        // The two nodes disagree on its home, and could wait for each other.
+        at_once[block] = absl::AbortedError("another node has been asked for it");
+        continue;
+      }
+      flight.guests.emplace_back(std::bind_front(done, block));
+      launch.Add(flight, block, /*may_go_away=*/false);
+    }
+  }
+  for (const auto& [block, outcome] : at_once) done(block, outcome);
+}
+
+std::shared_ptr<const void> Fetcher::Confine(const Slots& slots) {
+  auto confinement = std::make_shared<const Slots>(slots);
+  const MutexLock lock(mutex_);
+  confinement_ = confinement;
+  return confinement;
+}
+
+std::optional<store::SharedBytes> Fetcher::AtHand(const store::BlockKey& key) {
+  const auto found = flights_.find(key);
+  return found == flights_.end() ? memory_.spares.Find(key) : found->second.landed;
+}
+
+absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool away,
+                                                Urgency urgency, const std::stop_token& stop) {
+  const std::size_t size = source.BytesIn(range);
+  const bool urgent = urgency == Urgency::kReader;
+  // Were all of it to wait for other nodes, none would be left to fetch what they wait for.
+  const Pool::Lease waiting =
+      away ? memory_.awaiting_peers.Take(owner_, size, urgent, stop) : nullptr;
+  const std::optional<Pool::Buffer> buffer =
+      memory_.fetching.Allocate(away ? owner_ + "/away" : owner_, size, urgent, stop);
   if (!buffer) return absl::CancelledError("stopped");
 
-  ++counters_.reads;
-  absl::Status status =
-      origin_.Read(source.object, range.first * store::kBlockBytes, buffer->bytes, stop);
-  if (!status.ok()) {
-    ++counters_.errors;
-    return status;
+  const Peers::Errand errand{source, range, urgency, buffer->bytes, stop};
+  std::uint32_t landed = 0;
+  if (peers_ != nullptr) landed = away ? peers_->AskHome(errand) : peers_->AskHolders(errand);
+  if (landed > 0) {
+    counters_.peer_bytes += source.BytesIn({range.first, range.first + landed});
+  } else if (!away) {
+    ++counters_.reads;
+    absl::Status status =
+        origin_.Read(source.object, range.first * store::kBlockBytes, buffer->bytes, stop);
+    if (!status.ok()) {
+      ++counters_.errors;
+      return status;
+    }
+    counters_.bytes += size;
+    landed = range.end - range.first;
   }
-  counters_.bytes += buffer->bytes.size();
-  for (std::uint32_t block = range.first; block < range.end; ++block) {
+  for (std::uint32_t i = 0; i < landed; ++i) {
+    const std::uint32_t block = range.first + i;
     Land(source.Key(block),
-         {buffer->keeper, buffer->bytes.subspan((block - range.first) * store::kBlockBytes,
-                                                source.BytesIn({block, block + 1}))});
+         {buffer->keeper,
+          buffer->bytes.subspan(i * store::kBlockBytes, source.BytesIn({block, block + 1}))});
   }
-  return absl::OkStatus();
+  return landed;
+}
+
+void Fetcher::TakeOver(const std::shared_ptr<const Source>& source, BlockRange range) {
+  const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false);
+  Urgency urgency = Urgency::kPrewarm;
+  bool second_try = false;
+  const MutexLock lock(mutex_);
+  for (std::uint32_t block = range.first; block < range.end; ++block) {
+    Flight& flight = flights_.at(source->Key(block));
+    flight.request = request;
+    urgency = std::min(urgency, flight.urgency);
+    second_try |= flight.second_try;
+  }
+  queue_->Add(request, urgency, second_try);
 }
 
 bool Fetcher::ServeFromStore(const Source& source, std::uint32_t block) {
@@ -130,21 +238,43 @@ bool Fetcher::ServeFromStore(const Source& source, std::uint32_t block) {
 
 void Fetcher::Land(const store::BlockKey& key, const store::SharedBytes& block) {
   Deliver(key, block);
-  store_.Write(key, block, owner_, [this, key, bytes = block.bytes](const absl::Status& status) {
-    if (!status.ok()) memory_.KeepSpare(key, bytes);  // The flight still keeps them.
+  auto end = [this, key, bytes = block.bytes](const absl::Status& status) {
+    if (!status.ok()) memory_.spares.Keep(key, bytes);  // The flight still keeps them.
     End(key, bytes.size(), status);
-  });
+  };
+  if (!MayStore(key)) return end(absl::ResourceExhaustedError("it is another node's to keep"));
+  store_.Write(key, block, owner_, end);
+}
+
+bool Fetcher::MayStore(const store::BlockKey& key) {
+  const MutexLock lock(mutex_);
+  const std::shared_ptr<const Slots> slots = confinement_.lock();
+  return !slots || (*slots)[SlotOf(key)];
 }
 
 void Fetcher::Deliver(const store::BlockKey& key, const store::SharedBytes& block) {
   std::vector<OnBlock> readers;
+  std::vector<OnBlock> guests;
   {
     const MutexLock lock(mutex_);
     Flight& flight = flights_.at(key);
     flight.landed = block;
     readers.swap(flight.readers);
+    guests.swap(flight.guests);
   }
+  for (const OnBlock& done : guests) done(block);
   for (const OnBlock& done : readers) done(block);
+}
+
+void Fetcher::DismissGuests(const Source& source, BlockRange range, const absl::Status& status) {
+  for (std::uint32_t block = range.first; block < range.end; ++block) {
+    std::vector<OnBlock> guests;
+    {
+      const MutexLock lock(mutex_);
+      guests.swap(flights_.at(source.Key(block)).guests);
+    }
+    for (const OnBlock& done : guests) done(status);
+  }
 }
 
 void Fetcher::Fail(const Source& source, BlockRange range, const absl::Status& status) {
@@ -165,7 +295,9 @@ void Fetcher::End(const store::BlockKey& key, std::uint64_t bytes, const absl::S
     }
     if (flights_.empty()) none_in_flight_.NotifyAll();
   }
-  for (const OnBlock& done : flight.readers) done(status);  // Only a failure leaves any.
+  // Only a failure leaves any of the first two.
+  for (const OnBlock& done : flight.guests) done(status);
+  for (const OnBlock& done : flight.readers) done(status);
   for (const OnStored& done : flight.watchers) done(bytes, status);
 }
 

@@ -14,13 +14,18 @@
 #include "cache/fetch/blocks.h"
 #include "cache/fetch/job_queue.h"
 #include "cache/fetch/memory.h"
+#include "cache/fetch/peers.h"
 #include "cache/origin/origin.h"
 #include "cache/store/store.h"
 
 namespace warmset::fetch {
 
-// Brings one volume's blocks from its origin to the store, and to the readers who wait for them.
-// Safe to call from many threads. No call waits for the origin or a disk.
+// Brings one volume's blocks to the store, and to the readers who wait for them. Safe to call from
+// many threads. No call waits for the origin, a peer or a disk.
+//
+// A block whose home is another node is asked of that. Any other, and any that its home does not
+// give, is asked of the nodes that may hold it and then of the origin. The two ways have a queue
+// each, so that waiting for another node never takes the place of the work that it waits for.
 //
 // A block is in flight from the first request for it until the store has it, or has refused it.
 // Further requests join that flight, so no block is fetched twice at once.
@@ -28,20 +33,22 @@ namespace warmset::fetch {
 // Callbacks run once, with no lock held, on any thread, perhaps the caller's. They must not block.
 // An error in one is the origin's (see Origin::Read), or Unavailable when retries ran out.
 //
-// Lock order: this class's mutex, then the queue's or the memory's.
+// Lock order: this class's mutex, then a queue's, the memory's or the peers'.
 class Fetcher {
  public:
   using OnBlock = std::function<void(const absl::StatusOr<store::SharedBytes>&)>;
   // Told how many bytes are now on a disk, or why they are not. ResourceExhausted: no room.
   using OnStored = std::function<void(std::uint64_t bytes, const absl::Status&)>;
+  using OnRelayed = std::function<void(std::uint32_t, const absl::StatusOr<store::SharedBytes>&)>;
 
   struct Counters {
-    std::atomic<std::uint64_t> reads, bytes, errors;
+    std::atomic<std::uint64_t> reads, bytes, errors;  // At the origin.
+    std::atomic<std::uint64_t> peer_bytes;
   };
 
   // What it writes is charged to `owner`.
   Fetcher(origin::Origin& origin, store::Store& store, Memory& memory, Clock& clock,
-          std::string owner);
+          std::string owner, Peers* peers = nullptr);
 
   // Fails what is still to be fetched, and waits for the store to finish with the rest.
   ~Fetcher();
@@ -53,25 +60,43 @@ class Fetcher {
   void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
                 const OnStored& done = nullptr);
 
+  // For another node, which takes this one for the blocks' home. `done` is called once for each
+  // block. It gets an error as soon as one attempt fails, so that the other can try for itself.
+  void Relay(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
+             const OnRelayed& done);
+
+  // While the result lives, blocks outside `slots` are served but not stored.
+  [[nodiscard]] std::shared_ptr<const void> Confine(const Slots& slots);
+
   const Counters& counters() const { return counters_; }
   absl::Status Fault() const { return queue_->Fault(); }
 
  private:
+  class Launch;
   class Request;
 
   struct Flight {
-    std::shared_ptr<JobQueue::Job> job;
+    std::shared_ptr<Request> request;
+    Urgency urgency = Urgency::kPrewarm;
+    bool second_try = false;
     std::optional<store::SharedBytes> landed;
     std::vector<OnBlock> readers;
+    std::vector<OnBlock> guests;  // Other nodes.
     absl::Time first_reader_at = absl::InfiniteFuture();
     std::vector<OnStored> watchers;
   };
 
-  absl::Status Download(const Source& source, BlockRange range, Urgency urgency,
-                        const std::stop_token& stop);
+  std::optional<store::SharedBytes> AtHand(const store::BlockKey& key)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns how many blocks, from the first on, have landed. Only if `away` can that be none.
+  absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool away,
+                                         Urgency urgency, const std::stop_token& stop);
+  void TakeOver(const std::shared_ptr<const Source>& source, BlockRange range);
   bool ServeFromStore(const Source& source, std::uint32_t block);
   void Land(const store::BlockKey& key, const store::SharedBytes& block);
+  bool MayStore(const store::BlockKey& key);
   void Deliver(const store::BlockKey& key, const store::SharedBytes& block);
+  void DismissGuests(const Source& source, BlockRange range, const absl::Status& status);
   void Fail(const Source& source, BlockRange range, const absl::Status& status);
   void End(const store::BlockKey& key, std::uint64_t bytes, const absl::Status& status);
 
@@ -80,6 +105,7 @@ class Fetcher {
   Memory& memory_;
   Clock& clock_;
   const std::string owner_;
+  Peers* const peers_;
   Counters counters_;
 
   Mutex mutex_;
@@ -87,8 +113,10 @@ class Fetcher {
   std::map<store::BlockKey, Flight> flights_ ABSL_GUARDED_BY(mutex_);
   // The kernel follows a failed read with a second try, which should not wait all over again.
   std::map<store::BlockKey, absl::Time> just_failed_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<const Slots> confinement_ ABSL_GUARDED_BY(mutex_);
 
   std::optional<JobQueue> queue_;
+  std::optional<JobQueue> away_queue_;
 };
 
 }  // namespace warmset::fetch

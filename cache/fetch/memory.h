@@ -3,54 +3,54 @@
 #include <cstddef>
 #include <deque>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
-#include <stop_token>
-#include <string>
 
 #include "base/mutex.h"
+#include "base/pool.h"
+#include "cache/fetch/recent_files.h"
 #include "cache/store/block.h"
 
 namespace warmset::fetch {
 
-// The node's one budget for data on its way from an origin to a disk. A slow disk holds fetching
-// back through it. Safe to call from many threads; it must outlive its buffers.
-class Memory {
+// The latest blocks that no disk would take. Without them, a file that does not fit the cache would
+// be fetched anew for each small read, and could not be read ahead. Safe to call from many threads.
+class Spares {
  public:
-  // Goes back to the budget when the last share of `keeper` does.
-  struct Buffer {
-    std::shared_ptr<const void> keeper;
-    std::span<char> bytes;
-  };
+  explicit Spares(std::size_t most_bytes) : most_bytes_(most_bytes) {}
 
-  explicit Memory(std::size_t budget_bytes);
-
-  std::size_t budget_bytes() const { return buffer_budget_ + spare_budget_; }
-
-  // Waits for room; nothing if `stop` comes first. Part of the room is kept for `urgent` callers.
-  // No user holds more than twice what it leaves free, so one whose origin hangs starves no other.
-  std::optional<Buffer> Allocate(const std::string& user, std::size_t size, bool urgent,
-                                 const std::stop_token& stop);
-
-  // The spare blocks are the latest that no disk would take. Without them, a file that does not fit
-  // the cache would be fetched anew for each small read, and could not be read ahead.
-  void KeepSpare(const store::BlockKey& key, std::span<const char> block);
-  std::optional<store::SharedBytes> FindSpare(const store::BlockKey& key) const;
+  void Keep(const store::BlockKey& key, std::span<const char> block);
+  std::optional<store::SharedBytes> Find(const store::BlockKey& key) const;
 
  private:
-  void Release(const std::string& user, std::size_t cost);
-
-  const std::size_t spare_budget_;
-  const std::size_t buffer_budget_;
-
+  const std::size_t most_bytes_;
   mutable Mutex mutex_;
-  CondVar released_;
-  std::size_t buffer_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<std::string, std::size_t> held_ ABSL_GUARDED_BY(mutex_);  // Of those, by user.
-  std::size_t spare_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<store::BlockKey, store::SharedBytes> spares_ ABSL_GUARDED_BY(mutex_);
-  std::deque<store::BlockKey> spare_order_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+  std::size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<store::BlockKey, store::SharedBytes> blocks_ ABSL_GUARDED_BY(mutex_);
+  std::deque<store::BlockKey> order_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+};
+
+// The node's one budget of memory, and what it goes to. The parts are fixed, since work that holds
+// one may be waiting for work that needs another, here or on another node.
+struct Memory {
+  explicit Memory(std::size_t bytes)
+      : fetching(bytes / 16 * 9),
+        awaiting_peers(bytes / 32 * 9),
+        lending(bytes / 16),
+        listing(bytes / 8),
+        spares(bytes / 16 * 3),
+        recent_files(bytes / 16),
+        read_ahead_bytes(bytes / 8) {}
+
+  Pool fetching;        // Data on its way to a disk. A slow disk holds fetching back through it.
+  Pool awaiting_peers;  // The half of that which may be waiting for another node to fetch.
+  Pool lending;         // Data on its way from a disk to another node.
+  Pool listing;
+  Spares spares;
+  RecentFiles recent_files;
+
+  // A stream's widest window. The spares hold more, so it works when the cache is full too.
+  const std::size_t read_ahead_bytes;
 };
 
 }  // namespace warmset::fetch

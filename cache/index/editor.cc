@@ -53,7 +53,9 @@ absl::Status Editor::SetAccess(Inode inode, const std::optional<origin::Access>&
   if (node.access == access) return absl::OkStatus();
   // The kernel keeps nothing of a folder that was waiting for its access.
   const bool seen = state_.listed || state_.rebuilt || node.access;
+  state_.digest -= HashNode(node);
   node.access = access;
+  state_.digest += HashNode(node);
   RETURN_IF_ERROR(Save(node));
   if (!seen) return absl::OkStatus();
   return transaction_.Put(kStale, StaleKey({.folder = node.parent, .child = inode}),
@@ -73,6 +75,7 @@ absl::Status Editor::Retire(Node node) {
     --state_.files;
     state_.bytes -= node.size;
   }
+  state_.digest -= HashNode(node);
   node.retired = true;
   RETURN_IF_ERROR(Save(node));
   RETURN_IF_ERROR(transaction_.Put(kRetired, EncodeNumber(node.inode), ""));
@@ -124,6 +127,7 @@ absl::Status Editor::Commit() {
 }
 
 absl::Status Editor::Link(const Node& node) {
+  state_.digest += HashNode(node);
   RETURN_IF_ERROR(Save(node));
   RETURN_IF_ERROR(
       transaction_.Put(kNames, NameKey(node.parent, node.name), EncodeNumber(node.inode)));

@@ -2,7 +2,6 @@
 
 #include "base/backoff.h"
 #include "base/log.h"
-#include "cache/index/merge.h"
 
 namespace warmset::index {
 namespace {
@@ -14,10 +13,8 @@ constexpr absl::Duration kPatience = absl::Minutes(5);
 constexpr int kMostFolderThreads = 16;
 constexpr std::size_t kNamesPerInvalidation = 8192;
 
-// A full disk must not pass for an origin that asks us to wait.
-absl::Status AsOurs(const absl::Status& status) {
-  return absl::IsResourceExhausted(status) ? absl::InternalError(status.message()) : status;
-}
+// A node that waits for another's listing sees no entries by which to judge its length.
+constexpr absl::Duration kLongLoanTime = absl::Seconds(1);
 
 }  // namespace
 
@@ -55,6 +52,7 @@ absl::Status Lister::Await(Goal goal, absl::Duration limit, const std::stop_toke
   if (reached()) return absl::OkStatus();
   // An old failure is no answer: the cause may have been mended since.
   if (goal == Goal::kFreshness || attempted_ == requested_) ++requested_;
+  fresh_wanted_ |= goal == Goal::kFreshness;
   const std::uint64_t request = requested_;
   changed_.NotifyAll();
 
@@ -84,19 +82,27 @@ void Lister::Run(const std::stop_token& stop) {
   while (true) {
     std::uint64_t request = 0;
     bool first_attempt = false;
+    bool follow = false;
+    bool fresh = false;
     {
       const MutexLock lock(mutex_);
       const absl::Time retry =
           health_.error.ok() ? absl::InfiniteFuture() : Clock::Real().Now() + backoff.Next();
-      while (attempted_ == requested_ && !stop.stop_requested() &&
+      while (attempted_ == requested_ && !following_ && !stop.stop_requested() &&
              changed_.WaitFor(mutex_, retry - Clock::Real().Now())) {
       }
       if (stop.stop_requested()) return;
       request = requested_;
       first_attempt = attempted_ < request;
-      health_.listing = true;
+      follow = std::exchange(following_, false) && !first_attempt;
+      fresh = listed_ || fresh_wanted_ || !options_.saved_listing_will_do;
+      health_.listing = !follow;
     }
-    const absl::Status status = ListAll(first_attempt ? kFirstPatience : kPatience, stop);
+    if (follow) {
+      if (Borrow(Lenders::Which::kFollowed, stop)) Settle().IgnoreError();
+      continue;
+    }
+    const absl::Status status = ListAll(fresh, first_attempt ? kFirstPatience : kPatience, stop);
     if (status.ok()) backoff.Reset();
     // Until some credentials have been proved, whoever is trying to is told the same.
     if (!status.ok() && !stop.stop_requested() &&
@@ -112,16 +118,32 @@ void Lister::Run(const std::stop_token& stop) {
   }
 }
 
-absl::Status Lister::ListAll(absl::Duration patience, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
-  const auto take = [&](const std::vector<origin::Entry>& page) {
-    RETURN_IF_ERROR(AsOurs(merge.Take(page)));
-    if (merge.entries() >= options_.long_listing_entries) Set(&Lister::long_listing_);
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(origin_.List({.patience = patience, .stop = stop}, take));
-  RETURN_IF_ERROR(AsOurs(merge.ApplyAll(stop)));
+absl::Status Lister::ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop) {
+  using enum Lenders::Which;
+  if (fresh ? Borrow(kFresh, stop) : Borrow(kSaved, stop) || Borrow(kFirst, stop)) return Settle();
+  absl::Status status = WholeIntake().FromOrigin(origin_, {.patience = patience, .stop = stop});
+  if (status.ok()) return Settle();
+  // An old listing is better than none, though the attempt has failed.
+  if (origin::IsTransient(status) && !index_.GetState().value_or(State()).listed &&
+      Borrow(kSaved, stop)) {
+    RETURN_IF_ERROR(Settle());
+  }
+  return status;
+}
 
+bool Lister::Borrow(Lenders::Which which, const std::stop_token& stop) {
+  if (options_.lenders == nullptr) return false;
+  Set(&Lister::borrowing_);
+  const absl::Status status =
+      WholeIntake().FromLender(*options_.lenders, {.which = which, .stop = stop});
+  Set(&Lister::borrowing_, false);
+  if (!status.ok() && !absl::IsNotFound(status) && !stop.stop_requested()) {
+    LogWarning("cannot take a listing from another node: {}", Message(status));
+  }
+  return status.ok();
+}
+
+absl::Status Lister::Settle() {
   // Let waiting readers go first: each holds a folder's lock, which invalidating needs.
   Set(&Lister::listed_);
   listed_or_closing_.request_stop();
@@ -202,8 +224,9 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
   {
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
-    while (!long_listing_ && !stop.stop_requested() &&
-           changed_.WaitFor(mutex_, started_ + options_.long_listing_time - Clock::Real().Now())) {
+    while (!long_listing_ && !stop.stop_requested()) {
+      const absl::Duration limit = borrowing_ ? kLongLoanTime : options_.long_listing_time;
+      if (!changed_.WaitFor(mutex_, started_ + limit - Clock::Real().Now())) break;
     }
   }
   if (stop.stop_requested()) return absl::CancelledError("stopped");
@@ -216,16 +239,36 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
     ASSIGN_OR_RETURN(path, tree.PathOf(*node));
     path += '/';
   }
-  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
-  RETURN_IF_ERROR(
-      origin_.List({.folder = path, .patience = kPatience, .stop = stop},
-                   [&](const std::vector<origin::Entry>& page) { return merge.Take(page); }));
-  return merge.ApplyFolder(folder, stop);
+  if (options_.lenders != nullptr && options_.saved_listing_will_do &&
+      IntakeWith([](std::uint64_t) {})
+          .FromLender(*options_.lenders, {.folder = path, .stop = stop}, folder)
+          .ok()) {
+    return absl::OkStatus();
+  }
+  // A vast folder would cost the origin a whole listing from every node, so it waits for the loan.
+  const Intake intake = IntakeWith([&](std::uint64_t entries) {
+    const std::stop_callback wake(stop, [this] { Wake(); });
+    const MutexLock lock(mutex_);
+    while (entries >= options_.long_listing_entries && borrowing_ && !stop.stop_requested()) {
+      changed_.Wait(mutex_);
+    }
+  });
+  return intake.FromOrigin(origin_, {.folder = path, .patience = kPatience, .stop = stop}, folder);
 }
 
-void Lister::Set(bool Lister::* flag) {
+Intake Lister::IntakeWith(std::function<void(std::uint64_t)> on_progress) const {
+  return {index_, options_.file_name, options_.memory, std::move(on_progress)};
+}
+
+Intake Lister::WholeIntake() {
+  return IntakeWith([this](std::uint64_t entries) {
+    if (entries >= options_.long_listing_entries) Set(&Lister::long_listing_);
+  });
+}
+
+void Lister::Set(bool Lister::* flag, bool value) {
   const MutexLock lock(mutex_);
-  if (!std::exchange(this->*flag, true)) changed_.NotifyAll();
+  if (std::exchange(this->*flag, value) != value) changed_.NotifyAll();
 }
 
 void Lister::Wake() {

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "base/threads.h"
-#include "cache/index/index.h"
+#include "cache/index/intake.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::index {
@@ -20,7 +20,7 @@ namespace warmset::index {
 //
 // An index that has no whole listing, or half of a newer one, gets one unasked. A listing that
 // fails is tried again, with backoff, until one succeeds. Callers who ask while one is under way
-// share the next.
+// share the next. Other nodes are asked before the origin.
 class Lister {
  public:
   struct Options {
@@ -31,6 +31,10 @@ class Lister {
     // reader wants is listed by itself, which would cost a small source more than it saves.
     std::uint64_t long_listing_entries = 32'000;
     absl::Duration long_listing_time = absl::Seconds(10);
+    Pool* memory = nullptr;      // See Intake.
+    Lenders* lenders = nullptr;  // Null outside a cluster.
+    // For the first listing. Otherwise a saved one is taken only if the origin is away.
+    bool saved_listing_will_do = false;
   };
 
   struct Health {
@@ -55,6 +59,9 @@ class Lister {
   // Has the kernel told, soon and on another thread, of edits that others made to the index.
   void Announce();
 
+  // Makes one attempt, soon and on another thread, to take the listing that is kFollowed.
+  void Follow() { Set(&Lister::following_); }
+
   Health health() const;
 
  private:
@@ -62,12 +69,16 @@ class Lister {
 
   absl::Status Await(Goal goal, absl::Duration limit, const std::stop_token& stop);
   void Run(const std::stop_token& stop);
-  absl::Status ListAll(absl::Duration patience, const std::stop_token& stop);
+  absl::Status ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop);
+  bool Borrow(Lenders::Which which, const std::stop_token& stop);
+  absl::Status Settle();
   absl::Status FlushStale();
   absl::Status FlushStaleLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mutex_);
   void ServeFolders();
   absl::Status ListFolder(Inode folder, const std::stop_token& stop);
-  void Set(bool Lister::* flag);
+  Intake IntakeWith(std::function<void(std::uint64_t)> on_progress) const;
+  Intake WholeIntake();
+  void Set(bool Lister::* flag, bool value = true);
   void Wake();
 
   Index& index_;
@@ -82,7 +93,10 @@ class Lister {
   CondVar changed_;
   bool listed_ ABSL_GUARDED_BY(mutex_) = false;
   bool long_listing_ ABSL_GUARDED_BY(mutex_) = false;
-  bool announcing_ ABSL_GUARDED_BY(mutex_) = false;  // A thread is about to.
+  bool borrowing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool following_ ABSL_GUARDED_BY(mutex_) = false;
+  bool fresh_wanted_ ABSL_GUARDED_BY(mutex_) = false;  // Somebody has called Refresh.
+  bool announcing_ ABSL_GUARDED_BY(mutex_) = false;    // A thread is about to.
   Health health_ ABSL_GUARDED_BY(mutex_);
   // Requests are numbered. An attempt speaks for those that were made before it began.
   std::uint64_t requested_ ABSL_GUARDED_BY(mutex_) = 0;

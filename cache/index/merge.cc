@@ -12,6 +12,7 @@ constexpr std::size_t kNodesPerSweepStep = 20'000;
 // LMDB keeps a commit's dirty pages in memory. A first listing fills page after page, but the
 // changes in a later one are scattered, and each can dirty two pages of its own.
 constexpr std::size_t kChangesPerCommit = 2000;
+constexpr std::size_t kCommitBytesPerEntry = 512;
 constexpr std::string_view kHidden = "a folder has the same name";
 
 bool GivesFolderAccess(const origin::Entry& entry, const Placement& place) {
@@ -31,9 +32,9 @@ absl::Status Stopped(const std::stop_token& stop) {
 
 }  // namespace
 
-absl::StatusOr<Merge> Merge::Begin(Index& index, std::string file_name) {
+absl::StatusOr<Merge> Merge::Begin(Index& index, std::string file_name, Pool* memory) {
   ASSIGN_OR_RETURN(const State state, index.GetState());
-  return Merge(index, std::move(file_name), state.next_serial);
+  return Merge(index, std::move(file_name), memory, state.next_serial);
 }
 
 absl::Status Merge::Take(std::span<const origin::Entry> page) {
@@ -70,7 +71,8 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
   return absl::OkStatus();
 }
 
-absl::Status Merge::ApplyAll(const std::stop_token& stop) {
+absl::Status Merge::ApplyAll(const std::stop_token& stop,
+                             const std::function<void(State&)>& amend) {
   // Sweep first, so that a folder that is gone no longer hides a file of its name.
   RETURN_IF_ERROR(Sweep(stop));
   RETURN_IF_ERROR(AddSpooled(stop));
@@ -78,9 +80,11 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop) {
     State& state = editor.state();
     state.listed = true;
     state.listed_at = absl::Now();
+    state.stamp = std::max<std::uint64_t>(state.stamp + 1, absl::ToUnixMicros(state.listed_at));
     state.half_applied = state.rebuilt = false;
     state.unsettled_serial = state.next_serial;
     state.skipped = skipped_;
+    if (amend) amend(state);
     return absl::OkStatus();
   });
 }
@@ -208,8 +212,12 @@ absl::Status Merge::AddSpooled(const std::stop_token& stop) {
   const auto add = [&](std::span<const origin::Entry> batch) {
     const std::size_t most = state.listed ? kChangesPerCommit : batch.size();
     while (!batch.empty()) {
-      RETURN_IF_ERROR(Stopped(stop));
       const auto step = batch.first(std::min(most, batch.size()));
+      const Pool::Lease room =
+          memory_ == nullptr
+              ? nullptr
+              : memory_->TakeReserve(index_.folder(), step.size() * kCommitBytesPerEntry, stop);
+      RETURN_IF_ERROR(Stopped(stop));
       RETURN_IF_ERROR(index_.Edit([&](Editor& editor) { return Add(editor, step); }));
       batch = batch.subspan(step.size());
     }

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
 
+#include "base/pool.h"
 #include "cache/index/index.h"
 #include "cache/index/spool.h"
 #include "cache/origin/origin.h"
@@ -21,14 +23,17 @@ inline constexpr std::uint64_t kMostFiles = 100'000'000;
 // no change writes nothing. Applying takes many commits; between them every file is old or new.
 class Merge {
  public:
-  // `file_name` is what the file is called if the source turns out to be one.
-  static absl::StatusOr<Merge> Begin(Index& index, std::string file_name);
+  // `file_name` is what the file is called if the source turns out to be one. Commits draw on
+  // `memory`.
+  static absl::StatusOr<Merge> Begin(Index& index, std::string file_name, Pool* memory = nullptr);
 
   // OutOfRange past kMostFiles.
   absl::Status Take(std::span<const origin::Entry> page);
 
-  // For a listing of the whole source: what it did not have is retired.
-  absl::Status ApplyAll(const std::stop_token& stop);
+  // For a listing of the whole source: what it did not have is retired. `amend` has the last word
+  // on the state that is saved with it.
+  absl::Status ApplyAll(const std::stop_token& stop,
+                        const std::function<void(State&)>& amend = nullptr);
 
   // For a listing of what stands directly in `folder`.
   absl::Status ApplyFolder(Inode folder, const std::stop_token& stop);
@@ -36,9 +41,10 @@ class Merge {
   std::uint64_t entries() const { return entries_; }
 
  private:
-  Merge(Index& index, std::string file_name, std::uint64_t serials)
+  Merge(Index& index, std::string file_name, Pool* memory, std::uint64_t serials)
       : index_(index),
         file_name_(std::move(file_name)),
+        memory_(memory),
         marked_(serials),
         folders_(index.folder()),
         rest_(index.folder()) {}
@@ -57,6 +63,7 @@ class Merge {
 
   Index& index_;
   std::string file_name_;
+  Pool* memory_;
   std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
   Spool folders_;  // Those with an access, which must be in force before their files appear.
   Spool rest_;

@@ -64,6 +64,10 @@ struct State {
   bool listed = false;         // A listing of the whole source has been applied.
   bool half_applied = false;   // A later one has been, in part.
   absl::Time listed_at = absl::UnixEpoch();
+  // Orders the listings of a volume in a cluster. One from the origin takes the time, or the next
+  // number if that is more; one from another node keeps its own.
+  std::uint64_t stamp = 0;
+  std::uint64_t digest = 0;  // Equal in indexes that show the same; a sum over their names.
   // It replaces an index that a live mount had been using, so the kernel may know any name.
   bool rebuilt = false;
   // Folders from this serial number on may lack an `access` that their listing has yet to bring.

@@ -51,6 +51,17 @@ absl::Time ReadTime(ByteReader& reader) {
   return absl::FromUnixMicros(static_cast<std::int64_t>(reader.Varint()));
 }
 
+void AppendAccess(std::string& row, const origin::Access& access) {
+  for (const std::uint32_t number : {access.uid, access.gid, access.mode})
+    AppendVarint(row, number);
+}
+
+origin::Access ReadAccess(ByteReader& reader) {
+  origin::Access access;
+  for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode}) *number = reader.Varint();
+  return access;
+}
+
 }  // namespace
 
 std::string EncodeNumber(std::uint64_t number) {
@@ -79,17 +90,6 @@ std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row)
     stale.name = name;
   }
   return stale;
-}
-
-void AppendAccess(std::string& row, const origin::Access& access) {
-  for (const std::uint32_t number : {access.uid, access.gid, access.mode})
-    AppendVarint(row, number);
-}
-
-origin::Access ReadAccess(ByteReader& reader) {
-  origin::Access access;
-  for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode}) *number = reader.Varint();
-  return access;
 }
 
 std::string EncodeNode(const Node& node) {
@@ -143,7 +143,7 @@ std::string EncodeState(const State& state) {
                         (state.half_applied ? kHalfApplied : 0));
   for (const std::uint64_t number :
        {state.generation, state.next_serial, state.revision, state.files, state.bytes,
-        state.skipped.count, state.unsettled_serial}) {
+        state.skipped.count, state.unsettled_serial, state.stamp, state.digest}) {
     AppendVarint(row, number);
   }
   AppendTime(row, state.listed_at);
@@ -163,7 +163,7 @@ std::optional<State> DecodeState(std::string_view row) {
               .rebuilt = (flags & kRebuilt) != 0};
   for (std::uint64_t* number :
        {&state.generation, &state.next_serial, &state.revision, &state.files, &state.bytes,
-        &state.skipped.count, &state.unsettled_serial}) {
+        &state.skipped.count, &state.unsettled_serial, &state.stamp, &state.digest}) {
     *number = reader->Varint();
   }
   state.listed_at = ReadTime(*reader);
@@ -174,6 +174,47 @@ std::optional<State> DecodeState(std::string_view row) {
   }
   if (!reader->ok()) return std::nullopt;
   return state;
+}
+
+void AppendEntry(std::string& page, const origin::Entry& entry) {
+  AppendString(page, entry.object.key);
+  AppendString(page, entry.object.version);
+  AppendVarint(page, entry.object.size);
+  AppendTime(page, entry.modified);
+  AppendVarint(page, entry.access ? 1 : 0);
+  if (entry.access) AppendAccess(page, *entry.access);
+  AppendString(page, entry.link_target);
+}
+
+std::vector<origin::Entry> DecodeEntries(std::string_view page) {
+  std::vector<origin::Entry> entries;
+  ByteReader reader(page);
+  while (true) {
+    origin::Entry entry;
+    entry.object.key = reader.String();
+    entry.object.version = reader.String();
+    entry.object.size = reader.Varint();
+    entry.modified = ReadTime(reader);
+    if (reader.Varint() != 0) entry.access = ReadAccess(reader);
+    entry.link_target = reader.String();
+    if (!reader.ok()) return entries;
+    entries.push_back(std::move(entry));
+  }
+}
+
+std::uint64_t HashNode(const Node& node) {
+  std::uint64_t hash = node.parent;
+  const auto mix = [&](std::string_view text, std::uint64_t number) {
+    hash = XXH3_64bits_withSeed(text.data(), text.size(), hash + number);
+  };
+  mix(node.name, 0);
+  mix(node.link_target, node.is_source ? 1 : 0);
+  if (node.link_target.empty()) mix(node.version, node.size);
+  if (node.access) {
+    for (const std::uint32_t number : {node.access->uid, node.access->gid, node.access->mode})
+      mix("", number);
+  }
+  return hash;
 }
 
 Inode HashFolder(Inode parent, std::string_view name) {

@@ -25,11 +25,15 @@ std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row)
 std::string EncodeNode(const Node& node);
 std::optional<Node> DecodeNode(Inode inode, std::string_view row);
 
-void AppendAccess(std::string& row, const origin::Access& access);
-origin::Access ReadAccess(ByteReader& reader);
+// A listing, as it is spooled and as it goes to other nodes. Whoever keeps a page checksums it.
+void AppendEntry(std::string& page, const origin::Entry& entry);
+std::vector<origin::Entry> DecodeEntries(std::string_view page);
 
 std::string EncodeState(const State& state);
 std::optional<State> DecodeState(std::string_view row);
+
+// What a node adds to State::digest. It is the same in any index.
+std::uint64_t HashNode(const Node& node);
 
 // The first number to try for a folder.
 Inode HashFolder(Inode parent, std::string_view name);

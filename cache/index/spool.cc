@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 
-#include "base/bytes.h"
 #include "base/files.h"
 #include "cache/index/records.h"
 
@@ -14,32 +13,10 @@ namespace {
 // Some 25,000 entries. In a first listing, each batch becomes one commit.
 constexpr std::size_t kBatchBytes = 2 << 20;
 
-std::vector<origin::Entry> Decode(std::string_view batch) {
-  std::vector<origin::Entry> entries;
-  ByteReader reader(batch);
-  while (true) {
-    origin::Entry entry;
-    entry.object.key = reader.String();
-    entry.object.version = reader.String();
-    entry.object.size = reader.Varint();
-    entry.modified = absl::FromUnixMicros(static_cast<std::int64_t>(reader.Varint()));
-    if (reader.Varint() != 0) entry.access = ReadAccess(reader);
-    entry.link_target = reader.String();
-    if (!reader.ok()) return entries;
-    entries.push_back(std::move(entry));
-  }
-}
-
 }  // namespace
 
 absl::Status Spool::Add(const origin::Entry& entry) {
-  AppendString(unwritten_, entry.object.key);
-  AppendString(unwritten_, entry.object.version);
-  AppendVarint(unwritten_, entry.object.size);
-  AppendVarint(unwritten_, absl::ToUnixMicros(entry.modified));
-  AppendVarint(unwritten_, entry.access ? 1 : 0);
-  if (entry.access) AppendAccess(unwritten_, *entry.access);
-  AppendString(unwritten_, entry.link_target);
+  AppendEntry(unwritten_, entry);
   if (unwritten_.size() < kBatchBytes) return absl::OkStatus();
 
   if (!file_.valid()) {
@@ -65,9 +42,9 @@ absl::Status Spool::Replay(
       return Error(Code::kDataLoss, "the disk under {} damaged a listing", folder_);
     }
     offset += count;
-    RETURN_IF_ERROR(take(Decode(bytes)));
+    RETURN_IF_ERROR(take(DecodeEntries(bytes)));
   }
-  return unwritten_.empty() ? absl::OkStatus() : take(Decode(unwritten_));
+  return unwritten_.empty() ? absl::OkStatus() : take(DecodeEntries(unwritten_));
 }
 
 }  // namespace warmset::index

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stop_token>
@@ -51,6 +52,9 @@ struct ListOptions {
   // How long one page is tried again while it fails with a transient error.
   absl::Duration patience = absl::Minutes(5);
   std::stop_token stop;
+  // If set, a bucket asks this before it has one more page in flight, and keeps what it gives for
+  // as long. Null means that there is no memory for one.
+  std::function<std::shared_ptr<const void>()> widen;
 };
 
 // Takes a listing page by page, one call at a time. Pages come in no order, and no entry comes

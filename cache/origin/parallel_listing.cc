@@ -25,7 +25,7 @@ class Fetches {
   Fetches(const Fetches&) = delete;
   Fetches& operator=(const Fetches&) = delete;
 
-  bool empty() const { return fetches_.empty(); }
+  std::size_t size() const { return fetches_.size(); }
 
   // Unlike the rest, safe from any thread.
   void Cancel() { stop_.request_stop(); }
@@ -106,17 +106,28 @@ std::vector<KeyRange> ListingPlan::Advance(KeyRange range, Page& page) {
 }
 
 absl::Status ListInParallel(const PageSource& source, const PageSink& sink,
-                            const std::stop_token& stop) {
+                            const std::stop_token& stop,
+                            const std::function<std::shared_ptr<const void>()>& widen) {
   ListingPlan plan;
+  std::deque<KeyRange> waiting;
+  std::vector<std::shared_ptr<const void>> leases;  // One for each page in flight but the first.
   Fetches fetches(source);
+  const auto has_room = [&] {
+    if (!widen || fetches.size() <= leases.size()) return true;
+    if (std::shared_ptr<const void> lease = widen()) leases.push_back(std::move(lease));
+    return fetches.size() <= leases.size();
+  };
   const std::stop_callback cancel(stop, [&] { fetches.Cancel(); });
   fetches.Start({});
-  while (!fetches.empty()) {
+  while (fetches.size() > 0) {
     auto [range, page] = fetches.TakeNext();
     if (stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
     RETURN_IF_ERROR(page.status());
     // The next requests go out first, and run while the sink works.
-    for (KeyRange& rest : plan.Advance(std::move(range), *page)) fetches.Start(std::move(rest));
+    for (KeyRange& rest : plan.Advance(std::move(range), *page)) waiting.push_back(std::move(rest));
+    for (; !waiting.empty() && has_room(); waiting.pop_front())
+      fetches.Start(std::move(waiting.front()));
+    leases.resize(std::min(leases.size(), fetches.size()));
     if (!page->entries.empty()) RETURN_IF_ERROR(sink(std::move(page->entries)));
   }
   return absl::OkStatus();

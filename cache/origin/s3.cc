@@ -284,7 +284,7 @@ class S3Origin : public Origin {
           found = true;
           return sink(std::move(page));
         },
-        options.stop));
+        options.stop, options.widen));
     if (found || !folder.empty()) return absl::OkStatus();
 
     // Unlike a HEAD, a listing that is refused says why.

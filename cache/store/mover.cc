@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cache/store/spares.h"
+#include "cache/store/duplicates.h"
 
 namespace warmset::store {
 namespace {
@@ -62,7 +62,7 @@ void Mover::Run() {
   for (;;) {
     const absl::Time began = Clock::Real().Now();
     const std::uint64_t owners = ledger_.revision();
-    const bool searched = EraseSomeSpares();
+    const bool searched = EraseSomeDuplicates();
     const std::optional<Move> move = ChooseMove(TakeStock(), clock_.Now());
     if (move && !Step(*move))
       set_back_[{move->from, move->owner}] = Clock::Real().Now() + kRetryAfter;
@@ -93,7 +93,7 @@ std::vector<Stock> Mover::TakeStock() {
   return stocks;
 }
 
-bool Mover::EraseSomeSpares() {
+bool Mover::EraseSomeDuplicates() {
   if (!search_) {
     std::uint64_t recoveries = 0;
     for (const auto& disk : disks_) recoveries += disk->Recoveries();
@@ -101,12 +101,12 @@ bool Mover::EraseSomeSpares() {
     for (const auto& disk : disks_) disk->Flush();  // Copies may still be queued.
     search_ = BlockKey();
   }
-  Spares spares = FindSpares(disks_, *search_, kStepBlocks, kStepBytes);
-  search_ = spares.next;
+  Duplicates duplicates = FindDuplicates(disks_, *search_, kStepBlocks, kStepBytes);
+  search_ = duplicates.next;
   for (std::size_t disk = 0; disk < disks_.size(); ++disk) {
-    if (spares.by_disk[disk].empty()) continue;
+    if (duplicates.by_disk[disk].empty()) continue;
     ++departures_;
-    disks_[disk]->Erase(std::move(spares.by_disk[disk]));
+    disks_[disk]->Erase(std::move(duplicates.by_disk[disk]));
     disks_[disk]->Flush();
   }
   return true;

@@ -15,7 +15,7 @@ namespace warmset::store {
 
 // Moves blocks between tiers, a few at a time, on a thread of its own. It reads and writes them as
 // any caller would, and erases each from the old disk once the new one has it safe. After Open,
-// and after a disk has recovered, it also erases the spare copies of blocks that are held twice.
+// and after a disk has recovered, it also erases the duplicates of blocks that several disks hold.
 // Safe to call from many threads.
 class Mover {
  public:
@@ -35,7 +35,7 @@ class Mover {
   void Run();
   std::vector<Stock> TakeStock();
   bool Step(const Move& move);  // False if the next step had better wait.
-  bool EraseSomeSpares();       // False if no search for them is due.
+  bool EraseSomeDuplicates();   // False if no search for them is due.
 
   const std::span<const std::unique_ptr<Disk>> disks_;
   Ledger& ledger_;
@@ -45,7 +45,7 @@ class Mover {
   std::map<std::pair<std::size_t, std::string>, absl::Time> set_back_;
   absl::Time last_unreadable_ =
       absl::InfinitePast();  // Likewise: when a step last met a bad block.
-  // Likewise: how far the search for spares has got, and the disks' recoveries when it began.
+  // Likewise: how far the search for duplicates has got, and the disks' recoveries when it began.
   std::optional<BlockKey> search_ = BlockKey();
   std::uint64_t recoveries_ = 0;
 

@@ -28,6 +28,9 @@ constexpr absl::Duration kJustListed = absl::Seconds(3);
 
 constexpr int kDigestRounds = 50'000;
 
+// In the place of a proof that is void.
+constexpr char kRefused[] = "refused";
+
 bool IsDenial(const absl::Status& status) {
   return absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
 }
@@ -35,7 +38,7 @@ bool IsDenial(const absl::Status& status) {
 // It is saved with the index, so it is salted and slow, as for a password.
 absl::StatusOr<std::string> IdentityOf(const Applicant& applicant, const std::string& volume_id) {
   std::string secrets;
-  for (const auto& [name, origin, keys, role] : applicant.parts) {
+  for (const auto& [name, origin, keys, role, local] : applicant.parts) {
     for (const std::string* field :
          {&name, &role, &keys.access_key_id, &keys.secret_access_key, &keys.session_token,
           &keys.delegation_token, &keys.principal, &keys.keytab}) {
@@ -86,15 +89,26 @@ absl::Status Prove(const Applicant::Part& part, const std::stop_token& stop) {
 }
 
 // All at once, so that many sources take no longer than one.
-absl::Status ProveAll(const Applicant& applicant, const std::stop_token& stop) {
+absl::Status ProveAll(const Applicant& applicant, bool only_local, const std::stop_token& stop) {
   std::vector<std::future<absl::Status>> proofs;
   proofs.reserve(applicant.parts.size());
   for (const Applicant::Part& part : applicant.parts) {
+    if (only_local && !part.local) continue;
     proofs.push_back(std::async(std::launch::async, Prove, std::cref(part), stop));
   }
   absl::Status status;
   for (auto& proof : proofs) status.Update(proof.get());
   return status;
+}
+
+// `lenders` may be null.
+absl::Status Establish(const Applicant& applicant, const std::string& identity,
+                       index::Lenders* lenders, bool& origin_is_away, const std::stop_token& stop) {
+  const auto vouched = [&] { return lenders != nullptr && lenders->Vouch(identity, stop); };
+  if (!applicant.refresh) return ProveAll(applicant, /*only_local=*/vouched(), stop);
+  absl::Status status = ProveAll(applicant, /*only_local=*/false, stop);
+  origin_is_away = origin::IsTransient(status);
+  return origin_is_away && vouched() ? ProveAll(applicant, /*only_local=*/true, stop) : status;
 }
 
 absl::Status Remember(Volume& volume, const std::string& identity) {
@@ -108,25 +122,29 @@ absl::Status Remember(Volume& volume, const std::string& identity) {
 
 absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
                                   const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const index::State state, volume.index().GetState());
+  ASSIGN_OR_RETURN(index::State state, volume.index().GetState());
   const bool first = state.proven_identity.empty() &&
                      (!state.listed || absl::Now() - state.listed_at < kJustListed);
   ASSIGN_OR_RETURN(const std::string identity, IdentityOf(applicant, volume.options().id));
+  bool origin_is_away = false;
   if (identity != state.proven_identity) {
-    RETURN_IF_ERROR(ProveAll(applicant, stop));
+    index::Lenders* lenders =
+        state.proven_identity == kRefused ? nullptr : volume.options().lenders.get();
+    RETURN_IF_ERROR(Establish(applicant, identity, lenders, origin_is_away, stop));
     RETURN_IF_ERROR(Remember(volume, identity));
   }
   if (first) {
-    // The first reader does not wait for the first listing, which began no sooner than it did.
     volume.lister().AwaitListing(absl::ZeroDuration(), stop).IgnoreError();
-    return "";
+    // The first reader does not wait for a first listing that began no sooner than it did.
+    if (!volume.options().saved_listing_will_do && !origin_is_away) return "";
   }
 
   if (!applicant.refresh) return "";
   absl::Status status = volume.lister().Refresh(kRefreshLimit, stop);
   if (status.ok()) return "";
-  if (IsDenial(status)) RETURN_IF_ERROR(Remember(volume, "refused"));
+  if (IsDenial(status)) RETURN_IF_ERROR(Remember(volume, kRefused));
   if (IsDenial(status) || absl::IsNotFound(status) || absl::IsCancelled(status)) return status;
+  ASSIGN_OR_RETURN(state, volume.index().GetState());
   if (!state.listed) return fmt::format("starting before the first listing: {}", Message(status));
   return fmt::format("starting on the listing of {}: {}", FormatUtc(state.listed_at),
                      Message(status));

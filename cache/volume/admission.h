@@ -18,6 +18,7 @@ struct Applicant {
     std::shared_ptr<origin::Origin> origin;
     Credentials credentials;  // Those that `origin` is using.
     std::string role;         // Whatever else decides as whom it reads.
+    bool local = false;       // It is mounted on the node, so no other node can speak for it.
   };
 
   std::vector<Part> parts;
@@ -29,7 +30,8 @@ struct Applicant {
 // Cached bytes may be another claim's, so new credentials must first list every source and read a
 // byte of it. A refusal by an origin always stands, and voids an earlier proof. An origin that is
 // slow or away stops nobody whose credentials are proved: the result is then a warning, and
-// otherwise empty.
+// otherwise empty. Another node's proof will do, unless the reader is to see the origin as it is
+// now and the origin answers.
 absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
                                   const std::stop_token& stop);
 

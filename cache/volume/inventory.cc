@@ -70,7 +70,8 @@ absl::Status WalkSaved(const std::string& path,
 
 // `files` has the number of blocks of each.
 absl::Status EraseSome(store::Store& store, std::map<store::ObjectId, std::uint32_t> files,
-                       std::span<const Inventory> spared, const std::stop_token& stop) {
+                       std::span<const Inventory> spared, const Slots& kept,
+                       const std::stop_token& stop) {
   for (const Inventory& inventory : spared) {
     inventory([&](const fetch::Source& source) {
       files.erase(source.id);
@@ -86,7 +87,7 @@ absl::Status EraseSome(store::Store& store, std::map<store::ObjectId, std::uint3
   };
   for (const auto& [id, blocks] : files) {
     for (std::uint32_t block = 0; block < blocks; ++block) {
-      keys.push_back({id, block});
+      if (!kept[fetch::SlotOf({id, block})]) keys.push_back({id, block});
       if (keys.size() == kBlocksPerErasure) erase();
     }
   }
@@ -94,9 +95,10 @@ absl::Status EraseSome(store::Store& store, std::map<store::ObjectId, std::uint3
   return absl::OkStatus();
 }
 
-std::uint64_t MissingBytes(store::Store& store, const fetch::Source& source) {
+std::uint64_t MissingBytes(store::Store& store, const fetch::Source& source,
+                           fetch::BlockRange part) {
   std::uint64_t missing = 0;
-  for (const fetch::BlockRange run : MissingIn(store, source, source.AllBlocks())) {
+  for (const fetch::BlockRange run : MissingIn(store, source, part)) {
     missing += source.BytesIn(run);
   }
   return missing;
@@ -135,30 +137,39 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
 Inventory SavedInventory(std::string path) { return std::bind_front(WalkSaved, std::move(path)); }
 
 absl::StatusOr<Census> TakeCensus(store::Store& store, const Inventory& inventory,
-                                  const std::stop_token& stop) {
+                                  const std::stop_token& stop, const Slots& slots) {
   Census census;
   RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
     if (stop.stop_requested()) return Stopped();
-    const std::uint64_t missing = MissingBytes(store, source);
+    std::uint64_t bytes = 0;
+    std::uint64_t missing = 0;
+    for (const fetch::BlockRange part : PartsIn(slots, source)) {
+      bytes += source.BytesIn(part);
+      missing += MissingBytes(store, source, part);
+    }
     ++census.files;
-    census.bytes += source.object.size;
+    census.bytes += bytes;
+    census.bytes_elsewhere += source.object.size - bytes;
     census.cached_files += missing == 0 ? 1 : 0;
-    census.cached_bytes += source.object.size - missing;
+    census.cached_bytes += bytes - missing;
     return absl::OkStatus();
   }));
   return census;
 }
 
 absl::Status EraseExcept(store::Store& store, const Inventory& doomed,
-                         std::span<const Inventory> spared, const std::stop_token& stop) {
+                         std::span<const Inventory> spared, const std::stop_token& stop,
+                         const Slots& kept) {
   std::map<store::ObjectId, std::uint32_t> files;
   doomed([&](const fetch::Source& source) {
     if (stop.stop_requested()) return Stopped();
-    if (MissingBytes(store, source) < source.object.size) files[source.id] = source.AllBlocks().end;
+    if (MissingBytes(store, source, source.AllBlocks()) < source.object.size) {
+      files[source.id] = source.AllBlocks().end;
+    }
     if (files.size() < kFilesPerErasure) return absl::OkStatus();
-    return EraseSome(store, std::exchange(files, {}), spared, stop);
+    return EraseSome(store, std::exchange(files, {}), spared, kept, stop);
   }).IgnoreError();
-  return EraseSome(store, std::move(files), spared, stop);
+  return EraseSome(store, std::move(files), spared, kept, stop);
 }
 
 }  // namespace warmset::volume

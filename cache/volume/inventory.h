@@ -34,16 +34,18 @@ struct Census {
   std::uint64_t bytes = 0;
   std::uint64_t cached_files = 0;  // Wholly.
   std::uint64_t cached_bytes = 0;
+  std::uint64_t bytes_elsewhere = 0;  // In slots that were not asked about; no part of `bytes`.
 };
 
 // Asks the store about every block. That takes a few microseconds a file, but unlike a running
 // total it stays true through crashes, evictions and sharing between volumes.
 absl::StatusOr<Census> TakeCensus(store::Store& store, const Inventory& inventory,
-                                  const std::stop_token& stop);
+                                  const std::stop_token& stop, const Slots& slots = AllSlots());
 
 // Erases the blocks of the files that are in `doomed` and in none of `spared`, whoever they are
-// charged to. An inventory that cannot be read counts as empty.
+// charged to, but for those in the slots `kept`. An inventory that cannot be read counts as empty.
 absl::Status EraseExcept(store::Store& store, const Inventory& doomed,
-                         std::span<const Inventory> spared, const std::stop_token& stop);
+                         std::span<const Inventory> spared, const std::stop_token& stop,
+                         const Slots& kept = Slots());
 
 }  // namespace warmset::volume

@@ -67,13 +67,13 @@ class Orders {
 }  // namespace
 
 absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
-                                  const std::stop_token& stop) {
-  return TakeCensus(volume.store(), InventoryOf(volume, selection), stop);
+                                  const std::stop_token& stop, const Slots& slots) {
+  return TakeCensus(volume.store(), InventoryOf(volume, selection), stop, slots);
 }
 
 absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& before,
                           const OnProgress& on_progress, const std::stop_token& stop,
-                          fetch::Throttle* throttle) {
+                          fetch::Throttle* throttle, const Slots& slots) {
   const auto orders = std::make_shared<Orders>();
   Orders::Tally tally;
   absl::Time next_progress = absl::InfinitePast();
@@ -102,10 +102,8 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
                               fetch::Urgency::kPrewarm, std::bind_front(&Orders::Close, orders));
     return absl::OkStatus();
   };
-
-  const absl::Status walk = InventoryOf(volume, selection)([&](const fetch::Source& source) {
-    if (stop.stop_requested()) return absl::CancelledError("stopped");
-    for (fetch::BlockRange run : MissingIn(volume.store(), source, source.AllBlocks())) {
+  const auto load = [&](const fetch::Source& source, fetch::BlockRange part) {
+    for (fetch::BlockRange run : MissingIn(volume.store(), source, part)) {
       while (run.first < run.end) {
         // A request is no longer than a burst of the throttle, nor than what has proved to fit.
         const std::uint64_t most_bytes =
@@ -116,6 +114,12 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
         run.first += blocks;
       }
     }
+    return absl::OkStatus();
+  };
+
+  const absl::Status walk = InventoryOf(volume, selection)([&](const fetch::Source& source) {
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
+    for (const fetch::BlockRange part : PartsIn(slots, source)) RETURN_IF_ERROR(load(source, part));
     return absl::OkStatus();
   });
   await(0);

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <random>
+
 #include "base/text.h"
 #include "cache/volume/read.h"
 
@@ -11,10 +13,6 @@ namespace {
 // Any other cookie is a child's inode number, whose row has the name to go on from.
 constexpr std::uint64_t kAfterDot = 1;
 constexpr std::uint64_t kAfterDotDot = 2;
-
-// Of the node's memory budget. It is well under what the spare blocks may hold, so that reading
-// ahead still works when the cache is full.
-constexpr std::size_t kReadAheadShare = 6;
 
 constexpr std::size_t kRetiredPerStep = 4096;
 
@@ -33,6 +31,11 @@ absl::Status CheckNotClosed(const index::Tree& tree, Inode folder) {
 
 std::string LastName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
+std::uint64_t DrawNumber() {
+  std::random_device random;
+  return std::uniform_int_distribution<std::uint64_t>()(random);
+}
+
 }  // namespace
 
 Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
@@ -43,15 +46,21 @@ Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
       kernel_(std::move(kernel)),
       index_(std::move(index)),
       store_(services.store),
-      read_ahead_(services.memory.budget_bytes() / kReadAheadShare),
+      recent_(services.memory.recent_files),
+      recent_base_(DrawNumber()),
+      read_ahead_(services.memory.read_ahead_bytes),
       appearance_(options_.dataset, *index_, *kernel_),
-      fetcher_(*origin_, store_, services.memory, services.clock, options_.id),
+      fetcher_(*origin_, store_, services.memory, services.clock, options_.id,
+               options_.peers.get()),
       checker_(*index_, *origin_,
                {.file_name = LastName(options_.dataset.sources[0].url.path),
                 .on_change = [this] { lister_.Announce(); }}),
       lister_(*index_, *origin_, services.clock,
               {.file_name = LastName(options_.dataset.sources[0].url.path),
-               .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get())}) {}
+               .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get()),
+               .memory = &services.memory.listing,
+               .lenders = options_.lenders.get(),
+               .saved_listing_will_do = options_.saved_listing_will_do}) {}
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
@@ -129,7 +138,7 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
 }
 
 void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
-  const std::optional<fetch::Source> recent = recent_.Find(file);
+  const std::optional<fetch::Source> recent = recent_.Find(recent_base_ + file);
   absl::StatusOr<fetch::Source> source = recent ? *recent : Resolve(file);
   if (!source.ok()) return done(source.status());
   if (size > store::kBlockBytes) return done(absl::InvalidArgumentError("the read is too large"));
@@ -194,7 +203,7 @@ absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
   ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
   fetch::Source source = SourceOf(std::move(found));
-  recent_.Add(file, source);
+  recent_.Add(recent_base_ + file, source);
   return source;
 }
 

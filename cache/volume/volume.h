@@ -17,7 +17,6 @@
 #include "cache/index/lister.h"
 #include "cache/volume/appearance.h"
 #include "cache/volume/kernel.h"
-#include "cache/volume/recent_files.h"
 
 namespace warmset::volume {
 
@@ -41,6 +40,11 @@ class Volume {
   struct Options {
     std::string id;          // Also its name as an owner in the store.
     DatasetOptions dataset;  // As it was when the volume was opened.
+
+    // The other nodes; null outside a cluster.
+    std::shared_ptr<fetch::Peers> peers;
+    std::shared_ptr<index::Lenders> lenders;
+    bool saved_listing_will_do = false;  // See Lister::Options.
   };
 
   // A reply's bytes, in order. They last for the call.
@@ -107,7 +111,8 @@ class Volume {
   store::Store& store_;
   std::atomic<std::uint64_t> hit_bytes_ = 0;
 
-  RecentFiles recent_;
+  fetch::RecentFiles& recent_;
+  const std::uint64_t recent_base_;  // Drawn by chance, since other volumes have the same inodes.
 
   Mutex read_ahead_mutex_;
   fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);

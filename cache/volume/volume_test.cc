@@ -184,31 +184,6 @@ TEST_CASE_METHOD(TestNode, "A replaced file keeps its cached bytes until the ker
   CHECK(test::Eventually([&] { return !Read(*volume, opened, 5, 10).ok(); }));
 }
 
-TEST_CASE("Recent files that share an entry are never taken for one another") {
-  RecentFiles recent;
-  const auto source_of = [](Inode file) {
-    const origin::Object object{.size = file};
-    return fetch::Source{object, fetch::Identify("", object)};
-  };
-  CHECK_FALSE(recent.Find(7));
-  std::atomic<int> found = 0;
-  std::atomic<int> wrong = 0;
-  const auto hammer = [&](Inode file) {
-    const fetch::Source source = source_of(file);
-    for (int round = 0; round < 50'000; ++round) {
-      recent.Add(file, source);
-      const std::optional<fetch::Source> got = recent.Find(file);
-      if (got) ++(got->id == source.id && got->object.size == file ? found : wrong);
-    }
-  };
-  {
-    const std::jthread rival(hammer, 7 + (Inode{1} << index::kSerialBits));
-    hammer(7);
-  }
-  CHECK(found > 0);
-  CHECK(wrong == 0);
-}
-
 // Returns how long it was from the start of opening to the first read's end.
 absl::Duration RestartWith(int files) {
   TestNode node;

@@ -80,6 +80,13 @@ nodes:
   # It must cover a pull of the image.
   graceSeconds: 300
 
+peers:
+  # -- Whether nodes take data and listings from each other. Without it each goes to the origin,
+  # and a prewarmed copy must fit on one node.
+  enabled: true
+  # -- On each sidecar's pod. Sidecars must be able to reach each other there.
+  port: 9444
+
 plugin:
   # -- Readers of a mount that no sidecar has served for this long get errors instead of waiting on.
   abortAfter: 10m

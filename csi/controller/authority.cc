@@ -12,8 +12,6 @@ using Kind = kube::DataObject::Kind;
 
 constexpr char kPrivateKeyKey[] = "ca.key";
 constexpr absl::Duration kYear = absl::Hours(24 * 365);
-// No Service's name ends like this, so no node can pass for the controller.
-constexpr std::string_view kNodeSuffix = ".node.warmset.io";
 
 }  // namespace
 
@@ -80,15 +78,12 @@ absl::StatusOr<std::string> Authority::Enroll(const std::string& token,
     return Error(Code::kPermissionDenied, "the token's pod is not on a node");
   }
   const MutexLock lock(mutex_);
-  return IssueCertificate(current_, public_key, fmt::format("{}{}", pod.node, kNodeSuffix), now,
-                          options_.lifetime);
+  return IssueCertificate(current_, public_key, NameOfNode(pod.node), now, options_.lifetime);
 }
 
-absl::StatusOr<std::string> NodeOf(const CertificateFacts& certificate) {
-  if (!certificate.name.ends_with(kNodeSuffix)) {
-    return Error(Code::kPermissionDenied, "the certificate is not a node's");
-  }
-  return certificate.name.substr(0, certificate.name.size() - kNodeSuffix.size());
+absl::StatusOr<std::string> Authority::Issue(const Pass& pass) {
+  const MutexLock lock(mutex_);
+  return IssuePass(current_, pass);
 }
 
 }  // namespace warmset::csi

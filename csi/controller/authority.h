@@ -6,6 +6,7 @@
 #include "base/certificate.h"
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "base/pass.h"
 #include "csi/kube/api.h"
 
 namespace warmset::csi {
@@ -38,6 +39,8 @@ class Authority {
   absl::StatusOr<std::string> Enroll(const std::string& token, const std::string& public_key,
                                      absl::Time now);
 
+  absl::StatusOr<std::string> Issue(const Pass& pass);
+
   absl::Duration lifetime() const { return options_.lifetime; }
   std::string roots_path() const { return options_.folder + "/ca.crt"; }
   std::string key_path() const { return options_.folder + "/tls.key"; }
@@ -54,8 +57,5 @@ class Authority {
   Mutex mutex_;
   CertificateAuthority current_ ABSL_GUARDED_BY(mutex_);
 };
-
-// The node that a verified certificate was issued to.  PermissionDenied: it is not a node's.
-absl::StatusOr<std::string> NodeOf(const CertificateFacts& certificate);
 
 }  // namespace warmset::csi

@@ -1,5 +1,6 @@
 #include "csi/controller/board.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace warmset::csi {
@@ -38,6 +39,34 @@ void Board::PostRefusals(const std::string& node_name, Refusals refusals) {
   ++generation_;
 }
 
+void Board::PostWanted(const std::string& node_name, std::set<std::string> volume_ids) {
+  const MutexLock lock(mutex_);
+  News& news = slots_[node_name].news;
+  if (news.wanted == volume_ids) return;
+  news.wanted = std::move(volume_ids);
+  ++generation_;
+  if (!news.report || news.report->peer_address().empty()) return;
+  for (const std::string& id : news.wanted) {
+    Circle& circle = circles_[id];
+    const auto known = std::ranges::find(circle, node_name, &Member::node);
+    if (circle.size() >= kMostAttending || (known != circle.end() && known->attends)) continue;
+    if (known != circle.end()) circle.erase(known);
+    circle.push_back({node_name, news.report->peer_address(), /*attends=*/true, /*fetches=*/true});
+    joined_.insert(id);
+  }
+}
+
+Board::Circle Board::CircleOf(const std::string& volume_id) const {
+  const MutexLock lock(mutex_);
+  const auto found = circles_.find(volume_id);
+  return found == circles_.end() ? Circle() : found->second;
+}
+
+Board::Circles Board::ReadCircles() const {
+  const MutexLock lock(mutex_);
+  return circles_;
+}
+
 std::optional<Board::Orders> Board::OrdersFor(const std::string& node_name) const {
   const MutexLock lock(mutex_);
   const auto found = slots_.find(node_name);
@@ -64,17 +93,26 @@ std::map<std::string, Board::News> Board::Read() const {
   return all;
 }
 
-std::set<std::string> Board::Publish(std::map<std::string, Orders> plan, Evictions evictions) {
+std::set<std::string> Board::Publish(std::map<std::string, Orders> plan, Evictions evictions,
+                                     Circles circles) {
   std::set<std::string> changed;
   const MutexLock lock(mutex_);
   const bool evicts = evictions != evictions_;
   evictions_ = std::move(evictions);
+  const auto moved = [&](const std::string& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return joined_.contains(id) || circles_[id] != circles[id];
+  };
   for (auto& [name, slot] : slots_) {
     std::optional<Orders> orders;
     if (const auto found = plan.find(name); found != plan.end()) orders = std::move(found->second);
-    if (evicts || orders != slot.orders) changed.insert(name);
+    if (evicts || orders != slot.orders || std::ranges::any_of(slot.news.wanted, moved) ||
+        (orders && std::ranges::any_of(*orders, moved, &Orders::value_type::first))) {
+      changed.insert(name);
+    }
     slot.orders = std::move(orders);
   }
+  circles_ = std::move(circles);
+  joined_.clear();
   std::erase_if(
       slots_, [](const auto& named) { return named.second.streams == 0 && !named.second.orders; });
   return changed;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/mutex.h"
@@ -17,9 +18,14 @@ namespace warmset::csi {
 // Safe to call from many threads.
 class Board {
  public:
+  // See node::WarmOrder.
   struct Order {
     std::string selection;
     std::uint64_t bytes_per_second = 0;
+    std::string slots;
+    bool listed = false;
+    std::string follow;
+    std::uint64_t follow_stamp = 0;
 
     bool operator==(const Order&) const = default;
   };
@@ -28,10 +34,29 @@ class Board {
 
   using Evictions = std::map<std::string, std::string>;  // The value of `evict-now`, by volume id.
 
+  // See node::Member.
+  struct Member {
+    std::string node;
+    std::string address;
+    bool attends = false;
+    bool fetches = false;
+    bool listed = false;
+    node::Member::Holds holds = node::Member::NOTHING;
+    std::string slots;
+
+    bool operator==(const Member&) const = default;
+  };
+  using Circle = std::vector<Member>;
+  using Circles = std::map<std::string, Circle>;  // By volume id.
+
+  // Every node that has a volume open is sent its whole circle, whenever that changes.
+  static constexpr std::size_t kMostAttending = 64;
+
   struct News {
     std::shared_ptr<const node::NodeReport> report;  // The last one that was current.
     std::optional<absl::Time> silent_since;
     Refusals refusals;
+    std::set<std::string> wanted;  // The volumes that it was granted for its pods.
   };
 
   explicit Board(Clock& clock) : clock_(clock) {}
@@ -43,6 +68,11 @@ class Board {
   // Null if the node has lost touch with its sidecar.
   void Post(const std::string& node_name, std::shared_ptr<const node::NodeReport> report);
   void PostRefusals(const std::string& node_name, Refusals refusals);
+  // It joins their circles at once, so of nodes that start together all but one find a senior.
+  void PostWanted(const std::string& node_name, std::set<std::string> volume_ids);
+
+  Circle CircleOf(const std::string& volume_id) const;
+  Circles ReadCircles() const;
 
   // Nothing until a plan has taken the node's report into account.
   std::optional<Orders> OrdersFor(const std::string& node_name) const;
@@ -57,7 +87,8 @@ class Board {
   std::map<std::string, News> Read() const;
 
   // Replaces the plan, and returns the nodes for which it is different.
-  std::set<std::string> Publish(std::map<std::string, Orders> plan, Evictions evictions);
+  std::set<std::string> Publish(std::map<std::string, Orders> plan, Evictions evictions,
+                                Circles circles);
 
  private:
   struct Slot {
@@ -72,6 +103,8 @@ class Board {
   mutable Mutex mutex_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
   Evictions evictions_ ABSL_GUARDED_BY(mutex_);
+  Circles circles_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> joined_ ABSL_GUARDED_BY(mutex_);  // Those that have grown since the plan.
   std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -402,7 +402,7 @@ TEST_CASE_METHOD(Replicas, "The server's certificate is renewed early, and is no
   Ok(first.Refresh(now + absl::Hours(1)));
   CHECK(facts().expires == now + absl::Hours(4));
   CHECK(facts().name == "controller.system.svc");
-  CHECK(NodeOf(facts()).status().code() == Code::kPermissionDenied);
+  CHECK(NodeNamed(facts().name).status().code() == Code::kPermissionDenied);
 }
 
 TEST_CASE_METHOD(Replicas, "A certificate names the node of the plugin's pod") {
@@ -411,7 +411,8 @@ TEST_CASE_METHOD(Replicas, "A certificate names the node of the plugin's pod") {
       "/api/v1/namespaces/system/pods/plugin-1",
       fmt::format(R"({{"metadata": {{"uid": "u"}}, "spec": {{"nodeName": "{}"}}}})", node_name));
   const std::string key = Ok(MakeKeyPair()).public_key;
-  CHECK(Ok(NodeOf(Ok(ReadCertificate(Ok(Enroll("system:plugin", "u", key)))))) == node_name);
+  CHECK(Ok(NodeNamed(Ok(ReadCertificate(Ok(Enroll("system:plugin", "u", key)))).name)) ==
+        node_name);
 
   CHECK(Enroll("team:plugin", "u", key).status().code() == Code::kPermissionDenied);
   CHECK(Enroll("system:default", "u", key).status().code() == Code::kPermissionDenied);

@@ -38,6 +38,17 @@ Outlook OutlookOf(const Subject& subject, const kube::Pod& pod, const Survey& su
   return outlook;
 }
 
+// Of a divided copy, which any node can read.
+Outlook OutlookOfParts(const Subject& subject, const Survey& survey, const Plan& plan) {
+  const Standing standing = Standing::Of(subject, survey, plan);
+  const auto silent = [&](const std::string& name) { return !survey.hosts.at(name).live(); };
+  if (standing.state == State::kPartial || standing.state == State::kFailed) {
+    return {.shortfall = standing.message};
+  }
+  return {.busy = standing.state != State::kWarm ||
+                  std::ranges::any_of(plan.CopiesOf(subject), silent)};
+}
+
 template <typename... Args>
 Release Cold(fmt::format_string<Args...> cause, Args&&... args) {
   return {.warning = "The pod is let go before its data is warm: " +
@@ -63,13 +74,15 @@ std::optional<Release> ReleaseOf(const Newcomer& waiting, const Survey& survey, 
   bool busy = waiting.lacks_claim;
   std::optional<std::set<std::string>> allowed;
   for (const Subject* subject : waiting.awaited) {
-    Outlook outlook = OutlookOf(*subject, waiting.pod, survey, plan);
+    const bool divided = plan.DivisionOf(*subject) != nullptr;
+    Outlook outlook = divided ? OutlookOfParts(*subject, survey, plan)
+                              : OutlookOf(*subject, waiting.pod, survey, plan);
     // Even if other copies are whole: held to those, a job's pods might not all fit.
     if (!outlook.busy && !outlook.shortfall.empty()) {
       return Cold("claim {}: {}", subject->claim.ref.name, outlook.shortfall);
     }
-    busy |= outlook.busy || outlook.whole_on.empty();
-    if (std::ranges::count(waiting.required, subject) == 0) continue;
+    busy |= outlook.busy || (!divided && outlook.whole_on.empty());
+    if (divided || std::ranges::count(waiting.required, subject) == 0) continue;
     if (allowed)
       std::erase_if(outlook.whole_on, [&](const auto& n) { return !allowed->contains(n); });
     allowed = std::move(outlook.whole_on);

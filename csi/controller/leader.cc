@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "csi/controller/circles.h"
 #include "csi/controller/gates.h"
 #include "csi/controller/standing.h"
 #include "csi/kube/marks.h"
@@ -124,7 +125,7 @@ Leader::Leader(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecord
       options_(std::move(options)),
       pending_pods_(api, "status.phase=Pending") {}
 
-Leader::~Leader() { board_.Publish({}, {}); }
+Leader::~Leader() { board_.Publish({}, {}, {}); }
 
 void Leader::Step() {
   if (pending_pods_.generation() == 0) return;
@@ -134,11 +135,13 @@ void Leader::Step() {
   if (std::exchange(generation_, generation) == generation && now < next_look_) return;
   next_look_ = now + kLookInterval;
 
+  const Board::Circles circles = board_.ReadCircles();
   const Survey survey(catalog_, board_.Read(), pending_pods_.All(), now - options_.node_grace);
   planned_ = planned_ || AllPresent(survey) || now >= began_ + kRollCall;
   if (!planned_) return;
   plan_ = Plan::Make(survey, plan_);
-  options_.on_new_orders(board_.Publish(plan_.Orders(survey), EvictionsIn(survey)));
+  options_.on_new_orders(
+      board_.Publish(plan_.Orders(survey), EvictionsIn(survey), Convene(survey, plan_, circles)));
   if (const absl::Status status = Act(survey); !status.ok()) {
     LogWarning("cannot write to the API: {}", Message(status));
   }

@@ -21,8 +21,10 @@ using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::Orders>;
 // One node's stream, which needs no thread of its own. It deletes itself, as gRPC expects.
 class NodeStream final : public Reactor {
  public:
-  NodeStream(Fleet& fleet, const std::string& node_name, absl::Time expires)
-      : fleet_(fleet),
+  NodeStream(Authority& authority, Fleet& fleet, const std::string& node_name, absl::Time expires)
+      : authority_(authority),
+        fleet_(fleet),
+        node_name_(node_name),
         expires_(expires),
         session_(fleet.Connect(
             node_name, [this](std::optional<wire::Orders> orders) { Send(std::move(orders)); })) {
@@ -36,8 +38,24 @@ class NodeStream final : public Reactor {
   void Send(std::optional<wire::Orders> orders) {
     const MutexLock lock(mutex_);
     if (!orders) return End("this replica does not lead");
+    AddPasses(*orders);
     next_ = std::move(orders);
     WriteNext();
+  }
+
+  // They end with the certificate. A node that gets none does without the others.
+  void AddPasses(wire::Orders& orders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    std::map<std::string, std::string> passes;
+    for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
+      if (!spec.has_circle()) continue;
+      std::string& pass = passes[spec.id()] = passes_[spec.id()];
+      if (pass.empty()) {
+        pass = authority_.Issue({node_name_, spec.id(), spec.circle().dataset_id(), expires_})
+                   .value_or("");
+      }
+      spec.mutable_circle()->set_pass(pass);
+    }
+    passes_ = std::move(passes);
   }
 
   // Orders are whole, so a slow node is sent only the newest.
@@ -73,12 +91,15 @@ class NodeStream final : public Reactor {
     delete this;
   }
 
+  Authority& authority_;
   Fleet& fleet_;
+  const std::string node_name_;
   const absl::Time expires_;
   wire::NodeUpdate update_;
   Mutex mutex_;  // Taken after the fleet's.
   std::optional<wire::Orders> writing_ ABSL_GUARDED_BY(mutex_);
   std::optional<wire::Orders> next_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::string> passes_ ABSL_GUARDED_BY(mutex_);  // By volume id.
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   const Fleet::SessionId session_;
 };
@@ -139,9 +160,9 @@ class NodePort final : public Port,
     if (shown.empty()) return Error(Code::kUnauthenticated, "this call needs a node's certificate");
     ASSIGN_OR_RETURN(const CertificateFacts facts,
                      ReadCertificate({shown.front().data(), shown.front().size()}));
-    ASSIGN_OR_RETURN(const std::string node_name, NodeOf(facts));
+    ASSIGN_OR_RETURN(const std::string node_name, NodeNamed(facts.name));
     LogInfo("{} has connected", node_name);
-    return new NodeStream(fleet_, node_name, facts.expires);
+    return new NodeStream(authority_, fleet_, node_name, facts.expires);
   }
 
   Reactor* Sync(grpc::CallbackServerContext* context) override {

@@ -5,79 +5,13 @@
 #include <span>
 #include <vector>
 
+#include "csi/controller/promises.h"
+
 namespace warmset::csi {
 namespace {
 
 using node::WarmReport;
-using Subjects = std::span<const Subject* const>;
 using HostTest = std::function<bool(const Host&)>;
-
-std::uint64_t Capped(const Subject& subject, std::optional<std::uint64_t> bytes) {
-  if (subject.budget_bytes == 0) return bytes.value_or(0);
-  return std::min(subject.budget_bytes, bytes.value_or(UINT64_MAX));
-}
-
-struct Need {
-  std::uint64_t bytes = 0;
-  const Subject* subject = nullptr;
-};
-
-// Those that name a tier have no choice, and so go first. False if any does not fit.
-bool TakeAll(std::span<const Need> needs, Room& room) {
-  bool fits = true;
-  for (const bool named : {true, false}) {
-    for (const auto& [bytes, subject] : needs) {
-      const std::string& tier = subject->options().tier;
-      if (tier.empty() != named) fits &= room.Take(tier, bytes);
-    }
-  }
-  return fits;
-}
-
-// The cache space that each host has promised. Claims on one dataset share their bytes.
-class Promises {
- public:
-  enum class Cause { kMount, kCopy };
-
-  void Make(const Host& host, const Subject& subject, Cause cause) {
-    std::optional<std::uint64_t> bytes = subject.selected_bytes;
-    if (cause == Cause::kMount) {
-      const node::VolumeReport* listed = subject.spread->newest;
-      bytes = listed == nullptr ? std::nullopt : std::optional(listed->bytes());
-    } else if (!bytes && subject.ProgressOn(host).state() == WarmReport::FAILED) {
-      bytes = 0;  // Or a mistyped source would keep its whole size from others.
-    } else if (bytes > 0U) {
-      // What readers have added to a selection is kept along with it.
-      bytes = std::max(*bytes, host.BytesOf(subject.dataset->id));
-    }
-    promised_[&host][subject.dataset->id][{&subject, cause}] = Capped(subject, bytes);
-  }
-
-  void Withdraw(const Host& host, const Subject& subject, Cause cause) {
-    promised_[&host][subject.dataset->id].erase({&subject, cause});
-  }
-
-  // What is not promised to other datasets than those of `except`.
-  Room RoomOn(const Host& host, Subjects except = {}) {
-    std::vector<Need> needs;
-    for (const auto& [id, promises] : promised_[&host]) {
-      if (std::ranges::any_of(except, [&](const Subject* s) { return s->dataset->id == id; }))
-        continue;
-      Need most;
-      for (const auto& [to, bytes] : promises) {
-        if (bytes > most.bytes) most = {bytes, to.first};
-      }
-      if (most.bytes > 0) needs.push_back(most);
-    }
-    Room room = host.room;
-    TakeAll(needs, room);
-    return room;
-  }
-
- private:
-  using OfDataset = std::map<std::pair<const Subject*, Cause>, std::uint64_t>;
-  std::map<const Host*, std::map<std::string, OfDataset>> promised_;
-};
 
 // How good a host is for copies of some claims. Earlier fields weigh more.
 struct Merit {
@@ -92,6 +26,19 @@ struct Merit {
   auto operator<=>(const Merit&) const = default;
 };
 
+using Ranking = std::vector<std::pair<Merit, const Host*>>;  // The best first.
+
+// A new leader has only what the nodes say that they were told.
+std::optional<Division> LastDivision(const Subject& subject, const Plan& last) {
+  if (const Division* planned = last.DivisionOf(subject)) return *planned;
+  if (!last.CopiesOf(subject).empty()) return std::nullopt;
+  Division told;
+  for (const auto& [name, report] : subject.reports) {
+    if (!report->warm().slots().empty()) told.shares[name] = DecodeSlots(report->warm().slots());
+  }
+  return told.shares.empty() ? std::nullopt : std::optional(told);
+}
+
 class Planner {
  public:
   Planner(const Survey& survey, const Plan& last) : survey_(survey), last_(last) {
@@ -103,8 +50,10 @@ class Planner {
         if (report->mounted()) promises_.Make(HostNamed(name), subject, Promises::Cause::kMount);
       }
       std::erase_if(before, [&](const std::string& name) { return !survey.hosts.contains(name); });
+      divided_[&subject] = LastDivision(subject, last);
       for (const std::string& name : before) {
-        promises_.Make(HostNamed(name), subject, Promises::Cause::kCopy);
+        promises_.Make(HostNamed(name), subject, Promises::Cause::kCopy,
+                       SlotsBefore(subject, name).count());
       }
     }
   }
@@ -132,8 +81,9 @@ class Planner {
 
   void Prewarm(const Subject& subject) {
     const DatasetOptions& options = subject.options();
-    if (!options.prewarm.none()) {
-      Choose(std::array{&subject}, options.prewarm_copies, [](const Host&) { return true; });
+    const HostTest any = [](const Host&) { return true; };
+    if (!options.prewarm.none() && !Divide(subject, any)) {
+      Choose(std::array{&subject}, options.prewarm_copies, any);
     }
     // What was warmed for a pod stays so while the pod runs.
     if (options.placement == Placement::kWait || options.placement == Placement::kRequire) {
@@ -148,23 +98,28 @@ class Planner {
   // Pods that cannot all run on one node get a copy on as many as it takes.
   void Seat(const Newcomer& newcomer) {
     const kube::Pod& pod = newcomer.pod;
+    const HostTest can_run = [&](const Host& host) { return host.CanRun(pod); };
+    // What is divided is read from any node, and so has no say in where the pod goes.
+    std::vector<const Subject*> whole = newcomer.awaited;
+    std::erase_if(whole, [&](const Subject* subject) { return Divide(*subject, can_run); });
+    if (whole.empty()) return;
+
     const HostTest has_seat = [&](const Host& host) {
       return pod.needs.FitIn(host.node.offer, seated_[&host]) && host.CanRun(pod);
     };
     // Running pods are not watched, but a mount stands for at least one, most likely of its kind.
     const HostTest has_free_seat = [&](const Host& host) {
       kube::Resources taken = seated_[&host];
-      if (newcomer.awaited[0]->MountedOn(host)) Take(pod, taken);
+      if (whole[0]->MountedOn(host)) Take(pod, taken);
       return pod.needs.FitIn(host.node.offer, taken) && host.CanRun(pod);
     };
-    const Host* seat = Choose(newcomer.awaited, 1, has_free_seat);
-    if (seat == nullptr) seat = Choose(newcomer.awaited, 1, has_seat);
+    const Host* seat = Choose(whole, 1, has_free_seat);
+    if (seat == nullptr) seat = Choose(whole, 1, has_seat);
     plan_.seats[pod.ref.uid] = seat == nullptr ? "" : seat->node.name;
     if (seat == nullptr) return;
     Take(pod, seated_[seat]);
-    for (const Subject* subject : newcomer.awaited) {
-      Choose(std::array{subject}, subject->options().prewarm_copies,
-             [&](const Host& host) { return host.CanRun(pod); });
+    for (const Subject* subject : whole) {
+      Choose(std::array{subject}, subject->options().prewarm_copies, can_run);
     }
   }
 
@@ -186,40 +141,112 @@ class Planner {
   }
 
   void Keep(const Subject& subject, const HostTest& wanted) {
-    for (const std::string& name : before_[&subject]) {
+    const Plan::Nodes& before = before_[&subject];
+    if (std::ranges::none_of(before, [&](const auto& name) { return wanted(HostNamed(name)); }) ||
+        Divide(subject, [&](const Host& host) { return before.contains(host.node.name); })) {
+      return;
+    }
+    for (const std::string& name : before) {
       const Host& host = HostNamed(name);
       if (MayHold(host, subject) && wanted(host)) Add(host, subject);
     }
   }
 
+  // Whether the subject's copies are divided: already, or now among the hosts that are `allowed`.
+  bool Divide(const Subject& subject, const HostTest& allowed) {
+    if (!plan_.CopiesOf(subject).empty()) return plan_.DivisionOf(subject) != nullptr;
+    const std::optional<Division>& last = divided_[&subject];
+    std::optional<Division> division = last;  // It stands while a new selection is counted.
+    if (subject.selected_bytes) {
+      const std::uint32_t copies = subject.options().prewarm_copies;
+      const std::size_t wanted = copies == DatasetOptions::kAllCopies ? 1 : copies;
+      // As a rule the copies are whole and fit, and the other nodes need no look.
+      const auto suffices = [&](const std::string& name) {
+        const Division::Offer offer = OfferOf(HostNamed(name), subject);
+        return offer.done || (!offer.full_at_bytes && offer.room_bytes >= *subject.selected_bytes);
+      };
+      if (!last &&
+          std::cmp_greater_equal(std::ranges::count_if(before_[&subject], suffices), wanted)) {
+        return false;
+      }
+      std::vector<Division::Offer> offers;
+      for (const auto& [merit, host] : Rank(AllHosts(), std::array{&subject}, allowed)) {
+        offers.push_back(OfferOf(*host, subject));
+      }
+      division = Division::Make(*subject.selected_bytes, wanted, offers, last ? &*last : nullptr);
+    }
+    if (!division) return false;
+    std::erase_if(division->shares,
+                  [&](const auto& share) { return !survey_.hosts.contains(share.first); });
+    if (division->shares.empty()) return false;
+    for (const auto& [name, slots] : division->shares) Add(HostNamed(name), subject, slots.count());
+    plan_.divisions[subject.claim.ref.uid] = *std::move(division);
+    return true;
+  }
+
+  Division::Offer OfferOf(const Host& host, const Subject& subject) {
+    const std::uint64_t room =
+        promises_.RoomOn(host, std::array{&subject}).In(subject.options().tier);
+    Division::Offer offer{.node = host.node.name,
+                          .room_bytes = Capped(subject, room),
+                          .serves = !host.address().empty(),
+                          .slots = SlotsBefore(subject, host.node.name)};
+    if (offer.slots.none()) return offer;
+    const WarmReport progress =
+        subject.ProgressOn(host, divided_[&subject] ? EncodeSlots(offer.slots) : "");
+    offer.done = progress.state() == WarmReport::DONE;
+    if (progress.state() == WarmReport::NO_ROOM)
+      offer.full_at_bytes = host.BytesOf(subject.dataset->id);
+    return offer;
+  }
+
+  Slots SlotsBefore(const Subject& subject, const std::string& name) {
+    const std::optional<Division>& division = divided_[&subject];
+    if (!division) return before_[&subject].contains(name) ? AllSlots() : Slots();
+    const auto share = division->shares.find(name);
+    return share == division->shares.end() ? Slots() : share->second;
+  }
+
   // Puts copies of all of `subjects` on the best `count` hosts, and returns the very best.
   const Host* Choose(Subjects subjects, std::size_t count, const HostTest& allowed) {
-    std::vector<std::pair<Merit, const Host*>> ranked;
-    const auto consider = [&](const Host& host) {
-      const auto may_hold = [&](const Subject* subject) { return MayHold(host, *subject); };
-      if (std::ranges::all_of(subjects, may_hold) && allowed(host)) {
-        ranked.emplace_back(MeritOf(host, subjects), &host);
-      }
-    };
     // As a rule the copies are where they should be, and the other nodes need no look.
     Plan::Nodes usual = before_[subjects[0]];
     usual.insert(plan_.CopiesOf(*subjects[0]).begin(), plan_.CopiesOf(*subjects[0]).end());
-    for (const std::string& name : usual) consider(HostNamed(name));
+    std::vector<const Host*> hosts;
+    for (const std::string& name : usual) hosts.push_back(&HostNamed(name));
+    Ranking ranked = Rank(hosts, subjects, allowed);
     const auto settled = [&](const auto& entry) {
       return entry.first.fits && entry.first.kept == subjects.size();
     };
     if (std::cmp_less(std::ranges::count_if(ranked, settled), count)) {
-      ranked.clear();
-      for (const auto& [name, host] : survey_.hosts) consider(host);
+      ranked = Rank(AllHosts(), subjects, allowed);
     }
-    std::ranges::sort(ranked, [](const auto& a, const auto& b) {
-      return a.first != b.first ? a.first > b.first : a.second->node.name < b.second->node.name;
-    });
     ranked.resize(std::min(count, ranked.size()));
     for (const auto& [merit, host] : ranked) {
       for (const Subject* subject : subjects) Add(*host, *subject);
     }
     return ranked.empty() ? nullptr : ranked[0].second;
+  }
+
+  std::vector<const Host*> AllHosts() const {
+    std::vector<const Host*> hosts;
+    hosts.reserve(survey_.hosts.size());
+    for (const auto& [name, host] : survey_.hosts) hosts.push_back(&host);
+    return hosts;
+  }
+
+  Ranking Rank(const std::vector<const Host*>& hosts, Subjects subjects, const HostTest& allowed) {
+    Ranking ranked;
+    for (const Host* host : hosts) {
+      const auto may_hold = [&](const Subject* subject) { return MayHold(*host, *subject); };
+      if (std::ranges::all_of(subjects, may_hold) && allowed(*host)) {
+        ranked.emplace_back(MeritOf(*host, subjects), host);
+      }
+    }
+    std::ranges::sort(ranked, [](const auto& a, const auto& b) {
+      return a.first != b.first ? a.first > b.first : a.second->node.name < b.second->node.name;
+    });
+    return ranked;
   }
 
   bool MayHold(const Host& host, const Subject& subject) {
@@ -249,14 +276,15 @@ class Planner {
     return merit;
   }
 
-  void Add(const Host& host, const Subject& subject) {
+  void Add(const Host& host, const Subject& subject, std::size_t slots = kSlots) {
     plan_.copies[subject.claim.ref.uid].insert(host.node.name);
-    promises_.Make(host, subject, Promises::Cause::kCopy);
+    promises_.Make(host, subject, Promises::Cause::kCopy, slots);
   }
 
   const Survey& survey_;
   const Plan& last_;
-  std::map<const Subject*, Plan::Nodes> before_;
+  std::map<const Subject*, Plan::Nodes> before_;               // In the last plan.
+  std::map<const Subject*, std::optional<Division>> divided_;  // Likewise.
   std::map<const Host*, kube::Resources> seated_;
   Promises promises_;
   Plan plan_;
@@ -272,6 +300,27 @@ const Plan::Nodes& Plan::CopiesOf(const Subject& subject) const {
   return found == copies.end() ? kNone : found->second;
 }
 
+const Division* Plan::DivisionOf(const Subject& subject) const {
+  const auto found = divisions.find(subject.claim.ref.uid);
+  return found == divisions.end() ? nullptr : &found->second;
+}
+
+std::string Plan::SlotsOf(const Subject& subject, const std::string& node_name) const {
+  const Division* division = DivisionOf(subject);
+  if (division == nullptr || !division->shares.contains(node_name)) return "";
+  return EncodeSlots(division->shares.at(node_name));
+}
+
+WarmReport Plan::ProgressOn(const Subject& subject, const Host& host) const {
+  WarmReport progress = subject.ProgressOn(host, SlotsOf(subject, host.node.name));
+  // Parts make a whole only if they are of one listing.
+  if (progress.state() == WarmReport::DONE && DivisionOf(subject) != nullptr &&
+      subject.LagsOn(host)) {
+    progress.set_state(WarmReport::WARMING);
+  }
+  return progress;
+}
+
 std::map<std::string, Board::Orders> Plan::Orders(const Survey& survey) const {
   std::map<std::string, Board::Orders> orders;
   for (const auto& [name, host] : survey.hosts) orders[name];
@@ -279,15 +328,22 @@ std::map<std::string, Board::Orders> Plan::Orders(const Survey& survey) const {
     const Nodes& nodes = CopiesOf(subject);
     if (nodes.empty()) continue;
     Board::Order order{subject.Selection(), subject.options().prewarm_bytes_per_second};
-    if (order.bytes_per_second > 0) {
-      const auto fetching = std::ranges::count_if(nodes, [&](const std::string& name) {
-        const WarmReport::State state = subject.ProgressOn(survey.hosts.at(name)).state();
-        return state != WarmReport::DONE && state != WarmReport::NO_ROOM;
-      });
-      order.bytes_per_second =
-          std::max<std::uint64_t>(1, order.bytes_per_second / std::max<std::uint64_t>(1, fetching));
+    std::uint64_t fetching = 0;
+    for (const std::string& name : nodes) {
+      const WarmReport progress = ProgressOn(subject, survey.hosts.at(name));
+      fetching += progress.state() != WarmReport::DONE && progress.state() != WarmReport::NO_ROOM;
+      order.listed |= progress.state() == WarmReport::DONE || progress.files() > 0;
     }
-    for (const std::string& name : nodes) orders[name][subject.volume_id] = order;
+    if (order.bytes_per_second > 0 && fetching > 1) {
+      order.bytes_per_second = std::max<std::uint64_t>(1, order.bytes_per_second / fetching);
+    }
+    for (const std::string& name : nodes) {
+      Board::Order& own = orders[name][subject.volume_id] = order;
+      own.slots = SlotsOf(subject, name);
+      if (own.slots.empty() || !subject.LagsOn(survey.hosts.at(name))) continue;
+      own.follow = subject.latest_lister->node.name;
+      own.follow_stamp = subject.reports.at(own.follow)->listing_stamp();
+    }
   }
   return orders;
 }

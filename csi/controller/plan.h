@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "csi/controller/division.h"
 #include "csi/controller/survey.h"
 
 namespace warmset::csi {
@@ -16,15 +17,23 @@ struct Plan {
   // Copies stay where `last` had them, or where the nodes say that they are, unless the node is
   // lost or they do not fit there. New ones go to nodes that run the claim's pods, then to the
   // warmest, and then to those with the most room. Each pod that waits gets a node that it could
-  // run on.
+  // run on. Copies that too few nodes could hold whole are divided among several.
   static Plan Make(const Survey& survey, const Plan& last);
 
+  // The nodes that keep a copy, or a part of one.
   const Nodes& CopiesOf(const Subject& subject) const;
+  // Null if its copies are whole.
+  const Division* DivisionOf(const Subject& subject) const;
+  // As in the node's WarmOrder.
+  std::string SlotsOf(const Subject& subject, const std::string& node_name) const;
+  // How far the host has got with its part in this plan.
+  node::WarmReport ProgressOn(const Subject& subject, const Host& host) const;
 
   // For every host.
   std::map<std::string, Board::Orders> Orders(const Survey& survey) const;
 
-  std::map<std::string, Nodes> copies;  // By the claim's uid.
+  std::map<std::string, Nodes> copies;        // By the claim's uid.
+  std::map<std::string, Division> divisions;  // Likewise.
   // By the uid of a pod that waits or did so: the node that is counted on to run it. Empty if no
   // node will do, and absent until its claims are bound.
   std::map<std::string, std::string> seats;

@@ -44,7 +44,17 @@ std::string Quantity(std::uint64_t bytes) {
   return fmt::format("{}{}", (bytes + unit - 1) / unit, large ? "Gi" : "Mi");
 }
 
-Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
+std::string Unplaced(const Subject& subject, const Division& division) {
+  const std::uint64_t bytes = subject.selected_bytes.value_or(0);
+  return fmt::format(
+      "A copy takes {}, and spread over the nodes that may keep it only {} fits; add a node with a "
+      "cache, "
+      "expand the claim, or prewarm less.",
+      Quantity(bytes), Quantity(bytes / kSlots * (kSlots - division.Orphans())));
+}
+
+// With a `division`, each of `copies` is a part.
+Standing Judge(const Subject& subject, const std::vector<Copy>& copies, const Division* division) {
   const DatasetOptions& options = subject.options();
   if (options.prewarm.none() && copies.empty()) {
     return {State::kCold, "No prewarm is asked for; reads fill the cache."};
@@ -63,6 +73,9 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
   if (const Copy* cramped = FirstIn(copies, WarmReport::NO_ROOM)) {
     return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress)};
   }
+  if (division != nullptr && division->Orphans() > 0) {
+    return {State::kPartial, Unplaced(subject, *division)};
+  }
   const bool selective = !options.prewarm_nodes.requirements.empty();
   if (copies.empty() && !options.tier.empty()) {
     return {State::kPartial,
@@ -75,21 +88,24 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies) {
                 ? "No node with a cache matches prewarm-nodes; add one, or widen the selector."
                 : "No node has a cache; give the chart a tier whose path exists on a node."};
   }
+  const std::size_t made = division == nullptr ? copies.size() : division->copies;
   if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
-      copies.size() < options.prewarm_copies) {
-    return {State::kPartial,
-            fmt::format("Only {} of {} copies can be made; add {} with a cache{}, or lower "
-                        "prewarm-copies.",
-                        copies.size(), options.prewarm_copies,
-                        options.prewarm_copies - copies.size() == 1 ? "a node" : "nodes",
-                        selective ? " within prewarm-nodes" : "")};
+      made < options.prewarm_copies) {
+    return {
+        State::kPartial,
+        fmt::format("Only {} of {} copies can be made; add {} with a cache{}, or lower "
+                    "prewarm-copies.",
+                    made, options.prewarm_copies,
+                    options.prewarm_copies - made == 1 && division == nullptr ? "a node" : "nodes",
+                    selective ? " within prewarm-nodes" : "")};
   }
   if (metadata) return {State::kListed, fmt::format("The listing is on {}.", Names(copies))};
-  return {State::kWarm,
-          fmt::format("All {} are on {}.", FormatBytes(copies[0].progress.bytes()), Names(copies))};
+  return {State::kWarm, fmt::format("All {} are {} {}.", FormatBytes(copies[0].progress.bytes()),
+                                    division == nullptr ? "on" : "spread over", Names(copies))};
 }
 
-std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies) {
+std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies,
+                     const Division* division) {
   const std::string& id = subject.dataset->id;
   const Spread& spread = *subject.spread;
   kube::Json detail = {{"nodeLabel", kube::WarmthLabel(id)},
@@ -113,11 +129,14 @@ std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies) {
   for (const auto& [host, progress] : copies) {
     loaded += progress.cached_bytes();
     rate += progress.bytes_per_second();
-    if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= progress.bytes()) continue;
-    seconds_left = std::max(seconds_left, 1 + (progress.bytes() - progress.cached_bytes()) /
-                                                  progress.bytes_per_second());
+    const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
+    if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= own) continue;
+    seconds_left =
+        std::max(seconds_left, 1 + (own - progress.cached_bytes()) / progress.bytes_per_second());
   }
   kube::Json& prewarm = detail["prewarm"] = {{"copies", copies.size()}, {"loadedBytes", loaded}};
+  if (division != nullptr)
+    prewarm.update({{"copies", division->copies}, {"spreadOver", copies.size()}});
   if (subject.selected_bytes) prewarm["bytesPerCopy"] = *subject.selected_bytes;
   if (rate > 0) prewarm.update({{"bytesPerSecond", rate}, {"secondsLeft", seconds_left}});
   return detail.dump();
@@ -132,14 +151,15 @@ std::string Shortfall(const Subject& subject, const Host& host, const WarmReport
   if (progress.state() == WarmReport::FAILED) {
     return fmt::format("Prewarm failed on {}, and will be tried again: {}", name, progress.cause());
   }
-  const std::string needed = Quantity(progress.bytes());
-  if (subject.budget_bytes > 0 && progress.bytes() > subject.budget_bytes) {
-    return fmt::format(
-        "A copy takes {}, but the claim's size is {}; expand the claim, or prewarm less.", needed,
-        Quantity(subject.budget_bytes));
+  const std::uint64_t bytes = progress.bytes() - progress.bytes_elsewhere();
+  const std::string needed = fmt::format(
+      "{} takes {}", progress.slots().empty() ? "A copy" : "A part of a copy", Quantity(bytes));
+  if (subject.budget_bytes > 0 && bytes > subject.budget_bytes) {
+    return fmt::format("{}, but the claim's size is {}; expand the claim, or prewarm less.", needed,
+                       Quantity(subject.budget_bytes));
   }
-  return fmt::format("A copy takes {}, which {} cannot hold ({}); make room, or prewarm less.",
-                     needed, name, progress.cause());
+  return fmt::format("{}, which {} cannot hold ({}); make room, or prewarm less.", needed, name,
+                     progress.cause());
 }
 
 Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& plan) {
@@ -149,10 +169,11 @@ Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& 
   std::vector<Copy> copies;
   for (const std::string& name : plan.CopiesOf(subject)) {
     const Host& host = survey.hosts.at(name);
-    copies.push_back({&host, subject.ProgressOn(host)});
+    copies.push_back({&host, plan.ProgressOn(subject, host)});
   }
-  const Standing judged = Judge(subject, copies);
-  return {judged.state, Bounded(judged.message), DetailOf(subject, copies)};
+  const Division* division = plan.DivisionOf(subject);
+  const Standing judged = Judge(subject, copies, division);
+  return {judged.state, Bounded(judged.message), DetailOf(subject, copies, division)};
 }
 
 }  // namespace warmset::csi

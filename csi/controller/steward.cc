@@ -26,6 +26,25 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   return spec;
 }
 
+void Write(const Board::Order& order, node::WarmOrder& sent) {
+  sent.set_selection(order.selection);
+  sent.set_bytes_per_second(order.bytes_per_second);
+  sent.set_slots(order.slots);
+  sent.set_listed(order.listed);
+  sent.set_follow(order.follow);
+  sent.set_follow_stamp(order.follow_stamp);
+}
+
+void Write(const Board::Member& member, node::Member& sent) {
+  sent.set_node(member.node);
+  sent.set_address(member.address);
+  sent.set_attends(member.attends);
+  sent.set_fetches(member.fetches);
+  sent.set_listed(member.listed);
+  sent.set_holds(member.holds);
+  sent.set_slots(member.slots);
+}
+
 struct Bound {
   VolumeRecord record;
   kube::Claim claim;
@@ -120,10 +139,28 @@ void Steward::AddCopies(cluster::v1::Orders& orders) {
     const auto granted = std::ranges::find(*orders.mutable_volumes(), id, &node::VolumeSpec::id);
     node::VolumeSpec& sent =
         granted != orders.mutable_volumes()->end() ? *granted : *orders.add_volumes() = *spec;
-    sent.mutable_warm()->set_selection(order.selection);
-    sent.mutable_warm()->set_bytes_per_second(order.bytes_per_second);
+    Write(order, *sent.mutable_warm());
   }
   board_.PostRefusals(node_name_, std::move(refusals));
+}
+
+void Steward::AddCircles(cluster::v1::Orders& orders) {
+  std::set<std::string> wanted;
+  for (const auto& [id, grant] : grants_) {
+    if (update_.wanted().contains(id)) wanted.insert(id);
+  }
+  board_.PostWanted(node_name_, std::move(wanted));
+
+  for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
+    const Board::Circle members = board_.CircleOf(spec.id());
+    const absl::StatusOr<Bound> bound = FindBound(catalog_, spec.id());
+    if (members.empty() || !bound.ok()) continue;
+    const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);
+    if (!dataset.ok()) continue;
+    spec.mutable_circle()->set_dataset_id(dataset->id);
+    for (const Board::Member& member : members)
+      Write(member, *spec.mutable_circle()->add_members());
+  }
 }
 
 cluster::v1::Orders Steward::Plan() {
@@ -151,6 +188,7 @@ cluster::v1::Orders Steward::Plan() {
     }
   }
   AddCopies(orders);
+  AddCircles(orders);
   if (orders.unplanned()) orders.clear_evictions();
   return orders;
 }

@@ -49,6 +49,8 @@ class Steward {
   absl::StatusOr<std::vector<std::string>> PodsUsing(const kube::ObjectRef& claim);
   absl::StatusOr<node::VolumeSpec> SpecOfCopy(const std::string& volume_id);
   void AddCopies(cluster::v1::Orders& orders);
+  // All but their passes, which last as long as the stream.
+  void AddCircles(cluster::v1::Orders& orders);
   cluster::v1::Orders Plan();
 
   kube::Api& api_;

@@ -68,6 +68,18 @@ std::optional<std::uint64_t> SelectedBytes(const Subject& subject) {
   return bytes;
 }
 
+const Host* LatestLister(const Subject& subject, const std::map<std::string, Host>& hosts) {
+  const Host* latest = nullptr;
+  std::uint64_t stamp = 0;
+  for (const auto& [name, report] : subject.reports) {
+    const Host& host = hosts.at(name);
+    if (report->listing_stamp() <= stamp || host.address().empty()) continue;
+    latest = &host;
+    stamp = report->listing_stamp();
+  }
+  return latest;
+}
+
 // The pod's own annotation, if it has one that makes sense.
 template <typename T>
 T Overridden(const kube::Pod& pod, const std::string& key,
@@ -138,7 +150,7 @@ std::string Subject::Selection() const {
   return options().prewarm.none() ? std::string(Selection::kAll) : options().prewarm.text;
 }
 
-WarmReport Subject::ProgressOn(const Host& host) const {
+WarmReport Subject::ProgressOn(const Host& host, const std::string& slots) const {
   WarmReport progress;
   const auto failed = [&](const std::string& cause) {
     progress.set_state(WarmReport::FAILED);
@@ -154,10 +166,18 @@ WarmReport Subject::ProgressOn(const Host& host) const {
   const VolumeReport& report = *found->second;
   if (!report.open() && !report.fault().empty()) return failed(report.fault());
   const WarmReport& warm = report.warm();
-  const bool answers = warm.selection() == Selection() &&
+  const bool answers = warm.selection() == Selection() && warm.slots() == slots &&
                        warm.refresh_now() == options().refresh_now &&
                        (warm.budget_bytes() == budget_bytes || warm.state() != WarmReport::NO_ROOM);
   return answers ? warm : progress;
+}
+
+bool Subject::LagsOn(const Host& host) const {
+  const auto own = reports.find(host.node.name);
+  if (own == reports.end() || !own->second->listed() || latest_lister == nullptr) return false;
+  const VolumeReport& latest = *reports.at(latest_lister->node.name);
+  return own->second->listing_stamp() < latest.listing_stamp() &&
+         own->second->listing_digest() != latest.listing_digest();
 }
 
 bool Subject::MountedOn(const Host& host) const {
@@ -168,6 +188,7 @@ bool Subject::MountedOn(const Host& host) const {
 Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>& news,
                const std::map<std::string, kube::Pod>& pending_pods, absl::Time lost_before) {
   std::map<std::string, std::map<std::string, const VolumeReport*>> reports;  // By volume and node.
+  std::map<std::string, std::set<std::string>> wanted;                        // By volume.
   for (auto& [name, node] : catalog.Nodes()) {
     const auto found = news.find(name);
     if (found == news.end() ||
@@ -180,6 +201,7 @@ Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>&
     for (const VolumeReport& report : host.news.report->volumes()) {
       reports[report.id()][name] = &report;
     }
+    for (const std::string& id : host.news.wanted) wanted[id].insert(name);
   }
   for (auto& [id, spread] : spreads) {
     std::ranges::sort(spread.holders, {}, [&](const Host* host) {
@@ -196,6 +218,8 @@ Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>&
       subject.volume_id = subject.claim.volume_name;
       subject.budget_bytes = record->capacity_bytes;
       subject.reports = std::move(reports[subject.volume_id]);
+      subject.wanted_on = std::move(wanted[subject.volume_id]);
+      subject.latest_lister = LatestLister(subject, hosts);
     }
     subject.spread = &spreads[subject.dataset->id];
     subject.selected_bytes = SelectedBytes(subject);

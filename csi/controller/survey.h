@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,8 @@ struct Host {
   };
 
   bool live() const { return !news.silent_since; }
+  // Where other nodes reach it; empty if they cannot.
+  const std::string& address() const { return news.report->peer_address(); }
   bool CanRun(const kube::Pod& pod) const;
   std::uint64_t BytesOf(const std::string& dataset_id) const;
 
@@ -67,8 +70,10 @@ struct Subject {
 
   // What its copies hold: what `prewarm` names, and otherwise everything, for pods that wait.
   std::string Selection() const;
-  // How far that has got on a node that was told to make a copy.
-  node::WarmReport ProgressOn(const Host& host) const;
+  // How far that has got on a node that was told to make a copy, or to keep these `slots` of one.
+  node::WarmReport ProgressOn(const Host& host, const std::string& slots = "") const;
+  // Whether the host's listing is older than the latest, and differs from it.
+  bool LagsOn(const Host& host) const;
   bool MountedOn(const Host& host) const;
 
   kube::Claim claim;
@@ -77,6 +82,8 @@ struct Subject {
   std::uint64_t budget_bytes = 0;
   std::optional<std::uint64_t> selected_bytes;               // Once a node has counted them.
   std::map<std::string, const node::VolumeReport*> reports;  // By node, where it is open.
+  std::set<std::string> wanted_on;                           // The nodes that have it for a pod.
+  const Host* latest_lister = nullptr;  // Of those that report it, and can lend their listing.
   const Spread* spread = nullptr;
 };
 

@@ -145,6 +145,7 @@ void Agenda::SetReport(node::NodeReport report) {
   for (node::VolumeReport& volume : *report.mutable_volumes()) {
     volume.clear_served_from_cache_bytes();
     volume.clear_origin_bytes();
+    volume.clear_peer_bytes();
     volume.clear_origin_reads();
     volume.clear_origin_errors();
   }
@@ -182,7 +183,7 @@ std::optional<cluster::v1::NodeUpdate> Agenda::NextUpdate(std::uint64_t sent,
   return update;
 }
 
-void Agenda::Obey(const cluster::v1::Orders& orders) {
+void Agenda::Obey(const cluster::v1::Orders& orders, const node::Identity& identity) {
   Tidy();  // The holder may have learned of a mount since.
   const MutexLock lock(mutex_);
   const node::DesiredState desired = holder_.Look().desired;
@@ -195,6 +196,9 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
   for (node::VolumeSpec spec : orders.volumes()) {
     node::VolumeSpec& old = specs[spec.id()];
     if (orders.unplanned() && old.has_warm()) *spec.mutable_warm() = old.warm();
+    if (orders.unplanned() && old.circle().members_size() > spec.circle().members_size()) {
+      *spec.mutable_circle()->mutable_members() = old.circle().members();
+    }
     old = std::move(spec);
   }
 
@@ -209,6 +213,7 @@ void Agenda::Obey(const cluster::v1::Orders& orders) {
   }
   *next.mutable_retained_ids() = orders.retained_ids();
   *next.mutable_evictions() = orders.evictions();
+  if (desired.revision() > 0 || reported_) *next.mutable_identity() = identity;
   // The sidecar erases nothing until it has heard from us. So once it has named its caches, even an
   // empty state is news.
   if ((desired.revision() == 0 && reported_) || !MessageDifferencer::Equals(next, desired)) {

@@ -58,7 +58,8 @@ class Agenda {
 
   // The update, once its sequence is past `sent`; nothing if that does not happen within `limit`.
   std::optional<cluster::v1::NodeUpdate> NextUpdate(std::uint64_t sent, absl::Duration limit);
-  void Obey(const cluster::v1::Orders& orders);
+  // `identity` is the certificate that the orders came for. The sidecar shows it to other nodes.
+  void Obey(const cluster::v1::Orders& orders, const node::Identity& identity = {});
   void LinkFailed(const absl::Status& cause);
 
  private:

@@ -31,6 +31,14 @@ constexpr int kConnectMilliseconds = 3000;
 constexpr absl::Duration kReuseFor = absl::Seconds(5);
 
 struct Identity {
+  node::Identity ForPeers() const {
+    node::Identity identity;
+    identity.set_authority(tls.pem_root_certs);
+    identity.set_certificate(tls.pem_cert_chain);
+    identity.set_private_key(tls.pem_private_key);
+    return identity;
+  }
+
   grpc::SslCredentialsOptions tls;
   absl::Time renew_at;
   absl::Time reuse_until;
@@ -109,7 +117,7 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
         break;
       }
       obeyed = true;
-      agenda.Obey(orders);
+      agenda.Obey(orders, identity.ForPeers());
     }
   }
   if (!obeyed) {

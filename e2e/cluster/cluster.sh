@@ -81,6 +81,8 @@ cmd_halt() {
   check_number 1 "$1"
   check_up
   [[ -d $STATE/node$1 ]] || die "there is no node $1"
+  # First, or the kernel would tell the other nodes that its connections have ended.
+  nsenter --net="/proc/$(node_pid 0)/ns/net" ip link set "node$1" down 2>/dev/null || true
   stop_node "$1"
 }
 

@@ -77,7 +77,7 @@ class Cluster:
         return self.folder / f"node{node}"
 
     def halt(self, node: int) -> None:
-        """Cuts the power: the disk is kept; processes, mounts and /run are lost."""
+        """Cuts the power: the disk is kept, and all else is lost without a word to other nodes."""
         run(*self._script, "halt", str(node))
 
     def reboot(self, node: int) -> None:

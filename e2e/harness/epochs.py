@@ -1,9 +1,9 @@
 """A stand-in for a training job: reads a seeded dataset in shuffled order and checks every byte.
 
-    python3 -m harness.epochs DIRECTORY [EPOCHS]
+    python3 -m harness.epochs DIRECTORY [EPOCHS] [--uncached]
 
-prints each Epoch as a line of JSON, and fails on the first wrong byte. It runs in reader pods, so
-it uses the standard library alone.
+prints each Epoch as a line of JSON, and fails on the first wrong byte. With `--uncached` it drops
+each file from the page cache. It runs in reader pods, so it uses the standard library alone.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ class Epoch:
     ended: float
 
 
-def verify_file(root: Path, name: str) -> int:
+def verify_file(root: Path, name: str, uncached: bool = False) -> int:
     """Reads one file to its end, and returns its size."""
     with open(f"{root}/{name}", "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
@@ -38,6 +38,8 @@ def verify_file(root: Path, name: str) -> int:
             if data != content(name, size, offset, len(data)):
                 raise ValueError(f"{name}: wrong bytes in the {len(data)} from offset {offset}")
             offset += len(data)
+        if uncached:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if offset != size:
         raise ValueError(f"{name}: ended after {offset} of {size} bytes")
     return size
@@ -47,7 +49,7 @@ def _rethrow(error: OSError) -> None:
     raise error
 
 
-def read_epoch(root: Path) -> Epoch:
+def read_epoch(root: Path, uncached: bool = False) -> Epoch:
     """Walks `root`, and verifies each file in it once."""
     started = time.time()
     names = [
@@ -58,7 +60,7 @@ def read_epoch(root: Path) -> Epoch:
     random.shuffle(names)
 
     def read_share(reader: int) -> int:
-        return sum(verify_file(root, name) for name in names[reader::_READERS])
+        return sum(verify_file(root, name, uncached) for name in names[reader::_READERS])
 
     with ThreadPoolExecutor(_READERS) as pool:
         total = sum(pool.map(read_share, range(_READERS)))
@@ -72,4 +74,5 @@ def parse_epochs(output: str) -> list[Epoch]:
 
 if __name__ == "__main__":
     for _ in range(int(sys.argv[2]) if len(sys.argv) > 2 else 1):
-        print(json.dumps(dataclasses.asdict(read_epoch(Path(sys.argv[1])))), flush=True)
+        epoch = read_epoch(Path(sys.argv[1]), uncached="--uncached" in sys.argv)
+        print(json.dumps(dataclasses.asdict(epoch)), flush=True)

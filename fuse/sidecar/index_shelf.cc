@@ -33,8 +33,10 @@ std::vector<std::string> NamesIn(const std::string& folder) {
 std::string Encode(const Card& card) {
   std::string bytes(kCardHeading);
   AppendString(bytes, card.dataset_id);
-  AppendVarint(bytes, card.reach.size());
-  for (const std::string& part : card.reach) AppendString(bytes, part);
+  for (const auto* parts : {&card.reach, &card.roots}) {
+    AppendVarint(bytes, parts->size());
+    for (const std::string& part : *parts) AppendString(bytes, part);
+  }
   AppendVarint(bytes, card.listed_at_unix_seconds);
   AppendString(bytes, card.refresh_now);
   AppendString(bytes, card.evict_now);
@@ -48,8 +50,10 @@ Card Decode(std::string_view bytes) {
   if (reader.Bytes(kCardHeading.size()) != kCardHeading) return {};
   Card card;
   card.dataset_id = reader.String();
-  for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
-    card.reach.emplace_back(reader.String());
+  for (auto* parts : {&card.reach, &card.roots}) {
+    for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
+      parts->emplace_back(reader.String());
+    }
   }
   card.listed_at_unix_seconds = static_cast<std::int64_t>(reader.Varint());
   card.refresh_now = reader.String();
@@ -139,6 +143,16 @@ Card IndexShelf::CardOf(const std::string& id) const {
   const MutexLock lock(mutex_);
   const auto found = cards_.find(id);
   return found == cards_.end() ? Card() : found->second;
+}
+
+std::vector<std::string> IndexShelf::RootsOf(const std::string& dataset_id) const {
+  const MutexLock lock(mutex_);
+  std::vector<std::string> roots;
+  for (const auto& [id, card] : cards_) {
+    if (card.dataset_id == dataset_id)
+      roots.insert(roots.end(), card.roots.begin(), card.roots.end());
+  }
+  return roots;
 }
 
 void IndexShelf::Edit(const std::string& id, const std::function<void(Card&)>& edit) {

@@ -22,6 +22,7 @@ class IndexShelf {
     // For each part, its sharing scope and source with a slash at the end. So one covers another
     // just if it is a prefix of it.
     std::vector<std::string> reach;
+    std::vector<std::string> roots;  // For each part, its own location. See Origin::Locate.
     std::int64_t listed_at_unix_seconds = 0;
     std::string refresh_now;  // The last value of each that was acted on.
     std::string evict_now;
@@ -45,6 +46,8 @@ class IndexShelf {
   // One for each index. That of a new index is blank, and so is one that was lost.
   std::map<std::string, Card> Cards() const;
   Card CardOf(const std::string& id) const;
+  // Those of any card of the dataset.
+  std::vector<std::string> RootsOf(const std::string& dataset_id) const;
 
   // Saves the card if `edit` changes it. A change that cannot be saved lasts until a restart.
   void Edit(const std::string& id, const std::function<void(Card&)>& edit);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cache/volume/prewarm.h"
+#include "fuse/sidecar/spec.h"
 
 namespace warmset::sidecar {
 namespace {
@@ -37,14 +38,7 @@ node::VolumeSpec Essence(const node::VolumeSpec& spec) {
 
 bool AnswerTheSame(const WarmReport& one, const WarmReport& other) {
   return one.selection() == other.selection() && one.refresh_now() == other.refresh_now() &&
-         one.budget_bytes() == other.budget_bytes();
-}
-
-bool FollowsOrigin(const node::VolumeSpec& spec) {
-  if (!spec.options().contains("refresh")) return true;
-  const RefreshPolicy policy =
-      RefreshPolicy::Parse(spec.options().at("refresh")).value_or(RefreshPolicy());
-  return policy.on_start || policy.Next(absl::UnixEpoch()) != absl::InfiniteFuture();
+         one.budget_bytes() == other.budget_bytes() && one.slots() == other.slots();
 }
 
 std::uint64_t FreeBytes(const store::Store& store) {
@@ -55,9 +49,12 @@ std::uint64_t FreeBytes(const store::Store& store) {
   return bytes;
 }
 
-std::size_t FaultyDisks(const store::Store& store) {
-  return std::ranges::count_if(store.Report(),
-                               [](const auto& disk) { return !disk.fault.empty(); });
+std::set<std::string> FaultsOf(const store::Store& store) {
+  std::set<std::string> faults;
+  for (const store::DiskReport& disk : store.Report()) {
+    if (!disk.fault.empty()) faults.insert(disk.path + ": " + disk.fault);
+  }
+  return faults;
 }
 
 // How fast a count has grown lately.
@@ -88,6 +85,7 @@ class Keeper::Shift {
         volume_(keeper.volume_),
         store_(volume_.store()),
         follows_origin_(FollowsOrigin(spec)),
+        slots_(SlotsToKeep(spec.warm().slots())),
         applicant_(std::move(applicant)),
         on_listed_(std::move(on_listed)),
         stop_(std::move(stop)),
@@ -104,6 +102,7 @@ class Keeper::Shift {
       const absl::Status status = Attempt();
       if (status.ok()) {
         backoff_.Reset();
+        if (std::exchange(confinement_, nullptr)) dropped_unselected_ = false;
         Publish(WarmReport::DONE);
         Rest(census_took_ / kRecountDuty, [&] { return Changed(); });
       } else if (no_room_) {
@@ -136,6 +135,8 @@ class Keeper::Shift {
     for (bool relisted = false; Missing() > 0;) {
       const std::uint64_t missing = Missing();
       const Edition edition = edition_;
+      // Until its own slots are on disk, what readers bring of the others must leave it the room.
+      if (!slots_.all()) confinement_ = volume_.fetcher().Confine(slots_);
       const absl::Status cause = Fetch();
       // The listing is out of date: a file in it has since been replaced or deleted.
       if ((absl::IsNotFound(cause) || absl::IsFailedPrecondition(cause)) && follows_origin_ &&
@@ -172,10 +173,10 @@ class Keeper::Shift {
   absl::Status Count() {
     const absl::Time began = Clock::Real().Now();
     losses_ = store_.LossRevision();
-    faulty_disks_ = FaultyDisks(store_);
+    faults_ = FaultsOf(store_);
     edition_ = Edition::Of(volume_.index());
     if (selection_.text != Selection::kMetadata) {
-      ASSIGN_OR_RETURN(census_, TakeCensus(volume_, selection_.globs, stop_));
+      ASSIGN_OR_RETURN(census_, TakeCensus(volume_, selection_.globs, stop_, slots_));
     }
     census_took_ = Clock::Real().Now() - began;
     return absl::OkStatus();
@@ -194,14 +195,15 @@ class Keeper::Shift {
       census_ = now;
       Publish(WarmReport::WARMING, absl::OkStatus(), rate);
     };
-    return FetchMissing(volume_, selection_.globs, before, on_progress, stop_, &keeper_.throttle_);
+    return FetchMissing(volume_, selection_.globs, before, on_progress, stop_, &keeper_.throttle_,
+                        slots_);
   }
 
-  // What readers brought in of other files is kept along with the selection, and may be in its
-  // way. It goes once only, lest they and we take turns. True if there was any.
+  // What readers brought in of other files or slots is kept along with the selection, and may be in
+  // its way. It goes once only, lest they and we take turns. True if there was any.
   bool DropUnselected() {
-    if (selection_.text == Selection::kAll || std::exchange(dropped_unselected_, true))
-      return false;
+    const bool everything = selection_.text == Selection::kAll && slots_.all();
+    if (everything || std::exchange(dropped_unselected_, true)) return false;
     const std::uint64_t losses = store_.LossRevision();
     keeper_.drop_unselected_(stop_);
     return store_.LossRevision() != losses;
@@ -227,7 +229,7 @@ class Keeper::Shift {
 
   // Since the census.
   bool Changed() const {
-    return store_.LossRevision() != losses_ || FaultyDisks(store_) != faulty_disks_ ||
+    return store_.LossRevision() != losses_ || FaultsOf(store_) != faults_ ||
            Edition::Of(volume_.index()) != edition_;
   }
 
@@ -238,20 +240,22 @@ class Keeper::Shift {
     report_.set_state(state);
     report_.set_cause(Printable(Message(cause)));
     report_.set_files(census_.files);
-    report_.set_bytes(census_.bytes);
+    report_.set_bytes(census_.bytes + census_.bytes_elsewhere);
+    report_.set_bytes_elsewhere(census_.bytes_elsewhere);
     report_.set_cached_bytes(census_.cached_bytes);
     report_.set_bytes_per_second(bytes_per_second);
     const MutexLock lock(keeper_.mutex_);
     if (stop_.stop_requested()) return;
     keeper_.report_ = report_;
     keeper_.edition_ = edition_;
-    keeper_.faulty_disks_ = faulty_disks_;
+    keeper_.faults_ = faults_;
   }
 
   Keeper& keeper_;
   volume::Volume& volume_;
   store::Store& store_;
   const bool follows_origin_;
+  const Slots slots_;
   const bool had_listing_ = Edition::Of(volume_.index()).listed;
   volume::Applicant applicant_;
   std::function<void()> on_listed_;
@@ -261,13 +265,14 @@ class Keeper::Shift {
   Backoff backoff_{absl::Seconds(1), absl::Minutes(1)};
   bool admitted_ = false;
   bool dropped_unselected_ = false;
+  std::shared_ptr<const void> confinement_;
   bool no_room_ = false;      // It was the store that ended the last attempt.
   std::uint64_t owners_ = 0;  // The store's OwnersRevision as that began.
 
   volume::Census census_;
   Edition edition_;
   std::uint64_t losses_ = 0;
-  std::size_t faulty_disks_ = 0;
+  std::set<std::string> faults_;
   absl::Duration census_took_;
 };
 
@@ -278,6 +283,7 @@ WarmReport Keeper::Echo(const node::VolumeSpec& spec) {
     report.set_refresh_now(Printable(Trim(spec.options().at("refresh-now"))));
   }
   report.set_budget_bytes(spec.budget_bytes());
+  report.set_slots(spec.warm().slots());
   return report;
 }
 
@@ -311,12 +317,12 @@ void Keeper::Stop() {
 
 std::optional<WarmReport> Keeper::Report() const {
   const Edition edition = Edition::Of(volume_.index());
-  const std::size_t faulty_disks = FaultyDisks(volume_.store());
+  const std::set<std::string> faults = FaultsOf(volume_.store());
   const MutexLock lock(mutex_);
   std::optional<WarmReport> report = report_;
   // What a refresh has brought, or a disk has taken with it, is yet to be counted.
   if (report && report->state() == WarmReport::DONE &&
-      (edition != edition_ || faulty_disks > faulty_disks_) &&
+      (edition != edition_ || !std::ranges::includes(faults_, faults)) &&
       report->selection() != Selection::kMetadata) {
     report->set_state(WarmReport::WARMING);
   }

@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <stop_token>
+#include <string>
 
 #include "base/mutex.h"
 #include "base/threads.h"
@@ -51,7 +53,7 @@ class Keeper {
   std::stop_source shift_over_ ABSL_GUARDED_BY(mutex_);
   std::optional<node::WarmReport> report_ ABSL_GUARDED_BY(mutex_);
   Edition edition_ ABSL_GUARDED_BY(mutex_);               // That the report speaks for,
-  std::size_t faulty_disks_ ABSL_GUARDED_BY(mutex_) = 0;  // and how many were set aside then.
+  std::set<std::string> faults_ ABSL_GUARDED_BY(mutex_);  // and what was wrong with disks then.
 
   ThreadGroup threads_;
 };

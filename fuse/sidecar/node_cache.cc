@@ -17,7 +17,7 @@ constexpr absl::Duration kDesiredStateLimit = absl::Seconds(10);
 constexpr absl::Duration kSlowChoresEvery = absl::Seconds(2);
 
 std::size_t MemoryBudget() {
-  return std::clamp(MemoryLimitBytes().value_or(UINT64_MAX) / 2, 48 * kMiB, 384 * kMiB);
+  return std::clamp(MemoryLimitBytes().value_or(UINT64_MAX) / 2, 64 * kMiB, 512 * kMiB);
 }
 
 std::vector<store::DiskOptions> DisksOf(const handover::ServerSetup& setup, const Config& config) {
@@ -48,6 +48,12 @@ std::vector<std::string> ReachOf(const Dataset& dataset) {
     if (!text.ends_with('/')) text += '/';
   }
   return reach;
+}
+
+void FollowListing(volume::Volume& volume, const node::WarmOrder& order) {
+  if (order.follow().empty()) return;
+  const index::State state = volume.index().GetState().value_or(index::State());
+  if (state.stamp < order.follow_stamp()) volume.lister().Follow();
 }
 
 bool OverlapsAnother(const std::map<std::string, IndexShelf::Card>& cards, const std::string& id) {
@@ -94,9 +100,29 @@ NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& 
       tallies_(*store_, shelf_),
       reclaimer_(*store_, shelf_, config_.retain_for) {
   ChargeIndexes();
+  if (!setup.peer_address().empty()) ServePeers();
+}
+
+void NodeCache::ServePeers() {
+  absl::StatusOr<Fd> listener = ListenTcp(setup_.peer_address());
+  if (!listener.ok()) return LogWarning("{}; serving no other node", Message(listener.status()));
+  peer_address_ = AddressOf(*listener).value_or("");
+  peer_server_.emplace(*std::move(listener), network_,
+                       volume::Services{*store_, memory_, Clock::Real()},
+                       peer::Server::Premises{std::bind_front(&IndexShelf::RootsOf, &shelf_),
+                                              std::bind_front(&NodeCache::FindOpen, this)});
+}
+
+peer::Server::Open NodeCache::FindOpen(const std::string& id) {
+  const MutexLock lock(mutex_);
+  const auto found = entries_.find(id);
+  // One that is being closed must not be kept open by other nodes.
+  if (found == entries_.end() || !found->second.staff) return {};
+  return {found->second.volume, found->second.company};
 }
 
 NodeCache::~NodeCache() {
+  peer_server_.reset();
   std::map<std::string, Entry> closing;  // Outlives the lock.
   const MutexLock lock(mutex_);
   for (const auto& [id, entry] : entries_) {
@@ -109,6 +135,7 @@ void NodeCache::Apply(const node::DesiredState& desired) {
   const MutexLock lock(mutex_);
   if (desired.revision() == desired_.revision()) return;
   desired_ = setup_.on_host() ? WithOwnOrders(desired) : desired;
+  network_.SetIdentity(desired_.identity());
   for (auto& [id, entry] : entries_) {
     entry.spec.clear_warm();
     entry.warm = {};
@@ -135,6 +162,7 @@ void NodeCache::Update(Entry& entry) {
 absl::Status NodeCache::Configure(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
+  if (entry.company) entry.company->Set(entry.spec);
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
   const DatasetOptions& options = spec.dataset.options;
   // A cache that `warmset mount` was given by a flag stands in for every tier.
@@ -169,11 +197,22 @@ absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins
     if (!listed) card.refresh_now = dataset.options.refresh_now;  // The first listing will do.
     card.dataset_id = dataset.id;
     card.reach = ReachOf(dataset);
+    card.roots.clear();
+    for (const auto& part : feed.applicant.parts) card.roots.push_back(part.origin->Locate(""));
     card.given_up = false;
   });
+  if (!setup_.on_host()) {
+    entry.company = std::make_shared<peer::Company>(network_, feed.origin);
+    entry.company->Set(entry.spec);
+  }
   entry.volume = std::make_shared<volume::Volume>(
-      volume::Volume::Options{.id = id, .dataset = dataset.options}, std::move(feed.origin), kernel,
-      std::move(index), volume::Services{*store_, memory_, Clock::Real()});
+      volume::Volume::Options{.id = id,
+                              .dataset = dataset.options,
+                              .peers = entry.company,
+                              .lenders = entry.company,
+                              .saved_listing_will_do = SavedListingWillDo(entry.spec)},
+      std::move(feed.origin), kernel, std::move(index),
+      volume::Services{*store_, memory_, Clock::Real()});
   return absl::OkStatus();
 }
 
@@ -204,6 +243,7 @@ void NodeCache::DeclareOwners() {
 
 void NodeCache::Instruct(const Entry& entry) {
   if (!entry.staff) return;
+  FollowListing(*entry.volume, entry.spec.warm());
   const auto note = [this, id = entry.spec.id(), selection = entry.spec.warm().selection()] {
     shelf_.Edit(id, [&](IndexShelf::Card& card) { card.listed_for = selection; });
   };
@@ -254,8 +294,12 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
   const std::set<std::string> mounted = Mounted();
   node::NodeReport report;
   report.set_server_restarts(setup_.restarts());
+  report.set_peer_address(peer_address_);
   for (const auto& [id, entry] : entries) {
-    // Before the volume's figures, so that they are no older than what it says.
+    // In this order, the keeper speaks for no older a listing than is named, and the volume's
+    // figures are no older than what it says.
+    const index::State named =
+        entry.volume ? entry.volume->index().GetState().value_or(index::State()) : index::State();
     std::optional<node::WarmReport> warm =
         entry.staff ? entry.staff->keeper.Report() : std::nullopt;
     if (entry.spec.has_warm() && !entry.fault.ok()) {
@@ -267,6 +311,8 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     node::VolumeReport& volume = *report.add_volumes() = ReportVolume(
         id, entry.volume.get(), tallies_.Of(id).value_or(volume::Census()), entry.fault);
     volume.set_dataset_id(shelf_.CardOf(id).dataset_id);
+    volume.set_listing_stamp(named.stamp);
+    volume.set_listing_digest(named.digest);
     volume.set_mounted(mounted.contains(id));
     if (warm) *volume.mutable_warm() = *std::move(warm);
   }
@@ -363,6 +409,7 @@ void NodeCache::DoSlowChores() {
   const MutexLock lock(mutex_);
   for (auto& [id, entry] : entries_) {
     if (entry.spec.has_warm() && !entry.fault.ok()) Update(entry);
+    if (entry.volume) FollowListing(*entry.volume, entry.spec.warm());
   }
 }
 
@@ -390,7 +437,9 @@ std::map<std::string, NodeCache::Entry> NodeCache::Entries() {
 Claims NodeCache::TakeClaims() {
   const MutexLock lock(mutex_);
   Claims claims{.retained = {desired_.retained_ids().begin(), desired_.retained_ids().end()}};
-  for (const auto& [id, entry] : entries_) claims.open[id] = {entry.volume, entry.warm};
+  for (const auto& [id, entry] : entries_) {
+    claims.open[id] = {entry.volume, entry.warm, SlotsToKeep(entry.spec.warm().slots())};
+  }
   return claims;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/mutex.h"
+#include "cache/peer/server.h"
 #include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/volume.h"
@@ -66,7 +67,8 @@ class NodeCache {
   struct Entry {
     node::VolumeSpec spec;
     std::shared_ptr<volume::Volume> volume;  // Null if it could not be opened.
-    std::shared_ptr<Staff> staff;            // Null then too, and while it is being closed.
+    std::shared_ptr<peer::Company> company;  // Null then too.
+    std::shared_ptr<Staff> staff;            // And then, and while it is being closed.
     absl::Status fault;                      // Why the spec is not in force.
     volume::Applicant applicant;
     std::map<std::string, std::string> options;  // Those that the volume shows.
@@ -77,6 +79,9 @@ class NodeCache {
 
   NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
             std::unique_ptr<store::Store> store, absl::Status store_fault);
+
+  void ServePeers();
+  peer::Server::Open FindOpen(const std::string& id);
 
   void Update(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Configure(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -102,6 +107,8 @@ class NodeCache {
   fetch::Memory memory_;
   const std::unique_ptr<store::Store> store_;
   const absl::Status store_fault_;
+  peer::Network network_;
+  std::string peer_address_;
   IndexShelf shelf_;
   Tallies tallies_;
   Reclaimer reclaimer_;
@@ -112,6 +119,8 @@ class NodeCache {
   Origins origins_ ABSL_GUARDED_BY(mutex_);
   node::DesiredState desired_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+
+  std::optional<peer::Server> peer_server_;
 };
 
 }  // namespace warmset::sidecar

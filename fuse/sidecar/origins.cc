@@ -76,7 +76,8 @@ absl::StatusOr<Origins::Feed> Origins::Open(const std::string& volume_id, const 
     feed.applicant.parts.push_back({.name = parts[i].source.name,
                                     .origin = opened->parts[i],
                                     .credentials = spec.credentials[i],
-                                    .role = RoleOf(parts[i].origin)});
+                                    .role = RoleOf(parts[i].origin),
+                                    .local = parts[i].source.url.scheme == "file"});
   }
   return feed;
 }

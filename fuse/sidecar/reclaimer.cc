@@ -23,8 +23,11 @@ absl::Status Reclaimer::Evict(const std::string& id, const Claims& claims,
   std::vector<volume::Inventory> spared =
       Neighbours(id, claims, [&](const std::string& other) { return Exists(claims, other); });
   if (const auto own = claims.open.find(id); own != claims.open.end()) {
-    const auto& [volume, warm] = own->second;
+    const auto& [volume, warm, slots] = own->second;
     if (SelectsData(warm)) {
+      if (!slots.all()) {
+        RETURN_IF_ERROR(volume::EraseExcept(store_, InventoryOf(id, claims), spared, stop, slots));
+      }
       spared.push_back(volume ? volume::InventoryOf(*volume, warm.globs) : InventoryOf(id, claims));
     }
   }

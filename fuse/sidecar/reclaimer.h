@@ -23,6 +23,7 @@ struct Claims {
   struct Open {
     std::shared_ptr<volume::Volume> volume;  // Null if it could not be opened.
     Selection warm;
+    Slots slots;  // Those of `warm` that it keeps.
   };
 
   std::map<std::string, Open> open;

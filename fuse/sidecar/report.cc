@@ -31,6 +31,7 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
     for (const std::string& example : state.skipped.examples) report.add_skipped_examples(example);
     report.set_served_from_cache_bytes(volume->hit_bytes());
     report.set_origin_bytes(fetched.bytes);
+    report.set_peer_bytes(fetched.peer_bytes);
     report.set_origin_reads(fetched.reads);
     report.set_origin_errors(fetched.errors);
   }

@@ -40,6 +40,12 @@ std::map<std::string, std::string> OptionsOf(const node::VolumeSpec& spec, const
   return options;
 }
 
+RefreshPolicy PolicyOf(const node::VolumeSpec& spec) {
+  const auto found = spec.options().find("refresh");
+  if (found == spec.options().end()) return {};
+  return RefreshPolicy::Parse(found->second).value_or(RefreshPolicy());
+}
+
 }  // namespace
 
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config) {
@@ -61,6 +67,16 @@ absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& con
                                                              : Credentials::Of(keys->second));
   }
   return resolved;
+}
+
+bool FollowsOrigin(const node::VolumeSpec& spec) {
+  const RefreshPolicy policy = PolicyOf(spec);
+  return policy.on_start || policy.Next(absl::UnixEpoch()) != absl::InfiniteFuture();
+}
+
+bool SavedListingWillDo(const node::VolumeSpec& spec) {
+  if (spec.circle().members().empty()) return false;
+  return spec.has_warm() ? spec.warm().listed() || !FollowsOrigin(spec) : !PolicyOf(spec).on_start;
 }
 
 absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host) {

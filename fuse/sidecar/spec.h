@@ -19,6 +19,13 @@ struct Spec {
 // Errors are those of ResolveDataset.
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config);
 
+// False under `refresh: never`.
+bool FollowsOrigin(const node::VolumeSpec& spec);
+
+// Whether another node's listing, of any age, will do for a first one. A pod that refreshes on
+// start needs a new one, and so does the first node to get a new order.
+bool SavedListingWillDo(const node::VolumeSpec& spec);
+
 // On a host with no origins of its own, any source is allowed: buckets as the AWS_* variables say,
 // and an HDFS at the address in its URL, as HADOOP_USER_NAME.
 absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host);

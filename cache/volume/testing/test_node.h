@@ -34,7 +34,7 @@ class TestNode {
   const std::shared_ptr<origin::MemoryOrigin> origin = std::make_shared<origin::MemoryOrigin>();
   const std::shared_ptr<FakeKernel> kernel = std::make_shared<FakeKernel>();
   store::FaultyFileSystem disk;
-  fetch::Memory memory{48 << 20};
+  fetch::Memory memory{64 << 20};
   std::unique_ptr<store::Store> store;
 };
 

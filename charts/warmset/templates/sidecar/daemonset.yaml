@@ -44,7 +44,14 @@ spec:
             - --state-dir={{ clean .Values.nodes.stateDir }}
             - --replay={{ .Values.sidecar.replay }}
             - --grace={{ int .Values.sidecar.graceSeconds }}s
+            {{- if .Values.peers.enabled }}
+            - --pod-ip=$(POD_IP)
+            - --peer-port={{ int .Values.peers.port }}
+          ports:
+            - {name: peers, containerPort: {{ int .Values.peers.port }}}
+            {{- end }}
           env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
           # Ready means that it holds the descriptors, and that stays true.
           startupProbe:

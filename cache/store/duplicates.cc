@@ -1,11 +1,11 @@
-#include "cache/store/spares.h"
+#include "cache/store/duplicates.h"
 
 #include <map>
 
 namespace warmset::store {
 
-Spares FindSpares(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
-                  std::size_t most_blocks, std::size_t most_bytes) {
+Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
+                          std::size_t most_blocks, std::size_t most_bytes) {
   struct Copy {
     std::size_t disk = 0;
     std::size_t size = 0;
@@ -18,27 +18,27 @@ Spares FindSpares(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& 
     }
   }
 
-  Spares spares;
-  spares.by_disk.resize(disks.size());
+  Duplicates duplicates;
+  duplicates.by_disk.resize(disks.size());
   PageBuffer scratch(Store::ScratchBytes(kBlockBytes));
   std::size_t seen = 0;
   std::size_t read_bytes = 0;
   for (const auto& [key, copies] : blocks) {
     if (seen++ == most_blocks || read_bytes >= most_bytes) {
-      spares.next = key;
+      duplicates.next = key;
       break;
     }
     bool safe = false;
     for (const Copy& copy : copies) {
       if (safe) {
-        spares.by_disk[copy.disk].push_back(key);
+        duplicates.by_disk[copy.disk].push_back(key);
       } else if (&copy != &copies.back()) {
         safe = disks[copy.disk]->ReadOrErase(key, copy.size, scratch.bytes()).has_value();
         read_bytes += copy.size;
       }
     }
   }
-  return spares;
+  return duplicates;
 }
 
 }  // namespace warmset::store

@@ -11,14 +11,14 @@
 
 namespace warmset::store {
 
-struct Spares {
+struct Duplicates {
   std::vector<std::vector<BlockKey>> by_disk;  // Each has just been read from a faster disk.
   std::optional<BlockKey> next;                // Where to go on; nothing at the end.
 };
 
 // Compares the disks' maps from the key `from` on, until it has seen `most_blocks`, or read
 // `most_bytes`. It reads only blocks that are held twice, and erases copies that cannot be read.
-Spares FindSpares(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
-                  std::size_t most_blocks, std::size_t most_bytes);
+Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
+                          std::size_t most_blocks, std::size_t most_bytes);
 
 }  // namespace warmset::store

@@ -11,34 +11,37 @@
 #include <optional>
 
 #include "cache/fetch/blocks.h"
-#include "cache/index/node.h"
 
-namespace warmset::volume {
+namespace warmset::fetch {
 
 // The ids and sizes of the files that were read lately, which is all that a hit needs. It spares
-// later epochs the index and the hashing. An inode's id never changes, so no entry goes stale.
+// later epochs the index and the hashing. A `file` is a number that stands for one version of one
+// file on this node, so no entry goes stale.
 //
-// Safe to call from many threads, with no lock. An entry is sealed with its inode and its own
-// words, of which the id is a hash, so one that two writers have mixed matches no inode.
+// Safe to call from many threads, with no lock. An entry is sealed with its number and its own
+// words, of which the id is a hash, so one that two writers have mixed matches no file.
 class RecentFiles {
  public:
-  RecentFiles() : entries_(static_cast<Entry*>(std::calloc(kEntries, sizeof(Entry))), std::free) {
+  // Dense numbers collide only once they fill it, and only pages that are used take memory.
+  explicit RecentFiles(std::size_t most_bytes)
+      : count_(std::bit_floor(most_bytes / sizeof(Entry))),
+        entries_(static_cast<Entry*>(std::calloc(count_, sizeof(Entry))), std::free) {
     if (!entries_) throw std::bad_alloc();
   }
 
   // A source with no key or version: good for the store, and not for the origin.
-  std::optional<fetch::Source> Find(index::Inode file) const {
+  std::optional<Source> Find(std::uint64_t file) const {
     Entry entry;
     std::ranges::transform(EntryOf(file), entry.begin(), [](std::uint64_t& word) {
       return std::atomic_ref(word).load(std::memory_order_relaxed);
     });
     const auto [low, high, size, seal] = entry;
     if (seal != Seal(file, low, high, size)) return std::nullopt;
-    return fetch::Source{.object = {.size = size},
-                         .id = std::bit_cast<store::ObjectId>(std::array{low, high})};
+    return Source{.object = {.size = size},
+                  .id = std::bit_cast<store::ObjectId>(std::array{low, high})};
   }
 
-  void Add(index::Inode file, const fetch::Source& source) {
+  void Add(std::uint64_t file, const Source& source) {
     const auto [low, high] = std::bit_cast<std::array<std::uint64_t, 2>>(source.id);
     const Entry entry{low, high, source.object.size, Seal(file, low, high, source.object.size)};
     for (std::size_t word = 0; word < entry.size(); ++word) {
@@ -49,19 +52,16 @@ class RecentFiles {
  private:
   using Entry = std::array<std::uint64_t, 4>;
 
-  // Serial numbers are dense, so this many files never collide. Only pages that are used take
-  // memory.
-  static constexpr std::size_t kEntries = 1 << 20;
-
-  // The multiplier keeps a difference in size from cancelling one in the inode.
-  static std::uint64_t Seal(index::Inode file, std::uint64_t low, std::uint64_t high,
+  // The multiplier keeps a difference in size from cancelling one in the number.
+  static std::uint64_t Seal(std::uint64_t file, std::uint64_t low, std::uint64_t high,
                             std::uint64_t size) {
     return file ^ low ^ high ^ (size * 0x9e3779b97f4a7c15);
   }
 
-  Entry& EntryOf(index::Inode file) const { return entries_[file % kEntries]; }
+  Entry& EntryOf(std::uint64_t file) const { return entries_[file & (count_ - 1)]; }
 
+  const std::size_t count_;
   const std::unique_ptr<Entry[], decltype(&std::free)> entries_;
 };
 
-}  // namespace warmset::volume
+}  // namespace warmset::fetch

@@ -1,0 +1,39 @@
+#include "base/pool.h"
+
+#include <catch2/catch.hpp>
+#include <vector>
+
+namespace warmset {
+namespace {
+
+// With it, a call that would wait gives nothing.
+std::stop_token Stopped() {
+  const std::stop_source source;
+  source.request_stop();
+  return source.get_token();
+}
+
+TEST_CASE("Users that hang leave memory for the others") {
+  Pool pool(80);
+  std::vector<Pool::Lease> stuck;
+  for (const char* user : {"hung", "slow"}) {
+    while (Pool::Lease lease = pool.TryTake(user, 1)) stuck.push_back(lease);
+  }
+  CHECK(stuck.size() > 40);
+  CHECK(pool.TryTake("well", 4));
+  CHECK(pool.TakeReserve("hung", 1000, Stopped()));
+}
+
+TEST_CASE("A pool holds background work back before urgent work") {
+  Pool pool(800'000);
+  auto first = pool.Allocate("a", 500'000, /*urgent=*/false, Stopped());
+  CHECK(first->bytes.size() == 500'000);
+  CHECK_FALSE(pool.Take("b", 200'000, false, Stopped()));
+  CHECK(pool.Take("b", 200'000, true, Stopped()));
+  CHECK_FALSE(pool.Take("b", 400'000, true, Stopped()));
+  first.reset();
+  CHECK(pool.Take("b", 900'000, false, Stopped()));
+}
+
+}  // namespace
+}  // namespace warmset

@@ -1,0 +1,80 @@
+#pragma once
+
+// TCP with TLS 1.3, on which both ends show a certificate of one authority.
+//
+// An address is "10.0.0.7:9444" or "[fd00::7]:9444", and never a name to look up. Every failure of
+// a connection, its end included, is Unavailable.
+
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "base/fd.h"
+#include "base/mutex.h"
+#include "base/status.h"
+
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace warmset {
+
+// Who we are, and whom we trust. Cheap to copy.
+class TlsIdentity {
+ public:
+  // All three are PEM.
+  static absl::StatusOr<TlsIdentity> Make(const std::string& authority,
+                                          const std::string& certificate,
+                                          const std::string& private_key);
+
+ private:
+  friend class TlsSocket;
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
+// One thread may write while another reads. `patience` is the longest time with no byte moving.
+class TlsSocket {
+ public:
+  static absl::StatusOr<std::unique_ptr<TlsSocket>> Connect(const TlsIdentity& identity,
+                                                            const std::string& address,
+                                                            absl::Duration patience,
+                                                            const std::stop_token& stop);
+  // For a socket from AcceptTcp.
+  static absl::StatusOr<std::unique_ptr<TlsSocket>> Accept(const TlsIdentity& identity, Fd socket,
+                                                           absl::Duration patience,
+                                                           const std::stop_token& stop);
+  ~TlsSocket();
+
+  // The DNS name in the other end's certificate.
+  const std::string& peer_name() const { return peer_name_; }
+
+  // Fills all of `out`.
+  absl::Status Read(std::span<char> out, absl::Duration patience);
+  absl::Status Write(std::span<const char> bytes, absl::Duration patience);
+
+  // Ends a Read or Write on another thread, and all later ones.
+  void Shutdown() const;
+
+ private:
+  TlsSocket(const TlsIdentity& identity, Fd socket);
+
+  absl::Status Shake(int (*step)(ssl_st*), absl::Duration patience, const std::stop_token& stop);
+  template <typename Step>
+  absl::Status Drive(absl::Duration patience, Step step);
+
+  const Fd socket_;
+  Mutex mutex_;  // Never held while waiting for the socket.
+  ssl_st* const ssl_ ABSL_PT_GUARDED_BY(mutex_);
+  std::string peer_name_;
+};
+
+// Port 0 stands for any that is free.
+absl::StatusOr<Fd> ListenTcp(const std::string& address);
+absl::StatusOr<std::string> AddressOf(const Fd& listener);
+
+// The next connection, or none once `stop` is requested.
+Fd AcceptTcp(const Fd& listener, const std::stop_token& stop);
+
+}  // namespace warmset

@@ -1,0 +1,108 @@
+#include "cache/index/intake.h"
+
+#include "absl/time/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cache/index/merge.h"
+
+namespace warmset::index {
+namespace {
+
+// A thousand keys as XML, parsed, and as entries.
+constexpr std::size_t kPageBytes = kMiB;
+
+constexpr std::size_t kEntriesPerPage = 1000;
+constexpr std::size_t kTextPerPage = 256 * kKiB;
+
+origin::PageSink Into(Merge& merge, const Intake& intake) {
+  return [&](const std::vector<origin::Entry>& page) {
+    RETURN_IF_ERROR(AsOurs(merge.Take(page)));
+    intake.on_progress(merge.entries());
+    return absl::OkStatus();
+  };
+}
+
+origin::Entry EntryOf(const Node& node, const std::string& prefix) {
+  origin::Entry entry{.object = {.version = node.version, .size = node.size},
+                      .modified = node.modified,
+                      .access = node.access,
+                      .link_target = node.link_target};
+  if (!node.is_source) entry.object.key = prefix + node.name + (IsFolder(node.inode) ? "/" : "");
+  return entry;
+}
+
+absl::StatusOr<Node> FindFolder(Index& index, std::string_view path) {
+  ASSIGN_OR_RETURN(const Tree tree, index.Read());
+  ASSIGN_OR_RETURN(std::optional<Node> folder, tree.Get(kRoot));
+  for (const std::string_view name : Split(path, "/")) {
+    if (!folder || name.empty()) break;
+    ASSIGN_OR_RETURN(folder, tree.Find(folder->inode, name));
+  }
+  if (folder && IsFolder(folder->inode)) return *std::move(folder);
+  return Error(Code::kNotFound, "there is no folder {}", Quote(path));
+}
+
+// The names after `last`, which it moves on. With `siblings`, only those in the same folder.
+absl::StatusOr<std::vector<origin::Entry>> NextPage(Index& index, Node& last, bool siblings) {
+  ASSIGN_OR_RETURN(const Tree tree, index.Read());
+  std::vector<origin::Entry> page;
+  std::size_t text = 0;
+  absl::StatusOr<std::string> prefix = "";
+  RETURN_IF_ERROR(tree.VisitAll(Node(last), [&](const Node& node) {
+    if (siblings && node.parent != last.parent) return false;
+    if (page.empty() || node.parent != last.parent) prefix = tree.PathOf({.parent = node.parent});
+    if (!prefix.ok()) return false;
+    const origin::Entry& entry = page.emplace_back(EntryOf(node, *prefix));
+    text += entry.object.key.size() + entry.object.version.size() + entry.link_target.size();
+    last.parent = node.parent;
+    last.name = node.name;
+    return page.size() < kEntriesPerPage && text < kTextPerPage;
+  }));
+  RETURN_IF_ERROR(prefix.status());
+  return page;
+}
+
+}  // namespace
+
+absl::Status Intake::FromOrigin(origin::Origin& origin, origin::ListOptions options,
+                                Inode folder) const {
+  if (memory != nullptr)
+    options.widen = [this] { return memory->TryTake(index.folder(), kPageBytes); };
+  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
+  RETURN_IF_ERROR(origin.List(options, Into(merge, *this)));
+  return AsOurs(folder != 0 ? merge.ApplyFolder(folder, options.stop)
+                            : merge.ApplyAll(options.stop));
+}
+
+absl::Status Intake::FromLender(Lenders& lenders, Lenders::Wish wish, Inode folder) const {
+  ASSIGN_OR_RETURN(const State before, index.GetState());
+  if (before.listed && !before.half_applied && folder == 0) wish.digest = before.digest;
+  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
+  ASSIGN_OR_RETURN(const Lenders::Loan loan, lenders.Borrow(wish, Into(merge, *this)));
+  if (folder != 0) return AsOurs(merge.ApplyFolder(folder, wish.stop));
+  if (wish.which == Lenders::Which::kFollowed && loan.stamp <= before.stamp) return {};
+
+  const auto adopt = [&](State& state) {
+    state.stamp = loan.stamp;
+    state.listed_at = absl::Now() - loan.age;
+    state.skipped = loan.skipped;
+  };
+  if (!loan.unchanged) return AsOurs(merge.ApplyAll(wish.stop, adopt));
+  return AsOurs(index.Edit([&](Editor& editor) {
+    adopt(editor.state());
+    return absl::OkStatus();
+  }));
+}
+
+absl::Status ReadAsListing(Index& index, const std::optional<std::string>& folder,
+                           const origin::PageSink& sink) {
+  ASSIGN_OR_RETURN(const Node top, FindFolder(index, folder.value_or("")));
+  if (top.inode == kRoot && top.access) RETURN_IF_ERROR(sink({EntryOf(top, "")}));
+  for (Node last{.parent = top.inode};;) {
+    ASSIGN_OR_RETURN(std::vector<origin::Entry> page, NextPage(index, last, folder.has_value()));
+    if (page.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(sink(std::move(page)));
+  }
+}
+
+}  // namespace warmset::index

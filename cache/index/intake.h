@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "base/pool.h"
+#include "cache/index/index.h"
+#include "cache/index/lenders.h"
+
+namespace warmset::index {
+
+// Takes one listing into an index, whole or not at all: from the origin, or from another node.
+struct Intake {
+  // `folder` is the number of the folder that is listed, if it is not the whole source.
+  absl::Status FromOrigin(origin::Origin& origin, origin::ListOptions options,
+                          Inode folder = 0) const;
+  absl::Status FromLender(Lenders& lenders, Lenders::Wish wish, Inode folder = 0) const;
+
+  Index& index;
+  std::string file_name;   // See Merge::Begin.
+  Pool* memory = nullptr;  // For pages in flight and for commits; null for no limit.
+  std::function<void(std::uint64_t entries)> on_progress;  // Told how many have arrived.
+};
+
+// The reverse, for a node that lends: the index as a listing, or one `folder` of it. Each file that
+// is replaced meanwhile comes once, old or new.
+absl::Status ReadAsListing(Index& index, const std::optional<std::string>& folder,
+                           const origin::PageSink& sink);
+
+// A full disk must not pass for an origin that asks us to wait.
+inline absl::Status AsOurs(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) ? absl::InternalError(status.message()) : status;
+}
+
+}  // namespace warmset::index

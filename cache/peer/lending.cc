@@ -1,0 +1,114 @@
+#include "cache/peer/lending.h"
+
+#include "proto/peer.pb.h"
+
+namespace warmset::peer {
+namespace {
+
+using v1::BlockReply;
+
+// By whole segments, so that "p" does not take in "p2".
+bool IsUnder(std::string_view location, std::string_view root) {
+  if (!location.starts_with(root)) return false;
+  return root.ends_with('/') || location.size() == root.size() || location[root.size()] == '/';
+}
+
+bool IsSound(const v1::Want& want) {
+  return want.first_block() < want.end_block() &&
+         want.end_block() - want.first_block() <= fetch::kStripeBlocks &&
+         want.end_block() <= fetch::BlocksIn(want.size()) &&
+         want.urgency() <= static_cast<int>(fetch::Urgency::kPrewarm);
+}
+
+// The way back to whoever sent one Want.
+struct Replies {
+  void Say(std::uint32_t block, BlockReply::Outcome outcome, store::SharedBytes body = {}) const {
+    BlockReply reply;
+    reply.set_number(number);
+    reply.set_block(block);
+    reply.set_outcome(outcome);
+    if (outcome == BlockReply::SENT) reply.set_checksum(ChecksumOf({id, block}, body.bytes));
+    wire->Post(reply, std::move(body));
+  }
+
+  void operator()(std::uint32_t block, const absl::StatusOr<store::SharedBytes>& bytes) const {
+    bytes.ok() ? Say(block, BlockReply::SENT, *bytes) : Say(block, BlockReply::MISSING);
+  }
+
+  std::shared_ptr<Wire> wire;
+  std::uint64_t number;
+  store::ObjectId id{};
+};
+
+}  // namespace
+
+class Lending::Job : public fetch::JobQueue::Job {
+ public:
+  Job(const volume::Services& services, const v1::Want& want, FindVolume find_volume,
+      const std::shared_ptr<Wire>& wire)
+      : services_(services),
+        want_(want),
+        find_volume_(std::move(find_volume)),
+        replies_{wire, want.number()} {
+    source_->object = {.key = want.key(), .version = want.version(), .size = want.size()};
+    replies_.id = source_->id = fetch::Identify(want.location(), source_->object);
+  }
+
+  absl::Status Attempt(fetch::Urgency urgency, const std::stop_token& /*stop*/) override {
+    if (replies_.wire->closed().stop_requested()) return absl::OkStatus();
+    fetch::BlockRange left{want_.first_block(), want_.end_block()};
+    while (left.first < left.end && SendFromStore(left.first, urgency)) ++left.first;
+    if (left.first == left.end) return absl::OkStatus();
+
+    // While the origin is failing here, the other node had better try for itself.
+    const std::shared_ptr<volume::Volume> volume = want_.fetch() ? find_volume_() : nullptr;
+    if (volume && volume->origin().Locate(want_.key()) == want_.location() &&
+        volume->fetcher().Fault().ok()) {
+      replies_.Say(left.first, BlockReply::FETCHING);
+      volume->fetcher().Relay(source_, left, urgency, replies_);
+    } else {
+      replies_.Say(left.first, BlockReply::MISSING);
+    }
+    return absl::OkStatus();
+  }
+
+  void GiveUp(const absl::Status& /*status*/) override {}  // The wire is closed too.
+
+ private:
+  struct Buffer {
+    Pool::Lease lease;
+    fetch::Scratch scratch;
+  };
+
+  bool SendFromStore(std::uint32_t block, fetch::Urgency urgency) {
+    const store::BlockKey key = source_->Key(block);
+    if (!services_.store.Contains(key)) return false;
+    const std::size_t size = source_->BytesIn({block, block + 1});
+    const std::size_t scratch_bytes = store::Store::ScratchBytes(size);
+    const Wire& wire = *replies_.wire;
+    Pool::Lease lease = services_.memory.lending.Take(
+        wire.peer_name(), scratch_bytes, urgency == fetch::Urgency::kReader, wire.closed());
+    if (!lease) return false;
+    const auto buffer = std::make_shared<Buffer>(std::move(lease), fetch::Scratch(scratch_bytes));
+    const auto bytes = services_.store.Read(key, 0, size, buffer->scratch.span());
+    if (bytes) replies_.Say(block, BlockReply::SENT, {buffer, *bytes});
+    return bytes.has_value();
+  }
+
+  const volume::Services& services_;
+  const v1::Want want_;
+  const FindVolume find_volume_;
+  const std::shared_ptr<fetch::Source> source_ = std::make_shared<fetch::Source>();
+  Replies replies_;
+};
+
+void Lending::Answer(const v1::Want& want, std::span<const std::string> roots,
+                     FindVolume find_volume, const std::shared_ptr<Wire>& wire) {
+  if (!IsSound(want) || std::ranges::none_of(roots, std::bind_front(IsUnder, want.location()))) {
+    return Replies{wire, want.number()}.Say(want.first_block(), BlockReply::MISSING);
+  }
+  queue_.Add(std::make_shared<Job>(services_, want, std::move(find_volume), wire),
+             static_cast<fetch::Urgency>(want.urgency()));
+}
+
+}  // namespace warmset::peer

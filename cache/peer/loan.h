@@ -1,0 +1,38 @@
+#pragma once
+
+// Both ends of the calls that are about a volume's index.
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "cache/index/lenders.h"
+#include "cache/peer/link.h"
+
+namespace warmset::volume {
+class Volume;
+}  // namespace warmset::volume
+
+namespace warmset::peer {
+
+namespace v1 {
+class Borrow;
+class Vouch;
+}  // namespace v1
+
+// FailedPrecondition: the node was reached, and would not.
+absl::StatusOr<index::Lenders::Loan> TakeLoan(const Link& lender, const std::string& pass,
+                                              const index::Lenders::Wish& wish,
+                                              const origin::PageSink& sink);
+absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,
+                        const std::stop_token& stop);
+
+// These answer on `wire`, unless they fail; then it is for the caller to Refuse. `may_wait` says
+// whether the borrower may be kept waiting for a listing, and is asked again and again.
+absl::Status GiveLoan(volume::Volume& volume, const v1::Borrow& request,
+                      const std::function<bool()>& may_wait, Wire& wire);
+absl::Status AnswerVouch(volume::Volume& volume, const v1::Vouch& request, Wire& wire);
+void Refuse(const absl::Status& cause, Wire& wire);
+
+}  // namespace warmset::peer

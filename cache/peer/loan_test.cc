@@ -1,0 +1,156 @@
+// One listing for all nodes.
+
+#include <catch2/catch.hpp>
+#include <future>
+
+#include "cache/peer/testing/test_cluster.h"
+#include "cache/volume/admission.h"
+
+namespace warmset::peer {
+namespace {
+
+using test::Eventually;
+using test::Ok;
+
+constexpr absl::Duration kLimit = absl::Minutes(1);
+
+struct Listers : TestCluster {
+  Listers() {
+    for (int file = 0; file < 2500; ++file) origin->Put(fmt::format("{}/{}", file % 3, file), "x");
+    origin->PutFolder("/", {1, 2, 0750});
+    origin->PutFolder("empty/", {3, 4, 0700});
+    origin->PutLink("link", "0/0");
+    origin->SetAccess("0/0", {5, 6, 0600});
+    origin->Put("no//path", "x");
+    origin->SetPageSize(10'000);  // A page is then a listing.
+  }
+
+  static index::State StateOf(Node& node) { return Ok(node.volume().index().GetState()); }
+
+  // All that a reader could see.
+  static std::vector<std::string> Show(Node& node) {
+    std::vector<std::string> lines;
+    Ok(ReadAsListing(node.volume().index(), std::nullopt, [&](const auto& page) {
+      for (const origin::Entry& entry : page) {
+        const origin::Access access = entry.access.value_or(origin::Access());
+        lines.push_back(fmt::format("{} {} {} {} {:o}", entry.object.key, entry.object.version,
+                                    entry.link_target, access.uid, access.mode));
+      }
+      return absl::OkStatus();
+    }));
+    return lines;
+  }
+
+  Node& AddListed() {
+    Node& node = Add();
+    Convene();
+    Ok(node.Open().lister().AwaitListing(kLimit, {}));
+    node.member.set_listed(true);
+    Convene();
+    return node;
+  }
+
+  absl::StatusOr<std::string> Admit(Node& node, const std::string& key, bool refresh) {
+    return volume::Admit(
+        node.volume(),
+        {.parts = {{.origin = origin, .credentials = {.access_key_id = key}}}, .refresh = refresh},
+        {});
+  }
+
+  void TurnOriginOff() {
+    origin->SetListHook([](const auto&...) { return absl::UnavailableError("it is off"); });
+  }
+};
+
+TEST_CASE_METHOD(Listers, "A second node takes the first one's listing, and every refresh of it") {
+  Node& first = AddListed();
+  Node& second = AddListed();
+  CHECK(origin->list_pages() == 1);
+  CHECK(Show(second).size() == 2507);
+  CHECK((Show(second) == Show(first)));
+  CHECK(StateOf(second).digest == StateOf(first).digest);
+  CHECK(StateOf(second).skipped.examples == StateOf(first).skipped.examples);
+
+  const std::uint64_t digest = StateOf(first).digest;
+  bool changed = true;
+  SECTION("no change") { changed = false; }
+  SECTION("a new version") { origin->Put("1/1", "y"); }
+  SECTION("a deletion") { origin->Remove("empty/"); }
+  SECTION("a new mode") { origin->SetAccess("0/0", {5, 6, 0644}); }
+  Ok(second.volume().lister().Refresh(kLimit, {}));
+  CHECK(origin->list_pages() == 2);
+  CHECK((StateOf(first).digest != digest) == changed);
+  CHECK(StateOf(second).digest == StateOf(first).digest);
+  CHECK(StateOf(second).stamp == StateOf(first).stamp);
+  CHECK((Show(second) == Show(first)));
+}
+
+TEST_CASE_METHOD(Listers, "Nodes that start together wait for the oldest to list") {
+  for (int node = 0; node < 4; ++node) Add();
+  Convene();
+  for (Node& node : nodes) node.Open();
+  for (Node& node : nodes) CHECK(Ok(node.Read("1/1")) == "x");
+  CHECK(origin->list_pages() == 1);
+}
+
+TEST_CASE_METHOD(Listers, "A node that must see the origin as it is now takes no saved listing") {
+  Node& first = AddListed();
+  origin->Put("new", "n");
+  SECTION("from its senior") {}
+  SECTION("or from the origin, if that is gone") { first.server.reset(); }
+  Node& second = Add();
+  Convene();
+  second.Open(/*saved_listing_will_do=*/false);
+  CHECK(Ok(second.Read("new")) == "n");
+  CHECK(origin->list_pages() == 2);
+}
+
+TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to") {
+  Node& first = AddListed();
+  Node& second = AddListed();
+  origin->Put("new", "n");
+  second.company->Set({});
+  Ok(second.volume().lister().Refresh(kLimit, {}));
+  first.spec.mutable_warm()->set_follow(second.member.node());
+  Convene();
+  TurnOriginOff();
+  first.volume().lister().Follow();
+  CHECK(Eventually([&] { return StateOf(first).stamp == StateOf(second).stamp; }));
+  CHECK(Ok(first.Read("new")) == "n");
+}
+
+TEST_CASE_METHOD(Listers, "A folder that a reader wants is lent by itself") {
+  AddListed();
+  Node& second = Add();
+  Convene();
+  std::vector<std::string> keys;
+  const auto borrow = [&](const char* folder) {
+    keys.clear();
+    return second.company->Borrow({.folder = folder}, [&](const auto& page) {
+      for (const origin::Entry& entry : page) keys.push_back(entry.object.key);
+      return absl::OkStatus();
+    });
+  };
+  Ok(borrow(""));
+  CHECK(keys == std::vector<std::string>{"/", "0/", "1/", "2/", "empty/", "link", "no/"});
+  Ok(borrow("1/"));
+  CHECK(keys.size() == 833);
+  CHECK_THAT(borrow("link/").status().ToString(), Catch::Contains("there is no folder"));
+}
+
+TEST_CASE_METHOD(Listers,
+                 "A new node is ready with no origin, on credentials that another proved") {
+  Ok(Admit(AddListed(), "proved", /*refresh=*/false));
+  TurnOriginOff();
+  Node& second = Add();
+  Convene();
+  const bool refresh = GENERATE(false, true);
+  second.Open(/*saved_listing_will_do=*/!refresh);
+  if (!refresh) CHECK(absl::IsUnavailable(Admit(second, "other", refresh).status()));
+  const std::string warning = Ok(Admit(second, "proved", refresh));
+  CHECK(warning.starts_with("starting on the listing of") == refresh);
+  CHECK(Ok(second.Read("1/1")) == "x");
+}
+
+}  // namespace
+}  // namespace warmset::peer

@@ -1,0 +1,130 @@
+#include "cache/peer/server.h"
+
+#include <map>
+
+#include "absl/time/clock.h"
+#include "base/log.h"
+#include "base/pass.h"
+#include "cache/peer/loan.h"
+#include "proto/peer.pb.h"
+
+namespace warmset::peer {
+namespace {
+
+constexpr int kMostConnections = 2048;
+constexpr std::size_t kMostPassesKept = 256;
+constexpr absl::Duration kPatience = absl::Seconds(10);
+
+// Nodes that start together may hear of each other before they hear of the volume.
+constexpr absl::Duration kOpensWithin = absl::Seconds(2);
+constexpr absl::Duration kLookEvery = absl::Milliseconds(20);
+
+}  // namespace
+
+// One connection.
+class Server::Conversation {
+ public:
+  Conversation(Server& server, std::unique_ptr<TlsSocket> socket)
+      : server_(server), wire_(std::make_shared<Wire>(std::move(socket), kPatience)) {}
+  Conversation(const Conversation&) = delete;
+  ~Conversation() { wire_->Close(); }
+
+  void Run(const std::stop_token& stop) {
+    const std::stop_callback hang_up(stop, [this] { wire_->Close(); });
+    for (v1::Request request; wire_->Receive(request).value_or(1) == 0;) {
+      const absl::StatusOr<const Grant*> grant = Check(request.pass());
+      if (!grant.ok() && !std::exchange(complained_, true)) {
+        LogWarning("refusing {}: {}", wire_->peer_name(), Message(grant.status()));
+      }
+      if (request.has_want()) {
+        Lend(request.want(), grant.value_or(nullptr));
+      } else if (const absl::Status status = grant.ok() ? Serve(request, **grant) : grant.status();
+                 !status.ok()) {
+        Refuse(status, *wire_);
+      }
+    }
+  }
+
+ private:
+  struct Grant {
+    Pass pass;
+    std::vector<std::string> roots;
+  };
+
+  absl::StatusOr<const Grant*> Check(const std::string& issued) {
+    auto found = grants_.find(issued);
+    if (found == grants_.end()) {
+      ASSIGN_OR_RETURN(Pass pass, ReadPass(server_.network_.self()->authority, issued));
+      if (NameOfNode(pass.node) != wire_->peer_name()) {
+        return absl::PermissionDeniedError("the pass is another node's");
+      }
+      if (grants_.size() == kMostPassesKept) grants_.clear();
+      found = grants_.emplace(issued, Grant{std::move(pass)}).first;
+    }
+    Grant& grant = found->second;
+    if (absl::Now() > grant.pass.expires)
+      return absl::PermissionDeniedError("the pass has expired");
+    if (grant.roots.empty()) grant.roots = server_.premises_.roots_of(grant.pass.dataset_id);
+    return &grant;
+  }
+
+  // `grant` may be null.
+  void Lend(const v1::Want& want, const Grant* grant) {
+    if (grant == nullptr) return server_.lending_.Answer(want, {}, nullptr, wire_);
+    const auto find = [&premises = server_.premises_, id = grant->pass.volume_id] {
+      return premises.find(id).volume;
+    };
+    server_.lending_.Answer(want, grant->roots, find, wire_);
+  }
+
+  absl::Status Serve(const v1::Request& request, const Grant& grant) {
+    const bool waits = request.borrow().wait() || request.borrow().fresh();
+    const absl::Time deadline = Clock::Real().Now() + kOpensWithin;
+    Open open;
+    do {
+      open = server_.premises_.find(grant.pass.volume_id);
+    } while (!open.volume && waits && Clock::Real().Now() < deadline &&
+             Clock::Real().SleepFor(kLookEvery, wire_->closed()));
+    if (!open.volume) return absl::NotFoundError("it does not have the volume open");
+
+    if (request.has_vouch()) return AnswerVouch(*open.volume, request.vouch(), *wire_);
+    if (!request.has_borrow()) return absl::UnimplementedError("it is too old for this request");
+    const auto may_wait = [&] { return open.company->IsSeniorTo(grant.pass.node); };
+    return GiveLoan(*open.volume, request.borrow(), may_wait, *wire_);
+  }
+
+  Server& server_;
+  const std::shared_ptr<Wire> wire_;
+  std::map<std::string, Grant> grants_;  // By the pass as it was issued.
+  bool complained_ = false;
+};
+
+Server::Server(Fd listener, const Network& network, const volume::Services& services,
+               Premises premises)
+    : listener_(std::move(listener)),
+      network_(network),
+      premises_(std::move(premises)),
+      lending_(services) {
+  threads_.Spawn(std::bind_front(&Server::Listen, this));
+}
+
+void Server::Listen(const std::stop_token& stop) {
+  while (!network_.self()) {
+    if (!Clock::Real().SleepFor(kLookEvery, stop)) return;
+  }
+  for (Fd accepted; (accepted = AcceptTcp(listener_, stop)).valid();) {
+    if (connections_ >= kMostConnections) {
+      accepted = Fd();
+      continue;
+    }
+    ++connections_;
+    threads_.Spawn(
+        [this, tcp = std::make_shared<Fd>(std::move(accepted))](const std::stop_token& stop) {
+          auto socket = TlsSocket::Accept(network_.self()->tls, std::move(*tcp), kPatience, stop);
+          if (socket.ok()) Conversation(*this, *std::move(socket)).Run(stop);
+          --connections_;
+        });
+  }
+}
+
+}  // namespace warmset::peer

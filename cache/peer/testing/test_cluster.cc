@@ -1,0 +1,106 @@
+#include "cache/peer/testing/test_cluster.h"
+
+#include <future>
+
+#include "base/text.h"
+
+namespace warmset::peer {
+
+using test::Ok;
+
+TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Patience& patience)
+    : pass{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
+      network(patience),
+      company(std::make_shared<Company>(network, cluster.origin)),
+      cluster_(cluster) {
+  parts.OpenStore();
+  parts.store->SetOwner({.name = "volume", .in_use = true});
+  network.SetIdentity(cluster.IdentityOf(name));
+  Fd listener = Ok(ListenTcp("127.0.0.1:0"));
+  member.set_node(name);
+  member.set_address(Ok(AddressOf(listener)));
+  member.set_attends(true);
+  member.set_fetches(true);
+  const auto roots_of = [&cluster](const std::string& dataset_id) {
+    return std::vector<std::string>(dataset_id == "dataset" ? 1 : 0, cluster.root);
+  };
+  const auto find = [this](const std::string& id) {
+    return id == "volume" ? Find() : Server::Open();
+  };
+  server.emplace(std::move(listener), network,
+                 volume::Services{*parts.store, parts.memory, Clock::Real()},
+                 Server::Premises{roots_of, find});
+}
+
+volume::Volume& TestCluster::Node::Open(bool saved_listing_will_do) {
+  const volume::Volume::Options options{
+      .id = "volume",
+      .dataset = Ok(ParseDatasetOptions({{"source", "s3://bucket"}})),
+      .peers = company,
+      .lenders = company,
+      .saved_listing_will_do = saved_listing_will_do};
+  const MutexLock lock(mutex_);
+  volume_ = std::make_shared<volume::Volume>(
+      options, cluster_.origin, parts.kernel, Ok(index::Index::Open(parts.folder / "index", false)),
+      volume::Services{*parts.store, parts.memory, Clock::Real()});
+  return *volume_;
+}
+
+void TestCluster::Node::Close() {
+  const MutexLock lock(mutex_);
+  volume_.reset();
+}
+
+Server::Open TestCluster::Node::Find() {
+  const MutexLock lock(mutex_);
+  return {volume_, company};
+}
+
+absl::StatusOr<std::string> TestCluster::Node::Read(const std::string& path) {
+  volume::Volume& open = volume();
+  RETURN_IF_ERROR(open.lister().AwaitListing(absl::Minutes(1), {}));
+  volume::Attributes file{.inode = index::kRoot};
+  for (const std::string_view name : Split(path, "/")) {
+    ASSIGN_OR_RETURN(const auto found, open.Lookup(file.inode, name));
+    if (!found) return absl::NotFoundError(path);
+    file = *found;
+  }
+  std::string bytes;
+  while (bytes.size() < file.size) {
+    const auto done = std::make_shared<std::promise<absl::Status>>();
+    open.Read(file.inode, bytes.size(), store::kBlockBytes, [&bytes, done](const auto& pieces) {
+      for (const auto piece : pieces.value_or(volume::Volume::Pieces())) {
+        bytes.append(piece.data(), piece.size());
+      }
+      done->set_value(pieces.status());
+    });
+    RETURN_IF_ERROR(done->get_future().get());
+  }
+  return bytes;
+}
+
+TestCluster::Node& TestCluster::Add(const Patience& patience) {
+  return nodes.emplace_back(*this, fmt::format("node{}", nodes.size()), patience);
+}
+
+void TestCluster::Convene() {
+  for (Node& node : nodes) {
+    node::Circle& circle = *node.spec.mutable_circle();
+    circle.clear_members();
+    for (const Node& other : nodes) *circle.add_members() = other.member;
+    circle.set_pass(Ok(IssuePass(authority, node.pass)));
+    node.company->Set(node.spec);
+  }
+}
+
+node::Identity TestCluster::IdentityOf(const std::string& name) const {
+  const KeyPair keys = Ok(MakeKeyPair());
+  node::Identity identity;
+  identity.set_authority(authority.certificate);
+  identity.set_private_key(keys.private_key);
+  identity.set_certificate(Ok(
+      IssueCertificate(authority, keys.public_key, NameOfNode(name), absl::Now(), absl::Hours(1))));
+  return identity;
+}
+
+}  // namespace warmset::peer

@@ -1,0 +1,105 @@
+#include "cache/peer/wire.h"
+
+#include <xxhash.h>
+
+#include <array>
+
+#include "base/bytes.h"
+#include "base/clock.h"
+
+namespace warmset::peer {
+namespace {
+
+constexpr absl::Duration kBeatEvery = absl::Milliseconds(500);
+constexpr std::size_t kMostMessageBytes = 256 << 10;
+constexpr std::size_t kMostBodyBytes = store::kBlockBytes;
+
+// A body that is smaller is copied, to go out with its neighbours.
+constexpr std::size_t kBatchBytes = 64 << 10;
+
+constexpr std::size_t kFewFrames = 4;
+
+}  // namespace
+
+Wire::Wire(std::unique_ptr<TlsSocket> socket, absl::Duration patience)
+    : socket_(std::move(socket)), patience_(patience), sender_([this] { KeepSending(); }) {}
+
+void Wire::PostBytes(std::string message, store::SharedBytes body) {
+  const MutexLock lock(mutex_);
+  if (closed_.stop_requested()) return;
+  outbox_.push_back({std::move(message), std::move(body)});
+  if (outbox_.size() == 1) changed_.NotifyAll();
+}
+
+absl::Status Wire::AwaitRoom() {
+  const MutexLock lock(mutex_);
+  while (outbox_.size() >= kFewFrames && !closed_.stop_requested()) changed_.Wait(mutex_);
+  return closed_.stop_requested() ? absl::UnavailableError("it has hung up") : absl::OkStatus();
+}
+
+absl::StatusOr<std::size_t> Wire::ReceiveBytes(absl::Duration limit) {
+  const absl::Time deadline = Clock::Real().Now() + limit;
+  do {
+    std::array<char, 8> sizes;
+    RETURN_IF_ERROR(socket_->Read(sizes, patience_));
+    ByteReader reader({sizes.data(), sizes.size()});
+    const std::size_t message_bytes = reader.Fixed32();
+    const std::size_t body_bytes = reader.Fixed32();
+    if (message_bytes > kMostMessageBytes || body_bytes > kMostBodyBytes) {
+      return absl::UnavailableError("a frame is too large");
+    }
+    if (message_bytes + body_bytes == 0) continue;
+    received_.resize(message_bytes);
+    RETURN_IF_ERROR(socket_->Read(received_, patience_));
+    return body_bytes;
+  } while (Clock::Real().Now() < deadline);
+  return Error(Code::kDeadlineExceeded, "it has not answered for {}", absl::FormatDuration(limit));
+}
+
+void Wire::KeepSending() {
+  const std::stop_callback hang_up(closed(), [this] {
+    socket_->Shutdown();
+    const MutexLock lock(mutex_);
+    changed_.NotifyAll();
+  });
+  for (bool open = true; open;) {
+    std::vector<Frame> frames;
+    {
+      const MutexLock lock(mutex_);
+      if (outbox_.empty() && !closed_.stop_requested()) changed_.WaitFor(mutex_, kBeatEvery);
+      open = !closed_.stop_requested();
+      frames.swap(outbox_);
+      changed_.NotifyAll();
+    }
+    if (frames.empty()) frames.emplace_back();
+    if (open && !Send(std::move(frames)).ok()) Close();
+  }
+}
+
+absl::Status Wire::Send(std::vector<Frame> frames) {
+  std::string batch;
+  for (Frame& frame : frames) {
+    const store::SharedBytes body = std::move(frame.body);  // Let go of as soon as it is sent.
+    AppendFixed32(batch, frame.message.size());
+    AppendFixed32(batch, body.bytes.size());
+    batch += frame.message;
+    const bool small = body.bytes.size() < kBatchBytes;
+    if (small) batch.append(body.bytes.data(), body.bytes.size());
+    if (small && batch.size() < kBatchBytes) continue;
+    RETURN_IF_ERROR(socket_->Write(batch, patience_));
+    batch.clear();
+    if (!small) RETURN_IF_ERROR(socket_->Write(body.bytes, patience_));
+  }
+  return socket_->Write(batch, patience_);
+}
+
+std::uint64_t ChecksumOf(const store::BlockKey& key, std::span<const char> block) {
+  const std::uint64_t seed = XXH3_64bits_withSeed(key.object.data(), key.object.size(), key.index);
+  return XXH3_64bits_withSeed(block.data(), block.size(), seed);
+}
+
+std::uint64_t ChecksumOf(std::span<const char> page) {
+  return XXH3_64bits(page.data(), page.size());
+}
+
+}  // namespace warmset::peer

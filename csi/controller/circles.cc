@@ -1,0 +1,81 @@
+#include "csi/controller/circles.h"
+
+#include <algorithm>
+
+namespace warmset::csi {
+namespace {
+
+constexpr std::size_t kMostBystanders = 8;
+
+Board::Member Describe(const Host& host, const Subject& subject) {
+  Board::Member member{.node = host.node.name, .address = host.address()};
+  const auto report = subject.reports.find(member.node);
+  member.listed = report != subject.reports.end() && report->second->listed();
+  if (const auto share = host.shares.find(subject.dataset->id); share != host.shares.end()) {
+    member.holds = share->second.warmth == 100 ? node::Member::ALL : node::Member::SOME;
+  }
+  return member;
+}
+
+// Those that have the volume open, the oldest first.
+std::vector<std::string> Attending(const Subject& subject, const Plan& plan,
+                                   const Board::Circle& last) {
+  Plan::Nodes rest = plan.CopiesOf(subject);
+  rest.insert(subject.wanted_on.begin(), subject.wanted_on.end());
+  std::vector<std::string> names;
+  for (const Board::Member& member : last) {
+    if (member.attends && rest.erase(member.node) > 0) names.push_back(member.node);
+  }
+  names.insert(names.end(), rest.begin(), rest.end());
+  return names;
+}
+
+Board::Circle CircleOf(const Subject& subject, const Survey& survey, const Plan& plan,
+                       const Board::Circle& last) {
+  Board::Circle circle;
+  const Division* division = plan.DivisionOf(subject);
+  std::size_t places = Board::kMostAttending - (division == nullptr ? 0 : division->shares.size());
+  for (const std::string& name : Attending(subject, plan, last)) {
+    const Host& host = survey.hosts.at(name);
+    std::string slots = plan.SlotsOf(subject, name);
+    if (host.address().empty() || (slots.empty() && places == 0)) continue;
+    if (slots.empty()) --places;
+    Board::Member& member = circle.emplace_back(Describe(host, subject));
+    member.attends = true;
+    member.fetches =
+        host.room.In(subject.options().tier) > 0 &&
+        (subject.wanted_on.contains(name) || subject.Selection() != Selection::kMetadata);
+    member.slots = std::move(slots);
+  }
+  if (circle.empty() && subject.wanted_on.empty() && plan.CopiesOf(subject).empty()) return {};
+
+  const std::size_t most = circle.size() + kMostBystanders;
+  const auto add = [&](const Host& host) {
+    if (host.address().empty() ||
+        std::ranges::count(circle, host.node.name, &Board::Member::node) > 0)
+      return;
+    circle.push_back(Describe(host, subject));
+  };
+  if (division != nullptr && subject.latest_lister != nullptr) add(*subject.latest_lister);
+  for (const Host* holder : subject.spread->holders) {
+    if (circle.size() == most) break;
+    add(*holder);
+  }
+  return circle;
+}
+
+}  // namespace
+
+Board::Circles Convene(const Survey& survey, const Plan& plan, const Board::Circles& last) {
+  Board::Circles circles;
+  for (const auto& [key, subject] : survey.subjects) {
+    if (subject.volume_id.empty()) continue;
+    const auto before = last.find(subject.volume_id);
+    Board::Circle circle =
+        CircleOf(subject, survey, plan, before == last.end() ? Board::Circle() : before->second);
+    if (!circle.empty()) circles[subject.volume_id] = std::move(circle);
+  }
+  return circles;
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/slots.h"
+
+namespace warmset::csi {
+
+// Copies that are too big for one node, and which node keeps which slots of them.
+//
+// Slots are handed out, and not hashed to nodes. So each node gets what it has room for, a new node
+// moves nothing, and a lost one moves only its own.
+struct Division {
+  static constexpr std::size_t kMostNodes = 64;
+
+  // What one node could do for a claim.
+  struct Offer {
+    std::string node;
+    std::uint64_t room_bytes = 0;
+    bool serves = true;  // Other nodes can reach it.
+    Slots slots;         // What it was last told to keep; all of them for a whole copy.
+    bool done = false;   // It has them.
+    std::optional<std::uint64_t> full_at_bytes;  // It has run out of room, holding so much.
+  };
+
+  // For `wanted` copies of `bytes` each. `offers` come best first, and `last` may be null. Nothing
+  // if whole copies would do as well.
+  static std::optional<Division> Make(std::uint64_t bytes, std::size_t wanted,
+                                      std::span<const Offer> offers, const Division* last);
+
+  // How many slots no node has room for.
+  std::size_t Orphans() const;
+
+  std::map<std::string, Slots> shares;
+  std::size_t copies = 1;
+  // The room that a byte has proved to take, which tiny files make more than one.
+  double inflation = 1;
+};
+
+}  // namespace warmset::csi

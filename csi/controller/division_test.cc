@@ -1,0 +1,194 @@
+// Copies that are spread over several nodes, and the circles in which nodes help each other.
+
+#include "csi/controller/division.h"
+
+#include <random>
+
+#include "csi/controller/testing/town.h"
+
+namespace warmset::csi {
+namespace {
+
+using Offer = Division::Offer;
+
+// As the nodes would offer once they have carried `division` out.
+void CarryOut(const Division& division, std::vector<Offer>& offers) {
+  for (Offer& offer : offers) {
+    offer.done = division.shares.contains(offer.node);
+    offer.slots = offer.done ? division.shares.at(offer.node) : Slots();
+  }
+}
+
+TEST_CASE("Every slot gets its copies within each node's room, and stays where it is") {
+  const int seed = GENERATE(range(0, 40));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  const std::size_t copies = 1 + random() % 3;
+  constexpr std::uint64_t kBytes = 1000;
+  std::vector<Offer> offers;
+  for (int node = 0; node < 30; ++node)
+    offers.push_back({std::to_string(node), 200 + random() % 700});
+
+  std::optional<Division> last;
+  for (int round = 0; round < 5; ++round) {
+    const std::optional<Division> next =
+        Division::Make(kBytes, copies, offers, last ? &*last : nullptr);
+    REQUIRE(next);
+    CHECK(next->copies == copies);
+    std::vector<std::size_t> holders(kSlots);
+    for (const Offer& offer : offers) {
+      const Slots slots = next->shares.contains(offer.node) ? next->shares.at(offer.node) : Slots();
+      CHECK(slots.count() * kBytes <= offer.room_bytes * kSlots);
+      CHECK((offer.slots & ~slots).none());
+      for (std::size_t slot = 0; slot < kSlots; ++slot) holders[slot] += slots[slot] ? 1 : 0;
+    }
+    CHECK(std::ranges::count(holders, copies) == kSlots);
+
+    last = next;
+    CarryOut(*last, offers);
+    offers.insert(offers.begin(), {fmt::format("new{}", round), 900});
+    CHECK(Division::Make(kBytes, copies, offers, &*last)->shares == last->shares);
+    offers.erase(std::ranges::find(offers, true, &Offer::done));
+  }
+}
+
+TEST_CASE("Copies are divided only if that gains something") {
+  const auto copies = [](std::uint64_t bytes, std::size_t wanted,
+                         const std::vector<Offer>& offers) {
+    const std::optional<Division> division = Division::Make(bytes, wanted, offers, nullptr);
+    return division ? division->copies : 0;
+  };
+  CHECK(copies(100, 1, {{"a", 60}, {"b", 100}}) == 0);
+  CHECK(copies(100, 3, {{"a", 100}, {"b", 100}}) == 0);
+  CHECK(copies(100, 2, {{"a", 200}, {"b", 60}}) == 0);
+  CHECK(copies(100, 1, {{"a", 60}}) == 0);
+  CHECK(copies(100, 1, {{"a", 60}, {"b", 60, /*serves=*/false}}) == 0);
+  CHECK(copies(100, 1, {{"a", 60}, {"b", 60}}) == 1);
+  CHECK(copies(100, 2, {{"a", 60}, {"b", 60}}) == 1);
+  CHECK(copies(100, 2, {{"a", 200}, {"b", 60}, {"c", 60}}) == 2);
+}
+
+TEST_CASE("A node that fills early shows how much room the files really take") {
+  std::vector<Offer> offers = {{"a", 100}, {"b", 100}, {"c", 100}};
+  offers[0].slots.set();
+  offers[0].full_at_bytes = 50;
+  const std::optional<Division> division = Division::Make(95, 1, offers, nullptr);
+  REQUIRE(division);
+  CHECK(division->shares.size() == 3);
+  offers[0].full_at_bytes.reset();
+  CarryOut(*division, offers);
+  CHECK(Division::Make(95, 1, offers, &*division)->shares == division->shares);
+}
+
+// The claim's size is 150 MiB, so its nodes have room for 150, 150 and 100.
+struct Village : Town {
+  Village() {
+    for (auto& [name, report] : reports) report.set_peer_address(name + ":1");
+  }
+
+  std::string SlotsOn(const std::string& name) {
+    Settle();
+    return board.OrdersFor(name)->at("data").slots;
+  }
+
+  void AllAnswer(WarmReport::State state, std::uint64_t bytes) {
+    for (const std::string& name : Copies()) {
+      const std::string slots = SlotsOn(name);
+      const std::uint64_t own = bytes * DecodeSlots(slots).count() / kSlots;
+      WarmReport& warm = Answers(name, state, bytes);
+      warm.set_slots(slots);
+      warm.set_bytes_elsewhere(bytes - own);
+      warm.set_cached_bytes(own);
+      Holds(name, own, bytes).set_listed(true);
+    }
+  }
+
+  Names Members() {
+    Settle();
+    Names names;
+    for (const Board::Member& member : board.CircleOf("data")) {
+      names.push_back(member.node + (member.fetches ? "+" : member.attends ? "" : "-"));
+    }
+    return names;
+  }
+};
+
+TEST_CASE_METHOD(Village, "A spread copy is Warm when all its parts are, of one listing") {
+  Annotate("prewarm", "all");
+  Answers("a", WarmReport::WARMING, 200 * kMiB);
+  CHECK(Copies() == Names{"a", "b"});
+  Answers("a", WarmReport::DONE, 200 * kMiB).set_slots("another part");
+  Answers("b", WarmReport::DONE, 200 * kMiB).set_slots(SlotsOn("b"));
+  CHECK(Says("state") == "Warming");
+  AllAnswer(WarmReport::DONE, 200 * kMiB);
+  CHECK(Says("message") == "All 200 MiB are spread over a, b.");
+  CHECK_THAT(Says("detail"), Contains(R"("copies":1)") && Contains(R"("spreadOver":2)"));
+  CHECK(Warmth("a") == "50");
+
+  const std::string slots = SlotsOn("b");
+  Elect();
+  CHECK(SlotsOn("b") == slots);
+  node::VolumeReport& refreshed = *reports["b"].mutable_volumes(0);
+  refreshed.set_listing_stamp(7);
+  CHECK(Says("state") == "Warm");
+  refreshed.set_listing_digest(1);
+  CHECK(Says("state") == "Warming");
+  CHECK(board.OrdersFor("a")->at("data").follow == "b");
+  CHECK(board.OrdersFor("b")->at("data").follow.empty());
+  reports["a"].mutable_volumes(0)->set_listing_stamp(7);
+  CHECK(Says("state") == "Warm");
+
+  SECTION("a lost part goes to a third node") {
+    FallSilent("a");
+    Settle();
+    clock.Advance(kGrace);
+    CHECK(Copies() == Names{"b", "c"});
+    CHECK((DecodeSlots(slots) & ~DecodeSlots(SlotsOn("b"))).none());
+  }
+  SECTION("a copy that fits again is joined") {
+    server.Put("/api/v1/persistentvolumes/data", R"({"spec": {"capacity": {"storage": "1Gi"}}})");
+    CHECK(Copies() == Names{"a"});
+    CHECK(SlotsOn("a").empty());
+  }
+}
+
+TEST_CASE_METHOD(Village, "What all nodes together cannot hold is Partial") {
+  Annotate("prewarm", "all");
+  Answers("a", WarmReport::NO_ROOM, 720 * kMiB);
+  AllAnswer(WarmReport::DONE, 720 * kMiB);
+  CHECK(Copies().size() == 3);
+  CHECK(Says("state") == "Partial");
+  CHECK_THAT(Says("message"), Contains("takes 720Mi") && Contains("only 360Mi fits"));
+}
+
+TEST_CASE_METHOD(Village, "A pod waits for all parts of a spread copy, and is held to no node") {
+  Annotate("placement", "require");
+  AddWaitingPod("job");
+  Answers("a", WarmReport::WARMING, 200 * kMiB);
+  AllAnswer(WarmReport::WARMING, 200 * kMiB);
+  reports["a"].mutable_volumes(0)->mutable_warm()->set_state(WarmReport::DONE);
+  CHECK(Waits("job"));
+  AllAnswer(WarmReport::DONE, 200 * kMiB);
+  CHECK(!Waits("job"));
+  CHECK(server.Text(PodPath("job"), kPinned).empty());
+  CHECK(Says("state") == "Warm");
+}
+
+TEST_CASE_METHOD(Village, "A circle has its oldest members first, and then those that only hold") {
+  Holds("a", kMiB);
+  CHECK(Members().empty());
+  board.PostWanted("c", {"data"});
+  board.PostWanted("b", {"data"});
+  CHECK(board.CircleOf("data").size() == 2);
+  CHECK(Members() == Names{"c+", "b+", "a-"});
+  Annotate("prewarm", "metadata");
+  CHECK(Members() == Names{"c+", "b+", "a"});
+  board.PostWanted("c", {});
+  reports["b"].mutable_disks(0)->set_fault("EIO");
+  CHECK(Members() == Names{"b", "a"});
+  reports["a"].clear_peer_address();
+  CHECK(Members() == Names{"b"});
+}
+
+}  // namespace
+}  // namespace warmset::csi
