@@ -10,6 +10,7 @@ from harness.content import content, small_files
 from harness.epochs import parse_epochs
 from harness.process import wait_for
 from harness.proxy import s3_error
+from harness.synthetic import SyntheticBucket, flat_key, tree_key
 from harness.tenant import claim, pod
 from harness.warmth import Dataset
 
@@ -77,6 +78,29 @@ def test_keys_that_were_not_proved_get_nothing_from_other_nodes(tenant, bucket, 
     Dataset(tenant, "data").annotate(secret="other")
     tenant.apply(pod("job", "data", node=2))
     tenant.wait_for_event("job", "FailedMount", "AccessDenied", kind="Pod")
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("key_of", [flat_key, tree_key])
+def test_a_second_node_lists_ten_million_files_with_no_request(tenant, cluster_proxy, key_of):
+    files = 10_000_000
+    cluster_proxy.hook = SyntheticBucket(files, key_of, delay=0.02).answer
+    began = time.time()
+    tenant.apply(claim("data", "s3://synthetic/", prewarm="metadata"))
+    data = Dataset(tenant, "data")
+    wait_for("the first listing", lambda: data.status("state") == "Listed", timeout=600)
+    first = time.time() - began
+    assert cluster_proxy.traffic().lists >= files / 1000
+
+    cluster_proxy.reset()
+    began = time.time()
+    data.annotate(prewarm_copies="2")
+    wait_for("the second listing", lambda: data.status("state") == "Listed", timeout=600)
+    print(f"from the origin: {first:.0f} s; from the first node: {time.time() - began:.0f} s")
+    assert cluster_proxy.requests == []
+    assert data.status("message").count("node") == 2
+    assert data.detail()["files"] == files
 
 
 @pytest.fixture

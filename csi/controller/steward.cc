@@ -205,9 +205,15 @@ std::optional<cluster::v1::Orders> Steward::Step(std::optional<cluster::v1::Node
   cluster::v1::Orders orders = Plan();
 
   // Before grants are dropped: the notice of a failed mount comes with the end of its want.
-  for (const auto& [id, grant] : grants_) {
+  std::map<std::string, kube::ObjectRef> claims;
+  for (const auto& [id, grant] : grants_) claims[id] = grant.claim;
+  for (const node::VolumeSpec& spec : orders.volumes()) {
+    if (const auto record = catalog_.FindVolume(spec.id()))
+      claims.emplace(spec.id(), record->claim);
+  }
+  for (const auto& [id, claim] : claims) {
     for (const kube::Event& event : HealthEvents(node_name_, id, before, update_)) {
-      events_.Record(grant.claim, event);
+      events_.Record(claim, event);
     }
   }
   update_.clear_notices();
