@@ -163,6 +163,7 @@ class Node {
     node::DiskReport& disk = *update.mutable_report()->add_disks();
     disk.set_path("/var/lib/warmset/cache");
     disk.set_tier("disk");
+    update.mutable_report()->set_peer_address("127.0.0.1:9444");
     disk.set_capacity_bytes(kDiskBytes);
     disk.set_used_bytes(volumes_.size() * kDatasetBytes);
     stream_->Write(update);  // If it fails, so does the next Read.

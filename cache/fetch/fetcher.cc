@@ -10,11 +10,19 @@ constexpr absl::Duration kSecondTryWithin = absl::Seconds(2);
 // The flights of some neighbouring blocks.
 class Fetcher::Request : public JobQueue::Job {
  public:
-  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool away)
-      : fetcher_(fetcher), source_(std::move(source)), away_(away), left_(range) {}
+  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool away,
+          Urgency urgency)
+      : fetcher_(fetcher),
+        source_(std::move(source)),
+        away_(away),
+        urgency_(urgency),
+        left_(range) {}
 
   bool away() const { return away_; }
   JobQueue& queue() const { return away_ ? *fetcher_.away_queue_ : *fetcher_.queue_; }
+
+  // Under the fetcher's lock.
+  void Raise(Urgency urgency) { urgency_ = std::min(urgency_.load(), urgency); }
 
   // Only before it is queued. The next stripe may have another home.
   bool Extend(std::uint32_t block, bool away) {
@@ -22,7 +30,7 @@ class Fetcher::Request : public JobQueue::Job {
   }
 
   // The store is asked only here. Any earlier, a flight could end between the question and ours.
-  absl::Status Attempt(Urgency urgency, const std::stop_token& stop) override {
+  absl::Status Attempt(Urgency /*urgency*/, const std::stop_token& stop) override {
     while (left_.first < left_.end) {
       if (fetcher_.ServeFromStore(*source_, left_.first)) {
         ++left_.first;
@@ -31,13 +39,13 @@ class Fetcher::Request : public JobQueue::Job {
       BlockRange run{left_.first, left_.first + 1};
       while (run.end < left_.end && !fetcher_.store_.Contains(source_->Key(run.end))) ++run.end;
       const absl::StatusOr<std::uint32_t> landed =
-          fetcher_.Download(*source_, run, away_, urgency, stop);
+          fetcher_.Download(*source_, run, away_, urgency_, stop);
       if (!landed.ok()) {
         fetcher_.DismissGuests(*source_, left_, landed.status());
         return landed.status();
       }
       if (*landed == 0) {
-        fetcher_.TakeOver(source_, left_);
+        fetcher_.TakeOver(source_, left_, urgency_);
         break;
       }
       left_.first += *landed;
@@ -51,6 +59,7 @@ class Fetcher::Request : public JobQueue::Job {
   Fetcher& fetcher_;
   const std::shared_ptr<const Source> source_;
   const bool away_;
+  std::atomic<Urgency> urgency_;
   BlockRange left_;
 };
 
@@ -64,13 +73,16 @@ class Fetcher::Launch {
   ~Launch() { Send(); }
 
   void Add(Flight& flight, std::uint32_t block, bool may_go_away = true) {
-    flight.urgency = std::min(flight.urgency, urgency_);
-    if (flight.request) return flight.request->queue().Hasten(flight.request, urgency_);
+    if (flight.request) {
+      flight.request->Raise(urgency_);
+      return flight.request->queue().Hasten(flight.request, urgency_);
+    }
     Peers* peers = fetcher_.peers_;
     const bool away = may_go_away && peers != nullptr && peers->IsAway(source_->Key(block));
     if (!draft_ || !draft_->Extend(block, away)) {
       Send();
-      draft_ = std::make_shared<Request>(fetcher_, source_, BlockRange{block, block + 1}, away);
+      draft_ = std::make_shared<Request>(fetcher_, source_, BlockRange{block, block + 1}, away,
+                                         urgency_);
       single_attempt_ = flight.second_try;
     }
     flight.request = draft_;
@@ -175,7 +187,8 @@ std::optional<store::SharedBytes> Fetcher::AtHand(const store::BlockKey& key) {
 }
 
 absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool away,
-                                                Urgency urgency, const std::stop_token& stop) {
+                                                const std::atomic<Urgency>& urgency,
+                                                const std::stop_token& stop) {
   const std::size_t size = source.BytesIn(range);
   const bool urgent = urgency == Urgency::kReader;
   // Were all of it to wait for other nodes, none would be left to fetch what they wait for.
@@ -210,15 +223,14 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
   return landed;
 }
 
-void Fetcher::TakeOver(const std::shared_ptr<const Source>& source, BlockRange range) {
-  const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false);
-  Urgency urgency = Urgency::kPrewarm;
+void Fetcher::TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
+                       const std::atomic<Urgency>& urgency) {
   bool second_try = false;
   const MutexLock lock(mutex_);
+  const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false, urgency);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
     Flight& flight = flights_.at(source->Key(block));
     flight.request = request;
-    urgency = std::min(urgency, flight.urgency);
     second_try |= flight.second_try;
   }
   queue_->Add(request, urgency, second_try);

@@ -77,7 +77,6 @@ class Fetcher {
 
   struct Flight {
     std::shared_ptr<Request> request;
-    Urgency urgency = Urgency::kPrewarm;
     bool second_try = false;
     std::optional<store::SharedBytes> landed;
     std::vector<OnBlock> readers;
@@ -90,8 +89,10 @@ class Fetcher {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns how many blocks, from the first on, have landed. Only if `away` can that be none.
   absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool away,
-                                         Urgency urgency, const std::stop_token& stop);
-  void TakeOver(const std::shared_ptr<const Source>& source, BlockRange range);
+                                         const std::atomic<Urgency>& urgency,
+                                         const std::stop_token& stop);
+  void TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
+                const std::atomic<Urgency>& urgency);
   bool ServeFromStore(const Source& source, std::uint32_t block);
   void Land(const store::BlockKey& key, const store::SharedBytes& block);
   bool MayStore(const store::BlockKey& key);

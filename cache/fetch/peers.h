@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <stop_token>
@@ -16,9 +17,9 @@ class Peers {
  public:
   struct Errand {
     const Source& source;
-    BlockRange range;  // No longer than a stripe.
-    Urgency urgency;
-    std::span<char> out;  // For all of the range.
+    BlockRange range;                     // No longer than a stripe.
+    const std::atomic<Urgency>& urgency;  // It rises if a reader comes to wait.
+    std::span<char> out;                  // For all of the range.
     std::stop_token stop;
   };
 

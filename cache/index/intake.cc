@@ -80,7 +80,7 @@ absl::Status Intake::FromLender(Lenders& lenders, Lenders::Wish wish, Inode fold
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
   ASSIGN_OR_RETURN(const Lenders::Loan loan, lenders.Borrow(wish, Into(merge, *this)));
   if (folder != 0) return AsOurs(merge.ApplyFolder(folder, wish.stop));
-  if (wish.which == Lenders::Which::kFollowed && loan.stamp <= before.stamp) return {};
+  if (wish.which == Lenders::Which::kNewest && loan.stamp <= before.stamp) return {};
 
   const auto adopt = [&](State& state) {
     state.stamp = loan.stamp;

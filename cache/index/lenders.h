@@ -13,10 +13,10 @@ namespace warmset::index {
 class Lenders {
  public:
   enum class Which {
-    kSaved,     // One that is there now, of any age.
-    kFirst,     // The first one, of the node that lists for all.
-    kFresh,     // One that begins after the call.
-    kFollowed,  // The one that the controller wants this node to have.
+    kSaved,   // One that is there now, of any age.
+    kFirst,   // The first one, of the node that lists for all.
+    kFresh,   // One that begins after the call.
+    kNewest,  // The cluster's newest, while this node's is another.
   };
 
   struct Wish {

@@ -81,7 +81,7 @@ void Lister::Run(const std::stop_token& stop) {
   Backoff backoff(absl::Milliseconds(500), absl::Minutes(1));
   while (true) {
     std::uint64_t request = 0;
-    bool first_attempt = false;
+    bool hasty = false;
     bool follow = false;
     bool fresh = false;
     {
@@ -93,16 +93,18 @@ void Lister::Run(const std::stop_token& stop) {
       }
       if (stop.stop_requested()) return;
       request = requested_;
-      first_attempt = attempted_ < request;
+      const bool first_attempt = attempted_ < request;
+      // While the origin has given little, another node may have more by the next attempt.
+      hasty = first_attempt || (options_.lenders != nullptr && !listed_ && !long_listing_);
       follow = std::exchange(following_, false) && !first_attempt;
       fresh = listed_ || fresh_wanted_ || !options_.saved_listing_will_do;
       health_.listing = !follow;
     }
     if (follow) {
-      if (Borrow(Lenders::Which::kFollowed, stop)) Settle().IgnoreError();
+      if (Borrow(Lenders::Which::kNewest, stop)) Settle().IgnoreError();
       continue;
     }
-    const absl::Status status = ListAll(fresh, first_attempt ? kFirstPatience : kPatience, stop);
+    const absl::Status status = ListAll(fresh, hasty ? kFirstPatience : kPatience, stop);
     if (status.ok()) backoff.Reset();
     // Until some credentials have been proved, whoever is trying to is told the same.
     if (!status.ok() && !stop.stop_requested() &&
@@ -111,7 +113,7 @@ void Lister::Run(const std::stop_token& stop) {
     }
 
     const MutexLock lock(mutex_);
-    health_ = {.error = status};
+    health_ = {.error = status, .pages = health_.pages};
     attempted_ = request;
     if (status.ok()) satisfied_ = request;
     changed_.NotifyAll();
@@ -123,9 +125,13 @@ absl::Status Lister::ListAll(bool fresh, absl::Duration patience, const std::sto
   if (fresh ? Borrow(kFresh, stop) : Borrow(kSaved, stop) || Borrow(kFirst, stop)) return Settle();
   absl::Status status = WholeIntake().FromOrigin(origin_, {.patience = patience, .stop = stop});
   if (status.ok()) return Settle();
-  // An old listing is better than none, though the attempt has failed.
-  if (origin::IsTransient(status) && !index_.GetState().value_or(State()).listed &&
-      Borrow(kSaved, stop)) {
+  bool awaited = false;
+  {
+    const MutexLock lock(mutex_);
+    awaited = fresh_wanted_ && !listed_;
+  }
+  // An old listing is better than none, for a caller of Refresh, who is told that it failed.
+  if (origin::IsTransient(status) && awaited && Borrow(kSaved, stop)) {
     RETURN_IF_ERROR(Settle());
   }
   return status;
@@ -133,14 +139,20 @@ absl::Status Lister::ListAll(bool fresh, absl::Duration patience, const std::sto
 
 bool Lister::Borrow(Lenders::Which which, const std::stop_token& stop) {
   if (options_.lenders == nullptr) return false;
-  Set(&Lister::borrowing_);
+  SetBorrowing(true);
   const absl::Status status =
       WholeIntake().FromLender(*options_.lenders, {.which = which, .stop = stop});
-  Set(&Lister::borrowing_, false);
+  SetBorrowing(false);
   if (!status.ok() && !absl::IsNotFound(status) && !stop.stop_requested()) {
     LogWarning("cannot take a listing from another node: {}", Message(status));
   }
   return status.ok();
+}
+
+void Lister::SetBorrowing(bool borrowing) {
+  const MutexLock lock(mutex_);
+  health_.borrowing = borrowing;
+  changed_.NotifyAll();
 }
 
 absl::Status Lister::Settle() {
@@ -225,7 +237,7 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
     while (!long_listing_ && !stop.stop_requested()) {
-      const absl::Duration limit = borrowing_ ? kLongLoanTime : options_.long_listing_time;
+      const absl::Duration limit = health_.borrowing ? kLongLoanTime : options_.long_listing_time;
       if (!changed_.WaitFor(mutex_, started_ + limit - Clock::Real().Now())) break;
     }
   }
@@ -249,7 +261,8 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
   const Intake intake = IntakeWith([&](std::uint64_t entries) {
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
-    while (entries >= options_.long_listing_entries && borrowing_ && !stop.stop_requested()) {
+    while (entries >= options_.long_listing_entries && health_.borrowing &&
+           !stop.stop_requested()) {
       changed_.Wait(mutex_);
     }
   });
@@ -263,12 +276,14 @@ Intake Lister::IntakeWith(std::function<void(std::uint64_t)> on_progress) const 
 Intake Lister::WholeIntake() {
   return IntakeWith([this](std::uint64_t entries) {
     if (entries >= options_.long_listing_entries) Set(&Lister::long_listing_);
+    const MutexLock lock(mutex_);
+    ++health_.pages;
   });
 }
 
-void Lister::Set(bool Lister::* flag, bool value) {
+void Lister::Set(bool Lister::* flag) {
   const MutexLock lock(mutex_);
-  if (std::exchange(this->*flag, value) != value) changed_.NotifyAll();
+  if (!std::exchange(this->*flag, true)) changed_.NotifyAll();
 }
 
 void Lister::Wake() {

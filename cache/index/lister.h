@@ -40,6 +40,8 @@ class Lister {
   struct Health {
     bool listing = false;
     absl::Status error;  // Of the last attempt.
+    bool borrowing = false;
+    std::uint64_t pages = 0;  // That have arrived, of all whole listings.
   };
 
   Lister(Index& index, origin::Origin& origin, Clock& clock, Options options);
@@ -59,7 +61,7 @@ class Lister {
   // Has the kernel told, soon and on another thread, of edits that others made to the index.
   void Announce();
 
-  // Makes one attempt, soon and on another thread, to take the listing that is kFollowed.
+  // Makes one attempt, soon and on another thread, to take the listing that is kNewest.
   void Follow() { Set(&Lister::following_); }
 
   Health health() const;
@@ -71,6 +73,7 @@ class Lister {
   void Run(const std::stop_token& stop);
   absl::Status ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop);
   bool Borrow(Lenders::Which which, const std::stop_token& stop);
+  void SetBorrowing(bool borrowing);
   absl::Status Settle();
   absl::Status FlushStale();
   absl::Status FlushStaleLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mutex_);
@@ -78,7 +81,7 @@ class Lister {
   absl::Status ListFolder(Inode folder, const std::stop_token& stop);
   Intake IntakeWith(std::function<void(std::uint64_t)> on_progress) const;
   Intake WholeIntake();
-  void Set(bool Lister::* flag, bool value = true);
+  void Set(bool Lister::* flag);
   void Wake();
 
   Index& index_;
@@ -93,7 +96,6 @@ class Lister {
   CondVar changed_;
   bool listed_ ABSL_GUARDED_BY(mutex_) = false;
   bool long_listing_ ABSL_GUARDED_BY(mutex_) = false;
-  bool borrowing_ ABSL_GUARDED_BY(mutex_) = false;
   bool following_ ABSL_GUARDED_BY(mutex_) = false;
   bool fresh_wanted_ ABSL_GUARDED_BY(mutex_) = false;  // Somebody has called Refresh.
   bool announcing_ ABSL_GUARDED_BY(mutex_) = false;    // A thread is about to.

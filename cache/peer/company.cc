@@ -28,19 +28,14 @@ std::vector<Link*> Company::Roster::Reach(const Route::Members& members) const {
 
 Route::Members Company::Roster::LendersOf(Which which) const {
   if (which == Which::kSaved) return route.Listed();
-  if (which != Which::kFollowed) return route.Seniors();
-  const std::optional<std::size_t> member = route.Find(followed);
-  return member ? Route::Members{*member} : Route::Members();
+  return which == Which::kNewest ? route.Newest() : route.Seniors();
 }
 
-void Company::Set(const node::VolumeSpec& spec) {
-  const node::Circle& circle = spec.circle();
+void Company::Set(const node::Circle& circle) {
   const std::shared_ptr<const Network::Self> self = network_.self();
   std::shared_ptr<const Roster> next;
   if (self && !circle.members().empty()) {
-    Roster roster{.route = Route(circle, self->node),
-                  .pass = circle.pass(),
-                  .followed = spec.warm().follow()};
+    Roster roster{.route = Route(circle, self->node), .pass = circle.pass()};
     for (const node::Member& member : circle.members()) {
       roster.links.push_back(network_.LinkTo(member.node(), member.address()));
     }
@@ -58,6 +53,11 @@ std::shared_ptr<const Company::Roster> Company::roster() const {
 bool Company::IsSeniorTo(const std::string& node) const {
   const std::shared_ptr<const Roster> now = roster();
   return now && now->route.IsSeniorTo(node);
+}
+
+std::uint64_t Company::NewestStamp() const {
+  const std::shared_ptr<const Roster> now = roster();
+  return now ? now->route.NewestStamp() : 0;
 }
 
 bool Company::IsAway(const store::BlockKey& key) {
@@ -95,8 +95,9 @@ absl::StatusOr<index::Lenders::Loan> Company::Borrow(const Wish& wish,
   };
   for (const Link* lender : now->Reach(now->LendersOf(wish.which))) {
     loan = TakeLoan(*lender, now->pass, wish, take);
-    // A node that refuses has tried its seniors and the origin, and so would the next.
-    const bool final = absl::IsFailedPrecondition(loan.status()) && wish.which != Which::kSaved;
+    // A senior that refuses has tried the origin, and so would the next.
+    const bool final = absl::IsFailedPrecondition(loan.status()) &&
+                       (wish.which == Which::kFirst || wish.which == Which::kFresh);
     if (loan.ok() || begun || final) break;
   }
   return loan;

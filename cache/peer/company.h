@@ -10,7 +10,7 @@
 #include "cache/peer/route.h"
 
 namespace warmset::node {
-class VolumeSpec;
+class Circle;
 }  // namespace warmset::node
 
 namespace warmset::peer {
@@ -24,10 +24,13 @@ class Company : public fetch::Peers, public index::Lenders {
       : network_(network), origin_(std::move(origin)) {}
 
   // Until this is called, with the network's identity set, there is nobody to ask.
-  void Set(const node::VolumeSpec& spec);
+  void Set(const node::Circle& circle);
 
   // Whether that node may wait for this one to list. See Route::Seniors.
   bool IsSeniorTo(const std::string& node) const;
+
+  // See Route::Newest.
+  std::uint64_t NewestStamp() const;
 
   bool IsAway(const store::BlockKey& key) override;
   std::uint32_t AskHome(const Errand& errand) override;
@@ -46,7 +49,6 @@ class Company : public fetch::Peers, public index::Lenders {
     Route route;
     std::vector<std::shared_ptr<Link>> links;  // As in the route.
     std::string pass;
-    std::string followed;
   };
 
   std::shared_ptr<const Roster> roster() const;

@@ -44,9 +44,9 @@ struct Replies {
 
 class Lending::Job : public fetch::JobQueue::Job {
  public:
-  Job(const volume::Services& services, const v1::Want& want, FindVolume find_volume,
+  Job(store::Store& store, const v1::Want& want, FindVolume find_volume,
       const std::shared_ptr<Wire>& wire)
-      : services_(services),
+      : store_(store),
         want_(want),
         find_volume_(std::move(find_volume)),
         replies_{wire, want.number()} {
@@ -54,25 +54,36 @@ class Lending::Job : public fetch::JobQueue::Job {
     replies_.id = source_->id = fetch::Identify(want.location(), source_->object);
   }
 
-  absl::Status Attempt(fetch::Urgency urgency, const std::stop_token& /*stop*/) override {
-    if (replies_.wire->closed().stop_requested()) return absl::OkStatus();
-    fetch::BlockRange left{want_.first_block(), want_.end_block()};
-    while (left.first < left.end && SendFromStore(left.first, urgency)) ++left.first;
-    if (left.first == left.end) return absl::OkStatus();
+  // False if there is nothing to read from a disk.
+  bool Reserve(Pool& pool) {
+    if (!store_.Contains(source_->Key(left_.first))) return false;
+    const Wire& wire = *replies_.wire;
+    lease_ = pool.Take(wire.peer_name(), store::Store::ScratchBytes(source_->BytesIn(left_)),
+                       urgency() == fetch::Urgency::kReader, wire.closed());
+    return lease_ != nullptr;
+  }
 
-    // While the origin is failing here, the other node had better try for itself.
-    const std::shared_ptr<volume::Volume> volume = want_.fetch() ? find_volume_() : nullptr;
-    if (volume && volume->origin().Locate(want_.key()) == want_.location() &&
-        volume->fetcher().Fault().ok()) {
-      replies_.Say(left.first, BlockReply::FETCHING);
-      volume->fetcher().Relay(source_, left, urgency, replies_);
-    } else {
-      replies_.Say(left.first, BlockReply::MISSING);
-    }
+  absl::Status Attempt(fetch::Urgency /*urgency*/, const std::stop_token& /*stop*/) override {
+    while (left_.first < left_.end && SendFromStore(left_.first)) ++left_.first;
+    lease_ = nullptr;
+    if (left_.first < left_.end) FetchOrDecline();
     return absl::OkStatus();
   }
 
   void GiveUp(const absl::Status& /*status*/) override {}  // The wire is closed too.
+
+  void FetchOrDecline() {
+    // While the origin is failing here, the other node had better try for itself.
+    const std::shared_ptr<volume::Volume> volume = want_.fetch() ? find_volume_() : nullptr;
+    if (!volume || volume->origin().Locate(want_.key()) != want_.location() ||
+        !volume->fetcher().Fault().ok()) {
+      return replies_.Say(left_.first, BlockReply::MISSING);
+    }
+    replies_.Say(left_.first, BlockReply::FETCHING);
+    volume->fetcher().Relay(source_, left_, urgency(), replies_);
+  }
+
+  fetch::Urgency urgency() const { return static_cast<fetch::Urgency>(want_.urgency()); }
 
  private:
   struct Buffer {
@@ -80,26 +91,22 @@ class Lending::Job : public fetch::JobQueue::Job {
     fetch::Scratch scratch;
   };
 
-  bool SendFromStore(std::uint32_t block, fetch::Urgency urgency) {
-    const store::BlockKey key = source_->Key(block);
-    if (!services_.store.Contains(key)) return false;
+  bool SendFromStore(std::uint32_t block) {
     const std::size_t size = source_->BytesIn({block, block + 1});
-    const std::size_t scratch_bytes = store::Store::ScratchBytes(size);
-    const Wire& wire = *replies_.wire;
-    Pool::Lease lease = services_.memory.lending.Take(
-        wire.peer_name(), scratch_bytes, urgency == fetch::Urgency::kReader, wire.closed());
-    if (!lease) return false;
-    const auto buffer = std::make_shared<Buffer>(std::move(lease), fetch::Scratch(scratch_bytes));
-    const auto bytes = services_.store.Read(key, 0, size, buffer->scratch.span());
+    const auto buffer =
+        std::make_shared<Buffer>(lease_, fetch::Scratch(store::Store::ScratchBytes(size)));
+    const auto bytes = store_.Read(source_->Key(block), 0, size, buffer->scratch.span());
     if (bytes) replies_.Say(block, BlockReply::SENT, {buffer, *bytes});
     return bytes.has_value();
   }
 
-  const volume::Services& services_;
+  store::Store& store_;
   const v1::Want want_;
   const FindVolume find_volume_;
   const std::shared_ptr<fetch::Source> source_ = std::make_shared<fetch::Source>();
   Replies replies_;
+  fetch::BlockRange left_{want_.first_block(), want_.end_block()};
+  Pool::Lease lease_;
 };
 
 void Lending::Answer(const v1::Want& want, std::span<const std::string> roots,
@@ -107,8 +114,8 @@ void Lending::Answer(const v1::Want& want, std::span<const std::string> roots,
   if (!IsSound(want) || std::ranges::none_of(roots, std::bind_front(IsUnder, want.location()))) {
     return Replies{wire, want.number()}.Say(want.first_block(), BlockReply::MISSING);
   }
-  queue_.Add(std::make_shared<Job>(services_, want, std::move(find_volume), wire),
-             static_cast<fetch::Urgency>(want.urgency()));
+  const auto job = std::make_shared<Job>(services_.store, want, std::move(find_volume), wire);
+  job->Reserve(services_.memory.lending) ? queue_.Add(job, job->urgency()) : job->FetchOrDecline();
 }
 
 }  // namespace warmset::peer

@@ -25,7 +25,8 @@ class Lending {
   explicit Lending(const volume::Services& services)
       : services_(services), queue_(services.clock) {}
 
-  // Returns at once. An object that is under none of the locations `roots` is missing.
+  // It may wait for memory, so that a node which does not read its replies holds up only itself. An
+  // object that is under none of the locations `roots` is missing.
   void Answer(const v1::Want& want, std::span<const std::string> roots, FindVolume find_volume,
               const std::shared_ptr<Wire>& wire);
 

@@ -15,6 +15,7 @@ using store::kBlockBytes;
 constexpr absl::Duration kIdleLife = absl::Seconds(30);
 constexpr absl::Duration kNoFetchFor = absl::Seconds(30);
 constexpr int kBackgroundFactor = 4;
+constexpr absl::Duration kLookEvery = absl::Milliseconds(500);  // For a reader who has come since.
 
 // Unlike a try at a slow node, a try at a lost one costs no reader anything.
 constexpr absl::Duration kRedialWithin = absl::Seconds(2);
@@ -68,7 +69,7 @@ std::uint32_t Link::Ask(const fetch::Peers::Errand& errand, const std::string& l
   want.set_size(source.object.size);
   want.set_first_block(range.first);
   want.set_end_block(range.end);
-  want.set_urgency(static_cast<int>(urgency));
+  want.set_urgency(static_cast<int>(urgency.load()));
   want.set_fetch(to_fetch);
   if (to_fetch) want.set_key(source.object.key);
   {
@@ -101,12 +102,12 @@ std::uint32_t Link::Ask(const fetch::Peers::Errand& errand, const std::string& l
 
 void Link::Await(Call& call) {
   const absl::Time began = Clock::Real().Now();
-  const int factor = call.errand.urgency == fetch::Urgency::kReader ? 1 : kBackgroundFactor;
   while (call.Arrived() < call.hoped_for && !call.errand.stop.stop_requested()) {
+    const int factor = call.errand.urgency == fetch::Urgency::kReader ? 1 : kBackgroundFactor;
     const absl::Duration limit = factor * (call.fetching ? patience_.fetch : patience_.answer);
     const absl::Time now = Clock::Real().Now();
     if (now < began + limit) {
-      call.changed.WaitFor(mutex_, began + limit - now);
+      call.changed.WaitFor(mutex_, std::min(began + limit - now, kLookEvery));
     } else if (call.fetching) {
       no_fetch_until_ = now + kNoFetchFor;
       return;

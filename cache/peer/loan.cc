@@ -18,6 +18,9 @@ constexpr absl::Duration kAnswerWithin = absl::Seconds(10);
 
 constexpr absl::Duration kLookEvery = absl::Milliseconds(500);
 
+// Sweeping the largest index, with nothing to remove, shows no progress for nearly this long.
+constexpr absl::Duration kStuckAfter = absl::Minutes(1);
+
 // Returns the last reply.
 absl::StatusOr<v1::Reply> Call(const Link& lender, const v1::Request& request,
                                const origin::PageSink& sink, const std::stop_token& stop) {
@@ -41,14 +44,24 @@ absl::StatusOr<v1::Reply> Call(const Link& lender, const v1::Request& request,
   }
 }
 
-absl::Status AwaitListing(index::Lister& lister, bool fresh, const std::function<bool()>& may_wait,
+absl::Status AwaitListing(volume::Volume& volume, bool fresh, const std::function<bool()>& may_wait,
                           const std::stop_token& closed) {
+  index::Lister& lister = volume.lister();
   // It may go on trying for minutes, and the borrower may have better luck at the origin.
   RETURN_IF_ERROR(lister.health().error);
   const std::stop_source over;
   const std::stop_callback end(closed, [&] { over.request_stop(); });
   const std::jthread watcher([&](const std::stop_token& done) {
-    while (may_wait() && Clock::Real().SleepFor(kLookEvery, done)) {
+    std::uint64_t seen = 0;
+    for (absl::Time moved = Clock::Real().Now(); may_wait() &&
+                                                 Clock::Real().Now() - moved < kStuckAfter &&
+                                                 Clock::Real().SleepFor(kLookEvery, done);) {
+      // A senior of its own is watched in the same way.
+      const index::Lister::Health health = lister.health();
+      const std::uint64_t progress =
+          health.pages + volume.index().GetState().value_or(index::State()).revision;
+      if (std::exchange(seen, progress) != progress || health.borrowing)
+        moved = Clock::Real().Now();
     }
     over.request_stop();
   });
@@ -74,6 +87,7 @@ absl::StatusOr<Lenders::Loan> TakeLoan(const Link& lender, const std::string& pa
   v1::Borrow& borrow = *request.mutable_borrow();
   borrow.set_wait(wish.which == Lenders::Which::kFirst);
   borrow.set_fresh(wish.which == Lenders::Which::kFresh);
+  borrow.set_can_wait(wish.which == Lenders::Which::kNewest);
   borrow.set_has_folder(wish.folder.has_value());
   borrow.set_folder(wish.folder.value_or(""));
   borrow.set_digest(wish.digest);
@@ -99,7 +113,7 @@ absl::Status GiveLoan(volume::Volume& volume, const v1::Borrow& request,
   ASSIGN_OR_RETURN(index::State state, volume.index().GetState());
   if (request.fresh() || (request.wait() && !state.listed)) {
     if (!may_wait()) return absl::FailedPreconditionError("it does not list for this node");
-    RETURN_IF_ERROR(AwaitListing(volume.lister(), request.fresh(), may_wait, wire.closed()));
+    RETURN_IF_ERROR(AwaitListing(volume, request.fresh(), may_wait, wire.closed()));
     ASSIGN_OR_RETURN(state, volume.index().GetState());
   }
   if (!state.listed) return absl::FailedPreconditionError("it has no listing yet");

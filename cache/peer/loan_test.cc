@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   origin->Put("new", "n");
   second.company->Set({});
   Ok(second.volume().lister().Refresh(kLimit, {}));
-  first.spec.mutable_warm()->set_follow(second.member.node());
+  second.member.set_newest_stamp(StateOf(second).stamp);
   Convene();
   TurnOriginOff();
   first.volume().lister().Follow();

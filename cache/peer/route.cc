@@ -31,7 +31,8 @@ Route::Route(const node::Circle& circle, const std::string& self) : own_hash_(Ha
                         .listed = member.listed(),
                         .holds_some = member.holds() != node::Member::NOTHING,
                         .holds_all = member.holds() == node::Member::ALL,
-                        .slots = DecodeSlots(member.slots())});
+                        .slots = DecodeSlots(member.slots()),
+                        .newest_stamp = member.newest_stamp()});
   }
   self_ = Find(self);
 }
@@ -86,15 +87,17 @@ Route::Members Route::HoldersOf(const store::BlockKey& key) const {
   return holders;
 }
 
+void Route::Shuffle(Members& members) const {
+  std::ranges::sort(members, {}, [&](std::size_t i) { return Score(own_hash_, members_[i].hash); });
+}
+
 Route::Members Route::Attending(std::size_t before, bool listed) const {
   Members found;
   for (std::size_t i = 0; i < before; ++i) {
     const Member& member = members_[i];
     if (i != self_ && member.attends && (member.listed || !listed)) found.push_back(i);
   }
-  if (!self_) {
-    std::ranges::sort(found, {}, [&](std::size_t i) { return Score(own_hash_, members_[i].hash); });
-  }
+  if (!self_) Shuffle(found);
   return found;
 }
 
@@ -107,5 +110,19 @@ bool Route::IsSeniorTo(const std::string& node) const {
 }
 
 Route::Members Route::Listed() const { return Attending(members_.size(), /*listed=*/true); }
+
+Route::Members Route::Newest() const {
+  Members found;
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (i != self_ && members_[i].newest_stamp > 0) found.push_back(i);
+  }
+  Shuffle(found);
+  return found;
+}
+
+std::uint64_t Route::NewestStamp() const {
+  const Members newest = Newest();
+  return newest.empty() ? 0 : members_[newest.front()].newest_stamp;
+}
 
 }  // namespace warmset::peer

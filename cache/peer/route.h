@@ -41,7 +41,9 @@ class Route {
   // Those that have a listing.
   Members Listed() const;
 
-  std::optional<std::size_t> Find(const std::string& node) const;
+  // Those whose listing all are to take, and its stamp. None, and 0, while the listings agree.
+  Members Newest() const;
+  std::uint64_t NewestStamp() const;
 
  private:
   struct Member {
@@ -53,8 +55,12 @@ class Route {
     bool holds_some = false;
     bool holds_all = false;
     Slots slots;
+    std::uint64_t newest_stamp = 0;
   };
 
+  std::optional<std::size_t> Find(const std::string& node) const;
+  // In an order that is this node's own.
+  void Shuffle(Members& members) const;
   // All that could be the block's home, this node included, the best first.
   Members Homes(const store::BlockKey& key) const;
   Members Attending(std::size_t before, bool listed) const;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
 #include "base/pass.h"
@@ -12,6 +13,7 @@ namespace warmset::peer {
 namespace {
 
 constexpr int kMostConnections = 2048;
+constexpr int kManyLoans = 4;
 constexpr std::size_t kMostPassesKept = 256;
 constexpr absl::Duration kPatience = absl::Seconds(10);
 
@@ -90,6 +92,11 @@ class Server::Conversation {
     if (request.has_vouch()) return AnswerVouch(*open.volume, request.vouch(), *wire_);
     if (!request.has_borrow()) return absl::UnimplementedError("it is too old for this request");
     const auto may_wait = [&] { return open.company->IsSeniorTo(grant.pass.node); };
+    // So a new listing spreads from node to node, and not from one to all.
+    const absl::Cleanup count_out = [this] { --server_.loans_; };
+    if (++server_.loans_ > kManyLoans && request.borrow().can_wait()) {
+      return absl::UnavailableError("it is busy");
+    }
     return GiveLoan(*open.volume, request.borrow(), may_wait, *wire_);
   }
 

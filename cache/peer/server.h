@@ -41,6 +41,7 @@ class Server {
   const Premises premises_;
   Lending lending_;
   std::atomic<int> connections_ = 0;
+  std::atomic<int> loans_ = 0;
   ThreadGroup threads_;
 };
 

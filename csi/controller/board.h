@@ -24,8 +24,6 @@ class Board {
     std::uint64_t bytes_per_second = 0;
     std::string slots;
     bool listed = false;
-    std::string follow;
-    std::uint64_t follow_stamp = 0;
 
     bool operator==(const Order&) const = default;
   };
@@ -43,6 +41,7 @@ class Board {
     bool listed = false;
     node::Member::Holds holds = node::Member::NOTHING;
     std::string slots;
+    std::uint64_t newest_stamp = 0;
 
     bool operator==(const Member&) const = default;
   };

@@ -30,6 +30,15 @@ std::vector<std::string> Attending(const Subject& subject, const Plan& plan,
   return names;
 }
 
+void MarkNewest(const Subject& subject, Board::Circle& circle) {
+  const std::uint64_t stamp = subject.reports.at(subject.latest_lister->node.name)->listing_stamp();
+  for (Board::Member& member : circle) {
+    if (member.listed && subject.reports.at(member.node)->listing_stamp() == stamp) {
+      member.newest_stamp = stamp;
+    }
+  }
+}
+
 Board::Circle CircleOf(const Subject& subject, const Survey& survey, const Plan& plan,
                        const Board::Circle& last) {
   Board::Circle circle;
@@ -56,7 +65,11 @@ Board::Circle CircleOf(const Subject& subject, const Survey& survey, const Plan&
       return;
     circle.push_back(Describe(host, subject));
   };
-  if (division != nullptr && subject.latest_lister != nullptr) add(*subject.latest_lister);
+  const auto lags = [&](const auto& named) { return subject.LagsOn(survey.hosts.at(named.first)); };
+  if (std::ranges::any_of(subject.reports, lags)) {
+    add(*subject.latest_lister);
+    MarkNewest(subject, circle);
+  }
   for (const Host* holder : subject.spread->holders) {
     if (circle.size() == most) break;
     add(*holder);

@@ -21,13 +21,27 @@ struct Hand {
   Slots slots;
 };
 
-double InflationOf(std::span<const Offer> offers, double known) {
+std::uint64_t RoomAtFilling(const Offer& offer, const Division* last) {
+  if (!offer.full_at_bytes || last == nullptr || !last->rooms.contains(offer.node))
+    return offer.room_bytes;
+  return std::min(offer.room_bytes, last->rooms.at(offer.node));
+}
+
+double InflationOf(std::span<const Offer> offers, const Division* last) {
+  const auto has_grown = [&](const Offer& offer) {
+    const auto then = last->rooms.find(offer.node);
+    return then != last->rooms.end() && offer.room_bytes > then->second + then->second / 10;
+  };
+  // What filled a node may not have been the files, so once room is made they get a new chance.
+  const bool forget =
+      last == nullptr || (last->Orphans() > 0 && std::ranges::any_of(offers, has_grown));
+  double inflation = forget ? 1 : last->inflation;
   for (const Offer& offer : offers) {
     if (offer.full_at_bytes.value_or(0) == 0) continue;
-    known = std::max(
-        known, static_cast<double>(offer.room_bytes) / static_cast<double>(*offer.full_at_bytes));
+    inflation = std::max(inflation, static_cast<double>(RoomAtFilling(offer, last)) /
+                                        static_cast<double>(*offer.full_at_bytes));
   }
-  return std::min(known, kMostInflation);
+  return std::min(inflation, kMostInflation);
 }
 
 // Those that have slots come first, and keep as many as they have room for.
@@ -47,8 +61,9 @@ std::vector<Hand> HandsOf(std::span<const Offer> offers, double room_of_a_copy, 
   return hands;
 }
 
-// Gives each slot to `copies` hands, and uses no more hands than it must.
-void Deal(std::vector<Hand>& hands, std::size_t copies) {
+// Gives each slot to `copies` hands, and uses no more hands than it must. Returns the fewest that
+// any slot has got.
+std::size_t Deal(std::vector<Hand>& hands, std::size_t copies) {
   std::array<std::size_t, kSlots> holders{};
   std::size_t playing = 0;
   std::size_t quotas = 0;
@@ -74,16 +89,18 @@ void Deal(std::vector<Hand>& hands, std::size_t copies) {
       }
     }
   }
+  return std::min(copies, std::ranges::min(holders));
 }
 
 }  // namespace
 
 std::optional<Division> Division::Make(std::uint64_t bytes, std::size_t wanted,
                                        std::span<const Offer> offers, const Division* last) {
-  Division division{.inflation = InflationOf(offers, last == nullptr ? 1 : last->inflation)};
+  Division division{.inflation = InflationOf(offers, last)};
   const double room_of_a_copy = static_cast<double>(bytes) * division.inflation;
   // It takes more room to join a copy than to leave it whole, or the two could take turns.
   const std::size_t whole = std::ranges::count_if(offers, [&](const Offer& offer) {
+    if (last != nullptr && offer.slots.none()) return false;
     return (offer.done && offer.slots.all()) ||
            static_cast<double>(offer.room_bytes) * (last == nullptr ? 1 : kFill) >= room_of_a_copy;
   });
@@ -95,9 +112,11 @@ std::optional<Division> Division::Make(std::uint64_t bytes, std::size_t wanted,
   division.copies = std::clamp<std::size_t>(quotas / kSlots, 1, wanted);
   if (hands.size() < (last == nullptr ? 2 : 1) || division.copies <= whole) return std::nullopt;
 
-  Deal(hands, division.copies);
+  division.copies = std::max<std::size_t>(1, Deal(hands, division.copies));
   for (const Hand& hand : hands) {
-    if (hand.slots.any()) division.shares[hand.offer->node] = hand.slots;
+    if (hand.slots.none()) continue;
+    division.shares[hand.offer->node] = hand.slots;
+    division.rooms[hand.offer->node] = RoomAtFilling(*hand.offer, last);
   }
   return division;
 }

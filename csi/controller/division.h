@@ -29,7 +29,7 @@ struct Division {
   };
 
   // For `wanted` copies of `bytes` each. `offers` come best first, and `last` may be null. Nothing
-  // if whole copies would do as well.
+  // if whole copies would do as well; once they are divided, on the nodes that have the parts.
   static std::optional<Division> Make(std::uint64_t bytes, std::size_t wanted,
                                       std::span<const Offer> offers, const Division* last);
 
@@ -40,6 +40,8 @@ struct Division {
   std::size_t copies = 1;
   // The room that a byte has proved to take, which tiny files make more than one.
   double inflation = 1;
+  // The room of each node that has a share; while it is full, what it had when it filled.
+  std::map<std::string, std::uint64_t> rooms;
 };
 
 }  // namespace warmset::csi

@@ -78,6 +78,12 @@ TEST_CASE("A node that fills early shows how much room the files really take") {
   offers[0].full_at_bytes.reset();
   CarryOut(*division, offers);
   CHECK(Division::Make(95, 1, offers, &*division)->shares == division->shares);
+
+  for (Offer& offer : offers) offer.done = false;
+  const std::optional<Division> cramped = Division::Make(200, 1, offers, &*division);
+  CHECK(cramped->Orphans() > 0);
+  offers[0].room_bytes = 120;
+  CHECK(Division::Make(200, 1, offers, &*cramped)->Orphans() == 0);
 }
 
 // The claim's size is 150 MiB, so its nodes have room for 150, 150 and 100.
@@ -133,8 +139,8 @@ TEST_CASE_METHOD(Village, "A spread copy is Warm when all its parts are, of one 
   CHECK(Says("state") == "Warm");
   refreshed.set_listing_digest(1);
   CHECK(Says("state") == "Warming");
-  CHECK(board.OrdersFor("a")->at("data").follow == "b");
-  CHECK(board.OrdersFor("b")->at("data").follow.empty());
+  CHECK(board.CircleOf("data")[0].newest_stamp == 0);
+  CHECK(board.CircleOf("data")[1].newest_stamp == 7);
   reports["a"].mutable_volumes(0)->set_listing_stamp(7);
   CHECK(Says("state") == "Warm");
 
@@ -145,10 +151,24 @@ TEST_CASE_METHOD(Village, "A spread copy is Warm when all its parts are, of one 
     CHECK(Copies() == Names{"b", "c"});
     CHECK((DecodeSlots(slots) & ~DecodeSlots(SlotsOn("b"))).none());
   }
-  SECTION("a copy that fits again is joined") {
+  SECTION("a second claim on the dataset is divided alike") {
+    server.Put(ClaimPath("again"), R"({"metadata": {"uid": "again", "annotations":
+        {"warmset.io/source": "s3://open/data", "warmset.io/prewarm": "all"}},
+        "spec": {"storageClassName": "warmset", "volumeName": "again"}})");
+    server.Put("/api/v1/persistentvolumes/again", R"({"spec": {"capacity": {"storage": "150Mi"},
+        "claimRef": {"namespace": "team", "name": "again", "uid": "again"},
+        "csi": {"driver": "csi.warmset.io", "volumeAttributes":
+            {"format": "1", "namespace": "team", "source": "s3://open/data"}}}})");
+    reports["b"].mutable_disks(0)->set_capacity_bytes(130 * kMiB);  // Afresh, it would get less.
+    CHECK(SlotsOn("b") == slots);
+    CHECK(board.OrdersFor("b")->at("again").slots == slots);
+  }
+  SECTION("a copy that fits again is joined, and its pods keep no other") {
+    Annotate("placement", "wait");
+    reports["b"].mutable_volumes(0)->set_mounted(true);
     server.Put("/api/v1/persistentvolumes/data", R"({"spec": {"capacity": {"storage": "1Gi"}}})");
-    CHECK(Copies() == Names{"a"});
-    CHECK(SlotsOn("a").empty());
+    CHECK(Copies() == Names{"b"});
+    CHECK(SlotsOn("b").empty());
   }
 }
 

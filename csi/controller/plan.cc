@@ -51,6 +51,7 @@ class Planner {
       }
       std::erase_if(before, [&](const std::string& name) { return !survey.hosts.contains(name); });
       divided_[&subject] = LastDivision(subject, last);
+      if (divided_[&subject]) twins_.try_emplace(KindOf(subject), Twin{*divided_[&subject]});
       for (const std::string& name : before) {
         promises_.Make(HostNamed(name), subject, Promises::Cause::kCopy,
                        SlotsBefore(subject, name).count());
@@ -77,6 +78,24 @@ class Planner {
   }
 
  private:
+  // Claims that ask the same of one dataset share their bytes only if they are divided alike.
+  using Kind = std::pair<std::string, kube::TextMap>;
+  struct Twin {
+    Division division;
+    bool planned = false;  // It is of this plan, and not the last.
+  };
+
+  static Kind KindOf(const Subject& subject) {
+    Kind kind{
+        fmt::format("{} {} {}", subject.dataset->id, subject.budget_bytes, subject.Selection()),
+        {}};
+    for (const auto& [key, value] : subject.claim.options) {
+      if (key == "prewarm-copies" || key == "prewarm-nodes" || key == "tier")
+        kind.second[key] = value;
+    }
+    return kind;
+  }
+
   const Host& HostNamed(const std::string& name) const { return survey_.hosts.at(name); }
 
   void Prewarm(const Subject& subject) {
@@ -148,16 +167,19 @@ class Planner {
     }
     for (const std::string& name : before) {
       const Host& host = HostNamed(name);
-      if (MayHold(host, subject) && wanted(host)) Add(host, subject);
+      if (SlotsBefore(subject, name).all() && MayHold(host, subject) && wanted(host))
+        Add(host, subject);
     }
   }
 
   // Whether the subject's copies are divided: already, or now among the hosts that are `allowed`.
   bool Divide(const Subject& subject, const HostTest& allowed) {
     if (!plan_.CopiesOf(subject).empty()) return plan_.DivisionOf(subject) != nullptr;
-    const std::optional<Division>& last = divided_[&subject];
+    std::optional<Division>& last = divided_[&subject];
+    const auto twin = twins_.find(KindOf(subject));
+    if (twin != twins_.end() && (!last || twin->second.planned)) last = twin->second.division;
     std::optional<Division> division = last;  // It stands while a new selection is counted.
-    if (subject.selected_bytes) {
+    if (subject.selected_bytes && (twin == twins_.end() || !twin->second.planned)) {
       const std::uint32_t copies = subject.options().prewarm_copies;
       const std::size_t wanted = copies == DatasetOptions::kAllCopies ? 1 : copies;
       // As a rule the copies are whole and fit, and the other nodes need no look.
@@ -180,6 +202,7 @@ class Planner {
                   [&](const auto& share) { return !survey_.hosts.contains(share.first); });
     if (division->shares.empty()) return false;
     for (const auto& [name, slots] : division->shares) Add(HostNamed(name), subject, slots.count());
+    twins_[KindOf(subject)] = {*division, /*planned=*/true};
     plan_.divisions[subject.claim.ref.uid] = *std::move(division);
     return true;
   }
@@ -285,6 +308,7 @@ class Planner {
   const Plan& last_;
   std::map<const Subject*, Plan::Nodes> before_;               // In the last plan.
   std::map<const Subject*, std::optional<Division>> divided_;  // Likewise.
+  std::map<Kind, Twin> twins_;
   std::map<const Host*, kube::Resources> seated_;
   Promises promises_;
   Plan plan_;
@@ -338,11 +362,8 @@ std::map<std::string, Board::Orders> Plan::Orders(const Survey& survey) const {
       order.bytes_per_second = std::max<std::uint64_t>(1, order.bytes_per_second / fetching);
     }
     for (const std::string& name : nodes) {
-      Board::Order& own = orders[name][subject.volume_id] = order;
-      own.slots = SlotsOf(subject, name);
-      if (own.slots.empty() || !subject.LagsOn(survey.hosts.at(name))) continue;
-      own.follow = subject.latest_lister->node.name;
-      own.follow_stamp = subject.reports.at(own.follow)->listing_stamp();
+      order.slots = SlotsOf(subject, name);
+      orders[name][subject.volume_id] = order;
     }
   }
   return orders;

@@ -31,8 +31,6 @@ void Write(const Board::Order& order, node::WarmOrder& sent) {
   sent.set_bytes_per_second(order.bytes_per_second);
   sent.set_slots(order.slots);
   sent.set_listed(order.listed);
-  sent.set_follow(order.follow);
-  sent.set_follow_stamp(order.follow_stamp);
 }
 
 void Write(const Board::Member& member, node::Member& sent) {
@@ -43,6 +41,7 @@ void Write(const Board::Member& member, node::Member& sent) {
   sent.set_listed(member.listed);
   sent.set_holds(member.holds);
   sent.set_slots(member.slots);
+  sent.set_newest_stamp(member.newest_stamp);
 }
 
 struct Bound {

@@ -197,6 +197,7 @@ void Agenda::Obey(const cluster::v1::Orders& orders, const node::Identity& ident
     node::VolumeSpec& old = specs[spec.id()];
     if (orders.unplanned() && old.has_warm()) *spec.mutable_warm() = old.warm();
     if (orders.unplanned() && old.circle().members_size() > spec.circle().members_size()) {
+      if (!spec.has_circle()) *spec.mutable_circle() = old.circle();
       *spec.mutable_circle()->mutable_members() = old.circle().members();
     }
     old = std::move(spec);

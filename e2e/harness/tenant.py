@@ -99,7 +99,9 @@ class Tenant:
         """Runs the pod to its end, and returns its output."""
         self.apply(pod)
         self.wait_for_pod(pod["metadata"]["name"], "Succeeded")
-        return self.kubectl("logs", pod["metadata"]["name"]).stdout
+        # After a node's power cut, the API server finds its old connection dead only by using it.
+        first = self.kubectl("logs", pod["metadata"]["name"], check=False)
+        return (self.kubectl("logs", pod["metadata"]["name"]) if first.returncode else first).stdout
 
     def train(self, name: str, claim: str, node: int, epochs: int = 1) -> list[Epoch]:
         command = ["python3", "-m", "harness.epochs", "/data", str(epochs)]

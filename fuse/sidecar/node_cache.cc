@@ -50,10 +50,12 @@ std::vector<std::string> ReachOf(const Dataset& dataset) {
   return reach;
 }
 
-void FollowListing(volume::Volume& volume, const node::WarmOrder& order) {
-  if (order.follow().empty()) return;
+// `company` may be null.
+void FollowListing(volume::Volume& volume, const peer::Company* company) {
+  const std::uint64_t newest = company == nullptr ? 0 : company->NewestStamp();
+  if (newest == 0) return;
   const index::State state = volume.index().GetState().value_or(index::State());
-  if (state.stamp < order.follow_stamp()) volume.lister().Follow();
+  if (state.listed && state.stamp < newest) volume.lister().Follow();
 }
 
 bool OverlapsAnother(const std::map<std::string, IndexShelf::Card>& cards, const std::string& id) {
@@ -162,7 +164,7 @@ void NodeCache::Update(Entry& entry) {
 absl::Status NodeCache::Configure(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
-  if (entry.company) entry.company->Set(entry.spec);
+  if (entry.company) entry.company->Set(entry.spec.circle());
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
   const DatasetOptions& options = spec.dataset.options;
   // A cache that `warmset mount` was given by a flag stands in for every tier.
@@ -203,7 +205,7 @@ absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins
   });
   if (!setup_.on_host()) {
     entry.company = std::make_shared<peer::Company>(network_, feed.origin);
-    entry.company->Set(entry.spec);
+    entry.company->Set(entry.spec.circle());
   }
   entry.volume = std::make_shared<volume::Volume>(
       volume::Volume::Options{.id = id,
@@ -243,7 +245,7 @@ void NodeCache::DeclareOwners() {
 
 void NodeCache::Instruct(const Entry& entry) {
   if (!entry.staff) return;
-  FollowListing(*entry.volume, entry.spec.warm());
+  FollowListing(*entry.volume, entry.company.get());
   const auto note = [this, id = entry.spec.id(), selection = entry.spec.warm().selection()] {
     shelf_.Edit(id, [&](IndexShelf::Card& card) { card.listed_for = selection; });
   };
@@ -409,7 +411,7 @@ void NodeCache::DoSlowChores() {
   const MutexLock lock(mutex_);
   for (auto& [id, entry] : entries_) {
     if (entry.spec.has_warm() && !entry.fault.ok()) Update(entry);
-    if (entry.volume) FollowListing(*entry.volume, entry.spec.warm());
+    if (entry.volume) FollowListing(*entry.volume, entry.company.get());
   }
 }
 

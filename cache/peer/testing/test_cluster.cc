@@ -89,7 +89,7 @@ void TestCluster::Convene() {
     circle.clear_members();
     for (const Node& other : nodes) *circle.add_members() = other.member;
     circle.set_pass(Ok(IssuePass(authority, node.pass)));
-    node.company->Set(node.spec);
+    node.company->Set(node.spec.circle());
   }
 }
 
