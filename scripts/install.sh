@@ -52,6 +52,7 @@ install_tools() {
   install_debian test
   once "$WARMSET_PYTHON" create_python_environment
   once "$WARMSET_PROGRAMS" create_conda_prefix "$WARMSET_PROGRAMS" "$ROOT/tools/conda-programs.txt"
+  once "$WARMSET_TIDY" create_conda_prefix "$WARMSET_TIDY" "$ROOT/tools/conda-tidy.txt"
 }
 
 # use_go MODULE_DIRECTORY: puts a Go on PATH that can build the module. Debian 12's is too old.

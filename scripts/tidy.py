@@ -12,7 +12,8 @@ from pathlib import Path
 
 from harness.process import ROOT, run
 
-_TIDY = "clang-tidy-19"
+# Debian's is older, and takes twice as long, since it checks system headers too.
+_TIDY = os.environ["WARMSET_TIDY"] + "/bin/clang-tidy"
 _BUILD = ROOT / "build"
 
 
@@ -81,7 +82,7 @@ def tidy(sources: list[str]) -> bool:
     if unbuilt := [source for source in sources if source not in entries]:
         print("no target builds", *unbuilt)
         return False
-    tool = run(_TIDY, "--version").stdout.splitlines()[0]
+    tool = run(_TIDY, "--version").stdout.splitlines()[1]
     check = functools.partial(_check, tool=tool, began=time.time())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return all(list(pool.map(check, (entries[source] for source in sources))))

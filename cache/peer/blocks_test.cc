@@ -67,6 +67,7 @@ TEST_CASE_METHOD(Peers, "Nodes that start cold together read the origin once") {
   for (int node = 0; node < 3; ++node) AddReader();
   Convene();
   std::vector<std::future<bool>> readers;
+  readers.reserve(nodes.size());
   for (Node& node : nodes) readers.push_back(std::async([&] { return ReadsAll(node); }));
   for (auto& reader : readers) CHECK(reader.get());
   CHECK(origin->read_bytes() == bytes);

@@ -25,9 +25,8 @@ TEST_CASE("Every slot gets its copies within each node's room, and stays where i
   std::mt19937 random(seed);
   const std::size_t copies = 1 + random() % 3;
   constexpr std::uint64_t kBytes = 1000;
-  std::vector<Offer> offers;
-  for (int node = 0; node < 30; ++node)
-    offers.push_back({std::to_string(node), 200 + random() % 700});
+  std::vector<Offer> offers(30);
+  for (int node = 0; node < 30; ++node) offers[node] = {std::to_string(node), 200 + random() % 700};
 
   std::optional<Division> last;
   for (int round = 0; round < 5; ++round) {
