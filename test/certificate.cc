@@ -14,7 +14,7 @@ std::string MakeTlsFiles(const std::string& folder) {
       "-addext basicConstraints=CA:FALSE "
       "-addext subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:hosted.localhost 2>openssl.log",
       folder, "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1");
-  if (std::system(command.c_str()) != 0) {
+  if (std::system(command.c_str()) != 0) {  // NOLINT(bugprone-command-processor)
     throw std::runtime_error("openssl failed: " + Ok(ReadFile(folder + "/openssl.log")));
   }
   return Ok(ReadFile(folder + "/ca.crt"));

@@ -8,10 +8,11 @@ namespace warmset::csi {
 namespace {
 
 using Offer = Division::Offer;
+using Limits = std::map<std::string, Division::Limit>;
 
 // The rest of a node's room is for the block map, for compaction, and for slots that are fat.
 constexpr double kFill = 0.9;
-constexpr double kMostInflation = 4;
+constexpr double kFillOfProved = 0.95;
 
 struct Hand {
   std::size_t left() const { return quota - slots.count(); }
@@ -21,36 +22,42 @@ struct Hand {
   Slots slots;
 };
 
-std::uint64_t RoomAtFilling(const Offer& offer, const Division* last) {
-  if (!offer.full_at_bytes || last == nullptr || !last->rooms.contains(offer.node))
-    return offer.room_bytes;
-  return std::min(offer.room_bytes, last->rooms.at(offer.node));
+Limits LimitsOf(std::span<const Offer> offers, double bytes, const Division* last) {
+  Limits limits;
+  for (const Offer& offer : offers) {
+    if (offer.filled_at) {
+      const double part = bytes * static_cast<double>(offer.slots.count()) / kSlots;
+      limits[offer.node] = {offer.room_bytes, part * *offer.filled_at * kFillOfProved};
+    } else if (last != nullptr && last->limits.contains(offer.node)) {
+      const Division::Limit& limit = last->limits.at(offer.node);
+      if (offer.room_bytes <= limit.room_bytes + limit.room_bytes / 10) limits[offer.node] = limit;
+    }
+  }
+  return limits;
 }
 
-double InflationOf(std::span<const Offer> offers, const Division* last) {
-  const auto has_grown = [&](const Offer& offer) {
-    const auto then = last->rooms.find(offer.node);
-    return then != last->rooms.end() && offer.room_bytes > then->second + then->second / 10;
-  };
-  // What filled a node may not have been the files, so once room is made they get a new chance.
-  const bool forget =
-      last == nullptr || (last->Orphans() > 0 && std::ranges::any_of(offers, has_grown));
-  double inflation = forget ? 1 : last->inflation;
-  for (const Offer& offer : offers) {
-    if (offer.full_at_bytes.value_or(0) == 0) continue;
-    inflation = std::max(inflation, static_cast<double>(RoomAtFilling(offer, last)) /
-                                        static_cast<double>(*offer.full_at_bytes));
-  }
-  return std::min(inflation, kMostInflation);
+// How many whole copies there could be. It takes more room to join a copy than to leave it whole,
+// or the two could take turns; and where one node has filled early, the next would too.
+std::size_t WholeCopies(std::span<const Offer> offers, double bytes, const Limits& limits,
+                        bool divided) {
+  const bool doubtful = std::ranges::any_of(
+      limits, [&](const auto& named) { return named.second.usable_bytes < bytes; });
+  return std::ranges::count_if(offers, [&](const Offer& offer) {
+    if (offer.done && offer.slots.all()) return true;
+    if (doubtful || (divided && offer.slots.none())) return false;
+    return static_cast<double>(offer.room_bytes) * (divided ? kFill : 1) >= bytes;
+  });
 }
 
 // Those that have slots come first, and keep as many as they have room for.
-std::vector<Hand> HandsOf(std::span<const Offer> offers, double room_of_a_copy, bool divided) {
+std::vector<Hand> HandsOf(std::span<const Offer> offers, double bytes, const Limits& limits,
+                          bool divided) {
   std::vector<Hand> hands;
   std::vector<Hand> empty;
   for (const Offer& offer : offers) {
-    const double part = static_cast<double>(offer.room_bytes) * kFill / room_of_a_copy;
-    Hand hand{&offer, static_cast<std::size_t>(std::min(part, 1.0) * kSlots)};
+    double usable = static_cast<double>(offer.room_bytes) * kFill;
+    if (limits.contains(offer.node)) usable = std::min(usable, limits.at(offer.node).usable_bytes);
+    Hand hand{&offer, static_cast<std::size_t>(std::min(usable / bytes, 1.0) * kSlots)};
     if (divided || offer.done) hand.slots = offer.slots;
     if (offer.done) hand.quota = std::max(hand.quota, hand.slots.count());
     for (std::size_t slot = 0; hand.slots.count() > hand.quota; ++slot) hand.slots.reset(slot);
@@ -96,17 +103,12 @@ std::size_t Deal(std::vector<Hand>& hands, std::size_t copies) {
 
 std::optional<Division> Division::Make(std::uint64_t bytes, std::size_t wanted,
                                        std::span<const Offer> offers, const Division* last) {
-  Division division{.inflation = InflationOf(offers, last)};
-  const double room_of_a_copy = static_cast<double>(bytes) * division.inflation;
-  // It takes more room to join a copy than to leave it whole, or the two could take turns.
-  const std::size_t whole = std::ranges::count_if(offers, [&](const Offer& offer) {
-    if (last != nullptr && offer.slots.none()) return false;
-    return (offer.done && offer.slots.all()) ||
-           static_cast<double>(offer.room_bytes) * (last == nullptr ? 1 : kFill) >= room_of_a_copy;
-  });
+  const auto size = static_cast<double>(std::max<std::uint64_t>(bytes, 1));
+  Division division{.limits = LimitsOf(offers, size, last)};
+  const std::size_t whole = WholeCopies(offers, size, division.limits, last != nullptr);
   if (whole >= std::min(wanted, offers.size())) return std::nullopt;
 
-  std::vector<Hand> hands = HandsOf(offers, room_of_a_copy, last != nullptr);
+  std::vector<Hand> hands = HandsOf(offers, size, division.limits, last != nullptr);
   std::size_t quotas = 0;
   for (const Hand& hand : hands) quotas += hand.quota;
   division.copies = std::clamp<std::size_t>(quotas / kSlots, 1, wanted);
@@ -114,9 +116,7 @@ std::optional<Division> Division::Make(std::uint64_t bytes, std::size_t wanted,
 
   division.copies = std::max<std::size_t>(1, Deal(hands, division.copies));
   for (const Hand& hand : hands) {
-    if (hand.slots.none()) continue;
-    division.shares[hand.offer->node] = hand.slots;
-    division.rooms[hand.offer->node] = RoomAtFilling(*hand.offer, last);
+    if (hand.slots.any()) division.shares[hand.offer->node] = hand.slots;
   }
   return division;
 }

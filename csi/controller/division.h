@@ -25,7 +25,14 @@ struct Division {
     bool serves = true;  // Other nodes can reach it.
     Slots slots;         // What it was last told to keep; all of them for a whole copy.
     bool done = false;   // It has them.
-    std::optional<std::uint64_t> full_at_bytes;  // It has run out of room, holding so much.
+    std::optional<double> filled_at;  // It ran out of room, holding this share of their bytes.
+  };
+
+  // A node can fill early, on tiny files or fat slots. It is then given no more than it has proved
+  // to hold, until its room grows.
+  struct Limit {
+    std::uint64_t room_bytes = 0;
+    double usable_bytes = 0;
   };
 
   // For `wanted` copies of `bytes` each. `offers` come best first, and `last` may be null. Nothing
@@ -38,10 +45,7 @@ struct Division {
 
   std::map<std::string, Slots> shares;
   std::size_t copies = 1;
-  // The room that a byte has proved to take, which tiny files make more than one.
-  double inflation = 1;
-  // The room of each node that has a share; while it is full, what it had when it filled.
-  std::map<std::string, std::uint64_t> rooms;
+  std::map<std::string, Limit> limits;
 };
 
 }  // namespace warmset::csi

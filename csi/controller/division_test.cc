@@ -67,22 +67,30 @@ TEST_CASE("Copies are divided only if that gains something") {
   CHECK(copies(100, 2, {{"a", 200}, {"b", 60}, {"c", 60}}) == 2);
 }
 
-TEST_CASE("A node that fills early shows how much room the files really take") {
-  std::vector<Offer> offers = {{"a", 100}, {"b", 100}, {"c", 100}};
-  offers[0].slots.set();
-  offers[0].full_at_bytes = 50;
-  const std::optional<Division> division = Division::Make(95, 1, offers, nullptr);
-  REQUIRE(division);
-  CHECK(division->shares.size() == 3);
-  offers[0].full_at_bytes.reset();
-  CarryOut(*division, offers);
-  CHECK(Division::Make(95, 1, offers, &*division)->shares == division->shares);
+TEST_CASE("A node that fills early hands slots on, and takes none back until its room grows") {
+  std::vector<Offer> offers = {{"a", 100, true, AllSlots(), false, /*filled_at=*/0.5}, {"b", 100}};
+  std::optional<Division> division = Division::Make(80, 1, offers, nullptr);
+  const auto again = [&] {
+    REQUIRE(division);
+    const Division last = *division;
+    division = Division::Make(80, 1, offers, &last);
+    for (Offer& offer : offers) offer.filled_at.reset();
+    CarryOut(division.value_or(Division()), offers);
+  };
+  again();
+  CHECK(offers[0].slots.count() < kSlots / 2);
+  CHECK(division->Orphans() == 0);
 
-  for (Offer& offer : offers) offer.done = false;
-  const std::optional<Division> cramped = Division::Make(200, 1, offers, &*division);
-  CHECK(cramped->Orphans() > 0);
-  offers[0].room_bytes = 120;
-  CHECK(Division::Make(200, 1, offers, &*cramped)->Orphans() == 0);
+  offers[1].done = false;
+  offers[1].filled_at = 0.5;
+  again();
+  const std::size_t orphans = division->Orphans();
+  CHECK(orphans > 0);
+  again();
+  CHECK(division->Orphans() == orphans);
+  offers[1].room_bytes = 120;
+  again();
+  CHECK(division->Orphans() == 0);
 }
 
 // The claim's size is 150 MiB, so its nodes have room for 150, 150 and 100.
@@ -173,7 +181,7 @@ TEST_CASE_METHOD(Village, "A spread copy is Warm when all its parts are, of one 
 
 TEST_CASE_METHOD(Village, "What all nodes together cannot hold is Partial") {
   Annotate("prewarm", "all");
-  Answers("a", WarmReport::NO_ROOM, 720 * kMiB);
+  Answers("a", WarmReport::NO_ROOM, 720 * kMiB).set_cached_bytes(150 * kMiB);
   AllAnswer(WarmReport::DONE, 720 * kMiB);
   CHECK(Copies().size() == 3);
   CHECK(Says("state") == "Partial");

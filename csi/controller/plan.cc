@@ -185,7 +185,7 @@ class Planner {
       // As a rule the copies are whole and fit, and the other nodes need no look.
       const auto suffices = [&](const std::string& name) {
         const Division::Offer offer = OfferOf(HostNamed(name), subject);
-        return offer.done || (!offer.full_at_bytes && offer.room_bytes >= *subject.selected_bytes);
+        return offer.done || (!offer.filled_at && offer.room_bytes >= *subject.selected_bytes);
       };
       if (!last &&
           std::cmp_greater_equal(std::ranges::count_if(before_[&subject], suffices), wanted)) {
@@ -218,8 +218,10 @@ class Planner {
     const WarmReport progress =
         subject.ProgressOn(host, divided_[&subject] ? EncodeSlots(offer.slots) : "");
     offer.done = progress.state() == WarmReport::DONE;
-    if (progress.state() == WarmReport::NO_ROOM)
-      offer.full_at_bytes = host.BytesOf(subject.dataset->id);
+    const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
+    if (progress.state() == WarmReport::NO_ROOM && progress.cached_bytes() < own) {
+      offer.filled_at = static_cast<double>(progress.cached_bytes()) / static_cast<double>(own);
+    }
     return offer;
   }
 
