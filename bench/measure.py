@@ -1,62 +1,65 @@
-"""Timing one row on every side."""
+"""Timing the sides of one row, turn by turn."""
 
+import dataclasses
 import os
-import re
-import resource
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from harness.process import ROOT, run
-from rows import Row
-from sides import Side
 
-_READER = ROOT / "build/bench/bench_reader"
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    amount: float  # Of the row's unit.
+    seconds: float
+    cpu_seconds: float = 0  # Of the whole machine, but for the origin.
+    origin_cpu_seconds: float = 0
+    busy_share: float | None = None  # Of a training step.
 
-
-def _drop_from_page_cache(paths: Iterable[Path]) -> None:
-    """Only these files' data: their names stay cached, and so does the rest of the machine."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        os.close(descriptor)
-
-
-def _bytes_from_disk(side: Side) -> int:
-    """So far, by the readers that have exited and by the side's server."""
-    total = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512
-    if side.server_pid:
-        counters = Path(f"/proc/{side.server_pid}/io").read_text()
-        total += int(re.findall(r"^read_bytes: (\d+)", counters, re.M)[0])
-    return total
+    @property
+    def rate(self) -> float:
+        return self.amount / self.seconds
 
 
-def _turn(row: Row, side: Side, seed: int) -> float:
-    """Bytes a second."""
-    if not row.from_ram:
-        _drop_from_page_cache(side.root / name for name in row.sizes)
-        if side.cache_dir:
-            _drop_from_page_cache(path for path in side.cache_dir.rglob("*") if path.is_file())
-    before = _bytes_from_disk(side)
-    arguments = map(str, (row.threads, row.passes, seed))
-    read, seconds = run(_READER, side.root, *arguments, stdin="\n".join(row.sizes)).stdout.split()
-    from_disk = _bytes_from_disk(side) - before
-
-    expected = sum(row.sizes.values()) * row.passes
-    if int(read) != expected:
-        raise RuntimeError(f"{row.name}: {side.name} gave {read} of {expected} bytes")
-    if not row.from_ram and from_disk < 0.9 * expected:
-        raise RuntimeError(
-            f"{row.name}: only {from_disk} of {side.name}'s {expected} bytes came from a disk"
-        )
-    return expected / float(seconds)
+Turn = Callable[[int], Sample]  # Takes a seed.
+Samples = dict[str, list[Sample]]  # By side.
 
 
-def measure(row: Row, sides: Sequence[Side], turns: int) -> dict[Side, list[float]]:
-    """Each side's rate in each turn. The sides alternate, so that noise falls on all alike."""
-    for side in sides:
-        _turn(row, side, seed=0)  # Fills the caches that the row is meant to find full.
-    rates: dict[Side, list[float]] = {side: [] for side in sides}
-    for turn in range(1, turns + 1):
-        for side in sides if turn % 2 else reversed(sides):
-            rates[side].append(_turn(row, side, seed=turn))
-    return rates
+def _machine_cpu() -> float:
+    """By the idle time, which unlike the busy time is not merely sampled."""
+    idle, waiting, *_, stolen = map(int, Path("/proc/stat").read_text().split()[4:9])
+    unused = (idle + waiting + stolen) / os.sysconf("SC_CLK_TCK")
+    return time.monotonic() * (os.cpu_count() or 1) - unused
+
+
+def _process_cpu(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+class Stopwatch:
+    """Starts as it is made."""
+
+    def __init__(self, origin_pids: Sequence[int] = ()) -> None:
+        self._origin_pids = origin_pids
+        self._began = self._read()
+
+    def _read(self) -> tuple[float, float, float]:
+        return time.monotonic(), _machine_cpu(), sum(map(_process_cpu, self._origin_pids))
+
+    def stop(self, amount: float, seconds: float | None = None) -> Sample:
+        """`seconds` replaces its own time, for work that times itself."""
+        took, cpu, origin = (b - a for a, b in zip(self._began, self._read(), strict=True))
+        return Sample(amount, seconds or took, cpu - origin, origin)
+
+
+def measure(sides: Mapping[str, Turn], turns: int, rehearse: bool) -> Samples:
+    """The sides alternate, so that noise falls on all alike."""
+    if rehearse:  # Fills the caches that the row is meant to find full.
+        for turn in sides.values():
+            turn(0)
+        os.sync()
+    samples: Samples = {name: [] for name in sides}
+    for seed in range(1, turns + 1):
+        for name in sides if seed % 2 else reversed(list(sides)):
+            samples[name].append(sides[name](seed))
+    return samples

@@ -1,7 +1,11 @@
 // bench_reader DIRECTORY THREADS PASSES SEED < names
+// bench_reader DIRECTORY drop < names
 //
 // Reads each named file PASSES times, in shuffled order, the way a data loader does: open, fstat,
-// read, close. Prints the bytes that it read and the seconds that it took.
+// read, close. Where one file is named, each thread reads its own part of that, in order. Prints
+// the bytes that it read and the seconds that it took.
+//
+// The second form drops the files' data from the page cache.
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -30,19 +34,27 @@ constexpr std::size_t kReadBytes = 1 << 20;
   std::_Exit(1);
 }
 
-std::uint64_t ReadFile(const std::string& path, std::span<char> buffer) {
+std::uint64_t ReadFile(const std::string& path, std::span<char> buffer, off_t part, off_t parts) {
   const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   struct stat info{};
   if (fd < 0 || fstat(fd, &info) != 0) Fail(path);
-  off_t total = 0;
-  while (total < info.st_size) {
-    const ssize_t length = read(fd, buffer.data(), buffer.size());
+  const off_t first = info.st_size / parts * part;
+  const off_t end = part + 1 == parts ? info.st_size : first + info.st_size / parts;
+  off_t at = first;
+  while (at < end) {
+    const ssize_t length = pread(fd, buffer.data(), std::min(std::ssize(buffer), end - at), at);
     if (length < 0) Fail(path);
     if (length == 0) break;  // The caller sees it in the sum.
-    total += length;
+    at += length;
   }
   close(fd);
-  return total;
+  return at - first;
+}
+
+void Drop(const std::string& path) {
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0 || posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) != 0) Fail(path);
+  close(fd);
 }
 
 std::vector<const std::string*> Shuffled(const std::vector<std::string>& paths, int passes,
@@ -58,16 +70,23 @@ std::vector<const std::string*> Shuffled(const std::vector<std::string>& paths, 
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  if (argc != 5) {
-    std::cerr << "usage: bench_reader DIRECTORY THREADS PASSES SEED < names\n";
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  const bool drop = argc == 3 && std::string(argv[2]) == "drop";
+  if (argc != 5 && !drop) {
+    std::cerr << "usage: bench_reader DIRECTORY {THREADS PASSES SEED | drop} < names\n";
     return 2;
   }
   // Relative paths, so that no side pays for lying deeper in the tree.
   if (chdir(argv[1]) != 0) Fail(argv[1]);
   std::vector<std::string> paths;
   for (std::string name; std::getline(std::cin, name);) paths.push_back(name);
+  if (drop) {
+    std::ranges::for_each(paths, Drop);
+    return 0;
+  }
   const int threads = std::stoi(argv[2]);
+  const off_t parts = paths.size() == 1 ? threads : 1;
+  paths.resize(paths.size() * parts, paths.at(0));
   const std::vector<const std::string*> order =
       Shuffled(paths, std::stoi(argv[3]), std::stoi(argv[4]));
 
@@ -83,7 +102,7 @@ int main(int argc, char** argv) {
       ready.count_down();
       go.wait();
       for (std::size_t i = next++; i < order.size(); i = next++) {
-        own_bytes += ReadFile(*order[i], buffer);
+        own_bytes += ReadFile(*order[i], buffer, static_cast<off_t>(i) % parts, parts);
       }
       bytes += own_bytes;
     });

@@ -1,90 +1,76 @@
-"""Compares warm reads through warmset with the same files on the local disk.
+"""Compares warmset with the local disk, with rclone and with s3fs.
 
-Prints a Markdown table. Fails if a row misses its target, or touches the origin.
+Prints Markdown tables. Fails if a row misses its target, or a warm one touches the origin.
 """
 
 import argparse
 import contextlib
 import os
-import platform
-import statistics
+import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-import sides
-from harness.minio import Minio
-from harness.mount import s3_environment
-from harness.process import run_main
-from harness.proxy import FaultProxy
+import report
+from harness.process import ROOT, run_main
 from measure import measure
+from report import Result
 from rows import ROWS, Row
+from stage import Stage
+
+_PAGE = ROOT / "docs/performance.md"
+_FIGURES = re.compile(r"(?<=<!-- \./dev bench --write -->\n).*(?=\n<!-- end -->)", re.S)
 
 
-def _spread(values: Sequence[float], style: str) -> str:
-    return f"{statistics.median(values):{style}} ({min(values):{style}}-{max(values):{style}})"
+def _run(row: Row, stage: Stage, turns: int) -> Result:
+    with contextlib.ExitStack() as stack:
+        sides = row.sides(stage, stack)
+        result = Result(row, measure(sides, min(turns, row.most_turns), rehearse=row.warm))
+    print(f"{row.name}: {'; '.join(map(result.verdict, row.targets))}", flush=True)
+    return result
 
 
-def _print_cells(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def _compare(
-    rows: Sequence[Row], local: sides.Side, ours: sides.Side, origin: FaultProxy, turns: int
-) -> None:
-    cores = len(os.sched_getaffinity(0))
-    print(f"\nLinux {platform.release()}, {cores} cores. Median (range) of {turns} turns.\n")
-    _print_cells("Warm reads", f"{local.name}, MB/s", f"{ours.name}, MB/s", "Ratio", "Target")
-    _print_cells(*["---"] * 5)
-    missed = []
-    for row in rows:
-        origin.reset()
-        rates = measure(row, [local, ours], turns)
-        if origin.requests:
-            raise RuntimeError(f"{row.name}: a warm row reached the origin: {origin.traffic()}")
-        ratios = [a / b for a, b in zip(rates[ours], rates[local], strict=True)]
-        speeds = [_spread([rate / 1e6 for rate in turn], ",.0f") for turn in rates.values()]
-        _print_cells(row.name, *speeds, _spread(ratios, ".2f"), str(row.target or "none"))
-        if row.target and statistics.median(ratios) < row.target:
-            missed.append(row.name)
-    if missed:
-        raise RuntimeError(f"below target: {'; '.join(missed)}")
-
-
-def main() -> None:
+def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--turns", type=int, default=7, help="timed runs of each side (default 7)")
-    parser.add_argument(
-        "--rows", default="", metavar="TEXT", help="only rows with this in the name"
-    )
+    parser.add_argument("--turns", type=int, default=7, help="of each side, at most (default 7)")
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only rows whose name matches")
     parser.add_argument(
         "--dir", default=os.environ["WARMSET_CACHE"], help="a folder on the disk to measure"
     )
+    parser.add_argument("--write", action="store_true", help="put the figures in the docs")
     options = parser.parse_args()
-    rows = [row for row in ROWS if options.rows in row.name]
-    if not rows:
-        parser.error(f"the rows are: {'; '.join(row.name for row in ROWS)}")
+    try:
+        options.rows = [row for row in ROWS if re.search(options.rows, row.name)]
+    except re.error as error:
+        parser.error(f"--rows: {error}")
+    if not options.rows or (options.write and options.rows != ROWS):
+        parser.error(
+            f"the rows, which --write takes all of, are: {'; '.join(r.name for r in ROWS)}"
+        )
     if options.turns < 1:
         parser.error("--turns must be at least 1")
     if not os.path.isdir(options.dir):
         parser.error(f"--dir: {options.dir} is not a folder")
-    sizes = {name: size for row in rows for name, size in row.sizes.items()}
+    return options
 
-    with contextlib.ExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir)
-        folder = Path(stack.enter_context(scratch)).resolve()
-        print(f"Preparing {len(sizes):,} files, {sum(sizes.values()) / 1e6:,.0f} MB", flush=True)
-        minio = Minio(folder / "minio")
-        stack.callback(minio.stop)
-        minio.start()
-        bucket = minio.bucket()
-        bucket.seed(sizes)
-        origin = stack.enter_context(FaultProxy(minio.address))
-        local = sides.local_disk(folder / "local", sizes)
-        env = s3_environment(origin.endpoint, minio.keys)
-        ours = stack.enter_context(sides.warmset(folder / "warmset", bucket.url(), env))
-        minio.stop()  # It would take CPU for its scans. The proxy still counts any attempt.
-        _compare(rows, local, ours, origin, options.turns)
+
+def main() -> None:
+    options = _parse()
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir) as folder,
+        Stage(Path(folder).resolve()) as stage,
+    ):
+        parts = [report.hardware(stage.folder, stage.local)]
+        results = [_run(row, stage, options.turns) for row in options.rows]
+    for warm in True, False:
+        if some := [result for result in results if result.row.warm == warm]:
+            parts.append(report.table(some))
+    figures = "\n\n".join(parts)
+    print(f"\n{figures}")
+    if options.write:
+        _PAGE.write_text(_FIGURES.sub(lambda _: figures, _PAGE.read_text()))
+        _PAGE.with_suffix(".svg").write_text(report.chart(results))
+    if missed := [r.row.name for r in results if any(map(r.misses, r.row.targets))]:
+        raise RuntimeError(f"below target: {'; '.join(missed)}")
 
 
 if __name__ == "__main__":

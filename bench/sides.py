@@ -1,48 +1,93 @@
-"""What is compared. A new peer is a context manager that yields a warm Side."""
+"""What is compared. A peer is a context manager that mounts a bucket, with an empty cache."""
 
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from harness.content import pieces
-from harness.epochs import read_epoch
-from harness.mount import Mount
-from harness.process import run
+from harness.mount import Mount, s3_environment
+from harness.process import run, wait_for
+from origins import BUCKET, Origin
+
+OURS = "warmset"
 
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    name: str
     root: Path  # Where the files appear.
     cache_dir: Path | None = None  # Where a cache keeps its copy of them.
-    server_pid: int | None = None  # The process that reads that copy.
+    pid: int | None = None  # The process that reads that copy.
+    mount: Mount | None = None  # Ours.
 
 
-def local_disk(folder: Path, sizes: Mapping[str, int]) -> Side:
-    """The baseline: plain files, named for their file system."""
-    for name, size in sizes.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            file.writelines(pieces(name, size))
-    os.sync()  # Dirty pages cannot be dropped.
-    return Side(run("findmnt", "-no", "FSTYPE", "--target", folder).stdout.split()[-1], folder)
+Mounter = Callable[[Path, Origin], contextlib.AbstractContextManager[Side]]
+
+
+def program(name: str) -> str:
+    """One of tools/conda-bench.txt."""
+    return f"{os.environ['WARMSET_BENCH']}/bin/{name}"
+
+
+def rclone_environment(origin: Origin) -> dict[str, str]:
+    """It then has the remote `s3:`."""
+    settings = {"TYPE": "s3", "PROVIDER": "Minio", "ENV_AUTH": "true", "ENDPOINT": origin.endpoint}
+    own = {f"RCLONE_CONFIG_S3_{key}": value for key, value in settings.items()}
+    return s3_environment(origin.endpoint, origin.keys) | own | {"RCLONE_CONFIG": "/dev/null"}
 
 
 @contextlib.contextmanager
-def warmset(folder: Path, source: str, env: Mapping[str, str]) -> Iterator[Side]:
-    """Prewarmed, then restarted so that nothing lingers in the server's memory, then verified."""
-    mount = Mount(folder, source, [], env)
+def warmset(folder: Path, origin: Origin) -> Iterator[Side]:
+    """With no settings but the cache's size."""
+    env = s3_environment(origin.endpoint, origin.keys)
+    mount = Mount(folder, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env)
     try:
         mount.start()
-        mount.command("prewarm")
-        mount.stop()
-        mount.start()
-        read_epoch(mount.path)
-        os.sync()
-        yield Side("warmset", mount.path, mount.cache_dir, mount.server_pid())
-        mount.stop()
+        yield Side(mount.path, mount.cache_dir, mount.server_pid(), mount)
     finally:
         mount.kill()
+        shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def _peer(folder: Path, command: Sequence[str | Path], env: Mapping[str, str]) -> Iterator[Side]:
+    for name in "mnt", "cache":
+        (folder / name).mkdir(parents=True)
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+    try:
+        wait_for("a peer", lambda: process.poll() is not None or os.path.ismount(folder / "mnt"))
+        if process.returncode is not None:
+            raise RuntimeError(f"{command[0]} exited:\n{(folder / 'log').read_text()}")
+        yield Side(folder / "mnt", folder / "cache", process.pid)
+    finally:
+        process.kill()
+        process.wait()
+        run("fusermount3", "-uz", folder / "mnt", check=False)
+        shutil.rmtree(folder)
+
+
+def rclone(folder: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
+    """As `rclone mount --help` advises, under "VFS Performance" and for a fast object store."""
+    flags = ["--read-only", "--vfs-cache-mode=full", f"--cache-dir={folder}/cache"]
+    flags += [f"--{what}=1000h" for what in ("dir-cache-time", "vfs-cache-max-age", "attr-timeout")]
+    flags += ["--no-checksum", "--no-modtime", "--use-server-modtime", "--vfs-fast-fingerprint"]
+    flags += ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M", "--vfs-read-ahead=256M"]
+    command = [program("rclone"), "mount", f"s3:{BUCKET}", str(folder / "mnt"), *flags]
+    return _peer(folder, command, rclone_environment(origin))
+
+
+def s3fs(folder: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
+    """As its manual advises, under "Performance considerations" and the options of its caches."""
+    options = ["ro", f"url={origin.endpoint}", "use_path_request_style", "listobjectsv2"]
+    options += [f"use_cache={folder}/cache", "kernel_cache", "max_thread_count=32"]
+    options += ["max_stat_cache_size=1000000", "stat_cache_expire=1000000"]
+    options += ["entry_timeout=1000000", "attr_timeout=1000000"]
+    command = [program("s3fs"), BUCKET, str(folder / "mnt"), "-f", "-o", ",".join(options)]
+    return _peer(folder, command, s3_environment(origin.endpoint, origin.keys))
+
+
+PEERS: dict[str, Mounter] = {"rclone": rclone, "s3fs": s3fs}
+MOUNTERS: dict[str, Mounter] = {OURS: warmset, **PEERS}

@@ -14,7 +14,8 @@ die() {
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
 # Each folder is named for its pins, so that checkouts share it exactly when they agree.
-export WARMSET_PROGRAMS WARMSET_PYTHON WARMSET_TIDY
+export WARMSET_BENCH WARMSET_PROGRAMS WARMSET_PYTHON WARMSET_TIDY
+WARMSET_BENCH=$WARMSET_CACHE/bench-$(digest "$ROOT/tools/conda-bench.txt")
 WARMSET_PROGRAMS=$WARMSET_CACHE/programs-$(digest "$ROOT/tools/conda-programs.txt")
 WARMSET_PYTHON=$WARMSET_CACHE/python-$(digest "$ROOT/tools/requirements.txt")
 WARMSET_TIDY=$WARMSET_CACHE/clang-tidy-$(digest "$ROOT/tools/conda-tidy.txt")

@@ -6,9 +6,11 @@
 #include <optional>
 #include <span>
 
+#include "base/huge_pages.h"
 #include "base/mutex.h"
 #include "base/pool.h"
 #include "cache/fetch/recent_files.h"
+#include "cache/fetch/recent_pages.h"
 #include "cache/store/block.h"
 
 namespace warmset::fetch {
@@ -34,20 +36,24 @@ class Spares {
 // one may be waiting for work that needs another, here or on another node.
 struct Memory {
   explicit Memory(std::size_t bytes)
-      : fetching(bytes / 16 * 9),
-        awaiting_peers(bytes / 32 * 9),
+      : fetching(bytes / 2),
+        awaiting_peers(bytes / 4),
         lending(bytes / 16),
         listing(bytes / 8),
-        spares(bytes / 16 * 3),
+        large_hits(bytes / 16),
+        spares(bytes / 64 * 11),
         recent_files(bytes / 16),
+        recent_pages(bytes / 64),
         read_ahead_bytes(bytes / 8) {}
 
   Pool fetching;        // Data on its way to a disk. A slow disk holds fetching back through it.
   Pool awaiting_peers;  // The half of that which may be waiting for another node to fetch.
   Pool lending;         // Data on its way from a disk to another node.
   Pool listing;
+  HugeBuffers large_hits;
   Spares spares;
   RecentFiles recent_files;
+  RecentPages recent_pages;
 
   // A stream's widest window. The spares hold more, so it works when the cache is full too.
   const std::size_t read_ahead_bytes;

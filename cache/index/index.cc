@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/time/clock.h"
+#include "base/text.h"
 #include "cache/index/records.h"
 
 namespace warmset::index {
@@ -28,6 +29,28 @@ absl::StatusOr<bool> IsBlank(Database& database) {
   ASSIGN_OR_RETURN(const Database::Transaction transaction, database.Read());
   ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kFolders, EncodeNumber(0)));
   return !first.has_value();
+}
+
+// How far a walk has got in one folder.
+struct Bookmark {
+  Inode folder = kRoot;
+  std::string path;
+  std::string after;
+};
+
+// The marks on the way to `path`, from the folder `top` down.
+absl::StatusOr<std::vector<Bookmark>> Descend(const Tree& tree, std::string_view top,
+                                              std::string_view path) {
+  std::vector<Bookmark> marks;
+  Bookmark mark;
+  for (const std::string_view name : Split(path, "/")) {
+    mark.after = name;
+    if (mark.path.size() >= top.size()) marks.push_back(mark);
+    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(mark.folder, name));
+    if (!child || !IsFolder(child->inode)) break;
+    mark = {child->inode, mark.path + child->name + '/'};
+  }
+  return marks;
 }
 
 }  // namespace
@@ -88,6 +111,39 @@ absl::Status Index::WalkFiles(const std::function<absl::Status(const File&)>& vi
     for (const File& file : files) RETURN_IF_ERROR(visit(file));
     last = files.back().node.inode;
   }
+}
+
+absl::Status Index::WalkBelow(const std::string& folder, const std::string& after,
+                              const std::function<absl::Status(const File&)>& visit) {
+  std::vector<Bookmark> marks;
+  {
+    ASSIGN_OR_RETURN(const Tree tree, Read());
+    ASSIGN_OR_RETURN(marks, Descend(tree, folder, after.empty() ? folder : after));
+  }
+  while (!marks.empty()) {
+    std::vector<Node> children;  // Up to the first that is a folder.
+    Bookmark& mark = marks.back();
+    {
+      ASSIGN_OR_RETURN(const Tree tree, Read());
+      RETURN_IF_ERROR(tree.VisitChildren(mark.folder, mark.after, [&](const Node& child) {
+        children.push_back(child);
+        return !IsFolder(child.inode) && children.size() < kFilesPerWalkStep;
+      }));
+    }
+    if (children.empty()) {
+      marks.pop_back();
+      continue;
+    }
+    mark.after = children.back().name;
+    for (const Node& child : children) {
+      if (IsFolder(child.inode)) {
+        marks.push_back({child.inode, mark.path + child.name + '/'});
+      } else if (child.link_target.empty()) {
+        RETURN_IF_ERROR(visit({child, mark.path + child.name}));
+      }
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace warmset::index

@@ -28,6 +28,11 @@ class Index {
   // Tree::VisitFiles for a `visit` that takes its time: it runs between short transactions.
   absl::Status WalkFiles(const std::function<absl::Status(const File&)>& visit);
 
+  // Likewise, the files below `folder` ("" or "train/"), depth first and by name. It begins after
+  // the path `after`, if that is set. A folder that is not there has none.
+  absl::Status WalkBelow(const std::string& folder, const std::string& after,
+                         const std::function<absl::Status(const File&)>& visit);
+
   // See Editor::PurgeRetired.
   absl::Status PurgeRetired();
 

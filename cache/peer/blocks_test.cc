@@ -124,7 +124,8 @@ TEST_CASE_METHOD(Peers,
   for (Node& node : nodes) {
     const Slots slots = DecodeSlots(node.member.slots());
     const volume::Census part = Ok(TakeCensus(node.volume(), Globs::All(), {}, slots));
-    Ok(FetchMissing(node.volume(), Globs::All(), part, [](const auto&) {}, {}, nullptr, slots));
+    Ok(FetchMissing(node.volume(), {InventoryOf(node.volume()), slots}, part, [](const auto&) {},
+                    {}));
     CHECK(part.bytes + part.bytes_elsewhere == bytes);
     confinements.push_back(node.volume().fetcher().Confine(slots));
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/huge_pages.h"
 #include "cache/store/contents.h"
 #include "cache/store/health.h"
 #include "cache/store/ledger.h"
@@ -123,7 +124,7 @@ class SegmentWriter {
   std::uint64_t data_bytes_ = 0;  // The sum over `segments_`.
   std::uint64_t map_bytes_;
 
-  PageBuffer buffer_;
+  HugeBuffer buffer_;
   Run run_;
   std::vector<Appended> appended_;
   std::uint64_t appended_record_bytes_ = 0;

@@ -7,7 +7,6 @@ namespace {
 
 // Enough to keep every connection and the disk busy, and little enough to end soon after a stop.
 constexpr std::uint64_t kMostAskedBytes = 256 * kMiB;
-constexpr std::uint64_t kMostAskedBlocks = 8192;
 
 // It starts small, so that finding a full cache still full costs the origin little.
 constexpr std::uint64_t kFirstAskedBytes = kMiB;
@@ -71,9 +70,9 @@ absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
   return TakeCensus(volume.store(), InventoryOf(volume, selection), stop, slots);
 }
 
-absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& before,
-                          const OnProgress& on_progress, const std::stop_token& stop,
-                          fetch::Throttle* throttle, const Slots& slots) {
+absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before,
+                          const OnProgress& on_progress, const std::stop_token& stop) {
+  fetch::Throttle* const throttle = load.throttle;
   const auto orders = std::make_shared<Orders>();
   Orders::Tally tally;
   absl::Time next_progress = absl::InfinitePast();
@@ -89,7 +88,7 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
   };
   const auto ask = [&](const fetch::Source& source, fetch::BlockRange run) {
     while (true) {
-      await(kMostAskedBlocks);
+      await(load.most_open_blocks);
       if (!tally.hopeless.ok()) return tally.hopeless;
       if (stop.stop_requested()) return absl::CancelledError("stopped");
       const absl::Duration wait =
@@ -98,11 +97,11 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
       Clock::Real().SleepFor(std::min(wait, kProgressEvery), stop);
     }
     orders->Open(run.end - run.first, source.BytesIn(run));
-    volume.fetcher().Prefetch(std::make_shared<fetch::Source>(source), run,
-                              fetch::Urgency::kPrewarm, std::bind_front(&Orders::Close, orders));
+    volume.fetcher().Prefetch(std::make_shared<fetch::Source>(source), run, load.urgency,
+                              std::bind_front(&Orders::Close, orders));
     return absl::OkStatus();
   };
-  const auto load = [&](const fetch::Source& source, fetch::BlockRange part) {
+  const auto ask_for_part = [&](const fetch::Source& source, fetch::BlockRange part) {
     for (fetch::BlockRange run : MissingIn(volume.store(), source, part)) {
       while (run.first < run.end) {
         // A request is no longer than a burst of the throttle, nor than what has proved to fit.
@@ -117,9 +116,11 @@ absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& 
     return absl::OkStatus();
   };
 
-  const absl::Status walk = InventoryOf(volume, selection)([&](const fetch::Source& source) {
+  const absl::Status walk = load.files([&](const fetch::Source& source) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
-    for (const fetch::BlockRange part : PartsIn(slots, source)) RETURN_IF_ERROR(load(source, part));
+    for (const fetch::BlockRange part : PartsIn(load.slots, source)) {
+      RETURN_IF_ERROR(ask_for_part(source, part));
+    }
     return absl::OkStatus();
   });
   await(0);
@@ -137,7 +138,8 @@ absl::Status Prewarm(Volume& volume, const Globs& selection, const OnProgress& o
   for (std::uint64_t missing = UINT64_MAX; cause.ok() && census.cached_bytes < census.bytes &&
                                            census.bytes - census.cached_bytes < missing;) {
     missing = census.bytes - census.cached_bytes;
-    cause = FetchMissing(volume, selection, census, on_progress, stop, throttle);
+    cause = FetchMissing(volume, {.files = InventoryOf(volume, selection), .throttle = throttle},
+                         census, on_progress, stop);
     ASSIGN_OR_RETURN(census, TakeCensus(volume, selection, stop));
   }
   on_progress(census);

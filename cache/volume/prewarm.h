@@ -16,13 +16,20 @@ using OnProgress = std::function<void(const Census&)>;
 absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
                                   const std::stop_token& stop, const Slots& slots = AllSlots());
 
-// Asks once for each missing block of the selected files in `slots`, giving way to readers.
-// `before` is their census. It goes on past a file that fails, and stops at an error that the rest
-// would meet too.
+// What to fetch, and how.
+struct Load {
+  Inventory files;
+  Slots slots = AllSlots();
+  fetch::Throttle* throttle = nullptr;
+  fetch::Urgency urgency = fetch::Urgency::kPrewarm;
+  std::uint64_t most_open_blocks = 8192;
+};
+
+// Asks once for each missing block, giving way to readers. `before` is the census of the load. It
+// goes on past a file that fails, and stops at an error that the rest would meet too.
 //   ResourceExhausted: the store has no more room.  Else: the first error that any block met.
-absl::Status FetchMissing(Volume& volume, const Globs& selection, const Census& before,
-                          const OnProgress& on_progress, const std::stop_token& stop,
-                          fetch::Throttle* throttle = nullptr, const Slots& slots = AllSlots());
+absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before,
+                          const OnProgress& on_progress, const std::stop_token& stop);
 
 // Lists, and fetches what is missing. OK only if a census at the end finds every byte on disk; an
 // error gives the shortfall and its cause.

@@ -8,6 +8,9 @@ namespace {
 
 using store::kBlockBytes;
 
+// From here on a huge page is worth the lock. It makes a stream half as fast again.
+constexpr std::size_t kLargeReadBytes = 64 << 10;
+
 // A read, cut where its first block ends.
 struct Cut {
   struct Part {
@@ -60,24 +63,60 @@ class Miss {
   std::atomic<std::size_t> awaited_;
 };
 
-}  // namespace
-
-bool ReadFromStore(store::Store& store, const fetch::Source& source, std::uint64_t offset,
-                   std::size_t size, const Volume::OnRead& done) {
-  thread_local const fetch::Scratch scratch(store::Store::ScratchBytes(kBlockBytes) +
-                                            store::Store::ScratchBytes(0));
-  const Cut cut(offset, size);
+bool ReadInto(std::span<char> scratch, store::Store& store, const ReadRequest& request,
+              const Volume::OnRead& done) {
+  const Cut cut(request.offset, request.size);
   std::array<std::span<const char>, 2> pieces;
-  std::span<char> unused = scratch.span();
   for (std::size_t i = 0; i < cut.count; ++i) {
     const Cut::Part& part = cut.parts[i];
-    const auto piece = store.Read(source.Key(part.block), part.offset, part.size, unused);
+    const auto piece = store.Read(request.source.Key(part.block), part.offset, part.size, scratch);
     if (!piece) return false;
     pieces[i] = *piece;
-    unused = unused.subspan(store::Store::ScratchBytes(part.size));
+    scratch = scratch.subspan(store::Store::ScratchBytes(part.size));
   }
   done(Volume::Pieces(pieces.data(), cut.count));
   return true;
+}
+
+// From the offset to the end of its chunk.
+std::optional<store::SharedBytes> ReadRestOfChunk(store::Store& store, const ReadRequest& request) {
+  constexpr std::size_t kChunkBytes = fetch::RecentPages::kChunkBytes;
+  const auto& [source, file, offset, size] = request;
+  const std::size_t rest =
+      std::min(kChunkBytes - offset % kChunkBytes, source.object.size - offset);
+  const auto scratch = std::make_shared<fetch::Scratch>(store::Store::ScratchBytes(rest));
+  const auto bytes =
+      store.Read(source.Key(offset / kBlockBytes), offset % kBlockBytes, rest, scratch->span());
+  if (!bytes) return std::nullopt;
+  return store::SharedBytes{scratch, *bytes};
+}
+
+}  // namespace
+
+bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest& request,
+                   const Volume::OnRead& done) {
+  const auto& [source, file, offset, size] = request;
+  if (source.object.size > kBlockBytes && fetch::RecentPages::IsSmall(offset, size)) {
+    fetch::RecentPages::Advice advice = memory.recent_pages.Observe(file, offset, size);
+    if (advice.continues && !advice.bytes.keeper) {
+      const std::optional<store::SharedBytes> chunk = ReadRestOfChunk(store, request);
+      if (!chunk) return false;
+      memory.recent_pages.Keep(file, offset, *chunk);
+      advice.bytes = {chunk->keeper, chunk->bytes.first(size)};
+    }
+    if (advice.bytes.keeper) {
+      done(Volume::Pieces(&advice.bytes.bytes, 1));
+      return true;
+    }
+  }
+  if (size >= kLargeReadBytes) {
+    if (const HugeBuffers::Loan huge = memory.large_hits.TryTake()) {
+      return ReadInto(huge->bytes(), store, request, done);
+    }
+  }
+  thread_local const fetch::Scratch own(store::Store::ScratchBytes(kBlockBytes) +
+                                        store::Store::ScratchBytes(0));
+  return ReadInto(own.span(), store, request, done);
 }
 
 void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,

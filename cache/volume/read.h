@@ -10,9 +10,16 @@
 
 namespace warmset::volume {
 
-// A hit: answers on this thread, from its own buffer. False, with no answer, on a miss.
-bool ReadFromStore(store::Store& store, const fetch::Source& source, std::uint64_t offset,
-                   std::size_t size, const Volume::OnRead& done);
+struct ReadRequest {
+  const fetch::Source& source;
+  std::uint64_t file;  // As in RecentFiles.
+  std::uint64_t offset;
+  std::size_t size;
+};
+
+// A hit: answers on this thread. False, with no answer, on a miss.
+bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest& request,
+                   const Volume::OnRead& done);
 
 // A miss: answers when the last of its blocks is in memory.
 void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,

@@ -46,7 +46,7 @@ Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
       kernel_(std::move(kernel)),
       index_(std::move(index)),
       store_(services.store),
-      recent_(services.memory.recent_files),
+      memory_(services.memory),
       recent_base_(DrawNumber()),
       read_ahead_(services.memory.read_ahead_bytes),
       appearance_(options_.dataset, *index_, *kernel_),
@@ -75,8 +75,11 @@ absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
 }
 
 void Volume::WhenListed(Inode folder, const std::function<void(const absl::Status&)>& done) {
+  if (listed_) return done(absl::OkStatus());
   const absl::StatusOr<bool> listed = [&]() -> absl::StatusOr<bool> {
     ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+    ASSIGN_OR_RETURN(const index::State state, tree.GetState());
+    if (state.listed) listed_ = true;
     return tree.IsListed(folder);
   }();
   if (listed.ok() && !*listed) return lister_.WhenListed(folder, done);
@@ -138,19 +141,20 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
 }
 
 void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
-  const std::optional<fetch::Source> recent = recent_.Find(recent_base_ + file);
+  const std::optional<fetch::Source> recent = memory_.recent_files.Find(recent_base_ + file);
   absl::StatusOr<fetch::Source> source = recent ? *recent : Resolve(file);
   if (!source.ok()) return done(source.status());
   if (size > store::kBlockBytes) return done(absl::InvalidArgumentError("the read is too large"));
   if (offset >= source->object.size || size == 0) return done(Pieces());
   size = std::min<std::uint64_t>(size, source->object.size - offset);
 
-  if (ReadFromStore(store_, *source, offset, size, done)) {
+  if (ReadFromStore(store_, memory_, {*source, recent_base_ + file, offset, size}, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
   } else {
     if (recent) source = Resolve(file);
     if (!source.ok()) return done(source.status());
     ReadThroughFetcher(fetcher_, *source, offset, size, std::move(done));
+    if (offset == 0) run_ahead_.NoteMiss(source->object);
   }
   if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);
 }
@@ -203,7 +207,7 @@ absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
   ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
   fetch::Source source = SourceOf(std::move(found));
-  recent_.Add(recent_base_ + file, source);
+  memory_.recent_files.Add(recent_base_ + file, source);
   return source;
 }
 

@@ -17,6 +17,7 @@
 #include "cache/index/lister.h"
 #include "cache/volume/appearance.h"
 #include "cache/volume/kernel.h"
+#include "cache/volume/run_ahead.h"
 
 namespace warmset::volume {
 
@@ -110,8 +111,9 @@ class Volume {
   const std::unique_ptr<index::Index> index_;
   store::Store& store_;
   std::atomic<std::uint64_t> hit_bytes_ = 0;
+  std::atomic<bool> listed_ = false;  // It has been seen to have a whole listing.
 
-  fetch::RecentFiles& recent_;
+  fetch::Memory& memory_;
   const std::uint64_t recent_base_;  // Drawn by chance, since other volumes have the same inodes.
 
   Mutex read_ahead_mutex_;
@@ -122,6 +124,7 @@ class Volume {
   fetch::Fetcher fetcher_;
   index::Checker checker_;
   index::Lister lister_;
+  RunAhead run_ahead_{*this};
 };
 
 }  // namespace warmset::volume

@@ -92,6 +92,12 @@ class Minio:
             self._process.kill()
             self._process.wait()
 
+    @property
+    def pid(self) -> int:
+        if not self._process:
+            raise RuntimeError("MinIO has not been started")
+        return self._process.pid
+
     def bucket(self, name: str | None = None) -> "Bucket":
         """Makes an empty bucket."""
         name = name or f"bucket-{next(self._bucket_numbers)}"

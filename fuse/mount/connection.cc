@@ -19,6 +19,9 @@ namespace {
 
 constexpr const char* kFusermount = "fusermount3";
 
+// More gains a stream nothing. It is also what a fault in a mapping reads, so it costs random ones.
+constexpr int kReadAheadKiB = 512;
+
 absl::StatusOr<Fd> MountAsRoot(const std::string& source, const std::string& path) {
   ASSIGN_OR_RETURN(Fd device, OpenFile("/dev/fuse", O_RDWR));
   // With no OPEN, only default_permissions stands between allow_other and the files' modes.
@@ -65,9 +68,8 @@ absl::Status DetachTopmost(const std::string& path) {
 void RaiseReadAhead(dev_t device) {
   const absl::StatusOr<Fd> setting = OpenFile(
       fmt::format("/sys/class/bdi/{}:{}/read_ahead_kb", major(device), minor(device)), O_WRONLY);
-  const absl::Status status = setting.ok()
-                                  ? WriteAll(setting->get(), std::to_string(kRequestBytes / 1024))
-                                  : setting.status();
+  const absl::Status status =
+      setting.ok() ? WriteAll(setting->get(), std::to_string(kReadAheadKiB)) : setting.status();
   if (!status.ok()) LogInfo("large files will be read in smaller requests: {}", Message(status));
 }
 

@@ -195,8 +195,9 @@ class Keeper::Shift {
       census_ = now;
       Publish(WarmReport::WARMING, absl::OkStatus(), rate);
     };
-    return FetchMissing(volume_, selection_.globs, before, on_progress, stop_, &keeper_.throttle_,
-                        slots_);
+    return FetchMissing(volume_,
+                        {InventoryOf(volume_, selection_.globs), slots_, &keeper_.throttle_},
+                        before, on_progress, stop_);
   }
 
   // What readers brought in of other files or slots is kept along with the selection, and may be in

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/mutex.h"
+
+namespace warmset {
+
+inline constexpr std::size_t kHugePageBytes = 2 << 20;
+
+// Memory in huge pages, where the kernel has them to give. For a large transfer it then pins one
+// page and not hundreds, and the disk gets one piece. It is not touched until it is used.
+class HugeBuffer {
+ public:
+  explicit HugeBuffer(std::size_t size);
+  std::span<char> bytes() const { return {bytes_.get(), size_}; }
+
+ private:
+  struct Unmap {
+    void operator()(char* bytes) const;
+    std::size_t size;
+  };
+
+  std::unique_ptr<char, Unmap> bytes_;
+  std::size_t size_;
+};
+
+// A few buffers of one huge page each, for threads to borrow. Safe to call from many threads.
+class HugeBuffers {
+ public:
+  struct GiveBack {
+    void operator()(HugeBuffer* buffer) const;
+    HugeBuffers* owner;
+  };
+  using Loan = std::unique_ptr<HugeBuffer, GiveBack>;
+
+  explicit HugeBuffers(std::size_t most_bytes) : unmade_(most_bytes / kHugePageBytes) {}
+
+  // Null if all are out.
+  Loan TryTake();
+
+ private:
+  Mutex mutex_;
+  std::size_t unmade_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::unique_ptr<HugeBuffer>> free_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace warmset

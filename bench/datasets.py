@@ -1,0 +1,59 @@
+"""The files that are read. Each dataset is made once a run, as a plain folder."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import lmdb
+
+from harness.content import content, pieces, small_files
+from harness.process import run
+from sides import program
+
+LMDB_RECORDS = 10_000
+LMDB_RECORD_BYTES = 110_000
+TREE_FILES = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    write: Callable[[Path], None]
+    seeded: Mapping[str, int] | None = None  # Its sizes, if its bytes are `harness.content`'s.
+
+
+def _seeded(name: str, sizes: Mapping[str, int]) -> Dataset:
+    def write(folder: Path) -> None:
+        for file, size in sizes.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / file).open("wb") as out:
+                out.writelines(pieces(file, size))
+
+    return Dataset(name, write, sizes)
+
+
+def _write_lmdb(folder: Path) -> None:
+    with lmdb.open(str(folder), map_size=4 << 30, lock=False) as db, db.begin(write=True) as edit:
+        for record in range(LMDB_RECORDS):
+            edit.put(b"%08d" % record, content(str(record), LMDB_RECORD_BYTES))
+
+
+def _write_tree(folder: Path) -> None:
+    for part in range(TREE_FILES // 1000):
+        (below := folder / f"{part // 100}/{part % 100:02}").mkdir(parents=True)
+        for file in range(1000):
+            os.mknod(f"{below}/img_{part * 1000 + file:09}.jpg")
+
+
+def _write_images(folder: Path) -> None:
+    run(program("python"), Path(__file__).with_name("train.py"), "--make", folder)
+
+
+TINY = _seeded("4k", small_files(20_000, 4096))
+SMALL = _seeded("110k", small_files(5_000, 110_000))
+LARGE = _seeded("large", {"large.bin": 2 << 30})
+SHARDS = _seeded("shards", {f"shard{n}.tar": 256 << 20 for n in range(8)})
+LMDB = Dataset("lmdb", _write_lmdb)
+TREE = Dataset("tree", _write_tree)
+IMAGES = Dataset("images", _write_images)

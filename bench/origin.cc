@@ -1,0 +1,236 @@
+// bench_origin LISTENER DELAY_MS FOLDER
+// bench_origin LISTENER DELAY_MS PORT
+//
+// An origin that is DELAY_MS away, on the listening socket whose descriptor is LISTENER. The first
+// form serves a folder as any bucket, read-only and with no signatures; `GET /requests` gives the
+// count of requests so far. The second stands before a server on loopback.
+//
+// It shares two cores with those that it measures, so file data never passes through it.
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+#include <map>
+#include <span>
+#include <thread>
+
+#include "absl/strings/escaping.h"
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+constexpr std::size_t kKeysPerPage = 1000;
+
+std::string Decode(std::string_view text) {
+  std::string decoded;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '%') {
+      decoded += text[at];
+    } else {
+      decoded += absl::HexStringToBytes(std::string(text.substr(at + 1, 2)));
+      at += 2;
+    }
+  }
+  return decoded;
+}
+
+// A request's line and headers.
+struct Request {
+  explicit Request(std::string_view head) {
+    const std::vector<std::string_view> line = Split(head.substr(0, head.find('\r')), " ");
+    method = line.at(0);
+    const std::vector<std::string_view> target = Split(line.at(1), "?&");
+    path = Decode(target[0]);
+    for (const std::string_view pair : std::span(target).subspan(1)) {
+      const std::size_t equals = std::min(pair.find('='), pair.size());
+      query[std::string(pair.substr(0, equals))] =
+          Decode(pair.substr(std::min(equals + 1, pair.size())));
+    }
+    constexpr std::string_view kRange = "\nrange: bytes=";
+    if (const std::size_t at = ToLower(head).find(kRange); at != std::string::npos) {
+      range = head.substr(at + kRange.size(), head.find('\r', at) - at - kRange.size());
+    }
+  }
+
+  std::string method;
+  std::string path;
+  std::map<std::string, std::string> query;
+  std::string range;
+};
+
+// Its keys need no escaping in XML.
+class Bucket {
+ public:
+  explicit Bucket(const std::string& folder) : folder_(folder + "/") {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+      if (!entry.is_regular_file()) continue;
+      sizes_[entry.path().string().substr(folder_.size())] = entry.file_size();
+    }
+  }
+
+  void Answer(Request request, int socket) {
+    if (request.path == "/requests") return Send(socket, "200 OK", std::to_string(requests_));
+    ++requests_;
+    const std::size_t slash = request.path.find('/', 1);
+    const std::string key = slash == std::string::npos ? "" : request.path.substr(slash + 1);
+    const bool head = request.method == "HEAD";
+    if (key.empty()) return Send(socket, "200 OK", head ? "" : List(request.query));
+    const auto found = sizes_.find(key);
+    if (found == sizes_.end()) {
+      return Send(socket, "404 Not Found", head ? "" : "<Error><Code>NoSuchKey</Code></Error>");
+    }
+    SendFile(socket, request, key, found->second);
+  }
+
+ private:
+  static void Send(int socket, std::string_view status, std::string_view body) {
+    WriteAll(socket,
+             fmt::format("HTTP/1.1 {}\r\nContent-Length: {}\r\n\r\n{}", status, body.size(), body))
+        .IgnoreError();
+  }
+
+  // In the form of a multipart upload's, so that no client spends time on an MD5.
+  static std::string TagOf(off_t size) { return fmt::format("\"{:032x}-1\"", size); }
+
+  void SendFile(int socket, const Request& request, const std::string& key, off_t size) const {
+    off_t at = 0;
+    off_t end = size;
+    std::string head = "HTTP/1.1 200 OK\r\n";
+    if (!request.range.empty()) {
+      at = std::stoll(request.range);
+      const std::string last = request.range.substr(request.range.find('-') + 1);
+      if (!last.empty()) end = std::min<off_t>(std::stoll(last) + 1, size);
+      head = fmt::format("HTTP/1.1 206 Partial Content\r\nContent-Range: bytes {}-{}/{}\r\n", at,
+                         end - 1, size);
+    }
+    head += fmt::format(
+        "ETag: {}\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\nContent-Length: {}\r\n\r\n",
+        TagOf(size), end - at);
+    const bool more = request.method != "HEAD" && at < end;
+    send(socket, head.data(), head.size(), more ? MSG_MORE : 0);
+    if (!more) return;
+    const absl::StatusOr<Fd> file = OpenFile(folder_ + key, O_RDONLY);
+    while (file.ok() && at < end && sendfile(socket, file->get(), &at, end - at) > 0) {
+    }
+  }
+
+  std::string List(std::map<std::string, std::string>& query) const {
+    const std::string& prefix = query["prefix"];
+    const std::size_t most =
+        query.contains("max-keys") ? std::stoul(query["max-keys"]) : kKeysPerPage;
+    std::string last = std::max(query["continuation-token"], query["start-after"]);
+    auto next = last < prefix ? sizes_.lower_bound(prefix) : sizes_.upper_bound(last);
+    const auto more = [&] { return next != sizes_.end() && next->first.starts_with(prefix); };
+    std::string elements;
+    std::size_t count = 0;
+    for (; count < std::min(most, kKeysPerPage) && more(); ++count) {
+      const auto& [key, size] = *next;
+      const std::size_t slash =
+          query["delimiter"].empty() ? key.npos : key.find('/', prefix.size());
+      if (slash == key.npos) {
+        elements += fmt::format(
+            "<Contents><Key>{}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"
+            "<ETag>{}</ETag><Size>{}</Size></Contents>",
+            key, TagOf(size), size);
+        last = key;
+      } else {
+        elements += fmt::format("<CommonPrefixes><Prefix>{}</Prefix></CommonPrefixes>",
+                                key.substr(0, slash + 1));
+        last = key.substr(0, slash + 1) + '~';
+      }
+      next = sizes_.upper_bound(last);
+    }
+    return fmt::format(
+        R"(<?xml version="1.0" encoding="UTF-8"?><ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">)"
+        "<Prefix>{}</Prefix><KeyCount>{}</KeyCount><IsTruncated>{}</IsTruncated>{}{}</"
+        "ListBucketResult>",
+        prefix, count, more(),
+        more() ? fmt::format("<NextContinuationToken>{}</NextContinuationToken>", last) : "",
+        elements);
+  }
+
+  const std::string folder_;
+  std::map<std::string, off_t> sizes_;
+  std::atomic<std::uint64_t> requests_ = 0;
+};
+
+// A client sends its next request only when it has the last reply.
+void Serve(Bucket& bucket, const Fd& client, absl::Duration delay) {
+  std::array<char, 8192> buffer;
+  std::string head;
+  for (ssize_t got = 0; (got = read(client.get(), buffer.data(), buffer.size())) > 0;) {
+    head.append(buffer.data(), got);
+    if (!head.ends_with("\r\n\r\n")) continue;
+    absl::SleepFor(delay);
+    bucket.Answer(Request(std::exchange(head, "")), client.get());
+  }
+}
+
+void SendAtOnce(const Fd& socket) {
+  const int on = 1;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+}
+
+void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
+  const Fd server(socket(AF_INET, SOCK_STREAM, 0));
+  const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+  std::array<int, 2> ends{};
+  if (connect(server.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      pipe(ends.data()) != 0) {
+    return;
+  }
+  const Fd out(ends[0]);
+  const Fd in(ends[1]);
+  SendAtOnce(server);
+  const auto pass = [&](const Fd& from, const Fd& to) {
+    ssize_t left = splice(from.get(), nullptr, in.get(), nullptr, 1 << 20, 0);
+    for (ssize_t sent = 0;
+         left > 0 && (sent = splice(out.get(), nullptr, to.get(), nullptr, left, 0)) > 0;) {
+      if ((left -= sent) == 0) return true;
+    }
+    return false;
+  };
+  for (bool answered = true;;) {
+    std::array<pollfd, 2> ready{{{client.get(), POLLIN}, {server.get(), POLLIN}}};
+    poll(ready.data(), ready.size(), -1);
+    const bool asked = ready[0].revents != 0;
+    if (asked && answered) absl::SleepFor(delay);
+    answered = !asked;
+    if (!(asked ? pass(client, server) : pass(server, client))) return;
+  }
+}
+
+[[noreturn]] void Run(int listener, absl::Duration delay, const std::string& what) {
+  std::signal(SIGPIPE, SIG_IGN);
+  const auto bucket = what.starts_with('/') ? std::make_shared<Bucket>(what) : nullptr;
+  while (true) {
+    Fd client(accept(listener, nullptr, nullptr));
+    SendAtOnce(client);
+    std::thread([=, client = std::move(client)] {
+      bucket ? Serve(*bucket, client, delay) : Relay(std::stoi(what), client, delay);
+    }).detach();
+  }
+}
+
+}  // namespace
+}  // namespace warmset
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  if (argc != 4) {
+    std::cerr << "usage: bench_origin LISTENER DELAY_MS {FOLDER | PORT}\n";
+    return 2;
+  }
+  warmset::Run(std::stoi(argv[1]), absl::Milliseconds(std::stoi(argv[2])), argv[3]);
+}

@@ -1,0 +1,65 @@
+"""Where the files come from: a folder served as a bucket, or MinIO, some milliseconds away."""
+
+import contextlib
+import dataclasses
+import http.client
+import socket
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from harness.minio import Minio
+from harness.process import ROOT
+
+BUCKET = "bench"
+_ANY_KEYS = {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": "bench"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    address: tuple[str, int]
+    keys: Mapping[str, str]
+    pids: tuple[int, ...]
+
+    @property
+    def endpoint(self) -> str:
+        return "http://{}:{}".format(*self.address)
+
+    def requests(self) -> int:
+        """So far. Only a served folder can tell."""
+        with contextlib.closing(http.client.HTTPConnection(*self.address)) as connection:
+            connection.request("GET", "/requests")
+            return int(connection.getresponse().read())
+
+
+@contextlib.contextmanager
+def _started(what: str, delay_ms: int, listener: socket.socket | None) -> Iterator[Origin]:
+    with listener or socket.create_server(("127.0.0.1", 0), backlog=1024) as own:
+        command = [str(ROOT / "build/bench/bench_origin"), str(own.fileno()), str(delay_ms), what]
+        with subprocess.Popen(command, pass_fds=[own.fileno()]) as process:
+            try:
+                yield Origin(own.getsockname(), _ANY_KEYS, (process.pid,))
+            finally:
+                process.kill()
+
+
+def served(
+    folder: Path, delay_ms: int, listener: socket.socket | None = None
+) -> contextlib.AbstractContextManager[Origin]:
+    """`listener` replaces a new port on loopback."""
+    return _started(str(folder), delay_ms, listener)
+
+
+@contextlib.contextmanager
+def in_minio(folder: Path, sizes: Mapping[str, int], delay_ms: int) -> Iterator[Origin]:
+    """MinIO keeps them in `folder`, and finds them there the next time."""
+    seeded = folder.exists()
+    minio = Minio(folder)
+    try:
+        minio.start()
+        if not seeded:
+            minio.bucket(BUCKET).seed(sizes)
+        with _started(str(minio.address[1]), delay_ms, None) as relay:
+            yield Origin(relay.address, minio.keys, (*relay.pids, minio.pid))
+    finally:
+        minio.stop()

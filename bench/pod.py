@@ -1,0 +1,86 @@
+"""Compares warm reads in a pod, on a real cluster with the chart, with those of `warmset mount`.
+
+Both run on this machine's CPUs and disk, turn by turn, with the cluster up throughout. Prints a
+Markdown table, and fails if the pod is over a tenth slower. WARMSET_CLUSTER is heeded.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+import origins
+import warm
+from datasets import SMALL
+from harness.chart import Chart
+from harness.cluster import Cluster
+from harness.process import run_main
+from harness.tenant import Tenant, claim, pod
+from harness.warmth import Dataset
+from measure import Sample, Turn, measure
+from report import line, spread
+from sides import OURS
+from stage import Stage
+
+_LEAST_RATIO = 0.9
+
+
+def _in_a_pod(stage: Stage) -> Turn:
+    kept = os.environ.get("WARMSET_CLUSTER")
+    cluster = Cluster(kept or f"bench-{os.getpid()}")
+    stage.enter_context(contextlib.nullcontext() if kept else cluster.throwaway())
+    cluster.up()
+    origin = stage.enter_context(origins.served(stage.path(SMALL), 0, cluster.listen(9100)))
+    Chart(cluster, origin.endpoint).install()
+    tenant = Tenant(cluster, origin.keys)
+    stage.callback(tenant.leave)
+
+    options = {"prewarm": "all", "prewarm-nodes": "kubernetes.io/hostname=node1"}
+    tenant.apply(claim("data", f"s3://{origins.BUCKET}/", **options))
+    Dataset(tenant, "data").wait_for("Warm")
+    shutil.copy(warm.READER, cluster.node_root(1) / "var/reader")
+    job = pod("job", "data", node=1)
+    job["spec"]["volumes"].append({"name": "reader", "hostPath": {"path": "/var/reader"}})
+    job["spec"]["containers"][0]["volumeMounts"].append({"name": "reader", "mountPath": "/reader"})
+    job["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1"}}
+    tenant.apply(job)
+    tenant.wait_for_pod("job")
+    sizes = stage.sizes(SMALL)
+
+    def read(*arguments: str) -> list[str]:
+        command = ["--namespace", tenant.namespace, "exec", "-i", "job", "--", "/reader", "/data"]
+        return cluster.kubectl(*command, *arguments, stdin="\n".join(sizes)).stdout.split()
+
+    def turn(seed: int) -> Sample:
+        read("drop")
+        got, seconds = read("8", "1", str(seed))
+        if int(got) != sum(sizes.values()):
+            raise RuntimeError(f"the pod read {got} bytes")
+        return Sample(int(got), float(seconds))
+
+    return turn
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench pod", description=__doc__)
+    parser.add_argument("--turns", type=int, default=15, help="of each side (default 15)")
+    turns = max(parser.parse_args().turns, 1)
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ["WARMSET_CACHE"]) as folder,
+        Stage(Path(folder)) as stage,
+    ):
+        sides = {"host": warm.read(stage, OURS, SMALL, warm.From.SSD), "pod": _in_a_pod(stage)}
+        host, inside = measure(sides, turns, rehearse=True).values()
+    ratios = [a.rate / b.rate for a, b in zip(inside, host, strict=True)]
+    rates = [spread([sample.rate / 1e6 for sample in side]) for side in (host, inside)]
+    print(line(["MB/s", "`warmset mount`", "In a pod", "Ratio"]), line(["---"] * 4), sep="\n")
+    print(line(["110 KB, shuffled, from SSD", *rates, spread(ratios)]))
+    if statistics.median(ratios) < _LEAST_RATIO:
+        raise RuntimeError(f"the pod is below {_LEAST_RATIO} of `warmset mount`")
+
+
+if __name__ == "__main__":
+    run_main(main)

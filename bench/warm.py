@@ -1,0 +1,131 @@
+"""Work on data that is cached. Each function gives one side's turn."""
+
+import contextlib
+import enum
+import itertools
+import os
+import re
+import resource
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import datasets
+from datasets import Dataset
+from harness.process import ROOT, run
+from measure import Sample, Stopwatch, Turn
+from sides import OURS, PEERS, Side
+from stage import Stage
+
+READER = ROOT / "build/bench/bench_reader"
+_FILES_FOR_A_PEER = 2000
+_LMDB_LIMIT_BYTES = 256 << 20
+_LMDB_SECONDS = 2
+
+
+class From(enum.Enum):
+    RAM = enum.auto()
+    SSD = enum.auto()
+    SSD_WITH_NO_NAMES = enum.auto()
+
+
+def drop_data(side: Side, names: Iterable[str]) -> None:
+    """Only these files' data: their names stay cached, and so does the rest of the machine."""
+    run(READER, side.root, "drop", stdin="\n".join(names))
+    if side.cache_dir:
+        cached = run("find", side.cache_dir, "-type", "f").stdout
+        run(READER, side.cache_dir, "drop", stdin=cached, check=False)  # Some come and go.
+
+
+def _bytes_from_disk(side: Side) -> int:
+    """So far, by the readers that have exited and by the side's server."""
+    total = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512
+    if side.pid:
+        counters = Path(f"/proc/{side.pid}/io").read_text()
+        total += int(re.findall(r"^read_bytes: (\d+)", counters, re.M)[0])
+    return total
+
+
+@contextlib.contextmanager
+def staying_warm(stage: Stage, dataset: Dataset, name: str) -> Iterator[None]:
+    before = stage.requests(dataset, name)
+    yield
+    if name == OURS and stage.requests(dataset, name) != before:
+        raise RuntimeError(f"a warm read of {dataset.name} reached the origin")
+
+
+def read(stage: Stage, name: str, dataset: Dataset, source: From, threads: int = 8) -> Turn:
+    side = stage.warm(dataset, name)
+    sizes = stage.sizes(dataset)
+    if name in PEERS:  # They are too slow for more.
+        sizes = dict(itertools.islice(sizes.items(), _FILES_FOR_A_PEER))
+    # One pass from RAM would be over too soon to time.
+    passes = 20 if source is From.RAM and name not in PEERS else 1
+    expected = sum(sizes.values()) * passes
+
+    def turn(seed: int) -> Sample:
+        if source is not From.RAM:
+            drop_data(side, sizes)
+        if source is From.SSD_WITH_NO_NAMES:
+            Path("/proc/sys/vm/drop_caches").write_text("2")
+        before = _bytes_from_disk(side)
+        with staying_warm(stage, dataset, name):
+            watch = Stopwatch()
+            arguments = map(str, (threads, passes, seed))
+            got, seconds = run(READER, side.root, *arguments, stdin="\n".join(sizes)).stdout.split()
+            sample = watch.stop(expected, float(seconds))
+        if int(got) != expected:
+            raise RuntimeError(f"{name} gave {got} of {expected} bytes")
+        if seed and source is not From.RAM and _bytes_from_disk(side) - before < 0.9 * expected:
+            raise RuntimeError(f"much of what {name} gave did not come from a disk")
+        return sample
+
+    return turn
+
+
+@contextlib.contextmanager
+def _memory_limit(most_bytes: int) -> Iterator[Path]:
+    """A new cgroup, below ours if it is v1. Gives the file by which a process joins it."""
+    own = re.findall(r"^\d+:memory:(.*)", Path("/proc/self/cgroup").read_text(), re.M)
+    parent = Path("/sys/fs/cgroup", *(["memory", own[0].lstrip("/")] if own else []))
+    (group := parent / f"warmset-bench-{os.getpid()}").mkdir()
+    try:
+        (group / ("memory.limit_in_bytes" if own else "memory.max")).write_text(str(most_bytes))
+        yield group / "cgroup.procs"
+    finally:
+        group.rmdir()
+
+
+def read_lmdb(stage: Stage, name: str, readahead: bool) -> Turn:
+    side = stage.warm(datasets.LMDB, name)
+
+    def turn(seed: int) -> Sample:
+        drop_data(side, ["data.mdb"])
+        with _memory_limit(_LMDB_LIMIT_BYTES) as procs, staying_warm(stage, datasets.LMDB, name):
+            joined = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(procs), sys.executable]
+            arguments = map(str, (side.root, _LMDB_SECONDS, seed, int(readahead)))
+            watch = Stopwatch()
+            got = run(*joined, Path(__file__).with_name("records.py"), *arguments).stdout
+            return watch.stop(int(got), _LMDB_SECONDS)
+
+    return turn
+
+
+def walk(stage: Stage, name: str) -> Turn:
+    side = stage.warm(datasets.TREE, name)
+
+    def turn(_seed: int) -> Sample:
+        with staying_warm(stage, datasets.TREE, name):
+            watch = Stopwatch()
+            found = run("find", side.root, "-type", "f", "-size", "0", "-printf", ".").stdout
+            sample = watch.stop(len(found))
+        if len(found) != datasets.TREE_FILES:
+            raise RuntimeError(f"{name} shows {len(found):,} files")
+        return sample
+
+    return turn
+
+
+def load(stage: Stage, dataset: Dataset) -> None:
+    """Brings the plain files into RAM, so that an origin which serves them needs no disk."""
+    run(READER, stage.path(dataset), "1", "1", "0", stdin="\n".join(stage.sizes(dataset)))

@@ -1,0 +1,35 @@
+#include "cache/fetch/recent_pages.h"
+
+#include <utility>
+
+namespace warmset::fetch {
+
+RecentPages::Advice RecentPages::Observe(std::uint64_t file, std::uint64_t offset,
+                                         std::size_t size) {
+  Advice advice;
+  {
+    Entry& entry = EntryOf(file, offset);
+    const MutexLock lock(entry.mutex);
+    if (entry.file == file && offset >= entry.offset) {
+      const std::uint64_t within = offset - entry.offset;
+      const std::span<const char> kept = entry.bytes.bytes;
+      advice.continues = within == 0;
+      if (within + size <= kept.size())
+        advice.bytes = {entry.bytes.keeper, kept.subspan(within, size)};
+    }
+  }
+  // The next read is noted, unless it will find its bytes.
+  const std::uint64_t end = offset + size;
+  if (end % kChunkBytes == 0 || !advice.bytes.keeper) Keep(file, end, {});
+  return advice;
+}
+
+void RecentPages::Keep(std::uint64_t file, std::uint64_t offset, store::SharedBytes bytes) {
+  Entry& entry = EntryOf(file, offset);
+  const MutexLock lock(entry.mutex);
+  entry.file = file;
+  entry.offset = offset;
+  std::swap(entry.bytes, bytes);
+}
+
+}  // namespace warmset::fetch

@@ -1,0 +1,120 @@
+#include "cache/volume/run_ahead.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/units.h"
+#include "cache/volume/prewarm.h"
+
+namespace warmset::volume {
+namespace {
+
+// Larger files have read-ahead of their own.
+constexpr std::uint64_t kMostFileBytes = fetch::kStripeBlocks * store::kBlockBytes;
+
+// Credit is in bytes. A request costs something whatever its size, and so does a look at the store.
+constexpr std::uint64_t kLeastCost = 64 * kKiB;
+constexpr std::uint64_t kCostOfALook = kLeastCost / 16;
+constexpr std::uint64_t kMostCredit = 256 * kMiB;
+
+// Enough to keep every connection busy, and few enough not to stand before a stream's read-ahead.
+constexpr std::uint64_t kMostOpenBlocks = 1024;
+
+constexpr absl::Duration kEpochEndsAfter = absl::Seconds(10);
+constexpr absl::Duration kRestAfterFailure = absl::Minutes(1);
+
+// So many misses at either end may be of other things, such as a file of labels.
+constexpr std::size_t kStrays = 2;
+
+std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kLeastCost); }
+
+std::string CommonFolder(std::string_view one, std::string_view other) {
+  const std::string_view common =
+      one.substr(0, std::ranges::mismatch(one, other).in1 - one.begin());
+  return std::string(common.substr(0, common.rfind('/') + 1));
+}
+
+}  // namespace
+
+void RunAhead::NoteMiss(const origin::Object& file) {
+  if (file.size > kMostFileBytes) return;
+  const absl::Time now = Clock::Real().Now();
+  const MutexLock lock(mutex_);
+  if (now - std::exchange(last_miss_, now) > kEpochEndsAfter) {
+    misses_.clear();
+    scope_.reset();
+    credit_ = 0;
+  }
+  if (now < rest_until_ || std::ranges::count(misses_, file.key) > 0) return;
+  credit_ = std::min(credit_ + kFilesPerMiss * CostOf(file.size), kMostCredit);
+  if (misses_.size() == kMissesOfAnEpoch) misses_.pop_front();
+  misses_.push_back(file.key);
+  if (misses_.size() < kMissesOfAnEpoch) return;
+
+  std::vector<std::string_view> paths(misses_.begin(), misses_.end());
+  std::ranges::sort(paths);
+  std::string folder = CommonFolder(paths[kStrays], paths[paths.size() - 1 - kStrays]);
+  if (scope_) folder = CommonFolder(folder, *scope_);
+  if (std::exchange(scope_, folder) != folder) exhausted_ = false;
+  missed_.NotifyOne();
+  if (!exhausted_ && !std::exchange(running_, true)) {
+    threads_.Spawn(std::bind_front(&RunAhead::Run, this));
+  }
+}
+
+void RunAhead::Run(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] {
+    const MutexLock lock(mutex_);
+    missed_.NotifyOne();
+  });
+  const Load load{.files = [&](const auto& fetch) { return Roam(fetch, stop); },
+                  .urgency = fetch::Urgency::kReadAhead,
+                  .most_open_blocks = kMostOpenBlocks};
+  const absl::Status status = FetchMissing(volume_, load, {}, [](const Census&) {}, stop);
+  const MutexLock lock(mutex_);
+  running_ = false;
+  if (!status.ok() && !absl::IsCancelled(status))
+    rest_until_ = Clock::Real().Now() + kRestAfterFailure;
+}
+
+// From the latest miss to the scope's end, and then from its start.
+absl::Status RunAhead::Roam(const std::function<absl::Status(const fetch::Source&)>& fetch,
+                            const std::stop_token& stop) {
+  for (bool from_start = false;;) {
+    std::string scope;
+    std::string after;
+    {
+      const MutexLock lock(mutex_);
+      if (!scope_) return absl::CancelledError("the epoch is over");
+      scope = *scope_;
+      if (!from_start && misses_.back().starts_with(scope)) after = misses_.back();
+    }
+    ASSIGN_OR_RETURN(const index::State state, volume_.index().GetState());
+    const absl::Status walk = volume_.index().WalkBelow(scope, after, [&](const index::File& file) {
+      if (file.node.size > kMostFileBytes) return Spend(kCostOfALook, scope, stop);
+      const fetch::Source source = volume_.SourceOf(file);
+      const bool missing = !MissingIn(volume_.store(), source, source.AllBlocks()).empty();
+      RETURN_IF_ERROR(Spend(missing ? CostOf(file.node.size) : kCostOfALook, scope, stop));
+      return missing ? fetch(source) : absl::OkStatus();
+    });
+    from_start = walk.ok();
+    if (absl::IsAborted(walk) || (walk.ok() && !after.empty())) continue;
+    const MutexLock lock(mutex_);
+    exhausted_ = walk.ok() && state.listed && scope_ == scope;
+    return walk;
+  }
+}
+
+absl::Status RunAhead::Spend(std::uint64_t cost, const std::string& scope,
+                             const std::stop_token& stop) {
+  const MutexLock lock(mutex_);
+  while (credit_ < cost && scope_ == scope && !stop.stop_requested() &&
+         missed_.WaitFor(mutex_, kEpochEndsAfter)) {
+  }
+  if (scope_ != scope) return absl::AbortedError("the scope has changed");
+  if (credit_ < cost || stop.stop_requested()) return absl::CancelledError("the epoch is over");
+  credit_ -= cost;
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::volume

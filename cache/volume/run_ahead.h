@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "base/mutex.h"
+#include "base/threads.h"
+#include "cache/fetch/blocks.h"
+
+namespace warmset::volume {
+
+class Volume;
+
+// Notices an epoch, and fetches its files ahead of the readers. Safe to call from many threads.
+//
+// Many misses on small files are taken for an epoch over the folder that holds them. Its other
+// small files are fetched in order from the latest miss on, which serves a reader in that order and
+// a shuffled one alike. Each miss pays for a fixed number of them, so a job that stops, or only
+// glanced, leaves little fetched in vain. A full cache ends it.
+class RunAhead {
+ public:
+  static constexpr std::size_t kMissesOfAnEpoch = 32;
+  static constexpr std::uint64_t kFilesPerMiss = 32;
+
+  explicit RunAhead(Volume& volume) : volume_(volume) {}
+
+  // Of the file's first block. It does not wait.
+  void NoteMiss(const origin::Object& file);
+
+ private:
+  void Run(const std::stop_token& stop);
+  absl::Status Roam(const std::function<absl::Status(const fetch::Source&)>& fetch,
+                    const std::stop_token& stop);
+  // Waits for the credit. Aborted if the scope is no longer `scope`; Cancelled if the epoch is
+  // over.
+  absl::Status Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
+
+  Volume& volume_;
+
+  Mutex mutex_;
+  CondVar missed_;
+  std::deque<std::string> misses_ ABSL_GUARDED_BY(mutex_);  // The latest paths, the oldest first.
+  absl::Time last_miss_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  std::optional<std::string> scope_
+      ABSL_GUARDED_BY(mutex_);  // "train/". In an epoch it only widens.
+  std::uint64_t credit_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
+  bool exhausted_ ABSL_GUARDED_BY(mutex_) = false;  // All of the scope has been asked for.
+  absl::Time rest_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+
+  ThreadGroup threads_;
+};
+
+}  // namespace warmset::volume

@@ -1,0 +1,85 @@
+#include "cache/volume/run_ahead.h"
+
+#include <catch2/catch.hpp>
+
+#include "cache/volume/prewarm.h"
+#include "cache/volume/testing/test_node.h"
+
+namespace warmset::volume {
+namespace {
+
+using test::Eventually;
+using test::Ok;
+
+constexpr std::size_t kEpoch = RunAhead::kMissesOfAnEpoch;
+
+struct Epochs : TestNode {
+  static std::string Train(std::size_t n) { return fmt::format("train/{}/{:04}", n % 4, n); }
+
+  void Open(std::size_t train_files, std::size_t file_bytes = 10) {
+    for (std::size_t n = 0; n < train_files; ++n)
+      origin->Put(Train(n), std::string(file_bytes, 'x'));
+    for (const char* key : {"labels", "val/0", "val/1"}) origin->Put(key, "x");
+    origin->Put("train/huge", std::string(9 << 20, 'x'));
+    volume = OpenVolume();
+    ahead.emplace(*volume);
+  }
+
+  void Miss(std::size_t files) {
+    for (; files > 0; --files) ahead->NoteMiss({.key = Train(missed++), .size = 10});
+  }
+
+  std::uint64_t Cached(const std::string& glob) {
+    return Ok(TakeCensus(*volume, Ok(Globs::Parse(std::array{glob})), {})).cached_files;
+  }
+
+  // Returns how many requests the origin has had in all.
+  std::uint64_t Stop() {
+    ahead.reset();
+    volume.reset();
+    return origin->reads();
+  }
+
+  std::shared_ptr<Volume> volume;
+  std::optional<RunAhead> ahead;
+  std::size_t missed = 0;
+};
+
+TEST_CASE_METHOD(Epochs, "An epoch brings the small files of its own folder, and no others") {
+  Open(500);
+  ahead->NoteMiss({.key = "labels", .size = 1});
+  Miss(kEpoch - 1);
+  CHECK(Eventually([&] { return Cached("train/") == 500; }));
+  CHECK(Stop() == 500);
+}
+
+TEST_CASE_METHOD(Epochs, "A few files, however often they are missed, are no epoch") {
+  Open(500);
+  for (int round = 0; round < 10; ++round) {
+    missed = 0;
+    Miss(kEpoch - 1);
+  }
+  Clock::Real().SleepFor(absl::Milliseconds(100), {});
+  CHECK(Stop() == 0);
+}
+
+TEST_CASE_METHOD(Epochs, "Running ahead goes only as far as misses have paid for") {
+  Open(3000);
+  Miss(kEpoch);
+  constexpr std::uint64_t kPaid = kEpoch * RunAhead::kFilesPerMiss;
+  CHECK(Eventually([&] { return Cached("train/") >= kPaid - 1; }));
+  CHECK(Cached("train/3/") > 700);  // Where the latest miss was.
+  CHECK(Stop() <= kPaid);
+}
+
+TEST_CASE_METHOD(Epochs, "A full cache ends the running ahead") {
+  OpenStore(/*capacity_bytes=*/4 << 20);
+  Open(1000, 64 << 10);
+  Miss(500);
+  CHECK(Eventually([&] { return Cached("train/") > 30; }));
+  Clock::Real().SleepFor(absl::Milliseconds(300), {});
+  CHECK(Stop() < 300);
+}
+
+}  // namespace
+}  // namespace warmset::volume
