@@ -19,7 +19,7 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kMostIdleSessions = 128;
+constexpr std::size_t kMostIdleSessions = 256;
 constexpr std::size_t kMostHeaderBytes = 256 << 10;
 constexpr long kReceiveBufferBytes = 100 << 10;  // Under the size at which malloc turns to mmap.
 

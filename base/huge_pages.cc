@@ -9,7 +9,7 @@ namespace warmset {
 
 HugeBuffer::HugeBuffer(std::size_t size) : size_(size) {
   // One page more is mapped, and then the ends are cut off where they are not aligned.
-  const std::size_t kept = (size + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+  const std::size_t kept = RoundUpToHugePages(size);
   void* mapped = mmap(nullptr, kept + kHugePageBytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();

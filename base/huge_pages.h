@@ -11,6 +11,10 @@ namespace warmset {
 
 inline constexpr std::size_t kHugePageBytes = 2 << 20;
 
+constexpr std::size_t RoundUpToHugePages(std::size_t size) {
+  return (size + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
+}
+
 // Memory in huge pages, where the kernel has them to give. For a large transfer it then pins one
 // page and not hundreds, and the disk gets one piece. It is not touched until it is used.
 class HugeBuffer {

@@ -17,11 +17,41 @@ Pool::Lease Pool::Take(const std::string& user, std::size_t bytes, bool urgent,
 
 std::optional<Pool::Buffer> Pool::Allocate(const std::string& user, std::size_t size, bool urgent,
                                            const std::stop_token& stop) {
-  Lease lease = Take(user, CostOfBuffer(size), urgent, stop);
+  const bool large = size > kHugePageBytes / 2;
+  const std::size_t whole = large ? RoundUpToHugePages(size) : size;
+  Lease lease = Take(user, CostOfBuffer(whole), urgent, stop);
   if (!lease) return std::nullopt;
-  const std::shared_ptr<char[]> bytes(
-      new char[size], [lease = std::move(lease)](const char* allocated) { delete[] allocated; });
-  return Buffer{bytes, {bytes.get(), size}};
+  if (!large) {
+    const std::shared_ptr<char[]> bytes(
+        new char[size], [lease = std::move(lease)](const char* allocated) { delete[] allocated; });
+    return Buffer{bytes, {bytes.get(), size}};
+  }
+  const std::shared_ptr<HugeBuffer> buffer(
+      new HugeBuffer(Reuse(whole)), [this, whole, lease = std::move(lease)](HugeBuffer* allocated) {
+        const std::unique_ptr<HugeBuffer> owned(allocated);
+        const MutexLock lock(mutex_);
+        used_.emplace(whole, std::move(*owned));
+        used_bytes_ += whole;
+      });
+  return Buffer{buffer, buffer->bytes().first(size)};
+}
+
+HugeBuffer Pool::Reuse(std::size_t size) {
+  {
+    const MutexLock lock(mutex_);
+    if (auto found = used_.extract(size)) {
+      used_bytes_ -= size;
+      return std::move(found.mapped());
+    }
+    Trim();
+  }
+  return HugeBuffer(size);
+}
+
+void Pool::Trim() {
+  while (!used_.empty() && (taken_ == 0 || taken_ + used_bytes_ > bytes_)) {
+    used_bytes_ -= used_.extract(used_.begin()).key();
+  }
 }
 
 Pool::Lease Pool::TryTake(const std::string& user, std::size_t bytes) {
@@ -46,6 +76,7 @@ void Pool::Release(const std::string& user, std::size_t cost) {
   taken_ -= cost;
   held_[user] -= cost;
   if (held_[user] == 0) held_.erase(user);
+  Trim();
   released_.NotifyAll();
 }
 

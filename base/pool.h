@@ -9,6 +9,7 @@
 #include <stop_token>
 #include <string>
 
+#include "base/huge_pages.h"
 #include "base/mutex.h"
 
 namespace warmset {
@@ -46,7 +47,9 @@ class Pool {
  private:
   bool HasRoom(const std::string& user, std::size_t cost, bool urgent) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Lease Grant(const std::string& user, std::size_t cost) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  HugeBuffer Reuse(std::size_t size);
   void Release(const std::string& user, std::size_t cost);
 
   const std::size_t bytes_;
@@ -54,6 +57,10 @@ class Pool {
   CondVar released_;
   std::size_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<std::string, std::size_t> held_ ABSL_GUARDED_BY(mutex_);  // Of that, by user.
+  // Large buffers that have come back, by size, since fresh memory costs more than filling it does.
+  // They are kept within what is not taken, and only while something is.
+  std::multimap<std::size_t, HugeBuffer> used_ ABSL_GUARDED_BY(mutex_);
+  std::size_t used_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // With the records that go with a buffer, or a million tiny files would count for nothing.

@@ -52,6 +52,7 @@ def _write_images(folder: Path) -> None:
 
 TINY = _seeded("4k", small_files(20_000, 4096))
 SMALL = _seeded("110k", small_files(5_000, 110_000))
+FEWER = _seeded("110k-fewer", small_files(2_000, 110_000))  # For the peers' first epochs.
 LARGE = _seeded("large", {"large.bin": 2 << 30})
 SHARDS = _seeded("shards", {f"shard{n}.tar": 256 << 20 for n in range(8)})
 LMDB = Dataset("lmdb", _write_lmdb)

@@ -1,6 +1,7 @@
 """Timing the sides of one row, turn by turn."""
 
 import dataclasses
+import mmap
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -50,6 +51,12 @@ class Stopwatch:
         """`seconds` replaces its own time, for work that times itself."""
         took, cpu, origin = (b - a for a, b in zip(self._began, self._read(), strict=True))
         return Sample(amount, seconds or took, cpu - origin, origin)
+
+
+def touch_memory(size: int) -> None:
+    """A virtual machine's host may take free memory back, and then the first use of a page costs
+    more than reading it. That would fall on whichever side came after a pause."""
+    mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def measure(sides: Mapping[str, Turn], turns: int, rehearse: bool) -> Samples:

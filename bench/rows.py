@@ -8,7 +8,7 @@ import cold
 import origins
 import training
 import warm
-from datasets import IMAGES, LARGE, SHARDS, SMALL, TINY, Dataset
+from datasets import FEWER, IMAGES, LARGE, SHARDS, SMALL, TINY, Dataset
 from measure import Turn
 from origins import Origin
 from sides import MOUNTERS, OURS
@@ -55,7 +55,7 @@ def _far(
     name: str,
     dataset: Dataset,
     sides: Callable[[Stage, Origin], dict[str, Turn]],
-    targets: Mapping[str, float],
+    targets: Mapping[str, float | None],
 ) -> list[Row]:
     """On our own server. MinIO's row has no target, since it takes much of the CPU itself."""
 
@@ -84,10 +84,9 @@ def _first_read(name: str, dataset: Dataset, threads: int, peer: float) -> list[
 
 def _prewarm(name: str, dataset: Dataset) -> list[Row]:
     def sides(stage: Stage, origin: Origin) -> dict[str, Turn]:
-        ours = cold.prewarm(stage, dataset, origin)
-        return {OURS: ours, cold.RCLONE_COPY: cold.copy(stage, dataset, origin)}
+        return {OURS: cold.prewarm(stage, dataset, origin), **cold.copies(stage, dataset, origin)}
 
-    return _far(name, dataset, sides, {cold.RCLONE_COPY: 1.2})
+    return _far(name, dataset, sides, {cold.RCLONE_COPY: 1.2, cold.SYNCED_COPY: None})
 
 
 def _training(delay_ms: int, first_epoch: bool) -> Row:
@@ -118,7 +117,7 @@ ROWS = [
     _lmdb("LMDB by mmap, with readahead off", readahead=False),
     Row("find and stat, a million files", _warm(warm.walk, False), {LOCAL: 0.8}, unit="M files"),
     Row("DataLoader", _warm(training.on_cached, peers=False), {LOCAL: 0.97}, most_turns=3),
-    *_first_read("First epoch, 110 KB", SMALL, threads=8, peer=4),
+    *_first_read("First epoch, 110 KB", FEWER, threads=8, peer=4),
     *_first_read("First read, 2 GiB", LARGE, threads=1, peer=1.5),
     *_prewarm("Prewarm, 110 KB", SMALL),
     *_prewarm("Prewarm, 256 MiB", SHARDS),

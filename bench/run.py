@@ -31,7 +31,7 @@ def _run(row: Row, stage: Stage, turns: int) -> Result:
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--turns", type=int, default=7, help="of each side, at most (default 7)")
+    parser.add_argument("--turns", type=int, default=5, help="of each side, at most (default 5)")
     parser.add_argument("--rows", default="", metavar="REGEX", help="only rows whose name matches")
     parser.add_argument(
         "--dir", default=os.environ["WARMSET_CACHE"], help="a folder on the disk to measure"

@@ -21,7 +21,7 @@ import torch
 import torch.utils.data
 from PIL import Image
 
-_NAMES = [f"class{n % 20:02}/{n:05}.jpg" for n in range(3200)]
+_NAMES = [f"class{n % 20:02}/{n:05}.jpg" for n in range(1920)]
 _BATCH = 32
 _WORKERS = 4
 _STEP_SECONDS = 0.08

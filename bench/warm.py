@@ -13,7 +13,7 @@ from pathlib import Path
 import datasets
 from datasets import Dataset
 from harness.process import ROOT, run
-from measure import Sample, Stopwatch, Turn
+from measure import Sample, Stopwatch, Turn, touch_memory
 from sides import OURS, PEERS, Side
 from stage import Stage
 
@@ -66,6 +66,7 @@ def read(stage: Stage, name: str, dataset: Dataset, source: From, threads: int =
     def turn(seed: int) -> Sample:
         if source is not From.RAM:
             drop_data(side, sizes)
+            touch_memory(expected)
         if source is From.SSD_WITH_NO_NAMES:
             Path("/proc/sys/vm/drop_caches").write_text("2")
         before = _bytes_from_disk(side)

@@ -6,7 +6,7 @@ namespace warmset::fetch {
 namespace {
 
 // A worker that waits to try again gives up its place in the pace, so there are more of them.
-constexpr int kMostWorkers = 2 * Pace::kMost;
+constexpr int kMostWorkers = Pace::kMost + Pace::kFirst;
 constexpr absl::Duration kIdleWorkerLife = absl::Seconds(10);
 
 // For so long after a reader's miss, prewarming keeps out of the way.

@@ -8,11 +8,13 @@ namespace warmset::fetch {
 // Most urgent first.
 enum class Urgency { kReader, kReadAhead, kPrewarm };
 
-// Decides how many requests an origin gets at once. Like TCP, it halves the number when told to
-// slow down, and adds one for each round that goes well. It takes no lock.
+// Decides how many requests an origin gets at once. Like TCP, it doubles the number with each
+// round that uses it up, until it is first told to slow down. That halves it, and from then on a
+// round that goes well adds one. It takes no lock.
 class Pace {
  public:
-  static constexpr int kMost = 64;
+  static constexpr int kFirst = 64;
+  static constexpr int kMost = 256;
 
   // What Start hands out and Finish takes back.
   struct Ticket {
@@ -25,7 +27,7 @@ class Pace {
     if (running_ >= limit()) return false;
     if (urgency == Urgency::kReader) return true;
     const bool yield = urgency == Urgency::kPrewarm && readers_missing;
-    return background_ < std::max(yield ? limit() / 4 : limit() * 3 / 4, 1);
+    return background_ < std::max(yield ? std::min(limit(), kFirst) / 4 : limit() * 3 / 4, 1);
   }
 
   Ticket Start(Urgency urgency) {
@@ -35,10 +37,11 @@ class Pace {
   }
 
   void Finish(Ticket ticket, bool throttled) {
+    const bool starting = cuts_ == 0 && 2 * running_ >= limit();
     --running_;
     if (ticket.urgency != Urgency::kReader) --background_;
     if (!throttled) {
-      limit_ = std::min<double>(limit_ + 1 / limit_, kMost);
+      limit_ = std::min<double>(limit_ + (starting ? 1 : 1 / limit_), kMost);
     } else if (ticket.cuts == cuts_) {  // An older request says nothing of the present pace.
       limit_ = std::max(limit_ / 2, 2.0);
       ++cuts_;
@@ -48,7 +51,7 @@ class Pace {
   int limit() const { return static_cast<int>(limit_); }
 
  private:
-  double limit_ = kMost;
+  double limit_ = kFirst;
   int running_ = 0;
   int background_ = 0;
   std::uint64_t cuts_ = 0;

@@ -1,6 +1,7 @@
 #include "cache/peer/link.h"
 
 #include <array>
+#include <cstring>
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
@@ -186,7 +187,7 @@ absl::Status Link::Take(Wire& wire, const v1::BlockReply& reply, std::size_t bod
     } else if (reply.outcome() != v1::BlockReply::SENT || body_bytes != call.Block(i).size()) {
       call.hoped_for = i;
     } else {
-      std::ranges::copy(piece, call.Block(i).subspan(offset - piece.size()).begin());
+      std::memcpy(call.Block(i).data() + offset - piece.size(), piece.data(), piece.size());
       if (offset == body_bytes) call.checksums[i] = reply.checksum();
     }
     if (body_bytes == 0 || call.Arrived() >= call.hoped_for) call.changed.NotifyOne();

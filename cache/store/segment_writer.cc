@@ -1,6 +1,7 @@
 #include "cache/store/segment_writer.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/files.h"
 #include "base/log.h"
@@ -189,7 +190,7 @@ void SegmentWriter::Append(const BlockKey& key, std::span<const char> block) {
   const std::size_t at = PackAfter(run_.size, block.size());
   char* const run = buffer_.bytes().data();
   std::fill(run + run_.size, run + at, '\0');
-  std::ranges::copy(block, run + at);
+  std::memcpy(run + at, block.data(), block.size());
   run_.size = at + block.size();
 
   const Place place{.segment = run_.segment,
