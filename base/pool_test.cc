@@ -35,5 +35,16 @@ TEST_CASE("A pool holds background work back before urgent work") {
   CHECK(pool.Take("b", 900'000, false, Stopped()));
 }
 
+TEST_CASE("A large buffer is used again while the pool is busy, and never by two at once") {
+  Pool pool(32 << 20);
+  const Pool::Lease busy = pool.TryTake("a", 1);
+  std::optional<Pool::Buffer> first = pool.Allocate("a", 3 << 20, false, Stopped());
+  first->bytes.back() = 'x';
+  const std::optional<Pool::Buffer> second = pool.Allocate("a", 3 << 20, false, Stopped());
+  CHECK(second->bytes.back() == '\0');
+  first.reset();
+  CHECK(pool.Allocate("a", 3 << 20, false, Stopped())->bytes.back() == 'x');
+}
+
 }  // namespace
 }  // namespace warmset

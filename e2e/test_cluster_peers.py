@@ -103,25 +103,30 @@ def test_a_second_node_lists_ten_million_files_with_no_request(tenant, cluster_p
     assert data.detail()["files"] == files
 
 
-@pytest.fixture
-def small_caches(chart, driver):
-    """Each node has a new cache of 64 MiB."""
+@pytest.fixture(params=["claim", pytest.param("disk", marks=pytest.mark.soak)])
+def claim_size(request, chart, driver):
+    """With this, a node may cache 64 MiB: by the claim's size, or since its disk is that small."""
+    if request.param == "claim":
+        yield "64Mi"
+        return
     tier = {"name": "disk", "paths": [f"/var/lib/warmset/small{os.getpid()}"], "size": "64Mi"}
     chart.install(config=chart.values["config"] | {"tiers": [tier]})
     driver.settle()
-    yield 64 << 20
+    yield "2Gi"
     chart.install()
     driver.settle()
 
 
 @pytest.mark.timeout(900)
 def test_a_copy_too_big_for_one_node_is_spread_and_outlives_a_power_cut(
-    cluster, small_caches, tenant, bucket, cluster_proxy
+    cluster, claim_size, tenant, driver, bucket, cluster_proxy
 ):
     sizes = small_files(1200, 128 << 10) | {"shard.tar": 10 << 20}
-    assert sum(sizes.values()) == 2.5 * small_caches
+    assert sum(sizes.values()) == 2.5 * (64 << 20)
     bucket.seed(sizes)
-    tenant.apply(claim("data", bucket.url(), prewarm="all", refresh="never"))
+    made = claim("data", bucket.url(), prewarm="all", refresh="never")
+    made["spec"]["resources"]["requests"]["storage"] = claim_size
+    tenant.apply(made)
     data = Dataset(tenant, "data")
     data.wait_for("Warm")
     assert data.status("message") == "All 160 MiB are spread over node1, node2, node3."
@@ -155,6 +160,7 @@ def test_a_copy_too_big_for_one_node_is_spread_and_outlives_a_power_cut(
     finally:
         tenant.kubectl("delete", "pods", "long1", "long2")
         cluster.reboot(3)
+    driver.settle()
     data.wait_for("Warm")
 
     # A change reaches every part.

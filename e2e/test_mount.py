@@ -119,6 +119,31 @@ def test_a_large_file_is_fetched_once_and_in_runs(mount, bucket, proxy):
     assert proxy.traffic().gets < 64
 
 
+def test_an_epoch_is_noticed_and_its_other_files_come_unasked(mount, bucket, proxy):
+    train = small_files(500, folder="train")
+    bucket.seed(train | small_files(100, folder="val"))
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    proxy.reset()
+    for name in list(train)[::10]:
+        assert (volume.path / name).read_bytes() == content(name, 4096)
+    wait_for("the rest", lambda: volume.status()["cached_files"] == len(train))
+    assert sorted(r.key for r in proxy.requests if r.kind == "get") == sorted(train)
+
+
+def test_a_mapping_without_read_ahead_gives_the_right_pages(mount, bucket):
+    size = (3 << 20) + 1234
+    bucket.seed({"large": size})
+    volume = mount(bucket.url())
+    volume.command("prewarm")
+    choose = random.Random(1)
+    with (volume.path / "large").open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    with mapping:
+        mapping.madvise(mmap.MADV_RANDOM)
+        for at in [size - 110_000, *(choose.randrange(size) for _ in range(40))]:
+            assert mapping[at : at + 110_000] == content("large", size, at, 110_000)
+
+
 def test_prewarm_loads_what_is_asked_for_and_no_more(mount, bucket, proxy):
     train = small_files(150, folder="train") | {"train/big.tar": 5 * MIB}
     files = train | {"test/a.bin": 1000, "README": 10}

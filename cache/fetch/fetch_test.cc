@@ -68,7 +68,43 @@ TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves re
   for (int round = 0; round < 10; ++round) pace.Finish(pace.Start(Urgency::kReader), true);
   CHECK(pace.limit() == 2);
   for (int round = 0; round < 3000; ++round) pace.Finish(pace.Start(Urgency::kReader), false);
+  CHECK(pace.limit() == 77);
+}
+
+TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as far") {
+  Pace pace;
+  for (int round = 0; round < 60; ++round) pace.Finish(pace.Start(Urgency::kReader), false);
+  CHECK(pace.limit() == Pace::kFirst);
+  std::deque<Pace::Ticket> running;
+  for (int request = 0; request < Pace::kMost; ++request) {
+    while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
+    pace.Finish(running.front(), false);
+    running.pop_front();
+  }
   CHECK(pace.limit() == Pace::kMost);
+  for (; !pace.Allows(Urgency::kPrewarm, true); running.pop_front())
+    pace.Finish(running.front(), false);
+  CHECK(running.size() == 15);
+}
+
+TEST_CASE("Pages are read by the chunk once they follow one another, and never at random") {
+  RecentPages recent(64 * RecentPages::kChunkBytes);
+  const std::string bytes = test::RandomBytes(8 * kBlock, 1);
+  int disk_reads = 0;
+  const auto read = [&](std::uint64_t file, std::uint64_t page) {
+    const std::uint64_t offset = page * 4096;
+    const auto [kept, continues] = recent.Observe(file, offset, 4096);
+    if (kept.keeper) return std::ranges::equal(kept.bytes, std::span(bytes).subspan(offset, 4096));
+    ++disk_reads;
+    const std::size_t rest = RecentPages::kChunkBytes - offset % RecentPages::kChunkBytes;
+    if (continues)
+      recent.Keep(file, offset, {std::make_shared<int>(), std::span(bytes).subspan(offset, rest)});
+    return true;
+  };
+  for (std::uint64_t page = 5; page < 64; ++page) CHECK((read(1, page) && read(2, 1000 + page)));
+  CHECK(disk_reads == 11);
+  for (std::uint64_t page = 0; page < 2000; page += 3)
+    CHECK(!recent.Observe(3, page * 4096, 4096).continues);
 }
 
 TEST_CASE("An object's identity covers its place, version and size") {

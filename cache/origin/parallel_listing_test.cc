@@ -194,5 +194,30 @@ TEST_CASE("Pages reach the sink as they come, and any end cancels the requests i
         (end == kStopped ? Code::kCancelled : Code::kDataLoss));
 }
 
+TEST_CASE("A listing has no more pages in flight than it is given memory for") {
+  Strings keys(5000);
+  for (std::size_t n = 0; n < keys.size(); ++n) keys[n] = Hash(n);
+  Bucket bucket(keys, 10);
+  const long spare_pages = GENERATE(0, 3);
+  const auto lease = std::make_shared<int>();
+  std::atomic<long> in_flight = 0;
+  std::atomic<bool> too_many = false;
+  std::size_t listed = 0;
+  Ok(ListInParallel(
+      [&](const PageRequest& request, const std::stop_token&) {
+        if (++in_flight > 1 + spare_pages) too_many = true;
+        Clock::Real().SleepFor(absl::Microseconds(200), {});
+        --in_flight;
+        return bucket.Get(request);
+      },
+      [&](const std::vector<Entry>& page) {
+        listed += page.size();
+        return absl::OkStatus();
+      },
+      {}, [&] { return lease.use_count() <= spare_pages ? lease : nullptr; }));
+  CHECK(listed == keys.size());
+  CHECK(!too_many);
+}
+
 }  // namespace
 }  // namespace warmset::origin
