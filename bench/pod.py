@@ -1,7 +1,8 @@
 """Compares warm reads in a pod, on a real cluster with the chart, with those of `warmset mount`.
 
-Both run on this machine's CPUs and disk, turn by turn, with the cluster up throughout. Prints a
-Markdown table, and fails if the pod is over a tenth slower. WARMSET_CLUSTER is heeded.
+Both run on this machine's CPUs and disk, turn by turn, with the cluster up throughout. On a host
+the reader and the server have one weight with the scheduler, and in a cluster each has that of its
+CPU request. It fails if the pod that requests what the sidecar does is over a tenth slower.
 """
 
 import argparse
@@ -26,9 +27,11 @@ from sides import OURS
 from stage import Stage
 
 _LEAST_RATIO = 0.9
+_HOST = "`warmset mount`"
+_EQUAL = "A pod that requests 500m, as the sidecar does"
 
 
-def _in_a_pod(stage: Stage) -> Turn:
+def _warm_claim(stage: Stage) -> Tenant:
     kept = os.environ.get("WARMSET_CLUSTER")
     cluster = Cluster(kept or f"bench-{os.getpid()}")
     stage.enter_context(contextlib.nullcontext() if kept else cluster.throwaway())
@@ -42,17 +45,22 @@ def _in_a_pod(stage: Stage) -> Turn:
     tenant.apply(claim("data", f"s3://{origins.BUCKET}/", **options))
     Dataset(tenant, "data").wait_for("Warm")
     shutil.copy(warm.READER, cluster.node_root(1) / "var/reader")
-    job = pod("job", "data", node=1)
+    return tenant
+
+
+def _in_a_pod(stage: Stage, tenant: Tenant, cpu: str) -> Turn:
+    name = f"job-{cpu}"
+    job = pod(name, "data", node=1)
     job["spec"]["volumes"].append({"name": "reader", "hostPath": {"path": "/var/reader"}})
     job["spec"]["containers"][0]["volumeMounts"].append({"name": "reader", "mountPath": "/reader"})
-    job["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1"}}
+    job["spec"]["containers"][0]["resources"] = {"requests": {"cpu": cpu}}
     tenant.apply(job)
-    tenant.wait_for_pod("job")
+    tenant.wait_for_pod(name)
     sizes = stage.sizes(SMALL)
 
     def read(*arguments: str) -> list[str]:
-        command = ["--namespace", tenant.namespace, "exec", "-i", "job", "--", "/reader", "/data"]
-        return cluster.kubectl(*command, *arguments, stdin="\n".join(sizes)).stdout.split()
+        command = ["--namespace", tenant.namespace, "exec", "-i", name, "--", "/reader", "/data"]
+        return tenant.cluster.kubectl(*command, *arguments, stdin="\n".join(sizes)).stdout.split()
 
     def turn(seed: int) -> Sample:
         read("drop")
@@ -66,19 +74,28 @@ def _in_a_pod(stage: Stage) -> Turn:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench pod", description=__doc__)
-    parser.add_argument("--turns", type=int, default=15, help="of each side (default 15)")
+    parser.add_argument("--turns", type=int, default=25, help="of each side (default 25)")
     turns = max(parser.parse_args().turns, 1)
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ["WARMSET_CACHE"]) as folder,
         Stage(Path(folder)) as stage,
     ):
-        sides = {"host": warm.read(stage, OURS, SMALL, warm.From.SSD), "pod": _in_a_pod(stage)}
-        host, inside = measure(sides, turns, rehearse=True).values()
-    ratios = [a.rate / b.rate for a, b in zip(inside, host, strict=True)]
-    rates = [spread([sample.rate / 1e6 for sample in side]) for side in (host, inside)]
-    print(line(["MB/s", "`warmset mount`", "In a pod", "Ratio"]), line(["---"] * 4), sep="\n")
-    print(line(["110 KB, shuffled, from SSD", *rates, spread(ratios)]))
-    if statistics.median(ratios) < _LEAST_RATIO:
+        tenant = _warm_claim(stage)
+        sides = {
+            _HOST: warm.read(stage, OURS, SMALL, warm.From.SSD),
+            _EQUAL: _in_a_pod(stage, tenant, "500m"),
+            "A pod that requests 900m": _in_a_pod(stage, tenant, "900m"),
+        }
+        samples = measure(sides, turns, rehearse=True)
+    ratios = {
+        name: [a.rate / b.rate for a, b in zip(own, samples[_HOST], strict=True)]
+        for name, own in samples.items()
+    }
+    print(line(["110 KB, shuffled, from SSD", "MB/s", "Ratio"]), line(["---"] * 3), sep="\n")
+    for name, own in samples.items():
+        ratio = "" if name == _HOST else spread(ratios[name])
+        print(line([name, spread([sample.rate / 1e6 for sample in own]), ratio]))
+    if statistics.median(ratios[_EQUAL]) < _LEAST_RATIO:
         raise RuntimeError(f"the pod is below {_LEAST_RATIO} of `warmset mount`")
 
 

@@ -110,5 +110,7 @@ sidecar:
   # -- The chart's own class, which never preempts. system-node-critical would spare the sidecar from
   # kubelet's evictions, but lets an upgrade evict a job from a full node.
   priorityClassName: warmset-high
+  # -- The CPU request is also its weight against jobs while they use every core. With 100m, against
+  # a job of one CPU, reads from SSD were a fifth slower. Set no CPU limit.
   resources:
-    requests: {cpu: 100m, memory: 512Mi}
+    requests: {cpu: 500m, memory: 512Mi}
