@@ -76,7 +76,7 @@ class Bucket {
   explicit Bucket(const std::string& folder) : folder_(folder + "/") {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
       if (!entry.is_regular_file()) continue;
-      sizes_[entry.path().string().substr(folder_.size())] = entry.file_size();
+      sizes_[entry.path().string().substr(folder_.size())] = static_cast<off_t>(entry.file_size());
     }
   }
 
@@ -198,7 +198,8 @@ void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
     ssize_t left = splice(from.get(), nullptr, in.get(), nullptr, 1 << 20, 0);
     for (ssize_t sent = 0;
          left > 0 && (sent = splice(out.get(), nullptr, to.get(), nullptr, left, 0)) > 0;) {
-      if ((left -= sent) == 0) return true;
+      left -= sent;
+      if (left == 0) return true;
     }
     return false;
   };
