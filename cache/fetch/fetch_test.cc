@@ -241,7 +241,7 @@ TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
   Hold();
   std::vector<std::future<absl::StatusOr<std::string>>> readers(100);
   for (int file = 0; file < 100; ++file) readers[file] = Get(Put(fmt::format("held{}", file), "x"));
-  REQUIRE(Eventually([&] { return origin.reads() == Pace::kMost; }));
+  REQUIRE(Eventually([&] { return origin.reads() == Pace::kFirst; }));
   fetcher.reset();
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
 }
