@@ -29,6 +29,7 @@ foreach(folder
     cli)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(packaging)
 
 if(WARMSET_TESTS)
   add_subdirectory(bench)

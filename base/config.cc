@@ -175,12 +175,11 @@ absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
                                "writable", "credentials", "caBundle", "proxy", "endpoint", "region",
                                "pathStyle", "stsEndpoint", "namenodes", "user", "readAs"}));
   OriginConfig origin;
-  bool writable = false;
   RETURN_IF_ERROR(Take(fields, "prefix", SourceUrl::ParsePrefix, origin.prefix));
   RETURN_IF_ERROR(CheckKeysSuit(fields, origin.prefix));
   RETURN_IF_ERROR(Take(fields, "shareAcrossNamespaces", ParseBool, origin.share_across_namespaces));
   RETURN_IF_ERROR(Take(fields, "bandwidthPerNode", ParseRate, origin.bytes_per_second));
-  RETURN_IF_ERROR(Take(fields, "writable", ParseBool, writable));
+  RETURN_IF_ERROR(Take(fields, "writable", ParseBool, origin.writable));
   RETURN_IF_ERROR(Take(fields, "caBundle", ParseCaBundle, origin.ca_bundle));
   RETURN_IF_ERROR(Take(fields, "proxy", ParseEndpoint, origin.proxy));
   RETURN_IF_ERROR(Take(fields, "endpoint", ParseEndpoint, origin.endpoint));
@@ -188,7 +187,6 @@ absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
   RETURN_IF_ERROR(Take(fields, "pathStyle", ParseBool, origin.path_style));
   RETURN_IF_ERROR(Take(fields, "stsEndpoint", ParseEndpoint, origin.sts_endpoint));
   RETURN_IF_ERROR(Take(fields, "user", ParseUser, origin.user));
-  if (writable) return fields.at("writable").Fail("writing is not supported by this release");
   if (fields.contains("credentials")) {
     RETURN_IF_ERROR(ParseCredentials(fields.at("credentials"), origin));
   }

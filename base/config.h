@@ -46,6 +46,7 @@ struct OriginConfig {
   SourceUrl prefix;
   std::vector<std::string> namespaces = {"*"};
   bool share_across_namespaces = false;
+  bool writable = false;
   std::uint64_t bytes_per_second = 0;  // `bandwidthPerNode`; 0 for no limit.
 
   // For buckets and HDFS.

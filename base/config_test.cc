@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/credentials.h"
+#include "base/dataset.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -138,9 +139,22 @@ TEST_CASE("A bad configuration is refused by line, field and cause") {
   for (const auto& [text, cause] : cases) CHECK_THAT(Refusal(ParseConfig(text)), Contains(cause));
 }
 
-TEST_CASE("Settings that this release cannot honour are refused, not ignored") {
-  CHECK_THAT(Refusal(ParseConfig("origins: [{prefix: s3://b, writable: true}]")),
-             Contains("not supported by this release"));
+TEST_CASE("An origin is writable only if it says so") {
+  const Config config =
+      Ok(ParseConfig("origins: [{prefix: s3://a}, {prefix: s3://b, writable: true}]"));
+  CHECK(!config.origins[0].writable);
+  CHECK(config.origins[1].writable);
+
+  const auto resolve = [&](const char* source, bool asks_to_write) {
+    return Ok(ResolveDataset(config, "", {{"source", source}, {"dir-mode", "750"}}, asks_to_write));
+  };
+  CHECK(!resolve("s3://a", true).writable);
+  CHECK(!resolve("s3://b", false).writable);
+  CHECK(resolve("s3://b", false).options.file_mode == 0444);
+  const Dataset mixed = resolve("a=s3://a,b=s3://b", true);
+  CHECK(mixed.writable);
+  CHECK(mixed.options.file_mode == 0666);
+  CHECK(mixed.options.dir_mode == 0750);
 }
 
 TEST_CASE("A key pasted into the configuration is not repeated") {
@@ -238,7 +252,7 @@ TEST_CASE("A bad option is refused by key and cause") {
   CHECK_THAT(refusal("gid", "4294967295"), Contains("gid: "));
   CHECK_THAT(refusal("file-mode", "4755"), Contains("octal mode"));
   CHECK_THAT(refusal("dir-mode", "0558"), Contains("octal mode"));
-  CHECK_THAT(refusal("write-quota", "1Gi"), Contains("not supported by this release"));
+  CHECK_THAT(refusal("write-quota", "lots"), Contains("write-quota: "));
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ absl::Status CheckTier(const Config& config, std::string_view name) {
 }  // namespace
 
 absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
-                                       const std::map<std::string, std::string>& options) {
+                                       const std::map<std::string, std::string>& options,
+                                       bool asks_to_write) {
   Dataset dataset;
   ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options));
   RETURN_IF_ERROR(Annotate(CheckTier(config, dataset.options.tier), "tier"));
@@ -39,6 +40,10 @@ absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view na
         dataset.parts.emplace_back(Dataset::Part{source, std::move(origin), std::move(scope)});
     // What a claim's own keys could read must not land in a scope that others share by default.
     if (part.origin.HasOwnIdentity()) part.source.secret.clear();
+    dataset.writable |= asks_to_write && part.origin.writable;
+  }
+  if (dataset.writable) {
+    ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options, /*writable=*/true));
   }
   std::string identity;
   for (const std::string& line : reach) identity += line + "\n";

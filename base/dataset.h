@@ -23,6 +23,7 @@ struct Dataset {
 
   DatasetOptions options;
   std::vector<Part> parts;  // One for each of options.sources.
+  bool writable = false;    // It asks to write, and the origin of some part allows that.
 
   // Equal for claims that have the same sources in the same scopes, and so the same cached bytes.
   // It is fit to be the name of a label, and gives no path away.
@@ -32,6 +33,7 @@ struct Dataset {
 // `name_space` is the claim's, or empty outside Kubernetes. Errors are those of
 // ParseDatasetOptions and FindOrigin.
 absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
-                                       const std::map<std::string, std::string>& options);
+                                       const std::map<std::string, std::string>& options,
+                                       bool asks_to_write = false);
 
 }  // namespace warmset

@@ -49,6 +49,29 @@ absl::Status WriteAll(int fd, std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::Status WriteAt(int fd, std::uint64_t offset, std::span<const char> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t size = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (size < 0 && errno == EINTR) continue;
+    if (size < 0) return ErrnoError("write");
+    bytes = bytes.subspan(size);
+    offset += size;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadAt(int fd, std::uint64_t offset, std::span<char> out) {
+  while (!out.empty()) {
+    const ssize_t size = pread(fd, out.data(), out.size(), static_cast<off_t>(offset));
+    if (size < 0 && errno == EINTR) continue;
+    if (size < 0) return ErrnoError("read");
+    if (size == 0) return Error(Code::kOutOfRange, "the file ends at byte {}", offset);
+    out = out.subspan(size);
+    offset += size;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status MakeFolders(const std::string& path, mode_t mode) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);

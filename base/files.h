@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,10 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t most_b
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);
 
 absl::Status WriteAll(int fd, std::string_view bytes);
+
+// pwrite(2) and pread(2), until all is done. A file that ends too soon gives OutOfRange.
+absl::Status WriteAt(int fd, std::uint64_t offset, std::span<const char> bytes);
+absl::Status ReadAt(int fd, std::uint64_t offset, std::span<char> out);
 
 // Like `mkdir -p`, with `mode` for the folders that it makes.
 absl::Status MakeFolders(const std::string& path, mode_t mode = 0700);

@@ -22,6 +22,7 @@ namespace {
 constexpr std::size_t kMostIdleSessions = 256;
 constexpr std::size_t kMostHeaderBytes = 256 << 10;
 constexpr long kReceiveBufferBytes = 100 << 10;  // Under the size at which malloc turns to mmap.
+constexpr long kSendBufferBytes = kReceiveBufferBytes;
 
 template <typename T, auto kFree>
 struct Freer {
@@ -121,6 +122,7 @@ struct Reply {
   absl::Status failure;  // Why a callback ended the transfer.
   std::size_t header_bytes = 0;
   std::uint64_t body_bytes = 0;
+  std::uint64_t sent_bytes = 0;  // Of what `read_body` gives.
 
   absl::Status OnHeader(std::string_view line) {
     header_bytes += line.size();
@@ -154,6 +156,20 @@ struct Reply {
     Reply& reply = *static_cast<Reply*>(self);
     if (size > 0) reply.failure = (reply.*kTake)({data, size});
     return reply.failure.ok() ? size : CURL_WRITEFUNC_ERROR;
+  }
+
+  static std::size_t Supply(char* data, std::size_t /*one*/, std::size_t size, void* self) {
+    Reply& reply = *static_cast<Reply*>(self);
+    size = std::min<std::uint64_t>(size, reply.request.body_bytes - reply.sent_bytes);
+    if (size > 0) reply.failure = reply.request.read_body(reply.sent_bytes, {data, size});
+    reply.sent_bytes += size;
+    return reply.failure.ok() ? size : CURL_READFUNC_ABORT;
+  }
+
+  // libcurl begins again if a connection that it had kept turns out to be closed.
+  static int Rewind(void* self, curl_off_t offset, int /*from_start*/) {
+    static_cast<Reply*>(self)->sent_bytes = offset;
+    return CURL_SEEKFUNC_OK;
   }
 };
 
@@ -214,6 +230,14 @@ class Session {
     Set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
     if (request.method == "HEAD") {
       Set(CURLOPT_NOBODY, 1L);
+    } else if (request.read_body) {
+      Set(CURLOPT_UPLOAD, 1L);
+      Set(CURLOPT_UPLOAD_BUFFERSIZE, kSendBufferBytes);
+      Set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body_bytes));
+      Set(CURLOPT_READFUNCTION, &Reply::Supply);
+      Set(CURLOPT_READDATA, &reply);
+      Set(CURLOPT_SEEKFUNCTION, &Reply::Rewind);
+      Set(CURLOPT_SEEKDATA, &reply);
     } else if (!request.body.empty() || request.method == "PUT" || request.method == "POST") {
       Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       Set(CURLOPT_POSTFIELDS, request.body.data());

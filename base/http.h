@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -26,6 +28,11 @@ struct HttpRequest {
   std::string url;  // Already encoded. It is sent as it is, "/../" and all.
   std::vector<std::pair<std::string, std::string>> headers;
   std::string body;
+
+  // If set, stands in for `body`: fills `piece` with what is at `offset`, of `body_bytes` in all.
+  // An error from it ends the transfer, and is what Send returns.
+  std::function<absl::Status(std::uint64_t offset, std::span<char> piece)> read_body;
+  std::uint64_t body_bytes = 0;
 
   // If set, takes the body of a 2xx reply piece by piece, along with the status and headers. An
   // error from it ends the transfer, and is what Send returns.

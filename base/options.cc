@@ -21,7 +21,7 @@ constexpr std::string_view kListSeparators = ",\n";
 constexpr auto kKeys = std::to_array<std::string_view>(
     {"source", "secret", "prewarm", "prewarm-copies", "prewarm-nodes", "prewarm-bandwidth",
      "placement", "wait-timeout", "refresh", "refresh-now", "evict-now", "always-fresh", "tier",
-     "uid", "gid", "file-mode", "dir-mode", "write-quota"});
+     "uid", "gid", "file-mode", "dir-mode", "write-quota", "upload-interval"});
 
 absl::StatusOr<std::uint32_t> ParseMode(std::string_view text) {
   if (const auto mode = ParseCount(text.substr(text.starts_with("0o") ? 2 : 0), 8, 0777)) {
@@ -39,6 +39,12 @@ absl::StatusOr<std::uint32_t> ParseCopies(std::string_view text) {
 absl::StatusOr<std::string> ParseToken(std::string_view text) {
   if (text.size() <= kLongestToken) return Printable(text);
   return Error(Code::kInvalidArgument, "it is longer than {} bytes", kLongestToken);
+}
+
+absl::StatusOr<absl::Duration> ParseInterval(std::string_view text) {
+  ASSIGN_OR_RETURN(const absl::Duration interval, ParseDuration(text));
+  if (interval >= absl::Seconds(1)) return interval;
+  return Error(Code::kInvalidArgument, "{} is shorter than 1s", Quote(text));
 }
 
 absl::StatusOr<Globs> ParseGlobs(std::string_view text) {
@@ -119,9 +125,8 @@ absl::Status Set(std::string_view key, std::string_view text, DatasetOptions& op
   if (key == "gid") return Keep(ParseUserId(text), options.gid);
   if (key == "file-mode") return Keep(ParseMode(text), options.file_mode);
   if (key == "dir-mode") return Keep(ParseMode(text), options.dir_mode);
-  if (key == "write-quota" && !none) {
-    return Error(Code::kInvalidArgument, "writing is not supported by this release");
-  }
+  if (key == "write-quota" && !none) return Keep(ParseBytes(text), options.write_quota_bytes);
+  if (key == "upload-interval") return Keep(ParseInterval(text), options.upload_interval);
   return absl::OkStatus();
 }
 
@@ -192,8 +197,8 @@ absl::StatusOr<Placement> ParsePlacement(std::string_view text) {
   return static_cast<Placement>(at);
 }
 
-absl::StatusOr<DatasetOptions> ParseDatasetOptions(
-    const std::map<std::string, std::string>& values) {
+absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, std::string>& values,
+                                                   bool writable) {
   std::map<std::string_view, std::string_view> given;
   for (const auto& [key, value] : values) {
     if (std::ranges::count(kKeys, Trim(key)) == 0) return UnknownKey(Trim(key), kKeys);
@@ -205,6 +210,10 @@ absl::StatusOr<DatasetOptions> ParseDatasetOptions(
                  kAnnotationPrefix);
   }
   DatasetOptions options;
+  if (writable) {
+    options.file_mode = 0666;
+    options.dir_mode = 0777;
+  }
   RETURN_IF_ERROR(Annotate(Keep(ParseSources(given["source"]), options.sources), "source"));
   for (const auto& [key, text] : given)
     RETURN_IF_ERROR(Annotate(Set(key, text, options), "{}", key));

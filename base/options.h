@@ -72,11 +72,14 @@ struct DatasetOptions {
   std::uint32_t gid = 0;
   std::uint32_t file_mode = 0444;
   std::uint32_t dir_mode = 0555;
+
+  std::optional<std::uint64_t> write_quota_bytes;
+  absl::Duration upload_interval = absl::Seconds(30);  // For a file that stays open.
 };
 
 // The keys of `values` come without kAnnotationPrefix. InvalidArgument names the key and the cause,
-// and for an unknown key or word the nearest valid spelling.
-absl::StatusOr<DatasetOptions> ParseDatasetOptions(
-    const std::map<std::string, std::string>& values);
+// and for an unknown key or word the nearest valid spelling. `writable` changes the default modes.
+absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, std::string>& values,
+                                                   bool writable = false);
 
 }  // namespace warmset

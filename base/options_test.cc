@@ -64,7 +64,8 @@ TEST_CASE("A bad value is refused with its key and its cause") {
       {"refresh", "0 0 30 feb *", "never comes"},
       {"refresh", "10ms", "shorter than 1s"},
       {"evict-now", std::string(257, 'x'), "longer than 256"},
-      {"write-quota", "1Gi", "not supported by this release"},
+      {"write-quota", "lots", "lots"},
+      {"upload-interval", "10ms", "shorter than 1s"},
   };
   for (const auto& [key, value, cause] : cases) {
     CHECK_THAT(Refusal(ParseDatasetOptions({{key, value}, {"source", "a=s3://b,f=file:///f"}})),

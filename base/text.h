@@ -27,4 +27,7 @@ std::string Quote(std::string_view text);
 // Two lower-case digits a byte.
 std::string ToHex(std::string_view bytes);
 
+// Whether ToHex could have given this.
+bool IsHex(std::string_view text);
+
 }  // namespace warmset

@@ -40,6 +40,7 @@ void AddMount(CLI::App& app, Action& action) {
   command.add_option("--config", flags->config_file, "A YAML file of tiers and origins");
   command.add_option("--set", flags->settings, "key=value, named as a claim's annotations are")
       ->allow_extra_args(false);
+  command.add_flag("--writable", flags->writable, "Let files be written, through to the source");
   AddReplay(command, flags->own_replay);
   command.footer(
       "Keys and endpoint come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL.\n"
@@ -76,6 +77,7 @@ void AddSidecar(CLI::App& app, Action& action) {
     std::string grace = "25s";
     std::string pod_ip;
     std::uint16_t peer_port = 9444;
+    std::string metrics_address;
     bool own_replay = false;
   };
   const auto flags = std::make_shared<Flags>();
@@ -87,6 +89,7 @@ void AddSidecar(CLI::App& app, Action& action) {
     options.setup.set_state_folder(flags->state_folder);
     options.setup.set_memory_folder(flags->run_folder);
     options.setup.set_own_replay(flags->own_replay);
+    options.setup.set_metrics_address(flags->metrics_address);
     if (!flags->pod_ip.empty()) {
       options.setup.set_peer_address(fmt::format("{}:{}", flags->pod_ip, flags->peer_port));
     }
@@ -102,6 +105,8 @@ void AddSidecar(CLI::App& app, Action& action) {
   command.add_option("--grace", flags->grace, "How long to wait for a successor when stopped");
   command.add_option("--pod-ip", flags->pod_ip, "Where to serve other nodes; default: nowhere");
   command.add_option("--peer-port", flags->peer_port, "The port for that");
+  command.add_option("--metrics-address", flags->metrics_address,
+                     "IP:PORT for /metrics; default: none");
   AddReplay(command, flags->own_replay);
 
   AddCommand(app, kInternal, "sidecar-ready", "The sidecar's probe", action, sidecar::CheckReady);

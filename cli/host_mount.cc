@@ -97,7 +97,12 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
   (*spec.mutable_options())["source"] = FormatSources(sources);
   // The same sources find the same index again.
   spec.set_id(ShortHash(endpoints + FormatSources(sources)));
-  RETURN_IF_ERROR(sidecar::ResolveSpec(spec, config).status());
+  spec.set_asks_to_write(flags.writable);
+  ASSIGN_OR_RETURN(const sidecar::Spec resolved, sidecar::ResolveSpec(spec, config));
+  if (flags.writable && !resolved.dataset.writable) {
+    return absl::InvalidArgumentError(
+        "--writable: the source's origin in --config is not writable");
+  }
   return spec;
 }
 
@@ -215,7 +220,10 @@ absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
 
   const std::string& source = spec.options().at("source");
   ASSIGN_OR_RETURN(const auto connection,
-                   fuse::Mount(spec.id(), source.substr(0, kLongestMountName), path));
+                   fuse::Mount({.volume_id = spec.id(),
+                                .source = source.substr(0, kLongestMountName),
+                                .writable = flags.writable},
+                               path));
   holder->Add(connection);
   LogInfo("{} is mounted on {}", source, path);
   while (Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {

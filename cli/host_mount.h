@@ -16,6 +16,7 @@ struct MountFlags {
   std::string cache_size;
   std::string config_file;
   std::vector<std::string> settings;  // "key=value"
+  bool writable = false;
   bool own_replay = false;
 };
 

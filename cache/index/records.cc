@@ -38,13 +38,6 @@ std::optional<ByteReader> Unseal(std::string_view row, std::uint64_t seed) {
   return ByteReader(body);
 }
 
-// As most ETags are. Packed, they take a tenth off the index.
-bool IsHex(std::string_view text) {
-  return text.size() % 2 == 0 && std::ranges::all_of(text, [](char c) {
-           return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'f');
-         });
-}
-
 void AppendTime(std::string& row, absl::Time time) { AppendVarint(row, absl::ToUnixMicros(time)); }
 
 absl::Time ReadTime(ByteReader& reader) {
@@ -94,6 +87,7 @@ std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row)
 
 std::string EncodeNode(const Node& node) {
   std::string row;
+  // Most ETags are hex. Packed, they take a tenth off the index.
   const bool packed = !node.version.empty() && IsHex(node.version);
   AppendVarint(row, (node.retired ? kRetired : 0) | (node.is_source ? kIsSource : 0) |
                         (node.listed ? kFolderListed : 0) | (node.access ? kHasAccess : 0) |

@@ -141,6 +141,7 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
 }
 
 void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
+  const ReadMeter::Time began = ReadMeter::Now();
   const std::optional<fetch::Source> recent = memory_.recent_files.Find(recent_base_ + file);
   absl::StatusOr<fetch::Source> source = recent ? *recent : Resolve(file);
   if (!source.ok()) return done(source.status());
@@ -150,10 +151,15 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
 
   if (ReadFromStore(store_, memory_, {*source, recent_base_ + file, offset, size}, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
+    meter_.NoteHit(began);
   } else {
     if (recent) source = Resolve(file);
     if (!source.ok()) return done(source.status());
-    ReadThroughFetcher(fetcher_, *source, offset, size, std::move(done));
+    ReadThroughFetcher(fetcher_, *source, offset, size,
+                       [this, began, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
+                         meter_.NoteMiss(began);
+                         done(read);
+                       });
     if (offset == 0) run_ahead_.NoteMiss(source->object);
   }
   if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);

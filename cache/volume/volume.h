@@ -17,6 +17,7 @@
 #include "cache/index/lister.h"
 #include "cache/volume/appearance.h"
 #include "cache/volume/kernel.h"
+#include "cache/volume/read_meter.h"
 #include "cache/volume/run_ahead.h"
 
 namespace warmset::volume {
@@ -94,6 +95,7 @@ class Volume {
 
   const Options& options() const { return options_; }
   std::uint64_t hit_bytes() const { return hit_bytes_; }
+  const ReadMeter& meter() const { return meter_; }
 
   origin::Origin& origin() { return *origin_; }
   index::Index& index() { return *index_; }
@@ -111,6 +113,7 @@ class Volume {
   const std::unique_ptr<index::Index> index_;
   store::Store& store_;
   std::atomic<std::uint64_t> hit_bytes_ = 0;
+  ReadMeter meter_;
   std::atomic<bool> listed_ = false;  // It has been seen to have a whole listing.
 
   fetch::Memory& memory_;

@@ -29,7 +29,7 @@ absl::Status CheckCapability(const spec::VolumeCapability& capability) {
   RETURN_IF_ERROR(Require({{"volume capability", capability.has_mount()},
                            {"access mode", capability.access_mode().mode() != 0}}));
   for (const std::string& flag : capability.mount().mount_flags()) {
-    if (flag == "ro" || flag == "nosuid" || flag == "nodev") continue;  // Every mount has these.
+    if (flag == "ro" || flag == "nosuid" || flag == "nodev") continue;
     // Its value may be a secret.
     return Error(Code::kInvalidArgument, "the mount option {} is not supported",
                  Quote(flag.substr(0, flag.find('='))));

@@ -36,7 +36,7 @@ absl::StatusOr<Dataset> JudgeClaim(const Config& config, const kube::Claim& clai
                  "{}source cannot be changed: set it back to {}, or make a new claim for {}",
                  kAnnotationPrefix, Quote(record->source), Quote(source));
   }
-  return ResolveDataset(config, claim.ref.name_space, claim.options);
+  return ResolveDataset(config, claim.ref.name_space, claim.options, claim.asks_to_write);
 }
 
 }  // namespace warmset::csi

@@ -3,6 +3,13 @@
 #include <utility>
 
 namespace warmset::csi {
+namespace {
+
+bool IsReadOnly(const absl::StatusOr<Dataset>& dataset) {
+  return dataset.ok() && !dataset->writable;
+}
+
+}  // namespace
 
 void Reviewer::Review() {
   const bool all = clock_.Now() >= review_all_at_;
@@ -13,10 +20,12 @@ void Reviewer::Review() {
   for (kube::Claim& claim : catalog_.Claims()) {
     if (claim.deleting) continue;
     const auto before = reviewed_.find(claim.ref.uid);
-    if (before == reviewed_.end() && claim.asks_to_write) {
-      events_.Record(claim.ref, {"ReadOnly",
-                                 "the claim asks to write, but its origin is not writable, so it "
-                                 "is mounted read-only; ask for ReadOnlyMany"});
+    if (before == reviewed_.end() && claim.asks_to_write && IsReadOnly(catalog_.Resolve(claim))) {
+      events_.Record(
+          claim.ref,
+          {"ReadOnly",
+           "the claim asks to write, but its origin is not writable, so it "
+           "is mounted read-only; ask for ReadOnlyMany, or have the origin marked writable"});
     }
     if (all || before == reviewed_.end() || before->second.options != claim.options) {
       // The catalog records what it finds.

@@ -22,6 +22,7 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   // Trimmed, since padding is the one way in which a valid value can be large.
   for (const auto& [key, value] : claim.options) (*spec.mutable_options())[key] = Trim(value);
   spec.set_budget_bytes(record.capacity_bytes);
+  spec.set_asks_to_write(claim.asks_to_write);
   for (const auto& [name, credentials] : keyring) credentials.CopyTo((*spec.mutable_keys())[name]);
   return spec;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "csi/kube/marks.h"
 
@@ -13,8 +14,7 @@ using node::WarmReport;
 
 // It becomes part of a label's name.
 bool IsDatasetId(const std::string& text) {
-  return !text.empty() && text.size() < 64 &&
-         text.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return !text.empty() && text.size() < 64 && IsHex(text);
 }
 
 Host::Share ShareIn(const VolumeReport& report) {

@@ -30,6 +30,7 @@ class Agenda {
     std::uint64_t revision = 0;      // Of a desired state that has the volume.
     std::set<std::string> pod_uids;  // Pods that are known to be older than this Hold.
     std::shared_ptr<void> release;
+    bool writable = false;  // As the sidecar said, once it has been asked to prepare the volume.
   };
 
   // What the node knows of one volume.

@@ -31,6 +31,12 @@ absl::Status RemoveTarget(const std::string& path) {
   return absl::OkStatus();
 }
 
+// Kubelet passes only a claim's first access mode, so that one cannot say that it may not write.
+bool IsReadOnly(const spec::NodePublishVolumeRequest& request) {
+  const auto& flags = request.volume_capability().mount().mount_flags();
+  return request.readonly() || std::ranges::count(flags, "ro") > 0;
+}
+
 Usage UsageIn(Usage::Unit unit, std::uint64_t used, std::uint64_t total) {
   Usage usage;
   usage.set_unit(unit);
@@ -95,15 +101,18 @@ absl::StatusOr<Agenda::Hold> Mounter::Prepare(const std::string& volume_id, cons
     return reply.status();
   }
   if (!reply->warning().empty()) agenda_.Tell(volume_id, Notice::STALE_LISTING, reply->warning());
+  hold.writable = reply->writable();
   return hold;
 }
 
 absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::string& path,
-                                      const Call& call) {
+                                      bool writable, const Call& call) {
   ASSIGN_OR_RETURN(const bool live, IsLive(volume_id, path));
   if (live) return absl::OkStatus();
   RETURN_IF_ERROR(fuse::Unmount(path));
-  ASSIGN_OR_RETURN(auto connection, fuse::Mount(volume_id, /*source=*/volume_id, path));
+  ASSIGN_OR_RETURN(
+      auto connection,
+      fuse::Mount({.volume_id = volume_id, .source = volume_id, .writable = writable}, path));
   holder_.Add(std::move(connection));
 
   // Until a sidecar has the descriptor too, the mount would die with this process.
@@ -138,7 +147,7 @@ absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const C
 
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(CheckStillWanted(call));
-  RETURN_IF_ERROR(MountUnlessLive(id, path, call));
+  RETURN_IF_ERROR(MountUnlessLive(id, path, hold.writable, call));
   const MutexLock state_lock(mutex_);
   prepared_[id] = hold.pod_uids;
   return absl::OkStatus();
@@ -180,12 +189,16 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(CheckStillWanted(call));
   // Kubelet stages a volume once, and does not notice if that mount dies.
-  RETURN_IF_ERROR(MountUnlessLive(id, staging, call));
+  ASSIGN_OR_RETURN(const bool staged, IsLive(id, staging));
+  if (prepared && !staged) return Error(Code::kUnavailable, "the volume's mount has just ended");
+  RETURN_IF_ERROR(MountUnlessLive(id, staging, hold.writable, call));
   ASSIGN_OR_RETURN(const bool published, IsLive(id, target));
   if (published) return absl::OkStatus();
   RETURN_IF_ERROR(fuse::Unmount(target));
   RETURN_IF_ERROR(MakeFolders(target, 0750));
-  const absl::Status bound = fuse::BindMount(staging, target);
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(staging));
+  const bool read_only = mount && mount->writable && IsReadOnly(request);
+  const absl::Status bound = fuse::BindMount(staging, target, read_only);
   if (!bound.ok()) RemoveTarget(target).IgnoreError();
   return bound;
 }

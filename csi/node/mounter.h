@@ -43,7 +43,7 @@ class Mounter {
 
   absl::StatusOr<bool> IsLive(const std::string& volume_id, const std::string& path) const;
   absl::StatusOr<Agenda::Hold> Prepare(const std::string& volume_id, const Call& call);
-  absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path,
+  absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path, bool writable,
                                const Call& call);
   bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
 

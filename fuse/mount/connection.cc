@@ -1,5 +1,6 @@
 #include "fuse/mount/connection.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
@@ -18,28 +19,31 @@ namespace warmset::fuse {
 namespace {
 
 constexpr const char* kFusermount = "fusermount3";
+constexpr unsigned long kMountFlags = MS_NOSUID | MS_NODEV | MS_NOATIME;
 
 // More gains a stream nothing. It is also what a fault in a mapping reads, so it costs random ones.
 constexpr int kReadAheadKiB = 512;
 
-absl::StatusOr<Fd> MountAsRoot(const std::string& source, const std::string& path) {
+absl::StatusOr<Fd> MountAsRoot(const MountOptions& how, const std::string& path) {
   ASSIGN_OR_RETURN(Fd device, OpenFile("/dev/fuse", O_RDWR));
   // With no OPEN, only default_permissions stands between allow_other and the files' modes.
   const std::string options = fmt::format(
       "fd={},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions", device.get());
   // A read-only superblock gives EROFS to a write open, which is how LMDB learns to do without its
   // lock file. It also keeps a read from spoiling the cached attributes with a new atime.
-  if (mount(source.c_str(), path.c_str(), kMountType, MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOATIME,
-            options.c_str()) != 0) {
+  const unsigned long flags = kMountFlags | (how.writable ? 0 : MS_RDONLY);
+  if (mount(how.source.c_str(), path.c_str(), kMountType, flags, options.c_str()) != 0) {
     return ErrnoError("mount on {}", path);
   }
   return device;
 }
 
 // The setuid helper mounts, for this user alone, and sends the descriptor back.
-absl::StatusOr<Fd> MountAsUser(const std::string& source, const std::string& path) {
-  std::string options = "ro,nosuid,nodev,noatime,default_permissions,subtype=warmset,fsname=";
-  for (const char c : source) {
+absl::StatusOr<Fd> MountAsUser(const MountOptions& how, const std::string& path) {
+  std::string options =
+      fmt::format("{},{}nosuid,nodev,noatime,default_permissions,subtype=warmset,fsname=",
+                  how.writable ? "rw" : "ro", how.allow_other ? "allow_other," : "");
+  for (const char c : how.source) {
     if (c == ',' || c == '\\') options += '\\';
     options += c;
   }
@@ -64,6 +68,16 @@ absl::Status DetachTopmost(const std::string& path) {
   return Annotate(Reap(helper), "{} cannot unmount {}", kFusermount, path);
 }
 
+// The flag is set before the mount is attached, since a remount would not reach the copies that
+// propagate to other namespaces. It takes Linux 5.12.
+bool BindReadOnly(const std::string& from, const std::string& to) {
+  const Fd tree(open_tree(AT_FDCWD, from.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+  mount_attr change{.attr_set = MOUNT_ATTR_RDONLY};
+  return tree.valid() &&
+         mount_setattr(tree.get(), "", AT_EMPTY_PATH, &change, sizeof change) == 0 &&
+         move_mount(tree.get(), "", AT_FDCWD, to.c_str(), MOVE_MOUNT_F_EMPTY_PATH) == 0;
+}
+
 // INIT can only lower the kernel's read-ahead from what is set here, so this must come first.
 void RaiseReadAhead(dev_t device) {
   const absl::StatusOr<Fd> setting = OpenFile(
@@ -85,15 +99,14 @@ bool Connection::Alive() const {
   return poll(&watch, 1, 0) <= 0;  // With no events asked for, only POLLERR can come.
 }
 
-absl::StatusOr<std::shared_ptr<const Connection>> Mount(const std::string& volume_id,
-                                                        const std::string& source,
+absl::StatusOr<std::shared_ptr<const Connection>> Mount(const MountOptions& options,
                                                         const std::string& path) {
   auto connection = std::make_shared<Connection>();
   connection->id = UniqueName();
-  connection->volume_id = volume_id;
-  ASSIGN_OR_RETURN(connection->journal, Journal::Create());
+  connection->volume_id = options.volume_id;
+  ASSIGN_OR_RETURN(connection->journal, Journal::Create(options.writable));
   ASSIGN_OR_RETURN(connection->device,
-                   geteuid() == 0 ? MountAsRoot(source, path) : MountAsUser(source, path));
+                   geteuid() == 0 ? MountAsRoot(options, path) : MountAsUser(options, path));
 
   const absl::StatusOr<std::optional<MountEntry>> entry = FindMount(path);
   if (!entry.ok() || !entry->has_value()) {
@@ -105,8 +118,9 @@ absl::StatusOr<std::shared_ptr<const Connection>> Mount(const std::string& volum
   return connection;
 }
 
-absl::Status BindMount(const std::string& from, const std::string& to) {
-  const bool bound = mount(from.c_str(), to.c_str(), nullptr, MS_BIND, nullptr) == 0;
+absl::Status BindMount(const std::string& from, const std::string& to, bool read_only) {
+  const bool bound = read_only ? BindReadOnly(from, to)
+                               : mount(from.c_str(), to.c_str(), nullptr, MS_BIND, nullptr) == 0;
   return bound ? absl::OkStatus() : ErrnoError("bind {} to {}", from, to);
 }
 

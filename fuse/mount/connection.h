@@ -29,16 +29,24 @@ struct Connection {
   bool Alive() const;
 };
 
-// Mounts a read-only volume on the folder `path`, shown in the mount table as `source`. Nothing
-// answers yet, so do not touch `path` until a server has the connection.
-absl::StatusOr<std::shared_ptr<const Connection>> Mount(const std::string& volume_id,
-                                                        const std::string& source,
+struct MountOptions {
+  std::string volume_id;
+  std::string source;  // What the mount table shows.
+  bool writable = false;
+  // Lets other users into a mount that is not root's, which takes `user_allow_other` in
+  // /etc/fuse.conf. They are always let into root's. Either way the files' modes apply.
+  bool allow_other = false;
+};
+
+// Mounts a volume on the folder `path`. Nothing answers yet, so do not touch `path` until a server
+// has the connection.
+absl::StatusOr<std::shared_ptr<const Connection>> Mount(const MountOptions& options,
                                                         const std::string& path);
 
 // None of these asks the server anything, so they work when it is dead or frozen.
 
 // Shows the mount at `from` on the folder `to` as well.
-absl::Status BindMount(const std::string& from, const std::string& to);
+absl::Status BindMount(const std::string& from, const std::string& to, bool read_only);
 
 // Detaches every mount of ours at `path`, and is OK if there is none. Open files live on.
 absl::Status Unmount(const std::string& path);

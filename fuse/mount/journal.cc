@@ -18,6 +18,21 @@ constexpr std::uint32_t kPageBytes = 4096;
 constexpr std::uint32_t kSlotBytes = 8192;
 constexpr std::uint32_t kMostSlots = 16384;
 
+// A page for the headers, the data, and a page that the kernel never reaches, for the answer.
+constexpr std::uint32_t kWriteBytes = 256 << 10;
+constexpr std::uint32_t kWritableSlotBytes = kPageBytes + kWriteBytes + kPageBytes;
+constexpr std::uint32_t kMostWritableSlots = 1024;
+
+// At the start of that last page.
+struct Answer {
+  std::uint32_t size;
+  char bytes[kPageBytes - sizeof size];
+};
+
+Answer& AnswerIn(std::span<char> slot) {
+  return *reinterpret_cast<Answer*>(slot.last(kPageBytes).data());
+}
+
 }  // namespace
 
 // The first page; the slots follow.
@@ -31,13 +46,16 @@ struct Journal::Header {
   char init[kPageBytes - 24] = {};
 };
 
-absl::StatusOr<Fd> Journal::Create() {
+absl::StatusOr<Fd> Journal::Create(bool writable) {
   static_assert(sizeof(Header) == kPageBytes);
+  const Header header =
+      writable ? Header{.slot_bytes = kWritableSlotBytes, .most_slots = kMostWritableSlots}
+               : Header();
+  const off_t slots_bytes = off_t{header.most_slots} * header.slot_bytes;
   Fd fd(memfd_create("warmset-journal", MFD_CLOEXEC));
-  if (!fd.valid() || ftruncate(fd.get(), sizeof(Header) + off_t{kMostSlots} * kSlotBytes) != 0) {
+  if (!fd.valid() || ftruncate(fd.get(), kPageBytes + slots_bytes) != 0) {
     return ErrnoError("create a request journal");
   }
-  const Header header;
   RETURN_IF_ERROR(WriteAll(fd.get(), {reinterpret_cast<const char*>(&header), sizeof header}));
   return fd;
 }
@@ -68,6 +86,10 @@ Journal::~Journal() { munmap(memory_.data(), memory_.size()); }
 
 Journal::Header& Journal::header() const { return *reinterpret_cast<Header*>(memory_.data()); }
 
+bool Journal::writable() const { return header().slot_bytes >= kWritableSlotBytes; }
+
+std::size_t Journal::most_write_bytes() const { return writable() ? kWriteBytes : kPageBytes; }
+
 std::string_view Journal::init() const { return {header().init, header().init_bytes}; }
 
 void Journal::SaveInit(std::string_view request) {
@@ -94,10 +116,24 @@ std::string_view Journal::Request(std::size_t number) const {
   return {slot.data(), std::min<std::size_t>(length, slot.size())};
 }
 
+void Journal::SaveAnswer(std::size_t number, std::string_view answer) {
+  Answer& saved = AnswerIn(Slot(number));
+  const std::size_t size = answer.copy(saved.bytes, sizeof saved.bytes);
+  std::atomic_ref(saved.size).store(size, std::memory_order_release);
+}
+
+std::string_view Journal::SavedAnswer(std::size_t number) const {
+  if (!writable()) return {};
+  const Answer& saved = AnswerIn(Slot(number));
+  return {saved.bytes, std::min<std::size_t>(saved.size, sizeof saved.bytes)};
+}
+
 void Journal::Clear(std::size_t number) {
   const std::span<char> slot = Slot(number);
+  // In order: the request goes first, or it could be found without its answer.
   for (std::size_t at = 0; at < slot.size(); at += kPageBytes) {
-    std::memset(&slot[at], 0, sizeof(std::uint32_t));
+    std::atomic_ref(*reinterpret_cast<std::uint32_t*>(&slot[at]))
+        .store(0, std::memory_order_release);
   }
 }
 

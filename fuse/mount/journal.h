@@ -22,14 +22,17 @@ namespace warmset::fuse {
 // serialise.
 class Journal {
  public:
-  // The largest WRITE for which a slot, the kernel's least read buffer, has room.
-  static constexpr std::size_t kMostWriteBytes = 4096;
-
-  static absl::StatusOr<Fd> Create();
+  // The slots of a writable mount are large enough for its WRITEs, and so are fewer.
+  static absl::StatusOr<Fd> Create(bool writable);
 
   // FailedPrecondition: a newer release made it.
   static absl::StatusOr<std::unique_ptr<Journal>> Map(const Fd& fd);
   ~Journal();
+
+  bool writable() const;
+
+  // The largest WRITE for which a slot has room.
+  std::size_t most_write_bytes() const;
 
   // Empty until it is saved.
   std::string_view init() const;
@@ -45,6 +48,11 @@ class Journal {
 
   // The request in a slot, or nothing.
   std::string_view Request(std::size_t number) const;
+
+  // For a request that must not be carried out twice: its answer, which is short, is kept at the
+  // slot's end until the slot is cleared. SavedAnswer is empty if there is none.
+  void SaveAnswer(std::size_t number, std::string_view answer);
+  std::string_view SavedAnswer(std::size_t number) const;
 
   // Also faults the slot in. If the kernel took that fault while it copied a request, a SIGKILL
   // just then would make it fail the request.

@@ -47,6 +47,7 @@ std::optional<MountEntry> ParseLine(std::string_view line) {
   constexpr std::string_view kOwner = "user_id=";
   for (const std::string_view option : Split(dash[3], ",")) {
     if (option.starts_with(kOwner)) entry.owner = ToNumber(option.substr(kOwner.size()));
+    entry.writable |= option == "rw";
   }
   return entry;
 }

@@ -18,6 +18,7 @@ struct MountEntry {
   std::string source;
   dev_t device = 0;
   uid_t owner = 0;
+  bool writable = false;  // The file system is, though this mount of it may not be.
 };
 
 // Our mounts in this process's mount namespace, oldest first. The mount table is the only truth

@@ -105,7 +105,7 @@ TEST_CASE("A newer handover is refused by name") {
   CHECK_THAT(ReceiveHoldings(Channel(std::move(ours))).status().ToString(),
              Catch::Contains("FAILED_PRECONDITION") && Catch::Contains("version 2"));
 
-  const Fd journal = Ok(Journal::Create());
+  const Fd journal = Ok(Journal::Create(/*writable=*/false));
   const std::uint32_t version = 2;
   REQUIRE(pwrite(journal.get(), &version, sizeof version, 4) == sizeof version);
   CHECK(absl::IsFailedPrecondition(Journal::Map(journal).status()));

@@ -34,6 +34,7 @@ absl::Status Perform(NodeCache& cache, const node::ControlRequest& request, cons
     ASSIGN_OR_RETURN(const std::string warning, cache.Prepare(request.prepare().volume_id(),
                                                               request.prepare().revision(), stop));
     reply.set_warning(Printable(warning));
+    reply.set_writable(cache.IsWritable(request.prepare().volume_id()));
     return absl::OkStatus();
   }
   if (request.has_report()) {

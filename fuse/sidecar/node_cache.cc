@@ -171,6 +171,7 @@ absl::Status NodeCache::Configure(Entry& entry) {
   if (setup_.cache_bytes() == 0) entry.tier = options.tier;
   ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
   entry.applicant = feed.applicant;
+  entry.writable = spec.dataset.writable;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
   const std::map<std::string, std::string> written(entry.spec.options().begin(),
@@ -316,6 +317,9 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     volume.set_listing_stamp(named.stamp);
     volume.set_listing_digest(named.digest);
     volume.set_mounted(mounted.contains(id));
+    volume.set_claim_namespace(entry.spec.claim_namespace());
+    volume.set_claim_name(entry.spec.claim_name());
+    volume.set_writable(entry.writable);
     if (warm) *volume.mutable_warm() = *std::move(warm);
   }
   for (const auto& [id, card] : shelf_.Cards()) {

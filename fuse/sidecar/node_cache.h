@@ -44,6 +44,8 @@ class NodeCache {
   absl::StatusOr<std::string> Prepare(const std::string& id, std::uint64_t revision,
                                       const std::stop_token& stop);
 
+  bool IsWritable(const std::string& id) { return Entries()[id].writable; }
+
   // See node::ControlRequest::Prewarm. It keeps to the volume's `prewarm-bandwidth`.
   absl::Status Prewarm(const std::string& id, const Globs& selection,
                        const volume::OnProgress& on_progress, const std::stop_token& stop);
@@ -75,6 +77,7 @@ class NodeCache {
     std::uint64_t prewarm_bytes_per_second = 0;
     std::string tier;
     Selection warm;
+    bool writable = false;
   };
 
   NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,

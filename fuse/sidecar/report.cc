@@ -34,6 +34,9 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
     report.set_peer_bytes(fetched.peer_bytes);
     report.set_origin_reads(fetched.reads);
     report.set_origin_errors(fetched.errors);
+    for (const auto& reads : volume->meter().buckets()) report.add_reads_by_latency(reads);
+    report.set_hit_nanoseconds(volume->meter().hit_nanoseconds());
+    report.set_miss_nanoseconds(volume->meter().miss_nanoseconds());
   }
   report.set_fault(Printable(Message(fault)));
   return report;

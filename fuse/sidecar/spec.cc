@@ -55,8 +55,8 @@ absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& con
     return Error(Code::kInvalidArgument, "{} is not a volume id", Quote(id));
   }
   Spec resolved;
-  ASSIGN_OR_RETURN(resolved.dataset,
-                   ResolveDataset(config, spec.claim_namespace(), OptionsOf(spec, config)));
+  ASSIGN_OR_RETURN(resolved.dataset, ResolveDataset(config, spec.claim_namespace(),
+                                                    OptionsOf(spec, config), spec.asks_to_write()));
   for (Dataset::Part& part : resolved.dataset.parts) {
     if (part.source.url.scheme == "hdfs" && part.origin.namenodes.empty()) {
       part.origin.prefix.authority = part.source.url.authority;
@@ -83,6 +83,7 @@ absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host) {
   ASSIGN_OR_RETURN(Config config, ParseConfig(yaml));
   if (on_host && config.origins.empty()) {
     ASSIGN_OR_RETURN(config.origins, AnyOrigin());
+    for (OriginConfig& origin : config.origins) origin.writable = true;
   }
   return config;
 }

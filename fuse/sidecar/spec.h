@@ -26,8 +26,8 @@ bool FollowsOrigin(const node::VolumeSpec& spec);
 // start needs a new one, and so does the first node to get a new order.
 bool SavedListingWillDo(const node::VolumeSpec& spec);
 
-// On a host with no origins of its own, any source is allowed: buckets as the AWS_* variables say,
-// and an HDFS at the address in its URL, as HADOOP_USER_NAME.
+// On a host with no origins of its own, any source is allowed, and writable: buckets as the AWS_*
+// variables say, and an HDFS at the address in its URL, as HADOOP_USER_NAME.
 absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host);
 
 }  // namespace warmset::sidecar
