@@ -1,6 +1,6 @@
 {{/*
 What the sidecar needs for file:// origins, as a JSON object: `folders` maps the host's folders to
-their hostPath types, and `capabilities` is a list.
+their hostPath types, `writable` lists those that hold a writable origin, and `capabilities` is a list.
 
 To mount a prefix itself would create it on a node that lacks it, or hang the pod's start with the
 share. So it is the topmost folder above it that is mounted, short of the system's and kubelet's,
@@ -8,12 +8,16 @@ and shares come and go below that. A prefix with no such folder above it must ex
 
 DAC_READ_SEARCH would do for reading others' files. But it also lets a process open any file of the
 host by its handle, so DAC_OVERRIDE, which containers have by default, is the lesser power.
+
+On a writable origin it acts as each writer, which takes SETUID and SETGID. For a writer who is root
+it needs root's powers over files too.
 */}}
 {{- define "warmset.shares" -}}
 {{- $kubelet := print (clean .Values.nodes.kubeletDir) "/" }}
 {{- $shared := "^/(run|tmp|var|var/lib|var/run)$" }}
 {{- $forbidden := "^/((bin|boot|dev|etc|lib|lib64|proc|sbin|sys|usr)(/.*)?)?$" }}
 {{- $folders := dict }}
+{{- $writable := list }}
 {{- $capabilities := list }}
 {{- $cache := list .Values.nodes.stateDir }}
 {{- range $tier := .Values.config.tiers }}
@@ -47,7 +51,11 @@ host by its handle, so DAC_OVERRIDE, which containers have by default, is the le
       {{- $_ := set $folders $folder "DirectoryOrCreate" }}
     {{- end }}
     {{- $capabilities = concat $capabilities (hasKey $origin "readAs" | ternary (list "SETGID" "SETUID") (list "DAC_OVERRIDE")) }}
+    {{- if has (dig "writable" false $origin | toString | trim | lower) (list "true" "yes" "on") }}
+      {{- $writable = append $writable $folder }}
+      {{- $capabilities = concat $capabilities (list "CHOWN" "DAC_OVERRIDE" "FOWNER" "SETGID" "SETUID") }}
+    {{- end }}
   {{- end }}
 {{- end }}
-{{- toJson (dict "folders" $folders "capabilities" ($capabilities | uniq | sortAlpha)) }}
+{{- toJson (dict "folders" $folders "writable" $writable "capabilities" ($capabilities | uniq | sortAlpha)) }}
 {{- end }}

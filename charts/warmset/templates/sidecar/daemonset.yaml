@@ -68,7 +68,7 @@ spec:
             - {name: host-{{ $index }}, mountPath: {{ quote $folder }}, mountPropagation: HostToContainer}
             {{- end }}
             {{- range $index, $folder := $shareFolders }}
-            - {name: share-{{ $index }}, mountPath: {{ quote $folder }}, readOnly: true, mountPropagation: HostToContainer}
+            - {name: share-{{ $index }}, mountPath: {{ quote $folder }}, readOnly: {{ not (has $folder $shares.writable) }}, mountPropagation: HostToContainer}
             {{- end }}
       volumes:
         - {name: config, configMap: {name: warmset-config}}
