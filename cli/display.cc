@@ -78,6 +78,12 @@ std::string StatusAsText(const node::NodeReport& report) {
   row("Fetched",
       fmt::format("{} in {} requests, of which {} failed", FormatBytes(volume.origin_bytes()),
                   volume.origin_reads(), volume.origin_errors()));
+  row("Access", volume.writable() ? "writable" : "read-only");
+  if (volume.writable()) row("Uploaded", FormatBytes(volume.uploaded_bytes()));
+  if (volume.writable() || volume.unsent_files() > 0) {
+    row("Unsent",
+        fmt::format("{} in {} files", FormatBytes(volume.unsent_bytes()), volume.unsent_files()));
+  }
   for (const node::DiskReport& disk : report.disks()) {
     row("Disk", fmt::format("{}: {} of {}", disk.path(), FormatBytes(disk.used_bytes()),
                             FormatBytes(disk.capacity_bytes())));
@@ -132,6 +138,10 @@ std::string StatusAsJson(const node::NodeReport& report) {
                        {"origin_bytes", volume.origin_bytes()},
                        {"origin_reads", volume.origin_reads()},
                        {"origin_errors", volume.origin_errors()},
+                       {"writable", volume.writable()},
+                       {"unsent_files", volume.unsent_files()},
+                       {"unsent_bytes", volume.unsent_bytes()},
+                       {"uploaded_bytes", volume.uploaded_bytes()},
                        {"server_restarts", report.server_restarts()},
                        {"disks", disks}};
   return status.dump(2) + "\n";
