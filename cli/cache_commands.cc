@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"
+#include "cli/daemon.h"
 #include "cli/host_client.h"
 #include "cli/host_mount.h"
 #include "fuse/sidecar/server.h"
@@ -16,7 +17,6 @@
 namespace warmset::cli {
 namespace {
 
-constexpr char kOnHost[] = "On a host";
 constexpr char kInternal[] = "";  // CLI11 hides this group.
 
 void AddReplay(CLI::App& command, bool& own_replay) {
@@ -27,24 +27,53 @@ void AddReplay(CLI::App& command, bool& own_replay) {
       ->check(CLI::IsMember({"auto", "own"}));
 }
 
+constexpr char kMountExamples[] = R"(Examples:
+  warmset mount s3://datasets/imagenet/ /mnt/imagenet --cache-size 200Gi
+  warmset mount hdfs://namenode/data /mnt/data --set refresh=1h --set uid=1000
+  warmset mount s3://runs/today/ /mnt/run --writable --env-file keys.env
+
+A bucket's keys and endpoint come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+AWS_ENDPOINT_URL. To mount at boot, use warmset@.service, or the type `warmset` in /etc/fstab.)";
+
+constexpr char kPrewarmExamples[] = R"(Examples:
+  warmset prewarm /mnt/imagenet
+  warmset prewarm /mnt/imagenet train/ '!*.tmp')";
+
+constexpr char kRefreshExamples[] = R"(Examples:
+  warmset refresh /mnt/imagenet)";
+
+constexpr char kStatusExamples[] = R"(Examples:
+  warmset status /mnt/imagenet
+  warmset status /mnt/imagenet --json | jq .cached_bytes)";
+
 void AddMount(CLI::App& app, Action& action) {
   const auto flags = std::make_shared<MountFlags>();
-  CLI::App& command = AddCommand(app, kOnHost, "mount", "Serve SOURCE on DIR, until stopped",
-                                 action, [flags] { return RunMount(*flags, StopOnSignal()); });
-  command.add_option("SOURCE", flags->source, "A folder or a file: s3://bucket/prefix/")
+  CLI::App& command =
+      AddCommand(app, kOnHost, "mount", "Serve SOURCE on DIR, until stopped", action,
+                 [flags] { return RunMount(*flags, NotifyReady, StopOnSignal()); });
+  command.add_option("SOURCE", flags->source, "A folder or a file at s3://, hdfs:// or file://")
+      ->type_name("URL")
       ->required();
-  command.add_option("DIR", flags->folder, "Where to mount it")->required();
-  command.add_option("--cache-dir", flags->cache_folder,
-                     "Default: a folder in ~/.cache/warmset/mounts");
-  command.add_option("--cache-size", flags->cache_size, "Default: 10Gi");
-  command.add_option("--config", flags->config_file, "A YAML file of tiers and origins");
-  command.add_option("--set", flags->settings, "key=value, named as a claim's annotations are")
+  command.add_option("DIR", flags->folder, "Where to mount it")->type_name("DIR")->required();
+  command
+      .add_option("--cache-dir", flags->cache_folder,
+                  "Where to cache; default: a folder in ~/.cache/warmset/mounts")
+      ->type_name("DIR");
+  command.add_option("--cache-size", flags->cache_size, "The most to cache; default: 10Gi")
+      ->type_name("SIZE");
+  command.add_option("--config", flags->config_file, "A YAML file of tiers and origins")
+      ->type_name("FILE");
+  command.add_option("--env-file", flags->env_file, "Lines of NAME=value, such as the keys")
+      ->type_name("FILE")
+      ->envname("WARMSET_ENV_FILE");
+  command.add_option("--set", flags->settings, "An option, named as a claim's annotations are")
+      ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   command.add_flag("--writable", flags->writable, "Let files be written, through to the source");
+  command.add_flag("--allow-other", flags->allow_other,
+                   "Let other users in, by the files' modes; root's mounts always do");
   AddReplay(command, flags->own_replay);
-  command.footer(
-      "Keys and endpoint come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL.\n"
-      "Example: warmset mount s3://datasets/imagenet/ /mnt/imagenet --cache-size 200Gi");
+  command.footer(kMountExamples);
 }
 
 void AddClients(CLI::App& app, Action& action) {
@@ -54,17 +83,18 @@ void AddClients(CLI::App& app, Action& action) {
     bool json = false;
   };
   const auto flags = std::make_shared<Flags>();
-  const auto add = [&](const char* name, const char* help, Action run) -> CLI::App& {
+  const auto add = [&](const char* name, const char* help, const char* examples,
+                       Action run) -> CLI::App& {
     CLI::App& command = AddCommand(app, kOnHost, name, help, action, std::move(run));
-    command.add_option("DIR", flags->folder, "Where it is mounted")->required();
-    return command;
+    command.add_option("DIR", flags->folder, "Where it is mounted")->type_name("DIR")->required();
+    return *command.footer(examples);
   };
-  add("prewarm", "Load files into the cache; succeeds only when all of them are on disk", [flags] {
-    return RunPrewarm(flags->folder, flags->globs);
-  }).add_option("GLOB", flags->globs, "By gitignore's rules; default: everything");
-  add("refresh", "Look for changes at the origin; returns when readers see them",
+  add("prewarm", "Load files into the cache; succeeds only when all of them are on disk",
+      kPrewarmExamples, [flags] { return RunPrewarm(flags->folder, flags->globs); })
+      .add_option("GLOB", flags->globs, "By gitignore's rules; default: everything");
+  add("refresh", "Look for changes at the origin; returns when readers see them", kRefreshExamples,
       [flags] { return RunRefresh(flags->folder); });
-  add("status", "Show what is listed and cached", [flags] {
+  add("status", "Show what is listed, cached and still to be uploaded", kStatusExamples, [flags] {
     return RunStatus(flags->folder, flags->json);
   }).add_flag("--json", flags->json, "For scripts");
 }

@@ -13,7 +13,9 @@ namespace warmset::cli {
 // Runs a subcommand once its flags are parsed. An error is printed, and the exit code is then 1.
 using Action = std::function<absl::Status()>;
 
-inline constexpr char kInKubernetes[] = "In Kubernetes";  // A group of subcommands in --help.
+// The groups of subcommands in --help.
+inline constexpr char kOnHost[] = "On a host";
+inline constexpr char kInKubernetes[] = "In Kubernetes, run by the chart";
 
 // Adds a subcommand that, if the user chooses it, sets `chosen` to `action`.
 CLI::App& AddCommand(CLI::App& app, const char* group, const char* name, const char* help,

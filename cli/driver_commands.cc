@@ -110,9 +110,10 @@ void AddNode(CLI::App& app, Action& action) {
 void AddHooks(CLI::App& app, Action& action) {
   const auto config_path = std::make_shared<std::string>();
   CLI::App& check =
-      AddCommand(app, kInKubernetes, "check-config", "Fail if a configuration is not valid", action,
+      AddCommand(app, kOnHost, "check-config", "Fail if a configuration is not valid", action,
                  [config_path] { return ReadConfigFile(*config_path).status(); });
-  AddRequired(check, "file", *config_path, "The configuration file");
+  check.add_option("FILE", *config_path, "The configuration file")->type_name("FILE")->required();
+  check.footer("Examples:\n  warmset check-config /etc/warmset/config.yaml");
 
   const auto limit = std::make_shared<absl::Duration>(absl::Minutes(2));
   CLI::App& wait =

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/config_file.h"
+#include "cli/env_file.h"
 #include "fuse/mount/control.h"
 #include "fuse/mount/mount_table.h"
 #include "fuse/sidecar/spec.h"
@@ -185,9 +186,19 @@ absl::Status Prepare(const std::string& address, const std::string& volume_id,
   return absl::OkStatus();
 }
 
+absl::Status TakeDown(const fuse::Connection& connection, const std::string& path) {
+  // Somebody may have detached ours and mounted another in its place.
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(path));
+  if (!mounted || mounted->device != connection.mount_device) return absl::OkStatus();
+  fuse::Abort(path).IgnoreError();  // So that nothing waits for the origin. Only root can.
+  return fuse::Unmount(path);
+}
+
 }  // namespace
 
-absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
+absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status()>& on_mounted,
+                      const std::stop_token& stop) {
+  if (!flags.env_file.empty()) RETURN_IF_ERROR(LoadEnvFile(flags.env_file));
   handover::ServerSetup setup;
   setup.set_on_host(true);
   setup.set_own_replay(flags.own_replay);
@@ -218,22 +229,21 @@ absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop) {
   const sidecar::Supervisor supervisor(*holder, setup, std::move(lock), *std::move(control));
   RETURN_IF_ERROR(Prepare(address, spec.id(), revision, stop));
 
-  const std::string& source = spec.options().at("source");
+  const std::string& source = flags.list_as_typed ? flags.source : spec.options().at("source");
   ASSIGN_OR_RETURN(const auto connection,
                    fuse::Mount({.volume_id = spec.id(),
                                 .source = source.substr(0, kLongestMountName),
-                                .writable = flags.writable},
+                                .writable = flags.writable,
+                                .allow_other = flags.allow_other},
                                path));
   holder->Add(connection);
   LogInfo("{} is mounted on {}", source, path);
-  while (Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {
+  absl::Status status = on_mounted();
+  while (status.ok() && Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {
     if (!connection->Alive()) return absl::OkStatus();
   }
-  // Somebody may have detached ours and mounted another in its place.
-  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(path));
-  if (!mounted || mounted->device != connection->mount_device) return absl::OkStatus();
-  fuse::Abort(path).IgnoreError();  // So that nothing waits for the origin. Only root can.
-  return fuse::Unmount(path);
+  status.Update(TakeDown(*connection, path));
+  return status;
 }
 
 std::string HostControlAddress(const std::string& mount_path) {

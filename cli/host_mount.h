@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -15,14 +16,19 @@ struct MountFlags {
   std::string cache_folder;
   std::string cache_size;
   std::string config_file;
+  std::string env_file;
   std::vector<std::string> settings;  // "key=value"
   bool writable = false;
+  bool allow_other = false;
   bool own_replay = false;
+  // The mount table shows `source`, not its normal form. `mount -a` looks for it there.
+  bool list_as_typed = false;
 };
 
-// `warmset mount`: mounts once the source has proved readable, and serves until `stop`, or until
-// somebody unmounts it.
-absl::Status RunMount(const MountFlags& flags, const std::stop_token& stop);
+// `warmset mount`: mounts once the source has proved readable, calls `on_mounted`, and serves until
+// `stop`, or until somebody unmounts it. If `on_mounted` fails, it unmounts at once.
+absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status()>& on_mounted,
+                      const std::stop_token& stop);
 
 // Where the server of such a mount takes requests, given its path in the mount table.
 std::string HostControlAddress(const std::string& mount_path);

@@ -1,0 +1,107 @@
+#include "cli/daemon.h"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <syslog.h>
+
+#include <array>
+#include <csignal>
+#include <cstddef>
+#include <cstdlib>
+#include <iostream>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+
+namespace warmset::cli {
+namespace {
+
+// A line in the daemon's log. No other is like it, since they are all Printable.
+constexpr std::string_view kReadyLine = "\x06";
+
+// Keeps the standard stream `kept`, and nothing else of the caller's. Whoever reads the output of
+// mount(8) would otherwise wait for as long as the mount lasts.
+void Detach(int kept) {
+  setsid();
+  const int null = open("/dev/null", O_RDWR);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (stream != kept) dup2(null, stream);
+  }
+  closefrom(STDERR_FILENO + 1);
+  std::ignore = chdir("/");
+}
+
+[[noreturn]] void BeDaemon(const Service& service, const Fd& log) {
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  dup2(log.get(), STDERR_FILENO);
+  Detach(STDERR_FILENO);
+  const absl::Status status = service([] {
+    prctl(PR_SET_PDEATHSIG, 0);
+    return WriteAll(STDERR_FILENO, fmt::format("{}\n", kReadyLine));
+  });
+  if (!status.ok()) std::cerr << "warmset: " << Printable(Message(status)) << '\n';
+  std::_Exit(status.ok() ? 0 : 1);
+}
+
+void ToSyslog(const std::string& line) {
+  const bool info = line.find("Z info: ") != std::string::npos;
+  syslog(LOG_DAEMON | (info ? LOG_INFO : LOG_WARNING), "%s", line.c_str());
+}
+
+// The log is a pipe because the daemon's children write to it too. It ends with the last of them.
+[[noreturn]] void BeLogRelay() {
+  Detach(STDIN_FILENO);
+  for (std::string line; std::getline(std::cin, line);) ToSyslog(line);
+  std::_Exit(0);
+}
+
+}  // namespace
+
+absl::Status NotifyReady() {
+  const char* variable = std::getenv("NOTIFY_SOCKET");
+  if (variable == nullptr || *variable == '\0') return absl::OkStatus();
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t length =
+      std::string_view(variable).copy(address.sun_path, sizeof address.sun_path);
+  if (*variable == '@') address.sun_path[0] = '\0';
+
+  constexpr std::string_view kReady = "READY=1";
+  const Fd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!sender.valid() ||
+      sendto(sender.get(), kReady.data(), kReady.size(), 0, reinterpret_cast<sockaddr*>(&address),
+             offsetof(sockaddr_un, sun_path) + length) < 0) {
+    return ErrnoError("notify systemd at {}", variable);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> StartDaemon(const Service& service) {
+  std::array<int, 2> ends{};
+  if (pipe(ends.data()) != 0) return ErrnoError("make a pipe");
+  dup2(Fd(ends[0]).get(), STDIN_FILENO);
+  Fd log(ends[1]);
+  const pid_t daemon = fork();
+  if (daemon < 0) return ErrnoError("start a process");
+  if (daemon == 0) BeDaemon(service, log);
+  log = Fd();
+
+  openlog("warmset", LOG_PID, LOG_DAEMON);
+  std::string said;
+  for (std::string line; std::getline(std::cin, line);) {
+    if (line == kReadyLine) {
+      closelog();
+      if (fork() == 0) BeLogRelay();  // Without one it still serves, and its log is lost.
+      return true;
+    }
+    ToSyslog(line);
+    said += line + '\n';
+  }
+  std::cerr << said;
+  const absl::Status ending = Reap(daemon);
+  if (ending.ok() || absl::IsUnknown(ending)) return false;  // It exited, and so has said why.
+  return ending;
+}
+
+}  // namespace warmset::cli
