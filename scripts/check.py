@@ -103,7 +103,7 @@ def sanitizers(tally: Tally, args: list[str]) -> None:
 
 
 def e2e(tally: Tally, args: list[str]) -> None:
-    if _build(tally, "plain", "warmset"):
+    if _build(tally, "plain", "programs"):
         tally.suite("pytest", *run_pytest(args))
 
 
@@ -124,7 +124,7 @@ def _beside_the_cluster(tally: Tally, parts: list[Part]) -> None:
     """Runs `parts` and all end-to-end tests. Those on a cluster mostly wait, so they overlap."""
     with ClusterLane() as lane:
         with _section("build"):
-            built = _build(tally, "plain", "warmset")
+            built = _build(tally, "plain", "programs")
         if built:
             lane.start()
         # All of a cluster may weigh no more with the scheduler than one process here. This holds
