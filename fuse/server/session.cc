@@ -22,7 +22,8 @@ int MostWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Start(
     std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
-    Replay replay) {
+    Replay replay, std::shared_ptr<writing::Writer> writer) {
+  if (writer) return absl::UnimplementedError("writing");
   ASSIGN_OR_RETURN(auto requests, Requests::Open(std::move(connection)));
   ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume));
   std::unique_ptr<Session> session(new Session(std::move(volume), std::move(dispatcher)));

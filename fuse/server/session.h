@@ -16,6 +16,10 @@
 #include "fuse/mount/connection.h"
 #include "fuse/server/requests.h"
 
+namespace warmset::writing {
+class Writer;
+}
+
 namespace warmset::fuse {
 
 class Dispatcher;
@@ -33,7 +37,7 @@ class Session {
  public:
   static absl::StatusOr<std::unique_ptr<Session>> Start(
       std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
-      Replay replay);
+      Replay replay, std::shared_ptr<writing::Writer> writer = nullptr);
 
   // Waits for the connection to end.
   ~Session();

@@ -21,6 +21,10 @@
 #include "proto/handover.pb.h"
 #include "proto/node.pb.h"
 
+namespace warmset::writing {
+class Writer;
+}
+
 namespace warmset::sidecar {
 
 // A node's store, and the volumes that are open on it. Safe to call from many threads.
@@ -44,6 +48,8 @@ class NodeCache {
   absl::StatusOr<std::string> Prepare(const std::string& id, std::uint64_t revision,
                                       const std::stop_token& stop);
 
+  // Null unless the volume is open, and asks to write.
+  std::shared_ptr<writing::Writer> WriterOf(const std::string& id) { return Entries()[id].writer; }
   bool IsWritable(const std::string& id) { return Entries()[id].writable; }
 
   // See node::ControlRequest::Prewarm. It keeps to the volume's `prewarm-bandwidth`.
@@ -70,8 +76,9 @@ class NodeCache {
     node::VolumeSpec spec;
     std::shared_ptr<volume::Volume> volume;  // Null if it could not be opened.
     std::shared_ptr<peer::Company> company;  // Null then too.
-    std::shared_ptr<Staff> staff;            // And then, and while it is being closed.
-    absl::Status fault;                      // Why the spec is not in force.
+    std::shared_ptr<writing::Writer> writer;
+    std::shared_ptr<Staff> staff;  // And then, and while it is being closed.
+    absl::Status fault;            // Why the spec is not in force.
     volume::Applicant applicant;
     std::map<std::string, std::string> options;  // Those that the volume shows.
     std::uint64_t prewarm_bytes_per_second = 0;

@@ -47,7 +47,8 @@ class Sessions {
   absl::StatusOr<std::unique_ptr<fuse::Session>> Start(
       const std::shared_ptr<const fuse::Connection>& connection) {
     ASSIGN_OR_RETURN(auto volume, cache_.Find(connection->volume_id));
-    return fuse::Session::Start(connection, std::move(volume), replay_);
+    return fuse::Session::Start(connection, std::move(volume), replay_,
+                                cache_.WriterOf(connection->volume_id));
   }
 
   Mounts& mounts_;
