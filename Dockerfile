@@ -14,7 +14,8 @@ FROM docker.io/library/debian:bookworm-slim
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends ca-certificates libabsl20220623 \
       libcpp-httplib0.11 libcurl4 libfmt9 libfuse3-3 libgrpc++1.51 libgssapi-krb5-2 libkrb5-3 \
-      liblmdb0 libprotobuf32 libpugixml1v5 libssl3 libxxhash0 libyaml-cpp0.7 \
+      liblmdb0 libprometheus-cpp-core1.0 libprotobuf32 libpugixml1v5 libssl3 libxxhash0 \
+      libyaml-cpp0.7 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/warmset /usr/local/bin/warmset
 # A library missing from the list above fails the build here, and not a pod later.

@@ -3,10 +3,16 @@ image:
   repository: localhost/warmset
   # -- Defaults to the chart's appVersion.
   tag: ""
+  # -- For all images.
   pullPolicy: IfNotPresent
 
 # -- Secrets for pulling the images, as in a pod's spec.
 imagePullSecrets: []
+
+# -- Added to the pods of the controller, the plugin and the sidecar.
+podLabels: {}
+# -- Likewise. Use it to keep a service mesh out: these pods do their own TLS.
+podAnnotations: {}
 
 # -- Where data is cached and where it may come from; see docs/configuration.md. A change rolls the
 # controller and the sidecars, under running jobs.
@@ -36,9 +42,15 @@ controller:
   nodeGrace: 2m
   # -- How long a leader that has gone silent keeps its lease. At least 3.
   leaseSeconds: 15
+  # -- The chart's own class: high, and it never preempts.
   priorityClassName: warmset-high
+  # -- Where it and the chart's hooks run. It needs no cache, so a system pool will do.
   nodeSelector: {}
+  # -- For the same pods.
   tolerations: []
+  # -- How many replicas a drain may take at once: a number or a percentage.
+  maxUnavailable: 1
+  # -- Its memory grows with the nodes and claims; see docs/sizing.md.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
 
@@ -49,6 +61,7 @@ provisioner:
     tag: v6.3.0
   # -- How often the room in each node's cache is published to the scheduler, if it has changed.
   capacityInterval: 30s
+  # -- Of its container.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
@@ -57,6 +70,7 @@ resizer:
   image:
     repository: registry.k8s.io/sig-storage/csi-resizer
     tag: v2.2.0
+  # -- Of its container.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
@@ -72,6 +86,7 @@ nodes:
   # become the node affinity of new volumes, so that the scheduler sees to that.
   nodeSelector:
     kubernetes.io/os: linux
+  # -- By default every taint, so that tainted GPU nodes get the driver too.
   tolerations:
     - operator: Exists
   # -- How many nodes are upgraded at once: a number or a percentage.
@@ -90,7 +105,9 @@ peers:
 plugin:
   # -- Readers of a mount that no sidecar has served for this long get errors instead of waiting on.
   abortAfter: 10m
+  # -- Without the plugin, no pod with a claim can start or finish on its node.
   priorityClassName: system-node-critical
+  # -- No data passes through it.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
@@ -114,3 +131,41 @@ sidecar:
   # a job of one CPU, reads from SSD were a fifth slower. Set no CPU limit.
   resources:
     requests: {cpu: 500m, memory: 512Mi}
+
+# See docs/monitoring.md.
+metrics:
+  # -- Whether each sidecar serves /metrics. It is plain HTTP, and shows the names of claims.
+  enabled: true
+  # -- On each sidecar's pod.
+  port: 9445
+  podMonitor:
+    # -- Needs the Prometheus Operator.
+    enabled: false
+    # -- The alerts and the dashboard need a scrape at least once a minute.
+    interval: 30s
+    # -- Those that your Prometheus selects by, such as `release: kube-prometheus-stack`.
+    labels: {}
+  rules:
+    # -- The alerts of files/alerts.yaml, as a PrometheusRule. Needs the Prometheus Operator.
+    enabled: false
+    # -- As for the PodMonitor.
+    labels: {}
+  dashboard:
+    # -- files/dashboard.json, in a ConfigMap.
+    enabled: false
+    # -- Those that Grafana's dashboard loader looks for.
+    labels: {grafana_dashboard: "1"}
+
+networkPolicy:
+  # -- Lets into warmset's pods only the traffic that they need. What goes out is left alone.
+  enabled: false
+  # -- Who may read the metrics, as in a NetworkPolicy's `from`. By default, any pod.
+  metricsFrom:
+    - namespaceSelector: {}
+
+# For `helm test`.
+test:
+  # -- If set, the test also claims this source from the release's namespace, and reads from it.
+  source: ""
+  # -- A Secret for that source, in the release's namespace.
+  secret: ""

@@ -20,6 +20,11 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
+{{/* Ours win over the administrator's, since selectors depend on them. */}}
+{{- define "warmset.podLabels" -}}
+{{ merge (include "warmset.labels" . | fromYaml) (first .).Values.podLabels | toYaml }}
+{{- end }}
+
 {{- define "warmset.clusterMetadata" -}}
 name: warmset-{{ last . }}
 labels: {{- include "warmset.labels" . | nindent 2 }}

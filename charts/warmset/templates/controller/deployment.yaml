@@ -32,9 +32,11 @@ spec:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "warmset.labels" $component | nindent 8 }}
+      labels: {{- include "warmset.podLabels" $component | nindent 8 }}
       annotations:
+        kubectl.kubernetes.io/default-container: controller
         checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.controller) | nindent 6 }}
       priorityClassName: {{ quote .Values.controller.priorityClassName }}
@@ -77,6 +79,7 @@ spec:
             - {name: webhook, containerPort: 9444}
           # It listens only once it can answer.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
+          livenessProbe: {tcpSocket: {port: webhook}, periodSeconds: 20, timeoutSeconds: 10}
           # Until the API server has stopped calling it, or a pod could be admitted with no gate.
           lifecycle: {preStop: {sleep: {seconds: 2}}}
           resources: {{ toJson .Values.controller.resources }}
@@ -116,6 +119,8 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "warmset.metadata" $component | nindent 2 }}
 spec:
-  maxUnavailable: 1
+  maxUnavailable: {{ .Values.controller.maxUnavailable }}
+  # A replica that cannot start must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}

@@ -8,9 +8,8 @@ metadata: {{- include "warmset.clusterMetadata" (list $ "controller") | nindent 
 rules:
   # The Secrets that claims name. It cannot list them.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
-  # Which node a token is from, and whether a pod there uses a claim.
+  # Which node a token is from.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
   # It lifts the gates of waiting pods, labels warm nodes, and writes the status of claims.
   - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
@@ -20,7 +19,7 @@ rules:
   # The controller only reads these and creates Events. The rest is for csi-provisioner and
   # csi-resizer.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}

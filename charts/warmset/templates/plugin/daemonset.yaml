@@ -15,7 +15,8 @@ spec:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "warmset.labels" $component | nindent 8 }}
+      labels: {{- include "warmset.podLabels" $component | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
       priorityClassName: {{ quote .Values.plugin.priorityClassName }}

@@ -5,6 +5,9 @@
 {{- range $folders }}
   {{- $shareFolders = without $shareFolders . }}
 {{- end }}
+{{- if and .Values.peers.enabled .Values.metrics.enabled (eq (int .Values.peers.port) (int .Values.metrics.port)) }}
+  {{- fail "metrics.port must differ from peers.port" }}
+{{- end }}
 {{- $security := (include "warmset.unprivileged" 0 | fromYaml).securityContext }}
 {{- with $shares.capabilities }}
   {{- $_ := set $security.capabilities "add" . }}
@@ -20,10 +23,11 @@ spec:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "warmset.labels" $component | nindent 8 }}
+      labels: {{- include "warmset.podLabels" $component | nindent 8 }}
       annotations:
         checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
         checksum/krb5: {{ sha256sum .Values.sidecar.krb5Conf | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
       priorityClassName: {{ quote .Values.sidecar.priorityClassName }}
@@ -47,13 +51,22 @@ spec:
             {{- if .Values.peers.enabled }}
             - --pod-ip=$(POD_IP)
             - --peer-port={{ int .Values.peers.port }}
+            {{- end }}
+            {{- if .Values.metrics.enabled }}
+            - --metrics-address=$(POD_IP):{{ int .Values.metrics.port }}
+            {{- end }}
           ports:
-            - {name: peers, containerPort: {{ int .Values.peers.port }}}
+            {{- range $name := list "peers" "metrics" }}
+            {{- $values := get $.Values $name }}
+            {{- if $values.enabled }}
+            - {name: {{ $name }}, containerPort: {{ int $values.port }}}
+            {{- end }}
             {{- end }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
-          # Ready means that it holds the descriptors, and that stays true.
+          # Ready means that it holds the descriptors, and that stays true. There is no liveness
+          # probe: the supervisor restarts the server, and a kill could lose the node's mounts.
           startupProbe:
             exec: {command: [warmset, sidecar-ready]}
             periodSeconds: 1

@@ -1,0 +1,84 @@
+# Prometheus alert rules. They expect the target labels `job="warmset"` and `node`.
+groups:
+  - name: warmset
+    rules:
+      # By node, since a sidecar that stands by during an upgrade serves no metrics.
+      - alert: WarmsetSidecarDown
+        expr: max by (node) (up{job="warmset"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No sidecar answers on {{ $labels.node }}. Reads there may be waiting.
+      - alert: WarmsetNotScraped
+        expr: absent(up{job="warmset"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus finds no warmset sidecar, so no other alert can fire.
+      - alert: WarmsetServerRestarting
+        expr: sum by (node) (increase(warmset_server_restarts_total[15m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The server on {{ $labels.node }} keeps ending. The sidecar's log says why.
+      - alert: WarmsetReadersStuck
+        expr: >-
+          max by (node, claim_namespace, claim)
+          (warmset_volume_mounted == 1 and warmset_volume_open == 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot be served on
+            {{ $labels.node }}, and its readers wait. The claim's Events say why.
+      # The rest that are about a claim fire once for it, however many nodes see the same.
+      - alert: WarmsetOriginFailing
+        expr: >-
+          count by (claim_namespace, claim)
+          (warmset_volume_faulty == 1 and warmset_volume_open == 1)
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The origin of {{ $labels.claim_namespace }}/{{ $labels.claim }} is failing.
+            What is not cached gives errors after 5 minutes.
+      - alert: WarmsetPrewarmIncomplete
+        expr: >-
+          count by (claim_namespace, claim, state)
+          (warmset_prewarm_state{state=~"failed|no_room"} == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The prewarm of {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot finish
+            ({{ $labels.state }}). The claim's status says what it needs.
+      - alert: WarmsetUploadsStalled
+        expr: >-
+          count by (claim_namespace, claim) (warmset_unsent_bytes > 0
+          and increase(warmset_uploaded_bytes_total[10m]) == 0 and warmset_volume_faulty == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            What is written to {{ $labels.claim_namespace }}/{{ $labels.claim }} is not reaching
+            the origin. Do not remove its nodes.
+      - alert: WarmsetDiskFaulty
+        expr: max by (node, path) (warmset_disk_faulty) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The cache in "{{ $labels.path }}" on {{ $labels.node }} is set aside.
+      - alert: WarmsetCacheDamaged
+        expr: sum by (node, path) (increase(warmset_disk_checksum_failures_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            "{{ $labels.path }}" on {{ $labels.node }} held damaged data, which was fetched again.
+            Check the disk.
+      - alert: WarmsetCacheThrashing
+        expr: >-
+          sum by (node) (increase(warmset_disk_evicted_bytes_total[1h]))
+          > 2 * sum by (node) (warmset_disk_capacity_bytes)
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.node }} replaces its whole cache twice an hour. It needs more disk."

@@ -1,0 +1,18 @@
+{{- with .Values.metrics }}
+{{- if .podMonitor.enabled }}
+{{- if not .enabled }}{{ fail "metrics.podMonitor.enabled needs metrics.enabled" }}{{ end -}}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata: {{- include "warmset.foundMetadata" (list $ "metrics" .podMonitor.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "warmset.selector" (list $ "sidecar") | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      interval: {{ quote .podMonitor.interval }}
+      # The alerts and the dashboard go by these two.
+      relabelings:
+        - {action: replace, targetLabel: job, replacement: warmset}
+        - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
+{{- end }}
+{{- end }}

@@ -1,0 +1,38 @@
+{{- define "warmset.fromComponent" -}}
+{podSelector: {matchLabels: {{ include "warmset.selector" . | fromYaml | toJson }}}}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). A caller adds the rules. */}}
+{{- define "warmset.ingressPolicy" -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "warmset.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "warmset.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+{{- end }}
+
+{{- if .Values.networkPolicy.enabled }}
+{{ include "warmset.ingressPolicy" (list $ "controller") }}
+  ingress:
+    - ports: [{port: nodes}]
+      from:
+        - {{ include "warmset.fromComponent" (list $ "plugin") }}
+    # The API server is no pod, and its addresses differ from cluster to cluster.
+    - ports: [{port: webhook}]
+---
+{{ include "warmset.ingressPolicy" (list $ "plugin") }}
+---
+{{ include "warmset.ingressPolicy" (list $ "sidecar") }}
+  ingress:
+    - ports: [{port: peers}]
+      from:
+        - {{ include "warmset.fromComponent" (list $ "sidecar") }}
+    - ports: [{port: metrics}]
+      from:
+        - {{ include "warmset.fromComponent" (list $ "test") }}
+        {{- range .Values.networkPolicy.metricsFrom }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end }}
