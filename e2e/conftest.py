@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.chart import Chart
+from harness.chart import Chart, example_origins
 from harness.cluster import Cluster
 from harness.driver import Driver
 from harness.minio import Bucket, Minio
@@ -116,7 +116,13 @@ def chart(bare_cluster: Cluster, cluster_proxy: FaultProxy) -> Chart:
     timings = {"certificateLifetime": "30s", "secretInterval": "2s", "leaseSeconds": 8}
     release.values["controller"] = timings | {"nodeGrace": "10s"}
     release.values["sidecar"] = {"graceSeconds": 10}
-    release.install()
+    release.values["config"]["origins"] += example_origins()
+    # The cluster does not enforce it, but its API server checks it.
+    release.values["networkPolicy"] = {"enabled": True}
+    if release.is_installed():
+        release.install()
+    else:
+        release.install_by_readme()
     return release
 
 

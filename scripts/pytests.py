@@ -15,6 +15,7 @@ _PREPARATIONS = [
     ["tools/hdfs/run.sh", "--install"],
     ["scripts/image.sh", "provisioner"],
     ["scripts/image.sh", "resizer"],
+    ["tools/promtool.sh", "--version"],
 ]
 
 

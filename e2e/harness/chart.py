@@ -3,26 +3,34 @@
 import json
 from typing import Any
 
+import yaml
+
+from harness import manual
 from harness.cluster import BRIDGE_IP, Cluster
 from harness.images import provisioner_image, reader_image, resizer_image, warmset_image
 from harness.process import ROOT, CommandError
 
+CHART = ROOT / "charts/warmset"
 RELEASE = "warmset"
 NAMESPACE = "warmset-system"
 
 # Origins at which there is nothing, until a test puts it there.
 NAMENODE_PORTS = (9870, 9871)
+_NAMENODES = [f"http://{BRIDGE_IP}:{port}" for port in NAMENODE_PORTS]
 _OTHER_ORIGINS = [
-    {
-        "prefix": "hdfs://test/",
-        "namenodes": [f"http://{BRIDGE_IP}:{port}" for port in NAMENODE_PORTS],
-        "user": "training",
-        "namespaces": ["*"],
-    },
+    {"prefix": "hdfs://test/", "namenodes": _NAMENODES, "user": "training", "namespaces": ["*"]},
     {"prefix": "file:///mnt/share/", "namespaces": ["*"]},
     {"prefix": "file:///mnt/squashed/", "readAs": {"uid": 2001, "gid": 2001}, "namespaces": ["*"]},
     {"prefix": "file:///mnt/speech/", "namespaces": ["speech"]},
 ]
+
+
+def example_origins() -> list[dict[str, Any]]:
+    """Those that examples/ asks for, with the test's NameNodes, and open to any namespace."""
+    files = sorted(ROOT.glob("examples/*/values.yaml"))
+    origins = [o for file in files for o in yaml.safe_load(file.read_text())["config"]["origins"]]
+    stand_ins = {"namenodes": _NAMENODES, "namespaces": ["*"]}
+    return [{key: stand_ins.get(key, value) for key, value in o.items()} for o in origins]
 
 
 class Chart:
@@ -50,10 +58,29 @@ class Chart:
 
         To upgrade to another image, load `warmset_image("b")` and pass its `values()` as `image`.
         """
-        command = ["upgrade", "--install", RELEASE, str(ROOT / "charts/warmset"), "--values=-"]
+        command = ["upgrade", "--install", RELEASE, str(CHART), "--values=-"]
         command += ["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=5m"]
         try:
             self._cluster.helm(*command, *args, stdin=json.dumps(self.values | overrides))
+        except CommandError as error:
+            error.add_note(self.diagnostics())
+            raise
+
+    def is_installed(self) -> bool:
+        status = self._cluster.helm("status", RELEASE, "--namespace", NAMESPACE, check=False)
+        return status.returncode == 0
+
+    def install_by_readme(self) -> None:
+        """With the README's own command, but for the image, and with `values` added."""
+        image = "image.repository={repository} --set image.tag={tag}".format(**self.values["image"])
+        command = manual.substitute(
+            manual.block("README.md", "helm install").rstrip(),
+            {"image.repository=registry.example/warmset --set image.tag=0.1.0": image},
+        )
+        command += ' --wait --timeout=270s --values=- <<<"$VALUES"'
+        env = self._cluster.shell_environment("default") | {"VALUES": json.dumps(self.values)}
+        try:
+            manual.paste(command, env)
         except CommandError as error:
             error.add_note(self.diagnostics())
             raise

@@ -5,9 +5,12 @@ import ctypes
 import json
 import os
 import socket
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from harness.images import Image
 from harness.process import ROOT, Result, Watchdog, free_port, run
@@ -75,6 +78,18 @@ class Cluster:
     def node_root(self, node: int) -> Path:
         """The node's disk. Mounts made on the node do not show here."""
         return self.folder / f"node{node}"
+
+    def node_proc(self, node: int) -> Path:
+        """The node's own /proc."""
+        return Path("/proc", run(*self._script, "pid", str(node)).stdout.strip(), "root/proc")
+
+    def shell_environment(self, namespace: str) -> dict[str, str]:
+        """With this, kubectl and helm work on that namespace of the cluster."""
+        config = yaml.safe_load((self.folder / "kubeconfig").read_text())
+        config["contexts"][0]["context"]["namespace"] = namespace
+        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as file:
+            yaml.safe_dump(config, file)
+        return {"KUBECONFIG": file.name, "KUBECACHEDIR": str(self.folder / "kubectl-cache")}
 
     def halt(self, node: int) -> None:
         """Cuts the power: the disk is kept, and all else is lost without a word to other nodes."""

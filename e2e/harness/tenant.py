@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness import verifier
+from harness import manual, verifier
 from harness.cluster import Cluster
 from harness.driver import Object
 from harness.epochs import Epoch, parse_epochs
 from harness.images import reader_image
-from harness.process import Result, wait_for
+from harness.process import ROOT, Result, wait_for
 
 
 class Tenant:
@@ -23,6 +23,7 @@ class Tenant:
 
     def __init__(self, cluster: Cluster, keys: Mapping[str, str]) -> None:
         self.cluster = cluster
+        self._keys = dict(keys)
         self.namespace = f"team-{secrets.token_hex(3)}"
         self.apply(
             _object("Namespace", self.namespace),
@@ -35,6 +36,11 @@ class Tenant:
 
     def kubectl(self, *args: str, check: bool = True) -> Result:
         return self.cluster.kubectl("--namespace", self.namespace, *args, check=check)
+
+    def paste(self, script: str, folder: Path = ROOT) -> str:
+        """Runs commands from the docs, as this user, who has the keys in the environment."""
+        env = self.cluster.shell_environment(self.namespace) | self._keys
+        return manual.paste(script, env, folder)
 
     def get(self, *args: str) -> Any:
         return self.cluster.get("--namespace", self.namespace, *args)

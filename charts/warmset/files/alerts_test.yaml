@@ -1,0 +1,130 @@
+# For `promtool test rules`. Each alert has a case that fires, and one beside it that must not.
+rule_files: [alerts.yaml]
+tests:
+  - name: a node is down only when none of its sidecars answers
+    interval: 1m
+    input_series:
+      - {series: 'up{job="warmset", node="a", pod="only"}', values: 1 0x20}
+      - {series: 'up{job="warmset", node="b", pod="serving"}', values: 1x20}
+      - {series: 'up{job="warmset", node="b", pod="standing-by"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: WarmsetSidecarDown}
+      - {eval_time: 20m, alertname: WarmsetNotScraped}
+      - eval_time: 7m
+        alertname: WarmsetSidecarDown
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations: {summary: No sidecar answers on a. Reads there may be waiting.}
+
+  - name: a job of another name is not ours
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other", node="a"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: WarmsetSidecarDown}
+      - eval_time: 20m
+        alertname: WarmsetNotScraped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: warmset}
+            exp_annotations:
+              summary: Prometheus finds no warmset sidecar, so no other alert can fire.
+
+  - name: one restart is no alarm, and neither are old ones
+    interval: 1m
+    input_series:
+      - {series: 'warmset_server_restarts_total{node="a"}', values: 0+1x15}
+      - {series: 'warmset_server_restarts_total{node="b"}', values: 50x7 51x7}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: WarmsetServerRestarting
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations: {summary: The server on a keeps ending. The sidecar's log says why.}
+
+  - name: a closed volume has stuck readers only if it is mounted; an open one blames its origin
+    interval: 1m
+    input_series:
+      - {series: 'warmset_volume_mounted{node="a", claim_namespace="n", claim="stuck"}', values: 1x9}
+      - {series: 'warmset_volume_open{node="a", claim_namespace="n", claim="stuck"}', values: 0x9}
+      - {series: 'warmset_volume_faulty{node="a", claim_namespace="n", claim="stuck"}', values: 1x9}
+      - {series: 'warmset_volume_mounted{node="a", claim_namespace="n", claim="unused"}', values: 0x9}
+      - {series: 'warmset_volume_open{node="a", claim_namespace="n", claim="unused"}', values: 0x9}
+      - {series: 'warmset_volume_open{node="a", claim_namespace="n", claim="away"}', values: 1x9}
+      - {series: 'warmset_volume_faulty{node="a", claim_namespace="n", claim="away"}', values: 1x9}
+      - {series: 'warmset_volume_open{node="b", claim_namespace="n", claim="away"}', values: 1x9}
+      - {series: 'warmset_volume_faulty{node="b", claim_namespace="n", claim="away"}', values: 1x9}
+      - {series: 'warmset_volume_open{node="a", claim_namespace="n", claim="blip"}', values: 1x9}
+      - {series: 'warmset_volume_faulty{node="a", claim_namespace="n", claim="blip"}', values: 0x3 1x5}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: WarmsetReadersStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, claim_namespace: n, claim: stuck}
+            exp_annotations:
+              summary: n/stuck cannot be served on a, and its readers wait. The claim's Events say why.
+      - eval_time: 5m
+        alertname: WarmsetOriginFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: n, claim: away}
+            exp_annotations:
+              summary: The origin of n/away is failing. What is not cached gives errors after 5 minutes.
+
+  - name: a prewarm may take as long as it needs
+    interval: 1m
+    input_series:
+      - {series: 'warmset_prewarm_state{claim_namespace="n", claim="big", state="no_room"}', values: 1x20}
+      - {series: 'warmset_prewarm_state{claim_namespace="n", claim="slow", state="warming"}', values: 1x20}
+      - {series: 'warmset_prewarm_state{claim_namespace="n", claim="slow", state="failed"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WarmsetPrewarmIncomplete
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: n, claim: big, state: no_room}
+            exp_annotations:
+              summary: The prewarm of n/big cannot finish (no_room). The claim's status says what it needs.
+
+  - name: a file that is only kept open is no stalled upload
+    interval: 1m
+    input_series:
+      - {series: 'warmset_unsent_bytes{claim_namespace="n", claim="stalled"}', values: 9x20}
+      - {series: 'warmset_uploaded_bytes_total{claim_namespace="n", claim="stalled"}', values: 5x20}
+      - {series: 'warmset_volume_faulty{claim_namespace="n", claim="stalled"}', values: 1x20}
+      - {series: 'warmset_unsent_bytes{claim_namespace="n", claim="log"}', values: 9+1x20}
+      - {series: 'warmset_uploaded_bytes_total{claim_namespace="n", claim="log"}', values: 0x20}
+      - {series: 'warmset_volume_faulty{claim_namespace="n", claim="log"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: WarmsetUploadsStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, claim_namespace: n, claim: stalled}
+            exp_annotations:
+              summary: What is written to n/stalled is not reaching the origin. Do not remove its nodes.
+
+  - name: disks that fail, lie or churn, beside one whose troubles are over
+    interval: 1m
+    input_series:
+      - {series: 'warmset_disk_faulty{node="a", path="/mnt/0"}', values: 1x90}
+      - {series: 'warmset_disk_faulty{node="b", path="/mnt/0"}', values: 1x9 0x80}
+      - {series: 'warmset_disk_checksum_failures_total{node="a", path="/mnt/0"}', values: 0x80 1x9}
+      - {series: 'warmset_disk_checksum_failures_total{node="b", path="/mnt/0"}', values: 0 7x89}
+      - {series: 'warmset_disk_capacity_bytes{node="a", path="/mnt/0"}', values: 100x90}
+      - {series: 'warmset_disk_capacity_bytes{node="b", path="/mnt/0"}', values: 100x90}
+      - {series: 'warmset_disk_evicted_bytes_total{node="a", path="/mnt/0"}', values: 0+10x90}
+      - {series: 'warmset_disk_evicted_bytes_total{node="b", path="/mnt/0"}', values: 0+1x90}
+    alert_rule_test:
+      - eval_time: 90m
+        alertname: WarmsetDiskFaulty
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, path: /mnt/0}
+            exp_annotations: {summary: The cache in "/mnt/0" on a is set aside.}
+      - eval_time: 90m
+        alertname: WarmsetCacheDamaged
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, path: /mnt/0}
+            exp_annotations:
+              summary: '"/mnt/0" on a held damaged data, which was fetched again. Check the disk.'
+      - eval_time: 90m
+        alertname: WarmsetCacheThrashing
+        exp_alerts:
+          - exp_labels: {severity: info, node: a}
+            exp_annotations: {summary: a replaces its whole cache twice an hour. It needs more disk.}

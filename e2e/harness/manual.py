@@ -1,0 +1,45 @@
+"""The code blocks of the README and the docs, so that tests run what a reader would paste."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.minio import Bucket, Minio
+from harness.process import ROOT, run
+
+
+def blocks(page: str) -> list[str]:
+    """`page` is a path in the repository."""
+    return re.findall(r"^```\w*\n(.*?)^```$", (ROOT / page).read_text(), re.M | re.S)
+
+
+def block(page: str, words: str) -> str:
+    """The first block that has `words`."""
+    for text in blocks(page):
+        if words in text:
+            return text
+    raise LookupError(f"{page} has no code block with {words!r}")
+
+
+def substitute(text: str, stand_ins: Mapping[str, str]) -> str:
+    """Each key must be there, so that a change to the page cannot leave a test running less."""
+    for old, new in stand_ins.items():
+        if old not in text:
+            raise LookupError(f"{old!r} is not in:\n{text}")
+        text = text.replace(old, new)
+    return text
+
+
+def paste(script: str, env: Mapping[str, str], folder: Path = ROOT) -> str:
+    """Runs `script` in `folder`, up to its first failure, and returns its output."""
+    shell = ["env", "--chdir", str(folder), "bash", "-euo", "pipefail", "-c", script]
+    return run("timeout", "--verbose", "280", *shell, env=os.environ | dict(env)).stdout
+
+
+def bucket(minio: Minio, name: str) -> Bucket:
+    """One that the pages name, and so one that tests share."""
+    with contextlib.suppress(minio.client.exceptions.BucketAlreadyOwnedByYou):
+        minio.bucket(name)
+    return Bucket(minio.client, name)

@@ -1,0 +1,46 @@
+"""What warmset's processes on a node hold: memory, descriptors and threads."""
+
+import contextlib
+import dataclasses
+import os
+from pathlib import Path
+
+from harness.cluster import Cluster
+
+
+@dataclasses.dataclass(frozen=True)
+class Process:
+    node: int
+    role: str  # Its subcommand: "controller", "node", "sidecar" or "serve".
+    pid: int  # On its node.
+    born: int  # In clock ticks. No later process has both the same id and this.
+
+
+@dataclasses.dataclass(frozen=True)
+class Usage:
+    memory_mib: float  # Its own, and so neither mapped files nor the page cache.
+    threads: int
+    descriptors: list[str]  # What each leads to.
+
+
+def measure(cluster: Cluster, node: int) -> dict[Process, Usage]:
+    found = {}
+    for folder in cluster.node_proc(node).glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
+            program, *args = (folder / "cmdline").read_text(errors="replace").split("\0")
+            if program == "warmset" and args[0] in ("controller", "node", "sidecar", "serve"):
+                born = int((folder / "stat").read_text().rpartition(")")[2].split()[19])
+                found[Process(node, args[0], int(folder.name), born)] = _usage(folder)
+    return found
+
+
+def _usage(folder: Path) -> Usage:
+    status = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    if "RssAnon" not in status:
+        raise ProcessLookupError
+    kib = sum(int(status[field].split()[0]) for field in ("RssAnon", "RssShmem"))
+    descriptors = []
+    for link in (folder / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            descriptors.append(os.readlink(link))
+    return Usage(kib / 1024, int(status["Threads"]), sorted(descriptors))

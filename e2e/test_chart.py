@@ -1,0 +1,156 @@
+"""The chart's files, with no cluster."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from harness import manual
+from harness.chart import CHART
+from harness.manifests import PLAIN, plain, render, template
+from harness.process import ROOT, WARMSET, run
+
+PROMTOOL = ROOT / "tools/promtool.sh"
+ALERTS = CHART / "files/alerts.yaml"
+
+
+def pod_of(workload):
+    return workload["spec"]["template"]
+
+
+def test_the_plain_manifests_are_current():
+    assert PLAIN.read_text() == plain(), "run: ./dev run python -m harness.manifests"
+
+
+def test_every_value_is_described_and_in_the_schema():
+    lines = (CHART / "values.yaml").read_text().splitlines()
+
+    def is_described(key):
+        above = "\n".join(lines[: key.start_mark.line])
+        return re.search(r"# -- .*(\n *#.*)*\Z", above) is not None
+
+    def check(mapping, schema, path):
+        assert {key.value for key, _ in mapping.value} == schema["properties"].keys() - {"global"}
+        for key, value in mapping.value:
+            if not is_described(key):
+                assert isinstance(value, yaml.MappingNode), f"{path}{key.value} is not described"
+                check(value, schema["properties"][key.value], f"{path}{key.value}.")
+
+    check(
+        yaml.compose("\n".join(lines)), json.loads((CHART / "values.schema.json").read_text()), ""
+    )
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("sidecar.resource.limits.cpu=1", "resource"),
+        ("controller.leaseSeconds=2", "leaseSeconds"),
+        ("plugin.abortAfter=600", "abortAfter"),
+        ("nodes.upgradeAtOnce=0%", "upgradeAtOnce"),
+        ("nodes.kubeletDir=kubelet", "kubeletDir"),
+        ("nodes.nodeSelector.gpu=true", "gpu"),
+        ("config.tiers.name=ssd", "tiers"),
+        ("metrics.port=9444", "must differ from peers.port"),
+        ("metrics.enabled=false,metrics.podMonitor.enabled=true", "needs metrics.enabled"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(setting, words):
+    result = template(f"--set={setting}", check=False)
+    assert result.returncode != 0
+    assert words in result.stderr
+
+
+def test_only_a_writable_share_is_mounted_for_writing():
+    def sidecar(*origins):
+        (container,) = pod_of(render(config={"origins": origins})["DaemonSet/sidecar"])["spec"][
+            "containers"
+        ]
+        shares = [m for m in container["volumeMounts"] if m["name"].startswith("share")]
+        powers = container["securityContext"]["capabilities"].get("add", [])
+        return {m["mountPath"]: m["readOnly"] for m in shares}, powers
+
+    archive = {"prefix": "file:///srv/archive/", "writable": False}
+    assert sidecar(archive, {"prefix": "s3://", "writable": True}) == (
+        {"/srv": True},
+        ["DAC_OVERRIDE"],
+    )
+    assert sidecar(archive, {"prefix": "file:///mnt/results/", "writable": True}) == (
+        {"/srv": True, "/mnt": False},
+        ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"],
+    )
+
+
+def test_an_administrators_labels_reach_every_pod_and_break_no_selector():
+    labels = {"team": 'a: "b"', "app.kubernetes.io/name": "other"}
+    objects = render(podLabels=labels, podAnnotations={"sidecar.istio.io/inject": "false"})
+    for name in "Deployment/controller", "DaemonSet/plugin", "DaemonSet/sidecar":
+        metadata = pod_of(objects[name])["metadata"]
+        assert metadata["labels"]["team"] == labels["team"]
+        assert metadata["annotations"]["sidecar.istio.io/inject"] == "false"
+        assert (
+            objects[name]["spec"]["selector"]["matchLabels"].items() <= metadata["labels"].items()
+        )
+
+
+def test_the_network_policies_admit_each_caller_and_no_other():
+    scraper = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
+    objects = render(networkPolicy={"enabled": True, "metricsFrom": [scraper]})
+    workloads = "Deployment/controller", "DaemonSet/plugin", "DaemonSet/sidecar"
+    pods = {name.partition("/")[2]: pod_of(objects[name]) for name in workloads}
+    labels = {name: pod["metadata"]["labels"] for name, pod in pods.items()}
+    labels |= {"test": objects["Pod/test"]["metadata"]["labels"], "stranger": {}}
+    labels |= {"prometheus": {"app": "prometheus"}}
+
+    def selected(peer):
+        wanted = peer["podSelector"].get("matchLabels", {}).items()
+        return {name for name, has in labels.items() if wanted <= has.items()}
+
+    callers = {}
+    for name, pod in pods.items():
+        policy = objects[f"NetworkPolicy/{name}"]["spec"]
+        assert selected(policy) == {name}
+        rules = {rule["ports"][0]["port"]: rule for rule in policy.get("ingress", [])}
+        assert rules.keys() == {p["name"] for p in pod["spec"]["containers"][0].get("ports", [])}
+        for port, rule in rules.items():
+            callers[port] = set().union(*map(selected, rule.get("from", [{"podSelector": {}}])))
+    assert callers == {
+        "nodes": {"plugin"},
+        "webhook": set(labels),
+        "peers": {"sidecar"},
+        "metrics": {"prometheus", "test"},
+    }
+
+
+def test_the_operators_objects_carry_what_the_manual_gives_without_it():
+    objects = render(**yaml.safe_load(manual.block("docs/monitoring.md", "podMonitor")))
+    assert objects["PrometheusRule/alerts"]["spec"] == yaml.safe_load(ALERTS.read_text())
+    dashboard = objects["ConfigMap/dashboard"]["data"]["warmset.json"]
+    assert dashboard == (CHART / "files/dashboard.json").read_text()
+
+    monitor, sidecar = objects["PodMonitor/metrics"], pod_of(objects["DaemonSet/sidecar"])
+    assert monitor["metadata"]["labels"]["release"] == "kube-prometheus-stack"
+    assert monitor["spec"]["selector"] == objects["DaemonSet/sidecar"]["spec"]["selector"]
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    assert endpoint["port"] in [port["name"] for port in sidecar["spec"]["containers"][0]["ports"]]
+    assert [rule["targetLabel"] for rule in endpoint["relabelings"]] == ["job", "node"]
+
+
+def test_every_alert_is_valid_tested_and_in_the_manual():
+    tests = CHART / "files/alerts_test.yaml"
+    run(PROMTOOL, "check", "rules", ALERTS)
+    run(PROMTOOL, "test", "rules", tests)
+    alerts = {rule["alert"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
+    cases = [
+        c for test in yaml.safe_load(tests.read_text())["tests"] for c in test["alert_rule_test"]
+    ]
+    assert {case["alertname"] for case in cases if "exp_alerts" in case} == alerts
+    assert set(re.findall(r"`(Warmset\w+)`", (ROOT / "docs/monitoring.md").read_text())) == alerts
+
+
+@pytest.mark.parametrize("example", ["hdfs", "lustre"])
+def test_an_examples_values_are_valid_as_written(example, tmp_path):
+    objects = render(**yaml.safe_load((ROOT / f"examples/{example}/values.yaml").read_text()))
+    (tmp_path / "config.yaml").write_text(objects["ConfigMap/config"]["data"]["config.yaml"])
+    assert run(WARMSET, "check-config", tmp_path / "config.yaml", check=False).returncode == 0

@@ -1,0 +1,231 @@
+"""Claims, pods, prewarms, refreshes and kills, all at once and for a long time.
+
+    WARMSET_SOAK_SECONDS=1800 ./dev test e2e -m soak -s e2e/test_cluster_soak.py
+
+A process that is killed can show no leak, so some are spared. The cluster is measured at rest
+after a third of the time and again at the end, and those that lived through both are compared.
+"""
+
+import collections
+import contextlib
+import itertools
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import usage, verifier
+from harness.cluster import NODES
+from harness.content import small_files
+from harness.epochs import parse_epochs
+from harness.process import wait_for
+from harness.tenant import Readers, claim, pod
+from harness.warmth import Dataset
+
+SECONDS = float(os.environ.get("WARMSET_SOAK_SECONDS", 1800))
+SEED = int(os.environ.get("WARMSET_SOAK_SEED", random.randrange(1 << 32)))
+USERS = 3
+
+# Node 1 loses only servers, so its supervisor and plugin see many. Node 3 loses nothing.
+VICTIMS = [("server", 1), ("server", 2), ("sidecar", 2), ("plugin", 2)]
+SPARED = [(1, "node"), (1, "sidecar"), (3, "node"), (3, "sidecar"), (3, "serve")]
+
+# What may come and go without being a leak: connections and threads that are kept for reuse, and
+# memory that malloc keeps.
+SPARE_DESCRIPTORS = 8
+SPARE_THREADS = 8
+SPARE_MIB = 12
+
+
+class Soak:
+    def __init__(self, tenant, driver, bucket):
+        self.tenant, self.driver, self.bucket = tenant, driver, bucket
+        self.done = collections.Counter()
+        self._lock = threading.Lock()
+        self._numbers = itertools.count()
+        self._dice = random.Random(SEED)
+
+    def run(self, seconds, victims):
+        """Returns when each user has deleted its last claim. The first failure ends it early."""
+        over = threading.Event()
+
+        def repeat(step, dice):
+            try:
+                while not over.is_set():
+                    step(dice)
+            finally:
+                over.set()
+
+        # In turns, so that even a short run has each kind.
+        turns = itertools.cycle(self._dice.sample(victims, len(victims)))
+
+        def kill_next(dice):
+            if not over.wait(dice.uniform(1, 8)):
+                self._kill(*next(turns), dice)
+
+        steps = [kill_next, *[self._live_one_claim] * USERS]
+        with ThreadPoolExecutor(len(steps)) as pool:
+            runs = [pool.submit(repeat, s, random.Random(self._dice.random())) for s in steps]
+            try:
+                over.wait(seconds)
+            finally:
+                over.set()
+        for finished in runs:
+            finished.result()
+
+    def _count(self, what, more=1):
+        with self._lock:
+            self.done[what] += more
+
+    def _kill(self, victim, node, dice):
+        if victim == "server":
+            cluster = self.tenant.cluster
+            (server,) = wait_for(
+                "a server", lambda: [p for p in usage.measure(cluster, node) if p.role == "serve"]
+            )
+            cluster.node_exec(node, "sh", "-c", f"kill -KILL {server.pid}")
+        else:
+            target = dice.choice(self.driver.pods(victim, node=node))
+            self.driver.signal(target, "SIGKILL")
+            self.driver.delete([target], "--force", "--grace-period=0")
+        # One at a time: a node that loses plugin and sidecar at once loses its mounts.
+        self.driver.settle()
+        self._count(f"kills of a {victim}")
+
+    def _live_one_claim(self, dice):
+        name = f"set-{next(self._numbers)}"
+        files = small_files(dice.randrange(20, 200), size=dice.randrange(1, 30_000))
+        files["large"] = dice.randrange(2 << 20, 6 << 20)
+        self.bucket.seed(files, prefix=f"{name}/")
+        dataset = Dataset(self.tenant, name)
+        self.tenant.apply(claim(name, self.bucket.url(name)))
+        if prewarmed := dice.random() < 0.6:
+            dataset.annotate(prewarm="all", prewarm_copies=dice.choice(["1", "2", "all"]))
+            if dice.random() < 0.5:
+                dataset.wait_for("Warm")
+
+        pods = {f"{name}-{node}": node for node in dice.sample(NODES, dice.randint(1, 2))}
+        self.tenant.apply(*(pod(job, name, node) for job, node in pods.items()))
+        for job in pods:
+            self.tenant.wait_for_pod(job)
+            self._verify(job, files)
+
+        # A file's bytes follow from its size, so these are other bytes.
+        gone, replaced = dice.sample(sorted(files), 2)
+        changes = {replaced: files[replaced] + 1, "new/file": dice.randrange(1, 100_000)}
+        self.bucket.delete(f"{name}/{gone}")
+        self.bucket.seed(changes, prefix=f"{name}/")
+        files = {file: size for file, size in (files | changes).items() if file != gone}
+        dataset.annotate(refresh_now="1")
+        for job in pods:
+            wait_for(f"{job} to see the refresh", lambda job=job: self._listing(job) == files)
+            self._verify(job, files)
+        if prewarmed:
+            dataset.wait_for("Warm")
+
+        self.tenant.kubectl("delete", "--timeout=280s", f"pvc/{name}", *(f"pod/{p}" for p in pods))
+        self._count("claims, each refreshed")
+        self._count("prewarms", prewarmed)
+        self._count("pods", len(pods))
+
+    def _listing(self, job):
+        find = ["find", "/data", "-type", "f", "-printf", r"%P %s\n"]
+        # It may meet a file just as the refresh takes it away.
+        lines = self.tenant.kubectl("exec", job, "--", *find, check=False).stdout.splitlines()
+        return {name: int(size) for name, size in map(str.split, lines)}
+
+    def _verify(self, job, files):
+        read = ["python3", "-m", "harness.epochs", "/data", "2", "--uncached"]
+        epochs = parse_epochs(self.tenant.kubectl("exec", job, "--", *read).stdout)
+        assert [(e.files, e.bytes) for e in epochs] == [(len(files), sum(files.values()))] * 2
+        self._count("files verified", 2 * len(files))
+
+
+def measure(cluster):
+    return {p: used for node in NODES for p, used in usage.measure(cluster, node).items()}
+
+
+def wait_for_rest(cluster, driver, mounts):
+    """Until nothing is left of the claims that came and went, in the API or on any node."""
+    wait_for("the volumes to go", lambda: len(cluster.get("pv")["items"]) == 1)
+    wait_for("the mounts to go", lambda: {n: sorted(driver.mounts(n)) for n in NODES} == mounts)
+    (volume,) = cluster.get("pv")["items"]
+
+    def indexes():
+        shelves = (cluster.node_root(node) / "var/lib/warmset/index" for node in NODES)
+        return {index.name for shelf in shelves for index in shelf.iterdir()}
+
+    wait_for("their caches to be erased", lambda: indexes() == {volume["metadata"]["name"]})
+
+
+def leaks(before, after):
+    found = []
+    for process in before.keys() & after.keys():
+        old, new = before[process], after[process]
+        gained = collections.Counter(new.descriptors) - collections.Counter(old.descriptors)
+        lasting = [name for name in gained if name == "/dev/fuse" or name.endswith("(deleted)")]
+        if lasting or len(new.descriptors) > len(old.descriptors) + SPARE_DESCRIPTORS:
+            found.append(f"{process} gained descriptors: {gained}")
+        if new.threads > old.threads + SPARE_THREADS:
+            found.append(f"{process} went from {old.threads} to {new.threads} threads")
+        if new.memory_mib > old.memory_mib + SPARE_MIB:
+            found.append(f"{process} went from {old.memory_mib:.0f} to {new.memory_mib:.0f} MiB")
+    return found
+
+
+@pytest.fixture
+def forgetful_release(chart, driver):
+    """Erases a deleted claim's cache at once, so that whatever stays is a leak."""
+    chart.install(config=chart.values["config"] | {"retainFor": "1s"})
+    driver.settle()
+    yield
+    chart.install()
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(SECONDS + 1500)
+def test_a_long_life_leaks_nothing_and_misreads_nothing(
+    cluster, forgetful_release, tenant, driver, bucket
+):
+    print(f"\nWARMSET_SOAK_SEED={SEED}")
+    bucket.seed(verifier.FILES, prefix="steady/")
+    tenant.apply(claim("steady", bucket.url("steady")))
+    steady = [Readers(tenant, f"steady-{node}", "steady", node) for node in NODES]
+    wait_for("earlier tests' volumes to go", lambda: len(cluster.get("pv")["items"]) == 1)
+    mounts = {node: sorted(driver.mounts(node, tenant.volume("steady"))) for node in NODES}
+    soak = Soak(tenant, driver, bucket)
+
+    soak.run(SECONDS / 3, [*VICTIMS, ("controller", None)])
+    wait_for_rest(cluster, driver, mounts)
+    before = measure(cluster)
+    soak.run(SECONDS * 2 / 3, VICTIMS)
+    wait_for_rest(cluster, driver, mounts)
+    with contextlib.suppress(TimeoutError):  # Idle connections and threads take a while to end.
+        wait_for("the processes to rest", lambda: not leaks(before, measure(cluster)), timeout=90)
+    after = measure(cluster)
+
+    print(", ".join(f"{count} {what}" for what, count in sorted(soak.done.items())))
+    print("node  process       MiB         descriptors  threads")
+    lived = sorted(before.keys() & after.keys(), key=lambda p: (p.node, p.role))
+    for process in lived:
+        old, new = before[process], after[process]
+        print(
+            f"{process.node:4}  {process.role:10} {old.memory_mib:5.1f} > {new.memory_mib:5.1f}"
+            f" {len(old.descriptors):6} > {len(new.descriptors):3}"
+            f" {old.threads:5} > {new.threads:3}"
+        )
+    assert leaks(before, after) == []
+    assert set(SPARED) <= {(process.node, process.role) for process in lived}, "one has crashed"
+    assert [process.role for process in lived].count("controller") == 2, "one has crashed"
+    assert all(soak.done[f"kills of a {victim}"] for victim, _ in VICTIMS)
+    for readers in steady:
+        readers.wait_for_progress()
+
+    tenant.kubectl("delete", "pods,pvc", "--all")
+    wait_for("every mount to go", lambda: not any(driver.mounts(node) for node in NODES))
+    wait_for(
+        "every FUSE descriptor to be closed",
+        lambda: not any("/dev/fuse" in used.descriptors for used in measure(cluster).values()),
+    )
