@@ -2,12 +2,14 @@
 
 #include <cstdlib>
 #include <map>
+#include <optional>
 
 #include "base/database.h"
 #include "base/log.h"
 #include "fuse/mount/holder.h"
 #include "fuse/server/session.h"
 #include "fuse/sidecar/control_service.h"
+#include "fuse/sidecar/metrics_service.h"
 
 namespace warmset::sidecar {
 namespace {
@@ -73,6 +75,12 @@ absl::Status RunServer(Fd supervisor) {
   ASSIGN_OR_RETURN(const std::unique_ptr<NodeCache> cache, NodeCache::Open(setup, mounts));
   Sessions sessions(mounts, *cache, setup.own_replay() ? fuse::Replay::kOwn : fuse::Replay::kAuto);
   const ControlService control(std::move(fds[0]), *cache);
+  std::optional<MetricsService> metrics;
+  if (!setup.metrics_address().empty()) {
+    metrics.emplace(setup.metrics_address(), [&](const std::stop_token& stop) {
+      return cache->Report(/*exact=*/false, stop);
+    });
+  }
 
   ThreadGroup chores;
   chores.Spawn([&](const std::stop_token& stop) {
