@@ -2,13 +2,14 @@
 
     WARMSET_SOAK_SECONDS=1800 ./dev test e2e -m soak -s e2e/test_cluster_soak.py
 
-A process that is killed can show no leak, so some are spared. The cluster is measured at rest
-after a third of the time and again at the end, and those that lived through both are compared.
+A process that is killed can show no leak, so some are spared. They are measured at rest after each
+round, and must end as they were after the first third of the rounds.
 """
 
 import collections
 import contextlib
 import itertools
+import math
 import os
 import random
 import threading
@@ -26,6 +27,7 @@ from harness.warmth import Dataset
 
 SECONDS = float(os.environ.get("WARMSET_SOAK_SECONDS", 1800))
 SEED = int(os.environ.get("WARMSET_SOAK_SEED", random.randrange(1 << 32)))
+ROUNDS = 3 * math.ceil(SECONDS / 900)
 USERS = 3
 
 # Node 1 loses only servers, so its supervisor and plugin see many. Node 3 loses nothing.
@@ -65,7 +67,15 @@ class Soak:
             if not over.wait(dice.uniform(1, 8)):
                 self._kill(*next(turns), dice)
 
-        steps = [kill_next, *[self._live_one_claim] * USERS]
+        (sidecar,) = self.driver.pods("sidecar", node=3)
+        path = "/api/v1/namespaces/{namespace}/pods/{name}:9445".format(**sidecar["metadata"])
+
+        def scrape(_):
+            assert 'claim="steady"' in self.driver.kubectl("get", "--raw", f"{path}/proxy/metrics")
+            self._count("scrapes")
+            over.wait(3)
+
+        steps = [kill_next, scrape, *[self._live_one_claim] * USERS]
         with ThreadPoolExecutor(len(steps)) as pool:
             runs = [pool.submit(repeat, s, random.Random(self._dice.random())) for s in steps]
             try:
@@ -126,7 +136,7 @@ class Soak:
             dataset.wait_for("Warm")
 
         self.tenant.kubectl("delete", "--timeout=280s", f"pvc/{name}", *(f"pod/{p}" for p in pods))
-        self._count("claims, each refreshed")
+        self._count("claims")
         self._count("prewarms", prewarmed)
         self._count("pods", len(pods))
 
@@ -175,6 +185,16 @@ def leaks(before, after):
     return found
 
 
+def print_table(processes, samples):
+    print("MiB/descriptors/threads after each round")
+    for process in processes:
+        cells = [
+            f"{used.memory_mib:.1f}/{len(used.descriptors)}/{used.threads}" if used else "-"
+            for used in (sample.get(process) for sample in samples)
+        ]
+        print(f"node{process.node} {process.role:10}", *(f"{cell:>12}" for cell in cells))
+
+
 @pytest.fixture
 def forgetful_release(chart, driver):
     """Erases a deleted claim's cache at once, so that whatever stays is a leak."""
@@ -197,31 +217,27 @@ def test_a_long_life_leaks_nothing_and_misreads_nothing(
     mounts = {node: sorted(driver.mounts(node, tenant.volume("steady"))) for node in NODES}
     soak = Soak(tenant, driver, bucket)
 
-    soak.run(SECONDS / 3, [*VICTIMS, ("controller", None)])
-    wait_for_rest(cluster, driver, mounts)
-    before = measure(cluster)
-    soak.run(SECONDS * 2 / 3, VICTIMS)
-    wait_for_rest(cluster, driver, mounts)
+    samples = []
+    for number in range(ROUNDS):
+        settling_in = number < ROUNDS // 3
+        soak.run(SECONDS / ROUNDS, [*VICTIMS, ("controller", None)] if settling_in else VICTIMS)
+        wait_for_rest(cluster, driver, mounts)
+        for readers in steady:
+            readers.wait_for_progress()
+        samples.append(measure(cluster))
+        print(", ".join(f"{what}: {count}" for what, count in sorted(soak.done.items())))
+
+    before = samples[ROUNDS // 3 - 1]
     with contextlib.suppress(TimeoutError):  # Idle connections and threads take a while to end.
         wait_for("the processes to rest", lambda: not leaks(before, measure(cluster)), timeout=90)
-    after = measure(cluster)
-
-    print(", ".join(f"{count} {what}" for what, count in sorted(soak.done.items())))
-    print("node  process       MiB         descriptors  threads")
+    after = samples[-1] = measure(cluster)
     lived = sorted(before.keys() & after.keys(), key=lambda p: (p.node, p.role))
-    for process in lived:
-        old, new = before[process], after[process]
-        print(
-            f"{process.node:4}  {process.role:10} {old.memory_mib:5.1f} > {new.memory_mib:5.1f}"
-            f" {len(old.descriptors):6} > {len(new.descriptors):3}"
-            f" {old.threads:5} > {new.threads:3}"
-        )
+    print_table(lived, samples)
+
     assert leaks(before, after) == []
     assert set(SPARED) <= {(process.node, process.role) for process in lived}, "one has crashed"
     assert [process.role for process in lived].count("controller") == 2, "one has crashed"
     assert all(soak.done[f"kills of a {victim}"] for victim, _ in VICTIMS)
-    for readers in steady:
-        readers.wait_for_progress()
 
     tenant.kubectl("delete", "pods,pvc", "--all")
     wait_for("every mount to go", lambda: not any(driver.mounts(node) for node in NODES))
