@@ -4,3 +4,6 @@ add_executable(warmset main.cc)
 target_link_libraries(warmset PRIVATE cli)
 target_compile_definitions(warmset PRIVATE WARMSET_VERSION="${PROJECT_VERSION}")
 set_target_properties(warmset PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_subdirectory(kubectl)
+add_dependencies(warmset kubectl-warmset)

@@ -51,9 +51,10 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
     if (key.starts_with(kube::kWarmthPrefix)) labels[key] = std::nullopt;
   }
   kube::Edits annotations;
-  const absl::StatusOr<std::uint64_t> said = ParseBytes(ValueIn(node.status, kube::kRoomKey));
   if (host == nullptr) {
-    if (node.status.contains(kube::kRoomKey)) annotations[StatusKey(kube::kRoomKey)] = std::nullopt;
+    for (const char* key : {kube::kRoomKey, kube::kCapacityKey, kube::kFaultKey}) {
+      if (node.status.contains(key)) annotations[StatusKey(key)] = std::nullopt;
+    }
   } else {
     for (const auto& [id, share] : host->shares) {
       if (share.warmth == 0) continue;
@@ -62,9 +63,17 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
       labels[key] = value;
       if (ValueIn(node.labels, key) == value) labels.erase(key);
     }
-    if (!said.ok() ||
-        std::max(room, *said) - std::min(room, *said) > host->capacity_bytes / kRoomSteps) {
-      annotations[StatusKey(kube::kRoomKey)] = std::to_string(room);
+    for (const auto& [key, bytes] : {std::pair<const char*, std::uint64_t>(kube::kRoomKey, room),
+                                     {kube::kCapacityKey, host->capacity_bytes}}) {
+      const absl::StatusOr<std::uint64_t> said = ParseBytes(ValueIn(node.status, key));
+      if (!said.ok() ||
+          std::max(bytes, *said) - std::min(bytes, *said) > host->capacity_bytes / kRoomSteps) {
+        annotations[StatusKey(key)] = std::to_string(bytes);
+      }
+    }
+    if (const std::string fault = DiskFaults(*host);
+        fault != ValueIn(node.status, kube::kFaultKey)) {
+      annotations[StatusKey(kube::kFaultKey)] = fault.empty() ? std::nullopt : std::optional(fault);
     }
   }
   if (labels.empty() && annotations.empty()) return absl::OkStatus();

@@ -141,6 +141,36 @@ TEST_CASE_METHOD(Town, "Copies of different claims leave each other room") {
   CHECK(catalog->RoomOn("a") == 140 * kMiB);
 }
 
+TEST_CASE_METHOD(Town, "Nodes and claims show a fault for as long as it lasts") {
+  const auto node_says = [&](const std::string& key) {
+    Settle();
+    return server.Text(NodePath("a"), "/metadata/annotations/status.warmset.io~1" + key);
+  };
+  node::DiskReport& disk = *reports["a"].mutable_disks(0);
+  disk.set_path("/mnt/ssd");
+  disk.set_fault("EIO");
+  Holds("b", kMiB).set_fault(std::string(5000, 'x'));
+  CHECK(node_says("fault") == "/mnt/ssd: EIO");
+  CHECK(node_says("capacity") == "0");
+  CHECK_THAT(Says("detail"), Contains(R"("volumeFaults":{"b":"xxx)") && !Contains("diskFaults"));
+  CHECK(Says("detail").size() < 1000);
+  Holds("a", 0);
+  CHECK_THAT(Says("detail"), Contains(R"("diskFaults":{"a":"/mnt/ssd: EIO"})"));
+
+  SECTION("it is mended") {
+    disk.clear_fault();
+    Holds("b", kMiB).clear_fault();
+    CHECK(node_says("capacity") == std::to_string(300 * kMiB));
+    CHECK_THAT(Says("detail"), !Contains("Faults"));
+  }
+  SECTION("the node is lost") {
+    FallSilent("a");
+    clock.Advance(kGrace);
+    CHECK(node_says("capacity").empty());
+  }
+  CHECK(node_says("fault").empty());
+}
+
 TEST_CASE_METHOD(Town, "A lost copy is made again elsewhere, after a grace") {
   Annotate("prewarm", "all");
   Answers("a", WarmReport::DONE);

@@ -17,6 +17,8 @@ using node::WarmReport;
 constexpr std::size_t kMostNodesInMessage = 3;
 constexpr std::size_t kMostNodesInDetail = 16;
 constexpr std::size_t kMostMessageBytes = 1000;
+constexpr std::size_t kMostFaultsInDetail = 4;  // Of each kind.
+constexpr std::size_t kMostFaultBytes = 400;
 
 struct Copy {
   const Host* host;
@@ -104,7 +106,19 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies, const Di
                                     division == nullptr ? "on" : "spread over", Names(copies))};
 }
 
-std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies,
+// Events tell what has happened. These tell what is so now, to a user who may not read nodes.
+void AddFaults(const Subject& subject, const Survey& survey, kube::Json& detail) {
+  const auto add = [&](const char* kind, const std::string& node, std::string_view fault) {
+    if (fault.empty() || detail[kind].size() == kMostFaultsInDetail) return;
+    detail[kind][node] = Printable(fault.substr(0, kMostFaultBytes));
+  };
+  for (const auto& [name, report] : subject.reports) {
+    add("volumeFaults", name, report->fault());
+    add("diskFaults", name, DiskFaults(survey.hosts.at(name)));
+  }
+}
+
+std::string DetailOf(const Subject& subject, const Survey& survey, const std::vector<Copy>& copies,
                      const Division* division) {
   const std::string& id = subject.dataset->id;
   const Spread& spread = *subject.spread;
@@ -121,6 +135,7 @@ std::string DetailOf(const Subject& subject, const std::vector<Copy>& copies,
         "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
         absl::UTCTimeZone());
   }
+  AddFaults(subject, survey, detail);
   if (copies.empty()) return detail.dump();
 
   std::uint64_t loaded = 0;
@@ -162,6 +177,17 @@ std::string Shortfall(const Subject& subject, const Host& host, const WarmReport
                      progress.cause());
 }
 
+std::string DiskFaults(const Host& host) {
+  std::string faults;
+  for (const node::DiskReport& disk : host.news.report->disks()) {
+    if (disk.fault().empty()) continue;
+    if (!faults.empty()) faults += "; ";
+    const bool named = disk.fault().find(disk.path()) != std::string::npos;
+    faults += named ? disk.fault() : disk.path() + ": " + disk.fault();
+  }
+  return Printable(std::string_view(faults).substr(0, kMostFaultBytes));
+}
+
 Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& plan) {
   if (!subject.dataset.ok()) {
     return {State::kFailed, Bounded(Message(subject.dataset.status())), "{}"};
@@ -173,7 +199,7 @@ Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& 
   }
   const Division* division = plan.DivisionOf(subject);
   const Standing judged = Judge(subject, copies, division);
-  return {judged.state, Bounded(judged.message), DetailOf(subject, copies, division)};
+  return {judged.state, Bounded(judged.message), DetailOf(subject, survey, copies, division)};
 }
 
 }  // namespace warmset::csi

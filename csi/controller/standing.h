@@ -19,4 +19,7 @@ struct Standing {
 // Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.
 std::string Shortfall(const Subject& subject, const Host& host, const node::WarmReport& progress);
 
+// Which of its disks are set aside, and why, in a line of bounded length. Empty if none is.
+std::string DiskFaults(const Host& host);
+
 }  // namespace warmset::csi

@@ -22,6 +22,9 @@ inline constexpr char kTopologyKey[] = "topology.warmset.io/node";
 // On a Node, after kStatusPrefix: the bytes of its cache that are not promised to data in use or
 // kept warm. The leader writes it, so that any replica can answer GetCapacity.
 inline constexpr char kRoomKey[] = "room";
+// Likewise, for people: the size of its cache, and why any of its disks are set aside.
+inline constexpr char kCapacityKey[] = "capacity";
+inline constexpr char kFaultKey[] = "fault";
 
 // Kubernetes' own: a label on every Node, and the annotation that has a claim provisioned.
 inline constexpr char kHostNameLabel[] = "kubernetes.io/hostname";

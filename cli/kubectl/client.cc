@@ -1,0 +1,104 @@
+#include "cli/kubectl/client.h"
+
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <map>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+
+namespace warmset::kubectl {
+namespace {
+
+constexpr absl::Duration kLookEvery = absl::Milliseconds(5);
+
+// Unlike a pipe, it never fills, so nobody need read while the child writes.
+absl::StatusOr<Fd> MemoryFile(std::string_view bytes = "") {
+  Fd file(memfd_create("kubectl", MFD_CLOEXEC));
+  if (!file.valid()) return ErrnoError("make a file in memory");
+  RETURN_IF_ERROR(WriteAt(file.get(), 0, bytes));
+  return file;
+}
+
+absl::StatusOr<std::string> Contents(const Fd& file) {
+  const off_t size = lseek(file.get(), 0, SEEK_END);
+  if (size < 0) return ErrnoError("read kubectl's output");
+  std::string bytes(size, '\0');
+  RETURN_IF_ERROR(ReadAt(file.get(), 0, bytes));
+  return bytes;
+}
+
+// Not Spawn, whose child is in a process group of its own and so could not use the terminal.
+// `streams` gives our descriptor for each of the child's that is not to be inherited.
+absl::StatusOr<pid_t> Start(Client::Arguments words, const Client::Arguments& flags,
+                            const std::map<int, int>& streams) {
+  words.insert(words.begin(), "kubectl");
+  words.insert(words.end(), flags.begin(), flags.end());
+  std::vector<char*> pointers(words.size() + 1);
+  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const auto& [theirs, ours] : streams) {
+    posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  }
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, "kubectl", &actions, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error == ENOENT) return Error(Code::kUnavailable, "there is no kubectl on PATH");
+  if (error != 0) return Error(Code::kUnavailable, "cannot run kubectl: {}", strerror(error));
+  return child;
+}
+
+// Leaves the child to be reaped.
+bool EndsWithin(pid_t child, absl::Duration limit) {
+  Clock& clock = Clock::Real();
+  for (const absl::Time deadline = clock.Now() + limit; clock.Now() < deadline;) {
+    siginfo_t ended{};
+    if (waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0) {
+      return true;
+    }
+    clock.SleepFor(kLookEvery, {});
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Client::Run(const Arguments& arguments,
+                                        const std::string& input) const {
+  ASSIGN_OR_RETURN(const Fd in, MemoryFile(input));
+  ASSIGN_OR_RETURN(const Fd out, MemoryFile());
+  const std::map<int, int> streams = {{STDOUT_FILENO, out.get()}, {kInheritedFd, in.get()}};
+  ASSIGN_OR_RETURN(const pid_t child, Start(arguments, flags_, streams));
+  RETURN_IF_ERROR(Annotate(Reap(child), "kubectl {} failed", arguments.front()));
+  return Contents(out);
+}
+
+absl::StatusOr<std::string> Client::Try(const Arguments& arguments, absl::Duration limit) const {
+  ASSIGN_OR_RETURN(const Fd in, MemoryFile());
+  ASSIGN_OR_RETURN(const Fd out, MemoryFile());
+  ASSIGN_OR_RETURN(const Fd errors, MemoryFile());
+  const std::map<int, int> streams = {
+      {STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}, {STDERR_FILENO, errors.get()}};
+  ASSIGN_OR_RETURN(const pid_t child, Start(arguments, flags_, streams));
+  const bool in_time = EndsWithin(child, limit);
+  if (!in_time) kill(child, SIGKILL);
+  absl::Status ended = Reap(child);
+  if (ended.ok()) return Contents(out);
+  if (!in_time) return Error(Code::kDeadlineExceeded, "kubectl has not answered");
+
+  ASSIGN_OR_RETURN(const std::string said, Contents(errors));
+  const std::vector<std::string_view> lines = SplitList(said, "\n");
+  if (lines.empty()) return ended;
+  const bool forbidden = said.find("(Forbidden)") != std::string::npos;
+  return Error(forbidden ? Code::kPermissionDenied : Code::kUnavailable, "{}", lines.back());
+}
+
+}  // namespace warmset::kubectl

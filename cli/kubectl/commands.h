@@ -1,0 +1,47 @@
+#pragma once
+
+// The subcommands. Answers go to standard output, and progress to standard error. Each checks its
+// arguments before it calls the cluster, and gives InvalidArgument for those alone.
+
+#include <string>
+#include <vector>
+
+#include "cli/kubectl/client.h"
+#include "cli/kubectl/objects.h"
+
+namespace warmset::kubectl {
+
+enum class Exit {
+  kDone = 0,
+  kError = 1,      // kubectl failed, or the claim is not one that can do this.
+  kUsage = 2,      // The arguments are wrong.
+  kFellShort = 3,  // A wait ended in Partial or Failed, or the doctor found a problem.
+  kTimedOut = 4,
+};
+
+// The command line, as typed. A command has only some of these.
+struct Request {
+  std::string name;
+  std::vector<std::string> words;  // The arguments after it: sources, or what to prewarm.
+  TextMap options;                 // Annotations that have flags of their own. Empty if not given.
+  std::vector<std::string> settings;  // Any others, as key=value.
+  std::string name_space;
+  std::string size;
+  std::string storage_class;
+  std::string output;
+  std::string timeout = "1h";
+  bool wait = false;
+  bool writable = false;
+  bool dry_run = false;
+  bool all = false;
+  bool all_namespaces = false;
+};
+
+absl::StatusOr<Exit> Create(const Client& client, const Request& request);
+absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request);
+absl::StatusOr<Exit> Refresh(const Client& client, const Request& request);
+absl::StatusOr<Exit> Evict(const Client& client, const Request& request);
+absl::StatusOr<Exit> Status(const Client& client, const Request& request);
+absl::StatusOr<Exit> Doctor(const Client& client, const Request& request);
+
+}  // namespace warmset::kubectl

@@ -1,0 +1,237 @@
+#include "cli/kubectl/display.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/options.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace warmset::kubectl {
+namespace {
+
+using Row = std::vector<std::string>;
+
+constexpr char kUnknown[] = "-";
+constexpr std::size_t kMostNamed = 3;
+constexpr std::size_t kWrapAt = 100;
+
+// As kubectl lays one out.
+std::string Table(std::vector<Row> rows, std::string_view indent = "") {
+  std::map<std::size_t, std::size_t> widths;
+  for (Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      row[i] = Printable(row[i]);
+      widths[i] = std::max(widths[i], row[i].size());
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    text += indent;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      text += fmt::format("{:<{}}", row[i], i + 1 < row.size() ? widths[i] + 3 : 0);
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+// Lines break between words, and never within a command, which is there to be copied.
+std::string Paragraph(std::string_view title, std::string_view text) {
+  const std::string printable = Printable(text);
+  std::string_view prose = printable;
+  std::string_view command;
+  if (const std::size_t at = prose.find(": kubectl "); at != std::string_view::npos) {
+    command = prose.substr(at + 2);
+    prose = prose.substr(0, at + 1);
+  }
+  const std::string margin = "\n" + std::string(title.size(), ' ');
+  std::string lines(title);
+  std::size_t column = title.size();
+  for (const std::string_view word : SplitList(prose, " ")) {
+    if (column > title.size()) {
+      const bool fits = column + 1 + word.size() <= kWrapAt;
+      lines += fits ? " " : margin;
+      column = fits ? column + 1 : title.size();
+    }
+    lines += word;
+    column += word.size();
+  }
+  return fmt::format("{}{}{}\n", lines, command.empty() ? "" : margin + "  ", command);
+}
+
+// `count` may be more than are in `names`.
+std::string Some(std::vector<std::string> names, std::uint64_t count) {
+  names.resize(std::min(names.size(), kMostNamed));
+  const std::string more =
+      count > names.size() ? fmt::format(" and {} more", count - names.size()) : "";
+  return fmt::format("{}{}", fmt::join(names, ", "), more);
+}
+
+std::string Bar(std::uint64_t percent) {
+  constexpr std::uint64_t kWidth = 20;
+  return fmt::format("[{:<{}}] {:3}%", std::string(percent * kWidth / 100, '#'), kWidth, percent);
+}
+
+std::string Bytes(const std::optional<std::uint64_t>& bytes) {
+  return bytes ? FormatBytes(*bytes) : kUnknown;
+}
+
+std::string StateOf(const Claim& claim) { return claim.state.empty() ? "Unknown" : claim.state; }
+
+// Those that hold most come first.
+std::vector<std::string> Holders(const Claim& claim) {
+  const auto& held = claim.detail.cached_bytes;
+  std::vector<std::string> nodes;
+  nodes.reserve(held.size());
+  for (const auto& [node, bytes] : held) nodes.push_back(node);
+  std::ranges::sort(nodes, {}, [&](const auto& node) { return std::pair(~held.at(node), node); });
+  return nodes;
+}
+
+Row RowOf(const Scene& scene, const Claim& claim) {
+  std::vector<std::string> shares = Holders(claim);
+  for (std::string& node : shares) {
+    if (const auto percent = scene.WarmthOf(claim, node)) node += fmt::format(" {}%", *percent);
+  }
+  return {claim.ref.name_space,
+          claim.ref.name,
+          StateOf(claim),
+          Bytes(claim.detail.bytes),
+          FormatBytes(claim.requested_bytes),
+          shares.empty() ? kUnknown : Some(shares, claim.detail.nodes),
+          scene.pods ? std::to_string(scene.PodsOf(claim).size()) : kUnknown,
+          SourceOf(claim)};
+}
+
+Row RowOf(const Node& node) {
+  std::string health = "ok";
+  if (node.capacity_bytes == 0U) health = "no cache";
+  if (!node.room_bytes) health = "not reporting";
+  if (!node.fault.empty()) health = "disk set aside: " + node.fault;
+  return {node.name, Bytes(node.capacity_bytes), Bytes(node.room_bytes),
+          std::to_string(node.warmth.size()), health};
+}
+
+// Such as "Not shown: nodes, pods (you may not list them)."
+std::string Unseen(const Scene& scene, std::string_view title) {
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const auto& [what, why] : scene.unseen) by_cause[why].push_back(what);
+  std::string text;
+  for (const auto& [why, all] : by_cause) {
+    text += Printable(fmt::format("{}: {} ({}).", title, fmt::join(all, ", "), why)) + "\n";
+  }
+  return text.empty() ? "" : "\n" + text;
+}
+
+bool IsLoading(const Claim& claim) {
+  return claim.Is(csi::State::kWarming) && claim.detail.prewarm.bytes_per_copy > 0;
+}
+
+}  // namespace
+
+std::string SourceOf(const Claim& claim) {
+  const auto sources = ParseSources(claim.Option("source"));
+  return sources.ok() ? FormatSources(*sources) : "(not valid)";
+}
+
+std::string Overview(const Scene& scene) {
+  std::vector<Row> rows = {
+      {"NAMESPACE", "NAME", "STATE", "SIZE", "LIMIT", "CACHED", "PODS", "SOURCE"}};
+  std::string troubles;
+  for (const Claim& claim : scene.claims) {
+    if (!claim.ours) continue;
+    rows.push_back(RowOf(scene, claim));
+    if (claim.Is(csi::State::kPartial) || claim.Is(csi::State::kFailed)) {
+      troubles += Summary(claim) + "\n";
+    }
+  }
+  if (!scene.all_namespaces) {
+    for (Row& row : rows) row.erase(row.begin());
+  }
+  std::string text = rows.size() > 1 ? Table(rows) : "No claims of warmset's were found.\n";
+  if (!troubles.empty()) text += "\n" + troubles;
+  if (scene.nodes) {
+    rows = {{"NODE", "CAPACITY", "ROOM", "DATASETS", "HEALTH"}};
+    for (const Node& node : *scene.nodes) rows.push_back(RowOf(node));
+    text += "\n" + Table(rows);
+  }
+  return text + Unseen(scene, "Not shown");
+}
+
+std::string Portrait(const Scene& scene, const Claim& claim) {
+  const Detail& detail = claim.detail;
+  std::vector<Row> rows = {{"Name", claim.ref.name_space + "/" + claim.ref.name},
+                           {"Source", SourceOf(claim)},
+                           {"State", StateOf(claim) + ": " + claim.message},
+                           {"Limit", FormatBytes(claim.requested_bytes) + " a node"}};
+  if (detail.bytes) {
+    rows.push_back({"Size", fmt::format("{} in {} files", Bytes(detail.bytes), detail.files)});
+    rows.push_back({"Listed", detail.last_refresh});
+  }
+  if (const std::string prewarm = claim.Option("prewarm"); !prewarm.empty()) {
+    rows.push_back({"Prewarm", fmt::to_string(fmt::join(SplitList(prewarm, ",\n"), ", "))});
+  }
+  if (IsLoading(claim)) rows.push_back({"Progress", Progress(claim)});
+  for (const TextMap* faults : {&detail.volume_faults, &detail.disk_faults}) {
+    for (const auto& [node, fault] : *faults) {
+      rows.push_back({"Fault", fmt::format("on {}: {}", node, fault)});
+    }
+  }
+  std::string text = Table(rows);
+
+  rows.clear();
+  for (const std::string& node : Holders(claim)) {
+    const std::optional<std::uint64_t> percent = scene.WarmthOf(claim, node);
+    rows.push_back(
+        {node, percent ? Bar(*percent) : kUnknown, FormatBytes(detail.cached_bytes.at(node))});
+  }
+  if (detail.nodes > rows.size()) {
+    rows.push_back({fmt::format("and {} more", detail.nodes - rows.size())});
+  }
+  if (!rows.empty()) text += "\nCached\n" + Table(rows, "  ");
+
+  rows.clear();
+  for (const Pod* pod : scene.PodsOf(claim)) {
+    rows.push_back({pod->ref.name, pod->stage == Pod::Stage::kRunning ? "Running" : "Pending",
+                    pod->node.empty() ? kUnknown : pod->node});
+  }
+  if (!rows.empty()) text += "\nPods\n" + Table(rows, "  ");
+  return text + Unseen(scene, "Not shown");
+}
+
+std::string Report(const Scene& scene, const std::vector<Finding>& findings) {
+  std::string text;
+  std::size_t problems = 0;
+  for (const Finding& finding : findings) {
+    const bool problem = finding.severity == Finding::Severity::kProblem;
+    problems += problem ? 1 : 0;
+    text += Table(
+        {{fmt::format("{}: {}", problem ? "Problem" : "Note", finding.reason),
+          finding.subjects.empty() ? "warmset" : Some(finding.subjects, finding.subjects.size())}});
+    text += Paragraph("  Cause: ", finding.cause) + Paragraph("  Cure:  ", finding.cure) + "\n";
+  }
+  text += problems == 0 ? "No problem was found.\n"
+                        : fmt::format("{} problem{}.\n", problems, problems == 1 ? "" : "s");
+  return text + Unseen(scene, "Not checked");
+}
+
+std::string Summary(const Claim& claim) {
+  if (claim.state.empty()) return Printable(claim.ref.name) + " waits for warmset's controller.";
+  return Printable(fmt::format("{} is {}: {}", claim.ref.name, claim.state, claim.message));
+}
+
+std::string Progress(const Claim& claim) {
+  if (!IsLoading(claim)) return Summary(claim);
+  const Detail::Prewarm& prewarm = claim.detail.prewarm;
+  const std::uint64_t whole = prewarm.bytes_per_copy * prewarm.copies;
+  std::string line = fmt::format("{}  {} of {}", Bar(Percent(prewarm.loaded_bytes, whole)),
+                                 FormatBytes(prewarm.loaded_bytes), FormatBytes(whole));
+  if (prewarm.bytes_per_second == 0) return line;
+  return fmt::format(
+      "{}  {}/s  {} left", line, FormatBytes(prewarm.bytes_per_second),
+      absl::FormatDuration(absl::Seconds(static_cast<double>(prewarm.seconds_left))));
+}
+
+}  // namespace warmset::kubectl

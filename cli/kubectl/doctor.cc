@@ -1,0 +1,386 @@
+#include "cli/kubectl/doctor.h"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "base/options.h"
+#include "base/units.h"
+#include "cli/kubectl/remedy.h"
+
+namespace warmset::kubectl {
+namespace {
+
+using csi::State;
+using Stage = Pod::Stage;
+
+// An election and its roll call take up to 30 s.
+constexpr absl::Duration kLongestSilence = absl::Seconds(30);
+// Longer, since the lease is stamped by another clock than ours.
+constexpr absl::Duration kStaleLease = absl::Minutes(2);
+// The controller repeats a Warning every 30 minutes for as long as it is true.
+constexpr absl::Duration kStaleWarning = absl::Minutes(35);
+
+constexpr std::uint64_t kWarmEnoughPercent = 90;
+
+Finding Problem(std::string reason, std::string cause, std::string cure) {
+  return {Finding::Severity::kProblem, std::move(reason), std::move(cause), std::move(cure)};
+}
+
+Finding AsNote(Finding finding) {
+  finding.severity = Finding::Severity::kNote;
+  return finding;
+}
+
+Finding Note(std::string reason, std::string cause, std::string cure) {
+  return AsNote(Problem(std::move(reason), std::move(cause), std::move(cure)));
+}
+
+Finding DiskFault(const std::string& node, const std::string& fault) {
+  return Problem("DiskFault",
+                 fmt::format("A cache disk of {} is set aside, so its reads cross the network: {}",
+                             node, fault),
+                 "Repair or replace the disk; warmset takes it back once it works. Until then, "
+                 "cordon the node to keep new jobs off it.");
+}
+
+// What the driver said, without kubelet's and gRPC's wrapping.
+std::string_view Unwrapped(std::string_view message) {
+  constexpr std::string_view kMark = " desc = ";
+  const std::size_t mark = message.find(kMark);
+  return mark == std::string_view::npos ? message : message.substr(mark + kMark.size());
+}
+
+class Examination {
+ public:
+  explicit Examination(const Scene& scene) : scene_(scene) {}
+
+  // False if there is none to speak of.
+  bool CheckDriver();
+  void CheckClaim(const Claim& claim);
+  // With `asked`, the user wants to hear of this pod even if warmset has no part in its trouble.
+  void CheckPod(const Pod& pod, bool asked);
+  // Only the first call for a node counts, so those that are in use go first.
+  void CheckNode(const std::string& name, bool in_use);
+
+  const std::vector<Finding>& findings() const { return findings_; }
+
+ private:
+  void CheckPrewarm(const Claim& claim);
+  void CheckMount(const Pod& pod, const Claim& claim);
+  void CheckWarmth(const Pod& pod, const Claim& claim);
+
+  // Why no such pod of warmset's is ready, on that node or on any; nothing if one is, or may be.
+  std::optional<std::string> Absence(std::string_view component, std::string_view node = "") const;
+  const Event* Latest(const Ref& subject, std::string_view reason,
+                      std::string_view mention = "") const;
+
+  void Add(const std::string& subject, Finding finding);
+  void Add(const Claim& claim, Finding finding) { Add(Name("pvc", claim.ref), std::move(finding)); }
+  void Add(const Pod& pod, Finding finding) { Add(Name("pod", pod.ref), std::move(finding)); }
+  std::string Name(std::string_view kind, const Ref& ref) const {
+    return fmt::format("{}{}/{}", scene_.all_namespaces ? ref.name_space + "/" : "", kind,
+                       ref.name);
+  }
+
+  const Scene& scene_;
+  std::vector<Finding> findings_;  // By severity.
+  std::set<std::string> checked_nodes_;
+};
+
+void Examination::Add(const std::string& subject, Finding finding) {
+  auto same = std::ranges::find_if(findings_, [&](const Finding& other) {
+    return std::tie(other.reason, other.cause, other.cure) ==
+           std::tie(finding.reason, finding.cause, finding.cure);
+  });
+  if (same == findings_.end()) {
+    const auto place =
+        std::ranges::upper_bound(findings_, finding.severity, {}, &Finding::severity);
+    same = findings_.insert(place, std::move(finding));
+  }
+  if (!subject.empty() && std::ranges::count(same->subjects, subject) == 0) {
+    same->subjects.push_back(subject);
+  }
+}
+
+std::optional<std::string> Examination::Absence(std::string_view component,
+                                                std::string_view node) const {
+  if (!scene_.driver) return std::nullopt;
+  std::string why = "it has no pod";
+  for (const Pod& pod : *scene_.driver) {
+    if (pod.component != component || (!node.empty() && pod.node != node)) continue;
+    if (pod.ready) return std::nullopt;
+    why = fmt::format("its pod {} is not ready{}", pod.ref.name,
+                      pod.holdup.empty() ? "" : " (" + pod.holdup + ")");
+  }
+  return why;
+}
+
+const Event* Examination::Latest(const Ref& subject, std::string_view reason,
+                                 std::string_view mention) const {
+  const Event* latest = nullptr;
+  if (!scene_.warnings) return latest;
+  for (const Event& event : *scene_.warnings) {
+    if (event.subject_uid == subject.uid && event.reason == reason &&
+        event.message.find(mention) != std::string::npos &&
+        (latest == nullptr || event.last_seen >= latest->last_seen)) {
+      latest = &event;
+    }
+  }
+  return latest;
+}
+
+bool Examination::CheckDriver() {
+  if (scene_.classes && std::ranges::none_of(*scene_.classes, &StorageClass::ours)) {
+    Add("", Problem("NotInstalled", "No storage class of this cluster is warmset's.",
+                    "Install the Helm chart, or choose another cluster with --context."));
+    return false;
+  }
+  constexpr std::string_view kEffect =
+      "Running pods read on, but first mounts, gated pods and new prewarms wait, and the status of "
+      "claims is out of date.";
+  if (const std::optional<std::string> why = Absence("controller")) {
+    Add("", Problem("ControllerDown",
+                    fmt::format("warmset's controller is not running: {}. {}", *why, kEffect),
+                    "Scale the Deployment warmset-controller up, if it is scaled to 0. " +
+                        LookAt("controller")));
+  } else if (scene_.leases && !scene_.leases->empty() &&
+             scene_.now - scene_.leases->front().renewed > kStaleLease) {
+    Add("", Problem("ControllerDown",
+                    fmt::format("No replica of warmset's controller has led since {}. {}",
+                                FormatUtc(scene_.leases->front().renewed), kEffect),
+                    "Read the logs of the Deployment warmset-controller, and restart it."));
+  }
+  return true;
+}
+
+void Examination::CheckClaim(const Claim& claim) {
+  const auto is_its_class = [&](const StorageClass& one) {
+    return one.ours && one.name == claim.storage_class;
+  };
+  if (scene_.classes && std::ranges::none_of(*scene_.classes, is_its_class)) {
+    return Add(claim, Problem("WrongClass",
+                              fmt::format(R"(The claim's storage class, "{}", is not warmset's.)",
+                                          claim.storage_class),
+                              "Delete the claim, and make it again with `kubectl warmset create` "
+                              "or with warmset's storageClassName."));
+  }
+  // The controller's word comes first, since it may know options that this program does not.
+  const absl::Status valid = ParseDatasetOptions(claim.options).status();
+  if (!valid.ok() && (claim.state.empty() || claim.Is(State::kFailed))) {
+    return Add(claim, Problem("InvalidClaim", std::string(Message(valid)),
+                              "Mend the annotation with `kubectl annotate --overwrite`."));
+  }
+  if (claim.state.empty() && !scene_.driver && scene_.now - claim.created > kLongestSilence) {
+    Add(claim, Problem("ControllerDown",
+                       "warmset's controller has given the claim no status. It is not running, or "
+                       "the claim's storage class is not warmset's.",
+                       LookAt("controller")));
+  }
+  CheckPrewarm(claim);
+  for (const auto& [node, fault] : claim.detail.disk_faults) {
+    Add("node/" + node, DiskFault(node, fault));
+  }
+  if (claim.Is(State::kFailed)) return;
+  for (const auto& [node, fault] : claim.detail.volume_faults) {
+    Add(claim, Interpret(claim, fmt::format("On {}: {}", node, fault), "VolumeFault"));
+  }
+
+  // Nothing says when a Secret is mended. Where it holds up a pod or a prewarm, those tell.
+  const Event* refused = Latest(claim.ref, "InvalidSecret");
+  if (refused != nullptr && scene_.now - refused->last_seen < kStaleWarning &&
+      !claim.Is(State::kWarm) && !claim.Is(State::kListed)) {
+    const std::string words =
+        fmt::format("At {}: {}", FormatUtc(refused->last_seen), refused->message);
+    Add(claim, AsNote(Interpret(claim, words, "WrongSecret")));
+  } else if (claim.Is(State::kCold) && !claim.detail.bytes && scene_.PodsOf(claim).empty()) {
+    Add(claim, Note("Untried", "No node has listed the source, so it and the keys are untried.",
+                    fmt::format("Try them: {} metadata --wait", CommandFor("prewarm", claim))));
+  }
+}
+
+void Examination::CheckPrewarm(const Claim& claim) {
+  if (claim.Is(State::kFailed)) {
+    // The controller leaves out the detail of a claim that it does not accept.
+    const bool accepted = !claim.detail.node_label.empty();
+    return Add(claim, Interpret(claim, claim.message, accepted ? "PrewarmFailed" : "InvalidClaim"));
+  }
+  const Detail::Prewarm& prewarm = claim.detail.prewarm;
+  const std::uint64_t bytes =
+      prewarm.bytes_per_copy > 0 ? prewarm.bytes_per_copy : claim.detail.bytes.value_or(0);
+  if (bytes > claim.requested_bytes) {
+    // A copy that is spread over several nodes is whole, and may be just what was meant.
+    const bool spread = prewarm.spread_over > 0 && !claim.Is(State::kPartial);
+    Add(claim, spread ? AsNote(TooSmall(claim, bytes)) : TooSmall(claim, bytes));
+  } else if (claim.Is(State::kPartial) && !claim.expanding) {
+    Add(claim, Problem("NoRoom", claim.message,
+                       "`kubectl warmset status -A` shows each node's room and what takes it, and "
+                       "`kubectl warmset evict --all` frees a claim's share."));
+  }
+}
+
+void Examination::CheckPod(const Pod& pod, bool asked) {
+  std::vector<const Claim*> claims;
+  std::vector<std::string> missing = pod.claims;
+  for (const Claim& claim : scene_.claims) {
+    if (!pod.Uses(claim)) continue;
+    std::erase(missing, claim.ref.name);
+    if (claim.ours) claims.push_back(&claim);
+  }
+  if (claims.empty() && !asked && pod.stage != Stage::kGated) return;
+  if (pod.stage == Stage::kFinished) {
+    return Add(pod, Note("NotWarmset", "The pod has ended.", "See `kubectl logs`."));
+  }
+  if (!missing.empty()) {
+    return Add(pod, Problem("MissingClaim", fmt::format("There is no claim {}.", missing.front()),
+                            "Make it with `kubectl warmset create`, or mend the pod's claimName."));
+  }
+  if (claims.empty()) {
+    return Add(pod, Note("NotWarmset", "The pod uses no claim of warmset's.",
+                         "See `kubectl describe pod`."));
+  }
+  if (!pod.node.empty()) CheckNode(pod.node, /*in_use=*/true);
+
+  for (const Claim* claim : claims) {
+    if (pod.stage == Stage::kMounting) CheckMount(pod, *claim);
+    if (pod.stage == Stage::kRunning) CheckWarmth(pod, *claim);
+    if (pod.stage != Stage::kGated) continue;
+    Add(pod, Note("Waiting",
+                  fmt::format("Its placement holds the pod until its data is warm. {} says: {}",
+                              claim->ref.name, claim->message.empty() ? "nothing" : claim->message),
+                  "It starts by itself, at the latest after wait-timeout. To start cold, make the "
+                  "pod with the annotation warmset.io/placement: prefer."));
+  }
+  if (pod.stage == Stage::kUnscheduled && !pod.holdup.empty()) {
+    Finding finding = Interpret(*claims.front(), pod.holdup, "Unschedulable");
+    if (finding.reason == "Unschedulable") {
+      finding.cure =
+          "Free or add a node that suits the pod. Lack of cache space holds no pod up for long, "
+          "but under placement: require only the warm nodes will do.";
+    }
+    Add(pod, std::move(finding));
+  }
+  if (pod.stage == Stage::kStarting && !pod.holdup.empty()) {
+    Add(pod, Problem("NotWarmset",
+                     fmt::format("The volumes are mounted, and a container waits: {}.", pod.holdup),
+                     "See `kubectl describe pod`."));
+  }
+}
+
+void Examination::CheckMount(const Pod& pod, const Claim& claim) {
+  // CheckNode has named the root of it.
+  if (Absence("plugin", pod.node) || Absence("sidecar", pod.node)) return;
+  const Event* failed =
+      claim.volume_name.empty() ? nullptr : Latest(pod.ref, "FailedMount", claim.volume_name);
+  if (failed != nullptr) {
+    Finding finding = Interpret(claim, Unwrapped(failed->message), "MountFailed");
+    const bool outdated =
+        scene_.driver && (finding.reason == "NoDriver" || finding.reason == "NoSidecar");
+    if (!outdated) return Add(pod, std::move(finding));
+  }
+  Add(pod, Note("Mounting", fmt::format("Kubelet has yet to mount {}.", claim.ref.name),
+                "Ask again in two minutes, which is kubelet's longest pause between tries."));
+}
+
+void Examination::CheckWarmth(const Pod& pod, const Claim& claim) {
+  const Event* aborted = Latest(claim.ref, "MountAborted", fmt::format("on {}:", pod.node));
+  if (aborted != nullptr && aborted->last_seen > pod.created) {
+    Add(pod,
+        Problem("MountAborted", aborted->message, "Delete the pod. A new one gets a new mount."));
+  }
+  const std::optional<std::uint64_t> percent = scene_.WarmthOf(claim, pod.node);
+  if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;
+  const bool elsewhere = std::ranges::any_of(claim.detail.cached_bytes, [&](const auto& held) {
+    return scene_.WarmthOf(claim, held.first) >= kWarmEnoughPercent;
+  });
+  Add(pod,
+      Note("ColdNode",
+           fmt::format("{} holds {}% of {}. The rest comes from {} as it is first read.", pod.node,
+                       *percent, claim.ref.name, elsewhere ? "other nodes" : "the origin"),
+           fmt::format("Later epochs are fast. For a fast first one, set "
+                       "warmset.io/placement: require, or prewarm: {} --copies all",
+                       CommandFor("prewarm", claim))));
+}
+
+void Examination::CheckNode(const std::string& name, bool in_use) {
+  if (!checked_nodes_.insert(name).second) return;
+  const std::string subject = "node/" + name;
+  const std::optional<std::string> no_plugin = Absence("plugin", name);
+  const std::optional<std::string> no_sidecar = Absence("sidecar", name);
+  const auto is_there = [&](const Pod& pod) {
+    return pod.node == name && (pod.component == "plugin" || pod.component == "sidecar");
+  };
+  if (no_plugin && !in_use && std::ranges::none_of(*scene_.driver, is_there)) {
+    return Add(subject, Note("NoDriver", "warmset does not run there, so no claim can be mounted.",
+                             "If it should, see the chart's nodes.nodeSelector and "
+                             "nodes.tolerations."));
+  }
+  if (no_plugin) {
+    Add(subject,
+        Problem("NoDriver",
+                fmt::format("warmset's plugin is not running on {}, so no pod can mount a claim "
+                            "there: {}.",
+                            name, *no_plugin),
+                "Run the pod on another node, or see that the chart's nodes.nodeSelector and "
+                "nodes.tolerations cover this one. " +
+                    LookAt("plugin")));
+  } else if (no_sidecar) {
+    Add(subject, Problem("NoSidecar",
+                         fmt::format("warmset's cache sidecar is not running on {}, so reads wait "
+                                     "there: {}.",
+                                     name, *no_sidecar),
+                         LookAt("sidecar")));
+  }
+
+  const Node* node = scene_.FindNode(name);
+  if (node == nullptr) return;
+  if (!node->fault.empty()) {
+    Add(subject, DiskFault(name, node->fault));
+  } else if (node->capacity_bytes == 0U && in_use) {
+    Add(subject, Problem("NoCache", "There is no cache there, so every read crosses the network.",
+                         "Give the chart's config a tier whose path exists on the node, and has "
+                         "more free space than its keepFree."));
+  }
+}
+
+// Whether `target` could stand for this object.
+bool Names(std::string_view target, std::string_view kind, const Ref& ref) {
+  return target == ref.name || target == fmt::format("{}/{}", kind, ref.name);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Finding>> Diagnose(const Scene& scene, std::string_view target) {
+  Examination examination(scene);
+  if (!examination.CheckDriver()) return examination.findings();
+
+  const bool everything = target.empty();
+  bool found = everything;
+  std::set<const Pod*> users;  // Of the claims that were asked about.
+  for (const Claim& claim : scene.claims) {
+    if (!claim.ours) continue;
+    const std::vector<const Pod*> pods = scene.PodsOf(claim);
+    const bool asked = Names(target, "pvc", claim.ref);
+    const auto is_asked = [&](const Pod* pod) { return Names(target, "pod", pod->ref); };
+    if (!everything && !asked && std::ranges::none_of(pods, is_asked)) continue;
+    examination.CheckClaim(claim);
+    if (!asked) continue;
+    found = true;
+    users.insert(pods.begin(), pods.end());
+  }
+  if (scene.pods) {
+    for (const Pod& pod : *scene.pods) {
+      const bool asked = Names(target, "pod", pod.ref);
+      if (everything || asked || users.contains(&pod)) examination.CheckPod(pod, asked);
+      found |= asked;
+    }
+  }
+  if (everything && scene.nodes) {
+    for (const Node& node : *scene.nodes) examination.CheckNode(node.name, /*in_use=*/false);
+  }
+  if (found) return examination.findings();
+  return Error(Code::kNotFound, "{} is {} a claim of warmset's in this namespace", target,
+               scene.pods ? "neither a pod nor" : "not");
+}
+
+}  // namespace warmset::kubectl

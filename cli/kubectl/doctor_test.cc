@@ -1,0 +1,293 @@
+#include "cli/kubectl/doctor.h"
+
+#include <fmt/format.h>
+
+#include <catch2/catch.hpp>
+
+#include "base/units.h"
+#include "test/refusal.h"
+#include "test/support.h"
+
+namespace warmset::kubectl {
+namespace {
+
+using Catch::Contains;
+using Stage = Pod::Stage;
+using test::Ok;
+
+// All is well: the pod "job" runs on node a, which holds all of the claim "data".
+struct Clinic : Scene {
+  Clinic() {
+    now = absl::FromUnixSeconds(1'800'000'000);
+    claims = {{.ref = {"team", "data", "claim-uid"},
+               .ours = true,
+               .options = {{"source", "s3://bucket/"}, {"secret", "keys"}},
+               .storage_class = "warmset",
+               .volume_name = "pvc-1",
+               .requested_bytes = 200 * kMiB,
+               .state = "Cold",
+               .detail = {.bytes = 100 * kMiB,
+                          .node_label = "label",
+                          .nodes = 1,
+                          .cached_bytes = {{"a", 100 * kMiB}}}}};
+    pods = {{.ref = {"team", "job", "pod-uid"}, .node = "a", .claims = {"data"}}};
+    driver = {{.ref = {.name = "controller-1"}, .ready = true, .component = "controller"}};
+    nodes.emplace();
+    for (const char* name : {"a", "b"}) {
+      nodes->push_back({.name = name, .room_bytes = kGiB, .capacity_bytes = kGiB});
+      for (const char* part : {"plugin", "sidecar"}) {
+        driver->push_back({.node = name, .ready = true, .component = part});
+      }
+    }
+    warnings.emplace();
+    classes = {{"warmset", true}, {"standard", false}};
+    leases = {{now}};
+  }
+
+  Claim& claim() { return claims.front(); }
+  Pod& pod() { return pods->front(); }
+
+  void Says(const char* state, const char* message) {
+    claim().state = state;
+    claim().message = message;
+  }
+  void MountFails(const std::string& words) {
+    pod().stage = Stage::kMounting;
+    warnings->push_back({"pod-uid", "FailedMount",
+                         "MountDevice failed for volume \"pvc-1\" : code = X desc = " + words,
+                         now});
+  }
+  void Remove(std::string_view component, std::string_view node = "") {
+    std::erase_if(*driver,
+                  [&](const Pod& p) { return p.component == component && p.node == node; });
+  }
+  void SeeOnlyTheNamespace() {
+    nodes.reset();
+    driver.reset();
+    classes.reset();
+    leases.reset();
+  }
+
+  // Such as "NoDriver node/a; (ColdNode pod/job)". Notes are in brackets.
+  std::string Brief(std::string_view target = "") const {
+    std::vector<std::string> all;
+    for (const Finding& finding : Ok(Diagnose(*this, target))) {
+      std::string one = finding.reason;
+      for (const std::string& subject : finding.subjects) one += " " + subject;
+      all.push_back(finding.severity == Finding::Severity::kNote ? "(" + one + ")" : one);
+    }
+    return fmt::to_string(fmt::join(all, "; "));
+  }
+};
+
+struct Case {
+  const char* name;
+  void (*harm)(Clinic&);
+  const char* brief;
+  const char* words = "";  // In the first finding's cause or cure.
+};
+
+void Run(const std::vector<Case>& cases) {
+  for (const Case& one : cases) {
+    INFO(one.name);
+    Clinic clinic;
+    one.harm(clinic);
+    CHECK(clinic.Brief() == one.brief);
+    const std::vector<Finding> findings = Ok(Diagnose(clinic, ""));
+    if (!findings.empty()) CHECK_THAT(findings[0].cause + findings[0].cure, Contains(one.words));
+  }
+}
+
+TEST_CASE("The doctor knows a claim's ailments") {
+  Run({
+      {"none", [](Clinic&) {}, ""},
+      {"a wrong key",
+       [](Clinic& c) { c.Says("Failed", "the key (AWS_SECRET_ACCESS_KEY) is wrong"); },
+       "WrongSecret pvc/data", "in the Secret keys, in namespace team"},
+      {"no key",
+       [](Clinic& c) {
+         c.claim().options.erase("secret");
+         c.Says("Failed", "cannot list s3://bucket: access is denied");
+       },
+       "WrongSecret pvc/data", "names no Secret"},
+      {"no bucket", [](Clinic& c) { c.Says("Failed", "cannot list x: there is no bucket \"x\""); },
+       "MissingSource pvc/data", "make a new one"},
+      {"globs", [](Clinic& c) { c.Says("Failed", "no file matches \"x\""); }, "NoMatch pvc/data"},
+      {"an outage", [](Clinic& c) { c.claim().detail.volume_faults["a"] = "cannot read 9 bytes"; },
+       "OriginFault pvc/data", "On a: cannot read"},
+      {"a slip that got in",
+       [](Clinic& c) {
+         c.claim().options["prewram"] = "all";
+         c.claim().state = "";
+       },
+       "InvalidClaim pvc/data", "did you mean \"prewarm\""},
+      {"an option of a newer release", [](Clinic& c) { c.claim().options["new"] = "1"; }, ""},
+      {"an origin that is not granted",
+       [](Clinic& c) {
+         c.Says("Failed", "no origin covers it");
+         c.claim().detail = {};
+       },
+       "InvalidClaim pvc/data", "no origin covers it"},
+      {"another class", [](Clinic& c) { c.claim().storage_class = "standard"; },
+       "WrongClass pvc/data", "standard"},
+      {"too small", [](Clinic& c) { c.claim().requested_bytes = 50 * kMiB; },
+       "ClaimTooSmall pvc/data", R"("storage":"111Mi")"},
+      {"large enough for its globs",
+       [](Clinic& c) {
+         c.claim().requested_bytes = 50 * kMiB;
+         c.claim().detail.prewarm.bytes_per_copy = 10 * kMiB;
+       },
+       ""},
+      {"small, but spread",
+       [](Clinic& c) {
+         c.claim().requested_bytes = 60 * kMiB;
+         c.claim().detail.prewarm.spread_over = 2;
+       },
+       "(ClaimTooSmall pvc/data)"},
+      {"full nodes", [](Clinic& c) { c.Says("Partial", "a cannot hold it"); }, "NoRoom pvc/data",
+       "a cannot hold it"},
+      {"never used",
+       [](Clinic& c) {
+         c.pods->clear();
+         c.claim().detail = {};
+       },
+       "(Untried pvc/data)", "kubectl warmset prewarm data -n team metadata --wait"},
+      {"a Secret that was missing lately",
+       [](Clinic& c) {
+         c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
+       },
+       "(WrongSecret pvc/data)"},
+      {"and long ago",
+       [](Clinic& c) { c.warnings = {{"claim-uid", "InvalidSecret", "", c.now - absl::Hours(1)}}; },
+       ""},
+  });
+}
+
+TEST_CASE("The doctor knows why a pod is slow or pending") {
+  Run({
+      {"a cold node", [](Clinic& c) { c.pod().node = "b"; }, "(ColdNode pod/job)",
+       "b holds 0% of data. The rest comes from other nodes"},
+      {"a refused mount", [](Clinic& c) { c.MountFails("there is no Secret \"keys\""); },
+       "WrongSecret pod/job", "there is no Secret"},
+      {"the latest refusal counts",
+       [](Clinic& c) {
+         c.MountFails("there is no bucket");
+         c.now -= absl::Seconds(1);
+         c.MountFails("access is denied");
+       },
+       "MissingSource pod/job"},
+      {"a refusal that is over",
+       [](Clinic& c) {
+         c.MountFails("access is denied");
+         c.pod().stage = Stage::kRunning;
+       },
+       ""},
+      {"another volume's refusal",
+       [](Clinic& c) {
+         c.MountFails("access is denied");
+         c.claim().volume_name = "pvc-2";
+       },
+       "(Mounting pod/job)"},
+      {"words that are new to it", [](Clinic& c) { c.MountFails("oops"); }, "MountFailed pod/job",
+       "oops"},
+      {"a gate", [](Clinic& c) { c.pod().stage = Stage::kGated; }, "(Waiting pod/job)"},
+      {"no node",
+       [](Clinic& c) {
+         c.pod().stage = Stage::kUnscheduled;
+         c.pod().holdup = "Insufficient cpu";
+       },
+       "Unschedulable pod/job", "Insufficient cpu"},
+      {"its image",
+       [](Clinic& c) {
+         c.pod().stage = Stage::kStarting;
+         c.pod().holdup = "ErrImagePull";
+       },
+       "NotWarmset pod/job", "ErrImagePull"},
+      {"a second claim", [](Clinic& c) { c.pod().claims.emplace_back("absent"); },
+       "MissingClaim pod/job", "no claim absent"},
+      {"an aborted mount",
+       [](Clinic& c) { c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now}}; },
+       "MountAborted pod/job", "Delete the pod"},
+      {"what pods share is said once, and after the problems",
+       [](Clinic& c) {
+         c.pod().node = "b";
+         c.pods->push_back(c.pod());
+         c.pod().ref.name = "twin";
+         c.nodes->front().fault = "EIO";
+       },
+       "DiskFault node/a; (ColdNode pod/twin pod/job)"},
+  });
+}
+
+TEST_CASE("The doctor knows what is wrong with warmset itself") {
+  Run({
+      {"not installed", [](Clinic& c) { c.classes->clear(); }, "NotInstalled"},
+      {"no controller", [](Clinic& c) { c.Remove("controller"); }, "ControllerDown", "no pod"},
+      {"a crashing one",
+       [](Clinic& c) {
+         c.driver->front().ready = false;
+         c.driver->front().holdup = "CrashLoopBackOff";
+       },
+       "ControllerDown", "controller-1 is not ready (CrashLoopBackOff)"},
+      {"a frozen one", [](Clinic& c) { c.now += absl::Minutes(5); }, "ControllerDown", "has led"},
+      {"no plugin under a pod",
+       [](Clinic& c) {
+         c.Remove("plugin", "a");
+         c.MountFails("not found in the list of registered CSI drivers");
+       },
+       "NoDriver node/a", "not running on a"},
+      {"one that has come since",
+       [](Clinic& c) { c.MountFails("not found in the list of registered CSI drivers"); },
+       "(Mounting pod/job)"},
+      {"a node that is left out",
+       [](Clinic& c) {
+         c.Remove("plugin", "b");
+         c.Remove("sidecar", "b");
+       },
+       "(NoDriver node/b)"},
+      {"no sidecar", [](Clinic& c) { c.Remove("sidecar", "b"); }, "NoSidecar node/b"},
+      {"a disk, of which node and claim both tell",
+       [](Clinic& c) { c.nodes->front().fault = c.claim().detail.disk_faults["a"] = "/ssd: EIO"; },
+       "DiskFault node/a", "/ssd: EIO"},
+      {"no cache where it matters",
+       [](Clinic& c) { c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0; },
+       "NoCache node/a"},
+  });
+}
+
+TEST_CASE_METHOD(Clinic, "A user who sees one namespace is told what can be seen from there") {
+  SeeOnlyTheNamespace();
+  CHECK(Brief().empty());
+  std::string brief;
+  SECTION("a disk") {
+    claim().detail.disk_faults["a"] = "EIO";
+    brief = "DiskFault node/a";
+  }
+  SECTION("no plugin") {
+    MountFails("not found in the list of registered CSI drivers");
+    brief = "NoDriver pod/job";
+  }
+  SECTION("no controller") {
+    claim().state = "";
+    claim().created = now;
+    CHECK(Brief().empty());
+    now += absl::Minutes(1);
+    brief = "ControllerDown pvc/data";
+  }
+  CHECK(Brief() == brief);
+}
+
+TEST_CASE_METHOD(Clinic, "A target narrows the diagnosis to what bears on it") {
+  pods->push_back({.ref = {"team", "web"}, .node = "b"});
+  nodes->back().fault = "EIO";
+  claim().requested_bytes = kMiB;
+  CHECK(Brief() == "ClaimTooSmall pvc/data; DiskFault node/b");
+  for (const char* target : {"job", "pod/job", "data", "pvc/data"}) {
+    CHECK(Brief(target) == "ClaimTooSmall pvc/data");
+  }
+  CHECK(Brief("web") == "(NotWarmset pod/web)");
+  CHECK_THAT(test::Refusal(Diagnose(*this, "pod/data"), Code::kNotFound), Contains("pod/data"));
+}
+
+}  // namespace
+}  // namespace warmset::kubectl

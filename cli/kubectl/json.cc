@@ -1,0 +1,87 @@
+#include "cli/kubectl/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "cli/kubectl/display.h"
+
+namespace warmset::kubectl {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json Known(const std::optional<std::uint64_t>& number) { return number ? Json(*number) : Json(); }
+Json Known(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+// In ASCII, so that it is safe for a terminal too.
+std::string Dump(const Json& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+}
+
+Json Describe(const Scene& scene, const Claim& claim) {
+  const Detail& detail = claim.detail;
+  Json cached = Json::object();
+  for (const auto& [node, bytes] : detail.cached_bytes) {
+    cached[node] = {{"bytes", bytes}, {"percent", Known(scene.WarmthOf(claim, node))}};
+  }
+  Json pods = scene.pods ? Json::array() : Json();
+  for (const Pod* pod : scene.PodsOf(claim)) {
+    pods.push_back({{"name", pod->ref.name},
+                    {"node", Known(pod->node)},
+                    {"running", pod->stage == Pod::Stage::kRunning}});
+  }
+  const Json prewarm = {{"copies", detail.prewarm.copies},
+                        {"bytesPerCopy", detail.prewarm.bytes_per_copy},
+                        {"loadedBytes", detail.prewarm.loaded_bytes},
+                        {"bytesPerSecond", detail.prewarm.bytes_per_second},
+                        {"secondsLeft", detail.prewarm.seconds_left}};
+  return {{"namespace", claim.ref.name_space},
+          {"name", claim.ref.name},
+          {"source", SourceOf(claim)},
+          {"state", Known(claim.state)},
+          {"message", Known(claim.message)},
+          {"limitBytes", claim.requested_bytes},
+          {"bytes", Known(detail.bytes)},
+          {"files", detail.bytes ? Json(detail.files) : Json()},
+          {"lastRefresh", Known(detail.last_refresh)},
+          {"prewarm", detail.prewarm.copies > 0 ? prewarm : Json()},
+          {"nodes", detail.nodes},
+          {"cached", cached},
+          {"pods", pods}};
+}
+
+}  // namespace
+
+std::string OverviewAsJson(const Scene& scene) {
+  Json claims = Json::array();
+  for (const Claim& claim : scene.claims) {
+    if (claim.ours) claims.push_back(Describe(scene, claim));
+  }
+  Json nodes = scene.nodes ? Json::array() : Json();
+  for (const Node& node : scene.nodes.value_or(std::vector<Node>())) {
+    nodes.push_back({{"name", node.name},
+                     {"capacityBytes", Known(node.capacity_bytes)},
+                     {"roomBytes", Known(node.room_bytes)},
+                     {"datasets", node.warmth.size()},
+                     {"fault", Known(node.fault)}});
+  }
+  return Dump({{"claims", claims}, {"nodes", nodes}, {"unseen", scene.unseen}});
+}
+
+std::string ClaimAsJson(const Scene& scene, const Claim& claim) {
+  return Dump(Describe(scene, claim));
+}
+
+std::string ReportAsJson(const Scene& scene, const std::vector<Finding>& findings) {
+  Json list = Json::array();
+  for (const Finding& finding : findings) {
+    list.push_back(
+        {{"severity", finding.severity == Finding::Severity::kProblem ? "problem" : "note"},
+         {"reason", finding.reason},
+         {"subjects", finding.subjects},
+         {"cause", finding.cause},
+         {"cure", finding.cure}});
+  }
+  return Dump({{"findings", list}, {"unseen", scene.unseen}});
+}
+
+}  // namespace warmset::kubectl

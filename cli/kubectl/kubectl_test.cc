@@ -1,0 +1,98 @@
+#include <catch2/catch.hpp>
+
+#include "base/units.h"
+#include "cli/kubectl/display.h"
+#include "cli/kubectl/json.h"
+#include "cli/kubectl/wait.h"
+#include "test/refusal.h"
+#include "test/support.h"
+
+namespace warmset::kubectl {
+namespace {
+
+using Catch::Contains;
+using test::Ok;
+using test::Refusal;
+
+// `detail` is as it stands within a JSON string.
+Claim ClaimWith(std::string_view state, std::string_view detail = "{}") {
+  return Ok(ParseAll<Claim>(fmt::format(
+                R"({{"metadata": {{"name": "data", "uid": "1", "annotations": {{
+                      "warmset.io/source": "s3://bucket", "status.warmset.io/state": "{}",
+                      "status.warmset.io/message": "\u001b[2J\u009b", "status.warmset.io/detail": "{}"}}}},
+                    "spec": {{"resources": {{"requests": {{"storage": "1181116006400m"}}}}}}}})",
+                state, detail)))
+      .at(0);
+}
+
+TEST_CASE("A status that its owner has scribbled on does no harm") {
+  const std::string detail = GENERATE(
+      as<std::string>(), "", "[1]", R"({\"bytes\": -1, \"cachedBytes\": 7, \"diskFaults\": [1]})",
+      R"({\"bytes\": 1, \"cachedBytes\": {\"\\u001b\": 18446744073709551615}})",
+      std::string(100'000, '[') + std::string(100'000, ']'));
+  const Scene scene{.claims = {ClaimWith("Failed", detail)}};
+  const Claim& claim = scene.claims[0];
+  CHECK(claim.requested_bytes == 1181116006);
+  for (const std::string& text : {Overview(scene), Portrait(scene, claim), OverviewAsJson(scene),
+                                  Report(scene, Ok(Diagnose(scene, "")))}) {
+    CHECK_THAT(text, Contains("[2J") && !Contains("\x1b") && !Contains("\xc2\x9b"));
+  }
+}
+
+TEST_CASE("A password in a source is not shown") {
+  const Claim claim{.options = {{"source", "s3://user:hunter2@bucket/"}}};
+  CHECK_THAT(Portrait({}, claim) + ClaimAsJson({}, claim), !Contains("hunter2"));
+}
+
+TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
+  Claim claim = ClaimWith("Warming");
+  claim.detail.prewarm = {.copies = 2,
+                          .bytes_per_copy = kGiB,
+                          .loaded_bytes = kGiB,
+                          .bytes_per_second = 8 * kMiB,
+                          .seconds_left = 128};
+  CHECK(Progress(claim) == "[##########          ]  50%  1 GiB of 2 GiB  8 MiB/s  2m8s left");
+  CHECK(Percent((1ULL << 60) - 1, 1ULL << 60) == 99);
+}
+
+TEST_CASE("A node that the claim does not name is judged by its label") {
+  const Claim claim{
+      .detail = {.bytes = 10, .node_label = "l", .nodes = 20, .cached_bytes = {{"a", 5}}}};
+  const Scene scene{.nodes = {{{.name = "b", .warmth = {{"l", 30}}}}}};
+  CHECK(scene.WarmthOf(claim, "a") == 50U);
+  CHECK(scene.WarmthOf(claim, "b") == 30U);
+  CHECK_FALSE(scene.WarmthOf(claim, "unseen"));
+}
+
+TEST_CASE("A wait ends with the first word that is final") {
+  // The last of `reads` repeats.
+  const auto await = [](Goal goal, std::vector<absl::StatusOr<Claim>> reads) {
+    test::FakeClock clock;
+    Claim claim = ClaimWith("");
+    std::size_t next = 0;
+    const auto read = [&](absl::Duration) { return reads[std::min(next++, reads.size() - 1)]; };
+    return Await({goal, absl::Minutes(1), read, [](const Claim&) {}}, clock, claim);
+  };
+  const Claim warm = ClaimWith("Warm");
+  const Claim warming = ClaimWith("Warming", R"({\"nodes\": 1})");
+  Claim expanding = ClaimWith("Partial");
+  expanding.expanding = true;
+  Claim namesake = warm;
+  namesake.ref.uid = "2";
+  const absl::Status away = absl::UnavailableError("no route");
+
+  CHECK(Ok(await(Goal::kWarm, {warming, away, expanding, warm})) == Outcome::kReached);
+  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Listed")})) == Outcome::kReached);
+  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Partial"), warm})) == Outcome::kFellShort);
+  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Failed"), warm})) == Outcome::kFellShort);
+  CHECK(Ok(await(Goal::kWarm, {warming})) == Outcome::kTimedOut);
+  CHECK(Ok(await(Goal::kEmpty, {warming, ClaimWith("Cold")})) == Outcome::kReached);
+  CHECK(Ok(await(Goal::kEmpty, {warming})) == Outcome::kTimedOut);
+  CHECK(Ok(await(Goal::kEmpty, {ClaimWith("")})) == Outcome::kTimedOut);
+  CHECK_THAT(Refusal(await(Goal::kWarm, {away}), Code::kUnavailable), Contains("no route"));
+  CHECK_THAT(Refusal(await(Goal::kWarm, {namesake}), Code::kAborted), Contains("deleted"));
+  CHECK_THAT(Refusal(await(Goal::kWarm, {ClaimWith("Cold")}), Code::kAborted), Contains("off"));
+}
+
+}  // namespace
+}  // namespace warmset::kubectl

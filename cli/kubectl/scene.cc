@@ -1,0 +1,92 @@
+#include "cli/kubectl/scene.h"
+
+#include <algorithm>
+#include <future>
+
+#include "absl/time/clock.h"
+
+namespace warmset::kubectl {
+namespace {
+
+constexpr absl::Duration kPatience = absl::Minutes(1);
+
+// The chart's.
+constexpr char kDriverPods[] = "--selector=app.kubernetes.io/name=warmset";
+constexpr char kControllerLease[] = "--field-selector=metadata.name=warmset-controller";
+
+// Begins to list `into`, and fills it in when the result is waited for.
+template <typename T>
+std::future<void> List(const Client& client, const std::string& what, Client::Arguments arguments,
+                       std::optional<std::vector<T>>& into, TextMap& unseen) {
+  arguments.insert(arguments.begin(), {"get", "--output=json"});
+  auto answer = std::async(std::launch::async, &Client::Try, &client, arguments, kPatience);
+  return std::async(std::launch::deferred, [&, what, answer = std::move(answer)]() mutable {
+    const absl::StatusOr<std::string> json = answer.get();
+    absl::StatusOr<std::vector<T>> objects = json.ok() ? ParseAll<T>(*json) : json.status();
+    if (objects.ok()) {
+      into = *std::move(objects);
+    } else {
+      const bool forbidden = absl::IsPermissionDenied(objects.status());
+      unseen[what] = forbidden ? "you may not list them" : Message(objects.status());
+    }
+  });
+}
+
+}  // namespace
+
+std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
+  if (part >= whole) return 100;
+  const double percent = 100 * static_cast<double>(part) / static_cast<double>(whole);
+  return std::min<std::uint64_t>(99, static_cast<std::uint64_t>(percent));
+}
+
+std::optional<std::uint64_t> Scene::WarmthOf(const Claim& claim, const std::string& node) const {
+  const Detail& detail = claim.detail;
+  if (!detail.bytes) return std::nullopt;
+  const auto held = detail.cached_bytes.find(node);
+  if (held != detail.cached_bytes.end()) return Percent(held->second, *detail.bytes);
+  if (detail.nodes <= detail.cached_bytes.size()) return Percent(0, *detail.bytes);
+  // The claim names only the nodes that hold most. A label is coarser, but every node has one.
+  const Node* found = FindNode(node);
+  if (found == nullptr) return std::nullopt;
+  return found->warmth.contains(detail.node_label) ? found->warmth.at(detail.node_label) : 0;
+}
+
+std::vector<const Pod*> Scene::PodsOf(const Claim& claim) const {
+  std::vector<const Pod*> users;
+  if (!pods) return users;
+  for (const Pod& pod : *pods) {
+    if (pod.Uses(claim)) users.push_back(&pod);
+  }
+  return users;
+}
+
+const Node* Scene::FindNode(const std::string& name) const {
+  if (!nodes) return nullptr;
+  const auto found = std::ranges::find(*nodes, name, &Node::name);
+  return found == nodes->end() ? nullptr : &*found;
+}
+
+absl::StatusOr<Scene> Gather(const Client& client, Depth depth, bool all_namespaces) {
+  Scene scene{.now = absl::Now(), .all_namespaces = all_namespaces};
+  const std::string scope = fmt::format("--all-namespaces={}", all_namespaces);
+  ASSIGN_OR_RETURN(const std::string claims, client.Run({"get", "pvc", "--output=json", scope}));
+  ASSIGN_OR_RETURN(scene.claims, ParseAll<Claim>(claims));
+
+  std::vector<std::future<void>> lists;
+  const auto list = [&](const char* what, const Client::Arguments& arguments, auto& into) {
+    lists.push_back(List(client, what, arguments, into, scene.unseen));
+  };
+  list("pods", {"pods", scope}, scene.pods);
+  list("nodes", {"nodes"}, scene.nodes);
+  if (depth == Depth::kDoctor) {
+    list("Events", {"events", scope, "--field-selector=type=Warning"}, scene.warnings);
+    list("warmset's pods", {"pods", "--all-namespaces", kDriverPods}, scene.driver);
+    list("storage classes", {"storageclasses"}, scene.classes);
+    list("leases", {"leases", "--all-namespaces", kControllerLease}, scene.leases);
+  }
+  for (std::future<void>& pending : lists) pending.get();
+  return scene;
+}
+
+}  // namespace warmset::kubectl

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/kubectl/client.h"
+#include "cli/kubectl/objects.h"
+
+namespace warmset::kubectl {
+
+// As much of the cluster as this user can see, at about one moment. No Secret is ever read.
+struct Scene {
+  // Percent, rounded down. Nothing if the dataset's size, or that node's part, is not known.
+  std::optional<std::uint64_t> WarmthOf(const Claim& claim, const std::string& node) const;
+  std::vector<const Pod*> PodsOf(const Claim& claim) const;
+  const Node* FindNode(const std::string& name) const;
+
+  absl::Time now;
+  bool all_namespaces = false;
+  std::vector<Claim> claims;  // Other drivers' too.
+
+  // Each is unset if it was not asked for, or could not be read.
+  std::optional<std::vector<Pod>> pods;
+  std::optional<std::vector<Node>> nodes;
+  std::optional<std::vector<Event>> warnings;
+  std::optional<std::vector<Pod>> driver;  // warmset's own.
+  std::optional<std::vector<StorageClass>> classes;
+  std::optional<std::vector<Lease>> leases;  // The controller's.
+
+  TextMap unseen;  // Why, by the name of what could not be read.
+};
+
+enum class Depth {
+  kStatus,  // Claims, pods and nodes.
+  kDoctor,  // All of it.
+};
+
+// Fails only if the claims cannot be read.
+absl::StatusOr<Scene> Gather(const Client& client, Depth depth, bool all_namespaces);
+
+// Rounded down, so that 100 means all.
+std::uint64_t Percent(std::uint64_t part, std::uint64_t whole);
+
+}  // namespace warmset::kubectl

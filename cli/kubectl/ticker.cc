@@ -1,0 +1,44 @@
+#include "cli/kubectl/ticker.h"
+
+#include <sys/ioctl.h>
+
+#include <cstdlib>
+
+#include "base/files.h"
+
+namespace warmset::kubectl {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+bool IsTerminal(int fd) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+// A line that wrapped could not be erased.
+std::string_view Fitted(std::string_view line, int fd) {
+  winsize size{};
+  std::size_t end = ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
+  while (end > 0 && end < line.size() && (line[end] & 0xc0) == 0x80) --end;  // Within a character.
+  return line.substr(0, end);
+}
+
+}  // namespace
+
+Ticker::Ticker(int fd) : fd_(fd), terminal_(IsTerminal(fd)) {}
+
+Ticker::~Ticker() {
+  if (terminal_) WriteAll(fd_, kEraseLine).IgnoreError();
+}
+
+void Ticker::Show(std::string_view line, std::string_view news) {
+  if (terminal_) {
+    WriteAll(fd_, fmt::format("{}{}", kEraseLine, Fitted(line, fd_))).IgnoreError();
+  } else if (last_news_ != news) {
+    last_news_ = news;
+    WriteAll(fd_, last_news_ + "\n").IgnoreError();
+  }
+}
+
+}  // namespace warmset::kubectl

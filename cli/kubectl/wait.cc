@@ -1,0 +1,54 @@
+#include "cli/kubectl/wait.h"
+
+#include <algorithm>
+
+namespace warmset::kubectl {
+namespace {
+
+using csi::State;
+
+constexpr absl::Duration kLookEvery = absl::Seconds(1);
+constexpr absl::Duration kShortestLook = absl::Seconds(5);
+constexpr absl::Duration kLongestLook = absl::Minutes(1);
+
+std::optional<Outcome> Judge(const Claim& claim, Goal goal) {
+  if (claim.state.empty()) return std::nullopt;
+  if (claim.Is(State::kFailed)) return Outcome::kFellShort;
+  if (goal == Goal::kEmpty) {
+    return claim.detail.nodes == 0 ? std::optional(Outcome::kReached) : std::nullopt;
+  }
+  if (claim.Is(State::kWarm) || claim.Is(State::kListed)) return Outcome::kReached;
+  // Until an expansion is through, Partial speaks of the old size.
+  if (claim.Is(State::kPartial) && !claim.expanding) return Outcome::kFellShort;
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, Claim& claim) {
+  const absl::Time deadline = clock.Now() + vigil.timeout;
+  for (absl::Status trouble;;) {
+    if (vigil.goal == Goal::kWarm && claim.Is(State::kCold)) {
+      return Error(Code::kAborted, "somebody has called the prewarm off");
+    }
+    if (const std::optional<Outcome> outcome = Judge(claim, vigil.goal)) return *outcome;
+    if (clock.Now() >= deadline) {
+      RETURN_IF_ERROR(Annotate(trouble, "the time is up, and the claim cannot be read"));
+      return Outcome::kTimedOut;
+    }
+    vigil.show(claim);
+    clock.SleepFor(std::min(kLookEvery, deadline - clock.Now()), {});
+
+    absl::StatusOr<Claim> read =
+        vigil.read(std::clamp(deadline - clock.Now(), kShortestLook, kLongestLook));
+    trouble = read.status();
+    if (absl::IsPermissionDenied(trouble)) return trouble;
+    if (absl::IsNotFound(trouble) ||
+        (read.ok() && (read->deleting || read->ref.uid != claim.ref.uid))) {
+      return Error(Code::kAborted, "somebody has deleted the claim");
+    }
+    if (read.ok()) claim = *std::move(read);
+  }
+}
+
+}  // namespace warmset::kubectl
