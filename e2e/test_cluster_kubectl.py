@@ -165,7 +165,7 @@ def test_a_claims_life(cluster, tenant, admin, member, bucket, cluster_proxy):
     assert (warm["state"], warm["files"], warm["bytes"]) == ("Warm", len(SIZES), BYTES)
     tenant.apply(pod("job", "data", node=1))
     bucket.seed({"newer.bin": 1000})
-    refreshed = member.json("refresh", "data", "--wait")
+    refreshed = member.json("refresh", "persistentvolumeclaim/data", "--wait")
     assert refreshed["prewarm"]["loadedBytes"] == BYTES + 1000
 
     tenant.wait_for_pod("job")
@@ -211,9 +211,9 @@ def test_the_doctor_names_a_wrong_secret_a_missing_bucket_and_a_claim_too_small(
     tenant.cluster.kubectl(*shlex.split(expand))
     tenant.secret("typo", minio.keys)
     member("prewarm", "small", "--wait")
-    member.wait_for_health("small")
+    member("doctor", "small")
     tenant.wait_for_pod("job")
-    member("doctor", "job")
+    member.wait_for_health("job")
 
 
 def test_the_doctor_names_a_node_without_the_driver(tenant, driver, admin, member, bucket):

@@ -26,10 +26,17 @@ absl::Status Print(std::string_view text) {
   return Annotate(WriteAll(STDOUT_FILENO, text), "standard output");
 }
 
+// `kubectl get -o name` spells the kind out.
+std::string Abbreviated(const std::string& name) {
+  constexpr std::string_view kKind = "persistentvolumeclaim/";
+  return name.starts_with(kKind) ? "pvc/" + name.substr(kKind.size()) : name;
+}
+
 // Such a name cannot be taken for a flag by kubectl.
-absl::StatusOr<std::string> ClaimName(std::string_view text) {
-  if (text.starts_with("pvc/")) text.remove_prefix(4);
-  if (IsKubernetesName(text)) return std::string(text);
+absl::StatusOr<std::string> ClaimName(const std::string& typed) {
+  std::string text = Abbreviated(typed);
+  if (text.starts_with("pvc/")) text.erase(0, 4);
+  if (IsKubernetesName(text)) return text;
   return Error(Code::kInvalidArgument,
                "{} is not a claim's name: lower-case letters, digits, dashes and dots",
                QuoteUrl(text));
@@ -265,7 +272,7 @@ absl::StatusOr<Exit> Status(const Client& client, const Request& request) {
 
 absl::StatusOr<Exit> Doctor(const Client& client, const Request& request) {
   ASSIGN_OR_RETURN(const Scene scene, Gather(client, Depth::kDoctor, request.all_namespaces));
-  ASSIGN_OR_RETURN(const std::vector<Finding> findings, Diagnose(scene, request.name));
+  ASSIGN_OR_RETURN(const std::vector<Finding> findings, Diagnose(scene, Abbreviated(request.name)));
   RETURN_IF_ERROR(
       Print(request.output.empty() ? Report(scene, findings) : ReportAsJson(scene, findings)));
   const bool ill = !findings.empty() && findings.front().severity == Finding::Severity::kProblem;

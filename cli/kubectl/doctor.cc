@@ -1,8 +1,8 @@
 #include "cli/kubectl/doctor.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
-#include <tuple>
 
 #include "base/options.h"
 #include "base/units.h"
@@ -63,7 +63,7 @@ class Examination {
   // Only the first call for a node counts, so those that are in use go first.
   void CheckNode(const std::string& name, bool in_use);
 
-  const std::vector<Finding>& findings() const { return findings_; }
+  std::vector<Finding> Findings() const;
 
  private:
   void CheckPrewarm(const Claim& claim);
@@ -84,23 +84,34 @@ class Examination {
   }
 
   const Scene& scene_;
-  std::vector<Finding> findings_;  // By severity.
+  std::vector<Finding> findings_;
+  std::map<std::pair<std::string, std::string>, std::size_t> places_;  // By reason and topic.
   std::set<std::string> checked_nodes_;
 };
 
 void Examination::Add(const std::string& subject, Finding finding) {
-  auto same = std::ranges::find_if(findings_, [&](const Finding& other) {
-    return std::tie(other.reason, other.cause, other.cure) ==
-           std::tie(finding.reason, finding.cause, finding.cure);
-  });
-  if (same == findings_.end()) {
-    const auto place =
-        std::ranges::upper_bound(findings_, finding.severity, {}, &Finding::severity);
-    same = findings_.insert(place, std::move(finding));
+  // An origin's words carry a request's id, and so differ from one witness to the next.
+  const std::string topic = finding.claim_uid.empty() ? finding.cause : finding.claim_uid;
+  const auto [place, is_new] = places_.try_emplace({finding.reason, topic}, findings_.size());
+  if (is_new) findings_.push_back(finding);
+  Finding& kept = findings_[place->second];
+  if (finding.severity < kept.severity) {
+    finding.subjects = std::move(kept.subjects);
+    kept = std::move(finding);
   }
-  if (!subject.empty() && std::ranges::count(same->subjects, subject) == 0) {
-    same->subjects.push_back(subject);
+  if (!subject.empty() && std::ranges::count(kept.subjects, subject) == 0) {
+    kept.subjects.push_back(subject);
   }
+}
+
+std::vector<Finding> Examination::Findings() const {
+  std::vector<Finding> sorted;
+  for (const auto severity : {Finding::Severity::kProblem, Finding::Severity::kNote}) {
+    for (const Finding& finding : findings_) {
+      if (finding.severity == severity) sorted.push_back(finding);
+    }
+  }
+  return sorted;
 }
 
 std::optional<std::string> Examination::Absence(std::string_view component,
@@ -194,7 +205,9 @@ void Examination::CheckClaim(const Claim& claim) {
         fmt::format("At {}: {}", FormatUtc(refused->last_seen), refused->message);
     Add(claim, AsNote(Interpret(claim, words, "WrongSecret")));
   } else if (claim.Is(State::kCold) && !claim.detail.bytes && scene_.PodsOf(claim).empty()) {
-    Add(claim, Note("Untried", "No node has listed the source, so it and the keys are untried.",
+    Add(claim, Note("Untried",
+                    fmt::format("No node has listed {}, so its source and keys are untried.",
+                                claim.ref.name),
                     fmt::format("Try them: {} metadata --wait", CommandFor("prewarm", claim))));
   }
 }
@@ -254,6 +267,7 @@ void Examination::CheckPod(const Pod& pod, bool asked) {
   if (pod.stage == Stage::kUnscheduled && !pod.holdup.empty()) {
     Finding finding = Interpret(*claims.front(), pod.holdup, "Unschedulable");
     if (finding.reason == "Unschedulable") {
+      finding.claim_uid.clear();  // Each pod may have its own needs.
       finding.cure =
           "Free or add a node that suits the pod. Lack of cache space holds no pod up for long, "
           "but under placement: require only the warm nodes will do.";
@@ -290,6 +304,12 @@ void Examination::CheckWarmth(const Pod& pod, const Claim& claim) {
   }
   const std::optional<std::uint64_t> percent = scene_.WarmthOf(claim, pod.node);
   if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;
+  // There it stays cold, for a reason that another finding gives.
+  const Node* node = scene_.FindNode(pod.node);
+  if (claim.detail.bytes > claim.requested_bytes || claim.detail.disk_faults.contains(pod.node) ||
+      (node != nullptr && node->capacity_bytes == 0U)) {
+    return;
+  }
   const bool elsewhere = std::ranges::any_of(claim.detail.cached_bytes, [&](const auto& held) {
     return scene_.WarmthOf(claim, held.first) >= kWarmEnoughPercent;
   });
@@ -352,7 +372,7 @@ bool Names(std::string_view target, std::string_view kind, const Ref& ref) {
 
 absl::StatusOr<std::vector<Finding>> Diagnose(const Scene& scene, std::string_view target) {
   Examination examination(scene);
-  if (!examination.CheckDriver()) return examination.findings();
+  if (!examination.CheckDriver()) return examination.Findings();
 
   const bool everything = target.empty();
   bool found = everything;
@@ -378,7 +398,7 @@ absl::StatusOr<std::vector<Finding>> Diagnose(const Scene& scene, std::string_vi
   if (everything && scene.nodes) {
     for (const Node& node : *scene.nodes) examination.CheckNode(node.name, /*in_use=*/false);
   }
-  if (found) return examination.findings();
+  if (found) return examination.Findings();
   return Error(Code::kNotFound, "{} is {} a claim of warmset's in this namespace", target,
                scene.pods ? "neither a pod nor" : "not");
 }

@@ -21,6 +21,7 @@ struct Finding {
   std::string cause;
   std::string cure;
   std::vector<std::string> subjects;  // Such as "pod/train-0". Empty for the driver as a whole.
+  std::string claim_uid;              // If it is one claim's trouble, however it is worded.
 };
 
 // Problems come first, and what many subjects share is said once. `target` is "pod/NAME",

@@ -167,6 +167,12 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
   Run({
       {"a cold node", [](Clinic& c) { c.pod().node = "b"; }, "(ColdNode pod/job)",
        "b holds 0% of data. The rest comes from other nodes"},
+      {"one that could never be warm",
+       [](Clinic& c) {
+         c.pod().node = "b";
+         c.claim().requested_bytes = kMiB;
+       },
+       "ClaimTooSmall pvc/data"},
       {"a refused mount", [](Clinic& c) { c.MountFails("there is no Secret \"keys\""); },
        "WrongSecret pod/job", "there is no Secret"},
       {"the latest refusal counts",
@@ -176,6 +182,12 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
          c.MountFails("access is denied");
        },
        "MissingSource pod/job"},
+      {"one trouble, in the words of two witnesses",
+       [](Clinic& c) {
+         c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
+         c.MountFails("access is denied (request 2)");
+       },
+       "WrongSecret pvc/data pod/job", "request 2"},
       {"a refusal that is over",
        [](Clinic& c) {
          c.MountFails("access is denied");

@@ -11,6 +11,7 @@ using Json = nlohmann::ordered_json;
 
 Json Known(const std::optional<std::uint64_t>& number) { return number ? Json(*number) : Json(); }
 Json Known(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Json UnlessZero(std::uint64_t number) { return number == 0 ? Json() : Json(number); }
 
 // In ASCII, so that it is safe for a terminal too.
 std::string Dump(const Json& json) {
@@ -30,10 +31,10 @@ Json Describe(const Scene& scene, const Claim& claim) {
                     {"running", pod->stage == Pod::Stage::kRunning}});
   }
   const Json prewarm = {{"copies", detail.prewarm.copies},
-                        {"bytesPerCopy", detail.prewarm.bytes_per_copy},
+                        {"bytesPerCopy", UnlessZero(detail.prewarm.bytes_per_copy)},
                         {"loadedBytes", detail.prewarm.loaded_bytes},
-                        {"bytesPerSecond", detail.prewarm.bytes_per_second},
-                        {"secondsLeft", detail.prewarm.seconds_left}};
+                        {"bytesPerSecond", UnlessZero(detail.prewarm.bytes_per_second)},
+                        {"secondsLeft", UnlessZero(detail.prewarm.seconds_left)}};
   return {{"namespace", claim.ref.name_space},
           {"name", claim.ref.name},
           {"source", SourceOf(claim)},

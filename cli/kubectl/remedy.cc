@@ -30,8 +30,10 @@ Finding Interpret(const Claim& claim, std::string_view words, std::string_view o
         phrases, [&](std::string_view phrase) { return words.find(phrase) != words.npos; });
   };
   const auto finding = [&](std::string_view reason, std::string cure) {
-    return Finding{
-        .reason = std::string(reason), .cause = std::string(words), .cure = std::move(cure)};
+    return Finding{.reason = std::string(reason),
+                   .cause = std::string(words),
+                   .cure = std::move(cure),
+                   .claim_uid = claim.ref.uid};
   };
   if (says({"list of registered CSI drivers", "PersistentVolume's node affinity"})) {
     return finding("NoDriver",
@@ -77,7 +79,8 @@ Finding TooSmall(const Claim& claim, std::uint64_t bytes) {
                                FormatBytes(bytes), FormatBytes(claim.requested_bytes)),
           .cure = fmt::format("Expand it, under running pods too: kubectl patch pvc {} -n {} -p "
                               R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
-                              claim.ref.name, claim.ref.name_space, QuantityOf(enough))};
+                              claim.ref.name, claim.ref.name_space, QuantityOf(enough)),
+          .claim_uid = claim.ref.uid};
 }
 
 std::string LookAt(std::string_view component) {
