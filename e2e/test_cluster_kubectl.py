@@ -149,19 +149,20 @@ def test_a_claims_life(cluster, tenant, admin, member, bucket, cluster_proxy):
         if request.kind == "get" and request.key == "large.bin":
             go.wait(200)
 
+    def release_it_at_a_bar(drawn):
+        if re.search(rb"\r\x1b\[K\[[# ]{20}\] +\d\d?%  .* of 6.1 MiB", drawn):
+            go.set()
+
     cluster_proxy.hook = hold_the_large_file
     try:
-        member("prewarm", "data", "--nodes", on(1))
-        wait_for(
-            "a count", lambda: (member.json("status", "data")["prewarm"] or {}).get("bytesPerCopy")
-        )
-        code, drawn = member.on_terminal("prewarm", "data", "--wait", "--timeout=5s")
+        prewarm = ["prewarm", "data", "--nodes", on(1), "--wait", "--timeout=2m"]
+        code, drawn = member.on_terminal(*prewarm, watch=release_it_at_a_bar)
+        assert (code, go.is_set()) == (0, True), drawn
     finally:
         go.set()
-    assert code == 4, drawn
-    assert re.search(r"\r\x1b\[K\[[# ]{20}\] +\d\d?%  .* of \d.* MiB", drawn), drawn
+    assert drawn.endswith("\r\x1b[Kdata is Warm: All 6.1 MiB are on node1.\r\n")
 
-    warm = member.json("prewarm", "data", "--wait")
+    warm = member.json("status", "data")
     assert (warm["state"], warm["files"], warm["bytes"]) == ("Warm", len(SIZES), BYTES)
     tenant.apply(pod("job", "data", node=1))
     bucket.seed({"newer.bin": 1000})

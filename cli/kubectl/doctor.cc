@@ -155,11 +155,13 @@ bool Examination::CheckDriver() {
                     fmt::format("warmset's controller is not running: {}. {}", *why, kEffect),
                     "Scale the Deployment warmset-controller up, if it is scaled to 0. " +
                         LookAt("controller")));
-  } else if (scene_.leases && !scene_.leases->empty() &&
-             scene_.now - scene_.leases->front().renewed > kStaleLease) {
+  } else if (scene_.leases && !scene_.leases->empty()) {
+    // An earlier release may have left one in another namespace.
+    const absl::Time renewed = std::ranges::max(*scene_.leases, {}, &Lease::renewed).renewed;
+    if (scene_.now - renewed <= kStaleLease) return true;
     Add("", Problem("ControllerDown",
                     fmt::format("No replica of warmset's controller has led since {}. {}",
-                                FormatUtc(scene_.leases->front().renewed), kEffect),
+                                FormatUtc(renewed), kEffect),
                     "Read the logs of the Deployment warmset-controller, and restart it."));
   }
   return true;

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,8 @@ class Plugin:
     def json(self, *args: str, exits: int | None = 0) -> Any:
         return json.loads(self(*args, "-o", "json", exits=exits).stdout)
 
-    def on_terminal(self, *args: str) -> tuple[int, str]:
-        """The exit code, and all that was drawn."""
+    def on_terminal(self, *args: str, watch: Callable[[bytes], None]) -> tuple[int, str]:
+        """The exit code, and all that was drawn. `watch` sees that as it grows."""
         ours, theirs = pty.openpty()
         command = ["kubectl", "warmset", *args, *self._flags]
         with subprocess.Popen(command, env=self.env, stdout=theirs, stderr=theirs) as process:
@@ -44,6 +45,7 @@ class Plugin:
             with contextlib.suppress(OSError):  # A terminal ends with EIO.
                 while piece := os.read(ours, 4096):
                     drawn += piece
+                    watch(drawn)
         os.close(ours)
         return process.returncode, drawn.decode()
 
