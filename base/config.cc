@@ -1,9 +1,12 @@
 #include "base/config.h"
 
+#include <yaml-cpp/depthguard.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <initializer_list>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "base/files.h"
@@ -213,9 +216,10 @@ absl::StatusOr<std::vector<T>> ParseEntries(const Field::Map& fields, const std:
                                             Identity T::* identity, std::string_view what) {
   std::vector<T> entries;
   if (!fields.contains(key)) return entries;
+  std::set<Identity> seen;
   for (const Field& item : fields.at(key).Items()) {
     ASSIGN_OR_RETURN(T entry, parse(item));
-    if (std::ranges::count(entries, entry.*identity, identity) > 0) {
+    if (!seen.insert(entry.*identity).second) {
       return item.Fail(fmt::format("an earlier entry has the same {}", what));
     }
     entries.push_back(std::move(entry));
@@ -251,13 +255,54 @@ std::string WithLineFeeds(std::string text) {
   return text;
 }
 
+// An alias stands for a whole value, so a small text can mean gigabytes, or hold itself.
+absl::Status CheckAliases(const YAML::Node& root) {
+  constexpr std::size_t kMostBytes = 32 * kMiB;
+  constexpr std::size_t kBytesPerNode = 32;  // With no alias, the most comes to about half.
+  std::size_t bytes = 0;
+  std::vector<YAML::Node> waiting = {root};
+  const auto add = [&](const YAML::Node& node) {
+    bytes += kBytesPerNode + node.Scalar().size();
+    if (node.size() > 0) waiting.push_back(node);
+  };
+  while (!waiting.empty()) {
+    const YAML::Node node = waiting.back();
+    waiting.pop_back();
+    for (const auto& item : node) {
+      if (node.IsMap()) add(item.first);
+      add(node.IsMap() ? item.second : item);
+    }
+    if (bytes > kMostBytes) {
+      return Error(Code::kInvalidArgument,
+                   "line {}: with aliases written out, it is far over the limit of 1 MiB",
+                   node.Mark().line + 1);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// What gets into a file by pasting, and is hard to see there. Empty if there is no such thing.
+std::string PastingHint(std::string_view yaml) {
+  int number = 0;
+  for (const std::string_view line : Split(yaml, "\n")) {
+    ++number;
+    if (line.starts_with("```")) return fmt::format("; take out the ``` on line {}", number);
+    if (line.substr(0, line.find('#')).find("\xc2\xa0") != kNowhere) {
+      return fmt::format("; line {} has a no-break space", number);
+    }
+  }
+  return "";
+}
+
 absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
-  if (yaml.size() > kMostConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
   if (yaml.starts_with("\xef\xbb\xbf")) yaml.remove_prefix(3);
   const std::string text = WithLineFeeds(std::string(yaml));
   RETURN_IF_ERROR(CheckOneDocument(text));
   try {
     return YAML::Load(text);
+  } catch (const YAML::DeepRecursion& error) {
+    return Error(Code::kInvalidArgument, "line {}: not valid YAML: it is nested too deeply",
+                 error.mark.line + 1);
   } catch (const YAML::Exception& error) {
     return Error(Code::kInvalidArgument, "line {}: not valid YAML: {}{}", error.mark.line + 1,
                  Printable(error.msg),
@@ -279,12 +324,11 @@ absl::Status TakeVariable(std::initializer_list<const char*> names,
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
+absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
   ASSIGN_OR_RETURN(const YAML::Node root, Load(yaml));
   Config config;
   if (root.IsNull()) return config;
+  RETURN_IF_ERROR(CheckAliases(root));
   ASSIGN_OR_RETURN(
       const Field::Map fields,
       Field(root, "", root.Mark().line + 1).AsMap({}, {"tiers", "retainFor", "origins"}));
@@ -294,6 +338,15 @@ absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
   ASSIGN_OR_RETURN(config.origins,
                    ParseEntries(fields, "origins", ParseOrigin, &OriginConfig::prefix, "prefix"));
   return config;
+}
+
+}  // namespace
+
+absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
+  if (yaml.size() > kMostConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
+  absl::StatusOr<Config> config = ParseDocument(yaml);
+  if (config.ok()) return config;
+  return Error(config.status().code(), "{}{}", Message(config.status()), PastingHint(yaml));
 }
 
 absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& source,

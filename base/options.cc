@@ -100,6 +100,18 @@ absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sour
   return absl::OkStatus();
 }
 
+// These come with pasted text. A glob or a path would take them in, and then name nothing.
+absl::Status CheckVisible(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+  if (text.starts_with("\xef\xbb\xbf")) {
+    return absl::InvalidArgumentError("it begins with a byte-order mark");
+  }
+  if (text.starts_with(kNoBreakSpace) || text.ends_with(kNoBreakSpace)) {
+    return absl::InvalidArgumentError("it begins or ends with a no-break space");
+  }
+  return absl::OkStatus();
+}
+
 template <typename T, typename Target>
 absl::Status Keep(absl::StatusOr<T> parsed, Target& target) {
   ASSIGN_OR_RETURN(target, std::move(parsed));
@@ -170,14 +182,14 @@ std::string FormatSources(const std::vector<NamedSource>& sources) {
 absl::StatusOr<Selection> Selection::Parse(std::string_view text) {
   static constexpr auto kWords =
       std::to_array<std::string_view>({"none", "false", kMetadata, kAll, "true", "yes", "no"});
-  const std::string word = ToLower(Trim(text));
+  const std::vector<std::string_view> items = SplitList(text, kListSeparators);
+  const std::string word = ToLower(items.size() == 1 ? items[0] : Trim(text));
   if (word.empty() || word == "none" || word == "false" || word == "no") return Selection();
   if (word == kMetadata) return Selection{word};
   if (word == kAll || word == "true" || word == "yes") {
     return Selection{std::string(kAll), Globs::All()};
   }
   // Any word is a glob too. But a slip of the finger is likelier than a folder named "alll".
-  const std::vector<std::string_view> items = SplitList(text, kListSeparators);
   if (items.empty()) return Error(Code::kInvalidArgument, "it has no glob");
   if (items.size() == 1 && std::ranges::all_of(items[0], absl::ascii_isalpha)) {
     if (const auto nearest = Nearest(items[0], kWords, /*most_slips=*/1 + word.size() / 7)) {
@@ -202,6 +214,7 @@ absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, s
   std::map<std::string_view, std::string_view> given;
   for (const auto& [key, value] : values) {
     if (std::ranges::count(kKeys, Trim(key)) == 0) return UnknownKey(Trim(key), kKeys);
+    RETURN_IF_ERROR(Annotate(CheckVisible(Trim(value)), "{}", Trim(key)));
     if (!Trim(value).empty()) given[Trim(key)] = Trim(value);
   }
   if (!given.contains("source")) {

@@ -28,6 +28,7 @@ TEST_CASE("Several sources have one normal form, and each may have a Secret") {
   CHECK(options.sources[1].secret == "token");
   CHECK(options.sources[2].secret == "keys");
   CHECK(Ok(ParseSources("s3://b/dt=2024")).at(0).name.empty());
+  CHECK(FormatSources(Ok(ParseSources("s3://b/space /"))) == "s3://b/space /");
 }
 
 TEST_CASE("prewarm takes words and globs") {
@@ -35,8 +36,20 @@ TEST_CASE("prewarm takes words and globs") {
   CHECK(text("False").empty());
   CHECK(text(" TRUE ") == "all");
   CHECK(text("Metadata") == "metadata");
+  CHECK(text("ALL,\r\n") == "all");
   CHECK(text("train") == "train");
   CHECK(text("train/, !*.tmp\r\n") == "train/\n!*.tmp");
+}
+
+TEST_CASE("A rate and a quota are read in any spelling") {
+  const auto [size, bytes] = GENERATE(table<std::string, std::uint64_t>({{"10GB", 10'000'000'000},
+                                                                         {"10g", 10'000'000'000},
+                                                                         {"10Gi", 10ULL << 30},
+                                                                         {"10 GIB", 10ULL << 30}}));
+  const DatasetOptions options = Ok(ParseDatasetOptions(
+      {{"source", "s3://b"}, {"write-quota", size + " \r\n"}, {"prewarm-bandwidth", size + "/S"}}));
+  CHECK(options.write_quota_bytes == bytes);
+  CHECK(options.prewarm_bytes_per_second == bytes);
 }
 
 TEST_CASE("A bad value is refused with its key and its cause") {
@@ -52,6 +65,8 @@ TEST_CASE("A bad value is refused with its key and its cause") {
       {"secret", "f=keys", "takes no Secret"},
       {"prewarm", "alll", R"(did you mean "all"?)"},
       {"prewarm", "metdata", R"(did you mean "metadata"?)"},
+      {"prewarm", "all\u00a0", "no-break space"},
+      {"prewarm", "\ufeffall", "byte-order mark"},
       {"prewarm-copies", "0", "from 1 up"},
       {"prewarm-nodes", "zone in a", "not a label selector"},
       {"prewarm-bandwidth", "fast", "fast"},

@@ -109,8 +109,10 @@ bool SourceUrl::Covers(const SourceUrl& other) const {
 }
 
 std::string SourceUrl::ToString() const {
-  return fmt::format("{}://{}{}{}", scheme, authority, path.empty() && scheme != "file" ? "" : "/",
-                     path);
+  // At the very end of a URL, a space is taken for a slip.
+  const bool ends_blank = path.ends_with(' ') || path.ends_with("\xc2\xa0");
+  return fmt::format("{}://{}{}{}{}", scheme, authority,
+                     path.empty() && scheme != "file" ? "" : "/", path, ends_blank ? "/" : "");
 }
 
 std::string QuoteUrl(std::string_view text) {

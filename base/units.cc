@@ -79,8 +79,8 @@ absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text) {
 absl::StatusOr<std::uint64_t> ParseRate(std::string_view text) {
   text = Trim(text);
   if (ToLower(text) == "unlimited" || ToLower(text) == "none") return 0;
-  ASSIGN_OR_RETURN(const std::uint64_t bytes,
-                   ParseBytes(text.substr(0, text.size() - (text.ends_with("/s") ? 2 : 0))));
+  const std::size_t per_second = ToLower(text).ends_with("/s") ? 2 : 0;
+  ASSIGN_OR_RETURN(const std::uint64_t bytes, ParseBytes(text.substr(0, text.size() - per_second)));
   if (bytes >= kKiB) return bytes;
   return Error(Code::kInvalidArgument,
                "{} is under 1Ki a second; give a unit, as in 200Mi, or say unlimited", Quote(text));

@@ -18,6 +18,11 @@ bool IsVariableName(std::string_view name) {
          std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
 }
 
+// As in a shell, a # within a word is part of it.
+std::string_view WithoutComment(std::string_view text) {
+  return Trim(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+}
+
 absl::StatusOr<std::pair<std::string, std::string>> ParseLine(std::string_view line) {
   if (line.find('\0') != std::string_view::npos) {
     return absl::InvalidArgumentError("it has a NUL byte; save the file as UTF-8");
@@ -30,10 +35,13 @@ absl::StatusOr<std::pair<std::string, std::string>> ParseLine(std::string_view l
   }
   std::string_view value = Trim(line.substr(equals + 1));
   if (value.starts_with('"') || value.starts_with('\'')) {
-    if (value.size() < 2 || value.back() != value.front()) {
+    const std::size_t end = value.find(value.front(), 1);
+    if (end == std::string_view::npos || !WithoutComment(value.substr(end + 1)).empty()) {
       return absl::InvalidArgumentError("a value that begins with a quote must end with it");
     }
-    value = value.substr(1, value.size() - 2);
+    value = value.substr(1, end - 1);
+  } else {
+    value = WithoutComment(line.substr(equals + 1));
   }
   return std::pair(std::string(name), std::string(value));
 }

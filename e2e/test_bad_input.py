@@ -1,5 +1,6 @@
 """A mistake makes `warmset mount` exit at once, say what is wrong, and leave nothing mounted."""
 
+import itertools
 import socket
 
 import pytest
@@ -10,6 +11,8 @@ from harness.proxy import Reply
 from harness.reading import read_tree
 
 SECRET = "Hunter2/SecretKey"
+# For each process. The time is the CPU's, so a busy machine does not use it up.
+CAPPED = ["prlimit", f"--data={1 << 30}", "--cpu=5"]
 
 
 def holders_of(secret, folder):
@@ -26,7 +29,7 @@ def refusal(minio, bucket, tmp_path):
 
     def attempt(*args, source=good_source, target=folder, **variables):
         env = s3_environment(minio.endpoint, minio.keys) | variables
-        command = [WARMSET, "mount", source, target, "--cache-dir", cache, *args]
+        command = [*CAPPED, WARMSET, "mount", source, target, "--cache-dir", cache, *args]
         # SIGTERM takes down a mount that should never have been made.
         result = run("timeout", "--kill-after=10", "30", *command, env=env, check=False)
         assert (result.returncode, result.stdout) == (1, ""), result.stderr
@@ -51,6 +54,7 @@ def refusal(minio, bucket, tmp_path):
         (f"s3://id:{SECRET}@b/p", "credentials do not belong in a URL"),
         ("s3://no-such-bucket/p", 'no bucket "no-such-bucket"'),
         ("a=s3://b/p, a=s3://b/q", 'the name "a" is given twice'),
+        pytest.param(",".join(f"s{n}=s3://b" for n in range(65)), "limit of 64", id="65 sources"),
         ("file://mnt/data", "three slashes"),
         ("file:///no/such/share", 'nothing at "/no/such/share"'),
         ("file:///dev/null", "neither a file nor a folder"),
@@ -122,6 +126,12 @@ def test_endpoint_that_is_a_web_site(refusal, proxy):
     assert "the endpoint sent no S3 listing" in refusal(AWS_ENDPOINT_URL=proxy.endpoint)
 
 
+def test_listing_page_that_never_ends(refusal, proxy):
+    spaces = itertools.repeat(b" " * (1 << 20))
+    proxy.hook = lambda request: Reply(200, {"content-length": str(1 << 40)}, spaces)
+    assert f"limit of {16 << 20} bytes" in refusal(AWS_ENDPOINT_URL=proxy.endpoint)
+
+
 def test_keys_that_may_list_but_not_read(refusal, minio, bucket):
     statement = '"Effect": "Allow", "Principal": "*", "Action": "s3:ListBucket"'
     resource = f'"Resource": "arn:aws:s3:::{bucket.name}"'
@@ -139,7 +149,10 @@ def test_keys_that_may_list_but_not_read(refusal, minio, bucket):
         (["--set", "refresh"], "refresh"),
         (["--cache-size", "lots"], '"lots" is not a size'),
         (["--config", "/no/such.yaml"], "/no/such.yaml"),
-        (["--config", "/dev/zero"], "/dev/zero"),
+        (["--config", "/dev/zero"], "/dev/zero is larger than the limit"),
+        (["--env-file", "/dev/zero"], "/dev/zero is larger than the limit"),
+        (["--set", "always-fresh=" + "a," * 257], "limit of 256"),
+        (["--set", "prewarm=" + "a," * 60_000], "limit of 256"),
     ],
 )
 def test_wrong_argument(refusal, args, cause):
@@ -163,6 +176,44 @@ def test_missing_mount_point(refusal, tmp_path):
 def test_wrong_config(refusal, minio, tmp_path, text, cause):
     (tmp_path / "config.yaml").write_text(text.replace("MINIO", minio.endpoint))
     assert cause in refusal("--config", tmp_path / "config.yaml")
+
+
+def origins(count, more=""):
+    return "".join(f"- {{prefix: s3://b{n}{more}}}\n" for n in range(count))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        pytest.param("#" * (1 << 20) + "\n", "limit of 1048576 bytes", id="a byte too long"),
+        pytest.param("[" * (1 << 20), "nested too deeply", id="deep"),
+        pytest.param("retainFor: [" + "a," * 500_000 + "]", "a single value", id="wide"),
+        pytest.param("origins:\n" + origins(40_000) + origins(1), "line 40002", id="long"),
+        pytest.param(
+            f"origins:\n- {{prefix: s3://a, namespaces: &all [{'a,' * 200_000}]}}\n"
+            + origins(10_000, ", namespaces: *all"),
+            "with aliases written out, it is far over the limit",
+            id="aliases",
+        ),
+    ],
+)
+def test_huge_config(refusal, tmp_path, text, cause):
+    (tmp_path / "config.yaml").write_text(text)
+    assert cause in refusal("--config", tmp_path / "config.yaml")
+
+
+def test_a_file_of_keys_works_as_people_write_it(minio, bucket, mount, tmp_path):
+    bucket.put("a", b"data")
+    lines = [
+        "# The reader's",
+        f"export AWS_ACCESS_KEY_ID = {minio.keys['AWS_ACCESS_KEY_ID']}  # checked",
+        f"AWS_SECRET_ACCESS_KEY='{minio.keys['AWS_SECRET_ACCESS_KEY']}' ",
+        f'AWS_ENDPOINT_URL="{minio.endpoint}" # ours',
+    ]
+    (tmp_path / "keys").write_text("\r\n".join(lines), encoding="utf-8-sig")
+    stale = {"AWS_ACCESS_KEY_ID": "old", "AWS_SECRET_ACCESS_KEY": "old"}
+    mounted = mount(bucket.url(), "--env-file", tmp_path / "keys", env=stale)
+    assert read_tree(mounted.path) == {"a": b"data"}
 
 
 def test_a_config_saved_on_windows_works_and_no_key_is_kept(minio, bucket, proxy, mount, tmp_path):
