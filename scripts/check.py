@@ -71,7 +71,13 @@ def _catch2_counts(output: str) -> tuple[int, int]:
     return counts.get("passed", 0), counts.get("failed", 0)
 
 
-def _catch2(tally: Tally, flavour: str, args: list[str], timeout: int = 900) -> None:
+def _catch2(
+    tally: Tally,
+    flavour: str,
+    args: list[str],
+    timeout: int = 900,
+    variables: dict[str, str] | None = None,
+) -> None:
     if not _build(tally, flavour, "all" if flavour == "plain" else "sanitized_tests"):
         return
     listing = run("ctest", "--test-dir", _BUILD_FOLDERS[flavour], "--show-only=json-v1").stdout
@@ -81,7 +87,8 @@ def _catch2(tally: Tally, flavour: str, args: list[str], timeout: int = 900) -> 
 
     def execute(program: str) -> subprocess.CompletedProcess[str]:
         limit = ["timeout", "--verbose", "--kill-after=10", str(timeout)]
-        return run(*limit, program, *args, check=False, timeout=timeout + 60)
+        env = os.environ | (variables or {})
+        return run(*limit, program, *args, env=env, check=False, timeout=timeout + 60)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for program, result in zip(programs, pool.map(execute, programs), strict=True):
@@ -109,6 +116,10 @@ def e2e(tally: Tally, args: list[str]) -> None:
 
 def soak(tally: Tally, args: list[str]) -> None:
     _catch2(tally, "plain", ["[soak]"], timeout=4 * 3600)
+    seed = os.environ.get("WARMSET_SEED", str(int(time.time())))
+    print(f"fuzzing with WARMSET_SEED={seed}", flush=True)
+    longer = {"WARMSET_SEED": seed, "WARMSET_FUZZ_SCALE": "100"}
+    _catch2(tally, "asan", ["[fuzz]"], timeout=3600, variables=longer)
     e2e(tally, ["-m", "soak", "--capture=no", *args])
 
 

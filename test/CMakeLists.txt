@@ -6,3 +6,5 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(test_support STATIC ${sources})
 target_link_libraries(test_support PUBLIC base rapidcheck)
+
+add_subdirectory(fuzz)

@@ -1,0 +1,357 @@
+// What comes from origins, from the API server, from other processes and from disks.
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <xxhash.h>
+
+#include <catch2/catch.hpp>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/escaping.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cache/index/merge.h"
+#include "cache/index/records.h"
+#include "cache/origin/hdfs_reply.h"
+#include "cache/origin/s3_reply.h"
+#include "cache/peer/testing/test_cluster.h"
+#include "cache/store/block_map.h"
+#include "csi/controller/admission.h"
+#include "csi/kube/testing/fake_server.h"
+#include "fuse/mount/holder.h"
+#include "fuse/mount/journal.h"
+#include "proto/peer.pb.h"
+#include "test/fuzz/fuzz.h"
+#include "test/refusal.h"
+
+namespace warmset::test {
+namespace {
+
+// Origins
+
+TEST_CASE("An S3 listing gives each key once, and moves on", "[fuzz]") {
+  const std::vector<std::string> samples = {
+      "<ListBucketResult><EncodingType>url</EncodingType><IsTruncated>true</IsTruncated>"
+      "<NextContinuationToken>t2</NextContinuationToken><KeyCount>2</KeyCount>"
+      "<Contents><Key>p/b%20c</Key><Size>5</Size><ETag>&quot;e&quot;</ETag>"
+      "<LastModified>2024-01-02T03:04:05.000Z</LastModified></Contents>"
+      "<CommonPrefixes><Prefix>p/d/</Prefix></CommonPrefixes></ListBucketResult>",
+      "<ListBucketResult><Marker/><IsTruncated>true</IsTruncated>"
+      "<Contents><Key>p/x</Key><Size>0</Size></Contents>"
+      "<Contents><Key>p/y</Key><Size>0</Size></Contents></ListBucketResult>"};
+  Fuzz(samples, 4000, [](std::string_view body) {
+    const auto page = origin::ParseListPage({200, {}, std::string(body)}, "p/", {"t1", "a"});
+    if (!Accepted(page.status(), Code::kUnavailable)) return false;
+    std::set<std::string> keys = {"a"};
+    for (const origin::Entry& entry : page->entries) REQUIRE(keys.insert(entry.object.key).second);
+    REQUIRE(page->next_token != "t1");
+    return true;
+  });
+}
+
+TEST_CASE("An HDFS listing stays in its folder", "[fuzz]") {
+  const std::string sample =
+      R"({"DirectoryListing":{"remainingEntries":1,"partialListing":{"FileStatuses":{"FileStatus":[)"
+      R"({"pathSuffix":"b","type":"FILE","length":5,"modificationTime":1700000000000,"fileId":7},)"
+      R"({"pathSuffix":"c","type":"DIRECTORY","length":0,"modificationTime":1}]}}}})";
+  Fuzz({sample}, 3000, [](std::string_view body) {
+    const auto batch = origin::ParseBatch(body, {"p/", "a"});
+    if (!Accepted(batch.status(), Code::kUnavailable)) return false;
+    for (const origin::Entry& entry : batch->entries) {
+      const std::string& key = entry.object.key;
+      REQUIRE((key.starts_with("p/") && key.find('/', 2) >= key.size() - 1 && key != "p/../"));
+    }
+    REQUIRE(batch->next_after != "a");
+    return true;
+  });
+}
+
+TEST_CASE("Only an origin's own word makes a file missing, and no token is repeated", "[fuzz]") {
+  Fuzz({"<Error><Code>NoSuchKey</Code><Message>gone</Message></Error>"}, 2000,
+       [](std::string_view body) {
+         const absl::Status status =
+             origin::StatusOfReply({404, {}, std::string(body)}, {.for_object = true});
+         REQUIRE_FALSE(status.ok());
+         return absl::IsNotFound(status);
+       });
+  const HttpServer server = Ok(HttpServer::Parse("http://127.0.0.1"));
+  Fuzz({R"({"RemoteException":{"exception":"FileNotFoundException","message":"?x=Hunter2 y"}})"},
+       2000, [&](std::string_view body) {
+         const absl::Status status =
+             origin::StatusOfHdfsReply({404, {}, std::string(body)}, server, "Hunter2");
+         REQUIRE(Message(status).find("?x=Hunter2") == std::string::npos);
+         REQUIRE((!absl::IsNotFound(status) || body.find("FileNotFound") != body.npos));
+         return absl::IsNotFound(status);
+       });
+}
+
+TEST_CASE("A listing of over 100 million files is refused before it is read") {
+  const TempDir folder;
+  const auto index = Ok(index::Index::Open(folder.path(), false));
+  index::Merge merge = Ok(index::Merge::Begin(*index, "file"));
+  Ok(merge.Take(std::array{origin::Entry{.object = {.key = "first"}}}));
+  // The entries would fill 12 GB, so they are addresses with no memory behind them.
+  constexpr std::size_t kMore = 100'000'000;
+  constexpr std::size_t kBytes = kMore * sizeof(origin::Entry);
+  void* entries = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(entries != MAP_FAILED);
+  CHECK_THAT(Refusal(merge.Take({static_cast<origin::Entry*>(entries), kMore}), Code::kOutOfRange),
+             Catch::Contains("limit of 100000000 files"));
+  munmap(entries, kBytes);
+}
+
+// The webhook
+
+TEST_CASE("An admission request gets an answer whose patch applies", "[fuzz]") {
+  using kube::Json;
+  kube::FakeServer server;
+  server.Put("/apis/storage.k8s.io/v1/storageclasses/w", R"({"provisioner": "csi.warmset.io"})");
+  const std::string claim =
+      R"({"metadata":{"annotations":{"warmset.io/source":"s3://b","warmset.io/prewarm":"all"}},)"
+      R"("spec":{"storageClassName":"w","resources":{"requests":{"storage":"1Gi"}}}})";
+  server.Put("/api/v1/namespaces/n/persistentvolumeclaims/c", claim);
+  FakeClock clock;
+  kube::EventRecorder events(server.api(), clock, "fuzz");
+  const csi::Catalog catalog(server.api(), clock, events,
+                             Ok(ParseConfig("origins: {prefix: 's3://'}")), "system");
+  REQUIRE(Eventually([&] { return catalog.synced(); }));
+
+  const auto review = [](const char* kind, const std::string& object) {
+    return fmt::format(R"({{"request":{{"uid":"7","kind":{{"kind":"{}"}},"operation":"CREATE",)"
+                       R"("namespace":"n","object":{}}}}})",
+                       kind, object);
+  };
+  const std::vector samples = {
+      review("PersistentVolumeClaim", claim),
+      review("Pod", R"({"metadata":{"annotations":{"warmset.io/placement":"wait"}},"spec":{)"
+                    R"("affinity":{"nodeAffinity":null},"schedulingGates":null,"containers":[{)"
+                    R"("resources":{"requests":{"cpu":"500m"}}}],"volumes":[)"
+                    R"({"persistentVolumeClaim":{"claimName":"c"}}]}})"),
+      review("Pod",
+             R"({"spec":{"volumes":[{"ephemeral":{"volumeClaimTemplate":)" + claim + "}}]}}")};
+  int patches = 0;
+  Fuzz(samples, 1000, [&](std::string_view text) {
+    const absl::StatusOr<std::string> answer = csi::Admit(server.api(), catalog, text);
+    if (!Accepted(answer.status())) return false;
+    const Json response = Json::parse(*answer).at("response");
+    REQUIRE(response.at("allowed") != response.contains("status"));
+    if (!response.contains("patch")) return true;
+    std::string patch;
+    REQUIRE(absl::Base64Unescape(response.at("patch").get<std::string>(), &patch));
+    REQUIRE_NOTHROW(Json::parse(text).at("request").at("object").patch(Json::parse(patch)));
+    ++patches;
+    return true;
+  });
+  CHECK(patches > 3);
+}
+
+// Disks
+
+// An index's row without its checksum, and with a right one. No mutant would get past it otherwise.
+std::string Unsealed(const std::string& row) { return row.substr(0, row.size() - 4); }
+
+std::string Sealed(std::string_view body, std::uint64_t seed) {
+  std::string row(body);
+  AppendFixed32(row, XXH3_64bits_withSeed(row.data(), row.size(), seed));
+  return row;
+}
+
+TEST_CASE("What is read from an index can be written back", "[fuzz]") {
+  const origin::Access access{1000, 100, 0644};
+  for (const index::Inode inode : {index::Inode{7}, index::kRoot}) {
+    const index::Node sample{
+        .inode = inode, .name = "a", .access = access, .version = "00ff", .link_target = "b"};
+    Fuzz({Unsealed(EncodeNode(sample))}, 2000, [&](std::string_view body) {
+      const auto node = index::DecodeNode(inode, Sealed(body, inode));
+      if (!node) return false;
+      const std::string row = EncodeNode(*node);
+      REQUIRE(EncodeNode(index::DecodeNode(inode, row).value()) == row);
+      return true;
+    });
+  }
+  Fuzz({Unsealed(index::EncodeState({.skipped = {2, {"a", "b"}}, .shown_as = "0 0"}))}, 2000,
+       [](std::string_view body) {
+         const auto state = index::DecodeState(Sealed(body, 0));
+         if (!state) return false;
+         const std::string row = EncodeState(*state);
+         REQUIRE(EncodeState(index::DecodeState(row).value()) == row);
+         return true;
+       });
+
+  std::string sample;
+  index::AppendEntry(sample, {.object = {"a/b", "v", 5}, .access = access});
+  index::AppendEntry(sample, {.object = {"c"}, .link_target = "a/b"});
+  Fuzz({sample}, 2000, [](std::string_view page) {
+    const std::vector<origin::Entry> entries = index::DecodeEntries(page);
+    std::string again;
+    for (const origin::Entry& entry : entries) index::AppendEntry(again, entry);
+    REQUIRE(index::DecodeEntries(again).size() == entries.size());
+    return !entries.empty();
+  });
+}
+
+TEST_CASE("A store's row is sound, or marks the map as damaged", "[fuzz]") {
+  const TempDir folder;
+  const store::BlockKey key{};
+  const auto open_rows = [&] {
+    return Ok(Database::Open(
+        {folder.path(), "store", store::BlockMap::kVersion, {"blocks", "residents", "segments"}}));
+  };
+  {
+    store::BlockMap map = Ok(store::BlockMap::Open(folder.path()));
+    store::BlockMap::Edit edit = Ok(map.Begin());
+    Ok(edit.Put(key, {1, 4096, 5000}, "checksum"));
+    Ok(edit.PutSegment(1, {"owner", 16384, 5000, 5000}));
+    Ok(edit.Commit());
+  }
+  const Database::Table table = GENERATE(0, 1, 2);
+  std::string row_key;
+  std::string sample;
+  {
+    const auto rows = open_rows();
+    const Database::Transaction reading = Ok(rows->Read());
+    const Database::Row row = Ok(reading.AtOrAfter(table, {"\0", 1})).value();
+    row_key = row.key;
+    sample = row.value;
+  }
+  Fuzz({sample}, 50, [&](std::string_view value) {
+    {
+      const auto rows = open_rows();
+      Database::Transaction writing = Ok(rows->Write());
+      Ok(writing.Put(table, row_key, value));
+      Ok(writing.Commit());
+    }
+    const store::BlockMap map = Ok(store::BlockMap::Open(folder.path()));
+    const auto blocks = map.Blocks(key, 10);
+    absl::Status status = blocks.status();
+    status.Update(map.Residents(1, 0, 10).status());
+    status.Update(map.Segments().status());
+    REQUIRE(map.damaged() != status.ok());
+    if (!Accepted(status, Code::kDataLoss)) return false;
+    for (const auto& [block, place] : *blocks) REQUIRE(place.length - 1 < store::kBlockBytes);
+    return true;
+  });
+}
+
+// Other processes
+
+TEST_CASE("A node answers a peer's every request, or hangs up, and still reads right", "[fuzz]") {
+  peer::TestCluster cluster;
+  const std::string content = RandomBytes(5000, 1);
+  cluster.origin->Put("a", content);
+  peer::TestCluster::Node& server = cluster.Add();
+  const peer::TestCluster::Node& caller = cluster.Add();
+  server.Open();
+  REQUIRE(Ok(server.Read("a")) == content);
+  cluster.Convene();
+  const origin::Object object = Ok(cluster.origin->Stat("a", {})).object;
+
+  peer::v1::Request want;
+  want.mutable_want()->set_location(cluster.origin->Locate("a"));
+  want.mutable_want()->set_key("a");
+  want.mutable_want()->set_version(object.version);
+  want.mutable_want()->set_size(object.size);
+  want.mutable_want()->set_end_block(1);
+  want.mutable_want()->set_fetch(true);
+  peer::v1::Request borrow;
+  borrow.mutable_borrow()->set_has_folder(true);
+  borrow.mutable_borrow()->set_folder("train/");
+  peer::v1::Request vouch;
+  vouch.mutable_vouch()->set_identity("digest");
+  peer::v1::Request pass;
+  pass.set_pass(caller.spec.circle().pass());
+
+  // Posts as it is, what may be no message. Protobuf merges two that are joined.
+  struct Raw {
+    std::string SerializeAsString() const { return bytes; }
+    bool ParseFromString(const std::string& /*reply*/) const { return true; }
+    std::string bytes;
+  };
+  constexpr absl::Duration kPatience = absl::Minutes(1);
+  const std::vector samples = {want.SerializeAsString(), borrow.SerializeAsString(),
+                               vouch.SerializeAsString()};
+  Fuzz(samples, 100, [&](std::string_view request) {
+    peer::Wire wire(
+        Ok(TlsSocket::Connect(caller.network.self()->tls, server.member.address(), kPatience, {})),
+        kPatience);
+    Raw message{pass.SerializeAsString().append(request)};
+    // Numbers begin at 1. The refusal of a Want 0 would be empty, and so pass for a heartbeat.
+    if (peer::v1::Request parsed; parsed.ParseFromString(message.bytes) && parsed.has_want()) {
+      parsed.mutable_want()->set_number(parsed.want().number() | 1);
+      message.bytes = parsed.SerializeAsString();
+    }
+    wire.Post(message);
+    return Accepted(wire.Receive(message, kPatience).status(), Code::kUnavailable);
+  });
+  CHECK(Ok(server.Read("a")) == content);
+}
+
+TEST_CASE("A pass is good only with the signature of its very text", "[fuzz]") {
+  const CertificateAuthority authority = Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
+  const std::string issued = Ok(IssuePass(authority, {"node", "volume", "dataset"}));
+  ByteReader reader(issued);
+  const std::string sample(reader.String());
+  const std::string signature(reader.Rest());
+  Fuzz({sample}, 200, [&](std::string_view text) {
+    std::string pass;
+    AppendString(pass, text);
+    REQUIRE(ReadPass(authority.certificate, pass + signature).ok() == (text == sample));
+    return Accepted(ReadPass(authority.certificate, pass + Ok(SignText(authority, text))).status(),
+                    Code::kPermissionDenied);
+  });
+}
+
+TEST_CASE("A handover yields no connection without its descriptors", "[fuzz]") {
+  handover::Update summary;
+  summary.set_version(1);
+  summary.mutable_summary()->add_connection_ids("c");
+  (*summary.mutable_summary()->mutable_desired()->add_volumes()->mutable_options())["k"] = "v";
+  handover::Update connection;
+  connection.mutable_connection()->set_id("c");
+
+  const auto framed = [](const handover::Update& update) {
+    const auto length = static_cast<std::uint32_t>(update.ByteSizeLong());
+    return std::string(reinterpret_cast<const char*>(&length), sizeof length) +
+           update.SerializeAsString();
+  };
+  const google::protobuf::LogSilencer quiet;
+  Fuzz({framed(summary), framed(summary) + framed(connection)}, 1000, [](std::string_view stream) {
+    auto [sender, receiver] = Ok(SocketPair());
+    Ok(WriteAll(sender.get(), stream));
+    sender = Fd();
+    const Channel channel(std::move(receiver));
+    int rounds = 0;
+    for (absl::StatusOr<fuse::Holdings> held; (held = fuse::ReceiveHoldings(channel)).ok();
+         ++rounds) {
+      REQUIRE(held->new_connections.empty());
+    }
+    return rounds > 0;
+  });
+}
+
+TEST_CASE("A journal that is taken over has all of its slots inside it", "[fuzz]") {
+  const Fd file = Ok(fuse::Journal::Create(/*writable=*/false));
+  {
+    const auto journal = Ok(fuse::Journal::Map(file));
+    journal->SaveInit("init");
+    journal->Grow();
+  }
+  std::string header(32, '\0');
+  Ok(ReadAt(file.get(), 0, header));
+  const auto size = static_cast<std::size_t>(lseek(file.get(), 0, SEEK_END));
+  Fuzz({header}, 2000, [&](std::string_view mutant) {
+    Ok(WriteAt(file.get(), 0, header));
+    Ok(WriteAt(file.get(), 0, mutant));
+    const auto mapped = fuse::Journal::Map(file);
+    if (!mapped.ok()) return false;
+    const fuse::Journal& journal = **mapped;
+    REQUIRE(journal.init().size() < 4096);
+    if (journal.slots() == 0) return true;
+    REQUIRE(journal.slots() * journal.Slot(0).size() < size);
+    REQUIRE(journal.Request(journal.slots() - 1).size() <= journal.Slot(0).size());
+    return true;
+  });
+}
+
+}  // namespace
+}  // namespace warmset::test
