@@ -22,6 +22,7 @@ def check_it_mounts(host, minio, bucket):
     bucket.put("a", b"data")
     host.run("mount", "-t", "tmpfs", "hidden", ROOT)  # Nothing may need the checkout.
     assert host.run("warmset", "--version").stdout == f"warmset {VERSION}\n"
+    assert VERSION in host.run("kubectl-warmset", "--version").stdout
     host.path("/mnt/data").mkdir()
     keys = {"AWS_ENDPOINT_URL": minio.endpoint, **minio.keys}
     host.run("mount", "-t", "warmset", bucket.url(), "/mnt/data", env=keys)
