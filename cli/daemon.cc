@@ -99,7 +99,7 @@ absl::StatusOr<bool> StartDaemon(const Service& service) {
     said += line + '\n';
   }
   std::cerr << said;
-  const absl::Status ending = Reap(daemon);
+  absl::Status ending = Reap(daemon);
   if (ending.ok() || absl::IsUnknown(ending)) return false;  // It exited, and so has said why.
   return ending;
 }
