@@ -13,6 +13,7 @@ import math
 import os
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,11 +35,11 @@ USERS = 3
 VICTIMS = [("server", 1), ("server", 2), ("sidecar", 2), ("plugin", 2)]
 SPARED = [(1, "node"), (1, "sidecar"), (3, "node"), (3, "sidecar"), (3, "serve")]
 
-# What may come and go without being a leak: connections and threads that are kept for reuse, and
-# memory that malloc keeps.
+# What may come and go without being a leak: connections, threads and huge pages that are kept for
+# reuse, and up to 3 MiB at the top of each of malloc's arenas, which it never hands back.
 SPARE_DESCRIPTORS = 8
 SPARE_THREADS = 8
-SPARE_MIB = 12
+SPARE_MIB = 16
 
 
 class Soak:
@@ -224,6 +225,7 @@ def test_a_long_life_leaks_nothing_and_misreads_nothing(
         wait_for_rest(cluster, driver, mounts)
         for readers in steady:
             readers.wait_for_progress()
+        time.sleep(11)  # A server hands back its free memory every 10 s.
         samples.append(measure(cluster))
         print(", ".join(f"{what}: {count}" for what, count in sorted(soak.done.items())))
 

@@ -1,5 +1,7 @@
 #include "fuse/sidecar/server.h"
 
+#include <malloc.h>
+
 #include <cstdlib>
 #include <map>
 #include <optional>
@@ -16,6 +18,7 @@ namespace {
 
 constexpr absl::Duration kReconcileEvery = absl::Seconds(2);
 constexpr absl::Duration kTidyEvery = absl::Milliseconds(500);
+constexpr absl::Duration kTrimEvery = absl::Seconds(10);
 
 // Keeps one session for each live connection. Safe to call from many threads.
 class Sessions {
@@ -88,6 +91,10 @@ absl::Status RunServer(Fd supervisor) {
   });
   chores.Spawn([&](const std::stop_token& stop) {
     while (Clock::Real().SleepFor(kTidyEvery, stop)) cache->Tidy(stop);
+  });
+  // Otherwise each of malloc's arenas stays as large as it has ever been with blocks.
+  chores.Spawn([](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kTrimEvery, stop)) malloc_trim(0);
   });
 
   for (absl::StatusOr<fuse::Holdings> holdings; (holdings = fuse::ReceiveHoldings(updates)).ok();) {
