@@ -23,7 +23,7 @@ endif()
 foreach(folder
     proto
     base
-    cache/origin cache/index cache/store cache/fetch cache/volume cache/peer
+    cache/origin cache/index cache/store cache/fetch cache/volume cache/peer cache/writing
     fuse/mount fuse/server fuse/sidecar
     csi/kube csi/common csi/node csi/controller
     cli)

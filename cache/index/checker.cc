@@ -3,6 +3,9 @@
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cache/index/intake.h"
+#include "cache/index/merge.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::index {
 namespace {
@@ -14,7 +17,21 @@ absl::Time Now() { return Clock::Real().Now(); }
 
 bool Agree(const std::optional<Node>& node, const std::optional<origin::Entry>& entry) {
   if (!node || !entry) return !node && !entry;
-  return IsSameFile(*node, *entry) && node->access == entry->access;
+  return IsSameFile(*node, *entry) && IsSameAccess(*node, *entry);
+}
+
+absl::Status Apply(Editor& editor, Inode folder, const std::string& name,
+                   const std::optional<origin::Entry>& entry) {
+  if (entry && !entry->object.key.ends_with('/'))
+    return editor.PutFile(folder, name, *entry).status();
+  ASSIGN_OR_RETURN(std::optional<Node> node, editor.Find(folder, name));
+  if (node && !IsFolder(node->inode))
+    RETURN_IF_ERROR(editor.Retire(*std::exchange(node, std::nullopt)));
+  if (!entry) return absl::OkStatus();
+  if (!node) {
+    ASSIGN_OR_RETURN(node, editor.AddFolder(folder, name));
+  }
+  return editor.SetAccess(node->inode, entry->access);
 }
 
 }  // namespace
@@ -80,7 +97,7 @@ void Checker::Work(const std::stop_token& stop) {
 
     const MutexLock lock(mutex_);
     if (!status.ok() && !stop.stop_requested() && Now() >= quiet_until_) {
-      LogWarning("an always-fresh file is served as it was last seen: {}", Message(status));
+      LogWarning("a name is served as it was last seen: {}", Message(status));
       quiet_until_ = Now() + kBetweenWarnings;
     }
     if (names_.at(name).empty()) {
@@ -128,6 +145,8 @@ void Checker::Release(const std::vector<Ticket>& tickets) {
 absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
   const Inode folder = name.first;
   const std::string& child = name.second;
+  if (child.empty()) return ListAgain(folder, stop);
+  const Holds::Watch watch(index_.holds());
   std::optional<Node> node;
   std::string key;
   {
@@ -136,22 +155,22 @@ absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
     if (!parent || parent->retired) return absl::OkStatus();
     ASSIGN_OR_RETURN(node, tree.Find(folder, child));
     ASSIGN_OR_RETURN(const State state, tree.GetState());
-    const bool is_source =
-        node ? node->is_source : state.files == 0 && name == Name(kRoot, options_.file_name);
+    const bool is_source = node ? node->is_source
+                                : state.files == 0 && origin_.mutator() == nullptr &&
+                                      name == Name(kRoot, options_.file_name);
     if (!is_source) {
       ASSIGN_OR_RETURN(key, tree.PathOf({.parent = folder, .name = child}));
     }
   }
+  if (origin::IsScratchName(child) || watch.Covers(key)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, Ask(key, stop));
   if (Agree(node, entry)) return absl::OkStatus();
 
   const absl::Status edited = index_.Edit([&](Editor& editor) -> absl::Status {
     // A refresh may have come in between.
     ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(folder));
-    if (!parent || parent->retired) return absl::OkStatus();
-    if (entry) return editor.PutFile(folder, child, *entry).status();
-    ASSIGN_OR_RETURN(const std::optional<Node> gone, editor.Find(folder, child));
-    return gone && !IsFolder(gone->inode) ? editor.Retire(*gone) : absl::OkStatus();
+    if (!parent || parent->retired || watch.Covers(key)) return absl::OkStatus();
+    return Apply(editor, folder, child, entry);
   });
   // A full disk must not pass for an origin that asks us to wait.
   if (!edited.ok()) return absl::InternalError(edited.message());
@@ -159,23 +178,46 @@ absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
   return absl::OkStatus();
 }
 
+absl::Status Checker::ListAgain(Inode folder, const std::stop_token& stop) {
+  const absl::Time asked = Now();
+  ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
+  std::string path;  // Only now, so that the merge hears of any rename that outdates it.
+  {
+    ASSIGN_OR_RETURN(const Tree tree, index_.Read());
+    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(folder));
+    if (!node || node->retired) return absl::OkStatus();
+    ASSIGN_OR_RETURN(path, tree.PathOf({.parent = folder}));
+  }
+  RETURN_IF_ERROR(origin_.List(
+      {.folder = path, .patience = options_.patience, .stop = stop},
+      [&](const std::vector<origin::Entry>& page) { return AsOurs(merge.Take(page)); }));
+  NoteAnswer(asked);
+  absl::Status status = merge.SweepFolder(folder, stop);
+  if (status.ok()) status = merge.ApplyFolder(folder, stop);
+  options_.on_change();
+  return AsOurs(status);
+}
+
 absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key,
                                                           const std::stop_token& stop) {
-  const absl::Time deadline = Now() + options_.patience;
+  const absl::Time asked = Now();
+  origin::Mutator* mutator = key.empty() ? nullptr : origin_.mutator();
   Backoff backoff(absl::Milliseconds(50), absl::Milliseconds(500));
-  absl::StatusOr<origin::Entry> entry = origin_.Stat(key, stop);
-  while (origin::IsTransient(entry.status()) && Now() < deadline &&
-         Clock::Real().SleepFor(backoff.Next(), stop)) {
-    entry = origin_.Stat(key, stop);
-  }
+  absl::StatusOr<origin::Entry> entry;
+  do {
+    entry = mutator != nullptr ? mutator->Inspect(key, stop) : origin_.Stat(key, stop);
+  } while (origin::IsTransient(entry.status()) && Now() < asked + options_.patience &&
+           Clock::Real().SleepFor(backoff.Next(), stop));
   if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();
-  // An origin that is too slow to wait for is not back.
-  if (Now() < deadline) {
-    const MutexLock lock(mutex_);
-    paused_until_ = absl::InfinitePast();
-  }
+  NoteAnswer(asked);
   if (!entry.ok()) return std::nullopt;
   return *std::move(entry);
+}
+
+// An origin that is too slow to wait for is not back.
+void Checker::NoteAnswer(absl::Time asked) {
+  const MutexLock lock(mutex_);
+  if (Now() < asked + options_.patience) paused_until_ = absl::InfinitePast();
 }
 
 }  // namespace warmset::index

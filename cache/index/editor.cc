@@ -11,12 +11,12 @@ bool IsSameFile(const Node& node, const origin::Entry& entry) {
          (node.version == entry.object.version && node.size == entry.object.size);
 }
 
-absl::StatusOr<Node> Editor::AddFolder(Inode parent, std::string_view name) {
+absl::StatusOr<Node> Editor::AddFolder(Inode parent, std::string_view name, bool is_new) {
   Inode inode = HashFolder(parent, name);
   while (true) {
     ASSIGN_OR_RETURN(const std::optional<Node> other, Get(inode));
-    if (!other || (other->parent == parent && other->name == name)) break;
-    inode = HashFolder(inode, name);
+    if (!other || (!is_new && other->parent == parent && other->name == name)) break;
+    inode = HashFolder(is_new ? inode + state_.next_serial : inode, name);
   }
   RETURN_IF_ERROR(transaction_.Delete(kRetired, EncodeNumber(inode)));
   Node folder{.inode = inode,
@@ -50,14 +50,14 @@ absl::StatusOr<bool> Editor::PutFile(Inode parent, std::string_view name,
 
 absl::Status Editor::SetAccess(Inode inode, const std::optional<origin::Access>& access) {
   ASSIGN_OR_RETURN(Node node, Follow(inode));
-  if (node.access == access) return absl::OkStatus();
+  if (!access || node.access == access) return absl::OkStatus();
   // The kernel keeps nothing of a folder that was waiting for its access.
   const bool seen = state_.listed || state_.rebuilt || node.access;
   state_.digest -= HashNode(node);
   node.access = access;
   state_.digest += HashNode(node);
   RETURN_IF_ERROR(Save(node));
-  if (!seen) return absl::OkStatus();
+  if (!seen || quiet_) return absl::OkStatus();
   return transaction_.Put(kStale, StaleKey({.folder = node.parent, .child = inode}),
                           EncodeNumber(state_.revision));
 }
@@ -80,7 +80,20 @@ absl::Status Editor::Retire(Node node) {
   RETURN_IF_ERROR(Save(node));
   RETURN_IF_ERROR(transaction_.Put(kRetired, EncodeNumber(node.inode), ""));
   RETURN_IF_ERROR(transaction_.Delete(kNames, NameKey(node.parent, node.name)));
-  return NoteChange(node);
+  return NoteChange(node, /*added=*/false);
+}
+
+absl::Status Editor::Change(const Node& before, const Node& after) {
+  if (before.retired) return Save(after);
+  state_.bytes += after.size - before.size;
+  state_.digest -= HashNode(before);
+  if (after.parent == before.parent && after.name == before.name) {
+    state_.digest += HashNode(after);
+    return Save(after);
+  }
+  RETURN_IF_ERROR(transaction_.Delete(kNames, NameKey(before.parent, before.name)));
+  RETURN_IF_ERROR(NoteChange(before, /*added=*/false));
+  return Link(after);
 }
 
 absl::Status Editor::Save(const Node& node) {
@@ -131,19 +144,23 @@ absl::Status Editor::Link(const Node& node) {
   RETURN_IF_ERROR(Save(node));
   RETURN_IF_ERROR(
       transaction_.Put(kNames, NameKey(node.parent, node.name), EncodeNumber(node.inode)));
-  return NoteChange(node);
+  return NoteChange(node, /*added=*/true);
 }
 
-absl::Status Editor::NoteChange(const Node& node) {
+absl::Status Editor::NoteChange(const Node& node, bool added) {
   if (node.parent != changed_folder_) {
     ASSIGN_OR_RETURN(Node folder, Follow(node.parent));
     changed_folder_ = folder.inode;
+    changed_folder_parent_ = folder.parent;
     changed_folder_seen_ = state_.listed || state_.rebuilt || folder.listed;
     folder.modified = now_;  // Python's importer, for one, relies on this to notice new files.
     RETURN_IF_ERROR(Save(folder));
   }
-  if (!changed_folder_seen_) return absl::OkStatus();
-  return transaction_.Put(kStale, NameKey(node.parent, node.name), EncodeNumber(state_.revision));
+  if (!changed_folder_seen_ || quiet_) return absl::OkStatus();
+  const StaleName stale = added && additions_quiet_ && !state_.rebuilt
+                              ? StaleName{.folder = changed_folder_parent_, .child = node.parent}
+                              : StaleName{.folder = node.parent, .name = node.name};
+  return transaction_.Put(kStale, StaleKey(stale), EncodeNumber(state_.revision));
 }
 
 }  // namespace warmset::index

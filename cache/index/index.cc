@@ -76,7 +76,7 @@ absl::Status Index::Edit(const std::function<absl::Status(Editor&)>& edit) {
   ASSIGN_OR_RETURN(Database::Transaction transaction, database_->Write());
   Tree tree(*database_, std::move(transaction));
   ASSIGN_OR_RETURN(State state, tree.GetState());
-  Editor editor(std::move(tree), std::move(state), absl::Now());
+  Editor editor(std::move(tree), std::move(state), absl::Now(), additions_quiet_);
   RETURN_IF_ERROR(edit(editor));
   return editor.Commit();
 }

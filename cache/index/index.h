@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
 
 #include "base/database.h"
 #include "cache/index/editor.h"
+#include "cache/index/holds.h"
 #include "cache/index/tree.h"
 
 namespace warmset::index {
@@ -36,6 +38,10 @@ class Index {
   // See Editor::PurgeRetired.
   absl::Status PurgeRetired();
 
+  // Says that the kernel keeps neither listings nor missing names, so a new name is never stale.
+  void SetAdditionsQuiet() { additions_quiet_ = true; }
+
+  Holds& holds() { return holds_; }
   const std::string& folder() const { return folder_; }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
 
@@ -45,6 +51,8 @@ class Index {
 
   const std::string folder_;
   const std::unique_ptr<Database> database_;
+  std::atomic<bool> additions_quiet_ = false;
+  Holds holds_;
 };
 
 }  // namespace warmset::index

@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "cache/index/key.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::index {
 namespace {
@@ -47,6 +48,7 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
   std::optional<Inode> folder = kRoot;
   for (const origin::Entry& entry : page) {
     const Placement place = Place(PathOf(entry));
+    if (origin::IsScratchName(place.name)) continue;
     if (!place.fault.empty()) Skip(entry.object.key, place.fault);
     if (entry.access && entry.access->mode == origin::Access::kClosed) {
       Skip(entry.object.key, "warmset may not read this folder");
@@ -64,7 +66,7 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
       ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*folder, place.name));
       // An older version is marked too: it must keep its name until the new one takes it.
       if (node && !IsFolder(node->inode)) Mark(*node);
-      known = node && IsSameFile(*node, entry) && node->access == entry.access;
+      known = node && IsSameFile(*node, entry) && IsSameAccess(*node, entry);
     }
     if (!known) RETURN_IF_ERROR((folder_access ? folders_ : rest_).Add(entry));
   }
@@ -75,7 +77,7 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop,
                              const std::function<void(State&)>& amend) {
   // Sweep first, so that a folder that is gone no longer hides a file of its name.
   RETURN_IF_ERROR(Sweep(stop));
-  RETURN_IF_ERROR(AddSpooled(stop));
+  RETURN_IF_ERROR(AddSpooled(/*whole=*/true, stop));
   return index_.Edit([&](Editor& editor) {
     State& state = editor.state();
     state.listed = true;
@@ -90,13 +92,65 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop,
 }
 
 absl::Status Merge::ApplyFolder(Inode folder, const std::stop_token& stop) {
-  RETURN_IF_ERROR(AddSpooled(stop));
+  RETURN_IF_ERROR(AddSpooled(/*whole=*/false, stop));
+  {
+    ASSIGN_OR_RETURN(const Tree tree, index_.Read());
+    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(folder));
+    if (node && node->listed) return absl::OkStatus();
+  }
   return index_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(std::optional<Node> node, editor.Get(folder));
     if (!node) return Error(Code::kNotFound, "folder {} is gone", folder);
     node->listed = true;
     return editor.Save(*node);
   });
+}
+
+absl::Status Merge::SweepFolder(Inode folder, const std::stop_token& stop) {
+  std::vector<Inode> gone;
+  {
+    ASSIGN_OR_RETURN(const Tree tree, index_.Read());
+    RETURN_IF_ERROR(tree.VisitChildren(folder, "", [&](const Node& child) {
+      if (IsUnmarked(child) && !IsHeld(tree, child).value_or(false)) gone.push_back(child.inode);
+      return true;
+    }));
+  }
+  while (!gone.empty()) {
+    RETURN_IF_ERROR(Stopped(stop));
+    RETURN_IF_ERROR(index_.Edit([&](Editor& editor) -> absl::Status {
+      for (std::size_t budget = kChangesPerCommit; budget > 0 && !gone.empty();) {
+        RETURN_IF_ERROR(RetireAll(editor, gone.back(), budget));
+        if (budget > 0) gone.pop_back();
+      }
+      return absl::OkStatus();
+    }));
+  }
+  return absl::OkStatus();
+}
+
+// A node and all that is below it, from the inside out. It has finished if some `budget` is left.
+absl::Status Merge::RetireAll(Editor& editor, Inode inode, std::size_t& budget) {
+  ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
+  if (!node || node->retired) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool held, IsHeld(editor, *node));
+  if (held) return absl::OkStatus();
+  std::vector<Inode> children;
+  RETURN_IF_ERROR(editor.VisitChildren(inode, "", [&](const Node& child) {
+    children.push_back(child.inode);
+    return children.size() < budget;
+  }));
+  for (const Inode child : children) {
+    if (budget > 0) RETURN_IF_ERROR(RetireAll(editor, child, budget));
+  }
+  if (budget == 0) return absl::OkStatus();
+  --budget;
+  return Retire(editor, inode);
+}
+
+absl::StatusOr<bool> Merge::IsHeld(const Tree& tree, const Node& node) const {
+  if (watch_->CoversNothing()) return false;
+  ASSIGN_OR_RETURN(const std::string path, tree.PathOf(node));
+  return watch_->CoversSomeOf(path);
 }
 
 std::string_view Merge::PathOf(const origin::Entry& entry) const {
@@ -153,6 +207,8 @@ absl::Status Merge::Put(Editor& editor, Inode folder, std::string_view name,
 absl::Status Merge::Retire(Editor& editor, Inode inode) {
   ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
   if (!node || node->retired) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool held, IsHeld(editor, *node));
+  if (held) return absl::OkStatus();
   // Files that were added since we began are not swept, but must not outlive their folder.
   std::vector<Node> orphans;
   if (IsFolder(inode)) {
@@ -174,7 +230,7 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
     {
       ASSIGN_OR_RETURN(const Tree tree, index_.Read());
       RETURN_IF_ERROR(tree.VisitAll(Node(last), [&](const Node& node) {
-        if (node.serial < marked_.size() && !marked_[node.serial]) gone.push_back(node.inode);
+        if (IsUnmarked(node)) gone.push_back(node.inode);
         if (++visited < kNodesPerSweepStep) return true;
         last = node;
         return false;
@@ -191,11 +247,12 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
 }
 
 absl::Status Merge::Add(Editor& editor, std::span<const origin::Entry> entries) {
-  editor.state().half_applied = true;
   std::string_view folders;
   Inode folder = kRoot;
   for (const origin::Entry& entry : entries) {
-    const Placement place = Place(PathOf(entry));
+    const std::string_view path = PathOf(entry);
+    if (watch_->Covers(path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)))) continue;
+    const Placement place = Place(path);
     if (place.folders != folders) {
       folders = place.folders;
       ASSIGN_OR_RETURN(folder, MakeFolders(editor, folders));
@@ -207,7 +264,7 @@ absl::Status Merge::Add(Editor& editor, std::span<const origin::Entry> entries) 
   return absl::OkStatus();
 }
 
-absl::Status Merge::AddSpooled(const std::stop_token& stop) {
+absl::Status Merge::AddSpooled(bool whole, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const State state, index_.GetState());
   const auto add = [&](std::span<const origin::Entry> batch) {
     const std::size_t most = state.listed ? kChangesPerCommit : batch.size();
@@ -218,7 +275,10 @@ absl::Status Merge::AddSpooled(const std::stop_token& stop) {
               ? nullptr
               : memory_->TakeReserve(index_.folder(), step.size() * kCommitBytesPerEntry, stop);
       RETURN_IF_ERROR(Stopped(stop));
-      RETURN_IF_ERROR(index_.Edit([&](Editor& editor) { return Add(editor, step); }));
+      RETURN_IF_ERROR(index_.Edit([&](Editor& editor) {
+        editor.state().half_applied |= whole;
+        return Add(editor, step);
+      }));
       batch = batch.subspan(step.size());
     }
     return absl::OkStatus();

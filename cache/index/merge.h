@@ -21,6 +21,7 @@ inline constexpr std::uint64_t kMostFiles = 100'000'000;
 // While the listing arrives, the index is only read: what it already has is marked, at a bit a
 // file, and the rest is spooled. So a listing that breaks off changes nothing, and one that finds
 // no change writes nothing. Applying takes many commits; between them every file is old or new.
+// Paths that are held meanwhile stay as they are; see Holds.
 class Merge {
  public:
   // `file_name` is what the file is called if the source turns out to be one. Commits draw on
@@ -38,6 +39,9 @@ class Merge {
   // For a listing of what stands directly in `folder`.
   absl::Status ApplyFolder(Inode folder, const std::stop_token& stop);
 
+  // Before that, if the folder has been listed before: retires what has left it.
+  absl::Status SweepFolder(Inode folder, const std::stop_token& stop);
+
   std::uint64_t entries() const { return entries_; }
 
  private:
@@ -45,6 +49,7 @@ class Merge {
       : index_(index),
         file_name_(std::move(file_name)),
         memory_(memory),
+        watch_(std::make_unique<Holds::Watch>(index.holds())),
         marked_(serials),
         folders_(index.folder()),
         rest_(index.folder()) {}
@@ -57,13 +62,19 @@ class Merge {
   absl::StatusOr<Inode> MakeFolders(Editor& editor, std::string_view folders);
   absl::Status Put(Editor& editor, Inode folder, std::string_view name, const origin::Entry& entry);
   absl::Status Retire(Editor& editor, Inode inode);
+  absl::Status RetireAll(Editor& editor, Inode inode, std::size_t& budget);
+  absl::StatusOr<bool> IsHeld(const Tree& tree, const Node& node) const;
+  bool IsUnmarked(const Node& node) const {
+    return node.serial < marked_.size() && !marked_[node.serial];
+  }
   absl::Status Sweep(const std::stop_token& stop);
   absl::Status Add(Editor& editor, std::span<const origin::Entry> entries);
-  absl::Status AddSpooled(const std::stop_token& stop);
+  absl::Status AddSpooled(bool whole, const std::stop_token& stop);
 
   Index& index_;
   std::string file_name_;
   Pool* memory_;
+  std::unique_ptr<Holds::Watch> watch_;
   std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
   Spool folders_;  // Those with an access, which must be in force before their files appear.
   Spool rest_;

@@ -15,6 +15,8 @@ namespace warmset::index {
 //
 // A folder's number stands for its path, and is a hash of it. So a working directory or a subPath
 // mount outlives the folder's deletion and return, and even the loss of the index.
+//
+// A number stays with its file or folder through the writes and renames that this node makes.
 using Inode = std::uint64_t;
 
 inline constexpr Inode kRoot = 1;
@@ -41,7 +43,7 @@ struct Node {
   bool is_source = false;   // The source names this one file, and no folder.
   std::string link_target;  // If set, this is a symbolic link, and its size is 0.
 
-  // Of a folder: it was listed by itself, ahead of the whole source.
+  // Of a folder: it was listed by itself, ahead of the whole source or since.
   bool listed = false;
 };
 

@@ -1,6 +1,9 @@
 #include "cache/origin/folders.h"
 
+#include <algorithm>
+
 #include "base/text.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::origin {
 namespace {
@@ -9,13 +12,20 @@ namespace {
 // no listing at hand, so the version of the second, and rarer, begins with this.
 constexpr std::string_view kNamesake = "namesake:";
 
-class Folders : public Origin {
+class Folders : public Origin, private Mutator {
  public:
   explicit Folders(std::map<std::string, Folder> folders) : folders_(std::move(folders)) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     if (!options.folder) {
-      for (const Named& named : folders_) RETURN_IF_ERROR(ListOne(named, options, sink));
+      for (const Named& named : folders_) {
+        bool has_top = named.second.origin->mutator() == nullptr;  // A writable one may be empty.
+        RETURN_IF_ERROR(ListOne(named, options, [&](std::vector<Entry> page) {
+          has_top = true;
+          return sink(std::move(page));
+        }));
+        if (!has_top) RETURN_IF_ERROR(sink({Entry{{named.first + "/"}}}));
+      }
       return absl::OkStatus();
     }
     if (options.folder->empty()) return ListTop(options, sink);
@@ -61,8 +71,117 @@ class Folders : public Origin {
 
   void SetCredentials(const Credentials& /*credentials*/) override {}
 
+  Mutator* mutator() override {
+    const auto writable = [](const Named& named) {
+      return named.second.origin->mutator() != nullptr;
+    };
+    return std::ranges::any_of(folders_, writable) ? this : nullptr;
+  }
+
  private:
   using Named = std::pair<const std::string, Folder>;
+
+  // A key, as the source that may change it knows it.
+  struct Route {
+    Entry Outward(Entry entry) const {
+      if (entry.object.key.empty()) entry.object.key = "/";
+      MoveInto(*named, entry.object);
+      return entry;
+    }
+
+    const Named* named;
+    Mutator* mutator;
+    std::string key;
+  };
+
+  // A source's own folder can be revised, and no more.
+  absl::StatusOr<Route> RouteOf(const std::string& key, bool may_be_top = false) const {
+    auto [named, inner] = Find(key);
+    if (named == nullptr || (inner.empty() && !may_be_top)) {
+      return Refuse(EROFS, "cannot change {}: the volume's top is set by its sources", Quote(key));
+    }
+    Mutator* mutator = named->second.origin->mutator();
+    if (mutator == nullptr) return Refuse(EROFS, "the origin of {} is not writable", named->first);
+    return Route{named, mutator, std::move(inner)};
+  }
+
+  template <typename Call>
+  absl::StatusOr<Entry> Forward(const std::string& key, const Call& call) const {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(key));
+    ASSIGN_OR_RETURN(Entry entry, call(*route.mutator, route.key));
+    return route.Outward(std::move(entry));
+  }
+
+  absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
+    if (!RouteOf(name).ok()) return Stat(name, stop);
+    return Forward(
+        name, [&](Mutator& inner, const std::string& key) { return inner.Inspect(key, stop); });
+  }
+
+  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(key));
+    return route.mutator->Allow(route.key, attempt);
+  }
+
+  absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
+    return Forward(upload.key, [&](Mutator& inner, const std::string& key) {
+      Upload inside = upload;
+      inside.key = key;
+      return inner.Put(inside, attempt);
+    });
+  }
+
+  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(key));
+    return route.mutator->Abandon(route.key, attempt);
+  }
+
+  absl::StatusOr<Entry> MakeFolder(const std::string& folder, const Access& access,
+                                   const Attempt& attempt) override {
+    return Forward(folder, [&](Mutator& inner, const std::string& key) {
+      return inner.MakeFolder(key, access, attempt);
+    });
+  }
+
+  absl::StatusOr<Entry> MakeLink(const std::string& link, const std::string& target,
+                                 const Attempt& attempt) override {
+    return Forward(link, [&](Mutator& inner, const std::string& key) {
+      return inner.MakeLink(key, target, attempt);
+    });
+  }
+
+  absl::Status Anchor(const std::string& folder, const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(folder, /*may_be_top=*/true));
+    return route.mutator->Anchor(route.key, attempt);
+  }
+
+  absl::Status Remove(const std::string& key, const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(key));
+    return route.mutator->Remove(route.key, attempt);
+  }
+
+  absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
+                                              const Attempt& attempt) override {
+    if (Find(from).first != Find(to).first) return Refuse(EXDEV, "they are of two sources");
+    ASSIGN_OR_RETURN(const Route source, RouteOf(from));
+    ASSIGN_OR_RETURN(const Route target, RouteOf(to));
+    ASSIGN_OR_RETURN(std::vector<Changed> moved,
+                     source.mutator->Rename(source.key, target.key, attempt));
+    for (Changed& file : moved) file = Outward(source, std::move(file));
+    return moved;
+  }
+
+  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
+                                 const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(key, /*may_be_top=*/true));
+    ASSIGN_OR_RETURN(Changed changed, route.mutator->Revise(route.key, revision, attempt));
+    return Outward(route, std::move(changed));
+  }
+
+  static Changed Outward(const Route& before, Changed changed) {
+    if (before.key == before.named->second.file_name) changed.was.insert(0, kNamesake);
+    return {before.Outward(std::move(changed.entry)), std::move(changed.was)};
+  }
 
   static absl::Status NoSuchFile(std::string_view key) {
     return Error(Code::kNotFound, "there is no file {}", Quote(key));

@@ -16,6 +16,9 @@ struct Folder {
 // Shows each origin as a top-level folder, by name. A listing fails if that of any one does.
 // Objects keep their locations and versions, and so share cached bytes with other volumes.
 //
+// A change goes to the origin of its folder. It gives EROFS if that is not writable, and a rename
+// from one to another gives EXDEV.
+//
 // Each origin has credentials of its own, so SetCredentials on the whole does nothing.
 std::unique_ptr<Origin> JoinAsFolders(std::map<std::string, Folder> folders);
 

@@ -7,6 +7,7 @@
 #include "base/backoff.h"
 #include "base/text.h"
 #include "cache/origin/hdfs_client.h"
+#include "cache/origin/hdfs_mutator.h"
 #include "cache/origin/hdfs_reply.h"
 #include "cache/origin/hdfs_walk.h"
 
@@ -20,15 +21,16 @@ bool CanExist(std::string_view key) {
 
 class HdfsOrigin : public Origin {
  public:
-  HdfsOrigin(SourceUrl source, std::vector<HttpServer> namenodes, std::string user,
+  HdfsOrigin(SourceUrl source, std::vector<HttpServer> namenodes, const OriginConfig& config,
              const Credentials& credentials, std::unique_ptr<HttpClient> http, Clock& clock)
       : source_(std::move(source)),
         clock_(clock),
-        client_(std::move(namenodes), std::move(user), credentials, std::move(http), clock) {}
+        client_(std::move(namenodes), config.user, credentials, std::move(http), clock),
+        mutator_(config.writable ? MakeHdfsMutator(client_, source_) : nullptr) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
-    bool seen = !options.folder.value_or("").empty();
+    bool seen = !mutator_ && !options.folder.value_or("").empty();
     const absl::Status status = WalkFolders(
         options,
         [&](const BatchRequest& request, const std::stop_token& stop) {
@@ -40,6 +42,7 @@ class HdfsOrigin : public Origin {
         });
     RETURN_IF_ERROR(sink_status);
     if (absl::IsNotFound(status) || (status.ok() && !seen)) {
+      if (mutator_ && !seen) return absl::OkStatus();  // The first change makes it.
       return Error(Code::kNotFound, "cannot list {}: there is nothing there; check the path",
                    Printable(Locate("")));
     }
@@ -69,11 +72,10 @@ class HdfsOrigin : public Origin {
     client_.SetCredentials(credentials);
   }
 
+  Mutator* mutator() override { return mutator_.get(); }
+
  private:
-  std::string PathOf(std::string_view key) const {
-    return fmt::format("/{}{}{}", source_.path, source_.path.empty() || key.empty() ? "" : "/",
-                       key);
-  }
+  std::string PathOf(std::string_view key) const { return HdfsPath(source_, key); }
 
   absl::StatusOr<Entry> GetFile(const std::string& key, const std::stop_token& stop) {
     if (!CanExist(key)) return Error(Code::kNotFound, "HDFS has no such names");
@@ -144,6 +146,7 @@ class HdfsOrigin : public Origin {
   const SourceUrl source_;
   Clock& clock_;
   WebHdfsClient client_;
+  const std::unique_ptr<Mutator> mutator_;
   std::atomic<bool> has_batches_ = true;
 };
 
@@ -163,7 +166,7 @@ absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
     RETURN_IF_ERROR(Annotate(server.status(), "bad NameNode {}", QuoteUrl(url)));
     namenodes.push_back(*std::move(server));
   }
-  return std::make_unique<HdfsOrigin>(source, std::move(namenodes), config.user, credentials,
+  return std::make_unique<HdfsOrigin>(source, std::move(namenodes), config, credentials,
                                       std::move(http), clock);
 }
 

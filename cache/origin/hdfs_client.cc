@@ -36,6 +36,10 @@ std::string_view TokenIn(std::string_view query) {
 
 }  // namespace
 
+std::string HdfsPath(const SourceUrl& source, std::string_view key) {
+  return fmt::format("/{}{}{}", source.path, source.path.empty() || key.empty() ? "" : "/", key);
+}
+
 struct WebHdfsClient::Identity {
   Credentials credentials;
   std::unique_ptr<KerberosLogin> kerberos;
@@ -89,11 +93,13 @@ std::shared_ptr<WebHdfsClient::Identity> WebHdfsClient::CurrentIdentity() const 
   return identity_;
 }
 
-absl::StatusOr<std::string> WebHdfsClient::Ask(const std::string& path, const std::string& query,
-                                               const std::stop_token& stop) {
+absl::StatusOr<std::string> WebHdfsClient::Tell(const std::string& method, const std::string& path,
+                                                const std::string& query,
+                                                const std::stop_token& stop) {
   const std::shared_ptr<Identity> identity = CurrentIdentity();
   ASSIGN_OR_RETURN(HttpResponse reply,
-                   SendToActive(*identity, {.path = path,
+                   SendToActive(*identity, {.method = method,
+                                            .path = path,
                                             .query = query,
                                             .token = identity->credentials.delegation_token,
                                             .stop = stop}));
@@ -102,30 +108,47 @@ absl::StatusOr<std::string> WebHdfsClient::Ask(const std::string& path, const st
 
 absl::Status WebHdfsClient::Read(const std::string& path, std::uint64_t offset, std::span<char> out,
                                  const std::stop_token& stop) {
-  const std::shared_ptr<Identity> identity = CurrentIdentity();
   Destination destination{out};
   Call call{.path = path,
             .query = fmt::format("op=OPEN&offset={}&length={}", offset, out.size()),
             .destination = &destination,
             .stop = stop};
-  ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, stop));
+  ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
+
+  // A gateway such as HttpFS sends the bytes itself.
+  if (reply.status != 200) RETURN_IF_ERROR(FollowRedirect(Header(reply, "location"), call));
+  if (destination.filled < out.size()) {
+    return Error(Code::kUnavailable, "only {} bytes came", destination.filled);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WebHdfsClient::Create(const std::string& path, const std::string& query,
+                                   std::uint64_t size, decltype(HttpRequest::read_body) read_body,
+                                   const std::stop_token& stop) {
+  Call call{.method = "PUT",
+            .path = path,
+            .query = query,
+            .read_body = std::move(read_body),
+            .body_bytes = size,
+            .stop = stop};
+  ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
+  return FollowRedirect(Header(reply, "location"), call);
+}
+
+absl::StatusOr<HttpResponse> WebHdfsClient::SendForBytes(Call& call) {
+  const std::shared_ptr<Identity> identity = CurrentIdentity();
+  ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, call.stop));
   absl::StatusOr<HttpResponse> reply = SendToActive(*identity, call);
   if (absl::IsUnauthenticated(reply.status()) && identity->kerberos && !call.token.empty()) {
     {  // The token was cancelled, or ran out early.
       const MutexLock lock(identity->mutex);
       if (identity->read_token == call.token) identity->read_token.reset();
     }
-    ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, stop));
+    ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, call.stop));
     reply = SendToActive(*identity, call);
   }
-  RETURN_IF_ERROR(reply.status());
-
-  // A gateway such as HttpFS sends the bytes itself.
-  if (reply->status != 200) RETURN_IF_ERROR(FollowRedirect(Header(*reply, "location"), call));
-  if (destination.filled < out.size()) {
-    return Error(Code::kUnavailable, "only {} bytes came", destination.filled);
-  }
-  return absl::OkStatus();
+  return reply;
 }
 
 // For each read that comes with a Kerberos ticket, the NameNode makes a token for the DataNode,
@@ -192,12 +215,16 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendTo(const HttpServer& namenode, I
     request.url += "&user.name=" + UrlEncode(user_);
   }
   ASSIGN_OR_RETURN(HttpResponse reply, Send(std::move(request), call));
-  if (reply.status == 200 || (reply.status == 307 && call.destination != nullptr)) return reply;
+  const bool for_bytes = call.destination != nullptr || call.read_body;
+  if (reply.status == 200 || (reply.status == 307 && for_bytes)) return reply;
   return StatusOfHdfsReply(reply, namenode, call.token);
 }
 
 absl::StatusOr<HttpResponse> WebHdfsClient::Send(HttpRequest request, const Call& call) {
+  request.method = call.method;
   request.stop = call.stop;
+  if (call.method == "PUT")
+    request.headers.emplace_back("content-type", "application/octet-stream");
   if (call.destination != nullptr) {
     call.destination->filled = 0;
     request.on_body = [&call](const HttpResponse& head, std::string_view piece) {
@@ -229,9 +256,12 @@ absl::Status WebHdfsClient::FollowRedirect(std::string_view location, const Call
   const std::string_view query = location.substr(query_at + 1);
   HttpRequest request{.url = location.substr(path_at).starts_with(kApi)
                                  ? UrlOf(*datanode, call.path, query)
-                                 : std::string(location)};
+                                 : std::string(location),
+                      .read_body = call.read_body,
+                      .body_bytes = call.body_bytes};
+  if (call.read_body) request.stall_limit = absl::Minutes(2);  // Its replicas must finish first.
   ASSIGN_OR_RETURN(const HttpResponse reply, Send(std::move(request), call));
-  if (reply.status == 200) return absl::OkStatus();
+  if (reply.status == (call.read_body ? 201 : 200)) return absl::OkStatus();
   return StatusOfHdfsReply(reply, *datanode, TokenIn(query));
 }
 

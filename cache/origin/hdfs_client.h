@@ -12,8 +12,12 @@
 #include "base/credentials.h"
 #include "base/http.h"
 #include "base/mutex.h"
+#include "base/source.h"
 
 namespace warmset::origin {
+
+// "/datasets/imagenet/train/0007.tar"
+std::string HdfsPath(const SourceUrl& source, std::string_view key);
 
 // Brings WebHDFS requests to the active NameNode, as one user. A call tries each NameNode at most
 // once, starting with the one that answered last. Safe to call from many threads.
@@ -25,7 +29,17 @@ class WebHdfsClient {
 
   // The body of the reply to a GET. `query` is encoded already, and `path` is not.
   absl::StatusOr<std::string> Ask(const std::string& path, const std::string& query,
-                                  const std::stop_token& stop);
+                                  const std::stop_token& stop) {
+    return Tell("GET", path, query, stop);
+  }
+
+  // The same with another method.
+  absl::StatusOr<std::string> Tell(const std::string& method, const std::string& path,
+                                   const std::string& query, const std::stop_token& stop);
+
+  // Makes a file of `size` bytes; see HttpRequest for `read_body`.
+  absl::Status Create(const std::string& path, const std::string& query, std::uint64_t size,
+                      decltype(HttpRequest::read_body) read_body, const std::stop_token& stop);
 
   // Fills all of `out`, from whichever file is at `path` now.
   absl::Status Read(const std::string& path, std::uint64_t offset, std::span<char> out,
@@ -38,17 +52,21 @@ class WebHdfsClient {
   struct Destination;
 
   struct Call {
+    std::string method = "GET";
     std::string path;
     std::string query;
-    std::string token;                   // If set, it stands in for the identity.
-    Destination* destination = nullptr;  // For a read.
+    std::string token;                           // If set, it stands in for the identity.
+    Destination* destination = nullptr;          // For a read.
+    decltype(HttpRequest::read_body) read_body;  // For a new file; it goes to the DataNode alone.
+    std::uint64_t body_bytes = 0;
     std::stop_token stop;
   };
 
   std::shared_ptr<Identity> CurrentIdentity() const;
+  absl::StatusOr<HttpResponse> SendForBytes(Call& call);
   absl::StatusOr<std::string> TokenForReads(Identity& identity, const std::stop_token& stop);
 
-  // These succeed only with a 200, or for a read a redirect.
+  // These succeed only with a 200, or for a file's bytes a redirect.
   absl::StatusOr<HttpResponse> SendToActive(Identity& identity, const Call& call);
   absl::StatusOr<HttpResponse> SendTo(const HttpServer& namenode, Identity& identity,
                                       const Call& call);

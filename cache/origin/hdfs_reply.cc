@@ -6,6 +6,8 @@
 
 #include "absl/strings/escaping.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::origin {
 namespace {
@@ -65,6 +67,18 @@ std::string WithoutTokens(std::string text, std::string_view token) {
     at += kMark.size();
   }
   return text;
+}
+
+// For those that only a change meets; 0 for any other.
+int ErrnoOfException(std::string_view name, std::string_view message) {
+  const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
+  if (name == "PathIsNotEmptyDirectoryException" || says("directory is not empty"))
+    return ENOTEMPTY;
+  if (name == "FileAlreadyExistsException") return EEXIST;
+  if (name.ends_with("QuotaExceededException")) return EDQUOT;
+  if (name == "PathComponentTooLongException") return ENAMETOOLONG;
+  if (name == "MaxDirectoryItemsExceededException") return ENOSPC;
+  return says("must both be directories") ? EISDIR : 0;
 }
 
 Code CodeOfException(std::string_view name, std::string_view message) {
@@ -153,10 +167,28 @@ absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& requ
 }
 
 absl::StatusOr<Entry> ParseFileStatus(std::string_view body, const std::string& key) {
+  ASSIGN_OR_RETURN(HdfsStatus status, ParseStatus(body, key));
+  if (status.entry.object.key != key) return Error(Code::kNotFound, "it is not a file");
+  return std::move(status.entry);
+}
+
+absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string& name) {
   const Json reply = Parse(body);
-  ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(Member(reply, "FileStatus"), key));
-  if (!entry || entry->object.key != key) return Error(Code::kNotFound, "it is not a file");
-  return *std::move(entry);
+  const Json& status = Member(reply, "FileStatus");
+  ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(status, name));
+  if (!entry) return Error(Code::kNotFound, "it is not a file");
+  const Json& id = Member(status, "fileId");
+  return HdfsStatus{*std::move(entry),
+                    ParseCount(Text(Member(status, "permission")), 8, 07777).value_or(0600),
+                    std::to_string(id.is_number_unsigned() ? id.get<std::uint64_t>() : 0)};
+}
+
+absl::Status CheckVerdict(std::string_view body) {
+  if (body.empty()) return absl::OkStatus();
+  const Json reply = Parse(body);
+  const Json& verdict = Member(reply, "boolean");
+  if (!verdict.is_boolean()) return Garbled("a verdict");
+  return verdict.get<bool>() ? absl::OkStatus() : Refuse(EIO, "HDFS refuses, and gives no reason");
 }
 
 absl::StatusOr<std::string> ParseDelegationToken(std::string_view body) {
@@ -172,8 +204,11 @@ absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& serv
   if (const std::string name = Text(Member(exception, "exception")); !name.empty()) {
     const std::string message = Text(Member(exception, "message"));
     const std::string text = WithoutTokens(name + ": " + message, token);
-    return Error(CodeOfException(name, message), "{} says {}", server.ToString(),
-                 Printable(text.substr(0, std::min(text.find('\n'), kMostMessageBytes))));
+    const absl::Status status =
+        Error(CodeOfException(name, message), "{} says {}", server.ToString(),
+              Printable(text.substr(0, std::min(text.find('\n'), kMostMessageBytes))));
+    const int error = ErrnoOfException(name, message);
+    return error == 0 ? status : RefuseWith(error, Message(status));
   }
   // These come from the login filter or from a proxy. Their pages may repeat the URL.
   if (reply.status == 401 || reply.status == 403) {

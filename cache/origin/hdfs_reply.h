@@ -25,6 +25,17 @@ absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& requ
 // The reply to GETFILESTATUS. NotFound unless it is a file.
 absl::StatusOr<Entry> ParseFileStatus(std::string_view body, const std::string& key);
 
+// The same for a folder too, whose entry's key gains a slash.
+struct HdfsStatus {
+  Entry entry;
+  std::uint32_t mode = 0;
+  std::string id;  // A rename leaves it as it is.
+};
+absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string& name);
+
+// The reply to a change, which may be empty, or a 200 that says "false".
+absl::Status CheckVerdict(std::string_view body);
+
 // The reply to GETDELEGATIONTOKEN. Empty if the server has no tokens to give.
 absl::StatusOr<std::string> ParseDelegationToken(std::string_view body);
 

@@ -61,6 +61,8 @@ struct ListOptions {
 // twice. An error ends the listing, and is what List returns.
 using PageSink = std::function<absl::Status(std::vector<Entry> page)>;
 
+class Mutator;
+
 // Where the bytes of one source really live. Safe to call from many threads.
 //
 // Every error names the source or the object, and its cause. These hold for all calls:
@@ -74,7 +76,7 @@ class Origin {
 
   // OK only if `sink` has seen everything. A source that names one file is one entry with an empty
   // key; if it names a folder as well, the folder wins.
-  //   NotFound: there is no such bucket, or nothing at all at the source.
+  //   NotFound: there is no such bucket, or nothing at all at a source that is not writable.
   virtual absl::Status List(const ListOptions& options, const PageSink& sink) = 0;
 
   // One attempt to learn what a listing would now say of one file. By default it lists the folder.
@@ -95,6 +97,9 @@ class Origin {
 
   // For the requests that start from now on.
   virtual void SetCredentials(const Credentials& credentials) = 0;
+
+  // Null unless the source is writable.
+  virtual Mutator* mutator() { return nullptr; }
 };
 
 // Whether `object` has `size` bytes at `offset`.

@@ -6,6 +6,7 @@
 #include "base/mutex.h"
 #include "base/text.h"
 #include "base/threads.h"
+#include "cache/origin/posix_mutator.h"
 #include "cache/origin/posix_threads.h"
 #include "cache/origin/posix_tree.h"
 
@@ -24,9 +25,10 @@ constexpr std::size_t kMostListingThreads = 16;
 class Share {
  public:
   Share(const SourceUrl& source, const OriginConfig& config)
-      : tree_(std::make_shared<PosixTree>(config.prefix, source)),
+      : tree_(std::make_shared<PosixTree>(config.prefix, source, config.writable)),
         threads_(config.read_as, kStallLimit) {}
 
+  const std::shared_ptr<PosixTree>& tree() const { return tree_; }
   std::string PathOf(std::string_view key) const { return tree_->PathOf(key); }
 
   // `work` takes the tree and a Progress, and must own all else that it uses.
@@ -161,7 +163,9 @@ class Walk {
 class PosixOrigin : public Origin {
  public:
   PosixOrigin(const SourceUrl& source, const OriginConfig& config, Clock& clock)
-      : share_(source, config), clock_(clock) {}
+      : share_(source, config),
+        clock_(clock),
+        mutator_(config.writable ? MakePosixMutator(share_.tree(), config) : nullptr) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     return Walk(share_, clock_, options, sink).Run();
@@ -194,9 +198,12 @@ class PosixOrigin : public Origin {
 
   void SetCredentials(const Credentials& /*credentials*/) override {}
 
+  Mutator* mutator() override { return mutator_.get(); }
+
  private:
   Share share_;
   Clock& clock_;
+  const std::unique_ptr<Mutator> mutator_;
 };
 
 }  // namespace

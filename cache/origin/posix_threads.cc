@@ -1,9 +1,5 @@
 #include "cache/origin/posix_threads.h"
 
-#include <sys/fsuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <deque>
 #include <set>
 #include <thread>
@@ -13,28 +9,13 @@
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "base/text.h"
+#include "cache/origin/posix_account.h"
 
 namespace warmset::origin {
 namespace {
 
 constexpr absl::Duration kIdleThreadLife = absl::Seconds(10);
 constexpr std::size_t kMostProbes = 256;
-
-// Changes the calling thread alone, which the C library's setgroups would not.
-absl::Status Become(OriginConfig::Account account) {
-  if (account.uid == geteuid() && account.gid == getegid()) return absl::OkStatus();
-  const bool dropped_groups = syscall(SYS_setgroups, 0, nullptr) == 0;
-  setfsgid(account.gid);
-  setfsuid(account.uid);
-  // These two report no errors, but return the id that was in force.
-  if (dropped_groups && static_cast<gid_t>(setfsgid(account.gid)) == account.gid &&
-      static_cast<uid_t>(setfsuid(account.uid)) == account.uid) {
-    return absl::OkStatus();
-  }
-  return Error(Code::kPermissionDenied,
-               "cannot read as {}:{}: readAs needs the capabilities SETUID and SETGID", account.uid,
-               account.gid);
-}
 
 }  // namespace
 
@@ -66,7 +47,7 @@ struct ShareThreads::State {
 };
 
 void ShareThreads::State::Serve() {
-  const absl::Status became = account ? Become(*account) : absl::OkStatus();
+  const absl::Status became = account ? Become({account->uid, account->gid}) : absl::OkStatus();
   while (true) {
     std::shared_ptr<Call> call;
     std::function<void(Progress&)> work;

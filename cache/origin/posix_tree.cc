@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +12,8 @@
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cache/origin/mutator.h"
+#include "cache/origin/posix_calls.h"
 
 namespace warmset::origin {
 namespace {
@@ -38,21 +39,6 @@ absl::Status ThroughLink(const std::string& path) {
   return Error(Code::kPermissionDenied,
                "{} leads through a symbolic link, which is never followed; name its target",
                Quote(path));
-}
-
-// Sets errno if the result is not valid.
-Fd OpenAt(int folder, const std::string& path, int flags, std::uint64_t resolve) {
-  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
-  const long fd = TEMP_FAILURE_RETRY(syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how));
-  // Only a file's owner may ask to leave its access time alone.
-  if (fd < 0 && errno == EPERM && (flags & O_NOATIME) != 0) {
-    return OpenAt(folder, path, flags & ~O_NOATIME, resolve);
-  }
-  return Fd(static_cast<int>(fd));
-}
-
-Fd OpenBeneath(const Fd& folder, const std::string& path, int flags) {
-  return OpenAt(folder.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
 absl::StatusOr<struct stat> StatusOf(const Fd& file, const std::string& path) {
@@ -88,26 +74,6 @@ absl::StatusOr<bool> IsEmpty(const Fd& folder, const std::string& path) {
   PosixTree::Progress unwatched;
   ASSIGN_OR_RETURN(const auto names, ReadNames(folder, path, 1, unwatched));
   return names.empty();
-}
-
-// The change time is the one that `cp -p` and `touch` cannot put back. The device is left out,
-// since its number differs from one node, and one mount, to the next.
-std::string VersionOf(const struct stat& status) {
-  return fmt::format("{:x}-{:x}.{:x}-{:x}.{:x}", status.st_ino, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
-}
-
-Entry EntryOf(std::string key, const struct stat& status) {
-  Entry entry{.object = {.key = std::move(key)},
-              .modified = absl::TimeFromTimespec(status.st_mtim),
-              .access = Access{status.st_uid, status.st_gid, status.st_mode & ALLPERMS}};
-  if (S_ISDIR(status.st_mode)) {
-    entry.object.key += '/';
-  } else {
-    entry.object.version = VersionOf(status);
-    if (S_ISREG(status.st_mode)) entry.object.size = status.st_size;
-  }
-  return entry;
 }
 
 // Two writes in one tick of the file system's clock leave the same times. So a version's bytes are
@@ -146,12 +112,13 @@ absl::StatusOr<std::optional<Entry>> DescribeOne(const Fd& folder, const std::st
 
 }  // namespace
 
-PosixTree::PosixTree(const SourceUrl& prefix, const SourceUrl& source)
+PosixTree::PosixTree(const SourceUrl& prefix, const SourceUrl& source, bool writable)
     : prefix_("/" + prefix.path),
       below_(prefix.path.empty()
                  ? source.path
                  : source.path.substr(std::min(prefix.path.size() + 1, source.path.size()))),
-      source_("/" + source.path) {}
+      source_("/" + source.path),
+      writable_(writable) {}
 
 std::string PosixTree::PathOf(std::string_view key) const {
   return fmt::format("{}{}{}", source_, key.empty() || source_ == "/" ? "" : "/", key);
@@ -164,7 +131,7 @@ absl::StatusOr<Entry> PosixTree::Top() {
     const Fd folder = OpenBeneath(source, ".", kForNames);
     if (!folder.valid()) return Failure("list", source_);
     ASSIGN_OR_RETURN(const bool empty, IsEmpty(folder, source_));
-    if (empty) return Absence("");
+    if (empty && !MayBeEmpty(status)) return Absence("");
   } else if (!S_ISREG(status.st_mode)) {
     return Error(Code::kNotFound, "{} is neither a file nor a folder", Quote(source_));
   }
@@ -205,20 +172,27 @@ absl::StatusOr<std::vector<Entry>> PosixTree::Describe(const std::string& folder
   return entries;
 }
 
+absl::StatusOr<Entry> PosixTree::Inspect(const std::string& name) {
+  const std::size_t start = name.rfind('/') + 1;
+  const absl::StatusOr<Fd> folder = Open(name.substr(0, start) + ".", O_PATH | O_DIRECTORY);
+  auto found =
+      folder.ok() ? DescribeOne(*folder, name.substr(start), name, PathOf(name)) : folder.status();
+  if (absl::IsNotFound(found.status())) return Absence(name);
+  ASSIGN_OR_RETURN(std::optional<Entry> entry, std::move(found));
+  if (entry) return *std::move(entry);
+  return Error(Code::kNotFound, "{} is not a file", Quote(PathOf(name)));
+}
+
 absl::StatusOr<Entry> PosixTree::Stat(const std::string& key) {
-  std::optional<Entry> entry;
-  if (key.empty()) {
-    ASSIGN_OR_RETURN(entry, Top());
-  } else {
-    const std::size_t start = key.rfind('/') + 1;
-    const absl::StatusOr<Fd> folder = Open(key.substr(0, start) + ".", O_PATH | O_DIRECTORY);
-    const auto found =
-        folder.ok() ? DescribeOne(*folder, key.substr(start), key, PathOf(key)) : folder.status();
-    if (absl::IsNotFound(found.status())) return Absence(key);
-    ASSIGN_OR_RETURN(entry, found);
-  }
-  if (entry && entry->object.key == key) return *std::move(entry);
+  ASSIGN_OR_RETURN(Entry entry, key.empty() ? Top() : Inspect(key));
+  if (entry.object.key == key) return entry;
   return Error(Code::kNotFound, "{} is not a file", Quote(PathOf(key)));
+}
+
+absl::StatusOr<Fd> PosixTree::OpenForChanges() {
+  ASSIGN_OR_RETURN(const Entry top, Top());
+  if (top.object.key.empty()) return Refuse(EROFS, "{} is one file, not a folder", Quote(source_));
+  return OpenSource(O_PATH);
 }
 
 absl::Status PosixTree::Read(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -277,6 +251,12 @@ absl::StatusOr<Fd> PosixTree::Open(const std::string& key, int flags) {
   return IsAbsent(errno) ? Absence(key) : Failure("open", PathOf(key));
 }
 
+// A source that is written to starts empty. But the prefix is where a share is likely to be
+// mounted.
+bool PosixTree::MayBeEmpty(const struct stat& source) const {
+  return writable_ && (device_ == 0 ? !below_.empty() : device_ == source.st_dev);
+}
+
 // An unmounted share leaves an empty folder at the source or above it, on another device.
 absl::Status PosixTree::Absence(const std::string& key) {
   ASSIGN_OR_RETURN(Fd nearest, OpenPrefix(O_PATH));
@@ -289,7 +269,7 @@ absl::Status PosixTree::Absence(const std::string& key) {
   }
   ASSIGN_OR_RETURN(const struct stat status, StatusOf(nearest, path));
   const Fd folder = OpenBeneath(nearest, ".", kForNames);
-  if (status.st_dev != device_ && folder.valid()) {
+  if (status.st_dev != device_ && folder.valid() && !(path == source_ && MayBeEmpty(status))) {
     ASSIGN_OR_RETURN(const bool empty, IsEmpty(folder, path));
     if (empty) {
       return Error(Code::kUnavailable, "there is nothing in {}; is the share mounted on this node?",

@@ -23,12 +23,13 @@ class PosixTree {
   using Progress = ShareThreads::Progress;
 
   // `prefix` covers `source`.
-  PosixTree(const SourceUrl& prefix, const SourceUrl& source);
+  PosixTree(const SourceUrl& prefix, const SourceUrl& source, bool writable);
 
   // Where `key` is on the host.
   std::string PathOf(std::string_view key) const;
 
-  // The source itself: one file under the key "", or a folder that is not empty under "/".
+  // The source itself: one file under the key "", or a folder under "/". That is not empty,
+  // unless it is writable.
   absl::StatusOr<Entry> Top();
 
   // The names in `folder` ("" or "train/"), each once. None if it is gone or closed to us.
@@ -40,9 +41,13 @@ class PosixTree {
                                               std::span<const std::string> names,
                                               Progress& progress);
 
+  absl::StatusOr<Entry> Inspect(const std::string& name);  // See Mutator.
   absl::StatusOr<Entry> Stat(const std::string& key);
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     Progress& progress);
+
+  // The source, if it is a folder and its share is mounted.
+  absl::StatusOr<Fd> OpenForChanges();
 
  private:
   absl::StatusOr<Fd> OpenPrefix(int flags) const;
@@ -51,10 +56,12 @@ class PosixTree {
 
   // Why there is nothing at `key`: NotFound, or Unavailable if the share may be unmounted.
   absl::Status Absence(const std::string& key);
+  bool MayBeEmpty(const struct stat& source) const;
 
   const std::string prefix_;  // "/mnt/lustre"
   const std::string below_;   // From there to the source: "" or "speech/2024".
   const std::string source_;
+  const bool writable_;
   std::atomic<dev_t> device_ = 0;  // On which the source was last seen to hold something.
 };
 

@@ -6,12 +6,15 @@
 
 #include "absl/strings/ascii.h"
 #include "base/text.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::origin {
 namespace {
 
 // Starts the token of a server that has only the first version of listing. A key follows.
 constexpr std::string_view kMarkerToken = "\nmarker ";
+
+constexpr std::string_view kUploadGone = "the multipart upload has ended";
 
 // For text from the server, which may be of any length.
 std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
@@ -83,6 +86,7 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
     if (reply.status == 412 || code == "InvalidRange") {
       return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
     }
+    if (code == "NoSuchUpload") return Error(Code::kUnavailable, "{}", kUploadGone);
     if (code == "NoSuchKey") return Error(Code::kNotFound, "it was deleted since it was listed");
   }
   if (code.empty()) return StatusOfForeignReply(reply, asked);
@@ -235,6 +239,55 @@ absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked) {
   return Error(status.code(), "{} (HTTP {}{}{}{}{})", Message(status), reply.status,
                error.code.empty() ? "" : " ", Excerpt(error.code), id.empty() ? "" : ", request ",
                Excerpt(id));
+}
+
+absl::Status RefusalOfWrite(const HttpResponse& reply) {
+  const S3Error error = ParseError(reply);
+  const auto has = [&](std::string_view word) { return error.code.find(word) != error.code.npos; };
+  int number = 0;
+  if (reply.status == 507 || has("StorageFull")) number = ENOSPC;
+  if (has("Quota")) number = EDQUOT;
+  if (has("KeyTooLong")) number = ENAMETOOLONG;
+  if (has("EntityTooLarge")) number = EFBIG;
+  if (has("InvalidObjectName") || has("InvalidArgument") || has("InvalidRequest")) number = EINVAL;
+  if (has("ParentIsObject")) number = ENOTDIR;
+  if (has("ExistsAsDirectory") || has("IsDirectory")) number = EISDIR;
+  if (has("NotImplemented") || has("MethodNotAllowed")) number = EOPNOTSUPP;
+  if (number == 0) return absl::OkStatus();
+  return Refuse(number, "the origin says {}: {}", Excerpt(error.code), Excerpt(error.message));
+}
+
+bool IsUploadGone(const absl::Status& status) { return Message(status).starts_with(kUploadGone); }
+
+absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* field) {
+  // The server may have sent white space first, to keep the connection alive.
+  const std::string_view body = Trim(reply.body);
+  pugi::xml_document document;
+  const bool whole = document.load_buffer(body.data(), body.size());
+  const std::string_view text = Unquote(document.document_element().child_value(field));
+  if (whole && !text.empty() && !document.child("Error")) return std::string(text);
+  RETURN_IF_ERROR(RefusalOfWrite(reply));
+  return Error(Code::kUnavailable, "the reply has no {}: {}", field,
+               Excerpt(document.child("Error").child_value("Code")));
+}
+
+absl::StatusOr<std::string> EtagOf(const HttpResponse& reply) {
+  const std::string_view etag = Unquote(Header(reply, "etag"));
+  if (etag.empty()) return Error(Code::kUnavailable, "the reply has no ETag");
+  return std::string(etag);
+}
+
+absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
+                                                      std::string_view key) {
+  pugi::xml_document document;
+  const bool whole = document.load_buffer(reply.body.data(), reply.body.size());
+  const pugi::xml_node root = document.child("ListMultipartUploadsResult");
+  if (!whole || !root) return Broken("it is not one of uploads");
+  std::vector<std::string> ids;
+  for (const pugi::xml_node upload : root.children("Upload")) {
+    if (upload.child_value("Key") == key) ids.emplace_back(upload.child_value("UploadId"));
+  }
+  return ids;
 }
 
 std::optional<std::string> RegionOfReply(const HttpResponse& reply) {

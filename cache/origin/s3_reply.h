@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/http.h"
 #include "cache/origin/origin.h"
@@ -26,6 +27,23 @@ struct Asked {
 // For any reply but a 2xx: the status that Origin promises, and which setting is wrong. Only S3's
 // own word for it makes an object NotFound; an error page from something in between is Unavailable.
 absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked);
+
+// For a reply to a change that is no 2xx: an error if trying again is no use, and there is an errno
+// for the reason. Otherwise StatusOfReply has the word.
+absl::Status RefusalOfWrite(const HttpResponse& reply);
+
+// Whether StatusOfReply said that a multipart upload has been finished or aborted.
+bool IsUploadGone(const absl::Status& status);
+
+// The text of `field` in the result of a change. A 200 can hold an error too.
+absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* field);
+
+// The ETag in a reply's header, without its quotes.
+absl::StatusOr<std::string> EtagOf(const HttpResponse& reply);
+
+// The ids of the unfinished multipart uploads of just this key.
+absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
+                                                      std::string_view key);
 
 // The bucket's region, if `reply` is a refusal that may be due to the region and that names one.
 std::optional<std::string> RegionOfReply(const HttpResponse& reply);

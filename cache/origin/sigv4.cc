@@ -30,7 +30,8 @@ HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_
 
   if (!credentials.anonymous()) {
     const std::string time = absl::FormatTime("%Y%m%dT%H%M%SZ", now, absl::UTCTimeZone());
-    const std::string body_hash = ToHex(Sha256(request.body));
+    const std::string body_hash =
+        request.body_hash.empty() ? ToHex(Sha256(request.body)) : request.body_hash;
     headers["x-amz-date"] = time;
     headers["x-amz-content-sha256"] = body_hash;
     if (!credentials.session_token.empty()) {

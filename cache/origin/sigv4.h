@@ -22,6 +22,7 @@ struct S3Request {
   std::map<std::string, std::string> headers;  // By lower-case name. All of them are signed.
   std::string body;
   std::string_view service = "s3";
+  std::string body_hash;  // If set, that of a body which is sent by other means.
 };
 
 // The request to send. With anonymous credentials it is encoded but not signed.

@@ -60,7 +60,9 @@ Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
                .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get()),
                .memory = &services.memory.listing,
                .lenders = options_.lenders.get(),
-               .saved_listing_will_do = options_.saved_listing_will_do}) {}
+               .saved_listing_will_do = options_.saved_listing_will_do}) {
+  if (options_.writable) index_->SetAdditionsQuiet();
+}
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
@@ -113,13 +115,14 @@ absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
   return std::move(node.link_target);
 }
 
-absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take) {
+absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take,
+                          std::string after) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
-  std::string after;
-  if (cookie > kAfterDotDot) {
+  if (cookie > kAfterDotDot && after.empty()) {
     ASSIGN_OR_RETURN(index::Node last, Require(tree, cookie));
     after = std::move(last.name);
-  } else {
+  } else if (cookie <= kAfterDotDot) {
+    after.clear();
     RETURN_IF_ERROR(CheckNotClosed(tree, folder));
     // Of these two the kernel takes only the number and the type.
     ASSIGN_OR_RETURN(const index::Node self, Require(tree, folder));
@@ -149,7 +152,9 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (offset >= source->object.size || size == 0) return done(Pieces());
   size = std::min<std::uint64_t>(size, source->object.size - offset);
 
-  if (ReadFromStore(store_, memory_, {*source, recent_base_ + file, offset, size}, done)) {
+  const std::uint64_t number =
+      options_.writable ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
+  if (ReadFromStore(store_, memory_, {*source, number, offset, size}, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
   } else {
@@ -213,7 +218,7 @@ absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
   ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
   fetch::Source source = SourceOf(std::move(found));
-  memory_.recent_files.Add(recent_base_ + file, source);
+  if (!options_.writable) memory_.recent_files.Add(recent_base_ + file, source);
   return source;
 }
 

@@ -47,6 +47,8 @@ class Volume {
     std::shared_ptr<fetch::Peers> peers;
     std::shared_ptr<index::Lenders> lenders;
     bool saved_listing_will_do = false;  // See Lister::Options.
+
+    bool writable = false;  // So an inode may stand for one version after another.
   };
 
   // A reply's bytes, in order. They last for the call.
@@ -81,8 +83,9 @@ class Volume {
 
   absl::StatusOr<std::string> ReadLink(Inode link);
 
-  // From "." on if `cookie` is 0. Cookies hold across refreshes and restarts.
-  absl::Status List(Inode folder, std::uint64_t cookie, const OnName& take);
+  // From "." on if `cookie` is 0. Cookies hold across refreshes and restarts, but not across a
+  // rename; a caller who knows the name that came with the cookie passes it as `after`.
+  absl::Status List(Inode folder, std::uint64_t cookie, const OnName& take, std::string after = "");
 
   // Gives all `size` bytes, at most store::kBlockBytes, or all up to the file's end, or an error.
   void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
@@ -100,6 +103,9 @@ class Volume {
   origin::Origin& origin() { return *origin_; }
   index::Index& index() { return *index_; }
   index::Lister& lister() { return lister_; }
+  index::Checker& checker() { return checker_; }
+  Kernel& kernel() { return *kernel_; }
+  fetch::Memory& memory() { return memory_; }
   fetch::Fetcher& fetcher() { return fetcher_; }
   store::Store& store() { return store_; }
 

@@ -7,16 +7,25 @@
 #include "fuse/server/operations.h"
 
 namespace warmset::fuse {
+namespace {
+
+thread_local Dispatcher::Call current_call;
+
+}  // namespace
+
+Dispatcher::Call Dispatcher::Current() { return current_call; }
 
 absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(std::unique_ptr<Requests> requests,
-                                                               volume::Volume& volume) {
-  std::shared_ptr<Dispatcher> dispatcher(new Dispatcher(std::move(requests), volume));
+                                                               volume::Volume& volume,
+                                                               writing::Writer* writer) {
+  std::shared_ptr<Dispatcher> dispatcher(new Dispatcher(std::move(requests), volume, writer));
 
   char name[] = "warmset";
   char* words[] = {name, nullptr};
   fuse_args arguments{.argc = 1, .argv = words};
   dispatcher->session_ =
-      fuse_session_new(&arguments, &Operations(), sizeof(fuse_lowlevel_ops), dispatcher.get());
+      fuse_session_new(&arguments, writer != nullptr ? &WritableOperations() : &Operations(),
+                       sizeof(fuse_lowlevel_ops), dispatcher.get());
   fuse_opt_free_args(&arguments);
   if (dispatcher->session_ == nullptr) return absl::InternalError("libfuse made no session");
 
@@ -42,6 +51,8 @@ Dispatcher::~Dispatcher() {
 
 void Dispatcher::Dispatch(std::string& request) {
   if (IsInit(request)) init_unique_ = UniqueOf(request);
+  if (writer_ != nullptr)
+    current_call = {UniqueOf(request) & ~kResentBit, requests_->IsRepeated(request)};
   const fuse_buf buffer{.size = request.size(), .mem = request.data()};
   fuse_session_process_buf(session_, &buffer);
 }
@@ -51,7 +62,7 @@ ssize_t Dispatcher::Write(std::span<iovec> reply) {
   if (header->unique == init_unique_ && reply.size() == 2 &&
       reply[1].iov_len == sizeof(fuse_init_out)) {
     // Two things that libfuse 3.14 cannot be made to say. Without the first, one slow lookup stalls
-    // its folder. And it would tie the size of reads to that of writes, which we keep small.
+    // its folder. And it would tie the size of reads to that of writes, which we keep smaller.
     auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
     init->flags |= FUSE_PARALLEL_DIROPS;
     init->max_pages = kRequestBytes / getpagesize();

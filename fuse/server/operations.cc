@@ -6,13 +6,10 @@
 
 #include <fuse_lowlevel.h>
 
-#include <array>
-#include <atomic>
 #include <climits>
 #include <string>
 
-#include "base/log.h"
-#include "fuse/server/dispatcher.h"
+#include "fuse/server/replies.h"
 
 namespace warmset::fuse {
 namespace {
@@ -20,50 +17,8 @@ namespace {
 using volume::Attributes;
 using volume::Volume;
 
-constexpr double kCacheSeconds = 365 * 24 * 3600;
-
 // Misses hold these places until the origin answers, and hits need them too. The default is 12.
 constexpr unsigned kBackgroundRequests = 8192;
-
-Dispatcher& DispatcherOf(fuse_req_t request) {
-  return *static_cast<Dispatcher*>(fuse_req_userdata(request));
-}
-
-// The one place where a status becomes an errno. It is never ENOENT: only a lookup in a listed
-// folder may say that a name is missing.
-void ReplyError(fuse_req_t request, const absl::Status& status) {
-  static std::atomic<std::time_t> last_logged;
-  if (const std::time_t now = std::time(nullptr); last_logged.exchange(now) != now) {
-    LogWarning("a reader gets an error: {}", Message(status));
-  }
-  const bool gone = absl::IsNotFound(status) || absl::IsFailedPrecondition(status);
-  fuse_reply_err(request, gone ? ESTALE : EIO);
-}
-
-struct stat StatOf(const Attributes& attributes) {
-  struct stat result{};
-  result.st_ino = attributes.inode;
-  result.st_mode = attributes.mode;
-  result.st_nlink = 1;  // For a folder, this tells `find` that subfolders are not counted.
-  result.st_uid = attributes.uid;
-  result.st_gid = attributes.gid;
-  result.st_size = static_cast<off_t>(attributes.size);
-  result.st_blocks = (result.st_size + 511) / 512;
-  result.st_atim = result.st_mtim = result.st_ctim = absl::ToTimespec(attributes.modified);
-  return result;
-}
-
-double SecondsToKeep(const Attributes& attributes) {
-  return attributes.provisional ? 0 : kCacheSeconds;
-}
-
-// We see no OPEN, but every path that leads through a name with no time to live brings a LOOKUP.
-fuse_entry_param EntryOf(const Attributes& attributes) {
-  return {.ino = attributes.inode,
-          .attr = StatOf(attributes),
-          .attr_timeout = SecondsToKeep(attributes),
-          .entry_timeout = attributes.always_fresh ? 0 : kCacheSeconds};
-}
 
 // Calls `answer` with the volume, now or once the folder has been listed.
 template <typename Answer>
@@ -72,17 +27,17 @@ void InFolder(fuse_req_t request, fuse_ino_t folder, const Answer& answer) {
   dispatcher.volume().WhenListed(
       folder, [request, answer, alive = dispatcher.shared_from_this()](const absl::Status& status) {
         if (status.ok()) return answer(alive->volume());
-        ReplyError(request, absl::UnavailableError(status.message()));
+        ReplyStatus(request, absl::UnavailableError(status.message()));
       });
 }
 
-void Init(void* /*dispatcher*/, fuse_conn_info* connection) {
+void Init(void* dispatcher, fuse_conn_info* connection) {
   // Left out on purpose: AUTO_INVAL_DATA, which checks attributes at each read, and
   // READDIRPLUS_AUTO, since a dataset that is listed is about to be opened.
   connection->want =
       connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS |
                              FUSE_CAP_EXPLICIT_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS);
-  connection->max_write = 4096;
+  connection->max_write = static_cast<Dispatcher*>(dispatcher)->requests().most_write_bytes();
   connection->max_readahead = kRequestBytes;
   connection->max_background = connection->congestion_threshold = kBackgroundRequests;
 }
@@ -101,18 +56,12 @@ void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
     volume.LookupAfresh(folder, name,
                         [request, alive = DispatcherOf(request).shared_from_this()](
                             const absl::StatusOr<Attributes>& found) {
-                          if (!found.ok()) return ReplyError(request, found.status());
+                          if (!found.ok()) return ReplyStatus(request, found.status());
                           // Inode 0 says that there is no such name and, unlike ENOENT, is cached.
                           const fuse_entry_param entry = EntryOf(*found);
                           fuse_reply_entry(request, &entry);
                         });
   });
-}
-
-void ReplyAttributes(fuse_req_t request, const absl::StatusOr<Attributes>& attributes) {
-  if (!attributes.ok()) return ReplyError(request, attributes.status());
-  const struct stat result = StatOf(*attributes);
-  fuse_reply_attr(request, &result, SecondsToKeep(*attributes));
 }
 
 void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
@@ -124,26 +73,15 @@ void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*
 
 void ReadLink(fuse_req_t request, fuse_ino_t link) {
   const absl::StatusOr<std::string> target = DispatcherOf(request).volume().ReadLink(link);
-  if (!target.ok()) return ReplyError(request, target.status());
+  if (!target.ok()) return ReplyStatus(request, target.status());
   fuse_reply_readlink(request, target->c_str());
 }
 
 void List(fuse_req_t request, fuse_ino_t folder, std::size_t size, off_t cookie,
           fuse_file_info* /*file*/) {
   InFolder(request, folder, [=](Volume& volume) {
-    std::string buffer(size, '\0');
-    std::size_t used = 0;
-    const absl::Status status = volume.List(
-        folder, cookie, [&](const std::string& name, const Attributes& child, std::uint64_t next) {
-          const fuse_entry_param entry = EntryOf(child);
-          const std::size_t needed = fuse_add_direntry_plus(
-              request, &buffer[used], size - used, name.c_str(), &entry, static_cast<off_t>(next));
-          if (needed > size - used) return false;
-          used += needed;
-          return true;
-        });
-    if (!status.ok()) return ReplyError(request, status);
-    fuse_reply_buf(request, buffer.data(), used);
+    ReplyNames(request, size,
+               [&](const Volume::OnName& take) { return volume.List(folder, cookie, take); });
   });
 }
 
@@ -153,28 +91,12 @@ void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
   dispatcher.volume().Read(
       file, offset, size,
       [request, alive = dispatcher.shared_from_this()](const absl::StatusOr<Volume::Pieces>& read) {
-        if (!read.ok()) return ReplyError(request, read.status());
-        if (read->size() == 1) {  // Unlike the call below, this one allocates nothing.
-          fuse_reply_buf(request, read->front().data(), read->front().size());
-          return;
-        }
-        std::array<iovec, 2> pieces;
-        std::ranges::transform(*read, pieces.begin(), [](std::span<const char> piece) {
-          return iovec{const_cast<char*>(piece.data()), piece.size()};
-        });
-        fuse_reply_iov(request, pieces.data(), static_cast<int>(read->size()));
+        ReplyPieces(request, read);
       });
 }
 
 void StatFileSystem(fuse_req_t request, fuse_ino_t /*inode*/) {
-  const absl::StatusOr<index::State> state = DispatcherOf(request).volume().index().GetState();
-  if (!state.ok()) return ReplyError(request, state.status());
-  struct statvfs result{};
-  result.f_bsize = result.f_frsize = store::kPageBytes;
-  result.f_blocks = (state->bytes + store::kPageBytes - 1) / store::kPageBytes;
-  result.f_files = state->files;
-  result.f_namemax = NAME_MAX;
-  fuse_reply_statfs(request, &result);
+  ReplyFileSystem(request, /*free_bytes=*/0);
 }
 
 }  // namespace

@@ -32,6 +32,15 @@ std::uint64_t UniqueOf(std::string_view request) { return HeaderOf(request).uniq
 
 bool IsInit(std::string_view request) { return HeaderOf(request).opcode == FUSE_INIT; }
 
+Effect EffectOf(std::string_view request) {
+  static constexpr auto kChanges = std::to_array<std::uint32_t>(
+      {FUSE_SETATTR, FUSE_SYMLINK, FUSE_MKDIR, FUSE_UNLINK, FUSE_RMDIR, FUSE_RENAME, FUSE_RENAME2,
+       FUSE_OPEN, FUSE_CREATE, FUSE_WRITE, FUSE_RELEASE});
+  const std::uint32_t opcode = HeaderOf(request).opcode;
+  if (opcode == FUSE_FLUSH || opcode == FUSE_FSYNC) return Effect::kSync;
+  return std::ranges::count(kChanges, opcode) > 0 ? Effect::kChange : Effect::kNone;
+}
+
 absl::StatusOr<std::unique_ptr<Requests>> Requests::Open(
     std::shared_ptr<const Connection> connection) {
   ASSIGN_OR_RETURN(std::unique_ptr<Journal> journal, Journal::Map(connection->journal));
@@ -43,8 +52,12 @@ std::vector<std::string> Requests::Recover(Replay replay) {
   std::vector<std::string> requests;
   for (std::size_t slot = 0; slot < journal_->slots(); ++slot) {
     const std::string_view request = journal_->Request(slot);
-    if (NeedsAnswer(request)) {
+    const std::string_view answer = NeedsAnswer(request) ? journal_->SavedAnswer(slot) : "";
+    if (!answer.empty())
+      std::ignore = write(connection_->device.get(), answer.data(), answer.size());
+    if (NeedsAnswer(request) && answer.empty()) {
       Track(slot, requests.emplace_back(request));
+      inherited_.insert(UniqueOf(request));
     } else {
       Free(slot);
     }
@@ -62,6 +75,11 @@ std::vector<std::string> Requests::Recover(Replay replay) {
           requests.size());
   for (const auto& [unique, slot] : std::exchange(slot_by_unique_, {})) Free(slot);
   return {};
+}
+
+bool Requests::IsRepeated(std::string_view request) const {
+  const MutexLock lock(mutex_);
+  return (UniqueOf(request) & kResentBit) != 0 || inherited_.contains(UniqueOf(request));
 }
 
 bool Requests::Receive(std::string& request) {
@@ -88,7 +106,20 @@ bool Requests::Receive(std::string& request) {
   return false;
 }
 
+void Requests::SaveAnswer(std::span<const iovec> reply) {
+  const MutexLock lock(mutex_);
+  const auto slot =
+      slot_by_unique_.find(static_cast<const fuse_out_header*>(reply.front().iov_base)->unique);
+  if (slot == slot_by_unique_.end() || EffectOf(journal_->Request(slot->second)) != Effect::kChange)
+    return;
+  std::string answer;
+  for (const iovec& piece : reply)
+    answer.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+  journal_->SaveAnswer(slot->second, answer);
+}
+
 ssize_t Requests::Answer(std::span<const iovec> reply) {
+  if (writable()) SaveAnswer(reply);
   // The answer goes first. If we die before the slot is free, our successor merely answers again.
   const ssize_t result =
       writev(connection_->device.get(), reply.data(), static_cast<int>(reply.size()));
@@ -112,7 +143,8 @@ std::vector<Requests::Waiter> Requests::Waiters() const {
   const MutexLock lock(mutex_);
   waiters.reserve(slot_by_unique_.size());
   for (const auto& [unique, slot] : slot_by_unique_) {
-    waiters.push_back({unique, static_cast<pid_t>(HeaderOf(journal_->Request(slot)).pid)});
+    const std::string_view request = journal_->Request(slot);
+    waiters.push_back({unique, static_cast<pid_t>(HeaderOf(request).pid), EffectOf(request)});
   }
   return waiters;
 }

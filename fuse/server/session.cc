@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/process.h"
-#include "fuse/server/dispatcher.h"
 #include "fuse/server/manners.h"
 
 namespace warmset::fuse {
@@ -23,10 +22,15 @@ int MostWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
 absl::StatusOr<std::unique_ptr<Session>> Session::Start(
     std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
     Replay replay, std::shared_ptr<writing::Writer> writer) {
-  if (writer) return absl::UnimplementedError("writing");
   ASSIGN_OR_RETURN(auto requests, Requests::Open(std::move(connection)));
-  ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume));
-  std::unique_ptr<Session> session(new Session(std::move(volume), std::move(dispatcher)));
+  if (!requests->writable()) {
+    writer.reset();
+  } else if (!writer) {
+    return Error(Code::kFailedPrecondition, "it is mounted for writing, but does not ask to write");
+  }
+  ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume, writer.get()));
+  std::unique_ptr<Session> session(
+      new Session(std::move(volume), std::move(writer), std::move(dispatcher)));
   Session* const self = session.get();
   self->threads_.Spawn([self, replay](const std::stop_token& stop) {
     self->TakeOver(replay);
@@ -35,8 +39,10 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Start(
   return session;
 }
 
-Session::Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<Dispatcher> dispatcher)
+Session::Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<writing::Writer> writer,
+                 std::shared_ptr<Dispatcher> dispatcher)
     : volume_(std::move(volume)),
+      writer_(std::move(writer)),
       dispatcher_(std::move(dispatcher)),
       most_workers_(MostWorkers()) {}
 
@@ -127,16 +133,17 @@ void Session::RescueStuck() {
   KeepOneReceiving();
   for (const std::uint64_t unique : newly_stuck) {
     std::optional<std::string> request = dispatcher_->requests().Find(unique);
-    if (request && ++rescues_[unique] <= kMostRescues) StartWorker(*std::move(request));
+    if (request && EffectOf(*request) == Effect::kNone && ++rescues_[unique] <= kMostRescues)
+      StartWorker(*std::move(request));
   }
 }
 
 void Session::ReleaseKilled(std::set<std::uint64_t>& waited) {
   std::set<std::uint64_t> waiting;
   std::map<pid_t, bool> dying;
-  for (const auto [unique, thread] : dispatcher_->requests().Waiters()) {
+  for (const auto [unique, thread, effect] : dispatcher_->requests().Waiters()) {
     waiting.insert(unique);
-    if (thread == 0 || !waited.contains(unique)) continue;
+    if (thread == 0 || effect == Effect::kChange || !waited.contains(unique)) continue;
     if (!dying.contains(thread)) dying[thread] = IsDying(thread);
     if (dying[thread]) dispatcher_->requests().Refuse(unique, EINTR);
   }

@@ -14,27 +14,22 @@
 #include "base/threads.h"
 #include "cache/volume/volume.h"
 #include "fuse/mount/connection.h"
-#include "fuse/server/requests.h"
-
-namespace warmset::writing {
-class Writer;
-}
+#include "fuse/server/dispatcher.h"
 
 namespace warmset::fuse {
-
-class Dispatcher;
 
 // The threads that serve one connection, taking over from whoever served it before.
 //
 // Each worker sleeps in read(2) and answers a hit itself; more start as they are needed. A watchdog
 // looks after the two kinds of request that would otherwise hang. One whose worker is stuck on a
 // disk is run again by another thread. One whose reader has been killed is failed, since the kernel
-// lets no process die while we owe it an answer.
+// lets no process die while we owe it an answer. Neither is done to a change; see Effect.
 //
 // There is no way to stop a session but to end its connection or its process. A server that is
 // asked to leave just exits, so that every upgrade takes the path that a crash does.
 class Session {
  public:
+  // A writable mount needs the volume's `writer`.
   static absl::StatusOr<std::unique_ptr<Session>> Start(
       std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
       Replay replay, std::shared_ptr<writing::Writer> writer = nullptr);
@@ -50,7 +45,8 @@ class Session {
     int ticks = 0;
   };
 
-  Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<Dispatcher> dispatcher);
+  Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<writing::Writer> writer,
+          std::shared_ptr<Dispatcher> dispatcher);
 
   void TakeOver(Replay replay);
   // The worker begins with `request`, unless that is empty.
@@ -64,6 +60,7 @@ class Session {
   void ReleaseKilled(std::set<std::uint64_t>& waited);
 
   const std::shared_ptr<volume::Volume> volume_;
+  const std::shared_ptr<writing::Writer> writer_;
   const std::shared_ptr<Dispatcher> dispatcher_;
   const int most_workers_;  // Not counting those that are stuck.
 

@@ -6,6 +6,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cache/writing/writer.h"
 #include "fuse/sidecar/report.h"
 #include "fuse/sidecar/tiers.h"
 
@@ -79,22 +80,26 @@ NodeCache::Staff::Staff(NodeCache& cache, const std::string& id, volume::Volume&
 absl::StatusOr<std::unique_ptr<NodeCache>> NodeCache::Open(const handover::ServerSetup& setup,
                                                            Mounts& mounts) {
   ASSIGN_OR_RETURN(Config config, LoadConfig(setup.config_yaml(), setup.on_host()));
-  auto store = store::Store::Open(DisksOf(setup, config), Clock::Real());
+  const std::vector<store::DiskOptions> disks = DisksOf(setup, config);
+  auto store = store::Store::Open(disks, Clock::Real());
   const absl::Status fault = store.status();
   if (!fault.ok()) {
     if (!setup.on_host()) LogWarning("{}; serving with no cache", Message(fault));
     store = store::Store::Open({}, Clock::Real());
     RETURN_IF_ERROR(store.status());
   }
-  return std::unique_ptr<NodeCache>(
-      new NodeCache(setup, std::move(config), mounts, *std::move(store), fault));
+  return std::unique_ptr<NodeCache>(new NodeCache(setup, std::move(config), mounts,
+                                                  StagingPlace(disks, setup.state_folder()),
+                                                  *std::move(store), fault));
 }
 
 NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
-                     std::unique_ptr<store::Store> store, absl::Status store_fault)
+                     StagingPlace staging, std::unique_ptr<store::Store> store,
+                     absl::Status store_fault)
     : setup_(setup),
       config_(std::move(config)),
       mounts_(mounts),
+      staging_(std::move(staging)),
       memory_(MemoryBudget()),
       store_(std::move(store)),
       store_fault_(std::move(store_fault)),
@@ -181,6 +186,8 @@ absl::Status NodeCache::Configure(Entry& entry) {
   } else if (written != entry.options) {
     entry.volume->Reconfigure(options);
   }
+  if (entry.spec.asks_to_write() && !entry.writer) RETURN_IF_ERROR(OpenWriter(entry));
+  if (entry.writer) entry.writer->Reconfigure(options);
   entry.options = written;
   if (!entry.staff) entry.staff = std::make_shared<Staff>(*this, id, *entry.volume);
   entry.staff->refresher.Set(options.refresh, options.refresh_now);
@@ -209,13 +216,28 @@ absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins
     entry.company->Set(entry.spec.circle());
   }
   entry.volume = std::make_shared<volume::Volume>(
-      volume::Volume::Options{.id = id,
-                              .dataset = dataset.options,
-                              .peers = entry.company,
-                              .lenders = entry.company,
-                              .saved_listing_will_do = SavedListingWillDo(entry.spec)},
+      volume::Volume::Options{
+          .id = id,
+          .dataset = dataset.options,
+          .peers = entry.company,
+          // Another node's listing could be older than our own writes.
+          .lenders = dataset.writable ? nullptr : entry.company,
+          .saved_listing_will_do = !dataset.writable && SavedListingWillDo(entry.spec),
+          .writable = dataset.writable},
       std::move(feed.origin), kernel, std::move(index),
       volume::Services{*store_, memory_, Clock::Real()});
+  return absl::OkStatus();
+}
+
+absl::Status NodeCache::OpenWriter(Entry& entry) {
+  const std::string& id = entry.spec.id();
+  const StagingPlace::Choice place = staging_.For(id);
+  ASSIGN_OR_RETURN(
+      entry.writer,
+      writing::Writer::Open(
+          entry.volume, {.staging_folder = place.folder,
+                         .keep_free_bytes = place.keep_free_bytes,
+                         .overlaps = [this, id] { return OverlapsAnother(shelf_.Cards(), id); }}));
   return absl::OkStatus();
 }
 
@@ -320,6 +342,7 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     volume.set_claim_namespace(entry.spec.claim_namespace());
     volume.set_claim_name(entry.spec.claim_name());
     volume.set_writable(entry.writable);
+    if (entry.writer) AddWrites(entry.writer->GetReport(), volume);
     if (warm) *volume.mutable_warm() = *std::move(warm);
   }
   for (const auto& [id, card] : shelf_.Cards()) {
@@ -350,6 +373,7 @@ void NodeCache::CloseUnwanted(const std::stop_token& stop) {
     for (auto& [id, entry] : entries_) {
       if (wanted.contains(id)) continue;
       closing[id] = entry;
+      if (entry.writer.use_count() == 2) entry.writer.reset();  // Or a session still has it.
       entry.staff.reset();
     }
   }
@@ -386,6 +410,7 @@ void NodeCache::Reclaim(bool expire, const std::stop_token& stop) {
     const MutexLock lock(mutex_);
     if (entries_.contains(id)) continue;
     shelf_.Remove(id);
+    staging_.Remove(id);
     tallies_.Forget(id);
     store_->SetOwner({.name = id});
   }
@@ -432,6 +457,9 @@ std::set<std::string> NodeCache::Mounted() {
 std::set<std::string> NodeCache::Wanted() {
   std::set<std::string> ids = Mounted();
   for (const node::VolumeSpec& spec : desired_.volumes()) ids.insert(spec.id());
+  for (const auto& [id, entry] : entries_) {
+    if (entry.writer && entry.writer->HasWork()) ids.insert(id);
+  }
   return ids;
 }
 

@@ -17,6 +17,7 @@
 #include "fuse/sidecar/origins.h"
 #include "fuse/sidecar/reclaimer.h"
 #include "fuse/sidecar/spec.h"
+#include "fuse/sidecar/staging_place.h"
 #include "fuse/sidecar/tallies.h"
 #include "proto/handover.pb.h"
 #include "proto/node.pb.h"
@@ -37,7 +38,8 @@ class NodeCache {
 
   ~NodeCache();
 
-  // Opens the volumes that are desired. Tidy closes those that are neither desired nor mounted.
+  // Opens the volumes that are desired. Tidy closes those that are neither desired nor mounted,
+  // once they have nothing staged.
   void Apply(const node::DesiredState& desired);
 
   // The volume, once the desired state is at `revision`. One that failed to open is tried again.
@@ -87,7 +89,7 @@ class NodeCache {
     bool writable = false;
   };
 
-  NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
+  NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts, StagingPlace staging,
             std::unique_ptr<store::Store> store, absl::Status store_fault);
 
   void ServePeers();
@@ -97,6 +99,7 @@ class NodeCache {
   absl::Status Configure(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status OpenVolume(Entry& entry, const Dataset& dataset, Origins::Feed feed)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status OpenWriter(Entry& entry);
   void DeclareOwners() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Instruct(const Entry& entry);
 
@@ -114,6 +117,7 @@ class NodeCache {
   const handover::ServerSetup setup_;
   const Config config_;
   Mounts& mounts_;
+  const StagingPlace staging_;
   fetch::Memory memory_;
   const std::unique_ptr<store::Store> store_;
   const absl::Status store_fault_;

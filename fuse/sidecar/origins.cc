@@ -41,6 +41,8 @@ class Governed : public origin::Origin {
     inner_->SetCredentials(credentials);
   }
 
+  origin::Mutator* mutator() override { return inner_->mutator(); }
+
  private:
   const std::unique_ptr<Origin> inner_;
   const std::string scope_;
@@ -88,8 +90,10 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::st
   std::map<std::string, origin::Folder> folders;
   for (std::size_t i = 0; i < spec.dataset.parts.size(); ++i) {
     const Dataset::Part& part = spec.dataset.parts[i];
-    ASSIGN_OR_RETURN(
-        auto inner, origin::Open(part.source.url, part.origin, spec.credentials[i], Clock::Real()));
+    OriginConfig config = part.origin;
+    config.writable &= spec.dataset.writable;
+    ASSIGN_OR_RETURN(auto inner,
+                     origin::Open(part.source.url, config, spec.credentials[i], Clock::Real()));
     opened->parts.push_back(std::make_shared<Governed>(std::move(inner), part.scope, volume_id,
                                                        BandwidthOf(part.origin)));
     const std::string& path = part.source.url.path;

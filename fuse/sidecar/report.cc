@@ -42,6 +42,13 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
   return report;
 }
 
+void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report) {
+  report.set_unsent_files(writes.unsent_files);
+  report.set_unsent_bytes(writes.unsent_bytes);
+  report.set_uploaded_bytes(writes.uploaded_bytes);
+  if (report.fault().empty()) report.set_fault(Printable(Message(writes.fault)));
+}
+
 node::VolumeReport ReportIdle(const std::string& id, const IndexShelf::Card& card,
                               const std::optional<volume::Census>& census) {
   node::VolumeReport report;

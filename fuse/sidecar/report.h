@@ -5,6 +5,7 @@
 
 #include "cache/volume/inventory.h"
 #include "cache/volume/volume.h"
+#include "cache/writing/writer.h"
 #include "fuse/sidecar/index_shelf.h"
 #include "proto/node.pb.h"
 
@@ -16,6 +17,8 @@ node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
 
 node::VolumeReport ReportIdle(const std::string& id, const IndexShelf::Card& card,
                               const std::optional<volume::Census>& census);
+
+void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report);
 
 node::DiskReport ReportDisk(const store::DiskReport& disk);
 

@@ -1,0 +1,62 @@
+#include "cache/index/holds.h"
+
+namespace warmset::index {
+
+Holds::Hold Holds::Take(const std::string& path, bool below) {
+  const MutexLock lock(mutex_);
+  const auto held = held_.try_emplace(below ? path + '/' : path).first;
+  ++held->second.holders;
+  return {this, [this, held](const void*) {
+            const MutexLock again(mutex_);
+            held->second.ended = ++now_;
+            if (--held->second.holders == 0 && watches_.empty()) held_.erase(held);
+          }};
+}
+
+std::uint64_t Holds::BeginWatch() {
+  const MutexLock lock(mutex_);
+  return *watches_.insert(now_);
+}
+
+Holds::Watch::Watch(Holds& holds) : holds_(holds), began_(holds.BeginWatch()) {}
+
+Holds::Watch::~Watch() {
+  const MutexLock lock(holds_.mutex_);
+  holds_.watches_.erase(holds_.watches_.find(began_));
+  const std::uint64_t oldest = holds_.watches_.empty() ? UINT64_MAX : *holds_.watches_.begin();
+  if (oldest <= began_) return;
+  std::erase_if(holds_.held_, [&](const auto& held) { return !held.second.During(oldest); });
+}
+
+bool Holds::Watch::Covers(std::string_view path) const {
+  const MutexLock lock(holds_.mutex_);
+  const auto& all = holds_.held_;
+  if (all.empty()) return false;
+  const auto held = [&](std::string_view key) {
+    const auto found = all.find(key);
+    return found != all.end() && found->second.During(began_);
+  };
+  const std::string folder = std::string(path) + '/';
+  for (std::size_t at = 0; (at = folder.find('/', at)) != std::string::npos;) {
+    if (held(std::string_view(folder).substr(0, ++at))) return true;
+  }
+  return held(path);
+}
+
+bool Holds::Watch::CoversSomeOf(const std::string& folder) const {
+  if (Covers(folder)) return true;
+  const std::string prefix = folder + '/';
+  const MutexLock lock(holds_.mutex_);
+  for (auto held = holds_.held_.lower_bound(prefix);
+       held != holds_.held_.end() && held->first.starts_with(prefix); ++held) {
+    if (held->second.During(began_)) return true;
+  }
+  return false;
+}
+
+bool Holds::Watch::CoversNothing() const {
+  const MutexLock lock(holds_.mutex_);
+  return holds_.held_.empty();
+}
+
+}  // namespace warmset::index

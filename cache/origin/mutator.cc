@@ -1,0 +1,60 @@
+#include "cache/origin/mutator.h"
+
+#include <algorithm>
+#include <random>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/cord.h"
+#include "base/files.h"
+#include "base/text.h"
+
+namespace warmset::origin {
+namespace {
+
+constexpr char kErrnoPayload[] = "warmset.io/errno";
+
+constexpr std::string_view kScratchPrefix = ".warmset-upload-";
+constexpr std::size_t kScratchDigits = 16;
+
+}  // namespace
+
+absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece) {
+  const absl::Status status = ReadAt(upload.file->get(), offset, piece);
+  return status.ok() ? status : Refuse(EIO, "the staged copy: {}", Message(status));
+}
+
+absl::Status RefuseWith(int error, std::string_view message) {
+  absl::Status status = Error(Code::kAborted, "{}", message);
+  status.SetPayload(kErrnoPayload, absl::Cord(std::to_string(error)));
+  return status;
+}
+
+std::optional<int> ErrnoOf(const absl::Status& status) {
+  const auto payload = status.GetPayload(kErrnoPayload);
+  if (!payload) return std::nullopt;
+  return std::stoi(std::string(*payload));
+}
+
+absl::Status Cannot(std::string_view action, std::string_view what, const absl::Status& status) {
+  const absl::Status annotated = Annotate(status, "cannot {} {}", action, Printable(what));
+  const std::optional<int> error = ErrnoOf(status);
+  return error ? RefuseWith(*error, Message(annotated)) : annotated;
+}
+
+absl::Status CheckUtf8(std::string_view key) {
+  std::string text(key);
+  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
+  return Printable(text) == text ? absl::OkStatus() : Refuse(EINVAL, "its name is not UTF-8");
+}
+
+std::string NewScratchName() {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}", kScratchPrefix, random(), random());
+}
+
+bool IsScratchName(std::string_view name) {
+  return name.size() == kScratchPrefix.size() + kScratchDigits &&
+         name.starts_with(kScratchPrefix) && IsHex(name.substr(kScratchPrefix.size()));
+}
+
+}  // namespace warmset::origin

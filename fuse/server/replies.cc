@@ -1,0 +1,113 @@
+#include "fuse/server/replies.h"
+
+#include <array>
+#include <atomic>
+#include <climits>
+
+#include "base/log.h"
+#include "cache/origin/mutator.h"
+
+namespace warmset::fuse {
+namespace {
+
+using volume::Attributes;
+
+constexpr double kCacheSeconds = 365 * 24 * 3600;
+
+int ToErrno(const absl::Status& status, Party party) {
+  if (const std::optional<int> error = origin::ErrnoOf(status)) return *error;
+  if (absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) return ESTALE;
+  const bool denied = absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
+  return denied && party == Party::kWriter ? EACCES : EIO;
+}
+
+struct stat StatOf(const Attributes& attributes) {
+  struct stat result{};
+  result.st_ino = attributes.inode;
+  result.st_mode = attributes.mode;
+  result.st_nlink = 1;  // For a folder, this tells `find` that subfolders are not counted.
+  result.st_uid = attributes.uid;
+  result.st_gid = attributes.gid;
+  result.st_size = static_cast<off_t>(attributes.size);
+  result.st_blocks = (result.st_size + 511) / 512;
+  result.st_atim = result.st_mtim = result.st_ctim = absl::ToTimespec(attributes.modified);
+  return result;
+}
+
+double SecondsToKeep(const Attributes& attributes) {
+  return attributes.provisional ? 0 : kCacheSeconds;
+}
+
+}  // namespace
+
+void ReplyStatus(fuse_req_t request, const absl::Status& status, Party party) {
+  const int error = status.ok() ? 0 : ToErrno(status, party);
+  // Programs meet these in their ordinary work.
+  const bool common = error == 0 || error == ENOENT || error == EEXIST || error == ENOTEMPTY;
+  static std::atomic<std::time_t> last_logged;
+  if (const std::time_t now = std::time(nullptr); !common && last_logged.exchange(now) != now) {
+    LogWarning("a {} gets an error: {}", party == Party::kReader ? "reader" : "writer",
+               Message(status));
+  }
+  fuse_reply_err(request, error);
+}
+
+// We may see no OPEN, but every path that leads through a name with no time to live brings a
+// LOOKUP.
+fuse_entry_param EntryOf(const Attributes& attributes) {
+  return {.ino = attributes.inode,
+          .attr = StatOf(attributes),
+          .attr_timeout = SecondsToKeep(attributes),
+          .entry_timeout = attributes.always_fresh ? 0 : kCacheSeconds};
+}
+
+void ReplyAttributes(fuse_req_t request, const absl::StatusOr<Attributes>& attributes) {
+  if (!attributes.ok()) return ReplyStatus(request, attributes.status());
+  const struct stat result = StatOf(*attributes);
+  fuse_reply_attr(request, &result, SecondsToKeep(*attributes));
+}
+
+void ReplyPieces(fuse_req_t request, const absl::StatusOr<volume::Volume::Pieces>& read) {
+  if (!read.ok()) return ReplyStatus(request, read.status());
+  if (read->size() == 1) {  // Unlike the call below, this one allocates nothing.
+    fuse_reply_buf(request, read->front().data(), read->front().size());
+    return;
+  }
+  std::array<iovec, 2> pieces;
+  std::ranges::transform(*read, pieces.begin(), [](std::span<const char> piece) {
+    return iovec{const_cast<char*>(piece.data()), piece.size()};
+  });
+  fuse_reply_iov(request, pieces.data(), static_cast<int>(read->size()));
+}
+
+void ReplyNames(fuse_req_t request, std::size_t size,
+                const std::function<absl::Status(const volume::Volume::OnName&)>& list) {
+  std::string buffer(size, '\0');
+  std::size_t used = 0;
+  const absl::Status status =
+      list([&](const std::string& name, const Attributes& child, std::uint64_t next) {
+        const fuse_entry_param entry = EntryOf(child);
+        const std::size_t needed = fuse_add_direntry_plus(
+            request, &buffer[used], size - used, name.c_str(), &entry, static_cast<off_t>(next));
+        if (needed > size - used) return false;
+        used += needed;
+        return true;
+      });
+  if (!status.ok()) return ReplyStatus(request, status);
+  fuse_reply_buf(request, buffer.data(), used);
+}
+
+void ReplyFileSystem(fuse_req_t request, std::uint64_t free_bytes) {
+  const absl::StatusOr<index::State> state = DispatcherOf(request).volume().index().GetState();
+  if (!state.ok()) return ReplyStatus(request, state.status());
+  struct statvfs result{};
+  result.f_bsize = result.f_frsize = store::kPageBytes;
+  result.f_bfree = result.f_bavail = result.f_ffree = result.f_favail =
+      free_bytes / store::kPageBytes;
+  result.f_blocks = (state->bytes + store::kPageBytes - 1) / store::kPageBytes + result.f_bfree;
+  result.f_files = state->files + result.f_ffree;
+  result.f_namemax = NAME_MAX;
+  fuse_reply_statfs(request, &result);
+}
+
+}  // namespace warmset::fuse

@@ -1,0 +1,317 @@
+// A writable mount answers OPEN, and asks again for names that are missing and folders that are
+// opened. All else is kept by the kernel as on any other. It has no write-back cache, so each
+// write(2) is staged when it returns, and can be told of a full disk.
+//
+// No worker waits for the origin: whatever may is handed to a thread of the Writer's.
+
+#include <climits>
+#include <string>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "cache/writing/writer.h"
+#include "fuse/server/operations.h"
+#include "fuse/server/replies.h"
+
+namespace warmset::fuse {
+namespace {
+
+using volume::Attributes;
+using writing::Attempt;
+using writing::Handle;
+using writing::Writer;
+
+constexpr Handle kReading = 0;
+
+// Each takes a slot of the journal, and these are large.
+constexpr unsigned kBackgroundRequests = 512;
+
+Writer& WriterOf(fuse_req_t request) { return *DispatcherOf(request).writer(); }
+
+void Reply(fuse_req_t request, const absl::Status& status) {
+  ReplyStatus(request, status, Party::kWriter);
+}
+
+origin::Caller CallerOf(fuse_req_t request) {
+  const fuse_ctx& context = *fuse_req_ctx(request);
+  std::vector<gid_t> groups(64);
+  int count = fuse_req_getgroups(request, static_cast<int>(groups.size()), groups.data());
+  if (count > std::ssize(groups)) {
+    groups.resize(count);
+    count = std::min(count, fuse_req_getgroups(request, count, groups.data()));
+  }
+  groups.resize(std::max(count, 0));  // None if the caller is outside our PID namespace.
+  return {context.uid, context.gid, std::move(groups)};
+}
+
+// `work` takes the writer and a stop token, and must own all else that it uses.
+template <typename Work>
+void Later(fuse_req_t request, Work work) {
+  Dispatcher& dispatcher = DispatcherOf(request);
+  dispatcher.writer()->Later([alive = dispatcher.shared_from_this(), work = std::move(work)](
+                                 const std::stop_token& stop) { work(*alive->writer(), stop); });
+}
+
+// The same with an Attempt in place of the token.
+template <typename Work>
+void Change(fuse_req_t request, Work work) {
+  Later(request, [request, again = Dispatcher::Current().repeated, work = std::move(work)](
+                     Writer& writer, const std::stop_token& stop) {
+    work(writer, Attempt{.caller = CallerOf(request), .again = again, .stop = stop});
+  });
+}
+
+// False, with the request answered, for a name that nothing can have.
+bool CheckName(fuse_req_t request, std::string_view name) {
+  const int error = name.size() > NAME_MAX        ? ENAMETOOLONG
+                    : origin::IsScratchName(name) ? EINVAL
+                                                  : 0;
+  if (error != 0) fuse_reply_err(request, error);
+  return error == 0;
+}
+
+void ReplyEntry(fuse_req_t request, const absl::StatusOr<Attributes>& found, Party party) {
+  if (!found.ok()) return ReplyStatus(request, found.status(), party);
+  fuse_entry_param entry = EntryOf(*found);
+  if (found->inode == 0) entry.entry_timeout = 0;
+  fuse_reply_entry(request, &entry);
+}
+
+void Init(void* dispatcher, fuse_conn_info* connection) {
+  Operations().init(dispatcher, connection);
+  connection->want |= connection->capable & FUSE_CAP_ATOMIC_O_TRUNC;
+  connection->max_background = connection->congestion_threshold = kBackgroundRequests;
+}
+
+void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
+  if (!CheckName(request, name)) return;
+  const writing::Spot spot{folder, name};
+  if (const auto found = WriterOf(request).browser().TryLookup(spot))
+    return ReplyEntry(request, *found, Party::kReader);
+  Later(request, [=](Writer& writer, const std::stop_token& stop) {
+    ReplyEntry(request, writer.browser().Lookup(spot, stop), Party::kReader);
+  });
+}
+
+void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
+  const absl::StatusOr<Attributes> attributes = WriterOf(request).Stat(inode);
+  if (!attributes.ok() || !attributes->provisional) return ReplyAttributes(request, attributes);
+  Later(request, [=](Writer& writer, const std::stop_token& stop) {
+    ReplyAttributes(request, writer.browser().Stat(inode, stop));
+  });
+}
+
+// With no descriptor there is no close to wait for, so the origin has it at once.
+absl::Status TruncateByName(writing::Files& files, fuse_ino_t inode, std::uint64_t size,
+                            Handle handle, const Attempt& attempt) {
+  RETURN_IF_ERROR(files.Open(inode, /*truncate=*/size == 0, handle, attempt));
+  absl::Status status = files.Truncate(inode, size, attempt.stop);
+  if (status.ok()) status = files.Sync(inode, /*opened=*/true, attempt.stop);
+  files.Close(inode, handle);
+  return status;
+}
+
+// The access time is not kept.
+origin::Revision RevisionOf(const struct stat& wanted, int fields) {
+  const auto has = [&](int field) { return (fields & field) != 0; };
+  origin::Revision revision{.touch = has(FUSE_SET_ATTR_MTIME_NOW)};
+  if (has(FUSE_SET_ATTR_MODE)) revision.mode = wanted.st_mode & ALLPERMS;
+  if (has(FUSE_SET_ATTR_UID)) revision.uid = wanted.st_uid;
+  if (has(FUSE_SET_ATTR_GID)) revision.gid = wanted.st_gid;
+  if (has(FUSE_SET_ATTR_MTIME) && !has(FUSE_SET_ATTR_SIZE)) {
+    revision.modified = revision.touch ? absl::Now() : absl::TimeFromTimespec(wanted.st_mtim);
+  }
+  return revision;
+}
+
+void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, int fields,
+                   fuse_file_info* file) {
+  const std::optional<std::uint64_t> size =
+      (fields & FUSE_SET_ATTR_SIZE) != 0 ? std::optional(wanted->st_size) : std::nullopt;
+  const bool opened = file != nullptr && file->fh != kReading;
+  Change(request, [=, revision = RevisionOf(*wanted, fields),
+                   handle = Dispatcher::Current().number](Writer& writer, const Attempt& attempt) {
+    absl::Status status;
+    if (size) {
+      status = opened ? writer.files().Truncate(inode, *size, attempt.stop)
+                      : TruncateByName(writer.files(), inode, *size, handle, attempt);
+    }
+    if (status.ok()) status = writer.names().Revise(inode, revision, attempt);
+    status.ok() ? ReplyAttributes(request, writer.Stat(inode)) : Reply(request, status);
+  });
+}
+
+void MakeFolder(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode) {
+  Change(request, [=, spot = writing::Spot{folder, name}](Writer& writer, const Attempt& attempt) {
+    ReplyEntry(request, writer.names().MakeFolder(spot, mode, attempt), Party::kWriter);
+  });
+}
+
+void MakeLink(fuse_req_t request, const char* target, fuse_ino_t folder, const char* name) {
+  Change(request, [=, spot = writing::Spot{folder, name}, target = std::string(target)](
+                      Writer& writer, const Attempt& attempt) {
+    ReplyEntry(request, writer.names().MakeLink(spot, target, attempt), Party::kWriter);
+  });
+}
+
+void Remove(fuse_req_t request, fuse_ino_t folder, const char* name) {
+  Change(request, [=, spot = writing::Spot{folder, name}](Writer& writer, const Attempt& attempt) {
+    Reply(request, writer.names().Remove(spot, attempt));
+  });
+}
+
+void Rename(fuse_req_t request, fuse_ino_t folder, const char* name, fuse_ino_t new_folder,
+            const char* new_name, unsigned flags) {
+  if ((flags & ~RENAME_NOREPLACE) != 0)
+    return Reply(request, origin::Refuse(EINVAL, "names cannot be exchanged"));
+  Change(request, [=, from = writing::Spot{folder, name}, to = writing::Spot{new_folder, new_name}](
+                      Writer& writer, const Attempt& attempt) {
+    Reply(request, writer.names().Rename(from, to, /*may_replace=*/flags == 0, attempt));
+  });
+}
+
+void MakeNode(fuse_req_t request, fuse_ino_t /*folder*/, const char* /*name*/, mode_t /*mode*/,
+              dev_t /*device*/) {
+  fuse_reply_err(request, EPERM);
+}
+
+void HardLink(fuse_req_t request, fuse_ino_t /*file*/, fuse_ino_t /*folder*/,
+              const char* /*name*/) {
+  fuse_reply_err(request, EPERM);
+}
+
+fuse_file_info Opened(Handle handle) {
+  fuse_file_info file{};
+  file.keep_cache = 1;
+  file.noflush = handle == kReading ? 1 : 0;
+  file.fh = handle;
+  return file;
+}
+
+void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
+  const bool truncate = (file->flags & O_TRUNC) != 0;
+  const bool reading = (file->flags & O_ACCMODE) == O_RDONLY && !truncate;
+  const fuse_file_info opened = Opened(reading ? kReading : Dispatcher::Current().number);
+  if (reading) {
+    fuse_reply_open(request, &opened);
+    return;
+  }
+  Change(request, [=](Writer& writer, const Attempt& attempt) {
+    const absl::Status status = writer.files().Open(inode, truncate, opened.fh, attempt);
+    if (!status.ok()) return Reply(request, status);
+    fuse_reply_open(request, &opened);
+  });
+}
+
+void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode,
+            fuse_file_info* file) {
+  const bool exclusive = (file->flags & O_EXCL) != 0;
+  const fuse_file_info opened = Opened(Dispatcher::Current().number);
+  Change(request, [=, spot = writing::Spot{folder, name}](Writer& writer, const Attempt& attempt) {
+    const absl::StatusOr<Attributes> made =
+        writer.files().Create(spot, mode, exclusive, opened.fh, attempt);
+    if (!made.ok()) return Reply(request, made.status());
+    const fuse_entry_param entry = EntryOf(*made);
+    fuse_reply_create(request, &entry, &opened);
+  });
+}
+
+void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
+          fuse_file_info* /*file*/) {
+  Dispatcher& dispatcher = DispatcherOf(request);
+  dispatcher.writer()->Read(file, offset, size,
+                            [request, alive = dispatcher.shared_from_this()](const auto& read) {
+                              ReplyPieces(request, read);
+                            });
+}
+
+void Write(fuse_req_t request, fuse_ino_t file, const char* data, std::size_t size, off_t offset,
+           fuse_file_info* /*file*/) {
+  const auto reply = [=](const absl::Status& status) {
+    if (!status.ok()) return Reply(request, status);
+    fuse_reply_write(request, size);
+  };
+  const absl::StatusOr<bool> written =
+      WriterOf(request).files().TryWrite(file, offset, {data, size});
+  if (!written.ok() || *written) return reply(written.status());
+  Later(request, [=, bytes = std::string(data, size)](Writer& writer, const std::stop_token& stop) {
+    reply(writer.files().Write(file, offset, bytes, stop));
+  });
+}
+
+void Sync(fuse_req_t request, fuse_ino_t inode, int /*only_data*/, fuse_file_info* file) {
+  Later(request, [=, opened = file->fh != kReading](Writer& writer, const std::stop_token& stop) {
+    Reply(request, writer.files().Sync(inode, opened, stop));
+  });
+}
+
+// A reader's close sends nobody's writes, though an old kernel tells us of it.
+void Flush(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
+  file->fh == kReading ? Reply(request, absl::OkStatus()) : Sync(request, inode, 0, file);
+}
+
+void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
+  if (file->fh == kReading) return Reply(request, absl::OkStatus());
+  Later(request, [=, handle = file->fh](Writer& writer, const std::stop_token&) {
+    writer.files().Close(inode, handle);
+    Reply(request, absl::OkStatus());
+  });
+}
+
+void OpenFolder(fuse_req_t request, fuse_ino_t folder, fuse_file_info* /*file*/) {
+  fuse_file_info opened{};
+  opened.fh = Dispatcher::Current().number;
+  Later(request, [=](Writer& writer, const std::stop_token& stop) {
+    const absl::Status status = writer.browser().OpenFolder(folder, stop);
+    if (!status.ok()) return ReplyStatus(request, status);
+    fuse_reply_open(request, &opened);
+  });
+}
+
+void List(fuse_req_t request, fuse_ino_t folder, std::size_t size, off_t cookie,
+          fuse_file_info* file) {
+  ReplyNames(request, size, [&](const volume::Volume::OnName& take) {
+    return WriterOf(request).browser().List(folder, file->fh, cookie, take);
+  });
+}
+
+void ReleaseFolder(fuse_req_t request, fuse_ino_t /*folder*/, fuse_file_info* file) {
+  WriterOf(request).browser().CloseFolder(file->fh);
+  Reply(request, absl::OkStatus());
+}
+
+void StatFileSystem(fuse_req_t request, fuse_ino_t /*inode*/) {
+  ReplyFileSystem(request, WriterOf(request).files().FreeBytes());
+}
+
+}  // namespace
+
+// There is no FSYNCDIR, which the kernel then takes for done: every change of a name is durable.
+const fuse_lowlevel_ops& WritableOperations() {
+  static const fuse_lowlevel_ops kOperations{.init = Init,
+                                             .lookup = Lookup,
+                                             .getattr = GetAttributes,
+                                             .setattr = SetAttributes,
+                                             .readlink = Operations().readlink,
+                                             .mknod = MakeNode,
+                                             .mkdir = MakeFolder,
+                                             .unlink = Remove,
+                                             .rmdir = Remove,
+                                             .symlink = MakeLink,
+                                             .rename = Rename,
+                                             .link = HardLink,
+                                             .open = Open,
+                                             .read = Read,
+                                             .write = Write,
+                                             .flush = Flush,
+                                             .release = Release,
+                                             .fsync = Sync,
+                                             .opendir = OpenFolder,
+                                             .releasedir = ReleaseFolder,
+                                             .statfs = StatFileSystem,
+                                             .create = Create,
+                                             .readdirplus = List};
+  return kOperations;
+}
+
+}  // namespace warmset::fuse

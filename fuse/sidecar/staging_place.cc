@@ -1,0 +1,50 @@
+#include "fuse/sidecar/staging_place.h"
+
+#include <filesystem>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/units.h"
+
+namespace warmset::sidecar {
+namespace {
+
+constexpr char kFolder[] = "warmset-staging";
+
+// The indexes are in the state folder, and must not be left without room.
+constexpr std::uint64_t kLeastKeepFree = 32 * kMiB;
+
+bool HasFiles(const std::string& folder) {
+  return !ListFolder(folder).value_or(std::vector<std::string>()).empty();
+}
+
+}  // namespace
+
+StagingPlace::StagingPlace(const std::vector<store::DiskOptions>& disks,
+                           const std::string& state_folder) {
+  for (const store::DiskOptions& disk : disks) {
+    if (disk.only_when_named) continue;
+    // A full cache stops at keepFree. It evicts only once staging has gone past that.
+    roots_.push_back({std::filesystem::path(disk.path).replace_filename(kFolder),
+                      std::max(disk.keep_free_bytes / 4 * 3, kLeastKeepFree)});
+  }
+  roots_.push_back({std::filesystem::path(state_folder) / kFolder, kLeastKeepFree});
+}
+
+StagingPlace::Choice StagingPlace::For(const std::string& volume_id) const {
+  for (const auto& [root, keep_free_bytes] : roots_) {
+    if (HasFiles(root + "/" + volume_id)) return {root + "/" + volume_id, keep_free_bytes};
+  }
+  return {roots_[0].folder + "/" + volume_id, roots_[0].keep_free_bytes};
+}
+
+void StagingPlace::Remove(const std::string& volume_id) const {
+  for (const Choice& root : roots_) {
+    const std::string folder = root.folder + "/" + volume_id;
+    if (HasFiles(folder))
+      LogWarning("erasing what was staged for {}, whose claim is gone", volume_id);
+    RemoveTree(folder).IgnoreError();
+  }
+}
+
+}  // namespace warmset::sidecar

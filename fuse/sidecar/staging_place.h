@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cache/store/store.h"
+
+namespace warmset::sidecar {
+
+// Where a node stages what is written to its volumes: beside the cache on the first disk that is
+// not memory, or else in the state folder.
+class StagingPlace {
+ public:
+  struct Choice {
+    std::string folder;
+    std::uint64_t keep_free_bytes = 0;
+  };
+
+  StagingPlace(const std::vector<store::DiskOptions>& disks, const std::string& state_folder);
+
+  // A volume that has something staged keeps to that folder, though the tiers have changed.
+  Choice For(const std::string& volume_id) const;
+
+  void Remove(const std::string& volume_id) const;
+
+ private:
+  std::vector<Choice> roots_;  // Best first.
+};
+
+}  // namespace warmset::sidecar
