@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Dataset:
     name: str
     write: Callable[[Path], None]
     seeded: Mapping[str, int] | None = None  # Its sizes, if its bytes are `harness.content`'s.
+    warm_delay_ms: int = 0  # Of the origin behind a warm side.
 
 
 def _seeded(name: str, sizes: Mapping[str, int]) -> Dataset:
@@ -50,6 +52,16 @@ def _write_images(folder: Path) -> None:
     run(program("python"), Path(__file__).with_name("train.py"), "--make", folder)
 
 
+def _write_torch(folder: Path) -> None:
+    """A bucket keeps no times, so its bytecode is of the kind that does not go by them."""
+    installed = run(
+        program("python"), "-c", "import torch; print(torch.__path__[0])"
+    ).stdout.strip()
+    unused = shutil.ignore_patterns("__pycache__", "include", "test", "bin")
+    shutil.copytree(installed, folder / "torch", ignore=unused)
+    run(program("python"), "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", folder)
+
+
 TINY = _seeded("4k", small_files(20_000, 4096))
 SMALL = _seeded("110k", small_files(5_000, 110_000))
 FEWER = _seeded("110k-fewer", small_files(2_000, 110_000))  # For the peers' first epochs.
@@ -58,3 +70,4 @@ SHARDS = _seeded("shards", {f"shard{n}.tar": 256 << 20 for n in range(8)})
 LMDB = Dataset("lmdb", _write_lmdb)
 TREE = Dataset("tree", _write_tree)
 IMAGES = Dataset("images", _write_images)
+TORCH = Dataset("torch", _write_torch, warm_delay_ms=2)

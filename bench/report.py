@@ -70,7 +70,7 @@ def table(results: Sequence[Result]) -> str:
     """For rows that are all warm, or all not."""
     names = list(dict.fromkeys(name for result in results for name in result.samples))
     warm = results[0].row.warm
-    head = ["Warm, MB/s" if warm else "From the origin, MB/s", *names, "Ratio"]
+    head = ["Warm, MB/s" if warm else "From or to the origin, MB/s", *names, "Ratio"]
     head += [] if warm else ["Origin's CPU"]
     lines = [line(head), line(["---"] * len(head))]
     for result in results:

@@ -1,4 +1,4 @@
-"""What is measured. A new row is a line in ROWS."""
+"""What is measured. A new row is a line in one of SECTIONS."""
 
 import contextlib
 import dataclasses
@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 import cold
 import origins
+import saving
 import training
 import warm
 from datasets import FEWER, IMAGES, LARGE, SHARDS, SMALL, TINY, Dataset
@@ -104,7 +105,17 @@ def _training(delay_ms: int, first_epoch: bool) -> Row:
     return Row(name, sides, {DIRECT: None}, warm=False, most_turns=3)
 
 
-ROWS = [
+def _import(name: str, source: From) -> Row:
+    sides = _warm(lambda stage, side: warm.import_torch(stage, side, source), peers=False)
+    return Row(name, sides, {LOCAL: 0.84}, unit="imports")  # At most 1.2 times as long.
+
+
+def _checkpoint(stage: Stage, stack: contextlib.ExitStack) -> dict[str, Turn]:
+    to = stack.enter_context(saving.in_minio(stage))
+    return {OURS: saving.through_mount(to), cold.RCLONE_COPY: saving.by_rclone(to)}
+
+
+_DATASETS = [
     _read("4 KB, shuffled, from RAM", TINY, From.RAM, 0.85),
     _read("110 KB, shuffled, from RAM", SMALL, From.RAM, 0.85),
     _read("4 KB, shuffled, from SSD", TINY, From.SSD, 0.55, peer=3),
@@ -123,3 +134,12 @@ ROWS = [
     *_prewarm("Prewarm, 256 MiB", SHARDS),
     *(_training(delay_ms, first) for delay_ms in (2, _FAR_MS) for first in (True, False)),
 ]
+
+_WORK = [
+    _import("Work: import torch, from RAM", From.RAM),
+    _import("Work: import torch, from SSD", From.SSD),
+    Row("Work: a 2 GiB checkpoint", _checkpoint, {cold.RCLONE_COPY: 0.7}, warm=False),
+]
+# By the name of their place in the docs.
+SECTIONS = {"datasets": _DATASETS, "work": _WORK}
+ROWS = _DATASETS + _WORK

@@ -14,11 +14,10 @@ import report
 from harness.process import ROOT, run_main
 from measure import measure
 from report import Result
-from rows import ROWS, Row
+from rows import ROWS, SECTIONS, Row
 from stage import Stage
 
 _PAGE = ROOT / "docs/performance.md"
-_FIGURES = re.compile(r"(?<=<!-- \./dev bench --write -->\n).*(?=\n<!-- end -->)", re.S)
 
 
 def _run(row: Row, stage: Stage, turns: int) -> Result:
@@ -42,15 +41,23 @@ def _parse() -> argparse.Namespace:
         options.rows = [row for row in ROWS if re.search(options.rows, row.name)]
     except re.error as error:
         parser.error(f"--rows: {error}")
-    if not options.rows or (options.write and options.rows != ROWS):
-        parser.error(
-            f"the rows, which --write takes all of, are: {'; '.join(r.name for r in ROWS)}"
-        )
+    whole = [row for rows in SECTIONS.values() if rows[0] in options.rows for row in rows]
+    if not options.rows or (options.write and options.rows != whole):
+        names = "; ".join(row.name for row in ROWS)
+        parser.error(f"the rows, of which --write takes whole sections, are: {names}")
     if options.turns < 1:
         parser.error("--turns must be at least 1")
     if not os.path.isdir(options.dir):
         parser.error(f"--dir: {options.dir} is not a folder")
     return options
+
+
+def _write(section: str, figures: str, results: list[Result]) -> None:
+    opening = f"<!-- ./dev bench --write: {section} -->\n"
+    before, _, rest = _PAGE.read_text().partition(opening)
+    _PAGE.write_text(before + opening + figures + rest[rest.index("\n<!-- end -->") :])
+    if section == "datasets":
+        _PAGE.with_suffix(".svg").write_text(report.chart(results))
 
 
 def main() -> None:
@@ -59,16 +66,16 @@ def main() -> None:
         tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir) as folder,
         Stage(Path(folder).resolve()) as stage,
     ):
-        parts = [report.hardware(stage.folder, stage.local)]
+        hardware = report.hardware(stage.folder, stage.local)
         results = [_run(row, stage, options.turns) for row in options.rows]
-    for warm in True, False:
-        if some := [result for result in results if result.row.warm == warm]:
-            parts.append(report.table(some))
-    figures = "\n\n".join(parts)
-    print(f"\n{figures}")
-    if options.write:
-        _PAGE.write_text(_FIGURES.sub(lambda _: figures, _PAGE.read_text()))
-        _PAGE.with_suffix(".svg").write_text(report.chart(results))
+    for section, rows in SECTIONS.items():
+        own = [result for result in results if result.row in rows]
+        kinds = ([result for result in own if result.row.warm == warm] for warm in (True, False))
+        figures = "\n\n".join([hardware, *(report.table(some) for some in kinds if some)])
+        if own:
+            print(f"\n{figures}")
+        if own and options.write:
+            _write(section, figures, own)
     if missed := [r.row.name for r in results if any(map(r.misses, r.row.targets))]:
         raise RuntimeError(f"below target: {'; '.join(missed)}")
 

@@ -41,7 +41,7 @@ class Stage(contextlib.ExitStack):
         if name == self.local:
             return Side(self.path(dataset))
         if (dataset, name) not in self._warm:
-            origin = self.enter_context(origins.served(self.path(dataset), delay_ms=0))
+            origin = self.enter_context(origins.served(self.path(dataset), dataset.warm_delay_ms))
             side = self.enter_context(
                 MOUNTERS[name](self.folder / f"{dataset.name}-{name}", origin)
             )

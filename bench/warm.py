@@ -14,7 +14,7 @@ import datasets
 from datasets import Dataset
 from harness.process import ROOT, run
 from measure import Sample, Stopwatch, Turn, touch_memory
-from sides import OURS, PEERS, Side
+from sides import OURS, PEERS, Side, program
 from stage import Stage
 
 READER = ROOT / "build/bench/bench_reader"
@@ -122,6 +122,26 @@ def walk(stage: Stage, name: str) -> Turn:
             sample = watch.stop(len(found))
         if len(found) != datasets.TREE_FILES:
             raise RuntimeError(f"{name} shows {len(found):,} files")
+        return sample
+
+    return turn
+
+
+def import_torch(stage: Stage, name: str, source: From) -> Turn:
+    """The whole life of the process counts."""
+    side = stage.warm(datasets.TORCH, name)
+    env = {"PYTHONPATH": str(side.root), "LD_LIBRARY_PATH": program("../lib")}
+    script = "import torch; print(torch.__file__)"
+
+    def turn(_seed: int) -> Sample:
+        if source is From.SSD:
+            drop_data(side, stage.sizes(datasets.TORCH))
+        with staying_warm(stage, datasets.TORCH, name):
+            watch = Stopwatch()
+            found = run(program("python"), "-Bc", script, env=env).stdout
+            sample = watch.stop(1e6)
+        if not found.startswith(str(side.root)):
+            raise RuntimeError(f"torch came from {found}")
         return sample
 
     return turn

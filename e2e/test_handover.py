@@ -16,6 +16,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.hammer import WAYS, Hammer
+from harness.kills import kill_server
 from harness.process import run, wait_for
 
 both_replays = pytest.mark.parametrize("replay", ["auto", "own"])
@@ -34,17 +35,6 @@ def sub_path(source, target):
         yield target
     finally:
         run("umount", "--lazy", target)
-
-
-def kill_server(volume):
-    """Returns the time until the next server answered."""
-    server = os.pidfd_open(volume.server_pid())
-    began = time.monotonic()
-    signal.pidfd_send_signal(server, signal.SIGKILL)
-    assert select.select([server], [], [], 60)[0]
-    os.close(server)
-    os.statvfs(volume.path)  # The kernel never answers this from a cache.
-    return time.monotonic() - began
 
 
 def waits_for_fuse(pid):

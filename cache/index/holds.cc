@@ -30,11 +30,10 @@ Holds::Watch::~Watch() {
 
 bool Holds::Watch::Covers(std::string_view path) const {
   const MutexLock lock(holds_.mutex_);
-  const auto& all = holds_.held_;
-  if (all.empty()) return false;
-  const auto held = [&](std::string_view key) {
-    const auto found = all.find(key);
-    return found != all.end() && found->second.During(began_);
+  if (holds_.held_.empty()) return false;
+  const auto held = [this](std::string_view key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(holds_.mutex_) {
+    const auto found = holds_.held_.find(key);
+    return found != holds_.held_.end() && found->second.During(began_);
   };
   const std::string folder = std::string(path) + '/';
   for (std::size_t at = 0; (at = folder.find('/', at)) != std::string::npos;) {

@@ -55,6 +55,7 @@ class Request:
         target: str,
         headers: dict[str, str],
         upstream: http.client.HTTPConnection,
+        body: bytes | None = None,
     ) -> None:
         path, _, query = target.partition("?")
         self.method = method
@@ -66,6 +67,7 @@ class Request:
         self.time = time.time()
         self.reply_bytes = 0
         self._upstream = upstream
+        self.body = body  # Only until it has been answered.
 
     def forward(self) -> Reply:
         """MinIO's own reply."""
@@ -79,7 +81,7 @@ class Request:
         return reply.with_body(reply.read()) if headers.pop("transfer-encoding", None) else reply
 
     def _send(self) -> http.client.HTTPResponse:
-        self._upstream.request(self.method, self.target, headers=self.headers)
+        self._upstream.request(self.method, self.target, self.body, self.headers)
         return self._upstream.getresponse()
 
 
@@ -159,10 +161,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _relay(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.command, self.path, headers, self._upstream)
+        length = int(headers.get("content-length", 0))
+        body = self.rfile.read(length)
+        if len(body) < length:
+            raise ConnectionError
+        request = Request(self.command, self.path, headers, self._upstream, body or None)
         self.server.requests.append(request)
         hook = self.server.hook
         reply = (hook and hook(request)) or request.forward()
+        request.body = None
 
         self.send_response_only(reply.status)
         for name, value in reply.headers.items():
@@ -176,9 +183,4 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         ):
             self.close_connection = True
 
-    def _refuse_write(self) -> None:
-        self.server.requests.append(Request(self.command, self.path, {}, self._upstream))
-        self.send_error(http.HTTPStatus.METHOD_NOT_ALLOWED)
-
-    do_GET = do_HEAD = _relay
-    do_PUT = do_POST = do_DELETE = _refuse_write
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _relay

@@ -20,7 +20,7 @@ using Role = Holder::Role;
 struct Unserved {
   Unserved() {
     Ok(MakeFolders(path));
-    connection = Ok(Mount("volume", "s3://a b/", path));
+    connection = Ok(Mount({.volume_id = "volume", .source = "s3://a b/"}, path));
   }
   ~Unserved() { Unmount(path).IgnoreError(); }
 
@@ -46,8 +46,8 @@ TEST_CASE("The mount table shows our mounts alone") {
 TEST_CASE_METHOD(Unserved, "Binding, finding and unmounting need no server") {
   const std::string target = folder / "target";
   Ok(MakeFolders(target));
-  Ok(BindMount(path, target));
-  Ok(BindMount(path, target));
+  Ok(BindMount(path, target, /*read_only=*/false));
+  Ok(BindMount(path, target, /*read_only=*/false));
   CHECK(Ok(FindMount(target + "/"))->device == connection->mount_device);
   CHECK(Ok(FindMount(path))->source == "s3://a b/");
 

@@ -28,7 +28,7 @@ struct Mounted : volume::TestNode {
   void Attach() {
     volume = OpenVolume();
     Ok(MakeFolders(path));
-    connection = Ok(Mount("volume", "test", path));
+    connection = Ok(Mount({.volume_id = "volume", .source = "test"}, path));
   }
 
   void Serve(Replay replay = Replay::kAuto) {

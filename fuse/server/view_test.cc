@@ -50,7 +50,7 @@ struct Shown {
         Ok(index::Index::Open(node.folder / "index", false)),
         volume::Services{*node.store, node.memory, Clock::Real()});
     Ok(MakeFolders(path));
-    kernel->connection = Ok(Mount("volume", "test", path));
+    kernel->connection = Ok(Mount({.volume_id = "volume", .source = "test"}, path));
     kernel->mounted = true;
     session = Ok(Session::Start(kernel->connection, volume, Replay::kAuto));
   }

@@ -1,0 +1,79 @@
+"""Making one large file durable in MinIO. Each function gives one side's turn."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+
+import warm
+from datasets import LARGE
+from harness.minio import Bucket, Minio
+from harness.mount import Mount, s3_environment
+from harness.process import run
+from measure import Sample, Stopwatch, Turn, touch_memory
+from origins import BUCKET, Origin
+from sides import program, rclone_environment
+from stage import Stage
+
+# It is spared the checksum of the whole file, and every request but the upload's own.
+_COPY_FLAGS = ["--s3-disable-checksum", "--ignore-checksum", "--no-check-dest", "--s3-no-head"]
+_COPY_FLAGS += ["--s3-no-check-bucket"]
+_COPY_SETTINGS = [
+    [f"--s3-upload-concurrency={parts}", f"--s3-chunk-size={size}"]
+    for parts, size in ((4, "5M"), (4, "64M"), (16, "16M"))
+]
+
+
+class Destination:
+    def __init__(self, stage: Stage, minio: Minio) -> None:
+        ((self.name, self.size),) = stage.sizes(LARGE).items()
+        self.stage = stage
+        self.bucket: Bucket = minio.bucket(BUCKET)
+        self.origin = Origin(minio.address, minio.keys, (minio.pid,))
+
+    def time(self, command: Sequence[str]) -> Sample:
+        """The command must have put the file into the bucket by the time that it exits."""
+        warm.load(self.stage, LARGE)
+        os.sync()
+        touch_memory(2 * self.size)
+        watch = Stopwatch(self.origin.pids)
+        run(*command, env=rclone_environment(self.origin))
+        sample = watch.stop(self.size)
+        if self.bucket.listing()[self.name][0] != self.size:
+            raise RuntimeError(f"{command[0]} left a short file")
+        self.bucket.delete(self.name)
+        return sample
+
+
+@contextlib.contextmanager
+def in_minio(stage: Stage) -> Iterator[Destination]:
+    minio = Minio(stage.folder / "saving-minio")
+    try:
+        minio.start()
+        yield Destination(stage, minio)
+    finally:
+        minio.stop()
+
+
+def through_mount(to: Destination) -> Turn:
+    def turn(_seed: int) -> Sample:
+        folder = to.stage.folder / "saving"
+        env = s3_environment(to.origin.endpoint, to.origin.keys)
+        mount = Mount(folder, f"s3://{BUCKET}/", ["--writable"], env)
+        try:
+            mount.start()
+            source = to.stage.path(LARGE) / to.name
+            return to.time(["dd", f"if={source}", f"of={mount.path / to.name}", "bs=4M"])
+        finally:
+            mount.kill()
+            shutil.rmtree(folder)
+
+    return turn
+
+
+def by_rclone(to: Destination) -> Turn:
+    """At the best of several settings, which it tries first."""
+    copy = [program("rclone"), "copy", str(to.stage.path(LARGE)), f"s3:{BUCKET}", *_COPY_FLAGS]
+    best = max(_COPY_SETTINGS, key=lambda flags: to.time(copy + flags).rate)
+    print(f"rclone copy is best with {' '.join(best)}", flush=True)
+    return lambda _: to.time(copy + best)

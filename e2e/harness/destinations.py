@@ -1,0 +1,110 @@
+"""The three kinds of origin that can be written to, each as seen past any mount."""
+
+import json
+import secrets
+import urllib.request
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote
+
+from harness.hdfs import Hdfs
+from harness.minio import Bucket
+
+# By path: a file's bytes, or None for a folder.
+Tree = dict[str, bytes | None]
+
+
+def tree_of(folder: Path) -> Tree:
+    tree: Tree = {}
+    for entry in list(folder.iterdir()):
+        if entry.is_dir():
+            tree[entry.name] = None
+            tree |= {f"{entry.name}/{name}": data for name, data in tree_of(entry).items()}
+        else:
+            tree[entry.name] = entry.read_bytes()
+    return tree
+
+
+class Destination(Protocol):
+    """An empty source. `origin` is its entry in a configuration."""
+
+    url: str
+    origin: dict[str, Any]
+
+    def tree(self) -> Tree:
+        """All that is there, with whatever an unfinished upload has left."""
+        ...
+
+
+class InBucket:
+    def __init__(self, bucket: Bucket, endpoint: str) -> None:
+        self.bucket = bucket
+        self.url = bucket.url("out/")
+        self.origin: dict[str, Any] = {"prefix": "s3://", "endpoint": endpoint, "writable": True}
+
+    def read(self, path: str) -> bytes:
+        stored = self.bucket.client.get_object(Bucket=self.bucket.name, Key=f"out/{path}")
+        return stored["Body"].read()
+
+    def uploads(self) -> list[str]:
+        listed = self.bucket.client.list_multipart_uploads(Bucket=self.bucket.name)
+        return [upload["Key"] for upload in listed.get("Uploads", [])]
+
+    def tree(self) -> Tree:
+        tree: Tree = {f"upload of {key}": b"" for key in self.uploads()}
+        for key in self.bucket.listing():
+            path = key.removeprefix("out/")
+            tree |= {path[:at]: None for at, letter in enumerate(path) if letter == "/"}
+            if not key.endswith("/"):
+                tree[path] = self.read(path)
+        return tree
+
+
+class InHdfs:
+    def __init__(self, hdfs: Hdfs) -> None:
+        self._root = f"out-{secrets.token_hex(3)}"
+        self._namenode = hdfs.namenodes[0]
+        self.url = hdfs.url(self._root)
+        self.origin = hdfs.origin() | {"writable": True}
+        hdfs.seed({"placeholder": 0}, f"{self._root}/")
+        hdfs.delete(f"{self._root}/placeholder")
+        hdfs.command("reserve", f"/{self._root}", self.origin["user"])
+
+    def ask(self, path: str, operation: str) -> bytes:
+        url = f"{self._namenode}/webhdfs/v1/{self._root}/{quote(path)}"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{url}?op={operation}&user.name={self.origin['user']}") as reply:
+            return bytes(reply.read())
+
+    def tree(self, folder: str = "") -> Tree:
+        tree: Tree = {}
+        for status in json.loads(self.ask(folder, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
+            path = folder + status["pathSuffix"]
+            if status["type"] == "DIRECTORY":
+                tree |= {path: None} | self.tree(f"{path}/")
+            else:
+                tree[path] = self.ask(path, "OPEN")
+        return tree
+
+
+class InShare:
+    def __init__(self, share: Path) -> None:
+        self.path = share / "out"
+        self.path.mkdir(parents=True)
+        self.url = f"file://{self.path}"
+        self.origin: dict[str, Any] = {
+            "prefix": f"file://{share}",
+            "namespaces": ["*"],
+            "writable": True,
+        }
+
+    def tree(self) -> Tree:
+        return tree_of(self.path)
+
+
+def writable_flags(folder: Path, *origins: dict[str, Any]) -> list[str]:
+    """For `warmset mount`, with a new cache in `folder`."""
+    name = secrets.token_hex(3)
+    config = folder / f"{name}.yaml"
+    config.write_text(json.dumps({"origins": origins}))
+    return ["--writable", "--config", str(config), "--cache-dir", str(folder / f"{name}-cache")]

@@ -1,0 +1,211 @@
+"""What a writable mount does alike on every kind of origin."""
+
+import errno
+import mmap
+import os
+import shutil
+import stat
+import subprocess
+import zipfile
+
+import pytest
+
+from harness import model
+from harness.content import content
+from harness.destinations import InBucket, InHdfs, InShare, tree_of, writable_flags
+from harness.hdfs import Hdfs
+from harness.kills import kill_server, kills
+from harness.process import wait_for
+from harness.reading import read_past_kernel
+
+
+@pytest.fixture(scope="module")
+def hdfs(tmp_path_factory):
+    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
+    server.start()
+    yield server
+    server.stop()
+    shutil.rmtree(server.folder)
+
+
+@pytest.fixture(params=["bucket", "hdfs", "share"])
+def destination(request, tmp_path, minio):
+    if request.param == "bucket":
+        return InBucket(minio.bucket(), minio.endpoint)
+    if request.param == "hdfs":
+        return InHdfs(request.getfixturevalue("hdfs"))
+    return InShare(tmp_path / "share")
+
+
+@pytest.fixture
+def node(destination, mount, tmp_path):
+    """`node(*args)` mounts the destination, with a cache of its own."""
+    return lambda *args: mount(
+        destination.url, *writable_flags(tmp_path, destination.origin), *args
+    )
+
+
+def errno_of(action, *args):
+    with pytest.raises(OSError) as raised:  # noqa: PT011
+        action(*args)
+    return raised.value.errno
+
+
+@pytest.mark.parametrize(
+    ("seed", "replay", "steps"),
+    [
+        (1, "auto", 300),
+        (2, "own", 300),
+        *(
+            pytest.param(n, how, 5000, marks=[pytest.mark.soak, pytest.mark.timeout(3600)])
+            for n, how in ((3, "auto"), (4, "own"))
+        ),
+    ],
+)
+def test_random_changes_and_crashes_match_a_local_folder(
+    destination, node, tmp_path, seed, replay, steps
+):
+    local = tmp_path / "local"
+    local.mkdir()
+    data = node("--replay", replay)
+    with kills(data, seed, longest_life=0.3) as pauses:
+        while len(pauses) < 10:
+            model.compare(local, data.path, seed, steps)
+            seed += 100
+    assert tree_of(data.path) == tree_of(local)
+    wait_for(
+        "the origin to have that, and no more", lambda: destination.tree() == tree_of(local), 30
+    )
+    assert tree_of(node().path) == tree_of(local)
+
+
+def test_a_temporary_file_replaces_its_target_at_once_through_kills(destination, node):
+    data = node()
+    target, temporary = data.path / "state", data.path / "state.tmp"
+    target.write_bytes(b"old")
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    for step in (
+        lambda: os.write(descriptor, b"new"),
+        lambda: os.fchmod(descriptor, 0o640),
+        lambda: os.close(descriptor),
+    ):
+        kill_server(data)
+        step()
+        assert destination.tree()["state"] == b"old"
+    kill_server(data)
+    temporary.replace(target)
+    kill_server(data)
+    assert destination.tree() == {"state": b"new"}
+    assert (read_past_kernel(target), stat.S_IMODE(target.stat().st_mode)) == (b"new", 0o640)
+
+
+def test_a_header_can_be_patched_and_a_mapping_written(destination, node, tmp_path):
+    data = node()
+    for folder in data.path, tmp_path:
+        with zipfile.ZipFile(folder / "a.zip", "w") as archive:
+            archive.writestr(zipfile.ZipInfo("big"), content("big", 3_000_000))
+        with zipfile.ZipFile(folder / "a.zip", "a") as archive:
+            archive.writestr(zipfile.ZipInfo("more"), b"more")
+    assert destination.tree() == {"a.zip": (tmp_path / "a.zip").read_bytes()}
+
+    with (data.path / "a.zip").open("r+b") as file:
+        mapping = mmap.mmap(file.fileno(), 0)
+    mapping[:2] = b"pk"
+    mapping.close()
+    wait_for("the mapping's bytes", lambda: destination.tree()["a.zip"].startswith(b"pk"))
+
+
+def test_another_node_sees_a_renamed_folder_at_once_and_can_remove_it(destination, node):
+    first, second = node(), node()
+    assert not (second.path / "step-1").exists()
+    (first.path / "tmp/rank0").mkdir(parents=True)
+    (first.path / "tmp/rank0/shard").write_bytes(b"zero")
+    (second.path / "tmp/shard1").write_bytes(b"one")
+    (first.path / "tmp").rename(first.path / "step-1")
+
+    assert (second.path / "step-1/rank0/shard").read_bytes() == b"zero"
+    assert (first.path / "step-1/shard1").read_bytes() == b"one"
+    assert os.listdir(second.path) == ["step-1"]
+    (second.path / "step-1/late").write_bytes(b"late")
+    shutil.rmtree(first.path / "step-1")
+    assert destination.tree() == {}
+
+
+def test_two_nodes_never_mix_their_bytes(destination, node):
+    nodes = node(), node()
+    versions = [content("file", 20 << 20, version=number) for number in range(2)]
+    script = 'for _ in 1 2 3; do dd of="$0" if="$1" bs=1M conv=notrunc status=none; done'
+    (nodes[0].path / "file").write_bytes(versions[0])
+    writers = []
+    for data, version in zip(nodes, versions, strict=True):
+        source = data.path.parent / "version"
+        source.write_bytes(version)
+        writers.append(subprocess.Popen(["sh", "-c", script, data.path / "file", source]))
+    for writer in writers:
+        writer.wait()  # One may be told that the file was replaced under it.
+    assert destination.tree() in [{"file": version} for version in versions]
+
+
+def test_appending_starts_from_what_another_node_wrote(destination, node):
+    first, second = node(), node()
+    for data, line in (first, b"1"), (second, b"2"), (first, b"3"):
+        with (data.path / "log").open("ab") as log:
+            log.write(line)
+    assert destination.tree() == {"log": b"123"}
+
+
+def test_a_file_that_stays_open_is_sent_at_its_interval(destination, node):
+    data = node("--set", "upload-interval=1s")
+    with (data.path / "events").open("ab", buffering=0) as events:
+        for sent in b"a", b"ab", b"abc":
+            events.write(sent[-1:])
+            wait_for("the record", lambda sent=sent: destination.tree().get("events") == sent)
+
+
+def test_what_was_written_is_warm_after_a_rename_and_a_change_of_time(node):
+    data = node()
+    (data.path / "tmp").mkdir()
+    (data.path / "tmp/shard").write_bytes(content("shard", 5_000_000))
+    changes = [
+        lambda: None,
+        lambda: (data.path / "tmp/shard").rename(data.path / "tmp/model"),
+        lambda: os.utime(data.path / "tmp/model", (1, 1_500_000_000)),
+        lambda: (data.path / "tmp").rename(data.path / "done"),
+    ]
+    for change in changes:
+        change()
+        wait_for("it to be cached", lambda: data.status()["cached_bytes"] == 5_000_000)
+    data.command("refresh")
+    assert read_past_kernel(data.path / "done/model") == content("shard", 5_000_000)
+    assert (data.path / "done/model").stat().st_mtime == 1_500_000_000
+    assert data.status()["origin_bytes"] == 0
+
+
+def test_what_an_origin_cannot_do_is_refused(destination, node):
+    root = node().path
+    (root / "file").write_bytes(b"x")
+    (root / "full").mkdir()
+    (root / "full/inside").touch()
+    assert errno_of(os.link, root / "file", root / "hard") == errno.EPERM
+    assert errno_of(os.mkfifo, root / "pipe") == errno.EPERM
+    assert errno_of(os.chmod, root / "file", 0o4755) == errno.EPERM
+    assert errno_of(os.setxattr, root / "file", "user.a", b"b") == errno.EOPNOTSUPP
+    assert errno_of(os.rmdir, root / "full") == errno.ENOTEMPTY
+    assert errno_of((root / ("n" * 256)).touch) == errno.ENAMETOOLONG
+    if not isinstance(destination, InShare):
+        assert errno_of(os.symlink, "file", root / "link") == errno.EPERM
+        assert errno_of(os.chown, root / "file", 7, 7) == errno.EPERM
+        assert errno_of((root / os.fsdecode(b"\xff")).touch) == errno.EINVAL
+    if isinstance(destination, InHdfs):
+        assert errno_of((root / "a:b").touch) == errno.EINVAL
+    assert destination.tree() == {"file": b"x", "full": None, "full/inside": b""}
+
+
+def test_a_folder_is_not_removed_over_what_another_node_has_put_there(destination, node):
+    first, second = node(), node()
+    (first.path / "folder").mkdir()
+    (first.path / "other").mkdir()
+    (second.path / "folder/theirs").write_bytes(b"x")
+    assert errno_of(os.rmdir, first.path / "folder") == errno.ENOTEMPTY
+    assert errno_of(os.rename, first.path / "other", first.path / "folder") == errno.ENOTEMPTY
+    assert destination.tree() == {"folder": None, "folder/theirs": b"x", "other": None}

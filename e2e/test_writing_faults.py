@@ -1,0 +1,334 @@
+"""Writers under crashes, refusals and full disks, on a bucket."""
+
+import errno
+import os
+import random
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.content import content, small_files
+from harness.destinations import InBucket, InShare, tree_of, writable_flags
+from harness.kills import kill_server
+from harness.process import run, wait_for
+from harness.proxy import s3_error
+from harness.reading import fault, read_past_kernel
+from harness.savers import WAYS, Savers, version
+
+
+@pytest.fixture
+def destination(bucket, proxy):
+    return InBucket(bucket, proxy.endpoint)
+
+
+@pytest.fixture
+def data(destination, mount, tmp_path):
+    return mount(destination.url, *writable_flags(tmp_path, destination.origin))
+
+
+class Trap:
+    """A hook that lets `passing` of the requests that match through, and holds the rest."""
+
+    def __init__(self, matches, passing=0):
+        self.sprung, self.released = threading.Event(), threading.Event()
+        self._matches, self._passing = matches, threading.Semaphore(passing)
+
+    def __call__(self, request):
+        if (
+            self._matches(request)
+            and not self.released.is_set()
+            and not self._passing.acquire(False)
+        ):
+            self.sprung.set()
+            self.released.wait(120)
+            raise ConnectionError
+
+
+def is_part(request):
+    return "partNumber" in request.query
+
+
+@pytest.mark.parametrize("replay", ["auto", "own"])
+def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
+    bucket, minio, mount, tmp_path, replay
+):
+    destination = InBucket(bucket, minio.endpoint)
+    data = mount(destination.url, *writable_flags(tmp_path, destination.origin), "--replay", replay)
+    chance = random.Random(replay)
+    with Savers(data.path) as savers:
+        savers.check()
+        for kill in range(100):
+            time.sleep(chance.uniform(0, 0.04))
+            kill_server(data)
+            for way in "overwrite", "rename", "append":
+                oldest = savers.saved(way)
+                stored = destination.read(f"{way}/state")
+                assert any(stored == version(way, n) for n in range(oldest, savers.saved(way) + 2))
+            if kill % 10 == 0:
+                savers.check()
+        savers.finish()
+
+    expected = {way: None for way in WAYS}
+    expected |= {f"{way}/state": version(way, savers.saved(way)) for way in WAYS if way != "folder"}
+    for number in range(1, savers.saved("folder") + 1):
+        expected |= {f"folder/{number}": None, f"folder/{number}/state": version("folder", number)}
+    assert destination.tree() == tree_of(data.path) == expected
+    assert data.status()["server_restarts"] == 100
+
+
+def test_a_large_file_goes_in_parallel_parts_and_outlives_bad_replies(destination, data, proxy):
+    together, failed = threading.Barrier(3), set()
+
+    def hook(request):
+        step = request.query.get("partNumber") or (
+            request.method == "POST" and "uploadId" in request.query
+        )
+        if not step or step in failed:
+            return None
+        failed.add(step)
+        if is_part(request):
+            together.wait(60)
+        return s3_error(503 if is_part(request) else 200, "InternalError")
+
+    proxy.hook = hook
+    (data.path / "big").write_bytes(content("big", 40 << 20))
+    assert len(failed) == 4
+    assert not together.broken
+    assert destination.tree() == {"big": content("big", 40 << 20)}
+
+
+def test_a_large_file_is_renamed_by_parts_with_its_mode(bucket, minio, mount, tmp_path):
+    destination = InBucket(bucket, minio.endpoint)
+    first, second = (
+        mount(destination.url, *writable_flags(tmp_path, destination.origin)) for _ in range(2)
+    )
+    wait_for("the listing", lambda: second.status()["listed"])
+    with (first.path / "tmp").open("wb") as file:
+        file.write(content("big", 130 << 20))
+        file.flush()
+        os.fchmod(file.fileno(), 0o751)
+        os.utime(file.fileno(), (0, 1_234_567_890.5))
+    (first.path / "tmp").rename(first.path / "big")
+    assert destination.tree() == {"big": content("big", 130 << 20)}
+    seen = (second.path / "big").stat()
+    assert (seen.st_mode, seen.st_mtime) == (0o100751, 1_234_567_890.5)
+
+
+@pytest.mark.parametrize("lost", ["the server", "the mount"])
+@pytest.mark.parametrize("when", ["before its id is known", "between parts"])
+def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, lost, when):
+    (data.path / "big").write_bytes(b"old")
+    trap = Trap(
+        is_part
+        if when == "between parts"
+        else lambda r: "uploads" in r.query and r.forward().read()
+    )
+    with fault(proxy, trap) as threads:
+        writing = threads.submit((data.path / "big").write_bytes, content("big", 20 << 20))
+        assert trap.sprung.wait(60)
+        assert destination.uploads() == ["out/big"]
+        proxy.hook = None
+        if lost == "the server":
+            kill_server(data)
+            writing.result()
+        else:
+            data.kill()
+            assert isinstance(writing.exception(), OSError)
+            data.start()
+        trap.released.set()
+    expected = {"big": content("big", 20 << 20) if lost == "the server" else b"old"}
+    wait_for("the parts to go", lambda: destination.tree() == expected, 30)
+    assert tree_of(data.path) == expected
+
+
+@pytest.mark.parametrize("lost", ["the server", "the mount"])
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_a_folders_rename_is_finished_after_a_crash(destination, data, proxy, lost, method):
+    sizes = small_files(40, folder="shards")
+    destination.bucket.seed(sizes, "out/tmp/")
+    before = tree_of(data.path / "tmp")
+    trap = Trap(lambda request: request.method == method, passing=10)
+    with fault(proxy, trap) as threads:
+        renaming = threads.submit(os.rename, data.path / "tmp", data.path / "done")
+        assert trap.sprung.wait(60)
+        if lost == "the server":
+            proxy.hook = None
+            kill_server(data)
+            renaming.result()
+        else:
+            data.kill()
+            proxy.hook = None
+            destination.bucket.put("out/tmp/newer", b"not part of it")
+            data.start()
+        trap.released.set()
+    expected = {"done": None} | {f"done/{name}": stored for name, stored in before.items()}
+    expected |= {"tmp": None, "tmp/newer": b"not part of it"} if lost == "the mount" else {}
+    wait_for("the rename to finish", lambda: destination.tree() == expected, 30)
+    wait_for("the mount to show it", lambda: tree_of(data.path) == expected, 30)
+
+
+def test_a_folder_of_too_many_objects_is_left_for_mv_to_copy(destination, data, proxy):
+    (data.path / "many").mkdir()
+    keys = "".join(
+        f"<Contents><Key>out/many/{n:05}</Key><Size>0</Size></Contents>" for n in range(10_001)
+    )
+    page = f"<ListBucketResult>{keys}<IsTruncated>false</IsTruncated></ListBucketResult>".encode()
+    proxy.reset()
+    proxy.hook = lambda r: (
+        r.forward().with_body(page) if r.query.get("prefix") == "out/many/" else None
+    )
+    with pytest.raises(OSError, match="cross-device"):
+        os.rename(data.path / "many", data.path / "moved")
+    assert {request.method for request in proxy.requests} <= {"GET", "HEAD"}
+
+
+def test_a_refused_upload_shows_at_fsync_and_close_and_is_kept(destination, mount, tmp_path, proxy):
+    data = mount(
+        destination.url,
+        *writable_flags(tmp_path, destination.origin),
+        "--set",
+        "upload-interval=1s",
+    )
+    proxy.hook = lambda request: s3_error(403, "AccessDenied") if request.method == "PUT" else None
+    descriptor = os.open(data.path / "model", os.O_WRONLY | os.O_CREAT)
+    os.write(descriptor, b"precious")
+    for call in os.fsync, os.close:
+        with pytest.raises(PermissionError):
+            call(descriptor)
+    wait_for("it to be tried unasked", lambda: "will try again" in data.log())
+    status = data.status()
+    assert (status["unsent_files"], status["unsent_bytes"]) == (1, 8)
+    assert "access is denied" in status["fault"]
+
+    data.kill()
+    proxy.hook = None
+    data.start()
+    wait_for("the upload", lambda: destination.tree() == {"model": b"precious"})
+    assert read_past_kernel(data.path / "model") == b"precious"
+
+
+def test_a_close_waits_for_the_origin_and_its_caller_can_be_killed(destination, data, proxy):
+    outage = lambda request: s3_error(503, "SlowDown") if request.method == "PUT" else None  # noqa: E731
+    with fault(proxy, outage) as threads:
+        patient = threads.submit((data.path / "patient").write_bytes, b"p")
+        with subprocess.Popen(
+            ["dd", "if=/dev/zero", f"of={data.path}/killed", "count=1", "conv=fsync"]
+        ) as doomed:
+            wait_for(
+                "both to be tried",
+                lambda: {"out/patient", "out/killed"} <= {r.key for r in proxy.requests},
+            )
+            doomed.kill()
+            assert not patient.done()
+            assert tree_of(data.path) == {"patient": b"p", "killed": bytes(512)}
+            proxy.hook = None
+    patient.result()
+    assert destination.tree()["patient"] == b"p"
+
+
+def test_a_refresh_undoes_no_write_that_it_has_not_heard_of(destination, data, proxy):
+    for name in "changed", "removed", "renamed":
+        (data.path / name).write_bytes(b"old")
+    listed, go_on = threading.Event(), threading.Event()
+
+    def delay_listing(request):
+        if request.kind != "list" or "delimiter" in request.query:
+            return None
+        reply = request.forward()
+        reply = reply.with_body(reply.read())
+        listed.set()
+        go_on.wait(60)
+        return reply
+
+    with (
+        fault(proxy, delay_listing) as threads,
+        (data.path / "open").open("wb", buffering=0) as file,
+    ):
+        refreshing = threads.submit(data.command, "refresh")
+        assert listed.wait(60)
+        (data.path / "changed").write_bytes(b"newer")
+        (data.path / "removed").unlink()
+        (data.path / "renamed").rename(data.path / "moved")
+        file.write(b"unsent")
+        go_on.set()
+        refreshing.result()
+        proxy.hook = lambda request: s3_error(403, "AccessDenied")
+        assert tree_of(data.path) == {"changed": b"newer", "moved": b"old", "open": b"unsent"}
+        proxy.hook = None
+
+
+def test_the_quota_counts_what_is_there_and_what_is_staged(destination, mount, tmp_path):
+    destination.bucket.put("out/old", bytes(600_000))
+    data = mount(
+        destination.url, *writable_flags(tmp_path, destination.origin), "--set", "write-quota=1M"
+    )
+    with (data.path / "new").open("wb", buffering=0) as file:
+        file.write(bytes(300_000))
+        with pytest.raises(OSError, match="quota") as raised:
+            file.write(bytes(200_000))
+        assert raised.value.errno == errno.EDQUOT
+        (data.path / "old").unlink()
+        file.write(bytes(200_000))
+    assert destination.tree() == {"new": bytes(500_000)}
+
+
+def test_staging_takes_the_caches_room_and_then_gives_enospc(destination, mount, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=160m", "tmpfs", disk)
+    try:
+        destination.bucket.seed({"cached": 80 << 20}, "out/")
+        data = mount(
+            destination.url, *writable_flags(tmp_path, destination.origin)[:3], "--cache-dir", disk
+        )
+        data.command("prewarm")
+        written = 0
+        with (
+            (data.path / "big").open("wb", buffering=0) as file,
+            pytest.raises(OSError, match="No space"),
+        ):  # noqa: PT012
+            while True:
+                written += file.write(content("big", 1 << 30, written, 1 << 20))
+        assert written > 80 << 20
+        assert destination.read("big") == content("big", 1 << 30, length=written)
+        assert read_past_kernel(data.path / "cached") == content("cached", 80 << 20)
+        data.stop()
+    finally:
+        run("umount", "--lazy", disk)
+
+
+def test_only_sources_whose_origin_is_writable_can_be_changed(destination, minio, mount, tmp_path):
+    closed, share = minio.bucket(), InShare(tmp_path / "share")
+    closed.put("file", b"x")
+    read_only = {"prefix": closed.url(), "endpoint": minio.endpoint}
+    flags = writable_flags(tmp_path, destination.origin, read_only, share.origin)
+    with pytest.raises(RuntimeError, match="not writable"):
+        mount(closed.url(), *flags)
+    root = mount(f"in={closed.url()},out={destination.url},share={share.url}", *flags).path
+    (root / "out/out").write_bytes((root / "in/file").read_bytes())
+    (root / "out/out").rename(root / "out/copy")
+    for change in (root / "in/new").touch, (root / "in/file").unlink, (root / "top").mkdir:
+        with pytest.raises(OSError, match="Read-only"):
+            change()
+    with pytest.raises(OSError, match="cross-device"):
+        (root / "out/copy").rename(root / "share/copy")
+    assert destination.tree() == {"copy": b"x"}
+    assert tree_of(root) == {
+        "in": None,
+        "in/file": b"x",
+        "out": None,
+        "out/copy": b"x",
+        "share": None,
+    }
+
+
+def test_many_writers_at_once_in_one_folder(destination, data):
+    names = [f"shard-{number}" for number in range(64)]
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(lambda name: (data.path / name).write_bytes(content(name, 50_000)), names))
+    for entry in os.scandir(data.path):
+        os.rename(entry, f"{entry.path}.done") if not entry.name.endswith(".done") else None
+    assert destination.tree() == {f"{name}.done": content(name, 50_000) for name in names}

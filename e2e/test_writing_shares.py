@@ -1,0 +1,110 @@
+"""Whose files are whose, when several users write to a `file://` source."""
+
+import errno
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.destinations import InShare, writable_flags
+from harness.process import as_user
+
+ALICE, BOB, TEAM, READER = 2001, 2002, 3000, 2003
+
+
+def access(path):
+    status = path.lstat()
+    return status.st_uid, status.st_gid, status.st_mode & 0o7777
+
+
+@pytest.fixture
+def share(tmp_path):
+    """The team's folder, below one that none of them may enter."""
+    share = InShare(tmp_path / "share")
+    os.chown(share.path, 0, TEAM)
+    share.path.chmod(0o2775)
+    return share
+
+
+@pytest.fixture
+def enter(share, mount, tmp_path, monkeypatch):
+    """Mounts the share, and makes that the working directory."""
+    return lambda: monkeypatch.chdir(mount(share.url, *writable_flags(tmp_path, share.origin)).path)
+
+
+def save(name, data=b"x", mode=0o664):
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(data)
+
+
+def test_what_is_new_belongs_to_its_creator(share, enter):
+    enter()
+
+    def work():
+        os.umask(0)
+        save("file")
+        os.mkdir("folder", 0o770)
+        save("folder/private", mode=0o400)
+        os.symlink("../file", "folder/link")
+
+    assert as_user(ALICE, work, [TEAM]) == 0
+    modes = {"file": 0o664, "folder": 0o2770, "folder/private": 0o400, "folder/link": 0o777}
+    for name, mode in modes.items():
+        assert access(share.path / name) == access(Path(name)) == (ALICE, TEAM, mode)
+    assert os.readlink(share.path / "folder/link") == "../file"
+
+    assert as_user(BOB, lambda: save("file", b"by bob"), [TEAM]) == 0
+    assert as_user(BOB, lambda: os.utime("file"), [TEAM]) == 0
+    assert (share.path / "file").read_bytes() == b"by bob"
+    assert access(share.path / "file") == (ALICE, TEAM, 0o664)
+    assert as_user(ALICE, lambda: os.chown("file", -1, ALICE)) == 0
+    os.chown("file", BOB, -1)
+    assert access(share.path / "file") == (BOB, ALICE, 0o664)
+
+
+def test_the_origin_judges_though_the_mount_still_shows_the_old_mode(share, enter):
+    (share.path / "file").write_bytes(b"old")
+    (share.path / "file").chmod(0o666)
+    enter()
+    assert as_user(BOB, lambda: save("new")) == errno.EACCES
+    assert os.stat("file").st_size == 3
+    share.path.chmod(0o2755)
+    for change in (
+        lambda: save("new"),
+        lambda: save("file"),
+        lambda: os.mkdir("d"),
+        lambda: os.unlink("file"),
+    ):
+        assert as_user(ALICE, change, [TEAM]) == errno.EACCES
+    assert share.tree() == {"file": b"old"}
+
+
+def test_root_writes_as_the_origins_account(mount, tmp_path):
+    with tempfile.TemporaryDirectory() as folder:  # That account cannot reach tmp_path.
+        share = InShare(Path(folder))
+        for path in folder, share.path:
+            os.chown(path, READER, TEAM)
+        origin = share.origin | {"readAs": {"uid": READER, "gid": TEAM}}
+        file = mount(share.url, *writable_flags(tmp_path, origin)).path / "file"
+        file.write_bytes(b"x")
+        assert access(share.path / "file")[:2] == access(file)[:2] == (READER, TEAM)
+        with pytest.raises(PermissionError):
+            os.chown(file, 0, 0)
+
+
+def test_no_write_goes_through_a_link_that_has_taken_a_folders_place(share, enter, tmp_path):
+    (share.path / "folder").mkdir()
+    (tmp_path / "outside").mkdir()
+    enter()
+    os.listdir("folder")
+    (share.path / "folder").rmdir()
+    (share.path / "folder").symlink_to(tmp_path / "outside")
+    with pytest.raises(OSError, match="symbolic links"):
+        save("folder/file")
+    assert os.listdir(tmp_path / "outside") == []
+
+
+def test_an_empty_prefix_is_taken_for_a_share_that_is_not_mounted(share, mount, tmp_path):
+    with pytest.raises(RuntimeError, match="is the share mounted"):
+        mount(share.url, *writable_flags(tmp_path, share.origin | {"prefix": share.url}))

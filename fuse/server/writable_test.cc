@@ -1,0 +1,123 @@
+// A writable volume on a real folder, through the kernel's FUSE. Writers and server are in one
+// process, so that the sanitizers see both.
+
+#include <linux/fuse.h>
+
+#include <catch2/catch.hpp>
+#include <filesystem>
+#include <future>
+
+#include "base/files.h"
+#include "cache/origin/posix.h"
+#include "cache/volume/testing/test_node.h"
+#include "cache/writing/writer.h"
+#include "fuse/server/session.h"
+
+namespace warmset::fuse {
+namespace {
+
+using test::Ok;
+using test::RandomBytes;
+
+struct Writable : volume::TestNode {
+  Writable() {
+    OpenStore();
+    store->SetOwner({.name = "volume", .in_use = true});
+    kernel->files_open = true;
+    for (const std::string& made : {share, path}) Ok(MakeFolders(made));
+    const DatasetOptions dataset = Ok(ParseDatasetOptions({{"source", "file://" + share}}));
+    volume = std::make_shared<volume::Volume>(
+        volume::Volume::Options{.id = "volume", .dataset = dataset, .writable = true},
+        Ok(origin::OpenPosix(dataset.sources[0].url,
+                             {.prefix = {.scheme = "file"}, .writable = true}, Clock::Real())),
+        kernel, Ok(index::Index::Open(folder / "index", false)),
+        volume::Services{*store, memory, Clock::Real()});
+    writer = Ok(writing::Writer::Open(
+        volume, {.staging_folder = folder / "staging", .linger = absl::ZeroDuration()}));
+    connection = Ok(Mount({.volume_id = "volume", .source = "test", .writable = true}, path));
+  }
+
+  ~Writable() {
+    Abort(path).IgnoreError();
+    Unmount(path).IgnoreError();
+  }
+
+  void Serve(Replay replay = Replay::kAuto) {
+    session = Ok(Session::Start(connection, volume, replay, writer));
+  }
+
+  const std::string share = folder / "share";
+  const std::string path = folder / "mount";
+  std::shared_ptr<volume::Volume> volume;
+  std::shared_ptr<writing::Writer> writer;
+  std::shared_ptr<const Connection> connection;
+  std::unique_ptr<Session> session;
+};
+
+TEST_CASE_METHOD(Writable,
+                 "Writers, renames and refreshes at once leave each file as it was last written") {
+  constexpr int kWriters = 6;
+  constexpr int kRounds = 8;
+  Serve();
+  const auto bytes_of = [](int who, int round) { return RandomBytes(1 + round * 200'000, who); };
+  const auto save = [&](int who) {
+    bool right = true;
+    for (int round = 0; round < kRounds; ++round) {
+      const std::string made = fmt::format("{}/{}-next", path, who);
+      const std::string done = fmt::format("{}/{}-{}", path, who, round);
+      Ok(MakeFolders(made));
+      Ok(ReplaceFile(made + "/state", bytes_of(who, round)));
+      const Fd log = Ok(OpenFile(made + "/state", O_WRONLY | O_APPEND));
+      Ok(WriteAll(log.get(), "a"));
+      std::filesystem::rename(made, done);
+      Ok(WriteAll(log.get(), "b"));
+      right &= Ok(ReadFile(done + "/state")) == bytes_of(who, round) + "ab";
+      if (round > 0) std::filesystem::remove_all(fmt::format("{}/{}-{}", path, who, round - 1));
+    }
+    return right;
+  };
+  {
+    const std::jthread refresher([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) volume->lister().Refresh(absl::Minutes(1), stop).IgnoreError();
+    });
+    std::vector<std::future<bool>> writers(kWriters);
+    for (int who = 0; who < kWriters; ++who)
+      writers[who] = std::async(std::launch::async, save, who);
+    for (std::future<bool>& right : writers) CHECK(right.get());
+  }
+  CHECK(Ok(ListFolder(share)) == Ok(ListFolder(path)));
+  for (int who = 0; who < kWriters; ++who) {
+    CHECK((Ok(ReadFile(fmt::format("{}/{}-{}/state", share, who, kRounds - 1))) ==
+           bytes_of(who, kRounds - 1) + "ab"));
+  }
+  kernel->files_open = false;
+  CHECK(test::Eventually([&] { return !writer->HasWork(); }));
+  CHECK(Ok(ListFolder(folder / "staging")).empty());
+}
+
+TEST_CASE_METHOD(Writable, "A successor does not repeat a change that was answered") {
+  Ok(ReplaceFile(share + "/file", "old"));
+  Ok(volume->lister().Refresh(absl::Minutes(1), {}));
+  auto removal = std::async(std::launch::async, [&] { return unlink((path + "/file").c_str()); });
+  {
+    const auto dispatcher =
+        Ok(Dispatcher::Create(Ok(Requests::Open(connection)), *volume, writer.get()));
+    std::string request;
+    while (dispatcher->requests().Receive(request) && EffectOf(request) != Effect::kChange)
+      dispatcher->Dispatch(request);
+
+    // It dies with the answer saved, and the slot not yet free.
+    const fuse_out_header answer{.len = sizeof answer, .unique = UniqueOf(request)};
+    const auto journal = Ok(Journal::Map(connection->journal));
+    for (std::size_t slot = 0; slot < journal->slots(); ++slot) {
+      if (journal->Request(slot) == request)
+        journal->SaveAnswer(slot, {reinterpret_cast<const char*>(&answer), sizeof answer});
+    }
+  }
+  Serve(Replay::kOwn);
+  CHECK(removal.get() == 0);
+  CHECK(Ok(ReadFile(share + "/file")) == "old");
+}
+
+}  // namespace
+}  // namespace warmset::fuse
