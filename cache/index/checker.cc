@@ -188,14 +188,40 @@ absl::Status Checker::ListAgain(Inode folder, const std::stop_token& stop) {
     if (!node || node->retired) return absl::OkStatus();
     ASSIGN_OR_RETURN(path, tree.PathOf({.parent = folder}));
   }
-  RETURN_IF_ERROR(origin_.List(
-      {.folder = path, .patience = options_.patience, .stop = stop},
-      [&](const std::vector<origin::Entry>& page) { return AsOurs(merge.Take(page)); }));
+  RETURN_IF_ERROR(origin_.List({.folder = path, .patience = options_.patience, .stop = stop},
+                               [&](std::vector<origin::Entry> page) {
+                                 InspectNewFolders(folder, page, asked + options_.patience / 3,
+                                                   stop);
+                                 return AsOurs(merge.Take(page));
+                               }));
   NoteAnswer(asked);
   absl::Status status = merge.SweepFolder(folder, stop);
   if (status.ok()) status = merge.ApplyFolder(folder, stop);
   options_.on_change();
   return AsOurs(status);
+}
+
+// A bucket's listing tells neither a folder's mode, nor for certain that it is there.
+void Checker::InspectNewFolders(Inode folder, std::vector<origin::Entry>& page, absl::Time until,
+                                const std::stop_token& stop) {
+  origin::Mutator* const mutator = origin_.mutator();
+  std::vector<origin::Entry> real;
+  for (origin::Entry& entry : page) {
+    const std::string& key = entry.object.key;
+    if (mutator != nullptr && key.ends_with('/') && !entry.access && Now() < until) {
+      const std::string path = key.substr(0, key.size() - 1);
+      const auto known = [&] {
+        const absl::StatusOr<Tree> tree = index_.Read();
+        return tree.ok() &&
+               tree->Find(folder, path.substr(path.rfind('/') + 1)).value_or(std::nullopt);
+      };
+      const absl::StatusOr<origin::Entry> found = known() ? entry : mutator->Inspect(path, stop);
+      if (absl::IsNotFound(found.status()) && mutator->Allow(key, {.stop = stop}).ok()) continue;
+      if (found.ok() && found->object.key == key) entry.access = found->access;
+    }
+    real.push_back(std::move(entry));
+  }
+  page = std::move(real);
 }
 
 absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key,

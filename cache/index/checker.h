@@ -58,6 +58,8 @@ class Checker {
 
   absl::Status Update(const Name& name, const std::stop_token& stop);
   absl::Status ListAgain(Inode folder, const std::stop_token& stop);
+  void InspectNewFolders(Inode folder, std::vector<origin::Entry>& page, absl::Time until,
+                         const std::stop_token& stop);
   // Nothing if there is no such file.
   absl::StatusOr<std::optional<origin::Entry>> Ask(const std::string& key,
                                                    const std::stop_token& stop);

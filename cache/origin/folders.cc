@@ -113,6 +113,7 @@ class Folders : public Origin, private Mutator {
   }
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
+    if (folders_.contains(name)) return Entry{{name + "/"}};
     if (!RouteOf(name).ok()) return Stat(name, stop);
     return Forward(
         name, [&](Mutator& inner, const std::string& key) { return inner.Inspect(key, stop); });

@@ -25,7 +25,7 @@ absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<ch
 
 absl::Status RefuseWith(int error, std::string_view message) {
   absl::Status status = Error(Code::kAborted, "{}", message);
-  status.SetPayload(kErrnoPayload, absl::Cord(std::to_string(error)));
+  status.SetPayload(kErrnoPayload, absl::Cord(absl::string_view(std::to_string(error))));
   return status;
 }
 

@@ -177,7 +177,7 @@ absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::
 absl::Status CheckEmpty(S3Objects& objects, const std::string& folder,
                         const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::vector<Entry> entries,
-                   objects.List(folder, 2, /*by_folder=*/true, stop));
+                   objects.List(folder, 2, /*by_folder=*/objects.HasRealFolders(), stop));
   const bool empty =
       std::ranges::all_of(entries, [](const Entry& entry) { return entry.object.key.empty(); });
   return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "the folder is not empty");

@@ -115,8 +115,10 @@ class S3Mutator : public Mutator {
                      objects_.List(name, kNamesakes, /*by_folder=*/true, stop));
     bool folder =
         std::ranges::any_of(entries, [](const Entry& entry) { return entry.object.key == "/"; });
-    if (!folder && entries.size() >= kNamesakes && entries.back().object.key < "/") {
-      ASSIGN_OR_RETURN(const auto inside, objects_.List(name + "/", 1, /*by_folder=*/true, stop));
+    // MinIO shows as a folder the remains of an object whose deletion was cut off.
+    if (folder ? !objects_.HasRealFolders()
+               : entries.size() >= kNamesakes && entries.back().object.key < "/") {
+      ASSIGN_OR_RETURN(const auto inside, objects_.List(name + "/", 1, /*by_folder=*/false, stop));
       folder = !inside.empty();
     }
     if (!folder && (entries.empty() || !entries[0].object.key.empty())) return missing;

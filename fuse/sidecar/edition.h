@@ -6,10 +6,10 @@
 
 namespace warmset::sidecar {
 
-// Changes when an index gains, loses or replaces a file, and not when a refresh finds nothing new.
+// Changes when an index gains, loses or changes a file, and not when a refresh finds nothing new.
 struct Edition {
   static Edition Of(const index::State& state) {
-    return {state.generation, state.next_serial, state.files, state.listed};
+    return {state.generation, state.next_serial, state.files, state.digest, state.listed};
   }
   static Edition Of(index::Index& index) { return Of(index.GetState().value_or(index::State())); }
 
@@ -18,6 +18,7 @@ struct Edition {
   std::uint64_t generation = 0;
   std::uint64_t next_serial = 0;
   std::uint64_t files = 0;
+  std::uint64_t digest = 0;
   bool listed = false;
 };
 
