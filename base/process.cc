@@ -73,14 +73,22 @@ absl::Status Reap(pid_t child) {
 }
 
 bool IsDying(pid_t thread) {
-  // The kernel turns any fatal signal into a SIGKILL that is pending for each thread.
-  constexpr std::string_view kPending = "\nSigPnd:";
   const std::string status = ReadFile(fmt::format("/proc/{}/status", thread)).value_or("");
-  const std::size_t line = status.find(kPending);
-  if (line == std::string::npos) return false;
-  const std::uint64_t pending =
-      LeadingNumber(status.substr(line + kPending.size()), 16).value_or(0);
-  return (pending >> (SIGKILL - 1) & 1) != 0;
+  const auto signals = [&](std::string_view title) -> std::uint64_t {
+    const std::size_t line = status.find(title);
+    if (line == std::string::npos) return 0;
+    return LeadingNumber(status.substr(line + title.size()), 16).value_or(0);
+  };
+  // The kernel turns any fatal signal into a SIGKILL that is pending for each thread.
+  if ((signals("\nSigPnd:") >> (SIGKILL - 1) & 1) != 0) return true;
+  if (signals("\nShdPnd:") == 0) return false;
+
+  // A thread that has taken that one is closing its files, with the flag PF_SIGNALED.
+  constexpr std::uint64_t kSignalled = 0x400;
+  const std::string stat = ReadFile(fmt::format("/proc/{}/stat", thread)).value_or("");
+  const auto fields = Split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");
+  return fields.size() > 7 &&
+         (LeadingNumber(std::string(fields[7]), 10).value_or(0) & kSignalled) != 0;
 }
 
 int CpuLimit() {

@@ -5,6 +5,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/glob.h"
+#include "base/json_limits.h"
 #include "base/source.h"
 #include "base/units.h"
 #include "test/refusal.h"
@@ -150,6 +151,14 @@ TEST_CASE("Credentials in a source are not repeated") {
                            "id:hunter2@b", "https://b.example/p?X-Amz-Signature=hunter2"}) {
     CHECK_THAT(Refusal(SourceUrl::Parse(text)), Contains("***") && !Contains("hunter2"));
   }
+}
+
+TEST_CASE("JSON that is deep or dense is not to be parsed, and brackets in strings do not count") {
+  CHECK(IsModestJson(std::string(256, '[')));
+  CHECK_FALSE(IsModestJson(std::string(257, '[')));
+  CHECK_FALSE(IsModestJson("[" + std::string(1'000'000, ',')));
+  const std::string escaped_quote = R"(["\")";
+  CHECK(IsModestJson(escaped_quote + std::string(300, '[')));
 }
 
 }  // namespace

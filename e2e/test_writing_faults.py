@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -211,22 +212,42 @@ def test_a_refused_upload_shows_at_fsync_and_close_and_is_kept(destination, moun
 
 
 def test_a_close_waits_for_the_origin_and_its_caller_can_be_killed(destination, data, proxy):
-    outage = lambda request: s3_error(503, "SlowDown") if request.method == "PUT" else None  # noqa: E731
-    with fault(proxy, outage) as threads:
-        patient = threads.submit((data.path / "patient").write_bytes, b"p")
-        with subprocess.Popen(
-            ["dd", "if=/dev/zero", f"of={data.path}/killed", "count=1", "conv=fsync"]
-        ) as doomed:
-            wait_for(
-                "both to be tried",
-                lambda: {"out/patient", "out/killed"} <= {r.key for r in proxy.requests},
-            )
-            doomed.kill()
-            assert not patient.done()
-            assert tree_of(data.path) == {"patient": b"p", "killed": bytes(512)}
-            proxy.hook = None
-    patient.result()
-    assert destination.tree()["patient"] == b"p"
+    proxy.hook = lambda request: s3_error(503, "SlowDown") if request.method == "PUT" else None
+    script = "import pathlib, sys; pathlib.Path(sys.argv[1]).write_bytes(b'saved')"
+    patient, doomed = (
+        subprocess.Popen([sys.executable, "-c", f"{start}; {script}", data.path / name])
+        for name, start in (
+            ("patient", "pass"),
+            ("doomed", "import os, sys; os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)"),
+        )
+    )
+    try:
+        tried = lambda: {r.key for r in proxy.requests if r.method == "PUT"}  # noqa: E731
+        wait_for("both to be tried", lambda: tried() == {"out/patient", "out/doomed"})
+        doomed.kill()  # As it dies, it closes its other descriptor.
+        doomed.wait(60)
+        assert patient.poll() is None
+        assert tree_of(data.path) == {"patient": b"saved", "doomed": b"saved"}
+    finally:
+        proxy.hook = None
+    assert patient.wait(60) == 0
+    wait_for("both uploads", lambda: destination.tree() == tree_of(data.path))
+
+
+def test_a_child_that_only_inherits_a_descriptor_sends_nothing(bucket, minio, mount, tmp_path):
+    destination = InBucket(bucket, minio.endpoint)
+    data = mount(destination.url, *writable_flags(tmp_path, destination.origin))
+    (data.path / "model").write_bytes(b"old")
+    with (data.path / "model").open("wb", buffering=0) as file:
+        file.write(b"half")
+        subprocess.run(["true"], stdout=file, check=True)
+        assert destination.tree() == {"model": b"old"}
+        subprocess.run(["printf", ", and more"], stdout=file, check=True)
+        assert destination.tree() == {"model": b"half, and more"}
+        with ThreadPoolExecutor() as other_thread:
+            file.write(b"!")
+            other_thread.submit(file.close).result()
+    assert destination.tree() == {"model": b"half, and more!"}
 
 
 def test_a_refresh_undoes_no_write_that_it_has_not_heard_of(destination, data, proxy):
@@ -268,7 +289,7 @@ def test_the_quota_counts_what_is_there_and_what_is_staged(destination, mount, t
     with (data.path / "new").open("wb", buffering=0) as file:
         file.write(bytes(300_000))
         with pytest.raises(OSError, match="quota") as raised:
-            file.write(bytes(200_000))
+            os.pwrite(file.fileno(), b"x", 400_000)
         assert raised.value.errno == errno.EDQUOT
         (data.path / "old").unlink()
         file.write(bytes(200_000))

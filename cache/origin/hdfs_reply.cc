@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/strings/escaping.h"
+#include "base/json_limits.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cache/origin/mutator.h"
@@ -16,7 +17,9 @@ using Json = nlohmann::json;
 
 constexpr std::size_t kMostMessageBytes = 400;
 
-Json Parse(std::string_view body) { return Json::parse(body, nullptr, /*allow_exceptions=*/false); }
+Json Parse(std::string_view body) {
+  return IsModestJson(body) ? Json::parse(body, nullptr, /*allow_exceptions=*/false) : Json();
+}
 
 // Null if there is no such member, or `object` is none.
 const Json& Member(const Json& object, const char* name) {

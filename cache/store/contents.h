@@ -23,6 +23,7 @@ struct Counters {
   std::atomic<std::uint64_t> capacity_bytes = 0;
   std::atomic<std::uint64_t> used_bytes = 0;
   std::atomic<std::uint64_t> overhead_bytes = 0;
+  std::atomic<std::uint64_t> yield_bytes = 0;  // To be given up, once.
   std::atomic<std::uint64_t> checksum_failures = 0;
   std::atomic<std::uint64_t> evicted_bytes = 0;
 };

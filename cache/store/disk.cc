@@ -203,6 +203,12 @@ void Disk::SetOverhead(std::uint64_t bytes) {
   if (counters_.overhead_bytes.exchange(bytes) != bytes) Reconsider();
 }
 
+void Disk::Yield(std::uint64_t bytes) {
+  counters_.yield_bytes = bytes;
+  Reconsider();
+  Flush();
+}
+
 DiskReport Disk::Report() const {
   return {.path = options_.path,
           .tier = options_.tier,

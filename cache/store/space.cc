@@ -182,6 +182,12 @@ absl::Status Space::Tidy() {
     ASSIGN_OR_RETURN(freed, FreeSome({.reach = reach}));
   }
 
+  const std::uint64_t left_bytes =
+      Less(writer_.UsedBytes(), context_.counters.yield_bytes.exchange(0));
+  for (bool freed = true; freed && writer_.UsedBytes() > left_bytes;) {
+    ASSIGN_OR_RETURN(freed, FreeSome({.reach = Reach::kAnything}));
+  }
+
   std::vector<std::string> owners;
   for (const auto& [owner, share] : writer_.shares()) owners.push_back(owner);
   for (const std::string& owner : owners) RETURN_IF_ERROR(Review(owner));

@@ -137,6 +137,12 @@ void Store::SetOverhead(const std::string& path, std::uint64_t bytes) {
   }
 }
 
+void Store::Yield(const std::string& path, std::uint64_t bytes) {
+  for (const auto& disk : disks_) {
+    if (disk->options().path == path) disk->Yield(bytes);
+  }
+}
+
 std::uint64_t Store::Revision() const {
   std::uint64_t revision = 0;
   for (const auto& disk : disks_) revision += disk->Revision();

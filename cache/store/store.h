@@ -110,6 +110,10 @@ class Store {
   // Takes `bytes` off the capacity of the disk at `path`, for files beside it that share its limit.
   void SetOverhead(const std::string& path, std::uint64_t bytes);
 
+  // Has the disk at `path` give up about `bytes` for files beside it, whoever's data that takes.
+  // Returns when it has.
+  void Yield(const std::string& path, std::uint64_t bytes);
+
   // Grows whenever the set of blocks that Contains finds changes.
   std::uint64_t Revision() const;
   // The same, but writes alone leave it as it is.

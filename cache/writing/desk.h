@@ -21,7 +21,8 @@ using volume::Attributes;
 
 struct Options {
   std::string staging_folder;
-  std::uint64_t keep_free_bytes = 0;           // On that folder's disk.
+  std::uint64_t keep_free_bytes = 0;  // On that folder's disk.
+  std::string store_path;             // That of the cache on the same disk, if there is one.
   absl::Duration patience = absl::Minutes(5);  // With an origin that is away.
   // A closed file stays staged for this long, since a rename would have it cached a second time.
   absl::Duration linger = absl::Seconds(2);

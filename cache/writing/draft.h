@@ -9,6 +9,7 @@
 
 #include "base/mutex.h"
 #include "cache/index/holds.h"
+#include "cache/writing/authors.h"
 #include "cache/writing/staging.h"
 
 namespace warmset::writing {
@@ -32,6 +33,7 @@ class Draft {
   Draft(const Staging& staging, Inode inode, DraftRecord record, std::uint64_t sent_size);
 
   Inode inode() const { return inode_; }
+  Authors& authors() { return authors_; }
   State Look() const;
 
   absl::Status Open(Handle handle, const origin::Caller& caller);  // Locked.
@@ -72,6 +74,7 @@ class Draft {
 
   const Staging& staging_;
   const Inode inode_;
+  Authors authors_;
 
   mutable Mutex mutex_;
   State state_ ABSL_GUARDED_BY(mutex_);

@@ -15,6 +15,7 @@ namespace {
 using origin::Refuse;
 
 constexpr std::uint64_t kMostFileBytes = 5 * 1024 * kGiB;  // As in S3.
+constexpr std::uint64_t kRoomAtOnceBytes = 64 * kMiB;
 
 absl::StatusOr<std::string> ReadWaiting(volume::Volume& volume, Inode file, std::uint64_t offset,
                                         std::size_t size, const std::stop_token& stop) {
@@ -100,6 +101,15 @@ void Files::Close(Inode file, Handle handle) {
   if (const std::shared_ptr<Draft> draft = desk_.DraftOf(file)) draft->Close(handle);
 }
 
+void Files::NoteAuthor(Inode file, pid_t thread) {
+  if (const std::shared_ptr<Draft> draft = desk_.DraftOf(file)) draft->authors().Add(thread);
+}
+
+bool Files::IsAuthor(Inode file, pid_t thread) {
+  const std::shared_ptr<Draft> draft = desk_.DraftOf(file);
+  return !draft || draft->authors().Include(thread);
+}
+
 absl::StatusOr<std::shared_ptr<Draft>> Files::Require(Inode file) const {
   if (std::shared_ptr<Draft> draft = desk_.DraftOf(file)) return draft;
   return Refuse(EIO, "the staged copy of inode {} has been lost", file);
@@ -129,6 +139,13 @@ absl::Status Files::CheckGrowth(const Draft& draft, std::uint64_t size) {
   return Refuse(EDQUOT, "the write-quota of {} is used up", FormatBytes(quota_bytes_));
 }
 
+absl::Status Files::AwaitRoom(std::uint64_t bytes, const std::stop_token& stop) {
+  const auto make_room = [this] {
+    desk_.volume.store().Yield(desk_.options.store_path, kRoomAtOnceBytes);
+  };
+  return desk_.staging.AwaitRoom(bytes, make_room, stop);
+}
+
 absl::StatusOr<bool> Files::TryWrite(Inode file, std::uint64_t offset,
                                      std::span<const char> bytes) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, Require(file));
@@ -141,7 +158,7 @@ absl::Status Files::Write(Inode file, std::uint64_t offset, std::span<const char
                           const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, Require(file));
   RETURN_IF_ERROR(CheckGrowth(*draft, offset + bytes.size()));
-  RETURN_IF_ERROR(desk_.staging.AwaitRoom(bytes.size(), stop));
+  RETURN_IF_ERROR(AwaitRoom(bytes.size(), stop));
   ASSIGN_OR_RETURN(const bool written, draft->Write(offset, bytes));
   if (written) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{file}}, stop, /*hold=*/false));
@@ -164,7 +181,7 @@ absl::Status Files::Fill(Draft& draft, std::uint64_t most_bytes, const std::stop
   ASSIGN_OR_RETURN(const Fd staged, draft.BeginFill());
   for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
     const std::size_t wanted = std::min(store::kBlockBytes, size - at);
-    RETURN_IF_ERROR(desk_.staging.AwaitRoom(wanted, stop));
+    RETURN_IF_ERROR(AwaitRoom(wanted, stop));
     ASSIGN_OR_RETURN(const std::string bytes,
                      ReadWaiting(desk_.volume, draft.inode(), at, wanted, stop));
     if (bytes.size() != wanted) return Refuse(ESTALE, "inode {} has shrunk", draft.inode());

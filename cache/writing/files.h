@@ -26,6 +26,10 @@ class Files {
   absl::Status Open(Inode file, bool truncate, Handle handle, const Attempt& attempt);
   void Close(Inode file, Handle handle);
 
+  // See Authors. A change is noted before it is answered.
+  void NoteAuthor(Inode file, pid_t thread);
+  bool IsAuthor(Inode file, pid_t thread);
+
   // False if it would have to wait; then call Write.
   absl::StatusOr<bool> TryWrite(Inode file, std::uint64_t offset, std::span<const char> bytes);
   absl::Status Write(Inode file, std::uint64_t offset, std::span<const char> bytes,
@@ -55,6 +59,7 @@ class Files {
   absl::StatusOr<std::shared_ptr<Draft>> Require(Inode file) const;
   absl::Status Fill(Draft& draft, std::uint64_t most_bytes, const std::stop_token& stop);
   absl::Status CheckGrowth(const Draft& draft, std::uint64_t size);
+  absl::Status AwaitRoom(std::uint64_t bytes, const std::stop_token& stop);
   std::uint64_t QuotaLeft();
   absl::Status Send(const Draft& draft, const Draft::State& state, const std::stop_token& stop);
 

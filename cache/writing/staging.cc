@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kSuffixes = {".data", ".draft", ".intent"};
 
-// The store measures its disk, and evicts, more often than this.
+// A draft that has been sent lingers for less than this.
 constexpr absl::Duration kRoomPatience = absl::Seconds(3);
 
 }  // namespace
@@ -95,26 +95,30 @@ void Staging::Remove(Kind kind, std::uint64_t number) const {
   unlink(PathOf(kind, number).c_str());
 }
 
-std::uint64_t Staging::FreeBytes() const {
+std::uint64_t Staging::DiskFreeBytes() const {
   struct statvfs disk{};
   std::filesystem::path path = folder_;
   while (statvfs(path.c_str(), &disk) != 0 && path.has_relative_path()) path = path.parent_path();
-  const std::uint64_t free_bytes = disk.f_bavail * disk.f_frsize;
+  return disk.f_bavail * disk.f_frsize;
+}
+
+std::uint64_t Staging::FreeBytes() const {
+  const std::uint64_t free_bytes = DiskFreeBytes();
   return free_bytes - std::min(free_bytes, keep_free_bytes_);
 }
 
-absl::Status Staging::AwaitRoom(std::uint64_t bytes, const std::stop_token& stop) const {
+absl::Status Staging::AwaitRoom(std::uint64_t bytes, const std::function<void()>& make_room,
+                                const std::stop_token& stop) const {
   Clock& clock = Clock::Real();
-  absl::Time deadline = clock.Now() + kRoomPatience;
-  for (std::uint64_t most = FreeBytes(); most < bytes;) {
-    if (clock.Now() > deadline || !clock.SleepFor(absl::Milliseconds(50), stop)) {
+  const absl::Time deadline = clock.Now() + kRoomPatience;
+  while (FreeBytes() < bytes) {
+    const std::uint64_t before = DiskFreeBytes();
+    make_room();
+    if (DiskFreeBytes() > before) continue;
+    if (clock.Now() > deadline || !clock.SleepFor(absl::Milliseconds(100), stop)) {
       return origin::Refuse(ENOSPC,
                             "the disk of {} is full, but for the {} bytes that are kept free",
                             folder_, keep_free_bytes_);
-    }
-    if (const std::uint64_t now = FreeBytes(); now > most) {
-      most = now;
-      deadline = clock.Now() + kRoomPatience;
     }
   }
   return absl::OkStatus();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <stop_token>
 #include <string>
@@ -41,13 +42,15 @@ class Staging {
 
   std::uint64_t FreeBytes() const;
 
-  // Waits for as long as the cache, on the same disk, is giving up space.
-  absl::Status AwaitRoom(std::uint64_t bytes, const std::stop_token& stop) const;
+  // Calls `make_room` for as long as that helps, and waits a little for drafts to leave.
+  absl::Status AwaitRoom(std::uint64_t bytes, const std::function<void()>& make_room,
+                         const std::stop_token& stop) const;
 
   // Turns the error of a call on a staged file into one of ours.
   absl::Status Explain(const absl::Status& status) const;
 
  private:
+  std::uint64_t DiskFreeBytes() const;
   std::string PathOf(Kind kind, std::uint64_t number) const;
 
   const std::string folder_;

@@ -58,6 +58,7 @@ absl::Status Writer::Recover() {
       Discard(*draft);
       continue;
     }
+    draft->authors().Add(0);
     draft->SetHold(volume_->index().holds().Take(file->path));
     TendAbandoned(*draft, draft->Look());
   }
@@ -89,23 +90,29 @@ void Writer::TendAbandoned(Draft& draft, const Draft::State& state) {
   }
 }
 
+bool Writer::IsDue(const Draft& draft) const {
+  return Clock::Real().Now() >=
+         UploadDue(draft.Look(), absl::Milliseconds(upload_interval_ms_.load()));
+}
+
 void Writer::Tend() {
-  const absl::Duration interval = absl::Milliseconds(upload_interval_ms_.load());
   for (const std::shared_ptr<Draft>& draft : desk_.Drafts()) {
-    const Draft::State state = draft->Look();
-    TendAbandoned(*draft, state);
-    if (Clock::Real().Now() >= UploadDue(state, interval)) Upload(draft->inode());
+    TendAbandoned(*draft, draft->Look());
+    if (IsDue(*draft)) Upload(draft);
   }
 }
 
-void Writer::Upload(Inode file) {
+void Writer::Upload(const std::shared_ptr<Draft>& draft) {
   const MutexLock lock(mutex_);
-  if (!uploading_.insert(file).second) return;
-  Later([this, file](const std::stop_token& stop) {
-    const absl::Status status = files_.Sync(file, /*opened=*/false, stop);
-    if (!status.ok() && !stop.stop_requested()) LogWarning("{}; will try again", Message(status));
+  if (!uploading_.insert(draft->inode()).second) return;
+  Later([this, draft](const std::stop_token& stop) {
+    // By now it may have been sent, and be in the midst of being written again.
+    if (const auto claim = desk_.Lock({{draft->inode()}}, stop); claim.ok() && IsDue(*draft)) {
+      const absl::Status status = files_.SyncLocked(draft->inode(), stop);
+      if (!status.ok() && !stop.stop_requested()) LogWarning("{}; will try again", Message(status));
+    }
     const MutexLock again(mutex_);
-    uploading_.erase(file);
+    uploading_.erase(draft->inode());
   });
 }
 

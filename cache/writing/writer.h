@@ -57,7 +57,8 @@ class Writer {
   void Tend();
   void TendAbandoned(Draft& draft, const Draft::State& state);
   void Discard(Draft& draft);
-  void Upload(Inode file);
+  bool IsDue(const Draft& draft) const;
+  void Upload(const std::shared_ptr<Draft>& draft);
   void FinishIntents(const std::stop_token& stop);
 
   const std::shared_ptr<volume::Volume> volume_;

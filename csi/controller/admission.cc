@@ -7,6 +7,7 @@
 #include <set>
 
 #include "absl/strings/escaping.h"
+#include "base/json_limits.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -25,19 +26,12 @@ constexpr char kPreferred[] =
     "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
 constexpr int kHeaviestTerm = 100;
 constexpr int kWarmthTerms = 100 / kube::kWarmthStep;
-constexpr int kDeepestJson = 256;
 
-bool IsShallow(const Json& json, int levels) {
-  if (!json.is_structured()) return true;
-  return levels > 0 && std::all_of(json.begin(), json.end(),
-                                   [&](const Json& part) { return IsShallow(part, levels - 1); });
-}
-
-// Null if it is broken, or so deep that copying it could exhaust the stack.
+// Null if it is broken, or immodest.
 Json Parse(std::string_view text) {
+  if (!IsModestJson(text)) return nullptr;
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (json.is_discarded() || !IsShallow(json, kDeepestJson)) return nullptr;
-  return json;
+  return json.is_discarded() ? nullptr : std::move(json);
 }
 
 std::string Dump(const Json& json) {

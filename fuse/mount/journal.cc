@@ -76,6 +76,7 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Map(const Fd& fd) {
   }
   if (header.magic != kMagic || header.slots > header.most_slots ||
       header.init_bytes > sizeof header.init || header.slot_bytes < kSlotBytes ||
+      header.slot_bytes % kPageBytes != 0 ||
       size < sizeof header + std::size_t{header.most_slots} * header.slot_bytes) {
     return Error(Code::kDataLoss, "the mount's journal is damaged");
   }

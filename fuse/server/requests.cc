@@ -110,7 +110,7 @@ void Requests::SaveAnswer(std::span<const iovec> reply) {
   const MutexLock lock(mutex_);
   const auto slot =
       slot_by_unique_.find(static_cast<const fuse_out_header*>(reply.front().iov_base)->unique);
-  if (slot == slot_by_unique_.end() || EffectOf(journal_->Request(slot->second)) != Effect::kChange)
+  if (slot == slot_by_unique_.end() || EffectOf(journal_->Request(slot->second)) == Effect::kNone)
     return;
   std::string answer;
   for (const iovec& piece : reply)

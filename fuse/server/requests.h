@@ -38,8 +38,9 @@ inline constexpr std::uint64_t kResentBit = std::uint64_t{1} << 63;
 // The requests of one connection, from the kernel to their answers. Each is in the journal for all
 // of that time. Safe to call from many threads.
 //
-// A request may be answered twice, by two threads or two servers. The kernel takes the first. But a
-// change that has been answered is never carried out again, since it could undo a later one.
+// A request may be answered twice, by two threads or two servers. The kernel takes the first. But
+// one with an effect is never carried out again once it is answered, since it could undo a later
+// one.
 class Requests {
  public:
   struct Waiter {

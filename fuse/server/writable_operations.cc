@@ -32,6 +32,10 @@ void Reply(fuse_req_t request, const absl::Status& status) {
   ReplyStatus(request, status, Party::kWriter);
 }
 
+void NoteAuthor(fuse_req_t request, fuse_ino_t file) {
+  WriterOf(request).files().NoteAuthor(file, fuse_req_ctx(request)->pid);
+}
+
 origin::Caller CallerOf(fuse_req_t request) {
   const fuse_ctx& context = *fuse_req_ctx(request);
   std::vector<gid_t> groups(64);
@@ -131,6 +135,7 @@ void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, in
   const bool opened = file != nullptr && file->fh != kReading;
   Change(request, [=, revision = RevisionOf(*wanted, fields),
                    handle = Dispatcher::Current().number](Writer& writer, const Attempt& attempt) {
+    NoteAuthor(request, inode);
     absl::Status status;
     if (size) {
       status = opened ? writer.files().Truncate(inode, *size, attempt.stop)
@@ -199,6 +204,7 @@ void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   Change(request, [=](Writer& writer, const Attempt& attempt) {
     const absl::Status status = writer.files().Open(inode, truncate, opened.fh, attempt);
     if (!status.ok()) return Reply(request, status);
+    NoteAuthor(request, inode);
     fuse_reply_open(request, &opened);
   });
 }
@@ -211,6 +217,7 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
     const absl::StatusOr<Attributes> made =
         writer.files().Create(spot, mode, exclusive, opened.fh, attempt);
     if (!made.ok()) return Reply(request, made.status());
+    NoteAuthor(request, made->inode);
     const fuse_entry_param entry = EntryOf(*made);
     fuse_reply_create(request, &entry, &opened);
   });
@@ -231,6 +238,7 @@ void Write(fuse_req_t request, fuse_ino_t file, const char* data, std::size_t si
     if (!status.ok()) return Reply(request, status);
     fuse_reply_write(request, size);
   };
+  NoteAuthor(request, file);
   const absl::StatusOr<bool> written =
       WriterOf(request).files().TryWrite(file, offset, {data, size});
   if (!written.ok() || *written) return reply(written.status());
@@ -247,7 +255,9 @@ void Sync(fuse_req_t request, fuse_ino_t inode, int /*only_data*/, fuse_file_inf
 
 // A reader's close sends nobody's writes, though an old kernel tells us of it.
 void Flush(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
-  file->fh == kReading ? Reply(request, absl::OkStatus()) : Sync(request, inode, 0, file);
+  const bool wrote =
+      file->fh != kReading && WriterOf(request).files().IsAuthor(inode, fuse_req_ctx(request)->pid);
+  wrote ? Sync(request, inode, 0, file) : Reply(request, absl::OkStatus());
 }
 
 void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {

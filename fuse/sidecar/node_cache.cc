@@ -237,6 +237,7 @@ absl::Status NodeCache::OpenWriter(Entry& entry) {
       writing::Writer::Open(
           entry.volume, {.staging_folder = place.folder,
                          .keep_free_bytes = place.keep_free_bytes,
+                         .store_path = place.store_path,
                          .overlaps = [this, id] { return OverlapsAnother(shelf_.Cards(), id); }}));
   return absl::OkStatus();
 }

@@ -1,5 +1,6 @@
 #include "fuse/sidecar/staging_place.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/files.h"
@@ -24,18 +25,19 @@ StagingPlace::StagingPlace(const std::vector<store::DiskOptions>& disks,
                            const std::string& state_folder) {
   for (const store::DiskOptions& disk : disks) {
     if (disk.only_when_named) continue;
-    // A full cache stops at keepFree. It evicts only once staging has gone past that.
+    // Staging may go past keepFree, so that the cache does not take back what it has yielded.
     roots_.push_back({std::filesystem::path(disk.path).replace_filename(kFolder),
-                      std::max(disk.keep_free_bytes / 4 * 3, kLeastKeepFree)});
+                      std::max(disk.keep_free_bytes / 4 * 3, kLeastKeepFree), disk.path});
   }
   roots_.push_back({std::filesystem::path(state_folder) / kFolder, kLeastKeepFree});
 }
 
 StagingPlace::Choice StagingPlace::For(const std::string& volume_id) const {
-  for (const auto& [root, keep_free_bytes] : roots_) {
-    if (HasFiles(root + "/" + volume_id)) return {root + "/" + volume_id, keep_free_bytes};
-  }
-  return {roots_[0].folder + "/" + volume_id, roots_[0].keep_free_bytes};
+  const auto used = std::ranges::find_if(
+      roots_, [&](const Choice& root) { return HasFiles(root.folder + "/" + volume_id); });
+  Choice choice = used != roots_.end() ? *used : roots_.front();
+  choice.folder += "/" + volume_id;
+  return choice;
 }
 
 void StagingPlace::Remove(const std::string& volume_id) const {

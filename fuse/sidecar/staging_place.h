@@ -15,6 +15,7 @@ class StagingPlace {
   struct Choice {
     std::string folder;
     std::uint64_t keep_free_bytes = 0;
+    std::string store_path;
   };
 
   StagingPlace(const std::vector<store::DiskOptions>& disks, const std::string& state_folder);

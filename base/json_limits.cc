@@ -1,0 +1,27 @@
+#include "base/json_limits.h"
+
+namespace warmset {
+namespace {
+
+constexpr int kMostLevels = 256;
+constexpr int kMostValues = 1'000'000;  // As in the largest listing from HDFS.
+
+}  // namespace
+
+bool IsModestJson(std::string_view text) {
+  int levels = 0;
+  int values = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (quoted) continue;
+    if ((c == '[' || c == '{') && (++levels > kMostLevels || ++values > kMostValues)) return false;
+    if (c == ']' || c == '}') --levels;
+    if (c == ',' && ++values > kMostValues) return false;
+  }
+  return true;
+}
+
+}  // namespace warmset
