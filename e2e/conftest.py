@@ -7,16 +7,20 @@ running; `./dev kubectl` and `./dev down` heed the same variable.
 import contextlib
 import os
 import shutil
+import socket
+import urllib.parse
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 
 import pytest
 
-from harness.chart import Chart, example_origins
-from harness.cluster import Cluster
+from harness.chart import NAMENODE_PORTS, Chart, example_origins
+from harness.cluster import BRIDGE_IP, Cluster
 from harness.driver import Driver
+from harness.hdfs import Hdfs
 from harness.minio import Bucket, Minio
 from harness.mount import Mount, s3_environment
+from harness.process import ROOT, run
 from harness.proxy import FaultProxy
 from harness.tenant import Tenant
 
@@ -58,6 +62,16 @@ def proxy(minio: Minio) -> Iterator[FaultProxy]:
     """Counts and disturbs the requests of a mount made with `endpoint=proxy.endpoint`."""
     with FaultProxy(minio.address) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Hdfs]:
+    """One HDFS on loopback, for all tests. Each leaves its first NameNode active."""
+    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
+    server.start()
+    yield server
+    server.stop()
+    shutil.rmtree(server.folder)
 
 
 @pytest.fixture
@@ -135,6 +149,32 @@ def cluster(
     cluster_proxy.reset()
     yield bare_cluster
     cluster_proxy.hook = None
+
+
+@pytest.fixture
+def cluster_hdfs(cluster: Cluster, tmp_path: Path) -> Iterator[Hdfs]:
+    """An HDFS that the nodes can reach, through `namenodes`."""
+    run(ROOT / "tools/hdfs/run.sh", "--install", timeout=1800)  # While there is a way out.
+    server = Hdfs(tmp_path / "hdfs", BRIDGE_IP)
+    with cluster.network():  # Only that: Java does not start in a node's cgroup namespace.
+        server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def namenodes(cluster: Cluster, cluster_hdfs: Hdfs) -> Iterator[list[FaultProxy]]:
+    """Proxies, at the addresses that the chart was given."""
+    with contextlib.ExitStack() as stack:
+        with cluster.network():  # Their threads stay in it.
+            proxies = [
+                FaultProxy(
+                    (BRIDGE_IP, urllib.parse.urlsplit(url).port or 0),
+                    socket.create_server((BRIDGE_IP, port)),
+                )
+                for url, port in zip(cluster_hdfs.namenodes, NAMENODE_PORTS, strict=True)
+            ]
+        yield [stack.enter_context(proxy) for proxy in proxies]
 
 
 @pytest.fixture

@@ -1,90 +1,33 @@
 """Sources of every kind on a real cluster, and who may read them."""
 
-import contextlib
 import hashlib
 import itertools
 import json
-import os
-import shutil
-import socket
-import urllib.parse
 
-import pytest
-
-from harness.chart import NAMENODE_PORTS
-from harness.cluster import BRIDGE_IP
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
-from harness.hdfs import Hdfs
 from harness.process import ROOT, CommandError, run
-from harness.proxy import FaultProxy
+from harness.shares import put, share
 from harness.tenant import claim, pod
 
 
-@pytest.fixture
-def hdfs(cluster, tmp_path):
-    run(ROOT / "tools/hdfs/run.sh", "--install", timeout=1800)  # While there is a way out.
-    server = Hdfs(tmp_path / "hdfs", BRIDGE_IP)
-    with cluster.network():  # Only that: Java does not start in a node's cgroup namespace.
-        server.start()
-    yield server
-    server.stop()
-
-
-@pytest.fixture
-def namenodes(cluster, hdfs):
-    """Proxies, at the addresses that the chart was given."""
-    with contextlib.ExitStack() as stack:
-        with cluster.network():  # Their threads stay in it.
-            proxies = [
-                FaultProxy(
-                    (BRIDGE_IP, urllib.parse.urlsplit(url).port),
-                    socket.create_server((BRIDGE_IP, port)),
-                )
-                for url, port in zip(hdfs.namenodes, NAMENODE_PORTS, strict=True)
-            ]
-        yield [stack.enter_context(proxy) for proxy in proxies]
-
-
-@contextlib.contextmanager
-def share(cluster, node, path):
-    """Mounts a new folder at `path` on the node, under the running sidecar."""
-    folder = cluster.node_root(node) / f"exports{path}"
-    folder.mkdir(parents=True)
-    cluster.node_exec(node, "mount", "--mkdir", "--bind", f"/exports{path}", path)
-    try:
-        yield folder
-    finally:
-        cluster.node_exec(node, "umount", "--lazy", path)
-        (cluster.node_root(node) / path[1:]).rmdir()
-        shutil.rmtree(folder)
-
-
-def put(folder, name, size, owner):
-    """A file that only its owner may read. `name` starts with its folder in the volume."""
-    file = folder / name.partition("/")[2]
-    file.write_bytes(content(name, size))
-    file.chmod(0o600)
-    os.chown(file, owner, owner)
-
-
 def test_a_pod_reads_a_bucket_an_hdfs_and_a_share_through_a_failover(
-    cluster, tenant, bucket, hdfs, namenodes
+    cluster, tenant, bucket, cluster_hdfs, namenodes
 ):
     in_bucket = small_files(20, folder="images")
     in_hdfs = small_files(100, folder="logs") | {"logs/large": 5 << 20}
     bucket.seed(in_bucket)
-    hdfs.seed(in_hdfs)
+    cluster_hdfs.seed(in_hdfs)
     opens = itertools.count()
 
     def fail_over_half_way(request):
         if request.query.get("op") == "OPEN" and next(opens) == 50:
-            hdfs.failover()
+            cluster_hdfs.failover()
 
     namenodes[0].hook = fail_over_half_way
     with share(cluster, 1, "/mnt/share") as folder:
         put(folder, "audio/clip", 2 << 20, owner=1000)
-        source = f"images={bucket.url('images')}, logs={hdfs.url('logs')}, audio=file:///mnt/share"
+        source = f"images={bucket.url('images')}, logs={cluster_hdfs.url('logs')}, audio=file:///mnt/share"
         tenant.apply(claim("data", source, secret="images=keys"), pod("job", "data", node=1))
         tenant.wait_for_pod("job")
         reading = tenant.kubectl("exec", "job", "--", "python3", "-m", "harness.epochs", "/data")
@@ -95,7 +38,7 @@ def test_a_pod_reads_a_bucket_an_hdfs_and_a_share_through_a_failover(
 
         # What is uploaded just before a pod is created is there when it starts.
         bucket.seed({"images/new": 1})
-        hdfs.command("put", str(folder / "clip"), "/logs/new")
+        cluster_hdfs.command("put", str(folder / "clip"), "/logs/new")
         put(folder, "audio/new", 3, owner=1000)
         command = ["stat", "--format=%s", *(f"/data/{n}/new" for n in ("images", "logs", "audio"))]
         assert tenant.run(pod("next", "data", 1, command)).split() == ["1", str(2 << 20), "3"]

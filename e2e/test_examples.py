@@ -6,13 +6,11 @@ import os
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import yaml
 
-import test_cluster_sources as sources
-from harness import manual
+from harness import frameworks, manual, shares
 from harness.cluster import NODES
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
@@ -23,8 +21,6 @@ from harness.warmth import Dataset
 PAGE = "examples/README.md"
 FILES = small_files(30, folder="a") | {"b/part.parquet": 2 << 20}
 WHOLE = (len(FILES), sum(FILES.values()))
-
-hdfs, namenodes = sources.hdfs, sources.namenodes
 
 
 def stand_in(container):
@@ -92,9 +88,9 @@ class Examples:
     def lustre(self):
         with contextlib.ExitStack() as stack:
             for node in NODES:
-                share = stack.enter_context(sources.share(self.tenant.cluster, node, "/mnt/lustre"))
+                share = stack.enter_context(shares.share(self.tenant.cluster, node, "/mnt/lustre"))
                 (share / "speech/calls").mkdir(parents=True)
-                sources.put(share / "speech/calls", "/1.wav", 5000, owner=2001)
+                shares.put(share / "speech/calls", "/1.wav", 5000, owner=2001)
                 (share / "speech/calls/1.wav").chmod(0o640)
             output = self.paste("examples/lustre/job.yaml")
         assert f"{hashlib.sha256(content('/1.wav', 5000)).hexdigest()}  /data/1.wav" in output
@@ -122,13 +118,13 @@ class Examples:
         assert output.split().count(str(WHOLE[1])) == 2
 
 
-def test_every_example(tenant, minio, hdfs, namenodes, tmp_path):
+def test_every_example(tenant, minio, cluster_hdfs, namenodes, tmp_path):
     """All at once, since each mostly waits."""
     examples = Examples(tenant, minio, tmp_path)
     examples.paste("create secret")
     with ThreadPoolExecutor(8) as pool:
         others = examples.pytorch, examples.lustre, examples.serving, examples.first_claim
-        runs = [pool.submit(examples.hdfs, hdfs), *map(pool.submit, others)]
+        runs = [pool.submit(examples.hdfs, cluster_hdfs), *map(pool.submit, others)]
     for finished in runs:
         finished.result()
 
@@ -142,9 +138,7 @@ def test_every_example(tenant, minio, hdfs, namenodes, tmp_path):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_training_script_with_pytorch(bucket, mount, tmp_path, ranks):
-    install = 'once "$WARMSET_BENCH" create_conda_prefix "$WARMSET_BENCH" tools/conda-bench.txt'
-    run("env", "--chdir", ROOT, "bash", "-ec", f". scripts/env.sh; . scripts/install.sh; {install}")
-    python = Path(os.environ["WARMSET_BENCH"], "bin/python")
+    python, _ = frameworks.install()
     draw = "import sys, PIL.Image; PIL.Image.new('RGB', (80, 60), sys.argv[1]).save(sys.argv[2])"
     for colour in "red", "blue":
         run(python, "-c", draw, colour, tmp_path / "photo.jpg")

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import random
-import select
 import signal
 import statistics
 import subprocess

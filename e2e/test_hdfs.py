@@ -1,8 +1,6 @@
 """`warmset mount` on a real HDFS."""
 
 import json
-import shutil
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,15 +9,6 @@ import pytest
 from harness.content import content, small_files
 from harness.epochs import read_epoch, verify_file
 from harness.hdfs import Hdfs
-
-
-@pytest.fixture(scope="module")
-def hdfs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Hdfs]:
-    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
-    server.start()
-    yield server
-    server.stop()
-    shutil.rmtree(server.folder)
 
 
 @pytest.fixture

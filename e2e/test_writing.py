@@ -13,19 +13,9 @@ import pytest
 from harness import model
 from harness.content import content
 from harness.destinations import InBucket, InHdfs, InShare, tree_of, writable_flags
-from harness.hdfs import Hdfs
 from harness.kills import kill_server, kills
 from harness.process import wait_for
 from harness.reading import read_past_kernel
-
-
-@pytest.fixture(scope="module")
-def hdfs(tmp_path_factory):
-    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
-    server.start()
-    yield server
-    server.stop()
-    shutil.rmtree(server.folder)
 
 
 @pytest.fixture(params=["bucket", "hdfs", "share"])

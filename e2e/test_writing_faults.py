@@ -72,7 +72,7 @@ def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
                 savers.check()
         savers.finish()
 
-    expected = {way: None for way in WAYS}
+    expected = dict.fromkeys(WAYS)
     expected |= {f"{way}/state": version(way, savers.saved(way)) for way in WAYS if way != "folder"}
     for number in range(1, savers.saved("folder") + 1):
         expected |= {f"folder/{number}": None, f"folder/{number}/state": version("folder", number)}
@@ -306,15 +306,13 @@ def test_staging_takes_the_caches_room_and_then_gives_enospc(destination, mount,
             destination.url, *writable_flags(tmp_path, destination.origin)[:3], "--cache-dir", disk
         )
         data.command("prewarm")
-        written = 0
-        with (
-            (data.path / "big").open("wb", buffering=0) as file,
-            pytest.raises(OSError, match="No space"),
-        ):  # noqa: PT012
-            while True:
-                written += file.write(content("big", 1 << 30, written, 1 << 20))
+        with (data.path / "big").open("wb") as file:
+            command = ["dd", "if=/dev/zero", "bs=1M", "count=200"]
+            filling = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)
+        assert "No space left" in filling.stderr
+        written = (data.path / "big").stat().st_size
         assert written > 80 << 20
-        assert destination.read("big") == content("big", 1 << 30, length=written)
+        assert destination.read("big") == bytes(written)
         assert read_past_kernel(data.path / "cached") == content("cached", 80 << 20)
         data.stop()
     finally:

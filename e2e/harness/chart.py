@@ -22,6 +22,7 @@ _OTHER_ORIGINS = [
     {"prefix": "file:///mnt/share/", "namespaces": ["*"]},
     {"prefix": "file:///mnt/squashed/", "readAs": {"uid": 2001, "gid": 2001}, "namespaces": ["*"]},
     {"prefix": "file:///mnt/speech/", "namespaces": ["speech"]},
+    {"prefix": "file:///mnt/scratch/", "namespaces": ["*"], "writable": True},
 ]
 
 
@@ -49,7 +50,11 @@ class Chart:
             "config": {
                 # A size, because the default keeps a share of the disk free, and it is the host's.
                 "tiers": [{"name": "disk", "paths": ["/var/lib/warmset/cache"], "size": "4Gi"}],
-                "origins": [{"prefix": "s3://", "endpoint": endpoint}, *_OTHER_ORIGINS],
+                "origins": [
+                    {"prefix": "s3://", "endpoint": endpoint},
+                    {"prefix": "s3://checkpoints/", "endpoint": endpoint, "writable": True},
+                    *_OTHER_ORIGINS,
+                ],
             },
         }
 

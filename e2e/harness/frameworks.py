@@ -22,18 +22,17 @@ printf %s "$more"
 """
 
 
-def run_as(uid: int, action: str, folder: Path) -> None:
-    """Runs this file. The libraries are installed at the first call."""
+def install() -> tuple[str, str]:
+    """A Python that has PyTorch, and the folder of the other libraries."""
     root = Path(__file__).resolve().parents[2]
     more = subprocess.check_output(["bash", "-euc", _INSTALL], cwd=root, text=True, timeout=1800)
-    command = [
-        f"{os.environ['WARMSET_BENCH']}/bin/python",
-        "-P",
-        __file__,
-        action,
-        str(folder),
-        str(uid),
-    ]
+    return f"{os.environ['WARMSET_BENCH']}/bin/python", more
+
+
+def run_as(uid: int, action: str, folder: Path) -> None:
+    """Runs this file."""
+    python, more = install()
+    command = [python, "-P", __file__, action, str(folder), str(uid)]
     subprocess.run(command, env={"PYTHONPATH": more}, check=True, timeout=600)
 
 

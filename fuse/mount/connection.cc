@@ -68,14 +68,17 @@ absl::Status DetachTopmost(const std::string& path) {
   return Annotate(Reap(helper), "{} cannot unmount {}", kFusermount, path);
 }
 
-// The flag is set before the mount is attached, since a remount would not reach the copies that
-// propagate to other namespaces. It takes Linux 5.12.
+// The flag is set before the mount is attached, since a remount does not reach the copies that
+// propagate to other namespaces. Before Linux 5.12 those are left to the container's runtime.
 bool BindReadOnly(const std::string& from, const std::string& to) {
   const Fd tree(open_tree(AT_FDCWD, from.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
   mount_attr change{.attr_set = MOUNT_ATTR_RDONLY};
-  return tree.valid() &&
-         mount_setattr(tree.get(), "", AT_EMPTY_PATH, &change, sizeof change) == 0 &&
-         move_mount(tree.get(), "", AT_FDCWD, to.c_str(), MOVE_MOUNT_F_EMPTY_PATH) == 0;
+  if (tree.valid() && mount_setattr(tree.get(), "", AT_EMPTY_PATH, &change, sizeof change) == 0) {
+    return move_mount(tree.get(), "", AT_FDCWD, to.c_str(), MOVE_MOUNT_F_EMPTY_PATH) == 0;
+  }
+  return errno == ENOSYS && mount(from.c_str(), to.c_str(), nullptr, MS_BIND, nullptr) == 0 &&
+         mount(nullptr, to.c_str(), nullptr, MS_BIND | MS_REMOUNT | MS_RDONLY | kMountFlags,
+               nullptr) == 0;
 }
 
 // INIT can only lower the kernel's read-ahead from what is set here, so this must come first.
