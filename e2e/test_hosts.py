@@ -94,7 +94,8 @@ def test_only_the_option_writable_lets_it_be_written(host, bucket):
     host.run("umount", "/mnt/data")
     wait_for("its processes to end", lambda: not host.processes())
     host.run("mount", "/mnt/data", "-o", "writable")
-    assert host.run("findmnt", "-no", "FS-OPTIONS", "/mnt/data").stdout.startswith("rw,")
+    host.run("touch", "/mnt/data/b")
+    assert "p/b" in bucket.listing()
 
 
 def test_a_mount_that_fails_says_why_and_leaves_nothing(host, bucket, keys):
@@ -145,7 +146,7 @@ def test_a_users_mount_is_private_unless_others_are_allowed(host, bucket, keys):
     host.write("/mnt/home/keys", as_lines(keys), mode=0o600, owner=NOBODY)
     host.run("chown", str(NOBODY), "/mnt/home", "/mnt/data")
     host.write("/etc/fuse.conf", "")
-    options = "noauto,user,exec,env-file=/mnt/home/keys,cache-dir=/mnt/home/cache"
+    options = "noauto,user,exec,writable,env-file=/mnt/home/keys,cache-dir=/mnt/home/cache"
     fstab(host, bucket.url("p"), options)
     host.run("mount", "/mnt/data", user=NOBODY)
     assert read(host, user=NOBODY) == "data"

@@ -163,12 +163,31 @@ def test_a_folders_rename_is_finished_after_a_crash(destination, data, proxy, lo
             data.kill()
             proxy.hook = None
             destination.bucket.put("out/tmp/newer", b"not part of it")
+            before["shards/000/000039.bin"] = b"written since"
+            destination.bucket.put("out/done/shards/000/000039.bin", b"written since")
             data.start()
         trap.released.set()
     expected = {"done": None} | {f"done/{name}": stored for name, stored in before.items()}
     expected |= {"tmp": None, "tmp/newer": b"not part of it"} if lost == "the mount" else {}
     wait_for("the rename to finish", lambda: destination.tree() == expected, 30)
     wait_for("the mount to show it", lambda: tree_of(data.path) == expected, 30)
+
+
+def test_a_close_that_waits_behind_a_rename_follows_it_through_a_kill(destination, data, proxy):
+    destination.bucket.seed(small_files(5), "out/tmp/")
+    descriptor = os.open(data.path / "tmp/log", os.O_WRONLY | os.O_CREAT)
+    os.write(descriptor, b"late")
+    trap = Trap(lambda request: request.method == "DELETE")
+    with fault(proxy, trap) as threads:
+        renaming = threads.submit(os.rename, data.path / "tmp", data.path / "done")
+        assert trap.sprung.wait(60)
+        closing = threads.submit(os.close, descriptor)
+        proxy.hook = None
+        kill_server(data)
+        closing.result(), renaming.result()
+        trap.released.set()
+    stored = destination.tree()
+    assert (stored["done/log"], "tmp" in stored) == (b"late", False)
 
 
 def test_a_folder_of_too_many_objects_is_left_for_mv_to_copy(destination, data, proxy):

@@ -80,6 +80,32 @@ def test_the_origin_judges_though_the_mount_still_shows_the_old_mode(share, ente
     assert share.tree() == {"file": b"old"}
 
 
+def test_a_mode_that_was_set_elsewhere_is_neither_undone_nor_taken_for_granted(share, enter):
+    enter()
+    save("file", mode=0o644)
+    (share.path / "file").chmod(0o666)
+    os.chmod("file", 0o644)
+    assert access(share.path / "file")[2] == 0o644
+    (share.path / "file").chmod(0o600)
+    save("file")
+    assert access(share.path / "file")[2] == 0o600
+
+
+def test_a_writer_does_not_inherit_an_owner_whose_file_it_may_not_write(share, enter):
+    enter()
+    elsewhere = os.open(share.path, os.O_PATH)
+    (share.path / "roots").write_bytes(b"root's")
+
+    def work():
+        with open("file", "wb") as file:
+            file.write(b"alice's")
+            os.rename("roots", "file", src_dir_fd=elsewhere, dst_dir_fd=elsewhere)
+
+    assert as_user(ALICE, work, [TEAM]) == 0
+    os.close(elsewhere)
+    assert (access(share.path / "file")[0], share.tree()) == (ALICE, {"file": b"alice's"})
+
+
 def test_root_writes_as_the_origins_account(mount, tmp_path):
     with tempfile.TemporaryDirectory() as folder:  # That account cannot reach tmp_path.
         share = InShare(Path(folder))

@@ -175,7 +175,11 @@ class Folders : public Origin, private Mutator {
   absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
                                  const Attempt& attempt) override {
     ASSIGN_OR_RETURN(const Route route, RouteOf(key, /*may_be_top=*/true));
-    ASSIGN_OR_RETURN(Changed changed, route.mutator->Revise(route.key, revision, attempt));
+    Revision inside = revision;
+    inside.known.key = route.key;
+    if (inside.known.version.starts_with(kNamesake))
+      inside.known.version.erase(0, kNamesake.size());
+    ASSIGN_OR_RETURN(Changed changed, route.mutator->Revise(route.key, inside, attempt));
     return Outward(route, std::move(changed));
   }
 

@@ -82,6 +82,7 @@ class HdfsMutator : public Mutator {
     absl::StatusOr<HdfsStatus> moved = StatusOf(from, attempt.stop);
     if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
     if (moved.ok() && (attempt.note.empty() || attempt.note == moved->id)) {
+      if (attempt.late) return Refuse(ECANCELED, "it had not begun");
       RETURN_IF_ERROR(attempt.remember(moved->id));
       RETURN_IF_ERROR(Replace(from, to, attempt));
     } else {
@@ -98,7 +99,7 @@ class HdfsMutator : public Mutator {
 
   absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
                                  const Attempt& attempt) override {
-    if (revision.uid || revision.gid) {
+    if (revision.ChangesOwner()) {
       return Refuse(EPERM, "cannot change {}: HDFS has no owners by number",
                     Printable(Describe(key)));
     }
@@ -110,8 +111,14 @@ class HdfsMutator : public Mutator {
     if (revision.modified)
       RETURN_IF_ERROR(Change("change", key, SetTimes(*revision.modified), attempt));
     ASSIGN_OR_RETURN(HdfsStatus after, StatusOf(key, attempt.stop));
-    return Changed{std::move(after.entry),
-                   after.id == before.id ? before.entry.object.version : ""};
+    if (after.id != before.id) return Changed{std::move(after.entry)};
+    // A version ends in the time, which is all that the attempt before can have changed.
+    const auto stem = [](const std::string& version) {
+      return version.substr(0, version.rfind('-'));
+    };
+    const std::string& found = before.entry.object.version;
+    const bool ours = attempt.again && stem(found) == stem(revision.known.version);
+    return Changed{std::move(after.entry), ours ? revision.known.version : found};
   }
 
  private:
@@ -146,15 +153,13 @@ class HdfsMutator : public Mutator {
 
   // A file is there before its bytes are, so it is made under another name.
   absl::StatusOr<Entry> WriteAndRename(const Upload& upload, const Attempt& attempt) {
-    std::string query = "op=CREATE&overwrite=false";
-    if (upload.access) {
-      query += "&" + Permission(upload.access->mode);
-    } else if (const absl::StatusOr<HdfsStatus> old = StatusOf(upload.key, attempt.stop);
-               old.ok()) {
-      query += "&" + Permission(old->mode);
-    } else if (!absl::IsNotFound(old.status())) {
-      return old.status();
+    std::string permission = upload.access ? "&" + Permission(upload.access->mode) : "";
+    if (upload.keep_access) {
+      const absl::StatusOr<HdfsStatus> old = StatusOf(upload.key, attempt.stop);
+      if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(old.status());
+      if (old.ok()) permission = "&" + Permission(old->mode);
     }
+    const std::string query = "op=CREATE&overwrite=false" + permission;
     const std::string name = NewScratchName();
     const std::string scratch = FolderOf(upload.key) + name;
     RETURN_IF_ERROR(attempt.remember(name));

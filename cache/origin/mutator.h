@@ -25,9 +25,12 @@ struct Caller {
 struct Attempt {
   Caller caller;
   bool again = false;  // An earlier try, perhaps by a server that died, may have taken effect.
+  // That one may be long past, and others may have written since. So a Rename replaces nothing: it
+  // finishes what has begun to show, and otherwise gives ECANCELED.
+  bool late = false;
   std::stop_token stop;
 
-  // For Put and Rename, which take several steps. Before a step that could leave something behind,
+  // For changes that take several steps. Before a step that could leave something behind,
   // they have a note of it saved. A later try is given the last one.
   std::string note;
   std::function<absl::Status(const std::string& note)> remember;
@@ -39,10 +42,16 @@ struct Upload {
   std::uint64_t size = 0;
   std::optional<Access> access;        // Nothing to leave it to the origin.
   std::optional<absl::Time> modified;  // Nothing for now.
+  bool keep_access = false;            // That of a file which is replaced goes before `access`.
 };
 
 // A chmod, chown or utimens.
 struct Revision {
+  bool ChangesOwner() const {
+    return uid.value_or(shown.uid) != shown.uid || gid.value_or(shown.gid) != shown.gid;
+  }
+
+  Object known;  // By which an attempt that comes again knows the work of the one before.
   Access shown;  // What the caller sees now, for an origin that has none of its own.
   std::optional<std::uint32_t> mode;
   std::optional<std::uint32_t> uid;
@@ -77,7 +86,8 @@ class Mutator {
   // Makes or replaces a file, all at once.
   virtual absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) = 0;
 
-  // Removes what a Put that did not succeed has left, as the attempt's note describes it.
+  // Removes what a Put or a Revise that did not succeed has left, as the attempt's note describes
+  // it.
   virtual absl::Status Abandon(const std::string& key, const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Entry> MakeFolder(const std::string& key, const Access& access,

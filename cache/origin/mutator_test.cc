@@ -75,16 +75,32 @@ void CheckChanges(Subject subject) {
   CHECK(subject.Read(dated.entry) == "bytes");
   CHECK(Ok(subject->Inspect(name, {})).modified == absl::FromUnixSeconds(1'000'000'000));
 
+  const Revision revision{
+      .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
+  const Changed repeated =
+      Ok(subject->Revise(name, revision, {.again = true, .remember = attempt.remember}));
+  CHECK(repeated.was == put.object.version);
+
   // A rename that is tried again does nothing more, even if its source is back.
   subject.Put("a/y", "in the way");
   const Changed moved = Ok(subject->Rename(name, "a/y", attempt)).at(0);
   const Attempt again = subject.Again();
-  CHECK(moved.was == dated.entry.object.version);
+  CHECK(moved.was == repeated.entry.object.version);
   CHECK(subject.Keys("a/") == Strings{"a/y"});
   subject.Put(name, "a newcomer");
   CHECK(subject.Read(Ok(subject->Rename(name, "a/y", again)).at(0).entry) == "bytes");
   CHECK(subject.Keys("a/") == Strings{name, "a/y"});
   CHECK(ErrnoOf(subject->Rename("a/none", "a/y", attempt).status()) == ENOENT);
+
+  // One that was cut off before it showed is not taken up later, over what has been written since.
+  Attempt cut_off;
+  cut_off.remember = [&](const std::string& note) {
+    cut_off.note = note;
+    return absl::CancelledError("the node is lost");
+  };
+  CHECK(absl::IsCancelled(subject->Rename(name, "a/y", Attempt(cut_off)).status()));
+  cut_off.again = cut_off.late = true;
+  CHECK(ErrnoOf(subject->Rename(name, "a/y", cut_off).status()) == ECANCELED);
 
   Ok(subject->MakeFolder("a/empty/", {.mode = 0755}, attempt));
   Ok(subject->Rename("a/", "b/", attempt));

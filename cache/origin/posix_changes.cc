@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -116,19 +117,26 @@ absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string&
   const Fd file(openat(folder, scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file.valid()) return Failure("write", upload.key);
   RETURN_IF_ERROR(Fill(file, upload));
+  // A file that is replaced keeps its group if the writer is in it, and its owner if we are root.
+  // It must be one that the writer may write, or anybody could make a file in anybody's name.
+  struct stat old{};
+  const Fd replaced = OpenBeneath(place.folder, place.name, O_WRONLY | O_NONBLOCK | O_NOCTTY);
+  const bool inherits =
+      replaced.valid() && fstat(replaced.get(), &old) == 0 && S_ISREG(old.st_mode);
+  const bool for_another = inherits && old.st_uid != writer_.uid;
+  if (inherits) std::ignore = fchown(file.get(), kUnchanged, old.st_gid);
+  const bool keeps_mode = inherits && (upload.keep_access || (for_another && writer_.uid != 0));
+  const std::uint32_t mode =
+      keeps_mode ? old.st_mode : upload.access.value_or(Access{.mode = 0600}).mode;
   if ((upload.modified && futimens(file.get(), TimesOf(*upload.modified).data()) != 0) ||
-      (upload.access && fchmod(file.get(), upload.access->mode & kFileBits) != 0)) {
+      fchmod(file.get(), mode & kFileBits) != 0) {
     return Failure("finish", upload.key);
   }
-  // A file that is replaced keeps its group if the writer is in it, and its owner if we are root.
-  const absl::StatusOr<struct stat> old = Examine(place);
-  if (old.ok()) std::ignore = fchown(file.get(), kUnchanged, old->st_gid);
   if (fsync(file.get()) != 0) return Failure("sync", upload.key);
   if (renameat(folder, scratch.c_str(), folder, place.name.c_str()) != 0)
     return Failure("replace", upload.key);
   RETURN_IF_ERROR(Settle(place));
-  if (old.ok() && old->st_uid != writer_.uid && Become(reader_).ok())
-    std::ignore = fchown(file.get(), old->st_uid, old->st_gid);
+  if (for_another && Become(reader_).ok()) std::ignore = fchown(file.get(), old.st_uid, old.st_gid);
 
   struct stat status{};
   if (fstat(file.get(), &status) != 0) return Failure("examine", upload.key);
@@ -182,7 +190,7 @@ absl::StatusOr<std::string> PosixChanges::Identify(const std::string& key) {
 
 absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& from,
                                                           const std::string& to,
-                                                          const std::string& identity) {
+                                                          const std::string& identity, bool late) {
   ASSIGN_OR_RETURN(const Place source, Find(from));
   ASSIGN_OR_RETURN(const Place target, Find(to));
   const std::string essence = identity.substr(0, identity.find(' '));
@@ -192,6 +200,7 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
 
   const absl::StatusOr<struct stat> before = Examine(source);
   if (IsTransient(before.status())) return before.status();
+  if (holds_it(before) && late) return Refuse(ECANCELED, "it had not begun");
   if (holds_it(before) && renameat(source.folder.get(), source.name.c_str(), target.folder.get(),
                                    target.name.c_str()) != 0) {
     return Failure("rename", source.key);
@@ -207,7 +216,8 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
   return std::vector<Changed>{{EntryOf(to, *after), identity.substr(essence.size() + 1)}};
 }
 
-absl::StatusOr<Changed> PosixChanges::Revise(const std::string& key, const Revision& revision) {
+absl::StatusOr<Changed> PosixChanges::Revise(const std::string& key, const Revision& revision,
+                                             bool again) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
   ASSIGN_OR_RETURN(const struct stat before, Examine(place));
   const int folder = place.folder.get();
@@ -231,7 +241,14 @@ absl::StatusOr<Changed> PosixChanges::Revise(const std::string& key, const Revis
   ASSIGN_OR_RETURN(const struct stat after, Examine(place));
   const bool same = after.st_ino == before.st_ino && after.st_size == before.st_size &&
                     (revision.modified || Essence(after) == Essence(before));
-  return Changed{EntryOf(place.key, after), same ? VersionOf(before) : ""};
+  if (!same) return Changed{EntryOf(place.key, after)};
+  // The attempt before has moved the change time, which ends a version, and perhaps the time before
+  // it.
+  const std::string found = VersionOf(before);
+  const std::size_t stem = (revision.modified ? found.find('-') : found.rfind('-')) + 1;
+  const bool ours = again && revision.known.version.starts_with(found.substr(0, stem)) &&
+                    std::cmp_equal(before.st_size, revision.known.size);
+  return Changed{EntryOf(place.key, after), ours ? revision.known.version : found};
 }
 
 }  // namespace warmset::origin

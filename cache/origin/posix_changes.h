@@ -22,13 +22,13 @@ class PosixChanges {
   absl::StatusOr<Entry> MakeFolder(const std::string& key, std::uint32_t mode, bool again);
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool again);
   absl::Status Remove(const std::string& key);
-  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision);
+  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision, bool again);
 
   // What stands at `key`, in a form that Rename knows again.
   absl::StatusOr<std::string> Identify(const std::string& key);
   // OK, with nothing done, if that is at `to` already.
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
-                                              const std::string& identity);
+                                              const std::string& identity, bool late);
 
  private:
   struct Place {

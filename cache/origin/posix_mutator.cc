@@ -68,16 +68,18 @@ class PosixMutator : public Mutator {
                        }));
       RETURN_IF_ERROR(attempt.remember(identity));
     }
-    return Call<std::vector<Changed>>(from, attempt, [from, to, identity](PosixChanges& changes) {
-      return changes.Rename(from, to, identity);
-    });
+    return Call<std::vector<Changed>>(
+        from, attempt, [from, to, identity, late = attempt.late](PosixChanges& changes) {
+          return changes.Rename(from, to, identity, late);
+        });
   }
 
   absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
                                  const Attempt& attempt) override {
-    return Call<Changed>(key, attempt, [key, revision](PosixChanges& changes) {
-      return changes.Revise(key, revision);
-    });
+    return Call<Changed>(key, attempt,
+                         [key, revision, again = attempt.again](PosixChanges& changes) {
+                           return changes.Revise(key, revision, again);
+                         });
   }
 
  private:

@@ -1,6 +1,7 @@
 #include "cache/origin/s3_move.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/bytes.h"
@@ -11,17 +12,19 @@ namespace {
 struct Plan {
   struct Item {
     Object original;   // Its key is what follows `from`.
-    std::string copy;  // That one's version. Empty for a marker, and for what was not copied.
+    Object copy;       // With no key. It has no version for a marker, or if it was not made.
+    bool same = true;  // If not, it was found there, and may be anybody's.
   };
 
   std::string Encode() const {
     std::string note;
     AppendVarint(note, copied ? 1 : 0);
     AppendVarint(note, items.size());
-    for (const auto& [original, copy] : items) {
-      for (const std::string* text : {&original.key, &original.version, &copy})
+    for (const auto& [original, copy, same] : items) {
+      for (const std::string* text : {&original.key, &original.version, &copy.version})
         AppendString(note, *text);
-      AppendVarint(note, original.size);
+      for (const std::uint64_t number : {original.size, copy.size, std::uint64_t{same}})
+        AppendVarint(note, number);
     }
     return note;
   }
@@ -30,9 +33,11 @@ struct Plan {
     ByteReader reader(note);
     Plan plan{.copied = reader.Varint() != 0};
     for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
-      auto& [original, copy] = plan.items.emplace_back();
-      for (std::string* text : {&original.key, &original.version, &copy}) *text = reader.String();
-      original.size = reader.Varint();
+      auto& [original, copy, same] = plan.items.emplace_back();
+      for (std::string* text : {&original.key, &original.version, &copy.version})
+        *text = reader.String();
+      for (std::uint64_t* size : {&original.size, &copy.size}) *size = reader.Varint();
+      same = reader.Varint() != 0;
     }
     if (!reader.ok()) return absl::DataLossError("the note of a rename is damaged");
     return plan;
@@ -55,9 +60,11 @@ class Move {
     ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : Survey());
     if (!resumed_) RETURN_IF_ERROR(attempt_.remember(plan_.Encode()));
     if (!plan_.copied) {
+      if (attempt_.late) RETURN_IF_ERROR(FindCopies());
       const absl::Status status = objects_.InParallel(plan_.items.size(), attempt_.stop,
                                                       std::bind_front(&Move::Copy, this));
-      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status)) Undo();
+      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) && !attempt_.late)
+        Undo();
       RETURN_IF_ERROR(status);
       plan_.copied = true;
       RETURN_IF_ERROR(attempt_.remember(plan_.Encode()));
@@ -65,9 +72,10 @@ class Move {
     RETURN_IF_ERROR(DeleteOriginals());
 
     std::vector<Changed> moved;
-    for (const auto& [original, copy] : plan_.items) {
-      if (!copy.empty())
-        moved.push_back({{{to_ + original.key, copy, original.size}}, original.version});
+    for (const auto& [original, copy, same] : plan_.items) {
+      if (copy.version.empty()) continue;
+      moved.push_back(
+          {{{to_ + original.key, copy.version, copy.size}}, same ? original.version : ""});
     }
     return moved;
   }
@@ -101,19 +109,42 @@ class Move {
     return plan;
   }
 
+  // What is at the target is left as it is. If it is another's, it counts as written after the
+  // rename.
+  absl::Status FindCopies() {
+    for (const Plan::Item& item : plan_.items) AbortParts(item.original, attempt_.stop);
+    if (!IsFolderKey(from_)) return Refuse(ECANCELED, "it was not known to have begun");
+    ASSIGN_OR_RETURN(
+        const std::vector<Entry> found,
+        objects_.List(to_, 10 * kMostObjectsToMove, /*by_folder=*/false, attempt_.stop));
+    std::map<std::string, Object> present;
+    for (const Entry& entry : found) present[entry.object.key] = entry.object;
+    for (auto& [original, copy, same] : plan_.items) {
+      if (IsMarker(original) || !present.contains(original.key)) continue;
+      copy = present[original.key];
+      same = copy.version == original.version;
+    }
+    return absl::OkStatus();
+  }
+
+  void AbortParts(const Object& original, const std::stop_token& stop) {
+    if (objects_.IsCopiedInParts(original.size))
+      objects_.Abort(to_ + original.key, "", stop).IgnoreError();
+  }
+
   absl::Status Copy(std::size_t index, const std::stop_token& stop) {
-    auto& [original, copy] = plan_.items[index];
+    auto& [original, copy, same] = plan_.items[index];
+    if (!copy.version.empty()) return absl::OkStatus();
     const Object whole{from_ + original.key, original.version, original.size};
     const std::string target = to_ + original.key;
     if (IsMarker(original)) {
       ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(whole.key, stop));
       return objects_.PutMarker(target, head ? HeadersToKeep(*head) : Headers(), stop);
     }
-    if (resumed_ && objects_.IsCopiedInParts(original.size))
-      objects_.Abort(target, "", stop).IgnoreError();
+    if (resumed_) AbortParts(original, stop);
     const absl::StatusOr<std::string> version =
         objects_.Copy(whole, target, std::nullopt, {.stop = stop});
-    copy = version.value_or("");
+    copy = {.version = version.value_or(""), .size = original.size};
     // What somebody else has written or deleted meanwhile counts as done after the rename.
     const bool overtaken =
         absl::IsNotFound(version.status()) || absl::IsFailedPrecondition(version.status());
@@ -123,8 +154,8 @@ class Move {
   void Undo() {
     if (!IsFolderKey(from_)) return;
     std::vector<std::string> keys;
-    for (const auto& [original, copy] : plan_.items) {
-      if (!copy.empty() || IsMarker(original)) keys.push_back(to_ + original.key);
+    for (const auto& [original, copy, same] : plan_.items) {
+      if (!copy.version.empty() || IsMarker(original)) keys.push_back(to_ + original.key);
     }
     Delete(keys).IgnoreError();
   }
@@ -135,9 +166,9 @@ class Move {
     std::set<std::pair<std::string, std::string>> present;
     for (const Entry& entry : entries) present.emplace(entry.object.key, entry.object.version);
     std::vector<std::string> keys;
-    for (const auto& [original, copy] : plan_.items) {
+    for (const auto& [original, copy, same] : plan_.items) {
       if (IsMarker(original) ||
-          (!copy.empty() && present.contains({original.key, original.version}))) {
+          (!copy.version.empty() && present.contains({original.key, original.version}))) {
         keys.push_back(from_ + original.key);
       }
     }

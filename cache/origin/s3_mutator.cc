@@ -10,6 +10,7 @@ namespace warmset::origin {
 namespace {
 
 constexpr std::size_t kMostKeyBytes = 1024;
+constexpr char kCopyOf[] = "x-amz-meta-warmset-copy-of";
 
 // Between "a" and "a/" come "a.txt" and its like, of which there are seldom this many.
 constexpr std::size_t kNamesakes = 100;
@@ -28,8 +29,14 @@ class S3Mutator : public Mutator {
 
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     if (!attempt.note.empty()) Abandon(upload.key, attempt).IgnoreError();
+    std::optional<Access> access = upload.access;
+    if (upload.keep_access) {
+      ASSIGN_OR_RETURN(const auto old,
+                       Explain("write", upload.key, objects_.Head(upload.key, attempt.stop)));
+      if (old && AccessIn(old->headers)) access = AccessIn(old->headers);
+    }
     Headers headers;
-    if (upload.access) SetAccessIn(headers, *upload.access, /*folder=*/false);
+    if (access) SetAccessIn(headers, *access, /*folder=*/false);
     if (upload.modified) SetTimeIn(headers, *upload.modified);
     ASSIGN_OR_RETURN(
         std::string version,
@@ -135,7 +142,9 @@ class S3Mutator : public Mutator {
 
   absl::StatusOr<Changed> ReplaceMetadata(const std::string& key, const Revision& revision,
                                           const Attempt& attempt) {
-    if (revision.uid || revision.gid) return Refuse(EPERM, "a bucket has no owners");
+    if (revision.ChangesOwner()) return Refuse(EPERM, "a bucket has no owners");
+    if (!revision.mode && !revision.modified)
+      return Changed{{revision.known}, revision.known.version};
     if (key.empty() && client_.root().empty())
       return Refuse(EPERM, "a bucket's top has no metadata");
     const bool folder = IsFolderKey(key);
@@ -152,11 +161,14 @@ class S3Mutator : public Mutator {
                      objects_.List(key, 1, /*by_folder=*/true, attempt.stop));
     if (listed.empty() || !listed[0].object.key.empty()) return Refuse(ENOENT, "it was deleted");
     const Object original{key, listed[0].object.version, listed[0].object.size};
-    if (attempt.again && objects_.IsCopiedInParts(original.size))
-      objects_.Abort(key, "", attempt.stop).IgnoreError();
+    // A copy may have another ETag, and so says whose bytes it has.
+    const std::string was =
+        headers[kCopyOf] == revision.known.version ? revision.known.version : original.version;
+    headers[kCopyOf] = was;
+    if (!attempt.note.empty()) Abandon(key, attempt).IgnoreError();
     ASSIGN_OR_RETURN(std::string version,
-                     objects_.Copy(original, key, std::move(headers), {.stop = attempt.stop}));
-    return Changed{{{key, std::move(version), original.size}}, original.version};
+                     objects_.Copy(original, key, std::move(headers), attempt));
+    return Changed{{{key, std::move(version), original.size}}, was};
   }
 
   S3Client& client_;

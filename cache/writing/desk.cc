@@ -4,11 +4,12 @@
 
 namespace warmset::writing {
 
-Desk::Desk(volume::Volume& volume, Options options)
+Desk::Desk(volume::Volume& volume, Options options, Finisher finish)
     : volume(volume),
       options(std::move(options)),
       staging(this->options.staging_folder, this->options.keep_free_bytes),
-      intents(staging, volume.index().holds()) {}
+      intents(staging, volume.index().holds()),
+      finish_(std::move(finish)) {}
 
 absl::StatusOr<index::File> Desk::FileOf(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
@@ -41,6 +42,11 @@ absl::StatusOr<Desk::Claim> Desk::Lock(const std::vector<Spot>& spots, const std
     ASSIGN_OR_RETURN(claim.paths, PathsOf(spots));
     claim.guard = locks.Lock(claim.paths, stop);
     if (!claim.guard) return absl::CancelledError("stopped");
+    if (const std::optional<IntentRecord> earlier = intents.RenameAcross(claim.paths)) {
+      claim.guard.reset();
+      RETURN_IF_ERROR(finish_(*earlier, stop));
+      continue;
+    }
     for (std::size_t i = 0; hold && i < spots.size(); ++i) {
       const bool below = !spots[i].name.empty() || !index::IsFolder(spots[i].inode);
       claim.holds.push_back(volume.index().holds().Take(claim.paths[i], below));

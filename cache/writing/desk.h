@@ -52,9 +52,13 @@ class Desk {
     std::vector<index::Holds::Hold> holds;
   };
 
-  Desk(volume::Volume& volume, Options options);
+  // Locks the paths of a postponed intent, and sees to it if it is still there. It fails if that is
+  // postponed again.
+  using Finisher = std::function<absl::Status(const IntentRecord&, const std::stop_token&)>;
 
-  // With `hold`, listings leave those paths alone.
+  Desk(volume::Volume& volume, Options options, Finisher finish);
+
+  // A postponed rename that touches them goes first. With `hold`, listings leave them alone.
   //   NotFound: the index has been lost.
   absl::StatusOr<Claim> Lock(const std::vector<Spot>& spots, const std::stop_token& stop,
                              bool hold = true);
@@ -94,6 +98,7 @@ class Desk {
  private:
   absl::StatusOr<std::vector<std::string>> PathsOf(const std::vector<Spot>& spots);
 
+  const Finisher finish_;
   mutable Mutex mutex_;
   std::map<Inode, std::shared_ptr<Draft>> drafts_ ABSL_GUARDED_BY(mutex_);
 };

@@ -139,6 +139,13 @@ absl::Status Draft::Date(absl::Time modified) {
   return Save(next);
 }
 
+absl::Status Draft::MarkStyled() {
+  const MutexLock lock(mutex_);
+  DraftRecord next = state_;
+  next.styled = true;
+  return Save(next);
+}
+
 void Draft::MarkUnlinked() {
   const MutexLock lock(mutex_);
   DraftRecord next = state_;
@@ -183,7 +190,7 @@ void Draft::EndSending(const State& sent, const absl::Status& outcome) {
   state_.sent_size = sent.size;
   if (state_.changes != sent.changes) return;
   DraftRecord next = state_;
-  next.dirty = false;
+  next.dirty = next.styled = false;
   Save(next).IgnoreError();  // Then it is sent again, which does no harm.
   Rest();
 }

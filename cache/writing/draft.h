@@ -53,6 +53,7 @@ class Draft {
   // Locked. It must be filled, unless `size` is 0.
   absl::Status Truncate(std::uint64_t size);
   absl::Status Date(absl::Time modified);
+  absl::Status MarkStyled();
   void MarkUnlinked();
 
   // As many bytes as there are; nothing if it is not filled, or has been discarded.

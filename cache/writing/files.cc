@@ -232,7 +232,8 @@ absl::Status Files::Send(const Draft& draft, const Draft::State& state,
       .file = std::make_shared<Fd>(std::move(staged)),
       .size = state.size,
       .access = before.node.access,
-      .modified = state.dated ? std::optional(state.modified) : std::nullopt};
+      .modified = state.dated ? std::optional(state.modified) : std::nullopt,
+      .keep_access = !state.styled && before.node.version != kUnborn};
   Intent intent = desk_.intents.Claim(upload.key, "")
                       .value_or(Intent{{.key = upload.key, .caller = state.caller}});
   const absl::StatusOr<origin::Entry> entry =

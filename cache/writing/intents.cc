@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "cache/writing/path_locks.h"
+
 namespace warmset::writing {
 
 origin::Attempt Intents::AttemptAt(Intent& intent, origin::Attempt attempt) const {
@@ -44,6 +46,19 @@ std::optional<Intent> Intents::Claim(const std::string& key, const std::string& 
 std::vector<IntentRecord> Intents::Postponed() const {
   const MutexLock lock(mutex_);
   return {postponed_.begin(), postponed_.end()};
+}
+
+std::optional<IntentRecord> Intents::RenameAcross(const std::vector<std::string>& paths) const {
+  const MutexLock lock(mutex_);
+  for (const IntentRecord& record : postponed_) {
+    if (record.IsRename() && Clash(PathsOf(record), paths)) return record;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> PathsOf(const IntentRecord& record) {
+  if (record.IsRename()) return {PathOfKey(record.key), PathOfKey(record.to)};
+  return {record.key};
 }
 
 }  // namespace warmset::writing

@@ -33,6 +33,7 @@ class Intents {
   // Takes one out of those that are postponed, if it is still there.
   std::optional<Intent> Claim(const std::string& key, const std::string& to);
   std::vector<IntentRecord> Postponed() const;
+  std::optional<IntentRecord> RenameAcross(const std::vector<std::string>& paths) const;
 
  private:
   const Staging& staging_;
@@ -45,5 +46,8 @@ class Intents {
 inline std::string PathOfKey(const std::string& key) {
   return key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0));
 }
+
+// Those that must be locked to see to it.
+std::vector<std::string> PathsOf(const IntentRecord& record);
 
 }  // namespace warmset::writing

@@ -129,16 +129,11 @@ absl::Status Names::Remove(const Spot& spot, const Attempt& attempt) {
 absl::Status Names::Rename(const Spot& from, const Spot& to, bool may_replace,
                            const Attempt& attempt) {
   ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({from, to}, attempt.stop));
-  bool begun = attempt.again;
-  for (const char* end : {"", "/"}) {
-    std::optional<Intent> earlier = desk_.intents.Claim(claim.paths[0] + end, claim.paths[1] + end);
-    begun |= earlier.has_value();
-    if (earlier) RETURN_IF_ERROR(Resume(*std::move(earlier), attempt.stop));
-  }
   ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(from));
   ASSIGN_OR_RETURN(const std::optional<Node> victim, desk_.Find(to));
   if (!node)
-    return victim && begun ? absl::OkStatus() : Refuse(ENOENT, "{} is gone", Quote(claim.paths[0]));
+    return victim && attempt.again ? absl::OkStatus()
+                                   : Refuse(ENOENT, "{} is gone", Quote(claim.paths[0]));
   if (IsWithin(claim.paths[1], claim.paths[0]))
     return Refuse(EINVAL, "{} would lie in itself", Quote(claim.paths[0]));
   if (victim) {
@@ -165,10 +160,11 @@ absl::Status Names::Resume(Intent intent, const std::stop_token& stop) {
     desk_.intents.Finish(intent);
     return absl::OkStatus();
   }
-  const Attempt attempt{.caller = intent.caller, .again = true, .stop = stop};
+  const Attempt attempt{.caller = intent.caller, .again = true, .late = true, .stop = stop};
   absl::Status status = Move(std::move(intent), attempt, /*quiet=*/false);
   if (IsUnfinished(status)) return status;
-  if (!status.ok()) LogWarning("a rename cannot be finished: {}", Message(status));
+  if (!status.ok() && origin::ErrnoOf(status) != ECANCELED)
+    LogWarning("a rename cannot be finished: {}", Message(status));
   return absl::OkStatus();
 }
 
@@ -205,9 +201,11 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
       ASSIGN_OR_RETURN(const std::optional<Node> file,
                        FindBelow(editor, spot.inode,
                                  changed.entry.object.key.substr(to.size() - spot.name.size())));
-      // A draft that is still to be sent will replace whatever is there.
+      // A draft that may yet be sent must keep its name, and will replace whatever is there.
       const std::shared_ptr<Draft> draft = file ? desk_.DraftOf(file->inode) : nullptr;
-      if (!file || index::IsFolder(file->inode) || (draft && draft->Look().dirty)) continue;
+      if (!file || index::IsFolder(file->inode)) continue;
+      const Draft::State state = draft ? draft->Look() : Draft::State();
+      if (file->version != changed.was && (state.dirty || !state.handles.empty())) continue;
       RETURN_IF_ERROR(Adopt(editor, *file, changed));
     }
     return absl::OkStatus();
@@ -231,33 +229,46 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
   return absl::OkStatus();
 }
 
+absl::StatusOr<origin::Changed> Names::ReviseAtOrigin(const index::File& file,
+                                                      origin::Revision revision,
+                                                      const Attempt& attempt) {
+  if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
+  const std::string key = KeyOf(file.node, file.path);
+  revision.known = {key, file.node.version, file.node.size};
+  Intent intent{{.key = key, .caller = attempt.caller}};
+  auto changed = desk_.Persist(attempt, [&](auto& origin, auto& next) {
+    return origin.Revise(key, revision, desk_.intents.AttemptAt(intent, next));
+  });
+  changed.ok() ? desk_.intents.Finish(intent) : files_.CleanUp(std::move(intent), attempt.stop);
+  return changed;
+}
+
 absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt& attempt) {
+  if (!revision.uid && !revision.gid && !revision.mode && !revision.modified)
+    return absl::OkStatus();
   ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{inode}}, attempt.stop));
   ASSIGN_OR_RETURN(const Attributes shown, desk_.Stat(inode));
   revision.shown = {shown.uid, shown.gid, shown.mode & ALLPERMS};
-  if (revision.uid == shown.uid) revision.uid.reset();
-  if (revision.gid == shown.gid) revision.gid.reset();
-  if (revision.mode == revision.shown.mode) revision.mode.reset();
-  const bool owner = revision.uid || revision.gid;
-  if (!owner && !revision.mode && !revision.modified) return absl::OkStatus();
   if (!S_ISDIR(shown.mode) && (revision.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0) {
     return Refuse(EPERM, "no file is made set-user-id or set-group-id");
   }
 
   // A mode and a time can go along with a draft's bytes. An owner is for the origin to judge, now.
+  const bool owner = revision.ChangesOwner();
   if (owner) RETURN_IF_ERROR(files_.SyncLocked(inode, attempt.stop));
   const std::shared_ptr<Draft> draft = desk_.DraftOf(inode);
   const Draft::State state = draft ? draft->Look() : Draft::State();
   ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(inode));
   std::optional<origin::Changed> changed;
   if (!state.unlinked && (owner || !state.dirty)) {
-    if (before.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(before.path));
-    ASSIGN_OR_RETURN(changed, desk_.Persist(attempt, [&](auto& origin, auto& next) {
-      return origin.Revise(KeyOf(before.node, before.path), revision, next);
-    }));
-  } else if (revision.modified && state.dirty) {
-    RETURN_IF_ERROR(draft->Date(*revision.modified));
+    ASSIGN_OR_RETURN(changed, ReviseAtOrigin(before, revision, attempt));
+  } else if (state.dirty) {
+    if (revision.modified) RETURN_IF_ERROR(draft->Date(*revision.modified));
+    if (revision.mode) RETURN_IF_ERROR(draft->MarkStyled());
   }
+  // A draft that is open must keep its name, even if another node has replaced the file.
+  const bool adopt = changed && !index::IsFolder(inode) &&
+                     (state.handles.empty() || changed->was == before.node.version);
 
   RETURN_IF_ERROR(desk_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
@@ -266,12 +277,10 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
     if (revision.mode) after.access = {shown.uid, shown.gid, *revision.mode};
     if (changed && changed->entry.access) after.access = changed->entry.access;
     RETURN_IF_ERROR(editor.Change(*node, after));
-    return changed && !index::IsFolder(inode) && !node->retired ? Adopt(editor, after, *changed)
-                                                                : absl::OkStatus();
+    return adopt && !node->retired ? Adopt(editor, after, *changed) : absl::OkStatus();
   }));
   desk_.volume.lister().Announce();
-  if (const auto after = desk_.FileOf(inode);
-      changed && after.ok() && !after->node.retired && !index::IsFolder(inode)) {
+  if (const auto after = desk_.FileOf(inode); adopt && after.ok() && !after->node.retired) {
     warmer_.Refile(before, *after);
   }
   return absl::OkStatus();

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace warmset::writing {
-namespace {
 
 bool Clash(const std::vector<std::string>& some, const std::vector<std::string>& others) {
   return std::ranges::any_of(some, [&](const std::string& a) {
@@ -11,8 +10,6 @@ bool Clash(const std::vector<std::string>& some, const std::vector<std::string>&
         others, [&](const std::string& b) { return IsWithin(a, b) || IsWithin(b, a); });
   });
 }
-
-}  // namespace
 
 bool IsWithin(const std::string& path, const std::string& folder) {
   return path.starts_with(folder) &&

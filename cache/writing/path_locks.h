@@ -29,4 +29,7 @@ class PathLocks {
 // Whether `path` is `folder`, or lies in it.
 bool IsWithin(const std::string& path, const std::string& folder);
 
+// Whether that holds of any of `some` and any of `others`, one way or the other.
+bool Clash(const std::vector<std::string>& some, const std::vector<std::string>& others);
+
 }  // namespace warmset::writing

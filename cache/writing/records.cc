@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::uint64_t kVersion = 1;
 
-enum Flag : std::uint64_t { kFilled = 1, kDirty = 2, kUnlinked = 4, kDated = 8 };
+enum Flag : std::uint64_t { kFilled = 1, kDirty = 2, kUnlinked = 4, kDated = 8, kStyled = 16 };
 
 absl::Status Damaged() { return absl::DataLossError("it is damaged"); }
 
@@ -51,7 +51,8 @@ absl::StatusOr<ByteReader> Open(std::string_view record, origin::Caller& caller)
 std::string Encode(const DraftRecord& record) {
   std::string body = Begin(record.caller);
   AppendVarint(body, (record.filled ? kFilled : 0) | (record.dirty ? kDirty : 0) |
-                         (record.unlinked ? kUnlinked : 0) | (record.dated ? kDated : 0));
+                         (record.unlinked ? kUnlinked : 0) | (record.dated ? kDated : 0) |
+                         (record.styled ? kStyled : 0));
   AppendString(body, record.boot);
   AppendVarint(body, record.handles.size());
   for (const Handle handle : record.handles) AppendVarint(body, handle);
@@ -74,6 +75,7 @@ absl::StatusOr<DraftRecord> DecodeDraft(std::string_view bytes) {
   record.dirty = (flags & kDirty) != 0;
   record.unlinked = (flags & kUnlinked) != 0;
   record.dated = (flags & kDated) != 0;
+  record.styled = (flags & kStyled) != 0;
   record.boot = reader.String();
   for (auto left = reader.Varint(); left > 0 && reader.ok(); --left)
     record.handles.insert(reader.Varint());

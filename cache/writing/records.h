@@ -24,8 +24,9 @@ struct DraftRecord {
   bool filled = false;       // The staged file is the whole file. Until then there is none.
   bool dirty = false;        // The origin may lack some of it.
   bool unlinked = false;
-  bool dated = false;  // Its time was set by hand after the last write.
-  std::string boot;    // That of the machine, after which what was not synced is worthless.
+  bool dated = false;   // Its time was set by hand after the last write.
+  bool styled = false;  // It has a mode of its own, and not that of the file that it replaces.
+  std::string boot;     // That of the machine, after which what was not synced is worthless.
 };
 
 // A change to the origin that takes several steps, and has begun.

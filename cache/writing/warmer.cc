@@ -126,7 +126,8 @@ void Warmer::Work(const std::stop_token& stop) {
   if (!settled.empty()) desk_.volume.store().Flush();
   for (const auto& [draft, used_at] : settled) {
     const auto claim = desk_.Lock({{draft->inode()}}, stop, /*hold=*/false);
-    if (!stop.stop_requested() && draft->Look().used_at == used_at) desk_.DropDraft(*draft);
+    const bool locked = claim.ok() || absl::IsNotFound(claim.status());  // Or its row is gone.
+    if (locked && draft->Look().used_at == used_at) desk_.DropDraft(*draft);
   }
 }
 

@@ -38,7 +38,8 @@ absl::StatusOr<std::unique_ptr<Writer>> Writer::Open(std::shared_ptr<volume::Vol
 }
 
 Writer::Writer(std::shared_ptr<volume::Volume> volume, Options options)
-    : volume_(std::move(volume)), desk_(*volume_, std::move(options)) {
+    : volume_(std::move(volume)),
+      desk_(*volume_, std::move(options), std::bind_front(&Writer::Finish, this)) {
   Reconfigure(volume_->options().dataset);
 }
 
@@ -116,19 +117,19 @@ void Writer::Upload(const std::shared_ptr<Draft>& draft) {
   });
 }
 
+absl::Status Writer::Finish(const IntentRecord& record, const std::stop_token& stop) {
+  const PathLocks::Guard guard = desk_.locks.Lock(PathsOf(record), stop);
+  if (!guard) return absl::CancelledError("stopped");
+  std::optional<Intent> intent = desk_.intents.Claim(record.key, record.to);
+  if (intent && record.IsRename()) return names_.Resume(*std::move(intent), stop);
+  if (intent) files_.CleanUp(*std::move(intent), stop);
+  return absl::OkStatus();
+}
+
 void Writer::FinishIntents(const std::stop_token& stop) {
   Backoff backoff(absl::Seconds(1), absl::Seconds(10));
   do {
-    for (const IntentRecord& record : desk_.intents.Postponed()) {
-      std::vector<std::string> paths = {PathOfKey(record.key)};
-      if (record.IsRename()) paths.push_back(PathOfKey(record.to));
-      const PathLocks::Guard guard = desk_.locks.Lock(std::move(paths), stop);
-      std::optional<Intent> intent =
-          guard ? desk_.intents.Claim(record.key, record.to) : std::nullopt;
-      if (!intent) continue;
-      record.IsRename() ? names_.Resume(*std::move(intent), stop).IgnoreError()
-                        : files_.CleanUp(*std::move(intent), stop);
-    }
+    for (const IntentRecord& record : desk_.intents.Postponed()) Finish(record, stop).IgnoreError();
   } while (Clock::Real().SleepFor(backoff.Next(), stop));
 }
 

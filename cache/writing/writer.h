@@ -59,6 +59,7 @@ class Writer {
   void Discard(Draft& draft);
   bool IsDue(const Draft& draft) const;
   void Upload(const std::shared_ptr<Draft>& draft);
+  absl::Status Finish(const IntentRecord& record, const std::stop_token& stop);
   void FinishIntents(const std::stop_token& stop);
 
   const std::shared_ptr<volume::Volume> volume_;
