@@ -151,6 +151,8 @@ def test_a_users_mount_is_private_unless_others_are_allowed(host, bucket, keys):
     host.run("mount", "/mnt/data", user=NOBODY)
     assert read(host, user=NOBODY) == "data"
     assert "Permission denied" in read(host, user=STRANGER)
+    host.run("sh", "-c", "echo mine >/mnt/data/new", user=NOBODY)
+    assert bucket.listing()["p/new"][0] == 5
     host.run("fusermount3", "-u", "/mnt/data", user=NOBODY)
     wait_for("its processes to end", lambda: not host.processes())
 
