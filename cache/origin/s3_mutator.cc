@@ -162,8 +162,8 @@ class S3Mutator : public Mutator {
     if (listed.empty() || !listed[0].object.key.empty()) return Refuse(ENOENT, "it was deleted");
     const Object original{key, listed[0].object.version, listed[0].object.size};
     // A copy may have another ETag, and so says whose bytes it has.
-    const std::string was =
-        headers[kCopyOf] == revision.known.version ? revision.known.version : original.version;
+    const bool known = !headers[kCopyOf].empty() && headers[kCopyOf] == revision.known.version;
+    const std::string was = known ? revision.known.version : original.version;
     headers[kCopyOf] = was;
     if (!attempt.note.empty()) Abandon(key, attempt).IgnoreError();
     ASSIGN_OR_RETURN(std::string version,

@@ -84,7 +84,8 @@ if __name__ == "__main__":
         os.chdir(rehearsal)
         save()
         load()
-        os.chdir(sys.argv[2])
+    os.chroot(Path(sys.argv[2]).parent)  # It may be in a pod, where it has no path of ours.
+    os.chdir(f"/{Path(sys.argv[2]).name}")
     os.setgroups([])
     os.setgid(int(sys.argv[3]))
     os.setuid(int(sys.argv[3]))
