@@ -231,7 +231,8 @@ def test_systemd_finds_no_fault_in_the_unit(host):
 def test_the_unit_is_ready_once_mounted_and_starts_again_after_a_kill(host, bucket, keys, notify):
     settings = {"WARMSET_SOURCE": bucket.url("p"), "WARMSET_DIR": "/mnt/new folder"}
     settings["WARMSET_FLAGS"] = "--cache-size 1Gi --set 'refresh=0 3 * * *'"
-    host.write("/etc/warmset/data.env", as_lines(settings | keys), mode=0o600)
+    settings["WARMSET_ENV_FILE"] = "/etc/warmset/keys"
+    host.write("/etc/warmset/data.env", as_lines(settings))
     for ending, code in [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 0)]:
         service = start_unit(host, "data")
         main = await_ready(notify)

@@ -37,7 +37,7 @@ std::optional<Access> AccessIn(const Headers& headers) {
   const auto uid = NumberIn(headers, kUid);
   const auto gid = NumberIn(headers, kGid);
   // rclone writes the mode in octal, and so fails this.
-  if (!mode || !uid || !gid || *mode > 0xffff || !(S_ISREG(*mode) || S_ISDIR(*mode))) {
+  if (!mode || !uid || !gid || *mode > 0xffff || (!S_ISREG(*mode) && !S_ISDIR(*mode))) {
     return std::nullopt;
   }
   return Access{*uid, *gid, *mode & ALLPERMS};

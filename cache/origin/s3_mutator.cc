@@ -115,7 +115,7 @@ class S3Mutator : public Mutator {
 
   // One request if there is nothing, as before each new file.
   absl::StatusOr<Entry> Find(const std::string& name, const std::stop_token& stop) {
-    const absl::Status missing = absl::NotFoundError("there is no such name");
+    absl::Status missing = absl::NotFoundError("there is no such name");
     if (client_.root().size() + name.size() > kMostKeyBytes || !CheckUtf8(name).ok())
       return missing;
     ASSIGN_OR_RETURN(std::vector<Entry> entries,

@@ -44,7 +44,7 @@ absl::StatusOr<bool> Browser::IsUnknown(Inode folder) {
 }
 
 absl::StatusOr<bool> Browser::AwaitListed(Inode folder, const std::stop_token& stop) {
-  const absl::Status listed = Await<bool>(stop, [&](auto give) {
+  const absl::Status listed = Await<bool>(stop, [&](const auto& give) {
                                 desk_.volume.WhenListed(folder, [give](const absl::Status& status) {
                                   give(status.ok() ? absl::StatusOr<bool>(true) : status);
                                 });

@@ -81,7 +81,7 @@ absl::StatusOr<origin::Mutator*> Desk::Mutator() {
 }
 
 void Desk::Check(const Spot& spot, const std::stop_token& stop) {
-  Await<bool>(stop, [&](auto give) {
+  Await<bool>(stop, [&](const auto& give) {
     volume.checker().Check(spot.inode, spot.name, [give] { give(true); });
   }).IgnoreError();
 }

@@ -19,7 +19,7 @@ constexpr std::uint64_t kRoomAtOnceBytes = 64 * kMiB;
 
 absl::StatusOr<std::string> ReadWaiting(volume::Volume& volume, Inode file, std::uint64_t offset,
                                         std::size_t size, const std::stop_token& stop) {
-  return Await<std::string>(stop, [&](auto give) {
+  return Await<std::string>(stop, [&](const auto& give) {
     volume.Read(file, offset, size, [give](const absl::StatusOr<volume::Volume::Pieces>& pieces) {
       if (!pieces.ok()) return give(pieces.status());
       std::string bytes;
@@ -61,7 +61,7 @@ absl::StatusOr<Attributes> Files::Create(const Spot& spot, std::uint32_t mode, b
                                           : absl::OkStatus();
     }));
   }
-  if (const absl::Status opened = OpenLocked({*node, path}, /*truncate=*/true, handle, attempt);
+  if (absl::Status opened = OpenLocked({*node, path}, /*truncate=*/true, handle, attempt);
       !opened.ok()) {
     desk_.Edit([&](index::Editor& editor) { return editor.Retire(*node); }).IgnoreError();
     return opened;

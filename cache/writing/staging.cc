@@ -86,9 +86,9 @@ absl::Status Staging::Save(Kind kind, std::uint64_t number, std::string_view rec
     return rename(next.c_str(), path.c_str()) == 0 ? absl::OkStatus()
                                                    : ErrnoError("replace {}", path);
   };
-  absl::Status status = save();
-  if (absl::IsNotFound(status) && (status = MakeFolders(folder_)).ok()) status = save();
-  return Explain(status);
+  if (const absl::Status status = save(); !absl::IsNotFound(status)) return Explain(status);
+  RETURN_IF_ERROR(Explain(MakeFolders(folder_)));
+  return Explain(save());
 }
 
 void Staging::Remove(Kind kind, std::uint64_t number) const {

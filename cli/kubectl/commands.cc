@@ -276,7 +276,12 @@ absl::StatusOr<Exit> Doctor(const Client& client, const Request& request) {
   RETURN_IF_ERROR(
       Print(request.output.empty() ? Report(scene, findings) : ReportAsJson(scene, findings)));
   const bool ill = !findings.empty() && findings.front().severity == Finding::Severity::kProblem;
-  return ill ? Exit::kFellShort : Exit::kDone;
+  if (ill) return Exit::kFellShort;
+  for (const auto& [what, why] : scene.unseen) {
+    if (why != Scene::kForbidden)
+      return Error(Code::kUnavailable, "cannot check {}: {}", what, why);
+  }
+  return Exit::kDone;
 }
 
 }  // namespace warmset::kubectl

@@ -112,6 +112,13 @@ TEST_CASE("The doctor knows a claim's ailments") {
        "WrongSecret pvc/data", "names no Secret"},
       {"no bucket", [](Clinic& c) { c.Says("Failed", "cannot list x: there is no bucket \"x\""); },
        "MissingSource pvc/data", "make a new one"},
+      {"no folder", [](Clinic& c) { c.Says("Failed", "there is nothing at \"/mnt/x\""); },
+       "MissingSource pvc/data"},
+      {"no share",
+       [](Clinic& c) {
+         c.Says("Failed", "there is nothing at \"/mnt\"; is the share mounted on this node?");
+       },
+       "OriginFault pvc/data", "Mount the share"},
       {"globs", [](Clinic& c) { c.Says("Failed", "no file matches \"x\""); }, "NoMatch pvc/data"},
       {"an outage", [](Clinic& c) { c.claim().detail.volume_faults["a"] = "cannot read 9 bytes"; },
        "OriginFault pvc/data", "On a: cannot read"},

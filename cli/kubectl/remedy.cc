@@ -47,7 +47,10 @@ Finding Interpret(const Claim& claim, std::string_view words, std::string_view o
     return finding("ControllerDown",
                    LookAt("controller") + " If it runs, let the nodes reach its port 9443.");
   }
-  if (says({"there is no bucket", "there is nothing there"})) {
+  if (says({"is the share mounted"})) {
+    return finding("OriginFault", "Mount the share on that node. warmset keeps trying.");
+  }
+  if (says({"there is no bucket", "there is nothing there", "there is nothing at"})) {
     return finding("MissingSource",
                    "If the source is misspelt, delete the claim and make a new one, since a source "
                    "cannot be changed. Otherwise put the data there.");

@@ -27,7 +27,7 @@ std::future<void> List(const Client& client, const std::string& what, Client::Ar
       into = *std::move(objects);
     } else {
       const bool forbidden = absl::IsPermissionDenied(objects.status());
-      unseen[what] = forbidden ? "you may not list them" : Message(objects.status());
+      unseen[what] = forbidden ? Scene::kForbidden : Message(objects.status());
     }
   });
 }

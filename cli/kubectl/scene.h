@@ -28,6 +28,7 @@ struct Scene {
   std::optional<std::vector<StorageClass>> classes;
   std::optional<std::vector<Lease>> leases;  // The controller's.
 
+  static constexpr char kForbidden[] = "you may not list them";
   TextMap unseen;  // Why, by the name of what could not be read.
 };
 

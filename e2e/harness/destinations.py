@@ -65,7 +65,7 @@ class InHdfs:
         self._root = f"out-{secrets.token_hex(3)}"
         self._namenode = hdfs.namenodes[0]
         self.url = hdfs.url(self._root)
-        self.origin = hdfs.origin() | {"writable": True}
+        self.origin: dict[str, Any] = hdfs.origin() | {"writable": True}
         hdfs.seed({"placeholder": 0}, f"{self._root}/")
         hdfs.delete(f"{self._root}/placeholder")
         hdfs.command("reserve", f"/{self._root}", self.origin["user"])
