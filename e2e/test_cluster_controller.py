@@ -98,7 +98,7 @@ def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant,
 def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
     tenant, minio, bucket, cluster_proxy
 ):
-    bucket.seed({f"probe/{n}": 1 for n in range(500)})
+    bucket.put("probe", b"asked about at every open")
     bucket.put("waited", b"for")
     bucket.put("z--z", b"x")
 
@@ -107,7 +107,8 @@ def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
         return reply.with_body(reply.read().replace(b">z--z<", b">z//z<"))
 
     cluster_proxy.hook = list_an_impossible_key
-    tenant.apply(claim("data", bucket.url()), pod("job", "data", node=3))
+    data = claim("data", bucket.url(), **{"always-fresh": "probe"})
+    tenant.apply(data, pod("job", "data", node=3))
     tenant.wait_for_pod("job")
     tenant.wait_for_event("data", "KeysSkipped", "on node3", "z//z")
 
@@ -122,10 +123,9 @@ def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
     tenant.wait_for_event("data", "VolumeRecovered", "on node3")
 
     tenant.secret("keys", minio.keys | {"AWS_ACCESS_KEY_ID": "rotated"})
-    cold = (f"/data/probe/{n}" for n in range(500))
 
     def signs_with_the_new_key():
-        tenant.kubectl("exec", "job", "--", "timeout", "1", "cat", next(cold), check=False)
+        tenant.kubectl("exec", "job", "--", "timeout", "1", "cat", "/data/probe", check=False)
         return any("=rotated/" in r.headers["authorization"] for r in cluster_proxy.requests)
 
     wait_for("the new key to reach the node", signs_with_the_new_key)
