@@ -101,8 +101,11 @@ class Bucket {
         .IgnoreError();
   }
 
-  // In the form of a multipart upload's, so that no client spends time on an MD5.
-  static std::string TagOf(off_t size) { return fmt::format("\"{:032x}-1\"", size); }
+  // As uploaders leave them: only a large object's is a multipart upload's. rclone follows that
+  // form with a HEAD, to look for an MD5.
+  static std::string TagOf(off_t size) {
+    return fmt::format("\"{:032x}{}\"", size, size > (8 << 20) ? "-1" : "");
+  }
 
   void SendFile(int socket, const Request& request, const std::string& key, off_t size) const {
     off_t at = 0;

@@ -47,9 +47,11 @@ TEST_CASE("Streams in one file are followed apart, and share the window") {
 TEST_CASE("Random reads fetch nothing ahead") {
   ReadAhead ahead(64 * kBlock);
   std::mt19937_64 random(1);
+  const std::uint64_t size = GENERATE(4 << 10, 512 << 10);
   std::size_t runs = 0;
   for (int read = 0; read < 5000; ++read) {
-    runs += ahead.Observe(1, 1000 * kBlock, random() % 256'000 * 4096, 4096).size();
+    // No read ends at a place where one may begin.
+    runs += ahead.Observe(1, 1000 * kBlock, random() % 85'000 * 3 * 4096, size).size();
   }
   CHECK(runs == 0);
 }
@@ -63,28 +65,39 @@ TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves re
   CHECK(running.size() == 48);
   CHECK(pace.Allows(Urgency::kReader, true));
 
-  for (const Pace::Ticket ticket : running) pace.Finish(ticket, /*throttled=*/true);
+  for (const Pace::Ticket ticket : running) pace.Finish(ticket, Pace::Answer::kSlowDown);
   CHECK(pace.limit() == 32);
-  for (int round = 0; round < 10; ++round) pace.Finish(pace.Start(Urgency::kReader), true);
+  for (int round = 0; round < 10; ++round)
+    pace.Finish(pace.Start(Urgency::kReader), Pace::Answer::kSlowDown);
   CHECK(pace.limit() == 2);
-  for (int round = 0; round < 3000; ++round) pace.Finish(pace.Start(Urgency::kReader), false);
+  for (int round = 0; round < 3000; ++round)
+    pace.Finish(pace.Start(Urgency::kReader), Pace::Answer::kGood);
   CHECK(pace.limit() == 77);
 }
 
 TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as far") {
   Pace pace;
-  for (int round = 0; round < 60; ++round) pace.Finish(pace.Start(Urgency::kReader), false);
+  for (int round = 0; round < 60; ++round)
+    pace.Finish(pace.Start(Urgency::kReader), Pace::Answer::kGood);
   CHECK(pace.limit() == Pace::kFirst);
   std::deque<Pace::Ticket> running;
   for (int request = 0; request < Pace::kMost; ++request) {
     while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
-    pace.Finish(running.front(), false);
+    pace.Finish(running.front(), Pace::Answer::kGood);
     running.pop_front();
   }
   CHECK(pace.limit() == Pace::kMost);
   for (; !pace.Allows(Urgency::kPrewarm, true); running.pop_front())
-    pace.Finish(running.front(), false);
+    pace.Finish(running.front(), Pace::Answer::kGood);
   CHECK(running.size() == 15);
+}
+
+TEST_CASE("A failing origin is not asked any faster") {
+  Pace pace;
+  std::vector<Pace::Ticket> running;
+  while (pace.Allows(Urgency::kReader, true)) running.push_back(pace.Start(Urgency::kReader));
+  for (const Pace::Ticket ticket : running) pace.Finish(ticket, Pace::Answer::kFailure);
+  CHECK(pace.limit() == Pace::kFirst);
 }
 
 TEST_CASE("Pages are read by the chunk once they follow one another, and never at random") {

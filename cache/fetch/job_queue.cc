@@ -16,6 +16,14 @@ constexpr absl::Duration kYieldFor = absl::Seconds(1);
 constexpr absl::Duration kFaultAfter = absl::Seconds(5);
 constexpr absl::Duration kFaultFor = absl::Minutes(5);
 
+Pace::Answer AnswerOf(const absl::Status& status) {
+  // These two are the origin's true answers about one object, not faults of its own.
+  if (status.ok() || absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) {
+    return Pace::Answer::kGood;
+  }
+  return absl::IsResourceExhausted(status) ? Pace::Answer::kSlowDown : Pace::Answer::kFailure;
+}
+
 }  // namespace
 
 JobQueue::~JobQueue() {
@@ -95,9 +103,9 @@ std::optional<JobQueue::Turn> JobQueue::Take(const std::stop_token& stop) {
 
 std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Status& status) {
   const MutexLock lock(mutex_);
-  pace_.Finish(turn.ticket, absl::IsResourceExhausted(status));
-  // These two are the origin's true answers about one object, not faults of its own.
-  if (status.ok() || absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) {
+  const Pace::Answer answer = AnswerOf(status);
+  pace_.Finish(turn.ticket, answer);
+  if (answer == Pace::Answer::kGood) {
     failing_since_.reset();
     return std::nullopt;
   }

@@ -16,6 +16,8 @@ class Pace {
   static constexpr int kFirst = 64;
   static constexpr int kMost = 256;
 
+  enum class Answer { kGood, kFailure, kSlowDown };
+
   // What Start hands out and Finish takes back.
   struct Ticket {
     Urgency urgency;
@@ -36,13 +38,14 @@ class Pace {
     return {urgency, cuts_};
   }
 
-  void Finish(Ticket ticket, bool throttled) {
+  void Finish(Ticket ticket, Answer answer) {
     const bool starting = cuts_ == 0 && 2 * running_ >= limit();
     --running_;
     if (ticket.urgency != Urgency::kReader) --background_;
-    if (!throttled) {
+    if (answer == Answer::kGood) {
       limit_ = std::min<double>(limit_ + (starting ? 1 : 1 / limit_), kMost);
-    } else if (ticket.cuts == cuts_) {  // An older request says nothing of the present pace.
+    } else if (answer == Answer::kSlowDown && ticket.cuts == cuts_) {
+      // An older request says nothing of the present pace.
       limit_ = std::max(limit_ / 2, 2.0);
       ++cuts_;
     }

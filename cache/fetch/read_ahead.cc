@@ -20,14 +20,18 @@ constexpr std::uint64_t kReadsUntilIdle = 256;
 
 }  // namespace
 
+bool ReadAhead::Stream::IsSequential() const {
+  return continued && bytes_read >= kLeastStreamBytes;
+}
+
 std::vector<BlockRange> ReadAhead::Observe(std::uint64_t file, std::uint64_t file_bytes,
                                            std::uint64_t offset, std::uint64_t size) {
   Stream& stream = Follow(file, offset, size);
-  const bool continued = stream.bytes_read > 0;
+  stream.continued |= stream.bytes_read > 0 && offset == stream.position;
   stream.position = std::max(stream.position, offset + size);
   stream.bytes_read += size;
   stream.last_read = ++reads_;
-  if (!continued || stream.bytes_read < kLeastStreamBytes) return {};
+  if (!stream.IsSequential()) return {};
 
   const std::uint64_t window = WindowOf(stream);
   const std::uint32_t run = std::max(BlocksIn(window) / kRunsPerWindow, 1U);
@@ -57,7 +61,7 @@ ReadAhead::Stream& ReadAhead::Follow(std::uint64_t file, std::uint64_t offset, s
 // The streams share the largest window, since all that they fetch may have to wait in memory.
 std::uint64_t ReadAhead::WindowOf(const Stream& stream) const {
   const std::uint64_t active = std::ranges::count_if(streams_, [&](const Stream& other) {
-    return other.bytes_read >= kLeastStreamBytes && other.last_read + kReadsUntilIdle > reads_;
+    return other.IsSequential() && other.last_read + kReadsUntilIdle > reads_;
   });
   return std::min(stream.bytes_read * kWindowPerByteRead,
                   std::max<std::uint64_t>(most_window_ / active, store::kBlockBytes));

@@ -28,6 +28,9 @@ class ReadAhead {
     std::uint64_t bytes_read = 0;
     std::uint32_t fetched_end = 0;  // Blocks before this have been asked for.
     std::uint64_t last_read = 0;    // By `reads_`.
+    bool continued = false;         // Some read began just where another had ended.
+
+    bool IsSequential() const;
   };
 
   Stream& Follow(std::uint64_t file, std::uint64_t offset, std::uint64_t size);

@@ -157,6 +157,16 @@ std::uint64_t Store::LossRevision() const {
 
 std::uint64_t Store::OwnersRevision() const { return ledger_->revision(); }
 
+Store::Room Store::RoomOf(const std::string& owner) const {
+  const Ledger::Account account = ledger_->Get(owner);
+  std::uint64_t most = 0;
+  for (const auto& disk : disks_) {
+    if (!Suits(disk->options(), account.owner.tier)) continue;
+    most += std::min(disk->Report().capacity_bytes, account.owner.budget_bytes - most);
+  }
+  return {.most_bytes = most, .left_bytes = most - std::min(account.held_bytes, most)};
+}
+
 std::vector<DiskReport> Store::Report() const {
   std::vector<DiskReport> reports;
   reports.reserve(disks_.size());

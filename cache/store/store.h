@@ -103,6 +103,12 @@ class Store {
   // set every owner before the first Write; keep_free_bytes alone takes from none for 12 seconds.
   void SetOwner(const Owner& owner);
 
+  struct Room {
+    std::uint64_t most_bytes = 0;  // Its budget, or all of the disks that it may use, if less.
+    std::uint64_t left_bytes = 0;  // Of that. Other owners may have to give way for it.
+  };
+  Room RoomOf(const std::string& owner) const;
+
   // Evicts all that is charged to `owner`, and returns when it is gone. A disk that is set aside
   // is not waited for, and evicts when it is back.
   void Evict(const std::string& owner);

@@ -17,6 +17,10 @@ constexpr std::uint64_t kLeastCost = 64 * kKiB;
 constexpr std::uint64_t kCostOfALook = kLeastCost / 16;
 constexpr std::uint64_t kMostCredit = 256 * kMiB;
 
+// What may be fetched, in a volume's life, before it is known that the folder fits.
+constexpr std::uint64_t kAllowancesInRoom = 16;
+constexpr std::uint64_t kMostAllowance = kGiB;
+
 // Enough to keep every connection busy, and few enough not to stand before a stream's read-ahead.
 constexpr std::uint64_t kMostOpenBlocks = 1024;
 
@@ -27,6 +31,9 @@ constexpr absl::Duration kRestAfterFailure = absl::Minutes(1);
 constexpr std::size_t kStrays = 2;
 
 std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kLeastCost); }
+
+// On a disk, at most.
+std::uint64_t RoomFor(std::uint64_t size) { return size + store::kPageBytes; }
 
 std::string CommonFolder(std::string_view one, std::string_view other) {
   const std::string_view common =
@@ -80,6 +87,9 @@ void RunAhead::Run(const std::stop_token& stop) {
 // From the latest miss to the scope's end, and then from its start.
 absl::Status RunAhead::Roam(const std::function<absl::Status(const fetch::Source&)>& fetch,
                             const std::stop_token& stop) {
+  const std::uint64_t allowance = std::min(
+      volume_.store().RoomOf(volume_.options().id).most_bytes / kAllowancesInRoom, kMostAllowance);
+  std::optional<std::string> fitting;
   for (bool from_start = false;;) {
     std::string scope;
     std::string after;
@@ -95,14 +105,37 @@ absl::Status RunAhead::Roam(const std::function<absl::Status(const fetch::Source
       const fetch::Source source = volume_.SourceOf(file);
       const bool missing = !MissingIn(volume_.store(), source, source.AllBlocks()).empty();
       RETURN_IF_ERROR(Spend(missing ? CostOf(file.node.size) : kCostOfALook, scope, stop));
-      return missing ? fetch(source) : absl::OkStatus();
+      if (!missing) return absl::OkStatus();
+      const std::uint64_t room = RoomFor(file.node.size);
+      if (ventured_bytes_ + room <= allowance) {
+        ventured_bytes_ += room;
+      } else if (fitting != scope) {
+        RETURN_IF_ERROR(CheckFits(scope, stop));
+        fitting = scope;
+      }
+      return fetch(source);
     });
     from_start = walk.ok();
     if (absl::IsAborted(walk) || (walk.ok() && !after.empty())) continue;
     const MutexLock lock(mutex_);
-    exhausted_ = walk.ok() && state.listed && scope_ == scope;
-    return walk;
+    const bool too_large = absl::IsOutOfRange(walk);
+    exhausted_ = (too_large || (walk.ok() && state.listed)) && scope_ == scope;
+    return too_large ? absl::OkStatus() : walk;
   }
+}
+
+absl::Status RunAhead::CheckFits(const std::string& scope, const std::stop_token& stop) {
+  std::uint64_t left = volume_.store().RoomOf(volume_.options().id).left_bytes;
+  return volume_.index().WalkBelow(scope, "", [&](const index::File& file) {
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
+    const fetch::Source source = volume_.SourceOf(file);
+    for (const fetch::BlockRange run : MissingIn(volume_.store(), source, source.AllBlocks())) {
+      const std::uint64_t room = RoomFor(source.BytesIn(run));
+      if (room > left) return absl::OutOfRangeError("the folder does not fit");
+      left -= room;
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::Status RunAhead::Spend(std::uint64_t cost, const std::string& scope,

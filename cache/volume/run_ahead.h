@@ -20,7 +20,10 @@ class Volume;
 // Many misses on small files are taken for an epoch over the folder that holds them. Its other
 // small files are fetched in order from the latest miss on, which serves a reader in that order and
 // a shuffled one alike. Each miss pays for a fixed number of them, so a job that stops, or only
-// glanced, leaves little fetched in vain. A full cache ends it.
+// glanced, leaves little fetched in vain.
+//
+// A dataset in use never evicts itself, so a wrong guess keeps its room for good. Past a small
+// allowance, it therefore goes on only if the whole folder fits. A full cache ends it too.
 class RunAhead {
  public:
   static constexpr std::size_t kMissesOfAnEpoch = 32;
@@ -35,11 +38,14 @@ class RunAhead {
   void Run(const std::stop_token& stop);
   absl::Status Roam(const std::function<absl::Status(const fetch::Source&)>& fetch,
                     const std::stop_token& stop);
+  // OutOfRange if what is missing below `scope` is more than the volume has room for.
+  absl::Status CheckFits(const std::string& scope, const std::stop_token& stop);
   // Waits for the credit. Aborted if the scope is no longer `scope`; Cancelled if the epoch is
   // over.
   absl::Status Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
 
   Volume& volume_;
+  std::uint64_t ventured_bytes_ = 0;  // Of the allowance. Only the running thread uses it.
 
   Mutex mutex_;
   CondVar missed_;
@@ -49,7 +55,7 @@ class RunAhead {
       ABSL_GUARDED_BY(mutex_);  // "train/". In an epoch it only widens.
   std::uint64_t credit_ ABSL_GUARDED_BY(mutex_) = 0;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
-  bool exhausted_ ABSL_GUARDED_BY(mutex_) = false;  // All of the scope has been asked for.
+  bool exhausted_ ABSL_GUARDED_BY(mutex_) = false;  // The scope is done, or too large.
   absl::Time rest_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 
   ThreadGroup threads_;

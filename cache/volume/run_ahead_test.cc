@@ -72,13 +72,23 @@ TEST_CASE_METHOD(Epochs, "Running ahead goes only as far as misses have paid for
   CHECK(Stop() <= kPaid);
 }
 
-TEST_CASE_METHOD(Epochs, "A full cache ends the running ahead") {
-  OpenStore(/*capacity_bytes=*/4 << 20);
+TEST_CASE_METHOD(Epochs, "A folder that fits is fetched past the allowance") {
+  OpenStore(/*capacity_bytes=*/64 << 20);
+  Open(300, 64 << 10);
+  Miss(kEpoch);
+  CHECK(Eventually([&] { return Cached("train/") == 300; }));
+}
+
+TEST_CASE_METHOD(Epochs, "Guesses leave a claim's room to the part of a folder that a job reads") {
+  OpenStore();
+  store->SetOwner({.name = "volume", .in_use = true, .budget_bytes = 16 << 20});
   Open(1000, 64 << 10);
   Miss(500);
-  CHECK(Eventually([&] { return Cached("train/") > 30; }));
-  Clock::Real().SleepFor(absl::Milliseconds(300), {});
-  CHECK(Stop() < 300);
+  CHECK(Eventually([&] { return Cached("train/") == 15; }));  // A sixteenth of the budget.
+  Miss(500);
+  const Globs part = Ok(Globs::Parse(std::array<std::string, 1>{"train/0/0[0-7]*"}));
+  CHECK(Prewarm(*volume, part, [](const Census&) {}, {}).ok());
+  CHECK(Stop() <= 15 + 200);
 }
 
 }  // namespace

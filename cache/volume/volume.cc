@@ -232,7 +232,7 @@ void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t o
   for (const fetch::BlockRange run : runs) {
     for (const fetch::BlockRange missing : fetch::MissingIn(store_, source, run)) {
       absl::StatusOr<fetch::Source> whole = Resolve(file);
-      if (!whole.ok()) return;
+      if (!whole.ok() || whole->id != source.id) return;  // A writer may have replaced it.
       fetcher_.Prefetch(std::make_shared<fetch::Source>(*std::move(whole)), missing,
                         fetch::Urgency::kReadAhead);
     }
