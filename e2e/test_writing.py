@@ -1,5 +1,6 @@
 """What a writable mount does alike on every kind of origin."""
 
+import contextlib
 import errno
 import mmap
 import os
@@ -63,9 +64,9 @@ def test_random_changes_and_crashes_match_a_local_folder(
             model.compare(local, data.path, seed, steps)
             seed += 100
     assert tree_of(data.path) == tree_of(local)
-    wait_for(
-        "the origin to have that, and no more", lambda: destination.tree() == tree_of(local), 30
-    )
+    with contextlib.suppress(TimeoutError):  # The assertion says what differs.
+        wait_for("leftovers to be cleared", lambda: destination.tree() == tree_of(local), 30)
+    assert destination.tree() == tree_of(local)
     assert tree_of(node().path) == tree_of(local)
 
 

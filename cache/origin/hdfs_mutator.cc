@@ -54,7 +54,7 @@ class HdfsMutator : public Mutator {
   }
 
   absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
-    return Remove(FolderOf(key) + attempt.note, attempt);
+    return RemoveScratch(key, attempt.note, attempt.stop);
   }
 
   absl::StatusOr<Entry> MakeFolder(const std::string& key, const Access& access,
@@ -151,7 +151,18 @@ class HdfsMutator : public Mutator {
                   attempt);
   }
 
-  // A file is there before its bytes are, so it is made under another name.
+  absl::Status RemoveScratch(const std::string& key, const std::string& name,
+                             const std::stop_token& stop) {
+    if (!IsScratchName(name)) return Error(Code::kInternal, "{} is not ours", Quote(name));
+    const std::string folder = FolderOf(key) + name;
+    return Cannot(
+        "remove", Describe(folder),
+        client_.Tell("DELETE", PathOf(folder), "op=DELETE&recursive=true", stop).status());
+  }
+
+  // A file is there before its bytes are, so it is made under another name. A DataNode may get to
+  // the request of a server that died after its successor has cleaned up. So the file is made in a
+  // folder of its own, without which that request fails.
   absl::StatusOr<Entry> WriteAndRename(const Upload& upload, const Attempt& attempt) {
     std::string permission = upload.access ? "&" + Permission(upload.access->mode) : "";
     if (upload.keep_access) {
@@ -159,10 +170,11 @@ class HdfsMutator : public Mutator {
       if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(old.status());
       if (old.ok()) permission = "&" + Permission(old->mode);
     }
-    const std::string query = "op=CREATE&overwrite=false" + permission;
+    const std::string query = "op=CREATE&overwrite=false&createparent=false" + permission;
     const std::string name = NewScratchName();
-    const std::string scratch = FolderOf(upload.key) + name;
+    const std::string scratch = FolderOf(upload.key) + name + "/file";
     RETURN_IF_ERROR(attempt.remember(name));
+    RETURN_IF_ERROR(Change("make", FolderOf(scratch), "op=MKDIRS", attempt));
     RETURN_IF_ERROR(client_.Create(
         PathOf(scratch), query, upload.size,
         [&](std::uint64_t at, std::span<char> piece) { return ReadStaged(upload, at, piece); },
@@ -174,6 +186,7 @@ class HdfsMutator : public Mutator {
       return Error(Code::kUnavailable, "only {} bytes arrived", written.entry.object.size);
     }
     RETURN_IF_ERROR(Replace(scratch, upload.key, attempt));
+    RETURN_IF_ERROR(RemoveScratch(upload.key, name, attempt.stop));
     written.entry.object.key = upload.key;
     return std::move(written.entry);
   }

@@ -5,12 +5,20 @@
 
 #include "base/mutex.h"
 #include "base/threads.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::origin {
 namespace {
 
 // A NameNode serves the whole company, by default with ten threads.
 constexpr int kMostRequests = 8;
+
+bool IsScratchFolder(const Entry& entry) {
+  std::string_view key = entry.object.key;
+  if (!key.ends_with('/')) return false;
+  key.remove_suffix(1);
+  return IsScratchName(key.substr(key.rfind('/') + 1));
+}
 
 // Fetches batches, each on a thread of its own: that costs little beside a request.
 class Fetches {
@@ -77,6 +85,7 @@ absl::Status WalkFolders(const ListOptions& options, const BatchSource& source,
     auto [folder, batch] = fetches.TakeNext();
     if (options.stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
     RETURN_IF_ERROR(batch.status());
+    std::erase_if(batch->entries, IsScratchFolder);
     for (const Entry& entry : batch->entries) {
       if (!options.folder && entry.object.key.ends_with('/')) fetches.Add({entry.object.key});
     }
