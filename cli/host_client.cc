@@ -35,11 +35,16 @@ absl::StatusOr<Server> FindServer(const std::string& folder, bool exact_report) 
                .server_user = mount->owner}};
   node::ControlRequest request;
   request.mutable_report()->set_exact(exact_report);
-  const absl::StatusOr<node::ControlReply> reply = fuse::CallServer(server.call, request);
-  if (!reply.ok()) return Annotate(reply.status(), "{}", folder);
-  server.report = reply->report();
-  if (server.report.volumes().empty()) return Error(Code::kUnavailable, "{} is starting", folder);
-  return server;
+  // A new server answers a moment before it has taken the mount over.
+  const absl::Time deadline = Clock::Real().Now() + absl::Seconds(10);
+  while (Clock::Real().Now() < deadline) {
+    const absl::StatusOr<node::ControlReply> reply = fuse::CallServer(server.call, request);
+    if (!reply.ok()) return Annotate(reply.status(), "{}", folder);
+    server.report = reply->report();
+    if (!server.report.volumes().empty()) return server;
+    Clock::Real().SleepFor(absl::Milliseconds(20), {});
+  }
+  return Error(Code::kUnavailable, "{} is starting", folder);
 }
 
 }  // namespace

@@ -80,9 +80,8 @@ TEST_CASE_METHOD(Epochs, "A folder that fits is fetched past the allowance") {
 }
 
 TEST_CASE_METHOD(Epochs, "Guesses leave a claim's room to the part of a folder that a job reads") {
-  OpenStore();
-  store->SetOwner({.name = "volume", .in_use = true, .budget_bytes = 16 << 20});
   Open(1000, 64 << 10);
+  store->SetOwner({.name = "volume", .in_use = true, .budget_bytes = 16 << 20});
   Miss(500);
   CHECK(Eventually([&] { return Cached("train/") == 15; }));  // A sixteenth of the budget.
   Miss(500);

@@ -56,7 +56,10 @@ class InBucket:
             path = key.removeprefix("out/")
             tree |= {path[:at]: None for at, letter in enumerate(path) if letter == "/"}
             if not key.endswith("/"):
-                tree[path] = self.read(path)
+                try:
+                    tree[path] = self.read(path)
+                except self.bucket.client.exceptions.NoSuchKey:  # It went since the listing.
+                    return self.tree()
         return tree
 
 
