@@ -21,10 +21,6 @@ namespace {
 
 using yaml::Field;
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-
-absl::Status Invalid(std::string_view cause) { return Error(Code::kInvalidArgument, "{}", cause); }
-
 absl::StatusOr<bool> ParseBool(std::string_view text) {
   const std::string lower = ToLower(text);
   if (lower == "true" || lower == "yes" || lower == "on") return true;
@@ -84,7 +80,8 @@ absl::StatusOr<std::string> ParseEndpoint(std::string_view text) {
 }
 
 absl::StatusOr<std::string> ParseCaBundle(std::string_view text) {
-  if (text.find("-----BEGIN") != kNowhere || text.find('\n') != kNowhere) {
+  if (text.find("-----BEGIN") != std::string_view::npos ||
+      text.find('\n') != std::string_view::npos) {
     RETURN_IF_ERROR(CheckCaBundle(text));
     return std::string(text) + "\n";
   }
@@ -287,7 +284,7 @@ std::string PastingHint(std::string_view yaml) {
   for (const std::string_view line : Split(yaml, "\n")) {
     ++number;
     if (line.starts_with("```")) return fmt::format("; take out the ``` on line {}", number);
-    if (line.substr(0, line.find('#')).find("\xc2\xa0") != kNowhere) {
+    if (line.substr(0, line.find('#')).find("\xc2\xa0") != std::string_view::npos) {
       return fmt::format("; line {} has a no-break space", number);
     }
   }
@@ -304,9 +301,10 @@ absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
     return Error(Code::kInvalidArgument, "line {}: not valid YAML: it is nested too deeply",
                  error.mark.line + 1);
   } catch (const YAML::Exception& error) {
-    return Error(Code::kInvalidArgument, "line {}: not valid YAML: {}{}", error.mark.line + 1,
-                 Printable(error.msg),
-                 text.find("\n\t") == kNowhere ? "" : "; indent with spaces, not tabs");
+    return Error(
+        Code::kInvalidArgument, "line {}: not valid YAML: {}{}", error.mark.line + 1,
+        Printable(error.msg),
+        text.find("\n\t") == std::string_view::npos ? "" : "; indent with spaces, not tabs");
   }
 }
 

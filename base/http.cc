@@ -29,10 +29,10 @@ struct Freer {
   void operator()(T* pointer) const { kFree(pointer); }
 };
 template <typename T, auto kFree>
-using Owned = std::unique_ptr<T, Freer<T, kFree>>;
+using Handle = std::unique_ptr<T, Freer<T, kFree>>;
 
-using TrustStore = Owned<X509_STORE, X509_STORE_free>;
-using HeaderList = Owned<curl_slist, curl_slist_free_all>;
+using TrustStore = Handle<X509_STORE, X509_STORE_free>;
+using HeaderList = Handle<curl_slist, curl_slist_free_all>;
 
 // None to go by the environment, and empty to go direct.
 using Proxy = std::optional<std::string>;
@@ -48,10 +48,10 @@ absl::StatusOr<Proxy> ChooseProxy(const HttpOptions& options) {
 
 absl::StatusOr<TrustStore> ParseCertificates(std::string_view pem) {
   TrustStore store(X509_STORE_new());
-  const Owned<BIO, BIO_free> text(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
+  const Handle<BIO, BIO_free> text(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
   int count = 0;
-  while (
-      const Owned<X509, X509_free> next{PEM_read_bio_X509(text.get(), nullptr, nullptr, nullptr)}) {
+  while (const Handle<X509, X509_free> next{
+      PEM_read_bio_X509(text.get(), nullptr, nullptr, nullptr)}) {
     count += X509_STORE_add_cert(store.get(), next.get());
   }
   const bool at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
@@ -290,8 +290,8 @@ class Session {
   }
 
   std::array<char, CURL_ERROR_SIZE> error_{};
-  Owned<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};
-  Owned<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
+  Handle<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};
+  Handle<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
 };
 
 class CurlClient : public HttpClient {
@@ -355,7 +355,7 @@ absl::StatusOr<HttpServer> HttpServer::Parse(std::string_view text) {
   if (ServerPart(lower) != lower) {
     return Error(Code::kInvalidArgument, "it must end after the host and port, with no path");
   }
-  const Owned<CURLU, curl_url_cleanup> url(curl_url());
+  const Handle<CURLU, curl_url_cleanup> url(curl_url());
   if (!std::ranges::all_of(lower, absl::ascii_isgraph) ||
       curl_url_set(url.get(), CURLUPART_URL, lower.c_str(), 0) != CURLUE_OK) {
     return Error(Code::kInvalidArgument, "its host or port is not valid");
@@ -363,7 +363,7 @@ absl::StatusOr<HttpServer> HttpServer::Parse(std::string_view text) {
   const auto get = [&](CURLUPart part) {
     char* value = nullptr;
     curl_url_get(url.get(), part, &value, CURLU_NO_DEFAULT_PORT);
-    const Owned<char, curl_free> owned(value);
+    const Handle<char, curl_free> owned(value);
     return std::string(value != nullptr ? value : "");
   };
   return HttpServer{get(CURLUPART_SCHEME), get(CURLUPART_HOST), get(CURLUPART_PORT)};

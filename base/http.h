@@ -18,6 +18,12 @@
 namespace warmset {
 
 struct HttpResponse {
+  // Empty if there is none. `name` is in lower case.
+  std::string_view Header(const std::string& name) const {
+    const auto found = headers.find(name);
+    return found == headers.end() ? std::string_view() : found->second;
+  }
+
   int status = 0;
   std::map<std::string, std::string> headers;  // By lower-case name.
   std::string body;                            // Empty if it went to `on_body`.

@@ -15,8 +15,6 @@ namespace {
 using Requirement = LabelSelector::Requirement;
 using enum Requirement::Operator;
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-
 // Longer ones first, where one begins another.
 constexpr auto kOperators = std::to_array<std::pair<std::string_view, Requirement::Operator>>({
     {"==", kIn},
@@ -40,7 +38,7 @@ bool IsLabelKey(std::string_view text) {
   const std::size_t slash = text.find('/');
   const std::string_view name = text.substr(slash + 1);
   return !name.empty() && IsLabelValue(name) &&
-         (slash == kNowhere || IsKubernetesName(text.substr(0, slash)));
+         (slash == std::string_view::npos || IsKubernetesName(text.substr(0, slash)));
 }
 
 std::optional<std::int64_t> ToNumber(std::string_view text) {
@@ -90,9 +88,10 @@ absl::StatusOr<LabelSelector> LabelSelector::Parse(std::string_view text) {
   LabelSelector selector;
   for (text = Trim(text); !text.empty();) {
     std::size_t end = text.find_first_of(",\n(");
-    if (end != kNowhere && text[end] == '(') end = text.find_first_of(",\n", text.find(')', end));
+    if (end != std::string_view::npos && text[end] == '(')
+      end = text.find_first_of(",\n", text.find(')', end));
     const std::string_view item = Trim(text.substr(0, end));
-    text = end == kNowhere ? "" : Trim(text.substr(end + 1));
+    text = end == std::string_view::npos ? "" : Trim(text.substr(end + 1));
 
     std::optional<Requirement> requirement = ParseRequirement(item);
     if (!requirement || !IsLabelKey(requirement->key) ||

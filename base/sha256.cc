@@ -1,7 +1,5 @@
 #include "base/sha256.h"
 
-// Every read hashes a name, and OpenSSL 3's newer calls spend longer setting up than hashing.
-#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
@@ -15,6 +13,9 @@ constexpr std::size_t kDigestBytes = 32;
 
 }  // namespace
 
+// Every read hashes a name, and OpenSSL 3's newer calls spend longer setting up than hashing.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 std::string Sha256(std::string_view bytes) {
   std::string digest(kDigestBytes, '\0');
   SHA256_CTX state;
@@ -23,6 +24,7 @@ std::string Sha256(std::string_view bytes) {
   SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state);
   return digest;
 }
+#pragma GCC diagnostic pop
 
 std::string HmacSha256(std::string_view key, std::string_view bytes) {
   std::string digest(kDigestBytes, '\0');

@@ -8,11 +8,8 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
 constexpr std::size_t kLongestKey = 1024;
 constexpr std::size_t kLongestBucket = 255;
-
-absl::Status Invalid(std::string_view cause) { return Error(Code::kInvalidArgument, "{}", cause); }
 
 constexpr std::string_view kSchemes = "it must start with s3://, oss://, hdfs:// or file:///";
 
@@ -59,9 +56,9 @@ absl::Status CheckPath(std::string_view path) {
 
 absl::StatusOr<SourceUrl> ParseUrl(std::string_view text, bool needs_bucket) {
   const std::size_t scheme_end = text.find("://");
-  if (scheme_end == kNowhere) return Invalid(kSchemes);
+  if (scheme_end == std::string_view::npos) return Invalid(kSchemes);
   std::string_view rest = text.substr(scheme_end + 3);
-  if (rest.find("://") != kNowhere) {
+  if (rest.find("://") != std::string_view::npos) {
     return Invalid("several URLs need names, as in train=s3://a/b, test=s3://a/c");
   }
   SourceUrl url;
@@ -75,8 +72,8 @@ absl::StatusOr<SourceUrl> ParseUrl(std::string_view text, bool needs_bucket) {
   url.authority = rest.substr(0, rest.find('/'));
   url.path = rest.substr(std::min(url.authority.size() + 1, rest.size()));
   // A secret key may hold a slash, which puts the @ in what looks like the path.
-  if (url.authority.find_first_of(url.IsBucket() ? ":@" : "@") != kNowhere &&
-      rest.find('@') != kNowhere) {
+  if (url.authority.find_first_of(url.IsBucket() ? ":@" : "@") != std::string_view::npos &&
+      rest.find('@') != std::string_view::npos) {
     return Invalid("credentials do not belong in a URL; put them in a Secret or AWS_* variables");
   }
   if (url.IsBucket()) RETURN_IF_ERROR(CheckBucket(url.authority));
@@ -117,13 +114,13 @@ std::string SourceUrl::ToString() const {
 
 std::string QuoteUrl(std::string_view text) {
   std::string shown(text);
-  if (const std::size_t at = shown.rfind('@'); at != kNowhere) {
+  if (const std::size_t at = shown.rfind('@'); at != std::string_view::npos) {
     const std::size_t scheme_end = shown.find("://");
     const std::size_t start = scheme_end < at ? scheme_end + 3 : 0;
     shown.replace(start, at - start, "***");
   }
-  if (const std::size_t query = shown.find('?'); query != kNowhere) {
-    shown.replace(query + 1, kNowhere, "***");
+  if (const std::size_t query = shown.find('?'); query != std::string_view::npos) {
+    shown.replace(query + 1, std::string_view::npos, "***");
   }
   constexpr std::size_t kMostShown = 200;
   return Quote(shown.size() > kMostShown ? shown.substr(0, kMostShown) + "..." : shown);

@@ -24,6 +24,10 @@ absl::Status Error(Code code, fmt::format_string<Args...> format, Args&&... args
   return {code, fmt::format(format, std::forward<Args>(args)...)};
 }
 
+inline absl::Status Invalid(std::string_view cause) {
+  return Error(Code::kInvalidArgument, "{}", cause);
+}
+
 // "cannot <action>: <what errno says>", with the code that is nearest to errno.
 template <typename... Args>
 absl::Status ErrnoError(fmt::format_string<Args...> action, Args&&... args) {

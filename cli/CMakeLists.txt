@@ -6,4 +6,3 @@ target_compile_definitions(warmset PRIVATE WARMSET_VERSION="${PROJECT_VERSION}")
 set_target_properties(warmset PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_subdirectory(kubectl)
-add_dependencies(warmset kubectl-warmset)

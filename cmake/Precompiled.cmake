@@ -1,11 +1,11 @@
 # warmset_precompiled(TARGET library|test)
 #
-# Sanitizer builds spend about half their time on the same system headers, so they read those
-# precompiled. The plain build does not, and so shows a missing #include.
+# Tests and sanitizer builds spend about half their time on the same system headers, so they read
+# those precompiled. The programs' own build does not, and so needs nothing but a compiler.
 #
 # CMake's own support writes the checkout's path into the result, and then no two checkouts share
 # an object in ccache. These are made from system headers alone, and are the same bytes anywhere.
-if(NOT WARMSET_SANITIZE OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+if(NOT WARMSET_TESTS OR NOT WARMSET_UNITY OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   function(warmset_precompiled)
   endfunction()
   return()
@@ -22,9 +22,11 @@ function(precompile kind optimization)
     google/protobuf/generated_message_reflection.h google/protobuf/map_field_inl.h ${ARGN})
   list(TRANSFORM headers PREPEND --include=)
   set(output ${PROJECT_BINARY_DIR}/${kind}.pch)
+  get_directory_property(options COMPILE_OPTIONS)
+  list(FILTER options INCLUDE REGEX "^-f(sanitize|stack-protector)")
   add_custom_command(OUTPUT ${output} DEPFILE ${output}.d
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++${CMAKE_CXX_STANDARD} ${optimization}
-      -fsanitize=${WARMSET_SANITIZE} -DFMT_SHARED ${headers} -fpch-instantiate-templates
+      ${options} -DFMT_SHARED ${headers} -fpch-instantiate-templates
       -Xclang -fno-pch-timestamp -MD -MF ${output}.d -x c++-header ${TINY_HEADER} -o ${output})
   add_custom_target(${kind}_pch DEPENDS ${output})
 endfunction()

@@ -18,7 +18,8 @@ function(warmset_proto name)
 
   add_library(${name}_proto STATIC ${outputs})
   add_dependencies(${name}_proto ${name}_proto_sources)
-  target_compile_options(${name}_proto PRIVATE -O1 -w)
+  # Generated code is not worth a long compile, least of all under a sanitizer.
+  target_compile_options(${name}_proto PRIVATE -w $<IF:$<BOOL:${WARMSET_SANITIZE}>,-O0,-O1>)
   target_include_directories(${name}_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
   target_link_libraries(${name}_proto PUBLIC protobuf::libprotobuf ${ARG_DEPS})
 endfunction()

@@ -4,6 +4,7 @@ target_compile_options(test_main PRIVATE -O0)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+warmset_unity(sources test_support ${sources})
 add_library(test_support STATIC ${sources})
 target_link_libraries(test_support PUBLIC base rapidcheck)
 

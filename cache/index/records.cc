@@ -11,7 +11,7 @@ namespace warmset::index {
 namespace {
 
 enum NodeFlag : std::uint64_t {
-  kRetired = 1,
+  kIsRetired = 1,
   kIsSource = 2,
   kFolderListed = 4,
   kHasAccess = 8,
@@ -89,7 +89,7 @@ std::string EncodeNode(const Node& node) {
   std::string row;
   // Most ETags are hex. Packed, they take a tenth off the index.
   const bool packed = !node.version.empty() && IsHex(node.version);
-  AppendVarint(row, (node.retired ? kRetired : 0) | (node.is_source ? kIsSource : 0) |
+  AppendVarint(row, (node.retired ? kIsRetired : 0) | (node.is_source ? kIsSource : 0) |
                         (node.listed ? kFolderListed : 0) | (node.access ? kHasAccess : 0) |
                         (node.link_target.empty() ? 0 : kIsLink) | (packed ? kVersionPacked : 0));
   AppendVarint(row, node.parent);
@@ -111,7 +111,7 @@ std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
   if (!reader) return std::nullopt;
   const std::uint64_t flags = reader->Varint();
   Node node{.inode = inode,
-            .retired = (flags & kRetired) != 0,
+            .retired = (flags & kIsRetired) != 0,
             .is_source = (flags & kIsSource) != 0,
             .listed = (flags & kFolderListed) != 0};
   node.parent = reader->Varint();

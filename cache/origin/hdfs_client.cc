@@ -20,11 +20,6 @@ std::string UrlOf(const HttpServer& server, std::string_view path, std::string_v
   return fmt::format("{}{}{}?{}", server.ToString(), kApi, UrlEncode(path, "/"), query);
 }
 
-std::string_view Header(const HttpResponse& reply, const std::string& name) {
-  const auto it = reply.headers.find(name);
-  return it == reply.headers.end() ? std::string_view() : it->second;
-}
-
 // The value of `delegation` in a query.
 std::string_view TokenIn(std::string_view query) {
   constexpr std::string_view kParameter = "delegation=";
@@ -55,7 +50,7 @@ struct WebHdfsClient::Destination {
 
   absl::Status Take(const HttpResponse& head, std::string_view piece) {
     // There is no Content-Range to tell the file's bytes from a proxy's page.
-    if (filled == 0 && !Header(head, "content-type").starts_with("application/octet-stream")) {
+    if (filled == 0 && !head.Header("content-type").starts_with("application/octet-stream")) {
       return Error(Code::kUnavailable, "the reply is not a file's bytes");
     }
     if (piece.size() > out.size() - filled) {
@@ -116,7 +111,7 @@ absl::Status WebHdfsClient::Read(const std::string& path, std::uint64_t offset, 
   ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
 
   // A gateway such as HttpFS sends the bytes itself.
-  if (reply.status != 200) RETURN_IF_ERROR(FollowRedirect(Header(reply, "location"), call));
+  if (reply.status != 200) RETURN_IF_ERROR(FollowRedirect(reply.Header("location"), call));
   if (destination.filled < out.size()) {
     return Error(Code::kUnavailable, "only {} bytes came", destination.filled);
   }
@@ -133,7 +128,7 @@ absl::Status WebHdfsClient::Create(const std::string& path, const std::string& q
             .body_bytes = size,
             .stop = stop};
   ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
-  return FollowRedirect(Header(reply, "location"), call);
+  return FollowRedirect(reply.Header("location"), call);
 }
 
 absl::StatusOr<HttpResponse> WebHdfsClient::SendForBytes(Call& call) {

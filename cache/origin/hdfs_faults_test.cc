@@ -29,7 +29,7 @@ HttpResponse Found(int id = 7) {
   return {.status = 200, .body = R"({"FileStatus":)" + Status("", "FILE", id) + "}"};
 }
 
-HttpResponse Listing(const std::string& statuses, int remaining = 0) {
+HttpResponse HdfsListing(const std::string& statuses, int remaining = 0) {
   return {.status = 200,
           .body = R"({"DirectoryListing":{"partialListing":{"FileStatuses":{"FileStatus":[)" +
                   statuses + R"(]}},"remainingEntries":)" + std::to_string(remaining) + "}}"};
@@ -195,9 +195,10 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS without batches is listed by whole folders")
 }
 
 TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings that are garbled or endless fail") {
-  Always(GENERATE(Listing("", 1), Listing(Status("a"), 1), Listing(Status("..", "DIRECTORY")),
-                  Listing(Status("a/b")), Listing("{}"), Listing(Status("", "DIRECTORY")),
-                  HttpResponse{.status = 200, .body = Listing(Status("a")).body.substr(0, 90)}));
+  Always(GENERATE(
+      HdfsListing("", 1), HdfsListing(Status("a"), 1), HdfsListing(Status("..", "DIRECTORY")),
+      HdfsListing(Status("a/b")), HdfsListing("{}"), HdfsListing(Status("", "DIRECTORY")),
+      HttpResponse{.status = 200, .body = HdfsListing(Status("a")).body.substr(0, 90)}));
   CHECK_THAT(Refusal(List(), Code::kUnavailable), Contains("not a listing"));
 }
 
@@ -207,8 +208,8 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a de
   answer = [&](const std::string& url) {
     if (Has(url, "GETFILESTATUS")) return source;
     if (Has(url, "/gone?")) return Exception("FileNotFoundException");
-    if (!Has(url, "startafter=a%2B")) return Listing(Status("a+"), 1);
-    return faults-- > 0 ? Exception("StandbyException") : Listing(Status("gone", "DIRECTORY"));
+    if (!Has(url, "startafter=a%2B")) return HdfsListing(Status("a+"), 1);
+    return faults-- > 0 ? Exception("StandbyException") : HdfsListing(Status("gone", "DIRECTORY"));
   };
   CHECK(Ok(List()) == Strings{"a+", "gone/"});
   source = Exception("FileNotFoundException");
@@ -222,11 +223,11 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS folders are listed eight at a time") {
   std::atomic<int> running = 0;
   std::atomic<bool> eight = true;
   answer = [&](const std::string& url) {
-    if (Has(url, "/data?")) return Listing(folders);
+    if (Has(url, "/data?")) return HdfsListing(folders);
     ++begun;
     if (++running > 8 || !test::Eventually([&] { return begun >= 8 || !eight; })) eight = false;
     --running;
-    return Listing(Status("a"));
+    return HdfsListing(Status("a"));
   };
   CHECK(Ok(List()).size() == 80);
   CHECK(eight);

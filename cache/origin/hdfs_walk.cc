@@ -21,17 +21,17 @@ bool IsScratchFolder(const Entry& entry) {
 }
 
 // Fetches batches, each on a thread of its own: that costs little beside a request.
-class Fetches {
+class BatchFetches {
  public:
   struct Done {
     std::string folder;
     absl::StatusOr<Batch> batch;
   };
 
-  explicit Fetches(const BatchSource& source) : source_(source) {}
-  ~Fetches() { Cancel(); }
-  Fetches(const Fetches&) = delete;
-  Fetches& operator=(const Fetches&) = delete;
+  explicit BatchFetches(const BatchSource& source) : source_(source) {}
+  ~BatchFetches() { Cancel(); }
+  BatchFetches(const BatchFetches&) = delete;
+  BatchFetches& operator=(const BatchFetches&) = delete;
 
   bool empty() const { return running_ == 0 && waiting_.empty(); }
 
@@ -77,7 +77,7 @@ class Fetches {
 
 absl::Status WalkFolders(const ListOptions& options, const BatchSource& source,
                          const PageSink& sink) {
-  Fetches fetches(source);
+  BatchFetches fetches(source);
   const std::stop_callback cancel(options.stop, [&] { fetches.Cancel(); });
   fetches.Add({.folder = options.folder.value_or("")});
   fetches.StartMore();

@@ -9,14 +9,14 @@ namespace warmset::origin {
 namespace {
 
 // An fsync on a busy share takes far longer than a read.
-constexpr absl::Duration kStallLimit = absl::Minutes(2);
+constexpr absl::Duration kWriteStallLimit = absl::Minutes(2);
 
 class PosixMutator : public Mutator {
  public:
   PosixMutator(std::shared_ptr<PosixTree> tree, const OriginConfig& config)
       : tree_(std::move(tree)),
         reader_(config.read_as ? Caller{config.read_as->uid, config.read_as->gid} : OwnAccount()),
-        threads_(std::nullopt, kStallLimit) {}
+        threads_(std::nullopt, kWriteStallLimit) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
     return Call<Entry>(name, {.stop = stop},

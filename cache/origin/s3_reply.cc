@@ -19,11 +19,6 @@ constexpr std::string_view kUploadGone = "the multipart upload has ended";
 // For text from the server, which may be of any length.
 std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
 
-std::string_view Header(const HttpResponse& reply, const std::string& name) {
-  const auto it = reply.headers.find(name);
-  return it == reply.headers.end() ? std::string_view() : it->second;
-}
-
 std::string_view Unquote(std::string_view etag) {
   const bool quoted = etag.size() >= 2 && etag.front() == '"' && etag.back() == '"';
   return quoted ? etag.substr(1, etag.size() - 2) : etag;
@@ -63,7 +58,7 @@ std::string_view RegionOfOssHost(std::string_view host) {
 
 std::string_view RequestId(const HttpResponse& reply) {
   for (const char* name : {"x-amz-request-id", "x-oss-request-id", "x-guploader-uploadid"}) {
-    if (reply.headers.contains(name)) return Header(reply, name);
+    if (reply.headers.contains(name)) return reply.Header(name);
   }
   return "";
 }
@@ -109,7 +104,7 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
   }
   if (code == "RequestTimeTooSkewed") {
     return Error(Code::kUnauthenticated, "this machine's clock is too far from the origin's, {}",
-                 Quote(Excerpt(Header(reply, "date"))));
+                 Quote(Excerpt(reply.Header("date"))));
   }
   if (code == "AuthorizationHeaderMalformed" || code == "PermanentRedirect" ||
       code == "InvalidRegion" || code == "IllegalLocationConstraintException") {
@@ -272,7 +267,7 @@ absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* fiel
 }
 
 absl::StatusOr<std::string> EtagOf(const HttpResponse& reply) {
-  const std::string_view etag = Unquote(Header(reply, "etag"));
+  const std::string_view etag = Unquote(reply.Header("etag"));
   if (etag.empty()) return Error(Code::kUnavailable, "the reply has no ETag");
   return std::string(etag);
 }
@@ -295,7 +290,7 @@ std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
   if (reply.status == 403) {
     region = RegionOfOssHost(ParseError(reply).endpoint);
   } else if (reply.status == 301 || reply.status == 307 || reply.status == 400) {
-    region = Header(reply, "x-amz-bucket-region");
+    region = reply.Header("x-amz-bucket-region");
     if (region.empty()) region = ParseError(reply).region;
   }
   // It becomes part of a host's name.
@@ -307,7 +302,7 @@ std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
 }
 
 bool IsFromCeph(const HttpResponse& reply) {
-  return Header(reply, "server").starts_with("Ceph") || RequestId(reply).starts_with("tx0");
+  return reply.Header("server").starts_with("Ceph") || RequestId(reply).starts_with("tx0");
 }
 
 bool IsFromGoogle(const HttpResponse& reply) {
@@ -315,7 +310,7 @@ bool IsFromGoogle(const HttpResponse& reply) {
 }
 
 bool IsFromSeaweed(const HttpResponse& reply) {
-  return Header(reply, "server").starts_with("SeaweedFS");
+  return reply.Header("server").starts_with("SeaweedFS");
 }
 
 std::map<std::string, std::string> PageQuery(const PageRequest& request,
@@ -369,13 +364,13 @@ absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
 }
 
 std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& key) {
-  const std::string_view etag = Unquote(Header(head, "etag"));
-  const auto size = ParseNumber<std::uint64_t>(Header(head, "content-length"), 10);
+  const std::string_view etag = Unquote(head.Header("etag"));
+  const auto size = ParseNumber<std::uint64_t>(head.Header("content-length"), 10);
   absl::Time modified;
   // Some servers show a folder as an empty object, and with an encoding the size may be another.
   if (head.status != 200 || RequestId(head).empty() || etag.empty() || etag.starts_with("W/") ||
       size.value_or(0) == 0 || head.headers.contains("content-encoding") ||
-      !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(Header(head, "last-modified")),
+      !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(head.Header("last-modified")),
                        &modified, nullptr)) {
     return std::nullopt;
   }
@@ -386,7 +381,7 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
                              std::uint64_t size) {
   const auto wrong = [&](const std::string& header, std::string_view expected) {
     return Error(Code::kUnavailable, "the reply's {} is {}, not {}", header,
-                 Quote(Excerpt(Header(head, header))), Quote(expected));
+                 Quote(Excerpt(head.Header(header))), Quote(expected));
   };
   const std::string range = fmt::format("bytes {}-{}/{}", offset, offset + size - 1, object.size);
   const bool whole = head.status == 200 && size == object.size;
@@ -395,21 +390,20 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
   }
 
   // A weak ETag is the mark of a proxy that has changed the bytes.
-  const std::string_view etag = Unquote(Header(head, "etag"));
+  const std::string_view etag = Unquote(head.Header("etag"));
   if (etag.empty() || etag.starts_with("W/")) return wrong("etag", object.version);
   if (etag != object.version) {  // Not every server heeds If-Match.
     return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
   }
 
-  if ((!whole || head.headers.contains("content-range")) &&
-      Header(head, "content-range") != range) {
+  if ((!whole || head.headers.contains("content-range")) && head.Header("content-range") != range) {
     return wrong("content-range", range);
   }
 
   // An object that was stored with a Content-Encoding comes as it is stored, with its length. One
   // that was compressed on the way has another length, or none.
-  const std::string_view length = Header(head, "content-length");
-  const std::string_view encoding = Header(head, "content-encoding");
+  const std::string_view length = head.Header("content-length");
+  const std::string_view encoding = head.Header("content-encoding");
   if (length == std::to_string(size)) return absl::OkStatus();
   if (!encoding.empty() && encoding != "identity") return wrong("content-encoding", "identity");
   return length.empty() ? absl::OkStatus() : wrong("content-length", std::to_string(size));

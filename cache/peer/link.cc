@@ -16,7 +16,8 @@ using store::kBlockBytes;
 constexpr absl::Duration kIdleLife = absl::Seconds(30);
 constexpr absl::Duration kNoFetchFor = absl::Seconds(30);
 constexpr int kBackgroundFactor = 4;
-constexpr absl::Duration kLookEvery = absl::Milliseconds(500);  // For a reader who has come since.
+constexpr absl::Duration kUrgencyPollInterval =
+    absl::Milliseconds(500);  // For a reader who has come since.
 
 // Unlike a try at a slow node, a try at a lost one costs no reader anything.
 constexpr absl::Duration kRedialWithin = absl::Seconds(2);
@@ -108,7 +109,7 @@ void Link::Await(Call& call) {
     const absl::Duration limit = factor * (call.fetching ? patience_.fetch : patience_.answer);
     const absl::Time now = Clock::Real().Now();
     if (now < began + limit) {
-      call.changed.WaitFor(mutex_, std::min(began + limit - now, kLookEvery));
+      call.changed.WaitFor(mutex_, std::min(began + limit - now, kUrgencyPollInterval));
     } else if (call.fetching) {
       no_fetch_until_ = now + kNoFetchFor;
       return;

@@ -16,7 +16,7 @@ using index::Lenders;
 // For an answer that needs no origin, and between the pages of any.
 constexpr absl::Duration kAnswerWithin = absl::Seconds(10);
 
-constexpr absl::Duration kLookEvery = absl::Milliseconds(500);
+constexpr absl::Duration kListingPollInterval = absl::Milliseconds(500);
 
 // Sweeping the largest index, with nothing to remove, shows no progress for nearly this long.
 constexpr absl::Duration kStuckAfter = absl::Minutes(1);
@@ -53,9 +53,9 @@ absl::Status AwaitListing(volume::Volume& volume, bool fresh, const std::functio
   const std::stop_callback end(closed, [&] { over.request_stop(); });
   const std::jthread watcher([&](const std::stop_token& done) {
     std::uint64_t seen = 0;
-    for (absl::Time moved = Clock::Real().Now(); may_wait() &&
-                                                 Clock::Real().Now() - moved < kStuckAfter &&
-                                                 Clock::Real().SleepFor(kLookEvery, done);) {
+    for (absl::Time moved = Clock::Real().Now();
+         may_wait() && Clock::Real().Now() - moved < kStuckAfter &&
+         Clock::Real().SleepFor(kListingPollInterval, done);) {
       // A senior of its own is watched in the same way.
       const index::Lister::Health health = lister.health();
       const std::uint64_t progress =

@@ -19,7 +19,7 @@ constexpr absl::Duration kPatience = absl::Seconds(10);
 
 // Nodes that start together may hear of each other before they hear of the volume.
 constexpr absl::Duration kOpensWithin = absl::Seconds(2);
-constexpr absl::Duration kLookEvery = absl::Milliseconds(20);
+constexpr absl::Duration kOpenPollInterval = absl::Milliseconds(20);
 
 }  // namespace
 
@@ -86,7 +86,7 @@ class Server::Conversation {
     do {
       open = server_.premises_.find(grant.pass.volume_id);
     } while (!open.volume && waits && Clock::Real().Now() < deadline &&
-             Clock::Real().SleepFor(kLookEvery, wire_->closed()));
+             Clock::Real().SleepFor(kOpenPollInterval, wire_->closed()));
     if (!open.volume) return absl::NotFoundError("it does not have the volume open");
 
     if (request.has_vouch()) return AnswerVouch(*open.volume, request.vouch(), *wire_);
@@ -117,7 +117,7 @@ Server::Server(Fd listener, const Network& network, const volume::Services& serv
 
 void Server::Listen(const std::stop_token& stop) {
   while (!network_.self()) {
-    if (!Clock::Real().SleepFor(kLookEvery, stop)) return;
+    if (!Clock::Real().SleepFor(kOpenPollInterval, stop)) return;
   }
   for (Fd accepted; (accepted = AcceptTcp(listener_, stop)).valid();) {
     if (connections_ >= kMostConnections) {

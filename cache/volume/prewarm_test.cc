@@ -12,12 +12,6 @@ using Catch::Contains;
 using test::Ok;
 using test::RandomBytes;
 
-constexpr std::size_t kBlock = store::kBlockBytes;
-
-absl::Status PrewarmAll(Volume& volume) {
-  return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
-}
-
 TEST_CASE_METHOD(TestNode, "Prewarmed bytes are shared with a volume that has the same files") {
   origin->Put("file", "bytes");
   const auto first = OpenVolume("first");

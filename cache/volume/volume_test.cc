@@ -14,8 +14,6 @@ namespace {
 using test::Ok;
 using test::RandomBytes;
 
-constexpr std::size_t kBlock = store::kBlockBytes;
-
 absl::StatusOr<std::string> Read(Volume& volume, Inode file, std::uint64_t offset = 0,
                                  std::size_t size = kBlock) {
   const auto result = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
@@ -58,10 +56,6 @@ void Walk(Volume& volume, Inode folder, const std::string& path,
 }
 
 void Refresh(Volume& volume) { Ok(volume.lister().Refresh(absl::Minutes(1), {})); }
-
-absl::Status PrewarmAll(Volume& volume) {
-  return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
-}
 
 // Random changes, refreshes, restarts, evictions and reads, against plain maps.
 class Model : public TestNode {

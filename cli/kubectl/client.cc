@@ -16,7 +16,7 @@
 namespace warmset::kubectl {
 namespace {
 
-constexpr absl::Duration kLookEvery = absl::Milliseconds(5);
+constexpr absl::Duration kExitPollInterval = absl::Milliseconds(5);
 
 // Unlike a pipe, it never fills, so nobody need read while the child writes.
 absl::StatusOr<Fd> MemoryFile(std::string_view bytes = "") {
@@ -64,7 +64,7 @@ bool EndsWithin(pid_t child, absl::Duration limit) {
     if (waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0) {
       return true;
     }
-    clock.SleepFor(kLookEvery, {});
+    clock.SleepFor(kExitPollInterval, {});
   }
   return false;
 }

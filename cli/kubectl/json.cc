@@ -7,34 +7,40 @@
 namespace warmset::kubectl {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
-Json Known(const std::optional<std::uint64_t>& number) { return number ? Json(*number) : Json(); }
-Json Known(const std::string& text) { return text.empty() ? Json() : Json(text); }
-Json UnlessZero(std::uint64_t number) { return number == 0 ? Json() : Json(number); }
-
-// In ASCII, so that it is safe for a terminal too.
-std::string Dump(const Json& json) {
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + "\n";
+OrderedJson Known(const std::optional<std::uint64_t>& number) {
+  return number ? OrderedJson(*number) : OrderedJson();
+}
+OrderedJson Known(const std::string& text) {
+  return text.empty() ? OrderedJson() : OrderedJson(text);
+}
+OrderedJson UnlessZero(std::uint64_t number) {
+  return number == 0 ? OrderedJson() : OrderedJson(number);
 }
 
-Json Describe(const Scene& scene, const Claim& claim) {
+// In ASCII, so that it is safe for a terminal too.
+std::string Dump(const OrderedJson& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) + "\n";
+}
+
+OrderedJson Describe(const Scene& scene, const Claim& claim) {
   const Detail& detail = claim.detail;
-  Json cached = Json::object();
+  OrderedJson cached = OrderedJson::object();
   for (const auto& [node, bytes] : detail.cached_bytes) {
     cached[node] = {{"bytes", bytes}, {"percent", Known(scene.WarmthOf(claim, node))}};
   }
-  Json pods = scene.pods ? Json::array() : Json();
+  OrderedJson pods = scene.pods ? OrderedJson::array() : OrderedJson();
   for (const Pod* pod : scene.PodsOf(claim)) {
     pods.push_back({{"name", pod->ref.name},
                     {"node", Known(pod->node)},
                     {"running", pod->stage == Pod::Stage::kRunning}});
   }
-  const Json prewarm = {{"copies", detail.prewarm.copies},
-                        {"bytesPerCopy", UnlessZero(detail.prewarm.bytes_per_copy)},
-                        {"loadedBytes", detail.prewarm.loaded_bytes},
-                        {"bytesPerSecond", UnlessZero(detail.prewarm.bytes_per_second)},
-                        {"secondsLeft", UnlessZero(detail.prewarm.seconds_left)}};
+  const OrderedJson prewarm = {{"copies", detail.prewarm.copies},
+                               {"bytesPerCopy", UnlessZero(detail.prewarm.bytes_per_copy)},
+                               {"loadedBytes", detail.prewarm.loaded_bytes},
+                               {"bytesPerSecond", UnlessZero(detail.prewarm.bytes_per_second)},
+                               {"secondsLeft", UnlessZero(detail.prewarm.seconds_left)}};
   return {{"namespace", claim.ref.name_space},
           {"name", claim.ref.name},
           {"source", SourceOf(claim)},
@@ -42,9 +48,9 @@ Json Describe(const Scene& scene, const Claim& claim) {
           {"message", Known(claim.message)},
           {"limitBytes", claim.requested_bytes},
           {"bytes", Known(detail.bytes)},
-          {"files", detail.bytes ? Json(detail.files) : Json()},
+          {"files", detail.bytes ? OrderedJson(detail.files) : OrderedJson()},
           {"lastRefresh", Known(detail.last_refresh)},
-          {"prewarm", detail.prewarm.copies > 0 ? prewarm : Json()},
+          {"prewarm", detail.prewarm.copies > 0 ? prewarm : OrderedJson()},
           {"nodes", detail.nodes},
           {"cached", cached},
           {"pods", pods}};
@@ -53,11 +59,11 @@ Json Describe(const Scene& scene, const Claim& claim) {
 }  // namespace
 
 std::string OverviewAsJson(const Scene& scene) {
-  Json claims = Json::array();
+  OrderedJson claims = OrderedJson::array();
   for (const Claim& claim : scene.claims) {
     if (claim.ours) claims.push_back(Describe(scene, claim));
   }
-  Json nodes = scene.nodes ? Json::array() : Json();
+  OrderedJson nodes = scene.nodes ? OrderedJson::array() : OrderedJson();
   for (const Node& node : scene.nodes.value_or(std::vector<Node>())) {
     nodes.push_back({{"name", node.name},
                      {"capacityBytes", Known(node.capacity_bytes)},
@@ -73,7 +79,7 @@ std::string ClaimAsJson(const Scene& scene, const Claim& claim) {
 }
 
 std::string ReportAsJson(const Scene& scene, const std::vector<Finding>& findings) {
-  Json list = Json::array();
+  OrderedJson list = OrderedJson::array();
   for (const Finding& finding : findings) {
     list.push_back(
         {{"severity", finding.severity == Finding::Severity::kProblem ? "problem" : "note"},

@@ -7,7 +7,7 @@ namespace {
 
 using csi::State;
 
-constexpr absl::Duration kLookEvery = absl::Seconds(1);
+constexpr absl::Duration kClaimPollInterval = absl::Seconds(1);
 constexpr absl::Duration kShortestLook = absl::Seconds(5);
 constexpr absl::Duration kLongestLook = absl::Minutes(1);
 
@@ -37,7 +37,7 @@ absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, Claim& claim) {
       return Outcome::kTimedOut;
     }
     vigil.show(claim);
-    clock.SleepFor(std::min(kLookEvery, deadline - clock.Now()), {});
+    clock.SleepFor(std::min(kClaimPollInterval, deadline - clock.Now()), {});
 
     absl::StatusOr<Claim> read =
         vigil.read(std::clamp(deadline - clock.Now(), kShortestLook, kLongestLook));

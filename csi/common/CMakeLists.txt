@@ -1,2 +1,2 @@
 warmset_library(csi_common DEPS base csi_proto)
-set_source_files_properties(rpc.cc PROPERTIES COMPILE_DEFINITIONS WARMSET_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(csi_common PRIVATE WARMSET_VERSION="${PROJECT_VERSION}")

@@ -13,7 +13,7 @@
 namespace warmset::fuse {
 namespace {
 
-constexpr std::uint32_t kVersion = 1;
+constexpr std::uint32_t kHandoverVersion = 1;
 constexpr absl::Duration kLookAroundEvery = absl::Milliseconds(100);
 
 // A holder that is frozen must not keep a new one from starting.
@@ -21,7 +21,7 @@ constexpr absl::Duration kJoinPatience = absl::Seconds(5);
 
 absl::Status SendConnection(const Channel& channel, const Connection& connection) {
   handover::Update update;
-  update.set_version(kVersion);
+  update.set_version(kHandoverVersion);
   update.mutable_connection()->set_id(connection.id);
   update.mutable_connection()->set_volume_id(connection.volume_id);
   update.mutable_connection()->set_device(connection.mount_device);
@@ -30,7 +30,7 @@ absl::Status SendConnection(const Channel& channel, const Connection& connection
 
 absl::Status SendSummary(const Channel& channel, handover::Summary summary) {
   handover::Update update;
-  update.set_version(kVersion);
+  update.set_version(kHandoverVersion);
   *update.mutable_summary() = std::move(summary);
   return channel.Send(update);
 }
@@ -229,10 +229,10 @@ absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel) {
     std::vector<Fd> fds;
     ASSIGN_OR_RETURN(auto update,
                      channel.Receive<handover::Update>(absl::InfiniteDuration(), &fds));
-    if (update.version() > kVersion) {
+    if (update.version() > kHandoverVersion) {
       return Error(Code::kFailedPrecondition,
                    "cannot take over from a holder that speaks version {}; this release speaks {}",
-                   update.version(), kVersion);
+                   update.version(), kHandoverVersion);
     }
     if (update.has_summary()) {
       holdings.summary = std::move(*update.mutable_summary());

@@ -13,7 +13,7 @@ namespace warmset::fuse {
 namespace {
 
 constexpr std::uint32_t kMagic = 0x4a534d57;  // "WMSJ"
-constexpr std::uint32_t kVersion = 1;
+constexpr std::uint32_t kJournalVersion = 1;
 constexpr std::uint32_t kPageBytes = 4096;
 constexpr std::uint32_t kSlotBytes = 8192;
 constexpr std::uint32_t kMostSlots = 16384;
@@ -38,7 +38,7 @@ Answer& AnswerIn(std::span<char> slot) {
 // The first page; the slots follow.
 struct Journal::Header {
   std::uint32_t magic = kMagic;
-  std::uint32_t version = kVersion;
+  std::uint32_t version = kJournalVersion;
   std::uint32_t slot_bytes = kSlotBytes;
   std::uint32_t most_slots = kMostSlots;
   std::uint32_t slots = 0;
@@ -69,10 +69,10 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Map(const Fd& fd) {
 
   std::unique_ptr<Journal> journal(new Journal({static_cast<char*>(memory), size}));
   const Header& header = journal->header();
-  if (header.magic == kMagic && header.version > kVersion) {
+  if (header.magic == kMagic && header.version > kJournalVersion) {
     return Error(Code::kFailedPrecondition,
                  "the mount's journal has version {}, and this release knows {}", header.version,
-                 kVersion);
+                 kJournalVersion);
   }
   if (header.magic != kMagic || header.slots > header.most_slots ||
       header.init_bytes > sizeof header.init || header.slot_bytes < kSlotBytes ||

@@ -13,6 +13,7 @@
 
 namespace warmset::fuse {
 namespace {
+namespace read_only {
 
 using volume::Attributes;
 using volume::Volume;
@@ -99,19 +100,20 @@ void StatFileSystem(fuse_req_t request, fuse_ino_t /*inode*/) {
   ReplyFileSystem(request, /*free_bytes=*/0);
 }
 
+}  // namespace read_only
 }  // namespace
 
 const fuse_lowlevel_ops& Operations() {
   static_assert(kRequestBytes <= store::kBlockBytes && index::kRoot == FUSE_ROOT_ID);
-  static constexpr fuse_lowlevel_ops kOperations{.init = Init,
-                                                 .lookup = Lookup,
-                                                 .getattr = GetAttributes,
-                                                 .readlink = ReadLink,
-                                                 .open = Open,
-                                                 .read = Read,
-                                                 .opendir = Open,
-                                                 .statfs = StatFileSystem,
-                                                 .readdirplus = List};
+  static constexpr fuse_lowlevel_ops kOperations{.init = read_only::Init,
+                                                 .lookup = read_only::Lookup,
+                                                 .getattr = read_only::GetAttributes,
+                                                 .readlink = read_only::ReadLink,
+                                                 .open = read_only::Open,
+                                                 .read = read_only::Read,
+                                                 .opendir = read_only::Open,
+                                                 .statfs = read_only::StatFileSystem,
+                                                 .readdirplus = read_only::List};
   return kOperations;
 }
 

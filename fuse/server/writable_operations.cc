@@ -15,6 +15,7 @@
 
 namespace warmset::fuse {
 namespace {
+namespace writable {
 
 using volume::Attributes;
 using writing::Attempt;
@@ -294,33 +295,34 @@ void StatFileSystem(fuse_req_t request, fuse_ino_t /*inode*/) {
   ReplyFileSystem(request, WriterOf(request).files().FreeBytes());
 }
 
+}  // namespace writable
 }  // namespace
 
 // There is no FSYNCDIR, which the kernel then takes for done: every change of a name is durable.
 const fuse_lowlevel_ops& WritableOperations() {
-  static const fuse_lowlevel_ops kOperations{.init = Init,
-                                             .lookup = Lookup,
-                                             .getattr = GetAttributes,
-                                             .setattr = SetAttributes,
-                                             .readlink = Operations().readlink,
-                                             .mknod = MakeNode,
-                                             .mkdir = MakeFolder,
-                                             .unlink = Remove,
-                                             .rmdir = Remove,
-                                             .symlink = MakeLink,
-                                             .rename = Rename,
-                                             .link = HardLink,
-                                             .open = Open,
-                                             .read = Read,
-                                             .write = Write,
-                                             .flush = Flush,
-                                             .release = Release,
-                                             .fsync = Sync,
-                                             .opendir = OpenFolder,
-                                             .releasedir = ReleaseFolder,
-                                             .statfs = StatFileSystem,
-                                             .create = Create,
-                                             .readdirplus = List};
+  static const fuse_lowlevel_ops kOperations{.init = writable::Init,
+                                             .lookup = writable::Lookup,
+                                             .getattr = writable::GetAttributes,
+                                             .setattr = writable::SetAttributes,
+                                             .readlink = writable::Operations().readlink,
+                                             .mknod = writable::MakeNode,
+                                             .mkdir = writable::MakeFolder,
+                                             .unlink = writable::Remove,
+                                             .rmdir = writable::Remove,
+                                             .symlink = writable::MakeLink,
+                                             .rename = writable::Rename,
+                                             .link = writable::HardLink,
+                                             .open = writable::Open,
+                                             .read = writable::Read,
+                                             .write = writable::Write,
+                                             .flush = writable::Flush,
+                                             .release = writable::Release,
+                                             .fsync = writable::Sync,
+                                             .opendir = writable::OpenFolder,
+                                             .releasedir = writable::ReleaseFolder,
+                                             .statfs = writable::StatFileSystem,
+                                             .create = writable::Create,
+                                             .readdirplus = writable::List};
   return kOperations;
 }
 

@@ -17,7 +17,7 @@ using google::protobuf::util::MessageDifferencer;
 using node::WarmReport;
 
 // A look reads a few counters and one row of the index.
-constexpr absl::Duration kLookEvery = absl::Milliseconds(250);
+constexpr absl::Duration kProgressPollInterval = absl::Milliseconds(250);
 
 // The share of one CPU that may go to recounting, while others' data is being evicted.
 constexpr double kRecountDuty = 0.1;
@@ -165,7 +165,8 @@ class Keeper::Shift {
     if (on_listed_) std::exchange(on_listed_, nullptr)();
     while (const auto pending = keeper_.refresher_.Pending(report_.refresh_now())) {
       RETURN_IF_ERROR(*pending);
-      if (!Clock::Real().SleepFor(kLookEvery / 5, stop_)) return absl::CancelledError("stopped");
+      if (!Clock::Real().SleepFor(kProgressPollInterval / 5, stop_))
+        return absl::CancelledError("stopped");
     }
     return absl::OkStatus();
   }
@@ -223,7 +224,7 @@ class Keeper::Shift {
 
   void Rest(absl::Duration at_least, const std::function<bool()>& over) {
     const absl::Time earliest = Clock::Real().Now() + at_least;
-    while (Clock::Real().SleepFor(kLookEvery, stop_) &&
+    while (Clock::Real().SleepFor(kProgressPollInterval, stop_) &&
            (Clock::Real().Now() < earliest || !over())) {
     }
   }

@@ -13,7 +13,7 @@ namespace warmset::sidecar {
 namespace {
 
 // While we stand by, this is part of the pause that an upgrade makes.
-constexpr absl::Duration kLookEvery = absl::Milliseconds(10);
+constexpr absl::Duration kStandbyPollInterval = absl::Milliseconds(10);
 
 std::string ReadyMark() { return std::filesystem::temp_directory_path() / "warmset-ready"; }
 
@@ -55,7 +55,7 @@ absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& st
     if (supervisor && !leave_by) {
       clock.SleepFor(absl::InfiniteDuration(), stop);
     } else {
-      clock.SleepFor(kLookEvery, {});
+      clock.SleepFor(kStandbyPollInterval, {});
     }
   }
   LogInfo("leaving {} mounts to the other holders", holder->Look().connections.size());

@@ -6,10 +6,17 @@
 
 #include "cache/origin/testing/memory_origin.h"
 #include "cache/store/testing/faulty_file_system.h"
+#include "cache/volume/prewarm.h"
 #include "cache/volume/volume.h"
 #include "test/support.h"
 
 namespace warmset::volume {
+
+inline constexpr std::size_t kBlock = store::kBlockBytes;
+
+inline absl::Status PrewarmAll(Volume& volume) {
+  return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
+}
 
 // A kernel that caches no names, and has every file open or none.
 class FakeKernel : public Kernel {
