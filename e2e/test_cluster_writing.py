@@ -21,6 +21,7 @@ def start(tenant, name, claim, node, **spec):
     return Path("/proc", run("pgrep", "-xf", f"sleep {forever}").stdout.strip(), "root/data")
 
 
+@pytest.mark.extended
 @pytest.mark.timeout(1200)
 def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, driver):
     bucket = manual.bucket(minio, "checkpoints")

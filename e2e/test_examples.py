@@ -134,7 +134,7 @@ def test_every_example(tenant, minio, cluster_hdfs, namenodes, tmp_path):
     assert {name for name in files - named if not name.endswith("/values.yaml")} == set()
 
 
-@pytest.mark.soak
+@pytest.mark.extended
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_training_script_with_pytorch(bucket, mount, tmp_path, ranks):

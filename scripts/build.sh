@@ -1,15 +1,20 @@
 #!/usr/bin/env bash
-# build.sh plain|tsan|asan TARGET...: builds into build/, build-tsan/ or build-asan/.
+# build.sh VARIANT TARGET...: builds into build/ for `plain`, and otherwise into build-VARIANT/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+folder=build-$1
 case $1 in
-  plain) folder=build sanitize= ;;
-  tsan) folder=build-tsan sanitize=thread ;;
-  asan) folder=build-asan sanitize=address,undefined ;;
+  plain) folder=build option=-DWARMSET_SANITIZE= ;;
+  tsan) option=-DWARMSET_SANITIZE=thread ;;
+  asan) option=-DWARMSET_SANITIZE=address,undefined ;;
+  separate) option=-DWARMSET_UNITY=OFF ;; # Each source file is a translation unit of its own.
+  *)
+    echo "build.sh: '$1' is not plain, tsan, asan or separate" >&2
+    exit 2
+    ;;
 esac
 shift
 
-[[ -e $folder/build.ninja ]] ||
-  cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DWARMSET_SANITIZE="$sanitize"
+[[ -e $folder/build.ninja ]] || cmake -S . -B "$folder" -G Ninja --log-level=WARNING "$option"
 exec cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"

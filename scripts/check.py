@@ -12,13 +12,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.process import ROOT, run
-from pytests import ClusterLane, run_pytest
+from pytests import BackgroundPytest, run_pytest
 from tally import Tally
-from tidy import tidy
+from tidy import MAIN_FILE_CHECKS, tidy
 
 Part = Callable[[Tally, list[str]], None]
 
 _BUILD_FOLDERS = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
+
+_HOST_PREPARATIONS = [["tools/hdfs/run.sh", "--install"], ["tools/promtool.sh", "--version"]]
+_CLUSTER_PREPARATIONS = [
+    ["scripts/image.sh", name] for name in ("reader", "provisioner", "resizer")
+]
 
 
 def _succeeds(*command: str) -> bool:
@@ -30,19 +35,23 @@ def _files(*patterns: str) -> list[str]:
     return [name for name in listed.stdout.split("\0") if os.path.isfile(name)]
 
 
-def _build(tally: Tally, flavour: str, *targets: str) -> bool:
+def _cpp_sources(paths: list[str]) -> list[str]:
+    return [name for name in _files(*paths) if name.endswith(".cc")]
+
+
+def _build(tally: Tally, variant: str, *targets: str) -> bool:
     """A build is no test, so it counts only when it fails."""
-    niceness = "0" if flavour == "plain" else "10"
-    command = ["nice", "-n", niceness, "scripts/build.sh", flavour, *targets]
+    niceness = "0" if variant == "plain" else "10"
+    command = ["nice", "-n", niceness, "scripts/build.sh", variant, *targets]
     result = run(*command, check=False, timeout=3600)
     if result.returncode != 0:
         print(result.stdout + result.stderr)
-        tally.check(f"{flavour} build", False)
+        tally.check(f"{variant} build", False)
     return result.returncode == 0
 
 
 def lint(tally: Tally, paths: list[str]) -> None:
-    """`paths` narrow clang-tidy, the slow one, to some files or folders."""
+    """`paths` narrow clang-tidy, the slow one, to the libraries of some files or folders."""
     commands = {
         "clang-format": ["clang-format-19", "--dry-run", "--Werror", *_files("*.cc", "*.h")],
         "ruff check": ["ruff", "check", "--quiet"],
@@ -59,7 +68,7 @@ def lint(tally: Tally, paths: list[str]) -> None:
     for name, command in commands.items():
         tally.check(name, _succeeds(*command))
     if _build(tally, "plain", "generated_headers"):
-        tally.check("clang-tidy", tidy([name for name in _files(*paths) if name.endswith(".cc")]))
+        tally.check("clang-tidy", tidy(_cpp_sources(paths), ROOT / "build"))
 
 
 def _catch2_counts(output: str) -> tuple[int, int]:
@@ -73,28 +82,30 @@ def _catch2_counts(output: str) -> tuple[int, int]:
 
 def _catch2(
     tally: Tally,
-    flavour: str,
+    variant: str,
     args: list[str],
     timeout: int = 900,
     variables: dict[str, str] | None = None,
 ) -> None:
-    if not _build(tally, flavour, "all" if flavour == "plain" else "sanitized_tests"):
+    if not _build(tally, variant, "all" if variant == "plain" else "sanitized_tests"):
         return
-    listing = run("ctest", "--test-dir", _BUILD_FOLDERS[flavour], "--show-only=json-v1").stdout
+    listing = run("ctest", "--test-dir", _BUILD_FOLDERS[variant], "--show-only=json-v1").stdout
     programs = [test["command"][0] for test in json.loads(listing)["tests"]]
     if not programs:
-        tally.check(f"{flavour} build has tests", False)
+        tally.check(f"{variant} build has tests", False)
 
-    def execute(program: str) -> subprocess.CompletedProcess[str]:
+    def execute(program: str) -> tuple[subprocess.CompletedProcess[str], float]:
         limit = ["timeout", "--verbose", "--kill-after=10", str(timeout)]
         env = os.environ | (variables or {})
-        return run(*limit, program, *args, env=env, check=False, timeout=timeout + 60)
+        started = time.monotonic()
+        result = run(*limit, program, *args, env=env, check=False, timeout=timeout + 60)
+        return result, time.monotonic() - started
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for program, result in zip(programs, pool.map(execute, programs), strict=True):
+        for program, (result, seconds) in zip(programs, pool.map(execute, programs), strict=True):
             if result.returncode != 0:
                 print(result.stdout + result.stderr[-50_000:])
-            name = f"{Path(program).name} ({flavour})"
+            name = f"{Path(program).name} ({variant}, {seconds:.0f} s)"
             tally.suite(name, *_catch2_counts(result.stdout), result.returncode)
 
 
@@ -114,6 +125,15 @@ def e2e(tally: Tally, args: list[str]) -> None:
         tally.suite("pytest", *run_pytest(args))
 
 
+def extended(tally: Tally, args: list[str]) -> None:
+    """`args` go to pytest, and leave the rest out."""
+    if not args and _build(tally, "separate", "generated_headers"):
+        # Also shows an #include that only a neighbour in the unity file supplies.
+        passed = tidy(_cpp_sources([]), ROOT / "build-separate", MAIN_FILE_CHECKS)
+        tally.check("clang-tidy, each file by itself", passed)
+    e2e(tally, ["-m", "extended", *args])
+
+
 def soak(tally: Tally, args: list[str]) -> None:
     _catch2(tally, "plain", ["[soak]"], timeout=4 * 3600)
     seed = os.environ.get("WARMSET_SEED", str(int(time.time())))
@@ -131,35 +151,37 @@ def _section(title: str) -> Iterator[None]:
     print(f"== {title} took {time.monotonic() - started:.0f} s\n", flush=True)
 
 
-def _beside_the_cluster(tally: Tally, parts: list[Part]) -> None:
-    """Runs `parts` and all end-to-end tests. Those on a cluster mostly wait, so they overlap."""
-    with ClusterLane() as lane:
+def _with_all_e2e(tally: Tally, parts: list[Part]) -> None:
+    """Runs `parts`, and beside them the end-to-end tests, which mostly wait."""
+    default = "not soak and not extended"
+    with (
+        BackgroundPytest(f"{default} and not cluster", 3, _HOST_PREPARATIONS) as host,
+        BackgroundPytest(f"{default} and cluster", 2, _CLUSTER_PREPARATIONS) as cluster,
+    ):
         with _section("build"):
             built = _build(tally, "plain", "programs")
         if built:
-            lane.start()
-        # All of a cluster may weigh no more with the scheduler than one process here. This holds
-        # for this thread and what it starts, and so not for the lane.
+            host.start()
+            cluster.start()
+        # Keeps compilers from starving the tests. It applies to this thread and its children only.
         os.nice(5)
         for part in parts:
             with _section(part.__name__):
                 part(tally, [])
-        if built:
-            with _section("e2e"):
-                e2e(tally, ["-m", "not soak and not cluster"])
-            with _section("the rest of e2e, on the cluster"):
-                tally.suite("pytest (cluster)", *lane.follow())
+        for name, tests in [("host", host), ("cluster", cluster)] if built else []:
+            with _section(f"the rest of e2e ({name})"):
+                tally.suite(f"pytest ({name})", *tests.follow())
 
 
 def main(args: list[str]) -> int:
-    parts = {part.__name__: part for part in (lint, unit, sanitizers, e2e, soak)}
+    parts = {part.__name__: part for part in (lint, unit, sanitizers, e2e, extended, soak)}
     if args and args[0] not in parts:
-        print(f"dev: '{args[0]}' is not lint, unit, sanitizers or e2e", file=sys.stderr)
+        print(f"dev: '{args[0]}' is not lint, unit, sanitizers, e2e or extended", file=sys.stderr)
         return 2
     os.chdir(ROOT)
     tally = Tally()
     if args in ([], ["e2e"]):
-        _beside_the_cluster(tally, [] if args else [lint, unit, sanitizers])
+        _with_all_e2e(tally, [] if args else [lint, unit, sanitizers])
     else:
         with _section(args[0]):
             parts[args[0]](tally, args[1:])

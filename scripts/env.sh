@@ -14,13 +14,14 @@ die() {
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
 # Each folder is named for its pins, so that checkouts share it exactly when they agree.
-export WARMSET_BENCH WARMSET_PROGRAMS WARMSET_PYTHON WARMSET_TIDY
+export WARMSET_BENCH WARMSET_PROGRAMS WARMSET_PYTHON WARMSET_TEST_PROGRAMS WARMSET_TIDY
 WARMSET_BENCH=$WARMSET_CACHE/bench-$(digest "$ROOT/tools/conda-bench.txt")
 WARMSET_PROGRAMS=$WARMSET_CACHE/programs-$(digest "$ROOT/tools/conda-programs.txt")
-WARMSET_PYTHON=$WARMSET_CACHE/python-$(digest "$ROOT/tools/requirements.txt")
+WARMSET_PYTHON=$WARMSET_CACHE/python-$(digest "$ROOT"/tools/requirements{,-test}.txt)
+WARMSET_TEST_PROGRAMS=$WARMSET_CACHE/test-programs-$(digest "$ROOT/tools/conda-test.txt")
 WARMSET_TIDY=$WARMSET_CACHE/clang-tidy-$(digest "$ROOT/tools/conda-tidy.txt")
 
-export PATH=$WARMSET_PYTHON/bin:$WARMSET_PROGRAMS/bin:$PATH:/usr/sbin:/sbin
+export PATH=$WARMSET_PYTHON/bin:$WARMSET_PROGRAMS/bin:$WARMSET_TEST_PROGRAMS/bin:$PATH:/usr/sbin:/sbin
 export PYTHONPATH=$ROOT/e2e
 
 # once PATH CMD...: runs CMD to make PATH, unless an earlier run finished. Concurrent callers wait.

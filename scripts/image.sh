@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Builds container images with buildah, and with no registry.
 #
-#   image.sh warmset [VARIANT]   the Dockerfile, with build/warmset in place of its build stage
+#   image.sh warmset [VARIANT]   the Dockerfile, with $WARMSET_PROGRAM, by default build/warmset, in
+#                                place of its build stage
 #   image.sh provisioner         the stock csi-provisioner
 #   image.sh resizer             the stock csi-resizer
 #   image.sh reader              Python, for pods that read
@@ -18,6 +19,7 @@ source "$(dirname "$0")/env.sh"
 source "$ROOT/scripts/install.sh"
 
 readonly IMAGES=$WARMSET_CACHE/images
+readonly PROGRAM=${WARMSET_PROGRAM:-$ROOT/build/warmset}
 readonly BASE=docker.io/library/debian:bookworm-slim
 CSI_PROGRAMS=$WARMSET_CACHE/csi-$(digest "$ROOT"/tools/csi/go.*)
 readonly CSI_PROGRAMS
@@ -77,7 +79,7 @@ forget_old_builds() {
 }
 
 build_warmset() {
-  install -D "$ROOT/build/warmset" "$SCRATCH/stage/src/build/warmset"
+  install -D "$PROGRAM" "$SCRATCH/stage/src/build/warmset"
   build "$2" "$3" --build-context "build=$SCRATCH/stage" --label "variant=$1" "$ROOT"
 }
 
@@ -115,7 +117,7 @@ trap 'rm -rf --one-file-system "$SCRATCH"' EXIT
 case $1 in
   warmset)
     variant=${2:-a}
-    cached warmset "$(digest "$ROOT"/{Dockerfile,build/warmset})-$variant" build_warmset "$variant"
+    cached warmset "$(digest "$ROOT/Dockerfile" "$PROGRAM")-$variant" build_warmset "$variant"
     forget_old_builds
     ;;
   provisioner | resizer) cached "csi-$1" "$(digest "$ROOT"/tools/csi/*)" build_stock "csi-$1" ;;

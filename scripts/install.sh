@@ -16,11 +16,12 @@ installed_packages() {
     sed -n 's/^installed,//p' | tr , '\n' | awk '{print $1}'
 }
 
-# install_debian GROUP: the packages of tools/debian-GROUP.txt.
+# install_debian GROUP...: the packages of each tools/debian-GROUP.txt.
 install_debian() {
-  local list=$ROOT/tools/debian-$1.txt missing
-  command -v dpkg-query >/dev/null || die "this needs Debian 12, for the packages in $list"
-  mapfile -t missing < <(grep -vxFf <(installed_packages) "$list")
+  local group lists=() missing
+  for group; do lists+=("$ROOT/tools/debian-$group.txt"); done
+  command -v dpkg-query >/dev/null || die "this needs Debian 12, for the packages in ${lists[*]}"
+  mapfile -t missing < <(grep -hvxFf <(installed_packages) "${lists[@]}")
   ((${#missing[@]})) || return 0
   log "installing ${missing[*]}"
   as_root apt-get update -qq || log "some package lists are out of date; trying with those"
@@ -40,18 +41,33 @@ create_conda_prefix() {
     die "$client failed:"$'\n'"$(tail -20 <<<"$output")"
 }
 
+pip_install() { "$WARMSET_PYTHON/bin/pip" install -q --disable-pip-version-check -r "$1"; }
+
 create_python_environment() {
-  log "installing the Python tools"
+  log "installing Python packages"
   /usr/bin/python3 -m venv "$WARMSET_PYTHON"
-  "$WARMSET_PYTHON/bin/pip" install -q --disable-pip-version-check -r "$ROOT/tools/requirements.txt"
+  pip_install "$ROOT/tools/requirements.txt"
 }
 
-# All that it takes to build, lint and test without a cluster.
-install_tools() {
-  install_debian build
-  install_debian test
+add_python_test_tools() {
+  pip_install "$ROOT/tools/requirements-test.txt"
+  touch "$1"
+}
+
+# What it takes to build warmset, and to run the harness and its servers.
+install_harness() {
+  install_debian build harness
   once "$WARMSET_PYTHON" create_python_environment
   once "$WARMSET_PROGRAMS" create_conda_prefix "$WARMSET_PROGRAMS" "$ROOT/tools/conda-programs.txt"
+}
+
+# That, and the linters and test tools.
+install_tools() {
+  install_debian build harness test
+  install_harness
+  once "$WARMSET_PYTHON/test-tools" add_python_test_tools "$WARMSET_PYTHON/test-tools"
+  once "$WARMSET_TEST_PROGRAMS" create_conda_prefix "$WARMSET_TEST_PROGRAMS" \
+    "$ROOT/tools/conda-test.txt"
   once "$WARMSET_TIDY" create_conda_prefix "$WARMSET_TIDY" "$ROOT/tools/conda-tidy.txt"
 }
 

@@ -1,4 +1,4 @@
-"""Running pytest, in the foreground or beside other work."""
+"""Running pytest, in the foreground or in the background."""
 
 import concurrent.futures
 import shutil
@@ -6,17 +6,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from typing import IO, NamedTuple, Self
 from xml.etree import ElementTree
-
-# What tests would otherwise fetch or build when they first need it.
-_PREPARATIONS = [
-    ["scripts/image.sh", "reader"],
-    ["tools/hdfs/run.sh", "--install"],
-    ["scripts/image.sh", "provisioner"],
-    ["scripts/image.sh", "resizer"],
-    ["tools/promtool.sh", "--version"],
-]
 
 
 class Outcome(NamedTuple):
@@ -25,22 +17,30 @@ class Outcome(NamedTuple):
     status: int
 
 
-def run_pytest(args: list[str], output: IO[bytes] | None = None) -> Outcome:
+def run_pytest(args: Sequence[str], output: IO[bytes] | None = None) -> Outcome:
     with tempfile.NamedTemporaryFile() as report:
         command = ["pytest", f"--junit-xml={report.name}", *args]
         status = subprocess.run(command, stdout=output, stderr=output).returncode
         xml = report.read() or b"<none/>"
     cases = list(ElementTree.fromstring(xml).iter("testcase"))
-    # A test that did not run has shown nothing, so a skip counts against us.
+    # A test that did not run has shown nothing, so a skip counts as a failure.
     failed = sum(any(c.tag in ("failure", "error", "skipped") for c in case) for case in cases)
     return Outcome(len(cases) - failed, failed, status)
 
 
-class ClusterLane:
-    """The tests that need a cluster, in the background. What they need is made at once."""
+class BackgroundPytest:
+    """The tests that match `markers`, on several workers, while the caller does other work.
+
+    `preparations` download or build what the tests would otherwise wait for. They begin at once.
+    """
+
+    def __init__(self, markers: str, workers: int, preparations: list[list[str]]) -> None:
+        # The tests of one file share fixtures and may depend on their order.
+        self._args = ["-m", markers, f"--numprocesses={workers}", "--dist=loadfile"]
+        self._preparations = preparations
 
     def __enter__(self) -> Self:
-        self._output = tempfile.NamedTemporaryFile()
+        self._output = tempfile.NamedTemporaryFile(prefix="warmset-pytest-")
         self._closing = threading.Event()
         self._worker = concurrent.futures.ThreadPoolExecutor(1)
         self._worker.submit(self._prepare)
@@ -52,8 +52,8 @@ class ClusterLane:
         self._output.close()
 
     def start(self) -> None:
-        """Call it once build/warmset is built."""
-        self._tests = self._worker.submit(run_pytest, ["-m", "cluster and not soak"], self._output)
+        """Call it once the programs are built."""
+        self._tests = self._worker.submit(run_pytest, self._args, self._output)
 
     def follow(self) -> Outcome:
         """Prints the output so far, and then the rest as it comes."""
@@ -66,7 +66,7 @@ class ClusterLane:
         return self._tests.result()
 
     def _prepare(self) -> None:
-        """Says nothing of a failure: the test that needs the thing tries again, and shows why."""
-        for command in _PREPARATIONS:
+        """Ignores a failure: the test that needs the result tries again, and shows the error."""
+        for command in self._preparations:
             if not self._closing.is_set():
                 subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)

@@ -1,9 +1,10 @@
-"""clang-tidy, which skips a file that has passed before with the very same inputs."""
+"""clang-tidy, which skips a translation unit that has passed before with the very same inputs."""
 
 import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import tempfile
 import time
@@ -14,7 +15,9 @@ from harness.process import ROOT, run
 
 # Debian's is older, and takes twice as long, since it checks system headers too.
 _TIDY = os.environ["WARMSET_TIDY"] + "/bin/clang-tidy"
-_BUILD = ROOT / "build"
+
+# These look only at the main file, and so miss the sources that a unity file includes.
+MAIN_FILE_CHECKS = "-*,clang-diagnostic-*,misc-unused-using-decls,readability-duplicate-include"
 
 
 @functools.cache
@@ -55,15 +58,18 @@ class _Record:
         return self._folder / _digest(*(f"{name} {_file_digest(name)}" for name in inputs))
 
 
-def _check(entry: dict[str, str], tool: str, began: float) -> bool:
-    record = _Record(entry, tool)
+def _check(entry: dict[str, str], version: str, options: list[str], began: float) -> bool:
+    record = _Record(entry, " ".join([version, *options]))
     if record.has_passed():
         return True
     with tempfile.TemporaryDirectory() as scratch:
         rule = Path(scratch, "rule")
+        # Another version of clang made the precompiled headers.
+        flags = re.sub(r' -include-pch ("[^"]*"|\S+)', "", entry["command"])
+        Path(scratch, "compile_commands.json").write_text(json.dumps([entry | {"command": flags}]))
         # clang-tidy drops -MD, but not this spelling of it.
-        command = [_TIDY, "--quiet", f"-p={_BUILD}", f"--extra-arg=-Wp,-MD,{rule}", entry["file"]]
-        result = run("nice", *command, check=False, timeout=1200)
+        command = [_TIDY, "--quiet", *options, f"-p={scratch}", f"--extra-arg=-Wp,-MD,{rule}"]
+        result = run("nice", *command, entry["file"], check=False, timeout=1200)
         if result.returncode != 0:
             print(result.stdout + result.stderr, flush=True)
             return False
@@ -75,14 +81,33 @@ def _check(entry: dict[str, str], tool: str, began: float) -> bool:
     return True
 
 
-def tidy(sources: list[str]) -> bool:
-    """Whether all of `sources`, relative to the checkout, pass. Generated headers must be built."""
-    database = json.loads((_BUILD / "compile_commands.json").read_text())
-    entries = {os.path.relpath(entry["file"], ROOT): entry for entry in database}
-    if unbuilt := [source for source in sources if source not in entries]:
-        print("no target builds", *unbuilt)
+def _sources_in(unit: Path) -> list[str]:
+    """The source files of a translation unit, relative to the checkout. See cmake/Unity.cmake."""
+    if unit.parent.name == "unity":
+        return re.findall(r'^#include "(.*)"', unit.read_text(), re.M)
+    return [os.path.relpath(unit, ROOT)]
+
+
+def tidy(sources: list[str], build: Path, checks: str = "") -> bool:
+    """Whether every translation unit of `build` that holds one of `sources` passes.
+
+    `sources` are relative to the checkout, and `checks` replace those of .clang-tidy. Generated
+    headers must be built.
+    """
+    entries = []
+    unbuilt = set(sources)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        if held := set(sources).intersection(_sources_in(Path(entry["file"]))):
+            entries.append(entry)
+            unbuilt -= held
+    if unbuilt:
+        print("no target builds", *sorted(unbuilt))
         return False
-    tool = run(_TIDY, "--version").stdout.splitlines()[1]
-    check = functools.partial(_check, tool=tool, began=time.time())
+    check = functools.partial(
+        _check,
+        version=run(_TIDY, "--version").stdout.splitlines()[1],
+        options=[f"--checks={checks}"] if checks else [],
+        began=time.time(),
+    )
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return all(list(pool.map(check, (entries[source] for source in sources))))
+        return all(list(pool.map(check, entries)))

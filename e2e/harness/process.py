@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
-WARMSET = ROOT / "build/warmset"
+WARMSET = Path(os.environ.get("WARMSET_PROGRAM", ROOT / "build/warmset"))
 
 T = TypeVar("T")
 Result = subprocess.CompletedProcess[str]
