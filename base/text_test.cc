@@ -4,10 +4,10 @@
 
 #include <catch2/catch.hpp>
 
-#include "base/glob.h"
+#include "base/config/glob.h"
+#include "base/config/source.h"
+#include "base/config/units.h"
 #include "base/json_limits.h"
-#include "base/source.h"
-#include "base/units.h"
 #include "test/refusal.h"
 #include "test/support.h"
 

@@ -14,13 +14,13 @@
 #include <thread>
 
 #include "base/backoff.h"
-#include "base/certificate.h"
 #include "base/clock.h"
-#include "base/dataset.h"
+#include "base/config/dataset.h"
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/mutex.h"
-#include "base/units.h"
+#include "base/net/certificate.h"
 #include "csi/common/rpc.h"
 #include "proto/cluster.grpc.pb.h"
 

@@ -3,9 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "base/config/units.h"
 #include "base/process.h"
 #include "base/signals.h"
-#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"
 #include "cli/daemon.h"

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/config.h"
+#include "base/config/config.h"
 #include "base/files.h"
 
 namespace warmset::cli {

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/options.h"
-#include "base/units.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
 
 namespace warmset::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "base/config/units.h"
 #include "base/signals.h"
-#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"
 #include "csi/controller/controller.h"

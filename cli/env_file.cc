@@ -4,9 +4,9 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "base/units.h"
 
 namespace warmset::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/names.h"
+#include "base/config/names.h"
 #include "base/text.h"
 
 namespace warmset::cli {

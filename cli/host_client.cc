@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "base/clock.h"
-#include "base/units.h"
+#include "base/config/units.h"
 #include "cli/display.h"
 #include "cli/host_mount.h"
 #include "fuse/mount/control.h"

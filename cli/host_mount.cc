@@ -8,10 +8,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
+#include "base/config/units.h"
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cli/config_file.h"
 #include "cli/env_file.h"
 #include "fuse/mount/control.h"

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "base/database.h"
+#include "cache/db/database.h"
 #include "cache/index/editor.h"
 #include "cache/index/holds.h"
 #include "cache/index/tree.h"

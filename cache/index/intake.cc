@@ -1,8 +1,8 @@
 #include "cache/index/intake.h"
 
 #include "absl/time/clock.h"
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cache/index/merge.h"
 
 namespace warmset::index {

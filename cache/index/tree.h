@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/database.h"
+#include "cache/db/database.h"
 #include "cache/index/node.h"
 
 namespace warmset::index {

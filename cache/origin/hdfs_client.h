@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "base/credentials.h"
-#include "base/http.h"
+#include "base/config/credentials.h"
+#include "base/config/source.h"
 #include "base/mutex.h"
-#include "base/source.h"
+#include "base/net/http.h"
 
 namespace warmset::origin {
 

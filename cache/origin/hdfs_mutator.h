@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/source.h"
+#include "base/config/source.h"
 #include "cache/origin/hdfs_client.h"
 #include "cache/origin/mutator.h"
 

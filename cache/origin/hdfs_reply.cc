@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "absl/strings/escaping.h"
+#include "base/config/units.h"
 #include "base/json_limits.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cache/origin/mutator.h"
 
 namespace warmset::origin {

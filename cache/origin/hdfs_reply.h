@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "cache/origin/hdfs_walk.h"
 #include "cache/origin/origin.h"
 

@@ -1,6 +1,6 @@
 #include "cache/origin/open.h"
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "cache/origin/hdfs.h"
 #include "cache/origin/posix.h"
 #include "cache/origin/s3.h"

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "base/clock.h"
-#include "base/config.h"
-#include "base/credentials.h"
-#include "base/source.h"
+#include "base/config/config.h"
+#include "base/config/credentials.h"
+#include "base/config/source.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::origin {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "base/credentials.h"
+#include "base/config/credentials.h"
 #include "base/status.h"
 
 namespace warmset::origin {

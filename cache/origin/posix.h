@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "base/clock.h"
-#include "base/config.h"
-#include "base/source.h"
+#include "base/config/config.h"
+#include "base/config/source.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::origin {

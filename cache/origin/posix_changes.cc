@@ -7,9 +7,9 @@
 #include <cstring>
 #include <utility>
 
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cache/origin/posix_account.h"
 #include "cache/origin/posix_calls.h"
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "base/config.h"
+#include "base/config/config.h"
 #include "cache/origin/mutator.h"
 #include "cache/origin/posix_tree.h"
 

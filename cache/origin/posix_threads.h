@@ -8,7 +8,7 @@
 #include <stop_token>
 #include <string>
 
-#include "base/config.h"
+#include "base/config/config.h"
 #include "base/status.h"
 
 namespace warmset::origin {

@@ -10,8 +10,8 @@
 #include <cstring>
 
 #include "absl/time/clock.h"
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cache/origin/mutator.h"
 #include "cache/origin/posix_calls.h"
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/config/source.h"
 #include "base/fd.h"
-#include "base/source.h"
 #include "cache/origin/origin.h"
 #include "cache/origin/posix_threads.h"
 

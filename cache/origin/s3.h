@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "base/clock.h"
-#include "base/config.h"
-#include "base/http.h"
+#include "base/config/config.h"
+#include "base/net/http.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::origin {

@@ -7,7 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "base/files.h"
-#include "base/http.h"
+#include "base/net/http.h"
 #include "base/text.h"
 #include "cache/origin/s3_service.h"
 #include "cache/origin/sigv4.h"

@@ -2,7 +2,7 @@
 
 // The driver's own identity at AWS, or at a server that imitates it.
 
-#include "base/config.h"
+#include "base/config/config.h"
 #include "cache/origin/temporary_keys.h"
 
 namespace warmset::origin {

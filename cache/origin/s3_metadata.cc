@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/units.h"
+#include "base/config/units.h"
 
 namespace warmset::origin {
 namespace {

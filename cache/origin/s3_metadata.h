@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::origin {

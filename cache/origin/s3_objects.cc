@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/backoff.h"
-#include "base/units.h"
+#include "base/config/units.h"
 #include "cache/origin/s3_reply.h"
 
 namespace warmset::origin {

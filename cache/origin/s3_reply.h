@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "cache/origin/origin.h"
 #include "cache/origin/parallel_listing.h"
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/config.h"
-#include "base/http.h"
+#include "base/config/config.h"
+#include "base/net/http.h"
 
 namespace warmset::origin {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "absl/time/time.h"
-#include "base/credentials.h"
-#include "base/http.h"
+#include "base/config/credentials.h"
+#include "base/net/http.h"
 
 namespace warmset::origin {
 

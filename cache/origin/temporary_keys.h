@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "base/credentials.h"
+#include "base/config/credentials.h"
 #include "base/mutex.h"
 #include "base/threads.h"
 

@@ -1,7 +1,7 @@
 #include "cache/peer/network.h"
 
-#include "base/certificate.h"
 #include "base/log.h"
+#include "base/net/certificate.h"
 #include "base/text.h"
 #include "proto/node.pb.h"
 

@@ -5,7 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "base/log.h"
-#include "base/pass.h"
+#include "base/net/peer_token.h"
 #include "cache/peer/loan.h"
 #include "proto/peer.pb.h"
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "base/tls.h"
+#include "base/net/tls.h"
 #include "cache/store/block.h"
 
 namespace warmset::peer {

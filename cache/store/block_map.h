@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "base/database.h"
+#include "cache/db/database.h"
 #include "cache/store/layout.h"
 
 namespace warmset::store {

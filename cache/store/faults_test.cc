@@ -8,8 +8,8 @@
 #include <future>
 #include <random>
 
-#include "base/database.h"
 #include "base/files.h"
+#include "cache/db/database.h"
 #include "cache/store/block_map.h"
 #include "cache/store/testing/test_store.h"
 

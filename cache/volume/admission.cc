@@ -8,7 +8,7 @@
 #include "absl/time/clock.h"
 #include "base/backoff.h"
 #include "base/bytes.h"
-#include "base/units.h"
+#include "base/config/units.h"
 
 namespace warmset::volume {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/credentials.h"
+#include "base/config/credentials.h"
 #include "cache/volume/volume.h"
 
 namespace warmset::volume {

@@ -4,8 +4,8 @@
 #include <stop_token>
 #include <string>
 
+#include "base/config/options.h"
 #include "base/mutex.h"
-#include "base/options.h"
 #include "base/threads.h"
 #include "cache/index/index.h"
 #include "cache/volume/kernel.h"

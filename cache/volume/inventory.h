@@ -8,7 +8,7 @@
 #include <stop_token>
 #include <string>
 
-#include "base/glob.h"
+#include "base/config/glob.h"
 #include "cache/fetch/blocks.h"
 
 namespace warmset::volume {

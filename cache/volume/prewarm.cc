@@ -1,6 +1,6 @@
 #include "cache/volume/prewarm.h"
 
-#include "base/units.h"
+#include "base/config/units.h"
 
 namespace warmset::volume {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <stop_token>
 
-#include "base/glob.h"
+#include "base/config/glob.h"
 #include "cache/fetch/throttle.h"
 #include "cache/volume/inventory.h"
 #include "cache/volume/volume.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/units.h"
+#include "base/config/units.h"
 #include "cache/volume/prewarm.h"
 
 namespace warmset::volume {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/options.h"
+#include "base/config/options.h"
 #include "cache/index/tree.h"
 
 namespace warmset::volume {

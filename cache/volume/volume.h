@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/options.h"
+#include "base/config/options.h"
 #include "cache/fetch/fetcher.h"
 #include "cache/fetch/read_ahead.h"
 #include "cache/index/checker.h"

@@ -6,11 +6,11 @@
 #include <cstdio>
 
 #include "absl/time/clock.h"
+#include "base/config/names.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
 #include "base/files.h"
-#include "base/names.h"
-#include "base/options.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cli/kubectl/display.h"
 #include "cli/kubectl/json.h"
 #include "cli/kubectl/remedy.h"

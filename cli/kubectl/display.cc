@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "base/options.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 
 namespace warmset::kubectl {
 namespace {

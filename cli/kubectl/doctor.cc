@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "base/options.h"
-#include "base/units.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
 #include "cli/kubectl/remedy.h"
 
 namespace warmset::kubectl {

@@ -4,7 +4,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "base/units.h"
+#include "base/config/units.h"
 #include "test/refusal.h"
 #include "test/support.h"
 

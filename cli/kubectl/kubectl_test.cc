@@ -1,6 +1,6 @@
 #include <catch2/catch.hpp>
 
-#include "base/units.h"
+#include "base/config/units.h"
 #include "cli/kubectl/display.h"
 #include "cli/kubectl/json.h"
 #include "cli/kubectl/wait.h"

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <array>
 
-#include "base/names.h"
+#include "base/config/names.h"
 #include "base/text.h"
 #include "cli/kubectl/commands.h"
 

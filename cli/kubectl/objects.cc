@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/options.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "csi/common/driver.h"
 #include "csi/kube/marks.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "base/names.h"
-#include "base/units.h"
+#include "base/config/names.h"
+#include "base/config/units.h"
 
 namespace warmset::kubectl {
 namespace {

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "absl/strings/escaping.h"
+#include "base/config/names.h"
+#include "base/config/units.h"
 #include "base/json_limits.h"
-#include "base/names.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "csi/controller/state.h"
 #include "csi/kube/marks.h"
 

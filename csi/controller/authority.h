@@ -3,10 +3,10 @@
 #include <string>
 #include <utility>
 
-#include "base/certificate.h"
 #include "base/clock.h"
 #include "base/mutex.h"
-#include "base/pass.h"
+#include "base/net/certificate.h"
+#include "base/net/peer_token.h"
 #include "csi/kube/api.h"
 
 namespace warmset::csi {

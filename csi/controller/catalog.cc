@@ -1,7 +1,7 @@
 #include "csi/controller/catalog.h"
 
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "csi/common/driver.h"
 #include "csi/kube/marks.h"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "base/config.h"
-#include "base/credentials.h"
+#include "base/config/config.h"
+#include "base/config/credentials.h"
 #include "base/mutex.h"
 #include "csi/controller/dataset.h"
 #include "csi/kube/events.h"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "base/config.h"
+#include "base/config/config.h"
 #include "base/status.h"
 
 namespace warmset::csi {

@@ -1,6 +1,6 @@
 #include "csi/controller/dataset.h"
 
-#include "base/options.h"
+#include "base/config/options.h"
 #include "base/text.h"
 #include "csi/common/driver.h"
 

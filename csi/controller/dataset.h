@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "base/dataset.h"
+#include "base/config/dataset.h"
 #include "base/status.h"
 #include "csi/kube/objects.h"
 

@@ -9,11 +9,11 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/config/units.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/threads.h"
-#include "base/units.h"
 
 // cpp-httplib speaks the HTTP. Its own SSLServer is not used: that keeps one certificate for life,
 // gives idle connections the threads of a fixed pool, and fails on descriptors above 1023, which a

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/config/units.h"
 #include "base/log.h"
-#include "base/units.h"
 #include "csi/controller/circles.h"
 #include "csi/controller/gates.h"
 #include "csi/controller/standing.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "csi/kube/marks.h"
 
 namespace warmset::csi {

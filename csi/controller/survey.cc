@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "csi/kube/marks.h"
 
 namespace warmset::csi {

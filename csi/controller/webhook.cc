@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "absl/strings/escaping.h"
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/units.h"
 #include "csi/controller/admission.h"
 #include "csi/controller/https_server.h"
 

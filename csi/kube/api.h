@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/http.h"
+#include "base/net/http.h"
 #include "base/status.h"
 
 namespace warmset::kube {

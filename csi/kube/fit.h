@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/selector.h"
+#include "base/config/selector.h"
 #include "csi/kube/api.h"
 
 namespace warmset::kube {

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
-#include "base/options.h"
-#include "base/units.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
 #include "csi/kube/marks.h"
 
 namespace warmset::kube {

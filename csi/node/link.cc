@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/backoff.h"
-#include "base/certificate.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/net/certificate.h"
 #include "csi/common/driver.h"
 #include "csi/common/rpc.h"
 #include "csi/kube/objects.h"

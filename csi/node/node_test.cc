@@ -9,8 +9,8 @@
 #include <future>
 #include <thread>
 
-#include "base/channel.h"
 #include "base/files.h"
+#include "base/net/channel.h"
 #include "csi/node/mounter.h"
 #include "csi/node/watchdog.h"
 #include "fuse/mount/mount_table.h"

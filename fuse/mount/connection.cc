@@ -8,9 +8,9 @@
 #include <array>
 #include <random>
 
-#include "base/channel.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/net/channel.h"
 #include "base/process.h"
 #include "fuse/mount/journal.h"
 #include "fuse/mount/mount_table.h"

@@ -1,7 +1,7 @@
 #include "fuse/mount/control.h"
 
-#include "base/channel.h"
 #include "base/clock.h"
+#include "base/net/channel.h"
 
 namespace warmset::fuse {
 namespace {

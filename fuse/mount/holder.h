@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/channel.h"
 #include "base/mutex.h"
+#include "base/net/channel.h"
 #include "base/status.h"
 #include "base/threads.h"
 #include "fuse/mount/connection.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/time/clock.h"
-#include "cache/writing/writer.h"
+#include "cache/write/writer.h"
 #include "fuse/server/operations.h"
 #include "fuse/server/replies.h"
 

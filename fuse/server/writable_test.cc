@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "cache/origin/posix.h"
 #include "cache/volume/testing/test_node.h"
-#include "cache/writing/writer.h"
+#include "cache/write/writer.h"
 #include "fuse/server/session.h"
 
 namespace warmset::fuse {

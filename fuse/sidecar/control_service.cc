@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "base/channel.h"
+#include "base/net/channel.h"
 #include "base/text.h"
 
 namespace warmset::sidecar {

@@ -7,9 +7,9 @@
 
 #include "absl/time/clock.h"
 #include "base/bytes.h"
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/units.h"
 
 namespace warmset::sidecar {
 namespace {

@@ -5,8 +5,8 @@
 #include <deque>
 
 #include "base/backoff.h"
+#include "base/config/units.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "cache/volume/prewarm.h"
 #include "fuse/sidecar/spec.h"
 

@@ -12,7 +12,7 @@
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/tls.h"
+#include "base/net/tls.h"
 #include "fuse/sidecar/metrics.h"
 
 // One request a connection is all the HTTP that a scrape takes. prometheus-cpp's own server would

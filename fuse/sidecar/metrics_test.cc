@@ -7,9 +7,9 @@
 #include <optional>
 #include <set>
 
-#include "base/http.h"
+#include "base/net/http.h"
+#include "base/net/tls.h"
 #include "base/text.h"
-#include "base/tls.h"
 #include "fuse/sidecar/metrics_service.h"
 #include "test/support.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/channel.h"
 #include "base/mutex.h"
+#include "base/net/channel.h"
 #include "cache/volume/kernel.h"
 #include "fuse/mount/connection.h"
 

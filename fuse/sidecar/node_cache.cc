@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/config/units.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "base/units.h"
-#include "cache/writing/writer.h"
+#include "cache/write/writer.h"
 #include "fuse/sidecar/report.h"
 #include "fuse/sidecar/tiers.h"
 

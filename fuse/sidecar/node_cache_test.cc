@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/config/units.h"
 #include "base/files.h"
-#include "base/units.h"
 #include "test/support.h"
 
 namespace warmset::sidecar {

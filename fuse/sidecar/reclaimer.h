@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/options.h"
+#include "base/config/options.h"
 #include "cache/volume/inventory.h"
 #include "fuse/sidecar/index_shelf.h"
 

@@ -5,8 +5,8 @@
 #include <stop_token>
 #include <string>
 
+#include "base/config/schedule.h"
 #include "base/mutex.h"
-#include "base/schedule.h"
 #include "base/threads.h"
 #include "cache/volume/volume.h"
 

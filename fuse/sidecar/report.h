@@ -5,7 +5,7 @@
 
 #include "cache/volume/inventory.h"
 #include "cache/volume/volume.h"
-#include "cache/writing/writer.h"
+#include "cache/write/writer.h"
 #include "fuse/sidecar/index_shelf.h"
 #include "proto/node.pb.h"
 

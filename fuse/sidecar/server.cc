@@ -6,8 +6,8 @@
 #include <map>
 #include <optional>
 
-#include "base/database.h"
 #include "base/log.h"
+#include "cache/db/database.h"
 #include "fuse/mount/holder.h"
 #include "fuse/server/session.h"
 #include "fuse/sidecar/control_service.h"

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "base/config.h"
-#include "base/credentials.h"
-#include "base/dataset.h"
+#include "base/config/config.h"
+#include "base/config/credentials.h"
+#include "base/config/dataset.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "base/units.h"
 
 namespace warmset::sidecar {
 namespace {

@@ -3,8 +3,8 @@
 #include <stop_token>
 #include <thread>
 
-#include "base/channel.h"
 #include "base/fd.h"
+#include "base/net/channel.h"
 #include "base/threads.h"
 #include "fuse/mount/holder.h"
 #include "proto/handover.pb.h"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "base/config.h"
+#include "base/config/config.h"
 #include "cache/store/store.h"
 
 namespace warmset::sidecar {

@@ -2,8 +2,8 @@
 
 #include <catch2/catch.hpp>
 
-#include "base/config.h"
-#include "base/options.h"
+#include "base/config/config.h"
+#include "base/config/options.h"
 #include "base/text.h"
 #include "cli/env_file.h"
 #include "cli/fstab.h"

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "base/config.h"
-#include "base/credentials.h"
-#include "base/http.h"
+#include "base/config/config.h"
+#include "base/config/credentials.h"
+#include "base/net/http.h"
 #include "test/support.h"
 
 namespace warmset::origin {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/config.h"
-#include "base/credentials.h"
+#include "base/config/config.h"
+#include "base/config/credentials.h"
 #include "base/fd.h"
 #include "test/support.h"
 

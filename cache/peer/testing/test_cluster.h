@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "base/pass.h"
+#include "base/net/peer_token.h"
 #include "cache/peer/server.h"
 #include "cache/volume/testing/owned_origin.h"
 #include "cache/volume/testing/test_node.h"

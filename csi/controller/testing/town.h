@@ -4,7 +4,7 @@
 
 #include <catch2/catch.hpp>
 
-#include "base/units.h"
+#include "base/config/units.h"
 #include "csi/controller/leader.h"
 #include "csi/kube/marks.h"
 #include "csi/kube/testing/fake_server.h"

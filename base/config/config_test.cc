@@ -1,0 +1,263 @@
+// What administrators and users write: config.h, options.h and credentials.h.
+
+#include "base/config/config.h"
+
+#include <catch2/catch.hpp>
+#include <cstdlib>
+
+#include "base/config/credentials.h"
+#include "base/config/dataset.h"
+#include "base/config/options.h"
+#include "base/config/units.h"
+#include "base/text.h"
+#include "test/certificate.h"
+#include "test/refusal.h"
+#include "test/support.h"
+
+namespace warmset {
+namespace {
+
+using Catch::Contains;
+using test::Ok;
+using test::Refusal;
+using Strings = std::vector<std::string>;
+using Values = std::map<std::string, std::string>;
+
+constexpr std::string_view kConfig = R"(---
+tiers:  # fastest first
+  - {name: memory, paths: /dev/shm/warmset, size: 16GiB, keepFree: 1G}
+  - name: ssd
+    paths: ["/mnt/nvme*", /data]
+    keepFree: 10 %
+retainFor: 7D
+origins:
+  - prefix: s3://
+  - prefix: S3://datasets/
+    endpoint: HTTPS://MinIO.corp:443/
+    region: eu-1
+    pathStyle: FALSE
+    credentials: claim
+    writable: false
+  - prefix: s3://datasets/speech
+    credentials: {secret: speech-keys}
+    namespaces: [speech, audio]
+    shareAcrossNamespaces: yes
+)";
+
+std::string EndLinesWith(std::string_view text, std::string_view ending) {
+  std::string result;
+  for (const std::string_view line : Split(text, "\n")) result += fmt::format("{}{}", line, ending);
+  return result;
+}
+
+// Has just these AWS_* variables set, and afterwards none.
+class Environment {
+ public:
+  explicit Environment(const Values& values) {
+    Clear();
+    for (const auto& [name, value] : values) setenv(name.c_str(), value.c_str(), 1);
+  }
+  ~Environment() { Clear(); }
+
+ private:
+  static void Clear() {
+    for (const char* name :
+         {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL",
+          "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"}) {
+      unsetenv(name);
+    }
+  }
+};
+
+TEST_CASE("A configuration means the same however it was saved") {
+  const std::string text = GENERATE(std::string(kConfig), EndLinesWith(kConfig, "  \n"),
+                                    "# note\r" + EndLinesWith(kConfig, "\r"),
+                                    "\xef\xbb\xbf" + EndLinesWith(kConfig, "\r\n"));
+  const Config config = Ok(ParseConfig(text));
+
+  REQUIRE(config.tiers.size() == 2);
+  CHECK(config.tiers[0].paths == Strings{"/dev/shm/warmset"});
+  CHECK(config.tiers[0].size_bytes == 16 * kGiB);
+  CHECK(config.tiers[0].keep_free_bytes == 1'000'000'000);
+  CHECK(config.tiers[1].name == "ssd");
+  CHECK(config.tiers[1].paths == Strings{"/mnt/nvme*", "/data"});
+  CHECK_FALSE(config.tiers[1].size_bytes);
+  CHECK(config.tiers[1].keep_free_share == 0.1);
+  CHECK(config.retain_for == absl::Hours(168));
+
+  REQUIRE(config.origins.size() == 3);
+  CHECK(config.origins[1].prefix == SourceUrl{"s3", "datasets"});
+  CHECK(config.origins[1].endpoint == "https://minio.corp");
+  CHECK(config.origins[1].region == "eu-1");
+  CHECK(config.origins[1].path_style == false);
+  CHECK(config.origins[2].secret == "speech-keys");
+  CHECK(config.origins[2].share_across_namespaces);
+}
+
+TEST_CASE("An empty configuration has the defaults") {
+  for (const char* text : {"", "# nothing\n", "{}", "tiers:\norigins: []\n"}) {
+    CHECK(Ok(ParseConfig(text)).retain_for == absl::Hours(24));
+  }
+}
+
+TEST_CASE("A bad configuration is refused by line, field and cause") {
+  const std::string tier = "tiers:\n- name: a\n  paths: [/a]\n  ";
+  const std::string origin = "origins:\n- prefix: s3://b\n  ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"just words", "line 1: expected keys and values"},
+      {"tiers:\n  - [a\n", "not valid YAML"},
+      {"tiers:\n\t- name: a", "indent with spaces, not tabs"},
+      {std::string(5000, '['), "not valid YAML"},
+      {"```yaml\nretainFor: 1h\n```", "take out the ``` on line 1"},
+      {"tiers:\n- name:\u00a0a\n  paths: /a", "line 2 has a no-break space"},
+      {"tiers:\n- name: a\n\u00a0\u00a0paths: /a", "line 3 has a no-break space"},
+      {"tiers: &self [*self]", "line 1: with aliases written out"},
+      {std::string(kMostConfigBytes + 1, '#'), "limit of 1 MiB"},
+      {"retainFor: 1h\n---\ntiers: []", "line 3: a second YAML document"},
+      {"\nRetainfor: 1h", R"(line 2: unknown key "Retainfor"; did you mean "retainFor"?)"},
+      {"xyzzy: 1", "the keys are tiers, retainFor, origins"},
+      {"retainFor: 1h\nretainFor: 2h", "line 2: retainFor: it is given twice"},
+      {"retainFor:\ntiers: []", "line 1: retainFor: it has no value"},
+      {"retainFor: [1h]", "retainFor: it must be a single value"},
+      {"tiers:\n- name: a", "line 2: tiers[0]: paths is missing"},
+      {"tiers: [{name: a, paths: []}]", "tiers[0].paths: it is empty"},
+      {"tiers: [{name: a, paths: [/a, b]}]", R"(tiers[0].paths[1]: "b" is not an absolute path)"},
+      {tier + "size: lots", R"(line 4: tiers[0].size: "lots" is not a size)"},
+      {tier + "size: 16", "give a unit"},
+      {tier + "keepFree: 10", "give a unit"},
+      {tier + "keepFree: 100%", "line 4: tiers[0].keepFree"},
+      {tier + "\n- {name: a, paths: /b}", "line 5: tiers[1]: an earlier entry has the same name"},
+      {origin + "\n- prefix: s3a://b/", "the same prefix"},
+      {origin + "endpont: x", R"(line 3: origins[0]: unknown key "endpont"; did you mean)"},
+      {origin + "endpoint: minio:9000", "http:// or https://"},
+      {origin + "endpoint: http://minio/bucket", "no path"},
+      {origin + "endpoint: http://minio:99999", "port"},
+      {origin + "region: a/b", "origins[0].region"},
+      {origin + "pathStyle: maybe", "neither true nor false"},
+      {origin + "namespaces: [Team A]", "origins[0].namespaces[0]"},
+      {origin + "credentials: {secret: keys}", "line 2: origins[0]: it has credentials"},
+      {origin + "caBundle: /no/such.pem", "/no/such.pem"},
+      {origin + "caBundle: /dev/null", "no PEM certificate"},
+      {origin + R"(caBundle: "-----BEGIN CERTIFICATE-----\nAAAA")", "certificate 1 is damaged"},
+  };
+  for (const auto& [text, cause] : cases) CHECK_THAT(Refusal(ParseConfig(text)), Contains(cause));
+}
+
+TEST_CASE("An origin is writable only if it says so") {
+  const Config config =
+      Ok(ParseConfig("origins: [{prefix: s3://a}, {prefix: s3://b, writable: true}]"));
+  CHECK(!config.origins[0].writable);
+  CHECK(config.origins[1].writable);
+
+  const auto resolve = [&](const char* source, bool asks_to_write) {
+    return Ok(ResolveDataset(config, "", {{"source", source}, {"dir-mode", "750"}}, asks_to_write));
+  };
+  CHECK(!resolve("s3://a", true).writable);
+  CHECK(!resolve("s3://b", false).writable);
+  CHECK(resolve("s3://b", false).options.file_mode == 0444);
+  const Dataset mixed = resolve("a=s3://a,b=s3://b", true);
+  CHECK(mixed.writable);
+  CHECK(mixed.options.file_mode == 0666);
+  CHECK(mixed.options.dir_mode == 0750);
+}
+
+TEST_CASE("A key pasted into the configuration is not repeated") {
+  for (const char* line : {"endpoint: https://id:Hunter2@minio", "credentials: id:Hunter2",
+                           "credentials: {secret: Hunter2}", "credentials: {secretKey: Hunter2}",
+                           "credentials: {secretKey:Hunter2}", "secretKey: Hunter2"}) {
+    CHECK_THAT(Refusal(ParseConfig(fmt::format("origins:\n- prefix: s3://b\n  {}", line))),
+               Contains("line 3") && !Contains("Hunter2"));
+  }
+}
+
+TEST_CASE("caBundle is PEM text or a path to it") {
+  const test::TempDir folder;
+  const std::string pem = test::MakeTlsFiles(folder.path());
+  for (const std::string& value : {folder / "ca.crt", "|\n    " + EndLinesWith(pem, "\n    ")}) {
+    const Config config = Ok(ParseConfig("origins:\n- prefix: s3://\n  caBundle: " + value));
+    CHECK(config.origins.at(0).ca_bundle == pem);
+  }
+}
+
+TEST_CASE("The longest prefix wins by whole segments, and alone says who may use it") {
+  Config config = Ok(ParseConfig(kConfig));
+  if (GENERATE(false, true)) std::swap(config.origins.front(), config.origins.back());
+  const auto find = [&](const char* source, const char* name_space) {
+    return FindOrigin(config, Ok(SourceUrl::Parse(source)), name_space);
+  };
+  CHECK(Ok(find("s3://datasets2", "a")).prefix.ToString() == "s3://");
+  CHECK(Ok(find("s3://datasets/speech2", "a")).prefix.ToString() == "s3://datasets");
+  CHECK(Ok(find("s3://datasets/speech", "audio")).secret == "speech-keys");
+  CHECK(Ok(find("s3://datasets/speech/x", "")).secret == "speech-keys");
+  CHECK_THAT(Refusal(find("s3://datasets/speech/x", "vision"), Code::kPermissionDenied),
+             Contains(R"(not open to namespace "vision")"));
+  config.origins.clear();
+  CHECK_THAT(Refusal(find("s3://b", "a"), Code::kPermissionDenied), Contains("no origin covers"));
+}
+
+TEST_CASE("The environment describes an origin and its keys") {
+  SECTION("nothing set") {
+    const Environment environment(Values{{"AWS_ACCESS_KEY_ID", ""}});
+    CHECK(Ok(Credentials::FromEnvironment("s3")).anonymous());
+    CHECK(Ok(OriginFromEnvironment()).endpoint.empty());
+  }
+  SECTION("the more specific variable wins") {
+    const Environment environment({{"AWS_ENDPOINT_URL", "http://a"},
+                                   {"AWS_ENDPOINT_URL_S3", "http://[::1]:9000/\n"},
+                                   {"AWS_DEFAULT_REGION", "eu-1"}});
+    CHECK(Ok(OriginFromEnvironment()).endpoint == "http://[::1]:9000");
+    CHECK(Ok(OriginFromEnvironment()).region == "eu-1");
+  }
+  SECTION("mistakes name their variable") {
+    const Environment environment({{"AWS_ENDPOINT_URL", "minio"}, {"AWS_ACCESS_KEY_ID", "id"}});
+    CHECK_THAT(Refusal(OriginFromEnvironment()), Contains("AWS_ENDPOINT_URL: "));
+    CHECK(Refusal(Credentials::FromEnvironment("s3")) == "AWS_SECRET_ACCESS_KEY is missing");
+  }
+}
+
+TEST_CASE("A Secret's values lose the white space around them") {
+  Values data = {{"AWS_ACCESS_KEY_ID", "id\n"}, {"AWS_SECRET_ACCESS_KEY", " key\r\n"}};
+  CHECK(Ok(Credentials::FromSecret("s3", data)) == Credentials{"id", "key"});
+  data["AWS_SESSION_TOKEN"] = "hunter2\nmore";
+  CHECK_THAT(Refusal(Credentials::FromSecret("s3", data)),
+             Contains("AWS_SESSION_TOKEN") && !Contains("hunter2"));
+  CHECK(Refusal(Credentials::FromSecret("s3", {})) == "AWS_ACCESS_KEY_ID is missing");
+}
+
+TEST_CASE("Options are read as people write them") {
+  const DatasetOptions options = Ok(ParseDatasetOptions({{"source", " s3://b/p/\n"},
+                                                         {"secret", "reader "},
+                                                         {"refresh", "Never"},
+                                                         {"uid", "1000"},
+                                                         {"gid", "100"},
+                                                         {"file-mode", "0440"},
+                                                         {"dir-mode", "550"},
+                                                         {"prewarm", "False"},
+                                                         {"placement", "none"}}));
+  CHECK(options.sources.at(0).url.ToString() == "s3://b/p");
+  CHECK(options.sources.at(0).secret == "reader");
+  CHECK_FALSE(options.refresh.on_start);
+  CHECK(options.uid == 1000);
+  CHECK(options.gid == 100);
+  CHECK(options.file_mode == 0440);
+  CHECK(options.dir_mode == 0550);
+}
+
+TEST_CASE("A bad option is refused by key and cause") {
+  const auto refusal = [](const std::string& key, const std::string& value) {
+    return Refusal(ParseDatasetOptions({{key, value}, {"source", "s3://b"}}));
+  };
+  CHECK_THAT(Refusal(ParseDatasetOptions({})), Contains("source: it is missing"));
+  CHECK_THAT(Refusal(ParseDatasetOptions({{"sorce", "s3://b"}})), Contains(R"(mean "source"?)"));
+  CHECK_THAT(refusal("FILE_MODE", "0444"), Contains(R"(did you mean "file-mode"?)"));
+  CHECK_THAT(refusal("source", "b"), Contains("source: bad URL"));
+  CHECK_THAT(refusal("secret", "wJalr/Hunter2"), Contains("secret: ") && !Contains("Hunter2"));
+  CHECK_THAT(refusal("uid", "-1"), Contains(R"(uid: "-1" is not a number)"));
+  CHECK_THAT(refusal("gid", "4294967295"), Contains("gid: "));
+  CHECK_THAT(refusal("file-mode", "4755"), Contains("octal mode"));
+  CHECK_THAT(refusal("dir-mode", "0558"), Contains("octal mode"));
+  CHECK_THAT(refusal("write-quota", "lots"), Contains("write-quota: "));
+}
+
+}  // namespace
+}  // namespace warmset

@@ -1,0 +1,111 @@
+#include "base/config/glob.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+constexpr std::size_t kMostGlobs = 256;
+constexpr std::size_t kLongestGlob = 4096;
+
+// fnmatch(3) takes these mistakes as plain text or as no match, and would hide them.
+absl::Status CheckSegment(std::string_view segment) {
+  if (segment.empty() || segment == "." || segment == "..") {
+    return Error(Code::kInvalidArgument, R"(it has an empty, "." or ".." segment)");
+  }
+  for (std::size_t i = 0; i < segment.size(); ++i) {
+    if (segment[i] == '\\') {
+      if (++i == segment.size()) return Error(Code::kInvalidArgument, "a \\ escapes nothing");
+    } else if (segment[i] == '[') {
+      const bool negated = segment.find_first_of("!^", i) == i + 1;
+      i = segment.find(']', i + (negated ? 3 : 2));  // A ] that comes first is a member.
+      if (i == std::string_view::npos) return Error(Code::kInvalidArgument, "a [ is not closed");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// On a mismatch only the latest "**" takes one more name: whatever an earlier one could take, it
+// can too. So the work is at most segments times names.
+bool MatchNames(std::span<const std::string> segments, std::span<const std::string> names) {
+  std::size_t segment = 0;
+  std::size_t name = 0;
+  std::optional<std::size_t> after_stars;
+  std::size_t stars_end = 0;
+  while (name < names.size()) {
+    if (segment < segments.size() && segments[segment] == "**") {
+      after_stars = ++segment;
+      stars_end = name;
+    } else if (segment < segments.size() &&
+               fnmatch(segments[segment].c_str(), names[name].c_str(), 0) == 0) {
+      ++segment;
+      ++name;
+    } else if (after_stars) {
+      segment = *after_stars;
+      name = ++stars_end;
+    } else {
+      return false;
+    }
+  }
+  while (segment < segments.size() && segments[segment] == "**") ++segment;
+  return segment == segments.size();
+}
+
+}  // namespace
+
+Globs Globs::All() {
+  Globs globs;
+  globs.patterns_.push_back({.segments = {"**"}});
+  return globs;
+}
+
+absl::StatusOr<Globs::Pattern> Globs::ParsePattern(std::string_view text) {
+  if (text.size() > kLongestGlob) {
+    return Error(Code::kInvalidArgument, "it is longer than {} bytes", kLongestGlob);
+  }
+  Pattern pattern{.negated = text.starts_with('!')};
+  if (pattern.negated) text.remove_prefix(1);
+  const bool folders_only = text.ends_with('/') || text.ends_with("/**");
+  if (text.ends_with('/')) text.remove_suffix(1);
+  if (text.find('/') == std::string_view::npos) pattern.segments.emplace_back("**");
+  if (text.starts_with("./")) text.remove_prefix(1);
+  if (text.starts_with('/')) text.remove_prefix(1);
+
+  for (const std::string_view segment : Split(text, "/")) {
+    RETURN_IF_ERROR(CheckSegment(segment));
+    pattern.segments.emplace_back(segment);
+  }
+  if (folders_only) pattern.segments.emplace_back("*");
+  pattern.segments.emplace_back("**");
+  return pattern;
+}
+
+absl::StatusOr<Globs> Globs::Parse(std::span<const std::string> patterns) {
+  if (patterns.size() > kMostGlobs) {
+    return Error(Code::kInvalidArgument, "{} globs are more than the limit of {}", patterns.size(),
+                 kMostGlobs);
+  }
+  Globs globs;
+  for (const std::string& text : patterns) {
+    absl::StatusOr<Pattern> pattern = ParsePattern(Trim(text));
+    if (!pattern.ok()) return Annotate(pattern.status(), "bad glob {}", Quote(text.substr(0, 200)));
+    globs.patterns_.push_back(*std::move(pattern));
+  }
+  return globs;
+}
+
+bool Globs::Match(std::string_view path) const {
+  const std::vector<std::string_view> pieces = Split(path, "/");
+  const std::vector<std::string> names(pieces.begin(), pieces.end());
+  const auto last = std::find_if(patterns_.rbegin(), patterns_.rend(), [&](const Pattern& pattern) {
+    return MatchNames(pattern.segments, names);
+  });
+  return last != patterns_.rend() && !last->negated;
+}
+
+}  // namespace warmset

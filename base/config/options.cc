@@ -1,0 +1,236 @@
+#include "base/config/options.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "absl/strings/ascii.h"
+#include "base/config/names.h"
+#include "base/config/units.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+constexpr std::size_t kMostSources = 64;
+constexpr std::size_t kLongestToken = 256;
+constexpr std::string_view kListSeparators = ",\n";
+
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"source", "secret", "prewarm", "prewarm-copies", "prewarm-nodes", "prewarm-bandwidth",
+     "placement", "wait-timeout", "refresh", "refresh-now", "evict-now", "always-fresh", "tier",
+     "uid", "gid", "file-mode", "dir-mode", "write-quota", "upload-interval"});
+
+absl::StatusOr<std::uint32_t> ParseMode(std::string_view text) {
+  if (const auto mode = ParseCount(text.substr(text.starts_with("0o") ? 2 : 0), 8, 0777)) {
+    return *mode;
+  }
+  return Error(Code::kInvalidArgument, "{} is not an octal mode from 0000 to 0777", Quote(text));
+}
+
+absl::StatusOr<std::uint32_t> ParseCopies(std::string_view text) {
+  if (ToLower(text) == "all") return DatasetOptions::kAllCopies;
+  if (const auto copies = ParseCount(text, 10, INT32_MAX); copies > 0U) return *copies;
+  return Error(Code::kInvalidArgument, "{} is neither all nor a number from 1 up", Quote(text));
+}
+
+absl::StatusOr<std::string> ParseToken(std::string_view text) {
+  if (text.size() <= kLongestToken) return Printable(text);
+  return Error(Code::kInvalidArgument, "it is longer than {} bytes", kLongestToken);
+}
+
+absl::StatusOr<absl::Duration> ParseInterval(std::string_view text) {
+  ASSIGN_OR_RETURN(const absl::Duration interval, ParseDuration(text));
+  if (interval >= absl::Seconds(1)) return interval;
+  return Error(Code::kInvalidArgument, "{} is shorter than 1s", Quote(text));
+}
+
+absl::StatusOr<Globs> ParseGlobs(std::string_view text) {
+  const std::vector<std::string_view> items = SplitList(text, kListSeparators);
+  return Globs::Parse(std::vector<std::string>(items.begin(), items.end()));
+}
+
+// The text before the first "=", unless that lies in a URL, as in s3://b/dt=2024.
+std::optional<std::string_view> NameIn(std::string_view pair) {
+  const std::size_t equals = pair.find('=');
+  if (equals == std::string_view::npos || equals > pair.find("://")) return std::nullopt;
+  return Trim(pair.substr(0, equals));
+}
+
+std::string_view ValueIn(std::string_view pair) { return Trim(pair.substr(pair.find('=') + 1)); }
+
+absl::Status CheckSourceName(std::string_view name) {
+  const bool plain = std::ranges::all_of(
+      name, [](char c) { return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-'; });
+  if (plain && !name.empty() && name.size() <= NAME_MAX && name != "." && name != "..") {
+    return absl::OkStatus();
+  }
+  return Error(Code::kInvalidArgument,
+               "{} is not a name for a folder: letters, digits, dots, dashes and underscores",
+               QuoteUrl(name));
+}
+
+// One name serves every source that can take a Secret.
+absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sources) {
+  const auto takes_secret = [](const NamedSource& source) { return source.url.scheme != "file"; };
+  if (!NameIn(text) || sources[0].name.empty()) {
+    RETURN_IF_ERROR(CheckSecretName(text));
+    for (NamedSource& source : sources) source.secret = takes_secret(source) ? text : "";
+    return absl::OkStatus();
+  }
+  for (const std::string_view pair : SplitList(text, kListSeparators)) {
+    const auto source = std::ranges::find(sources, NameIn(pair).value_or(""), &NamedSource::name);
+    if (source == sources.end()) {
+      // What was pasted here by mistake may be a key, so it is not repeated.
+      std::vector<std::string_view> names;
+      names.reserve(sources.size());
+      for (const NamedSource& known : sources) names.push_back(known.name);
+      return Error(Code::kInvalidArgument, "each pair must begin with a source's name: {}",
+                   fmt::join(names, ", "));
+    }
+    if (!takes_secret(*source) || !source->secret.empty()) {
+      return Error(Code::kInvalidArgument, "{} {}", source->name,
+                   takes_secret(*source) ? "is given twice" : "is file://, which takes no Secret");
+    }
+    RETURN_IF_ERROR(Annotate(CheckSecretName(ValueIn(pair)), "{}", source->name));
+    source->secret = ValueIn(pair);
+  }
+  return absl::OkStatus();
+}
+
+// These come with pasted text. A glob or a path would take them in, and then name nothing.
+absl::Status CheckVisible(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+  if (text.starts_with("\xef\xbb\xbf")) {
+    return absl::InvalidArgumentError("it begins with a byte-order mark");
+  }
+  if (text.starts_with(kNoBreakSpace) || text.ends_with(kNoBreakSpace)) {
+    return absl::InvalidArgumentError("it begins or ends with a no-break space");
+  }
+  return absl::OkStatus();
+}
+
+template <typename T, typename Target>
+absl::Status Keep(absl::StatusOr<T> parsed, Target& target) {
+  ASSIGN_OR_RETURN(target, std::move(parsed));
+  return absl::OkStatus();
+}
+
+// `key` is one of kKeys, and the sources are known.
+absl::Status Set(std::string_view key, std::string_view text, DatasetOptions& options) {
+  const bool none = ToLower(text) == "none";
+  if (key == "secret") return AssignSecrets(text, options.sources);
+  if (key == "prewarm") return Keep(Selection::Parse(text), options.prewarm);
+  if (key == "prewarm-copies") return Keep(ParseCopies(text), options.prewarm_copies);
+  if (key == "prewarm-nodes") return Keep(LabelSelector::Parse(text), options.prewarm_nodes);
+  if (key == "prewarm-bandwidth") return Keep(ParseRate(text), options.prewarm_bytes_per_second);
+  if (key == "placement") return Keep(ParsePlacement(text), options.placement);
+  if (key == "wait-timeout") return Keep(ParseDuration(text), options.wait_timeout);
+  if (key == "refresh") return Keep(RefreshPolicy::Parse(text), options.refresh);
+  if (key == "refresh-now") return Keep(ParseToken(text), options.refresh_now);
+  if (key == "evict-now") return Keep(ParseToken(text), options.evict_now);
+  if (key == "always-fresh" && !none) return Keep(ParseGlobs(text), options.always_fresh);
+  if (key == "tier") return Keep(ParseToken(text), options.tier);
+  if (key == "uid") return Keep(ParseUserId(text), options.uid);
+  if (key == "gid") return Keep(ParseUserId(text), options.gid);
+  if (key == "file-mode") return Keep(ParseMode(text), options.file_mode);
+  if (key == "dir-mode") return Keep(ParseMode(text), options.dir_mode);
+  if (key == "write-quota" && !none) return Keep(ParseBytes(text), options.write_quota_bytes);
+  if (key == "upload-interval") return Keep(ParseInterval(text), options.upload_interval);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<NamedSource>> ParseSources(std::string_view text) {
+  text = Trim(text);
+  std::vector<NamedSource> sources;
+  if (!NameIn(text)) {
+    ASSIGN_OR_RETURN(sources.emplace_back().url, SourceUrl::Parse(text));
+    return sources;
+  }
+  const std::vector<std::string_view> pairs = SplitList(text, kListSeparators);
+  if (pairs.size() > kMostSources) {
+    return Error(Code::kInvalidArgument, "{} sources are more than the limit of {}", pairs.size(),
+                 kMostSources);
+  }
+  for (const std::string_view pair : pairs) {
+    const std::optional<std::string_view> name = NameIn(pair);
+    if (!name) return Error(Code::kInvalidArgument, "{} is not a name=URL pair", QuoteUrl(pair));
+    RETURN_IF_ERROR(CheckSourceName(*name));
+    if (std::ranges::count(sources, *name, &NamedSource::name) > 0) {
+      return Error(Code::kInvalidArgument, "the name {} is given twice", Quote(*name));
+    }
+    ASSIGN_OR_RETURN(SourceUrl url, SourceUrl::Parse(ValueIn(pair)));
+    sources.push_back({std::string(*name), std::move(url)});
+  }
+  std::ranges::sort(sources, {}, &NamedSource::name);
+  return sources;
+}
+
+std::string FormatSources(const std::vector<NamedSource>& sources) {
+  std::string text;
+  for (const NamedSource& source : sources) {
+    if (!text.empty()) text += ',';
+    text += (source.name.empty() ? "" : source.name + "=") + source.url.ToString();
+  }
+  return text;
+}
+
+absl::StatusOr<Selection> Selection::Parse(std::string_view text) {
+  static constexpr auto kWords =
+      std::to_array<std::string_view>({"none", "false", kMetadata, kAll, "true", "yes", "no"});
+  const std::vector<std::string_view> items = SplitList(text, kListSeparators);
+  const std::string word = ToLower(items.size() == 1 ? items[0] : Trim(text));
+  if (word.empty() || word == "none" || word == "false" || word == "no") return Selection();
+  if (word == kMetadata) return Selection{word};
+  if (word == kAll || word == "true" || word == "yes") {
+    return Selection{std::string(kAll), Globs::All()};
+  }
+  // Any word is a glob too. But a slip of the finger is likelier than a folder named "alll".
+  if (items.empty()) return Error(Code::kInvalidArgument, "it has no glob");
+  if (items.size() == 1 && std::ranges::all_of(items[0], absl::ascii_isalpha)) {
+    if (const auto nearest = Nearest(items[0], kWords, /*most_slips=*/1 + word.size() / 7)) {
+      return Error(Code::kInvalidArgument,
+                   R"(unknown value "{0}"; did you mean "{1}"? For a folder, write "{0}/")",
+                   items[0], *nearest);
+    }
+  }
+  ASSIGN_OR_RETURN(Globs globs, ParseGlobs(text));
+  return Selection{fmt::format("{}", fmt::join(items, "\n")), std::move(globs)};
+}
+
+absl::StatusOr<Placement> ParsePlacement(std::string_view text) {
+  static constexpr auto kWords =
+      std::to_array<std::string_view>({"prefer", "wait", "require", "none"});
+  ASSIGN_OR_RETURN(const std::size_t at, FindWord(Trim(text), kWords));
+  return static_cast<Placement>(at);
+}
+
+absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, std::string>& values,
+                                                   bool writable) {
+  std::map<std::string_view, std::string_view> given;
+  for (const auto& [key, value] : values) {
+    if (std::ranges::count(kKeys, Trim(key)) == 0) return UnknownKey(Trim(key), kKeys);
+    RETURN_IF_ERROR(Annotate(CheckVisible(Trim(value)), "{}", Trim(key)));
+    if (!Trim(value).empty()) given[Trim(key)] = Trim(value);
+  }
+  if (!given.contains("source")) {
+    return Error(Code::kInvalidArgument,
+                 "source: it is missing; set {}source to a URL such as s3://BUCKET/PATH",
+                 kAnnotationPrefix);
+  }
+  DatasetOptions options;
+  if (writable) {
+    options.file_mode = 0666;
+    options.dir_mode = 0777;
+  }
+  RETURN_IF_ERROR(Annotate(Keep(ParseSources(given["source"]), options.sources), "source"));
+  for (const auto& [key, text] : given)
+    RETURN_IF_ERROR(Annotate(Set(key, text, options), "{}", key));
+  return options;
+}
+
+}  // namespace warmset

@@ -1,0 +1,85 @@
+#pragma once
+
+// What a user says about a dataset: a claim's `warmset.io/` annotations, or `mount --set`.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/config/glob.h"
+#include "base/config/schedule.h"
+#include "base/config/selector.h"
+#include "base/config/source.h"
+#include "base/status.h"
+
+namespace warmset {
+
+inline constexpr std::string_view kAnnotationPrefix = "warmset.io/";
+
+struct NamedSource {
+  std::string name;  // Its top-level folder. Empty if it is the whole volume.
+  SourceUrl url;
+  std::string secret;  // Empty for anonymous access.
+};
+
+// The value of `source`: one URL, or name=URL pairs, which come out sorted by name.
+absl::StatusOr<std::vector<NamedSource>> ParseSources(std::string_view text);
+
+// The normal form, which ParseSources reads. It leaves the secrets out.
+std::string FormatSources(const std::vector<NamedSource>& sources);
+
+// The value of `prewarm`.
+struct Selection {
+  static constexpr std::string_view kMetadata = "metadata";
+  static constexpr std::string_view kAll = "all";
+
+  static absl::StatusOr<Selection> Parse(std::string_view text);
+
+  bool none() const { return text.empty(); }
+
+  std::string text;  // In a normal form that Parse reads: empty, kMetadata, kAll or globs by line.
+  Globs globs;       // Selects nothing for the first two.
+};
+
+enum class Placement { kPrefer, kWait, kRequire, kNone };
+
+absl::StatusOr<Placement> ParsePlacement(std::string_view text);
+
+struct DatasetOptions {
+  static constexpr std::uint32_t kAllCopies = UINT32_MAX;
+
+  std::vector<NamedSource> sources;  // Never empty.
+
+  Selection prewarm;
+  std::uint32_t prewarm_copies = 1;
+  LabelSelector prewarm_nodes;
+  std::uint64_t prewarm_bytes_per_second = 0;  // 0 for no limit.
+
+  Placement placement = Placement::kPrefer;
+  absl::Duration wait_timeout = absl::Hours(1);
+
+  RefreshPolicy refresh;
+  std::string refresh_now;  // Each new value of these two is a request.
+  std::string evict_now;
+  std::optional<Globs> always_fresh;
+
+  std::string tier;  // Empty for the fastest disk with room. ResolveDataset checks the name.
+
+  std::uint32_t uid = 0;
+  std::uint32_t gid = 0;
+  std::uint32_t file_mode = 0444;
+  std::uint32_t dir_mode = 0555;
+
+  std::optional<std::uint64_t> write_quota_bytes;
+  absl::Duration upload_interval = absl::Seconds(30);  // For a file that stays open.
+};
+
+// The keys of `values` come without kAnnotationPrefix. InvalidArgument names the key and the cause,
+// and for an unknown key or word the nearest valid spelling. `writable` changes the default modes.
+absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, std::string>& values,
+                                                   bool writable = false);
+
+}  // namespace warmset

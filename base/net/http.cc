@@ -1,0 +1,385 @@
+#include "base/net/http.h"
+
+#include <arpa/inet.h>
+#include <curl/curl.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "base/clock.h"
+#include "base/mutex.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+constexpr std::size_t kMostIdleSessions = 256;
+constexpr std::size_t kMostHeaderBytes = 256 << 10;
+constexpr long kReceiveBufferBytes = 100 << 10;  // Under the size at which malloc turns to mmap.
+constexpr long kSendBufferBytes = kReceiveBufferBytes;
+
+template <typename T, auto kFree>
+struct Freer {
+  void operator()(T* pointer) const { kFree(pointer); }
+};
+template <typename T, auto kFree>
+using Handle = std::unique_ptr<T, Freer<T, kFree>>;
+
+using TrustStore = Handle<X509_STORE, X509_STORE_free>;
+using HeaderList = Handle<curl_slist, curl_slist_free_all>;
+
+// None to go by the environment, and empty to go direct.
+using Proxy = std::optional<std::string>;
+
+absl::StatusOr<Proxy> ChooseProxy(const HttpOptions& options) {
+  if (options.direct) return Proxy("");
+  if (options.proxy.empty()) return Proxy();
+  ASSIGN_OR_RETURN(const HttpServer server, HttpServer::Parse(options.proxy));
+  // Without a port, libcurl would take that of SOCKS.
+  if (!server.port.empty()) return Proxy(server.ToString());
+  return Proxy(server.ToString() + (server.scheme == "https" ? ":443" : ":80"));
+}
+
+absl::StatusOr<TrustStore> ParseCertificates(std::string_view pem) {
+  TrustStore store(X509_STORE_new());
+  const Handle<BIO, BIO_free> text(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
+  int count = 0;
+  while (const Handle<X509, X509_free> next{
+      PEM_read_bio_X509(text.get(), nullptr, nullptr, nullptr)}) {
+    count += X509_STORE_add_cert(store.get(), next.get());
+  }
+  const bool at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+  ERR_clear_error();
+  if (!at_end) return Error(Code::kInvalidArgument, "certificate {} is damaged", count + 1);
+  if (count == 0) return Error(Code::kInvalidArgument, "it holds no PEM certificate");
+  X509_STORE_set_flags(store.get(), X509_V_FLAG_PARTIAL_CHAIN);  // An intermediate CA will do.
+  return store;
+}
+
+// Parsing these takes tens of milliseconds, so it is done once, and only when TLS is first used.
+X509_STORE* SystemRoots() {
+  static X509_STORE* const store = [] {
+    X509_STORE* roots = X509_STORE_new();
+    X509_STORE_set_default_paths(roots);
+    return roots;
+  }();
+  return store;
+}
+
+CURLcode UseTrustStore(CURL* /*easy*/, void* context, void* store) {
+  SSL_CTX_set1_verify_cert_store(static_cast<SSL_CTX*>(context),
+                                 store != nullptr ? store : SystemRoots());
+  return CURLE_OK;
+}
+
+// What comes before the path.
+std::string_view ServerPart(std::string_view url) {
+  const std::size_t scheme_end = url.find("://");
+  if (scheme_end == std::string_view::npos) return url;
+  return url.substr(0, url.find_first_of("/?#", scheme_end + 3));
+}
+
+bool IsLoopback(const std::string& host) {
+  in_addr address{};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == 127;
+  return host == "[::1]" || host == "localhost" || host.ends_with(".localhost");
+}
+
+bool IsToken(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  });
+}
+
+absl::StatusOr<HeaderList> MakeHeaders(const HttpRequest& request) {
+  if (!IsToken(request.method) || !std::ranges::all_of(request.url, absl::ascii_isgraph)) {
+    return Error(Code::kInvalidArgument,
+                 "the method or the URL has a character that is not encoded");
+  }
+  // This spares a request with a body the wait for "100 Continue".
+  HeaderList list(curl_slist_append(nullptr, "Expect:"));
+  for (const auto& [name, value] : request.headers) {
+    if (!IsToken(name) || std::ranges::any_of(value, absl::ascii_iscntrl)) {
+      return Error(Code::kInvalidArgument, "the header {} has a character that is not allowed",
+                   Quote(name));
+    }
+    const std::string line = value.empty() ? name + ";" : fmt::format("{}: {}", name, value);
+    curl_slist_append(list.get(), line.c_str());
+  }
+  return list;
+}
+
+// What libcurl's callbacks make of one reply.
+struct Reply {
+  const HttpRequest& request;
+  HttpResponse response;
+  absl::Status failure;  // Why a callback ended the transfer.
+  std::size_t header_bytes = 0;
+  std::uint64_t body_bytes = 0;
+  std::uint64_t sent_bytes = 0;  // Of what `read_body` gives.
+
+  absl::Status OnHeader(std::string_view line) {
+    header_bytes += line.size();
+    if (header_bytes > kMostHeaderBytes) {
+      return Error(Code::kUnavailable, "the reply's headers are too long");
+    }
+    if (line.starts_with("HTTP/")) {  // An interim reply may have come before.
+      const std::string code(line.substr(std::min(line.find(' '), line.size())));
+      response = {.status = static_cast<int>(std::strtol(code.c_str(), nullptr, 10))};
+    } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
+      std::string& value = response.headers[ToLower(line.substr(0, colon))];
+      if (!value.empty()) value += ", ";
+      value += Trim(line.substr(colon + 1));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OnBody(std::string_view piece) {
+    body_bytes += piece.size();
+    if (request.on_body && response.status / 100 == 2) return request.on_body(response, piece);
+    if (body_bytes > request.most_body_bytes) {
+      return Error(Code::kOutOfRange, "the reply is larger than the limit of {} bytes",
+                   request.most_body_bytes);
+    }
+    response.body += piece;
+    return absl::OkStatus();
+  }
+
+  template <absl::Status (Reply::*kTake)(std::string_view)>
+  static std::size_t Callback(char* data, std::size_t /*one*/, std::size_t size, void* self) {
+    Reply& reply = *static_cast<Reply*>(self);
+    if (size > 0) reply.failure = (reply.*kTake)({data, size});
+    return reply.failure.ok() ? size : CURL_WRITEFUNC_ERROR;
+  }
+
+  static std::size_t Supply(char* data, std::size_t /*one*/, std::size_t size, void* self) {
+    Reply& reply = *static_cast<Reply*>(self);
+    size = std::min<std::uint64_t>(size, reply.request.body_bytes - reply.sent_bytes);
+    if (size > 0) reply.failure = reply.request.read_body(reply.sent_bytes, {data, size});
+    reply.sent_bytes += size;
+    return reply.failure.ok() ? size : CURL_READFUNC_ABORT;
+  }
+
+  // libcurl begins again if a connection that it had kept turns out to be closed.
+  static int Rewind(void* self, curl_off_t offset, int /*from_start*/) {
+    static_cast<Reply*>(self)->sent_bytes = offset;
+    return CURL_SEEKFUNC_OK;
+  }
+};
+
+// One transfer at a time, and the connections that earlier ones left open. It drives a multi handle
+// of its own because that, unlike curl_easy_perform, can be woken by another thread.
+class Session {
+ public:
+  absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpServer& server,
+                                    X509_STORE* trusted, const Proxy& proxy) {
+    if (!multi_ || !easy_) return Error(Code::kUnavailable, "cannot start libcurl");
+    ASSIGN_OR_RETURN(const HeaderList headers, MakeHeaders(request));
+    Reply reply{request};
+    curl_easy_reset(easy_.get());
+    SetUpConnection(server, trusted, proxy);
+    SetUpRequest(reply, headers.get());
+
+    curl_multi_add_handle(multi_.get(), easy_.get());
+    const absl::Status status = Run(reply);
+    curl_multi_remove_handle(multi_.get(), easy_.get());
+    RETURN_IF_ERROR(reply.failure);
+    RETURN_IF_ERROR(Annotate(status, "request to {}{} failed", server.ToString(),
+                             proxy && !proxy->empty() ? " through the proxy " + *proxy : ""));
+    return std::move(reply.response);
+  }
+
+ private:
+  template <typename T>
+  void Set(CURLoption option, T value) {
+    curl_easy_setopt(easy_.get(), option, value);
+  }
+
+  void SetUpConnection(const HttpServer& server, X509_STORE* trusted, const Proxy& proxy) {
+    Set(CURLOPT_NOSIGNAL, 1L);
+    Set(CURLOPT_QUICK_EXIT, 1L);  // Or a cancelled request would wait for its DNS lookup.
+    Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
+    Set(CURLOPT_TCP_KEEPALIVE, 1L);
+    Set(CURLOPT_BUFFERSIZE, kReceiveBufferBytes);
+    Set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    if (proxy) {
+      Set(CURLOPT_PROXY, proxy->c_str());
+      Set(CURLOPT_NOPROXY, "");
+    } else if (IsLoopback(server.host)) {
+      Set(CURLOPT_PROXY, "");
+    }
+    // Left to itself, libcurl parses the roots again for each connection.
+    Set(CURLOPT_CAINFO, static_cast<const char*>(nullptr));
+    Set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+    Set(CURLOPT_SSL_CTX_FUNCTION, &UseTrustStore);
+    Set(CURLOPT_SSL_CTX_DATA, trusted);
+  }
+
+  void SetUpRequest(Reply& reply, curl_slist* headers) {
+    const HttpRequest& request = reply.request;
+    Set(CURLOPT_URL, request.url.c_str());
+    Set(CURLOPT_PATH_AS_IS, 1L);
+    Set(CURLOPT_USERAGENT, "warmset");
+    Set(CURLOPT_HTTPHEADER, headers);
+    Set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
+    if (request.method == "HEAD") {
+      Set(CURLOPT_NOBODY, 1L);
+    } else if (request.read_body) {
+      Set(CURLOPT_UPLOAD, 1L);
+      Set(CURLOPT_UPLOAD_BUFFERSIZE, kSendBufferBytes);
+      Set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body_bytes));
+      Set(CURLOPT_READFUNCTION, &Reply::Supply);
+      Set(CURLOPT_READDATA, &reply);
+      Set(CURLOPT_SEEKFUNCTION, &Reply::Rewind);
+      Set(CURLOPT_SEEKDATA, &reply);
+    } else if (!request.body.empty() || request.method == "PUT" || request.method == "POST") {
+      Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+      Set(CURLOPT_POSTFIELDS, request.body.data());
+    }
+    Set(CURLOPT_HEADERFUNCTION, &Reply::Callback<&Reply::OnHeader>);
+    Set(CURLOPT_HEADERDATA, &reply);
+    Set(CURLOPT_WRITEFUNCTION, &Reply::Callback<&Reply::OnBody>);
+    Set(CURLOPT_WRITEDATA, &reply);
+    Set(CURLOPT_ERRORBUFFER, error_.data());
+    error_[0] = '\0';
+  }
+
+  absl::Status Run(const Reply& reply) {
+    const HttpRequest& request = reply.request;
+    const std::stop_callback wake(request.stop, [this] { curl_multi_wakeup(multi_.get()); });
+    std::uint64_t moved = 0;
+    absl::Time deadline = Clock::Real().Now() + request.stall_limit;
+    while (!request.stop.stop_requested()) {
+      int running = 0;
+      if (const CURLMcode code = curl_multi_perform(multi_.get(), &running); code != CURLM_OK) {
+        return Error(Code::kUnavailable, "{}", curl_multi_strerror(code));
+      }
+      if (const CURLMsg* done = curl_multi_info_read(multi_.get(), &running)) {
+        return ToStatus(done->data.result);
+      }
+      curl_off_t sent = 0;
+      curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_UPLOAD_T, &sent);
+      const absl::Time now = Clock::Real().Now();
+      const std::uint64_t total = sent + reply.header_bytes + reply.body_bytes;
+      if (std::exchange(moved, total) != total) deadline = now + request.stall_limit;
+      if (now >= deadline) {
+        return Error(Code::kUnavailable, "nothing came for {}",
+                     absl::FormatDuration(request.stall_limit));
+      }
+      const auto wait = absl::ToInt64Milliseconds(std::min(deadline - now, absl::Minutes(1)));
+      curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(wait) + 1, nullptr);
+    }
+    return Error(Code::kCancelled, "it was cancelled");
+  }
+
+  absl::Status ToStatus(CURLcode code) const {
+    if (code == CURLE_OK) return absl::OkStatus();
+    const std::string cause =
+        Printable(error_[0] != '\0' ? error_.data() : curl_easy_strerror(code));
+    if (code == CURLE_PEER_FAILED_VERIFICATION) {
+      return Error(Code::kUnauthenticated, "its certificate is not trusted ({})", cause);
+    }
+    return Error(code == CURLE_URL_MALFORMAT ? Code::kInvalidArgument : Code::kUnavailable, "{}",
+                 cause);
+  }
+
+  std::array<char, CURL_ERROR_SIZE> error_{};
+  Handle<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};
+  Handle<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
+};
+
+class CurlClient : public HttpClient {
+ public:
+  explicit CurlClient(const HttpOptions& options)
+      : trusted_(options.ca_bundle.empty() ? TrustStore() : ParseCertificates(options.ca_bundle)),
+        proxy_(ChooseProxy(options)) {}
+
+  absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
+    RETURN_IF_ERROR(Annotate(trusted_.status(), "bad CA bundle"));
+    RETURN_IF_ERROR(Annotate(proxy_.status(), "bad proxy"));
+    const absl::StatusOr<HttpServer> server = HttpServer::Parse(ServerPart(request.url));
+    RETURN_IF_ERROR(Annotate(server.status(), "bad URL"));
+
+    std::unique_ptr<Session> session = TakeIdle();
+    if (!session) session = std::make_unique<Session>();
+    absl::StatusOr<HttpResponse> response =
+        session->Send(request, *server, trusted_->get(), *proxy_);
+    // After a failure there is no connection worth keeping, and a session that was made while
+    // descriptors ran short could never be woken.
+    const MutexLock lock(mutex_);
+    if (response.ok() && idle_.size() < kMostIdleSessions) idle_.push_back(std::move(session));
+    return response;
+  }
+
+ private:
+  // The one used last is the likeliest to have a live connection.
+  std::unique_ptr<Session> TakeIdle() {
+    const MutexLock lock(mutex_);
+    if (idle_.empty()) return nullptr;
+    std::unique_ptr<Session> session = std::move(idle_.back());
+    idle_.pop_back();
+    return session;
+  }
+
+  const absl::StatusOr<TrustStore> trusted_;  // Null for the system's roots.
+  const absl::StatusOr<Proxy> proxy_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Session>> idle_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+std::unique_ptr<HttpClient> MakeHttpClient(const HttpOptions& options) {
+  static std::once_flag started;
+  std::call_once(started, curl_global_init, CURL_GLOBAL_DEFAULT);
+  return std::make_unique<CurlClient>(options);
+}
+
+absl::Status CheckCaBundle(std::string_view pem) { return ParseCertificates(pem).status(); }
+
+absl::StatusOr<HttpServer> HttpServer::Parse(std::string_view text) {
+  std::string lower = ToLower(text);
+  while (lower.ends_with('/')) lower.pop_back();
+  if (lower.find('@') != std::string::npos) {
+    return Error(Code::kInvalidArgument, "credentials do not belong in a URL");
+  }
+  if (!lower.starts_with("http://") && !lower.starts_with("https://")) {
+    return Error(Code::kInvalidArgument, "it must be http:// or https:// and a host");
+  }
+  if (ServerPart(lower) != lower) {
+    return Error(Code::kInvalidArgument, "it must end after the host and port, with no path");
+  }
+  const Handle<CURLU, curl_url_cleanup> url(curl_url());
+  if (!std::ranges::all_of(lower, absl::ascii_isgraph) ||
+      curl_url_set(url.get(), CURLUPART_URL, lower.c_str(), 0) != CURLUE_OK) {
+    return Error(Code::kInvalidArgument, "its host or port is not valid");
+  }
+  const auto get = [&](CURLUPart part) {
+    char* value = nullptr;
+    curl_url_get(url.get(), part, &value, CURLU_NO_DEFAULT_PORT);
+    const Handle<char, curl_free> owned(value);
+    return std::string(value != nullptr ? value : "");
+  };
+  return HttpServer{get(CURLUPART_SCHEME), get(CURLUPART_HOST), get(CURLUPART_PORT)};
+}
+
+std::string UrlEncode(std::string_view text, std::string_view keep) {
+  std::string encoded;
+  for (const char c : text) {
+    if (absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.' || c == '~' ||
+        keep.find(c) != std::string_view::npos) {
+      encoded += c;
+    } else {
+      encoded += fmt::format("%{:02X}", static_cast<unsigned char>(c));
+    }
+  }
+  return encoded;
+}
+
+}  // namespace warmset

@@ -1,0 +1,26 @@
+#pragma once
+
+// The controller's word that a node may have one volume's data from other nodes. The node shows it
+// along with its certificate, so a server needs no list of who may call.
+
+#include <string>
+#include <string_view>
+
+#include "base/net/certificate.h"
+
+namespace warmset {
+
+struct Pass {
+  std::string node;
+  std::string volume_id;
+  std::string dataset_id;
+  absl::Time expires;
+};
+
+absl::StatusOr<std::string> IssuePass(const CertificateAuthority& authority, const Pass& pass);
+
+// Whom it names, and until when, are the caller's to judge.
+//   PermissionDenied: the authority with this certificate did not issue it.
+absl::StatusOr<Pass> ReadPass(const std::string& authority, std::string_view issued);
+
+}  // namespace warmset

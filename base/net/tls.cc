@@ -1,0 +1,201 @@
+#include "base/net/tls.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/clock.h"
+#include "base/net/openssl.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+using openssl::Failure;
+using openssl::FromPem;
+
+using Endpoint = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+absl::StatusOr<Endpoint> Parse(const std::string& address) {
+  const std::size_t colon = address.rfind(':');
+  std::string host = address.substr(0, colon);
+  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (colon == std::string::npos ||
+      getaddrinfo(host.c_str(), address.c_str() + colon + 1, &hints, &found) != 0) {
+    return Error(Code::kInvalidArgument, "{} is not IP:PORT", Quote(address));
+  }
+  return Endpoint(found, freeaddrinfo);
+}
+
+Fd OpenSocket(const addrinfo& endpoint) {
+  return Fd(socket(endpoint.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+void Enable(const Fd& socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket.get(), level, option, &on, sizeof on);
+}
+
+absl::Status Lost(std::string_view action) {
+  return absl::UnavailableError(ErrnoError("{}", action).message());
+}
+
+}  // namespace
+
+absl::StatusOr<TlsIdentity> TlsIdentity::Make(const std::string& authority,
+                                              const std::string& certificate,
+                                              const std::string& private_key) {
+  ASSIGN_OR_RETURN(const auto root, FromPem(PEM_read_bio_X509, authority, "the authority"));
+  ASSIGN_OR_RETURN(const auto own, FromPem(PEM_read_bio_X509, certificate, "the certificate"));
+  ASSIGN_OR_RETURN(const auto key, FromPem(PEM_read_bio_PrivateKey, private_key, "the key"));
+  TlsIdentity identity;
+  identity.context_ = {SSL_CTX_new(TLS_method()), SSL_CTX_free};
+  SSL_CTX* context = identity.context_.get();
+  if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
+      X509_STORE_add_cert(SSL_CTX_get_cert_store(context), root.get()) != 1 ||
+      SSL_CTX_use_certificate(context, own.get()) != 1 ||
+      SSL_CTX_use_PrivateKey(context, key.get()) != 1 ||
+      SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1) {
+    return Failure(Code::kInvalidArgument, "set up TLS");
+  }
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_num_tickets(context, 0);  // So every connection has its certificates checked.
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
+  SSL_CTX_set_read_ahead(context, 1);
+  std::signal(SIGPIPE, SIG_IGN);  // OpenSSL writes with write(2).
+  return identity;
+}
+
+TlsSocket::TlsSocket(const TlsIdentity& identity, Fd socket)
+    : socket_(std::move(socket)), ssl_(SSL_new(identity.context_.get())) {
+  Enable(socket_, IPPROTO_TCP, TCP_NODELAY);
+}
+
+TlsSocket::~TlsSocket() { SSL_free(ssl_); }
+
+absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Connect(const TlsIdentity& identity,
+                                                              const std::string& address,
+                                                              absl::Duration patience,
+                                                              const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const Endpoint endpoint, Parse(address));
+  Fd socket = OpenSocket(*endpoint);
+  if (!socket.valid() || (connect(socket.get(), endpoint->ai_addr, endpoint->ai_addrlen) != 0 &&
+                          errno != EINPROGRESS)) {
+    return Lost("connect");
+  }
+  std::unique_ptr<TlsSocket> connected(new TlsSocket(identity, std::move(socket)));
+  RETURN_IF_ERROR(connected->Shake(SSL_connect, patience, stop));
+  return connected;
+}
+
+absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Accept(const TlsIdentity& identity, Fd socket,
+                                                             absl::Duration patience,
+                                                             const std::stop_token& stop) {
+  std::unique_ptr<TlsSocket> accepted(new TlsSocket(identity, std::move(socket)));
+  RETURN_IF_ERROR(accepted->Shake(SSL_accept, patience, stop));
+  return accepted;
+}
+
+// Repeats a call of OpenSSL's until it gives 1, and waits for the socket in between.
+template <typename Step>
+absl::Status TlsSocket::Drive(absl::Duration patience, Step step) {
+  const absl::Time deadline = Clock::Real().Now() + patience;
+  while (true) {
+    int error = 0;
+    {
+      const MutexLock lock(mutex_);
+      ERR_clear_error();
+      errno = 0;
+      const int result = step();
+      if (result == 1) return absl::OkStatus();
+      error = SSL_get_error(ssl_, result);
+    }
+    if (error == SSL_ERROR_SSL) return Failure(Code::kUnavailable, "speak TLS");
+    if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
+      return errno == 0 ? absl::UnavailableError("the connection has ended") : Lost("reach it");
+    }
+    const absl::Duration left = deadline - Clock::Real().Now();
+    pollfd ready{socket_.get(),
+                 static_cast<short>(error == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT)};
+    if (left <= absl::ZeroDuration() ||
+        poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(left)) + 1) == 0) {
+      return Error(Code::kUnavailable, "nothing moved for {}", absl::FormatDuration(patience));
+    }
+  }
+}
+
+absl::Status TlsSocket::Shake(int (*step)(SSL*), absl::Duration patience,
+                              const std::stop_token& stop) {
+  if (ssl_ == nullptr || SSL_set_fd(ssl_, socket_.get()) != 1) {
+    return Failure(Code::kUnavailable, "set up TLS");
+  }
+  const std::stop_callback hang_up(stop, [this] { Shutdown(); });
+  RETURN_IF_ERROR(Drive(patience, [&] { return step(ssl_); }));
+  peer_name_ = openssl::NameIn(*SSL_get0_peer_certificate(ssl_));
+  return absl::OkStatus();
+}
+
+absl::Status TlsSocket::Read(std::span<char> out, absl::Duration patience) {
+  for (std::size_t got = 0; !out.empty(); out = out.subspan(got)) {
+    RETURN_IF_ERROR(
+        Drive(patience, [&] { return SSL_read_ex(ssl_, out.data(), out.size(), &got); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TlsSocket::Write(std::span<const char> bytes, absl::Duration patience) {
+  for (std::size_t sent = 0; !bytes.empty(); bytes = bytes.subspan(sent)) {
+    RETURN_IF_ERROR(
+        Drive(patience, [&] { return SSL_write_ex(ssl_, bytes.data(), bytes.size(), &sent); }));
+  }
+  return absl::OkStatus();
+}
+
+void TlsSocket::Shutdown() const { shutdown(socket_.get(), SHUT_RDWR); }
+
+absl::StatusOr<Fd> ListenTcp(const std::string& address) {
+  ASSIGN_OR_RETURN(const Endpoint endpoint, Parse(address));
+  Fd listener = OpenSocket(*endpoint);
+  Enable(listener, SOL_SOCKET, SO_REUSEADDR);
+  if (bind(listener.get(), endpoint->ai_addr, endpoint->ai_addrlen) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return ErrnoError("listen at {}", address);
+  }
+  return listener;
+}
+
+absl::StatusOr<std::string> AddressOf(const Fd& listener) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getsockname(listener.get(), address, &size) != 0 ||
+      getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    return ErrnoError("learn a socket's address");
+  }
+  return storage.ss_family == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port.data())
+                                       : fmt::format("{}:{}", host.data(), port.data());
+}
+
+Fd AcceptTcp(const Fd& listener, const std::stop_token& stop) {
+  const std::stop_callback hang_up(stop, [&] { shutdown(listener.get(), SHUT_RDWR); });
+  while (!stop.stop_requested()) {
+    pollfd ready{listener.get(), POLLIN};
+    poll(&ready, 1, -1);
+    Fd accepted(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (accepted.valid()) return accepted;
+    Clock::Real().SleepFor(absl::Milliseconds(10), stop);  // Descriptors may have run short.
+  }
+  return {};
+}
+
+}  // namespace warmset

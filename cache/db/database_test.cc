@@ -1,0 +1,197 @@
+#include "cache/db/database.h"
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <catch2/catch.hpp>
+#include <csignal>
+#include <filesystem>
+#include <future>
+
+#include "base/bytes.h"
+#include "base/files.h"
+#include "test/support.h"
+
+namespace warmset {
+namespace {
+
+using test::Ok;
+
+absl::StatusOr<std::unique_ptr<Database>> Open(const test::TempDir& folder, int version = 2) {
+  return Database::Open({folder.path(), "test", version, {"first", "second"}});
+}
+
+void Put(Database& database, std::string_view key, std::string_view value) {
+  Database::Transaction transaction = Ok(database.Write());
+  Ok(transaction.Put(0, key, value));
+  Ok(transaction.Commit());
+}
+
+std::string Get(Database& database, std::string_view key) {
+  return std::string(Ok(Ok(database.Read()).Get(0, key)).value_or("none"));
+}
+
+// Runs `work` as a server would, and returns the wait status.
+int InChild(const test::TempDir& folder, const std::function<void(Database&)>& work) {
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit no_core{};
+    setrlimit(RLIMIT_CORE, &no_core);
+    for (const int signal : {SIGSEGV, SIGBUS, SIGABRT}) std::signal(signal, SIG_DFL);
+    Database::ExitOnDamage();
+    if (const auto database = Open(folder); database.ok()) work(**database);
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+TEST_CASE("Records read back, and a short one fails as a whole", "[bytes]") {
+  std::string record;
+  AppendFixed32(record, 0x01020304);
+  CHECK(record == "\1\2\3\4");
+  AppendFixed64(record, UINT64_MAX - 1);
+  for (const std::uint64_t value : {0UL, 127UL, 128UL, UINT64_MAX}) AppendVarint(record, value);
+  AppendString(record, "text");
+
+  for (std::size_t size = 0; size <= record.size(); ++size) {
+    ByteReader reader(std::string_view(record).substr(0, size));
+    const std::vector<std::uint64_t> numbers = {reader.Fixed32(), reader.Fixed64(),
+                                                reader.Varint(),  reader.Varint(),
+                                                reader.Varint(),  reader.Varint()};
+    CHECK(reader.String() == (size == record.size() ? "text" : ""));
+    CHECK(reader.ok() == (size == record.size()));
+    if (!reader.ok()) continue;
+    CHECK(numbers ==
+          std::vector<std::uint64_t>{0x01020304, UINT64_MAX - 1, 0, 127, 128, UINT64_MAX});
+  }
+}
+
+TEST_CASE("Rows are found by key and by order", "[database]") {
+  const test::TempDir folder;
+  const auto database = Ok(Open(folder));
+  for (const char* key : {"b", "d", "f"}) Put(*database, key, "value");
+  const Database::Transaction reader = Ok(database->Read());
+  const auto key_of = [](const auto& row) { return Ok(row) ? Ok(row)->key : "none"; };
+
+  CHECK(key_of(reader.AtOrAfter(0, "")) == "b");
+  CHECK(key_of(reader.AtOrAfter(0, "d")) == "d");
+  CHECK(key_of(reader.AtOrAfter(0, "g")) == "none");
+  CHECK(key_of(reader.Before(0, "b")) == "none");
+  CHECK(key_of(reader.Before(0, "d")) == "b");
+  CHECK(key_of(reader.Before(0, "z")) == "f");
+  CHECK(key_of(reader.Before(1, "z")) == "none");
+  std::string seen;
+  Ok(reader.Scan(0, "a", [&](Database::Row row) { return seen.append(row.key).size() < 2; }));
+  CHECK(seen == "bd");
+  CHECK(Get(*database, "") == "none");
+  CHECK(absl::IsInvalidArgument(Ok(database->Write()).Put(0, std::string(512, 'k'), "")));
+}
+
+TEST_CASE("Only what was committed is seen, and only by later readers", "[database]") {
+  const test::TempDir folder;
+  const auto database = Ok(Open(folder));
+  Ok(Ok(database->Write()).Put(0, "dropped", "value"));
+  const Database::Transaction earlier = Ok(database->Read());
+  Put(*database, "key", "value");
+  CHECK_FALSE(Ok(earlier.Get(0, "key")));
+  CHECK(Get(*database, "key") == "value");
+  CHECK(Get(*database, "dropped") == "none");
+}
+
+TEST_CASE("Hundreds of threads come and go, reading and writing", "[database]") {
+  const test::TempDir folder;
+  const auto database = Ok(Open(folder));
+  Put(*database, "key", "value");
+  for (int wave = 0; wave < 3; ++wave) {
+    std::vector<std::future<bool>> threads(200);
+    for (std::size_t number = 0; number < threads.size(); ++number) {
+      threads[number] = std::async(std::launch::async, [&, number] {
+        const Database::Transaction outer = Ok(database->Read());
+        if (number % 20 == 0) Put(*database, std::to_string(number), "value");
+        return Get(*database, "key") == Ok(outer.Get(0, "key"));
+      });
+    }
+    for (auto& thread : threads) REQUIRE(thread.get());
+  }
+}
+
+TEST_CASE("Open keeps what it can read, and refuses what is newer or in use", "[database]") {
+  const test::TempDir folder;
+  Put(*Ok(Open(folder)), "key", "value");
+  CHECK(absl::IsFailedPrecondition(Open(folder, 1).status()));
+  const auto database = Ok(Open(folder));
+  CHECK(absl::IsUnavailable(Open(folder).status()));
+  CHECK_FALSE(database->created());
+  CHECK(Get(*database, "key") == "value");
+}
+
+TEST_CASE("Open starts empty when it finds nothing usable", "[database]") {
+  const test::TempDir folder;
+  Put(*Ok(Open(folder)), "key", "value");
+  const std::string format = Ok(ReadFile(folder / "format"));
+  int version = 2;
+  SECTION("an older version") { version = 3; }
+  SECTION("a flipped bit in the version") {
+    Ok(ReplaceFile(folder / "format", std::string(format).replace(format.find('2'), 1, "3")));
+  }
+  SECTION("no format file") { Ok(RemoveTree(folder / "format")); }
+  SECTION("no data file") { Ok(RemoveTree(folder / "data.mdb")); }
+  SECTION("noise") { Ok(ReplaceFile(folder / "data.mdb", test::RandomBytes(20'000, 1))); }
+  SECTION("a mark") { CHECK(absl::IsDataLoss(Ok(Open(folder))->MarkDamaged("planted"))); }
+  const auto database = Ok(Open(folder, version));
+  CHECK(database->created());
+  CHECK(Get(*database, "key") == "none");
+}
+
+TEST_CASE("Only a death that may be the database's doing marks it", "[database]") {
+  const test::TempDir folder;
+  Put(*Ok(Open(folder)), "key", std::string(100'000, 'v'));
+  struct Case {
+    const char* death;
+    std::function<void(Database&)> work;
+    int status;
+    bool marks;
+  };
+  const std::vector<Case> cases = {
+      {"killed while reading and writing",
+       [](Database& database) {
+         const auto reader = database.Read();
+         const auto writer = database.Write();
+         raise(SIGKILL);
+       },
+       SIGKILL, false},
+      {"aborted after a transaction",
+       [](Database& database) {
+         Get(database, "key");
+         abort();
+       },
+       SIGABRT, false},
+      {"aborted inside one",
+       [](Database& database) {
+         const auto reader = database.Read();
+         abort();
+       },
+       SIGABRT, true},
+      {"damage found by the caller",
+       [](Database& database) { database.MarkDamaged("planted").IgnoreError(); }, W_EXITCODE(74, 0),
+       true},
+      {"the file is cut short",
+       [&](Database& database) {
+         std::filesystem::resize_file(folder / "data.mdb", 8192);
+         Get(database, "key");
+       },
+       SIGBUS, true},
+  };
+  const Case& row = cases.at(GENERATE(range(0, 5)));
+  CAPTURE(row.death);
+  CHECK((InChild(folder, row.work) & ~WCOREFLAG) == row.status);
+  const auto database = Ok(Open(folder));
+  CHECK(database->created() == row.marks);
+  Put(*database, "other", "value");
+  CHECK(Get(*database, "other") == "value");
+}
+
+}  // namespace
+}  // namespace warmset

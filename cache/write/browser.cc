@@ -1,0 +1,106 @@
+#include "cache/write/browser.h"
+
+#include "cache/write/await.h"
+
+namespace warmset::writing {
+namespace {
+
+// A folder with more is not listed again each time that it is opened.
+constexpr std::size_t kMostNamesToListAgain = 10'000;
+
+}  // namespace
+
+absl::StatusOr<Attributes> Browser::Show(const Attributes& saved) {
+  return index::IsFolder(saved.inode) ? saved : desk_.Stat(saved.inode);
+}
+
+std::optional<Attributes> Browser::TryLookup(const Spot& spot) {
+  const auto saved = desk_.volume.Lookup(spot.inode, spot.name);
+  if (!saved.ok() || !*saved || (*saved)->always_fresh) return std::nullopt;
+  const absl::StatusOr<Attributes> shown = Show(**saved);
+  return shown.ok() ? std::optional(*shown) : std::nullopt;
+}
+
+absl::StatusOr<Attributes> Browser::Lookup(const Spot& spot, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const bool fresh, AwaitListed(spot.inode, stop));
+  if (!fresh) desk_.Check(spot, stop);
+  ASSIGN_OR_RETURN(const std::optional<Attributes> saved,
+                   desk_.volume.Lookup(spot.inode, spot.name));
+  return saved ? Show(*saved) : Attributes();
+}
+
+absl::StatusOr<Attributes> Browser::Stat(Inode inode, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const Attributes attributes, desk_.Stat(inode));
+  if (attributes.provisional) RETURN_IF_ERROR(AwaitListed(inode, stop).status());
+  return desk_.Stat(inode);
+}
+
+// One that we have heard of since the last whole listing, but not looked into.
+absl::StatusOr<bool> Browser::IsUnknown(Inode folder) {
+  ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
+  ASSIGN_OR_RETURN(const index::State state, tree.GetState());
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(folder));
+  return node && !node->retired && !node->listed && node->serial >= state.unsettled_serial;
+}
+
+absl::StatusOr<bool> Browser::AwaitListed(Inode folder, const std::stop_token& stop) {
+  const absl::Status listed = Await<bool>(stop, [&](const auto& give) {
+                                desk_.volume.WhenListed(folder, [give](const absl::Status& status) {
+                                  give(status.ok() ? absl::StatusOr<bool>(true) : status);
+                                });
+                              }).status();
+  if (!listed.ok()) return absl::UnavailableError(listed.message());
+
+  // With the origin away, such a folder must not look empty.
+  Clock& clock = Clock::Real();
+  const absl::Time deadline = clock.Now() + desk_.options.patience;
+  Backoff backoff(absl::Milliseconds(100), absl::Seconds(2));
+  for (bool asked = false;; asked = true) {
+    ASSIGN_OR_RETURN(const bool unknown, IsUnknown(folder));
+    if (!unknown) return asked;
+    if (asked && (clock.Now() > deadline || !clock.SleepFor(backoff.Next(), stop))) {
+      return absl::UnavailableError("a folder that another node has made cannot be listed");
+    }
+    desk_.Check({folder}, stop);
+  }
+}
+
+absl::Status Browser::OpenFolder(Inode folder, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const bool fresh, AwaitListed(folder, stop));
+  std::size_t names = 0;
+  {
+    ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
+    RETURN_IF_ERROR(tree.VisitChildren(
+        folder, "", [&](const index::Node&) { return ++names <= kMostNamesToListAgain; }));
+  }
+  if (!fresh && names <= kMostNamesToListAgain) desk_.Check({folder}, stop);
+  return absl::OkStatus();
+}
+
+absl::Status Browser::List(Inode folder, Handle handle, std::uint64_t cookie,
+                           const volume::Volume::OnName& take) {
+  Page page;
+  {
+    const MutexLock lock(mutex_);
+    page[cookie] = pages_[handle][cookie];
+  }
+  absl::Status status;
+  const auto show = [&](const std::string& name, const Attributes& saved, std::uint64_t next) {
+    const absl::StatusOr<Attributes> shown = Show(saved);
+    status = shown.status();
+    if (!shown.ok() || !take(name, *shown, next)) return false;
+    page[next] = name;
+    return true;
+  };
+  RETURN_IF_ERROR(desk_.volume.List(folder, cookie, show, page[cookie]));
+  const MutexLock lock(mutex_);
+  pages_[handle] = std::move(page);
+  return status;
+}
+
+void Browser::CloseFolder(Handle handle) {
+  const MutexLock lock(mutex_);
+  pages_.erase(handle);
+}
+
+}  // namespace warmset::writing

@@ -1,0 +1,115 @@
+#include "cache/write/desk.h"
+
+#include "cache/write/await.h"
+
+namespace warmset::writing {
+
+Desk::Desk(volume::Volume& volume, Options options, Finisher finish)
+    : volume(volume),
+      options(std::move(options)),
+      staging(this->options.staging_folder, this->options.keep_free_bytes),
+      intents(staging, volume.index().holds()),
+      finish_(std::move(finish)) {}
+
+absl::StatusOr<index::File> Desk::FileOf(Inode inode) {
+  ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
+  ASSIGN_OR_RETURN(std::optional<index::Node> node, tree.Get(inode));
+  if (!node) return Error(Code::kNotFound, "inode {} is not in the index", inode);
+  ASSIGN_OR_RETURN(std::string path, tree.PathOf(*node));
+  return index::File{*std::move(node), std::move(path)};
+}
+
+absl::StatusOr<std::optional<index::Node>> Desk::Find(const Spot& spot) {
+  ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
+  return tree.FindCarefully(spot.inode, spot.name);
+}
+
+absl::StatusOr<std::vector<std::string>> Desk::PathsOf(const std::vector<Spot>& spots) {
+  std::vector<std::string> paths;
+  for (const auto& [inode, name] : spots) {
+    ASSIGN_OR_RETURN(const index::File file, FileOf(inode));
+    if (!name.empty() && file.node.retired)
+      return origin::Refuse(ESTALE, "its folder has been removed");
+    paths.push_back(file.path + (file.path.empty() || name.empty() ? "" : "/") + name);
+  }
+  return paths;
+}
+
+absl::StatusOr<Desk::Claim> Desk::Lock(const std::vector<Spot>& spots, const std::stop_token& stop,
+                                       bool hold) {
+  while (true) {
+    Claim claim;
+    ASSIGN_OR_RETURN(claim.paths, PathsOf(spots));
+    claim.guard = locks.Lock(claim.paths, stop);
+    if (!claim.guard) return absl::CancelledError("stopped");
+    if (const std::optional<IntentRecord> earlier = intents.RenameAcross(claim.paths)) {
+      claim.guard.reset();
+      RETURN_IF_ERROR(finish_(*earlier, stop));
+      continue;
+    }
+    for (std::size_t i = 0; hold && i < spots.size(); ++i) {
+      const bool below = !spots[i].name.empty() || !index::IsFolder(spots[i].inode);
+      claim.holds.push_back(volume.index().holds().Take(claim.paths[i], below));
+    }
+    // What we waited for may have been a rename.
+    ASSIGN_OR_RETURN(const std::vector<std::string> now, PathsOf(spots));
+    if (now == claim.paths) return claim;
+  }
+}
+
+absl::Status Desk::Edit(const std::function<absl::Status(index::Editor&)>& edit) {
+  const absl::Status status = volume.index().Edit([&](index::Editor& editor) {
+    editor.SetQuiet(true);
+    return edit(editor);
+  });
+  return absl::IsResourceExhausted(status) ? origin::RefuseWith(ENOSPC, Message(status)) : status;
+}
+
+absl::StatusOr<Attributes> Desk::Stat(Inode inode) {
+  // In this order: a draft is clean, or gone, only once the index is up to date.
+  const std::shared_ptr<Draft> draft = DraftOf(inode);
+  const std::optional<Draft::State> state = draft ? std::optional(draft->Look()) : std::nullopt;
+  ASSIGN_OR_RETURN(Attributes attributes, volume.Stat(inode));
+  if (state && state->filled) attributes.size = state->size;
+  if (state && state->dirty) attributes.modified = state->modified;
+  return attributes;
+}
+
+absl::StatusOr<origin::Mutator*> Desk::Mutator() {
+  if (origin::Mutator* mutator = volume.origin().mutator()) return mutator;
+  return origin::Refuse(EROFS, "the origin is not writable");
+}
+
+void Desk::Check(const Spot& spot, const std::stop_token& stop) {
+  Await<bool>(stop, [&](const auto& give) {
+    volume.checker().Check(spot.inode, spot.name, [give] { give(true); });
+  }).IgnoreError();
+}
+
+std::shared_ptr<Draft> Desk::DraftOf(Inode file) const {
+  const MutexLock lock(mutex_);
+  const auto found = drafts_.find(file);
+  return found == drafts_.end() ? nullptr : found->second;
+}
+
+std::vector<std::shared_ptr<Draft>> Desk::Drafts() const {
+  const MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Draft>> drafts;
+  drafts.reserve(drafts_.size());
+  for (const auto& [inode, draft] : drafts_) drafts.push_back(draft);
+  return drafts;
+}
+
+std::shared_ptr<Draft> Desk::AddDraft(const index::Node& file, DraftRecord record) {
+  const auto draft = std::make_shared<Draft>(staging, file.inode, std::move(record), file.size);
+  const MutexLock lock(mutex_);
+  return drafts_[file.inode] = draft;
+}
+
+void Desk::DropDraft(Draft& draft) {
+  draft.Discard();
+  const MutexLock lock(mutex_);
+  drafts_.erase(draft.inode());
+}
+
+}  // namespace warmset::writing

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/backoff.h"
+#include "cache/volume/volume.h"
+#include "cache/write/draft.h"
+#include "cache/write/intents.h"
+#include "cache/write/path_locks.h"
+
+namespace warmset::writing {
+
+using origin::Attempt;
+using volume::Attributes;
+
+struct Options {
+  std::string staging_folder;
+  std::uint64_t keep_free_bytes = 0;  // On that folder's disk.
+  std::string store_path;             // That of the cache on the same disk, if there is one.
+  absl::Duration patience = absl::Minutes(5);  // With an origin that is away.
+  // A closed file stays staged for this long, since a rename would have it cached a second time.
+  absl::Duration linger = absl::Seconds(2);
+  // Whether another volume of the node may be reading the same files.
+  std::function<bool()> overlaps = [] { return false; };
+};
+
+// A name in a folder. With no name, the file or folder itself.
+struct Spot {
+  Inode inode = 0;
+  std::string name;
+};
+
+// The version of a file that only this node has.
+inline constexpr std::string_view kUnborn = "-";
+
+// What the parts of a Writer share. Safe to call from many threads.
+//
+// Every change goes the same way: its paths are locked, the origin is changed, and then the index.
+// Lock order: paths, the index's writer, a draft, the table of drafts.
+class Desk {
+ public:
+  // The paths of some spots, locked and held.
+  struct Claim {
+    std::vector<std::string> paths;
+    PathLocks::Guard guard;
+    std::vector<index::Holds::Hold> holds;
+  };
+
+  // Locks the paths of a postponed intent, and sees to it if it is still there. It fails if that is
+  // postponed again.
+  using Finisher = std::function<absl::Status(const IntentRecord&, const std::stop_token&)>;
+
+  Desk(volume::Volume& volume, Options options, Finisher finish);
+
+  // A postponed rename that touches them goes first. With `hold`, listings leave them alone.
+  //   NotFound: the index has been lost.
+  absl::StatusOr<Claim> Lock(const std::vector<Spot>& spots, const std::stop_token& stop,
+                             bool hold = true);
+
+  absl::StatusOr<index::File> FileOf(Inode inode);
+  absl::StatusOr<std::optional<index::Node>> Find(const Spot& spot);
+
+  // Like Index::Edit, for a change that the kernel is about to be told of in our answer.
+  absl::Status Edit(const std::function<absl::Status(index::Editor&)>& edit);
+
+  // With what has been written since the index last heard.
+  absl::StatusOr<Attributes> Stat(Inode inode);
+
+  // EROFS if the origin has ceased to be writable.
+  absl::StatusOr<origin::Mutator*> Mutator();
+
+  // Repeats `call`, which takes the mutator and an attempt, while the origin is away.
+  template <typename Call>
+  std::invoke_result_t<Call, origin::Mutator&, const Attempt&> Persist(Attempt attempt,
+                                                                       const Call& call);
+
+  // Returns once the index has what the origin says of the spot, or that has taken too long.
+  void Check(const Spot& spot, const std::stop_token& stop);
+
+  // Null if there is none.
+  std::shared_ptr<Draft> DraftOf(Inode file) const;
+  std::vector<std::shared_ptr<Draft>> Drafts() const;
+  std::shared_ptr<Draft> AddDraft(const index::Node& file, DraftRecord record);
+  void DropDraft(Draft& draft);
+
+  volume::Volume& volume;
+  const Options options;
+  const Staging staging;
+  Intents intents;
+  PathLocks locks;
+
+ private:
+  absl::StatusOr<std::vector<std::string>> PathsOf(const std::vector<Spot>& spots);
+
+  const Finisher finish_;
+  mutable Mutex mutex_;
+  std::map<Inode, std::shared_ptr<Draft>> drafts_ ABSL_GUARDED_BY(mutex_);
+};
+
+template <typename Call>
+std::invoke_result_t<Call, origin::Mutator&, const Attempt&> Desk::Persist(Attempt attempt,
+                                                                           const Call& call) {
+  ASSIGN_OR_RETURN(origin::Mutator* const mutator, Mutator());
+  Clock& clock = Clock::Real();
+  Backoff backoff(absl::Milliseconds(100), absl::Seconds(10));
+  for (absl::Time deadline = absl::InfiniteFuture();; attempt.again = true) {
+    auto result = call(*mutator, attempt);
+    absl::Status status;
+    if constexpr (std::is_same_v<decltype(result), absl::Status>) {
+      status = result;
+    } else {
+      status = result.status();
+    }
+    deadline = std::min(deadline, clock.Now() + options.patience);
+    if (!origin::IsTransient(status) || clock.Now() >= deadline ||
+        !clock.SleepFor(backoff.Next(), attempt.stop)) {
+      return result;
+    }
+  }
+}
+
+// Whether a change that failed so may yet be finished.
+inline bool IsUnfinished(const absl::Status& status) {
+  return origin::IsTransient(status) || absl::IsCancelled(status);
+}
+
+}  // namespace warmset::writing

@@ -1,0 +1,97 @@
+// The parts that stand alone. The whole is tested through the kernel, in fuse/server.
+
+#include <catch2/catch.hpp>
+#include <future>
+
+#include "base/config/units.h"
+#include "base/files.h"
+#include "cache/write/writer.h"
+#include "test/support.h"
+
+namespace warmset::writing {
+namespace {
+
+using test::Ok;
+
+TEST_CASE("A path waits for those above and below it, in turn, and for no others") {
+  PathLocks locks;
+  std::stop_source stopped;
+  stopped.request_stop();
+  const auto is_free = [&](const std::string& path) {
+    return locks.Lock({path}, stopped.get_token()) != nullptr;
+  };
+  PathLocks::Guard upload = locks.Lock({"a/b"}, {});
+  for (const char* path : {"", "a", "a/b", "a/b/c"}) CHECK_FALSE(is_free(path));
+  for (const char* path : {"a/bc", "a/c", "b"}) CHECK(is_free(path));
+
+  auto rename = std::async(std::launch::async, [&] { return locks.Lock({"z", "a"}, {}); });
+  CHECK(test::Eventually([&] { return !is_free("a/c"); }));
+  upload.reset();
+  CHECK(rename.get() != nullptr);
+  CHECK(is_free(""));
+}
+
+TEST_CASE("A watch sees what was held during it, and nothing from before") {
+  index::Holds holds;
+  holds.Take("before");
+  const index::Holds::Hold standing = holds.Take("a/b");
+  const index::Holds::Watch watch(holds);
+  holds.Take("c", /*below=*/false);
+  for (const char* path : {"a/b", "a/b/c", "c"}) CHECK(watch.Covers(path));
+  for (const char* path : {"before", "a", "a/bc", "c/d"}) CHECK_FALSE(watch.Covers(path));
+  CHECK(watch.CoversSomeOf("a"));
+  CHECK_FALSE(index::Holds::Watch(holds).Covers("c"));
+}
+
+TEST_CASE("A file that stays open is sent at its interval, unless it grows too fast") {
+  const absl::Time start = absl::UnixEpoch();
+  const auto due = [&](std::uint64_t size, std::set<Handle> handles,
+                       const absl::Status& fault = {}) {
+    return UploadDue({{.handles = std::move(handles), .dirty = true},
+                      size,
+                      0,
+                      start,
+                      start,
+                      start,
+                      fault},
+                     absl::Seconds(30)) -
+           start;
+  };
+  CHECK(due(kMiB, {1}) == absl::Seconds(30));
+  CHECK(due(1000 * kMiB, {1}) == absl::Seconds(100));
+  CHECK(due(kMiB, {}) < absl::ZeroDuration());
+  CHECK(due(kMiB, {}, absl::PermissionDeniedError("")) == absl::Seconds(30));
+  CHECK(UploadDue({}, absl::Seconds(30)) == absl::InfiniteFuture());
+}
+
+TEST_CASE("A staging folder gives back its records, and drops what is damaged or stray") {
+  const test::TempDir folder;
+  const Staging staging(folder / "new", 0);
+  const DraftRecord draft{
+      .caller = {1, 2, {3, 4}}, .handles = {5, 6}, .filled = true, .dated = true, .boot = "b"};
+  const IntentRecord intent{"from/", "to/", 7, 8, {9, 10}, std::string("a\0b", 3)};
+  Ok(staging.Save(Staging::Kind::kDraft, 1, Encode(draft), /*durable=*/false));
+  Ok(staging.Save(Staging::Kind::kIntent, 2, Encode(intent), /*durable=*/true));
+  Ok(staging.Save(Staging::Kind::kDraft, 3, Encode(draft).substr(0, GENERATE(0, 8, 15)), false));
+  for (const Inode file : {1, 3, 4}) Ok(staging.OpenData(file, O_WRONLY | O_CREAT));
+
+  const Staging::Contents left = Ok(staging.Load());
+  CHECK(left.drafts.size() == 1);
+  CHECK(Encode(left.drafts.at(1)) == Encode(draft));
+  CHECK(Encode(left.intents.at(2)) == Encode(intent));
+  CHECK(Ok(ListFolder(folder / "new")).size() == 3);
+}
+
+TEST_CASE("A staging folder that a newer release wrote is left as it is") {
+  const test::TempDir folder;
+  const Staging staging(folder.path(), 0);
+  // The XXH3 of the one byte that follows it, which is the version.
+  Ok(staging.Save(Staging::Kind::kDraft, 1, {"\xc9\xf4\x2e\x6c\x9e\x93\xdf\xff\x02", 9},
+                  /*durable=*/false));
+  Ok(staging.OpenData(4, O_WRONLY | O_CREAT));
+  CHECK(absl::IsFailedPrecondition(staging.Load().status()));
+  CHECK(Ok(ListFolder(folder.path())).size() == 2);
+}
+
+}  // namespace
+}  // namespace warmset::writing
