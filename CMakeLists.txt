@@ -22,8 +22,8 @@ endif()
 # Each folder may include only from those before it.
 foreach(folder
     proto
-    base
-    cache/origin cache/index cache/store cache/fetch cache/volume cache/peer cache/writing
+    base base/net base/config
+    cache/db cache/origin cache/index cache/store cache/fetch cache/volume cache/peer cache/write
     fuse/mount fuse/server fuse/sidecar
     csi/kube csi/common csi/node csi/controller
     cli)

@@ -4,7 +4,7 @@ target_link_libraries(bench_reader PRIVATE Threads::Threads)
 
 # Its origin, which takes little CPU from those that it measures.
 add_executable(bench_origin origin.cc)
-target_link_libraries(bench_origin PRIVATE base)
+target_link_libraries(bench_origin PRIVATE config)
 
 # The simulated nodes of `./dev bench controller`.
 add_executable(bench_nodes nodes.cc)

@@ -14,14 +14,15 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
     find_package(${package} REQUIRED)
   endforeach()
   pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
-  pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
   include(${root}/cmake/Toolchain.cmake)
   include(${root}/cmake/Library.cmake)
-  add_subdirectory(${root}/base base)
+  foreach(folder base base/net base/config)
+    add_subdirectory(${root}/${folder} ${folder})
+  endforeach()
 endif()
 
 # From csi/ it takes only names, in headers that need no library.
-warmset_library(kubectl DEPS base nlohmann_json::nlohmann_json)
+warmset_library(kubectl DEPS config nlohmann_json::nlohmann_json)
 
 add_executable(kubectl-warmset main.cc)
 target_link_libraries(kubectl-warmset PRIVATE kubectl)

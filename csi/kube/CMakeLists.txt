@@ -1,1 +1,1 @@
-warmset_library(csi_kube SANITIZE DEPS base nlohmann_json::nlohmann_json)
+warmset_library(csi_kube SANITIZE DEPS config nlohmann_json::nlohmann_json)

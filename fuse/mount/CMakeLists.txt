@@ -1,1 +1,1 @@
-warmset_library(fuse_mount DEPS base handover_proto SANITIZE)
+warmset_library(fuse_mount DEPS net handover_proto SANITIZE)

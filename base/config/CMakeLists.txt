@@ -1,0 +1,1 @@
+warmset_library(config SANITIZE DEPS net yaml-cpp)

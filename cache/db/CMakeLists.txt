@@ -1,0 +1,1 @@
+warmset_library(db SANITIZE DEPS base PkgConfig::LMDB)
