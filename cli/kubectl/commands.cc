@@ -257,7 +257,7 @@ absl::StatusOr<Exit> Evict(const Client& client, const Request& request) {
 absl::StatusOr<Exit> Status(const Client& client, const Request& request) {
   const bool json = !request.output.empty();
   ASSIGN_OR_RETURN(const std::string name, request.name.empty() ? "" : ClaimName(request.name));
-  ASSIGN_OR_RETURN(const Scene scene, Gather(client, Depth::kStatus, request.all_namespaces));
+  ASSIGN_OR_RETURN(const ClusterView scene, Gather(client, Depth::kStatus, request.all_namespaces));
   if (name.empty()) {
     RETURN_IF_ERROR(Print(json ? OverviewAsJson(scene) : Overview(scene)));
     return Exit::kDone;
@@ -271,14 +271,14 @@ absl::StatusOr<Exit> Status(const Client& client, const Request& request) {
 }
 
 absl::StatusOr<Exit> Doctor(const Client& client, const Request& request) {
-  ASSIGN_OR_RETURN(const Scene scene, Gather(client, Depth::kDoctor, request.all_namespaces));
+  ASSIGN_OR_RETURN(const ClusterView scene, Gather(client, Depth::kDoctor, request.all_namespaces));
   ASSIGN_OR_RETURN(const std::vector<Finding> findings, Diagnose(scene, Abbreviated(request.name)));
   RETURN_IF_ERROR(
       Print(request.output.empty() ? Report(scene, findings) : ReportAsJson(scene, findings)));
   const bool ill = !findings.empty() && findings.front().severity == Finding::Severity::kProblem;
   if (ill) return Exit::kFellShort;
   for (const auto& [what, why] : scene.unseen) {
-    if (why != Scene::kForbidden)
+    if (why != ClusterView::kForbidden)
       return Error(Code::kUnavailable, "cannot check {}: {}", what, why);
   }
   return Exit::kDone;

@@ -90,7 +90,7 @@ std::vector<std::string> Holders(const Claim& claim) {
   return nodes;
 }
 
-Row RowOf(const Scene& scene, const Claim& claim) {
+Row RowOf(const ClusterView& scene, const Claim& claim) {
   std::vector<std::string> shares = Holders(claim);
   for (std::string& node : shares) {
     if (const auto percent = scene.WarmthOf(claim, node)) node += fmt::format(" {}%", *percent);
@@ -115,7 +115,7 @@ Row RowOf(const Node& node) {
 }
 
 // Such as "Not shown: nodes, pods (you may not list them)."
-std::string Unseen(const Scene& scene, std::string_view title) {
+std::string Unseen(const ClusterView& scene, std::string_view title) {
   std::map<std::string, std::vector<std::string>> by_cause;
   for (const auto& [what, why] : scene.unseen) by_cause[why].push_back(what);
   std::string text;
@@ -136,7 +136,7 @@ std::string SourceOf(const Claim& claim) {
   return sources.ok() ? FormatSources(*sources) : "(not valid)";
 }
 
-std::string Overview(const Scene& scene) {
+std::string Overview(const ClusterView& scene) {
   std::vector<Row> rows = {
       {"NAMESPACE", "NAME", "STATE", "SIZE", "LIMIT", "CACHED", "PODS", "SOURCE"}};
   std::string troubles;
@@ -160,7 +160,7 @@ std::string Overview(const Scene& scene) {
   return text + Unseen(scene, "Not shown");
 }
 
-std::string Portrait(const Scene& scene, const Claim& claim) {
+std::string Portrait(const ClusterView& scene, const Claim& claim) {
   const Detail& detail = claim.detail;
   std::vector<Row> rows = {{"Name", claim.ref.name_space + "/" + claim.ref.name},
                            {"Source", SourceOf(claim)},
@@ -201,7 +201,7 @@ std::string Portrait(const Scene& scene, const Claim& claim) {
   return text + Unseen(scene, "Not shown");
 }
 
-std::string Report(const Scene& scene, const std::vector<Finding>& findings) {
+std::string Report(const ClusterView& scene, const std::vector<Finding>& findings) {
   std::string text;
   std::size_t problems = 0;
   for (const Finding& finding : findings) {

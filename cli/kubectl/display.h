@@ -10,12 +10,12 @@
 namespace warmset::kubectl {
 
 // A table of warmset's claims, and one of the nodes.
-std::string Overview(const Scene& scene);
+std::string Overview(const ClusterView& scene);
 
 // All that is known of one claim.
-std::string Portrait(const Scene& scene, const Claim& claim);
+std::string Portrait(const ClusterView& scene, const Claim& claim);
 
-std::string Report(const Scene& scene, const std::vector<Finding>& findings);
+std::string Report(const ClusterView& scene, const std::vector<Finding>& findings);
 
 // One line, with no end: the state and its message.
 std::string Summary(const Claim& claim);

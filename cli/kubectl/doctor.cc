@@ -53,7 +53,7 @@ std::string_view Unwrapped(std::string_view message) {
 
 class Examination {
  public:
-  explicit Examination(const Scene& scene) : scene_(scene) {}
+  explicit Examination(const ClusterView& scene) : scene_(scene) {}
 
   // False if there is none to speak of.
   bool CheckDriver();
@@ -83,7 +83,7 @@ class Examination {
                        ref.name);
   }
 
-  const Scene& scene_;
+  const ClusterView& scene_;
   std::vector<Finding> findings_;
   std::map<std::pair<std::string, std::string>, std::size_t> places_;  // By reason and topic.
   std::set<std::string> checked_nodes_;
@@ -372,7 +372,7 @@ bool Names(std::string_view target, std::string_view kind, const Ref& ref) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Finding>> Diagnose(const Scene& scene, std::string_view target) {
+absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& scene, std::string_view target) {
   Examination examination(scene);
   if (!examination.CheckDriver()) return examination.Findings();
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/kubectl/scene.h"
+#include "cli/kubectl/cluster_view.h"
 
 namespace warmset::kubectl {
 
@@ -27,6 +27,6 @@ struct Finding {
 // Problems come first, and what many subjects share is said once. `target` is "pod/NAME",
 // "pvc/NAME", a name of either kind, or empty for everything in the scene.
 //   NotFound: there is no such pod, and no such claim of warmset's.
-absl::StatusOr<std::vector<Finding>> Diagnose(const Scene& scene, std::string_view target);
+absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& scene, std::string_view target);
 
 }  // namespace warmset::kubectl

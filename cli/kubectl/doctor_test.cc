@@ -16,7 +16,7 @@ using Stage = Pod::Stage;
 using test::Ok;
 
 // All is well: the pod "job" runs on node a, which holds all of the claim "data".
-struct Clinic : Scene {
+struct Clinic : ClusterView {
   Clinic() {
     now = absl::FromUnixSeconds(1'800'000'000);
     claims = {{.ref = {"team", "data", "claim-uid"},

@@ -24,7 +24,7 @@ std::string Dump(const OrderedJson& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) + "\n";
 }
 
-OrderedJson Describe(const Scene& scene, const Claim& claim) {
+OrderedJson Describe(const ClusterView& scene, const Claim& claim) {
   const Detail& detail = claim.detail;
   OrderedJson cached = OrderedJson::object();
   for (const auto& [node, bytes] : detail.cached_bytes) {
@@ -58,7 +58,7 @@ OrderedJson Describe(const Scene& scene, const Claim& claim) {
 
 }  // namespace
 
-std::string OverviewAsJson(const Scene& scene) {
+std::string OverviewAsJson(const ClusterView& scene) {
   OrderedJson claims = OrderedJson::array();
   for (const Claim& claim : scene.claims) {
     if (claim.ours) claims.push_back(Describe(scene, claim));
@@ -74,11 +74,11 @@ std::string OverviewAsJson(const Scene& scene) {
   return Dump({{"claims", claims}, {"nodes", nodes}, {"unseen", scene.unseen}});
 }
 
-std::string ClaimAsJson(const Scene& scene, const Claim& claim) {
+std::string ClaimAsJson(const ClusterView& scene, const Claim& claim) {
   return Dump(Describe(scene, claim));
 }
 
-std::string ReportAsJson(const Scene& scene, const std::vector<Finding>& findings) {
+std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& findings) {
   OrderedJson list = OrderedJson::array();
   for (const Finding& finding : findings) {
     list.push_back(

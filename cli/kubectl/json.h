@@ -9,8 +9,8 @@
 
 namespace warmset::kubectl {
 
-std::string OverviewAsJson(const Scene& scene);
-std::string ClaimAsJson(const Scene& scene, const Claim& claim);
-std::string ReportAsJson(const Scene& scene, const std::vector<Finding>& findings);
+std::string OverviewAsJson(const ClusterView& scene);
+std::string ClaimAsJson(const ClusterView& scene, const Claim& claim);
+std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& findings);
 
 }  // namespace warmset::kubectl

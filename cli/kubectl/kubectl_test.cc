@@ -30,7 +30,7 @@ TEST_CASE("A status that its owner has scribbled on does no harm") {
       as<std::string>(), "", "[1]", R"({\"bytes\": -1, \"cachedBytes\": 7, \"diskFaults\": [1]})",
       R"({\"bytes\": 1, \"cachedBytes\": {\"\\u001b\": 18446744073709551615}})",
       std::string(100'000, '[') + std::string(100'000, ']'));
-  const Scene scene{.claims = {ClaimWith("Failed", detail)}};
+  const ClusterView scene{.claims = {ClaimWith("Failed", detail)}};
   const Claim& claim = scene.claims[0];
   CHECK(claim.requested_bytes == 1181116006);
   for (const std::string& text : {Overview(scene), Portrait(scene, claim), OverviewAsJson(scene),
@@ -58,7 +58,7 @@ TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
 TEST_CASE("A node that the claim does not name is judged by its label") {
   const Claim claim{
       .detail = {.bytes = 10, .node_label = "l", .nodes = 20, .cached_bytes = {{"a", 5}}}};
-  const Scene scene{.nodes = {{{.name = "b", .warmth = {{"l", 30}}}}}};
+  const ClusterView scene{.nodes = {{{.name = "b", .warmth = {{"l", 30}}}}}};
   CHECK(scene.WarmthOf(claim, "a") == 50U);
   CHECK(scene.WarmthOf(claim, "b") == 30U);
   CHECK_FALSE(scene.WarmthOf(claim, "unseen"));

@@ -12,7 +12,7 @@
 #include "base/mutex.h"
 #include "csi/controller/dataset.h"
 #include "csi/kube/events.h"
-#include "csi/kube/mirror.h"
+#include "csi/kube/informer.h"
 
 namespace warmset::csi {
 
@@ -77,10 +77,10 @@ class Catalog {
   kube::EventRecorder& events_;
   const Config config_;
   const std::string driver_namespace_;
-  kube::Mirror<kube::Claim> claims_;
-  kube::Mirror<kube::PersistentVolume> volumes_;
-  kube::Mirror<kube::StorageClass> classes_;
-  kube::Mirror<kube::Node> nodes_;
+  kube::Informer<kube::Claim> claims_;
+  kube::Informer<kube::PersistentVolume> volumes_;
+  kube::Informer<kube::StorageClass> classes_;
+  kube::Informer<kube::Node> nodes_;
 
   mutable Mutex mutex_;  // Taken before a mirror's.
   std::map<std::string, VolumeRecord> added_ ABSL_GUARDED_BY(mutex_);

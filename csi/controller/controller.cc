@@ -53,8 +53,8 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   }
 
   Provisioner provisioner(*api, catalog, options.node_labels);
-  Board board(clock);
-  Fleet fleet(*api, catalog, board, events, options.secret_interval);
+  NodeStateTable board(clock);
+  NodeSessionManager fleet(*api, catalog, board, events, options.secret_interval);
   ASSIGN_OR_RETURN(const auto csi, ServeProvisioner(options.run_folder + "/csi.sock", provisioner));
   ASSIGN_OR_RETURN(const auto webhook, ServeWebhook({options.webhook_listen, options.webhook}, *api,
                                                     authority, catalog));
@@ -85,7 +85,7 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   while (clock.SleepFor(kStepInterval, stop)) {
     if (!lease.held()) continue;
     Leader leader(*api, catalog, board, events, clock,
-                  {options.node_grace, std::bind_front(&Fleet::Wake, &fleet)});
+                  {options.node_grace, std::bind_front(&NodeSessionManager::Wake, &fleet)});
     while (clock.SleepFor(kStepInterval, stop) && lease.held()) leader.Step();
   }
   return absl::OkStatus();

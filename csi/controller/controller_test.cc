@@ -3,7 +3,7 @@
 #include "absl/strings/escaping.h"
 #include "base/files.h"
 #include "csi/controller/authority.h"
-#include "csi/controller/fleet.h"
+#include "csi/controller/node_session_manager.h"
 #include "csi/controller/provisioner.h"
 #include "csi/controller/reviewer.h"
 #include "csi/controller/uninstall.h"
@@ -72,14 +72,14 @@ origins:
     });
   }
 
-  Steward StewardOf(const std::string& node_name) {
+  NodeSession StewardOf(const std::string& node_name) {
     return {server.api(), *catalog, board, events, kSecretInterval, node_name};
   }
 
   kube::FakeServer server;
   test::FakeClock clock;
   kube::EventRecorder events{server.api(), clock, "test"};
-  Board board{clock};
+  NodeStateTable board{clock};
   std::optional<Catalog> catalog;
 };
 
@@ -102,7 +102,7 @@ std::string KeyIn(const std::optional<Orders>& orders) {
 }
 
 TEST_CASE_METHOD(World, "A node is given a volume for the pod that uses it") {
-  Steward steward = StewardOf("node1");
+  NodeSession steward = StewardOf("node1");
   CHECK(!steward.Step({}));
   const std::optional<Orders> orders = steward.Step(Wanting("pv", 7));
   CHECK(KeyIn(orders) == "first");
@@ -175,7 +175,7 @@ TEST_CASE_METHOD(World, "A bad claim is refused to the node in the words of its 
 }
 
 TEST_CASE_METHOD(World, "An outage of the API is not blamed on the claim, and heals") {
-  Steward steward = StewardOf("node1");
+  NodeSession steward = StewardOf("node1");
   server.SetDown(true);
   const std::optional<Orders> orders = steward.Step(Wanting("pv"));
   CHECK(orders->answers().at("pv").refusal().code() == static_cast<int>(Code::kUnavailable));
@@ -186,7 +186,7 @@ TEST_CASE_METHOD(World, "An outage of the API is not blamed on the claim, and he
 }
 
 TEST_CASE_METHOD(World, "A cache is retained while its claim exists, and not for a namesake") {
-  Steward steward = StewardOf("node2");
+  NodeSession steward = StewardOf("node2");
   NodeUpdate update;
   update.set_sequence(1);
   update.mutable_report()->add_idle()->set_id("pv");
@@ -198,7 +198,7 @@ TEST_CASE_METHOD(World, "A cache is retained while its claim exists, and not for
 }
 
 TEST_CASE_METHOD(World, "What a node reports becomes Events on the claim, once") {
-  Steward steward = StewardOf("node1");
+  NodeSession steward = StewardOf("node1");
   NodeUpdate update = Wanting("pv");
   node::VolumeReport& volume = *update.mutable_report()->add_volumes();
   node::DiskReport& disk = *update.mutable_report()->add_disks();
@@ -232,14 +232,15 @@ TEST_CASE_METHOD(World, "What a node reports becomes Events on the claim, once")
 
 TEST_CASE_METHOD(World, "The fleet answers each node, and passes on a change to the claim") {
   std::array<std::atomic<int>, 20> options{};
-  Fleet fleet(server.api(), *catalog, board, events, kSecretInterval);
+  NodeSessionManager fleet(server.api(), *catalog, board, events, kSecretInterval);
   fleet.Lead();
   for (std::atomic<int>& seen : options) {
     const auto send = [&](const std::optional<Orders>& orders) {
       seen = orders->volumes(0).options_size();
     };
     fleet.Receive(fleet.Connect("node1", send), Wanting("pv"));
-    const Fleet::SessionId brief = fleet.Connect("node2", [](const std::optional<Orders>&) {});
+    const NodeSessionManager::SessionId brief =
+        fleet.Connect("node2", [](const std::optional<Orders>&) {});
     fleet.Receive(brief, Wanting("pv"));
     fleet.Disconnect(brief);
   }
@@ -266,7 +267,7 @@ TEST_CASE_METHOD(World, "A replica that does not lead sends nodes to the one tha
       return heard == lines;
     });
   };
-  Fleet fleet(server.api(), *catalog, board, events, kSecretInterval);
+  NodeSessionManager fleet(server.api(), *catalog, board, events, kSecretInterval);
   fleet.Receive(fleet.Connect("node1", send), Wanting("pv"));
   CHECK(has_heard({"end"}));
   fleet.Lead();

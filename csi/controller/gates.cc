@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "csi/controller/standing.h"
+#include "csi/controller/claim_status.h"
 #include "csi/kube/marks.h"
 
 namespace warmset::csi {
@@ -17,7 +17,7 @@ struct Outlook {
   std::string shortfall;
 };
 
-Outlook OutlookOf(const Subject& subject, const kube::Pod& pod, const Survey& survey,
+Outlook OutlookOf(const ClaimState& subject, const kube::Pod& pod, const ClusterSnapshot& survey,
                   const Plan& plan) {
   Outlook outlook{.busy = plan.CopiesOf(subject).empty()};
   for (const std::string& name : plan.CopiesOf(subject)) {
@@ -39,8 +39,8 @@ Outlook OutlookOf(const Subject& subject, const kube::Pod& pod, const Survey& su
 }
 
 // Of a divided copy, which any node can read.
-Outlook OutlookOfParts(const Subject& subject, const Survey& survey, const Plan& plan) {
-  const Standing standing = Standing::Of(subject, survey, plan);
+Outlook OutlookOfParts(const ClaimState& subject, const ClusterSnapshot& survey, const Plan& plan) {
+  const ClaimStatus standing = ClaimStatus::Of(subject, survey, plan);
   const auto silent = [&](const std::string& name) { return !survey.hosts.at(name).live(); };
   if (standing.state == State::kPartial || standing.state == State::kFailed) {
     return {.shortfall = standing.message};
@@ -57,9 +57,9 @@ Release Cold(fmt::format_string<Args...> cause, Args&&... args) {
 
 }  // namespace
 
-std::optional<Release> ReleaseOf(const Newcomer& waiting, const Survey& survey, const Plan& plan,
-                                 absl::Time now) {
-  for (const Subject* subject : waiting.subjects) {
+std::optional<Release> ReleaseOf(const PendingPod& waiting, const ClusterSnapshot& survey,
+                                 const Plan& plan, absl::Time now) {
+  for (const ClaimState* subject : waiting.subjects) {
     if (subject->dataset.ok()) continue;
     return Cold("claim {}: {}", subject->claim.ref.name, Message(subject->dataset.status()));
   }
@@ -73,7 +73,7 @@ std::optional<Release> ReleaseOf(const Newcomer& waiting, const Survey& survey, 
 
   bool busy = waiting.lacks_claim;
   std::optional<std::set<std::string>> allowed;
-  for (const Subject* subject : waiting.awaited) {
+  for (const ClaimState* subject : waiting.awaited) {
     const bool divided = plan.DivisionOf(*subject) != nullptr;
     Outlook outlook = divided ? OutlookOfParts(*subject, survey, plan)
                               : OutlookOf(*subject, waiting.pod, survey, plan);

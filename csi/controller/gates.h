@@ -16,7 +16,7 @@ struct Release {
 
 // Nothing while the pod is to wait on. It waits for every copy that is being made on a node that it
 // could run on, so that the pods of one job start together, and with the same choice of nodes.
-std::optional<Release> ReleaseOf(const Newcomer& waiting, const Survey& survey, const Plan& plan,
-                                 absl::Time now);
+std::optional<Release> ReleaseOf(const PendingPod& waiting, const ClusterSnapshot& survey,
+                                 const Plan& plan, absl::Time now);
 
 }  // namespace warmset::csi

@@ -5,9 +5,9 @@
 
 #include "base/config/units.h"
 #include "base/log.h"
-#include "csi/controller/circles.h"
+#include "csi/controller/claim_status.h"
 #include "csi/controller/gates.h"
-#include "csi/controller/standing.h"
+#include "csi/controller/peer_groups.h"
 #include "csi/kube/marks.h"
 
 namespace warmset::csi {
@@ -82,9 +82,9 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
 
 // The scheduler holds a claim that is not bound to nodes with room for all of it. That is right for
 // a new dataset, and wrong for these.
-std::set<const Subject*> InNeedOfBinding(const Survey& survey) {
-  std::set<const Subject*> subjects;
-  for (const Newcomer& newcomer : survey.newcomers) {
+std::set<const ClaimState*> InNeedOfBinding(const ClusterSnapshot& survey) {
+  std::set<const ClaimState*> subjects;
+  for (const PendingPod& newcomer : survey.newcomers) {
     const bool stranded = newcomer.pod.unschedulable || !newcomer.pod.node.empty();
     const auto& needed = stranded ? newcomer.subjects : newcomer.awaited;
     subjects.insert(needed.begin(), needed.end());
@@ -101,15 +101,15 @@ std::set<const Subject*> InNeedOfBinding(const Survey& survey) {
 }
 
 // A volume is tied to no node, so any will do of which csi-provisioner knows the topology.
-const Host* AnyRegisteredHost(const Survey& survey) {
+const Host* AnyRegisteredHost(const ClusterSnapshot& survey) {
   for (const auto& [name, host] : survey.hosts) {
     if (host.live() && host.node.labels.contains(kube::kTopologyKey)) return &host;
   }
   return nullptr;
 }
 
-Board::Evictions EvictionsIn(const Survey& survey) {
-  Board::Evictions evictions;
+NodeStateTable::Evictions EvictionsIn(const ClusterSnapshot& survey) {
+  NodeStateTable::Evictions evictions;
   for (const auto& [key, subject] : survey.subjects) {
     if (subject.volume_id.empty() || subject.options().evict_now.empty()) continue;
     evictions[subject.volume_id] = subject.options().evict_now;
@@ -117,14 +117,14 @@ Board::Evictions EvictionsIn(const Survey& survey) {
   return evictions;
 }
 
-kube::Event EventOf(const Standing& standing) {
+kube::Event EventOf(const ClaimStatus& standing) {
   const bool bad = standing.state == State::kPartial || standing.state == State::kFailed;
   return {fmt::format("{}{}", bad ? "Prewarm" : "", NameOf(standing.state)), standing.message, bad};
 }
 
 }  // namespace
 
-Leader::Leader(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
+Leader::Leader(kube::Api& api, Catalog& catalog, NodeStateTable& board, kube::EventRecorder& events,
                Clock& clock, Options options)
     : api_(api),
       catalog_(catalog),
@@ -144,8 +144,9 @@ void Leader::Step() {
   if (std::exchange(generation_, generation) == generation && now < next_look_) return;
   next_look_ = now + kLookInterval;
 
-  const Board::Circles circles = board_.ReadCircles();
-  const Survey survey(catalog_, board_.Read(), pending_pods_.All(), now - options_.node_grace);
+  const NodeStateTable::Circles circles = board_.ReadCircles();
+  const ClusterSnapshot survey(catalog_, board_.Read(), pending_pods_.All(),
+                               now - options_.node_grace);
   planned_ = planned_ || AllPresent(survey) || now >= began_ + kRollCall;
   if (!planned_) return;
   plan_ = Plan::Make(survey, plan_);
@@ -157,7 +158,7 @@ void Leader::Step() {
 }
 
 // A node that has a room annotation was reporting to the last leader. On a new install none has.
-bool Leader::AllPresent(const Survey& survey) const {
+bool Leader::AllPresent(const ClusterSnapshot& survey) const {
   return !survey.hosts.empty() &&
          std::ranges::none_of(survey.other_nodes, [](const kube::Node& node) {
            return node.status.contains(kube::kRoomKey);
@@ -165,13 +166,13 @@ bool Leader::AllPresent(const Survey& survey) const {
 }
 
 // In this order, so that whoever sees Warm finds the labels, and a pod that is let go finds both.
-absl::Status Leader::Act(const Survey& survey) {
+absl::Status Leader::Act(const ClusterSnapshot& survey) {
   RETURN_IF_ERROR(MarkNodes(survey));
-  ASSIGN_OR_RETURN(const std::set<const Subject*> behind, AnnotateClaims(survey));
+  ASSIGN_OR_RETURN(const std::set<const ClaimState*> behind, AnnotateClaims(survey));
   return LiftGates(survey, behind);
 }
 
-absl::Status Leader::MarkNodes(const Survey& survey) {
+absl::Status Leader::MarkNodes(const ClusterSnapshot& survey) {
   for (const auto& [name, host] : survey.hosts) {
     RETURN_IF_ERROR(Mark(api_, host.node, &host, plan_.room.at(name)));
   }
@@ -180,25 +181,25 @@ absl::Status Leader::MarkNodes(const Survey& survey) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::set<const Subject*>> Leader::AnnotateClaims(const Survey& survey) {
+absl::StatusOr<std::set<const ClaimState*>> Leader::AnnotateClaims(const ClusterSnapshot& survey) {
   struct Due {
     bool detail_only;
     absl::Time last_write;
-    const Subject* subject;
-    Standing standing;
+    const ClaimState* subject;
+    ClaimStatus standing;
     bool news;
     bool bind;
   };
   const absl::Time now = clock_.Now();
   const Host* any_host = AnyRegisteredHost(survey);
-  const std::set<const Subject*> unbound = InNeedOfBinding(survey);
-  std::set<const Subject*> behind;
+  const std::set<const ClaimState*> unbound = InNeedOfBinding(survey);
+  std::set<const ClaimState*> behind;
   std::vector<Due> due;
   std::map<std::string, Write> writes;
   for (const auto& [key, subject] : survey.subjects) {
     const kube::Claim& claim = subject.claim;
     const Write& last = writes[claim.ref.uid] = writes_[claim.ref.uid];
-    Standing standing = Standing::Of(subject, survey, plan_);
+    ClaimStatus standing = ClaimStatus::Of(subject, survey, plan_);
     const bool news = ValueIn(claim.status, "state") != NameOf(standing.state) ||
                       ValueIn(claim.status, "message") != standing.message;
     const bool bind = any_host != nullptr && unbound.contains(&subject);
@@ -234,11 +235,12 @@ absl::StatusOr<std::set<const Subject*>> Leader::AnnotateClaims(const Survey& su
   return behind;
 }
 
-absl::Status Leader::LiftGates(const Survey& survey, const std::set<const Subject*>& behind) {
-  for (const Newcomer& newcomer : survey.newcomers) {
+absl::Status Leader::LiftGates(const ClusterSnapshot& survey,
+                               const std::set<const ClaimState*>& behind) {
+  for (const PendingPod& newcomer : survey.newcomers) {
     if (!newcomer.pod.gated) continue;
     const absl::Time now = clock_.Now();
-    const auto lags = [&](const Subject* subject) { return behind.contains(subject); };
+    const auto lags = [&](const ClaimState* subject) { return behind.contains(subject); };
     if (now < newcomer.deadline && std::ranges::any_of(newcomer.awaited, lags)) continue;
     const std::optional<Release> release = ReleaseOf(newcomer, survey, plan_, now);
     if (!release) continue;

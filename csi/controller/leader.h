@@ -24,8 +24,8 @@ class Leader {
     std::function<void(const std::set<std::string>& nodes)> on_new_orders;
   };
 
-  Leader(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events, Clock& clock,
-         Options options);
+  Leader(kube::Api& api, Catalog& catalog, NodeStateTable& board, kube::EventRecorder& events,
+         Clock& clock, Options options);
   ~Leader();
 
   // Call it a few times a second. It costs nothing while nothing changes.
@@ -38,21 +38,21 @@ class Leader {
     std::string over_version;  // While a mirror shows this version, it has yet to see the write.
   };
 
-  bool AllPresent(const Survey& survey) const;
-  absl::Status MarkNodes(const Survey& survey);
+  bool AllPresent(const ClusterSnapshot& survey) const;
+  absl::Status MarkNodes(const ClusterSnapshot& survey);
   // Returns the claims whose state is not written yet.
-  absl::StatusOr<std::set<const Subject*>> AnnotateClaims(const Survey& survey);
-  absl::Status LiftGates(const Survey& survey, const std::set<const Subject*>& behind);
-  absl::Status Act(const Survey& survey);
+  absl::StatusOr<std::set<const ClaimState*>> AnnotateClaims(const ClusterSnapshot& survey);
+  absl::Status LiftGates(const ClusterSnapshot& survey, const std::set<const ClaimState*>& behind);
+  absl::Status Act(const ClusterSnapshot& survey);
 
   kube::Api& api_;
   Catalog& catalog_;
-  Board& board_;
+  NodeStateTable& board_;
   kube::EventRecorder& events_;
   Clock& clock_;
   const Options options_;
   const absl::Time began_ = clock_.Now();
-  kube::Mirror<kube::Pod> pending_pods_;
+  kube::Informer<kube::Pod> pending_pods_;
 
   bool planned_ = false;
   Plan plan_;

@@ -1,10 +1,10 @@
-#include "csi/controller/steward.h"
-#include "csi/controller/testing/town.h"
+#include "csi/controller/node_session.h"
+#include "csi/controller/testing/fake_cluster.h"
 
 namespace warmset::csi {
 namespace {
 
-TEST_CASE_METHOD(Town, "A claim is Warm only while its nodes say so of this very request") {
+TEST_CASE_METHOD(FakeCluster, "A claim is Warm only while its nodes say so of this very request") {
   CHECK(Says("state") == "Cold");
   Annotate("prewarm", "all");
   CHECK(Copies() == Names{"a"});
@@ -32,7 +32,7 @@ TEST_CASE_METHOD(Town, "A claim is Warm only while its nodes say so of this very
   CHECK(Says("state") == "Warming");
 }
 
-TEST_CASE_METHOD(Town, "A request that cannot be met says what it would take") {
+TEST_CASE_METHOD(FakeCluster, "A request that cannot be met says what it would take") {
   Annotate("prewarm", "all");
   std::string state = "Partial";
   std::string message;
@@ -64,7 +64,7 @@ TEST_CASE_METHOD(Town, "A request that cannot be met says what it would take") {
   CHECK_THAT(server.Events().back(), Contains("Prewarm" + state) && Contains(message));
 }
 
-TEST_CASE_METHOD(Town, "A claim that names a tier is judged by that tier") {
+TEST_CASE_METHOD(FakeCluster, "A claim that names a tier is judged by that tier") {
   const auto add_memory = [&](const char* name, std::uint64_t bytes) {
     node::DiskReport& disk = *reports[name].add_disks();
     disk.set_tier("memory");
@@ -101,7 +101,7 @@ TEST_CASE_METHOD(Town, "A claim that names a tier is judged by that tier") {
   }
 }
 
-TEST_CASE_METHOD(Town,
+TEST_CASE_METHOD(FakeCluster,
                  "A copy goes where it fits, then where the pods are, then where the bytes are") {
   Annotate("prewarm", "all");
   std::string best = "b";
@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Town,
   CHECK(Copies() == Names{best});
 }
 
-TEST_CASE_METHOD(Town, "Copies of different claims leave each other room") {
+TEST_CASE_METHOD(FakeCluster, "Copies of different claims leave each other room") {
   for (const char* claim : {"more", "most"}) AddClaim(claim);
   for (const char* claim : {"data", "more", "most"}) Annotate("prewarm", "all", claim);
   CHECK(Copies("data") == Names{"a"});
@@ -141,7 +141,7 @@ TEST_CASE_METHOD(Town, "Copies of different claims leave each other room") {
   CHECK(catalog->RoomOn("a") == 140 * kMiB);
 }
 
-TEST_CASE_METHOD(Town, "Nodes and claims show a fault for as long as it lasts") {
+TEST_CASE_METHOD(FakeCluster, "Nodes and claims show a fault for as long as it lasts") {
   const auto node_says = [&](const std::string& key) {
     Settle();
     return server.Text(NodePath("a"), "/metadata/annotations/status.warmset.io~1" + key);
@@ -171,7 +171,7 @@ TEST_CASE_METHOD(Town, "Nodes and claims show a fault for as long as it lasts") 
   CHECK(node_says("fault").empty());
 }
 
-TEST_CASE_METHOD(Town, "A lost copy is made again elsewhere, after a grace") {
+TEST_CASE_METHOD(FakeCluster, "A lost copy is made again elsewhere, after a grace") {
   Annotate("prewarm", "all");
   Answers("a", WarmReport::DONE);
   CHECK(Warmth("a") == "100");
@@ -195,7 +195,7 @@ TEST_CASE_METHOD(Town, "A lost copy is made again elsewhere, after a grace") {
   CHECK(Copies() == Names{"a"});
 }
 
-TEST_CASE_METHOD(Town, "Bandwidth is shared by the nodes that still fetch") {
+TEST_CASE_METHOD(FakeCluster, "Bandwidth is shared by the nodes that still fetch") {
   Annotate("prewarm", "all");
   Annotate("prewarm-copies", "all");
   Annotate("prewarm-bandwidth", "6Mi");
@@ -206,7 +206,7 @@ TEST_CASE_METHOD(Town, "Bandwidth is shared by the nodes that still fetch") {
   CHECK(board.OrdersFor("b")->at("data").bytes_per_second == 3 * kMiB);
 }
 
-TEST_CASE_METHOD(Town, "A node's label follows its bytes, in steps") {
+TEST_CASE_METHOD(FakeCluster, "A node's label follows its bytes, in steps") {
   const auto [cached, label] = GENERATE(table<std::uint64_t, std::string>(
       {{0, ""}, {9, ""}, {10, "1"}, {199, "10"}, {500, "50"}, {999, "90"}, {1000, "100"}}));
   Holds("a", 700, 1000);
@@ -215,7 +215,8 @@ TEST_CASE_METHOD(Town, "A node's label follows its bytes, in steps") {
   CHECK(Warmth("a") == label);
 }
 
-TEST_CASE_METHOD(Town, "The controller binds a claim only where capacity would be in the way") {
+TEST_CASE_METHOD(FakeCluster,
+                 "The controller binds a claim only where capacity would be in the way") {
   AddClaim("new", /*bound=*/false);
   server.Put(PodPath("job"), R"({"status": {"phase": "Pending"},
       "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "new"}}]}})");
@@ -237,7 +238,7 @@ TEST_CASE_METHOD(Town, "The controller binds a claim only where capacity would b
   CHECK(selected() == "a");
 }
 
-TEST_CASE_METHOD(Town, "A pod waits for a copy on a node that it could run on") {
+TEST_CASE_METHOD(FakeCluster, "A pod waits for a copy on a node that it could run on") {
   Annotate("placement", "require");
   server.Put(NodePath("a"), R"({"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}})");
   AddWaitingPod("job",
@@ -291,7 +292,7 @@ TEST_CASE_METHOD(Town, "A pod waits for a copy on a node that it could run on") 
   }
 }
 
-TEST_CASE_METHOD(Town, "Pods that cannot share a node get one each, and start together") {
+TEST_CASE_METHOD(FakeCluster, "Pods that cannot share a node get one each, and start together") {
   Annotate("placement", "require");
   for (const char* pod : {"one", "two"}) {
     AddWaitingPod(pod,
@@ -310,7 +311,8 @@ TEST_CASE_METHOD(Town, "Pods that cannot share a node get one each, and start to
 
 constexpr char kWholeNode[] = R"("containers": [{"resources": {"requests": {"gpu": "1"}}}],)";
 
-TEST_CASE_METHOD(Town, "A worker that comes later is not held to the node of an earlier one") {
+TEST_CASE_METHOD(FakeCluster,
+                 "A worker that comes later is not held to the node of an earlier one") {
   Annotate("placement", "require");
   Answers("a", WarmReport::DONE);
   AddWaitingPod("one", kWholeNode);
@@ -325,7 +327,7 @@ TEST_CASE_METHOD(Town, "A worker that comes later is not held to the node of an 
   CHECK(Waits("two"));
 }
 
-TEST_CASE_METHOD(Town, "No pod is held to nodes that cannot take all of its job") {
+TEST_CASE_METHOD(FakeCluster, "No pod is held to nodes that cannot take all of its job") {
   Annotate("placement", "require");
   for (const char* pod : {"p1", "p2", "p3", "p4"}) AddWaitingPod(pod, kWholeNode);
   CHECK(Waits("p1") + Waits("p2") + Waits("p3") + Waits("p4") == 3);
@@ -338,7 +340,7 @@ TEST_CASE_METHOD(Town, "No pod is held to nodes that cannot take all of its job"
   }
 }
 
-TEST_CASE_METHOD(Town, "A pod is not let go on the word of a silent node") {
+TEST_CASE_METHOD(FakeCluster, "A pod is not let go on the word of a silent node") {
   Annotate("placement", "require");
   Annotate("prewarm", "all");
   Answers("a", WarmReport::DONE);
@@ -348,7 +350,7 @@ TEST_CASE_METHOD(Town, "A pod is not let go on the word of a silent node") {
   CHECK(Waits("job"));
 }
 
-TEST_CASE_METHOD(Town, "A claim that cannot be written holds up no other, and no pod") {
+TEST_CASE_METHOD(FakeCluster, "A claim that cannot be written holds up no other, and no pod") {
   AddClaim("broken");
   server.BreakWritesTo(ClaimPath("broken"));
   Annotate("placement", "wait");
@@ -359,7 +361,7 @@ TEST_CASE_METHOD(Town, "A claim that cannot be written holds up no other, and no
   CHECK(Says("state", "broken").empty());
 }
 
-TEST_CASE_METHOD(Town, "A pod's datasets go to a node with room for them all") {
+TEST_CASE_METHOD(FakeCluster, "A pod's datasets go to a node with room for them all") {
   AddClaim("more");
   for (const char* claim : {"data", "more"}) Annotate("placement", "wait", claim);
   Answers("b", WarmReport::DONE, 150 * kMiB);
@@ -367,7 +369,7 @@ TEST_CASE_METHOD(Town, "A pod's datasets go to a node with room for them all") {
   CHECK(Copies("more") == Names{"a"});
 }
 
-TEST_CASE_METHOD(Town, "A pod with several datasets gets them on one node") {
+TEST_CASE_METHOD(FakeCluster, "A pod with several datasets gets them on one node") {
   AddClaim("more");
   for (const char* claim : {"data", "more"}) Annotate("placement", "wait", claim);
   Holds("b", 10 * kMiB);
@@ -382,12 +384,12 @@ TEST_CASE_METHOD(Town, "A pod with several datasets gets them on one node") {
   CHECK(server.Text(PodPath("job"), kPinned).empty());
 }
 
-TEST_CASE_METHOD(Town,
+TEST_CASE_METHOD(FakeCluster,
                  "A node gets the keys of a copy with no pod, and a missing Secret fails it") {
   Annotate("prewarm", "all");
   Annotate("secret", "keys");
   Annotate("evict-now", "7");
-  Steward steward(server.api(), *catalog, board, events, absl::ZeroDuration(), "a");
+  NodeSession steward(server.api(), *catalog, board, events, absl::ZeroDuration(), "a");
   cluster::v1::NodeUpdate update;
   update.set_sequence(1);
   update.mutable_report()->add_idle()->set_id("data");

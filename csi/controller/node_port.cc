@@ -21,7 +21,8 @@ using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::Orders>;
 // One node's stream, which needs no thread of its own. It deletes itself, as gRPC expects.
 class NodeStream final : public Reactor {
  public:
-  NodeStream(Authority& authority, Fleet& fleet, const std::string& node_name, absl::Time expires)
+  NodeStream(Authority& authority, NodeSessionManager& fleet, const std::string& node_name,
+             absl::Time expires)
       : authority_(authority),
         fleet_(fleet),
         node_name_(node_name),
@@ -92,7 +93,7 @@ class NodeStream final : public Reactor {
   }
 
   Authority& authority_;
-  Fleet& fleet_;
+  NodeSessionManager& fleet_;
   const std::string node_name_;
   const absl::Time expires_;
   wire::NodeUpdate update_;
@@ -101,7 +102,7 @@ class NodeStream final : public Reactor {
   std::optional<wire::Orders> next_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::string> passes_ ABSL_GUARDED_BY(mutex_);  // By volume id.
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
-  const Fleet::SessionId session_;
+  const NodeSessionManager::SessionId session_;
 };
 
 class RefusedStream final : public Reactor {
@@ -115,7 +116,8 @@ class RefusedStream final : public Reactor {
 class NodePort final : public Port,
                        public wire::Controller::WithCallbackMethod_Sync<wire::Controller::Service> {
  public:
-  NodePort(Authority& authority, Fleet& fleet) : authority_(authority), fleet_(fleet) {}
+  NodePort(Authority& authority, NodeSessionManager& fleet)
+      : authority_(authority), fleet_(fleet) {}
 
   absl::Status Listen(const std::string& address) {
     grpc::experimental::TlsServerCredentialsOptions tls(
@@ -172,14 +174,14 @@ class NodePort final : public Port,
   using WithCallbackMethod_Sync::Sync;
 
   Authority& authority_;
-  Fleet& fleet_;
+  NodeSessionManager& fleet_;
   std::optional<RunningServer> server_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Port>> ServeNodes(const std::string& address, Authority& authority,
-                                                 Fleet& fleet) {
+                                                 NodeSessionManager& fleet) {
   auto port = std::make_unique<NodePort>(authority, fleet);
   RETURN_IF_ERROR(port->Listen(address));
   return port;

@@ -5,13 +5,13 @@
 
 #include "base/status.h"
 #include "csi/controller/authority.h"
-#include "csi/controller/fleet.h"
+#include "csi/controller/node_session_manager.h"
 #include "csi/controller/port.h"
 
 namespace warmset::csi {
 
 // Serves proto/cluster.proto over TLS at "host:port", with the authority's files as they change.
 absl::StatusOr<std::unique_ptr<Port>> ServeNodes(const std::string& address, Authority& authority,
-                                                 Fleet& fleet);
+                                                 NodeSessionManager& fleet);
 
 }  // namespace warmset::csi

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "csi/controller/promises.h"
+#include "csi/controller/reservations.h"
 
 namespace warmset::csi {
 namespace {
@@ -29,10 +29,10 @@ struct Merit {
 using Ranking = std::vector<std::pair<Merit, const Host*>>;  // The best first.
 
 // A new leader has only what the nodes say that they were told.
-std::optional<Division> LastDivision(const Subject& subject, const Plan& last) {
-  if (const Division* planned = last.DivisionOf(subject)) return *planned;
+std::optional<ShardAssignment> LastDivision(const ClaimState& subject, const Plan& last) {
+  if (const ShardAssignment* planned = last.DivisionOf(subject)) return *planned;
   if (!last.CopiesOf(subject).empty()) return std::nullopt;
-  Division told;
+  ShardAssignment told;
   for (const auto& [name, report] : subject.reports) {
     if (!report->warm().slots().empty()) told.shares[name] = DecodeSlots(report->warm().slots());
   }
@@ -41,19 +41,20 @@ std::optional<Division> LastDivision(const Subject& subject, const Plan& last) {
 
 class Planner {
  public:
-  Planner(const Survey& survey, const Plan& last) : survey_(survey), last_(last) {
+  Planner(const ClusterSnapshot& survey, const Plan& last) : survey_(survey), last_(last) {
     for (const auto& [key, subject] : survey.subjects) {
       if (subject.volume_id.empty()) continue;
       Plan::Nodes& before = before_[&subject] = last.CopiesOf(subject);
       for (const auto& [name, report] : subject.reports) {
         if (report->has_warm()) before.insert(name);
-        if (report->mounted()) promises_.Make(HostNamed(name), subject, Promises::Cause::kMount);
+        if (report->mounted())
+          promises_.Make(HostNamed(name), subject, Reservations::Cause::kMount);
       }
       std::erase_if(before, [&](const std::string& name) { return !survey.hosts.contains(name); });
       divided_[&subject] = LastDivision(subject, last);
       if (divided_[&subject]) twins_.try_emplace(KindOf(subject), Twin{*divided_[&subject]});
       for (const std::string& name : before) {
-        promises_.Make(HostNamed(name), subject, Promises::Cause::kCopy,
+        promises_.Make(HostNamed(name), subject, Reservations::Cause::kCopy,
                        SlotsBefore(subject, name).count());
       }
     }
@@ -64,8 +65,8 @@ class Planner {
       if (!subject.volume_id.empty()) Prewarm(subject);
     }
     for (const bool gated : {false, true}) {
-      for (const Newcomer& newcomer : survey_.newcomers) {
-        const auto bound = [](const Subject* subject) { return !subject->volume_id.empty(); };
+      for (const PendingPod& newcomer : survey_.newcomers) {
+        const auto bound = [](const ClaimState* subject) { return !subject->volume_id.empty(); };
         if (newcomer.pod.gated != gated || newcomer.awaited.empty() ||
             !std::ranges::all_of(newcomer.awaited, bound)) {
           continue;
@@ -81,11 +82,11 @@ class Planner {
   // Claims that ask the same of one dataset share their bytes only if they are divided alike.
   using Kind = std::pair<std::string, kube::TextMap>;
   struct Twin {
-    Division division;
+    ShardAssignment division;
     bool planned = false;  // It is of this plan, and not the last.
   };
 
-  static Kind KindOf(const Subject& subject) {
+  static Kind KindOf(const ClaimState& subject) {
     Kind kind{
         fmt::format("{} {} {}", subject.dataset->id, subject.budget_bytes, subject.Selection()),
         {}};
@@ -98,7 +99,7 @@ class Planner {
 
   const Host& HostNamed(const std::string& name) const { return survey_.hosts.at(name); }
 
-  void Prewarm(const Subject& subject) {
+  void Prewarm(const ClaimState& subject) {
     const DatasetOptions& options = subject.options();
     const HostTest any = [](const Host&) { return true; };
     if (!options.prewarm.none() && !Divide(subject, any)) {
@@ -110,17 +111,17 @@ class Planner {
     }
     for (const std::string& name : before_[&subject]) {
       if (plan_.CopiesOf(subject).contains(name)) continue;
-      promises_.Withdraw(HostNamed(name), subject, Promises::Cause::kCopy);
+      promises_.Withdraw(HostNamed(name), subject, Reservations::Cause::kCopy);
     }
   }
 
   // Pods that cannot all run on one node get a copy on as many as it takes.
-  void Seat(const Newcomer& newcomer) {
+  void Seat(const PendingPod& newcomer) {
     const kube::Pod& pod = newcomer.pod;
     const HostTest can_run = [&](const Host& host) { return host.CanRun(pod); };
     // What is divided is read from any node, and so has no say in where the pod goes.
-    std::vector<const Subject*> whole = newcomer.awaited;
-    std::erase_if(whole, [&](const Subject* subject) { return Divide(*subject, can_run); });
+    std::vector<const ClaimState*> whole = newcomer.awaited;
+    std::erase_if(whole, [&](const ClaimState* subject) { return Divide(*subject, can_run); });
     if (whole.empty()) return;
 
     const HostTest has_seat = [&](const Host& host) {
@@ -137,15 +138,15 @@ class Planner {
     plan_.seats[pod.ref.uid] = seat == nullptr ? "" : seat->node.name;
     if (seat == nullptr) return;
     Take(pod, seated_[seat]);
-    for (const Subject* subject : whole) {
+    for (const ClaimState* subject : whole) {
       Choose(std::array{subject}, subject->options().prewarm_copies, can_run);
     }
   }
 
   // For a pod that was let go, until it starts.
-  void KeepSeat(const Newcomer& newcomer) {
+  void KeepSeat(const PendingPod& newcomer) {
     const kube::Pod& pod = newcomer.pod;
-    for (const Subject* subject : newcomer.awaited) {
+    for (const ClaimState* subject : newcomer.awaited) {
       Keep(*subject, [&](const Host& host) { return host.CanRun(pod); });
     }
     const auto last = last_.seats.find(pod.ref.uid);
@@ -159,7 +160,7 @@ class Planner {
     for (const auto& [name, amount] : pod.needs.requests) taken[name] += amount;
   }
 
-  void Keep(const Subject& subject, const HostTest& wanted) {
+  void Keep(const ClaimState& subject, const HostTest& wanted) {
     const Plan::Nodes& before = before_[&subject];
     if (std::ranges::none_of(before, [&](const auto& name) { return wanted(HostNamed(name)); }) ||
         Divide(subject, [&](const Host& host) { return before.contains(host.node.name); })) {
@@ -173,29 +174,30 @@ class Planner {
   }
 
   // Whether the subject's copies are divided: already, or now among the hosts that are `allowed`.
-  bool Divide(const Subject& subject, const HostTest& allowed) {
+  bool Divide(const ClaimState& subject, const HostTest& allowed) {
     if (!plan_.CopiesOf(subject).empty()) return plan_.DivisionOf(subject) != nullptr;
-    std::optional<Division>& last = divided_[&subject];
+    std::optional<ShardAssignment>& last = divided_[&subject];
     const auto twin = twins_.find(KindOf(subject));
     if (twin != twins_.end() && (!last || twin->second.planned)) last = twin->second.division;
-    std::optional<Division> division = last;  // It stands while a new selection is counted.
+    std::optional<ShardAssignment> division = last;  // It stands while a new selection is counted.
     if (subject.selected_bytes && (twin == twins_.end() || !twin->second.planned)) {
       const std::uint32_t copies = subject.options().prewarm_copies;
       const std::size_t wanted = copies == DatasetOptions::kAllCopies ? 1 : copies;
       // As a rule the copies are whole and fit, and the other nodes need no look.
       const auto suffices = [&](const std::string& name) {
-        const Division::Offer offer = OfferOf(HostNamed(name), subject);
+        const ShardAssignment::Offer offer = OfferOf(HostNamed(name), subject);
         return offer.done || (!offer.filled_at && offer.room_bytes >= *subject.selected_bytes);
       };
       if (!last &&
           std::cmp_greater_equal(std::ranges::count_if(before_[&subject], suffices), wanted)) {
         return false;
       }
-      std::vector<Division::Offer> offers;
+      std::vector<ShardAssignment::Offer> offers;
       for (const auto& [merit, host] : Rank(AllHosts(), std::array{&subject}, allowed)) {
         offers.push_back(OfferOf(*host, subject));
       }
-      division = Division::Make(*subject.selected_bytes, wanted, offers, last ? &*last : nullptr);
+      division =
+          ShardAssignment::Make(*subject.selected_bytes, wanted, offers, last ? &*last : nullptr);
     }
     if (!division) return false;
     std::erase_if(division->shares,
@@ -207,13 +209,13 @@ class Planner {
     return true;
   }
 
-  Division::Offer OfferOf(const Host& host, const Subject& subject) {
+  ShardAssignment::Offer OfferOf(const Host& host, const ClaimState& subject) {
     const std::uint64_t room =
         promises_.RoomOn(host, std::array{&subject}).In(subject.options().tier);
-    Division::Offer offer{.node = host.node.name,
-                          .room_bytes = Capped(subject, room),
-                          .serves = !host.address().empty(),
-                          .slots = SlotsBefore(subject, host.node.name)};
+    ShardAssignment::Offer offer{.node = host.node.name,
+                                 .room_bytes = Capped(subject, room),
+                                 .serves = !host.address().empty(),
+                                 .slots = SlotsBefore(subject, host.node.name)};
     if (offer.slots.none()) return offer;
     const WarmReport progress =
         subject.ProgressOn(host, divided_[&subject] ? EncodeSlots(offer.slots) : "");
@@ -225,15 +227,15 @@ class Planner {
     return offer;
   }
 
-  Slots SlotsBefore(const Subject& subject, const std::string& name) {
-    const std::optional<Division>& division = divided_[&subject];
+  Slots SlotsBefore(const ClaimState& subject, const std::string& name) {
+    const std::optional<ShardAssignment>& division = divided_[&subject];
     if (!division) return before_[&subject].contains(name) ? AllSlots() : Slots();
     const auto share = division->shares.find(name);
     return share == division->shares.end() ? Slots() : share->second;
   }
 
   // Puts copies of all of `subjects` on the best `count` hosts, and returns the very best.
-  const Host* Choose(Subjects subjects, std::size_t count, const HostTest& allowed) {
+  const Host* Choose(ClaimStates subjects, std::size_t count, const HostTest& allowed) {
     // As a rule the copies are where they should be, and the other nodes need no look.
     Plan::Nodes usual = before_[subjects[0]];
     usual.insert(plan_.CopiesOf(*subjects[0]).begin(), plan_.CopiesOf(*subjects[0]).end());
@@ -248,7 +250,7 @@ class Planner {
     }
     ranked.resize(std::min(count, ranked.size()));
     for (const auto& [merit, host] : ranked) {
-      for (const Subject* subject : subjects) Add(*host, *subject);
+      for (const ClaimState* subject : subjects) Add(*host, *subject);
     }
     return ranked.empty() ? nullptr : ranked[0].second;
   }
@@ -260,10 +262,11 @@ class Planner {
     return hosts;
   }
 
-  Ranking Rank(const std::vector<const Host*>& hosts, Subjects subjects, const HostTest& allowed) {
+  Ranking Rank(const std::vector<const Host*>& hosts, ClaimStates subjects,
+               const HostTest& allowed) {
     Ranking ranked;
     for (const Host* host : hosts) {
-      const auto may_hold = [&](const Subject* subject) { return MayHold(*host, *subject); };
+      const auto may_hold = [&](const ClaimState* subject) { return MayHold(*host, *subject); };
       if (std::ranges::all_of(subjects, may_hold) && allowed(*host)) {
         ranked.emplace_back(MeritOf(*host, subjects), host);
       }
@@ -274,19 +277,19 @@ class Planner {
     return ranked;
   }
 
-  bool MayHold(const Host& host, const Subject& subject) {
+  bool MayHold(const Host& host, const ClaimState& subject) {
     return (host.room.In(subject.options().tier) > 0 || subject.selected_bytes == 0) &&
            (host.live() || before_[&subject].contains(host.node.name)) &&
            subject.options().prewarm_nodes.Match(host.node.labels);
   }
 
-  Merit MeritOf(const Host& host, Subjects subjects) {
+  Merit MeritOf(const Host& host, ClaimStates subjects) {
     Room room = promises_.RoomOn(host, subjects);
     Merit merit{.schedulable = !host.node.offer.cordoned,
                 .room_bytes = room.In(subjects[0]->options().tier)};
     std::vector<Need> needs;
     bool stays = true;
-    for (const Subject* subject : subjects) {
+    for (const ClaimState* subject : subjects) {
       const bool kept = before_[subject].contains(host.node.name);
       merit.chosen += plan_.CopiesOf(*subject).contains(host.node.name);
       merit.kept += kept;
@@ -301,43 +304,45 @@ class Planner {
     return merit;
   }
 
-  void Add(const Host& host, const Subject& subject, std::size_t slots = kSlots) {
+  void Add(const Host& host, const ClaimState& subject, std::size_t slots = kSlots) {
     plan_.copies[subject.claim.ref.uid].insert(host.node.name);
-    promises_.Make(host, subject, Promises::Cause::kCopy, slots);
+    promises_.Make(host, subject, Reservations::Cause::kCopy, slots);
   }
 
-  const Survey& survey_;
+  const ClusterSnapshot& survey_;
   const Plan& last_;
-  std::map<const Subject*, Plan::Nodes> before_;               // In the last plan.
-  std::map<const Subject*, std::optional<Division>> divided_;  // Likewise.
+  std::map<const ClaimState*, Plan::Nodes> before_;                      // In the last plan.
+  std::map<const ClaimState*, std::optional<ShardAssignment>> divided_;  // Likewise.
   std::map<Kind, Twin> twins_;
   std::map<const Host*, kube::Resources> seated_;
-  Promises promises_;
+  Reservations promises_;
   Plan plan_;
 };
 
 }  // namespace
 
-Plan Plan::Make(const Survey& survey, const Plan& last) { return Planner(survey, last).Run(); }
+Plan Plan::Make(const ClusterSnapshot& survey, const Plan& last) {
+  return Planner(survey, last).Run();
+}
 
-const Plan::Nodes& Plan::CopiesOf(const Subject& subject) const {
+const Plan::Nodes& Plan::CopiesOf(const ClaimState& subject) const {
   static const Nodes kNone;
   const auto found = copies.find(subject.claim.ref.uid);
   return found == copies.end() ? kNone : found->second;
 }
 
-const Division* Plan::DivisionOf(const Subject& subject) const {
+const ShardAssignment* Plan::DivisionOf(const ClaimState& subject) const {
   const auto found = divisions.find(subject.claim.ref.uid);
   return found == divisions.end() ? nullptr : &found->second;
 }
 
-std::string Plan::SlotsOf(const Subject& subject, const std::string& node_name) const {
-  const Division* division = DivisionOf(subject);
+std::string Plan::SlotsOf(const ClaimState& subject, const std::string& node_name) const {
+  const ShardAssignment* division = DivisionOf(subject);
   if (division == nullptr || !division->shares.contains(node_name)) return "";
   return EncodeSlots(division->shares.at(node_name));
 }
 
-WarmReport Plan::ProgressOn(const Subject& subject, const Host& host) const {
+WarmReport Plan::ProgressOn(const ClaimState& subject, const Host& host) const {
   WarmReport progress = subject.ProgressOn(host, SlotsOf(subject, host.node.name));
   // Parts make a whole only if they are of one listing.
   if (progress.state() == WarmReport::DONE && DivisionOf(subject) != nullptr &&
@@ -347,13 +352,13 @@ WarmReport Plan::ProgressOn(const Subject& subject, const Host& host) const {
   return progress;
 }
 
-std::map<std::string, Board::Orders> Plan::Orders(const Survey& survey) const {
-  std::map<std::string, Board::Orders> orders;
+std::map<std::string, NodeStateTable::Orders> Plan::Orders(const ClusterSnapshot& survey) const {
+  std::map<std::string, NodeStateTable::Orders> orders;
   for (const auto& [name, host] : survey.hosts) orders[name];
   for (const auto& [key, subject] : survey.subjects) {
     const Nodes& nodes = CopiesOf(subject);
     if (nodes.empty()) continue;
-    Board::Order order{subject.Selection(), subject.options().prewarm_bytes_per_second};
+    NodeStateTable::Order order{subject.Selection(), subject.options().prewarm_bytes_per_second};
     std::uint64_t fetching = 0;
     for (const std::string& name : nodes) {
       const WarmReport progress = ProgressOn(subject, survey.hosts.at(name));

@@ -1,8 +1,8 @@
 #include <catch2/catch.hpp>
 
 #include "csi/kube/events.h"
+#include "csi/kube/informer.h"
 #include "csi/kube/lease.h"
-#include "csi/kube/mirror.h"
 #include "csi/kube/testing/fake_server.h"
 
 namespace warmset::kube {
@@ -18,7 +18,7 @@ std::string ClaimPath(int number) {
 TEST_CASE("A mirror follows changes, and catches up after an outage that outlasts the history") {
   FakeServer server;
   for (int i = 0; i < 5; ++i) server.Put(ClaimPath(i), "{}");
-  const Mirror<Claim> mirror(server.api());
+  const Informer<Claim> mirror(server.api());
   REQUIRE(Eventually([&] { return mirror.generation() > 0; }));
   CHECK(mirror.All().size() == 5);
 

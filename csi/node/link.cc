@@ -91,7 +91,8 @@ absl::StatusOr<Identity> Enroll(const LinkOptions& options, kube::Api& api,
 // Ends with the address of the leader if this replica names one, and with none when it is time to
 // renew the certificate.
 absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& identity,
-                                 Agenda& agenda, Backoff& backoff, const std::stop_token& stop) {
+                                 DesiredStateSync& agenda, Backoff& backoff,
+                                 const std::stop_token& stop) {
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + (identity.renew_at - Clock::Real().Now())));
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
@@ -131,8 +132,9 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
 }
 
 // Calls the Service, and then the leader if that is another replica.
-absl::Status SyncWithLeader(const LinkOptions& options, const Identity& identity, Agenda& agenda,
-                            Backoff& backoff, const std::stop_token& stop) {
+absl::Status SyncWithLeader(const LinkOptions& options, const Identity& identity,
+                            DesiredStateSync& agenda, Backoff& backoff,
+                            const std::stop_token& stop) {
   const auto sync = [&](const std::string& address) {
     return Sync(*Dial(options, address, identity.tls), identity, agenda, backoff, stop);
   };
@@ -145,7 +147,7 @@ absl::Status SyncWithLeader(const LinkOptions& options, const Identity& identity
 
 }  // namespace
 
-void RunLink(const LinkOptions& options, kube::Api& api, Agenda& agenda,
+void RunLink(const LinkOptions& options, kube::Api& api, DesiredStateSync& agenda,
              const std::stop_token& stop) {
   Clock& clock = Clock::Real();
   Backoff backoff(absl::Milliseconds(100), kLongestDelay);

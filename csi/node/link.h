@@ -4,7 +4,7 @@
 #include <string>
 
 #include "csi/kube/api.h"
-#include "csi/node/agenda.h"
+#include "csi/node/desired_state_sync.h"
 
 namespace warmset::csi {
 
@@ -20,7 +20,7 @@ struct LinkOptions {
 // Every connection starts afresh: at the Service, with the authority of the day, and with a key and
 // a certificate that are seconds old. So renewal, a new authority, a new leader and a lost
 // controller all come down to connecting again.
-void RunLink(const LinkOptions& options, kube::Api& api, Agenda& agenda,
+void RunLink(const LinkOptions& options, kube::Api& api, DesiredStateSync& agenda,
              const std::stop_token& stop);
 
 }  // namespace warmset::csi

@@ -83,9 +83,10 @@ absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::st
   return false;
 }
 
-absl::StatusOr<Agenda::Hold> Mounter::Prepare(const std::string& volume_id, const Call& call) {
+absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volume_id,
+                                                        const Call& call) {
   // The controller has put its own refusals on the claim.
-  ASSIGN_OR_RETURN(Agenda::Hold hold, agenda_.Acquire(volume_id, call));
+  ASSIGN_OR_RETURN(DesiredStateSync::Hold hold, agenda_.Acquire(volume_id, call));
   node::ControlRequest request;
   request.mutable_prepare()->set_volume_id(volume_id);
   request.mutable_prepare()->set_revision(hold.revision);
@@ -143,7 +144,7 @@ absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const C
     ASSIGN_OR_RETURN(const bool live, IsLive(id, path));
     if (live) return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const Agenda::Hold hold, Prepare(id, call));
+  ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold, Prepare(id, call));
 
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(CheckStillWanted(call));
@@ -183,7 +184,7 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
     const auto pod = request.volume_context().find(kPodUidKey);
     prepared = staged && pod != request.volume_context().end() && TakePrepared(id, pod->second);
   }
-  ASSIGN_OR_RETURN(const Agenda::Hold hold,
+  ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold,
                    prepared ? agenda_.Acquire(id, call) : Prepare(id, call));
 
   const VolumeLock lock(*this, id);
@@ -219,7 +220,7 @@ absl::StatusOr<spec::NodeGetVolumeStatsResponse> Mounter::Stats(
   if (!mount || mount->source != id) {
     return Error(Code::kNotFound, "volume {} is not mounted at {}", id, path);
   }
-  const Agenda::Usage known = agenda_.UsageOf(id);
+  const DesiredStateSync::Usage known = agenda_.UsageOf(id);
   const node::VolumeReport report = known.report.value_or(node::VolumeReport());
   spec::NodeGetVolumeStatsResponse response;
   *response.add_usage() = UsageIn(Usage::BYTES, report.cached_bytes(),

@@ -8,8 +8,8 @@
 #include "base/mutex.h"
 #include "base/status.h"
 #include "csi/common/driver.h"
-#include "csi/node/agenda.h"
 #include "csi/node/call.h"
+#include "csi/node/desired_state_sync.h"
 #include "fuse/mount/holder.h"
 #include "proto/csi.pb.h"
 
@@ -25,7 +25,7 @@ namespace warmset::csi {
 // Safe to call from many threads.
 class Mounter {
  public:
-  Mounter(fuse::Holder& holder, Agenda& agenda, std::string control_address)
+  Mounter(fuse::Holder& holder, DesiredStateSync& agenda, std::string control_address)
       : holder_(holder), agenda_(agenda), control_address_(std::move(control_address)) {}
 
   absl::Status Stage(const spec::NodeStageVolumeRequest& request, const Call& call);
@@ -42,13 +42,13 @@ class Mounter {
   class VolumeLock;
 
   absl::StatusOr<bool> IsLive(const std::string& volume_id, const std::string& path) const;
-  absl::StatusOr<Agenda::Hold> Prepare(const std::string& volume_id, const Call& call);
+  absl::StatusOr<DesiredStateSync::Hold> Prepare(const std::string& volume_id, const Call& call);
   absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path, bool writable,
                                const Call& call);
   bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
 
   fuse::Holder& holder_;
-  Agenda& agenda_;
+  DesiredStateSync& agenda_;
   const std::string control_address_;
 
   Mutex mutex_;

@@ -38,7 +38,7 @@ struct PrivateMounts {
 // Grants every volume, for the pod "first", unless it is told to refuse or be silent.
 class FakeController {
  public:
-  explicit FakeController(Agenda& agenda)
+  explicit FakeController(DesiredStateSync& agenda)
       : thread_([this, &agenda](const std::stop_token& stop) {
           for (std::uint64_t sent = 0; !stop.stop_requested();) {
             if (const auto update = agenda.NextUpdate(sent, absl::Milliseconds(10))) {
@@ -109,7 +109,7 @@ struct Plugin {
   }
 
   std::unique_ptr<Holder> holder;
-  Agenda agenda{*holder};
+  DesiredStateSync agenda{*holder};
   Mounter mounter;
   FakeController controller{agenda};
 };
@@ -301,7 +301,7 @@ TEST_CASE_METHOD(Node, "A mounted volume outlives the plugin and whatever the co
 TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has named it") {
   plugin.reset();
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
-  Agenda agenda(*holder);
+  DesiredStateSync agenda(*holder);
   const FakeController controller(agenda);
   CHECK_THAT(agenda.Acquire("pv", Brief()).status().ToString(), Contains("sidecar is not running"));
   CHECK(holder->Look().desired.revision() == 0);
@@ -330,7 +330,7 @@ TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves
 TEST_CASE_METHOD(Node, "A report goes up only when it is news, and so does the sidecar's silence") {
   plugin.reset();
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
-  Agenda agenda(*holder);
+  DesiredStateSync agenda(*holder);
   std::uint64_t sent = 0;
   const auto next = [&] {
     auto update = agenda.NextUpdate(sent, absl::ZeroDuration());

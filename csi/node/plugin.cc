@@ -14,7 +14,7 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   ASSIGN_OR_RETURN(const auto holder,
                    fuse::Holder::Join(options.run_folder, fuse::Holder::Role::kPlugin));
   const std::string control_address = fuse::ControlAddress(options.run_folder);
-  Agenda agenda(*holder);
+  DesiredStateSync agenda(*holder);
   Mounter mounter(*holder, agenda, control_address);
   Watchdog watchdog(*holder, agenda, clock, control_address, options.abort_after);
 

@@ -23,8 +23,8 @@ bool IsOpen(const node::NodeReport& report, const std::string& volume_id) {
 
 }  // namespace
 
-Watchdog::Watchdog(fuse::Holder& holder, Agenda& agenda, Clock& clock, std::string control_address,
-                   absl::Duration abort_after)
+Watchdog::Watchdog(fuse::Holder& holder, DesiredStateSync& agenda, Clock& clock,
+                   std::string control_address, absl::Duration abort_after)
     : holder_(holder),
       agenda_(agenda),
       clock_(clock),

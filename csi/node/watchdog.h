@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/clock.h"
-#include "csi/node/agenda.h"
+#include "csi/node/desired_state_sync.h"
 #include "fuse/mount/holder.h"
 
 namespace warmset::csi {
@@ -14,8 +14,8 @@ namespace warmset::csi {
 // for `abort_after`, fails its readers rather than leave them hung for good.
 class Watchdog {
  public:
-  Watchdog(fuse::Holder& holder, Agenda& agenda, Clock& clock, std::string control_address,
-           absl::Duration abort_after);
+  Watchdog(fuse::Holder& holder, DesiredStateSync& agenda, Clock& clock,
+           std::string control_address, absl::Duration abort_after);
 
   void Run(const std::stop_token& stop);
 
@@ -26,7 +26,7 @@ class Watchdog {
   absl::Status Abort(const fuse::Connection& connection);
 
   fuse::Holder& holder_;
-  Agenda& agenda_;
+  DesiredStateSync& agenda_;
   Clock& clock_;
   const std::string control_address_;
   const absl::Duration abort_after_;

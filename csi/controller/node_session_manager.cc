@@ -1,4 +1,4 @@
-#include "csi/controller/fleet.h"
+#include "csi/controller/node_session_manager.h"
 
 #include <utility>
 
@@ -11,8 +11,8 @@ constexpr int kMostNotices = 1000;
 
 }  // namespace
 
-Fleet::Fleet(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
-             absl::Duration secret_interval)
+NodeSessionManager::NodeSessionManager(kube::Api& api, Catalog& catalog, NodeStateTable& board,
+                                       kube::EventRecorder& events, absl::Duration secret_interval)
     : api_(api),
       catalog_(catalog),
       board_(board),
@@ -22,22 +22,22 @@ Fleet::Fleet(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder
   for (int i = 0; i < kWorkers; ++i) threads_.emplace_back([this] { Work(); });
 }
 
-Fleet::~Fleet() {
+NodeSessionManager::~NodeSessionManager() {
   const MutexLock lock(mutex_);
   closing_ = true;
   work_.NotifyAll();
 }
 
-Fleet::SessionId Fleet::Connect(const std::string& node_name, Send send) {
+NodeSessionManager::SessionId NodeSessionManager::Connect(const std::string& node_name, Send send) {
   // Half the interval, so that each round finds the last one's reading too old.
-  auto steward =
-      std::make_shared<Steward>(api_, catalog_, board_, events_, secret_interval_ / 2, node_name);
+  auto steward = std::make_shared<NodeSession>(api_, catalog_, board_, events_,
+                                               secret_interval_ / 2, node_name);
   const MutexLock lock(mutex_);
   sessions_[++last_id_] = {node_name, std::move(steward), std::move(send)};
   return last_id_;
 }
 
-void Fleet::Receive(SessionId id, cluster::v1::NodeUpdate update) {
+void NodeSessionManager::Receive(SessionId id, cluster::v1::NodeUpdate update) {
   const MutexLock lock(mutex_);
   Session& session = sessions_.at(id);
   if (following_ || session.dismissed) return Dismiss(session);
@@ -48,24 +48,24 @@ void Fleet::Receive(SessionId id, cluster::v1::NodeUpdate update) {
   MakeDue(id, session);
 }
 
-void Fleet::Disconnect(SessionId id) {
+void NodeSessionManager::Disconnect(SessionId id) {
   const MutexLock lock(mutex_);
   sessions_.erase(id);
   std::erase(queue_, id);
 }
 
-void Fleet::Follow(const std::string& address) {
+void NodeSessionManager::Follow(const std::string& address) {
   const MutexLock lock(mutex_);
   if (std::exchange(following_, address)) return;
   for (auto& [id, session] : sessions_) Dismiss(session);
 }
 
-void Fleet::Lead() {
+void NodeSessionManager::Lead() {
   const MutexLock lock(mutex_);
   following_.reset();
 }
 
-void Fleet::Wake(const std::set<std::string>& node_names) {
+void NodeSessionManager::Wake(const std::set<std::string>& node_names) {
   if (node_names.empty()) return;
   const MutexLock lock(mutex_);
   for (auto& [id, session] : sessions_) {
@@ -74,7 +74,7 @@ void Fleet::Wake(const std::set<std::string>& node_names) {
 }
 
 // A node hangs up when it is given an address. One that calls on is hung up on.
-void Fleet::Dismiss(Session& session) {
+void NodeSessionManager::Dismiss(Session& session) {
   std::optional<cluster::v1::Orders> orders;
   if (!std::exchange(session.dismissed, true) && !following_.value_or("").empty()) {
     orders.emplace().set_leader_address(*following_);
@@ -82,13 +82,13 @@ void Fleet::Dismiss(Session& session) {
   session.send(std::move(orders));
 }
 
-void Fleet::MakeDue(SessionId id, Session& session) {
+void NodeSessionManager::MakeDue(SessionId id, Session& session) {
   if (session.dismissed || std::exchange(session.due, true) || session.running) return;
   queue_.push_back(id);
   work_.NotifyOne();
 }
 
-void Fleet::Tick(const std::stop_token& stop) {
+void NodeSessionManager::Tick(const std::stop_token& stop) {
   Clock& clock = Clock::Real();
   std::uint64_t seen = 0;
   absl::Time next_round = absl::InfinitePast();
@@ -101,10 +101,10 @@ void Fleet::Tick(const std::stop_token& stop) {
   }
 }
 
-void Fleet::Work() {
+void NodeSessionManager::Work() {
   while (true) {
     SessionId id = 0;
-    std::shared_ptr<Steward> steward;
+    std::shared_ptr<NodeSession> steward;
     std::optional<cluster::v1::NodeUpdate> update;
     {
       const MutexLock lock(mutex_);

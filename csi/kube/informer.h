@@ -21,11 +21,11 @@ namespace warmset::kube {
 // listing and watching. While the API is away it goes stale, never empty. Safe to call from many
 // threads.
 template <typename T>
-class Mirror {
+class Informer {
  public:
   using Objects = std::map<std::string, T>;  // By ObjectRef::Key.
 
-  explicit Mirror(Api& api, std::string field_selector = "")
+  explicit Informer(Api& api, std::string field_selector = "")
       : api_(api),
         field_selector_(std::move(field_selector)),
         thread_([this](const std::stop_token& stop) { Follow(stop); }) {}

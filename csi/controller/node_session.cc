@@ -1,4 +1,4 @@
-#include "csi/controller/steward.h"
+#include "csi/controller/node_session.h"
 
 #include <google/protobuf/util/message_differencer.h>
 
@@ -27,14 +27,14 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   return spec;
 }
 
-void Write(const Board::Order& order, node::WarmOrder& sent) {
+void Write(const NodeStateTable::Order& order, node::WarmOrder& sent) {
   sent.set_selection(order.selection);
   sent.set_bytes_per_second(order.bytes_per_second);
   sent.set_slots(order.slots);
   sent.set_listed(order.listed);
 }
 
-void Write(const Board::Member& member, node::Member& sent) {
+void Write(const NodeStateTable::Member& member, node::Member& sent) {
   sent.set_node(member.node);
   sent.set_address(member.address);
   sent.set_attends(member.attends);
@@ -71,7 +71,7 @@ std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> Steward::PodsUsing(const kube::ObjectRef& claim) {
+absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::ObjectRef& claim) {
   ASSIGN_OR_RETURN(const std::vector<kube::Pod> pods,
                    kube::ListPodsOnNode(api_, claim.name_space, node_name_));
   std::vector<std::string> uids;
@@ -85,8 +85,8 @@ absl::StatusOr<std::vector<std::string>> Steward::PodsUsing(const kube::ObjectRe
   return uids;
 }
 
-absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
-                                               std::uint64_t asked_at) {
+absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume_id,
+                                                       std::uint64_t asked_at) {
   ASSIGN_OR_RETURN(Bound bound, FindBound(catalog_, volume_id));
   auto& [record, claim] = bound;
 
@@ -114,18 +114,18 @@ absl::StatusOr<Steward::Grant> Steward::Decide(const std::string& volume_id,
   return grant;
 }
 
-absl::StatusOr<node::VolumeSpec> Steward::SpecOfCopy(const std::string& volume_id) {
+absl::StatusOr<node::VolumeSpec> NodeSession::SpecOfCopy(const std::string& volume_id) {
   ASSIGN_OR_RETURN(const Bound bound, FindBound(catalog_, volume_id));
   ASSIGN_OR_RETURN(const Catalog::Keyring keyring,
                    catalog_.CredentialsOf(bound.claim, secret_interval_));
   return SpecOf(volume_id, bound.record, bound.claim, keyring);
 }
 
-void Steward::AddCopies(cluster::v1::Orders& orders) {
-  const std::optional<Board::Orders> planned = board_.OrdersFor(node_name_);
+void NodeSession::AddCopies(cluster::v1::Orders& orders) {
+  const std::optional<NodeStateTable::Orders> planned = board_.OrdersFor(node_name_);
   orders.set_unplanned(!planned);
-  Board::Refusals refusals;
-  for (const auto& [id, order] : planned.value_or(Board::Orders())) {
+  NodeStateTable::Refusals refusals;
+  for (const auto& [id, order] : planned.value_or(NodeStateTable::Orders())) {
     absl::StatusOr<node::VolumeSpec> spec = SpecOfCopy(id);
     if (spec.status().code() == Code::kUnavailable) {
       // The API's trouble is no reason to let go of a copy, nor to blame the claim.
@@ -144,7 +144,7 @@ void Steward::AddCopies(cluster::v1::Orders& orders) {
   board_.PostRefusals(node_name_, std::move(refusals));
 }
 
-void Steward::AddCircles(cluster::v1::Orders& orders) {
+void NodeSession::AddCircles(cluster::v1::Orders& orders) {
   std::set<std::string> wanted;
   for (const auto& [id, grant] : grants_) {
     if (update_.wanted().contains(id)) wanted.insert(id);
@@ -152,18 +152,18 @@ void Steward::AddCircles(cluster::v1::Orders& orders) {
   board_.PostWanted(node_name_, std::move(wanted));
 
   for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
-    const Board::Circle members = board_.CircleOf(spec.id());
+    const NodeStateTable::Circle members = board_.CircleOf(spec.id());
     const absl::StatusOr<Bound> bound = FindBound(catalog_, spec.id());
     if (members.empty() || !bound.ok()) continue;
     const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);
     if (!dataset.ok()) continue;
     spec.mutable_circle()->set_dataset_id(dataset->id);
-    for (const Board::Member& member : members)
+    for (const NodeStateTable::Member& member : members)
       Write(member, *spec.mutable_circle()->add_members());
   }
 }
 
-cluster::v1::Orders Steward::Plan() {
+cluster::v1::Orders NodeSession::Plan() {
   cluster::v1::Orders orders;
   for (const std::string& id : VolumesOn(update_)) {
     if (FindBound(catalog_, id).ok()) orders.add_retained_ids(id);
@@ -193,7 +193,8 @@ cluster::v1::Orders Steward::Plan() {
   return orders;
 }
 
-std::optional<cluster::v1::Orders> Steward::Step(std::optional<cluster::v1::NodeUpdate> update) {
+std::optional<cluster::v1::Orders> NodeSession::Step(
+    std::optional<cluster::v1::NodeUpdate> update) {
   const node::NodeReport before = update_.report();
   if (update) {
     update_ = *std::move(update);

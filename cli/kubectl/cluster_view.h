@@ -10,7 +10,7 @@
 namespace warmset::kubectl {
 
 // As much of the cluster as this user can see, at about one moment. No Secret is ever read.
-struct Scene {
+struct ClusterView {
   // Percent, rounded down. Nothing if the dataset's size, or that node's part, is not known.
   std::optional<std::uint64_t> WarmthOf(const Claim& claim, const std::string& node) const;
   std::vector<const Pod*> PodsOf(const Claim& claim) const;
@@ -38,7 +38,7 @@ enum class Depth {
 };
 
 // Fails only if the claims cannot be read.
-absl::StatusOr<Scene> Gather(const Client& client, Depth depth, bool all_namespaces);
+absl::StatusOr<ClusterView> Gather(const Client& client, Depth depth, bool all_namespaces);
 
 // Rounded down, so that 100 means all.
 std::uint64_t Percent(std::uint64_t part, std::uint64_t whole);

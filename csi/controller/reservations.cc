@@ -1,11 +1,11 @@
-#include "csi/controller/promises.h"
+#include "csi/controller/reservations.h"
 
 #include <algorithm>
 #include <vector>
 
 namespace warmset::csi {
 
-std::uint64_t Capped(const Subject& subject, std::optional<std::uint64_t> bytes) {
+std::uint64_t Capped(const ClaimState& subject, std::optional<std::uint64_t> bytes) {
   if (subject.budget_bytes == 0) return bytes.value_or(0);
   return std::min(subject.budget_bytes, bytes.value_or(UINT64_MAX));
 }
@@ -21,7 +21,8 @@ bool TakeAll(std::span<const Need> needs, Room& room) {
   return fits;
 }
 
-void Promises::Make(const Host& host, const Subject& subject, Cause cause, std::size_t slots) {
+void Reservations::Make(const Host& host, const ClaimState& subject, Cause cause,
+                        std::size_t slots) {
   std::optional<std::uint64_t> bytes = subject.selected_bytes;
   if (cause == Cause::kMount) {
     const node::VolumeReport* listed = subject.spread->newest;
@@ -35,14 +36,14 @@ void Promises::Make(const Host& host, const Subject& subject, Cause cause, std::
   promised_[&host][subject.dataset->id][{&subject, cause}] = Capped(subject, bytes);
 }
 
-void Promises::Withdraw(const Host& host, const Subject& subject, Cause cause) {
+void Reservations::Withdraw(const Host& host, const ClaimState& subject, Cause cause) {
   promised_[&host][subject.dataset->id].erase({&subject, cause});
 }
 
-Room Promises::RoomOn(const Host& host, Subjects except) {
+Room Reservations::RoomOn(const Host& host, ClaimStates except) {
   std::vector<Need> needs;
   for (const auto& [id, promises] : promised_[&host]) {
-    if (std::ranges::any_of(except, [&](const Subject* s) { return s->dataset->id == id; }))
+    if (std::ranges::any_of(except, [&](const ClaimState* s) { return s->dataset->id == id; }))
       continue;
     Need most;
     for (const auto& [to, bytes] : promises) {

@@ -1,4 +1,4 @@
-#include "csi/controller/standing.h"
+#include "csi/controller/claim_status.h"
 
 #include <fmt/format.h>
 
@@ -46,7 +46,7 @@ std::string Quantity(std::uint64_t bytes) {
   return fmt::format("{}{}", (bytes + unit - 1) / unit, large ? "Gi" : "Mi");
 }
 
-std::string Unplaced(const Subject& subject, const Division& division) {
+std::string Unplaced(const ClaimState& subject, const ShardAssignment& division) {
   const std::uint64_t bytes = subject.selected_bytes.value_or(0);
   return fmt::format(
       "A copy takes {}, and spread over the nodes that may keep it only {} fits; add a node with a "
@@ -56,7 +56,8 @@ std::string Unplaced(const Subject& subject, const Division& division) {
 }
 
 // With a `division`, each of `copies` is a part.
-Standing Judge(const Subject& subject, const std::vector<Copy>& copies, const Division* division) {
+ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
+                  const ShardAssignment* division) {
   const DatasetOptions& options = subject.options();
   if (options.prewarm.none() && copies.empty()) {
     return {State::kCold, "No prewarm is asked for; reads fill the cache."};
@@ -107,7 +108,7 @@ Standing Judge(const Subject& subject, const std::vector<Copy>& copies, const Di
 }
 
 // Events tell what has happened. These tell what is so now, to a user who may not read nodes.
-void AddFaults(const Subject& subject, const Survey& survey, kube::Json& detail) {
+void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey, kube::Json& detail) {
   const auto add = [&](const char* kind, const std::string& node, std::string_view fault) {
     if (fault.empty() || detail[kind].size() == kMostFaultsInDetail) return;
     detail[kind][node] = Printable(fault.substr(0, kMostFaultBytes));
@@ -118,8 +119,8 @@ void AddFaults(const Subject& subject, const Survey& survey, kube::Json& detail)
   }
 }
 
-std::string DetailOf(const Subject& subject, const Survey& survey, const std::vector<Copy>& copies,
-                     const Division* division) {
+std::string DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
+                     const std::vector<Copy>& copies, const ShardAssignment* division) {
   const std::string& id = subject.dataset->id;
   const Spread& spread = *subject.spread;
   kube::Json detail = {{"nodeLabel", kube::WarmthLabel(id)},
@@ -161,7 +162,7 @@ std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMo
 
 }  // namespace
 
-std::string Shortfall(const Subject& subject, const Host& host, const WarmReport& progress) {
+std::string Shortfall(const ClaimState& subject, const Host& host, const WarmReport& progress) {
   const std::string& name = host.node.name;
   if (progress.state() == WarmReport::FAILED) {
     return fmt::format("Prewarm failed on {}, and will be tried again: {}", name, progress.cause());
@@ -188,7 +189,8 @@ std::string DiskFaults(const Host& host) {
   return Printable(std::string_view(faults).substr(0, kMostFaultBytes));
 }
 
-Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& plan) {
+ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& survey,
+                            const Plan& plan) {
   if (!subject.dataset.ok()) {
     return {State::kFailed, Bounded(Message(subject.dataset.status())), "{}"};
   }
@@ -197,8 +199,8 @@ Standing Standing::Of(const Subject& subject, const Survey& survey, const Plan& 
     const Host& host = survey.hosts.at(name);
     copies.push_back({&host, plan.ProgressOn(subject, host)});
   }
-  const Division* division = plan.DivisionOf(subject);
-  const Standing judged = Judge(subject, copies, division);
+  const ShardAssignment* division = plan.DivisionOf(subject);
+  const ClaimStatus judged = Judge(subject, copies, division);
   return {judged.state, Bounded(judged.message), DetailOf(subject, survey, copies, division)};
 }
 

@@ -16,7 +16,7 @@ namespace warmset::csi {
 
 // Where the stewards leave what their nodes report, and find what the leader has planned for them.
 // Safe to call from many threads.
-class Board {
+class NodeStateTable {
  public:
   // See node::WarmOrder.
   struct Order {
@@ -58,7 +58,7 @@ class Board {
     std::set<std::string> wanted;  // The volumes that it was granted for its pods.
   };
 
-  explicit Board(Clock& clock) : clock_(clock) {}
+  explicit NodeStateTable(Clock& clock) : clock_(clock) {}
 
   // Around each stream. A node's new one may begin before its old one is seen to end.
   void Join(const std::string& node_name);

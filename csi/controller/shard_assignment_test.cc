@@ -1,18 +1,18 @@
 // Copies that are spread over several nodes, and the circles in which nodes help each other.
 
-#include "csi/controller/division.h"
+#include "csi/controller/shard_assignment.h"
 
 #include <random>
 
-#include "csi/controller/testing/town.h"
+#include "csi/controller/testing/fake_cluster.h"
 
 namespace warmset::csi {
 namespace {
 
-using Offer = Division::Offer;
+using Offer = ShardAssignment::Offer;
 
 // As the nodes would offer once they have carried `division` out.
-void CarryOut(const Division& division, std::vector<Offer>& offers) {
+void CarryOut(const ShardAssignment& division, std::vector<Offer>& offers) {
   for (Offer& offer : offers) {
     offer.done = division.shares.contains(offer.node);
     offer.slots = offer.done ? division.shares.at(offer.node) : Slots();
@@ -28,10 +28,10 @@ TEST_CASE("Every slot gets its copies within each node's room, and stays where i
   std::vector<Offer> offers(30);
   for (int node = 0; node < 30; ++node) offers[node] = {std::to_string(node), 200 + random() % 700};
 
-  std::optional<Division> last;
+  std::optional<ShardAssignment> last;
   for (int round = 0; round < 5; ++round) {
-    const std::optional<Division> next =
-        Division::Make(kBytes, copies, offers, last ? &*last : nullptr);
+    const std::optional<ShardAssignment> next =
+        ShardAssignment::Make(kBytes, copies, offers, last ? &*last : nullptr);
     REQUIRE(next);
     CHECK(next->copies == copies);
     std::vector<std::size_t> holders(kSlots);
@@ -46,7 +46,7 @@ TEST_CASE("Every slot gets its copies within each node's room, and stays where i
     last = next;
     CarryOut(*last, offers);
     offers.insert(offers.begin(), {fmt::format("new{}", round), 900});
-    CHECK(Division::Make(kBytes, copies, offers, &*last)->shares == last->shares);
+    CHECK(ShardAssignment::Make(kBytes, copies, offers, &*last)->shares == last->shares);
     offers.erase(std::ranges::find(offers, true, &Offer::done));
   }
 }
@@ -54,7 +54,8 @@ TEST_CASE("Every slot gets its copies within each node's room, and stays where i
 TEST_CASE("Copies are divided only if that gains something") {
   const auto copies = [](std::uint64_t bytes, std::size_t wanted,
                          const std::vector<Offer>& offers) {
-    const std::optional<Division> division = Division::Make(bytes, wanted, offers, nullptr);
+    const std::optional<ShardAssignment> division =
+        ShardAssignment::Make(bytes, wanted, offers, nullptr);
     return division ? division->copies : 0;
   };
   CHECK(copies(100, 1, {{"a", 60}, {"b", 100}}) == 0);
@@ -69,13 +70,13 @@ TEST_CASE("Copies are divided only if that gains something") {
 
 TEST_CASE("A node that fills early hands slots on, and takes none back until its room grows") {
   std::vector<Offer> offers = {{"a", 100, true, AllSlots(), false, /*filled_at=*/0.5}, {"b", 100}};
-  std::optional<Division> division = Division::Make(80, 1, offers, nullptr);
+  std::optional<ShardAssignment> division = ShardAssignment::Make(80, 1, offers, nullptr);
   const auto again = [&] {
     REQUIRE(division);
-    const Division last = *division;
-    division = Division::Make(80, 1, offers, &last);
+    const ShardAssignment last = *division;
+    division = ShardAssignment::Make(80, 1, offers, &last);
     for (Offer& offer : offers) offer.filled_at.reset();
-    CarryOut(division.value_or(Division()), offers);
+    CarryOut(division.value_or(ShardAssignment()), offers);
   };
   again();
   CHECK(offers[0].slots.count() < kSlots / 2);
@@ -94,7 +95,7 @@ TEST_CASE("A node that fills early hands slots on, and takes none back until its
 }
 
 // The claim's size is 150 MiB, so its nodes have room for 150, 150 and 100.
-struct Village : Town {
+struct Village : FakeCluster {
   Village() {
     for (auto& [name, report] : reports) report.set_peer_address(name + ":1");
   }
@@ -119,7 +120,7 @@ struct Village : Town {
   Names Members() {
     Settle();
     Names names;
-    for (const Board::Member& member : board.CircleOf("data")) {
+    for (const NodeStateTable::Member& member : board.CircleOf("data")) {
       names.push_back(member.node + (member.fetches ? "+" : member.attends ? "" : "-"));
     }
     return names;

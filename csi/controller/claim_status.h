@@ -8,8 +8,8 @@
 namespace warmset::csi {
 
 // What a claim's status annotations should say.
-struct Standing {
-  static Standing Of(const Subject& subject, const Survey& survey, const Plan& plan);
+struct ClaimStatus {
+  static ClaimStatus Of(const ClaimState& subject, const ClusterSnapshot& survey, const Plan& plan);
 
   State state = State::kCold;
   std::string message;  // It has no running count, so that it changes only with the facts.
@@ -17,7 +17,8 @@ struct Standing {
 };
 
 // Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.
-std::string Shortfall(const Subject& subject, const Host& host, const node::WarmReport& progress);
+std::string Shortfall(const ClaimState& subject, const Host& host,
+                      const node::WarmReport& progress);
 
 // Which of its disks are set aside, and why, in a line of bounded length. Empty if none is.
 std::string DiskFaults(const Host& host);

@@ -30,8 +30,8 @@ inline std::string ClaimPath(const std::string& name) {
 }
 
 // Nodes a, b and c, with 1 GPU and 300, 200 and 100 MiB of cache, and a claim "data" of 150 MiB.
-struct Town {
-  Town() {
+struct FakeCluster {
+  FakeCluster() {
     server.Put("/apis/storage.k8s.io/v1/storageclasses/warmset",
                R"({"provisioner": "csi.warmset.io"})");
     for (std::uint64_t size = 300; const char* name : {"a", "b", "c"}) {
@@ -143,7 +143,8 @@ struct Town {
     Settle();
     Names names;
     for (const char* name : {"a", "b", "c"}) {
-      if (board.OrdersFor(name).value_or(Board::Orders()).contains(claim)) names.emplace_back(name);
+      if (board.OrdersFor(name).value_or(NodeStateTable::Orders()).contains(claim))
+        names.emplace_back(name);
     }
     return names;
   }
@@ -176,7 +177,7 @@ origins: [{prefix: "s3://open/"}])"));
   kube::FakeServer server;
   test::FakeClock clock;
   kube::EventRecorder events{server.api(), clock, "test"};
-  Board board{clock};
+  NodeStateTable board{clock};
   std::map<std::string, node::NodeReport> reports;
   std::optional<Catalog> catalog;
   std::optional<Leader> leader;

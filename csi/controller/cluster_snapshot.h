@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "csi/controller/board.h"
 #include "csi/controller/catalog.h"
+#include "csi/controller/node_state_table.h"
 
 namespace warmset::csi {
 
@@ -52,7 +52,7 @@ struct Host {
   std::uint64_t BytesOf(const std::string& dataset_id) const;
 
   kube::Node node;
-  Board::News news;
+  NodeStateTable::News news;
   Room room;                            // With nothing taken.
   std::uint64_t capacity_bytes = 0;     // Of that, what a claim that names no tier may use.
   std::map<std::string, Share> shares;  // By dataset id.
@@ -65,7 +65,7 @@ struct Spread {
 };
 
 // One of warmset's claims.
-struct Subject {
+struct ClaimState {
   const DatasetOptions& options() const { return dataset->options; }
 
   // What its copies hold: what `prewarm` names, and otherwise everything, for pods that wait.
@@ -88,26 +88,26 @@ struct Subject {
 };
 
 // A pod that has yet to start, and has claims.
-struct Newcomer {
+struct PendingPod {
   kube::Pod pod;
-  std::vector<const Subject*> subjects;
-  std::vector<const Subject*> awaited;   // The valid ones whose placement is wait or require.
-  std::vector<const Subject*> required;  // Of those, the latter.
-  bool lacks_claim = false;              // It names one that does not exist yet.
+  std::vector<const ClaimState*> subjects;
+  std::vector<const ClaimState*> awaited;   // The valid ones whose placement is wait or require.
+  std::vector<const ClaimState*> required;  // Of those, the latter.
+  bool lacks_claim = false;                 // It names one that does not exist yet.
   absl::Time deadline;
 };
 
 // Its parts point at each other, so it stays where it is made.
-struct Survey {
-  Survey(const Catalog& catalog, const std::map<std::string, Board::News>& news,
-         const std::map<std::string, kube::Pod>& pending_pods, absl::Time lost_before);
-  Survey(const Survey&) = delete;
+struct ClusterSnapshot {
+  ClusterSnapshot(const Catalog& catalog, const std::map<std::string, NodeStateTable::News>& news,
+                  const std::map<std::string, kube::Pod>& pending_pods, absl::Time lost_before);
+  ClusterSnapshot(const ClusterSnapshot&) = delete;
 
-  std::map<std::string, Host> hosts;        // By name.
-  std::vector<kube::Node> other_nodes;      // Silent since `lost_before`, or never heard from.
-  std::map<std::string, Spread> spreads;    // By dataset id.
-  std::map<std::string, Subject> subjects;  // By ObjectRef::Key.
-  std::vector<Newcomer> newcomers;          // Oldest first.
+  std::map<std::string, Host> hosts;           // By name.
+  std::vector<kube::Node> other_nodes;         // Silent since `lost_before`, or never heard from.
+  std::map<std::string, Spread> spreads;       // By dataset id.
+  std::map<std::string, ClaimState> subjects;  // By ObjectRef::Key.
+  std::vector<PendingPod> newcomers;           // Oldest first.
 };
 
 }  // namespace warmset::csi

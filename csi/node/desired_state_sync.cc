@@ -1,4 +1,4 @@
-#include "csi/node/agenda.h"
+#include "csi/node/desired_state_sync.h"
 
 #include <google/protobuf/util/message_differencer.h>
 
@@ -30,7 +30,7 @@ void SteadyCapacities(const node::NodeReport& last, node::NodeReport& next) {
 
 }  // namespace
 
-Agenda::Agenda(fuse::Holder& holder) : holder_(holder) {
+DesiredStateSync::DesiredStateSync(fuse::Holder& holder) : holder_(holder) {
   // Until the sidecar has reported, ask about the same caches as our predecessor did.
   const node::DesiredState desired = holder.Look().desired;
   for (const std::string& id : desired.retained_ids()) {
@@ -40,24 +40,24 @@ Agenda::Agenda(fuse::Holder& holder) : holder_(holder) {
   Tidy();
 }
 
-std::uint64_t Agenda::Changed() {
+std::uint64_t DesiredStateSync::Changed() {
   update_.set_sequence(update_.sequence() + 1);
   changed_.NotifyAll();
   return update_.sequence();
 }
 
-bool Agenda::HasSpec(const std::string& volume_id) const {
+bool DesiredStateSync::HasSpec(const std::string& volume_id) const {
   return std::ranges::any_of(holder_.Look().desired.volumes(),
                              [&](const node::VolumeSpec& spec) { return spec.id() == volume_id; });
 }
 
-absl::Status Agenda::Refusal(const std::string& volume_id) const {
+absl::Status DesiredStateSync::Refusal(const std::string& volume_id) const {
   const auto found = answers_.find(volume_id);
   if (found == answers_.end()) return absl::OkStatus();
   return {static_cast<Code>(found->second.refusal().code()), found->second.refusal().message()};
 }
 
-absl::Status Agenda::Ask(const std::string& volume_id, const Call& call) {
+absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& call) {
   // After a boot, orders that were not based on a report would retain none of the node's caches.
   while (!reported_ && !HasSpec(volume_id)) {
     if (call.Abandoned()) {
@@ -85,7 +85,8 @@ absl::Status Agenda::Ask(const std::string& volume_id, const Call& call) {
   return refusal.code() == Code::kUnavailable && HasSpec(volume_id) ? absl::OkStatus() : refusal;
 }
 
-absl::StatusOr<Agenda::Hold> Agenda::Acquire(const std::string& volume_id, const Call& call) {
+absl::StatusOr<DesiredStateSync::Hold> DesiredStateSync::Acquire(const std::string& volume_id,
+                                                                 const Call& call) {
   // Made before the lock, since releasing takes it.
   Hold hold{.release = {nullptr, [this, volume_id](void*) { Release(volume_id); }}};
   const MutexLock lock(mutex_);
@@ -97,7 +98,7 @@ absl::StatusOr<Agenda::Hold> Agenda::Acquire(const std::string& volume_id, const
   return hold;
 }
 
-void Agenda::Release(const std::string& volume_id) {
+void DesiredStateSync::Release(const std::string& volume_id) {
   {
     const MutexLock lock(mutex_);
     holds_.erase(holds_.find(volume_id));
@@ -105,7 +106,7 @@ void Agenda::Release(const std::string& volume_id) {
   Tidy();
 }
 
-void Agenda::Tidy() {
+void DesiredStateSync::Tidy() {
   const MutexLock lock(mutex_);
   std::set<std::string> needed(holds_.begin(), holds_.end());
   auto& wanted = *update_.mutable_wanted();
@@ -124,7 +125,7 @@ void Agenda::Tidy() {
   std::erase_if(answers_, [&](const auto& answer) { return !needed.contains(answer.first); });
 }
 
-Agenda::Usage Agenda::UsageOf(const std::string& volume_id) {
+DesiredStateSync::Usage DesiredStateSync::UsageOf(const std::string& volume_id) {
   const MutexLock lock(mutex_);
   Usage usage{.report_is_current = update_.report_is_current()};
   const node::DesiredState desired = holder_.Look().desired;
@@ -137,7 +138,7 @@ Agenda::Usage Agenda::UsageOf(const std::string& volume_id) {
   return usage;
 }
 
-void Agenda::SetReport(node::NodeReport report) {
+void DesiredStateSync::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
   SteadyCapacities(update_.report(), report);
@@ -155,15 +156,15 @@ void Agenda::SetReport(node::NodeReport report) {
   Changed();
 }
 
-void Agenda::SidecarIsSilent() {
+void DesiredStateSync::SidecarIsSilent() {
   const MutexLock lock(mutex_);
   if (!update_.report_is_current()) return;
   update_.set_report_is_current(false);
   Changed();
 }
 
-void Agenda::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
-                  std::string_view message) {
+void DesiredStateSync::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
+                            std::string_view message) {
   const MutexLock lock(mutex_);
   if (update_.notices_size() >= kMostNotices) update_.mutable_notices()->DeleteSubrange(0, 1);
   cluster::v1::Notice& notice = *update_.add_notices();
@@ -173,8 +174,8 @@ void Agenda::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
   Changed();
 }
 
-std::optional<cluster::v1::NodeUpdate> Agenda::NextUpdate(std::uint64_t sent,
-                                                          absl::Duration limit) {
+std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_t sent,
+                                                                    absl::Duration limit) {
   const MutexLock lock(mutex_);
   if (update_.sequence() <= sent) changed_.WaitFor(mutex_, limit);
   if (update_.sequence() <= sent) return std::nullopt;
@@ -183,7 +184,7 @@ std::optional<cluster::v1::NodeUpdate> Agenda::NextUpdate(std::uint64_t sent,
   return update;
 }
 
-void Agenda::Obey(const cluster::v1::Orders& orders, const node::Identity& identity) {
+void DesiredStateSync::Obey(const cluster::v1::Orders& orders, const node::Identity& identity) {
   Tidy();  // The holder may have learned of a mount since.
   const MutexLock lock(mutex_);
   const node::DesiredState desired = holder_.Look().desired;
@@ -225,7 +226,7 @@ void Agenda::Obey(const cluster::v1::Orders& orders, const node::Identity& ident
   changed_.NotifyAll();
 }
 
-void Agenda::LinkFailed(const absl::Status& cause) {
+void DesiredStateSync::LinkFailed(const absl::Status& cause) {
   const MutexLock lock(mutex_);
   link_ = cause;
   changed_.NotifyAll();

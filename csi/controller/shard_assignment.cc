@@ -1,4 +1,4 @@
-#include "csi/controller/division.h"
+#include "csi/controller/shard_assignment.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,8 @@
 namespace warmset::csi {
 namespace {
 
-using Offer = Division::Offer;
-using Limits = std::map<std::string, Division::Limit>;
+using Offer = ShardAssignment::Offer;
+using Limits = std::map<std::string, ShardAssignment::Limit>;
 
 // The rest of a node's room is for the block map, for compaction, and for slots that are fat.
 constexpr double kFill = 0.9;
@@ -22,14 +22,14 @@ struct Hand {
   Slots slots;
 };
 
-Limits LimitsOf(std::span<const Offer> offers, double bytes, const Division* last) {
+Limits LimitsOf(std::span<const Offer> offers, double bytes, const ShardAssignment* last) {
   Limits limits;
   for (const Offer& offer : offers) {
     if (offer.filled_at) {
       const double part = bytes * static_cast<double>(offer.slots.count()) / kSlots;
       limits[offer.node] = {offer.room_bytes, part * *offer.filled_at * kFillOfProved};
     } else if (last != nullptr && last->limits.contains(offer.node)) {
-      const Division::Limit& limit = last->limits.at(offer.node);
+      const ShardAssignment::Limit& limit = last->limits.at(offer.node);
       if (offer.room_bytes <= limit.room_bytes + limit.room_bytes / 10) limits[offer.node] = limit;
     }
   }
@@ -64,7 +64,7 @@ std::vector<Hand> HandsOf(std::span<const Offer> offers, double bytes, const Lim
     if (offer.serves && hand.quota > 0) (hand.slots.any() ? hands : empty).push_back(hand);
   }
   hands.insert(hands.end(), empty.begin(), empty.end());
-  hands.resize(std::min(hands.size(), Division::kMostNodes));
+  hands.resize(std::min(hands.size(), ShardAssignment::kMostNodes));
   return hands;
 }
 
@@ -101,10 +101,11 @@ std::size_t Deal(std::vector<Hand>& hands, std::size_t copies) {
 
 }  // namespace
 
-std::optional<Division> Division::Make(std::uint64_t bytes, std::size_t wanted,
-                                       std::span<const Offer> offers, const Division* last) {
+std::optional<ShardAssignment> ShardAssignment::Make(std::uint64_t bytes, std::size_t wanted,
+                                                     std::span<const Offer> offers,
+                                                     const ShardAssignment* last) {
   const auto size = static_cast<double>(std::max<std::uint64_t>(bytes, 1));
-  Division division{.limits = LimitsOf(offers, size, last)};
+  ShardAssignment division{.limits = LimitsOf(offers, size, last)};
   const std::size_t whole = WholeCopies(offers, size, division.limits, last != nullptr);
   if (whole >= std::min(wanted, offers.size())) return std::nullopt;
 
@@ -121,7 +122,7 @@ std::optional<Division> Division::Make(std::uint64_t bytes, std::size_t wanted,
   return division;
 }
 
-std::size_t Division::Orphans() const {
+std::size_t ShardAssignment::Orphans() const {
   Slots kept;
   for (const auto& [node, slots] : shares) kept |= slots;
   return kSlots - kept.count();

@@ -1,28 +1,29 @@
-#include "csi/controller/board.h"
+#include "csi/controller/node_state_table.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace warmset::csi {
 
-void Board::Join(const std::string& node_name) {
+void NodeStateTable::Join(const std::string& node_name) {
   const MutexLock lock(mutex_);
   ++slots_[node_name].streams;
 }
 
-void Board::Leave(const std::string& node_name) {
+void NodeStateTable::Leave(const std::string& node_name) {
   const MutexLock lock(mutex_);
   Slot& slot = slots_[node_name];
   if (--slot.streams == 0) NoteSilence(slot.news);
 }
 
-void Board::NoteSilence(News& news) {
+void NodeStateTable::NoteSilence(News& news) {
   if (news.silent_since) return;
   news.silent_since = clock_.Now();
   ++generation_;
 }
 
-void Board::Post(const std::string& node_name, std::shared_ptr<const node::NodeReport> report) {
+void NodeStateTable::Post(const std::string& node_name,
+                          std::shared_ptr<const node::NodeReport> report) {
   const MutexLock lock(mutex_);
   News& news = slots_[node_name].news;
   if (!report) return NoteSilence(news);
@@ -31,7 +32,7 @@ void Board::Post(const std::string& node_name, std::shared_ptr<const node::NodeR
   ++generation_;
 }
 
-void Board::PostRefusals(const std::string& node_name, Refusals refusals) {
+void NodeStateTable::PostRefusals(const std::string& node_name, Refusals refusals) {
   const MutexLock lock(mutex_);
   Refusals& posted = slots_[node_name].news.refusals;
   if (posted == refusals) return;
@@ -39,7 +40,7 @@ void Board::PostRefusals(const std::string& node_name, Refusals refusals) {
   ++generation_;
 }
 
-void Board::PostWanted(const std::string& node_name, std::set<std::string> volume_ids) {
+void NodeStateTable::PostWanted(const std::string& node_name, std::set<std::string> volume_ids) {
   const MutexLock lock(mutex_);
   News& news = slots_[node_name].news;
   if (news.wanted == volume_ids) return;
@@ -56,35 +57,36 @@ void Board::PostWanted(const std::string& node_name, std::set<std::string> volum
   }
 }
 
-Board::Circle Board::CircleOf(const std::string& volume_id) const {
+NodeStateTable::Circle NodeStateTable::CircleOf(const std::string& volume_id) const {
   const MutexLock lock(mutex_);
   const auto found = circles_.find(volume_id);
   return found == circles_.end() ? Circle() : found->second;
 }
 
-Board::Circles Board::ReadCircles() const {
+NodeStateTable::Circles NodeStateTable::ReadCircles() const {
   const MutexLock lock(mutex_);
   return circles_;
 }
 
-std::optional<Board::Orders> Board::OrdersFor(const std::string& node_name) const {
+std::optional<NodeStateTable::Orders> NodeStateTable::OrdersFor(
+    const std::string& node_name) const {
   const MutexLock lock(mutex_);
   const auto found = slots_.find(node_name);
   return found == slots_.end() ? std::nullopt : found->second.orders;
 }
 
-std::string Board::EvictionOf(const std::string& volume_id) const {
+std::string NodeStateTable::EvictionOf(const std::string& volume_id) const {
   const MutexLock lock(mutex_);
   const auto found = evictions_.find(volume_id);
   return found == evictions_.end() ? "" : found->second;
 }
 
-std::uint64_t Board::generation() const {
+std::uint64_t NodeStateTable::generation() const {
   const MutexLock lock(mutex_);
   return generation_;
 }
 
-std::map<std::string, Board::News> Board::Read() const {
+std::map<std::string, NodeStateTable::News> NodeStateTable::Read() const {
   std::map<std::string, News> all;
   const MutexLock lock(mutex_);
   for (const auto& [name, slot] : slots_) {
@@ -93,8 +95,8 @@ std::map<std::string, Board::News> Board::Read() const {
   return all;
 }
 
-std::set<std::string> Board::Publish(std::map<std::string, Orders> plan, Evictions evictions,
-                                     Circles circles) {
+std::set<std::string> NodeStateTable::Publish(std::map<std::string, Orders> plan,
+                                              Evictions evictions, Circles circles) {
   std::set<std::string> changed;
   const MutexLock lock(mutex_);
   const bool evicts = evictions != evictions_;

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "csi/controller/board.h"
 #include "csi/controller/catalog.h"
+#include "csi/controller/node_state_table.h"
 #include "proto/cluster.pb.h"
 
 namespace warmset::csi {
@@ -18,10 +18,10 @@ namespace warmset::csi {
 // A node is given a volume's spec, keys and all, only while a pod that is scheduled on it uses the
 // claim, or while the plan has it keep a copy. That is checked whenever it would learn something
 // new, and likewise it can put Events only on the claims that it was given.
-class Steward {
+class NodeSession {
  public:
-  Steward(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
-          absl::Duration secret_interval, std::string node_name)
+  NodeSession(kube::Api& api, Catalog& catalog, NodeStateTable& board, kube::EventRecorder& events,
+              absl::Duration secret_interval, std::string node_name)
       : api_(api),
         catalog_(catalog),
         board_(board),
@@ -30,8 +30,8 @@ class Steward {
         node_name_(std::move(node_name)) {
     board_.Join(node_name_);
   }
-  Steward(const Steward&) = delete;
-  ~Steward() { board_.Leave(node_name_); }
+  NodeSession(const NodeSession&) = delete;
+  ~NodeSession() { board_.Leave(node_name_); }
 
   // Takes in the node's update, if there is a new one. Returns its orders, if they have changed.
   std::optional<cluster::v1::Orders> Step(std::optional<cluster::v1::NodeUpdate> update);
@@ -55,7 +55,7 @@ class Steward {
 
   kube::Api& api_;
   Catalog& catalog_;
-  Board& board_;
+  NodeStateTable& board_;
   kube::EventRecorder& events_;
   const absl::Duration secret_interval_;
   const std::string node_name_;

@@ -15,7 +15,7 @@ namespace warmset::csi {
 //
 // Slots are handed out, and not hashed to nodes. So each node gets what it has room for, a new node
 // moves nothing, and a lost one moves only its own.
-struct Division {
+struct ShardAssignment {
   static constexpr std::size_t kMostNodes = 64;
 
   // What one node could do for a claim.
@@ -37,8 +37,9 @@ struct Division {
 
   // For `wanted` copies of `bytes` each. `offers` come best first, and `last` may be null. Nothing
   // if whole copies would do as well; once they are divided, on the nodes that have the parts.
-  static std::optional<Division> Make(std::uint64_t bytes, std::size_t wanted,
-                                      std::span<const Offer> offers, const Division* last);
+  static std::optional<ShardAssignment> Make(std::uint64_t bytes, std::size_t wanted,
+                                             std::span<const Offer> offers,
+                                             const ShardAssignment* last);
 
   // How many slots no node has room for.
   std::size_t Orphans() const;

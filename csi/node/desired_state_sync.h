@@ -23,7 +23,7 @@ namespace warmset::csi {
 // until a controller that has planned leaves it out.
 //
 // Safe to call from many threads.
-class Agenda {
+class DesiredStateSync {
  public:
   // Keeps a volume in the desired state, until a mount does.
   struct Hold {
@@ -40,7 +40,7 @@ class Agenda {
     bool report_is_current = false;            // The sidecar has answered lately.
   };
 
-  explicit Agenda(fuse::Holder& holder);
+  explicit DesiredStateSync(fuse::Holder& holder);
 
   // Waits for the controller only if the node has no spec for the volume, or was last refused it.
   //   Unavailable: no word from the controller, or from the sidecar.  Else: the refusal.

@@ -1,4 +1,4 @@
-#include "cli/kubectl/scene.h"
+#include "cli/kubectl/cluster_view.h"
 
 #include <algorithm>
 #include <future>
@@ -27,7 +27,7 @@ std::future<void> List(const Client& client, const std::string& what, Client::Ar
       into = *std::move(objects);
     } else {
       const bool forbidden = absl::IsPermissionDenied(objects.status());
-      unseen[what] = forbidden ? Scene::kForbidden : Message(objects.status());
+      unseen[what] = forbidden ? ClusterView::kForbidden : Message(objects.status());
     }
   });
 }
@@ -40,7 +40,8 @@ std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
   return std::min<std::uint64_t>(99, static_cast<std::uint64_t>(percent));
 }
 
-std::optional<std::uint64_t> Scene::WarmthOf(const Claim& claim, const std::string& node) const {
+std::optional<std::uint64_t> ClusterView::WarmthOf(const Claim& claim,
+                                                   const std::string& node) const {
   const Detail& detail = claim.detail;
   if (!detail.bytes) return std::nullopt;
   const auto held = detail.cached_bytes.find(node);
@@ -52,7 +53,7 @@ std::optional<std::uint64_t> Scene::WarmthOf(const Claim& claim, const std::stri
   return found->warmth.contains(detail.node_label) ? found->warmth.at(detail.node_label) : 0;
 }
 
-std::vector<const Pod*> Scene::PodsOf(const Claim& claim) const {
+std::vector<const Pod*> ClusterView::PodsOf(const Claim& claim) const {
   std::vector<const Pod*> users;
   if (!pods) return users;
   for (const Pod& pod : *pods) {
@@ -61,14 +62,14 @@ std::vector<const Pod*> Scene::PodsOf(const Claim& claim) const {
   return users;
 }
 
-const Node* Scene::FindNode(const std::string& name) const {
+const Node* ClusterView::FindNode(const std::string& name) const {
   if (!nodes) return nullptr;
   const auto found = std::ranges::find(*nodes, name, &Node::name);
   return found == nodes->end() ? nullptr : &*found;
 }
 
-absl::StatusOr<Scene> Gather(const Client& client, Depth depth, bool all_namespaces) {
-  Scene scene{.now = absl::Now(), .all_namespaces = all_namespaces};
+absl::StatusOr<ClusterView> Gather(const Client& client, Depth depth, bool all_namespaces) {
+  ClusterView scene{.now = absl::Now(), .all_namespaces = all_namespaces};
   const std::string scope = fmt::format("--all-namespaces={}", all_namespaces);
   ASSIGN_OR_RETURN(const std::string claims, client.Run({"get", "pvc", "--output=json", scope}));
   ASSIGN_OR_RETURN(scene.claims, ParseAll<Claim>(claims));

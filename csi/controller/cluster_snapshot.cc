@@ -1,4 +1,4 @@
-#include "csi/controller/survey.h"
+#include "csi/controller/cluster_snapshot.h"
 
 #include <algorithm>
 
@@ -54,7 +54,7 @@ void TakeStock(Host& host, std::map<std::string, Spread>& spreads) {
   }
 }
 
-std::optional<std::uint64_t> SelectedBytes(const Subject& subject) {
+std::optional<std::uint64_t> SelectedBytes(const ClaimState& subject) {
   const std::string selection = subject.Selection();
   if (selection == Selection::kMetadata) return 0;
   std::optional<std::uint64_t> bytes;
@@ -68,7 +68,7 @@ std::optional<std::uint64_t> SelectedBytes(const Subject& subject) {
   return bytes;
 }
 
-const Host* LatestLister(const Subject& subject, const std::map<std::string, Host>& hosts) {
+const Host* LatestLister(const ClaimState& subject, const std::map<std::string, Host>& hosts) {
   const Host* latest = nullptr;
   std::uint64_t stamp = 0;
   for (const auto& [name, report] : subject.reports) {
@@ -88,9 +88,9 @@ T Overridden(const kube::Pod& pod, const std::string& key,
   return found == pod.options.end() ? otherwise : parse(found->second).value_or(otherwise);
 }
 
-Newcomer Meet(const kube::Pod& pod, const std::map<std::string, Subject>& subjects,
-              const Catalog& catalog) {
-  Newcomer newcomer{.pod = pod};
+PendingPod Meet(const kube::Pod& pod, const std::map<std::string, ClaimState>& subjects,
+                const Catalog& catalog) {
+  PendingPod newcomer{.pod = pod};
   std::optional<absl::Duration> timeout;
   for (const std::string& name : std::set(pod.claims.begin(), pod.claims.end())) {
     const auto found = subjects.find(kube::ObjectRef{pod.ref.name_space, name}.Key());
@@ -100,7 +100,7 @@ Newcomer Meet(const kube::Pod& pod, const std::map<std::string, Subject>& subjec
       newcomer.lacks_claim |= !claim || catalog.IsOurs(*claim);
       continue;
     }
-    const Subject& subject = found->second;
+    const ClaimState& subject = found->second;
     newcomer.subjects.push_back(&subject);
     if (!subject.dataset.ok()) continue;
     const Placement placement =
@@ -146,11 +146,11 @@ std::uint64_t Host::BytesOf(const std::string& dataset_id) const {
   return found == shares.end() ? 0 : found->second.bytes;
 }
 
-std::string Subject::Selection() const {
+std::string ClaimState::Selection() const {
   return options().prewarm.none() ? std::string(Selection::kAll) : options().prewarm.text;
 }
 
-WarmReport Subject::ProgressOn(const Host& host, const std::string& slots) const {
+WarmReport ClaimState::ProgressOn(const Host& host, const std::string& slots) const {
   WarmReport progress;
   const auto failed = [&](const std::string& cause) {
     progress.set_state(WarmReport::FAILED);
@@ -172,7 +172,7 @@ WarmReport Subject::ProgressOn(const Host& host, const std::string& slots) const
   return answers ? warm : progress;
 }
 
-bool Subject::LagsOn(const Host& host) const {
+bool ClaimState::LagsOn(const Host& host) const {
   const auto own = reports.find(host.node.name);
   if (own == reports.end() || !own->second->listed() || latest_lister == nullptr) return false;
   const VolumeReport& latest = *reports.at(latest_lister->node.name);
@@ -180,13 +180,15 @@ bool Subject::LagsOn(const Host& host) const {
          own->second->listing_digest() != latest.listing_digest();
 }
 
-bool Subject::MountedOn(const Host& host) const {
+bool ClaimState::MountedOn(const Host& host) const {
   const auto found = reports.find(host.node.name);
   return found != reports.end() && found->second->mounted();
 }
 
-Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>& news,
-               const std::map<std::string, kube::Pod>& pending_pods, absl::Time lost_before) {
+ClusterSnapshot::ClusterSnapshot(const Catalog& catalog,
+                                 const std::map<std::string, NodeStateTable::News>& news,
+                                 const std::map<std::string, kube::Pod>& pending_pods,
+                                 absl::Time lost_before) {
   std::map<std::string, std::map<std::string, const VolumeReport*>> reports;  // By volume and node.
   std::map<std::string, std::set<std::string>> wanted;                        // By volume.
   for (auto& [name, node] : catalog.Nodes()) {
@@ -210,7 +212,7 @@ Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>&
   }
 
   for (kube::Claim& claim : catalog.Claims()) {
-    Subject& subject = subjects[claim.ref.Key()] = {.dataset = catalog.Resolve(claim)};
+    ClaimState& subject = subjects[claim.ref.Key()] = {.dataset = catalog.Resolve(claim)};
     subject.claim = std::move(claim);
     if (!subject.dataset.ok()) continue;
     const std::optional<VolumeRecord> record = catalog.FindVolume(subject.claim.volume_name);
@@ -229,7 +231,7 @@ Survey::Survey(const Catalog& catalog, const std::map<std::string, Board::News>&
     if (pod.gated || !pod.claims.empty()) newcomers.push_back(Meet(pod, subjects, catalog));
   }
   std::ranges::sort(newcomers, {},
-                    [](const Newcomer& n) { return std::tie(n.pod.created, n.pod.ref.uid); });
+                    [](const PendingPod& n) { return std::tie(n.pod.created, n.pod.ref.uid); });
 }
 
 }  // namespace warmset::csi

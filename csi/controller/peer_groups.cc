@@ -1,4 +1,4 @@
-#include "csi/controller/circles.h"
+#include "csi/controller/peer_groups.h"
 
 #include <algorithm>
 
@@ -7,8 +7,8 @@ namespace {
 
 constexpr std::size_t kMostBystanders = 8;
 
-Board::Member Describe(const Host& host, const Subject& subject) {
-  Board::Member member{.node = host.node.name, .address = host.address()};
+NodeStateTable::Member Describe(const Host& host, const ClaimState& subject) {
+  NodeStateTable::Member member{.node = host.node.name, .address = host.address()};
   const auto report = subject.reports.find(member.node);
   member.listed = report != subject.reports.end() && report->second->listed();
   if (const auto share = host.shares.find(subject.dataset->id); share != host.shares.end()) {
@@ -18,38 +18,39 @@ Board::Member Describe(const Host& host, const Subject& subject) {
 }
 
 // Those that have the volume open, the oldest first.
-std::vector<std::string> Attending(const Subject& subject, const Plan& plan,
-                                   const Board::Circle& last) {
+std::vector<std::string> Attending(const ClaimState& subject, const Plan& plan,
+                                   const NodeStateTable::Circle& last) {
   Plan::Nodes rest = plan.CopiesOf(subject);
   rest.insert(subject.wanted_on.begin(), subject.wanted_on.end());
   std::vector<std::string> names;
-  for (const Board::Member& member : last) {
+  for (const NodeStateTable::Member& member : last) {
     if (member.attends && rest.erase(member.node) > 0) names.push_back(member.node);
   }
   names.insert(names.end(), rest.begin(), rest.end());
   return names;
 }
 
-void MarkNewest(const Subject& subject, Board::Circle& circle) {
+void MarkNewest(const ClaimState& subject, NodeStateTable::Circle& circle) {
   const std::uint64_t stamp = subject.reports.at(subject.latest_lister->node.name)->listing_stamp();
-  for (Board::Member& member : circle) {
+  for (NodeStateTable::Member& member : circle) {
     if (member.listed && subject.reports.at(member.node)->listing_stamp() == stamp) {
       member.newest_stamp = stamp;
     }
   }
 }
 
-Board::Circle CircleOf(const Subject& subject, const Survey& survey, const Plan& plan,
-                       const Board::Circle& last) {
-  Board::Circle circle;
-  const Division* division = plan.DivisionOf(subject);
-  std::size_t places = Board::kMostAttending - (division == nullptr ? 0 : division->shares.size());
+NodeStateTable::Circle CircleOf(const ClaimState& subject, const ClusterSnapshot& survey,
+                                const Plan& plan, const NodeStateTable::Circle& last) {
+  NodeStateTable::Circle circle;
+  const ShardAssignment* division = plan.DivisionOf(subject);
+  std::size_t places =
+      NodeStateTable::kMostAttending - (division == nullptr ? 0 : division->shares.size());
   for (const std::string& name : Attending(subject, plan, last)) {
     const Host& host = survey.hosts.at(name);
     std::string slots = plan.SlotsOf(subject, name);
     if (host.address().empty() || (slots.empty() && places == 0)) continue;
     if (slots.empty()) --places;
-    Board::Member& member = circle.emplace_back(Describe(host, subject));
+    NodeStateTable::Member& member = circle.emplace_back(Describe(host, subject));
     member.attends = true;
     member.fetches =
         host.room.In(subject.options().tier) > 0 &&
@@ -61,7 +62,7 @@ Board::Circle CircleOf(const Subject& subject, const Survey& survey, const Plan&
   const std::size_t most = circle.size() + kMostBystanders;
   const auto add = [&](const Host& host) {
     if (host.address().empty() ||
-        std::ranges::count(circle, host.node.name, &Board::Member::node) > 0)
+        std::ranges::count(circle, host.node.name, &NodeStateTable::Member::node) > 0)
       return;
     circle.push_back(Describe(host, subject));
   };
@@ -79,13 +80,14 @@ Board::Circle CircleOf(const Subject& subject, const Survey& survey, const Plan&
 
 }  // namespace
 
-Board::Circles Convene(const Survey& survey, const Plan& plan, const Board::Circles& last) {
-  Board::Circles circles;
+NodeStateTable::Circles Convene(const ClusterSnapshot& survey, const Plan& plan,
+                                const NodeStateTable::Circles& last) {
+  NodeStateTable::Circles circles;
   for (const auto& [key, subject] : survey.subjects) {
     if (subject.volume_id.empty()) continue;
     const auto before = last.find(subject.volume_id);
-    Board::Circle circle =
-        CircleOf(subject, survey, plan, before == last.end() ? Board::Circle() : before->second);
+    NodeStateTable::Circle circle = CircleOf(
+        subject, survey, plan, before == last.end() ? NodeStateTable::Circle() : before->second);
     if (!circle.empty()) circles[subject.volume_id] = std::move(circle);
   }
   return circles;

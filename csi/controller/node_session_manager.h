@@ -12,22 +12,22 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "csi/controller/steward.h"
+#include "csi/controller/node_session.h"
 
 namespace warmset::csi {
 
-// The nodes that are connected to this replica. A few threads run each node's Steward when the node
-// has news, when the catalog has, and once every `secret_interval`. Safe to call from many threads,
-// and no call waits for the API.
-class Fleet {
+// The nodes that are connected to this replica. A few threads run each node's NodeSession when the
+// node has news, when the catalog has, and once every `secret_interval`. Safe to call from many
+// threads, and no call waits for the API.
+class NodeSessionManager {
  public:
   using SessionId = std::uint64_t;
   // With nothing, it is to end the stream. Must not block, nor call the fleet.
   using Send = std::function<void(std::optional<cluster::v1::Orders>)>;
 
-  Fleet(kube::Api& api, Catalog& catalog, Board& board, kube::EventRecorder& events,
-        absl::Duration secret_interval);
-  ~Fleet();
+  NodeSessionManager(kube::Api& api, Catalog& catalog, NodeStateTable& board,
+                     kube::EventRecorder& events, absl::Duration secret_interval);
+  ~NodeSessionManager();
 
   // Only the leader serves nodes, so that one replica has all their reports. Any other sends them
   // on to `address`, or away if that is empty. A fleet begins so.
@@ -45,7 +45,7 @@ class Fleet {
  private:
   struct Session {
     std::string node_name;
-    std::shared_ptr<Steward> steward;
+    std::shared_ptr<NodeSession> steward;
     Send send;
     std::optional<cluster::v1::NodeUpdate> update;
     bool due = false;
@@ -60,7 +60,7 @@ class Fleet {
 
   kube::Api& api_;
   Catalog& catalog_;
-  Board& board_;
+  NodeStateTable& board_;
   kube::EventRecorder& events_;
   const absl::Duration secret_interval_;
 
