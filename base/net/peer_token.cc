@@ -10,7 +10,8 @@ constexpr std::string_view kHeading = "warmset pass 1\n";
 
 }  // namespace
 
-absl::StatusOr<std::string> IssuePass(const CertificateAuthority& authority, const Pass& pass) {
+absl::StatusOr<std::string> IssuePeerToken(const CertificateAuthority& authority,
+                                           const PeerToken& pass) {
   std::string text(kHeading);
   for (const std::string* field : {&pass.node, &pass.volume_id, &pass.dataset_id}) {
     AppendString(text, *field);
@@ -22,14 +23,14 @@ absl::StatusOr<std::string> IssuePass(const CertificateAuthority& authority, con
   return issued + signature;
 }
 
-absl::StatusOr<Pass> ReadPass(const std::string& authority, std::string_view issued) {
+absl::StatusOr<PeerToken> ReadPeerToken(const std::string& authority, std::string_view issued) {
   ByteReader whole(issued);
   const std::string_view text = whole.String();
   if (!text.starts_with(kHeading) || !IsSignedBy(authority, text, whole.Rest())) {
     return Error(Code::kPermissionDenied, "the pass is not from this cluster's controller");
   }
   ByteReader fields(text.substr(kHeading.size()));
-  Pass pass;
+  PeerToken pass;
   for (std::string* field : {&pass.node, &pass.volume_id, &pass.dataset_id}) {
     *field = fields.String();
   }

@@ -10,17 +10,18 @@
 
 namespace warmset {
 
-struct Pass {
+struct PeerToken {
   std::string node;
   std::string volume_id;
   std::string dataset_id;
   absl::Time expires;
 };
 
-absl::StatusOr<std::string> IssuePass(const CertificateAuthority& authority, const Pass& pass);
+absl::StatusOr<std::string> IssuePeerToken(const CertificateAuthority& authority,
+                                           const PeerToken& pass);
 
 // Whom it names, and until when, are the caller's to judge.
 //   PermissionDenied: the authority with this certificate did not issue it.
-absl::StatusOr<Pass> ReadPass(const std::string& authority, std::string_view issued);
+absl::StatusOr<PeerToken> ReadPeerToken(const std::string& authority, std::string_view issued);
 
 }  // namespace warmset

@@ -247,7 +247,7 @@ TEST_CASE_METHOD(Peers, "A node gets only what its own pass is for") {
 }
 
 TEST_CASE("Homes are even, and a member that goes moves only its own stripes") {
-  node::Circle circle;
+  node::PeerGroup circle;
   for (int i = 0; i < 8; ++i) {
     circle.add_members()->set_node(fmt::format("node{}", i));
     circle.mutable_members(i)->set_fetches(true);

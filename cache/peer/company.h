@@ -10,7 +10,7 @@
 #include "cache/peer/route.h"
 
 namespace warmset::node {
-class Circle;
+class PeerGroup;
 }  // namespace warmset::node
 
 namespace warmset::peer {
@@ -24,7 +24,7 @@ class Company : public fetch::Peers, public index::Lenders {
       : network_(network), origin_(std::move(origin)) {}
 
   // Until this is called, with the network's identity set, there is nobody to ask.
-  void Set(const node::Circle& circle);
+  void Set(const node::PeerGroup& circle);
 
   // Whether that node may wait for this one to list. See Route::Seniors.
   bool IsSeniorTo(const std::string& node) const;

@@ -22,7 +22,7 @@ std::uint64_t Score(std::uint64_t one, std::uint64_t other) {
 
 }  // namespace
 
-Route::Route(const node::Circle& circle, const std::string& self) : own_hash_(HashOf(self)) {
+Route::Route(const node::PeerGroup& circle, const std::string& self) : own_hash_(HashOf(self)) {
   for (const node::Member& member : circle.members()) {
     members_.push_back({.node = member.node(),
                         .hash = HashOf(member.node()),

@@ -11,7 +11,7 @@
 #include "cache/store/block.h"
 
 namespace warmset::node {
-class Circle;
+class PeerGroup;
 }  // namespace warmset::node
 
 namespace warmset::peer {
@@ -22,7 +22,7 @@ class Route {
  public:
   using Members = std::vector<std::size_t>;
 
-  Route(const node::Circle& circle, const std::string& self);
+  Route(const node::PeerGroup& circle, const std::string& self);
 
   // One that keeps the block's slot, or else one that fetches; nothing if it is this node. All
   // nodes choose alike, by rendezvous hashing, so a member that comes or goes moves only its own

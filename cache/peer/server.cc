@@ -49,14 +49,14 @@ class Server::Conversation {
 
  private:
   struct Grant {
-    Pass pass;
+    PeerToken pass;
     std::vector<std::string> roots;
   };
 
   absl::StatusOr<const Grant*> Check(const std::string& issued) {
     auto found = grants_.find(issued);
     if (found == grants_.end()) {
-      ASSIGN_OR_RETURN(Pass pass, ReadPass(server_.network_.self()->authority, issued));
+      ASSIGN_OR_RETURN(PeerToken pass, ReadPeerToken(server_.network_.self()->authority, issued));
       if (NameOfNode(pass.node) != wire_->peer_name()) {
         return absl::PermissionDeniedError("the pass is another node's");
       }

@@ -81,9 +81,9 @@ absl::StatusOr<std::string> Authority::Enroll(const std::string& token,
   return IssueCertificate(current_, public_key, NameOfNode(pod.node), now, options_.lifetime);
 }
 
-absl::StatusOr<std::string> Authority::Issue(const Pass& pass) {
+absl::StatusOr<std::string> Authority::Issue(const PeerToken& pass) {
   const MutexLock lock(mutex_);
-  return IssuePass(current_, pass);
+  return IssuePeerToken(current_, pass);
 }
 
 }  // namespace warmset::csi

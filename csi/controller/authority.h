@@ -39,7 +39,7 @@ class Authority {
   absl::StatusOr<std::string> Enroll(const std::string& token, const std::string& public_key,
                                      absl::Time now);
 
-  absl::StatusOr<std::string> Issue(const Pass& pass);
+  absl::StatusOr<std::string> Issue(const PeerToken& pass);
 
   absl::Duration lifetime() const { return options_.lifetime; }
   std::string roots_path() const { return options_.folder + "/ca.crt"; }

@@ -144,7 +144,7 @@ void Leader::Step() {
   if (std::exchange(generation_, generation) == generation && now < next_look_) return;
   next_look_ = now + kLookInterval;
 
-  const NodeStateTable::Circles circles = board_.ReadCircles();
+  const NodeStateTable::PeerGroups circles = board_.ReadCircles();
   const ClusterSnapshot survey(catalog_, board_.Read(), pending_pods_.All(),
                                now - options_.node_grace);
   planned_ = planned_ || AllPresent(survey) || now >= began_ + kRollCall;

@@ -152,7 +152,7 @@ void NodeSession::AddCircles(cluster::v1::Orders& orders) {
   board_.PostWanted(node_name_, std::move(wanted));
 
   for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
-    const NodeStateTable::Circle members = board_.CircleOf(spec.id());
+    const NodeStateTable::PeerGroup members = board_.CircleOf(spec.id());
     const absl::StatusOr<Bound> bound = FindBound(catalog_, spec.id());
     if (members.empty() || !bound.ok()) continue;
     const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);

@@ -48,7 +48,7 @@ void NodeStateTable::PostWanted(const std::string& node_name, std::set<std::stri
   ++generation_;
   if (!news.report || news.report->peer_address().empty()) return;
   for (const std::string& id : news.wanted) {
-    Circle& circle = circles_[id];
+    PeerGroup& circle = circles_[id];
     const auto known = std::ranges::find(circle, node_name, &Member::node);
     if (circle.size() >= kMostAttending || (known != circle.end() && known->attends)) continue;
     if (known != circle.end()) circle.erase(known);
@@ -57,13 +57,13 @@ void NodeStateTable::PostWanted(const std::string& node_name, std::set<std::stri
   }
 }
 
-NodeStateTable::Circle NodeStateTable::CircleOf(const std::string& volume_id) const {
+NodeStateTable::PeerGroup NodeStateTable::CircleOf(const std::string& volume_id) const {
   const MutexLock lock(mutex_);
   const auto found = circles_.find(volume_id);
-  return found == circles_.end() ? Circle() : found->second;
+  return found == circles_.end() ? PeerGroup() : found->second;
 }
 
-NodeStateTable::Circles NodeStateTable::ReadCircles() const {
+NodeStateTable::PeerGroups NodeStateTable::ReadCircles() const {
   const MutexLock lock(mutex_);
   return circles_;
 }
@@ -96,7 +96,7 @@ std::map<std::string, NodeStateTable::News> NodeStateTable::Read() const {
 }
 
 std::set<std::string> NodeStateTable::Publish(std::map<std::string, Orders> plan,
-                                              Evictions evictions, Circles circles) {
+                                              Evictions evictions, PeerGroups circles) {
   std::set<std::string> changed;
   const MutexLock lock(mutex_);
   const bool evicts = evictions != evictions_;

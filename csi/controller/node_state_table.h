@@ -45,8 +45,8 @@ class NodeStateTable {
 
     bool operator==(const Member&) const = default;
   };
-  using Circle = std::vector<Member>;
-  using Circles = std::map<std::string, Circle>;  // By volume id.
+  using PeerGroup = std::vector<Member>;
+  using PeerGroups = std::map<std::string, PeerGroup>;  // By volume id.
 
   // Every node that has a volume open is sent its whole circle, whenever that changes.
   static constexpr std::size_t kMostAttending = 64;
@@ -70,8 +70,8 @@ class NodeStateTable {
   // It joins their circles at once, so of nodes that start together all but one find a senior.
   void PostWanted(const std::string& node_name, std::set<std::string> volume_ids);
 
-  Circle CircleOf(const std::string& volume_id) const;
-  Circles ReadCircles() const;
+  PeerGroup CircleOf(const std::string& volume_id) const;
+  PeerGroups ReadCircles() const;
 
   // Nothing until a plan has taken the node's report into account.
   std::optional<Orders> OrdersFor(const std::string& node_name) const;
@@ -87,7 +87,7 @@ class NodeStateTable {
 
   // Replaces the plan, and returns the nodes for which it is different.
   std::set<std::string> Publish(std::map<std::string, Orders> plan, Evictions evictions,
-                                Circles circles);
+                                PeerGroups circles);
 
  private:
   struct Slot {
@@ -102,7 +102,7 @@ class NodeStateTable {
   mutable Mutex mutex_;
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
   Evictions evictions_ ABSL_GUARDED_BY(mutex_);
-  Circles circles_ ABSL_GUARDED_BY(mutex_);
+  PeerGroups circles_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> joined_ ABSL_GUARDED_BY(mutex_);  // Those that have grown since the plan.
   std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };

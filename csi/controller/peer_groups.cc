@@ -19,7 +19,7 @@ NodeStateTable::Member Describe(const Host& host, const ClaimState& subject) {
 
 // Those that have the volume open, the oldest first.
 std::vector<std::string> Attending(const ClaimState& subject, const Plan& plan,
-                                   const NodeStateTable::Circle& last) {
+                                   const NodeStateTable::PeerGroup& last) {
   Plan::Nodes rest = plan.CopiesOf(subject);
   rest.insert(subject.wanted_on.begin(), subject.wanted_on.end());
   std::vector<std::string> names;
@@ -30,7 +30,7 @@ std::vector<std::string> Attending(const ClaimState& subject, const Plan& plan,
   return names;
 }
 
-void MarkNewest(const ClaimState& subject, NodeStateTable::Circle& circle) {
+void MarkNewest(const ClaimState& subject, NodeStateTable::PeerGroup& circle) {
   const std::uint64_t stamp = subject.reports.at(subject.latest_lister->node.name)->listing_stamp();
   for (NodeStateTable::Member& member : circle) {
     if (member.listed && subject.reports.at(member.node)->listing_stamp() == stamp) {
@@ -39,9 +39,9 @@ void MarkNewest(const ClaimState& subject, NodeStateTable::Circle& circle) {
   }
 }
 
-NodeStateTable::Circle CircleOf(const ClaimState& subject, const ClusterSnapshot& survey,
-                                const Plan& plan, const NodeStateTable::Circle& last) {
-  NodeStateTable::Circle circle;
+NodeStateTable::PeerGroup CircleOf(const ClaimState& subject, const ClusterSnapshot& survey,
+                                   const Plan& plan, const NodeStateTable::PeerGroup& last) {
+  NodeStateTable::PeerGroup circle;
   const ShardAssignment* division = plan.DivisionOf(subject);
   std::size_t places =
       NodeStateTable::kMostAttending - (division == nullptr ? 0 : division->shares.size());
@@ -80,14 +80,14 @@ NodeStateTable::Circle CircleOf(const ClaimState& subject, const ClusterSnapshot
 
 }  // namespace
 
-NodeStateTable::Circles Convene(const ClusterSnapshot& survey, const Plan& plan,
-                                const NodeStateTable::Circles& last) {
-  NodeStateTable::Circles circles;
+NodeStateTable::PeerGroups Convene(const ClusterSnapshot& survey, const Plan& plan,
+                                   const NodeStateTable::PeerGroups& last) {
+  NodeStateTable::PeerGroups circles;
   for (const auto& [key, subject] : survey.subjects) {
     if (subject.volume_id.empty()) continue;
     const auto before = last.find(subject.volume_id);
-    NodeStateTable::Circle circle = CircleOf(
-        subject, survey, plan, before == last.end() ? NodeStateTable::Circle() : before->second);
+    NodeStateTable::PeerGroup circle = CircleOf(
+        subject, survey, plan, before == last.end() ? NodeStateTable::PeerGroup() : before->second);
     if (!circle.empty()) circles[subject.volume_id] = std::move(circle);
   }
   return circles;

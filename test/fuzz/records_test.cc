@@ -288,16 +288,17 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
 
 TEST_CASE("A pass is good only with the signature of its very text", "[fuzz]") {
   const CertificateAuthority authority = Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
-  const std::string issued = Ok(IssuePass(authority, {"node", "volume", "dataset"}));
+  const std::string issued = Ok(IssuePeerToken(authority, {"node", "volume", "dataset"}));
   ByteReader reader(issued);
   const std::string sample(reader.String());
   const std::string signature(reader.Rest());
   Fuzz({sample}, 200, [&](std::string_view text) {
     std::string pass;
     AppendString(pass, text);
-    REQUIRE(ReadPass(authority.certificate, pass + signature).ok() == (text == sample));
-    return Accepted(ReadPass(authority.certificate, pass + Ok(SignText(authority, text))).status(),
-                    Code::kPermissionDenied);
+    REQUIRE(ReadPeerToken(authority.certificate, pass + signature).ok() == (text == sample));
+    return Accepted(
+        ReadPeerToken(authority.certificate, pass + Ok(SignText(authority, text))).status(),
+        Code::kPermissionDenied);
   });
 }
 

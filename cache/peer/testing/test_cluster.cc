@@ -85,10 +85,10 @@ TestCluster::Node& TestCluster::Add(const Patience& patience) {
 
 void TestCluster::Convene() {
   for (Node& node : nodes) {
-    node::Circle& circle = *node.spec.mutable_circle();
+    node::PeerGroup& circle = *node.spec.mutable_circle();
     circle.clear_members();
     for (const Node& other : nodes) *circle.add_members() = other.member;
-    circle.set_pass(Ok(IssuePass(authority, node.pass)));
+    circle.set_pass(Ok(IssuePeerToken(authority, node.pass)));
     node.company->Set(node.spec.circle());
   }
 }

@@ -34,7 +34,7 @@ class TestCluster {
 
     node::Member member;  // How the others see it.
     node::VolumeSpec spec;
-    Pass pass;
+    PeerToken pass;
     volume::TestNode parts;
     Network network;
     std::shared_ptr<Company> company;
