@@ -198,7 +198,7 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
       memory_.fetching.Allocate(away ? owner_ + "/away" : owner_, size, urgent, stop);
   if (!buffer) return absl::CancelledError("stopped");
 
-  const Peers::Errand errand{source, range, urgency, buffer->bytes, stop};
+  const Peers::PeerRead errand{source, range, urgency, buffer->bytes, stop};
   std::uint32_t landed = 0;
   if (peers_ != nullptr) landed = away ? peers_->AskHome(errand) : peers_->AskHolders(errand);
   if (landed > 0) {

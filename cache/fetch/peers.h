@@ -15,7 +15,7 @@ namespace warmset::fetch {
 // threads.
 class Peers {
  public:
-  struct Errand {
+  struct PeerRead {
     const Source& source;
     BlockRange range;                     // No longer than a stripe.
     const std::atomic<Urgency>& urgency;  // It rises if a reader comes to wait.
@@ -30,8 +30,8 @@ class Peers {
 
   // These return how many blocks, from the first on, are now in `out` and checked. A node that is
   // dead, slow or wrong makes that fewer, and is never an error.
-  virtual std::uint32_t AskHome(const Errand& errand) = 0;
-  virtual std::uint32_t AskHolders(const Errand& errand) = 0;
+  virtual std::uint32_t AskHome(const PeerRead& errand) = 0;
+  virtual std::uint32_t AskHolders(const PeerRead& errand) = 0;
 };
 
 }  // namespace warmset::fetch

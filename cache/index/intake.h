@@ -6,7 +6,7 @@
 
 #include "base/pool.h"
 #include "cache/index/index.h"
-#include "cache/index/lenders.h"
+#include "cache/index/listing_source.h"
 
 namespace warmset::index {
 
@@ -15,7 +15,7 @@ struct Intake {
   // `folder` is the number of the folder that is listed, if it is not the whole source.
   absl::Status FromOrigin(origin::Origin& origin, origin::ListOptions options,
                           Inode folder = 0) const;
-  absl::Status FromLender(Lenders& lenders, Lenders::Wish wish, Inode folder = 0) const;
+  absl::Status FromLender(Lenders& lenders, Lenders::ListingRequest wish, Inode folder = 0) const;
 
   Index& index;
   std::string file_name;   // See Merge::Begin.

@@ -36,7 +36,7 @@ struct Link::Call {
     return errand.out.subspan(i * kBlockBytes, errand.source.BytesIn({block, block + 1}));
   }
 
-  const fetch::Peers::Errand& errand;
+  const fetch::Peers::PeerRead& errand;
   v1::Request request;
   std::uint32_t hoped_for = 0;  // Those before the first that is missing.
   std::array<std::optional<std::uint64_t>, fetch::kStripeBlocks> checksums;
@@ -60,7 +60,7 @@ void Link::Connect() {
   if (!std::exchange(running_, true)) threads_.Spawn(std::bind_front(&Link::Run, this));
 }
 
-std::uint32_t Link::Ask(const fetch::Peers::Errand& errand, const std::string& location,
+std::uint32_t Link::Ask(const fetch::Peers::PeerRead& errand, const std::string& location,
                         const std::string& pass, bool to_fetch) {
   const auto& [source, range, urgency, out, stop] = errand;
   Call call{.errand = errand, .hoped_for = range.end - range.first};

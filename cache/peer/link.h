@@ -45,7 +45,7 @@ class Link {
   bool IsUsable(bool to_fetch);
 
   // As in fetch::Peers. `location` is the object's, as its id was made from.
-  std::uint32_t Ask(const fetch::Peers::Errand& errand, const std::string& location,
+  std::uint32_t Ask(const fetch::Peers::PeerRead& errand, const std::string& location,
                     const std::string& pass, bool to_fetch);
 
   // A connection that is the caller's alone.

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "base/log.h"
 #include "base/net/peer_token.h"
-#include "cache/peer/loan.h"
+#include "cache/peer/listing_transfer.h"
 #include "proto/peer.pb.h"
 
 namespace warmset::peer {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/threads.h"
-#include "cache/peer/company.h"
-#include "cache/peer/lending.h"
+#include "cache/peer/block_service.h"
+#include "cache/peer/peer_client.h"
 
 namespace warmset::peer {
 
@@ -18,7 +18,7 @@ class Server {
  public:
   struct Open {
     std::shared_ptr<volume::Volume> volume;  // Null if it is not open.
-    std::shared_ptr<const Company> company;
+    std::shared_ptr<const PeerClient> company;
   };
 
   // What this node has. They are called from many threads.
@@ -39,7 +39,7 @@ class Server {
   const Fd listener_;
   const Network& network_;
   const Premises premises_;
-  Lending lending_;
+  BlockService lending_;
   std::atomic<int> connections_ = 0;
   std::atomic<int> loans_ = 0;
   ThreadGroup threads_;

@@ -52,7 +52,7 @@ std::vector<std::string> ReachOf(const Dataset& dataset) {
 }
 
 // `company` may be null.
-void FollowListing(volume::Volume& volume, const peer::Company* company) {
+void FollowListing(volume::Volume& volume, const peer::PeerClient* company) {
   const std::uint64_t newest = company == nullptr ? 0 : company->NewestStamp();
   if (newest == 0) return;
   const index::State state = volume.index().GetState().value_or(index::State());
@@ -212,7 +212,7 @@ absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins
     card.given_up = false;
   });
   if (!setup_.on_host()) {
-    entry.company = std::make_shared<peer::Company>(network_, feed.origin);
+    entry.company = std::make_shared<peer::PeerClient>(network_, feed.origin);
     entry.company->Set(entry.spec.circle());
   }
   entry.volume = std::make_shared<volume::Volume>(

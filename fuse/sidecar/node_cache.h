@@ -76,8 +76,8 @@ class NodeCache {
 
   struct Entry {
     node::VolumeSpec spec;
-    std::shared_ptr<volume::Volume> volume;  // Null if it could not be opened.
-    std::shared_ptr<peer::Company> company;  // Null then too.
+    std::shared_ptr<volume::Volume> volume;     // Null if it could not be opened.
+    std::shared_ptr<peer::PeerClient> company;  // Null then too.
     std::shared_ptr<writing::Writer> writer;
     std::shared_ptr<Staff> staff;  // And then, and while it is being closed.
     absl::Status fault;            // Why the spec is not in force.

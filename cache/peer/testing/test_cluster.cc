@@ -11,7 +11,7 @@ using test::Ok;
 TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Patience& patience)
     : pass{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
       network(patience),
-      company(std::make_shared<Company>(network, cluster.origin)),
+      company(std::make_shared<PeerClient>(network, cluster.origin)),
       cluster_(cluster) {
   parts.OpenStore();
   parts.store->SetOwner({.name = "volume", .in_use = true});

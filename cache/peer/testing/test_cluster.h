@@ -37,7 +37,7 @@ class TestCluster {
     PeerToken pass;
     volume::TestNode parts;
     Network network;
-    std::shared_ptr<Company> company;
+    std::shared_ptr<PeerClient> company;
 
    private:
     Server::Open Find();

@@ -19,14 +19,14 @@ class Lenders {
     kNewest,  // The cluster's newest, while this node's is another.
   };
 
-  struct Wish {
+  struct ListingRequest {
     Which which = Which::kSaved;
     std::optional<std::string> folder;  // As in ListOptions; for kSaved alone.
     std::uint64_t digest = 0;           // A listing with this one need not be sent.
     std::stop_token stop;
   };
 
-  struct Loan {
+  struct ListingResult {
     bool unchanged = false;
     std::uint64_t stamp = 0;
     absl::Duration age;
@@ -36,7 +36,8 @@ class Lenders {
   virtual ~Lenders() = default;
 
   // Like Origin::List, but every folder is listed. NotFound: there is nobody to ask.
-  virtual absl::StatusOr<Loan> Borrow(const Wish& wish, const origin::PageSink& sink) = 0;
+  virtual absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
+                                               const origin::PageSink& sink) = 0;
 
   // Whether one of them has this for its State::proven_identity.
   virtual bool Vouch(const std::string& identity, const std::stop_token& stop) = 0;

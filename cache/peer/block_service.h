@@ -17,12 +17,12 @@ class Want;
 
 // Answers other nodes' Wants: from the store, and as their home through a volume's fetcher. Safe to
 // call from many threads.
-class Lending {
+class BlockService {
  public:
   // Null if the volume is not open.
   using FindVolume = std::function<std::shared_ptr<volume::Volume>()>;
 
-  explicit Lending(const volume::Services& services)
+  explicit BlockService(const volume::Services& services)
       : services_(services), queue_(services.clock) {}
 
   // It may wait for memory, so that a node which does not read its replies holds up only itself. An

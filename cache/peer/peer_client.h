@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cache/fetch/peers.h"
-#include "cache/index/lenders.h"
+#include "cache/index/listing_source.h"
 #include "cache/peer/network.h"
 #include "cache/peer/route.h"
 
@@ -17,10 +17,10 @@ namespace warmset::peer {
 
 // The other nodes, as one volume has them: its circle, and a link to each member. Safe to call from
 // many threads.
-class Company : public fetch::Peers, public index::Lenders {
+class PeerClient : public fetch::Peers, public index::Lenders {
  public:
   // `origin` is the volume's, and is asked only where objects are.
-  Company(Network& network, std::shared_ptr<const origin::Origin> origin)
+  PeerClient(Network& network, std::shared_ptr<const origin::Origin> origin)
       : network_(network), origin_(std::move(origin)) {}
 
   // Until this is called, with the network's identity set, there is nobody to ask.
@@ -33,10 +33,11 @@ class Company : public fetch::Peers, public index::Lenders {
   std::uint64_t NewestStamp() const;
 
   bool IsAway(const store::BlockKey& key) override;
-  std::uint32_t AskHome(const Errand& errand) override;
-  std::uint32_t AskHolders(const Errand& errand) override;
+  std::uint32_t AskHome(const PeerRead& errand) override;
+  std::uint32_t AskHolders(const PeerRead& errand) override;
 
-  absl::StatusOr<Loan> Borrow(const Wish& wish, const origin::PageSink& sink) override;
+  absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
+                                       const origin::PageSink& sink) override;
   bool Vouch(const std::string& identity, const std::stop_token& stop) override;
 
  private:

@@ -1,4 +1,4 @@
-#include "cache/peer/lending.h"
+#include "cache/peer/block_service.h"
 
 #include "proto/peer.pb.h"
 
@@ -42,7 +42,7 @@ struct Replies {
 
 }  // namespace
 
-class Lending::Job : public fetch::JobQueue::Job {
+class BlockService::Job : public fetch::JobQueue::Job {
  public:
   Job(store::Store& store, const v1::Want& want, FindVolume find_volume,
       const std::shared_ptr<Wire>& wire)
@@ -109,8 +109,8 @@ class Lending::Job : public fetch::JobQueue::Job {
   Pool::Lease lease_;
 };
 
-void Lending::Answer(const v1::Want& want, std::span<const std::string> roots,
-                     FindVolume find_volume, const std::shared_ptr<Wire>& wire) {
+void BlockService::Answer(const v1::Want& want, std::span<const std::string> roots,
+                          FindVolume find_volume, const std::shared_ptr<Wire>& wire) {
   if (!IsSound(want) || std::ranges::none_of(roots, std::bind_front(IsUnder, want.location()))) {
     return Replies{wire, want.number()}.Say(want.first_block(), BlockReply::MISSING);
   }

@@ -1,6 +1,6 @@
-#include "cache/peer/company.h"
+#include "cache/peer/peer_client.h"
 
-#include "cache/peer/loan.h"
+#include "cache/peer/listing_transfer.h"
 #include "proto/node.pb.h"
 
 namespace warmset::peer {
@@ -11,13 +11,13 @@ constexpr std::size_t kMostAsked = 4;
 
 }  // namespace
 
-Link* Company::Roster::HomeOf(const store::BlockKey& key) const {
+Link* PeerClient::Roster::HomeOf(const store::BlockKey& key) const {
   const std::optional<std::size_t> home =
       route.HomeOf(key, [&](std::size_t i) { return links[i]->IsUsable(/*to_fetch=*/true); });
   return home ? links[*home].get() : nullptr;
 }
 
-std::vector<Link*> Company::Roster::Reach(const Route::Members& members) const {
+std::vector<Link*> PeerClient::Roster::Reach(const Route::Members& members) const {
   std::vector<Link*> usable;
   for (const std::size_t i : members) {
     if (usable.size() == kMostAsked) break;
@@ -26,12 +26,12 @@ std::vector<Link*> Company::Roster::Reach(const Route::Members& members) const {
   return usable;
 }
 
-Route::Members Company::Roster::LendersOf(Which which) const {
+Route::Members PeerClient::Roster::LendersOf(Which which) const {
   if (which == Which::kSaved) return route.Listed();
   return which == Which::kNewest ? route.Newest() : route.Seniors();
 }
 
-void Company::Set(const node::PeerGroup& circle) {
+void PeerClient::Set(const node::PeerGroup& circle) {
   const std::shared_ptr<const Network::Self> self = network_.self();
   std::shared_ptr<const Roster> next;
   if (self && !circle.members().empty()) {
@@ -45,34 +45,34 @@ void Company::Set(const node::PeerGroup& circle) {
   roster_.swap(next);
 }
 
-std::shared_ptr<const Company::Roster> Company::roster() const {
+std::shared_ptr<const PeerClient::Roster> PeerClient::roster() const {
   const MutexLock lock(mutex_);
   return roster_;
 }
 
-bool Company::IsSeniorTo(const std::string& node) const {
+bool PeerClient::IsSeniorTo(const std::string& node) const {
   const std::shared_ptr<const Roster> now = roster();
   return now && now->route.IsSeniorTo(node);
 }
 
-std::uint64_t Company::NewestStamp() const {
+std::uint64_t PeerClient::NewestStamp() const {
   const std::shared_ptr<const Roster> now = roster();
   return now ? now->route.NewestStamp() : 0;
 }
 
-bool Company::IsAway(const store::BlockKey& key) {
+bool PeerClient::IsAway(const store::BlockKey& key) {
   const std::shared_ptr<const Roster> now = roster();
   return now && now->HomeOf(key) != nullptr;
 }
 
-std::uint32_t Company::AskHome(const Errand& errand) {
+std::uint32_t PeerClient::AskHome(const PeerRead& errand) {
   const std::shared_ptr<const Roster> now = roster();
   Link* home = now ? now->HomeOf(errand.source.Key(errand.range.first)) : nullptr;
   if (home == nullptr) return 0;
   return home->Ask(errand, origin_->Locate(errand.source.object.key), now->pass, /*to_fetch=*/true);
 }
 
-std::uint32_t Company::AskHolders(const Errand& errand) {
+std::uint32_t PeerClient::AskHolders(const PeerRead& errand) {
   const std::shared_ptr<const Roster> now = roster();
   if (!now) return 0;
   for (Link* holder : now->Reach(now->route.HoldersOf(errand.source.Key(errand.range.first)))) {
@@ -83,9 +83,9 @@ std::uint32_t Company::AskHolders(const Errand& errand) {
   return 0;
 }
 
-absl::StatusOr<index::Lenders::Loan> Company::Borrow(const Wish& wish,
-                                                     const origin::PageSink& sink) {
-  absl::StatusOr<Loan> loan = absl::NotFoundError("there is no node to ask");
+absl::StatusOr<index::Lenders::ListingResult> PeerClient::Borrow(const ListingRequest& wish,
+                                                                 const origin::PageSink& sink) {
+  absl::StatusOr<ListingResult> loan = absl::NotFoundError("there is no node to ask");
   const std::shared_ptr<const Roster> now = roster();
   if (!now) return loan;
   bool begun = false;
@@ -103,7 +103,7 @@ absl::StatusOr<index::Lenders::Loan> Company::Borrow(const Wish& wish,
   return loan;
 }
 
-bool Company::Vouch(const std::string& identity, const std::stop_token& stop) {
+bool PeerClient::Vouch(const std::string& identity, const std::stop_token& stop) {
   const std::shared_ptr<const Roster> now = roster();
   return now && std::ranges::any_of(now->Reach(now->route.Listed()), [&](const Link* lender) {
            return AskToVouch(*lender, now->pass, identity, stop).ok();

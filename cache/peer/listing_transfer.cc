@@ -1,4 +1,4 @@
-#include "cache/peer/loan.h"
+#include "cache/peer/listing_transfer.h"
 
 #include <openssl/crypto.h>
 
@@ -80,8 +80,9 @@ absl::Status SendPage(Wire& wire, const std::vector<origin::Entry>& entries) {
 
 }  // namespace
 
-absl::StatusOr<Lenders::Loan> TakeLoan(const Link& lender, const std::string& pass,
-                                       const Lenders::Wish& wish, const origin::PageSink& sink) {
+absl::StatusOr<Lenders::ListingResult> TakeLoan(const Link& lender, const std::string& pass,
+                                                const Lenders::ListingRequest& wish,
+                                                const origin::PageSink& sink) {
   v1::Request request;
   request.set_pass(pass);
   v1::Borrow& borrow = *request.mutable_borrow();
@@ -94,10 +95,10 @@ absl::StatusOr<Lenders::Loan> TakeLoan(const Link& lender, const std::string& pa
   const absl::StatusOr<v1::Reply> reply = Call(lender, request, sink, wish.stop);
   RETURN_IF_ERROR(Annotate(reply.status(), "{}", lender.node()));
   const auto& examples = reply->skipped_examples();
-  return Lenders::Loan{.unchanged = reply->unchanged() && wish.digest != 0,
-                       .stamp = reply->stamp(),
-                       .age = absl::Seconds(borrow.fresh() ? 0 : reply->age_seconds()),
-                       .skipped = {reply->skipped(), {examples.begin(), examples.end()}}};
+  return Lenders::ListingResult{.unchanged = reply->unchanged() && wish.digest != 0,
+                                .stamp = reply->stamp(),
+                                .age = absl::Seconds(borrow.fresh() ? 0 : reply->age_seconds()),
+                                .skipped = {reply->skipped(), {examples.begin(), examples.end()}}};
 }
 
 absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,

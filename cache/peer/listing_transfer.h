@@ -7,7 +7,7 @@
 #include <stop_token>
 #include <string>
 
-#include "cache/index/lenders.h"
+#include "cache/index/listing_source.h"
 #include "cache/peer/link.h"
 
 namespace warmset::volume {
@@ -22,9 +22,9 @@ class Vouch;
 }  // namespace v1
 
 // FailedPrecondition: the node was reached, and would not.
-absl::StatusOr<index::Lenders::Loan> TakeLoan(const Link& lender, const std::string& pass,
-                                              const index::Lenders::Wish& wish,
-                                              const origin::PageSink& sink);
+absl::StatusOr<index::Lenders::ListingResult> TakeLoan(const Link& lender, const std::string& pass,
+                                                       const index::Lenders::ListingRequest& wish,
+                                                       const origin::PageSink& sink);
 absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,
                         const std::stop_token& stop);
 
