@@ -57,47 +57,49 @@ TEST_CASE("Random reads fetch nothing ahead") {
 }
 
 TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves readers room") {
-  Pace pace;
-  std::vector<Pace::Ticket> running;
+  ConcurrencyLimiter pace;
+  std::vector<ConcurrencyLimiter::Ticket> running;
   while (pace.Allows(Urgency::kPrewarm, true)) running.push_back(pace.Start(Urgency::kPrewarm));
   CHECK(running.size() == 16);
   while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
   CHECK(running.size() == 48);
   CHECK(pace.Allows(Urgency::kReader, true));
 
-  for (const Pace::Ticket ticket : running) pace.Finish(ticket, Pace::Answer::kSlowDown);
+  for (const ConcurrencyLimiter::Ticket ticket : running)
+    pace.Finish(ticket, ConcurrencyLimiter::Answer::kSlowDown);
   CHECK(pace.limit() == 32);
   for (int round = 0; round < 10; ++round)
-    pace.Finish(pace.Start(Urgency::kReader), Pace::Answer::kSlowDown);
+    pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kSlowDown);
   CHECK(pace.limit() == 2);
   for (int round = 0; round < 3000; ++round)
-    pace.Finish(pace.Start(Urgency::kReader), Pace::Answer::kGood);
+    pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kGood);
   CHECK(pace.limit() == 77);
 }
 
 TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as far") {
-  Pace pace;
+  ConcurrencyLimiter pace;
   for (int round = 0; round < 60; ++round)
-    pace.Finish(pace.Start(Urgency::kReader), Pace::Answer::kGood);
-  CHECK(pace.limit() == Pace::kFirst);
-  std::deque<Pace::Ticket> running;
-  for (int request = 0; request < Pace::kMost; ++request) {
+    pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kGood);
+  CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
+  std::deque<ConcurrencyLimiter::Ticket> running;
+  for (int request = 0; request < ConcurrencyLimiter::kMost; ++request) {
     while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
-    pace.Finish(running.front(), Pace::Answer::kGood);
+    pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
     running.pop_front();
   }
-  CHECK(pace.limit() == Pace::kMost);
+  CHECK(pace.limit() == ConcurrencyLimiter::kMost);
   for (; !pace.Allows(Urgency::kPrewarm, true); running.pop_front())
-    pace.Finish(running.front(), Pace::Answer::kGood);
+    pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
   CHECK(running.size() == 15);
 }
 
 TEST_CASE("A failing origin is not asked any faster") {
-  Pace pace;
-  std::vector<Pace::Ticket> running;
+  ConcurrencyLimiter pace;
+  std::vector<ConcurrencyLimiter::Ticket> running;
   while (pace.Allows(Urgency::kReader, true)) running.push_back(pace.Start(Urgency::kReader));
-  for (const Pace::Ticket ticket : running) pace.Finish(ticket, Pace::Answer::kFailure);
-  CHECK(pace.limit() == Pace::kFirst);
+  for (const ConcurrencyLimiter::Ticket ticket : running)
+    pace.Finish(ticket, ConcurrencyLimiter::Answer::kFailure);
+  CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
 }
 
 TEST_CASE("Pages are read by the chunk once they follow one another, and never at random") {
@@ -254,13 +256,13 @@ TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
   Hold();
   std::vector<std::future<absl::StatusOr<std::string>>> readers(100);
   for (int file = 0; file < 100; ++file) readers[file] = Get(Put(fmt::format("held{}", file), "x"));
-  REQUIRE(Eventually([&] { return origin.reads() == Pace::kFirst; }));
+  REQUIRE(Eventually([&] { return origin.reads() == ConcurrencyLimiter::kFirst; }));
   fetcher.reset();
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
 }
 
 TEST_CASE("Only the latest blocks are spared") {
-  Spares spares(4 * kBlock);
+  OverflowCache spares(4 * kBlock);
   const std::string block(kBlock, 'x');
   for (std::uint32_t index = 0; index < 10; ++index) spares.Keep({.index = index}, block);
   CHECK(spares.Find({.index = 7}));

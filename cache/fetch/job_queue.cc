@@ -6,7 +6,7 @@ namespace warmset::fetch {
 namespace {
 
 // A worker that waits to try again gives up its place in the pace, so there are more of them.
-constexpr int kMostWorkers = Pace::kMost + Pace::kFirst;
+constexpr int kMostWorkers = ConcurrencyLimiter::kMost + ConcurrencyLimiter::kFirst;
 constexpr absl::Duration kIdleWorkerLife = absl::Seconds(10);
 
 // For so long after a reader's miss, prewarming keeps out of the way.
@@ -16,12 +16,13 @@ constexpr absl::Duration kYieldFor = absl::Seconds(1);
 constexpr absl::Duration kFaultAfter = absl::Seconds(5);
 constexpr absl::Duration kFaultFor = absl::Minutes(5);
 
-Pace::Answer AnswerOf(const absl::Status& status) {
+ConcurrencyLimiter::Answer AnswerOf(const absl::Status& status) {
   // These two are the origin's true answers about one object, not faults of its own.
   if (status.ok() || absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) {
-    return Pace::Answer::kGood;
+    return ConcurrencyLimiter::Answer::kGood;
   }
-  return absl::IsResourceExhausted(status) ? Pace::Answer::kSlowDown : Pace::Answer::kFailure;
+  return absl::IsResourceExhausted(status) ? ConcurrencyLimiter::Answer::kSlowDown
+                                           : ConcurrencyLimiter::Answer::kFailure;
 }
 
 }  // namespace
@@ -103,9 +104,9 @@ std::optional<JobQueue::Turn> JobQueue::Take(const std::stop_token& stop) {
 
 std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Status& status) {
   const MutexLock lock(mutex_);
-  const Pace::Answer answer = AnswerOf(status);
+  const ConcurrencyLimiter::Answer answer = AnswerOf(status);
   pace_.Finish(turn.ticket, answer);
-  if (answer == Pace::Answer::kGood) {
+  if (answer == ConcurrencyLimiter::Answer::kGood) {
     failing_since_.reset();
     return std::nullopt;
   }

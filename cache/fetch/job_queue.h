@@ -12,7 +12,7 @@
 #include "base/mutex.h"
 #include "base/status.h"
 #include "base/threads.h"
-#include "cache/fetch/pace.h"
+#include "cache/fetch/concurrency_limiter.h"
 
 namespace warmset::fetch {
 
@@ -61,7 +61,7 @@ class JobQueue {
  private:
   struct Turn {
     std::shared_ptr<Job> job;
-    Pace::Ticket ticket;
+    ConcurrencyLimiter::Ticket ticket;
   };
 
   void Work(const std::stop_token& stop);
@@ -78,7 +78,7 @@ class JobQueue {
   CondVar work_;
   // By urgency. A job that was hastened leaves an entry behind, which is passed over.
   std::array<std::deque<std::shared_ptr<Job>>, 3> queues_ ABSL_GUARDED_BY(mutex_);
-  Pace pace_ ABSL_GUARDED_BY(mutex_);
+  ConcurrencyLimiter pace_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_reader_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   std::optional<absl::Time> failing_since_ ABSL_GUARDED_BY(mutex_);
   absl::Status last_error_ ABSL_GUARDED_BY(mutex_);

@@ -4,7 +4,7 @@
 
 namespace warmset::fetch {
 
-void Spares::Keep(const store::BlockKey& key, std::span<const char> block) {
+void OverflowCache::Keep(const store::BlockKey& key, std::span<const char> block) {
   // A copy, since the block is a slice that would keep a whole buffer from its pool.
   const auto copy = std::make_shared<const std::string>(block.data(), block.size());
   const MutexLock lock(mutex_);
@@ -17,7 +17,7 @@ void Spares::Keep(const store::BlockKey& key, std::span<const char> block) {
   }
 }
 
-std::optional<store::SharedBytes> Spares::Find(const store::BlockKey& key) const {
+std::optional<store::SharedBytes> OverflowCache::Find(const store::BlockKey& key) const {
   const MutexLock lock(mutex_);
   const auto spare = blocks_.find(key);
   if (spare == blocks_.end()) return std::nullopt;

@@ -17,9 +17,9 @@ namespace warmset::fetch {
 
 // The latest blocks that no disk would take. Without them, a file that does not fit the cache would
 // be fetched anew for each small read, and could not be read ahead. Safe to call from many threads.
-class Spares {
+class OverflowCache {
  public:
-  explicit Spares(std::size_t most_bytes) : most_bytes_(most_bytes) {}
+  explicit OverflowCache(std::size_t most_bytes) : most_bytes_(most_bytes) {}
 
   void Keep(const store::BlockKey& key, std::span<const char> block);
   std::optional<store::SharedBytes> Find(const store::BlockKey& key) const;
@@ -51,7 +51,7 @@ struct Memory {
   Pool lending;         // Data on its way from a disk to another node.
   Pool listing;
   HugeBuffers large_hits;
-  Spares spares;
+  OverflowCache spares;
   RecentFiles recent_files;
   RecentPages recent_pages;
 

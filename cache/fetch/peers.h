@@ -6,7 +6,7 @@
 #include <stop_token>
 
 #include "cache/fetch/blocks.h"
-#include "cache/fetch/pace.h"
+#include "cache/fetch/concurrency_limiter.h"
 
 namespace warmset::fetch {
 

@@ -74,14 +74,15 @@ absl::Status Intake::FromOrigin(origin::Origin& origin, origin::ListOptions opti
                             : merge.ApplyAll(options.stop));
 }
 
-absl::Status Intake::FromLender(Lenders& lenders, Lenders::ListingRequest wish,
+absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
                                 Inode folder) const {
   ASSIGN_OR_RETURN(const State before, index.GetState());
   if (before.listed && !before.half_applied && folder == 0) wish.digest = before.digest;
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
-  ASSIGN_OR_RETURN(const Lenders::ListingResult loan, lenders.Borrow(wish, Into(merge, *this)));
+  ASSIGN_OR_RETURN(const ListingSource::ListingResult loan,
+                   lenders.Borrow(wish, Into(merge, *this)));
   if (folder != 0) return AsOurs(merge.ApplyFolder(folder, wish.stop));
-  if (wish.which == Lenders::Which::kNewest && loan.stamp <= before.stamp) return {};
+  if (wish.which == ListingSource::Which::kNewest && loan.stamp <= before.stamp) return {};
 
   const auto adopt = [&](State& state) {
     state.stamp = loan.stamp;

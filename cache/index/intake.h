@@ -15,7 +15,8 @@ struct Intake {
   // `folder` is the number of the folder that is listed, if it is not the whole source.
   absl::Status FromOrigin(origin::Origin& origin, origin::ListOptions options,
                           Inode folder = 0) const;
-  absl::Status FromLender(Lenders& lenders, Lenders::ListingRequest wish, Inode folder = 0) const;
+  absl::Status FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
+                          Inode folder = 0) const;
 
   Index& index;
   std::string file_name;   // See Merge::Begin.

@@ -101,7 +101,7 @@ void Lister::Run(const std::stop_token& stop) {
       health_.listing = !follow;
     }
     if (follow) {
-      if (Borrow(Lenders::Which::kNewest, stop)) Settle().IgnoreError();
+      if (Borrow(ListingSource::Which::kNewest, stop)) Settle().IgnoreError();
       continue;
     }
     const absl::Status status = ListAll(fresh, hasty ? kFirstPatience : kPatience, stop);
@@ -121,7 +121,7 @@ void Lister::Run(const std::stop_token& stop) {
 }
 
 absl::Status Lister::ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop) {
-  using enum Lenders::Which;
+  using enum ListingSource::Which;
   if (fresh ? Borrow(kFresh, stop) : Borrow(kSaved, stop) || Borrow(kFirst, stop)) return Settle();
   absl::Status status = WholeIntake().FromOrigin(origin_, {.patience = patience, .stop = stop});
   if (status.ok()) return Settle();
@@ -137,7 +137,7 @@ absl::Status Lister::ListAll(bool fresh, absl::Duration patience, const std::sto
   return status;
 }
 
-bool Lister::Borrow(Lenders::Which which, const std::stop_token& stop) {
+bool Lister::Borrow(ListingSource::Which which, const std::stop_token& stop) {
   if (options_.lenders == nullptr) return false;
   SetBorrowing(true);
   const absl::Status status =

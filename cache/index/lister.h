@@ -31,8 +31,8 @@ class Lister {
     // reader wants is listed by itself, which would cost a small source more than it saves.
     std::uint64_t long_listing_entries = 32'000;
     absl::Duration long_listing_time = absl::Seconds(10);
-    Pool* memory = nullptr;      // See Intake.
-    Lenders* lenders = nullptr;  // Null outside a cluster.
+    Pool* memory = nullptr;            // See Intake.
+    ListingSource* lenders = nullptr;  // Null outside a cluster.
     // For the first listing. Otherwise a saved one is taken only if the origin is away.
     bool saved_listing_will_do = false;
   };
@@ -72,7 +72,7 @@ class Lister {
   absl::Status Await(Goal goal, absl::Duration limit, const std::stop_token& stop);
   void Run(const std::stop_token& stop);
   absl::Status ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop);
-  bool Borrow(Lenders::Which which, const std::stop_token& stop);
+  bool Borrow(ListingSource::Which which, const std::stop_token& stop);
   void SetBorrowing(bool borrowing);
   absl::Status Settle();
   absl::Status FlushStale();

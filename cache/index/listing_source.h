@@ -10,7 +10,7 @@
 namespace warmset::index {
 
 // The other nodes that have the same volume open. Safe to call from many threads.
-class Lenders {
+class ListingSource {
  public:
   enum class Which {
     kSaved,   // One that is there now, of any age.
@@ -33,7 +33,7 @@ class Lenders {
     Skipped skipped;
   };
 
-  virtual ~Lenders() = default;
+  virtual ~ListingSource() = default;
 
   // Like Origin::List, but every folder is listed. NotFound: there is nobody to ask.
   virtual absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,

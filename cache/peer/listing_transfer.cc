@@ -11,7 +11,7 @@
 namespace warmset::peer {
 namespace {
 
-using index::Lenders;
+using index::ListingSource;
 
 // For an answer that needs no origin, and between the pages of any.
 constexpr absl::Duration kAnswerWithin = absl::Seconds(10);
@@ -80,25 +80,26 @@ absl::Status SendPage(Wire& wire, const std::vector<origin::Entry>& entries) {
 
 }  // namespace
 
-absl::StatusOr<Lenders::ListingResult> TakeLoan(const Link& lender, const std::string& pass,
-                                                const Lenders::ListingRequest& wish,
-                                                const origin::PageSink& sink) {
+absl::StatusOr<ListingSource::ListingResult> TakeLoan(const Link& lender, const std::string& pass,
+                                                      const ListingSource::ListingRequest& wish,
+                                                      const origin::PageSink& sink) {
   v1::Request request;
   request.set_pass(pass);
   v1::Borrow& borrow = *request.mutable_borrow();
-  borrow.set_wait(wish.which == Lenders::Which::kFirst);
-  borrow.set_fresh(wish.which == Lenders::Which::kFresh);
-  borrow.set_can_wait(wish.which == Lenders::Which::kNewest);
+  borrow.set_wait(wish.which == ListingSource::Which::kFirst);
+  borrow.set_fresh(wish.which == ListingSource::Which::kFresh);
+  borrow.set_can_wait(wish.which == ListingSource::Which::kNewest);
   borrow.set_has_folder(wish.folder.has_value());
   borrow.set_folder(wish.folder.value_or(""));
   borrow.set_digest(wish.digest);
   const absl::StatusOr<v1::Reply> reply = Call(lender, request, sink, wish.stop);
   RETURN_IF_ERROR(Annotate(reply.status(), "{}", lender.node()));
   const auto& examples = reply->skipped_examples();
-  return Lenders::ListingResult{.unchanged = reply->unchanged() && wish.digest != 0,
-                                .stamp = reply->stamp(),
-                                .age = absl::Seconds(borrow.fresh() ? 0 : reply->age_seconds()),
-                                .skipped = {reply->skipped(), {examples.begin(), examples.end()}}};
+  return ListingSource::ListingResult{
+      .unchanged = reply->unchanged() && wish.digest != 0,
+      .stamp = reply->stamp(),
+      .age = absl::Seconds(borrow.fresh() ? 0 : reply->age_seconds()),
+      .skipped = {reply->skipped(), {examples.begin(), examples.end()}}};
 }
 
 absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,

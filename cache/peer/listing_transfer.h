@@ -22,9 +22,9 @@ class Vouch;
 }  // namespace v1
 
 // FailedPrecondition: the node was reached, and would not.
-absl::StatusOr<index::Lenders::ListingResult> TakeLoan(const Link& lender, const std::string& pass,
-                                                       const index::Lenders::ListingRequest& wish,
-                                                       const origin::PageSink& sink);
+absl::StatusOr<index::ListingSource::ListingResult> TakeLoan(
+    const Link& lender, const std::string& pass, const index::ListingSource::ListingRequest& wish,
+    const origin::PageSink& sink);
 absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,
                         const std::stop_token& stop);
 

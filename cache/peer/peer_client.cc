@@ -83,8 +83,8 @@ std::uint32_t PeerClient::AskHolders(const PeerRead& errand) {
   return 0;
 }
 
-absl::StatusOr<index::Lenders::ListingResult> PeerClient::Borrow(const ListingRequest& wish,
-                                                                 const origin::PageSink& sink) {
+absl::StatusOr<index::ListingSource::ListingResult> PeerClient::Borrow(
+    const ListingRequest& wish, const origin::PageSink& sink) {
   absl::StatusOr<ListingResult> loan = absl::NotFoundError("there is no node to ask");
   const std::shared_ptr<const Roster> now = roster();
   if (!now) return loan;

@@ -17,7 +17,7 @@ namespace warmset::peer {
 
 // The other nodes, as one volume has them: its circle, and a link to each member. Safe to call from
 // many threads.
-class PeerClient : public fetch::Peers, public index::Lenders {
+class PeerClient : public fetch::Peers, public index::ListingSource {
  public:
   // `origin` is the volume's, and is asked only where objects are.
   PeerClient(Network& network, std::shared_ptr<const origin::Origin> origin)

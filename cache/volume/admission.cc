@@ -103,7 +103,8 @@ absl::Status ProveAll(const Applicant& applicant, bool only_local, const std::st
 
 // `lenders` may be null.
 absl::Status Establish(const Applicant& applicant, const std::string& identity,
-                       index::Lenders* lenders, bool& origin_is_away, const std::stop_token& stop) {
+                       index::ListingSource* lenders, bool& origin_is_away,
+                       const std::stop_token& stop) {
   const auto vouched = [&] { return lenders != nullptr && lenders->Vouch(identity, stop); };
   if (!applicant.refresh) return ProveAll(applicant, /*only_local=*/vouched(), stop);
   absl::Status status = ProveAll(applicant, /*only_local=*/false, stop);
@@ -128,7 +129,7 @@ absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
   ASSIGN_OR_RETURN(const std::string identity, IdentityOf(applicant, volume.options().id));
   bool origin_is_away = false;
   if (identity != state.proven_identity) {
-    index::Lenders* lenders =
+    index::ListingSource* lenders =
         state.proven_identity == kRefused ? nullptr : volume.options().lenders.get();
     RETURN_IF_ERROR(Establish(applicant, identity, lenders, origin_is_away, stop));
     RETURN_IF_ERROR(Remember(volume, identity));

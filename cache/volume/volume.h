@@ -16,9 +16,9 @@
 #include "cache/index/index.h"
 #include "cache/index/lister.h"
 #include "cache/volume/appearance.h"
+#include "cache/volume/directory_prefetcher.h"
 #include "cache/volume/kernel.h"
 #include "cache/volume/read_meter.h"
-#include "cache/volume/run_ahead.h"
 
 namespace warmset::volume {
 
@@ -45,7 +45,7 @@ class Volume {
 
     // The other nodes; null outside a cluster.
     std::shared_ptr<fetch::Peers> peers;
-    std::shared_ptr<index::Lenders> lenders;
+    std::shared_ptr<index::ListingSource> lenders;
     bool saved_listing_will_do = false;  // See Lister::Options.
 
     bool writable = false;  // So an inode may stand for one version after another.
@@ -133,7 +133,7 @@ class Volume {
   fetch::Fetcher fetcher_;
   index::Checker checker_;
   index::Lister lister_;
-  RunAhead run_ahead_{*this};
+  DirectoryPrefetcher run_ahead_{*this};
 };
 
 }  // namespace warmset::volume

@@ -14,14 +14,14 @@ absl::StatusOr<Attributes> Browser::Show(const Attributes& saved) {
   return index::IsFolder(saved.inode) ? saved : desk_.Stat(saved.inode);
 }
 
-std::optional<Attributes> Browser::TryLookup(const Spot& spot) {
+std::optional<Attributes> Browser::TryLookup(const DirEntry& spot) {
   const auto saved = desk_.volume.Lookup(spot.inode, spot.name);
   if (!saved.ok() || !*saved || (*saved)->always_fresh) return std::nullopt;
   const absl::StatusOr<Attributes> shown = Show(**saved);
   return shown.ok() ? std::optional(*shown) : std::nullopt;
 }
 
-absl::StatusOr<Attributes> Browser::Lookup(const Spot& spot, const std::stop_token& stop) {
+absl::StatusOr<Attributes> Browser::Lookup(const DirEntry& spot, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const bool fresh, AwaitListed(spot.inode, stop));
   if (!fresh) desk_.Check(spot, stop);
   ASSIGN_OR_RETURN(const std::optional<Attributes> saved,

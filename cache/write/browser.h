@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "cache/write/desk.h"
+#include "cache/write/write_context.h"
 
 namespace warmset::writing {
 
@@ -14,15 +14,15 @@ namespace warmset::writing {
 // answers alone; see index::Checker. Safe to call from many threads.
 class Browser {
  public:
-  explicit Browser(Desk& desk) : desk_(desk) {}
+  explicit Browser(WriteContext& desk) : desk_(desk) {}
 
   // Nothing if that takes the origin; then call Lookup.
-  std::optional<Attributes> TryLookup(const Spot& spot);
+  std::optional<Attributes> TryLookup(const DirEntry& spot);
 
   // The inode is 0 if there is no such name.
-  absl::StatusOr<Attributes> Lookup(const Spot& spot, const std::stop_token& stop);
+  absl::StatusOr<Attributes> Lookup(const DirEntry& spot, const std::stop_token& stop);
 
-  // Like Desk::Stat, but waits for a folder's owner and mode to be known.
+  // Like WriteContext::Stat, but waits for a folder's owner and mode to be known.
   absl::StatusOr<Attributes> Stat(Inode inode, const std::stop_token& stop);
 
   absl::Status OpenFolder(Inode folder, const std::stop_token& stop);
@@ -39,7 +39,7 @@ class Browser {
   absl::StatusOr<bool> IsUnknown(Inode folder);
   absl::StatusOr<Attributes> Show(const Attributes& saved);
 
-  Desk& desk_;
+  WriteContext& desk_;
   Mutex mutex_;
   // The last that each handle was given, since a name may be renamed before the next is asked for.
   std::map<Handle, Page> pages_ ABSL_GUARDED_BY(mutex_);

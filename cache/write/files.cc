@@ -38,9 +38,9 @@ origin::Access AccessOfNew(const Attributes& folder, const origin::Caller& calle
           (mode & (ACCESSPERMS | S_ISVTX)) | (inherits && is_folder ? S_ISGID : 0U)};
 }
 
-absl::StatusOr<Attributes> Files::Create(const Spot& spot, std::uint32_t mode, bool exclusive,
+absl::StatusOr<Attributes> Files::Create(const DirEntry& spot, std::uint32_t mode, bool exclusive,
                                          Handle handle, const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({spot}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
   const std::string& path = claim.paths[0];
   ASSIGN_OR_RETURN(std::optional<index::Node> node, desk_.Find(spot));
   // A listing has brought it since the kernel looked. This has it look again.
@@ -74,9 +74,9 @@ absl::Status Files::Open(Inode inode, bool truncate, Handle handle, const Attemp
   if (const auto file = desk_.FileOf(inode); file.ok() && !truncate && !attempt.again) {
     desk_.Check({file->node.parent, file->node.name}, attempt.stop);
   }
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{inode}}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({{inode}}, attempt.stop));
   ASSIGN_OR_RETURN(const index::File file, desk_.FileOf(inode));
-  const std::shared_ptr<Draft> draft = desk_.DraftOf(inode);
+  const std::shared_ptr<StagedFile> draft = desk_.DraftOf(inode);
   if (!draft || !draft->Look().unlinked) {
     if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
     RETURN_IF_ERROR(desk_.Persist(
@@ -87,7 +87,7 @@ absl::Status Files::Open(Inode inode, bool truncate, Handle handle, const Attemp
 
 absl::Status Files::OpenLocked(const index::File& file, bool truncate, Handle handle,
                                const Attempt& attempt) {
-  std::shared_ptr<Draft> draft = desk_.DraftOf(file.node.inode);
+  std::shared_ptr<StagedFile> draft = desk_.DraftOf(file.node.inode);
   const bool added = !draft;
   if (added) draft = desk_.AddDraft(file.node, {});
   absl::Status status = draft->Open(handle, attempt.caller);
@@ -98,20 +98,20 @@ absl::Status Files::OpenLocked(const index::File& file, bool truncate, Handle ha
 }
 
 void Files::Close(Inode file, Handle handle) {
-  if (const std::shared_ptr<Draft> draft = desk_.DraftOf(file)) draft->Close(handle);
+  if (const std::shared_ptr<StagedFile> draft = desk_.DraftOf(file)) draft->Close(handle);
 }
 
 void Files::NoteAuthor(Inode file, pid_t thread) {
-  if (const std::shared_ptr<Draft> draft = desk_.DraftOf(file)) draft->authors().Add(thread);
+  if (const std::shared_ptr<StagedFile> draft = desk_.DraftOf(file)) draft->authors().Add(thread);
 }
 
 bool Files::IsAuthor(Inode file, pid_t thread) {
-  const std::shared_ptr<Draft> draft = desk_.DraftOf(file);
+  const std::shared_ptr<StagedFile> draft = desk_.DraftOf(file);
   return !draft || draft->authors().Include(thread);
 }
 
-absl::StatusOr<std::shared_ptr<Draft>> Files::Require(Inode file) const {
-  if (std::shared_ptr<Draft> draft = desk_.DraftOf(file)) return draft;
+absl::StatusOr<std::shared_ptr<StagedFile>> Files::Require(Inode file) const {
+  if (std::shared_ptr<StagedFile> draft = desk_.DraftOf(file)) return draft;
   return Refuse(EIO, "the staged copy of inode {} has been lost", file);
 }
 
@@ -119,8 +119,8 @@ std::uint64_t Files::QuotaLeft() {
   const std::uint64_t quota = quota_bytes_;
   if (quota == UINT64_MAX) return quota;
   std::uint64_t used = desk_.volume.index().GetState().value_or(index::State()).bytes;
-  for (const std::shared_ptr<Draft>& draft : desk_.Drafts()) {
-    const Draft::State state = draft->Look();
+  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+    const StagedFile::State state = draft->Look();
     if (state.filled && !state.unlinked)
       used += state.size - std::min(state.sent_size, used + state.size);
   }
@@ -129,11 +129,11 @@ std::uint64_t Files::QuotaLeft() {
 
 std::uint64_t Files::FreeBytes() { return std::min(desk_.staging.FreeBytes(), QuotaLeft()); }
 
-absl::Status Files::CheckGrowth(const Draft& draft, std::uint64_t size) {
+absl::Status Files::CheckGrowth(const StagedFile& draft, std::uint64_t size) {
   if (size > kMostFileBytes)
     return Refuse(EFBIG, "a file has at most {}", FormatBytes(kMostFileBytes));
   if (quota_bytes_ == UINT64_MAX) return absl::OkStatus();
-  const Draft::State state = draft.Look();
+  const StagedFile::State state = draft.Look();
   const std::uint64_t now = state.filled ? state.size : state.sent_size;
   if (size <= now || state.unlinked || size - now <= QuotaLeft()) return absl::OkStatus();
   return Refuse(EDQUOT, "the write-quota of {} is used up", FormatBytes(quota_bytes_));
@@ -148,7 +148,7 @@ absl::Status Files::AwaitRoom(std::uint64_t bytes, const std::stop_token& stop) 
 
 absl::StatusOr<bool> Files::TryWrite(Inode file, std::uint64_t offset,
                                      std::span<const char> bytes) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, Require(file));
+  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> draft, Require(file));
   RETURN_IF_ERROR(CheckGrowth(*draft, offset + bytes.size()));
   if (desk_.staging.FreeBytes() < bytes.size()) return false;
   return draft->Write(offset, bytes);
@@ -156,26 +156,26 @@ absl::StatusOr<bool> Files::TryWrite(Inode file, std::uint64_t offset,
 
 absl::Status Files::Write(Inode file, std::uint64_t offset, std::span<const char> bytes,
                           const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, Require(file));
+  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> draft, Require(file));
   RETURN_IF_ERROR(CheckGrowth(*draft, offset + bytes.size()));
   RETURN_IF_ERROR(AwaitRoom(bytes.size(), stop));
   ASSIGN_OR_RETURN(const bool written, draft->Write(offset, bytes));
   if (written) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{file}}, stop, /*hold=*/false));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({{file}}, stop, /*hold=*/false));
   RETURN_IF_ERROR(Fill(*draft, UINT64_MAX, stop));
   return draft->Write(offset, bytes).status();
 }
 
 absl::Status Files::Truncate(Inode file, std::uint64_t size, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Draft> draft, Require(file));
+  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> draft, Require(file));
   RETURN_IF_ERROR(CheckGrowth(*draft, size));
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{file}}, stop, /*hold=*/false));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({{file}}, stop, /*hold=*/false));
   if (size > 0) RETURN_IF_ERROR(Fill(*draft, size, stop));
   return draft->Truncate(size);
 }
 
-absl::Status Files::Fill(Draft& draft, std::uint64_t most_bytes, const std::stop_token& stop) {
-  const Draft::State state = draft.Look();
+absl::Status Files::Fill(StagedFile& draft, std::uint64_t most_bytes, const std::stop_token& stop) {
+  const StagedFile::State state = draft.Look();
   if (state.filled) return absl::OkStatus();
   const std::uint64_t size = std::min(state.sent_size, most_bytes);
   ASSIGN_OR_RETURN(const Fd staged, draft.BeginFill());
@@ -192,7 +192,7 @@ absl::Status Files::Fill(Draft& draft, std::uint64_t most_bytes, const std::stop
 
 bool Files::Read(Inode file, std::uint64_t offset, std::size_t size,
                  const volume::Volume::OnRead& done) {
-  const std::shared_ptr<Draft> draft = desk_.DraftOf(file);
+  const std::shared_ptr<StagedFile> draft = desk_.DraftOf(file);
   if (!draft) return false;
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const absl::StatusOr<std::optional<std::size_t>> count =
@@ -205,25 +205,25 @@ bool Files::Read(Inode file, std::uint64_t offset, std::size_t size,
 }
 
 absl::Status Files::Sync(Inode file, bool opened, const std::stop_token& stop) {
-  const absl::StatusOr<std::shared_ptr<Draft>> draft = Require(file);
+  const absl::StatusOr<std::shared_ptr<StagedFile>> draft = Require(file);
   if (!draft.ok()) return opened ? draft.status() : absl::OkStatus();
   if (!(*draft)->Look().dirty) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{file}}, stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({{file}}, stop));
   return SyncLocked(file, stop);
 }
 
 absl::Status Files::SyncLocked(Inode file, const std::stop_token& stop) {
-  const std::shared_ptr<Draft> draft = desk_.DraftOf(file);
+  const std::shared_ptr<StagedFile> draft = desk_.DraftOf(file);
   if (!draft) return absl::OkStatus();
-  if (const Draft::State state = draft->Look(); !state.dirty || state.unlinked)
+  if (const StagedFile::State state = draft->Look(); !state.dirty || state.unlinked)
     return absl::OkStatus();
-  const Draft::State state = draft->BeginSending();
+  const StagedFile::State state = draft->BeginSending();
   absl::Status status = Send(*draft, state, stop);
   draft->EndSending(state, status);
   return status;
 }
 
-absl::Status Files::Send(const Draft& draft, const Draft::State& state,
+absl::Status Files::Send(const StagedFile& draft, const StagedFile::State& state,
                          const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(draft.inode()));
   ASSIGN_OR_RETURN(Fd staged, draft.OpenToSend());

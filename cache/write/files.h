@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "cache/write/desk.h"
 #include "cache/write/warmer.h"
+#include "cache/write/write_context.h"
 
 namespace warmset::writing {
 
@@ -14,12 +14,12 @@ namespace warmset::writing {
 // from many threads. All but TryWrite, Read and Close may wait for the origin.
 class Files {
  public:
-  Files(Desk& desk, Warmer& warmer) : desk_(desk), warmer_(warmer) {}
+  Files(WriteContext& desk, Warmer& warmer) : desk_(desk), warmer_(warmer) {}
 
   void SetQuota(std::optional<std::uint64_t> bytes) { quota_bytes_ = bytes.value_or(UINT64_MAX); }
 
   // Makes a file that only this node has, and opens it.
-  absl::StatusOr<Attributes> Create(const Spot& spot, std::uint32_t mode, bool exclusive,
+  absl::StatusOr<Attributes> Create(const DirEntry& spot, std::uint32_t mode, bool exclusive,
                                     Handle handle, const Attempt& attempt);
 
   // For writing. ESTALE if the origin has a newer one, which the kernel then looks up and opens.
@@ -56,14 +56,15 @@ class Files {
  private:
   absl::Status OpenLocked(const index::File& file, bool truncate, Handle handle,
                           const Attempt& attempt);
-  absl::StatusOr<std::shared_ptr<Draft>> Require(Inode file) const;
-  absl::Status Fill(Draft& draft, std::uint64_t most_bytes, const std::stop_token& stop);
-  absl::Status CheckGrowth(const Draft& draft, std::uint64_t size);
+  absl::StatusOr<std::shared_ptr<StagedFile>> Require(Inode file) const;
+  absl::Status Fill(StagedFile& draft, std::uint64_t most_bytes, const std::stop_token& stop);
+  absl::Status CheckGrowth(const StagedFile& draft, std::uint64_t size);
   absl::Status AwaitRoom(std::uint64_t bytes, const std::stop_token& stop);
   std::uint64_t QuotaLeft();
-  absl::Status Send(const Draft& draft, const Draft::State& state, const std::stop_token& stop);
+  absl::Status Send(const StagedFile& draft, const StagedFile::State& state,
+                    const std::stop_token& stop);
 
-  Desk& desk_;
+  WriteContext& desk_;
   Warmer& warmer_;
   std::atomic<std::uint64_t> quota_bytes_ = UINT64_MAX;
   std::atomic<std::uint64_t> uploaded_bytes_ = 0;

@@ -41,7 +41,7 @@ absl::Status Adopt(Editor& editor, const Node& node, const origin::Changed& chan
 
 }  // namespace
 
-absl::StatusOr<std::optional<Attributes>> Names::FindTaken(const Spot& spot,
+absl::StatusOr<std::optional<Attributes>> Names::FindTaken(const DirEntry& spot,
                                                            const Attempt& attempt) {
   ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(spot));
   if (!node) return std::nullopt;
@@ -49,9 +49,9 @@ absl::StatusOr<std::optional<Attributes>> Names::FindTaken(const Spot& spot,
   return desk_.Stat(node->inode);
 }
 
-absl::StatusOr<Attributes> Names::MakeFolder(const Spot& spot, std::uint32_t mode,
+absl::StatusOr<Attributes> Names::MakeFolder(const DirEntry& spot, std::uint32_t mode,
                                              const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({spot}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
   if (made) return *made;
   ASSIGN_OR_RETURN(const Attributes parent, desk_.Stat(spot.inode));
@@ -72,9 +72,9 @@ absl::StatusOr<Attributes> Names::MakeFolder(const Spot& spot, std::uint32_t mod
   return desk_.Stat(folder.inode);
 }
 
-absl::StatusOr<Attributes> Names::MakeLink(const Spot& spot, const std::string& target,
+absl::StatusOr<Attributes> Names::MakeLink(const DirEntry& spot, const std::string& target,
                                            const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({spot}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
   if (made) return *made;
   ASSIGN_OR_RETURN(const origin::Entry entry, desk_.Persist(attempt, [&](auto& origin, auto& next) {
@@ -110,8 +110,8 @@ absl::Status Names::Vacate(const Node& node, const std::string& path, const Atte
   });
 }
 
-absl::Status Names::Remove(const Spot& spot, const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({spot}, attempt.stop));
+absl::Status Names::Remove(const DirEntry& spot, const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
   const std::string& path = claim.paths[0];
   ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(spot));
   if (!node) return attempt.again ? absl::OkStatus() : Refuse(ENOENT, "{} is gone", Quote(path));
@@ -119,16 +119,16 @@ absl::Status Names::Remove(const Spot& spot, const Attempt& attempt) {
   RETURN_IF_ERROR(Vacate(*node, path, attempt));
   RETURN_IF_ERROR(desk_.Persist(
       attempt, [&](auto& origin, auto& next) { return origin.Remove(KeyOf(*node, path), next); }));
-  if (const std::shared_ptr<Draft> draft = desk_.DraftOf(node->inode)) draft->MarkUnlinked();
+  if (const std::shared_ptr<StagedFile> draft = desk_.DraftOf(node->inode)) draft->MarkUnlinked();
   return desk_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> now, editor.Find(spot.inode, spot.name));
     return now ? editor.Retire(*now) : absl::OkStatus();
   });
 }
 
-absl::Status Names::Rename(const Spot& from, const Spot& to, bool may_replace,
+absl::Status Names::Rename(const DirEntry& from, const DirEntry& to, bool may_replace,
                            const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({from, to}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({from, to}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(from));
   ASSIGN_OR_RETURN(const std::optional<Node> victim, desk_.Find(to));
   if (!node)
@@ -180,7 +180,7 @@ absl::Status Names::Move(Intent intent, const Attempt& attempt, bool quiet) {
 absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,
                                  bool quiet) {
   const std::string to = PathOfKey(intent.to);
-  const Spot spot{intent.new_parent, to.substr(to.rfind('/') + 1)};
+  const DirEntry spot{intent.new_parent, to.substr(to.rfind('/') + 1)};
   const bool folder = index::IsFolder(intent.inode);
   ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(intent.inode));
   if (before.node.retired || before.path != PathOfKey(intent.key))
@@ -202,9 +202,9 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
                        FindBelow(editor, spot.inode,
                                  changed.entry.object.key.substr(to.size() - spot.name.size())));
       // A draft that may yet be sent must keep its name, and will replace whatever is there.
-      const std::shared_ptr<Draft> draft = file ? desk_.DraftOf(file->inode) : nullptr;
+      const std::shared_ptr<StagedFile> draft = file ? desk_.DraftOf(file->inode) : nullptr;
       if (!file || index::IsFolder(file->inode)) continue;
-      const Draft::State state = draft ? draft->Look() : Draft::State();
+      const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
       if (file->version != changed.was && (state.dirty || !state.handles.empty())) continue;
       RETURN_IF_ERROR(Adopt(editor, *file, changed));
     }
@@ -212,7 +212,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
   }));
   desk_.volume.lister().Announce();
 
-  for (const std::shared_ptr<Draft>& draft : desk_.Drafts()) {
+  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
     if (!folder && draft->inode() != intent.inode) continue;
     const absl::StatusOr<index::File> file = desk_.FileOf(draft->inode());
     if (file.ok() && IsWithin(file->path, to))
@@ -246,7 +246,7 @@ absl::StatusOr<origin::Changed> Names::ReviseAtOrigin(const index::File& file,
 absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt& attempt) {
   if (!revision.uid && !revision.gid && !revision.mode && !revision.modified)
     return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Desk::Claim claim, desk_.Lock({{inode}}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({{inode}}, attempt.stop));
   ASSIGN_OR_RETURN(const Attributes shown, desk_.Stat(inode));
   revision.shown = {shown.uid, shown.gid, shown.mode & ALLPERMS};
   if (!S_ISDIR(shown.mode) && (revision.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0) {
@@ -256,8 +256,8 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
   // A mode and a time can go along with a draft's bytes. An owner is for the origin to judge, now.
   const bool owner = revision.ChangesOwner();
   if (owner) RETURN_IF_ERROR(files_.SyncLocked(inode, attempt.stop));
-  const std::shared_ptr<Draft> draft = desk_.DraftOf(inode);
-  const Draft::State state = draft ? draft->Look() : Draft::State();
+  const std::shared_ptr<StagedFile> draft = desk_.DraftOf(inode);
+  const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
   ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(inode));
   std::optional<origin::Changed> changed;
   if (!state.unlinked && (owner || !state.dirty)) {

@@ -14,17 +14,19 @@ namespace warmset::writing {
 // and finds its work done, it is the one that did it.
 class Names {
  public:
-  Names(Desk& desk, Files& files, Warmer& warmer) : desk_(desk), files_(files), warmer_(warmer) {}
+  Names(WriteContext& desk, Files& files, Warmer& warmer)
+      : desk_(desk), files_(files), warmer_(warmer) {}
 
-  absl::StatusOr<Attributes> MakeFolder(const Spot& spot, std::uint32_t mode,
+  absl::StatusOr<Attributes> MakeFolder(const DirEntry& spot, std::uint32_t mode,
                                         const Attempt& attempt);
-  absl::StatusOr<Attributes> MakeLink(const Spot& spot, const std::string& target,
+  absl::StatusOr<Attributes> MakeLink(const DirEntry& spot, const std::string& target,
                                       const Attempt& attempt);
 
   // A file, or a folder that is empty.
-  absl::Status Remove(const Spot& spot, const Attempt& attempt);
+  absl::Status Remove(const DirEntry& spot, const Attempt& attempt);
 
-  absl::Status Rename(const Spot& from, const Spot& to, bool may_replace, const Attempt& attempt);
+  absl::Status Rename(const DirEntry& from, const DirEntry& to, bool may_replace,
+                      const Attempt& attempt);
 
   // Finishes a rename that was postponed, or gives it up. Its paths must be locked. It fails only
   // if it is postponed again.
@@ -34,7 +36,7 @@ class Names {
   absl::Status Revise(Inode inode, origin::Revision revision, const Attempt& attempt);
 
  private:
-  absl::StatusOr<std::optional<Attributes>> FindTaken(const Spot& spot, const Attempt& attempt);
+  absl::StatusOr<std::optional<Attributes>> FindTaken(const DirEntry& spot, const Attempt& attempt);
   absl::Status CheckEmpty(const index::Node& node);
   absl::Status Vacate(const index::Node& node, const std::string& path, const Attempt& attempt);
   absl::StatusOr<origin::Changed> ReviseAtOrigin(const index::File& file, origin::Revision revision,
@@ -43,7 +45,7 @@ class Names {
   absl::Status RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,
                             bool quiet);
 
-  Desk& desk_;
+  WriteContext& desk_;
   Files& files_;
   Warmer& warmer_;
 };

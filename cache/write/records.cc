@@ -48,7 +48,7 @@ absl::StatusOr<ByteReader> Open(std::string_view record, origin::Caller& caller)
 
 }  // namespace
 
-std::string Encode(const DraftRecord& record) {
+std::string Encode(const StagedFileRecord& record) {
   std::string body = Begin(record.caller);
   AppendVarint(body, (record.filled ? kFilled : 0) | (record.dirty ? kDirty : 0) |
                          (record.unlinked ? kUnlinked : 0) | (record.dated ? kDated : 0) |
@@ -67,8 +67,8 @@ std::string Encode(const IntentRecord& record) {
   return Seal(body);
 }
 
-absl::StatusOr<DraftRecord> DecodeDraft(std::string_view bytes) {
-  DraftRecord record;
+absl::StatusOr<StagedFileRecord> DecodeDraft(std::string_view bytes) {
+  StagedFileRecord record;
   ASSIGN_OR_RETURN(ByteReader reader, Open(bytes, record.caller));
   const std::uint64_t flags = reader.Varint();
   record.filled = (flags & kFilled) != 0;

@@ -18,7 +18,7 @@ using index::Inode;
 // repeated after a crash opens nothing twice.
 using Handle = std::uint64_t;
 
-struct DraftRecord {
+struct StagedFileRecord {
   origin::Caller caller;     // The last to open it, in whose name it is sent.
   std::set<Handle> handles;  // Those that may write.
   bool filled = false;       // The staged file is the whole file. Until then there is none.
@@ -41,11 +41,11 @@ struct IntentRecord {
   std::string note;  // See origin::Attempt.
 };
 
-std::string Encode(const DraftRecord& record);
+std::string Encode(const StagedFileRecord& record);
 std::string Encode(const IntentRecord& record);
 
 //   DataLoss: it is damaged.  FailedPrecondition: a newer release wrote it.
-absl::StatusOr<DraftRecord> DecodeDraft(std::string_view bytes);
+absl::StatusOr<StagedFileRecord> DecodeDraft(std::string_view bytes);
 absl::StatusOr<IntentRecord> DecodeIntent(std::string_view bytes);
 
 }  // namespace warmset::writing

@@ -21,7 +21,7 @@ class Staging {
   enum class Kind { kData, kDraft, kIntent };
 
   struct Contents {
-    std::map<Inode, DraftRecord> drafts;
+    std::map<Inode, StagedFileRecord> drafts;
     std::map<std::uint64_t, IntentRecord> intents;
   };
 

@@ -77,8 +77,8 @@ void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
   }
 }
 
-void Warmer::Settle(Draft& draft, const std::stop_token& stop) {
-  const Draft::State state = draft.Look();
+void Warmer::Settle(StagedFile& draft, const std::stop_token& stop) {
+  const StagedFile::State state = draft.Look();
   const absl::StatusOr<index::File> file = desk_.FileOf(draft.inode());
   if (!file.ok() || file->node.retired || !state.filled || file->node.size != state.size) return;
   Store(
@@ -110,9 +110,9 @@ void Warmer::Work(const std::stop_token& stop) {
     jobs_.pop_front();
   }
 
-  std::vector<std::pair<std::shared_ptr<Draft>, absl::Time>> settled;
-  for (const std::shared_ptr<Draft>& draft : desk_.Drafts()) {
-    const Draft::State state = draft->Look();
+  std::vector<std::pair<std::shared_ptr<StagedFile>, absl::Time>> settled;
+  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+    const StagedFile::State state = draft->Look();
     if (stop.stop_requested() || !state.handles.empty() || IsStranded(state) ||
         Clock::Real().Now() < state.used_at + desk_.options.linger) {
       continue;

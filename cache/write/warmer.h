@@ -6,7 +6,7 @@
 #include <stop_token>
 #include <string>
 
-#include "cache/write/desk.h"
+#include "cache/write/write_context.h"
 
 namespace warmset::writing {
 
@@ -15,7 +15,7 @@ namespace warmset::writing {
 // costs only speed if it fails. Safe to call from many threads, and one thread does the work.
 class Warmer {
  public:
-  explicit Warmer(Desk& desk) : desk_(desk) {}
+  explicit Warmer(WriteContext& desk) : desk_(desk) {}
 
   // The same bytes have another path, or another version.
   void Refile(const index::File& before, const index::File& after);
@@ -39,10 +39,10 @@ class Warmer {
 
   void Add(Job job);
   void Move(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop);
-  void Settle(Draft& draft, const std::stop_token& stop);
+  void Settle(StagedFile& draft, const std::stop_token& stop);
   void Store(const fetch::Source& source, const ReadBlock& read, const std::stop_token& stop);
 
-  Desk& desk_;
+  WriteContext& desk_;
   mutable Mutex mutex_;
   std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);  // The first stays while it is under way.
 };

@@ -67,7 +67,7 @@ TEST_CASE("A file that stays open is sent at its interval, unless it grows too f
 TEST_CASE("A staging folder gives back its records, and drops what is damaged or stray") {
   const test::TempDir folder;
   const Staging staging(folder / "new", 0);
-  const DraftRecord draft{
+  const StagedFileRecord draft{
       .caller = {1, 2, {3, 4}}, .handles = {5, 6}, .filled = true, .dated = true, .boot = "b"};
   const IntentRecord intent{"from/", "to/", 7, 8, {9, 10}, std::string("a\0b", 3)};
   Ok(staging.Save(Staging::Kind::kDraft, 1, Encode(draft), /*durable=*/false));

@@ -15,7 +15,7 @@ constexpr absl::Duration kOpenSettles = absl::Seconds(10);
 
 }  // namespace
 
-absl::Time UploadDue(const Draft::State& state, absl::Duration interval) {
+absl::Time UploadDue(const StagedFile::State& state, absl::Duration interval) {
   if (!state.dirty || state.unlinked) return absl::InfiniteFuture();
   if (state.handles.empty() && state.fault.ok()) return absl::InfinitePast();
   return state.dirty_since + std::max(interval, absl::Seconds(static_cast<double>(state.size) /
@@ -53,7 +53,7 @@ absl::Status Writer::Recover() {
   for (auto& [number, record] : left.intents) desk_.intents.Postpone({std::move(record), number});
   for (const auto& [inode, record] : left.drafts) {
     const absl::StatusOr<index::File> file = desk_.FileOf(inode);
-    const std::shared_ptr<Draft> draft =
+    const std::shared_ptr<StagedFile> draft =
         desk_.AddDraft(file.ok() ? file->node : index::Node{.inode = inode}, record);
     if (!file.ok() || (record.boot != BootId() && !IsStranded(record))) {
       Discard(*draft);
@@ -67,8 +67,8 @@ absl::Status Writer::Recover() {
 }
 
 // Its writer has had an error, or has gone down with the machine, so the file stays wholly old.
-void Writer::Discard(Draft& draft) {
-  const Draft::State state = draft.Look();
+void Writer::Discard(StagedFile& draft) {
+  const StagedFile::State state = draft.Look();
   const absl::StatusOr<index::File> file = desk_.FileOf(draft.inode());
   if (state.dirty && !state.unlinked) {
     LogWarning("discarding what was written to {}, which was never closed",
@@ -81,7 +81,7 @@ void Writer::Discard(Draft& draft) {
 }
 
 // A RELEASE is lost when its mount ends; by then the volume may have another.
-void Writer::TendAbandoned(Draft& draft, const Draft::State& state) {
+void Writer::TendAbandoned(StagedFile& draft, const StagedFile::State& state) {
   if (state.handles.empty()) return;
   if (!volume_->kernel().HasMounts())
     return state.dirty ? Discard(draft) : draft.Close(std::nullopt);
@@ -91,19 +91,19 @@ void Writer::TendAbandoned(Draft& draft, const Draft::State& state) {
   }
 }
 
-bool Writer::IsDue(const Draft& draft) const {
+bool Writer::IsDue(const StagedFile& draft) const {
   return Clock::Real().Now() >=
          UploadDue(draft.Look(), absl::Milliseconds(upload_interval_ms_.load()));
 }
 
 void Writer::Tend() {
-  for (const std::shared_ptr<Draft>& draft : desk_.Drafts()) {
+  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
     TendAbandoned(*draft, draft->Look());
     if (IsDue(*draft)) Upload(draft);
   }
 }
 
-void Writer::Upload(const std::shared_ptr<Draft>& draft) {
+void Writer::Upload(const std::shared_ptr<StagedFile>& draft) {
   const MutexLock lock(mutex_);
   if (!uploading_.insert(draft->inode()).second) return;
   Later([this, draft](const std::stop_token& stop) {
@@ -157,8 +157,8 @@ bool Writer::HasWork() const {
 
 Writer::Report Writer::GetReport() const {
   Report report{.uploaded_bytes = files_.uploaded_bytes()};
-  for (const std::shared_ptr<Draft>& draft : desk_.Drafts()) {
-    const Draft::State state = draft->Look();
+  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+    const StagedFile::State state = draft->Look();
     if (!state.dirty || state.unlinked) continue;
     ++report.unsent_files;
     report.unsent_bytes += state.size;

@@ -55,15 +55,15 @@ class Writer {
 
   absl::Status Recover();
   void Tend();
-  void TendAbandoned(Draft& draft, const Draft::State& state);
-  void Discard(Draft& draft);
-  bool IsDue(const Draft& draft) const;
-  void Upload(const std::shared_ptr<Draft>& draft);
+  void TendAbandoned(StagedFile& draft, const StagedFile::State& state);
+  void Discard(StagedFile& draft);
+  bool IsDue(const StagedFile& draft) const;
+  void Upload(const std::shared_ptr<StagedFile>& draft);
   absl::Status Finish(const IntentRecord& record, const std::stop_token& stop);
   void FinishIntents(const std::stop_token& stop);
 
   const std::shared_ptr<volume::Volume> volume_;
-  Desk desk_;
+  WriteContext desk_;
   Warmer warmer_{desk_};
   Files files_{desk_, warmer_};
   Names names_{desk_, files_, warmer_};
@@ -79,6 +79,6 @@ class Writer {
 
 // When a dirty draft is to be sent unasked. The interval is stretched for a large file, so that one
 // that is written in haste is never sent in part, and a long log takes a bounded share of the link.
-absl::Time UploadDue(const Draft::State& state, absl::Duration interval);
+absl::Time UploadDue(const StagedFile::State& state, absl::Duration interval);
 
 }  // namespace warmset::writing

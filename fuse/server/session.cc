@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
-#include "fuse/server/manners.h"
+#include "fuse/server/yield_policy.h"
 
 namespace warmset::fuse {
 namespace {
@@ -71,7 +71,7 @@ void Session::StartWorker(std::string request) {
 }
 
 void Session::Work(std::list<Worker>::iterator self, std::string request) {
-  Manners manners;
+  YieldPolicy manners;
   while (!request.empty() || Next(request)) {
     self->serving.store(UniqueOf(request), std::memory_order_relaxed);
     dispatcher_->Dispatch(request);

@@ -90,7 +90,7 @@ void Init(void* dispatcher, fuse_conn_info* connection) {
 
 void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
   if (!CheckName(request, name)) return;
-  const writing::Spot spot{folder, name};
+  const writing::DirEntry spot{folder, name};
   if (const auto found = WriterOf(request).browser().TryLookup(spot))
     return ReplyEntry(request, *found, Party::kReader);
   Later(request, [=](Writer& writer, const std::stop_token& stop) {
@@ -148,32 +148,35 @@ void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, in
 }
 
 void MakeFolder(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode) {
-  Change(request, [=, spot = writing::Spot{folder, name}](Writer& writer, const Attempt& attempt) {
-    ReplyEntry(request, writer.names().MakeFolder(spot, mode, attempt), Party::kWriter);
-  });
+  Change(request,
+         [=, spot = writing::DirEntry{folder, name}](Writer& writer, const Attempt& attempt) {
+           ReplyEntry(request, writer.names().MakeFolder(spot, mode, attempt), Party::kWriter);
+         });
 }
 
 void MakeLink(fuse_req_t request, const char* target, fuse_ino_t folder, const char* name) {
-  Change(request, [=, spot = writing::Spot{folder, name}, target = std::string(target)](
+  Change(request, [=, spot = writing::DirEntry{folder, name}, target = std::string(target)](
                       Writer& writer, const Attempt& attempt) {
     ReplyEntry(request, writer.names().MakeLink(spot, target, attempt), Party::kWriter);
   });
 }
 
 void Remove(fuse_req_t request, fuse_ino_t folder, const char* name) {
-  Change(request, [=, spot = writing::Spot{folder, name}](Writer& writer, const Attempt& attempt) {
-    Reply(request, writer.names().Remove(spot, attempt));
-  });
+  Change(request,
+         [=, spot = writing::DirEntry{folder, name}](Writer& writer, const Attempt& attempt) {
+           Reply(request, writer.names().Remove(spot, attempt));
+         });
 }
 
 void Rename(fuse_req_t request, fuse_ino_t folder, const char* name, fuse_ino_t new_folder,
             const char* new_name, unsigned flags) {
   if ((flags & ~RENAME_NOREPLACE) != 0)
     return Reply(request, origin::Refuse(EINVAL, "names cannot be exchanged"));
-  Change(request, [=, from = writing::Spot{folder, name}, to = writing::Spot{new_folder, new_name}](
-                      Writer& writer, const Attempt& attempt) {
-    Reply(request, writer.names().Rename(from, to, /*may_replace=*/flags == 0, attempt));
-  });
+  Change(request,
+         [=, from = writing::DirEntry{folder, name}, to = writing::DirEntry{new_folder, new_name}](
+             Writer& writer, const Attempt& attempt) {
+           Reply(request, writer.names().Rename(from, to, /*may_replace=*/flags == 0, attempt));
+         });
 }
 
 void MakeNode(fuse_req_t request, fuse_ino_t /*folder*/, const char* /*name*/, mode_t /*mode*/,
@@ -214,14 +217,15 @@ void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode
             fuse_file_info* file) {
   const bool exclusive = (file->flags & O_EXCL) != 0;
   const fuse_file_info opened = Opened(Dispatcher::Current().number);
-  Change(request, [=, spot = writing::Spot{folder, name}](Writer& writer, const Attempt& attempt) {
-    const absl::StatusOr<Attributes> made =
-        writer.files().Create(spot, mode, exclusive, opened.fh, attempt);
-    if (!made.ok()) return Reply(request, made.status());
-    NoteAuthor(request, made->inode);
-    const fuse_entry_param entry = EntryOf(*made);
-    fuse_reply_create(request, &entry, &opened);
-  });
+  Change(request,
+         [=, spot = writing::DirEntry{folder, name}](Writer& writer, const Attempt& attempt) {
+           const absl::StatusOr<Attributes> made =
+               writer.files().Create(spot, mode, exclusive, opened.fh, attempt);
+           if (!made.ok()) return Reply(request, made.status());
+           NoteAuthor(request, made->inode);
+           const fuse_entry_param entry = EntryOf(*made);
+           fuse_reply_create(request, &entry, &opened);
+         });
 }
 
 void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,

@@ -59,7 +59,8 @@ void FollowListing(volume::Volume& volume, const peer::PeerClient* company) {
   if (state.listed && state.stamp < newest) volume.lister().Follow();
 }
 
-bool OverlapsAnother(const std::map<std::string, IndexShelf::Card>& cards, const std::string& id) {
+bool OverlapsAnother(const std::map<std::string, IndexRegistry::VolumeMetadata>& cards,
+                     const std::string& id) {
   const auto own = cards.find(id);
   return own != cards.end() && std::ranges::any_of(cards, [&](const auto& other) {
            return other.first != id && other.second.Overlaps(own->second);
@@ -71,7 +72,8 @@ bool OverlapsAnother(const std::map<std::string, IndexShelf::Card>& cards, const
 NodeCache::Staff::Staff(NodeCache& cache, const std::string& id, volume::Volume& volume)
     : refresher(volume, cache.shelf_.CardOf(id).refresh_now,
                 [&cache, id](const std::string& value) {
-                  cache.shelf_.Edit(id, [&](IndexShelf::Card& card) { card.refresh_now = value; });
+                  cache.shelf_.Edit(
+                      id, [&](IndexRegistry::VolumeMetadata& card) { card.refresh_now = value; });
                 }),
       keeper(volume, refresher, [&cache, id](const std::stop_token& stop) {
         cache.reclaimer_.Evict(id, cache.TakeClaims(), stop).IgnoreError();
@@ -116,7 +118,7 @@ void NodeCache::ServePeers() {
   peer_address_ = AddressOf(*listener).value_or("");
   peer_server_.emplace(*std::move(listener), network_,
                        volume::Services{*store_, memory_, Clock::Real()},
-                       peer::Server::Premises{std::bind_front(&IndexShelf::RootsOf, &shelf_),
+                       peer::Server::Premises{std::bind_front(&IndexRegistry::RootsOf, &shelf_),
                                               std::bind_front(&NodeCache::FindOpen, this)});
 }
 
@@ -198,11 +200,11 @@ absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins
   const std::string& id = entry.spec.id();
   const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(id);
   ASSIGN_OR_RETURN(auto index, shelf_.Open(id, kernel->HasMounts()));
-  const bool listed = Edition::Of(*index).listed;
+  const bool listed = IndexVersion::Of(*index).listed;
   const auto& evictions = desired_.evictions();
   const std::string evict_now =
       evictions.contains(id) ? evictions.at(id) : dataset.options.evict_now;
-  shelf_.Edit(id, [&](IndexShelf::Card& card) {
+  shelf_.Edit(id, [&](IndexRegistry::VolumeMetadata& card) {
     if (card.reach.empty()) card.evict_now = evict_now;  // It was not meant for what comes now.
     if (!listed) card.refresh_now = dataset.options.refresh_now;  // The first listing will do.
     card.dataset_id = dataset.id;
@@ -245,7 +247,7 @@ absl::Status NodeCache::OpenWriter(Entry& entry) {
 void NodeCache::DeclareOwners() {
   if (desired_.revision() == 0) return;  // Those that we have not heard of may be about to be used.
   const std::set<std::string> mounted = Mounted();
-  const std::map<std::string, IndexShelf::Card> cards = shelf_.Cards();
+  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = shelf_.Cards();
   std::map<std::string, store::Owner> owners;
   for (const auto& [id, card] : cards) owners[id];
   for (const auto& [id, entry] : entries_) {
@@ -271,7 +273,7 @@ void NodeCache::Instruct(const Entry& entry) {
   if (!entry.staff) return;
   FollowListing(*entry.volume, entry.company.get());
   const auto note = [this, id = entry.spec.id(), selection = entry.spec.warm().selection()] {
-    shelf_.Edit(id, [&](IndexShelf::Card& card) { card.listed_for = selection; });
+    shelf_.Edit(id, [&](IndexRegistry::VolumeMetadata& card) { card.listed_for = selection; });
   };
   if (entry.spec.has_warm() && entry.fault.ok()) {
     const bool old = shelf_.CardOf(entry.spec.id()).listed_for == entry.spec.warm().selection();
@@ -329,7 +331,7 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     std::optional<node::WarmReport> warm =
         entry.staff ? entry.staff->keeper.Report() : std::nullopt;
     if (entry.spec.has_warm() && !entry.fault.ok()) {
-      warm = Keeper::Echo(entry.spec);
+      warm = PrewarmWorker::Echo(entry.spec);
       warm->set_state(node::WarmReport::FAILED);
       warm->set_cause(Printable(Message(entry.fault)));
     }
@@ -419,7 +421,7 @@ void NodeCache::Reclaim(bool expire, const std::stop_token& stop) {
 
 void NodeCache::CountAll(const std::stop_token& stop) {
   const Claims claims = TakeClaims();
-  const std::map<std::string, IndexShelf::Card> cards = shelf_.Cards();
+  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = shelf_.Cards();
   for (const auto& [id, card] : cards) {
     const auto open = claims.open.find(id);
     if (open == claims.open.end() || !open->second.volume) {
@@ -434,7 +436,7 @@ void NodeCache::CountAll(const std::stop_token& stop) {
 // Whatever fails here is tried again the next time.
 void NodeCache::DoSlowChores() {
   ChargeIndexes();
-  const std::map<std::string, IndexShelf::Card> cards = shelf_.Cards();
+  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = shelf_.Cards();
   for (const auto& [id, open] : TakeClaims().open) {
     if (open.volume) open.volume->DropRetired(/*erase=*/!OverlapsAnother(cards, id)).IgnoreError();
   }

@@ -11,10 +11,10 @@
 #include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/volume.h"
-#include "fuse/sidecar/index_shelf.h"
-#include "fuse/sidecar/keeper.h"
+#include "fuse/sidecar/index_registry.h"
 #include "fuse/sidecar/mounts.h"
 #include "fuse/sidecar/origins.h"
+#include "fuse/sidecar/prewarm_worker.h"
 #include "fuse/sidecar/reclaimer.h"
 #include "fuse/sidecar/spec.h"
 #include "fuse/sidecar/staging_place.h"
@@ -71,7 +71,7 @@ class NodeCache {
     Staff(NodeCache& cache, const std::string& id, volume::Volume& volume);
 
     Refresher refresher;
-    Keeper keeper;
+    PrewarmWorker keeper;
   };
 
   struct Entry {
@@ -123,7 +123,7 @@ class NodeCache {
   const absl::Status store_fault_;
   peer::Network network_;
   std::string peer_address_;
-  IndexShelf shelf_;
+  IndexRegistry shelf_;
   Tallies tallies_;
   Reclaimer reclaimer_;
   absl::Time next_slow_chores_ = absl::InfinitePast();  // For Tidy's thread.

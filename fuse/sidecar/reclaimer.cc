@@ -7,7 +7,7 @@
 namespace warmset::sidecar {
 namespace {
 
-using Card = IndexShelf::Card;
+using VolumeMetadata = IndexRegistry::VolumeMetadata;
 
 // The time that the controller has to hear of our caches, and say which claims still exist.
 constexpr absl::Duration kRetainedNewsWithin = absl::Minutes(10);
@@ -36,18 +36,18 @@ absl::Status Reclaimer::Evict(const std::string& id, const Claims& claims,
 
 void Reclaimer::EvictOnce(const std::string& id, const std::string& request, const Claims& claims,
                           const std::stop_token& stop) {
-  const Card card = shelf_.CardOf(id);
+  const VolumeMetadata card = shelf_.CardOf(id);
   if (request.empty() || request == card.evict_now || card.reach.empty()) return;
   LogInfo("evicting the cached data of {}, as its claim asks", id);
   if (!Evict(id, claims, stop).ok()) return;
-  shelf_.Edit(id, [&](Card& saved) {
+  shelf_.Edit(id, [&](VolumeMetadata& saved) {
     saved.evict_now = request;
     saved.given_up = !claims.open.contains(id);
   });
 }
 
 std::vector<std::string> Reclaimer::Expire(const Claims& claims, const std::stop_token& stop) {
-  const std::map<std::string, Card> cards = shelf_.Cards();
+  const std::map<std::string, VolumeMetadata> cards = shelf_.Cards();
   std::set<std::string> expired;
   for (const auto& [id, card] : cards) {
     if (Exists(claims, id)) {
@@ -60,7 +60,7 @@ std::vector<std::string> Reclaimer::Expire(const Claims& claims, const std::stop
 
   std::vector<std::string> emptied;
   for (const std::string& id : expired) {
-    const Card& card = cards.at(id);
+    const VolumeMetadata& card = cards.at(id);
     const std::vector<volume::Inventory> spared =
         Neighbours(id, claims, [&](const std::string& other) { return !expired.contains(other); });
     // While others live on blocks that are charged to it, it stays on the shelf.
@@ -70,7 +70,7 @@ std::vector<std::string> Reclaimer::Expire(const Claims& claims, const std::stop
     if (spared.empty()) {
       emptied.push_back(id);
     } else {
-      shelf_.Edit(id, [](Card& saved) { saved.given_up = true; });
+      shelf_.Edit(id, [](VolumeMetadata& saved) { saved.given_up = true; });
     }
   }
   return emptied;
@@ -86,7 +86,7 @@ absl::Status Reclaimer::Drop(const std::string& id, const Claims& claims,
 std::vector<volume::Inventory> Reclaimer::Neighbours(
     const std::string& id, const Claims& claims,
     const std::function<bool(const std::string&)>& counts) const {
-  const Card own = shelf_.CardOf(id);
+  const VolumeMetadata own = shelf_.CardOf(id);
   std::vector<volume::Inventory> inventories;
   for (const auto& [other, card] : shelf_.Cards()) {
     const bool holds_on = claims.open.contains(other) || !card.given_up;

@@ -10,7 +10,7 @@
 
 #include "base/config/options.h"
 #include "cache/volume/inventory.h"
-#include "fuse/sidecar/index_shelf.h"
+#include "fuse/sidecar/index_registry.h"
 
 namespace warmset::sidecar {
 
@@ -35,7 +35,7 @@ struct Claims {
 // Safe to call from many threads.
 class Reclaimer {
  public:
-  Reclaimer(store::Store& store, IndexShelf& shelf, absl::Duration retain_for)
+  Reclaimer(store::Store& store, IndexRegistry& shelf, absl::Duration retain_for)
       : store_(store), shelf_(shelf), retain_for_(retain_for) {}
 
   // Drops what no prewarm or other claim keeps.
@@ -58,7 +58,7 @@ class Reclaimer {
   volume::Inventory InventoryOf(const std::string& id, const Claims& claims) const;
 
   store::Store& store_;
-  IndexShelf& shelf_;
+  IndexRegistry& shelf_;
   const absl::Duration retain_for_;
   const absl::Time started_ = Clock::Real().Now();
 };

@@ -49,7 +49,7 @@ void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report
   if (report.fault().empty()) report.set_fault(Printable(Message(writes.fault)));
 }
 
-node::VolumeReport ReportIdle(const std::string& id, const IndexShelf::Card& card,
+node::VolumeReport ReportIdle(const std::string& id, const IndexRegistry::VolumeMetadata& card,
                               const std::optional<volume::Census>& census) {
   node::VolumeReport report;
   report.set_id(id);

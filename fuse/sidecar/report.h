@@ -6,7 +6,7 @@
 #include "cache/volume/inventory.h"
 #include "cache/volume/volume.h"
 #include "cache/write/writer.h"
-#include "fuse/sidecar/index_shelf.h"
+#include "fuse/sidecar/index_registry.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {
@@ -15,7 +15,7 @@ namespace warmset::sidecar {
 node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
                                 const volume::Census& census, absl::Status fault);
 
-node::VolumeReport ReportIdle(const std::string& id, const IndexShelf::Card& card,
+node::VolumeReport ReportIdle(const std::string& id, const IndexRegistry::VolumeMetadata& card,
                               const std::optional<volume::Census>& census);
 
 void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report);

@@ -15,7 +15,7 @@ absl::Time NextTurn(absl::Time began) { return began + (Clock::Real().Now() - be
 
 void Tallies::CountOpen(const std::string& id, volume::Volume& volume, bool now,
                         const std::stop_token& stop) {
-  Count(id, InventoryOf(volume), {store_.Revision(), Edition::Of(volume.index())}, now, stop);
+  Count(id, InventoryOf(volume), {store_.Revision(), IndexVersion::Of(volume.index())}, now, stop);
 }
 
 void Tallies::CountIdle(const std::string& id, bool shared, const std::stop_token& stop) {
@@ -46,18 +46,19 @@ void Tallies::Shelve(const std::string& id, volume::Volume& volume, bool now,
   if (!state.listed) return;
   const std::int64_t listed_at = absl::ToUnixSeconds(state.listed_at);
   if (shelf_.CardOf(id).listed_at_unix_seconds != listed_at) {
-    shelf_.Edit(id, [&](IndexShelf::Card& card) { card.listed_at_unix_seconds = listed_at; });
+    shelf_.Edit(
+        id, [&](IndexRegistry::VolumeMetadata& card) { card.listed_at_unix_seconds = listed_at; });
   }
 
   const Tally last = Get(id);
-  if (Edition::Of(state) == last.shelved || (!now && began < last.next_shelving)) return;
+  if (IndexVersion::Of(state) == last.shelved || (!now && began < last.next_shelving)) return;
   const std::string path = shelf_.InventoryPath(id);
   const bool saved = volume::SaveInventory(InventoryOf(volume), path, stop).ok();
   if (!saved) RemoveTree(path).IgnoreError();  // No count is better than an untrue one.
 
   const MutexLock lock(mutex_);
   Tally& tally = tallies_[id];
-  tally.shelved = saved ? Edition::Of(state) : Edition();
+  tally.shelved = saved ? IndexVersion::Of(state) : IndexVersion();
   tally.next_shelving = NextTurn(began);
 }
 

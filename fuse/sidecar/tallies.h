@@ -8,8 +8,8 @@
 
 #include "base/mutex.h"
 #include "cache/volume/inventory.h"
-#include "fuse/sidecar/edition.h"
-#include "fuse/sidecar/index_shelf.h"
+#include "fuse/sidecar/index_registry.h"
+#include "fuse/sidecar/index_version.h"
 
 namespace warmset::sidecar {
 
@@ -18,7 +18,7 @@ namespace warmset::sidecar {
 // threads.
 class Tallies {
  public:
-  Tallies(store::Store& store, IndexShelf& shelf) : store_(store), shelf_(shelf) {}
+  Tallies(store::Store& store, IndexRegistry& shelf) : store_(store), shelf_(shelf) {}
 
   // With `now`, these two do not wait for the volume's turn.
   void CountOpen(const std::string& id, volume::Volume& volume, bool now,
@@ -36,7 +36,7 @@ class Tallies {
   // What a census depends on.
   struct Basis {
     std::uint64_t store_revision = 0;
-    std::optional<Edition> edition;  // Nothing for a saved inventory.
+    std::optional<IndexVersion> edition;  // Nothing for a saved inventory.
     bool operator==(const Basis&) const = default;
   };
 
@@ -44,7 +44,7 @@ class Tallies {
     std::optional<volume::Census> census;
     std::optional<Basis> basis;
     absl::Time next_census = absl::InfinitePast();
-    Edition shelved;
+    IndexVersion shelved;
     absl::Time next_shelving = absl::InfinitePast();
   };
 
@@ -53,7 +53,7 @@ class Tallies {
   Tally Get(const std::string& id) const;
 
   store::Store& store_;
-  IndexShelf& shelf_;
+  IndexRegistry& shelf_;
   mutable Mutex mutex_;
   std::map<std::string, Tally> tallies_ ABSL_GUARDED_BY(mutex_);
 };

@@ -9,10 +9,10 @@ namespace warmset::fuse {
 
 // How one worker thread shares a CPU with its readers. Most of a small hit's cost is in putting
 // threads to sleep and waking them, and on two cores these habits add about 15% to its rate.
-class Manners {
+class YieldPolicy {
  public:
   // A batch thread preempts nobody when it wakes, so a reader gets to sleep on our answer first.
-  Manners() {
+  YieldPolicy() {
     const sched_param none{};
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &none);
   }

@@ -15,9 +15,9 @@ namespace warmset::sidecar {
 
 // Where a node keeps its volumes' indexes, open or not, and what it knows of each without opening
 // it. Safe to call from many threads, but the caller serialises Open, Close and Remove of a volume.
-class IndexShelf {
+class IndexRegistry {
  public:
-  struct Card {
+  struct VolumeMetadata {
     std::string dataset_id;
     // For each part, its sharing scope and source with a slash at the end. So one covers another
     // just if it is a prefix of it.
@@ -29,13 +29,13 @@ class IndexShelf {
     std::string listed_for;  // The selection of the standing order, once that has had its listing.
     bool given_up = false;   // Since it was last open, its claim has let go of its cached data.
 
-    bool Overlaps(const Card& other) const;
-    bool Covers(const Card& other) const;
-    bool operator==(const Card&) const = default;
+    bool Overlaps(const VolumeMetadata& other) const;
+    bool Covers(const VolumeMetadata& other) const;
+    bool operator==(const VolumeMetadata&) const = default;
   };
 
   // `memory_folder` must outlive a restart of the server.
-  IndexShelf(const std::string& state_folder, const std::string& memory_folder);
+  IndexRegistry(const std::string& state_folder, const std::string& memory_folder);
 
   // If the disk is full or failing, the index goes to memory, and stays there until Close.
   // See Index::Open for the rest.
@@ -44,13 +44,13 @@ class IndexShelf {
   void Remove(const std::string& id);
 
   // One for each index. That of a new index is blank, and so is one that was lost.
-  std::map<std::string, Card> Cards() const;
-  Card CardOf(const std::string& id) const;
+  std::map<std::string, VolumeMetadata> Cards() const;
+  VolumeMetadata CardOf(const std::string& id) const;
   // Those of any card of the dataset.
   std::vector<std::string> RootsOf(const std::string& dataset_id) const;
 
   // Saves the card if `edit` changes it. A change that cannot be saved lasts until a restart.
-  void Edit(const std::string& id, const std::function<void(Card&)>& edit);
+  void Edit(const std::string& id, const std::function<void(VolumeMetadata&)>& edit);
 
   std::string InventoryPath(const std::string& id) const { return FolderOf(id) + "/inventory"; }
 
@@ -73,7 +73,7 @@ class IndexShelf {
 
   Mutex edit_mutex_;  // Taken first, so that no reader of cards waits for the disk.
   mutable Mutex mutex_;
-  std::map<std::string, Card> cards_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, VolumeMetadata> cards_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::sidecar

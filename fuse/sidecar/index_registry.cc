@@ -1,4 +1,4 @@
-#include "fuse/sidecar/index_shelf.h"
+#include "fuse/sidecar/index_registry.h"
 
 #include <sys/stat.h>
 
@@ -14,7 +14,7 @@
 namespace warmset::sidecar {
 namespace {
 
-using Card = IndexShelf::Card;
+using VolumeMetadata = IndexRegistry::VolumeMetadata;
 
 // With less, a new index would most likely run out of room in its first listing.
 constexpr std::uint64_t kLeastFreeBytes = 16 * kMiB;
@@ -30,7 +30,7 @@ std::vector<std::string> NamesIn(const std::string& folder) {
   return ListFolder(folder).value_or(std::vector<std::string>());
 }
 
-std::string Encode(const Card& card) {
+std::string Encode(const VolumeMetadata& card) {
   std::string bytes(kCardHeading);
   AppendString(bytes, card.dataset_id);
   for (const auto* parts : {&card.reach, &card.roots}) {
@@ -45,10 +45,10 @@ std::string Encode(const Card& card) {
   return bytes;
 }
 
-Card Decode(std::string_view bytes) {
+VolumeMetadata Decode(std::string_view bytes) {
   ByteReader reader(bytes);
   if (reader.Bytes(kCardHeading.size()) != kCardHeading) return {};
-  Card card;
+  VolumeMetadata card;
   card.dataset_id = reader.String();
   for (auto* parts : {&card.reach, &card.roots}) {
     for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
@@ -60,26 +60,26 @@ Card Decode(std::string_view bytes) {
   card.evict_now = reader.String();
   card.listed_for = reader.String();
   card.given_up = reader.Varint() != 0;
-  return reader.ok() ? card : Card();
+  return reader.ok() ? card : VolumeMetadata();
 }
 
-bool Reaches(const Card& card, const std::string& part) {
+bool Reaches(const VolumeMetadata& card, const std::string& part) {
   return std::ranges::any_of(card.reach, [&](const auto& own) { return part.starts_with(own); });
 }
 
 }  // namespace
 
-bool Card::Overlaps(const Card& other) const {
+bool VolumeMetadata::Overlaps(const VolumeMetadata& other) const {
   return std::ranges::any_of(other.reach, [&](const auto& part) { return Reaches(*this, part); }) ||
          std::ranges::any_of(reach, [&](const auto& part) { return Reaches(other, part); });
 }
 
-bool Card::Covers(const Card& other) const {
+bool VolumeMetadata::Covers(const VolumeMetadata& other) const {
   return !other.reach.empty() &&
          std::ranges::all_of(other.reach, [&](const auto& part) { return Reaches(*this, part); });
 }
 
-IndexShelf::IndexShelf(const std::string& state_folder, const std::string& memory_folder)
+IndexRegistry::IndexRegistry(const std::string& state_folder, const std::string& memory_folder)
     : on_disk_(state_folder + "/index/"), in_memory_(memory_folder + "/index/") {
   for (const std::string& folder : {on_disk_, in_memory_}) {
     for (const std::string& id : NamesIn(folder)) {
@@ -88,16 +88,16 @@ IndexShelf::IndexShelf(const std::string& state_folder, const std::string& memor
   }
 }
 
-absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::Open(const std::string& id,
-                                                               bool mounted) {
+absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::Open(const std::string& id,
+                                                                  bool mounted) {
   ASSIGN_OR_RETURN(auto index, OpenAnywhere(id, mounted));
   const MutexLock lock(mutex_);
   cards_.try_emplace(id);
   return index;
 }
 
-absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenAnywhere(const std::string& id,
-                                                                       bool mounted) const {
+absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenAnywhere(const std::string& id,
+                                                                          bool mounted) const {
   if (!Exists(in_memory_ + id)) {
     auto index = OpenOnDisk(id, mounted);
     // These two are about the index, and not the disk.
@@ -110,8 +110,8 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenAnywhere(const std
   return index::Index::Open(in_memory_ + id, mounted);
 }
 
-absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenOnDisk(const std::string& id,
-                                                                     bool mounted) const {
+absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenOnDisk(const std::string& id,
+                                                                        bool mounted) const {
   if (!Exists(on_disk_ + id)) {
     const absl::Status made = MakeFolders(on_disk_ + id);
     if (!made.ok()) return absl::InternalError(made.message());
@@ -123,29 +123,29 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexShelf::OpenOnDisk(const std::
   return index::Index::Open(on_disk_ + id, mounted);
 }
 
-void IndexShelf::Close(const std::string& id) {
+void IndexRegistry::Close(const std::string& id) {
   RemoveTree(in_memory_ + id).IgnoreError();
   if (!Exists(on_disk_ + id)) Remove(id);
 }
 
-void IndexShelf::Remove(const std::string& id) {
+void IndexRegistry::Remove(const std::string& id) {
   RemoveTree(FolderOf(id)).IgnoreError();
   const MutexLock lock(mutex_);
   cards_.erase(id);
 }
 
-std::map<std::string, Card> IndexShelf::Cards() const {
+std::map<std::string, VolumeMetadata> IndexRegistry::Cards() const {
   const MutexLock lock(mutex_);
   return cards_;
 }
 
-Card IndexShelf::CardOf(const std::string& id) const {
+VolumeMetadata IndexRegistry::CardOf(const std::string& id) const {
   const MutexLock lock(mutex_);
   const auto found = cards_.find(id);
-  return found == cards_.end() ? Card() : found->second;
+  return found == cards_.end() ? VolumeMetadata() : found->second;
 }
 
-std::vector<std::string> IndexShelf::RootsOf(const std::string& dataset_id) const {
+std::vector<std::string> IndexRegistry::RootsOf(const std::string& dataset_id) const {
   const MutexLock lock(mutex_);
   std::vector<std::string> roots;
   for (const auto& [id, card] : cards_) {
@@ -155,7 +155,7 @@ std::vector<std::string> IndexShelf::RootsOf(const std::string& dataset_id) cons
   return roots;
 }
 
-void IndexShelf::Edit(const std::string& id, const std::function<void(Card&)>& edit) {
+void IndexRegistry::Edit(const std::string& id, const std::function<void(VolumeMetadata&)>& edit) {
   const MutexLock editing(edit_mutex_);
   std::string bytes;
   {
@@ -175,21 +175,21 @@ void IndexShelf::Edit(const std::string& id, const std::function<void(Card&)>& e
   if (!error) std::filesystem::last_write_time(folder, claimed_at, error);
 }
 
-std::string IndexShelf::FolderOf(const std::string& id) const {
+std::string IndexRegistry::FolderOf(const std::string& id) const {
   return (Exists(in_memory_ + id) ? in_memory_ : on_disk_) + id;
 }
 
-std::uint64_t IndexShelf::DiskBytes() const {
+std::uint64_t IndexRegistry::DiskBytes() const {
   std::uint64_t bytes = 0;
   for (const std::string& id : NamesIn(on_disk_)) bytes += AllocatedBytes(on_disk_ + id);
   return bytes;
 }
 
-void IndexShelf::NoteClaimed(const std::string& id) const {
+void IndexRegistry::NoteClaimed(const std::string& id) const {
   if (SinceClaimed(id) > kClaimedGrain) utimensat(AT_FDCWD, (on_disk_ + id).c_str(), nullptr, 0);
 }
 
-absl::Duration IndexShelf::SinceClaimed(const std::string& id) const {
+absl::Duration IndexRegistry::SinceClaimed(const std::string& id) const {
   struct stat folder{};
   if (stat((on_disk_ + id).c_str(), &folder) != 0) return absl::ZeroDuration();
   return absl::Now() - absl::TimeFromTimespec(folder.st_mtim);

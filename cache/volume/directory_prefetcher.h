@@ -24,12 +24,12 @@ class Volume;
 //
 // A dataset in use never evicts itself, so a wrong guess keeps its room for good. Past a small
 // allowance, it therefore goes on only if the whole folder fits. A full cache ends it too.
-class RunAhead {
+class DirectoryPrefetcher {
  public:
   static constexpr std::size_t kMissesOfAnEpoch = 32;
   static constexpr std::uint64_t kFilesPerMiss = 32;
 
-  explicit RunAhead(Volume& volume) : volume_(volume) {}
+  explicit DirectoryPrefetcher(Volume& volume) : volume_(volume) {}
 
   // Of the file's first block. It does not wait.
   void NoteMiss(const origin::Object& file);

@@ -7,13 +7,15 @@
 namespace warmset::sidecar {
 
 // Changes when an index gains, loses or changes a file, and not when a refresh finds nothing new.
-struct Edition {
-  static Edition Of(const index::State& state) {
+struct IndexVersion {
+  static IndexVersion Of(const index::State& state) {
     return {state.generation, state.next_serial, state.files, state.digest, state.listed};
   }
-  static Edition Of(index::Index& index) { return Of(index.GetState().value_or(index::State())); }
+  static IndexVersion Of(index::Index& index) {
+    return Of(index.GetState().value_or(index::State()));
+  }
 
-  bool operator==(const Edition&) const = default;
+  bool operator==(const IndexVersion&) const = default;
 
   std::uint64_t generation = 0;
   std::uint64_t next_serial = 0;

@@ -1,17 +1,17 @@
-#include "cache/write/desk.h"
+#include "cache/write/write_context.h"
 
 #include "cache/write/await.h"
 
 namespace warmset::writing {
 
-Desk::Desk(volume::Volume& volume, Options options, Finisher finish)
+WriteContext::WriteContext(volume::Volume& volume, Options options, Finisher finish)
     : volume(volume),
       options(std::move(options)),
       staging(this->options.staging_folder, this->options.keep_free_bytes),
       intents(staging, volume.index().holds()),
       finish_(std::move(finish)) {}
 
-absl::StatusOr<index::File> Desk::FileOf(Inode inode) {
+absl::StatusOr<index::File> WriteContext::FileOf(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
   ASSIGN_OR_RETURN(std::optional<index::Node> node, tree.Get(inode));
   if (!node) return Error(Code::kNotFound, "inode {} is not in the index", inode);
@@ -19,12 +19,12 @@ absl::StatusOr<index::File> Desk::FileOf(Inode inode) {
   return index::File{*std::move(node), std::move(path)};
 }
 
-absl::StatusOr<std::optional<index::Node>> Desk::Find(const Spot& spot) {
+absl::StatusOr<std::optional<index::Node>> WriteContext::Find(const DirEntry& spot) {
   ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
   return tree.FindCarefully(spot.inode, spot.name);
 }
 
-absl::StatusOr<std::vector<std::string>> Desk::PathsOf(const std::vector<Spot>& spots) {
+absl::StatusOr<std::vector<std::string>> WriteContext::PathsOf(const std::vector<DirEntry>& spots) {
   std::vector<std::string> paths;
   for (const auto& [inode, name] : spots) {
     ASSIGN_OR_RETURN(const index::File file, FileOf(inode));
@@ -35,8 +35,8 @@ absl::StatusOr<std::vector<std::string>> Desk::PathsOf(const std::vector<Spot>& 
   return paths;
 }
 
-absl::StatusOr<Desk::Claim> Desk::Lock(const std::vector<Spot>& spots, const std::stop_token& stop,
-                                       bool hold) {
+absl::StatusOr<WriteContext::Claim> WriteContext::Lock(const std::vector<DirEntry>& spots,
+                                                       const std::stop_token& stop, bool hold) {
   while (true) {
     Claim claim;
     ASSIGN_OR_RETURN(claim.paths, PathsOf(spots));
@@ -57,7 +57,7 @@ absl::StatusOr<Desk::Claim> Desk::Lock(const std::vector<Spot>& spots, const std
   }
 }
 
-absl::Status Desk::Edit(const std::function<absl::Status(index::Editor&)>& edit) {
+absl::Status WriteContext::Edit(const std::function<absl::Status(index::Editor&)>& edit) {
   const absl::Status status = volume.index().Edit([&](index::Editor& editor) {
     editor.SetQuiet(true);
     return edit(editor);
@@ -65,48 +65,51 @@ absl::Status Desk::Edit(const std::function<absl::Status(index::Editor&)>& edit)
   return absl::IsResourceExhausted(status) ? origin::RefuseWith(ENOSPC, Message(status)) : status;
 }
 
-absl::StatusOr<Attributes> Desk::Stat(Inode inode) {
+absl::StatusOr<Attributes> WriteContext::Stat(Inode inode) {
   // In this order: a draft is clean, or gone, only once the index is up to date.
-  const std::shared_ptr<Draft> draft = DraftOf(inode);
-  const std::optional<Draft::State> state = draft ? std::optional(draft->Look()) : std::nullopt;
+  const std::shared_ptr<StagedFile> draft = DraftOf(inode);
+  const std::optional<StagedFile::State> state =
+      draft ? std::optional(draft->Look()) : std::nullopt;
   ASSIGN_OR_RETURN(Attributes attributes, volume.Stat(inode));
   if (state && state->filled) attributes.size = state->size;
   if (state && state->dirty) attributes.modified = state->modified;
   return attributes;
 }
 
-absl::StatusOr<origin::Mutator*> Desk::Mutator() {
+absl::StatusOr<origin::Mutator*> WriteContext::Mutator() {
   if (origin::Mutator* mutator = volume.origin().mutator()) return mutator;
   return origin::Refuse(EROFS, "the origin is not writable");
 }
 
-void Desk::Check(const Spot& spot, const std::stop_token& stop) {
+void WriteContext::Check(const DirEntry& spot, const std::stop_token& stop) {
   Await<bool>(stop, [&](const auto& give) {
     volume.checker().Check(spot.inode, spot.name, [give] { give(true); });
   }).IgnoreError();
 }
 
-std::shared_ptr<Draft> Desk::DraftOf(Inode file) const {
+std::shared_ptr<StagedFile> WriteContext::DraftOf(Inode file) const {
   const MutexLock lock(mutex_);
   const auto found = drafts_.find(file);
   return found == drafts_.end() ? nullptr : found->second;
 }
 
-std::vector<std::shared_ptr<Draft>> Desk::Drafts() const {
+std::vector<std::shared_ptr<StagedFile>> WriteContext::Drafts() const {
   const MutexLock lock(mutex_);
-  std::vector<std::shared_ptr<Draft>> drafts;
+  std::vector<std::shared_ptr<StagedFile>> drafts;
   drafts.reserve(drafts_.size());
   for (const auto& [inode, draft] : drafts_) drafts.push_back(draft);
   return drafts;
 }
 
-std::shared_ptr<Draft> Desk::AddDraft(const index::Node& file, DraftRecord record) {
-  const auto draft = std::make_shared<Draft>(staging, file.inode, std::move(record), file.size);
+std::shared_ptr<StagedFile> WriteContext::AddDraft(const index::Node& file,
+                                                   StagedFileRecord record) {
+  const auto draft =
+      std::make_shared<StagedFile>(staging, file.inode, std::move(record), file.size);
   const MutexLock lock(mutex_);
   return drafts_[file.inode] = draft;
 }
 
-void Desk::DropDraft(Draft& draft) {
+void WriteContext::DropDraft(StagedFile& draft) {
   draft.Discard();
   const MutexLock lock(mutex_);
   drafts_.erase(draft.inode());

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/keeper.h"
+#include "fuse/sidecar/prewarm_worker.h"
 
 #include <google/protobuf/util/message_differencer.h>
 
@@ -77,9 +77,9 @@ class Speedometer {
 }  // namespace
 
 // The work on one request, on a thread of its own, until another takes its place.
-class Keeper::Shift {
+class PrewarmWorker::Shift {
  public:
-  Shift(Keeper& keeper, const node::VolumeSpec& spec, volume::Applicant applicant,
+  Shift(PrewarmWorker& keeper, const node::VolumeSpec& spec, volume::Applicant applicant,
         std::function<void()> on_listed, WarmReport report, std::stop_token stop)
       : keeper_(keeper),
         volume_(keeper.volume_),
@@ -112,7 +112,7 @@ class Keeper::Shift {
         Publish(WarmReport::FAILED, status);
         const absl::Time retry = Clock::Real().Now() + backoff_.Next();
         Rest(absl::ZeroDuration(), [&] {
-          return Clock::Real().Now() >= retry || Edition::Of(volume_.index()) != edition_;
+          return Clock::Real().Now() >= retry || IndexVersion::Of(volume_.index()) != edition_;
         });
       }
     }
@@ -123,7 +123,7 @@ class Keeper::Shift {
   absl::Status Attempt() {
     no_room_ = false;
     owners_ = store_.OwnersRevision();
-    edition_ = Edition::Of(volume_.index());
+    edition_ = IndexVersion::Of(volume_.index());
     RETURN_IF_ERROR(List());
     RETURN_IF_ERROR(Count());
     if (census_.files == 0 && selection_.text != Selection::kAll &&
@@ -134,7 +134,7 @@ class Keeper::Shift {
     // A refresh or an eviction can undo some of a round, so go on while rounds gain ground.
     for (bool relisted = false; Missing() > 0;) {
       const std::uint64_t missing = Missing();
-      const Edition edition = edition_;
+      const IndexVersion edition = edition_;
       // Until its own slots are on disk, what readers bring of the others must leave it the room.
       if (!slots_.all()) confinement_ = volume_.fetcher().Confine(slots_);
       const absl::Status cause = Fetch();
@@ -175,7 +175,7 @@ class Keeper::Shift {
     const absl::Time began = Clock::Real().Now();
     losses_ = store_.LossRevision();
     faults_ = FaultsOf(store_);
-    edition_ = Edition::Of(volume_.index());
+    edition_ = IndexVersion::Of(volume_.index());
     if (selection_.text != Selection::kMetadata) {
       ASSIGN_OR_RETURN(census_, TakeCensus(volume_, selection_.globs, stop_, slots_));
     }
@@ -215,7 +215,7 @@ class Keeper::Shift {
     const absl::Time not_before = Clock::Real().Now() + backoff_.Next();
     const std::uint64_t free_bytes = FreeBytes(store_);
     Rest(absl::ZeroDuration(), [&] {
-      if (store_.OwnersRevision() != owners_ || Edition::Of(volume_.index()) != edition_)
+      if (store_.OwnersRevision() != owners_ || IndexVersion::Of(volume_.index()) != edition_)
         return true;
       return Clock::Real().Now() >= not_before &&
              (Changed() || FreeBytes(store_) >= free_bytes + kNewRoomBytes);
@@ -232,7 +232,7 @@ class Keeper::Shift {
   // Since the census.
   bool Changed() const {
     return store_.LossRevision() != losses_ || FaultsOf(store_) != faults_ ||
-           Edition::Of(volume_.index()) != edition_;
+           IndexVersion::Of(volume_.index()) != edition_;
   }
 
   std::uint64_t Missing() const { return census_.bytes - census_.cached_bytes; }
@@ -253,12 +253,12 @@ class Keeper::Shift {
     keeper_.faults_ = faults_;
   }
 
-  Keeper& keeper_;
+  PrewarmWorker& keeper_;
   volume::Volume& volume_;
   store::Store& store_;
   const bool follows_origin_;
   const Slots slots_;
-  const bool had_listing_ = Edition::Of(volume_.index()).listed;
+  const bool had_listing_ = IndexVersion::Of(volume_.index()).listed;
   volume::Applicant applicant_;
   std::function<void()> on_listed_;
   const std::stop_token stop_;
@@ -272,13 +272,13 @@ class Keeper::Shift {
   std::uint64_t owners_ = 0;  // The store's OwnersRevision as that began.
 
   volume::Census census_;
-  Edition edition_;
+  IndexVersion edition_;
   std::uint64_t losses_ = 0;
   std::set<std::string> faults_;
   absl::Duration census_took_;
 };
 
-WarmReport Keeper::Echo(const node::VolumeSpec& spec) {
+WarmReport PrewarmWorker::Echo(const node::VolumeSpec& spec) {
   WarmReport report;
   report.set_selection(spec.warm().selection());
   if (spec.options().contains("refresh-now")) {
@@ -289,12 +289,12 @@ WarmReport Keeper::Echo(const node::VolumeSpec& spec) {
   return report;
 }
 
-void Keeper::Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant,
-                  std::function<void()> on_listed) {
+void PrewarmWorker::Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant,
+                         std::function<void()> on_listed) {
   throttle_.SetRate(spec.warm().bytes_per_second());
   WarmReport echo = Echo(spec);
   node::VolumeSpec essence = Essence(spec);
-  const Edition edition = Edition::Of(volume_.index());
+  const IndexVersion edition = IndexVersion::Of(volume_.index());
 
   const MutexLock lock(mutex_);
   const bool same_request = report_ && AnswerTheSame(*report_, echo);
@@ -311,14 +311,14 @@ void Keeper::Keep(const node::VolumeSpec& spec, const volume::Applicant& applica
                      const std::stop_token&) { shift->Run(); });
 }
 
-void Keeper::Stop() {
+void PrewarmWorker::Stop() {
   const MutexLock lock(mutex_);
   shift_over_.request_stop();
   report_.reset();
 }
 
-std::optional<WarmReport> Keeper::Report() const {
-  const Edition edition = Edition::Of(volume_.index());
+std::optional<WarmReport> PrewarmWorker::Report() const {
+  const IndexVersion edition = IndexVersion::Of(volume_.index());
   const std::set<std::string> faults = FaultsOf(volume_.store());
   const MutexLock lock(mutex_);
   std::optional<WarmReport> report = report_;

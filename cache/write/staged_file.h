@@ -17,10 +17,10 @@ namespace warmset::writing {
 // One file, from when it is opened for writing until the origin and the cache have it. All that a
 // successor needs is saved before the call that changes it returns. Safe to call from many threads,
 // but those calls that say so need the file's path locked.
-class Draft {
+class StagedFile {
  public:
   // How it stands at one instant.
-  struct State : DraftRecord {
+  struct State : StagedFileRecord {
     std::uint64_t size = 0;       // If it is filled.
     std::uint64_t changes = 0;    // Rises before each write.
     absl::Time modified;          // If it is dirty.
@@ -30,7 +30,7 @@ class Draft {
     std::uint64_t sent_size = 0;  // That which the index has.
   };
 
-  Draft(const Staging& staging, Inode inode, DraftRecord record, std::uint64_t sent_size);
+  StagedFile(const Staging& staging, Inode inode, StagedFileRecord record, std::uint64_t sent_size);
 
   Inode inode() const { return inode_; }
   Authors& authors() { return authors_; }
@@ -69,7 +69,7 @@ class Draft {
  private:
   static constexpr int kNewFile = O_WRONLY | O_CREAT | O_TRUNC;
 
-  absl::Status Save(const DraftRecord& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Save(const StagedFileRecord& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Soil() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Rest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -86,7 +86,7 @@ class Draft {
 
 // Closed, with changes that the origin refused or that came through a mapping. Nobody else has
 // them, so such a draft is made to outlast a power cut.
-inline bool IsStranded(const DraftRecord& record) {
+inline bool IsStranded(const StagedFileRecord& record) {
   return record.handles.empty() && record.dirty && !record.unlinked;
 }
 

@@ -10,9 +10,9 @@
 
 #include "base/backoff.h"
 #include "cache/volume/volume.h"
-#include "cache/write/draft.h"
 #include "cache/write/intents.h"
 #include "cache/write/path_locks.h"
+#include "cache/write/staged_file.h"
 
 namespace warmset::writing {
 
@@ -31,7 +31,7 @@ struct Options {
 };
 
 // A name in a folder. With no name, the file or folder itself.
-struct Spot {
+struct DirEntry {
   Inode inode = 0;
   std::string name;
 };
@@ -43,7 +43,7 @@ inline constexpr std::string_view kUnborn = "-";
 //
 // Every change goes the same way: its paths are locked, the origin is changed, and then the index.
 // Lock order: paths, the index's writer, a draft, the table of drafts.
-class Desk {
+class WriteContext {
  public:
   // The paths of some spots, locked and held.
   struct Claim {
@@ -56,15 +56,15 @@ class Desk {
   // postponed again.
   using Finisher = std::function<absl::Status(const IntentRecord&, const std::stop_token&)>;
 
-  Desk(volume::Volume& volume, Options options, Finisher finish);
+  WriteContext(volume::Volume& volume, Options options, Finisher finish);
 
   // A postponed rename that touches them goes first. With `hold`, listings leave them alone.
   //   NotFound: the index has been lost.
-  absl::StatusOr<Claim> Lock(const std::vector<Spot>& spots, const std::stop_token& stop,
+  absl::StatusOr<Claim> Lock(const std::vector<DirEntry>& spots, const std::stop_token& stop,
                              bool hold = true);
 
   absl::StatusOr<index::File> FileOf(Inode inode);
-  absl::StatusOr<std::optional<index::Node>> Find(const Spot& spot);
+  absl::StatusOr<std::optional<index::Node>> Find(const DirEntry& spot);
 
   // Like Index::Edit, for a change that the kernel is about to be told of in our answer.
   absl::Status Edit(const std::function<absl::Status(index::Editor&)>& edit);
@@ -81,13 +81,13 @@ class Desk {
                                                                        const Call& call);
 
   // Returns once the index has what the origin says of the spot, or that has taken too long.
-  void Check(const Spot& spot, const std::stop_token& stop);
+  void Check(const DirEntry& spot, const std::stop_token& stop);
 
   // Null if there is none.
-  std::shared_ptr<Draft> DraftOf(Inode file) const;
-  std::vector<std::shared_ptr<Draft>> Drafts() const;
-  std::shared_ptr<Draft> AddDraft(const index::Node& file, DraftRecord record);
-  void DropDraft(Draft& draft);
+  std::shared_ptr<StagedFile> DraftOf(Inode file) const;
+  std::vector<std::shared_ptr<StagedFile>> Drafts() const;
+  std::shared_ptr<StagedFile> AddDraft(const index::Node& file, StagedFileRecord record);
+  void DropDraft(StagedFile& draft);
 
   volume::Volume& volume;
   const Options options;
@@ -96,16 +96,16 @@ class Desk {
   PathLocks locks;
 
  private:
-  absl::StatusOr<std::vector<std::string>> PathsOf(const std::vector<Spot>& spots);
+  absl::StatusOr<std::vector<std::string>> PathsOf(const std::vector<DirEntry>& spots);
 
   const Finisher finish_;
   mutable Mutex mutex_;
-  std::map<Inode, std::shared_ptr<Draft>> drafts_ ABSL_GUARDED_BY(mutex_);
+  std::map<Inode, std::shared_ptr<StagedFile>> drafts_ ABSL_GUARDED_BY(mutex_);
 };
 
 template <typename Call>
-std::invoke_result_t<Call, origin::Mutator&, const Attempt&> Desk::Persist(Attempt attempt,
-                                                                           const Call& call) {
+std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WriteContext::Persist(
+    Attempt attempt, const Call& call) {
   ASSIGN_OR_RETURN(origin::Mutator* const mutator, Mutator());
   Clock& clock = Clock::Real();
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(10));

@@ -1,4 +1,4 @@
-#include "cache/volume/run_ahead.h"
+#include "cache/volume/directory_prefetcher.h"
 
 #include <algorithm>
 #include <vector>
@@ -43,7 +43,7 @@ std::string CommonFolder(std::string_view one, std::string_view other) {
 
 }  // namespace
 
-void RunAhead::NoteMiss(const origin::Object& file) {
+void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
   if (file.size > kMostFileBytes) return;
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
@@ -65,11 +65,11 @@ void RunAhead::NoteMiss(const origin::Object& file) {
   if (std::exchange(scope_, folder) != folder) exhausted_ = false;
   missed_.NotifyOne();
   if (!exhausted_ && !std::exchange(running_, true)) {
-    threads_.Spawn(std::bind_front(&RunAhead::Run, this));
+    threads_.Spawn(std::bind_front(&DirectoryPrefetcher::Run, this));
   }
 }
 
-void RunAhead::Run(const std::stop_token& stop) {
+void DirectoryPrefetcher::Run(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] {
     const MutexLock lock(mutex_);
     missed_.NotifyOne();
@@ -85,8 +85,8 @@ void RunAhead::Run(const std::stop_token& stop) {
 }
 
 // From the latest miss to the scope's end, and then from its start.
-absl::Status RunAhead::Roam(const std::function<absl::Status(const fetch::Source&)>& fetch,
-                            const std::stop_token& stop) {
+absl::Status DirectoryPrefetcher::Roam(
+    const std::function<absl::Status(const fetch::Source&)>& fetch, const std::stop_token& stop) {
   const std::uint64_t allowance = std::min(
       volume_.store().RoomOf(volume_.options().id).most_bytes / kAllowancesInRoom, kMostAllowance);
   std::optional<std::string> fitting;
@@ -124,7 +124,7 @@ absl::Status RunAhead::Roam(const std::function<absl::Status(const fetch::Source
   }
 }
 
-absl::Status RunAhead::CheckFits(const std::string& scope, const std::stop_token& stop) {
+absl::Status DirectoryPrefetcher::CheckFits(const std::string& scope, const std::stop_token& stop) {
   std::uint64_t left = volume_.store().RoomOf(volume_.options().id).left_bytes;
   return volume_.index().WalkBelow(scope, "", [&](const index::File& file) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
@@ -138,8 +138,8 @@ absl::Status RunAhead::CheckFits(const std::string& scope, const std::stop_token
   });
 }
 
-absl::Status RunAhead::Spend(std::uint64_t cost, const std::string& scope,
-                             const std::stop_token& stop) {
+absl::Status DirectoryPrefetcher::Spend(std::uint64_t cost, const std::string& scope,
+                                        const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   while (credit_ < cost && scope_ == scope && !stop.stop_requested() &&
          missed_.WaitFor(mutex_, kEpochEndsAfter)) {

@@ -10,7 +10,7 @@
 #include "base/threads.h"
 #include "cache/fetch/throttle.h"
 #include "cache/volume/admission.h"
-#include "fuse/sidecar/edition.h"
+#include "fuse/sidecar/index_version.h"
 #include "fuse/sidecar/refresher.h"
 #include "proto/node.pb.h"
 
@@ -19,13 +19,13 @@ namespace warmset::sidecar {
 // Carries out one volume's WarmOrder: loads what it selects, and whatever of that is lost or new
 // from then on. It saves nothing, since the index and the store say what is left to do. Keeping
 // the data from eviction is the caller's part. Safe to call from many threads.
-class Keeper {
+class PrewarmWorker {
  public:
   // `drop_unselected` erases the volume's cached data that nobody keeps.
-  Keeper(volume::Volume& volume, const Refresher& refresher,
-         std::function<void(const std::stop_token&)> drop_unselected)
+  PrewarmWorker(volume::Volume& volume, const Refresher& refresher,
+                std::function<void(const std::stop_token&)> drop_unselected)
       : volume_(volume), refresher_(refresher), drop_unselected_(std::move(drop_unselected)) {}
-  ~Keeper() { Stop(); }
+  ~PrewarmWorker() { Stop(); }
 
   // `spec` has a WarmOrder. Work goes on undisturbed unless it asks something new, or has new keys.
   // With `on_listed` the order is new, and a listing that is older will not do. It is called, on
@@ -52,7 +52,7 @@ class Keeper {
   node::VolumeSpec essence_ ABSL_GUARDED_BY(mutex_);  // What the shift goes by, of its spec.
   std::stop_source shift_over_ ABSL_GUARDED_BY(mutex_);
   std::optional<node::WarmReport> report_ ABSL_GUARDED_BY(mutex_);
-  Edition edition_ ABSL_GUARDED_BY(mutex_);               // That the report speaks for,
+  IndexVersion edition_ ABSL_GUARDED_BY(mutex_);          // That the report speaks for,
   std::set<std::string> faults_ ABSL_GUARDED_BY(mutex_);  // and what was wrong with disks then.
 
   ThreadGroup threads_;

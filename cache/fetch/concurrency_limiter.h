@@ -11,7 +11,7 @@ enum class Urgency { kReader, kReadAhead, kPrewarm };
 // Decides how many requests an origin gets at once. Like TCP, it doubles the number with each
 // round that uses it up, until it is first told to slow down. That halves it, and from then on a
 // round that goes well adds one. It takes no lock.
-class Pace {
+class ConcurrencyLimiter {
  public:
   static constexpr int kFirst = 64;
   static constexpr int kMost = 256;

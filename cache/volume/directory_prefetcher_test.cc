@@ -1,4 +1,4 @@
-#include "cache/volume/run_ahead.h"
+#include "cache/volume/directory_prefetcher.h"
 
 #include <catch2/catch.hpp>
 
@@ -11,7 +11,7 @@ namespace {
 using test::Eventually;
 using test::Ok;
 
-constexpr std::size_t kEpoch = RunAhead::kMissesOfAnEpoch;
+constexpr std::size_t kEpoch = DirectoryPrefetcher::kMissesOfAnEpoch;
 
 struct Epochs : TestNode {
   static std::string Train(std::size_t n) { return fmt::format("train/{}/{:04}", n % 4, n); }
@@ -41,7 +41,7 @@ struct Epochs : TestNode {
   }
 
   std::shared_ptr<Volume> volume;
-  std::optional<RunAhead> ahead;
+  std::optional<DirectoryPrefetcher> ahead;
   std::size_t missed = 0;
 };
 
@@ -66,7 +66,7 @@ TEST_CASE_METHOD(Epochs, "A few files, however often they are missed, are no epo
 TEST_CASE_METHOD(Epochs, "Running ahead goes only as far as misses have paid for") {
   Open(3000);
   Miss(kEpoch);
-  constexpr std::uint64_t kPaid = kEpoch * RunAhead::kFilesPerMiss;
+  constexpr std::uint64_t kPaid = kEpoch * DirectoryPrefetcher::kFilesPerMiss;
   CHECK(Eventually([&] { return Cached("train/") >= kPaid - 1; }));
   CHECK(Cached("train/3/") > 700);  // Where the latest miss was.
   CHECK(Stop() <= kPaid);

@@ -1,4 +1,4 @@
-#include "cache/write/draft.h"
+#include "cache/write/staged_file.h"
 
 #include <sys/stat.h>
 
@@ -16,7 +16,8 @@ absl::Time Now() { return Clock::Real().Now(); }
 
 }  // namespace
 
-Draft::Draft(const Staging& staging, Inode inode, DraftRecord record, std::uint64_t sent_size)
+StagedFile::StagedFile(const Staging& staging, Inode inode, StagedFileRecord record,
+                       std::uint64_t sent_size)
     : staging_(staging), inode_(inode), state_{std::move(record)} {
   state_.dirty_since = state_.used_at = Now();
   state_.sent_size = sent_size;
@@ -28,14 +29,14 @@ Draft::Draft(const Staging& staging, Inode inode, DraftRecord record, std::uint6
   state_.modified = absl::TimeFromTimespec(status.st_mtim);
 }
 
-Draft::State Draft::Look() const {
+StagedFile::State StagedFile::Look() const {
   const MutexLock lock(mutex_);
   return state_;
 }
 
-absl::Status Draft::Save(const DraftRecord& next) {
+absl::Status StagedFile::Save(const StagedFileRecord& next) {
   if (discarded_) return origin::Refuse(ESTALE, "its staged copy has been discarded");
-  DraftRecord record = next;
+  StagedFileRecord record = next;
   record.boot = BootId();
   if (IsStranded(record) && !IsStranded(state_)) {
     ASSIGN_OR_RETURN(const Fd file, OpenToSend());
@@ -43,22 +44,22 @@ absl::Status Draft::Save(const DraftRecord& next) {
   }
   RETURN_IF_ERROR(staging_.Save(Staging::Kind::kDraft, inode_, Encode(record),
                                 /*durable=*/IsStranded(record) || IsStranded(state_)));
-  static_cast<DraftRecord&>(state_) = std::move(record);
+  static_cast<StagedFileRecord&>(state_) = std::move(record);
   return absl::OkStatus();
 }
 
-absl::Status Draft::Open(Handle handle, const origin::Caller& caller) {
+absl::Status StagedFile::Open(Handle handle, const origin::Caller& caller) {
   const MutexLock lock(mutex_);
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   next.handles.insert(handle);
   next.caller = caller;
   state_.used_at = Now();
   return Save(next);
 }
 
-void Draft::Close(std::optional<Handle> handle) {
+void StagedFile::Close(std::optional<Handle> handle) {
   const MutexLock lock(mutex_);
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   std::erase_if(next.handles, [&](Handle open) { return handle.value_or(open) == open; });
   if (const absl::Status saved = Save(next); !saved.ok()) {
     LogWarning("{}", Message(saved));
@@ -67,20 +68,20 @@ void Draft::Close(std::optional<Handle> handle) {
   Rest();
 }
 
-void Draft::Rest() {
+void StagedFile::Rest() {
   state_.used_at = Now();
   if (state_.unlinked || (state_.handles.empty() && !state_.dirty)) hold_.reset();
 }
 
-void Draft::SetHold(index::Holds::Hold hold) {
+void StagedFile::SetHold(index::Holds::Hold hold) {
   const MutexLock lock(mutex_);
   hold_ = std::move(hold);
   Rest();
 }
 
-absl::Status Draft::EndFill(std::uint64_t size) {
+absl::Status StagedFile::EndFill(std::uint64_t size) {
   const MutexLock lock(mutex_);
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   next.filled = true;
   // Part of the file is a change to it.
   if (size < state_.sent_size) next.dirty = true;
@@ -90,10 +91,10 @@ absl::Status Draft::EndFill(std::uint64_t size) {
 }
 
 // The record goes first, so that no crash leaves a change that it does not tell of.
-absl::Status Draft::Soil() {
+absl::Status StagedFile::Soil() {
   if (!state_.dirty) state_.dirty_since = Now();
   if (!state_.dirty || state_.dated || !state_.filled) {
-    DraftRecord next = state_;
+    StagedFileRecord next = state_;
     next.filled = next.dirty = true;
     next.dated = false;
     RETURN_IF_ERROR(Save(next));
@@ -104,7 +105,7 @@ absl::Status Draft::Soil() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Draft::Write(std::uint64_t offset, std::span<const char> bytes) {
+absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const char> bytes) {
   const MutexLock lock(mutex_);
   if (!state_.filled || offset < sending_bytes_) return false;
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
@@ -118,7 +119,7 @@ absl::StatusOr<bool> Draft::Write(std::uint64_t offset, std::span<const char> by
   return true;
 }
 
-absl::Status Draft::Truncate(std::uint64_t size) {
+absl::Status StagedFile::Truncate(std::uint64_t size) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, state_.filled ? O_WRONLY : kNewFile));
   RETURN_IF_ERROR(Soil());
@@ -128,27 +129,27 @@ absl::Status Draft::Truncate(std::uint64_t size) {
   return absl::OkStatus();
 }
 
-absl::Status Draft::Date(absl::Time modified) {
+absl::Status StagedFile::Date(absl::Time modified) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
   const std::array times = {timespec{.tv_nsec = UTIME_OMIT}, absl::ToTimespec(modified)};
   if (futimens(file.get(), times.data()) != 0) return staging_.Explain(ErrnoError("date a file"));
   state_.modified = modified;
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   next.dated = true;
   return Save(next);
 }
 
-absl::Status Draft::MarkStyled() {
+absl::Status StagedFile::MarkStyled() {
   const MutexLock lock(mutex_);
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   next.styled = true;
   return Save(next);
 }
 
-void Draft::MarkUnlinked() {
+void StagedFile::MarkUnlinked() {
   const MutexLock lock(mutex_);
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   next.unlinked = true;
   // A successor that knows no better would send it, so it must then know nothing.
   if (!Save(next).ok()) staging_.Remove(Staging::Kind::kDraft, inode_);
@@ -156,8 +157,8 @@ void Draft::MarkUnlinked() {
   Rest();
 }
 
-absl::StatusOr<std::optional<std::size_t>> Draft::Read(std::uint64_t offset,
-                                                       std::span<char> out) const {
+absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset,
+                                                            std::span<char> out) const {
   Fd file;
   {
     const MutexLock lock(mutex_);
@@ -175,27 +176,27 @@ absl::StatusOr<std::optional<std::size_t>> Draft::Read(std::uint64_t offset,
   return done;
 }
 
-Draft::State Draft::BeginSending() {
+StagedFile::State StagedFile::BeginSending() {
   const MutexLock lock(mutex_);
   sending_bytes_ = state_.size;
   state_.dirty_since = Now();
   return state_;
 }
 
-void Draft::EndSending(const State& sent, const absl::Status& outcome) {
+void StagedFile::EndSending(const State& sent, const absl::Status& outcome) {
   const MutexLock lock(mutex_);
   sending_bytes_ = 0;
   state_.fault = outcome;
   if (!outcome.ok()) return;
   state_.sent_size = sent.size;
   if (state_.changes != sent.changes) return;
-  DraftRecord next = state_;
+  StagedFileRecord next = state_;
   next.dirty = next.styled = false;
   Save(next).IgnoreError();  // Then it is sent again, which does no harm.
   Rest();
 }
 
-void Draft::Discard() {
+void StagedFile::Discard() {
   const MutexLock lock(mutex_);
   discarded_ = true;
   hold_.reset();
