@@ -22,15 +22,15 @@ HugeBuffer::HugeBuffer(std::size_t size) : size_(size) {
 
 void HugeBuffer::Unmap::operator()(char* bytes) const { munmap(bytes, size); }
 
-HugeBuffers::Loan HugeBuffers::TryTake() {
+HugeBuffers::Lease HugeBuffers::TryTake() {
   const MutexLock lock(mutex_);
   if (free_.empty()) {
     if (unmade_ == 0) return {nullptr, {this}};
     --unmade_;
     free_.push_back(std::make_unique<HugeBuffer>(kHugePageBytes));
   }
-  Loan loan(free_.back().release(),
-            {this});  // The latest, which is likeliest to be in the CPU's cache.
+  Lease loan(free_.back().release(),
+             {this});  // The latest, which is likeliest to be in the CPU's cache.
   free_.pop_back();
   return loan;
 }

@@ -39,12 +39,12 @@ class HugeBuffers {
     void operator()(HugeBuffer* buffer) const;
     HugeBuffers* owner;
   };
-  using Loan = std::unique_ptr<HugeBuffer, GiveBack>;
+  using Lease = std::unique_ptr<HugeBuffer, GiveBack>;
 
   explicit HugeBuffers(std::size_t most_bytes) : unmade_(most_bytes / kHugePageBytes) {}
 
   // Null if all are out.
-  Loan TryTake();
+  Lease TryTake();
 
  private:
   Mutex mutex_;

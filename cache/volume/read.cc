@@ -110,7 +110,7 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
     }
   }
   if (size >= kLargeReadBytes) {
-    if (const HugeBuffers::Loan huge = memory.large_hits.TryTake()) {
+    if (const HugeBuffers::Lease huge = memory.large_hits.TryTake()) {
       return ReadInto(huge->bytes(), store, request, done);
     }
   }
