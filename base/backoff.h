@@ -8,14 +8,14 @@ namespace warmset {
 // that clients which failed together do not come back together.
 class Backoff {
  public:
-  Backoff(absl::Duration first, absl::Duration most) : first_(first), most_(most), next_(first) {}
+  Backoff(absl::Duration first, absl::Duration most) : first_(first), max_(most), next_(first) {}
 
   absl::Duration Next();
   void Reset() { next_ = first_; }
 
  private:
   absl::Duration first_;
-  absl::Duration most_;
+  absl::Duration max_;
   absl::Duration next_;
 };
 

@@ -15,17 +15,17 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode) {
   return fd;
 }
 
-absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t most_bytes) {
+absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t max_bytes) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
   std::string bytes;
   std::array<char, 16384> buffer;
-  while (bytes.size() <= most_bytes) {
+  while (bytes.size() <= max_bytes) {
     const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), buffer.data(), buffer.size()));
     if (count < 0) return ErrnoError("read {}", path);
     if (count == 0) return bytes;
     bytes.append(buffer.data(), count);
   }
-  return Error(Code::kOutOfRange, "{} is larger than the limit of {} bytes", path, most_bytes);
+  return Error(Code::kOutOfRange, "{} is larger than the limit of {} bytes", path, max_bytes);
 }
 
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode) {

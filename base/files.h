@@ -20,8 +20,8 @@ namespace warmset {
 // open(2), always with O_CLOEXEC.
 absl::StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode = 0600);
 
-// OutOfRange if the file holds more than `most_bytes`.
-absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t most_bytes = 64 << 20);
+// OutOfRange if the file holds more than `max_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t max_bytes = 64 << 20);
 
 // Replaces the file durably: after a power cut it is wholly old or wholly new.
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);

@@ -41,7 +41,7 @@ class HugeBuffers {
   };
   using Lease = std::unique_ptr<HugeBuffer, GiveBack>;
 
-  explicit HugeBuffers(std::size_t most_bytes) : unmade_(most_bytes / kHugePageBytes) {}
+  explicit HugeBuffers(std::size_t max_bytes) : unmade_(max_bytes / kHugePageBytes) {}
 
   // Null if all are out.
   Lease TryTake();

@@ -3,8 +3,8 @@
 namespace warmset {
 namespace {
 
-constexpr int kMostLevels = 256;
-constexpr int kMostValues = 1'000'000;  // As in the largest listing from HDFS.
+constexpr int kMaxLevels = 256;
+constexpr int kMaxValues = 1'000'000;  // As in the largest listing from HDFS.
 
 }  // namespace
 
@@ -17,9 +17,9 @@ bool IsModestJson(std::string_view text) {
     if (c == '\\') ++at;
     if (c == '"') quoted = !quoted;
     if (quoted) continue;
-    if ((c == '[' || c == '{') && (++levels > kMostLevels || ++values > kMostValues)) return false;
+    if ((c == '[' || c == '{') && (++levels > kMaxLevels || ++values > kMaxValues)) return false;
     if (c == ']' || c == '}') --levels;
-    if (c == ',' && ++values > kMostValues) return false;
+    if (c == ',' && ++values > kMaxValues) return false;
   }
   return true;
 }

@@ -21,9 +21,9 @@ std::size_t PrintableLength(std::string_view text) {
     code = code << 6 | (next & 0x3f);
   }
   // Below these lie the overlong forms, and for two bytes the C1 controls as well.
-  constexpr char32_t kLeast[] = {0, 0, 0xa0, 0x800, 0x10000};
+  constexpr char32_t kMin[] = {0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kLeast[length] && code <= 0x10ffff && !surrogate ? length : 0;
+  return code >= kMin[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace warmset::cli {
 namespace {
 
-constexpr std::size_t kMostBytes = 64 * kKiB;  // The kernel passes on no variable over 128 KiB.
+constexpr std::size_t kMaxBytes = 64 * kKiB;  // The kernel passes on no variable over 128 KiB.
 
 bool IsVariableName(std::string_view name) {
   return !name.empty() && !absl::ascii_isdigit(name[0]) &&
@@ -63,7 +63,7 @@ absl::StatusOr<std::map<std::string, std::string>> ParseEnvFile(std::string_view
 }
 
 absl::Status LoadEnvFile(const std::string& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMostBytes));
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxBytes));
   const auto variables = ParseEnvFile(text);
   if (!variables.ok()) return Annotate(variables.status(), "{}", path);
   for (const auto& [name, value] : *variables) {

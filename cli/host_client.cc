@@ -31,7 +31,7 @@ absl::StatusOr<Server> FindServer(const std::string& folder, bool exact_report) 
   Server server{
       .call = {.address = HostControlAddress(mount->path),
                // The supervisor listens through restarts, so nobody there means it is gone.
-               .patience = absl::Milliseconds(200),
+               .timeout = absl::Milliseconds(200),
                .server_user = mount->owner}};
   node::ControlRequest request;
   request.mutable_report()->set_exact(exact_report);

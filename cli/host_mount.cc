@@ -26,7 +26,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t kDefaultCacheBytes = 10 * kGiB;
-constexpr std::uint64_t kLeastCacheBytes = 8 * kMiB;
+constexpr std::uint64_t kMinCacheBytes = 8 * kMiB;
 constexpr std::size_t kLongestMountName = 1500;  // The kernel takes one page of options.
 
 std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
@@ -125,9 +125,9 @@ absl::Status PlaceCache(const MountFlags& flags, const Config& config, const std
     const absl::StatusOr<std::uint64_t> bytes =
         flags.cache_size.empty() ? kDefaultCacheBytes : ParseBytes(flags.cache_size);
     if (!bytes.ok()) return Annotate(bytes.status(), "--cache-size");
-    if (*bytes < kLeastCacheBytes) {
+    if (*bytes < kMinCacheBytes) {
       return Error(Code::kInvalidArgument, "--cache-size: {} is under the least size, {}",
-                   FormatBytes(*bytes), FormatBytes(kLeastCacheBytes));
+                   FormatBytes(*bytes), FormatBytes(kMinCacheBytes));
     }
     setup.set_cache_bytes(*bytes);
   } else {

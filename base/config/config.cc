@@ -254,7 +254,7 @@ std::string WithLineFeeds(std::string text) {
 
 // An alias stands for a whole value, so a small text can mean gigabytes, or hold itself.
 absl::Status CheckAliases(const YAML::Node& root) {
-  constexpr std::size_t kMostBytes = 32 * kMiB;
+  constexpr std::size_t kMaxBytes = 32 * kMiB;
   constexpr std::size_t kBytesPerNode = 32;  // With no alias, the most comes to about half.
   std::size_t bytes = 0;
   std::vector<YAML::Node> waiting = {root};
@@ -269,7 +269,7 @@ absl::Status CheckAliases(const YAML::Node& root) {
       if (node.IsMap()) add(item.first);
       add(node.IsMap() ? item.second : item);
     }
-    if (bytes > kMostBytes) {
+    if (bytes > kMaxBytes) {
       return Error(Code::kInvalidArgument,
                    "line {}: with aliases written out, it is far over the limit of 1 MiB",
                    node.Mark().line + 1);
@@ -341,7 +341,7 @@ absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
 }  // namespace
 
 absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
-  if (yaml.size() > kMostConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
+  if (yaml.size() > kMaxConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
   absl::StatusOr<Config> config = ParseDocument(yaml);
   if (config.ok()) return config;
   return Error(config.status().code(), "{}{}", Message(config.status()), PastingHint(yaml));

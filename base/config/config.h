@@ -76,7 +76,7 @@ struct Config {
   std::vector<OriginConfig> origins;
 };
 
-inline constexpr std::size_t kMostConfigBytes = 1 << 20;
+inline constexpr std::size_t kMaxConfigBytes = 1 << 20;
 
 // InvalidArgument names the line, the field and the cause. A `caBundle` that is a path is read
 // here.

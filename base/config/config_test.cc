@@ -112,7 +112,7 @@ TEST_CASE("A bad configuration is refused by line, field and cause") {
       {"tiers:\n- name:\u00a0a\n  paths: /a", "line 2 has a no-break space"},
       {"tiers:\n- name: a\n\u00a0\u00a0paths: /a", "line 3 has a no-break space"},
       {"tiers: &self [*self]", "line 1: with aliases written out"},
-      {std::string(kMostConfigBytes + 1, '#'), "limit of 1 MiB"},
+      {std::string(kMaxConfigBytes + 1, '#'), "limit of 1 MiB"},
       {"retainFor: 1h\n---\ntiers: []", "line 3: a second YAML document"},
       {"\nRetainfor: 1h", R"(line 2: unknown key "Retainfor"; did you mean "retainFor"?)"},
       {"xyzzy: 1", "the keys are tiers, retainFor, origins"},

@@ -10,7 +10,7 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kMostGlobs = 256;
+constexpr std::size_t kMaxGlobs = 256;
 constexpr std::size_t kLongestGlob = 4096;
 
 // fnmatch(3) takes these mistakes as plain text or as no match, and would hide them.
@@ -86,9 +86,9 @@ absl::StatusOr<Globs::Pattern> Globs::ParsePattern(std::string_view text) {
 }
 
 absl::StatusOr<Globs> Globs::Parse(std::span<const std::string> patterns) {
-  if (patterns.size() > kMostGlobs) {
+  if (patterns.size() > kMaxGlobs) {
     return Error(Code::kInvalidArgument, "{} globs are more than the limit of {}", patterns.size(),
-                 kMostGlobs);
+                 kMaxGlobs);
   }
   Globs globs;
   for (const std::string& text : patterns) {

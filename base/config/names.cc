@@ -13,7 +13,7 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kMostShown = 64;
+constexpr std::size_t kMaxShown = 64;
 
 std::size_t EditDistance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
@@ -33,7 +33,7 @@ std::size_t EditDistance(std::string_view from, std::string_view to) {
 absl::Status UnknownKey(std::string_view key, std::span<const std::string_view> known) {
   // With no space after its colon, a YAML key runs on into its value, which may be a secret.
   const std::size_t colon = key.find(':');
-  key = key.substr(0, std::min(colon, kMostShown));
+  key = key.substr(0, std::min(colon, kMaxShown));
   if (colon != std::string_view::npos) {
     return Error(Code::kInvalidArgument, "the colon after {} needs a space after it", Quote(key));
   }
@@ -47,7 +47,7 @@ absl::Status UnknownKey(std::string_view key, std::span<const std::string_view> 
 
 absl::Status UnknownWord(std::string_view word, std::span<const std::string_view> known,
                          std::string_view also) {
-  word = word.substr(0, kMostShown);
+  word = word.substr(0, kMaxShown);
   if (const std::optional<std::string_view> nearest = Nearest(word, known)) {
     return Error(Code::kInvalidArgument, "unknown value {}; did you mean {}?", Quote(word),
                  Quote(*nearest));
@@ -65,12 +65,12 @@ absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std:
 
 std::optional<std::string_view> Nearest(std::string_view word,
                                         std::span<const std::string_view> known,
-                                        std::size_t most_slips) {
-  const auto distance = [lower = ToLower(word.substr(0, kMostShown))](std::string_view name) {
+                                        std::size_t max_slips) {
+  const auto distance = [lower = ToLower(word.substr(0, kMaxShown))](std::string_view name) {
     return EditDistance(lower, ToLower(name));
   };
   const std::string_view nearest = std::ranges::min(known, {}, distance);
-  if (distance(nearest) > std::min((nearest.size() + 1) / 2, most_slips)) return std::nullopt;
+  if (distance(nearest) > std::min((nearest.size() + 1) / 2, max_slips)) return std::nullopt;
   return nearest;
 }
 

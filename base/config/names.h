@@ -26,7 +26,7 @@ absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std:
 // The one of `known` that `word` may be a misspelling of, if there is one.
 std::optional<std::string_view> Nearest(std::string_view word,
                                         std::span<const std::string_view> known,
-                                        std::size_t most_slips = SIZE_MAX);
+                                        std::size_t max_slips = SIZE_MAX);
 
 // Whether Kubernetes could have an object of this name.
 bool IsKubernetesName(std::string_view name);

@@ -14,7 +14,7 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kMostSources = 64;
+constexpr std::size_t kMaxSources = 64;
 constexpr std::size_t kLongestToken = 256;
 constexpr std::string_view kListSeparators = ",\n";
 
@@ -152,9 +152,9 @@ absl::StatusOr<std::vector<NamedSource>> ParseSources(std::string_view text) {
     return sources;
   }
   const std::vector<std::string_view> pairs = SplitList(text, kListSeparators);
-  if (pairs.size() > kMostSources) {
+  if (pairs.size() > kMaxSources) {
     return Error(Code::kInvalidArgument, "{} sources are more than the limit of {}", pairs.size(),
-                 kMostSources);
+                 kMaxSources);
   }
   for (const std::string_view pair : pairs) {
     const std::optional<std::string_view> name = NameIn(pair);
@@ -192,7 +192,7 @@ absl::StatusOr<Selection> Selection::Parse(std::string_view text) {
   // Any word is a glob too. But a slip of the finger is likelier than a folder named "alll".
   if (items.empty()) return Error(Code::kInvalidArgument, "it has no glob");
   if (items.size() == 1 && std::ranges::all_of(items[0], absl::ascii_isalpha)) {
-    if (const auto nearest = Nearest(items[0], kWords, /*most_slips=*/1 + word.size() / 7)) {
+    if (const auto nearest = Nearest(items[0], kWords, /*max_slips=*/1 + word.size() / 7)) {
       return Error(Code::kInvalidArgument,
                    R"(unknown value "{0}"; did you mean "{1}"? For a folder, write "{0}/")",
                    items[0], *nearest);

@@ -122,8 +122,8 @@ std::string QuoteUrl(std::string_view text) {
   if (const std::size_t query = shown.find('?'); query != std::string_view::npos) {
     shown.replace(query + 1, std::string_view::npos, "***");
   }
-  constexpr std::size_t kMostShown = 200;
-  return Quote(shown.size() > kMostShown ? shown.substr(0, kMostShown) + "..." : shown);
+  constexpr std::size_t kMaxShown = 200;
+  return Quote(shown.size() > kMaxShown ? shown.substr(0, kMaxShown) + "..." : shown);
 }
 
 }  // namespace warmset

@@ -71,9 +71,9 @@ std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::ui
 
 absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text) {
   if (ToLower(text) == "root") return 0;
-  constexpr std::uint32_t kMostId = 0xfffffffe;  // To the kernel, -1 is nobody at all.
-  if (const auto id = ParseCount(text, 10, kMostId)) return *id;
-  return Error(Code::kInvalidArgument, "{} is not a number from 0 to {}", Quote(text), kMostId);
+  constexpr std::uint32_t kMaxId = 0xfffffffe;  // To the kernel, -1 is nobody at all.
+  if (const auto id = ParseCount(text, 10, kMaxId)) return *id;
+  return Error(Code::kInvalidArgument, "{} is not a number from 0 to {}", Quote(text), kMaxId);
 }
 
 absl::StatusOr<std::uint64_t> ParseRate(std::string_view text) {

@@ -14,11 +14,11 @@
 namespace warmset {
 namespace {
 
-constexpr std::uint32_t kMostMessageBytes = 64 << 20;
-constexpr std::size_t kMostFds = 8;
+constexpr std::uint32_t kMaxMessageBytes = 64 << 20;
+constexpr std::size_t kMaxFds = 8;
 
 struct alignas(cmsghdr) ControlBuffer {
-  char bytes[CMSG_SPACE(kMostFds * sizeof(int))] = {};
+  char bytes[CMSG_SPACE(kMaxFds * sizeof(int))] = {};
 };
 
 absl::Status AsUnavailable(const absl::Status& status) {
@@ -72,7 +72,7 @@ absl::StatusOr<Channel> Channel::Connect(const std::string& address) {
 }
 
 absl::Status Channel::SendBytes(std::string_view bytes, std::span<const int> fds) const {
-  if (bytes.size() > kMostMessageBytes || fds.size() > kMostFds) {
+  if (bytes.size() > kMaxMessageBytes || fds.size() > kMaxFds) {
     return Error(Code::kInvalidArgument, "a message is too large to send");
   }
   const auto length = static_cast<std::uint32_t>(bytes.size());
@@ -106,7 +106,7 @@ absl::StatusOr<std::string> Channel::ReceiveBytes(absl::Duration limit,
   std::vector<Fd> received;
   std::uint32_t length = 0;
   RETURN_IF_ERROR(ReceiveAll(socket_, {reinterpret_cast<char*>(&length), sizeof length}, received));
-  if (length > kMostMessageBytes) return Error(Code::kUnavailable, "a message is too large");
+  if (length > kMaxMessageBytes) return Error(Code::kUnavailable, "a message is too large");
   std::string bytes(length, '\0');
   RETURN_IF_ERROR(ReceiveAll(socket_, bytes, received));
   if (fds != nullptr) *fds = std::move(received);

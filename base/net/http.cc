@@ -19,8 +19,8 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kMostIdleSessions = 256;
-constexpr std::size_t kMostHeaderBytes = 256 << 10;
+constexpr std::size_t kMaxIdleSessions = 256;
+constexpr std::size_t kMaxHeaderBytes = 256 << 10;
 constexpr long kReceiveBufferBytes = 100 << 10;  // Under the size at which malloc turns to mmap.
 constexpr long kSendBufferBytes = kReceiveBufferBytes;
 
@@ -126,7 +126,7 @@ struct Reply {
 
   absl::Status OnHeader(std::string_view line) {
     header_bytes += line.size();
-    if (header_bytes > kMostHeaderBytes) {
+    if (header_bytes > kMaxHeaderBytes) {
       return Error(Code::kUnavailable, "the reply's headers are too long");
     }
     if (line.starts_with("HTTP/")) {  // An interim reply may have come before.
@@ -143,9 +143,9 @@ struct Reply {
   absl::Status OnBody(std::string_view piece) {
     body_bytes += piece.size();
     if (request.on_body && response.status / 100 == 2) return request.on_body(response, piece);
-    if (body_bytes > request.most_body_bytes) {
+    if (body_bytes > request.max_body_bytes) {
       return Error(Code::kOutOfRange, "the reply is larger than the limit of {} bytes",
-                   request.most_body_bytes);
+                   request.max_body_bytes);
     }
     response.body += piece;
     return absl::OkStatus();
@@ -313,7 +313,7 @@ class CurlClient : public HttpClient {
     // After a failure there is no connection worth keeping, and a session that was made while
     // descriptors ran short could never be woken.
     const MutexLock lock(mutex_);
-    if (response.ok() && idle_.size() < kMostIdleSessions) idle_.push_back(std::move(session));
+    if (response.ok() && idle_.size() < kMaxIdleSessions) idle_.push_back(std::move(session));
     return response;
   }
 

@@ -43,7 +43,7 @@ struct HttpRequest {
   // If set, takes the body of a 2xx reply piece by piece, along with the status and headers. An
   // error from it ends the transfer, and is what Send returns.
   std::function<absl::Status(const HttpResponse& head, std::string_view piece)> on_body;
-  std::size_t most_body_bytes = 16 << 20;  // For a body that is gathered in HttpResponse.
+  std::size_t max_body_bytes = 16 << 20;  // For a body that is gathered in HttpResponse.
 
   absl::Duration stall_limit = absl::Seconds(20);  // The longest time with no byte moving.
   std::stop_token stop;
@@ -57,7 +57,7 @@ class HttpClient {
   // One attempt. A reply of any status is a success here.
   //   Unavailable: no connection, or it broke or stalled.
   //   Unauthenticated: the server's certificate is not trusted.  Cancelled: `stop`.
-  //   OutOfRange: the body is larger than `most_body_bytes`.
+  //   OutOfRange: the body is larger than `max_body_bytes`.
   //   InvalidArgument: the URL is bad, or a header has a line break in it.
   // An error names the server, but never the path or the query.
   virtual absl::StatusOr<HttpResponse> Send(const HttpRequest& request) = 0;

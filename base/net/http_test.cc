@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Http, "A transfer that goes wrong names the server, and not the
   CHECK_THAT(Refusal(client->Send({.url = url + "/stall", .stall_limit = absl::Milliseconds(50)}),
                      Code::kUnavailable),
              Contains("nothing came for 50ms"));
-  CHECK_THAT(Refusal(client->Send({.url = url, .most_body_bytes = 3}), Code::kOutOfRange),
+  CHECK_THAT(Refusal(client->Send({.url = url, .max_body_bytes = 3}), Code::kOutOfRange),
              Contains("limit of 3 bytes"));
   CHECK(Ok(client->Send({.url = url})).status == 200);
 }

@@ -82,7 +82,7 @@ TlsSocket::~TlsSocket() { SSL_free(ssl_); }
 
 absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Connect(const TlsIdentity& identity,
                                                               const std::string& address,
-                                                              absl::Duration patience,
+                                                              absl::Duration timeout,
                                                               const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Endpoint endpoint, Parse(address));
   Fd socket = OpenSocket(*endpoint);
@@ -91,22 +91,22 @@ absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Connect(const TlsIdentity&
     return Lost("connect");
   }
   std::unique_ptr<TlsSocket> connected(new TlsSocket(identity, std::move(socket)));
-  RETURN_IF_ERROR(connected->Shake(SSL_connect, patience, stop));
+  RETURN_IF_ERROR(connected->Shake(SSL_connect, timeout, stop));
   return connected;
 }
 
 absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Accept(const TlsIdentity& identity, Fd socket,
-                                                             absl::Duration patience,
+                                                             absl::Duration timeout,
                                                              const std::stop_token& stop) {
   std::unique_ptr<TlsSocket> accepted(new TlsSocket(identity, std::move(socket)));
-  RETURN_IF_ERROR(accepted->Shake(SSL_accept, patience, stop));
+  RETURN_IF_ERROR(accepted->Shake(SSL_accept, timeout, stop));
   return accepted;
 }
 
 // Repeats a call of OpenSSL's until it gives 1, and waits for the socket in between.
 template <typename Step>
-absl::Status TlsSocket::Drive(absl::Duration patience, Step step) {
-  const absl::Time deadline = Clock::Real().Now() + patience;
+absl::Status TlsSocket::Drive(absl::Duration timeout, Step step) {
+  const absl::Time deadline = Clock::Real().Now() + timeout;
   while (true) {
     int error = 0;
     {
@@ -126,34 +126,34 @@ absl::Status TlsSocket::Drive(absl::Duration patience, Step step) {
                  static_cast<short>(error == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT)};
     if (left <= absl::ZeroDuration() ||
         poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(left)) + 1) == 0) {
-      return Error(Code::kUnavailable, "nothing moved for {}", absl::FormatDuration(patience));
+      return Error(Code::kUnavailable, "nothing moved for {}", absl::FormatDuration(timeout));
     }
   }
 }
 
-absl::Status TlsSocket::Shake(int (*step)(SSL*), absl::Duration patience,
+absl::Status TlsSocket::Shake(int (*step)(SSL*), absl::Duration timeout,
                               const std::stop_token& stop) {
   if (ssl_ == nullptr || SSL_set_fd(ssl_, socket_.get()) != 1) {
     return Failure(Code::kUnavailable, "set up TLS");
   }
   const std::stop_callback hang_up(stop, [this] { Shutdown(); });
-  RETURN_IF_ERROR(Drive(patience, [&] { return step(ssl_); }));
+  RETURN_IF_ERROR(Drive(timeout, [&] { return step(ssl_); }));
   peer_name_ = openssl::NameIn(*SSL_get0_peer_certificate(ssl_));
   return absl::OkStatus();
 }
 
-absl::Status TlsSocket::Read(std::span<char> out, absl::Duration patience) {
+absl::Status TlsSocket::Read(std::span<char> out, absl::Duration timeout) {
   for (std::size_t got = 0; !out.empty(); out = out.subspan(got)) {
     RETURN_IF_ERROR(
-        Drive(patience, [&] { return SSL_read_ex(ssl_, out.data(), out.size(), &got); }));
+        Drive(timeout, [&] { return SSL_read_ex(ssl_, out.data(), out.size(), &got); }));
   }
   return absl::OkStatus();
 }
 
-absl::Status TlsSocket::Write(std::span<const char> bytes, absl::Duration patience) {
+absl::Status TlsSocket::Write(std::span<const char> bytes, absl::Duration timeout) {
   for (std::size_t sent = 0; !bytes.empty(); bytes = bytes.subspan(sent)) {
     RETURN_IF_ERROR(
-        Drive(patience, [&] { return SSL_write_ex(ssl_, bytes.data(), bytes.size(), &sent); }));
+        Drive(timeout, [&] { return SSL_write_ex(ssl_, bytes.data(), bytes.size(), &sent); }));
   }
   return absl::OkStatus();
 }

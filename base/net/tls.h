@@ -34,16 +34,16 @@ class TlsIdentity {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-// One thread may write while another reads. `patience` is the longest time with no byte moving.
+// One thread may write while another reads. `timeout` is the longest time with no byte moving.
 class TlsSocket {
  public:
   static absl::StatusOr<std::unique_ptr<TlsSocket>> Connect(const TlsIdentity& identity,
                                                             const std::string& address,
-                                                            absl::Duration patience,
+                                                            absl::Duration timeout,
                                                             const std::stop_token& stop);
   // For a socket from AcceptTcp.
   static absl::StatusOr<std::unique_ptr<TlsSocket>> Accept(const TlsIdentity& identity, Fd socket,
-                                                           absl::Duration patience,
+                                                           absl::Duration timeout,
                                                            const std::stop_token& stop);
   ~TlsSocket();
 
@@ -51,8 +51,8 @@ class TlsSocket {
   const std::string& peer_name() const { return peer_name_; }
 
   // Fills all of `out`.
-  absl::Status Read(std::span<char> out, absl::Duration patience);
-  absl::Status Write(std::span<const char> bytes, absl::Duration patience);
+  absl::Status Read(std::span<char> out, absl::Duration timeout);
+  absl::Status Write(std::span<const char> bytes, absl::Duration timeout);
 
   // Ends a Read or Write on another thread, and all later ones.
   void Shutdown() const;
@@ -60,9 +60,9 @@ class TlsSocket {
  private:
   TlsSocket(const TlsIdentity& identity, Fd socket);
 
-  absl::Status Shake(int (*step)(ssl_st*), absl::Duration patience, const std::stop_token& stop);
+  absl::Status Shake(int (*step)(ssl_st*), absl::Duration timeout, const std::stop_token& stop);
   template <typename Step>
-  absl::Status Drive(absl::Duration patience, Step step);
+  absl::Status Drive(absl::Duration timeout, Step step);
 
   const Fd socket_;
   Mutex mutex_;  // Never held while waiting for the socket.

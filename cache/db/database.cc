@@ -73,9 +73,9 @@ constexpr int kDamagedExitCode = 74;  // EX_IOERR
 #endif
 #endif
 #ifdef WARMSET_TSAN
-constexpr std::size_t kMostMapBytes = std::size_t{2} << 30;
+constexpr std::size_t kMaxMapBytes = std::size_t{2} << 30;
 #else
-constexpr std::size_t kMostMapBytes = std::size_t{256} << 30;
+constexpr std::size_t kMaxMapBytes = std::size_t{256} << 30;
 #endif
 
 std::atomic<bool> exit_on_damage = false;
@@ -90,7 +90,7 @@ std::string_view ToView(const MDB_val& value) {
   return {static_cast<const char*>(value.mv_data), value.mv_size};
 }
 
-bool IsKey(std::string_view key) { return !key.empty() && key.size() <= Database::kMostKeyBytes; }
+bool IsKey(std::string_view key) { return !key.empty() && key.size() <= Database::kMaxKeyBytes; }
 
 class Cursor {
  public:
@@ -146,9 +146,9 @@ absl::StatusOr<int> SavedVersion(const Database::Options& options) {
   return text->starts_with(FormatText(options.format, version)) ? version : 0;
 }
 
-// As much of kMostMapBytes as a limit on address space allows.
+// As much of kMaxMapBytes as a limit on address space allows.
 std::size_t MapBytes() {
-  std::size_t bytes = kMostMapBytes;
+  std::size_t bytes = kMaxMapBytes;
   for (; bytes > (16 << 20); bytes /= 2) {
     void* trial = mmap(nullptr, 4 * bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (trial == MAP_FAILED) continue;
@@ -228,7 +228,7 @@ absl::Status Database::Transaction::Scan(
 absl::Status Database::Transaction::Put(Table table, std::string_view key, std::string_view value) {
   if (!IsKey(key)) {
     return Error(Code::kInvalidArgument, "a key has {} bytes, and must have 1 to {}", key.size(),
-                 kMostKeyBytes);
+                 kMaxKeyBytes);
   }
   MDB_val stored_key = ToValue(key);
   MDB_val stored_value = ToValue(value);

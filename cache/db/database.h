@@ -29,7 +29,7 @@ class Database {
   struct Slot;
 
  public:
-  static constexpr std::size_t kMostKeyBytes = 511;  // And a key is never empty.
+  static constexpr std::size_t kMaxKeyBytes = 511;  // And a key is never empty.
 
   using Table = unsigned;  // A position in Options::tables.
 

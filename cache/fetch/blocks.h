@@ -15,10 +15,10 @@
 namespace warmset::fetch {
 
 // The most that one request to an origin asks for.
-inline constexpr std::uint32_t kMostBlocksPerRun = 8;
+inline constexpr std::uint32_t kMaxBlocksPerRun = 8;
 
 // Nodes share a file out in stripes of this many blocks, so that requests stay long.
-inline constexpr std::uint32_t kStripeBlocks = kMostBlocksPerRun;
+inline constexpr std::uint32_t kStripeBlocks = kMaxBlocksPerRun;
 
 // Blocks `first` up to, but not including, `end`.
 struct BlockRange {
@@ -27,7 +27,7 @@ struct BlockRange {
 
   // Takes in `block`, if it comes next and one request would still do.
   bool Extend(std::uint32_t block) {
-    if (block != end || end - first >= kMostBlocksPerRun) return false;
+    if (block != end || end - first >= kMaxBlocksPerRun) return false;
     ++end;
     return true;
   }
@@ -64,7 +64,7 @@ inline std::size_t SlotOf(const store::BlockKey& key) { return HashOfStripe(key)
 // The parts of a file that fall into `slots`.
 std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source);
 
-// The runs of blocks in `range` that the store lacks, none longer than kMostBlocksPerRun.
+// The runs of blocks in `range` that the store lacks, none longer than kMaxBlocksPerRun.
 std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range);
 
 // Memory that Store::Read can use.

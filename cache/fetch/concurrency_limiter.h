@@ -14,7 +14,7 @@ enum class Urgency { kReader, kReadAhead, kPrewarm };
 class ConcurrencyLimiter {
  public:
   static constexpr int kFirst = 64;
-  static constexpr int kMost = 256;
+  static constexpr int kMax = 256;
 
   enum class Answer { kGood, kFailure, kSlowDown };
 
@@ -43,7 +43,7 @@ class ConcurrencyLimiter {
     --running_;
     if (ticket.urgency != Urgency::kReader) --background_;
     if (answer == Answer::kGood) {
-      limit_ = std::min<double>(limit_ + (starting ? 1 : 1 / limit_), kMost);
+      limit_ = std::min<double>(limit_ + (starting ? 1 : 1 / limit_), kMax);
     } else if (answer == Answer::kSlowDown && ticket.cuts == cuts_) {
       // An older request says nothing of the present pace.
       limit_ = std::max(limit_ / 2, 2.0);

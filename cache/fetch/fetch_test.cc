@@ -82,12 +82,12 @@ TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as
     pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kGood);
   CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
   std::deque<ConcurrencyLimiter::Ticket> running;
-  for (int request = 0; request < ConcurrencyLimiter::kMost; ++request) {
+  for (int request = 0; request < ConcurrencyLimiter::kMax; ++request) {
     while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
     pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
     running.pop_front();
   }
-  CHECK(pace.limit() == ConcurrencyLimiter::kMost);
+  CHECK(pace.limit() == ConcurrencyLimiter::kMax);
   for (; !pace.Allows(Urgency::kPrewarm, true); running.pop_front())
     pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
   CHECK(running.size() == 15);

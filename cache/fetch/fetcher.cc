@@ -301,7 +301,7 @@ void Fetcher::End(const store::BlockKey& key, std::uint64_t bytes, const absl::S
     const MutexLock lock(mutex_);
     flight = std::move(flights_.extract(key).mapped());
     const absl::Time now = clock_.Now();
-    if (!flight.readers.empty() && now - flight.first_reader_at >= JobQueue::kReaderPatience) {
+    if (!flight.readers.empty() && now - flight.first_reader_at >= JobQueue::kReaderTimeout) {
       std::erase_if(just_failed_, [&](const auto& failed) { return failed.second <= now; });
       just_failed_[key] = now + kSecondTryWithin;
     }

@@ -6,7 +6,7 @@ namespace warmset::fetch {
 namespace {
 
 // A worker that waits to try again gives up its place in the pace, so there are more of them.
-constexpr int kMostWorkers = ConcurrencyLimiter::kMost + ConcurrencyLimiter::kFirst;
+constexpr int kMaxWorkers = ConcurrencyLimiter::kMax + ConcurrencyLimiter::kFirst;
 constexpr absl::Duration kIdleWorkerLife = absl::Seconds(10);
 
 // For so long after a reader's miss, prewarming keeps out of the way.
@@ -119,12 +119,12 @@ std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Sta
   Job& job = *turn.job;
   if (!job.failing_since_) job.failing_since_ = failing_since_;
   const absl::Duration waited = now - std::max(job.wanted_at_, *job.failing_since_);
-  const absl::Duration patience =
-      job.urgency_ == Urgency::kReader ? kReaderPatience : kBackgroundPatience;
+  const absl::Duration timeout =
+      job.urgency_ == Urgency::kReader ? kReaderTimeout : kBackgroundTimeout;
   // A key that has just been rotated or has lapsed is refused until its successor reaches us.
   const bool curable = origin::IsTransient(status) ||
                        (absl::IsUnauthenticated(status) && job.urgency_ == Urgency::kReader);
-  if (!curable || job.single_attempt_ || waited >= patience) return std::nullopt;
+  if (!curable || job.single_attempt_ || waited >= timeout) return std::nullopt;
   CallWorker();  // This one is going to sleep.
   return job.backoff_.Next();
 }
@@ -154,7 +154,7 @@ void JobQueue::CallWorker() {
   if (!NextAllowed()) return;
   if (free_workers_ > 0) {
     work_.NotifyOne();
-  } else if (workers_ < kMostWorkers) {
+  } else if (workers_ < kMaxWorkers) {
     ++workers_;
     ++free_workers_;
     threads_.Spawn([this](const std::stop_token& stop) { Work(stop); });

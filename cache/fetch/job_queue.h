@@ -42,8 +42,8 @@ class JobQueue {
   };
 
   // How long a job goes on failing before it is given up, with Unavailable.
-  static constexpr absl::Duration kReaderPatience = absl::Minutes(5);
-  static constexpr absl::Duration kBackgroundPatience = absl::Minutes(1);
+  static constexpr absl::Duration kReaderTimeout = absl::Minutes(5);
+  static constexpr absl::Duration kBackgroundTimeout = absl::Minutes(1);
 
   explicit JobQueue(Clock& clock) : clock_(clock) {}
 

@@ -11,7 +11,7 @@ void OverflowCache::Keep(const store::BlockKey& key, std::span<const char> block
   if (!blocks_.emplace(key, store::SharedBytes{copy, *copy}).second) return;
   order_.push_back(key);
   bytes_ += CostOfBuffer(block.size());
-  while (bytes_ > most_bytes_) {
+  while (bytes_ > max_bytes_) {
     bytes_ -= CostOfBuffer(blocks_.extract(order_.front()).mapped().bytes.size());
     order_.pop_front();
   }

@@ -19,13 +19,13 @@ namespace warmset::fetch {
 // be fetched anew for each small read, and could not be read ahead. Safe to call from many threads.
 class OverflowCache {
  public:
-  explicit OverflowCache(std::size_t most_bytes) : most_bytes_(most_bytes) {}
+  explicit OverflowCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
 
   void Keep(const store::BlockKey& key, std::span<const char> block);
   std::optional<store::SharedBytes> Find(const store::BlockKey& key) const;
 
  private:
-  const std::size_t most_bytes_;
+  const std::size_t max_bytes_;
   mutable Mutex mutex_;
   std::size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<store::BlockKey, store::SharedBytes> blocks_ ABSL_GUARDED_BY(mutex_);

@@ -6,7 +6,7 @@ namespace warmset::fetch {
 namespace {
 
 // Twice what the kernel reads ahead of a first small read of a large file.
-constexpr std::uint64_t kLeastStreamBytes = 256 << 10;
+constexpr std::uint64_t kMinStreamBytes = 256 << 10;
 constexpr std::uint64_t kWindowPerByteRead = 4;
 
 // The kernel has a few requests of one stream in flight, and our threads see them in any order.
@@ -20,9 +20,7 @@ constexpr std::uint64_t kReadsUntilIdle = 256;
 
 }  // namespace
 
-bool ReadAhead::Stream::IsSequential() const {
-  return continued && bytes_read >= kLeastStreamBytes;
-}
+bool ReadAhead::Stream::IsSequential() const { return continued && bytes_read >= kMinStreamBytes; }
 
 std::vector<BlockRange> ReadAhead::Observe(std::uint64_t file, std::uint64_t file_bytes,
                                            std::uint64_t offset, std::uint64_t size) {
@@ -64,7 +62,7 @@ std::uint64_t ReadAhead::WindowOf(const Stream& stream) const {
     return other.IsSequential() && other.last_read + kReadsUntilIdle > reads_;
   });
   return std::min(stream.bytes_read * kWindowPerByteRead,
-                  std::max<std::uint64_t>(most_window_ / active, store::kBlockBytes));
+                  std::max<std::uint64_t>(max_window_ / active, store::kBlockBytes));
 }
 
 }  // namespace warmset::fetch

@@ -15,7 +15,7 @@ namespace warmset::fetch {
 // read, so a glance at a header costs nothing, and random reads never earn one.
 class ReadAhead {
  public:
-  explicit ReadAhead(std::uint64_t most_window_bytes) : most_window_(most_window_bytes) {}
+  explicit ReadAhead(std::uint64_t max_window_bytes) : max_window_(max_window_bytes) {}
 
   // Notes a read, and returns the runs of blocks to fetch now, nearest first.
   std::vector<BlockRange> Observe(std::uint64_t file, std::uint64_t file_bytes,
@@ -36,7 +36,7 @@ class ReadAhead {
   Stream& Follow(std::uint64_t file, std::uint64_t offset, std::uint64_t size);
   std::uint64_t WindowOf(const Stream& stream) const;
 
-  std::uint64_t most_window_;
+  std::uint64_t max_window_;
   std::uint64_t reads_ = 0;
   std::array<Stream, 128> streams_;
 };

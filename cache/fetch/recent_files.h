@@ -23,8 +23,8 @@ namespace warmset::fetch {
 class RecentFiles {
  public:
   // Dense numbers collide only once they fill it, and only pages that are used take memory.
-  explicit RecentFiles(std::size_t most_bytes)
-      : count_(std::bit_floor(most_bytes / sizeof(Entry))),
+  explicit RecentFiles(std::size_t max_bytes)
+      : count_(std::bit_floor(max_bytes / sizeof(Entry))),
         entries_(static_cast<Entry*>(std::calloc(count_, sizeof(Entry))), std::free) {
     if (!entries_) throw std::bad_alloc();
   }

@@ -23,7 +23,7 @@ class RecentPages {
     bool continues = false;    // If not: whether to read up to the chunk's end, and Keep that.
   };
 
-  explicit RecentPages(std::size_t most_bytes) : entries_(most_bytes / kChunkBytes) {}
+  explicit RecentPages(std::size_t max_bytes) : entries_(max_bytes / kChunkBytes) {}
 
   static constexpr bool IsSmall(std::uint64_t offset, std::size_t size) {
     return size <= kChunkBytes / 4 && offset % kChunkBytes + size <= kChunkBytes;

@@ -10,7 +10,7 @@
 namespace warmset::index {
 namespace {
 
-constexpr int kMostWorkers = 32;
+constexpr int kMaxWorkers = 32;
 constexpr absl::Duration kBetweenWarnings = absl::Minutes(1);
 
 absl::Time Now() { return Clock::Real().Now(); }
@@ -55,13 +55,13 @@ void Checker::Check(Inode folder, const std::string& name, std::function<void()>
     if (!paused || workers_ == 0) {
       const auto [place, added] = names_.try_emplace({folder, name});
       if (added) queue_.push_back(place->first);
-      if (added && workers_ < kMostWorkers) {
+      if (added && workers_ < kMaxWorkers) {
         ++workers_;
         threads_.Spawn([this](const std::stop_token& stop) { Work(stop); });
       }
       if (!paused) {
         place->second.push_back(next_ticket_);
-        waiters_[next_ticket_++] = {Now() + options_.patience, std::move(done)};
+        waiters_[next_ticket_++] = {Now() + options_.timeout, std::move(done)};
         if (!std::exchange(watching_, true)) {
           threads_.Spawn([this](const std::stop_token& stop) { Watch(stop); });
         }
@@ -188,9 +188,9 @@ absl::Status Checker::ListAgain(Inode folder, const std::stop_token& stop) {
     if (!node || node->retired) return absl::OkStatus();
     ASSIGN_OR_RETURN(path, tree.PathOf({.parent = folder}));
   }
-  RETURN_IF_ERROR(origin_.List({.folder = path, .patience = options_.patience, .stop = stop},
+  RETURN_IF_ERROR(origin_.List({.folder = path, .timeout = options_.timeout, .stop = stop},
                                [&](std::vector<origin::Entry> page) {
-                                 InspectNewFolders(folder, page, asked + options_.patience / 3,
+                                 InspectNewFolders(folder, page, asked + options_.timeout / 3,
                                                    stop);
                                  return AsOurs(merge.Take(page));
                                }));
@@ -232,7 +232,7 @@ absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key
   absl::StatusOr<origin::Entry> entry;
   do {
     entry = mutator != nullptr ? mutator->Inspect(key, stop) : origin_.Stat(key, stop);
-  } while (origin::IsTransient(entry.status()) && Now() < asked + options_.patience &&
+  } while (origin::IsTransient(entry.status()) && Now() < asked + options_.timeout &&
            Clock::Real().SleepFor(backoff.Next(), stop));
   if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();
   NoteAnswer(asked);
@@ -243,7 +243,7 @@ absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key
 // An origin that is too slow to wait for is not back.
 void Checker::NoteAnswer(absl::Time asked) {
   const MutexLock lock(mutex_);
-  if (Now() < asked + options_.patience) paused_until_ = absl::InfinitePast();
+  if (Now() < asked + options_.timeout) paused_until_ = absl::InfinitePast();
 }
 
 }  // namespace warmset::index

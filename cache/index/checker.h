@@ -26,7 +26,7 @@ class Checker {
   struct Options {
     std::string file_name;            // See Merge::Begin.
     std::function<void()> on_change;  // After each edit, which leaves stale names.
-    absl::Duration patience = absl::Seconds(3);
+    absl::Duration timeout = absl::Seconds(3);
     // Once a caller has waited in vain, nobody waits for this long, or until a check succeeds.
     absl::Duration pause = absl::Seconds(30);
   };

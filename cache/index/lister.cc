@@ -7,10 +7,10 @@ namespace warmset::index {
 namespace {
 
 // Somebody is waiting to hear of a first attempt, so it gives up soon. The later ones hold on.
-constexpr absl::Duration kFirstPatience = absl::Seconds(3);
-constexpr absl::Duration kPatience = absl::Minutes(5);
+constexpr absl::Duration kFirstTimeout = absl::Seconds(3);
+constexpr absl::Duration kTimeout = absl::Minutes(5);
 
-constexpr int kMostFolderThreads = 16;
+constexpr int kMaxFolderThreads = 16;
 constexpr std::size_t kNamesPerInvalidation = 8192;
 
 // A node that waits for another's listing sees no entries by which to judge its length.
@@ -104,7 +104,7 @@ void Lister::Run(const std::stop_token& stop) {
       if (Borrow(ListingSource::Which::kNewest, stop)) Settle().IgnoreError();
       continue;
     }
-    const absl::Status status = ListAll(fresh, hasty ? kFirstPatience : kPatience, stop);
+    const absl::Status status = ListAll(fresh, hasty ? kFirstTimeout : kTimeout, stop);
     if (status.ok()) backoff.Reset();
     // Until some credentials have been proved, whoever is trying to is told the same.
     if (!status.ok() && !stop.stop_requested() &&
@@ -120,10 +120,10 @@ void Lister::Run(const std::stop_token& stop) {
   }
 }
 
-absl::Status Lister::ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop) {
+absl::Status Lister::ListAll(bool fresh, absl::Duration timeout, const std::stop_token& stop) {
   using enum ListingSource::Which;
   if (fresh ? Borrow(kFresh, stop) : Borrow(kSaved, stop) || Borrow(kFirst, stop)) return Settle();
-  absl::Status status = WholeIntake().FromOrigin(origin_, {.patience = patience, .stop = stop});
+  absl::Status status = WholeIntake().FromOrigin(origin_, {.timeout = timeout, .stop = stop});
   if (status.ok()) return Settle();
   bool awaited = false;
   {
@@ -199,7 +199,7 @@ void Lister::WhenListed(Inode folder, std::function<void(absl::Status)> done) {
   waiters.push_back(std::move(done));
   if (waiters.size() > 1) return;
   wanted_.push_back(folder);
-  if (folder_threads_ == kMostFolderThreads) return;
+  if (folder_threads_ == kMaxFolderThreads) return;
   ++folder_threads_;
   threads_.Spawn([this](const std::stop_token&) { ServeFolders(); });
 }
@@ -217,7 +217,7 @@ void Lister::ServeFolders() {
       folder = wanted_.front();
       wanted_.pop_front();
     }
-    const absl::Time deadline = clock_.Now() + kPatience;
+    const absl::Time deadline = clock_.Now() + kTimeout;
     absl::Status status = ListFolder(folder, stop);
     // The whole listing may yet succeed where this one did not.
     if (!status.ok()) clock_.SleepFor(deadline - clock_.Now(), stop);
@@ -266,7 +266,7 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
       changed_.Wait(mutex_);
     }
   });
-  return intake.FromOrigin(origin_, {.folder = path, .patience = kPatience, .stop = stop}, folder);
+  return intake.FromOrigin(origin_, {.folder = path, .timeout = kTimeout, .stop = stop}, folder);
 }
 
 Intake Lister::IntakeWith(std::function<void(std::uint64_t)> on_progress) const {

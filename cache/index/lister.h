@@ -71,7 +71,7 @@ class Lister {
 
   absl::Status Await(Goal goal, absl::Duration limit, const std::stop_token& stop);
   void Run(const std::stop_token& stop);
-  absl::Status ListAll(bool fresh, absl::Duration patience, const std::stop_token& stop);
+  absl::Status ListAll(bool fresh, absl::Duration timeout, const std::stop_token& stop);
   bool Borrow(ListingSource::Which which, const std::stop_token& stop);
   void SetBorrowing(bool borrowing);
   absl::Status Settle();

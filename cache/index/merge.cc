@@ -8,7 +8,7 @@
 namespace warmset::index {
 namespace {
 
-constexpr std::size_t kMostExamples = 10;
+constexpr std::size_t kMaxExamples = 10;
 constexpr std::size_t kNodesPerSweepStep = 20'000;
 // LMDB keeps a commit's dirty pages in memory. A first listing fills page after page, but the
 // changes in a later one are scattered, and each can dirty two pages of its own.
@@ -40,8 +40,8 @@ absl::StatusOr<Merge> Merge::Begin(Index& index, std::string file_name, Pool* me
 
 absl::Status Merge::Take(std::span<const origin::Entry> page) {
   entries_ += page.size();
-  if (entries_ > kMostFiles) {
-    return Error(Code::kOutOfRange, "the source has more than the limit of {} files", kMostFiles);
+  if (entries_ > kMaxFiles) {
+    return Error(Code::kOutOfRange, "the source has more than the limit of {} files", kMaxFiles);
   }
   ASSIGN_OR_RETURN(const Tree tree, index_.Read());
   std::string_view folders;  // Neighbours in a page mostly share these.
@@ -163,7 +163,7 @@ void Merge::Mark(const Node& node) {
 }
 
 void Merge::Skip(std::string_view key, std::string_view reason) {
-  if (++skipped_.count > kMostExamples) return;
+  if (++skipped_.count > kMaxExamples) return;
   skipped_.examples.push_back(fmt::format("{}: {}", Quote(key), reason));
 }
 

@@ -14,7 +14,7 @@
 
 namespace warmset::index {
 
-inline constexpr std::uint64_t kMostFiles = 100'000'000;
+inline constexpr std::uint64_t kMaxFiles = 100'000'000;
 
 // Brings the index in line with one listing, by mark and sweep.
 //
@@ -28,7 +28,7 @@ class Merge {
   // `memory`.
   static absl::StatusOr<Merge> Begin(Index& index, std::string file_name, Pool* memory = nullptr);
 
-  // OutOfRange past kMostFiles.
+  // OutOfRange past kMaxFiles.
   absl::Status Take(std::span<const origin::Entry> page);
 
   // For a listing of the whole source: what it did not have is retired. `amend` has the last word

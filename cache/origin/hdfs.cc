@@ -34,7 +34,7 @@ class HdfsOrigin : public Origin {
     const absl::Status status = WalkFolders(
         options,
         [&](const BatchRequest& request, const std::stop_token& stop) {
-          return GetBatch(request, options.patience, stop);
+          return GetBatch(request, options.timeout, stop);
         },
         [&](std::vector<Entry> page) {
           seen |= !page.empty();
@@ -123,9 +123,9 @@ class HdfsOrigin : public Origin {
     return ParseBatch(body, request);
   }
 
-  absl::StatusOr<Batch> GetBatch(const BatchRequest& request, absl::Duration patience,
+  absl::StatusOr<Batch> GetBatch(const BatchRequest& request, absl::Duration timeout,
                                  const std::stop_token& stop) {
-    const absl::Time deadline = clock_.Now() + patience;
+    const absl::Time deadline = clock_.Now() + timeout;
     Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
     while (true) {
       absl::StatusOr<Batch> batch = TryBatch(request, stop);

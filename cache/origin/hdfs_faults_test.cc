@@ -80,9 +80,7 @@ struct FakeHdfs {
   absl::StatusOr<std::string> Read() const {
     return ReadString(*origin, {.key = "a", .version = "7-5-3e8", .size = 5}, 0, 5);
   }
-  absl::StatusOr<Strings> List() const {
-    return ListKeys(*origin, {.patience = absl::Seconds(10)});
-  }
+  absl::StatusOr<Strings> List() const { return ListKeys(*origin, {.timeout = absl::Seconds(10)}); }
 
   std::function<Reply(const std::string& url)> answer;
   Mutex mutex;

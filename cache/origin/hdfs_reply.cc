@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::size_t kMostMessageBytes = 400;
+constexpr std::size_t kMaxMessageBytes = 400;
 
 Json Parse(std::string_view body) {
   return IsModestJson(body) ? Json::parse(body, nullptr, /*allow_exceptions=*/false) : Json();
@@ -209,7 +209,7 @@ absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& serv
     const std::string text = WithoutTokens(name + ": " + message, token);
     const absl::Status status =
         Error(CodeOfException(name, message), "{} says {}", server.ToString(),
-              Printable(text.substr(0, std::min(text.find('\n'), kMostMessageBytes))));
+              Printable(text.substr(0, std::min(text.find('\n'), kMaxMessageBytes))));
     const int error = ErrnoOfException(name, message);
     return error == 0 ? status : RefuseWith(error, Message(status));
   }

@@ -89,7 +89,7 @@ TEST_CASE("HDFS lists a folder of many batches, whatever name each ends on", "[r
   HdfsBackend backend;
   backend.hdfs.Command({"put", local.path(), backend.PathOf("")});
 
-  REQUIRE(Ok(ListKeys(backend.origin(), {.folder = "", .patience = absl::Seconds(30)})) == keys);
+  REQUIRE(Ok(ListKeys(backend.origin(), {.folder = "", .timeout = absl::Seconds(30)})) == keys);
   keys.insert(keys.begin() + 151, keys[150] + "deep");
   CHECK(Ok(ListKeys(backend.origin())) == keys);
 }

@@ -11,7 +11,7 @@ namespace warmset::origin {
 namespace {
 
 // A NameNode serves the whole company, by default with ten threads.
-constexpr int kMostRequests = 8;
+constexpr int kMaxRequests = 8;
 
 bool IsScratchFolder(const Entry& entry) {
   std::string_view key = entry.object.key;
@@ -42,7 +42,7 @@ class BatchFetches {
 
   // The newest go first, so that few folders wait however wide the tree.
   void StartMore() {
-    for (; running_ < kMostRequests && !waiting_.empty(); ++running_) {
+    for (; running_ < kMaxRequests && !waiting_.empty(); ++running_) {
       threads_.Spawn([this, request = std::move(waiting_.back())](const std::stop_token&) {
         Done done{request.folder, source_(request, stop_.get_token())};
         const MutexLock lock(mutex_);

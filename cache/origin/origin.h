@@ -50,7 +50,7 @@ struct ListOptions {
   // If set, lists only what stands directly in this folder: "" or "train/".
   std::optional<std::string> folder;
   // How long one page is tried again while it fails with a transient error.
-  absl::Duration patience = absl::Minutes(5);
+  absl::Duration timeout = absl::Minutes(5);
   std::stop_token stop;
   // If set, a bucket asks this before it has one more page in flight, and keeps what it gives for
   // as long. Null means that there is no memory for one.

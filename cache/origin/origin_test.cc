@@ -97,7 +97,7 @@ TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its ow
 TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
   Put("a", "x");
   const auto refusal = [&](Code code) {
-    return Refusal(ListAll(origin(), {.patience = absl::ZeroDuration()}), code);
+    return Refusal(ListAll(origin(), {.timeout = absl::ZeroDuration()}), code);
   };
   SECTION("access key") {
     credentials.access_key_id = "nobody";

@@ -35,7 +35,7 @@ TEST_CASE("A range is split when that is earned, and where keys are likely to be
       {"the highest key of its form", [](SplitFacts& f) { f.page_last = "img_9999999.jpg"; }, ""},
       {"a short listing", [](SplitFacts& f) { f.full_pages = 6; }, ""},
       {"splits spent", [](SplitFacts& f) { f.splits = 6; }, ""},
-      {"enough under way", [](SplitFacts& f) { f.open_ranges = kMostOpenRanges; }, ""},
+      {"enough under way", [](SplitFacts& f) { f.open_ranges = kMaxOpenRanges; }, ""},
       {"no alphabet", [](SplitFacts& f) { f.alphabet = ""; }, ""},
       {"no digits", [](SplitFacts& f) { f.page_last = "数据"; }, ""},
   };
@@ -82,7 +82,7 @@ std::size_t RoundsToList(Bucket& bucket) {
   std::size_t rounds = 0;
   std::size_t listed = 0;
   for (std::vector<KeyRange> ranges(1); !ranges.empty(); ++rounds) {
-    REQUIRE(ranges.size() <= kMostOpenRanges);
+    REQUIRE(ranges.size() <= kMaxOpenRanges);
     for (const KeyRange& range : std::exchange(ranges, {})) {
       Page page = bucket.Get(range.next);
       for (const KeyRange& rest : plan.Advance(range, page)) ranges.push_back(rest);

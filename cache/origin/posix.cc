@@ -19,7 +19,7 @@ constexpr absl::Duration kStallLimit = absl::Seconds(10);
 
 // On a network file system each name costs a round trip, so one wide folder is shared out too.
 constexpr std::ptrdiff_t kNamesPerPage = 256;
-constexpr std::size_t kMostListingThreads = 16;
+constexpr std::size_t kMaxListingThreads = 16;
 
 // A tree, and the threads on which it is safe to touch.
 class Share {
@@ -76,7 +76,7 @@ class Walk {
   template <typename Work>
   std::invoke_result_t<Work, PosixTree&, Progress&> Persist(const std::string& key,
                                                             const Work& work) {
-    const absl::Time deadline = clock_.Now() + options_.patience;
+    const absl::Time deadline = clock_.Now() + options_.timeout;
     Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
     while (true) {
       auto result = share_.Call(key, stop_.get_token(), work);
@@ -88,7 +88,7 @@ class Walk {
   void Add(Step step) {
     const MutexLock lock(mutex_);
     steps_.push_back(std::move(step));
-    if (workers_ == kMostListingThreads) return;
+    if (workers_ == kMaxListingThreads) return;
     ++workers_;
     threads_.Spawn([this](const std::stop_token&) { Work(); });
   }

@@ -184,10 +184,10 @@ TEST_CASE_METHOD(Hanging, "POSIX gives up a hung call, and spends few threads on
 
   int paths = 0;
   REQUIRE(test::Eventually([&] {
-    return !Hang(threads, std::to_string(++paths)).ok() && *started == ShareThreads::kMost;
+    return !Hang(threads, std::to_string(++paths)).ok() && *started == ShareThreads::kMax;
   }));
   CHECK(absl::IsUnavailable(Hang(threads, "/c")));
-  CHECK(*started == ShareThreads::kMost);
+  CHECK(*started == ShareThreads::kMax);
 
   release.set_value();
   CHECK(test::Eventually([&] { return works("/a"); }));

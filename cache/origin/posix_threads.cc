@@ -15,7 +15,7 @@ namespace warmset::origin {
 namespace {
 
 constexpr absl::Duration kIdleThreadLife = absl::Seconds(10);
-constexpr std::size_t kMostProbes = 256;
+constexpr std::size_t kMaxProbes = 256;
 
 }  // namespace
 
@@ -111,13 +111,13 @@ absl::Status ShareThreads::Await(const std::string& path, const std::stop_token&
   const MutexLock lock(state.mutex);
   if (stop.stop_requested()) return absl::CancelledError("stopped");
   const Clock& clock = Clock::Real();
-  call->probe = state.stuck_paths.contains(path) || state.stuck_paths.size() >= kMost;
+  call->probe = state.stuck_paths.contains(path) || state.stuck_paths.size() >= kMax;
   if (call->probe) {
-    if (clock.Now() < state.next_probe || state.threads >= kMost + kMostProbes) return hung();
+    if (clock.Now() < state.next_probe || state.threads >= kMax + kMaxProbes) return hung();
     state.next_probe = clock.Now() + state.probe_backoff.Next();
   }
   state.queue.push_back(call);
-  if (state.busy + state.queue.size() > state.threads && (call->probe || state.threads < kMost)) {
+  if (state.busy + state.queue.size() > state.threads && (call->probe || state.threads < kMax)) {
     ++state.threads;
     std::thread(&State::Serve, state_).detach();
   }

@@ -18,7 +18,7 @@ namespace warmset::origin {
 // Safe to call from many threads.
 class ShareThreads {
  public:
-  static constexpr int kMost = 64;
+  static constexpr int kMax = 64;
 
   // Long work adds to this now and then, to show that it is not stuck.
   using Progress = std::atomic<std::uint64_t>;

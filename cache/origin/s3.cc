@@ -15,9 +15,9 @@ namespace warmset::origin {
 namespace {
 
 // Some servers think for long before the first page of a huge folder, so each attempt may be silent
-// for as long as all before it took. But a caller with little patience wants a quick answer.
-absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration patience) {
-  return std::max(std::min(std::max(waited, absl::Seconds(20)), patience - waited),
+// for as long as all before it took. But a caller with little timeout wants a quick answer.
+absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration timeout) {
+  return std::max(std::min(std::max(waited, absl::Seconds(20)), timeout - waited),
                   absl::Seconds(5));
 }
 
@@ -79,7 +79,7 @@ class S3Origin : public Origin {
                        client_->Send({.method = "HEAD", .key = full_key, .stop = stop}));
       entry = EntryOfHead(head, key);
       if (!entry) {
-        const auto listed = FindFile(key, {.patience = absl::ZeroDuration(), .stop = stop});
+        const auto listed = FindFile(key, {.timeout = absl::ZeroDuration(), .stop = stop});
         // That is the bucket. To our caller it would mean the file.
         if (absl::IsNotFound(listed.status())) {
           return Error(Code::kUnavailable, "{}", Message(listed.status()));
@@ -142,11 +142,11 @@ class S3Origin : public Origin {
     const absl::Time start = clock_.Now();
     Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
     while (true) {
-      call.stall_limit = ListingStallLimit(clock_.Now() - start, options.patience);
+      call.stall_limit = ListingStallLimit(clock_.Now() - start, options.timeout);
       absl::StatusOr<HttpResponse> reply = client_->SendListing(call);
       absl::StatusOr<Page> page =
           reply.ok() ? ParseListPage(*std::move(reply), base, request) : reply.status();
-      const absl::Duration left = options.patience - (clock_.Now() - start);
+      const absl::Duration left = options.timeout - (clock_.Now() - start);
       if (!IsTransient(page.status()) || left <= absl::ZeroDuration()) return page;
       if (!clock_.SleepFor(std::min(backoff.Next(), left), stop)) {
         return Error(Code::kCancelled, "it was cancelled");

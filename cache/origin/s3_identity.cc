@@ -20,7 +20,7 @@ constexpr const char* kRoleArn = "AWS_ROLE_ARN";
 constexpr const char* kAgentUrl = "AWS_CONTAINER_CREDENTIALS_FULL_URI";
 constexpr const char* kAgentTokenFile = "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE";
 
-constexpr std::size_t kMostBytes = 64 << 10;  // Of a token, or of a reply.
+constexpr std::size_t kMaxBytes = 64 << 10;  // Of a token, or of a reply.
 
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
@@ -28,7 +28,7 @@ std::string Variable(const char* name) {
 }
 
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  const absl::StatusOr<std::string> text = ReadFile(path, kMostBytes);
+  const absl::StatusOr<std::string> text = ReadFile(path, kMaxBytes);
   if (!text.ok()) return text.status();
   if (Trim(*text).empty()) return Error(Code::kUnauthenticated, "{} is empty", Quote(path));
   return std::string(Trim(*text));
@@ -36,7 +36,7 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
 
 absl::StatusOr<HttpResponse> Send(HttpClient& http, HttpRequest request,
                                   const std::stop_token& stop) {
-  request.most_body_bytes = kMostBytes;
+  request.max_body_bytes = kMaxBytes;
   request.stall_limit = absl::Seconds(10);
   request.stop = stop;
   return http.Send(request);

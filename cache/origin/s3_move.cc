@@ -87,7 +87,7 @@ class Move {
   absl::StatusOr<std::vector<Entry>> ListOriginals() {
     const bool folder = IsFolderKey(from_);
     ASSIGN_OR_RETURN(std::vector<Entry> entries,
-                     objects_.List(from_, folder ? kMostObjectsToMove + 1 : 1,
+                     objects_.List(from_, folder ? kMaxObjectsToMove + 1 : 1,
                                    /*by_folder=*/!folder, attempt_.stop));
     if (!folder)
       std::erase_if(entries, [](const Entry& entry) { return !entry.object.key.empty(); });
@@ -96,8 +96,8 @@ class Move {
 
   absl::StatusOr<Plan> Survey() {
     ASSIGN_OR_RETURN(std::vector<Entry> entries, ListOriginals());
-    if (entries.size() > kMostObjectsToMove) {
-      return Refuse(EXDEV, "it has more than {} objects", kMostObjectsToMove);
+    if (entries.size() > kMaxObjectsToMove) {
+      return Refuse(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
     }
     if (IsFolderKey(from_)) {
       RETURN_IF_ERROR(CheckEmpty(objects_, to_, attempt_.stop));
@@ -116,7 +116,7 @@ class Move {
     if (!IsFolderKey(from_)) return Refuse(ECANCELED, "it was not known to have begun");
     ASSIGN_OR_RETURN(
         const std::vector<Entry> found,
-        objects_.List(to_, 10 * kMostObjectsToMove, /*by_folder=*/false, attempt_.stop));
+        objects_.List(to_, 10 * kMaxObjectsToMove, /*by_folder=*/false, attempt_.stop));
     std::map<std::string, Object> present;
     for (const Entry& entry : found) present[entry.object.key] = entry.object;
     for (auto& [original, copy, same] : plan_.items) {

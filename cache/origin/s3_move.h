@@ -9,7 +9,7 @@
 namespace warmset::origin {
 
 // Past this, renaming a folder gives EXDEV, which has `mv` copy it by itself.
-inline constexpr std::size_t kMostObjectsToMove = 10'000;
+inline constexpr std::size_t kMaxObjectsToMove = 10'000;
 
 // Mutator::Rename, for a bucket. Every object is copied before any is deleted, so one of the two
 // places is always whole. The note lists the objects by version: an attempt that resumes from it,

@@ -9,7 +9,7 @@
 namespace warmset::origin {
 namespace {
 
-constexpr std::size_t kMostKeyBytes = 1024;
+constexpr std::size_t kMaxKeyBytes = 1024;
 constexpr char kCopyOf[] = "x-amz-meta-warmset-copy-of";
 
 // Between "a" and "a/" come "a.txt" and its like, of which there are seldom this many.
@@ -101,8 +101,8 @@ class S3Mutator : public Mutator {
   }
 
   absl::Status CheckKey(const std::string& key, const std::stop_token& stop) {
-    if (client_.root().size() + key.size() > kMostKeyBytes) {
-      return Refuse(ENAMETOOLONG, "a key has at most {} bytes", kMostKeyBytes);
+    if (client_.root().size() + key.size() > kMaxKeyBytes) {
+      return Refuse(ENAMETOOLONG, "a key has at most {} bytes", kMaxKeyBytes);
     }
     RETURN_IF_ERROR(CheckUtf8(key));
     if (is_folder_ || client_.root().empty()) return absl::OkStatus();
@@ -116,8 +116,7 @@ class S3Mutator : public Mutator {
   // One request if there is nothing, as before each new file.
   absl::StatusOr<Entry> Find(const std::string& name, const std::stop_token& stop) {
     absl::Status missing = absl::NotFoundError("there is no such name");
-    if (client_.root().size() + name.size() > kMostKeyBytes || !CheckUtf8(name).ok())
-      return missing;
+    if (client_.root().size() + name.size() > kMaxKeyBytes || !CheckUtf8(name).ok()) return missing;
     ASSIGN_OR_RETURN(std::vector<Entry> entries,
                      objects_.List(name, kNamesakes, /*by_folder=*/true, stop));
     bool folder =

@@ -14,10 +14,10 @@ namespace {
 constexpr std::size_t kStepsAtOnce = 16;
 constexpr int kTriesPerStep = 6;
 
-constexpr std::uint64_t kMostParts = 10'000;
+constexpr std::uint64_t kMaxParts = 10'000;
 constexpr std::uint64_t kUploadPartBytes = 16 * kMiB;
 constexpr std::uint64_t kCopyPartBytes = 128 * kMiB;
-constexpr std::uint64_t kMostBytesInOneCopy = 5'000'000'000;
+constexpr std::uint64_t kMaxBytesInOneCopy = 5'000'000'000;
 
 // The server works on a copy, or on joining parts, in silence.
 constexpr absl::Duration kServerWork = absl::Minutes(3);
@@ -98,7 +98,7 @@ absl::StatusOr<std::string> S3Objects::SendBytes(S3Client::Call call, const Uplo
 }
 
 bool S3Objects::IsCopiedInParts(std::uint64_t size) const {
-  return size > (client_.is_google() ? kMostBytesInOneCopy : kCopyPartBytes);  // It has no parts.
+  return size > (client_.is_google() ? kMaxBytesInOneCopy : kCopyPartBytes);  // It has no parts.
 }
 
 absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::string& to,
@@ -132,7 +132,7 @@ absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::s
                  });
 }
 
-absl::StatusOr<std::string> S3Objects::InParts(const Object& object, std::uint64_t least_part_bytes,
+absl::StatusOr<std::string> S3Objects::InParts(const Object& object, std::uint64_t min_part_bytes,
                                                Headers headers, const Attempt& attempt,
                                                const SendPart& send) {
   const std::string key = FullKey(object.key);
@@ -146,7 +146,7 @@ absl::StatusOr<std::string> S3Objects::InParts(const Object& object, std::uint64
 
   const auto finish = [&]() -> absl::StatusOr<std::string> {
     RETURN_IF_ERROR(Remember(attempt, id));
-    const std::uint64_t part_bytes = std::max(least_part_bytes, object.size / kMostParts + 1);
+    const std::uint64_t part_bytes = std::max(min_part_bytes, object.size / kMaxParts + 1);
     std::vector<std::string> etags((object.size + part_bytes - 1) / part_bytes);
     RETURN_IF_ERROR(
         InParallel(etags.size(), attempt.stop, [&](std::size_t i, const std::stop_token& stop) {

@@ -55,7 +55,7 @@ class S3Objects {
   using SendPart = std::function<absl::StatusOr<std::string>(S3Client::Call, std::uint64_t offset,
                                                              std::uint64_t size)>;
 
-  absl::StatusOr<std::string> InParts(const Object& object, std::uint64_t least_part_bytes,
+  absl::StatusOr<std::string> InParts(const Object& object, std::uint64_t min_part_bytes,
                                       Headers headers, const Attempt& attempt,
                                       const SendPart& send);
   absl::StatusOr<std::string> SendBytes(S3Client::Call call, const Upload& upload,

@@ -233,7 +233,7 @@ TEST_CASE_METHOD(Scripted, "A bad page is asked for again, and never accepted") 
 
     replies = {Listing({"p/a", "p/b"}, "t1"), bad};
     const absl::Time start = clock.Now();
-    CHECK_THAT(Refusal(ListKeys(*Open(), {.patience = absl::Minutes(1)}), Code::kUnavailable),
+    CHECK_THAT(Refusal(ListKeys(*Open(), {.timeout = absl::Minutes(1)}), Code::kUnavailable),
                StartsWith("cannot list s3://b/p: "));
     CHECK(clock.Now() - start == absl::Minutes(1));
   }

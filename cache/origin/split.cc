@@ -12,7 +12,7 @@ namespace {
 // shown that the listing is long; so no listing takes over 1.4 times the requests of a plain one.
 bool CanAfford(const SplitFacts& facts) {
   constexpr std::size_t kShortListingPages = 4;
-  return facts.open_ranges < kMostOpenRanges &&
+  return facts.open_ranges < kMaxOpenRanges &&
          5 * (facts.splits + 1) + 2 * kShortListingPages <= 2 * facts.full_pages;
 }
 

@@ -25,7 +25,7 @@ struct SplitFacts {
   std::optional<std::string_view> range_last;  // None if the range runs to the end.
 };
 
-inline constexpr std::size_t kMostOpenRanges = 16;
+inline constexpr std::size_t kMaxOpenRanges = 16;
 
 // A key after `page_last` and before `range_last`, or none if the range should stay whole.
 std::optional<std::string> ChooseSplit(const SplitFacts& facts);

@@ -48,8 +48,8 @@ struct Peers : TestCluster {
   }
 
   // It lists for itself, so that only its blocks depend on the others.
-  Node& AddReader(const Patience& patience = kLong) {
-    Node& reader = Add(patience);
+  Node& AddReader(const Timeouts& timeout = kLong) {
+    Node& reader = Add(timeout);
     Ok(reader.Open().lister().AwaitListing(absl::Minutes(1), {}));
     return reader;
   }

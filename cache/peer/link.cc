@@ -106,7 +106,7 @@ void Link::Await(Call& call) {
   const absl::Time began = Clock::Real().Now();
   while (call.Arrived() < call.hoped_for && !call.errand.stop.stop_requested()) {
     const int factor = call.errand.urgency == fetch::Urgency::kReader ? 1 : kBackgroundFactor;
-    const absl::Duration limit = factor * (call.fetching ? patience_.fetch : patience_.answer);
+    const absl::Duration limit = factor * (call.fetching ? timeout_.fetch : timeout_.answer);
     const absl::Time now = Clock::Real().Now();
     if (now < began + limit) {
       call.changed.WaitFor(mutex_, std::min(began + limit - now, kUrgencyPollInterval));

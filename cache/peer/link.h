@@ -19,7 +19,7 @@ class BlockReply;
 }  // namespace v1
 
 // How long a node may take. A test shortens these.
-struct Patience {
+struct Timeouts {
   absl::Duration silence = absl::Seconds(3);
   // For a block, or for word that it is being fetched; and then for the fetch. Work that no reader
   // waits for has four times as long.
@@ -36,8 +36,8 @@ class Link {
  public:
   using Dial = std::function<absl::StatusOr<std::unique_ptr<Wire>>(const std::stop_token&)>;
 
-  Link(std::string node, Dial dial, const Patience& patience)
-      : node_(std::move(node)), dial_(std::move(dial)), patience_(patience) {}
+  Link(std::string node, Dial dial, const Timeouts& timeout)
+      : node_(std::move(node)), dial_(std::move(dial)), timeout_(timeout) {}
 
   const std::string& node() const { return node_; }
 
@@ -66,7 +66,7 @@ class Link {
 
   const std::string node_;
   const Dial dial_;
-  const Patience patience_;
+  const Timeouts timeout_;
 
   Mutex mutex_;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;

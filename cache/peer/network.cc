@@ -40,7 +40,7 @@ std::shared_ptr<Link> Network::LinkTo(const std::string& node, const std::string
   if (std::shared_ptr<Link> link = links_[{node, address}].lock()) return link;
   std::erase_if(links_, [](const auto& entry) { return entry.second.expired(); });
   auto link =
-      std::make_shared<Link>(node, std::bind_front(&Network::Dial, this, node, address), patience_);
+      std::make_shared<Link>(node, std::bind_front(&Network::Dial, this, node, address), timeout_);
   links_[{node, address}] = link;
   return link;
 }
@@ -50,13 +50,13 @@ absl::StatusOr<std::unique_ptr<Wire>> Network::Dial(const std::string& node,
                                                     const std::stop_token& stop) const {
   const std::shared_ptr<const Self> own = self();
   if (!own) return absl::UnavailableError("this node has no certificate yet");
-  auto socket = TlsSocket::Connect(own->tls, address, patience_.silence, stop);
+  auto socket = TlsSocket::Connect(own->tls, address, timeout_.silence, stop);
   RETURN_IF_ERROR(Annotate(socket.status(), "at {}", address));
   // A pod's address may have gone to another since.
   if (const std::string& name = (*socket)->peer_name(); name != NameOfNode(node)) {
     return Error(Code::kUnavailable, "{} answers at {}", Quote(name), address);
   }
-  return std::make_unique<Wire>(*std::move(socket), patience_.silence);
+  return std::make_unique<Wire>(*std::move(socket), timeout_.silence);
 }
 
 }  // namespace warmset::peer

@@ -26,7 +26,7 @@ class Network {
     TlsIdentity tls;
   };
 
-  explicit Network(const Patience& patience = {}) : patience_(patience) {}
+  explicit Network(const Timeouts& timeout = {}) : timeout_(timeout) {}
 
   // For new connections. One that is bad or empty leaves the last in force.
   void SetIdentity(const node::Identity& identity);
@@ -41,7 +41,7 @@ class Network {
   absl::StatusOr<std::unique_ptr<Wire>> Dial(const std::string& node, const std::string& address,
                                              const std::stop_token& stop) const;
 
-  const Patience patience_;
+  const Timeouts timeout_;
   mutable Mutex mutex_;
   std::shared_ptr<const Self> self_ ABSL_GUARDED_BY(mutex_);
   std::map<std::pair<std::string, std::string>, std::weak_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);

@@ -7,7 +7,7 @@ namespace warmset::peer {
 namespace {
 
 // Each costs a round trip.
-constexpr std::size_t kMostAsked = 4;
+constexpr std::size_t kMaxAsked = 4;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ Link* PeerClient::Roster::HomeOf(const store::BlockKey& key) const {
 std::vector<Link*> PeerClient::Roster::Reach(const Route::Members& members) const {
   std::vector<Link*> usable;
   for (const std::size_t i : members) {
-    if (usable.size() == kMostAsked) break;
+    if (usable.size() == kMaxAsked) break;
     if (links[i]->IsUsable(/*to_fetch=*/false)) usable.push_back(links[i].get());
   }
   return usable;

@@ -12,10 +12,10 @@
 namespace warmset::peer {
 namespace {
 
-constexpr int kMostConnections = 2048;
+constexpr int kMaxConnections = 2048;
 constexpr int kManyLoans = 4;
-constexpr std::size_t kMostPassesKept = 256;
-constexpr absl::Duration kPatience = absl::Seconds(10);
+constexpr std::size_t kMaxPassesKept = 256;
+constexpr absl::Duration kTimeout = absl::Seconds(10);
 
 // Nodes that start together may hear of each other before they hear of the volume.
 constexpr absl::Duration kOpensWithin = absl::Seconds(2);
@@ -27,7 +27,7 @@ constexpr absl::Duration kOpenPollInterval = absl::Milliseconds(20);
 class Server::Conversation {
  public:
   Conversation(Server& server, std::unique_ptr<TlsSocket> socket)
-      : server_(server), wire_(std::make_shared<Wire>(std::move(socket), kPatience)) {}
+      : server_(server), wire_(std::make_shared<Wire>(std::move(socket), kTimeout)) {}
   Conversation(const Conversation&) = delete;
   ~Conversation() { wire_->Close(); }
 
@@ -60,7 +60,7 @@ class Server::Conversation {
       if (NameOfNode(pass.node) != wire_->peer_name()) {
         return absl::PermissionDeniedError("the pass is another node's");
       }
-      if (grants_.size() == kMostPassesKept) grants_.clear();
+      if (grants_.size() == kMaxPassesKept) grants_.clear();
       found = grants_.emplace(issued, Grant{std::move(pass)}).first;
     }
     Grant& grant = found->second;
@@ -120,14 +120,14 @@ void Server::Listen(const std::stop_token& stop) {
     if (!Clock::Real().SleepFor(kOpenPollInterval, stop)) return;
   }
   for (Fd accepted; (accepted = AcceptTcp(listener_, stop)).valid();) {
-    if (connections_ >= kMostConnections) {
+    if (connections_ >= kMaxConnections) {
       accepted = Fd();
       continue;
     }
     ++connections_;
     threads_.Spawn(
         [this, tcp = std::make_shared<Fd>(std::move(accepted))](const std::stop_token& stop) {
-          auto socket = TlsSocket::Accept(network_.self()->tls, std::move(*tcp), kPatience, stop);
+          auto socket = TlsSocket::Accept(network_.self()->tls, std::move(*tcp), kTimeout, stop);
           if (socket.ok()) Conversation(*this, *std::move(socket)).Run(stop);
           --connections_;
         });

@@ -11,8 +11,8 @@ namespace warmset::peer {
 namespace {
 
 constexpr absl::Duration kBeatEvery = absl::Milliseconds(500);
-constexpr std::size_t kMostMessageBytes = 256 << 10;
-constexpr std::size_t kMostBodyBytes = store::kBlockBytes;
+constexpr std::size_t kMaxMessageBytes = 256 << 10;
+constexpr std::size_t kMaxBodyBytes = store::kBlockBytes;
 
 // A body that is smaller is copied, to go out with its neighbours.
 constexpr std::size_t kBatchBytes = 64 << 10;
@@ -21,8 +21,8 @@ constexpr std::size_t kFewFrames = 4;
 
 }  // namespace
 
-Wire::Wire(std::unique_ptr<TlsSocket> socket, absl::Duration patience)
-    : socket_(std::move(socket)), patience_(patience), sender_([this] { KeepSending(); }) {}
+Wire::Wire(std::unique_ptr<TlsSocket> socket, absl::Duration timeout)
+    : socket_(std::move(socket)), timeout_(timeout), sender_([this] { KeepSending(); }) {}
 
 void Wire::PostBytes(std::string message, store::SharedBytes body) {
   const MutexLock lock(mutex_);
@@ -41,16 +41,16 @@ absl::StatusOr<std::size_t> Wire::ReceiveBytes(absl::Duration limit) {
   const absl::Time deadline = Clock::Real().Now() + limit;
   do {
     std::array<char, 8> sizes;
-    RETURN_IF_ERROR(socket_->Read(sizes, patience_));
+    RETURN_IF_ERROR(socket_->Read(sizes, timeout_));
     ByteReader reader({sizes.data(), sizes.size()});
     const std::size_t message_bytes = reader.Fixed32();
     const std::size_t body_bytes = reader.Fixed32();
-    if (message_bytes > kMostMessageBytes || body_bytes > kMostBodyBytes) {
+    if (message_bytes > kMaxMessageBytes || body_bytes > kMaxBodyBytes) {
       return absl::UnavailableError("a frame is too large");
     }
     if (message_bytes + body_bytes == 0) continue;
     received_.resize(message_bytes);
-    RETURN_IF_ERROR(socket_->Read(received_, patience_));
+    RETURN_IF_ERROR(socket_->Read(received_, timeout_));
     return body_bytes;
   } while (Clock::Real().Now() < deadline);
   return Error(Code::kDeadlineExceeded, "it has not answered for {}", absl::FormatDuration(limit));
@@ -86,11 +86,11 @@ absl::Status Wire::Send(std::vector<Frame> frames) {
     const bool small = body.bytes.size() < kBatchBytes;
     if (small) batch.append(body.bytes.data(), body.bytes.size());
     if (small && batch.size() < kBatchBytes) continue;
-    RETURN_IF_ERROR(socket_->Write(batch, patience_));
+    RETURN_IF_ERROR(socket_->Write(batch, timeout_));
     batch.clear();
-    if (!small) RETURN_IF_ERROR(socket_->Write(body.bytes, patience_));
+    if (!small) RETURN_IF_ERROR(socket_->Write(body.bytes, timeout_));
   }
-  return socket_->Write(batch, patience_);
+  return socket_->Write(batch, timeout_);
 }
 
 std::uint64_t ChecksumOf(const store::BlockKey& key, std::span<const char> block) {

@@ -22,8 +22,8 @@ namespace warmset::peer {
 // come to travel in batches. An end with nothing to say sends empty frames, so silence means death.
 class Wire {
  public:
-  // `patience` is the longest silence, and the longest wait for the other end to read.
-  Wire(std::unique_ptr<TlsSocket> socket, absl::Duration patience);
+  // `timeout` is the longest silence, and the longest wait for the other end to read.
+  Wire(std::unique_ptr<TlsSocket> socket, absl::Duration timeout);
   ~Wire() { Close(); }
 
   // Returns at once. Once the wire is closed, the frame is dropped.
@@ -44,7 +44,7 @@ class Wire {
     if (!message.ParseFromString(received_)) return absl::UnavailableError("a frame is garbled");
     return body_bytes;
   }
-  absl::Status ReadBody(std::span<char> out) { return socket_->Read(out, patience_); }
+  absl::Status ReadBody(std::span<char> out) { return socket_->Read(out, timeout_); }
 
   void Close() { closed_.request_stop(); }
   std::stop_token closed() const { return closed_.get_token(); }
@@ -63,7 +63,7 @@ class Wire {
   absl::Status Send(std::vector<Frame> frames);
 
   const std::unique_ptr<TlsSocket> socket_;
-  const absl::Duration patience_;
+  const absl::Duration timeout_;
   std::string received_;
   std::stop_source closed_;
 

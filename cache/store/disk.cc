@@ -63,7 +63,7 @@ Disk::Disk(DiskOptions options, Clock& clock, FileSystem& files, Ledger& ledger)
       files_(files),
       ledger_(ledger),
       health_({.path = options_.path,
-               .patience = options_.patience,
+               .timeout = options_.timeout,
                .probe = [this] { return ProbeReading(); },
                .while_unwritable = [this] { queue_.FailAll(SetAside()); }}) {
   Reconsider();  // The capacity may be lower than it was.
@@ -78,7 +78,7 @@ Disk::~Disk() {
 
 absl::Status Disk::WaitUntilLoaded() {
   const MutexLock lock(mutex_);
-  while (!first_load_ && health_.writable()) changed_.WaitFor(mutex_, options_.patience / 10);
+  while (!first_load_ && health_.writable()) changed_.WaitFor(mutex_, options_.timeout / 10);
   return first_load_.value_or(absl::OkStatus());
 }
 
@@ -254,7 +254,7 @@ void Disk::Run(const std::stop_token& stop) {
   }
 
   Clock& real = Clock::Real();
-  const absl::Duration period = options_.patience / 3;
+  const absl::Duration period = options_.timeout / 3;
   absl::Time next_round = real.Now() + period;
   while (!stop.stop_requested()) {
     health_.WriterIdle();
@@ -267,7 +267,7 @@ void Disk::Run(const std::stop_token& stop) {
     }
 
     const std::size_t size =
-        queue_.StartBatch(loaded_->writer->most_changes(), next_round - real.Now());
+        queue_.StartBatch(loaded_->writer->max_changes(), next_round - real.Now());
     health_.WriterBusy();
     if (size > 0) queue_.EndBatch(Settle(DoBatch(size)));
     if (loaded_ != nullptr && real.Now() >= next_round) {

@@ -5,7 +5,7 @@
 namespace warmset::store {
 
 Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
-                          std::size_t most_blocks, std::size_t most_bytes) {
+                          std::size_t max_blocks, std::size_t max_bytes) {
   struct Copy {
     std::size_t disk = 0;
     std::size_t size = 0;
@@ -13,7 +13,7 @@ Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const Bl
   // The first N keys of all disks together are among the first N of each. One more is `next`.
   std::map<BlockKey, std::vector<Copy>> blocks;
   for (std::size_t disk = 0; disk < disks.size(); ++disk) {
-    for (const auto& [key, size] : disks[disk]->BlocksFrom(from, most_blocks + 1)) {
+    for (const auto& [key, size] : disks[disk]->BlocksFrom(from, max_blocks + 1)) {
       blocks[key].push_back({disk, size});
     }
   }
@@ -24,7 +24,7 @@ Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const Bl
   std::size_t seen = 0;
   std::size_t read_bytes = 0;
   for (const auto& [key, copies] : blocks) {
-    if (seen++ == most_blocks || read_bytes >= most_bytes) {
+    if (seen++ == max_blocks || read_bytes >= max_bytes) {
       duplicates.next = key;
       break;
     }

@@ -16,9 +16,9 @@ struct Duplicates {
   std::optional<BlockKey> next;                // Where to go on; nothing at the end.
 };
 
-// Compares the disks' maps from the key `from` on, until it has seen `most_blocks`, or read
-// `most_bytes`. It reads only blocks that are held twice, and erases copies that cannot be read.
+// Compares the disks' maps from the key `from` on, until it has seen `max_blocks`, or read
+// `max_bytes`. It reads only blocks that are held twice, and erases copies that cannot be read.
 Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
-                          std::size_t most_blocks, std::size_t most_bytes);
+                          std::size_t max_blocks, std::size_t max_bytes);
 
 }  // namespace warmset::store

@@ -27,10 +27,10 @@ using test::Ok;
 
 // A store that holds `blocks`, and judges its disk quickly.
 struct WarmStore : TestStore {
-  explicit WarmStore(absl::Duration patience = absl::Milliseconds(480)) : TestStore(32 * kMiB) {
+  explicit WarmStore(absl::Duration timeout = absl::Milliseconds(480)) : TestStore(32 * kMiB) {
     Open();
     REQUIRE(Fill(blocks).size() == blocks.size());
-    disks.front().patience = patience;
+    disks.front().timeout = timeout;
     Open();
     REQUIRE(Recovers());
   }
@@ -140,7 +140,7 @@ TEST_CASE("A full disk is not a broken one", "[health]") {
 
 TEST_CASE("A saturated disk is not mistaken for a broken one", "[health]") {
   WarmStore store(absl::Seconds(2));
-  // Calls are in flight without a break, and the last write waits for longer than the patience.
+  // Calls are in flight without a break, and the last write waits for longer than the timeout.
   store.files.Slow(absl::Milliseconds(60));
   auto reader = std::async(std::launch::async, [&] { return store.CountHits(store.blocks); });
   CHECK(store.Fill(Blocks(1000, 160)).size() == 160);
@@ -150,7 +150,7 @@ TEST_CASE("A saturated disk is not mistaken for a broken one", "[health]") {
 
 TEST_CASE("A folder that cannot be made is a fault, until it can", "[health]") {
   TestStore store(8 * kMiB);
-  store.disks.front().patience = absl::Milliseconds(480);
+  store.disks.front().timeout = absl::Milliseconds(480);
   Ok(ReplaceFile(store.path(), "in the way"));
   store.Open();
   CHECK_THAT(store.Report().fault, Contains(store.path()));

@@ -8,15 +8,15 @@ namespace warmset::store {
 namespace {
 
 // In ticks.
-constexpr std::uint32_t kPatience = 12;
+constexpr std::uint32_t kTimeout = 12;
 constexpr std::uint32_t kSuspicious = 3;  // Silence for this long calls for a probe.
 constexpr std::uint32_t kStuck = 8;       // A visit this old is not joined by more to its block.
-constexpr std::uint32_t kWriterStuck = 4 * kPatience;  // A sync on a busy disk takes seconds.
-constexpr std::uint32_t kErrorWindow = 4 * kPatience;
+constexpr std::uint32_t kWriterStuck = 4 * kTimeout;  // A sync on a busy disk takes seconds.
+constexpr std::uint32_t kErrorWindow = 4 * kTimeout;
 
 // Within one window.
-constexpr int kMostReadErrors = 5;
-constexpr int kMostWriteErrors = 3;
+constexpr int kMaxReadErrors = 5;
+constexpr int kMaxWriteErrors = 3;
 
 // With this many visits stuck, a probe proves nothing: it may have been answered from memory.
 constexpr std::size_t kManyStuck = 4;
@@ -57,14 +57,14 @@ void Health::ReadEnded(const absl::Status& status) {
   if (const std::uint32_t now = tick_; last_answer_ != now) last_answer_ = now;
   if (status.ok()) return;
   const MutexLock lock(mutex_);
-  if (++read_errors_ >= kMostReadErrors) SetFault(read_fault_, std::string(Message(status)));
+  if (++read_errors_ >= kMaxReadErrors) SetFault(read_fault_, std::string(Message(status)));
 }
 
 void Health::WriterProgressed() { last_answer_ = writer_since_ = tick_.load(); }
 
 void Health::WriteFailed(const absl::Status& status) {
   const MutexLock lock(mutex_);
-  if (++write_errors_ >= kMostWriteErrors) SetFault(write_fault_, std::string(Message(status)));
+  if (++write_errors_ >= kMaxWriteErrors) SetFault(write_fault_, std::string(Message(status)));
 }
 
 void Health::StopWrites(const absl::Status& cause) {
@@ -106,7 +106,7 @@ void Health::SetFault(std::string& fault, std::string cause) {
   const bool reads = &fault == &read_fault_;
   if (reads) {
     ++revision_;
-    next_probe_ = tick_ + kPatience;
+    next_probe_ = tick_ + kTimeout;
   }
   if (fault.empty()) {
     ++recoveries_;
@@ -120,7 +120,7 @@ void Health::Watch() {
   for (;;) {
     {
       const MutexLock lock(mutex_);
-      while (!stopping_ && wake_.WaitFor(mutex_, options_.patience / kPatience)) {
+      while (!stopping_ && wake_.WaitFor(mutex_, options_.timeout / kTimeout)) {
       }
       if (stopping_) return;
       Tick();
@@ -150,11 +150,11 @@ void Health::Tick() {
   }
 
   const auto lasting = [&](std::uint32_t ticks) {
-    return absl::FormatDuration(options_.patience * ticks / kPatience);
+    return absl::FormatDuration(options_.timeout * ticks / kTimeout);
   };
   const std::uint32_t silence = std::min(oldest, now - last_answer_);
-  if (silence >= kPatience && readable_) {
-    SetFault(read_fault_, "the disk has answered no call for " + lasting(kPatience));
+  if (silence >= kTimeout && readable_) {
+    SetFault(read_fault_, "the disk has answered no call for " + lasting(kTimeout));
   }
   if (writer_age >= kWriterStuck && write_fault_.empty()) {
     SetFault(write_fault_, "a write has not returned for " + lasting(kWriterStuck));
@@ -181,7 +181,7 @@ void Health::Probe() {
 
     const MutexLock lock(mutex_);
     probe_wanted_ = false;
-    if (set_aside) next_probe_ = tick_ + kPatience;
+    if (set_aside) next_probe_ = tick_ + kTimeout;
     if (stuck_.size() >= kManyStuck) continue;
     last_answer_ = tick_.load();
     if (set_aside && status.ok()) {

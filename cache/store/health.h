@@ -22,7 +22,7 @@ class Health {
  public:
   struct Options {
     std::string path;
-    absl::Duration patience;
+    absl::Duration timeout;
     std::function<absl::Status()> probe;     // Reads from the disk.
     std::function<void()> while_unwritable;  // Called at each tick. Must not touch the disk.
   };

@@ -24,12 +24,12 @@ struct Place {
 };
 
 inline constexpr std::size_t kChecksumBytes = 4;
-inline constexpr std::size_t kMostChecksumBytes = kBlockBytes / kPageBytes * kChecksumBytes;
+inline constexpr std::size_t kMaxChecksumBytes = kBlockBytes / kPageBytes * kChecksumBytes;
 
 // What the map says of a block.
 struct Location {
   Place place;
-  std::array<char, kMostChecksumBytes> checksums;  // Unset past the block's end.
+  std::array<char, kMaxChecksumBytes> checksums;  // Unset past the block's end.
 };
 
 constexpr std::size_t PagesFor(std::size_t bytes) { return (bytes + kPageBytes - 1) / kPageBytes; }

@@ -6,7 +6,7 @@ namespace warmset::store {
 namespace {
 
 // Past this many, a damaged block takes its whole segment along, which bounds the memory.
-constexpr std::size_t kMostBlocks = 16384;
+constexpr std::size_t kMaxBlocks = 16384;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ bool Losses::Includes(const BlockKey& key, const Place& place) const {
 bool Losses::AddBlock(const BlockKey& key, const Place& place) {
   {
     const MutexLock lock(mutex_);
-    if (blocks_.size() < kMostBlocks) {
+    if (blocks_.size() < kMaxBlocks) {
       const auto [block, added] = blocks_.try_emplace(key, place);
       if (!added && block->second == place) return false;
       ++counters_[place.segment % kCounters];

@@ -88,7 +88,7 @@ SegmentWriter::SegmentWriter(const Context& context, Contents& contents, std::ui
     : context_(context),
       contents_(contents),
       segment_bytes_(std::clamp<std::size_t>(PageFloor(room_bytes / 64), kBlockBytes, 256 * kMiB)),
-      most_changes_(std::clamp<std::size_t>(room_bytes / 64 / kMapBytesPerChange, 16, 4096)),
+      max_changes_(std::clamp<std::size_t>(room_bytes / 64 / kMapBytesPerChange, 16, 4096)),
       map_bytes_(contents.map.FileBytes()),
       buffer_(kRunBytes) {}
 
@@ -173,7 +173,7 @@ std::uint64_t SegmentWriter::CostOf(std::size_t size) {
 }
 
 std::uint64_t SegmentWriter::MapReserve() const {
-  return kMapBytesPerTransaction + std::min(most_changes_ * kMapBytesPerChange, map_bytes_);
+  return kMapBytesPerTransaction + std::min(max_changes_ * kMapBytesPerChange, map_bytes_);
 }
 
 absl::Status SegmentWriter::Allocate(const std::string& owner, std::size_t size) {
@@ -277,7 +277,7 @@ void SegmentWriter::RollBack() {
 
 absl::Status SegmentWriter::Erase(std::span<const BlockKey> keys) {
   while (!keys.empty()) {
-    const std::span<const BlockKey> some = keys.first(std::min(keys.size(), most_changes_));
+    const std::span<const BlockKey> some = keys.first(std::min(keys.size(), max_changes_));
     keys = keys.subspan(some.size());
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
     for (const BlockKey& key : some) RETURN_IF_ERROR(change.Erase(key));
@@ -318,7 +318,7 @@ absl::Status SegmentWriter::Delete(SegmentId id) {
   contents_.reader.Close(id);
   Resize(id, 0);
   for (std::uint32_t from = 0;;) {
-    ASSIGN_OR_RETURN(const auto residents, contents_.map.Residents(id, from, most_changes_));
+    ASSIGN_OR_RETURN(const auto residents, contents_.map.Residents(id, from, max_changes_));
     if (residents.empty()) break;
     from = residents.back().offset + 1;
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
@@ -340,7 +340,7 @@ absl::Status SegmentWriter::EraseLostBlocks() {
   for (auto next = lost.begin(); next != lost.end();) {
     auto done = next;
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
-    for (std::size_t left = most_changes_; left > 0 && next != lost.end(); --left, ++next) {
+    for (std::size_t left = max_changes_; left > 0 && next != lost.end(); --left, ++next) {
       RETURN_IF_ERROR(
           change.EraseIf(next->first, [&](const Place& place) { return place == next->second; }));
     }
@@ -355,7 +355,7 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
   segments_.at(id).sealed = true;
   PageBuffer scratch(Store::ScratchBytes(kBlockBytes));
   for (std::uint32_t from = 0;;) {
-    ASSIGN_OR_RETURN(const auto residents, contents_.map.Residents(id, from, most_changes_));
+    ASSIGN_OR_RETURN(const auto residents, contents_.map.Residents(id, from, max_changes_));
     if (residents.empty()) break;
     from = residents.back().offset + 1;
     for (const Resident& resident : residents) {

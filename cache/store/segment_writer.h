@@ -50,7 +50,7 @@ class SegmentWriter {
 
   // A block is added in two steps, so that its bytes are not held while the disk is waited for:
   // Allocate finds it a place, and Append, which comes next, only copies. At Commit it replaces any
-  // under the same key. At most most_changes() blocks may be uncommitted.
+  // under the same key. At most max_changes() blocks may be uncommitted.
   absl::Status Allocate(const std::string& owner, std::size_t size);
   void Append(const BlockKey& key, std::span<const char> block);
   absl::Status Commit();
@@ -84,7 +84,7 @@ class SegmentWriter {
   const std::map<std::string, Share>& shares() const { return shares_; }
   const Segment& segment(SegmentId id) const { return segments_.at(id); }
   std::size_t segment_bytes() const { return segment_bytes_; }
-  std::size_t most_changes() const { return most_changes_; }  // In one transaction.
+  std::size_t max_changes() const { return max_changes_; }  // In one transaction.
 
  private:
   class Change;
@@ -116,7 +116,7 @@ class SegmentWriter {
   const Context context_;
   Contents& contents_;
   const std::size_t segment_bytes_;
-  const std::size_t most_changes_;
+  const std::size_t max_changes_;
 
   std::map<SegmentId, Segment> segments_;
   std::map<std::string, Share> shares_;

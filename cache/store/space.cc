@@ -139,17 +139,17 @@ absl::StatusOr<bool> Space::CompactOne(const std::optional<std::string>& only_ow
   // The segment with the most dead bytes, of those that are dead enough and can be copied.
   const std::uint64_t limit_bytes = Less(LimitBytes(), writer_.MapReserve());
   SegmentId best = 0;
-  std::uint32_t most_dead = 0;
+  std::uint32_t max_dead = 0;
   for (const auto& [owner, share] : writer_.shares()) {
     if (only_owner && owner != only_owner) continue;
     const std::uint32_t price = context_.ledger.Get(owner).owner.kept ? kKeptPrice : 1;
     for (const SegmentId id : share.segments) {
       const SegmentRecord& record = writer_.segment(id).record;
       const std::uint32_t dead = record.written_bytes - record.live_bytes;
-      if (dead <= std::max(record.live_bytes / price, most_dead)) continue;
+      if (dead <= std::max(record.live_bytes / price, max_dead)) continue;
       if (writer_.UsedBytes() + SegmentWriter::CostOf(record.live_bytes) > limit_bytes) continue;
       best = id;
-      most_dead = dead;
+      max_dead = dead;
     }
   }
   if (best == 0) return false;

@@ -56,7 +56,7 @@ class Space {
 
   const Context context_;
   SegmentWriter& writer_;
-  const absl::Time grace_end_ = Clock::Real().Now() + 4 * context_.options.patience;
+  const absl::Time grace_end_ = Clock::Real().Now() + 4 * context_.options.timeout;
   std::uint64_t available_bytes_ = 0;  // What it could use and still leave keep_free_bytes.
 };
 

@@ -246,16 +246,16 @@ TEST_CASE("64 threads that write five times the cache never take it past its cap
       return hits;
     });
   }
-  std::uint64_t most_bytes = 0;
+  std::uint64_t max_bytes = 0;
   std::size_t hits = 0;
   for (auto& thread : threads) {
     do {
-      most_bytes = std::max(most_bytes, AllocatedBytes(store.path()));
+      max_bytes = std::max(max_bytes, AllocatedBytes(store.path()));
     } while (thread.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready);
     hits += thread.get();
   }
-  CHECK(most_bytes <= kCapacity);
-  CHECK(most_bytes > kCapacity / 2);
+  CHECK(max_bytes <= kCapacity);
+  CHECK(max_bytes > kCapacity / 2);
   CHECK(hits > 0);
   CHECK(store.Report().evicted_bytes > 3 * kCapacity);
   CHECK(store.Report().checksum_failures == 0);
@@ -277,7 +277,7 @@ TEST_CASE("An owner that nobody sets after a restart gives its space back in tim
   store.Open();
   REQUIRE(store.Fill(Blocks(0, 32)).size() == 32);
   store.disks.front().keep_free_bytes = 4 * kMiB;
-  store.disks.front().patience = absl::Milliseconds(120);
+  store.disks.front().timeout = absl::Milliseconds(120);
   store.files.SetFreeBytes(0);
   store.Open();
   CHECK(Eventually([&] { return store.SegmentFiles().empty(); }));
@@ -302,7 +302,7 @@ TEST_CASE("When another writer fills the disk, idle data goes and the rest is se
   const auto free_bytes = [&] { return Ok(FileSystem::Real().FreeBytes(root)); };
 
   store.disks.front().keep_free_bytes = 4 * kMiB;
-  store.disks.front().patience = absl::Seconds(3);
+  store.disks.front().timeout = absl::Seconds(3);
   store.Open();
   store->SetOwner({.name = "busy", .in_use = true});
   store->SetOwner({.name = "idle"});

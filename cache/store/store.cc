@@ -164,7 +164,7 @@ Store::Room Store::RoomOf(const std::string& owner) const {
     if (!Suits(disk->options(), account.owner.tier)) continue;
     most += std::min(disk->Report().capacity_bytes, account.owner.budget_bytes - most);
   }
-  return {.most_bytes = most, .left_bytes = most - std::min(account.held_bytes, most)};
+  return {.max_bytes = most, .left_bytes = most - std::min(account.held_bytes, most)};
 }
 
 std::vector<DiskReport> Store::Report() const {

@@ -30,7 +30,7 @@ struct DiskOptions {
   // Used only by owners that name its tier.
   bool only_when_named = false;
   // A disk that answers no call for this long, in real time, is set aside.
-  absl::Duration patience = absl::Seconds(3);
+  absl::Duration timeout = absl::Seconds(3);
 };
 
 // Whom written blocks are charged to, and evicted with: one dataset. Anybody may read them.
@@ -104,7 +104,7 @@ class Store {
   void SetOwner(const Owner& owner);
 
   struct Room {
-    std::uint64_t most_bytes = 0;  // Its budget, or all of the disks that it may use, if less.
+    std::uint64_t max_bytes = 0;   // Its budget, or all of the disks that it may use, if less.
     std::uint64_t left_bytes = 0;  // Of that. Other owners may have to give way for it.
   };
   Room RoomOf(const std::string& owner) const;

@@ -215,7 +215,7 @@ TEST_CASE_METHOD(TwoTiers, "A disk that returns leaves each block held and charg
   store.disks[kHdd].tier = "ssd";  // So that nothing moves.
   const std::vector<TestBlock> blocks = Blocks(0, 32);
   REQUIRE(store.Fill(blocks).size() == blocks.size());
-  store.disks[kSsd].patience = absl::Seconds(1);
+  store.disks[kSsd].timeout = absl::Seconds(1);
   store.Open();
   store->SetOwner({.name = "a", .kept = true, .budget_bytes = 4 * kMiB});
   REQUIRE(Eventually([&] { return store.CountHits(blocks) == blocks.size(); }));

@@ -10,7 +10,7 @@ namespace {
 // one keeps its writers' memory until it ends.
 constexpr absl::Duration kLinger = absl::Milliseconds(5);
 constexpr std::size_t kEnoughBytes = 2 << 20;
-constexpr std::size_t kMostBatchBytes = 32 << 20;
+constexpr std::size_t kMaxBatchBytes = 32 << 20;
 
 }  // namespace
 
@@ -62,15 +62,15 @@ void WorkQueue::FailAll(const absl::Status& status) {
   End(std::move(jobs), status);
 }
 
-std::size_t WorkQueue::StartBatch(std::size_t most_writes, absl::Duration limit) {
+std::size_t WorkQueue::StartBatch(std::size_t max_writes, absl::Duration limit) {
   const MutexLock lock(mutex_);
   if (waiting_.empty() && !closed_) work_.WaitFor(mutex_, limit);
-  if (!waiting_.empty() && waiting_.size() < most_writes && !IsWorthWriting()) {
+  if (!waiting_.empty() && waiting_.size() < max_writes && !IsWorthWriting()) {
     work_.WaitFor(mutex_, kLinger);
   }
 
   std::size_t bytes = 0;
-  while (!waiting_.empty() && batch_.size() < most_writes && bytes < kMostBatchBytes) {
+  while (!waiting_.empty() && batch_.size() < max_writes && bytes < kMaxBatchBytes) {
     const bool is_write = waiting_.front().kind == Kind::kWrite;
     if (!is_write && !batch_.empty()) break;
     bytes += waiting_.front().size;

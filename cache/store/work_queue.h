@@ -46,9 +46,9 @@ class WorkQueue {
 
   // The rest is for the writer thread.
 
-  // Waits up to `limit` for work, and makes a batch of it: one job, or up to `most_writes` writes
+  // Waits up to `limit` for work, and makes a batch of it: one job, or up to `max_writes` writes
   // sorted by owner and key. Returns its size.
-  std::size_t StartBatch(std::size_t most_writes, absl::Duration limit);
+  std::size_t StartBatch(std::size_t max_writes, absl::Duration limit);
 
   // A job of the batch, without its block and callback; then its block. Nothing if the batch has
   // been failed.

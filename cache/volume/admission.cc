@@ -17,11 +17,11 @@ constexpr absl::Duration kRefreshLimit = absl::Seconds(30);
 
 // An endpoint that is wrong looks just like one that is down, and should be named soon. One that
 // asks us to slow down is surely there.
-constexpr absl::Duration kOutagePatience = absl::Seconds(3);
-constexpr absl::Duration kThrottlePatience = absl::Seconds(20);
+constexpr absl::Duration kOutageTimeout = absl::Seconds(3);
+constexpr absl::Duration kThrottleTimeout = absl::Seconds(20);
 
 // One file may be gone or have a policy of its own, so a few are tried.
-constexpr int kMostFilesTried = 16;
+constexpr int kMaxFilesTried = 16;
 
 // A volume begins to list as it is opened, and a small one may finish before its reader is heard.
 constexpr absl::Duration kJustListed = absl::Seconds(3);
@@ -65,13 +65,13 @@ absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
       std::array<char, 1> byte;
       read = origin.Read(entry.object, 0, byte, stop);
       if (absl::IsUnimplemented(read)) read = absl::OkStatus();
-      if (read.ok() || origin::IsTransient(read) || ++tried == kMostFilesTried) {
+      if (read.ok() || origin::IsTransient(read) || ++tried == kMaxFilesTried) {
         return absl::AbortedError("that is enough");
       }
     }
     return absl::OkStatus();
   };
-  const absl::Status listed = origin.List({.patience = kOutagePatience, .stop = stop}, try_page);
+  const absl::Status listed = origin.List({.timeout = kOutageTimeout, .stop = stop}, try_page);
   return listed.ok() || absl::IsAborted(listed) ? read : listed;
 }
 
@@ -81,8 +81,7 @@ absl::Status Prove(const Applicant::Part& part, const std::stop_token& stop) {
   Backoff backoff(absl::Milliseconds(50), absl::Seconds(1));
   absl::Status status;
   while (origin::IsTransient(status = ReadAnyFile(*part.origin, stop)) &&
-         clock.Now() - began <
-             (absl::IsUnavailable(status) ? kOutagePatience : kThrottlePatience) &&
+         clock.Now() - began < (absl::IsUnavailable(status) ? kOutageTimeout : kThrottleTimeout) &&
          clock.SleepFor(backoff.Next(), stop)) {
   }
   return part.name.empty() ? status : Annotate(status, "{}", part.name);

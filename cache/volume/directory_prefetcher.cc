@@ -10,19 +10,19 @@ namespace warmset::volume {
 namespace {
 
 // Larger files have read-ahead of their own.
-constexpr std::uint64_t kMostFileBytes = fetch::kStripeBlocks * store::kBlockBytes;
+constexpr std::uint64_t kMaxFileBytes = fetch::kStripeBlocks * store::kBlockBytes;
 
 // Credit is in bytes. A request costs something whatever its size, and so does a look at the store.
-constexpr std::uint64_t kLeastCost = 64 * kKiB;
-constexpr std::uint64_t kCostOfALook = kLeastCost / 16;
-constexpr std::uint64_t kMostCredit = 256 * kMiB;
+constexpr std::uint64_t kMinCost = 64 * kKiB;
+constexpr std::uint64_t kCostOfALook = kMinCost / 16;
+constexpr std::uint64_t kMaxCredit = 256 * kMiB;
 
 // What may be fetched, in a volume's life, before it is known that the folder fits.
 constexpr std::uint64_t kAllowancesInRoom = 16;
-constexpr std::uint64_t kMostAllowance = kGiB;
+constexpr std::uint64_t kMaxAllowance = kGiB;
 
 // Enough to keep every connection busy, and few enough not to stand before a stream's read-ahead.
-constexpr std::uint64_t kMostOpenBlocks = 1024;
+constexpr std::uint64_t kMaxOpenBlocks = 1024;
 
 constexpr absl::Duration kEpochEndsAfter = absl::Seconds(10);
 constexpr absl::Duration kRestAfterFailure = absl::Minutes(1);
@@ -30,7 +30,7 @@ constexpr absl::Duration kRestAfterFailure = absl::Minutes(1);
 // So many misses at either end may be of other things, such as a file of labels.
 constexpr std::size_t kStrays = 2;
 
-std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kLeastCost); }
+std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kMinCost); }
 
 // On a disk, at most.
 std::uint64_t RoomFor(std::uint64_t size) { return size + store::kPageBytes; }
@@ -44,7 +44,7 @@ std::string CommonFolder(std::string_view one, std::string_view other) {
 }  // namespace
 
 void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
-  if (file.size > kMostFileBytes) return;
+  if (file.size > kMaxFileBytes) return;
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
   if (now - std::exchange(last_miss_, now) > kEpochEndsAfter) {
@@ -53,7 +53,7 @@ void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
     credit_ = 0;
   }
   if (now < rest_until_ || std::ranges::count(misses_, file.key) > 0) return;
-  credit_ = std::min(credit_ + kFilesPerMiss * CostOf(file.size), kMostCredit);
+  credit_ = std::min(credit_ + kFilesPerMiss * CostOf(file.size), kMaxCredit);
   if (misses_.size() == kMissesOfAnEpoch) misses_.pop_front();
   misses_.push_back(file.key);
   if (misses_.size() < kMissesOfAnEpoch) return;
@@ -76,7 +76,7 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
   });
   const Load load{.files = [&](const auto& fetch) { return Roam(fetch, stop); },
                   .urgency = fetch::Urgency::kReadAhead,
-                  .most_open_blocks = kMostOpenBlocks};
+                  .max_open_blocks = kMaxOpenBlocks};
   const absl::Status status = FetchMissing(volume_, load, {}, [](const Census&) {}, stop);
   const MutexLock lock(mutex_);
   running_ = false;
@@ -88,7 +88,7 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
 absl::Status DirectoryPrefetcher::Roam(
     const std::function<absl::Status(const fetch::Source&)>& fetch, const std::stop_token& stop) {
   const std::uint64_t allowance = std::min(
-      volume_.store().RoomOf(volume_.options().id).most_bytes / kAllowancesInRoom, kMostAllowance);
+      volume_.store().RoomOf(volume_.options().id).max_bytes / kAllowancesInRoom, kMaxAllowance);
   std::optional<std::string> fitting;
   for (bool from_start = false;;) {
     std::string scope;
@@ -101,7 +101,7 @@ absl::Status DirectoryPrefetcher::Roam(
     }
     ASSIGN_OR_RETURN(const index::State state, volume_.index().GetState());
     const absl::Status walk = volume_.index().WalkBelow(scope, after, [&](const index::File& file) {
-      if (file.node.size > kMostFileBytes) return Spend(kCostOfALook, scope, stop);
+      if (file.node.size > kMaxFileBytes) return Spend(kCostOfALook, scope, stop);
       const fetch::Source source = volume_.SourceOf(file);
       const bool missing = !MissingIn(volume_.store(), source, source.AllBlocks()).empty();
       RETURN_IF_ERROR(Spend(missing ? CostOf(file.node.size) : kCostOfALook, scope, stop));

@@ -6,7 +6,7 @@ namespace warmset::volume {
 namespace {
 
 // Enough to keep every connection and the disk busy, and little enough to end soon after a stop.
-constexpr std::uint64_t kMostAskedBytes = 256 * kMiB;
+constexpr std::uint64_t kMaxAskedBytes = 256 * kMiB;
 
 // It starts small, so that finding a full cache still full costs the origin little.
 constexpr std::uint64_t kFirstAskedBytes = kMiB;
@@ -44,17 +44,17 @@ class Orders {
     closed_.NotifyOne();
   }
 
-  // Waits a little, if more than `most_blocks` or too many bytes are open.
-  Tally Await(std::uint64_t most_blocks) {
+  // Waits a little, if more than `max_blocks` or too many bytes are open.
+  Tally Await(std::uint64_t max_blocks) {
     const MutexLock lock(mutex_);
-    if (!Within(tally_, most_blocks)) closed_.WaitFor(mutex_, kProgressEvery);
+    if (!Within(tally_, max_blocks)) closed_.WaitFor(mutex_, kProgressEvery);
     return tally_;
   }
 
-  static bool Within(const Tally& tally, std::uint64_t most_blocks) {
+  static bool Within(const Tally& tally, std::uint64_t max_blocks) {
     const std::uint64_t window =
-        std::min(kFirstAskedBytes + 2 * tally.closed_bytes, kMostAskedBytes);
-    return tally.open_blocks <= most_blocks && tally.open_bytes < window;
+        std::min(kFirstAskedBytes + 2 * tally.closed_bytes, kMaxAskedBytes);
+    return tally.open_blocks <= max_blocks && tally.open_bytes < window;
   }
 
  private:
@@ -76,19 +76,19 @@ absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before
   const auto orders = std::make_shared<Orders>();
   Orders::Tally tally;
   absl::Time next_progress = absl::InfinitePast();
-  const auto await = [&](std::uint64_t most_blocks) {
+  const auto await = [&](std::uint64_t max_blocks) {
     do {
-      tally = orders->Await(most_blocks);
+      tally = orders->Await(max_blocks);
       if (Clock::Real().Now() < next_progress) continue;
       next_progress = Clock::Real().Now() + kProgressEvery;
       Census now = before;
       now.cached_bytes = std::min(before.cached_bytes + tally.stored_bytes, before.bytes);
       on_progress(now);
-    } while (!Orders::Within(tally, most_blocks) && !stop.stop_requested());
+    } while (!Orders::Within(tally, max_blocks) && !stop.stop_requested());
   };
   const auto ask = [&](const fetch::Source& source, fetch::BlockRange run) {
     while (true) {
-      await(load.most_open_blocks);
+      await(load.max_open_blocks);
       if (!tally.hopeless.ok()) return tally.hopeless;
       if (stop.stop_requested()) return absl::CancelledError("stopped");
       const absl::Duration wait =
@@ -105,10 +105,10 @@ absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before
     for (fetch::BlockRange run : MissingIn(volume.store(), source, part)) {
       while (run.first < run.end) {
         // A request is no longer than a burst of the throttle, nor than what has proved to fit.
-        const std::uint64_t most_bytes =
+        const std::uint64_t max_bytes =
             std::min(tally.stored_bytes, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
         const auto blocks = static_cast<std::uint32_t>(
-            std::clamp<std::uint64_t>(most_bytes / store::kBlockBytes, 1, run.end - run.first));
+            std::clamp<std::uint64_t>(max_bytes / store::kBlockBytes, 1, run.end - run.first));
         RETURN_IF_ERROR(ask(source, {run.first, run.first + blocks}));
         run.first += blocks;
       }

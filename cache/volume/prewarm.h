@@ -22,7 +22,7 @@ struct Load {
   Slots slots = AllSlots();
   fetch::Throttle* throttle = nullptr;
   fetch::Urgency urgency = fetch::Urgency::kPrewarm;
-  std::uint64_t most_open_blocks = 8192;
+  std::uint64_t max_open_blocks = 8192;
 };
 
 // Asks once for each missing block, giving way to readers. `before` is the census of the load. It

@@ -9,7 +9,7 @@
 namespace warmset::writing {
 namespace {
 
-constexpr std::size_t kMostThreads = 1024;
+constexpr std::size_t kMaxThreads = 1024;
 
 // 0 if it is not known.
 pid_t ProcessOf(pid_t thread) {
@@ -25,7 +25,7 @@ pid_t ProcessOf(pid_t thread) {
 void Authors::Add(pid_t thread) {
   const MutexLock lock(mutex_);
   if (everybody_ || processes_.contains(thread)) return;
-  everybody_ = (processes_[thread] = ProcessOf(thread)) == 0 || processes_.size() == kMostThreads;
+  everybody_ = (processes_[thread] = ProcessOf(thread)) == 0 || processes_.size() == kMaxThreads;
 }
 
 bool Authors::Include(pid_t thread) const {

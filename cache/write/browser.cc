@@ -6,7 +6,7 @@ namespace warmset::writing {
 namespace {
 
 // A folder with more is not listed again each time that it is opened.
-constexpr std::size_t kMostNamesToListAgain = 10'000;
+constexpr std::size_t kMaxNamesToListAgain = 10'000;
 
 }  // namespace
 
@@ -53,7 +53,7 @@ absl::StatusOr<bool> Browser::AwaitListed(Inode folder, const std::stop_token& s
 
   // With the origin away, such a folder must not look empty.
   Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + desk_.options.patience;
+  const absl::Time deadline = clock.Now() + desk_.options.timeout;
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(2));
   for (bool asked = false;; asked = true) {
     ASSIGN_OR_RETURN(const bool unknown, IsUnknown(folder));
@@ -71,9 +71,9 @@ absl::Status Browser::OpenFolder(Inode folder, const std::stop_token& stop) {
   {
     ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
     RETURN_IF_ERROR(tree.VisitChildren(
-        folder, "", [&](const index::Node&) { return ++names <= kMostNamesToListAgain; }));
+        folder, "", [&](const index::Node&) { return ++names <= kMaxNamesToListAgain; }));
   }
-  if (!fresh && names <= kMostNamesToListAgain) desk_.Check({folder}, stop);
+  if (!fresh && names <= kMaxNamesToListAgain) desk_.Check({folder}, stop);
   return absl::OkStatus();
 }
 

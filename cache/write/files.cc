@@ -14,7 +14,7 @@ namespace {
 
 using origin::Refuse;
 
-constexpr std::uint64_t kMostFileBytes = 5 * 1024 * kGiB;  // As in S3.
+constexpr std::uint64_t kMaxFileBytes = 5 * 1024 * kGiB;  // As in S3.
 constexpr std::uint64_t kRoomAtOnceBytes = 64 * kMiB;
 
 absl::StatusOr<std::string> ReadWaiting(volume::Volume& volume, Inode file, std::uint64_t offset,
@@ -130,8 +130,8 @@ std::uint64_t Files::QuotaLeft() {
 std::uint64_t Files::FreeBytes() { return std::min(desk_.staging.FreeBytes(), QuotaLeft()); }
 
 absl::Status Files::CheckGrowth(const StagedFile& draft, std::uint64_t size) {
-  if (size > kMostFileBytes)
-    return Refuse(EFBIG, "a file has at most {}", FormatBytes(kMostFileBytes));
+  if (size > kMaxFileBytes)
+    return Refuse(EFBIG, "a file has at most {}", FormatBytes(kMaxFileBytes));
   if (quota_bytes_ == UINT64_MAX) return absl::OkStatus();
   const StagedFile::State state = draft.Look();
   const std::uint64_t now = state.filled ? state.size : state.sent_size;
@@ -174,10 +174,10 @@ absl::Status Files::Truncate(Inode file, std::uint64_t size, const std::stop_tok
   return draft->Truncate(size);
 }
 
-absl::Status Files::Fill(StagedFile& draft, std::uint64_t most_bytes, const std::stop_token& stop) {
+absl::Status Files::Fill(StagedFile& draft, std::uint64_t max_bytes, const std::stop_token& stop) {
   const StagedFile::State state = draft.Look();
   if (state.filled) return absl::OkStatus();
-  const std::uint64_t size = std::min(state.sent_size, most_bytes);
+  const std::uint64_t size = std::min(state.sent_size, max_bytes);
   ASSIGN_OR_RETURN(const Fd staged, draft.BeginFill());
   for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
     const std::size_t wanted = std::min(store::kBlockBytes, size - at);

@@ -57,7 +57,7 @@ class Files {
   absl::Status OpenLocked(const index::File& file, bool truncate, Handle handle,
                           const Attempt& attempt);
   absl::StatusOr<std::shared_ptr<StagedFile>> Require(Inode file) const;
-  absl::Status Fill(StagedFile& draft, std::uint64_t most_bytes, const std::stop_token& stop);
+  absl::Status Fill(StagedFile& draft, std::uint64_t max_bytes, const std::stop_token& stop);
   absl::Status CheckGrowth(const StagedFile& draft, std::uint64_t size);
   absl::Status AwaitRoom(std::uint64_t bytes, const std::stop_token& stop);
   std::uint64_t QuotaLeft();

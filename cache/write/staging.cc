@@ -17,7 +17,7 @@ namespace {
 constexpr std::array<std::string_view, 3> kSuffixes = {".data", ".draft", ".intent"};
 
 // A draft that has been sent lingers for less than this.
-constexpr absl::Duration kRoomPatience = absl::Seconds(3);
+constexpr absl::Duration kRoomTimeout = absl::Seconds(3);
 
 }  // namespace
 
@@ -110,7 +110,7 @@ std::uint64_t Staging::FreeBytes() const {
 absl::Status Staging::AwaitRoom(std::uint64_t bytes, const std::function<void()>& make_room,
                                 const std::stop_token& stop) const {
   Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + kRoomPatience;
+  const absl::Time deadline = clock.Now() + kRoomTimeout;
   while (FreeBytes() < bytes) {
     const std::uint64_t before = DiskFreeBytes();
     make_room();

@@ -23,7 +23,7 @@ struct Options {
   std::string staging_folder;
   std::uint64_t keep_free_bytes = 0;  // On that folder's disk.
   std::string store_path;             // That of the cache on the same disk, if there is one.
-  absl::Duration patience = absl::Minutes(5);  // With an origin that is away.
+  absl::Duration timeout = absl::Minutes(5);  // With an origin that is away.
   // A closed file stays staged for this long, since a rename would have it cached a second time.
   absl::Duration linger = absl::Seconds(2);
   // Whether another volume of the node may be reading the same files.
@@ -117,7 +117,7 @@ std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WriteContext::Persi
     } else {
       status = result.status();
     }
-    deadline = std::min(deadline, clock.Now() + options.patience);
+    deadline = std::min(deadline, clock.Now() + options.timeout);
     if (!origin::IsTransient(status) || clock.Now() >= deadline ||
         !clock.SleepFor(backoff.Next(), attempt.stop)) {
       return result;

@@ -8,7 +8,7 @@
 namespace warmset::kubectl {
 namespace {
 
-constexpr absl::Duration kPatience = absl::Minutes(1);
+constexpr absl::Duration kTimeout = absl::Minutes(1);
 
 // The chart's.
 constexpr char kDriverPods[] = "--selector=app.kubernetes.io/name=warmset";
@@ -19,7 +19,7 @@ template <typename T>
 std::future<void> List(const Client& client, const std::string& what, Client::Arguments arguments,
                        std::optional<std::vector<T>>& into, TextMap& unseen) {
   arguments.insert(arguments.begin(), {"get", "--output=json"});
-  auto answer = std::async(std::launch::async, &Client::Try, &client, arguments, kPatience);
+  auto answer = std::async(std::launch::async, &Client::Try, &client, arguments, kTimeout);
   return std::async(std::launch::deferred, [&, what, answer = std::move(answer)]() mutable {
     const absl::StatusOr<std::string> json = answer.get();
     absl::StatusOr<std::vector<T>> objects = json.ok() ? ParseAll<T>(*json) : json.status();

@@ -14,7 +14,7 @@ namespace {
 using Row = std::vector<std::string>;
 
 constexpr char kUnknown[] = "-";
-constexpr std::size_t kMostNamed = 3;
+constexpr std::size_t kMaxNamed = 3;
 constexpr std::size_t kWrapAt = 100;
 
 // As kubectl lays one out.
@@ -63,7 +63,7 @@ std::string Paragraph(std::string_view title, std::string_view text) {
 
 // `count` may be more than are in `names`.
 std::string Some(std::vector<std::string> names, std::uint64_t count) {
-  names.resize(std::min(names.size(), kMostNamed));
+  names.resize(std::min(names.size(), kMaxNamed));
   const std::string more =
       count > names.size() ? fmt::format(" and {} more", count - names.size()) : "";
   return fmt::format("{}{}", fmt::join(names, ", "), more);

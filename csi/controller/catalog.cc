@@ -101,7 +101,7 @@ absl::StatusOr<Dataset> Catalog::Judge(const kube::Claim& claim) {
 }
 
 absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim,
-                                                        absl::Duration most_age) {
+                                                        absl::Duration max_age) {
   ASSIGN_OR_RETURN(const Dataset dataset, Judge(claim));
   Keyring keyring;
   for (const Dataset::Part& part : dataset.parts) {
@@ -110,7 +110,7 @@ absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim
       secret = {claim.ref.name_space, part.source.secret};
     }
     if (secret.name.empty() || part.source.url.scheme == "file") continue;
-    absl::StatusOr<Credentials> credentials = ReadSecret(secret, part.source.url.scheme, most_age);
+    absl::StatusOr<Credentials> credentials = ReadSecret(secret, part.source.url.scheme, max_age);
     if (!credentials.ok() && credentials.status().code() != Code::kUnavailable) {
       events_.Record(claim.ref, {"InvalidSecret", std::string(Message(credentials.status()))});
     }
@@ -120,11 +120,10 @@ absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim
 }
 
 absl::StatusOr<Credentials> Catalog::ReadSecret(const kube::ObjectRef& secret,
-                                                const std::string& scheme,
-                                                absl::Duration most_age) {
+                                                const std::string& scheme, absl::Duration max_age) {
   const std::string name =
       fmt::format("Secret {} in namespace {}", Quote(secret.name), Quote(secret.name_space));
-  const absl::StatusOr<kube::TextMap> data = DataOf(secret, most_age);
+  const absl::StatusOr<kube::TextMap> data = DataOf(secret, max_age);
   if (data.status().code() == Code::kNotFound) {
     return Error(Code::kFailedPrecondition, "there is no {}", name);
   }
@@ -135,12 +134,12 @@ absl::StatusOr<Credentials> Catalog::ReadSecret(const kube::ObjectRef& secret,
 }
 
 absl::StatusOr<kube::TextMap> Catalog::DataOf(const kube::ObjectRef& secret,
-                                              absl::Duration most_age) {
+                                              absl::Duration max_age) {
   const absl::Time now = clock_.Now();
   {
     const MutexLock lock(mutex_);
     const auto found = secrets_.find(secret.Key());
-    if (found != secrets_.end() && now - found->second.at < most_age) return found->second.data;
+    if (found != secrets_.end() && now - found->second.at < max_age) return found->second.data;
   }
   const absl::StatusOr<kube::DataObject> read =
       kube::GetData(api_, kube::DataObject::Kind::kSecret, secret.name_space, secret.name);

@@ -59,8 +59,8 @@ class Catalog {
 
   // These two also put what they find wrong on the claim, as an Event.
   absl::StatusOr<Dataset> Judge(const kube::Claim& claim);
-  // The Secret is read again if that was last done `most_age` ago. Unavailable is the API's fault.
-  absl::StatusOr<Keyring> CredentialsOf(const kube::Claim& claim, absl::Duration most_age);
+  // The Secret is read again if that was last done `max_age` ago. Unavailable is the API's fault.
+  absl::StatusOr<Keyring> CredentialsOf(const kube::Claim& claim, absl::Duration max_age);
 
  private:
   struct Reading {
@@ -69,8 +69,8 @@ class Catalog {
   };
 
   absl::StatusOr<Credentials> ReadSecret(const kube::ObjectRef& secret, const std::string& scheme,
-                                         absl::Duration most_age);
-  absl::StatusOr<kube::TextMap> DataOf(const kube::ObjectRef& secret, absl::Duration most_age);
+                                         absl::Duration max_age);
+  absl::StatusOr<kube::TextMap> DataOf(const kube::ObjectRef& secret, absl::Duration max_age);
 
   kube::Api& api_;
   Clock& clock_;

@@ -14,11 +14,11 @@ namespace {
 
 using node::WarmReport;
 
-constexpr std::size_t kMostNodesInMessage = 3;
-constexpr std::size_t kMostNodesInDetail = 16;
-constexpr std::size_t kMostMessageBytes = 1000;
-constexpr std::size_t kMostFaultsInDetail = 4;  // Of each kind.
-constexpr std::size_t kMostFaultBytes = 400;
+constexpr std::size_t kMaxNodesInMessage = 3;
+constexpr std::size_t kMaxNodesInDetail = 16;
+constexpr std::size_t kMaxMessageBytes = 1000;
+constexpr std::size_t kMaxFaultsInDetail = 4;  // Of each kind.
+constexpr std::size_t kMaxFaultBytes = 400;
 
 struct Copy {
   const Host* host;
@@ -32,7 +32,7 @@ const Copy* FirstIn(const std::vector<Copy>& copies, WarmReport::State state) {
 }
 
 std::string Names(const std::vector<Copy>& copies) {
-  if (copies.size() > kMostNodesInMessage) return fmt::format("{} nodes", copies.size());
+  if (copies.size() > kMaxNodesInMessage) return fmt::format("{} nodes", copies.size());
   std::vector<std::string> names;
   names.reserve(copies.size());
   for (const Copy& copy : copies) names.push_back(copy.host->node.name);
@@ -110,8 +110,8 @@ ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
 // Events tell what has happened. These tell what is so now, to a user who may not read nodes.
 void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey, kube::Json& detail) {
   const auto add = [&](const char* kind, const std::string& node, std::string_view fault) {
-    if (fault.empty() || detail[kind].size() == kMostFaultsInDetail) return;
-    detail[kind][node] = Printable(fault.substr(0, kMostFaultBytes));
+    if (fault.empty() || detail[kind].size() == kMaxFaultsInDetail) return;
+    detail[kind][node] = Printable(fault.substr(0, kMaxFaultBytes));
   };
   for (const auto& [name, report] : subject.reports) {
     add("volumeFaults", name, report->fault());
@@ -126,7 +126,7 @@ std::string DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
   kube::Json detail = {{"nodeLabel", kube::WarmthLabel(id)},
                        {"nodes", spread.holders.size()},
                        {"cachedBytes", kube::Json::object()}};
-  for (std::size_t i = 0; i < std::min(kMostNodesInDetail, spread.holders.size()); ++i) {
+  for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, spread.holders.size()); ++i) {
     detail["cachedBytes"][spread.holders[i]->node.name] = spread.holders[i]->BytesOf(id);
   }
   if (spread.newest != nullptr) {
@@ -158,7 +158,7 @@ std::string DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
   return detail.dump();
 }
 
-std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMostMessageBytes)); }
+std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMaxMessageBytes)); }
 
 }  // namespace
 
@@ -186,7 +186,7 @@ std::string DiskFaults(const Host& host) {
     const bool named = disk.fault().find(disk.path()) != std::string::npos;
     faults += named ? disk.fault() : disk.path() + ": " + disk.fault();
   }
-  return Printable(std::string_view(faults).substr(0, kMostFaultBytes));
+  return Printable(std::string_view(faults).substr(0, kMaxFaultBytes));
 }
 
 ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& survey,

@@ -25,8 +25,8 @@ namespace {
 // Longer than the API server's 90 s, so that it hangs up first, and never sends into a close.
 constexpr int kIdleSeconds = 120;
 constexpr int kStallSeconds = 10;
-constexpr int kMostConnections = 1024;
-constexpr int kMostKeptAlive = kMostConnections / 2;
+constexpr int kMaxConnections = 1024;
+constexpr int kMaxKeptAlive = kMaxConnections / 2;
 
 template <typename T>
 void SetOption(int socket, int level, int name, const T& value) {
@@ -51,9 +51,9 @@ class TlsStream : public httplib::Stream {
     return SSL_set_fd(ssl, socket_) == 1 && SSL_accept(ssl) == 1;
   }
 
-  // False if none comes. Reads fail once it has taken `most_bytes`, headers and all.
-  bool AwaitRequest(std::size_t most_bytes) {
-    allowance_ = most_bytes;
+  // False if none comes. Reads fail once it has taken `max_bytes`, headers and all.
+  bool AwaitRequest(std::size_t max_bytes) {
+    allowance_ = max_bytes;
     pollfd readable{socket_, POLLIN, 0};
     return !broken_ &&
            (SSL_has_pending(ssl_.get()) == 1 || poll(&readable, 1, kIdleSeconds * 1000) == 1);
@@ -144,7 +144,7 @@ class HttpsServer : public Port, private httplib::Server {
 
   bool process_and_close_socket(socket_t accepted) override {
     const auto socket = std::make_shared<Fd>(accepted);
-    if (open_ >= kMostConnections) return false;
+    if (open_ >= kMaxConnections) return false;
     ++open_;
     connections_.Spawn([this, socket](const std::stop_token& stop) {
       Converse(socket->get(), stop);
@@ -164,8 +164,8 @@ class HttpsServer : public Port, private httplib::Server {
     };
     TlsStream stream(*context_, socket);
     if (!stream.Accept(options_)) return;
-    for (bool last = false; !last && stream.AwaitRequest(2 * options_.most_body_bytes);) {
-      last = open_ > kMostKeptAlive || stop.stop_requested();
+    for (bool last = false; !last && stream.AwaitRequest(2 * options_.max_body_bytes);) {
+      last = open_ > kMaxKeptAlive || stop.stop_requested();
       bool client_is_done = false;
       if (!process_request(stream, last, client_is_done, plain) || client_is_done) return;
     }
@@ -175,15 +175,14 @@ class HttpsServer : public Port, private httplib::Server {
     std::string body;
     // What is over the limit is read and dropped, or the client would not get to see the refusal.
     const bool whole = read([&](const char* piece, std::size_t size) {
-      if (body.size() <= options_.most_body_bytes) body.append(piece, size);
+      if (body.size() <= options_.max_body_bytes) body.append(piece, size);
       return true;
     });
     if (!whole) return;
-    if (body.size() > options_.most_body_bytes) {
+    if (body.size() > options_.max_body_bytes) {
       response.status = 413;
       response.set_content(
-          "the request is over the limit of " + FormatBytes(options_.most_body_bytes),
-          "text/plain");
+          "the request is over the limit of " + FormatBytes(options_.max_body_bytes), "text/plain");
     } else if (const absl::StatusOr<std::string> reply = handler_(body); reply.ok()) {
       response.set_content(*reply, "application/json");
     } else {

@@ -15,7 +15,7 @@ struct HttpsOptions {
   std::string listen;            // "host:port"
   std::string certificate_path;  // Both are read for each new connection.
   std::string key_path;
-  std::size_t most_body_bytes = 0;
+  std::size_t max_body_bytes = 0;
 };
 
 // From the body of a request to the JSON of its reply. An error is sent as a 400.

@@ -17,10 +17,10 @@ namespace {
 constexpr absl::Duration kLookInterval = absl::Seconds(2);
 
 // A step writes to few claims, so that what it writes is still true.
-constexpr std::size_t kMostClaimWrites = 50;
+constexpr std::size_t kMaxClaimWrites = 50;
 // Mere progress is rationed, by claim and by step.
 constexpr absl::Duration kDetailInterval = absl::Seconds(3);
-constexpr std::size_t kMostDetailWrites = 5;
+constexpr std::size_t kMaxDetailWrites = 5;
 
 // Room that differs from what is published by less than this part of the cache is not news.
 constexpr std::uint64_t kRoomSteps = 200;
@@ -214,7 +214,7 @@ absl::StatusOr<std::set<const ClaimState*>> Leader::AnnotateClaims(const Cluster
 
   std::ranges::sort(due, {}, [](const Due& d) { return std::pair(d.detail_only, d.last_write); });
   for (std::size_t count = 0; const Due& next : due) {
-    if (++count > (next.detail_only ? kMostDetailWrites : kMostClaimWrites)) break;
+    if (++count > (next.detail_only ? kMaxDetailWrites : kMaxClaimWrites)) break;
     const kube::Claim& claim = next.subject->claim;
     kube::Edits edits = {{StatusKey("state"), std::string(NameOf(next.standing.state))},
                          {StatusKey("message"), next.standing.message},

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kWorkers = 4;  // They mostly wait for the API.
 constexpr absl::Duration kTick = absl::Milliseconds(500);
-constexpr int kMostNotices = 1000;
+constexpr int kMaxNotices = 1000;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ void NodeSessionManager::Receive(SessionId id, cluster::v1::NodeUpdate update) {
   const MutexLock lock(mutex_);
   Session& session = sessions_.at(id);
   if (following_ || session.dismissed) return Dismiss(session);
-  if (session.update && session.update->notices_size() < kMostNotices) {
+  if (session.update && session.update->notices_size() < kMaxNotices) {
     update.mutable_notices()->MergeFrom(session.update->notices());
   }
   session.update = std::move(update);

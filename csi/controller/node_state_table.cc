@@ -50,7 +50,7 @@ void NodeStateTable::PostWanted(const std::string& node_name, std::set<std::stri
   for (const std::string& id : news.wanted) {
     PeerGroup& circle = circles_[id];
     const auto known = std::ranges::find(circle, node_name, &Member::node);
-    if (circle.size() >= kMostAttending || (known != circle.end() && known->attends)) continue;
+    if (circle.size() >= kMaxAttending || (known != circle.end() && known->attends)) continue;
     if (known != circle.end()) circle.erase(known);
     circle.push_back({node_name, news.report->peer_address(), /*attends=*/true, /*fetches=*/true});
     joined_.insert(id);

@@ -49,7 +49,7 @@ class NodeStateTable {
   using PeerGroups = std::map<std::string, PeerGroup>;  // By volume id.
 
   // Every node that has a volume open is sent its whole circle, whenever that changes.
-  static constexpr std::size_t kMostAttending = 64;
+  static constexpr std::size_t kMaxAttending = 64;
 
   struct News {
     std::shared_ptr<const node::NodeReport> report;  // The last one that was current.

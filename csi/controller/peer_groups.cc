@@ -5,7 +5,7 @@
 namespace warmset::csi {
 namespace {
 
-constexpr std::size_t kMostBystanders = 8;
+constexpr std::size_t kMaxBystanders = 8;
 
 NodeStateTable::Member Describe(const Host& host, const ClaimState& subject) {
   NodeStateTable::Member member{.node = host.node.name, .address = host.address()};
@@ -44,7 +44,7 @@ NodeStateTable::PeerGroup CircleOf(const ClaimState& subject, const ClusterSnaps
   NodeStateTable::PeerGroup circle;
   const ShardAssignment* division = plan.DivisionOf(subject);
   std::size_t places =
-      NodeStateTable::kMostAttending - (division == nullptr ? 0 : division->shares.size());
+      NodeStateTable::kMaxAttending - (division == nullptr ? 0 : division->shares.size());
   for (const std::string& name : Attending(subject, plan, last)) {
     const Host& host = survey.hosts.at(name);
     std::string slots = plan.SlotsOf(subject, name);
@@ -59,7 +59,7 @@ NodeStateTable::PeerGroup CircleOf(const ClaimState& subject, const ClusterSnaps
   }
   if (circle.empty() && subject.wanted_on.empty() && plan.CopiesOf(subject).empty()) return {};
 
-  const std::size_t most = circle.size() + kMostBystanders;
+  const std::size_t most = circle.size() + kMaxBystanders;
   const auto add = [&](const Host& host) {
     if (host.address().empty() ||
         std::ranges::count(circle, host.node.name, &NodeStateTable::Member::node) > 0)

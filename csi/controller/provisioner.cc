@@ -137,8 +137,8 @@ spec::GetCapacityResponse Provisioner::Capacity(const spec::GetCapacityRequest& 
   const auto& segments = request.accessible_topology().segments();
   const auto node = segments.find(kube::kTopologyKey);
   const std::uint64_t room = catalog_.RoomOn(node == segments.end() ? "" : node->second);
-  constexpr std::uint64_t kMost = std::numeric_limits<std::int64_t>::max();
-  response.set_available_capacity(static_cast<std::int64_t>(std::min(room, kMost)));
+  constexpr std::uint64_t kMax = std::numeric_limits<std::int64_t>::max();
+  response.set_available_capacity(static_cast<std::int64_t>(std::min(room, kMax)));
   return response;
 }
 

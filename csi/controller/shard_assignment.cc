@@ -64,7 +64,7 @@ std::vector<Hand> HandsOf(std::span<const Offer> offers, double bytes, const Lim
     if (offer.serves && hand.quota > 0) (hand.slots.any() ? hands : empty).push_back(hand);
   }
   hands.insert(hands.end(), empty.begin(), empty.end());
-  hands.resize(std::min(hands.size(), ShardAssignment::kMostNodes));
+  hands.resize(std::min(hands.size(), ShardAssignment::kMaxNodes));
   return hands;
 }
 

@@ -16,7 +16,7 @@ namespace warmset::csi {
 // Slots are handed out, and not hashed to nodes. So each node gets what it has room for, a new node
 // moves nothing, and a lost one moves only its own.
 struct ShardAssignment {
-  static constexpr std::size_t kMostNodes = 64;
+  static constexpr std::size_t kMaxNodes = 64;
 
   // What one node could do for a claim.
   struct Offer {

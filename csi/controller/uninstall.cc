@@ -14,7 +14,7 @@ namespace {
 
 using kube::Json;
 
-constexpr int kMostConflicts = 10;
+constexpr int kMaxConflicts = 10;
 
 struct Remains {
   std::vector<std::string> staying;
@@ -77,7 +77,7 @@ absl::Status Edit(kube::Api& api, const std::string& path, Json (*patch_for)(con
     if (patch.is_null()) return absl::OkStatus();
     patch["metadata"]["resourceVersion"] = kube::TextAt(object, "/metadata/resourceVersion");
     absl::Status status = api.Patch(path, patch).status();
-    if (status.code() != Code::kAborted || conflicts == kMostConflicts) return status;
+    if (status.code() != Code::kAborted || conflicts == kMaxConflicts) return status;
   }
 }
 

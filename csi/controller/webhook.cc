@@ -13,7 +13,7 @@
 namespace warmset::csi {
 namespace {
 
-constexpr std::size_t kMostRequestBytes = 16 * kMiB;
+constexpr std::size_t kMaxRequestBytes = 16 * kMiB;
 constexpr absl::Duration kTrustInterval = absl::Seconds(5);
 
 class Webhook : public Port {
@@ -63,7 +63,7 @@ absl::Status PublishCaBundle(kube::Api& api, const std::string& configuration,
 absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
                                                    Authority& authority, Catalog& catalog) {
   const HttpsOptions https{options.listen, authority.certificate_path(), authority.key_path(),
-                           kMostRequestBytes};
+                           kMaxRequestBytes};
   const auto admit = [&api, &catalog](std::string_view body) { return Admit(api, catalog, body); };
   ASSIGN_OR_RETURN(std::unique_ptr<Port> server, ServeHttps(https, admit));
   return std::make_unique<Webhook>(

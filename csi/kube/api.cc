@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
 constexpr int kPageSize = 250;
-constexpr std::size_t kMostReplyBytes = 64 << 20;
+constexpr std::size_t kMaxReplyBytes = 64 << 20;
 constexpr absl::Duration kStallLimit = absl::Seconds(10);
 // A quiet watch looks like a dead connection, so this is also how long one of those goes unnoticed.
 constexpr absl::Duration kWatchLength = absl::Seconds(90);
@@ -77,7 +77,7 @@ absl::StatusOr<HttpResponse> Api::Send(HttpRequest request) {
   request.url.insert(0, server_url_);
   request.headers.emplace_back("Authorization", fmt::format("Bearer {}", Trim(token)));
   request.headers.emplace_back("Accept", "application/json");
-  request.most_body_bytes = kMostReplyBytes;
+  request.max_body_bytes = kMaxReplyBytes;
   ASSIGN_OR_RETURN(HttpResponse response, http_->Send(request));
   if (response.status / 100 != 2) return Refusal(response.status, Parse(response.body));
   return response;
@@ -139,7 +139,7 @@ absl::Status Api::Watch(const std::string& collection, const std::string& field_
       RETURN_IF_ERROR(take_line(std::string_view(pending).substr(0, end)));
       pending.erase(0, end + 1);
     }
-    return pending.size() > kMostReplyBytes ? Garbled() : absl::OkStatus();
+    return pending.size() > kMaxReplyBytes ? Garbled() : absl::OkStatus();
   };
   const std::string path = fmt::format(
       "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}&fieldSelector={"

@@ -9,7 +9,7 @@
 namespace warmset::kube {
 namespace {
 
-constexpr std::size_t kMostMessageBytes = 1000;
+constexpr std::size_t kMaxMessageBytes = 1000;
 
 }  // namespace
 
@@ -34,7 +34,7 @@ bool EventRecorder::Admit(const std::string& key, const std::string& message) {
 void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::string_view kind) {
   const std::string key = subject.uid + "/" + event.reason;
   const std::string message =
-      Printable(std::string_view(event.message).substr(0, kMostMessageBytes));
+      Printable(std::string_view(event.message).substr(0, kMaxMessageBytes));
   if (!Admit(key, message)) return;
 
   LogInfo("{} {}: {}: {}", kind, subject.Key(), event.reason, message);

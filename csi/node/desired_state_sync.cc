@@ -12,9 +12,9 @@ namespace {
 using google::protobuf::util::MessageDifferencer;
 
 // Long, because a pod starts as soon as a wait ends, but only after kubelet's backoff if it fails.
-constexpr absl::Duration kPatience = absl::Seconds(60);
+constexpr absl::Duration kTimeout = absl::Seconds(60);
 constexpr absl::Duration kHangUpCheck = absl::Milliseconds(100);
-constexpr int kMostNotices = 100;
+constexpr int kMaxNotices = 100;
 
 // A disk's capacity moves with every log line that others write to it, which is not news.
 void SteadyCapacities(const node::NodeReport& last, node::NodeReport& next) {
@@ -91,7 +91,7 @@ absl::StatusOr<DesiredStateSync::Hold> DesiredStateSync::Acquire(const std::stri
   Hold hold{.release = {nullptr, [this, volume_id](void*) { Release(volume_id); }}};
   const MutexLock lock(mutex_);
   holds_.insert(volume_id);
-  RETURN_IF_ERROR(Ask(volume_id, call.Within(kPatience)));
+  RETURN_IF_ERROR(Ask(volume_id, call.Within(kTimeout)));
   hold.revision = holder_.Look().desired.revision();
   const auto& pod_uids = answers_[volume_id].pod_uids();
   hold.pod_uids = {pod_uids.begin(), pod_uids.end()};
@@ -166,7 +166,7 @@ void DesiredStateSync::SidecarIsSilent() {
 void DesiredStateSync::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
                             std::string_view message) {
   const MutexLock lock(mutex_);
-  if (update_.notices_size() >= kMostNotices) update_.mutable_notices()->DeleteSubrange(0, 1);
+  if (update_.notices_size() >= kMaxNotices) update_.mutable_notices()->DeleteSubrange(0, 1);
   cluster::v1::Notice& notice = *update_.add_notices();
   notice.set_volume_id(volume_id);
   notice.set_kind(kind);

@@ -16,8 +16,8 @@ using cluster::v1::Notice;
 using Usage = spec::NodeGetVolumeStatsResponse::Usage;
 
 constexpr char kPodUidKey[] = "csi.storage.k8s.io/pod.uid";
-constexpr absl::Duration kServerPatience = absl::Seconds(60);
-constexpr absl::Duration kCoverPatience = absl::Seconds(10);
+constexpr absl::Duration kServerTimeout = absl::Seconds(60);
+constexpr absl::Duration kCoverTimeout = absl::Seconds(10);
 
 absl::Status CheckStillWanted(const Call& call) {
   // Kubelet may have gone on to unmount, and would never learn of a mount that came later.
@@ -92,7 +92,7 @@ absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volum
   request.mutable_prepare()->set_revision(hold.revision);
   const absl::StatusOr<node::ControlReply> reply = fuse::CallServer({.address = control_address_,
                                                                      .limit = call.Left(),
-                                                                     .patience = kServerPatience,
+                                                                     .timeout = kServerTimeout,
                                                                      .stop = call.stop},
                                                                     request);
   if (!reply.ok()) {
@@ -117,7 +117,7 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   holder_.Add(std::move(connection));
 
   // Until a sidecar has the descriptor too, the mount would die with this process.
-  for (const Call wait = call.Within(kCoverPatience); !holder_.Look().covered;) {
+  for (const Call wait = call.Within(kCoverTimeout); !holder_.Look().covered;) {
     if (wait.Abandoned()) {
       RETURN_IF_ERROR(fuse::Unmount(path));
       return Error(Code::kUnavailable, "warmset's cache sidecar did not take the mount");

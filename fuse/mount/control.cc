@@ -45,7 +45,7 @@ absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
       if (!absl::IsUnavailable(reply.status())) return Annotate(reply.status(), "the cache server");
       last_seen = clock.Now();
     }
-    if (clock.Now() >= std::min(deadline, last_seen + call.patience)) {
+    if (clock.Now() >= std::min(deadline, last_seen + call.timeout)) {
       return Error(Code::kUnavailable, "the cache server is not running: {}",
                    channel.ok() ? "it hung up" : Message(channel.status()));
     }

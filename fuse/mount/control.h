@@ -18,7 +18,7 @@ struct ControlCall {
   absl::Duration limit = absl::InfiniteDuration();  // For the whole call.
   // How long to wait for a server that is not there. Every request is safe to repeat, and is sent
   // again if the server restarts under it.
-  absl::Duration patience = absl::Seconds(10);
+  absl::Duration timeout = absl::Seconds(10);
   std::optional<uid_t> server_user;  // If set, a server of any other user is refused.
   std::function<void(const node::PrewarmProgress&)> on_progress;
   std::stop_token stop;

@@ -17,7 +17,7 @@ constexpr std::uint32_t kHandoverVersion = 1;
 constexpr absl::Duration kLookAroundEvery = absl::Milliseconds(100);
 
 // A holder that is frozen must not keep a new one from starting.
-constexpr absl::Duration kJoinPatience = absl::Seconds(5);
+constexpr absl::Duration kJoinTimeout = absl::Seconds(5);
 
 absl::Status SendConnection(const Channel& channel, const Connection& connection) {
   handover::Update update;
@@ -71,7 +71,7 @@ absl::StatusOr<std::unique_ptr<Holder>> Holder::Join(const std::string& folder, 
     }
   });
 
-  const absl::Time deadline = Clock::Real().Now() + kJoinPatience;
+  const absl::Time deadline = Clock::Real().Now() + kJoinTimeout;
   const MutexLock lock(self->mutex_);
   while (!std::ranges::all_of(self->peers_, [](auto& peer) { return peer.second.has_value(); }) &&
          self->changed_.WaitFor(self->mutex_, deadline - Clock::Real().Now())) {

@@ -16,12 +16,12 @@ constexpr std::uint32_t kMagic = 0x4a534d57;  // "WMSJ"
 constexpr std::uint32_t kJournalVersion = 1;
 constexpr std::uint32_t kPageBytes = 4096;
 constexpr std::uint32_t kSlotBytes = 8192;
-constexpr std::uint32_t kMostSlots = 16384;
+constexpr std::uint32_t kMaxSlots = 16384;
 
 // A page for the headers, the data, and a page that the kernel never reaches, for the answer.
 constexpr std::uint32_t kWriteBytes = 256 << 10;
 constexpr std::uint32_t kWritableSlotBytes = kPageBytes + kWriteBytes + kPageBytes;
-constexpr std::uint32_t kMostWritableSlots = 1024;
+constexpr std::uint32_t kMaxWritableSlots = 1024;
 
 // At the start of that last page.
 struct Answer {
@@ -40,7 +40,7 @@ struct Journal::Header {
   std::uint32_t magic = kMagic;
   std::uint32_t version = kJournalVersion;
   std::uint32_t slot_bytes = kSlotBytes;
-  std::uint32_t most_slots = kMostSlots;
+  std::uint32_t max_slots = kMaxSlots;
   std::uint32_t slots = 0;
   std::uint32_t init_bytes = 0;
   char init[kPageBytes - 24] = {};
@@ -49,9 +49,9 @@ struct Journal::Header {
 absl::StatusOr<Fd> Journal::Create(bool writable) {
   static_assert(sizeof(Header) == kPageBytes);
   const Header header =
-      writable ? Header{.slot_bytes = kWritableSlotBytes, .most_slots = kMostWritableSlots}
+      writable ? Header{.slot_bytes = kWritableSlotBytes, .max_slots = kMaxWritableSlots}
                : Header();
-  const off_t slots_bytes = off_t{header.most_slots} * header.slot_bytes;
+  const off_t slots_bytes = off_t{header.max_slots} * header.slot_bytes;
   Fd fd(memfd_create("warmset-journal", MFD_CLOEXEC));
   if (!fd.valid() || ftruncate(fd.get(), kPageBytes + slots_bytes) != 0) {
     return ErrnoError("create a request journal");
@@ -74,10 +74,10 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Map(const Fd& fd) {
                  "the mount's journal has version {}, and this release knows {}", header.version,
                  kJournalVersion);
   }
-  if (header.magic != kMagic || header.slots > header.most_slots ||
+  if (header.magic != kMagic || header.slots > header.max_slots ||
       header.init_bytes > sizeof header.init || header.slot_bytes < kSlotBytes ||
       header.slot_bytes % kPageBytes != 0 ||
-      size < sizeof header + std::size_t{header.most_slots} * header.slot_bytes) {
+      size < sizeof header + std::size_t{header.max_slots} * header.slot_bytes) {
     return Error(Code::kDataLoss, "the mount's journal is damaged");
   }
   return journal;
@@ -89,7 +89,7 @@ Journal::Header& Journal::header() const { return *reinterpret_cast<Header*>(mem
 
 bool Journal::writable() const { return header().slot_bytes >= kWritableSlotBytes; }
 
-std::size_t Journal::most_write_bytes() const { return writable() ? kWriteBytes : kPageBytes; }
+std::size_t Journal::max_write_bytes() const { return writable() ? kWriteBytes : kPageBytes; }
 
 std::string_view Journal::init() const { return {header().init, header().init_bytes}; }
 
@@ -101,7 +101,7 @@ void Journal::SaveInit(std::string_view request) {
 std::size_t Journal::slots() const { return header().slots; }
 
 bool Journal::Grow() {
-  if (header().slots == header().most_slots) return false;
+  if (header().slots == header().max_slots) return false;
   Clear(header().slots++);
   return true;
 }

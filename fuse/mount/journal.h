@@ -32,7 +32,7 @@ class Journal {
   bool writable() const;
 
   // The largest WRITE for which a slot has room.
-  std::size_t most_write_bytes() const;
+  std::size_t max_write_bytes() const;
 
   // Empty until it is saved.
   std::string_view init() const;

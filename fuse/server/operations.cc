@@ -38,7 +38,7 @@ void Init(void* dispatcher, fuse_conn_info* connection) {
   connection->want =
       connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS |
                              FUSE_CAP_EXPLICIT_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS);
-  connection->max_write = static_cast<Dispatcher*>(dispatcher)->requests().most_write_bytes();
+  connection->max_write = static_cast<Dispatcher*>(dispatcher)->requests().max_write_bytes();
   connection->max_readahead = kRequestBytes;
   connection->max_background = connection->congestion_threshold = kBackgroundRequests;
 }

@@ -75,7 +75,7 @@ class Requests {
 
   const Connection& connection() const { return *connection_; }
   bool writable() const { return journal_->writable(); }
-  std::size_t most_write_bytes() const { return journal_->most_write_bytes(); }
+  std::size_t max_write_bytes() const { return journal_->max_write_bytes(); }
 
  private:
   Requests(std::shared_ptr<const Connection> connection, std::unique_ptr<Journal> journal)

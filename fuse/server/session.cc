@@ -11,11 +11,11 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 constexpr int kTicksUntilStuck = 4;
-constexpr int kMostStuckWorkers = 256;
-constexpr int kMostRescues = 3;  // Of one request. Any more, and it is the index that hangs.
+constexpr int kMaxStuckWorkers = 256;
+constexpr int kMaxRescues = 3;  // Of one request. Any more, and it is the index that hangs.
 
 // Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
-int MostWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
+int MaxWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
 
 }  // namespace
 
@@ -44,7 +44,7 @@ Session::Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<writing
     : volume_(std::move(volume)),
       writer_(std::move(writer)),
       dispatcher_(std::move(dispatcher)),
-      most_workers_(MostWorkers()) {}
+      max_workers_(MaxWorkers()) {}
 
 Session::~Session() = default;
 
@@ -92,7 +92,7 @@ bool Session::Next(std::string& request) {
       KeepOneReceiving();
       return true;
     }
-    if (receiving_ >= most_workers_) return false;  // Those that were stuck have come back.
+    if (receiving_ >= max_workers_) return false;  // Those that were stuck have come back.
     ++receiving_;
   }
   const bool received = dispatcher_->requests().Receive(request);
@@ -103,7 +103,7 @@ bool Session::Next(std::string& request) {
 }
 
 void Session::KeepOneReceiving() {
-  if (receiving_ == 0 && std::ssize(workers_) < most_workers_ + stuck_) StartWorker("");
+  if (receiving_ == 0 && std::ssize(workers_) < max_workers_ + stuck_) StartWorker("");
 }
 
 void Session::Watch(const std::stop_token& stop) {
@@ -125,15 +125,15 @@ void Session::RescueStuck() {
     if (worker.ticks >= kTicksUntilStuck) ++stuck_;
     if (worker.ticks == kTicksUntilStuck) newly_stuck.push_back(serving);
   }
-  stuck_ = std::min(stuck_, kMostStuckWorkers);
+  stuck_ = std::min(stuck_, kMaxStuckWorkers);
   if (stuck_ == 0) rescues_.clear();
-  if (stuck_ == 0 || stuck_ == kMostStuckWorkers) return;
+  if (stuck_ == 0 || stuck_ == kMaxStuckWorkers) return;
 
   // By now, or by the next try, the store has set the disk aside, and the read is a miss.
   KeepOneReceiving();
   for (const std::uint64_t unique : newly_stuck) {
     std::optional<std::string> request = dispatcher_->requests().Find(unique);
-    if (request && EffectOf(*request) == Effect::kNone && ++rescues_[unique] <= kMostRescues)
+    if (request && EffectOf(*request) == Effect::kNone && ++rescues_[unique] <= kMaxRescues)
       StartWorker(*std::move(request));
   }
 }

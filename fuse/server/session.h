@@ -62,7 +62,7 @@ class Session {
   const std::shared_ptr<volume::Volume> volume_;
   const std::shared_ptr<writing::Writer> writer_;
   const std::shared_ptr<Dispatcher> dispatcher_;
-  const int most_workers_;  // Not counting those that are stuck.
+  const int max_workers_;  // Not counting those that are stuck.
 
   Mutex mutex_;
   std::list<Worker> workers_ ABSL_GUARDED_BY(mutex_);

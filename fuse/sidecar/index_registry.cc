@@ -17,7 +17,7 @@ namespace {
 using VolumeMetadata = IndexRegistry::VolumeMetadata;
 
 // With less, a new index would most likely run out of room in its first listing.
-constexpr std::uint64_t kLeastFreeBytes = 16 * kMiB;
+constexpr std::uint64_t kMinFreeBytes = 16 * kMiB;
 
 // The time of a claim is kept to within this, so that the disk is not written at every look.
 constexpr absl::Duration kClaimedGrain = absl::Seconds(10);
@@ -116,7 +116,7 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenOnDisk(const st
     const absl::Status made = MakeFolders(on_disk_ + id);
     if (!made.ok()) return absl::InternalError(made.message());
     std::error_code error;
-    if (std::filesystem::space(on_disk_, error).available < kLeastFreeBytes) {
+    if (std::filesystem::space(on_disk_, error).available < kMinFreeBytes) {
       return Error(Code::kResourceExhausted, "the disk under {} is full", on_disk_);
     }
   }

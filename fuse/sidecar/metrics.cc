@@ -136,7 +136,7 @@ std::vector<prometheus::MetricFamily> ToMetrics(const node::NodeReport& report) 
       if (volume.mounted() == mounted) volumes.push_back(&volume);
     }
   }
-  volumes.resize(std::min(volumes.size(), kMostMeteredVolumes));
+  volumes.resize(std::min(volumes.size(), kMaxMeteredVolumes));
 
   Families families;
   const Series node(families);

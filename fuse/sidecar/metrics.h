@@ -10,7 +10,7 @@
 namespace warmset::sidecar {
 
 // A volume has some 35 series. Beyond this many, volumes are only counted, unmounted ones first.
-inline constexpr std::size_t kMostMeteredVolumes = 256;
+inline constexpr std::size_t kMaxMeteredVolumes = 256;
 
 // A node's report as the metrics that docs/monitoring.md lists. A label is the name of a claim or a
 // disk, or one of a few fixed words: never a file's name, a source or an error's text.

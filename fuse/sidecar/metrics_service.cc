@@ -22,8 +22,8 @@
 namespace warmset::sidecar {
 namespace {
 
-constexpr std::size_t kMostHeadBytes = 16 << 10;
-constexpr absl::Duration kPatience = absl::Seconds(10);  // For all of a request, or of a reply.
+constexpr std::size_t kMaxHeadBytes = 16 << 10;
+constexpr absl::Duration kTimeout = absl::Seconds(10);  // For all of a request, or of a reply.
 
 bool Await(const Fd& socket, short event, absl::Time deadline) {
   const auto left = static_cast<int>(absl::ToInt64Milliseconds(deadline - Clock::Real().Now()));
@@ -35,9 +35,9 @@ bool IsTransient(ssize_t result) { return result < 0 && (errno == EAGAIN || errn
 
 // The request line and the headers. Nothing if they are late, too long or broken off.
 std::optional<std::string> ReceiveHead(const Fd& socket) {
-  const absl::Time deadline = Clock::Real().Now() + kPatience;
+  const absl::Time deadline = Clock::Real().Now() + kTimeout;
   std::string head;
-  while (head.size() < kMostHeadBytes && Await(socket, POLLIN, deadline)) {
+  while (head.size() < kMaxHeadBytes && Await(socket, POLLIN, deadline)) {
     std::array<char, 4096> piece;
     const ssize_t got = recv(socket.get(), piece.data(), piece.size(), 0);
     if (IsTransient(got)) continue;
@@ -53,7 +53,7 @@ void Reply(const Fd& socket, std::string_view status, std::string_view body) {
       "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
       "Content-Length: {}\r\nConnection: close\r\n\r\n{}",
       status, body.size(), body);
-  const absl::Time deadline = Clock::Real().Now() + kPatience;
+  const absl::Time deadline = Clock::Real().Now() + kTimeout;
   for (std::string_view rest = reply; !rest.empty() && Await(socket, POLLOUT, deadline);) {
     const ssize_t sent = send(socket.get(), rest.data(), rest.size(), MSG_NOSIGNAL);
     if (IsTransient(sent)) continue;
@@ -90,7 +90,7 @@ void MetricsService::Listen(const std::stop_token& stop) {
   }
   while (!stop.stop_requested()) {
     const auto socket = std::make_shared<Fd>(AcceptTcp(*listener, stop));
-    if (!socket->valid() || callers_ >= kMostCallers) continue;
+    if (!socket->valid() || callers_ >= kMaxCallers) continue;
     ++callers_;
     threads_.Spawn([this, socket](const std::stop_token& stop) {
       Serve(*socket, reporter_, stop);

@@ -18,7 +18,7 @@ class MetricsService {
   using Reporter = std::function<node::NodeReport(const std::stop_token&)>;
 
   // Beyond this many at once, callers are hung up on.
-  static constexpr int kMostCallers = 16;
+  static constexpr int kMaxCallers = 16;
 
   // `address` is IP:PORT.
   MetricsService(std::string address, Reporter reporter);

@@ -148,7 +148,7 @@ TEST_CASE("A disk's path stays within its label") {
 
 TEST_CASE("Series are distinct and bounded, and mounted volumes are the last to lose them") {
   node::NodeReport report;
-  for (std::size_t n = 0; n < kMostMeteredVolumes + 2; ++n) AddVolume(report, std::to_string(n));
+  for (std::size_t n = 0; n < kMaxMeteredVolumes + 2; ++n) AddVolume(report, std::to_string(n));
   AddVolume(report, "pv").set_mounted(true);
 
   CHECK(OfVolume(report, "volume_mounted") == 1);
@@ -157,7 +157,7 @@ TEST_CASE("Series are distinct and bounded, and mounted volumes are the last to 
     std::set<std::vector<prometheus::ClientMetric::Label>> distinct;
     for (const prometheus::ClientMetric& series : family.metric) distinct.insert(series.label);
     CHECK(distinct.size() == family.metric.size());
-    CHECK(distinct.size() <= kMostMeteredVolumes);
+    CHECK(distinct.size() <= kMaxMeteredVolumes);
   }
 }
 
@@ -181,7 +181,7 @@ class Scraper {
 TEST_CASE_METHOD(Scraper, "Metrics are served whole, once the port is free") {
   node::NodeReport report;
   report.set_server_restarts(7);
-  for (std::size_t n = 0; n < kMostMeteredVolumes; ++n) {
+  for (std::size_t n = 0; n < kMaxMeteredVolumes; ++n) {
     AddVolume(report, std::to_string(n)).set_open(true);
   }
   const MetricsService service(address_, [&](const std::stop_token&) { return report; });
@@ -206,14 +206,14 @@ TEST_CASE_METHOD(Scraper, "Scrapes that hang take a bounded number of threads, a
   });
   LetItListen();
 
-  for (int n = 0; n < MetricsService::kMostCallers; ++n) {
+  for (int n = 0; n < MetricsService::kMaxCallers; ++n) {
     callers.Spawn([&](const std::stop_token& stop) {
-      while (hanging < MetricsService::kMostCallers && !stop.stop_requested()) {
+      while (hanging < MetricsService::kMaxCallers && !stop.stop_requested()) {
         Get("/metrics").IgnoreError();
       }
     });
   }
-  REQUIRE(Eventually([&] { return hanging == MetricsService::kMostCallers; }));
+  REQUIRE(Eventually([&] { return hanging == MetricsService::kMaxCallers; }));
   CHECK(!Get("/").ok());
 }
 

@@ -13,7 +13,7 @@ namespace {
 constexpr char kFolder[] = "warmset-staging";
 
 // The indexes are in the state folder, and must not be left without room.
-constexpr std::uint64_t kLeastKeepFree = 32 * kMiB;
+constexpr std::uint64_t kMinKeepFree = 32 * kMiB;
 
 bool HasFiles(const std::string& folder) {
   return !ListFolder(folder).value_or(std::vector<std::string>()).empty();
@@ -27,9 +27,9 @@ StagingPlace::StagingPlace(const std::vector<store::DiskOptions>& disks,
     if (disk.only_when_named) continue;
     // Staging may go past keepFree, so that the cache does not take back what it has yielded.
     roots_.push_back({std::filesystem::path(disk.path).replace_filename(kFolder),
-                      std::max(disk.keep_free_bytes / 4 * 3, kLeastKeepFree), disk.path});
+                      std::max(disk.keep_free_bytes / 4 * 3, kMinKeepFree), disk.path});
   }
-  roots_.push_back({std::filesystem::path(state_folder) / kFolder, kLeastKeepFree});
+  roots_.push_back({std::filesystem::path(state_folder) / kFolder, kMinKeepFree});
 }
 
 StagingPlace::Choice StagingPlace::For(const std::string& volume_id) const {

@@ -16,8 +16,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::size_t kMostInputBytes = 8192;
-constexpr std::size_t kMostKept = 256;
+constexpr std::size_t kMaxInputBytes = 8192;
+constexpr std::size_t kMaxKept = 256;
 
 // What ends, escapes or overflows something in one format or another.
 // clang-format off
@@ -39,13 +39,13 @@ class Mutator {
     do {
       Mutate(input);
     } while (Below(2) == 0);
-    return input.substr(0, kMostInputBytes);
+    return input.substr(0, kMaxInputBytes);
   }
 
   // The samples always stay.
   void Keep(const std::string& input) {
-    if (kept_.size() < samples_ + kMostKept) return kept_.push_back(input);
-    kept_[samples_ + Below(kMostKept)] = input;
+    if (kept_.size() < samples_ + kMaxKept) return kept_.push_back(input);
+    kept_[samples_ + Below(kMaxKept)] = input;
   }
 
  private:

@@ -267,13 +267,13 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
     bool ParseFromString(const std::string& /*reply*/) const { return true; }
     std::string bytes;
   };
-  constexpr absl::Duration kPatience = absl::Minutes(1);
+  constexpr absl::Duration kTimeout = absl::Minutes(1);
   const std::vector samples = {want.SerializeAsString(), borrow.SerializeAsString(),
                                vouch.SerializeAsString()};
   Fuzz(samples, 100, [&](std::string_view request) {
     peer::Wire wire(
-        Ok(TlsSocket::Connect(caller.network.self()->tls, server.member.address(), kPatience, {})),
-        kPatience);
+        Ok(TlsSocket::Connect(caller.network.self()->tls, server.member.address(), kTimeout, {})),
+        kTimeout);
     Raw message{pass.SerializeAsString().append(request)};
     // Numbers begin at 1. The refusal of a Want 0 would be empty, and so pass for a heartbeat.
     if (peer::v1::Request parsed; parsed.ParseFromString(message.bytes) && parsed.has_want()) {
@@ -281,7 +281,7 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
       message.bytes = parsed.SerializeAsString();
     }
     wire.Post(message);
-    return Accepted(wire.Receive(message, kPatience).status(), Code::kUnavailable);
+    return Accepted(wire.Receive(message, kTimeout).status(), Code::kUnavailable);
   });
   CHECK(Ok(server.Read("a")) == content);
 }

@@ -8,9 +8,9 @@ namespace warmset::peer {
 
 using test::Ok;
 
-TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Patience& patience)
+TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout)
     : pass{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
-      network(patience),
+      network(timeout),
       company(std::make_shared<PeerClient>(network, cluster.origin)),
       cluster_(cluster) {
   parts.OpenStore();
@@ -79,8 +79,8 @@ absl::StatusOr<std::string> TestCluster::Node::Read(const std::string& path) {
   return bytes;
 }
 
-TestCluster::Node& TestCluster::Add(const Patience& patience) {
-  return nodes.emplace_back(*this, fmt::format("node{}", nodes.size()), patience);
+TestCluster::Node& TestCluster::Add(const Timeouts& timeout) {
+  return nodes.emplace_back(*this, fmt::format("node{}", nodes.size()), timeout);
 }
 
 void TestCluster::Convene() {

@@ -19,11 +19,11 @@ namespace warmset::peer {
 class TestCluster {
  public:
   // Long enough that a busy machine is not taken for a dead node.
-  static constexpr Patience kLong{absl::Minutes(1), absl::Minutes(1), absl::Minutes(1)};
+  static constexpr Timeouts kLong{absl::Minutes(1), absl::Minutes(1), absl::Minutes(1)};
 
   class Node {
    public:
-    Node(TestCluster& cluster, const std::string& name, const Patience& patience);
+    Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout);
 
     volume::Volume& Open(bool saved_listing_will_do = true);
     void Close();
@@ -50,7 +50,7 @@ class TestCluster {
     std::optional<Server> server;
   };
 
-  Node& Add(const Patience& patience = kLong);
+  Node& Add(const Timeouts& timeout = kLong);
   // Tells every node of all, in the order in which they were added.
   void Convene();
 

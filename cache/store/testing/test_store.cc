@@ -82,7 +82,7 @@ std::uint64_t AllocatedBytes(const std::string& path) {
 TestStore::TestStore(std::uint64_t capacity_bytes)
     : disks{{.path = folder / "cache",
              .capacity_bytes = capacity_bytes,
-             .patience = absl::Minutes(1)}} {}
+             .timeout = absl::Minutes(1)}} {}
 
 TestStore::~TestStore() {
   files.Release();

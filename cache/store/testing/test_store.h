@@ -41,7 +41,7 @@ std::uint64_t AllocatedBytes(const std::string& path);
 // A store of one disk in a temporary folder, for a test to drive.
 class TestStore {
  public:
-  // Closed, until Open. Unless a test lowers the patience, no pause of the machine is a stall.
+  // Closed, until Open. Unless a test lowers the timeout, no pause of the machine is a stall.
   explicit TestStore(std::uint64_t capacity_bytes);
   ~TestStore();
 
