@@ -19,15 +19,15 @@ if(WARMSET_TESTS)
   add_subdirectory(test)
 endif()
 
-# Each folder may include only from those before it.
-foreach(folder
+# Each directory may include only from those before it.
+foreach(directory
     proto
     base base/net base/config
     cache/db cache/origin cache/index cache/store cache/fetch cache/volume cache/peer cache/write
     fuse/mount fuse/server fuse/sidecar
     csi/kube csi/common csi/node csi/controller
     cli)
-  add_subdirectory(${folder})
+  add_subdirectory(${directory})
 endforeach()
 add_subdirectory(packaging)
 

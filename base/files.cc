@@ -36,8 +36,8 @@ absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t
   if (rename(draft.c_str(), path.c_str()) != 0) return ErrnoError("replace {}", path);
 
   const std::string parent = std::filesystem::absolute(path).parent_path();
-  ASSIGN_OR_RETURN(const Fd folder, OpenFile(parent, O_RDONLY | O_DIRECTORY));
-  return fsync(folder.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", parent);
+  ASSIGN_OR_RETURN(const Fd directory, OpenFile(parent, O_RDONLY | O_DIRECTORY));
+  return fsync(directory.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", parent);
 }
 
 absl::Status WriteAll(int fd, std::string_view bytes) {
@@ -72,18 +72,18 @@ absl::Status ReadAt(int fd, std::uint64_t offset, std::span<char> out) {
   return absl::OkStatus();
 }
 
-absl::Status MakeFolders(const std::string& path, mode_t mode) {
+absl::Status MakeDirectories(const std::string& path, mode_t mode) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
-    const std::string folder = path.substr(0, end);
-    if (mkdir(folder.c_str(), mode) != 0 && errno != EEXIST) {
-      return ErrnoError("create the folder {}", folder);
+    const std::string directory = path.substr(0, end);
+    if (mkdir(directory.c_str(), mode) != 0 && errno != EEXIST) {
+      return ErrnoError("create the directory {}", directory);
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
+absl::StatusOr<std::vector<std::string>> ListDirectory(const std::string& path) {
   std::vector<std::string> names;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
@@ -95,11 +95,11 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path) {
   return names;
 }
 
-std::uint64_t AllocatedBytes(const std::string& folder) {
+std::uint64_t AllocatedBytes(const std::string& directory) {
   std::uint64_t bytes = 0;
-  for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
+  for (const std::string& name : ListDirectory(directory).value_or(std::vector<std::string>())) {
     struct stat file{};
-    if (lstat(fmt::format("{}/{}", folder, name).c_str(), &file) == 0)
+    if (lstat(fmt::format("{}/{}", directory, name).c_str(), &file) == 0)
       bytes += file.st_blocks * 512;
   }
   return bytes;

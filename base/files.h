@@ -1,6 +1,6 @@
 #pragma once
 
-// Whole-file and folder operations whose errors name the path.
+// Whole-file and directory operations whose errors name the path.
 
 #include <fcntl.h>
 #include <sys/types.h>
@@ -32,14 +32,14 @@ absl::Status WriteAll(int fd, std::string_view bytes);
 absl::Status WriteAt(int fd, std::uint64_t offset, std::span<const char> bytes);
 absl::Status ReadAt(int fd, std::uint64_t offset, std::span<char> out);
 
-// Like `mkdir -p`, with `mode` for the folders that it makes.
-absl::Status MakeFolders(const std::string& path, mode_t mode = 0700);
+// Like `mkdir -p`, with `mode` for the directories that it makes.
+absl::Status MakeDirectories(const std::string& path, mode_t mode = 0700);
 
-// The names in a folder, sorted.
-absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& path);
+// The names in a directory, sorted.
+absl::StatusOr<std::vector<std::string>> ListDirectory(const std::string& path);
 
-// What the files directly in a folder take on its disk; 0 if it cannot be read.
-std::uint64_t AllocatedBytes(const std::string& folder);
+// What the files directly in a directory take on its disk; 0 if it cannot be read.
+std::uint64_t AllocatedBytes(const std::string& directory);
 
 // Like `rm -rf`.
 absl::Status RemoveTree(const std::string& path);

@@ -1,9 +1,9 @@
-// bench_origin LISTENER DELAY_MS FOLDER
+// bench_origin LISTENER DELAY_MS DIRECTORY
 // bench_origin LISTENER DELAY_MS PORT
 //
 // An origin that is DELAY_MS away, on the listening socket whose descriptor is LISTENER. The first
-// form serves a folder as any bucket, read-only and with no signatures; `GET /requests` gives the
-// count of requests so far. The second stands before a server on loopback.
+// form serves a directory as any bucket, read-only and with no signatures; `GET /requests` gives
+// the count of requests so far. The second stands before a server on loopback.
 //
 // It shares two cores with those that it measures, so file data never passes through it.
 
@@ -73,10 +73,11 @@ struct Request {
 // Its keys need no escaping in XML.
 class Bucket {
  public:
-  explicit Bucket(const std::string& folder) : folder_(folder + "/") {
-    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+  explicit Bucket(const std::string& directory) : directory_(directory + "/") {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(directory)) {
       if (!entry.is_regular_file()) continue;
-      sizes_[entry.path().string().substr(folder_.size())] = static_cast<off_t>(entry.file_size());
+      sizes_[entry.path().string().substr(directory_.size())] =
+          static_cast<off_t>(entry.file_size());
     }
   }
 
@@ -124,7 +125,7 @@ class Bucket {
     const bool more = request.method != "HEAD" && at < end;
     send(socket, head.data(), head.size(), more ? MSG_MORE : 0);
     if (!more) return;
-    const absl::StatusOr<Fd> file = OpenFile(folder_ + key, O_RDONLY);
+    const absl::StatusOr<Fd> file = OpenFile(directory_ + key, O_RDONLY);
     while (file.ok() && at < end && sendfile(socket, file->get(), &at, end - at) > 0) {
     }
   }
@@ -164,7 +165,7 @@ class Bucket {
         elements);
   }
 
-  const std::string folder_;
+  const std::string directory_;
   std::map<std::string, off_t> sizes_;
   std::atomic<std::uint64_t> requests_ = 0;
 };
@@ -233,7 +234,7 @@ void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (argc != 4) {
-    std::cerr << "usage: bench_origin LISTENER DELAY_MS {FOLDER | PORT}\n";
+    std::cerr << "usage: bench_origin LISTENER DELAY_MS {DIRECTORY | PORT}\n";
     return 2;
   }
   warmset::Run(std::stoi(argv[1]), absl::Milliseconds(std::stoi(argv[2])), argv[3]);

@@ -51,13 +51,13 @@ void AddMount(CLI::App& app, Action& action) {
   CLI::App& command =
       AddCommand(app, kOnHost, "mount", "Serve SOURCE on DIR, until stopped", action,
                  [flags] { return RunMount(*flags, NotifyReady, StopOnSignal()); });
-  command.add_option("SOURCE", flags->source, "A folder or a file at s3://, hdfs:// or file://")
+  command.add_option("SOURCE", flags->source, "A directory or a file at s3://, hdfs:// or file://")
       ->type_name("URL")
       ->required();
-  command.add_option("DIR", flags->folder, "Where to mount it")->type_name("DIR")->required();
+  command.add_option("DIR", flags->directory, "Where to mount it")->type_name("DIR")->required();
   command
-      .add_option("--cache-dir", flags->cache_folder,
-                  "Where to cache; default: a folder in ~/.cache/warmset/mounts")
+      .add_option("--cache-dir", flags->cache_directory,
+                  "Where to cache; default: a directory in ~/.cache/warmset/mounts")
       ->type_name("DIR");
   command.add_option("--cache-size", flags->cache_size, "The most to cache; default: 10Gi")
       ->type_name("SIZE");
@@ -78,7 +78,7 @@ void AddMount(CLI::App& app, Action& action) {
 
 void AddClients(CLI::App& app, Action& action) {
   struct Flags {
-    std::string folder;
+    std::string directory;
     std::vector<std::string> globs;
     bool json = false;
   };
@@ -86,24 +86,26 @@ void AddClients(CLI::App& app, Action& action) {
   const auto add = [&](const char* name, const char* help, const char* examples,
                        Action run) -> CLI::App& {
     CLI::App& command = AddCommand(app, kOnHost, name, help, action, std::move(run));
-    command.add_option("DIR", flags->folder, "Where it is mounted")->type_name("DIR")->required();
+    command.add_option("DIR", flags->directory, "Where it is mounted")
+        ->type_name("DIR")
+        ->required();
     return *command.footer(examples);
   };
   add("prewarm", "Load files into the cache; succeeds only when all of them are on disk",
-      kPrewarmExamples, [flags] { return RunPrewarm(flags->folder, flags->globs); })
+      kPrewarmExamples, [flags] { return RunPrewarm(flags->directory, flags->globs); })
       .add_option("GLOB", flags->globs, "By gitignore's rules; default: everything");
   add("refresh", "Look for changes at the origin; returns when readers see them", kRefreshExamples,
-      [flags] { return RunRefresh(flags->folder); });
+      [flags] { return RunRefresh(flags->directory); });
   add("status", "Show what is listed, cached and still to be uploaded", kStatusExamples, [flags] {
-    return RunStatus(flags->folder, flags->json);
+    return RunStatus(flags->directory, flags->json);
   }).add_flag("--json", flags->json, "For scripts");
 }
 
 void AddSidecar(CLI::App& app, Action& action) {
   struct Flags {
     std::string config_file;
-    std::string run_folder = "/run/warmset";
-    std::string state_folder = "/var/lib/warmset";
+    std::string run_directory = "/run/warmset";
+    std::string state_directory = "/var/lib/warmset";
     std::string grace = "25s";
     std::string pod_ip;
     std::uint16_t peer_port = 9444;
@@ -112,12 +114,12 @@ void AddSidecar(CLI::App& app, Action& action) {
   };
   const auto flags = std::make_shared<Flags>();
   const auto run = [flags]() -> absl::Status {
-    sidecar::SidecarOptions options{.run_folder = flags->run_folder};
+    sidecar::SidecarOptions options{.run_directory = flags->run_directory};
     ASSIGN_OR_RETURN(options.grace, ParseDuration(flags->grace));
     ASSIGN_OR_RETURN(const ConfigFile file, ReadConfigFile(flags->config_file));
     options.setup.set_config_yaml(file.text);
-    options.setup.set_state_folder(flags->state_folder);
-    options.setup.set_memory_folder(flags->run_folder);
+    options.setup.set_state_folder(flags->state_directory);
+    options.setup.set_memory_folder(flags->run_directory);
     options.setup.set_own_replay(flags->own_replay);
     options.setup.set_metrics_address(flags->metrics_address);
     if (!flags->pod_ip.empty()) {
@@ -130,8 +132,8 @@ void AddSidecar(CLI::App& app, Action& action) {
   command.option_defaults()->always_capture_default();
   command.add_option("--config", flags->config_file, "A YAML file of tiers and origins")
       ->required();
-  command.add_option("--run-dir", flags->run_folder, "Shared with the node plugin");
-  command.add_option("--state-dir", flags->state_folder, "For the indexes");
+  command.add_option("--run-dir", flags->run_directory, "Shared with the node plugin");
+  command.add_option("--state-dir", flags->state_directory, "For the indexes");
   command.add_option("--grace", flags->grace, "How long to wait for a successor when stopped");
   command.add_option("--pod-ip", flags->pod_ip, "Where to serve other nodes; default: nowhere");
   command.add_option("--peer-port", flags->peer_port, "The port for that");

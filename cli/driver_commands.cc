@@ -74,8 +74,8 @@ void AddController(CLI::App& app, Action& action) {
   AddOptional(command, "--listen", options->listen, "Where nodes connect");
   AddOptional(command, "--webhook-listen", options->webhook_listen,
               "Where the API server connects");
-  AddOptional(command, "--run-dir", options->run_folder,
-              "A folder in memory, for csi.sock and the server's key");
+  AddOptional(command, "--run-dir", options->run_directory,
+              "A directory in memory, for csi.sock and the server's key");
   AddDuration(command, "--certificate-lifetime", options->certificate_lifetime, absl::Seconds(10),
               "How long a certificate is good for");
   AddDuration(command, "--lease-duration", options->lease_duration, absl::Seconds(3),
@@ -97,8 +97,9 @@ void AddNode(CLI::App& app, Action& action) {
               "The ConfigMap with the certificate authority");
   AddRequired(command, "--token", options->token_path,
               "A file with this pod's token for the controller");
-  AddOptional(command, "--kubelet-dir", options->kubelet_folder, "Kubelet's folder");
-  AddOptional(command, "--run-dir", options->run_folder, "The folder shared with the sidecar");
+  AddOptional(command, "--kubelet-dir", options->kubelet_directory, "Kubelet's directory");
+  AddOptional(command, "--run-dir", options->run_directory,
+              "The directory shared with the sidecar");
   AddOptional(command, "--ready-file", options->ready_path,
               "A file to make once kubelet has accepted the plugin");
   AddDuration(command, "--abort-after", options->abort_after, absl::Seconds(1),

@@ -19,7 +19,7 @@ constexpr auto kHarmless = std::to_array<std::string_view>(
 constexpr auto kSwitches = std::to_array<std::string_view>({"ro", "writable", "allow_other"});
 constexpr auto kValued =
     std::to_array<std::string_view>({"cache-dir", "cache-size", "config", "env-file"});
-constexpr std::array kValuedFlags = {&MountFlags::cache_folder, &MountFlags::cache_size,
+constexpr std::array kValuedFlags = {&MountFlags::cache_directory, &MountFlags::cache_size,
                                      &MountFlags::config_file, &MountFlags::env_file};
 
 // As in mount(8), a comma between double quotes is part of a value.

@@ -22,11 +22,11 @@ struct Server {
   const std::string& volume_id() const { return report.volumes(0).id(); }
 };
 
-absl::StatusOr<Server> FindServer(const std::string& folder, bool exact_report) {
+absl::StatusOr<Server> FindServer(const std::string& directory, bool exact_report) {
   std::error_code error;
-  const std::filesystem::path real = std::filesystem::canonical(folder, error);
-  ASSIGN_OR_RETURN(const auto mount, fuse::FindMount(error ? folder : real.native()));
-  if (!mount) return Error(Code::kNotFound, "{} is not a warmset mount point", folder);
+  const std::filesystem::path real = std::filesystem::canonical(directory, error);
+  ASSIGN_OR_RETURN(const auto mount, fuse::FindMount(error ? directory : real.native()));
+  if (!mount) return Error(Code::kNotFound, "{} is not a warmset mount point", directory);
 
   Server server{
       .call = {.address = HostControlAddress(mount->path),
@@ -39,18 +39,18 @@ absl::StatusOr<Server> FindServer(const std::string& folder, bool exact_report) 
   const absl::Time deadline = Clock::Real().Now() + absl::Seconds(10);
   while (Clock::Real().Now() < deadline) {
     const absl::StatusOr<node::ControlReply> reply = fuse::CallServer(server.call, request);
-    if (!reply.ok()) return Annotate(reply.status(), "{}", folder);
+    if (!reply.ok()) return Annotate(reply.status(), "{}", directory);
     server.report = reply->report();
     if (!server.report.volumes().empty()) return server;
     Clock::Real().SleepFor(absl::Milliseconds(20), {});
   }
-  return Error(Code::kUnavailable, "{} is starting", folder);
+  return Error(Code::kUnavailable, "{} is starting", directory);
 }
 
 }  // namespace
 
-absl::Status RunPrewarm(const std::string& folder, const std::vector<std::string>& globs) {
-  ASSIGN_OR_RETURN(Server server, FindServer(folder, /*exact_report=*/false));
+absl::Status RunPrewarm(const std::string& directory, const std::vector<std::string>& globs) {
+  ASSIGN_OR_RETURN(Server server, FindServer(directory, /*exact_report=*/false));
   node::ControlRequest request;
   request.mutable_prewarm()->set_volume_id(server.volume_id());
   request.mutable_prewarm()->mutable_globs()->Add(globs.begin(), globs.end());
@@ -70,20 +70,20 @@ absl::Status RunPrewarm(const std::string& folder, const std::vector<std::string
   };
   const absl::Status status = fuse::CallServer(server.call, request).status();
   if (on_terminal && first) std::fputc('\n', stderr);
-  RETURN_IF_ERROR(Annotate(status, "prewarm of {}", folder));
+  RETURN_IF_ERROR(Annotate(status, "prewarm of {}", directory));
   fmt::print("{} files, {}: all on disk\n", last.files(), FormatBytes(last.bytes()));
   return absl::OkStatus();
 }
 
-absl::Status RunRefresh(const std::string& folder) {
-  ASSIGN_OR_RETURN(const Server server, FindServer(folder, /*exact_report=*/false));
+absl::Status RunRefresh(const std::string& directory) {
+  ASSIGN_OR_RETURN(const Server server, FindServer(directory, /*exact_report=*/false));
   node::ControlRequest request;
   request.mutable_refresh()->set_volume_id(server.volume_id());
   return fuse::CallServer(server.call, request).status();
 }
 
-absl::Status RunStatus(const std::string& folder, bool json) {
-  ASSIGN_OR_RETURN(const Server server, FindServer(folder, /*exact_report=*/true));
+absl::Status RunStatus(const std::string& directory, bool json) {
+  ASSIGN_OR_RETURN(const Server server, FindServer(directory, /*exact_report=*/true));
   fmt::print("{}", json ? StatusAsJson(server.report) : StatusAsText(server.report));
   return absl::OkStatus();
 }

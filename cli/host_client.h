@@ -1,6 +1,6 @@
 #pragma once
 
-// The commands that talk to a running `warmset mount`, given its folder.
+// The commands that talk to a running `warmset mount`, given its directory.
 
 #include <string>
 #include <vector>
@@ -9,8 +9,8 @@
 
 namespace warmset::cli {
 
-absl::Status RunPrewarm(const std::string& folder, const std::vector<std::string>& globs);
-absl::Status RunRefresh(const std::string& folder);
-absl::Status RunStatus(const std::string& folder, bool json);
+absl::Status RunPrewarm(const std::string& directory, const std::vector<std::string>& globs);
+absl::Status RunRefresh(const std::string& directory);
+absl::Status RunStatus(const std::string& directory, bool json);
 
 }  // namespace warmset::cli

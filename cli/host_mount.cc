@@ -107,7 +107,7 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
   return spec;
 }
 
-absl::StatusOr<std::string> DefaultCacheFolder(const std::string& volume_id) {
+absl::StatusOr<std::string> DefaultCacheDirectory(const std::string& volume_id) {
   const char* cache = std::getenv("XDG_CACHE_HOME");
   const char* home = std::getenv("HOME");
   if (cache != nullptr && *cache != '\0')
@@ -120,8 +120,8 @@ absl::StatusOr<std::string> DefaultCacheFolder(const std::string& volume_id) {
 // The configured tiers, unless a flag asks for a cache of its own.
 absl::Status PlaceCache(const MountFlags& flags, const Config& config, const std::string& volume_id,
                         handover::ServerSetup& setup) {
-  std::string folder = flags.cache_folder;
-  if (config.tiers.empty() || !flags.cache_folder.empty() || !flags.cache_size.empty()) {
+  std::string directory = flags.cache_directory;
+  if (config.tiers.empty() || !flags.cache_directory.empty() || !flags.cache_size.empty()) {
     const absl::StatusOr<std::uint64_t> bytes =
         flags.cache_size.empty() ? kDefaultCacheBytes : ParseBytes(flags.cache_size);
     if (!bytes.ok()) return Annotate(bytes.status(), "--cache-size");
@@ -132,46 +132,46 @@ absl::Status PlaceCache(const MountFlags& flags, const Config& config, const std
     setup.set_cache_bytes(*bytes);
   } else {
     for (const store::DiskOptions& disk : sidecar::FindDisks(config.tiers)) {
-      if (folder.empty() && !disk.only_when_named) folder = fs::path(disk.path).parent_path();
+      if (directory.empty() && !disk.only_when_named) directory = fs::path(disk.path).parent_path();
     }
   }
-  if (folder.empty()) {
-    ASSIGN_OR_RETURN(folder, DefaultCacheFolder(volume_id));
+  if (directory.empty()) {
+    ASSIGN_OR_RETURN(directory, DefaultCacheDirectory(volume_id));
   }
-  setup.set_state_folder(fs::weakly_canonical(fs::absolute(folder)));
+  setup.set_state_folder(fs::weakly_canonical(fs::absolute(directory)));
   return absl::OkStatus();
 }
 
-// The folder's real path, once the remains of a killed `warmset mount` are cleared from it.
-absl::StatusOr<std::string> ClearMountPoint(const std::string& folder) {
-  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(folder));
+// The directory's real path, once the remains of a killed `warmset mount` are cleared from it.
+absl::StatusOr<std::string> ClearMountPoint(const std::string& directory) {
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(directory));
   if (mounted) {
     struct statfs ignored{};  // Unlike stat, this is never answered from a cache.
-    if (statfs(folder.c_str(), &ignored) == 0 || errno != ENOTCONN) {
-      return Error(Code::kAlreadyExists, "{} is already mounted on {}", mounted->source, folder);
+    if (statfs(directory.c_str(), &ignored) == 0 || errno != ENOTCONN) {
+      return Error(Code::kAlreadyExists, "{} is already mounted on {}", mounted->source, directory);
     }
-    RETURN_IF_ERROR(fuse::Unmount(folder));
+    RETURN_IF_ERROR(fuse::Unmount(directory));
   }
   std::error_code error;
-  const fs::path path = fs::canonical(folder, error);
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot mount on " + folder);
+  const fs::path path = fs::canonical(directory, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot mount on " + directory);
   if (!fs::is_directory(path, error)) {
-    return Error(Code::kInvalidArgument, "cannot mount on {}: it is not a folder", folder);
+    return Error(Code::kInvalidArgument, "cannot mount on {}: it is not a directory", directory);
   }
   return path.native();
 }
 
 // The server of a mount that has just ended may need a moment to let go.
-absl::StatusOr<Fd> LockCache(const std::string& folder, const std::stop_token& stop) {
-  RETURN_IF_ERROR(MakeFolders(folder));
+absl::StatusOr<Fd> LockCache(const std::string& directory, const std::stop_token& stop) {
+  RETURN_IF_ERROR(MakeDirectories(directory));
   const absl::Time deadline = Clock::Real().Now() + absl::Seconds(2);
   do {
-    absl::StatusOr<Fd> lock = TryLockFile(folder + "/serving.lock");
+    absl::StatusOr<Fd> lock = TryLockFile(directory + "/serving.lock");
     if (!absl::IsUnavailable(lock.status())) return lock;
   } while (Clock::Real().Now() < deadline && Clock::Real().SleepFor(absl::Milliseconds(20), stop));
   return Error(Code::kUnavailable,
                "another warmset mount is using the cache in {}; give this one its own --cache-dir",
-               folder);
+               directory);
 }
 
 absl::Status Prepare(const std::string& address, const std::string& volume_id,
@@ -208,7 +208,7 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
   }
   ASSIGN_OR_RETURN(const Config config, sidecar::LoadConfig(setup.config_yaml(), /*on_host=*/true));
   ASSIGN_OR_RETURN(const node::VolumeSpec spec, SpecFromFlags(flags, config));
-  ASSIGN_OR_RETURN(const std::string path, ClearMountPoint(flags.folder));
+  ASSIGN_OR_RETURN(const std::string path, ClearMountPoint(flags.directory));
   RETURN_IF_ERROR(CheckApart(spec, path));
   RETURN_IF_ERROR(PlaceCache(flags, config, spec.id(), setup));
   if ((setup.state_folder() + "/").starts_with(path + "/")) {

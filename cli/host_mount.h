@@ -12,8 +12,8 @@ namespace warmset::cli {
 // As the user typed them. Empty means not given.
 struct MountFlags {
   std::string source;
-  std::string folder;
-  std::string cache_folder;
+  std::string directory;
+  std::string cache_directory;
   std::string cache_size;
   std::string config_file;
   std::string env_file;

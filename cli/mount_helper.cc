@@ -57,11 +57,11 @@ int MountHelperMain(int argc, char** argv) {
   if (fake) return kMounted;
 
   flags->source = argv[optind];
-  flags->folder = argv[optind + 1];
+  flags->directory = argv[optind + 1];
   flags->list_as_typed = true;
   // A daemon leaves the working directory.
   for (std::string* path :
-       {&flags->folder, &flags->cache_folder, &flags->config_file, &flags->env_file}) {
+       {&flags->directory, &flags->cache_directory, &flags->config_file, &flags->env_file}) {
     if (!path->empty()) *path = std::filesystem::absolute(*path);
   }
   PlaceDefaultCache();

@@ -16,13 +16,13 @@ install(TARGETS warmset)
 install(FILES ${here}/mount.warmset DESTINATION sbin)
 install(FILES warmset@.service DESTINATION lib/systemd/system)
 install(FILES ${here}/completion.bash DESTINATION share/bash-completion/completions RENAME warmset)
-# The prefix is known only while installing, and under /usr Debian's zsh has a folder of its own.
+# The prefix is known only while installing, and under /usr Debian's zsh has a directory of its own.
 install(CODE [[
-  set(zsh_folder site-functions)
+  set(zsh_directory site-functions)
   if(CMAKE_INSTALL_PREFIX STREQUAL "/usr")
-    set(zsh_folder vendor-completions)
+    set(zsh_directory vendor-completions)
   endif()]])
-install(FILES ${here}/completion.zsh DESTINATION "share/zsh/\${zsh_folder}" RENAME _warmset)
+install(FILES ${here}/completion.zsh DESTINATION "share/zsh/\${zsh_directory}" RENAME _warmset)
 install(FILES ../LICENSE DESTINATION share/doc/warmset RENAME copyright)
 install(DIRECTORY ../docs/ DESTINATION share/doc/warmset)
 

@@ -25,7 +25,7 @@ T Ok(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// A new folder that is deleted with this object.
+// A new directory that is deleted with this object.
 class TempDir {
  public:
   TempDir();

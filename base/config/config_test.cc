@@ -171,9 +171,9 @@ TEST_CASE("A key pasted into the configuration is not repeated") {
 }
 
 TEST_CASE("caBundle is PEM text or a path to it") {
-  const test::TempDir folder;
-  const std::string pem = test::MakeTlsFiles(folder.path());
-  for (const std::string& value : {folder / "ca.crt", "|\n    " + EndLinesWith(pem, "\n    ")}) {
+  const test::TempDir directory;
+  const std::string pem = test::MakeTlsFiles(directory.path());
+  for (const std::string& value : {directory / "ca.crt", "|\n    " + EndLinesWith(pem, "\n    ")}) {
     const Config config = Ok(ParseConfig("origins:\n- prefix: s3://\n  caBundle: " + value));
     CHECK(config.origins.at(0).ca_bundle == pem);
   }

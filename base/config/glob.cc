@@ -70,7 +70,7 @@ absl::StatusOr<Globs::Pattern> Globs::ParsePattern(std::string_view text) {
   }
   Pattern pattern{.negated = text.starts_with('!')};
   if (pattern.negated) text.remove_prefix(1);
-  const bool folders_only = text.ends_with('/') || text.ends_with("/**");
+  const bool directories_only = text.ends_with('/') || text.ends_with("/**");
   if (text.ends_with('/')) text.remove_suffix(1);
   if (text.find('/') == std::string_view::npos) pattern.segments.emplace_back("**");
   if (text.starts_with("./")) text.remove_prefix(1);
@@ -80,7 +80,7 @@ absl::StatusOr<Globs::Pattern> Globs::ParsePattern(std::string_view text) {
     RETURN_IF_ERROR(CheckSegment(segment));
     pattern.segments.emplace_back(segment);
   }
-  if (folders_only) pattern.segments.emplace_back("*");
+  if (directories_only) pattern.segments.emplace_back("*");
   pattern.segments.emplace_back("**");
   return pattern;
 }

@@ -10,8 +10,8 @@
 namespace warmset {
 
 // Selects files by gitignore's rules: `*`, `?`, `[a-z]`, `**`, `!`, and a slash to anchor a
-// pattern. A pattern that matches a folder selects everything in it. The last pattern to match
-// decides, so unlike in git, `!` also takes files out of a folder that was selected whole.
+// pattern. A pattern that matches a directory selects everything in it. The last pattern to match
+// decides, so unlike in git, `!` also takes files out of a directory that was selected whole.
 class Globs {
  public:
   // Selects nothing.

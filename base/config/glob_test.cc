@@ -42,14 +42,14 @@ TEST_CASE("Globs follow gitignore's rules") {
 
 TEST_CASE("Globs that would take a backtracking matcher for ever still end") {
   std::string stars;
-  std::string folders;
+  std::string directories;
   std::string path;
   for (int i = 0; i < 60; ++i) {
     stars += "*a";
-    folders += "**/a/";
+    directories += "**/a/";
     path += "a/a/a/";
   }
-  const Globs globs = Ok(Globs::Parse(Strings{stars + "b", folders + "b"}));
+  const Globs globs = Ok(Globs::Parse(Strings{stars + "b", directories + "b"}));
   CHECK_FALSE(globs.Match(path + std::string(255, 'a')));
   CHECK(globs.Match(path + "b"));
 }

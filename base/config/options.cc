@@ -68,7 +68,7 @@ absl::Status CheckSourceName(std::string_view name) {
     return absl::OkStatus();
   }
   return Error(Code::kInvalidArgument,
-               "{} is not a name for a folder: letters, digits, dots, dashes and underscores",
+               "{} is not a name for a directory: letters, digits, dots, dashes and underscores",
                QuoteUrl(name));
 }
 
@@ -189,12 +189,12 @@ absl::StatusOr<Selection> Selection::Parse(std::string_view text) {
   if (word == kAll || word == "true" || word == "yes") {
     return Selection{std::string(kAll), Globs::All()};
   }
-  // Any word is a glob too. But a slip of the finger is likelier than a folder named "alll".
+  // Any word is a glob too. But a slip of the finger is likelier than a directory named "alll".
   if (items.empty()) return Error(Code::kInvalidArgument, "it has no glob");
   if (items.size() == 1 && std::ranges::all_of(items[0], absl::ascii_isalpha)) {
     if (const auto nearest = Nearest(items[0], kWords, /*max_slips=*/1 + word.size() / 7)) {
       return Error(Code::kInvalidArgument,
-                   R"(unknown value "{0}"; did you mean "{1}"? For a folder, write "{0}/")",
+                   R"(unknown value "{0}"; did you mean "{1}"? For a directory, write "{0}/")",
                    items[0], *nearest);
     }
   }

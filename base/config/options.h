@@ -20,7 +20,7 @@ namespace warmset {
 inline constexpr std::string_view kAnnotationPrefix = "warmset.io/";
 
 struct NamedSource {
-  std::string name;  // Its top-level folder. Empty if it is the whole volume.
+  std::string name;  // Its top-level directory. Empty if it is the whole volume.
   SourceUrl url;
   std::string secret;  // Empty for anonymous access.
 };

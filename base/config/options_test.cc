@@ -58,7 +58,7 @@ TEST_CASE("A bad value is refused with its key and its cause") {
   const std::vector<std::array<std::string, 3>> cases = {
       {"source", many, "limit of 64"},
       {"source", "a=s3://b,a=s3://c", "given twice"},
-      {"source", "..=s3://b", "not a name for a folder"},
+      {"source", "..=s3://b", "not a name for a directory"},
       {"source", "a=s3://b,s3://c", "not a name=URL pair"},
       {"source", "a=file:///mnt/../etc", "segment"},
       {"secret", "c=keys", "a source's name: a, f"},

@@ -8,8 +8,8 @@
 
 namespace warmset {
 
-// A folder or one file at an origin, in a normal form: `s3://b/p`, `S3://b/p/` and `s3a://b/p` are
-// equal. The text is taken literally, as the AWS CLI takes it; nothing is percent-decoded.
+// A directory or one file at an origin, in a normal form: `s3://b/p`, `S3://b/p/` and `s3a://b/p`
+// are equal. The text is taken literally, as the AWS CLI takes it; nothing is percent-decoded.
 struct SourceUrl {
   std::string scheme;     // "s3", "oss", "hdfs" or "file"
   std::string authority;  // The bucket, or the name of the HDFS. Empty for a file.

@@ -153,15 +153,15 @@ struct Note {
 };
 
 TEST_CASE("A channel carries messages and descriptors until one end hangs up") {
-  const test::TempDir folder;
-  const Fd listener = Ok(Listen(folder / "socket"));
-  const Channel near = Ok(Channel::Connect(folder / "socket"));
+  const test::TempDir directory;
+  const Fd listener = Ok(Listen(directory / "socket"));
+  const Channel near = Ok(Channel::Connect(directory / "socket"));
   const Channel far = Accept(listener, {}).value();
   CHECK(Ok(far.PeerUser()) == geteuid());
   CHECK(absl::IsDeadlineExceeded(far.Receive<Note>(absl::Milliseconds(1)).status()));
 
   const Note large{test::RandomBytes(3 << 20, 1)};  // More than a socket holds.
-  const Fd file = Ok(OpenFile(folder / "file", O_CREAT | O_WRONLY));
+  const Fd file = Ok(OpenFile(directory / "file", O_CREAT | O_WRONLY));
   auto sent =
       std::async(std::launch::async, [&] { return near.Send(large, std::array{file.get()}); });
   std::vector<Fd> fds;
@@ -169,7 +169,7 @@ TEST_CASE("A channel carries messages and descriptors until one end hangs up") {
   Ok(sent.get());
   REQUIRE(fds.size() == 1);
   Ok(WriteAll(fds[0].get(), "through the copy"));
-  CHECK(Ok(ReadFile(folder / "file")) == "through the copy");
+  CHECK(Ok(ReadFile(directory / "file")) == "through the copy");
 
   CHECK_FALSE(far.Closed());
   near.Shutdown();

@@ -137,7 +137,7 @@ std::string FormatText(std::string_view format, int version) {
 
 // Zero if the format file is missing or garbled.
 absl::StatusOr<int> SavedVersion(const Database::Options& options) {
-  const absl::StatusOr<std::string> text = ReadFile(options.folder + "/" + kFormatFile, 4096);
+  const absl::StatusOr<std::string> text = ReadFile(options.directory + "/" + kFormatFile, 4096);
   if (absl::IsNotFound(text.status()) || absl::IsOutOfRange(text.status())) return 0;
   RETURN_IF_ERROR(AsFault(text.status()));
   const std::vector<std::string_view> words = Split(*text, " \n");
@@ -251,8 +251,8 @@ absl::Status Database::Transaction::Commit() {
   return database.Check(result, "write");
 }
 
-Database::Database(std::string path, Fd folder)
-    : path_(std::move(path)), folder_(std::move(folder)), slots_(kSlots) {
+Database::Database(std::string path, Fd directory)
+    : path_(std::move(path)), directory_(std::move(directory)), slots_(kSlots) {
   for (Slot& slot : slots_) slot.database = this;
 }
 
@@ -262,22 +262,22 @@ Database::~Database() {
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Options& options) {
-  RETURN_IF_ERROR(AsFault(MakeFolders(options.folder)));
-  absl::StatusOr<Fd> folder = OpenFile(options.folder, O_RDONLY | O_DIRECTORY);
-  RETURN_IF_ERROR(AsFault(folder.status()));
-  if (flock(folder->get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return AsFault(ErrnoError("lock {}", options.folder));
-    return Error(Code::kUnavailable, "{} is in use by another process", options.folder);
+  RETURN_IF_ERROR(AsFault(MakeDirectories(options.directory)));
+  absl::StatusOr<Fd> directory = OpenFile(options.directory, O_RDONLY | O_DIRECTORY);
+  RETURN_IF_ERROR(AsFault(directory.status()));
+  if (flock(directory->get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return AsFault(ErrnoError("lock {}", options.directory));
+    return Error(Code::kUnavailable, "{} is in use by another process", options.directory);
   }
   ASSIGN_OR_RETURN(const int version, SavedVersion(options));
   if (version > options.version) {
     return Error(Code::kFailedPrecondition,
                  "{} was written by a newer warmset ({} format {}; this release reads {}): "
-                 "upgrade, or delete the folder",
-                 options.folder, options.format, version, options.version);
+                 "upgrade, or delete the directory",
+                 options.directory, options.format, version, options.version);
   }
 
-  std::unique_ptr<Database> database(new Database(options.folder, *std::move(folder)));
+  std::unique_ptr<Database> database(new Database(options.directory, *std::move(directory)));
   absl::Status status;
   if (version == options.version) status = database->Load(options, /*create=*/false);
   if (absl::IsDataLoss(status)) LogWarning("{}; starting it empty", Message(status));
@@ -292,7 +292,7 @@ absl::Status Database::Create(const Options& options) {
   created_ = true;
   mdb_env_close(std::exchange(environment_, nullptr));
   for (const char* name : {kFormatFile, kDataFile, kMarkFile}) {
-    if (unlinkat(folder_.get(), name, 0) != 0 && errno != ENOENT) {
+    if (unlinkat(directory_.get(), name, 0) != 0 && errno != ENOENT) {
       return ErrnoError("remove {}/{}", path_, name);
     }
   }
@@ -327,13 +327,13 @@ absl::Status Database::OpenEnvironment() {
   // No other process shares it, so LMDB is led to a file in memory instead.
   const Fd readers(memfd_create("lmdb-readers", MFD_CLOEXEC));
   if (!readers.valid()) return ErrnoError("make a table of readers for {}", path_);
-  unlinkat(folder_.get(), kLockFile, 0);
+  unlinkat(directory_.get(), kLockFile, 0);
   const std::string target = fmt::format("/proc/self/fd/{}", readers.get());
-  if (symlinkat(target.c_str(), folder_.get(), kLockFile) != 0) {
+  if (symlinkat(target.c_str(), directory_.get(), kLockFile) != 0) {
     return ErrnoError("write to {}", path_);
   }
   const int result = mdb_env_open(environment_, path_.c_str(), MDB_NOTLS, 0600);
-  unlinkat(folder_.get(), kLockFile, 0);
+  unlinkat(directory_.get(), kLockFile, 0);
   // The address space was there a moment ago, so it is the header that asks for the impossible.
   return Check(result == ENOMEM || result == EINVAL ? MDB_INVALID : result, "open");
 }
@@ -390,7 +390,8 @@ absl::Status Database::Check(int result, std::string_view action) {
   // Given how LMDB is called here, its other codes mean pages that make no sense, or a header that
   // could not be written.
   if (result < 0) return MarkDamaged(mdb_strerror(result));
-  errno = result == EIO && IsNearlyFull(folder_.get()) ? ENOSPC : result;  // A short write is EIO.
+  errno =
+      result == EIO && IsNearlyFull(directory_.get()) ? ENOSPC : result;  // A short write is EIO.
   return ErrnoError("{} {}", action, path_);
 }
 
@@ -406,7 +407,8 @@ absl::Status Database::MarkDamaged(std::string_view what) {
 
 // Renaming needs no space, so it works on a full disk.
 bool Database::LeaveMark() const {
-  return renameat(folder_.get(), kFormatFile, folder_.get(), kMarkFile) == 0 || errno == ENOENT;
+  return renameat(directory_.get(), kFormatFile, directory_.get(), kMarkFile) == 0 ||
+         errno == ENOENT;
 }
 
 std::uint64_t Database::FileBytes() const {

@@ -23,8 +23,8 @@ namespace warmset {
 //
 // All that we keep in one can be made again, so a damaged database is thrown away. LMDB has no
 // checksums, and follows a damaged page into a crash. So damage, whether LMDB reports it, a caller
-// finds it or it raises a fatal signal inside a transaction, leaves a mark in the folder, and the
-// next Open starts empty.
+// finds it or it raises a fatal signal inside a transaction, leaves a mark in the directory, and
+// the next Open starts empty.
 class Database {
   struct Slot;
 
@@ -34,9 +34,9 @@ class Database {
   using Table = unsigned;  // A position in Options::tables.
 
   struct Options {
-    std::string folder;  // For this database alone; made if it is missing.
-    std::string format;  // What it holds, such as "index".
-    int version = 1;     // Of that format.
+    std::string directory;  // For this database alone; made if it is missing.
+    std::string format;     // What it holds, such as "index".
+    int version = 1;        // Of that format.
     std::initializer_list<const char*> tables;
   };
 
@@ -103,7 +103,7 @@ class Database {
   static void ExitOnDamage();
 
  private:
-  Database(std::string path, Fd folder);
+  Database(std::string path, Fd directory);
 
   absl::Status Create(const Options& options);
   absl::Status Load(const Options& options, bool create);
@@ -113,7 +113,7 @@ class Database {
   bool LeaveMark() const;  // Async-signal-safe.
 
   const std::string path_;
-  const Fd folder_;  // Holds the lock.
+  const Fd directory_;  // Holds the lock.
   MDB_env* environment_ = nullptr;
   std::vector<unsigned> tables_;
   bool open_ = false;

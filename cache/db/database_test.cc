@@ -17,8 +17,8 @@ namespace {
 
 using test::Ok;
 
-absl::StatusOr<std::unique_ptr<Database>> Open(const test::TempDir& folder, int version = 2) {
-  return Database::Open({folder.path(), "test", version, {"first", "second"}});
+absl::StatusOr<std::unique_ptr<Database>> Open(const test::TempDir& directory, int version = 2) {
+  return Database::Open({directory.path(), "test", version, {"first", "second"}});
 }
 
 void Put(Database& database, std::string_view key, std::string_view value) {
@@ -32,14 +32,14 @@ std::string Get(Database& database, std::string_view key) {
 }
 
 // Runs `work` as a server would, and returns the wait status.
-int InChild(const test::TempDir& folder, const std::function<void(Database&)>& work) {
+int InChild(const test::TempDir& directory, const std::function<void(Database&)>& work) {
   const pid_t child = fork();
   if (child == 0) {
     const rlimit no_core{};
     setrlimit(RLIMIT_CORE, &no_core);
     for (const int signal : {SIGSEGV, SIGBUS, SIGABRT}) std::signal(signal, SIG_DFL);
     Database::ExitOnDamage();
-    if (const auto database = Open(folder); database.ok()) work(**database);
+    if (const auto database = Open(directory); database.ok()) work(**database);
     _exit(0);
   }
   int status = 0;
@@ -69,8 +69,8 @@ TEST_CASE("Records read back, and a short one fails as a whole", "[bytes]") {
 }
 
 TEST_CASE("Rows are found by key and by order", "[database]") {
-  const test::TempDir folder;
-  const auto database = Ok(Open(folder));
+  const test::TempDir directory;
+  const auto database = Ok(Open(directory));
   for (const char* key : {"b", "d", "f"}) Put(*database, key, "value");
   const Database::Transaction reader = Ok(database->Read());
   const auto key_of = [](const auto& row) { return Ok(row) ? Ok(row)->key : "none"; };
@@ -90,8 +90,8 @@ TEST_CASE("Rows are found by key and by order", "[database]") {
 }
 
 TEST_CASE("Only what was committed is seen, and only by later readers", "[database]") {
-  const test::TempDir folder;
-  const auto database = Ok(Open(folder));
+  const test::TempDir directory;
+  const auto database = Ok(Open(directory));
   Ok(Ok(database->Write()).Put(0, "dropped", "value"));
   const Database::Transaction earlier = Ok(database->Read());
   Put(*database, "key", "value");
@@ -101,8 +101,8 @@ TEST_CASE("Only what was committed is seen, and only by later readers", "[databa
 }
 
 TEST_CASE("Hundreds of threads come and go, reading and writing", "[database]") {
-  const test::TempDir folder;
-  const auto database = Ok(Open(folder));
+  const test::TempDir directory;
+  const auto database = Ok(Open(directory));
   Put(*database, "key", "value");
   for (int wave = 0; wave < 3; ++wave) {
     std::vector<std::future<bool>> threads(200);
@@ -118,36 +118,36 @@ TEST_CASE("Hundreds of threads come and go, reading and writing", "[database]") 
 }
 
 TEST_CASE("Open keeps what it can read, and refuses what is newer or in use", "[database]") {
-  const test::TempDir folder;
-  Put(*Ok(Open(folder)), "key", "value");
-  CHECK(absl::IsFailedPrecondition(Open(folder, 1).status()));
-  const auto database = Ok(Open(folder));
-  CHECK(absl::IsUnavailable(Open(folder).status()));
+  const test::TempDir directory;
+  Put(*Ok(Open(directory)), "key", "value");
+  CHECK(absl::IsFailedPrecondition(Open(directory, 1).status()));
+  const auto database = Ok(Open(directory));
+  CHECK(absl::IsUnavailable(Open(directory).status()));
   CHECK_FALSE(database->created());
   CHECK(Get(*database, "key") == "value");
 }
 
 TEST_CASE("Open starts empty when it finds nothing usable", "[database]") {
-  const test::TempDir folder;
-  Put(*Ok(Open(folder)), "key", "value");
-  const std::string format = Ok(ReadFile(folder / "format"));
+  const test::TempDir directory;
+  Put(*Ok(Open(directory)), "key", "value");
+  const std::string format = Ok(ReadFile(directory / "format"));
   int version = 2;
   SECTION("an older version") { version = 3; }
   SECTION("a flipped bit in the version") {
-    Ok(ReplaceFile(folder / "format", std::string(format).replace(format.find('2'), 1, "3")));
+    Ok(ReplaceFile(directory / "format", std::string(format).replace(format.find('2'), 1, "3")));
   }
-  SECTION("no format file") { Ok(RemoveTree(folder / "format")); }
-  SECTION("no data file") { Ok(RemoveTree(folder / "data.mdb")); }
-  SECTION("noise") { Ok(ReplaceFile(folder / "data.mdb", test::RandomBytes(20'000, 1))); }
-  SECTION("a mark") { CHECK(absl::IsDataLoss(Ok(Open(folder))->MarkDamaged("planted"))); }
-  const auto database = Ok(Open(folder, version));
+  SECTION("no format file") { Ok(RemoveTree(directory / "format")); }
+  SECTION("no data file") { Ok(RemoveTree(directory / "data.mdb")); }
+  SECTION("noise") { Ok(ReplaceFile(directory / "data.mdb", test::RandomBytes(20'000, 1))); }
+  SECTION("a mark") { CHECK(absl::IsDataLoss(Ok(Open(directory))->MarkDamaged("planted"))); }
+  const auto database = Ok(Open(directory, version));
   CHECK(database->created());
   CHECK(Get(*database, "key") == "none");
 }
 
 TEST_CASE("Only a death that may be the database's doing marks it", "[database]") {
-  const test::TempDir folder;
-  Put(*Ok(Open(folder)), "key", std::string(100'000, 'v'));
+  const test::TempDir directory;
+  Put(*Ok(Open(directory)), "key", std::string(100'000, 'v'));
   struct Case {
     const char* death;
     std::function<void(Database&)> work;
@@ -179,15 +179,15 @@ TEST_CASE("Only a death that may be the database's doing marks it", "[database]"
        true},
       {"the file is cut short",
        [&](Database& database) {
-         std::filesystem::resize_file(folder / "data.mdb", 8192);
+         std::filesystem::resize_file(directory / "data.mdb", 8192);
          Get(database, "key");
        },
        SIGBUS, true},
   };
   const Case& row = cases.at(GENERATE(range(0, 5)));
   CAPTURE(row.death);
-  CHECK((InChild(folder, row.work) & ~WCOREFLAG) == row.status);
-  const auto database = Ok(Open(folder));
+  CHECK((InChild(directory, row.work) & ~WCOREFLAG) == row.status);
+  const auto database = Ok(Open(directory));
   CHECK(database->created() == row.marks);
   Put(*database, "other", "value");
   CHECK(Get(*database, "other") == "value");

@@ -14,9 +14,9 @@ store::ObjectId Identify(std::string_view location, const origin::Object& object
   AppendString(identity, object.version);
   AppendVarint(identity, object.size);
 
-  const std::string_view folder = location.substr(0, location.rfind('/'));
+  const std::string_view directory = location.substr(0, location.rfind('/'));
   std::string prefix;
-  AppendFixed32(prefix, XXH3_64bits(folder.data(), folder.size()));
+  AppendFixed32(prefix, XXH3_64bits(directory.data(), directory.size()));
 
   store::ObjectId id;
   std::copy_n(Sha256(identity).begin(), id.size(), id.begin());

@@ -133,7 +133,7 @@ TEST_CASE("An object's identity covers its place, version and size") {
 struct Fetching {
   void Start(bool with_disk = true) {
     std::vector<store::DiskOptions> disks;
-    if (with_disk) disks.push_back({.path = folder.path(), .capacity_bytes = 256 * kBlock});
+    if (with_disk) disks.push_back({.path = directory.path(), .capacity_bytes = 256 * kBlock});
     store = Ok(store::Store::Open(disks, Clock::Real()));
     fetcher.emplace(origin, *store, memory, clock, "owner");
   }
@@ -163,7 +163,7 @@ struct Fetching {
     });
   }
 
-  test::TempDir folder;
+  test::TempDir directory;
   test::FakeClock clock;
   std::stop_source release;
   origin::MemoryOrigin origin;

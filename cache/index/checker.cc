@@ -20,16 +20,16 @@ bool Agree(const std::optional<Node>& node, const std::optional<origin::Entry>& 
   return IsSameFile(*node, *entry) && IsSameAccess(*node, *entry);
 }
 
-absl::Status Apply(Editor& editor, Inode folder, const std::string& name,
+absl::Status Apply(Editor& editor, Inode directory, const std::string& name,
                    const std::optional<origin::Entry>& entry) {
   if (entry && !entry->object.key.ends_with('/'))
-    return editor.PutFile(folder, name, *entry).status();
-  ASSIGN_OR_RETURN(std::optional<Node> node, editor.Find(folder, name));
-  if (node && !IsFolder(node->inode))
+    return editor.PutFile(directory, name, *entry).status();
+  ASSIGN_OR_RETURN(std::optional<Node> node, editor.Find(directory, name));
+  if (node && !IsDirectory(node->inode))
     RETURN_IF_ERROR(editor.Retire(*std::exchange(node, std::nullopt)));
   if (!entry) return absl::OkStatus();
   if (!node) {
-    ASSIGN_OR_RETURN(node, editor.AddFolder(folder, name));
+    ASSIGN_OR_RETURN(node, editor.AddDirectory(directory, name));
   }
   return editor.SetAccess(node->inode, entry->access);
 }
@@ -47,13 +47,13 @@ void Checker::Close() {
   for (const auto& [ticket, waiter] : waiters) waiter.done();
 }
 
-void Checker::Check(Inode folder, const std::string& name, std::function<void()> done) {
+void Checker::Check(Inode directory, const std::string& name, std::function<void()> done) {
   {
     const MutexLock lock(mutex_);
     const bool paused = Now() < paused_until_;
     // During a pause one check at a time goes on, for nobody, to find out when the origin is back.
     if (!paused || workers_ == 0) {
-      const auto [place, added] = names_.try_emplace({folder, name});
+      const auto [place, added] = names_.try_emplace({directory, name});
       if (added) queue_.push_back(place->first);
       if (added && workers_ < kMaxWorkers) {
         ++workers_;
@@ -143,23 +143,23 @@ void Checker::Release(const std::vector<Ticket>& tickets) {
 }
 
 absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
-  const Inode folder = name.first;
+  const Inode directory = name.first;
   const std::string& child = name.second;
-  if (child.empty()) return ListAgain(folder, stop);
+  if (child.empty()) return ListAgain(directory, stop);
   const Holds::Watch watch(index_.holds());
   std::optional<Node> node;
   std::string key;
   {
     ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-    ASSIGN_OR_RETURN(const std::optional<Node> parent, tree.Get(folder));
+    ASSIGN_OR_RETURN(const std::optional<Node> parent, tree.Get(directory));
     if (!parent || parent->retired) return absl::OkStatus();
-    ASSIGN_OR_RETURN(node, tree.Find(folder, child));
+    ASSIGN_OR_RETURN(node, tree.Find(directory, child));
     ASSIGN_OR_RETURN(const State state, tree.GetState());
     const bool is_source = node ? node->is_source
                                 : state.files == 0 && origin_.mutator() == nullptr &&
                                       name == Name(kRoot, options_.file_name);
     if (!is_source) {
-      ASSIGN_OR_RETURN(key, tree.PathOf({.parent = folder, .name = child}));
+      ASSIGN_OR_RETURN(key, tree.PathOf({.parent = directory, .name = child}));
     }
   }
   if (origin::IsScratchName(child) || watch.Covers(key)) return absl::OkStatus();
@@ -168,9 +168,9 @@ absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
 
   const absl::Status edited = index_.Edit([&](Editor& editor) -> absl::Status {
     // A refresh may have come in between.
-    ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(folder));
+    ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(directory));
     if (!parent || parent->retired || watch.Covers(key)) return absl::OkStatus();
-    return Apply(editor, folder, child, entry);
+    return Apply(editor, directory, child, entry);
   });
   // A full disk must not pass for an origin that asks us to wait.
   if (!edited.ok()) return absl::InternalError(edited.message());
@@ -178,32 +178,32 @@ absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
   return absl::OkStatus();
 }
 
-absl::Status Checker::ListAgain(Inode folder, const std::stop_token& stop) {
+absl::Status Checker::ListAgain(Inode directory, const std::stop_token& stop) {
   const absl::Time asked = Now();
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
   std::string path;  // Only now, so that the merge hears of any rename that outdates it.
   {
     ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(folder));
+    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(directory));
     if (!node || node->retired) return absl::OkStatus();
-    ASSIGN_OR_RETURN(path, tree.PathOf({.parent = folder}));
+    ASSIGN_OR_RETURN(path, tree.PathOf({.parent = directory}));
   }
-  RETURN_IF_ERROR(origin_.List({.folder = path, .timeout = options_.timeout, .stop = stop},
+  RETURN_IF_ERROR(origin_.List({.directory = path, .timeout = options_.timeout, .stop = stop},
                                [&](std::vector<origin::Entry> page) {
-                                 InspectNewFolders(folder, page, asked + options_.timeout / 3,
-                                                   stop);
+                                 InspectNewDirectories(directory, page,
+                                                       asked + options_.timeout / 3, stop);
                                  return AsOurs(merge.Take(page));
                                }));
   NoteAnswer(asked);
-  absl::Status status = merge.SweepFolder(folder, stop);
-  if (status.ok()) status = merge.ApplyFolder(folder, stop);
+  absl::Status status = merge.SweepDirectory(directory, stop);
+  if (status.ok()) status = merge.ApplyDirectory(directory, stop);
   options_.on_change();
   return AsOurs(status);
 }
 
-// A bucket's listing tells neither a folder's mode, nor for certain that it is there.
-void Checker::InspectNewFolders(Inode folder, std::vector<origin::Entry>& page, absl::Time until,
-                                const std::stop_token& stop) {
+// A bucket's listing tells neither a directory's mode, nor for certain that it is there.
+void Checker::InspectNewDirectories(Inode directory, std::vector<origin::Entry>& page,
+                                    absl::Time until, const std::stop_token& stop) {
   origin::Mutator* const mutator = origin_.mutator();
   std::vector<origin::Entry> real;
   for (origin::Entry& entry : page) {
@@ -213,7 +213,7 @@ void Checker::InspectNewFolders(Inode folder, std::vector<origin::Entry>& page, 
       const auto known = [&] {
         const absl::StatusOr<Tree> tree = index_.Read();
         return tree.ok() &&
-               tree->Find(folder, path.substr(path.rfind('/') + 1)).value_or(std::nullopt);
+               tree->Find(directory, path.substr(path.rfind('/') + 1)).value_or(std::nullopt);
       };
       const absl::StatusOr<origin::Entry> found = known() ? entry : mutator->Inspect(path, stop);
       if (absl::IsNotFound(found.status()) && mutator->Allow(key, {.stop = stop}).ok()) continue;

@@ -36,9 +36,9 @@ class Checker {
   ~Checker() { Close(); }
 
   // Calls `done` once the index has what the origin said of the name after this call began, or
-  // once that has failed or taken too long. Unless the origin is writable, it makes no folder and
-  // leaves any folder alone. The empty name stands for all the names in the folder.
-  void Check(Inode folder, const std::string& name, std::function<void()> done);
+  // once that has failed or taken too long. Unless the origin is writable, it makes no directory
+  // and leaves any directory alone. The empty name stands for all the names in the directory.
+  void Check(Inode directory, const std::string& name, std::function<void()> done);
 
   // Lets all callers go, now and from now on.
   void Close();
@@ -57,9 +57,9 @@ class Checker {
   void Release(const std::vector<Ticket>& tickets) ABSL_LOCKS_EXCLUDED(mutex_);
 
   absl::Status Update(const Name& name, const std::stop_token& stop);
-  absl::Status ListAgain(Inode folder, const std::stop_token& stop);
-  void InspectNewFolders(Inode folder, std::vector<origin::Entry>& page, absl::Time until,
-                         const std::stop_token& stop);
+  absl::Status ListAgain(Inode directory, const std::stop_token& stop);
+  void InspectNewDirectories(Inode directory, std::vector<origin::Entry>& page, absl::Time until,
+                             const std::stop_token& stop);
   // Nothing if there is no such file.
   absl::StatusOr<std::optional<origin::Entry>> Ask(const std::string& key,
                                                    const std::stop_token& stop);

@@ -5,33 +5,33 @@
 namespace warmset::index {
 
 bool IsSameFile(const Node& node, const origin::Entry& entry) {
-  if (IsFolder(node.inode) || node.is_source != entry.object.key.empty()) return false;
+  if (IsDirectory(node.inode) || node.is_source != entry.object.key.empty()) return false;
   if (node.link_target != entry.link_target) return false;
   return !node.link_target.empty() ||
          (node.version == entry.object.version && node.size == entry.object.size);
 }
 
-absl::StatusOr<Node> Editor::AddFolder(Inode parent, std::string_view name, bool is_new) {
-  Inode inode = HashFolder(parent, name);
+absl::StatusOr<Node> Editor::AddDirectory(Inode parent, std::string_view name, bool is_new) {
+  Inode inode = HashDirectory(parent, name);
   while (true) {
     ASSIGN_OR_RETURN(const std::optional<Node> other, Get(inode));
     if (!other || (!is_new && other->parent == parent && other->name == name)) break;
-    inode = HashFolder(is_new ? inode + state_.next_serial : inode, name);
+    inode = HashDirectory(is_new ? inode + state_.next_serial : inode, name);
   }
   RETURN_IF_ERROR(transaction_.Delete(kRetired, EncodeNumber(inode)));
-  Node folder{.inode = inode,
-              .parent = parent,
-              .name = std::string(name),
-              .serial = state_.next_serial++,
-              .modified = now_};
-  RETURN_IF_ERROR(Link(folder));
-  return folder;
+  Node directory{.inode = inode,
+                 .parent = parent,
+                 .name = std::string(name),
+                 .serial = state_.next_serial++,
+                 .modified = now_};
+  RETURN_IF_ERROR(Link(directory));
+  return directory;
 }
 
 absl::StatusOr<bool> Editor::PutFile(Inode parent, std::string_view name,
                                      const origin::Entry& entry) {
   ASSIGN_OR_RETURN(const std::optional<Node> old, Find(parent, name));
-  if (old && IsFolder(old->inode)) return false;
+  if (old && IsDirectory(old->inode)) return false;
   if (old && IsSameFile(*old, entry)) {
     RETURN_IF_ERROR(SetAccess(old->inode, entry.access));
     return true;
@@ -51,14 +51,14 @@ absl::StatusOr<bool> Editor::PutFile(Inode parent, std::string_view name,
 absl::Status Editor::SetAccess(Inode inode, const std::optional<origin::Access>& access) {
   ASSIGN_OR_RETURN(Node node, Follow(inode));
   if (!access || node.access == access) return absl::OkStatus();
-  // The kernel keeps nothing of a folder that was waiting for its access.
+  // The kernel keeps nothing of a directory that was waiting for its access.
   const bool seen = state_.listed || state_.rebuilt || node.access;
   state_.digest -= HashNode(node);
   node.access = access;
   state_.digest += HashNode(node);
   RETURN_IF_ERROR(Save(node));
   if (!seen || quiet_) return absl::OkStatus();
-  return transaction_.Put(kStale, StaleKey({.folder = node.parent, .child = inode}),
+  return transaction_.Put(kStale, StaleKey({.directory = node.parent, .child = inode}),
                           EncodeNumber(state_.revision));
 }
 
@@ -71,7 +71,7 @@ absl::Status Editor::AddFile(Node file) {
 }
 
 absl::Status Editor::Retire(Node node) {
-  if (!IsFolder(node.inode) && node.link_target.empty()) {
+  if (!IsDirectory(node.inode) && node.link_target.empty()) {
     --state_.files;
     state_.bytes -= node.size;
   }
@@ -97,7 +97,7 @@ absl::Status Editor::Change(const Node& before, const Node& after) {
 }
 
 absl::Status Editor::Save(const Node& node) {
-  return transaction_.Put(IsFolder(node.inode) ? kFolders : kFiles, EncodeNumber(node.inode),
+  return transaction_.Put(IsDirectory(node.inode) ? kDirectories : kFiles, EncodeNumber(node.inode),
                           EncodeNode(node));
 }
 
@@ -118,7 +118,7 @@ absl::Status Editor::Release(Inode file) {
 }
 
 absl::Status Editor::PurgeRetired(std::size_t most) {
-  // Files sort before folders, so no file is left without the folders of its path.
+  // Files sort before directories, so no file is left without the directories of its path.
   std::vector<std::string> keys;
   RETURN_IF_ERROR(transaction_.Scan(kRetired, EncodeNumber(0), [&](Database::Row row) {
     keys.emplace_back(row.key);
@@ -127,7 +127,7 @@ absl::Status Editor::PurgeRetired(std::size_t most) {
   for (const std::string& key : keys) {
     ASSIGN_OR_RETURN(const Node node, Follow(DecodeNumber(key)));
     if (!node.retired) return database_.MarkDamaged("a live file is listed as retired");
-    RETURN_IF_ERROR(transaction_.Delete(IsFolder(node.inode) ? kFolders : kFiles, key));
+    RETURN_IF_ERROR(transaction_.Delete(IsDirectory(node.inode) ? kDirectories : kFiles, key));
     RETURN_IF_ERROR(transaction_.Delete(kRetired, key));
   }
   return absl::OkStatus();
@@ -148,18 +148,19 @@ absl::Status Editor::Link(const Node& node) {
 }
 
 absl::Status Editor::NoteChange(const Node& node, bool added) {
-  if (node.parent != changed_folder_) {
-    ASSIGN_OR_RETURN(Node folder, Follow(node.parent));
-    changed_folder_ = folder.inode;
-    changed_folder_parent_ = folder.parent;
-    changed_folder_seen_ = state_.listed || state_.rebuilt || folder.listed;
-    folder.modified = now_;  // Python's importer, for one, relies on this to notice new files.
-    RETURN_IF_ERROR(Save(folder));
+  if (node.parent != changed_directory_) {
+    ASSIGN_OR_RETURN(Node directory, Follow(node.parent));
+    changed_directory_ = directory.inode;
+    changed_directory_parent_ = directory.parent;
+    changed_directory_seen_ = state_.listed || state_.rebuilt || directory.listed;
+    directory.modified = now_;  // Python's importer, for one, relies on this to notice new files.
+    RETURN_IF_ERROR(Save(directory));
   }
-  if (!changed_folder_seen_ || quiet_) return absl::OkStatus();
-  const StaleName stale = added && additions_quiet_ && !state_.rebuilt
-                              ? StaleName{.folder = changed_folder_parent_, .child = node.parent}
-                              : StaleName{.folder = node.parent, .name = node.name};
+  if (!changed_directory_seen_ || quiet_) return absl::OkStatus();
+  const StaleName stale =
+      added && additions_quiet_ && !state_.rebuilt
+          ? StaleName{.directory = changed_directory_parent_, .child = node.parent}
+          : StaleName{.directory = node.parent, .name = node.name};
   return transaction_.Put(kStale, StaleKey(stale), EncodeNumber(state_.revision));
 }
 

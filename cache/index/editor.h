@@ -32,12 +32,12 @@ class Editor : public Tree {
 
   State& state() { return state_; }
 
-  // The name must be free. A folder that had it before lends its number, unless this one `is_new`:
-  // the kernel lets nothing be made in a folder that it has removed.
-  absl::StatusOr<Node> AddFolder(Inode parent, std::string_view name, bool is_new = false);
+  // The name must be free. A directory that had it before lends its number, unless this one
+  // `is_new`: the kernel lets nothing be made in a directory that it has removed.
+  absl::StatusOr<Node> AddDirectory(Inode parent, std::string_view name, bool is_new = false);
 
   // Makes the name stand for `entry`. A file that is there keeps its number if IsSameFile holds.
-  // False, with no change, if a folder has the name.
+  // False, with no change, if a directory has the name.
   absl::StatusOr<bool> PutFile(Inode parent, std::string_view name, const origin::Entry& entry);
 
   // With no `access`, it keeps the one that it has: a listing of a bucket does not tell.
@@ -60,7 +60,7 @@ class Editor : public Tree {
   absl::Status Release(Inode file);
 
   // Deletes up to `most` retired rows. Only for when nothing is mounted: a
-  // reader's place in a folder is an inode number, which needs its row.
+  // reader's place in a directory is an inode number, which needs its row.
   absl::Status PurgeRetired(std::size_t most);
 
   absl::Status Commit();
@@ -75,10 +75,10 @@ class Editor : public Tree {
   bool additions_quiet_;
   bool quiet_ = false;
 
-  // The last folder to change, and whether the kernel may have looked into it.
-  Inode changed_folder_ = 0;
-  Inode changed_folder_parent_ = 0;
-  bool changed_folder_seen_ = false;
+  // The last directory to change, and whether the kernel may have looked into it.
+  Inode changed_directory_ = 0;
+  Inode changed_directory_parent_ = 0;
+  bool changed_directory_seen_ = false;
 };
 
 }  // namespace warmset::index

@@ -35,16 +35,16 @@ bool Holds::Watch::Covers(std::string_view path) const {
     const auto found = holds_.held_.find(key);
     return found != holds_.held_.end() && found->second.During(began_);
   };
-  const std::string folder = std::string(path) + '/';
-  for (std::size_t at = 0; (at = folder.find('/', at)) != std::string::npos;) {
-    if (held(std::string_view(folder).substr(0, ++at))) return true;
+  const std::string directory = std::string(path) + '/';
+  for (std::size_t at = 0; (at = directory.find('/', at)) != std::string::npos;) {
+    if (held(std::string_view(directory).substr(0, ++at))) return true;
   }
   return held(path);
 }
 
-bool Holds::Watch::CoversSomeOf(const std::string& folder) const {
-  if (Covers(folder)) return true;
-  const std::string prefix = folder + '/';
+bool Holds::Watch::CoversSomeOf(const std::string& directory) const {
+  if (Covers(directory)) return true;
+  const std::string prefix = directory + '/';
   const MutexLock lock(holds_.mutex_);
   for (auto held = holds_.held_.lower_bound(prefix);
        held != holds_.held_.end() && held->first.starts_with(prefix); ++held) {

@@ -28,7 +28,7 @@ class Holds {
 
     // Paths come with no slash at the end.
     bool Covers(std::string_view path) const;
-    bool CoversSomeOf(const std::string& folder) const;
+    bool CoversSomeOf(const std::string& directory) const;
     bool CoversNothing() const;
 
    private:
@@ -36,7 +36,7 @@ class Holds {
     const std::uint64_t began_;
   };
 
-  // With `below`, all that is in the folder is held too.
+  // With `below`, all that is in the directory is held too.
   Hold Take(const std::string& path, bool below = true);
 
  private:

@@ -16,7 +16,7 @@ absl::Status StartEmpty(Database& database, bool mounted) {
   // Drawn by chance, since a lost index cannot tell us which generation it had.
   std::random_device random;
   const std::uint64_t generation =
-      std::uniform_int_distribution<std::uint64_t>(1, (kFolderBit >> kSerialBits) - 1)(random);
+      std::uniform_int_distribution<std::uint64_t>(1, (kDirectoryBit >> kSerialBits) - 1)(random);
 
   ASSIGN_OR_RETURN(Database::Transaction transaction, database.Write());
   Editor editor(Tree(database, std::move(transaction)),
@@ -27,18 +27,18 @@ absl::Status StartEmpty(Database& database, bool mounted) {
 
 absl::StatusOr<bool> IsBlank(Database& database) {
   ASSIGN_OR_RETURN(const Database::Transaction transaction, database.Read());
-  ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kFolders, EncodeNumber(0)));
+  ASSIGN_OR_RETURN(const auto first, transaction.AtOrAfter(kDirectories, EncodeNumber(0)));
   return !first.has_value();
 }
 
-// How far a walk has got in one folder.
+// How far a walk has got in one directory.
 struct Bookmark {
-  Inode folder = kRoot;
+  Inode directory = kRoot;
   std::string path;
   std::string after;
 };
 
-// The marks on the way to `path`, from the folder `top` down.
+// The marks on the way to `path`, from the directory `top` down.
 absl::StatusOr<std::vector<Bookmark>> Descend(const Tree& tree, std::string_view top,
                                               std::string_view path) {
   std::vector<Bookmark> marks;
@@ -46,8 +46,8 @@ absl::StatusOr<std::vector<Bookmark>> Descend(const Tree& tree, std::string_view
   for (const std::string_view name : Split(path, "/")) {
     mark.after = name;
     if (mark.path.size() >= top.size()) marks.push_back(mark);
-    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(mark.folder, name));
-    if (!child || !IsFolder(child->inode)) break;
+    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(mark.directory, name));
+    if (!child || !IsDirectory(child->inode)) break;
     mark = {child->inode, mark.path + child->name + '/'};
   }
   return marks;
@@ -55,16 +55,16 @@ absl::StatusOr<std::vector<Bookmark>> Descend(const Tree& tree, std::string_view
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Index>> Index::Open(const std::string& folder, bool mounted) {
+absl::StatusOr<std::unique_ptr<Index>> Index::Open(const std::string& directory, bool mounted) {
   ASSIGN_OR_RETURN(
       std::unique_ptr<Database> database,
-      Database::Open({.folder = folder,
+      Database::Open({.directory = directory,
                       .format = "index",
                       .version = 1,
                       .tables = {"state", "files", "folders", "names", "stale", "retired"}}));
   ASSIGN_OR_RETURN(const bool blank, IsBlank(*database));
   if (blank) RETURN_IF_ERROR(StartEmpty(*database, mounted));
-  return std::unique_ptr<Index>(new Index(folder, std::move(database)));
+  return std::unique_ptr<Index>(new Index(directory, std::move(database)));
 }
 
 absl::StatusOr<Tree> Index::Read() {
@@ -113,21 +113,21 @@ absl::Status Index::WalkFiles(const std::function<absl::Status(const File&)>& vi
   }
 }
 
-absl::Status Index::WalkBelow(const std::string& folder, const std::string& after,
+absl::Status Index::WalkBelow(const std::string& directory, const std::string& after,
                               const std::function<absl::Status(const File&)>& visit) {
   std::vector<Bookmark> marks;
   {
     ASSIGN_OR_RETURN(const Tree tree, Read());
-    ASSIGN_OR_RETURN(marks, Descend(tree, folder, after.empty() ? folder : after));
+    ASSIGN_OR_RETURN(marks, Descend(tree, directory, after.empty() ? directory : after));
   }
   while (!marks.empty()) {
-    std::vector<Node> children;  // Up to the first that is a folder.
+    std::vector<Node> children;  // Up to the first that is a directory.
     Bookmark& mark = marks.back();
     {
       ASSIGN_OR_RETURN(const Tree tree, Read());
-      RETURN_IF_ERROR(tree.VisitChildren(mark.folder, mark.after, [&](const Node& child) {
+      RETURN_IF_ERROR(tree.VisitChildren(mark.directory, mark.after, [&](const Node& child) {
         children.push_back(child);
-        return !IsFolder(child.inode) && children.size() < kFilesPerWalkStep;
+        return !IsDirectory(child.inode) && children.size() < kFilesPerWalkStep;
       }));
     }
     if (children.empty()) {
@@ -136,7 +136,7 @@ absl::Status Index::WalkBelow(const std::string& folder, const std::string& afte
     }
     mark.after = children.back().name;
     for (const Node& child : children) {
-      if (IsFolder(child.inode)) {
+      if (IsDirectory(child.inode)) {
         marks.push_back({child.inode, mark.path + child.name + '/'});
       } else if (child.link_target.empty()) {
         RETURN_IF_ERROR(visit({child, mark.path + child.name}));

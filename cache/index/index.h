@@ -15,10 +15,10 @@ namespace warmset::index {
 // The saved names, sizes, versions and inode numbers of one volume. Safe to call from many threads.
 class Index {
  public:
-  // Starts empty if there is none in `folder`, or only a damaged one. `mounted` says that a kernel
-  // may have names from such a one.
+  // Starts empty if there is none in `directory`, or only a damaged one. `mounted` says that a
+  // kernel may have names from such a one.
   //   FailedPrecondition: a newer release wrote it; it is left as it is.
-  static absl::StatusOr<std::unique_ptr<Index>> Open(const std::string& folder, bool mounted);
+  static absl::StatusOr<std::unique_ptr<Index>> Open(const std::string& directory, bool mounted);
 
   absl::StatusOr<Tree> Read();
 
@@ -30,9 +30,9 @@ class Index {
   // Tree::VisitFiles for a `visit` that takes its time: it runs between short transactions.
   absl::Status WalkFiles(const std::function<absl::Status(const File&)>& visit);
 
-  // Likewise, the files below `folder` ("" or "train/"), depth first and by name. It begins after
-  // the path `after`, if that is set. A folder that is not there has none.
-  absl::Status WalkBelow(const std::string& folder, const std::string& after,
+  // Likewise, the files below `directory` ("" or "train/"), depth first and by name. It begins
+  // after the path `after`, if that is set. A directory that is not there has none.
+  absl::Status WalkBelow(const std::string& directory, const std::string& after,
                          const std::function<absl::Status(const File&)>& visit);
 
   // See Editor::PurgeRetired.
@@ -42,14 +42,14 @@ class Index {
   void SetAdditionsQuiet() { additions_quiet_ = true; }
 
   Holds& holds() { return holds_; }
-  const std::string& folder() const { return folder_; }
+  const std::string& directory() const { return directory_; }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
 
  private:
-  Index(std::string folder, std::unique_ptr<Database> database)
-      : folder_(std::move(folder)), database_(std::move(database)) {}
+  Index(std::string directory, std::unique_ptr<Database> database)
+      : directory_(std::move(directory)), database_(std::move(database)) {}
 
-  const std::string folder_;
+  const std::string directory_;
   const std::unique_ptr<Database> database_;
   std::atomic<bool> additions_quiet_ = false;
   Holds holds_;

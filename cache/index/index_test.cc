@@ -25,7 +25,7 @@ struct Listed {
   void Start(bool mounted = false) {
     lister.reset();
     index.reset();
-    index = Ok(Index::Open(folder.path(), mounted));
+    index = Ok(Index::Open(directory.path(), mounted));
     options.invalidate = [this](std::span<const StaleName> names) {
       const MutexLock lock(mutex);
       RETURN_IF_ERROR(invalidation_error);
@@ -46,12 +46,12 @@ struct Listed {
     return node;
   }
 
-  // Folders end in a slash.
+  // Directories end in a slash.
   Paths All() const {
     Paths paths;
     const Tree tree = Ok(index->Read());
     Ok(tree.VisitAll({}, [&](const Node& node) {
-      paths.insert(Ok(tree.PathOf(node)) + (IsFolder(node.inode) ? "/" : ""));
+      paths.insert(Ok(tree.PathOf(node)) + (IsDirectory(node.inode) ? "/" : ""));
       return true;
     }));
     return paths;
@@ -62,13 +62,13 @@ struct Listed {
     return std::exchange(invalidated, {});
   }
 
-  absl::Status AwaitFolder(Inode inode) {
+  absl::Status AwaitDirectory(Inode inode) {
     const auto done = std::make_shared<std::promise<absl::Status>>();
     lister->WhenListed(inode, [done](const absl::Status& status) { done->set_value(status); });
     return done->get_future().get();
   }
 
-  test::TempDir folder;
+  test::TempDir directory;
   origin::MemoryOrigin origin;
   Lister::Options options;
   Mutex mutex;
@@ -86,7 +86,7 @@ TEST_CASE("A key is placed as far as it is a path") {
   for (const std::string& key : std::vector<std::string>{
            "a//b", "a/./b", "a/..", "a/" + std::string(256, 'x'), std::string("a/\0", 3)}) {
     CAPTURE(key);
-    CHECK(Place(key).folders == "a/");
+    CHECK(Place(key).directories == "a/");
     CHECK(Place(key).name.empty());
     CHECK_FALSE(Place(key).fault.empty());
   }
@@ -132,7 +132,7 @@ TEST_CASE_METHOD(Listed, "A refresh changes, and announces, only what changed") 
   CHECK_FALSE(Ok(Ok(index->Read()).Get(replaced.inode)));
 }
 
-TEST_CASE_METHOD(Listed, "A folder hides a file of its name for just as long as it exists") {
+TEST_CASE_METHOD(Listed, "A directory hides a file of its name for just as long as it exists") {
   origin.SetPageSize(1);
   origin.Put("a", "file");
   if (GENERATE(true, false)) {
@@ -145,7 +145,7 @@ TEST_CASE_METHOD(Listed, "A folder hides a file of its name for just as long as 
     Ok(Refresh());
     CHECK(All() == Paths{"a/", "a/b"});
     CHECK(Ok(index->GetState()).skipped.examples ==
-          std::vector<std::string>{R"("a": a folder has the same name)"});
+          std::vector<std::string>{R"("a": a directory has the same name)"});
   }
   origin.Remove("a/b");
   Ok(Refresh());
@@ -243,11 +243,11 @@ TEST_CASE_METHOD(Listed, "A refresh of thousands of files is applied whole, in s
   CHECK(after.revision - before == 4);  // Three of files, and one that closes.
 }
 
-TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long listing") {
+TEST_CASE_METHOD(Listed, "A directory that a reader wants is listed ahead of a long listing") {
   for (const char* key : {"a/1", "z", "z/1", "z/deep/2"}) origin.Put(key, "x");
   origin.SetPageSize(1);
   origin.SetListHook([](const origin::ListOptions& asked, std::size_t page) {
-    if (asked.folder || page == 0) return absl::OkStatus();
+    if (asked.directory || page == 0) return absl::OkStatus();
     Clock::Real().SleepFor(absl::InfiniteDuration(), asked.stop);
     return absl::CancelledError("stopped");
   });
@@ -255,8 +255,8 @@ TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long
   Start();
 
   CHECK_FALSE(Ok(Ok(index->Read()).IsListed(kRoot)));
-  Ok(AwaitFolder(kRoot));
-  Ok(AwaitFolder(At("z")->inode));
+  Ok(AwaitDirectory(kRoot));
+  Ok(AwaitDirectory(At("z")->inode));
   CHECK(All() == Paths{"a/", "z/", "z/1", "z/deep/"});
   CHECK_FALSE(Ok(Ok(index->Read()).IsListed(At("a")->inode)));
 
@@ -269,19 +269,19 @@ TEST_CASE_METHOD(Listed, "A folder that a reader wants is listed ahead of a long
 }
 
 TEST_CASE_METHOD(Listed, "A new index gives out none of the numbers of the one that it replaces") {
-  origin.Put("folder/file", "x");
+  origin.Put("directory/file", "x");
   Start();
   Ok(Refresh());
-  const Node old = *At("folder/file");
+  const Node old = *At("directory/file");
   lister.reset();
   index.reset();
-  Ok(RemoveTree(folder.path()));
+  Ok(RemoveTree(directory.path()));
 
   Start(/*mounted=*/true);
   Ok(Refresh());
   CHECK_FALSE(Ok(Ok(index->Read()).Get(old.inode)));
-  CHECK(At("folder")->inode == old.parent);
-  CHECK(TakeInvalidated() == Paths{"folder", "file"});
+  CHECK(At("directory")->inode == old.parent);
+  CHECK(TakeInvalidated() == Paths{"directory", "file"});
 }
 
 TEST_CASE_METHOD(Listed, "A flipped bit in a name is damage, and never a missing file") {
@@ -291,19 +291,19 @@ TEST_CASE_METHOD(Listed, "A flipped bit in a name is damage, and never a missing
   lister.reset();
   index.reset();
 
-  // The name stands in its own row, after its length, and in a key, after its folder's number.
+  // The name stands in its own row, after its length, and in a key, after its directory's number.
   const std::string needle = GENERATE(as<std::string>(), "\x06needle", "\x01needle");
   int flips = 0;
-  for (const std::string& name : Ok(ListFolder(folder.path()))) {
-    std::string bytes = Ok(ReadFile(folder / name));
+  for (const std::string& name : Ok(ListDirectory(directory.path()))) {
+    std::string bytes = Ok(ReadFile(directory / name));
     for (std::size_t at = 0; (at = bytes.find(needle, at)) != std::string::npos; ++flips) {
       bytes[at + 2] ^= 1;
     }
-    Ok(ReplaceFile(folder / name, bytes));
+    Ok(ReplaceFile(directory / name, bytes));
   }
   REQUIRE(flips > 0);
 
-  index = Ok(Index::Open(folder.path(), false));
+  index = Ok(Index::Open(directory.path(), false));
   CHECK(absl::IsDataLoss(Ok(index->Read()).FindCarefully(kRoot, "needle").status()));
   Start();
   Ok(lister->AwaitListing(kLong, {}));

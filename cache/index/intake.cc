@@ -27,22 +27,22 @@ origin::Entry EntryOf(const Node& node, const std::string& prefix) {
                       .modified = node.modified,
                       .access = node.access,
                       .link_target = node.link_target};
-  if (!node.is_source) entry.object.key = prefix + node.name + (IsFolder(node.inode) ? "/" : "");
+  if (!node.is_source) entry.object.key = prefix + node.name + (IsDirectory(node.inode) ? "/" : "");
   return entry;
 }
 
-absl::StatusOr<Node> FindFolder(Index& index, std::string_view path) {
+absl::StatusOr<Node> FindDirectory(Index& index, std::string_view path) {
   ASSIGN_OR_RETURN(const Tree tree, index.Read());
-  ASSIGN_OR_RETURN(std::optional<Node> folder, tree.Get(kRoot));
+  ASSIGN_OR_RETURN(std::optional<Node> directory, tree.Get(kRoot));
   for (const std::string_view name : Split(path, "/")) {
-    if (!folder || name.empty()) break;
-    ASSIGN_OR_RETURN(folder, tree.Find(folder->inode, name));
+    if (!directory || name.empty()) break;
+    ASSIGN_OR_RETURN(directory, tree.Find(directory->inode, name));
   }
-  if (folder && IsFolder(folder->inode)) return *std::move(folder);
-  return Error(Code::kNotFound, "there is no folder {}", Quote(path));
+  if (directory && IsDirectory(directory->inode)) return *std::move(directory);
+  return Error(Code::kNotFound, "there is no directory {}", Quote(path));
 }
 
-// The names after `last`, which it moves on. With `siblings`, only those in the same folder.
+// The names after `last`, which it moves on. With `siblings`, only those in the same directory.
 absl::StatusOr<std::vector<origin::Entry>> NextPage(Index& index, Node& last, bool siblings) {
   ASSIGN_OR_RETURN(const Tree tree, index.Read());
   std::vector<origin::Entry> page;
@@ -65,23 +65,23 @@ absl::StatusOr<std::vector<origin::Entry>> NextPage(Index& index, Node& last, bo
 }  // namespace
 
 absl::Status Intake::FromOrigin(origin::Origin& origin, origin::ListOptions options,
-                                Inode folder) const {
+                                Inode directory) const {
   if (memory != nullptr)
-    options.widen = [this] { return memory->TryTake(index.folder(), kPageBytes); };
+    options.widen = [this] { return memory->TryTake(index.directory(), kPageBytes); };
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
   RETURN_IF_ERROR(origin.List(options, Into(merge, *this)));
-  return AsOurs(folder != 0 ? merge.ApplyFolder(folder, options.stop)
-                            : merge.ApplyAll(options.stop));
+  return AsOurs(directory != 0 ? merge.ApplyDirectory(directory, options.stop)
+                               : merge.ApplyAll(options.stop));
 }
 
 absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
-                                Inode folder) const {
+                                Inode directory) const {
   ASSIGN_OR_RETURN(const State before, index.GetState());
-  if (before.listed && !before.half_applied && folder == 0) wish.digest = before.digest;
+  if (before.listed && !before.half_applied && directory == 0) wish.digest = before.digest;
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
   ASSIGN_OR_RETURN(const ListingSource::ListingResult loan,
                    lenders.Borrow(wish, Into(merge, *this)));
-  if (folder != 0) return AsOurs(merge.ApplyFolder(folder, wish.stop));
+  if (directory != 0) return AsOurs(merge.ApplyDirectory(directory, wish.stop));
   if (wish.which == ListingSource::Which::kNewest && loan.stamp <= before.stamp) return {};
 
   const auto adopt = [&](State& state) {
@@ -96,12 +96,12 @@ absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRe
   }));
 }
 
-absl::Status ReadAsListing(Index& index, const std::optional<std::string>& folder,
+absl::Status ReadAsListing(Index& index, const std::optional<std::string>& directory,
                            const origin::PageSink& sink) {
-  ASSIGN_OR_RETURN(const Node top, FindFolder(index, folder.value_or("")));
+  ASSIGN_OR_RETURN(const Node top, FindDirectory(index, directory.value_or("")));
   if (top.inode == kRoot && top.access) RETURN_IF_ERROR(sink({EntryOf(top, "")}));
   for (Node last{.parent = top.inode};;) {
-    ASSIGN_OR_RETURN(std::vector<origin::Entry> page, NextPage(index, last, folder.has_value()));
+    ASSIGN_OR_RETURN(std::vector<origin::Entry> page, NextPage(index, last, directory.has_value()));
     if (page.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(sink(std::move(page)));
   }

@@ -12,11 +12,11 @@ namespace warmset::index {
 
 // Takes one listing into an index, whole or not at all: from the origin, or from another node.
 struct Intake {
-  // `folder` is the number of the folder that is listed, if it is not the whole source.
+  // `directory` is the number of the directory that is listed, if it is not the whole source.
   absl::Status FromOrigin(origin::Origin& origin, origin::ListOptions options,
-                          Inode folder = 0) const;
+                          Inode directory = 0) const;
   absl::Status FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
-                          Inode folder = 0) const;
+                          Inode directory = 0) const;
 
   Index& index;
   std::string file_name;   // See Merge::Begin.
@@ -24,9 +24,9 @@ struct Intake {
   std::function<void(std::uint64_t entries)> on_progress;  // Told how many have arrived.
 };
 
-// The reverse, for a node that lends: the index as a listing, or one `folder` of it. Each file that
-// is replaced meanwhile comes once, old or new.
-absl::Status ReadAsListing(Index& index, const std::optional<std::string>& folder,
+// The reverse, for a node that lends: the index as a listing, or one `directory` of it. Each file
+// that is replaced meanwhile comes once, old or new.
+absl::Status ReadAsListing(Index& index, const std::optional<std::string>& directory,
                            const origin::PageSink& sink);
 
 // A full disk must not pass for an origin that asks us to wait.

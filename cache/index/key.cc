@@ -21,11 +21,11 @@ Placement Place(std::string_view key) {
     const std::size_t slash = key.find('/', start);
     const std::string_view name = key.substr(start, slash - start);
     const std::string_view fault = FaultOf(name);
-    if (!fault.empty()) return {.folders = key.substr(0, start), .fault = fault};
-    if (slash == std::string_view::npos) return {.folders = key.substr(0, start), .name = name};
+    if (!fault.empty()) return {.directories = key.substr(0, start), .fault = fault};
+    if (slash == std::string_view::npos) return {.directories = key.substr(0, start), .name = name};
     start = slash + 1;
   }
-  return {.folders = key};
+  return {.directories = key};
 }
 
 }  // namespace warmset::index

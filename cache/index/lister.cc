@@ -10,7 +10,7 @@ namespace {
 constexpr absl::Duration kFirstTimeout = absl::Seconds(3);
 constexpr absl::Duration kTimeout = absl::Minutes(5);
 
-constexpr int kMaxFolderThreads = 16;
+constexpr int kMaxDirectoryThreads = 16;
 constexpr std::size_t kNamesPerInvalidation = 8192;
 
 // A node that waits for another's listing sees no entries by which to judge its length.
@@ -156,7 +156,7 @@ void Lister::SetBorrowing(bool borrowing) {
 }
 
 absl::Status Lister::Settle() {
-  // Let waiting readers go first: each holds a folder's lock, which invalidating needs.
+  // Let waiting readers go first: each holds a directory's lock, which invalidating needs.
   Set(&Lister::listed_);
   listed_or_closing_.request_stop();
   return AsOurs(FlushStale());
@@ -193,32 +193,32 @@ absl::Status Lister::FlushStaleLocked() {
   }
 }
 
-void Lister::WhenListed(Inode folder, std::function<void(absl::Status)> done) {
+void Lister::WhenListed(Inode directory, std::function<void(absl::Status)> done) {
   const MutexLock lock(mutex_);
-  auto& waiters = waiting_[folder];
+  auto& waiters = waiting_[directory];
   waiters.push_back(std::move(done));
   if (waiters.size() > 1) return;
-  wanted_.push_back(folder);
-  if (folder_threads_ == kMaxFolderThreads) return;
-  ++folder_threads_;
-  threads_.Spawn([this](const std::stop_token&) { ServeFolders(); });
+  wanted_.push_back(directory);
+  if (directory_threads_ == kMaxDirectoryThreads) return;
+  ++directory_threads_;
+  threads_.Spawn([this](const std::stop_token&) { ServeDirectories(); });
 }
 
-void Lister::ServeFolders() {
+void Lister::ServeDirectories() {
   const std::stop_token stop = listed_or_closing_.get_token();
   while (true) {
-    Inode folder = 0;
+    Inode directory = 0;
     {
       const MutexLock lock(mutex_);
       if (wanted_.empty()) {
-        --folder_threads_;
+        --directory_threads_;
         return;
       }
-      folder = wanted_.front();
+      directory = wanted_.front();
       wanted_.pop_front();
     }
     const absl::Time deadline = clock_.Now() + kTimeout;
-    absl::Status status = ListFolder(folder, stop);
+    absl::Status status = ListDirectory(directory, stop);
     // The whole listing may yet succeed where this one did not.
     if (!status.ok()) clock_.SleepFor(deadline - clock_.Now(), stop);
 
@@ -226,13 +226,13 @@ void Lister::ServeFolders() {
     {
       const MutexLock lock(mutex_);
       if (listed_) status = absl::OkStatus();
-      waiters = std::move(waiting_.extract(folder).mapped());
+      waiters = std::move(waiting_.extract(directory).mapped());
     }
     for (const auto& done : waiters) done(status);
   }
 }
 
-absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
+absl::Status Lister::ListDirectory(Inode directory, const std::stop_token& stop) {
   {
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
@@ -244,20 +244,21 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
   if (stop.stop_requested()) return absl::CancelledError("stopped");
 
   std::string path;
-  if (folder != kRoot) {
+  if (directory != kRoot) {
     ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(folder));
+    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(directory));
     if (!node) return Error(Code::kUnavailable, "the index is being rebuilt");
     ASSIGN_OR_RETURN(path, tree.PathOf(*node));
     path += '/';
   }
   if (options_.lenders != nullptr && options_.saved_listing_will_do &&
       IntakeWith([](std::uint64_t) {})
-          .FromLender(*options_.lenders, {.folder = path, .stop = stop}, folder)
+          .FromLender(*options_.lenders, {.directory = path, .stop = stop}, directory)
           .ok()) {
     return absl::OkStatus();
   }
-  // A vast folder would cost the origin a whole listing from every node, so it waits for the loan.
+  // A vast directory would cost the origin a whole listing from every node, so it waits for the
+  // loan.
   const Intake intake = IntakeWith([&](std::uint64_t entries) {
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
@@ -266,7 +267,8 @@ absl::Status Lister::ListFolder(Inode folder, const std::stop_token& stop) {
       changed_.Wait(mutex_);
     }
   });
-  return intake.FromOrigin(origin_, {.folder = path, .timeout = kTimeout, .stop = stop}, folder);
+  return intake.FromOrigin(origin_, {.directory = path, .timeout = kTimeout, .stop = stop},
+                           directory);
 }
 
 Intake Lister::IntakeWith(std::function<void(std::uint64_t)> on_progress) const {

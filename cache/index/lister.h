@@ -27,8 +27,8 @@ class Lister {
     std::string file_name;  // See Merge::Begin.
     // Returns once no kernel has these names cached.
     std::function<absl::Status(std::span<const StaleName>)> invalidate;
-    // Until the first listing is this far along, readers wait for it. After that, a folder that a
-    // reader wants is listed by itself, which would cost a small source more than it saves.
+    // Until the first listing is this far along, readers wait for it. After that, a directory that
+    // a reader wants is listed by itself, which would cost a small source more than it saves.
     std::uint64_t long_listing_entries = 32'000;
     absl::Duration long_listing_time = absl::Seconds(10);
     Pool* memory = nullptr;            // See Intake.
@@ -55,8 +55,9 @@ class Lister {
   // Until readers see every change that was made before the call.
   absl::Status Refresh(absl::Duration limit, const std::stop_token& stop);
 
-  // Calls `done`, on another thread, once Tree::IsListed holds for the folder or cannot be made to.
-  void WhenListed(Inode folder, std::function<void(absl::Status)> done);
+  // Calls `done`, on another thread, once Tree::IsListed holds for the directory or cannot be made
+  // to.
+  void WhenListed(Inode directory, std::function<void(absl::Status)> done);
 
   // Has the kernel told, soon and on another thread, of edits that others made to the index.
   void Announce();
@@ -77,8 +78,8 @@ class Lister {
   absl::Status Settle();
   absl::Status FlushStale();
   absl::Status FlushStaleLocked() ABSL_EXCLUSIVE_LOCKS_REQUIRED(flush_mutex_);
-  void ServeFolders();
-  absl::Status ListFolder(Inode folder, const std::stop_token& stop);
+  void ServeDirectories();
+  absl::Status ListDirectory(Inode directory, const std::stop_token& stop);
   Intake IntakeWith(std::function<void(std::uint64_t)> on_progress) const;
   Intake WholeIntake();
   void Set(bool Lister::* flag);
@@ -89,7 +90,7 @@ class Lister {
   Clock& clock_;
   const Options options_;
   const absl::Time started_ = Clock::Real().Now();
-  std::stop_source listed_or_closing_;  // Ends the listings of single folders.
+  std::stop_source listed_or_closing_;  // Ends the listings of single directories.
 
   Mutex flush_mutex_;  // Taken before the other.
   mutable Mutex mutex_;
@@ -107,7 +108,7 @@ class Lister {
 
   std::map<Inode, std::vector<std::function<void(absl::Status)>>> waiting_ ABSL_GUARDED_BY(mutex_);
   std::deque<Inode> wanted_ ABSL_GUARDED_BY(mutex_);  // Those of them that no thread has taken.
-  int folder_threads_ ABSL_GUARDED_BY(mutex_) = 0;
+  int directory_threads_ ABSL_GUARDED_BY(mutex_) = 0;
 
   ThreadGroup threads_;
 };

@@ -21,8 +21,8 @@ class ListingSource {
 
   struct ListingRequest {
     Which which = Which::kSaved;
-    std::optional<std::string> folder;  // As in ListOptions; for kSaved alone.
-    std::uint64_t digest = 0;           // A listing with this one need not be sent.
+    std::optional<std::string> directory;  // As in ListOptions; for kSaved alone.
+    std::uint64_t digest = 0;              // A listing with this one need not be sent.
     std::stop_token stop;
   };
 
@@ -35,7 +35,7 @@ class ListingSource {
 
   virtual ~ListingSource() = default;
 
-  // Like Origin::List, but every folder is listed. NotFound: there is nobody to ask.
+  // Like Origin::List, but every directory is listed. NotFound: there is nobody to ask.
   virtual absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
                                                const origin::PageSink& sink) = 0;
 

@@ -14,15 +14,15 @@ constexpr std::size_t kNodesPerSweepStep = 20'000;
 // changes in a later one are scattered, and each can dirty two pages of its own.
 constexpr std::size_t kChangesPerCommit = 2000;
 constexpr std::size_t kCommitBytesPerEntry = 512;
-constexpr std::string_view kHidden = "a folder has the same name";
+constexpr std::string_view kHidden = "a directory has the same name";
 
-bool GivesFolderAccess(const origin::Entry& entry, const Placement& place) {
+bool GivesDirectoryAccess(const origin::Entry& entry, const Placement& place) {
   return entry.access && place.name.empty() && place.fault.empty();
 }
 
 // The names in "a/b/".
-std::vector<std::string_view> NamesIn(std::string_view folders) {
-  std::vector<std::string_view> names = Split(folders, "/");
+std::vector<std::string_view> NamesIn(std::string_view directories) {
+  std::vector<std::string_view> names = Split(directories, "/");
   names.pop_back();
   return names;
 }
@@ -44,38 +44,38 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
     return Error(Code::kOutOfRange, "the source has more than the limit of {} files", kMaxFiles);
   }
   ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-  std::string_view folders;  // Neighbours in a page mostly share these.
-  std::optional<Inode> folder = kRoot;
+  std::string_view directories;  // Neighbours in a page mostly share these.
+  std::optional<Inode> directory = kRoot;
   for (const origin::Entry& entry : page) {
     const Placement place = Place(PathOf(entry));
     if (origin::IsScratchName(place.name)) continue;
     if (!place.fault.empty()) Skip(entry.object.key, place.fault);
     if (entry.access && entry.access->mode == origin::Access::kClosed) {
-      Skip(entry.object.key, "warmset may not read this folder");
+      Skip(entry.object.key, "warmset may not read this directory");
     }
-    if (place.folders != folders) {
-      folders = place.folders;
-      ASSIGN_OR_RETURN(folder, MarkFolders(tree, folders));
+    if (place.directories != directories) {
+      directories = place.directories;
+      ASSIGN_OR_RETURN(directory, MarkDirectories(tree, directories));
     }
-    bool known = folder.has_value();
-    const bool folder_access = GivesFolderAccess(entry, place);
-    if (known && folder_access) {
-      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(*folder));
+    bool known = directory.has_value();
+    const bool directory_access = GivesDirectoryAccess(entry, place);
+    if (known && directory_access) {
+      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(*directory));
       known = node && node->access == entry.access;
     } else if (known && !place.name.empty()) {
-      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*folder, place.name));
+      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*directory, place.name));
       // An older version is marked too: it must keep its name until the new one takes it.
-      if (node && !IsFolder(node->inode)) Mark(*node);
+      if (node && !IsDirectory(node->inode)) Mark(*node);
       known = node && IsSameFile(*node, entry) && IsSameAccess(*node, entry);
     }
-    if (!known) RETURN_IF_ERROR((folder_access ? folders_ : rest_).Add(entry));
+    if (!known) RETURN_IF_ERROR((directory_access ? directories_ : rest_).Add(entry));
   }
   return absl::OkStatus();
 }
 
 absl::Status Merge::ApplyAll(const std::stop_token& stop,
                              const std::function<void(State&)>& amend) {
-  // Sweep first, so that a folder that is gone no longer hides a file of its name.
+  // Sweep first, so that a directory that is gone no longer hides a file of its name.
   RETURN_IF_ERROR(Sweep(stop));
   RETURN_IF_ERROR(AddSpooled(/*whole=*/true, stop));
   return index_.Edit([&](Editor& editor) {
@@ -91,26 +91,26 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop,
   });
 }
 
-absl::Status Merge::ApplyFolder(Inode folder, const std::stop_token& stop) {
+absl::Status Merge::ApplyDirectory(Inode directory, const std::stop_token& stop) {
   RETURN_IF_ERROR(AddSpooled(/*whole=*/false, stop));
   {
     ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(folder));
+    ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(directory));
     if (node && node->listed) return absl::OkStatus();
   }
   return index_.Edit([&](Editor& editor) -> absl::Status {
-    ASSIGN_OR_RETURN(std::optional<Node> node, editor.Get(folder));
-    if (!node) return Error(Code::kNotFound, "folder {} is gone", folder);
+    ASSIGN_OR_RETURN(std::optional<Node> node, editor.Get(directory));
+    if (!node) return Error(Code::kNotFound, "directory {} is gone", directory);
     node->listed = true;
     return editor.Save(*node);
   });
 }
 
-absl::Status Merge::SweepFolder(Inode folder, const std::stop_token& stop) {
+absl::Status Merge::SweepDirectory(Inode directory, const std::stop_token& stop) {
   std::vector<Inode> gone;
   {
     ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-    RETURN_IF_ERROR(tree.VisitChildren(folder, "", [&](const Node& child) {
+    RETURN_IF_ERROR(tree.VisitChildren(directory, "", [&](const Node& child) {
       if (IsUnmarked(child) && !IsHeld(tree, child).value_or(false)) gone.push_back(child.inode);
       return true;
     }));
@@ -167,39 +167,39 @@ void Merge::Skip(std::string_view key, std::string_view reason) {
   skipped_.examples.push_back(fmt::format("{}: {}", Quote(key), reason));
 }
 
-absl::StatusOr<std::optional<Inode>> Merge::MarkFolders(const Tree& tree,
-                                                        std::string_view folders) {
-  Inode folder = kRoot;
-  for (const std::string_view name : NamesIn(folders)) {
-    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(folder, name));
-    if (!child || !IsFolder(child->inode)) return std::nullopt;
+absl::StatusOr<std::optional<Inode>> Merge::MarkDirectories(const Tree& tree,
+                                                            std::string_view directories) {
+  Inode directory = kRoot;
+  for (const std::string_view name : NamesIn(directories)) {
+    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(directory, name));
+    if (!child || !IsDirectory(child->inode)) return std::nullopt;
     Mark(*child);
-    folder = child->inode;
+    directory = child->inode;
   }
-  return folder;
+  return directory;
 }
 
-absl::StatusOr<Inode> Merge::MakeFolders(Editor& editor, std::string_view folders) {
-  Inode folder = kRoot;
-  for (const std::string_view name : NamesIn(folders)) {
-    ASSIGN_OR_RETURN(std::optional<Node> child, editor.Find(folder, name));
-    if (child && !IsFolder(child->inode)) {
+absl::StatusOr<Inode> Merge::MakeDirectories(Editor& editor, std::string_view directories) {
+  Inode directory = kRoot;
+  for (const std::string_view name : NamesIn(directories)) {
+    ASSIGN_OR_RETURN(std::optional<Node> child, editor.Find(directory, name));
+    if (child && !IsDirectory(child->inode)) {
       ASSIGN_OR_RETURN(const std::string path, editor.PathOf(*child));
       Skip(path, kHidden);
       RETURN_IF_ERROR(editor.Retire(*std::exchange(child, std::nullopt)));
     }
     if (!child) {
-      ASSIGN_OR_RETURN(child, editor.AddFolder(folder, name));
+      ASSIGN_OR_RETURN(child, editor.AddDirectory(directory, name));
     }
-    folder = child->inode;
+    directory = child->inode;
   }
-  return folder;
+  return directory;
 }
 
-absl::Status Merge::Put(Editor& editor, Inode folder, std::string_view name,
+absl::Status Merge::Put(Editor& editor, Inode directory, std::string_view name,
                         const origin::Entry& entry) {
-  if (name.empty()) return editor.SetAccess(folder, entry.access);
-  ASSIGN_OR_RETURN(const bool put, editor.PutFile(folder, name, entry));
+  if (name.empty()) return editor.SetAccess(directory, entry.access);
+  ASSIGN_OR_RETURN(const bool put, editor.PutFile(directory, name, entry));
   if (!put) Skip(entry.object.key, kHidden);
   return absl::OkStatus();
 }
@@ -209,11 +209,11 @@ absl::Status Merge::Retire(Editor& editor, Inode inode) {
   if (!node || node->retired) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool held, IsHeld(editor, *node));
   if (held) return absl::OkStatus();
-  // Files that were added since we began are not swept, but must not outlive their folder.
+  // Files that were added since we began are not swept, but must not outlive their directory.
   std::vector<Node> orphans;
-  if (IsFolder(inode)) {
+  if (IsDirectory(inode)) {
     RETURN_IF_ERROR(editor.VisitChildren(inode, "", [&](const Node& child) {
-      if (child.serial >= marked_.size() && !IsFolder(child.inode)) orphans.push_back(child);
+      if (child.serial >= marked_.size() && !IsDirectory(child.inode)) orphans.push_back(child);
       return true;
     }));
   }
@@ -247,18 +247,18 @@ absl::Status Merge::Sweep(const std::stop_token& stop) {
 }
 
 absl::Status Merge::Add(Editor& editor, std::span<const origin::Entry> entries) {
-  std::string_view folders;
-  Inode folder = kRoot;
+  std::string_view directories;
+  Inode directory = kRoot;
   for (const origin::Entry& entry : entries) {
     const std::string_view path = PathOf(entry);
     if (watch_->Covers(path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)))) continue;
     const Placement place = Place(path);
-    if (place.folders != folders) {
-      folders = place.folders;
-      ASSIGN_OR_RETURN(folder, MakeFolders(editor, folders));
+    if (place.directories != directories) {
+      directories = place.directories;
+      ASSIGN_OR_RETURN(directory, MakeDirectories(editor, directories));
     }
-    if (!place.name.empty() || GivesFolderAccess(entry, place)) {
-      RETURN_IF_ERROR(Put(editor, folder, place.name, entry));
+    if (!place.name.empty() || GivesDirectoryAccess(entry, place)) {
+      RETURN_IF_ERROR(Put(editor, directory, place.name, entry));
     }
   }
   return absl::OkStatus();
@@ -273,7 +273,7 @@ absl::Status Merge::AddSpooled(bool whole, const std::stop_token& stop) {
       const Pool::Lease room =
           memory_ == nullptr
               ? nullptr
-              : memory_->TakeReserve(index_.folder(), step.size() * kCommitBytesPerEntry, stop);
+              : memory_->TakeReserve(index_.directory(), step.size() * kCommitBytesPerEntry, stop);
       RETURN_IF_ERROR(Stopped(stop));
       RETURN_IF_ERROR(index_.Edit([&](Editor& editor) {
         editor.state().half_applied |= whole;
@@ -283,7 +283,7 @@ absl::Status Merge::AddSpooled(bool whole, const std::stop_token& stop) {
     }
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(folders_.Replay(add));
+  RETURN_IF_ERROR(directories_.Replay(add));
   return rest_.Replay(add);
 }
 

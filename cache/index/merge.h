@@ -36,11 +36,11 @@ class Merge {
   absl::Status ApplyAll(const std::stop_token& stop,
                         const std::function<void(State&)>& amend = nullptr);
 
-  // For a listing of what stands directly in `folder`.
-  absl::Status ApplyFolder(Inode folder, const std::stop_token& stop);
+  // For a listing of what stands directly in `directory`.
+  absl::Status ApplyDirectory(Inode directory, const std::stop_token& stop);
 
-  // Before that, if the folder has been listed before: retires what has left it.
-  absl::Status SweepFolder(Inode folder, const std::stop_token& stop);
+  // Before that, if the directory has been listed before: retires what has left it.
+  absl::Status SweepDirectory(Inode directory, const std::stop_token& stop);
 
   std::uint64_t entries() const { return entries_; }
 
@@ -51,16 +51,18 @@ class Merge {
         memory_(memory),
         watch_(std::make_unique<Holds::Watch>(index.holds())),
         marked_(serials),
-        folders_(index.folder()),
-        rest_(index.folder()) {}
+        directories_(index.directory()),
+        rest_(index.directory()) {}
 
   std::string_view PathOf(const origin::Entry& entry) const;
   void Mark(const Node& node);
   void Skip(std::string_view key, std::string_view reason);
 
-  absl::StatusOr<std::optional<Inode>> MarkFolders(const Tree& tree, std::string_view folders);
-  absl::StatusOr<Inode> MakeFolders(Editor& editor, std::string_view folders);
-  absl::Status Put(Editor& editor, Inode folder, std::string_view name, const origin::Entry& entry);
+  absl::StatusOr<std::optional<Inode>> MarkDirectories(const Tree& tree,
+                                                       std::string_view directories);
+  absl::StatusOr<Inode> MakeDirectories(Editor& editor, std::string_view directories);
+  absl::Status Put(Editor& editor, Inode directory, std::string_view name,
+                   const origin::Entry& entry);
   absl::Status Retire(Editor& editor, Inode inode);
   absl::Status RetireAll(Editor& editor, Inode inode, std::size_t& budget);
   absl::StatusOr<bool> IsHeld(const Tree& tree, const Node& node) const;
@@ -76,7 +78,7 @@ class Merge {
   Pool* memory_;
   std::unique_ptr<Holds::Watch> watch_;
   std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
-  Spool folders_;  // Those with an access, which must be in force before their files appear.
+  Spool directories_;  // Those with an access, which must be in force before their files appear.
   Spool rest_;
   Skipped skipped_;
   std::uint64_t entries_ = 0;

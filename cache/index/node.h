@@ -13,17 +13,17 @@ namespace warmset::index {
 // A file's number stands for one version of one path. It is the index's generation and a serial
 // number, so it is never used again, not even by an index that replaces a damaged one.
 //
-// A folder's number stands for its path, and is a hash of it. So a working directory or a subPath
-// mount outlives the folder's deletion and return, and even the loss of the index.
+// A directory's number stands for its path, and is a hash of it. So a working directory or a
+// subPath mount outlives the directory's deletion and return, and even the loss of the index.
 //
-// A number stays with its file or folder through the writes and renames that this node makes.
+// A number stays with its file or directory through the writes and renames that this node makes.
 using Inode = std::uint64_t;
 
 inline constexpr Inode kRoot = 1;
-inline constexpr Inode kFolderBit = Inode{1} << 62;
+inline constexpr Inode kDirectoryBit = Inode{1} << 62;
 inline constexpr int kSerialBits = 40;
 
-constexpr bool IsFolder(Inode inode) { return inode == kRoot || (inode & kFolderBit) != 0; }
+constexpr bool IsDirectory(Inode inode) { return inode == kRoot || (inode & kDirectoryBit) != 0; }
 constexpr std::uint64_t SerialOfFile(Inode inode) {
   return inode & ((Inode{1} << kSerialBits) - 1);
 }
@@ -32,7 +32,7 @@ struct Node {
   Inode inode = 0;
   Inode parent = 0;
   std::string name;
-  std::uint64_t serial = 0;  // Counts files and folders as they enter the index.
+  std::uint64_t serial = 0;  // Counts files and directories as they enter the index.
   absl::Time modified = absl::UnixEpoch();
   bool retired = false;  // Replaced or deleted: it has lost its name, but may still be open.
   std::optional<origin::Access> access;  // It may change while the number stays.
@@ -40,10 +40,10 @@ struct Node {
   // Of a file.
   std::uint64_t size = 0;
   std::string version;
-  bool is_source = false;   // The source names this one file, and no folder.
+  bool is_source = false;   // The source names this one file, and no directory.
   std::string link_target;  // If set, this is a symbolic link, and its size is 0.
 
-  // Of a folder: it was listed by itself, ahead of the whole source or since.
+  // Of a directory: it was listed by itself, ahead of the whole source or since.
   bool listed = false;
 };
 
@@ -72,7 +72,8 @@ struct State {
   std::uint64_t digest = 0;  // Equal in indexes that show the same; a sum over their names.
   // It replaces an index that a live mount had been using, so the kernel may know any name.
   bool rebuilt = false;
-  // Folders from this serial number on may lack an `access` that their listing has yet to bring.
+  // Directories from this serial number on may lack an `access` that their listing has yet to
+  // bring.
   std::uint64_t unsettled_serial = 0;
   std::uint64_t files = 0;  // Links are not counted.
   std::uint64_t bytes = 0;
@@ -83,7 +84,7 @@ struct State {
 
 // A name that has changed since the kernel may have cached it.
 struct StaleName {
-  Inode folder = 0;
+  Inode directory = 0;
   std::string name;
   std::uint64_t revision = 0;
   // If set, in place of `name`: this child keeps its name, and only its owner or mode has changed.

@@ -13,7 +13,7 @@ namespace {
 enum NodeFlag : std::uint64_t {
   kIsRetired = 1,
   kIsSource = 2,
-  kFolderListed = 4,
+  kDirectoryListed = 4,
   kHasAccess = 8,
   kIsLink = 16,
   kVersionPacked = 32
@@ -65,17 +65,17 @@ std::string EncodeNumber(std::uint64_t number) {
 
 std::uint64_t DecodeNumber(std::string_view bytes) { return ByteReader(bytes).Fixed64(); }
 
-std::string NameKey(Inode folder, std::string_view name) {
-  return EncodeNumber(folder).append(name);
+std::string NameKey(Inode directory, std::string_view name) {
+  return EncodeNumber(directory).append(name);
 }
 
 std::string StaleKey(const StaleName& stale) {
-  return NameKey(stale.folder, stale.child == 0 ? stale.name : '/' + EncodeNumber(stale.child));
+  return NameKey(stale.directory, stale.child == 0 ? stale.name : '/' + EncodeNumber(stale.child));
 }
 
 std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row) {
   if (key.size() <= sizeof(Inode)) return std::nullopt;
-  StaleName stale{.folder = DecodeNumber(key), .revision = DecodeNumber(row)};
+  StaleName stale{.directory = DecodeNumber(key), .revision = DecodeNumber(row)};
   const std::string_view name = key.substr(sizeof(Inode));
   if (name.starts_with('/')) {
     stale.child = DecodeNumber(name.substr(1));
@@ -90,12 +90,12 @@ std::string EncodeNode(const Node& node) {
   // Most ETags are hex. Packed, they take a tenth off the index.
   const bool packed = !node.version.empty() && IsHex(node.version);
   AppendVarint(row, (node.retired ? kIsRetired : 0) | (node.is_source ? kIsSource : 0) |
-                        (node.listed ? kFolderListed : 0) | (node.access ? kHasAccess : 0) |
+                        (node.listed ? kDirectoryListed : 0) | (node.access ? kHasAccess : 0) |
                         (node.link_target.empty() ? 0 : kIsLink) | (packed ? kVersionPacked : 0));
   AppendVarint(row, node.parent);
   AppendString(row, node.name);
   AppendTime(row, node.modified);
-  if (IsFolder(node.inode)) {
+  if (IsDirectory(node.inode)) {
     AppendVarint(row, node.serial);
   } else {
     AppendVarint(row, node.size);
@@ -113,11 +113,11 @@ std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
   Node node{.inode = inode,
             .retired = (flags & kIsRetired) != 0,
             .is_source = (flags & kIsSource) != 0,
-            .listed = (flags & kFolderListed) != 0};
+            .listed = (flags & kDirectoryListed) != 0};
   node.parent = reader->Varint();
   node.name = reader->String();
   node.modified = ReadTime(*reader);
-  if (IsFolder(inode)) {
+  if (IsDirectory(inode)) {
     node.serial = reader->Varint();
   } else {
     node.serial = SerialOfFile(inode);
@@ -211,8 +211,8 @@ std::uint64_t HashNode(const Node& node) {
   return hash;
 }
 
-Inode HashFolder(Inode parent, std::string_view name) {
-  return kFolderBit | XXH3_64bits_withSeed(name.data(), name.size(), parent) >> 2;
+Inode HashDirectory(Inode parent, std::string_view name) {
+  return kDirectoryBit | XXH3_64bits_withSeed(name.data(), name.size(), parent) >> 2;
 }
 
 }  // namespace warmset::index

@@ -14,8 +14,8 @@ namespace warmset::index {
 std::string EncodeNumber(std::uint64_t number);
 std::uint64_t DecodeNumber(std::string_view bytes);  // Of the first eight; 0 if there are fewer.
 
-// Sorts by folder, and then by name.
-std::string NameKey(Inode folder, std::string_view name);
+// Sorts by directory, and then by name.
+std::string NameKey(Inode directory, std::string_view name);
 
 // A name's key, or for a child that keeps its name, a slash and its number in the name's place.
 std::string StaleKey(const StaleName& stale);
@@ -35,7 +35,7 @@ std::optional<State> DecodeState(std::string_view row);
 // What a node adds to State::digest. It is the same in any index.
 std::uint64_t HashNode(const Node& node);
 
-// The first number to try for a folder.
-Inode HashFolder(Inode parent, std::string_view name);
+// The first number to try for a directory.
+Inode HashDirectory(Inode parent, std::string_view name);
 
 }  // namespace warmset::index

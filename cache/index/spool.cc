@@ -20,12 +20,13 @@ absl::Status Spool::Add(const origin::Entry& entry) {
   if (unwritten_.size() < kBatchBytes) return absl::OkStatus();
 
   if (!file_.valid()) {
-    std::string path = folder_ + "/listing-XXXXXX";
+    std::string path = directory_ + "/listing-XXXXXX";
     file_ = Fd(mkostemp(path.data(), O_CLOEXEC));
-    if (!file_.valid()) return ErrnoError("create a file in {}", folder_);
+    if (!file_.valid()) return ErrnoError("create a file in {}", directory_);
     unlink(path.c_str());
   }
-  RETURN_IF_ERROR(Annotate(WriteAll(file_.get(), unwritten_), "saving a listing in {}", folder_));
+  RETURN_IF_ERROR(
+      Annotate(WriteAll(file_.get(), unwritten_), "saving a listing in {}", directory_));
   written_.push_back({unwritten_.size(), XXH3_64bits(unwritten_.data(), unwritten_.size())});
   unwritten_.clear();
   return absl::OkStatus();
@@ -37,9 +38,9 @@ absl::Status Spool::Replay(
   for (const Batch& batch : written_) {
     std::string bytes(batch.bytes, '\0');
     const ssize_t count = pread(file_.get(), bytes.data(), bytes.size(), offset);
-    if (count < 0) return ErrnoError("read a listing back from {}", folder_);
+    if (count < 0) return ErrnoError("read a listing back from {}", directory_);
     if (XXH3_64bits(bytes.data(), count) != batch.checksum) {
-      return Error(Code::kDataLoss, "the disk under {} damaged a listing", folder_);
+      return Error(Code::kDataLoss, "the disk under {} damaged a listing", directory_);
     }
     offset += count;
     RETURN_IF_ERROR(take(DecodeEntries(bytes)));

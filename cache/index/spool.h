@@ -11,10 +11,10 @@
 namespace warmset::index {
 
 // Keeps any number of entries for later in bounded memory: all but the last batch go to a nameless
-// file in `folder`.
+// file in `directory`.
 class Spool {
  public:
-  explicit Spool(std::string folder) : folder_(std::move(folder)) {}
+  explicit Spool(std::string directory) : directory_(std::move(directory)) {}
 
   absl::Status Add(const origin::Entry& entry);
 
@@ -28,7 +28,7 @@ class Spool {
     std::uint64_t checksum;
   };
 
-  std::string folder_;
+  std::string directory_;
   Fd file_;
   std::vector<Batch> written_;
   std::string unwritten_;

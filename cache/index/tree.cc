@@ -18,8 +18,8 @@ absl::StatusOr<State> Tree::GetState() const {
 }
 
 absl::StatusOr<std::optional<Node>> Tree::Get(Inode inode) const {
-  ASSIGN_OR_RETURN(const auto row,
-                   transaction_.Get(IsFolder(inode) ? kFolders : kFiles, EncodeNumber(inode)));
+  ASSIGN_OR_RETURN(const auto row, transaction_.Get(IsDirectory(inode) ? kDirectories : kFiles,
+                                                    EncodeNumber(inode)));
   if (!row) return std::nullopt;
   std::optional<Node> node = DecodeNode(inode, *row);
   if (!node) return database_.MarkDamaged(fmt::format("inode {} fails its checksum", inode));
@@ -40,19 +40,20 @@ absl::StatusOr<Node> Tree::FollowName(Database::Row row) const {
   return node;
 }
 
-absl::StatusOr<std::optional<Node>> Tree::Find(Inode folder, std::string_view name) const {
-  const std::string key = NameKey(folder, name);
+absl::StatusOr<std::optional<Node>> Tree::Find(Inode directory, std::string_view name) const {
+  const std::string key = NameKey(directory, name);
   ASSIGN_OR_RETURN(const auto value, transaction_.Get(kNames, key));
   if (!value) return std::nullopt;
   return FollowName({key, *value});
 }
 
-absl::StatusOr<std::optional<Node>> Tree::FindCarefully(Inode folder, std::string_view name) const {
-  ASSIGN_OR_RETURN(std::optional<Node> node, Find(folder, name));
+absl::StatusOr<std::optional<Node>> Tree::FindCarefully(Inode directory,
+                                                        std::string_view name) const {
+  ASSIGN_OR_RETURN(std::optional<Node> node, Find(directory, name));
   if (node) return node;
 
   // A search that a damaged key led astray ends next to that key, or between the wrong neighbours.
-  const std::string key = NameKey(folder, name);
+  const std::string key = NameKey(directory, name);
   ASSIGN_OR_RETURN(const auto before, transaction_.Before(kNames, key));
   ASSIGN_OR_RETURN(const auto after, transaction_.AtOrAfter(kNames, key));
   if (before) RETURN_IF_ERROR(FollowName(*before).status());
@@ -66,24 +67,24 @@ absl::StatusOr<std::optional<Node>> Tree::FindCarefully(Inode folder, std::strin
 absl::StatusOr<std::string> Tree::PathOf(const Node& node) const {
   std::string path = node.name;
   for (Inode above = node.parent; above != kRoot;) {
-    ASSIGN_OR_RETURN(const Node folder, Follow(above));
-    path.insert(0, folder.name + '/');
-    above = folder.parent;
+    ASSIGN_OR_RETURN(const Node directory, Follow(above));
+    path.insert(0, directory.name + '/');
+    above = directory.parent;
   }
   return path;
 }
 
-absl::StatusOr<bool> Tree::IsListed(Inode folder) const {
+absl::StatusOr<bool> Tree::IsListed(Inode directory) const {
   ASSIGN_OR_RETURN(const State state, GetState());
   if (state.listed) return true;
-  ASSIGN_OR_RETURN(const std::optional<Node> node, Get(folder));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, Get(directory));
   return node && node->listed;
 }
 
-absl::Status Tree::VisitChildren(Inode folder, std::string_view after,
+absl::Status Tree::VisitChildren(Inode directory, std::string_view after,
                                  const Visitor<Node>& visit) const {
-  return VisitAll({.parent = folder, .name = std::string(after)},
-                  [&](const Node& node) { return node.parent == folder && visit(node); });
+  return VisitAll({.parent = directory, .name = std::string(after)},
+                  [&](const Node& node) { return node.parent == directory && visit(node); });
 }
 
 absl::Status Tree::VisitAll(const Node& after, const Visitor<Node>& visit) const {
@@ -95,16 +96,16 @@ absl::Status Tree::VisitAll(const Node& after, const Visitor<Node>& visit) const
 }
 
 absl::Status Tree::VisitFiles(Inode after, const Visitor<File>& visit) const {
-  Inode folder = kRoot;  // Files come folder by folder, so keep the last one's path.
+  Inode directory = kRoot;  // Files come directory by directory, so keep the last one's path.
   std::string prefix;
   return transaction_.Scan(
       kFiles, EncodeNumber(after + 1), [&](Database::Row row) -> absl::StatusOr<bool> {
         std::optional<Node> node = DecodeNode(DecodeNumber(row.key), row.value);
         if (!node) return database_.MarkDamaged("a file fails its checksum");
         if (node->retired || !node->link_target.empty()) return true;
-        if (node->parent != folder) {
-          folder = node->parent;
-          ASSIGN_OR_RETURN(prefix, PathOf({.parent = folder}));
+        if (node->parent != directory) {
+          directory = node->parent;
+          ASSIGN_OR_RETURN(prefix, PathOf({.parent = directory}));
         }
         std::string path = prefix + node->name;
         return visit({*std::move(node), std::move(path)});
@@ -115,7 +116,7 @@ absl::Status Tree::VisitRetired(Inode after, const Visitor<File>& visit) const {
   return transaction_.Scan(kRetired, EncodeNumber(after + 1),
                            [&](Database::Row row) -> absl::StatusOr<bool> {
                              const Inode inode = DecodeNumber(row.key);
-                             if (IsFolder(inode) || !row.value.empty()) return true;
+                             if (IsDirectory(inode) || !row.value.empty()) return true;
                              File file;
                              ASSIGN_OR_RETURN(file.node, Follow(inode));
                              ASSIGN_OR_RETURN(file.path, PathOf(file.node));

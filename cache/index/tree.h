@@ -11,7 +11,7 @@
 
 namespace warmset::index {
 
-enum Table : Database::Table { kState, kFiles, kFolders, kNames, kStale, kRetired };
+enum Table : Database::Table { kState, kFiles, kDirectories, kNames, kStale, kRetired };
 
 // The index at one instant. It stays on its thread, and should be short-lived.
 //
@@ -31,22 +31,22 @@ class Tree {
   // Retired nodes too. Nothing for a number that this index does not know.
   absl::StatusOr<std::optional<Node>> Get(Inode inode) const;
 
-  absl::StatusOr<std::optional<Node>> Find(Inode folder, std::string_view name) const;
+  absl::StatusOr<std::optional<Node>> Find(Inode directory, std::string_view name) const;
 
   // Like Find, but makes sure of a miss, which costs two more lookups.
-  absl::StatusOr<std::optional<Node>> FindCarefully(Inode folder, std::string_view name) const;
+  absl::StatusOr<std::optional<Node>> FindCarefully(Inode directory, std::string_view name) const;
 
   // "train/0007.tar". The root's is empty.
   absl::StatusOr<std::string> PathOf(const Node& node) const;
 
-  // Whether what the index has in this folder is all that is there.
-  absl::StatusOr<bool> IsListed(Inode folder) const;
+  // Whether what the index has in this directory is all that is there.
+  absl::StatusOr<bool> IsListed(Inode directory) const;
 
   // In the order of their names, from the first after `after`.
-  absl::Status VisitChildren(Inode folder, std::string_view after,
+  absl::Status VisitChildren(Inode directory, std::string_view after,
                              const Visitor<Node>& visit) const;
 
-  // Everything that has a name, by folder and name, from the first after `after`'s place.
+  // Everything that has a name, by directory and name, from the first after `after`'s place.
   absl::Status VisitAll(const Node& after, const Visitor<Node>& visit) const;
 
   // The files that are neither retired nor links, in the order in which they were listed.

@@ -30,8 +30,8 @@ class HdfsOrigin : public Origin {
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
-    bool seen = !mutator_ && !options.folder.value_or("").empty();
-    const absl::Status status = WalkFolders(
+    bool seen = !mutator_ && !options.directory.value_or("").empty();
+    const absl::Status status = WalkDirectories(
         options,
         [&](const BatchRequest& request, const std::stop_token& stop) {
           return GetBatch(request, options.timeout, stop);
@@ -46,7 +46,7 @@ class HdfsOrigin : public Origin {
       return Error(Code::kNotFound, "cannot list {}: there is nothing there; check the path",
                    Printable(Locate("")));
     }
-    return Annotate(status, "cannot list {}", Printable(Locate(options.folder.value_or(""))));
+    return Annotate(status, "cannot list {}", Printable(Locate(options.directory.value_or(""))));
   }
 
   absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
@@ -104,10 +104,10 @@ class HdfsOrigin : public Origin {
   }
 
   absl::StatusOr<Batch> TryBatch(const BatchRequest& request, const std::stop_token& stop) {
-    std::string_view folder = request.folder;
-    if (folder.ends_with('/')) folder.remove_suffix(1);
-    if (!CanExist(folder)) return Batch();
-    const std::string path = PathOf(folder);
+    std::string_view directory = request.directory;
+    if (directory.ends_with('/')) directory.remove_suffix(1);
+    if (!CanExist(directory)) return Batch();
+    const std::string path = PathOf(directory);
 
     if (has_batches_ || !request.after.empty()) {
       std::string query = "op=LISTSTATUS_BATCH";
@@ -117,7 +117,7 @@ class HdfsOrigin : public Origin {
       if (body.ok()) return ParseBatch(*body, request);
       if (!absl::IsInvalidArgument(body.status()) || !request.after.empty()) return body.status();
     }
-    // Hadoop before 2.8, and some gateways, list only whole folders.
+    // Hadoop before 2.8, and some gateways, list only whole directories.
     ASSIGN_OR_RETURN(const std::string body, client_.Ask(path, "op=LISTSTATUS", stop));
     has_batches_ = false;
     return ParseBatch(body, request);
@@ -129,8 +129,8 @@ class HdfsOrigin : public Origin {
     Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
     while (true) {
       absl::StatusOr<Batch> batch = TryBatch(request, stop);
-      // A folder may be deleted while the listing runs. Only the source itself has to exist.
-      if (absl::IsNotFound(batch.status()) && !request.folder.empty()) {
+      // A directory may be deleted while the listing runs. Only the source itself has to exist.
+      if (absl::IsNotFound(batch.status()) && !request.directory.empty()) {
         absl::Status source = client_.Ask(PathOf(""), "op=GETFILESTATUS", stop).status();
         if (source.ok()) return Batch();
         batch = std::move(source);

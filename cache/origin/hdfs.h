@@ -9,8 +9,8 @@
 
 namespace warmset::origin {
 
-// A folder or a file in HDFS, over WebHDFS. A file's version is its id, length and time of change.
-// `clock` paces the retries of a listing, and must outlive the origin.
+// A directory or a file in HDFS, over WebHDFS. A file's version is its id, length and time of
+// change. `clock` paces the retries of a listing, and must outlive the origin.
 absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
                                                  const OriginConfig& config,
                                                  const Credentials& credentials,

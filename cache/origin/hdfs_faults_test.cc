@@ -176,11 +176,11 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS is asked for nothing outside the source") {
   Always(Found());
   CHECK(absl::IsNotFound(origin->Stat("../x", {}).status()));
   CHECK(absl::IsNotFound(ReadString(*origin, {.key = "a/../../x", .size = 1}, 0, 1).status()));
-  CHECK(Ok(ListKeys(*origin, {.folder = "../"})).empty());
+  CHECK(Ok(ListKeys(*origin, {.directory = "../"})).empty());
   CHECK(urls.empty());
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS without batches is listed by whole folders") {
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS without batches is listed by whole directories") {
   answer = [](const std::string& url) {
     if (Has(url, "_BATCH")) return Exception("IllegalArgumentException", "no such op", 400);
     const std::string statuses =
@@ -200,7 +200,7 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings that are garbled or endless fail") 
   CHECK_THAT(Refusal(List(), Code::kUnavailable), Contains("not a listing"));
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a deleted folder") {
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a deleted directory") {
   int faults = 6;
   HttpResponse source = Found();
   answer = [&](const std::string& url) {
@@ -214,14 +214,14 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a de
   CHECK(absl::IsNotFound(List().status()));
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS folders are listed eight at a time") {
-  std::string folders = Status("f", "DIRECTORY");
-  for (int i = 1; i < 40; ++i) folders += "," + Status(fmt::format("f{}", i), "DIRECTORY");
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS directories are listed eight at a time") {
+  std::string directories = Status("f", "DIRECTORY");
+  for (int i = 1; i < 40; ++i) directories += "," + Status(fmt::format("f{}", i), "DIRECTORY");
   std::atomic<int> begun = 0;
   std::atomic<int> running = 0;
   std::atomic<bool> eight = true;
   answer = [&](const std::string& url) {
-    if (Has(url, "/data?")) return HdfsListing(folders);
+    if (Has(url, "/data?")) return HdfsListing(directories);
     ++begun;
     if (++running > 8 || !test::Eventually([&] { return begun >= 8 || !eight; })) eight = false;
     --running;

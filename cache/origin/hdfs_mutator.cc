@@ -39,10 +39,10 @@ class HdfsMutator : public Mutator {
   absl::Status Allow(const std::string& key, const Attempt& attempt) override {
     absl::Status status = CheckName(key);
     if (status.ok()) {
-      status =
-          client_.Ask(PathOf(FolderOf(key)), "op=CHECKACCESS&fsaction=-wx", attempt.stop).status();
+      status = client_.Ask(PathOf(DirectoryOf(key)), "op=CHECKACCESS&fsaction=-wx", attempt.stop)
+                   .status();
     }
-    // The folder may be yet to be made, and a gateway may not know the question.
+    // The directory may be yet to be made, and a gateway may not know the question.
     if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) return absl::OkStatus();
     return Cannot("write", Describe(key), status);
   }
@@ -57,8 +57,8 @@ class HdfsMutator : public Mutator {
     return RemoveScratch(key, attempt.note, attempt.stop);
   }
 
-  absl::StatusOr<Entry> MakeFolder(const std::string& key, const Access& access,
-                                   const Attempt& attempt) override {
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
+                                      const Attempt& attempt) override {
     RETURN_IF_ERROR(Cannot("make", Describe(key), CheckName(key)));
     RETURN_IF_ERROR(Change("make", key, "op=MKDIRS&" + Permission(access.mode), attempt));
     return Entry{{key}};
@@ -92,7 +92,7 @@ class HdfsMutator : public Mutator {
         return Refuse(ENOENT, "cannot rename {}: it was deleted", Printable(Describe(from)));
       }
     }
-    if (IsFolderKey(from)) return std::vector<Changed>();
+    if (IsDirectoryKey(from)) return std::vector<Changed>();
     moved->entry.object.key = to;
     return std::vector<Changed>{{moved->entry, moved->entry.object.version}};
   }
@@ -122,7 +122,9 @@ class HdfsMutator : public Mutator {
   }
 
  private:
-  static std::string FolderOf(const std::string& key) { return key.substr(0, key.rfind('/') + 1); }
+  static std::string DirectoryOf(const std::string& key) {
+    return key.substr(0, key.rfind('/') + 1);
+  }
 
   static std::string NameOf(const std::string& key) {
     return key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0));
@@ -154,15 +156,15 @@ class HdfsMutator : public Mutator {
   absl::Status RemoveScratch(const std::string& key, const std::string& name,
                              const std::stop_token& stop) {
     if (!IsScratchName(name)) return Error(Code::kInternal, "{} is not ours", Quote(name));
-    const std::string folder = FolderOf(key) + name;
+    const std::string directory = DirectoryOf(key) + name;
     return Cannot(
-        "remove", Describe(folder),
-        client_.Tell("DELETE", PathOf(folder), "op=DELETE&recursive=true", stop).status());
+        "remove", Describe(directory),
+        client_.Tell("DELETE", PathOf(directory), "op=DELETE&recursive=true", stop).status());
   }
 
   // A file is there before its bytes are, so it is made under another name. A DataNode may get to
   // the request of a server that died after its successor has cleaned up. So the file is made in a
-  // folder of its own, without which that request fails.
+  // directory of its own, without which that request fails.
   absl::StatusOr<Entry> WriteAndRename(const Upload& upload, const Attempt& attempt) {
     std::string permission = upload.access ? "&" + Permission(upload.access->mode) : "";
     if (upload.keep_access) {
@@ -172,9 +174,9 @@ class HdfsMutator : public Mutator {
     }
     const std::string query = "op=CREATE&overwrite=false&createparent=false" + permission;
     const std::string name = NewScratchName();
-    const std::string scratch = FolderOf(upload.key) + name + "/file";
+    const std::string scratch = DirectoryOf(upload.key) + name + "/file";
     RETURN_IF_ERROR(attempt.remember(name));
-    RETURN_IF_ERROR(Change("make", FolderOf(scratch), "op=MKDIRS", attempt));
+    RETURN_IF_ERROR(Change("make", DirectoryOf(scratch), "op=MKDIRS", attempt));
     RETURN_IF_ERROR(client_.Create(
         PathOf(scratch), query, upload.size,
         [&](std::uint64_t at, std::span<char> piece) { return ReadStaged(upload, at, piece); },

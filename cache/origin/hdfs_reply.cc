@@ -157,8 +157,8 @@ absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& requ
       return Garbled("a listing");
     }
     // With no name, the path is itself a file. Only a source may be that.
-    if (name.empty() && (!request.folder.empty() || !request.after.empty())) return Batch();
-    ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(status, request.folder + name));
+    if (name.empty() && (!request.directory.empty() || !request.after.empty())) return Batch();
+    ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(status, request.directory + name));
     if (entry && entry->object.key == "/") return Garbled("a listing");
     if (entry) batch.entries.push_back(*std::move(entry));
   }

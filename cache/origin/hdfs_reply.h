@@ -1,7 +1,7 @@
 #pragma once
 
 // What WebHDFS replies mean. A reply that is not what was asked for is Unavailable, so that a fault
-// never looks like a missing file or an empty folder.
+// never looks like a missing file or an empty directory.
 
 #include <string>
 #include <string_view>
@@ -12,7 +12,7 @@
 
 namespace warmset::origin {
 
-// Whether a file or a folder could be called this.
+// Whether a file or a directory could be called this.
 bool IsHdfsName(std::string_view name);
 
 // Whether `text` has the form of a delegation token. A NameNode answers one that has not with any
@@ -25,7 +25,7 @@ absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& requ
 // The reply to GETFILESTATUS. NotFound unless it is a file.
 absl::StatusOr<Entry> ParseFileStatus(std::string_view body, const std::string& key);
 
-// The same for a folder too, whose entry's key gains a slash.
+// The same for a directory too, whose entry's key gains a slash.
 struct HdfsStatus {
   Entry entry;
   std::uint32_t mode = 0;

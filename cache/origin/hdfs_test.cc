@@ -80,7 +80,7 @@ TEST_CASE("HDFS conforms", "[real]") {
   CheckConformance(backend);
 }
 
-TEST_CASE("HDFS lists a folder of many batches, whatever name each ends on", "[real]") {
+TEST_CASE("HDFS lists a directory of many batches, whatever name each ends on", "[real]") {
   const test::TempDir local;
   Strings keys(230);
   for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = fmt::format("{:03} +%41&=;数/", i);
@@ -89,7 +89,7 @@ TEST_CASE("HDFS lists a folder of many batches, whatever name each ends on", "[r
   HdfsBackend backend;
   backend.hdfs.Command({"put", local.path(), backend.PathOf("")});
 
-  REQUIRE(Ok(ListKeys(backend.origin(), {.folder = "", .timeout = absl::Seconds(30)})) == keys);
+  REQUIRE(Ok(ListKeys(backend.origin(), {.directory = "", .timeout = absl::Seconds(30)})) == keys);
   keys.insert(keys.begin() + 151, keys[150] + "deep");
   CHECK(Ok(ListKeys(backend.origin())) == keys);
 }

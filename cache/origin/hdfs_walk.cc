@@ -13,7 +13,7 @@ namespace {
 // A NameNode serves the whole company, by default with ten threads.
 constexpr int kMaxRequests = 8;
 
-bool IsScratchFolder(const Entry& entry) {
+bool IsScratchDirectory(const Entry& entry) {
   std::string_view key = entry.object.key;
   if (!key.ends_with('/')) return false;
   key.remove_suffix(1);
@@ -24,7 +24,7 @@ bool IsScratchFolder(const Entry& entry) {
 class BatchFetches {
  public:
   struct Done {
-    std::string folder;
+    std::string directory;
     absl::StatusOr<Batch> batch;
   };
 
@@ -40,11 +40,11 @@ class BatchFetches {
 
   void Add(BatchRequest request) { waiting_.push_back(std::move(request)); }
 
-  // The newest go first, so that few folders wait however wide the tree.
+  // The newest go first, so that few directories wait however wide the tree.
   void StartMore() {
     for (; running_ < kMaxRequests && !waiting_.empty(); ++running_) {
       threads_.Spawn([this, request = std::move(waiting_.back())](const std::stop_token&) {
-        Done done{request.folder, source_(request, stop_.get_token())};
+        Done done{request.directory, source_(request, stop_.get_token())};
         const MutexLock lock(mutex_);
         done_.push_back(std::move(done));
         changed_.NotifyOne();
@@ -75,22 +75,23 @@ class BatchFetches {
 
 }  // namespace
 
-absl::Status WalkFolders(const ListOptions& options, const BatchSource& source,
-                         const PageSink& sink) {
+absl::Status WalkDirectories(const ListOptions& options, const BatchSource& source,
+                             const PageSink& sink) {
   BatchFetches fetches(source);
   const std::stop_callback cancel(options.stop, [&] { fetches.Cancel(); });
-  fetches.Add({.folder = options.folder.value_or("")});
+  fetches.Add({.directory = options.directory.value_or("")});
   fetches.StartMore();
   while (!fetches.empty()) {
-    auto [folder, batch] = fetches.TakeNext();
+    auto [directory, batch] = fetches.TakeNext();
     if (options.stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
     RETURN_IF_ERROR(batch.status());
-    std::erase_if(batch->entries, IsScratchFolder);
+    std::erase_if(batch->entries, IsScratchDirectory);
     for (const Entry& entry : batch->entries) {
-      if (!options.folder && entry.object.key.ends_with('/')) fetches.Add({entry.object.key});
+      if (!options.directory && entry.object.key.ends_with('/')) fetches.Add({entry.object.key});
     }
-    // A folder's batches can only follow one another, so a long one must not wait its turn.
-    if (!batch->next_after.empty()) fetches.Add({std::move(folder), std::move(batch->next_after)});
+    // A directory's batches can only follow one another, so a long one must not wait its turn.
+    if (!batch->next_after.empty())
+      fetches.Add({std::move(directory), std::move(batch->next_after)});
     fetches.StartMore();  // They run while the sink works.
     if (!batch->entries.empty()) RETURN_IF_ERROR(sink(std::move(batch->entries)));
   }

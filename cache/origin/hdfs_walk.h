@@ -1,6 +1,7 @@
 #pragma once
 
-// Lists a tree whose server gives one folder at a time, by asking for several folders at once.
+// Lists a tree whose server gives one directory at a time, by asking for several directories at
+// once.
 
 #include <functional>
 #include <stop_token>
@@ -12,13 +13,13 @@
 namespace warmset::origin {
 
 struct BatchRequest {
-  std::string folder;  // "" or "train/"
-  std::string after;   // The last name of the folder's previous batch; empty for its first.
+  std::string directory;  // "" or "train/"
+  std::string after;      // The last name of the directory's previous batch; empty for its first.
 };
 
 struct Batch {
   std::vector<Entry> entries;
-  std::string next_after;  // Empty if this is the folder's last batch.
+  std::string next_after;  // Empty if this is the directory's last batch.
 };
 
 // Called from many threads. It does its own retrying.
@@ -26,7 +27,7 @@ using BatchSource =
     std::function<absl::StatusOr<Batch>(const BatchRequest&, const std::stop_token&)>;
 
 // `sink` is called on the calling thread, and never with an empty page.
-absl::Status WalkFolders(const ListOptions& options, const BatchSource& source,
-                         const PageSink& sink);
+absl::Status WalkDirectories(const ListOptions& options, const BatchSource& source,
+                             const PageSink& sink);
 
 }  // namespace warmset::origin

@@ -60,14 +60,14 @@ struct Revision {
   bool touch = false;  // That time is only our clock's word for "now".
 };
 
-// A file or folder after a change that left its bytes alone.
+// A file or directory after a change that left its bytes alone.
 struct Changed {
   Entry entry;
   std::string was;  // The version that had those bytes before.
 };
 
-// Changes what is at a source. A key names a folder if it ends in a slash, or is empty. Each call
-// is one attempt, is durable when it returns OK, and may be repeated. Safe to call from many
+// Changes what is at a source. A key names a directory if it ends in a slash, or is empty. Each
+// call is one attempt, is durable when it returns OK, and may be repeated. Safe to call from many
 // threads, for keys of which none covers another.
 //
 // Errors are as Origin's, or are made by Refuse.
@@ -75,8 +75,8 @@ class Mutator {
  public:
   virtual ~Mutator() = default;
 
-  // What stands under a name, file or folder, with all that these calls have said of it. The name
-  // comes without a slash, and the entry's key has one if it is a folder.
+  // What stands under a name, file or directory, with all that these calls have said of it. The
+  // name comes without a slash, and the entry's key has one if it is a directory.
   //   NotFound: nothing does.
   virtual absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) = 0;
 
@@ -90,21 +90,21 @@ class Mutator {
   // it.
   virtual absl::Status Abandon(const std::string& key, const Attempt& attempt) = 0;
 
-  virtual absl::StatusOr<Entry> MakeFolder(const std::string& key, const Access& access,
-                                           const Attempt& attempt) = 0;
+  virtual absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
+                                              const Attempt& attempt) = 0;
   virtual absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target,
                                          const Attempt& attempt) = 0;
 
-  // Sees to it that a folder outlasts the last thing in it.
-  virtual absl::Status Anchor(const std::string& /*folder*/, const Attempt& /*attempt*/) {
+  // Sees to it that a directory outlasts the last thing in it.
+  virtual absl::Status Anchor(const std::string& /*directory*/, const Attempt& /*attempt*/) {
     return absl::OkStatus();
   }
 
-  // A file, or a folder that is empty. OK if it is not there.
+  // A file, or a directory that is empty. OK if it is not there.
   virtual absl::Status Remove(const std::string& key, const Attempt& attempt) = 0;
 
-  // Replaces a file, or an empty folder, at `to`. Returns the file; or of a folder, those files in
-  // it whose versions may have changed.
+  // Replaces a file, or an empty directory, at `to`. Returns the file; or of a directory, those
+  // files in it whose versions may have changed.
   virtual absl::StatusOr<std::vector<Changed>> Rename(const std::string& from,
                                                       const std::string& to,
                                                       const Attempt& attempt) = 0;
@@ -113,7 +113,7 @@ class Mutator {
                                          const Attempt& attempt) = 0;
 };
 
-inline bool IsFolderKey(std::string_view key) { return key.empty() || key.ends_with('/'); }
+inline bool IsDirectoryKey(std::string_view key) { return key.empty() || key.ends_with('/'); }
 
 // Fills `piece` from the upload's file. A failure is not transient.
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece);

@@ -34,8 +34,8 @@ class Subject {
   std::string Read(const Entry& entry) const {
     return Ok(ReadString(*origin_, entry.object, 0, entry.object.size));
   }
-  Strings Keys(const std::string& folder) const {
-    Strings keys = Ok(ListKeys(*origin_, {.folder = folder}));
+  Strings Keys(const std::string& directory) const {
+    Strings keys = Ok(ListKeys(*origin_, {.directory = directory}));
     std::erase(keys, "/");
     return keys;
   }
@@ -56,7 +56,7 @@ class Subject {
 void CheckChanges(Subject subject) {
   const Attempt& attempt = subject.attempt;
   CHECK(subject.Keys("").empty());
-  Ok(subject->MakeFolder("a/", {.mode = 0755}, attempt));
+  Ok(subject->MakeDirectory("a/", {.mode = 0755}, attempt));
   CHECK(Ok(subject->Inspect("a", {})).object.key == "a/");
   CHECK(absl::IsNotFound(subject->Inspect("a/b", {}).status()));
 
@@ -102,7 +102,7 @@ void CheckChanges(Subject subject) {
   cut_off.again = cut_off.late = true;
   CHECK(ErrnoOf(subject->Rename(name, "a/y", cut_off).status()) == ECANCELED);
 
-  Ok(subject->MakeFolder("a/empty/", {.mode = 0755}, attempt));
+  Ok(subject->MakeDirectory("a/empty/", {.mode = 0755}, attempt));
   Ok(subject->Rename("a/", "b/", attempt));
   CHECK(subject.Keys("") == Strings{"b/"});
   CHECK(subject.Read(Ok(subject->Inspect("b/y", {}))) == "bytes");
@@ -131,9 +131,9 @@ TEST_CASE("HDFS can be changed, with Kerberos", "[real]") {
 }
 
 TEST_CASE("A share can be changed") {
-  const test::TempDir folder;
+  const test::TempDir directory;
   CheckChanges(
-      {Ok(SourceUrl::Parse("file://" + folder.path())), {.prefix = {.scheme = "file"}}, {}});
+      {Ok(SourceUrl::Parse("file://" + directory.path())), {.prefix = {.scheme = "file"}}, {}});
 }
 
 }  // namespace

@@ -12,8 +12,9 @@ absl::StatusOr<Entry> Origin::Stat(const std::string& key, const std::stop_token
     }
     return absl::OkStatus();
   };
-  const std::string folder = key.substr(0, key.rfind('/') + 1);
-  RETURN_IF_ERROR(List({.folder = folder, .timeout = absl::ZeroDuration(), .stop = stop}, search));
+  const std::string directory = key.substr(0, key.rfind('/') + 1);
+  RETURN_IF_ERROR(
+      List({.directory = directory, .timeout = absl::ZeroDuration(), .stop = stop}, search));
   if (!found) return Error(Code::kNotFound, "there is no file {}", Quote(key));
   return *std::move(found);
 }

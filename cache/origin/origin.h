@@ -27,7 +27,7 @@ struct Object {
 
 // Who may use a file, where the origin keeps that by number.
 struct Access {
-  // The whole mode of a folder that we may not read ourselves. It is not to be shown as empty.
+  // The whole mode of a directory that we may not read ourselves. It is not to be shown as empty.
   static constexpr std::uint32_t kClosed = 1U << 16;
 
   std::uint32_t uid = 0;
@@ -37,8 +37,8 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
-// A file, or a folder if its key ends in a slash. Folders that hold something need not be listed,
-// unless they have an `access`. That of the source's own folder comes under the key "/".
+// A file, or a directory if its key ends in a slash. Directories that hold something need not be
+// listed, unless they have an `access`. That of the source's own directory comes under the key "/".
 struct Entry {
   Object object;
   absl::Time modified = absl::UnixEpoch();
@@ -47,8 +47,8 @@ struct Entry {
 };
 
 struct ListOptions {
-  // If set, lists only what stands directly in this folder: "" or "train/".
-  std::optional<std::string> folder;
+  // If set, lists only what stands directly in this directory: "" or "train/".
+  std::optional<std::string> directory;
   // How long one page is tried again while it fails with a transient error.
   absl::Duration timeout = absl::Minutes(5);
   std::stop_token stop;
@@ -75,11 +75,12 @@ class Origin {
   virtual ~Origin() = default;
 
   // OK only if `sink` has seen everything. A source that names one file is one entry with an empty
-  // key; if it names a folder as well, the folder wins.
+  // key; if it names a directory as well, the directory wins.
   //   NotFound: there is no such bucket, or nothing at all at a source that is not writable.
   virtual absl::Status List(const ListOptions& options, const PageSink& sink) = 0;
 
-  // One attempt to learn what a listing would now say of one file. By default it lists the folder.
+  // One attempt to learn what a listing would now say of one file. By default it lists the
+  // directory.
   //   NotFound: there is no such file.
   virtual absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop);
 

@@ -81,7 +81,7 @@ TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no
   }
   for (const std::string& key : keys) Put(key, "");
   CHECK((Ok(ListKeys(origin())) == Strings(keys.begin(), keys.end())));
-  CHECK((Ok(ListKeys(origin(), {.folder = ""})) == Strings(top.begin(), top.end())));
+  CHECK((Ok(ListKeys(origin(), {.directory = ""})) == Strings(top.begin(), top.end())));
 }
 
 TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }

@@ -17,7 +17,7 @@ using Progress = ShareThreads::Progress;
 
 constexpr absl::Duration kStallLimit = absl::Seconds(10);
 
-// On a network file system each name costs a round trip, so one wide folder is shared out too.
+// On a network file system each name costs a round trip, so one wide directory is shared out too.
 constexpr std::ptrdiff_t kNamesPerPage = 256;
 constexpr std::size_t kMaxListingThreads = 16;
 
@@ -54,22 +54,22 @@ class Walk {
 
   absl::Status Run() {
     const std::stop_callback cancel(options_.stop, [this] { stop_.request_stop(); });
-    const std::string folder = options_.folder.value_or("");
+    const std::string directory = options_.directory.value_or("");
     ASSIGN_OR_RETURN(const Entry top,
                      Persist("", [](PosixTree& tree, Progress&) { return tree.Top(); }));
-    if (folder.empty()) RETURN_IF_ERROR(sink_({top}));
+    if (directory.empty()) RETURN_IF_ERROR(sink_({top}));
     if (top.object.key.empty()) return absl::OkStatus();
 
-    Add({.folder = folder});
+    Add({.directory = directory});
     const MutexLock lock(mutex_);
     while (workers_ > 0) finished_.Wait(mutex_);
     return status_;
   }
 
  private:
-  // To describe these names in a folder; with none, to find out its names.
+  // To describe these names in a directory; with none, to find out its names.
   struct Step {
-    std::string folder;
+    std::string directory;
     std::vector<std::string> names;
   };
 
@@ -95,7 +95,8 @@ class Walk {
 
   void Work() {
     while (const std::optional<Step> step = Take()) {
-      const absl::Status status = step->names.empty() ? FindNames(step->folder) : Describe(*step);
+      const absl::Status status =
+          step->names.empty() ? FindNames(step->directory) : Describe(*step);
       if (status.ok()) continue;
       {
         const MutexLock lock(mutex_);
@@ -105,7 +106,7 @@ class Walk {
     }
   }
 
-  // The newest first, so that few folders' names are in memory at once.
+  // The newest first, so that few directories' names are in memory at once.
   std::optional<Step> Take() {
     const MutexLock lock(mutex_);
     if (steps_.empty() || !status_.ok()) {
@@ -117,14 +118,14 @@ class Walk {
     return step;
   }
 
-  absl::Status FindNames(const std::string& folder) {
+  absl::Status FindNames(const std::string& directory) {
     ASSIGN_OR_RETURN(std::vector<std::string> names,
-                     Persist(folder, [folder](PosixTree& tree, Progress& progress) {
-                       return tree.Names(folder, progress);
+                     Persist(directory, [directory](PosixTree& tree, Progress& progress) {
+                       return tree.Names(directory, progress);
                      }));
     while (!names.empty()) {
       const auto first = names.end() - std::min(std::ssize(names), kNamesPerPage);
-      Add({folder, {std::make_move_iterator(first), std::make_move_iterator(names.end())}});
+      Add({directory, {std::make_move_iterator(first), std::make_move_iterator(names.end())}});
       names.erase(first, names.end());
     }
     return absl::OkStatus();
@@ -132,11 +133,12 @@ class Walk {
 
   absl::Status Describe(const Step& step) {
     ASSIGN_OR_RETURN(std::vector<Entry> page,
-                     Persist(step.folder, [step](PosixTree& tree, Progress& progress) {
-                       return tree.Describe(step.folder, step.names, progress);
+                     Persist(step.directory, [step](PosixTree& tree, Progress& progress) {
+                       return tree.Describe(step.directory, step.names, progress);
                      }));
     for (const Entry& entry : page) {
-      if (!options_.folder && entry.object.key.ends_with('/')) Add({.folder = entry.object.key});
+      if (!options_.directory && entry.object.key.ends_with('/'))
+        Add({.directory = entry.object.key});
     }
     const MutexLock lock(sink_mutex_);
     if (sink_status_.ok() && !page.empty()) sink_status_ = sink_(std::move(page));

@@ -9,7 +9,7 @@
 
 namespace warmset::origin {
 
-// A folder or a file on a mounted file system. Touches nothing yet.
+// A directory or a file on a mounted file system. Touches nothing yet.
 //
 // A share that is hung or not mounted gives Unavailable, and holds up no caller for long.
 absl::StatusOr<std::unique_ptr<Origin>> OpenPosix(const SourceUrl& source,

@@ -6,18 +6,19 @@
 
 namespace warmset::origin {
 
-Fd OpenAt(int folder, const std::string& path, int flags, std::uint64_t resolve) {
+Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resolve) {
   const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
-  const long fd = TEMP_FAILURE_RETRY(syscall(SYS_openat2, folder, path.c_str(), &how, sizeof how));
+  const long fd =
+      TEMP_FAILURE_RETRY(syscall(SYS_openat2, directory, path.c_str(), &how, sizeof how));
   // Only a file's owner may ask to leave its access time alone.
   if (fd < 0 && errno == EPERM && (flags & O_NOATIME) != 0) {
-    return OpenAt(folder, path, flags & ~O_NOATIME, resolve);
+    return OpenAt(directory, path, flags & ~O_NOATIME, resolve);
   }
   return Fd(static_cast<int>(fd));
 }
 
-Fd OpenBeneath(const Fd& folder, const std::string& path, int flags) {
-  return OpenAt(folder.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+Fd OpenBeneath(const Fd& directory, const std::string& path, int flags) {
+  return OpenAt(directory.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
 // The change time is the one that `cp -p` and `touch` cannot put back. The device is left out,

@@ -12,12 +12,12 @@
 namespace warmset::origin {
 
 // openat2(2). These set errno if the result is not valid.
-Fd OpenAt(int folder, const std::string& path, int flags, std::uint64_t resolve);
-Fd OpenBeneath(const Fd& folder, const std::string& path, int flags);  // Through no link.
+Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resolve);
+Fd OpenBeneath(const Fd& directory, const std::string& path, int flags);  // Through no link.
 
 std::string VersionOf(const struct stat& status);
 
-// A folder's key gains a slash.
+// A directory's key gains a slash.
 Entry EntryOf(std::string key, const struct stat& status);
 
 }  // namespace warmset::origin

@@ -56,14 +56,14 @@ absl::StatusOr<PosixChanges::Place> PosixChanges::Find(const std::string& key) {
   Place place{.key = key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0))};
   const std::size_t start = place.key.rfind('/') + 1;
   place.name = key.empty() ? "." : place.key.substr(start);
-  place.folder = OpenBeneath(source, place.key.substr(0, start) + ".", O_PATH | O_DIRECTORY);
-  if (!place.folder.valid()) return Failure("reach", place.key);
+  place.directory = OpenBeneath(source, place.key.substr(0, start) + ".", O_PATH | O_DIRECTORY);
+  if (!place.directory.valid()) return Failure("reach", place.key);
   return place;
 }
 
 absl::StatusOr<struct stat> PosixChanges::Examine(const Place& place) const {
   struct stat status{};
-  if (fstatat(place.folder.get(), place.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+  if (fstatat(place.directory.get(), place.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
     return Failure("examine", place.key);
   }
   return status;
@@ -71,18 +71,19 @@ absl::StatusOr<struct stat> PosixChanges::Examine(const Place& place) const {
 
 // By way of /proc, since fchmodat would follow a link that has taken the name.
 absl::Status PosixChanges::SetMode(const Place& place, std::uint32_t mode) const {
-  const Fd file = OpenBeneath(place.folder, place.name, O_PATH);
+  const Fd file = OpenBeneath(place.directory, place.name, O_PATH);
   if (file.valid() && chmod(fmt::format("/proc/self/fd/{}", file.get()).c_str(), mode) == 0) {
     return absl::OkStatus();
   }
   return Failure("set the mode of", place.key);
 }
 
-// Makes a change to a folder's names durable. One may write to a folder that one may not open.
+// Makes a change to a directory's names durable. One may write to a directory that one may not
+// open.
 absl::Status PosixChanges::Settle(const Place& place) const {
-  const Fd folder = OpenBeneath(place.folder, ".", O_RDONLY | O_DIRECTORY);
-  if (!folder.valid() || fsync(folder.get()) == 0 || errno == EINVAL) return absl::OkStatus();
-  return Failure("sync the folder of", place.key);
+  const Fd directory = OpenBeneath(place.directory, ".", O_RDONLY | O_DIRECTORY);
+  if (!directory.valid() || fsync(directory.get()) == 0 || errno == EINVAL) return absl::OkStatus();
+  return Failure("sync the directory of", place.key);
 }
 
 absl::StatusOr<Entry> PosixChanges::Inspect(const std::string& name) {
@@ -93,7 +94,7 @@ absl::StatusOr<Entry> PosixChanges::Inspect(const std::string& name) {
 absl::Status PosixChanges::Allow(const std::string& key) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
   const auto may = [&](const std::string& name, int rights) {
-    return faccessat(place.folder.get(), name.c_str(), rights, AT_EACCESS) == 0;
+    return faccessat(place.directory.get(), name.c_str(), rights, AT_EACCESS) == 0;
   };
   if (may(".", W_OK | X_OK) && (may(place.name, W_OK) || errno == ENOENT)) return absl::OkStatus();
   return Failure("write", key);
@@ -113,14 +114,14 @@ absl::Status PosixChanges::Fill(const Fd& file, const Upload& upload) {
 
 absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string& scratch) {
   ASSIGN_OR_RETURN(const Place place, Find(upload.key));
-  const int folder = place.folder.get();
-  const Fd file(openat(folder, scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const int directory = place.directory.get();
+  const Fd file(openat(directory, scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file.valid()) return Failure("write", upload.key);
   RETURN_IF_ERROR(Fill(file, upload));
   // A file that is replaced keeps its group if the writer is in it, and its owner if we are root.
   // It must be one that the writer may write, or anybody could make a file in anybody's name.
   struct stat old{};
-  const Fd replaced = OpenBeneath(place.folder, place.name, O_WRONLY | O_NONBLOCK | O_NOCTTY);
+  const Fd replaced = OpenBeneath(place.directory, place.name, O_WRONLY | O_NONBLOCK | O_NOCTTY);
   const bool inherits =
       replaced.valid() && fstat(replaced.get(), &old) == 0 && S_ISREG(old.st_mode);
   const bool for_another = inherits && old.st_uid != writer_.uid;
@@ -133,7 +134,7 @@ absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string&
     return Failure("finish", upload.key);
   }
   if (fsync(file.get()) != 0) return Failure("sync", upload.key);
-  if (renameat(folder, scratch.c_str(), folder, place.name.c_str()) != 0)
+  if (renameat(directory, scratch.c_str(), directory, place.name.c_str()) != 0)
     return Failure("replace", upload.key);
   RETURN_IF_ERROR(Settle(place));
   if (for_another && Become(reader_).ok()) std::ignore = fchown(file.get(), old.st_uid, old.st_gid);
@@ -143,10 +144,11 @@ absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string&
   return EntryOf(upload.key, status);
 }
 
-absl::StatusOr<Entry> PosixChanges::MakeFolder(const std::string& key, std::uint32_t mode,
-                                               bool again) {
+absl::StatusOr<Entry> PosixChanges::MakeDirectory(const std::string& key, std::uint32_t mode,
+                                                  bool again) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
-  if (mkdirat(place.folder.get(), place.name.c_str(), mode) != 0 && (errno != EEXIST || !again)) {
+  if (mkdirat(place.directory.get(), place.name.c_str(), mode) != 0 &&
+      (errno != EEXIST || !again)) {
     return Failure("make", place.key);
   }
   ASSIGN_OR_RETURN(const struct stat made, Examine(place));
@@ -161,7 +163,7 @@ absl::StatusOr<Entry> PosixChanges::MakeFolder(const std::string& key, std::uint
 absl::StatusOr<Entry> PosixChanges::MakeLink(const std::string& key, const std::string& target,
                                              bool again) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
-  if (symlinkat(target.c_str(), place.folder.get(), place.name.c_str()) != 0 &&
+  if (symlinkat(target.c_str(), place.directory.get(), place.name.c_str()) != 0 &&
       (errno != EEXIST || !again)) {
     return Failure("make", key);
   }
@@ -174,8 +176,8 @@ absl::StatusOr<Entry> PosixChanges::MakeLink(const std::string& key, const std::
 absl::Status PosixChanges::Remove(const std::string& key) {
   const absl::StatusOr<Place> place = Find(key);
   if (!place.ok()) return ErrnoOf(place.status()) == ENOENT ? absl::OkStatus() : place.status();
-  if (unlinkat(place->folder.get(), place->name.c_str(), IsFolderKey(key) ? AT_REMOVEDIR : 0) !=
-          0 &&
+  if (unlinkat(place->directory.get(), place->name.c_str(),
+               IsDirectoryKey(key) ? AT_REMOVEDIR : 0) != 0 &&
       errno != ENOENT) {
     return Failure("remove", place->key);
   }
@@ -201,8 +203,8 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
   const absl::StatusOr<struct stat> before = Examine(source);
   if (IsTransient(before.status())) return before.status();
   if (holds_it(before) && late) return Refuse(ECANCELED, "it had not begun");
-  if (holds_it(before) && renameat(source.folder.get(), source.name.c_str(), target.folder.get(),
-                                   target.name.c_str()) != 0) {
+  if (holds_it(before) && renameat(source.directory.get(), source.name.c_str(),
+                                   target.directory.get(), target.name.c_str()) != 0) {
     return Failure("rename", source.key);
   }
   const absl::StatusOr<struct stat> after = Examine(target);
@@ -212,7 +214,7 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
   }
   RETURN_IF_ERROR(Settle(target));
   RETURN_IF_ERROR(Settle(source));
-  if (IsFolderKey(from) || !holds_it(after)) return std::vector<Changed>();
+  if (IsDirectoryKey(from) || !holds_it(after)) return std::vector<Changed>();
   return std::vector<Changed>{{EntryOf(to, *after), identity.substr(essence.size() + 1)}};
 }
 
@@ -220,11 +222,11 @@ absl::StatusOr<Changed> PosixChanges::Revise(const std::string& key, const Revis
                                              bool again) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
   ASSIGN_OR_RETURN(const struct stat before, Examine(place));
-  const int folder = place.folder.get();
+  const int directory = place.directory.get();
   const char* name = place.name.c_str();
   if ((revision.uid || revision.gid) &&
-      fchownat(folder, name, revision.uid.value_or(kUnchanged), revision.gid.value_or(kUnchanged),
-               AT_SYMLINK_NOFOLLOW) != 0) {
+      fchownat(directory, name, revision.uid.value_or(kUnchanged),
+               revision.gid.value_or(kUnchanged), AT_SYMLINK_NOFOLLOW) != 0) {
     return Failure("set the owner of", place.key);
   }
   if (revision.mode)
@@ -233,7 +235,7 @@ absl::StatusOr<Changed> PosixChanges::Revise(const std::string& key, const Revis
   if (revision.modified) {
     // To set the time to now takes only the right to write; any other time takes the owner.
     const auto times = TimesOf(*revision.modified);
-    if (utimensat(folder, name, revision.touch ? nullptr : times.data(), AT_SYMLINK_NOFOLLOW) !=
+    if (utimensat(directory, name, revision.touch ? nullptr : times.data(), AT_SYMLINK_NOFOLLOW) !=
         0) {
       return Failure("set the time of", place.key);
     }

@@ -12,14 +12,15 @@ namespace warmset::origin {
 // for ever. It leaves the thread as either account.
 class PosixChanges {
  public:
-  // The source is found as `reader`, since `writer` may have no way through the folders above it.
+  // The source is found as `reader`, since `writer` may have no way through the directories above
+  // it.
   PosixChanges(PosixTree& tree, Caller reader, Caller writer, PosixTree::Progress& progress)
       : tree_(tree), reader_(std::move(reader)), writer_(std::move(writer)), progress_(progress) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name);
   absl::Status Allow(const std::string& key);
   absl::StatusOr<Entry> Put(const Upload& upload, const std::string& scratch);
-  absl::StatusOr<Entry> MakeFolder(const std::string& key, std::uint32_t mode, bool again);
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, std::uint32_t mode, bool again);
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool again);
   absl::Status Remove(const std::string& key);
   absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision, bool again);
@@ -32,7 +33,7 @@ class PosixChanges {
 
  private:
   struct Place {
-    Fd folder;
+    Fd directory;
     std::string name;  // "." for the source itself.
     std::string key;   // With no slash at its end.
   };

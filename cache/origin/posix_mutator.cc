@@ -41,10 +41,10 @@ class PosixMutator : public Mutator {
     return Remove(key.substr(0, key.rfind('/') + 1) + attempt.note, attempt);
   }
 
-  absl::StatusOr<Entry> MakeFolder(const std::string& key, const Access& access,
-                                   const Attempt& attempt) override {
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
+                                      const Attempt& attempt) override {
     return Call<Entry>(key, attempt, [key, access, again = attempt.again](PosixChanges& changes) {
-      return changes.MakeFolder(key, access.mode, again);
+      return changes.MakeDirectory(key, access.mode, again);
     });
   }
 

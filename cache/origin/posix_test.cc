@@ -28,7 +28,7 @@ using Strings = std::vector<std::string>;
 // A share with a secret in it, beside the source.
 struct PosixBackend : Backend {
   PosixBackend() {
-    Ok(MakeFolders(share));
+    Ok(MakeDirectories(share));
     Ok(ReplaceFile(share + "/secret", "secret"));
   }
 
@@ -42,7 +42,7 @@ struct PosixBackend : Backend {
 
   // In place, which is the harder change to notice.
   void Put(const std::string& key, const std::string& bytes) override {
-    Ok(MakeFolders(PathOf(key).parent_path()));
+    Ok(MakeDirectories(PathOf(key).parent_path()));
     if (key.ends_with('/')) return;
     Ok(WriteAll(Ok(OpenFile(PathOf(key), O_WRONLY | O_CREAT | O_TRUNC)).get(), bytes));
   }
@@ -86,11 +86,11 @@ TEST_CASE_METHOD(PosixBackend, "POSIX lists owners, modes and links, and no spec
 
 TEST_CASE_METHOD(PosixBackend, "POSIX lists a wide and deep tree, each name once") {
   Strings keys = {"/"};
-  std::string folder;
+  std::string directory;
   for (int depth = 0; depth < 20; ++depth) {
-    keys.push_back(folder += "d/");
+    keys.push_back(directory += "d/");
     for (int n = 0; n < (depth == 3 ? 700 : 2); ++n) {
-      Put(keys.emplace_back(folder + std::to_string(n)), "");
+      Put(keys.emplace_back(directory + std::to_string(n)), "");
     }
   }
   std::ranges::sort(keys);
@@ -114,7 +114,7 @@ TEST_CASE_METHOD(PosixBackend, "POSIX never leaves the source") {
     CHECK_FALSE(ReadString(origin(), secret, 0, secret.size).ok());
     CHECK(origin().Stat(key, {}).value_or(Entry()).object.size == 0);
   }
-  CHECK(Ok(ListKeys(origin(), {.folder = "absolute/"})).empty());
+  CHECK(Ok(ListKeys(origin(), {.directory = "absolute/"})).empty());
 
   opened.reset();
   source += "/absolute";
@@ -139,7 +139,7 @@ TEST_CASE_METHOD(PosixBackend, "POSIX takes a missing or bare mount point for an
   Put("a", "x");
   const Object listed = Find("a");
   fs::remove_all(share);
-  if (GENERATE(false, true)) Ok(MakeFolders(GENERATE(false, true) ? share : source));
+  if (GENERATE(false, true)) Ok(MakeDirectories(GENERATE(false, true) ? share : source));
   for (const absl::Status& status : {ListAll(origin()).status(), origin().Stat("a", {}).status(),
                                      ReadString(origin(), listed, 0, 1).status()}) {
     CHECK_THAT(Refusal(status, Code::kUnavailable), Contains("is the share mounted"));

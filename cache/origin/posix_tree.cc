@@ -48,14 +48,15 @@ absl::StatusOr<struct stat> StatusOf(const Fd& file, const std::string& path) {
 }
 
 // Stops at `most` names.
-absl::StatusOr<std::vector<std::string>> ReadNames(const Fd& folder, const std::string& path,
+absl::StatusOr<std::vector<std::string>> ReadNames(const Fd& directory, const std::string& path,
                                                    std::size_t most,
                                                    PosixTree::Progress& progress) {
   std::vector<std::string> names;
   std::vector<char> buffer(64 << 10);
   while (names.size() < most) {
-    // Not readdir, which takes a folder that has gone for one that has ended.
-    const ssize_t size = TEMP_FAILURE_RETRY(getdents64(folder.get(), buffer.data(), buffer.size()));
+    // Not readdir, which takes a directory that has gone for one that has ended.
+    const ssize_t size =
+        TEMP_FAILURE_RETRY(getdents64(directory.get(), buffer.data(), buffer.size()));
     if (size < 0) return Failure("list", path);
     if (size == 0) break;
     for (const char* record = buffer.data(); record < buffer.data() + size;) {
@@ -70,9 +71,9 @@ absl::StatusOr<std::vector<std::string>> ReadNames(const Fd& folder, const std::
   return names;
 }
 
-absl::StatusOr<bool> IsEmpty(const Fd& folder, const std::string& path) {
+absl::StatusOr<bool> IsEmpty(const Fd& directory, const std::string& path) {
   PosixTree::Progress unwatched;
-  ASSIGN_OR_RETURN(const auto names, ReadNames(folder, path, 1, unwatched));
+  ASSIGN_OR_RETURN(const auto names, ReadNames(directory, path, 1, unwatched));
   return names.empty();
 }
 
@@ -85,23 +86,23 @@ void AwaitEndOfTick(const struct stat& status) {
   if (absl::AbsDuration(age) < tick) absl::SleepFor(tick - age);
 }
 
-// Nothing if it is no file, folder or link. `name` is one segment.
-absl::StatusOr<std::optional<Entry>> DescribeOne(const Fd& folder, const std::string& name,
+// Nothing if it is no file, directory or link. `name` is one segment.
+absl::StatusOr<std::optional<Entry>> DescribeOne(const Fd& directory, const std::string& name,
                                                  std::string key, const std::string& path) {
   struct stat status{};
-  if (fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+  if (fstatat(directory.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
     return Failure("examine", path);
   }
   Entry entry = EntryOf(std::move(key), status);
   if (S_ISDIR(status.st_mode)) {
     // The dot asks for the right to search it, as well as to read it.
-    if (!OpenBeneath(folder, name + "/.", kForNames).valid()) {
+    if (!OpenBeneath(directory, name + "/.", kForNames).valid()) {
       if (errno != EACCES) return Failure("open", path);
       entry.access->mode = Access::kClosed;
     }
   } else if (S_ISLNK(status.st_mode)) {
     std::array<char, PATH_MAX> target;
-    const ssize_t size = readlinkat(folder.get(), name.c_str(), target.data(), target.size());
+    const ssize_t size = readlinkat(directory.get(), name.c_str(), target.data(), target.size());
     if (size < 0) return Failure("read the link", path);
     entry.link_target.assign(target.data(), size);
   } else if (!S_ISREG(status.st_mode)) {
@@ -128,42 +129,42 @@ absl::StatusOr<Entry> PosixTree::Top() {
   ASSIGN_OR_RETURN(const Fd source, OpenSource(O_PATH));
   ASSIGN_OR_RETURN(const struct stat status, StatusOf(source, source_));
   if (S_ISDIR(status.st_mode)) {
-    const Fd folder = OpenBeneath(source, ".", kForNames);
-    if (!folder.valid()) return Failure("list", source_);
-    ASSIGN_OR_RETURN(const bool empty, IsEmpty(folder, source_));
+    const Fd directory = OpenBeneath(source, ".", kForNames);
+    if (!directory.valid()) return Failure("list", source_);
+    ASSIGN_OR_RETURN(const bool empty, IsEmpty(directory, source_));
     if (empty && !MayBeEmpty(status)) return Absence("");
   } else if (!S_ISREG(status.st_mode)) {
-    return Error(Code::kNotFound, "{} is neither a file nor a folder", Quote(source_));
+    return Error(Code::kNotFound, "{} is neither a file nor a directory", Quote(source_));
   }
   device_ = status.st_dev;
   return EntryOf("", status);
 }
 
-absl::StatusOr<std::vector<std::string>> PosixTree::Names(const std::string& folder,
+absl::StatusOr<std::vector<std::string>> PosixTree::Names(const std::string& directory,
                                                           Progress& progress) {
   ASSIGN_OR_RETURN(const Fd source, OpenSource(O_PATH));
-  const Fd opened = OpenBeneath(source, folder + ".", kForNames);
+  const Fd opened = OpenBeneath(source, directory + ".", kForNames);
   const bool closed = !opened.valid() && errno == EACCES;
   absl::StatusOr<std::vector<std::string>> names =
-      opened.valid() ? ReadNames(opened, PathOf(folder), SIZE_MAX, progress)
-                     : Failure("list", PathOf(folder));
+      opened.valid() ? ReadNames(opened, PathOf(directory), SIZE_MAX, progress)
+                     : Failure("list", PathOf(directory));
   if (closed || absl::IsNotFound(names.status())) names.emplace();
   if (!names.ok()) return names;
   if (names->empty()) RETURN_IF_ERROR(Top().status());  // Or is that so of the whole share?
-  // A name that is replaced while the folder is read may come twice.
+  // A name that is replaced while the directory is read may come twice.
   std::ranges::sort(*names);
   names->erase(std::unique(names->begin(), names->end()), names->end());
   return names;
 }
 
-absl::StatusOr<std::vector<Entry>> PosixTree::Describe(const std::string& folder,
+absl::StatusOr<std::vector<Entry>> PosixTree::Describe(const std::string& directory,
                                                        std::span<const std::string> names,
                                                        Progress& progress) {
   std::vector<Entry> entries;
-  const absl::StatusOr<Fd> opened = Open(folder + ".", O_PATH | O_DIRECTORY);
+  const absl::StatusOr<Fd> opened = Open(directory + ".", O_PATH | O_DIRECTORY);
   if (!opened.ok() && !absl::IsNotFound(opened.status())) return opened.status();
   for (const std::string& name : opened.ok() ? names : names.first(0)) {
-    auto entry = DescribeOne(*opened, name, folder + name, PathOf(folder + name));
+    auto entry = DescribeOne(*opened, name, directory + name, PathOf(directory + name));
     if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();
     if (entry.ok() && entry->has_value()) entries.push_back(**std::move(entry));
     ++progress;
@@ -174,9 +175,9 @@ absl::StatusOr<std::vector<Entry>> PosixTree::Describe(const std::string& folder
 
 absl::StatusOr<Entry> PosixTree::Inspect(const std::string& name) {
   const std::size_t start = name.rfind('/') + 1;
-  const absl::StatusOr<Fd> folder = Open(name.substr(0, start) + ".", O_PATH | O_DIRECTORY);
-  auto found =
-      folder.ok() ? DescribeOne(*folder, name.substr(start), name, PathOf(name)) : folder.status();
+  const absl::StatusOr<Fd> directory = Open(name.substr(0, start) + ".", O_PATH | O_DIRECTORY);
+  auto found = directory.ok() ? DescribeOne(*directory, name.substr(start), name, PathOf(name))
+                              : directory.status();
   if (absl::IsNotFound(found.status())) return Absence(name);
   ASSIGN_OR_RETURN(std::optional<Entry> entry, std::move(found));
   if (entry) return *std::move(entry);
@@ -191,7 +192,8 @@ absl::StatusOr<Entry> PosixTree::Stat(const std::string& key) {
 
 absl::StatusOr<Fd> PosixTree::OpenForChanges() {
   ASSIGN_OR_RETURN(const Entry top, Top());
-  if (top.object.key.empty()) return Refuse(EROFS, "{} is one file, not a folder", Quote(source_));
+  if (top.object.key.empty())
+    return Refuse(EROFS, "{} is one file, not a directory", Quote(source_));
   return OpenSource(O_PATH);
 }
 
@@ -257,7 +259,7 @@ bool PosixTree::MayBeEmpty(const struct stat& source) const {
   return writable_ && (device_ == 0 ? !below_.empty() : device_ == source.st_dev);
 }
 
-// An unmounted share leaves an empty folder at the source or above it, on another device.
+// An unmounted share leaves an empty directory at the source or above it, on another device.
 absl::Status PosixTree::Absence(const std::string& key) {
   ASSIGN_OR_RETURN(Fd nearest, OpenPrefix(O_PATH));
   std::string path = prefix_;
@@ -268,9 +270,9 @@ absl::Status PosixTree::Absence(const std::string& key) {
     path += fmt::format("{}{}", path == "/" ? "" : "/", name);
   }
   ASSIGN_OR_RETURN(const struct stat status, StatusOf(nearest, path));
-  const Fd folder = OpenBeneath(nearest, ".", kForNames);
-  if (status.st_dev != device_ && folder.valid() && !(path == source_ && MayBeEmpty(status))) {
-    ASSIGN_OR_RETURN(const bool empty, IsEmpty(folder, path));
+  const Fd directory = OpenBeneath(nearest, ".", kForNames);
+  if (status.st_dev != device_ && directory.valid() && !(path == source_ && MayBeEmpty(status))) {
+    ASSIGN_OR_RETURN(const bool empty, IsEmpty(directory, path));
     if (empty) {
       return Error(Code::kUnavailable, "there is nothing in {}; is the share mounted on this node?",
                    Quote(path));

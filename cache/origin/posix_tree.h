@@ -28,16 +28,16 @@ class PosixTree {
   // Where `key` is on the host.
   std::string PathOf(std::string_view key) const;
 
-  // The source itself: one file under the key "", or a folder under "/". That is not empty,
+  // The source itself: one file under the key "", or a directory under "/". That is not empty,
   // unless it is writable.
   absl::StatusOr<Entry> Top();
 
-  // The names in `folder` ("" or "train/"), each once. None if it is gone or closed to us.
-  absl::StatusOr<std::vector<std::string>> Names(const std::string& folder, Progress& progress);
+  // The names in `directory` ("" or "train/"), each once. None if it is gone or closed to us.
+  absl::StatusOr<std::vector<std::string>> Names(const std::string& directory, Progress& progress);
 
-  // Leaves out what is gone, and what is no file, folder or link. A folder that is closed to us
-  // gets the mode 0, so that it is closed to readers too.
-  absl::StatusOr<std::vector<Entry>> Describe(const std::string& folder,
+  // Leaves out what is gone, and what is no file, directory or link. A directory that is closed to
+  // us gets the mode 0, so that it is closed to readers too.
+  absl::StatusOr<std::vector<Entry>> Describe(const std::string& directory,
                                               std::span<const std::string> names,
                                               Progress& progress);
 
@@ -46,7 +46,7 @@ class PosixTree {
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     Progress& progress);
 
-  // The source, if it is a folder and its share is mounted.
+  // The source, if it is a directory and its share is mounted.
   absl::StatusOr<Fd> OpenForChanges();
 
  private:

@@ -14,8 +14,8 @@
 namespace warmset::origin {
 namespace {
 
-// Some servers think for long before the first page of a huge folder, so each attempt may be silent
-// for as long as all before it took. But a caller with little timeout wants a quick answer.
+// Some servers think for long before the first page of a huge directory, so each attempt may be
+// silent for as long as all before it took. But a caller with little timeout wants a quick answer.
 absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration timeout) {
   return std::max(std::min(std::max(waited, absl::Seconds(20)), timeout - waited),
                   absl::Seconds(5));
@@ -31,10 +31,10 @@ class S3Origin : public Origin {
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
-    const absl::Status status = ListFolderOrFile(
+    const absl::Status status = ListDirectoryOrFile(
         options, [&](std::vector<Entry> page) { return sink_status = sink(std::move(page)); });
     RETURN_IF_ERROR(sink_status);
-    return Annotate(status, "cannot list {}", client_->Describe(options.folder.value_or("")));
+    return Annotate(status, "cannot list {}", client_->Describe(options.directory.value_or("")));
   }
 
   absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
@@ -130,13 +130,13 @@ class S3Origin : public Origin {
     return absl::OkStatus();
   }
 
-  // One page of the keys that start with `base` + `folder`, with `base` taken off.
+  // One page of the keys that start with `base` + `directory`, with `base` taken off.
   absl::StatusOr<Page> GetPage(const std::string& base, const ListOptions& options,
                                const PageRequest& request, const std::stop_token& stop,
                                bool only_first = false) {
     Call call{.query = PageQuery(request, base), .stop = stop};
-    call.query["prefix"] = base + options.folder.value_or("");
-    if (options.folder) call.query["delimiter"] = "/";
+    call.query["prefix"] = base + options.directory.value_or("");
+    if (options.directory) call.query["delimiter"] = "/";
     if (only_first) call.query["max-keys"] = "1";
 
     const absl::Time start = clock_.Now();
@@ -154,26 +154,26 @@ class S3Origin : public Origin {
     }
   }
 
-  absl::Status ListFolderOrFile(const ListOptions& options, const PageSink& sink) {
-    const std::string folder = options.folder.value_or("");
+  absl::Status ListDirectoryOrFile(const ListOptions& options, const PageSink& sink) {
+    const std::string directory = options.directory.value_or("");
     bool found = false;
     RETURN_IF_ERROR(ListInParallel(
         [&](const PageRequest& request, const std::stop_token& stop) {
           return GetPage(client_->root(), options, request, stop);
         },
         [&](std::vector<Entry> page) {
-          if (page.front().object.key == folder) page.erase(page.begin());  // Its own marker.
+          if (page.front().object.key == directory) page.erase(page.begin());  // Its own marker.
           if (page.empty()) return absl::OkStatus();
           found = true;
           return sink(std::move(page));
         },
         options.stop, options.widen));
-    if (found || !folder.empty()) return absl::OkStatus();
+    if (found || !directory.empty()) return absl::OkStatus();
 
     // Unlike a HEAD, a listing that is refused says why.
     absl::StatusOr<std::optional<Entry>> file = std::optional<Entry>();
     if (!client_->source().path.empty()) file = FindFile("", options);
-    // A policy may allow listing "p/" but not "p", and then it is a folder that was meant.
+    // A policy may allow listing "p/" but not "p", and then it is a directory that was meant.
     if (!absl::IsPermissionDenied(file.status())) RETURN_IF_ERROR(file.status());
     if (file.ok() && *file) return sink({**std::move(file)});
     if (mutator_) return absl::OkStatus();
@@ -182,7 +182,7 @@ class S3Origin : public Origin {
 
   // An object comes first among the keys that start with its name.
   absl::StatusOr<std::optional<Entry>> FindFile(const std::string& key, ListOptions options) {
-    options.folder = "";
+    options.directory = "";
     Page page;
     do {
       ASSIGN_OR_RETURN(page, GetPage(client_->FullKey(key), options, {.token = page.next_token},

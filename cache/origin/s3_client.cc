@@ -135,13 +135,13 @@ absl::StatusOr<HttpResponse> S3Client::Send(const Call& call) {
   return Annotate(status, "with the driver's own identity");
 }
 
-// Some releases of Ceph leave folders' names as they are in a reply that says it is encoded.
+// Some releases of Ceph leave directories' names as they are in a reply that says it is encoded.
 absl::StatusOr<HttpResponse> S3Client::SendListing(Call call) {
-  const bool by_folder = call.query.contains("delimiter");
-  if (!by_folder || !ceph_) {
+  const bool by_directory = call.query.contains("delimiter");
+  if (!by_directory || !ceph_) {
     call.query["encoding-type"] = "url";
     absl::StatusOr<HttpResponse> reply = Send(call);
-    if (!reply.ok() || !by_folder || !IsFromCeph(*reply)) return reply;
+    if (!reply.ok() || !by_directory || !IsFromCeph(*reply)) return reply;
     call.query.erase("encoding-type");
   }
   return Send(call);

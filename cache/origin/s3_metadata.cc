@@ -22,8 +22,8 @@ std::optional<std::uint32_t> NumberIn(const Headers& headers, const char* name) 
 
 }  // namespace
 
-void SetAccessIn(Headers& headers, const Access& access, bool folder) {
-  headers[kMode] = std::to_string(access.mode | (folder ? S_IFDIR : S_IFREG));
+void SetAccessIn(Headers& headers, const Access& access, bool directory) {
+  headers[kMode] = std::to_string(access.mode | (directory ? S_IFDIR : S_IFREG));
   headers[kUid] = std::to_string(access.uid);
   headers[kGid] = std::to_string(access.gid);
 }

@@ -13,7 +13,7 @@ namespace warmset::origin {
 
 using Headers = std::map<std::string, std::string>;
 
-void SetAccessIn(Headers& headers, const Access& access, bool folder);
+void SetAccessIn(Headers& headers, const Access& access, bool directory);
 void SetTimeIn(Headers& headers, absl::Time modified);
 
 std::optional<Access> AccessIn(const Headers& headers);

@@ -81,15 +81,15 @@ class Move {
   }
 
  private:
-  bool IsMarker(const Object& object) const { return IsFolderKey(from_ + object.key); }
+  bool IsMarker(const Object& object) const { return IsDirectoryKey(from_ + object.key); }
 
   // A file comes first among the keys that start with its name.
   absl::StatusOr<std::vector<Entry>> ListOriginals() {
-    const bool folder = IsFolderKey(from_);
+    const bool directory = IsDirectoryKey(from_);
     ASSIGN_OR_RETURN(std::vector<Entry> entries,
-                     objects_.List(from_, folder ? kMaxObjectsToMove + 1 : 1,
-                                   /*by_folder=*/!folder, attempt_.stop));
-    if (!folder)
+                     objects_.List(from_, directory ? kMaxObjectsToMove + 1 : 1,
+                                   /*by_directory=*/!directory, attempt_.stop));
+    if (!directory)
       std::erase_if(entries, [](const Entry& entry) { return !entry.object.key.empty(); });
     return entries;
   }
@@ -99,7 +99,7 @@ class Move {
     if (entries.size() > kMaxObjectsToMove) {
       return Refuse(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
     }
-    if (IsFolderKey(from_)) {
+    if (IsDirectoryKey(from_)) {
       RETURN_IF_ERROR(CheckEmpty(objects_, to_, attempt_.stop));
       if (entries.empty()) entries.emplace_back();  // It holds only files that are not sent yet.
     }
@@ -113,10 +113,10 @@ class Move {
   // rename.
   absl::Status FindCopies() {
     for (const Plan::Item& item : plan_.items) AbortParts(item.original, attempt_.stop);
-    if (!IsFolderKey(from_)) return Refuse(ECANCELED, "it was not known to have begun");
+    if (!IsDirectoryKey(from_)) return Refuse(ECANCELED, "it was not known to have begun");
     ASSIGN_OR_RETURN(
         const std::vector<Entry> found,
-        objects_.List(to_, 10 * kMaxObjectsToMove, /*by_folder=*/false, attempt_.stop));
+        objects_.List(to_, 10 * kMaxObjectsToMove, /*by_directory=*/false, attempt_.stop));
     std::map<std::string, Object> present;
     for (const Entry& entry : found) present[entry.object.key] = entry.object;
     for (auto& [original, copy, same] : plan_.items) {
@@ -148,11 +148,11 @@ class Move {
     // What somebody else has written or deleted meanwhile counts as done after the rename.
     const bool overtaken =
         absl::IsNotFound(version.status()) || absl::IsFailedPrecondition(version.status());
-    return overtaken && IsFolderKey(from_) ? absl::OkStatus() : version.status();
+    return overtaken && IsDirectoryKey(from_) ? absl::OkStatus() : version.status();
   }
 
   void Undo() {
-    if (!IsFolderKey(from_)) return;
+    if (!IsDirectoryKey(from_)) return;
     std::vector<std::string> keys;
     for (const auto& [original, copy, same] : plan_.items) {
       if (!copy.version.empty() || IsMarker(original)) keys.push_back(to_ + original.key);
@@ -175,16 +175,17 @@ class Move {
     return Delete(keys);
   }
 
-  // Markers go last, from the inside out, for servers that have real folders.
+  // Markers go last, from the inside out, for servers that have real directories.
   absl::Status Delete(std::vector<std::string> keys) {
-    const auto markers = std::ranges::partition(keys, std::not_fn(IsFolderKey));
+    const auto markers = std::ranges::partition(keys, std::not_fn(IsDirectoryKey));
     std::ranges::sort(markers, std::greater());
     RETURN_IF_ERROR(objects_.InParallel(keys.size() - markers.size(), attempt_.stop,
                                         [&](std::size_t i, const std::stop_token& stop) {
                                           return objects_.Delete(keys[i], stop);
                                         }));
     for (const std::string& marker : markers) {
-      if (objects_.HasRealFolders() && !CheckEmpty(objects_, marker, attempt_.stop).ok()) continue;
+      if (objects_.HasRealDirectories() && !CheckEmpty(objects_, marker, attempt_.stop).ok())
+        continue;
       RETURN_IF_ERROR(objects_.Delete(marker, attempt_.stop));
     }
     return absl::OkStatus();
@@ -205,13 +206,13 @@ absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::
   return Move(objects, from, to, attempt).Run();
 }
 
-absl::Status CheckEmpty(S3Objects& objects, const std::string& folder,
+absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,
                         const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::vector<Entry> entries,
-                   objects.List(folder, 2, /*by_folder=*/objects.HasRealFolders(), stop));
+                   objects.List(directory, 2, /*by_directory=*/objects.HasRealDirectories(), stop));
   const bool empty =
       std::ranges::all_of(entries, [](const Entry& entry) { return entry.object.key.empty(); });
-  return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "the folder is not empty");
+  return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "the directory is not empty");
 }
 
 }  // namespace warmset::origin

@@ -8,7 +8,7 @@
 
 namespace warmset::origin {
 
-// Past this, renaming a folder gives EXDEV, which has `mv` copy it by itself.
+// Past this, renaming a directory gives EXDEV, which has `mv` copy it by itself.
 inline constexpr std::size_t kMaxObjectsToMove = 10'000;
 
 // Mutator::Rename, for a bucket. Every object is copied before any is deleted, so one of the two
@@ -17,7 +17,8 @@ inline constexpr std::size_t kMaxObjectsToMove = 10'000;
 absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::string& from,
                                                  const std::string& to, const Attempt& attempt);
 
-// ENOTEMPTY if a folder holds anything but its marker.
-absl::Status CheckEmpty(S3Objects& objects, const std::string& folder, const std::stop_token& stop);
+// ENOTEMPTY if a directory holds anything but its marker.
+absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,
+                        const std::stop_token& stop);
 
 }  // namespace warmset::origin

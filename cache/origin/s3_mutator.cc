@@ -36,7 +36,7 @@ class S3Mutator : public Mutator {
       if (old && AccessIn(old->headers)) access = AccessIn(old->headers);
     }
     Headers headers;
-    if (access) SetAccessIn(headers, *access, /*folder=*/false);
+    if (access) SetAccessIn(headers, *access, /*directory=*/false);
     if (upload.modified) SetTimeIn(headers, *upload.modified);
     ASSIGN_OR_RETURN(
         std::string version,
@@ -49,11 +49,11 @@ class S3Mutator : public Mutator {
                   objects_.Abort(key, attempt.note, attempt.stop));
   }
 
-  absl::StatusOr<Entry> MakeFolder(const std::string& key, const Access& access,
-                                   const Attempt& attempt) override {
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
+                                      const Attempt& attempt) override {
     RETURN_IF_ERROR(Allow(key, attempt));
     Headers headers;
-    SetAccessIn(headers, access, /*folder=*/true);
+    SetAccessIn(headers, access, /*directory=*/true);
     RETURN_IF_ERROR(Cannot("make", client_.Describe(key),
                            objects_.PutMarker(key, std::move(headers), attempt.stop)));
     return Entry{{key}};
@@ -64,18 +64,19 @@ class S3Mutator : public Mutator {
     return Refuse(EPERM, "cannot make {}: a bucket has no links", client_.Describe(key));
   }
 
-  absl::Status Anchor(const std::string& folder, const Attempt& attempt) override {
-    if (folder.empty()) return absl::OkStatus();
+  absl::Status Anchor(const std::string& directory, const Attempt& attempt) override {
+    if (directory.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const auto head,
-                     Explain("look up", folder, objects_.Head(folder, attempt.stop)));
+                     Explain("look up", directory, objects_.Head(directory, attempt.stop)));
     if (head) return absl::OkStatus();
-    return Cannot("make", client_.Describe(folder), objects_.PutMarker(folder, {}, attempt.stop));
+    return Cannot("make", client_.Describe(directory),
+                  objects_.PutMarker(directory, {}, attempt.stop));
   }
 
   absl::Status Remove(const std::string& key, const Attempt& attempt) override {
     RETURN_IF_ERROR(Allow(key, attempt));
     absl::Status status =
-        IsFolderKey(key) ? CheckEmpty(objects_, key, attempt.stop) : absl::OkStatus();
+        IsDirectoryKey(key) ? CheckEmpty(objects_, key, attempt.stop) : absl::OkStatus();
     if (status.ok()) status = objects_.Delete(key, attempt.stop);
     return Cannot("remove", client_.Describe(key), status);
   }
@@ -105,11 +106,11 @@ class S3Mutator : public Mutator {
       return Refuse(ENAMETOOLONG, "a key has at most {} bytes", kMaxKeyBytes);
     }
     RETURN_IF_ERROR(CheckUtf8(key));
-    if (is_folder_ || client_.root().empty()) return absl::OkStatus();
+    if (is_directory_ || client_.root().empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const HttpResponse head,
                      client_.Send({.method = "HEAD", .key = client_.FullKey(""), .stop = stop}));
-    if (EntryOfHead(head, "")) return Refuse(EROFS, "the source is one file, not a folder");
-    is_folder_ = true;
+    if (EntryOfHead(head, "")) return Refuse(EROFS, "the source is one file, not a directory");
+    is_directory_ = true;
     return absl::OkStatus();
   }
 
@@ -118,19 +119,20 @@ class S3Mutator : public Mutator {
     absl::Status missing = absl::NotFoundError("there is no such name");
     if (client_.root().size() + name.size() > kMaxKeyBytes || !CheckUtf8(name).ok()) return missing;
     ASSIGN_OR_RETURN(std::vector<Entry> entries,
-                     objects_.List(name, kNamesakes, /*by_folder=*/true, stop));
-    bool folder =
+                     objects_.List(name, kNamesakes, /*by_directory=*/true, stop));
+    bool directory =
         std::ranges::any_of(entries, [](const Entry& entry) { return entry.object.key == "/"; });
-    // MinIO shows as a folder the remains of an object whose deletion was cut off.
-    if (folder ? !objects_.HasRealFolders()
-               : entries.size() >= kNamesakes && entries.back().object.key < "/") {
-      ASSIGN_OR_RETURN(const auto inside, objects_.List(name + "/", 1, /*by_folder=*/false, stop));
-      folder = !inside.empty();
+    // MinIO shows as a directory the remains of an object whose deletion was cut off.
+    if (directory ? !objects_.HasRealDirectories()
+                  : entries.size() >= kNamesakes && entries.back().object.key < "/") {
+      ASSIGN_OR_RETURN(const auto inside,
+                       objects_.List(name + "/", 1, /*by_directory=*/false, stop));
+      directory = !inside.empty();
     }
-    if (!folder && (entries.empty() || !entries[0].object.key.empty())) return missing;
+    if (!directory && (entries.empty() || !entries[0].object.key.empty())) return missing;
 
-    Entry entry = folder ? Entry() : std::move(entries[0]);
-    entry.object.key = folder ? name + "/" : name;
+    Entry entry = directory ? Entry() : std::move(entries[0]);
+    entry.object.key = directory ? name + "/" : name;
     ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(entry.object.key, stop));
     if (head) {
       entry.access = AccessIn(head->headers);
@@ -146,18 +148,18 @@ class S3Mutator : public Mutator {
       return Changed{{revision.known}, revision.known.version};
     if (key.empty() && client_.root().empty())
       return Refuse(EPERM, "a bucket's top has no metadata");
-    const bool folder = IsFolderKey(key);
+    const bool directory = IsDirectoryKey(key);
     ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(key, attempt.stop));
     Headers headers = head ? HeadersToKeep(*head) : Headers();
     if (revision.mode)
-      SetAccessIn(headers, {revision.shown.uid, revision.shown.gid, *revision.mode}, folder);
+      SetAccessIn(headers, {revision.shown.uid, revision.shown.gid, *revision.mode}, directory);
     if (revision.modified) SetTimeIn(headers, *revision.modified);
-    if (folder) {
+    if (directory) {
       RETURN_IF_ERROR(objects_.PutMarker(key, std::move(headers), attempt.stop));
       return Changed{{{key}}};
     }
     ASSIGN_OR_RETURN(const std::vector<Entry> listed,
-                     objects_.List(key, 1, /*by_folder=*/true, attempt.stop));
+                     objects_.List(key, 1, /*by_directory=*/true, attempt.stop));
     if (listed.empty() || !listed[0].object.key.empty()) return Refuse(ENOENT, "it was deleted");
     const Object original{key, listed[0].object.version, listed[0].object.size};
     // A copy may have another ETag, and so says whose bytes it has.
@@ -172,7 +174,7 @@ class S3Mutator : public Mutator {
 
   S3Client& client_;
   S3Objects objects_;
-  std::atomic<bool> is_folder_ = false;  // The source has been seen not to be one file.
+  std::atomic<bool> is_directory_ = false;  // The source has been seen not to be one file.
 };
 
 }  // namespace

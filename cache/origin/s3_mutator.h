@@ -8,8 +8,8 @@
 
 namespace warmset::origin {
 
-// A folder is an empty object whose key ends in a slash. Modes and times go into metadata, which no
-// listing shows. There are no links, and no change of owner.
+// A directory is an empty object whose key ends in a slash. Modes and times go into metadata, which
+// no listing shows. There are no links, and no change of owner.
 std::unique_ptr<Mutator> MakeS3Mutator(S3Client& client, Clock& clock);
 
 }  // namespace warmset::origin

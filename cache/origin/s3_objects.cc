@@ -51,14 +51,14 @@ absl::StatusOr<std::optional<HttpResponse>> S3Objects::Head(const std::string& k
 }
 
 absl::StatusOr<std::vector<Entry>> S3Objects::List(const std::string& prefix, std::size_t most,
-                                                   bool by_folder, const std::stop_token& stop) {
+                                                   bool by_directory, const std::stop_token& stop) {
   std::vector<Entry> entries;
   PageRequest request;
   do {
     S3Client::Call call{.query = PageQuery(request, FullKey(prefix)), .stop = stop};
     call.query["prefix"] = FullKey(prefix);
     call.query["max-keys"] = std::to_string(std::min<std::size_t>(most - entries.size(), 1000));
-    if (by_folder) call.query["delimiter"] = "/";
+    if (by_directory) call.query["delimiter"] = "/";
     absl::StatusOr<HttpResponse> reply = client_.SendListing(std::move(call));
     // That is the bucket. To our caller it would mean the key.
     if (absl::IsNotFound(reply.status())) return absl::UnavailableError(reply.status().message());
@@ -194,11 +194,12 @@ absl::Status S3Objects::Abort(const std::string& key, const std::string& note,
   return absl::OkStatus();
 }
 
-absl::Status S3Objects::PutMarker(const std::string& folder, Headers headers,
+absl::Status S3Objects::PutMarker(const std::string& directory, Headers headers,
                                   const std::stop_token& stop) {
   headers["content-type"] = "application/x-directory";
   return client_
-      .Send({.method = "PUT", .key = FullKey(folder), .headers = std::move(headers), .stop = stop})
+      .Send(
+          {.method = "PUT", .key = FullKey(directory), .headers = std::move(headers), .stop = stop})
       .status();
 }
 

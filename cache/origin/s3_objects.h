@@ -13,9 +13,9 @@
 
 namespace warmset::origin {
 
-// The steps of which changes to a bucket are made. Keys are the source's; a folder's stands for its
-// marker. A step that fails with a transient error is tried a few more times, so that one bad reply
-// does not undo thousands of good ones. Safe to call from many threads.
+// The steps of which changes to a bucket are made. Keys are the source's; a directory's stands for
+// its marker. A step that fails with a transient error is tried a few more times, so that one bad
+// reply does not undo thousands of good ones. Safe to call from many threads.
 class S3Objects {
  public:
   using Step = std::function<absl::Status(std::size_t index, const std::stop_token&)>;
@@ -27,9 +27,9 @@ class S3Objects {
                                                    const std::stop_token& stop);
 
   // The first `most` objects whose keys start with `prefix`, which is taken off them. With
-  // `by_folder`, all that is below a further slash comes as one folder.
+  // `by_directory`, all that is below a further slash comes as one directory.
   absl::StatusOr<std::vector<Entry>> List(const std::string& prefix, std::size_t most,
-                                          bool by_folder, const std::stop_token& stop);
+                                          bool by_directory, const std::stop_token& stop);
 
   // These two return the new version. Large objects go in parallel parts, under a note.
   absl::StatusOr<std::string> Put(const Upload& upload, Headers headers, const Attempt& attempt);
@@ -38,14 +38,15 @@ class S3Objects {
   absl::StatusOr<std::string> Copy(const Object& original, const std::string& to,
                                    std::optional<Headers> headers, const Attempt& attempt);
 
-  absl::Status PutMarker(const std::string& folder, Headers headers, const std::stop_token& stop);
+  absl::Status PutMarker(const std::string& directory, Headers headers,
+                         const std::stop_token& stop);
   absl::Status Delete(const std::string& key, const std::stop_token& stop);
 
   // Drops the parts of the upload that a note names; with no note, of all uploads of the key.
   absl::Status Abort(const std::string& key, const std::string& note, const std::stop_token& stop);
 
   bool IsCopiedInParts(std::uint64_t size) const;
-  bool HasRealFolders() const { return client_.is_seaweed(); }
+  bool HasRealDirectories() const { return client_.is_seaweed(); }
 
   // Takes `count` steps, many at once, and ends at the first that fails for good.
   absl::Status InParallel(std::size_t count, const std::stop_token& stop, const Step& step);

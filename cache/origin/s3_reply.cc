@@ -175,8 +175,8 @@ absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_
   return entry;
 }
 
-// SeaweedFS walks its folders, so "a/z" comes before "a.b", and a range of keys is no stretch of
-// its listing. Proxies hide a server's name, so it is also known by the order of its elements.
+// SeaweedFS walks its directories, so "a/z" comes before "a.b", and a range of keys is no stretch
+// of its listing. Proxies hide a server's name, so it is also known by the order of its elements.
 bool MayListInTreeOrder(const HttpResponse& reply, pugi::xml_node root) {
   return IsFromSeaweed(reply) ||
          std::string_view(root.child("KeyCount").previous_sibling().name()) == "EncodingType";
@@ -189,7 +189,7 @@ bool InTreeOrder(std::string_view a, std::string_view b) {
   return std::ranges::lexicographical_compare(a, b, {}, rank, rank);
 }
 
-// The page's files and folders as one sequence, which must follow on from `after`.
+// The page's files and directories as one sequence, which must follow on from `after`.
 absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string_view prefix,
                                                 std::string_view after, bool tree_order) {
   const auto before = tree_order ? InTreeOrder : InByteOrder;
@@ -211,8 +211,8 @@ absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string
   if (root.child("KeyCount").text().as_ullong() > entries.size()) {
     return Broken("it has fewer keys than it says");
   }
-  // Servers differ on whether a folder comes as both, and on whether to repeat the folder that
-  // `start-after` lies in.
+  // Servers differ on whether a directory comes as both, and on whether to repeat the directory
+  // that `start-after` lies in.
   const auto repeats = std::ranges::unique(entries, {}, key);
   entries.erase(repeats.begin(), repeats.end());
   if (!entries.empty() && key(entries[0]).ends_with('/') && after.starts_with(key(entries[0]))) {
@@ -367,7 +367,7 @@ std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& ke
   const std::string_view etag = Unquote(head.Header("etag"));
   const auto size = ParseNumber<std::uint64_t>(head.Header("content-length"), 10);
   absl::Time modified;
-  // Some servers show a folder as an empty object, and with an encoding the size may be another.
+  // Some servers show a directory as an empty object, and with an encoding the size may be another.
   if (head.status != 200 || RequestId(head).empty() || etag.empty() || etag.starts_with("W/") ||
       size.value_or(0) == 0 || head.headers.contains("content-encoding") ||
       !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(head.Header("last-modified")),

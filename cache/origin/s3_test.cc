@@ -240,11 +240,11 @@ TEST_CASE_METHOD(Scripted, "A bad page is asked for again, and never accepted") 
   CHECK(requests.size() < bad_pages.size() * 40);  // It backs off.
 }
 
-TEST_CASE("A folder that a server repeats is listed once") {
-  const std::string folders =
+TEST_CASE("A directory that a server repeats is listed once") {
+  const std::string directories =
       "<CommonPrefixes><Prefix>p/a/</Prefix></CommonPrefixes>"
       "<CommonPrefixes><Prefix>p/b/</Prefix></CommonPrefixes>";
-  const Page page = Ok(ParseListPage(Listing({"p/b/"}, "", folders), "p/", {.after = "a/5"}));
+  const Page page = Ok(ParseListPage(Listing({"p/b/"}, "", directories), "p/", {.after = "a/5"}));
   REQUIRE(page.entries.size() == 1);
   CHECK(page.entries[0].object.key == "b/");
 }
@@ -328,15 +328,15 @@ TEST_CASE_METHOD(Scripted, "A configured endpoint is never left for one that OSS
   for (const HttpRequest& request : requests) CHECK(request.url.starts_with("http://b.s3.test/"));
 }
 
-TEST_CASE_METHOD(Scripted, "Ceph is asked for folders without encoding") {
-  const std::string folder = "<CommonPrefixes><Prefix>p/a+b/</Prefix></CommonPrefixes>";
+TEST_CASE_METHOD(Scripted, "Ceph is asked for directories without encoding") {
+  const std::string directory = "<CommonPrefixes><Prefix>p/a+b/</Prefix></CommonPrefixes>";
   const auto from_ceph = [](const HttpResponse& reply) {
     return With(reply, "x-amz-request-id", "tx000001-0065-default");
   };
-  replies = {from_ceph(Listing({}, "", folder + "<EncodingType>url</EncodingType>")),
-             from_ceph(Listing({}, "", folder))};
+  replies = {from_ceph(Listing({}, "", directory + "<EncodingType>url</EncodingType>")),
+             from_ceph(Listing({}, "", directory))};
   const std::unique_ptr<Origin> origin = Open();
-  for (int i = 0; i < 2; ++i) CHECK(Ok(ListKeys(*origin, {.folder = ""})) == Strings{"a+b/"});
+  for (int i = 0; i < 2; ++i) CHECK(Ok(ListKeys(*origin, {.directory = ""})) == Strings{"a+b/"});
   REQUIRE(requests.size() == 3);
   CHECK_THAT(requests[1].url + requests[2].url, !Contains("encoding-type"));
 }

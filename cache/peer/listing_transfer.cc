@@ -89,8 +89,8 @@ absl::StatusOr<ListingSource::ListingResult> TakeLoan(const Link& lender, const 
   borrow.set_wait(wish.which == ListingSource::Which::kFirst);
   borrow.set_fresh(wish.which == ListingSource::Which::kFresh);
   borrow.set_can_wait(wish.which == ListingSource::Which::kNewest);
-  borrow.set_has_folder(wish.folder.has_value());
-  borrow.set_folder(wish.folder.value_or(""));
+  borrow.set_has_folder(wish.directory.has_value());
+  borrow.set_folder(wish.directory.value_or(""));
   borrow.set_digest(wish.digest);
   const absl::StatusOr<v1::Reply> reply = Call(lender, request, sink, wish.stop);
   RETURN_IF_ERROR(Annotate(reply.status(), "{}", lender.node()));
@@ -124,9 +124,9 @@ absl::Status GiveLoan(volume::Volume& volume, const v1::Borrow& request,
   last.set_last(true);
   last.set_unchanged(request.digest() != 0 && request.digest() == state.digest);
   if (!last.unchanged()) {
-    const auto folder = request.has_folder() ? std::optional(request.folder()) : std::nullopt;
+    const auto directory = request.has_folder() ? std::optional(request.folder()) : std::nullopt;
     RETURN_IF_ERROR(
-        ReadAsListing(volume.index(), folder, std::bind_front(SendPage, std::ref(wire))));
+        ReadAsListing(volume.index(), directory, std::bind_front(SendPage, std::ref(wire))));
   }
   last.set_stamp(state.stamp);
   last.set_age_seconds(

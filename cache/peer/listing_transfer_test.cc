@@ -17,8 +17,8 @@ constexpr absl::Duration kLimit = absl::Minutes(1);
 struct Listers : TestCluster {
   Listers() {
     for (int file = 0; file < 2500; ++file) origin->Put(fmt::format("{}/{}", file % 3, file), "x");
-    origin->PutFolder("/", {1, 2, 0750});
-    origin->PutFolder("empty/", {3, 4, 0700});
+    origin->PutDirectory("/", {1, 2, 0750});
+    origin->PutDirectory("empty/", {3, 4, 0700});
     origin->PutLink("link", "0/0");
     origin->SetAccess("0/0", {5, 6, 0600});
     origin->Put("no//path", "x");
@@ -119,14 +119,14 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   CHECK(Ok(first.Read("new")) == "n");
 }
 
-TEST_CASE_METHOD(Listers, "A folder that a reader wants is lent by itself") {
+TEST_CASE_METHOD(Listers, "A directory that a reader wants is lent by itself") {
   AddListed();
   Node& second = Add();
   Convene();
   std::vector<std::string> keys;
-  const auto borrow = [&](const char* folder) {
+  const auto borrow = [&](const char* directory) {
     keys.clear();
-    return second.company->Borrow({.folder = folder}, [&](const auto& page) {
+    return second.company->Borrow({.directory = directory}, [&](const auto& page) {
       for (const origin::Entry& entry : page) keys.push_back(entry.object.key);
       return absl::OkStatus();
     });
@@ -135,7 +135,7 @@ TEST_CASE_METHOD(Listers, "A folder that a reader wants is lent by itself") {
   CHECK(keys == std::vector<std::string>{"/", "0/", "1/", "2/", "empty/", "link", "no/"});
   Ok(borrow("1/"));
   CHECK(keys.size() == 833);
-  CHECK_THAT(borrow("link/").status().ToString(), Catch::Contains("there is no folder"));
+  CHECK_THAT(borrow("link/").status().ToString(), Catch::Contains("there is no directory"));
 }
 
 TEST_CASE_METHOD(Listers,

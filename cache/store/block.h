@@ -16,7 +16,7 @@ inline constexpr std::size_t kBlockBytes = 1 << 20;
 inline constexpr std::size_t kPageBytes = 4096;
 
 // Stands for one version of one file in one sharing scope, so the bytes under it never change.
-// Files of one folder share the first bytes, which keeps their records together.
+// Files of one directory share the first bytes, which keeps their records together.
 using ObjectId = std::array<std::uint8_t, 16>;
 
 struct BlockKey {

@@ -55,8 +55,8 @@ absl::StatusOr<bool> FindBlock(Database& database, const Database::Transaction& 
 
 }  // namespace
 
-absl::StatusOr<BlockMap> BlockMap::Open(const std::string& folder) {
-  ASSIGN_OR_RETURN(auto database, Database::Open({.folder = folder,
+absl::StatusOr<BlockMap> BlockMap::Open(const std::string& directory) {
+  ASSIGN_OR_RETURN(auto database, Database::Open({.directory = directory,
                                                   .format = "store",
                                                   .version = kVersion,
                                                   .tables = {"blocks", "residents", "segments"}}));

@@ -58,7 +58,7 @@ class BlockMap {
     Database::Transaction transaction_;
   };
 
-  static absl::StatusOr<BlockMap> Open(const std::string& folder);
+  static absl::StatusOr<BlockMap> Open(const std::string& directory);
 
   // False if the block is not there. Allocates nothing.
   absl::StatusOr<bool> Find(const BlockKey& key, Location& location) const;

@@ -36,21 +36,21 @@ bool IsLoss(const absl::Status& status) {
 
 // LMDB's file never shrinks, so a map that is too big for a lowered capacity is thrown away.
 absl::StatusOr<BlockMap> OpenMap(const DiskOptions& options) {
-  const std::string folder = options.path + "/map";
+  const std::string directory = options.path + "/map";
   {
-    ASSIGN_OR_RETURN(BlockMap map, BlockMap::Open(folder));
+    ASSIGN_OR_RETURN(BlockMap map, BlockMap::Open(directory));
     if (map.FileBytes() <= std::max(options.capacity_bytes, kSmallestMapBytes)) return map;
-    LogWarning("{} is larger than the cache may be; starting it empty", folder);
-    RETURN_IF_ERROR(RemoveTree(folder));
+    LogWarning("{} is larger than the cache may be; starting it empty", directory);
+    RETURN_IF_ERROR(RemoveTree(directory));
   }
-  return BlockMap::Open(folder);
+  return BlockMap::Open(directory);
 }
 
 }  // namespace
 
 struct Disk::Loaded {
-  Loaded(BlockMap map, std::string folder, FileSystem& files)
-      : contents{.map = std::move(map), .reader = SegmentReader(std::move(folder), files)} {}
+  Loaded(BlockMap map, std::string directory, FileSystem& files)
+      : contents{.map = std::move(map), .reader = SegmentReader(std::move(directory), files)} {}
 
   Contents contents;
   std::unique_ptr<SegmentWriter> writer;
@@ -288,9 +288,9 @@ absl::Status Disk::Load() {
   if (!writer.ok()) return Error(Code::kInternal, "{}", Message(writer.status()));
   loaded->writer = *std::move(writer);
   loaded->space.emplace(context, *loaded->writer);
-  // A disk that fails these may still serve hits. Without a probe file, the folders may be new.
+  // A disk that fails these may still serve hits. Without a probe file, the directories may be new.
   if (files_.Size(options_.path + "/probe").value_or(0) < kPageBytes &&
-      files_.SyncFolder(options_.path).ok()) {
+      files_.SyncDirectory(options_.path).ok()) {
     ProbeWriting().IgnoreError();
   }
   loaded->space->Measure().IgnoreError();
@@ -361,7 +361,7 @@ void Disk::Publish(const Space& space) {
 absl::Status Disk::Settle(const absl::Status& status) {
   if (!status.ok()) loaded_->writer->RollBack();
   Publish(*loaded_->space);
-  // NotFound means that somebody has deleted files or folders of ours.
+  // NotFound means that somebody has deleted files or directories of ours.
   if (loaded_->contents.map.damaged() || absl::IsNotFound(status)) {
     Unload();
     if (const absl::Status loaded = Load(); !loaded.ok()) health_.StopWrites(loaded);

@@ -10,7 +10,7 @@
 
 namespace warmset::store {
 
-// One folder of the store. Its methods are those of Store, for this disk alone.
+// One directory of the store. Its methods are those of Store, for this disk alone.
 //
 // Readers use `contents_` on their own threads, under a Health::Visit. One writer thread loads the
 // disk and makes every change to it. No lock is held across a call to the disk, and no two locks

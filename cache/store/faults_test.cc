@@ -148,7 +148,7 @@ TEST_CASE("A saturated disk is not mistaken for a broken one", "[health]") {
   CHECK(store.Report().fault.empty());
 }
 
-TEST_CASE("A folder that cannot be made is a fault, until it can", "[health]") {
+TEST_CASE("A directory that cannot be made is a fault, until it can", "[health]") {
   TestStore store(8 * kMiB);
   store.disks.front().timeout = absl::Milliseconds(480);
   Ok(ReplaceFile(store.path(), "in the way"));
@@ -239,7 +239,7 @@ TEST_CASE("A map that points at another block's bytes yields nothing", "[damage]
 TEST_CASE("A newer format is refused and left as it is", "[damage]") {
   TestStore store(8 * kMiB);
   Ok(Database::Open({store.path() + "/map", "store", BlockMap::kVersion + 1, {"future"}}));
-  Ok(MakeFolders(store.path() + "/segments"));
+  Ok(MakeDirectories(store.path() + "/segments"));
   Ok(ReplaceFile(store.path() + "/segments/unknown", "precious"));
   const auto before = FilesUnder(store.path());
 

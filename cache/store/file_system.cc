@@ -56,9 +56,9 @@ class RealFileSystem : public FileSystem {
     return fdatasync(fd) == 0 ? absl::OkStatus() : ErrnoError("sync");
   }
 
-  absl::Status SyncFolder(const std::string& path) override {
-    ASSIGN_OR_RETURN(const Fd folder, OpenFile(path, O_RDONLY | O_DIRECTORY));
-    return fsync(folder.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", path);
+  absl::Status SyncDirectory(const std::string& path) override {
+    ASSIGN_OR_RETURN(const Fd directory, OpenFile(path, O_RDONLY | O_DIRECTORY));
+    return fsync(directory.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", path);
   }
 
   absl::StatusOr<std::uint64_t> Size(const std::string& path) override {

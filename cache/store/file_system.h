@@ -30,7 +30,7 @@ class FileSystem {
   virtual absl::Status Write(int fd, std::uint64_t offset, std::span<const char> bytes) = 0;
 
   virtual absl::Status Sync(int fd) = 0;
-  virtual absl::Status SyncFolder(const std::string& path) = 0;
+  virtual absl::Status SyncDirectory(const std::string& path) = 0;
 
   virtual absl::StatusOr<std::uint64_t> Size(const std::string& path) = 0;
   virtual absl::Status Truncate(const std::string& path, std::uint64_t size) = 0;

@@ -64,13 +64,13 @@ bool HasPower() {
   return disk->has_power();
 }
 
-// One cache folder, through many cuts. The owner "kept" is never evicted, so what it was promised
-// can be checked. Two idle owners evict each other, and erasures bring on compaction.
+// One cache directory, through many cuts. The owner "kept" is never evicted, so what it was
+// promised can be checked. Two idle owners evict each other, and erasures bring on compaction.
 class Trial {
  public:
   explicit Trial(std::uint64_t seed) : random_(seed) {
     store_.UseMemory();
-    test::Ok(MakeFolders(store_.path()));
+    test::Ok(MakeDirectories(store_.path()));
   }
 
   // Boots, checks what is there, and works until the power fails, which may be during the boot.
@@ -195,8 +195,9 @@ TEST_CASE("A power cut in the middle of a move loses no block", "[tiers]") {
       REQUIRE(store.CountHits(blocks) == blocks.size());
       for (std::size_t to = 0; HasPower(); to = 1 - to) {
         store->SetOwner({.name = "a", .kept = true, .tier = store.disks[to].tier});
-        REQUIRE(test::Eventually(
-            [&] { return test::Ok(ListFolder(store.disks[1 - to].path + "/segments")).empty(); }));
+        REQUIRE(test::Eventually([&] {
+          return test::Ok(ListDirectory(store.disks[1 - to].path + "/segments")).empty();
+        }));
       }
     }
     volatile_disk.Restore();

@@ -21,11 +21,11 @@ std::size_t SlotCount() {
 
 }  // namespace
 
-SegmentReader::SegmentReader(std::string folder, FileSystem& files)
-    : folder_(std::move(folder)), files_(files), slots_(SlotCount()) {}
+SegmentReader::SegmentReader(std::string directory, FileSystem& files)
+    : directory_(std::move(directory)), files_(files), slots_(SlotCount()) {}
 
 std::string SegmentReader::PathOf(SegmentId segment) const {
-  return fmt::format("{}/{:08x}", folder_, segment);
+  return fmt::format("{}/{:08x}", directory_, segment);
 }
 
 absl::StatusOr<std::span<const char>> SegmentReader::Read(const BlockKey& key,

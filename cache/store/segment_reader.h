@@ -15,7 +15,7 @@ namespace warmset::store {
 // threads; takes no lock, and allocates only to open a file.
 class SegmentReader {
  public:
-  SegmentReader(std::string folder, FileSystem& files);
+  SegmentReader(std::string directory, FileSystem& files);
 
   // The bytes at `offset` in the block, which must lie within it. `scratch` is as for Store::Read.
   //   DataLoss: they fail their check, or the file ends too soon.  NotFound: the file is gone.
@@ -26,7 +26,7 @@ class SegmentReader {
   // Closes a removed segment, unless it is being read. One left open takes no space.
   void Close(SegmentId segment);
 
-  const std::string& folder() const { return folder_; }
+  const std::string& directory() const { return directory_; }
   std::string PathOf(SegmentId segment) const;
 
  private:
@@ -39,7 +39,7 @@ class SegmentReader {
 
   absl::Status ReadPages(SegmentId segment, std::uint64_t offset, std::span<char> out);
 
-  const std::string folder_;
+  const std::string directory_;
   FileSystem& files_;
   std::vector<Slot> slots_;  // A segment has one: its number modulo their count.
 };

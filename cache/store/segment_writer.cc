@@ -17,7 +17,7 @@ constexpr std::size_t kRunBytes = 4 * kMiB;
 constexpr std::uint64_t kMapBytesPerChange = 3 * kPageBytes;
 constexpr std::uint64_t kMapBytesPerTransaction = 24 * kPageBytes;
 
-// The folders, the format file and the probe.
+// The directories, the format file and the probe.
 constexpr std::uint64_t kFixedBytes = 8 * kPageBytes;
 
 // A block's two rows, in pages that may be only a third full.
@@ -98,8 +98,8 @@ SegmentWriter::~SegmentWriter() {
 
 absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Load(const Context& context,
                                                                    Contents& contents) {
-  const std::string& folder = contents.reader.folder();
-  RETURN_IF_ERROR(MakeFolders(folder));
+  const std::string& directory = contents.reader.directory();
+  RETURN_IF_ERROR(MakeDirectories(directory));
   ASSIGN_OR_RETURN(auto records, contents.map.Segments());
   std::set<std::string> known;
   std::uint64_t held_bytes = 0;
@@ -107,15 +107,15 @@ absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Load(const Context
     known.insert(contents.reader.PathOf(id));
     held_bytes += record.length;
   }
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(directory));
   for (const std::string& name : names) {
-    const std::string path = fmt::format("{}/{}", folder, name);
+    const std::string path = fmt::format("{}/{}", directory, name);
     if (known.contains(path)) continue;
     RETURN_IF_ERROR(context.files.Remove(path));
     context.health.WriterProgressed();
   }
 
-  ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context.files.FreeBytes(folder));
+  ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context.files.FreeBytes(directory));
   std::unique_ptr<SegmentWriter> writer(new SegmentWriter(
       context, contents, std::min(context.options.capacity_bytes, held_bytes + free_bytes)));
   for (auto& [id, record] : records) RETURN_IF_ERROR(writer->Adopt(id, std::move(record)));
@@ -238,7 +238,7 @@ absl::Status SegmentWriter::Commit() {
     context_.health.WriterProgressed();
     new_files |= segments_.at(id).record.length == 0;
   }
-  if (new_files) RETURN_IF_ERROR(context_.files.SyncFolder(contents_.reader.folder()));
+  if (new_files) RETURN_IF_ERROR(context_.files.SyncDirectory(contents_.reader.directory()));
 
   ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
   for (const auto& [key, place, checksums] : appended_) {

@@ -43,7 +43,7 @@ class SegmentWriter {
     absl::Time last_use;
   };
 
-  // Squares the folder with the map, after whatever ended the last process.
+  // Squares the directory with the map, after whatever ended the last process.
   static absl::StatusOr<std::unique_ptr<SegmentWriter>> Load(const Context& context,
                                                              Contents& contents);
   ~SegmentWriter();

@@ -286,7 +286,7 @@ TEST_CASE("An owner that nobody sets after a restart gives its space back in tim
 TEST_CASE("When another writer fills the disk, idle data goes and the rest is served", "[space]") {
   TestStore store(1024 * kMiB);
   // A real file system of 32 MiB, so that the map runs out of room too.
-  const std::string root = store.folder.path();
+  const std::string root = store.directory.path();
   REQUIRE(unshare(CLONE_NEWNS) == 0);
   REQUIRE(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
   REQUIRE(mount("tmpfs", root.c_str(), "tmpfs", 0, "size=32m") == 0);

@@ -21,7 +21,7 @@ class Ledger;
 class Mover;
 
 struct DiskOptions {
-  std::string path;  // A folder for the store alone; made if it is missing.
+  std::string path;  // A directory for the store alone; made if it is missing.
   std::string tier;
   // Everything under `path`, the map included, never takes more than this.
   std::uint64_t capacity_bytes = std::numeric_limits<std::uint64_t>::max();

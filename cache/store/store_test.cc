@@ -135,8 +135,8 @@ TEST_CASE("Writes go to the first disk that suits the owner and has room", "[sto
   store.disks.resize(3, store.disks.front());
   store.disks[0].tier = "memory";
   store.disks[0].only_when_named = true;
-  store.disks[1].path = store.folder / "ssd";
-  store.disks[2].path = store.folder / "hdd";
+  store.disks[1].path = store.directory / "ssd";
+  store.disks[2].path = store.directory / "hdd";
   store.Open();
   const auto data_on = [&](int disk) {
     return AllocatedBytes(store.disks[disk].path + "/segments");
@@ -171,7 +171,7 @@ TEST_CASE("A store with no disks misses and refuses", "[store]") {
   CHECK_FALSE(store.Hits({1}));
 }
 
-TEST_CASE("A folder that is open is refused", "[store]") {
+TEST_CASE("A directory that is open is refused", "[store]") {
   TestStore store(8 * kMiB);
   store.Open();
   CHECK(absl::IsUnavailable(Store::Open(store.disks, store.clock).status()));

@@ -81,18 +81,18 @@ struct TwoTiers {
 
   std::uint64_t DataOn(std::size_t disk) const {
     std::uint64_t bytes = 0;
-    const std::string folder = store.disks[disk].path + "/segments/";
-    for (const std::string& name : test::Ok(ListFolder(folder))) {
-      bytes += AllocatedBytes(folder + name);
+    const std::string directory = store.disks[disk].path + "/segments/";
+    for (const std::string& name : test::Ok(ListDirectory(directory))) {
+      bytes += AllocatedBytes(directory + name);
     }
     return bytes;
   }
 
   // Whether no segment on the slow disk begins with one of these.
   bool AreUp(const std::vector<TestBlock>& blocks) const {
-    const std::string folder = store.disks[kHdd].path + "/segments/";
-    for (const std::string& name : test::Ok(ListFolder(folder))) {
-      const absl::StatusOr<std::string> data = ReadFile(folder + name, 2 * kMiB);
+    const std::string directory = store.disks[kHdd].path + "/segments/";
+    for (const std::string& name : test::Ok(ListDirectory(directory))) {
+      const absl::StatusOr<std::string> data = ReadFile(directory + name, 2 * kMiB);
       if (!data.ok()) return false;  // It has just moved.
       for (const TestBlock& block : blocks) {
         const SharedBytes start = block.bytes();

@@ -81,7 +81,7 @@ absl::Status Appearance::Tell(const Options& wanted, const std::stop_token& stop
 
 absl::Status Appearance::Walk(const Options& wanted, bool owners, const std::stop_token& stop) {
   std::vector<index::StaleName> stale;
-  if (owners) stale.push_back({.folder = index::kRoot, .child = index::kRoot});
+  if (owners) stale.push_back({.directory = index::kRoot, .child = index::kRoot});
   index::Node last;
   for (bool more = true; more; stale.clear()) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
@@ -98,11 +98,12 @@ absl::Status Appearance::Walk(const Options& wanted, bool owners, const std::sto
       View now(tree, wanted);
       View before(tree, told_fresh_);
       for (const index::Node& node : nodes) {
-        if (owners && !node.access) stale.push_back({.folder = node.parent, .child = node.inode});
+        if (owners && !node.access)
+          stale.push_back({.directory = node.parent, .child = node.inode});
         ASSIGN_OR_RETURN(const Attributes shown, now.Of(node));
         if (!shown.always_fresh) continue;
         ASSIGN_OR_RETURN(const Attributes known, told_fresh_ ? before.Of(node) : Attributes());
-        if (!known.always_fresh) stale.push_back({.folder = node.parent, .name = node.name});
+        if (!known.always_fresh) stale.push_back({.directory = node.parent, .name = node.name});
       }
     }
     if (!stale.empty()) RETURN_IF_ERROR(kernel_.Invalidate(stale));

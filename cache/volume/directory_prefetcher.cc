@@ -17,7 +17,7 @@ constexpr std::uint64_t kMinCost = 64 * kKiB;
 constexpr std::uint64_t kCostOfALook = kMinCost / 16;
 constexpr std::uint64_t kMaxCredit = 256 * kMiB;
 
-// What may be fetched, in a volume's life, before it is known that the folder fits.
+// What may be fetched, in a volume's life, before it is known that the directory fits.
 constexpr std::uint64_t kAllowancesInRoom = 16;
 constexpr std::uint64_t kMaxAllowance = kGiB;
 
@@ -35,7 +35,7 @@ std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kMinCost); }
 // On a disk, at most.
 std::uint64_t RoomFor(std::uint64_t size) { return size + store::kPageBytes; }
 
-std::string CommonFolder(std::string_view one, std::string_view other) {
+std::string CommonDirectory(std::string_view one, std::string_view other) {
   const std::string_view common =
       one.substr(0, std::ranges::mismatch(one, other).in1 - one.begin());
   return std::string(common.substr(0, common.rfind('/') + 1));
@@ -60,9 +60,9 @@ void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
 
   std::vector<std::string_view> paths(misses_.begin(), misses_.end());
   std::ranges::sort(paths);
-  std::string folder = CommonFolder(paths[kStrays], paths[paths.size() - 1 - kStrays]);
-  if (scope_) folder = CommonFolder(folder, *scope_);
-  if (std::exchange(scope_, folder) != folder) exhausted_ = false;
+  std::string directory = CommonDirectory(paths[kStrays], paths[paths.size() - 1 - kStrays]);
+  if (scope_) directory = CommonDirectory(directory, *scope_);
+  if (std::exchange(scope_, directory) != directory) exhausted_ = false;
   missed_.NotifyOne();
   if (!exhausted_ && !std::exchange(running_, true)) {
     threads_.Spawn(std::bind_front(&DirectoryPrefetcher::Run, this));
@@ -131,7 +131,7 @@ absl::Status DirectoryPrefetcher::CheckFits(const std::string& scope, const std:
     const fetch::Source source = volume_.SourceOf(file);
     for (const fetch::BlockRange run : MissingIn(volume_.store(), source, source.AllBlocks())) {
       const std::uint64_t room = RoomFor(source.BytesIn(run));
-      if (room > left) return absl::OutOfRangeError("the folder does not fit");
+      if (room > left) return absl::OutOfRangeError("the directory does not fit");
       left -= room;
     }
     return absl::OkStatus();

@@ -17,13 +17,13 @@ class Volume;
 
 // Notices an epoch, and fetches its files ahead of the readers. Safe to call from many threads.
 //
-// Many misses on small files are taken for an epoch over the folder that holds them. Its other
+// Many misses on small files are taken for an epoch over the directory that holds them. Its other
 // small files are fetched in order from the latest miss on, which serves a reader in that order and
 // a shuffled one alike. Each miss pays for a fixed number of them, so a job that stops, or only
 // glanced, leaves little fetched in vain.
 //
 // A dataset in use never evicts itself, so a wrong guess keeps its room for good. Past a small
-// allowance, it therefore goes on only if the whole folder fits. A full cache ends it too.
+// allowance, it therefore goes on only if the whole directory fits. A full cache ends it too.
 class DirectoryPrefetcher {
  public:
   static constexpr std::size_t kMissesOfAnEpoch = 32;

@@ -45,7 +45,7 @@ struct Epochs : TestNode {
   std::size_t missed = 0;
 };
 
-TEST_CASE_METHOD(Epochs, "An epoch brings the small files of its own folder, and no others") {
+TEST_CASE_METHOD(Epochs, "An epoch brings the small files of its own directory, and no others") {
   Open(500);
   ahead->NoteMiss({.key = "labels", .size = 1});
   Miss(kEpoch - 1);
@@ -72,14 +72,15 @@ TEST_CASE_METHOD(Epochs, "Running ahead goes only as far as misses have paid for
   CHECK(Stop() <= kPaid);
 }
 
-TEST_CASE_METHOD(Epochs, "A folder that fits is fetched past the allowance") {
+TEST_CASE_METHOD(Epochs, "A directory that fits is fetched past the allowance") {
   OpenStore(/*capacity_bytes=*/64 << 20);
   Open(300, 64 << 10);
   Miss(kEpoch);
   CHECK(Eventually([&] { return Cached("train/") == 300; }));
 }
 
-TEST_CASE_METHOD(Epochs, "Guesses leave a claim's room to the part of a folder that a job reads") {
+TEST_CASE_METHOD(Epochs,
+                 "Guesses leave a claim's room to the part of a directory that a job reads") {
   Open(1000, 64 << 10);
   store->SetOwner({.name = "volume", .in_use = true, .budget_bytes = 16 << 20});
   Miss(500);

@@ -78,7 +78,7 @@ TEST_CASE_METHOD(TestNode, "A saved inventory counts as its volume does, or show
   const std::size_t files = GENERATE(1, 4096, 4097);
   for (std::size_t file = 0; file < files; ++file) origin->Put(std::to_string(file), "bytes");
   const auto volume = OpenVolume();
-  const std::string path = folder / "inventory";
+  const std::string path = directory / "inventory";
   Ok(SaveInventory(InventoryOf(*volume), path, {}));
   const auto census = [&] { return TakeCensus(*store, SavedInventory(path), {}); };
   CHECK(Ok(census()).files == files);

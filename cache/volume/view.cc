@@ -9,15 +9,15 @@ namespace {
 
 bool HasOwners(const NamedSource& source) { return source.url.scheme == "file"; }
 
-Attributes Closed(index::Inode folder) {
-  return {.inode = folder, .mode = S_IFDIR, .modified = absl::UnixEpoch(), .provisional = true};
+Attributes Closed(index::Inode directory) {
+  return {.inode = directory, .mode = S_IFDIR, .modified = absl::UnixEpoch(), .provisional = true};
 }
 
 }  // namespace
 
 absl::StatusOr<Attributes> View::Of(const index::Node& node) {
   Attributes attributes = Show(node);
-  if (index::IsFolder(node.inode)) {
+  if (index::IsDirectory(node.inode)) {
     ASSIGN_OR_RETURN(const bool awaits, AwaitsAccess(node));
     return awaits ? Closed(node.inode) : attributes;
   }
@@ -25,23 +25,23 @@ absl::StatusOr<Attributes> View::Of(const index::Node& node) {
   return attributes;
 }
 
-absl::StatusOr<Attributes> View::OfMissing(index::Inode folder, std::string_view name) {
+absl::StatusOr<Attributes> View::OfMissing(index::Inode directory, std::string_view name) {
   Attributes attributes;
-  ASSIGN_OR_RETURN(attributes.always_fresh, IsAlwaysFresh(folder, name));
+  ASSIGN_OR_RETURN(attributes.always_fresh, IsAlwaysFresh(directory, name));
   return attributes;
 }
 
-Attributes View::OfLostFolder(index::Inode folder) const {
-  return std::ranges::any_of(dataset_->sources, HasOwners) ? Closed(folder)
-                                                           : Show({.inode = folder});
+Attributes View::OfLostDirectory(index::Inode directory) const {
+  return std::ranges::any_of(dataset_->sources, HasOwners) ? Closed(directory)
+                                                           : Show({.inode = directory});
 }
 
 Attributes View::Show(const index::Node& node) const {
-  const bool folder = index::IsFolder(node.inode);
+  const bool directory = index::IsDirectory(node.inode);
   const origin::Access access = node.access.value_or(origin::Access{
-      dataset_->uid, dataset_->gid, folder ? dataset_->dir_mode : dataset_->file_mode});
+      dataset_->uid, dataset_->gid, directory ? dataset_->dir_mode : dataset_->file_mode});
   Attributes attributes{.inode = node.inode,
-                        .mode = (folder ? S_IFDIR : S_IFREG) | (access.mode & ALLPERMS),
+                        .mode = (directory ? S_IFDIR : S_IFREG) | (access.mode & ALLPERMS),
                         .uid = access.uid,
                         .gid = access.gid,
                         .size = node.size,
@@ -53,25 +53,25 @@ Attributes View::Show(const index::Node& node) const {
   return attributes;
 }
 
-absl::StatusOr<bool> View::IsAlwaysFresh(index::Inode folder, std::string_view name) {
+absl::StatusOr<bool> View::IsAlwaysFresh(index::Inode directory, std::string_view name) {
   if (!dataset_->always_fresh) return false;
-  if (folder != folder_) {
-    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree_.Get(folder));
+  if (directory != directory_) {
+    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree_.Get(directory));
     if (!node) return false;  // Of a lost index.
-    ASSIGN_OR_RETURN(prefix_, tree_.PathOf({.parent = folder}));
-    folder_ = folder;
+    ASSIGN_OR_RETURN(prefix_, tree_.PathOf({.parent = directory}));
+    directory_ = directory;
   }
   return dataset_->always_fresh->Match(std::string(prefix_).append(name));
 }
 
-absl::StatusOr<bool> View::AwaitsAccess(const index::Node& folder) const {
+absl::StatusOr<bool> View::AwaitsAccess(const index::Node& directory) const {
   const std::vector<NamedSource>& sources = dataset_->sources;
-  if (folder.access || std::ranges::none_of(sources, HasOwners)) return false;
+  if (directory.access || std::ranges::none_of(sources, HasOwners)) return false;
   ASSIGN_OR_RETURN(const index::State state, tree_.GetState());
-  if (folder.serial < state.unsettled_serial) return false;
+  if (directory.serial < state.unsettled_serial) return false;
   if (sources.front().name.empty()) return true;
 
-  ASSIGN_OR_RETURN(const std::string path, tree_.PathOf(folder));
+  ASSIGN_OR_RETURN(const std::string path, tree_.PathOf(directory));
   const std::string top = path.substr(0, path.find('/'));
   return std::ranges::any_of(
       sources, [&](const NamedSource& source) { return source.name == top && HasOwners(source); });

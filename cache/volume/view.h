@@ -22,7 +22,8 @@ struct Attributes {
 
   // The name, or its absence, must be asked for again at each use.
   bool always_fresh = false;
-  // A folder whose owner and mode are not known yet. It is shown closed, which must not be cached.
+  // A directory whose owner and mode are not known yet. It is shown closed, which must not be
+  // cached.
   bool provisional = false;
 };
 
@@ -34,22 +35,22 @@ class View {
 
   absl::StatusOr<Attributes> Of(const index::Node& node);
 
-  // A name that the folder does not have. Its inode is 0.
-  absl::StatusOr<Attributes> OfMissing(index::Inode folder, std::string_view name);
+  // A name that the directory does not have. Its inode is 0.
+  absl::StatusOr<Attributes> OfMissing(index::Inode directory, std::string_view name);
 
-  // A folder that the kernel knows from an index that was lost.
-  Attributes OfLostFolder(index::Inode folder) const;
+  // A directory that the kernel knows from an index that was lost.
+  Attributes OfLostDirectory(index::Inode directory) const;
 
  private:
   Attributes Show(const index::Node& node) const;
-  absl::StatusOr<bool> IsAlwaysFresh(index::Inode folder, std::string_view name);
-  absl::StatusOr<bool> AwaitsAccess(const index::Node& folder) const;
+  absl::StatusOr<bool> IsAlwaysFresh(index::Inode directory, std::string_view name);
+  absl::StatusOr<bool> AwaitsAccess(const index::Node& directory) const;
 
   const index::Tree& tree_;
   const std::shared_ptr<const DatasetOptions> dataset_;
 
-  // The last folder that was asked about, and its path with a slash.
-  index::Inode folder_ = index::kRoot;
+  // The last directory that was asked about, and its path with a slash.
+  index::Inode directory_ = index::kRoot;
   std::string prefix_;
 };
 

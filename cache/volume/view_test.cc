@@ -42,16 +42,16 @@ struct Viewed {
     kernel = std::make_shared<AttentiveKernel>();
     volume = std::make_unique<Volume>(
         Volume::Options{.id = "volume", .dataset = Ok(ParseDatasetOptions(settings))}, origin,
-        kernel, Ok(index::Index::Open(node.folder / "index", false)),
+        kernel, Ok(index::Index::Open(node.directory / "index", false)),
         Services{*node.store, node.memory, Clock::Real()});
     if (await) Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
   }
 
   void Refresh() const { Ok(volume->lister().Refresh(absl::Minutes(1), {})); }
 
-  std::future<Attributes> StartLookup(Inode folder, const std::string& name) const {
+  std::future<Attributes> StartLookup(Inode directory, const std::string& name) const {
     const auto result = std::make_shared<std::promise<Attributes>>();
-    volume->LookupAfresh(folder, name, [result](const absl::StatusOr<Attributes>& found) {
+    volume->LookupAfresh(directory, name, [result](const absl::StatusOr<Attributes>& found) {
       result->set_value(found.value_or(Attributes{.inode = UINT64_MAX}));
     });
     return result->get_future();
@@ -84,8 +84,8 @@ bool IsReady(const std::future<Attributes>& answer) {
 }
 
 TEST_CASE_METHOD(Viewed, "A change of owner or mode keeps the inode, and is announced alone") {
-  origin->PutFolder("/", {1, 1, 0755});
-  origin->PutFolder("d/", {1, 1, 0755});
+  origin->PutDirectory("/", {1, 1, 0755});
+  origin->PutDirectory("d/", {1, 1, 0755});
   for (const char* key : {"d/file", "d/other"}) {
     origin->Put(key, "x");
     origin->SetAccess(key, {1, 1, 0644});
@@ -130,19 +130,19 @@ TEST_CASE_METHOD(Viewed, "A link has a target, and no bytes to load") {
   CHECK(Ok(volume->index().GetState()).bytes == 1);
 }
 
-TEST_CASE_METHOD(Viewed, "A shared file system's folder is closed until its mode is known") {
+TEST_CASE_METHOD(Viewed, "A shared file system's directory is closed until its mode is known") {
   HoldListings();
   Open({{"source", "bucket=s3://bucket,share=file:///share"}}, /*await=*/false);
   const auto apply = [&](const std::vector<origin::Entry>& entries) {
     index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));
     Ok(merge.Take(entries));
-    Ok(merge.ApplyFolder(kRoot, {}));
+    Ok(merge.ApplyDirectory(kRoot, {}));
   };
   apply({{.object = {.key = "bucket/d/file"}}, {.object = {.key = "share/d/file"}}});
   CHECK(Ok(volume->Stat(kRoot)).mode == (S_IFDIR | 0555));
   CHECK(At("bucket/d").mode == (S_IFDIR | 0555));
   for (const Attributes& unknown :
-       {At("share"), At("share/d"), Ok(volume->Stat(index::kFolderBit | 7))}) {
+       {At("share"), At("share/d"), Ok(volume->Stat(index::kDirectoryBit | 7))}) {
     CHECK(unknown.mode == S_IFDIR);
     CHECK(unknown.provisional);
   }
@@ -152,7 +152,8 @@ TEST_CASE_METHOD(Viewed, "A shared file system's folder is closed until its mode
   CHECK_FALSE(At("share/d").provisional);
 }
 
-TEST_CASE_METHOD(Viewed, "A folder that warmset may not read is reported, and never looks empty") {
+TEST_CASE_METHOD(Viewed,
+                 "A directory that warmset may not read is reported, and never looks empty") {
   HoldListings();
   Open({}, /*await=*/false);
   index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));
@@ -161,10 +162,10 @@ TEST_CASE_METHOD(Viewed, "A folder that warmset may not read is reported, and ne
   Ok(merge.Take(entries));
   Ok(merge.ApplyAll({}));
   CHECK(Ok(volume->index().GetState()).skipped.count == 1);
-  const Attributes folder = At("d");
-  CHECK(folder.mode == S_IFDIR);
-  CHECK(absl::IsPermissionDenied(volume->Lookup(folder.inode, "file").status()));
-  CHECK(absl::IsPermissionDenied(volume->List(folder.inode, 0, [](auto&&...) { return true; })));
+  const Attributes directory = At("d");
+  CHECK(directory.mode == S_IFDIR);
+  CHECK(absl::IsPermissionDenied(volume->Lookup(directory.inode, "file").status()));
+  CHECK(absl::IsPermissionDenied(volume->List(directory.inode, 0, [](auto&&...) { return true; })));
 }
 
 TEST_CASE_METHOD(Viewed, "An edit that came while no server ran reaches the kernel") {
@@ -175,7 +176,7 @@ TEST_CASE_METHOD(Viewed, "An edit that came while no server ran reaches the kern
 }
 
 TEST_CASE_METHOD(Viewed, "Only names that are always fresh are checked") {
-  for (const char* key : {"d/a.py", "d/data", "folder.py/x"}) origin->Put(key, "1");
+  for (const char* key : {"d/a.py", "d/data", "directory.py/x"}) origin->Put(key, "1");
   Open({{"always-fresh", "*.py"}});
   const Inode first = At("d/a.py").inode;
   CHECK(At("d/a.py").inode == first);
@@ -191,7 +192,7 @@ TEST_CASE_METHOD(Viewed, "Only names that are always fresh are checked") {
 
   HoldListings();
   for (const char* name : {"data", "missing"}) CHECK(IsReady(StartLookup(At("d").inode, name)));
-  CHECK(IsReady(StartLookup(kRoot, "folder.py")));
+  CHECK(IsReady(StartLookup(kRoot, "directory.py")));
 }
 
 TEST_CASE_METHOD(Viewed, "A source that is one file can be always fresh") {
@@ -242,7 +243,7 @@ TEST_CASE_METHOD(Viewed, "An origin that hangs is waited for once, until it is b
   CHECK(Eventually([&] { return At("a.py").size == 2; }));
 }
 
-TEST_CASE_METHOD(Viewed, "A file that is found during a listing goes when its folder does") {
+TEST_CASE_METHOD(Viewed, "A file that is found during a listing goes when its directory does") {
   for (const char* key : {"kept", "d/old"}) origin->Put(key, "1");
   Open({{"always-fresh", "*.py"}});
   index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));

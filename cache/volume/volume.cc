@@ -22,11 +22,11 @@ absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
   return *std::move(node);
 }
 
-absl::Status CheckNotClosed(const index::Tree& tree, Inode folder) {
-  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(folder));
+absl::Status CheckNotClosed(const index::Tree& tree, Inode directory) {
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
   if (!node || !node->access || node->access->mode != origin::Access::kClosed)
     return absl::OkStatus();
-  return Error(Code::kPermissionDenied, "warmset may not read the folder {}", Quote(node->name));
+  return Error(Code::kPermissionDenied, "warmset may not read the directory {}", Quote(node->name));
 }
 
 std::string LastName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
@@ -66,47 +66,47 @@ Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
-  if (index::IsFolder(inode)) {
-    // A folder is the same while its index is being rebuilt, and somebody may be standing in it.
-    ASSIGN_OR_RETURN(const std::optional<index::Node> folder, tree.Get(inode));
+  if (index::IsDirectory(inode)) {
+    // A directory is the same while its index is being rebuilt, and somebody may be standing in it.
+    ASSIGN_OR_RETURN(const std::optional<index::Node> directory, tree.Get(inode));
     View view = appearance_.Now(tree);
-    return folder ? view.Of(*folder) : view.OfLostFolder(inode);
+    return directory ? view.Of(*directory) : view.OfLostDirectory(inode);
   }
   ASSIGN_OR_RETURN(const index::Node file, Require(tree, inode));
   return appearance_.Now(tree).Of(file);
 }
 
-void Volume::WhenListed(Inode folder, const std::function<void(const absl::Status&)>& done) {
+void Volume::WhenListed(Inode directory, const std::function<void(const absl::Status&)>& done) {
   if (listed_) return done(absl::OkStatus());
   const absl::StatusOr<bool> listed = [&]() -> absl::StatusOr<bool> {
     ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
     ASSIGN_OR_RETURN(const index::State state, tree.GetState());
     if (state.listed) listed_ = true;
-    return tree.IsListed(folder);
+    return tree.IsListed(directory);
   }();
-  if (listed.ok() && !*listed) return lister_.WhenListed(folder, done);
+  if (listed.ok() && !*listed) return lister_.WhenListed(directory, done);
   done(listed.status());
 }
 
-absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode folder, std::string_view name) {
+absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode directory, std::string_view name) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
-  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, name));
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(directory, name));
   if (node) return appearance_.Now(tree).Of(*node);
-  RETURN_IF_ERROR(CheckNotClosed(tree, folder));
+  RETURN_IF_ERROR(CheckNotClosed(tree, directory));
   return std::nullopt;
 }
 
-void Volume::LookupAfresh(Inode folder, const std::string& name, const OnAttributes& done) {
-  const auto look = [this, folder](const std::string& child) -> absl::StatusOr<Attributes> {
+void Volume::LookupAfresh(Inode directory, const std::string& name, const OnAttributes& done) {
+  const auto look = [this, directory](const std::string& child) -> absl::StatusOr<Attributes> {
     ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
-    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(folder, child));
-    if (!node) RETURN_IF_ERROR(CheckNotClosed(tree, folder));
+    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(directory, child));
+    if (!node) RETURN_IF_ERROR(CheckNotClosed(tree, directory));
     View view = appearance_.Now(tree);
-    return node ? view.Of(*node) : view.OfMissing(folder, child);
+    return node ? view.Of(*node) : view.OfMissing(directory, child);
   };
   const absl::StatusOr<Attributes> saved = look(name);
   if (!saved.ok() || !saved->always_fresh) return done(saved);
-  checker_.Check(folder, name, [look, name, done] { done(look(name)); });
+  checker_.Check(directory, name, [look, name, done] { done(look(name)); });
 }
 
 absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
@@ -115,7 +115,7 @@ absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
   return std::move(node.link_target);
 }
 
-absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take,
+absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& take,
                           std::string after) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
   if (cookie > kAfterDotDot && after.empty()) {
@@ -123,10 +123,10 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
     after = std::move(last.name);
   } else if (cookie <= kAfterDotDot) {
     after.clear();
-    RETURN_IF_ERROR(CheckNotClosed(tree, folder));
+    RETURN_IF_ERROR(CheckNotClosed(tree, directory));
     // Of these two the kernel takes only the number and the type.
-    ASSIGN_OR_RETURN(const index::Node self, Require(tree, folder));
-    if (cookie < kAfterDot && !take(".", {.inode = folder, .mode = S_IFDIR}, kAfterDot)) {
+    ASSIGN_OR_RETURN(const index::Node self, Require(tree, directory));
+    if (cookie < kAfterDot && !take(".", {.inode = directory, .mode = S_IFDIR}, kAfterDot)) {
       return absl::OkStatus();
     }
     if (cookie < kAfterDotDot &&
@@ -136,7 +136,7 @@ absl::Status Volume::List(Inode folder, std::uint64_t cookie, const OnName& take
   }
   View view = appearance_.Now(tree);
   absl::StatusOr<Attributes> child = Attributes();
-  RETURN_IF_ERROR(tree.VisitChildren(folder, after, [&](const index::Node& node) {
+  RETURN_IF_ERROR(tree.VisitChildren(directory, after, [&](const index::Node& node) {
     child = view.Of(node);
     return child.ok() && take(node.name, *child, node.inode);
   }));

@@ -71,21 +71,22 @@ class Volume {
   // If the answer is provisional, there may be a better one once WhenListed has said OK.
   absl::StatusOr<Attributes> Stat(Inode inode);
 
-  // Lookup and List may be called for a folder only once this has said OK.
-  void WhenListed(Inode folder, const std::function<void(const absl::Status&)>& done);
+  // Lookup and List may be called for a directory only once this has said OK.
+  void WhenListed(Inode directory, const std::function<void(const absl::Status&)>& done);
 
   // Nothing if there is no such name.
-  absl::StatusOr<std::optional<Attributes>> Lookup(Inode folder, std::string_view name);
+  absl::StatusOr<std::optional<Attributes>> Lookup(Inode directory, std::string_view name);
 
   // Like Lookup, but asks the origin first about a name that is always fresh. The inode is 0 if
   // there is no such name.
-  void LookupAfresh(Inode folder, const std::string& name, const OnAttributes& done);
+  void LookupAfresh(Inode directory, const std::string& name, const OnAttributes& done);
 
   absl::StatusOr<std::string> ReadLink(Inode link);
 
   // From "." on if `cookie` is 0. Cookies hold across refreshes and restarts, but not across a
   // rename; a caller who knows the name that came with the cookie passes it as `after`.
-  absl::Status List(Inode folder, std::uint64_t cookie, const OnName& take, std::string after = "");
+  absl::Status List(Inode directory, std::uint64_t cookie, const OnName& take,
+                    std::string after = "");
 
   // Gives all `size` bytes, at most store::kBlockBytes, or all up to the file's end, or an error.
   void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);

@@ -36,11 +36,11 @@ Inode Find(Volume& volume, std::string_view path) {
 }
 
 // The size of every file, by listing a few names at a time as the kernel does.
-void Walk(Volume& volume, Inode folder, const std::string& path,
+void Walk(Volume& volume, Inode directory, const std::string& path,
           std::map<std::string, std::size_t>& sizes) {
   for (std::uint64_t cookie = 0;;) {
     std::vector<std::pair<std::string, Attributes>> page;
-    Ok(volume.List(folder, cookie, [&](const std::string& name, auto child, std::uint64_t next) {
+    Ok(volume.List(directory, cookie, [&](const std::string& name, auto child, std::uint64_t next) {
       if (page.size() == 3) return false;
       page.emplace_back(name, child);
       cookie = next;

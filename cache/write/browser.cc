@@ -5,13 +5,13 @@
 namespace warmset::writing {
 namespace {
 
-// A folder with more is not listed again each time that it is opened.
+// A directory with more is not listed again each time that it is opened.
 constexpr std::size_t kMaxNamesToListAgain = 10'000;
 
 }  // namespace
 
 absl::StatusOr<Attributes> Browser::Show(const Attributes& saved) {
-  return index::IsFolder(saved.inode) ? saved : desk_.Stat(saved.inode);
+  return index::IsDirectory(saved.inode) ? saved : desk_.Stat(saved.inode);
 }
 
 std::optional<Attributes> Browser::TryLookup(const DirEntry& spot) {
@@ -36,48 +36,49 @@ absl::StatusOr<Attributes> Browser::Stat(Inode inode, const std::stop_token& sto
 }
 
 // One that we have heard of since the last whole listing, but not looked into.
-absl::StatusOr<bool> Browser::IsUnknown(Inode folder) {
+absl::StatusOr<bool> Browser::IsUnknown(Inode directory) {
   ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
   ASSIGN_OR_RETURN(const index::State state, tree.GetState());
-  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(folder));
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
   return node && !node->retired && !node->listed && node->serial >= state.unsettled_serial;
 }
 
-absl::StatusOr<bool> Browser::AwaitListed(Inode folder, const std::stop_token& stop) {
-  const absl::Status listed = Await<bool>(stop, [&](const auto& give) {
-                                desk_.volume.WhenListed(folder, [give](const absl::Status& status) {
-                                  give(status.ok() ? absl::StatusOr<bool>(true) : status);
-                                });
-                              }).status();
+absl::StatusOr<bool> Browser::AwaitListed(Inode directory, const std::stop_token& stop) {
+  const absl::Status listed =
+      Await<bool>(stop, [&](const auto& give) {
+        desk_.volume.WhenListed(directory, [give](const absl::Status& status) {
+          give(status.ok() ? absl::StatusOr<bool>(true) : status);
+        });
+      }).status();
   if (!listed.ok()) return absl::UnavailableError(listed.message());
 
-  // With the origin away, such a folder must not look empty.
+  // With the origin away, such a directory must not look empty.
   Clock& clock = Clock::Real();
   const absl::Time deadline = clock.Now() + desk_.options.timeout;
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(2));
   for (bool asked = false;; asked = true) {
-    ASSIGN_OR_RETURN(const bool unknown, IsUnknown(folder));
+    ASSIGN_OR_RETURN(const bool unknown, IsUnknown(directory));
     if (!unknown) return asked;
     if (asked && (clock.Now() > deadline || !clock.SleepFor(backoff.Next(), stop))) {
-      return absl::UnavailableError("a folder that another node has made cannot be listed");
+      return absl::UnavailableError("a directory that another node has made cannot be listed");
     }
-    desk_.Check({folder}, stop);
+    desk_.Check({directory}, stop);
   }
 }
 
-absl::Status Browser::OpenFolder(Inode folder, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const bool fresh, AwaitListed(folder, stop));
+absl::Status Browser::OpenDirectory(Inode directory, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const bool fresh, AwaitListed(directory, stop));
   std::size_t names = 0;
   {
     ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
     RETURN_IF_ERROR(tree.VisitChildren(
-        folder, "", [&](const index::Node&) { return ++names <= kMaxNamesToListAgain; }));
+        directory, "", [&](const index::Node&) { return ++names <= kMaxNamesToListAgain; }));
   }
-  if (!fresh && names <= kMaxNamesToListAgain) desk_.Check({folder}, stop);
+  if (!fresh && names <= kMaxNamesToListAgain) desk_.Check({directory}, stop);
   return absl::OkStatus();
 }
 
-absl::Status Browser::List(Inode folder, Handle handle, std::uint64_t cookie,
+absl::Status Browser::List(Inode directory, Handle handle, std::uint64_t cookie,
                            const volume::Volume::OnName& take) {
   Page page;
   {
@@ -92,13 +93,13 @@ absl::Status Browser::List(Inode folder, Handle handle, std::uint64_t cookie,
     page[next] = name;
     return true;
   };
-  RETURN_IF_ERROR(desk_.volume.List(folder, cookie, show, page[cookie]));
+  RETURN_IF_ERROR(desk_.volume.List(directory, cookie, show, page[cookie]));
   const MutexLock lock(mutex_);
   pages_[handle] = std::move(page);
   return status;
 }
 
-void Browser::CloseFolder(Handle handle) {
+void Browser::CloseDirectory(Handle handle) {
   const MutexLock lock(mutex_);
   pages_.erase(handle);
 }

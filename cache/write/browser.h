@@ -10,8 +10,8 @@
 namespace warmset::writing {
 
 // Looking up and listing names on a writable volume. Other nodes write there too, so the origin is
-// asked about each name that is missing, and each folder that is opened. If it is away, the index
-// answers alone; see index::Checker. Safe to call from many threads.
+// asked about each name that is missing, and each directory that is opened. If it is away, the
+// index answers alone; see index::Checker. Safe to call from many threads.
 class Browser {
  public:
   explicit Browser(WriteContext& desk) : desk_(desk) {}
@@ -22,21 +22,21 @@ class Browser {
   // The inode is 0 if there is no such name.
   absl::StatusOr<Attributes> Lookup(const DirEntry& spot, const std::stop_token& stop);
 
-  // Like WriteContext::Stat, but waits for a folder's owner and mode to be known.
+  // Like WriteContext::Stat, but waits for a directory's owner and mode to be known.
   absl::StatusOr<Attributes> Stat(Inode inode, const std::stop_token& stop);
 
-  absl::Status OpenFolder(Inode folder, const std::stop_token& stop);
+  absl::Status OpenDirectory(Inode directory, const std::stop_token& stop);
   // See Volume::List.
-  absl::Status List(Inode folder, Handle handle, std::uint64_t cookie,
+  absl::Status List(Inode directory, Handle handle, std::uint64_t cookie,
                     const volume::Volume::OnName& take);
-  void CloseFolder(Handle handle);
+  void CloseDirectory(Handle handle);
 
  private:
   using Page = std::map<std::uint64_t, std::string>;  // Names by their cookies.
 
-  // True if the folder has just been listed.
-  absl::StatusOr<bool> AwaitListed(Inode folder, const std::stop_token& stop);
-  absl::StatusOr<bool> IsUnknown(Inode folder);
+  // True if the directory has just been listed.
+  absl::StatusOr<bool> AwaitListed(Inode directory, const std::stop_token& stop);
+  absl::StatusOr<bool> IsUnknown(Inode directory);
   absl::StatusOr<Attributes> Show(const Attributes& saved);
 
   WriteContext& desk_;

@@ -31,11 +31,11 @@ absl::StatusOr<std::string> ReadWaiting(volume::Volume& volume, Inode file, std:
 
 }  // namespace
 
-origin::Access AccessOfNew(const Attributes& folder, const origin::Caller& caller,
-                           std::uint32_t mode, bool is_folder) {
-  const bool inherits = (folder.mode & S_ISGID) != 0;
-  return {caller.uid, inherits ? folder.gid : caller.gid,
-          (mode & (ACCESSPERMS | S_ISVTX)) | (inherits && is_folder ? S_ISGID : 0U)};
+origin::Access AccessOfNew(const Attributes& directory, const origin::Caller& caller,
+                           std::uint32_t mode, bool is_directory) {
+  const bool inherits = (directory.mode & S_ISGID) != 0;
+  return {caller.uid, inherits ? directory.gid : caller.gid,
+          (mode & (ACCESSPERMS | S_ISVTX)) | (inherits && is_directory ? S_ISGID : 0U)};
 }
 
 absl::StatusOr<Attributes> Files::Create(const DirEntry& spot, std::uint32_t mode, bool exclusive,
@@ -49,16 +49,16 @@ absl::StatusOr<Attributes> Files::Create(const DirEntry& spot, std::uint32_t mod
   if (!node) {
     RETURN_IF_ERROR(
         desk_.Persist(attempt, [&](auto& origin, auto& next) { return origin.Allow(path, next); }));
-    ASSIGN_OR_RETURN(const Attributes folder, desk_.Stat(spot.inode));
+    ASSIGN_OR_RETURN(const Attributes directory, desk_.Stat(spot.inode));
     const origin::Entry entry{
         .object = {path, std::string(kUnborn)},
         .modified = absl::Now(),
-        .access = AccessOfNew(folder, attempt.caller, mode, /*is_folder=*/false)};
+        .access = AccessOfNew(directory, attempt.caller, mode, /*is_directory=*/false)};
     RETURN_IF_ERROR(desk_.Edit([&](index::Editor& editor) -> absl::Status {
       RETURN_IF_ERROR(editor.PutFile(spot.inode, spot.name, entry).status());
       ASSIGN_OR_RETURN(node, editor.Find(spot.inode, spot.name));
-      return index::IsFolder(node->inode) ? Refuse(EISDIR, "{} is a folder", Quote(path))
-                                          : absl::OkStatus();
+      return index::IsDirectory(node->inode) ? Refuse(EISDIR, "{} is a directory", Quote(path))
+                                             : absl::OkStatus();
     }));
   }
   if (absl::Status opened = OpenLocked({*node, path}, /*truncate=*/true, handle, attempt);

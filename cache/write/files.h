@@ -70,8 +70,8 @@ class Files {
   std::atomic<std::uint64_t> uploaded_bytes_ = 0;
 };
 
-// The owner and mode of something new in `folder`, as Linux would have them.
-origin::Access AccessOfNew(const Attributes& folder, const origin::Caller& caller,
-                           std::uint32_t mode, bool is_folder);
+// The owner and mode of something new in `directory`, as Linux would have them.
+origin::Access AccessOfNew(const Attributes& directory, const origin::Caller& caller,
+                           std::uint32_t mode, bool is_directory);
 
 }  // namespace warmset::writing

@@ -13,12 +13,12 @@ using index::Node;
 using origin::Refuse;
 
 std::string KeyOf(const Node& node, const std::string& path) {
-  return index::IsFolder(node.inode) && !path.empty() ? path + '/' : path;
+  return index::IsDirectory(node.inode) && !path.empty() ? path + '/' : path;
 }
 
-absl::StatusOr<std::optional<Node>> FindBelow(const index::Tree& tree, Inode folder,
+absl::StatusOr<std::optional<Node>> FindBelow(const index::Tree& tree, Inode directory,
                                               std::string_view path) {
-  std::optional<Node> node = Node{.inode = folder};
+  std::optional<Node> node = Node{.inode = directory};
   for (const std::string_view name : Split(path, "/")) {
     if (!node) break;
     ASSIGN_OR_RETURN(node, tree.Find(node->inode, name));
@@ -49,27 +49,27 @@ absl::StatusOr<std::optional<Attributes>> Names::FindTaken(const DirEntry& spot,
   return desk_.Stat(node->inode);
 }
 
-absl::StatusOr<Attributes> Names::MakeFolder(const DirEntry& spot, std::uint32_t mode,
-                                             const Attempt& attempt) {
+absl::StatusOr<Attributes> Names::MakeDirectory(const DirEntry& spot, std::uint32_t mode,
+                                                const Attempt& attempt) {
   ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
   if (made) return *made;
   ASSIGN_OR_RETURN(const Attributes parent, desk_.Stat(spot.inode));
-  const origin::Access access = AccessOfNew(parent, attempt.caller, mode, /*is_folder=*/true);
+  const origin::Access access = AccessOfNew(parent, attempt.caller, mode, /*is_directory=*/true);
   ASSIGN_OR_RETURN(const origin::Entry entry, desk_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.MakeFolder(claim.paths[0] + '/', access, next);
+    return origin.MakeDirectory(claim.paths[0] + '/', access, next);
   }));
-  Node folder;
+  Node directory;
   RETURN_IF_ERROR(desk_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> listed, editor.Find(spot.inode, spot.name));
     if (listed) return Refuse(EEXIST, "{} exists", Quote(spot.name));
-    ASSIGN_OR_RETURN(const Node added, editor.AddFolder(spot.inode, spot.name, /*is_new=*/true));
-    folder = added;
-    folder.access = entry.access.value_or(access);
-    folder.listed = true;
-    return editor.Change(added, folder);
+    ASSIGN_OR_RETURN(const Node added, editor.AddDirectory(spot.inode, spot.name, /*is_new=*/true));
+    directory = added;
+    directory.access = entry.access.value_or(access);
+    directory.listed = true;
+    return editor.Change(added, directory);
   }));
-  return desk_.Stat(folder.inode);
+  return desk_.Stat(directory.inode);
 }
 
 absl::StatusOr<Attributes> Names::MakeLink(const DirEntry& spot, const std::string& target,
@@ -94,7 +94,7 @@ absl::Status Names::CheckEmpty(const Node& node) {
   return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "{} is not empty", Quote(node.name));
 }
 
-// Before a name leaves its folder: in a bucket, the last one would take the folder with it.
+// Before a name leaves its directory: in a bucket, the last one would take the directory with it.
 absl::Status Names::Vacate(const Node& node, const std::string& path, const Attempt& attempt) {
   bool alone = true;
   {
@@ -137,10 +137,10 @@ absl::Status Names::Rename(const DirEntry& from, const DirEntry& to, bool may_re
   if (IsWithin(claim.paths[1], claim.paths[0]))
     return Refuse(EINVAL, "{} would lie in itself", Quote(claim.paths[0]));
   if (victim) {
-    const bool folder = index::IsFolder(victim->inode);
-    if (!may_replace || folder != index::IsFolder(node->inode)) {
+    const bool directory = index::IsDirectory(victim->inode);
+    if (!may_replace || directory != index::IsDirectory(node->inode)) {
       return Refuse(!may_replace ? EEXIST
-                    : folder     ? EISDIR
+                    : directory  ? EISDIR
                                  : ENOTDIR,
                     "{} is in the way", Quote(claim.paths[1]));
     }
@@ -181,7 +181,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
                                  bool quiet) {
   const std::string to = PathOfKey(intent.to);
   const DirEntry spot{intent.new_parent, to.substr(to.rfind('/') + 1)};
-  const bool folder = index::IsFolder(intent.inode);
+  const bool directory = index::IsDirectory(intent.inode);
   ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(intent.inode));
   if (before.node.retired || before.path != PathOfKey(intent.key))
     return absl::OkStatus();  // A listing will tell.
@@ -203,7 +203,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
                                  changed.entry.object.key.substr(to.size() - spot.name.size())));
       // A draft that may yet be sent must keep its name, and will replace whatever is there.
       const std::shared_ptr<StagedFile> draft = file ? desk_.DraftOf(file->inode) : nullptr;
-      if (!file || index::IsFolder(file->inode)) continue;
+      if (!file || index::IsDirectory(file->inode)) continue;
       const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
       if (file->version != changed.was && (state.dirty || !state.handles.empty())) continue;
       RETURN_IF_ERROR(Adopt(editor, *file, changed));
@@ -213,12 +213,12 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
   desk_.volume.lister().Announce();
 
   for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
-    if (!folder && draft->inode() != intent.inode) continue;
+    if (!directory && draft->inode() != intent.inode) continue;
     const absl::StatusOr<index::File> file = desk_.FileOf(draft->inode());
     if (file.ok() && IsWithin(file->path, to))
       draft->SetHold(desk_.volume.index().holds().Take(file->path));
   }
-  if (folder) {
+  if (directory) {
     std::map<std::string, origin::Changed> versions;
     for (const origin::Changed& changed : moved) versions[changed.entry.object.key] = changed;
     warmer_.RefileBelow(intent.inode, before.path, to, std::move(versions));
@@ -267,7 +267,7 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
     if (revision.mode) RETURN_IF_ERROR(draft->MarkStyled());
   }
   // A draft that is open must keep its name, even if another node has replaced the file.
-  const bool adopt = changed && !index::IsFolder(inode) &&
+  const bool adopt = changed && !index::IsDirectory(inode) &&
                      (state.handles.empty() || changed->was == before.node.version);
 
   RETURN_IF_ERROR(desk_.Edit([&](Editor& editor) -> absl::Status {

@@ -10,19 +10,19 @@ namespace warmset::writing {
 // Changes to a writable volume's names, owners, modes and times. Each returns once the origin has
 // it. Safe to call from many threads.
 //
-// The kernel has looked each name up, and holds its folder's lock. So if an attempt comes `again`
-// and finds its work done, it is the one that did it.
+// The kernel has looked each name up, and holds its directory's lock. So if an attempt comes
+// `again` and finds its work done, it is the one that did it.
 class Names {
  public:
   Names(WriteContext& desk, Files& files, Warmer& warmer)
       : desk_(desk), files_(files), warmer_(warmer) {}
 
-  absl::StatusOr<Attributes> MakeFolder(const DirEntry& spot, std::uint32_t mode,
-                                        const Attempt& attempt);
+  absl::StatusOr<Attributes> MakeDirectory(const DirEntry& spot, std::uint32_t mode,
+                                           const Attempt& attempt);
   absl::StatusOr<Attributes> MakeLink(const DirEntry& spot, const std::string& target,
                                       const Attempt& attempt);
 
-  // A file, or a folder that is empty.
+  // A file, or a directory that is empty.
   absl::Status Remove(const DirEntry& spot, const Attempt& attempt);
 
   absl::Status Rename(const DirEntry& from, const DirEntry& to, bool may_replace,

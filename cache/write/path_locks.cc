@@ -11,9 +11,9 @@ bool Clash(const std::vector<std::string>& some, const std::vector<std::string>&
   });
 }
 
-bool IsWithin(const std::string& path, const std::string& folder) {
-  return path.starts_with(folder) &&
-         (folder.empty() || path.size() == folder.size() || path[folder.size()] == '/');
+bool IsWithin(const std::string& path, const std::string& directory) {
+  return path.starts_with(directory) &&
+         (directory.empty() || path.size() == directory.size() || path[directory.size()] == '/');
 }
 
 PathLocks::Guard PathLocks::Lock(std::vector<std::string> paths, const std::stop_token& stop) {

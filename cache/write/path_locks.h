@@ -11,8 +11,8 @@
 namespace warmset::writing {
 
 // Lets changes go on side by side unless a path of one is a path of the other, or lies in it. Those
-// take turns in the order in which they came, so a folder's rename is not starved by uploads into
-// it. Safe to call from many threads; it must outlive what it hands out.
+// take turns in the order in which they came, so a directory's rename is not starved by uploads
+// into it. Safe to call from many threads; it must outlive what it hands out.
 class PathLocks {
  public:
   using Guard = std::shared_ptr<const void>;
@@ -26,8 +26,8 @@ class PathLocks {
   std::list<std::vector<std::string>> queue_ ABSL_GUARDED_BY(mutex_);  // Holders and waiters.
 };
 
-// Whether `path` is `folder`, or lies in it.
-bool IsWithin(const std::string& path, const std::string& folder);
+// Whether `path` is `directory`, or lies in it.
+bool IsWithin(const std::string& path, const std::string& directory);
 
 // Whether that holds of any of `some` and any of `others`, one way or the other.
 bool Clash(const std::vector<std::string>& some, const std::vector<std::string>& others);

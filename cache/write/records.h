@@ -1,6 +1,6 @@
 #pragma once
 
-// What a staging folder says of its files, as docs/formats.md lays it out.
+// What a staging directory says of its files, as docs/formats.md lays it out.
 
 #include <cstdint>
 #include <set>

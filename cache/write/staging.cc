@@ -27,24 +27,25 @@ const std::string& BootId() {
 }
 
 std::string Staging::PathOf(Kind kind, std::uint64_t number) const {
-  return fmt::format("{}/{:016x}{}", folder_, number, kSuffixes.at(static_cast<std::size_t>(kind)));
+  return fmt::format("{}/{:016x}{}", directory_, number,
+                     kSuffixes.at(static_cast<std::size_t>(kind)));
 }
 
 absl::Status Staging::Explain(const absl::Status& status) const {
   if (status.ok()) return status;
   return origin::Refuse(absl::IsResourceExhausted(status) ? ENOSPC : EIO, "staging in {}: {}",
-                        folder_, Message(status));
+                        directory_, Message(status));
 }
 
 absl::StatusOr<Staging::Contents> Staging::Load() const {
   Contents contents;
-  const absl::StatusOr<std::vector<std::string>> names = ListFolder(folder_);
+  const absl::StatusOr<std::vector<std::string>> names = ListDirectory(directory_);
   if (!names.ok() && !absl::IsNotFound(names.status())) LogWarning("{}", Message(names.status()));
   if (!names.ok()) return contents;
 
   std::set<std::string> wanted;
   for (const std::string& name : *names) {
-    const std::string path = folder_ + "/" + name;
+    const std::string path = directory_ + "/" + name;
     std::uint64_t number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number, 16);
     const auto take = [&](auto decode, auto& records) {
@@ -64,7 +65,8 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
     if (draft) wanted.insert(PathOf(Kind::kData, number));
   }
   for (const std::string& name : *names) {
-    if (const std::string path = folder_ + "/" + name; !wanted.contains(path)) unlink(path.c_str());
+    if (const std::string path = directory_ + "/" + name; !wanted.contains(path))
+      unlink(path.c_str());
   }
   return contents;
 }
@@ -87,7 +89,7 @@ absl::Status Staging::Save(Kind kind, std::uint64_t number, std::string_view rec
                                                    : ErrnoError("replace {}", path);
   };
   if (const absl::Status status = save(); !absl::IsNotFound(status)) return Explain(status);
-  RETURN_IF_ERROR(Explain(MakeFolders(folder_)));
+  RETURN_IF_ERROR(Explain(MakeDirectories(directory_)));
   return Explain(save());
 }
 
@@ -97,7 +99,7 @@ void Staging::Remove(Kind kind, std::uint64_t number) const {
 
 std::uint64_t Staging::DiskFreeBytes() const {
   struct statvfs disk{};
-  std::filesystem::path path = folder_;
+  std::filesystem::path path = directory_;
   while (statvfs(path.c_str(), &disk) != 0 && path.has_relative_path()) path = path.parent_path();
   return disk.f_bavail * disk.f_frsize;
 }
@@ -118,7 +120,7 @@ absl::Status Staging::AwaitRoom(std::uint64_t bytes, const std::function<void()>
     if (clock.Now() > deadline || !clock.SleepFor(absl::Milliseconds(100), stop)) {
       return origin::Refuse(ENOSPC,
                             "the disk of {} is full, but for the {} bytes that are kept free",
-                            folder_, keep_free_bytes_);
+                            directory_, keep_free_bytes_);
     }
   }
   return absl::OkStatus();

@@ -12,8 +12,8 @@
 
 namespace warmset::writing {
 
-// The folder in which one volume's files wait for the origin. It is no part of the cache: nothing
-// is evicted from it, and the cache gives way to it. Safe to call from many threads.
+// The directory in which one volume's files wait for the origin. It is no part of the cache:
+// nothing is evicted from it, and the cache gives way to it. Safe to call from many threads.
 //
 // Errors are made by origin::Refuse: ENOSPC if the disk is full, and EIO for the rest.
 class Staging {
@@ -25,9 +25,9 @@ class Staging {
     std::map<std::uint64_t, IntentRecord> intents;
   };
 
-  // The folder is made when it is first needed.
-  Staging(std::string folder, std::uint64_t keep_free_bytes)
-      : folder_(std::move(folder)), keep_free_bytes_(keep_free_bytes) {}
+  // The directory is made when it is first needed.
+  Staging(std::string directory, std::uint64_t keep_free_bytes)
+      : directory_(std::move(directory)), keep_free_bytes_(keep_free_bytes) {}
 
   // What earlier servers left. Deletes whatever is damaged or belongs to no record.
   //   FailedPrecondition: a newer release wrote it; nothing is touched.
@@ -53,7 +53,7 @@ class Staging {
   std::uint64_t DiskFreeBytes() const;
   std::string PathOf(Kind kind, std::uint64_t number) const;
 
-  const std::string folder_;
+  const std::string directory_;
   const std::uint64_t keep_free_bytes_;
 };
 

@@ -12,12 +12,12 @@ void Warmer::Refile(const index::File& before, const index::File& after) {
                       desk_.volume.SourceOf(after)));
 }
 
-void Warmer::RefileBelow(Inode folder, std::string from, std::string to,
+void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
                          std::map<std::string, origin::Changed> versions) {
-  Add([this, folder, from = std::move(from), to = std::move(to),
+  Add([this, directory, from = std::move(from), to = std::move(to),
        versions = std::move(versions)](const std::stop_token& stop) {
     // It may have been renamed again, and then a later job takes the blocks on from `to`.
-    const absl::StatusOr<index::File> now = desk_.FileOf(folder);
+    const absl::StatusOr<index::File> now = desk_.FileOf(directory);
     if (!now.ok()) return;
     const auto move = [&](const index::File& file) {
       const std::string rest = file.path.substr(now->path.size());

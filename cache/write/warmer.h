@@ -20,8 +20,9 @@ class Warmer {
   // The same bytes have another path, or another version.
   void Refile(const index::File& before, const index::File& after);
 
-  // The same for all in a folder. `versions` are by the new path, of those whose version changed.
-  void RefileBelow(Inode folder, std::string from, std::string to,
+  // The same for all in a directory. `versions` are by the new path, of those whose version
+  // changed.
+  void RefileBelow(Inode directory, std::string from, std::string to,
                    std::map<std::string, origin::Changed> versions);
 
   // The file has other bytes now.

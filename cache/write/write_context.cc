@@ -7,7 +7,7 @@ namespace warmset::writing {
 WriteContext::WriteContext(volume::Volume& volume, Options options, Finisher finish)
     : volume(volume),
       options(std::move(options)),
-      staging(this->options.staging_folder, this->options.keep_free_bytes),
+      staging(this->options.staging_directory, this->options.keep_free_bytes),
       intents(staging, volume.index().holds()),
       finish_(std::move(finish)) {}
 
@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<std::string>> WriteContext::PathsOf(const std::vector
   for (const auto& [inode, name] : spots) {
     ASSIGN_OR_RETURN(const index::File file, FileOf(inode));
     if (!name.empty() && file.node.retired)
-      return origin::Refuse(ESTALE, "its folder has been removed");
+      return origin::Refuse(ESTALE, "its directory has been removed");
     paths.push_back(file.path + (file.path.empty() || name.empty() ? "" : "/") + name);
   }
   return paths;
@@ -48,7 +48,7 @@ absl::StatusOr<WriteContext::Claim> WriteContext::Lock(const std::vector<DirEntr
       continue;
     }
     for (std::size_t i = 0; hold && i < spots.size(); ++i) {
-      const bool below = !spots[i].name.empty() || !index::IsFolder(spots[i].inode);
+      const bool below = !spots[i].name.empty() || !index::IsDirectory(spots[i].inode);
       claim.holds.push_back(volume.index().holds().Take(claim.paths[i], below));
     }
     // What we waited for may have been a rename.

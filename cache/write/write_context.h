@@ -20,8 +20,8 @@ using origin::Attempt;
 using volume::Attributes;
 
 struct Options {
-  std::string staging_folder;
-  std::uint64_t keep_free_bytes = 0;  // On that folder's disk.
+  std::string staging_directory;
+  std::uint64_t keep_free_bytes = 0;  // On that directory's disk.
   std::string store_path;             // That of the cache on the same disk, if there is one.
   absl::Duration timeout = absl::Minutes(5);  // With an origin that is away.
   // A closed file stays staged for this long, since a rename would have it cached a second time.
@@ -30,7 +30,7 @@ struct Options {
   std::function<bool()> overlaps = [] { return false; };
 };
 
-// A name in a folder. With no name, the file or folder itself.
+// A name in a directory. With no name, the file or directory itself.
 struct DirEntry {
   Inode inode = 0;
   std::string name;

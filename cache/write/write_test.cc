@@ -64,9 +64,9 @@ TEST_CASE("A file that stays open is sent at its interval, unless it grows too f
   CHECK(UploadDue({}, absl::Seconds(30)) == absl::InfiniteFuture());
 }
 
-TEST_CASE("A staging folder gives back its records, and drops what is damaged or stray") {
-  const test::TempDir folder;
-  const Staging staging(folder / "new", 0);
+TEST_CASE("A staging directory gives back its records, and drops what is damaged or stray") {
+  const test::TempDir directory;
+  const Staging staging(directory / "new", 0);
   const StagedFileRecord draft{
       .caller = {1, 2, {3, 4}}, .handles = {5, 6}, .filled = true, .dated = true, .boot = "b"};
   const IntentRecord intent{"from/", "to/", 7, 8, {9, 10}, std::string("a\0b", 3)};
@@ -79,18 +79,18 @@ TEST_CASE("A staging folder gives back its records, and drops what is damaged or
   CHECK(left.drafts.size() == 1);
   CHECK(Encode(left.drafts.at(1)) == Encode(draft));
   CHECK(Encode(left.intents.at(2)) == Encode(intent));
-  CHECK(Ok(ListFolder(folder / "new")).size() == 3);
+  CHECK(Ok(ListDirectory(directory / "new")).size() == 3);
 }
 
-TEST_CASE("A staging folder that a newer release wrote is left as it is") {
-  const test::TempDir folder;
-  const Staging staging(folder.path(), 0);
+TEST_CASE("A staging directory that a newer release wrote is left as it is") {
+  const test::TempDir directory;
+  const Staging staging(directory.path(), 0);
   // The XXH3 of the one byte that follows it, which is the version.
   Ok(staging.Save(Staging::Kind::kDraft, 1, {"\xc9\xf4\x2e\x6c\x9e\x93\xdf\xff\x02", 9},
                   /*durable=*/false));
   Ok(staging.OpenData(4, O_WRONLY | O_CREAT));
   CHECK(absl::IsFailedPrecondition(staging.Load().status()));
-  CHECK(Ok(ListFolder(folder.path())).size() == 2);
+  CHECK(Ok(ListDirectory(directory.path())).size() == 2);
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ resizer:
 
 # For both pods that run on each node.
 nodes:
-  # -- Kubelet's root folder.
+  # -- Kubelet's root directory.
   kubeletDir: /var/lib/kubelet
   # -- For the saved listings. A tier's path below it is made if it is missing.
   stateDir: /var/lib/warmset

@@ -1,4 +1,4 @@
-# `cmake -S cli/kubectl -B FOLDER` builds the plugin alone, for a machine with no FUSE or gRPC.
+# `cmake -S cli/kubectl -B DIRECTORY` builds the plugin alone, for a machine with no FUSE or gRPC.
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   cmake_minimum_required(VERSION 3.25)
   cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
@@ -16,8 +16,8 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
   include(${root}/cmake/Toolchain.cmake)
   include(${root}/cmake/Library.cmake)
-  foreach(folder base base/net base/config)
-    add_subdirectory(${root}/${folder} ${folder})
+  foreach(directory base base/net base/config)
+    add_subdirectory(${root}/${directory} ${directory})
   endforeach()
 endif()
 

@@ -112,7 +112,7 @@ TEST_CASE("The doctor knows a claim's ailments") {
        "WrongSecret pvc/data", "names no Secret"},
       {"no bucket", [](Clinic& c) { c.Says("Failed", "cannot list x: there is no bucket \"x\""); },
        "MissingSource pvc/data", "make a new one"},
-      {"no folder", [](Clinic& c) { c.Says("Failed", "there is nothing at \"/mnt/x\""); },
+      {"no directory", [](Clinic& c) { c.Says("Failed", "there is nothing at \"/mnt/x\""); },
        "MissingSource pvc/data"},
       {"no share",
        [](Clinic& c) {

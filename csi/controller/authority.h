@@ -19,7 +19,7 @@ struct AuthorityOptions {
   std::string object_name;   // Of the Secret that keeps it, and the ConfigMap that publishes it.
   std::string node_account;  // The node plugin's service account.
   std::string server_name;   // The name that nodes dial.
-  std::string folder;        // For the server's files. It gets a key, so it should be in memory.
+  std::string directory;     // For the server's files. It gets a key, so it should be in memory.
   absl::Duration lifetime;   // Of every certificate but the authority's own.
 };
 
@@ -42,9 +42,9 @@ class Authority {
   absl::StatusOr<std::string> Issue(const PeerToken& pass);
 
   absl::Duration lifetime() const { return options_.lifetime; }
-  std::string roots_path() const { return options_.folder + "/ca.crt"; }
-  std::string key_path() const { return options_.folder + "/tls.key"; }
-  std::string certificate_path() const { return options_.folder + "/tls.crt"; }
+  std::string roots_path() const { return options_.directory + "/ca.crt"; }
+  std::string key_path() const { return options_.directory + "/tls.key"; }
+  std::string certificate_path() const { return options_.directory + "/tls.crt"; }
 
  private:
   absl::StatusOr<CertificateAuthority> Adopt(absl::Time now);

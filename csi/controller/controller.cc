@@ -46,7 +46,7 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   Catalog catalog(*api, clock, events, std::move(config), options.name_space);
   Authority authority(
       *api, {options.name_space, options.authority, options.node_account, options.server_name,
-             options.run_folder, options.certificate_lifetime});
+             options.run_directory, options.certificate_lifetime});
   if (!Refresh(authority, stop)) return absl::OkStatus();
   while (!catalog.synced()) {
     if (!clock.SleepFor(absl::Milliseconds(50), stop)) return absl::OkStatus();
@@ -55,7 +55,8 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   Provisioner provisioner(*api, catalog, options.node_labels);
   NodeStateTable board(clock);
   NodeSessionManager fleet(*api, catalog, board, events, options.secret_interval);
-  ASSIGN_OR_RETURN(const auto csi, ServeProvisioner(options.run_folder + "/csi.sock", provisioner));
+  ASSIGN_OR_RETURN(const auto csi,
+                   ServeProvisioner(options.run_directory + "/csi.sock", provisioner));
   ASSIGN_OR_RETURN(const auto webhook, ServeWebhook({options.webhook_listen, options.webhook}, *api,
                                                     authority, catalog));
   ASSIGN_OR_RETURN(const auto nodes, ServeNodes(options.listen, authority, fleet));

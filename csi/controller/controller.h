@@ -23,7 +23,7 @@ struct ControllerOptions {
   std::map<std::string, std::string> node_labels;
   std::string listen = "[::]:9443";
   std::string webhook_listen = "[::]:9444";
-  std::string run_folder = "/run/warmset";
+  std::string run_directory = "/run/warmset";
   absl::Duration certificate_lifetime = absl::Hours(24);
   absl::Duration lease_duration = absl::Seconds(15);
   absl::Duration node_grace = absl::Minutes(2);

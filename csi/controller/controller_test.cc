@@ -359,9 +359,9 @@ struct Replicas {
     Ok(second.Refresh(now));
   }
 
-  AuthorityOptions Options(const test::TempDir& folder) const {
-    return {"system",      "authority",   "plugin", "controller.system.svc",
-            folder.path(), absl::Hours(3)};
+  AuthorityOptions Options(const test::TempDir& directory) const {
+    return {"system",         "authority",   "plugin", "controller.system.svc",
+            directory.path(), absl::Hours(3)};
   }
 
   absl::StatusOr<std::string> Enroll(std::string_view account, std::string_view pod_uid,
@@ -377,9 +377,9 @@ struct Replicas {
 
   const absl::Time now = absl::FromUnixSeconds(1'800'000'000);
   kube::FakeServer server;
-  std::array<test::TempDir, 2> folders;
-  Authority first{server.api(), Options(folders[0])};
-  Authority second{server.api(), Options(folders[1])};
+  std::array<test::TempDir, 2> directories;
+  Authority first{server.api(), Options(directories[0])};
+  Authority second{server.api(), Options(directories[1])};
 };
 
 TEST_CASE_METHOD(Replicas, "Replicas share one authority, and replace it if it is spoilt") {

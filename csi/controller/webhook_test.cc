@@ -270,10 +270,10 @@ TEST_CASE_METHOD(Gatekeeper, "Admission names a body that is no review") {
 TEST_CASE("The webhook's caBundle is written only when it differs") {
   const std::string path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/w";
   kube::FakeServer server;
-  const test::TempDir folder;
+  const test::TempDir directory;
   const auto publish = [&](const std::string& roots) {
-    Ok(ReplaceFile(folder / "ca.crt", roots));
-    Ok(PublishCaBundle(server.api(), "w", folder / "ca.crt"));
+    Ok(ReplaceFile(directory / "ca.crt", roots));
+    Ok(PublishCaBundle(server.api(), "w", directory / "ca.crt"));
     CHECK(server.Text(path, "/webhooks/0/clientConfig/url") == "kept");
     CHECK(server.Text(path, "/webhooks/1/clientConfig/caBundle") == absl::Base64Escape(roots));
     return server.Text(path, "/metadata/resourceVersion");
@@ -298,8 +298,8 @@ struct Served {
   sockaddr* generic() { return reinterpret_cast<sockaddr*>(&address); }
 
   absl::StatusOr<std::unique_ptr<Port>> Start() const {
-    return ServeHttps({fmt::format("127.0.0.1:{}", ntohs(address.sin_port)), folder / "tls.crt",
-                       folder / "tls.key", kLimit},
+    return ServeHttps({fmt::format("127.0.0.1:{}", ntohs(address.sin_port)), directory / "tls.crt",
+                       directory / "tls.key", kLimit},
                       [](std::string_view body) -> absl::StatusOr<std::string> {
                         if (body == "bad") return Error(Code::kInvalidArgument, "no good");
                         return std::to_string(body.size());
@@ -310,9 +310,10 @@ struct Served {
   std::unique_ptr<HttpClient> Certify() const {
     const CertificateAuthority authority = Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
     const KeyPair keys = Ok(MakeKeyPair());
-    Ok(ReplaceFile(folder / "tls.key", keys.private_key));
-    Ok(ReplaceFile(folder / "tls.crt", Ok(IssueCertificate(authority, keys.public_key, "localhost",
-                                                           absl::Now(), absl::Hours(1)))));
+    Ok(ReplaceFile(directory / "tls.key", keys.private_key));
+    Ok(ReplaceFile(directory / "tls.crt",
+                   Ok(IssueCertificate(authority, keys.public_key, "localhost", absl::Now(),
+                                       absl::Hours(1)))));
     return MakeHttpClient({.ca_bundle = authority.certificate});
   }
 
@@ -324,7 +325,7 @@ struct Served {
     return fmt::format("{} {}", response.status, response.body);
   }
 
-  test::TempDir folder;
+  test::TempDir directory;
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 };
 

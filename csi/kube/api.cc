@@ -9,7 +9,7 @@
 namespace warmset::kube {
 namespace {
 
-constexpr std::string_view kAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
+constexpr std::string_view kAccountDirectory = "/var/run/secrets/kubernetes.io/serviceaccount";
 constexpr int kPageSize = 250;
 constexpr std::size_t kMaxReplyBytes = 64 << 20;
 constexpr absl::Duration kStallLimit = absl::Seconds(10);
@@ -59,12 +59,12 @@ absl::StatusOr<std::unique_ptr<Api>> Api::InCluster() {
     return Error(Code::kFailedPrecondition,
                  "this command runs in a pod, and KUBERNETES_SERVICE_HOST or _PORT is not set");
   }
-  ASSIGN_OR_RETURN(std::string roots, ReadFile(fmt::format("{}/ca.crt", kAccountFolder)));
+  ASSIGN_OR_RETURN(std::string roots, ReadFile(fmt::format("{}/ca.crt", kAccountDirectory)));
   const bool ipv6 = std::string_view(host).find(':') != std::string_view::npos;
   return std::make_unique<Api>(
       MakeHttpClient({.ca_bundle = std::move(roots)}),
       ipv6 ? fmt::format("https://[{}]:{}", host, port) : fmt::format("https://{}:{}", host, port),
-      fmt::format("{}/token", kAccountFolder));
+      fmt::format("{}/token", kAccountDirectory));
 }
 
 Api::Api(std::shared_ptr<HttpClient> http, std::string server_url, std::string token_path)

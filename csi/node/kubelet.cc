@@ -119,7 +119,7 @@ class RegistrationService final : public registration::Registration::Service {
 absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_socket,
                        Mounter& mounter, const std::stop_token& stop) {
   const std::string registration_socket =
-      fmt::format("{}/plugins_registry/{}-reg.sock", options.folder, kDriverName);
+      fmt::format("{}/plugins_registry/{}-reg.sock", options.directory, kDriverName);
   const std::unique_ptr<grpc::Service> identity = MakeIdentityService();
   NodeService node(options.node_name, mounter, stop);
   RegistrationService registration(csi_socket, options.ready_path);
@@ -138,17 +138,17 @@ absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_soc
 
 absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
                           const std::stop_token& stop) {
-  const std::string folder = fmt::format("{}/plugins/{}", options.folder, kDriverName);
+  const std::string directory = fmt::format("{}/plugins/{}", options.directory, kDriverName);
   while (!stop.stop_requested()) {
-    RETURN_IF_ERROR(MakeFolders(folder));
+    RETURN_IF_ERROR(MakeDirectories(directory));
     // After a forced deletion our predecessor may still run, and would take our sockets with it.
-    const absl::StatusOr<Fd> lock = TryLockFile(folder + "/lock");
+    const absl::StatusOr<Fd> lock = TryLockFile(directory + "/lock");
     if (lock.status().code() == Code::kUnavailable) {
       Clock::Real().SleepFor(kSocketCheck, stop);
       continue;
     }
     RETURN_IF_ERROR(lock.status());
-    RETURN_IF_ERROR(ServeOnce(options, folder + "/csi.sock", mounter, stop));
+    RETURN_IF_ERROR(ServeOnce(options, directory + "/csi.sock", mounter, stop));
   }
   return absl::OkStatus();
 }

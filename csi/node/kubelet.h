@@ -10,7 +10,7 @@ namespace warmset::csi {
 
 struct KubeletOptions {
   std::string node_name;
-  std::string folder;      // Kubelet's own, which this container has at the same path as the host.
+  std::string directory;   // Kubelet's own, which this container has at the same path as the host.
   std::string ready_path;  // Is made once kubelet has accepted the plugin.
 };
 

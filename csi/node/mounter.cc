@@ -71,7 +71,7 @@ class Mounter::VolumeLock {
   const std::string& volume_id_;
 };
 
-// False for a bare folder, and for a mount whose connection no holder has: that one is dead.
+// False for a bare directory, and for a mount whose connection no holder has: that one is dead.
 absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::string& path) const {
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
   if (!mount) return false;
@@ -196,7 +196,7 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   ASSIGN_OR_RETURN(const bool published, IsLive(id, target));
   if (published) return absl::OkStatus();
   RETURN_IF_ERROR(fuse::Unmount(target));
-  RETURN_IF_ERROR(MakeFolders(target, 0750));
+  RETURN_IF_ERROR(MakeDirectories(target, 0750));
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(staging));
   const bool read_only = mount && mount->writable && IsReadOnly(request);
   const absl::Status bound = fuse::BindMount(staging, target, read_only);

@@ -102,9 +102,9 @@ class FakeServer {
 };
 
 struct Plugin {
-  explicit Plugin(const std::string& folder)
-      : holder(Ok(Holder::Join(folder, Holder::Role::kPlugin))),
-        mounter(*holder, agenda, fuse::ControlAddress(folder)) {
+  explicit Plugin(const std::string& directory)
+      : holder(Ok(Holder::Join(directory, Holder::Role::kPlugin))),
+        mounter(*holder, agenda, fuse::ControlAddress(directory)) {
     agenda.SetReport({});
   }
 
@@ -117,10 +117,11 @@ struct Plugin {
 Call Brief() { return Call().Within(absl::Milliseconds(300)); }
 
 struct Node : PrivateMounts {
-  Node() { Ok(MakeFolders(folder / "staging")); }
+  Node() { Ok(MakeDirectories(directory / "staging")); }
   ~Node() {
-    for (const std::string& name : ListFolder(folder.path()).value_or(std::vector<std::string>())) {
-      fuse::Unmount(folder / name).IgnoreError();
+    for (const std::string& name :
+         ListDirectory(directory.path()).value_or(std::vector<std::string>())) {
+      fuse::Unmount(directory / name).IgnoreError();
     }
   }
   Node(const Node&) = delete;
@@ -130,7 +131,7 @@ struct Node : PrivateMounts {
   Request Mounting(const std::string& id) const {
     Request request;
     request.set_volume_id(id);
-    request.set_staging_target_path(folder / "staging");
+    request.set_staging_target_path(directory / "staging");
     request.mutable_volume_capability()->mutable_mount();
     request.mutable_volume_capability()->mutable_access_mode()->set_mode(
         spec::VolumeCapability::AccessMode::MULTI_NODE_READER_ONLY);
@@ -143,7 +144,7 @@ struct Node : PrivateMounts {
 
   absl::Status Publish(const std::string& pod, const Call& call = {}) {
     auto request = Mounting<spec::NodePublishVolumeRequest>("pv");
-    request.set_target_path(folder / pod);
+    request.set_target_path(directory / pod);
     (*request.mutable_volume_context())["csi.storage.k8s.io/pod.uid"] = pod;
     return plugin->mounter.Publish(request, call);
   }
@@ -151,27 +152,27 @@ struct Node : PrivateMounts {
   absl::Status Unpublish(const std::string& pod) {
     spec::NodeUnpublishVolumeRequest request;
     request.set_volume_id("pv");
-    request.set_target_path(folder / pod);
+    request.set_target_path(directory / pod);
     return plugin->mounter.Unpublish(request);
   }
 
   absl::Status Unstage() {
     spec::NodeUnstageVolumeRequest request;
     request.set_volume_id("pv");
-    request.set_staging_target_path(folder / "staging");
+    request.set_staging_target_path(directory / "staging");
     return plugin->mounter.Unstage(request);
   }
 
   std::vector<std::string> Mounted() const {
     std::vector<std::string> paths;
     for (const fuse::MountEntry& mount : Ok(fuse::ListMounts())) {
-      if (mount.path.starts_with(folder.path())) paths.push_back(mount.path);
+      if (mount.path.starts_with(directory.path())) paths.push_back(mount.path);
     }
     return paths;
   }
 
   bool Live(const std::string& name) const {
-    const auto mount = Ok(fuse::FindMount(folder / name));
+    const auto mount = Ok(fuse::FindMount(directory / name));
     return mount && std::ranges::any_of(sidecar->Look().connections, [&](const auto& connection) {
              return connection->mount_device == mount->device;
            });
@@ -182,8 +183,8 @@ struct Node : PrivateMounts {
     return Eventually([&] { return plugin->controller.last_notice == kind; });
   }
 
-  test::TempDir folder;
-  const std::string run = folder / "run";
+  test::TempDir directory;
+  const std::string run = directory / "run";
   std::unique_ptr<Holder> sidecar = Ok(Holder::Join(run, Holder::Role::kSidecar));
   FakeServer server{fuse::ControlAddress(run)};
   std::optional<Plugin> plugin{run};
@@ -210,8 +211,8 @@ TEST_CASE_METHOD(Node, "50 targets are each unpublished twice in parallel, some 
   Ok(Stage());
   for (int i = 0; i < kTargets; ++i) Ok(Publish(std::to_string(i)));
   REQUIRE(Mounted().size() == kTargets + 1);
-  for (int i = 0; i < kTargets; i += 5) Ok(fuse::Unmount(folder / std::to_string(i)));
-  for (int i = 0; i < kTargets; i += 10) std::filesystem::remove(folder / std::to_string(i));
+  for (int i = 0; i < kTargets; i += 5) Ok(fuse::Unmount(directory / std::to_string(i)));
+  for (int i = 0; i < kTargets; i += 10) std::filesystem::remove(directory / std::to_string(i));
 
   std::vector<std::future<absl::Status>> calls(2 * kTargets);
   for (int i = 0; i < 2 * kTargets; ++i) {
@@ -219,8 +220,8 @@ TEST_CASE_METHOD(Node, "50 targets are each unpublished twice in parallel, some 
         std::async(std::launch::async, [this, i] { return Unpublish(std::to_string(i / 2)); });
   }
   for (auto& call : calls) Ok(call.get());
-  CHECK(Mounted() == std::vector{folder / "staging"});
-  CHECK(Ok(ListFolder(folder.path())) == std::vector<std::string>{"run", "staging"});
+  CHECK(Mounted() == std::vector{directory / "staging"});
+  CHECK(Ok(ListDirectory(directory.path())) == std::vector<std::string>{"run", "staging"});
 }
 
 TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry mounts") {
@@ -228,7 +229,7 @@ TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry m
   Ok(Publish("first"));
   server.stalls = true;
   CHECK(Publish("slow", Brief()).code() == Code::kDeadlineExceeded);
-  CHECK(!std::filesystem::exists(folder / "slow"));
+  CHECK(!std::filesystem::exists(directory / "slow"));
 
   auto retry = std::async(std::launch::async, [&] { return Publish("slow"); });
   Ok(Unpublish("first"));  // It does not wait behind the retry.
@@ -239,7 +240,7 @@ TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry m
   // Here kubelet gives up while the server is at work.
   const int before = server.prepares;
   CHECK(!Publish("late", {.hung_up = [&] { return server.prepares > before; }}).ok());
-  CHECK(!std::filesystem::exists(folder / "late"));
+  CHECK(!std::filesystem::exists(directory / "late"));
 }
 
 TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {

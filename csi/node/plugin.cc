@@ -12,8 +12,8 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   Clock& clock = Clock::Real();
   ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
   ASSIGN_OR_RETURN(const auto holder,
-                   fuse::Holder::Join(options.run_folder, fuse::Holder::Role::kPlugin));
-  const std::string control_address = fuse::ControlAddress(options.run_folder);
+                   fuse::Holder::Join(options.run_directory, fuse::Holder::Role::kPlugin));
+  const std::string control_address = fuse::ControlAddress(options.run_directory);
   DesiredStateSync agenda(*holder);
   Mounter mounter(*holder, agenda, control_address);
   Watchdog watchdog(*holder, agenda, clock, control_address, options.abort_after);
@@ -28,8 +28,8 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   const std::stop_callback on_stop(stop, [&] { leave.request_stop(); });
   absl::Status status;
   std::jthread serving([&](const std::stop_token& done) {
-    status = ServeKubelet({options.node_name, options.kubelet_folder, options.ready_path}, mounter,
-                          done);
+    status = ServeKubelet({options.node_name, options.kubelet_directory, options.ready_path},
+                          mounter, done);
     leave.request_stop();
   });
   while (clock.SleepFor(absl::Hours(1), leave.get_token())) {

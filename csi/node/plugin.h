@@ -15,8 +15,8 @@ struct PluginOptions {
   std::string controller;
   std::string authority;
   std::string token_path;
-  std::string kubelet_folder = "/var/lib/kubelet";
-  std::string run_folder = "/run/warmset";
+  std::string kubelet_directory = "/var/lib/kubelet";
+  std::string run_directory = "/run/warmset";
   std::string ready_path = "/tmp/registered";
   absl::Duration abort_after = absl::Minutes(10);
   absl::Duration grace = absl::Seconds(55);

@@ -38,14 +38,14 @@ struct MountOptions {
   bool allow_other = false;
 };
 
-// Mounts a volume on the folder `path`. Nothing answers yet, so do not touch `path` until a server
-// has the connection.
+// Mounts a volume on the directory `path`. Nothing answers yet, so do not touch `path` until a
+// server has the connection.
 absl::StatusOr<std::shared_ptr<const Connection>> Mount(const MountOptions& options,
                                                         const std::string& path);
 
 // None of these asks the server anything, so they work when it is dead or frozen.
 
-// Shows the mount at `from` on the folder `to` as well.
+// Shows the mount at `from` on the directory `to` as well.
 absl::Status BindMount(const std::string& from, const std::string& to, bool read_only);
 
 // Detaches every mount of ours at `path`, and is OK if there is none. Open files live on.

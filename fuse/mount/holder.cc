@@ -43,14 +43,14 @@ bool HoldsAll(const handover::Summary& peer, const Holder::View& ours) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Holder>> Holder::Join(const std::string& folder, Role role) {
-  std::unique_ptr<Holder> holder(new Holder(folder, role));
-  if (folder.empty()) return holder;
+absl::StatusOr<std::unique_ptr<Holder>> Holder::Join(const std::string& directory, Role role) {
+  std::unique_ptr<Holder> holder(new Holder(directory, role));
+  if (directory.empty()) return holder;
   Holder* const self = holder.get();
 
   // Listen before the name appears, or a peer could take the socket for a dead one and remove it.
-  RETURN_IF_ERROR(MakeFolders(folder));
-  const std::string path = folder + "/" + self->name_;
+  RETURN_IF_ERROR(MakeDirectories(directory));
+  const std::string path = directory + "/" + self->name_;
   const std::string draft = path + ".new";
   ASSIGN_OR_RETURN(self->listener_, Listen(draft));
   if (rename(draft.c_str(), path.c_str()) != 0) return ErrnoError("rename {}", draft);
@@ -80,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Holder>> Holder::Join(const std::string& folder, 
 }
 
 Holder::~Holder() {
-  if (listener_.valid()) unlink((folder_ + "/" + name_).c_str());
+  if (listener_.valid()) unlink((directory_ + "/" + name_).c_str());
 }
 
 void Holder::Add(std::shared_ptr<const Connection> connection) {
@@ -162,9 +162,9 @@ void Holder::Feed(const Channel& channel, const std::stop_token& stop) {
 }
 
 void Holder::FindPeers() {
-  for (const std::string& peer : ListFolder(folder_).value_or(std::vector<std::string>())) {
+  for (const std::string& peer : ListDirectory(directory_).value_or(std::vector<std::string>())) {
     if (!peer.ends_with(".holder") || peer == name_) continue;
-    const std::string path = folder_ + "/" + peer;
+    const std::string path = directory_ + "/" + peer;
     const MutexLock lock(mutex_);
     if (peers_.contains(peer)) continue;
     absl::StatusOr<Channel> connected = Channel::Connect(path);
@@ -249,6 +249,6 @@ absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel) {
   }
 }
 
-std::string ControlAddress(const std::string& folder) { return folder + "/control.sock"; }
+std::string ControlAddress(const std::string& directory) { return directory + "/control.sock"; }
 
 }  // namespace warmset::fuse

@@ -18,9 +18,9 @@ namespace warmset::fuse {
 
 // One of the processes that keep a node's mounts alive: the plugin, and one or two sidecars.
 //
-// Holders find each other by their sockets in a shared folder, and each copies whatever the others
-// hold: every live connection, and the newest desired state. Nobody is in charge and nothing is
-// ever withdrawn, since the kernel tells each of them when a connection has ended. So any holder
+// Holders find each other by their sockets in a shared directory, and each copies whatever the
+// others hold: every live connection, and the newest desired state. Nobody is in charge and nothing
+// is ever withdrawn, since the kernel tells each of them when a connection has ended. So any holder
 // can be lost, and its successor learns everything from any other.
 //
 // Safe to call from many threads.
@@ -38,8 +38,8 @@ class Holder {
     bool shared = false;
   };
 
-  // Returns once it has what the running holders have. With no folder, it stays alone.
-  static absl::StatusOr<std::unique_ptr<Holder>> Join(const std::string& folder, Role role);
+  // Returns once it has what the running holders have. With no directory, it stays alone.
+  static absl::StatusOr<std::unique_ptr<Holder>> Join(const std::string& directory, Role role);
   ~Holder();
 
   void Add(std::shared_ptr<const Connection> connection);
@@ -59,7 +59,7 @@ class Holder {
   void Feed(const Channel& channel, const std::stop_token& stop);
 
  private:
-  Holder(std::string folder, Role role) : folder_(std::move(folder)), role_(role) {}
+  Holder(std::string directory, Role role) : directory_(std::move(directory)), role_(role) {}
 
   void FindPeers();
   void Follow(const std::string& peer, const Channel& channel, const std::stop_token& stop);
@@ -67,7 +67,7 @@ class Holder {
   void Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   handover::Summary Summarize() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const std::string folder_;
+  const std::string directory_;
   const Role role_;
   const std::string name_ = UniqueName() + ".holder";
   Fd listener_;
@@ -94,7 +94,7 @@ struct Holdings {
 //   Unavailable: the holder is gone.  FailedPrecondition: it speaks a newer version.
 absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel);
 
-// Where the serving sidecar takes ControlRequests, given the holders' folder.
-std::string ControlAddress(const std::string& folder);
+// Where the serving sidecar takes ControlRequests, given the holders' directory.
+std::string ControlAddress(const std::string& directory);
 
 }  // namespace warmset::fuse

@@ -19,15 +19,17 @@ using Role = Holder::Role;
 // A real mount that nobody serves.
 struct Unserved {
   Unserved() {
-    Ok(MakeFolders(path));
+    Ok(MakeDirectories(path));
     connection = Ok(Mount({.volume_id = "volume", .source = "s3://a b/"}, path));
   }
   ~Unserved() { Unmount(path).IgnoreError(); }
 
-  std::unique_ptr<Holder> Join(Role role) const { return Ok(Holder::Join(folder / "run", role)); }
+  std::unique_ptr<Holder> Join(Role role) const {
+    return Ok(Holder::Join(directory / "run", role));
+  }
 
-  test::TempDir folder;
-  const std::string path = folder / "mount point";
+  test::TempDir directory;
+  const std::string path = directory / "mount point";
   std::shared_ptr<const Connection> connection;
 };
 
@@ -44,8 +46,8 @@ TEST_CASE("The mount table shows our mounts alone") {
 }
 
 TEST_CASE_METHOD(Unserved, "Binding, finding and unmounting need no server") {
-  const std::string target = folder / "target";
-  Ok(MakeFolders(target));
+  const std::string target = directory / "target";
+  Ok(MakeDirectories(target));
   Ok(BindMount(path, target, /*read_only=*/false));
   Ok(BindMount(path, target, /*read_only=*/false));
   CHECK(Ok(FindMount(target + "/"))->device == connection->mount_device);

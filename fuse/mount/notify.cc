@@ -51,7 +51,7 @@ int Send(int device, const std::string& notification) {
 
 absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names) {
   std::vector<std::string> notifications;
-  std::set<std::uint64_t> folders;
+  std::set<std::uint64_t> directories;
   std::vector<std::uint64_t> attributes;
   for (const handover::Invalidations::Name& stale : names.names()) {
     if (stale.name().empty()) {
@@ -62,11 +62,11 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
         .parent = stale.folder(), .namelen = static_cast<std::uint32_t>(stale.name().size())};
     notifications.push_back(
         Notification(FUSE_NOTIFY_INVAL_ENTRY, BytesOf(entry) + stale.name() + '\0'));
-    folders.insert(stale.folder());
+    directories.insert(stale.folder());
   }
-  for (const std::uint64_t folder : folders) {
-    notifications.push_back(
-        Notification(FUSE_NOTIFY_INVAL_INODE, BytesOf(fuse_notify_inval_inode_out{.ino = folder})));
+  for (const std::uint64_t directory : directories) {
+    notifications.push_back(Notification(FUSE_NOTIFY_INVAL_INODE,
+                                         BytesOf(fuse_notify_inval_inode_out{.ino = directory})));
   }
   for (const std::uint64_t inode : attributes) notifications.push_back(DropAttributes(inode));
 

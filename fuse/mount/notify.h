@@ -11,14 +11,14 @@
 
 namespace warmset::fuse {
 
-// Drops what the kernel knows of the names, their absence included, and their folders' listings.
-// An empty name stands for the attributes of the inode in `folder`, which may be a file. Those go
-// last, and its pages stay.
+// Drops what the kernel knows of the names, their absence included, and their directories'
+// listings. An empty name stands for the attributes of the inode in `directory`, which may be a
+// file. Those go last, and its pages stay.
 //
-// For each name the kernel waits for the folder's lock, which a LOOKUP holds until it is answered,
-// and on most kernels that wait cannot be killed. A process that died in it would keep its locks
-// and sockets, and so keep out the very successor that could answer. So a child does the waiting,
-// with nothing open but the device.
+// For each name the kernel waits for the directory's lock, which a LOOKUP holds until it is
+// answered, and on most kernels that wait cannot be killed. A process that died in it would keep
+// its locks and sockets, and so keep out the very successor that could answer. So a child does the
+// waiting, with nothing open but the device.
 absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names);
 
 // Whether the kernel still has the inode. This never waits.

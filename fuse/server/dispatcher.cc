@@ -62,7 +62,7 @@ ssize_t Dispatcher::Write(std::span<iovec> reply) {
   if (header->unique == init_unique_ && reply.size() == 2 &&
       reply[1].iov_len == sizeof(fuse_init_out)) {
     // Two things that libfuse 3.14 cannot be made to say. Without the first, one slow lookup stalls
-    // its folder. And it would tie the size of reads to that of writes, which we keep smaller.
+    // its directory. And it would tie the size of reads to that of writes, which we keep smaller.
     auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
     init->flags |= FUSE_PARALLEL_DIROPS;
     init->max_pages = kRequestBytes / getpagesize();

@@ -21,12 +21,13 @@ using volume::Volume;
 // Misses hold these places until the origin answers, and hits need them too. The default is 12.
 constexpr unsigned kBackgroundRequests = 8192;
 
-// Calls `answer` with the volume, now or once the folder has been listed.
+// Calls `answer` with the volume, now or once the directory has been listed.
 template <typename Answer>
-void InFolder(fuse_req_t request, fuse_ino_t folder, const Answer& answer) {
+void InDirectory(fuse_req_t request, fuse_ino_t directory, const Answer& answer) {
   Dispatcher& dispatcher = DispatcherOf(request);
   dispatcher.volume().WhenListed(
-      folder, [request, answer, alive = dispatcher.shared_from_this()](const absl::Status& status) {
+      directory,
+      [request, answer, alive = dispatcher.shared_from_this()](const absl::Status& status) {
         if (status.ok()) return answer(alive->volume());
         ReplyStatus(request, absl::UnavailableError(status.message()));
       });
@@ -48,13 +49,13 @@ void Open(fuse_req_t request, fuse_ino_t /*inode*/, fuse_file_info* /*file*/) {
   fuse_reply_err(request, ENOSYS);
 }
 
-void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
+void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
   if (std::string_view(name).size() > NAME_MAX) {
     fuse_reply_err(request, ENAMETOOLONG);
     return;
   }
-  InFolder(request, folder, [request, folder, name = std::string(name)](Volume& volume) {
-    volume.LookupAfresh(folder, name,
+  InDirectory(request, directory, [request, directory, name = std::string(name)](Volume& volume) {
+    volume.LookupAfresh(directory, name,
                         [request, alive = DispatcherOf(request).shared_from_this()](
                             const absl::StatusOr<Attributes>& found) {
                           if (!found.ok()) return ReplyStatus(request, found.status());
@@ -69,7 +70,8 @@ void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*
   const absl::StatusOr<Attributes> attributes = DispatcherOf(request).volume().Stat(inode);
   if (!attributes.ok() || !attributes->provisional) return ReplyAttributes(request, attributes);
   // The kernel is about to check permissions. Waiting is better than refusing a rightful reader.
-  InFolder(request, inode, [=](Volume& volume) { ReplyAttributes(request, volume.Stat(inode)); });
+  InDirectory(request, inode,
+              [=](Volume& volume) { ReplyAttributes(request, volume.Stat(inode)); });
 }
 
 void ReadLink(fuse_req_t request, fuse_ino_t link) {
@@ -78,11 +80,11 @@ void ReadLink(fuse_req_t request, fuse_ino_t link) {
   fuse_reply_readlink(request, target->c_str());
 }
 
-void List(fuse_req_t request, fuse_ino_t folder, std::size_t size, off_t cookie,
+void List(fuse_req_t request, fuse_ino_t directory, std::size_t size, off_t cookie,
           fuse_file_info* /*file*/) {
-  InFolder(request, folder, [=](Volume& volume) {
+  InDirectory(request, directory, [=](Volume& volume) {
     ReplyNames(request, size,
-               [&](const Volume::OnName& take) { return volume.List(folder, cookie, take); });
+               [&](const Volume::OnName& take) { return volume.List(directory, cookie, take); });
   });
 }
 

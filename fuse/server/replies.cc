@@ -25,7 +25,7 @@ struct stat StatOf(const Attributes& attributes) {
   struct stat result{};
   result.st_ino = attributes.inode;
   result.st_mode = attributes.mode;
-  result.st_nlink = 1;  // For a folder, this tells `find` that subfolders are not counted.
+  result.st_nlink = 1;  // For a directory, this tells `find` that subdirectories are not counted.
   result.st_uid = attributes.uid;
   result.st_gid = attributes.gid;
   result.st_size = static_cast<off_t>(attributes.size);

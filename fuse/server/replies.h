@@ -15,7 +15,7 @@ inline Dispatcher& DispatcherOf(fuse_req_t request) {
 }
 
 // The one place where a status becomes an errno. It is ENOENT only if it says so itself: otherwise
-// only a lookup in a listed folder may say that a name is missing. OK is answered with 0.
+// only a lookup in a listed directory may say that a name is missing. OK is answered with 0.
 // A writer is told when the origin denies it. For a reader that is a fault like any other.
 enum class Party { kReader, kWriter };
 void ReplyStatus(fuse_req_t request, const absl::Status& status, Party party = Party::kReader);

@@ -27,7 +27,7 @@ struct Mounted : volume::TestNode {
 
   void Attach() {
     volume = OpenVolume();
-    Ok(MakeFolders(path));
+    Ok(MakeDirectories(path));
     connection = Ok(Mount({.volume_id = "volume", .source = "test"}, path));
   }
 
@@ -56,7 +56,7 @@ struct Mounted : volume::TestNode {
     });
   }
 
-  const std::string path = folder / "mount";
+  const std::string path = directory / "mount";
   std::shared_ptr<const Connection> connection;
   std::shared_ptr<volume::Volume> volume;
   std::unique_ptr<Session> session;
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Mounted, "Many readers get the right bytes from a small cache t
     }
   }
   CHECK(wrong == 0);
-  CHECK(Ok(ListFolder(path)).size() == files.size());
+  CHECK(Ok(ListDirectory(path)).size() == files.size());
 }
 
 TEST_CASE_METHOD(Mounted, "Hits are served while more misses wait than there are threads") {

@@ -47,9 +47,9 @@ struct Shown {
     node.store->SetOwner({.name = "volume", .in_use = true});
     volume = std::make_shared<volume::Volume>(
         volume::Volume::Options{.id = "volume", .dataset = Options({})}, origin, kernel,
-        Ok(index::Index::Open(node.folder / "index", false)),
+        Ok(index::Index::Open(node.directory / "index", false)),
         volume::Services{*node.store, node.memory, Clock::Real()});
-    Ok(MakeFolders(path));
+    Ok(MakeDirectories(path));
     kernel->connection = Ok(Mount({.volume_id = "volume", .source = "test"}, path));
     kernel->mounted = true;
     session = Ok(Session::Start(kernel->connection, volume, Replay::kAuto));
@@ -66,7 +66,7 @@ struct Shown {
 
   volume::TestNode node;
   std::string source = "s3://bucket";
-  const std::string path = node.folder / "mount";
+  const std::string path = node.directory / "mount";
   const std::shared_ptr<volume::OwnedOrigin> origin = std::make_shared<volume::OwnedOrigin>();
   const std::shared_ptr<RealKernel> kernel = std::make_shared<RealKernel>();
   std::shared_ptr<volume::Volume> volume;
@@ -74,25 +74,25 @@ struct Shown {
 };
 
 TEST_CASE_METHOD(Shown, "An edit to the owner or modes shows on a live mount") {
-  origin->Put("folder/file", "bytes");
+  origin->Put("directory/file", "bytes");
   origin->Put("owned", "bytes");
   origin->SetAccess("owned", {1, 2, 0600});
   Serve();
-  CHECK(Read("folder/file") == "bytes");
+  CHECK(Read("directory/file") == "bytes");
   CHECK(Access("") == "0:0 555");
-  CHECK(Access("folder") == "0:0 555");
-  CHECK(Access("folder/file") == "0:0 444");
+  CHECK(Access("directory") == "0:0 555");
+  CHECK(Access("directory/file") == "0:0 444");
 
   volume->Reconfigure(
       Options({{"uid", "7"}, {"gid", "8"}, {"file-mode", "0440"}, {"dir-mode", "0550"}}));
   CHECK(Eventually([&] { return Access("") == "7:8 550"; }));
-  CHECK(Eventually([&] { return Access("folder") == "7:8 550"; }));
-  CHECK(Eventually([&] { return Access("folder/file") == "7:8 440"; }));
+  CHECK(Eventually([&] { return Access("directory") == "7:8 550"; }));
+  CHECK(Eventually([&] { return Access("directory/file") == "7:8 440"; }));
   CHECK(Access("owned") == "1:2 600");
 
   // The page cache is kept.
   const std::uint64_t served = volume->hit_bytes() + origin->reads();
-  CHECK(Read("folder/file") == "bytes");
+  CHECK(Read("directory/file") == "bytes");
   CHECK(volume->hit_bytes() + origin->reads() == served);
 }
 
@@ -113,9 +113,9 @@ TEST_CASE_METHOD(Shown, "An edit to always-fresh applies to names that the kerne
   CHECK(Read("code/train.py") == "third");
 }
 
-TEST_CASE_METHOD(Shown, "A reader waits to learn a folder's mode, and never sees a default") {
+TEST_CASE_METHOD(Shown, "A reader waits to learn a directory's mode, and never sees a default") {
   source = "file:///share";
-  origin->PutFolder("/", {1, 2, 0750});
+  origin->PutDirectory("/", {1, 2, 0750});
   origin->Put("file", "bytes");
   std::promise<void> gate;
   origin->SetListHook([open = gate.get_future().share()](auto&&...) {

@@ -1,4 +1,4 @@
-// A writable mount answers OPEN, and asks again for names that are missing and folders that are
+// A writable mount answers OPEN, and asks again for names that are missing and directories that are
 // opened. All else is kept by the kernel as on any other. It has no write-back cache, so each
 // write(2) is staged when it returns, and can be told of a full disk.
 //
@@ -88,9 +88,9 @@ void Init(void* dispatcher, fuse_conn_info* connection) {
   connection->max_background = connection->congestion_threshold = kBackgroundRequests;
 }
 
-void Lookup(fuse_req_t request, fuse_ino_t folder, const char* name) {
+void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
   if (!CheckName(request, name)) return;
-  const writing::DirEntry spot{folder, name};
+  const writing::DirEntry spot{directory, name};
   if (const auto found = WriterOf(request).browser().TryLookup(spot))
     return ReplyEntry(request, *found, Party::kReader);
   Later(request, [=](Writer& writer, const std::stop_token& stop) {
@@ -147,44 +147,44 @@ void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, in
   });
 }
 
-void MakeFolder(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode) {
+void MakeDirectory(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode) {
   Change(request,
-         [=, spot = writing::DirEntry{folder, name}](Writer& writer, const Attempt& attempt) {
-           ReplyEntry(request, writer.names().MakeFolder(spot, mode, attempt), Party::kWriter);
+         [=, spot = writing::DirEntry{directory, name}](Writer& writer, const Attempt& attempt) {
+           ReplyEntry(request, writer.names().MakeDirectory(spot, mode, attempt), Party::kWriter);
          });
 }
 
-void MakeLink(fuse_req_t request, const char* target, fuse_ino_t folder, const char* name) {
-  Change(request, [=, spot = writing::DirEntry{folder, name}, target = std::string(target)](
+void MakeLink(fuse_req_t request, const char* target, fuse_ino_t directory, const char* name) {
+  Change(request, [=, spot = writing::DirEntry{directory, name}, target = std::string(target)](
                       Writer& writer, const Attempt& attempt) {
     ReplyEntry(request, writer.names().MakeLink(spot, target, attempt), Party::kWriter);
   });
 }
 
-void Remove(fuse_req_t request, fuse_ino_t folder, const char* name) {
+void Remove(fuse_req_t request, fuse_ino_t directory, const char* name) {
   Change(request,
-         [=, spot = writing::DirEntry{folder, name}](Writer& writer, const Attempt& attempt) {
+         [=, spot = writing::DirEntry{directory, name}](Writer& writer, const Attempt& attempt) {
            Reply(request, writer.names().Remove(spot, attempt));
          });
 }
 
-void Rename(fuse_req_t request, fuse_ino_t folder, const char* name, fuse_ino_t new_folder,
+void Rename(fuse_req_t request, fuse_ino_t directory, const char* name, fuse_ino_t new_directory,
             const char* new_name, unsigned flags) {
   if ((flags & ~RENAME_NOREPLACE) != 0)
     return Reply(request, origin::Refuse(EINVAL, "names cannot be exchanged"));
   Change(request,
-         [=, from = writing::DirEntry{folder, name}, to = writing::DirEntry{new_folder, new_name}](
-             Writer& writer, const Attempt& attempt) {
+         [=, from = writing::DirEntry{directory, name},
+          to = writing::DirEntry{new_directory, new_name}](Writer& writer, const Attempt& attempt) {
            Reply(request, writer.names().Rename(from, to, /*may_replace=*/flags == 0, attempt));
          });
 }
 
-void MakeNode(fuse_req_t request, fuse_ino_t /*folder*/, const char* /*name*/, mode_t /*mode*/,
+void MakeNode(fuse_req_t request, fuse_ino_t /*directory*/, const char* /*name*/, mode_t /*mode*/,
               dev_t /*device*/) {
   fuse_reply_err(request, EPERM);
 }
 
-void HardLink(fuse_req_t request, fuse_ino_t /*file*/, fuse_ino_t /*folder*/,
+void HardLink(fuse_req_t request, fuse_ino_t /*file*/, fuse_ino_t /*directory*/,
               const char* /*name*/) {
   fuse_reply_err(request, EPERM);
 }
@@ -213,12 +213,12 @@ void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   });
 }
 
-void Create(fuse_req_t request, fuse_ino_t folder, const char* name, mode_t mode,
+void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode,
             fuse_file_info* file) {
   const bool exclusive = (file->flags & O_EXCL) != 0;
   const fuse_file_info opened = Opened(Dispatcher::Current().number);
   Change(request,
-         [=, spot = writing::DirEntry{folder, name}](Writer& writer, const Attempt& attempt) {
+         [=, spot = writing::DirEntry{directory, name}](Writer& writer, const Attempt& attempt) {
            const absl::StatusOr<Attributes> made =
                writer.files().Create(spot, mode, exclusive, opened.fh, attempt);
            if (!made.ok()) return Reply(request, made.status());
@@ -273,25 +273,25 @@ void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   });
 }
 
-void OpenFolder(fuse_req_t request, fuse_ino_t folder, fuse_file_info* /*file*/) {
+void OpenDirectory(fuse_req_t request, fuse_ino_t directory, fuse_file_info* /*file*/) {
   fuse_file_info opened{};
   opened.fh = Dispatcher::Current().number;
   Later(request, [=](Writer& writer, const std::stop_token& stop) {
-    const absl::Status status = writer.browser().OpenFolder(folder, stop);
+    const absl::Status status = writer.browser().OpenDirectory(directory, stop);
     if (!status.ok()) return ReplyStatus(request, status);
     fuse_reply_open(request, &opened);
   });
 }
 
-void List(fuse_req_t request, fuse_ino_t folder, std::size_t size, off_t cookie,
+void List(fuse_req_t request, fuse_ino_t directory, std::size_t size, off_t cookie,
           fuse_file_info* file) {
   ReplyNames(request, size, [&](const volume::Volume::OnName& take) {
-    return WriterOf(request).browser().List(folder, file->fh, cookie, take);
+    return WriterOf(request).browser().List(directory, file->fh, cookie, take);
   });
 }
 
-void ReleaseFolder(fuse_req_t request, fuse_ino_t /*folder*/, fuse_file_info* file) {
-  WriterOf(request).browser().CloseFolder(file->fh);
+void ReleaseDirectory(fuse_req_t request, fuse_ino_t /*directory*/, fuse_file_info* file) {
+  WriterOf(request).browser().CloseDirectory(file->fh);
   Reply(request, absl::OkStatus());
 }
 
@@ -310,7 +310,7 @@ const fuse_lowlevel_ops& WritableOperations() {
                                              .setattr = writable::SetAttributes,
                                              .readlink = writable::Operations().readlink,
                                              .mknod = writable::MakeNode,
-                                             .mkdir = writable::MakeFolder,
+                                             .mkdir = writable::MakeDirectory,
                                              .unlink = writable::Remove,
                                              .rmdir = writable::Remove,
                                              .symlink = writable::MakeLink,
@@ -322,8 +322,8 @@ const fuse_lowlevel_ops& WritableOperations() {
                                              .flush = writable::Flush,
                                              .release = writable::Release,
                                              .fsync = writable::Sync,
-                                             .opendir = writable::OpenFolder,
-                                             .releasedir = writable::ReleaseFolder,
+                                             .opendir = writable::OpenDirectory,
+                                             .releasedir = writable::ReleaseDirectory,
                                              .statfs = writable::StatFileSystem,
                                              .create = writable::Create,
                                              .readdirplus = writable::List};

@@ -1,4 +1,4 @@
-// A writable volume on a real folder, through the kernel's FUSE. Writers and server are in one
+// A writable volume on a real directory, through the kernel's FUSE. Writers and server are in one
 // process, so that the sanitizers see both.
 
 #include <linux/fuse.h>
@@ -24,16 +24,16 @@ struct Writable : volume::TestNode {
     OpenStore();
     store->SetOwner({.name = "volume", .in_use = true});
     kernel->files_open = true;
-    for (const std::string& made : {share, path}) Ok(MakeFolders(made));
+    for (const std::string& made : {share, path}) Ok(MakeDirectories(made));
     const DatasetOptions dataset = Ok(ParseDatasetOptions({{"source", "file://" + share}}));
     volume = std::make_shared<volume::Volume>(
         volume::Volume::Options{.id = "volume", .dataset = dataset, .writable = true},
         Ok(origin::OpenPosix(dataset.sources[0].url,
                              {.prefix = {.scheme = "file"}, .writable = true}, Clock::Real())),
-        kernel, Ok(index::Index::Open(folder / "index", false)),
+        kernel, Ok(index::Index::Open(directory / "index", false)),
         volume::Services{*store, memory, Clock::Real()});
     writer = Ok(writing::Writer::Open(
-        volume, {.staging_folder = folder / "staging", .linger = absl::ZeroDuration()}));
+        volume, {.staging_directory = directory / "staging", .linger = absl::ZeroDuration()}));
     connection = Ok(Mount({.volume_id = "volume", .source = "test", .writable = true}, path));
   }
 
@@ -46,8 +46,8 @@ struct Writable : volume::TestNode {
     session = Ok(Session::Start(connection, volume, replay, writer));
   }
 
-  const std::string share = folder / "share";
-  const std::string path = folder / "mount";
+  const std::string share = directory / "share";
+  const std::string path = directory / "mount";
   std::shared_ptr<volume::Volume> volume;
   std::shared_ptr<writing::Writer> writer;
   std::shared_ptr<const Connection> connection;
@@ -65,7 +65,7 @@ TEST_CASE_METHOD(Writable,
     for (int round = 0; round < kRounds; ++round) {
       const std::string made = fmt::format("{}/{}-next", path, who);
       const std::string done = fmt::format("{}/{}-{}", path, who, round);
-      Ok(MakeFolders(made));
+      Ok(MakeDirectories(made));
       Ok(ReplaceFile(made + "/state", bytes_of(who, round)));
       const Fd log = Ok(OpenFile(made + "/state", O_WRONLY | O_APPEND));
       Ok(WriteAll(log.get(), "a"));
@@ -85,14 +85,14 @@ TEST_CASE_METHOD(Writable,
       writers[who] = std::async(std::launch::async, save, who);
     for (std::future<bool>& right : writers) CHECK(right.get());
   }
-  CHECK(Ok(ListFolder(share)) == Ok(ListFolder(path)));
+  CHECK(Ok(ListDirectory(share)) == Ok(ListDirectory(path)));
   for (int who = 0; who < kWriters; ++who) {
     CHECK((Ok(ReadFile(fmt::format("{}/{}-{}/state", share, who, kRounds - 1))) ==
            bytes_of(who, kRounds - 1) + "ab"));
   }
   kernel->files_open = false;
   CHECK(test::Eventually([&] { return !writer->HasWork(); }));
-  CHECK(Ok(ListFolder(folder / "staging")).empty());
+  CHECK(Ok(ListDirectory(directory / "staging")).empty());
 }
 
 TEST_CASE_METHOD(Writable, "A successor does not repeat a change that was answered") {

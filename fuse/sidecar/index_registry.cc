@@ -26,8 +26,8 @@ constexpr std::string_view kCardHeading = "warmset card 1\n";
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-std::vector<std::string> NamesIn(const std::string& folder) {
-  return ListFolder(folder).value_or(std::vector<std::string>());
+std::vector<std::string> NamesIn(const std::string& directory) {
+  return ListDirectory(directory).value_or(std::vector<std::string>());
 }
 
 std::string Encode(const VolumeMetadata& card) {
@@ -79,10 +79,11 @@ bool VolumeMetadata::Covers(const VolumeMetadata& other) const {
          std::ranges::all_of(other.reach, [&](const auto& part) { return Reaches(*this, part); });
 }
 
-IndexRegistry::IndexRegistry(const std::string& state_folder, const std::string& memory_folder)
-    : on_disk_(state_folder + "/index/"), in_memory_(memory_folder + "/index/") {
-  for (const std::string& folder : {on_disk_, in_memory_}) {
-    for (const std::string& id : NamesIn(folder)) {
+IndexRegistry::IndexRegistry(const std::string& state_directory,
+                             const std::string& memory_directory)
+    : on_disk_(state_directory + "/index/"), in_memory_(memory_directory + "/index/") {
+  for (const std::string& directory : {on_disk_, in_memory_}) {
+    for (const std::string& id : NamesIn(directory)) {
       cards_[id] = Decode(ReadFile(CardPath(id)).value_or(""));
     }
   }
@@ -113,7 +114,7 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenAnywhere(const 
 absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenOnDisk(const std::string& id,
                                                                         bool mounted) const {
   if (!Exists(on_disk_ + id)) {
-    const absl::Status made = MakeFolders(on_disk_ + id);
+    const absl::Status made = MakeDirectories(on_disk_ + id);
     if (!made.ok()) return absl::InternalError(made.message());
     std::error_code error;
     if (std::filesystem::space(on_disk_, error).available < kMinFreeBytes) {
@@ -129,7 +130,7 @@ void IndexRegistry::Close(const std::string& id) {
 }
 
 void IndexRegistry::Remove(const std::string& id) {
-  RemoveTree(FolderOf(id)).IgnoreError();
+  RemoveTree(DirectoryOf(id)).IgnoreError();
   const MutexLock lock(mutex_);
   cards_.erase(id);
 }
@@ -168,14 +169,14 @@ void IndexRegistry::Edit(const std::string& id, const std::function<void(VolumeM
   // Compared with the file, which goes when a damaged index is started afresh.
   const std::string path = CardPath(id);
   if (ReadFile(path).value_or("") == bytes) return;
-  const std::string folder = FolderOf(id);
+  const std::string directory = DirectoryOf(id);
   std::error_code error;
-  const auto claimed_at = std::filesystem::last_write_time(folder, error);
+  const auto claimed_at = std::filesystem::last_write_time(directory, error);
   ReplaceFile(path, bytes).IgnoreError();
-  if (!error) std::filesystem::last_write_time(folder, claimed_at, error);
+  if (!error) std::filesystem::last_write_time(directory, claimed_at, error);
 }
 
-std::string IndexRegistry::FolderOf(const std::string& id) const {
+std::string IndexRegistry::DirectoryOf(const std::string& id) const {
   return (Exists(in_memory_ + id) ? in_memory_ : on_disk_) + id;
 }
 
@@ -190,9 +191,9 @@ void IndexRegistry::NoteClaimed(const std::string& id) const {
 }
 
 absl::Duration IndexRegistry::SinceClaimed(const std::string& id) const {
-  struct stat folder{};
-  if (stat((on_disk_ + id).c_str(), &folder) != 0) return absl::ZeroDuration();
-  return absl::Now() - absl::TimeFromTimespec(folder.st_mtim);
+  struct stat directory{};
+  if (stat((on_disk_ + id).c_str(), &directory) != 0) return absl::ZeroDuration();
+  return absl::Now() - absl::TimeFromTimespec(directory.st_mtim);
 }
 
 }  // namespace warmset::sidecar

@@ -34,8 +34,8 @@ class IndexRegistry {
     bool operator==(const VolumeMetadata&) const = default;
   };
 
-  // `memory_folder` must outlive a restart of the server.
-  IndexRegistry(const std::string& state_folder, const std::string& memory_folder);
+  // `memory_directory` must outlive a restart of the server.
+  IndexRegistry(const std::string& state_directory, const std::string& memory_directory);
 
   // If the disk is full or failing, the index goes to memory, and stays there until Close.
   // See Index::Open for the rest.
@@ -52,7 +52,7 @@ class IndexRegistry {
   // Saves the card if `edit` changes it. A change that cannot be saved lasts until a restart.
   void Edit(const std::string& id, const std::function<void(VolumeMetadata&)>& edit);
 
-  std::string InventoryPath(const std::string& id) const { return FolderOf(id) + "/inventory"; }
+  std::string InventoryPath(const std::string& id) const { return DirectoryOf(id) + "/inventory"; }
 
   // The rest is about those on the disk.
 
@@ -65,8 +65,8 @@ class IndexRegistry {
                                                              bool mounted) const;
   absl::StatusOr<std::unique_ptr<index::Index>> OpenOnDisk(const std::string& id,
                                                            bool mounted) const;
-  std::string FolderOf(const std::string& id) const;
-  std::string CardPath(const std::string& id) const { return FolderOf(id) + "/card"; }
+  std::string DirectoryOf(const std::string& id) const;
+  std::string CardPath(const std::string& id) const { return DirectoryOf(id) + "/card"; }
 
   const std::string on_disk_;
   const std::string in_memory_;

@@ -23,7 +23,7 @@ std::size_t MemoryBudget() {
 
 std::vector<store::DiskOptions> DisksOf(const handover::ServerSetup& setup, const Config& config) {
   if (setup.cache_bytes() == 0) return FindDisks(config.tiers);
-  return {{.path = StoreFolder(setup.state_folder()),
+  return {{.path = StoreDirectory(setup.state_folder()),
            .tier = "cache",
            .capacity_bytes = setup.cache_bytes(),
            .keep_free_bytes = 64 * kMiB}};
@@ -237,7 +237,7 @@ absl::Status NodeCache::OpenWriter(Entry& entry) {
   ASSIGN_OR_RETURN(
       entry.writer,
       writing::Writer::Open(
-          entry.volume, {.staging_folder = place.folder,
+          entry.volume, {.staging_directory = place.directory,
                          .keep_free_bytes = place.keep_free_bytes,
                          .store_path = place.store_path,
                          .overlaps = [this, id] { return OverlapsAnother(shelf_.Cards(), id); }}));
@@ -448,7 +448,7 @@ void NodeCache::DoSlowChores() {
 }
 
 void NodeCache::ChargeIndexes() {
-  store_->SetOverhead(StoreFolder(setup_.state_folder()), shelf_.DiskBytes());
+  store_->SetOverhead(StoreDirectory(setup_.state_folder()), shelf_.DiskBytes());
 }
 
 std::set<std::string> NodeCache::Mounted() {

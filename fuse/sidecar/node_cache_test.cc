@@ -1,4 +1,4 @@
-// A cluster node's cache, on a real disk and with a folder for its origin. Nothing is mounted.
+// A cluster node's cache, on a real disk and with a directory for its origin. Nothing is mounted.
 
 #include "fuse/sidecar/node_cache.h"
 
@@ -21,7 +21,7 @@ using test::Ok;
 class Node {
  protected:
   Node() {
-    Ok(MakeFolders(folder_ / "state"));
+    Ok(MakeDirectories(directory_ / "state"));
     for (int file = 0; file < 4; ++file) {
       Put(fmt::format("a/{}", file));
       Put(fmt::format("b/{}", file));
@@ -31,18 +31,20 @@ class Node {
 
   // Of 1 MiB.
   void Put(const std::string& name) {
-    const std::filesystem::path path = folder_ / ("share/" + name);
-    Ok(MakeFolders(path.parent_path(), 0755));
+    const std::filesystem::path path = directory_ / ("share/" + name);
+    Ok(MakeDirectories(path.parent_path(), 0755));
     Ok(ReplaceFile(path, test::RandomBytes(kMiB, ++puts_), 0644));
   }
 
-  std::string Url(const std::string& path) const { return "file://" + folder_ / ("share/" + path); }
+  std::string Url(const std::string& path) const {
+    return "file://" + directory_ / ("share/" + path);
+  }
 
   void Restart(const std::string& size = "64Mi", const std::string& retain_for = "1h") {
     cache_.reset();
     handover::ServerSetup setup;
-    setup.set_state_folder(folder_ / "state");
-    setup.set_memory_folder(folder_ / "memory");
+    setup.set_state_folder(directory_ / "state");
+    setup.set_memory_folder(directory_ / "memory");
     setup.set_config_yaml(
         fmt::format("tiers: [{{name: ssd, paths: ['{}'], size: {}, keepFree: 1Mi}}]\n"
                     "retainFor: {}\n"
@@ -116,7 +118,7 @@ class Node {
   std::map<std::string, std::string> evictions;
 
  private:
-  test::TempDir folder_;
+  test::TempDir directory_;
   std::pair<Fd, Fd> sockets_ = Ok(SocketPair());
   // Agrees to every invalidation, until `mounts_` hangs up.
   std::jthread supervisor_{[server = Channel(std::move(sockets_.first))] {

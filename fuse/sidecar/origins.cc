@@ -1,6 +1,6 @@
 #include "fuse/sidecar/origins.h"
 
-#include "cache/origin/folders.h"
+#include "cache/origin/composite.h"
 #include "cache/origin/open.h"
 
 namespace warmset::sidecar {
@@ -87,7 +87,7 @@ absl::StatusOr<Origins::Feed> Origins::Open(const std::string& volume_id, const 
 absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::string& volume_id,
                                                                    const Spec& spec) {
   auto opened = std::make_shared<Opened>();
-  std::map<std::string, origin::Folder> folders;
+  std::map<std::string, origin::Directory> directories;
   for (std::size_t i = 0; i < spec.dataset.parts.size(); ++i) {
     const Dataset::Part& part = spec.dataset.parts[i];
     OriginConfig config = part.origin;
@@ -97,12 +97,12 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::st
     opened->parts.push_back(std::make_shared<Governed>(std::move(inner), part.scope, volume_id,
                                                        BandwidthOf(part.origin)));
     const std::string& path = part.source.url.path;
-    folders[part.source.name] = {opened->parts.back(), path.substr(path.rfind('/') + 1)};
+    directories[part.source.name] = {opened->parts.back(), path.substr(path.rfind('/') + 1)};
   }
-  if (folders.contains("")) {
+  if (directories.contains("")) {
     opened->whole = opened->parts[0];
   } else {
-    opened->whole = origin::JoinAsFolders(std::move(folders));
+    opened->whole = origin::JoinAsDirectories(std::move(directories));
   }
   return opened;
 }

@@ -28,7 +28,7 @@ bool MayLeave(const fuse::Holder::View& view, bool serving, bool grace_is_over) 
 absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& stop) {
   RETURN_IF_ERROR(RemoveTree(ReadyMark()));
   ASSIGN_OR_RETURN(const auto holder,
-                   fuse::Holder::Join(options.run_folder, fuse::Holder::Role::kSidecar));
+                   fuse::Holder::Join(options.run_directory, fuse::Holder::Role::kSidecar));
   RETURN_IF_ERROR(OpenFile(ReadyMark(), O_WRONLY | O_CREAT).status());
   LogInfo("holding {} mounts", holder->Look().connections.size());
 
@@ -44,10 +44,10 @@ absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& st
       break;
 
     if (!supervisor) {
-      absl::StatusOr<Fd> lock = TryLockFile(options.run_folder + "/serving.lock");
+      absl::StatusOr<Fd> lock = TryLockFile(options.run_directory + "/serving.lock");
       if (!absl::IsUnavailable(lock.status())) RETURN_IF_ERROR(lock.status());
       if (lock.ok()) {
-        ASSIGN_OR_RETURN(Fd control, Listen(fuse::ControlAddress(options.run_folder)));
+        ASSIGN_OR_RETURN(Fd control, Listen(fuse::ControlAddress(options.run_directory)));
         supervisor.emplace(*holder, options.setup, *std::move(lock), std::move(control));
         LogInfo("serving");
       }

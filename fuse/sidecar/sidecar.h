@@ -10,8 +10,8 @@
 namespace warmset::sidecar {
 
 struct SidecarOptions {
-  std::string run_folder;  // Shared with the node's other holders, and lost at a reboot.
-  absl::Duration grace;    // How long to wait for a successor once we are told to stop.
+  std::string run_directory;  // Shared with the node's other holders, and lost at a reboot.
+  absl::Duration grace;       // How long to wait for a successor once we are told to stop.
   handover::ServerSetup setup;
 };
 

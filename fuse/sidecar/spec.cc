@@ -49,7 +49,7 @@ RefreshPolicy PolicyOf(const node::VolumeSpec& spec) {
 }  // namespace
 
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config) {
-  // The id names a folder.
+  // The id names a directory.
   const std::string& id = spec.id();
   if (id.empty() || id.starts_with('.') || id.find_first_of({"/\0", 2}) != std::string::npos) {
     return Error(Code::kInvalidArgument, "{} is not a volume id", Quote(id));

@@ -10,42 +10,42 @@
 namespace warmset::sidecar {
 namespace {
 
-constexpr char kFolder[] = "warmset-staging";
+constexpr char kDirectory[] = "warmset-staging";
 
-// The indexes are in the state folder, and must not be left without room.
+// The indexes are in the state directory, and must not be left without room.
 constexpr std::uint64_t kMinKeepFree = 32 * kMiB;
 
-bool HasFiles(const std::string& folder) {
-  return !ListFolder(folder).value_or(std::vector<std::string>()).empty();
+bool HasFiles(const std::string& directory) {
+  return !ListDirectory(directory).value_or(std::vector<std::string>()).empty();
 }
 
 }  // namespace
 
 StagingPlace::StagingPlace(const std::vector<store::DiskOptions>& disks,
-                           const std::string& state_folder) {
+                           const std::string& state_directory) {
   for (const store::DiskOptions& disk : disks) {
     if (disk.only_when_named) continue;
     // Staging may go past keepFree, so that the cache does not take back what it has yielded.
-    roots_.push_back({std::filesystem::path(disk.path).replace_filename(kFolder),
+    roots_.push_back({std::filesystem::path(disk.path).replace_filename(kDirectory),
                       std::max(disk.keep_free_bytes / 4 * 3, kMinKeepFree), disk.path});
   }
-  roots_.push_back({std::filesystem::path(state_folder) / kFolder, kMinKeepFree});
+  roots_.push_back({std::filesystem::path(state_directory) / kDirectory, kMinKeepFree});
 }
 
 StagingPlace::Choice StagingPlace::For(const std::string& volume_id) const {
   const auto used = std::ranges::find_if(
-      roots_, [&](const Choice& root) { return HasFiles(root.folder + "/" + volume_id); });
+      roots_, [&](const Choice& root) { return HasFiles(root.directory + "/" + volume_id); });
   Choice choice = used != roots_.end() ? *used : roots_.front();
-  choice.folder += "/" + volume_id;
+  choice.directory += "/" + volume_id;
   return choice;
 }
 
 void StagingPlace::Remove(const std::string& volume_id) const {
   for (const Choice& root : roots_) {
-    const std::string folder = root.folder + "/" + volume_id;
-    if (HasFiles(folder))
+    const std::string directory = root.directory + "/" + volume_id;
+    if (HasFiles(directory))
       LogWarning("erasing what was staged for {}, whose claim is gone", volume_id);
-    RemoveTree(folder).IgnoreError();
+    RemoveTree(directory).IgnoreError();
   }
 }
 

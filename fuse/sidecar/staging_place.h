@@ -9,18 +9,18 @@
 namespace warmset::sidecar {
 
 // Where a node stages what is written to its volumes: beside the cache on the first disk that is
-// not memory, or else in the state folder.
+// not memory, or else in the state directory.
 class StagingPlace {
  public:
   struct Choice {
-    std::string folder;
+    std::string directory;
     std::uint64_t keep_free_bytes = 0;
     std::string store_path;
   };
 
-  StagingPlace(const std::vector<store::DiskOptions>& disks, const std::string& state_folder);
+  StagingPlace(const std::vector<store::DiskOptions>& disks, const std::string& state_directory);
 
-  // A volume that has something staged keeps to that folder, though the tiers have changed.
+  // A volume that has something staged keeps to that directory, though the tiers have changed.
   Choice For(const std::string& volume_id) const;
 
   void Remove(const std::string& volume_id) const;

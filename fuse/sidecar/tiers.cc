@@ -26,25 +26,25 @@ std::vector<std::string> Expand(const std::vector<std::string>& patterns) {
 
 }  // namespace
 
-std::string StoreFolder(const std::string& tier_path) { return tier_path + "/warmset-store"; }
+std::string StoreDirectory(const std::string& tier_path) { return tier_path + "/warmset-store"; }
 
 std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) {
   std::vector<store::DiskOptions> disks;
-  std::set<std::pair<dev_t, ino_t>> taken;  // Wildcards may give a folder to two tiers.
+  std::set<std::pair<dev_t, ino_t>> taken;  // Wildcards may give a directory to two tiers.
   for (const TierConfig& tier : tiers) {
     std::set<dev_t> devices;
     for (const std::string& path : Expand(tier.paths)) {
-      struct stat folder{};
+      struct stat directory{};
       struct statfs system{};
-      if (stat(path.c_str(), &folder) != 0 || !S_ISDIR(folder.st_mode) ||
-          statfs(path.c_str(), &system) != 0 || devices.contains(folder.st_dev) ||
-          !taken.emplace(folder.st_dev, folder.st_ino).second) {
+      if (stat(path.c_str(), &directory) != 0 || !S_ISDIR(directory.st_mode) ||
+          statfs(path.c_str(), &system) != 0 || devices.contains(directory.st_dev) ||
+          !taken.emplace(directory.st_dev, directory.st_ino).second) {
         continue;
       }
-      devices.insert(folder.st_dev);
+      devices.insert(directory.st_dev);
       const auto total_bytes = static_cast<double>(system.f_blocks * system.f_bsize);
       disks.push_back(
-          {.path = StoreFolder(path),
+          {.path = StoreDirectory(path),
            .tier = tier.name,
            .capacity_bytes = tier.size_bytes.value_or(store::DiskOptions().capacity_bytes),
            .keep_free_bytes = tier.keep_free_bytes +

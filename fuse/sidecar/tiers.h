@@ -8,8 +8,8 @@
 
 namespace warmset::sidecar {
 
-// The store's folder under a tier's path.
-std::string StoreFolder(const std::string& tier_path);
+// The store's directory under a tier's path.
+std::string StoreDirectory(const std::string& tier_path);
 
 // The disks that this node has of the configured tiers, fastest first. A path that does not exist
 // is left out, never made: it would be made on the root disk. So is a tier's second path on one

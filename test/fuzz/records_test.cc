@@ -49,7 +49,7 @@ TEST_CASE("An S3 listing gives each key once, and moves on", "[fuzz]") {
   });
 }
 
-TEST_CASE("An HDFS listing stays in its folder", "[fuzz]") {
+TEST_CASE("An HDFS listing stays in its directory", "[fuzz]") {
   const std::string sample =
       R"({"DirectoryListing":{"remainingEntries":1,"partialListing":{"FileStatuses":{"FileStatus":[)"
       R"({"pathSuffix":"b","type":"FILE","length":5,"modificationTime":1700000000000,"fileId":7},)"
@@ -86,8 +86,8 @@ TEST_CASE("Only an origin's own word makes a file missing, and no token is repea
 }
 
 TEST_CASE("A listing of over 100 million files is refused before it is read") {
-  const TempDir folder;
-  const auto index = Ok(index::Index::Open(folder.path(), false));
+  const TempDir directory;
+  const auto index = Ok(index::Index::Open(directory.path(), false));
   index::Merge merge = Ok(index::Merge::Begin(*index, "file"));
   Ok(merge.Take(std::array{origin::Entry{.object = {.key = "first"}}}));
   // The entries would fill 12 GB, so they are addresses with no memory behind them.
@@ -191,14 +191,16 @@ TEST_CASE("What is read from an index can be written back", "[fuzz]") {
 }
 
 TEST_CASE("A store's row is sound, or marks the map as damaged", "[fuzz]") {
-  const TempDir folder;
+  const TempDir directory;
   const store::BlockKey key{};
   const auto open_rows = [&] {
-    return Ok(Database::Open(
-        {folder.path(), "store", store::BlockMap::kVersion, {"blocks", "residents", "segments"}}));
+    return Ok(Database::Open({directory.path(),
+                              "store",
+                              store::BlockMap::kVersion,
+                              {"blocks", "residents", "segments"}}));
   };
   {
-    store::BlockMap map = Ok(store::BlockMap::Open(folder.path()));
+    store::BlockMap map = Ok(store::BlockMap::Open(directory.path()));
     store::BlockMap::Edit edit = Ok(map.Begin());
     Ok(edit.Put(key, {1, 4096, 5000}, "checksum"));
     Ok(edit.PutSegment(1, {"owner", 16384, 5000, 5000}));
@@ -221,7 +223,7 @@ TEST_CASE("A store's row is sound, or marks the map as damaged", "[fuzz]") {
       Ok(writing.Put(table, row_key, value));
       Ok(writing.Commit());
     }
-    const store::BlockMap map = Ok(store::BlockMap::Open(folder.path()));
+    const store::BlockMap map = Ok(store::BlockMap::Open(directory.path()));
     const auto blocks = map.Blocks(key, 10);
     absl::Status status = blocks.status();
     status.Update(map.Residents(1, 0, 10).status());

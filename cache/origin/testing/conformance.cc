@@ -25,16 +25,16 @@ Object Seed(Backend& backend, const std::string& key, const std::string& bytes) 
   throw std::runtime_error(key + " is not listed");
 }
 
-// A listing need not name the folders that hold something.
+// A listing need not name the directories that hold something.
 std::vector<Entry> ListFiles(Origin& origin) {
   std::vector<Entry> entries = Ok(ListAll(origin));
   std::erase_if(entries, [](const Entry& entry) { return entry.object.key.ends_with('/'); });
   return entries;
 }
 
-// Without the entry that may carry the access of the source's own folder.
-Strings ListFolder(Origin& origin, const std::string& folder) {
-  Strings keys = Ok(ListKeys(origin, {.folder = folder}));
+// Without the entry that may carry the access of the source's own directory.
+Strings ListDirectory(Origin& origin, const std::string& directory) {
+  Strings keys = Ok(ListKeys(origin, {.directory = directory}));
   std::erase(keys, "/");
   return keys;
 }
@@ -103,14 +103,14 @@ void CheckChanges(Backend& backend) {
   CHECK_THAT(Refusal(origin.Stat(key, {}), Code::kNotFound), Contains(key));
 }
 
-void CheckFolders(Backend& backend) {
+void CheckDirectories(Backend& backend) {
   for (const char* key : {"a/", "a/b/c", "a/b/d", "a/b.x", "a/e/", "a2/f", "g"}) {
     backend.Put(key, "");
   }
   Origin& origin = backend.origin();
-  CHECK(ListFolder(origin, "") == Strings{"a/", "a2/", "g"});
-  CHECK(ListFolder(origin, "a/") == Strings{"a/b.x", "a/b/", "a/e/"});
-  CHECK(ListFolder(origin, "none/").empty());
+  CHECK(ListDirectory(origin, "") == Strings{"a/", "a2/", "g"});
+  CHECK(ListDirectory(origin, "a/") == Strings{"a/b.x", "a/b/", "a/e/"});
+  CHECK(ListDirectory(origin, "none/").empty());
   CHECK_THAT(Ok(ListKeys(origin)), Catch::VectorContains(std::string("a/e/")));
   for (const char* key : {"a", "a/b", "a/e", "a/none", "none/x", "g/x"}) {
     INFO(key);
@@ -120,7 +120,7 @@ void CheckFolders(Backend& backend) {
 
 void CheckLoneFile(Backend& backend) {
   Origin& origin = backend.origin();
-  const std::vector<ListOptions> ways = {{}, {.folder = ""}};
+  const std::vector<ListOptions> ways = {{}, {.directory = ""}};
   for (const ListOptions& options : ways) {
     CHECK_THAT(Refusal(ListAll(origin, options), Code::kNotFound), Contains("nothing"));
   }
@@ -167,7 +167,7 @@ void CheckConformance(Backend& backend) {
   SECTION("What is listed can be read, whatever its name") { CheckAwkwardNames(backend); }
   SECTION("Read fills any range inside the object, and none beyond") { CheckRanges(backend); }
   SECTION("Read refuses, and Stat shows, a change since the listing") { CheckChanges(backend); }
-  SECTION("A folder's listing has what stands directly in it") { CheckFolders(backend); }
+  SECTION("A directory's listing has what stands directly in it") { CheckDirectories(backend); }
   SECTION("A source may be one file, but not nothing") { CheckLoneFile(backend); }
   SECTION("A stop or the sink's error ends a call") { CheckStops(backend); }
   SECTION("Many threads read at once") { CheckThreads(backend); }

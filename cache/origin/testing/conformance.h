@@ -24,8 +24,8 @@ class Backend {
 
   virtual Origin& origin() = 0;
 
-  // Makes or replaces a file, and the folders above it. A key that ends in a slash makes an empty
-  // folder. The empty key makes the source itself a file.
+  // Makes or replaces a file, and the directories above it. A key that ends in a slash makes an
+  // empty directory. The empty key makes the source itself a file.
   virtual void Put(const std::string& key, const std::string& bytes) = 0;
   virtual void Remove(const std::string& key) = 0;
 

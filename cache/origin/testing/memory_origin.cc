@@ -35,12 +35,12 @@ void MemoryOrigin::SetListHook(ListHook hook) {
   list_hook_ = hook ? std::make_shared<ListHook>(std::move(hook)) : nullptr;
 }
 
-std::vector<Entry> MemoryOrigin::Select(const std::optional<std::string>& folder) const {
-  const std::string prefix = folder.value_or("");
+std::vector<Entry> MemoryOrigin::Select(const std::optional<std::string>& directory) const {
+  const std::string prefix = directory.value_or("");
   std::vector<Entry> entries;
   for (auto it = objects_.upper_bound(prefix);
        it != objects_.end() && it->first.starts_with(prefix); ++it) {
-    const std::size_t slash = folder ? it->first.find('/', prefix.size()) : std::string::npos;
+    const std::size_t slash = directory ? it->first.find('/', prefix.size()) : std::string::npos;
     if (slash == std::string::npos) {
       entries.push_back(it->second.entry);
     } else if (std::string name = it->first.substr(0, slash + 1);
@@ -59,7 +59,7 @@ absl::Status MemoryOrigin::List(const ListOptions& options, const PageSink& sink
   std::size_t page_size = 0;
   {
     const MutexLock lock(mutex_);
-    entries = Select(options.folder);
+    entries = Select(options.directory);
     page_size = page_size_;
   }
   std::span<const Entry> rest = entries;
@@ -76,7 +76,7 @@ absl::Status MemoryOrigin::List(const ListOptions& options, const PageSink& sink
     rest = rest.subspan(taken.size());
     if (!taken.empty()) RETURN_IF_ERROR(sink({taken.begin(), taken.end()}));
   }
-  if (entries.empty() && options.folder.value_or("").empty()) {
+  if (entries.empty() && options.directory.value_or("").empty()) {
     return Error(Code::kNotFound, "there is nothing at {}", Locate(""));
   }
   return absl::OkStatus();

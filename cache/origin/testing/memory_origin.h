@@ -49,7 +49,7 @@ class MemoryOrigin : public Origin {
     std::string bytes;
   };
 
-  std::vector<Entry> Select(const std::optional<std::string>& folder) const
+  std::vector<Entry> Select(const std::optional<std::string>& directory) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable Mutex mutex_;

@@ -62,7 +62,7 @@ void S3Server::Start(const std::string& command, OriginConfig config) {
   config_ = std::move(config);
   http_ = MakeHttpClient({.ca_bundle = config_.ca_bundle});
   process_ = Spawn(fmt::format("cd '{}' && exec setpriv --pdeathsig KILL {} >server.log 2>&1",
-                               folder_.path(), command));
+                               directory_.path(), command));
   bool ready = false;
   test::Eventually([&] {
     const auto reply =
@@ -73,7 +73,8 @@ void S3Server::Start(const std::string& command, OriginConfig config) {
     return ready || process_ == 0;
   });
   if (!ready) {
-    throw std::runtime_error("the server did not start: " + Ok(ReadFile(folder_ / "server.log")));
+    throw std::runtime_error("the server did not start: " +
+                             Ok(ReadFile(directory_ / "server.log")));
   }
 }
 
@@ -106,7 +107,7 @@ Minio::Minio() {
                     "MINIO_DOMAIN=localhost MINIO_BROWSER=off MINIO_UPDATE=off "
                     "minio server --quiet --address 127.0.0.1:{} --certs-dir . ./data",
                     credentials().access_key_id, credentials().secret_access_key, region, port()),
-        {.ca_bundle = test::MakeTlsFiles(folder_.path()),
+        {.ca_bundle = test::MakeTlsFiles(directory_.path()),
          .endpoint = fmt::format("https://127.0.0.1:{}", port()),
          .region = region});
 }

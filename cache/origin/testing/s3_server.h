@@ -37,10 +37,10 @@ class S3Server {
   S3Server();
   ~S3Server();
 
-  // Runs `command` in `folder_`, and waits until the server that `config` describes answers.
+  // Runs `command` in `directory_`, and waits until the server that `config` describes answers.
   void Start(const std::string& command, OriginConfig config);
 
-  const test::TempDir folder_;
+  const test::TempDir directory_;
 
  private:
   const int port_;

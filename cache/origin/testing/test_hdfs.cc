@@ -34,12 +34,12 @@ TestHdfs::TestHdfs(bool kerberos) {
   process_ =
       Ok(Spawn("sh",
                {"sh", "-c", fmt::format(R"(exec "$@" <&{0} >&{0} {0}>&-)", kInheritedFd), "sh",
-                WARMSET_RUN_HDFS, folder_.path(), "127.0.0.1", kerberos ? "kerberos" : "simple"},
+                WARMSET_RUN_HDFS, directory_.path(), "127.0.0.1", kerberos ? "kerberos" : "simple"},
                Fd(ends[1])));
   const std::string namenodes = Reply();
   for (const std::string_view url : SplitList(namenodes, " ")) config_.namenodes.emplace_back(url);
   if (kerberos) {
-    setenv("KRB5_CONFIG", (folder_ / "krb5.conf").c_str(), 1);
+    setenv("KRB5_CONFIG", (directory_ / "krb5.conf").c_str(), 1);
   } else {
     config_.user = "training";
   }
@@ -53,8 +53,8 @@ TestHdfs::~TestHdfs() {
 SourceUrl TestHdfs::NewSource() { return {"hdfs", "test", fmt::format("sources/{}", ++sources_)}; }
 
 void TestHdfs::Put(const std::string& path, const std::string& bytes) {
-  std::ofstream(folder_ / "staged") << bytes;
-  Command({"put", folder_ / "staged", path});
+  std::ofstream(directory_ / "staged") << bytes;
+  Command({"put", directory_ / "staged", path});
 }
 
 Credentials TestHdfs::AddPrincipal(const std::string& name, absl::Duration ticket_life) {
@@ -76,7 +76,7 @@ std::string TestHdfs::Reply() {
   for (char c = 0; read(pipe_.get(), &c, 1) == 1 && c != '\n';) line += c;
   if (line.starts_with("ok ")) return line.substr(3);
   throw std::runtime_error(
-      fmt::format("HDFS failed: {}\n{}", line, ReadFile(folder_ / "hdfs.log").value_or("")));
+      fmt::format("HDFS failed: {}\n{}", line, ReadFile(directory_ / "hdfs.log").value_or("")));
 }
 
 }  // namespace warmset::origin

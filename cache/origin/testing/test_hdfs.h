@@ -40,7 +40,7 @@ class TestHdfs {
   explicit TestHdfs(bool kerberos);
   std::string Reply();
 
-  const test::TempDir folder_;
+  const test::TempDir directory_;
   OriginConfig config_;
   Fd pipe_;
   pid_t process_ = 0;

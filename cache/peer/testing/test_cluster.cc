@@ -40,9 +40,10 @@ volume::Volume& TestCluster::Node::Open(bool saved_listing_will_do) {
       .lenders = company,
       .saved_listing_will_do = saved_listing_will_do};
   const MutexLock lock(mutex_);
-  volume_ = std::make_shared<volume::Volume>(
-      options, cluster_.origin, parts.kernel, Ok(index::Index::Open(parts.folder / "index", false)),
-      volume::Services{*parts.store, parts.memory, Clock::Real()});
+  volume_ =
+      std::make_shared<volume::Volume>(options, cluster_.origin, parts.kernel,
+                                       Ok(index::Index::Open(parts.directory / "index", false)),
+                                       volume::Services{*parts.store, parts.memory, Clock::Real()});
   return *volume_;
 }
 

@@ -108,9 +108,9 @@ absl::Status FaultyFileSystem::Sync(int fd) {
   return real_.Sync(fd);
 }
 
-absl::Status FaultyFileSystem::SyncFolder(const std::string& path) {
+absl::Status FaultyFileSystem::SyncDirectory(const std::string& path) {
   RETURN_IF_ERROR(Meet(Calls::kWrites));
-  return real_.SyncFolder(path);
+  return real_.SyncDirectory(path);
 }
 
 absl::StatusOr<std::uint64_t> FaultyFileSystem::Size(const std::string& path) {

@@ -40,7 +40,7 @@ class FaultyFileSystem : public FileSystem {
   absl::Status Read(int fd, std::uint64_t offset, std::span<char> out) override;
   absl::Status Write(int fd, std::uint64_t offset, std::span<const char> bytes) override;
   absl::Status Sync(int fd) override;
-  absl::Status SyncFolder(const std::string& path) override;
+  absl::Status SyncDirectory(const std::string& path) override;
   absl::StatusOr<std::uint64_t> Size(const std::string& path) override;
   absl::Status Truncate(const std::string& path, std::uint64_t size) override;
   absl::Status Remove(const std::string& path) override;

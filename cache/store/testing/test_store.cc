@@ -73,14 +73,14 @@ std::uint64_t AllocatedBytes(const std::string& path) {
   if (!S_ISDIR(file.st_mode)) return bytes;
   // Newest first, since space that is freed in one segment is next used in a later one. The other
   // order could count it twice.
-  std::vector<std::string> names = ListFolder(path).value_or(std::vector<std::string>());
+  std::vector<std::string> names = ListDirectory(path).value_or(std::vector<std::string>());
   std::ranges::reverse(names);
   for (const std::string& name : names) bytes += AllocatedBytes(fmt::format("{}/{}", path, name));
   return bytes;
 }
 
 TestStore::TestStore(std::uint64_t capacity_bytes)
-    : disks{{.path = folder / "cache",
+    : disks{{.path = directory / "cache",
              .capacity_bytes = capacity_bytes,
              .timeout = absl::Minutes(1)}} {}
 
@@ -91,7 +91,7 @@ TestStore::~TestStore() {
 }
 
 void TestStore::UseMemory() {
-  memory_path_ = "/dev/shm" / std::filesystem::path(folder.path()).filename();
+  memory_path_ = "/dev/shm" / std::filesystem::path(directory.path()).filename();
   disks.front().path = memory_path_;
 }
 
@@ -142,7 +142,7 @@ std::size_t TestStore::CountHits(const std::vector<TestBlock>& blocks) const {
 }
 
 std::vector<std::string> TestStore::SegmentFiles() const {
-  std::vector<std::string> paths = test::Ok(ListFolder(path() + "/segments"));
+  std::vector<std::string> paths = test::Ok(ListDirectory(path() + "/segments"));
   for (std::string& name : paths) name.insert(0, path() + "/segments/");
   return paths;
 }

@@ -38,7 +38,7 @@ void FlipBits(const std::string& path, std::uint64_t offset, std::uint8_t mask =
 // What `du` would say, in bytes. Files may come and go meanwhile.
 std::uint64_t AllocatedBytes(const std::string& path);
 
-// A store of one disk in a temporary folder, for a test to drive.
+// A store of one disk in a temporary directory, for a test to drive.
 class TestStore {
  public:
   // Closed, until Open. Unless a test lowers the timeout, no pause of the machine is a stall.
@@ -71,7 +71,7 @@ class TestStore {
   const std::string& path() const { return disks.front().path; }
   std::vector<std::string> SegmentFiles() const;
 
-  test::TempDir folder;
+  test::TempDir directory;
   test::FakeClock clock;
   FaultyFileSystem files;
   std::vector<DiskOptions> disks;

@@ -29,15 +29,15 @@ ino_t VolatileDisk::Meet(const std::string& path) {
   if (stat(path.c_str(), &file) != 0) Ok(ErrnoError("examine {}", path));
   if (!nodes_.contains(file.st_ino)) {
     nodes_[file.st_ino] = {.handle = Ok(OpenFile(path, O_RDONLY)),
-                           .is_folder = S_ISDIR(file.st_mode)};
+                           .is_directory = S_ISDIR(file.st_mode)};
   }
   return file.st_ino;
 }
 
-std::map<std::string, ino_t> VolatileDisk::NamesNow(const Node& folder) {
-  const std::string path = PathOf(folder.handle.get());
+std::map<std::string, ino_t> VolatileDisk::NamesNow(const Node& directory) {
+  const std::string path = PathOf(directory.handle.get());
   std::map<std::string, ino_t> names;
-  for (const std::string& name : Ok(ListFolder(path))) {
+  for (const std::string& name : Ok(ListDirectory(path))) {
     // A link that lasts only while the map is opened, and leads off the disk.
     if (name != "lock.mdb") names[name] = Meet(fmt::format("{}/{}", path, name));
   }
@@ -46,7 +46,7 @@ std::map<std::string, ino_t> VolatileDisk::NamesNow(const Node& folder) {
 
 void VolatileDisk::Save(ino_t inode, bool recursively) {
   Node& node = nodes_.at(inode);
-  if (!node.is_folder) {
+  if (!node.is_directory) {
     node.bytes = Ok(ReadFile(PathOf(node.handle.get())));
     return;
   }
@@ -76,7 +76,7 @@ bool VolatileDisk::SurvivesCall() {
 
 void VolatileDisk::Collect(ino_t inode, const std::string& path, Tree& tree) {
   const Node& node = nodes_.at(inode);
-  if (!node.is_folder) {
+  if (!node.is_directory) {
     tree[path] = Mix(node.bytes, Ok(ReadFile(PathOf(node.handle.get()))));
     return;
   }
@@ -104,7 +104,8 @@ std::string VolatileDisk::Mix(std::string old_bytes, const std::string& new_byte
 void VolatileDisk::Restore() const {
   Ok(RemoveTree(root_));
   for (const auto& [path, bytes] : remains_.value()) {
-    Ok(bytes ? WriteAll(Ok(OpenFile(path, O_WRONLY | O_CREAT)).get(), *bytes) : MakeFolders(path));
+    Ok(bytes ? WriteAll(Ok(OpenFile(path, O_WRONLY | O_CREAT)).get(), *bytes)
+             : MakeDirectories(path));
   }
 }
 

@@ -12,10 +12,10 @@
 
 namespace warmset::store {
 
-// What a power cut would leave of a folder, on a disk that promises nothing but fsync.
+// What a power cut would leave of a directory, on a disk that promises nothing but fsync.
 //
 // Since its last sync, each 512-byte sector of a file is old or new, whatever the order in which
-// they were written; so is the file's size, and so is each name in a folder. Syncing a file does
+// they were written; so is the file's size, and so is each name in a directory. Syncing a file does
 // not save its name. The caller reports the writes and syncs; for one thread at a time.
 class VolatileDisk {
  public:
@@ -28,22 +28,22 @@ class VolatileDisk {
 
   bool has_power() const { return !remains_; }
 
-  // Replaces the folder with what the cut left.
+  // Replaces the directory with what the cut left.
   void Restore() const;
 
  private:
   struct Node {
     Fd handle;  // Keeps the inode, and so its number, from being used again.
-    bool is_folder = false;
+    bool is_directory = false;
     std::string bytes;                   // Durable, of a file.
-    std::map<std::string, ino_t> names;  // Durable, of a folder.
+    std::map<std::string, ino_t> names;  // Durable, of a directory.
   };
 
-  // By path; nothing for a folder.
+  // By path; nothing for a directory.
   using Tree = std::map<std::string, std::optional<std::string>>;
 
   ino_t Meet(const std::string& path);
-  std::map<std::string, ino_t> NamesNow(const Node& folder);
+  std::map<std::string, ino_t> NamesNow(const Node& directory);
   void Save(ino_t inode, bool recursively);
   bool SurvivesCall();
   void Collect(ino_t inode, const std::string& path, Tree& tree);

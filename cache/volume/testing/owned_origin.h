@@ -9,7 +9,7 @@
 
 namespace warmset::volume {
 
-// A MemoryOrigin with owners and links, like a shared file system. A folder is an empty object
+// A MemoryOrigin with owners and links, like a shared file system. A directory is an empty object
 // whose key ends in a slash, and the root's is "/".
 class OwnedOrigin : public origin::MemoryOrigin {
  public:
@@ -18,7 +18,7 @@ class OwnedOrigin : public origin::MemoryOrigin {
     extras_[key].access = access;
   }
 
-  void PutFolder(const std::string& key, origin::Access access) {
+  void PutDirectory(const std::string& key, origin::Access access) {
     SetAccess(key, access);
     Put(key, "");
   }

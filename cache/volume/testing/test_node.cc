@@ -4,7 +4,7 @@ namespace warmset::volume {
 
 void TestNode::OpenStore(std::uint64_t capacity_bytes) {
   store.reset();
-  const store::DiskOptions options{.path = folder / "store", .capacity_bytes = capacity_bytes};
+  const store::DiskOptions options{.path = directory / "store", .capacity_bytes = capacity_bytes};
   store = test::Ok(store::Store::Open({&options, 1}, Clock::Real(), disk));
 }
 
@@ -14,7 +14,7 @@ std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id) {
   const Volume::Options options{
       .id = id, .dataset = test::Ok(ParseDatasetOptions({{"source", "s3://bucket"}}))};
   auto volume = std::make_shared<Volume>(options, origin, kernel,
-                                         test::Ok(index::Index::Open(folder / id, false)),
+                                         test::Ok(index::Index::Open(directory / id, false)),
                                          Services{*store, memory, Clock::Real()});
   test::Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
   return volume;

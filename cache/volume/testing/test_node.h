@@ -37,7 +37,7 @@ class TestNode {
   // Returns once it has a listing.
   std::shared_ptr<Volume> OpenVolume(const std::string& id = "volume");
 
-  test::TempDir folder;
+  test::TempDir directory;
   const std::shared_ptr<origin::MemoryOrigin> origin = std::make_shared<origin::MemoryOrigin>();
   const std::shared_ptr<FakeKernel> kernel = std::make_shared<FakeKernel>();
   store::FaultyFileSystem disk;

@@ -154,8 +154,9 @@ class FakeServer::State : public HttpClient {
   }
 };
 
-FakeServer::FakeServer() : state_(std::make_shared<State>()), api_(state_, "", folder_ / "token") {
-  test::Ok(ReplaceFile(folder_ / "token", "token\n"));
+FakeServer::FakeServer()
+    : state_(std::make_shared<State>()), api_(state_, "", directory_ / "token") {
+  test::Ok(ReplaceFile(directory_ / "token", "token\n"));
 }
 
 void FakeServer::Put(const std::string& path, std::string_view json) {

@@ -49,7 +49,7 @@ class FakeServer {
  private:
   class State;
 
-  test::TempDir folder_;
+  test::TempDir directory_;
   std::shared_ptr<State> state_;
   Api api_;
 };

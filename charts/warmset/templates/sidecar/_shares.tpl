@@ -1,10 +1,10 @@
 {{/*
-What the sidecar needs for file:// origins, as a JSON object: `folders` maps the host's folders to
+What the sidecar needs for file:// origins, as a JSON object: `folders` maps the host's directories to
 their hostPath types, `writable` lists those that hold a writable origin, and `capabilities` is a list.
 
 To mount a prefix itself would create it on a node that lacks it, or hang the pod's start with the
-share. So it is the topmost folder above it that is mounted, short of the system's and kubelet's,
-and shares come and go below that. A prefix with no such folder above it must exist on every node.
+share. So it is the topmost directory above it that is mounted, short of the system's and kubelet's,
+and shares come and go below that. A prefix with no such directory above it must exist on every node.
 
 DAC_READ_SEARCH would do for reading others' files. But it also lets a process open any file of the
 host by its handle, so DAC_OVERRIDE, which containers have by default, is the lesser power.
@@ -16,7 +16,7 @@ it needs root's powers over files too.
 {{- $kubelet := print (clean .Values.nodes.kubeletDir) "/" }}
 {{- $shared := "^/(run|tmp|var|var/lib|var/run)$" }}
 {{- $forbidden := "^/((bin|boot|dev|etc|lib|lib64|proc|sbin|sys|usr)(/.*)?)?$" }}
-{{- $folders := dict }}
+{{- $directories := dict }}
 {{- $writable := list }}
 {{- $capabilities := list }}
 {{- $cache := list .Values.nodes.stateDir }}
@@ -29,33 +29,33 @@ it needs root's powers over files too.
   {{- $prefix := dig "prefix" "" $origin | toString | trim }}
   {{- if hasPrefix "file:///" (lower $prefix) }}
     {{- $path := substr 7 -1 $prefix | clean }}
-    {{- $folder := "" }}
+    {{- $directory := "" }}
     {{- $found := false }}
     {{- range $name := splitList "/" $path | compact }}
       {{- if not $found }}
-        {{- $folder = print $folder "/" $name }}
-        {{- $found = not (or (regexMatch $shared $folder) (hasPrefix (print $folder "/") $kubelet)) }}
+        {{- $directory = print $directory "/" $name }}
+        {{- $found = not (or (regexMatch $shared $directory) (hasPrefix (print $directory "/") $kubelet)) }}
       {{- end }}
     {{- end }}
     {{- if or (not $found) (regexMatch $forbidden $path) (hasPrefix $kubelet $path) }}
-      {{- fail (printf "config.origins: the prefix %q would give the sidecar a system folder; use one such as file:///mnt/share/" $prefix) }}
+      {{- fail (printf "config.origins: the prefix %q would give the sidecar a system directory; use one such as file:///mnt/share/" $prefix) }}
     {{- end }}
     {{- range $own := $cache }}
       {{- if hasPrefix (print $path "/") (print (clean (toString $own)) "/") }}
         {{- fail (printf "config.origins: the prefix %q would let claims read the cache in %s" $prefix $own) }}
       {{- end }}
     {{- end }}
-    {{- if eq $folder $path }}
-      {{- $_ := set $folders $folder "Directory" }}
-    {{- else if not (hasKey $folders $folder) }}
-      {{- $_ := set $folders $folder "DirectoryOrCreate" }}
+    {{- if eq $directory $path }}
+      {{- $_ := set $directories $directory "Directory" }}
+    {{- else if not (hasKey $directories $directory) }}
+      {{- $_ := set $directories $directory "DirectoryOrCreate" }}
     {{- end }}
     {{- $capabilities = concat $capabilities (hasKey $origin "readAs" | ternary (list "SETGID" "SETUID") (list "DAC_OVERRIDE")) }}
     {{- if has (dig "writable" false $origin | toString | trim | lower) (list "true" "yes" "on") }}
-      {{- $writable = append $writable $folder }}
+      {{- $writable = append $writable $directory }}
       {{- $capabilities = concat $capabilities (list "CHOWN" "DAC_OVERRIDE" "FOWNER" "SETGID" "SETUID") }}
     {{- end }}
   {{- end }}
 {{- end }}
-{{- toJson (dict "folders" $folders "writable" $writable "capabilities" ($capabilities | uniq | sortAlpha)) }}
+{{- toJson (dict "directories" $directories "writable" $writable "capabilities" ($capabilities | uniq | sortAlpha)) }}
 {{- end }}

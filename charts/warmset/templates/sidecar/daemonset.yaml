@@ -1,9 +1,9 @@
 {{- $component := list $ "sidecar" }}
-{{- $folders := include "warmset.tierFolders" . | fromJson | keys | sortAlpha }}
+{{- $directories := include "warmset.tierDirectories" . | fromJson | keys | sortAlpha }}
 {{- $shares := include "warmset.shares" . | fromJson }}
-{{- $shareFolders := keys $shares.folders | sortAlpha }}
-{{- range $folders }}
-  {{- $shareFolders = without $shareFolders . }}
+{{- $shareDirectories := keys $shares.directories | sortAlpha }}
+{{- range $directories }}
+  {{- $shareDirectories = without $shareDirectories . }}
 {{- end }}
 {{- if and .Values.peers.enabled .Values.metrics.enabled (eq (int .Values.peers.port) (int .Values.metrics.port)) }}
   {{- fail "metrics.port must differ from peers.port" }}
@@ -77,19 +77,19 @@ spec:
             - {name: config, mountPath: /etc/warmset, readOnly: true}
             - {name: run, mountPath: /run/warmset}
             - {name: tmp, mountPath: /tmp}
-            {{- range $index, $folder := $folders }}
-            - {name: host-{{ $index }}, mountPath: {{ quote $folder }}, mountPropagation: HostToContainer}
+            {{- range $index, $directory := $directories }}
+            - {name: host-{{ $index }}, mountPath: {{ quote $directory }}, mountPropagation: HostToContainer}
             {{- end }}
-            {{- range $index, $folder := $shareFolders }}
-            - {name: share-{{ $index }}, mountPath: {{ quote $folder }}, readOnly: {{ not (has $folder $shares.writable) }}, mountPropagation: HostToContainer}
+            {{- range $index, $directory := $shareDirectories }}
+            - {name: share-{{ $index }}, mountPath: {{ quote $directory }}, readOnly: {{ not (has $directory $shares.writable) }}, mountPropagation: HostToContainer}
             {{- end }}
       volumes:
         - {name: config, configMap: {name: warmset-config}}
         - {name: run, hostPath: {path: {{ quote .Values.nodes.runDir }}, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
-        {{- range $index, $folder := $folders }}
-        - {name: host-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: DirectoryOrCreate}}
+        {{- range $index, $directory := $directories }}
+        - {name: host-{{ $index }}, hostPath: {path: {{ quote $directory }}, type: DirectoryOrCreate}}
         {{- end }}
-        {{- range $index, $folder := $shareFolders }}
-        - {name: share-{{ $index }}, hostPath: {path: {{ quote $folder }}, type: {{ get $shares.folders $folder }} }}
+        {{- range $index, $directory := $shareDirectories }}
+        - {name: share-{{ $index }}, hostPath: {path: {{ quote $directory }}, type: {{ get $shares.directories $directory }} }}
         {{- end }}

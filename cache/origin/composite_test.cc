@@ -1,4 +1,4 @@
-#include "cache/origin/folders.h"
+#include "cache/origin/composite.h"
 
 #include <catch2/catch.hpp>
 
@@ -20,14 +20,14 @@ struct Joined {
   }
 
   std::unique_ptr<Origin> Join() const {
-    return JoinAsFolders({{"tree", {tree, "data"}}, {"file", {file, "labels.csv"}}});
+    return JoinAsDirectories({{"tree", {tree, "data"}}, {"file", {file, "labels.csv"}}});
   }
 
   std::shared_ptr<MemoryOrigin> tree = std::make_shared<MemoryOrigin>();
   std::shared_ptr<MemoryOrigin> file = std::make_shared<MemoryOrigin>();
 };
 
-TEST_CASE_METHOD(Joined, "Joined origins are folders, and need no listing to be read") {
+TEST_CASE_METHOD(Joined, "Joined origins are directories, and need no listing to be read") {
   std::map<std::string, std::string> files;
   for (const Entry& entry : Ok(ListAll(*Join()))) {
     const Object& object = entry.object;
@@ -37,10 +37,10 @@ TEST_CASE_METHOD(Joined, "Joined origins are folders, and need no listing to be 
   CHECK(files == decltype(files){{"file/labels.csv", "alone"},
                                  {"tree/cats/1", "cat"},
                                  {"tree/data", "namesake"}});
-  CHECK(Ok(ListKeys(*Join(), {.folder = ""})) == Strings{"file/", "tree/"});
-  CHECK(Ok(ListKeys(*Join(), {.folder = "file/"})) == Strings{"file/labels.csv"});
-  CHECK(Ok(ListKeys(*Join(), {.folder = "tree/"})) == Strings{"tree/cats/", "tree/data"});
-  CHECK(Ok(ListKeys(*Join(), {.folder = "none/"})).empty());
+  CHECK(Ok(ListKeys(*Join(), {.directory = ""})) == Strings{"file/", "tree/"});
+  CHECK(Ok(ListKeys(*Join(), {.directory = "file/"})) == Strings{"file/labels.csv"});
+  CHECK(Ok(ListKeys(*Join(), {.directory = "tree/"})) == Strings{"tree/cats/", "tree/data"});
+  CHECK(Ok(ListKeys(*Join(), {.directory = "none/"})).empty());
   for (const char* key : {"tree", "tree/", "none/x", "file/x"}) {
     CHECK(absl::IsNotFound(Join()->Stat(key, {}).status()));
   }
@@ -56,7 +56,7 @@ TEST_CASE_METHOD(Joined, "Joined origins keep their objects' locations and versi
 TEST_CASE_METHOD(Joined, "Joined origins fail a listing if one of them does") {
   tree->SetListHook([](auto&&...) { return absl::PermissionDeniedError("no"); });
   CHECK(absl::IsPermissionDenied(ListAll(*Join()).status()));
-  CHECK(absl::IsPermissionDenied(ListAll(*Join(), {.folder = ""}).status()));
+  CHECK(absl::IsPermissionDenied(ListAll(*Join(), {.directory = ""}).status()));
 }
 
 }  // namespace

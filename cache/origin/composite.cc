@@ -1,4 +1,4 @@
-#include "cache/origin/folders.h"
+#include "cache/origin/composite.h"
 
 #include <algorithm>
 
@@ -12,13 +12,14 @@ namespace {
 // no listing at hand, so the version of the second, and rarer, begins with this.
 constexpr std::string_view kNamesake = "namesake:";
 
-class Folders : public Origin, private Mutator {
+class Directories : public Origin, private Mutator {
  public:
-  explicit Folders(std::map<std::string, Folder> folders) : folders_(std::move(folders)) {}
+  explicit Directories(std::map<std::string, Directory> directories)
+      : directories_(std::move(directories)) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
-    if (!options.folder) {
-      for (const Named& named : folders_) {
+    if (!options.directory) {
+      for (const Named& named : directories_) {
         bool has_top = named.second.origin->mutator() == nullptr;  // A writable one may be empty.
         RETURN_IF_ERROR(ListOne(named, options, [&](std::vector<Entry> page) {
           has_top = true;
@@ -28,21 +29,21 @@ class Folders : public Origin, private Mutator {
       }
       return absl::OkStatus();
     }
-    if (options.folder->empty()) return ListTop(options, sink);
-    auto [named, inner] = Find(*options.folder);
+    if (options.directory->empty()) return ListTop(options, sink);
+    auto [named, inner] = Find(*options.directory);
     if (named == nullptr) return absl::OkStatus();
     ListOptions inside = options;
-    inside.folder = std::move(inner);
+    inside.directory = std::move(inner);
     return ListOne(*named, inside, sink);
   }
 
   absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
     const auto [named, inner] = Find(key);
     if (named == nullptr || inner.empty()) return NoSuchFile(key);
-    const Folder& folder = named->second;
-    absl::StatusOr<Entry> entry = folder.origin->Stat(inner, stop);
-    if (absl::IsNotFound(entry.status()) && inner == folder.file_name) {
-      entry = folder.origin->Stat("", stop);
+    const Directory& directory = named->second;
+    absl::StatusOr<Entry> entry = directory.origin->Stat(inner, stop);
+    if (absl::IsNotFound(entry.status()) && inner == directory.file_name) {
+      entry = directory.origin->Stat("", stop);
     }
     if (entry.ok()) MoveInto(*named, entry->object);
     return entry;
@@ -75,11 +76,11 @@ class Folders : public Origin, private Mutator {
     const auto writable = [](const Named& named) {
       return named.second.origin->mutator() != nullptr;
     };
-    return std::ranges::any_of(folders_, writable) ? this : nullptr;
+    return std::ranges::any_of(directories_, writable) ? this : nullptr;
   }
 
  private:
-  using Named = std::pair<const std::string, Folder>;
+  using Named = std::pair<const std::string, Directory>;
 
   // A key, as the source that may change it knows it.
   struct Route {
@@ -94,7 +95,7 @@ class Folders : public Origin, private Mutator {
     std::string key;
   };
 
-  // A source's own folder can be revised, and no more.
+  // A source's own directory can be revised, and no more.
   absl::StatusOr<Route> RouteOf(const std::string& key, bool may_be_top = false) const {
     auto [named, inner] = Find(key);
     if (named == nullptr || (inner.empty() && !may_be_top)) {
@@ -113,7 +114,7 @@ class Folders : public Origin, private Mutator {
   }
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
-    if (folders_.contains(name)) return Entry{{name + "/"}};
+    if (directories_.contains(name)) return Entry{{name + "/"}};
     if (!RouteOf(name).ok()) return Stat(name, stop);
     return Forward(
         name, [&](Mutator& inner, const std::string& key) { return inner.Inspect(key, stop); });
@@ -137,10 +138,10 @@ class Folders : public Origin, private Mutator {
     return route.mutator->Abandon(route.key, attempt);
   }
 
-  absl::StatusOr<Entry> MakeFolder(const std::string& folder, const Access& access,
-                                   const Attempt& attempt) override {
-    return Forward(folder, [&](Mutator& inner, const std::string& key) {
-      return inner.MakeFolder(key, access, attempt);
+  absl::StatusOr<Entry> MakeDirectory(const std::string& directory, const Access& access,
+                                      const Attempt& attempt) override {
+    return Forward(directory, [&](Mutator& inner, const std::string& key) {
+      return inner.MakeDirectory(key, access, attempt);
     });
   }
 
@@ -151,8 +152,8 @@ class Folders : public Origin, private Mutator {
     });
   }
 
-  absl::Status Anchor(const std::string& folder, const Attempt& attempt) override {
-    ASSIGN_OR_RETURN(const Route route, RouteOf(folder, /*may_be_top=*/true));
+  absl::Status Anchor(const std::string& directory, const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(directory, /*may_be_top=*/true));
     return route.mutator->Anchor(route.key, attempt);
   }
 
@@ -193,10 +194,10 @@ class Folders : public Origin, private Mutator {
   }
 
   static void MoveInto(const Named& named, Object& object) {
-    const auto& [name, folder] = named;
+    const auto& [name, directory] = named;
     if (object.key.empty()) {
-      object.key = folder.file_name;
-    } else if (object.key == folder.file_name) {
+      object.key = directory.file_name;
+    } else if (object.key == directory.file_name) {
       object.version.insert(0, kNamesake);
     } else if (object.key == "/") {
       object.key.clear();
@@ -207,7 +208,7 @@ class Folders : public Origin, private Mutator {
   static absl::Status ListOne(const Named& named, const ListOptions& options,
                               const PageSink& sink) {
     return named.second.origin->List(options, [&](std::vector<Entry> page) {
-      if (options.folder) {
+      if (options.directory) {
         std::erase_if(page, [](const Entry& entry) { return entry.object.key == "/"; });
       }
       for (Entry& entry : page) MoveInto(named, entry.object);
@@ -215,38 +216,39 @@ class Folders : public Origin, private Mutator {
     });
   }
 
-  // Each folder has the owner and mode of its source, which come on that one's first page.
+  // Each directory has the owner and mode of its source, which come on that one's first page.
   absl::Status ListTop(const ListOptions& options, const PageSink& sink) const {
     std::vector<Entry> tops;
-    for (const auto& [name, folder] : folders_) {
+    for (const auto& [name, directory] : directories_) {
       Entry& top = tops.emplace_back();
-      const absl::Status status = folder.origin->List(options, [&](const std::vector<Entry>& page) {
-        for (const Entry& entry : page) {
-          if (entry.object.key == "/") top = entry;
-        }
-        return absl::AbortedError("that is enough");
-      });
+      const absl::Status status =
+          directory.origin->List(options, [&](const std::vector<Entry>& page) {
+            for (const Entry& entry : page) {
+              if (entry.object.key == "/") top = entry;
+            }
+            return absl::AbortedError("that is enough");
+          });
       if (!absl::IsAborted(status)) RETURN_IF_ERROR(status);
       top.object.key = name + "/";
     }
     return sink(std::move(tops));
   }
 
-  // The folder that `key` is in, or null, and the rest of the key.
+  // The directory that `key` is in, or null, and the rest of the key.
   std::pair<const Named*, std::string> Find(std::string_view key) const {
     const std::size_t slash = key.find('/');
-    const auto found = folders_.find(std::string(key.substr(0, slash)));
-    if (slash == std::string_view::npos || found == folders_.end()) return {};
+    const auto found = directories_.find(std::string(key.substr(0, slash)));
+    if (slash == std::string_view::npos || found == directories_.end()) return {};
     return {&*found, std::string(key.substr(slash + 1))};
   }
 
-  const std::map<std::string, Folder> folders_;
+  const std::map<std::string, Directory> directories_;
 };
 
 }  // namespace
 
-std::unique_ptr<Origin> JoinAsFolders(std::map<std::string, Folder> folders) {
-  return std::make_unique<Folders>(std::move(folders));
+std::unique_ptr<Origin> JoinAsDirectories(std::map<std::string, Directory> directories) {
+  return std::make_unique<Directories>(std::move(directories));
 }
 
 }  // namespace warmset::origin
