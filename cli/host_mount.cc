@@ -12,11 +12,11 @@
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "cache/manager/spec.h"
 #include "cli/config_file.h"
 #include "cli/env_file.h"
 #include "fuse/mount/control.h"
 #include "fuse/mount/mount_table.h"
-#include "fuse/sidecar/spec.h"
 #include "fuse/sidecar/supervisor.h"
 #include "fuse/sidecar/tiers.h"
 

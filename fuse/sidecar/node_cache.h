@@ -7,16 +7,16 @@
 #include <string>
 
 #include "base/mutex.h"
+#include "cache/manager/origins.h"
+#include "cache/manager/spec.h"
 #include "cache/peer/server.h"
 #include "cache/volume/admission.h"
 #include "cache/volume/prewarm.h"
 #include "cache/volume/volume.h"
 #include "fuse/sidecar/index_registry.h"
 #include "fuse/sidecar/mounts.h"
-#include "fuse/sidecar/origins.h"
 #include "fuse/sidecar/prewarm_worker.h"
 #include "fuse/sidecar/reclaimer.h"
-#include "fuse/sidecar/spec.h"
 #include "fuse/sidecar/staging_place.h"
 #include "fuse/sidecar/tallies.h"
 #include "proto/handover.pb.h"

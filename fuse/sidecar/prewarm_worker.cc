@@ -7,8 +7,8 @@
 #include "base/backoff.h"
 #include "base/config/units.h"
 #include "base/text.h"
+#include "cache/manager/spec.h"
 #include "cache/volume/prewarm.h"
-#include "fuse/sidecar/spec.h"
 
 namespace warmset::sidecar {
 namespace {

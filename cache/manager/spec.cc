@@ -1,4 +1,4 @@
-#include "fuse/sidecar/spec.h"
+#include "cache/manager/spec.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "cache/manager/spec.h"
 #include "cache/origin/bandwidth.h"
 #include "cache/origin/origin.h"
 #include "cache/volume/admission.h"
-#include "fuse/sidecar/spec.h"
 
 namespace warmset::sidecar {
 

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/origins.h"
+#include "cache/manager/origins.h"
 
 #include "cache/origin/composite.h"
 #include "cache/origin/open.h"
