@@ -1,0 +1,1 @@
+warmset_library(manager SANITIZE DEPS peer write node_proto)
