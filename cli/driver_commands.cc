@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/config_file.h"
 #include "csi/controller/controller.h"
-#include "csi/controller/uninstall.h"
+#include "csi/controller/provision/uninstall.h"
 #include "csi/node/plugin.h"
 
 namespace warmset::cli {

@@ -13,7 +13,7 @@
 
 #include "absl/time/time.h"
 #include "base/status.h"
-#include "csi/controller/state.h"
+#include "csi/kube/state.h"
 
 namespace warmset::kubectl {
 

@@ -4,11 +4,11 @@
 
 #include "base/backoff.h"
 #include "base/log.h"
-#include "csi/controller/csi_port.h"
-#include "csi/controller/leader.h"
-#include "csi/controller/node_port.h"
-#include "csi/controller/reviewer.h"
-#include "csi/controller/webhook.h"
+#include "csi/controller/nodes/node_port.h"
+#include "csi/controller/placement/leader.h"
+#include "csi/controller/provision/csi_port.h"
+#include "csi/controller/provision/reviewer.h"
+#include "csi/controller/webhook/webhook.h"
 #include "csi/kube/lease.h"
 
 namespace warmset::csi {

@@ -2,11 +2,11 @@
 
 #include "absl/strings/escaping.h"
 #include "base/files.h"
-#include "csi/controller/authority.h"
-#include "csi/controller/node_session_manager.h"
-#include "csi/controller/provisioner.h"
-#include "csi/controller/reviewer.h"
-#include "csi/controller/uninstall.h"
+#include "csi/controller/nodes/node_session_manager.h"
+#include "csi/controller/provision/provisioner.h"
+#include "csi/controller/provision/reviewer.h"
+#include "csi/controller/provision/uninstall.h"
+#include "csi/controller/webhook/authority.h"
 #include "csi/kube/testing/fake_server.h"
 
 namespace warmset::csi {

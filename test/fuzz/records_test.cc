@@ -16,7 +16,7 @@
 #include "cache/origin/s3_reply.h"
 #include "cache/peer/testing/test_cluster.h"
 #include "cache/store/block_map.h"
-#include "csi/controller/admission.h"
+#include "csi/controller/webhook/admission.h"
 #include "csi/kube/testing/fake_server.h"
 #include "fuse/mount/holder.h"
 #include "fuse/mount/journal.h"

@@ -1,0 +1,229 @@
+#include "csi/controller/nodes/node_session.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "csi/controller/nodes/health.h"
+
+namespace warmset::csi {
+namespace {
+
+using google::protobuf::util::MessageDifferencer;
+
+node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const kube::Claim& claim,
+                        const Catalog::Keyring& keyring) {
+  node::VolumeSpec spec;
+  spec.set_id(id);
+  spec.set_claim_namespace(claim.ref.name_space);
+  spec.set_claim_name(claim.ref.name);
+  // Trimmed, since padding is the one way in which a valid value can be large.
+  for (const auto& [key, value] : claim.options) (*spec.mutable_options())[key] = Trim(value);
+  spec.set_budget_bytes(record.capacity_bytes);
+  spec.set_asks_to_write(claim.asks_to_write);
+  for (const auto& [name, credentials] : keyring) credentials.CopyTo((*spec.mutable_keys())[name]);
+  return spec;
+}
+
+void Write(const NodeStateTable::Order& order, node::WarmOrder& sent) {
+  sent.set_selection(order.selection);
+  sent.set_bytes_per_second(order.bytes_per_second);
+  sent.set_slots(order.slots);
+  sent.set_listed(order.listed);
+}
+
+void Write(const NodeStateTable::Member& member, node::Member& sent) {
+  sent.set_node(member.node);
+  sent.set_address(member.address);
+  sent.set_attends(member.attends);
+  sent.set_fetches(member.fetches);
+  sent.set_listed(member.listed);
+  sent.set_holds(member.holds);
+  sent.set_slots(member.slots);
+  sent.set_newest_stamp(member.newest_stamp);
+}
+
+struct Bound {
+  VolumeRecord record;
+  kube::Claim claim;
+};
+
+absl::StatusOr<Bound> FindBound(const Catalog& catalog, const std::string& volume_id) {
+  const std::optional<VolumeRecord> record = catalog.FindVolume(volume_id);
+  std::optional<kube::Claim> claim = record ? catalog.FindClaim(record->claim) : std::nullopt;
+  if (!claim) {
+    return Error(Code::kNotFound, "{} is not a volume that warmset made for a claim that exists",
+                 Quote(volume_id));
+  }
+  claim->volume_name = volume_id;  // The catalog may not have seen the binding yet.
+  return Bound{*record, *std::move(claim)};
+}
+
+std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
+  std::set<std::string> ids;
+  for (const node::VolumeReport& volume : update.report().idle()) ids.insert(volume.id());
+  for (const node::VolumeReport& volume : update.report().volumes()) ids.insert(volume.id());
+  for (const auto& [id, asked_at] : update.wanted()) ids.insert(id);
+  return ids;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::ObjectRef& claim) {
+  ASSIGN_OR_RETURN(const std::vector<kube::Pod> pods,
+                   kube::ListPodsOnNode(api_, claim.name_space, node_name_));
+  std::vector<std::string> uids;
+  for (const kube::Pod& pod : pods) {
+    if (!pod.finished && std::ranges::count(pod.claims, claim.name) > 0)
+      uids.push_back(pod.ref.uid);
+  }
+  if (uids.empty()) {
+    return Error(Code::kPermissionDenied, "no pod on {} uses the volume's claim", node_name_);
+  }
+  return uids;
+}
+
+absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume_id,
+                                                       std::uint64_t asked_at) {
+  ASSIGN_OR_RETURN(Bound bound, FindBound(catalog_, volume_id));
+  auto& [record, claim] = bound;
+
+  const auto before = grants_.find(volume_id);
+  const bool asked_anew = before == grants_.end() || before->second.asked_at != asked_at;
+  Grant grant{.asked_at = asked_at, .claim = claim.ref};
+  // First, so that a node with no business here learns nothing, not even from a refusal.
+  if (asked_anew) {
+    ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
+  }
+  grant.refusal = catalog_.Judge(claim).status();
+  if (!grant.refusal.ok()) {
+    // A bad edit keeps new pods from starting. Those that run still need their keys renewed.
+    std::erase_if(claim.options, [](const auto& option) { return option.first != "secret"; });
+    claim.options["source"] = record.source;
+  }
+  const absl::StatusOr<Catalog::Keyring> credentials =
+      catalog_.CredentialsOf(claim, asked_anew ? absl::Duration() : secret_interval_);
+  grant.refusal.Update(credentials.status());
+  grant.spec = SpecOf(volume_id, record, claim, credentials.value_or(Catalog::Keyring()));
+  if (asked_anew) return grant;
+  grant.pod_uids = before->second.pod_uids;
+  if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return grant;
+  ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
+  return grant;
+}
+
+absl::StatusOr<node::VolumeSpec> NodeSession::SpecOfCopy(const std::string& volume_id) {
+  ASSIGN_OR_RETURN(const Bound bound, FindBound(catalog_, volume_id));
+  ASSIGN_OR_RETURN(const Catalog::Keyring keyring,
+                   catalog_.CredentialsOf(bound.claim, secret_interval_));
+  return SpecOf(volume_id, bound.record, bound.claim, keyring);
+}
+
+void NodeSession::AddCopies(cluster::v1::Orders& orders) {
+  const std::optional<NodeStateTable::Orders> planned = board_.OrdersFor(node_name_);
+  orders.set_unplanned(!planned);
+  NodeStateTable::Refusals refusals;
+  for (const auto& [id, order] : planned.value_or(NodeStateTable::Orders())) {
+    absl::StatusOr<node::VolumeSpec> spec = SpecOfCopy(id);
+    if (spec.status().code() == Code::kUnavailable) {
+      // The API's trouble is no reason to let go of a copy, nor to blame the claim.
+      orders.set_unplanned(true);
+      continue;
+    }
+    if (!spec.ok()) {
+      refusals[id] = Message(spec.status());
+      continue;
+    }
+    const auto granted = std::ranges::find(*orders.mutable_volumes(), id, &node::VolumeSpec::id);
+    node::VolumeSpec& sent =
+        granted != orders.mutable_volumes()->end() ? *granted : *orders.add_volumes() = *spec;
+    Write(order, *sent.mutable_warm());
+  }
+  board_.PostRefusals(node_name_, std::move(refusals));
+}
+
+void NodeSession::AddCircles(cluster::v1::Orders& orders) {
+  std::set<std::string> wanted;
+  for (const auto& [id, grant] : grants_) {
+    if (update_.wanted().contains(id)) wanted.insert(id);
+  }
+  board_.PostWanted(node_name_, std::move(wanted));
+
+  for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
+    const NodeStateTable::PeerGroup members = board_.CircleOf(spec.id());
+    const absl::StatusOr<Bound> bound = FindBound(catalog_, spec.id());
+    if (members.empty() || !bound.ok()) continue;
+    const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);
+    if (!dataset.ok()) continue;
+    spec.mutable_circle()->set_dataset_id(dataset->id);
+    for (const NodeStateTable::Member& member : members)
+      Write(member, *spec.mutable_circle()->add_members());
+  }
+}
+
+cluster::v1::Orders NodeSession::Plan() {
+  cluster::v1::Orders orders;
+  for (const std::string& id : VolumesOn(update_)) {
+    if (FindBound(catalog_, id).ok()) orders.add_retained_ids(id);
+    if (std::string request = board_.EvictionOf(id); !request.empty()) {
+      (*orders.mutable_evictions())[id] = std::move(request);
+    }
+
+    const auto wanted = update_.wanted().find(id);
+    if (wanted == update_.wanted().end()) continue;
+    cluster::v1::Orders::Answer& answer = (*orders.mutable_answers())[id];
+    answer.set_asked_at(wanted->second);
+    const absl::StatusOr<Grant> grant = Decide(id, wanted->second);
+    if (grant.ok()) grants_[id] = *grant;
+    const absl::Status refusal = grant.ok() ? grant->refusal : grant.status();
+    if (refusal.ok()) {
+      *orders.add_volumes() = grant->spec;
+      answer.mutable_pod_uids()->Assign(grant->pod_uids.begin(), grant->pod_uids.end());
+    } else {
+      answer.mutable_refusal()->set_code(static_cast<int>(refusal.code()));
+      answer.mutable_refusal()->set_message(Printable(Message(refusal)));
+      if (grant.ok()) *answer.mutable_keys() = grant->spec.keys();
+    }
+  }
+  AddCopies(orders);
+  AddCircles(orders);
+  if (orders.unplanned()) orders.clear_evictions();
+  return orders;
+}
+
+std::optional<cluster::v1::Orders> NodeSession::Step(
+    std::optional<cluster::v1::NodeUpdate> update) {
+  const node::NodeReport before = update_.report();
+  if (update) {
+    update_ = *std::move(update);
+    board_.Post(node_name_, update_.report_is_current()
+                                ? std::make_shared<node::NodeReport>(update_.report())
+                                : nullptr);
+  }
+  if (update_.sequence() == 0) return std::nullopt;
+  cluster::v1::Orders orders = Plan();
+
+  // Before grants are dropped: the notice of a failed mount comes with the end of its want.
+  std::map<std::string, kube::ObjectRef> claims;
+  for (const auto& [id, grant] : grants_) claims[id] = grant.claim;
+  for (const node::VolumeSpec& spec : orders.volumes()) {
+    if (const auto record = catalog_.FindVolume(spec.id()))
+      claims.emplace(spec.id(), record->claim);
+  }
+  for (const auto& [id, claim] : claims) {
+    for (const kube::Event& event : HealthEvents(node_name_, id, before, update_)) {
+      events_.Record(claim, event);
+    }
+  }
+  update_.clear_notices();
+  std::erase_if(grants_,
+                [&](const auto& grant) { return !update_.wanted().contains(grant.first); });
+
+  if (sent_ && MessageDifferencer::Equals(orders, *sent_)) return std::nullopt;
+  sent_ = std::move(orders);
+  return sent_;
+}
+
+}  // namespace warmset::csi

@@ -1,0 +1,207 @@
+#include "csi/controller/placement/claim_status.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/config/units.h"
+#include "base/text.h"
+#include "csi/kube/marks.h"
+
+namespace warmset::csi {
+namespace {
+
+using node::WarmReport;
+
+constexpr std::size_t kMaxNodesInMessage = 3;
+constexpr std::size_t kMaxNodesInDetail = 16;
+constexpr std::size_t kMaxMessageBytes = 1000;
+constexpr std::size_t kMaxFaultsInDetail = 4;  // Of each kind.
+constexpr std::size_t kMaxFaultBytes = 400;
+
+struct Copy {
+  const Host* host;
+  WarmReport progress;
+};
+
+const Copy* FirstIn(const std::vector<Copy>& copies, WarmReport::State state) {
+  const auto found =
+      std::ranges::find(copies, state, [](const Copy& copy) { return copy.progress.state(); });
+  return found == copies.end() ? nullptr : &*found;
+}
+
+std::string Names(const std::vector<Copy>& copies) {
+  if (copies.size() > kMaxNodesInMessage) return fmt::format("{} nodes", copies.size());
+  std::vector<std::string> names;
+  names.reserve(copies.size());
+  for (const Copy& copy : copies) names.push_back(copy.host->node.name);
+  return fmt::to_string(fmt::join(names, ", "));
+}
+
+// As a claim's size is written, rounded up.
+std::string Quantity(std::uint64_t bytes) {
+  const bool large = bytes > 10 * kGiB;
+  const std::uint64_t unit = large ? kGiB : kMiB;
+  return fmt::format("{}{}", (bytes + unit - 1) / unit, large ? "Gi" : "Mi");
+}
+
+std::string Unplaced(const ClaimState& subject, const ShardAssignment& division) {
+  const std::uint64_t bytes = subject.selected_bytes.value_or(0);
+  return fmt::format(
+      "A copy takes {}, and spread over the nodes that may keep it only {} fits; add a node with a "
+      "cache, "
+      "expand the claim, or prewarm less.",
+      Quantity(bytes), Quantity(bytes / kSlots * (kSlots - division.Orphans())));
+}
+
+// With a `division`, each of `copies` is a part.
+ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
+                  const ShardAssignment* division) {
+  const DatasetOptions& options = subject.options();
+  if (options.prewarm.none() && copies.empty()) {
+    return {State::kCold, "No prewarm is asked for; reads fill the cache."};
+  }
+  const bool metadata = options.prewarm.text == Selection::kMetadata;
+  const State busy = metadata ? State::kListing : State::kWarming;
+  if (subject.volume_id.empty()) return {busy, "Waiting for the claim to be bound."};
+
+  if (const Copy* failed = FirstIn(copies, WarmReport::FAILED)) {
+    return {State::kFailed, Shortfall(subject, *failed->host, failed->progress)};
+  }
+  if (FirstIn(copies, WarmReport::LISTING) != nullptr ||
+      FirstIn(copies, WarmReport::WARMING) != nullptr) {
+    return {busy, fmt::format("{} on {}.", metadata ? "Listing" : "Loading", Names(copies))};
+  }
+  if (const Copy* cramped = FirstIn(copies, WarmReport::NO_ROOM)) {
+    return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress)};
+  }
+  if (division != nullptr && division->Orphans() > 0) {
+    return {State::kPartial, Unplaced(subject, *division)};
+  }
+  const bool selective = !options.prewarm_nodes.requirements.empty();
+  if (copies.empty() && !options.tier.empty()) {
+    return {State::kPartial,
+            fmt::format("No node{} has the tier {}; add one, or name another tier.",
+                        selective ? " within prewarm-nodes" : "", options.tier)};
+  }
+  if (copies.empty()) {
+    return {State::kPartial,
+            selective
+                ? "No node with a cache matches prewarm-nodes; add one, or widen the selector."
+                : "No node has a cache; give the chart a tier whose path exists on a node."};
+  }
+  const std::size_t made = division == nullptr ? copies.size() : division->copies;
+  if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
+      made < options.prewarm_copies) {
+    return {
+        State::kPartial,
+        fmt::format("Only {} of {} copies can be made; add {} with a cache{}, or lower "
+                    "prewarm-copies.",
+                    made, options.prewarm_copies,
+                    options.prewarm_copies - made == 1 && division == nullptr ? "a node" : "nodes",
+                    selective ? " within prewarm-nodes" : "")};
+  }
+  if (metadata) return {State::kListed, fmt::format("The listing is on {}.", Names(copies))};
+  return {State::kWarm, fmt::format("All {} are {} {}.", FormatBytes(copies[0].progress.bytes()),
+                                    division == nullptr ? "on" : "spread over", Names(copies))};
+}
+
+// Events tell what has happened. These tell what is so now, to a user who may not read nodes.
+void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey, kube::Json& detail) {
+  const auto add = [&](const char* kind, const std::string& node, std::string_view fault) {
+    if (fault.empty() || detail[kind].size() == kMaxFaultsInDetail) return;
+    detail[kind][node] = Printable(fault.substr(0, kMaxFaultBytes));
+  };
+  for (const auto& [name, report] : subject.reports) {
+    add("volumeFaults", name, report->fault());
+    add("diskFaults", name, DiskFaults(survey.hosts.at(name)));
+  }
+}
+
+std::string DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
+                     const std::vector<Copy>& copies, const ShardAssignment* division) {
+  const std::string& id = subject.dataset->id;
+  const Spread& spread = *subject.spread;
+  kube::Json detail = {{"nodeLabel", kube::WarmthLabel(id)},
+                       {"nodes", spread.holders.size()},
+                       {"cachedBytes", kube::Json::object()}};
+  for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, spread.holders.size()); ++i) {
+    detail["cachedBytes"][spread.holders[i]->node.name] = spread.holders[i]->BytesOf(id);
+  }
+  if (spread.newest != nullptr) {
+    detail["files"] = spread.newest->files();
+    detail["bytes"] = spread.newest->bytes();
+    detail["lastRefresh"] = absl::FormatTime(
+        "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
+        absl::UTCTimeZone());
+  }
+  AddFaults(subject, survey, detail);
+  if (copies.empty()) return detail.dump();
+
+  std::uint64_t loaded = 0;
+  std::uint64_t rate = 0;
+  std::uint64_t seconds_left = 0;
+  for (const auto& [host, progress] : copies) {
+    loaded += progress.cached_bytes();
+    rate += progress.bytes_per_second();
+    const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
+    if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= own) continue;
+    seconds_left =
+        std::max(seconds_left, 1 + (own - progress.cached_bytes()) / progress.bytes_per_second());
+  }
+  kube::Json& prewarm = detail["prewarm"] = {{"copies", copies.size()}, {"loadedBytes", loaded}};
+  if (division != nullptr)
+    prewarm.update({{"copies", division->copies}, {"spreadOver", copies.size()}});
+  if (subject.selected_bytes) prewarm["bytesPerCopy"] = *subject.selected_bytes;
+  if (rate > 0) prewarm.update({{"bytesPerSecond", rate}, {"secondsLeft", seconds_left}});
+  return detail.dump();
+}
+
+std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMaxMessageBytes)); }
+
+}  // namespace
+
+std::string Shortfall(const ClaimState& subject, const Host& host, const WarmReport& progress) {
+  const std::string& name = host.node.name;
+  if (progress.state() == WarmReport::FAILED) {
+    return fmt::format("Prewarm failed on {}, and will be tried again: {}", name, progress.cause());
+  }
+  const std::uint64_t bytes = progress.bytes() - progress.bytes_elsewhere();
+  const std::string needed = fmt::format(
+      "{} takes {}", progress.slots().empty() ? "A copy" : "A part of a copy", Quantity(bytes));
+  if (subject.budget_bytes > 0 && bytes > subject.budget_bytes) {
+    return fmt::format("{}, but the claim's size is {}; expand the claim, or prewarm less.", needed,
+                       Quantity(subject.budget_bytes));
+  }
+  return fmt::format("{}, which {} cannot hold ({}); make room, or prewarm less.", needed, name,
+                     progress.cause());
+}
+
+std::string DiskFaults(const Host& host) {
+  std::string faults;
+  for (const node::DiskReport& disk : host.news.report->disks()) {
+    if (disk.fault().empty()) continue;
+    if (!faults.empty()) faults += "; ";
+    const bool named = disk.fault().find(disk.path()) != std::string::npos;
+    faults += named ? disk.fault() : disk.path() + ": " + disk.fault();
+  }
+  return Printable(std::string_view(faults).substr(0, kMaxFaultBytes));
+}
+
+ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& survey,
+                            const Plan& plan) {
+  if (!subject.dataset.ok()) {
+    return {State::kFailed, Bounded(Message(subject.dataset.status())), "{}"};
+  }
+  std::vector<Copy> copies;
+  for (const std::string& name : plan.CopiesOf(subject)) {
+    const Host& host = survey.hosts.at(name);
+    copies.push_back({&host, plan.ProgressOn(subject, host)});
+  }
+  const ShardAssignment* division = plan.DivisionOf(subject);
+  const ClaimStatus judged = Judge(subject, copies, division);
+  return {judged.state, Bounded(judged.message), DetailOf(subject, survey, copies, division)};
+}
+
+}  // namespace warmset::csi

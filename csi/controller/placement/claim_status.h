@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "csi/controller/placement/plan.h"
+#include "csi/kube/state.h"
+
+namespace warmset::csi {
+
+// What a claim's status annotations should say.
+struct ClaimStatus {
+  static ClaimStatus Of(const ClaimState& subject, const ClusterSnapshot& survey, const Plan& plan);
+
+  State state = State::kCold;
+  std::string message;  // It has no running count, so that it changes only with the facts.
+  std::string detail;
+};
+
+// Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.
+std::string Shortfall(const ClaimState& subject, const Host& host,
+                      const node::WarmReport& progress);
+
+// Which of its disks are set aside, and why, in a line of bounded length. Empty if none is.
+std::string DiskFaults(const Host& host);
+
+}  // namespace warmset::csi

@@ -1,0 +1,186 @@
+#pragma once
+
+// A leader, on a fake API and with reports that a test writes.
+
+#include <catch2/catch.hpp>
+
+#include "base/config/units.h"
+#include "csi/controller/placement/leader.h"
+#include "csi/kube/marks.h"
+#include "csi/kube/testing/fake_server.h"
+
+namespace warmset::csi {
+
+using Catch::Contains;
+using node::WarmReport;
+using test::Eventually;
+using test::Ok;
+using Names = std::vector<std::string>;
+
+inline constexpr absl::Duration kGrace = absl::Minutes(2);
+inline constexpr char kPinned[] =
+    "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
+
+inline std::string NodePath(const std::string& name) { return "/api/v1/nodes/" + name; }
+inline std::string PodPath(const std::string& name) {
+  return "/api/v1/namespaces/team/pods/" + name;
+}
+inline std::string ClaimPath(const std::string& name) {
+  return "/api/v1/namespaces/team/persistentvolumeclaims/" + name;
+}
+
+// Nodes a, b and c, with 1 GPU and 300, 200 and 100 MiB of cache, and a claim "data" of 150 MiB.
+struct FakeCluster {
+  FakeCluster() {
+    server.Put("/apis/storage.k8s.io/v1/storageclasses/warmset",
+               R"({"provisioner": "csi.warmset.io"})");
+    for (std::uint64_t size = 300; const char* name : {"a", "b", "c"}) {
+      server.Put(NodePath(name), fmt::format(R"({{"metadata": {{"labels":
+          {{"kubernetes.io/hostname": "{0}", "topology.warmset.io/node": "{0}"}}}},
+          "status": {{"allocatable": {{"pods": "110", "cpu": "2", "gpu": "1"}}}}}})",
+                                             name));
+      reports[name].add_disks()->set_capacity_bytes(size * kMiB);
+      board.Join(name);
+      size -= 100;
+    }
+    AddClaim("data");
+    catalog.emplace(server.api(), clock, events, config, "system");
+    Elect();
+  }
+
+  void Elect() {
+    leader.reset();
+    leader.emplace(server.api(), *catalog, board, events, clock,
+                   Leader::Options{kGrace, [](const auto&) {}});
+  }
+
+  void AddClaim(const std::string& name, bool bound = true) {
+    server.Put(ClaimPath(name), fmt::format(R"({{"metadata": {{"uid": "{0}",
+        "annotations": {{"warmset.io/source": "s3://open/{0}"}}}},
+        "spec": {{"storageClassName": "warmset", "volumeName": "{1}"}}}})",
+                                            name, bound ? name : ""));
+    if (!bound) return;
+    server.Put("/api/v1/persistentvolumes/" + name, fmt::format(R"({{"spec": {{
+        "capacity": {{"storage": "150Mi"}},
+        "claimRef": {{"namespace": "team", "name": "{0}", "uid": "{0}"}},
+        "csi": {{"driver": "csi.warmset.io", "volumeAttributes":
+            {{"format": "1", "namespace": "team", "source": "s3://open/{0}"}}}}}}}})",
+                                                                name));
+  }
+
+  void Annotate(const std::string& key, const std::string& value,
+                const std::string& claim = "data") {
+    server.Put(
+        ClaimPath(claim),
+        fmt::format(R"({{"metadata": {{"annotations": {{"warmset.io/{}": "{}"}}}}}})", key, value));
+  }
+
+  // `spec` holds further fields of it, each followed by a comma.
+  void AddWaitingPod(const std::string& name, const std::string& spec = "",
+                     const Names& claims = {"data"}) {
+    std::string volumes;
+    for (const std::string& claim : claims) {
+      volumes += fmt::format(R"({{"persistentVolumeClaim": {{"claimName": "{}"}}}},)", claim);
+    }
+    server.Put(PodPath(name),
+               fmt::format(R"({{"metadata": {{"creationTimestamp": "{}"}},
+        "status": {{"phase": "Pending"}}, "spec": {{{} "volumes": [{} {{}}],
+        "schedulingGates": [{{"name": "warmset.io/wait"}}, {{"name": "theirs"}}]}}}})",
+                           absl::FormatTime(absl::RFC3339_sec, clock.Now(), absl::UTCTimeZone()),
+                           spec, volumes));
+  }
+
+  std::string DatasetId(const std::string& claim) const {
+    return Ok(ResolveDataset(config, "team", {{"source", "s3://open/" + claim}})).id;
+  }
+
+  // What a node says of a claim whose dataset is of `bytes`.
+  node::VolumeReport& Holds(const std::string& name, std::uint64_t cached,
+                            std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
+    auto& volumes = *reports[name].mutable_volumes();
+    const auto found = std::ranges::find(volumes, claim, &node::VolumeReport::id);
+    node::VolumeReport& volume = found == volumes.end() ? *volumes.Add() : *found;
+    volume.set_id(claim);
+    volume.set_dataset_id(DatasetId(claim));
+    volume.set_open(true);
+    volume.set_listed_at_unix_seconds(1);
+    volume.set_bytes(bytes);
+    volume.set_cached_bytes(cached);
+    return volume;
+  }
+
+  WarmReport& Answers(const std::string& name, WarmReport::State state,
+                      std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
+    const std::uint64_t cached = state == WarmReport::DONE ? bytes : 0;
+    WarmReport& warm = *Holds(name, cached, bytes, claim).mutable_warm();
+    warm.set_selection("all");
+    warm.set_budget_bytes(150 * kMiB);
+    warm.set_state(state);
+    warm.set_cause("the cause");
+    warm.set_files(1);
+    warm.set_bytes(bytes);
+    warm.set_cached_bytes(cached);
+    return warm;
+  }
+
+  // Steps until the leader has seen all that was done to the API, its own writes included, and
+  // finds nothing more to write.
+  void Settle() {
+    for (const auto& [name, report] : reports)
+      board.Post(name, std::make_shared<node::NodeReport>(report));
+    std::size_t writes = 0;
+    int rounds = 0;
+    do {
+      REQUIRE(++rounds < 10);
+      writes = server.Writes();
+      REQUIRE(Eventually([&] { return server.CaughtUpWatches() == 5; }));
+      clock.Advance(absl::Seconds(3));
+      leader->Step();
+    } while (server.Writes() != writes);
+  }
+
+  Names Copies(const std::string& claim = "data") {
+    Settle();
+    Names names;
+    for (const char* name : {"a", "b", "c"}) {
+      if (board.OrdersFor(name).value_or(NodeStateTable::Orders()).contains(claim))
+        names.emplace_back(name);
+    }
+    return names;
+  }
+
+  std::string Says(const std::string& key, const std::string& claim = "data") {
+    Settle();
+    return server.Text(ClaimPath(claim), "/metadata/annotations/status.warmset.io~1" + key);
+  }
+
+  std::string Warmth(const std::string& name) {
+    Settle();
+    return server.Text(NodePath(name), "/metadata/labels/warm.warmset.io~1" + DatasetId("data"));
+  }
+
+  bool Waits(const std::string& pod) {
+    Settle();
+    const std::string gates = server.Text(PodPath(pod), "/spec/schedulingGates");
+    CHECK_THAT(gates, Contains("theirs"));
+    return gates.find(kube::kWaitGate) != std::string::npos;
+  }
+
+  void FallSilent(const std::string& name) {
+    reports.erase(name);
+    board.Leave(name);
+  }
+
+  const Config config = Ok(ParseConfig(R"(
+tiers: [{name: memory, paths: /dev/shm/w}, {name: ssd, paths: /mnt/ssd}]
+origins: [{prefix: "s3://open/"}])"));
+  kube::FakeServer server;
+  test::FakeClock clock;
+  kube::EventRecorder events{server.api(), clock, "test"};
+  NodeStateTable board{clock};
+  std::map<std::string, node::NodeReport> reports;
+  std::optional<Catalog> catalog;
+  std::optional<Leader> leader;
+};
+
+}  // namespace warmset::csi

@@ -1,0 +1,153 @@
+#include "csi/controller/provision/catalog.h"
+
+#include "base/config/units.h"
+#include "base/text.h"
+#include "csi/common/driver.h"
+#include "csi/kube/marks.h"
+
+namespace warmset::csi {
+namespace {
+
+// Keys that nobody has asked about for this long are dropped from memory.
+constexpr absl::Duration kKeepSecrets = absl::Minutes(10);
+
+}  // namespace
+
+Catalog::Catalog(kube::Api& api, Clock& clock, kube::EventRecorder& events, Config config,
+                 std::string driver_namespace)
+    : api_(api),
+      clock_(clock),
+      events_(events),
+      config_(std::move(config)),
+      driver_namespace_(std::move(driver_namespace)),
+      claims_(api),
+      volumes_(api),
+      classes_(api),
+      nodes_(api) {}
+
+bool Catalog::synced() const {
+  return claims_.generation() > 0 && volumes_.generation() > 0 && classes_.generation() > 0 &&
+         nodes_.generation() > 0;
+}
+
+std::uint64_t Catalog::generation() const {
+  return claims_.generation() + volumes_.generation() + classes_.generation();
+}
+
+std::vector<kube::Claim> Catalog::Claims() const {
+  std::vector<kube::Claim> ours;
+  for (auto& [key, claim] : claims_.All()) {
+    if (IsOurs(claim)) ours.push_back(std::move(claim));
+  }
+  return ours;
+}
+
+bool Catalog::IsOurs(const kube::Claim& claim) const {
+  const auto storage_class = classes_.Find(claim.storage_class);
+  return (storage_class && storage_class->provisioner == kDriverName) ||
+         FindVolume(claim.volume_name);
+}
+
+std::optional<VolumeRecord> Catalog::FindVolume(const std::string& id) const {
+  const MutexLock lock(mutex_);
+  if (const auto volume = volumes_.Find(id)) return VolumeRecord::Of(*volume);
+  const auto found = added_.find(id);
+  return found == added_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<kube::Claim> Catalog::FindClaim(const kube::ObjectRef& ref) const {
+  std::optional<kube::Claim> claim = claims_.Find(ref.Key());
+  return claim && claim->ref == ref ? claim : std::nullopt;
+}
+
+std::optional<kube::Claim> Catalog::FindClaim(const std::string& name_space,
+                                              const std::string& name) const {
+  return claims_.Find(kube::ObjectRef{name_space, name}.Key());
+}
+
+std::uint64_t Catalog::RoomOn(const std::string& segment) const {
+  std::uint64_t room = 0;
+  nodes_.Visit([&](const kube::Node& node) {
+    const auto label = node.labels.find(kube::kTopologyKey);
+    const auto said = node.status.find(kube::kRoomKey);
+    if (label == node.labels.end() || said == node.status.end()) return;
+    if (segment.empty() || label->second == segment) room += ParseBytes(said->second).value_or(0);
+  });
+  return room;
+}
+
+VolumeRecord Catalog::AddVolume(const std::string& id, const VolumeRecord& record) {
+  if (const auto existing = FindVolume(id)) return *existing;
+  const MutexLock lock(mutex_);
+  std::erase_if(added_, [&](const auto& entry) { return volumes_.Find(entry.first).has_value(); });
+  return added_.try_emplace(id, record).first->second;
+}
+
+void Catalog::RemoveVolume(const std::string& id) {
+  const MutexLock lock(mutex_);
+  added_.erase(id);
+}
+
+absl::StatusOr<Dataset> Catalog::Resolve(const kube::Claim& claim) const {
+  return JudgeClaim(config_, claim, FindVolume(claim.volume_name));
+}
+
+absl::StatusOr<Dataset> Catalog::Judge(const kube::Claim& claim) {
+  absl::StatusOr<Dataset> dataset = Resolve(claim);
+  if (!dataset.ok()) {
+    events_.Record(claim.ref, {"InvalidClaim", std::string(Message(dataset.status()))});
+  }
+  return dataset;
+}
+
+absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim,
+                                                        absl::Duration max_age) {
+  ASSIGN_OR_RETURN(const Dataset dataset, Judge(claim));
+  Keyring keyring;
+  for (const Dataset::Part& part : dataset.parts) {
+    kube::ObjectRef secret{driver_namespace_, part.origin.secret};
+    if (part.origin.keys == OriginConfig::Keys::kClaim) {
+      secret = {claim.ref.name_space, part.source.secret};
+    }
+    if (secret.name.empty() || part.source.url.scheme == "file") continue;
+    absl::StatusOr<Credentials> credentials = ReadSecret(secret, part.source.url.scheme, max_age);
+    if (!credentials.ok() && credentials.status().code() != Code::kUnavailable) {
+      events_.Record(claim.ref, {"InvalidSecret", std::string(Message(credentials.status()))});
+    }
+    ASSIGN_OR_RETURN(keyring[part.source.name], std::move(credentials));
+  }
+  return keyring;
+}
+
+absl::StatusOr<Credentials> Catalog::ReadSecret(const kube::ObjectRef& secret,
+                                                const std::string& scheme, absl::Duration max_age) {
+  const std::string name =
+      fmt::format("Secret {} in namespace {}", Quote(secret.name), Quote(secret.name_space));
+  const absl::StatusOr<kube::TextMap> data = DataOf(secret, max_age);
+  if (data.status().code() == Code::kNotFound) {
+    return Error(Code::kFailedPrecondition, "there is no {}", name);
+  }
+  RETURN_IF_ERROR(Annotate(data.status(), "cannot read the {}", name));
+  absl::StatusOr<Credentials> credentials = Credentials::FromSecret(scheme, *data);
+  RETURN_IF_ERROR(Annotate(credentials.status(), "{}", name));
+  return credentials;
+}
+
+absl::StatusOr<kube::TextMap> Catalog::DataOf(const kube::ObjectRef& secret,
+                                              absl::Duration max_age) {
+  const absl::Time now = clock_.Now();
+  {
+    const MutexLock lock(mutex_);
+    const auto found = secrets_.find(secret.Key());
+    if (found != secrets_.end() && now - found->second.at < max_age) return found->second.data;
+  }
+  const absl::StatusOr<kube::DataObject> read =
+      kube::GetData(api_, kube::DataObject::Kind::kSecret, secret.name_space, secret.name);
+  const Reading reading = read.ok() ? Reading{now, read->data} : Reading{now, read.status()};
+  const MutexLock lock(mutex_);
+  std::erase_if(secrets_, [&](const auto& entry) { return now - entry.second.at > kKeepSecrets; });
+  secrets_[secret.Key()] = reading;
+  return reading.data;
+}
+
+}  // namespace warmset::csi

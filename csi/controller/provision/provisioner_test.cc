@@ -1,0 +1,109 @@
+#include "csi/controller/provision/provisioner.h"
+
+#include <catch2/catch.hpp>
+
+#include "csi/kube/marks.h"
+#include "csi/kube/testing/fake_server.h"
+
+namespace warmset::csi {
+namespace {
+
+using test::Ok;
+
+// Three nodes, of which one has not reported; and the claim team/data.
+struct ThreeNodes {
+  ThreeNodes() {
+    for (const auto& [name, room] : {std::pair("roomy", 3000), std::pair("tight", 5)}) {
+      server.Put(fmt::format("/api/v1/nodes/{}", name), fmt::format(R"({{"metadata": {{
+          "labels": {{"topology.warmset.io/node": "{}"}},
+          "annotations": {{"status.warmset.io/room": "{}"}}}}}})",
+                                                                    name, room));
+    }
+    server.Put("/api/v1/nodes/silent",
+               R"({"metadata": {"labels": {"topology.warmset.io/node": "silent"}}})");
+    server.Put("/api/v1/namespaces/team/persistentvolumeclaims/data",
+               R"({"metadata": {"annotations": {"warmset.io/source": "s3://open/set/"}}})");
+    catalog.emplace(server.api(), clock, events, Ok(ParseConfig("origins: [{prefix: 's3://'}]")),
+                    "system");
+    REQUIRE(test::Eventually([&] { return catalog->synced(); }));
+  }
+
+  kube::FakeServer server;
+  test::FakeClock clock;
+  kube::EventRecorder events{server.api(), clock, kDriverName};
+  std::optional<Catalog> catalog;
+};
+
+spec::CreateVolumeRequest RequestFor(std::int64_t bytes) {
+  spec::CreateVolumeRequest request;
+  request.set_name("pv");
+  request.mutable_capacity_range()->set_required_bytes(bytes);
+  (*request.mutable_parameters())["csi.storage.k8s.io/pvc/namespace"] = "team";
+  (*request.mutable_parameters())["csi.storage.k8s.io/pvc/name"] = "data";
+  spec::VolumeCapability& capability = *request.add_volume_capabilities();
+  capability.mutable_mount();
+  capability.mutable_access_mode()->set_mode(
+      spec::VolumeCapability::AccessMode::MULTI_NODE_READER_ONLY);
+  return request;
+}
+
+TEST_CASE("A topology segment fits in a label, and differs between nodes") {
+  const std::string longest(63, 'a');
+  CHECK(TopologySegment(longest) == longest);
+  const std::string segment = TopologySegment(longest + ".one");
+  CHECK_THAT(segment, Catch::Matches("a{46}_[0-9a-f]{16}"));
+  CHECK(segment != TopologySegment(longest + ".two"));
+}
+
+TEST_CASE_METHOD(ThreeNodes, "Capacity is the room on the node that is asked about") {
+  const Provisioner provisioner(server.api(), *catalog);
+  spec::GetCapacityRequest request;
+  CHECK(provisioner.Capacity(request).available_capacity() == 3005);
+  const auto on = [&](const std::string& node) {
+    (*request.mutable_accessible_topology()->mutable_segments())[kube::kTopologyKey] = node;
+    return provisioner.Capacity(request).available_capacity();
+  };
+  CHECK(on("roomy") == 3000);
+  CHECK(on("tight") == 5);
+  CHECK(on("silent") == 0);
+  CHECK(on("unknown") == 0);
+  request.add_volume_capabilities()->mutable_block();
+  CHECK(on("roomy") == 0);
+}
+
+TEST_CASE_METHOD(ThreeNodes, "A volume may be larger than every cache, and is tied to no node") {
+  const auto volume =
+      Ok(Provisioner(server.api(), *catalog).Create(RequestFor(1'000'000))).volume();
+  CHECK(volume.capacity_bytes() == 1'000'000);
+  CHECK(volume.accessible_topology().empty());
+}
+
+TEST_CASE_METHOD(ThreeNodes, "A driver on only some nodes ties its volumes to their labels") {
+  const kube::TextMap labels = {{"pool", "gpu"}, {"example.com/disk", "nvme"}};
+  const auto volume =
+      Ok(Provisioner(server.api(), *catalog, labels).Create(RequestFor(1))).volume();
+  REQUIRE(volume.accessible_topology_size() == 1);
+  const auto& segments = volume.accessible_topology(0).segments();
+  CHECK(kube::TextMap(segments.begin(), segments.end()) == labels);
+}
+
+TEST_CASE_METHOD(ThreeNodes, "A volume grows, and never shrinks") {
+  Provisioner provisioner(server.api(), *catalog);
+  Ok(provisioner.Create(RequestFor(100)));
+  const auto expand = [&](const std::string& id, std::int64_t least, std::int64_t most) {
+    spec::ControllerExpandVolumeRequest request;
+    request.set_volume_id(id);
+    request.mutable_capacity_range()->set_required_bytes(least);
+    request.mutable_capacity_range()->set_limit_bytes(most);
+    return provisioner.Expand(request);
+  };
+  CHECK(Ok(expand("pv", 50, 0)).capacity_bytes() == 100);
+  CHECK(Ok(expand("pv", 1'000'000, 0)).capacity_bytes() == 1'000'000);
+  CHECK(expand("pv", 50, 60).status().code() == Code::kOutOfRange);
+  CHECK(expand("pv", -1, 0).status().code() == Code::kOutOfRange);
+  CHECK(expand("other", 200, 0).status().code() == Code::kNotFound);
+  CHECK(expand("", 200, 0).status().code() == Code::kInvalidArgument);
+}
+
+}  // namespace
+}  // namespace warmset::csi

@@ -1,0 +1,40 @@
+#include "csi/controller/provision/reviewer.h"
+
+#include <utility>
+
+namespace warmset::csi {
+namespace {
+
+bool IsReadOnly(const absl::StatusOr<Dataset>& dataset) {
+  return dataset.ok() && !dataset->writable;
+}
+
+}  // namespace
+
+void Reviewer::Review() {
+  const bool all = clock_.Now() >= review_all_at_;
+  const std::uint64_t generation = catalog_.generation();
+  if (std::exchange(generation_, generation) == generation && !all) return;
+
+  std::map<std::string, kube::Claim> reviewed;
+  for (kube::Claim& claim : catalog_.Claims()) {
+    if (claim.deleting) continue;
+    const auto before = reviewed_.find(claim.ref.uid);
+    if (before == reviewed_.end() && claim.asks_to_write && IsReadOnly(catalog_.Resolve(claim))) {
+      events_.Record(
+          claim.ref,
+          {"ReadOnly",
+           "the claim asks to write, but its origin is not writable, so it "
+           "is mounted read-only; ask for ReadOnlyMany, or have the origin marked writable"});
+    }
+    if (all || before == reviewed_.end() || before->second.options != claim.options) {
+      // The catalog records what it finds.
+      catalog_.CredentialsOf(claim, absl::Seconds(1)).IgnoreError();
+    }
+    reviewed[claim.ref.uid] = std::move(claim);
+  }
+  reviewed_ = std::move(reviewed);
+  if (all) review_all_at_ = clock_.Now() + kube::EventRecorder::kRepeatAfter;
+}
+
+}  // namespace warmset::csi
