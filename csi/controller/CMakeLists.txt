@@ -1,3 +1,6 @@
-warmset_library(csi_controller SANITIZE
-  DEPS csi_common csi_kube cluster_proto PkgConfig::HTTPLIB OpenSSL::SSL
-  TEST_DEPS csi_kube_testing)
+# Each directory may include only from those before it. controller.cc connects them, and comes last.
+foreach(directory provision placement webhook nodes)
+  add_subdirectory(${directory})
+endforeach()
+
+warmset_library(csi_controller DEPS csi_provision csi_placement csi_webhook csi_nodes)

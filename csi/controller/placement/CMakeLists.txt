@@ -1,0 +1,1 @@
+warmset_library(csi_placement SANITIZE DEPS csi_provision cluster_proto TEST_DEPS csi_kube_testing)
