@@ -13,12 +13,12 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/manager/spec.h"
+#include "cache/manager/tiers.h"
 #include "cli/config_file.h"
 #include "cli/env_file.h"
 #include "fuse/mount/control.h"
 #include "fuse/mount/mount_table.h"
 #include "fuse/sidecar/supervisor.h"
-#include "fuse/sidecar/tiers.h"
 
 namespace warmset::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/fd.h"
 #include "base/threads.h"
-#include "fuse/sidecar/node_cache.h"
+#include "cache/manager/manager.h"
 
 namespace warmset::sidecar {
 

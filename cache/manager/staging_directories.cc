@@ -1,4 +1,4 @@
-#include "fuse/sidecar/staging_place.h"
+#include "cache/manager/staging_directories.h"
 
 #include <algorithm>
 #include <filesystem>

@@ -7,9 +7,9 @@
 #include <string>
 
 #include "base/mutex.h"
+#include "cache/manager/index_registry.h"
+#include "cache/manager/index_version.h"
 #include "cache/volume/inventory.h"
-#include "fuse/sidecar/index_registry.h"
-#include "fuse/sidecar/index_version.h"
 
 namespace warmset::sidecar {
 

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/mounts.h"
+#include "fuse/sidecar/fuse_mounts.h"
 
 #include <algorithm>
 

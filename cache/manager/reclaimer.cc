@@ -1,4 +1,4 @@
-#include "fuse/sidecar/reclaimer.h"
+#include "cache/manager/reclaimer.h"
 
 #include <algorithm>
 

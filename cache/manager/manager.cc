@@ -1,4 +1,4 @@
-#include "fuse/sidecar/node_cache.h"
+#include "cache/manager/manager.h"
 
 #include <algorithm>
 
@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cache/manager/report.h"
+#include "cache/manager/tiers.h"
 #include "cache/write/writer.h"
-#include "fuse/sidecar/report.h"
-#include "fuse/sidecar/tiers.h"
 
 namespace warmset::sidecar {
 namespace {

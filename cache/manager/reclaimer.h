@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "base/config/options.h"
+#include "cache/manager/index_registry.h"
 #include "cache/volume/inventory.h"
-#include "fuse/sidecar/index_registry.h"
 
 namespace warmset::sidecar {
 

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/refresher.h"
+#include "cache/manager/refresher.h"
 
 #include "absl/time/clock.h"
 #include "base/backoff.h"

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/report.h"
+#include "cache/manager/report.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/tiers.h"
+#include "cache/manager/tiers.h"
 
 #include <glob.h>
 #include <linux/magic.h>

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/prewarm_worker.h"
+#include "cache/manager/prewarm_worker.h"
 
 #include <google/protobuf/util/message_differencer.h>
 

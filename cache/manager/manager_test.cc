@@ -1,6 +1,6 @@
 // A cluster node's cache, on a real disk and with a directory for its origin. Nothing is mounted.
 
-#include "fuse/sidecar/node_cache.h"
+#include "cache/manager/manager.h"
 
 #include <catch2/catch.hpp>
 #include <filesystem>

@@ -9,9 +9,9 @@
 #include "base/mutex.h"
 #include "base/threads.h"
 #include "cache/fetch/throttle.h"
+#include "cache/manager/index_version.h"
+#include "cache/manager/refresher.h"
 #include "cache/volume/admission.h"
-#include "fuse/sidecar/index_version.h"
-#include "fuse/sidecar/refresher.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/tallies.h"
+#include "cache/manager/cache_usage.h"
 
 #include "base/files.h"
 #include "cache/volume/volume.h"

@@ -1,4 +1,4 @@
-#include "fuse/sidecar/index_registry.h"
+#include "cache/manager/index_registry.h"
 
 #include <sys/stat.h>
 

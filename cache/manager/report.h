@@ -3,10 +3,10 @@
 #include <optional>
 #include <string>
 
+#include "cache/manager/index_registry.h"
 #include "cache/volume/inventory.h"
 #include "cache/volume/volume.h"
 #include "cache/write/writer.h"
-#include "fuse/sidecar/index_registry.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {
