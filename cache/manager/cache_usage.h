@@ -16,20 +16,20 @@ namespace warmset::sidecar {
 // The latest census of each volume on a node, open or idle. A volume is counted again only if the
 // answer may have changed, and the less often the longer that takes. Safe to call from many
 // threads.
-class Tallies {
+class CacheUsage {
  public:
-  Tallies(store::Store& store, IndexRegistry& shelf) : store_(store), shelf_(shelf) {}
+  CacheUsage(store::Store& store, IndexRegistry& indexes) : store_(store), indexes_(indexes) {}
 
   // With `now`, these two do not wait for the volume's turn.
   void CountOpen(const std::string& id, volume::Volume& volume, bool now,
                  const std::stop_token& stop);
-  // Leaves on the shelf what CountIdle will need. For one thread.
+  // Leaves on the indexes what CountIdle will need. For one thread.
   void Shelve(const std::string& id, volume::Volume& volume, bool now, const std::stop_token& stop);
 
   // `shared`: what other volumes fetch may count for this one too.
   void CountIdle(const std::string& id, bool shared, const std::stop_token& stop);
 
-  std::optional<volume::Census> Of(const std::string& id) const;
+  std::optional<volume::CacheCounts> Of(const std::string& id) const;
   void Forget(const std::string& id);
 
  private:
@@ -41,7 +41,7 @@ class Tallies {
   };
 
   struct Tally {
-    std::optional<volume::Census> census;
+    std::optional<volume::CacheCounts> census;
     std::optional<Basis> basis;
     absl::Time next_census = absl::InfinitePast();
     IndexVersion shelved;
@@ -53,7 +53,7 @@ class Tallies {
   Tally Get(const std::string& id) const;
 
   store::Store& store_;
-  IndexRegistry& shelf_;
+  IndexRegistry& indexes_;
   mutable Mutex mutex_;
   std::map<std::string, Tally> tallies_ ABSL_GUARDED_BY(mutex_);
 };

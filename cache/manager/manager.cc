@@ -51,9 +51,9 @@ std::vector<std::string> ReachOf(const Dataset& dataset) {
   return reach;
 }
 
-// `company` may be null.
-void FollowListing(volume::Volume& volume, const peer::PeerClient* company) {
-  const std::uint64_t newest = company == nullptr ? 0 : company->NewestStamp();
+// `client` may be null.
+void FollowListing(volume::Volume& volume, const peer::PeerClient* client) {
+  const std::uint64_t newest = client == nullptr ? 0 : client->NewestStamp();
   if (newest == 0) return;
   const index::State state = volume.index().GetState().value_or(index::State());
   if (state.listed && state.stamp < newest) volume.lister().Follow();
@@ -70,9 +70,9 @@ bool OverlapsAnother(const std::map<std::string, IndexRegistry::VolumeMetadata>&
 }  // namespace
 
 NodeCache::Staff::Staff(NodeCache& cache, const std::string& id, volume::Volume& volume)
-    : refresher(volume, cache.shelf_.CardOf(id).refresh_now,
+    : refresher(volume, cache.indexes_.CardOf(id).refresh_now,
                 [&cache, id](const std::string& value) {
-                  cache.shelf_.Edit(
+                  cache.indexes_.Edit(
                       id, [&](IndexRegistry::VolumeMetadata& card) { card.refresh_now = value; });
                 }),
       keeper(volume, refresher, [&cache, id](const std::stop_token& stop) {
@@ -91,12 +91,12 @@ absl::StatusOr<std::unique_ptr<NodeCache>> NodeCache::Open(const handover::Serve
     RETURN_IF_ERROR(store.status());
   }
   return std::unique_ptr<NodeCache>(new NodeCache(setup, std::move(config), mounts,
-                                                  StagingPlace(disks, setup.state_folder()),
+                                                  StagingDirectories(disks, setup.state_folder()),
                                                   *std::move(store), fault));
 }
 
 NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
-                     StagingPlace staging, std::unique_ptr<store::Store> store,
+                     StagingDirectories staging, std::unique_ptr<store::Store> store,
                      absl::Status store_fault)
     : setup_(setup),
       config_(std::move(config)),
@@ -105,9 +105,9 @@ NodeCache::NodeCache(const handover::ServerSetup& setup, Config config, Mounts& 
       memory_(MemoryBudget()),
       store_(std::move(store)),
       store_fault_(std::move(store_fault)),
-      shelf_(setup.state_folder(), setup.memory_folder()),
-      tallies_(*store_, shelf_),
-      reclaimer_(*store_, shelf_, config_.retain_for) {
+      indexes_(setup.state_folder(), setup.memory_folder()),
+      tallies_(*store_, indexes_),
+      reclaimer_(*store_, indexes_, config_.retain_for) {
   ChargeIndexes();
   if (!setup.peer_address().empty()) ServePeers();
 }
@@ -118,8 +118,8 @@ void NodeCache::ServePeers() {
   peer_address_ = AddressOf(*listener).value_or("");
   peer_server_.emplace(*std::move(listener), network_,
                        volume::Services{*store_, memory_, Clock::Real()},
-                       peer::Server::Premises{std::bind_front(&IndexRegistry::RootsOf, &shelf_),
-                                              std::bind_front(&NodeCache::FindOpen, this)});
+                       peer::Server::Lookups{std::bind_front(&IndexRegistry::RootsOf, &indexes_),
+                                             std::bind_front(&NodeCache::FindOpen, this)});
 }
 
 peer::Server::Open NodeCache::FindOpen(const std::string& id) {
@@ -127,7 +127,7 @@ peer::Server::Open NodeCache::FindOpen(const std::string& id) {
   const auto found = entries_.find(id);
   // One that is being closed must not be kept open by other nodes.
   if (found == entries_.end() || !found->second.staff) return {};
-  return {found->second.volume, found->second.company};
+  return {found->second.volume, found->second.client};
 }
 
 NodeCache::~NodeCache() {
@@ -171,20 +171,20 @@ void NodeCache::Update(Entry& entry) {
 absl::Status NodeCache::Configure(Entry& entry) {
   if (setup_.on_host()) RETURN_IF_ERROR(store_fault_);
   const std::string& id = entry.spec.id();
-  if (entry.company) entry.company->Set(entry.spec.circle());
+  if (entry.client) entry.client->Set(entry.spec.circle());
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, config_));
   const DatasetOptions& options = spec.dataset.options;
   // A cache that `warmset mount` was given by a flag stands in for every tier.
   if (setup_.cache_bytes() == 0) entry.tier = options.tier;
-  ASSIGN_OR_RETURN(Origins::Feed feed, origins_.Open(id, spec));
-  entry.applicant = feed.applicant;
+  ASSIGN_OR_RETURN(Origins::VolumeOrigin result, origins_.Open(id, spec));
+  entry.admission = result.admission;
   entry.writable = spec.dataset.writable;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
   const std::map<std::string, std::string> written(entry.spec.options().begin(),
                                                    entry.spec.options().end());
   if (!entry.volume) {
-    RETURN_IF_ERROR(OpenVolume(entry, spec.dataset, std::move(feed)));
+    RETURN_IF_ERROR(OpenVolume(entry, spec.dataset, std::move(result)));
   } else if (written != entry.options) {
     entry.volume->Reconfigure(options);
   }
@@ -196,58 +196,59 @@ absl::Status NodeCache::Configure(Entry& entry) {
   return absl::OkStatus();
 }
 
-absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset, Origins::Feed feed) {
+absl::Status NodeCache::OpenVolume(Entry& entry, const Dataset& dataset,
+                                   Origins::VolumeOrigin result) {
   const std::string& id = entry.spec.id();
   const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(id);
-  ASSIGN_OR_RETURN(auto index, shelf_.Open(id, kernel->HasMounts()));
+  ASSIGN_OR_RETURN(auto index, indexes_.Open(id, kernel->HasMounts()));
   const bool listed = IndexVersion::Of(*index).listed;
   const auto& evictions = desired_.evictions();
   const std::string evict_now =
       evictions.contains(id) ? evictions.at(id) : dataset.options.evict_now;
-  shelf_.Edit(id, [&](IndexRegistry::VolumeMetadata& card) {
+  indexes_.Edit(id, [&](IndexRegistry::VolumeMetadata& card) {
     if (card.reach.empty()) card.evict_now = evict_now;  // It was not meant for what comes now.
     if (!listed) card.refresh_now = dataset.options.refresh_now;  // The first listing will do.
     card.dataset_id = dataset.id;
     card.reach = ReachOf(dataset);
     card.roots.clear();
-    for (const auto& part : feed.applicant.parts) card.roots.push_back(part.origin->Locate(""));
+    for (const auto& part : result.admission.parts) card.roots.push_back(part.origin->Locate(""));
     card.given_up = false;
   });
   if (!setup_.on_host()) {
-    entry.company = std::make_shared<peer::PeerClient>(network_, feed.origin);
-    entry.company->Set(entry.spec.circle());
+    entry.client = std::make_shared<peer::PeerClient>(network_, result.origin);
+    entry.client->Set(entry.spec.circle());
   }
   entry.volume = std::make_shared<volume::Volume>(
       volume::Volume::Options{
           .id = id,
           .dataset = dataset.options,
-          .peers = entry.company,
+          .peers = entry.client,
           // Another node's listing could be older than our own writes.
-          .lenders = dataset.writable ? nullptr : entry.company,
+          .lenders = dataset.writable ? nullptr : entry.client,
           .saved_listing_will_do = !dataset.writable && SavedListingWillDo(entry.spec),
           .writable = dataset.writable},
-      std::move(feed.origin), kernel, std::move(index),
+      std::move(result.origin), kernel, std::move(index),
       volume::Services{*store_, memory_, Clock::Real()});
   return absl::OkStatus();
 }
 
 absl::Status NodeCache::OpenWriter(Entry& entry) {
   const std::string& id = entry.spec.id();
-  const StagingPlace::Choice place = staging_.For(id);
-  ASSIGN_OR_RETURN(
-      entry.writer,
-      writing::Writer::Open(
-          entry.volume, {.staging_directory = place.directory,
-                         .keep_free_bytes = place.keep_free_bytes,
-                         .store_path = place.store_path,
-                         .overlaps = [this, id] { return OverlapsAnother(shelf_.Cards(), id); }}));
+  const StagingDirectories::Choice place = staging_.For(id);
+  ASSIGN_OR_RETURN(entry.writer, writing::Writer::Open(
+                                     entry.volume, {.staging_directory = place.directory,
+                                                    .keep_free_bytes = place.keep_free_bytes,
+                                                    .store_path = place.store_path,
+                                                    .overlaps = [this, id] {
+                                                      return OverlapsAnother(indexes_.Cards(), id);
+                                                    }}));
   return absl::OkStatus();
 }
 
 void NodeCache::DeclareOwners() {
   if (desired_.revision() == 0) return;  // Those that we have not heard of may be about to be used.
   const std::set<std::string> mounted = Mounted();
-  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = shelf_.Cards();
+  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = indexes_.Cards();
   std::map<std::string, store::Owner> owners;
   for (const auto& [id, card] : cards) owners[id];
   for (const auto& [id, entry] : entries_) {
@@ -271,13 +272,13 @@ void NodeCache::DeclareOwners() {
 
 void NodeCache::Instruct(const Entry& entry) {
   if (!entry.staff) return;
-  FollowListing(*entry.volume, entry.company.get());
+  FollowListing(*entry.volume, entry.client.get());
   const auto note = [this, id = entry.spec.id(), selection = entry.spec.warm().selection()] {
-    shelf_.Edit(id, [&](IndexRegistry::VolumeMetadata& card) { card.listed_for = selection; });
+    indexes_.Edit(id, [&](IndexRegistry::VolumeMetadata& card) { card.listed_for = selection; });
   };
   if (entry.spec.has_warm() && entry.fault.ok()) {
-    const bool old = shelf_.CardOf(entry.spec.id()).listed_for == entry.spec.warm().selection();
-    entry.staff->keeper.Keep(entry.spec, entry.applicant, old ? nullptr : std::function(note));
+    const bool old = indexes_.CardOf(entry.spec.id()).listed_for == entry.spec.warm().selection();
+    entry.staff->keeper.Keep(entry.spec, entry.admission, old ? nullptr : std::function(note));
   } else {
     entry.staff->keeper.Stop();
     if (!entry.spec.has_warm()) note();
@@ -304,7 +305,7 @@ absl::StatusOr<std::string> NodeCache::Prepare(const std::string& id, std::uint6
   ASSIGN_OR_RETURN(const std::shared_ptr<volume::Volume> volume, Find(id, revision));
   const Entry entry = Entries()[id];
   RETURN_IF_ERROR(entry.fault);
-  return Admit(*volume, entry.applicant, stop);
+  return Admit(*volume, entry.admission, stop);
 }
 
 absl::Status NodeCache::Prewarm(const std::string& id, const Globs& selection,
@@ -337,8 +338,8 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     }
     if (exact && entry.volume) tallies_.CountOpen(id, *entry.volume, /*now=*/true, stop);
     node::VolumeReport& volume = *report.add_volumes() = ReportVolume(
-        id, entry.volume.get(), tallies_.Of(id).value_or(volume::Census()), entry.fault);
-    volume.set_dataset_id(shelf_.CardOf(id).dataset_id);
+        id, entry.volume.get(), tallies_.Of(id).value_or(volume::CacheCounts()), entry.fault);
+    volume.set_dataset_id(indexes_.CardOf(id).dataset_id);
     volume.set_listing_stamp(named.stamp);
     volume.set_listing_digest(named.digest);
     volume.set_mounted(mounted.contains(id));
@@ -348,7 +349,7 @@ node::NodeReport NodeCache::Report(bool exact, const std::stop_token& stop) {
     if (entry.writer) AddWrites(entry.writer->GetReport(), volume);
     if (warm) *volume.mutable_warm() = *std::move(warm);
   }
-  for (const auto& [id, card] : shelf_.Cards()) {
+  for (const auto& [id, card] : indexes_.Cards()) {
     if (!entries.contains(id)) *report.add_idle() = ReportIdle(id, card, tallies_.Of(id));
   }
   for (const store::DiskReport& disk : store_->Report()) *report.add_disks() = ReportDisk(disk);
@@ -392,7 +393,7 @@ void NodeCache::CloseUnwanted(const std::stop_token& stop) {
   std::erase_if(entries_, [&](const auto& named) {
     const auto& [id, entry] = named;
     if (wanted.contains(id) || entry.staff || entry.volume.use_count() > 1) return false;
-    if (entry.volume) shelf_.Close(id);
+    if (entry.volume) indexes_.Close(id);
     store_->SetOwner({.name = id});
     return true;
   });
@@ -412,7 +413,7 @@ void NodeCache::Reclaim(bool expire, const std::stop_token& stop) {
   for (const std::string& id : reclaimer_.Expire(claims, stop)) {
     const MutexLock lock(mutex_);
     if (entries_.contains(id)) continue;
-    shelf_.Remove(id);
+    indexes_.Remove(id);
     staging_.Remove(id);
     tallies_.Forget(id);
     store_->SetOwner({.name = id});
@@ -421,7 +422,7 @@ void NodeCache::Reclaim(bool expire, const std::stop_token& stop) {
 
 void NodeCache::CountAll(const std::stop_token& stop) {
   const Claims claims = TakeClaims();
-  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = shelf_.Cards();
+  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = indexes_.Cards();
   for (const auto& [id, card] : cards) {
     const auto open = claims.open.find(id);
     if (open == claims.open.end() || !open->second.volume) {
@@ -436,19 +437,19 @@ void NodeCache::CountAll(const std::stop_token& stop) {
 // Whatever fails here is tried again the next time.
 void NodeCache::DoSlowChores() {
   ChargeIndexes();
-  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = shelf_.Cards();
+  const std::map<std::string, IndexRegistry::VolumeMetadata> cards = indexes_.Cards();
   for (const auto& [id, open] : TakeClaims().open) {
     if (open.volume) open.volume->DropRetired(/*erase=*/!OverlapsAnother(cards, id)).IgnoreError();
   }
   const MutexLock lock(mutex_);
   for (auto& [id, entry] : entries_) {
     if (entry.spec.has_warm() && !entry.fault.ok()) Update(entry);
-    if (entry.volume) FollowListing(*entry.volume, entry.company.get());
+    if (entry.volume) FollowListing(*entry.volume, entry.client.get());
   }
 }
 
 void NodeCache::ChargeIndexes() {
-  store_->SetOverhead(StoreDirectory(setup_.state_folder()), shelf_.DiskBytes());
+  store_->SetOverhead(StoreDirectory(setup_.state_folder()), indexes_.DiskBytes());
 }
 
 std::set<std::string> NodeCache::Mounted() {

@@ -76,12 +76,12 @@ class NodeCache {
 
   struct Entry {
     node::VolumeSpec spec;
-    std::shared_ptr<volume::Volume> volume;     // Null if it could not be opened.
-    std::shared_ptr<peer::PeerClient> company;  // Null then too.
+    std::shared_ptr<volume::Volume> volume;    // Null if it could not be opened.
+    std::shared_ptr<peer::PeerClient> client;  // Null then too.
     std::shared_ptr<writing::Writer> writer;
     std::shared_ptr<Staff> staff;  // And then, and while it is being closed.
     absl::Status fault;            // Why the spec is not in force.
-    volume::Applicant applicant;
+    volume::AdmissionRequest admission;
     std::map<std::string, std::string> options;  // Those that the volume shows.
     std::uint64_t prewarm_bytes_per_second = 0;
     std::string tier;
@@ -89,15 +89,16 @@ class NodeCache {
     bool writable = false;
   };
 
-  NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts, StagingPlace staging,
-            std::unique_ptr<store::Store> store, absl::Status store_fault);
+  NodeCache(const handover::ServerSetup& setup, Config config, Mounts& mounts,
+            StagingDirectories staging, std::unique_ptr<store::Store> store,
+            absl::Status store_fault);
 
   void ServePeers();
   peer::Server::Open FindOpen(const std::string& id);
 
   void Update(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Configure(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status OpenVolume(Entry& entry, const Dataset& dataset, Origins::Feed feed)
+  absl::Status OpenVolume(Entry& entry, const Dataset& dataset, Origins::VolumeOrigin result)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status OpenWriter(Entry& entry);
   void DeclareOwners() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -117,14 +118,14 @@ class NodeCache {
   const handover::ServerSetup setup_;
   const Config config_;
   Mounts& mounts_;
-  const StagingPlace staging_;
+  const StagingDirectories staging_;
   fetch::Memory memory_;
   const std::unique_ptr<store::Store> store_;
   const absl::Status store_fault_;
   peer::Network network_;
   std::string peer_address_;
-  IndexRegistry shelf_;
-  Tallies tallies_;
+  IndexRegistry indexes_;
+  CacheUsage tallies_;
   Reclaimer reclaimer_;
   absl::Time next_slow_chores_ = absl::InfinitePast();  // For Tidy's thread.
 

@@ -59,7 +59,8 @@ std::string RoleOf(const OriginConfig& config) {
 
 }  // namespace
 
-absl::StatusOr<Origins::Feed> Origins::Open(const std::string& volume_id, const Spec& spec) {
+absl::StatusOr<Origins::VolumeOrigin> Origins::Open(const std::string& volume_id,
+                                                    const Spec& spec) {
   std::erase_if(open_, [](const auto& entry) { return entry.second.expired(); });
   const std::vector<Dataset::Part>& parts = spec.dataset.parts;
   std::shared_ptr<Opened> opened = open_[volume_id].lock();
@@ -71,17 +72,17 @@ absl::StatusOr<Origins::Feed> Origins::Open(const std::string& volume_id, const 
     return absl::InvalidArgumentError("the source of a volume cannot be changed");
   }
 
-  Feed feed{.origin = {opened, opened->whole.get()},
-            .applicant = {.refresh = spec.dataset.options.refresh.on_start}};
+  VolumeOrigin result{.origin = {opened, opened->whole.get()},
+                      .admission = {.refresh = spec.dataset.options.refresh.on_start}};
   for (std::size_t i = 0; i < parts.size(); ++i) {
     opened->parts[i]->SetCredentials(spec.credentials[i]);
-    feed.applicant.parts.push_back({.name = parts[i].source.name,
-                                    .origin = opened->parts[i],
-                                    .credentials = spec.credentials[i],
-                                    .role = RoleOf(parts[i].origin),
-                                    .local = parts[i].source.url.scheme == "file"});
+    result.admission.parts.push_back({.name = parts[i].source.name,
+                                      .origin = opened->parts[i],
+                                      .credentials = spec.credentials[i],
+                                      .role = RoleOf(parts[i].origin),
+                                      .local = parts[i].source.url.scheme == "file"});
   }
-  return feed;
+  return result;
 }
 
 absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::string& volume_id,

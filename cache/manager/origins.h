@@ -15,14 +15,14 @@ namespace warmset::sidecar {
 // The origins of a node's volumes. For one thread at a time.
 class Origins {
  public:
-  struct Feed {
+  struct VolumeOrigin {
     // Shows all of the volume's sources as one. Each object's location has its sharing scope in it.
     std::shared_ptr<origin::Origin> origin;
-    volume::Applicant applicant;
+    volume::AdmissionRequest admission;
   };
 
   // While the origin that it last gave for `volume_id` lives, it gives that again, with new keys.
-  absl::StatusOr<Feed> Open(const std::string& volume_id, const Spec& spec);
+  absl::StatusOr<VolumeOrigin> Open(const std::string& volume_id, const Spec& spec);
 
  private:
   struct Opened {

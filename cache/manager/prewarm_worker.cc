@@ -79,14 +79,14 @@ class Speedometer {
 // The work on one request, on a thread of its own, until another takes its place.
 class PrewarmWorker::Shift {
  public:
-  Shift(PrewarmWorker& keeper, const node::VolumeSpec& spec, volume::Applicant applicant,
+  Shift(PrewarmWorker& keeper, const node::VolumeSpec& spec, volume::AdmissionRequest admission,
         std::function<void()> on_listed, WarmReport report, std::stop_token stop)
       : keeper_(keeper),
         volume_(keeper.volume_),
         store_(volume_.store()),
         follows_origin_(FollowsOrigin(spec)),
         slots_(SlotsToKeep(spec.warm().slots())),
-        applicant_(std::move(applicant)),
+        applicant_(std::move(admission)),
         on_listed_(std::move(on_listed)),
         stop_(std::move(stop)),
         report_(std::move(report)) {
@@ -177,7 +177,7 @@ class PrewarmWorker::Shift {
     faults_ = FaultsOf(store_);
     edition_ = IndexVersion::Of(volume_.index());
     if (selection_.text != Selection::kMetadata) {
-      ASSIGN_OR_RETURN(census_, TakeCensus(volume_, selection_.globs, stop_, slots_));
+      ASSIGN_OR_RETURN(census_, CountCached(volume_, selection_.globs, stop_, slots_));
     }
     census_took_ = Clock::Real().Now() - began;
     return absl::OkStatus();
@@ -187,9 +187,9 @@ class PrewarmWorker::Shift {
     // A try after a setback is not news until it gets somewhere.
     const bool set_back =
         report_.state() == WarmReport::NO_ROOM || report_.state() == WarmReport::FAILED;
-    const volume::Census before = census_;
+    const volume::CacheCounts before = census_;
     Speedometer speedometer;
-    const auto on_progress = [&](const volume::Census& now) {
+    const auto on_progress = [&](const volume::CacheCounts& now) {
       const std::uint64_t rate = speedometer.Observe(now.cached_bytes);
       if (set_back && now.cached_bytes == before.cached_bytes) return;
       if (now.cached_bytes > before.cached_bytes) backoff_.Reset();
@@ -259,7 +259,7 @@ class PrewarmWorker::Shift {
   const bool follows_origin_;
   const Slots slots_;
   const bool had_listing_ = IndexVersion::Of(volume_.index()).listed;
-  volume::Applicant applicant_;
+  volume::AdmissionRequest applicant_;
   std::function<void()> on_listed_;
   const std::stop_token stop_;
   WarmReport report_;
@@ -271,7 +271,7 @@ class PrewarmWorker::Shift {
   bool no_room_ = false;      // It was the store that ended the last attempt.
   std::uint64_t owners_ = 0;  // The store's OwnersRevision as that began.
 
-  volume::Census census_;
+  volume::CacheCounts census_;
   IndexVersion edition_;
   std::uint64_t losses_ = 0;
   std::set<std::string> faults_;
@@ -289,7 +289,7 @@ WarmReport PrewarmWorker::Echo(const node::VolumeSpec& spec) {
   return report;
 }
 
-void PrewarmWorker::Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant,
+void PrewarmWorker::Keep(const node::VolumeSpec& spec, const volume::AdmissionRequest& admission,
                          std::function<void()> on_listed) {
   throttle_.SetRate(spec.warm().bytes_per_second());
   WarmReport echo = Echo(spec);
@@ -306,7 +306,7 @@ void PrewarmWorker::Keep(const node::VolumeSpec& spec, const volume::Applicant& 
     report_ = std::move(echo);
   }
   std::exchange(shift_over_, {}).request_stop();
-  threads_.Spawn([shift = std::make_shared<Shift>(*this, spec, applicant, std::move(on_listed),
+  threads_.Spawn([shift = std::make_shared<Shift>(*this, spec, admission, std::move(on_listed),
                                                   *report_, shift_over_.get_token())](
                      const std::stop_token&) { shift->Run(); });
 }

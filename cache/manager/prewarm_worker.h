@@ -30,7 +30,7 @@ class PrewarmWorker {
   // `spec` has a WarmOrder. Work goes on undisturbed unless it asks something new, or has new keys.
   // With `on_listed` the order is new, and a listing that is older will not do. It is called, on
   // another thread, once that is seen to.
-  void Keep(const node::VolumeSpec& spec, const volume::Applicant& applicant,
+  void Keep(const node::VolumeSpec& spec, const volume::AdmissionRequest& admission,
             std::function<void()> on_listed);
   void Stop();
 

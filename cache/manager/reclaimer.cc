@@ -36,23 +36,23 @@ absl::Status Reclaimer::Evict(const std::string& id, const Claims& claims,
 
 void Reclaimer::EvictOnce(const std::string& id, const std::string& request, const Claims& claims,
                           const std::stop_token& stop) {
-  const VolumeMetadata card = shelf_.CardOf(id);
+  const VolumeMetadata card = indexes_.CardOf(id);
   if (request.empty() || request == card.evict_now || card.reach.empty()) return;
   LogInfo("evicting the cached data of {}, as its claim asks", id);
   if (!Evict(id, claims, stop).ok()) return;
-  shelf_.Edit(id, [&](VolumeMetadata& saved) {
+  indexes_.Edit(id, [&](VolumeMetadata& saved) {
     saved.evict_now = request;
     saved.given_up = !claims.open.contains(id);
   });
 }
 
 std::vector<std::string> Reclaimer::Expire(const Claims& claims, const std::stop_token& stop) {
-  const std::map<std::string, VolumeMetadata> cards = shelf_.Cards();
+  const std::map<std::string, VolumeMetadata> cards = indexes_.Cards();
   std::set<std::string> expired;
   for (const auto& [id, card] : cards) {
     if (Exists(claims, id)) {
-      shelf_.NoteClaimed(id);
-    } else if (shelf_.SinceClaimed(id) >= retain_for_) {
+      indexes_.NoteClaimed(id);
+    } else if (indexes_.SinceClaimed(id) >= retain_for_) {
       expired.insert(id);
     }
   }
@@ -63,14 +63,14 @@ std::vector<std::string> Reclaimer::Expire(const Claims& claims, const std::stop
     const VolumeMetadata& card = cards.at(id);
     const std::vector<volume::Inventory> spared =
         Neighbours(id, claims, [&](const std::string& other) { return !expired.contains(other); });
-    // While others live on blocks that are charged to it, it stays on the shelf.
+    // While others live on blocks that are charged to it, it stays on the indexes.
     if (card.given_up && !spared.empty()) continue;
     LogInfo("erasing the cache of {}, whose claim is gone", id);
     if (!Drop(id, claims, spared, stop).ok()) break;
     if (spared.empty()) {
       emptied.push_back(id);
     } else {
-      shelf_.Edit(id, [](VolumeMetadata& saved) { saved.given_up = true; });
+      indexes_.Edit(id, [](VolumeMetadata& saved) { saved.given_up = true; });
     }
   }
   return emptied;
@@ -86,9 +86,9 @@ absl::Status Reclaimer::Drop(const std::string& id, const Claims& claims,
 std::vector<volume::Inventory> Reclaimer::Neighbours(
     const std::string& id, const Claims& claims,
     const std::function<bool(const std::string&)>& counts) const {
-  const VolumeMetadata own = shelf_.CardOf(id);
+  const VolumeMetadata own = indexes_.CardOf(id);
   std::vector<volume::Inventory> inventories;
-  for (const auto& [other, card] : shelf_.Cards()) {
+  for (const auto& [other, card] : indexes_.Cards()) {
     const bool holds_on = claims.open.contains(other) || !card.given_up;
     if (other != id && holds_on && card.Overlaps(own) && counts(other)) {
       inventories.push_back(InventoryOf(other, claims));
@@ -101,7 +101,7 @@ volume::Inventory Reclaimer::InventoryOf(const std::string& id, const Claims& cl
   const auto open = claims.open.find(id);
   return open != claims.open.end() && open->second.volume
              ? volume::InventoryOf(*open->second.volume)
-             : volume::SavedInventory(shelf_.InventoryPath(id));
+             : volume::SavedInventory(indexes_.InventoryPath(id));
 }
 
 }  // namespace warmset::sidecar

@@ -35,8 +35,8 @@ struct Claims {
 // Safe to call from many threads.
 class Reclaimer {
  public:
-  Reclaimer(store::Store& store, IndexRegistry& shelf, absl::Duration retain_for)
-      : store_(store), shelf_(shelf), retain_for_(retain_for) {}
+  Reclaimer(store::Store& store, IndexRegistry& indexes, absl::Duration retain_for)
+      : store_(store), indexes_(indexes), retain_for_(retain_for) {}
 
   // Drops what no prewarm or other claim keeps.
   absl::Status Evict(const std::string& id, const Claims& claims, const std::stop_token& stop);
@@ -58,7 +58,7 @@ class Reclaimer {
   volume::Inventory InventoryOf(const std::string& id, const Claims& claims) const;
 
   store::Store& store_;
-  IndexRegistry& shelf_;
+  IndexRegistry& indexes_;
   const absl::Duration retain_for_;
   const absl::Time started_ = Clock::Real().Now();
 };

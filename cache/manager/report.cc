@@ -5,7 +5,7 @@
 namespace warmset::sidecar {
 
 node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
-                                const volume::Census& census, absl::Status fault) {
+                                const volume::CacheCounts& census, absl::Status fault) {
   node::VolumeReport report;
   report.set_id(id);
   if (volume != nullptr) {
@@ -50,7 +50,7 @@ void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report
 }
 
 node::VolumeReport ReportIdle(const std::string& id, const IndexRegistry::VolumeMetadata& card,
-                              const std::optional<volume::Census>& census) {
+                              const std::optional<volume::CacheCounts>& census) {
   node::VolumeReport report;
   report.set_id(id);
   if (!census) return report;

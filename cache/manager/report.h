@@ -13,10 +13,10 @@ namespace warmset::sidecar {
 
 // `volume` is null if `fault` kept it from opening.
 node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
-                                const volume::Census& census, absl::Status fault);
+                                const volume::CacheCounts& census, absl::Status fault);
 
 node::VolumeReport ReportIdle(const std::string& id, const IndexRegistry::VolumeMetadata& card,
-                              const std::optional<volume::Census>& census);
+                              const std::optional<volume::CacheCounts>& census);
 
 void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report);
 

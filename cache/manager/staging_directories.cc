@@ -21,8 +21,8 @@ bool HasFiles(const std::string& directory) {
 
 }  // namespace
 
-StagingPlace::StagingPlace(const std::vector<store::DiskOptions>& disks,
-                           const std::string& state_directory) {
+StagingDirectories::StagingDirectories(const std::vector<store::DiskOptions>& disks,
+                                       const std::string& state_directory) {
   for (const store::DiskOptions& disk : disks) {
     if (disk.only_when_named) continue;
     // Staging may go past keepFree, so that the cache does not take back what it has yielded.
@@ -32,7 +32,7 @@ StagingPlace::StagingPlace(const std::vector<store::DiskOptions>& disks,
   roots_.push_back({std::filesystem::path(state_directory) / kDirectory, kMinKeepFree});
 }
 
-StagingPlace::Choice StagingPlace::For(const std::string& volume_id) const {
+StagingDirectories::Choice StagingDirectories::For(const std::string& volume_id) const {
   const auto used = std::ranges::find_if(
       roots_, [&](const Choice& root) { return HasFiles(root.directory + "/" + volume_id); });
   Choice choice = used != roots_.end() ? *used : roots_.front();
@@ -40,7 +40,7 @@ StagingPlace::Choice StagingPlace::For(const std::string& volume_id) const {
   return choice;
 }
 
-void StagingPlace::Remove(const std::string& volume_id) const {
+void StagingDirectories::Remove(const std::string& volume_id) const {
   for (const Choice& root : roots_) {
     const std::string directory = root.directory + "/" + volume_id;
     if (HasFiles(directory))

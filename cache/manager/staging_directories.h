@@ -10,7 +10,7 @@ namespace warmset::sidecar {
 
 // Where a node stages what is written to its volumes: beside the cache on the first disk that is
 // not memory, or else in the state directory.
-class StagingPlace {
+class StagingDirectories {
  public:
   struct Choice {
     std::string directory;
@@ -18,7 +18,8 @@ class StagingPlace {
     std::string store_path;
   };
 
-  StagingPlace(const std::vector<store::DiskOptions>& disks, const std::string& state_directory);
+  StagingDirectories(const std::vector<store::DiskOptions>& disks,
+                     const std::string& state_directory);
 
   // A volume that has something staged keeps to that directory, though the tiers have changed.
   Choice For(const std::string& volume_id) const;

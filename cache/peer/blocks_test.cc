@@ -85,7 +85,7 @@ TEST_CASE_METHOD(Peers, "Nodes that each take the other for a block's home do no
   Convene();
   for (int self = 0; self < 2; ++self) {
     nodes[self].spec.mutable_circle()->mutable_members(self)->set_fetches(false);
-    nodes[self].company->Set(nodes[self].spec.circle());
+    nodes[self].client->Set(nodes[self].spec.circle());
   }
   for (const auto& [key, content] : files) {
     auto rival = std::async([&] { return nodes[1].Read(key); });
@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Peers,
   std::uint64_t kept = 0;
   for (Node& node : nodes) {
     const Slots slots = DecodeSlots(node.member.slots());
-    const volume::Census part = Ok(TakeCensus(node.volume(), Globs::All(), {}, slots));
+    const volume::CacheCounts part = Ok(CountCached(node.volume(), Globs::All(), {}, slots));
     Ok(FetchMissing(node.volume(), {InventoryOf(node.volume()), slots}, part, [](const auto&) {},
                     {}));
     CHECK(part.bytes + part.bytes_elsewhere == bytes);
@@ -133,7 +133,7 @@ TEST_CASE_METHOD(Peers,
   for (Node& node : nodes) {
     CHECK(ReadsAll(node));
     node.parts.store->Flush();
-    kept += Ok(TakeCensus(node.volume(), Globs::All(), {})).cached_bytes;
+    kept += Ok(CountCached(node.volume(), Globs::All(), {})).cached_bytes;
   }
   CHECK(kept == bytes);
 }
@@ -173,8 +173,8 @@ TEST_CASE_METHOD(Peers, "A node that dies under its callers costs no read, and i
   read = std::async([&] { return node.Read("later"); });
   holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network,
                         volume::Services{*holder.parts.store, holder.parts.memory, Clock::Real()},
-                        Server::Premises{[&](const auto&) { return std::vector{root}; },
-                                         [](const auto&) { return Server::Open(); }});
+                        Server::Lookups{[&](const auto&) { return std::vector{root}; },
+                                        [](const auto&) { return Server::Open(); }});
   CHECK(Ok(read.get()) == files["later"]);
 }
 

@@ -80,9 +80,9 @@ absl::Status SendPage(Wire& wire, const std::vector<origin::Entry>& entries) {
 
 }  // namespace
 
-absl::StatusOr<ListingSource::ListingResult> TakeLoan(const Link& lender, const std::string& pass,
-                                                      const ListingSource::ListingRequest& wish,
-                                                      const origin::PageSink& sink) {
+absl::StatusOr<ListingSource::ListingResult> RequestListing(
+    const Link& lender, const std::string& pass, const ListingSource::ListingRequest& wish,
+    const origin::PageSink& sink) {
   v1::Request request;
   request.set_pass(pass);
   v1::Borrow& borrow = *request.mutable_borrow();
@@ -110,8 +110,8 @@ absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::
   return Call(lender, request, nullptr, stop).status();
 }
 
-absl::Status GiveLoan(volume::Volume& volume, const v1::Borrow& request,
-                      const std::function<bool()>& may_wait, Wire& wire) {
+absl::Status SendListing(volume::Volume& volume, const v1::Borrow& request,
+                         const std::function<bool()>& may_wait, Wire& wire) {
   ASSIGN_OR_RETURN(index::State state, volume.index().GetState());
   if (request.fresh() || (request.wait() && !state.listed)) {
     if (!may_wait()) return absl::FailedPreconditionError("it does not list for this node");

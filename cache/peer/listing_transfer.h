@@ -22,7 +22,7 @@ class Vouch;
 }  // namespace v1
 
 // FailedPrecondition: the node was reached, and would not.
-absl::StatusOr<index::ListingSource::ListingResult> TakeLoan(
+absl::StatusOr<index::ListingSource::ListingResult> RequestListing(
     const Link& lender, const std::string& pass, const index::ListingSource::ListingRequest& wish,
     const origin::PageSink& sink);
 absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,
@@ -30,8 +30,8 @@ absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::
 
 // These answer on `wire`, unless they fail; then it is for the caller to Refuse. `may_wait` says
 // whether the borrower may be kept waiting for a listing, and is asked again and again.
-absl::Status GiveLoan(volume::Volume& volume, const v1::Borrow& request,
-                      const std::function<bool()>& may_wait, Wire& wire);
+absl::Status SendListing(volume::Volume& volume, const v1::Borrow& request,
+                         const std::function<bool()>& may_wait, Wire& wire);
 absl::Status AnswerVouch(volume::Volume& volume, const v1::Vouch& request, Wire& wire);
 void Refuse(const absl::Status& cause, Wire& wire);
 

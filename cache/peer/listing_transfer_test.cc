@@ -109,7 +109,7 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   Node& first = AddListed();
   Node& second = AddListed();
   origin->Put("new", "n");
-  second.company->Set({});
+  second.client->Set({});
   Ok(second.volume().lister().Refresh(kLimit, {}));
   second.member.set_newest_stamp(StateOf(second).stamp);
   Convene();
@@ -126,7 +126,7 @@ TEST_CASE_METHOD(Listers, "A directory that a reader wants is lent by itself") {
   std::vector<std::string> keys;
   const auto borrow = [&](const char* directory) {
     keys.clear();
-    return second.company->Borrow({.directory = directory}, [&](const auto& page) {
+    return second.client->Borrow({.directory = directory}, [&](const auto& page) {
       for (const origin::Entry& entry : page) keys.push_back(entry.object.key);
       return absl::OkStatus();
     });

@@ -94,7 +94,7 @@ absl::StatusOr<index::ListingSource::ListingResult> PeerClient::Borrow(
     return sink(std::move(page));
   };
   for (const Link* lender : now->Reach(now->LendersOf(wish.which))) {
-    loan = TakeLoan(*lender, now->pass, wish, take);
+    loan = RequestListing(*lender, now->pass, wish, take);
     // A senior that refuses has tried the origin, and so would the next.
     const bool final = absl::IsFailedPrecondition(loan.status()) &&
                        (wish.which == Which::kFirst || wish.which == Which::kFresh);

@@ -66,15 +66,15 @@ class Server::Conversation {
     Grant& grant = found->second;
     if (absl::Now() > grant.pass.expires)
       return absl::PermissionDeniedError("the pass has expired");
-    if (grant.roots.empty()) grant.roots = server_.premises_.roots_of(grant.pass.dataset_id);
+    if (grant.roots.empty()) grant.roots = server_.lookups_.roots_of(grant.pass.dataset_id);
     return &grant;
   }
 
   // `grant` may be null.
   void Lend(const v1::Want& want, const Grant* grant) {
     if (grant == nullptr) return server_.lending_.Answer(want, {}, nullptr, wire_);
-    const auto find = [&premises = server_.premises_, id = grant->pass.volume_id] {
-      return premises.find(id).volume;
+    const auto find = [&lookups = server_.lookups_, id = grant->pass.volume_id] {
+      return lookups.find(id).volume;
     };
     server_.lending_.Answer(want, grant->roots, find, wire_);
   }
@@ -84,20 +84,20 @@ class Server::Conversation {
     const absl::Time deadline = Clock::Real().Now() + kOpensWithin;
     Open open;
     do {
-      open = server_.premises_.find(grant.pass.volume_id);
+      open = server_.lookups_.find(grant.pass.volume_id);
     } while (!open.volume && waits && Clock::Real().Now() < deadline &&
              Clock::Real().SleepFor(kOpenPollInterval, wire_->closed()));
     if (!open.volume) return absl::NotFoundError("it does not have the volume open");
 
     if (request.has_vouch()) return AnswerVouch(*open.volume, request.vouch(), *wire_);
     if (!request.has_borrow()) return absl::UnimplementedError("it is too old for this request");
-    const auto may_wait = [&] { return open.company->IsSeniorTo(grant.pass.node); };
+    const auto may_wait = [&] { return open.client->IsSeniorTo(grant.pass.node); };
     // So a new listing spreads from node to node, and not from one to all.
     const absl::Cleanup count_out = [this] { --server_.loans_; };
     if (++server_.loans_ > kManyLoans && request.borrow().can_wait()) {
       return absl::UnavailableError("it is busy");
     }
-    return GiveLoan(*open.volume, request.borrow(), may_wait, *wire_);
+    return SendListing(*open.volume, request.borrow(), may_wait, *wire_);
   }
 
   Server& server_;
@@ -107,10 +107,10 @@ class Server::Conversation {
 };
 
 Server::Server(Fd listener, const Network& network, const volume::Services& services,
-               Premises premises)
+               Lookups lookups)
     : listener_(std::move(listener)),
       network_(network),
-      premises_(std::move(premises)),
+      lookups_(std::move(lookups)),
       lending_(services) {
   threads_.Spawn(std::bind_front(&Server::Listen, this));
 }

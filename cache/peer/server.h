@@ -18,18 +18,18 @@ class Server {
  public:
   struct Open {
     std::shared_ptr<volume::Volume> volume;  // Null if it is not open.
-    std::shared_ptr<const PeerClient> company;
+    std::shared_ptr<const PeerClient> client;
   };
 
   // What this node has. They are called from many threads.
-  struct Premises {
+  struct Lookups {
     // The locations of a dataset's sources, if it has a cache here, open or idle.
     std::function<std::vector<std::string>(const std::string& dataset_id)> roots_of;
     std::function<Open(const std::string& volume_id)> find;
   };
 
   // Callers wait until the network has an identity.
-  Server(Fd listener, const Network& network, const volume::Services& services, Premises premises);
+  Server(Fd listener, const Network& network, const volume::Services& services, Lookups lookups);
 
  private:
   class Conversation;
@@ -38,7 +38,7 @@ class Server {
 
   const Fd listener_;
   const Network& network_;
-  const Premises premises_;
+  const Lookups lookups_;
   BlockService lending_;
   std::atomic<int> connections_ = 0;
   std::atomic<int> loans_ = 0;

@@ -36,9 +36,10 @@ bool IsDenial(const absl::Status& status) {
 }
 
 // It is saved with the index, so it is salted and slow, as for a password.
-absl::StatusOr<std::string> IdentityOf(const Applicant& applicant, const std::string& volume_id) {
+absl::StatusOr<std::string> IdentityOf(const AdmissionRequest& admission,
+                                       const std::string& volume_id) {
   std::string secrets;
-  for (const auto& [name, origin, keys, role, local] : applicant.parts) {
+  for (const auto& [name, origin, keys, role, local] : admission.parts) {
     for (const std::string* field :
          {&name, &role, &keys.access_key_id, &keys.secret_access_key, &keys.session_token,
           &keys.delegation_token, &keys.principal, &keys.keytab}) {
@@ -75,7 +76,7 @@ absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
   return listed.ok() || absl::IsAborted(listed) ? read : listed;
 }
 
-absl::Status Prove(const Applicant::Part& part, const std::stop_token& stop) {
+absl::Status Prove(const AdmissionRequest::Part& part, const std::stop_token& stop) {
   Clock& clock = Clock::Real();
   const absl::Time began = clock.Now();
   Backoff backoff(absl::Milliseconds(50), absl::Seconds(1));
@@ -88,10 +89,11 @@ absl::Status Prove(const Applicant::Part& part, const std::stop_token& stop) {
 }
 
 // All at once, so that many sources take no longer than one.
-absl::Status ProveAll(const Applicant& applicant, bool only_local, const std::stop_token& stop) {
+absl::Status ProveAll(const AdmissionRequest& admission, bool only_local,
+                      const std::stop_token& stop) {
   std::vector<std::future<absl::Status>> proofs;
-  proofs.reserve(applicant.parts.size());
-  for (const Applicant::Part& part : applicant.parts) {
+  proofs.reserve(admission.parts.size());
+  for (const AdmissionRequest::Part& part : admission.parts) {
     if (only_local && !part.local) continue;
     proofs.push_back(std::async(std::launch::async, Prove, std::cref(part), stop));
   }
@@ -101,14 +103,14 @@ absl::Status ProveAll(const Applicant& applicant, bool only_local, const std::st
 }
 
 // `lenders` may be null.
-absl::Status Establish(const Applicant& applicant, const std::string& identity,
+absl::Status Establish(const AdmissionRequest& admission, const std::string& identity,
                        index::ListingSource* lenders, bool& origin_is_away,
                        const std::stop_token& stop) {
   const auto vouched = [&] { return lenders != nullptr && lenders->Vouch(identity, stop); };
-  if (!applicant.refresh) return ProveAll(applicant, /*only_local=*/vouched(), stop);
-  absl::Status status = ProveAll(applicant, /*only_local=*/false, stop);
+  if (!admission.refresh) return ProveAll(admission, /*only_local=*/vouched(), stop);
+  absl::Status status = ProveAll(admission, /*only_local=*/false, stop);
   origin_is_away = origin::IsTransient(status);
-  return origin_is_away && vouched() ? ProveAll(applicant, /*only_local=*/true, stop) : status;
+  return origin_is_away && vouched() ? ProveAll(admission, /*only_local=*/true, stop) : status;
 }
 
 absl::Status Remember(Volume& volume, const std::string& identity) {
@@ -120,17 +122,17 @@ absl::Status Remember(Volume& volume, const std::string& identity) {
 
 }  // namespace
 
-absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
+absl::StatusOr<std::string> Admit(Volume& volume, const AdmissionRequest& admission,
                                   const std::stop_token& stop) {
   ASSIGN_OR_RETURN(index::State state, volume.index().GetState());
   const bool first = state.proven_identity.empty() &&
                      (!state.listed || absl::Now() - state.listed_at < kJustListed);
-  ASSIGN_OR_RETURN(const std::string identity, IdentityOf(applicant, volume.options().id));
+  ASSIGN_OR_RETURN(const std::string identity, IdentityOf(admission, volume.options().id));
   bool origin_is_away = false;
   if (identity != state.proven_identity) {
     index::ListingSource* lenders =
         state.proven_identity == kRefused ? nullptr : volume.options().lenders.get();
-    RETURN_IF_ERROR(Establish(applicant, identity, lenders, origin_is_away, stop));
+    RETURN_IF_ERROR(Establish(admission, identity, lenders, origin_is_away, stop));
     RETURN_IF_ERROR(Remember(volume, identity));
   }
   if (first) {
@@ -139,7 +141,7 @@ absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
     if (!volume.options().saved_listing_will_do && !origin_is_away) return "";
   }
 
-  if (!applicant.refresh) return "";
+  if (!admission.refresh) return "";
   absl::Status status = volume.lister().Refresh(kRefreshLimit, stop);
   if (status.ok()) return "";
   if (IsDenial(status)) RETURN_IF_ERROR(Remember(volume, kRefused));

@@ -11,7 +11,7 @@
 namespace warmset::volume {
 
 // A reader that is about to start.
-struct Applicant {
+struct AdmissionRequest {
   // One of the volume's sources.
   struct Part {
     std::string name;  // Empty if it is the whole volume.
@@ -32,7 +32,7 @@ struct Applicant {
 // slow or away stops nobody whose credentials are proved: the result is then a warning, and
 // otherwise empty. Another node's proof will do, unless the reader is to see the origin as it is
 // now and the origin answers.
-absl::StatusOr<std::string> Admit(Volume& volume, const Applicant& applicant,
+absl::StatusOr<std::string> Admit(Volume& volume, const AdmissionRequest& admission,
                                   const std::stop_token& stop);
 
 }  // namespace warmset::volume

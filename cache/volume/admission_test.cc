@@ -27,7 +27,7 @@ struct Admitting : TestNode {
   }
 
   std::shared_ptr<Volume> volume;
-  std::vector<Applicant::Part> parts = {
+  std::vector<AdmissionRequest::Part> parts = {
       {.origin = origin, .credentials = {.access_key_id = "id", .secret_access_key = "right"}}};
 };
 

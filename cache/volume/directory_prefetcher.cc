@@ -77,7 +77,7 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
   const Load load{.files = [&](const auto& fetch) { return Roam(fetch, stop); },
                   .urgency = fetch::Urgency::kReadAhead,
                   .max_open_blocks = kMaxOpenBlocks};
-  const absl::Status status = FetchMissing(volume_, load, {}, [](const Census&) {}, stop);
+  const absl::Status status = FetchMissing(volume_, load, {}, [](const CacheCounts&) {}, stop);
   const MutexLock lock(mutex_);
   running_ = false;
   if (!status.ok() && !absl::IsCancelled(status))

@@ -30,7 +30,7 @@ struct Epochs : TestNode {
   }
 
   std::uint64_t Cached(const std::string& glob) {
-    return Ok(TakeCensus(*volume, Ok(Globs::Parse(std::array{glob})), {})).cached_files;
+    return Ok(CountCached(*volume, Ok(Globs::Parse(std::array{glob})), {})).cached_files;
   }
 
   // Returns how many requests the origin has had in all.
@@ -87,7 +87,7 @@ TEST_CASE_METHOD(Epochs,
   CHECK(Eventually([&] { return Cached("train/") == 15; }));  // A sixteenth of the budget.
   Miss(500);
   const Globs part = Ok(Globs::Parse(std::array<std::string, 1>{"train/0/0[0-7]*"}));
-  CHECK(Prewarm(*volume, part, [](const Census&) {}, {}).ok());
+  CHECK(Prewarm(*volume, part, [](const CacheCounts&) {}, {}).ok());
   CHECK(Stop() <= 15 + 200);
 }
 

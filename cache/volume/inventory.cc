@@ -136,9 +136,9 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
 
 Inventory SavedInventory(std::string path) { return std::bind_front(WalkSaved, std::move(path)); }
 
-absl::StatusOr<Census> TakeCensus(store::Store& store, const Inventory& inventory,
-                                  const std::stop_token& stop, const Slots& slots) {
-  Census census;
+absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& inventory,
+                                        const std::stop_token& stop, const Slots& slots) {
+  CacheCounts census;
   RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
     if (stop.stop_requested()) return Stopped();
     std::uint64_t bytes = 0;

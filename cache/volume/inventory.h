@@ -29,7 +29,7 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
 // Walking it gives NotFound if there is none, and DataLoss if it is damaged or of another version.
 Inventory SavedInventory(std::string path);
 
-struct Census {
+struct CacheCounts {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
   std::uint64_t cached_files = 0;  // Wholly.
@@ -39,8 +39,9 @@ struct Census {
 
 // Asks the store about every block. That takes a few microseconds a file, but unlike a running
 // total it stays true through crashes, evictions and sharing between volumes.
-absl::StatusOr<Census> TakeCensus(store::Store& store, const Inventory& inventory,
-                                  const std::stop_token& stop, const Slots& slots = AllSlots());
+absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& inventory,
+                                        const std::stop_token& stop,
+                                        const Slots& slots = AllSlots());
 
 // Erases the blocks of the files that are in `doomed` and in none of `spared`, whoever they are
 // charged to, but for those in the slots `kept`. An inventory that cannot be read counts as empty.

@@ -65,12 +65,12 @@ class Orders {
 
 }  // namespace
 
-absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
-                                  const std::stop_token& stop, const Slots& slots) {
-  return TakeCensus(volume.store(), InventoryOf(volume, selection), stop, slots);
+absl::StatusOr<CacheCounts> CountCached(Volume& volume, const Globs& selection,
+                                        const std::stop_token& stop, const Slots& slots) {
+  return CountCached(volume.store(), InventoryOf(volume, selection), stop, slots);
 }
 
-absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before,
+absl::Status FetchMissing(Volume& volume, const Load& load, const CacheCounts& before,
                           const OnProgress& on_progress, const std::stop_token& stop) {
   fetch::Throttle* const throttle = load.throttle;
   const auto orders = std::make_shared<Orders>();
@@ -81,7 +81,7 @@ absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before
       tally = orders->Await(max_blocks);
       if (Clock::Real().Now() < next_progress) continue;
       next_progress = Clock::Real().Now() + kProgressEvery;
-      Census now = before;
+      CacheCounts now = before;
       now.cached_bytes = std::min(before.cached_bytes + tally.stored_bytes, before.bytes);
       on_progress(now);
     } while (!Orders::Within(tally, max_blocks) && !stop.stop_requested());
@@ -130,7 +130,7 @@ absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before
 absl::Status Prewarm(Volume& volume, const Globs& selection, const OnProgress& on_progress,
                      const std::stop_token& stop, fetch::Throttle* throttle) {
   RETURN_IF_ERROR(volume.lister().AwaitListing(absl::InfiniteDuration(), stop));
-  ASSIGN_OR_RETURN(Census census, TakeCensus(volume, selection, stop));
+  ASSIGN_OR_RETURN(CacheCounts census, CountCached(volume, selection, stop));
   if (census.files == 0) return absl::NotFoundError("no file matches");
 
   // A refresh or an eviction can undo some of a round, so go on for as long as rounds gain ground.
@@ -140,7 +140,7 @@ absl::Status Prewarm(Volume& volume, const Globs& selection, const OnProgress& o
     missing = census.bytes - census.cached_bytes;
     cause = FetchMissing(volume, {.files = InventoryOf(volume, selection), .throttle = throttle},
                          census, on_progress, stop);
-    ASSIGN_OR_RETURN(census, TakeCensus(volume, selection, stop));
+    ASSIGN_OR_RETURN(census, CountCached(volume, selection, stop));
   }
   on_progress(census);
   if (census.cached_bytes == census.bytes) return absl::OkStatus();

@@ -11,10 +11,11 @@
 namespace warmset::volume {
 
 // Called on the caller's thread, a few times a second.
-using OnProgress = std::function<void(const Census&)>;
+using OnProgress = std::function<void(const CacheCounts&)>;
 
-absl::StatusOr<Census> TakeCensus(Volume& volume, const Globs& selection,
-                                  const std::stop_token& stop, const Slots& slots = AllSlots());
+absl::StatusOr<CacheCounts> CountCached(Volume& volume, const Globs& selection,
+                                        const std::stop_token& stop,
+                                        const Slots& slots = AllSlots());
 
 // What to fetch, and how.
 struct Load {
@@ -28,7 +29,7 @@ struct Load {
 // Asks once for each missing block, giving way to readers. `before` is the census of the load. It
 // goes on past a file that fails, and stops at an error that the rest would meet too.
 //   ResourceExhausted: the store has no more room.  Else: the first error that any block met.
-absl::Status FetchMissing(Volume& volume, const Load& load, const Census& before,
+absl::Status FetchMissing(Volume& volume, const Load& load, const CacheCounts& before,
                           const OnProgress& on_progress, const std::stop_token& stop);
 
 // Lists, and fetches what is missing. OK only if a census at the end finds every byte on disk; an

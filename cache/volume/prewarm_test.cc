@@ -16,7 +16,7 @@ TEST_CASE_METHOD(TestNode, "Prewarmed bytes are shared with a volume that has th
   origin->Put("file", "bytes");
   const auto first = OpenVolume("first");
   Ok(PrewarmAll(*first));
-  CHECK(Ok(TakeCensus(*OpenVolume("second"), Globs::All(), {})).cached_bytes == 5);
+  CHECK(Ok(CountCached(*OpenVolume("second"), Globs::All(), {})).cached_bytes == 5);
 }
 
 TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
@@ -45,7 +45,7 @@ TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
       return object.key == "13" ? absl::PermissionDeniedError("13 is archived") : absl::OkStatus();
     });
     CHECK_THAT(PrewarmAll(*volume).ToString(), Contains("13 is archived") && Contains("1 files"));
-    CHECK(Ok(TakeCensus(*volume, Globs::All(), {})).cached_files == 19);
+    CHECK(Ok(CountCached(*volume, Globs::All(), {})).cached_files == 19);
   }
   SECTION("A cache that is too small gives the shortfall, and costs little to try again") {
     OpenStore(/*capacity_bytes=*/10 * kBlock);
@@ -80,7 +80,7 @@ TEST_CASE_METHOD(TestNode, "A saved inventory counts as its volume does, or show
   const auto volume = OpenVolume();
   const std::string path = directory / "inventory";
   Ok(SaveInventory(InventoryOf(*volume), path, {}));
-  const auto census = [&] { return TakeCensus(*store, SavedInventory(path), {}); };
+  const auto census = [&] { return CountCached(*store, SavedInventory(path), {}); };
   CHECK(Ok(census()).files == files);
   CHECK(Ok(census()).bytes == 5 * files);
 

@@ -11,11 +11,11 @@ constexpr std::size_t kMaxNamesToListAgain = 10'000;
 }  // namespace
 
 absl::StatusOr<Attributes> Browser::Show(const Attributes& saved) {
-  return index::IsDirectory(saved.inode) ? saved : desk_.Stat(saved.inode);
+  return index::IsDirectory(saved.inode) ? saved : context_.Stat(saved.inode);
 }
 
 std::optional<Attributes> Browser::TryLookup(const DirEntry& spot) {
-  const auto saved = desk_.volume.Lookup(spot.inode, spot.name);
+  const auto saved = context_.volume.Lookup(spot.inode, spot.name);
   if (!saved.ok() || !*saved || (*saved)->always_fresh) return std::nullopt;
   const absl::StatusOr<Attributes> shown = Show(**saved);
   return shown.ok() ? std::optional(*shown) : std::nullopt;
@@ -23,21 +23,21 @@ std::optional<Attributes> Browser::TryLookup(const DirEntry& spot) {
 
 absl::StatusOr<Attributes> Browser::Lookup(const DirEntry& spot, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const bool fresh, AwaitListed(spot.inode, stop));
-  if (!fresh) desk_.Check(spot, stop);
+  if (!fresh) context_.Check(spot, stop);
   ASSIGN_OR_RETURN(const std::optional<Attributes> saved,
-                   desk_.volume.Lookup(spot.inode, spot.name));
+                   context_.volume.Lookup(spot.inode, spot.name));
   return saved ? Show(*saved) : Attributes();
 }
 
 absl::StatusOr<Attributes> Browser::Stat(Inode inode, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const Attributes attributes, desk_.Stat(inode));
+  ASSIGN_OR_RETURN(const Attributes attributes, context_.Stat(inode));
   if (attributes.provisional) RETURN_IF_ERROR(AwaitListed(inode, stop).status());
-  return desk_.Stat(inode);
+  return context_.Stat(inode);
 }
 
 // One that we have heard of since the last whole listing, but not looked into.
 absl::StatusOr<bool> Browser::IsUnknown(Inode directory) {
-  ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
   ASSIGN_OR_RETURN(const index::State state, tree.GetState());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
   return node && !node->retired && !node->listed && node->serial >= state.unsettled_serial;
@@ -46,7 +46,7 @@ absl::StatusOr<bool> Browser::IsUnknown(Inode directory) {
 absl::StatusOr<bool> Browser::AwaitListed(Inode directory, const std::stop_token& stop) {
   const absl::Status listed =
       Await<bool>(stop, [&](const auto& give) {
-        desk_.volume.WhenListed(directory, [give](const absl::Status& status) {
+        context_.volume.WhenListed(directory, [give](const absl::Status& status) {
           give(status.ok() ? absl::StatusOr<bool>(true) : status);
         });
       }).status();
@@ -54,7 +54,7 @@ absl::StatusOr<bool> Browser::AwaitListed(Inode directory, const std::stop_token
 
   // With the origin away, such a directory must not look empty.
   Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + desk_.options.timeout;
+  const absl::Time deadline = clock.Now() + context_.options.timeout;
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(2));
   for (bool asked = false;; asked = true) {
     ASSIGN_OR_RETURN(const bool unknown, IsUnknown(directory));
@@ -62,7 +62,7 @@ absl::StatusOr<bool> Browser::AwaitListed(Inode directory, const std::stop_token
     if (asked && (clock.Now() > deadline || !clock.SleepFor(backoff.Next(), stop))) {
       return absl::UnavailableError("a directory that another node has made cannot be listed");
     }
-    desk_.Check({directory}, stop);
+    context_.Check({directory}, stop);
   }
 }
 
@@ -70,11 +70,11 @@ absl::Status Browser::OpenDirectory(Inode directory, const std::stop_token& stop
   ASSIGN_OR_RETURN(const bool fresh, AwaitListed(directory, stop));
   std::size_t names = 0;
   {
-    ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
+    ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
     RETURN_IF_ERROR(tree.VisitChildren(
         directory, "", [&](const index::Node&) { return ++names <= kMaxNamesToListAgain; }));
   }
-  if (!fresh && names <= kMaxNamesToListAgain) desk_.Check({directory}, stop);
+  if (!fresh && names <= kMaxNamesToListAgain) context_.Check({directory}, stop);
   return absl::OkStatus();
 }
 
@@ -93,7 +93,7 @@ absl::Status Browser::List(Inode directory, Handle handle, std::uint64_t cookie,
     page[next] = name;
     return true;
   };
-  RETURN_IF_ERROR(desk_.volume.List(directory, cookie, show, page[cookie]));
+  RETURN_IF_ERROR(context_.volume.List(directory, cookie, show, page[cookie]));
   const MutexLock lock(mutex_);
   pages_[handle] = std::move(page);
   return status;

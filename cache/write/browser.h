@@ -14,7 +14,7 @@ namespace warmset::writing {
 // index answers alone; see index::Checker. Safe to call from many threads.
 class Browser {
  public:
-  explicit Browser(WriteContext& desk) : desk_(desk) {}
+  explicit Browser(WriteContext& context) : context_(context) {}
 
   // Nothing if that takes the origin; then call Lookup.
   std::optional<Attributes> TryLookup(const DirEntry& spot);
@@ -39,7 +39,7 @@ class Browser {
   absl::StatusOr<bool> IsUnknown(Inode directory);
   absl::StatusOr<Attributes> Show(const Attributes& saved);
 
-  WriteContext& desk_;
+  WriteContext& context_;
   Mutex mutex_;
   // The last that each handle was given, since a name may be renamed before the next is asked for.
   std::map<Handle, Page> pages_ ABSL_GUARDED_BY(mutex_);

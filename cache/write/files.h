@@ -14,7 +14,7 @@ namespace warmset::writing {
 // from many threads. All but TryWrite, Read and Close may wait for the origin.
 class Files {
  public:
-  Files(WriteContext& desk, Warmer& warmer) : desk_(desk), warmer_(warmer) {}
+  Files(WriteContext& context, Warmer& warmer) : context_(context), warmer_(warmer) {}
 
   void SetQuota(std::optional<std::uint64_t> bytes) { quota_bytes_ = bytes.value_or(UINT64_MAX); }
 
@@ -64,7 +64,7 @@ class Files {
   absl::Status Send(const StagedFile& draft, const StagedFile::State& state,
                     const std::stop_token& stop);
 
-  WriteContext& desk_;
+  WriteContext& context_;
   Warmer& warmer_;
   std::atomic<std::uint64_t> quota_bytes_ = UINT64_MAX;
   std::atomic<std::uint64_t> uploaded_bytes_ = 0;

@@ -43,24 +43,25 @@ absl::Status Adopt(Editor& editor, const Node& node, const origin::Changed& chan
 
 absl::StatusOr<std::optional<Attributes>> Names::FindTaken(const DirEntry& spot,
                                                            const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(spot));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(spot));
   if (!node) return std::nullopt;
   if (!attempt.again) return Refuse(EEXIST, "{} exists", Quote(spot.name));
-  return desk_.Stat(node->inode);
+  return context_.Stat(node->inode);
 }
 
 absl::StatusOr<Attributes> Names::MakeDirectory(const DirEntry& spot, std::uint32_t mode,
                                                 const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({spot}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
   if (made) return *made;
-  ASSIGN_OR_RETURN(const Attributes parent, desk_.Stat(spot.inode));
+  ASSIGN_OR_RETURN(const Attributes parent, context_.Stat(spot.inode));
   const origin::Access access = AccessOfNew(parent, attempt.caller, mode, /*is_directory=*/true);
-  ASSIGN_OR_RETURN(const origin::Entry entry, desk_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.MakeDirectory(claim.paths[0] + '/', access, next);
-  }));
+  ASSIGN_OR_RETURN(const origin::Entry entry,
+                   context_.Persist(attempt, [&](auto& origin, auto& next) {
+                     return origin.MakeDirectory(claim.paths[0] + '/', access, next);
+                   }));
   Node directory;
-  RETURN_IF_ERROR(desk_.Edit([&](Editor& editor) -> absl::Status {
+  RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> listed, editor.Find(spot.inode, spot.name));
     if (listed) return Refuse(EEXIST, "{} exists", Quote(spot.name));
     ASSIGN_OR_RETURN(const Node added, editor.AddDirectory(spot.inode, spot.name, /*is_new=*/true));
@@ -69,26 +70,27 @@ absl::StatusOr<Attributes> Names::MakeDirectory(const DirEntry& spot, std::uint3
     directory.listed = true;
     return editor.Change(added, directory);
   }));
-  return desk_.Stat(directory.inode);
+  return context_.Stat(directory.inode);
 }
 
 absl::StatusOr<Attributes> Names::MakeLink(const DirEntry& spot, const std::string& target,
                                            const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({spot}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
   if (made) return *made;
-  ASSIGN_OR_RETURN(const origin::Entry entry, desk_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.MakeLink(claim.paths[0], target, next);
-  }));
-  RETURN_IF_ERROR(desk_.Edit(
+  ASSIGN_OR_RETURN(const origin::Entry entry,
+                   context_.Persist(attempt, [&](auto& origin, auto& next) {
+                     return origin.MakeLink(claim.paths[0], target, next);
+                   }));
+  RETURN_IF_ERROR(context_.Edit(
       [&](Editor& editor) { return editor.PutFile(spot.inode, spot.name, entry).status(); }));
-  ASSIGN_OR_RETURN(const std::optional<Node> link, desk_.Find(spot));
-  return desk_.Stat(link->inode);
+  ASSIGN_OR_RETURN(const std::optional<Node> link, context_.Find(spot));
+  return context_.Stat(link->inode);
 }
 
 // By the index, which has the files that are not sent yet. The origin judges the rest.
 absl::Status Names::CheckEmpty(const Node& node) {
-  ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
   bool empty = true;
   RETURN_IF_ERROR(tree.VisitChildren(node.inode, "", [&](const Node&) { return empty = false; }));
   return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "{} is not empty", Quote(node.name));
@@ -98,29 +100,30 @@ absl::Status Names::CheckEmpty(const Node& node) {
 absl::Status Names::Vacate(const Node& node, const std::string& path, const Attempt& attempt) {
   bool alone = true;
   {
-    ASSIGN_OR_RETURN(const index::Tree tree, desk_.volume.index().Read());
+    ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
     RETURN_IF_ERROR(tree.VisitChildren(node.parent, "", [&](const Node& sibling) {
       alone = sibling.inode == node.inode || sibling.version == kUnborn;
       return alone;
     }));
   }
   if (!alone) return absl::OkStatus();
-  return desk_.Persist(attempt, [&](auto& origin, auto& next) {
+  return context_.Persist(attempt, [&](auto& origin, auto& next) {
     return origin.Anchor(path.substr(0, path.rfind('/') + 1), next);
   });
 }
 
 absl::Status Names::Remove(const DirEntry& spot, const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({spot}, attempt.stop));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({spot}, attempt.stop));
   const std::string& path = claim.paths[0];
-  ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(spot));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(spot));
   if (!node) return attempt.again ? absl::OkStatus() : Refuse(ENOENT, "{} is gone", Quote(path));
   RETURN_IF_ERROR(CheckEmpty(*node));
   RETURN_IF_ERROR(Vacate(*node, path, attempt));
-  RETURN_IF_ERROR(desk_.Persist(
+  RETURN_IF_ERROR(context_.Persist(
       attempt, [&](auto& origin, auto& next) { return origin.Remove(KeyOf(*node, path), next); }));
-  if (const std::shared_ptr<StagedFile> draft = desk_.DraftOf(node->inode)) draft->MarkUnlinked();
-  return desk_.Edit([&](Editor& editor) -> absl::Status {
+  if (const std::shared_ptr<StagedFile> draft = context_.DraftOf(node->inode))
+    draft->MarkUnlinked();
+  return context_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> now, editor.Find(spot.inode, spot.name));
     return now ? editor.Retire(*now) : absl::OkStatus();
   });
@@ -128,9 +131,9 @@ absl::Status Names::Remove(const DirEntry& spot, const Attempt& attempt) {
 
 absl::Status Names::Rename(const DirEntry& from, const DirEntry& to, bool may_replace,
                            const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({from, to}, attempt.stop));
-  ASSIGN_OR_RETURN(const std::optional<Node> node, desk_.Find(from));
-  ASSIGN_OR_RETURN(const std::optional<Node> victim, desk_.Find(to));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({from, to}, attempt.stop));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(from));
+  ASSIGN_OR_RETURN(const std::optional<Node> victim, context_.Find(to));
   if (!node)
     return victim && attempt.again ? absl::OkStatus()
                                    : Refuse(ENOENT, "{} is gone", Quote(claim.paths[0]));
@@ -155,9 +158,9 @@ absl::Status Names::Rename(const DirEntry& from, const DirEntry& to, bool may_re
 }
 
 absl::Status Names::Resume(Intent intent, const std::stop_token& stop) {
-  const absl::StatusOr<index::File> now = desk_.FileOf(intent.inode);
+  const absl::StatusOr<index::File> now = context_.FileOf(intent.inode);
   if (now.ok() && now->path == PathOfKey(intent.to)) {
-    desk_.intents.Finish(intent);
+    context_.intents.Finish(intent);
     return absl::OkStatus();
   }
   const Attempt attempt{.caller = intent.caller, .again = true, .late = true, .stop = stop};
@@ -169,11 +172,12 @@ absl::Status Names::Resume(Intent intent, const std::stop_token& stop) {
 }
 
 absl::Status Names::Move(Intent intent, const Attempt& attempt, bool quiet) {
-  const auto moved = desk_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.Rename(intent.key, intent.to, desk_.intents.AttemptAt(intent, next));
+  const auto moved = context_.Persist(attempt, [&](auto& origin, auto& next) {
+    return origin.Rename(intent.key, intent.to, context_.intents.AttemptAt(intent, next));
   });
   absl::Status status = moved.ok() ? RecordRename(intent, *moved, quiet) : moved.status();
-  IsUnfinished(status) ? desk_.intents.Postpone(std::move(intent)) : desk_.intents.Finish(intent);
+  IsUnfinished(status) ? context_.intents.Postpone(std::move(intent))
+                       : context_.intents.Finish(intent);
   return status;
 }
 
@@ -182,13 +186,13 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
   const std::string to = PathOfKey(intent.to);
   const DirEntry spot{intent.new_parent, to.substr(to.rfind('/') + 1)};
   const bool directory = index::IsDirectory(intent.inode);
-  ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(intent.inode));
+  ASSIGN_OR_RETURN(const index::File before, context_.FileOf(intent.inode));
   if (before.node.retired || before.path != PathOfKey(intent.key))
     return absl::OkStatus();  // A listing will tell.
-  ASSIGN_OR_RETURN(const std::optional<Node> victim, desk_.Find(spot));
-  if (const auto draft = victim ? desk_.DraftOf(victim->inode) : nullptr) draft->MarkUnlinked();
+  ASSIGN_OR_RETURN(const std::optional<Node> victim, context_.Find(spot));
+  if (const auto draft = victim ? context_.DraftOf(victim->inode) : nullptr) draft->MarkUnlinked();
 
-  RETURN_IF_ERROR(desk_.Edit([&](Editor& editor) -> absl::Status {
+  RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
     editor.SetQuiet(quiet);
     ASSIGN_OR_RETURN(const std::optional<Node> old, editor.Find(spot.inode, spot.name));
     if (old) RETURN_IF_ERROR(editor.Retire(*old));
@@ -202,7 +206,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
                        FindBelow(editor, spot.inode,
                                  changed.entry.object.key.substr(to.size() - spot.name.size())));
       // A draft that may yet be sent must keep its name, and will replace whatever is there.
-      const std::shared_ptr<StagedFile> draft = file ? desk_.DraftOf(file->inode) : nullptr;
+      const std::shared_ptr<StagedFile> draft = file ? context_.DraftOf(file->inode) : nullptr;
       if (!file || index::IsDirectory(file->inode)) continue;
       const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
       if (file->version != changed.was && (state.dirty || !state.handles.empty())) continue;
@@ -210,19 +214,19 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
     }
     return absl::OkStatus();
   }));
-  desk_.volume.lister().Announce();
+  context_.volume.lister().Announce();
 
-  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+  for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     if (!directory && draft->inode() != intent.inode) continue;
-    const absl::StatusOr<index::File> file = desk_.FileOf(draft->inode());
+    const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
     if (file.ok() && IsWithin(file->path, to))
-      draft->SetHold(desk_.volume.index().holds().Take(file->path));
+      draft->SetHold(context_.volume.index().holds().Take(file->path));
   }
   if (directory) {
     std::map<std::string, origin::Changed> versions;
     for (const origin::Changed& changed : moved) versions[changed.entry.object.key] = changed;
     warmer_.RefileBelow(intent.inode, before.path, to, std::move(versions));
-  } else if (const auto after = desk_.FileOf(intent.inode);
+  } else if (const auto after = context_.FileOf(intent.inode);
              after.ok() && !after->node.retired && !moved.empty()) {
     warmer_.Refile(before, *after);
   }
@@ -236,18 +240,18 @@ absl::StatusOr<origin::Changed> Names::ReviseAtOrigin(const index::File& file,
   const std::string key = KeyOf(file.node, file.path);
   revision.known = {key, file.node.version, file.node.size};
   Intent intent{{.key = key, .caller = attempt.caller}};
-  auto changed = desk_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.Revise(key, revision, desk_.intents.AttemptAt(intent, next));
+  auto changed = context_.Persist(attempt, [&](auto& origin, auto& next) {
+    return origin.Revise(key, revision, context_.intents.AttemptAt(intent, next));
   });
-  changed.ok() ? desk_.intents.Finish(intent) : files_.CleanUp(std::move(intent), attempt.stop);
+  changed.ok() ? context_.intents.Finish(intent) : files_.CleanUp(std::move(intent), attempt.stop);
   return changed;
 }
 
 absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt& attempt) {
   if (!revision.uid && !revision.gid && !revision.mode && !revision.modified)
     return absl::OkStatus();
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, desk_.Lock({{inode}}, attempt.stop));
-  ASSIGN_OR_RETURN(const Attributes shown, desk_.Stat(inode));
+  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({{inode}}, attempt.stop));
+  ASSIGN_OR_RETURN(const Attributes shown, context_.Stat(inode));
   revision.shown = {shown.uid, shown.gid, shown.mode & ALLPERMS};
   if (!S_ISDIR(shown.mode) && (revision.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0) {
     return Refuse(EPERM, "no file is made set-user-id or set-group-id");
@@ -256,9 +260,9 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
   // A mode and a time can go along with a draft's bytes. An owner is for the origin to judge, now.
   const bool owner = revision.ChangesOwner();
   if (owner) RETURN_IF_ERROR(files_.SyncLocked(inode, attempt.stop));
-  const std::shared_ptr<StagedFile> draft = desk_.DraftOf(inode);
+  const std::shared_ptr<StagedFile> draft = context_.DraftOf(inode);
   const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
-  ASSIGN_OR_RETURN(const index::File before, desk_.FileOf(inode));
+  ASSIGN_OR_RETURN(const index::File before, context_.FileOf(inode));
   std::optional<origin::Changed> changed;
   if (!state.unlinked && (owner || !state.dirty)) {
     ASSIGN_OR_RETURN(changed, ReviseAtOrigin(before, revision, attempt));
@@ -270,7 +274,7 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
   const bool adopt = changed && !index::IsDirectory(inode) &&
                      (state.handles.empty() || changed->was == before.node.version);
 
-  RETURN_IF_ERROR(desk_.Edit([&](Editor& editor) -> absl::Status {
+  RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
     Node after = *node;
     after.modified = revision.modified.value_or(node->modified);
@@ -279,8 +283,8 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
     RETURN_IF_ERROR(editor.Change(*node, after));
     return adopt && !node->retired ? Adopt(editor, after, *changed) : absl::OkStatus();
   }));
-  desk_.volume.lister().Announce();
-  if (const auto after = desk_.FileOf(inode); adopt && after.ok() && !after->node.retired) {
+  context_.volume.lister().Announce();
+  if (const auto after = context_.FileOf(inode); adopt && after.ok() && !after->node.retired) {
     warmer_.Refile(before, *after);
   }
   return absl::OkStatus();

@@ -14,8 +14,8 @@ namespace warmset::writing {
 // `again` and finds its work done, it is the one that did it.
 class Names {
  public:
-  Names(WriteContext& desk, Files& files, Warmer& warmer)
-      : desk_(desk), files_(files), warmer_(warmer) {}
+  Names(WriteContext& context, Files& files, Warmer& warmer)
+      : context_(context), files_(files), warmer_(warmer) {}
 
   absl::StatusOr<Attributes> MakeDirectory(const DirEntry& spot, std::uint32_t mode,
                                            const Attempt& attempt);
@@ -45,7 +45,7 @@ class Names {
   absl::Status RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,
                             bool quiet);
 
-  WriteContext& desk_;
+  WriteContext& context_;
   Files& files_;
   Warmer& warmer_;
 };

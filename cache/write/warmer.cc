@@ -8,8 +8,8 @@ void Warmer::Add(Job job) {
 }
 
 void Warmer::Refile(const index::File& before, const index::File& after) {
-  Add(std::bind_front(&Warmer::Move, this, desk_.volume.SourceOf(before),
-                      desk_.volume.SourceOf(after)));
+  Add(std::bind_front(&Warmer::Move, this, context_.volume.SourceOf(before),
+                      context_.volume.SourceOf(after)));
 }
 
 void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
@@ -17,7 +17,7 @@ void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
   Add([this, directory, from = std::move(from), to = std::move(to),
        versions = std::move(versions)](const std::stop_token& stop) {
     // It may have been renamed again, and then a later job takes the blocks on from `to`.
-    const absl::StatusOr<index::File> now = desk_.FileOf(directory);
+    const absl::StatusOr<index::File> now = context_.FileOf(directory);
     if (!now.ok()) return;
     const auto move = [&](const index::File& file) {
       const std::string rest = file.path.substr(now->path.size());
@@ -27,27 +27,27 @@ void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
         before.node.version = changed->second.was;
         after.node.version = changed->second.entry.object.version;
       }
-      Move(desk_.volume.SourceOf(before), desk_.volume.SourceOf(after), stop);
+      Move(context_.volume.SourceOf(before), context_.volume.SourceOf(after), stop);
       return stop.stop_requested() ? absl::CancelledError("stopped") : absl::OkStatus();
     };
-    desk_.volume.index().WalkBelow(now->path + "/", "", move).IgnoreError();
+    context_.volume.index().WalkBelow(now->path + "/", "", move).IgnoreError();
   });
 }
 
 void Warmer::Forget(const index::File& before) {
-  if (before.node.size == 0 || desk_.options.overlaps()) return;
-  const fetch::Source source = desk_.volume.SourceOf(before);
+  if (before.node.size == 0 || context_.options.overlaps()) return;
+  const fetch::Source source = context_.volume.SourceOf(before);
   std::vector<store::BlockKey> blocks;
   blocks.reserve(source.AllBlocks().end);
   for (std::uint32_t block = 0; block < source.AllBlocks().end; ++block)
     blocks.push_back(source.Key(block));
-  desk_.volume.store().Erase(std::move(blocks));
+  context_.volume.store().Erase(std::move(blocks));
 }
 
 void Warmer::Move(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop) {
-  store::Store& store = desk_.volume.store();
+  store::Store& store = context_.volume.store();
   if (from.id == to.id) return;
-  const bool shared = desk_.options.overlaps();
+  const bool shared = context_.options.overlaps();
   Store(
       to,
       [&](std::uint32_t block, std::span<char> buffer) {
@@ -60,7 +60,7 @@ void Warmer::Move(const fetch::Source& from, const fetch::Source& to, const std:
 
 void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
                    const std::stop_token& stop) {
-  volume::Volume& volume = desk_.volume;
+  volume::Volume& volume = context_.volume;
   const std::string& owner = volume.options().id;
   const fetch::Scratch scratch(
       store::Store::ScratchBytes(std::min(source.object.size, store::kBlockBytes)));
@@ -79,10 +79,10 @@ void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
 
 void Warmer::Settle(StagedFile& draft, const std::stop_token& stop) {
   const StagedFile::State state = draft.Look();
-  const absl::StatusOr<index::File> file = desk_.FileOf(draft.inode());
+  const absl::StatusOr<index::File> file = context_.FileOf(draft.inode());
   if (!file.ok() || file->node.retired || !state.filled || file->node.size != state.size) return;
   Store(
-      desk_.volume.SourceOf(*file),
+      context_.volume.SourceOf(*file),
       [&](std::uint32_t block, std::span<char> buffer) -> std::optional<std::span<const char>> {
         const std::uint64_t offset = block * store::kBlockBytes;
         buffer = buffer.first(std::min(store::kBlockBytes, state.size - offset));
@@ -105,29 +105,29 @@ void Warmer::Work(const std::stop_token& stop) {
       job = std::move(jobs_.front());
     }
     job(stop);
-    desk_.volume.store().Flush();  // The next may move the same blocks on.
+    context_.volume.store().Flush();  // The next may move the same blocks on.
     const MutexLock lock(mutex_);
     jobs_.pop_front();
   }
 
   std::vector<std::pair<std::shared_ptr<StagedFile>, absl::Time>> settled;
-  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+  for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     const StagedFile::State state = draft->Look();
     if (stop.stop_requested() || !state.handles.empty() || IsStranded(state) ||
-        Clock::Real().Now() < state.used_at + desk_.options.linger) {
+        Clock::Real().Now() < state.used_at + context_.options.linger) {
       continue;
     }
     // Whoever still reads a file that has lost its name has nothing else to read it from.
-    const absl::StatusOr<index::File> file = desk_.FileOf(draft->inode());
-    if (file.ok() && file->node.retired && desk_.volume.kernel().Knows(draft->inode())) continue;
+    const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
+    if (file.ok() && file->node.retired && context_.volume.kernel().Knows(draft->inode())) continue;
     Settle(*draft, stop);
     settled.emplace_back(draft, state.used_at);
   }
-  if (!settled.empty()) desk_.volume.store().Flush();
+  if (!settled.empty()) context_.volume.store().Flush();
   for (const auto& [draft, used_at] : settled) {
-    const auto claim = desk_.Lock({{draft->inode()}}, stop, /*hold=*/false);
+    const auto claim = context_.Lock({{draft->inode()}}, stop, /*hold=*/false);
     const bool locked = claim.ok() || absl::IsNotFound(claim.status());  // Or its row is gone.
-    if (locked && draft->Look().used_at == used_at) desk_.DropDraft(*draft);
+    if (locked && draft->Look().used_at == used_at) context_.DropDraft(*draft);
   }
 }
 

@@ -15,7 +15,7 @@ namespace warmset::writing {
 // costs only speed if it fails. Safe to call from many threads, and one thread does the work.
 class Warmer {
  public:
-  explicit Warmer(WriteContext& desk) : desk_(desk) {}
+  explicit Warmer(WriteContext& context) : context_(context) {}
 
   // The same bytes have another path, or another version.
   void Refile(const index::File& before, const index::File& after);
@@ -43,7 +43,7 @@ class Warmer {
   void Settle(StagedFile& draft, const std::stop_token& stop);
   void Store(const fetch::Source& source, const ReadBlock& read, const std::stop_token& stop);
 
-  WriteContext& desk_;
+  WriteContext& context_;
   mutable Mutex mutex_;
   std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);  // The first stays while it is under way.
 };

@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Writer>> Writer::Open(std::shared_ptr<volume::Vol
 
 Writer::Writer(std::shared_ptr<volume::Volume> volume, Options options)
     : volume_(std::move(volume)),
-      desk_(*volume_, std::move(options), std::bind_front(&Writer::Finish, this)) {
+      context_(*volume_, std::move(options), std::bind_front(&Writer::Finish, this)) {
   Reconfigure(volume_->options().dataset);
 }
 
@@ -49,12 +49,13 @@ void Writer::Reconfigure(const DatasetOptions& dataset) {
 }
 
 absl::Status Writer::Recover() {
-  ASSIGN_OR_RETURN(Staging::Contents left, desk_.staging.Load());
-  for (auto& [number, record] : left.intents) desk_.intents.Postpone({std::move(record), number});
+  ASSIGN_OR_RETURN(Staging::Contents left, context_.staging.Load());
+  for (auto& [number, record] : left.intents)
+    context_.intents.Postpone({std::move(record), number});
   for (const auto& [inode, record] : left.drafts) {
-    const absl::StatusOr<index::File> file = desk_.FileOf(inode);
+    const absl::StatusOr<index::File> file = context_.FileOf(inode);
     const std::shared_ptr<StagedFile> draft =
-        desk_.AddDraft(file.ok() ? file->node : index::Node{.inode = inode}, record);
+        context_.AddDraft(file.ok() ? file->node : index::Node{.inode = inode}, record);
     if (!file.ok() || (record.boot != BootId() && !IsStranded(record))) {
       Discard(*draft);
       continue;
@@ -69,15 +70,15 @@ absl::Status Writer::Recover() {
 // Its writer has had an error, or has gone down with the machine, so the file stays wholly old.
 void Writer::Discard(StagedFile& draft) {
   const StagedFile::State state = draft.Look();
-  const absl::StatusOr<index::File> file = desk_.FileOf(draft.inode());
+  const absl::StatusOr<index::File> file = context_.FileOf(draft.inode());
   if (state.dirty && !state.unlinked) {
     LogWarning("discarding what was written to {}, which was never closed",
                file.ok() ? Quote(file->path) : "a file of a lost index");
   }
   if (file.ok() && file->node.version == kUnborn && !file->node.retired) {
-    desk_.Edit([&](index::Editor& editor) { return editor.Retire(file->node); }).IgnoreError();
+    context_.Edit([&](index::Editor& editor) { return editor.Retire(file->node); }).IgnoreError();
   }
-  desk_.DropDraft(draft);
+  context_.DropDraft(draft);
 }
 
 // A RELEASE is lost when its mount ends; by then the volume may have another.
@@ -97,7 +98,7 @@ bool Writer::IsDue(const StagedFile& draft) const {
 }
 
 void Writer::Tend() {
-  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+  for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     TendAbandoned(*draft, draft->Look());
     if (IsDue(*draft)) Upload(draft);
   }
@@ -108,7 +109,7 @@ void Writer::Upload(const std::shared_ptr<StagedFile>& draft) {
   if (!uploading_.insert(draft->inode()).second) return;
   Later([this, draft](const std::stop_token& stop) {
     // By now it may have been sent, and be in the midst of being written again.
-    if (const auto claim = desk_.Lock({{draft->inode()}}, stop); claim.ok() && IsDue(*draft)) {
+    if (const auto claim = context_.Lock({{draft->inode()}}, stop); claim.ok() && IsDue(*draft)) {
       const absl::Status status = files_.SyncLocked(draft->inode(), stop);
       if (!status.ok() && !stop.stop_requested()) LogWarning("{}; will try again", Message(status));
     }
@@ -118,9 +119,9 @@ void Writer::Upload(const std::shared_ptr<StagedFile>& draft) {
 }
 
 absl::Status Writer::Finish(const IntentRecord& record, const std::stop_token& stop) {
-  const PathLocks::Guard guard = desk_.locks.Lock(PathsOf(record), stop);
+  const PathLocks::Guard guard = context_.locks.Lock(PathsOf(record), stop);
   if (!guard) return absl::CancelledError("stopped");
-  std::optional<Intent> intent = desk_.intents.Claim(record.key, record.to);
+  std::optional<Intent> intent = context_.intents.Claim(record.key, record.to);
   if (intent && record.IsRename()) return names_.Resume(*std::move(intent), stop);
   if (intent) files_.CleanUp(*std::move(intent), stop);
   return absl::OkStatus();
@@ -129,7 +130,8 @@ absl::Status Writer::Finish(const IntentRecord& record, const std::stop_token& s
 void Writer::FinishIntents(const std::stop_token& stop) {
   Backoff backoff(absl::Seconds(1), absl::Seconds(10));
   do {
-    for (const IntentRecord& record : desk_.intents.Postponed()) Finish(record, stop).IgnoreError();
+    for (const IntentRecord& record : context_.intents.Postponed())
+      Finish(record, stop).IgnoreError();
   } while (Clock::Real().SleepFor(backoff.Next(), stop));
 }
 
@@ -141,23 +143,23 @@ void Writer::Read(Inode file, std::uint64_t offset, std::size_t size, volume::Vo
           return done(read);
         // The origin may be ahead of the index by a change of our own, which this waits for.
         threads->Spawn([=, this](const std::stop_token& stop) {
-          desk_.Lock({{file}}, stop, /*hold=*/false).IgnoreError();
+          context_.Lock({{file}}, stop, /*hold=*/false).IgnoreError();
           if (files_.Read(file, offset, size, done)) return;
           // If it was another node's, the next to open the file is to get that.
-          if (const auto now = desk_.FileOf(file); now.ok())
-            desk_.Check({now->node.parent, now->node.name}, stop);
+          if (const auto now = context_.FileOf(file); now.ok())
+            context_.Check({now->node.parent, now->node.name}, stop);
           volume_->Read(file, offset, size, done);
         });
       });
 }
 
 bool Writer::HasWork() const {
-  return !desk_.Drafts().empty() || warmer_.HasWork() || !desk_.intents.Postponed().empty();
+  return !context_.Drafts().empty() || warmer_.HasWork() || !context_.intents.Postponed().empty();
 }
 
 Writer::Report Writer::GetReport() const {
   Report report{.uploaded_bytes = files_.uploaded_bytes()};
-  for (const std::shared_ptr<StagedFile>& draft : desk_.Drafts()) {
+  for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     const StagedFile::State state = draft->Look();
     if (!state.dirty || state.unlinked) continue;
     ++report.unsent_files;

@@ -41,7 +41,7 @@ class Writer {
   // Like Volume::Read, for any file.
   void Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done);
 
-  absl::StatusOr<Attributes> Stat(Inode inode) { return desk_.Stat(inode); }
+  absl::StatusOr<Attributes> Stat(Inode inode) { return context_.Stat(inode); }
   Files& files() { return files_; }
   Names& names() { return names_; }
   Browser& browser() { return browser_; }
@@ -63,11 +63,11 @@ class Writer {
   void FinishIntents(const std::stop_token& stop);
 
   const std::shared_ptr<volume::Volume> volume_;
-  WriteContext desk_;
-  Warmer warmer_{desk_};
-  Files files_{desk_, warmer_};
-  Names names_{desk_, files_, warmer_};
-  Browser browser_{desk_};
+  WriteContext context_;
+  Warmer warmer_{context_};
+  Files files_{context_, warmer_};
+  Names names_{context_, files_, warmer_};
+  Browser browser_{context_};
   std::atomic<std::int64_t> upload_interval_ms_ = 0;
 
   Mutex mutex_;

@@ -14,7 +14,7 @@ absl::Status Prewarm(NodeCache& cache, const node::ControlRequest::Prewarm& requ
                      const Channel& client, const std::stop_token& stop) {
   const std::vector<std::string> patterns(request.globs().begin(), request.globs().end());
   ASSIGN_OR_RETURN(const Globs selection, patterns.empty() ? Globs::All() : Globs::Parse(patterns));
-  const auto send_progress = [&](const volume::Census& census) {
+  const auto send_progress = [&](const volume::CacheCounts& census) {
     node::ControlReply reply;
     reply.mutable_progress()->set_files(census.files);
     reply.mutable_progress()->set_bytes(census.bytes);

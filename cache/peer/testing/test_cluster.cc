@@ -11,7 +11,7 @@ using test::Ok;
 TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout)
     : pass{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
       network(timeout),
-      company(std::make_shared<PeerClient>(network, cluster.origin)),
+      client(std::make_shared<PeerClient>(network, cluster.origin)),
       cluster_(cluster) {
   parts.OpenStore();
   parts.store->SetOwner({.name = "volume", .in_use = true});
@@ -29,15 +29,15 @@ TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Tim
   };
   server.emplace(std::move(listener), network,
                  volume::Services{*parts.store, parts.memory, Clock::Real()},
-                 Server::Premises{roots_of, find});
+                 Server::Lookups{roots_of, find});
 }
 
 volume::Volume& TestCluster::Node::Open(bool saved_listing_will_do) {
   const volume::Volume::Options options{
       .id = "volume",
       .dataset = Ok(ParseDatasetOptions({{"source", "s3://bucket"}})),
-      .peers = company,
-      .lenders = company,
+      .peers = client,
+      .lenders = client,
       .saved_listing_will_do = saved_listing_will_do};
   const MutexLock lock(mutex_);
   volume_ =
@@ -54,7 +54,7 @@ void TestCluster::Node::Close() {
 
 Server::Open TestCluster::Node::Find() {
   const MutexLock lock(mutex_);
-  return {volume_, company};
+  return {volume_, client};
 }
 
 absl::StatusOr<std::string> TestCluster::Node::Read(const std::string& path) {
@@ -90,7 +90,7 @@ void TestCluster::Convene() {
     circle.clear_members();
     for (const Node& other : nodes) *circle.add_members() = other.member;
     circle.set_pass(Ok(IssuePeerToken(authority, node.pass)));
-    node.company->Set(node.spec.circle());
+    node.client->Set(node.spec.circle());
   }
 }
 

@@ -37,7 +37,7 @@ class TestCluster {
     PeerToken pass;
     volume::TestNode parts;
     Network network;
-    std::shared_ptr<PeerClient> company;
+    std::shared_ptr<PeerClient> client;
 
    private:
     Server::Open Find();

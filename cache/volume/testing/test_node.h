@@ -15,7 +15,7 @@ namespace warmset::volume {
 inline constexpr std::size_t kBlock = store::kBlockBytes;
 
 inline absl::Status PrewarmAll(Volume& volume) {
-  return Prewarm(volume, Globs::All(), [](const Census&) {}, {});
+  return Prewarm(volume, Globs::All(), [](const CacheCounts&) {}, {});
 }
 
 // A kernel that caches no names, and has every file open or none.
