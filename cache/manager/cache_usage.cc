@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "cache/volume/volume.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 // A walk that nobody is waiting for may take this share of the time.
@@ -77,4 +77,4 @@ CacheUsage::Tally CacheUsage::Get(const std::string& id) const {
   return found == tallies_.end() ? Tally() : found->second;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

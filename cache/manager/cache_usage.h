@@ -11,7 +11,7 @@
 #include "cache/manager/index_version.h"
 #include "cache/volume/inventory.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // The latest census of each volume on a node, open or idle. A volume is counted again only if the
 // answer may have changed, and the less often the longer that takes. Safe to call from many
@@ -58,4 +58,4 @@ class CacheUsage {
   std::map<std::string, Tally> tallies_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/log.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 using VolumeMetadata = IndexRegistry::VolumeMetadata;
@@ -196,4 +196,4 @@ absl::Duration IndexRegistry::SinceClaimed(const std::string& id) const {
   return absl::Now() - absl::TimeFromTimespec(directory.st_mtim);
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -11,7 +11,7 @@
 #include "base/mutex.h"
 #include "cache/index/index.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // Where a node keeps its volumes' indexes, open or not, and what it knows of each without opening
 // it. Safe to call from many threads, but the caller serialises Open, Close and Remove of a volume.
@@ -76,4 +76,4 @@ class IndexRegistry {
   std::map<std::string, VolumeMetadata> cards_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

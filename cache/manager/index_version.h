@@ -4,7 +4,7 @@
 
 #include "cache/index/index.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // Changes when an index gains, loses or changes a file, and not when a refresh finds nothing new.
 struct IndexVersion {
@@ -24,4 +24,4 @@ struct IndexVersion {
   bool listed = false;
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -10,7 +10,7 @@
 #include "cache/manager/tiers.h"
 #include "cache/write/writer.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 constexpr absl::Duration kDesiredStateLimit = absl::Seconds(10);
@@ -481,4 +481,4 @@ Claims NodeCache::TakeClaims() {
   return claims;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -26,7 +26,7 @@ namespace warmset::writing {
 class Writer;
 }
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // A node's store, and the volumes that are open on it. Safe to call from many threads.
 class NodeCache {
@@ -138,4 +138,4 @@ class NodeCache {
   std::optional<peer::Server> peer_server_;
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

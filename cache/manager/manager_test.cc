@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "test/support.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 using Catch::Contains;
@@ -288,4 +288,4 @@ TEST_CASE_METHOD(Node, "Bytes are erased after their last claim, whoever fetched
 }
 
 }  // namespace
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -3,7 +3,7 @@
 #include "cache/origin/composite.h"
 #include "cache/origin/open.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 // One source of one volume, under the administrator's rules: its scope, and its share of bandwidth.
@@ -117,4 +117,4 @@ std::shared_ptr<origin::Bandwidth> Origins::BandwidthOf(const OriginConfig& conf
   return bandwidth;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -10,7 +10,7 @@
 #include "cache/origin/origin.h"
 #include "cache/volume/admission.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // The origins of a node's volumes. For one thread at a time.
 class Origins {
@@ -39,4 +39,4 @@ class Origins {
   std::map<SourceUrl, std::shared_ptr<origin::Bandwidth>> bandwidths_;  // By the entry's prefix.
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

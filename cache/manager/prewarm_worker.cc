@@ -10,7 +10,7 @@
 #include "cache/manager/spec.h"
 #include "cache/volume/prewarm.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 using google::protobuf::util::MessageDifferencer;
@@ -331,4 +331,4 @@ std::optional<WarmReport> PrewarmWorker::Report() const {
   return report;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

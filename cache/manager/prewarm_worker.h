@@ -14,7 +14,7 @@
 #include "cache/volume/admission.h"
 #include "proto/node.pb.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // Carries out one volume's WarmOrder: loads what it selects, and whatever of that is lost or new
 // from then on. It saves nothing, since the index and the store say what is left to do. Keeping
@@ -58,4 +58,4 @@ class PrewarmWorker {
   ThreadGroup threads_;
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

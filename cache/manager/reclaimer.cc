@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 using VolumeMetadata = IndexRegistry::VolumeMetadata;
@@ -104,4 +104,4 @@ volume::Inventory Reclaimer::InventoryOf(const std::string& id, const Claims& cl
              : volume::SavedInventory(indexes_.InventoryPath(id));
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

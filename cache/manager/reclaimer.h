@@ -12,7 +12,7 @@
 #include "cache/manager/index_registry.h"
 #include "cache/volume/inventory.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 inline bool SelectsData(const Selection& selection) {
   return !selection.none() && selection.text != Selection::kMetadata;
@@ -63,4 +63,4 @@ class Reclaimer {
   const absl::Time started_ = Clock::Real().Now();
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

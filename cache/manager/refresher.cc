@@ -3,7 +3,7 @@
 #include "absl/time/clock.h"
 #include "base/backoff.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 // A schedule goes by the calendar, which may be stepped while we sleep.
@@ -66,4 +66,4 @@ std::string Refresher::AwaitDue(absl::Time not_before, const std::stop_token& st
   return asked_;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -10,7 +10,7 @@
 #include "base/threads.h"
 #include "cache/volume/volume.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // Has one volume listed again: when its `refresh` says so, and once for each new value of its
 // `refresh-now`. Safe to call from many threads.
@@ -45,4 +45,4 @@ class Refresher {
   ThreadGroup threads_;
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

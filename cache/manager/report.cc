@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
                                 const volume::CacheCounts& census, absl::Status fault) {
@@ -77,4 +77,4 @@ node::DiskReport ReportDisk(const store::DiskReport& disk) {
   return report;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

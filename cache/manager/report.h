@@ -9,7 +9,7 @@
 #include "cache/write/writer.h"
 #include "proto/node.pb.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // `volume` is null if `fault` kept it from opening.
 node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
@@ -22,4 +22,4 @@ void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report
 
 node::DiskReport ReportDisk(const store::DiskReport& disk);
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 // For hdfs://HOST[:PORT] with no configuration. URLs often have the RPC port, which speaks no HTTP.
@@ -88,4 +88,4 @@ absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host) {
   return config;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -8,7 +8,7 @@
 #include "base/config/dataset.h"
 #include "proto/node.pb.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // A VolumeSpec, checked and joined with this node's configuration.
 struct Spec {
@@ -30,4 +30,4 @@ bool SavedListingWillDo(const node::VolumeSpec& spec);
 // variables say, and an HDFS at the address in its URL, as HADOOP_USER_NAME.
 absl::StatusOr<Config> LoadConfig(std::string_view yaml, bool on_host);
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

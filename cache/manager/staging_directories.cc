@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/log.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 constexpr char kDirectory[] = "warmset-staging";
@@ -49,4 +49,4 @@ void StagingDirectories::Remove(const std::string& volume_id) const {
   }
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

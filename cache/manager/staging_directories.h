@@ -6,7 +6,7 @@
 
 #include "cache/store/store.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // Where a node stages what is written to its volumes: beside the cache on the first disk that is
 // not memory, or else in the state directory.
@@ -30,4 +30,4 @@ class StagingDirectories {
   std::vector<Choice> roots_;  // Best first.
 };
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -10,7 +10,7 @@
 
 #include "base/log.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 namespace {
 
 std::vector<std::string> Expand(const std::vector<std::string>& patterns) {
@@ -56,4 +56,4 @@ std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) 
   return disks;
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager

@@ -6,7 +6,7 @@
 #include "base/config/config.h"
 #include "cache/store/store.h"
 
-namespace warmset::sidecar {
+namespace warmset::manager {
 
 // The store's directory under a tier's path.
 std::string StoreDirectory(const std::string& tier_path);
@@ -16,4 +16,4 @@ std::string StoreDirectory(const std::string& tier_path);
 // file system.
 std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers);
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::manager
