@@ -5,10 +5,10 @@
 #include <catch2/catch.hpp>
 
 #include "base/files.h"
+#include "cache/origin/hdfs/testing/test_hdfs.h"
 #include "cache/origin/open.h"
+#include "cache/origin/s3/testing/server.h"
 #include "cache/origin/testing/calls.h"
-#include "cache/origin/testing/s3_server.h"
-#include "cache/origin/testing/test_hdfs.h"
 
 namespace warmset::origin {
 namespace {

@@ -1,9 +1,9 @@
 #include "cache/origin/open.h"
 
 #include "base/net/http.h"
-#include "cache/origin/hdfs.h"
-#include "cache/origin/posix.h"
-#include "cache/origin/s3.h"
+#include "cache/origin/hdfs/origin.h"
+#include "cache/origin/posix/origin.h"
+#include "cache/origin/s3/origin.h"
 
 namespace warmset::origin {
 

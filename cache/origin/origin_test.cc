@@ -8,10 +8,10 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cache/origin/open.h"
+#include "cache/origin/s3/testing/server.h"
 #include "cache/origin/testing/calls.h"
 #include "cache/origin/testing/conformance.h"
 #include "cache/origin/testing/memory_origin.h"
-#include "cache/origin/testing/s3_server.h"
 #include "test/certificate.h"
 #include "test/refusal.h"
 

@@ -8,7 +8,7 @@
 #include <future>
 
 #include "base/files.h"
-#include "cache/origin/posix.h"
+#include "cache/origin/posix/origin.h"
 #include "cache/volume/testing/test_node.h"
 #include "cache/write/writer.h"
 #include "fuse/server/session.h"

@@ -1,0 +1,263 @@
+#include "cache/origin/hdfs/client.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/log.h"
+#include "cache/origin/hdfs/kerberos.h"
+#include "cache/origin/hdfs/reply.h"
+
+namespace warmset::origin {
+namespace {
+
+constexpr std::string_view kApi = "/webhdfs/v1";
+
+// Far less than the day for which a NameNode honours a token that is not renewed.
+constexpr absl::Duration kTokenUse = absl::Hours(1);
+
+std::string UrlOf(const HttpServer& server, std::string_view path, std::string_view query) {
+  return fmt::format("{}{}{}?{}", server.ToString(), kApi, UrlEncode(path, "/"), query);
+}
+
+// The value of `delegation` in a query.
+std::string_view TokenIn(std::string_view query) {
+  constexpr std::string_view kParameter = "delegation=";
+  const std::size_t at = query.find(kParameter);
+  if (at == std::string_view::npos) return {};
+  query.remove_prefix(at + kParameter.size());
+  return query.substr(0, query.find('&'));
+}
+
+}  // namespace
+
+std::string HdfsPath(const SourceUrl& source, std::string_view key) {
+  return fmt::format("/{}{}{}", source.path, source.path.empty() || key.empty() ? "" : "/", key);
+}
+
+struct WebHdfsClient::Identity {
+  Credentials credentials;
+  std::unique_ptr<KerberosLogin> kerberos;
+
+  Mutex mutex;
+  std::optional<std::string> read_token ABSL_GUARDED_BY(mutex);
+  absl::Time read_token_due ABSL_GUARDED_BY(mutex);
+};
+
+struct WebHdfsClient::Destination {
+  std::span<char> out;
+  std::size_t filled = 0;
+
+  absl::Status Take(const HttpResponse& head, std::string_view piece) {
+    // There is no Content-Range to tell the file's bytes from a proxy's page.
+    if (filled == 0 && !head.Header("content-type").starts_with("application/octet-stream")) {
+      return Error(Code::kUnavailable, "the reply is not a file's bytes");
+    }
+    if (piece.size() > out.size() - filled) {
+      return Error(Code::kUnavailable, "the reply is longer than the range");
+    }
+    filled += piece.copy(out.data() + filled, piece.size());
+    return absl::OkStatus();
+  }
+};
+
+WebHdfsClient::WebHdfsClient(std::vector<HttpServer> namenodes, std::string user,
+                             const Credentials& credentials, std::unique_ptr<HttpClient> http,
+                             Clock& clock)
+    : namenodes_(std::move(namenodes)),
+      user_(std::move(user)),
+      http_(std::move(http)),
+      clock_(clock) {
+  SetCredentials(credentials);
+}
+
+void WebHdfsClient::SetCredentials(const Credentials& credentials) {
+  const MutexLock lock(mutex_);
+  if (identity_ && identity_->credentials == credentials) return;  // Its tickets stay good.
+  identity_ = std::make_shared<Identity>();
+  identity_->credentials = credentials;
+  if (credentials.principal.empty()) return;
+  std::set<std::string> hosts;
+  for (const HttpServer& namenode : namenodes_) hosts.insert(namenode.host);
+  identity_->kerberos =
+      std::make_unique<KerberosLogin>(credentials.principal, credentials.keytab, std::move(hosts));
+}
+
+std::shared_ptr<WebHdfsClient::Identity> WebHdfsClient::CurrentIdentity() const {
+  const MutexLock lock(mutex_);
+  return identity_;
+}
+
+absl::StatusOr<std::string> WebHdfsClient::Tell(const std::string& method, const std::string& path,
+                                                const std::string& query,
+                                                const std::stop_token& stop) {
+  const std::shared_ptr<Identity> identity = CurrentIdentity();
+  ASSIGN_OR_RETURN(HttpResponse reply,
+                   SendToActive(*identity, {.method = method,
+                                            .path = path,
+                                            .query = query,
+                                            .token = identity->credentials.delegation_token,
+                                            .stop = stop}));
+  return std::move(reply.body);
+}
+
+absl::Status WebHdfsClient::Read(const std::string& path, std::uint64_t offset, std::span<char> out,
+                                 const std::stop_token& stop) {
+  Destination destination{out};
+  Call call{.path = path,
+            .query = fmt::format("op=OPEN&offset={}&length={}", offset, out.size()),
+            .destination = &destination,
+            .stop = stop};
+  ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
+
+  // A gateway such as HttpFS sends the bytes itself.
+  if (reply.status != 200) RETURN_IF_ERROR(FollowRedirect(reply.Header("location"), call));
+  if (destination.filled < out.size()) {
+    return Error(Code::kUnavailable, "only {} bytes came", destination.filled);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WebHdfsClient::Create(const std::string& path, const std::string& query,
+                                   std::uint64_t size, decltype(HttpRequest::read_body) read_body,
+                                   const std::stop_token& stop) {
+  Call call{.method = "PUT",
+            .path = path,
+            .query = query,
+            .read_body = std::move(read_body),
+            .body_bytes = size,
+            .stop = stop};
+  ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
+  return FollowRedirect(reply.Header("location"), call);
+}
+
+absl::StatusOr<HttpResponse> WebHdfsClient::SendForBytes(Call& call) {
+  const std::shared_ptr<Identity> identity = CurrentIdentity();
+  ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, call.stop));
+  absl::StatusOr<HttpResponse> reply = SendToActive(*identity, call);
+  if (absl::IsUnauthenticated(reply.status()) && identity->kerberos && !call.token.empty()) {
+    {  // The token was cancelled, or ran out early.
+      const MutexLock lock(identity->mutex);
+      if (identity->read_token == call.token) identity->read_token.reset();
+    }
+    ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, call.stop));
+    reply = SendToActive(*identity, call);
+  }
+  return reply;
+}
+
+// For each read that comes with a Kerberos ticket, the NameNode makes a token for the DataNode,
+// logs it and keeps it for a day. An epoch would leave millions. So reads share a token.
+absl::StatusOr<std::string> WebHdfsClient::TokenForReads(Identity& identity,
+                                                         const std::stop_token& stop) {
+  if (!identity.kerberos) return identity.credentials.delegation_token;
+  {
+    const MutexLock lock(identity.mutex);
+    if (identity.read_token && clock_.Now() < identity.read_token_due) return *identity.read_token;
+    identity.read_token_due = clock_.Now() + absl::Minutes(1);  // Others use the old one meanwhile.
+  }
+  const absl::StatusOr<HttpResponse> reply =
+      SendToActive(identity, {.path = "/", .query = "op=GETDELEGATIONTOKEN", .stop = stop});
+  std::string token;  // Where there is none to be had, reads go by ticket.
+  if (!absl::IsInvalidArgument(reply.status()) && !absl::IsPermissionDenied(reply.status())) {
+    RETURN_IF_ERROR(reply.status());
+    ASSIGN_OR_RETURN(token, ParseDelegationToken(reply->body));
+  }
+  const MutexLock lock(identity.mutex);
+  identity.read_token = token;
+  identity.read_token_due = clock_.Now() + kTokenUse;
+  return token;
+}
+
+absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, const Call& call) {
+  const std::string& given = identity.credentials.delegation_token;
+  if (!given.empty() && !IsDelegationToken(given)) {
+    return Error(Code::kUnauthenticated,
+                 "HADOOP_DELEGATION_TOKEN is not a token as GETDELEGATIONTOKEN gives them");
+  }
+  const std::size_t first = active_;
+  Code code = Code::kUnavailable;
+  std::string causes;
+  for (std::size_t tried = 0; tried < namenodes_.size(); ++tried) {
+    const std::size_t index = (first + tried) % namenodes_.size();
+    absl::StatusOr<HttpResponse> reply = SendTo(namenodes_[index], identity, call);
+    const absl::Status& status = reply.status();
+    if (absl::IsCancelled(status)) return reply;
+    // A bad certificate or a missing Kerberos principal may be the fault of one NameNode alone.
+    if (!absl::IsUnavailable(status) && !absl::IsUnauthenticated(status)) {
+      if (tried > 0 && active_.exchange(index) != index) {
+        LogInfo("the active NameNode is {}", namenodes_[index].ToString());
+      }
+      return reply;
+    }
+    if (absl::IsUnauthenticated(status)) code = status.code();
+    if (causes.find(Message(status)) != std::string::npos) continue;
+    causes.append(causes.empty() ? "" : "; ").append(Message(status));
+  }
+  return Error(code, "{}", causes);
+}
+
+absl::StatusOr<HttpResponse> WebHdfsClient::SendTo(const HttpServer& namenode, Identity& identity,
+                                                   const Call& call) {
+  HttpRequest request{.url = UrlOf(namenode, call.path, call.query)};
+  if (!call.token.empty()) {
+    request.url += "&delegation=" + UrlEncode(call.token);
+  } else if (identity.kerberos) {
+    ASSIGN_OR_RETURN(const std::string proof,
+                     identity.kerberos->Negotiate(namenode.host, call.stop));
+    request.headers.emplace_back("authorization", "Negotiate " + proof);
+  } else if (!user_.empty()) {
+    request.url += "&user.name=" + UrlEncode(user_);
+  }
+  ASSIGN_OR_RETURN(HttpResponse reply, Send(std::move(request), call));
+  const bool for_bytes = call.destination != nullptr || call.read_body;
+  if (reply.status == 200 || (reply.status == 307 && for_bytes)) return reply;
+  return StatusOfHdfsReply(reply, namenode, call.token);
+}
+
+absl::StatusOr<HttpResponse> WebHdfsClient::Send(HttpRequest request, const Call& call) {
+  request.method = call.method;
+  request.stop = call.stop;
+  if (call.method == "PUT")
+    request.headers.emplace_back("content-type", "application/octet-stream");
+  if (call.destination != nullptr) {
+    call.destination->filled = 0;
+    request.on_body = [&call](const HttpResponse& head, std::string_view piece) {
+      return call.destination->Take(head, piece);
+    };
+  }
+  absl::StatusOr<HttpResponse> reply = http_->Send(request);
+  // From HTTP that means an endless error page; to a reader it would mean a short file.
+  if (call.destination != nullptr && absl::IsOutOfRange(reply.status())) {
+    return Error(Code::kUnavailable, "{}", Message(reply.status()));
+  }
+  return reply;
+}
+
+absl::Status WebHdfsClient::FollowRedirect(std::string_view location, const Call& call) {
+  const std::size_t path_at = location.find('/', std::string_view("https://").size());
+  const std::size_t query_at = location.find('?');
+  const absl::StatusOr<HttpServer> datanode = HttpServer::Parse(location.substr(0, path_at));
+  if (!datanode.ok() || query_at == std::string_view::npos || query_at < path_at) {
+    return Error(Code::kUnavailable, "the NameNode's redirect names no DataNode");
+  }
+  if (datanode->scheme == "http" && std::ranges::all_of(namenodes_, [](const HttpServer& server) {
+        return server.scheme == "https";
+      })) {
+    return Error(Code::kUnauthenticated, "the NameNode redirects to {}, which has no TLS",
+                 datanode->ToString());
+  }
+  // The path is encoded afresh. The NameNode normalises its Unicode, which names another file.
+  const std::string_view query = location.substr(query_at + 1);
+  HttpRequest request{.url = location.substr(path_at).starts_with(kApi)
+                                 ? UrlOf(*datanode, call.path, query)
+                                 : std::string(location),
+                      .read_body = call.read_body,
+                      .body_bytes = call.body_bytes};
+  if (call.read_body) request.stall_limit = absl::Minutes(2);  // Its replicas must finish first.
+  ASSIGN_OR_RETURN(const HttpResponse reply, Send(std::move(request), call));
+  if (reply.status == (call.read_body ? 201 : 200)) return absl::OkStatus();
+  return StatusOfHdfsReply(reply, *datanode, TokenIn(query));
+}
+
+}  // namespace warmset::origin

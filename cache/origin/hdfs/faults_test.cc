@@ -1,0 +1,241 @@
+// Against a fake server, for what a real one does not do on demand.
+
+#include <atomic>
+#include <catch2/catch.hpp>
+
+#include "cache/origin/hdfs/origin.h"
+#include "cache/origin/testing/calls.h"
+#include "test/refusal.h"
+#include "test/support.h"
+
+namespace warmset::origin {
+namespace {
+
+using Catch::Contains;
+using test::Ok;
+using test::Refusal;
+using Strings = std::vector<std::string>;
+using Reply = absl::StatusOr<HttpResponse>;
+
+bool Has(const std::string& url, std::string_view part) { return url.find(part) != url.npos; }
+
+std::string Status(std::string_view name, std::string_view type = "FILE", int id = 7) {
+  return fmt::format(
+      R"({{"pathSuffix":"{}","type":"{}","length":5,"modificationTime":1000,"fileId":{}}})", name,
+      type, id);
+}
+
+HttpResponse Found(int id = 7) {
+  return {.status = 200, .body = R"({"FileStatus":)" + Status("", "FILE", id) + "}"};
+}
+
+HttpResponse HdfsListing(const std::string& statuses, int remaining = 0) {
+  return {.status = 200,
+          .body = R"({"DirectoryListing":{"partialListing":{"FileStatuses":{"FileStatus":[)" +
+                  statuses + R"(]}},"remainingEntries":)" + std::to_string(remaining) + "}}"};
+}
+
+HttpResponse Exception(std::string_view name, std::string_view message = "no", int status = 403) {
+  return {.status = status,
+          .body = fmt::format(R"({{"RemoteException":{{"exception":"{}","message":"{}"}}}})", name,
+                              message)};
+}
+
+HttpResponse Redirect(const std::string& server = "https://dn.test:9865") {
+  return {.status = 307,
+          .headers = {{"location", server + "/webhdfs/v1/data/a?op=OPEN&delegation=MINTED"}}};
+}
+
+HttpResponse Bytes(std::string bytes, std::string type = "application/octet-stream") {
+  return {.status = 200, .headers = {{"content-type", std::move(type)}}, .body = std::move(bytes)};
+}
+
+struct FakeHdfs {
+  struct Client : HttpClient {
+    explicit Client(FakeHdfs& owner) : fake(owner) {}
+    Reply Send(const HttpRequest& request) override {
+      {
+        const MutexLock lock(fake.mutex);
+        fake.urls.push_back(request.url);
+      }
+      ASSIGN_OR_RETURN(HttpResponse reply, fake.answer(request.url));
+      if (request.on_body && reply.status == 200) {
+        RETURN_IF_ERROR(request.on_body(reply, std::exchange(reply.body, "")));
+      }
+      return reply;
+    }
+    FakeHdfs& fake;
+  };
+
+  // A healthy NameNode, which sends readers to a DataNode that replies with `data`.
+  void Serve(const Reply& data, const HttpResponse& status = Found()) {
+    answer = [=](const std::string& url) -> Reply {
+      if (url.starts_with("https://dn.test")) return data;
+      return Has(url, "op=OPEN") ? Redirect() : status;
+    };
+  }
+  void Always(const Reply& reply) {
+    answer = [=](const std::string&) { return reply; };
+  }
+  absl::StatusOr<std::string> Read() const {
+    return ReadString(*origin, {.key = "a", .version = "7-5-3e8", .size = 5}, 0, 5);
+  }
+  absl::StatusOr<Strings> List() const { return ListKeys(*origin, {.timeout = absl::Seconds(10)}); }
+
+  std::function<Reply(const std::string& url)> answer;
+  Mutex mutex;
+  Strings urls;
+  test::FakeClock clock;
+  const std::unique_ptr<Origin> origin =
+      Ok(OpenHdfs({"hdfs", "prod", "data"},
+                  {.namenodes = {"https://nn1.test", "https://nn2.test"}, .user = "a&doas=b"}, {},
+                  std::make_unique<Client>(*this), clock));
+};
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS errors go by their exception") {
+  const auto [reply, code] = GENERATE(table<HttpResponse, Code>({
+      {Exception("FileNotFoundException", "no", 404), Code::kNotFound},
+      {Exception("AccessControlException"), Code::kPermissionDenied},
+      {Exception("SecurityException", "InvalidToken: expired"), Code::kUnauthenticated},
+      {Exception("SecurityException", "InvalidToken: StandbyException"), Code::kUnavailable},
+      {Exception("StandbyException"), Code::kUnavailable},
+      {Exception("SafeModeException"), Code::kUnavailable},
+      {Exception("RetriableException"), Code::kUnavailable},
+      {Exception("NullPointerException", "", 500), Code::kUnavailable},
+      {{.status = 401, .body = "<html>"}, Code::kUnauthenticated},
+      {{.status = 404, .body = "<html>"}, Code::kUnavailable},
+      {{.status = 429}, Code::kResourceExhausted},
+      {{.status = 200, .body = "{}"}, Code::kUnavailable},
+  }));
+  Always(reply);
+  CHECK_THAT(Refusal(origin->Stat("a", {}), code), Contains("hdfs://prod/data/a"));
+  CHECK_THAT(Refusal(Read(), code), Contains("hdfs://prod/data/a"));
+  CHECK_THAT(Refusal(List(), code), Contains("hdfs://prod/data"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS calls stay with the NameNode that answered") {
+  const Reply first = GENERATE(Reply(Exception("StandbyException")),
+                               Reply(absl::UnavailableError("connection refused")),
+                               Reply(absl::UnauthenticatedError("bad certificate")));
+  answer = [&](const std::string& url) { return Has(url, "nn1") ? first : Found(); };
+  Ok(origin->Stat("a", {}));
+  Ok(origin->Stat("a", {}));
+  const std::string rest = ".test/webhdfs/v1/data/a?op=GETFILESTATUS&user.name=a%26doas%3Db";
+  CHECK(urls == Strings{"https://nn1" + rest, "https://nn2" + rest, "https://nn2" + rest});
+
+  Always(Exception("StandbyException"));
+  CHECK_THAT(Refusal(origin->Stat("a", {}), Code::kUnavailable),
+             Contains("nn1.test") && Contains("nn2.test"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS reads give the whole range of one version, or fail") {
+  Serve(Bytes("hello"));
+  CHECK(Ok(Read()) == "hello");
+  Serve(Bytes("other"), Found(8));
+  CHECK(absl::IsFailedPrecondition(Read().status()));
+  Serve(Bytes("hello"), Exception("StandbyException"));
+  CHECK(absl::IsUnavailable(Read().status()));
+  for (const Reply& data :
+       {Reply(Bytes("hell")), Reply(Bytes("hello!")), Reply(Bytes("<br/>", "text/html")),
+        Reply(Exception("FileNotFoundException")), Reply(absl::OutOfRangeError("endless"))}) {
+    Serve(data);
+    CHECK(absl::IsUnavailable(Read().status()));
+  }
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS reads from a gateway, but follows no redirect out of TLS") {
+  HttpResponse opened = Bytes("hello");
+  answer = [&](const std::string& url) { return Has(url, "op=OPEN") ? opened : Found(); };
+  CHECK(Ok(Read()) == "hello");
+  opened = Redirect("http://dn.test");
+  CHECK_THAT(Refusal(Read(), Code::kUnauthenticated), Contains("no TLS"));
+  opened = Redirect("");
+  CHECK_THAT(Refusal(Read(), Code::kUnavailable), Contains("names no DataNode"));
+  for (const std::string& url : urls) CHECK(url.starts_with("https://nn1.test"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS tokens stay out of errors") {
+  const std::string token = "A2FiYwNkZWYBawFz";
+  origin->SetCredentials({.delegation_token = token});
+  Always(Exception("IOException", "bad " + token + " in /a?delegation=OTHER&op=OPEN"));
+  CHECK_THAT(Refusal(List(), Code::kUnavailable),
+             Contains("op=OPEN") && !Contains(token) && !Contains("OTHER"));
+  CHECK_THAT(urls.at(0), Contains("delegation=" + token) && !Contains("user.name"));
+  Serve(Exception("IOException", "bad MINTED"));
+  CHECK_THAT(Refusal(Read(), Code::kUnavailable), Contains("bad") && !Contains("MINTED"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS is not sent a token that is garbled or cut short") {
+  const std::string token = GENERATE("n0t-a-t0ken", "A2FiYwNkZWYB", "A2FiYwNkZWYBawFzAAAA", "a&b");
+  origin->SetCredentials({.delegation_token = token});
+  CHECK_THAT(Refusal(List(), Code::kUnauthenticated), Contains("not a token") && !Contains(token));
+  CHECK(urls.empty());
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS is asked for nothing outside the source") {
+  Always(Found());
+  CHECK(absl::IsNotFound(origin->Stat("../x", {}).status()));
+  CHECK(absl::IsNotFound(ReadString(*origin, {.key = "a/../../x", .size = 1}, 0, 1).status()));
+  CHECK(Ok(ListKeys(*origin, {.directory = "../"})).empty());
+  CHECK(urls.empty());
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS without batches is listed by whole directories") {
+  answer = [](const std::string& url) {
+    if (Has(url, "_BATCH")) return Exception("IllegalArgumentException", "no such op", 400);
+    const std::string statuses =
+        Has(url, "/d?") ? Status("a") : Status("d", "DIRECTORY") + "," + Status("l", "SYMLINK");
+    return HttpResponse{.status = 200,
+                        .body = R"({"FileStatuses":{"FileStatus":[)" + statuses + "]}}"};
+  };
+  CHECK(Ok(List()) == Strings{"d/", "d/a"});
+  CHECK(urls.size() == 3);
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings that are garbled or endless fail") {
+  Always(GENERATE(
+      HdfsListing("", 1), HdfsListing(Status("a"), 1), HdfsListing(Status("..", "DIRECTORY")),
+      HdfsListing(Status("a/b")), HdfsListing("{}"), HdfsListing(Status("", "DIRECTORY")),
+      HttpResponse{.status = 200, .body = HdfsListing(Status("a")).body.substr(0, 90)}));
+  CHECK_THAT(Refusal(List(), Code::kUnavailable), Contains("not a listing"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a deleted directory") {
+  int faults = 6;
+  HttpResponse source = Found();
+  answer = [&](const std::string& url) {
+    if (Has(url, "GETFILESTATUS")) return source;
+    if (Has(url, "/gone?")) return Exception("FileNotFoundException");
+    if (!Has(url, "startafter=a%2B")) return HdfsListing(Status("a+"), 1);
+    return faults-- > 0 ? Exception("StandbyException") : HdfsListing(Status("gone", "DIRECTORY"));
+  };
+  CHECK(Ok(List()) == Strings{"a+", "gone/"});
+  source = Exception("FileNotFoundException");
+  CHECK(absl::IsNotFound(List().status()));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS directories are listed eight at a time") {
+  std::string directories = Status("f", "DIRECTORY");
+  for (int i = 1; i < 40; ++i) directories += "," + Status(fmt::format("f{}", i), "DIRECTORY");
+  std::atomic<int> begun = 0;
+  std::atomic<int> running = 0;
+  std::atomic<bool> eight = true;
+  answer = [&](const std::string& url) {
+    if (Has(url, "/data?")) return HdfsListing(directories);
+    ++begun;
+    if (++running > 8 || !test::Eventually([&] { return begun >= 8 || !eight; })) eight = false;
+    --running;
+    return HdfsListing(Status("a"));
+  };
+  CHECK(Ok(List()).size() == 80);
+  CHECK(eight);
+}
+
+TEST_CASE("WebHDFS needs NameNodes") {
+  test::FakeClock clock;
+  CHECK_THAT(Refusal(OpenHdfs({"hdfs", "prod", "a"}, {}, {}, nullptr, clock)),
+             Contains("namenodes"));
+}
+
+}  // namespace
+}  // namespace warmset::origin

@@ -1,0 +1,206 @@
+#include "cache/origin/hdfs/mutator.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "cache/origin/hdfs/reply.h"
+
+namespace warmset::origin {
+namespace {
+
+std::string Permission(std::uint32_t mode) {
+  return fmt::format("permission={:o}", mode & (ACCESSPERMS | S_ISVTX));
+}
+
+std::string SetTimes(absl::Time modified) {
+  // -1 would mean to leave it as it is.
+  return fmt::format("op=SETTIMES&modificationtime={}",
+                     std::max<std::int64_t>(absl::ToUnixMillis(modified), 0));
+}
+
+absl::Status CheckName(std::string_view key) {
+  if (key.find(':') != std::string_view::npos) return Refuse(EINVAL, "HDFS has no colon in a name");
+  return CheckUtf8(key);
+}
+
+class HdfsMutator : public Mutator {
+ public:
+  HdfsMutator(WebHdfsClient& client, SourceUrl source)
+      : client_(client), source_(std::move(source)) {}
+
+  absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
+    if (!CheckName(name).ok()) return absl::NotFoundError("HDFS has no such names");
+    ASSIGN_OR_RETURN(HdfsStatus status, StatusOf(name, stop));
+    return std::move(status.entry);
+  }
+
+  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
+    absl::Status status = CheckName(key);
+    if (status.ok()) {
+      status = client_.Ask(PathOf(DirectoryOf(key)), "op=CHECKACCESS&fsaction=-wx", attempt.stop)
+                   .status();
+    }
+    // The directory may be yet to be made, and a gateway may not know the question.
+    if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) return absl::OkStatus();
+    return Cannot("write", Describe(key), status);
+  }
+
+  absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
+    if (!attempt.note.empty()) RETURN_IF_ERROR(Abandon(upload.key, attempt));
+    absl::StatusOr<Entry> entry = WriteAndRename(upload, attempt);
+    return entry.ok() ? entry : Cannot("write", Describe(upload.key), entry.status());
+  }
+
+  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+    return RemoveScratch(key, attempt.note, attempt.stop);
+  }
+
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
+                                      const Attempt& attempt) override {
+    RETURN_IF_ERROR(Cannot("make", Describe(key), CheckName(key)));
+    RETURN_IF_ERROR(Change("make", key, "op=MKDIRS&" + Permission(access.mode), attempt));
+    return Entry{{key}};
+  }
+
+  absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& /*target*/,
+                                 const Attempt& /*attempt*/) override {
+    return Refuse(EPERM, "cannot make {}: HDFS has no links", Printable(Describe(key)));
+  }
+
+  absl::Status Remove(const std::string& key, const Attempt& attempt) override {
+    return Cannot(
+        "remove", Describe(key),
+        client_.Tell("DELETE", PathOf(key), "op=DELETE&recursive=false", attempt.stop).status());
+  }
+
+  // The note is what stood at `from`, by which a later attempt knows how far this one got.
+  absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
+                                              const Attempt& attempt) override {
+    RETURN_IF_ERROR(Cannot("make", Describe(to), CheckName(to)));
+    absl::StatusOr<HdfsStatus> moved = StatusOf(from, attempt.stop);
+    if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
+    if (moved.ok() && (attempt.note.empty() || attempt.note == moved->id)) {
+      if (attempt.late) return Refuse(ECANCELED, "it had not begun");
+      RETURN_IF_ERROR(attempt.remember(moved->id));
+      RETURN_IF_ERROR(Replace(from, to, attempt));
+    } else {
+      moved = StatusOf(to, attempt.stop);
+      if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
+      if (!moved.ok() || attempt.note.empty() || moved->id != attempt.note) {
+        return Refuse(ENOENT, "cannot rename {}: it was deleted", Printable(Describe(from)));
+      }
+    }
+    if (IsDirectoryKey(from)) return std::vector<Changed>();
+    moved->entry.object.key = to;
+    return std::vector<Changed>{{moved->entry, moved->entry.object.version}};
+  }
+
+  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
+                                 const Attempt& attempt) override {
+    if (revision.ChangesOwner()) {
+      return Refuse(EPERM, "cannot change {}: HDFS has no owners by number",
+                    Printable(Describe(key)));
+    }
+    ASSIGN_OR_RETURN(const HdfsStatus before, StatusOf(key, attempt.stop));
+    if (revision.mode) {
+      RETURN_IF_ERROR(
+          Change("change", key, "op=SETPERMISSION&" + Permission(*revision.mode), attempt));
+    }
+    if (revision.modified)
+      RETURN_IF_ERROR(Change("change", key, SetTimes(*revision.modified), attempt));
+    ASSIGN_OR_RETURN(HdfsStatus after, StatusOf(key, attempt.stop));
+    if (after.id != before.id) return Changed{std::move(after.entry)};
+    // A version ends in the time, which is all that the attempt before can have changed.
+    const auto stem = [](const std::string& version) {
+      return version.substr(0, version.rfind('-'));
+    };
+    const std::string& found = before.entry.object.version;
+    const bool ours = attempt.again && stem(found) == stem(revision.known.version);
+    return Changed{std::move(after.entry), ours ? revision.known.version : found};
+  }
+
+ private:
+  static std::string DirectoryOf(const std::string& key) {
+    return key.substr(0, key.rfind('/') + 1);
+  }
+
+  static std::string NameOf(const std::string& key) {
+    return key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0));
+  }
+
+  std::string PathOf(const std::string& key) const { return HdfsPath(source_, NameOf(key)); }
+  std::string Describe(const std::string& key) const {
+    return "hdfs://" + source_.authority + PathOf(key);
+  }
+
+  absl::StatusOr<HdfsStatus> StatusOf(const std::string& key, const std::stop_token& stop) {
+    const absl::StatusOr<std::string> body = client_.Ask(PathOf(key), "op=GETFILESTATUS", stop);
+    RETURN_IF_ERROR(Cannot("look up", Describe(key), body.status()));
+    return ParseStatus(*body, NameOf(key));
+  }
+
+  absl::Status Change(std::string_view action, const std::string& key, const std::string& query,
+                      const Attempt& attempt) {
+    const absl::StatusOr<std::string> body = client_.Tell("PUT", PathOf(key), query, attempt.stop);
+    return Cannot(action, Describe(key), body.ok() ? CheckVerdict(*body) : body.status());
+  }
+
+  absl::Status Replace(const std::string& from, const std::string& to, const Attempt& attempt) {
+    return Change("rename", from,
+                  "op=RENAME&renameoptions=OVERWRITE&destination=" + UrlEncode(PathOf(to)),
+                  attempt);
+  }
+
+  absl::Status RemoveScratch(const std::string& key, const std::string& name,
+                             const std::stop_token& stop) {
+    if (!IsScratchName(name)) return Error(Code::kInternal, "{} is not ours", Quote(name));
+    const std::string directory = DirectoryOf(key) + name;
+    return Cannot(
+        "remove", Describe(directory),
+        client_.Tell("DELETE", PathOf(directory), "op=DELETE&recursive=true", stop).status());
+  }
+
+  // A file is there before its bytes are, so it is made under another name. A DataNode may get to
+  // the request of a server that died after its successor has cleaned up. So the file is made in a
+  // directory of its own, without which that request fails.
+  absl::StatusOr<Entry> WriteAndRename(const Upload& upload, const Attempt& attempt) {
+    std::string permission = upload.access ? "&" + Permission(upload.access->mode) : "";
+    if (upload.keep_access) {
+      const absl::StatusOr<HdfsStatus> old = StatusOf(upload.key, attempt.stop);
+      if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(old.status());
+      if (old.ok()) permission = "&" + Permission(old->mode);
+    }
+    const std::string query = "op=CREATE&overwrite=false&createparent=false" + permission;
+    const std::string name = NewScratchName();
+    const std::string scratch = DirectoryOf(upload.key) + name + "/file";
+    RETURN_IF_ERROR(attempt.remember(name));
+    RETURN_IF_ERROR(Change("make", DirectoryOf(scratch), "op=MKDIRS", attempt));
+    RETURN_IF_ERROR(client_.Create(
+        PathOf(scratch), query, upload.size,
+        [&](std::uint64_t at, std::span<char> piece) { return ReadStaged(upload, at, piece); },
+        attempt.stop));
+    if (upload.modified)
+      RETURN_IF_ERROR(Change("date", scratch, SetTimes(*upload.modified), attempt));
+    ASSIGN_OR_RETURN(HdfsStatus written, StatusOf(scratch, attempt.stop));
+    if (written.entry.object.size != upload.size) {
+      return Error(Code::kUnavailable, "only {} bytes arrived", written.entry.object.size);
+    }
+    RETURN_IF_ERROR(Replace(scratch, upload.key, attempt));
+    RETURN_IF_ERROR(RemoveScratch(upload.key, name, attempt.stop));
+    written.entry.object.key = upload.key;
+    return std::move(written.entry);
+  }
+
+  WebHdfsClient& client_;
+  const SourceUrl source_;
+};
+
+}  // namespace
+
+std::unique_ptr<Mutator> MakeHdfsMutator(WebHdfsClient& client, const SourceUrl& source) {
+  return std::make_unique<HdfsMutator>(client, source);
+}
+
+}  // namespace warmset::origin

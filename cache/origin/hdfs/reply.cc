@@ -1,0 +1,227 @@
+#include "cache/origin/hdfs/reply.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "absl/strings/escaping.h"
+#include "base/config/units.h"
+#include "base/json_limits.h"
+#include "base/text.h"
+#include "cache/origin/mutator.h"
+
+namespace warmset::origin {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::size_t kMaxMessageBytes = 400;
+
+Json Parse(std::string_view body) {
+  return IsModestJson(body) ? Json::parse(body, nullptr, /*allow_exceptions=*/false) : Json();
+}
+
+// Null if there is no such member, or `object` is none.
+const Json& Member(const Json& object, const char* name) {
+  static const Json kNull;
+  const auto it = object.find(name);
+  return it == object.end() ? kNull : *it;
+}
+
+std::string Text(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
+
+absl::Status Garbled(std::string_view what) {
+  return Error(Code::kUnavailable, "the reply is not {} from WebHDFS", what);
+}
+
+// None for a symbolic link.
+absl::StatusOr<std::optional<Entry>> ToEntry(const Json& status, const std::string& key) {
+  const std::string type = Text(Member(status, "type"));
+  const Json& length = Member(status, "length");
+  const Json& time = Member(status, "modificationTime");
+  const Json& id = Member(status, "fileId");
+  if (type == "SYMLINK") return std::nullopt;
+  if ((type != "FILE" && type != "DIRECTORY") || !length.is_number_unsigned() ||
+      !time.is_number_integer()) {
+    return Garbled("a file's status");
+  }
+  const auto milliseconds = time.get<std::int64_t>();
+  Entry entry{.object = {.key = key}, .modified = absl::FromUnixMillis(milliseconds)};
+  if (type == "DIRECTORY") {
+    entry.object.key += '/';
+    return entry;
+  }
+  entry.object.size = length.get<std::uint64_t>();
+  entry.object.version =
+      fmt::format("{:x}-{:x}-{:x}", id.is_number_unsigned() ? id.get<std::uint64_t>() : 0,
+                  entry.object.size, milliseconds);
+  return entry;
+}
+
+std::string WithoutTokens(std::string text, std::string_view token) {
+  constexpr std::string_view kParameter = "delegation=";
+  constexpr std::string_view kMark = "(hidden)";
+  for (std::size_t at = 0; (at = text.find(kParameter, at)) != std::string::npos;) {
+    at += kParameter.size();
+    text.replace(at, text.find_first_of("& \n\"", at) - at, kMark);
+  }
+  for (std::size_t at = 0; !token.empty() && (at = text.find(token, at)) != std::string::npos;) {
+    text.replace(at, token.size(), kMark);
+    at += kMark.size();
+  }
+  return text;
+}
+
+// For those that only a change meets; 0 for any other.
+int ErrnoOfException(std::string_view name, std::string_view message) {
+  const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
+  if (name == "PathIsNotEmptyDirectoryException" || says("directory is not empty"))
+    return ENOTEMPTY;
+  if (name == "FileAlreadyExistsException") return EEXIST;
+  if (name.ends_with("QuotaExceededException")) return EDQUOT;
+  if (name == "PathComponentTooLongException") return ENAMETOOLONG;
+  if (name == "MaxDirectoryItemsExceededException") return ENOSPC;
+  return says("must both be directories") ? EISDIR : 0;
+}
+
+Code CodeOfException(std::string_view name, std::string_view message) {
+  const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
+  if (name == "FileNotFoundException" || name == "ParentNotDirectoryException") {
+    return Code::kNotFound;
+  }
+  if (name == "AccessControlException") {
+    return says("(is not a directory)") ? Code::kNotFound : Code::kPermissionDenied;
+  }
+  if (name == "AuthorizationException") return Code::kPermissionDenied;
+  if (name == "SecurityException" || name == "InvalidToken" || name == "AuthenticationException") {
+    // A NameNode that is not active cannot judge a token, and some releases wrap that.
+    return says("StandbyException") || says("RetriableException") ? Code::kUnavailable
+                                                                  : Code::kUnauthenticated;
+  }
+  if (name.ends_with("IllegalArgumentException") || name == "UnsupportedOperationException" ||
+      name == "InvalidPathException" || name == "QueryParamException") {
+    return Code::kInvalidArgument;
+  }
+  return Code::kUnavailable;  // A standby, safe mode, a missing block, and all the rest.
+}
+
+}  // namespace
+
+bool IsHdfsName(std::string_view name) {
+  return !name.empty() && name != "." && name != ".." && name.find_first_of("/:") == name.npos;
+}
+
+bool IsDelegationToken(const std::string& text) {
+  std::string bytes;
+  if (!absl::WebSafeBase64Unescape(text, &bytes)) return false;
+  // An identifier, a password, a kind and a service. Before each stands its length: one byte up to
+  // 127, or else 0x8f and one byte, or 0x8e and two.
+  std::size_t at = 0;
+  const auto next = [&]() -> std::size_t {
+    return at++ < bytes.size() ? static_cast<unsigned char>(bytes[at - 1]) : 0;
+  };
+  for (int field = 0; field < 4; ++field) {
+    std::size_t length = next();
+    if (length == 0x8e) {
+      length = next() << 8;
+      length += next();
+    } else if (length == 0x8f) {
+      length = next();
+    } else if (length > 127) {
+      return false;
+    }
+    at += length;
+  }
+  return at == bytes.size();
+}
+
+absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& request) {
+  const Json reply = Parse(body);
+  const Json& listing = Member(reply, "DirectoryListing");
+  const Json& remaining = Member(listing, "remainingEntries");
+  const Json& statuses =
+      Member(Member(listing.is_null() ? reply : Member(listing, "partialListing"), "FileStatuses"),
+             "FileStatus");
+  if (!statuses.is_array() || !(listing.is_null() || remaining.is_number_unsigned())) {
+    return Garbled("a listing");
+  }
+
+  Batch batch;
+  std::string name;
+  for (const Json& status : statuses) {
+    const Json& suffix = Member(status, "pathSuffix");
+    name = Text(suffix);
+    if (!suffix.is_string() || (name.empty() && statuses.size() > 1) ||
+        (!name.empty() && name == request.after) || name.find('/') != std::string::npos ||
+        name == "." || name == "..") {
+      return Garbled("a listing");
+    }
+    // With no name, the path is itself a file. Only a source may be that.
+    if (name.empty() && (!request.directory.empty() || !request.after.empty())) return Batch();
+    ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(status, request.directory + name));
+    if (entry && entry->object.key == "/") return Garbled("a listing");
+    if (entry) batch.entries.push_back(*std::move(entry));
+  }
+  if (!listing.is_null() && remaining.get<std::uint64_t>() > 0) {
+    if (name.empty()) return Garbled("a listing");
+    batch.next_after = std::move(name);
+  }
+  return batch;
+}
+
+absl::StatusOr<Entry> ParseFileStatus(std::string_view body, const std::string& key) {
+  ASSIGN_OR_RETURN(HdfsStatus status, ParseStatus(body, key));
+  if (status.entry.object.key != key) return Error(Code::kNotFound, "it is not a file");
+  return std::move(status.entry);
+}
+
+absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string& name) {
+  const Json reply = Parse(body);
+  const Json& status = Member(reply, "FileStatus");
+  ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(status, name));
+  if (!entry) return Error(Code::kNotFound, "it is not a file");
+  const Json& id = Member(status, "fileId");
+  return HdfsStatus{*std::move(entry),
+                    ParseCount(Text(Member(status, "permission")), 8, 07777).value_or(0600),
+                    std::to_string(id.is_number_unsigned() ? id.get<std::uint64_t>() : 0)};
+}
+
+absl::Status CheckVerdict(std::string_view body) {
+  if (body.empty()) return absl::OkStatus();
+  const Json reply = Parse(body);
+  const Json& verdict = Member(reply, "boolean");
+  if (!verdict.is_boolean()) return Garbled("a verdict");
+  return verdict.get<bool>() ? absl::OkStatus() : Refuse(EIO, "HDFS refuses, and gives no reason");
+}
+
+absl::StatusOr<std::string> ParseDelegationToken(std::string_view body) {
+  const Json reply = Parse(body);
+  if (!reply.contains("Token")) return Garbled("a delegation token");
+  return Text(Member(Member(reply, "Token"), "urlString"));
+}
+
+absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& server,
+                               std::string_view token) {
+  const Json body = Parse(reply.body);
+  const Json& exception = Member(body, "RemoteException");
+  if (const std::string name = Text(Member(exception, "exception")); !name.empty()) {
+    const std::string message = Text(Member(exception, "message"));
+    const std::string text = WithoutTokens(name + ": " + message, token);
+    const absl::Status status =
+        Error(CodeOfException(name, message), "{} says {}", server.ToString(),
+              Printable(text.substr(0, std::min(text.find('\n'), kMaxMessageBytes))));
+    const int error = ErrnoOfException(name, message);
+    return error == 0 ? status : RefuseWith(error, Message(status));
+  }
+  // These come from the login filter or from a proxy. Their pages may repeat the URL.
+  if (reply.status == 401 || reply.status == 403) {
+    return Error(Code::kUnauthenticated,
+                 "{} refused the login with HTTP {}; it needs a user, or if it is secured a "
+                 "delegation token or a keytab that it accepts",
+                 server.ToString(), reply.status);
+  }
+  return Error(reply.status == 429 ? Code::kResourceExhausted : Code::kUnavailable,
+               "{} answered HTTP {}, and not as WebHDFS does", server.ToString(), reply.status);
+}
+
+}  // namespace warmset::origin

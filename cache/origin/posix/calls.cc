@@ -1,0 +1,44 @@
+#include "cache/origin/posix/calls.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+namespace warmset::origin {
+
+Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resolve) {
+  const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
+  const long fd =
+      TEMP_FAILURE_RETRY(syscall(SYS_openat2, directory, path.c_str(), &how, sizeof how));
+  // Only a file's owner may ask to leave its access time alone.
+  if (fd < 0 && errno == EPERM && (flags & O_NOATIME) != 0) {
+    return OpenAt(directory, path, flags & ~O_NOATIME, resolve);
+  }
+  return Fd(static_cast<int>(fd));
+}
+
+Fd OpenBeneath(const Fd& directory, const std::string& path, int flags) {
+  return OpenAt(directory.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+// The change time is the one that `cp -p` and `touch` cannot put back. The device is left out,
+// since its number differs from one node, and one mount, to the next.
+std::string VersionOf(const struct stat& status) {
+  return fmt::format("{:x}-{:x}.{:x}-{:x}.{:x}", status.st_ino, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+Entry EntryOf(std::string key, const struct stat& status) {
+  Entry entry{.object = {.key = std::move(key)},
+              .modified = absl::TimeFromTimespec(status.st_mtim),
+              .access = Access{status.st_uid, status.st_gid, status.st_mode & ALLPERMS}};
+  if (S_ISDIR(status.st_mode)) {
+    entry.object.key += '/';
+  } else {
+    entry.object.version = VersionOf(status);
+    if (S_ISREG(status.st_mode)) entry.object.size = status.st_size;
+  }
+  return entry;
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,125 @@
+#include "cache/origin/posix/mutator.h"
+
+#include <unistd.h>
+
+#include "cache/origin/posix/account.h"
+#include "cache/origin/posix/changes.h"
+
+namespace warmset::origin {
+namespace {
+
+// An fsync on a busy share takes far longer than a read.
+constexpr absl::Duration kWriteStallLimit = absl::Minutes(2);
+
+class PosixMutator : public Mutator {
+ public:
+  PosixMutator(std::shared_ptr<PosixTree> tree, const OriginConfig& config)
+      : tree_(std::move(tree)),
+        reader_(config.read_as ? Caller{config.read_as->uid, config.read_as->gid} : OwnAccount()),
+        threads_(std::nullopt, kWriteStallLimit) {}
+
+  absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
+    return Call<Entry>(name, {.stop = stop},
+                       [name](PosixChanges& changes) { return changes.Inspect(name); });
+  }
+
+  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
+    return Do(key, attempt, &PosixChanges::Allow);
+  }
+
+  // A call that was given up may wake at any time. With its scratch file gone, it replaces nothing.
+  absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
+    if (!attempt.note.empty()) RETURN_IF_ERROR(Abandon(upload.key, attempt));
+    const std::string scratch = NewScratchName();
+    RETURN_IF_ERROR(attempt.remember(scratch));
+    return Call<Entry>(upload.key, attempt, [upload, scratch](PosixChanges& changes) {
+      return changes.Put(upload, scratch);
+    });
+  }
+
+  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+    return Remove(key.substr(0, key.rfind('/') + 1) + attempt.note, attempt);
+  }
+
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
+                                      const Attempt& attempt) override {
+    return Call<Entry>(key, attempt, [key, access, again = attempt.again](PosixChanges& changes) {
+      return changes.MakeDirectory(key, access.mode, again);
+    });
+  }
+
+  absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target,
+                                 const Attempt& attempt) override {
+    return Call<Entry>(key, attempt, [key, target, again = attempt.again](PosixChanges& changes) {
+      return changes.MakeLink(key, target, again);
+    });
+  }
+
+  absl::Status Remove(const std::string& key, const Attempt& attempt) override {
+    return Do(key, attempt, &PosixChanges::Remove);
+  }
+
+  absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
+                                              const Attempt& attempt) override {
+    std::string identity = attempt.note;
+    if (identity.empty()) {
+      ASSIGN_OR_RETURN(identity, Call<std::string>(from, attempt, [from](PosixChanges& changes) {
+                         return changes.Identify(from);
+                       }));
+      RETURN_IF_ERROR(attempt.remember(identity));
+    }
+    return Call<std::vector<Changed>>(
+        from, attempt, [from, to, identity, late = attempt.late](PosixChanges& changes) {
+          return changes.Rename(from, to, identity, late);
+        });
+  }
+
+  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
+                                 const Attempt& attempt) override {
+    return Call<Changed>(key, attempt,
+                         [key, revision, again = attempt.again](PosixChanges& changes) {
+                           return changes.Revise(key, revision, again);
+                         });
+  }
+
+ private:
+  Caller WriterFor(const Caller& caller) const {
+    if (caller.uid == 0) return reader_;
+    return caller.uid == geteuid() ? OwnAccount() : caller;
+  }
+
+  // `work` must own all that it uses.
+  template <typename T>
+  absl::StatusOr<T> Call(const std::string& key, const Attempt& attempt,
+                         std::function<absl::StatusOr<T>(PosixChanges&)> work) {
+    return threads_.Run<T>(tree_->PathOf(key), attempt.stop,
+                           [tree = tree_, reader = reader_, writer = WriterFor(attempt.caller),
+                            work = std::move(work)](PosixTree::Progress& progress) {
+                             PosixChanges changes(*tree, reader, writer, progress);
+                             return work(changes);
+                           });
+  }
+
+  absl::Status Do(const std::string& key, const Attempt& attempt,
+                  absl::Status (PosixChanges::*work)(const std::string&)) {
+    return Call<bool>(key, attempt,
+                      [key, work](PosixChanges& changes) -> absl::StatusOr<bool> {
+                        RETURN_IF_ERROR((changes.*work)(key));
+                        return true;
+                      })
+        .status();
+  }
+
+  const std::shared_ptr<PosixTree> tree_;
+  const Caller reader_;
+  ShareThreads threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Mutator> MakePosixMutator(std::shared_ptr<PosixTree> tree,
+                                          const OriginConfig& config) {
+  return std::make_unique<PosixMutator>(std::move(tree), config);
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,218 @@
+#include "cache/origin/s3/move.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/bytes.h"
+
+namespace warmset::origin {
+namespace {
+
+struct Plan {
+  struct Item {
+    Object original;   // Its key is what follows `from`.
+    Object copy;       // With no key. It has no version for a marker, or if it was not made.
+    bool same = true;  // If not, it was found there, and may be anybody's.
+  };
+
+  std::string Encode() const {
+    std::string note;
+    AppendVarint(note, copied ? 1 : 0);
+    AppendVarint(note, items.size());
+    for (const auto& [original, copy, same] : items) {
+      for (const std::string* text : {&original.key, &original.version, &copy.version})
+        AppendString(note, *text);
+      for (const std::uint64_t number : {original.size, copy.size, std::uint64_t{same}})
+        AppendVarint(note, number);
+    }
+    return note;
+  }
+
+  static absl::StatusOr<Plan> Decode(std::string_view note) {
+    ByteReader reader(note);
+    Plan plan{.copied = reader.Varint() != 0};
+    for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
+      auto& [original, copy, same] = plan.items.emplace_back();
+      for (std::string* text : {&original.key, &original.version, &copy.version})
+        *text = reader.String();
+      for (std::uint64_t* size : {&original.size, &copy.size}) *size = reader.Varint();
+      same = reader.Varint() != 0;
+    }
+    if (!reader.ok()) return absl::DataLossError("the note of a rename is damaged");
+    return plan;
+  }
+
+  bool copied = false;
+  std::vector<Item> items;  // In the order of their keys.
+};
+
+class Move {
+ public:
+  Move(S3Objects& objects, const std::string& from, const std::string& to, const Attempt& attempt)
+      : objects_(objects),
+        from_(from),
+        to_(to),
+        attempt_(attempt),
+        resumed_(!attempt.note.empty()) {}
+
+  absl::StatusOr<std::vector<Changed>> Run() {
+    ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : Survey());
+    if (!resumed_) RETURN_IF_ERROR(attempt_.remember(plan_.Encode()));
+    if (!plan_.copied) {
+      if (attempt_.late) RETURN_IF_ERROR(FindCopies());
+      const absl::Status status = objects_.InParallel(plan_.items.size(), attempt_.stop,
+                                                      std::bind_front(&Move::Copy, this));
+      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) && !attempt_.late)
+        Undo();
+      RETURN_IF_ERROR(status);
+      plan_.copied = true;
+      RETURN_IF_ERROR(attempt_.remember(plan_.Encode()));
+    }
+    RETURN_IF_ERROR(DeleteOriginals());
+
+    std::vector<Changed> moved;
+    for (const auto& [original, copy, same] : plan_.items) {
+      if (copy.version.empty()) continue;
+      moved.push_back(
+          {{{to_ + original.key, copy.version, copy.size}}, same ? original.version : ""});
+    }
+    return moved;
+  }
+
+ private:
+  bool IsMarker(const Object& object) const { return IsDirectoryKey(from_ + object.key); }
+
+  // A file comes first among the keys that start with its name.
+  absl::StatusOr<std::vector<Entry>> ListOriginals() {
+    const bool directory = IsDirectoryKey(from_);
+    ASSIGN_OR_RETURN(std::vector<Entry> entries,
+                     objects_.List(from_, directory ? kMaxObjectsToMove + 1 : 1,
+                                   /*by_directory=*/!directory, attempt_.stop));
+    if (!directory)
+      std::erase_if(entries, [](const Entry& entry) { return !entry.object.key.empty(); });
+    return entries;
+  }
+
+  absl::StatusOr<Plan> Survey() {
+    ASSIGN_OR_RETURN(std::vector<Entry> entries, ListOriginals());
+    if (entries.size() > kMaxObjectsToMove) {
+      return Refuse(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
+    }
+    if (IsDirectoryKey(from_)) {
+      RETURN_IF_ERROR(CheckEmpty(objects_, to_, attempt_.stop));
+      if (entries.empty()) entries.emplace_back();  // It holds only files that are not sent yet.
+    }
+    if (entries.empty()) return Refuse(ENOENT, "it was deleted");
+    Plan plan;
+    for (Entry& entry : entries) plan.items.push_back({std::move(entry.object)});
+    return plan;
+  }
+
+  // What is at the target is left as it is. If it is another's, it counts as written after the
+  // rename.
+  absl::Status FindCopies() {
+    for (const Plan::Item& item : plan_.items) AbortParts(item.original, attempt_.stop);
+    if (!IsDirectoryKey(from_)) return Refuse(ECANCELED, "it was not known to have begun");
+    ASSIGN_OR_RETURN(
+        const std::vector<Entry> found,
+        objects_.List(to_, 10 * kMaxObjectsToMove, /*by_directory=*/false, attempt_.stop));
+    std::map<std::string, Object> present;
+    for (const Entry& entry : found) present[entry.object.key] = entry.object;
+    for (auto& [original, copy, same] : plan_.items) {
+      if (IsMarker(original) || !present.contains(original.key)) continue;
+      copy = present[original.key];
+      same = copy.version == original.version;
+    }
+    return absl::OkStatus();
+  }
+
+  void AbortParts(const Object& original, const std::stop_token& stop) {
+    if (objects_.IsCopiedInParts(original.size))
+      objects_.Abort(to_ + original.key, "", stop).IgnoreError();
+  }
+
+  absl::Status Copy(std::size_t index, const std::stop_token& stop) {
+    auto& [original, copy, same] = plan_.items[index];
+    if (!copy.version.empty()) return absl::OkStatus();
+    const Object whole{from_ + original.key, original.version, original.size};
+    const std::string target = to_ + original.key;
+    if (IsMarker(original)) {
+      ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(whole.key, stop));
+      return objects_.PutMarker(target, head ? HeadersToKeep(*head) : Headers(), stop);
+    }
+    if (resumed_) AbortParts(original, stop);
+    const absl::StatusOr<std::string> version =
+        objects_.Copy(whole, target, std::nullopt, {.stop = stop});
+    copy = {.version = version.value_or(""), .size = original.size};
+    // What somebody else has written or deleted meanwhile counts as done after the rename.
+    const bool overtaken =
+        absl::IsNotFound(version.status()) || absl::IsFailedPrecondition(version.status());
+    return overtaken && IsDirectoryKey(from_) ? absl::OkStatus() : version.status();
+  }
+
+  void Undo() {
+    if (!IsDirectoryKey(from_)) return;
+    std::vector<std::string> keys;
+    for (const auto& [original, copy, same] : plan_.items) {
+      if (!copy.version.empty() || IsMarker(original)) keys.push_back(to_ + original.key);
+    }
+    Delete(keys).IgnoreError();
+  }
+
+  absl::Status DeleteOriginals() {
+    // Copying may have taken long, and so may the way back from a crash.
+    ASSIGN_OR_RETURN(const std::vector<Entry> entries, ListOriginals());
+    std::set<std::pair<std::string, std::string>> present;
+    for (const Entry& entry : entries) present.emplace(entry.object.key, entry.object.version);
+    std::vector<std::string> keys;
+    for (const auto& [original, copy, same] : plan_.items) {
+      if (IsMarker(original) ||
+          (!copy.version.empty() && present.contains({original.key, original.version}))) {
+        keys.push_back(from_ + original.key);
+      }
+    }
+    return Delete(keys);
+  }
+
+  // Markers go last, from the inside out, for servers that have real directories.
+  absl::Status Delete(std::vector<std::string> keys) {
+    const auto markers = std::ranges::partition(keys, std::not_fn(IsDirectoryKey));
+    std::ranges::sort(markers, std::greater());
+    RETURN_IF_ERROR(objects_.InParallel(keys.size() - markers.size(), attempt_.stop,
+                                        [&](std::size_t i, const std::stop_token& stop) {
+                                          return objects_.Delete(keys[i], stop);
+                                        }));
+    for (const std::string& marker : markers) {
+      if (objects_.HasRealDirectories() && !CheckEmpty(objects_, marker, attempt_.stop).ok())
+        continue;
+      RETURN_IF_ERROR(objects_.Delete(marker, attempt_.stop));
+    }
+    return absl::OkStatus();
+  }
+
+  S3Objects& objects_;
+  const std::string& from_;
+  const std::string& to_;
+  const Attempt& attempt_;
+  const bool resumed_;
+  Plan plan_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::string& from,
+                                                 const std::string& to, const Attempt& attempt) {
+  return Move(objects, from, to, attempt).Run();
+}
+
+absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,
+                        const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::vector<Entry> entries,
+                   objects.List(directory, 2, /*by_directory=*/objects.HasRealDirectories(), stop));
+  const bool empty =
+      std::ranges::all_of(entries, [](const Entry& entry) { return entry.object.key.empty(); });
+  return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "the directory is not empty");
+}
+
+}  // namespace warmset::origin

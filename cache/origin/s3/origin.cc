@@ -1,0 +1,219 @@
+#include "cache/origin/s3/origin.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/backoff.h"
+#include "cache/origin/parallel_listing.h"
+#include "cache/origin/s3/client.h"
+#include "cache/origin/s3/identity.h"
+#include "cache/origin/s3/mutator.h"
+#include "cache/origin/s3/reply.h"
+
+namespace warmset::origin {
+namespace {
+
+// Some servers think for long before the first page of a huge directory, so each attempt may be
+// silent for as long as all before it took. But a caller with little timeout wants a quick answer.
+absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration timeout) {
+  return std::max(std::min(std::max(waited, absl::Seconds(20)), timeout - waited),
+                  absl::Seconds(5));
+}
+
+class S3Origin : public Origin {
+ public:
+  S3Origin(std::unique_ptr<S3Client> client, bool writable, Clock& clock)
+      : client_(std::move(client)),
+        bucket_url_(client_->service().Name() + "/" + client_->source().authority),
+        clock_(clock),
+        mutator_(writable ? MakeS3Mutator(*client_, clock) : nullptr) {}
+
+  absl::Status List(const ListOptions& options, const PageSink& sink) override {
+    absl::Status sink_status;
+    const absl::Status status = ListDirectoryOrFile(
+        options, [&](std::vector<Entry> page) { return sink_status = sink(std::move(page)); });
+    RETURN_IF_ERROR(sink_status);
+    return Annotate(status, "cannot list {}", client_->Describe(options.directory.value_or("")));
+  }
+
+  absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
+    absl::StatusOr<Entry> entry = StatObject(key, stop);
+    RETURN_IF_ERROR(Annotate(entry.status(), "cannot look up {}", client_->Describe(key)));
+    return entry;
+  }
+
+  absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
+                    std::stop_token stop) override {
+    absl::Status status = ReadRange(object, offset, out, stop);
+    if (status.ok()) return status;
+    return Annotate(status, "cannot read {} bytes at {} of {}", out.size(), offset,
+                    client_->Describe(object.key));
+  }
+
+  std::string Locate(std::string_view key) const override {
+    if (key.empty()) return bucket_url_ + "/" + client_->source().path;
+    const std::string& root = client_->root();
+    std::string location;  // In one allocation, since every read comes here.
+    location.reserve(bucket_url_.size() + 1 + root.size() + key.size());
+    location.append(bucket_url_).append("/").append(root).append(key);
+    return location;
+  }
+
+  void SetCredentials(const Credentials& credentials) override {
+    client_->SetCredentials(credentials);
+  }
+
+  Mutator* mutator() override { return mutator_.get(); }
+
+ private:
+  using Call = S3Client::Call;
+
+  // A HEAD is the cheaper request. Where it leaves doubt, as a 404 with no body does, a listing has
+  // the last word.
+  absl::StatusOr<Entry> StatObject(const std::string& key, const std::stop_token& stop) {
+    const std::string full_key = client_->FullKey(key);
+    std::optional<Entry> entry;
+    if (!full_key.empty() && !key.ends_with('/')) {
+      ASSIGN_OR_RETURN(const HttpResponse head,
+                       client_->Send({.method = "HEAD", .key = full_key, .stop = stop}));
+      entry = EntryOfHead(head, key);
+      if (!entry) {
+        const auto listed = FindFile(key, {.timeout = absl::ZeroDuration(), .stop = stop});
+        // That is the bucket. To our caller it would mean the file.
+        if (absl::IsNotFound(listed.status())) {
+          return Error(Code::kUnavailable, "{}", Message(listed.status()));
+        }
+        ASSIGN_OR_RETURN(entry, listed);
+      }
+    }
+    if (!entry) return Error(Code::kNotFound, "there is no such file");
+    return *std::move(entry);
+  }
+
+  absl::Status ReadRange(const Object& object, std::uint64_t offset, std::span<char> out,
+                         const std::stop_token& stop) {
+    if (!Covers(object, offset, out.size())) {
+      return Error(Code::kOutOfRange, "it has only {} bytes", object.size);
+    }
+    if (out.empty()) return absl::OkStatus();  // HTTP has no empty range.
+
+    std::size_t filled = 0;
+    const auto take = [&](const HttpResponse& head, std::string_view piece) {
+      if (filled == 0) {
+        client_->LearnHabits(head);
+        RETURN_IF_ERROR(CheckRangeReply(head, object, offset, out.size()));
+      }
+      if (piece.size() > out.size() - filled) {
+        return Error(Code::kUnavailable, "the reply is longer than the range");
+      }
+      filled += piece.copy(out.data() + filled, piece.size());
+      return absl::OkStatus();
+    };
+    Call call{.key = client_->FullKey(object.key),
+              .headers = {{"if-match", '"' + object.version + '"'},
+                          {"range", fmt::format("bytes={}-{}", offset, offset + out.size() - 1)}},
+              .on_body = take,
+              .stop = stop};
+    // Or OSS answers a range that passes the end with the whole object.
+    if (client_->service().is_oss()) call.headers["x-oss-range-behavior"] = "standard";
+    const absl::Status status = client_->Send(call).status();
+    // SeaweedFS checks If-Match before it sees that there is no such object.
+    if (absl::IsFailedPrecondition(status) && client_->is_seaweed() &&
+        absl::IsNotFound(StatObject(object.key, stop).status())) {
+      return Error(Code::kNotFound, "it was deleted since it was listed");
+    }
+    // From HTTP that means an endless error page; to our caller it would mean a short object.
+    if (absl::IsOutOfRange(status)) return Error(Code::kUnavailable, "{}", Message(status));
+    RETURN_IF_ERROR(status);
+    if (filled < out.size()) return Error(Code::kUnavailable, "only {} bytes came", filled);
+    return absl::OkStatus();
+  }
+
+  // One page of the keys that start with `base` + `directory`, with `base` taken off.
+  absl::StatusOr<Page> GetPage(const std::string& base, const ListOptions& options,
+                               const PageRequest& request, const std::stop_token& stop,
+                               bool only_first = false) {
+    Call call{.query = PageQuery(request, base), .stop = stop};
+    call.query["prefix"] = base + options.directory.value_or("");
+    if (options.directory) call.query["delimiter"] = "/";
+    if (only_first) call.query["max-keys"] = "1";
+
+    const absl::Time start = clock_.Now();
+    Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
+    while (true) {
+      call.stall_limit = ListingStallLimit(clock_.Now() - start, options.timeout);
+      absl::StatusOr<HttpResponse> reply = client_->SendListing(call);
+      absl::StatusOr<Page> page =
+          reply.ok() ? ParseListPage(*std::move(reply), base, request) : reply.status();
+      const absl::Duration left = options.timeout - (clock_.Now() - start);
+      if (!IsTransient(page.status()) || left <= absl::ZeroDuration()) return page;
+      if (!clock_.SleepFor(std::min(backoff.Next(), left), stop)) {
+        return Error(Code::kCancelled, "it was cancelled");
+      }
+    }
+  }
+
+  absl::Status ListDirectoryOrFile(const ListOptions& options, const PageSink& sink) {
+    const std::string directory = options.directory.value_or("");
+    bool found = false;
+    RETURN_IF_ERROR(ListInParallel(
+        [&](const PageRequest& request, const std::stop_token& stop) {
+          return GetPage(client_->root(), options, request, stop);
+        },
+        [&](std::vector<Entry> page) {
+          if (page.front().object.key == directory) page.erase(page.begin());  // Its own marker.
+          if (page.empty()) return absl::OkStatus();
+          found = true;
+          return sink(std::move(page));
+        },
+        options.stop, options.widen));
+    if (found || !directory.empty()) return absl::OkStatus();
+
+    // Unlike a HEAD, a listing that is refused says why.
+    absl::StatusOr<std::optional<Entry>> file = std::optional<Entry>();
+    if (!client_->source().path.empty()) file = FindFile("", options);
+    // A policy may allow listing "p/" but not "p", and then it is a directory that was meant.
+    if (!absl::IsPermissionDenied(file.status())) RETURN_IF_ERROR(file.status());
+    if (file.ok() && *file) return sink({**std::move(file)});
+    if (mutator_) return absl::OkStatus();
+    return Error(Code::kNotFound, "there is nothing there; check the path");
+  }
+
+  // An object comes first among the keys that start with its name.
+  absl::StatusOr<std::optional<Entry>> FindFile(const std::string& key, ListOptions options) {
+    options.directory = "";
+    Page page;
+    do {
+      ASSIGN_OR_RETURN(page, GetPage(client_->FullKey(key), options, {.token = page.next_token},
+                                     options.stop, /*only_first=*/true));
+    } while (page.entries.empty() && !page.next_token.empty());
+    if (page.entries.empty() || !page.entries[0].object.key.empty()) return std::nullopt;
+    page.entries[0].object.key = key;
+    return std::move(page.entries[0]);
+  }
+
+  const std::unique_ptr<S3Client> client_;
+  const std::string bucket_url_;
+  Clock& clock_;
+  const std::unique_ptr<Mutator> mutator_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const OriginConfig& config,
+                                               const Credentials& credentials,
+                                               std::unique_ptr<HttpClient> http, Clock& clock) {
+  ASSIGN_OR_RETURN(S3Service service, S3Service::For(source, config));
+  std::unique_ptr<TemporaryKeys> own_keys;
+  if (config.keys == OriginConfig::Keys::kAmbient || config.keys == OriginConfig::Keys::kRole) {
+    ASSIGN_OR_RETURN(KeyIssuer issuer, OwnIdentity(config));
+    own_keys = std::make_unique<TemporaryKeys>(std::move(issuer), clock);
+  }
+  return std::make_unique<S3Origin>(
+      std::make_unique<S3Client>(source, std::move(service), !config.region.empty(), credentials,
+                                 std::move(own_keys), std::move(http)),
+      config.writable, clock);
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,412 @@
+#include "cache/origin/s3/reply.h"
+
+#include <algorithm>
+#include <charconv>
+#include <pugixml.hpp>
+
+#include "absl/strings/ascii.h"
+#include "base/text.h"
+#include "cache/origin/mutator.h"
+
+namespace warmset::origin {
+namespace {
+
+// Starts the token of a server that has only the first version of listing. A key follows.
+constexpr std::string_view kMarkerToken = "\nmarker ";
+
+constexpr std::string_view kUploadGone = "the multipart upload has ended";
+
+// For text from the server, which may be of any length.
+std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
+
+std::string_view Unquote(std::string_view etag) {
+  const bool quoted = etag.size() >= 2 && etag.front() == '"' && etag.back() == '"';
+  return quoted ? etag.substr(1, etag.size() - 2) : etag;
+}
+
+template <typename T>
+std::optional<T> ParseNumber(std::string_view text, int base) {
+  T number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return number;
+}
+
+// Its other elements may repeat the request, session token and all, and are left unread.
+struct S3Error {
+  std::string code;  // Empty if the body is not S3's.
+  std::string message;
+  std::string region;
+  std::string endpoint;  // Where OSS has the bucket.
+};
+
+S3Error ParseError(const HttpResponse& reply) {
+  pugi::xml_document document;
+  if (!document.load_buffer(reply.body.data(), reply.body.size())) return {};
+  const pugi::xml_node error = document.child("Error");
+  return {error.child_value("Code"), error.child_value("Message"), error.child_value("Region"),
+          error.child_value("Endpoint")};
+}
+
+// From "oss-cn-beijing.aliyuncs.com". Empty for any other kind of name.
+std::string_view RegionOfOssHost(std::string_view host) {
+  constexpr std::string_view kDomain = ".aliyuncs.com";
+  if (!host.starts_with("oss-") || !host.ends_with(kDomain)) return "";
+  host.remove_suffix(kDomain.size());
+  return host.substr(4);
+}
+
+std::string_view RequestId(const HttpResponse& reply) {
+  for (const char* name : {"x-amz-request-id", "x-oss-request-id", "x-guploader-uploadid"}) {
+    if (reply.headers.contains(name)) return reply.Header(name);
+  }
+  return "";
+}
+
+absl::Status StatusOfForeignReply(const HttpResponse& reply, const Asked& asked) {
+  const bool wants_tls = reply.status == 400 && reply.body.find("HTTPS") != std::string::npos;
+  return Error(Code::kUnavailable, "the endpoint {} {}", asked.endpoint,
+               wants_tls             ? "wants https://"
+               : reply.status >= 500 ? "is failing"
+                                     : "does not answer as S3 does; check its address and port");
+}
+
+absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, const Asked& asked) {
+  const std::string& code = error.code;
+  if (reply.status == 429 || code.starts_with("SlowDown") || code.ends_with("LimitExceeded")) {
+    return Error(Code::kResourceExhausted, "the origin asks us to slow down");
+  }
+  if (asked.for_object) {
+    // No range is asked for beyond the listed size, so a bad range means that the object shrank.
+    if (reply.status == 412 || code == "InvalidRange") {
+      return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+    }
+    if (code == "NoSuchUpload") return Error(Code::kUnavailable, "{}", kUploadGone);
+    if (code == "NoSuchKey") return Error(Code::kNotFound, "it was deleted since it was listed");
+  }
+  if (code.empty()) return StatusOfForeignReply(reply, asked);
+  if (code == "NoSuchBucket" || code == "InvalidBucketName") {
+    // A bucket that vanishes under a reader is far likelier a server that lost its disks.
+    return Error(asked.for_object ? Code::kUnavailable : Code::kNotFound,
+                 "there is no bucket {} at {}", Quote(asked.bucket), asked.endpoint);
+  }
+  if (code == "InvalidAccessKeyId") {
+    return Error(Code::kUnauthenticated, "the access key (AWS_ACCESS_KEY_ID) is not known at {}",
+                 asked.endpoint);
+  }
+  if (code == "SignatureDoesNotMatch") {
+    return Error(Code::kUnauthenticated, "the secret key (AWS_SECRET_ACCESS_KEY) is wrong");
+  }
+  if (code == "ExpiredToken" || code.starts_with("InvalidToken") ||
+      code == "SecurityTokenExpired" || code == "InvalidSecurityToken") {
+    return Error(Code::kUnauthenticated,
+                 "the session token (AWS_SESSION_TOKEN) is wrong or has expired");
+  }
+  if (code == "RequestTimeTooSkewed") {
+    return Error(Code::kUnauthenticated, "this machine's clock is too far from the origin's, {}",
+                 Quote(Excerpt(reply.Header("date"))));
+  }
+  if (code == "AuthorizationHeaderMalformed" || code == "PermanentRedirect" ||
+      code == "InvalidRegion" || code == "IllegalLocationConstraintException") {
+    return Error(Code::kUnauthenticated, "the region {} is wrong for this bucket at {}: {}",
+                 Quote(asked.region), asked.endpoint, Excerpt(error.message));
+  }
+  if (!RegionOfOssHost(error.endpoint).empty()) {
+    return Error(Code::kUnauthenticated, "the bucket is at the endpoint {}, not at {}",
+                 Excerpt(error.endpoint), asked.endpoint);
+  }
+  if (code == "SecondLevelDomainForbidden") {
+    return Error(Code::kUnauthenticated, "the endpoint {} needs pathStyle: false", asked.endpoint);
+  }
+  if (code == "InvalidObjectState") {
+    return Error(Code::kUnimplemented, "it is archived, and must be restored first");
+  }
+  if (reply.status == 401 || reply.status == 403) {
+    return Error(Code::kPermissionDenied, "access is denied{}: {}",
+                 asked.anonymous ? ", and no credentials were given" : " to these credentials",
+                 Excerpt(error.message));
+  }
+  return Error(Code::kUnavailable, "the endpoint {} says: {}", asked.endpoint,
+               Excerpt(error.message));
+}
+
+absl::Status Broken(std::string_view cause) {
+  return Error(Code::kUnavailable, "the endpoint sent a broken listing: {}", cause);
+}
+
+// As in a form, a plus is a space.
+std::optional<std::string> UrlDecode(std::string_view text) {
+  std::string decoded;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '%') {
+      decoded += text[i] == '+' ? ' ' : text[i];
+      continue;
+    }
+    const auto byte = ParseNumber<std::uint8_t>(text.substr(i + 1, 2), 16);
+    i += 2;
+    if (!byte || i >= text.size()) return std::nullopt;
+    decoded += static_cast<char>(*byte);
+  }
+  return decoded;
+}
+
+// `node` is a Contents or a CommonPrefixes.
+absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_view prefix) {
+  const bool is_object = std::string_view(node.name()) == "Contents";
+  const std::string text = node.child_value(is_object ? "Key" : "Prefix");
+  const std::optional<std::string> key = encoded ? UrlDecode(text) : text;
+  if (!key || key->empty() || !key->starts_with(prefix)) {
+    return Broken(fmt::format("the key {} was not asked for", Quote(Excerpt(text))));
+  }
+  Entry entry{.object = {.key = key->substr(prefix.size())}};
+  if (!is_object) return entry;
+
+  entry.object.version = Unquote(node.child_value("ETag"));
+  const auto size = ParseNumber<std::uint64_t>(node.child_value("Size"), 10);
+  if (!size || (*size > 0 && entry.object.version.empty())) {
+    return Broken(fmt::format("the key {} lacks a size or an ETag", Quote(Excerpt(text))));
+  }
+  entry.object.size = *size;
+  // The time is only for show, so a listing can do without it. A HEAD gives whole seconds.
+  absl::Time time;
+  if (absl::ParseTime(absl::RFC3339_full, node.child_value("LastModified"), &time, nullptr)) {
+    entry.modified = absl::FromUnixSeconds(absl::ToUnixSeconds(time));
+  }
+  return entry;
+}
+
+// SeaweedFS walks its directories, so "a/z" comes before "a.b", and a range of keys is no stretch
+// of its listing. Proxies hide a server's name, so it is also known by the order of its elements.
+bool MayListInTreeOrder(const HttpResponse& reply, pugi::xml_node root) {
+  return IsFromSeaweed(reply) ||
+         std::string_view(root.child("KeyCount").previous_sibling().name()) == "EncodingType";
+}
+
+bool InByteOrder(std::string_view a, std::string_view b) { return a < b; }
+
+bool InTreeOrder(std::string_view a, std::string_view b) {
+  const auto rank = [](char c) { return c == '/' ? -1 : static_cast<unsigned char>(c); };
+  return std::ranges::lexicographical_compare(a, b, {}, rank, rank);
+}
+
+// The page's files and directories as one sequence, which must follow on from `after`.
+absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string_view prefix,
+                                                std::string_view after, bool tree_order) {
+  const auto before = tree_order ? InTreeOrder : InByteOrder;
+  const bool encoded = std::string_view(root.child_value("EncodingType")) == "url";
+  const auto key = [](const Entry& entry) -> std::string_view { return entry.object.key; };
+  std::vector<Entry> entries;
+  for (const char* kind : {"Contents", "CommonPrefixes"}) {  // Each is in order.
+    const std::size_t start = entries.size();
+    for (const pugi::xml_node node : root.children(kind)) {
+      ASSIGN_OR_RETURN(entries.emplace_back(), ParseEntry(node, encoded, prefix));
+    }
+    const std::span<const Entry> added = std::span(entries).subspan(start);
+    if (!std::ranges::is_sorted(added, InByteOrder, key) &&
+        !std::ranges::is_sorted(added, before, key)) {
+      return Broken("its keys are out of order");
+    }
+  }
+  if (root.child("CommonPrefixes")) std::ranges::sort(entries, before, key);
+  if (root.child("KeyCount").text().as_ullong() > entries.size()) {
+    return Broken("it has fewer keys than it says");
+  }
+  // Servers differ on whether a directory comes as both, and on whether to repeat the directory
+  // that `start-after` lies in.
+  const auto repeats = std::ranges::unique(entries, {}, key);
+  entries.erase(repeats.begin(), repeats.end());
+  if (!entries.empty() && key(entries[0]).ends_with('/') && after.starts_with(key(entries[0]))) {
+    entries.erase(entries.begin());
+  }
+  if (!entries.empty() && !after.empty() && !InByteOrder(after, key(entries[0])) &&
+      !before(after, key(entries[0]))) {
+    return Broken("a page does not follow on from the one before");
+  }
+  return entries;
+}
+
+}  // namespace
+
+absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked) {
+  const S3Error error = ParseError(reply);
+  const absl::Status status = StatusOfError(reply, error, asked);
+  const std::string_view id = RequestId(reply);
+  return Error(status.code(), "{} (HTTP {}{}{}{}{})", Message(status), reply.status,
+               error.code.empty() ? "" : " ", Excerpt(error.code), id.empty() ? "" : ", request ",
+               Excerpt(id));
+}
+
+absl::Status RefusalOfWrite(const HttpResponse& reply) {
+  const S3Error error = ParseError(reply);
+  const auto has = [&](std::string_view word) { return error.code.find(word) != error.code.npos; };
+  int number = 0;
+  if (reply.status == 507 || has("StorageFull")) number = ENOSPC;
+  if (has("Quota")) number = EDQUOT;
+  if (has("KeyTooLong")) number = ENAMETOOLONG;
+  if (has("EntityTooLarge")) number = EFBIG;
+  if (has("InvalidObjectName") || has("InvalidArgument") || has("InvalidRequest")) number = EINVAL;
+  if (has("ParentIsObject")) number = ENOTDIR;
+  if (has("ExistsAsDirectory") || has("IsDirectory")) number = EISDIR;
+  if (has("NotImplemented") || has("MethodNotAllowed")) number = EOPNOTSUPP;
+  if (number == 0) return absl::OkStatus();
+  return Refuse(number, "the origin says {}: {}", Excerpt(error.code), Excerpt(error.message));
+}
+
+bool IsUploadGone(const absl::Status& status) { return Message(status).starts_with(kUploadGone); }
+
+absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* field) {
+  // The server may have sent white space first, to keep the connection alive.
+  const std::string_view body = Trim(reply.body);
+  pugi::xml_document document;
+  const bool whole = document.load_buffer(body.data(), body.size());
+  const std::string_view text = Unquote(document.document_element().child_value(field));
+  if (whole && !text.empty() && !document.child("Error")) return std::string(text);
+  RETURN_IF_ERROR(RefusalOfWrite(reply));
+  return Error(Code::kUnavailable, "the reply has no {}: {}", field,
+               Excerpt(document.child("Error").child_value("Code")));
+}
+
+absl::StatusOr<std::string> EtagOf(const HttpResponse& reply) {
+  const std::string_view etag = Unquote(reply.Header("etag"));
+  if (etag.empty()) return Error(Code::kUnavailable, "the reply has no ETag");
+  return std::string(etag);
+}
+
+absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
+                                                      std::string_view key) {
+  pugi::xml_document document;
+  const bool whole = document.load_buffer(reply.body.data(), reply.body.size());
+  const pugi::xml_node root = document.child("ListMultipartUploadsResult");
+  if (!whole || !root) return Broken("it is not one of uploads");
+  std::vector<std::string> ids;
+  for (const pugi::xml_node upload : root.children("Upload")) {
+    if (upload.child_value("Key") == key) ids.emplace_back(upload.child_value("UploadId"));
+  }
+  return ids;
+}
+
+std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
+  std::string region;
+  if (reply.status == 403) {
+    region = RegionOfOssHost(ParseError(reply).endpoint);
+  } else if (reply.status == 301 || reply.status == 307 || reply.status == 400) {
+    region = reply.Header("x-amz-bucket-region");
+    if (region.empty()) region = ParseError(reply).region;
+  }
+  // It becomes part of a host's name.
+  const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
+  if (region.empty() || region.size() > 63 || !std::ranges::all_of(region, plain)) {
+    return std::nullopt;
+  }
+  return region;
+}
+
+bool IsFromCeph(const HttpResponse& reply) {
+  return reply.Header("server").starts_with("Ceph") || RequestId(reply).starts_with("tx0");
+}
+
+bool IsFromGoogle(const HttpResponse& reply) {
+  return reply.headers.contains("x-guploader-uploadid");
+}
+
+bool IsFromSeaweed(const HttpResponse& reply) {
+  return reply.Header("server").starts_with("SeaweedFS");
+}
+
+std::map<std::string, std::string> PageQuery(const PageRequest& request,
+                                             const std::string& prefix) {
+  if (request.token.starts_with(kMarkerToken)) {
+    return {{"marker", request.token.substr(kMarkerToken.size())}};
+  }
+  std::map<std::string, std::string> query = {{"list-type", "2"}};
+  if (!request.token.empty()) {
+    query["continuation-token"] = request.token;
+  } else if (!request.after.empty()) {
+    query["start-after"] = prefix + request.after;
+  }
+  return query;
+}
+
+absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
+                                   const PageRequest& request) {
+  pugi::xml_document document;
+  const bool whole = document.load_buffer_inplace(
+      reply.body.data(), reply.body.size(),
+      pugi::parse_cdata | pugi::parse_escapes | pugi::parse_ws_pcdata_single, pugi::encoding_utf8);
+  const pugi::xml_node root = document.child("ListBucketResult");
+  if (!root) {
+    return Error(Code::kUnavailable,
+                 "the endpoint sent no S3 listing; check its address and port, and pathStyle");
+  }
+  if (!whole) return Broken("its XML is cut short or malformed");
+
+  const bool tree_order = MayListInTreeOrder(reply, root);
+  Page page{.can_split = !tree_order};
+  ASSIGN_OR_RETURN(page.entries, ParseEntries(root, prefix, request.after, tree_order));
+
+  const std::string_view truncated = root.child_value("IsTruncated");
+  if (truncated == "false") return page;
+  if (truncated != "true") return Broken("it does not say whether it is complete");
+  page.next_token = root.child_value("NextContinuationToken");
+  if (page.next_token.empty() && root.child("Marker")) {
+    // Old releases of Ceph answer any listing in the first version. They differ on whether
+    // NextMarker is encoded, so it serves only where there is no last key.
+    const std::string marker = page.entries.empty()
+                                   ? root.child_value("NextMarker")
+                                   : std::string(prefix) + page.entries.back().object.key;
+    if (!marker.empty()) page.next_token = std::string(kMarkerToken) + marker;
+    page.can_split = false;
+  }
+  if (page.next_token.empty() || page.next_token == request.token) {
+    return Broken("it is not complete, but has no new continuation token");
+  }
+  return page;
+}
+
+std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& key) {
+  const std::string_view etag = Unquote(head.Header("etag"));
+  const auto size = ParseNumber<std::uint64_t>(head.Header("content-length"), 10);
+  absl::Time modified;
+  // Some servers show a directory as an empty object, and with an encoding the size may be another.
+  if (head.status != 200 || RequestId(head).empty() || etag.empty() || etag.starts_with("W/") ||
+      size.value_or(0) == 0 || head.headers.contains("content-encoding") ||
+      !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(head.Header("last-modified")),
+                       &modified, nullptr)) {
+    return std::nullopt;
+  }
+  return Entry{.object = {key, std::string(etag), *size}, .modified = modified};
+}
+
+absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std::uint64_t offset,
+                             std::uint64_t size) {
+  const auto wrong = [&](const std::string& header, std::string_view expected) {
+    return Error(Code::kUnavailable, "the reply's {} is {}, not {}", header,
+                 Quote(Excerpt(head.Header(header))), Quote(expected));
+  };
+  const std::string range = fmt::format("bytes {}-{}/{}", offset, offset + size - 1, object.size);
+  const bool whole = head.status == 200 && size == object.size;
+  if (head.status != 206 && !whole) {
+    return Error(Code::kUnavailable, "the reply to a range is HTTP {}, not 206", head.status);
+  }
+
+  // A weak ETag is the mark of a proxy that has changed the bytes.
+  const std::string_view etag = Unquote(head.Header("etag"));
+  if (etag.empty() || etag.starts_with("W/")) return wrong("etag", object.version);
+  if (etag != object.version) {  // Not every server heeds If-Match.
+    return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+  }
+
+  if ((!whole || head.headers.contains("content-range")) && head.Header("content-range") != range) {
+    return wrong("content-range", range);
+  }
+
+  // An object that was stored with a Content-Encoding comes as it is stored, with its length. One
+  // that was compressed on the way has another length, or none.
+  const std::string_view length = head.Header("content-length");
+  const std::string_view encoding = head.Header("content-encoding");
+  if (length == std::to_string(size)) return absl::OkStatus();
+  if (!encoding.empty() && encoding != "identity") return wrong("content-encoding", "identity");
+  return length.empty() ? absl::OkStatus() : wrong("content-length", std::to_string(size));
+}
+
+}  // namespace warmset::origin

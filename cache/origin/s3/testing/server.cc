@@ -1,0 +1,140 @@
+#include "cache/origin/s3/testing/server.h"
+
+#include <arpa/inet.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <set>
+
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cache/origin/s3/sigv4.h"
+#include "test/certificate.h"
+
+namespace warmset::origin {
+namespace {
+
+using test::Ok;
+
+int ProbePort() {
+  const Fd probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (bind(probe.get(), generic, size) != 0 || getsockname(probe.get(), generic, &size) != 0) {
+    Ok(ErrnoError("find a free port"));
+  }
+  return ntohs(address.sin_port);
+}
+
+// Never the same twice, since a server may not have taken the earlier ones yet.
+int FreePort() {
+  static std::set<int> given;
+  int port = ProbePort();
+  while (!given.insert(port).second) port = ProbePort();
+  return port;
+}
+
+pid_t Spawn(const std::string& command) {
+  const std::array<const char*, 4> arguments = {"sh", "-c", command.c_str(), nullptr};
+  pid_t process = 0;
+  errno =
+      posix_spawnp(&process, "sh", nullptr, nullptr, const_cast<char**>(arguments.data()), environ);
+  if (errno != 0) Ok(ErrnoError("start a shell"));
+  return process;
+}
+
+}  // namespace
+
+S3Server::S3Server()
+    : port_(FreePort()), credentials_{"tester", ToHex(test::RandomBytes(16, getpid()))} {}
+
+S3Server::~S3Server() {
+  if (process_ == 0) return;
+  kill(process_, SIGKILL);
+  waitpid(process_, nullptr, 0);
+}
+
+void S3Server::Start(const std::string& command, OriginConfig config) {
+  config_ = std::move(config);
+  http_ = MakeHttpClient({.ca_bundle = config_.ca_bundle});
+  process_ = Spawn(fmt::format("cd '{}' && exec setpriv --pdeathsig KILL {} >server.log 2>&1",
+                               directory_.path(), command));
+  bool ready = false;
+  test::Eventually([&] {
+    const auto reply =
+        http_->Send(Sign({.server = Ok(HttpServer::Parse(config_.endpoint)), .path = "/"},
+                         credentials_, config_.region, absl::Now()));
+    ready = reply.ok() && reply->status == 200;
+    if (waitpid(process_, nullptr, WNOHANG) != 0) process_ = 0;
+    return ready || process_ == 0;
+  });
+  if (!ready) {
+    throw std::runtime_error("the server did not start: " +
+                             Ok(ReadFile(directory_ / "server.log")));
+  }
+}
+
+std::string S3Server::NewBucket() {
+  std::string name = fmt::format("bucket-{}", ++buckets_);
+  Call("PUT", "/" + name);
+  return name;
+}
+
+HttpResponse S3Server::Call(const std::string& method, const std::string& path, std::string body,
+                            std::map<std::string, std::string> query) {
+  HttpResponse reply = Ok(http_->Send(Sign({.method = method,
+                                            .server = Ok(HttpServer::Parse(config_.endpoint)),
+                                            .path = path,
+                                            .query = std::move(query),
+                                            .body = std::move(body)},
+                                           credentials_, config_.region, absl::Now())));
+  if (reply.status / 100 != 2) throw std::runtime_error(method + " " + path + ": " + reply.body);
+  return reply;
+}
+
+Minio& Minio::Shared() {
+  static Minio minio;
+  return minio;
+}
+
+Minio::Minio() {
+  const std::string region = "test-north-1";
+  Start(fmt::format("env MINIO_ROOT_USER={} MINIO_ROOT_PASSWORD={} MINIO_SITE_REGION={} "
+                    "MINIO_DOMAIN=localhost MINIO_BROWSER=off MINIO_UPDATE=off "
+                    "minio server --quiet --address 127.0.0.1:{} --certs-dir . ./data",
+                    credentials().access_key_id, credentials().secret_access_key, region, port()),
+        {.ca_bundle = test::MakeTlsFiles(directory_.path()),
+         .endpoint = fmt::format("https://127.0.0.1:{}", port()),
+         .region = region});
+}
+
+SeaweedFs& SeaweedFs::Shared() {
+  static SeaweedFs seaweed;
+  return seaweed;
+}
+
+SeaweedFs::SeaweedFs() {
+  std::string command = fmt::format(
+      "env AWS_ACCESS_KEY_ID={} AWS_SECRET_ACCESS_KEY={} "
+      "weed server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false "
+      "-master.peers=none -master.volumeSizeLimitMB=64 -volume.max=1000 -volume.minFreeSpace=0 "
+      "-filer.localSocket=filer.sock -s3 -s3.localSocket=s3.sock -s3.port.iceberg=0",
+      credentials().access_key_id, credentials().secret_access_key);
+  for (const std::string_view part : {"master", "volume", "filer", "s3"}) {
+    const int grpc = FreePort();
+    command += fmt::format(" -{0}.port={1} -{0}.port.grpc={2}", part,
+                           part == "s3" ? port() : FreePort(), grpc);
+    sockets_.push_back(fmt::format("/tmp/seaweedfs-{}-grpc-{}.sock", part, grpc));
+  }
+  Start(command, {.endpoint = fmt::format("http://127.0.0.1:{}", port()), .region = "us-east-1"});
+}
+
+SeaweedFs::~SeaweedFs() {
+  for (const std::string& socket : sockets_) unlink(socket.c_str());
+}
+
+}  // namespace warmset::origin
