@@ -3,14 +3,14 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "base/config/config_file.h"
 #include "base/config/units.h"
 #include "base/process.h"
 #include "base/signals.h"
 #include "cli/commands.h"
-#include "cli/config_file.h"
-#include "cli/daemon.h"
-#include "cli/host_client.h"
-#include "cli/host_mount.h"
+#include "cli/host/client.h"
+#include "cli/host/daemon.h"
+#include "cli/host/mount.h"
 #include "fuse/sidecar/server.h"
 #include "fuse/sidecar/sidecar.h"
 

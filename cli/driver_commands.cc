@@ -3,10 +3,10 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "base/config/config_file.h"
 #include "base/config/units.h"
 #include "base/signals.h"
 #include "cli/commands.h"
-#include "cli/config_file.h"
 #include "csi/controller/controller.h"
 #include "csi/controller/provision/uninstall.h"
 #include "csi/node/plugin.h"

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
-#include "cli/mount_helper.h"
+#include "cli/host/mount_helper.h"
 
 namespace warmset::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "base/config/config.h"
 #include "base/config/options.h"
 #include "base/text.h"
-#include "cli/env_file.h"
-#include "cli/fstab.h"
+#include "cli/host/env_file.h"
+#include "cli/host/fstab.h"
 #include "test/fuzz/fuzz.h"
 #include "test/support.h"
 

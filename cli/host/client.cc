@@ -1,4 +1,4 @@
-#include "cli/host_client.h"
+#include "cli/host/client.h"
 
 #include <unistd.h>
 
@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "base/config/units.h"
-#include "cli/display.h"
-#include "cli/host_mount.h"
+#include "cli/host/display.h"
+#include "cli/host/mount.h"
 #include "fuse/mount/control.h"
 #include "fuse/mount/mount_table.h"
 

@@ -1,4 +1,4 @@
-#include "cli/host_mount.h"
+#include "cli/host/mount.h"
 
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -8,14 +8,14 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
+#include "base/config/config_file.h"
 #include "base/config/units.h"
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/manager/spec.h"
 #include "cache/manager/tiers.h"
-#include "cli/config_file.h"
-#include "cli/env_file.h"
+#include "cli/host/env_file.h"
 #include "fuse/mount/control.h"
 #include "fuse/mount/mount_table.h"
 #include "fuse/sidecar/supervisor.h"

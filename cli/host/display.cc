@@ -1,4 +1,4 @@
-#include "cli/display.h"
+#include "cli/host/display.h"
 
 #include <nlohmann/json.hpp>
 

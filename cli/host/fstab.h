@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "base/status.h"
-#include "cli/host_mount.h"
+#include "cli/host/mount.h"
 
 namespace warmset::cli {
 

@@ -1,4 +1,4 @@
-#include "cli/mount_helper.h"
+#include "cli/host/mount_helper.h"
 
 #include <pwd.h>
 #include <unistd.h>
@@ -9,8 +9,8 @@
 
 #include "base/signals.h"
 #include "base/text.h"
-#include "cli/daemon.h"
-#include "cli/fstab.h"
+#include "cli/host/daemon.h"
+#include "cli/host/fstab.h"
 
 namespace warmset::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/daemon.h"
+#include "cli/host/daemon.h"
 
 #include <sys/prctl.h>
 #include <sys/socket.h>

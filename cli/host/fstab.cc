@@ -1,4 +1,4 @@
-#include "cli/fstab.h"
+#include "cli/host/fstab.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "cli/env_file.h"
+#include "cli/host/env_file.h"
 
 #include <algorithm>
 #include <cstdlib>
