@@ -3,4 +3,5 @@ foreach(directory provision placement webhook nodes)
   add_subdirectory(${directory})
 endforeach()
 
-warmset_library(csi_controller DEPS csi_provision csi_placement csi_webhook csi_nodes)
+warmset_library(csi_controller
+  DEPS controller_provision controller_placement controller_webhook controller_nodes)

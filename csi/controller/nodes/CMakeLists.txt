@@ -1,3 +1,3 @@
-warmset_library(csi_nodes SANITIZE
-  DEPS csi_placement csi_webhook cluster_proto
+warmset_library(controller_nodes SANITIZE
+  DEPS controller_placement controller_webhook cluster_proto
   TEST_DEPS csi_kube_testing)

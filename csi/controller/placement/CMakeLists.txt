@@ -1,1 +1,3 @@
-warmset_library(csi_placement SANITIZE DEPS csi_provision cluster_proto TEST_DEPS csi_kube_testing)
+warmset_library(controller_placement SANITIZE
+  DEPS controller_provision node_proto
+  TEST_DEPS csi_kube_testing)

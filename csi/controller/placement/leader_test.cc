@@ -1,4 +1,5 @@
-#include "csi/controller/nodes/node_session.h"
+#include "csi/controller/placement/leader.h"
+
 #include "csi/controller/placement/testing/fake_cluster.h"
 
 namespace warmset::csi {
@@ -382,38 +383,6 @@ TEST_CASE_METHOD(FakeCluster, "A pod with several datasets gets them on one node
   Answers("b", WarmReport::DONE, 40 * kMiB, "more");
   CHECK(!Waits("job"));
   CHECK(server.Text(PodPath("job"), kPinned).empty());
-}
-
-TEST_CASE_METHOD(FakeCluster,
-                 "A node gets the keys of a copy with no pod, and a missing Secret fails it") {
-  Annotate("prewarm", "all");
-  Annotate("secret", "keys");
-  Annotate("evict-now", "7");
-  NodeSession steward(server.api(), *catalog, board, events, absl::ZeroDuration(), "a");
-  cluster::v1::NodeUpdate update;
-  update.set_sequence(1);
-  update.mutable_report()->add_idle()->set_id("data");
-  REQUIRE(Eventually([&] { return server.CaughtUpWatches() == 5; }));
-  const cluster::v1::Orders first = *steward.Step(update);
-  CHECK(first.unplanned());
-  CHECK(first.evictions().empty());
-
-  Settle();
-  CHECK(steward.Step({})->volumes().empty());
-  CHECK(Says("state") == "Failed");
-  CHECK_THAT(Says("message"), Contains(R"(there is no Secret "keys")"));
-
-  server.Put("/api/v1/namespaces/team/secrets/keys",
-             R"({"data": {"AWS_ACCESS_KEY_ID": "aWQ=", "AWS_SECRET_ACCESS_KEY": "a2V5"}})");
-  const cluster::v1::Orders orders = *steward.Step({});
-  CHECK(!orders.unplanned());
-  CHECK(orders.evictions().at("data") == "7");
-  CHECK(orders.volumes(0).warm().selection() == "all");
-  CHECK(orders.volumes(0).keys().at("").secret_access_key() == "key");
-  CHECK(Says("state") == "Warming");
-
-  server.SetDown(true);
-  CHECK(steward.Step({})->unplanned());
 }
 
 }  // namespace

@@ -1,1 +1,1 @@
-warmset_library(csi_provision SANITIZE DEPS csi_common csi_kube TEST_DEPS csi_kube_testing)
+warmset_library(controller_provision SANITIZE DEPS csi_common csi_kube TEST_DEPS csi_kube_testing)

@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 
+#include "csi/controller/provision/testing/bound_claim.h"
 #include "csi/kube/marks.h"
 #include "csi/kube/testing/fake_server.h"
 
@@ -103,6 +104,48 @@ TEST_CASE_METHOD(ThreeNodes, "A volume grows, and never shrinks") {
   CHECK(expand("pv", -1, 0).status().code() == Code::kOutOfRange);
   CHECK(expand("other", 200, 0).status().code() == Code::kNotFound);
   CHECK(expand("", 200, 0).status().code() == Code::kInvalidArgument);
+}
+
+TEST_CASE_METHOD(BoundClaim, "Provisioning may be repeated, but not with other terms") {
+  Provisioner provisioner(server.api(), *catalog);
+  spec::CreateVolumeRequest request;
+  request.set_name(GENERATE("pv", "not-yet-seen"));
+  request.mutable_capacity_range()->set_required_bytes(2048);
+  (*request.mutable_parameters())["csi.storage.k8s.io/pvc/namespace"] = "team";
+  (*request.mutable_parameters())["csi.storage.k8s.io/pvc/name"] = "data";
+  spec::VolumeCapability& capability = *request.add_volume_capabilities();
+  capability.mutable_mount()->add_mount_flags("ro");
+  capability.mutable_access_mode()->set_mode(
+      spec::VolumeCapability::AccessMode::SINGLE_NODE_WRITER);
+  for (int i = 0; i < 2; ++i) {
+    const auto volume = Ok(provisioner.Create(request)).volume();
+    CHECK(volume.volume_id() == request.name());
+    CHECK(volume.capacity_bytes() == 2048);
+    CHECK(volume.volume_context().at("source") == "s3://open/set");
+  }
+  spec::ValidateVolumeCapabilitiesRequest validate;
+  validate.set_volume_id(request.name());
+  *validate.add_volume_capabilities() = capability;
+  CHECK(Ok(provisioner.Validate(validate)).has_confirmed());
+  validate.mutable_volume_capabilities(0)->mutable_block();
+  CHECK(!Ok(provisioner.Validate(validate)).has_confirmed());
+  validate.set_volume_id("unknown");
+  CHECK(provisioner.Validate(validate).status().code() == Code::kNotFound);
+
+  Code code = Code::kInvalidArgument;
+  SECTION("larger") {
+    request.mutable_capacity_range()->set_required_bytes(4096);
+    code = Code::kAlreadyExists;
+  }
+  SECTION("no size fits") {
+    request.mutable_capacity_range()->set_limit_bytes(1);
+    code = Code::kOutOfRange;
+  }
+  SECTION("a mount option") { capability.mutable_mount()->add_mount_flags("password=x"); }
+  SECTION("a class parameter") { (*request.mutable_parameters())["source"] = "s3://open/"; }
+  SECTION("no claim") { request.clear_parameters(); }
+  SECTION("a clone") { request.mutable_volume_content_source(); }
+  CHECK(provisioner.Create(request).status().code() == code);
 }
 
 }  // namespace

@@ -1,3 +1,3 @@
-warmset_library(csi_webhook SANITIZE
-  DEPS csi_provision PkgConfig::HTTPLIB OpenSSL::SSL
+warmset_library(controller_webhook SANITIZE
+  DEPS controller_provision PkgConfig::HTTPLIB OpenSSL::SSL
   TEST_DEPS csi_kube_testing)

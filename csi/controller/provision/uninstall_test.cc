@@ -1,0 +1,25 @@
+#include "csi/controller/provision/uninstall.h"
+
+#include <catch2/catch.hpp>
+
+#include "csi/controller/provision/testing/bound_claim.h"
+
+namespace warmset::csi {
+namespace {
+
+using Catch::Contains;
+
+TEST_CASE_METHOD(BoundClaim,
+                 "Uninstalling waits for volumes that are going, and refuses the rest") {
+  const auto wait = [&] { return WaitForNoVolumes(server.api(), clock, absl::Seconds(3)); };
+  CHECK_THAT(wait().ToString(), Contains("FAILED_PRECONDITION") && Contains("team/data"));
+  server.Put(kClaim, R"({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}})");
+  CHECK_THAT(wait().ToString(), Contains("DEADLINE_EXCEEDED") && Contains("team/data"));
+  server.Delete(kClaim);
+  CHECK_THAT(wait().ToString(), Contains("DEADLINE_EXCEEDED") && Catch::EndsWith(": pv"));
+  server.Put(kVolume, R"({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})");
+  CHECK(wait().ok());
+}
+
+}  // namespace
+}  // namespace warmset::csi
