@@ -40,7 +40,7 @@ std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
   return std::min<std::uint64_t>(99, static_cast<std::uint64_t>(percent));
 }
 
-std::optional<std::uint64_t> ClusterView::WarmthOf(const Claim& claim,
+std::optional<std::uint64_t> ClusterView::WarmthOf(const ClaimView& claim,
                                                    const std::string& node) const {
   const Detail& detail = claim.detail;
   if (!detail.bytes) return std::nullopt;
@@ -48,23 +48,23 @@ std::optional<std::uint64_t> ClusterView::WarmthOf(const Claim& claim,
   if (held != detail.cached_bytes.end()) return Percent(held->second, *detail.bytes);
   if (detail.nodes <= detail.cached_bytes.size()) return Percent(0, *detail.bytes);
   // The claim names only the nodes that hold most. A label is coarser, but every node has one.
-  const Node* found = FindNode(node);
+  const NodeView* found = FindNode(node);
   if (found == nullptr) return std::nullopt;
   return found->warmth.contains(detail.node_label) ? found->warmth.at(detail.node_label) : 0;
 }
 
-std::vector<const Pod*> ClusterView::PodsOf(const Claim& claim) const {
-  std::vector<const Pod*> users;
+std::vector<const PodView*> ClusterView::PodsOf(const ClaimView& claim) const {
+  std::vector<const PodView*> users;
   if (!pods) return users;
-  for (const Pod& pod : *pods) {
+  for (const PodView& pod : *pods) {
     if (pod.Uses(claim)) users.push_back(&pod);
   }
   return users;
 }
 
-const Node* ClusterView::FindNode(const std::string& name) const {
+const NodeView* ClusterView::FindNode(const std::string& name) const {
   if (!nodes) return nullptr;
-  const auto found = std::ranges::find(*nodes, name, &Node::name);
+  const auto found = std::ranges::find(*nodes, name, &NodeView::name);
   return found == nodes->end() ? nullptr : &*found;
 }
 
@@ -72,7 +72,7 @@ absl::StatusOr<ClusterView> Gather(const Client& client, Depth depth, bool all_n
   ClusterView scene{.now = absl::Now(), .all_namespaces = all_namespaces};
   const std::string scope = fmt::format("--all-namespaces={}", all_namespaces);
   ASSIGN_OR_RETURN(const std::string claims, client.Run({"get", "pvc", "--output=json", scope}));
-  ASSIGN_OR_RETURN(scene.claims, ParseAll<Claim>(claims));
+  ASSIGN_OR_RETURN(scene.claims, ParseAll<ClaimView>(claims));
 
   std::vector<std::future<void>> lists;
   const auto list = [&](const char* what, const Client::Arguments& arguments, auto& into) {

@@ -5,28 +5,28 @@
 #include <vector>
 
 #include "cli/kubectl/client.h"
-#include "cli/kubectl/objects.h"
+#include "cli/kubectl/object_views.h"
 
 namespace warmset::kubectl {
 
 // As much of the cluster as this user can see, at about one moment. No Secret is ever read.
 struct ClusterView {
   // Percent, rounded down. Nothing if the dataset's size, or that node's part, is not known.
-  std::optional<std::uint64_t> WarmthOf(const Claim& claim, const std::string& node) const;
-  std::vector<const Pod*> PodsOf(const Claim& claim) const;
-  const Node* FindNode(const std::string& name) const;
+  std::optional<std::uint64_t> WarmthOf(const ClaimView& claim, const std::string& node) const;
+  std::vector<const PodView*> PodsOf(const ClaimView& claim) const;
+  const NodeView* FindNode(const std::string& name) const;
 
   absl::Time now;
   bool all_namespaces = false;
-  std::vector<Claim> claims;  // Other drivers' too.
+  std::vector<ClaimView> claims;  // Other drivers' too.
 
   // Each is unset if it was not asked for, or could not be read.
-  std::optional<std::vector<Pod>> pods;
-  std::optional<std::vector<Node>> nodes;
-  std::optional<std::vector<Event>> warnings;
-  std::optional<std::vector<Pod>> driver;  // warmset's own.
+  std::optional<std::vector<PodView>> pods;
+  std::optional<std::vector<NodeView>> nodes;
+  std::optional<std::vector<EventView>> warnings;
+  std::optional<std::vector<PodView>> driver;  // warmset's own.
   std::optional<std::vector<StorageClass>> classes;
-  std::optional<std::vector<Lease>> leases;  // The controller's.
+  std::optional<std::vector<LeaseView>> leases;  // The controller's.
 
   static constexpr char kForbidden[] = "you may not list them";
   TextMap unseen;  // Why, by the name of what could not be read.

@@ -66,15 +66,16 @@ Client::Arguments Get(const std::string& name) {
   return {"get", "pvc", name, "--ignore-not-found", "--output=json"};
 }
 
-absl::StatusOr<Claim> TheClaim(const std::string& name, const absl::StatusOr<std::string>& json) {
+absl::StatusOr<ClaimView> TheClaim(const std::string& name,
+                                   const absl::StatusOr<std::string>& json) {
   RETURN_IF_ERROR(json.status());
-  ASSIGN_OR_RETURN(std::vector<Claim> claims, ParseAll<Claim>(*json));
+  ASSIGN_OR_RETURN(std::vector<ClaimView> claims, ParseAll<ClaimView>(*json));
   if (claims.empty()) return Error(Code::kNotFound, "there is no claim {} in this namespace", name);
   if (claims.front().ours) return std::move(claims.front());
   return Error(Code::kFailedPrecondition, "the claim {} is not warmset's", name);
 }
 
-Selection SelectionOf(const Claim& claim) {
+Selection SelectionOf(const ClaimView& claim) {
   return Selection::Parse(claim.Option("prewarm")).value_or(Selection());
 }
 
@@ -84,7 +85,7 @@ std::string NewToken() {
 }
 
 // Waits if it was told to, and says how things stand. `done` is what was done to the claim.
-absl::StatusOr<Exit> Conclude(const Client& client, const Order& order, Claim claim, Goal goal,
+absl::StatusOr<Exit> Conclude(const Client& client, const Order& order, ClaimView claim, Goal goal,
                               std::string_view done) {
   if (!order.json) RETURN_IF_ERROR(Print(fmt::format("{}: {}\n", order.name, done)));
   Outcome outcome = Outcome::kReached;
@@ -93,7 +94,7 @@ absl::StatusOr<Exit> Conclude(const Client& client, const Order& order, Claim cl
     const auto read = [&](absl::Duration limit) {
       return TheClaim(order.name, client.Try(Get(order.name), limit));
     };
-    const auto show = [&](const Claim& now) {
+    const auto show = [&](const ClaimView& now) {
       if (goal == Goal::kWarm) return ticker.Show(Progress(now), Summary(now));
       const std::string left = fmt::format("Nodes that hold some of it: {}", now.detail.nodes);
       ticker.Show(left, left);
@@ -123,7 +124,7 @@ absl::StatusOr<Exit> Submit(const Client& client, const Order& order, Goal goal,
                             std::string_view done) {
   // The webhook resets the state too, but it fails open, and a wait must never see an old Warm.
   const std::string patch = PatchOf(order.options, /*forget_state=*/order.wait.has_value());
-  ASSIGN_OR_RETURN(Claim claim,
+  ASSIGN_OR_RETURN(ClaimView claim,
                    TheClaim(order.name, client.Run({"patch", "pvc", order.name, "--type=merge",
                                                     "--patch=" + patch, "--output=json"})));
   return Conclude(client, order, std::move(claim), goal, done);
@@ -189,7 +190,7 @@ absl::StatusOr<Exit> Create(const Client& client, const Request& request) {
     return Exit::kDone;
   }
   ASSIGN_OR_RETURN(
-      Claim made,
+      ClaimView made,
       TheClaim(order.name, client.Run({"create", "--filename", Client::kInput, "--output=json"},
                                       ManifestOf(claim))));
   return Conclude(client, order, std::move(made), Goal::kWarm, "created");
@@ -206,7 +207,7 @@ absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request) {
     return Error(Code::kInvalidArgument, "there is nothing to --wait for with none");
   }
 
-  ASSIGN_OR_RETURN(const Claim claim, TheClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, TheClaim(order.name, client.Run(Get(order.name))));
   if (stop) {
     what.clear();
     return Submit(client, order, Goal::kWarm, "no longer kept warm; what is cached stays");
@@ -222,7 +223,7 @@ absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request) {
 
 absl::StatusOr<Exit> Refresh(const Client& client, const Request& request) {
   ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  ASSIGN_OR_RETURN(const Claim claim, TheClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, TheClaim(order.name, client.Run(Get(order.name))));
   if (order.wait && SelectionOf(claim).none()) {
     return Error(Code::kFailedPrecondition,
                  "nodes confirm a refresh only of a prewarmed claim; leave out --wait, or first "
@@ -235,7 +236,7 @@ absl::StatusOr<Exit> Refresh(const Client& client, const Request& request) {
 
 absl::StatusOr<Exit> Evict(const Client& client, const Request& request) {
   ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  ASSIGN_OR_RETURN(const Claim claim, TheClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, TheClaim(order.name, client.Run(Get(order.name))));
   const Selection kept = request.all ? Selection() : SelectionOf(claim);
   const bool keeps_data = !kept.none() && kept.text != Selection::kMetadata;
   if (kept.text == Selection::kAll) {
@@ -262,7 +263,7 @@ absl::StatusOr<Exit> Status(const Client& client, const Request& request) {
     RETURN_IF_ERROR(Print(json ? OverviewAsJson(scene) : Overview(scene)));
     return Exit::kDone;
   }
-  for (const Claim& claim : scene.claims) {
+  for (const ClaimView& claim : scene.claims) {
     if (!claim.ours || claim.ref.name != name) continue;
     RETURN_IF_ERROR(Print(json ? ClaimAsJson(scene, claim) : Portrait(scene, claim)));
     return Exit::kDone;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cli/kubectl/client.h"
-#include "cli/kubectl/objects.h"
+#include "cli/kubectl/object_views.h"
 
 namespace warmset::kubectl {
 

@@ -78,10 +78,12 @@ std::string Bytes(const std::optional<std::uint64_t>& bytes) {
   return bytes ? FormatBytes(*bytes) : kUnknown;
 }
 
-std::string StateOf(const Claim& claim) { return claim.state.empty() ? "Unknown" : claim.state; }
+std::string StateOf(const ClaimView& claim) {
+  return claim.state.empty() ? "Unknown" : claim.state;
+}
 
 // Those that hold most come first.
-std::vector<std::string> Holders(const Claim& claim) {
+std::vector<std::string> Holders(const ClaimView& claim) {
   const auto& held = claim.detail.cached_bytes;
   std::vector<std::string> nodes;
   nodes.reserve(held.size());
@@ -90,7 +92,7 @@ std::vector<std::string> Holders(const Claim& claim) {
   return nodes;
 }
 
-Row RowOf(const ClusterView& scene, const Claim& claim) {
+Row RowOf(const ClusterView& scene, const ClaimView& claim) {
   std::vector<std::string> shares = Holders(claim);
   for (std::string& node : shares) {
     if (const auto percent = scene.WarmthOf(claim, node)) node += fmt::format(" {}%", *percent);
@@ -105,7 +107,7 @@ Row RowOf(const ClusterView& scene, const Claim& claim) {
           SourceOf(claim)};
 }
 
-Row RowOf(const Node& node) {
+Row RowOf(const NodeView& node) {
   std::string health = "ok";
   if (node.capacity_bytes == 0U) health = "no cache";
   if (!node.room_bytes) health = "not reporting";
@@ -125,13 +127,13 @@ std::string Unseen(const ClusterView& scene, std::string_view title) {
   return text.empty() ? "" : "\n" + text;
 }
 
-bool IsLoading(const Claim& claim) {
+bool IsLoading(const ClaimView& claim) {
   return claim.Is(csi::State::kWarming) && claim.detail.prewarm.bytes_per_copy > 0;
 }
 
 }  // namespace
 
-std::string SourceOf(const Claim& claim) {
+std::string SourceOf(const ClaimView& claim) {
   const auto sources = ParseSources(claim.Option("source"));
   return sources.ok() ? FormatSources(*sources) : "(not valid)";
 }
@@ -140,7 +142,7 @@ std::string Overview(const ClusterView& scene) {
   std::vector<Row> rows = {
       {"NAMESPACE", "NAME", "STATE", "SIZE", "LIMIT", "CACHED", "PODS", "SOURCE"}};
   std::string troubles;
-  for (const Claim& claim : scene.claims) {
+  for (const ClaimView& claim : scene.claims) {
     if (!claim.ours) continue;
     rows.push_back(RowOf(scene, claim));
     if (claim.Is(csi::State::kPartial) || claim.Is(csi::State::kFailed)) {
@@ -154,13 +156,13 @@ std::string Overview(const ClusterView& scene) {
   if (!troubles.empty()) text += "\n" + troubles;
   if (scene.nodes) {
     rows = {{"NODE", "CAPACITY", "ROOM", "DATASETS", "HEALTH"}};
-    for (const Node& node : *scene.nodes) rows.push_back(RowOf(node));
+    for (const NodeView& node : *scene.nodes) rows.push_back(RowOf(node));
     text += "\n" + Table(rows);
   }
   return text + Unseen(scene, "Not shown");
 }
 
-std::string Portrait(const ClusterView& scene, const Claim& claim) {
+std::string Portrait(const ClusterView& scene, const ClaimView& claim) {
   const Detail& detail = claim.detail;
   std::vector<Row> rows = {{"Name", claim.ref.name_space + "/" + claim.ref.name},
                            {"Source", SourceOf(claim)},
@@ -193,8 +195,8 @@ std::string Portrait(const ClusterView& scene, const Claim& claim) {
   if (!rows.empty()) text += "\nCached\n" + Table(rows, "  ");
 
   rows.clear();
-  for (const Pod* pod : scene.PodsOf(claim)) {
-    rows.push_back({pod->ref.name, pod->stage == Pod::Stage::kRunning ? "Running" : "Pending",
+  for (const PodView* pod : scene.PodsOf(claim)) {
+    rows.push_back({pod->ref.name, pod->stage == PodView::Stage::kRunning ? "Running" : "Pending",
                     pod->node.empty() ? kUnknown : pod->node});
   }
   if (!rows.empty()) text += "\nPods\n" + Table(rows, "  ");
@@ -217,12 +219,12 @@ std::string Report(const ClusterView& scene, const std::vector<Finding>& finding
   return text + Unseen(scene, "Not checked");
 }
 
-std::string Summary(const Claim& claim) {
+std::string Summary(const ClaimView& claim) {
   if (claim.state.empty()) return Printable(claim.ref.name) + " waits for warmset's controller.";
   return Printable(fmt::format("{} is {}: {}", claim.ref.name, claim.state, claim.message));
 }
 
-std::string Progress(const Claim& claim) {
+std::string Progress(const ClaimView& claim) {
   if (!IsLoading(claim)) return Summary(claim);
   const Detail::Prewarm& prewarm = claim.detail.prewarm;
   const std::uint64_t whole = prewarm.bytes_per_copy * prewarm.copies;

@@ -13,17 +13,17 @@ namespace warmset::kubectl {
 std::string Overview(const ClusterView& scene);
 
 // All that is known of one claim.
-std::string Portrait(const ClusterView& scene, const Claim& claim);
+std::string Portrait(const ClusterView& scene, const ClaimView& claim);
 
 std::string Report(const ClusterView& scene, const std::vector<Finding>& findings);
 
 // One line, with no end: the state and its message.
-std::string Summary(const Claim& claim);
+std::string Summary(const ClaimView& claim);
 
 // The same, but while data is loading a bar, with the rate and the time left.
-std::string Progress(const Claim& claim);
+std::string Progress(const ClaimView& claim);
 
 // Without any password or query that somebody has put in it.
-std::string SourceOf(const Claim& claim);
+std::string SourceOf(const ClaimView& claim);
 
 }  // namespace warmset::kubectl

@@ -12,7 +12,7 @@ namespace warmset::kubectl {
 namespace {
 
 using csi::State;
-using Stage = Pod::Stage;
+using Stage = PodView::Stage;
 
 // An election and its roll call take up to 30 s.
 constexpr absl::Duration kLongestSilence = absl::Seconds(30);
@@ -57,27 +57,29 @@ class Examination {
 
   // False if there is none to speak of.
   bool CheckDriver();
-  void CheckClaim(const Claim& claim);
+  void CheckClaim(const ClaimView& claim);
   // With `asked`, the user wants to hear of this pod even if warmset has no part in its trouble.
-  void CheckPod(const Pod& pod, bool asked);
+  void CheckPod(const PodView& pod, bool asked);
   // Only the first call for a node counts, so those that are in use go first.
   void CheckNode(const std::string& name, bool in_use);
 
   std::vector<Finding> Findings() const;
 
  private:
-  void CheckPrewarm(const Claim& claim);
-  void CheckMount(const Pod& pod, const Claim& claim);
-  void CheckWarmth(const Pod& pod, const Claim& claim);
+  void CheckPrewarm(const ClaimView& claim);
+  void CheckMount(const PodView& pod, const ClaimView& claim);
+  void CheckWarmth(const PodView& pod, const ClaimView& claim);
 
   // Why no such pod of warmset's is ready, on that node or on any; nothing if one is, or may be.
   std::optional<std::string> Absence(std::string_view component, std::string_view node = "") const;
-  const Event* Latest(const Ref& subject, std::string_view reason,
-                      std::string_view mention = "") const;
+  const EventView* Latest(const Ref& subject, std::string_view reason,
+                          std::string_view mention = "") const;
 
   void Add(const std::string& subject, Finding finding);
-  void Add(const Claim& claim, Finding finding) { Add(Name("pvc", claim.ref), std::move(finding)); }
-  void Add(const Pod& pod, Finding finding) { Add(Name("pod", pod.ref), std::move(finding)); }
+  void Add(const ClaimView& claim, Finding finding) {
+    Add(Name("pvc", claim.ref), std::move(finding));
+  }
+  void Add(const PodView& pod, Finding finding) { Add(Name("pod", pod.ref), std::move(finding)); }
   std::string Name(std::string_view kind, const Ref& ref) const {
     return fmt::format("{}{}/{}", scene_.all_namespaces ? ref.name_space + "/" : "", kind,
                        ref.name);
@@ -118,7 +120,7 @@ std::optional<std::string> Examination::Absence(std::string_view component,
                                                 std::string_view node) const {
   if (!scene_.driver) return std::nullopt;
   std::string why = "it has no pod";
-  for (const Pod& pod : *scene_.driver) {
+  for (const PodView& pod : *scene_.driver) {
     if (pod.component != component || (!node.empty() && pod.node != node)) continue;
     if (pod.ready) return std::nullopt;
     why = fmt::format("its pod {} is not ready{}", pod.ref.name,
@@ -127,11 +129,11 @@ std::optional<std::string> Examination::Absence(std::string_view component,
   return why;
 }
 
-const Event* Examination::Latest(const Ref& subject, std::string_view reason,
-                                 std::string_view mention) const {
-  const Event* latest = nullptr;
+const EventView* Examination::Latest(const Ref& subject, std::string_view reason,
+                                     std::string_view mention) const {
+  const EventView* latest = nullptr;
   if (!scene_.warnings) return latest;
-  for (const Event& event : *scene_.warnings) {
+  for (const EventView& event : *scene_.warnings) {
     if (event.subject_uid == subject.uid && event.reason == reason &&
         event.message.find(mention) != std::string::npos &&
         (latest == nullptr || event.last_seen >= latest->last_seen)) {
@@ -157,7 +159,7 @@ bool Examination::CheckDriver() {
                         LookAt("controller")));
   } else if (scene_.leases && !scene_.leases->empty()) {
     // An earlier release may have left one in another namespace.
-    const absl::Time renewed = std::ranges::max(*scene_.leases, {}, &Lease::renewed).renewed;
+    const absl::Time renewed = std::ranges::max(*scene_.leases, {}, &LeaseView::renewed).renewed;
     if (scene_.now - renewed <= kStaleLease) return true;
     Add("", Problem("ControllerDown",
                     fmt::format("No replica of warmset's controller has led since {}. {}",
@@ -167,7 +169,7 @@ bool Examination::CheckDriver() {
   return true;
 }
 
-void Examination::CheckClaim(const Claim& claim) {
+void Examination::CheckClaim(const ClaimView& claim) {
   const auto is_its_class = [&](const StorageClass& one) {
     return one.ours && one.name == claim.storage_class;
   };
@@ -200,7 +202,7 @@ void Examination::CheckClaim(const Claim& claim) {
   }
 
   // Nothing says when a Secret is mended. Where it holds up a pod or a prewarm, those tell.
-  const Event* refused = Latest(claim.ref, "InvalidSecret");
+  const EventView* refused = Latest(claim.ref, "InvalidSecret");
   if (refused != nullptr && scene_.now - refused->last_seen < kStaleWarning &&
       !claim.Is(State::kWarm) && !claim.Is(State::kListed)) {
     const std::string words =
@@ -214,7 +216,7 @@ void Examination::CheckClaim(const Claim& claim) {
   }
 }
 
-void Examination::CheckPrewarm(const Claim& claim) {
+void Examination::CheckPrewarm(const ClaimView& claim) {
   if (claim.Is(State::kFailed)) {
     // The controller leaves out the detail of a claim that it does not accept.
     const bool accepted = !claim.detail.node_label.empty();
@@ -234,10 +236,10 @@ void Examination::CheckPrewarm(const Claim& claim) {
   }
 }
 
-void Examination::CheckPod(const Pod& pod, bool asked) {
-  std::vector<const Claim*> claims;
+void Examination::CheckPod(const PodView& pod, bool asked) {
+  std::vector<const ClaimView*> claims;
   std::vector<std::string> missing = pod.claims;
-  for (const Claim& claim : scene_.claims) {
+  for (const ClaimView& claim : scene_.claims) {
     if (!pod.Uses(claim)) continue;
     std::erase(missing, claim.ref.name);
     if (claim.ours) claims.push_back(&claim);
@@ -256,7 +258,7 @@ void Examination::CheckPod(const Pod& pod, bool asked) {
   }
   if (!pod.node.empty()) CheckNode(pod.node, /*in_use=*/true);
 
-  for (const Claim* claim : claims) {
+  for (const ClaimView* claim : claims) {
     if (pod.stage == Stage::kMounting) CheckMount(pod, *claim);
     if (pod.stage == Stage::kRunning) CheckWarmth(pod, *claim);
     if (pod.stage != Stage::kGated) continue;
@@ -283,10 +285,10 @@ void Examination::CheckPod(const Pod& pod, bool asked) {
   }
 }
 
-void Examination::CheckMount(const Pod& pod, const Claim& claim) {
+void Examination::CheckMount(const PodView& pod, const ClaimView& claim) {
   // CheckNode has named the root of it.
   if (Absence("plugin", pod.node) || Absence("sidecar", pod.node)) return;
-  const Event* failed =
+  const EventView* failed =
       claim.volume_name.empty() ? nullptr : Latest(pod.ref, "FailedMount", claim.volume_name);
   if (failed != nullptr) {
     Finding finding = Interpret(claim, Unwrapped(failed->message), "MountFailed");
@@ -298,8 +300,8 @@ void Examination::CheckMount(const Pod& pod, const Claim& claim) {
                 "Ask again in two minutes, which is kubelet's longest pause between tries."));
 }
 
-void Examination::CheckWarmth(const Pod& pod, const Claim& claim) {
-  const Event* aborted = Latest(claim.ref, "MountAborted", fmt::format("on {}:", pod.node));
+void Examination::CheckWarmth(const PodView& pod, const ClaimView& claim) {
+  const EventView* aborted = Latest(claim.ref, "MountAborted", fmt::format("on {}:", pod.node));
   if (aborted != nullptr && aborted->last_seen > pod.created) {
     Add(pod,
         Problem("MountAborted", aborted->message, "Delete the pod. A new one gets a new mount."));
@@ -307,7 +309,7 @@ void Examination::CheckWarmth(const Pod& pod, const Claim& claim) {
   const std::optional<std::uint64_t> percent = scene_.WarmthOf(claim, pod.node);
   if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;
   // There it stays cold, for a reason that another finding gives.
-  const Node* node = scene_.FindNode(pod.node);
+  const NodeView* node = scene_.FindNode(pod.node);
   if (claim.detail.bytes > claim.requested_bytes || claim.detail.disk_faults.contains(pod.node) ||
       (node != nullptr && node->capacity_bytes == 0U)) {
     return;
@@ -329,7 +331,7 @@ void Examination::CheckNode(const std::string& name, bool in_use) {
   const std::string subject = "node/" + name;
   const std::optional<std::string> no_plugin = Absence("plugin", name);
   const std::optional<std::string> no_sidecar = Absence("sidecar", name);
-  const auto is_there = [&](const Pod& pod) {
+  const auto is_there = [&](const PodView& pod) {
     return pod.node == name && (pod.component == "plugin" || pod.component == "sidecar");
   };
   if (no_plugin && !in_use && std::ranges::none_of(*scene_.driver, is_there)) {
@@ -354,7 +356,7 @@ void Examination::CheckNode(const std::string& name, bool in_use) {
                          LookAt("sidecar")));
   }
 
-  const Node* node = scene_.FindNode(name);
+  const NodeView* node = scene_.FindNode(name);
   if (node == nullptr) return;
   if (!node->fault.empty()) {
     Add(subject, DiskFault(name, node->fault));
@@ -378,12 +380,12 @@ absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& scene, std::str
 
   const bool everything = target.empty();
   bool found = everything;
-  std::set<const Pod*> users;  // Of the claims that were asked about.
-  for (const Claim& claim : scene.claims) {
+  std::set<const PodView*> users;  // Of the claims that were asked about.
+  for (const ClaimView& claim : scene.claims) {
     if (!claim.ours) continue;
-    const std::vector<const Pod*> pods = scene.PodsOf(claim);
+    const std::vector<const PodView*> pods = scene.PodsOf(claim);
     const bool asked = Names(target, "pvc", claim.ref);
-    const auto is_asked = [&](const Pod* pod) { return Names(target, "pod", pod->ref); };
+    const auto is_asked = [&](const PodView* pod) { return Names(target, "pod", pod->ref); };
     if (!everything && !asked && std::ranges::none_of(pods, is_asked)) continue;
     examination.CheckClaim(claim);
     if (!asked) continue;
@@ -391,14 +393,14 @@ absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& scene, std::str
     users.insert(pods.begin(), pods.end());
   }
   if (scene.pods) {
-    for (const Pod& pod : *scene.pods) {
+    for (const PodView& pod : *scene.pods) {
       const bool asked = Names(target, "pod", pod.ref);
       if (everything || asked || users.contains(&pod)) examination.CheckPod(pod, asked);
       found |= asked;
     }
   }
   if (everything && scene.nodes) {
-    for (const Node& node : *scene.nodes) examination.CheckNode(node.name, /*in_use=*/false);
+    for (const NodeView& node : *scene.nodes) examination.CheckNode(node.name, /*in_use=*/false);
   }
   if (found) return examination.Findings();
   return Error(Code::kNotFound, "{} is {} a claim of warmset's in this namespace", target,

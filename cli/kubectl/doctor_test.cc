@@ -12,7 +12,7 @@ namespace warmset::kubectl {
 namespace {
 
 using Catch::Contains;
-using Stage = Pod::Stage;
+using Stage = PodView::Stage;
 using test::Ok;
 
 // All is well: the pod "job" runs on node a, which holds all of the claim "data".
@@ -44,8 +44,8 @@ struct Clinic : ClusterView {
     leases = {{now}};
   }
 
-  Claim& claim() { return claims.front(); }
-  Pod& pod() { return pods->front(); }
+  ClaimView& claim() { return claims.front(); }
+  PodView& pod() { return pods->front(); }
 
   void Says(const char* state, const char* message) {
     claim().state = state;
@@ -59,7 +59,7 @@ struct Clinic : ClusterView {
   }
   void Remove(std::string_view component, std::string_view node = "") {
     std::erase_if(*driver,
-                  [&](const Pod& p) { return p.component == component && p.node == node; });
+                  [&](const PodView& p) { return p.component == component && p.node == node; });
   }
   void SeeOnlyTheNamespace() {
     nodes.reset();

@@ -24,17 +24,17 @@ std::string Dump(const OrderedJson& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) + "\n";
 }
 
-OrderedJson Describe(const ClusterView& scene, const Claim& claim) {
+OrderedJson Describe(const ClusterView& scene, const ClaimView& claim) {
   const Detail& detail = claim.detail;
   OrderedJson cached = OrderedJson::object();
   for (const auto& [node, bytes] : detail.cached_bytes) {
     cached[node] = {{"bytes", bytes}, {"percent", Known(scene.WarmthOf(claim, node))}};
   }
   OrderedJson pods = scene.pods ? OrderedJson::array() : OrderedJson();
-  for (const Pod* pod : scene.PodsOf(claim)) {
+  for (const PodView* pod : scene.PodsOf(claim)) {
     pods.push_back({{"name", pod->ref.name},
                     {"node", Known(pod->node)},
-                    {"running", pod->stage == Pod::Stage::kRunning}});
+                    {"running", pod->stage == PodView::Stage::kRunning}});
   }
   const OrderedJson prewarm = {{"copies", detail.prewarm.copies},
                                {"bytesPerCopy", UnlessZero(detail.prewarm.bytes_per_copy)},
@@ -60,11 +60,11 @@ OrderedJson Describe(const ClusterView& scene, const Claim& claim) {
 
 std::string OverviewAsJson(const ClusterView& scene) {
   OrderedJson claims = OrderedJson::array();
-  for (const Claim& claim : scene.claims) {
+  for (const ClaimView& claim : scene.claims) {
     if (claim.ours) claims.push_back(Describe(scene, claim));
   }
   OrderedJson nodes = scene.nodes ? OrderedJson::array() : OrderedJson();
-  for (const Node& node : scene.nodes.value_or(std::vector<Node>())) {
+  for (const NodeView& node : scene.nodes.value_or(std::vector<NodeView>())) {
     nodes.push_back({{"name", node.name},
                      {"capacityBytes", Known(node.capacity_bytes)},
                      {"roomBytes", Known(node.room_bytes)},
@@ -74,7 +74,7 @@ std::string OverviewAsJson(const ClusterView& scene) {
   return Dump({{"claims", claims}, {"nodes", nodes}, {"unseen", scene.unseen}});
 }
 
-std::string ClaimAsJson(const ClusterView& scene, const Claim& claim) {
+std::string ClaimAsJson(const ClusterView& scene, const ClaimView& claim) {
   return Dump(Describe(scene, claim));
 }
 

@@ -10,7 +10,7 @@
 namespace warmset::kubectl {
 
 std::string OverviewAsJson(const ClusterView& scene);
-std::string ClaimAsJson(const ClusterView& scene, const Claim& claim);
+std::string ClaimAsJson(const ClusterView& scene, const ClaimView& claim);
 std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& findings);
 
 }  // namespace warmset::kubectl

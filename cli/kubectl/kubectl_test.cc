@@ -15,8 +15,8 @@ using test::Ok;
 using test::Refusal;
 
 // `detail` is as it stands within a JSON string.
-Claim ClaimWith(std::string_view state, std::string_view detail = "{}") {
-  return Ok(ParseAll<Claim>(fmt::format(
+ClaimView ClaimWith(std::string_view state, std::string_view detail = "{}") {
+  return Ok(ParseAll<ClaimView>(fmt::format(
                 R"({{"metadata": {{"name": "data", "uid": "1", "annotations": {{
                       "warmset.io/source": "s3://bucket", "status.warmset.io/state": "{}",
                       "status.warmset.io/message": "\u001b[2J\u009b", "status.warmset.io/detail": "{}"}}}},
@@ -31,7 +31,7 @@ TEST_CASE("A status that its owner has scribbled on does no harm") {
       R"({\"bytes\": 1, \"cachedBytes\": {\"\\u001b\": 18446744073709551615}})",
       std::string(100'000, '[') + std::string(100'000, ']'));
   const ClusterView scene{.claims = {ClaimWith("Failed", detail)}};
-  const Claim& claim = scene.claims[0];
+  const ClaimView& claim = scene.claims[0];
   CHECK(claim.requested_bytes == 1181116006);
   for (const std::string& text : {Overview(scene), Portrait(scene, claim), OverviewAsJson(scene),
                                   Report(scene, Ok(Diagnose(scene, "")))}) {
@@ -40,12 +40,12 @@ TEST_CASE("A status that its owner has scribbled on does no harm") {
 }
 
 TEST_CASE("A password in a source is not shown") {
-  const Claim claim{.options = {{"source", "s3://user:hunter2@bucket/"}}};
+  const ClaimView claim{.options = {{"source", "s3://user:hunter2@bucket/"}}};
   CHECK_THAT(Portrait({}, claim) + ClaimAsJson({}, claim), !Contains("hunter2"));
 }
 
 TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
-  Claim claim = ClaimWith("Warming");
+  ClaimView claim = ClaimWith("Warming");
   claim.detail.prewarm = {.copies = 2,
                           .bytes_per_copy = kGiB,
                           .loaded_bytes = kGiB,
@@ -56,7 +56,7 @@ TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
 }
 
 TEST_CASE("A node that the claim does not name is judged by its label") {
-  const Claim claim{
+  const ClaimView claim{
       .detail = {.bytes = 10, .node_label = "l", .nodes = 20, .cached_bytes = {{"a", 5}}}};
   const ClusterView scene{.nodes = {{{.name = "b", .warmth = {{"l", 30}}}}}};
   CHECK(scene.WarmthOf(claim, "a") == 50U);
@@ -66,18 +66,18 @@ TEST_CASE("A node that the claim does not name is judged by its label") {
 
 TEST_CASE("A wait ends with the first word that is final") {
   // The last of `reads` repeats.
-  const auto await = [](Goal goal, std::vector<absl::StatusOr<Claim>> reads) {
+  const auto await = [](Goal goal, std::vector<absl::StatusOr<ClaimView>> reads) {
     test::FakeClock clock;
-    Claim claim = ClaimWith("");
+    ClaimView claim = ClaimWith("");
     std::size_t next = 0;
     const auto read = [&](absl::Duration) { return reads[std::min(next++, reads.size() - 1)]; };
-    return Await({goal, absl::Minutes(1), read, [](const Claim&) {}}, clock, claim);
+    return Await({goal, absl::Minutes(1), read, [](const ClaimView&) {}}, clock, claim);
   };
-  const Claim warm = ClaimWith("Warm");
-  const Claim warming = ClaimWith("Warming", R"({\"nodes\": 1})");
-  Claim expanding = ClaimWith("Partial");
+  const ClaimView warm = ClaimWith("Warm");
+  const ClaimView warming = ClaimWith("Warming", R"({\"nodes\": 1})");
+  ClaimView expanding = ClaimWith("Partial");
   expanding.expanding = true;
-  Claim namesake = warm;
+  ClaimView namesake = warm;
   namesake.ref.uid = "2";
   const absl::Status away = absl::UnavailableError("no route");
 

@@ -9,7 +9,7 @@
 namespace warmset::kubectl {
 namespace {
 
-std::string MendKeys(const Claim& claim) {
+std::string MendKeys(const ClaimView& claim) {
   const std::string secret = claim.Option("secret");
   if (secret.empty()) {
     return "The claim names no Secret. Set warmset.io/secret to one whose keys can list and read "
@@ -24,7 +24,7 @@ std::string MendKeys(const Claim& claim) {
 
 }  // namespace
 
-Finding Interpret(const Claim& claim, std::string_view words, std::string_view otherwise) {
+Finding Interpret(const ClaimView& claim, std::string_view words, std::string_view otherwise) {
   const auto says = [&](std::initializer_list<std::string_view> phrases) {
     return std::ranges::any_of(
         phrases, [&](std::string_view phrase) { return words.find(phrase) != words.npos; });
@@ -72,7 +72,7 @@ Finding Interpret(const Claim& claim, std::string_view words, std::string_view o
                                         claim.ref.name, claim.ref.name_space));
 }
 
-Finding TooSmall(const Claim& claim, std::uint64_t bytes) {
+Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
   // A tenth more, for the store's own records and for growth.
   const std::uint64_t unit = bytes > 10 * kGiB ? kGiB : kMiB;
   const std::uint64_t enough = ((bytes + bytes / 10) / unit + 1) * unit;
@@ -93,7 +93,7 @@ std::string LookAt(std::string_view component) {
       component);
 }
 
-std::string CommandFor(std::string_view verb, const Claim& claim) {
+std::string CommandFor(std::string_view verb, const ClaimView& claim) {
   return fmt::format("kubectl warmset {} {} -n {}", verb, claim.ref.name, claim.ref.name_space);
 }
 

@@ -11,7 +11,7 @@ constexpr absl::Duration kClaimPollInterval = absl::Seconds(1);
 constexpr absl::Duration kShortestLook = absl::Seconds(5);
 constexpr absl::Duration kLongestLook = absl::Minutes(1);
 
-std::optional<Outcome> Judge(const Claim& claim, Goal goal) {
+std::optional<Outcome> Judge(const ClaimView& claim, Goal goal) {
   if (claim.state.empty()) return std::nullopt;
   if (claim.Is(State::kFailed)) return Outcome::kFellShort;
   if (goal == Goal::kEmpty) {
@@ -25,7 +25,7 @@ std::optional<Outcome> Judge(const Claim& claim, Goal goal) {
 
 }  // namespace
 
-absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, Claim& claim) {
+absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, ClaimView& claim) {
   const absl::Time deadline = clock.Now() + vigil.timeout;
   for (absl::Status trouble;;) {
     if (vigil.goal == Goal::kWarm && claim.Is(State::kCold)) {
@@ -39,7 +39,7 @@ absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, Claim& claim) {
     vigil.show(claim);
     clock.SleepFor(std::min(kClaimPollInterval, deadline - clock.Now()), {});
 
-    absl::StatusOr<Claim> read =
+    absl::StatusOr<ClaimView> read =
         vigil.read(std::clamp(deadline - clock.Now(), kShortestLook, kLongestLook));
     trouble = read.status();
     if (absl::IsPermissionDenied(trouble)) return trouble;

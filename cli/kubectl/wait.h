@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "base/clock.h"
-#include "cli/kubectl/objects.h"
+#include "cli/kubectl/object_views.h"
 
 namespace warmset::kubectl {
 
@@ -19,12 +19,12 @@ struct Vigil {
   absl::Duration timeout;
   // Reads the claim anew, in at most that time. NotFound and PermissionDenied end the wait; the
   // API may be away for a while without doing so.
-  std::function<absl::StatusOr<Claim>(absl::Duration)> read;
-  std::function<void(const Claim&)> show;
+  std::function<absl::StatusOr<ClaimView>(absl::Duration)> read;
+  std::function<void(const ClaimView&)> show;
 };
 
 // Keeps `claim` up to date until there is an outcome. Its state must not be older than the request.
 //   Aborted: it was deleted, or its prewarm was called off.
-absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, Claim& claim);
+absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, ClaimView& claim);
 
 }  // namespace warmset::kubectl

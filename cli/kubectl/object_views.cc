@@ -1,4 +1,4 @@
-#include "cli/kubectl/objects.h"
+#include "cli/kubectl/object_views.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -87,7 +87,7 @@ Detail DetailIn(const std::string& text) {
   return detail;
 }
 
-void Read(const Json& object, Claim& claim) {
+void Read(const Json& object, ClaimView& claim) {
   TextMap status = MapAt(object, "metadata/annotations", kube::kStatusPrefix);
   claim = {
       .ref = RefOf(object),
@@ -120,7 +120,7 @@ std::string ContainerHoldup(const Json& pod) {
   return "";
 }
 
-void Read(const Json& object, Pod& pod) {
+void Read(const Json& object, PodView& pod) {
   pod.ref = RefOf(object);
   pod.created = TimeAt(object, "metadata/creationTimestamp");
   pod.node = TextAt(object, "spec/nodeName");
@@ -144,19 +144,19 @@ void Read(const Json& object, Pod& pod) {
   }
   const std::string phase = TextAt(object, "status/phase");
   if (phase != "Pending") {
-    pod.stage =
-        phase == "Succeeded" || phase == "Failed" ? Pod::Stage::kFinished : Pod::Stage::kRunning;
+    pod.stage = phase == "Succeeded" || phase == "Failed" ? PodView::Stage::kFinished
+                                                          : PodView::Stage::kRunning;
   } else if (pod.node.empty()) {
-    pod.stage = Pod::Stage::kUnscheduled;
+    pod.stage = PodView::Stage::kUnscheduled;
     for (const Json& gate : At(object, "spec/schedulingGates")) {
-      if (TextAt(gate, "name") == kube::kWaitGate) pod.stage = Pod::Stage::kGated;
+      if (TextAt(gate, "name") == kube::kWaitGate) pod.stage = PodView::Stage::kGated;
     }
   } else {
-    pod.stage = mounted ? Pod::Stage::kStarting : Pod::Stage::kMounting;
+    pod.stage = mounted ? PodView::Stage::kStarting : PodView::Stage::kMounting;
   }
 }
 
-void Read(const Json& object, Node& node) {
+void Read(const Json& object, NodeView& node) {
   TextMap status = MapAt(object, "metadata/annotations", kube::kStatusPrefix);
   node = {.name = TextAt(object, "metadata/name"),
           .room_bytes = BytesIn(status[kube::kRoomKey]),
@@ -167,7 +167,7 @@ void Read(const Json& object, Node& node) {
   }
 }
 
-void Read(const Json& object, Event& event) {
+void Read(const Json& object, EventView& event) {
   event = {.subject_uid = TextAt(object, "involvedObject/uid"),
            .reason = TextAt(object, "reason"),
            .message = TextAt(object, "message"),
@@ -180,7 +180,9 @@ void Read(const Json& object, StorageClass& storage_class) {
                    TextAt(object, "provisioner") == csi::kDriverName};
 }
 
-void Read(const Json& object, Lease& lease) { lease.renewed = TimeAt(object, "spec/renewTime"); }
+void Read(const Json& object, LeaseView& lease) {
+  lease.renewed = TimeAt(object, "spec/renewTime");
+}
 
 Json AnnotationsOf(const TextMap& options) {
   Json annotations = Json::object();
@@ -196,12 +198,12 @@ std::string Dump(const Json& json, int indent) {
 
 }  // namespace
 
-std::string Claim::Option(const std::string& key) const {
+std::string ClaimView::Option(const std::string& key) const {
   const auto found = options.find(key);
   return found == options.end() ? "" : found->second;
 }
 
-bool Pod::Uses(const Claim& claim) const {
+bool PodView::Uses(const ClaimView& claim) const {
   return stage != Stage::kFinished && ref.name_space == claim.ref.name_space &&
          std::ranges::count(claims, claim.ref.name) > 0;
 }
@@ -217,12 +219,12 @@ absl::StatusOr<std::vector<T>> ParseAll(std::string_view json) {
   return objects;
 }
 
-template absl::StatusOr<std::vector<Claim>> ParseAll(std::string_view);
-template absl::StatusOr<std::vector<Pod>> ParseAll(std::string_view);
-template absl::StatusOr<std::vector<Node>> ParseAll(std::string_view);
-template absl::StatusOr<std::vector<Event>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<ClaimView>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<PodView>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<NodeView>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<EventView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<StorageClass>> ParseAll(std::string_view);
-template absl::StatusOr<std::vector<Lease>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<LeaseView>> ParseAll(std::string_view);
 
 std::string ManifestOf(const NewClaim& claim) {
   Json manifest = {{"apiVersion", "v1"}, {"kind", "PersistentVolumeClaim"}};

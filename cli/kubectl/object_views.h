@@ -47,7 +47,7 @@ struct Detail {
   Prewarm prewarm;
 };
 
-struct Claim {
+struct ClaimView {
   bool Is(csi::State wanted) const { return state == NameOf(wanted); }
   std::string Option(const std::string& key) const;  // Empty if it is not set.
 
@@ -65,7 +65,7 @@ struct Claim {
   Detail detail;
 };
 
-struct Pod {
+struct PodView {
   enum class Stage {
     kGated,  // By warmset.
     kUnscheduled,
@@ -75,7 +75,7 @@ struct Pod {
     kFinished,
   };
 
-  bool Uses(const Claim& claim) const;
+  bool Uses(const ClaimView& claim) const;
 
   Ref ref;
   absl::Time created;
@@ -87,7 +87,7 @@ struct Pod {
   std::string component;  // Of one of warmset's own: "controller", "plugin" or "sidecar".
 };
 
-struct Node {
+struct NodeView {
   std::string name;
   std::map<std::string, std::uint64_t> warmth;  // Percent, by the label's name.
   std::optional<std::uint64_t> room_bytes;      // While it reports to the controller.
@@ -95,7 +95,7 @@ struct Node {
   std::string fault;  // Of its disks.
 };
 
-struct Event {
+struct EventView {
   std::string subject_uid;
   std::string reason;
   std::string message;
@@ -107,7 +107,7 @@ struct StorageClass {
   bool ours = false;
 };
 
-struct Lease {
+struct LeaseView {
   absl::Time renewed;
 };
 
