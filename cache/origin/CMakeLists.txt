@@ -1,4 +1,12 @@
-warmset_library(origin SANITIZE DEPS config nlohmann_json::nlohmann_json PkgConfig::KRB5 pugixml)
-if(WARMSET_TESTS)
-  target_compile_definitions(origin_testing PRIVATE WARMSET_RUN_HDFS="${PROJECT_SOURCE_DIR}/tools/hdfs/run.sh")
-endif()
+warmset_library(origin SANITIZE DEPS config)
+
+# Each directory NAME below this one that has a CMakeLists.txt is an origin, built as origin_NAME.
+# A program that opens origins links `origins`. It gets their object files as well as their
+# archives, since a linker takes nothing from an archive for the sake of a registration alone.
+add_library(origins INTERFACE)
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+foreach(list ${lists})
+  cmake_path(GET list PARENT_PATH name)
+  add_subdirectory(${name})
+  target_link_libraries(origins INTERFACE origin_${name} $<TARGET_OBJECTS:origin_${name}>)
+endforeach()

@@ -1,27 +1,14 @@
-// The conformance suite on memory and on real S3 servers, and what only those can show.
+// The conformance suite on the fake that other tests use.
 
 #include "cache/origin/origin.h"
 
 #include <catch2/catch.hpp>
-#include <set>
 
-#include "base/files.h"
-#include "base/text.h"
-#include "cache/origin/open.h"
-#include "cache/origin/s3/testing/server.h"
-#include "cache/origin/testing/calls.h"
 #include "cache/origin/testing/conformance.h"
 #include "cache/origin/testing/memory_origin.h"
-#include "test/certificate.h"
-#include "test/refusal.h"
 
 namespace warmset::origin {
 namespace {
-
-using Catch::Contains;
-using test::Ok;
-using test::Refusal;
-using Strings = std::vector<std::string>;
 
 struct MemoryBackend : Backend {
   Origin& origin() override { return memory; }
@@ -31,160 +18,7 @@ struct MemoryBackend : Backend {
   MemoryOrigin memory;
 };
 
-struct S3Backend : Backend {
-  explicit S3Backend(S3Server& server = Minio::Shared()) : server(server) {}
-
-  // The settings may be changed until the first call.
-  Origin& origin() override {
-    if (!opened) opened = Ok(Open(source, config, credentials, Clock::Real()));
-    return *opened;
-  }
-  void Put(const std::string& key, const std::string& bytes) override { Upload(key, bytes); }
-  void Remove(const std::string& key) override { server.Call("DELETE", PathOf(key)); }
-
-  Object Upload(const std::string& key, const std::string& bytes) {
-    const std::string etag = server.Call("PUT", PathOf(key), bytes).headers["etag"];
-    return {.key = key, .version = std::string(Split(etag + "\"", "\"")[1]), .size = bytes.size()};
-  }
-
-  std::string PathOf(const std::string& key) const {
-    return fmt::format("/{}/{}{}{}", source.authority, source.path, key.empty() ? "" : "/", key);
-  }
-
-  S3Server& server;
-  SourceUrl source{"s3", server.NewBucket(), "dt=2024/a set"};
-  OriginConfig config = server.config();
-  Credentials credentials = server.credentials();
-  std::unique_ptr<Origin> opened;
-};
-
 TEST_CASE_METHOD(MemoryBackend, "The origin in memory conforms") { CheckConformance(*this); }
-
-TEST_CASE_METHOD(S3Backend, "MinIO conforms", "[real]") { CheckConformance(*this); }
-
-struct SeaweedBackend : S3Backend {
-  SeaweedBackend() : S3Backend(SeaweedFs::Shared()) {}
-
-  // It takes a backslash for a slash.
-  bool CanHold(std::string_view key) const override { return key.find('\\') == key.npos; }
-};
-
-// This comes first, since for 15 s after its start SeaweedFS stores only empty objects.
-TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no key", "[real]") {
-  std::set<std::string> keys;
-  std::set<std::string> top;
-  for (int i = 0; i < 400; ++i) {
-    for (const std::string_view rest : {"/x/y", "-1", ".json"}) {
-      keys.insert(fmt::format("{}{}", i, rest));
-      top.insert(fmt::format("{}{}", i, rest[0] == '/' ? "/" : rest));
-    }
-  }
-  for (const std::string& key : keys) Put(key, "");
-  CHECK((Ok(ListKeys(origin())) == Strings(keys.begin(), keys.end())));
-  CHECK((Ok(ListKeys(origin(), {.directory = ""})) == Strings(top.begin(), top.end())));
-}
-
-TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }
-
-TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its own marker",
-                 "[real]") {
-  for (const char* rest : {"/", "2/x", ".tar"}) server.Call("PUT", PathOf("") + rest);
-  CHECK_THAT(Refusal(ListAll(origin()), Code::kNotFound), Contains("dt=2024/a set"));
-  Put("x", "1");
-  CHECK(Ok(ListKeys(origin())) == Strings{"x"});
-}
-
-TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
-  Put("a", "x");
-  const auto refusal = [&](Code code) {
-    return Refusal(ListAll(origin(), {.timeout = absl::ZeroDuration()}), code);
-  };
-  SECTION("access key") {
-    credentials.access_key_id = "nobody";
-    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("AWS_ACCESS_KEY_ID"));
-  }
-  SECTION("secret key, until it is put right") {
-    credentials.secret_access_key = "hunter2";
-    CHECK_THAT(refusal(Code::kUnauthenticated),
-               Contains("AWS_SECRET_ACCESS_KEY") && !Contains("hunter2"));
-    origin().SetCredentials(server.credentials());
-    CHECK(Ok(ListKeys(origin())) == Strings{"a"});
-  }
-  SECTION("session token") {
-    credentials.session_token = "hunter2";
-    CHECK_THAT(refusal(Code::kUnauthenticated),
-               Contains("AWS_SESSION_TOKEN") && !Contains("hunter2"));
-  }
-  SECTION("no credentials") {
-    credentials = {};
-    CHECK_THAT(refusal(Code::kPermissionDenied), Contains("no credentials were given"));
-  }
-  SECTION("bucket") {
-    source.authority = "missing";
-    CHECK_THAT(refusal(Code::kNotFound), Contains(R"(no bucket "missing")"));
-  }
-  SECTION("scheme") {
-    config.endpoint = fmt::format("http://127.0.0.1:{}", server.port());
-    CHECK_THAT(refusal(Code::kUnavailable), Contains(config.endpoint));
-  }
-  SECTION("the system's roots") {
-    config.ca_bundle.clear();
-    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("certificate is not trusted"));
-  }
-  SECTION("another CA") {
-    config.ca_bundle = test::MakeTlsFiles(test::TempDir().path());
-    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("certificate is not trusted"));
-  }
-  SECTION("a host that the certificate does not name") {
-    config.endpoint = fmt::format("https://other.localhost:{}", server.port());
-    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("other.localhost"));
-  }
-}
-
-TEST_CASE_METHOD(S3Backend, "A bucket is reached in each way that it can be", "[real]") {
-  SECTION("with no region") { config.region.clear(); }
-  SECTION("with the wrong region") { config.region = "test-south-9"; }
-  SECTION("as a host") {
-    source.authority = "hosted";
-    server.Call("PUT", "/hosted");
-    config.endpoint = fmt::format("https://localhost:{}", server.port());
-    config.path_style = false;
-  }
-  SECTION("anonymously") {
-    credentials = {};
-    server.Call("PUT", "/" + source.authority,
-                fmt::format(R"({{"Version": "2012-10-17", "Statement": [{{"Effect": "Allow",
-                   "Principal": "*", "Action": ["s3:ListBucket", "s3:GetObject"],
-                   "Resource": ["arn:aws:s3:::{0}", "arn:aws:s3:::{0}/*"]}}]}})",
-                            source.authority),
-                {{"policy", ""}});
-  }
-  CHECK(Ok(ReadString(origin(), Upload("a", "xyz"), 1, 2)) == "yz");
-  CHECK(Ok(ListKeys(origin())) == Strings{"a"});
-}
-
-// The local ends of the connections to `port`, those that were closed a moment ago included.
-std::set<std::string> ConnectionsTo(int port) {
-  const std::string table = Ok(ReadFile("/proc/net/tcp"));
-  const std::string remote = fmt::format("0100007F:{:04X}", port);
-  std::set<std::string> ends;
-  for (const std::string_view line : Split(table, "\n")) {
-    const std::vector<std::string_view> fields = Split(Trim(line), " ");
-    if (fields.size() > 2 && fields[2] == remote) ends.emplace(fields[1]);
-  }
-  return ends;
-}
-
-TEST_CASE_METHOD(S3Backend, "Reads share one TLS connection", "[real]") {
-  const Object object = Upload("a", "xyz");
-  const std::set<std::string> before = ConnectionsTo(server.port());
-  for (int i = 0; i < 50; ++i) Ok(ReadString(origin(), object, 0, 3));
-  const auto made = std::ranges::count_if(ConnectionsTo(server.port()),
-                                          [&](const auto& end) { return !before.contains(end); });
-  // The kernel's table is no snapshot, so while other tests run it may be off by a few.
-  CHECK(made < 10);
-  CHECK_FALSE(before.empty());
-}
 
 }  // namespace
 }  // namespace warmset::origin

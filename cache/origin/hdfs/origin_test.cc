@@ -13,6 +13,7 @@
 #include "cache/origin/open.h"
 #include "cache/origin/testing/calls.h"
 #include "cache/origin/testing/conformance.h"
+#include "cache/origin/testing/mutator_conformance.h"
 #include "test/refusal.h"
 
 namespace warmset::origin {
@@ -256,6 +257,14 @@ TEST_CASE("Secured HDFS has its tickets renewed while nobody reads", "[real]") {
   Ok(login.Negotiate("127.0.0.1", {}));
   const std::string tickets = hdfs.Command({"tickets", "judy"});
   CHECK(test::Eventually([&] { return hdfs.Command({"tickets", "judy"}) != tickets; }));
+}
+
+TEST_CASE("HDFS can be changed, with Kerberos", "[real]") {
+  TestHdfs& hdfs = TestHdfs::Secured();
+  const SourceUrl source = hdfs.NewSource();
+  hdfs.Command({"put", test::TempDir().path(), "/" + source.path});
+  hdfs.Command({"reserve", "/" + source.path, "writer"});
+  CheckMutatorConformance(source, hdfs.config(), hdfs.AddPrincipal("writer"));
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "cache/origin/posix/threads.h"
 #include "cache/origin/testing/calls.h"
 #include "cache/origin/testing/conformance.h"
+#include "cache/origin/testing/mutator_conformance.h"
 #include "test/refusal.h"
 #include "test/support.h"
 
@@ -214,6 +215,12 @@ TEST_CASE_METHOD(Hanging, "POSIX stops and closes with a call still hung") {
   CHECK(test::Eventually([&] { return *started == 1; }));
   stop.request_stop();
   CHECK(absl::IsCancelled(call.get()));
+}
+
+TEST_CASE("A share can be changed") {
+  const test::TempDir directory;
+  CheckMutatorConformance(Ok(SourceUrl::Parse("file://" + directory.path())),
+                          {.prefix = {.scheme = "file"}}, {});
 }
 
 }  // namespace

@@ -1,379 +1,186 @@
-// S3's signatures, and the replies that a real server will not give on demand.
-
-#include "cache/origin/s3/origin.h"
+// The conformance suites on real S3 servers, and what only those can show.
 
 #include <catch2/catch.hpp>
-#include <deque>
+#include <set>
 
-#include "cache/origin/s3/reply.h"
-#include "cache/origin/s3/sigv4.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cache/origin/open.h"
+#include "cache/origin/s3/testing/server.h"
 #include "cache/origin/testing/calls.h"
+#include "cache/origin/testing/conformance.h"
+#include "cache/origin/testing/mutator_conformance.h"
+#include "test/certificate.h"
 #include "test/refusal.h"
-#include "test/support.h"
 
 namespace warmset::origin {
 namespace {
 
 using Catch::Contains;
-using Catch::StartsWith;
 using test::Ok;
 using test::Refusal;
 using Strings = std::vector<std::string>;
-using Headers = std::map<std::string, std::string>;
 
-std::string HeaderOf(const HttpRequest& request, const std::string& name) {
-  return Headers(request.headers.begin(), request.headers.end())[name];
-}
+struct S3Backend : Backend {
+  explicit S3Backend(S3Server& server = Minio::Shared()) : server(server) {}
 
-TEST_CASE("Signatures are those of the examples in the S3 API reference") {
-  const auto authorization = [](S3Request request) {
-    request.server = {"https", "examplebucket.s3.amazonaws.com"};
-    return HeaderOf(
-        Sign(request, {"AKIAIOSFODNN7EXAMPLE", "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"},
-             "us-east-1", absl::FromUnixSeconds(1'369'353'600)),
-        "authorization");
-  };
-  CHECK(authorization({.path = "/test.txt", .headers = {{"range", "bytes=0-9"}}}) ==
-        "AWS4-HMAC-SHA256 Credential=AKIAIOSFODNN7EXAMPLE/20130524/us-east-1/s3/aws4_request,"
-        "SignedHeaders=host;range;x-amz-content-sha256;x-amz-date,"
-        "Signature=f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41");
-  CHECK_THAT(authorization({.path = "/", .query = {{"lifecycle", ""}}}),
-             Contains("fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543"));
-  CHECK_THAT(authorization({.path = "/", .query = {{"prefix", "J"}, {"max-keys", "2"}}}),
-             Contains("34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"));
-  CHECK_THAT(authorization({.method = "PUT",
-                            .path = "/test$file.text",
-                            .headers = {{"date", "Fri, 24 May 2013 00:00:00 GMT"},
-                                        {"x-amz-storage-class", "REDUCED_REDUNDANCY"}},
-                            .body = "Welcome to Amazon S3."}),
-             Contains("98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd"));
-}
+  // The settings may be changed until the first call.
+  Origin& origin() override {
+    if (!opened) opened = Ok(Open(source, config, credentials, Clock::Real()));
+    return *opened;
+  }
+  void Put(const std::string& key, const std::string& bytes) override { Upload(key, bytes); }
+  void Remove(const std::string& key) override { server.Call("DELETE", PathOf(key)); }
 
-// An S3 origin whose requests go nowhere. It gets `replies` in turn, and the last one for ever.
-struct Scripted {
-  struct Client : HttpClient {
-    explicit Client(Scripted& script) : script(script) {}
-
-    absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
-      script.requests.push_back(request);
-      absl::StatusOr<HttpResponse> reply = script.replies.front();
-      if (script.replies.size() > 1) script.replies.pop_front();
-      if (reply.ok() && reply->status / 100 == 2 && request.on_body) {
-        for (const char& byte : std::exchange(reply->body, "")) {
-          RETURN_IF_ERROR(request.on_body(*reply, {&byte, 1}));
-        }
-      }
-      return reply;
-    }
-
-    Scripted& script;
-  };
-
-  std::unique_ptr<Origin> Open(const std::string& source = "s3://b/p") {
-    return Ok(OpenS3(Ok(SourceUrl::Parse(source)), config, {"id", "key"},
-                     std::make_unique<Client>(*this), clock));
+  Object Upload(const std::string& key, const std::string& bytes) {
+    const std::string etag = server.Call("PUT", PathOf(key), bytes).headers["etag"];
+    return {.key = key, .version = std::string(Split(etag + "\"", "\"")[1]), .size = bytes.size()};
   }
 
-  OriginConfig config{.endpoint = "http://s3.test"};
-  test::FakeClock clock;
-  std::deque<absl::StatusOr<HttpResponse>> replies;
-  std::vector<HttpRequest> requests;
-  const Object object{.key = "k", .version = "v1", .size = 10};
+  std::string PathOf(const std::string& key) const {
+    return fmt::format("/{}/{}{}{}", source.authority, source.path, key.empty() ? "" : "/", key);
+  }
+
+  S3Server& server;
+  SourceUrl source{"s3", server.NewBucket(), "dt=2024/a set"};
+  OriginConfig config = server.config();
+  Credentials credentials = server.credentials();
+  std::unique_ptr<Origin> opened;
 };
 
-HttpResponse S3Error(int status, std::string_view code, Headers headers = {}) {
-  return {
-      status, std::move(headers),
-      fmt::format("<Error><Code>{}</Code><Message>m</Message><Token-0>hunter2</Token-0></Error>",
-                  code)};
-}
+TEST_CASE_METHOD(S3Backend, "MinIO conforms", "[real]") { CheckConformance(*this); }
 
-// Bytes 2 to 5 of Scripted::object. An empty value takes a header away.
-HttpResponse Range(Headers headers = {}, std::string body = "2345", int status = 206) {
-  headers.merge(
-      Headers{{"etag", R"("v1")"}, {"content-range", "bytes 2-5/10"}, {"content-length", "4"}});
-  std::erase_if(headers, [](const auto& header) { return header.second.empty(); });
-  return {status, std::move(headers), std::move(body)};
-}
+struct SeaweedBackend : S3Backend {
+  SeaweedBackend() : S3Backend(SeaweedFs::Shared()) {}
 
-HttpResponse RawListing(std::string_view inside) {
-  return {200, {}, fmt::format("<ListBucketResult>{}</ListBucketResult>", inside)};
-}
+  // It takes a backslash for a slash.
+  bool CanHold(std::string_view key) const override { return key.find('\\') == key.npos; }
+};
 
-HttpResponse Listing(const Strings& keys, std::string_view token = "", std::string inside = "") {
-  for (const std::string& key : keys) {
-    inside += fmt::format("<Contents><Key>{}</Key><Size>1</Size><ETag>e</ETag></Contents>", key);
+// This comes first, since for 15 s after its start SeaweedFS stores only empty objects.
+TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no key", "[real]") {
+  std::set<std::string> keys;
+  std::set<std::string> top;
+  for (int i = 0; i < 400; ++i) {
+    for (const std::string_view rest : {"/x/y", "-1", ".json"}) {
+      keys.insert(fmt::format("{}{}", i, rest));
+      top.insert(fmt::format("{}{}", i, rest[0] == '/' ? "/" : rest));
+    }
   }
-  return RawListing(fmt::format(
-      "<IsTruncated>{}</IsTruncated><NextContinuationToken>{}</NextContinuationToken>{}",
-      !token.empty(), token, inside));
+  for (const std::string& key : keys) Put(key, "");
+  CHECK((Ok(ListKeys(origin())) == Strings(keys.begin(), keys.end())));
+  CHECK((Ok(ListKeys(origin(), {.directory = ""})) == Strings(top.begin(), top.end())));
 }
 
-TEST_CASE_METHOD(Scripted, "Read asks for one range of one version, and takes any true reply") {
-  replies = {GENERATE(Range(), Range({{"content-length", ""}}), Range({{"etag", "v1"}}),
-                      Range({{"content-encoding", "gzip"}}))};
-  CHECK(Ok(ReadString(*Open(), object, 2, 4)) == "2345");
-  CHECK(requests.at(0).url == "http://s3.test/b/p/k");
-  CHECK(HeaderOf(requests[0], "range") == "bytes=2-5");
-  CHECK(HeaderOf(requests[0], "if-match") == R"("v1")");
+TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }
+
+TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its own marker",
+                 "[real]") {
+  for (const char* rest : {"/", "2/x", ".tar"}) server.Call("PUT", PathOf("") + rest);
+  CHECK_THAT(Refusal(ListAll(origin()), Code::kNotFound), Contains("dt=2024/a set"));
+  Put("x", "1");
+  CHECK(Ok(ListKeys(origin())) == Strings{"x"});
 }
 
-TEST_CASE_METHOD(Scripted, "A 200 will do only when all of the object was asked for") {
-  replies = {Range({{"content-range", ""}, {"content-length", "10"}}, "0123456789", 200)};
-  CHECK(Ok(ReadString(*Open(), object, 0, 10)) == "0123456789");
-  CHECK_THAT(Refusal(ReadString(*Open(), object, 0, 4), Code::kUnavailable), Contains("not 206"));
-}
-
-TEST_CASE_METHOD(Scripted, "Read makes one attempt, and says what was wrong with the reply") {
-  struct Case {
-    absl::StatusOr<HttpResponse> reply;
-    Code code;
-    std::string cause;
+TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
+  Put("a", "x");
+  const auto refusal = [&](Code code) {
+    return Refusal(ListAll(origin(), {.timeout = absl::ZeroDuration()}), code);
   };
-  const std::vector<Case> cases = {
-      {Range({{"content-range", "bytes 0-3/10"}}), Code::kUnavailable, "content-range"},
-      {Range({{"content-range", "bytes 2-5/11"}}), Code::kUnavailable, "content-range"},
-      {Range({{"content-range", ""}}), Code::kUnavailable, "content-range"},
-      {Range({{"content-length", "5"}}), Code::kUnavailable, "content-length"},
-      {Range({{"content-length", ""}}, "234"), Code::kUnavailable, "only 3 bytes"},
-      {Range({{"content-length", ""}}, "23456"), Code::kUnavailable, "longer"},
-      {Range({}, ""), Code::kUnavailable, "only 0 bytes"},
-      {Range({{"content-length", ""}, {"content-encoding", "gzip"}}), Code::kUnavailable, "gzip"},
-      {Range({{"etag", ""}}), Code::kUnavailable, "etag"},
-      {Range({{"etag", R"(W/"v1")"}}), Code::kUnavailable, "etag"},
-      {HttpResponse{200, {{"etag", "page"}}, "<html>"}, Code::kUnavailable, "not 206"},
-      {Range({{"etag", R"("v2")"}}), Code::kFailedPrecondition, "replaced"},
-      {S3Error(412, "PreconditionFailed"), Code::kFailedPrecondition, "replaced"},
-      {S3Error(416, "InvalidRange"), Code::kFailedPrecondition, "replaced"},
-      {S3Error(404, "NoSuchKey"), Code::kNotFound, "deleted"},
-      {S3Error(404, "NoSuchBucket"), Code::kUnavailable, R"(no bucket "b")"},
-      {HttpResponse{404, {}, "<html>Not Found</html>"}, Code::kUnavailable, "not answer as S3"},
-      {HttpResponse{403, {}, "Forbidden by proxy"}, Code::kUnavailable, "not answer as S3"},
-      {HttpResponse{302}, Code::kUnavailable, "HTTP 302"},
-      {HttpResponse{502}, Code::kUnavailable, "http://s3.test is failing"},
-      {HttpResponse{400, {}, "HTTP request to an HTTPS server"}, Code::kUnavailable, "https://"},
-      {S3Error(500, "InternalError", {{"x-amz-request-id", "R7"}}), Code::kUnavailable, "R7"},
-      {S3Error(400, "RequestTimeout"), Code::kUnavailable, "RequestTimeout"},
-      {absl::OutOfRangeError("endless page"), Code::kUnavailable, "endless page"},
-      {S3Error(503, "SlowDown"), Code::kResourceExhausted, "slow down"},
-      {HttpResponse{429}, Code::kResourceExhausted, "slow down"},
-      {S3Error(400, "ExpiredToken"), Code::kUnauthenticated, "AWS_SESSION_TOKEN"},
-      {S3Error(403, "RequestTimeTooSkewed"), Code::kUnauthenticated, "clock"},
-      {S3Error(301, "PermanentRedirect", {{"x-amz-bucket-region", "evil.test/"}}),
-       Code::kUnauthenticated, R"(region "us-east-1" is wrong)"},
-      {S3Error(403, "AccessDenied"), Code::kPermissionDenied, "denied to these credentials"},
-      {S3Error(403, "InvalidObjectState"), Code::kUnimplemented, "archived"},
-  };
-  for (const auto& [reply, code, cause] : cases) {
-    replies = {reply};
-    CHECK_THAT(Refusal(ReadString(*Open(), object, 2, 4), code),
-               Contains("s3://b/p/k") && Contains(cause) && !Contains("hunter2"));
+  SECTION("access key") {
+    credentials.access_key_id = "nobody";
+    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("AWS_ACCESS_KEY_ID"));
   }
-  CHECK(requests.size() == cases.size());
-}
-
-TEST_CASE_METHOD(Scripted, "At AWS a bucket's region is found once, and changes no object's name") {
-  config = {};
-  replies = {S3Error(301, "PermanentRedirect", {{"x-amz-bucket-region", "eu-west-1"}}), Range()};
-  const std::unique_ptr<Origin> origin = Open();
-  Ok(ReadString(*origin, object, 2, 4));
-  Ok(ReadString(*origin, object, 2, 4));
-
-  REQUIRE(requests.size() == 3);
-  CHECK(requests[0].url == "https://b.s3.us-east-1.amazonaws.com/p/k");
-  CHECK(requests[2].url == "https://b.s3.eu-west-1.amazonaws.com/p/k");
-  CHECK_THAT(HeaderOf(requests[2], "authorization"), Contains("/eu-west-1/s3/"));
-  CHECK(origin->Locate("k") == Open("s3://b")->Locate("p/k"));
-  CHECK(origin->Locate("k") == Open("s3://b/p/k")->Locate(""));
-
-  config.region = "cn-north-1";
-  Ok(ReadString(*Open("s3://b.c"), object, 2, 4));
-  CHECK(requests.back().url == "https://s3.cn-north-1.amazonaws.com.cn/b.c/k");
-  CHECK(origin->Locate("k") != Open()->Locate("k"));
-}
-
-TEST_CASE_METHOD(Scripted, "Keys are decoded only if the reply says that they are encoded") {
-  replies = {Listing({"p/a+b%2B%0a"}, "", "<EncodingType>url</EncodingType>"),
-             Listing({"p/a+b%2B&amp;"})};
-  CHECK(Ok(ListKeys(*Open())) == Strings{"a b+\n"});
-  CHECK(Ok(ListKeys(*Open())) == Strings{"a+b%2B&"});
-}
-
-TEST_CASE_METHOD(Scripted, "Only the server ends a listing, not a short or empty page") {
-  replies = {Listing({"p/a"}, "t+1"), Listing({}, "t2"), Listing({"p/b"})};
-  CHECK(Ok(ListKeys(*Open())) == Strings{"a", "b"});
-  CHECK_THAT(requests.at(1).url, Contains("continuation-token=t%2B1"));
-}
-
-TEST_CASE_METHOD(Scripted, "A bad page is asked for again, and never accepted") {
-  HttpResponse cut = Listing({"p/c", "p/d"});
-  cut.body.resize(cut.body.rfind("<Contents>"));
-  const std::vector<absl::StatusOr<HttpResponse>> bad_pages = {
-      absl::UnavailableError("connection reset"),
-      S3Error(500, "InternalError"),
-      S3Error(200, "InternalError"),
-      HttpResponse{200},
-      HttpResponse{404, {}, "<html/>"},
-      cut,
-      RawListing(""),
-      RawListing("<IsTruncated>true</IsTruncated>"),
-      Listing({"p/c"}, "t1"),
-      Listing({"p/a", "p/b"}),
-      Listing({"p/d", "p/c"}),
-      Listing({"p2/c"}),
-      Listing({"p/c"}, "", "<KeyCount>2</KeyCount>"),
-      Listing({"p/c%4"}, "", "<EncodingType>url</EncodingType>"),
-      Listing({}, "", "<Contents><Key>p/c</Key><Size>1</Size></Contents>"),
-      Listing({}, "", "<Contents><Key>p/c</Key><Size>-1</Size><ETag>e</ETag></Contents>"),
-  };
-  for (const auto& bad : bad_pages) {
-    INFO((bad.ok() ? bad->body : "no reply"));
-    replies = {Listing({"p/a", "p/b"}, "t1"), bad, bad, Listing({"p/x"})};
-    CHECK(Ok(ListKeys(*Open())) == Strings{"a", "b", "x"});
-
-    replies = {Listing({"p/a", "p/b"}, "t1"), bad};
-    const absl::Time start = clock.Now();
-    CHECK_THAT(Refusal(ListKeys(*Open(), {.timeout = absl::Minutes(1)}), Code::kUnavailable),
-               StartsWith("cannot list s3://b/p: "));
-    CHECK(clock.Now() - start == absl::Minutes(1));
+  SECTION("secret key, until it is put right") {
+    credentials.secret_access_key = "hunter2";
+    CHECK_THAT(refusal(Code::kUnauthenticated),
+               Contains("AWS_SECRET_ACCESS_KEY") && !Contains("hunter2"));
+    origin().SetCredentials(server.credentials());
+    CHECK(Ok(ListKeys(origin())) == Strings{"a"});
   }
-  CHECK(requests.size() < bad_pages.size() * 40);  // It backs off.
-}
-
-TEST_CASE("A directory that a server repeats is listed once") {
-  const std::string directories =
-      "<CommonPrefixes><Prefix>p/a/</Prefix></CommonPrefixes>"
-      "<CommonPrefixes><Prefix>p/b/</Prefix></CommonPrefixes>";
-  const Page page = Ok(ParseListPage(Listing({"p/b/"}, "", directories), "p/", {.after = "a/5"}));
-  REQUIRE(page.entries.size() == 1);
-  CHECK(page.entries[0].object.key == "b/");
-}
-
-TEST_CASE_METHOD(Scripted, "A refused listing is not tried again") {
-  replies = {S3Error(403, "AccessDenied")};
-  CHECK(absl::IsPermissionDenied(ListKeys(*Open()).status()));
-  CHECK(requests.size() == 1);
-}
-
-HttpResponse With(HttpResponse reply, const std::string& header, const std::string& value) {
-  reply.headers[header] = value;
-  return reply;
-}
-
-HttpResponse Head() {
-  return {200,
-          {{"etag", R"("h")"},
-           {"content-length", "7"},
-           {"last-modified", "Fri, 24 May 2013 00:00:00 GMT"},
-           {"x-amz-request-id", "R"}}};
-}
-
-TEST_CASE_METHOD(Scripted, "Stat is one HEAD") {
-  replies = {Head()};
-  const Entry entry = Ok(Open()->Stat("k", {}));
-  CHECK(entry.object.version == "h");
-  CHECK(entry.object.size == 7);
-  CHECK(entry.modified == absl::FromUnixSeconds(1'369'353'600));
-  REQUIRE(requests.size() == 1);
-  CHECK(requests[0].method == "HEAD");
-}
-
-TEST_CASE_METHOD(Scripted, "Where a HEAD leaves doubt, Stat goes by a listing") {
-  for (const HttpResponse& head :
-       {HttpResponse{404}, HttpResponse{403}, With(Head(), "etag", R"(W/"h")"),
-        With(Head(), "content-encoding", "gzip"), With(Head(), "content-length", "0"),
-        With(Head(), "x-amz-request-id", "")}) {
-    replies = {head, Listing({"p/k"})};
-    CHECK(Ok(Open()->Stat("k", {})).object.version == "e");
-    replies = {head, Listing({"p/k2"})};
-    CHECK_THAT(Refusal(Open()->Stat("k", {}), Code::kNotFound), Contains("s3://b/p/k"));
-    replies = {head, HttpResponse{404, {}, "<html/>"}};
-    CHECK(absl::IsUnavailable(Open()->Stat("k", {}).status()));
-    replies = {head, S3Error(403, "AccessDenied")};
-    CHECK(absl::IsPermissionDenied(Open()->Stat("k", {}).status()));
+  SECTION("session token") {
+    credentials.session_token = "hunter2";
+    CHECK_THAT(refusal(Code::kUnauthenticated),
+               Contains("AWS_SESSION_TOKEN") && !Contains("hunter2"));
+  }
+  SECTION("no credentials") {
+    credentials = {};
+    CHECK_THAT(refusal(Code::kPermissionDenied), Contains("no credentials were given"));
+  }
+  SECTION("bucket") {
+    source.authority = "missing";
+    CHECK_THAT(refusal(Code::kNotFound), Contains(R"(no bucket "missing")"));
+  }
+  SECTION("scheme") {
+    config.endpoint = fmt::format("http://127.0.0.1:{}", server.port());
+    CHECK_THAT(refusal(Code::kUnavailable), Contains(config.endpoint));
+  }
+  SECTION("the system's roots") {
+    config.ca_bundle.clear();
+    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("certificate is not trusted"));
+  }
+  SECTION("another CA") {
+    config.ca_bundle = test::MakeTlsFiles(test::TempDir().path());
+    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("certificate is not trusted"));
+  }
+  SECTION("a host that the certificate does not name") {
+    config.endpoint = fmt::format("https://other.localhost:{}", server.port());
+    CHECK_THAT(refusal(Code::kUnauthenticated), Contains("other.localhost"));
   }
 }
 
-TEST_CASE_METHOD(Scripted, "A bucket that is gone is a fault to Stat, and no missing file") {
-  replies = {HttpResponse{404}, S3Error(404, "NoSuchBucket")};
-  CHECK_THAT(Refusal(Open()->Stat("k", {}), Code::kUnavailable), Contains("no bucket"));
-}
-
-HttpResponse OssElsewhere(std::string_view host) {
-  return {403,
-          {},
-          fmt::format("<Error><Code>AccessDenied</Code><Endpoint>{}</Endpoint></Error>", host)};
-}
-
-TEST_CASE_METHOD(Scripted, "OSS is reached by the bucket's host, in the region that it names") {
-  config = {};
-  replies = {OssElsewhere("oss-cn-beijing.aliyuncs.com"), Range()};
-  const std::unique_ptr<Origin> origin = Open("oss://b/p");
-  CHECK(Ok(ReadString(*origin, object, 2, 4)) == "2345");
-  CHECK(requests.at(0).url == "https://b.oss-cn-hangzhou.aliyuncs.com/p/k");
-  CHECK(requests.at(1).url == "https://b.oss-cn-beijing.aliyuncs.com/p/k");
-  CHECK(HeaderOf(requests[1], "x-oss-range-behavior") == "standard");
-  CHECK(origin->Locate("k") != Open()->Locate("k"));
-
-  config.region = GENERATE("eu-central-1", "oss-eu-central-1");
-  Ok(ReadString(*Open("oss://b/p"), object, 2, 4));
-  CHECK(requests.back().url == "https://b.oss-eu-central-1.aliyuncs.com/p/k");
-  CHECK(origin->Locate("k") == Open("oss://b/p")->Locate("k"));
-}
-
-TEST_CASE_METHOD(Scripted, "A configured endpoint is never left for one that OSS names") {
-  replies = {OssElsewhere("oss-cn-beijing.aliyuncs.com")};
-  CHECK_THAT(Refusal(ListKeys(*Open("oss://b/p")), Code::kUnauthenticated),
-             Contains("is at the endpoint oss-cn-beijing.aliyuncs.com"));
-  for (const HttpRequest& request : requests) CHECK(request.url.starts_with("http://b.s3.test/"));
-}
-
-TEST_CASE_METHOD(Scripted, "Ceph is asked for directories without encoding") {
-  const std::string directory = "<CommonPrefixes><Prefix>p/a+b/</Prefix></CommonPrefixes>";
-  const auto from_ceph = [](const HttpResponse& reply) {
-    return With(reply, "x-amz-request-id", "tx000001-0065-default");
-  };
-  replies = {from_ceph(Listing({}, "", directory + "<EncodingType>url</EncodingType>")),
-             from_ceph(Listing({}, "", directory))};
-  const std::unique_ptr<Origin> origin = Open();
-  for (int i = 0; i < 2; ++i) CHECK(Ok(ListKeys(*origin, {.directory = ""})) == Strings{"a+b/"});
-  REQUIRE(requests.size() == 3);
-  CHECK_THAT(requests[1].url + requests[2].url, !Contains("encoding-type"));
-}
-
-TEST_CASE_METHOD(Scripted, "A server with only the first version of listing is paged by markers") {
-  const std::string more = "<Marker/><IsTruncated>true</IsTruncated>";
-  replies = {RawListing(more + "<Contents><Key>p/a b</Key><Size>0</Size></Contents>"),
-             RawListing(more + "<NextMarker>p/c</NextMarker>"), Listing({"p/d"})};
-  CHECK(Ok(ListKeys(*Open())) == Strings{"a b", "d"});
-  CHECK_THAT(requests.at(1).url, Contains("marker=p%2Fa%20b") && !Contains("list-type"));
-  CHECK_THAT(requests.at(2).url, Contains("marker=p%2Fc"));
-}
-
-TEST_CASE("A listing in the order of a tree is taken from SeaweedFS alone, and never split") {
-  const Strings keys = {"p/a/z", "p/a.b"};
-  const std::string layout = "<EncodingType>url</EncodingType><KeyCount>2</KeyCount>";
-  CHECK_FALSE(ParseListPage(Listing(keys, "t"), "p/", {}).ok());
-  for (const HttpResponse& reply :
-       {With(Listing(keys, "t"), "server", "SeaweedFS 30GB 4.18"), Listing(keys, "t", layout)}) {
-    CHECK_FALSE(Ok(ParseListPage(reply, "p/", {.after = "a/y"})).can_split);
-    CHECK_FALSE(ParseListPage(reply, "p/", {.after = "b"}).ok());
+TEST_CASE_METHOD(S3Backend, "A bucket is reached in each way that it can be", "[real]") {
+  SECTION("with no region") { config.region.clear(); }
+  SECTION("with the wrong region") { config.region = "test-south-9"; }
+  SECTION("as a host") {
+    source.authority = "hosted";
+    server.Call("PUT", "/hosted");
+    config.endpoint = fmt::format("https://localhost:{}", server.port());
+    config.path_style = false;
   }
+  SECTION("anonymously") {
+    credentials = {};
+    server.Call("PUT", "/" + source.authority,
+                fmt::format(R"({{"Version": "2012-10-17", "Statement": [{{"Effect": "Allow",
+                   "Principal": "*", "Action": ["s3:ListBucket", "s3:GetObject"],
+                   "Resource": ["arn:aws:s3:::{0}", "arn:aws:s3:::{0}/*"]}}]}})",
+                            source.authority),
+                {{"policy", ""}});
+  }
+  CHECK(Ok(ReadString(origin(), Upload("a", "xyz"), 1, 2)) == "yz");
+  CHECK(Ok(ListKeys(origin())) == Strings{"a"});
 }
 
-TEST_CASE_METHOD(Scripted, "Google is asked for an object as it is stored") {
-  SECTION("known by its name") { config.endpoint = "https://storage.googleapis.com"; }
-  const bool named = config.endpoint.ends_with(".com");
-  SECTION("known by its reply") {
-    replies = {HttpResponse{200, {{"x-guploader-uploadid", "U"}}, "unpacked bytes"}};
+// The local ends of the connections to `port`, those that were closed a moment ago included.
+std::set<std::string> ConnectionsTo(int port) {
+  const std::string table = Ok(ReadFile("/proc/net/tcp"));
+  const std::string remote = fmt::format("0100007F:{:04X}", port);
+  std::set<std::string> ends;
+  for (const std::string_view line : Split(table, "\n")) {
+    const std::vector<std::string_view> fields = Split(Trim(line), " ");
+    if (fields.size() > 2 && fields[2] == remote) ends.emplace(fields[1]);
   }
-  const std::unique_ptr<Origin> origin = Open();
-  replies.emplace_back(Range({{"content-encoding", "gzip"}}));
-  if (!named) CHECK(absl::IsUnavailable(ReadString(*origin, object, 2, 4).status()));
-  CHECK(Ok(ReadString(*origin, object, 2, 4)) == "2345");
-  CHECK(HeaderOf(requests.back(), "accept-encoding") == "gzip");
-  CHECK_THAT(HeaderOf(requests.back(), "authorization"), !Contains("accept-encoding"));
+  return ends;
 }
+
+TEST_CASE_METHOD(S3Backend, "Reads share one TLS connection", "[real]") {
+  const Object object = Upload("a", "xyz");
+  const std::set<std::string> before = ConnectionsTo(server.port());
+  for (int i = 0; i < 50; ++i) Ok(ReadString(origin(), object, 0, 3));
+  const auto made = std::ranges::count_if(ConnectionsTo(server.port()),
+                                          [&](const auto& end) { return !before.contains(end); });
+  // The kernel's table is no snapshot, so while other tests run it may be off by a few.
+  CHECK(made < 10);
+  CHECK_FALSE(before.empty());
+}
+
+void CheckChangesAt(S3Server& server) {
+  CheckMutatorConformance({"s3", server.NewBucket(), "out"}, server.config(), server.credentials());
+}
+
+TEST_CASE("MinIO can be changed, over TLS", "[real]") { CheckChangesAt(Minio::Shared()); }
+
+TEST_CASE("SeaweedFS can be changed", "[real]") { CheckChangesAt(SeaweedFs::Shared()); }
 
 }  // namespace
 }  // namespace warmset::origin

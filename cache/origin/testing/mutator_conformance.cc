@@ -1,0 +1,119 @@
+#include "cache/origin/testing/mutator_conformance.h"
+
+#include <catch2/catch.hpp>
+
+#include "base/files.h"
+#include "cache/origin/mutator.h"
+#include "cache/origin/open.h"
+#include "cache/origin/testing/calls.h"
+#include "test/support.h"
+
+namespace warmset::origin {
+namespace {
+
+using test::Ok;
+using Strings = std::vector<std::string>;
+
+class WritableSource {
+ public:
+  WritableSource(const SourceUrl& source, OriginConfig config, const Credentials& credentials) {
+    config.writable = true;
+    origin_ = Ok(Open(source, config, credentials, Clock::Real()));
+  }
+
+  Mutator* operator->() const { return origin_->mutator(); }
+
+  Entry Put(const std::string& key, const std::string& bytes) {
+    Ok(ReplaceFile(staging_ / "file", bytes));
+    const auto file = std::make_shared<Fd>(Ok(OpenFile(staging_ / "file", O_RDONLY)));
+    return Ok((*this)->Put({key, file, bytes.size(), Access{.mode = 0640}}, attempt));
+  }
+
+  std::string Read(const Entry& entry) const {
+    return Ok(ReadString(*origin_, entry.object, 0, entry.object.size));
+  }
+  Strings Keys(const std::string& directory) const {
+    Strings keys = Ok(ListKeys(*origin_, {.directory = directory}));
+    std::erase(keys, "/");
+    return keys;
+  }
+
+  Attempt Again() const { return {.again = true, .note = note_, .remember = attempt.remember}; }
+
+  const Attempt attempt{.remember = [this](const std::string& note) {
+    note_ = note;
+    return absl::OkStatus();
+  }};
+
+ private:
+  const test::TempDir staging_;
+  std::unique_ptr<Origin> origin_;
+  std::string note_;
+};
+
+}  // namespace
+
+void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config,
+                             const Credentials& credentials) {
+  WritableSource writable(source, config, credentials);
+  const Attempt& attempt = writable.attempt;
+  CHECK(writable.Keys("").empty());
+  Ok(writable->MakeDirectory("a/", {.mode = 0755}, attempt));
+  CHECK(Ok(writable->Inspect("a", {})).object.key == "a/");
+  CHECK(absl::IsNotFound(writable->Inspect("a/b", {}).status()));
+
+  // The version that a change returns is the one that reads and listings go by.
+  const std::string name = "a/x +%41&=数";
+  for (const std::size_t size : {0, 17 << 20, 5}) {
+    const std::string bytes = test::RandomBytes(size, size);
+    const Entry put = writable.Put(name, bytes);
+    CHECK((writable.Read(put) == bytes));
+    CHECK(Ok(writable->Inspect(name, {})).object.version == put.object.version);
+  }
+  const Entry put = writable.Put(name, "bytes");
+  const Changed dated =
+      Ok(writable->Revise(name, {.modified = absl::FromUnixSeconds(1'000'000'000)}, attempt));
+  CHECK(dated.was == put.object.version);
+  CHECK(writable.Read(dated.entry) == "bytes");
+  CHECK(Ok(writable->Inspect(name, {})).modified == absl::FromUnixSeconds(1'000'000'000));
+
+  const Revision revision{
+      .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
+  const Changed repeated =
+      Ok(writable->Revise(name, revision, {.again = true, .remember = attempt.remember}));
+  CHECK(repeated.was == put.object.version);
+
+  // A rename that is tried again does nothing more, even if its source is back.
+  writable.Put("a/y", "in the way");
+  const Changed moved = Ok(writable->Rename(name, "a/y", attempt)).at(0);
+  const Attempt again = writable.Again();
+  CHECK(moved.was == repeated.entry.object.version);
+  CHECK(writable.Keys("a/") == Strings{"a/y"});
+  writable.Put(name, "a newcomer");
+  CHECK(writable.Read(Ok(writable->Rename(name, "a/y", again)).at(0).entry) == "bytes");
+  CHECK(writable.Keys("a/") == Strings{name, "a/y"});
+  CHECK(ErrnoOf(writable->Rename("a/none", "a/y", attempt).status()) == ENOENT);
+
+  // One that was cut off before it showed is not taken up later, over what has been written since.
+  Attempt cut_off;
+  cut_off.remember = [&](const std::string& note) {
+    cut_off.note = note;
+    return absl::CancelledError("the node is lost");
+  };
+  CHECK(absl::IsCancelled(writable->Rename(name, "a/y", Attempt(cut_off)).status()));
+  cut_off.again = cut_off.late = true;
+  CHECK(ErrnoOf(writable->Rename(name, "a/y", cut_off).status()) == ECANCELED);
+
+  Ok(writable->MakeDirectory("a/empty/", {.mode = 0755}, attempt));
+  Ok(writable->Rename("a/", "b/", attempt));
+  CHECK(writable.Keys("") == Strings{"b/"});
+  CHECK(writable.Read(Ok(writable->Inspect("b/y", {}))) == "bytes");
+  CHECK(ErrnoOf(writable->Remove("b/", attempt)) == ENOTEMPTY);
+  for (const std::string& key : writable.Keys("b/")) Ok(writable->Remove(key, attempt));
+  Ok(writable->Remove("b/y", attempt));
+  CHECK(writable.Keys("") == Strings{"b/"});
+  Ok(writable->Remove("b/", attempt));
+  CHECK(writable.Keys("").empty());
+}
+
+}  // namespace warmset::origin
