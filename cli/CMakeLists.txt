@@ -1,4 +1,6 @@
-warmset_library(cli DEPS fuse_sidecar csi_controller csi_node nlohmann_json::nlohmann_json)
+add_subdirectory(host)
+
+warmset_library(cli DEPS cli_host fuse_sidecar csi_controller csi_node)
 
 add_executable(warmset main.cc)
 target_link_libraries(warmset PRIVATE cli)

@@ -5,7 +5,7 @@
 #include "base/config/config.h"
 #include "base/files.h"
 
-namespace warmset::cli {
+namespace warmset {
 
 struct ConfigFile {
   std::string text;
@@ -20,4 +20,4 @@ inline absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {
   return ConfigFile{std::move(text), *std::move(config)};
 }
 
-}  // namespace warmset::cli
+}  // namespace warmset
