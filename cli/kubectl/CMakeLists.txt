@@ -19,10 +19,12 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   foreach(directory base base/net base/config)
     add_subdirectory(${root}/${directory} ${directory})
   endforeach()
+  include(${root}/cmake/Schemes.cmake)
+  add_subdirectory(${root}/csi/kube csi/kube)
 endif()
 
-# From csi/ it takes only names, in headers that need no library.
-warmset_library(kubectl DEPS config nlohmann_json::nlohmann_json)
+# It includes csi/common/driver.h for the driver's name, but must not link csi_common and its gRPC.
+warmset_library(kubectl DEPS config csi_kube nlohmann_json::nlohmann_json)
 
 add_executable(kubectl-warmset main.cc)
 target_link_libraries(kubectl-warmset PRIVATE kubectl)

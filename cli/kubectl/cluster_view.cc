@@ -42,7 +42,7 @@ std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
 
 std::optional<std::uint64_t> ClusterView::WarmthOf(const ClaimView& claim,
                                                    const std::string& node) const {
-  const Detail& detail = claim.detail;
+  const kube::StatusDetail& detail = claim.detail;
   if (!detail.bytes) return std::nullopt;
   const auto held = detail.cached_bytes.find(node);
   if (held != detail.cached_bytes.end()) return Percent(held->second, *detail.bytes);

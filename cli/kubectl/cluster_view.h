@@ -25,7 +25,7 @@ struct ClusterView {
   std::optional<std::vector<NodeView>> nodes;
   std::optional<std::vector<EventView>> warnings;
   std::optional<std::vector<PodView>> driver;  // warmset's own.
-  std::optional<std::vector<StorageClass>> classes;
+  std::optional<std::vector<kube::StorageClass>> classes;
   std::optional<std::vector<LeaseView>> leases;  // The controller's.
 
   static constexpr char kForbidden[] = "you may not list them";

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "cli/kubectl/display.h"
 #include "cli/kubectl/json.h"
+#include "cli/kubectl/manifests.h"
 #include "cli/kubectl/remedy.h"
 #include "cli/kubectl/ticker.h"
 #include "cli/kubectl/wait.h"
@@ -134,13 +135,13 @@ absl::StatusOr<std::string> FindClass(const Client& client) {
   const absl::StatusOr<std::string> json =
       client.Try({"get", "storageclasses", "--output=json"}, absl::Seconds(10));
   if (!json.ok()) return kUsualClass;  // Not everybody may list them.
-  ASSIGN_OR_RETURN(std::vector<StorageClass> classes, ParseAll<StorageClass>(*json));
-  std::erase_if(classes, [](const StorageClass& one) { return !one.ours; });
+  ASSIGN_OR_RETURN(std::vector<kube::StorageClass> classes, ParseAll<kube::StorageClass>(*json));
+  std::erase_if(classes, [](const kube::StorageClass& one) { return !IsOurs(one); });
   if (classes.empty()) {
     return Error(Code::kFailedPrecondition,
                  "no storage class of this cluster is warmset's; install the Helm chart first");
   }
-  const bool usual = std::ranges::count(classes, kUsualClass, &StorageClass::name) > 0;
+  const bool usual = std::ranges::count(classes, kUsualClass, &kube::StorageClass::name) > 0;
   return usual ? kUsualClass : classes.front().name;
 }
 

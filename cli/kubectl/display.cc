@@ -128,7 +128,7 @@ std::string Unseen(const ClusterView& scene, std::string_view title) {
 }
 
 bool IsLoading(const ClaimView& claim) {
-  return claim.Is(csi::State::kWarming) && claim.detail.prewarm.bytes_per_copy > 0;
+  return claim.Is(kube::State::kWarming) && claim.detail.prewarm.bytes_per_copy.value_or(0) > 0;
 }
 
 }  // namespace
@@ -145,7 +145,7 @@ std::string Overview(const ClusterView& scene) {
   for (const ClaimView& claim : scene.claims) {
     if (!claim.ours) continue;
     rows.push_back(RowOf(scene, claim));
-    if (claim.Is(csi::State::kPartial) || claim.Is(csi::State::kFailed)) {
+    if (claim.Is(kube::State::kPartial) || claim.Is(kube::State::kFailed)) {
       troubles += Summary(claim) + "\n";
     }
   }
@@ -163,7 +163,7 @@ std::string Overview(const ClusterView& scene) {
 }
 
 std::string Portrait(const ClusterView& scene, const ClaimView& claim) {
-  const Detail& detail = claim.detail;
+  const kube::StatusDetail& detail = claim.detail;
   std::vector<Row> rows = {{"Name", claim.ref.name_space + "/" + claim.ref.name},
                            {"Source", SourceOf(claim)},
                            {"State", StateOf(claim) + ": " + claim.message},
@@ -226,8 +226,8 @@ std::string Summary(const ClaimView& claim) {
 
 std::string Progress(const ClaimView& claim) {
   if (!IsLoading(claim)) return Summary(claim);
-  const Detail::Prewarm& prewarm = claim.detail.prewarm;
-  const std::uint64_t whole = prewarm.bytes_per_copy * prewarm.copies;
+  const kube::StatusDetail::Prewarm& prewarm = claim.detail.prewarm;
+  const std::uint64_t whole = prewarm.bytes_per_copy.value_or(0) * prewarm.copies;
   std::string line = fmt::format("{}  {} of {}", Bar(Percent(prewarm.loaded_bytes, whole)),
                                  FormatBytes(prewarm.loaded_bytes), FormatBytes(whole));
   if (prewarm.bytes_per_second == 0) return line;

@@ -11,7 +11,7 @@
 namespace warmset::kubectl {
 namespace {
 
-using csi::State;
+using kube::State;
 using Stage = PodView::Stage;
 
 // An election and its roll call take up to 30 s.
@@ -72,7 +72,7 @@ class Examination {
 
   // Why no such pod of warmset's is ready, on that node or on any; nothing if one is, or may be.
   std::optional<std::string> Absence(std::string_view component, std::string_view node = "") const;
-  const EventView* Latest(const Ref& subject, std::string_view reason,
+  const EventView* Latest(const kube::ObjectRef& subject, std::string_view reason,
                           std::string_view mention = "") const;
 
   void Add(const std::string& subject, Finding finding);
@@ -80,7 +80,7 @@ class Examination {
     Add(Name("pvc", claim.ref), std::move(finding));
   }
   void Add(const PodView& pod, Finding finding) { Add(Name("pod", pod.ref), std::move(finding)); }
-  std::string Name(std::string_view kind, const Ref& ref) const {
+  std::string Name(std::string_view kind, const kube::ObjectRef& ref) const {
     return fmt::format("{}{}/{}", scene_.all_namespaces ? ref.name_space + "/" : "", kind,
                        ref.name);
   }
@@ -124,12 +124,12 @@ std::optional<std::string> Examination::Absence(std::string_view component,
     if (pod.component != component || (!node.empty() && pod.node != node)) continue;
     if (pod.ready) return std::nullopt;
     why = fmt::format("its pod {} is not ready{}", pod.ref.name,
-                      pod.holdup.empty() ? "" : " (" + pod.holdup + ")");
+                      pod.waiting_reason.empty() ? "" : " (" + pod.waiting_reason + ")");
   }
   return why;
 }
 
-const EventView* Examination::Latest(const Ref& subject, std::string_view reason,
+const EventView* Examination::Latest(const kube::ObjectRef& subject, std::string_view reason,
                                      std::string_view mention) const {
   const EventView* latest = nullptr;
   if (!scene_.warnings) return latest;
@@ -144,7 +144,7 @@ const EventView* Examination::Latest(const Ref& subject, std::string_view reason
 }
 
 bool Examination::CheckDriver() {
-  if (scene_.classes && std::ranges::none_of(*scene_.classes, &StorageClass::ours)) {
+  if (scene_.classes && std::ranges::none_of(*scene_.classes, IsOurs)) {
     Add("", Problem("NotInstalled", "No storage class of this cluster is warmset's.",
                     "Install the Helm chart, or choose another cluster with --context."));
     return false;
@@ -170,8 +170,8 @@ bool Examination::CheckDriver() {
 }
 
 void Examination::CheckClaim(const ClaimView& claim) {
-  const auto is_its_class = [&](const StorageClass& one) {
-    return one.ours && one.name == claim.storage_class;
+  const auto is_its_class = [&](const kube::StorageClass& one) {
+    return IsOurs(one) && one.name == claim.storage_class;
   };
   if (scene_.classes && std::ranges::none_of(*scene_.classes, is_its_class)) {
     return Add(claim, Problem("WrongClass",
@@ -222,9 +222,9 @@ void Examination::CheckPrewarm(const ClaimView& claim) {
     const bool accepted = !claim.detail.node_label.empty();
     return Add(claim, Interpret(claim, claim.message, accepted ? "PrewarmFailed" : "InvalidClaim"));
   }
-  const Detail::Prewarm& prewarm = claim.detail.prewarm;
-  const std::uint64_t bytes =
-      prewarm.bytes_per_copy > 0 ? prewarm.bytes_per_copy : claim.detail.bytes.value_or(0);
+  const kube::StatusDetail::Prewarm& prewarm = claim.detail.prewarm;
+  const std::uint64_t copy_bytes = prewarm.bytes_per_copy.value_or(0);
+  const std::uint64_t bytes = copy_bytes > 0 ? copy_bytes : claim.detail.bytes.value_or(0);
   if (bytes > claim.requested_bytes) {
     // A copy that is spread over several nodes is whole, and may be just what was meant.
     const bool spread = prewarm.spread_over > 0 && !claim.Is(State::kPartial);
@@ -268,8 +268,8 @@ void Examination::CheckPod(const PodView& pod, bool asked) {
                   "It starts by itself, at the latest after wait-timeout. To start cold, make the "
                   "pod with the annotation warmset.io/placement: prefer."));
   }
-  if (pod.stage == Stage::kUnscheduled && !pod.holdup.empty()) {
-    Finding finding = Interpret(*claims.front(), pod.holdup, "Unschedulable");
+  if (pod.stage == Stage::kUnscheduled && !pod.waiting_reason.empty()) {
+    Finding finding = Interpret(*claims.front(), pod.waiting_reason, "Unschedulable");
     if (finding.reason == "Unschedulable") {
       finding.claim_uid.clear();  // Each pod may have its own needs.
       finding.cure =
@@ -278,9 +278,10 @@ void Examination::CheckPod(const PodView& pod, bool asked) {
     }
     Add(pod, std::move(finding));
   }
-  if (pod.stage == Stage::kStarting && !pod.holdup.empty()) {
+  if (pod.stage == Stage::kStarting && !pod.waiting_reason.empty()) {
     Add(pod, Problem("NotWarmset",
-                     fmt::format("The volumes are mounted, and a container waits: {}.", pod.holdup),
+                     fmt::format("The volumes are mounted, and a container waits: {}.",
+                                 pod.waiting_reason),
                      "See `kubectl describe pod`."));
   }
 }
@@ -368,7 +369,7 @@ void Examination::CheckNode(const std::string& name, bool in_use) {
 }
 
 // Whether `target` could stand for this object.
-bool Names(std::string_view target, std::string_view kind, const Ref& ref) {
+bool Names(std::string_view target, std::string_view kind, const kube::ObjectRef& ref) {
   return target == ref.name || target == fmt::format("{}/{}", kind, ref.name);
 }
 

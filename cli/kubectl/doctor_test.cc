@@ -19,34 +19,39 @@ using test::Ok;
 struct Clinic : ClusterView {
   Clinic() {
     now = absl::FromUnixSeconds(1'800'000'000);
-    claims = {{.ref = {"team", "data", "claim-uid"},
-               .ours = true,
-               .options = {{"source", "s3://bucket/"}, {"secret", "keys"}},
-               .storage_class = "warmset",
-               .volume_name = "pvc-1",
-               .requested_bytes = 200 * kMiB,
-               .state = "Cold",
-               .detail = {.bytes = 100 * kMiB,
-                          .node_label = "label",
-                          .nodes = 1,
-                          .cached_bytes = {{"a", 100 * kMiB}}}}};
-    pods = {{.ref = {"team", "job", "pod-uid"}, .node = "a", .claims = {"data"}}};
-    driver = {{.ref = {.name = "controller-1"}, .ready = true, .component = "controller"}};
+    claims.push_back({kube::Claim{.ref = {"team", "data", "claim-uid"},
+                                  .options = {{"source", "s3://bucket/"}, {"secret", "keys"}},
+                                  .storage_class = "warmset",
+                                  .requested_bytes = 200 * kMiB,
+                                  .volume_name = "pvc-1"}});
+    claim().ours = true;
+    claim().state = "Cold";
+    claim().detail = {.node_label = "label",
+                      .bytes = 100 * kMiB,
+                      .nodes = 1,
+                      .cached_bytes = {{"a", 100 * kMiB}}};
+    pods.emplace().push_back(
+        {kube::Pod{.ref = {"team", "job", "pod-uid"}, .node = "a", .claims = {"data"}}});
+    driver.emplace();
+    AddDriverPod("controller").ref.name = "controller-1";
     nodes.emplace();
     for (const char* name : {"a", "b"}) {
-      nodes->push_back({.name = name, .room_bytes = kGiB, .capacity_bytes = kGiB});
-      for (const char* part : {"plugin", "sidecar"}) {
-        driver->push_back({.node = name, .ready = true, .component = part});
-      }
+      NodeView& node = nodes->emplace_back();
+      node.name = name;
+      node.room_bytes = node.capacity_bytes = kGiB;
+      for (const char* part : {"plugin", "sidecar"}) AddDriverPod(part).node = name;
     }
     warnings.emplace();
-    classes = {{"warmset", true}, {"standard", false}};
+    classes = {{"warmset", "csi.warmset.io"}, {"standard", "example.com/disk"}};
     leases = {{now}};
   }
 
   ClaimView& claim() { return claims.front(); }
   PodView& pod() { return pods->front(); }
 
+  PodView& AddDriverPod(const char* component) {
+    return driver->emplace_back(PodView{.ready = true, .component = component});
+  }
   void Says(const char* state, const char* message) {
     claim().state = state;
     claim().message = message;
@@ -213,13 +218,13 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
       {"no node",
        [](Clinic& c) {
          c.pod().stage = Stage::kUnscheduled;
-         c.pod().holdup = "Insufficient cpu";
+         c.pod().waiting_reason = "Insufficient cpu";
        },
        "Unschedulable pod/job", "Insufficient cpu"},
       {"its image",
        [](Clinic& c) {
          c.pod().stage = Stage::kStarting;
-         c.pod().holdup = "ErrImagePull";
+         c.pod().waiting_reason = "ErrImagePull";
        },
        "NotWarmset pod/job", "ErrImagePull"},
       {"a second claim", [](Clinic& c) { c.pod().claims.emplace_back("absent"); },
@@ -245,7 +250,7 @@ TEST_CASE("The doctor knows what is wrong with warmset itself") {
       {"a crashing one",
        [](Clinic& c) {
          c.driver->front().ready = false;
-         c.driver->front().holdup = "CrashLoopBackOff";
+         c.driver->front().waiting_reason = "CrashLoopBackOff";
        },
        "ControllerDown", "controller-1 is not ready (CrashLoopBackOff)"},
       {"a frozen one", [](Clinic& c) { c.now += absl::Minutes(5); }, "ControllerDown", "has led"},
@@ -297,7 +302,7 @@ TEST_CASE_METHOD(Clinic, "A user who sees one namespace is told what can be seen
 }
 
 TEST_CASE_METHOD(Clinic, "A target narrows the diagnosis to what bears on it") {
-  pods->push_back({.ref = {"team", "web"}, .node = "b"});
+  pods->push_back({kube::Pod{.ref = {"team", "web"}, .node = "b"}});
   nodes->back().fault = "EIO";
   claim().requested_bytes = kMiB;
   CHECK(Brief() == "ClaimTooSmall pvc/data; DiskFault node/b");

@@ -25,7 +25,7 @@ std::string Dump(const OrderedJson& json) {
 }
 
 OrderedJson Describe(const ClusterView& scene, const ClaimView& claim) {
-  const Detail& detail = claim.detail;
+  const kube::StatusDetail& detail = claim.detail;
   OrderedJson cached = OrderedJson::object();
   for (const auto& [node, bytes] : detail.cached_bytes) {
     cached[node] = {{"bytes", bytes}, {"percent", Known(scene.WarmthOf(claim, node))}};
@@ -36,11 +36,12 @@ OrderedJson Describe(const ClusterView& scene, const ClaimView& claim) {
                     {"node", Known(pod->node)},
                     {"running", pod->stage == PodView::Stage::kRunning}});
   }
-  const OrderedJson prewarm = {{"copies", detail.prewarm.copies},
-                               {"bytesPerCopy", UnlessZero(detail.prewarm.bytes_per_copy)},
-                               {"loadedBytes", detail.prewarm.loaded_bytes},
-                               {"bytesPerSecond", UnlessZero(detail.prewarm.bytes_per_second)},
-                               {"secondsLeft", UnlessZero(detail.prewarm.seconds_left)}};
+  const OrderedJson prewarm = {
+      {"copies", detail.prewarm.copies},
+      {"bytesPerCopy", UnlessZero(detail.prewarm.bytes_per_copy.value_or(0))},
+      {"loadedBytes", detail.prewarm.loaded_bytes},
+      {"bytesPerSecond", UnlessZero(detail.prewarm.bytes_per_second)},
+      {"secondsLeft", UnlessZero(detail.prewarm.seconds_left)}};
   return {{"namespace", claim.ref.name_space},
           {"name", claim.ref.name},
           {"source", SourceOf(claim)},

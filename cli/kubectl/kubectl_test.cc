@@ -40,7 +40,7 @@ TEST_CASE("A status that its owner has scribbled on does no harm") {
 }
 
 TEST_CASE("A password in a source is not shown") {
-  const ClaimView claim{.options = {{"source", "s3://user:hunter2@bucket/"}}};
+  const ClaimView claim{kube::Claim{.options = {{"source", "s3://user:hunter2@bucket/"}}}};
   CHECK_THAT(Portrait({}, claim) + ClaimAsJson({}, claim), !Contains("hunter2"));
 }
 
@@ -57,8 +57,10 @@ TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
 
 TEST_CASE("A node that the claim does not name is judged by its label") {
   const ClaimView claim{
-      .detail = {.bytes = 10, .node_label = "l", .nodes = 20, .cached_bytes = {{"a", 5}}}};
-  const ClusterView scene{.nodes = {{{.name = "b", .warmth = {{"l", 30}}}}}};
+      .detail = {.node_label = "l", .bytes = 10, .nodes = 20, .cached_bytes = {{"a", 5}}}};
+  NodeView node{kube::Node{.name = "b"}};
+  node.warmth["l"] = 30;
+  const ClusterView scene{.nodes = std::vector{node}};
   CHECK(scene.WarmthOf(claim, "a") == 50U);
   CHECK(scene.WarmthOf(claim, "b") == 30U);
   CHECK_FALSE(scene.WarmthOf(claim, "unseen"));

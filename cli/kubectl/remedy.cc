@@ -5,6 +5,7 @@
 
 #include "base/config/names.h"
 #include "base/config/units.h"
+#include "csi/kube/quantity.h"
 
 namespace warmset::kubectl {
 namespace {
@@ -82,7 +83,7 @@ Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
                                FormatBytes(bytes), FormatBytes(claim.requested_bytes)),
           .cure = fmt::format("Expand it, under running pods too: kubectl patch pvc {} -n {} -p "
                               R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
-                              claim.ref.name, claim.ref.name_space, QuantityOf(enough)),
+                              claim.ref.name, claim.ref.name_space, kube::FormatQuantity(enough)),
           .claim_uid = claim.ref.uid};
 }
 

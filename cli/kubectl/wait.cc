@@ -5,7 +5,7 @@
 namespace warmset::kubectl {
 namespace {
 
-using csi::State;
+using kube::State;
 
 constexpr absl::Duration kClaimPollInterval = absl::Seconds(1);
 constexpr absl::Duration kShortestLook = absl::Seconds(5);

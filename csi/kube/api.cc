@@ -159,21 +159,4 @@ std::string PathOf(std::string_view group, std::string_view name_space, std::str
                      name.empty() ? "" : "/", UrlEncode(name));
 }
 
-const Json& At(const Json& json, std::string_view pointer) {
-  static const Json kNull;
-  const Json::json_pointer parsed{std::string(pointer)};
-  return json.contains(parsed) ? json[parsed] : kNull;
-}
-
-std::string TextAt(const Json& json, std::string_view pointer) {
-  const Json& value = At(json, pointer);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
-TextMap TextMapAt(const Json& json, std::string_view pointer) {
-  TextMap map;
-  for (const auto& [key, value] : At(json, pointer).items()) map[key] = TextAt(value, "");
-  return map;
-}
-
 }  // namespace warmset::kube

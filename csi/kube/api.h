@@ -1,20 +1,16 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
 #include "base/net/http.h"
 #include "base/status.h"
+#include "csi/kube/json.h"
 
 namespace warmset::kube {
-
-using Json = nlohmann::json;
-using TextMap = std::map<std::string, std::string>;
 
 // The verbs of the Kubernetes API, each tried once. Safe to call from many threads.
 //   NotFound.  Aborted: it exists already, or has changed since it was read.
@@ -57,11 +53,5 @@ class Api {
 // "<group>/namespaces/<name_space>/<resource>", and then "/<name>" if there is one.
 std::string PathOf(std::string_view group, std::string_view name_space, std::string_view resource,
                    std::string_view name = "");
-
-// The value at a JSON pointer, such as "/metadata/name". One that is missing, or is of another
-// type, reads as null or as empty.
-const Json& At(const Json& json, std::string_view pointer);
-std::string TextAt(const Json& json, std::string_view pointer);
-TextMap TextMapAt(const Json& json, std::string_view pointer);
 
 }  // namespace warmset::kube

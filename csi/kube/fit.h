@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/config/selector.h"
-#include "csi/kube/api.h"
+#include "csi/kube/json.h"
 
 namespace warmset::kube {
 

@@ -5,8 +5,8 @@
 
 #include "absl/strings/escaping.h"
 #include "base/config/options.h"
-#include "base/config/units.h"
 #include "csi/kube/marks.h"
+#include "csi/kube/quantity.h"
 
 namespace warmset::kube {
 namespace {
@@ -19,11 +19,11 @@ ObjectRef RefAt(const Json& object, std::string_view pointer) {
 }
 
 TextMap AnnotationsUnder(const Json& object, std::string_view prefix) {
-  TextMap found;
-  for (const auto& [key, value] : At(object, "/metadata/annotations").items()) {
-    if (key.starts_with(prefix)) found[key.substr(prefix.size())] = TextAt(value, "");
-  }
-  return found;
+  return TextMapAt(object, "/metadata/annotations", prefix);
+}
+
+std::uint64_t BytesAt(const Json& object, std::string_view pointer) {
+  return ParseQuantity(TextAt(object, pointer)).value_or(0);
 }
 
 std::string DataPath(DataObject::Kind kind, const std::string& name_space,
@@ -43,7 +43,7 @@ Claim Claim::Parse(const Json& object) {
       .status = AnnotationsUnder(object, kStatusPrefix),
       .version = TextAt(object, "/metadata/resourceVersion"),
       .storage_class = TextAt(object, "/spec/storageClassName"),
-      .requested_bytes = ParseBytes(TextAt(object, "/spec/resources/requests/storage")).value_or(0),
+      .requested_bytes = BytesAt(object, "/spec/resources/requests/storage"),
       .selected_node = TextAt(object, "/metadata/annotations/volume.kubernetes.io~1selected-node"),
       .volume_name = TextAt(object, "/spec/volumeName"),
       .deleting = !TextAt(object, "/metadata/deletionTimestamp").empty()};
@@ -58,11 +58,13 @@ PersistentVolume PersistentVolume::Parse(const Json& object) {
           .driver = TextAt(object, "/spec/csi/driver"),
           .attributes = TextMapAt(object, "/spec/csi/volumeAttributes"),
           .claim = RefAt(object, "/spec/claimRef"),
-          .capacity_bytes = ParseBytes(TextAt(object, "/spec/capacity/storage")).value_or(0),
+          .capacity_bytes = BytesAt(object, "/spec/capacity/storage"),
           .deleted_with_claim = TextAt(object, "/spec/persistentVolumeReclaimPolicy") == "Delete"};
 }
 
-StorageClass StorageClass::Parse(const Json& object) { return {TextAt(object, "/provisioner")}; }
+StorageClass StorageClass::Parse(const Json& object) {
+  return {.name = TextAt(object, "/metadata/name"), .provisioner = TextAt(object, "/provisioner")};
+}
 
 Node Node::Parse(const Json& object) {
   return {.name = TextAt(object, "/metadata/name"),
@@ -76,6 +78,7 @@ Pod Pod::Parse(const Json& object) {
   Pod pod{.ref = ObjectRef::Of(object),
           .options = AnnotationsUnder(object, kAnnotationPrefix),
           .node = TextAt(object, "/spec/nodeName"),
+          .created = TimeAt(object, "/metadata/creationTimestamp"),
           .finished = phase == "Succeeded" || phase == "Failed"};
   for (const Json& volume : At(object, "/spec/volumes")) {
     if (volume.contains("persistentVolumeClaim")) {
@@ -85,8 +88,6 @@ Pod Pod::Parse(const Json& object) {
     }
   }
   if (!pod.claims.empty()) pod.needs = Needs::Parse(object);
-  absl::ParseTime(absl::RFC3339_sec, TextAt(object, "/metadata/creationTimestamp"), &pod.created,
-                  nullptr);
   for (const Json& gate : At(object, "/spec/schedulingGates")) {
     pod.gated |= TextAt(gate, "/name") == kWaitGate;
   }

@@ -1,7 +1,12 @@
 #pragma once
 
-// The few fields of Kubernetes' objects that warmset uses, and the calls that fetch them.
+// The few fields of Kubernetes' objects that warmset uses, and the calls that fetch them. Both the
+// controller and kubectl-warmset use these.
+//
+// The controller keeps them in memory, and plans again whenever one compares unequal. So a field
+// that it does not need, such as a pod's readiness, belongs in cli/kubectl/object_views.h.
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -60,6 +65,7 @@ struct StorageClass {
   static constexpr std::string_view kCollection = "/apis/storage.k8s.io/v1/storageclasses";
   static StorageClass Parse(const Json& object);
 
+  std::string name;
   std::string provisioner;
 
   bool operator==(const StorageClass&) const = default;

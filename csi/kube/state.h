@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string_view>
 
-namespace warmset::csi {
+namespace warmset::kube {
 
 // The values of status.warmset.io/state.
 enum class State { kCold, kListing, kListed, kWarming, kWarm, kPartial, kFailed };
@@ -15,4 +15,4 @@ constexpr std::string_view NameOf(State state) {
   return kNames[static_cast<std::size_t>(state)];
 }
 
-}  // namespace warmset::csi
+}  // namespace warmset::kube

@@ -3,15 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/config/units.h"
 #include "base/text.h"
 #include "csi/kube/marks.h"
+#include "csi/kube/status_detail.h"
 
 namespace warmset::csi {
 namespace {
 
+using kube::State;
 using node::WarmReport;
 
 constexpr std::size_t kMaxNodesInMessage = 3;
@@ -108,54 +109,54 @@ ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
 }
 
 // Events tell what has happened. These tell what is so now, to a user who may not read nodes.
-void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey, kube::Json& detail) {
-  const auto add = [&](const char* kind, const std::string& node, std::string_view fault) {
-    if (fault.empty() || detail[kind].size() == kMaxFaultsInDetail) return;
-    detail[kind][node] = Printable(fault.substr(0, kMaxFaultBytes));
+void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey,
+               kube::StatusDetail& detail) {
+  const auto add = [](kube::TextMap& faults, const std::string& node, std::string_view fault) {
+    if (fault.empty() || faults.size() == kMaxFaultsInDetail) return;
+    faults[node] = Printable(fault.substr(0, kMaxFaultBytes));
   };
   for (const auto& [name, report] : subject.reports) {
-    add("volumeFaults", name, report->fault());
-    add("diskFaults", name, DiskFaults(survey.hosts.at(name)));
+    add(detail.volume_faults, name, report->fault());
+    add(detail.disk_faults, name, DiskFaults(survey.hosts.at(name)));
   }
 }
 
-std::string DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
-                     const std::vector<Copy>& copies, const ShardAssignment* division) {
+kube::StatusDetail::Prewarm PrewarmDetailOf(const ClaimState& subject,
+                                            const std::vector<Copy>& copies,
+                                            const ShardAssignment* division) {
+  kube::StatusDetail::Prewarm prewarm{
+      .copies = division == nullptr ? copies.size() : division->copies,
+      .bytes_per_copy = subject.selected_bytes,
+      .spread_over = division == nullptr ? 0 : copies.size()};
+  for (const auto& [host, progress] : copies) {
+    prewarm.loaded_bytes += progress.cached_bytes();
+    prewarm.bytes_per_second += progress.bytes_per_second();
+    const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
+    if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= own) continue;
+    prewarm.seconds_left = std::max(
+        prewarm.seconds_left, 1 + (own - progress.cached_bytes()) / progress.bytes_per_second());
+  }
+  return prewarm;
+}
+
+kube::StatusDetail DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
+                            const std::vector<Copy>& copies, const ShardAssignment* division) {
   const std::string& id = subject.dataset->id;
   const Spread& spread = *subject.spread;
-  kube::Json detail = {{"nodeLabel", kube::WarmthLabel(id)},
-                       {"nodes", spread.holders.size()},
-                       {"cachedBytes", kube::Json::object()}};
+  kube::StatusDetail detail{.node_label = kube::WarmthLabel(id), .nodes = spread.holders.size()};
   for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, spread.holders.size()); ++i) {
-    detail["cachedBytes"][spread.holders[i]->node.name] = spread.holders[i]->BytesOf(id);
+    detail.cached_bytes[spread.holders[i]->node.name] = spread.holders[i]->BytesOf(id);
   }
   if (spread.newest != nullptr) {
-    detail["files"] = spread.newest->files();
-    detail["bytes"] = spread.newest->bytes();
-    detail["lastRefresh"] = absl::FormatTime(
+    detail.files = spread.newest->files();
+    detail.bytes = spread.newest->bytes();
+    detail.last_refresh = absl::FormatTime(
         "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
         absl::UTCTimeZone());
   }
   AddFaults(subject, survey, detail);
-  if (copies.empty()) return detail.dump();
-
-  std::uint64_t loaded = 0;
-  std::uint64_t rate = 0;
-  std::uint64_t seconds_left = 0;
-  for (const auto& [host, progress] : copies) {
-    loaded += progress.cached_bytes();
-    rate += progress.bytes_per_second();
-    const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
-    if (progress.bytes_per_second() == 0 || progress.cached_bytes() >= own) continue;
-    seconds_left =
-        std::max(seconds_left, 1 + (own - progress.cached_bytes()) / progress.bytes_per_second());
-  }
-  kube::Json& prewarm = detail["prewarm"] = {{"copies", copies.size()}, {"loadedBytes", loaded}};
-  if (division != nullptr)
-    prewarm.update({{"copies", division->copies}, {"spreadOver", copies.size()}});
-  if (subject.selected_bytes) prewarm["bytesPerCopy"] = *subject.selected_bytes;
-  if (rate > 0) prewarm.update({{"bytesPerSecond", rate}, {"secondsLeft", seconds_left}});
-  return detail.dump();
+  if (!copies.empty()) detail.prewarm = PrewarmDetailOf(subject, copies, division);
+  return detail;
 }
 
 std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMaxMessageBytes)); }
@@ -192,7 +193,8 @@ std::string DiskFaults(const Host& host) {
 ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& survey,
                             const Plan& plan) {
   if (!subject.dataset.ok()) {
-    return {State::kFailed, Bounded(Message(subject.dataset.status())), "{}"};
+    return {State::kFailed, Bounded(Message(subject.dataset.status())),
+            kube::StatusDetail().ToJson()};
   }
   std::vector<Copy> copies;
   for (const std::string& name : plan.CopiesOf(subject)) {
@@ -201,7 +203,8 @@ ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& su
   }
   const ShardAssignment* division = plan.DivisionOf(subject);
   const ClaimStatus judged = Judge(subject, copies, division);
-  return {judged.state, Bounded(judged.message), DetailOf(subject, survey, copies, division)};
+  return {judged.state, Bounded(judged.message),
+          DetailOf(subject, survey, copies, division).ToJson()};
 }
 
 }  // namespace warmset::csi

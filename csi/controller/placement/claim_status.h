@@ -11,9 +11,9 @@ namespace warmset::csi {
 struct ClaimStatus {
   static ClaimStatus Of(const ClaimState& subject, const ClusterSnapshot& survey, const Plan& plan);
 
-  State state = State::kCold;
+  kube::State state = kube::State::kCold;
   std::string message;  // It has no running count, so that it changes only with the facts.
-  std::string detail;
+  std::string detail;   // A kube::StatusDetail, as JSON.
 };
 
 // Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.

@@ -8,6 +8,8 @@
 namespace warmset::csi {
 namespace {
 
+using kube::State;
+
 using node::WarmReport;
 
 // Of one claim's copies, on the nodes that a pod could run on.

@@ -13,6 +13,8 @@
 namespace warmset::csi {
 namespace {
 
+using kube::State;
+
 // Time alone changes things too: waits end, and nodes are given up.
 constexpr absl::Duration kLookInterval = absl::Seconds(2);
 

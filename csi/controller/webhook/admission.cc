@@ -13,12 +13,14 @@
 #include "base/text.h"
 #include "csi/kube/marks.h"
 #include "csi/kube/state.h"
+#include "csi/kube/status_detail.h"
 
 namespace warmset::csi {
 namespace {
 
 using kube::At;
 using kube::Json;
+using kube::State;
 using kube::TextAt;
 using Warnings = std::vector<std::string>;
 
@@ -80,9 +82,8 @@ absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const Catalog& catalog,
 }
 
 double BytesOf(const kube::Claim& claim) {
-  const Json detail = Parse(ValueOf(claim.status, "detail"));
-  const Json& bytes = At(detail, "/bytes");
-  const std::uint64_t listed = bytes.is_number_unsigned() ? bytes.get<std::uint64_t>() : 0;
+  const std::uint64_t listed =
+      kube::StatusDetail::Parse(ValueOf(claim.status, "detail")).bytes.value_or(0);
   return static_cast<double>(listed > 0 ? listed
                                         : std::max<std::uint64_t>(claim.requested_bytes, 1));
 }

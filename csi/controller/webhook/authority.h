@@ -23,8 +23,9 @@ struct AuthorityOptions {
   absl::Duration lifetime;   // Of every certificate but the authority's own.
 };
 
-// The certificate authority that the replicas share. Safe to call from many threads, but `Refresh`
-// from only one.
+// The certificate authority that the replicas share. It issues the server certificate of both the
+// webhook and the nodes' port, and each node's client certificate. Safe to call from many threads,
+// but `Refresh` from only one.
 class Authority {
  public:
   Authority(kube::Api& api, AuthorityOptions options) : api_(api), options_(std::move(options)) {}

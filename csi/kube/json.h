@@ -1,0 +1,32 @@
+#pragma once
+
+// Reads the value at a JSON pointer, such as "/metadata/name". A value that is missing, or is of
+// another type, reads as null or as empty: users can write anything into their own objects.
+
+#include <cstdint>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+
+namespace warmset::kube {
+
+using Json = nlohmann::json;
+using TextMap = std::map<std::string, std::string>;
+
+const Json& At(const Json& json, std::string_view pointer);
+std::string TextAt(const Json& json, std::string_view pointer);
+
+// Nothing unless it is an unsigned integer.
+std::optional<std::uint64_t> NumberAt(const Json& json, std::string_view pointer);
+
+// The Unix epoch unless it is a time in RFC 3339.
+absl::Time TimeAt(const Json& json, std::string_view pointer);
+
+// The entries whose keys begin with `prefix`, without it.
+TextMap TextMapAt(const Json& json, std::string_view pointer, std::string_view prefix = "");
+
+}  // namespace warmset::kube

@@ -1,0 +1,63 @@
+#include "csi/kube/status_detail.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json_limits.h"
+
+namespace warmset::kube {
+namespace {
+
+StatusDetail::Prewarm ParsePrewarm(const Json& json) {
+  return {.copies = NumberAt(json, "/copies").value_or(0),
+          .bytes_per_copy = NumberAt(json, "/bytesPerCopy"),
+          .loaded_bytes = NumberAt(json, "/loadedBytes").value_or(0),
+          .spread_over = NumberAt(json, "/spreadOver").value_or(0),
+          .bytes_per_second = NumberAt(json, "/bytesPerSecond").value_or(0),
+          .seconds_left = NumberAt(json, "/secondsLeft").value_or(0)};
+}
+
+Json PrewarmToJson(const StatusDetail::Prewarm& prewarm) {
+  Json json = {{"copies", prewarm.copies}, {"loadedBytes", prewarm.loaded_bytes}};
+  if (prewarm.bytes_per_copy) json["bytesPerCopy"] = *prewarm.bytes_per_copy;
+  if (prewarm.spread_over > 0) json["spreadOver"] = prewarm.spread_over;
+  if (prewarm.bytes_per_second > 0) {
+    json["bytesPerSecond"] = prewarm.bytes_per_second;
+    json["secondsLeft"] = prewarm.seconds_left;
+  }
+  return json;
+}
+
+}  // namespace
+
+StatusDetail StatusDetail::Parse(std::string_view text) {
+  if (!IsModestJson(text)) return {};
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  StatusDetail detail{.node_label = TextAt(json, "/nodeLabel"),
+                      .bytes = NumberAt(json, "/bytes"),
+                      .files = NumberAt(json, "/files").value_or(0),
+                      .last_refresh = TextAt(json, "/lastRefresh"),
+                      .nodes = NumberAt(json, "/nodes").value_or(0),
+                      .volume_faults = TextMapAt(json, "/volumeFaults"),
+                      .disk_faults = TextMapAt(json, "/diskFaults"),
+                      .prewarm = ParsePrewarm(At(json, "/prewarm"))};
+  for (const auto& [node, value] : At(json, "/cachedBytes").items()) {
+    if (const auto cached = NumberAt(value, "")) detail.cached_bytes[node] = *cached;
+  }
+  return detail;
+}
+
+std::string StatusDetail::ToJson() const {
+  if (node_label.empty()) return "{}";
+  Json json = {{"nodeLabel", node_label}, {"nodes", nodes}, {"cachedBytes", cached_bytes}};
+  if (bytes) {
+    json["bytes"] = *bytes;
+    json["files"] = files;
+    json["lastRefresh"] = last_refresh;
+  }
+  if (!volume_faults.empty()) json["volumeFaults"] = volume_faults;
+  if (!disk_faults.empty()) json["diskFaults"] = disk_faults;
+  if (prewarm.copies > 0) json["prewarm"] = PrewarmToJson(prewarm);
+  return json.dump();
+}
+
+}  // namespace warmset::kube
