@@ -1,13 +1,14 @@
 """warmset's Helm release on a Cluster."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from harness import manual
 from harness.cluster import BRIDGE_IP, Cluster
-from harness.images import provisioner_image, reader_image, resizer_image, warmset_image
+from harness.images import Image, provisioner_image, reader_image, resizer_image, warmset_image
 from harness.process import ROOT, CommandError
 
 CHART = ROOT / "charts/warmset"
@@ -37,14 +38,19 @@ def example_origins() -> list[dict[str, Any]]:
 class Chart:
     """The release, with `endpoint` as the origin of all of s3://.
 
-    `values` is what `install` passes to Helm.
+    `install` passes the chart in `directory` to Helm, with `values`. The default `image` has
+    today's program.
     """
 
-    def __init__(self, cluster: Cluster, endpoint: str) -> None:
+    def __init__(
+        self, cluster: Cluster, endpoint: str, directory: Path = CHART, image: Image | None = None
+    ) -> None:
         self._cluster = cluster
-        cluster.load(warmset_image(), provisioner_image(), resizer_image(), reader_image())
+        self._directory = directory
+        image = image or warmset_image()
+        cluster.load(image, provisioner_image(), resizer_image(), reader_image())
         self.values: dict[str, Any] = {
-            "image": warmset_image().values(),
+            "image": image.values(),
             "provisioner": {"image": provisioner_image().values(), "capacityInterval": "2s"},
             "resizer": {"image": resizer_image().values()},
             "config": {
@@ -63,7 +69,7 @@ class Chart:
 
         To upgrade to another image, load `warmset_image("b")` and pass its `values()` as `image`.
         """
-        command = ["upgrade", "--install", RELEASE, str(CHART), "--values=-"]
+        command = ["upgrade", "--install", RELEASE, str(self._directory), "--values=-"]
         command += ["--namespace", NAMESPACE, "--create-namespace", "--wait", "--timeout=5m"]
         try:
             self._cluster.helm(*command, *args, stdin=json.dumps(self.values | overrides))
