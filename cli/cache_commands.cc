@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/config/config_file.h"
+#include "base/config/scheme.h"
 #include "base/config/units.h"
 #include "base/process.h"
 #include "base/signals.h"
@@ -51,7 +52,7 @@ void AddMount(CLI::App& app, Action& action) {
   CLI::App& command =
       AddCommand(app, kOnHost, "mount", "Serve SOURCE on DIR, until stopped", action,
                  [flags] { return RunMount(*flags, NotifyReady, StopOnSignal()); });
-  command.add_option("SOURCE", flags->source, "A directory or a file at s3://, hdfs:// or file://")
+  command.add_option("SOURCE", flags->source, "A directory or a file at " + ListSchemes())
       ->type_name("URL")
       ->required();
   command.add_option("DIR", flags->directory, "Where to mount it")->type_name("DIR")->required();

@@ -19,6 +19,7 @@ function(warmset_library name)
   file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
   file(GLOB fakes CONFIGURE_DEPENDS testing/*.cc)
   list(FILTER sources EXCLUDE REGEX "(_test|/main)\\.cc$")
+  list(FILTER sources EXCLUDE REGEX "/cache/origin/[^/]+/scheme\\.cc$") # See Schemes.cmake.
 
   warmset_unity(sources ${name} ${sources})
   add_library(${name} STATIC ${sources})

@@ -4,38 +4,20 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
-#include <initializer_list>
+#include <iterator>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "base/config/names.h"
+#include "base/config/scheme.h"
+#include "base/config/scheme_helpers.h"
 #include "base/config/units.h"
 #include "base/config/yaml_field.h"
-#include "base/files.h"
-#include "base/net/http.h"
 #include "base/text.h"
 
 namespace warmset {
 namespace {
 
 using yaml::Field;
-
-absl::StatusOr<bool> ParseBool(std::string_view text) {
-  const std::string lower = ToLower(text);
-  if (lower == "true" || lower == "yes" || lower == "on") return true;
-  if (lower == "false" || lower == "no" || lower == "off") return false;
-  return Error(Code::kInvalidArgument, "{} is neither true nor false", Quote(text));
-}
-
-absl::StatusOr<std::string> ParseWord(std::string_view text) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
-  };
-  if (text.size() <= 63 && std::ranges::all_of(text, plain)) return std::string(text);
-  return Error(Code::kInvalidArgument,
-               "{} is not up to 63 letters, digits, dots, dashes and underscores", Quote(text));
-}
 
 absl::StatusOr<std::string> ParseTierPath(std::string_view text) {
   if (text.starts_with('/') && Printable(text) == text) return std::string(text);
@@ -73,88 +55,6 @@ absl::StatusOr<std::string> ParseNamespace(std::string_view text) {
   return Error(Code::kInvalidArgument, R"({} is neither a namespace's name nor "*")", Quote(text));
 }
 
-absl::StatusOr<std::string> ParseEndpoint(std::string_view text) {
-  const absl::StatusOr<HttpServer> server = HttpServer::Parse(text);
-  if (!server.ok()) return Annotate(server.status(), "bad endpoint {}", QuoteUrl(text));
-  return server->ToString();
-}
-
-absl::StatusOr<std::string> ParseCaBundle(std::string_view text) {
-  if (text.find("-----BEGIN") != std::string_view::npos ||
-      text.find('\n') != std::string_view::npos) {
-    RETURN_IF_ERROR(CheckCaBundle(text));
-    return std::string(text) + "\n";
-  }
-  if (text.size() > 255) return Invalid("it is neither PEM text nor a path; is it in base64?");
-  absl::StatusOr<std::string> pem = ReadFile(std::string(text), 16 * kMiB);
-  if (!pem.ok()) return Invalid(Printable(Message(pem.status())));
-  RETURN_IF_ERROR(Annotate(CheckCaBundle(*pem), "{}", Quote(text)));
-  return pem;
-}
-
-absl::StatusOr<std::string> ParseSecretName(std::string_view text) {
-  RETURN_IF_ERROR(CheckSecretName(text));
-  return std::string(text);
-}
-
-absl::StatusOr<std::string> ParseRoleArn(std::string_view text) {
-  if (text.starts_with("arn:") && Printable(text) == text) return std::string(text);
-  return Invalid("it must be an ARN, such as arn:aws:iam::123456789012:role/reader");
-}
-
-absl::StatusOr<std::string> ParseUser(std::string_view text) {
-  if (Printable(text) == text) return std::string(text);
-  return Error(Code::kInvalidArgument, "{} is not a user's name", Quote(text));
-}
-
-absl::StatusOr<OriginConfig::Keys> ParseKeysWord(std::string_view text) {
-  if (ToLower(text) == "claim") return OriginConfig::Keys::kClaim;
-  if (ToLower(text) == "ambient") return OriginConfig::Keys::kAmbient;
-  return Invalid("it must be claim, ambient, {secret: NAME} or {roleArn: ARN}");
-}
-
-// A key may have been pasted here, so no error repeats the value.
-absl::Status ParseCredentials(const Field& field, OriginConfig& origin) {
-  using enum OriginConfig::Keys;
-  if (field.is_map()) {
-    ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({}, {"secret", "roleArn"}));
-    if (fields.size() != 1) return field.Fail("it must have either secret or roleArn");
-    RETURN_IF_ERROR(Take(fields, "secret", ParseSecretName, origin.secret));
-    RETURN_IF_ERROR(Take(fields, "roleArn", ParseRoleArn, origin.role_arn));
-    origin.keys = origin.secret.empty() ? kRole : kSecret;
-  } else {
-    ASSIGN_OR_RETURN(origin.keys, field.As(ParseKeysWord));
-  }
-  if (!origin.prefix.IsBucket() && (origin.keys == kRole || origin.keys == kAmbient)) {
-    return field.Fail("for HDFS it must be claim or {secret: NAME}");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<OriginConfig::Account> ParseAccount(const Field& field) {
-  ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"uid", "gid"}, {}));
-  OriginConfig::Account account;
-  RETURN_IF_ERROR(Take(fields, "uid", ParseUserId, account.uid));
-  RETURN_IF_ERROR(Take(fields, "gid", ParseUserId, account.gid));
-  return account;
-}
-
-// Refuses a key that means nothing to this kind of origin.
-absl::Status CheckKeysSuit(const Field::Map& fields, const SourceUrl& prefix) {
-  const bool hdfs = prefix.scheme == "hdfs";
-  const bool file = prefix.scheme == "file";
-  const bool bucket = prefix.IsBucket();
-  const std::initializer_list<std::pair<const char*, bool>> suits = {
-      {"endpoint", bucket}, {"region", bucket},     {"pathStyle", bucket}, {"stsEndpoint", bucket},
-      {"caBundle", !file},  {"credentials", !file}, {"proxy", !file},      {"namenodes", hdfs},
-      {"user", hdfs},       {"readAs", file}};
-  for (const auto& [key, suitable] : suits) {
-    if (suitable || !fields.contains(key)) continue;
-    return fields.at(key).Fail(fmt::format("it does not apply to {}://", prefix.scheme));
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<TierConfig> ParseTier(const Field& field) {
   ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"name", "paths"}, {"size", "keepFree"}));
   TierConfig tier;
@@ -168,40 +68,51 @@ absl::StatusOr<TierConfig> ParseTier(const Field& field) {
   return tier;
 }
 
+// The settings of all schemes, each once.
+std::vector<std::string_view> AllSettingKeys() {
+  std::vector<std::string_view> keys;
+  for (const Scheme& scheme : AllSchemes()) {
+    for (const Setting& setting : scheme.settings) {
+      if (std::ranges::count(keys, setting.key) == 0) keys.push_back(setting.key);
+    }
+  }
+  return keys;
+}
+
+// Those of `fields` that depend on the scheme of the origin's prefix.
+absl::Status ParseSettings(const Field& entry, const Field::Map& fields, OriginConfig& origin) {
+  const Scheme& scheme = SchemeOf(origin.prefix);
+  for (const std::string_view key : AllSettingKeys()) {
+    const auto given = fields.find(std::string(key));
+    if (given != fields.end() && !scheme.TakesSetting(key)) {
+      return given->second.Fail(fmt::format("it does not apply to {}://", scheme.name));
+    }
+  }
+  for (const Setting& setting : scheme.settings) {
+    if (const auto given = fields.find(std::string(setting.key)); given != fields.end()) {
+      RETURN_IF_ERROR(setting.parse(given->second, origin));
+    } else if (setting.required) {
+      return entry.Fail(fmt::format("{} is missing", setting.key));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
-  ASSIGN_OR_RETURN(
-      const Field::Map fields,
-      field.AsMap({"prefix"}, {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode",
-                               "writable", "credentials", "caBundle", "proxy", "endpoint", "region",
-                               "pathStyle", "stsEndpoint", "namenodes", "user", "readAs"}));
+  Field::Keys optional = {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode"};
+  std::ranges::copy(AllSettingKeys(), std::back_inserter(optional));
+  ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"prefix"}, optional));
   OriginConfig origin;
   RETURN_IF_ERROR(Take(fields, "prefix", SourceUrl::ParsePrefix, origin.prefix));
-  RETURN_IF_ERROR(CheckKeysSuit(fields, origin.prefix));
+  RETURN_IF_ERROR(ParseSettings(field, fields, origin));
   RETURN_IF_ERROR(Take(fields, "shareAcrossNamespaces", ParseBool, origin.share_across_namespaces));
   RETURN_IF_ERROR(Take(fields, "bandwidthPerNode", ParseRate, origin.bytes_per_second));
-  RETURN_IF_ERROR(Take(fields, "writable", ParseBool, origin.writable));
-  RETURN_IF_ERROR(Take(fields, "caBundle", ParseCaBundle, origin.ca_bundle));
-  RETURN_IF_ERROR(Take(fields, "proxy", ParseEndpoint, origin.proxy));
-  RETURN_IF_ERROR(Take(fields, "endpoint", ParseEndpoint, origin.endpoint));
-  RETURN_IF_ERROR(Take(fields, "region", ParseWord, origin.region));
-  RETURN_IF_ERROR(Take(fields, "pathStyle", ParseBool, origin.path_style));
-  RETURN_IF_ERROR(Take(fields, "stsEndpoint", ParseEndpoint, origin.sts_endpoint));
-  RETURN_IF_ERROR(Take(fields, "user", ParseUser, origin.user));
-  if (fields.contains("credentials")) {
-    RETURN_IF_ERROR(ParseCredentials(fields.at("credentials"), origin));
-  }
-  if (fields.contains("readAs")) {
-    ASSIGN_OR_RETURN(origin.read_as, ParseAccount(fields.at("readAs")));
-  }
-  if (origin.prefix.scheme == "hdfs") {
-    if (!fields.contains("namenodes")) return field.Fail("namenodes is missing");
-    ASSIGN_OR_RETURN(origin.namenodes, fields.at("namenodes").AsList(ParseEndpoint));
-  }
   if (fields.contains("namespaces")) {
     ASSIGN_OR_RETURN(origin.namespaces, fields.at("namespaces").AsList(ParseNamespace));
   } else if (origin.HasOwnIdentity()) {
-    return field.Fail(fmt::format(R"(it has {}, so it must list its namespaces, or say ["*"])",
-                                  origin.prefix.scheme == "file" ? "a host path" : "credentials"));
+    return field.Fail(
+        fmt::format(R"(it has {}, so it must list its namespaces, or say ["*"])",
+                    SchemeOf(origin.prefix).mounted_on_node ? "a host path" : "credentials"));
   }
   return origin;
 }
@@ -308,20 +219,6 @@ absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
   }
 }
 
-// Parses the first of the variables that is set, if any is.
-absl::Status TakeVariable(std::initializer_list<const char*> names,
-                          absl::StatusOr<std::string> (*parse)(std::string_view),
-                          std::string& target) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value == nullptr || Trim(value).empty()) continue;
-    const absl::StatusOr<std::string> parsed = parse(Trim(value));
-    if (parsed.ok()) target = *parsed;
-    return Annotate(parsed.status(), "{}", name);
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
   ASSIGN_OR_RETURN(const YAML::Node root, Load(yaml));
   Config config;
@@ -339,6 +236,10 @@ absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
 }
 
 }  // namespace
+
+bool OriginConfig::HasOwnIdentity() const {
+  return keys != Keys::kClaim || !user.empty() || SchemeOf(prefix).mounted_on_node;
+}
 
 absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
   if (yaml.size() > kMaxConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
@@ -369,13 +270,17 @@ absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& s
   return *best;
 }
 
-absl::StatusOr<OriginConfig> OriginFromEnvironment() {
-  OriginConfig origin{.prefix = {.scheme = "s3"}};
-  RETURN_IF_ERROR(
-      TakeVariable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}, ParseEndpoint, origin.endpoint));
-  RETURN_IF_ERROR(TakeVariable({"AWS_REGION", "AWS_DEFAULT_REGION"}, ParseWord, origin.region));
-  RETURN_IF_ERROR(TakeVariable({"AWS_CA_BUNDLE"}, ParseCaBundle, origin.ca_bundle));
-  return origin;
+absl::StatusOr<std::vector<OriginConfig>> OriginsFromEnvironment() {
+  std::vector<OriginConfig> origins;
+  for (const Scheme& scheme : AllSchemes()) {
+    OriginConfig& origin = origins.emplace_back();
+    origin.prefix.scheme = scheme.name;
+    origin.writable = scheme.TakesSetting(kWritableSetting.key);
+    if (scheme.configure_from_environment != nullptr) {
+      RETURN_IF_ERROR(scheme.configure_from_environment(origin));
+    }
+  }
+  return origins;
 }
 
 }  // namespace warmset

@@ -2,6 +2,7 @@
 
 // The administrator's configuration: the chart's `config:` value and the file given to --config.
 
+#include <any>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -23,6 +24,7 @@ struct TierConfig {
   double keep_free_share = 0;
 };
 
+// An entry of `origins`. Which keys it takes is up to the scheme of its prefix; see scheme.h.
 struct OriginConfig {
   // `credentials`: whose keys are used.
   enum class Keys {
@@ -38,8 +40,19 @@ struct OriginConfig {
   };
 
   // Whether it is read as somebody that the administrator chose, and not as the claim.
-  bool HasOwnIdentity() const {
-    return keys != Keys::kClaim || !user.empty() || prefix.scheme == "file";
+  bool HasOwnIdentity() const;
+
+  // `scheme_settings` as the scheme's own struct, which has its defaults if nothing was set.
+  template <typename Settings>
+  const Settings& Get() const {
+    static const Settings defaults{};
+    const auto* settings = std::any_cast<Settings>(&scheme_settings);
+    return settings == nullptr ? defaults : *settings;
+  }
+  template <typename Settings>
+  Settings& Mutable() {
+    auto* settings = std::any_cast<Settings>(&scheme_settings);
+    return settings == nullptr ? scheme_settings.emplace<Settings>() : *settings;
   }
 
   // `prefix`. An empty bucket covers the whole scheme.
@@ -49,25 +62,20 @@ struct OriginConfig {
   bool writable = false;
   std::uint64_t bytes_per_second = 0;  // `bandwidthPerNode`; 0 for no limit.
 
-  // For buckets and HDFS.
+  // Whom it is read as, which also decides who shares cached bytes. A scheme sets those that apply.
   Keys keys = Keys::kClaim;
   std::string secret;
+  std::string role_arn;
+  std::string user;                // A name that the origin takes without proof.
+  std::optional<Account> read_as;  // An account on the node.
+
+  // For an origin that is reached over HTTP.
   std::string ca_bundle;  // PEM text, trusted in place of the system's roots.
   std::string proxy;      // "http://proxy.corp:3128"
+  std::string endpoint;   // Empty for the scheme's public service.
 
-  // For buckets.
-  std::string endpoint;            // Empty for AWS.
-  std::string region;              // Empty to find it out.
-  std::optional<bool> path_style;  // By default, true with an endpoint and false on AWS and OSS.
-  std::string role_arn;
-  std::string sts_endpoint;  // Empty for AWS.
-
-  // For HDFS.
-  std::vector<std::string> namenodes;  // "https://nn1:9871"
-  std::string user;                    // For simple authentication.
-
-  // For file://.
-  std::optional<Account> read_as;
+  // What only the origin's own directory reads, in a struct that it defines.
+  std::any scheme_settings;
 };
 
 struct Config {
@@ -88,8 +96,8 @@ absl::StatusOr<Config> ParseConfig(std::string_view yaml);
 absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& source,
                                         std::string_view name_space);
 
-// The origin that AWS_ENDPOINT_URL, AWS_REGION, AWS_CA_BUNDLE and their kin describe. It covers
-// all of s3://, and serves when no origin is configured.
-absl::StatusOr<OriginConfig> OriginFromEnvironment();
+// One origin for each scheme, as the environment describes it. Each covers its whole scheme, and is
+// writable if the scheme can be. They serve a host whose configuration has no origins.
+absl::StatusOr<std::vector<OriginConfig>> OriginsFromEnvironment();
 
 }  // namespace warmset

@@ -1,11 +1,9 @@
-// What administrators and users write: config.h, options.h and credentials.h.
+// What administrators and users write: config.h and options.h.
 
 #include "base/config/config.h"
 
 #include <catch2/catch.hpp>
-#include <cstdlib>
 
-#include "base/config/credentials.h"
 #include "base/config/dataset.h"
 #include "base/config/options.h"
 #include "base/config/units.h"
@@ -21,7 +19,6 @@ using Catch::Contains;
 using test::Ok;
 using test::Refusal;
 using Strings = std::vector<std::string>;
-using Values = std::map<std::string, std::string>;
 
 constexpr std::string_view kConfig = R"(---
 tiers:  # fastest first
@@ -50,25 +47,6 @@ std::string EndLinesWith(std::string_view text, std::string_view ending) {
   return result;
 }
 
-// Has just these AWS_* variables set, and afterwards none.
-class Environment {
- public:
-  explicit Environment(const Values& values) {
-    Clear();
-    for (const auto& [name, value] : values) setenv(name.c_str(), value.c_str(), 1);
-  }
-  ~Environment() { Clear(); }
-
- private:
-  static void Clear() {
-    for (const char* name :
-         {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL",
-          "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_CA_BUNDLE"}) {
-      unsetenv(name);
-    }
-  }
-};
-
 TEST_CASE("A configuration means the same however it was saved") {
   const std::string text = GENERATE(std::string(kConfig), EndLinesWith(kConfig, "  \n"),
                                     "# note\r" + EndLinesWith(kConfig, "\r"),
@@ -88,8 +66,6 @@ TEST_CASE("A configuration means the same however it was saved") {
   REQUIRE(config.origins.size() == 3);
   CHECK(config.origins[1].prefix == SourceUrl{"s3", "datasets"});
   CHECK(config.origins[1].endpoint == "https://minio.corp");
-  CHECK(config.origins[1].region == "eu-1");
-  CHECK(config.origins[1].path_style == false);
   CHECK(config.origins[2].secret == "speech-keys");
   CHECK(config.origins[2].share_across_namespaces);
 }
@@ -129,6 +105,11 @@ TEST_CASE("A bad configuration is refused by line, field and cause") {
       {tier + "\n- {name: a, paths: /b}", "line 5: tiers[1]: an earlier entry has the same name"},
       {origin + "\n- prefix: s3a://b/", "the same prefix"},
       {origin + "endpont: x", R"(line 3: origins[0]: unknown key "endpont"; did you mean)"},
+      {origin + "xyzzy: 1",
+       "the keys are prefix, namespaces, shareAcrossNamespaces, bandwidthPerNode, writable, "
+       "credentials, caBundle, proxy, endpoint, region, pathStyle, stsEndpoint, "},
+      {origin + "readAs: {uid: 1, gid: 1}", "origins[0].readAs: it does not apply to s3://"},
+      {"origins: {prefix: 'file:///a'}", "it has a host path, so it must list its namespaces"},
       {origin + "endpoint: minio:9000", "http:// or https://"},
       {origin + "endpoint: http://minio/bucket", "no path"},
       {origin + "endpoint: http://minio:99999", "port"},
@@ -193,35 +174,6 @@ TEST_CASE("The longest prefix wins by whole segments, and alone says who may use
              Contains(R"(not open to namespace "vision")"));
   config.origins.clear();
   CHECK_THAT(Refusal(find("s3://b", "a"), Code::kPermissionDenied), Contains("no origin covers"));
-}
-
-TEST_CASE("The environment describes an origin and its keys") {
-  SECTION("nothing set") {
-    const Environment environment(Values{{"AWS_ACCESS_KEY_ID", ""}});
-    CHECK(Ok(Credentials::FromEnvironment("s3")).anonymous());
-    CHECK(Ok(OriginFromEnvironment()).endpoint.empty());
-  }
-  SECTION("the more specific variable wins") {
-    const Environment environment({{"AWS_ENDPOINT_URL", "http://a"},
-                                   {"AWS_ENDPOINT_URL_S3", "http://[::1]:9000/\n"},
-                                   {"AWS_DEFAULT_REGION", "eu-1"}});
-    CHECK(Ok(OriginFromEnvironment()).endpoint == "http://[::1]:9000");
-    CHECK(Ok(OriginFromEnvironment()).region == "eu-1");
-  }
-  SECTION("mistakes name their variable") {
-    const Environment environment({{"AWS_ENDPOINT_URL", "minio"}, {"AWS_ACCESS_KEY_ID", "id"}});
-    CHECK_THAT(Refusal(OriginFromEnvironment()), Contains("AWS_ENDPOINT_URL: "));
-    CHECK(Refusal(Credentials::FromEnvironment("s3")) == "AWS_SECRET_ACCESS_KEY is missing");
-  }
-}
-
-TEST_CASE("A Secret's values lose the white space around them") {
-  Values data = {{"AWS_ACCESS_KEY_ID", "id\n"}, {"AWS_SECRET_ACCESS_KEY", " key\r\n"}};
-  CHECK(Ok(Credentials::FromSecret("s3", data)) == Credentials{"id", "key"});
-  data["AWS_SESSION_TOKEN"] = "hunter2\nmore";
-  CHECK_THAT(Refusal(Credentials::FromSecret("s3", data)),
-             Contains("AWS_SESSION_TOKEN") && !Contains("hunter2"));
-  CHECK(Refusal(Credentials::FromSecret("s3", {})) == "AWS_ACCESS_KEY_ID is missing");
 }
 
 TEST_CASE("Options are read as people write them") {

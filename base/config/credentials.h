@@ -8,10 +8,12 @@
 
 namespace warmset {
 
+using SecretData = std::map<std::string, std::string>;
+
 // What proves a reader to an origin; all empty for anonymous access. They never go to a log, an
-// Event or a disk.
+// Event or a disk. Each scheme maps its own keys onto these fields, and its origin reads them back.
 struct Credentials {
-  // For a bucket.
+  // For a bucket or another HTTP service: an account, its secret, and a token.
   std::string access_key_id;
   std::string secret_access_key;
   std::string session_token;
@@ -22,10 +24,9 @@ struct Credentials {
 
   // From a Secret's data, for a source of `scheme`. White space around a value is dropped.
   // InvalidArgument names the key that is missing or unusable, and never its value.
-  static absl::StatusOr<Credentials> FromSecret(std::string_view scheme,
-                                                const std::map<std::string, std::string>& data);
+  static absl::StatusOr<Credentials> FromSecret(std::string_view scheme, const SecretData& data);
 
-  // From variables of the same names; anonymous if none is set.
+  // From the variables that `scheme` reads on a host; anonymous if none is set.
   static absl::StatusOr<Credentials> FromEnvironment(std::string_view scheme);
 
   // To and from node::Keys, which this header spares its readers.

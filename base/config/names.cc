@@ -74,6 +74,15 @@ std::optional<std::string_view> Nearest(std::string_view word,
   return nearest;
 }
 
+absl::StatusOr<std::string> ParseWord(std::string_view text) {
+  const auto plain = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  };
+  if (text.size() <= 63 && std::ranges::all_of(text, plain)) return std::string(text);
+  return Error(Code::kInvalidArgument,
+               "{} is not up to 63 letters, digits, dots, dashes and underscores", Quote(text));
+}
+
 bool IsKubernetesName(std::string_view name) {
   const auto is_inner = [](char c) {
     return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '-';

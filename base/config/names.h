@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "base/status.h"
@@ -27,6 +28,9 @@ absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std:
 std::optional<std::string_view> Nearest(std::string_view word,
                                         std::span<const std::string_view> known,
                                         std::size_t max_slips = SIZE_MAX);
+
+// Up to 63 letters, digits, dots, dashes and underscores: the name of a tier or a region.
+absl::StatusOr<std::string> ParseWord(std::string_view text);
 
 // Whether Kubernetes could have an object of this name.
 bool IsKubernetesName(std::string_view name);

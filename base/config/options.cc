@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/config/names.h"
+#include "base/config/scheme.h"
 #include "base/config/units.h"
 #include "base/text.h"
 
@@ -74,7 +75,9 @@ absl::Status CheckSourceName(std::string_view name) {
 
 // One name serves every source that can take a Secret.
 absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sources) {
-  const auto takes_secret = [](const NamedSource& source) { return source.url.scheme != "file"; };
+  const auto takes_secret = [](const NamedSource& source) {
+    return SchemeOf(source.url).TakesCredentials();
+  };
   if (!NameIn(text) || sources[0].name.empty()) {
     RETURN_IF_ERROR(CheckSecretName(text));
     for (NamedSource& source : sources) source.secret = takes_secret(source) ? text : "";
@@ -90,9 +93,12 @@ absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sour
       return Error(Code::kInvalidArgument, "each pair must begin with a source's name: {}",
                    fmt::join(names, ", "));
     }
-    if (!takes_secret(*source) || !source->secret.empty()) {
-      return Error(Code::kInvalidArgument, "{} {}", source->name,
-                   takes_secret(*source) ? "is given twice" : "is file://, which takes no Secret");
+    if (!takes_secret(*source)) {
+      return Error(Code::kInvalidArgument, "{} is {}://, which takes no Secret", source->name,
+                   source->url.scheme);
+    }
+    if (!source->secret.empty()) {
+      return Error(Code::kInvalidArgument, "{} is given twice", source->name);
     }
     RETURN_IF_ERROR(Annotate(CheckSecretName(ValueIn(pair)), "{}", source->name));
     source->secret = ValueIn(pair);

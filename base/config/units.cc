@@ -62,6 +62,13 @@ absl::StatusOr<std::uint64_t> ParseBytes(std::string_view text) {
   return static_cast<std::uint64_t>(bytes);
 }
 
+absl::StatusOr<bool> ParseBool(std::string_view text) {
+  const std::string lower = ToLower(text);
+  if (lower == "true" || lower == "yes" || lower == "on") return true;
+  if (lower == "false" || lower == "no" || lower == "off") return false;
+  return Error(Code::kInvalidArgument, "{} is neither true nor false", Quote(text));
+}
+
 std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t most) {
   std::uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);

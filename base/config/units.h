@@ -14,6 +14,9 @@ inline constexpr std::uint64_t kKiB = 1024;
 inline constexpr std::uint64_t kMiB = 1024 * kKiB;
 inline constexpr std::uint64_t kGiB = 1024 * kMiB;
 
+// true, yes or on; false, no or off. Case does not matter.
+absl::StatusOr<bool> ParseBool(std::string_view text);
+
 // Nothing unless `text` is just digits, and they come to no more than `most`.
 std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t most);
 

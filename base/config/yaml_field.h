@@ -3,7 +3,6 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <initializer_list>
 #include <map>
 #include <string>
 #include <string_view>
@@ -19,7 +18,7 @@ namespace warmset::yaml {
 // A YAML value that knows where it stands, for the sake of its errors.
 class Field {
  public:
-  using Keys = std::initializer_list<std::string_view>;
+  using Keys = std::vector<std::string_view>;
   using Map = std::map<std::string, Field>;
 
   Field(const YAML::Node& node, std::string path, int line)
@@ -44,6 +43,13 @@ class Field {
     return result;
   }
 
+  // The same, into `target`.
+  template <typename Parse, typename T>
+  absl::Status Store(Parse parse, T& target) const {
+    ASSIGN_OR_RETURN(target, As(parse));
+    return absl::OkStatus();
+  }
+
   // One value stands for a list of one.
   std::vector<Field> Items() const {
     if (!node_.IsSequence()) return node_.IsNull() ? std::vector<Field>() : std::vector{*this};
@@ -64,9 +70,9 @@ class Field {
     return list;
   }
 
-  absl::StatusOr<Map> AsMap(Keys required, Keys optional) const {
-    std::vector<std::string_view> known(required);
-    known.insert(known.end(), optional);
+  absl::StatusOr<Map> AsMap(const Keys& required, const Keys& optional) const {
+    Keys known = required;
+    known.insert(known.end(), optional.begin(), optional.end());
     if (!node_.IsMap()) {
       return Fail(fmt::format("expected keys and values, such as \"{}: ...\"", known[0]));
     }
@@ -95,10 +101,8 @@ class Field {
 // Leaves `target` alone if there is no such key.
 template <typename Parse, typename T>
 absl::Status Take(const Field::Map& fields, const std::string& key, Parse parse, T& target) {
-  if (const auto it = fields.find(key); it != fields.end()) {
-    ASSIGN_OR_RETURN(target, it->second.As(parse));
-  }
-  return absl::OkStatus();
+  const auto it = fields.find(key);
+  return it == fields.end() ? absl::OkStatus() : it->second.Store(parse, target);
 }
 
 }  // namespace warmset::yaml

@@ -1,5 +1,6 @@
 #include "cache/manager/origins.h"
 
+#include "base/config/scheme.h"
 #include "cache/origin/composite.h"
 #include "cache/origin/open.h"
 
@@ -80,7 +81,7 @@ absl::StatusOr<Origins::VolumeOrigin> Origins::Open(const std::string& volume_id
                                       .origin = opened->parts[i],
                                       .credentials = spec.credentials[i],
                                       .role = RoleOf(parts[i].origin),
-                                      .local = parts[i].source.url.scheme == "file"});
+                                      .local = SchemeOf(parts[i].source.url).mounted_on_node});
   }
   return result;
 }

@@ -1,3 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Schemes.cmake)
+
 warmset_library(origin SANITIZE DEPS config)
 
 # Each directory NAME below this one that has a CMakeLists.txt is an origin, built as origin_NAME.

@@ -1,22 +1,34 @@
 #include "cache/origin/open.h"
 
-#include "base/net/http.h"
-#include "cache/origin/hdfs/origin.h"
-#include "cache/origin/posix/origin.h"
-#include "cache/origin/s3/origin.h"
+#include <map>
+#include <string>
 
 namespace warmset::origin {
+namespace {
+
+using FactoryMap = std::map<std::string, OriginRegistration::Factory>;
+
+// Made at first use, since registrations run in no fixed order. Never destroyed, since threads may
+// still use it while the process exits.
+FactoryMap& Factories() {
+  static auto* const factories = new FactoryMap();
+  return *factories;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Origin>> Open(const SourceUrl& source, const OriginConfig& config,
                                              const Credentials& credentials, Clock& clock) {
-  if (source.scheme == "file") return OpenPosix(source, config, clock);
-  const HttpOptions http = {.ca_bundle = config.ca_bundle, .proxy = config.proxy};
-  if (source.IsBucket()) return OpenS3(source, config, credentials, MakeHttpClient(http), clock);
-  if (source.scheme == "hdfs") {
-    return OpenHdfs(source, config, credentials, MakeHttpClient(http), clock);
+  const auto factory = Factories().find(source.scheme);
+  if (factory == Factories().end()) {
+    return Error(Code::kInvalidArgument, "there is no kind of origin for {}",
+                 QuoteUrl(source.ToString()));
   }
-  return Error(Code::kInvalidArgument, "there is no kind of origin for {}",
-               QuoteUrl(source.ToString()));
+  return factory->second(source, config, credentials, clock);
+}
+
+OriginRegistration::OriginRegistration(std::string_view scheme, Factory factory) noexcept {
+  Factories().emplace(scheme, factory);
 }
 
 }  // namespace warmset::origin

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
+#include "base/config/scheme.h"
+
 namespace warmset::volume {
 namespace {
 
-bool HasOwners(const NamedSource& source) { return source.url.scheme == "file"; }
+bool HasOwners(const NamedSource& source) { return SchemeOf(source.url).has_owners; }
 
 Attributes Closed(index::Inode directory) {
   return {.inode = directory, .mode = S_IFDIR, .modified = absl::UnixEpoch(), .provisional = true};

@@ -9,6 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
 #include "base/config/config_file.h"
+#include "base/config/scheme.h"
 #include "base/config/units.h"
 #include "base/log.h"
 #include "base/sha256.h"
@@ -31,35 +32,21 @@ constexpr std::size_t kLongestMountName = 1500;  // The kernel takes one page of
 
 std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
 
-absl::StatusOr<Credentials> CredentialsFor(const SourceUrl& source) {
-  const char* principal = std::getenv("KRB5_PRINCIPAL");
-  const char* keytab_file = std::getenv("KRB5_CLIENT_KTNAME");
-  if (source.scheme != "hdfs" || principal == nullptr) {
-    return Credentials::FromEnvironment(source.scheme);
-  }
-  if (keytab_file == nullptr) {
-    return absl::InvalidArgumentError("KRB5_PRINCIPAL needs its keytab, in KRB5_CLIENT_KTNAME");
-  }
-  std::string path = keytab_file;
-  if (path.starts_with("FILE:")) path.erase(0, path.find(':') + 1);
-  ASSIGN_OR_RETURN(const std::string keytab, ReadFile(path, kMiB));
-  return Credentials::FromSecret("hdfs", {{"KRB5_PRINCIPAL", principal}, {"KRB5_KEYTAB", keytab}});
-}
-
 // The server follows no link below an origin's prefix. Where that is the root, the path is the
 // user's own word, and its links are resolved here.
 absl::StatusOr<SourceUrl> WithoutLinks(const SourceUrl& source, const OriginConfig& origin) {
-  if (source.scheme != "file" || !origin.prefix.path.empty()) return source;
+  if (!SchemeOf(source).mounted_on_node || !origin.prefix.path.empty()) return source;
   std::error_code error;
   const fs::path path = fs::canonical("/" + source.path, error);
-  return error ? source : SourceUrl::Parse("file://" + path.native());
+  return error ? source : SourceUrl::Parse(source.scheme + "://" + path.native());
 }
 
 // A server that met its own mount in a source would wait for itself.
 absl::Status CheckApart(const node::VolumeSpec& spec, const std::string& mount_path) {
-  const SourceUrl mount{.scheme = "file", .path = mount_path.substr(1)};
   ASSIGN_OR_RETURN(const auto sources, ParseSources(spec.options().at("source")));
   for (const NamedSource& source : sources) {
+    if (!SchemeOf(source.url).mounted_on_node) continue;
+    const SourceUrl mount{.scheme = source.url.scheme, .path = mount_path.substr(1)};
     if (source.url.Covers(mount) || mount.Covers(source.url)) {
       return Error(Code::kInvalidArgument, "cannot mount on {}: it overlaps the source {}",
                    mount_path, source.url.ToString());
@@ -91,7 +78,8 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
   for (NamedSource& source : sources) {
     ASSIGN_OR_RETURN(const OriginConfig origin, FindOrigin(config, source.url, ""));
     ASSIGN_OR_RETURN(source.url, WithoutLinks(source.url, origin));
-    ASSIGN_OR_RETURN(const Credentials credentials, CredentialsFor(source.url));
+    ASSIGN_OR_RETURN(const Credentials credentials,
+                     Credentials::FromEnvironment(source.url.scheme));
     credentials.CopyTo((*spec.mutable_keys())[source.name]);
     endpoints += origin.endpoint + " ";
   }

@@ -4,6 +4,7 @@
 #include <catch2/catch.hpp>
 
 #include "cache/origin/hdfs/origin.h"
+#include "cache/origin/hdfs/scheme.h"
 #include "cache/origin/testing/calls.h"
 #include "test/refusal.h"
 #include "test/support.h"
@@ -86,10 +87,11 @@ struct FakeHdfs {
   Mutex mutex;
   Strings urls;
   test::FakeClock clock;
-  const std::unique_ptr<Origin> origin =
-      Ok(OpenHdfs({"hdfs", "prod", "data"},
-                  {.namenodes = {"https://nn1.test", "https://nn2.test"}, .user = "a&doas=b"}, {},
-                  std::make_unique<Client>(*this), clock));
+  const std::unique_ptr<Origin> origin = Ok(OpenHdfs(
+      {"hdfs", "prod", "data"},
+      {.user = "a&doas=b",
+       .scheme_settings = HdfsSettings{.namenodes = {"https://nn1.test", "https://nn2.test"}}},
+      {}, std::make_unique<Client>(*this), clock));
 };
 
 TEST_CASE_METHOD(FakeHdfs, "WebHDFS errors go by their exception") {
@@ -235,6 +237,20 @@ TEST_CASE("WebHDFS needs NameNodes") {
   test::FakeClock clock;
   CHECK_THAT(Refusal(OpenHdfs({"hdfs", "prod", "a"}, {}, {}, nullptr, clock)),
              Contains("namenodes"));
+}
+
+TEST_CASE_METHOD(FakeHdfs, "A NameNode that a URL names is asked at its web port") {
+  const auto [authority, address] = GENERATE(table<std::string, std::string>({
+      {"nn.test", "http://nn.test:9870/"},
+      {"nn.test:8020", "http://nn.test:9870/"},
+      {"nn.test:50070", "http://nn.test:50070/"},
+  }));
+  Always(Found());
+  const auto opened = Ok(OpenHdfs({"hdfs", authority, "data"},
+                                  {.scheme_settings = HdfsSettings{.namenode_from_url = true}}, {},
+                                  std::make_unique<Client>(*this), clock));
+  Ok(opened->Stat("a", {}));
+  CHECK(urls.at(0).starts_with(address));
 }
 
 }  // namespace

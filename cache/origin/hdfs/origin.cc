@@ -9,7 +9,9 @@
 #include "cache/origin/hdfs/client.h"
 #include "cache/origin/hdfs/mutator.h"
 #include "cache/origin/hdfs/reply.h"
+#include "cache/origin/hdfs/scheme.h"
 #include "cache/origin/hdfs/walk.h"
+#include "cache/origin/open.h"
 
 namespace warmset::origin {
 namespace {
@@ -150,18 +152,40 @@ class HdfsOrigin : public Origin {
   std::atomic<bool> has_batches_ = true;
 };
 
+// For hdfs://HOST[:PORT] with no configuration. URLs often have the RPC port, which speaks no HTTP.
+std::string WebAddressOf(std::string authority) {
+  if (authority.ends_with(":8020") || authority.ends_with(":9000")) {
+    authority.erase(authority.rfind(':'));
+  }
+  return fmt::format("http://{}{}", authority,
+                     authority.find(':') == std::string::npos ? ":9870" : "");
+}
+
+absl::StatusOr<std::unique_ptr<Origin>> MakeHdfsOrigin(const SourceUrl& source,
+                                                       const OriginConfig& config,
+                                                       const Credentials& credentials,
+                                                       Clock& clock) {
+  return OpenHdfs(source, config, credentials,
+                  MakeHttpClient({.ca_bundle = config.ca_bundle, .proxy = config.proxy}), clock);
+}
+
+const OriginRegistration kHdfsFactory(kHdfsScheme, MakeHdfsOrigin);
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
                                                  const OriginConfig& config,
                                                  const Credentials& credentials,
                                                  std::unique_ptr<HttpClient> http, Clock& clock) {
-  if (config.namenodes.empty()) {
+  const auto& settings = config.Get<HdfsSettings>();
+  const std::vector<std::string> urls =
+      settings.namenode_from_url ? std::vector{WebAddressOf(source.authority)} : settings.namenodes;
+  if (urls.empty()) {
     return Error(Code::kInvalidArgument, "{} needs an origin with namenodes in the configuration",
                  QuoteUrl(source.ToString()));
   }
   std::vector<HttpServer> namenodes;
-  for (const std::string& url : config.namenodes) {
+  for (const std::string& url : urls) {
     absl::StatusOr<HttpServer> server = HttpServer::Parse(url);
     RETURN_IF_ERROR(Annotate(server.status(), "bad NameNode {}", QuoteUrl(url)));
     namenodes.push_back(*std::move(server));

@@ -9,6 +9,7 @@
 #include "cache/origin/hdfs/kerberos.h"
 #include "cache/origin/hdfs/origin.h"
 #include "cache/origin/hdfs/reply.h"
+#include "cache/origin/hdfs/scheme.h"
 #include "cache/origin/hdfs/testing/test_hdfs.h"
 #include "cache/origin/open.h"
 #include "cache/origin/testing/calls.h"
@@ -66,7 +67,7 @@ absl::StatusOr<std::string> ReadWhole(Origin& origin, const std::string& key) {
 std::string AskAs(const TestHdfs& hdfs, const Credentials& who, const std::string& query,
                   const std::string& method = "GET") {
   KerberosLogin login(who.principal, who.keytab, {"127.0.0.1"});
-  for (const std::string& namenode : hdfs.config().namenodes) {
+  for (const std::string& namenode : hdfs.config().Get<HdfsSettings>().namenodes) {
     const HttpResponse reply = Ok(MakeHttpClient({})->Send(
         {.method = method,
          .url = fmt::format("{}/webhdfs/v1/?{}", namenode, query),

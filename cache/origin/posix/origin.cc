@@ -6,7 +6,9 @@
 #include "base/mutex.h"
 #include "base/text.h"
 #include "base/threads.h"
+#include "cache/origin/open.h"
 #include "cache/origin/posix/mutator.h"
+#include "cache/origin/posix/scheme.h"
 #include "cache/origin/posix/threads.h"
 #include "cache/origin/posix/tree.h"
 
@@ -208,11 +210,20 @@ class PosixOrigin : public Origin {
   const std::unique_ptr<Mutator> mutator_;
 };
 
+absl::StatusOr<std::unique_ptr<Origin>> MakePosixOrigin(const SourceUrl& source,
+                                                        const OriginConfig& config,
+                                                        const Credentials& /*credentials*/,
+                                                        Clock& clock) {
+  return OpenPosix(source, config, clock);
+}
+
+const OriginRegistration kPosixFactory(kFileScheme, MakePosixOrigin);
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Origin>> OpenPosix(const SourceUrl& source,
                                                   const OriginConfig& config, Clock& clock) {
-  if (source.scheme != "file" || !config.prefix.Covers(source)) {
+  if (source.scheme != kFileScheme || !config.prefix.Covers(source)) {
     return Error(Code::kInvalidArgument, "{} is not a path under {}", source.ToString(),
                  config.prefix.ToString());
   }

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/net/http.h"
 #include "base/text.h"
+#include "cache/origin/s3/scheme.h"
 #include "cache/origin/s3/service.h"
 #include "cache/origin/s3/sigv4.h"
 
@@ -121,17 +122,18 @@ struct Role {
 };
 
 absl::StatusOr<Role> FindRole(const OriginConfig& config, std::string arn) {
-  if (config.sts_endpoint.empty() && config.prefix.scheme == "oss") {
+  const auto& settings = config.Get<S3Settings>();
+  if (settings.sts_endpoint.empty() && config.prefix.scheme == kOssScheme) {
     return Error(Code::kUnauthenticated,
                  "OSS takes no keys from AWS; use `credentials: {{secret: NAME}}`");
   }
   // The cluster's region is the nearest, and keys from any region are good in all.
-  const bool at_aws = config.sts_endpoint.empty();
+  const bool at_aws = settings.sts_endpoint.empty();
   std::string region = at_aws ? Variable("AWS_REGION") : "";
-  if (region.empty() && (!at_aws || config.endpoint.empty())) region = config.region;
+  if (region.empty() && (!at_aws || config.endpoint.empty())) region = settings.region;
   if (region.empty()) region = "us-east-1";
   const absl::StatusOr<HttpServer> server =
-      HttpServer::Parse(at_aws ? AwsServer("sts", region).ToString() : config.sts_endpoint);
+      HttpServer::Parse(at_aws ? AwsServer("sts", region).ToString() : settings.sts_endpoint);
   RETURN_IF_ERROR(Annotate(server.status(), "bad stsEndpoint or AWS_REGION"));
   // The CA of a private endpoint does not vouch for AWS.
   const bool system_roots = at_aws && !config.endpoint.empty();

@@ -5,11 +5,13 @@
 #include <utility>
 
 #include "base/backoff.h"
+#include "cache/origin/open.h"
 #include "cache/origin/parallel_listing.h"
 #include "cache/origin/s3/client.h"
 #include "cache/origin/s3/identity.h"
 #include "cache/origin/s3/mutator.h"
 #include "cache/origin/s3/reply.h"
+#include "cache/origin/s3/scheme.h"
 
 namespace warmset::origin {
 namespace {
@@ -199,6 +201,16 @@ class S3Origin : public Origin {
   const std::unique_ptr<Mutator> mutator_;
 };
 
+absl::StatusOr<std::unique_ptr<Origin>> MakeS3Origin(const SourceUrl& source,
+                                                     const OriginConfig& config,
+                                                     const Credentials& credentials, Clock& clock) {
+  return OpenS3(source, config, credentials,
+                MakeHttpClient({.ca_bundle = config.ca_bundle, .proxy = config.proxy}), clock);
+}
+
+const OriginRegistration kS3Factory(kS3Scheme, MakeS3Origin);
+const OriginRegistration kOssFactory(kOssScheme, MakeS3Origin);
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const OriginConfig& config,
@@ -211,7 +223,8 @@ absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const Or
     own_keys = std::make_unique<TemporaryKeys>(std::move(issuer), clock);
   }
   return std::make_unique<S3Origin>(
-      std::make_unique<S3Client>(source, std::move(service), !config.region.empty(), credentials,
+      std::make_unique<S3Client>(source, std::move(service),
+                                 !config.Get<S3Settings>().region.empty(), credentials,
                                  std::move(own_keys), std::move(http)),
       config.writable, clock);
 }

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cache/origin/open.h"
+#include "cache/origin/s3/scheme.h"
 #include "cache/origin/s3/testing/server.h"
 #include "cache/origin/testing/calls.h"
 #include "cache/origin/testing/conformance.h"
@@ -130,13 +131,13 @@ TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
 }
 
 TEST_CASE_METHOD(S3Backend, "A bucket is reached in each way that it can be", "[real]") {
-  SECTION("with no region") { config.region.clear(); }
-  SECTION("with the wrong region") { config.region = "test-south-9"; }
+  SECTION("with no region") { config.Mutable<S3Settings>().region.clear(); }
+  SECTION("with the wrong region") { config.Mutable<S3Settings>().region = "test-south-9"; }
   SECTION("as a host") {
     source.authority = "hosted";
     server.Call("PUT", "/hosted");
     config.endpoint = fmt::format("https://localhost:{}", server.port());
-    config.path_style = false;
+    config.Mutable<S3Settings>().path_style = false;
   }
   SECTION("anonymously") {
     credentials = {};

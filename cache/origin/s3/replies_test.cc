@@ -5,6 +5,7 @@
 
 #include "cache/origin/s3/origin.h"
 #include "cache/origin/s3/reply.h"
+#include "cache/origin/s3/scheme.h"
 #include "cache/origin/s3/sigv4.h"
 #include "cache/origin/testing/calls.h"
 #include "test/refusal.h"
@@ -185,7 +186,7 @@ TEST_CASE_METHOD(Scripted, "At AWS a bucket's region is found once, and changes 
   CHECK(origin->Locate("k") == Open("s3://b")->Locate("p/k"));
   CHECK(origin->Locate("k") == Open("s3://b/p/k")->Locate(""));
 
-  config.region = "cn-north-1";
+  config.Mutable<S3Settings>().region = "cn-north-1";
   Ok(ReadString(*Open("s3://b.c"), object, 2, 4));
   CHECK(requests.back().url == "https://s3.cn-north-1.amazonaws.com.cn/b.c/k");
   CHECK(origin->Locate("k") != Open()->Locate("k"));
@@ -314,7 +315,7 @@ TEST_CASE_METHOD(Scripted, "OSS is reached by the bucket's host, in the region t
   CHECK(HeaderOf(requests[1], "x-oss-range-behavior") == "standard");
   CHECK(origin->Locate("k") != Open()->Locate("k"));
 
-  config.region = GENERATE("eu-central-1", "oss-eu-central-1");
+  config.Mutable<S3Settings>().region = GENERATE("eu-central-1", "oss-eu-central-1");
   Ok(ReadString(*Open("oss://b/p"), object, 2, 4));
   CHECK(requests.back().url == "https://b.oss-eu-central-1.aliyuncs.com/p/k");
   CHECK(origin->Locate("k") == Open("oss://b/p")->Locate("k"));

@@ -1,5 +1,7 @@
 #include "cache/origin/s3/service.h"
 
+#include "cache/origin/s3/scheme.h"
+
 namespace warmset::origin {
 namespace {
 
@@ -16,17 +18,18 @@ HttpServer AwsServer(std::string_view service, std::string_view region) {
 }
 
 absl::StatusOr<S3Service> S3Service::For(const SourceUrl& source, const OriginConfig& config) {
+  const auto& settings = config.Get<S3Settings>();
   S3Service service;
   if (!config.endpoint.empty()) {
     absl::StatusOr<HttpServer> server = HttpServer::Parse(config.endpoint);
     RETURN_IF_ERROR(Annotate(server.status(), "bad endpoint {}", QuoteUrl(config.endpoint)));
     service.endpoint_ = *std::move(server);
   }
-  service.oss_ = source.scheme == "oss";
-  service.path_style_ = config.path_style.value_or(
+  service.oss_ = source.scheme == kOssScheme;
+  service.path_style_ = settings.path_style.value_or(
       !service.oss_ && (service.endpoint_ || !FitsInHostName(source.authority)));
 
-  std::string_view region = config.region;
+  std::string_view region = settings.region;
   if (service.oss_ && region.starts_with("oss-")) region.remove_prefix(4);  // Both are in use.
   if (region.empty()) region = service.oss_ ? "cn-hangzhou" : "us-east-1";
   service.first_region_ = region;

@@ -1,5 +1,6 @@
 #include "csi/controller/provision/catalog.h"
 
+#include "base/config/scheme.h"
 #include "base/config/units.h"
 #include "base/text.h"
 #include "csi/common/driver.h"
@@ -109,7 +110,7 @@ absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim
     if (part.origin.keys == OriginConfig::Keys::kClaim) {
       secret = {claim.ref.name_space, part.source.secret};
     }
-    if (secret.name.empty() || part.source.url.scheme == "file") continue;
+    if (secret.name.empty() || !SchemeOf(part.source.url).TakesCredentials()) continue;
     absl::StatusOr<Credentials> credentials = ReadSecret(secret, part.source.url.scheme, max_age);
     if (!credentials.ok() && credentials.status().code() != Code::kUnavailable) {
       events_.Record(claim.ref, {"InvalidSecret", std::string(Message(credentials.status()))});

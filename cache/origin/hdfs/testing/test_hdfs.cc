@@ -10,6 +10,7 @@
 #include "base/net/http.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cache/origin/hdfs/scheme.h"
 
 namespace warmset::origin {
 
@@ -37,7 +38,9 @@ TestHdfs::TestHdfs(bool kerberos) {
                 WARMSET_RUN_HDFS, directory_.path(), "127.0.0.1", kerberos ? "kerberos" : "simple"},
                Fd(ends[1])));
   const std::string namenodes = Reply();
-  for (const std::string_view url : SplitList(namenodes, " ")) config_.namenodes.emplace_back(url);
+  for (const std::string_view url : SplitList(namenodes, " ")) {
+    config_.Mutable<HdfsSettings>().namenodes.emplace_back(url);
+  }
   if (kerberos) {
     setenv("KRB5_CONFIG", (directory_ / "krb5.conf").c_str(), 1);
   } else {

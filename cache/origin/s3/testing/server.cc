@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "cache/origin/s3/scheme.h"
 #include "cache/origin/s3/sigv4.h"
 #include "test/certificate.h"
 
@@ -67,7 +68,7 @@ void S3Server::Start(const std::string& command, OriginConfig config) {
   test::Eventually([&] {
     const auto reply =
         http_->Send(Sign({.server = Ok(HttpServer::Parse(config_.endpoint)), .path = "/"},
-                         credentials_, config_.region, absl::Now()));
+                         credentials_, config_.Get<S3Settings>().region, absl::Now()));
     ready = reply.ok() && reply->status == 200;
     if (waitpid(process_, nullptr, WNOHANG) != 0) process_ = 0;
     return ready || process_ == 0;
@@ -86,12 +87,13 @@ std::string S3Server::NewBucket() {
 
 HttpResponse S3Server::Call(const std::string& method, const std::string& path, std::string body,
                             std::map<std::string, std::string> query) {
-  HttpResponse reply = Ok(http_->Send(Sign({.method = method,
-                                            .server = Ok(HttpServer::Parse(config_.endpoint)),
-                                            .path = path,
-                                            .query = std::move(query),
-                                            .body = std::move(body)},
-                                           credentials_, config_.region, absl::Now())));
+  HttpResponse reply =
+      Ok(http_->Send(Sign({.method = method,
+                           .server = Ok(HttpServer::Parse(config_.endpoint)),
+                           .path = path,
+                           .query = std::move(query),
+                           .body = std::move(body)},
+                          credentials_, config_.Get<S3Settings>().region, absl::Now())));
   if (reply.status / 100 != 2) throw std::runtime_error(method + " " + path + ": " + reply.body);
   return reply;
 }
@@ -109,7 +111,7 @@ Minio::Minio() {
                     credentials().access_key_id, credentials().secret_access_key, region, port()),
         {.ca_bundle = test::MakeTlsFiles(directory_.path()),
          .endpoint = fmt::format("https://127.0.0.1:{}", port()),
-         .region = region});
+         .scheme_settings = S3Settings{.region = region}});
 }
 
 SeaweedFs& SeaweedFs::Shared() {
@@ -130,7 +132,8 @@ SeaweedFs::SeaweedFs() {
                            part == "s3" ? port() : FreePort(), grpc);
     sockets_.push_back(fmt::format("/tmp/seaweedfs-{}-grpc-{}.sock", part, grpc));
   }
-  Start(command, {.endpoint = fmt::format("http://127.0.0.1:{}", port()), .region = "us-east-1"});
+  Start(command, {.endpoint = fmt::format("http://127.0.0.1:{}", port()),
+                  .scheme_settings = S3Settings{.region = "us-east-1"}});
 }
 
 SeaweedFs::~SeaweedFs() {

@@ -1,0 +1,93 @@
+#pragma once
+
+// The registry of URL schemes: all that code outside an origin's directory knows about that origin.
+//
+// To add an origin, make the directory cache/origin/NAME, and change nothing outside it. It holds:
+//   scheme.cc       A SchemeRegistration. Every program that parses a source links this file, the
+//                   controller and kubectl-warmset too, so it may use only base/. See
+//                   scheme_helpers.h for ready-made parts.
+//   origin.cc       The Origin, and an OriginRegistration; see cache/origin/open.h.
+//   CMakeLists.txt  The library origin_NAME, which only the programs that open origins link.
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/config/config.h"
+#include "base/config/credentials.h"
+#include "base/config/source.h"
+#include "base/status.h"
+
+namespace warmset {
+
+namespace yaml {
+class Field;
+}
+
+// A key of an entry in the configuration's `origins`.
+struct Setting {
+  std::string_view key;
+  // Stores the value in `origin`. Errors come from `value`, which knows its line and its name.
+  absl::Status (*parse)(const yaml::Field& value, OriginConfig& origin) = nullptr;
+  bool required = false;
+};
+
+// Any of the functions may be null. Their errors are InvalidArgument, and repeat no credentials.
+struct Scheme {
+  std::string_view name;                  // "s3"
+  std::vector<std::string_view> aliases;  // Other spellings, which parse to `name`: "s3a".
+  int order = 100;                        // Messages list schemes by this, and then by name.
+
+  // Schemes that people write when they mean this one, and the error that they then get. A scheme
+  // that is registered under such a name takes precedence.
+  std::vector<std::string_view> mistaken_names;
+  std::string_view mistaken_name_error;
+
+  // Checks the authority, and whatever this scheme asks of a path beyond SourceUrl's own rules.
+  absl::Status (*check_url)(const SourceUrl& url) = nullptr;
+  // `NAME://` alone may be an origin's prefix, and covers every source of the scheme.
+  bool allows_bare_prefix = false;
+
+  // A source is a path that is mounted on the node, written `NAME:///PATH`. It is read as an
+  // account that the administrator chose, and another node may have other files at that path.
+  bool mounted_on_node = false;
+  // Its files have owners and modes by number, which a mount shows in place of the claim's.
+  bool has_owners = false;
+
+  // The keys that it takes besides prefix, namespaces, shareAcrossNamespaces and bandwidthPerNode.
+  // A scheme without kWritableSetting is read-only.
+  std::vector<Setting> settings;
+  // Fills in the origin that serves this scheme on a host whose configuration has no origins.
+  absl::Status (*configure_from_environment)(OriginConfig& origin) = nullptr;
+
+  // See Credentials::FromSecret and Credentials::FromEnvironment.
+  absl::StatusOr<Credentials> (*credentials_from_secret)(const SecretData& data) = nullptr;
+  absl::StatusOr<Credentials> (*credentials_from_environment)() = nullptr;
+
+  bool TakesCredentials() const { return credentials_from_secret != nullptr; }
+  bool TakesSetting(std::string_view key) const;
+};
+
+// Registers a scheme before main begins. Define it at namespace scope:
+//   const SchemeRegistration kS3Registration(S3Scheme);
+class SchemeRegistration {
+ public:
+  explicit SchemeRegistration(Scheme (*describe)()) noexcept;
+};
+
+// The rest may be called from any thread, once main has begun.
+
+// In their `order`.
+std::span<const Scheme> AllSchemes();
+
+// By name or alias; null if there is none.
+const Scheme* FindScheme(std::string_view name);
+
+// A URL that was parsed has a registered scheme. Any other gets one with nothing set.
+const Scheme& SchemeOf(const SourceUrl& url);
+
+// For messages: "s3://, oss://, hdfs:// or file:///".
+std::string ListSchemes();
+
+}  // namespace warmset

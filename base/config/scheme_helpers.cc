@@ -1,0 +1,151 @@
+#include "base/config/scheme_helpers.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "base/config/names.h"
+#include "base/config/units.h"
+#include "base/config/yaml_field.h"
+#include "base/files.h"
+#include "base/net/http.h"
+#include "base/text.h"
+
+namespace warmset {
+namespace {
+
+absl::StatusOr<std::string> ParseSecretName(std::string_view text) {
+  RETURN_IF_ERROR(CheckSecretName(text));
+  return std::string(text);
+}
+
+absl::StatusOr<std::string> ParseRoleArn(std::string_view text) {
+  if (text.starts_with("arn:") && Printable(text) == text) return std::string(text);
+  return Invalid("it must be an ARN, such as arn:aws:iam::123456789012:role/reader");
+}
+
+absl::StatusOr<OriginConfig::Keys> ParseKeysWord(std::string_view text) {
+  if (ToLower(text) == "claim") return OriginConfig::Keys::kClaim;
+  if (ToLower(text) == "ambient") return OriginConfig::Keys::kAmbient;
+  return Invalid("it must be claim, ambient, {secret: NAME} or {roleArn: ARN}");
+}
+
+// A key may have been pasted here, so no error repeats the value.
+absl::Status SetCredentials(const yaml::Field& field, OriginConfig& origin) {
+  using enum OriginConfig::Keys;
+  if (field.is_map()) {
+    ASSIGN_OR_RETURN(const yaml::Field::Map fields, field.AsMap({}, {"secret", "roleArn"}));
+    if (fields.size() != 1) return field.Fail("it must have either secret or roleArn");
+    RETURN_IF_ERROR(Take(fields, "secret", ParseSecretName, origin.secret));
+    RETURN_IF_ERROR(Take(fields, "roleArn", ParseRoleArn, origin.role_arn));
+    origin.keys = origin.secret.empty() ? kRole : kSecret;
+  } else {
+    ASSIGN_OR_RETURN(origin.keys, field.As(ParseKeysWord));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetWritable(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseBool, origin.writable);
+}
+
+absl::Status SetCaBundle(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseCaBundle, origin.ca_bundle);
+}
+
+absl::Status SetProxy(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseEndpoint, origin.proxy);
+}
+
+absl::Status SetEndpoint(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseEndpoint, origin.endpoint);
+}
+
+}  // namespace
+
+absl::Status CheckNoCredentials(const SourceUrl& url, bool may_have_port) {
+  // A secret key may hold a slash, which puts the @ in what looks like the path.
+  if (url.authority.find_first_of(may_have_port ? "@" : ":@") != std::string::npos &&
+      (url.authority + url.path).find('@') != std::string::npos) {
+    return Invalid("credentials do not belong in a URL; put them in a Secret or AWS_* variables");
+  }
+  return absl::OkStatus();
+}
+
+// Wider than today's rules at AWS, which old buckets and other servers do not keep.
+absl::Status CheckBucketUrl(const SourceUrl& url) {
+  RETURN_IF_ERROR(CheckNoCredentials(url, /*may_have_port=*/false));
+  const std::string& bucket = url.authority;
+  if (bucket.empty()) return Invalid("it names no bucket");
+  const bool plain = std::ranges::all_of(
+      bucket, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '.' || c == '_'; });
+  if (!plain || !absl::ascii_isalnum(bucket[0]) || bucket.size() > kMaxAuthorityBytes) {
+    return Invalid("a bucket's name is up to 255 letters, digits, dots, dashes and underscores");
+  }
+  return absl::OkStatus();
+}
+
+// These are constexpr so that a registration can use them before main begins.
+constexpr Setting kWritableSetting = {"writable", SetWritable};
+constexpr Setting kCredentialsSetting = {"credentials", SetCredentials};
+constexpr Setting kCaBundleSetting = {"caBundle", SetCaBundle};
+constexpr Setting kProxySetting = {"proxy", SetProxy};
+constexpr Setting kEndpointSetting = {"endpoint", SetEndpoint};
+
+absl::StatusOr<std::string> ParseEndpoint(std::string_view text) {
+  const absl::StatusOr<HttpServer> server = HttpServer::Parse(text);
+  if (!server.ok()) return Annotate(server.status(), "bad endpoint {}", QuoteUrl(text));
+  return server->ToString();
+}
+
+absl::StatusOr<std::string> ParseCaBundle(std::string_view text) {
+  if (text.find("-----BEGIN") != std::string_view::npos ||
+      text.find('\n') != std::string_view::npos) {
+    RETURN_IF_ERROR(CheckCaBundle(text));
+    return std::string(text) + "\n";
+  }
+  if (text.size() > 255) return Invalid("it is neither PEM text nor a path; is it in base64?");
+  absl::StatusOr<std::string> pem = ReadFile(std::string(text), 16 * kMiB);
+  if (!pem.ok()) return Invalid(Printable(Message(pem.status())));
+  RETURN_IF_ERROR(Annotate(CheckCaBundle(*pem), "{}", Quote(text)));
+  return pem;
+}
+
+absl::Status TakeVariable(std::initializer_list<const char*> names,
+                          absl::StatusOr<std::string> (*parse)(std::string_view),
+                          std::string& target) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value == nullptr || Trim(value).empty()) continue;
+    const absl::StatusOr<std::string> parsed = parse(Trim(value));
+    if (parsed.ok()) target = *parsed;
+    return Annotate(parsed.status(), "{}", name);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> SecretValue(const SecretData& data, const char* key, bool required) {
+  const auto it = data.find(key);
+  const std::string_view value = it == data.end() ? "" : Trim(it->second);
+  if (value.empty() && required) {
+    return Error(Code::kInvalidArgument, "{} is {}", key, it == data.end() ? "missing" : "empty");
+  }
+  if (!std::ranges::all_of(value, absl::ascii_isprint)) {
+    return Error(Code::kInvalidArgument, "{} has a line break or another unusable character", key);
+  }
+  return std::string(value);
+}
+
+absl::StatusOr<Credentials> CredentialsFromVariables(
+    std::initializer_list<const char*> names,
+    absl::StatusOr<Credentials> (*from_secret)(const SecretData&)) {
+  SecretData data;
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && !Trim(value).empty()) data[name] = value;
+  }
+  if (data.empty()) return Credentials();
+  return from_secret(data);
+}
+
+}  // namespace warmset

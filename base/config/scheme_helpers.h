@@ -1,0 +1,58 @@
+#pragma once
+
+// Ready-made parts for a Scheme: what more than one origin needs. Errors are InvalidArgument.
+
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "base/config/credentials.h"
+#include "base/config/scheme.h"
+#include "base/config/source.h"
+#include "base/status.h"
+
+namespace warmset {
+
+// ---- URLs
+
+inline constexpr std::size_t kMaxAuthorityBytes = 255;
+
+// Refuses `USER:PASSWORD@`. With `may_have_port`, a colon in the authority is no sign of that.
+absl::Status CheckNoCredentials(const SourceUrl& url, bool may_have_port);
+
+// For a URL whose authority is the name of a bucket.
+absl::Status CheckBucketUrl(const SourceUrl& url);
+
+// ---- Settings
+
+// Each sets the field of OriginConfig that it is named for.
+extern const Setting kWritableSetting;
+extern const Setting kCredentialsSetting;  // `keys`, with `secret` or `role_arn`.
+extern const Setting kCaBundleSetting;
+extern const Setting kProxySetting;
+extern const Setting kEndpointSetting;
+
+// "http://HOST[:PORT]" or "https://HOST[:PORT]", in its normal form.
+absl::StatusOr<std::string> ParseEndpoint(std::string_view text);
+
+// PEM text, or the path of a file of it, which is read.
+absl::StatusOr<std::string> ParseCaBundle(std::string_view text);
+
+// Parses the first of these environment variables that is set into `target`, if any is.
+absl::Status TakeVariable(std::initializer_list<const char*> names,
+                          absl::StatusOr<std::string> (*parse)(std::string_view),
+                          std::string& target);
+
+// ---- Credentials
+
+// One line of printable text, without the white space around it. The error names only the key.
+absl::StatusOr<std::string> SecretValue(const SecretData& data, const char* key, bool required);
+
+// What `from_secret` makes of these environment variables, as if they were a Secret's keys.
+// Anonymous if none of them is set.
+absl::StatusOr<Credentials> CredentialsFromVariables(
+    std::initializer_list<const char*> names,
+    absl::StatusOr<Credentials> (*from_secret)(const SecretData&));
+
+}  // namespace warmset

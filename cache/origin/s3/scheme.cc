@@ -1,0 +1,84 @@
+#include "cache/origin/s3/scheme.h"
+
+#include "base/config/names.h"
+#include "base/config/scheme.h"
+#include "base/config/scheme_helpers.h"
+#include "base/config/units.h"
+#include "base/config/yaml_field.h"
+
+namespace warmset::origin {
+namespace {
+
+constexpr const char* kAccessKeyId = "AWS_ACCESS_KEY_ID";
+constexpr const char* kSecretAccessKey = "AWS_SECRET_ACCESS_KEY";
+constexpr const char* kSessionToken = "AWS_SESSION_TOKEN";
+
+absl::Status SetRegion(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseWord, origin.Mutable<S3Settings>().region);
+}
+
+absl::Status SetPathStyle(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseBool, origin.Mutable<S3Settings>().path_style);
+}
+
+absl::Status SetStsEndpoint(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseEndpoint, origin.Mutable<S3Settings>().sts_endpoint);
+}
+
+absl::Status ConfigureS3FromEnvironment(OriginConfig& origin) {
+  RETURN_IF_ERROR(
+      TakeVariable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}, ParseEndpoint, origin.endpoint));
+  RETURN_IF_ERROR(TakeVariable({"AWS_REGION", "AWS_DEFAULT_REGION"}, ParseWord,
+                               origin.Mutable<S3Settings>().region));
+  return TakeVariable({"AWS_CA_BUNDLE"}, ParseCaBundle, origin.ca_bundle);
+}
+
+absl::StatusOr<Credentials> S3CredentialsFromSecret(const SecretData& data) {
+  Credentials credentials;
+  ASSIGN_OR_RETURN(credentials.access_key_id, SecretValue(data, kAccessKeyId, true));
+  ASSIGN_OR_RETURN(credentials.secret_access_key, SecretValue(data, kSecretAccessKey, true));
+  ASSIGN_OR_RETURN(credentials.session_token, SecretValue(data, kSessionToken, false));
+  return credentials;
+}
+
+absl::StatusOr<Credentials> S3CredentialsFromEnvironment() {
+  return CredentialsFromVariables({kAccessKeyId, kSecretAccessKey, kSessionToken},
+                                  S3CredentialsFromSecret);
+}
+
+Scheme S3CompatibleScheme(std::string_view name, int order) {
+  return {
+      .name = name,
+      .order = order,
+      .check_url = CheckBucketUrl,
+      .allows_bare_prefix = true,
+      .settings = {kWritableSetting,
+                   kCredentialsSetting,
+                   kCaBundleSetting,
+                   kProxySetting,
+                   kEndpointSetting,
+                   {"region", SetRegion},
+                   {"pathStyle", SetPathStyle},
+                   {"stsEndpoint", SetStsEndpoint}},
+      .configure_from_environment = ConfigureS3FromEnvironment,
+      .credentials_from_secret = S3CredentialsFromSecret,
+      .credentials_from_environment = S3CredentialsFromEnvironment,
+  };
+}
+
+Scheme S3Scheme() {
+  Scheme scheme = S3CompatibleScheme(kS3Scheme, /*order=*/10);
+  scheme.aliases = {"s3a", "s3n"};
+  scheme.mistaken_names = {"http", "https", "gs"};
+  scheme.mistaken_name_error =
+      "write it as s3://BUCKET/PATH; the server's address is the origin's endpoint";
+  return scheme;
+}
+
+Scheme OssScheme() { return S3CompatibleScheme(kOssScheme, /*order=*/20); }
+
+const SchemeRegistration kS3Registration(S3Scheme);
+const SchemeRegistration kOssRegistration(OssScheme);
+
+}  // namespace
+}  // namespace warmset::origin

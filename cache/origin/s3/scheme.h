@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace warmset::origin {
+
+inline constexpr std::string_view kS3Scheme = "s3";
+inline constexpr std::string_view kOssScheme = "oss";  // Alibaba Cloud's OSS, through its S3 API.
+
+// OriginConfig::scheme_settings, for both.
+struct S3Settings {
+  std::string region;              // Empty to find it out.
+  std::optional<bool> path_style;  // By default, true with an endpoint and false on AWS and OSS.
+  std::string sts_endpoint;        // Empty for AWS.
+};
+
+}  // namespace warmset::origin

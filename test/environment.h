@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace warmset::test {
+
+// While it lives, the process has just these environment variables. No other thread may be using
+// the environment.
+class ScopedEnvironment {
+ public:
+  using Variables = std::map<std::string, std::string>;
+
+  explicit ScopedEnvironment(const Variables& variables);
+  ~ScopedEnvironment();
+  ScopedEnvironment(const ScopedEnvironment&) = delete;
+  ScopedEnvironment& operator=(const ScopedEnvironment&) = delete;
+
+ private:
+  Variables saved_;
+};
+
+}  // namespace warmset::test
