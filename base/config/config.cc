@@ -10,6 +10,7 @@
 #include "base/config/names.h"
 #include "base/config/scheme.h"
 #include "base/config/scheme_helpers.h"
+#include "base/config/text_file.h"
 #include "base/config/units.h"
 #include "base/config/yaml_field.h"
 #include "base/text.h"
@@ -152,17 +153,6 @@ absl::Status CheckOneDocument(std::string_view yaml) {
   return absl::OkStatus();
 }
 
-// yaml-cpp does not end a line at a lone carriage return, and so would take a whole file that
-// starts with a comment for that comment. In UTF-16, CRLF has a NUL in the middle.
-std::string WithLineFeeds(std::string text) {
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const std::string_view rest = std::string_view(text).substr(i);
-    if (rest[0] == '\r' && !rest.starts_with("\r\n") && !rest.starts_with({"\r\0\n", 3}))
-      text[i] = '\n';
-  }
-  return text;
-}
-
 // An alias stands for a whole value, so a small text can mean gigabytes, or hold itself.
 absl::Status CheckAliases(const YAML::Node& root) {
   constexpr std::size_t kMaxBytes = 32 * kMiB;
@@ -203,8 +193,9 @@ std::string PastingHint(std::string_view yaml) {
 }
 
 absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
-  if (yaml.starts_with("\xef\xbb\xbf")) yaml.remove_prefix(3);
-  const std::string text = WithLineFeeds(std::string(yaml));
+  // yaml-cpp detects the encoding, but does not end a line at a lone CR. It would take a whole file
+  // that starts with a comment for that comment.
+  const std::string text = NormalizeTextFile(yaml);
   RETURN_IF_ERROR(CheckOneDocument(text));
   try {
     return YAML::Load(text);

@@ -2,6 +2,7 @@
 
 #include "base/config/config.h"
 
+#include <algorithm>
 #include <catch2/catch.hpp>
 
 #include "base/config/dataset.h"
@@ -45,6 +46,36 @@ std::string EndLinesWith(std::string_view text, std::string_view ending) {
   std::string result;
   for (const std::string_view line : Split(text, "\n")) result += fmt::format("{}{}", line, ending);
   return result;
+}
+
+// ASCII text in UTF-8, UTF-16 or UTF-32, whose code units are 1, 2 or 4 bytes wide.
+std::string Encode(std::string_view ascii, std::size_t width, bool big_endian, bool with_mark) {
+  std::string bytes;
+  const auto append = [&](std::string unit) {
+    unit.resize(width);
+    if (big_endian) std::ranges::reverse(unit);
+    bytes += unit;
+  };
+  if (with_mark && width == 1) bytes = "\xef\xbb\xbf";
+  if (with_mark && width > 1) append("\xff\xfe");
+  for (const char c : ascii) append(std::string(1, c));
+  return bytes;
+}
+
+TEST_CASE("A configuration loads in every encoding, with every line ending") {
+  const std::size_t width = GENERATE(1, 2, 4);
+  const bool big_endian = GENERATE(false, true);
+  const bool with_mark = GENERATE(false, true);
+  const std::string ending = GENERATE(as<std::string>(), "\n", "\r\n", "\r");
+  CAPTURE(width, big_endian, with_mark, Printable(ending));
+  const auto parse = [&](std::string_view text) {
+    return ParseConfig(Encode(EndLinesWith(text, ending), width, big_endian, with_mark));
+  };
+  const Config config = Ok(parse("# note\n" + std::string(kConfig)));
+  CHECK(config.tiers.size() == 2);
+  CHECK(config.origins.at(2).secret == "speech-keys");
+  // In UTF-32, CRLF counts as two line endings.
+  if (width < 4) CHECK_THAT(Refusal(parse("# note\n\nxyzzy: 1")), Contains("line 3: "));
 }
 
 TEST_CASE("A configuration means the same however it was saved") {

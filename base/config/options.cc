@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "base/config/names.h"
 #include "base/config/scheme.h"
+#include "base/config/text_file.h"
 #include "base/config/units.h"
 #include "base/text.h"
 
@@ -109,7 +110,7 @@ absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sour
 // These come with pasted text. A glob or a path would take them in, and then name nothing.
 absl::Status CheckVisible(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
-  if (text.starts_with("\xef\xbb\xbf")) {
+  if (text.starts_with(kByteOrderMark)) {
     return absl::InvalidArgumentError("it begins with a byte-order mark");
   }
   if (text.starts_with(kNoBreakSpace) || text.ends_with(kNoBreakSpace)) {

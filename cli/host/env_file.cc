@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
+#include "base/config/text_file.h"
 #include "base/config/units.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -49,10 +50,10 @@ absl::StatusOr<std::pair<std::string, std::string>> ParseLine(std::string_view l
 }  // namespace
 
 absl::StatusOr<std::map<std::string, std::string>> ParseEnvFile(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  const std::string lines = NormalizeTextFile(text);
   std::map<std::string, std::string> variables;
   int number = 0;
-  for (const std::string_view line : Split(text, text.find('\n') == text.npos ? "\r" : "\n")) {
+  for (const std::string_view line : Split(lines, "\n")) {
     ++number;
     if (Trim(line).empty() || Trim(line).starts_with('#')) continue;
     const auto variable = ParseLine(Trim(line));
