@@ -87,7 +87,7 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
   // The same sources find the same index again.
   spec.set_id(ShortHash(endpoints + FormatSources(sources)));
   spec.set_asks_to_write(flags.writable);
-  ASSIGN_OR_RETURN(const sidecar::Spec resolved, sidecar::ResolveSpec(spec, config));
+  ASSIGN_OR_RETURN(const manager::Spec resolved, manager::ResolveSpec(spec, config));
   if (flags.writable && !resolved.dataset.writable) {
     return absl::InvalidArgumentError(
         "--writable: the source's origin in --config is not writable");
@@ -119,7 +119,7 @@ absl::Status PlaceCache(const MountFlags& flags, const Config& config, const std
     }
     setup.set_cache_bytes(*bytes);
   } else {
-    for (const store::DiskOptions& disk : sidecar::FindDisks(config.tiers)) {
+    for (const store::DiskOptions& disk : manager::FindDisks(config.tiers)) {
       if (directory.empty() && !disk.only_when_named) directory = fs::path(disk.path).parent_path();
     }
   }
@@ -194,7 +194,7 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
     ASSIGN_OR_RETURN(const ConfigFile file, ReadConfigFile(flags.config_file));
     setup.set_config_yaml(file.text);
   }
-  ASSIGN_OR_RETURN(const Config config, sidecar::LoadConfig(setup.config_yaml(), /*on_host=*/true));
+  ASSIGN_OR_RETURN(const Config config, manager::LoadConfig(setup.config_yaml(), /*on_host=*/true));
   ASSIGN_OR_RETURN(const node::VolumeSpec spec, SpecFromFlags(flags, config));
   ASSIGN_OR_RETURN(const std::string path, ClearMountPoint(flags.directory));
   RETURN_IF_ERROR(CheckApart(spec, path));
