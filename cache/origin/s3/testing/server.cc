@@ -1,15 +1,14 @@
 #include "cache/origin/s3/testing/server.h"
 
 #include <arpa/inet.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
-#include <array>
 #include <csignal>
 #include <set>
 
 #include "absl/time/clock.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "cache/origin/s3/scheme.h"
 #include "cache/origin/s3/sigv4.h"
@@ -39,15 +38,6 @@ int FreePort() {
   return port;
 }
 
-pid_t Spawn(const std::string& command) {
-  const std::array<const char*, 4> arguments = {"sh", "-c", command.c_str(), nullptr};
-  pid_t process = 0;
-  errno =
-      posix_spawnp(&process, "sh", nullptr, nullptr, const_cast<char**>(arguments.data()), environ);
-  if (errno != 0) Ok(ErrnoError("start a shell"));
-  return process;
-}
-
 }  // namespace
 
 S3Server::S3Server()
@@ -62,8 +52,9 @@ S3Server::~S3Server() {
 void S3Server::Start(const std::string& command, OriginConfig config) {
   config_ = std::move(config);
   http_ = MakeHttpClient({.ca_bundle = config_.ca_bundle});
-  process_ = Spawn(fmt::format("cd '{}' && exec setpriv --pdeathsig KILL {} >server.log 2>&1",
-                               directory_.path(), command));
+  const std::string script = fmt::format(
+      "cd '{}' && exec setpriv --pdeathsig KILL {} >server.log 2>&1", directory_.path(), command);
+  process_ = Ok(Spawn({.program = "sh", .arguments = {"sh", "-c", script}, .foreground = true}));
   bool ready = false;
   test::Eventually([&] {
     const auto reply =
