@@ -8,6 +8,7 @@
 #include <charconv>
 #include <csignal>
 #include <cstring>
+#include <utility>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -37,28 +38,39 @@ std::optional<std::uint64_t> CgroupNumber(const std::string& file, std::size_t w
 
 }  // namespace
 
-absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
-                            const Fd& inherited, std::vector<std::string> extra_environment) {
+absl::StatusOr<pid_t> Spawn(SpawnOptions options) {
+  std::vector<std::string> environment = std::move(options.extra_environment);
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    extra_environment.emplace_back(*variable);
+    environment.emplace_back(*variable);
   }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (inherited.valid()) posix_spawn_file_actions_adddup2(&actions, inherited.get(), kInheritedFd);
+  for (const auto& [theirs, ours] : options.descriptors) {
+    posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+  if (!options.foreground) {
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+  }
 
   pid_t child = 0;
-  const int error = posix_spawnp(&child, program.c_str(), &actions, &attributes,
-                                 Pointers(arguments).data(), Pointers(extra_environment).data());
+  const int error = posix_spawnp(&child, options.program.c_str(), &actions, &attributes,
+                                 Pointers(options.arguments).data(), Pointers(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + program);
+  if (error != 0) return absl::ErrnoToStatus(error, "cannot run " + options.program);
   return child;
+}
+
+absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
+                            const Fd& inherited, std::vector<std::string> extra_environment) {
+  SpawnOptions options{program, std::move(arguments), std::move(extra_environment)};
+  if (inherited.valid()) options.descriptors[kInheritedFd] = inherited.get();
+  return Spawn(std::move(options));
 }
 
 absl::Status Reap(pid_t child) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,8 +16,24 @@ namespace warmset {
 // The number under which a child finds the descriptor that Spawn passed it.
 inline constexpr int kInheritedFd = 3;
 
-// Starts `program`, found by PATH, in a process group of its own so that a terminal's Ctrl-C
-// reaches only us. The child has our environment, with `extra_environment` ("NAME=value") on top.
+struct SpawnOptions {
+  std::string program;                         // Found by PATH.
+  std::vector<std::string> arguments;          // The first is the program's name.
+  std::vector<std::string> extra_environment;  // "NAME=value", on top of our own environment.
+
+  // From a descriptor's number in the child to ours that it copies. Copied in ascending order.
+  std::map<int, int> descriptors;
+
+  // A foreground child has our process group and signal mask, so it can use the terminal. Any other
+  // has no signal blocked, and a process group of its own so that Ctrl-C reaches only us.
+  bool foreground = false;
+};
+
+// Starts a child process, which the caller must Reap.
+//   NotFound: there is no such program.
+absl::StatusOr<pid_t> Spawn(SpawnOptions options);
+
+// Short for a child in the background, which finds `inherited` at kInheritedFd.
 absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
                             const Fd& inherited = {},
                             std::vector<std::string> extra_environment = {});

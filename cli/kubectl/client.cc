@@ -1,12 +1,11 @@
 #include "cli/kubectl/client.h"
 
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cstring>
 #include <map>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/files.h"
@@ -34,26 +33,20 @@ absl::StatusOr<std::string> Contents(const Fd& file) {
   return bytes;
 }
 
-// Not Spawn, whose child is in a process group of its own and so could not use the terminal.
-// `streams` gives our descriptor for each of the child's that is not to be inherited.
+// In the foreground, since kubectl may ask the user to log in.
 absl::StatusOr<pid_t> Start(Client::Arguments words, const Client::Arguments& flags,
                             const std::map<int, int>& streams) {
   words.insert(words.begin(), "kubectl");
   words.insert(words.end(), flags.begin(), flags.end());
-  std::vector<char*> pointers(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (const auto& [theirs, ours] : streams) {
-    posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  const absl::StatusOr<pid_t> child = Spawn({.program = "kubectl",
+                                             .arguments = std::move(words),
+                                             .descriptors = streams,
+                                             .foreground = true});
+  if (child.ok()) return *child;
+  if (absl::IsNotFound(child.status())) {
+    return Error(Code::kUnavailable, "there is no kubectl on PATH");
   }
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, "kubectl", &actions, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error == ENOENT) return Error(Code::kUnavailable, "there is no kubectl on PATH");
-  if (error != 0) return Error(Code::kUnavailable, "cannot run kubectl: {}", strerror(error));
-  return child;
+  return Error(Code::kUnavailable, "{}", Message(child.status()));
 }
 
 // Leaves the child to be reaped.
