@@ -13,8 +13,8 @@ RUN cmake -S . -B build -G Ninja -DWARMSET_TESTS=OFF \
 FROM docker.io/library/debian:bookworm-slim
 RUN apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends ca-certificates libabsl20220623 \
-      libcpp-httplib0.11 libcurl4 libfmt9 libfuse3-3 libgrpc++1.51 libgssapi-krb5-2 libkrb5-3 \
-      liblmdb0 libprometheus-cpp-core1.0 libprotobuf32 libpugixml1v5 libssl3 libxxhash0 \
+      libcurl4 libfmt9 libfuse3-3 libgnutls30 libgrpc++1.51 libgssapi-krb5-2 libkrb5-3 liblmdb0 \
+      libmicrohttpd12 libprometheus-cpp-core1.0 libprotobuf32 libpugixml1v5 libssl3 libxxhash0 \
       libyaml-cpp0.7 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/warmset /usr/local/bin/warmset

@@ -8,7 +8,9 @@
 
 #include <array>
 #include <csignal>
+#include <cstdint>
 
+#include "absl/strings/numbers.h"
 #include "base/clock.h"
 #include "base/net/openssl.h"
 #include "base/text.h"
@@ -21,26 +23,45 @@ using openssl::FromPem;
 
 using Endpoint = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
-absl::StatusOr<Endpoint> Parse(const std::string& address) {
+// Null if `address` is not HOST:PORT, or if the host is unknown.
+Endpoint Resolve(const std::string& address, int flags) {
   const std::size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);
   std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (colon == std::string::npos ||
+  std::uint32_t port = 0;  // getaddrinfo would wrap one that is too large.
+  if (colon == std::string::npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
+      port > UINT16_MAX ||
       getaddrinfo(host.c_str(), address.c_str() + colon + 1, &hints, &found) != 0) {
-    return Error(Code::kInvalidArgument, "{} is not IP:PORT", Quote(address));
+    return {nullptr, freeaddrinfo};
   }
-  return Endpoint(found, freeaddrinfo);
+  return {found, freeaddrinfo};
+}
+
+absl::StatusOr<Endpoint> Parse(const std::string& address) {
+  Endpoint endpoint = Resolve(address, AI_NUMERICHOST);
+  if (!endpoint) return Error(Code::kInvalidArgument, "{} is not IP:PORT", Quote(address));
+  return endpoint;
 }
 
 Fd OpenSocket(const addrinfo& endpoint) {
   return Fd(socket(endpoint.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-void Enable(const Fd& socket, int level, int option) {
-  const int on = 1;
-  setsockopt(socket.get(), level, option, &on, sizeof on);
+void SetOption(const Fd& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+absl::StatusOr<Fd> ListenAt(const addrinfo& endpoint, const std::string& address) {
+  Fd listener = OpenSocket(endpoint);
+  SetOption(listener, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (endpoint.ai_family == AF_INET6) SetOption(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (bind(listener.get(), endpoint.ai_addr, endpoint.ai_addrlen) != 0 ||
+      listen(listener.get(), SOMAXCONN) != 0) {
+    return ErrnoError("listen at {}", address);
+  }
+  return listener;
 }
 
 absl::Status Lost(std::string_view action) {
@@ -75,7 +96,7 @@ absl::StatusOr<TlsIdentity> TlsIdentity::Make(const std::string& authority,
 
 TlsSocket::TlsSocket(const TlsIdentity& identity, Fd socket)
     : socket_(std::move(socket)), ssl_(SSL_new(identity.context_.get())) {
-  Enable(socket_, IPPROTO_TCP, TCP_NODELAY);
+  SetOption(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
 TlsSocket::~TlsSocket() { SSL_free(ssl_); }
@@ -162,11 +183,19 @@ void TlsSocket::Shutdown() const { shutdown(socket_.get(), SHUT_RDWR); }
 
 absl::StatusOr<Fd> ListenTcp(const std::string& address) {
   ASSIGN_OR_RETURN(const Endpoint endpoint, Parse(address));
-  Fd listener = OpenSocket(*endpoint);
-  Enable(listener, SOL_SOCKET, SO_REUSEADDR);
-  if (bind(listener.get(), endpoint->ai_addr, endpoint->ai_addrlen) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    return ErrnoError("listen at {}", address);
+  return ListenAt(*endpoint, address);
+}
+
+absl::StatusOr<Fd> ListenTcpByName(const std::string& address) {
+  const Endpoint endpoints = Resolve(address, /*flags=*/0);
+  if (!endpoints) return Error(Code::kInvalidArgument, "{} is not HOST:PORT", Quote(address));
+  absl::StatusOr<Fd> listener;
+  for (const addrinfo* next = endpoints.get(); next && !listener.ok(); next = next->ai_next) {
+    listener = ListenAt(*next, address);
+  }
+  if (!listener.ok() && address.starts_with("[::]:")) {
+    ASSIGN_OR_RETURN(const Endpoint ipv4, Parse("0.0.0.0" + address.substr(address.rfind(':'))));
+    return ListenAt(*ipv4, address);
   }
   return listener;
 }

@@ -72,6 +72,11 @@ class TlsSocket {
 
 // Port 0 stands for any that is free.
 absl::StatusOr<Fd> ListenTcp(const std::string& address);
+
+// As ListenTcp, but the host may be a name. "[::]" is every address of both IPv6 and IPv4, or of
+// IPv4 alone if the kernel has no IPv6.
+absl::StatusOr<Fd> ListenTcpByName(const std::string& address);
+
 absl::StatusOr<std::string> AddressOf(const Fd& listener);
 
 // The next connection, or none once `stop` is requested.

@@ -1,11 +1,13 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
+#include <memory>
 #include <stop_token>
 #include <string>
+#include <thread>
 
-#include "base/threads.h"
+#include "base/net/server/server.h"
+#include "base/status.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {
@@ -17,19 +19,20 @@ class MetricsService {
   // Called once for each scrape, and by several at a time.
   using Reporter = std::function<node::NodeReport(const std::stop_token&)>;
 
-  // Beyond this many at once, callers are hung up on.
+  // Connections beyond this many are closed at once.
   static constexpr int kMaxCallers = 16;
 
   // `address` is IP:PORT.
   MetricsService(std::string address, Reporter reporter);
 
  private:
-  void Listen(const std::stop_token& stop);
+  absl::Status Listen();
+  http::Reply Answer(const http::Request& request) const;
 
   const std::string address_;
   const Reporter reporter_;
-  std::atomic<int> callers_ = 0;
-  ThreadGroup threads_;
+  std::unique_ptr<http::Server> server_;  // Set by `starter_`.
+  std::jthread starter_;
 };
 
 }  // namespace warmset::sidecar

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <prometheus/text_serializer.h>
 
+#include <atomic>
 #include <catch2/catch.hpp>
 #include <optional>
 #include <set>
@@ -10,6 +11,7 @@
 #include "base/net/http.h"
 #include "base/net/tls.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "fuse/sidecar/metrics_service.h"
 #include "test/support.h"
 
@@ -193,7 +195,9 @@ TEST_CASE_METHOD(Scraper, "Metrics are served whole, once the port is free") {
   CHECK_THAT(response.body, Contains("\nwarmset_server_restarts_total 7\n"));
   CHECK(Ok(Get("/metrics?x=1")).status == 200);
   CHECK(Ok(Get("/metricsx")).status == 404);
-  CHECK(!Get("/metrics", std::string(32 << 10, 'x')).ok());
+  // The connection may be reset before the client has read the refusal.
+  const auto oversized = Get("/metrics", std::string(32 << 10, 'x'));
+  CHECK((!oversized.ok() || oversized->status == 431));
 }
 
 TEST_CASE_METHOD(Scraper, "Scrapes that hang take a bounded number of threads, and end with us") {

@@ -2,23 +2,40 @@
 
 #include <nlohmann/json.hpp>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/escaping.h"
+#include "base/clock.h"
 #include "base/config/units.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/net/tls.h"
 #include "csi/controller/webhook/admission.h"
-#include "csi/controller/webhook/https_server.h"
 
 namespace warmset::csi {
 namespace {
 
 constexpr std::size_t kMaxRequestBytes = 16 * kMiB;
 constexpr absl::Duration kTrustInterval = absl::Seconds(5);
+constexpr int kMaxApiServerConnections = 1024;
+// Longer than the API server's 90 s, so that it closes first and never sends to a closed socket.
+constexpr absl::Duration kApiServerIdleTimeout = absl::Seconds(120);
+
+http::Reply AnswerPost(const PostHandler& handler, std::size_t max_body_bytes,
+                       const http::Request& request) {
+  if (request.method != "POST") return {.status = 404};
+  if (!request.body) {
+    return {.status = 413,
+            .body = "the request is over the limit of " + FormatBytes(max_body_bytes)};
+  }
+  absl::StatusOr<std::string> json = handler(*request.body);
+  if (!json.ok()) return {.status = 400, .body = std::string(Message(json.status()))};
+  return {.content_type = "application/json", .body = *std::move(json)};
+}
 
 class Webhook : public Port {
  public:
-  Webhook(std::unique_ptr<Port> server, const std::function<absl::Status()>& publish)
+  Webhook(std::unique_ptr<http::Server> server, const std::function<absl::Status()>& publish)
       : server_(std::move(server)) {
     // Once before the replica is ready, so that `helm install --wait` ends with a working webhook.
     Note(publish());
@@ -36,7 +53,7 @@ class Webhook : public Port {
     last_ = status;
   }
 
-  const std::unique_ptr<Port> server_;
+  const std::unique_ptr<http::Server> server_;
   absl::Status last_;
   std::jthread publishing_;
 };
@@ -60,12 +77,25 @@ absl::Status PublishCaBundle(kube::Api& api, const std::string& configuration,
       .status();
 }
 
+absl::StatusOr<std::unique_ptr<http::Server>> ServePosts(const PostOptions& options,
+                                                         PostHandler handler) {
+  ASSIGN_OR_RETURN(Fd listener, ListenTcpByName(options.listen));
+  return http::Serve(std::move(listener),
+                     {.certificate_path = options.certificate_path,
+                      .key_path = options.key_path,
+                      .max_connections = kMaxApiServerConnections,
+                      .max_kept_alive = kMaxApiServerConnections / 2,
+                      .max_body_bytes = options.max_body_bytes,
+                      .idle_timeout = kApiServerIdleTimeout},
+                     std::bind_front(AnswerPost, std::move(handler), options.max_body_bytes));
+}
+
 absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
                                                    Authority& authority, Catalog& catalog) {
-  const HttpsOptions https{options.listen, authority.certificate_path(), authority.key_path(),
-                           kMaxRequestBytes};
+  const PostOptions posts{options.listen, authority.certificate_path(), authority.key_path(),
+                          kMaxRequestBytes};
   const auto admit = [&api, &catalog](std::string_view body) { return Admit(api, catalog, body); };
-  ASSIGN_OR_RETURN(std::unique_ptr<Port> server, ServeHttps(https, admit));
+  ASSIGN_OR_RETURN(std::unique_ptr<http::Server> server, ServePosts(posts, admit));
   return std::make_unique<Webhook>(
       std::move(server), [&api, name = options.configuration, roots = authority.roots_path()] {
         return PublishCaBundle(api, name, roots);

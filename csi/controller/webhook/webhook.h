@@ -1,8 +1,12 @@
 #pragma once
 
+#include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
+#include "base/net/server/server.h"
 #include "base/status.h"
 #include "csi/common/port.h"
 #include "csi/controller/provision/catalog.h"
@@ -18,6 +22,20 @@ struct WebhookOptions {
 // Serves admission requests over TLS, with the authority's files as they change.
 absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
                                                    Authority& authority, Catalog& catalog);
+
+struct PostOptions {
+  std::string listen;            // "host:port"
+  std::string certificate_path;  // Both are read for each new connection.
+  std::string key_path;
+  std::size_t max_body_bytes = 0;
+};
+
+// From the body of a request to the JSON of its reply. An error is sent as a 400.
+using PostHandler = std::function<absl::StatusOr<std::string>(std::string_view body)>;
+
+// The HTTPS part of ServeWebhook: answers POST on any path, from many threads.
+absl::StatusOr<std::unique_ptr<http::Server>> ServePosts(const PostOptions& options,
+                                                         PostHandler handler);
 
 // Has the configuration trust the certificate in `roots_path`. It writes only if that is a change.
 //   Aborted: somebody else wrote meanwhile.

@@ -10,7 +10,6 @@
 #include "base/files.h"
 #include "csi/controller/provision/uninstall.h"
 #include "csi/controller/webhook/admission.h"
-#include "csi/controller/webhook/https_server.h"
 #include "csi/kube/testing/fake_server.h"
 #include "test/refusal.h"
 
@@ -297,8 +296,8 @@ struct Served {
 
   sockaddr* generic() { return reinterpret_cast<sockaddr*>(&address); }
 
-  absl::StatusOr<std::unique_ptr<Port>> Start() const {
-    return ServeHttps({fmt::format("127.0.0.1:{}", ntohs(address.sin_port)), directory / "tls.crt",
+  absl::StatusOr<std::unique_ptr<http::Server>> Start() const {
+    return ServePosts({fmt::format("127.0.0.1:{}", ntohs(address.sin_port)), directory / "tls.crt",
                        directory / "tls.key", kLimit},
                       [](std::string_view body) -> absl::StatusOr<std::string> {
                         if (body == "bad") return Error(Code::kInvalidArgument, "no good");

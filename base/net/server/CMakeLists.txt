@@ -1,0 +1,2 @@
+# Apart from net, so that kubectl-warmset builds and runs without libmicrohttpd.
+warmset_library(http_server SANITIZE DEPS net PkgConfig::MICROHTTPD)
