@@ -308,7 +308,7 @@ const fuse_lowlevel_ops& WritableOperations() {
                                              .lookup = writable::Lookup,
                                              .getattr = writable::GetAttributes,
                                              .setattr = writable::SetAttributes,
-                                             .readlink = writable::Operations().readlink,
+                                             .readlink = Operations().readlink,
                                              .mknod = writable::MakeNode,
                                              .mkdir = writable::MakeDirectory,
                                              .unlink = writable::Remove,
