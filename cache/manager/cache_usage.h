@@ -13,49 +13,54 @@
 
 namespace warmset::manager {
 
-// The latest census of each volume on a node, open or idle. A volume is counted again only if the
-// answer may have changed, and the less often the longer that takes. Safe to call from many
+// How much of each volume is cached, open or idle, as last counted. A volume is counted again only
+// if the answer may have changed, and the less often the longer that takes. Safe to call from many
 // threads.
 class CacheUsage {
  public:
+  enum class When { kIfDue, kNow };
+
   CacheUsage(store::Store& store, IndexRegistry& indexes) : store_(store), indexes_(indexes) {}
 
-  // With `now`, these two do not wait for the volume's turn.
-  void CountOpen(const std::string& id, volume::Volume& volume, bool now,
-                 const std::stop_token& stop);
-  // Leaves on the indexes what CountIdle will need. For one thread.
-  void Shelve(const std::string& id, volume::Volume& volume, bool now, const std::stop_token& stop);
+  // In both, `state` is that of the index which `files` walks.
+  void CountOpen(const std::string& id, const index::State& state, const volume::Inventory& files,
+                 When when, const std::stop_token& stop);
+  // Saves the inventory and the listing's time beside the index, for use while the volume is idle.
+  // For one thread.
+  void SaveForIdle(const std::string& id, const index::State& state, const volume::Inventory& files,
+                   When when, const std::stop_token& stop);
 
-  // `shared`: what other volumes fetch may count for this one too.
-  void CountIdle(const std::string& id, bool shared, const std::stop_token& stop);
+  // From the saved inventory, if a count is due.
+  void CountIdle(const std::string& id, const std::stop_token& stop);
 
+  // Nothing if it has not been counted, or could not be.
   std::optional<volume::CacheCounts> Of(const std::string& id) const;
   void Forget(const std::string& id);
 
  private:
-  // What a census depends on.
-  struct Basis {
+  // What a count depends on.
+  struct Inputs {
     std::uint64_t store_revision = 0;
-    std::optional<IndexVersion> edition;  // Nothing for a saved inventory.
-    bool operator==(const Basis&) const = default;
+    std::optional<IndexVersion> index_version;  // Nothing for a saved inventory.
+    bool operator==(const Inputs&) const = default;
   };
 
-  struct Tally {
-    std::optional<volume::CacheCounts> census;
-    std::optional<Basis> basis;
-    absl::Time next_census = absl::InfinitePast();
-    IndexVersion shelved;
-    absl::Time next_shelving = absl::InfinitePast();
+  struct Record {
+    std::optional<volume::CacheCounts> counts;
+    std::optional<Inputs> inputs;
+    absl::Time next_count = absl::InfinitePast();
+    IndexVersion saved_version;
+    absl::Time next_save = absl::InfinitePast();
   };
 
-  void Count(const std::string& id, const volume::Inventory& inventory, const Basis& basis,
-             bool now, const std::stop_token& stop);
-  Tally Get(const std::string& id) const;
+  void Count(const std::string& id, const volume::Inventory& files, const Inputs& inputs, When when,
+             const std::stop_token& stop);
+  Record Get(const std::string& id) const;
 
   store::Store& store_;
   IndexRegistry& indexes_;
   mutable Mutex mutex_;
-  std::map<std::string, Tally> tallies_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Record> records_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::manager

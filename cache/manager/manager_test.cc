@@ -4,10 +4,12 @@
 
 #include <catch2/catch.hpp>
 #include <filesystem>
-#include <thread>
+#include <map>
+#include <set>
 
 #include "base/config/units.h"
 #include "base/files.h"
+#include "cache/manager/commands.h"
 #include "test/support.h"
 
 namespace warmset::manager {
@@ -17,6 +19,34 @@ using Catch::Contains;
 using node::WarmReport;
 using test::Eventually;
 using test::Ok;
+
+// The test says which volumes are mounted. The kernel caches nothing.
+class FakeMounts : public Mounts {
+ public:
+  void Set(std::set<std::string> volume_ids) {
+    const MutexLock lock(mutex_);
+    mounted_ = std::move(volume_ids);
+  }
+
+  std::set<std::string> MountedVolumes() override {
+    const MutexLock lock(mutex_);
+    return mounted_;
+  }
+
+  std::unique_ptr<volume::Kernel> KernelOf(const std::string& /*volume_id*/) override {
+    return std::make_unique<EmptyKernel>();
+  }
+
+ private:
+  struct EmptyKernel : volume::Kernel {
+    bool HasMounts() const override { return false; }
+    bool Knows(index::Inode /*file*/) const override { return false; }
+    absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override { return {}; }
+  };
+
+  Mutex mutex_;
+  std::set<std::string> mounted_ ABSL_GUARDED_BY(mutex_);
+};
 
 class Node {
  protected:
@@ -41,16 +71,15 @@ class Node {
   }
 
   void Restart(const std::string& size = "64Mi", const std::string& retain_for = "1h") {
-    cache_.reset();
-    handover::ServerSetup setup;
-    setup.set_state_folder(directory_ / "state");
-    setup.set_memory_folder(directory_ / "memory");
-    setup.set_config_yaml(
-        fmt::format("tiers: [{{name: ssd, paths: ['{}'], size: {}, keepFree: 1Mi}}]\n"
-                    "retainFor: {}\n"
-                    "origins: [{{prefix: '{}', namespaces: ['*']}}]\n",
-                    setup.state_folder(), size, retain_for, Url("")));
-    cache_ = Ok(NodeCache::Open(setup, mounts_));
+    manager_.reset();
+    Manager::Options options{.state_directory = directory_ / "state",
+                             .memory_directory = directory_ / "memory"};
+    options.config_yaml = fmt::format(
+        "tiers: [{{name: ssd, paths: ['{}'], size: {}, keepFree: 1Mi}}]\n"
+        "retainFor: {}\n"
+        "origins: [{{prefix: '{}', namespaces: ['*']}}]\n",
+        options.state_directory, size, retain_for, Url(""));
+    manager_ = Ok(Manager::Open(options, mounts));
     Apply();
   }
 
@@ -72,13 +101,13 @@ class Node {
     for (const auto& [id, spec] : specs) *desired.add_volumes() = spec;
     for (const std::string& id : claims) desired.add_retained_ids(id);
     desired.mutable_evictions()->insert(evictions.begin(), evictions.end());
-    cache_->Apply(desired);
+    table().Apply(desired);
   }
 
-  // Does the chores, and reports on an open or idle volume. The id is empty if there is none.
+  // Runs maintenance, and reports on an open or idle volume. The id is empty if there is none.
   node::VolumeReport Look(const std::string& id) {
-    cache_->Tidy({});
-    const node::NodeReport report = cache_->Report(/*exact=*/true, {});
+    manager_->maintenance().RunOnce({});
+    const node::NodeReport report = manager_->reporter().Report(/*exact=*/true, {});
     for (const auto* volumes : {&report.volumes(), &report.idle()}) {
       for (const node::VolumeReport& volume : *volumes) {
         if (volume.id() == id) return volume;
@@ -113,21 +142,16 @@ class Node {
     Await(id, [](const auto& volume) { return !volume.open() && volume.listed(); });
   }
 
+  VolumeTable& table() { return manager_->volumes(); }
+
+  FakeMounts mounts;
   std::map<std::string, node::VolumeSpec> specs;
   std::set<std::string> claims;
   std::map<std::string, std::string> evictions;
 
  private:
   test::TempDir directory_;
-  std::pair<Fd, Fd> sockets_ = Ok(SocketPair());
-  // Agrees to every invalidation, until `mounts_` hangs up.
-  std::jthread supervisor_{[server = Channel(std::move(sockets_.first))] {
-    while (server.Receive<handover::Invalidations>().ok()) {
-      server.Send(handover::Invalidations()).IgnoreError();
-    }
-  }};
-  Mounts mounts_{Channel(std::move(sockets_.second))};
-  std::unique_ptr<NodeCache> cache_;
+  std::unique_ptr<Manager> manager_;
   std::uint64_t revision_ = 0;
   int puts_ = 0;
 };
@@ -285,6 +309,54 @@ TEST_CASE_METHOD(Node, "Bytes are erased after their last claim, whoever fetched
   for (const char* id : {"wide", "narrow"}) Await(id, [](auto& gone) { return gone.id().empty(); });
   Want("again", Url(""));
   CHECK(Reach("again", WarmReport::DONE).origin_bytes() == 8 * kMiB);
+}
+
+TEST_CASE_METHOD(Node, "A volume that is no longer desired stays open while it is in use") {
+  Want("pv", Url(""));
+  Reach("pv", WarmReport::DONE);
+  std::shared_ptr<const void> user;
+  volume::Inventory files;
+  SECTION("by a mount") { mounts.Set({"pv"}); }
+  SECTION("by a session") { user = Ok(table().Find("pv")).volume->ForMount(); }
+  SECTION("by another node") { user = table().FindForPeers("pv").value().fetcher; }
+  SECTION("by a writer") { user = Ok(table().Find("pv")).volume->ForWriter().volume; }
+  SECTION("by the reclaimer") { files = table().Live().in_use.at("pv").files; }
+  specs.clear();
+  Apply();
+  CHECK(Look("pv").open());
+  CHECK(table().FindForPeers("pv").has_value() == Look("pv").mounted());
+
+  mounts.Set({});
+  user = nullptr;
+  files = nullptr;
+  CHECK_FALSE(Look("pv").open());
+  CHECK(absl::IsUnavailable(table().Find("pv").status()));
+}
+
+TEST_CASE_METHOD(Node, "A client can prepare, refresh and prewarm a volume") {
+  Want("pv", Url("")).clear_warm();
+  Apply();
+  const Prepared prepared = Ok(PrepareVolume(table(), "pv", /*revision=*/0, {}));
+  CHECK(prepared.warning.empty());
+  CHECK_FALSE(prepared.writable);
+
+  Put("new");
+  Ok(RefreshVolume(table(), "pv", {}));
+  CHECK(Look("pv").files() == 9);
+
+  volume::CacheCounts last;
+  Ok(PrewarmVolume(table(), "pv", Globs::All(), [&](const auto& counts) { last = counts; }, {}));
+  CHECK(last.cached_bytes == 9 * kMiB);
+  CHECK(absl::IsUnavailable(RefreshVolume(table(), "other", {})));
+}
+
+TEST_CASE_METHOD(Node, "An open volume whose new spec is bad stays open, but admits nobody") {
+  Want("pv", Url(""));
+  Reach("pv", WarmReport::DONE);
+  (*specs["pv"].mutable_options())["uid"] = "not a number";
+  CHECK(Reach("pv", WarmReport::FAILED).open());
+  CHECK(table().Find("pv").ok());
+  CHECK_FALSE(PrepareVolume(table(), "pv", /*revision=*/0, {}).ok());
 }
 
 }  // namespace

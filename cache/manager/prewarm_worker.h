@@ -5,9 +5,11 @@
 #include <set>
 #include <stop_token>
 #include <string>
+#include <utility>
 
 #include "base/mutex.h"
 #include "base/threads.h"
+#include "cache/fetch/fetcher.h"
 #include "cache/fetch/throttle.h"
 #include "cache/manager/index_version.h"
 #include "cache/manager/refresher.h"
@@ -16,44 +18,60 @@
 
 namespace warmset::manager {
 
-// Carries out one volume's WarmOrder: loads what it selects, and whatever of that is lost or new
-// from then on. It saves nothing, since the index and the store say what is left to do. Keeping
-// the data from eviction is the caller's part. Safe to call from many threads.
+// Carries out one volume's WarmOrder: fetches what it selects, and from then on whatever of that is
+// lost or new. It saves nothing, since the index and the store say what is left to do. Protecting
+// the data from eviction is the caller's job. Safe to call from many threads.
 class PrewarmWorker {
  public:
-  // `drop_unselected` erases the volume's cached data that nobody keeps.
-  PrewarmWorker(volume::Volume& volume, const Refresher& refresher,
-                std::function<void(const std::stop_token&)> drop_unselected)
-      : volume_(volume), refresher_(refresher), drop_unselected_(std::move(drop_unselected)) {}
+  // They must outlive the worker.
+  struct Dependencies {
+    index::Index& index;
+    const origin::Origin& origin;
+    index::Lister& lister;
+    fetch::Fetcher& fetcher;
+    volume::Admission& admission;
+    store::Store& store;
+  };
+
+  // When the selection does not fit, the worker's thread calls `evict_unselected` to erase the
+  // volume's cached data that nobody keeps.
+  PrewarmWorker(const Dependencies& dependencies, const Refresher& refresher,
+                std::function<void(const std::stop_token&)> evict_unselected)
+      : dependencies_(dependencies),
+        refresher_(refresher),
+        evict_unselected_(std::move(evict_unselected)) {}
   ~PrewarmWorker() { Stop(); }
 
-  // `spec` has a WarmOrder. Work goes on undisturbed unless it asks something new, or has new keys.
-  // With `on_listed` the order is new, and a listing that is older will not do. It is called, on
-  // another thread, once that is seen to.
-  void Keep(const node::VolumeSpec& spec, const volume::AdmissionRequest& admission,
-            std::function<void()> on_listed);
+  // `spec` has a WarmOrder. Work under way goes on, unless the spec asks for something new or has
+  // new credentials. Pass `on_listed` for a new order, which needs a new listing: it is called, on
+  // another thread, once the order has had one.
+  void Start(const node::VolumeSpec& spec, const volume::AdmissionRequest& admission,
+             std::function<void()> on_listed);
+
+  // It does not wait.
   void Stop();
 
   // Nothing while it is stopped.
   std::optional<node::WarmReport> Report() const;
 
   // A report that says only which request it answers.
-  static node::WarmReport Echo(const node::VolumeSpec& spec);
+  static node::WarmReport BlankReport(const node::VolumeSpec& spec);
 
  private:
-  class Shift;
+  class Task;
 
-  volume::Volume& volume_;
+  const Dependencies dependencies_;
   const Refresher& refresher_;
-  const std::function<void(const std::stop_token&)> drop_unselected_;
+  const std::function<void(const std::stop_token&)> evict_unselected_;
   fetch::Throttle throttle_{Clock::Real()};
 
   mutable Mutex mutex_;
-  node::VolumeSpec essence_ ABSL_GUARDED_BY(mutex_);  // What the shift goes by, of its spec.
-  std::stop_source shift_over_ ABSL_GUARDED_BY(mutex_);
+  node::VolumeSpec task_settings_ ABSL_GUARDED_BY(mutex_);  // Those of the current task.
+  std::stop_source stop_task_ ABSL_GUARDED_BY(mutex_);
   std::optional<node::WarmReport> report_ ABSL_GUARDED_BY(mutex_);
-  IndexVersion edition_ ABSL_GUARDED_BY(mutex_);          // That the report speaks for,
-  std::set<std::string> faults_ ABSL_GUARDED_BY(mutex_);  // and what was wrong with disks then.
+  // The index's version and the disks' faults when the report's bytes were counted.
+  IndexVersion version_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> faults_ ABSL_GUARDED_BY(mutex_);
 
   ThreadGroup threads_;
 };

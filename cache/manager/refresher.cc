@@ -6,14 +6,14 @@
 namespace warmset::manager {
 namespace {
 
-// A schedule goes by the calendar, which may be stepped while we sleep.
-constexpr absl::Duration kLongestSleep = absl::Minutes(1);
+// A schedule goes by the wall clock, which may be stepped while we sleep.
+constexpr absl::Duration kMaxSleep = absl::Minutes(1);
 
 }  // namespace
 
-Refresher::Refresher(volume::Volume& volume, std::string answered,
+Refresher::Refresher(index::Index& index, index::Lister& lister, std::string answered,
                      std::function<void(const std::string&)> save)
-    : volume_(volume), save_(std::move(save)), answered_(std::move(answered)) {
+    : index_(index), lister_(lister), save_(std::move(save)), answered_(std::move(answered)) {
   threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
 }
 
@@ -39,7 +39,7 @@ void Refresher::Run(const std::stop_token& stop) {
   for (absl::Time not_before = absl::InfinitePast();;) {
     const std::string asked = AwaitDue(not_before, stop);
     if (stop.stop_requested()) return;
-    const absl::Status status = volume_.lister().Refresh(absl::InfiniteDuration(), stop);
+    const absl::Status status = lister_.Refresh(absl::InfiniteDuration(), stop);
     if (status.ok()) {
       backoff.Reset();
       if (!asked.empty()) save_(asked);
@@ -56,12 +56,12 @@ void Refresher::Run(const std::stop_token& stop) {
 std::string Refresher::AwaitDue(absl::Time not_before, const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   while (!stop.stop_requested()) {
-    const index::State state = volume_.index().GetState().value_or(index::State());
+    const index::State state = index_.GetState().value_or(index::State());
     const absl::Time now = absl::Now();
     absl::Time due = std::max(policy_.Next(state.listed ? state.listed_at : now), not_before);
     if (!asked_.empty() && asked_ != answered_) due = asked_ == tried_ ? not_before : now;
     if (due <= now) break;
-    changed_.WaitFor(mutex_, std::min(due - now, kLongestSleep));
+    changed_.WaitFor(mutex_, std::min(due - now, kMaxSleep));
   }
   return asked_;
 }

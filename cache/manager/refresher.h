@@ -8,17 +8,18 @@
 #include "base/config/schedule.h"
 #include "base/mutex.h"
 #include "base/threads.h"
-#include "cache/volume/volume.h"
+#include "cache/index/index.h"
+#include "cache/index/lister.h"
 
 namespace warmset::manager {
 
-// Has one volume listed again: when its `refresh` says so, and once for each new value of its
+// Refreshes one volume's listing: when its `refresh` says so, and once for each new value of its
 // `refresh-now`. Safe to call from many threads.
 class Refresher {
  public:
   // `answered` is the last value of `refresh-now` that was acted on, and `save` is told each later
   // one, on another thread.
-  Refresher(volume::Volume& volume, std::string answered,
+  Refresher(index::Index& index, index::Lister& lister, std::string answered,
             std::function<void(const std::string&)> save);
 
   void Set(const RefreshPolicy& policy, const std::string& refresh_now);
@@ -31,7 +32,8 @@ class Refresher {
   // Waits until a listing is due, and returns the value of `refresh-now` that it will answer.
   std::string AwaitDue(absl::Time not_before, const std::stop_token& stop);
 
-  volume::Volume& volume_;
+  index::Index& index_;
+  index::Lister& lister_;
   const std::function<void(const std::string&)> save_;
 
   mutable Mutex mutex_;

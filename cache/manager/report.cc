@@ -1,43 +1,42 @@
 #include "cache/manager/report.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace warmset::manager {
 
-node::VolumeReport ReportVolume(const std::string& id, volume::Volume* volume,
-                                const volume::CacheCounts& census, absl::Status fault) {
-  node::VolumeReport report;
-  report.set_id(id);
-  if (volume != nullptr) {
-    const absl::StatusOr<index::State> saved = volume->index().GetState();
-    const index::State state = saved.value_or(index::State());
-    const index::Lister::Health lister = volume->lister().health();
-    const fetch::Fetcher::Counters& fetched = volume->fetcher().counters();
-    fault.Update(saved.status());
-    fault.Update(volume->fetcher().Fault());
-    fault.Update(lister.error);
+node::VolumeReport ReportOpen(const ReportedVolume& volume, const volume::CacheCounts& counts,
+                              absl::Status fault) {
+  const absl::StatusOr<index::State> saved = volume.index.GetState();
+  const index::State state = saved.value_or(index::State());
+  const index::Lister::Health lister = volume.lister.health();
+  const fetch::Fetcher::Counters& fetched = volume.fetcher.counters();
+  fault.Update(saved.status());
+  fault.Update(volume.fetcher.Fault());
+  fault.Update(lister.error);
 
-    report.set_open(true);
-    report.set_source(Printable(FormatSources(volume->options().dataset.sources)));
-    report.set_listed(state.listed);
-    report.set_listing(lister.listing);
-    report.set_listed_at_unix_seconds(absl::ToUnixSeconds(state.listed_at));
-    report.set_files(state.files);
-    report.set_bytes(state.bytes);
-    // The census may be of the listing before.
-    report.set_cached_files(std::min(census.cached_files, state.files));
-    report.set_cached_bytes(std::min(census.cached_bytes, state.bytes));
-    report.set_skipped(state.skipped.count);
-    for (const std::string& example : state.skipped.examples) report.add_skipped_examples(example);
-    report.set_served_from_cache_bytes(volume->hit_bytes());
-    report.set_origin_bytes(fetched.bytes);
-    report.set_peer_bytes(fetched.peer_bytes);
-    report.set_origin_reads(fetched.reads);
-    report.set_origin_errors(fetched.errors);
-    for (const auto& reads : volume->meter().buckets()) report.add_reads_by_latency(reads);
-    report.set_hit_nanoseconds(volume->meter().hit_nanoseconds());
-    report.set_miss_nanoseconds(volume->meter().miss_nanoseconds());
-  }
+  node::VolumeReport report;
+  report.set_open(true);
+  report.set_source(Printable(FormatSources(volume.sources)));
+  report.set_listed(state.listed);
+  report.set_listing(lister.listing);
+  report.set_listed_at_unix_seconds(absl::ToUnixSeconds(state.listed_at));
+  report.set_files(state.files);
+  report.set_bytes(state.bytes);
+  // The counts may be of the previous listing.
+  report.set_cached_files(std::min(counts.cached_files, state.files));
+  report.set_cached_bytes(std::min(counts.cached_bytes, state.bytes));
+  report.set_skipped(state.skipped.count);
+  for (const std::string& example : state.skipped.examples) report.add_skipped_examples(example);
+  report.set_served_from_cache_bytes(volume.hit_bytes);
+  report.set_origin_bytes(fetched.bytes);
+  report.set_peer_bytes(fetched.peer_bytes);
+  report.set_origin_reads(fetched.reads);
+  report.set_origin_errors(fetched.errors);
+  for (const auto& reads : volume.meter.buckets()) report.add_reads_by_latency(reads);
+  report.set_hit_nanoseconds(volume.meter.hit_nanoseconds());
+  report.set_miss_nanoseconds(volume.meter.miss_nanoseconds());
   report.set_fault(Printable(Message(fault)));
   return report;
 }
@@ -49,18 +48,18 @@ void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report
   if (report.fault().empty()) report.set_fault(Printable(Message(writes.fault)));
 }
 
-node::VolumeReport ReportIdle(const std::string& id, const IndexRegistry::VolumeMetadata& card,
-                              const std::optional<volume::CacheCounts>& census) {
+node::VolumeReport ReportIdle(const std::string& id, const VolumeMetadata& metadata,
+                              const std::optional<volume::CacheCounts>& counts) {
   node::VolumeReport report;
   report.set_id(id);
-  if (!census) return report;
-  report.set_dataset_id(card.dataset_id);
+  if (!counts) return report;
+  report.set_dataset_id(metadata.dataset_id);
   report.set_listed(true);
-  report.set_listed_at_unix_seconds(card.listed_at_unix_seconds);
-  report.set_files(census->files);
-  report.set_bytes(census->bytes);
-  report.set_cached_files(census->cached_files);
-  report.set_cached_bytes(census->cached_bytes);
+  report.set_listed_at_unix_seconds(metadata.listed_at_unix_seconds);
+  report.set_files(counts->files);
+  report.set_bytes(counts->bytes);
+  report.set_cached_files(counts->cached_files);
+  report.set_cached_bytes(counts->cached_bytes);
   return report;
 }
 

@@ -10,10 +10,10 @@
 namespace warmset::manager {
 namespace {
 
-constexpr char kDirectory[] = "warmset-staging";
+constexpr char kStagingDirectoryName[] = "warmset-staging";
 
 // The indexes are in the state directory, and must not be left without room.
-constexpr std::uint64_t kMinKeepFree = 32 * kMiB;
+constexpr std::uint64_t kMinKeepFreeBytes = 32 * kMiB;
 
 bool HasFiles(const std::string& directory) {
   return !ListDirectory(directory).value_or(std::vector<std::string>()).empty();
@@ -26,22 +26,23 @@ StagingDirectories::StagingDirectories(const std::vector<store::DiskOptions>& di
   for (const store::DiskOptions& disk : disks) {
     if (disk.only_when_named) continue;
     // Staging may go past keepFree, so that the cache does not take back what it has yielded.
-    roots_.push_back({std::filesystem::path(disk.path).replace_filename(kDirectory),
-                      std::max(disk.keep_free_bytes / 4 * 3, kMinKeepFree), disk.path});
+    roots_.push_back({std::filesystem::path(disk.path).replace_filename(kStagingDirectoryName),
+                      std::max(disk.keep_free_bytes / 4 * 3, kMinKeepFreeBytes), disk.path});
   }
-  roots_.push_back({std::filesystem::path(state_directory) / kDirectory, kMinKeepFree});
+  roots_.push_back(
+      {std::filesystem::path(state_directory) / kStagingDirectoryName, kMinKeepFreeBytes});
 }
 
-StagingDirectories::Choice StagingDirectories::For(const std::string& volume_id) const {
+StagingDirectories::Location StagingDirectories::For(const std::string& volume_id) const {
   const auto used = std::ranges::find_if(
-      roots_, [&](const Choice& root) { return HasFiles(root.directory + "/" + volume_id); });
-  Choice choice = used != roots_.end() ? *used : roots_.front();
-  choice.directory += "/" + volume_id;
-  return choice;
+      roots_, [&](const Location& root) { return HasFiles(root.directory + "/" + volume_id); });
+  Location location = used != roots_.end() ? *used : roots_.front();
+  location.directory += "/" + volume_id;
+  return location;
 }
 
 void StagingDirectories::Remove(const std::string& volume_id) const {
-  for (const Choice& root : roots_) {
+  for (const Location& root : roots_) {
     const std::string directory = root.directory + "/" + volume_id;
     if (HasFiles(directory))
       LogWarning("erasing what was staged for {}, whose claim is gone", volume_id);

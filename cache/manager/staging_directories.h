@@ -12,22 +12,23 @@ namespace warmset::manager {
 // not memory, or else in the state directory.
 class StagingDirectories {
  public:
-  struct Choice {
+  struct Location {
     std::string directory;
     std::uint64_t keep_free_bytes = 0;
-    std::string store_path;
+    std::string store_path;  // That of the store on the same disk, if there is one.
   };
 
   StagingDirectories(const std::vector<store::DiskOptions>& disks,
                      const std::string& state_directory);
 
   // A volume that has something staged keeps to that directory, though the tiers have changed.
-  Choice For(const std::string& volume_id) const;
+  Location For(const std::string& volume_id) const;
 
+  // Erases the volume's staged files, sent or not.
   void Remove(const std::string& volume_id) const;
 
  private:
-  std::vector<Choice> roots_;  // Best first.
+  std::vector<Location> roots_;  // Best first.
 };
 
 }  // namespace warmset::manager

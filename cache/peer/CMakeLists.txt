@@ -1,1 +1,1 @@
-warmset_library(peer DEPS volume node_proto peer_proto TEST_DEPS volume_testing SANITIZE)
+warmset_library(peer DEPS index fetch node_proto peer_proto TEST_DEPS volume_testing SANITIZE)

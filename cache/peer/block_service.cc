@@ -44,11 +44,11 @@ struct Replies {
 
 class BlockService::Job : public fetch::JobQueue::Job {
  public:
-  Job(store::Store& store, const v1::Want& want, FindVolume find_volume,
+  Job(store::Store& store, const v1::Want& want, FindFetcher find_fetcher,
       const std::shared_ptr<Wire>& wire)
       : store_(store),
         want_(want),
-        find_volume_(std::move(find_volume)),
+        find_fetcher_(std::move(find_fetcher)),
         replies_{wire, want.number()} {
     source_->object = {.key = want.key(), .version = want.version(), .size = want.size()};
     replies_.id = source_->id = fetch::Identify(want.location(), source_->object);
@@ -74,13 +74,12 @@ class BlockService::Job : public fetch::JobQueue::Job {
 
   void FetchOrDecline() {
     // While the origin is failing here, the other node had better try for itself.
-    const std::shared_ptr<volume::Volume> volume = want_.fetch() ? find_volume_() : nullptr;
-    if (!volume || volume->origin().Locate(want_.key()) != want_.location() ||
-        !volume->fetcher().Fault().ok()) {
+    const std::shared_ptr<fetch::Fetcher> fetcher = want_.fetch() ? find_fetcher_(want_) : nullptr;
+    if (!fetcher || !fetcher->Fault().ok()) {
       return replies_.Say(left_.first, BlockReply::MISSING);
     }
     replies_.Say(left_.first, BlockReply::FETCHING);
-    volume->fetcher().Relay(source_, left_, urgency(), replies_);
+    fetcher->Relay(source_, left_, urgency(), replies_);
   }
 
   fetch::Urgency urgency() const { return static_cast<fetch::Urgency>(want_.urgency()); }
@@ -102,7 +101,7 @@ class BlockService::Job : public fetch::JobQueue::Job {
 
   store::Store& store_;
   const v1::Want want_;
-  const FindVolume find_volume_;
+  const FindFetcher find_fetcher_;
   const std::shared_ptr<fetch::Source> source_ = std::make_shared<fetch::Source>();
   Replies replies_;
   fetch::BlockRange left_{want_.first_block(), want_.end_block()};
@@ -110,12 +109,12 @@ class BlockService::Job : public fetch::JobQueue::Job {
 };
 
 void BlockService::Answer(const v1::Want& want, std::span<const std::string> roots,
-                          FindVolume find_volume, const std::shared_ptr<Wire>& wire) {
+                          FindFetcher find_fetcher, const std::shared_ptr<Wire>& wire) {
   if (!IsSound(want) || std::ranges::none_of(roots, std::bind_front(IsUnder, want.location()))) {
     return Replies{wire, want.number()}.Say(want.first_block(), BlockReply::MISSING);
   }
-  const auto job = std::make_shared<Job>(services_.store, want, std::move(find_volume), wire);
-  job->Reserve(services_.memory.lending) ? queue_.Add(job, job->urgency()) : job->FetchOrDecline();
+  const auto job = std::make_shared<Job>(store_, want, std::move(find_fetcher), wire);
+  job->Reserve(buffers_) ? queue_.Add(job, job->urgency()) : job->FetchOrDecline();
 }
 
 }  // namespace warmset::peer

@@ -41,7 +41,7 @@ struct Peers : TestCluster {
   // The first node, with all of it on disk.
   Node& AddHolder() {
     Node& holder = Add();
-    Ok(Prewarm(holder.Open(), Globs::All(), [](const auto&) {}, {}));
+    Ok(PrewarmAll(holder.Open()));
     holder.member.set_holds(node::Member::ALL);
     holder.member.set_listed(true);
     return holder;
@@ -50,7 +50,7 @@ struct Peers : TestCluster {
   // It lists for itself, so that only its blocks depend on the others.
   Node& AddReader(const Timeouts& timeout = kLong) {
     Node& reader = Add(timeout);
-    Ok(reader.Open().lister().AwaitListing(absl::Minutes(1), {}));
+    Ok(reader.Open().lister.AwaitListing(absl::Minutes(1), {}));
     return reader;
   }
 
@@ -72,7 +72,7 @@ TEST_CASE_METHOD(Peers, "Nodes that start cold together read the origin once") {
   for (auto& reader : readers) CHECK(reader.get());
   CHECK(origin->read_bytes() == bytes);
   for (Node& node : nodes) {
-    const fetch::Fetcher::Counters& counters = node.volume().fetcher().counters();
+    const fetch::Fetcher::Counters& counters = node.opened().fetcher.counters();
     CHECK(counters.reads > 20);
     CHECK(counters.bytes + counters.peer_bytes == bytes);
   }
@@ -105,7 +105,7 @@ TEST_CASE_METHOD(Peers, "A node fills its cache from a holder, with no origin") 
   Node& node = AddReader();
   Convene();
   BreakOrigin();
-  Ok(Prewarm(node.volume(), Globs::All(), [](const auto&) {}, {}));
+  Ok(PrewarmAll(node.opened()));
   holder.server.reset();
   CHECK(ReadsAll(node));
 }
@@ -123,17 +123,17 @@ TEST_CASE_METHOD(Peers,
   std::uint64_t kept = 0;
   for (Node& node : nodes) {
     const Slots slots = DecodeSlots(node.member.slots());
-    const volume::CacheCounts part = Ok(CountCached(node.volume(), Globs::All(), {}, slots));
-    Ok(FetchMissing(node.volume(), {InventoryOf(node.volume()), slots}, part, [](const auto&) {},
-                    {}));
+    const volume::CacheCounts part = CountsOf(node.opened(), Globs::All(), slots);
+    Ok(volume::FetchMissing(*node.parts.store, node.opened().fetcher,
+                            {FilesOf(node.opened()), slots}, part, [](const auto&) {}, {}));
     CHECK(part.bytes + part.bytes_elsewhere == bytes);
-    confinements.push_back(node.volume().fetcher().Confine(slots));
+    confinements.push_back(node.opened().fetcher.Confine(slots));
   }
   BreakOrigin();
   for (Node& node : nodes) {
     CHECK(ReadsAll(node));
     node.parts.store->Flush();
-    kept += Ok(CountCached(node.volume(), Globs::All(), {})).cached_bytes;
+    kept += CountsOf(node.opened()).cached_bytes;
   }
   CHECK(kept == bytes);
 }
@@ -171,10 +171,10 @@ TEST_CASE_METHOD(Peers, "A node that dies under its callers costs no read, and i
 
   origin->SetReadHook([](const auto&...) { return absl::UnavailableError("it is away"); });
   read = std::async([&] { return node.Read("later"); });
-  holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network,
-                        volume::Services{*holder.parts.store, holder.parts.memory, Clock::Real()},
+  holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network, *holder.parts.store,
+                        holder.parts.memory.lending,
                         Server::Lookups{[&](const auto&) { return std::vector{root}; },
-                                        [](const auto&) { return Server::Open(); }});
+                                        [](const auto&) { return std::optional<ServedVolume>(); }});
   CHECK(Ok(read.get()) == files["later"]);
 }
 
@@ -192,7 +192,7 @@ TEST_CASE_METHOD(Peers, "A home whose fetch hangs or fails leaves the other to t
     return absl::PermissionDeniedError("not from there");
   });
   CHECK(ReadsAll(node));
-  CHECK(node.volume().fetcher().counters().bytes == bytes);
+  CHECK(node.opened().fetcher.counters().bytes == bytes);
   nodes.clear();
 }
 

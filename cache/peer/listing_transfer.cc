@@ -5,7 +5,6 @@
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "cache/index/records.h"
-#include "cache/volume/volume.h"
 #include "proto/peer.pb.h"
 
 namespace warmset::peer {
@@ -44,9 +43,8 @@ absl::StatusOr<v1::Reply> Call(const Link& lender, const v1::Request& request,
   }
 }
 
-absl::Status AwaitListing(volume::Volume& volume, bool fresh, const std::function<bool()>& may_wait,
-                          const std::stop_token& closed) {
-  index::Lister& lister = volume.lister();
+absl::Status AwaitListing(index::Index& index, index::Lister& lister, bool fresh,
+                          const std::function<bool()>& may_wait, const std::stop_token& closed) {
   // It may go on trying for minutes, and the borrower may have better luck at the origin.
   RETURN_IF_ERROR(lister.health().error);
   const std::stop_source over;
@@ -59,7 +57,7 @@ absl::Status AwaitListing(volume::Volume& volume, bool fresh, const std::functio
       // A senior of its own is watched in the same way.
       const index::Lister::Health health = lister.health();
       const std::uint64_t progress =
-          health.pages + volume.index().GetState().value_or(index::State()).revision;
+          health.pages + index.GetState().value_or(index::State()).revision;
       if (std::exchange(seen, progress) != progress || health.borrowing)
         moved = Clock::Real().Now();
     }
@@ -110,13 +108,13 @@ absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::
   return Call(lender, request, nullptr, stop).status();
 }
 
-absl::Status SendListing(volume::Volume& volume, const v1::Borrow& request,
+absl::Status SendListing(index::Index& index, index::Lister& lister, const v1::Borrow& request,
                          const std::function<bool()>& may_wait, Wire& wire) {
-  ASSIGN_OR_RETURN(index::State state, volume.index().GetState());
+  ASSIGN_OR_RETURN(index::State state, index.GetState());
   if (request.fresh() || (request.wait() && !state.listed)) {
     if (!may_wait()) return absl::FailedPreconditionError("it does not list for this node");
-    RETURN_IF_ERROR(AwaitListing(volume, request.fresh(), may_wait, wire.closed()));
-    ASSIGN_OR_RETURN(state, volume.index().GetState());
+    RETURN_IF_ERROR(AwaitListing(index, lister, request.fresh(), may_wait, wire.closed()));
+    ASSIGN_OR_RETURN(state, index.GetState());
   }
   if (!state.listed) return absl::FailedPreconditionError("it has no listing yet");
 
@@ -125,8 +123,7 @@ absl::Status SendListing(volume::Volume& volume, const v1::Borrow& request,
   last.set_unchanged(request.digest() != 0 && request.digest() == state.digest);
   if (!last.unchanged()) {
     const auto directory = request.has_folder() ? std::optional(request.folder()) : std::nullopt;
-    RETURN_IF_ERROR(
-        ReadAsListing(volume.index(), directory, std::bind_front(SendPage, std::ref(wire))));
+    RETURN_IF_ERROR(ReadAsListing(index, directory, std::bind_front(SendPage, std::ref(wire))));
   }
   last.set_stamp(state.stamp);
   last.set_age_seconds(
@@ -137,8 +134,8 @@ absl::Status SendListing(volume::Volume& volume, const v1::Borrow& request,
   return absl::OkStatus();
 }
 
-absl::Status AnswerVouch(volume::Volume& volume, const v1::Vouch& request, Wire& wire) {
-  ASSIGN_OR_RETURN(const index::State state, volume.index().GetState());
+absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, Wire& wire) {
+  ASSIGN_OR_RETURN(const index::State state, index.GetState());
   const std::string& proven = state.proven_identity;
   if (proven.empty() || proven.size() != request.identity().size() ||
       CRYPTO_memcmp(proven.data(), request.identity().data(), proven.size()) != 0) {

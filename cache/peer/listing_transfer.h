@@ -7,12 +7,10 @@
 #include <stop_token>
 #include <string>
 
+#include "cache/index/index.h"
+#include "cache/index/lister.h"
 #include "cache/index/listing_source.h"
 #include "cache/peer/link.h"
-
-namespace warmset::volume {
-class Volume;
-}  // namespace warmset::volume
 
 namespace warmset::peer {
 
@@ -29,10 +27,10 @@ absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::
                         const std::stop_token& stop);
 
 // These answer on `wire`, unless they fail; then it is for the caller to Refuse. `may_wait` says
-// whether the borrower may be kept waiting for a listing, and is asked again and again.
-absl::Status SendListing(volume::Volume& volume, const v1::Borrow& request,
+// whether the other node may be kept waiting for a listing, and is asked again and again.
+absl::Status SendListing(index::Index& index, index::Lister& lister, const v1::Borrow& request,
                          const std::function<bool()>& may_wait, Wire& wire);
-absl::Status AnswerVouch(volume::Volume& volume, const v1::Vouch& request, Wire& wire);
+absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, Wire& wire);
 void Refuse(const absl::Status& cause, Wire& wire);
 
 }  // namespace warmset::peer

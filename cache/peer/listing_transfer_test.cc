@@ -25,12 +25,12 @@ struct Listers : TestCluster {
     origin->SetPageSize(10'000);  // A page is then a listing.
   }
 
-  static index::State StateOf(Node& node) { return Ok(node.volume().index().GetState()); }
+  static index::State StateOf(Node& node) { return Ok(node.opened().index->GetState()); }
 
   // All that a reader could see.
   static std::vector<std::string> Show(Node& node) {
     std::vector<std::string> lines;
-    Ok(ReadAsListing(node.volume().index(), std::nullopt, [&](const auto& page) {
+    Ok(ReadAsListing(*node.opened().index, std::nullopt, [&](const auto& page) {
       for (const origin::Entry& entry : page) {
         const origin::Access access = entry.access.value_or(origin::Access());
         lines.push_back(fmt::format("{} {} {} {} {:o}", entry.object.key, entry.object.version,
@@ -44,15 +44,14 @@ struct Listers : TestCluster {
   Node& AddListed() {
     Node& node = Add();
     Convene();
-    Ok(node.Open().lister().AwaitListing(kLimit, {}));
+    Ok(node.Open().lister.AwaitListing(kLimit, {}));
     node.member.set_listed(true);
     Convene();
     return node;
   }
 
   absl::StatusOr<std::string> Admit(Node& node, const std::string& key, bool refresh) {
-    return volume::Admit(
-        node.volume(),
+    return node.opened().admission.Admit(
         {.parts = {{.origin = origin, .credentials = {.access_key_id = key}}}, .refresh = refresh},
         {});
   }
@@ -77,7 +76,7 @@ TEST_CASE_METHOD(Listers, "A second node takes the first one's listing, and ever
   SECTION("a new version") { origin->Put("1/1", "y"); }
   SECTION("a deletion") { origin->Remove("empty/"); }
   SECTION("a new mode") { origin->SetAccess("0/0", {5, 6, 0644}); }
-  Ok(second.volume().lister().Refresh(kLimit, {}));
+  Ok(second.opened().lister.Refresh(kLimit, {}));
   CHECK(origin->list_pages() == 2);
   CHECK((StateOf(first).digest != digest) == changed);
   CHECK(StateOf(second).digest == StateOf(first).digest);
@@ -110,11 +109,11 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   Node& second = AddListed();
   origin->Put("new", "n");
   second.client->Set({});
-  Ok(second.volume().lister().Refresh(kLimit, {}));
+  Ok(second.opened().lister.Refresh(kLimit, {}));
   second.member.set_newest_stamp(StateOf(second).stamp);
   Convene();
   TurnOriginOff();
-  first.volume().lister().Follow();
+  first.opened().lister.Follow();
   CHECK(Eventually([&] { return StateOf(first).stamp == StateOf(second).stamp; }));
   CHECK(Ok(first.Read("new")) == "n");
 }

@@ -13,8 +13,8 @@ namespace warmset::peer {
 namespace {
 
 constexpr int kMaxConnections = 2048;
-constexpr int kManyLoans = 4;
-constexpr std::size_t kMaxPassesKept = 256;
+constexpr int kBusyListingTransfers = 4;
+constexpr std::size_t kMaxTokensKept = 256;
 constexpr absl::Duration kTimeout = absl::Seconds(10);
 
 // Nodes that start together may hear of each other before they hear of the volume.
@@ -23,13 +23,12 @@ constexpr absl::Duration kOpenPollInterval = absl::Milliseconds(20);
 
 }  // namespace
 
-// One connection.
-class Server::Conversation {
+class Server::Connection {
  public:
-  Conversation(Server& server, std::unique_ptr<TlsSocket> socket)
+  Connection(Server& server, std::unique_ptr<TlsSocket> socket)
       : server_(server), wire_(std::make_shared<Wire>(std::move(socket), kTimeout)) {}
-  Conversation(const Conversation&) = delete;
-  ~Conversation() { wire_->Close(); }
+  Connection(const Connection&) = delete;
+  ~Connection() { wire_->Close(); }
 
   void Run(const std::stop_token& stop) {
     const std::stop_callback hang_up(stop, [this] { wire_->Close(); });
@@ -39,7 +38,7 @@ class Server::Conversation {
         LogWarning("refusing {}: {}", wire_->peer_name(), Message(grant.status()));
       }
       if (request.has_want()) {
-        Lend(request.want(), grant.value_or(nullptr));
+        ServeBlocks(request.want(), grant.value_or(nullptr));
       } else if (const absl::Status status = grant.ok() ? Serve(request, **grant) : grant.status();
                  !status.ok()) {
         Refuse(status, *wire_);
@@ -60,7 +59,7 @@ class Server::Conversation {
       if (NameOfNode(pass.node) != wire_->peer_name()) {
         return absl::PermissionDeniedError("the pass is another node's");
       }
-      if (grants_.size() == kMaxPassesKept) grants_.clear();
+      if (grants_.size() == kMaxTokensKept) grants_.clear();
       found = grants_.emplace(issued, Grant{std::move(pass)}).first;
     }
     Grant& grant = found->second;
@@ -71,33 +70,36 @@ class Server::Conversation {
   }
 
   // `grant` may be null.
-  void Lend(const v1::Want& want, const Grant* grant) {
-    if (grant == nullptr) return server_.lending_.Answer(want, {}, nullptr, wire_);
-    const auto find = [&lookups = server_.lookups_, id = grant->pass.volume_id] {
-      return lookups.find(id).volume;
+  void ServeBlocks(const v1::Want& want, const Grant* grant) {
+    if (grant == nullptr) return server_.blocks_.Answer(want, {}, nullptr, wire_);
+    const auto find = [&lookups = server_.lookups_,
+                       id = grant->pass.volume_id](const v1::Want& wanted) {
+      const std::optional<ServedVolume> open = lookups.find(id);
+      const bool same_object = open && open->origin->Locate(wanted.key()) == wanted.location();
+      return same_object ? open->fetcher : nullptr;
     };
-    server_.lending_.Answer(want, grant->roots, find, wire_);
+    server_.blocks_.Answer(want, grant->roots, find, wire_);
   }
 
   absl::Status Serve(const v1::Request& request, const Grant& grant) {
     const bool waits = request.borrow().wait() || request.borrow().fresh();
     const absl::Time deadline = Clock::Real().Now() + kOpensWithin;
-    Open open;
+    std::optional<ServedVolume> open;
     do {
       open = server_.lookups_.find(grant.pass.volume_id);
-    } while (!open.volume && waits && Clock::Real().Now() < deadline &&
+    } while (!open && waits && Clock::Real().Now() < deadline &&
              Clock::Real().SleepFor(kOpenPollInterval, wire_->closed()));
-    if (!open.volume) return absl::NotFoundError("it does not have the volume open");
+    if (!open) return absl::NotFoundError("it does not have the volume open");
 
-    if (request.has_vouch()) return AnswerVouch(*open.volume, request.vouch(), *wire_);
+    if (request.has_vouch()) return AnswerVouch(*open->index, request.vouch(), *wire_);
     if (!request.has_borrow()) return absl::UnimplementedError("it is too old for this request");
-    const auto may_wait = [&] { return open.client->IsSeniorTo(grant.pass.node); };
+    const auto may_wait = [&] { return open->client->IsSeniorTo(grant.pass.node); };
     // So a new listing spreads from node to node, and not from one to all.
-    const absl::Cleanup count_out = [this] { --server_.loans_; };
-    if (++server_.loans_ > kManyLoans && request.borrow().can_wait()) {
+    const absl::Cleanup count_out = [this] { --server_.listing_transfers_; };
+    if (++server_.listing_transfers_ > kBusyListingTransfers && request.borrow().can_wait()) {
       return absl::UnavailableError("it is busy");
     }
-    return SendListing(*open.volume, request.borrow(), may_wait, *wire_);
+    return SendListing(*open->index, *open->lister, request.borrow(), may_wait, *wire_);
   }
 
   Server& server_;
@@ -106,12 +108,12 @@ class Server::Conversation {
   bool complained_ = false;
 };
 
-Server::Server(Fd listener, const Network& network, const volume::Services& services,
+Server::Server(Fd listener, const Network& network, store::Store& store, Pool& buffers,
                Lookups lookups)
     : listener_(std::move(listener)),
       network_(network),
       lookups_(std::move(lookups)),
-      lending_(services) {
+      blocks_(store, buffers, Clock::Real()) {
   threads_.Spawn(std::bind_front(&Server::Listen, this));
 }
 
@@ -128,7 +130,7 @@ void Server::Listen(const std::stop_token& stop) {
     threads_.Spawn(
         [this, tcp = std::make_shared<Fd>(std::move(accepted))](const std::stop_token& stop) {
           auto socket = TlsSocket::Accept(network_.self()->tls, std::move(*tcp), kTimeout, stop);
-          if (socket.ok()) Conversation(*this, *std::move(socket)).Run(stop);
+          if (socket.ok()) Connection(*this, *std::move(socket)).Run(stop);
           --connections_;
         });
   }

@@ -36,10 +36,10 @@ bool IsDenial(const absl::Status& status) {
 }
 
 // It is saved with the index, so it is salted and slow, as for a password.
-absl::StatusOr<std::string> IdentityOf(const AdmissionRequest& admission,
+absl::StatusOr<std::string> IdentityOf(const AdmissionRequest& request,
                                        const std::string& volume_id) {
   std::string secrets;
-  for (const auto& [name, origin, keys, role, local] : admission.parts) {
+  for (const auto& [name, origin, keys, role, local] : request.parts) {
     for (const std::string* field :
          {&name, &role, &keys.access_key_id, &keys.secret_access_key, &keys.session_token,
           &keys.delegation_token, &keys.principal, &keys.keytab}) {
@@ -89,11 +89,11 @@ absl::Status Prove(const AdmissionRequest::Part& part, const std::stop_token& st
 }
 
 // All at once, so that many sources take no longer than one.
-absl::Status ProveAll(const AdmissionRequest& admission, bool only_local,
+absl::Status ProveAll(const AdmissionRequest& request, bool only_local,
                       const std::stop_token& stop) {
   std::vector<std::future<absl::Status>> proofs;
-  proofs.reserve(admission.parts.size());
-  for (const AdmissionRequest::Part& part : admission.parts) {
+  proofs.reserve(request.parts.size());
+  for (const AdmissionRequest::Part& part : request.parts) {
     if (only_local && !part.local) continue;
     proofs.push_back(std::async(std::launch::async, Prove, std::cref(part), stop));
   }
@@ -102,19 +102,19 @@ absl::Status ProveAll(const AdmissionRequest& admission, bool only_local,
   return status;
 }
 
-// `lenders` may be null.
-absl::Status Establish(const AdmissionRequest& admission, const std::string& identity,
-                       index::ListingSource* lenders, bool& origin_is_away,
+// `peers` may be null.
+absl::Status Establish(const AdmissionRequest& request, const std::string& identity,
+                       index::ListingSource* peers, bool& origin_is_away,
                        const std::stop_token& stop) {
-  const auto vouched = [&] { return lenders != nullptr && lenders->Vouch(identity, stop); };
-  if (!admission.refresh) return ProveAll(admission, /*only_local=*/vouched(), stop);
-  absl::Status status = ProveAll(admission, /*only_local=*/false, stop);
+  const auto vouched = [&] { return peers != nullptr && peers->Vouch(identity, stop); };
+  if (!request.refresh) return ProveAll(request, /*only_local=*/vouched(), stop);
+  absl::Status status = ProveAll(request, /*only_local=*/false, stop);
   origin_is_away = origin::IsTransient(status);
-  return origin_is_away && vouched() ? ProveAll(admission, /*only_local=*/true, stop) : status;
+  return origin_is_away && vouched() ? ProveAll(request, /*only_local=*/true, stop) : status;
 }
 
-absl::Status Remember(Volume& volume, const std::string& identity) {
-  return volume.index().Edit([&](index::Editor& editor) {
+absl::Status SaveProof(index::Index& index, const std::string& identity) {
+  return index.Edit([&](index::Editor& editor) {
     editor.state().proven_identity = identity;
     return absl::OkStatus();
   });
@@ -122,31 +122,30 @@ absl::Status Remember(Volume& volume, const std::string& identity) {
 
 }  // namespace
 
-absl::StatusOr<std::string> Admit(Volume& volume, const AdmissionRequest& admission,
-                                  const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(index::State state, volume.index().GetState());
+absl::StatusOr<std::string> Admission::Admit(const AdmissionRequest& request,
+                                             const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(index::State state, index_.GetState());
   const bool first = state.proven_identity.empty() &&
                      (!state.listed || absl::Now() - state.listed_at < kJustListed);
-  ASSIGN_OR_RETURN(const std::string identity, IdentityOf(admission, volume.options().id));
+  ASSIGN_OR_RETURN(const std::string identity, IdentityOf(request, options_.volume_id));
   bool origin_is_away = false;
   if (identity != state.proven_identity) {
-    index::ListingSource* lenders =
-        state.proven_identity == kRefused ? nullptr : volume.options().lenders.get();
-    RETURN_IF_ERROR(Establish(admission, identity, lenders, origin_is_away, stop));
-    RETURN_IF_ERROR(Remember(volume, identity));
+    index::ListingSource* peers = state.proven_identity == kRefused ? nullptr : options_.peers;
+    RETURN_IF_ERROR(Establish(request, identity, peers, origin_is_away, stop));
+    RETURN_IF_ERROR(SaveProof(index_, identity));
   }
   if (first) {
-    volume.lister().AwaitListing(absl::ZeroDuration(), stop).IgnoreError();
+    lister_.AwaitListing(absl::ZeroDuration(), stop).IgnoreError();
     // The first reader does not wait for a first listing that began no sooner than it did.
-    if (!volume.options().saved_listing_will_do && !origin_is_away) return "";
+    if (!options_.saved_listing_will_do && !origin_is_away) return "";
   }
 
-  if (!admission.refresh) return "";
-  absl::Status status = volume.lister().Refresh(kRefreshLimit, stop);
+  if (!request.refresh) return "";
+  absl::Status status = lister_.Refresh(kRefreshLimit, stop);
   if (status.ok()) return "";
-  if (IsDenial(status)) RETURN_IF_ERROR(Remember(volume, kRefused));
+  if (IsDenial(status)) RETURN_IF_ERROR(SaveProof(index_, kRefused));
   if (IsDenial(status) || absl::IsNotFound(status) || absl::IsCancelled(status)) return status;
-  ASSIGN_OR_RETURN(state, volume.index().GetState());
+  ASSIGN_OR_RETURN(state, index_.GetState());
   if (!state.listed) return fmt::format("starting before the first listing: {}", Message(status));
   return fmt::format("starting on the listing of {}: {}", FormatUtc(state.listed_at),
                      Message(status));

@@ -15,18 +15,18 @@ using test::Refusal;
 struct Admitting : TestNode {
   Admitting() {
     origin->Put("file", "x");
-    volume = OpenVolume();
+    open = OpenVolume();
   }
 
   absl::StatusOr<std::string> Apply(bool refresh = true) {
-    return Admit(*volume, {.parts = parts, .refresh = refresh}, {});
+    return open->admission.Admit({.parts = parts, .refresh = refresh}, {});
   }
 
   void FailListings(const absl::Status& status) {
     origin->SetListHook([status](auto&&...) { return status; });
   }
 
-  std::shared_ptr<Volume> volume;
+  std::shared_ptr<Components> open;
   std::vector<AdmissionRequest::Part> parts = {
       {.origin = origin, .credentials = {.access_key_id = "id", .secret_access_key = "right"}}};
 };

@@ -5,6 +5,7 @@
 
 #include "base/config/units.h"
 #include "cache/volume/prewarm.h"
+#include "cache/volume/source.h"
 
 namespace warmset::volume {
 namespace {
@@ -22,7 +23,7 @@ constexpr std::uint64_t kAllowancesInRoom = 16;
 constexpr std::uint64_t kMaxAllowance = kGiB;
 
 // Enough to keep every connection busy, and few enough not to stand before a stream's read-ahead.
-constexpr std::uint64_t kMaxOpenBlocks = 1024;
+constexpr std::uint64_t kMaxPendingBlocks = 1024;
 
 constexpr absl::Duration kEpochEndsAfter = absl::Seconds(10);
 constexpr absl::Duration kRestAfterFailure = absl::Minutes(1);
@@ -74,10 +75,11 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
     const MutexLock lock(mutex_);
     missed_.NotifyOne();
   });
-  const Load load{.files = [&](const auto& fetch) { return Roam(fetch, stop); },
-                  .urgency = fetch::Urgency::kReadAhead,
-                  .max_open_blocks = kMaxOpenBlocks};
-  const absl::Status status = FetchMissing(volume_, load, {}, [](const CacheCounts&) {}, stop);
+  const FetchPlan plan{.files = [&](const auto& fetch) { return WalkScope(fetch, stop); },
+                       .urgency = fetch::Urgency::kReadAhead,
+                       .max_pending_blocks = kMaxPendingBlocks};
+  const absl::Status status =
+      FetchMissing(store_, fetcher_, plan, {}, [](const CacheCounts&) {}, stop);
   const MutexLock lock(mutex_);
   running_ = false;
   if (!status.ok() && !absl::IsCancelled(status))
@@ -85,10 +87,10 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
 }
 
 // From the latest miss to the scope's end, and then from its start.
-absl::Status DirectoryPrefetcher::Roam(
+absl::Status DirectoryPrefetcher::WalkScope(
     const std::function<absl::Status(const fetch::Source&)>& fetch, const std::stop_token& stop) {
-  const std::uint64_t allowance = std::min(
-      volume_.store().RoomOf(volume_.options().id).max_bytes / kAllowancesInRoom, kMaxAllowance);
+  const std::uint64_t allowance =
+      std::min(store_.RoomOf(owner_).max_bytes / kAllowancesInRoom, kMaxAllowance);
   std::optional<std::string> fitting;
   for (bool from_start = false;;) {
     std::string scope;
@@ -99,16 +101,16 @@ absl::Status DirectoryPrefetcher::Roam(
       scope = *scope_;
       if (!from_start && misses_.back().starts_with(scope)) after = misses_.back();
     }
-    ASSIGN_OR_RETURN(const index::State state, volume_.index().GetState());
-    const absl::Status walk = volume_.index().WalkBelow(scope, after, [&](const index::File& file) {
+    ASSIGN_OR_RETURN(const index::State state, index_.GetState());
+    const absl::Status walk = index_.WalkBelow(scope, after, [&](const index::File& file) {
       if (file.node.size > kMaxFileBytes) return Spend(kCostOfALook, scope, stop);
-      const fetch::Source source = volume_.SourceOf(file);
-      const bool missing = !MissingIn(volume_.store(), source, source.AllBlocks()).empty();
+      const fetch::Source source = SourceOf(origin_, file);
+      const bool missing = !MissingIn(store_, source, source.AllBlocks()).empty();
       RETURN_IF_ERROR(Spend(missing ? CostOf(file.node.size) : kCostOfALook, scope, stop));
       if (!missing) return absl::OkStatus();
       const std::uint64_t room = RoomFor(file.node.size);
-      if (ventured_bytes_ + room <= allowance) {
-        ventured_bytes_ += room;
+      if (allowance_used_bytes_ + room <= allowance) {
+        allowance_used_bytes_ += room;
       } else if (fitting != scope) {
         RETURN_IF_ERROR(CheckFits(scope, stop));
         fitting = scope;
@@ -125,11 +127,11 @@ absl::Status DirectoryPrefetcher::Roam(
 }
 
 absl::Status DirectoryPrefetcher::CheckFits(const std::string& scope, const std::stop_token& stop) {
-  std::uint64_t left = volume_.store().RoomOf(volume_.options().id).left_bytes;
-  return volume_.index().WalkBelow(scope, "", [&](const index::File& file) {
+  std::uint64_t left = store_.RoomOf(owner_).left_bytes;
+  return index_.WalkBelow(scope, "", [&](const index::File& file) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
-    const fetch::Source source = volume_.SourceOf(file);
-    for (const fetch::BlockRange run : MissingIn(volume_.store(), source, source.AllBlocks())) {
+    const fetch::Source source = SourceOf(origin_, file);
+    for (const fetch::BlockRange run : MissingIn(store_, source, source.AllBlocks())) {
       const std::uint64_t room = RoomFor(source.BytesIn(run));
       if (room > left) return absl::OutOfRangeError("the directory does not fit");
       left -= room;

@@ -6,14 +6,14 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <utility>
 
 #include "base/mutex.h"
 #include "base/threads.h"
-#include "cache/fetch/blocks.h"
+#include "cache/fetch/fetcher.h"
+#include "cache/index/index.h"
 
 namespace warmset::volume {
-
-class Volume;
 
 // Notices an epoch, and fetches its files ahead of the readers. Safe to call from many threads.
 //
@@ -29,23 +29,34 @@ class DirectoryPrefetcher {
   static constexpr std::size_t kMissesOfAnEpoch = 32;
   static constexpr std::uint64_t kFilesPerMiss = 32;
 
-  explicit DirectoryPrefetcher(Volume& volume) : volume_(volume) {}
+  // `owner` is the volume's name in the store.
+  DirectoryPrefetcher(index::Index& index, const origin::Origin& origin, store::Store& store,
+                      fetch::Fetcher& fetcher, std::string owner)
+      : index_(index),
+        origin_(origin),
+        store_(store),
+        fetcher_(fetcher),
+        owner_(std::move(owner)) {}
 
   // Of the file's first block. It does not wait.
   void NoteMiss(const origin::Object& file);
 
  private:
   void Run(const std::stop_token& stop);
-  absl::Status Roam(const std::function<absl::Status(const fetch::Source&)>& fetch,
-                    const std::stop_token& stop);
+  absl::Status WalkScope(const std::function<absl::Status(const fetch::Source&)>& fetch,
+                         const std::stop_token& stop);
   // OutOfRange if what is missing below `scope` is more than the volume has room for.
   absl::Status CheckFits(const std::string& scope, const std::stop_token& stop);
   // Waits for the credit. Aborted if the scope is no longer `scope`; Cancelled if the epoch is
   // over.
   absl::Status Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
 
-  Volume& volume_;
-  std::uint64_t ventured_bytes_ = 0;  // Of the allowance. Only the running thread uses it.
+  index::Index& index_;
+  const origin::Origin& origin_;
+  store::Store& store_;
+  fetch::Fetcher& fetcher_;
+  const std::string owner_;
+  std::uint64_t allowance_used_bytes_ = 0;  // Only the running thread uses it.
 
   Mutex mutex_;
   CondVar missed_;

@@ -21,8 +21,8 @@ struct Epochs : TestNode {
       origin->Put(Train(n), std::string(file_bytes, 'x'));
     for (const char* key : {"labels", "val/0", "val/1"}) origin->Put(key, "x");
     origin->Put("train/huge", std::string(9 << 20, 'x'));
-    volume = OpenVolume();
-    ahead.emplace(*volume);
+    parts = OpenVolume();
+    ahead.emplace(*parts->index, *origin, *store, parts->fetcher, "volume");
   }
 
   void Miss(std::size_t files) {
@@ -30,17 +30,17 @@ struct Epochs : TestNode {
   }
 
   std::uint64_t Cached(const std::string& glob) {
-    return Ok(CountCached(*volume, Ok(Globs::Parse(std::array{glob})), {})).cached_files;
+    return CountsOf(*parts, Ok(Globs::Parse(std::array{glob}))).cached_files;
   }
 
   // Returns how many requests the origin has had in all.
   std::uint64_t Stop() {
     ahead.reset();
-    volume.reset();
+    parts.reset();
     return origin->reads();
   }
 
-  std::shared_ptr<Volume> volume;
+  std::shared_ptr<Components> parts;
   std::optional<DirectoryPrefetcher> ahead;
   std::size_t missed = 0;
 };
@@ -87,7 +87,7 @@ TEST_CASE_METHOD(Epochs,
   CHECK(Eventually([&] { return Cached("train/") == 15; }));  // A sixteenth of the budget.
   Miss(500);
   const Globs part = Ok(Globs::Parse(std::array<std::string, 1>{"train/0/0[0-7]*"}));
-  CHECK(Prewarm(*volume, part, [](const CacheCounts&) {}, {}).ok());
+  CHECK(PrewarmAll(*parts, part).ok());
   CHECK(Stop() <= 15 + 200);
 }
 

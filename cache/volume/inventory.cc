@@ -10,7 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/bytes.h"
 #include "base/files.h"
-#include "cache/volume/volume.h"
+#include "cache/volume/source.h"
 
 namespace warmset::volume {
 namespace {
@@ -106,19 +106,19 @@ std::uint64_t MissingBytes(store::Store& store, const fetch::Source& source,
 
 }  // namespace
 
-Inventory InventoryOf(Volume& volume, Globs selection) {
-  return [&volume, selection = std::move(selection)](const auto& visit) {
-    return volume.index().WalkFiles([&](const index::File& file) {
-      return selection.Match(file.path) ? visit(volume.SourceOf(file)) : absl::OkStatus();
+Inventory InventoryOf(index::Index& index, const origin::Origin& origin, Globs selection) {
+  return [&index, &origin, selection = std::move(selection)](const auto& visit) {
+    return index.WalkFiles([&](const index::File& file) {
+      return selection.Match(file.path) ? visit(SourceOf(origin, file)) : absl::OkStatus();
     });
   };
 }
 
 absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
                            const std::stop_token& stop) {
-  const std::string draft = path + ".new";
-  const absl::Cleanup remove_draft = [&] { unlink(draft.c_str()); };
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(draft, O_WRONLY | O_CREAT | O_TRUNC));
+  const std::string temporary = path + ".new";
+  const absl::Cleanup remove_temporary = [&] { unlink(temporary.c_str()); };
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_TRUNC));
   RETURN_IF_ERROR(WriteAll(file.get(), kHeading));
   std::string page;
   RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
@@ -128,7 +128,7 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
     return page.size() == kPageBytes ? WritePage(file, page) : absl::OkStatus();
   }));
   RETURN_IF_ERROR(WritePage(file, page));
-  if (fdatasync(file.get()) != 0 || std::rename(draft.c_str(), path.c_str()) != 0) {
+  if (fdatasync(file.get()) != 0 || std::rename(temporary.c_str(), path.c_str()) != 0) {
     return ErrnoError("save {}", path);
   }
   return absl::OkStatus();
@@ -138,7 +138,7 @@ Inventory SavedInventory(std::string path) { return std::bind_front(WalkSaved, s
 
 absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& inventory,
                                         const std::stop_token& stop, const Slots& slots) {
-  CacheCounts census;
+  CacheCounts counts;
   RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
     if (stop.stop_requested()) return Stopped();
     std::uint64_t bytes = 0;
@@ -147,21 +147,21 @@ absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& in
       bytes += source.BytesIn(part);
       missing += MissingBytes(store, source, part);
     }
-    ++census.files;
-    census.bytes += bytes;
-    census.bytes_elsewhere += source.object.size - bytes;
-    census.cached_files += missing == 0 ? 1 : 0;
-    census.cached_bytes += bytes - missing;
+    ++counts.files;
+    counts.bytes += bytes;
+    counts.bytes_elsewhere += source.object.size - bytes;
+    counts.cached_files += missing == 0 ? 1 : 0;
+    counts.cached_bytes += bytes - missing;
     return absl::OkStatus();
   }));
-  return census;
+  return counts;
 }
 
-absl::Status EraseExcept(store::Store& store, const Inventory& doomed,
+absl::Status EraseExcept(store::Store& store, const Inventory& unwanted,
                          std::span<const Inventory> spared, const std::stop_token& stop,
                          const Slots& kept) {
   std::map<store::ObjectId, std::uint32_t> files;
-  doomed([&](const fetch::Source& source) {
+  unwanted([&](const fetch::Source& source) {
     if (stop.stop_requested()) return Stopped();
     if (MissingBytes(store, source, source.AllBlocks()) < source.object.size) {
       files[source.id] = source.AllBlocks().end;

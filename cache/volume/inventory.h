@@ -10,17 +10,18 @@
 
 #include "base/config/glob.h"
 #include "cache/fetch/blocks.h"
+#include "cache/index/index.h"
 
 namespace warmset::volume {
-
-class Volume;
 
 // Visits some files, until a visit fails.
 using Inventory =
     std::function<absl::Status(const std::function<absl::Status(const fetch::Source&)>& visit)>;
 
-// The selected files, as they are listed when it is walked. It must not outlive the volume.
-Inventory InventoryOf(Volume& volume, Globs selection = Globs::All());
+// The selected files that `index` has at the time of each walk. The result refers to `index` and
+// `origin`, and must not outlive them.
+Inventory InventoryOf(index::Index& index, const origin::Origin& origin,
+                      Globs selection = Globs::All());
 
 // A saved inventory has ids and sizes alone. It lets a volume's cache be counted and dropped
 // without the volume's origin or keys.
@@ -29,6 +30,7 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
 // Walking it gives NotFound if there is none, and DataLoss if it is damaged or of another version.
 Inventory SavedInventory(std::string path);
 
+// How much of an inventory is in the store.
 struct CacheCounts {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
@@ -43,9 +45,9 @@ absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& in
                                         const std::stop_token& stop,
                                         const Slots& slots = AllSlots());
 
-// Erases the blocks of the files that are in `doomed` and in none of `spared`, whoever they are
+// Erases the blocks of the files that are in `unwanted` and in none of `spared`, whoever they are
 // charged to, but for those in the slots `kept`. An inventory that cannot be read counts as empty.
-absl::Status EraseExcept(store::Store& store, const Inventory& doomed,
+absl::Status EraseExcept(store::Store& store, const Inventory& unwanted,
                          std::span<const Inventory> spared, const std::stop_token& stop,
                          const Slots& kept = Slots());
 

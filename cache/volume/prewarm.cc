@@ -14,99 +14,95 @@ constexpr std::uint64_t kFirstAskedBytes = kMiB;
 constexpr absl::Duration kProgressEvery = absl::Milliseconds(200);
 
 // The blocks that one prewarm has asked for. The fetcher's callbacks share it, and may outlive it.
-class Orders {
+class PendingBlocks {
  public:
-  struct Tally {
-    std::uint64_t open_blocks = 0;
-    std::uint64_t open_bytes = 0;
+  struct Progress {
+    std::uint64_t pending_blocks = 0;
+    std::uint64_t pending_bytes = 0;
     std::uint64_t stored_bytes = 0;
-    std::uint64_t closed_bytes = 0;
-    absl::Status error;     // The first.
-    absl::Status hopeless;  // The first that the rest would meet too.
+    std::uint64_t finished_bytes = 0;
+    absl::Status error;        // The first.
+    absl::Status fatal_error;  // The first that the rest would meet too.
   };
 
-  void Open(std::uint64_t blocks, std::uint64_t bytes) {
+  void Add(std::uint64_t blocks, std::uint64_t bytes) {
     const MutexLock lock(mutex_);
-    tally_.open_blocks += blocks;
-    tally_.open_bytes += bytes;
+    progress_.pending_blocks += blocks;
+    progress_.pending_bytes += bytes;
   }
 
-  void Close(std::uint64_t bytes, const absl::Status& status) {
+  void Finish(std::uint64_t bytes, const absl::Status& status) {
     const MutexLock lock(mutex_);
-    --tally_.open_blocks;
-    tally_.open_bytes -= bytes;
-    tally_.closed_bytes += bytes;
-    if (status.ok()) tally_.stored_bytes += bytes;
-    tally_.error.Update(status);
+    --progress_.pending_blocks;
+    progress_.pending_bytes -= bytes;
+    progress_.finished_bytes += bytes;
+    if (status.ok()) progress_.stored_bytes += bytes;
+    progress_.error.Update(status);
     if (origin::IsTransient(status) || absl::IsUnauthenticated(status)) {
-      tally_.hopeless.Update(status);
+      progress_.fatal_error.Update(status);
     }
-    closed_.NotifyOne();
+    finished_.NotifyOne();
   }
 
-  // Waits a little, if more than `max_blocks` or too many bytes are open.
-  Tally Await(std::uint64_t max_blocks) {
+  // Waits a little, if more than `max_blocks` or too many bytes are pending.
+  Progress Await(std::uint64_t max_blocks) {
     const MutexLock lock(mutex_);
-    if (!Within(tally_, max_blocks)) closed_.WaitFor(mutex_, kProgressEvery);
-    return tally_;
+    if (!Within(progress_, max_blocks)) finished_.WaitFor(mutex_, kProgressEvery);
+    return progress_;
   }
 
-  static bool Within(const Tally& tally, std::uint64_t max_blocks) {
+  static bool Within(const Progress& progress, std::uint64_t max_blocks) {
     const std::uint64_t window =
-        std::min(kFirstAskedBytes + 2 * tally.closed_bytes, kMaxAskedBytes);
-    return tally.open_blocks <= max_blocks && tally.open_bytes < window;
+        std::min(kFirstAskedBytes + 2 * progress.finished_bytes, kMaxAskedBytes);
+    return progress.pending_blocks <= max_blocks && progress.pending_bytes < window;
   }
 
  private:
   Mutex mutex_;
-  CondVar closed_;
-  Tally tally_ ABSL_GUARDED_BY(mutex_);
+  CondVar finished_;
+  Progress progress_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
-absl::StatusOr<CacheCounts> CountCached(Volume& volume, const Globs& selection,
-                                        const std::stop_token& stop, const Slots& slots) {
-  return CountCached(volume.store(), InventoryOf(volume, selection), stop, slots);
-}
-
-absl::Status FetchMissing(Volume& volume, const Load& load, const CacheCounts& before,
-                          const OnProgress& on_progress, const std::stop_token& stop) {
-  fetch::Throttle* const throttle = load.throttle;
-  const auto orders = std::make_shared<Orders>();
-  Orders::Tally tally;
+absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const FetchPlan& plan,
+                          const CacheCounts& before, const OnProgress& on_progress,
+                          const std::stop_token& stop) {
+  fetch::Throttle* const throttle = plan.throttle;
+  const auto pending = std::make_shared<PendingBlocks>();
+  PendingBlocks::Progress progress;
   absl::Time next_progress = absl::InfinitePast();
   const auto await = [&](std::uint64_t max_blocks) {
     do {
-      tally = orders->Await(max_blocks);
+      progress = pending->Await(max_blocks);
       if (Clock::Real().Now() < next_progress) continue;
       next_progress = Clock::Real().Now() + kProgressEvery;
       CacheCounts now = before;
-      now.cached_bytes = std::min(before.cached_bytes + tally.stored_bytes, before.bytes);
+      now.cached_bytes = std::min(before.cached_bytes + progress.stored_bytes, before.bytes);
       on_progress(now);
-    } while (!Orders::Within(tally, max_blocks) && !stop.stop_requested());
+    } while (!PendingBlocks::Within(progress, max_blocks) && !stop.stop_requested());
   };
   const auto ask = [&](const fetch::Source& source, fetch::BlockRange run) {
     while (true) {
-      await(load.max_open_blocks);
-      if (!tally.hopeless.ok()) return tally.hopeless;
+      await(plan.max_pending_blocks);
+      if (!progress.fatal_error.ok()) return progress.fatal_error;
       if (stop.stop_requested()) return absl::CancelledError("stopped");
       const absl::Duration wait =
           throttle == nullptr ? absl::ZeroDuration() : throttle->Take(source.BytesIn(run));
       if (wait == absl::ZeroDuration()) break;
       Clock::Real().SleepFor(std::min(wait, kProgressEvery), stop);
     }
-    orders->Open(run.end - run.first, source.BytesIn(run));
-    volume.fetcher().Prefetch(std::make_shared<fetch::Source>(source), run, load.urgency,
-                              std::bind_front(&Orders::Close, orders));
+    pending->Add(run.end - run.first, source.BytesIn(run));
+    fetcher.Prefetch(std::make_shared<fetch::Source>(source), run, plan.urgency,
+                     std::bind_front(&PendingBlocks::Finish, pending));
     return absl::OkStatus();
   };
   const auto ask_for_part = [&](const fetch::Source& source, fetch::BlockRange part) {
-    for (fetch::BlockRange run : MissingIn(volume.store(), source, part)) {
+    for (fetch::BlockRange run : MissingIn(store, source, part)) {
       while (run.first < run.end) {
         // A request is no longer than a burst of the throttle, nor than what has proved to fit.
-        const std::uint64_t max_bytes =
-            std::min(tally.stored_bytes, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
+        const std::uint64_t max_bytes = std::min(
+            progress.stored_bytes, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
         const auto blocks = static_cast<std::uint32_t>(
             std::clamp<std::uint64_t>(max_bytes / store::kBlockBytes, 1, run.end - run.first));
         RETURN_IF_ERROR(ask(source, {run.first, run.first + blocks}));
@@ -116,40 +112,41 @@ absl::Status FetchMissing(Volume& volume, const Load& load, const CacheCounts& b
     return absl::OkStatus();
   };
 
-  const absl::Status walk = load.files([&](const fetch::Source& source) {
+  const absl::Status walk = plan.files([&](const fetch::Source& source) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
-    for (const fetch::BlockRange part : PartsIn(load.slots, source)) {
+    for (const fetch::BlockRange part : PartsIn(plan.slots, source)) {
       RETURN_IF_ERROR(ask_for_part(source, part));
     }
     return absl::OkStatus();
   });
   await(0);
-  return walk.ok() ? tally.error : walk;
+  return walk.ok() ? progress.error : walk;
 }
 
-absl::Status Prewarm(Volume& volume, const Globs& selection, const OnProgress& on_progress,
-                     const std::stop_token& stop, fetch::Throttle* throttle) {
-  RETURN_IF_ERROR(volume.lister().AwaitListing(absl::InfiniteDuration(), stop));
-  ASSIGN_OR_RETURN(CacheCounts census, CountCached(volume, selection, stop));
-  if (census.files == 0) return absl::NotFoundError("no file matches");
+absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Inventory& files,
+                     const OnProgress& on_progress, const std::stop_token& stop,
+                     fetch::Throttle* throttle) {
+  ASSIGN_OR_RETURN(CacheCounts counts, CountCached(store, files, stop));
+  if (counts.files == 0) return absl::NotFoundError("no file matches");
 
-  // A refresh or an eviction can undo some of a round, so go on for as long as rounds gain ground.
+  // A refresh or an eviction can undo some of a round, so go on for as long as rounds make
+  // progress.
   absl::Status cause;
-  for (std::uint64_t missing = UINT64_MAX; cause.ok() && census.cached_bytes < census.bytes &&
-                                           census.bytes - census.cached_bytes < missing;) {
-    missing = census.bytes - census.cached_bytes;
-    cause = FetchMissing(volume, {.files = InventoryOf(volume, selection), .throttle = throttle},
-                         census, on_progress, stop);
-    ASSIGN_OR_RETURN(census, CountCached(volume, selection, stop));
+  for (std::uint64_t missing = UINT64_MAX; cause.ok() && counts.cached_bytes < counts.bytes &&
+                                           counts.bytes - counts.cached_bytes < missing;) {
+    missing = counts.bytes - counts.cached_bytes;
+    cause = FetchMissing(store, fetcher, {.files = files, .throttle = throttle}, counts,
+                         on_progress, stop);
+    ASSIGN_OR_RETURN(counts, CountCached(store, files, stop));
   }
-  on_progress(census);
-  if (census.cached_bytes == census.bytes) return absl::OkStatus();
+  on_progress(counts);
+  if (counts.cached_bytes == counts.bytes) return absl::OkStatus();
 
   if (cause.ok()) cause = absl::ResourceExhaustedError("the cache does not keep what it is given");
   return Annotate(cause, "{} of {} is cached, and {} in {} files is missing",
-                  FormatBytes(census.cached_bytes), FormatBytes(census.bytes),
-                  FormatBytes(census.bytes - census.cached_bytes),
-                  census.files - census.cached_files);
+                  FormatBytes(counts.cached_bytes), FormatBytes(counts.bytes),
+                  FormatBytes(counts.bytes - counts.cached_bytes),
+                  counts.files - counts.cached_files);
 }
 
 }  // namespace warmset::volume

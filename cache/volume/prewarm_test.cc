@@ -16,7 +16,7 @@ TEST_CASE_METHOD(TestNode, "Prewarmed bytes are shared with a volume that has th
   origin->Put("file", "bytes");
   const auto first = OpenVolume("first");
   Ok(PrewarmAll(*first));
-  CHECK(Ok(CountCached(*OpenVolume("second"), Globs::All(), {})).cached_bytes == 5);
+  CHECK(CountsOf(*OpenVolume("second")).cached_bytes == 5);
 }
 
 TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
@@ -24,37 +24,38 @@ TEST_CASE_METHOD(TestNode, "Prewarm tells the truth") {
     origin->Put(std::to_string(file), RandomBytes(kBlock, file));
   }
   SECTION("After it succeeds, everything reads with the origin off") {
-    const auto volume = OpenVolume();
-    Ok(PrewarmAll(*volume));
+    const auto parts = OpenVolume();
+    Ok(PrewarmAll(*parts));
     origin->SetReadHook([](auto&&...) { return absl::InternalError("off"); });
     for (int file = 0; file < 20; ++file) {
       // A hit is answered before Read returns.
       const auto bytes = std::make_shared<std::string>();
-      volume->Read(Ok(volume->Lookup(index::kRoot, std::to_string(file)))->inode, 0, kBlock,
-                   [bytes](const absl::StatusOr<Volume::Pieces>& pieces) {
-                     for (const std::span<const char> piece : pieces.value_or(Volume::Pieces())) {
-                       bytes->append(piece.data(), piece.size());
-                     }
-                   });
+      parts->volume.Read(
+          Ok(parts->volume.Lookup(index::kRoot, std::to_string(file)))->inode, 0, kBlock,
+          [bytes](const absl::StatusOr<Volume::Pieces>& pieces) {
+            for (const std::span<const char> piece : pieces.value_or(Volume::Pieces())) {
+              bytes->append(piece.data(), piece.size());
+            }
+          });
       CHECK((*bytes == RandomBytes(kBlock, file)));
     }
   }
   SECTION("A file that fails is named, and the rest are loaded") {
-    const auto volume = OpenVolume();
+    const auto parts = OpenVolume();
     origin->SetReadHook([](const origin::Object& object, auto&&...) {
       return object.key == "13" ? absl::PermissionDeniedError("13 is archived") : absl::OkStatus();
     });
-    CHECK_THAT(PrewarmAll(*volume).ToString(), Contains("13 is archived") && Contains("1 files"));
-    CHECK(Ok(CountCached(*volume, Globs::All(), {})).cached_files == 19);
+    CHECK_THAT(PrewarmAll(*parts).ToString(), Contains("13 is archived") && Contains("1 files"));
+    CHECK(CountsOf(*parts).cached_files == 19);
   }
   SECTION("A cache that is too small gives the shortfall, and costs little to try again") {
     OpenStore(/*capacity_bytes=*/10 * kBlock);
-    const auto volume = OpenVolume();
-    const absl::Status status = PrewarmAll(*volume);
+    const auto parts = OpenVolume();
+    const absl::Status status = PrewarmAll(*parts);
     CHECK(absl::IsResourceExhausted(status));
     CHECK_THAT(status.ToString(), Contains("is missing"));
     const std::uint64_t fetched = origin->read_bytes();
-    CHECK(absl::IsResourceExhausted(PrewarmAll(*volume)));
+    CHECK(absl::IsResourceExhausted(PrewarmAll(*parts)));
     CHECK(origin->read_bytes() - fetched <= kBlock);
   }
 }
@@ -77,20 +78,20 @@ TEST_CASE("Prewarm's throttle never runs ahead of its rate, nor saves up much") 
 TEST_CASE_METHOD(TestNode, "A saved inventory counts as its volume does, or shows its damage") {
   const std::size_t files = GENERATE(1, 4096, 4097);
   for (std::size_t file = 0; file < files; ++file) origin->Put(std::to_string(file), "bytes");
-  const auto volume = OpenVolume();
+  const auto parts = OpenVolume();
   const std::string path = directory / "inventory";
-  Ok(SaveInventory(InventoryOf(*volume), path, {}));
-  const auto census = [&] { return CountCached(*store, SavedInventory(path), {}); };
-  CHECK(Ok(census()).files == files);
-  CHECK(Ok(census()).bytes == 5 * files);
+  Ok(SaveInventory(FilesOf(*parts), path, {}));
+  const auto count = [&] { return CountCached(*store, SavedInventory(path), {}); };
+  CHECK(Ok(count()).files == files);
+  CHECK(Ok(count()).bytes == 5 * files);
 
   const std::string whole = Ok(ReadFile(path));
   Ok(ReplaceFile(path, whole.substr(0, whole.size() - 8)));
-  CHECK(absl::IsDataLoss(census().status()));
+  CHECK(absl::IsDataLoss(count().status()));
   std::string flipped = whole;
   flipped[flipped.size() / 2] ^= 1;
   Ok(ReplaceFile(path, flipped));
-  CHECK(absl::IsDataLoss(census().status()));
+  CHECK(absl::IsDataLoss(count().status()));
 }
 
 }  // namespace

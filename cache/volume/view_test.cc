@@ -36,22 +36,22 @@ struct AttentiveKernel : FakeKernel {
 
 struct Viewed {
   void Open(Settings settings = {}, bool await = true) {
-    volume.reset();
+    parts.reset();
     settings.try_emplace("source", "file:///share");
     if (!node.store) node.OpenStore();
     kernel = std::make_shared<AttentiveKernel>();
-    volume = std::make_unique<Volume>(
-        Volume::Options{.id = "volume", .dataset = Ok(ParseDatasetOptions(settings))}, origin,
+    parts = std::make_unique<Components>(
+        Components::Options{.id = "volume", .dataset = Ok(ParseDatasetOptions(settings))}, origin,
         kernel, Ok(index::Index::Open(node.directory / "index", false)),
         Services{*node.store, node.memory, Clock::Real()});
-    if (await) Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
+    if (await) Ok(parts->lister.AwaitListing(absl::Minutes(1), {}));
   }
 
-  void Refresh() const { Ok(volume->lister().Refresh(absl::Minutes(1), {})); }
+  void Refresh() const { Ok(parts->lister.Refresh(absl::Minutes(1), {})); }
 
   std::future<Attributes> StartLookup(Inode directory, const std::string& name) const {
     const auto result = std::make_shared<std::promise<Attributes>>();
-    volume->LookupAfresh(directory, name, [result](const absl::StatusOr<Attributes>& found) {
+    parts->volume.LookupAfresh(directory, name, [result](const absl::StatusOr<Attributes>& found) {
       result->set_value(found.value_or(Attributes{.inode = UINT64_MAX}));
     });
     return result->get_future();
@@ -76,7 +76,7 @@ struct Viewed {
   TestNode node;
   const std::shared_ptr<OwnedOrigin> origin = std::make_shared<OwnedOrigin>();
   std::shared_ptr<AttentiveKernel> kernel;
-  std::unique_ptr<Volume> volume;
+  std::unique_ptr<Components> parts;
 };
 
 bool IsReady(const std::future<Attributes>& answer) {
@@ -92,14 +92,14 @@ TEST_CASE_METHOD(Viewed, "A change of owner or mode keeps the inode, and is anno
   }
   Open({{"uid", "9"}});
   const Inode file = At("d/file").inode;
-  CHECK(Ok(volume->index().GetState()).skipped.count == 0);
+  CHECK(Ok(parts->index->GetState()).skipped.count == 0);
 
   origin->SetAccess("/", {2, 3, 0711});
   origin->SetAccess("d/", {2, 3, 0700});
   origin->SetAccess("d/file", {2, 3, 0600});
   Refresh();
   CHECK(kernel->Told() == std::set<Inode>{kRoot, At("d").inode, file});
-  CHECK(Ok(volume->Stat(kRoot)).mode == (S_IFDIR | 0711));
+  CHECK(Ok(parts->volume.Stat(kRoot)).mode == (S_IFDIR | 0711));
   CHECK(At("d").mode == (S_IFDIR | 0700));
   CHECK(At("d/file").inode == file);
   CHECK(At("d/file").mode == (S_IFREG | 0600));
@@ -114,35 +114,35 @@ TEST_CASE_METHOD(Viewed, "A link has a target, and no bytes to load") {
   const Attributes link = At("link");
   CHECK(link.mode == (S_IFLNK | 0777));
   CHECK(link.size == 11);
-  CHECK(Ok(volume->ReadLink(link.inode)) == "../far/away");
+  CHECK(Ok(parts->volume.ReadLink(link.inode)) == "../far/away");
 
   origin->PutLink("link", "file");
   Refresh();
   CHECK(At("link").inode != link.inode);
-  CHECK(Ok(volume->ReadLink(At("link").inode)) == "file");
+  CHECK(Ok(parts->volume.ReadLink(At("link").inode)) == "file");
   std::vector<std::string> files;
-  Ok(volume->index().WalkFiles([&](const index::File& file) {
+  Ok(parts->index->WalkFiles([&](const index::File& file) {
     files.push_back(file.path);
     return absl::OkStatus();
   }));
   CHECK(files == std::vector<std::string>{"file"});
-  CHECK(Ok(volume->index().GetState()).files == 1);
-  CHECK(Ok(volume->index().GetState()).bytes == 1);
+  CHECK(Ok(parts->index->GetState()).files == 1);
+  CHECK(Ok(parts->index->GetState()).bytes == 1);
 }
 
 TEST_CASE_METHOD(Viewed, "A shared file system's directory is closed until its mode is known") {
   HoldListings();
   Open({{"source", "bucket=s3://bucket,share=file:///share"}}, /*await=*/false);
   const auto apply = [&](const std::vector<origin::Entry>& entries) {
-    index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));
+    index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
     Ok(merge.Take(entries));
     Ok(merge.ApplyDirectory(kRoot, {}));
   };
   apply({{.object = {.key = "bucket/d/file"}}, {.object = {.key = "share/d/file"}}});
-  CHECK(Ok(volume->Stat(kRoot)).mode == (S_IFDIR | 0555));
+  CHECK(Ok(parts->volume.Stat(kRoot)).mode == (S_IFDIR | 0555));
   CHECK(At("bucket/d").mode == (S_IFDIR | 0555));
   for (const Attributes& unknown :
-       {At("share"), At("share/d"), Ok(volume->Stat(index::kDirectoryBit | 7))}) {
+       {At("share"), At("share/d"), Ok(parts->volume.Stat(index::kDirectoryBit | 7))}) {
     CHECK(unknown.mode == S_IFDIR);
     CHECK(unknown.provisional);
   }
@@ -156,16 +156,17 @@ TEST_CASE_METHOD(Viewed,
                  "A directory that warmset may not read is reported, and never looks empty") {
   HoldListings();
   Open({}, /*await=*/false);
-  index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));
+  index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
   const std::vector<origin::Entry> entries = {
       {.object = {.key = "d/"}, .access = origin::Access{1, 1, origin::Access::kClosed}}};
   Ok(merge.Take(entries));
   Ok(merge.ApplyAll({}));
-  CHECK(Ok(volume->index().GetState()).skipped.count == 1);
+  CHECK(Ok(parts->index->GetState()).skipped.count == 1);
   const Attributes directory = At("d");
   CHECK(directory.mode == S_IFDIR);
-  CHECK(absl::IsPermissionDenied(volume->Lookup(directory.inode, "file").status()));
-  CHECK(absl::IsPermissionDenied(volume->List(directory.inode, 0, [](auto&&...) { return true; })));
+  CHECK(absl::IsPermissionDenied(parts->volume.Lookup(directory.inode, "file").status()));
+  CHECK(absl::IsPermissionDenied(
+      parts->volume.List(directory.inode, 0, [](auto&&...) { return true; })));
 }
 
 TEST_CASE_METHOD(Viewed, "An edit that came while no server ran reaches the kernel") {
@@ -246,12 +247,12 @@ TEST_CASE_METHOD(Viewed, "An origin that hangs is waited for once, until it is b
 TEST_CASE_METHOD(Viewed, "A file that is found during a listing goes when its directory does") {
   for (const char* key : {"kept", "d/old"}) origin->Put(key, "1");
   Open({{"always-fresh", "*.py"}});
-  index::Merge merge = Ok(index::Merge::Begin(volume->index(), ""));
+  index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
   Ok(merge.Take(std::array{Ok(origin->Stat("kept", {}))}));
   origin->Put("d/new.py", "1");
   CHECK(At("d/new.py").size == 1);
   Ok(merge.ApplyAll({}));
-  CHECK(Ok(volume->index().GetState()).files == 1);
+  CHECK(Ok(parts->index->GetState()).files == 1);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cache/volume/read.h"
+#include "cache/volume/source.h"
 
 namespace warmset::volume {
 namespace {
@@ -13,8 +14,6 @@ namespace {
 // Any other cookie is a child's inode number, whose row has the name to go on from.
 constexpr std::uint64_t kAfterDot = 1;
 constexpr std::uint64_t kAfterDotDot = 2;
-
-constexpr std::size_t kRetiredPerStep = 4096;
 
 absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
   ASSIGN_OR_RETURN(std::optional<index::Node> node, tree.Get(inode));
@@ -29,8 +28,6 @@ absl::Status CheckNotClosed(const index::Tree& tree, Inode directory) {
   return Error(Code::kPermissionDenied, "warmset may not read the directory {}", Quote(node->name));
 }
 
-std::string LastName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 std::uint64_t DrawNumber() {
   std::random_device random;
   return std::uniform_int_distribution<std::uint64_t>()(random);
@@ -38,34 +35,22 @@ std::uint64_t DrawNumber() {
 
 }  // namespace
 
-Volume::Volume(Options options, std::shared_ptr<origin::Origin> origin,
-               std::shared_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
-               const Services& services)
-    : options_(std::move(options)),
-      origin_(std::move(origin)),
-      kernel_(std::move(kernel)),
-      index_(std::move(index)),
-      store_(services.store),
-      memory_(services.memory),
+Volume::Volume(const DatasetOptions& dataset, bool writable, const Dependencies& dependencies)
+    : index_(dependencies.index),
+      origin_(dependencies.origin),
+      store_(dependencies.store),
+      memory_(dependencies.memory),
+      fetcher_(dependencies.fetcher),
+      checker_(dependencies.checker),
+      lister_(dependencies.lister),
+      prefetcher_(dependencies.prefetcher),
+      writable_(writable),
       recent_base_(DrawNumber()),
-      read_ahead_(services.memory.read_ahead_bytes),
-      appearance_(options_.dataset, *index_, *kernel_),
-      fetcher_(*origin_, store_, services.memory, services.clock, options_.id,
-               options_.peers.get()),
-      checker_(*index_, *origin_,
-               {.file_name = LastName(options_.dataset.sources[0].url.path),
-                .on_change = [this] { lister_.Announce(); }}),
-      lister_(*index_, *origin_, services.clock,
-              {.file_name = LastName(options_.dataset.sources[0].url.path),
-               .invalidate = std::bind_front(&Kernel::Invalidate, kernel_.get()),
-               .memory = &services.memory.listing,
-               .lenders = options_.lenders.get(),
-               .saved_listing_will_do = options_.saved_listing_will_do}) {
-  if (options_.writable) index_->SetAdditionsQuiet();
-}
+      read_ahead_(memory_.read_ahead_bytes),
+      appearance_(dataset, index_, dependencies.kernel) {}
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
-  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   if (index::IsDirectory(inode)) {
     // A directory is the same while its index is being rebuilt, and somebody may be standing in it.
     ASSIGN_OR_RETURN(const std::optional<index::Node> directory, tree.Get(inode));
@@ -79,7 +64,7 @@ absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
 void Volume::WhenListed(Inode directory, const std::function<void(const absl::Status&)>& done) {
   if (listed_) return done(absl::OkStatus());
   const absl::StatusOr<bool> listed = [&]() -> absl::StatusOr<bool> {
-    ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+    ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
     ASSIGN_OR_RETURN(const index::State state, tree.GetState());
     if (state.listed) listed_ = true;
     return tree.IsListed(directory);
@@ -89,7 +74,7 @@ void Volume::WhenListed(Inode directory, const std::function<void(const absl::St
 }
 
 absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode directory, std::string_view name) {
-  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(directory, name));
   if (node) return appearance_.Now(tree).Of(*node);
   RETURN_IF_ERROR(CheckNotClosed(tree, directory));
@@ -98,7 +83,7 @@ absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode directory, std::s
 
 void Volume::LookupAfresh(Inode directory, const std::string& name, const OnAttributes& done) {
   const auto look = [this, directory](const std::string& child) -> absl::StatusOr<Attributes> {
-    ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+    ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
     ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(directory, child));
     if (!node) RETURN_IF_ERROR(CheckNotClosed(tree, directory));
     View view = appearance_.Now(tree);
@@ -110,14 +95,14 @@ void Volume::LookupAfresh(Inode directory, const std::string& name, const OnAttr
 }
 
 absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
-  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   ASSIGN_OR_RETURN(index::Node node, Require(tree, link));
   return std::move(node.link_target);
 }
 
 absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& take,
                           std::string after) {
-  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   if (cookie > kAfterDotDot && after.empty()) {
     ASSIGN_OR_RETURN(index::Node last, Require(tree, cookie));
     after = std::move(last.name);
@@ -153,7 +138,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   size = std::min<std::uint64_t>(size, source->object.size - offset);
 
   const std::uint64_t number =
-      options_.writable ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
+      writable_ ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
   if (ReadFromStore(store_, memory_, {*source, number, offset, size}, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
@@ -165,60 +150,23 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
                          meter_.NoteMiss(began);
                          done(read);
                        });
-    if (offset == 0) run_ahead_.NoteMiss(source->object);
+    if (offset == 0) prefetcher_.NoteMiss(source->object);
   }
   if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);
 }
 
-absl::Status Volume::DropRetired(bool erase) {
-  const bool mounted = kernel_->HasMounts();
-  for (Inode last = 0;;) {
-    std::vector<Inode> forgotten;
-    std::vector<store::BlockKey> blocks;
-    {
-      ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
-      ASSIGN_OR_RETURN(const auto stale, tree.StaleNames(1));
-      if (!stale.empty()) return absl::OkStatus();  // A lookup in flight could still give one out.
-      RETURN_IF_ERROR(tree.VisitRetired(last, [&](const index::File& file) {
-        last = file.node.inode;
-        if (kernel_->Knows(last)) return true;
-        forgotten.push_back(last);
-        // A file that was changed back has the same blocks as before.
-        const auto heir = tree.Find(file.node.parent, file.node.name);
-        if (erase && heir.ok() && (!*heir || (*heir)->version != file.node.version)) {
-          const fetch::Source source = SourceOf(file);
-          for (std::uint32_t block = 0; block < source.AllBlocks().end; ++block) {
-            blocks.push_back(source.Key(block));
-          }
-        }
-        return forgotten.size() < kRetiredPerStep;
-      }));
-    }
-    if (forgotten.empty()) break;
-    store_.Erase(std::move(blocks));
-    RETURN_IF_ERROR(index_->Edit([&](index::Editor& editor) {
-      for (const Inode file : forgotten) RETURN_IF_ERROR(editor.Release(file));
-      return absl::OkStatus();
-    }));
-  }
-  return mounted ? absl::OkStatus() : index_->PurgeRetired();
-}
-
-fetch::Source Volume::SourceOf(index::File file) const {
-  fetch::Source source{.object = {.key = file.node.is_source ? std::string() : std::move(file.path),
-                                  .version = std::move(file.node.version),
-                                  .size = file.node.size}};
-  source.id = fetch::Identify(origin_->Locate(source.object.key), source.object);
-  return source;
+absl::StatusOr<Volume::Totals> Volume::GetTotals() {
+  ASSIGN_OR_RETURN(const index::State state, index_.GetState());
+  return Totals{.files = state.files, .bytes = state.bytes};
 }
 
 absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
-  ASSIGN_OR_RETURN(const index::Tree tree, index_->Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   index::File found;
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
   ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
-  fetch::Source source = SourceOf(std::move(found));
-  if (!options_.writable) memory_.recent_files.Add(recent_base_ + file, source);
+  fetch::Source source = SourceOf(origin_, std::move(found));
+  if (!writable_) memory_.recent_files.Add(recent_base_ + file, source);
   return source;
 }
 

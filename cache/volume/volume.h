@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,13 +23,6 @@ namespace warmset::volume {
 
 using index::Inode;
 
-// What all the volumes of a node share. It outlives them.
-struct Services {
-  store::Store& store;
-  fetch::Memory& memory;
-  Clock& clock;
-};
-
 // What a mount sees of one dataset. Safe to call from many threads.
 //
 // No call that serves a reader waits for the origin. What needs the origin is answered through a
@@ -39,16 +31,22 @@ struct Services {
 //   NotFound, FailedPrecondition: that inode's version is gone, and what was asked is not cached.
 class Volume {
  public:
-  struct Options {
-    std::string id;          // Also its name as an owner in the store.
-    DatasetOptions dataset;  // As it was when the volume was opened.
+  // They must outlive every call. The constructor uses only the index, the kernel and the memory.
+  struct Dependencies {
+    index::Index& index;
+    const origin::Origin& origin;
+    Kernel& kernel;
+    store::Store& store;
+    fetch::Memory& memory;
+    fetch::Fetcher& fetcher;
+    index::Checker& checker;
+    index::Lister& lister;
+    DirectoryPrefetcher& prefetcher;
+  };
 
-    // The other nodes; null outside a cluster.
-    std::shared_ptr<fetch::Peers> peers;
-    std::shared_ptr<index::ListingSource> lenders;
-    bool saved_listing_will_do = false;  // See Lister::Options.
-
-    bool writable = false;  // So an inode may stand for one version after another.
+  struct Totals {
+    std::uint64_t files = 0;
+    std::uint64_t bytes = 0;
   };
 
   // A reply's bytes, in order. They last for the call.
@@ -61,9 +59,8 @@ class Volume {
   using OnName =
       std::function<bool(const std::string& name, const Attributes&, std::uint64_t cookie)>;
 
-  Volume(Options options, std::shared_ptr<origin::Origin> origin, std::shared_ptr<Kernel> kernel,
-         std::unique_ptr<index::Index> index, const Services& services);
-  ~Volume() { checker_.Close(); }  // It and the lister call each other.
+  // If it is `writable`, an inode may stand for one version of a file after another.
+  Volume(const DatasetOptions& dataset, bool writable, const Dependencies& dependencies);
 
   // Takes up edits to how files are shown: at once here, and soon in the kernel.
   void Reconfigure(const DatasetOptions& dataset) { appearance_.Change(dataset); }
@@ -91,50 +88,36 @@ class Volume {
   // Gives all `size` bytes, at most store::kBlockBytes, or all up to the file's end, or an error.
   void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
 
-  // Lets go of replaced and deleted files that the kernel has forgotten. With `erase`, of their
-  // cached data too: pass false if another volume may be reading it.
-  absl::Status DropRetired(bool erase);
+  // Of the current listing, for statfs.
+  absl::StatusOr<Totals> GetTotals();
 
-  fetch::Source SourceOf(index::File file) const;
-
-  const Options& options() const { return options_; }
+  // Of the reads that it has served.
   std::uint64_t hit_bytes() const { return hit_bytes_; }
   const ReadMeter& meter() const { return meter_; }
-
-  origin::Origin& origin() { return *origin_; }
-  index::Index& index() { return *index_; }
-  index::Lister& lister() { return lister_; }
-  index::Checker& checker() { return checker_; }
-  Kernel& kernel() { return *kernel_; }
-  fetch::Memory& memory() { return memory_; }
-  fetch::Fetcher& fetcher() { return fetcher_; }
-  store::Store& store() { return store_; }
 
  private:
   absl::StatusOr<fetch::Source> Resolve(Inode file);
   void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
 
-  const Options options_;
-  const std::shared_ptr<origin::Origin> origin_;
-  const std::shared_ptr<Kernel> kernel_;
-  const std::unique_ptr<index::Index> index_;
+  index::Index& index_;
+  const origin::Origin& origin_;
   store::Store& store_;
+  fetch::Memory& memory_;
+  fetch::Fetcher& fetcher_;
+  index::Checker& checker_;
+  index::Lister& lister_;
+  DirectoryPrefetcher& prefetcher_;
+  const bool writable_;
+  const std::uint64_t recent_base_;  // Random, since other volumes have the same inodes.
+
   std::atomic<std::uint64_t> hit_bytes_ = 0;
   ReadMeter meter_;
   std::atomic<bool> listed_ = false;  // It has been seen to have a whole listing.
 
-  fetch::Memory& memory_;
-  const std::uint64_t recent_base_;  // Drawn by chance, since other volumes have the same inodes.
-
   Mutex read_ahead_mutex_;
   fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);
 
-  // These have threads, which use all that is above them.
   Appearance appearance_;
-  fetch::Fetcher fetcher_;
-  index::Checker checker_;
-  index::Lister lister_;
-  DirectoryPrefetcher run_ahead_{*this};
 };
 
 }  // namespace warmset::volume

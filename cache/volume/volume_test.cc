@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/text.h"
-#include "cache/volume/prewarm.h"
+#include "cache/volume/retired_files.h"
 #include "cache/volume/testing/test_node.h"
 
 namespace warmset::volume {
@@ -55,7 +55,12 @@ void Walk(Volume& volume, Inode directory, const std::string& path,
   }
 }
 
-void Refresh(Volume& volume) { Ok(volume.lister().Refresh(absl::Minutes(1), {})); }
+void Refresh(Components& parts) { Ok(parts.lister.Refresh(absl::Minutes(1), {})); }
+
+void DropRetired(Components& parts) {
+  Ok(DropRetiredFiles(*parts.index, *parts.origin, *parts.kernel, parts.services.store,
+                      /*erase=*/true));
+}
 
 // Random changes, refreshes, restarts, evictions and reads, against plain maps.
 class Model : public TestNode {
@@ -73,7 +78,7 @@ class Model : public TestNode {
     if (choice < 34) return RefreshAndCompare();
     if (choice < 36) return Restart();
     if (choice < 37) return store->Evict("volume");
-    if (choice < 39) return Ok(volume_->DropRetired(/*erase=*/true));
+    if (choice < 39) return DropRetired(*parts_);
     ReadAnyVersion();
   }
 
@@ -109,22 +114,22 @@ class Model : public TestNode {
   }
 
   void Restart() {
-    volume_.reset();
+    parts_.reset();
     OpenStore(/*capacity_bytes=*/8 << 20);
-    volume_ = OpenVolume();
+    parts_ = OpenVolume();
   }
 
   void RefreshAndCompare() {
-    Refresh(*volume_);
+    Refresh(*parts_);
     std::map<std::string, std::size_t> expected;
     for (const auto& [path, bytes] : at_origin_) {
       const auto below = at_origin_.lower_bound(path + "/");
       if (below != at_origin_.end() && below->first.starts_with(path + "/")) continue;
       expected[path] = bytes->size();
-      opened_.push_back({Find(*volume_, path), path, bytes});
+      opened_.push_back({Find(parts_->volume, path), path, bytes});
     }
     std::map<std::string, std::size_t> walked;
-    Walk(*volume_, index::kRoot, "", walked);
+    Walk(parts_->volume, index::kRoot, "", walked);
     REQUIRE(walked == expected);
   }
 
@@ -134,7 +139,7 @@ class Model : public TestNode {
     const std::size_t offset = Below(file.bytes->size() + 1);
     const std::size_t size = Below(2) == 0 ? kBlock : Below(10'000);
     CAPTURE(file.path, offset, size);
-    const absl::StatusOr<std::string> got = Read(*volume_, file.inode, offset, size);
+    const absl::StatusOr<std::string> got = Read(parts_->volume, file.inode, offset, size);
     if (got.ok()) {
       REQUIRE((*got == file.bytes->substr(offset, size)));
       ++reads_that_worked;
@@ -147,7 +152,7 @@ class Model : public TestNode {
   std::mt19937_64 random_;
   std::map<std::string, Bytes> at_origin_;
   std::vector<Opened> opened_;
-  std::shared_ptr<Volume> volume_;
+  std::shared_ptr<Components> parts_;
 };
 
 TEST_CASE("Random trees and reads match the origin") {
@@ -161,21 +166,29 @@ TEST_CASE("Random trees and reads match the origin") {
 TEST_CASE_METHOD(TestNode, "A replaced file keeps its cached bytes until the kernel forgets it") {
   const std::string old = RandomBytes(2 * kBlock, 1);
   origin->Put("file", old);
-  const auto volume = OpenVolume();
-  const Inode opened = Find(*volume, "file");
-  Ok(Read(*volume, opened, 0, 10));
+  const auto parts = OpenVolume();
+  const Inode opened = Find(parts->volume, "file");
+  Ok(Read(parts->volume, opened, 0, 10));
   origin->Put("file", RandomBytes(2 * kBlock, 2));
-  Refresh(*volume);
+  Refresh(*parts);
 
   kernel->files_open = true;
-  Ok(volume->DropRetired(/*erase=*/true));
+  DropRetired(*parts);
   store->Flush();
-  CHECK(Ok(Read(*volume, opened, 5, 10)) == old.substr(5, 10));
-  CHECK(absl::IsFailedPrecondition(Read(*volume, opened, kBlock - 5, 10).status()));
+  CHECK(Ok(Read(parts->volume, opened, 5, 10)) == old.substr(5, 10));
+  CHECK(absl::IsFailedPrecondition(Read(parts->volume, opened, kBlock - 5, 10).status()));
 
   kernel->files_open = false;
-  Ok(volume->DropRetired(/*erase=*/true));
-  CHECK(test::Eventually([&] { return !Read(*volume, opened, 5, 10).ok(); }));
+  DropRetired(*parts);
+  CHECK(test::Eventually([&] { return !Read(parts->volume, opened, 5, 10).ok(); }));
+}
+
+TEST_CASE_METHOD(TestNode, "A volume's totals are those of its listing") {
+  origin->Put("a", "123");
+  origin->Put("directory/b", "45");
+  const Volume::Totals totals = Ok(OpenVolume()->volume.GetTotals());
+  CHECK(totals.files == 2);
+  CHECK(totals.bytes == 5);
 }
 
 // Returns how long it was from the start of opening to the first read's end.
@@ -190,8 +203,8 @@ absl::Duration RestartWith(int files) {
 
   const absl::Time began = Clock::Real().Now();
   node.OpenStore(/*capacity_bytes=*/std::uint64_t{4} << 30);
-  const auto volume = node.OpenVolume();
-  CHECK(Ok(Read(*volume, Find(*volume, name(files - 1)))) == name(files - 1));
+  const auto parts = node.OpenVolume();
+  CHECK(Ok(Read(parts->volume, Find(parts->volume, name(files - 1)))) == name(files - 1));
   const absl::Duration took = Clock::Real().Now() - began;
   CHECK(node.origin->reads() + node.origin->list_pages() == requests);
   return took;

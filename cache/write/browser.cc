@@ -37,7 +37,7 @@ absl::StatusOr<Attributes> Browser::Stat(Inode inode, const std::stop_token& sto
 
 // One that we have heard of since the last whole listing, but not looked into.
 absl::StatusOr<bool> Browser::IsUnknown(Inode directory) {
-  ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
   ASSIGN_OR_RETURN(const index::State state, tree.GetState());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
   return node && !node->retired && !node->listed && node->serial >= state.unsettled_serial;
@@ -70,7 +70,7 @@ absl::Status Browser::OpenDirectory(Inode directory, const std::stop_token& stop
   ASSIGN_OR_RETURN(const bool fresh, AwaitListed(directory, stop));
   std::size_t names = 0;
   {
-    ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
+    ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
     RETURN_IF_ERROR(tree.VisitChildren(
         directory, "", [&](const index::Node&) { return ++names <= kMaxNamesToListAgain; }));
   }

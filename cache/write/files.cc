@@ -91,7 +91,7 @@ absl::Status Files::OpenLocked(const index::File& file, bool truncate, Handle ha
   const bool added = !draft;
   if (added) draft = context_.AddDraft(file.node, {});
   absl::Status status = draft->Open(handle, attempt.caller);
-  draft->SetHold(context_.volume.index().holds().Take(file.path));
+  draft->SetHold(context_.index.holds().Take(file.path));
   if (status.ok() && truncate) status = draft->Truncate(0);
   if (!status.ok()) added ? context_.DropDraft(*draft) : draft->Close(handle);
   return status;
@@ -119,7 +119,7 @@ absl::StatusOr<std::shared_ptr<StagedFile>> Files::Require(Inode file) const {
 std::uint64_t Files::QuotaLeft() {
   const std::uint64_t quota = quota_bytes_;
   if (quota == UINT64_MAX) return quota;
-  std::uint64_t used = context_.volume.index().GetState().value_or(index::State()).bytes;
+  std::uint64_t used = context_.index.GetState().value_or(index::State()).bytes;
   for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     const StagedFile::State state = draft->Look();
     if (state.filled && !state.unlinked)
@@ -142,7 +142,7 @@ absl::Status Files::CheckGrowth(const StagedFile& draft, std::uint64_t size) {
 
 absl::Status Files::AwaitRoom(std::uint64_t bytes, const std::stop_token& stop) {
   const auto make_room = [this] {
-    context_.volume.store().Yield(context_.options.store_path, kRoomAtOnceBytes);
+    context_.store.Yield(context_.options.store_path, kRoomAtOnceBytes);
   };
   return context_.staging.AwaitRoom(bytes, make_room, stop);
 }
@@ -262,7 +262,7 @@ absl::Status Files::Send(const StagedFile& draft, const StagedFile::State& state
   }));
   if (before.node.version != entry->object.version) warmer_.Forget(before);
   // Another inode has the name, and the version that we have just replaced.
-  if (replaced) context_.volume.checker().Check(before.node.parent, "", [] {});
+  if (replaced) context_.checker.Check(before.node.parent, "", [] {});
   return absl::OkStatus();
 }
 

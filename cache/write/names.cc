@@ -90,7 +90,7 @@ absl::StatusOr<Attributes> Names::MakeLink(const DirEntry& spot, const std::stri
 
 // By the index, which has the files that are not sent yet. The origin judges the rest.
 absl::Status Names::CheckEmpty(const Node& node) {
-  ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
   bool empty = true;
   RETURN_IF_ERROR(tree.VisitChildren(node.inode, "", [&](const Node&) { return empty = false; }));
   return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "{} is not empty", Quote(node.name));
@@ -100,7 +100,7 @@ absl::Status Names::CheckEmpty(const Node& node) {
 absl::Status Names::Vacate(const Node& node, const std::string& path, const Attempt& attempt) {
   bool alone = true;
   {
-    ASSIGN_OR_RETURN(const index::Tree tree, context_.volume.index().Read());
+    ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
     RETURN_IF_ERROR(tree.VisitChildren(node.parent, "", [&](const Node& sibling) {
       alone = sibling.inode == node.inode || sibling.version == kUnborn;
       return alone;
@@ -214,13 +214,13 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
     }
     return absl::OkStatus();
   }));
-  context_.volume.lister().Announce();
+  context_.lister.Announce();
 
   for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     if (!directory && draft->inode() != intent.inode) continue;
     const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
     if (file.ok() && IsWithin(file->path, to))
-      draft->SetHold(context_.volume.index().holds().Take(file->path));
+      draft->SetHold(context_.index.holds().Take(file->path));
   }
   if (directory) {
     std::map<std::string, origin::Changed> versions;
@@ -283,7 +283,7 @@ absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt
     RETURN_IF_ERROR(editor.Change(*node, after));
     return adopt && !node->retired ? Adopt(editor, after, *changed) : absl::OkStatus();
   }));
-  context_.volume.lister().Announce();
+  context_.lister.Announce();
   if (const auto after = context_.FileOf(inode); adopt && after.ok() && !after->node.retired) {
     warmer_.Refile(before, *after);
   }

@@ -1,5 +1,7 @@
 #include "cache/write/warmer.h"
 
+#include "cache/volume/source.h"
+
 namespace warmset::writing {
 
 void Warmer::Add(Job job) {
@@ -8,8 +10,8 @@ void Warmer::Add(Job job) {
 }
 
 void Warmer::Refile(const index::File& before, const index::File& after) {
-  Add(std::bind_front(&Warmer::Move, this, context_.volume.SourceOf(before),
-                      context_.volume.SourceOf(after)));
+  Add(std::bind_front(&Warmer::Move, this, volume::SourceOf(context_.origin, before),
+                      volume::SourceOf(context_.origin, after)));
 }
 
 void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
@@ -27,25 +29,26 @@ void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
         before.node.version = changed->second.was;
         after.node.version = changed->second.entry.object.version;
       }
-      Move(context_.volume.SourceOf(before), context_.volume.SourceOf(after), stop);
+      Move(volume::SourceOf(context_.origin, before), volume::SourceOf(context_.origin, after),
+           stop);
       return stop.stop_requested() ? absl::CancelledError("stopped") : absl::OkStatus();
     };
-    context_.volume.index().WalkBelow(now->path + "/", "", move).IgnoreError();
+    context_.index.WalkBelow(now->path + "/", "", move).IgnoreError();
   });
 }
 
 void Warmer::Forget(const index::File& before) {
   if (before.node.size == 0 || context_.options.overlaps()) return;
-  const fetch::Source source = context_.volume.SourceOf(before);
+  const fetch::Source source = volume::SourceOf(context_.origin, before);
   std::vector<store::BlockKey> blocks;
   blocks.reserve(source.AllBlocks().end);
   for (std::uint32_t block = 0; block < source.AllBlocks().end; ++block)
     blocks.push_back(source.Key(block));
-  context_.volume.store().Erase(std::move(blocks));
+  context_.store.Erase(std::move(blocks));
 }
 
 void Warmer::Move(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop) {
-  store::Store& store = context_.volume.store();
+  store::Store& store = context_.store;
   if (from.id == to.id) return;
   const bool shared = context_.options.overlaps();
   Store(
@@ -60,8 +63,6 @@ void Warmer::Move(const fetch::Source& from, const fetch::Source& to, const std:
 
 void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
                    const std::stop_token& stop) {
-  volume::Volume& volume = context_.volume;
-  const std::string& owner = volume.options().id;
   const fetch::Scratch scratch(
       store::Store::ScratchBytes(std::min(source.object.size, store::kBlockBytes)));
   const auto full = std::make_shared<std::atomic<bool>>();
@@ -69,10 +70,10 @@ void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
     const std::optional<std::span<const char>> bytes = read(block, scratch.span());
     if (!bytes) continue;
     const std::optional<Pool::Buffer> buffer =
-        volume.memory().fetching.Allocate(owner, bytes->size(), /*urgent=*/false, stop);
+        context_.buffers.Allocate(context_.owner, bytes->size(), /*urgent=*/false, stop);
     if (!buffer) return;
     std::ranges::copy(*bytes, buffer->bytes.begin());
-    volume.store().Write(source.Key(block), {buffer->keeper, buffer->bytes}, owner,
+    context_.store.Write(source.Key(block), {buffer->keeper, buffer->bytes}, context_.owner,
                          [full](const absl::Status& status) { *full = *full || !status.ok(); });
   }
 }
@@ -82,7 +83,7 @@ void Warmer::Settle(StagedFile& draft, const std::stop_token& stop) {
   const absl::StatusOr<index::File> file = context_.FileOf(draft.inode());
   if (!file.ok() || file->node.retired || !state.filled || file->node.size != state.size) return;
   Store(
-      context_.volume.SourceOf(*file),
+      volume::SourceOf(context_.origin, *file),
       [&](std::uint32_t block, std::span<char> buffer) -> std::optional<std::span<const char>> {
         const std::uint64_t offset = block * store::kBlockBytes;
         buffer = buffer.first(std::min(store::kBlockBytes, state.size - offset));
@@ -105,7 +106,7 @@ void Warmer::Work(const std::stop_token& stop) {
       job = std::move(jobs_.front());
     }
     job(stop);
-    context_.volume.store().Flush();  // The next may move the same blocks on.
+    context_.store.Flush();  // The next may move the same blocks on.
     const MutexLock lock(mutex_);
     jobs_.pop_front();
   }
@@ -119,11 +120,11 @@ void Warmer::Work(const std::stop_token& stop) {
     }
     // Whoever still reads a file that has lost its name has nothing else to read it from.
     const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
-    if (file.ok() && file->node.retired && context_.volume.kernel().Knows(draft->inode())) continue;
+    if (file.ok() && file->node.retired && context_.kernel.Knows(draft->inode())) continue;
     Settle(*draft, stop);
     settled.emplace_back(draft, state.used_at);
   }
-  if (!settled.empty()) context_.volume.store().Flush();
+  if (!settled.empty()) context_.store.Flush();
   for (const auto& [draft, used_at] : settled) {
     const auto claim = context_.Lock({{draft->inode()}}, stop, /*hold=*/false);
     const bool locked = claim.ok() || absl::IsNotFound(claim.status());  // Or its row is gone.

@@ -4,15 +4,23 @@
 
 namespace warmset::writing {
 
-WriteContext::WriteContext(volume::Volume& volume, Options options, Finisher finish)
-    : volume(volume),
+WriteContext::WriteContext(const Dependencies& dependencies, Options options, Finisher finish)
+    : volume(*dependencies.volume),
+      index(dependencies.index),
+      lister(dependencies.lister),
+      checker(dependencies.checker),
+      origin(dependencies.origin),
+      kernel(dependencies.kernel),
+      store(dependencies.store),
+      buffers(dependencies.buffers),
+      owner(dependencies.owner),
       options(std::move(options)),
       staging(this->options.staging_directory, this->options.keep_free_bytes),
-      intents(staging, volume.index().holds()),
+      intents(staging, index.holds()),
       finish_(std::move(finish)) {}
 
 absl::StatusOr<index::File> WriteContext::FileOf(Inode inode) {
-  ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index.Read());
   ASSIGN_OR_RETURN(std::optional<index::Node> node, tree.Get(inode));
   if (!node) return Error(Code::kNotFound, "inode {} is not in the index", inode);
   ASSIGN_OR_RETURN(std::string path, tree.PathOf(*node));
@@ -20,7 +28,7 @@ absl::StatusOr<index::File> WriteContext::FileOf(Inode inode) {
 }
 
 absl::StatusOr<std::optional<index::Node>> WriteContext::Find(const DirEntry& spot) {
-  ASSIGN_OR_RETURN(const index::Tree tree, volume.index().Read());
+  ASSIGN_OR_RETURN(const index::Tree tree, index.Read());
   return tree.FindCarefully(spot.inode, spot.name);
 }
 
@@ -49,7 +57,7 @@ absl::StatusOr<WriteContext::Claim> WriteContext::Lock(const std::vector<DirEntr
     }
     for (std::size_t i = 0; hold && i < spots.size(); ++i) {
       const bool below = !spots[i].name.empty() || !index::IsDirectory(spots[i].inode);
-      claim.holds.push_back(volume.index().holds().Take(claim.paths[i], below));
+      claim.holds.push_back(index.holds().Take(claim.paths[i], below));
     }
     // What we waited for may have been a rename.
     ASSIGN_OR_RETURN(const std::vector<std::string> now, PathsOf(spots));
@@ -58,7 +66,7 @@ absl::StatusOr<WriteContext::Claim> WriteContext::Lock(const std::vector<DirEntr
 }
 
 absl::Status WriteContext::Edit(const std::function<absl::Status(index::Editor&)>& edit) {
-  const absl::Status status = volume.index().Edit([&](index::Editor& editor) {
+  const absl::Status status = index.Edit([&](index::Editor& editor) {
     editor.SetQuiet(true);
     return edit(editor);
   });
@@ -77,13 +85,13 @@ absl::StatusOr<Attributes> WriteContext::Stat(Inode inode) {
 }
 
 absl::StatusOr<origin::Mutator*> WriteContext::Mutator() {
-  if (origin::Mutator* mutator = volume.origin().mutator()) return mutator;
+  if (origin::Mutator* mutator = origin.mutator()) return mutator;
   return origin::Refuse(EROFS, "the origin is not writable");
 }
 
 void WriteContext::Check(const DirEntry& spot, const std::stop_token& stop) {
   Await<bool>(stop, [&](const auto& give) {
-    volume.checker().Check(spot.inode, spot.name, [give] { give(true); });
+    checker.Check(spot.inode, spot.name, [give] { give(true); });
   }).IgnoreError();
 }
 

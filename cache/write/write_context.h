@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/backoff.h"
-#include "cache/volume/volume.h"
+#include "cache/write/dependencies.h"
 #include "cache/write/intents.h"
 #include "cache/write/path_locks.h"
 #include "cache/write/staged_file.h"
@@ -56,7 +56,7 @@ class WriteContext {
   // postponed again.
   using Finisher = std::function<absl::Status(const IntentRecord&, const std::stop_token&)>;
 
-  WriteContext(volume::Volume& volume, Options options, Finisher finish);
+  WriteContext(const Dependencies& dependencies, Options options, Finisher finish);
 
   // A postponed rename that touches them goes first. With `hold`, listings leave them alone.
   //   NotFound: the index has been lost.
@@ -89,7 +89,17 @@ class WriteContext {
   std::shared_ptr<StagedFile> AddDraft(const index::Node& file, StagedFileRecord record);
   void DropDraft(StagedFile& draft);
 
+  // As in Dependencies.
   volume::Volume& volume;
+  index::Index& index;
+  index::Lister& lister;
+  index::Checker& checker;
+  origin::Origin& origin;
+  const volume::Kernel& kernel;
+  store::Store& store;
+  Pool& buffers;
+  const std::string owner;
+
   const Options options;
   const Staging staging;
   Intents intents;

@@ -22,9 +22,10 @@ absl::Time UploadDue(const StagedFile::State& state, absl::Duration interval) {
                                                               kOpenFileBytesPerSecond));
 }
 
-absl::StatusOr<std::unique_ptr<Writer>> Writer::Open(std::shared_ptr<volume::Volume> volume,
+absl::StatusOr<std::unique_ptr<Writer>> Writer::Open(const Dependencies& dependencies,
+                                                     const DatasetOptions& dataset,
                                                      Options options) {
-  std::unique_ptr<Writer> writer(new Writer(std::move(volume), std::move(options)));
+  std::unique_ptr<Writer> writer(new Writer(dependencies, dataset, std::move(options)));
   RETURN_IF_ERROR(writer->Recover());
   Writer* const self = writer.get();
   self->Later([self](const std::stop_token& stop) {
@@ -37,10 +38,10 @@ absl::StatusOr<std::unique_ptr<Writer>> Writer::Open(std::shared_ptr<volume::Vol
   return writer;
 }
 
-Writer::Writer(std::shared_ptr<volume::Volume> volume, Options options)
-    : volume_(std::move(volume)),
-      context_(*volume_, std::move(options), std::bind_front(&Writer::Finish, this)) {
-  Reconfigure(volume_->options().dataset);
+Writer::Writer(const Dependencies& dependencies, const DatasetOptions& dataset, Options options)
+    : volume_(dependencies.volume),
+      context_(dependencies, std::move(options), std::bind_front(&Writer::Finish, this)) {
+  Reconfigure(dataset);
 }
 
 void Writer::Reconfigure(const DatasetOptions& dataset) {
@@ -61,7 +62,7 @@ absl::Status Writer::Recover() {
       continue;
     }
     draft->authors().Add(0);
-    draft->SetHold(volume_->index().holds().Take(file->path));
+    draft->SetHold(context_.index.holds().Take(file->path));
     TendAbandoned(*draft, draft->Look());
   }
   return absl::OkStatus();
@@ -84,10 +85,8 @@ void Writer::Discard(StagedFile& draft) {
 // A RELEASE is lost when its mount ends; by then the volume may have another.
 void Writer::TendAbandoned(StagedFile& draft, const StagedFile::State& state) {
   if (state.handles.empty()) return;
-  if (!volume_->kernel().HasMounts())
-    return state.dirty ? Discard(draft) : draft.Close(std::nullopt);
-  if (Clock::Real().Now() > state.used_at + kOpenSettles &&
-      !volume_->kernel().Knows(draft.inode())) {
+  if (!context_.kernel.HasMounts()) return state.dirty ? Discard(draft) : draft.Close(std::nullopt);
+  if (Clock::Real().Now() > state.used_at + kOpenSettles && !context_.kernel.Knows(draft.inode())) {
     draft.Close(std::nullopt);
   }
 }

@@ -26,8 +26,9 @@ class Writer {
     absl::Status fault;  // Why one of those files could not be sent.
   };
 
-  // The volume's options must say that it is writable. Errors are those of Staging::Load.
-  static absl::StatusOr<std::unique_ptr<Writer>> Open(std::shared_ptr<volume::Volume> volume,
+  // The volume must have been opened as writable. Errors are those of Staging::Load.
+  static absl::StatusOr<std::unique_ptr<Writer>> Open(const Dependencies& dependencies,
+                                                      const DatasetOptions& dataset,
                                                       Options options);
 
   // Stops all work. What is unfinished stays staged, for the next Open.
@@ -51,7 +52,7 @@ class Writer {
   Report GetReport() const;
 
  private:
-  Writer(std::shared_ptr<volume::Volume> volume, Options options);
+  Writer(const Dependencies& dependencies, const DatasetOptions& dataset, Options options);
 
   absl::Status Recover();
   void Tend();

@@ -98,14 +98,14 @@ void ReplyNames(fuse_req_t request, std::size_t size,
 }
 
 void ReplyFileSystem(fuse_req_t request, std::uint64_t free_bytes) {
-  const absl::StatusOr<index::State> state = DispatcherOf(request).volume().index().GetState();
-  if (!state.ok()) return ReplyStatus(request, state.status());
+  const absl::StatusOr<volume::Volume::Totals> totals = DispatcherOf(request).volume().GetTotals();
+  if (!totals.ok()) return ReplyStatus(request, totals.status());
   struct statvfs result{};
   result.f_bsize = result.f_frsize = store::kPageBytes;
   result.f_bfree = result.f_bavail = result.f_ffree = result.f_favail =
       free_bytes / store::kPageBytes;
-  result.f_blocks = (state->bytes + store::kPageBytes - 1) / store::kPageBytes + result.f_bfree;
-  result.f_files = state->files + result.f_ffree;
+  result.f_blocks = (totals->bytes + store::kPageBytes - 1) / store::kPageBytes + result.f_bfree;
+  result.f_files = totals->files + result.f_ffree;
   result.f_namemax = NAME_MAX;
   fuse_reply_statfs(request, &result);
 }

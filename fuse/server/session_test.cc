@@ -26,7 +26,7 @@ struct Mounted : volume::TestNode {
   }
 
   void Attach() {
-    volume = OpenVolume();
+    volume = VolumeOf(OpenVolume());
     Ok(MakeDirectories(path));
     connection = Ok(Mount({.volume_id = "volume", .source = "test"}, path));
   }
@@ -101,7 +101,7 @@ TEST_CASE_METHOD(Mounted, "Hits are served while more misses wait than there are
   const std::uint64_t before = origin->reads();
   std::vector<std::future<absl::StatusOr<std::string>>> misses(100);
   for (int file = 0; file < 100; ++file) misses[file] = StartRead(std::to_string(file));
-  CHECK(Eventually([&] { return origin->reads() == before + fetch::Pace::kFirst; }));
+  CHECK(Eventually([&] { return origin->reads() == before + fetch::ConcurrencyLimiter::kFirst; }));
   CHECK(Read("hit", 0, 100).value_or("") == "warm");
 
   // And everything closes with those still in flight.

@@ -45,10 +45,10 @@ struct Shown {
   void Serve() {
     node.OpenStore();
     node.store->SetOwner({.name = "volume", .in_use = true});
-    volume = std::make_shared<volume::Volume>(
-        volume::Volume::Options{.id = "volume", .dataset = Options({})}, origin, kernel,
+    volume = VolumeOf(std::make_shared<volume::Components>(
+        volume::Components::Options{.id = "volume", .dataset = Options({})}, origin, kernel,
         Ok(index::Index::Open(node.directory / "index", false)),
-        volume::Services{*node.store, node.memory, Clock::Real()});
+        volume::Services{*node.store, node.memory, Clock::Real()}));
     Ok(MakeDirectories(path));
     kernel->connection = Ok(Mount({.volume_id = "volume", .source = "test"}, path));
     kernel->mounted = true;

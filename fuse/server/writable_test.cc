@@ -26,14 +26,23 @@ struct Writable : volume::TestNode {
     kernel->files_open = true;
     for (const std::string& made : {share, path}) Ok(MakeDirectories(made));
     const DatasetOptions dataset = Ok(ParseDatasetOptions({{"source", "file://" + share}}));
-    volume = std::make_shared<volume::Volume>(
-        volume::Volume::Options{.id = "volume", .dataset = dataset, .writable = true},
+    parts = std::make_shared<volume::Components>(
+        volume::Components::Options{.id = "volume", .dataset = dataset, .writable = true},
         Ok(origin::OpenPosix(dataset.sources[0].url,
                              {.prefix = {.scheme = "file"}, .writable = true}, Clock::Real())),
         kernel, Ok(index::Index::Open(directory / "index", false)),
         volume::Services{*store, memory, Clock::Real()});
     writer = Ok(writing::Writer::Open(
-        volume, {.staging_directory = directory / "staging", .linger = absl::ZeroDuration()}));
+        {.volume = VolumeOf(parts),
+         .index = *parts->index,
+         .lister = parts->lister,
+         .checker = parts->checker,
+         .origin = *parts->origin,
+         .kernel = *kernel,
+         .store = *store,
+         .buffers = memory.fetching,
+         .owner = "volume"},
+        dataset, {.staging_directory = directory / "staging", .linger = absl::ZeroDuration()}));
     connection = Ok(Mount({.volume_id = "volume", .source = "test", .writable = true}, path));
   }
 
@@ -43,12 +52,12 @@ struct Writable : volume::TestNode {
   }
 
   void Serve(Replay replay = Replay::kAuto) {
-    session = Ok(Session::Start(connection, volume, replay, writer));
+    session = Ok(Session::Start(connection, VolumeOf(parts), replay, writer));
   }
 
   const std::string share = directory / "share";
   const std::string path = directory / "mount";
-  std::shared_ptr<volume::Volume> volume;
+  std::shared_ptr<volume::Components> parts;
   std::shared_ptr<writing::Writer> writer;
   std::shared_ptr<const Connection> connection;
   std::unique_ptr<Session> session;
@@ -78,7 +87,7 @@ TEST_CASE_METHOD(Writable,
   };
   {
     const std::jthread refresher([&](const std::stop_token& stop) {
-      while (!stop.stop_requested()) volume->lister().Refresh(absl::Minutes(1), stop).IgnoreError();
+      while (!stop.stop_requested()) parts->lister.Refresh(absl::Minutes(1), stop).IgnoreError();
     });
     std::vector<std::future<bool>> writers(kWriters);
     for (int who = 0; who < kWriters; ++who)
@@ -97,11 +106,11 @@ TEST_CASE_METHOD(Writable,
 
 TEST_CASE_METHOD(Writable, "A successor does not repeat a change that was answered") {
   Ok(ReplaceFile(share + "/file", "old"));
-  Ok(volume->lister().Refresh(absl::Minutes(1), {}));
+  Ok(parts->lister.Refresh(absl::Minutes(1), {}));
   auto removal = std::async(std::launch::async, [&] { return unlink((path + "/file").c_str()); });
   {
     const auto dispatcher =
-        Ok(Dispatcher::Create(Ok(Requests::Open(connection)), *volume, writer.get()));
+        Ok(Dispatcher::Create(Ok(Requests::Open(connection)), parts->volume, writer.get()));
     std::string request;
     while (dispatcher->requests().Receive(request) && EffectOf(request) != Effect::kChange)
       dispatcher->Dispatch(request);

@@ -1,18 +1,28 @@
 #pragma once
 
+#include <stop_token>
+
 #include "base/fd.h"
+#include "base/net/channel.h"
 #include "base/threads.h"
-#include "cache/manager/manager.h"
+#include "cache/manager/reporter.h"
+#include "cache/manager/volume_table.h"
 
 namespace warmset::sidecar {
 
 // Answers node::ControlRequests from root and from our own user, each on a thread of its own.
 class ControlService {
  public:
-  ControlService(Fd listener, NodeCache& cache);
+  ControlService(Fd listener, manager::VolumeTable& volumes, manager::Reporter& reporter);
 
  private:
+  void Serve(const Channel& client, const std::stop_token& stop);
+  absl::Status Perform(const node::ControlRequest& request, const Channel& client,
+                       node::ControlReply& reply, const std::stop_token& stop);
+
   const Fd listener_;
+  manager::VolumeTable& volumes_;
+  manager::Reporter& reporter_;
   ThreadGroup threads_;
 };
 

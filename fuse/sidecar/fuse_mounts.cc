@@ -8,9 +8,9 @@
 
 namespace warmset::sidecar {
 
-class Mounts::VolumeKernel : public volume::Kernel {
+class FuseMounts::VolumeKernel : public volume::Kernel {
  public:
-  VolumeKernel(Mounts& mounts, std::string volume_id)
+  VolumeKernel(FuseMounts& mounts, std::string volume_id)
       : mounts_(mounts), volume_id_(std::move(volume_id)) {}
 
   bool HasMounts() const override { return !Own().empty(); }
@@ -36,22 +36,28 @@ class Mounts::VolumeKernel : public volume::Kernel {
     return own;
   }
 
-  Mounts& mounts_;
+  FuseMounts& mounts_;
   const std::string volume_id_;
 };
 
-void Mounts::Add(const Connections& connections) {
+void FuseMounts::Add(const Connections& connections) {
   const MutexLock lock(mutex_);
   connections_.insert(connections_.end(), connections.begin(), connections.end());
 }
 
-Mounts::Connections Mounts::Live() {
+FuseMounts::Connections FuseMounts::Live() {
   const MutexLock lock(mutex_);
   std::erase_if(connections_, [](auto& connection) { return !connection->Alive(); });
   return connections_;
 }
 
-std::unique_ptr<volume::Kernel> Mounts::KernelOf(const std::string& volume_id) {
+std::set<std::string> FuseMounts::MountedVolumes() {
+  std::set<std::string> ids;
+  for (const auto& connection : Live()) ids.insert(connection->volume_id);
+  return ids;
+}
+
+std::unique_ptr<volume::Kernel> FuseMounts::KernelOf(const std::string& volume_id) {
   return std::make_unique<VolumeKernel>(*this, volume_id);
 }
 

@@ -1,31 +1,32 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/mutex.h"
 #include "base/net/channel.h"
-#include "cache/volume/kernel.h"
+#include "cache/manager/mounts.h"
 #include "fuse/mount/connection.h"
 
 namespace warmset::sidecar {
 
-// The connections that the server has been given. Safe to call from many threads.
-class Mounts {
+// The FUSE connections that the server has been given. Safe to call from many threads.
+class FuseMounts : public manager::Mounts {
  public:
   using Connections = std::vector<std::shared_ptr<const fuse::Connection>>;
 
-  // The supervisor, at the other end of `invalidations`, sends them to the kernel for us.
-  explicit Mounts(Channel invalidations) : invalidations_(std::move(invalidations)) {}
+  // The supervisor, at the other end of `invalidations`, sends invalidations to the kernel for us.
+  explicit FuseMounts(Channel invalidations) : invalidations_(std::move(invalidations)) {}
 
   void Add(const Connections& connections);
 
   // Forgets those that have ended, and returns the rest.
   Connections Live();
 
-  // A volume's view of its own mounts. It must not outlive this object.
-  std::unique_ptr<volume::Kernel> KernelOf(const std::string& volume_id);
+  std::set<std::string> MountedVolumes() override;
+  std::unique_ptr<volume::Kernel> KernelOf(const std::string& volume_id) override;
 
  private:
   class VolumeKernel;

@@ -3,66 +3,32 @@
 #include <malloc.h>
 
 #include <cstdlib>
-#include <map>
 #include <optional>
 
-#include "base/log.h"
 #include "cache/db/database.h"
+#include "cache/manager/manager.h"
 #include "fuse/mount/holder.h"
-#include "fuse/server/session.h"
 #include "fuse/sidecar/control_service.h"
+#include "fuse/sidecar/fuse_mounts.h"
 #include "fuse/sidecar/metrics_service.h"
+#include "fuse/sidecar/sessions.h"
 
 namespace warmset::sidecar {
 namespace {
 
-constexpr absl::Duration kReconcileEvery = absl::Seconds(2);
-constexpr absl::Duration kTidyEvery = absl::Milliseconds(500);
-constexpr absl::Duration kTrimEvery = absl::Seconds(10);
+constexpr absl::Duration kReconcileInterval = absl::Seconds(2);
+constexpr absl::Duration kMaintenanceInterval = absl::Milliseconds(500);
+constexpr absl::Duration kTrimInterval = absl::Seconds(10);
 
-// Keeps one session for each live connection. Safe to call from many threads.
-class Sessions {
- public:
-  Sessions(Mounts& mounts, NodeCache& cache, fuse::Replay replay)
-      : mounts_(mounts), cache_(cache), replay_(replay) {}
-
-  void Reconcile() {
-    const MutexLock lock(mutex_);
-    std::map<std::string, std::shared_ptr<fuse::Session>> live;
-    for (const auto& connection : mounts_.Live()) {
-      std::shared_ptr<fuse::Session>& session = live[connection->id];
-      session = std::move(sessions_[connection->id]);
-      if (session) continue;
-      auto started = Start(connection);
-      if (started.ok()) {
-        session = *std::move(started);
-      } else {
-        LogWarning("readers of {} are waiting: {}", connection->volume_id,
-                   Message(started.status()));
-      }
-    }
-    // One that has ended may still have a worker stuck on a disk, which we must not wait for.
-    for (auto& [id, ended] : sessions_) {
-      if (ended) closing_.Spawn([session = std::move(ended)](const std::stop_token&) {});
-    }
-    sessions_ = std::move(live);
-  }
-
- private:
-  absl::StatusOr<std::unique_ptr<fuse::Session>> Start(
-      const std::shared_ptr<const fuse::Connection>& connection) {
-    ASSIGN_OR_RETURN(auto volume, cache_.Find(connection->volume_id));
-    return fuse::Session::Start(connection, std::move(volume), replay_,
-                                cache_.WriterOf(connection->volume_id));
-  }
-
-  Mounts& mounts_;
-  NodeCache& cache_;
-  const fuse::Replay replay_;
-  Mutex mutex_;
-  std::map<std::string, std::shared_ptr<fuse::Session>> sessions_ ABSL_GUARDED_BY(mutex_);
-  ThreadGroup closing_;
-};
+manager::Manager::Options ManagerOptions(const handover::ServerSetup& setup) {
+  return {.config_yaml = setup.config_yaml(),
+          .state_directory = setup.state_folder(),
+          .memory_directory = setup.memory_folder(),
+          .cache_bytes = setup.cache_bytes(),
+          .on_host = setup.on_host(),
+          .peer_address = setup.peer_address(),
+          .server_restarts = setup.restarts()};
+}
 
 }  // namespace
 
@@ -74,33 +40,34 @@ absl::Status RunServer(Fd supervisor) {
   if (fds.size() != 3) return absl::InternalError("the supervisor sent too few descriptors");
 
   Database::ExitOnDamage();
-  Mounts mounts{Channel(std::move(fds[1]))};
-  ASSIGN_OR_RETURN(const std::unique_ptr<NodeCache> cache, NodeCache::Open(setup, mounts));
-  Sessions sessions(mounts, *cache, setup.own_replay() ? fuse::Replay::kOwn : fuse::Replay::kAuto);
-  const ControlService control(std::move(fds[0]), *cache);
+  FuseMounts mounts{Channel(std::move(fds[1]))};
+  ASSIGN_OR_RETURN(const auto cache, manager::Manager::Open(ManagerOptions(setup), mounts));
+  Sessions sessions(mounts, cache->volumes(),
+                    setup.own_replay() ? fuse::Replay::kOwn : fuse::Replay::kAuto);
+  const ControlService control(std::move(fds[0]), cache->volumes(), cache->reporter());
   std::optional<MetricsService> metrics;
   if (!setup.metrics_address().empty()) {
     metrics.emplace(setup.metrics_address(), [&](const std::stop_token& stop) {
-      return cache->Report(/*exact=*/false, stop);
+      return cache->reporter().Report(/*exact=*/false, stop);
     });
   }
 
-  ThreadGroup chores;
-  chores.Spawn([&](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kReconcileEvery, stop)) sessions.Reconcile();
+  ThreadGroup timers;
+  timers.Spawn([&](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kReconcileInterval, stop)) sessions.Reconcile();
   });
-  chores.Spawn([&](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kTidyEvery, stop)) cache->Tidy(stop);
+  timers.Spawn([&](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kMaintenanceInterval, stop)) cache->maintenance().RunOnce(stop);
   });
   // Otherwise each of malloc's arenas stays as large as it has ever been with blocks.
-  chores.Spawn([](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kTrimEvery, stop)) malloc_trim(0);
+  timers.Spawn([](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kTrimInterval, stop)) malloc_trim(0);
   });
 
   for (absl::StatusOr<fuse::Holdings> holdings; (holdings = fuse::ReceiveHoldings(updates)).ok();) {
     // In this order, since a volume asks whether it is mounted as it opens.
     mounts.Add(holdings->new_connections);
-    cache->Apply(holdings->summary.desired());
+    cache->volumes().Apply(holdings->summary.desired());
     sessions.Reconcile();
   }
   // Serving goes on while the store catches up. What is in flight then is our successor's to

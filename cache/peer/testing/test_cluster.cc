@@ -25,41 +25,50 @@ TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Tim
     return std::vector<std::string>(dataset_id == "dataset" ? 1 : 0, cluster.root);
   };
   const auto find = [this](const std::string& id) {
-    return id == "volume" ? Find() : Server::Open();
+    return id == "volume" ? Find() : std::nullopt;
   };
-  server.emplace(std::move(listener), network,
-                 volume::Services{*parts.store, parts.memory, Clock::Real()},
+  server.emplace(std::move(listener), network, *parts.store, parts.memory.lending,
                  Server::Lookups{roots_of, find});
 }
 
-volume::Volume& TestCluster::Node::Open(bool saved_listing_will_do) {
-  const volume::Volume::Options options{
+volume::Components& TestCluster::Node::Open(bool saved_listing_will_do) {
+  const volume::Components::Options options{
       .id = "volume",
       .dataset = Ok(ParseDatasetOptions({{"source", "s3://bucket"}})),
       .peers = client,
-      .lenders = client,
+      .listing_source = client,
       .saved_listing_will_do = saved_listing_will_do};
   const MutexLock lock(mutex_);
-  volume_ =
-      std::make_shared<volume::Volume>(options, cluster_.origin, parts.kernel,
-                                       Ok(index::Index::Open(parts.directory / "index", false)),
-                                       volume::Services{*parts.store, parts.memory, Clock::Real()});
-  return *volume_;
+  opened_ = std::make_shared<volume::Components>(
+      options, cluster_.origin, parts.kernel,
+      Ok(index::Index::Open(parts.directory / "index", false)),
+      volume::Services{*parts.store, parts.memory, Clock::Real()});
+  return *opened_;
 }
 
 void TestCluster::Node::Close() {
   const MutexLock lock(mutex_);
-  volume_.reset();
+  opened_.reset();
 }
 
-Server::Open TestCluster::Node::Find() {
+volume::Components& TestCluster::Node::opened() {
   const MutexLock lock(mutex_);
-  return {volume_, client};
+  return *opened_;
+}
+
+std::optional<ServedVolume> TestCluster::Node::Find() {
+  const MutexLock lock(mutex_);
+  if (!opened_) return std::nullopt;
+  return ServedVolume{.origin = opened_->origin,
+                      .fetcher = {opened_, &opened_->fetcher},
+                      .index = {opened_, opened_->index.get()},
+                      .lister = {opened_, &opened_->lister},
+                      .client = client};
 }
 
 absl::StatusOr<std::string> TestCluster::Node::Read(const std::string& path) {
-  volume::Volume& open = volume();
-  RETURN_IF_ERROR(open.lister().AwaitListing(absl::Minutes(1), {}));
+  volume::Volume& open = opened().volume;
+  RETURN_IF_ERROR(opened().lister.AwaitListing(absl::Minutes(1), {}));
   volume::Attributes file{.inode = index::kRoot};
   for (const std::string_view name : Split(path, "/")) {
     ASSIGN_OR_RETURN(const auto found, open.Lookup(file.inode, name));

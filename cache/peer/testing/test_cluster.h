@@ -25,9 +25,9 @@ class TestCluster {
    public:
     Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout);
 
-    volume::Volume& Open(bool saved_listing_will_do = true);
+    volume::Components& Open(bool saved_listing_will_do = true);
     void Close();
-    volume::Volume& volume() { return *Find().volume; }
+    volume::Components& opened();
 
     // One whole file. Safe to call from many threads.
     absl::StatusOr<std::string> Read(const std::string& path);
@@ -40,11 +40,11 @@ class TestCluster {
     std::shared_ptr<PeerClient> client;
 
    private:
-    Server::Open Find();
+    std::optional<ServedVolume> Find();
 
     TestCluster& cluster_;
     Mutex mutex_;
-    std::shared_ptr<volume::Volume> volume_ ABSL_GUARDED_BY(mutex_);
+    std::shared_ptr<volume::Components> opened_ ABSL_GUARDED_BY(mutex_);
 
    public:
     std::optional<Server> server;

@@ -2,22 +2,36 @@
 
 namespace warmset::volume {
 
+Inventory FilesOf(Components& parts, const Globs& selection) {
+  return InventoryOf(*parts.index, *parts.origin, selection);
+}
+
+CacheCounts CountsOf(Components& parts, const Globs& selection, const Slots& slots) {
+  return test::Ok(CountCached(parts.services.store, FilesOf(parts, selection), {}, slots));
+}
+
+absl::Status PrewarmAll(Components& parts, const Globs& selection) {
+  RETURN_IF_ERROR(parts.lister.AwaitListing(absl::Minutes(1), {}));
+  return Prewarm(parts.services.store, parts.fetcher, FilesOf(parts, selection),
+                 [](const CacheCounts&) {}, {});
+}
+
 void TestNode::OpenStore(std::uint64_t capacity_bytes) {
   store.reset();
   const store::DiskOptions options{.path = directory / "store", .capacity_bytes = capacity_bytes};
   store = test::Ok(store::Store::Open({&options, 1}, Clock::Real(), disk));
 }
 
-std::shared_ptr<Volume> TestNode::OpenVolume(const std::string& id) {
+std::shared_ptr<Components> TestNode::OpenVolume(const std::string& id) {
   if (!store) OpenStore();
   store->SetOwner({.name = id, .in_use = true});
-  const Volume::Options options{
+  const Components::Options options{
       .id = id, .dataset = test::Ok(ParseDatasetOptions({{"source", "s3://bucket"}}))};
-  auto volume = std::make_shared<Volume>(options, origin, kernel,
-                                         test::Ok(index::Index::Open(directory / id, false)),
-                                         Services{*store, memory, Clock::Real()});
-  test::Ok(volume->lister().AwaitListing(absl::Minutes(1), {}));
-  return volume;
+  auto parts = std::make_shared<Components>(options, origin, kernel,
+                                            test::Ok(index::Index::Open(directory / id, false)),
+                                            Services{*store, memory, Clock::Real()});
+  test::Ok(parts->lister.AwaitListing(absl::Minutes(1), {}));
+  return parts;
 }
 
 }  // namespace warmset::volume

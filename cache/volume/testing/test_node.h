@@ -6,17 +6,25 @@
 
 #include "cache/origin/testing/memory_origin.h"
 #include "cache/store/testing/faulty_file_system.h"
+#include "cache/volume/components.h"
 #include "cache/volume/prewarm.h"
-#include "cache/volume/volume.h"
 #include "test/support.h"
 
 namespace warmset::volume {
 
 inline constexpr std::size_t kBlock = store::kBlockBytes;
 
-inline absl::Status PrewarmAll(Volume& volume) {
-  return Prewarm(volume, Globs::All(), [](const CacheCounts&) {}, {});
+// For a mount or a writer. It keeps `parts` alive.
+inline std::shared_ptr<Volume> VolumeOf(const std::shared_ptr<Components>& parts) {
+  return {parts, &parts->volume};
 }
+
+Inventory FilesOf(Components& parts, const Globs& selection = Globs::All());
+CacheCounts CountsOf(Components& parts, const Globs& selection = Globs::All(),
+                     const Slots& slots = AllSlots());
+
+// Waits for a listing first.
+absl::Status PrewarmAll(Components& parts, const Globs& selection = Globs::All());
 
 // A kernel that caches no names, and has every file open or none.
 class FakeKernel : public Kernel {
@@ -35,7 +43,7 @@ class TestNode {
   void OpenStore(std::uint64_t capacity_bytes = 256 << 20);
 
   // Returns once it has a listing.
-  std::shared_ptr<Volume> OpenVolume(const std::string& id = "volume");
+  std::shared_ptr<Components> OpenVolume(const std::string& id = "volume");
 
   test::TempDir directory;
   const std::shared_ptr<origin::MemoryOrigin> origin = std::make_shared<origin::MemoryOrigin>();

@@ -1,0 +1,31 @@
+#pragma once
+
+// What a client can ask of one volume. See node::ControlRequest for what each promises. They can
+// fail as VolumeTable::Find does, and are safe to call from many threads.
+
+#include <cstdint>
+#include <stop_token>
+#include <string>
+
+#include "base/config/glob.h"
+#include "cache/manager/volume_table.h"
+#include "cache/volume/prewarm.h"
+
+namespace warmset::manager {
+
+struct Prepared {
+  std::string warning;  // See volume::Admission::Admit.
+  bool writable = false;
+};
+
+absl::StatusOr<Prepared> PrepareVolume(VolumeTable& volumes, const std::string& id,
+                                       std::uint64_t revision, const std::stop_token& stop);
+
+absl::Status RefreshVolume(VolumeTable& volumes, const std::string& id,
+                           const std::stop_token& stop);
+
+// It keeps to the volume's `prewarm-bandwidth`.
+absl::Status PrewarmVolume(VolumeTable& volumes, const std::string& id, const Globs& selection,
+                           const volume::OnProgress& on_progress, const std::stop_token& stop);
+
+}  // namespace warmset::manager

@@ -1,0 +1,107 @@
+#include "cache/manager/volume_opener.h"
+
+#include <map>
+#include <vector>
+
+#include "cache/manager/index_version.h"
+#include "cache/manager/spec.h"
+#include "cache/write/writer.h"
+
+namespace warmset::manager {
+namespace {
+
+// See VolumeMetadata::scoped_sources.
+std::vector<std::string> ScopedSourcesOf(const Dataset& dataset) {
+  std::vector<std::string> sources;
+  for (const Dataset::Part& part : dataset.parts) {
+    std::string& text = sources.emplace_back(part.scope + " " + part.source.url.ToString());
+    if (!text.ends_with('/')) text += '/';
+  }
+  return sources;
+}
+
+}  // namespace
+
+absl::Status VolumeOpener::Configure(VolumeEntry& entry,
+                                     const std::optional<std::string>& evict_now) {
+  RETURN_IF_ERROR(options_.fault);
+  const std::string& id = entry.spec.id();
+  if (entry.volume) entry.volume->SetPeers(entry.spec.circle());
+  ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, options_.config));
+  const DatasetOptions& options = spec.dataset.options;
+  if (!options_.ignore_tiers) entry.tier = options.tier;
+  ASSIGN_OR_RETURN(Origins::VolumeOrigin opened, origins_.Open(id, spec));
+  entry.admission = opened.admission;
+  entry.writable = spec.dataset.writable;
+  entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
+
+  const std::map<std::string, std::string> written(entry.spec.options().begin(),
+                                                   entry.spec.options().end());
+  if (!entry.volume) {
+    ASSIGN_OR_RETURN(entry.volume, Open(entry.spec, spec.dataset, std::move(opened),
+                                        evict_now.value_or(options.evict_now)));
+  } else if (written != entry.applied_options) {
+    entry.volume->Reconfigure(options);
+  }
+  if (entry.spec.asks_to_write() && !entry.writer) RETURN_IF_ERROR(OpenWriter(entry, options));
+  if (entry.writer) entry.writer->Reconfigure(options);
+  entry.applied_options = written;
+  if (!entry.workers) {
+    entry.workers = std::make_shared<VolumeWorkers>(id, indexes_, entry.volume->ForWorkers(),
+                                                    std::bind_front(options_.evict_unselected, id));
+  }
+  entry.workers->SetRefresh(options);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::VolumeSpec& spec,
+                                                               const Dataset& dataset,
+                                                               Origins::VolumeOrigin opened,
+                                                               const std::string& evict_now) {
+  const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(spec.id());
+  ASSIGN_OR_RETURN(auto index, indexes_.Open(spec.id(), kernel->HasMounts()));
+  const bool listed = IndexVersion::Of(*index).listed;
+  indexes_.Edit(spec.id(), [&](VolumeMetadata& saved) {
+    // A request from before the volume had a cache here is not meant for what it caches now.
+    if (saved.scoped_sources.empty()) saved.evict_now = evict_now;
+    if (!listed) saved.refresh_now = dataset.options.refresh_now;  // The first listing will do.
+    saved.dataset_id = dataset.id;
+    saved.scoped_sources = ScopedSourcesOf(dataset);
+    saved.roots.clear();
+    for (const auto& part : opened.admission.parts) saved.roots.push_back(part.origin->Locate(""));
+    saved.data_released = false;
+  });
+
+  // The lister asks the peers as soon as it exists, so they are set first.
+  std::shared_ptr<peer::PeerClient> peers;
+  if (network_ != nullptr) {
+    peers = std::make_shared<peer::PeerClient>(*network_, opened.origin);
+    peers->Set(spec.circle());
+  }
+  return std::make_shared<OpenVolume>(
+      peers,
+      volume::Components::Options{
+          .id = spec.id(),
+          .dataset = dataset.options,
+          .peers = peers,
+          // Another node's listing could be older than our own writes.
+          .listing_source = dataset.writable ? nullptr : peers,
+          .saved_listing_will_do = !dataset.writable && SavedListingWillDo(spec),
+          .writable = dataset.writable},
+      std::move(opened.origin), kernel, std::move(index), services_);
+}
+
+absl::Status VolumeOpener::OpenWriter(VolumeEntry& entry, const DatasetOptions& dataset) {
+  const std::string& id = entry.spec.id();
+  const StagingDirectories::Location staging = staging_.For(id);
+  ASSIGN_OR_RETURN(entry.writer,
+                   writing::Writer::Open(entry.volume->ForWriter(), dataset,
+                                         {.staging_directory = staging.directory,
+                                          .keep_free_bytes = staging.keep_free_bytes,
+                                          .store_path = staging.store_path,
+                                          .overlaps = std::bind_front(
+                                              &IndexRegistry::OverlapsAnother, &indexes_, id)}));
+  return absl::OkStatus();
+}
+
+}  // namespace warmset::manager

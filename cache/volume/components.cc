@@ -1,0 +1,54 @@
+#include "cache/volume/components.h"
+
+#include <functional>
+#include <utility>
+
+namespace warmset::volume {
+namespace {
+
+// What the source is called in the volume, if it is a single file.
+std::string FileNameOf(const DatasetOptions& dataset) {
+  const std::string& path = dataset.sources[0].url.path;
+  return path.substr(path.rfind('/') + 1);
+}
+
+}  // namespace
+
+Components::Components(Options options, std::shared_ptr<origin::Origin> origin,
+                       std::shared_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
+                       const Services& services)
+    : options(std::move(options)),
+      origin(std::move(origin)),
+      kernel(std::move(kernel)),
+      index(std::move(index)),
+      services(services),
+      volume(this->options.dataset, this->options.writable,
+             {.index = *this->index,
+              .origin = *this->origin,
+              .kernel = *this->kernel,
+              .store = services.store,
+              .memory = services.memory,
+              .fetcher = fetcher,
+              .checker = checker,
+              .lister = lister,
+              .prefetcher = prefetcher}),
+      fetcher(*this->origin, services.store, services.memory, services.clock, this->options.id,
+              this->options.peers.get()),
+      checker(*this->index, *this->origin,
+              {.file_name = FileNameOf(this->options.dataset),
+               .on_change = [this] { lister.Announce(); }}),
+      lister(*this->index, *this->origin, services.clock,
+             {.file_name = FileNameOf(this->options.dataset),
+              .invalidate = std::bind_front(&Kernel::Invalidate, this->kernel.get()),
+              .memory = &services.memory.listing,
+              .lenders = this->options.listing_source.get(),
+              .saved_listing_will_do = this->options.saved_listing_will_do}),
+      prefetcher(*this->index, *this->origin, services.store, fetcher, this->options.id),
+      admission(*this->index, lister,
+                {.volume_id = this->options.id,
+                 .peers = this->options.listing_source.get(),
+                 .saved_listing_will_do = this->options.saved_listing_will_do}) {
+  if (this->options.writable) this->index->SetAdditionsQuiet();
+}
+
+}  // namespace warmset::volume

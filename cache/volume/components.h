@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/config/options.h"
+#include "cache/fetch/fetcher.h"
+#include "cache/index/checker.h"
+#include "cache/index/index.h"
+#include "cache/index/lister.h"
+#include "cache/volume/admission.h"
+#include "cache/volume/directory_prefetcher.h"
+#include "cache/volume/kernel.h"
+#include "cache/volume/volume.h"
+
+namespace warmset::volume {
+
+// What all the volumes of a node share. It outlives them.
+struct Services {
+  store::Store& store;
+  fetch::Memory& memory;
+  Clock& clock;
+};
+
+// Owns the objects that serve one open volume, and connects them. Only whoever opens the volume
+// holds this; other code is handed the members that it uses.
+struct Components {
+  struct Options {
+    std::string id;          // Also its name as an owner in the store.
+    DatasetOptions dataset;  // As it was when the volume was opened.
+
+    // Where other nodes' blocks and listings come from. Null outside a cluster.
+    std::shared_ptr<fetch::Peers> peers;
+    std::shared_ptr<index::ListingSource> listing_source;
+    bool saved_listing_will_do = false;  // See Lister::Options.
+
+    bool writable = false;
+  };
+
+  // Starts to list the origin, unless the index has a whole listing.
+  Components(Options options, std::shared_ptr<origin::Origin> origin,
+             std::shared_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
+             const Services& services);
+
+  // Answers every request that is still waiting, most of them with an error.
+  ~Components() { checker.Close(); }  // The checker and the lister call each other.
+
+  const Options options;
+  const std::shared_ptr<origin::Origin> origin;
+  const std::shared_ptr<Kernel> kernel;
+  const std::unique_ptr<index::Index> index;
+  const Services services;
+
+  // `volume` refers to the members after it, but must outlive them: they run its callbacks as they
+  // are destroyed.
+  Volume volume;
+  fetch::Fetcher fetcher;
+  index::Checker checker;
+  index::Lister lister;
+  DirectoryPrefetcher prefetcher;
+  Admission admission;
+};
+
+}  // namespace warmset::volume

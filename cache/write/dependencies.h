@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/pool.h"
+#include "cache/index/checker.h"
+#include "cache/index/index.h"
+#include "cache/index/lister.h"
+#include "cache/origin/origin.h"
+#include "cache/store/store.h"
+#include "cache/volume/kernel.h"
+#include "cache/volume/volume.h"
+
+namespace warmset::writing {
+
+// What the write path uses of one volume, and of its node.
+struct Dependencies {
+  std::shared_ptr<volume::Volume> volume;  // The references below are valid while this is held.
+  index::Index& index;
+  index::Lister& lister;
+  index::Checker& checker;
+  origin::Origin& origin;
+  const volume::Kernel& kernel;
+  store::Store& store;
+  Pool& buffers;      // For blocks on their way to the store.
+  std::string owner;  // The volume's name in the store.
+};
+
+}  // namespace warmset::writing

@@ -1,0 +1,36 @@
+#include "fuse/sidecar/sessions.h"
+
+#include <utility>
+
+#include "base/log.h"
+
+namespace warmset::sidecar {
+
+void Sessions::Reconcile() {
+  const MutexLock lock(mutex_);
+  std::map<std::string, std::shared_ptr<fuse::Session>> live;
+  for (const auto& connection : mounts_.Live()) {
+    std::shared_ptr<fuse::Session>& session = live[connection->id];
+    session = std::move(sessions_[connection->id]);
+    if (session) continue;
+    auto started = Start(connection);
+    if (started.ok()) {
+      session = *std::move(started);
+    } else {
+      LogWarning("readers of {} are waiting: {}", connection->volume_id, Message(started.status()));
+    }
+  }
+  // One that has ended may still have a worker stuck on a disk, which we must not wait for.
+  for (auto& [id, ended] : sessions_) {
+    if (ended) closing_.Spawn([session = std::move(ended)](const std::stop_token&) {});
+  }
+  sessions_ = std::move(live);
+}
+
+absl::StatusOr<std::unique_ptr<fuse::Session>> Sessions::Start(
+    const std::shared_ptr<const fuse::Connection>& connection) {
+  ASSIGN_OR_RETURN(const manager::VolumeEntry entry, volumes_.Find(connection->volume_id));
+  return fuse::Session::Start(connection, entry.volume->ForMount(), replay_, entry.writer);
+}
+
+}  // namespace warmset::sidecar
