@@ -7,15 +7,15 @@ source "$(dirname "$0")/../scripts/env.sh"
 # shellcheck source=scripts/install.sh
 source "$ROOT/scripts/install.sh"
 
-readonly FOLDER=$WARMSET_CACHE/promtool
+readonly DIRECTORY=$WARMSET_CACHE/promtool
 
 unpack() (
-  mkdir "$FOLDER"
-  cd "$FOLDER"
+  mkdir "$DIRECTORY"
+  cd "$DIRECTORY"
   apt-get download -qq prometheus || { as_root apt-get update -qq && apt-get download -qq prometheus; }
   dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=3 ./usr/bin/promtool
   rm prometheus_*.deb
 )
 
-once "$FOLDER" unpack
-exec "$FOLDER/promtool" "$@"
+once "$DIRECTORY" unpack
+exec "$DIRECTORY/promtool" "$@"
