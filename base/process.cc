@@ -73,15 +73,22 @@ absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string>
   return Spawn(std::move(options));
 }
 
-absl::Status Reap(pid_t child) {
+std::string ChildExit::ToString() const {
+  if (signal == 0) return fmt::format("exit code {}", code);
+  return fmt::format("killed by signal {} ({})", signal, strsignal(signal));
+}
+
+absl::StatusOr<ChildExit> WaitForExit(pid_t child) {
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return ErrnoError("wait for {}", child);
-  if (WIFSIGNALED(status)) {
-    return Error(WTERMSIG(status) == SIGKILL ? Code::kCancelled : Code::kAborted,
-                 "killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-  }
-  if (WEXITSTATUS(status) == 0) return absl::OkStatus();
-  return Error(Code::kUnknown, "exit code {}", WEXITSTATUS(status));
+  if (WIFSIGNALED(status)) return ChildExit{.signal = WTERMSIG(status)};
+  return ChildExit{.code = WEXITSTATUS(status)};
+}
+
+absl::Status Reap(pid_t child) {
+  ASSIGN_OR_RETURN(const ChildExit ended, WaitForExit(child));
+  if (ended.code == 0 && ended.signal == 0) return absl::OkStatus();
+  return absl::UnknownError(ended.ToString());
 }
 
 bool IsDying(pid_t thread) {

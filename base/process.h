@@ -38,8 +38,19 @@ absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string>
                             const Fd& inherited = {},
                             std::vector<std::string> extra_environment = {});
 
-// Waits for the child. OK if it exited with 0; otherwise the message says how it ended.
-//   Cancelled: by SIGKILL.
+// How a child process ended.
+struct ChildExit {
+  // "exit code 1", or "killed by signal 9 (Killed)".
+  std::string ToString() const;
+
+  int code = 0;    // 0 if a signal ended it.
+  int signal = 0;  // 0 if it exited.
+};
+
+// Waits for the child, and reaps it.
+absl::StatusOr<ChildExit> WaitForExit(pid_t child);
+
+// The same, but OK only if it exited with 0. Otherwise the message says how it ended.
 absl::Status Reap(pid_t child);
 
 // Whether the thread has been sent a signal that will end it.

@@ -51,5 +51,12 @@ TEST_CASE("A program that is not on PATH is NotFound") {
   CHECK(Spawn("warmset-missing", {"warmset-missing"}).status().code() == Code::kNotFound);
 }
 
+TEST_CASE("A child's exit code or signal is a value") {
+  const auto run = [](const char* script) { return test::Ok(Spawn("sh", {"sh", "-c", script})); };
+  CHECK(test::Ok(WaitForExit(run("exit 3"))).code == 3);
+  CHECK(test::Ok(WaitForExit(run("kill -9 $$"))).signal == SIGKILL);
+  CHECK(Reap(run("exit 3")) == absl::UnknownError("exit code 3"));
+}
+
 }  // namespace
 }  // namespace warmset

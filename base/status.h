@@ -2,6 +2,10 @@
 
 // Making, passing on and annotating absl::Status.
 //
+// An error has a code, which is its broad class and what gRPC callers see; a message for people;
+// and often a Reason. Where a code has several meanings, branch on a predicate that names the
+// meaning. Never branch on a message.
+//
 // Debian's abseil has a string_view of its own, which std::string_view does not convert to. So
 // text is built with {fmt}, and messages are read with Message().
 
@@ -14,6 +18,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/reason.h"
 
 namespace warmset {
 
@@ -22,6 +27,21 @@ using Code = absl::StatusCode;
 template <typename... Args>
 absl::Status Error(Code code, fmt::format_string<Args...> format, Args&&... args) {
   return {code, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+// The error's reason, or `fallback` if it has none. kNone for OK.
+Reason ReasonOf(const absl::Status& status, Reason fallback = Reason::kNone);
+
+// Gives an error this reason, unless it has one: the first is nearest to the cause. OK stays OK.
+absl::Status WithReason(absl::Status status, Reason reason);
+
+// These keep all else, including the reason and any other payload. OK stays OK.
+absl::Status WithCode(const absl::Status& status, Code code);
+absl::Status WithMessage(const absl::Status& status, const std::string& message);
+
+template <typename... Args>
+absl::Status Error(Code code, Reason reason, fmt::format_string<Args...> format, Args&&... args) {
+  return WithReason({code, fmt::format(format, std::forward<Args>(args)...)}, reason);
 }
 
 inline absl::Status Invalid(std::string_view cause) {
@@ -39,13 +59,30 @@ inline std::string_view Message(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }
 
-// "<context>: <message>", with the same code. OK stays OK.
+// "<context>: <message>", with the same code, reason and other payloads. OK stays OK.
 template <typename... Args>
 absl::Status Annotate(const absl::Status& status, fmt::format_string<Args...> context,
                       Args&&... args) {
   if (status.ok()) return status;
-  return Error(status.code(), "{}: {}", fmt::format(context, std::forward<Args>(args)...),
-               Message(status));
+  return WithMessage(
+      status,
+      fmt::format("{}: {}", fmt::format(context, std::forward<Args>(args)...), Message(status)));
+}
+
+// An origin asks us to slow down.
+inline bool IsThrottled(const absl::Status& status) {
+  return ReasonOf(status) == Reason::kThrottled;
+}
+
+// This node has reached a limit: a disk or a budget is full, or descriptors or memory have run out.
+// It goes by the code, since most such errors come from errno and have no reason.
+inline bool IsOutOfSpace(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) && !IsThrottled(status);
+}
+
+// A newer release wrote the file, or sent the message.
+inline bool IsNewerFormat(const absl::Status& status) {
+  return ReasonOf(status) == Reason::kNewerFormat;
 }
 
 }  // namespace warmset

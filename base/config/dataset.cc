@@ -21,11 +21,9 @@ absl::Status CheckTier(const Config& config, std::string_view name) {
   return Error(Code::kInvalidArgument, "{} is unknown, since no tiers are configured", Quote(name));
 }
 
-}  // namespace
-
-absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
-                                       const std::map<std::string, std::string>& options,
-                                       bool asks_to_write) {
+absl::StatusOr<Dataset> ResolveParts(const Config& config, std::string_view name_space,
+                                     const std::map<std::string, std::string>& options,
+                                     bool asks_to_write) {
   Dataset dataset;
   ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options));
   RETURN_IF_ERROR(Annotate(CheckTier(config, dataset.options.tier), "tier"));
@@ -49,6 +47,16 @@ absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view na
   for (const std::string& line : reach) identity += line + "\n";
   dataset.id = ToHex(Sha256(identity).substr(0, kIdBytes));
   return dataset;
+}
+
+}  // namespace
+
+absl::StatusOr<Dataset> ResolveDataset(const Config& config, std::string_view name_space,
+                                       const std::map<std::string, std::string>& options,
+                                       bool asks_to_write) {
+  absl::StatusOr<Dataset> result = ResolveParts(config, name_space, options, asks_to_write);
+  RETURN_IF_ERROR(WithReason(result.status(), Reason::kInvalidClaim));
+  return result;
 }
 
 }  // namespace warmset

@@ -149,6 +149,30 @@ absl::Status Set(std::string_view key, std::string_view text, DatasetOptions& op
   return absl::OkStatus();
 }
 
+absl::StatusOr<DatasetOptions> ParseEachOption(const std::map<std::string, std::string>& values,
+                                               bool writable) {
+  std::map<std::string_view, std::string_view> given;
+  for (const auto& [key, value] : values) {
+    if (std::ranges::count(kKeys, Trim(key)) == 0) return UnknownKey(Trim(key), kKeys);
+    RETURN_IF_ERROR(Annotate(CheckVisible(Trim(value)), "{}", Trim(key)));
+    if (!Trim(value).empty()) given[Trim(key)] = Trim(value);
+  }
+  if (!given.contains("source")) {
+    return Error(Code::kInvalidArgument,
+                 "source: it is missing; set {}source to a URL such as s3://BUCKET/PATH",
+                 kAnnotationPrefix);
+  }
+  DatasetOptions options;
+  if (writable) {
+    options.file_mode = 0666;
+    options.dir_mode = 0777;
+  }
+  RETURN_IF_ERROR(Annotate(Keep(ParseSources(given["source"]), options.sources), "source"));
+  for (const auto& [key, text] : given)
+    RETURN_IF_ERROR(Annotate(Set(key, text, options), "{}", key));
+  return options;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<NamedSource>> ParseSources(std::string_view text) {
@@ -218,26 +242,9 @@ absl::StatusOr<Placement> ParsePlacement(std::string_view text) {
 
 absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, std::string>& values,
                                                    bool writable) {
-  std::map<std::string_view, std::string_view> given;
-  for (const auto& [key, value] : values) {
-    if (std::ranges::count(kKeys, Trim(key)) == 0) return UnknownKey(Trim(key), kKeys);
-    RETURN_IF_ERROR(Annotate(CheckVisible(Trim(value)), "{}", Trim(key)));
-    if (!Trim(value).empty()) given[Trim(key)] = Trim(value);
-  }
-  if (!given.contains("source")) {
-    return Error(Code::kInvalidArgument,
-                 "source: it is missing; set {}source to a URL such as s3://BUCKET/PATH",
-                 kAnnotationPrefix);
-  }
-  DatasetOptions options;
-  if (writable) {
-    options.file_mode = 0666;
-    options.dir_mode = 0777;
-  }
-  RETURN_IF_ERROR(Annotate(Keep(ParseSources(given["source"]), options.sources), "source"));
-  for (const auto& [key, text] : given)
-    RETURN_IF_ERROR(Annotate(Set(key, text, options), "{}", key));
-  return options;
+  absl::StatusOr<DatasetOptions> result = ParseEachOption(values, writable);
+  RETURN_IF_ERROR(WithReason(result.status(), Reason::kInvalidClaim));
+  return result;
 }
 
 }  // namespace warmset

@@ -123,12 +123,6 @@ class Cursor {
   MDB_val value_{};
 };
 
-// Open gives two codes a meaning of its own, which an errno such as ENOTDIR must not take on.
-absl::Status AsFault(const absl::Status& status) {
-  if (!absl::IsFailedPrecondition(status) && !absl::IsUnavailable(status)) return status;
-  return absl::InternalError(status.message());
-}
-
 // The second line checks the first, so that a flipped bit does not pass for a newer version.
 std::string FormatText(std::string_view format, int version) {
   const std::string line = fmt::format("warmset {} {}\n", format, version);
@@ -139,7 +133,7 @@ std::string FormatText(std::string_view format, int version) {
 absl::StatusOr<int> SavedVersion(const Database::Options& options) {
   const absl::StatusOr<std::string> text = ReadFile(options.directory + "/" + kFormatFile, 4096);
   if (absl::IsNotFound(text.status()) || absl::IsOutOfRange(text.status())) return 0;
-  RETURN_IF_ERROR(AsFault(text.status()));
+  RETURN_IF_ERROR(text.status());
   const std::vector<std::string_view> words = Split(*text, " \n");
   int version = 0;
   if (words.size() > 2) std::from_chars(words[2].begin(), words[2].end(), version);
@@ -262,27 +256,27 @@ Database::~Database() {
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Options& options) {
-  RETURN_IF_ERROR(AsFault(MakeDirectories(options.directory)));
-  absl::StatusOr<Fd> directory = OpenFile(options.directory, O_RDONLY | O_DIRECTORY);
-  RETURN_IF_ERROR(AsFault(directory.status()));
-  if (flock(directory->get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return AsFault(ErrnoError("lock {}", options.directory));
-    return Error(Code::kUnavailable, "{} is in use by another process", options.directory);
+  RETURN_IF_ERROR(MakeDirectories(options.directory));
+  ASSIGN_OR_RETURN(Fd directory, OpenFile(options.directory, O_RDONLY | O_DIRECTORY));
+  if (flock(directory.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return ErrnoError("lock {}", options.directory);
+    return Error(Code::kUnavailable, Reason::kInUse, "{} is in use by another process",
+                 options.directory);
   }
   ASSIGN_OR_RETURN(const int version, SavedVersion(options));
   if (version > options.version) {
-    return Error(Code::kFailedPrecondition,
+    return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
                  "{} was written by a newer warmset ({} format {}; this release reads {}): "
                  "upgrade, or delete the directory",
                  options.directory, options.format, version, options.version);
   }
 
-  std::unique_ptr<Database> database(new Database(options.directory, *std::move(directory)));
+  std::unique_ptr<Database> database(new Database(options.directory, std::move(directory)));
   absl::Status status;
   if (version == options.version) status = database->Load(options, /*create=*/false);
   if (absl::IsDataLoss(status)) LogWarning("{}; starting it empty", Message(status));
   if (version != options.version || absl::IsDataLoss(status)) status = database->Create(options);
-  RETURN_IF_ERROR(AsFault(status));
+  RETURN_IF_ERROR(status);
   database->open_ = true;
   return database;
 }

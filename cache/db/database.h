@@ -77,8 +77,8 @@ class Database {
     Slot* slot_;  // Null once it has ended.
   };
 
-  //   FailedPrecondition: a newer release wrote it; nothing is touched.
-  //   Unavailable: another process has it open.
+  //   IsNewerFormat: a newer release wrote it; nothing is touched.
+  //   IsInUse: another process has it open.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const Options& options);
   ~Database();
 
@@ -123,5 +123,8 @@ class Database {
   std::vector<Slot> slots_;  // The first is the writer's.
   std::mutex writer_;
 };
+
+// Another process has the database open.
+inline bool IsInUse(const absl::Status& status) { return ReasonOf(status) == Reason::kInUse; }
 
 }  // namespace warmset

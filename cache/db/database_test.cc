@@ -121,8 +121,10 @@ TEST_CASE("Open keeps what it can read, and refuses what is newer or in use", "[
   const test::TempDir directory;
   Put(*Ok(Open(directory)), "key", "value");
   CHECK(absl::IsFailedPrecondition(Open(directory, 1).status()));
+  CHECK(IsNewerFormat(Open(directory, 1).status()));
   const auto database = Ok(Open(directory));
   CHECK(absl::IsUnavailable(Open(directory).status()));
+  CHECK(IsInUse(Open(directory).status()));
   CHECK_FALSE(database->created());
   CHECK(Get(*database, "key") == "value");
 }

@@ -209,8 +209,9 @@ TEST_CASE_METHOD(Fetching, "A miss outlasts an outage of under five minutes, and
   Start();
   const absl::Time began = clock.Now();
   const absl::Duration outage = absl::Seconds(GENERATE(290, 3600));
-  origin.SetReadHook([&](auto&&...) {
-    return clock.Now() < began + outage ? absl::ResourceExhaustedError("503") : absl::OkStatus();
+  const absl::Status slow_down = Error(Code::kResourceExhausted, Reason::kThrottled, "503");
+  origin.SetReadHook([&, slow_down](auto&&...) {
+    return clock.Now() < began + outage ? slow_down : absl::OkStatus();
   });
   const auto source = Put("file", "bytes");
   const absl::StatusOr<std::string> got = Get(source).get();
@@ -219,7 +220,7 @@ TEST_CASE_METHOD(Fetching, "A miss outlasts an outage of under five minutes, and
     CHECK(Eventually([&] { return fetcher->Fault().ok(); }));
     return;
   }
-  CHECK(got.status() == absl::UnavailableError("503"));
+  CHECK(got.status() == Error(Code::kUnavailable, Reason::kThrottled, "503"));
   CHECK(absl::ToInt64Minutes(clock.Now() - began) == 5);
   CHECK_FALSE(fetcher->Fault().ok());
 

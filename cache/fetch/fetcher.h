@@ -37,7 +37,7 @@ namespace warmset::fetch {
 class Fetcher {
  public:
   using OnBlock = std::function<void(const absl::StatusOr<store::SharedBytes>&)>;
-  // Told how many bytes are now on a disk, or why they are not. ResourceExhausted: no room.
+  // Told how many bytes are now on a disk, or why they are not. IsOutOfSpace: no room.
   using OnStored = std::function<void(std::uint64_t bytes, const absl::Status&)>;
   using OnRelayed = std::function<void(std::uint32_t, const absl::StatusOr<store::SharedBytes>&)>;
 

@@ -17,12 +17,12 @@ constexpr absl::Duration kFaultAfter = absl::Seconds(5);
 constexpr absl::Duration kFaultFor = absl::Minutes(5);
 
 ConcurrencyLimiter::Answer AnswerOf(const absl::Status& status) {
-  // These two are the origin's true answers about one object, not faults of its own.
-  if (status.ok() || absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) {
+  // That is the origin's true answer about one object, not a fault of its own.
+  if (status.ok() || origin::IsVersionGone(status)) {
     return ConcurrencyLimiter::Answer::kGood;
   }
-  return absl::IsResourceExhausted(status) ? ConcurrencyLimiter::Answer::kSlowDown
-                                           : ConcurrencyLimiter::Answer::kFailure;
+  return IsThrottled(status) ? ConcurrencyLimiter::Answer::kSlowDown
+                             : ConcurrencyLimiter::Answer::kFailure;
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ void JobQueue::Work(const std::stop_token& stop) {
     if (delay) {
       clock_.SleepFor(*delay, stop);
     } else if (origin::IsTransient(status)) {
-      turn->job->GiveUp(absl::UnavailableError(status.message()));
+      turn->job->GiveUp(WithCode(status, Code::kUnavailable));
     } else if (!status.ok()) {
       turn->job->GiveUp(status);
     }

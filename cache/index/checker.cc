@@ -166,14 +166,12 @@ absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, Ask(key, stop));
   if (Agree(node, entry)) return absl::OkStatus();
 
-  const absl::Status edited = index_.Edit([&](Editor& editor) -> absl::Status {
+  RETURN_IF_ERROR(index_.Edit([&](Editor& editor) -> absl::Status {
     // A refresh may have come in between.
     ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(directory));
     if (!parent || parent->retired || watch.Covers(key)) return absl::OkStatus();
     return Apply(editor, directory, child, entry);
-  });
-  // A full disk must not pass for an origin that asks us to wait.
-  if (!edited.ok()) return absl::InternalError(edited.message());
+  }));
   options_.on_change();
   return absl::OkStatus();
 }
@@ -192,13 +190,13 @@ absl::Status Checker::ListAgain(Inode directory, const std::stop_token& stop) {
                                [&](std::vector<origin::Entry> page) {
                                  InspectNewDirectories(directory, page,
                                                        asked + options_.timeout / 3, stop);
-                                 return AsOurs(merge.Take(page));
+                                 return merge.Take(page);
                                }));
   NoteAnswer(asked);
   absl::Status status = merge.SweepDirectory(directory, stop);
   if (status.ok()) status = merge.ApplyDirectory(directory, stop);
   options_.on_change();
-  return AsOurs(status);
+  return status;
 }
 
 // A bucket's listing tells neither a directory's mode, nor for certain that it is there.

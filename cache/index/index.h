@@ -17,7 +17,7 @@ class Index {
  public:
   // Starts empty if there is none in `directory`, or only a damaged one. `mounted` says that a
   // kernel may have names from such a one.
-  //   FailedPrecondition: a newer release wrote it; it is left as it is.
+  //   IsNewerFormat: a newer release wrote it; it is left as it is.
   static absl::StatusOr<std::unique_ptr<Index>> Open(const std::string& directory, bool mounted);
 
   absl::StatusOr<Tree> Read();

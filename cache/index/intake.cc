@@ -16,7 +16,7 @@ constexpr std::size_t kTextPerPage = 256 * kKiB;
 
 origin::PageSink Into(Merge& merge, const Intake& intake) {
   return [&](const std::vector<origin::Entry>& page) {
-    RETURN_IF_ERROR(AsOurs(merge.Take(page)));
+    RETURN_IF_ERROR(merge.Take(page));
     intake.on_progress(merge.entries());
     return absl::OkStatus();
   };
@@ -70,8 +70,8 @@ absl::Status Intake::FromOrigin(origin::Origin& origin, origin::ListOptions opti
     options.widen = [this] { return memory->TryTake(index.directory(), kPageBytes); };
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
   RETURN_IF_ERROR(origin.List(options, Into(merge, *this)));
-  return AsOurs(directory != 0 ? merge.ApplyDirectory(directory, options.stop)
-                               : merge.ApplyAll(options.stop));
+  return directory != 0 ? merge.ApplyDirectory(directory, options.stop)
+                        : merge.ApplyAll(options.stop);
 }
 
 absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
@@ -81,7 +81,7 @@ absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRe
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
   ASSIGN_OR_RETURN(const ListingSource::ListingResult loan,
                    lenders.Borrow(wish, Into(merge, *this)));
-  if (directory != 0) return AsOurs(merge.ApplyDirectory(directory, wish.stop));
+  if (directory != 0) return merge.ApplyDirectory(directory, wish.stop);
   if (wish.which == ListingSource::Which::kNewest && loan.stamp <= before.stamp) return {};
 
   const auto adopt = [&](State& state) {
@@ -89,11 +89,11 @@ absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRe
     state.listed_at = absl::Now() - loan.age;
     state.skipped = loan.skipped;
   };
-  if (!loan.unchanged) return AsOurs(merge.ApplyAll(wish.stop, adopt));
-  return AsOurs(index.Edit([&](Editor& editor) {
+  if (!loan.unchanged) return merge.ApplyAll(wish.stop, adopt);
+  return index.Edit([&](Editor& editor) {
     adopt(editor.state());
     return absl::OkStatus();
-  }));
+  });
 }
 
 absl::Status ReadAsListing(Index& index, const std::optional<std::string>& directory,

@@ -29,9 +29,4 @@ struct Intake {
 absl::Status ReadAsListing(Index& index, const std::optional<std::string>& directory,
                            const origin::PageSink& sink);
 
-// A full disk must not pass for an origin that asks us to wait.
-inline absl::Status AsOurs(const absl::Status& status) {
-  return absl::IsResourceExhausted(status) ? absl::InternalError(status.message()) : status;
-}
-
 }  // namespace warmset::index

@@ -57,7 +57,7 @@ absl::Status Lister::Await(Goal goal, absl::Duration limit, const std::stop_toke
   changed_.NotifyAll();
 
   while (!reached() && satisfied_ < request) {
-    if (attempted_ >= request && !absl::IsResourceExhausted(health_.error)) return health_.error;
+    if (attempted_ >= request && !IsThrottled(health_.error)) return health_.error;
     if (stop.stop_requested()) return absl::CancelledError("stopped");
     if (!changed_.WaitFor(mutex_, deadline - Clock::Real().Now())) {
       if (!health_.error.ok()) return health_.error;
@@ -143,7 +143,7 @@ bool Lister::Borrow(ListingSource::Which which, const std::stop_token& stop) {
   const absl::Status status =
       WholeIntake().FromLender(*options_.lenders, {.which = which, .stop = stop});
   SetBorrowing(false);
-  if (!status.ok() && !absl::IsNotFound(status) && !stop.stop_requested()) {
+  if (!status.ok() && ReasonOf(status) != Reason::kNoPeer && !stop.stop_requested()) {
     LogWarning("cannot take a listing from another node: {}", Message(status));
   }
   return status.ok();
@@ -159,7 +159,7 @@ absl::Status Lister::Settle() {
   // Let waiting readers go first: each holds a directory's lock, which invalidating needs.
   Set(&Lister::listed_);
   listed_or_closing_.request_stop();
-  return AsOurs(FlushStale());
+  return FlushStale();
 }
 
 void Lister::Announce() {

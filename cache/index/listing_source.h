@@ -35,7 +35,7 @@ class ListingSource {
 
   virtual ~ListingSource() = default;
 
-  // Like Origin::List, but every directory is listed. NotFound: there is nobody to ask.
+  // Like Origin::List, but every directory is listed. Reason::kNoPeer: there is nobody to ask.
   virtual absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
                                                const origin::PageSink& sink) = 0;
 

@@ -9,6 +9,7 @@
 #include "base/config/units.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cache/db/database.h"
 
 namespace warmset::manager {
 namespace {
@@ -50,10 +51,7 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenOnDiskOrInMemor
   if (!Exists(in_memory_ + id)) {
     auto index = OpenOnDisk(id, mounted);
     // These two are about the index, and not the disk.
-    if (index.ok() || absl::IsFailedPrecondition(index.status()) ||
-        absl::IsUnavailable(index.status())) {
-      return index;
-    }
+    if (index.ok() || IsNewerFormat(index.status()) || IsInUse(index.status())) return index;
     LogWarning("{}; keeping the index of {} in memory", Message(index.status()), id);
   }
   return index::Index::Open(in_memory_ + id, mounted);
@@ -62,8 +60,7 @@ absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenOnDiskOrInMemor
 absl::StatusOr<std::unique_ptr<index::Index>> IndexRegistry::OpenOnDisk(const std::string& id,
                                                                         bool mounted) const {
   if (!Exists(on_disk_ + id)) {
-    const absl::Status made = MakeDirectories(on_disk_ + id);
-    if (!made.ok()) return absl::InternalError(made.message());
+    RETURN_IF_ERROR(MakeDirectories(on_disk_ + id));
     std::error_code error;
     if (std::filesystem::space(on_disk_, error).available < kMinFreeBytes) {
       return Error(Code::kResourceExhausted, "the disk under {} is full", on_disk_);

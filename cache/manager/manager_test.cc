@@ -176,6 +176,7 @@ TEST_CASE_METHOD(Node, "An order loads what it selects, and nothing twice across
 
   Want("pv", Url(""), "*.jpg");
   CHECK_THAT(Reach("pv", WarmReport::FAILED).warm().cause(), Contains("no file matches"));
+  CHECK(Reach("pv", WarmReport::FAILED).warm().reason() == "NoMatch");
 
   Want("pv", Url(""), "a/");
   report = Reach("pv", WarmReport::DONE);
@@ -209,6 +210,7 @@ TEST_CASE_METHOD(Node, "An order that cannot be followed fails with the cause") 
   Want("pv", "s3://elsewhere/").set_budget_bytes(kGiB);
   const WarmReport warm = Reach("pv", WarmReport::FAILED).warm();
   CHECK_THAT(warm.cause(), Contains("s3://elsewhere"));
+  CHECK(warm.reason() == "InvalidClaim");
   CHECK(warm.budget_bytes() == kGiB);
 }
 
@@ -226,6 +228,7 @@ TEST_CASE_METHOD(Node, "A budget that is too small is named, and filled") {
   Want("pv", Url("")).set_budget_bytes(5 * kMiB);
   const WarmReport warm = Reach("pv", WarmReport::NO_ROOM).warm();
   CHECK_THAT(warm.cause(), Contains("budget"));
+  CHECK(warm.reason() == "NoRoom");
   CHECK(warm.cached_bytes() == 5 * kMiB);
   CHECK(warm.bytes() == 8 * kMiB);
 

@@ -8,6 +8,7 @@
 #include "base/backoff.h"
 #include "base/config/units.h"
 #include "base/text.h"
+#include "cache/manager/report.h"
 #include "cache/manager/spec.h"
 #include "cache/volume/prewarm.h"
 
@@ -111,7 +112,7 @@ class PrewarmWorker::Task {
         Publish(WarmReport::DONE);
         SleepUntil(count_duration_ / kRecountTimeShare, [&] { return Changed(); });
       } else if (no_room_) {
-        Publish(WarmReport::NO_ROOM, status);
+        Publish(WarmReport::NO_ROOM, WithReason(status, Reason::kNoRoom));
         AwaitRoom();
       } else {
         Publish(WarmReport::FAILED, status);
@@ -133,7 +134,7 @@ class PrewarmWorker::Task {
     RETURN_IF_ERROR(Count());
     if (counts_.files == 0 && selection_.text != Selection::kAll &&
         selection_.text != Selection::kMetadata) {
-      return Error(Code::kNotFound, "no file matches {}", Quote(selection_.text));
+      return Error(Code::kNotFound, Reason::kNoMatch, "no file matches {}", Quote(selection_.text));
     }
 
     // A refresh or an eviction can undo some of a round, so go on while rounds make progress.
@@ -144,14 +145,13 @@ class PrewarmWorker::Task {
       if (!slots_.all()) confinement_ = fetcher_.Confine(slots_);
       const absl::Status cause = Fetch();
       // The listing is out of date: a file in it has since been replaced or deleted.
-      if ((absl::IsNotFound(cause) || absl::IsFailedPrecondition(cause)) && follows_origin_ &&
-          !std::exchange(relisted, true)) {
+      if (origin::IsVersionGone(cause) && follows_origin_ && !std::exchange(relisted, true)) {
         RETURN_IF_ERROR(lister_.Refresh(absl::InfiniteDuration(), stop_));
       }
       RETURN_IF_ERROR(Count());
       if (Missing() == 0 || version_ != version) continue;
-      if (absl::IsResourceExhausted(cause) && EvictUnselected()) continue;
-      no_room_ = absl::IsResourceExhausted(cause);
+      if (IsOutOfSpace(cause) && EvictUnselected()) continue;
+      no_room_ = IsOutOfSpace(cause);
       RETURN_IF_ERROR(cause);
       if (Missing() >= missing) return absl::InternalError("the cache loses what it is given");
     }
@@ -247,7 +247,7 @@ class PrewarmWorker::Task {
   void Publish(WarmReport::State state, const absl::Status& cause = absl::OkStatus(),
                std::uint64_t bytes_per_second = 0) {
     report_.set_state(state);
-    report_.set_cause(Printable(Message(cause)));
+    SetCause(cause, report_);
     report_.set_files(counts_.files);
     report_.set_bytes(counts_.bytes + counts_.bytes_elsewhere);
     report_.set_bytes_elsewhere(counts_.bytes_elsewhere);

@@ -37,7 +37,7 @@ node::VolumeReport ReportOpen(const ReportedVolume& volume, const volume::CacheC
   for (const auto& reads : volume.meter.buckets()) report.add_reads_by_latency(reads);
   report.set_hit_nanoseconds(volume.meter.hit_nanoseconds());
   report.set_miss_nanoseconds(volume.meter.miss_nanoseconds());
-  report.set_fault(Printable(Message(fault)));
+  SetFault(fault, report);
   return report;
 }
 
@@ -45,7 +45,7 @@ void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report
   report.set_unsent_files(writes.unsent_files);
   report.set_unsent_bytes(writes.unsent_bytes);
   report.set_uploaded_bytes(writes.uploaded_bytes);
-  if (report.fault().empty()) report.set_fault(Printable(Message(writes.fault)));
+  if (report.fault().empty()) SetFault(writes.fault, report);
 }
 
 node::VolumeReport ReportIdle(const std::string& id, const VolumeMetadata& metadata,
@@ -61,6 +61,16 @@ node::VolumeReport ReportIdle(const std::string& id, const VolumeMetadata& metad
   report.set_cached_files(counts->cached_files);
   report.set_cached_bytes(counts->cached_bytes);
   return report;
+}
+
+void SetFault(const absl::Status& fault, node::VolumeReport& report) {
+  report.set_fault(Printable(Message(fault)));
+  report.set_fault_reason(ReasonName(ReasonOf(fault, Reason::kVolumeFault)));
+}
+
+void SetCause(const absl::Status& cause, node::WarmReport& report) {
+  report.set_cause(Printable(Message(cause)));
+  report.set_reason(ReasonName(ReasonOf(cause, Reason::kPrewarmFailed)));
 }
 
 node::DiskReport ReportDisk(const store::DiskReport& disk) {

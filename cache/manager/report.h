@@ -39,6 +39,10 @@ node::VolumeReport ReportIdle(const std::string& id, const VolumeMetadata& metad
 
 void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report);
 
+// Each sets a message and its reason, or clears both for OK.
+void SetFault(const absl::Status& fault, node::VolumeReport& report);
+void SetCause(const absl::Status& cause, node::WarmReport& report);
+
 node::DiskReport ReportDisk(const store::DiskReport& disk);
 
 }  // namespace warmset::manager

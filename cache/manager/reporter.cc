@@ -13,7 +13,7 @@ std::optional<node::WarmReport> PrewarmReportOf(const VolumeEntry& entry) {
   if (entry.spec.has_warm() && !entry.fault.ok()) {
     node::WarmReport failed = PrewarmWorker::BlankReport(entry.spec);
     failed.set_state(node::WarmReport::FAILED);
-    failed.set_cause(Printable(Message(entry.fault)));
+    SetCause(entry.fault, failed);
     return failed;
   }
   return entry.workers ? entry.workers->PrewarmReport() : std::nullopt;
@@ -57,7 +57,7 @@ node::VolumeReport Reporter::ReportEntry(const VolumeEntry& entry, bool exact,
     report =
         ReportOpen(open.ForReport(), usage_.Of(id).value_or(volume::CacheCounts()), entry.fault);
   } else {
-    report.set_fault(Printable(Message(entry.fault)));
+    SetFault(entry.fault, report);
   }
   report.set_id(id);
   report.set_dataset_id(indexes_.MetadataOf(id).dataset_id);

@@ -221,14 +221,16 @@ class Directories : public Origin, private Mutator {
     std::vector<Entry> tops;
     for (const auto& [name, directory] : directories_) {
       Entry& top = tops.emplace_back();
+      bool enough = false;
       const absl::Status status =
           directory.origin->List(options, [&](const std::vector<Entry>& page) {
             for (const Entry& entry : page) {
               if (entry.object.key == "/") top = entry;
             }
-            return absl::AbortedError("that is enough");
+            enough = true;
+            return absl::CancelledError("that is enough");
           });
-      if (!absl::IsAborted(status)) RETURN_IF_ERROR(status);
+      if (!enough) RETURN_IF_ERROR(status);
       top.object.key = name + "/";
     }
     return sink(std::move(tops));

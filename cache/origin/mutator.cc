@@ -36,9 +36,7 @@ std::optional<int> ErrnoOf(const absl::Status& status) {
 }
 
 absl::Status Cannot(std::string_view action, std::string_view what, const absl::Status& status) {
-  const absl::Status annotated = Annotate(status, "cannot {} {}", action, Printable(what));
-  const std::optional<int> error = ErrnoOf(status);
-  return error ? RefuseWith(*error, Message(annotated)) : annotated;
+  return Annotate(status, "cannot {} {}", action, Printable(what));
 }
 
 absl::Status CheckUtf8(std::string_view key) {

@@ -118,7 +118,7 @@ inline bool IsDirectoryKey(std::string_view key) { return key.empty() || key.end
 // Fills `piece` from the upload's file. A failure is not transient.
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece);
 
-// A refusal that a file system call has its own errno for. Annotate would lose that.
+// A refusal that a file system call has its own errno for.
 absl::Status RefuseWith(int error, std::string_view message);
 template <typename... Args>
 absl::Status Refuse(int error, fmt::format_string<Args...> format, Args&&... args) {
@@ -126,7 +126,7 @@ absl::Status Refuse(int error, fmt::format_string<Args...> format, Args&&... arg
 }
 std::optional<int> ErrnoOf(const absl::Status& status);
 
-// "cannot <action> <what>: <message>", with the same code and errno. OK stays OK.
+// "cannot <action> <what>: <message>", as Annotate makes it.
 absl::Status Cannot(std::string_view action, std::string_view what, const absl::Status& status);
 
 // EINVAL unless the key is valid UTF-8, which buckets and HDFS insist on.

@@ -65,9 +65,10 @@ class Mutator;
 
 // Where the bytes of one source really live. Safe to call from many threads.
 //
-// Every error names the source or the object, and its cause. These hold for all calls:
+// Every error names the source or the object, and its cause. All but a cancellation and a sink's
+// own have a Reason: see AsOriginError. These hold for all calls:
 //   Unavailable: it is down, or its reply was not what was asked for.
-//   ResourceExhausted: it asks us to slow down.
+//   IsThrottled (ResourceExhausted): it asks us to slow down.
 //   Unauthenticated, PermissionDenied: the credentials are wrong, or do not allow this.
 //   Cancelled: `stop`.
 class Origin {
@@ -85,9 +86,9 @@ class Origin {
   virtual absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop);
 
   // One attempt to fill all of `out`, starting at `offset`. On failure `out` is unspecified.
-  //   FailedPrecondition: the object was replaced. Failing keeps one cached file from holding parts
-  //                       of two versions.
-  //   Unimplemented: these credentials may read it, but it is archived.
+  //   IsStaleVersion (FailedPrecondition): the object was replaced. Failing keeps one cached file
+  //       from holding parts of two versions.
+  //   IsArchived (Unimplemented): these credentials may read it, but it is archived.
   //   NotFound: it is gone.  OutOfRange: the range passes `object.size`.
   virtual absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                             std::stop_token stop) = 0;
@@ -110,7 +111,25 @@ inline bool Covers(const Object& object, std::uint64_t offset, std::uint64_t siz
 
 // Whether the same call may succeed later.
 inline bool IsTransient(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsResourceExhausted(status);
+  return absl::IsUnavailable(status) || IsThrottled(status);
+}
+
+// The object was replaced after it was listed.
+inline bool IsStaleVersion(const absl::Status& status) {
+  return ReasonOf(status) == Reason::kStaleVersion;
+}
+
+// The version that was asked for is gone: the object was replaced or deleted.
+inline bool IsVersionGone(const absl::Status& status) {
+  return absl::IsNotFound(status) || IsStaleVersion(status);
+}
+
+inline bool IsArchived(const absl::Status& status) { return ReasonOf(status) == Reason::kArchived; }
+
+// For an origin's own error, as it leaves List, Stat or Read: gives it the reason kOriginFault,
+// unless it has a finer one or is a cancellation. OK stays OK.
+inline absl::Status AsOriginError(const absl::Status& status) {
+  return absl::IsCancelled(status) ? status : WithReason(status, Reason::kOriginFault);
 }
 
 }  // namespace warmset::origin

@@ -32,7 +32,9 @@ absl::StatusOr<v1::Reply> Call(const Link& lender, const v1::Request& request,
        limit = kAnswerWithin) {
     v1::Reply reply;
     ASSIGN_OR_RETURN(const std::size_t body_bytes, wire->Receive(reply, limit));
-    if (!reply.refusal().empty()) return absl::FailedPreconditionError(reply.refusal());
+    if (!reply.refusal().empty()) {
+      return Error(Code::kFailedPrecondition, Reason::kPeerRefused, "{}", reply.refusal());
+    }
     if (reply.last()) return reply;
     page.resize(body_bytes);
     RETURN_IF_ERROR(wire->ReadBody(page));

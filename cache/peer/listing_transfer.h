@@ -19,7 +19,7 @@ class Borrow;
 class Vouch;
 }  // namespace v1
 
-// FailedPrecondition: the node was reached, and would not.
+// Reason::kPeerRefused: the node was reached, and would not.
 absl::StatusOr<index::ListingSource::ListingResult> RequestListing(
     const Link& lender, const std::string& pass, const index::ListingSource::ListingRequest& wish,
     const origin::PageSink& sink);

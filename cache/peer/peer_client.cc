@@ -85,7 +85,8 @@ std::uint32_t PeerClient::AskHolders(const PeerRead& errand) {
 
 absl::StatusOr<index::ListingSource::ListingResult> PeerClient::Borrow(
     const ListingRequest& wish, const origin::PageSink& sink) {
-  absl::StatusOr<ListingResult> loan = absl::NotFoundError("there is no node to ask");
+  absl::StatusOr<ListingResult> loan =
+      Error(Code::kNotFound, Reason::kNoPeer, "there is no node to ask");
   const std::shared_ptr<const Roster> now = roster();
   if (!now) return loan;
   bool begun = false;
@@ -96,7 +97,7 @@ absl::StatusOr<index::ListingSource::ListingResult> PeerClient::Borrow(
   for (const Link* lender : now->Reach(now->LendersOf(wish.which))) {
     loan = RequestListing(*lender, now->pass, wish, take);
     // A senior that refuses has tried the origin, and so would the next.
-    const bool final = absl::IsFailedPrecondition(loan.status()) &&
+    const bool final = ReasonOf(loan.status()) == Reason::kPeerRefused &&
                        (wish.which == Which::kFirst || wish.which == Which::kFresh);
     if (loan.ok() || begun || final) break;
   }

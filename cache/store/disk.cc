@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "cache/db/database.h"
 
 namespace warmset::store {
 namespace {
@@ -245,7 +246,7 @@ absl::Status Disk::ProbeWriting() {
 void Disk::Run(const std::stop_token& stop) {
   health_.WriterBusy();
   const absl::Status loaded = Load();
-  const bool refused = absl::IsFailedPrecondition(loaded) || absl::IsUnavailable(loaded);
+  const bool refused = IsNewerFormat(loaded) || IsInUse(loaded);
   if (!loaded.ok() && !refused) health_.StopWrites(loaded);
   {
     const MutexLock lock(mutex_);
@@ -284,9 +285,7 @@ absl::Status Disk::Load() {
   health_.WriterProgressed();
   auto loaded = std::make_unique<Loaded>(std::move(map), options_.path + "/segments", files_);
   const Context context{options_, clock_, files_, ledger_, health_, counters_};
-  auto writer = SegmentWriter::Load(context, loaded->contents);
-  if (!writer.ok()) return Error(Code::kInternal, "{}", Message(writer.status()));
-  loaded->writer = *std::move(writer);
+  ASSIGN_OR_RETURN(loaded->writer, SegmentWriter::Load(context, loaded->contents));
   loaded->space.emplace(context, *loaded->writer);
   // A disk that fails these may still serve hits. Without a probe file, the directories may be new.
   if (files_.Size(options_.path + "/probe").value_or(0) < kPageBytes &&
@@ -312,7 +311,7 @@ void Disk::Unload() {
 absl::Status Disk::Recover() {
   if (loaded_ == nullptr) RETURN_IF_ERROR(Load());
   absl::Status status = ProbeWriting();
-  if (absl::IsResourceExhausted(status)) status = absl::OkStatus();  // Full is not broken.
+  if (IsOutOfSpace(status)) status = absl::OkStatus();  // Full is not broken.
   if (status.ok()) status = DoChore({.kind = Kind::kTidy});
   RETURN_IF_ERROR(Settle(status));
   health_.ResumeWrites();
@@ -330,7 +329,7 @@ absl::Status Disk::DoBatch(std::size_t size) {
     if (refusal.ok()) {
       ASSIGN_OR_RETURN(const std::optional<std::string> limit,
                        loaded_->space->Admit(job->owner, job->size, job->terms));
-      if (limit) refusal = absl::ResourceExhaustedError(*limit);
+      if (limit) refusal = Error(Code::kResourceExhausted, Reason::kNoRoom, "{}", *limit);
     }
     if (!refusal.ok()) {
       queue_.Refuse(position, refusal);
@@ -366,7 +365,7 @@ absl::Status Disk::Settle(const absl::Status& status) {
     Unload();
     if (const absl::Status loaded = Load(); !loaded.ok()) health_.StopWrites(loaded);
   }
-  if (status.ok() || absl::IsResourceExhausted(status)) return status;
+  if (status.ok() || IsOutOfSpace(status)) return status;
   health_.WriteFailed(status);
   return Error(Code::kUnavailable, "{}", Message(status));
 }

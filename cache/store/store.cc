@@ -79,7 +79,7 @@ void Store::Offer(std::size_t turn, const BlockKey& key, SharedBytes block,
   while (turn < turns && !Suits(disks_[turn % disks_.size()]->options(), tier)) ++turn;
   if (turn == turns) {
     if (refusal.ok()) {
-      refusal = Error(Code::kResourceExhausted, "this node has no cache disk{}",
+      refusal = Error(Code::kResourceExhausted, Reason::kNoRoom, "this node has no cache disk{}",
                       tier.empty() ? "" : " in the tier " + Quote(tier));
     }
     block = {};

@@ -60,8 +60,8 @@ struct DiskReport {
 class Store {
  public:
   // `disks` come fastest first, and may be none. Reads the saved maps, and no data.
-  //   FailedPrecondition: a newer release wrote one of them; it is left as it is.
-  //   Unavailable: another process has one of them open.
+  //   IsNewerFormat: a newer release wrote one of them; it is left as it is.
+  //   IsInUse: another process has one of them open.
   // A disk with any other fault is set aside, and tried again later.
   static absl::StatusOr<std::unique_ptr<Store>> Open(std::span<const DiskOptions> disks,
                                                      Clock& clock);
@@ -88,7 +88,7 @@ class Store {
   // before Write returns; it must not block. OK means that the block is durable and Read finds it.
   // It replaces any copy on the same disk.
   //   InvalidArgument: it is empty, or larger than kBlockBytes.
-  //   ResourceExhausted: there is no room that this owner may take. The message says which limit.
+  //   IsOutOfSpace: there is no room that this owner may take. The message says which limit.
   //   Unavailable: the disks with room are set aside.
   void Write(const BlockKey& key, SharedBytes block, const std::string& owner,
              std::function<void(absl::Status)> done);

@@ -58,6 +58,7 @@ absl::StatusOr<std::string> IdentityOf(const AdmissionRequest& request,
 
 absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
   int tried = 0;
+  bool enough = false;
   absl::Status read;  // Stays OK if there is no byte at all, and so none to protect.
   const auto try_page = [&](const std::vector<origin::Entry>& page) {
     for (const origin::Entry& entry : page) {
@@ -65,15 +66,16 @@ absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
       if (!has_bytes || entry.object.size == 0) continue;
       std::array<char, 1> byte;
       read = origin.Read(entry.object, 0, byte, stop);
-      if (absl::IsUnimplemented(read)) read = absl::OkStatus();
+      if (origin::IsArchived(read)) read = absl::OkStatus();
       if (read.ok() || origin::IsTransient(read) || ++tried == kMaxFilesTried) {
-        return absl::AbortedError("that is enough");
+        enough = true;
+        return absl::CancelledError("that is enough");
       }
     }
     return absl::OkStatus();
   };
   const absl::Status listed = origin.List({.timeout = kOutageTimeout, .stop = stop}, try_page);
-  return listed.ok() || absl::IsAborted(listed) ? read : listed;
+  return listed.ok() || enough ? read : listed;
 }
 
 absl::Status Prove(const AdmissionRequest::Part& part, const std::stop_token& stop) {
@@ -82,7 +84,7 @@ absl::Status Prove(const AdmissionRequest::Part& part, const std::stop_token& st
   Backoff backoff(absl::Milliseconds(50), absl::Seconds(1));
   absl::Status status;
   while (origin::IsTransient(status = ReadAnyFile(*part.origin, stop)) &&
-         clock.Now() - began < (absl::IsUnavailable(status) ? kOutageTimeout : kThrottleTimeout) &&
+         clock.Now() - began < (IsThrottled(status) ? kThrottleTimeout : kOutageTimeout) &&
          clock.SleepFor(backoff.Next(), stop)) {
   }
   return part.name.empty() ? status : Annotate(status, "{}", part.name);

@@ -65,6 +65,12 @@ TEST_CASE_METHOD(Admitting, "Admission asks for a new proof when any credential 
   }
 }
 
+TEST_CASE_METHOD(Admitting, "Admission takes an archived file as proof, and passes a reason on") {
+  const Reason reason = GENERATE(Reason::kArchived, Reason::kWrongSecret);
+  origin->SetReadHook([reason](auto&&...) { return Error(Code::kUnknown, reason, "no"); });
+  CHECK(ReasonOf(Apply().status()) == (reason == Reason::kArchived ? Reason::kNone : reason));
+}
+
 TEST_CASE_METHOD(Admitting, "Admission needs every source, and names the one that refuses") {
   const auto other = std::make_shared<origin::MemoryOrigin>();
   other->Put("file", "y");

@@ -102,54 +102,65 @@ absl::Status DirectoryPrefetcher::WalkScope(
       if (!from_start && misses_.back().starts_with(scope)) after = misses_.back();
     }
     ASSIGN_OR_RETURN(const index::State state, index_.GetState());
+    Credit credit = Credit::kGranted;
+    bool fits = true;
+    const auto spend = [&](std::uint64_t cost) {
+      credit = Spend(cost, scope, stop);
+      return credit == Credit::kGranted ? absl::OkStatus() : absl::CancelledError("no credit");
+    };
     const absl::Status walk = index_.WalkBelow(scope, after, [&](const index::File& file) {
-      if (file.node.size > kMaxFileBytes) return Spend(kCostOfALook, scope, stop);
+      if (file.node.size > kMaxFileBytes) return spend(kCostOfALook);
       const fetch::Source source = SourceOf(origin_, file);
       const bool missing = !MissingIn(store_, source, source.AllBlocks()).empty();
-      RETURN_IF_ERROR(Spend(missing ? CostOf(file.node.size) : kCostOfALook, scope, stop));
+      RETURN_IF_ERROR(spend(missing ? CostOf(file.node.size) : kCostOfALook));
       if (!missing) return absl::OkStatus();
       const std::uint64_t room = RoomFor(file.node.size);
       if (allowance_used_bytes_ + room <= allowance) {
         allowance_used_bytes_ += room;
       } else if (fitting != scope) {
-        RETURN_IF_ERROR(CheckFits(scope, stop));
+        ASSIGN_OR_RETURN(fits, Fits(scope, stop));
+        if (!fits) return absl::CancelledError("the directory does not fit");
         fitting = scope;
       }
       return fetch(source);
     });
     from_start = walk.ok();
-    if (absl::IsAborted(walk) || (walk.ok() && !after.empty())) continue;
+    if (credit == Credit::kScopeChanged || (walk.ok() && !after.empty())) continue;
     const MutexLock lock(mutex_);
-    const bool too_large = absl::IsOutOfRange(walk);
-    exhausted_ = (too_large || (walk.ok() && state.listed)) && scope_ == scope;
-    return too_large ? absl::OkStatus() : walk;
+    exhausted_ = (!fits || (walk.ok() && state.listed)) && scope_ == scope;
+    return fits ? walk : absl::OkStatus();
   }
 }
 
-absl::Status DirectoryPrefetcher::CheckFits(const std::string& scope, const std::stop_token& stop) {
+absl::StatusOr<bool> DirectoryPrefetcher::Fits(const std::string& scope,
+                                               const std::stop_token& stop) {
   std::uint64_t left = store_.RoomOf(owner_).left_bytes;
-  return index_.WalkBelow(scope, "", [&](const index::File& file) {
+  bool fits = true;
+  const absl::Status walk = index_.WalkBelow(scope, "", [&](const index::File& file) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
     const fetch::Source source = SourceOf(origin_, file);
     for (const fetch::BlockRange run : MissingIn(store_, source, source.AllBlocks())) {
       const std::uint64_t room = RoomFor(source.BytesIn(run));
-      if (room > left) return absl::OutOfRangeError("the directory does not fit");
+      fits = room <= left;
+      if (!fits) return absl::CancelledError("that is enough");
       left -= room;
     }
     return absl::OkStatus();
   });
+  if (fits) RETURN_IF_ERROR(walk);
+  return fits;
 }
 
-absl::Status DirectoryPrefetcher::Spend(std::uint64_t cost, const std::string& scope,
-                                        const std::stop_token& stop) {
+DirectoryPrefetcher::Credit DirectoryPrefetcher::Spend(std::uint64_t cost, const std::string& scope,
+                                                       const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   while (credit_ < cost && scope_ == scope && !stop.stop_requested() &&
          missed_.WaitFor(mutex_, kEpochEndsAfter)) {
   }
-  if (scope_ != scope) return absl::AbortedError("the scope has changed");
-  if (credit_ < cost || stop.stop_requested()) return absl::CancelledError("the epoch is over");
+  if (scope_ != scope) return Credit::kScopeChanged;
+  if (credit_ < cost || stop.stop_requested()) return Credit::kEpochOver;
   credit_ -= cost;
-  return absl::OkStatus();
+  return Credit::kGranted;
 }
 
 }  // namespace warmset::volume

@@ -42,14 +42,15 @@ class DirectoryPrefetcher {
   void NoteMiss(const origin::Object& file);
 
  private:
+  enum class Credit { kGranted, kScopeChanged, kEpochOver };
+
   void Run(const std::stop_token& stop);
   absl::Status WalkScope(const std::function<absl::Status(const fetch::Source&)>& fetch,
                          const std::stop_token& stop);
-  // OutOfRange if what is missing below `scope` is more than the volume has room for.
-  absl::Status CheckFits(const std::string& scope, const std::stop_token& stop);
-  // Waits for the credit. Aborted if the scope is no longer `scope`; Cancelled if the epoch is
-  // over.
-  absl::Status Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
+  // Whether the volume has room for all that is missing below `scope`.
+  absl::StatusOr<bool> Fits(const std::string& scope, const std::stop_token& stop);
+  // Waits for the credit, while the scope is still `scope`.
+  Credit Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
 
   index::Index& index_;
   const origin::Origin& origin_;

@@ -38,7 +38,7 @@ class PendingBlocks {
     progress_.finished_bytes += bytes;
     if (status.ok()) progress_.stored_bytes += bytes;
     progress_.error.Update(status);
-    if (origin::IsTransient(status) || absl::IsUnauthenticated(status)) {
+    if (origin::IsTransient(status) || IsOutOfSpace(status) || absl::IsUnauthenticated(status)) {
       progress_.fatal_error.Update(status);
     }
     finished_.NotifyOne();
@@ -127,7 +127,7 @@ absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Invento
                      const OnProgress& on_progress, const std::stop_token& stop,
                      fetch::Throttle* throttle) {
   ASSIGN_OR_RETURN(CacheCounts counts, CountCached(store, files, stop));
-  if (counts.files == 0) return absl::NotFoundError("no file matches");
+  if (counts.files == 0) return Error(Code::kNotFound, Reason::kNoMatch, "no file matches");
 
   // A refresh or an eviction can undo some of a round, so go on for as long as rounds make
   // progress.
@@ -142,7 +142,10 @@ absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Invento
   on_progress(counts);
   if (counts.cached_bytes == counts.bytes) return absl::OkStatus();
 
-  if (cause.ok()) cause = absl::ResourceExhaustedError("the cache does not keep what it is given");
+  if (cause.ok()) {
+    cause = Error(Code::kResourceExhausted, Reason::kNoRoom,
+                  "the cache does not keep what it is given");
+  }
   return Annotate(cause, "{} of {} is cached, and {} in {} files is missing",
                   FormatBytes(counts.cached_bytes), FormatBytes(counts.bytes),
                   FormatBytes(counts.bytes - counts.cached_bytes),

@@ -24,14 +24,14 @@ struct FetchPlan {
 
 // Asks once for each missing block, giving way to readers. Progress is counted from `before`. It
 // goes on past a file that fails, and stops at an error that the rest would meet too.
-//   ResourceExhausted: the store has no more room.  Else: the first error that any block met.
+//   IsOutOfSpace: the store has no more room.  Else: the first error that any block met.
 absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const FetchPlan& plan,
                           const CacheCounts& before, const OnProgress& on_progress,
                           const std::stop_token& stop);
 
 // Fetches what is missing of `files`, whose volume must have a listing. OK only if a count at the
 // end finds every byte on disk; an error gives the shortfall and its cause.
-//   NotFound: there are no files.  ResourceExhausted: they do not all fit.
+//   Reason::kNoMatch: there are no files.  IsOutOfSpace: they do not all fit.
 absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Inventory& files,
                      const OnProgress& on_progress, const std::stop_token& stop,
                      fetch::Throttle* throttle = nullptr);

@@ -28,7 +28,7 @@ using index::Inode;
 // No call that serves a reader waits for the origin. What needs the origin is answered through a
 // callback, later and on another thread; otherwise the callback runs before the call returns.
 //
-//   NotFound, FailedPrecondition: that inode's version is gone, and what was asked is not cached.
+//   origin::IsVersionGone: that inode's version is gone, and what was asked is not cached.
 class Volume {
  public:
   // They must outlive every call. The constructor uses only the index, the kernel and the memory.

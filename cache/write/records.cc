@@ -36,8 +36,8 @@ absl::StatusOr<ByteReader> Open(std::string_view record, origin::Caller& caller)
   if (!outer.ok() || checksum != XXH3_64bits(body.data(), body.size())) return Damaged();
   ByteReader reader(body);
   if (const std::uint64_t version = reader.Varint(); version > kVersion) {
-    return Error(Code::kFailedPrecondition, "it has version {}, and this release knows {}", version,
-                 kVersion);
+    return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
+                 "it has version {}, and this release knows {}", version, kVersion);
   }
   caller.uid = reader.Varint();
   caller.gid = reader.Varint();

@@ -44,7 +44,7 @@ struct IntentRecord {
 std::string Encode(const StagedFileRecord& record);
 std::string Encode(const IntentRecord& record);
 
-//   DataLoss: it is damaged.  FailedPrecondition: a newer release wrote it.
+//   DataLoss: it is damaged.  IsNewerFormat: a newer release wrote it.
 absl::StatusOr<StagedFileRecord> DecodeDraft(std::string_view bytes);
 absl::StatusOr<IntentRecord> DecodeIntent(std::string_view bytes);
 

@@ -33,8 +33,8 @@ std::string Staging::PathOf(Kind kind, std::uint64_t number) const {
 
 absl::Status Staging::Explain(const absl::Status& status) const {
   if (status.ok()) return status;
-  return origin::Refuse(absl::IsResourceExhausted(status) ? ENOSPC : EIO, "staging in {}: {}",
-                        directory_, Message(status));
+  return origin::Refuse(IsOutOfSpace(status) ? ENOSPC : EIO, "staging in {}: {}", directory_,
+                        Message(status));
 }
 
 absl::StatusOr<Staging::Contents> Staging::Load() const {
@@ -58,7 +58,7 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
     if (!draft && path != PathOf(Kind::kIntent, number)) continue;
     const absl::Status status =
         draft ? take(DecodeDraft, contents.drafts) : take(DecodeIntent, contents.intents);
-    if (absl::IsFailedPrecondition(status)) return Annotate(status, "cannot use {}", path);
+    if (IsNewerFormat(status)) return Annotate(status, "cannot use {}", path);
     if (!status.ok()) LogWarning("cannot use {}: {}", path, Message(status));
     if (absl::IsDataLoss(status)) continue;
     wanted.insert(path);

@@ -30,7 +30,7 @@ class Staging {
       : directory_(std::move(directory)), keep_free_bytes_(keep_free_bytes) {}
 
   // What earlier servers left. Deletes whatever is damaged or belongs to no record.
-  //   FailedPrecondition: a newer release wrote it; nothing is touched.
+  //   IsNewerFormat: a newer release wrote it; nothing is touched.
   absl::StatusOr<Contents> Load() const;
 
   absl::StatusOr<Fd> OpenData(Inode file, int flags) const;

@@ -70,7 +70,7 @@ absl::Status WriteContext::Edit(const std::function<absl::Status(index::Editor&)
     editor.SetQuiet(true);
     return edit(editor);
   });
-  return absl::IsResourceExhausted(status) ? origin::RefuseWith(ENOSPC, Message(status)) : status;
+  return IsOutOfSpace(status) ? origin::RefuseWith(ENOSPC, Message(status)) : status;
 }
 
 absl::StatusOr<Attributes> WriteContext::Stat(Inode inode) {

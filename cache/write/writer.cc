@@ -136,20 +136,20 @@ void Writer::FinishIntents(const std::stop_token& stop) {
 
 void Writer::Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done) {
   if (files_.Read(file, offset, size, done)) return;
-  volume_->Read(
-      file, offset, size, [=, this, threads = threads_, done = std::move(done)](const auto& read) {
-        if (!absl::IsNotFound(read.status()) && !absl::IsFailedPrecondition(read.status()))
-          return done(read);
-        // The origin may be ahead of the index by a change of our own, which this waits for.
-        threads->Spawn([=, this](const std::stop_token& stop) {
-          context_.Lock({{file}}, stop, /*hold=*/false).IgnoreError();
-          if (files_.Read(file, offset, size, done)) return;
-          // If it was another node's, the next to open the file is to get that.
-          if (const auto now = context_.FileOf(file); now.ok())
-            context_.Check({now->node.parent, now->node.name}, stop);
-          volume_->Read(file, offset, size, done);
-        });
-      });
+  volume_->Read(file, offset, size,
+                [=, this, threads = threads_, done = std::move(done)](const auto& read) {
+                  if (!origin::IsVersionGone(read.status())) return done(read);
+                  // The origin may be ahead of the index by a change of our own, which this waits
+                  // for.
+                  threads->Spawn([=, this](const std::stop_token& stop) {
+                    context_.Lock({{file}}, stop, /*hold=*/false).IgnoreError();
+                    if (files_.Read(file, offset, size, done)) return;
+                    // If it was another node's, the next to open the file is to get that.
+                    if (const auto now = context_.FileOf(file); now.ok())
+                      context_.Check({now->node.parent, now->node.name}, stop);
+                    volume_->Read(file, offset, size, done);
+                  });
+                });
 }
 
 bool Writer::HasWork() const {

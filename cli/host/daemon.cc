@@ -99,9 +99,9 @@ absl::StatusOr<bool> StartDaemon(const Service& service) {
     said += line + '\n';
   }
   std::cerr << said;
-  absl::Status ending = Reap(daemon);
-  if (ending.ok() || absl::IsUnknown(ending)) return false;  // It exited, and so has said why.
-  return ending;
+  ASSIGN_OR_RETURN(const ChildExit ending, WaitForExit(daemon));
+  if (ending.signal == 0) return false;  // It exited, and so has said why.
+  return absl::UnknownError(ending.ToString());
 }
 
 }  // namespace warmset::cli

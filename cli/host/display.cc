@@ -115,6 +115,7 @@ std::string StatusAsJson(const node::NodeReport& report) {
   const node::WarmReport& warm = volume.warm();
   const Json prewarm = {{"selection", warm.selection()},
                         {"cause", warm.cause()},
+                        {"reason", warm.reason()},
                         {"files", warm.files()},
                         {"bytes", warm.bytes()},
                         {"cached_bytes", warm.cached_bytes()},
@@ -134,6 +135,7 @@ std::string StatusAsJson(const node::NodeReport& report) {
                        {"skipped_examples", std::vector(volume.skipped_examples().begin(),
                                                         volume.skipped_examples().end())},
                        {"fault", volume.fault()},
+                       {"fault_reason", volume.fault_reason()},
                        {"served_from_cache_bytes", volume.served_from_cache_bytes()},
                        {"origin_bytes", volume.origin_bytes()},
                        {"origin_reads", volume.origin_reads()},

@@ -17,7 +17,7 @@ constexpr char kControllerLease[] = "--field-selector=metadata.name=warmset-cont
 // Begins to list `into`, and fills it in when the result is waited for.
 template <typename T>
 std::future<void> List(const Client& client, const std::string& what, Client::Arguments arguments,
-                       std::optional<std::vector<T>>& into, TextMap& unseen) {
+                       std::optional<std::vector<T>>& into, ClusterView& view) {
   arguments.insert(arguments.begin(), {"get", "--output=json"});
   auto answer = std::async(std::launch::async, &Client::Try, &client, arguments, kTimeout);
   return std::async(std::launch::deferred, [&, what, answer = std::move(answer)]() mutable {
@@ -25,9 +25,11 @@ std::future<void> List(const Client& client, const std::string& what, Client::Ar
     absl::StatusOr<std::vector<T>> objects = json.ok() ? ParseAll<T>(*json) : json.status();
     if (objects.ok()) {
       into = *std::move(objects);
+    } else if (absl::IsPermissionDenied(objects.status())) {
+      view.unseen[what] = "you may not list them";
+      view.forbidden.insert(what);
     } else {
-      const bool forbidden = absl::IsPermissionDenied(objects.status());
-      unseen[what] = forbidden ? ClusterView::kForbidden : Message(objects.status());
+      view.unseen[what] = Message(objects.status());
     }
   });
 }
@@ -76,7 +78,7 @@ absl::StatusOr<ClusterView> Gather(const Client& client, Depth depth, bool all_n
 
   std::vector<std::future<void>> lists;
   const auto list = [&](const char* what, const Client::Arguments& arguments, auto& into) {
-    lists.push_back(List(client, what, arguments, into, scene.unseen));
+    lists.push_back(List(client, what, arguments, into, scene));
   };
   list("pods", {"pods", scope}, scene.pods);
   list("nodes", {"nodes"}, scene.nodes);

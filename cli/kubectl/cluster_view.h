@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,8 @@ struct ClusterView {
   std::optional<std::vector<kube::StorageClass>> classes;
   std::optional<std::vector<LeaseView>> leases;  // The controller's.
 
-  static constexpr char kForbidden[] = "you may not list them";
-  TextMap unseen;  // Why, by the name of what could not be read.
+  TextMap unseen;                   // Why, by the name of what could not be read.
+  std::set<std::string> forbidden;  // Those of `unseen` that this user may not list.
 };
 
 enum class Depth {

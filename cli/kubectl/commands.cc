@@ -280,7 +280,7 @@ absl::StatusOr<Exit> Doctor(const Client& client, const Request& request) {
   const bool ill = !findings.empty() && findings.front().severity == Finding::Severity::kProblem;
   if (ill) return Exit::kFellShort;
   for (const auto& [what, why] : scene.unseen) {
-    if (why != ClusterView::kForbidden)
+    if (!scene.forbidden.contains(what))
       return Error(Code::kUnavailable, "cannot check {}: {}", what, why);
   }
   return Exit::kDone;

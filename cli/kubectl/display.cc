@@ -38,14 +38,9 @@ std::string Table(std::vector<Row> rows, std::string_view indent = "") {
 }
 
 // Lines break between words, and never within a command, which is there to be copied.
-std::string Paragraph(std::string_view title, std::string_view text) {
-  const std::string printable = Printable(text);
-  std::string_view prose = printable;
-  std::string_view command;
-  if (const std::size_t at = prose.find(": kubectl "); at != std::string_view::npos) {
-    command = prose.substr(at + 2);
-    prose = prose.substr(0, at + 1);
-  }
+std::string Paragraph(std::string_view title, std::string_view text,
+                      std::string_view command = "") {
+  const std::string prose = Printable(text) + (command.empty() ? "" : ":");
   const std::string margin = "\n" + std::string(title.size(), ' ');
   std::string lines(title);
   std::size_t column = title.size();
@@ -58,7 +53,7 @@ std::string Paragraph(std::string_view title, std::string_view text) {
     lines += word;
     column += word.size();
   }
-  return fmt::format("{}{}{}\n", lines, command.empty() ? "" : margin + "  ", command);
+  return fmt::format("{}{}{}\n", lines, command.empty() ? "" : margin + "  ", Printable(command));
 }
 
 // `count` may be more than are in `names`.
@@ -212,7 +207,8 @@ std::string Report(const ClusterView& scene, const std::vector<Finding>& finding
     text += Table(
         {{fmt::format("{}: {}", problem ? "Problem" : "Note", finding.reason),
           finding.subjects.empty() ? "warmset" : Some(finding.subjects, finding.subjects.size())}});
-    text += Paragraph("  Cause: ", finding.cause) + Paragraph("  Cure:  ", finding.cure) + "\n";
+    text += Paragraph("  Cause: ", finding.cause) +
+            Paragraph("  Cure:  ", finding.cure, finding.command) + "\n";
   }
   text += problems == 0 ? "No problem was found.\n"
                         : fmt::format("{} problem{}.\n", problems, problems == 1 ? "" : "s");

@@ -1,6 +1,7 @@
 #include "cli/kubectl/doctor.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -32,8 +33,9 @@ Finding AsNote(Finding finding) {
   return finding;
 }
 
-Finding Note(std::string reason, std::string cause, std::string cure) {
-  return AsNote(Problem(std::move(reason), std::move(cause), std::move(cure)));
+Finding Note(std::string reason, std::string cause, std::string cure, std::string command = "") {
+  return {Finding::Severity::kNote, std::move(reason), std::move(cause), std::move(cure),
+          std::move(command)};
 }
 
 Finding DiskFault(const std::string& node, const std::string& fault) {
@@ -42,13 +44,6 @@ Finding DiskFault(const std::string& node, const std::string& fault) {
                              node, fault),
                  "Repair or replace the disk; warmset takes it back once it works. Until then, "
                  "cordon the node to keep new jobs off it.");
-}
-
-// What the driver said, without kubelet's and gRPC's wrapping.
-std::string_view Unwrapped(std::string_view message) {
-  constexpr std::string_view kMark = " desc = ";
-  const std::size_t mark = message.find(kMark);
-  return mark == std::string_view::npos ? message : message.substr(mark + kMark.size());
 }
 
 class Examination {
@@ -73,7 +68,7 @@ class Examination {
   // Why no such pod of warmset's is ready, on that node or on any; nothing if one is, or may be.
   std::optional<std::string> Absence(std::string_view component, std::string_view node = "") const;
   const EventView* Latest(const kube::ObjectRef& subject, std::string_view reason,
-                          std::string_view mention = "") const;
+                          const std::function<bool(const EventView&)>& matches = nullptr) const;
 
   void Add(const std::string& subject, Finding finding);
   void Add(const ClaimView& claim, Finding finding) {
@@ -130,12 +125,12 @@ std::optional<std::string> Examination::Absence(std::string_view component,
 }
 
 const EventView* Examination::Latest(const kube::ObjectRef& subject, std::string_view reason,
-                                     std::string_view mention) const {
+                                     const std::function<bool(const EventView&)>& matches) const {
   const EventView* latest = nullptr;
   if (!scene_.warnings) return latest;
   for (const EventView& event : *scene_.warnings) {
     if (event.subject_uid == subject.uid && event.reason == reason &&
-        event.message.find(mention) != std::string::npos &&
+        (!matches || matches(event)) &&
         (latest == nullptr || event.last_seen >= latest->last_seen)) {
       latest = &event;
     }
@@ -198,7 +193,10 @@ void Examination::CheckClaim(const ClaimView& claim) {
   }
   if (claim.Is(State::kFailed)) return;
   for (const auto& [node, fault] : claim.detail.volume_faults) {
-    Add(claim, Interpret(claim, fmt::format("On {}: {}", node, fault), "VolumeFault"));
+    const auto& reasons = claim.detail.volume_fault_reasons;
+    const Reason reason = reasons.contains(node) ? reasons.at(node) : Reason::kNone;
+    Add(claim,
+        Interpret(claim, reason, fmt::format("On {}: {}", node, fault), Reason::kVolumeFault));
   }
 
   // Nothing says when a Secret is mended. Where it holds up a pod or a prewarm, those tell.
@@ -207,20 +205,21 @@ void Examination::CheckClaim(const ClaimView& claim) {
       !claim.Is(State::kWarm) && !claim.Is(State::kListed)) {
     const std::string words =
         fmt::format("At {}: {}", FormatUtc(refused->last_seen), refused->message);
-    Add(claim, AsNote(Interpret(claim, words, "WrongSecret")));
+    Add(claim, AsNote(Interpret(claim, Reason::kWrongSecret, words, Reason::kWrongSecret)));
   } else if (claim.Is(State::kCold) && !claim.detail.bytes && scene_.PodsOf(claim).empty()) {
     Add(claim, Note("Untried",
                     fmt::format("No node has listed {}, so its source and keys are untried.",
                                 claim.ref.name),
-                    fmt::format("Try them: {} metadata --wait", CommandFor("prewarm", claim))));
+                    "Try them", CommandFor("prewarm", claim) + " metadata --wait"));
   }
 }
 
 void Examination::CheckPrewarm(const ClaimView& claim) {
   if (claim.Is(State::kFailed)) {
-    // The controller leaves out the detail of a claim that it does not accept.
+    // The detail of a claim that the controller does not accept has a reason at most.
     const bool accepted = !claim.detail.node_label.empty();
-    return Add(claim, Interpret(claim, claim.message, accepted ? "PrewarmFailed" : "InvalidClaim"));
+    return Add(claim, Interpret(claim, claim.detail.reason, claim.message,
+                                accepted ? Reason::kPrewarmFailed : Reason::kInvalidClaim));
   }
   const kube::StatusDetail::Prewarm& prewarm = claim.detail.prewarm;
   const std::uint64_t copy_bytes = prewarm.bytes_per_copy.value_or(0);
@@ -269,14 +268,7 @@ void Examination::CheckPod(const PodView& pod, bool asked) {
                   "pod with the annotation warmset.io/placement: prefer."));
   }
   if (pod.stage == Stage::kUnscheduled && !pod.waiting_reason.empty()) {
-    Finding finding = Interpret(*claims.front(), pod.waiting_reason, "Unschedulable");
-    if (finding.reason == "Unschedulable") {
-      finding.claim_uid.clear();  // Each pod may have its own needs.
-      finding.cure =
-          "Free or add a node that suits the pod. Lack of cache space holds no pod up for long, "
-          "but under placement: require only the warm nodes will do.";
-    }
-    Add(pod, std::move(finding));
+    Add(pod, InterpretUnschedulable(*claims.front(), pod.waiting_reason));
   }
   if (pod.stage == Stage::kStarting && !pod.waiting_reason.empty()) {
     Add(pod, Problem("NotWarmset",
@@ -289,10 +281,12 @@ void Examination::CheckPod(const PodView& pod, bool asked) {
 void Examination::CheckMount(const PodView& pod, const ClaimView& claim) {
   // CheckNode has named the root of it.
   if (Absence("plugin", pod.node) || Absence("sidecar", pod.node)) return;
-  const EventView* failed =
-      claim.volume_name.empty() ? nullptr : Latest(pod.ref, "FailedMount", claim.volume_name);
+  const EventView* failed = Latest(pod.ref, "FailedMount", [&](const EventView& event) {
+    // Kubelet names the volume only in its text.
+    return !claim.volume_name.empty() && event.message.find(claim.volume_name) != std::string::npos;
+  });
   if (failed != nullptr) {
-    Finding finding = Interpret(claim, Unwrapped(failed->message), "MountFailed");
+    Finding finding = InterpretFailedMount(claim, failed->message);
     const bool outdated =
         scene_.driver && (finding.reason == "NoDriver" || finding.reason == "NoSidecar");
     if (!outdated) return Add(pod, std::move(finding));
@@ -302,7 +296,8 @@ void Examination::CheckMount(const PodView& pod, const ClaimView& claim) {
 }
 
 void Examination::CheckWarmth(const PodView& pod, const ClaimView& claim) {
-  const EventView* aborted = Latest(claim.ref, "MountAborted", fmt::format("on {}:", pod.node));
+  const EventView* aborted = Latest(claim.ref, "MountAborted",
+                                    [&](const EventView& event) { return event.node == pod.node; });
   if (aborted != nullptr && aborted->last_seen > pod.created) {
     Add(pod,
         Problem("MountAborted", aborted->message, "Delete the pod. A new one gets a new mount."));
@@ -322,9 +317,9 @@ void Examination::CheckWarmth(const PodView& pod, const ClaimView& claim) {
       Note("ColdNode",
            fmt::format("{} holds {}% of {}. The rest comes from {} as it is first read.", pod.node,
                        *percent, claim.ref.name, elsewhere ? "other nodes" : "the origin"),
-           fmt::format("Later epochs are fast. For a fast first one, set "
-                       "warmset.io/placement: require, or prewarm: {} --copies all",
-                       CommandFor("prewarm", claim))));
+           "Later epochs are fast. For a fast first one, set warmset.io/placement: require, or "
+           "prewarm",
+           CommandFor("prewarm", claim) + " --copies all"));
 }
 
 void Examination::CheckNode(const std::string& name, bool in_use) {

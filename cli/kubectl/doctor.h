@@ -16,10 +16,13 @@ struct Finding {
     kNote,     // It explains something, and may pass or be intended.
   };
 
+  std::string CureWithCommand() const { return command.empty() ? cure : cure + ": " + command; }
+
   Severity severity = Severity::kProblem;
   std::string reason;  // One word, which scripts may rely on.
   std::string cause;
   std::string cure;
+  std::string command;  // If set, it ends the cure, after a colon. It is there to be copied.
   std::vector<std::string> subjects;  // Such as "pod/train-0". Empty for the driver as a whole.
   std::string claim_uid;              // If it is one claim's trouble, however it is worded.
 };

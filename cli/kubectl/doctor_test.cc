@@ -56,6 +56,14 @@ struct Clinic : ClusterView {
     claim().state = state;
     claim().message = message;
   }
+  void Fails(Reason reason, const char* message) {
+    Says("Failed", message);
+    claim().detail.reason = reason;
+  }
+  void NodeFails(Reason reason, const char* fault) {
+    claim().detail.volume_faults["a"] = fault;
+    claim().detail.volume_fault_reasons["a"] = reason;
+  }
   void MountFails(const std::string& words) {
     pod().stage = Stage::kMounting;
     warnings->push_back({"pod-uid", "FailedMount",
@@ -99,7 +107,8 @@ void Run(const std::vector<Case>& cases) {
     one.harm(clinic);
     CHECK(clinic.Brief() == one.brief);
     const std::vector<Finding> findings = Ok(Diagnose(clinic, ""));
-    if (!findings.empty()) CHECK_THAT(findings[0].cause + findings[0].cure, Contains(one.words));
+    if (!findings.empty())
+      CHECK_THAT(findings[0].cause + findings[0].CureWithCommand(), Contains(one.words));
   }
 }
 
@@ -107,25 +116,31 @@ TEST_CASE("The doctor knows a claim's ailments") {
   Run({
       {"none", [](Clinic&) {}, ""},
       {"a wrong key",
-       [](Clinic& c) { c.Says("Failed", "the key (AWS_SECRET_ACCESS_KEY) is wrong"); },
+       [](Clinic& c) { c.Fails(Reason::kWrongSecret, "the key (AWS_SECRET_ACCESS_KEY) is wrong"); },
        "WrongSecret pvc/data", "in the Secret keys, in namespace team"},
       {"no key",
        [](Clinic& c) {
          c.claim().options.erase("secret");
-         c.Says("Failed", "cannot list s3://bucket: access is denied");
+         c.Fails(Reason::kWrongSecret, "cannot list s3://bucket: access is denied");
        },
        "WrongSecret pvc/data", "names no Secret"},
-      {"no bucket", [](Clinic& c) { c.Says("Failed", "cannot list x: there is no bucket \"x\""); },
+      {"no bucket",
+       [](Clinic& c) {
+         c.Fails(Reason::kMissingSource, "cannot list x: there is no bucket \"x\"");
+       },
        "MissingSource pvc/data", "make a new one"},
-      {"no directory", [](Clinic& c) { c.Says("Failed", "there is nothing at \"/mnt/x\""); },
+      {"no directory",
+       [](Clinic& c) { c.Fails(Reason::kMissingSource, "there is nothing at \"/mnt/x\""); },
        "MissingSource pvc/data"},
       {"no share",
        [](Clinic& c) {
-         c.Says("Failed", "there is nothing at \"/mnt\"; is the share mounted on this node?");
+         c.Fails(Reason::kShareNotMounted,
+                 "there is nothing at \"/mnt\"; is the share mounted on this node?");
        },
        "OriginFault pvc/data", "Mount the share"},
-      {"globs", [](Clinic& c) { c.Says("Failed", "no file matches \"x\""); }, "NoMatch pvc/data"},
-      {"an outage", [](Clinic& c) { c.claim().detail.volume_faults["a"] = "cannot read 9 bytes"; },
+      {"globs", [](Clinic& c) { c.Fails(Reason::kNoMatch, "no file matches \"x\""); },
+       "NoMatch pvc/data"},
+      {"an outage", [](Clinic& c) { c.NodeFails(Reason::kOriginFault, "cannot read 9 bytes"); },
        "OriginFault pvc/data", "On a: cannot read"},
       {"a slip that got in",
        [](Clinic& c) {
@@ -185,30 +200,31 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
          c.claim().requested_bytes = kMiB;
        },
        "ClaimTooSmall pvc/data"},
-      {"a refused mount", [](Clinic& c) { c.MountFails("there is no Secret \"keys\""); },
+      {"a refused mount",
+       [](Clinic& c) { c.MountFails("WrongSecret: there is no Secret \"keys\""); },
        "WrongSecret pod/job", "there is no Secret"},
       {"the latest refusal counts",
        [](Clinic& c) {
-         c.MountFails("there is no bucket");
+         c.MountFails("MissingSource: there is no bucket");
          c.now -= absl::Seconds(1);
-         c.MountFails("access is denied");
+         c.MountFails("WrongSecret: access is denied");
        },
        "MissingSource pod/job"},
       {"one trouble, in the words of two witnesses",
        [](Clinic& c) {
          c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
-         c.MountFails("access is denied (request 2)");
+         c.MountFails("WrongSecret: access is denied (request 2)");
        },
        "WrongSecret pvc/data pod/job", "request 2"},
       {"a refusal that is over",
        [](Clinic& c) {
-         c.MountFails("access is denied");
+         c.MountFails("WrongSecret: access is denied");
          c.pod().stage = Stage::kRunning;
        },
        ""},
       {"another volume's refusal",
        [](Clinic& c) {
-         c.MountFails("access is denied");
+         c.MountFails("WrongSecret: access is denied");
          c.claim().volume_name = "pvc-2";
        },
        "(Mounting pod/job)"},
@@ -230,8 +246,17 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
       {"a second claim", [](Clinic& c) { c.pod().claims.emplace_back("absent"); },
        "MissingClaim pod/job", "no claim absent"},
       {"an aborted mount",
-       [](Clinic& c) { c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now}}; },
+       [](Clinic& c) { c.warnings = {{"claim-uid", "MountAborted", "aborted", c.now, "a"}}; },
        "MountAborted pod/job", "Delete the pod"},
+      {"one on another node",
+       [](Clinic& c) { c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now, "b"}}; },
+       ""},
+      {"no node with the driver",
+       [](Clinic& c) {
+         c.pod().stage = Stage::kUnscheduled;
+         c.pod().waiting_reason = "2 node(s) didn't match PersistentVolume's node affinity";
+       },
+       "NoDriver pod/job"},
       {"what pods share is said once, and after the problems",
        [](Clinic& c) {
          c.pod().node = "b";
@@ -299,6 +324,47 @@ TEST_CASE_METHOD(Clinic, "A user who sees one namespace is told what can be seen
     brief = "ControllerDown pvc/data";
   }
   CHECK(Brief() == brief);
+}
+
+TEST_CASE_METHOD(Clinic, "A finding depends on the reason, whatever the message says") {
+  SeeOnlyTheNamespace();
+  const char* text =
+      GENERATE(as<const char*>(), "x", "access is denied", "there is no bucket", "NoMatch: x");
+  const auto row = GENERATE(table<Reason, std::string>({
+      {Reason::kWrongSecret, "WrongSecret"},
+      {Reason::kMissingSource, "MissingSource"},
+      {Reason::kShareNotMounted, "OriginFault"},
+      {Reason::kThrottled, "OriginFault"},
+      {Reason::kNoSidecar, "NoSidecar"},
+      {Reason::kControllerDown, "ControllerDown"},
+  }));
+  const Reason reason = std::get<Reason>(row);
+  std::string subject = "pvc/data";
+  SECTION("of a prewarm") { Fails(reason, text); }
+  SECTION("of a node") { NodeFails(reason, text); }
+  SECTION("of a mount") {
+    MountFails(ReasonedMessage{reason, text}.ToString());
+    subject = "pod/job";
+    CHECK(Ok(Diagnose(*this, "")).at(0).cause == text);
+  }
+  CHECK(Brief() == std::get<std::string>(row) + " " + subject);
+}
+
+TEST_CASE("With no reason that it knows, the doctor names what failed") {
+  Run({
+      {"a prewarm", [](Clinic& c) { c.Says("Failed", "access is denied"); },
+       "PrewarmFailed pvc/data", "access is denied"},
+      {"a node", [](Clinic& c) { c.claim().detail.volume_faults["a"] = "access is denied"; },
+       "VolumeFault pvc/data"},
+      {"a mount", [](Clinic& c) { c.MountFails("FromANewerRelease: access is denied"); },
+       "MountFailed pod/job", "FromANewerRelease: access is denied"},
+      {"a claim that is not accepted",
+       [](Clinic& c) {
+         c.claim().detail = {};
+         c.Fails(Reason::kInvalidClaim, "x");
+       },
+       "InvalidClaim pvc/data"},
+  });
 }
 
 TEST_CASE_METHOD(Clinic, "A target narrows the diagnosis to what bears on it") {

@@ -47,6 +47,7 @@ OrderedJson Describe(const ClusterView& scene, const ClaimView& claim) {
           {"source", SourceOf(claim)},
           {"state", Known(claim.state)},
           {"message", Known(claim.message)},
+          {"reason", Known(ReasonName(detail.reason))},
           {"limitBytes", claim.requested_bytes},
           {"bytes", Known(detail.bytes)},
           {"files", detail.bytes ? OrderedJson(detail.files) : OrderedJson()},
@@ -87,7 +88,7 @@ std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& f
          {"reason", finding.reason},
          {"subjects", finding.subjects},
          {"cause", finding.cause},
-         {"cure", finding.cure}});
+         {"cure", finding.CureWithCommand()}});
   }
   return Dump({{"findings", list}, {"unseen", scene.unseen}});
 }

@@ -93,11 +93,13 @@ NodeView NodeView::Parse(const Json& object) {
 }
 
 EventView EventView::Parse(const Json& object) {
-  return {.subject_uid = TextAt(object, "/involvedObject/uid"),
-          .reason = TextAt(object, "/reason"),
-          .message = TextAt(object, "/message"),
-          .last_seen = std::max({TimeAt(object, "/lastTimestamp"), TimeAt(object, "/eventTime"),
-                                 TimeAt(object, "/series/lastObservedTime")})};
+  return {
+      .subject_uid = TextAt(object, "/involvedObject/uid"),
+      .reason = TextAt(object, "/reason"),
+      .message = TextAt(object, "/message"),
+      .last_seen = std::max({TimeAt(object, "/lastTimestamp"), TimeAt(object, "/eventTime"),
+                             TimeAt(object, "/series/lastObservedTime")}),
+      .node = ValueOrEmpty(kube::TextMapAt(object, "/metadata/annotations"), kube::kEventNodeKey)};
 }
 
 LeaseView LeaseView::Parse(const Json& object) { return {TimeAt(object, "/spec/renewTime")}; }

@@ -71,6 +71,7 @@ struct EventView {
   std::string reason;
   std::string message;
   absl::Time last_seen;
+  std::string node;  // Of one of warmset's own, if it is about a node.
 };
 
 struct LeaseView {

@@ -42,5 +42,11 @@ TEST_CASE("A node's cache is read from its labels and annotations") {
   CHECK(!nodes[0].capacity_bytes);
 }
 
+TEST_CASE("An Event's node is read from its annotation") {
+  const auto events = test::Ok(
+      ParseAll<EventView>(R"({"metadata": {"annotations": {"status.warmset.io/node": "a"}}})"));
+  CHECK(events.at(0).node == "a");
+}
+
 }  // namespace
 }  // namespace warmset::kubectl

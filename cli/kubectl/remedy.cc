@@ -1,7 +1,7 @@
 #include "cli/kubectl/remedy.h"
 
-#include <algorithm>
-#include <initializer_list>
+#include <cstddef>
+#include <utility>
 
 #include "base/config/names.h"
 #include "base/config/units.h"
@@ -23,68 +23,100 @@ std::string MendKeys(const ClaimView& claim) {
       IsKubernetesName(secret) ? secret : "that warmset.io/secret names", claim.ref.name_space);
 }
 
+Finding NoDriver(const ClaimView& claim, std::string_view cause) {
+  return {.reason = "NoDriver",
+          .cause = std::string(cause),
+          .cure =
+              "Run the pod on a node that has warmset, or have the administrator add its node "
+              "to the chart's nodes.nodeSelector and nodes.tolerations.",
+          .claim_uid = claim.ref.uid};
+}
+
+// Kubelet's and the scheduler's own text, for which they give no code.
+constexpr std::string_view kBeforeGrpcMessage = " desc = ";
+constexpr std::string_view kDriverNotRegistered = "list of registered CSI drivers";
+constexpr std::string_view kOutsideVolumeAffinity = "PersistentVolume's node affinity";
+
 }  // namespace
 
-Finding Interpret(const ClaimView& claim, std::string_view words, std::string_view otherwise) {
-  const auto says = [&](std::initializer_list<std::string_view> phrases) {
-    return std::ranges::any_of(
-        phrases, [&](std::string_view phrase) { return words.find(phrase) != words.npos; });
-  };
-  const auto finding = [&](std::string_view reason, std::string cure) {
-    return Finding{.reason = std::string(reason),
-                   .cause = std::string(words),
+Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause, Reason fallback) {
+  const auto finding = [&](Reason name, std::string cure, std::string command = "") {
+    return Finding{.reason = ReasonName(name),
+                   .cause = std::string(cause),
                    .cure = std::move(cure),
+                   .command = std::move(command),
                    .claim_uid = claim.ref.uid};
   };
-  if (says({"list of registered CSI drivers", "PersistentVolume's node affinity"})) {
-    return finding("NoDriver",
-                   "Run the pod on a node that has warmset, or have the administrator add its node "
-                   "to the chart's nodes.nodeSelector and nodes.tolerations.");
+  switch (reason) {
+    case Reason::kNoSidecar:
+      return finding(reason, LookAt("sidecar"));
+    case Reason::kControllerDown:
+      return finding(reason,
+                     LookAt("controller") + " If it runs, let the nodes reach its port 9443.");
+    case Reason::kMissingSource:
+      return finding(
+          reason,
+          "If the source is misspelt, delete the claim and make a new one, since a source "
+          "cannot be changed. Otherwise put the data there.");
+    case Reason::kWrongSecret:
+      return finding(reason, MendKeys(claim));
+    case Reason::kNoMatch:
+      return finding(reason, "Give globs that match, from the volume's root",
+                     CommandFor("prewarm", claim) + " GLOB");
+    case Reason::kShareNotMounted:
+      return finding(Reason::kOriginFault, "Mount the share on that node. warmset keeps trying.");
+    case Reason::kThrottled:
+    case Reason::kStaleVersion:
+    case Reason::kArchived:
+    case Reason::kOriginFault:
+      return finding(
+          Reason::kOriginFault,
+          "Mend the origin, or its entry in the chart's config. warmset keeps trying, and "
+          "meanwhile serves what is cached.");
+    default:
+      return finding(
+          fallback, "Mend that, and warmset tries again by itself. For the history",
+          fmt::format("kubectl describe pvc {} -n {}", claim.ref.name, claim.ref.name_space));
   }
-  if (says({"sidecar is not running", "sidecar did not take", "cache server is not running"})) {
-    return finding("NoSidecar", LookAt("sidecar"));
+}
+
+Finding InterpretFailedMount(const ClaimView& claim, std::string_view message) {
+  if (const std::size_t mark = message.find(kBeforeGrpcMessage); mark != message.npos) {
+    message.remove_prefix(mark + kBeforeGrpcMessage.size());
   }
-  if (says({"controller has not answered"})) {
-    return finding("ControllerDown",
-                   LookAt("controller") + " If it runs, let the nodes reach its port 9443.");
+  const auto [reason, cause] = ReasonedMessage::Parse(message);
+  if (reason == Reason::kNone && (cause.find(kDriverNotRegistered) != cause.npos ||
+                                  cause.find(kOutsideVolumeAffinity) != cause.npos)) {
+    return NoDriver(claim, cause);
   }
-  if (says({"is the share mounted"})) {
-    return finding("OriginFault", "Mount the share on that node. warmset keeps trying.");
-  }
-  if (says({"there is no bucket", "there is nothing there", "there is nothing at"})) {
-    return finding("MissingSource",
-                   "If the source is misspelt, delete the claim and make a new one, since a source "
-                   "cannot be changed. Otherwise put the data there.");
-  }
-  if (says({"Secret \"", "(AWS_", "access is denied", "refused the login", "DELEGATION_TOKEN"})) {
-    return finding("WrongSecret", MendKeys(claim));
-  }
-  if (says({"no file matches"})) {
-    return finding("NoMatch", fmt::format("Give globs that match, from the volume's root: {} GLOB",
-                                          CommandFor("prewarm", claim)));
-  }
-  if (says({"cannot list ", "cannot read ", "cannot look up "})) {
-    return finding("OriginFault",
-                   "Mend the origin, or its entry in the chart's config. warmset keeps trying, and "
-                   "meanwhile serves what is cached.");
-  }
-  return finding(otherwise, fmt::format("Mend that, and warmset tries again by itself. For the "
-                                        "history: kubectl describe pvc {} -n {}",
-                                        claim.ref.name, claim.ref.name_space));
+  return Interpret(claim, reason, cause, Reason::kMountFailed);
+}
+
+Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message) {
+  if (message.find(kOutsideVolumeAffinity) != message.npos) return NoDriver(claim, message);
+  // No claim_uid, since each pod may have its own needs.
+  return {
+      .reason = "Unschedulable",
+      .cause = std::string(message),
+      .cure =
+          "Free or add a node that suits the pod. Lack of cache space holds no pod up for long, "
+          "but under placement: require only the warm nodes will do."};
 }
 
 Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
   // A tenth more, for the store's own records and for growth.
   const std::uint64_t unit = bytes > 10 * kGiB ? kGiB : kMiB;
   const std::uint64_t enough = ((bytes + bytes / 10) / unit + 1) * unit;
-  return {.reason = "ClaimTooSmall",
-          .cause = fmt::format("The data takes {}, and the claim lets a node cache only {}. The "
-                               "rest crosses the network in every epoch.",
-                               FormatBytes(bytes), FormatBytes(claim.requested_bytes)),
-          .cure = fmt::format("Expand it, under running pods too: kubectl patch pvc {} -n {} -p "
-                              R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
-                              claim.ref.name, claim.ref.name_space, kube::FormatQuantity(enough)),
-          .claim_uid = claim.ref.uid};
+  return {
+      .reason = "ClaimTooSmall",
+      .cause = fmt::format("The data takes {}, and the claim lets a node cache only {}. The "
+                           "rest crosses the network in every epoch.",
+                           FormatBytes(bytes), FormatBytes(claim.requested_bytes)),
+      .cure = "Expand it, under running pods too",
+      .command = fmt::format("kubectl patch pvc {} -n {} -p "
+                             R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
+                             claim.ref.name, claim.ref.name_space, kube::FormatQuantity(enough)),
+      .claim_uid = claim.ref.uid};
 }
 
 std::string LookAt(std::string_view component) {

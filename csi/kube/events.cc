@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "csi/kube/marks.h"
 
 namespace warmset::kube {
 namespace {
@@ -39,7 +40,12 @@ void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::st
 
   LogInfo("{} {}: {}: {}", kind, subject.Key(), event.reason, message);
   const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
-  const Json object = {{"metadata", {{"generateName", subject.name + "-"}}},
+  Json metadata = {{"generateName", subject.name + "-"}};
+  if (event.error_reason != Reason::kNone) {
+    metadata["annotations"][kEventReasonKey] = ReasonName(event.error_reason);
+  }
+  if (!event.node.empty()) metadata["annotations"][kEventNodeKey] = event.node;
+  const Json object = {{"metadata", metadata},
                        {"involvedObject",
                         {{"apiVersion", "v1"},
                          {"kind", kind},

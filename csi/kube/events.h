@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "base/reason.h"
 #include "csi/kube/api.h"
 #include "csi/kube/objects.h"
 
@@ -15,6 +16,9 @@ struct Event {
   std::string reason;  // One word, in CamelCase.
   std::string message;
   bool warning = true;
+  // These two become annotations, if they are set.
+  Reason error_reason = Reason::kNone;
+  std::string node;
 
   bool operator==(const Event&) const = default;
 };

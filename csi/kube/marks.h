@@ -33,6 +33,10 @@ inline constexpr char kSelectedNodeAnnotation[] = "volume.kubernetes.io/selected
 // On a Pod that waits for its data.
 inline constexpr char kWaitGate[] = "warmset.io/wait";
 
+// On an Event of ours: the Reason of the error that it reports, and the node that it is about.
+inline constexpr char kEventReasonKey[] = "status.warmset.io/reason";
+inline constexpr char kEventNodeKey[] = "status.warmset.io/node";
+
 // On a claim, followed by "state", "message" or "detail".
 inline constexpr std::string_view kStatusPrefix = "status.warmset.io/";
 

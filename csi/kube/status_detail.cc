@@ -32,7 +32,8 @@ Json PrewarmToJson(const StatusDetail::Prewarm& prewarm) {
 StatusDetail StatusDetail::Parse(std::string_view text) {
   if (!IsModestJson(text)) return {};
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  StatusDetail detail{.node_label = TextAt(json, "/nodeLabel"),
+  StatusDetail detail{.reason = ParseReason(TextAt(json, "/reason")),
+                      .node_label = TextAt(json, "/nodeLabel"),
                       .bytes = NumberAt(json, "/bytes"),
                       .files = NumberAt(json, "/files").value_or(0),
                       .last_refresh = TextAt(json, "/lastRefresh"),
@@ -43,18 +44,30 @@ StatusDetail StatusDetail::Parse(std::string_view text) {
   for (const auto& [node, value] : At(json, "/cachedBytes").items()) {
     if (const auto cached = NumberAt(value, "")) detail.cached_bytes[node] = *cached;
   }
+  for (const auto& [node, name] : TextMapAt(json, "/volumeFaultReasons")) {
+    if (const Reason known = ParseReason(name); known != Reason::kNone) {
+      detail.volume_fault_reasons[node] = known;
+    }
+  }
   return detail;
 }
 
 std::string StatusDetail::ToJson() const {
-  if (node_label.empty()) return "{}";
-  Json json = {{"nodeLabel", node_label}, {"nodes", nodes}, {"cachedBytes", cached_bytes}};
+  Json json = Json::object();
+  if (reason != Reason::kNone) json["reason"] = ReasonName(reason);
+  if (node_label.empty()) return json.dump();
+  json["nodeLabel"] = node_label;
+  json["nodes"] = nodes;
+  json["cachedBytes"] = cached_bytes;
   if (bytes) {
     json["bytes"] = *bytes;
     json["files"] = files;
     json["lastRefresh"] = last_refresh;
   }
   if (!volume_faults.empty()) json["volumeFaults"] = volume_faults;
+  for (const auto& [node, why] : volume_fault_reasons) {
+    json["volumeFaultReasons"][node] = ReasonName(why);
+  }
   if (!disk_faults.empty()) json["diskFaults"] = disk_faults;
   if (prewarm.copies > 0) json["prewarm"] = PrewarmToJson(prewarm);
   return json.dump();

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/reason.h"
 #include "csi/kube/json.h"
 
 namespace warmset::kube {
@@ -31,15 +32,17 @@ struct StatusDetail {
   // Equal values give equal text. All strings must be valid UTF-8.
   std::string ToJson() const;
 
-  // The dataset's WarmthLabel. Empty for a claim that is not valid, whose detail is just "{}".
+  Reason reason = Reason::kNone;  // Why the claim is Failed or Partial.
+  // The dataset's WarmthLabel. Empty for a claim that is not valid, which has only a reason.
   std::string node_label;
   std::optional<std::uint64_t> bytes;  // Once some node has listed the dataset.
   std::uint64_t files = 0;             // This and the next are written only with `bytes`.
   std::string last_refresh;
-  std::uint64_t nodes = 0;                            // How many hold some of it.
-  std::map<std::string, std::uint64_t> cached_bytes;  // By node, for those that hold most.
-  TextMap volume_faults;                              // By node.
-  TextMap disk_faults;                                // By node.
+  std::uint64_t nodes = 0;                             // How many hold some of it.
+  std::map<std::string, std::uint64_t> cached_bytes;   // By node, for those that hold most.
+  TextMap volume_faults;                               // By node.
+  std::map<std::string, Reason> volume_fault_reasons;  // By node. Never kNone.
+  TextMap disk_faults;                                 // By node.
   Prewarm prewarm;
 
   bool operator==(const StatusDetail&) const = default;

@@ -10,6 +10,18 @@ TEST_CASE("A status detail is written in its released form, and reads back the s
   StatusDetail detail;
   std::string text;
   SECTION("a claim that is not valid") { text = "{}"; }
+  SECTION("a claim that is not valid, with its reason") {
+    detail = {.reason = Reason::kInvalidClaim};
+    text = R"({"reason":"InvalidClaim"})";
+  }
+  SECTION("reasons") {
+    detail = {.reason = Reason::kNoMatch,
+              .node_label = "l",
+              .volume_faults = {{"a", "slow"}},
+              .volume_fault_reasons = {{"a", Reason::kThrottled}}};
+    text = R"({"cachedBytes":{},"nodeLabel":"l","nodes":0,"reason":"NoMatch",)"
+           R"("volumeFaultReasons":{"a":"Throttled"},"volumeFaults":{"a":"slow"}})";
+  }
   SECTION("a dataset that no node has listed") {
     detail = {.node_label = "l"};
     text = R"({"cachedBytes":{},"nodeLabel":"l","nodes":0})";
@@ -53,11 +65,12 @@ TEST_CASE("A status detail is written in its released form, and reads back the s
 }
 
 TEST_CASE("What is not valid in a status detail reads as unset") {
-  const std::string text =
-      GENERATE(as<std::string>(), "", "[1]", R"({"bytes": 1)",
-               R"({"bytes": -1, "nodes": "2", "cachedBytes": {"a": 0.5}, "diskFaults": [1]})",
-               R"({"prewarm": [1], "nodeLabel": 1, "fromANewerRelease": 1})",
-               std::string(100'000, '[') + std::string(100'000, ']'));
+  const std::string text = GENERATE(
+      as<std::string>(), "", "[1]", R"({"bytes": 1)",
+      R"({"bytes": -1, "nodes": "2", "cachedBytes": {"a": 0.5}, "diskFaults": [1]})",
+      R"({"prewarm": [1], "nodeLabel": 1, "fromANewerRelease": 1})",
+      R"({"reason": "FromANewerRelease", "volumeFaultReasons": {"a": "FromANewerRelease"}})",
+      std::string(100'000, '[') + std::string(100'000, ']'));
   CHECK(StatusDetail::Parse(text) == StatusDetail());
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/status_proto.h"
 #include "base/text.h"
 
 namespace warmset::csi {
@@ -54,14 +55,15 @@ bool DesiredStateSync::HasSpec(const std::string& volume_id) const {
 absl::Status DesiredStateSync::Refusal(const std::string& volume_id) const {
   const auto found = answers_.find(volume_id);
   if (found == answers_.end()) return absl::OkStatus();
-  return {static_cast<Code>(found->second.refusal().code()), found->second.refusal().message()};
+  return StatusFromProto(found->second.refusal());
 }
 
 absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& call) {
   // After a boot, orders that were not based on a report would retain none of the node's caches.
   while (!reported_ && !HasSpec(volume_id)) {
     if (call.Abandoned()) {
-      return Error(Code::kUnavailable, "warmset's cache sidecar is not running on this node");
+      return Error(Code::kUnavailable, Reason::kNoSidecar,
+                   "warmset's cache sidecar is not running on this node");
     }
     changed_.WaitFor(mutex_, kHangUpCheck);
   }
@@ -75,8 +77,9 @@ absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& cal
   while (answers_[volume_id].asked_at() < asked_at) {
     if (HasSpec(volume_id) && !link_.ok()) return absl::OkStatus();
     if (call.Abandoned()) {
-      return Error(Code::kUnavailable, "warmset's controller has not answered{}{}",
-                   link_.ok() ? "" : ": ", Message(link_));
+      return Error(Code::kUnavailable, Reason::kControllerDown,
+                   "warmset's controller has not answered{}{}", link_.ok() ? "" : ": ",
+                   Message(link_));
     }
     changed_.WaitFor(mutex_, kHangUpCheck);
   }
@@ -164,13 +167,14 @@ void DesiredStateSync::SidecarIsSilent() {
 }
 
 void DesiredStateSync::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
-                            std::string_view message) {
+                            std::string_view message, Reason reason) {
   const MutexLock lock(mutex_);
   if (update_.notices_size() >= kMaxNotices) update_.mutable_notices()->DeleteSubrange(0, 1);
   cluster::v1::Notice& notice = *update_.add_notices();
   notice.set_volume_id(volume_id);
   notice.set_kind(kind);
   notice.set_message(Printable(message));
+  notice.set_reason(ReasonName(reason));
   Changed();
 }
 

@@ -43,7 +43,7 @@ class DesiredStateSync {
   explicit DesiredStateSync(fuse::Holder& holder);
 
   // Waits for the controller only if the node has no spec for the volume, or was last refused it.
-  //   Unavailable: no word from the controller, or from the sidecar.  Else: the refusal.
+  //   Reason::kControllerDown, Reason::kNoSidecar: no word from that one.  Else: the refusal.
   absl::StatusOr<Hold> Acquire(const std::string& volume_id, const Call& call);
 
   // Stops wanting the volumes that are no longer mounted or held.
@@ -53,7 +53,8 @@ class DesiredStateSync {
 
   void SetReport(node::NodeReport report);
   void SidecarIsSilent();
-  void Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind, std::string_view message);
+  void Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind, std::string_view message,
+            Reason reason = Reason::kNone);
 
   // ---- For the link to the controller
 

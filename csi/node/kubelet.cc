@@ -31,7 +31,7 @@ class NodeService final : public spec::Node::Service {
 
   grpc::Status NodeStageVolume(grpc::ServerContext* context,
                                const spec::NodeStageVolumeRequest* request, spec::Empty*) override {
-    return ToGrpc(mounter_.Stage(*request, CallOf(context)));
+    return ToGrpc(WithReasonInMessage(mounter_.Stage(*request, CallOf(context))));
   }
 
   grpc::Status NodeUnstageVolume(grpc::ServerContext*,
@@ -43,7 +43,7 @@ class NodeService final : public spec::Node::Service {
   grpc::Status NodePublishVolume(grpc::ServerContext* context,
                                  const spec::NodePublishVolumeRequest* request,
                                  spec::Empty*) override {
-    return ToGrpc(mounter_.Publish(*request, CallOf(context)));
+    return ToGrpc(WithReasonInMessage(mounter_.Publish(*request, CallOf(context))));
   }
 
   grpc::Status NodeUnpublishVolume(grpc::ServerContext*,
@@ -135,6 +135,11 @@ absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_soc
 }
 
 }  // namespace
+
+absl::Status WithReasonInMessage(const absl::Status& mounted) {
+  const ReasonedMessage text{ReasonOf(mounted, Reason::kMountFailed), Message(mounted)};
+  return WithMessage(mounted, text.ToString());
+}
 
 absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
                           const std::stop_token& stop) {

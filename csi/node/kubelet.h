@@ -19,4 +19,8 @@ struct KubeletOptions {
 absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
                           const std::stop_token& stop);
 
+// The result of a Stage or a Publish, as kubelet is told it. Kubelet copies only the text into the
+// pod's FailedMount Event, so an error's message becomes a ReasonedMessage.
+absl::Status WithReasonInMessage(const absl::Status& mounted);
+
 }  // namespace warmset::csi

@@ -123,7 +123,8 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
   }
   if (!obeyed) {
     for (const wire::Notice& notice : unheard) {
-      agenda.Tell(notice.volume_id(), notice.kind(), notice.message());
+      agenda.Tell(notice.volume_id(), notice.kind(), notice.message(),
+                  ParseReason(notice.reason()));
     }
   }
   absl::Status status = FromGrpc(stream->Finish());

@@ -97,7 +97,8 @@ absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volum
                                                                     request);
   if (!reply.ok()) {
     if (!call.stop.stop_requested()) {
-      agenda_.Tell(volume_id, Notice::MOUNT_FAILED, Message(reply.status()));
+      agenda_.Tell(volume_id, Notice::MOUNT_FAILED, Message(reply.status()),
+                   ReasonOf(reply.status(), Reason::kMountFailed));
     }
     return reply.status();
   }
@@ -120,7 +121,8 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   for (const Call wait = call.Within(kCoverTimeout); !holder_.Look().covered;) {
     if (wait.Abandoned()) {
       RETURN_IF_ERROR(fuse::Unmount(path));
-      return Error(Code::kUnavailable, "warmset's cache sidecar did not take the mount");
+      return Error(Code::kUnavailable, Reason::kNoSidecar,
+                   "warmset's cache sidecar did not take the mount");
     }
     Clock::Real().SleepFor(absl::Milliseconds(5), wait.stop);
   }

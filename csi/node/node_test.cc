@@ -11,8 +11,10 @@
 
 #include "base/files.h"
 #include "base/net/channel.h"
+#include "csi/node/kubelet.h"
 #include "csi/node/mounter.h"
 #include "csi/node/watchdog.h"
+#include "fuse/mount/control.h"
 #include "fuse/mount/mount_table.h"
 #include "test/support.h"
 
@@ -50,17 +52,22 @@ class FakeController {
 
   std::atomic<Code> refusal = Code::kOk;
   std::atomic<bool> silent = false;
+  std::atomic<Reason> last_notice_reason = Reason::kNone;
   std::atomic<Notice::Kind> last_notice = Notice::UNKNOWN;
 
  private:
   cluster::v1::Orders Answer(const cluster::v1::NodeUpdate& update) {
-    for (const Notice& notice : update.notices()) last_notice = notice.kind();
+    for (const Notice& notice : update.notices()) {
+      last_notice_reason = ParseReason(notice.reason());
+      last_notice = notice.kind();
+    }
     cluster::v1::Orders orders;
     for (const auto& [id, asked_at] : update.wanted()) {
       auto& answer = (*orders.mutable_answers())[id];
       answer.set_asked_at(asked_at);
       answer.add_pod_uids("first");
       answer.mutable_refusal()->set_code(static_cast<int>(refusal.load()));
+      answer.mutable_refusal()->set_reason("InvalidClaim");
       if (answer.refusal().code() == 0) orders.add_volumes()->set_id(id);
     }
     return orders;
@@ -80,6 +87,7 @@ class FakeServer {
   std::atomic<int> prepares = 0;
   std::atomic<bool> stalls = false;
   std::atomic<bool> fails = false;
+  std::atomic<const char*> reason = "";
   std::atomic<bool> warns = false;
   std::atomic<bool> has_volume_open = true;
 
@@ -91,6 +99,7 @@ class FakeServer {
     node::ControlReply reply;
     reply.mutable_status()->set_code(fails ? static_cast<int>(Code::kNotFound) : 0);
     reply.mutable_status()->set_message("no such bucket");
+    reply.mutable_status()->set_reason(reason.load());
     reply.mutable_report()->add_volumes()->set_id("pv");
     reply.mutable_report()->mutable_volumes(0)->set_open(has_volume_open);
     if (warns) reply.set_warning("the origin is down");
@@ -264,6 +273,38 @@ TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {
   }
   CHECK(Mounted().empty());
   CHECK(Eventually([&] { return !Desired(); }));
+}
+
+TEST_CASE_METHOD(Node, "Kubelet is told the reason of every failed mount") {
+  const auto told = [](const absl::Status& status) {
+    return std::string(Message(WithReasonInMessage(status)));
+  };
+  SECTION("the origin refuses") {
+    server.fails = true;
+    server.reason = "MissingSource";
+    CHECK(told(Stage()) == "MissingSource: no such bucket");
+    REQUIRE(Told(Notice::MOUNT_FAILED));
+    CHECK(plugin->controller.last_notice_reason.load() == Reason::kMissingSource);
+  }
+  SECTION("a sidecar of another release refuses") {
+    server.fails = true;
+    server.reason = GENERATE(as<const char*>(), "", "FromANewerRelease");
+    CHECK(WithReasonInMessage(Stage()) == absl::NotFoundError("MountFailed: no such bucket"));
+  }
+  SECTION("the controller refuses") {
+    plugin->controller.refusal = Code::kFailedPrecondition;
+    CHECK_THAT(told(Stage()), Catch::StartsWith("InvalidClaim: "));
+  }
+  SECTION("the controller is away") {
+    plugin->controller.silent = true;
+    CHECK_THAT(told(Stage(Brief())), Catch::StartsWith("ControllerDown: "));
+  }
+  SECTION("there is no sidecar") {
+    const auto reply =
+        fuse::CallServer({.address = directory / "none", .timeout = absl::ZeroDuration()}, {});
+    CHECK_THAT(told(reply.status()), Catch::StartsWith("NoSidecar: "));
+  }
+  CHECK(WithReasonInMessage(absl::OkStatus()).ok());
 }
 
 TEST_CASE_METHOD(Node, "A start on the saved listing is passed on as a warning") {

@@ -79,7 +79,8 @@ absl::Status Watchdog::Abort(const fuse::Connection& connection) {
       "runs, delete the pods that use it",
       absl::FormatDuration(abort_after_));
   LogWarning("aborting {}: {}", connection.volume_id, message);
-  agenda_.Tell(connection.volume_id, cluster::v1::Notice::MOUNT_ABORTED, message);
+  agenda_.Tell(connection.volume_id, cluster::v1::Notice::MOUNT_ABORTED, message,
+               Reason::kNoSidecar);
   return fuse::Abort(mount->path);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/net/channel.h"
+#include "base/status_proto.h"
 
 namespace warmset::fuse {
 namespace {
@@ -38,15 +39,15 @@ absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
     const absl::StatusOr<Channel> channel = Channel::Connect(call.address);
     if (channel.ok()) {
       absl::StatusOr<node::ControlReply> reply = Exchange(call, *channel, request, deadline);
-      if (reply.ok() && reply->status().code() != 0) {
-        return absl::Status(static_cast<Code>(reply->status().code()), reply->status().message());
+      if (reply.ok()) {
+        RETURN_IF_ERROR(StatusFromProto(reply->status()));
+        return reply;
       }
-      if (reply.ok()) return reply;
       if (!absl::IsUnavailable(reply.status())) return Annotate(reply.status(), "the cache server");
       last_seen = clock.Now();
     }
     if (clock.Now() >= std::min(deadline, last_seen + call.timeout)) {
-      return Error(Code::kUnavailable, "the cache server is not running: {}",
+      return Error(Code::kUnavailable, Reason::kNoSidecar, "the cache server is not running: {}",
                    channel.ok() ? "it hung up" : Message(channel.status()));
     }
     if (!clock.SleepFor(absl::Milliseconds(20), call.stop)) return absl::CancelledError("stopped");

@@ -25,7 +25,7 @@ struct ControlCall {
 };
 
 // The server's last reply, or the error in it.
-//   Unavailable: there is no server, or it says so of the origin.  DeadlineExceeded: `limit`.
+//   Reason::kNoSidecar: there is no server.  DeadlineExceeded: `limit`.
 absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
                                               const node::ControlRequest& request);
 

@@ -194,7 +194,7 @@ void Holder::Follow(const std::string& peer, const Channel& channel, const std::
     if (learned) ++changes_;
     changed_.NotifyAll();
   }
-  if (absl::IsFailedPrecondition(holdings.status())) {
+  if (IsNewerFormat(holdings.status())) {
     LogWarning("{}", Message(holdings.status()));
     Clock::Real().SleepFor(absl::Minutes(1), stop);
   }
@@ -230,7 +230,7 @@ absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel) {
     ASSIGN_OR_RETURN(auto update,
                      channel.Receive<handover::Update>(absl::InfiniteDuration(), &fds));
     if (update.version() > kHandoverVersion) {
-      return Error(Code::kFailedPrecondition,
+      return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
                    "cannot take over from a holder that speaks version {}; this release speaks {}",
                    update.version(), kHandoverVersion);
     }

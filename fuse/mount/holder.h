@@ -91,7 +91,7 @@ struct Holdings {
   handover::Summary summary;
 };
 
-//   Unavailable: the holder is gone.  FailedPrecondition: it speaks a newer version.
+//   Unavailable: the holder is gone.  IsNewerFormat: it speaks a newer version.
 absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel);
 
 // Where the serving sidecar takes ControlRequests, given the holders' directory.

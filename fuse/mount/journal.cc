@@ -70,7 +70,7 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Map(const Fd& fd) {
   std::unique_ptr<Journal> journal(new Journal({static_cast<char*>(memory), size}));
   const Header& header = journal->header();
   if (header.magic == kMagic && header.version > kJournalVersion) {
-    return Error(Code::kFailedPrecondition,
+    return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
                  "the mount's journal has version {}, and this release knows {}", header.version,
                  kJournalVersion);
   }

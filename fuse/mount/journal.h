@@ -25,7 +25,7 @@ class Journal {
   // The slots of a writable mount are large enough for its WRITEs, and so are fewer.
   static absl::StatusOr<Fd> Create(bool writable);
 
-  // FailedPrecondition: a newer release made it.
+  // IsNewerFormat: a newer release made it.
   static absl::StatusOr<std::unique_ptr<Journal>> Map(const Fd& fd);
   ~Journal();
 

@@ -16,7 +16,7 @@ constexpr double kCacheSeconds = 365 * 24 * 3600;
 
 int ToErrno(const absl::Status& status, Party party) {
   if (const std::optional<int> error = origin::ErrnoOf(status)) return *error;
-  if (absl::IsNotFound(status) || absl::IsFailedPrecondition(status)) return ESTALE;
+  if (origin::IsVersionGone(status)) return ESTALE;
   const bool denied = absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
   return denied && party == Party::kWriter ? EACCES : EIO;
 }

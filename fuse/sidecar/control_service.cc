@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "base/status_proto.h"
 #include "base/text.h"
 #include "cache/manager/commands.h"
 
@@ -70,8 +71,7 @@ void ControlService::Serve(const Channel& client, const std::stop_token& stop) {
   const std::jthread worker([&](const std::stop_token& client_gone) {
     node::ControlReply reply;
     const absl::Status status = Perform(*request, client, reply, client_gone);
-    reply.mutable_status()->set_code(static_cast<int>(status.code()));
-    reply.mutable_status()->set_message(Printable(Message(status)));
+    StatusToProto(status, *reply.mutable_status());
     client.Send(reply).IgnoreError();
     client.Shutdown();
   });

@@ -51,14 +51,14 @@ void Supervisor::KeepRunning(const std::stop_token& stop) {
   holder_.SetServing(true);
   for (int failures = 0; !stop.stop_requested();) {
     const absl::Time started = clock.Now();
-    const absl::Status ending = RunServer(stop);
+    const absl::StatusOr<ChildExit> ending = RunServer(stop);
     if (stop.stop_requested()) break;
     LogWarning("the server ended ({}); starting another",
-               ending.ok() ? "exit code 0" : Message(ending));
+               ending.ok() ? ending->ToString() : std::string(Message(ending.status())));
     setup_.set_restarts(setup_.restarts() + 1);
 
     // Only a server that keeps failing by itself is held back, never one that somebody killed.
-    if (clock.Now() - started > kSettledAfter || absl::IsCancelled(ending)) {
+    if (clock.Now() - started > kSettledAfter || (ending.ok() && ending->signal == SIGKILL)) {
       failures = 0;
       backoff.Reset();
     } else if (++failures > kQuickRestarts) {
@@ -69,7 +69,7 @@ void Supervisor::KeepRunning(const std::stop_token& stop) {
   holder_.SetServing(false);
 }
 
-absl::Status Supervisor::RunServer(const std::stop_token& stop) {
+absl::StatusOr<ChildExit> Supervisor::RunServer(const std::stop_token& stop) {
   ASSIGN_OR_RETURN(auto updates, SocketPair());
   ASSIGN_OR_RETURN(auto invalidations, SocketPair());
   // This very program, even if an upgrade has replaced its file.
@@ -94,7 +94,7 @@ absl::Status Supervisor::RunServer(const std::stop_token& stop) {
     siginfo_t ignored;
     TEMP_FAILURE_RETRY(waitid(P_PID, server, &ignored, WEXITED | WNOWAIT));
   }
-  return Reap(server);
+  return WaitForExit(server);
 }
 
 void Supervisor::SendInvalidations(const Channel& server, const std::stop_token& stop) {

@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "base/net/channel.h"
+#include "base/process.h"
 #include "base/threads.h"
 #include "fuse/mount/holder.h"
 #include "proto/handover.pb.h"
@@ -25,7 +26,7 @@ class Supervisor {
 
  private:
   void KeepRunning(const std::stop_token& stop);
-  absl::Status RunServer(const std::stop_token& stop);
+  absl::StatusOr<ChildExit> RunServer(const std::stop_token& stop);
   void SendInvalidations(const Channel& server, const std::stop_token& stop);
 
   fuse::Holder& holder_;

@@ -172,11 +172,12 @@ absl::StatusOr<std::string> WebHdfsClient::TokenForReads(Identity& identity,
 absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, const Call& call) {
   const std::string& given = identity.credentials.delegation_token;
   if (!given.empty() && !IsDelegationToken(given)) {
-    return Error(Code::kUnauthenticated,
+    return Error(Code::kUnauthenticated, Reason::kWrongSecret,
                  "HADOOP_DELEGATION_TOKEN is not a token as GETDELEGATIONTOKEN gives them");
   }
   const std::size_t first = active_;
   Code code = Code::kUnavailable;
+  Reason reason = Reason::kNone;
   std::string causes;
   for (std::size_t tried = 0; tried < namenodes_.size(); ++tried) {
     const std::size_t index = (first + tried) % namenodes_.size();
@@ -191,10 +192,11 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, con
       return reply;
     }
     if (absl::IsUnauthenticated(status)) code = status.code();
+    reason = ReasonOf(status, reason);
     if (causes.find(Message(status)) != std::string::npos) continue;
     causes.append(causes.empty() ? "" : "; ").append(Message(status));
   }
-  return Error(code, "{}", causes);
+  return Error(code, reason, "{}", causes);
 }
 
 absl::StatusOr<HttpResponse> WebHdfsClient::SendTo(const HttpServer& namenode, Identity& identity,
@@ -229,7 +231,7 @@ absl::StatusOr<HttpResponse> WebHdfsClient::Send(HttpRequest request, const Call
   absl::StatusOr<HttpResponse> reply = http_->Send(request);
   // From HTTP that means an endless error page; to a reader it would mean a short file.
   if (call.destination != nullptr && absl::IsOutOfRange(reply.status())) {
-    return Error(Code::kUnavailable, "{}", Message(reply.status()));
+    return WithCode(reply.status(), Code::kUnavailable);
   }
   return reply;
 }

@@ -115,6 +115,18 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS errors go by their exception") {
   CHECK_THAT(Refusal(List(), code), Contains("hdfs://prod/data"));
 }
 
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS errors have a reason") {
+  const auto [reply, reason] = GENERATE(table<HttpResponse, Reason>({
+      {Exception("SecurityException", "InvalidToken: expired"), Reason::kWrongSecret},
+      {{.status = 401, .body = "<html>"}, Reason::kWrongSecret},
+      {{.status = 429}, Reason::kThrottled},
+      {Exception("SafeModeException"), Reason::kOriginFault},
+  }));
+  Always(reply);
+  CHECK(ReasonOf(origin->Stat("a", {}).status()) == reason);
+  CHECK(ReasonOf(Read().status()) == reason);
+}
+
 TEST_CASE_METHOD(FakeHdfs, "WebHDFS calls stay with the NameNode that answered") {
   const Reply first = GENERATE(Reply(Exception("StandbyException")),
                                Reply(absl::UnavailableError("connection refused")),

@@ -77,8 +77,10 @@ class TicketCache {
     const absl::Cleanup free_options = [&] { krb5_get_init_creds_opt_free(context_, options); };
     RETURN_IF_ERROR(Check(krb5_get_init_creds_opt_set_out_ccache(context_, options, cache_)));
     krb5_creds granted{};
-    RETURN_IF_ERROR(
-        Check(krb5_get_init_creds_keytab(context_, &granted, client_, keys, 0, nullptr, options)));
+    const absl::Status login =
+        Check(krb5_get_init_creds_keytab(context_, &granted, client_, keys, 0, nullptr, options));
+    if (absl::IsUnauthenticated(login)) return WithReason(login, Reason::kWrongSecret);
+    RETURN_IF_ERROR(login);
     krb5_free_cred_contents(context_, &granted);
     return AcquireCredential();
   }

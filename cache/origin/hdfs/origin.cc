@@ -45,15 +45,17 @@ class HdfsOrigin : public Origin {
     RETURN_IF_ERROR(sink_status);
     if (absl::IsNotFound(status) || (status.ok() && !seen)) {
       if (mutator_ && !seen) return absl::OkStatus();  // The first change makes it.
-      return Error(Code::kNotFound, "cannot list {}: there is nothing there; check the path",
-                   Printable(Locate("")));
+      return Error(Code::kNotFound, Reason::kMissingSource,
+                   "cannot list {}: there is nothing there; check the path", Printable(Locate("")));
     }
-    return Annotate(status, "cannot list {}", Printable(Locate(options.directory.value_or(""))));
+    return Annotate(AsOriginError(status), "cannot list {}",
+                    Printable(Locate(options.directory.value_or(""))));
   }
 
   absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
     absl::StatusOr<Entry> entry = GetFile(key, stop);
-    RETURN_IF_ERROR(Annotate(entry.status(), "cannot look up {}", Printable(Locate(key))));
+    RETURN_IF_ERROR(
+        Annotate(AsOriginError(entry.status()), "cannot look up {}", Printable(Locate(key))));
     return entry;
   }
 
@@ -61,7 +63,7 @@ class HdfsOrigin : public Origin {
                     std::stop_token stop) override {
     absl::Status status = ReadRange(object, offset, out, stop);
     if (status.ok()) return status;
-    return Annotate(status, "cannot read {} bytes at {} of {}", out.size(), offset,
+    return Annotate(AsOriginError(status), "cannot read {} bytes at {} of {}", out.size(), offset,
                     Printable(Locate(object.key)));
   }
 
@@ -99,9 +101,10 @@ class HdfsOrigin : public Origin {
     if (!read.ok() && !absl::IsUnavailable(read) && !absl::IsNotFound(read)) return read;
     ASSIGN_OR_RETURN(const Entry now, GetFile(object.key, stop));
     if (now.object.version != object.version) {
-      return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+      return Error(Code::kFailedPrecondition, Reason::kStaleVersion,
+                   "it was replaced since it was listed");
     }
-    if (absl::IsNotFound(read)) return Error(Code::kUnavailable, "{}", Message(read));
+    if (absl::IsNotFound(read)) return WithCode(read, Code::kUnavailable);
     return read;
   }
 

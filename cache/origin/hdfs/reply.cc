@@ -207,20 +207,23 @@ absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& serv
   if (const std::string name = Text(Member(exception, "exception")); !name.empty()) {
     const std::string message = Text(Member(exception, "message"));
     const std::string text = WithoutTokens(name + ": " + message, token);
-    const absl::Status status =
-        Error(CodeOfException(name, message), "{} says {}", server.ToString(),
-              Printable(text.substr(0, std::min(text.find('\n'), kMaxMessageBytes))));
+    const Code code = CodeOfException(name, message);
+    const absl::Status status = Error(
+        code, code == Code::kUnauthenticated ? Reason::kWrongSecret : Reason::kNone, "{} says {}",
+        server.ToString(), Printable(text.substr(0, std::min(text.find('\n'), kMaxMessageBytes))));
     const int error = ErrnoOfException(name, message);
     return error == 0 ? status : RefuseWith(error, Message(status));
   }
   // These come from the login filter or from a proxy. Their pages may repeat the URL.
   if (reply.status == 401 || reply.status == 403) {
-    return Error(Code::kUnauthenticated,
+    return Error(Code::kUnauthenticated, Reason::kWrongSecret,
                  "{} refused the login with HTTP {}; it needs a user, or if it is secured a "
                  "delegation token or a keytab that it accepts",
                  server.ToString(), reply.status);
   }
-  return Error(reply.status == 429 ? Code::kResourceExhausted : Code::kUnavailable,
+  const bool throttled = reply.status == 429;
+  return Error(throttled ? Code::kResourceExhausted : Code::kUnavailable,
+               throttled ? Reason::kThrottled : Reason::kNone,
                "{} answered HTTP {}, and not as WebHDFS does", server.ToString(), reply.status);
 }
 

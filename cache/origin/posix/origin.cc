@@ -37,10 +37,12 @@ class Share {
   template <typename Work>
   auto Call(std::string_view key, const std::stop_token& stop, Work work) {
     using Result = std::invoke_result_t<Work, PosixTree&, Progress&>;
-    return threads_.Run<typename Result::value_type>(
+    Result result = threads_.Run<typename Result::value_type>(
         PathOf(key), stop, [tree = tree_, work = std::move(work)](Progress& progress) {
           return work(*tree, progress);
         });
+    if (!result.ok()) result = AsOriginError(result.status());
+    return result;
   }
 
  private:

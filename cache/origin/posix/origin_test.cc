@@ -144,6 +144,7 @@ TEST_CASE_METHOD(PosixBackend, "POSIX takes a missing or bare mount point for an
   for (const absl::Status& status : {ListAll(origin()).status(), origin().Stat("a", {}).status(),
                                      ReadString(origin(), listed, 0, 1).status()}) {
     CHECK_THAT(Refusal(status, Code::kUnavailable), Contains("is the share mounted"));
+    CHECK(ReasonOf(status) == Reason::kShareNotMounted);
   }
 }
 

@@ -134,7 +134,8 @@ absl::StatusOr<Entry> PosixTree::Top() {
     ASSIGN_OR_RETURN(const bool empty, IsEmpty(directory, source_));
     if (empty && !MayBeEmpty(status)) return Absence("");
   } else if (!S_ISREG(status.st_mode)) {
-    return Error(Code::kNotFound, "{} is neither a file nor a directory", Quote(source_));
+    return Error(Code::kNotFound, Reason::kMissingSource, "{} is neither a file nor a directory",
+                 Quote(source_));
   }
   device_ = status.st_dev;
   return EntryOf("", status);
@@ -207,7 +208,8 @@ absl::Status PosixTree::Read(const Object& object, std::uint64_t offset, std::sp
         static_cast<std::uint64_t>(status.st_size) == object.size) {
       return status;
     }
-    return Error(Code::kFailedPrecondition, "{} has changed since it was listed", Quote(path));
+    return Error(Code::kFailedPrecondition, Reason::kStaleVersion,
+                 "{} has changed since it was listed", Quote(path));
   };
   ASSIGN_OR_RETURN(const struct stat before, examine());
   AwaitEndOfTick(before);
@@ -231,8 +233,8 @@ absl::StatusOr<Fd> PosixTree::OpenPrefix(int flags) const {
   if (prefix.valid()) return prefix;
   if (errno == ELOOP) return ThroughLink(prefix_);
   if (!IsAbsent(errno)) return Failure("open", prefix_);
-  return Error(Code::kUnavailable, "there is nothing at {}; is the share mounted on this node?",
-               Quote(prefix_));
+  return Error(Code::kUnavailable, Reason::kShareNotMounted,
+               "there is nothing at {}; is the share mounted on this node?", Quote(prefix_));
 }
 
 // Nothing is kept open between calls, so a share can be unmounted, and is found again.
@@ -274,11 +276,12 @@ absl::Status PosixTree::Absence(const std::string& key) {
   if (status.st_dev != device_ && directory.valid() && !(path == source_ && MayBeEmpty(status))) {
     ASSIGN_OR_RETURN(const bool empty, IsEmpty(directory, path));
     if (empty) {
-      return Error(Code::kUnavailable, "there is nothing in {}; is the share mounted on this node?",
-                   Quote(path));
+      return Error(Code::kUnavailable, Reason::kShareNotMounted,
+                   "there is nothing in {}; is the share mounted on this node?", Quote(path));
     }
   }
-  return Error(Code::kNotFound, "there is nothing at {}", Quote(PathOf(key)));
+  return Error(Code::kNotFound, key.empty() ? Reason::kMissingSource : Reason::kNone,
+               "there is nothing at {}", Quote(PathOf(key)));
 }
 
 }  // namespace warmset::origin

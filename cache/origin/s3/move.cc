@@ -146,8 +146,7 @@ class Move {
         objects_.Copy(whole, target, std::nullopt, {.stop = stop});
     copy = {.version = version.value_or(""), .size = original.size};
     // What somebody else has written or deleted meanwhile counts as done after the rename.
-    const bool overtaken =
-        absl::IsNotFound(version.status()) || absl::IsFailedPrecondition(version.status());
+    const bool overtaken = IsVersionGone(version.status());
     return overtaken && IsDirectoryKey(from_) ? absl::OkStatus() : version.status();
   }
 

@@ -61,7 +61,7 @@ absl::StatusOr<std::vector<Entry>> S3Objects::List(const std::string& prefix, st
     if (by_directory) call.query["delimiter"] = "/";
     absl::StatusOr<HttpResponse> reply = client_.SendListing(std::move(call));
     // That is the bucket. To our caller it would mean the key.
-    if (absl::IsNotFound(reply.status())) return absl::UnavailableError(reply.status().message());
+    if (absl::IsNotFound(reply.status())) return WithCode(reply.status(), Code::kUnavailable);
     RETURN_IF_ERROR(reply.status());
     ASSIGN_OR_RETURN(Page page, ParseListPage(*std::move(reply), FullKey(prefix), request));
     std::ranges::move(page.entries, std::back_inserter(entries));

@@ -34,7 +34,7 @@ class S3Objects {
   // These two return the new version. Large objects go in parallel parts, under a note.
   absl::StatusOr<std::string> Put(const Upload& upload, Headers headers, const Attempt& attempt);
   // With `headers`, those replace the original's.
-  //   FailedPrecondition, NotFound: the original is not at that version.
+  //   IsVersionGone: the original is not at that version.
   absl::StatusOr<std::string> Copy(const Object& original, const std::string& to,
                                    std::optional<Headers> headers, const Attempt& attempt);
 

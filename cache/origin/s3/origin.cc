@@ -36,12 +36,14 @@ class S3Origin : public Origin {
     const absl::Status status = ListDirectoryOrFile(
         options, [&](std::vector<Entry> page) { return sink_status = sink(std::move(page)); });
     RETURN_IF_ERROR(sink_status);
-    return Annotate(status, "cannot list {}", client_->Describe(options.directory.value_or("")));
+    return Annotate(AsOriginError(status), "cannot list {}",
+                    client_->Describe(options.directory.value_or("")));
   }
 
   absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop) override {
     absl::StatusOr<Entry> entry = StatObject(key, stop);
-    RETURN_IF_ERROR(Annotate(entry.status(), "cannot look up {}", client_->Describe(key)));
+    RETURN_IF_ERROR(
+        Annotate(AsOriginError(entry.status()), "cannot look up {}", client_->Describe(key)));
     return entry;
   }
 
@@ -49,7 +51,7 @@ class S3Origin : public Origin {
                     std::stop_token stop) override {
     absl::Status status = ReadRange(object, offset, out, stop);
     if (status.ok()) return status;
-    return Annotate(status, "cannot read {} bytes at {} of {}", out.size(), offset,
+    return Annotate(AsOriginError(status), "cannot read {} bytes at {} of {}", out.size(), offset,
                     client_->Describe(object.key));
   }
 
@@ -83,9 +85,7 @@ class S3Origin : public Origin {
       if (!entry) {
         const auto listed = FindFile(key, {.timeout = absl::ZeroDuration(), .stop = stop});
         // That is the bucket. To our caller it would mean the file.
-        if (absl::IsNotFound(listed.status())) {
-          return Error(Code::kUnavailable, "{}", Message(listed.status()));
-        }
+        if (absl::IsNotFound(listed.status())) return WithCode(listed.status(), Code::kUnavailable);
         ASSIGN_OR_RETURN(entry, listed);
       }
     }
@@ -121,12 +121,12 @@ class S3Origin : public Origin {
     if (client_->service().is_oss()) call.headers["x-oss-range-behavior"] = "standard";
     const absl::Status status = client_->Send(call).status();
     // SeaweedFS checks If-Match before it sees that there is no such object.
-    if (absl::IsFailedPrecondition(status) && client_->is_seaweed() &&
+    if (IsStaleVersion(status) && client_->is_seaweed() &&
         absl::IsNotFound(StatObject(object.key, stop).status())) {
       return Error(Code::kNotFound, "it was deleted since it was listed");
     }
     // From HTTP that means an endless error page; to our caller it would mean a short object.
-    if (absl::IsOutOfRange(status)) return Error(Code::kUnavailable, "{}", Message(status));
+    if (absl::IsOutOfRange(status)) return WithCode(status, Code::kUnavailable);
     RETURN_IF_ERROR(status);
     if (filled < out.size()) return Error(Code::kUnavailable, "only {} bytes came", filled);
     return absl::OkStatus();
@@ -179,7 +179,7 @@ class S3Origin : public Origin {
     if (!absl::IsPermissionDenied(file.status())) RETURN_IF_ERROR(file.status());
     if (file.ok() && *file) return sink({**std::move(file)});
     if (mutator_) return absl::OkStatus();
-    return Error(Code::kNotFound, "there is nothing there; check the path");
+    return Error(Code::kNotFound, Reason::kMissingSource, "there is nothing there; check the path");
   }
 
   // An object comes first among the keys that start with its name.

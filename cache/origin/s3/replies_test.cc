@@ -172,6 +172,26 @@ TEST_CASE_METHOD(Scripted, "Read makes one attempt, and says what was wrong with
   CHECK(requests.size() == cases.size());
 }
 
+TEST_CASE_METHOD(Scripted, "S3's errors have a reason") {
+  const std::vector<std::pair<HttpResponse, Reason>> cases = {
+      {S3Error(403, "InvalidAccessKeyId"), Reason::kWrongSecret},
+      {S3Error(403, "SignatureDoesNotMatch"), Reason::kWrongSecret},
+      {S3Error(400, "ExpiredToken"), Reason::kWrongSecret},
+      {S3Error(403, "AccessDenied"), Reason::kWrongSecret},
+      {S3Error(404, "NoSuchBucket"), Reason::kMissingSource},
+      {S3Error(503, "SlowDown"), Reason::kThrottled},
+      {S3Error(412, "PreconditionFailed"), Reason::kStaleVersion},
+      {S3Error(403, "InvalidObjectState"), Reason::kArchived},
+      {S3Error(404, "NoSuchUpload"), Reason::kUploadGone},
+      {S3Error(403, "RequestTimeTooSkewed"), Reason::kOriginFault},
+      {HttpResponse{502}, Reason::kOriginFault},
+  };
+  for (const auto& [reply, reason] : cases) {
+    replies = {reply};
+    CHECK(ReasonName(ReasonOf(ReadString(*Open(), object, 2, 4).status())) == ReasonName(reason));
+  }
+}
+
 TEST_CASE_METHOD(Scripted, "At AWS a bucket's region is found once, and changes no object's name") {
   config = {};
   replies = {S3Error(301, "PermanentRedirect", {{"x-amz-bucket-region", "eu-west-1"}}), Range()};

@@ -14,8 +14,6 @@ namespace {
 // Starts the token of a server that has only the first version of listing. A key follows.
 constexpr std::string_view kMarkerToken = "\nmarker ";
 
-constexpr std::string_view kUploadGone = "the multipart upload has ended";
-
 // For text from the server, which may be of any length.
 std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
 
@@ -74,32 +72,36 @@ absl::Status StatusOfForeignReply(const HttpResponse& reply, const Asked& asked)
 absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, const Asked& asked) {
   const std::string& code = error.code;
   if (reply.status == 429 || code.starts_with("SlowDown") || code.ends_with("LimitExceeded")) {
-    return Error(Code::kResourceExhausted, "the origin asks us to slow down");
+    return Error(Code::kResourceExhausted, Reason::kThrottled, "the origin asks us to slow down");
   }
   if (asked.for_object) {
     // No range is asked for beyond the listed size, so a bad range means that the object shrank.
     if (reply.status == 412 || code == "InvalidRange") {
-      return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+      return Error(Code::kFailedPrecondition, Reason::kStaleVersion,
+                   "it was replaced since it was listed");
     }
-    if (code == "NoSuchUpload") return Error(Code::kUnavailable, "{}", kUploadGone);
+    if (code == "NoSuchUpload") {
+      return Error(Code::kUnavailable, Reason::kUploadGone, "the multipart upload has ended");
+    }
     if (code == "NoSuchKey") return Error(Code::kNotFound, "it was deleted since it was listed");
   }
   if (code.empty()) return StatusOfForeignReply(reply, asked);
   if (code == "NoSuchBucket" || code == "InvalidBucketName") {
     // A bucket that vanishes under a reader is far likelier a server that lost its disks.
-    return Error(asked.for_object ? Code::kUnavailable : Code::kNotFound,
+    return Error(asked.for_object ? Code::kUnavailable : Code::kNotFound, Reason::kMissingSource,
                  "there is no bucket {} at {}", Quote(asked.bucket), asked.endpoint);
   }
   if (code == "InvalidAccessKeyId") {
-    return Error(Code::kUnauthenticated, "the access key (AWS_ACCESS_KEY_ID) is not known at {}",
-                 asked.endpoint);
+    return Error(Code::kUnauthenticated, Reason::kWrongSecret,
+                 "the access key (AWS_ACCESS_KEY_ID) is not known at {}", asked.endpoint);
   }
   if (code == "SignatureDoesNotMatch") {
-    return Error(Code::kUnauthenticated, "the secret key (AWS_SECRET_ACCESS_KEY) is wrong");
+    return Error(Code::kUnauthenticated, Reason::kWrongSecret,
+                 "the secret key (AWS_SECRET_ACCESS_KEY) is wrong");
   }
   if (code == "ExpiredToken" || code.starts_with("InvalidToken") ||
       code == "SecurityTokenExpired" || code == "InvalidSecurityToken") {
-    return Error(Code::kUnauthenticated,
+    return Error(Code::kUnauthenticated, Reason::kWrongSecret,
                  "the session token (AWS_SESSION_TOKEN) is wrong or has expired");
   }
   if (code == "RequestTimeTooSkewed") {
@@ -119,10 +121,11 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
     return Error(Code::kUnauthenticated, "the endpoint {} needs pathStyle: false", asked.endpoint);
   }
   if (code == "InvalidObjectState") {
-    return Error(Code::kUnimplemented, "it is archived, and must be restored first");
+    return Error(Code::kUnimplemented, Reason::kArchived,
+                 "it is archived, and must be restored first");
   }
   if (reply.status == 401 || reply.status == 403) {
-    return Error(Code::kPermissionDenied, "access is denied{}: {}",
+    return Error(Code::kPermissionDenied, Reason::kWrongSecret, "access is denied{}: {}",
                  asked.anonymous ? ", and no credentials were given" : " to these credentials",
                  Excerpt(error.message));
   }
@@ -231,9 +234,9 @@ absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked) {
   const S3Error error = ParseError(reply);
   const absl::Status status = StatusOfError(reply, error, asked);
   const std::string_view id = RequestId(reply);
-  return Error(status.code(), "{} (HTTP {}{}{}{}{})", Message(status), reply.status,
-               error.code.empty() ? "" : " ", Excerpt(error.code), id.empty() ? "" : ", request ",
-               Excerpt(id));
+  return WithMessage(status, fmt::format("{} (HTTP {}{}{}{}{})", Message(status), reply.status,
+                                         error.code.empty() ? "" : " ", Excerpt(error.code),
+                                         id.empty() ? "" : ", request ", Excerpt(id)));
 }
 
 absl::Status RefusalOfWrite(const HttpResponse& reply) {
@@ -252,7 +255,7 @@ absl::Status RefusalOfWrite(const HttpResponse& reply) {
   return Refuse(number, "the origin says {}: {}", Excerpt(error.code), Excerpt(error.message));
 }
 
-bool IsUploadGone(const absl::Status& status) { return Message(status).starts_with(kUploadGone); }
+bool IsUploadGone(const absl::Status& status) { return ReasonOf(status) == Reason::kUploadGone; }
 
 absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* field) {
   // The server may have sent white space first, to keep the connection alive.
@@ -393,7 +396,8 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
   const std::string_view etag = Unquote(head.Header("etag"));
   if (etag.empty() || etag.starts_with("W/")) return wrong("etag", object.version);
   if (etag != object.version) {  // Not every server heeds If-Match.
-    return Error(Code::kFailedPrecondition, "it was replaced since it was listed");
+    return Error(Code::kFailedPrecondition, Reason::kStaleVersion,
+                 "it was replaced since it was listed");
   }
 
   if ((!whole || head.headers.contains("content-range")) && head.Header("content-range") != range) {

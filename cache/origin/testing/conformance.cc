@@ -93,6 +93,7 @@ void CheckChanges(Backend& backend) {
   for (const char* bytes : {"other cut", "cut", ""}) {
     backend.Put(key, bytes);
     CHECK_THAT(Refusal(ReadString(origin, listed, 5, 4), Code::kFailedPrecondition), Contains(key));
+    CHECK(IsStaleVersion(ReadString(origin, listed, 5, 4).status()));
     const Entry now = ListFiles(origin).at(0);
     CHECK(now.object.version != listed.version);
     CheckStatAgrees(origin, now);
@@ -123,6 +124,7 @@ void CheckLoneFile(Backend& backend) {
   const std::vector<ListOptions> ways = {{}, {.directory = ""}};
   for (const ListOptions& options : ways) {
     CHECK_THAT(Refusal(ListAll(origin, options), Code::kNotFound), Contains("nothing"));
+    CHECK(ReasonOf(ListAll(origin, options).status()) == Reason::kMissingSource);
   }
   backend.Put("", "alone");
   for (const ListOptions& options : ways) {

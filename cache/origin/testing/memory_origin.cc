@@ -77,7 +77,7 @@ absl::Status MemoryOrigin::List(const ListOptions& options, const PageSink& sink
     if (!taken.empty()) RETURN_IF_ERROR(sink({taken.begin(), taken.end()}));
   }
   if (entries.empty() && options.directory.value_or("").empty()) {
-    return Error(Code::kNotFound, "there is nothing at {}", Locate(""));
+    return Error(Code::kNotFound, Reason::kMissingSource, "there is nothing at {}", Locate(""));
   }
   return absl::OkStatus();
 }
@@ -103,7 +103,7 @@ absl::Status MemoryOrigin::Read(const Object& object, std::uint64_t offset, std:
   if (it == objects_.end()) return fail(Code::kNotFound, "it is gone");
   const Object& current = it->second.entry.object;
   if (current.version != object.version || current.size != object.size) {
-    return fail(Code::kFailedPrecondition, "it was replaced");
+    return WithReason(fail(Code::kFailedPrecondition, "it was replaced"), Reason::kStaleVersion);
   }
   it->second.bytes.copy(out.data(), out.size(), offset);
   read_bytes_ += out.size();

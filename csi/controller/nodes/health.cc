@@ -9,7 +9,7 @@ namespace {
 
 using cluster::v1::Notice;
 
-std::string ReasonOf(Notice::Kind kind) {
+std::string EventReasonOf(Notice::Kind kind) {
   switch (kind) {
     case Notice::MOUNT_FAILED:
       return "MountFailed";
@@ -32,7 +32,9 @@ const T* Find(const google::protobuf::RepeatedPtrField<T>& reports,
 void AddVolumeEvents(const node::VolumeReport* before, const node::VolumeReport& now,
                      std::vector<kube::Event>& events) {
   if (!now.fault().empty()) {
-    events.push_back({"VolumeFault", now.fault()});
+    events.push_back({.reason = "VolumeFault",
+                      .message = now.fault(),
+                      .error_reason = ParseReason(now.fault_reason())});
   } else if (before != nullptr && !before->fault().empty()) {
     events.push_back({"VolumeRecovered", "the volume is served again", false});
   }
@@ -64,7 +66,9 @@ std::vector<kube::Event> HealthEvents(const std::string& node_name, const std::s
   std::vector<kube::Event> events;
   for (const Notice& notice : update.notices()) {
     if (notice.volume_id() == volume_id) {
-      events.push_back({ReasonOf(notice.kind()), notice.message()});
+      events.push_back({.reason = EventReasonOf(notice.kind()),
+                        .message = notice.message(),
+                        .error_reason = ParseReason(notice.reason())});
     }
   }
   constexpr auto kId = &node::VolumeReport::id;
@@ -76,6 +80,7 @@ std::vector<kube::Event> HealthEvents(const std::string& node_name, const std::s
   }
   for (kube::Event& event : events) {
     event.message = fmt::format("on {}: {}", node_name, event.message);
+    event.node = node_name;
   }
   return events;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/status_proto.h"
 #include "base/text.h"
 #include "csi/controller/nodes/health.h"
 
@@ -133,7 +134,7 @@ void NodeSession::AddCopies(cluster::v1::Orders& orders) {
       continue;
     }
     if (!spec.ok()) {
-      refusals[id] = Message(spec.status());
+      refusals[id] = spec.status();
       continue;
     }
     const auto granted = std::ranges::find(*orders.mutable_volumes(), id, &node::VolumeSpec::id);
@@ -182,8 +183,7 @@ cluster::v1::Orders NodeSession::Plan() {
       *orders.add_volumes() = grant->spec;
       answer.mutable_pod_uids()->Assign(grant->pod_uids.begin(), grant->pod_uids.end());
     } else {
-      answer.mutable_refusal()->set_code(static_cast<int>(refusal.code()));
-      answer.mutable_refusal()->set_message(Printable(Message(refusal)));
+      StatusToProto(refusal, *answer.mutable_refusal());
       if (grant.ok()) *answer.mutable_keys() = grant->spec.keys();
     }
   }

@@ -95,6 +95,7 @@ TEST_CASE_METHOD(Sessions,
 
 TEST_CASE_METHOD(Sessions, "A bad claim is refused to the node in the words of its Event") {
   std::string cause;
+  std::string reason = "InvalidClaim";
   SECTION("an edited source") {
     Annotate("source", "s3://open/other");
     cause = R"(set it back to "s3://open/set")";
@@ -106,15 +107,20 @@ TEST_CASE_METHOD(Sessions, "A bad claim is refused to the node in the words of i
   SECTION("no Secret") {
     server.Delete(kSecret);
     cause = R"(there is no Secret "keys" in namespace "team")";
+    reason = "WrongSecret";
   }
   SECTION("half a Secret") {
     server.Put(kSecret, R"({"data": {"AWS_ACCESS_KEY_ID": null}})");
     cause = "AWS_ACCESS_KEY_ID is missing";
+    reason = "WrongSecret";
   }
-  const std::string refusal = RefusalIn(SessionOf("node1").Step(Wanting("pv")));
+  const std::optional<Orders> orders = SessionOf("node1").Step(Wanting("pv"));
+  const std::string refusal = RefusalIn(orders);
   CHECK_THAT(refusal, Contains(cause));
   REQUIRE(server.Events().size() == 1);
   CHECK_THAT(server.Events()[0], Catch::EndsWith(refusal));
+  CHECK(orders->answers().at("pv").refusal().reason() == reason);
+  CHECK(server.LastEventAnnotation("reason") == reason);
 }
 
 TEST_CASE_METHOD(Sessions, "An outage of the API is not blamed on the claim, and heals") {
@@ -162,6 +168,7 @@ TEST_CASE_METHOD(Sessions, "What a node reports becomes Events on the claim, onc
   notice.set_volume_id("pv");
   notice.set_kind(cluster::v1::Notice::MOUNT_FAILED);
   notice.set_message("no such bucket");
+  notice.set_reason("MissingSource");
   session.Step(last);
 
   CHECK(server.Events() ==
@@ -171,6 +178,8 @@ TEST_CASE_METHOD(Sessions, "What a node reports becomes Events on the claim, onc
               "DiskRecovered: on node1: the cache at /ssd is in use again",
               "CacheDamaged: on node1: damaged data in the cache at /ssd was fetched again",
               "MountFailed: on node1: no such bucket"});
+  CHECK(server.LastEventAnnotation("reason") == "MissingSource");
+  CHECK(server.LastEventAnnotation("node") == "node1");
 }
 
 TEST_CASE_METHOD(FakeCluster,

@@ -56,6 +56,17 @@ std::string Unplaced(const ClaimState& subject, const ShardAssignment& division)
       Quantity(bytes), Quantity(bytes / kSlots * (kSlots - division.Orphans())));
 }
 
+// For a name in a report. An older node sends none, and a newer one may send one that is unknown.
+Reason KnownReasonOr(const std::string& name, Reason fallback) {
+  const Reason reason = ParseReason(name);
+  return reason == Reason::kNone ? fallback : reason;
+}
+
+bool ExceedsBudget(const ClaimState& subject, const WarmReport& progress) {
+  return subject.budget_bytes > 0 &&
+         progress.bytes() - progress.bytes_elsewhere() > subject.budget_bytes;
+}
+
 // With a `division`, each of `copies` is a part.
 ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
                   const ShardAssignment* division) {
@@ -68,29 +79,33 @@ ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
   if (subject.volume_id.empty()) return {busy, "Waiting for the claim to be bound."};
 
   if (const Copy* failed = FirstIn(copies, WarmReport::FAILED)) {
-    return {State::kFailed, Shortfall(subject, *failed->host, failed->progress)};
+    return {State::kFailed, Shortfall(subject, *failed->host, failed->progress),
+            KnownReasonOr(failed->progress.reason(), Reason::kPrewarmFailed)};
   }
   if (FirstIn(copies, WarmReport::LISTING) != nullptr ||
       FirstIn(copies, WarmReport::WARMING) != nullptr) {
     return {busy, fmt::format("{} on {}.", metadata ? "Listing" : "Loading", Names(copies))};
   }
   if (const Copy* cramped = FirstIn(copies, WarmReport::NO_ROOM)) {
-    return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress)};
+    return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress),
+            ExceedsBudget(subject, cramped->progress) ? Reason::kClaimTooSmall : Reason::kNoRoom};
   }
   if (division != nullptr && division->Orphans() > 0) {
-    return {State::kPartial, Unplaced(subject, *division)};
+    return {State::kPartial, Unplaced(subject, *division), Reason::kNoRoom};
   }
   const bool selective = !options.prewarm_nodes.requirements.empty();
   if (copies.empty() && !options.tier.empty()) {
     return {State::kPartial,
             fmt::format("No node{} has the tier {}; add one, or name another tier.",
-                        selective ? " within prewarm-nodes" : "", options.tier)};
+                        selective ? " within prewarm-nodes" : "", options.tier),
+            Reason::kNoRoom};
   }
   if (copies.empty()) {
     return {State::kPartial,
             selective
                 ? "No node with a cache matches prewarm-nodes; add one, or widen the selector."
-                : "No node has a cache; give the chart a tier whose path exists on a node."};
+                : "No node has a cache; give the chart a tier whose path exists on a node.",
+            Reason::kNoRoom};
   }
   const std::size_t made = division == nullptr ? copies.size() : division->copies;
   if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
@@ -101,7 +116,8 @@ ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
                     "prewarm-copies.",
                     made, options.prewarm_copies,
                     options.prewarm_copies - made == 1 && division == nullptr ? "a node" : "nodes",
-                    selective ? " within prewarm-nodes" : "")};
+                    selective ? " within prewarm-nodes" : ""),
+        Reason::kNoRoom};
   }
   if (metadata) return {State::kListed, fmt::format("The listing is on {}.", Names(copies))};
   return {State::kWarm, fmt::format("All {} are {} {}.", FormatBytes(copies[0].progress.bytes()),
@@ -117,6 +133,10 @@ void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey,
   };
   for (const auto& [name, report] : subject.reports) {
     add(detail.volume_faults, name, report->fault());
+    if (detail.volume_faults.contains(name)) {
+      detail.volume_fault_reasons[name] =
+          KnownReasonOr(report->fault_reason(), Reason::kVolumeFault);
+    }
     add(detail.disk_faults, name, DiskFaults(survey.hosts.at(name)));
   }
 }
@@ -171,7 +191,7 @@ std::string Shortfall(const ClaimState& subject, const Host& host, const WarmRep
   const std::uint64_t bytes = progress.bytes() - progress.bytes_elsewhere();
   const std::string needed = fmt::format(
       "{} takes {}", progress.slots().empty() ? "A copy" : "A part of a copy", Quantity(bytes));
-  if (subject.budget_bytes > 0 && bytes > subject.budget_bytes) {
+  if (ExceedsBudget(subject, progress)) {
     return fmt::format("{}, but the claim's size is {}; expand the claim, or prewarm less.", needed,
                        Quantity(subject.budget_bytes));
   }
@@ -193,8 +213,9 @@ std::string DiskFaults(const Host& host) {
 ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& survey,
                             const Plan& plan) {
   if (!subject.dataset.ok()) {
-    return {State::kFailed, Bounded(Message(subject.dataset.status())),
-            kube::StatusDetail().ToJson()};
+    const Reason reason = ReasonOf(subject.dataset.status(), Reason::kInvalidClaim);
+    return {State::kFailed, Bounded(Message(subject.dataset.status())), reason,
+            kube::StatusDetail{.reason = reason}.ToJson()};
   }
   std::vector<Copy> copies;
   for (const std::string& name : plan.CopiesOf(subject)) {
@@ -203,8 +224,9 @@ ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& su
   }
   const ShardAssignment* division = plan.DivisionOf(subject);
   const ClaimStatus judged = Judge(subject, copies, division);
-  return {judged.state, Bounded(judged.message),
-          DetailOf(subject, survey, copies, division).ToJson()};
+  kube::StatusDetail detail = DetailOf(subject, survey, copies, division);
+  detail.reason = judged.reason;
+  return {judged.state, Bounded(judged.message), judged.reason, detail.ToJson()};
 }
 
 }  // namespace warmset::csi

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/reason.h"
 #include "csi/controller/placement/plan.h"
 #include "csi/kube/state.h"
 
@@ -13,7 +14,8 @@ struct ClaimStatus {
 
   kube::State state = kube::State::kCold;
   std::string message;  // It has no running count, so that it changes only with the facts.
-  std::string detail;   // A kube::StatusDetail, as JSON.
+  Reason reason = Reason::kNone;  // Of kFailed and kPartial. It is in `detail` too.
+  std::string detail;             // A kube::StatusDetail, as JSON.
 };
 
 // Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.

@@ -152,19 +152,21 @@ std::string ClaimState::Selection() const {
 
 WarmReport ClaimState::ProgressOn(const Host& host, const std::string& slots) const {
   WarmReport progress;
-  const auto failed = [&](const std::string& cause) {
+  const auto failed = [&](std::string_view cause, const std::string& reason) {
     progress.set_state(WarmReport::FAILED);
-    progress.set_cause(cause);
+    progress.set_cause(std::string(cause));
+    progress.set_reason(reason);
     return progress;
   };
   if (const auto refusal = host.news.refusals.find(volume_id);
       refusal != host.news.refusals.end()) {
-    return failed(refusal->second);
+    return failed(Message(refusal->second), ReasonName(ReasonOf(refusal->second)));
   }
   const auto found = reports.find(host.node.name);
   if (found == reports.end()) return progress;
   const VolumeReport& report = *found->second;
-  if (!report.open() && !report.fault().empty()) return failed(report.fault());
+  if (!report.open() && !report.fault().empty())
+    return failed(report.fault(), report.fault_reason());
   const WarmReport& warm = report.warm();
   const bool answers = warm.selection() == Selection() && warm.slots() == slots &&
                        warm.refresh_now() == options().refresh_now &&

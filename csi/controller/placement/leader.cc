@@ -121,7 +121,8 @@ NodeStateTable::Evictions EvictionsIn(const ClusterSnapshot& survey) {
 
 kube::Event EventOf(const ClaimStatus& standing) {
   const bool bad = standing.state == State::kPartial || standing.state == State::kFailed;
-  return {fmt::format("{}{}", bad ? "Prewarm" : "", NameOf(standing.state)), standing.message, bad};
+  return {fmt::format("{}{}", bad ? "Prewarm" : "", NameOf(standing.state)), standing.message, bad,
+          standing.reason};
 }
 
 }  // namespace

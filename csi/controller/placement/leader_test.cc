@@ -36,10 +36,12 @@ TEST_CASE_METHOD(FakeCluster, "A claim is Warm only while its nodes say so of th
 TEST_CASE_METHOD(FakeCluster, "A request that cannot be met says what it would take") {
   Annotate("prewarm", "all");
   std::string state = "Partial";
+  std::string reason = "NoRoom";
   std::string message;
   SECTION("a small claim") {
     Answers("a", WarmReport::NO_ROOM, 160 * kMiB);
     message = "takes 160Mi, but the claim's size is 150Mi";
+    reason = "ClaimTooSmall";
   }
   SECTION("a small node") {
     Annotate("prewarm-nodes", "kubernetes.io/hostname=c");
@@ -56,13 +58,18 @@ TEST_CASE_METHOD(FakeCluster, "A request that cannot be met says what it would t
     message = "matches prewarm-nodes";
   }
   SECTION("an origin that refuses") {
-    Answers("a", WarmReport::FAILED);
+    const std::string reported =
+        GENERATE(as<std::string>(), "WrongSecret", "", "FromANewerRelease");
+    Answers("a", WarmReport::FAILED).set_reason(reported);
+    reason = reported == "WrongSecret" ? reported : "PrewarmFailed";
     state = "Failed";
     message = "on a, and will be tried again: the cause";
   }
   CHECK(Says("state") == state);
   CHECK_THAT(Says("message"), Contains(message));
   CHECK_THAT(server.Events().back(), Contains("Prewarm" + state) && Contains(message));
+  CHECK_THAT(Says("detail"), Contains(fmt::format(R"("reason":"{}")", reason)));
+  CHECK(server.LastEventAnnotation("reason") == reason);
 }
 
 TEST_CASE_METHOD(FakeCluster, "A claim that names a tier is judged by that tier") {
@@ -155,6 +162,7 @@ TEST_CASE_METHOD(FakeCluster, "Nodes and claims show a fault for as long as it l
   CHECK(node_says("capacity") == "0");
   CHECK_THAT(Says("detail"), Contains(R"("volumeFaults":{"b":"xxx)") && !Contains("diskFaults"));
   CHECK(Says("detail").size() < 1000);
+  CHECK_THAT(Says("detail"), Contains(R"("volumeFaultReasons":{"b":"VolumeFault"})"));
   Holds("a", 0);
   CHECK_THAT(Says("detail"), Contains(R"("diskFaults":{"a":"/mnt/ssd: EIO"})"));
 

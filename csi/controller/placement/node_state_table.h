@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/mutex.h"
+#include "base/status.h"
 #include "proto/node.pb.h"
 
 namespace warmset::csi {
@@ -27,8 +28,8 @@ class NodeStateTable {
 
     bool operator==(const Order&) const = default;
   };
-  using Orders = std::map<std::string, Order>;          // By volume id.
-  using Refusals = std::map<std::string, std::string>;  // Why an order was not passed on.
+  using Orders = std::map<std::string, Order>;           // By volume id.
+  using Refusals = std::map<std::string, absl::Status>;  // Why an order was not passed on.
 
   using Evictions = std::map<std::string, std::string>;  // The value of `evict-now`, by volume id.
 

@@ -12,6 +12,12 @@ namespace {
 // Keys that nobody has asked about for this long are dropped from memory.
 constexpr absl::Duration kKeepSecrets = absl::Minutes(10);
 
+kube::Event WarningOf(std::string event_reason, const absl::Status& error) {
+  return {.reason = std::move(event_reason),
+          .message = std::string(Message(error)),
+          .error_reason = ReasonOf(error)};
+}
+
 }  // namespace
 
 Catalog::Catalog(kube::Api& api, Clock& clock, kube::EventRecorder& events, Config config,
@@ -96,7 +102,7 @@ absl::StatusOr<Dataset> Catalog::Resolve(const kube::Claim& claim) const {
 absl::StatusOr<Dataset> Catalog::Judge(const kube::Claim& claim) {
   absl::StatusOr<Dataset> dataset = Resolve(claim);
   if (!dataset.ok()) {
-    events_.Record(claim.ref, {"InvalidClaim", std::string(Message(dataset.status()))});
+    events_.Record(claim.ref, WarningOf("InvalidClaim", dataset.status()));
   }
   return dataset;
 }
@@ -112,8 +118,8 @@ absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim
     }
     if (secret.name.empty() || !SchemeOf(part.source.url).TakesCredentials()) continue;
     absl::StatusOr<Credentials> credentials = ReadSecret(secret, part.source.url.scheme, max_age);
-    if (!credentials.ok() && credentials.status().code() != Code::kUnavailable) {
-      events_.Record(claim.ref, {"InvalidSecret", std::string(Message(credentials.status()))});
+    if (ReasonOf(credentials.status()) == Reason::kWrongSecret) {
+      events_.Record(claim.ref, WarningOf("InvalidSecret", credentials.status()));
     }
     ASSIGN_OR_RETURN(keyring[part.source.name], std::move(credentials));
   }
@@ -126,9 +132,11 @@ absl::StatusOr<Credentials> Catalog::ReadSecret(const kube::ObjectRef& secret,
       fmt::format("Secret {} in namespace {}", Quote(secret.name), Quote(secret.name_space));
   const absl::StatusOr<kube::TextMap> data = DataOf(secret, max_age);
   if (data.status().code() == Code::kNotFound) {
-    return Error(Code::kFailedPrecondition, "there is no {}", name);
+    return Error(Code::kFailedPrecondition, Reason::kWrongSecret, "there is no {}", name);
   }
-  RETURN_IF_ERROR(Annotate(data.status(), "cannot read the {}", name));
+  // An outage of the API says nothing about the Secret.
+  const Reason reason = absl::IsUnavailable(data.status()) ? Reason::kNone : Reason::kWrongSecret;
+  RETURN_IF_ERROR(Annotate(WithReason(data.status(), reason), "cannot read the {}", name));
   absl::StatusOr<Credentials> credentials = Credentials::FromSecret(scheme, *data);
   RETURN_IF_ERROR(Annotate(credentials.status(), "{}", name));
   return credentials;

@@ -32,7 +32,7 @@ absl::StatusOr<Dataset> JudgeClaim(const Config& config, const kube::Claim& clai
   ASSIGN_OR_RETURN(const DatasetOptions options, ParseDatasetOptions(claim.options));
   if (const std::string source = FormatSources(options.sources);
       record && record->source != source) {
-    return Error(Code::kFailedPrecondition,
+    return Error(Code::kFailedPrecondition, Reason::kInvalidClaim,
                  "{}source cannot be changed: set it back to {}, or make a new claim for {}",
                  kAnnotationPrefix, Quote(record->source), Quote(source));
   }

@@ -64,7 +64,7 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
   ASSIGN_OR_RETURN(const kube::Claim claim, ClaimOf(api_, request));
   const absl::StatusOr<Dataset> dataset = catalog_.Judge(claim);
   // After InvalidArgument csi-provisioner would not try again soon, even if the claim were mended.
-  if (!dataset.ok()) return absl::FailedPreconditionError(dataset.status().message());
+  if (!dataset.ok()) return WithCode(dataset.status(), Code::kFailedPrecondition);
 
   const std::string source = FormatSources(dataset->options.sources);
   const VolumeRecord record =

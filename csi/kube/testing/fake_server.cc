@@ -88,6 +88,7 @@ class FakeServer::State : public HttpClient {
   std::vector<std::pair<std::string, Json>> changes ABSL_GUARDED_BY(mutex);
   std::size_t oldest ABSL_GUARDED_BY(mutex) = 0;
   std::vector<std::string> events ABSL_GUARDED_BY(mutex);
+  Json last_event ABSL_GUARDED_BY(mutex);
   std::map<std::string, Json> reviews ABSL_GUARDED_BY(mutex);
   std::size_t writes ABSL_GUARDED_BY(mutex) = 0;
   std::map<const HttpRequest*, std::size_t> passed_on ABSL_GUARDED_BY(mutex);  // By watch.
@@ -102,6 +103,7 @@ class FakeServer::State : public HttpClient {
     }
     if (collection.ends_with("/events")) {
       events.push_back(TextAt(object, "/reason") + ": " + TextAt(object, "/message"));
+      last_event = object;
       return Success(object);
     }
     const std::string path = collection + "/" + TextAt(object, "/metadata/name");
@@ -179,6 +181,11 @@ std::string FakeServer::Text(const std::string& path, std::string_view pointer) 
 std::vector<std::string> FakeServer::Events() {
   const MutexLock lock(state_->mutex);
   return state_->events;
+}
+
+std::string FakeServer::LastEventAnnotation(const std::string& key) {
+  const MutexLock lock(state_->mutex);
+  return TextAt(state_->last_event, "/metadata/annotations/status.warmset.io~1" + key);
 }
 
 std::size_t FakeServer::Writes() {

@@ -28,6 +28,9 @@ class FakeServer {
   // "<reason>: <message>" for each Event, oldest first.
   std::vector<std::string> Events();
 
+  // The annotation status.warmset.io/`key` of the latest Event.
+  std::string LastEventAnnotation(const std::string& key);
+
   // How many requests have tried to change something.
   std::size_t Writes();
 

@@ -1,0 +1,62 @@
+#pragma once
+
+// Why something failed, in a form that programs can branch on. Messages are only for people.
+//
+// A reason is attached to a status where the error arises (see base/status.h). Between processes it
+// travels by name, and users see that name in status.warmset.io/detail, on Events and in JSON. So
+// names are only ever added. A name that this release does not know reads as kNone.
+
+#include <string>
+#include <string_view>
+
+namespace warmset {
+
+enum class Reason {
+  kNone,
+
+  // The claim.
+  kInvalidClaim,   // Its annotations are not valid, or the configuration does not allow them.
+  kWrongSecret,    // Its Secret is missing or incomplete, or the origin rejects the credentials.
+  kMissingSource,  // There is no such bucket, or nothing at the source's path.
+  kNoMatch,        // The globs to prewarm match no file.
+  kClaimTooSmall,  // A copy is larger than the claim's size.
+
+  // The origin.
+  kShareNotMounted,  // The path of a file:// origin is missing or empty on the node.
+  kThrottled,        // It asks us to slow down.
+  kStaleVersion,     // The object was replaced after it was listed.
+  kArchived,         // The object must be restored before it can be read.
+  kUploadGone,       // The multipart upload has been completed or aborted.
+  kOriginFault,      // Any other failure to list or read it.
+
+  // The node and the cluster.
+  kNoRoom,          // The data does not fit in the cache, or too few nodes have one.
+  kNewerFormat,     // A newer release wrote the file, or sent the message.
+  kInUse,           // Another process has the index or the store open.
+  kNoPeer,          // There is no other node to ask.
+  kPeerRefused,     // Another node was reached, and refused the request.
+  kNoSidecar,       // The node's cache sidecar is not running.
+  kControllerDown,  // The controller has not answered the node.
+
+  // What failed, where no more is known.
+  kMountFailed,
+  kPrewarmFailed,
+  kVolumeFault,
+};
+
+// Such as "WrongSecret". Empty for kNone.
+std::string ReasonName(Reason reason);
+Reason ParseReason(std::string_view name);
+
+// For channels that carry only text, as kubelet's FailedMount Events do.
+struct ReasonedMessage {
+  // If `text` does not start with a known reason, all of it is the message. It points into `text`.
+  static ReasonedMessage Parse(std::string_view text);
+  // "<reason>: <message>", or only the message for kNone.
+  std::string ToString() const;
+
+  Reason reason = Reason::kNone;
+  std::string_view message;
+};
+
+}  // namespace warmset
