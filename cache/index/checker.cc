@@ -214,7 +214,8 @@ void Checker::InspectNewDirectories(Inode directory, std::vector<origin::Entry>&
                tree->Find(directory, path.substr(path.rfind('/') + 1)).value_or(std::nullopt);
       };
       const absl::StatusOr<origin::Entry> found = known() ? entry : mutator->Inspect(path, stop);
-      if (absl::IsNotFound(found.status()) && mutator->Allow(key, {.stop = stop}).ok()) continue;
+      if (absl::IsNotFound(found.status()) && mutator->CheckWritable(key, {.stop = stop}).ok())
+        continue;
       if (found.ok() && found->object.key == key) entry.access = found->access;
     }
     real.push_back(std::move(entry));

@@ -120,9 +120,9 @@ class Directories : public Origin, private Mutator {
         name, [&](Mutator& inner, const std::string& key) { return inner.Inspect(key, stop); });
   }
 
-  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
+  absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
     ASSIGN_OR_RETURN(const Route route, RouteOf(key));
-    return route.mutator->Allow(route.key, attempt);
+    return route.mutator->CheckWritable(route.key, attempt);
   }
 
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
@@ -133,9 +133,9 @@ class Directories : public Origin, private Mutator {
     });
   }
 
-  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+  absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
     ASSIGN_OR_RETURN(const Route route, RouteOf(key));
-    return route.mutator->Abandon(route.key, attempt);
+    return route.mutator->AbortUpload(route.key, attempt);
   }
 
   absl::StatusOr<Entry> MakeDirectory(const std::string& directory, const Access& access,
@@ -152,9 +152,9 @@ class Directories : public Origin, private Mutator {
     });
   }
 
-  absl::Status Anchor(const std::string& directory, const Attempt& attempt) override {
+  absl::Status PreserveDirectory(const std::string& directory, const Attempt& attempt) override {
     ASSIGN_OR_RETURN(const Route route, RouteOf(directory, /*may_be_top=*/true));
-    return route.mutator->Anchor(route.key, attempt);
+    return route.mutator->PreserveDirectory(route.key, attempt);
   }
 
   absl::Status Remove(const std::string& key, const Attempt& attempt) override {
@@ -173,14 +173,14 @@ class Directories : public Origin, private Mutator {
     return moved;
   }
 
-  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
-                                 const Attempt& attempt) override {
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+                                        const Attempt& attempt) override {
     ASSIGN_OR_RETURN(const Route route, RouteOf(key, /*may_be_top=*/true));
-    Revision inside = revision;
+    AttributeChange inside = revision;
     inside.known.key = route.key;
     if (inside.known.version.starts_with(kNamesake))
       inside.known.version.erase(0, kNamesake.size());
-    ASSIGN_OR_RETURN(Changed changed, route.mutator->Revise(route.key, inside, attempt));
+    ASSIGN_OR_RETURN(Changed changed, route.mutator->SetAttributes(route.key, inside, attempt));
     return Outward(route, std::move(changed));
   }
 

@@ -46,7 +46,7 @@ struct Upload {
 };
 
 // A chmod, chown or utimens.
-struct Revision {
+struct AttributeChange {
   bool ChangesOwner() const {
     return uid.value_or(shown.uid) != shown.uid || gid.value_or(shown.gid) != shown.gid;
   }
@@ -81,14 +81,14 @@ class Mutator {
   virtual absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) = 0;
 
   // Refuses what is sure to make a Put of this key fail, before anything is written.
-  virtual absl::Status Allow(const std::string& key, const Attempt& attempt) = 0;
+  virtual absl::Status CheckWritable(const std::string& key, const Attempt& attempt) = 0;
 
   // Makes or replaces a file, all at once.
   virtual absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) = 0;
 
-  // Removes what a Put or a Revise that did not succeed has left, as the attempt's note describes
-  // it.
-  virtual absl::Status Abandon(const std::string& key, const Attempt& attempt) = 0;
+  // Removes what a Put or a SetAttributes that did not succeed has left, as the attempt's note
+  // describes it.
+  virtual absl::Status AbortUpload(const std::string& key, const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
                                               const Attempt& attempt) = 0;
@@ -96,7 +96,8 @@ class Mutator {
                                          const Attempt& attempt) = 0;
 
   // Sees to it that a directory outlasts the last thing in it.
-  virtual absl::Status Anchor(const std::string& /*directory*/, const Attempt& /*attempt*/) {
+  virtual absl::Status PreserveDirectory(const std::string& /*directory*/,
+                                         const Attempt& /*attempt*/) {
     return absl::OkStatus();
   }
 
@@ -109,8 +110,9 @@ class Mutator {
                                                       const std::string& to,
                                                       const Attempt& attempt) = 0;
 
-  virtual absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
-                                         const Attempt& attempt) = 0;
+  virtual absl::StatusOr<Changed> SetAttributes(const std::string& key,
+                                                const AttributeChange& revision,
+                                                const Attempt& attempt) = 0;
 };
 
 inline bool IsDirectoryKey(std::string_view key) { return key.empty() || key.ends_with('/'); }

@@ -48,7 +48,7 @@ absl::StatusOr<Attributes> Files::Create(const DirEntry& spot, std::uint32_t mod
     return Refuse(exclusive ? EEXIST : ESTALE, "{} exists", Quote(path));
   if (!node) {
     RETURN_IF_ERROR(context_.Persist(
-        attempt, [&](auto& origin, auto& next) { return origin.Allow(path, next); }));
+        attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(path, next); }));
     ASSIGN_OR_RETURN(const Attributes directory, context_.Stat(spot.inode));
     const origin::Entry entry{
         .object = {path, std::string(kUnborn)},
@@ -80,7 +80,7 @@ absl::Status Files::Open(Inode inode, bool truncate, Handle handle, const Attemp
   if (!draft || !draft->Look().unlinked) {
     if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
     RETURN_IF_ERROR(context_.Persist(
-        attempt, [&](auto& origin, auto& next) { return origin.Allow(file.path, next); }));
+        attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(file.path, next); }));
   }
   return OpenLocked(file, truncate || (!draft && file.node.version == kUnborn), handle, attempt);
 }
@@ -269,8 +269,8 @@ absl::Status Files::Send(const StagedFile& draft, const StagedFile::State& state
 void Files::CleanUp(Intent intent, const std::stop_token& stop) {
   const absl::StatusOr<origin::Mutator*> mutator = context_.Mutator();
   if (intent.note.empty() || !mutator.ok()) return context_.intents.Finish(intent);
-  const absl::Status status =
-      (*mutator)->Abandon(intent.key, {.caller = intent.caller, .stop = stop, .note = intent.note});
+  const absl::Status status = (*mutator)->AbortUpload(
+      intent.key, {.caller = intent.caller, .stop = stop, .note = intent.note});
   if (IsUnfinished(status)) return context_.intents.Postpone(std::move(intent));
   if (!status.ok()) LogWarning("an unfinished upload is left at the origin: {}", Message(status));
   context_.intents.Finish(intent);

@@ -108,7 +108,7 @@ absl::Status Names::Vacate(const Node& node, const std::string& path, const Atte
   }
   if (!alone) return absl::OkStatus();
   return context_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.Anchor(path.substr(0, path.rfind('/') + 1), next);
+    return origin.PreserveDirectory(path.substr(0, path.rfind('/') + 1), next);
   });
 }
 
@@ -234,20 +234,21 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
 }
 
 absl::StatusOr<origin::Changed> Names::ReviseAtOrigin(const index::File& file,
-                                                      origin::Revision revision,
+                                                      origin::AttributeChange revision,
                                                       const Attempt& attempt) {
   if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
   const std::string key = KeyOf(file.node, file.path);
   revision.known = {key, file.node.version, file.node.size};
   Intent intent{{.key = key, .caller = attempt.caller}};
   auto changed = context_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.Revise(key, revision, context_.intents.AttemptAt(intent, next));
+    return origin.SetAttributes(key, revision, context_.intents.AttemptAt(intent, next));
   });
   changed.ok() ? context_.intents.Finish(intent) : files_.CleanUp(std::move(intent), attempt.stop);
   return changed;
 }
 
-absl::Status Names::Revise(Inode inode, origin::Revision revision, const Attempt& attempt) {
+absl::Status Names::SetAttributes(Inode inode, origin::AttributeChange revision,
+                                  const Attempt& attempt) {
   if (!revision.uid && !revision.gid && !revision.mode && !revision.modified)
     return absl::OkStatus();
   ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({{inode}}, attempt.stop));

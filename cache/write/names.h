@@ -33,13 +33,14 @@ class Names {
   absl::Status Resume(Intent intent, const std::stop_token& stop);
 
   // Fills in the revision's `known` and `shown`.
-  absl::Status Revise(Inode inode, origin::Revision revision, const Attempt& attempt);
+  absl::Status SetAttributes(Inode inode, origin::AttributeChange revision, const Attempt& attempt);
 
  private:
   absl::StatusOr<std::optional<Attributes>> FindTaken(const DirEntry& spot, const Attempt& attempt);
   absl::Status CheckEmpty(const index::Node& node);
   absl::Status Vacate(const index::Node& node, const std::string& path, const Attempt& attempt);
-  absl::StatusOr<origin::Changed> ReviseAtOrigin(const index::File& file, origin::Revision revision,
+  absl::StatusOr<origin::Changed> ReviseAtOrigin(const index::File& file,
+                                                 origin::AttributeChange revision,
                                                  const Attempt& attempt);
   absl::Status Move(Intent intent, const Attempt& attempt, bool quiet);
   absl::Status RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,

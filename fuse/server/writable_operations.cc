@@ -117,9 +117,9 @@ absl::Status TruncateByName(writing::Files& files, fuse_ino_t inode, std::uint64
 }
 
 // The access time is not kept.
-origin::Revision RevisionOf(const struct stat& wanted, int fields) {
+origin::AttributeChange RevisionOf(const struct stat& wanted, int fields) {
   const auto has = [&](int field) { return (fields & field) != 0; };
-  origin::Revision revision{.touch = has(FUSE_SET_ATTR_MTIME_NOW)};
+  origin::AttributeChange revision{.touch = has(FUSE_SET_ATTR_MTIME_NOW)};
   if (has(FUSE_SET_ATTR_MODE)) revision.mode = wanted.st_mode & ALLPERMS;
   if (has(FUSE_SET_ATTR_UID)) revision.uid = wanted.st_uid;
   if (has(FUSE_SET_ATTR_GID)) revision.gid = wanted.st_gid;
@@ -142,7 +142,7 @@ void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, in
       status = opened ? writer.files().Truncate(inode, *size, attempt.stop)
                       : TruncateByName(writer.files(), inode, *size, handle, attempt);
     }
-    if (status.ok()) status = writer.names().Revise(inode, revision, attempt);
+    if (status.ok()) status = writer.names().SetAttributes(inode, revision, attempt);
     status.ok() ? ReplyAttributes(request, writer.Stat(inode)) : Reply(request, status);
   });
 }

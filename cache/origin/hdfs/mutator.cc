@@ -36,7 +36,7 @@ class HdfsMutator : public Mutator {
     return std::move(status.entry);
   }
 
-  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
+  absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
     absl::Status status = CheckName(key);
     if (status.ok()) {
       status = client_.Ask(PathOf(DirectoryOf(key)), "op=CHECKACCESS&fsaction=-wx", attempt.stop)
@@ -48,12 +48,12 @@ class HdfsMutator : public Mutator {
   }
 
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
-    if (!attempt.note.empty()) RETURN_IF_ERROR(Abandon(upload.key, attempt));
+    if (!attempt.note.empty()) RETURN_IF_ERROR(AbortUpload(upload.key, attempt));
     absl::StatusOr<Entry> entry = WriteAndRename(upload, attempt);
     return entry.ok() ? entry : Cannot("write", Describe(upload.key), entry.status());
   }
 
-  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+  absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
     return RemoveScratch(key, attempt.note, attempt.stop);
   }
 
@@ -97,8 +97,8 @@ class HdfsMutator : public Mutator {
     return std::vector<Changed>{{moved->entry, moved->entry.object.version}};
   }
 
-  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
-                                 const Attempt& attempt) override {
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+                                        const Attempt& attempt) override {
     if (revision.ChangesOwner()) {
       return Refuse(EPERM, "cannot change {}: HDFS has no owners by number",
                     Printable(Describe(key)));

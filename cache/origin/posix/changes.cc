@@ -91,7 +91,7 @@ absl::StatusOr<Entry> PosixChanges::Inspect(const std::string& name) {
   return tree_.Inspect(name);
 }
 
-absl::Status PosixChanges::Allow(const std::string& key) {
+absl::Status PosixChanges::CheckWritable(const std::string& key) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
   const auto may = [&](const std::string& name, int rights) {
     return faccessat(place.directory.get(), name.c_str(), rights, AT_EACCESS) == 0;
@@ -218,8 +218,8 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
   return std::vector<Changed>{{EntryOf(to, *after), identity.substr(essence.size() + 1)}};
 }
 
-absl::StatusOr<Changed> PosixChanges::Revise(const std::string& key, const Revision& revision,
-                                             bool again) {
+absl::StatusOr<Changed> PosixChanges::SetAttributes(const std::string& key,
+                                                    const AttributeChange& revision, bool again) {
   ASSIGN_OR_RETURN(const Place place, Find(key));
   ASSIGN_OR_RETURN(const struct stat before, Examine(place));
   const int directory = place.directory.get();

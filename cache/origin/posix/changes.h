@@ -18,12 +18,13 @@ class PosixChanges {
       : tree_(tree), reader_(std::move(reader)), writer_(std::move(writer)), progress_(progress) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name);
-  absl::Status Allow(const std::string& key);
+  absl::Status CheckWritable(const std::string& key);
   absl::StatusOr<Entry> Put(const Upload& upload, const std::string& scratch);
   absl::StatusOr<Entry> MakeDirectory(const std::string& key, std::uint32_t mode, bool again);
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool again);
   absl::Status Remove(const std::string& key);
-  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision, bool again);
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+                                        bool again);
 
   // What stands at `key`, in a form that Rename knows again.
   absl::StatusOr<std::string> Identify(const std::string& key);

@@ -23,13 +23,13 @@ class PosixMutator : public Mutator {
                        [name](PosixChanges& changes) { return changes.Inspect(name); });
   }
 
-  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
-    return Do(key, attempt, &PosixChanges::Allow);
+  absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
+    return Do(key, attempt, &PosixChanges::CheckWritable);
   }
 
   // A call that was given up may wake at any time. With its scratch file gone, it replaces nothing.
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
-    if (!attempt.note.empty()) RETURN_IF_ERROR(Abandon(upload.key, attempt));
+    if (!attempt.note.empty()) RETURN_IF_ERROR(AbortUpload(upload.key, attempt));
     const std::string scratch = NewScratchName();
     RETURN_IF_ERROR(attempt.remember(scratch));
     return Call<Entry>(upload.key, attempt, [upload, scratch](PosixChanges& changes) {
@@ -37,7 +37,7 @@ class PosixMutator : public Mutator {
     });
   }
 
-  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+  absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
     return Remove(key.substr(0, key.rfind('/') + 1) + attempt.note, attempt);
   }
 
@@ -74,11 +74,11 @@ class PosixMutator : public Mutator {
         });
   }
 
-  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
-                                 const Attempt& attempt) override {
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+                                        const Attempt& attempt) override {
     return Call<Changed>(key, attempt,
                          [key, revision, again = attempt.again](PosixChanges& changes) {
-                           return changes.Revise(key, revision, again);
+                           return changes.SetAttributes(key, revision, again);
                          });
   }
 

@@ -7,7 +7,7 @@
 
 #include "base/mutex.h"
 #include "cache/origin/s3/service.h"
-#include "cache/origin/temporary_keys.h"
+#include "cache/origin/temporary_credentials.h"
 
 namespace warmset::origin {
 

@@ -3,7 +3,7 @@
 // The driver's own identity at AWS, or at a server that imitates it.
 
 #include "base/config/config.h"
-#include "cache/origin/temporary_keys.h"
+#include "cache/origin/temporary_credentials.h"
 
 namespace warmset::origin {
 

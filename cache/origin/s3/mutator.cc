@@ -23,12 +23,12 @@ class S3Mutator : public Mutator {
     return Explain("look up", name, Find(name, stop));
   }
 
-  absl::Status Allow(const std::string& key, const Attempt& attempt) override {
+  absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
     return Cannot("write", client_.Describe(key), CheckKey(key, attempt.stop));
   }
 
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
-    if (!attempt.note.empty()) Abandon(upload.key, attempt).IgnoreError();
+    if (!attempt.note.empty()) AbortUpload(upload.key, attempt).IgnoreError();
     std::optional<Access> access = upload.access;
     if (upload.keep_access) {
       ASSIGN_OR_RETURN(const auto old,
@@ -44,14 +44,14 @@ class S3Mutator : public Mutator {
     return Entry{{upload.key, std::move(version), upload.size}};
   }
 
-  absl::Status Abandon(const std::string& key, const Attempt& attempt) override {
+  absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
     return Cannot("abort the upload of", client_.Describe(key),
                   objects_.Abort(key, attempt.note, attempt.stop));
   }
 
   absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
                                       const Attempt& attempt) override {
-    RETURN_IF_ERROR(Allow(key, attempt));
+    RETURN_IF_ERROR(CheckWritable(key, attempt));
     Headers headers;
     SetAccessIn(headers, access, /*directory=*/true);
     RETURN_IF_ERROR(Cannot("make", client_.Describe(key),
@@ -64,7 +64,7 @@ class S3Mutator : public Mutator {
     return Refuse(EPERM, "cannot make {}: a bucket has no links", client_.Describe(key));
   }
 
-  absl::Status Anchor(const std::string& directory, const Attempt& attempt) override {
+  absl::Status PreserveDirectory(const std::string& directory, const Attempt& attempt) override {
     if (directory.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const auto head,
                      Explain("look up", directory, objects_.Head(directory, attempt.stop)));
@@ -74,7 +74,7 @@ class S3Mutator : public Mutator {
   }
 
   absl::Status Remove(const std::string& key, const Attempt& attempt) override {
-    RETURN_IF_ERROR(Allow(key, attempt));
+    RETURN_IF_ERROR(CheckWritable(key, attempt));
     absl::Status status =
         IsDirectoryKey(key) ? CheckEmpty(objects_, key, attempt.stop) : absl::OkStatus();
     if (status.ok()) status = objects_.Delete(key, attempt.stop);
@@ -83,13 +83,13 @@ class S3Mutator : public Mutator {
 
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               const Attempt& attempt) override {
-    RETURN_IF_ERROR(Allow(to, attempt));
+    RETURN_IF_ERROR(CheckWritable(to, attempt));
     return Explain("rename", from, MoveObjects(objects_, from, to, attempt));
   }
 
-  absl::StatusOr<Changed> Revise(const std::string& key, const Revision& revision,
-                                 const Attempt& attempt) override {
-    RETURN_IF_ERROR(Allow(key, attempt));
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+                                        const Attempt& attempt) override {
+    RETURN_IF_ERROR(CheckWritable(key, attempt));
     return Explain("change", key, ReplaceMetadata(key, revision, attempt));
   }
 
@@ -141,7 +141,7 @@ class S3Mutator : public Mutator {
     return entry;
   }
 
-  absl::StatusOr<Changed> ReplaceMetadata(const std::string& key, const Revision& revision,
+  absl::StatusOr<Changed> ReplaceMetadata(const std::string& key, const AttributeChange& revision,
                                           const Attempt& attempt) {
     if (revision.ChangesOwner()) return Refuse(EPERM, "a bucket has no owners");
     if (!revision.mode && !revision.modified)
@@ -166,7 +166,7 @@ class S3Mutator : public Mutator {
     const bool known = !headers[kCopyOf].empty() && headers[kCopyOf] == revision.known.version;
     const std::string was = known ? revision.known.version : original.version;
     headers[kCopyOf] = was;
-    if (!attempt.note.empty()) Abandon(key, attempt).IgnoreError();
+    if (!attempt.note.empty()) AbortUpload(key, attempt).IgnoreError();
     ASSIGN_OR_RETURN(std::string version,
                      objects_.Copy(original, key, std::move(headers), attempt));
     return Changed{{{key, std::move(version), original.size}}, was};

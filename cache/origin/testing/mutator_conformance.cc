@@ -71,16 +71,16 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
     CHECK(Ok(writable->Inspect(name, {})).object.version == put.object.version);
   }
   const Entry put = writable.Put(name, "bytes");
-  const Changed dated =
-      Ok(writable->Revise(name, {.modified = absl::FromUnixSeconds(1'000'000'000)}, attempt));
+  const Changed dated = Ok(
+      writable->SetAttributes(name, {.modified = absl::FromUnixSeconds(1'000'000'000)}, attempt));
   CHECK(dated.was == put.object.version);
   CHECK(writable.Read(dated.entry) == "bytes");
   CHECK(Ok(writable->Inspect(name, {})).modified == absl::FromUnixSeconds(1'000'000'000));
 
-  const Revision revision{
+  const AttributeChange revision{
       .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
   const Changed repeated =
-      Ok(writable->Revise(name, revision, {.again = true, .remember = attempt.remember}));
+      Ok(writable->SetAttributes(name, revision, {.again = true, .remember = attempt.remember}));
   CHECK(repeated.was == put.object.version);
 
   // A rename that is tried again does nothing more, even if its source is back.

@@ -1,4 +1,4 @@
-#include "cache/origin/temporary_keys.h"
+#include "cache/origin/temporary_credentials.h"
 
 #include <atomic>
 #include <catch2/catch.hpp>
