@@ -67,7 +67,7 @@ absl::StatusOr<std::vector<origin::Entry>> NextPage(Index& index, Node& last, bo
 absl::Status Intake::FromOrigin(origin::Origin& origin, origin::ListOptions options,
                                 Inode directory) const {
   if (memory != nullptr)
-    options.widen = [this] { return memory->TryTake(index.directory(), kPageBytes); };
+    options.reserve_page = [this] { return memory->TryTake(index.directory(), kPageBytes); };
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
   RETURN_IF_ERROR(origin.List(options, Into(merge, *this)));
   return directory != 0 ? merge.ApplyDirectory(directory, options.stop)

@@ -50,7 +50,7 @@ absl::Status Merge::Take(std::span<const origin::Entry> page) {
     const Placement place = Place(PathOf(entry));
     if (origin::IsScratchName(place.name)) continue;
     if (!place.fault.empty()) Skip(entry.object.key, place.fault);
-    if (entry.access && entry.access->mode == origin::Access::kClosed) {
+    if (entry.access && entry.access->mode == origin::Access::kUnreadable) {
       Skip(entry.object.key, "warmset may not read this directory");
     }
     if (place.directories != directories) {

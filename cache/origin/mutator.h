@@ -33,7 +33,7 @@ struct Attempt {
   // For changes that take several steps. Before a step that could leave something behind,
   // they have a note of it saved. A later try is given the last one.
   std::string note;
-  std::function<absl::Status(const std::string& note)> remember;
+  std::function<absl::Status(const std::string& note)> save_note;
 };
 
 struct Upload {

@@ -28,7 +28,7 @@ struct Object {
 // Who may use a file, where the origin keeps that by number.
 struct Access {
   // The whole mode of a directory that we may not read ourselves. It is not to be shown as empty.
-  static constexpr std::uint32_t kClosed = 1U << 16;
+  static constexpr std::uint32_t kUnreadable = 1U << 16;
 
   std::uint32_t uid = 0;
   std::uint32_t gid = 0;
@@ -54,7 +54,7 @@ struct ListOptions {
   std::stop_token stop;
   // If set, a bucket asks this before it has one more page in flight, and keeps what it gives for
   // as long. Null means that there is no memory for one.
-  std::function<std::shared_ptr<const void>()> widen;
+  std::function<std::shared_ptr<const void>()> reserve_page;
 };
 
 // Takes a listing page by page, one call at a time. Pages come in no order, and no entry comes

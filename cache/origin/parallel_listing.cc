@@ -107,14 +107,14 @@ std::vector<KeyRange> ListingPlan::Advance(KeyRange range, Page& page) {
 
 absl::Status ListInParallel(const PageSource& source, const PageSink& sink,
                             const std::stop_token& stop,
-                            const std::function<std::shared_ptr<const void>()>& widen) {
+                            const std::function<std::shared_ptr<const void>()>& reserve_page) {
   ListingPlan plan;
   std::deque<KeyRange> waiting;
   std::vector<std::shared_ptr<const void>> leases;  // One for each page in flight but the first.
   Fetches fetches(source);
   const auto has_room = [&] {
-    if (!widen || fetches.size() <= leases.size()) return true;
-    if (std::shared_ptr<const void> lease = widen()) leases.push_back(std::move(lease));
+    if (!reserve_page || fetches.size() <= leases.size()) return true;
+    if (std::shared_ptr<const void> lease = reserve_page()) leases.push_back(std::move(lease));
     return fetches.size() <= leases.size();
   };
   const std::stop_callback cancel(stop, [&] { fetches.Cancel(); });

@@ -49,10 +49,10 @@ class ListingPlan {
 // Called from many threads. It does its own retrying.
 using PageSource = std::function<absl::StatusOr<Page>(const PageRequest&, std::stop_token)>;
 
-// `sink` is called on the calling thread, and never with an empty page. `widen` is as in
+// `sink` is called on the calling thread, and never with an empty page. `reserve_page` is as in
 // ListOptions.
-absl::Status ListInParallel(const PageSource& source, const PageSink& sink,
-                            const std::stop_token& stop,
-                            const std::function<std::shared_ptr<const void>()>& widen = nullptr);
+absl::Status ListInParallel(
+    const PageSource& source, const PageSink& sink, const std::stop_token& stop,
+    const std::function<std::shared_ptr<const void>()>& reserve_page = nullptr);
 
 }  // namespace warmset::origin

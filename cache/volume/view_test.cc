@@ -158,7 +158,7 @@ TEST_CASE_METHOD(Viewed,
   Open({}, /*await=*/false);
   index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
   const std::vector<origin::Entry> entries = {
-      {.object = {.key = "d/"}, .access = origin::Access{1, 1, origin::Access::kClosed}}};
+      {.object = {.key = "d/"}, .access = origin::Access{1, 1, origin::Access::kUnreadable}}};
   Ok(merge.Take(entries));
   Ok(merge.ApplyAll({}));
   CHECK(Ok(parts->index->GetState()).skipped.count == 1);

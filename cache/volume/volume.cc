@@ -23,7 +23,7 @@ absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
 
 absl::Status CheckNotClosed(const index::Tree& tree, Inode directory) {
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
-  if (!node || !node->access || node->access->mode != origin::Access::kClosed)
+  if (!node || !node->access || node->access->mode != origin::Access::kUnreadable)
     return absl::OkStatus();
   return Error(Code::kPermissionDenied, "warmset may not read the directory {}", Quote(node->name));
 }

@@ -9,7 +9,7 @@ namespace warmset::writing {
 
 origin::Attempt Intents::AttemptAt(Intent& intent, origin::Attempt attempt) const {
   attempt.note = intent.note;
-  attempt.remember = [this, &intent](const std::string& note) {
+  attempt.save_note = [this, &intent](const std::string& note) {
     if (intent.number == 0) {
       std::random_device random;
       intent.number = std::uniform_int_distribution<std::uint64_t>(1)(random);

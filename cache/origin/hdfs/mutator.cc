@@ -83,7 +83,7 @@ class HdfsMutator : public Mutator {
     if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
     if (moved.ok() && (attempt.note.empty() || attempt.note == moved->id)) {
       if (attempt.late) return Refuse(ECANCELED, "it had not begun");
-      RETURN_IF_ERROR(attempt.remember(moved->id));
+      RETURN_IF_ERROR(attempt.save_note(moved->id));
       RETURN_IF_ERROR(Replace(from, to, attempt));
     } else {
       moved = StatusOf(to, attempt.stop);
@@ -175,7 +175,7 @@ class HdfsMutator : public Mutator {
     const std::string query = "op=CREATE&overwrite=false&createparent=false" + permission;
     const std::string name = NewScratchName();
     const std::string scratch = DirectoryOf(upload.key) + name + "/file";
-    RETURN_IF_ERROR(attempt.remember(name));
+    RETURN_IF_ERROR(attempt.save_note(name));
     RETURN_IF_ERROR(Change("make", DirectoryOf(scratch), "op=MKDIRS", attempt));
     RETURN_IF_ERROR(client_.Create(
         PathOf(scratch), query, upload.size,

@@ -31,7 +31,7 @@ class PosixMutator : public Mutator {
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     if (!attempt.note.empty()) RETURN_IF_ERROR(AbortUpload(upload.key, attempt));
     const std::string scratch = NewScratchName();
-    RETURN_IF_ERROR(attempt.remember(scratch));
+    RETURN_IF_ERROR(attempt.save_note(scratch));
     return Call<Entry>(upload.key, attempt, [upload, scratch](PosixChanges& changes) {
       return changes.Put(upload, scratch);
     });
@@ -66,7 +66,7 @@ class PosixMutator : public Mutator {
       ASSIGN_OR_RETURN(identity, Call<std::string>(from, attempt, [from](PosixChanges& changes) {
                          return changes.Identify(from);
                        }));
-      RETURN_IF_ERROR(attempt.remember(identity));
+      RETURN_IF_ERROR(attempt.save_note(identity));
     }
     return Call<std::vector<Changed>>(
         from, attempt, [from, to, identity, late = attempt.late](PosixChanges& changes) {

@@ -98,7 +98,7 @@ absl::StatusOr<std::optional<Entry>> DescribeOne(const Fd& directory, const std:
     // The dot asks for the right to search it, as well as to read it.
     if (!OpenBeneath(directory, name + "/.", kForNames).valid()) {
       if (errno != EACCES) return Failure("open", path);
-      entry.access->mode = Access::kClosed;
+      entry.access->mode = Access::kUnreadable;
     }
   } else if (S_ISLNK(status.st_mode)) {
     std::array<char, PATH_MAX> target;

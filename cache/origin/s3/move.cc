@@ -58,7 +58,7 @@ class Move {
 
   absl::StatusOr<std::vector<Changed>> Run() {
     ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : Survey());
-    if (!resumed_) RETURN_IF_ERROR(attempt_.remember(plan_.Encode()));
+    if (!resumed_) RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
     if (!plan_.copied) {
       if (attempt_.late) RETURN_IF_ERROR(FindCopies());
       const absl::Status status = objects_.InParallel(plan_.items.size(), attempt_.stop,
@@ -67,7 +67,7 @@ class Move {
         Undo();
       RETURN_IF_ERROR(status);
       plan_.copied = true;
-      RETURN_IF_ERROR(attempt_.remember(plan_.Encode()));
+      RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
     }
     RETURN_IF_ERROR(DeleteOriginals());
 

@@ -26,7 +26,7 @@ constexpr absl::Duration kServerWork = absl::Minutes(3);
 constexpr char kUnknownUpload[] = "?";
 
 absl::Status Remember(const Attempt& attempt, const std::string& note) {
-  return attempt.remember ? attempt.remember(note) : absl::OkStatus();
+  return attempt.save_note ? attempt.save_note(note) : absl::OkStatus();
 }
 
 std::string ListOfParts(const std::vector<std::string>& etags) {

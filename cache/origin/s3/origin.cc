@@ -169,7 +169,7 @@ class S3Origin : public Origin {
           found = true;
           return sink(std::move(page));
         },
-        options.stop, options.widen));
+        options.stop, options.reserve_page));
     if (found || !directory.empty()) return absl::OkStatus();
 
     // Unlike a HEAD, a listing that is refused says why.

@@ -38,9 +38,9 @@ class WritableSource {
     return keys;
   }
 
-  Attempt Again() const { return {.again = true, .note = note_, .remember = attempt.remember}; }
+  Attempt Again() const { return {.again = true, .note = note_, .save_note = attempt.save_note}; }
 
-  const Attempt attempt{.remember = [this](const std::string& note) {
+  const Attempt attempt{.save_note = [this](const std::string& note) {
     note_ = note;
     return absl::OkStatus();
   }};
@@ -80,7 +80,7 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
   const AttributeChange revision{
       .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
   const Changed repeated =
-      Ok(writable->SetAttributes(name, revision, {.again = true, .remember = attempt.remember}));
+      Ok(writable->SetAttributes(name, revision, {.again = true, .save_note = attempt.save_note}));
   CHECK(repeated.was == put.object.version);
 
   // A rename that is tried again does nothing more, even if its source is back.
@@ -96,7 +96,7 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
 
   // One that was cut off before it showed is not taken up later, over what has been written since.
   Attempt cut_off;
-  cut_off.remember = [&](const std::string& note) {
+  cut_off.save_note = [&](const std::string& note) {
     cut_off.note = note;
     return absl::CancelledError("the node is lost");
   };
