@@ -33,7 +33,7 @@ void SteadyCapacities(const node::NodeReport& last, node::NodeReport& next) {
 
 DesiredStateSync::DesiredStateSync(fuse::Holder& holder) : holder_(holder) {
   // Until the sidecar has reported, ask about the same caches as our predecessor did.
-  const node::DesiredState desired = holder.Look().desired;
+  const node::DesiredState desired = holder.GetView().desired;
   for (const std::string& id : desired.retained_ids()) {
     update_.mutable_report()->add_idle()->set_id(id);
   }
@@ -48,7 +48,7 @@ std::uint64_t DesiredStateSync::Changed() {
 }
 
 bool DesiredStateSync::HasSpec(const std::string& volume_id) const {
-  return std::ranges::any_of(holder_.Look().desired.volumes(),
+  return std::ranges::any_of(holder_.GetView().desired.volumes(),
                              [&](const node::VolumeSpec& spec) { return spec.id() == volume_id; });
 }
 
@@ -95,7 +95,7 @@ absl::StatusOr<DesiredStateSync::Hold> DesiredStateSync::Acquire(const std::stri
   const MutexLock lock(mutex_);
   holds_.insert(volume_id);
   RETURN_IF_ERROR(Ask(volume_id, call.Within(kTimeout)));
-  hold.revision = holder_.Look().desired.revision();
+  hold.revision = holder_.GetView().desired.revision();
   const auto& pod_uids = answers_[volume_id].pod_uids();
   hold.pod_uids = {pod_uids.begin(), pod_uids.end()};
   return hold;
@@ -113,7 +113,7 @@ void DesiredStateSync::Tidy() {
   const MutexLock lock(mutex_);
   std::set<std::string> needed(holds_.begin(), holds_.end());
   auto& wanted = *update_.mutable_wanted();
-  for (const auto& connection : holder_.Look().connections) {
+  for (const auto& connection : holder_.GetView().connections) {
     needed.insert(connection->volume_id);
     if (!wanted.contains(connection->volume_id)) wanted[connection->volume_id] = Changed();
   }
@@ -131,7 +131,7 @@ void DesiredStateSync::Tidy() {
 DesiredStateSync::Usage DesiredStateSync::UsageOf(const std::string& volume_id) {
   const MutexLock lock(mutex_);
   Usage usage{.report_is_current = update_.report_is_current()};
-  const node::DesiredState desired = holder_.Look().desired;
+  const node::DesiredState desired = holder_.GetView().desired;
   for (const node::VolumeSpec& spec : desired.volumes()) {
     if (spec.id() == volume_id) usage.budget_bytes = spec.budget_bytes();
   }
@@ -191,7 +191,7 @@ std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_
 void DesiredStateSync::Obey(const cluster::v1::Orders& orders, const node::Identity& identity) {
   Tidy();  // The holder may have learned of a mount since.
   const MutexLock lock(mutex_);
-  const node::DesiredState desired = holder_.Look().desired;
+  const node::DesiredState desired = holder_.GetView().desired;
   std::map<std::string, node::VolumeSpec> specs;
   for (const node::VolumeSpec& spec : desired.volumes()) {
     if (update_.wanted().contains(spec.id()) || (orders.unplanned() && spec.has_warm())) {

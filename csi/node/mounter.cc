@@ -75,7 +75,7 @@ class Mounter::VolumeLock {
 absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::string& path) const {
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
   if (!mount) return false;
-  for (const auto& connection : holder_.Look().connections) {
+  for (const auto& connection : holder_.GetView().connections) {
     if (connection->mount_device != mount->device) continue;
     if (connection->volume_id == volume_id) return true;
     return Error(Code::kAlreadyExists, "volume {} is mounted at {}", connection->volume_id, path);
@@ -118,7 +118,7 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   holder_.Add(std::move(connection));
 
   // Until a sidecar has the descriptor too, the mount would die with this process.
-  for (const Call wait = call.Within(kCoverTimeout); !holder_.Look().covered;) {
+  for (const Call wait = call.Within(kCoverTimeout); !holder_.GetView().held_by_sidecar;) {
     if (wait.Abandoned()) {
       RETURN_IF_ERROR(fuse::Unmount(path));
       return Error(Code::kUnavailable, Reason::kNoSidecar,

@@ -182,12 +182,13 @@ struct Node : PrivateMounts {
 
   bool Live(const std::string& name) const {
     const auto mount = Ok(fuse::FindMount(directory / name));
-    return mount && std::ranges::any_of(sidecar->Look().connections, [&](const auto& connection) {
+    return mount &&
+           std::ranges::any_of(sidecar->GetView().connections, [&](const auto& connection) {
              return connection->mount_device == mount->device;
            });
   }
 
-  bool Desired() const { return !plugin->holder->Look().desired.volumes().empty(); }
+  bool Desired() const { return !plugin->holder->GetView().desired.volumes().empty(); }
   bool Told(Notice::Kind kind) const {
     return Eventually([&] { return plugin->controller.last_notice == kind; });
   }
@@ -316,7 +317,7 @@ TEST_CASE_METHOD(Node, "A start on the saved listing is passed on as a warning")
 TEST_CASE_METHOD(Node, "A mounted volume outlives the plugin and whatever the controller says") {
   Ok(Stage());
   plugin.emplace(run);
-  REQUIRE(Eventually([&] { return Desired() && plugin->holder->Look().covered; }));
+  REQUIRE(Eventually([&] { return Desired() && plugin->holder->GetView().held_by_sidecar; }));
   SECTION("it is away") {
     plugin->controller.silent = true;
     Ok(Publish("later"));
@@ -346,14 +347,14 @@ TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has
   DesiredStateSync agenda(*holder);
   const FakeController controller(agenda);
   CHECK_THAT(agenda.Acquire("pv", Brief()).status().ToString(), Contains("sidecar is not running"));
-  CHECK(holder->Look().desired.revision() == 0);
+  CHECK(holder->GetView().desired.revision() == 0);
 }
 
 TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves them out") {
   plugin->controller.silent = true;
   const auto obey = [&](const cluster::v1::Orders& orders) {
     plugin->agenda.Obey(orders);
-    return plugin->holder->Look().desired;
+    return plugin->holder->GetView().desired;
   };
   cluster::v1::Orders warm;
   warm.add_volumes()->set_id("pv");
@@ -418,7 +419,7 @@ TEST_CASE_METHOD(Node, "A mount is aborted only after a long time with no server
                     absl::Minutes(10));
   const auto pass = [&](absl::Duration time, bool serving) {
     sidecar->SetServing(serving);
-    REQUIRE(Eventually([&] { return plugin->holder->Look().served == serving; }));
+    REQUIRE(Eventually([&] { return plugin->holder->GetView().served == serving; }));
     clock.Advance(time);
     CHECK(watchdog.Check() == serving);
   };
@@ -443,10 +444,10 @@ TEST_CASE_METHOD(Node, "A plugin that must stop stays while the mounts depend on
     return clock.Now() - began;
   };
   Ok(Stage());
-  REQUIRE(Eventually([&] { return plugin->holder->Look().covered; }));
+  REQUIRE(Eventually([&] { return plugin->holder->GetView().held_by_sidecar; }));
   CHECK(stays() == absl::ZeroDuration());
   sidecar->AnnounceLeaving();
-  REQUIRE(Eventually([&] { return !plugin->holder->Look().covered; }));
+  REQUIRE(Eventually([&] { return !plugin->holder->GetView().held_by_sidecar; }));
   CHECK(stays() == absl::Seconds(1));
   Ok(Unstage());
   CHECK(stays() == absl::ZeroDuration());

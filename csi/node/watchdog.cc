@@ -39,7 +39,7 @@ void Watchdog::Run(const std::stop_token& stop) {
 
 bool Watchdog::Check(const std::stop_token& stop) {
   agenda_.Tidy();
-  const fuse::Holder::View view = holder_.Look();
+  const fuse::Holder::View view = holder_.GetView();
   node::ControlRequest request;
   request.mutable_report();
   absl::StatusOr<node::ControlReply> reply = absl::UnavailableError("no sidecar serves");
@@ -88,8 +88,8 @@ void WaitUntilDispensable(fuse::Holder& holder, Clock& clock, absl::Duration gra
   holder.AnnounceLeaving();
   const absl::Time deadline = clock.Now() + grace;
   for (;; clock.SleepFor(absl::Milliseconds(50), {})) {
-    const fuse::Holder::View view = holder.Look();
-    if (view.covered || view.connections.empty()) return;
+    const fuse::Holder::View view = holder.GetView();
+    if (view.held_by_sidecar || view.connections.empty()) return;
     if (clock.Now() >= deadline) {
       LogWarning("no cache sidecar has come to take {} mounts", view.connections.size());
       return;

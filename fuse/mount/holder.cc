@@ -114,7 +114,7 @@ void Holder::SetServing(bool serving) {
   if (std::exchange(serving_, serving) != serving) Changed();
 }
 
-Holder::View Holder::Look() const {
+Holder::View Holder::GetView() const {
   const MutexLock lock(mutex_);
   View view{.desired = desired_, .served = serving_};
   for (const auto& [id, connection] : connections_) {
@@ -125,7 +125,7 @@ Holder::View Holder::Look() const {
     const bool holds_all = HoldsAll(*peer, view);
     view.served |= peer->serving();
     view.shared |= holds_all;
-    view.covered |= holds_all && peer->can_serve() && !peer->leaving();
+    view.held_by_sidecar |= holds_all && peer->can_serve() && !peer->leaving();
   }
   return view;
 }

@@ -33,7 +33,7 @@ class Holder {
     node::DesiredState desired;
     bool served = false;  // Some sidecar is serving.
     // A sidecar that is not leaving holds all that this holder does, so this one could go.
-    bool covered = false;
+    bool held_by_sidecar = false;
     // Some other holder holds all of it, if only a plugin or one that is leaving.
     bool shared = false;
   };
@@ -53,7 +53,7 @@ class Holder {
   // Tells the others whether this sidecar has a working server.
   void SetServing(bool serving);
 
-  View Look() const;
+  View GetView() const;
 
   // Keeps the other end of `channel` up to date, until it hangs up or `stop` is requested.
   void Feed(const Channel& channel, const std::stop_token& stop);

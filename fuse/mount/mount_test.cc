@@ -75,27 +75,29 @@ TEST_CASE_METHOD(Unserved, "A mount outlives every holder, if they go one at a t
   node::DesiredState desired;
   desired.add_volumes()->set_id("volume");
   const std::uint64_t revision = plugin->SetDesired(desired);
-  CHECK_FALSE(plugin->Look().covered);
+  CHECK_FALSE(plugin->GetView().held_by_sidecar);
 
   auto sidecar = Join(Role::kSidecar);
-  REQUIRE(Eventually([&] { return plugin->Look().covered && sidecar->Look().shared; }));
-  CHECK_FALSE(sidecar->Look().covered);
+  REQUIRE(
+      Eventually([&] { return plugin->GetView().held_by_sidecar && sidecar->GetView().shared; }));
+  CHECK_FALSE(sidecar->GetView().held_by_sidecar);
   sidecar->AnnounceLeaving();
-  REQUIRE(Eventually([&] { return !plugin->Look().covered; }));
+  REQUIRE(Eventually([&] { return !plugin->GetView().held_by_sidecar; }));
 
   plugin.reset();
   plugin = Join(Role::kPlugin);
-  REQUIRE(Eventually([&] { return !plugin->Look().connections.empty(); }));
+  REQUIRE(Eventually([&] { return !plugin->GetView().connections.empty(); }));
   sidecar.reset();
   sidecar = Join(Role::kSidecar);
   sidecar->SetServing(true);
-  REQUIRE(Eventually([&] { return plugin->Look().covered && plugin->Look().served; }));
-  CHECK(sidecar->Look().connections.at(0)->volume_id == "volume");
-  CHECK(sidecar->Look().desired.revision() == revision);
-  CHECK(sidecar->Look().desired.volumes(0).id() == "volume");
+  REQUIRE(
+      Eventually([&] { return plugin->GetView().held_by_sidecar && plugin->GetView().served; }));
+  CHECK(sidecar->GetView().connections.at(0)->volume_id == "volume");
+  CHECK(sidecar->GetView().desired.revision() == revision);
+  CHECK(sidecar->GetView().desired.volumes(0).id() == "volume");
 
   Ok(Unmount(path));
-  CHECK(Eventually([&] { return sidecar->Look().connections.empty(); }));
+  CHECK(Eventually([&] { return sidecar->GetView().connections.empty(); }));
 }
 
 TEST_CASE("A newer handover is refused by name") {

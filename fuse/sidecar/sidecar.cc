@@ -19,7 +19,7 @@ std::string ReadyMark() { return std::filesystem::temp_directory_path() / "warms
 
 // Past the grace period any other holder will do. With none, we stay until we are killed.
 bool MayLeave(const fuse::Holder::View& view, bool serving, bool grace_is_over) {
-  if (view.connections.empty() || view.covered) return true;
+  if (view.connections.empty() || view.held_by_sidecar) return true;
   return view.shared && (grace_is_over || (!serving && view.served));
 }
 
@@ -30,7 +30,7 @@ absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& st
   ASSIGN_OR_RETURN(const auto holder,
                    fuse::Holder::Join(options.run_directory, fuse::Holder::Role::kSidecar));
   RETURN_IF_ERROR(OpenFile(ReadyMark(), O_WRONLY | O_CREAT).status());
-  LogInfo("holding {} mounts", holder->Look().connections.size());
+  LogInfo("holding {} mounts", holder->GetView().connections.size());
 
   Clock& clock = Clock::Real();
   std::optional<Supervisor> supervisor;
@@ -40,7 +40,7 @@ absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& st
       holder->AnnounceLeaving();
       leave_by = clock.Now() + options.grace;
     }
-    if (leave_by && MayLeave(holder->Look(), supervisor.has_value(), clock.Now() > *leave_by))
+    if (leave_by && MayLeave(holder->GetView(), supervisor.has_value(), clock.Now() > *leave_by))
       break;
 
     if (!supervisor) {
@@ -58,7 +58,7 @@ absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& st
       clock.SleepFor(kStandbyPollInterval, {});
     }
   }
-  LogInfo("leaving {} mounts to the other holders", holder->Look().connections.size());
+  LogInfo("leaving {} mounts to the other holders", holder->GetView().connections.size());
   return absl::OkStatus();
 }
 

@@ -102,7 +102,7 @@ void Supervisor::SendInvalidations(const Channel& server, const std::stop_token&
   for (absl::StatusOr<handover::Invalidations> request;
        (request = server.Receive<handover::Invalidations>()).ok();) {
     handover::Invalidations reply;
-    for (const auto& connection : holder_.Look().connections) {
+    for (const auto& connection : holder_.GetView().connections) {
       if (connection->volume_id != request->volume_id()) continue;
       const absl::Status status = fuse::Invalidate(*connection, *request);
       if (!status.ok()) reply.set_error(std::string(Message(status)));
