@@ -22,7 +22,7 @@ HugeBuffer::HugeBuffer(std::size_t size) : size_(size) {
 
 void HugeBuffer::Unmap::operator()(char* bytes) const { munmap(bytes, size); }
 
-HugeBuffers::Lease HugeBuffers::TryTake() {
+HugeBufferPool::Lease HugeBufferPool::TryTake() {
   const MutexLock lock(mutex_);
   if (free_.empty()) {
     if (unmade_ == 0) return {nullptr, {this}};
@@ -35,7 +35,7 @@ HugeBuffers::Lease HugeBuffers::TryTake() {
   return loan;
 }
 
-void HugeBuffers::GiveBack::operator()(HugeBuffer* buffer) const {
+void HugeBufferPool::GiveBack::operator()(HugeBuffer* buffer) const {
   const MutexLock lock(owner->mutex_);
   owner->free_.emplace_back(buffer);
 }

@@ -33,15 +33,15 @@ class HugeBuffer {
 };
 
 // A few buffers of one huge page each, for threads to borrow. Safe to call from many threads.
-class HugeBuffers {
+class HugeBufferPool {
  public:
   struct GiveBack {
     void operator()(HugeBuffer* buffer) const;
-    HugeBuffers* owner;
+    HugeBufferPool* owner;
   };
   using Lease = std::unique_ptr<HugeBuffer, GiveBack>;
 
-  explicit HugeBuffers(std::size_t max_bytes) : unmade_(max_bytes / kHugePageBytes) {}
+  explicit HugeBufferPool(std::size_t max_bytes) : unmade_(max_bytes / kHugePageBytes) {}
 
   // Null if all are out.
   Lease TryTake();

@@ -8,7 +8,7 @@ constexpr int kMaxValues = 1'000'000;  // As in the largest listing from HDFS.
 
 }  // namespace
 
-bool IsModestJson(std::string_view text) {
+bool IsJsonWithinLimits(std::string_view text) {
   int levels = 0;
   int values = 0;
   bool quoted = false;

@@ -25,7 +25,7 @@ class Pool {
   using Lease = std::shared_ptr<const void>;
 
   struct Buffer {
-    Lease keeper;
+    Lease backing;
     std::span<char> bytes;
   };
 

@@ -26,11 +26,11 @@ TEST_CASE("Printable yields valid UTF-8 on one line") {
 }
 
 TEST_CASE("JSON that is deep or dense is not to be parsed, and brackets in strings do not count") {
-  CHECK(IsModestJson(std::string(256, '[')));
-  CHECK_FALSE(IsModestJson(std::string(257, '[')));
-  CHECK_FALSE(IsModestJson("[" + std::string(1'000'000, ',')));
+  CHECK(IsJsonWithinLimits(std::string(256, '[')));
+  CHECK_FALSE(IsJsonWithinLimits(std::string(257, '[')));
+  CHECK_FALSE(IsJsonWithinLimits("[" + std::string(1'000'000, ',')));
   const std::string escaped_quote = R"(["\")";
-  CHECK(IsModestJson(escaped_quote + std::string(300, '[')));
+  CHECK(IsJsonWithinLimits(escaped_quote + std::string(300, '[')));
 }
 
 }  // namespace

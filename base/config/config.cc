@@ -65,7 +65,7 @@ absl::StatusOr<TierConfig> ParseTier(const Field& field) {
   KeepFree keep_free;
   RETURN_IF_ERROR(Take(fields, "keepFree", ParseKeepFree, keep_free));
   tier.keep_free_bytes = keep_free.bytes;
-  tier.keep_free_share = keep_free.share;
+  tier.keep_free_fraction = keep_free.share;
   return tier;
 }
 

@@ -21,7 +21,7 @@ struct TierConfig {
   std::optional<std::uint64_t> size_bytes;  // For each file system.
   // `keepFree`, as a size or as a share of the file system. The other one is zero.
   std::uint64_t keep_free_bytes = 0;
-  double keep_free_share = 0;
+  double keep_free_fraction = 0;
 };
 
 // An entry of `origins`. Which keys it takes is up to the scheme of its prefix; see scheme.h.

@@ -91,7 +91,7 @@ TEST_CASE("A configuration means the same however it was saved") {
   CHECK(config.tiers[1].name == "ssd");
   CHECK(config.tiers[1].paths == Strings{"/mnt/nvme*", "/data"});
   CHECK_FALSE(config.tiers[1].size_bytes);
-  CHECK(config.tiers[1].keep_free_share == 0.1);
+  CHECK(config.tiers[1].keep_free_fraction == 0.1);
   CHECK(config.retain_for == absl::Hours(168));
 
   REQUIRE(config.origins.size() == 3);

@@ -65,12 +65,12 @@ absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std:
 
 std::optional<std::string_view> Nearest(std::string_view word,
                                         std::span<const std::string_view> known,
-                                        std::size_t max_slips) {
+                                        std::size_t max_edits) {
   const auto distance = [lower = ToLower(word.substr(0, kMaxShown))](std::string_view name) {
     return EditDistance(lower, ToLower(name));
   };
   const std::string_view nearest = std::ranges::min(known, {}, distance);
-  if (distance(nearest) > std::min((nearest.size() + 1) / 2, max_slips)) return std::nullopt;
+  if (distance(nearest) > std::min((nearest.size() + 1) / 2, max_edits)) return std::nullopt;
   return nearest;
 }
 

@@ -27,7 +27,7 @@ absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std:
 // The one of `known` that `word` may be a misspelling of, if there is one.
 std::optional<std::string_view> Nearest(std::string_view word,
                                         std::span<const std::string_view> known,
-                                        std::size_t max_slips = SIZE_MAX);
+                                        std::size_t max_edits = SIZE_MAX);
 
 // Up to 63 letters, digits, dots, dashes and underscores: the name of a tier or a region.
 absl::StatusOr<std::string> ParseWord(std::string_view text);

@@ -223,7 +223,7 @@ absl::StatusOr<Selection> Selection::Parse(std::string_view text) {
   // Any word is a glob too. But a slip of the finger is likelier than a directory named "alll".
   if (items.empty()) return Error(Code::kInvalidArgument, "it has no glob");
   if (items.size() == 1 && std::ranges::all_of(items[0], absl::ascii_isalpha)) {
-    if (const auto nearest = Nearest(items[0], kWords, /*max_slips=*/1 + word.size() / 7)) {
+    if (const auto nearest = Nearest(items[0], kWords, /*max_edits=*/1 + word.size() / 7)) {
       return Error(Code::kInvalidArgument,
                    R"(unknown value "{0}"; did you mean "{1}"? For a directory, write "{0}/")",
                    items[0], *nearest);

@@ -93,7 +93,7 @@ constexpr Setting kProxySetting = {"proxy", SetProxy};
 constexpr Setting kEndpointSetting = {"endpoint", SetEndpoint};
 
 absl::StatusOr<std::string> ParseEndpoint(std::string_view text) {
-  const absl::StatusOr<HttpServer> server = HttpServer::Parse(text);
+  const absl::StatusOr<HttpEndpoint> server = HttpEndpoint::Parse(text);
   if (!server.ok()) return Annotate(server.status(), "bad endpoint {}", QuoteUrl(text));
   return server->ToString();
 }

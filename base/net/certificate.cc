@@ -118,18 +118,18 @@ absl::StatusOr<std::string> IssueCertificate(const CertificateAuthority& authori
                {NID_subject_alt_name, "DNS:" + name}});
 }
 
-absl::StatusOr<CertificateFacts> ReadCertificate(const std::string& certificate) {
+absl::StatusOr<CertificateInfo> ReadCertificate(const std::string& certificate) {
   ASSIGN_OR_RETURN(const auto parsed, FromPem(PEM_read_bio_X509, certificate, "the certificate"));
   std::tm expires{};
   if (!ASN1_TIME_to_tm(X509_get0_notAfter(parsed.get()), &expires)) {
     return Failure(Code::kInvalidArgument, "read when the certificate expires");
   }
-  return CertificateFacts{openssl::NameIn(*parsed), absl::FromTM(expires, absl::UTCTimeZone())};
+  return CertificateInfo{openssl::NameIn(*parsed), absl::FromTM(expires, absl::UTCTimeZone())};
 }
 
-std::string NameOfNode(std::string_view node) { return fmt::format("{}{}", node, kNodeSuffix); }
+std::string DnsNameOfNode(std::string_view node) { return fmt::format("{}{}", node, kNodeSuffix); }
 
-absl::StatusOr<std::string> NodeNamed(std::string_view name) {
+absl::StatusOr<std::string> NodeFromDnsName(std::string_view name) {
   if (!name.ends_with(kNodeSuffix)) {
     return Error(Code::kPermissionDenied, "the certificate is not a node's");
   }

@@ -30,17 +30,17 @@ absl::StatusOr<std::string> IssueCertificate(const CertificateAuthority& authori
                                              const std::string& public_key, const std::string& name,
                                              absl::Time now, absl::Duration lifetime);
 
-struct CertificateFacts {
+struct CertificateInfo {
   std::string name;  // Empty for an authority.
   absl::Time expires;
 };
 
 // Reads a certificate, without judging who signed it.
-absl::StatusOr<CertificateFacts> ReadCertificate(const std::string& certificate);
+absl::StatusOr<CertificateInfo> ReadCertificate(const std::string& certificate);
 
 // The DNS name in a node's certificate, and the way back.  PermissionDenied: it is not a node's.
-std::string NameOfNode(std::string_view node);
-absl::StatusOr<std::string> NodeNamed(std::string_view name);
+std::string DnsNameOfNode(std::string_view node);
+absl::StatusOr<std::string> NodeFromDnsName(std::string_view name);
 
 absl::StatusOr<std::string> SignText(const CertificateAuthority& authority, std::string_view text);
 // `authority` is its certificate.

@@ -40,7 +40,7 @@ using Proxy = std::optional<std::string>;
 absl::StatusOr<Proxy> ChooseProxy(const HttpOptions& options) {
   if (options.direct) return Proxy("");
   if (options.proxy.empty()) return Proxy();
-  ASSIGN_OR_RETURN(const HttpServer server, HttpServer::Parse(options.proxy));
+  ASSIGN_OR_RETURN(const HttpEndpoint server, HttpEndpoint::Parse(options.proxy));
   // Without a port, libcurl would take that of SOCKS.
   if (!server.port.empty()) return Proxy(server.ToString());
   return Proxy(server.ToString() + (server.scheme == "https" ? ":443" : ":80"));
@@ -177,7 +177,7 @@ struct Reply {
 // of its own because that, unlike curl_easy_perform, can be woken by another thread.
 class Session {
  public:
-  absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpServer& server,
+  absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpEndpoint& server,
                                     X509_STORE* trusted, const Proxy& proxy) {
     if (!multi_ || !easy_) return Error(Code::kUnavailable, "cannot start libcurl");
     ASSIGN_OR_RETURN(const HeaderList headers, MakeHeaders(request));
@@ -201,7 +201,7 @@ class Session {
     curl_easy_setopt(easy_.get(), option, value);
   }
 
-  void SetUpConnection(const HttpServer& server, X509_STORE* trusted, const Proxy& proxy) {
+  void SetUpConnection(const HttpEndpoint& server, X509_STORE* trusted, const Proxy& proxy) {
     Set(CURLOPT_NOSIGNAL, 1L);
     Set(CURLOPT_QUICK_EXIT, 1L);  // Or a cancelled request would wait for its DNS lookup.
     Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
@@ -303,7 +303,7 @@ class CurlClient : public HttpClient {
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
     RETURN_IF_ERROR(Annotate(trusted_.status(), "bad CA bundle"));
     RETURN_IF_ERROR(Annotate(proxy_.status(), "bad proxy"));
-    const absl::StatusOr<HttpServer> server = HttpServer::Parse(ServerPart(request.url));
+    const absl::StatusOr<HttpEndpoint> server = HttpEndpoint::Parse(ServerPart(request.url));
     RETURN_IF_ERROR(Annotate(server.status(), "bad URL"));
 
     std::unique_ptr<Session> session = TakeIdle();
@@ -343,7 +343,7 @@ std::unique_ptr<HttpClient> MakeHttpClient(const HttpOptions& options) {
 
 absl::Status CheckCaBundle(std::string_view pem) { return ParseCertificates(pem).status(); }
 
-absl::StatusOr<HttpServer> HttpServer::Parse(std::string_view text) {
+absl::StatusOr<HttpEndpoint> HttpEndpoint::Parse(std::string_view text) {
   std::string lower = ToLower(text);
   while (lower.ends_with('/')) lower.pop_back();
   if (lower.find('@') != std::string::npos) {
@@ -366,7 +366,7 @@ absl::StatusOr<HttpServer> HttpServer::Parse(std::string_view text) {
     const Handle<char, curl_free> owned(value);
     return std::string(value != nullptr ? value : "");
   };
-  return HttpServer{get(CURLUPART_SCHEME), get(CURLUPART_HOST), get(CURLUPART_PORT)};
+  return HttpEndpoint{get(CURLUPART_SCHEME), get(CURLUPART_HOST), get(CURLUPART_PORT)};
 }
 
 std::string UrlEncode(std::string_view text, std::string_view keep) {

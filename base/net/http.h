@@ -78,13 +78,13 @@ std::unique_ptr<HttpClient> MakeHttpClient(const HttpOptions& options);
 absl::Status CheckCaBundle(std::string_view pem);
 
 // A server's address in a normal form, in lower case and without a default port.
-struct HttpServer {
+struct HttpEndpoint {
   std::string scheme;  // "http" or "https"
   std::string host;    // An IPv6 address is in brackets.
   std::string port;
 
   // "https://minio.corp:9000", with nothing more but a slash. InvalidArgument does not repeat it.
-  static absl::StatusOr<HttpServer> Parse(std::string_view text);
+  static absl::StatusOr<HttpEndpoint> Parse(std::string_view text);
 
   std::string Authority() const { return port.empty() ? host : host + ":" + port; }
   std::string ToString() const { return scheme + "://" + Authority(); }

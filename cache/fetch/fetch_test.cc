@@ -109,7 +109,7 @@ TEST_CASE("Pages are read by the chunk once they follow one another, and never a
   const auto read = [&](std::uint64_t file, std::uint64_t page) {
     const std::uint64_t offset = page * 4096;
     const auto [kept, continues] = recent.Observe(file, offset, 4096);
-    if (kept.keeper) return std::ranges::equal(kept.bytes, std::span(bytes).subspan(offset, 4096));
+    if (kept.backing) return std::ranges::equal(kept.bytes, std::span(bytes).subspan(offset, 4096));
     ++disk_reads;
     const std::size_t rest = RecentPages::kChunkBytes - offset % RecentPages::kChunkBytes;
     if (continues)

@@ -217,7 +217,7 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
   for (std::uint32_t i = 0; i < landed; ++i) {
     const std::uint32_t block = range.first + i;
     Land(source.Key(block),
-         {buffer->keeper,
+         {buffer->backing,
           buffer->bytes.subspan(i * store::kBlockBytes, source.BytesIn({block, block + 1}))});
   }
   return landed;

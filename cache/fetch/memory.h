@@ -50,7 +50,7 @@ struct Memory {
   Pool awaiting_peers;  // The half of that which may be waiting for another node to fetch.
   Pool lending;         // Data on its way from a disk to another node.
   Pool listing;
-  HugeBuffers large_hits;
+  HugeBufferPool large_hits;
   OverflowCache spares;
   RecentFiles recent_files;
   RecentPages recent_pages;

@@ -15,12 +15,12 @@ RecentPages::Advice RecentPages::Observe(std::uint64_t file, std::uint64_t offse
       const std::span<const char> kept = entry.bytes.bytes;
       advice.continues = within == 0;
       if (within + size <= kept.size())
-        advice.bytes = {entry.bytes.keeper, kept.subspan(within, size)};
+        advice.bytes = {entry.bytes.backing, kept.subspan(within, size)};
     }
   }
   // The next read is noted, unless it will find its bytes.
   const std::uint64_t end = offset + size;
-  if (end % kChunkBytes == 0 || !advice.bytes.keeper) Keep(file, end, {});
+  if (end % kChunkBytes == 0 || !advice.bytes.backing) Keep(file, end, {});
   return advice;
 }
 

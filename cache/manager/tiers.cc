@@ -48,7 +48,7 @@ std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) 
            .tier = tier.name,
            .capacity_bytes = tier.size_bytes.value_or(store::DiskOptions().capacity_bytes),
            .keep_free_bytes = tier.keep_free_bytes +
-                              static_cast<std::uint64_t>(tier.keep_free_share * total_bytes),
+                              static_cast<std::uint64_t>(tier.keep_free_fraction * total_bytes),
            .only_when_named = system.f_type == TMPFS_MAGIC && tiers.size() > 1});
     }
     if (devices.empty()) LogWarning("the tier {} has no path of its own here", tier.name);

@@ -10,8 +10,8 @@ namespace {
 
 absl::StatusOr<Network::Self> SelfOf(const node::Identity& identity) {
   Network::Self self{.authority = identity.authority(), .certificate = identity.certificate()};
-  ASSIGN_OR_RETURN(const CertificateFacts facts, ReadCertificate(self.certificate));
-  ASSIGN_OR_RETURN(self.node, NodeNamed(facts.name));
+  ASSIGN_OR_RETURN(const CertificateInfo facts, ReadCertificate(self.certificate));
+  ASSIGN_OR_RETURN(self.node, NodeFromDnsName(facts.name));
   ASSIGN_OR_RETURN(self.tls,
                    TlsIdentity::Make(self.authority, self.certificate, identity.private_key()));
   return self;
@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<Wire>> Network::Dial(const std::string& node,
   auto socket = TlsSocket::Connect(own->tls, address, timeout_.silence, stop);
   RETURN_IF_ERROR(Annotate(socket.status(), "at {}", address));
   // A pod's address may have gone to another since.
-  if (const std::string& name = (*socket)->peer_name(); name != NameOfNode(node)) {
+  if (const std::string& name = (*socket)->peer_name(); name != DnsNameOfNode(node)) {
     return Error(Code::kUnavailable, "{} answers at {}", Quote(name), address);
   }
   return std::make_unique<Wire>(*std::move(socket), timeout_.silence);

@@ -56,7 +56,7 @@ class Server::Connection {
     auto found = grants_.find(issued);
     if (found == grants_.end()) {
       ASSIGN_OR_RETURN(PeerToken pass, ReadPeerToken(server_.network_.self()->authority, issued));
-      if (NameOfNode(pass.node) != wire_->peer_name()) {
+      if (DnsNameOfNode(pass.node) != wire_->peer_name()) {
         return absl::PermissionDeniedError("the pass is another node's");
       }
       if (grants_.size() == kMaxTokensKept) grants_.clear();

@@ -28,7 +28,7 @@ struct BlockKey {
 
 // Bytes in memory, with a share in whatever keeps them there.
 struct SharedBytes {
-  std::shared_ptr<const void> keeper;
+  std::shared_ptr<const void> backing;
   std::span<const char> bytes;
 };
 

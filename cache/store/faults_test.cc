@@ -76,7 +76,7 @@ TEST_CASE("On a stalled disk reads miss and writes fail, until it answers again"
   const std::future<bool> stuck = store.StartReading(store.blocks[0]);
 
   SharedBytes bytes = TestBlock{100}.bytes();
-  const std::weak_ptr<const void> memory = bytes.keeper;
+  const std::weak_ptr<const void> memory = bytes.backing;
   store->Write(TestBlock{100}.key(), std::move(bytes), "a", [](const absl::Status&) {});
   CHECK(absl::IsUnavailable(store.Write(TestBlock{101})));
   CHECK(memory.expired());

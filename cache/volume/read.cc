@@ -98,19 +98,19 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
   const auto& [source, file, offset, size] = request;
   if (source.object.size > kBlockBytes && fetch::RecentPages::IsSmall(offset, size)) {
     fetch::RecentPages::Advice advice = memory.recent_pages.Observe(file, offset, size);
-    if (advice.continues && !advice.bytes.keeper) {
+    if (advice.continues && !advice.bytes.backing) {
       const std::optional<store::SharedBytes> chunk = ReadRestOfChunk(store, request);
       if (!chunk) return false;
       memory.recent_pages.Keep(file, offset, *chunk);
-      advice.bytes = {chunk->keeper, chunk->bytes.first(size)};
+      advice.bytes = {chunk->backing, chunk->bytes.first(size)};
     }
-    if (advice.bytes.keeper) {
+    if (advice.bytes.backing) {
       done(Volume::Pieces(&advice.bytes.bytes, 1));
       return true;
     }
   }
   if (size >= kLargeReadBytes) {
-    if (const HugeBuffers::Lease huge = memory.large_hits.TryTake()) {
+    if (const HugeBufferPool::Lease huge = memory.large_hits.TryTake()) {
       return ReadInto(huge->bytes(), store, request, done);
     }
   }

@@ -73,7 +73,7 @@ void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
         context_.buffers.Allocate(context_.owner, bytes->size(), /*urgent=*/false, stop);
     if (!buffer) return;
     std::ranges::copy(*bytes, buffer->bytes.begin());
-    context_.store.Write(source.Key(block), {buffer->keeper, buffer->bytes}, context_.owner,
+    context_.store.Write(source.Key(block), {buffer->backing, buffer->bytes}, context_.owner,
                          [full](const absl::Status& status) { *full = *full || !status.ok(); });
   }
 }

@@ -69,7 +69,7 @@ absl::StatusOr<MountFlags> ParseFstabOptions(std::string_view text) {
       if (std::ranges::count(kSwitches, key) > 0) {
         return Error(Code::kInvalidArgument, "{} takes no value", key);
       }
-      if (Nearest(key, kValued, /*max_slips=*/2)) return UnknownKey(key, kValued);
+      if (Nearest(key, kValued, /*max_edits=*/2)) return UnknownKey(key, kValued);
       flags.settings.push_back(option);
     } else if (key == "ro") {
       read_only = true;

@@ -30,7 +30,7 @@ Json PrewarmToJson(const StatusDetail::Prewarm& prewarm) {
 }  // namespace
 
 StatusDetail StatusDetail::Parse(std::string_view text) {
-  if (!IsModestJson(text)) return {};
+  if (!IsJsonWithinLimits(text)) return {};
   const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   StatusDetail detail{.reason = ParseReason(TextAt(json, "/reason")),
                       .node_label = TextAt(json, "/nodeLabel"),

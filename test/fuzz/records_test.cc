@@ -74,7 +74,7 @@ TEST_CASE("Only an origin's own word makes a file missing, and no token is repea
          REQUIRE_FALSE(status.ok());
          return absl::IsNotFound(status);
        });
-  const HttpServer server = Ok(HttpServer::Parse("http://127.0.0.1"));
+  const HttpEndpoint server = Ok(HttpEndpoint::Parse("http://127.0.0.1"));
   Fuzz({R"({"RemoteException":{"exception":"FileNotFoundException","message":"?x=Hunter2 y"}})"},
        2000, [&](std::string_view body) {
          const absl::Status status =

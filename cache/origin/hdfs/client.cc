@@ -16,7 +16,7 @@ constexpr std::string_view kApi = "/webhdfs/v1";
 // Far less than the day for which a NameNode honours a token that is not renewed.
 constexpr absl::Duration kTokenUse = absl::Hours(1);
 
-std::string UrlOf(const HttpServer& server, std::string_view path, std::string_view query) {
+std::string UrlOf(const HttpEndpoint& server, std::string_view path, std::string_view query) {
   return fmt::format("{}{}{}?{}", server.ToString(), kApi, UrlEncode(path, "/"), query);
 }
 
@@ -61,7 +61,7 @@ struct WebHdfsClient::Destination {
   }
 };
 
-WebHdfsClient::WebHdfsClient(std::vector<HttpServer> namenodes, std::string user,
+WebHdfsClient::WebHdfsClient(std::vector<HttpEndpoint> namenodes, std::string user,
                              const Credentials& credentials, std::unique_ptr<HttpClient> http,
                              Clock& clock)
     : namenodes_(std::move(namenodes)),
@@ -78,7 +78,7 @@ void WebHdfsClient::SetCredentials(const Credentials& credentials) {
   identity_->credentials = credentials;
   if (credentials.principal.empty()) return;
   std::set<std::string> hosts;
-  for (const HttpServer& namenode : namenodes_) hosts.insert(namenode.host);
+  for (const HttpEndpoint& namenode : namenodes_) hosts.insert(namenode.host);
   identity_->kerberos =
       std::make_unique<KerberosLogin>(credentials.principal, credentials.keytab, std::move(hosts));
 }
@@ -199,7 +199,7 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, con
   return Error(code, reason, "{}", causes);
 }
 
-absl::StatusOr<HttpResponse> WebHdfsClient::SendTo(const HttpServer& namenode, Identity& identity,
+absl::StatusOr<HttpResponse> WebHdfsClient::SendTo(const HttpEndpoint& namenode, Identity& identity,
                                                    const Call& call) {
   HttpRequest request{.url = UrlOf(namenode, call.path, call.query)};
   if (!call.token.empty()) {
@@ -239,11 +239,11 @@ absl::StatusOr<HttpResponse> WebHdfsClient::Send(HttpRequest request, const Call
 absl::Status WebHdfsClient::FollowRedirect(std::string_view location, const Call& call) {
   const std::size_t path_at = location.find('/', std::string_view("https://").size());
   const std::size_t query_at = location.find('?');
-  const absl::StatusOr<HttpServer> datanode = HttpServer::Parse(location.substr(0, path_at));
+  const absl::StatusOr<HttpEndpoint> datanode = HttpEndpoint::Parse(location.substr(0, path_at));
   if (!datanode.ok() || query_at == std::string_view::npos || query_at < path_at) {
     return Error(Code::kUnavailable, "the NameNode's redirect names no DataNode");
   }
-  if (datanode->scheme == "http" && std::ranges::all_of(namenodes_, [](const HttpServer& server) {
+  if (datanode->scheme == "http" && std::ranges::all_of(namenodes_, [](const HttpEndpoint& server) {
         return server.scheme == "https";
       })) {
     return Error(Code::kUnauthenticated, "the NameNode redirects to {}, which has no TLS",

@@ -24,8 +24,8 @@ std::string HdfsPath(const SourceUrl& source, std::string_view key);
 class WebHdfsClient {
  public:
   // `user` is for simple authentication, and applies only while there are no credentials.
-  WebHdfsClient(std::vector<HttpServer> namenodes, std::string user, const Credentials& credentials,
-                std::unique_ptr<HttpClient> http, Clock& clock);
+  WebHdfsClient(std::vector<HttpEndpoint> namenodes, std::string user,
+                const Credentials& credentials, std::unique_ptr<HttpClient> http, Clock& clock);
 
   // The body of the reply to a GET. `query` is encoded already, and `path` is not.
   absl::StatusOr<std::string> Ask(const std::string& path, const std::string& query,
@@ -68,13 +68,13 @@ class WebHdfsClient {
 
   // These succeed only with a 200, or for a file's bytes a redirect.
   absl::StatusOr<HttpResponse> SendToActive(Identity& identity, const Call& call);
-  absl::StatusOr<HttpResponse> SendTo(const HttpServer& namenode, Identity& identity,
+  absl::StatusOr<HttpResponse> SendTo(const HttpEndpoint& namenode, Identity& identity,
                                       const Call& call);
 
   absl::StatusOr<HttpResponse> Send(HttpRequest request, const Call& call);
   absl::Status FollowRedirect(std::string_view location, const Call& call);
 
-  const std::vector<HttpServer> namenodes_;
+  const std::vector<HttpEndpoint> namenodes_;
   const std::string user_;
   const std::unique_ptr<HttpClient> http_;
   Clock& clock_;

@@ -23,7 +23,7 @@ bool CanExist(std::string_view key) {
 
 class HdfsOrigin : public Origin {
  public:
-  HdfsOrigin(SourceUrl source, std::vector<HttpServer> namenodes, const OriginConfig& config,
+  HdfsOrigin(SourceUrl source, std::vector<HttpEndpoint> namenodes, const OriginConfig& config,
              const Credentials& credentials, std::unique_ptr<HttpClient> http, Clock& clock)
       : source_(std::move(source)),
         clock_(clock),
@@ -187,9 +187,9 @@ absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
     return Error(Code::kInvalidArgument, "{} needs an origin with namenodes in the configuration",
                  QuoteUrl(source.ToString()));
   }
-  std::vector<HttpServer> namenodes;
+  std::vector<HttpEndpoint> namenodes;
   for (const std::string& url : urls) {
-    absl::StatusOr<HttpServer> server = HttpServer::Parse(url);
+    absl::StatusOr<HttpEndpoint> server = HttpEndpoint::Parse(url);
     RETURN_IF_ERROR(Annotate(server.status(), "bad NameNode {}", QuoteUrl(url)));
     namenodes.push_back(*std::move(server));
   }

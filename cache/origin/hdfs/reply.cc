@@ -18,7 +18,7 @@ using Json = nlohmann::json;
 constexpr std::size_t kMaxMessageBytes = 400;
 
 Json Parse(std::string_view body) {
-  return IsModestJson(body) ? Json::parse(body, nullptr, /*allow_exceptions=*/false) : Json();
+  return IsJsonWithinLimits(body) ? Json::parse(body, nullptr, /*allow_exceptions=*/false) : Json();
 }
 
 // Null if there is no such member, or `object` is none.
@@ -200,7 +200,7 @@ absl::StatusOr<std::string> ParseDelegationToken(std::string_view body) {
   return Text(Member(Member(reply, "Token"), "urlString"));
 }
 
-absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& server,
+absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpEndpoint& server,
                                std::string_view token) {
   const Json body = Parse(reply.body);
   const Json& exception = Member(body, "RemoteException");

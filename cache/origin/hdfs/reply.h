@@ -41,7 +41,7 @@ absl::StatusOr<std::string> ParseDelegationToken(std::string_view body);
 
 // Why `server` refused. That goes by the Java exception, since most of them are a 403. The message
 // holds neither `token` nor any other that the server repeats from a URL.
-absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpServer& server,
+absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpEndpoint& server,
                                std::string_view token);
 
 }  // namespace warmset::origin

@@ -117,7 +117,7 @@ struct Role {
 
   std::string arn;
   std::string region;
-  HttpServer server;
+  HttpEndpoint server;
   std::shared_ptr<HttpClient> http;
 };
 
@@ -132,8 +132,8 @@ absl::StatusOr<Role> FindRole(const OriginConfig& config, std::string arn) {
   std::string region = at_aws ? Variable("AWS_REGION") : "";
   if (region.empty() && (!at_aws || config.endpoint.empty())) region = settings.region;
   if (region.empty()) region = "us-east-1";
-  const absl::StatusOr<HttpServer> server =
-      HttpServer::Parse(at_aws ? AwsServer("sts", region).ToString() : settings.sts_endpoint);
+  const absl::StatusOr<HttpEndpoint> server =
+      HttpEndpoint::Parse(at_aws ? AwsServer("sts", region).ToString() : settings.sts_endpoint);
   RETURN_IF_ERROR(Annotate(server.status(), "bad stsEndpoint or AWS_REGION"));
   // The CA of a private endpoint does not vouch for AWS.
   const bool system_roots = at_aws && !config.endpoint.empty();

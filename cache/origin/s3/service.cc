@@ -12,7 +12,7 @@ bool FitsInHostName(std::string_view bucket) {
 
 }  // namespace
 
-HttpServer AwsServer(std::string_view service, std::string_view region) {
+HttpEndpoint AwsServer(std::string_view service, std::string_view region) {
   return {"https", fmt::format("{}.{}.amazonaws.com{}", service, region,
                                region.starts_with("cn-") ? ".cn" : "")};
 }
@@ -21,7 +21,7 @@ absl::StatusOr<S3Service> S3Service::For(const SourceUrl& source, const OriginCo
   const auto& settings = config.Get<S3Settings>();
   S3Service service;
   if (!config.endpoint.empty()) {
-    absl::StatusOr<HttpServer> server = HttpServer::Parse(config.endpoint);
+    absl::StatusOr<HttpEndpoint> server = HttpEndpoint::Parse(config.endpoint);
     RETURN_IF_ERROR(Annotate(server.status(), "bad endpoint {}", QuoteUrl(config.endpoint)));
     service.endpoint_ = *std::move(server);
   }
@@ -36,7 +36,7 @@ absl::StatusOr<S3Service> S3Service::For(const SourceUrl& source, const OriginCo
   return service;
 }
 
-HttpServer S3Service::ServerIn(std::string_view region) const {
+HttpEndpoint S3Service::ServerIn(std::string_view region) const {
   if (endpoint_) return *endpoint_;
   if (oss_) return {"https", fmt::format("oss-{}.aliyuncs.com", region)};
   return AwsServer("s3", region);

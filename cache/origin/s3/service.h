@@ -12,7 +12,7 @@
 namespace warmset::origin {
 
 // AWS's server for `service`, such as "s3" or "sts".
-HttpServer AwsServer(std::string_view service, std::string_view region);
+HttpEndpoint AwsServer(std::string_view service, std::string_view region);
 
 class S3Service {
  public:
@@ -27,13 +27,13 @@ class S3Service {
   const std::string& first_region() const { return first_region_; }
 
   // Without the bucket's name.
-  HttpServer ServerIn(std::string_view region) const;
+  HttpEndpoint ServerIn(std::string_view region) const;
 
   // One name for all the servers that share their buckets' names.
   std::string Name() const;
 
  private:
-  std::optional<HttpServer> endpoint_;
+  std::optional<HttpEndpoint> endpoint_;
   bool oss_ = false;
   bool path_style_ = false;
   std::string first_region_;

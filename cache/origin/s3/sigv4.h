@@ -16,7 +16,7 @@ namespace warmset::origin {
 // Nothing in here is percent-encoded yet.
 struct S3Request {
   std::string method = "GET";
-  HttpServer server;
+  HttpEndpoint server;
   std::string path;
   std::map<std::string, std::string> query;    // Names need no encoding.
   std::map<std::string, std::string> headers;  // By lower-case name. All of them are signed.

@@ -108,8 +108,8 @@ node::Identity TestCluster::IdentityOf(const std::string& name) const {
   node::Identity identity;
   identity.set_authority(authority.certificate);
   identity.set_private_key(keys.private_key);
-  identity.set_certificate(Ok(
-      IssueCertificate(authority, keys.public_key, NameOfNode(name), absl::Now(), absl::Hours(1))));
+  identity.set_certificate(Ok(IssueCertificate(authority, keys.public_key, DnsNameOfNode(name),
+                                               absl::Now(), absl::Hours(1))));
   return identity;
 }
 

@@ -160,9 +160,9 @@ class NodePort final : public Port,
   absl::StatusOr<Reactor*> Admit(const grpc::AuthContext& peer) {
     const auto shown = peer.FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
     if (shown.empty()) return Error(Code::kUnauthenticated, "this call needs a node's certificate");
-    ASSIGN_OR_RETURN(const CertificateFacts facts,
+    ASSIGN_OR_RETURN(const CertificateInfo facts,
                      ReadCertificate({shown.front().data(), shown.front().size()}));
-    ASSIGN_OR_RETURN(const std::string node_name, NodeNamed(facts.name));
+    ASSIGN_OR_RETURN(const std::string node_name, NodeFromDnsName(facts.name));
     LogInfo("{} has connected", node_name);
     return new NodeStream(authority_, fleet_, node_name, facts.expires);
   }

@@ -31,7 +31,7 @@ constexpr int kWarmthTerms = 100 / kube::kWarmthStep;
 
 // Null if it is broken, or immodest.
 Json Parse(std::string_view text) {
-  if (!IsModestJson(text)) return nullptr;
+  if (!IsJsonWithinLimits(text)) return nullptr;
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   return json.is_discarded() ? nullptr : std::move(json);
 }

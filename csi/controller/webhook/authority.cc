@@ -19,7 +19,7 @@ absl::StatusOr<CertificateAuthority> Authority::Adopt(absl::Time now) {
   ASSIGN_OR_RETURN(kube::DataObject secret,
                    kube::GetData(api_, Kind::kSecret, options_.name_space, options_.object_name));
   CertificateAuthority kept{secret.data[kPrivateKeyKey], secret.data[kAuthorityCertificateKey]};
-  const absl::StatusOr<CertificateFacts> facts = ReadCertificate(kept.certificate);
+  const absl::StatusOr<CertificateInfo> facts = ReadCertificate(kept.certificate);
   if (facts.ok() && facts->expires > now + options_.lifetime &&
       IssueCertificate(kept, server_keys_.public_key, "trial", now, options_.lifetime).ok()) {
     return kept;
@@ -78,7 +78,7 @@ absl::StatusOr<std::string> Authority::Enroll(const std::string& token,
     return Error(Code::kPermissionDenied, "the token's pod is not on a node");
   }
   const MutexLock lock(mutex_);
-  return IssueCertificate(current_, public_key, NameOfNode(pod.node), now, options_.lifetime);
+  return IssueCertificate(current_, public_key, DnsNameOfNode(pod.node), now, options_.lifetime);
 }
 
 absl::StatusOr<std::string> Authority::Issue(const PeerToken& pass) {

@@ -66,7 +66,7 @@ TEST_CASE_METHOD(Replicas, "The server's certificate is renewed early, and is no
   Ok(first.Refresh(now + absl::Hours(1)));
   CHECK(facts().expires == now + absl::Hours(4));
   CHECK(facts().name == "controller.system.svc");
-  CHECK(NodeNamed(facts().name).status().code() == Code::kPermissionDenied);
+  CHECK(NodeFromDnsName(facts().name).status().code() == Code::kPermissionDenied);
 }
 
 TEST_CASE_METHOD(Replicas, "A certificate names the node of the plugin's pod") {
@@ -75,7 +75,7 @@ TEST_CASE_METHOD(Replicas, "A certificate names the node of the plugin's pod") {
       "/api/v1/namespaces/system/pods/plugin-1",
       fmt::format(R"({{"metadata": {{"uid": "u"}}, "spec": {{"nodeName": "{}"}}}})", node_name));
   const std::string key = Ok(MakeKeyPair()).public_key;
-  CHECK(Ok(NodeNamed(Ok(ReadCertificate(Ok(Enroll("system:plugin", "u", key)))).name)) ==
+  CHECK(Ok(NodeFromDnsName(Ok(ReadCertificate(Ok(Enroll("system:plugin", "u", key)))).name)) ==
         node_name);
 
   CHECK(Enroll("team:plugin", "u", key).status().code() == Code::kPermissionDenied);

@@ -58,7 +58,7 @@ void S3Server::Start(const std::string& command, OriginConfig config) {
   bool ready = false;
   test::Eventually([&] {
     const auto reply =
-        http_->Send(Sign({.server = Ok(HttpServer::Parse(config_.endpoint)), .path = "/"},
+        http_->Send(Sign({.server = Ok(HttpEndpoint::Parse(config_.endpoint)), .path = "/"},
                          credentials_, config_.Get<S3Settings>().region, absl::Now()));
     ready = reply.ok() && reply->status == 200;
     if (waitpid(process_, nullptr, WNOHANG) != 0) process_ = 0;
@@ -80,7 +80,7 @@ HttpResponse S3Server::Call(const std::string& method, const std::string& path, 
                             std::map<std::string, std::string> query) {
   HttpResponse reply =
       Ok(http_->Send(Sign({.method = method,
-                           .server = Ok(HttpServer::Parse(config_.endpoint)),
+                           .server = Ok(HttpEndpoint::Parse(config_.endpoint)),
                            .path = path,
                            .query = std::move(query),
                            .body = std::move(body)},
