@@ -28,7 +28,7 @@ class Editor : public Tree {
         additions_quiet_(additions_quiet) {}
 
   // For changes that the kernel itself has asked for: while this is set, nothing becomes stale.
-  void SetQuiet(bool quiet) { quiet_ = quiet; }
+  void SetSkipInvalidation(bool quiet) { quiet_ = quiet; }
 
   State& state() { return state_; }
 

@@ -7,7 +7,7 @@
 
 #include "cache/db/database.h"
 #include "cache/index/editor.h"
-#include "cache/index/holds.h"
+#include "cache/index/path_holds.h"
 #include "cache/index/tree.h"
 
 namespace warmset::index {

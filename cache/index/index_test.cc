@@ -41,7 +41,7 @@ struct Listed {
     const Tree tree = Ok(index->Read());
     std::optional<Node> node = Ok(tree.Get(kRoot));
     for (const std::string_view name : Split(path, "/")) {
-      if (node) node = Ok(tree.FindCarefully(node->inode, name));
+      if (node) node = Ok(tree.FindVerified(node->inode, name));
     }
     return node;
   }
@@ -304,7 +304,7 @@ TEST_CASE_METHOD(Listed, "A flipped bit in a name is damage, and never a missing
   REQUIRE(flips > 0);
 
   index = Ok(Index::Open(directory.path(), false));
-  CHECK(absl::IsDataLoss(Ok(index->Read()).FindCarefully(kRoot, "needle").status()));
+  CHECK(absl::IsDataLoss(Ok(index->Read()).FindVerified(kRoot, "needle").status()));
   Start();
   Ok(lister->AwaitListing(kLong, {}));
   CHECK(All() == Paths{"first", "needle", "third"});

@@ -29,7 +29,7 @@ Lister::Lister(Index& index, origin::Origin& origin, Clock& clock, Options optio
   }
   threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
   // The kernel's names lead to inodes that are lost. Dropping the root's drops all that are below.
-  if (state.rebuilt) WhenListed(kRoot, [this](const absl::Status&) { Announce(); });
+  if (state.rebuilt) WhenListed(kRoot, [this](const absl::Status&) { ScheduleInvalidation(); });
 }
 
 Lister::~Lister() { listed_or_closing_.request_stop(); }
@@ -97,7 +97,7 @@ void Lister::Run(const std::stop_token& stop) {
       // While the origin has given little, another node may have more by the next attempt.
       hasty = first_attempt || (options_.lenders != nullptr && !listed_ && !long_listing_);
       follow = std::exchange(following_, false) && !first_attempt;
-      fresh = listed_ || fresh_wanted_ || !options_.saved_listing_will_do;
+      fresh = listed_ || fresh_wanted_ || !options_.accept_saved_listing;
       health_.listing = !follow;
     }
     if (follow) {
@@ -162,7 +162,7 @@ absl::Status Lister::Settle() {
   return FlushStale();
 }
 
-void Lister::Announce() {
+void Lister::ScheduleInvalidation() {
   const MutexLock lock(mutex_);
   if (std::exchange(announcing_, true)) return;
   threads_.Spawn([this](const std::stop_token&) {
@@ -251,7 +251,7 @@ absl::Status Lister::ListDirectory(Inode directory, const std::stop_token& stop)
     ASSIGN_OR_RETURN(path, tree.PathOf(*node));
     path += '/';
   }
-  if (options_.lenders != nullptr && options_.saved_listing_will_do &&
+  if (options_.lenders != nullptr && options_.accept_saved_listing &&
       IntakeWith([](std::uint64_t) {})
           .FromLender(*options_.lenders, {.directory = path, .stop = stop}, directory)
           .ok()) {

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "base/threads.h"
-#include "cache/index/intake.h"
+#include "cache/index/listing_loader.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::index {
@@ -34,7 +34,7 @@ class Lister {
     Pool* memory = nullptr;            // See Intake.
     ListingSource* lenders = nullptr;  // Null outside a cluster.
     // For the first listing. Otherwise a saved one is taken only if the origin is away.
-    bool saved_listing_will_do = false;
+    bool accept_saved_listing = false;
   };
 
   struct Health {
@@ -60,7 +60,7 @@ class Lister {
   void WhenListed(Inode directory, std::function<void(absl::Status)> done);
 
   // Has the kernel told, soon and on another thread, of edits that others made to the index.
-  void Announce();
+  void ScheduleInvalidation();
 
   // Makes one attempt, soon and on another thread, to take the listing that is kNewest.
   void Follow() { Set(&Lister::following_); }

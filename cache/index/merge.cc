@@ -84,7 +84,7 @@ absl::Status Merge::ApplyAll(const std::stop_token& stop,
     state.listed_at = absl::Now();
     state.stamp = std::max<std::uint64_t>(state.stamp + 1, absl::ToUnixMicros(state.listed_at));
     state.half_applied = state.rebuilt = false;
-    state.unsettled_serial = state.next_serial;
+    state.next_serial_at_listing = state.next_serial;
     state.skipped = skipped_;
     if (amend) amend(state);
     return absl::OkStatus();

@@ -74,12 +74,13 @@ struct State {
   bool rebuilt = false;
   // Directories from this serial number on may lack an `access` that their listing has yet to
   // bring.
-  std::uint64_t unsettled_serial = 0;
+  std::uint64_t next_serial_at_listing = 0;
   std::uint64_t files = 0;  // Links are not counted.
   std::uint64_t bytes = 0;
   Skipped skipped;
   std::string proven_identity;  // The last credentials that could list and read, hashed.
-  std::string shown_as;  // The default owner and modes that the kernel knows; see Appearance.
+  std::string
+      cached_default_access;  // The default owner and modes that the kernel knows; see Appearance.
 };
 
 // A name that has changed since the kernel may have cached it.

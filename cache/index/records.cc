@@ -137,12 +137,12 @@ std::string EncodeState(const State& state) {
                         (state.half_applied ? kHalfApplied : 0));
   for (const std::uint64_t number :
        {state.generation, state.next_serial, state.revision, state.files, state.bytes,
-        state.skipped.count, state.unsettled_serial, state.stamp, state.digest}) {
+        state.skipped.count, state.next_serial_at_listing, state.stamp, state.digest}) {
     AppendVarint(row, number);
   }
   AppendTime(row, state.listed_at);
   AppendString(row, state.proven_identity);
-  AppendString(row, state.shown_as);
+  AppendString(row, state.cached_default_access);
   AppendVarint(row, state.skipped.examples.size());
   for (const std::string& example : state.skipped.examples) AppendString(row, example);
   return Seal(std::move(row), 0);
@@ -157,12 +157,12 @@ std::optional<State> DecodeState(std::string_view row) {
               .rebuilt = (flags & kRebuilt) != 0};
   for (std::uint64_t* number :
        {&state.generation, &state.next_serial, &state.revision, &state.files, &state.bytes,
-        &state.skipped.count, &state.unsettled_serial, &state.stamp, &state.digest}) {
+        &state.skipped.count, &state.next_serial_at_listing, &state.stamp, &state.digest}) {
     *number = reader->Varint();
   }
   state.listed_at = ReadTime(*reader);
   state.proven_identity = reader->String();
-  state.shown_as = reader->String();
+  state.cached_default_access = reader->String();
   for (std::uint64_t left = reader->Varint(); left > 0 && reader->ok(); --left) {
     state.skipped.examples.emplace_back(reader->String());
   }

@@ -47,8 +47,8 @@ absl::StatusOr<std::optional<Node>> Tree::Find(Inode directory, std::string_view
   return FollowName({key, *value});
 }
 
-absl::StatusOr<std::optional<Node>> Tree::FindCarefully(Inode directory,
-                                                        std::string_view name) const {
+absl::StatusOr<std::optional<Node>> Tree::FindVerified(Inode directory,
+                                                       std::string_view name) const {
   ASSIGN_OR_RETURN(std::optional<Node> node, Find(directory, name));
   if (node) return node;
 

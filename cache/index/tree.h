@@ -34,7 +34,7 @@ class Tree {
   absl::StatusOr<std::optional<Node>> Find(Inode directory, std::string_view name) const;
 
   // Like Find, but makes sure of a miss, which costs two more lookups.
-  absl::StatusOr<std::optional<Node>> FindCarefully(Inode directory, std::string_view name) const;
+  absl::StatusOr<std::optional<Node>> FindVerified(Inode directory, std::string_view name) const;
 
   // "train/0007.tar". The root's is empty.
   absl::StatusOr<std::string> PathOf(const Node& node) const;

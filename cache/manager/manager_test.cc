@@ -40,7 +40,7 @@ class FakeMounts : public Mounts {
  private:
   struct EmptyKernel : volume::Kernel {
     bool HasMounts() const override { return false; }
-    bool Knows(index::Inode /*file*/) const override { return false; }
+    bool HasInode(index::Inode /*file*/) const override { return false; }
     absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override { return {}; }
   };
 

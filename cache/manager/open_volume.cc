@@ -29,7 +29,7 @@ writing::Dependencies OpenVolume::ForWriter() {
   return {.volume = Share(parts_.volume),
           .index = *parts_.index,
           .lister = parts_.lister,
-          .checker = parts_.checker,
+          .revalidator = parts_.revalidator,
           .origin = *parts_.origin,
           .kernel = *parts_.kernel,
           .store = parts_.services.store,

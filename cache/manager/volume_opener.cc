@@ -86,7 +86,7 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
           .peers = peers,
           // Another node's listing could be older than our own writes.
           .listing_source = dataset.writable ? nullptr : peers,
-          .saved_listing_will_do = !dataset.writable && SavedListingWillDo(spec),
+          .accept_saved_listing = !dataset.writable && SavedListingWillDo(spec),
           .writable = dataset.writable},
       std::move(opened.origin), kernel, std::move(index), services_);
 }

@@ -8,7 +8,7 @@
 #include "base/pool.h"
 #include "cache/fetch/fetcher.h"
 #include "cache/fetch/job_queue.h"
-#include "cache/peer/wire.h"
+#include "cache/peer/frame_channel.h"
 
 namespace warmset::peer {
 

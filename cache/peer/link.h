@@ -10,7 +10,7 @@
 #include "base/backoff.h"
 #include "base/threads.h"
 #include "cache/fetch/peers.h"
-#include "cache/peer/wire.h"
+#include "cache/peer/frame_channel.h"
 
 namespace warmset::peer {
 

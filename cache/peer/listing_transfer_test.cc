@@ -99,7 +99,7 @@ TEST_CASE_METHOD(Listers, "A node that must see the origin as it is now takes no
   SECTION("or from the origin, if that is gone") { first.server.reset(); }
   Node& second = Add();
   Convene();
-  second.Open(/*saved_listing_will_do=*/false);
+  second.Open(/*accept_saved_listing=*/false);
   CHECK(Ok(second.Read("new")) == "n");
   CHECK(origin->list_pages() == 2);
 }
@@ -144,7 +144,7 @@ TEST_CASE_METHOD(Listers,
   Node& second = Add();
   Convene();
   const bool refresh = GENERATE(false, true);
-  second.Open(/*saved_listing_will_do=*/!refresh);
+  second.Open(/*accept_saved_listing=*/!refresh);
   if (!refresh) CHECK(absl::IsUnavailable(Admit(second, "other", refresh).status()));
   const std::string warning = Ok(Admit(second, "proved", refresh));
   CHECK(warning.starts_with("starting on the listing of") == refresh);

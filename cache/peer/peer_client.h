@@ -7,7 +7,7 @@
 #include "cache/fetch/peers.h"
 #include "cache/index/listing_source.h"
 #include "cache/peer/network.h"
-#include "cache/peer/route.h"
+#include "cache/peer/routing_table.h"
 
 namespace warmset::node {
 class PeerGroup;

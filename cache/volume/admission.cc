@@ -139,7 +139,7 @@ absl::StatusOr<std::string> Admission::Admit(const AdmissionRequest& request,
   if (first) {
     lister_.AwaitListing(absl::ZeroDuration(), stop).IgnoreError();
     // The first reader does not wait for a first listing that began no sooner than it did.
-    if (!options_.saved_listing_will_do && !origin_is_away) return "";
+    if (!options_.accept_saved_listing && !origin_is_away) return "";
   }
 
   if (!request.refresh) return "";

@@ -39,7 +39,7 @@ class Admission {
   struct Options {
     std::string volume_id;
     index::ListingSource* peers = nullptr;  // Asked for their proofs. May be null.
-    bool saved_listing_will_do = false;     // As the lister was told.
+    bool accept_saved_listing = false;      // As the lister was told.
   };
 
   Admission(index::Index& index, index::Lister& lister, Options options)

@@ -5,9 +5,9 @@
 
 #include "base/config/options.h"
 #include "cache/fetch/fetcher.h"
-#include "cache/index/checker.h"
 #include "cache/index/index.h"
 #include "cache/index/lister.h"
+#include "cache/index/revalidator.h"
 #include "cache/volume/admission.h"
 #include "cache/volume/directory_prefetcher.h"
 #include "cache/volume/kernel.h"
@@ -32,7 +32,7 @@ struct Components {
     // Where other nodes' blocks and listings come from. Null outside a cluster.
     std::shared_ptr<fetch::Peers> peers;
     std::shared_ptr<index::ListingSource> listing_source;
-    bool saved_listing_will_do = false;  // See Lister::Options.
+    bool accept_saved_listing = false;  // See Lister::Options.
 
     bool writable = false;
   };
@@ -43,7 +43,7 @@ struct Components {
              const Services& services);
 
   // Answers every request that is still waiting, most of them with an error.
-  ~Components() { checker.Close(); }  // The checker and the lister call each other.
+  ~Components() { revalidator.Close(); }  // The revalidator and the lister call each other.
 
   const Options options;
   const std::shared_ptr<origin::Origin> origin;
@@ -55,7 +55,7 @@ struct Components {
   // are destroyed.
   Volume volume;
   fetch::Fetcher fetcher;
-  index::Checker checker;
+  index::Revalidator revalidator;
   index::Lister lister;
   DirectoryPrefetcher prefetcher;
   Admission admission;

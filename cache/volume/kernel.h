@@ -16,7 +16,7 @@ class Kernel {
   virtual bool HasMounts() const = 0;
 
   // Whether a file may still be open or mapped.
-  virtual bool Knows(index::Inode file) const = 0;
+  virtual bool HasInode(index::Inode file) const = 0;
 
   // Returns once the names, or attributes, are dropped, which may wait for the volume to answer
   // lookups.

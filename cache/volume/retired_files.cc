@@ -24,7 +24,7 @@ absl::Status DropRetiredFiles(index::Index& index, const origin::Origin& origin,
       if (!stale.empty()) return absl::OkStatus();  // A lookup in flight could still give one out.
       RETURN_IF_ERROR(tree.VisitRetired(last, [&](const index::File& file) {
         last = file.node.inode;
-        if (kernel.Knows(last)) return true;
+        if (kernel.HasInode(last)) return true;
         forgotten.push_back(last);
         // A file that was changed back has the same blocks as before.
         const auto successor = tree.Find(file.node.parent, file.node.name);

@@ -70,7 +70,7 @@ absl::StatusOr<bool> View::AwaitsAccess(const index::Node& directory) const {
   const std::vector<NamedSource>& sources = dataset_->sources;
   if (directory.access || std::ranges::none_of(sources, HasOwners)) return false;
   ASSIGN_OR_RETURN(const index::State state, tree_.GetState());
-  if (directory.serial < state.unsettled_serial) return false;
+  if (directory.serial < state.next_serial_at_listing) return false;
   if (sources.front().name.empty()) return true;
 
   ASSIGN_OR_RETURN(const std::string path, tree_.PathOf(directory));

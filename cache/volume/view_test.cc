@@ -51,9 +51,10 @@ struct Viewed {
 
   std::future<Attributes> StartLookup(Inode directory, const std::string& name) const {
     const auto result = std::make_shared<std::promise<Attributes>>();
-    parts->volume.LookupAfresh(directory, name, [result](const absl::StatusOr<Attributes>& found) {
-      result->set_value(found.value_or(Attributes{.inode = UINT64_MAX}));
-    });
+    parts->volume.LookupAndRevalidate(
+        directory, name, [result](const absl::StatusOr<Attributes>& found) {
+          result->set_value(found.value_or(Attributes{.inode = UINT64_MAX}));
+        });
     return result->get_future();
   }
 

@@ -41,7 +41,7 @@ Volume::Volume(const DatasetOptions& dataset, bool writable, const Dependencies&
       store_(dependencies.store),
       memory_(dependencies.memory),
       fetcher_(dependencies.fetcher),
-      checker_(dependencies.checker),
+      revalidator_(dependencies.revalidator),
       lister_(dependencies.lister),
       prefetcher_(dependencies.prefetcher),
       writable_(writable),
@@ -75,23 +75,24 @@ void Volume::WhenListed(Inode directory, const std::function<void(const absl::St
 
 absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode directory, std::string_view name) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
-  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(directory, name));
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindVerified(directory, name));
   if (node) return appearance_.Now(tree).Of(*node);
   RETURN_IF_ERROR(CheckNotClosed(tree, directory));
   return std::nullopt;
 }
 
-void Volume::LookupAfresh(Inode directory, const std::string& name, const OnAttributes& done) {
+void Volume::LookupAndRevalidate(Inode directory, const std::string& name,
+                                 const OnAttributes& done) {
   const auto look = [this, directory](const std::string& child) -> absl::StatusOr<Attributes> {
     ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
-    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindCarefully(directory, child));
+    ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindVerified(directory, child));
     if (!node) RETURN_IF_ERROR(CheckNotClosed(tree, directory));
     View view = appearance_.Now(tree);
     return node ? view.Of(*node) : view.OfMissing(directory, child);
   };
   const absl::StatusOr<Attributes> saved = look(name);
   if (!saved.ok() || !saved->always_fresh) return done(saved);
-  checker_.Check(directory, name, [look, name, done] { done(look(name)); });
+  revalidator_.Check(directory, name, [look, name, done] { done(look(name)); });
 }
 
 absl::StatusOr<std::string> Volume::ReadLink(Inode link) {

@@ -11,13 +11,13 @@
 #include "base/config/options.h"
 #include "cache/fetch/fetcher.h"
 #include "cache/fetch/read_ahead.h"
-#include "cache/index/checker.h"
 #include "cache/index/index.h"
 #include "cache/index/lister.h"
-#include "cache/volume/appearance.h"
+#include "cache/index/revalidator.h"
 #include "cache/volume/directory_prefetcher.h"
 #include "cache/volume/kernel.h"
 #include "cache/volume/read_meter.h"
+#include "cache/volume/view_options.h"
 
 namespace warmset::volume {
 
@@ -39,7 +39,7 @@ class Volume {
     store::Store& store;
     fetch::Memory& memory;
     fetch::Fetcher& fetcher;
-    index::Checker& checker;
+    index::Revalidator& revalidator;
     index::Lister& lister;
     DirectoryPrefetcher& prefetcher;
   };
@@ -76,7 +76,7 @@ class Volume {
 
   // Like Lookup, but asks the origin first about a name that is always fresh. The inode is 0 if
   // there is no such name.
-  void LookupAfresh(Inode directory, const std::string& name, const OnAttributes& done);
+  void LookupAndRevalidate(Inode directory, const std::string& name, const OnAttributes& done);
 
   absl::StatusOr<std::string> ReadLink(Inode link);
 
@@ -104,7 +104,7 @@ class Volume {
   store::Store& store_;
   fetch::Memory& memory_;
   fetch::Fetcher& fetcher_;
-  index::Checker& checker_;
+  index::Revalidator& revalidator_;
   index::Lister& lister_;
   DirectoryPrefetcher& prefetcher_;
   const bool writable_;

@@ -40,7 +40,7 @@ absl::StatusOr<bool> Browser::IsUnknown(Inode directory) {
   ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
   ASSIGN_OR_RETURN(const index::State state, tree.GetState());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
-  return node && !node->retired && !node->listed && node->serial >= state.unsettled_serial;
+  return node && !node->retired && !node->listed && node->serial >= state.next_serial_at_listing;
 }
 
 absl::StatusOr<bool> Browser::AwaitListed(Inode directory, const std::stop_token& stop) {

@@ -11,7 +11,7 @@ namespace warmset::writing {
 
 // Looking up and listing names on a writable volume. Other nodes write there too, so the origin is
 // asked about each name that is missing, and each directory that is opened. If it is away, the
-// index answers alone; see index::Checker. Safe to call from many threads.
+// index answers alone; see index::Revalidator. Safe to call from many threads.
 class Browser {
  public:
   explicit Browser(WriteContext& context) : context_(context) {}

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "base/pool.h"
-#include "cache/index/checker.h"
 #include "cache/index/index.h"
 #include "cache/index/lister.h"
+#include "cache/index/revalidator.h"
 #include "cache/origin/origin.h"
 #include "cache/store/store.h"
 #include "cache/volume/kernel.h"
@@ -19,7 +19,7 @@ struct Dependencies {
   std::shared_ptr<volume::Volume> volume;  // The references below are valid while this is held.
   index::Index& index;
   index::Lister& lister;
-  index::Checker& checker;
+  index::Revalidator& revalidator;
   origin::Origin& origin;
   const volume::Kernel& kernel;
   store::Store& store;

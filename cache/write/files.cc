@@ -262,7 +262,7 @@ absl::Status Files::Send(const StagedFile& draft, const StagedFile::State& state
   }));
   if (before.node.version != entry->object.version) warmer_.Forget(before);
   // Another inode has the name, and the version that we have just replaced.
-  if (replaced) context_.checker.Check(before.node.parent, "", [] {});
+  if (replaced) context_.revalidator.Check(before.node.parent, "", [] {});
   return absl::OkStatus();
 }
 

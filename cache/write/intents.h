@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "cache/index/holds.h"
+#include "cache/index/path_holds.h"
 #include "cache/write/staging.h"
 
 namespace warmset::writing {

@@ -35,7 +35,7 @@ absl::Status Adopt(Editor& editor, const Node& node, const origin::Changed& chan
   origin::Entry entry = changed.entry;
   if (!entry.access) entry.access = node.access;
   if (entry.modified == absl::UnixEpoch()) entry.modified = node.modified;
-  editor.SetQuiet(false);
+  editor.SetSkipInvalidation(false);
   return editor.PutFile(node.parent, node.name, entry).status();
 }
 
@@ -193,7 +193,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
   if (const auto draft = victim ? context_.DraftOf(victim->inode) : nullptr) draft->MarkUnlinked();
 
   RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
-    editor.SetQuiet(quiet);
+    editor.SetSkipInvalidation(quiet);
     ASSIGN_OR_RETURN(const std::optional<Node> old, editor.Find(spot.inode, spot.name));
     if (old) RETURN_IF_ERROR(editor.Retire(*old));
     ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(intent.inode));
@@ -214,7 +214,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
     }
     return absl::OkStatus();
   }));
-  context_.lister.Announce();
+  context_.lister.ScheduleInvalidation();
 
   for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
     if (!directory && draft->inode() != intent.inode) continue;
@@ -284,7 +284,7 @@ absl::Status Names::SetAttributes(Inode inode, origin::AttributeChange revision,
     RETURN_IF_ERROR(editor.Change(*node, after));
     return adopt && !node->retired ? Adopt(editor, after, *changed) : absl::OkStatus();
   }));
-  context_.lister.Announce();
+  context_.lister.ScheduleInvalidation();
   if (const auto after = context_.FileOf(inode); adopt && after.ok() && !after->node.retired) {
     warmer_.Refile(before, *after);
   }

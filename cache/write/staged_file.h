@@ -8,7 +8,7 @@
 #include <span>
 
 #include "base/mutex.h"
-#include "cache/index/holds.h"
+#include "cache/index/path_holds.h"
 #include "cache/write/authors.h"
 #include "cache/write/staging.h"
 

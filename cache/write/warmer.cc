@@ -120,7 +120,7 @@ void Warmer::Work(const std::stop_token& stop) {
     }
     // Whoever still reads a file that has lost its name has nothing else to read it from.
     const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
-    if (file.ok() && file->node.retired && context_.kernel.Knows(draft->inode())) continue;
+    if (file.ok() && file->node.retired && context_.kernel.HasInode(draft->inode())) continue;
     Settle(*draft, stop);
     settled.emplace_back(draft, state.used_at);
   }

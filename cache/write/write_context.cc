@@ -8,7 +8,7 @@ WriteContext::WriteContext(const Dependencies& dependencies, Options options, Fi
     : volume(*dependencies.volume),
       index(dependencies.index),
       lister(dependencies.lister),
-      checker(dependencies.checker),
+      revalidator(dependencies.revalidator),
       origin(dependencies.origin),
       kernel(dependencies.kernel),
       store(dependencies.store),
@@ -29,7 +29,7 @@ absl::StatusOr<index::File> WriteContext::FileOf(Inode inode) {
 
 absl::StatusOr<std::optional<index::Node>> WriteContext::Find(const DirEntry& spot) {
   ASSIGN_OR_RETURN(const index::Tree tree, index.Read());
-  return tree.FindCarefully(spot.inode, spot.name);
+  return tree.FindVerified(spot.inode, spot.name);
 }
 
 absl::StatusOr<std::vector<std::string>> WriteContext::PathsOf(const std::vector<DirEntry>& spots) {
@@ -67,7 +67,7 @@ absl::StatusOr<WriteContext::Claim> WriteContext::Lock(const std::vector<DirEntr
 
 absl::Status WriteContext::Edit(const std::function<absl::Status(index::Editor&)>& edit) {
   const absl::Status status = index.Edit([&](index::Editor& editor) {
-    editor.SetQuiet(true);
+    editor.SetSkipInvalidation(true);
     return edit(editor);
   });
   return IsOutOfSpace(status) ? origin::RefuseWith(ENOSPC, Message(status)) : status;
@@ -91,7 +91,7 @@ absl::StatusOr<origin::Mutator*> WriteContext::Mutator() {
 
 void WriteContext::Check(const DirEntry& spot, const std::stop_token& stop) {
   Await<bool>(stop, [&](const auto& give) {
-    checker.Check(spot.inode, spot.name, [give] { give(true); });
+    revalidator.Check(spot.inode, spot.name, [give] { give(true); });
   }).IgnoreError();
 }
 

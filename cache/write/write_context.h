@@ -93,7 +93,7 @@ class WriteContext {
   volume::Volume& volume;
   index::Index& index;
   index::Lister& lister;
-  index::Checker& checker;
+  index::Revalidator& revalidator;
   origin::Origin& origin;
   const volume::Kernel& kernel;
   store::Store& store;

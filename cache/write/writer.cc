@@ -86,7 +86,8 @@ void Writer::Discard(StagedFile& draft) {
 void Writer::TendAbandoned(StagedFile& draft, const StagedFile::State& state) {
   if (state.handles.empty()) return;
   if (!context_.kernel.HasMounts()) return state.dirty ? Discard(draft) : draft.Close(std::nullopt);
-  if (Clock::Real().Now() > state.used_at + kOpenSettles && !context_.kernel.Knows(draft.inode())) {
+  if (Clock::Real().Now() > state.used_at + kOpenSettles &&
+      !context_.kernel.HasInode(draft.inode())) {
     draft.Close(std::nullopt);
   }
 }

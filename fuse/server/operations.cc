@@ -55,14 +55,15 @@ void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
     return;
   }
   InDirectory(request, directory, [request, directory, name = std::string(name)](Volume& volume) {
-    volume.LookupAfresh(directory, name,
-                        [request, alive = DispatcherOf(request).shared_from_this()](
-                            const absl::StatusOr<Attributes>& found) {
-                          if (!found.ok()) return ReplyStatus(request, found.status());
-                          // Inode 0 says that there is no such name and, unlike ENOENT, is cached.
-                          const fuse_entry_param entry = EntryOf(*found);
-                          fuse_reply_entry(request, &entry);
-                        });
+    volume.LookupAndRevalidate(directory, name,
+                               [request, alive = DispatcherOf(request).shared_from_this()](
+                                   const absl::StatusOr<Attributes>& found) {
+                                 if (!found.ok()) return ReplyStatus(request, found.status());
+                                 // Inode 0 says that there is no such name and, unlike ENOENT, is
+                                 // cached.
+                                 const fuse_entry_param entry = EntryOf(*found);
+                                 fuse_reply_entry(request, &entry);
+                               });
   });
 }
 

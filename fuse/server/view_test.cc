@@ -21,7 +21,7 @@ using Settings = std::map<std::string, std::string>;
 
 struct RealKernel : volume::Kernel {
   bool HasMounts() const override { return mounted; }
-  bool Knows(index::Inode file) const override { return KernelKnows(*connection, file); }
+  bool HasInode(index::Inode file) const override { return KernelKnows(*connection, file); }
 
   absl::Status Invalidate(std::span<const index::StaleName> names) override {
     return mounted ? fuse::Invalidate(*connection, InvalidationsOf(names)) : absl::OkStatus();

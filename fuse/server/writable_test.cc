@@ -36,7 +36,7 @@ struct Writable : volume::TestNode {
         {.volume = VolumeOf(parts),
          .index = *parts->index,
          .lister = parts->lister,
-         .checker = parts->checker,
+         .revalidator = parts->revalidator,
          .origin = *parts->origin,
          .kernel = *kernel,
          .store = *store,

@@ -15,7 +15,7 @@ class FuseMounts::VolumeKernel : public volume::Kernel {
 
   bool HasMounts() const override { return !Own().empty(); }
 
-  bool Knows(index::Inode file) const override {
+  bool HasInode(index::Inode file) const override {
     return std::ranges::any_of(Own(), [&](auto& own) { return fuse::KernelKnows(*own, file); });
   }
 

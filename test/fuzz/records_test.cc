@@ -169,8 +169,8 @@ TEST_CASE("What is read from an index can be written back", "[fuzz]") {
       return true;
     });
   }
-  Fuzz({Unsealed(index::EncodeState({.skipped = {2, {"a", "b"}}, .shown_as = "0 0"}))}, 2000,
-       [](std::string_view body) {
+  Fuzz({Unsealed(index::EncodeState({.skipped = {2, {"a", "b"}}, .cached_default_access = "0 0"}))},
+       2000, [](std::string_view body) {
          const auto state = index::DecodeState(Sealed(body, 0));
          if (!state) return false;
          const std::string row = EncodeState(*state);

@@ -31,13 +31,13 @@ TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Tim
                  Server::Lookups{roots_of, find});
 }
 
-volume::Components& TestCluster::Node::Open(bool saved_listing_will_do) {
+volume::Components& TestCluster::Node::Open(bool accept_saved_listing) {
   const volume::Components::Options options{
       .id = "volume",
       .dataset = Ok(ParseDatasetOptions({{"source", "s3://bucket"}})),
       .peers = client,
       .listing_source = client,
-      .saved_listing_will_do = saved_listing_will_do};
+      .accept_saved_listing = accept_saved_listing};
   const MutexLock lock(mutex_);
   opened_ = std::make_shared<volume::Components>(
       options, cluster_.origin, parts.kernel,

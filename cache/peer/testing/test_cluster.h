@@ -25,7 +25,7 @@ class TestCluster {
    public:
     Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout);
 
-    volume::Components& Open(bool saved_listing_will_do = true);
+    volume::Components& Open(bool accept_saved_listing = true);
     void Close();
     volume::Components& opened();
 

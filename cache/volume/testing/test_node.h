@@ -30,7 +30,7 @@ absl::Status PrewarmAll(Components& parts, const Globs& selection = Globs::All()
 class FakeKernel : public Kernel {
  public:
   bool HasMounts() const override { return true; }
-  bool Knows(Inode /*file*/) const override { return files_open; }
+  bool HasInode(Inode /*file*/) const override { return files_open; }
   absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override { return {}; }
 
   std::atomic<bool> files_open = false;

@@ -1,4 +1,4 @@
-#include "cache/volume/appearance.h"
+#include "cache/volume/view_options.h"
 
 #include <utility>
 #include <vector>
@@ -22,7 +22,7 @@ std::string OwnersOf(const DatasetOptions& dataset) {
 Appearance::Appearance(const DatasetOptions& dataset, index::Index& index, Kernel& kernel)
     : index_(index), kernel_(kernel) {
   const index::State state = index_.GetState().value_or(index::State());
-  told_owners_ = state.shown_as;
+  told_owners_ = state.cached_default_access;
   // Either the kernel knows nothing, or the lister is about to have it drop everything.
   if (!kernel_.HasMounts() || !state.listed) {
     Record(OwnersOf(dataset));
@@ -116,7 +116,7 @@ void Appearance::Record(const std::string& owners) {
   // A full disk must not keep an edit from this server's readers.
   index_
       .Edit([&](index::Editor& editor) {
-        editor.state().shown_as = owners;
+        editor.state().cached_default_access = owners;
         return absl::OkStatus();
       })
       .IgnoreError();

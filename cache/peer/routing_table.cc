@@ -1,4 +1,4 @@
-#include "cache/peer/route.h"
+#include "cache/peer/routing_table.h"
 
 #include <xxhash.h>
 

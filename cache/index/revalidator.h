@@ -21,7 +21,7 @@ namespace warmset::index {
 //
 // A name has one check under way at a time, and callers who ask meanwhile share the next. A check
 // may hang in a system call, so another thread lets its callers go.
-class Checker {
+class Revalidator {
  public:
   struct Options {
     std::string file_name;            // See Merge::Begin.
@@ -31,9 +31,9 @@ class Checker {
     absl::Duration pause = absl::Seconds(30);
   };
 
-  Checker(Index& index, origin::Origin& origin, Options options)
+  Revalidator(Index& index, origin::Origin& origin, Options options)
       : index_(index), origin_(origin), options_(std::move(options)) {}
-  ~Checker() { Close(); }
+  ~Revalidator() { Close(); }
 
   // Calls `done` once the index has what the origin said of the name after this call began, or
   // once that has failed or taken too long. Unless the origin is writable, it makes no directory

@@ -1,4 +1,4 @@
-#include "cache/index/holds.h"
+#include "cache/index/path_holds.h"
 
 namespace warmset::index {
 

@@ -1,4 +1,4 @@
-#include "cache/index/intake.h"
+#include "cache/index/listing_loader.h"
 
 #include "absl/time/clock.h"
 #include "base/config/units.h"

@@ -1,4 +1,4 @@
-#include "cache/peer/wire.h"
+#include "cache/peer/frame_channel.h"
 
 #include <xxhash.h>
 

@@ -1,9 +1,9 @@
-#include "cache/index/checker.h"
+#include "cache/index/revalidator.h"
 
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "cache/index/intake.h"
+#include "cache/index/listing_loader.h"
 #include "cache/index/merge.h"
 #include "cache/origin/mutator.h"
 
@@ -36,7 +36,7 @@ absl::Status Apply(Editor& editor, Inode directory, const std::string& name,
 
 }  // namespace
 
-void Checker::Close() {
+void Revalidator::Close() {
   threads_.StopAndJoin();
   std::map<Ticket, Waiter> waiters;
   {
@@ -47,7 +47,7 @@ void Checker::Close() {
   for (const auto& [ticket, waiter] : waiters) waiter.done();
 }
 
-void Checker::Check(Inode directory, const std::string& name, std::function<void()> done) {
+void Revalidator::Check(Inode directory, const std::string& name, std::function<void()> done) {
   {
     const MutexLock lock(mutex_);
     const bool paused = Now() < paused_until_;
@@ -72,7 +72,7 @@ void Checker::Check(Inode directory, const std::string& name, std::function<void
   done();
 }
 
-void Checker::Work(const std::stop_token& stop) {
+void Revalidator::Work(const std::stop_token& stop) {
   while (true) {
     Name name;
     std::vector<Ticket> tickets;
@@ -108,7 +108,7 @@ void Checker::Work(const std::stop_token& stop) {
   }
 }
 
-void Checker::Watch(const std::stop_token& stop) {
+void Revalidator::Watch(const std::stop_token& stop) {
   while (true) {
     absl::Duration left;
     Ticket oldest = 0;
@@ -130,7 +130,7 @@ void Checker::Watch(const std::stop_token& stop) {
   }
 }
 
-void Checker::Release(const std::vector<Ticket>& tickets) {
+void Revalidator::Release(const std::vector<Ticket>& tickets) {
   std::vector<std::function<void()>> released;
   {
     const MutexLock lock(mutex_);
@@ -142,7 +142,7 @@ void Checker::Release(const std::vector<Ticket>& tickets) {
   for (const auto& done : released) done();
 }
 
-absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
+absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) {
   const Inode directory = name.first;
   const std::string& child = name.second;
   if (child.empty()) return ListAgain(directory, stop);
@@ -176,7 +176,7 @@ absl::Status Checker::Update(const Name& name, const std::stop_token& stop) {
   return absl::OkStatus();
 }
 
-absl::Status Checker::ListAgain(Inode directory, const std::stop_token& stop) {
+absl::Status Revalidator::ListAgain(Inode directory, const std::stop_token& stop) {
   const absl::Time asked = Now();
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
   std::string path;  // Only now, so that the merge hears of any rename that outdates it.
@@ -200,8 +200,8 @@ absl::Status Checker::ListAgain(Inode directory, const std::stop_token& stop) {
 }
 
 // A bucket's listing tells neither a directory's mode, nor for certain that it is there.
-void Checker::InspectNewDirectories(Inode directory, std::vector<origin::Entry>& page,
-                                    absl::Time until, const std::stop_token& stop) {
+void Revalidator::InspectNewDirectories(Inode directory, std::vector<origin::Entry>& page,
+                                        absl::Time until, const std::stop_token& stop) {
   origin::Mutator* const mutator = origin_.mutator();
   std::vector<origin::Entry> real;
   for (origin::Entry& entry : page) {
@@ -223,8 +223,8 @@ void Checker::InspectNewDirectories(Inode directory, std::vector<origin::Entry>&
   page = std::move(real);
 }
 
-absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key,
-                                                          const std::stop_token& stop) {
+absl::StatusOr<std::optional<origin::Entry>> Revalidator::Ask(const std::string& key,
+                                                              const std::stop_token& stop) {
   const absl::Time asked = Now();
   origin::Mutator* mutator = key.empty() ? nullptr : origin_.mutator();
   Backoff backoff(absl::Milliseconds(50), absl::Milliseconds(500));
@@ -240,7 +240,7 @@ absl::StatusOr<std::optional<origin::Entry>> Checker::Ask(const std::string& key
 }
 
 // An origin that is too slow to wait for is not back.
-void Checker::NoteAnswer(absl::Time asked) {
+void Revalidator::NoteAnswer(absl::Time asked) {
   const MutexLock lock(mutex_);
   if (Now() < asked + options_.timeout) paused_until_ = absl::InfinitePast();
 }
