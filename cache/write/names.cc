@@ -31,7 +31,8 @@ absl::StatusOr<std::optional<Node>> FindBelow(const index::Tree& tree, Inode dir
 absl::Status Adopt(Editor& editor, const Node& node, const origin::Changed& changed) {
   Node after = node;
   after.version = changed.entry.object.version;
-  if (node.version == changed.was || !node.link_target.empty()) return editor.Change(node, after);
+  if (node.version == changed.old_version || !node.link_target.empty())
+    return editor.Change(node, after);
   origin::Entry entry = changed.entry;
   if (!entry.access) entry.access = node.access;
   if (entry.modified == absl::UnixEpoch()) entry.modified = node.modified;
@@ -209,7 +210,7 @@ absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin:
       const std::shared_ptr<StagedFile> draft = file ? context_.DraftOf(file->inode) : nullptr;
       if (!file || index::IsDirectory(file->inode)) continue;
       const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
-      if (file->version != changed.was && (state.dirty || !state.handles.empty())) continue;
+      if (file->version != changed.old_version && (state.dirty || !state.handles.empty())) continue;
       RETURN_IF_ERROR(Adopt(editor, *file, changed));
     }
     return absl::OkStatus();
@@ -273,7 +274,7 @@ absl::Status Names::SetAttributes(Inode inode, origin::AttributeChange revision,
   }
   // A draft that is open must keep its name, even if another node has replaced the file.
   const bool adopt = changed && !index::IsDirectory(inode) &&
-                     (state.handles.empty() || changed->was == before.node.version);
+                     (state.handles.empty() || changed->old_version == before.node.version);
 
   RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));

@@ -26,7 +26,7 @@ void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
       index::File before{file.node, from + rest};
       index::File after{file.node, to + rest};
       if (const auto changed = versions.find(after.path); changed != versions.end()) {
-        before.node.version = changed->second.was;
+        before.node.version = changed->second.old_version;
         after.node.version = changed->second.entry.object.version;
       }
       Move(volume::SourceOf(context_.origin, before), volume::SourceOf(context_.origin, after),

@@ -73,7 +73,7 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
   const Entry put = writable.Put(name, "bytes");
   const Changed dated = Ok(
       writable->SetAttributes(name, {.modified = absl::FromUnixSeconds(1'000'000'000)}, attempt));
-  CHECK(dated.was == put.object.version);
+  CHECK(dated.old_version == put.object.version);
   CHECK(writable.Read(dated.entry) == "bytes");
   CHECK(Ok(writable->Inspect(name, {})).modified == absl::FromUnixSeconds(1'000'000'000));
 
@@ -81,20 +81,21 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
       .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
   const Changed repeated =
       Ok(writable->SetAttributes(name, revision, {.again = true, .save_note = attempt.save_note}));
-  CHECK(repeated.was == put.object.version);
+  CHECK(repeated.old_version == put.object.version);
 
   // A rename that is tried again does nothing more, even if its source is back.
   writable.Put("a/y", "in the way");
   const Changed moved = Ok(writable->Rename(name, "a/y", attempt)).at(0);
   const Attempt again = writable.Again();
-  CHECK(moved.was == repeated.entry.object.version);
+  CHECK(moved.old_version == repeated.entry.object.version);
   CHECK(writable.Keys("a/") == Strings{"a/y"});
   writable.Put(name, "a newcomer");
   CHECK(writable.Read(Ok(writable->Rename(name, "a/y", again)).at(0).entry) == "bytes");
   CHECK(writable.Keys("a/") == Strings{name, "a/y"});
   CHECK(ErrnoOf(writable->Rename("a/none", "a/y", attempt).status()) == ENOENT);
 
-  // One that was cut off before it showed is not taken up later, over what has been written since.
+  // One that old_version cut off before it showed is not taken up later, over what has been written
+  // since.
   Attempt cut_off;
   cut_off.save_note = [&](const std::string& note) {
     cut_off.note = note;
