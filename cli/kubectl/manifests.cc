@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/config/options.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/quantity.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::kubectl {
 namespace {

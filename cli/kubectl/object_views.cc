@@ -6,8 +6,8 @@
 #include "base/config/units.h"
 #include "base/text.h"
 #include "csi/common/driver.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/quantity.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::kubectl {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::kube {
 namespace {
@@ -25,15 +25,16 @@ absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotation
   return api.Patch(path, {{"metadata", metadata}}).status();
 }
 
-absl::Status MarkNode(Api& api, const std::string& name, const Edits& labels,
-                      const Edits& annotations) {
+absl::Status PatchNodeMetadata(Api& api, const std::string& name, const Edits& labels,
+                               const Edits& annotations) {
   const Json metadata = {{"labels", MergePatchOf(labels)},
                          {"annotations", MergePatchOf(annotations)}};
   return api.Patch(fmt::format("{}/{}", Node::kCollection, name), {{"metadata", metadata}})
       .status();
 }
 
-absl::Status LiftGate(Api& api, const ObjectRef& pod, const std::vector<std::string>& host_names) {
+absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod,
+                            const std::vector<std::string>& host_names) {
   const std::string path = PathOf("/api/v1", pod.name_space, "pods", pod.name);
   ASSIGN_OR_RETURN(const Json object, api.Get(path));
   const Json& gates = At(object, "/spec/schedulingGates");

@@ -20,11 +20,12 @@ bool Answers(Api& api);
 // Aborted: the claim has changed since it was read.
 absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations);
 
-absl::Status MarkNode(Api& api, const std::string& name, const Edits& labels,
-                      const Edits& annotations);
+absl::Status PatchNodeMetadata(Api& api, const std::string& name, const Edits& labels,
+                               const Edits& annotations);
 
 // Removes kWaitGate. If there are `host_names`, the same write holds the pod to those nodes.
 //   NotFound: the pod has no such gate any more.  Aborted: it was changed meanwhile.
-absl::Status LiftGate(Api& api, const ObjectRef& pod, const std::vector<std::string>& host_names);
+absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod,
+                            const std::vector<std::string>& host_names);
 
 }  // namespace warmset::kube

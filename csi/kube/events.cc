@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::kube {
 namespace {

@@ -112,7 +112,8 @@ Needs Needs::Parse(const Json& pod) {
   return needs;
 }
 
-bool Needs::MetBy(const std::string& node_name, const TextMap& labels, const Offer& offer) const {
+bool Needs::SatisfiedBy(const std::string& node_name, const TextMap& labels,
+                        const Offer& offer) const {
   const auto matches = [&](const Term& term) {
     return term != Term() && term.labels.Match(labels) &&
            term.fields.Match({{"metadata.name", node_name}});
@@ -121,10 +122,10 @@ bool Needs::MetBy(const std::string& node_name, const TextMap& labels, const Off
     return std::ranges::any_of(tolerations, [&](const auto& t) { return Tolerates(t, taint); });
   };
   return selector.Match(labels) && (terms.empty() || std::ranges::any_of(terms, matches)) &&
-         std::ranges::all_of(offer.taints, tolerated) && FitIn(offer, {});
+         std::ranges::all_of(offer.taints, tolerated) && FitsOn(offer, {});
 }
 
-bool Needs::FitIn(const Offer& offer, const Resources& taken) const {
+bool Needs::FitsOn(const Offer& offer, const Resources& taken) const {
   if (solitary && !taken.empty()) return false;
   return std::ranges::all_of(requests, [&](const auto& request) {
     const auto& [name, amount] = request;

@@ -44,10 +44,10 @@ struct Needs {
 
   static Needs Parse(const Json& pod);
 
-  bool MetBy(const std::string& node_name, const TextMap& labels, const Offer& offer) const;
+  bool SatisfiedBy(const std::string& node_name, const TextMap& labels, const Offer& offer) const;
 
   // Whether there is room for the pod beside others that request `taken`.
-  bool FitIn(const Offer& offer, const Resources& taken) const;
+  bool FitsOn(const Offer& offer, const Resources& taken) const;
 
   LabelSelector selector;
   std::vector<Term> terms;  // Of its required node affinity: one must match, if there are any.

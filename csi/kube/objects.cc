@@ -5,8 +5,8 @@
 
 #include "absl/strings/escaping.h"
 #include "base/config/options.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/quantity.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::kube {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "csi/common/rpc.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 #include "proto/csi.grpc.pb.h"
 #include "proto/registration.grpc.pb.h"
 

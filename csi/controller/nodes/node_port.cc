@@ -113,7 +113,7 @@ class RefusedStream final : public Reactor {
   void OnDone() override { delete this; }
 };
 
-class NodePort final : public Port,
+class NodePort final : public Listener,
                        public wire::Controller::WithCallbackMethod_Sync<wire::Controller::Service> {
  public:
   NodePort(Authority& authority, NodeSessionManager& fleet)
@@ -180,8 +180,9 @@ class NodePort final : public Port,
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Port>> ServeNodes(const std::string& address, Authority& authority,
-                                                 NodeSessionManager& fleet) {
+absl::StatusOr<std::unique_ptr<Listener>> ServeNodes(const std::string& address,
+                                                     Authority& authority,
+                                                     NodeSessionManager& fleet) {
   auto port = std::make_unique<NodePort>(authority, fleet);
   RETURN_IF_ERROR(port->Listen(address));
   return port;

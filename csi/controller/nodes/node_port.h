@@ -4,14 +4,15 @@
 #include <string>
 
 #include "base/status.h"
-#include "csi/common/port.h"
+#include "csi/common/listener.h"
 #include "csi/controller/nodes/node_session_manager.h"
 #include "csi/controller/webhook/authority.h"
 
 namespace warmset::csi {
 
 // Serves proto/cluster.proto over TLS at "host:port", with the authority's files as they change.
-absl::StatusOr<std::unique_ptr<Port>> ServeNodes(const std::string& address, Authority& authority,
-                                                 NodeSessionManager& fleet);
+absl::StatusOr<std::unique_ptr<Listener>> ServeNodes(const std::string& address,
+                                                     Authority& authority,
+                                                     NodeSessionManager& fleet);
 
 }  // namespace warmset::csi

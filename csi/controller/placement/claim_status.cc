@@ -6,8 +6,8 @@
 
 #include "base/config/units.h"
 #include "base/text.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/status_detail.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/config/units.h"
 #include "base/text.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {
@@ -137,7 +137,7 @@ bool Room::Take(const std::string& tier, std::uint64_t bytes) {
 }
 
 bool Host::CanRun(const kube::Pod& pod) const {
-  return pod.node.empty() ? pod.needs.MetBy(node.name, node.labels, node.offer)
+  return pod.node.empty() ? pod.needs.SatisfiedBy(node.name, node.labels, node.offer)
                           : pod.node == node.name;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "csi/controller/placement/claim_status.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {

@@ -8,7 +8,7 @@
 #include "csi/controller/placement/claim_status.h"
 #include "csi/controller/placement/gates.h"
 #include "csi/controller/placement/peer_groups.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {
@@ -79,7 +79,7 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
     }
   }
   if (labels.empty() && annotations.empty()) return absl::OkStatus();
-  return Excuse(api, kube::MarkNode(api, node.name, labels, annotations), node.name);
+  return Excuse(api, kube::PatchNodeMetadata(api, node.name, labels, annotations), node.name);
 }
 
 // The scheduler holds a claim that is not bound to nodes with room for all of it. That is right for
@@ -248,7 +248,7 @@ absl::Status Leader::LiftGates(const ClusterSnapshot& survey,
     const std::optional<Release> release = ReleaseOf(newcomer, survey, plan_, now);
     if (!release) continue;
     const kube::ObjectRef& pod = newcomer.pod.ref;
-    const absl::Status status = kube::LiftGate(api_, pod, release->host_names);
+    const absl::Status status = kube::RemoveWaitGate(api_, pod, release->host_names);
     RETURN_IF_ERROR(Excuse(api_, status, pod.Key()));
     if (status.ok() && !release->warning.empty()) {
       events_.Record(pod, {"NotWarm", release->warning}, "Pod");

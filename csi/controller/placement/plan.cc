@@ -125,13 +125,13 @@ class Planner {
     if (whole.empty()) return;
 
     const HostTest has_seat = [&](const Host& host) {
-      return pod.needs.FitIn(host.node.offer, seated_[&host]) && host.CanRun(pod);
+      return pod.needs.FitsOn(host.node.offer, seated_[&host]) && host.CanRun(pod);
     };
     // Running pods are not watched, but a mount stands for at least one, most likely of its kind.
     const HostTest has_free_seat = [&](const Host& host) {
       kube::Resources taken = seated_[&host];
       if (whole[0]->MountedOn(host)) Take(pod, taken);
-      return pod.needs.FitIn(host.node.offer, taken) && host.CanRun(pod);
+      return pod.needs.FitsOn(host.node.offer, taken) && host.CanRun(pod);
     };
     const Host* seat = Choose(whole, 1, has_free_seat);
     if (seat == nullptr) seat = Choose(whole, 1, has_seat);

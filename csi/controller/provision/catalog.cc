@@ -4,7 +4,7 @@
 #include "base/config/units.h"
 #include "base/text.h"
 #include "csi/common/driver.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {

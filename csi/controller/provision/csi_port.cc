@@ -6,7 +6,7 @@
 namespace warmset::csi {
 namespace {
 
-class ProvisionerPort final : public Port, public spec::Controller::Service {
+class ProvisionerPort final : public Listener, public spec::Controller::Service {
  public:
   explicit ProvisionerPort(Provisioner& provisioner) : provisioner_(provisioner) {}
 
@@ -62,8 +62,8 @@ class ProvisionerPort final : public Port, public spec::Controller::Service {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Port>> ServeProvisioner(const std::string& socket_path,
-                                                       Provisioner& provisioner) {
+absl::StatusOr<std::unique_ptr<Listener>> ServeProvisioner(const std::string& socket_path,
+                                                           Provisioner& provisioner) {
   auto port = std::make_unique<ProvisionerPort>(provisioner);
   RETURN_IF_ERROR(port->Listen(socket_path));
   return port;

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/text.h"
-#include "csi/kube/marks.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {

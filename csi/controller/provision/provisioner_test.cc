@@ -3,8 +3,8 @@
 #include <catch2/catch.hpp>
 
 #include "csi/controller/provision/testing/bound_claim.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/testing/fake_server.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "csi/common/driver.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/objects.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {

@@ -33,7 +33,7 @@ http::Reply AnswerPost(const PostHandler& handler, std::size_t max_body_bytes,
   return {.content_type = "application/json", .body = *std::move(json)};
 }
 
-class Webhook : public Port {
+class Webhook : public Listener {
  public:
   Webhook(std::unique_ptr<http::Server> server, const std::function<absl::Status()>& publish)
       : server_(std::move(server)) {
@@ -90,8 +90,9 @@ absl::StatusOr<std::unique_ptr<http::Server>> ServePosts(const PostOptions& opti
                      std::bind_front(AnswerPost, std::move(handler), options.max_body_bytes));
 }
 
-absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
-                                                   Authority& authority, Catalog& catalog) {
+absl::StatusOr<std::unique_ptr<Listener>> ServeWebhook(const WebhookOptions& options,
+                                                       kube::Api& api, Authority& authority,
+                                                       Catalog& catalog) {
   const PostOptions posts{options.listen, authority.certificate_path(), authority.key_path(),
                           kMaxRequestBytes};
   const auto admit = [&api, &catalog](std::string_view body) { return Admit(api, catalog, body); };

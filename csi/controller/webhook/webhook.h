@@ -8,7 +8,7 @@
 
 #include "base/net/server/server.h"
 #include "base/status.h"
-#include "csi/common/port.h"
+#include "csi/common/listener.h"
 #include "csi/controller/provision/catalog.h"
 #include "csi/controller/webhook/authority.h"
 
@@ -20,8 +20,9 @@ struct WebhookOptions {
 };
 
 // Serves admission requests over TLS, with the authority's files as they change.
-absl::StatusOr<std::unique_ptr<Port>> ServeWebhook(const WebhookOptions& options, kube::Api& api,
-                                                   Authority& authority, Catalog& catalog);
+absl::StatusOr<std::unique_ptr<Listener>> ServeWebhook(const WebhookOptions& options,
+                                                       kube::Api& api, Authority& authority,
+                                                       Catalog& catalog);
 
 struct PostOptions {
   std::string listen;            // "host:port"

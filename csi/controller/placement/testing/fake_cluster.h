@@ -6,8 +6,8 @@
 
 #include "base/config/units.h"
 #include "csi/controller/placement/leader.h"
-#include "csi/kube/marks.h"
 #include "csi/kube/testing/fake_server.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 

@@ -3,9 +3,9 @@
 namespace warmset::csi {
 
 // A server, which stops when this is destroyed.
-class Port {
+class Listener {
  public:
-  virtual ~Port() = default;
+  virtual ~Listener() = default;
 };
 
 }  // namespace warmset::csi
