@@ -9,8 +9,8 @@
 
 #include "base/mutex.h"
 #include "cache/index/path_holds.h"
-#include "cache/write/authors.h"
 #include "cache/write/staging.h"
+#include "cache/write/writer_processes.h"
 
 namespace warmset::writing {
 

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/threads.h"
-#include "cache/write/browser.h"
-#include "cache/write/names.h"
+#include "cache/write/directory_reader.h"
+#include "cache/write/metadata_operations.h"
 
 namespace warmset::writing {
 

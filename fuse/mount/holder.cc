@@ -179,8 +179,8 @@ void Holder::FindPeers() {
 
 void Holder::Follow(const std::string& peer, const Channel& channel, const std::stop_token& stop) {
   const std::stop_callback hang_up(stop, [&] { channel.Shutdown(); });
-  absl::StatusOr<Holdings> holdings;
-  while ((holdings = ReceiveHoldings(channel)).ok()) {
+  absl::StatusOr<HolderUpdate> holdings;
+  while ((holdings = ReceiveHolderUpdate(channel)).ok()) {
     const MutexLock lock(mutex_);
     bool learned = false;
     for (const auto& connection : holdings->new_connections) {
@@ -223,8 +223,8 @@ handover::Summary Holder::Summarize() const {
   return summary;
 }
 
-absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel) {
-  Holdings holdings;
+absl::StatusOr<HolderUpdate> ReceiveHolderUpdate(const Channel& channel) {
+  HolderUpdate holdings;
   while (true) {
     std::vector<Fd> fds;
     ASSIGN_OR_RETURN(auto update,

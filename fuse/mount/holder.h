@@ -86,13 +86,13 @@ class Holder {
 };
 
 // One round of what Holder::Feed sends.
-struct Holdings {
+struct HolderUpdate {
   std::vector<std::shared_ptr<const Connection>> new_connections;
   handover::Summary summary;
 };
 
 //   Unavailable: the holder is gone.  IsNewerFormat: it speaks a newer version.
-absl::StatusOr<Holdings> ReceiveHoldings(const Channel& channel);
+absl::StatusOr<HolderUpdate> ReceiveHolderUpdate(const Channel& channel);
 
 // Where the serving sidecar takes ControlRequests, given the holders' directory.
 std::string ControlAddress(const std::string& directory);

@@ -106,7 +106,7 @@ TEST_CASE("A newer handover is refused by name") {
   update.set_version(2);
   update.mutable_summary();
   Ok(Channel(std::move(theirs)).Send(update));
-  CHECK_THAT(ReceiveHoldings(Channel(std::move(ours))).status().ToString(),
+  CHECK_THAT(ReceiveHolderUpdate(Channel(std::move(ours))).status().ToString(),
              Catch::Contains("FAILED_PRECONDITION") && Catch::Contains("version 2"));
 
   const Fd journal = Ok(Journal::Create(/*writable=*/false));

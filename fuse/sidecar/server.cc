@@ -64,7 +64,8 @@ absl::Status RunServer(Fd supervisor) {
     while (Clock::Real().SleepFor(kTrimInterval, stop)) malloc_trim(0);
   });
 
-  for (absl::StatusOr<fuse::Holdings> holdings; (holdings = fuse::ReceiveHoldings(updates)).ok();) {
+  for (absl::StatusOr<fuse::HolderUpdate> holdings;
+       (holdings = fuse::ReceiveHolderUpdate(updates)).ok();) {
     // In this order, since a volume asks whether it is mounted as it opens.
     mounts.Add(holdings->new_connections);
     cache->volumes().Apply(holdings->summary.desired());

@@ -324,7 +324,7 @@ TEST_CASE("A handover yields no connection without its descriptors", "[fuzz]") {
     sender = Fd();
     const Channel channel(std::move(receiver));
     int rounds = 0;
-    for (absl::StatusOr<fuse::Holdings> held; (held = fuse::ReceiveHoldings(channel)).ok();
+    for (absl::StatusOr<fuse::HolderUpdate> held; (held = fuse::ReceiveHolderUpdate(channel)).ok();
          ++rounds) {
       REQUIRE(held->new_connections.empty());
     }

@@ -1,4 +1,4 @@
-#include "cache/write/names.h"
+#include "cache/write/metadata_operations.h"
 
 #include <sys/stat.h>
 

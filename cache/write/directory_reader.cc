@@ -1,4 +1,4 @@
-#include "cache/write/browser.h"
+#include "cache/write/directory_reader.h"
 
 #include "cache/write/await.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "cache/write/files.h"
+#include "cache/write/file_operations.h"
 
 namespace warmset::writing {
 

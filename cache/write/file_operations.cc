@@ -1,4 +1,4 @@
-#include "cache/write/files.h"
+#include "cache/write/file_operations.h"
 
 #include <sys/stat.h>
 

@@ -1,4 +1,4 @@
-#include "cache/write/authors.h"
+#include "cache/write/writer_processes.h"
 
 #include <algorithm>
 #include <cstdlib>
