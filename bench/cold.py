@@ -37,7 +37,7 @@ def read(stage: Stage, name: str, dataset: Dataset, origin: Origin, threads: int
     def turn(seed: int) -> Sample:
         _settle(stage, dataset)
         watch = Stopwatch(origin.pids)
-        with MOUNTERS[name](stage.folder / "cold", origin) as side:
+        with MOUNTERS[name](stage.directory / "cold", origin) as side:
             names = run("find", side.root, "-type", "f", "-printf", "%P\n").stdout
             arguments = map(str, (threads, 1, seed))
             got = int(run(READER, side.root, *arguments, stdin=names).stdout.split()[0])
@@ -53,7 +53,7 @@ def prewarm(stage: Stage, dataset: Dataset, origin: Origin) -> Turn:
     def turn(_seed: int) -> Sample:
         _settle(stage, dataset)
         watch = Stopwatch(origin.pids)
-        with warmset(stage.folder / "cold", origin) as side:
+        with warmset(stage.directory / "cold", origin) as side:
             if side.mount:
                 side.mount.command("prewarm")
             return watch.stop(sum(stage.sizes(dataset).values()))
@@ -67,7 +67,7 @@ def copies(stage: Stage, dataset: Dataset, origin: Origin) -> dict[str, Turn]:
 
     def copy_with(flags: Sequence[str], durable: bool = False) -> Sample:
         _settle(stage, dataset)
-        target = stage.folder / "copy"
+        target = stage.directory / "copy"
         command = [program("rclone"), "copy", f"s3:{BUCKET}", str(target), *_COPY_FLAGS, *flags]
         watch = Stopwatch(origin.pids)
         run(*command, env=rclone_environment(origin))

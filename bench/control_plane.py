@@ -48,10 +48,10 @@ class Daemon:
 class ControlPlane:
     """It records every write by `audited_user`."""
 
-    def __init__(self, folder: Path, audited_user: str) -> None:
+    def __init__(self, directory: Path, audited_user: str) -> None:
         self.port = free_port()
-        self.certificate = folder / "api.crt"
-        self._folder = folder
+        self.certificate = directory / "api.crt"
+        self._directory = directory
         self._audited_user = audited_user
         self._token = secrets.token_hex()
         self._threads = threading.local()
@@ -59,12 +59,12 @@ class ControlPlane:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        etcd = ["etcd", f"--data-dir={self._folder}/etcd", "--unsafe-no-fsync"]
+        etcd = ["etcd", f"--data-dir={self._directory}/etcd", "--unsafe-no-fsync"]
         etcd += [f"--{kind}-client-urls={clients}" for kind in ("listen", "advertise")]
         etcd += [f"--listen-peer-urls={peers}"]
         with (
-            Daemon(self._folder / "etcd.log", etcd),
-            Daemon(self._folder / "kube-apiserver.log", self._command(clients)) as server,
+            Daemon(self._directory / "etcd.log", etcd),
+            Daemon(self._directory / "kube-apiserver.log", self._command(clients)) as server,
         ):
 
             def ready() -> bool:
@@ -88,20 +88,20 @@ class ControlPlane:
     def create(self, manifests: str) -> None:
         flags = [f"--server=https://127.0.0.1:{self.port}", f"--token={self._token}"]
         flags += [f"--certificate-authority={self.certificate}", "--kubeconfig=/dev/null"]
-        flags += [f"--cache-dir={self._folder}/kubectl", "--validate=false"]
+        flags += [f"--cache-dir={self._directory}/kubectl", "--validate=false"]
         run("kubectl", "create", *flags, "--filename=-", stdin=manifests)
 
     def writes(self) -> list[str]:
         """So far, as "verb resource", refused ones included."""
-        lines = (self._folder / "audit.log").read_text().split("\n")[:-1]
+        lines = (self._directory / "audit.log").read_text().split("\n")[:-1]
         return [f"{e['verb']} {e['objectRef']['resource']}" for e in map(json.loads, lines)]
 
     def _command(self, etcd: str) -> list[str]:
-        key = self._folder / "api.key"
+        key = self._directory / "api.key"
         request = ["req", "-x509", "-newkey", "rsa:2048", "-noenc", "-subj", "/CN=api"]
         request += ["-addext", "subjectAltName=IP:127.0.0.1"]
         run("openssl", *request, "-keyout", key, "-out", self.certificate)
-        (self._folder / "tokens").write_text(f"{self._token},admin,admin,system:masters\n")
+        (self._directory / "tokens").write_text(f"{self._token},admin,admin,system:masters\n")
         verbs = ["create", "update", "patch", "delete", "deletecollection"]
         policy = {
             "apiVersion": "audit.k8s.io/v1",
@@ -109,7 +109,7 @@ class ControlPlane:
             "omitStages": ["RequestReceived"],
             "rules": [{"level": "Metadata", "users": [self._audited_user], "verbs": verbs}],
         }
-        (self._folder / "policy").write_text(json.dumps(policy))
+        (self._directory / "policy").write_text(json.dumps(policy))
         return [
             "kube-apiserver",
             f"--etcd-servers={etcd}",
@@ -119,15 +119,15 @@ class ControlPlane:
             f"--secure-port={self.port}",
             f"--tls-cert-file={self.certificate}",
             f"--tls-private-key-file={key}",
-            f"--token-auth-file={self._folder}/tokens",
+            f"--token-auth-file={self._directory}/tokens",
             "--authorization-mode=RBAC",
             "--allow-privileged",
             f"--disable-admission-plugins={_PLUGINS_OFF}",
             "--service-account-issuer=bench",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
-            f"--audit-policy-file={self._folder}/policy",
-            f"--audit-log-path={self._folder}/audit.log",
+            f"--audit-policy-file={self._directory}/policy",
+            f"--audit-log-path={self._directory}/audit.log",
         ]
 
     def _send(self, method: str, path: str, body: Object | None = None) -> bytes:

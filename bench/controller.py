@@ -28,7 +28,7 @@ _MOST_MIB = 300
 _MOST_ADMISSION_MS = 10
 _QUIET_SECONDS = 10
 
-# Shows the files of a pod's service account, in the folder $0, where a pod has them.
+# Shows the files of a pod's service account, in the directory $0, where a pod has them.
 _AS_IN_A_POD = """
     mount -t tmpfs tmpfs /run && mkdir -p /run/secrets/kubernetes.io &&
     ln -s "$0" /run/secrets/kubernetes.io/serviceaccount && exec "$@"
@@ -38,14 +38,14 @@ _AS_IN_A_POD = """
 class Controller:
     """One replica on loopback, with the chart's flags, configuration and permissions."""
 
-    def __init__(self, api: ControlPlane, folder: Path) -> None:
+    def __init__(self, api: ControlPlane, directory: Path) -> None:
         self.node_address = f"127.0.0.1:{free_port()}"
         self.webhook_port = free_port()
         self.server_name = f"warmset-controller.{NAMESPACE}.svc"
-        self.config = folder / "config.yaml"
-        self.roots = folder / "roots.crt"
+        self.config = directory / "config.yaml"
+        self.roots = directory / "roots.crt"
         self._api = api
-        self._folder = folder
+        self._directory = directory
 
     def install(self) -> None:
         """Creates the chart's objects. With no controller manager, they start no pod."""
@@ -56,7 +56,7 @@ class Controller:
         self.config.write_text(self._published("warmset-config")["config.yaml"])
 
     def start(self) -> Daemon:
-        home = self._folder / "controller"
+        home = self._directory / "controller"
         home.mkdir()
         (home / "ca.crt").write_bytes(self._api.certificate.read_bytes())
         (home / "token").write_text(token(self._api, "warmset-controller"))
@@ -68,7 +68,7 @@ class Controller:
             "--pod-ip": "127.0.0.1",
             "--listen": self.node_address,
             "--webhook-listen": f"127.0.0.1:{self.webhook_port}",
-            "--run-dir": self._folder,
+            "--run-dir": self._directory,
         }
         command = ["unshare", "--map-root-user", "--mount", "sh", "-c", _AS_IN_A_POD, str(home)]
         command += [str(WARMSET), "controller", *(f"{k}={v}" for k, v in flags.items())]
@@ -77,7 +77,7 @@ class Controller:
             "KUBERNETES_SERVICE_PORT": str(self._api.port),
         }
         return Daemon(
-            self._folder / "controller.log", command, env=env | {"PATH": os.environ["PATH"]}
+            self._directory / "controller.log", command, env=env | {"PATH": os.environ["PATH"]}
         )
 
     def leads(self) -> bool:
@@ -154,7 +154,9 @@ def _wait_for_quiet(api: ControlPlane) -> None:
             return
 
 
-def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namespace) -> list[str]:
+def _measure(
+    stack: contextlib.ExitStack, directory: Path, options: argparse.Namespace
+) -> list[str]:
     """Prints the table, and returns the rows that are off target."""
 
     def wait(what: str, probe: Callable[[], bool], *daemons: Daemon) -> None:
@@ -168,12 +170,12 @@ def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namesp
         wait_for(what, checked, timeout=options.patience)
 
     print(f"Making {options.nodes:,} nodes and {options.claims:,} claims", flush=True)
-    api = ControlPlane(folder, f"system:serviceaccount:{NAMESPACE}:warmset-controller")
+    api = ControlPlane(directory, f"system:serviceaccount:{NAMESPACE}:warmset-controller")
     stack.enter_context(api.running())
-    controller = Controller(api, folder)
+    controller = Controller(api, directory)
     controller.install()
     population = Population(api, options.nodes, options.claims)
-    roster, grants = folder / "roster", folder / "grants"
+    roster, grants = directory / "roster", directory / "grants"
     roster.write_text(population.create())
 
     began = time.monotonic()
@@ -184,7 +186,7 @@ def _measure(stack: contextlib.ExitStack, folder: Path, options: argparse.Namesp
     command += [controller.server_name, controller.roots, controller.config]
     with roster.open() as source, grants.open("w") as sink:
         nodes = stack.enter_context(
-            Daemon(folder / "nodes.log", command, stdin=source, stdout=sink)
+            Daemon(directory / "nodes.log", command, stdin=source, stdout=sink)
         )
 
     def streams() -> int:
@@ -256,8 +258,8 @@ def main() -> None:
 
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with tempfile.TemporaryDirectory(prefix="bench-") as folder, contextlib.ExitStack() as stack:
-        missed = _measure(stack, Path(folder), options)
+    with tempfile.TemporaryDirectory(prefix="bench-") as directory, contextlib.ExitStack() as stack:
+        missed = _measure(stack, Path(directory), options)
     if missed:
         raise RuntimeError(f"off target: {'; '.join(missed)}")
 

@@ -1,4 +1,4 @@
-"""The files that are read. Each dataset is made once a run, as a plain folder."""
+"""The files that are read. Each dataset is made once a run, as a plain directory."""
 
 import dataclasses
 import os
@@ -26,40 +26,45 @@ class Dataset:
 
 
 def _seeded(name: str, sizes: Mapping[str, int]) -> Dataset:
-    def write(folder: Path) -> None:
+    def write(directory: Path) -> None:
         for file, size in sizes.items():
-            (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / file).open("wb") as out:
+            (directory / file).parent.mkdir(parents=True, exist_ok=True)
+            with (directory / file).open("wb") as out:
                 out.writelines(pieces(file, size))
 
     return Dataset(name, write, sizes)
 
 
-def _write_lmdb(folder: Path) -> None:
-    with lmdb.open(str(folder), map_size=4 << 30, lock=False) as db, db.begin(write=True) as edit:
+def _write_lmdb(directory: Path) -> None:
+    with (
+        lmdb.open(str(directory), map_size=4 << 30, lock=False) as db,
+        db.begin(write=True) as edit,
+    ):
         for record in range(LMDB_RECORDS):
             edit.put(b"%08d" % record, content(str(record), LMDB_RECORD_BYTES))
 
 
-def _write_tree(folder: Path) -> None:
+def _write_tree(directory: Path) -> None:
     for part in range(TREE_FILES // 1000):
-        (below := folder / f"{part // 100}/{part % 100:02}").mkdir(parents=True)
+        (below := directory / f"{part // 100}/{part % 100:02}").mkdir(parents=True)
         for file in range(1000):
             os.mknod(f"{below}/img_{part * 1000 + file:09}.jpg")
 
 
-def _write_images(folder: Path) -> None:
-    run(program("python"), Path(__file__).with_name("train.py"), "--make", folder)
+def _write_images(directory: Path) -> None:
+    run(program("python"), Path(__file__).with_name("train.py"), "--make", directory)
 
 
-def _write_torch(folder: Path) -> None:
+def _write_torch(directory: Path) -> None:
     """A bucket keeps no times, so its bytecode is of the kind that does not go by them."""
     installed = run(
         program("python"), "-c", "import torch; print(torch.__path__[0])"
     ).stdout.strip()
     unused = shutil.ignore_patterns("__pycache__", "include", "test", "bin")
-    shutil.copytree(installed, folder / "torch", ignore=unused)
-    run(program("python"), "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", folder)
+    shutil.copytree(installed, directory / "torch", ignore=unused)
+    run(
+        program("python"), "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", directory
+    )
 
 
 TINY = _seeded("4k", small_files(20_000, 4096))

@@ -95,11 +95,13 @@ def _measure(files: int, key_of: Callable[[int], str], disk: str) -> Figures:
     figures = Figures()
     bucket = SyntheticBucket(files, key_of, _DELAY)
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=disk)))
+        directory = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=disk))
+        )
         origin = stack.enter_context(FaultProxy(("127.0.0.1", free_port())))
         origin.hook = bucket.answer
         env = s3_environment(origin.endpoint, {})
-        mount = Mount(folder.resolve(), "s3://synthetic/", ["--cache-size", "100Gi"], env)
+        mount = Mount(directory.resolve(), "s3://synthetic/", ["--cache-size", "100Gi"], env)
         stack.callback(mount.kill)
 
         began = time.time()
@@ -179,13 +181,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench listing", description=__doc__)
     parser.add_argument("--millions", type=int, default=10, help="of files (default 10)")
     parser.add_argument(
-        "--dir", default=os.environ["WARMSET_CACHE"], help="a folder on the disk for the index"
+        "--dir", default=os.environ["WARMSET_CACHE"], help="a directory on the disk for the index"
     )
     options = parser.parse_args()
     if not 2 <= options.millions <= 100:
         parser.error("--millions must be from 2 to 100")
     if not os.path.isdir(options.dir):
-        parser.error(f"--dir: {options.dir} is not a folder")
+        parser.error(f"--dir: {options.dir} is not a directory")
 
     files = options.millions * 1_000_000
     large: dict[str, Figures] = {}

@@ -1,4 +1,4 @@
-"""Where the files come from: a folder served as a bucket, or MinIO, some milliseconds away."""
+"""Where the files come from: a directory served as a bucket, or MinIO, some milliseconds away."""
 
 import contextlib
 import dataclasses
@@ -26,7 +26,7 @@ class Origin:
         return "http://{}:{}".format(*self.address)
 
     def requests(self) -> int:
-        """So far. Only a served folder can tell."""
+        """So far. Only a served directory can tell."""
         with contextlib.closing(http.client.HTTPConnection(*self.address)) as connection:
             connection.request("GET", "/requests")
             return int(connection.getresponse().read())
@@ -44,17 +44,17 @@ def _started(what: str, delay_ms: int, listener: socket.socket | None) -> Iterat
 
 
 def served(
-    folder: Path, delay_ms: int, listener: socket.socket | None = None
+    directory: Path, delay_ms: int, listener: socket.socket | None = None
 ) -> contextlib.AbstractContextManager[Origin]:
     """`listener` replaces a new port on loopback."""
-    return _started(str(folder), delay_ms, listener)
+    return _started(str(directory), delay_ms, listener)
 
 
 @contextlib.contextmanager
-def in_minio(folder: Path, sizes: Mapping[str, int], delay_ms: int) -> Iterator[Origin]:
-    """MinIO keeps them in `folder`, and finds them there the next time."""
-    seeded = folder.exists()
-    minio = Minio(folder)
+def in_minio(directory: Path, sizes: Mapping[str, int], delay_ms: int) -> Iterator[Origin]:
+    """MinIO keeps them in `directory`, and finds them there the next time."""
+    seeded = directory.exists()
+    minio = Minio(directory)
     try:
         minio.start()
         if not seeded:

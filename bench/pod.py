@@ -77,8 +77,8 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=25, help="of each side (default 25)")
     turns = max(parser.parse_args().turns, 1)
     with (
-        tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ["WARMSET_CACHE"]) as folder,
-        Stage(Path(folder)) as stage,
+        tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ["WARMSET_CACHE"]) as directory,
+        Stage(Path(directory)) as stage,
     ):
         tenant = _warm_claim(stage)
         sides = {

@@ -1,4 +1,4 @@
-"""records.py FOLDER SECONDS SEED READAHEAD: eight processes read an LMDB's records at random.
+"""records.py DIRECTORY SECONDS SEED READAHEAD: eight processes read an LMDB's records at random.
 
 Prints the bytes that they read. Each checks its first record.
 """
@@ -13,11 +13,11 @@ import lmdb
 from harness.content import content
 
 
-def _read(folder: str, seconds: float, seed: int, readahead: bool) -> int:
+def _read(directory: str, seconds: float, seed: int, readahead: bool) -> int:
     choose = random.Random(seed)
     total = 0
     with (
-        lmdb.open(folder, readonly=True, lock=False, readahead=readahead) as db,
+        lmdb.open(directory, readonly=True, lock=False, readahead=readahead) as db,
         db.begin() as view,
     ):
         records = db.stat()["entries"]
@@ -31,7 +31,7 @@ def _read(folder: str, seconds: float, seed: int, readahead: bool) -> int:
 
 
 if __name__ == "__main__":
-    folder, seconds, seed, readahead = sys.argv[1:]
-    work = [(folder, float(seconds), 8 * int(seed) + n, readahead == "1") for n in range(8)]
+    directory, seconds, seed, readahead = sys.argv[1:]
+    work = [(directory, float(seconds), 8 * int(seed) + n, readahead == "1") for n in range(8)]
     with multiprocessing.Pool(len(work)) as pool:
         print(sum(pool.starmap(_read, work, chunksize=1)))

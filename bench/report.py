@@ -80,10 +80,10 @@ def table(results: Sequence[Result]) -> str:
     return "\n".join(lines)
 
 
-def hardware(folder: Path, file_system: str) -> str:
+def hardware(directory: Path, file_system: str) -> str:
     model = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.M)[0]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    device = os.stat(folder).st_dev
+    device = os.stat(directory).st_dev
     disk = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
     kind = "virtio" if "virtio" in str(disk) else disk.name.rstrip("0123456789")
     version = ".".join(platform.release().split(".")[:2])

@@ -66,7 +66,7 @@ def _far(
 
     def on_minio(stage: Stage, stack: contextlib.ExitStack) -> dict[str, Turn]:
         minio = origins.in_minio(
-            stage.folder / f"{dataset.name}-minio", stage.sizes(dataset), _FAR_MS
+            stage.directory / f"{dataset.name}-minio", stage.sizes(dataset), _FAR_MS
         )
         return sides(stage, stack.enter_context(minio))
 

@@ -33,7 +33,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--turns", type=int, default=5, help="of each side, at most (default 5)")
     parser.add_argument("--rows", default="", metavar="REGEX", help="only rows whose name matches")
     parser.add_argument(
-        "--dir", default=os.environ["WARMSET_CACHE"], help="a folder on the disk to measure"
+        "--dir", default=os.environ["WARMSET_CACHE"], help="a directory on the disk to measure"
     )
     parser.add_argument("--write", action="store_true", help="put the figures in the docs")
     options = parser.parse_args()
@@ -48,7 +48,7 @@ def _parse() -> argparse.Namespace:
     if options.turns < 1:
         parser.error("--turns must be at least 1")
     if not os.path.isdir(options.dir):
-        parser.error(f"--dir: {options.dir} is not a folder")
+        parser.error(f"--dir: {options.dir} is not a directory")
     return options
 
 
@@ -63,10 +63,10 @@ def _write(section: str, figures: str, results: list[Result]) -> None:
 def main() -> None:
     options = _parse()
     with (
-        tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir) as folder,
-        Stage(Path(folder).resolve()) as stage,
+        tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir) as directory,
+        Stage(Path(directory).resolve()) as stage,
     ):
-        hardware = report.hardware(stage.folder, stage.local)
+        hardware = report.hardware(stage.directory, stage.local)
         results = [_run(row, stage, options.turns) for row in options.rows]
     for section, rows in SECTIONS.items():
         own = [result for result in results if result.row in rows]

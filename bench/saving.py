@@ -47,7 +47,7 @@ class Destination:
 
 @contextlib.contextmanager
 def in_minio(stage: Stage) -> Iterator[Destination]:
-    minio = Minio(stage.folder / "saving-minio")
+    minio = Minio(stage.directory / "saving-minio")
     try:
         minio.start()
         yield Destination(stage, minio)
@@ -57,16 +57,16 @@ def in_minio(stage: Stage) -> Iterator[Destination]:
 
 def through_mount(to: Destination) -> Turn:
     def turn(_seed: int) -> Sample:
-        folder = to.stage.folder / "saving"
+        directory = to.stage.directory / "saving"
         env = s3_environment(to.origin.endpoint, to.origin.keys)
-        mount = Mount(folder, f"s3://{BUCKET}/", ["--writable"], env)
+        mount = Mount(directory, f"s3://{BUCKET}/", ["--writable"], env)
         try:
             mount.start()
             source = to.stage.path(LARGE) / to.name
             return to.time(["dd", f"if={source}", f"of={mount.path / to.name}", "bs=4M"])
         finally:
             mount.kill()
-            shutil.rmtree(folder)
+            shutil.rmtree(directory)
 
     return turn
 

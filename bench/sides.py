@@ -39,54 +39,54 @@ def rclone_environment(origin: Origin) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def warmset(folder: Path, origin: Origin) -> Iterator[Side]:
+def warmset(directory: Path, origin: Origin) -> Iterator[Side]:
     """With no settings but the cache's size."""
     env = s3_environment(origin.endpoint, origin.keys)
-    mount = Mount(folder, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env)
+    mount = Mount(directory, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env)
     try:
         mount.start()
         yield Side(mount.path, mount.cache_dir, mount.server_pid(), mount)
     finally:
         mount.kill()
-        shutil.rmtree(folder)
+        shutil.rmtree(directory)
 
 
 @contextlib.contextmanager
-def _peer(folder: Path, command: Sequence[str | Path], env: Mapping[str, str]) -> Iterator[Side]:
+def _peer(directory: Path, command: Sequence[str | Path], env: Mapping[str, str]) -> Iterator[Side]:
     for name in "mnt", "cache":
-        (folder / name).mkdir(parents=True)
-    with (folder / "log").open("w") as log:
+        (directory / name).mkdir(parents=True)
+    with (directory / "log").open("w") as log:
         process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
     try:
-        wait_for("a peer", lambda: process.poll() is not None or os.path.ismount(folder / "mnt"))
+        wait_for("a peer", lambda: process.poll() is not None or os.path.ismount(directory / "mnt"))
         if process.returncode is not None:
-            raise RuntimeError(f"{command[0]} exited:\n{(folder / 'log').read_text()}")
-        yield Side(folder / "mnt", folder / "cache", process.pid)
+            raise RuntimeError(f"{command[0]} exited:\n{(directory / 'log').read_text()}")
+        yield Side(directory / "mnt", directory / "cache", process.pid)
     finally:
         process.kill()
         process.wait()
-        run("fusermount3", "-uz", folder / "mnt", check=False)
-        shutil.rmtree(folder)
+        run("fusermount3", "-uz", directory / "mnt", check=False)
+        shutil.rmtree(directory)
 
 
-def rclone(folder: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
+def rclone(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
     """As `rclone mount --help` advises, under "VFS Performance" and for a fast object store."""
-    flags = ["--read-only", "--vfs-cache-mode=full", f"--cache-dir={folder}/cache"]
+    flags = ["--read-only", "--vfs-cache-mode=full", f"--cache-dir={directory}/cache"]
     flags += [f"--{what}=1000h" for what in ("dir-cache-time", "vfs-cache-max-age", "attr-timeout")]
     flags += ["--no-checksum", "--no-modtime", "--use-server-modtime", "--vfs-fast-fingerprint"]
     flags += ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M", "--vfs-read-ahead=256M"]
-    command = [program("rclone"), "mount", f"s3:{BUCKET}", str(folder / "mnt"), *flags]
-    return _peer(folder, command, rclone_environment(origin))
+    command = [program("rclone"), "mount", f"s3:{BUCKET}", str(directory / "mnt"), *flags]
+    return _peer(directory, command, rclone_environment(origin))
 
 
-def s3fs(folder: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
+def s3fs(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
     """As its manual advises, under "Performance considerations" and the options of its caches."""
     options = ["ro", f"url={origin.endpoint}", "use_path_request_style", "listobjectsv2"]
-    options += [f"use_cache={folder}/cache", "kernel_cache", "max_thread_count=32"]
+    options += [f"use_cache={directory}/cache", "kernel_cache", "max_thread_count=32"]
     options += ["max_stat_cache_size=1000000", "stat_cache_expire=1000000"]
     options += ["entry_timeout=1000000", "attr_timeout=1000000"]
-    command = [program("s3fs"), BUCKET, str(folder / "mnt"), "-f", "-o", ",".join(options)]
-    return _peer(folder, command, s3_environment(origin.endpoint, origin.keys))
+    command = [program("s3fs"), BUCKET, str(directory / "mnt"), "-f", "-o", ",".join(options)]
+    return _peer(directory, command, s3_environment(origin.endpoint, origin.keys))
 
 
 PEERS: dict[str, Mounter] = {"rclone": rclone, "s3fs": s3fs}

@@ -13,16 +13,16 @@ from sides import MOUNTERS, OURS, Side
 
 
 class Stage(contextlib.ExitStack):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, directory: Path) -> None:
         super().__init__()
-        self.folder = folder
-        self.local = run("findmnt", "-no", "FSTYPE", "--target", folder).stdout.split()[-1]
+        self.directory = directory
+        self.local = run("findmnt", "-no", "FSTYPE", "--target", directory).stdout.split()[-1]
         self._sizes: dict[Dataset, dict[str, int]] = {}
         self._origins: dict[tuple[Dataset, str], Origin] = {}
         self._warm: dict[tuple[Dataset, str], Side] = {}
 
     def path(self, dataset: Dataset) -> Path:
-        path = self.folder / dataset.name
+        path = self.directory / dataset.name
         if not path.exists():
             path.mkdir()
             dataset.write(path)
@@ -43,7 +43,7 @@ class Stage(contextlib.ExitStack):
         if (dataset, name) not in self._warm:
             origin = self.enter_context(origins.served(self.path(dataset), dataset.warm_delay_ms))
             side = self.enter_context(
-                MOUNTERS[name](self.folder / f"{dataset.name}-{name}", origin)
+                MOUNTERS[name](self.directory / f"{dataset.name}-{name}", origin)
             )
             if side.mount:  # Restarted, so that nothing lingers in the server's memory.
                 side.mount.command("prewarm")

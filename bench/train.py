@@ -1,7 +1,7 @@
 """One epoch of a PyTorch DataLoader that decodes JPEGs, for a step of fixed length.
 
-    train.py FOLDER|HOST:PORT SEED
-    train.py --make FOLDER
+    train.py DIRECTORY|HOST:PORT SEED
+    train.py --make DIRECTORY
 
 It prints the bytes that it read, the seconds that it took, and how many of them the step was busy.
 The step sleeps, as a program does that waits for its GPU. It runs in the Python of
@@ -27,12 +27,12 @@ _WORKERS = 4
 _STEP_SECONDS = 0.08
 
 
-def _make(folder: Path) -> None:
+def _make(directory: Path) -> None:
     """About 110 KB each, like ImageNet's."""
     for name in _NAMES:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (directory / name).parent.mkdir(exist_ok=True)
         noise = Image.frombytes("RGB", (250, 188), os.urandom(250 * 188 * 3))
-        noise.resize((500, 375)).save(folder / name, quality=88)
+        noise.resize((500, 375)).save(directory / name, quality=88)
 
 
 @functools.cache

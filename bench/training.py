@@ -35,7 +35,7 @@ def on_cached(stage: Stage, name: str) -> Turn:
 
 def on_empty_cache(stage: Stage, origin: Origin) -> Turn:
     def turn(seed: int) -> Sample:
-        with warmset(stage.folder / "cold", origin) as side:
+        with warmset(stage.directory / "cold", origin) as side:
             return _epoch(stage, side.root, seed)
 
     return turn

@@ -48,7 +48,7 @@ def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Minio]:
     server.start()
     yield server
     server.stop()
-    shutil.rmtree(server.folder)
+    shutil.rmtree(server.directory)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def hdfs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Hdfs]:
     server.start()
     yield server
     server.stop()
-    shutil.rmtree(server.folder)
+    shutil.rmtree(server.directory)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ LIBRARIES, _, OTHERS = (
 )
 
 
-def folders(text):
+def directories(text):
     return re.findall(r"`([a-z0-9/]+)/`", "".join(re.findall(r"^\| (`[^|]*)\|", text, re.M)))
 
 
@@ -19,17 +19,19 @@ def library_of(path):
     return str(path.parent).removesuffix("/testing")
 
 
-def test_every_folder_is_described():
-    described = folders(LIBRARIES)
+def test_every_directory_is_described():
+    described = directories(LIBRARIES)
     inside = [
-        f for f in FILES if len(f.parts) > 1 and f.parts[0] not in (".ci", "docs", *folders(OTHERS))
+        f
+        for f in FILES
+        if len(f.parts) > 1 and f.parts[0] not in (".ci", "docs", *directories(OTHERS))
     ]
     assert set(map(library_of, inside)) == set(described)
-    assert all((ROOT / folder).is_dir() for folder in folders(OTHERS))
+    assert all((ROOT / directory).is_dir() for directory in directories(OTHERS))
 
 
 def test_includes_run_one_way():
-    order = folders(LIBRARIES)
+    order = directories(LIBRARIES)
     wrong = []
     for file in (f for f in FILES if f.suffix in (".h", ".cc") and library_of(f) in order):
         for included in re.findall(r'^#include "(.*)"', (ROOT / file).read_text(), re.M):

@@ -3,9 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-folder=build-$1
+directory=build-$1
 case $1 in
-  plain) folder=build option=-DWARMSET_SANITIZE= ;;
+  plain) directory=build option=-DWARMSET_SANITIZE= ;;
   tsan) option=-DWARMSET_SANITIZE=thread ;;
   asan) option=-DWARMSET_SANITIZE=address,undefined ;;
   separate) option=-DWARMSET_UNITY=OFF ;; # Each source file is a translation unit of its own.
@@ -16,5 +16,5 @@ case $1 in
 esac
 shift
 
-[[ -e $folder/build.ninja ]] || cmake -S . -B "$folder" -G Ninja --log-level=WARNING "$option"
-exec cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
+[[ -e $directory/build.ninja ]] || cmake -S . -B "$directory" -G Ninja --log-level=WARNING "$option"
+exec cmake --build "$directory" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"

@@ -18,7 +18,7 @@ from tidy import MAIN_FILE_CHECKS, tidy
 
 Part = Callable[[Tally, list[str]], None]
 
-_BUILD_FOLDERS = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
+_BUILD_DIRECTORYS = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
 
 _HOST_PREPARATIONS = [["tools/hdfs/run.sh", "--install"], ["tools/promtool.sh", "--version"]]
 _CLUSTER_PREPARATIONS = [
@@ -51,7 +51,7 @@ def _build(tally: Tally, variant: str, *targets: str) -> bool:
 
 
 def lint(tally: Tally, paths: list[str]) -> None:
-    """`paths` narrow clang-tidy, the slow one, to the libraries of some files or folders."""
+    """`paths` narrow clang-tidy, the slow one, to the libraries of some files or directories."""
     commands = {
         "clang-format": ["clang-format-19", "--dry-run", "--Werror", *_files("*.cc", "*.h")],
         "ruff check": ["ruff", "check", "--quiet"],
@@ -89,7 +89,7 @@ def _catch2(
 ) -> None:
     if not _build(tally, variant, "all" if variant == "plain" else "sanitized_tests"):
         return
-    listing = run("ctest", "--test-dir", _BUILD_FOLDERS[variant], "--show-only=json-v1").stdout
+    listing = run("ctest", "--test-dir", _BUILD_DIRECTORYS[variant], "--show-only=json-v1").stdout
     programs = [test["command"][0] for test in json.loads(listing)["tests"]]
     if not programs:
         tally.check(f"{variant} build has tests", False)

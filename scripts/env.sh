@@ -13,7 +13,7 @@ die() {
 # digest FILE...: a short name for the files' contents.
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
-# Each folder is named for its pins, so that checkouts share it exactly when they agree.
+# Each directory is named for its pins, so that checkouts share it exactly when they agree.
 export WARMSET_BENCH WARMSET_PROGRAMS WARMSET_PYTHON WARMSET_TEST_PROGRAMS WARMSET_TIDY
 WARMSET_BENCH=$WARMSET_CACHE/bench-$(digest "$ROOT/tools/conda-bench.txt")
 WARMSET_PROGRAMS=$WARMSET_CACHE/programs-$(digest "$ROOT/tools/conda-programs.txt")

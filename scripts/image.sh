@@ -96,7 +96,7 @@ build_stock() {
   build "$2" "$3" --target "$1" -f "$ROOT/tools/csi/Dockerfile" "$CSI_PROGRAMS"
 }
 
-build_reader() { build "$@" -f "$ROOT/e2e/reader.Dockerfile" "$ROOT/e2e/harness"; }
+build_reader() { build "$@" -f "$ROOT/tools/cluster/reader.Dockerfile" "$ROOT/e2e/harness"; }
 
 build_release() {
   local name=$1 archive=$ROOT/build/warmset-image.tar ccache
@@ -122,7 +122,8 @@ case $1 in
     ;;
   provisioner | resizer) cached "csi-$1" "$(digest "$ROOT"/tools/csi/*)" build_stock "csi-$1" ;;
   reader)
-    cached reader "$(digest "$ROOT"/e2e/{reader.Dockerfile,harness/{content,epochs}.py})" build_reader
+    inputs=("$ROOT"/{tools/cluster/reader.Dockerfile,e2e/harness/{content,epochs}.py})
+    cached reader "$(digest "${inputs[@]}")" build_reader
     ;;
   sanity)
     once "$CSI_PROGRAMS" compile_csi_programs

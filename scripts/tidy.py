@@ -40,22 +40,22 @@ class _Record:
     """
 
     def __init__(self, entry: dict[str, str], tool: str) -> None:
-        folders = [f for f in Path(entry["file"]).parents if f.is_relative_to(ROOT)]
-        files = [entry["file"], *(str(folder / ".clang-tidy") for folder in folders)]
+        directories = [f for f in Path(entry["file"]).parents if f.is_relative_to(ROOT)]
+        files = [entry["file"], *(str(directory / ".clang-tidy") for directory in directories)]
         name = _digest(tool, entry["command"], *map(_file_digest, files))
-        self._folder = Path(os.environ["WARMSET_CACHE"], "tidy", name)
+        self._directory = Path(os.environ["WARMSET_CACHE"], "tidy", name)
 
     def has_passed(self) -> bool:
-        inputs = self._folder / "inputs"
+        inputs = self._directory / "inputs"
         return inputs.exists() and self._pass(inputs.read_text().splitlines()).exists()
 
     def add_pass(self, inputs: list[str]) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._directory.mkdir(parents=True, exist_ok=True)
         self._pass(inputs).touch()
-        (self._folder / "inputs").write_text("\n".join(inputs))
+        (self._directory / "inputs").write_text("\n".join(inputs))
 
     def _pass(self, inputs: list[str]) -> Path:
-        return self._folder / _digest(*(f"{name} {_file_digest(name)}" for name in inputs))
+        return self._directory / _digest(*(f"{name} {_file_digest(name)}" for name in inputs))
 
 
 def _check(entry: dict[str, str], version: str, options: list[str], began: float) -> bool:

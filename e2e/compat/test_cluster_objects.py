@@ -60,7 +60,7 @@ def test_annotations_labels_events_and_json(cluster, tenant, bucket, tmp_path):
         keys = {*written[place], *(key.rpartition("/")[0] + "/" for key in written[place])}
         assert set(expected) - keys == set(), place
 
-    flags = f"--kubeconfig={cluster.folder / 'kubeconfig'}", f"--namespace={tenant.namespace}"
+    flags = f"--kubeconfig={cluster.directory / 'kubeconfig'}", f"--namespace={tenant.namespace}"
     plugin = Plugin(tmp_path, *flags)
     plugin.env["PATH"] = f"{WARMSET.parent}:{plugin.env['PATH']}"
     outputs = {

@@ -1,4 +1,4 @@
-"""The Kubernetes cluster of e2e/cluster, from Python."""
+"""The Kubernetes cluster of tools/cluster, from Python."""
 
 import contextlib
 import ctypes
@@ -25,8 +25,12 @@ class Cluster:
     """Three nodes. Clusters with different names have nothing in common."""
 
     def __init__(self, name: str) -> None:
-        self.folder = Path(os.environ["WARMSET_CACHE"], "clusters", name)
-        self._script = ["env", f"CLUSTER_DIR={self.folder}", str(ROOT / "e2e/cluster/cluster.sh")]
+        self.directory = Path(os.environ["WARMSET_CACHE"], "clusters", name)
+        self._script = [
+            "env",
+            f"CLUSTER_DIR={self.directory}",
+            str(ROOT / "tools/cluster/cluster.sh"),
+        ]
 
     def up(self) -> None:
         """Starts whatever part of the cluster is not running."""
@@ -48,7 +52,7 @@ class Cluster:
     def load(self, *images: Image) -> None:
         """Puts the images on every node."""
         for image in images:
-            loaded = self.folder / f"{image.archive.name}.loaded"
+            loaded = self.directory / f"{image.archive.name}.loaded"
             if not loaded.exists():
                 run(*self._script, "load", image.archive, timeout=600)
                 loaded.touch()
@@ -65,7 +69,7 @@ class Cluster:
         self.kubectl("apply", "--namespace", namespace, "--filename=-", stdin=json.dumps(items))
 
     def helm(self, *args: str, stdin: str = "", check: bool = True) -> Result:
-        command = ["helm", "--kubeconfig", str(self.folder / "kubeconfig"), *args]
+        command = ["helm", "--kubeconfig", str(self.directory / "kubeconfig"), *args]
         return run(*command, stdin=stdin, check=check, timeout=900)
 
     def launcher(self, node: int) -> list[str]:
@@ -77,7 +81,7 @@ class Cluster:
 
     def node_root(self, node: int) -> Path:
         """The node's disk. Mounts made on the node do not show here."""
-        return self.folder / f"node{node}"
+        return self.directory / f"node{node}"
 
     def node_proc(self, node: int) -> Path:
         """The node's own /proc."""
@@ -85,11 +89,11 @@ class Cluster:
 
     def shell_environment(self, namespace: str) -> dict[str, str]:
         """With this, kubectl and helm work on that namespace of the cluster."""
-        config = yaml.safe_load((self.folder / "kubeconfig").read_text())
+        config = yaml.safe_load((self.directory / "kubeconfig").read_text())
         config["contexts"][0]["context"]["namespace"] = namespace
-        with tempfile.NamedTemporaryFile("w", dir=self.folder, delete=False) as file:
+        with tempfile.NamedTemporaryFile("w", dir=self.directory, delete=False) as file:
             yaml.safe_dump(config, file)
-        return {"KUBECONFIG": file.name, "KUBECACHEDIR": str(self.folder / "kubectl-cache")}
+        return {"KUBECONFIG": file.name, "KUBECACHEDIR": str(self.directory / "kubectl-cache")}
 
     def halt(self, node: int) -> None:
         """Cuts the power: the disk is kept, and all else is lost without a word to other nodes."""

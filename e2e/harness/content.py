@@ -39,6 +39,6 @@ def content(
     return bytes(result)
 
 
-def small_files(count: int, size: int = 4096, folder: str = "small") -> dict[str, int]:
-    """Names and sizes of `count` files, a hundred to a folder."""
-    return {f"{folder}/{n // 100:03}/{n:06}.bin": size for n in range(count)}
+def small_files(count: int, size: int = 4096, directory: str = "small") -> dict[str, int]:
+    """Names and sizes of `count` files, a hundred to a directory."""
+    return {f"{directory}/{n // 100:03}/{n:06}.bin": size for n in range(count)}

@@ -10,13 +10,13 @@ from urllib.parse import quote
 from harness.hdfs import Hdfs
 from harness.minio import Bucket
 
-# By path: a file's bytes, or None for a folder.
+# By path: a file's bytes, or None for a directory.
 Tree = dict[str, bytes | None]
 
 
-def tree_of(folder: Path) -> Tree:
+def tree_of(directory: Path) -> Tree:
     tree: Tree = {}
-    for entry in list(folder.iterdir()):
+    for entry in list(directory.iterdir()):
         if entry.is_dir():
             tree[entry.name] = None
             tree |= {f"{entry.name}/{name}": data for name, data in tree_of(entry).items()}
@@ -79,10 +79,10 @@ class InHdfs:
         with direct.open(f"{url}?op={operation}&user.name={self.origin['user']}") as reply:
             return bytes(reply.read())
 
-    def tree(self, folder: str = "") -> Tree:
+    def tree(self, directory: str = "") -> Tree:
         tree: Tree = {}
-        for status in json.loads(self.ask(folder, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
-            path = folder + status["pathSuffix"]
+        for status in json.loads(self.ask(directory, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
+            path = directory + status["pathSuffix"]
             if status["type"] == "DIRECTORY":
                 tree |= {path: None} | self.tree(f"{path}/")
             else:
@@ -105,9 +105,9 @@ class InShare:
         return tree_of(self.path)
 
 
-def writable_flags(folder: Path, *origins: dict[str, Any]) -> list[str]:
-    """For `warmset mount`, with a new cache in `folder`."""
+def writable_flags(directory: Path, *origins: dict[str, Any]) -> list[str]:
+    """For `warmset mount`, with a new cache in `directory`."""
     name = secrets.token_hex(3)
-    config = folder / f"{name}.yaml"
+    config = directory / f"{name}.yaml"
     config.write_text(json.dumps({"origins": origins}))
-    return ["--writable", "--config", str(config), "--cache-dir", str(folder / f"{name}-cache")]
+    return ["--writable", "--config", str(config), "--cache-dir", str(directory / f"{name}-cache")]

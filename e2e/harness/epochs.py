@@ -53,8 +53,8 @@ def read_epoch(root: Path, uncached: bool = False) -> Epoch:
     """Walks `root`, and verifies each file in it once."""
     started = time.time()
     names = [
-        os.path.relpath(f"{folder}/{file}", root)
-        for folder, _, files in os.walk(root, onerror=_rethrow)
+        os.path.relpath(f"{directory}/{file}", root)
+        for directory, _, files in os.walk(root, onerror=_rethrow)
         for file in files
     ]
     random.shuffle(names)

@@ -1,8 +1,8 @@
 """Saves, or loads and checks, a checkpoint with the libraries that jobs use.
 
-    frameworks.py save|load FOLDER UID
+    frameworks.py save|load DIRECTORY UID
 
-It needs root, which it gives up for UID before it touches a file in FOLDER.
+It needs root, which it gives up for UID before it touches a file in DIRECTORY.
 """
 
 import os
@@ -23,16 +23,16 @@ printf %s "$more"
 
 
 def install() -> tuple[str, str]:
-    """A Python that has PyTorch, and the folder of the other libraries."""
+    """A Python that has PyTorch, and the directory of the other libraries."""
     root = Path(__file__).resolve().parents[2]
     more = subprocess.check_output(["bash", "-euc", _INSTALL], cwd=root, text=True, timeout=1800)
     return f"{os.environ['WARMSET_BENCH']}/bin/python", more
 
 
-def run_as(uid: int, action: str, folder: Path) -> None:
+def run_as(uid: int, action: str, directory: Path) -> None:
     """Runs this file."""
     python, more = install()
-    command = [python, "-P", __file__, action, str(folder), str(uid)]
+    command = [python, "-P", __file__, action, str(directory), str(uid)]
     subprocess.run(command, env={"PYTHONPATH": more}, check=True, timeout=600)
 
 

@@ -53,9 +53,11 @@ class Hammer:
         self._sizes = sizes
         self._readers: list[tuple[multiprocessing.process.BaseProcess, Synchronized[int]]] = []
 
-    def add(self, way: str, root: Path, folder: str = "") -> None:
-        """Starts a reader of the files in the dataset's `folder` ("sub/"), shown at `root`."""
-        paths = {n: root / n.removeprefix(folder) for n in self._sizes if n.startswith(folder)}
+    def add(self, way: str, root: Path, directory: str = "") -> None:
+        """Starts a reader of the files in the dataset's `directory` ("sub/"), shown at `root`."""
+        paths = {
+            n: root / n.removeprefix(directory) for n in self._sizes if n.startswith(directory)
+        }
         context = multiprocessing.get_context("spawn")
         reads = context.Value("q", 0)
         reader = context.Process(

@@ -14,7 +14,7 @@ _RUN = ROOT / "tools/hdfs/run.sh"
 
 
 class Hdfs:
-    """hdfs://test/, with its data and hdfs.log in `folder`. It runs from `start` until `stop`.
+    """hdfs://test/, with its data and hdfs.log in `directory`. It runs from `start` until `stop`.
 
     For a cluster, give it BRIDGE_IP and start it in `cluster.network()`. It is driven through a
     pipe, so the caller needs no route to it, and it dies with this process.
@@ -22,21 +22,21 @@ class Hdfs:
 
     def __init__(
         self,
-        folder: Path,
+        directory: Path,
         address: str = "127.0.0.1",
         kerberos: bool = False,
     ) -> None:
-        self.folder = folder
+        self.directory = directory
         self.namenodes: list[str] = []  # The first is active at the start.
         security = "kerberos" if kerberos else "simple"
-        self._command = [str(_RUN), str(folder), address, security]
+        self._command = [str(_RUN), str(directory), address, security]
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> None:
         """Returns when it answers."""
         run(_RUN, "--install", timeout=1800)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "hdfs.log").touch()
+        self.directory.mkdir(parents=True, exist_ok=True)
+        (self.directory / "hdfs.log").touch()
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,
@@ -65,7 +65,7 @@ class Hdfs:
 
     def seed(self, sizes: Mapping[str, int], prefix: str = "", version: int = 0) -> None:
         """Stores `content(name, size, version=version)` at `prefix + name`, for each name."""
-        with tempfile.TemporaryDirectory(dir=self.folder) as staging:
+        with tempfile.TemporaryDirectory(dir=self.directory) as staging:
             for name, size in sizes.items():
                 file = Path(staging, prefix + name)
                 file.parent.mkdir(parents=True, exist_ok=True)
@@ -92,6 +92,6 @@ class Hdfs:
         assert self._process.stdout
         line: str = self._process.stdout.readline()
         if not line.startswith("ok "):
-            log = (self.folder / "hdfs.log").read_text(errors="replace")
+            log = (self.directory / "hdfs.log").read_text(errors="replace")
             raise RuntimeError(f"HDFS failed: {line}\n{log[-5000:]}")
         return line.removeprefix("ok ").strip()

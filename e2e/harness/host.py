@@ -14,33 +14,33 @@ _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 _BOOT = """
 # Copies of other tests' mounts would keep those from ending.
 umount --all --lazy --no-canonicalize --types fuse.warmset || true
-for folder in etc usr var; do
-  mkdir "$folder" "$folder.work"
-  mount -t overlay -o "lowerdir=/$folder,upperdir=$folder,workdir=$folder.work" host "/$folder"
+for directory in etc usr var; do
+  mkdir "$directory" "$directory.work"
+  mount -t overlay -o "lowerdir=/$directory,upperdir=$directory,workdir=$directory.work" host "/$directory"
 done
 mkdir dev && mount -t tmpfs -o mode=755 dev dev && mkdir -m 1777 dev/shm
 cp -a /dev/{null,zero,urandom,fd,stdin,stdout,stderr} dev
 mknod -m 666 dev/fuse c 10 229 # Open to all, as udev leaves it.
 ln -s /run/syslog dev/log
 mount --no-mtab --move dev /dev
-for folder in /run /mnt; do mount -t tmpfs -o mode=755 host "$folder"; done
+for directory in /run /mnt; do mount -t tmpfs -o mode=755 host "$directory"; done
 echo up
 read -r
 """
 
 
 class Host:
-    """What it writes under /etc, /usr, /var, /run, /mnt and /dev goes to `folder` or to memory.
+    """What it writes under /etc, /usr, /var, /run, /mnt and /dev goes to `directory` or to memory.
 
     It has its own mounts and processes, which end with `close` or with this process. It shares the
     network, and the rest of the files.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, directory: Path) -> None:
         namespaces = ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         self._unshare = subprocess.Popen(
             ["unshare", *namespaces, "bash", "-ec", _BOOT],
-            cwd=folder,
+            cwd=directory,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

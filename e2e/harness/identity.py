@@ -73,8 +73,8 @@ class TokenIssuer:
     AUDIENCE = "warmset"
     ROLE = "arn:minio:iam:::role/" + _base64(hashlib.sha1(AUDIENCE.encode()).digest())
 
-    def __init__(self, folder: Path) -> None:
-        self._key = folder / "issuer.key"
+    def __init__(self, directory: Path) -> None:
+        self._key = directory / "issuer.key"
         run("openssl", "genrsa", "-out", self._key, "2048")
         modulus = run("openssl", "rsa", "-in", self._key, "-noout", "-modulus").stdout
         self._modulus = bytes.fromhex(modulus.removeprefix("Modulus="))

@@ -32,9 +32,9 @@ def substitute(text: str, stand_ins: Mapping[str, str]) -> str:
     return text
 
 
-def paste(script: str, env: Mapping[str, str], folder: Path = ROOT) -> str:
-    """Runs `script` in `folder`, up to its first failure, and returns its output."""
-    shell = ["env", "--chdir", str(folder), "bash", "-euo", "pipefail", "-c", script]
+def paste(script: str, env: Mapping[str, str], directory: Path = ROOT) -> str:
+    """Runs `script` in `directory`, up to its first failure, and returns its output."""
+    shell = ["env", "--chdir", str(directory), "bash", "-euo", "pipefail", "-c", script]
     return run("timeout", "--verbose", "280", *shell, env=os.environ | dict(env)).stdout
 
 

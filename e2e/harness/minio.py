@@ -27,7 +27,7 @@ _LARGEST_IN_ARCHIVE = 1 << 20
 
 
 class Minio:
-    """One server, with its data and minio.log in `folder`. It runs from `start` until `stop`.
+    """One server, with its data and minio.log in `directory`. It runs from `start` until `stop`.
 
     `keys` holds its credentials, by the names that both a Secret and the environment use.
     `launcher` is a command that runs MinIO elsewhere; without one it dies with this process.
@@ -36,12 +36,12 @@ class Minio:
 
     def __init__(
         self,
-        folder: Path,
+        directory: Path,
         address: tuple[str, int] | None = None,
         launcher: Sequence[str] = ("setpriv", "--pdeathsig", "KILL"),
         settings: Mapping[str, str] | None = None,
     ) -> None:
-        self.folder = folder
+        self.directory = directory
         self.address = address or ("127.0.0.1", free_port())
         self.endpoint = "http://{}:{}".format(*self.address)
         self.keys = {"AWS_ACCESS_KEY_ID": "warmset", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
@@ -65,7 +65,7 @@ class Minio:
 
     def start(self) -> None:
         """Returns when it answers. After a `stop`, it has the same address, keys and data."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.directory.mkdir(parents=True, exist_ok=True)
         env = os.environ | {
             "MINIO_ROOT_USER": self.keys["AWS_ACCESS_KEY_ID"],
             "MINIO_ROOT_PASSWORD": self.keys["AWS_SECRET_ACCESS_KEY"],
@@ -75,8 +75,8 @@ class Minio:
             **self._settings,
         }
         command = ["minio", "server", "--quiet", "--address", "{}:{}".format(*self.address)]
-        command += ["--certs-dir", str(self.folder / "certs"), str(self.folder / "data")]
-        with (self.folder / "minio.log").open("ab") as log:
+        command += ["--certs-dir", str(self.directory / "certs"), str(self.directory / "data")]
+        with (self.directory / "minio.log").open("ab") as log:
             self._process = subprocess.Popen(
                 [*self._launcher, *command],
                 env=env,
@@ -106,7 +106,7 @@ class Minio:
 
     def _answers(self) -> bool:
         if self._process and self._process.poll() is not None:
-            raise RuntimeError(f"MinIO exited:\n{(self.folder / 'minio.log').read_text()}")
+            raise RuntimeError(f"MinIO exited:\n{(self.directory / 'minio.log').read_text()}")
         try:
             socket.create_connection(self.address).close()
             self.client.list_buckets()

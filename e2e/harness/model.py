@@ -1,4 +1,4 @@
-"""Random changes, made alike in a local folder and on a mount, which must answer alike."""
+"""Random changes, made alike in a local directory and on a mount, which must answer alike."""
 
 import contextlib
 import errno
@@ -51,10 +51,10 @@ Step = Callable[[Side], object]
 
 
 def _draw(chance: random.Random, local: Path) -> tuple[str, Step]:
-    """Paths are mostly of what exists, or in a folder that does."""
+    """Paths are mostly of what exists, or in a directory that does."""
     there = sorted(str(path.relative_to(local)) for path in local.rglob("*"))
-    folders = ["", *(f"{name}/" for name in there if (local / name).is_dir())]
-    new = chance.choice([f for f in folders if f.count("/") < 3]) + chance.choice(_NAMES)
+    directories = ["", *(f"{name}/" for name in there if (local / name).is_dir())]
+    new = chance.choice([f for f in directories if f.count("/") < 3]) + chance.choice(_NAMES)
     old = chance.choice(there) if there and chance.random() < 0.9 else new
     slot, size, offset = chance.randrange(3), chance.choice(_SIZES), chance.choice(_SIZES)
     data = chance.randbytes(size)

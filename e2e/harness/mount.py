@@ -30,18 +30,18 @@ class Mount:
 
     def __init__(
         self,
-        folder: Path,
+        directory: Path,
         source: str,
         args: Sequence[str | Path],
         env: Mapping[str, str],
         lifetime: float | None = None,
     ) -> None:
-        self.path = folder / "mnt"
-        self.cache_dir = folder / "cache"
+        self.path = directory / "mnt"
+        self.cache_dir = directory / "cache"
         self.source = source
         self.args = [str(arg) for arg in args]
         self.env = dict(env)
-        self._log = folder / "mount.log"
+        self._log = directory / "mount.log"
         self._lifetime = lifetime
         self._watchdog: Watchdog | None = None
         self.path.mkdir(parents=True)

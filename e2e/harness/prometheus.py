@@ -18,25 +18,25 @@ _PORT = 9090  # On the control plane's own loopback.
 class Prometheus:
     """Runs on the control plane from `start` until `stop`, and scrapes `job` every second."""
 
-    def __init__(self, cluster: Cluster, folder: Path, job: dict[str, Any], rules: Path) -> None:
+    def __init__(self, cluster: Cluster, directory: Path, job: dict[str, Any], rules: Path) -> None:
         self._cluster = cluster
-        self._folder = folder
+        self._directory = directory
         # In a pod it would find the API server by itself.
         for discovery in job["kubernetes_sd_configs"]:
-            discovery["kubeconfig_file"] = str(cluster.folder / "kubeconfig")
+            discovery["kubeconfig_file"] = str(cluster.directory / "kubeconfig")
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(rules)],
             "scrape_configs": [job],
         }
-        (folder / "prometheus.yaml").write_text(yaml.safe_dump(config))
+        (directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
 
     def start(self) -> None:
         command = ["prometheus", f"--web.listen-address=127.0.0.1:{_PORT}"]
-        with (self._folder / "prometheus.log").open("ab") as log, self._cluster.network():
+        with (self._directory / "prometheus.log").open("ab") as log, self._cluster.network():
             self._process = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "KILL", *command, "--config.file=prometheus.yaml"],
-                cwd=self._folder,
+                cwd=self._directory,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -60,7 +60,7 @@ class Prometheus:
 
     def _is_ready(self) -> bool:
         if self._process.poll() is not None:
-            raise RuntimeError((self._folder / "prometheus.log").read_text())
+            raise RuntimeError((self._directory / "prometheus.log").read_text())
         try:
             return self._get("/-/ready")[0] == 200
         except ConnectionError:

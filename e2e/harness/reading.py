@@ -9,10 +9,10 @@ from pathlib import Path
 from harness.proxy import FaultProxy, Reply, Request
 
 
-def file_names(folder: Path) -> list[str]:
-    """The paths of all files below `folder`, sorted. Unlike os.walk, it hides no error."""
+def file_names(directory: Path) -> list[str]:
+    """The paths of all files below `directory`, sorted. Unlike os.walk, it hides no error."""
     names = []
-    for entry in list(os.scandir(folder)):
+    for entry in list(os.scandir(directory)):
         if entry.is_dir():
             names += [f"{entry.name}/{name}" for name in file_names(Path(entry))]
         else:
@@ -20,8 +20,8 @@ def file_names(folder: Path) -> list[str]:
     return sorted(names)
 
 
-def read_tree(folder: Path) -> dict[str, bytes]:
-    return {name: (folder / name).read_bytes() for name in file_names(folder)}
+def read_tree(directory: Path) -> dict[str, bytes]:
+    return {name: (directory / name).read_bytes() for name in file_names(directory)}
 
 
 def read_past_kernel(path: Path) -> bytes:

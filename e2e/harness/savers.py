@@ -1,6 +1,6 @@
 """Writers that save numbered versions of a file without a pause, and tell which were safe.
 
-Each is a process with a folder of its own. Any error ends it, and `Savers.check` then raises.
+Each is a process with a directory of its own. Any error ends it, and `Savers.check` then raises.
 """
 
 import multiprocessing
@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.content import content
 from harness.process import wait_for
 
-WAYS = ("overwrite", "rename", "folder", "append")
+WAYS = ("overwrite", "rename", "directory", "append")
 
 _RECORD = 1000
 
@@ -24,27 +24,29 @@ def version(way: str, number: int) -> bytes:
 
 
 def _save_for_ever(
-    way: str, folder: Path, saved: "Synchronized[int]", wanted: "Synchronized[int]"
+    way: str, directory: Path, saved: "Synchronized[int]", wanted: "Synchronized[int]"
 ) -> None:
-    folder.mkdir()
+    directory.mkdir()
     log = (
-        os.open(folder / "state", os.O_WRONLY | os.O_CREAT | os.O_APPEND) if way == "append" else -1
+        os.open(directory / "state", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        if way == "append"
+        else -1
     )
     while wanted.value:
         number = saved.value + 1
         data = version(way, number)
         if way == "overwrite":
-            (folder / "state").write_bytes(data)
+            (directory / "state").write_bytes(data)
         elif way == "rename":
-            with (folder / "next").open("xb") as file:
+            with (directory / "next").open("xb") as file:
                 file.write(data)
                 file.flush()
                 os.fchmod(file.fileno(), 0o640)
-            (folder / "next").replace(folder / "state")
-        elif way == "folder":
-            (folder / "next").mkdir()
-            (folder / "next/state").write_bytes(data)
-            (folder / "next").rename(folder / str(number))
+            (directory / "next").replace(directory / "state")
+        elif way == "directory":
+            (directory / "next").mkdir()
+            (directory / "next/state").write_bytes(data)
+            (directory / "next").rename(directory / str(number))
         else:
             os.write(log, data[-_RECORD:])
             os.fsync(log)
@@ -52,7 +54,7 @@ def _save_for_ever(
 
 
 class Savers:
-    """One for each of WAYS, in the folder of that name. Use it in a `with`, which ends them."""
+    """One for each of WAYS, in the directory of that name. Use it in a `with`, which ends them."""
 
     def __init__(self, root: Path) -> None:
         context = multiprocessing.get_context("spawn")

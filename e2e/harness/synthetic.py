@@ -23,7 +23,7 @@ def flat_key(n: int) -> str:
 
 
 def tree_key(n: int) -> str:
-    """A thousand files to a folder, and a hundred folders to a part."""
+    """A thousand files to a directory, and a hundred directories to a part."""
     return f"part{n // 100_000:04}/class{n // 1000 % 100:02}/img_{n:09}.jpg"
 
 
@@ -59,15 +59,15 @@ class SyntheticBucket:
     def _first_past(self, prefix: str) -> int:
         return self._first_from(prefix + "\x7f")
 
-    def _elements(self, n: int, prefix: str, by_folder: bool) -> Iterator[tuple[str, int]]:
+    def _elements(self, n: int, prefix: str, by_directory: bool) -> Iterator[tuple[str, int]]:
         """What a listing has from file `n` on, each with the number of the file after it."""
         end = self._first_past(prefix)
         while n < end:
             key = self.key_of(n)
-            if by_folder and (slash := key.find("/", len(prefix))) >= 0:
-                folder = key[: slash + 1]
-                n = self._first_past(folder)
-                yield f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>", n
+            if by_directory and (slash := key.find("/", len(prefix))) >= 0:
+                directory = key[: slash + 1]
+                n = self._first_past(directory)
+                yield f"<CommonPrefixes><Prefix>{directory}</Prefix></CommonPrefixes>", n
                 continue
             element = (
                 f"<Contents><Key>{key}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"

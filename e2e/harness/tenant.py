@@ -37,10 +37,10 @@ class Tenant:
     def kubectl(self, *args: str, check: bool = True) -> Result:
         return self.cluster.kubectl("--namespace", self.namespace, *args, check=check)
 
-    def paste(self, script: str, folder: Path = ROOT) -> str:
+    def paste(self, script: str, directory: Path = ROOT) -> str:
         """Runs commands from the docs, as this user, who has the keys in the environment."""
         env = self.cluster.shell_environment(self.namespace) | self._keys
-        return manual.paste(script, env, folder)
+        return manual.paste(script, env, directory)
 
     def get(self, *args: str) -> Any:
         return self.cluster.get("--namespace", self.namespace, *args)

@@ -25,22 +25,22 @@ class Usage:
 
 def measure(cluster: Cluster, node: int) -> dict[Process, Usage]:
     found = {}
-    for folder in cluster.node_proc(node).glob("[0-9]*"):
+    for directory in cluster.node_proc(node).glob("[0-9]*"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
-            program, *args = (folder / "cmdline").read_text(errors="replace").split("\0")
+            program, *args = (directory / "cmdline").read_text(errors="replace").split("\0")
             if program == "warmset" and args[0] in ("controller", "node", "sidecar", "serve"):
-                born = int((folder / "stat").read_text().rpartition(")")[2].split()[19])
-                found[Process(node, args[0], int(folder.name), born)] = _usage(folder)
+                born = int((directory / "stat").read_text().rpartition(")")[2].split()[19])
+                found[Process(node, args[0], int(directory.name), born)] = _usage(directory)
     return found
 
 
-def _usage(folder: Path) -> Usage:
-    status = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+def _usage(directory: Path) -> Usage:
+    status = dict(line.split(":", 1) for line in (directory / "status").read_text().splitlines())
     if "RssAnon" not in status:
         raise ProcessLookupError
     kib = sum(int(status[field].split()[0]) for field in ("RssAnon", "RssShmem"))
     descriptors = []
-    for link in (folder / "fd").iterdir():
+    for link in (directory / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             descriptors.append(os.readlink(link))
     return Usage(kib / 1024, int(status["Threads"]), sorted(descriptors))

@@ -1,7 +1,7 @@
 """A job that never ends: it keeps files open, and verifies them over and over, in three ways.
 
-It runs in a reader pod, with a claim of FILES at /data, its folder `sub` as a subPath at /sub, and
-a folder for its logs at /out. Each way has a process, and a log with a line for each pass: when it
+It runs in a reader pod, with a claim of FILES at /data, its directory `sub` as a subPath at /sub, and
+a directory for its logs at /out. Each way has a process, and a log with a line for each pass: when it
 began, and how long it took. Whatever goes wrong ends up in /out/errors.
 """
 

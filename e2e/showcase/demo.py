@@ -59,10 +59,10 @@ def _through_a_claim(cluster: Cluster, minio: Minio) -> None:
         _report(parse_epochs(output), proxy)
 
 
-def _through_a_mount(folder: Path, minio: Minio) -> None:
+def _through_a_mount(directory: Path, minio: Minio) -> None:
     with FaultProxy(minio.address) as proxy:
         step(f"Reading {_EPOCHS} shuffled epochs through `warmset mount`")
-        mount = Mount(folder, dataset.SOURCE, [], s3_environment(proxy.endpoint, minio.keys))
+        mount = Mount(directory, dataset.SOURCE, [], s3_environment(proxy.endpoint, minio.keys))
         try:
             mount.start()
             output = run(sys.executable, "-m", "harness.epochs", mount.path, str(_EPOCHS)).stdout
@@ -88,15 +88,15 @@ def _start_cluster(stack: contextlib.ExitStack) -> Cluster | None:
 def main() -> None:
     with contextlib.ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="demo-", dir=os.environ["WARMSET_CACHE"])
-        folder = Path(stack.enter_context(scratch))
-        minio = Minio(folder / "minio")
+        directory = Path(stack.enter_context(scratch))
+        minio = Minio(directory / "minio")
         stack.callback(minio.stop)
         minio.start()
         dataset.seed(minio)
         if cluster := _start_cluster(stack):
             _through_a_claim(cluster, minio)
         else:
-            _through_a_mount(folder, minio)
+            _through_a_mount(directory, minio)
         step("Cleaning up")
 
 

@@ -20,7 +20,7 @@ def main() -> None:
     cluster.up()
 
     # MinIO runs on the control plane, so it ends with the cluster. The Secret is made last.
-    minio = Minio(cluster.folder / "minio", (BRIDGE_IP, 9000), cluster.launcher(0))
+    minio = Minio(cluster.directory / "minio", (BRIDGE_IP, 9000), cluster.launcher(0))
     if not cluster.kubectl("get", "secret/s3-reader", "--ignore-not-found").stdout:
         try:
             with cluster.network():
@@ -42,7 +42,7 @@ No registry is in reach; pods can use localhost/busybox:local and {reader_image(
     ./dev kubectl logs job/demo
     ./dev down
 
-For other tools: export KUBECONFIG={cluster.folder / "kubeconfig"}""")
+For other tools: export KUBECONFIG={cluster.directory / "kubeconfig"}""")
 
 
 if __name__ == "__main__":

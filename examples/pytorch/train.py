@@ -1,4 +1,4 @@
-"""Trains a small classifier on FOLDER/CLASS/NAME.jpg: `torchrun train.py FOLDER`."""
+"""Trains a small classifier on DIRECTORY/CLASS/NAME.jpg: `torchrun train.py DIRECTORY`."""
 
 import os
 import sys
@@ -16,8 +16,8 @@ SIDE = 64
 
 
 class Photos(Dataset):
-    def __init__(self, folder: Path) -> None:
-        self.files = sorted(folder.glob("*/*.jpg"))
+    def __init__(self, directory: Path) -> None:
+        self.files = sorted(directory.glob("*/*.jpg"))
         names = sorted({file.parent.name for file in self.files})
         self.classes = {name: number for number, name in enumerate(names)}
 
@@ -31,14 +31,14 @@ class Photos(Dataset):
         return image.permute(2, 0, 1) / 255, self.classes[file.parent.name]
 
 
-def main(folder: Path) -> None:
+def main(directory: Path) -> None:
     device = torch.device("cpu")
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     torch.distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
-    photos = Photos(folder)
+    photos = Photos(directory)
     sampler = DistributedSampler(photos)
     loader = DataLoader(photos, batch_size=64, sampler=sampler, num_workers=4)
     layers = nn.Sequential(

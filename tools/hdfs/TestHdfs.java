@@ -61,7 +61,7 @@ public final class TestHdfs {
     conf.set("dfs.namenode.datanode.registration.ip-hostname-check", "false");
     conf.set("dfs.client.failover.proxy.provider." + SERVICE,
         "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider");
-    conf.setInt("dfs.ls.limit", 100); // So that a small folder takes several batches.
+    conf.setInt("dfs.ls.limit", 100); // So that a small directory takes several batches.
     conf.setInt("dfs.blocksize", 4 << 20);
     conf.setInt("dfs.heartbeat.interval", 1);
     conf.setInt("dfs.client.failover.sleep.base.millis", 20);
@@ -123,7 +123,7 @@ public final class TestHdfs {
 
   private String execute(String[] words) throws Exception {
     switch (words[0]) {
-      case "put" -> put(new File(words[1]), words[2]); // A local file or folder, and where to.
+      case "put" -> put(new File(words[1]), words[2]); // A local file or directory, and where to.
       case "delete" -> files().delete(path(words[1]), true);
       case "reserve" -> { // Leaves a path to one user alone.
         files().setOwner(path(words[1]), words[2], null);

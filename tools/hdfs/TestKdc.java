@@ -6,7 +6,7 @@ import java.net.Socket;
 import java.nio.file.Files;
 import java.nio.file.Path;
 
-/** MIT's KDC for the realm WARMSET.TEST, with its files in the current folder. */
+/** MIT's KDC for the realm WARMSET.TEST, with its files in the current directory. */
 final class TestKdc {
   static final String REALM = "WARMSET.TEST";
   static final Path CONFIG = Path.of("krb5.conf").toAbsolutePath();

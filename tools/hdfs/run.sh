@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a real HDFS for tests, until standard input ends. TestHdfs.java lists its commands.
 #
-#   run.sh FOLDER ADDRESS simple|kerberos
+#   run.sh DIRECTORY ADDRESS simple|kerberos
 #   run.sh --install      only fetches and compiles it, for a caller that will have no network
 set -euo pipefail
 # shellcheck source=scripts/env.sh

@@ -73,7 +73,7 @@ def test_keys_that_cannot_be_paths_are_skipped_and_named(proxy, mount, tmp_path)
     assert not list(tmp_path.rglob("*stray*"))
 
 
-def test_a_folder_hides_a_file_of_its_name_from_another_page(proxy, mount):
+def test_a_directory_hides_a_file_of_its_name_from_another_page(proxy, mount):
     files = {"a.1": b"1", "a.2": b"2", "a.3": b"3", "a/b": b"inside"}
     proxy.hook = serve(files | {"a": b"hidden"}, page_size=2)
 
@@ -82,7 +82,7 @@ def test_a_folder_hides_a_file_of_its_name_from_another_page(proxy, mount):
     assert [entry.is_dir() for entry in os.scandir(mounted.path) if entry.name == "a"] == [True]
     assert read_tree(mounted.path) == files
     assert len({request.target for request in proxy.requests if request.kind == "list"}) == 3
-    assert mounted.status()["skipped_examples"] == ['"a": a folder has the same name']
+    assert mounted.status()["skipped_examples"] == ['"a": a directory has the same name']
 
 
 @pytest.mark.parametrize("path", ["p", "dt=2024"])
@@ -210,8 +210,8 @@ class RateLimit:
 
 def test_readers_and_a_prewarm_share_a_rate_limited_origin(bucket, proxy, mount):
     piece = 4096
-    bulk = small_files(400, folder="bulk")
-    wanted = small_files(192, size=64 * piece, folder="wanted")
+    bulk = small_files(400, directory="bulk")
+    wanted = small_files(192, size=64 * piece, directory="wanted")
     bucket.seed(bulk | wanted)
     mounted = mount(bucket.url(), endpoint=proxy.endpoint)
     assert len(file_names(mounted.path)) == len(bulk | wanted)
@@ -272,7 +272,7 @@ def test_a_refresh_shows_every_change_and_fetches_only_those(bucket, proxy, moun
     for name, data in before.items():
         bucket.put(name, data)
     mounted = mount(bucket.url(), endpoint=proxy.endpoint)
-    # Fill the kernel's caches: pages, folders, names, and names that are missing.
+    # Fill the kernel's caches: pages, directories, names, and names that are missing.
     assert read_tree(mounted.path) == before
     assert not (mounted.path / "d/added").exists()
     assert not (mounted.path / "new").exists()

@@ -41,11 +41,18 @@ def test_a_wrong_command_line_fails_and_says_why(args, cause):
 class Terminal:
     """An interactive shell, in which `warmset` prints its arguments."""
 
-    def __init__(self, command, setup, folder):
+    def __init__(self, command, setup, directory):
         self._keyboard, device = os.openpty()
-        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "TERM": "xterm", "PS1": "ready> "}
+        env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(directory),
+            "TERM": "xterm",
+            "PS1": "ready> ",
+        }
         streams = {"stdin": device, "stdout": device, "stderr": device}
-        self._shell = subprocess.Popen(["setsid", "-c", *command], cwd=folder, env=env, **streams)
+        self._shell = subprocess.Popen(
+            ["setsid", "-c", *command], cwd=directory, env=env, **streams
+        )
         os.close(device)
         self._read_until(r"ready> ")
         self.enter(f'{setup}; warmset() {{ printf "%s[%s]\\n" got "$*"; }}; warmset')

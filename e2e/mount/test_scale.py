@@ -18,8 +18,8 @@ def listed_mount(mount, proxy, bucket):
     return volume
 
 
-def count_by_stat(folder):
-    found = run("find", folder, "-type", "f", "-size", "+0", "-printf", ".", timeout=1000)
+def count_by_stat(directory):
+    found = run("find", directory, "-type", "f", "-size", "+0", "-printf", ".", timeout=1000)
     return len(found.stdout)
 
 

@@ -20,7 +20,7 @@ def access(path):
 
 @pytest.fixture
 def share(tmp_path):
-    """The team's folder, below one that none of them may enter."""
+    """The team's directory, below one that none of them may enter."""
     share = InShare(tmp_path / "share")
     os.chown(share.path, 0, TEAM)
     share.path.chmod(0o2775)
@@ -44,15 +44,20 @@ def test_what_is_new_belongs_to_its_creator(share, enter):
     def work():
         os.umask(0)
         save("file")
-        os.mkdir("folder", 0o770)
-        save("folder/private", mode=0o400)
-        os.symlink("../file", "folder/link")
+        os.mkdir("directory", 0o770)
+        save("directory/private", mode=0o400)
+        os.symlink("../file", "directory/link")
 
     assert as_user(ALICE, work, [TEAM]) == 0
-    modes = {"file": 0o664, "folder": 0o2770, "folder/private": 0o400, "folder/link": 0o777}
+    modes = {
+        "file": 0o664,
+        "directory": 0o2770,
+        "directory/private": 0o400,
+        "directory/link": 0o777,
+    }
     for name, mode in modes.items():
         assert access(share.path / name) == access(Path(name)) == (ALICE, TEAM, mode)
-    assert os.readlink(share.path / "folder/link") == "../file"
+    assert os.readlink(share.path / "directory/link") == "../file"
 
     assert as_user(BOB, lambda: save("file", b"by bob"), [TEAM]) == 0
     assert as_user(BOB, lambda: os.utime("file"), [TEAM]) == 0
@@ -107,9 +112,9 @@ def test_a_writer_does_not_inherit_an_owner_whose_file_it_may_not_write(share, e
 
 
 def test_root_writes_as_the_origins_account(mount, tmp_path):
-    with tempfile.TemporaryDirectory() as folder:  # That account cannot reach tmp_path.
-        share = InShare(Path(folder))
-        for path in folder, share.path:
+    with tempfile.TemporaryDirectory() as directory:  # That account cannot reach tmp_path.
+        share = InShare(Path(directory))
+        for path in directory, share.path:
             os.chown(path, READER, TEAM)
         origin = share.origin | {"readAs": {"uid": READER, "gid": TEAM}}
         file = mount(share.url, *writable_flags(tmp_path, origin)).path / "file"
@@ -119,15 +124,15 @@ def test_root_writes_as_the_origins_account(mount, tmp_path):
             os.chown(file, 0, 0)
 
 
-def test_no_write_goes_through_a_link_that_has_taken_a_folders_place(share, enter, tmp_path):
-    (share.path / "folder").mkdir()
+def test_no_write_goes_through_a_link_that_has_taken_a_directories_place(share, enter, tmp_path):
+    (share.path / "directory").mkdir()
     (tmp_path / "outside").mkdir()
     enter()
-    os.listdir("folder")
-    (share.path / "folder").rmdir()
-    (share.path / "folder").symlink_to(tmp_path / "outside")
+    os.listdir("directory")
+    (share.path / "directory").rmdir()
+    (share.path / "directory").symlink_to(tmp_path / "outside")
     with pytest.raises(OSError, match="symbolic links"):
-        save("folder/file")
+        save("directory/file")
     assert os.listdir(tmp_path / "outside") == []
 
 

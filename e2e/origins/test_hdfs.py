@@ -42,7 +42,7 @@ def test_a_source_may_be_one_file(hdfs, config, mount):
     assert (data.path / "model.bin").read_bytes() == content("model.bin", 5000)
 
 
-def test_a_folder_of_another_user_is_refused_with_the_reason(hdfs, config, mount):
+def test_a_directory_of_another_user_is_refused_with_the_reason(hdfs, config, mount):
     hdfs.seed({"a": 1}, "private/")
     hdfs.command("reserve", "/private", "alice")
     with pytest.raises(RuntimeError, match="Permission denied: user=training"):

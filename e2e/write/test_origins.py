@@ -53,7 +53,7 @@ def errno_of(action, *args):
         ),
     ],
 )
-def test_random_changes_and_crashes_match_a_local_folder(
+def test_random_changes_and_crashes_match_a_local_directory(
     destination, node, tmp_path, seed, replay, steps
 ):
     local = tmp_path / "local"
@@ -92,10 +92,10 @@ def test_a_temporary_file_replaces_its_target_at_once_through_kills(destination,
 
 def test_a_header_can_be_patched_and_a_mapping_written(destination, node, tmp_path):
     data = node()
-    for folder in data.path, tmp_path:
-        with zipfile.ZipFile(folder / "a.zip", "w") as archive:
+    for directory in data.path, tmp_path:
+        with zipfile.ZipFile(directory / "a.zip", "w") as archive:
             archive.writestr(zipfile.ZipInfo("big"), content("big", 3_000_000))
-        with zipfile.ZipFile(folder / "a.zip", "a") as archive:
+        with zipfile.ZipFile(directory / "a.zip", "a") as archive:
             archive.writestr(zipfile.ZipInfo("more"), b"more")
     assert destination.tree() == {"a.zip": (tmp_path / "a.zip").read_bytes()}
 
@@ -106,7 +106,7 @@ def test_a_header_can_be_patched_and_a_mapping_written(destination, node, tmp_pa
     wait_for("the mapping's bytes", lambda: destination.tree()["a.zip"].startswith(b"pk"))
 
 
-def test_another_node_sees_a_renamed_folder_at_once_and_can_remove_it(destination, node):
+def test_another_node_sees_a_renamed_directory_at_once_and_can_remove_it(destination, node):
     first, second = node(), node()
     assert not (second.path / "step-1").exists()
     (first.path / "tmp/rank0").mkdir(parents=True)
@@ -192,11 +192,11 @@ def test_what_an_origin_cannot_do_is_refused(destination, node):
     assert destination.tree() == {"file": b"x", "full": None, "full/inside": b""}
 
 
-def test_a_folder_is_not_removed_over_what_another_node_has_put_there(destination, node):
+def test_a_directory_is_not_removed_over_what_another_node_has_put_there(destination, node):
     first, second = node(), node()
-    (first.path / "folder").mkdir()
+    (first.path / "directory").mkdir()
     (first.path / "other").mkdir()
-    (second.path / "folder/theirs").write_bytes(b"x")
-    assert errno_of(os.rmdir, first.path / "folder") == errno.ENOTEMPTY
-    assert errno_of(os.rename, first.path / "other", first.path / "folder") == errno.ENOTEMPTY
-    assert destination.tree() == {"folder": None, "folder/theirs": b"x", "other": None}
+    (second.path / "directory/theirs").write_bytes(b"x")
+    assert errno_of(os.rmdir, first.path / "directory") == errno.ENOTEMPTY
+    assert errno_of(os.rename, first.path / "other", first.path / "directory") == errno.ENOTEMPTY
+    assert destination.tree() == {"directory": None, "directory/theirs": b"x", "other": None}

@@ -34,7 +34,7 @@ def minio(tmp_path_factory, issuer):
         server.start()
         yield server
         server.stop()
-    shutil.rmtree(server.folder)
+    shutil.rmtree(server.directory)
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from harness.reading import fault, read_past_kernel, read_tree
 FRESH = ("--set", "always-fresh=*.py,/conf/")
 
 
-class Folder:
-    """A folder of this machine, which is filled like a Bucket."""
+class Directory:
+    """A directory of this machine, which is filled like a Bucket."""
 
     def __init__(self, path):
         self.path = path
@@ -35,7 +35,7 @@ class Folder:
 def origin(request, tmp_path):
     if request.param == "s3":
         return request.getfixturevalue("bucket")
-    return Folder(tmp_path / "share")
+    return Directory(tmp_path / "share")
 
 
 def test_an_always_fresh_file_shows_each_change_at_the_next_open(origin, mount):
@@ -62,7 +62,7 @@ def test_an_always_fresh_file_shows_each_change_at_the_next_open(origin, mount):
     assert (root / "code/new.py").read_bytes() == b"new"
     with pytest.raises(FileNotFoundError):
         (root / "code/train.py").read_bytes()
-    wait_for("the folder to follow", lambda: os.listdir(root / "code") == ["data", "new.py"])
+    wait_for("the directory to follow", lambda: os.listdir(root / "code") == ["data", "new.py"])
 
 
 def test_an_unchanged_file_is_only_checked_and_others_cost_nothing(bucket, proxy, mount):

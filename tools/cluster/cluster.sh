@@ -5,7 +5,7 @@ set -euo pipefail
 
 usage() {
   cat >&2 <<'USAGE'
-usage: CLUSTER_DIR=STATE_DIRECTORY ./dev run e2e/cluster/cluster.sh COMMAND
+usage: CLUSTER_DIR=STATE_DIRECTORY ./dev run tools/cluster/cluster.sh COMMAND
 
   up NODES PORT       start the cluster, with its API server on 127.0.0.1:PORT
   kubectl ARGS...     run kubectl as the administrator

@@ -12,7 +12,7 @@ from harness.plugin import PLUGIN, Plugin
 from harness.process import ROOT, run, wait_for
 from harness.tenant import claim, pod
 
-SIZES = small_files(20, folder="a") | {"large.bin": 6 << 20}
+SIZES = small_files(20, directory="a") | {"large.bin": 6 << 20}
 BYTES = sum(SIZES.values())
 CREATE = ["create", "data", "s3://bucket/", "--size", "1Gi"]
 
@@ -35,7 +35,9 @@ def home(tmp_path_factory):
 
 @pytest.fixture
 def admin(cluster, tenant, home):
-    return Plugin(home, "--kubeconfig", str(cluster.folder / "kubeconfig"), "-n", tenant.namespace)
+    return Plugin(
+        home, "--kubeconfig", str(cluster.directory / "kubeconfig"), "-n", tenant.namespace
+    )
 
 
 @pytest.fixture
@@ -140,7 +142,7 @@ def test_a_claims_life(cluster, tenant, admin, member, bucket, cluster_proxy):
     assert "already exists" in admin(*CREATE, exits=1).stderr
     assert "no claim other" in member("refresh", "other", exits=1).stderr
     assert "only of a prewarmed claim" in member("refresh", "data", "--wait", exits=1).stderr
-    where = [f"--kubeconfig={cluster.folder}/kubeconfig", "-n", tenant.namespace]
+    where = [f"--kubeconfig={cluster.directory}/kubeconfig", "-n", tenant.namespace]
     assert complete(admin, "evict", *where, "d") == ["data", ":4"]
 
     go = threading.Event()

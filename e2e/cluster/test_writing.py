@@ -55,15 +55,15 @@ def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, 
 
 
 def test_a_pod_writes_to_a_share_as_itself(tenant, cluster):
-    folder = cluster.node_root(3) / f"mnt/scratch/{tenant.namespace}"
-    folder.mkdir(parents=True)
-    os.chown(folder, 0, 3000)
-    folder.chmod(0o2770)
+    directory = cluster.node_root(3) / f"mnt/scratch/{tenant.namespace}"
+    directory.mkdir(parents=True)
+    os.chown(directory, 0, 3000)
+    directory.chmod(0o2770)
     tenant.apply(claim("scratch", f"file:///mnt/scratch/{tenant.namespace}", mode="ReadWriteOnce"))
     script = "umask 077; mkdir /data/out && echo saved >/data/out/state && ls /data/out"
     job = pod(
         "job", "scratch", 3, ["sh", "-c", script], securityContext={"supplementalGroups": [3000]}
     )
     assert tenant.run(job) == "state\n"
-    saved = folder / "out/state"
+    saved = directory / "out/state"
     assert (saved.read_text(), saved.stat().st_uid, saved.stat().st_gid) == ("saved\n", 1000, 3000)

@@ -13,7 +13,7 @@ from harness.proxy import s3_error
 from harness.tenant import claim, pod
 from harness.warmth import Dataset
 
-SIZES = small_files(50, folder="a") | small_files(50, folder="b")
+SIZES = small_files(50, directory="a") | small_files(50, directory="b")
 SIZES |= {"a/large.bin": 24 << 20, "b/large.bin": 24 << 20}
 EPOCH = ["python3", "-m", "harness.epochs", "/data"]
 

@@ -15,8 +15,8 @@ SECRET = "Hunter2/SecretKey"
 CAPPED = ["prlimit", f"--data={1 << 30}", "--cpu=5"]
 
 
-def holders_of(secret, folder):
-    return [p for p in folder.rglob("*") if p.is_file() and secret.encode() in p.read_bytes()]
+def holders_of(secret, directory):
+    return [p for p in directory.rglob("*") if p.is_file() and secret.encode() in p.read_bytes()]
 
 
 @pytest.fixture
@@ -24,17 +24,17 @@ def refusal(minio, bucket, tmp_path):
     """Runs a mount that must fail, checks how, and returns its standard error."""
     bucket.put("p/a", b"data")
     good_source = bucket.url("p")
-    folder, cache = tmp_path / "mnt", tmp_path / "cache"
-    folder.mkdir()
+    directory, cache = tmp_path / "mnt", tmp_path / "cache"
+    directory.mkdir()
 
-    def attempt(*args, source=good_source, target=folder, **variables):
+    def attempt(*args, source=good_source, target=directory, **variables):
         env = s3_environment(minio.endpoint, minio.keys) | variables
         command = [*CAPPED, WARMSET, "mount", source, target, "--cache-dir", cache, *args]
         # SIGTERM takes down a mount that should never have been made.
         result = run("timeout", "--kill-after=10", "30", *command, env=env, check=False)
         assert (result.returncode, result.stdout) == (1, ""), result.stderr
         assert result.stderr.splitlines()[-1].startswith("warmset: ")
-        assert f" {folder} " not in run("cat", "/proc/self/mountinfo").stdout
+        assert f" {directory} " not in run("cat", "/proc/self/mountinfo").stdout
         for secret in [SECRET, minio.keys["AWS_SECRET_ACCESS_KEY"]]:
             assert secret not in result.stderr
             assert not holders_of(secret, cache)
@@ -57,7 +57,7 @@ def refusal(minio, bucket, tmp_path):
         pytest.param(",".join(f"s{n}=s3://b" for n in range(65)), "limit of 64", id="65 sources"),
         ("file://mnt/data", "three slashes"),
         ("file:///no/such/share", 'nothing at "/no/such/share"'),
-        ("file:///dev/null", "neither a file nor a folder"),
+        ("file:///dev/null", "neither a file nor a directory"),
     ],
 )
 def test_wrong_source(refusal, source, cause):

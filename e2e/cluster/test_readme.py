@@ -22,7 +22,7 @@ PREWARM = "warmset.io/prewarm=all"
 ON_A_HOST = "warmset mount s3://"
 TESTED = [DEV, INSTALL, CLAIM, PREWARM, ON_A_HOST]
 
-FILES = small_files(20, folder="train") | small_files(5, folder="val")
+FILES = small_files(20, directory="train") | small_files(5, directory="val")
 
 
 def test_no_block_goes_untested():
@@ -47,25 +47,25 @@ def test_the_claim_is_warmed_and_read(tenant, minio, imagenet):
 
 
 def test_the_commands_for_a_host(minio, imagenet, tmp_path):
-    """They are typed one at a time, and a temporary folder stands in for /mnt."""
-    folder = tmp_path / "imagenet"
-    folder.mkdir()
-    lines = manual.substitute(manual.block(PAGE, ON_A_HOST), {"/mnt/imagenet": str(folder)})
+    """They are typed one at a time, and a temporary directory stands in for /mnt."""
+    directory = tmp_path / "imagenet"
+    directory.mkdir()
+    lines = manual.substitute(manual.block(PAGE, ON_A_HOST), {"/mnt/imagenet": str(directory)})
     mounting, *others = lines.splitlines()
     env = s3_environment(minio.endpoint, minio.keys) | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     env["PATH"] = f"{WARMSET.parent}:{env['PATH']}"
 
     shell = ["bash", "-c", f"{mounting}\ntrap 'kill $!; wait' EXIT; read -r"]
     with subprocess.Popen(shell, env=env, stdin=subprocess.PIPE):
-        wait_for("the mount", folder.is_mount)
+        wait_for("the mount", directory.is_mount)
         imagenet.put("imagenet/val/new", content("val/new", 10))
         try:
             status = run("bash", "-ec", "\n".join(others), env=env).stdout
-            assert read_epoch(folder).files == len(FILES) + 1
+            assert read_epoch(directory).files == len(FILES) + 1
         finally:
             imagenet.delete("imagenet/val/new")
     assert "s3://datasets/imagenet" in status
-    assert not folder.is_mount()
+    assert not directory.is_mount()
 
 
 @pytest.mark.soak

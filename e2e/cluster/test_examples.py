@@ -19,7 +19,7 @@ from harness.process import ROOT, free_port, run, wait_for
 from harness.warmth import Dataset
 
 PAGE = "examples/README.md"
-FILES = small_files(30, folder="a") | {"b/part.parquet": 2 << 20}
+FILES = small_files(30, directory="a") | {"b/part.parquet": 2 << 20}
 WHOLE = (len(FILES), sum(FILES.values()))
 
 

@@ -30,7 +30,7 @@ def keys(minio, proxy):
 
 @pytest.fixture
 def host(tmp_path, bucket, keys):
-    """Has warmset installed, the folder /mnt/data, and the keys in /etc/warmset/keys."""
+    """Has warmset installed, the directory /mnt/data, and the keys in /etc/warmset/keys."""
     bucket.put("p/a", b"data")
     machine = Host(tmp_path)
     try:
@@ -65,7 +65,8 @@ def test_mount_a_returns_once_mounted_and_umount_ends_it(host, bucket, keys):
     assert host.run("stat", "-c%u", "/mnt/data/a").stdout == "77\n"
     [disk] = status(host)["disks"]
     assert disk["path"].startswith("/var/cache/warmset/")
-    assert disk["capacity_bytes"] == 1 << 30
+    # The index is charged to the same limit, a moment after the mount.
+    assert (1 << 30) - (1 << 20) < disk["capacity_bytes"] <= 1 << 30
     assert keys["AWS_SECRET_ACCESS_KEY"] not in "".join(host.processes())
 
     host.run("mount", "-a")
@@ -171,7 +172,7 @@ def test_a_users_mount_is_private_unless_others_are_allowed(host, bucket, keys):
     assert serving.wait(120) == 0
 
 
-def test_a_container_with_the_parent_folder_follows_a_remount(host, bucket):
+def test_a_container_with_the_parent_directory_follows_a_remount(host, bucket):
     """The mounts are those that a runtime makes for a hostPath with HostToContainer."""
     host.run("mount", "--make-shared", "/mnt")
     fstab(host, bucket.url("p"), "env-file=/etc/warmset/keys")
@@ -229,14 +230,14 @@ def test_systemd_finds_no_fault_in_the_unit(host):
 
 
 def test_the_unit_is_ready_once_mounted_and_starts_again_after_a_kill(host, bucket, keys, notify):
-    settings = {"WARMSET_SOURCE": bucket.url("p"), "WARMSET_DIR": "/mnt/new folder"}
+    settings = {"WARMSET_SOURCE": bucket.url("p"), "WARMSET_DIR": "/mnt/new directory"}
     settings["WARMSET_FLAGS"] = "--cache-size 1Gi --set 'refresh=0 3 * * *'"
     settings["WARMSET_ENV_FILE"] = "/etc/warmset/keys"
     host.write("/etc/warmset/data.env", as_lines(settings))
     for ending, code in [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 0)]:
         service = start_unit(host, "data")
         main = await_ready(notify)
-        assert read(host, "/mnt/new folder/a") == "data"
+        assert read(host, "/mnt/new directory/a") == "data"
         assert keys["AWS_SECRET_ACCESS_KEY"] not in "".join(host.processes())
         os.kill(main, ending)
         assert service.wait(120) == code

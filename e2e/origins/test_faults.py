@@ -35,8 +35,8 @@ def thaw():
 
 @pytest.mark.parametrize("outage", ["hang-up", "stall"])
 def test_hits_are_served_while_misses_wait(bucket, proxy, mount, thaw, outage):
-    warm = small_files(20, folder="warm") | {"warm/large": 3 * MIB}
-    cold = small_files(200, folder="cold")  # More than there are threads or requests in flight.
+    warm = small_files(20, directory="warm") | {"warm/large": 3 * MIB}
+    cold = small_files(200, directory="cold")  # More than there are threads or requests in flight.
     bucket.seed(warm | cold)
     mounted = mount(bucket.url(), endpoint=proxy.endpoint)
     mounted.command("prewarm", "warm/")

@@ -41,7 +41,7 @@ def waits_for_fuse(pid):
 
 
 def stuck_invalidator(volume):
-    """The supervisor's child that is waiting for a folder's lock, if there is one."""
+    """The supervisor's child that is waiting for a directory's lock, if there is one."""
     children = run("pgrep", "--parent", str(volume.process.pid)).stdout.split()
     return next((c for c in children if "inval" in Path(f"/proc/{c}/wchan").read_text()), None)
 

@@ -17,8 +17,8 @@ from harness.reading import file_names, read_past_kernel, read_tree
 class Share:
     """A file system whose files are written in `files`, and show at `path` while it is attached."""
 
-    def __init__(self, folder):
-        self.files, self.path = folder / "server", folder / "share"
+    def __init__(self, directory):
+        self.files, self.path = directory / "server", directory / "share"
         self.url = f"file://{self.path}"
         self.files.mkdir()
         self.path.mkdir()
@@ -42,9 +42,9 @@ class Share:
 @pytest.fixture
 def share():
     # Not in tmp_path, which only its owner may enter.
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        made = Share(Path(folder))
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        made = Share(Path(directory))
         yield made
         run("umount", "--lazy", made.path, made.files, check=False)
 
@@ -94,7 +94,7 @@ def test_read_as_has_one_users_rights_and_no_more(share, mount, tmp_path):
     assert "Permission denied" in data.status()["fault"]
 
 
-def test_an_unmounted_share_is_an_outage_and_not_an_empty_folder(share, mount):
+def test_an_unmounted_share_is_an_outage_and_not_an_empty_directory(share, mount):
     share.put("warm", b"warm")
     share.put("cold", b"cold")
     data = mount(share.url)

@@ -25,16 +25,16 @@ def access(path):
     return status.st_uid, status.st_gid, status.st_mode
 
 
-def everything(folder):
-    return [folder, *sorted(folder.rglob("*"))]
+def everything(directory):
+    return [directory, *sorted(directory.rglob("*"))]
 
 
 @pytest.fixture
 def share(tmp_path):
-    """Alice's folder, with something for everybody, for her team, and for her alone."""
+    """Alice's directory, with something for everybody, for her team, and for her alone."""
     root = tmp_path / "share"
-    for folder in ("team", "empty"):
-        (root / folder).mkdir(parents=True)
+    for directory in ("team", "empty"):
+        (root / directory).mkdir(parents=True)
     for name, mode in {"public": 0o644, "private": 0o600, "team/notes": 0o644}.items():
         (root / name).write_text(name)
         own(root / name, ALICE, TEAM, mode)
@@ -49,14 +49,14 @@ def share(tmp_path):
 @pytest.fixture
 def publish():
     """`publish(mounted)` shows a mount where other users can reach it, unlike tmp_path."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
 
         def bind(mounted):
-            run("mount", "--bind", mounted.path, folder)
-            return Path(folder)
+            run("mount", "--bind", mounted.path, directory)
+            return Path(directory)
 
         yield bind
-        run("umount", "--lazy", folder, check=False)
+        run("umount", "--lazy", directory, check=False)
 
 
 def test_the_share_is_shown_as_it_is_and_left_as_it_was(share, mount):
@@ -104,7 +104,7 @@ def test_a_files_new_owner_or_mode_shows_after_a_refresh(share, mount, publish):
     assert as_user(BOB, (root / "private").read_bytes) == 0
 
 
-def test_a_folders_new_mode_binds_those_inside_and_fetches_nothing(share, mount, publish):
+def test_a_directories_new_mode_binds_those_inside_and_fetches_nothing(share, mount, publish):
     mounted = mount(f"file://{share}")
     root = publish(mounted)
     mounted.command("prewarm")
@@ -149,8 +149,8 @@ def test_modes_hold_through_the_loss_of_the_index(share, mount, publish):
 
 def test_links_stay_links_and_the_server_follows_none(tmp_path, mount):
     hub, outside = tmp_path / "hub", tmp_path / "outside"
-    for folder in (hub / "blobs", hub / "snapshots/main", outside):
-        folder.mkdir(parents=True)
+    for directory in (hub / "blobs", hub / "snapshots/main", outside):
+        directory.mkdir(parents=True)
     (hub / "blobs/1a").write_bytes(b"weights")
     (hub / "blobs/2b").write_bytes(b"retrained")
     (outside / "other").write_bytes(b"not part of the source")

@@ -87,7 +87,7 @@ def test_the_api_server_takes_the_plain_manifests(tenant):
 def test_the_plain_manifests_serve_a_claim(cluster, chart, driver, tenant, bucket, tmp_path):
     files = small_files(10)
     bucket.seed(files)
-    folder = shutil.copytree(PLAIN.parent, tmp_path / PLAIN.parent.relative_to(ROOT))
+    directory = shutil.copytree(PLAIN.parent, tmp_path / PLAIN.parent.relative_to(ROOT))
     stock = "registry.k8s.io/sig-storage"
     images = {
         "localhost/warmset": warmset_image(),
@@ -103,7 +103,7 @@ def test_the_plain_manifests_serve_a_claim(cluster, chart, driver, tenant, bucke
         ],
         "patches": [{"patch": json.dumps(config)}],
     }
-    (folder / "kustomization.yaml").write_text(json.dumps(kustomization))
+    (directory / "kustomization.yaml").write_text(json.dumps(kustomization))
     env = cluster.shell_environment("default")
 
     chart.uninstall()
@@ -115,6 +115,6 @@ def test_the_plain_manifests_serve_a_claim(cluster, chart, driver, tenant, bucke
     finally:
         tenant.kubectl("delete", "pods,pvc", "--all")
         wait_for("the volume to go", lambda: not cluster.get("pv")["items"])
-        cluster.kubectl("delete", "--kustomize", str(folder), "--ignore-not-found")
+        cluster.kubectl("delete", "--kustomize", str(directory), "--ignore-not-found")
         chart.install()
     driver.settle()

@@ -18,18 +18,18 @@ MIB = 1 << 20
 class Node:
     """Memory, two SSDs in one tier, and an HDD. The second SSD is a file system of its own."""
 
-    def __init__(self, folder):
-        self.folder = folder
-        self.config = folder / "config.yaml"
+    def __init__(self, directory):
+        self.directory = directory
+        self.config = directory / "config.yaml"
         for name in "memory", "ssd1", "ssd2", "hdd":
-            (folder / name).mkdir()
-        run("mount", "-t", "tmpfs", "-o", "size=64m", "memory", folder / "memory")
-        run("mkfs.ext4", "-q", folder / "image", "64M")
-        run("mount", "-o", "loop", folder / "image", folder / "ssd2")
+            (directory / name).mkdir()
+        run("mount", "-t", "tmpfs", "-o", "size=64m", "memory", directory / "memory")
+        run("mkfs.ext4", "-q", directory / "image", "64M")
+        run("mount", "-o", "loop", directory / "image", directory / "ssd2")
 
     def configure(self, **sizes):
         tiers = [
-            {"name": name, "paths": [f"{self.folder}/{name}*"], "size": size}
+            {"name": name, "paths": [f"{self.directory}/{name}*"], "size": size}
             for name, size in sizes.items()
         ]
         self.config.write_text(json.dumps({"tiers": tiers}))
@@ -37,7 +37,7 @@ class Node:
 
     def data_on(self, disk):
         """In MiB. Segments may go meanwhile."""
-        segments = self.folder / disk / "warmset-store/segments"
+        segments = self.directory / disk / "warmset-store/segments"
         return int((run("du", "-sk", segments, check=False).stdout or "0").split()[0]) // KIB
 
 
@@ -74,8 +74,8 @@ def test_data_overflows_to_a_slower_tier_and_outlives_a_lost_disk(node, mount, b
     assert fetched_by_reading(volume, files) == 0
 
     volume.stop()
-    run("umount", node.folder / "ssd2")
-    (node.folder / "ssd2").rmdir()
+    run("umount", node.directory / "ssd2")
+    (node.directory / "ssd2").rmdir()
     volume.start()
     read_all(volume, files)
     status = volume.status()
@@ -109,14 +109,14 @@ def test_a_named_tier_is_the_only_one_used_and_data_follows_an_edit(node, mount,
     assert fetched_by_reading(volume, files) == (12 - held) * MIB
 
 
-def test_a_folder_that_two_tiers_match_is_the_faster_ones(node, mount, bucket):
+def test_a_directory_that_two_tiers_match_is_the_faster_ones(node, mount, bucket):
     bucket.seed(small_files(1))
-    tiers = [{"name": name, "paths": [f"{node.folder}/{name}*"]} for name in ("ssd2", "ssd")]
+    tiers = [{"name": name, "paths": [f"{node.directory}/{name}*"]} for name in ("ssd2", "ssd")]
     node.config.write_text(json.dumps({"tiers": tiers}))
     disks = mount(bucket.url(), "--config", node.config).status()["disks"]
     assert [(disk["tier"], disk["path"]) for disk in disks] == [
-        ("ssd2", f"{node.folder}/ssd2/warmset-store"),
-        ("ssd", f"{node.folder}/ssd1/warmset-store"),
+        ("ssd2", f"{node.directory}/ssd2/warmset-store"),
+        ("ssd", f"{node.directory}/ssd1/warmset-store"),
     ]
 
 
@@ -125,7 +125,7 @@ def test_a_node_without_the_disk_reads_from_the_origin(node, mount, bucket, tier
     files = small_files(20) | {"large": 3 * MIB}
     bucket.seed(files)
     config = node.configure(**dict.fromkeys(tiers, "64Mi"))
-    home = {"HOME": str(node.folder), "XDG_CACHE_HOME": str(node.folder)}
+    home = {"HOME": str(node.directory), "XDG_CACHE_HOME": str(node.directory)}
     volume = mount(bucket.url(), *config, "--set", "tier=tape", env=home)
     read_all(volume, files)
     assert volume.status()["cached_bytes"] == 0

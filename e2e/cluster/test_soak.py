@@ -1,6 +1,6 @@
 """Claims, pods, prewarms, refreshes and kills, all at once and for a long time.
 
-    WARMSET_SOAK_SECONDS=1800 ./dev test e2e -m soak -s e2e/test_cluster_soak.py
+    WARMSET_SOAK_SECONDS=1800 ./dev test e2e -m soak -s e2e/cluster/test_soak.py
 
 A process that is killed can show no leak, so some are spared. They are measured at rest after each
 round, and must end as they were after the first third of the rounds.

@@ -1,7 +1,7 @@
 """What the webhook does to pods and claims, as kubectl sees it.
 
-Upgrades and an absent controller are covered where those happen anyway: in test_cluster_handover.py
-and test_cluster_controller.py.
+Upgrades and an absent controller are covered where those happen anyway: in test_handover.py
+and test_controller.py.
 """
 
 import json

@@ -73,9 +73,14 @@ def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
         savers.finish()
 
     expected = dict.fromkeys(WAYS)
-    expected |= {f"{way}/state": version(way, savers.saved(way)) for way in WAYS if way != "folder"}
-    for number in range(1, savers.saved("folder") + 1):
-        expected |= {f"folder/{number}": None, f"folder/{number}/state": version("folder", number)}
+    expected |= {
+        f"{way}/state": version(way, savers.saved(way)) for way in WAYS if way != "directory"
+    }
+    for number in range(1, savers.saved("directory") + 1):
+        expected |= {
+            f"directory/{number}": None,
+            f"directory/{number}/state": version("directory", number),
+        }
     assert destination.tree() == tree_of(data.path) == expected
     assert data.status()["server_restarts"] == 100
 
@@ -147,8 +152,8 @@ def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, los
 
 @pytest.mark.parametrize("lost", ["the server", "the mount"])
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
-def test_a_folders_rename_is_finished_after_a_crash(destination, data, proxy, lost, method):
-    sizes = small_files(40, folder="shards")
+def test_a_directories_rename_is_finished_after_a_crash(destination, data, proxy, lost, method):
+    sizes = small_files(40, directory="shards")
     destination.bucket.seed(sizes, "out/tmp/")
     before = tree_of(data.path / "tmp")
     trap = Trap(lambda request: request.method == method, passing=10)
@@ -190,7 +195,7 @@ def test_a_close_that_waits_behind_a_rename_follows_it_through_a_kill(destinatio
     assert (stored["done/log"], "tmp" in stored) == (b"late", False)
 
 
-def test_a_folder_of_too_many_objects_is_left_for_mv_to_copy(destination, data, proxy):
+def test_a_directory_of_too_many_objects_is_left_for_mv_to_copy(destination, data, proxy):
     (data.path / "many").mkdir()
     keys = "".join(
         f"<Contents><Key>out/many/{n:05}</Key><Size>0</Size></Contents>" for n in range(10_001)
@@ -363,7 +368,7 @@ def test_only_sources_whose_origin_is_writable_can_be_changed(destination, minio
     }
 
 
-def test_many_writers_at_once_in_one_folder(destination, data):
+def test_many_writers_at_once_in_one_directory(destination, data):
     names = [f"shard-{number}" for number in range(64)]
     with ThreadPoolExecutor(32) as pool:
         list(pool.map(lambda name: (data.path / name).write_bytes(content(name, 50_000)), names))

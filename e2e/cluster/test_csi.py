@@ -52,7 +52,7 @@ def test_csi_sanity_passes(cluster, tenant, driver, bucket):
     tenant.apply(claim("data", bucket.url()), pod("user", "data", node))
     tenant.wait_for_pod("user")
 
-    kubelet = "/var/lib/kubelet"  # The plugin sees no other folder of the node.
+    kubelet = "/var/lib/kubelet"  # The plugin sees no other directory of the node.
     there = f"{kubelet}/sanity-{tenant.namespace}"
     here = cluster.node_root(node) / there.lstrip("/")
     here.mkdir()

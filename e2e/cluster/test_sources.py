@@ -14,8 +14,8 @@ from harness.tenant import claim, pod
 def test_a_pod_reads_a_bucket_an_hdfs_and_a_share_through_a_failover(
     cluster, tenant, bucket, cluster_hdfs, namenodes
 ):
-    in_bucket = small_files(20, folder="images")
-    in_hdfs = small_files(100, folder="logs") | {"logs/large": 5 << 20}
+    in_bucket = small_files(20, directory="images")
+    in_hdfs = small_files(100, directory="logs") | {"logs/large": 5 << 20}
     bucket.seed(in_bucket)
     cluster_hdfs.seed(in_hdfs)
     opens = itertools.count()
@@ -25,8 +25,8 @@ def test_a_pod_reads_a_bucket_an_hdfs_and_a_share_through_a_failover(
             cluster_hdfs.failover()
 
     namenodes[0].hook = fail_over_half_way
-    with share(cluster, 1, "/mnt/share") as folder:
-        put(folder, "audio/clip", 2 << 20, owner=1000)
+    with share(cluster, 1, "/mnt/share") as directory:
+        put(directory, "audio/clip", 2 << 20, owner=1000)
         source = f"images={bucket.url('images')}, logs={cluster_hdfs.url('logs')}, audio=file:///mnt/share"
         tenant.apply(claim("data", source, secret="images=keys"), pod("job", "data", node=1))
         tenant.wait_for_pod("job")
@@ -38,8 +38,8 @@ def test_a_pod_reads_a_bucket_an_hdfs_and_a_share_through_a_failover(
 
         # What is uploaded just before a pod is created is there when it starts.
         bucket.seed({"images/new": 1})
-        cluster_hdfs.command("put", str(folder / "clip"), "/logs/new")
-        put(folder, "audio/new", 3, owner=1000)
+        cluster_hdfs.command("put", str(directory / "clip"), "/logs/new")
+        put(directory, "audio/new", 3, owner=1000)
         command = ["stat", "--format=%s", *(f"/data/{n}/new" for n in ("images", "logs", "audio"))]
         assert tenant.run(pod("next", "data", 1, command)).split() == ["1", str(2 << 20), "3"]
 
@@ -50,10 +50,10 @@ def test_a_missing_share_stops_its_pod_until_it_is_mounted(cluster, tenant):
     tenant.wait_for_event("data", "/mnt/squashed", "is the share mounted")
     assert not (cluster.node_root(2) / "mnt/squashed").exists()
 
-    with share(cluster, 2, "/mnt/squashed") as folder:
+    with share(cluster, 2, "/mnt/squashed") as directory:
         for name, owner in ("ours", 2001), ("theirs", 1000):
-            put(folder, f"/{name}", 10, owner)
-        (folder / "ours").chmod(0o640)
+            put(directory, f"/{name}", 10, owner)
+        (directory / "ours").chmod(0o640)
         tenant.wait_for_pod("job")
         read = tenant.kubectl("exec", "job", "--", "md5sum", "/data/ours").stdout
         assert read.split()[0] == hashlib.md5(content("/ours", 10)).hexdigest()
@@ -133,4 +133,4 @@ def test_the_sidecar_gets_only_the_powers_that_its_origins_need():
     assert 'mountPath: "/mnt", readOnly: true' in squashed
 
     for prefix in "file:///", "file:///etc/ssl", "file:///var/lib", "file:///var/lib/kubelet/pods":
-        assert "system folder" in render_sidecar({"prefix": prefix}, check=False).stderr
+        assert "system directory" in render_sidecar({"prefix": prefix}, check=False).stderr

@@ -27,17 +27,17 @@ def read_all(volume, files):
         assert (volume.path / name).read_bytes() == content(name, size), name
 
 
-def allocated_bytes(folder):
-    return sum(path.lstat().st_blocks * 512 for path in folder.rglob("*"))
+def allocated_bytes(directory):
+    return sum(path.lstat().st_blocks * 512 for path in directory.rglob("*"))
 
 
 @pytest.fixture
-def public_folder():
+def public_directory():
     """Unlike tmp_path, other users can reach it."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder)
-        run("umount", "--lazy", folder, check=False)
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory)
+        run("umount", "--lazy", directory, check=False)
 
 
 def test_a_restart_is_warm(mount, bucket, proxy):
@@ -66,9 +66,11 @@ def test_random_trees_and_reads_match_the_origin(mount, bucket, seed):
             del model[name]
         changed = {}
         for _ in range(40):
-            folders = [chance.choice(["a", "a.b", "c d", "é"]) for _ in range(chance.randrange(4))]
+            directories = [
+                chance.choice(["a", "a.b", "c d", "é"]) for _ in range(chance.randrange(4))
+            ]
             edge = chance.choice([0, 4096, 4096, 100_000, MIB, 3 * MIB])
-            changed["/".join([*folders, f"f{chance.randrange(6)}"])] = max(
+            changed["/".join([*directories, f"f{chance.randrange(6)}"])] = max(
                 0, edge + chance.randint(-2, 2)
             )
         bucket.seed(changed, version=version)
@@ -120,8 +122,8 @@ def test_a_large_file_is_fetched_once_and_in_runs(mount, bucket, proxy):
 
 
 def test_an_epoch_is_noticed_and_its_other_files_come_unasked(mount, bucket, proxy):
-    train = small_files(500, folder="train")
-    bucket.seed(train | small_files(100, folder="val"))
+    train = small_files(500, directory="train")
+    bucket.seed(train | small_files(100, directory="val"))
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
     proxy.reset()
     for name in list(train)[::10]:
@@ -145,7 +147,7 @@ def test_a_mapping_without_read_ahead_gives_the_right_pages(mount, bucket):
 
 
 def test_prewarm_loads_what_is_asked_for_and_no_more(mount, bucket, proxy):
-    train = small_files(150, folder="train") | {"train/big.tar": 5 * MIB}
+    train = small_files(150, directory="train") | {"train/big.tar": 5 * MIB}
     files = train | {"test/a.bin": 1000, "README": 10}
     bucket.seed(files)
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
@@ -185,18 +187,18 @@ def test_a_dataset_larger_than_the_cache_is_read_and_stays_within_it(mount, buck
 
 
 @pytest.mark.parametrize("filled", ["before the mount", "under the mount"])
-def test_a_full_disk_costs_only_speed(mount, bucket, public_folder, filled):
+def test_a_full_disk_costs_only_speed(mount, bucket, public_directory, filled):
     files = small_files(100) | {"large": 20 * MIB}
     bucket.seed(files)
-    run("mount", "-t", "tmpfs", "-o", "size=100m", "disk", public_folder)
+    run("mount", "-t", "tmpfs", "-o", "size=100m", "disk", public_directory)
 
     def fill():
-        full = run("dd", "if=/dev/zero", f"of={public_folder}/hog", "bs=1M", check=False)
+        full = run("dd", "if=/dev/zero", f"of={public_directory}/hog", "bs=1M", check=False)
         assert "No space left" in full.stderr
 
     if filled == "before the mount":
         fill()
-    volume = mount(bucket.url(), "--cache-dir", public_folder / "cache")
+    volume = mount(bucket.url(), "--cache-dir", public_directory / "cache")
     assert os.listdir(volume.path) == ["large", "small"]
     if filled == "under the mount":
         fill()
@@ -204,7 +206,7 @@ def test_a_full_disk_costs_only_speed(mount, bucket, public_folder, filled):
     read_all(volume, files)
     assert volume.status()["cached_bytes"] == 0
 
-    (public_folder / "hog").unlink()
+    (public_directory / "hog").unlink()
     wait_for("the disk to be used", lambda: volume.command("prewarm", check=False).returncode == 0)
     volume.stop()
 
@@ -240,15 +242,15 @@ def test_a_cache_of_a_newer_format_is_refused_and_left_alone(mount, bucket, part
     volume = mount(bucket.url())
     volume.command("prewarm")
     volume.stop()
-    (folder,) = volume.cache_dir.glob(part)
-    (stamp,) = folder.rglob("format")
+    (directory,) = volume.cache_dir.glob(part)
+    (stamp,) = directory.rglob("format")
     line = stamp.read_text().splitlines()[0].replace("1", "99") + "\n"
     stamp.write_text(line + hashlib.sha256(line.encode()).hexdigest() + "\n")
-    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    before = {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
     with pytest.raises(RuntimeError, match="newer"):
         volume.start()
-    assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert before == {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
 
 
 def test_a_source_may_be_one_file(mount, bucket):
@@ -258,29 +260,29 @@ def test_a_source_may_be_one_file(mount, bucket):
     assert (volume.path / "weights.bin").read_bytes() == content("models/weights.bin", 5000)
 
 
-def test_modes_are_enforced_and_nothing_can_be_written(mount, bucket, public_folder):
+def test_modes_are_enforced_and_nothing_can_be_written(mount, bucket, public_directory):
     bucket.seed({"file": 10})
     volume = mount(bucket.url(), "--set", "uid=1000", "--set", "file-mode=0440")
-    run("mount", "--bind", volume.path, public_folder)
-    file = public_folder / "file"
+    run("mount", "--bind", volume.path, public_directory)
+    file = public_directory / "file"
     assert (file.stat().st_uid, file.stat().st_mode) == (1000, 0o100440)
     assert file.read_bytes() == content("file", 10)
     assert as_user(NOBODY, file.stat) == 0
     assert as_user(NOBODY, file.read_bytes) == errno.EACCES
-    for write in (file.unlink, (public_folder / "new").touch, lambda: file.open("r+")):
+    for write in (file.unlink, (public_directory / "new").touch, lambda: file.open("r+")):
         with pytest.raises(OSError, match="Read-only file system"):
             write()
 
 
-def test_lmdb_opens_with_default_locking_for_any_user(mount, bucket, tmp_path, public_folder):
+def test_lmdb_opens_with_default_locking_for_any_user(mount, bucket, tmp_path, public_directory):
     with lmdb.open(str(tmp_path / "db")) as database, database.begin(write=True) as transaction:
         transaction.put(b"key", b"value")
     for file in (tmp_path / "db").iterdir():
         bucket.put(file.name, file.read_bytes())
-    run("mount", "--bind", mount(bucket.url()).path, public_folder)
+    run("mount", "--bind", mount(bucket.url()).path, public_directory)
 
     def read():
-        assert lmdb.open(str(public_folder), readonly=True).begin().get(b"key") == b"value"
+        assert lmdb.open(str(public_directory), readonly=True).begin().get(b"key") == b"value"
 
     assert as_user(NOBODY, read) == 0
 
@@ -303,10 +305,10 @@ def test_a_mount_is_not_doubled_but_a_dead_one_is_replaced(mount, bucket):
     assert not volume.is_mounted()
 
 
-def test_a_user_mounts_without_root(bucket, minio, public_folder):
+def test_a_user_mounts_without_root(bucket, minio, public_directory):
     bucket.seed({"file": 3 * MIB})
-    shutil.copy(WARMSET, public_folder)
-    shutil.chown(public_folder, NOBODY)
+    shutil.copy(WARMSET, public_directory)
+    shutil.chown(public_directory, NOBODY)
     # Most systems let anybody open /dev/fuse. The script makes that so in its own namespace alone.
     script = f"""
         mkdir dev && mount -t tmpfs dev dev && mknod -m 666 dev/fuse c 10 229
@@ -320,5 +322,5 @@ def test_a_user_mounts_without_root(bucket, minio, public_folder):
             kill $! && wait $! && ls mnt'
     """
     env = s3_environment(minio.endpoint, minio.keys)
-    result = run("unshare", "--mount", "--wd", public_folder, "sh", "-ec", script, env=env)
+    result = run("unshare", "--mount", "--wd", public_directory, "sh", "-ec", script, env=env)
     assert result.stdout == hashlib.sha256(content("file", 3 * MIB)).hexdigest() + "  -\n"
