@@ -6,7 +6,7 @@
 namespace warmset::fetch {
 
 // Most urgent first.
-enum class Urgency { kReader, kReadAhead, kPrewarm };
+enum class Priority { kReader, kReadAhead, kPrewarm };
 
 // Decides how many requests an origin gets at once. Like TCP, it doubles the number with each
 // round that uses it up, until it is first told to slow down. That halves it, and from then on a
@@ -20,28 +20,28 @@ class ConcurrencyLimiter {
 
   // What Start hands out and Finish takes back.
   struct Ticket {
-    Urgency urgency;
+    Priority urgency;
     std::uint64_t cuts;
   };
 
   // Some room is always left for readers, and most of it while they are missing.
-  bool Allows(Urgency urgency, bool readers_missing) const {
+  bool Allows(Priority urgency, bool readers_missing) const {
     if (running_ >= limit()) return false;
-    if (urgency == Urgency::kReader) return true;
-    const bool yield = urgency == Urgency::kPrewarm && readers_missing;
+    if (urgency == Priority::kReader) return true;
+    const bool yield = urgency == Priority::kPrewarm && readers_missing;
     return background_ < std::max(yield ? std::min(limit(), kFirst) / 4 : limit() * 3 / 4, 1);
   }
 
-  Ticket Start(Urgency urgency) {
+  Ticket Start(Priority urgency) {
     ++running_;
-    if (urgency != Urgency::kReader) ++background_;
+    if (urgency != Priority::kReader) ++background_;
     return {urgency, cuts_};
   }
 
   void Finish(Ticket ticket, Answer answer) {
     const bool starting = cuts_ == 0 && 2 * running_ >= limit();
     --running_;
-    if (ticket.urgency != Urgency::kReader) --background_;
+    if (ticket.urgency != Priority::kReader) --background_;
     if (answer == Answer::kGood) {
       limit_ = std::min<double>(limit_ + (starting ? 1 : 1 / limit_), kMax);
     } else if (answer == Answer::kSlowDown && ticket.cuts == cuts_) {

@@ -59,36 +59,37 @@ TEST_CASE("Random reads fetch nothing ahead") {
 TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves readers room") {
   ConcurrencyLimiter pace;
   std::vector<ConcurrencyLimiter::Ticket> running;
-  while (pace.Allows(Urgency::kPrewarm, true)) running.push_back(pace.Start(Urgency::kPrewarm));
+  while (pace.Allows(Priority::kPrewarm, true)) running.push_back(pace.Start(Priority::kPrewarm));
   CHECK(running.size() == 16);
-  while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
+  while (pace.Allows(Priority::kPrewarm, false)) running.push_back(pace.Start(Priority::kPrewarm));
   CHECK(running.size() == 48);
-  CHECK(pace.Allows(Urgency::kReader, true));
+  CHECK(pace.Allows(Priority::kReader, true));
 
   for (const ConcurrencyLimiter::Ticket ticket : running)
     pace.Finish(ticket, ConcurrencyLimiter::Answer::kSlowDown);
   CHECK(pace.limit() == 32);
   for (int round = 0; round < 10; ++round)
-    pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kSlowDown);
+    pace.Finish(pace.Start(Priority::kReader), ConcurrencyLimiter::Answer::kSlowDown);
   CHECK(pace.limit() == 2);
   for (int round = 0; round < 3000; ++round)
-    pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kGood);
+    pace.Finish(pace.Start(Priority::kReader), ConcurrencyLimiter::Answer::kGood);
   CHECK(pace.limit() == 77);
 }
 
 TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as far") {
   ConcurrencyLimiter pace;
   for (int round = 0; round < 60; ++round)
-    pace.Finish(pace.Start(Urgency::kReader), ConcurrencyLimiter::Answer::kGood);
+    pace.Finish(pace.Start(Priority::kReader), ConcurrencyLimiter::Answer::kGood);
   CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
   std::deque<ConcurrencyLimiter::Ticket> running;
   for (int request = 0; request < ConcurrencyLimiter::kMax; ++request) {
-    while (pace.Allows(Urgency::kPrewarm, false)) running.push_back(pace.Start(Urgency::kPrewarm));
+    while (pace.Allows(Priority::kPrewarm, false))
+      running.push_back(pace.Start(Priority::kPrewarm));
     pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
     running.pop_front();
   }
   CHECK(pace.limit() == ConcurrencyLimiter::kMax);
-  for (; !pace.Allows(Urgency::kPrewarm, true); running.pop_front())
+  for (; !pace.Allows(Priority::kPrewarm, true); running.pop_front())
     pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
   CHECK(running.size() == 15);
 }
@@ -96,7 +97,7 @@ TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as
 TEST_CASE("A failing origin is not asked any faster") {
   ConcurrencyLimiter pace;
   std::vector<ConcurrencyLimiter::Ticket> running;
-  while (pace.Allows(Urgency::kReader, true)) running.push_back(pace.Start(Urgency::kReader));
+  while (pace.Allows(Priority::kReader, true)) running.push_back(pace.Start(Priority::kReader));
   for (const ConcurrencyLimiter::Ticket ticket : running)
     pace.Finish(ticket, ConcurrencyLimiter::Answer::kFailure);
   CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
@@ -177,7 +178,7 @@ TEST_CASE_METHOD(Fetching, "Equal fetches merge, and a block is fetched once") {
   Hold();
   const std::string bytes = test::RandomBytes(3 * kBlock + 7, 1);
   const auto source = Put("held", bytes);
-  fetcher->Prefetch(source, source->AllBlocks(), Urgency::kPrewarm);
+  fetcher->Prefetch(source, source->AllBlocks(), Priority::kPrewarm);
   std::vector<std::future<absl::StatusOr<std::string>>> readers(64);
   for (std::uint32_t reader = 0; reader < 64; ++reader) readers[reader] = Get(source, reader % 4);
   release.request_stop();
@@ -194,10 +195,10 @@ TEST_CASE_METHOD(Fetching, "A reader passes any amount of prewarming, even for a
   Start();
   Hold();
   for (int file = 0; file < 200; ++file) {
-    fetcher->Prefetch(Put(fmt::format("held{}", file), "x"), {0, 1}, Urgency::kPrewarm);
+    fetcher->Prefetch(Put(fmt::format("held{}", file), "x"), {0, 1}, Priority::kPrewarm);
   }
   const auto last = Put("last", "queued");
-  fetcher->Prefetch(last, {0, 1}, Urgency::kPrewarm);
+  fetcher->Prefetch(last, {0, 1}, Priority::kPrewarm);
   REQUIRE(Eventually([&] { return origin.reads() == 48; }));
 
   CHECK(Ok(Get(Put("new", "unasked")).get()) == "unasked");

@@ -11,7 +11,7 @@ constexpr absl::Duration kSecondTryWithin = absl::Seconds(2);
 class Fetcher::Request : public JobQueue::Job {
  public:
   Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool away,
-          Urgency urgency)
+          Priority urgency)
       : fetcher_(fetcher),
         source_(std::move(source)),
         away_(away),
@@ -22,7 +22,7 @@ class Fetcher::Request : public JobQueue::Job {
   JobQueue& queue() const { return away_ ? *fetcher_.away_queue_ : *fetcher_.queue_; }
 
   // Under the fetcher's lock.
-  void Raise(Urgency urgency) { urgency_ = std::min(urgency_.load(), urgency); }
+  void Raise(Priority urgency) { urgency_ = std::min(urgency_.load(), urgency); }
 
   // Only before it is queued. The next stripe may have another home.
   bool Extend(std::uint32_t block, bool away) {
@@ -30,7 +30,7 @@ class Fetcher::Request : public JobQueue::Job {
   }
 
   // The store is asked only here. Any earlier, a flight could end between the question and ours.
-  absl::Status Attempt(Urgency /*urgency*/, const std::stop_token& stop) override {
+  absl::Status Attempt(Priority /*urgency*/, const std::stop_token& stop) override {
     while (left_.first < left_.end) {
       if (fetcher_.ServeFromStore(*source_, left_.first)) {
         ++left_.first;
@@ -59,7 +59,7 @@ class Fetcher::Request : public JobQueue::Job {
   Fetcher& fetcher_;
   const std::shared_ptr<const Source> source_;
   const bool away_;
-  std::atomic<Urgency> urgency_;
+  std::atomic<Priority> urgency_;
   BlockRange left_;
 };
 
@@ -67,7 +67,7 @@ class Fetcher::Request : public JobQueue::Job {
 // fetcher's lock.
 class Fetcher::Launch {
  public:
-  Launch(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Urgency urgency)
+  Launch(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Priority urgency)
       : fetcher_(fetcher), source_(source), urgency_(urgency) {}
   Launch(const Launch&) = delete;
   ~Launch() { Send(); }
@@ -78,7 +78,7 @@ class Fetcher::Launch {
       return flight.request->queue().Hasten(flight.request, urgency_);
     }
     Peers* peers = fetcher_.peers_;
-    const bool away = may_go_away && peers != nullptr && peers->IsAway(source_->Key(block));
+    const bool away = may_go_away && peers != nullptr && peers->HasRemoteOwner(source_->Key(block));
     if (!draft_ || !draft_->Extend(block, away)) {
       Send();
       draft_ = std::make_shared<Request>(fetcher_, source_, BlockRange{block, block + 1}, away,
@@ -95,7 +95,7 @@ class Fetcher::Launch {
 
   Fetcher& fetcher_;
   const std::shared_ptr<const Source>& source_;
-  const Urgency urgency_;
+  const Priority urgency_;
   std::shared_ptr<Request> draft_;
   bool single_attempt_ = false;
 };
@@ -132,14 +132,14 @@ void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t blo
         const auto failed = just_failed_.extract(key);
         flight.second_try = failed && clock_.Now() < failed.mapped();
       }
-      return Launch(*this, source, Urgency::kReader).Add(flight, block);
+      return Launch(*this, source, Priority::kReader).Add(flight, block);
     }
   }
   done(*at_hand);  // NOLINT(bugprone-use-after-move): that path has returned.
 }
 
 void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange range,
-                       Urgency urgency, const OnStored& done) {
+                       Priority urgency, const OnStored& done) {
   const MutexLock lock(mutex_);
   Launch launch(*this, source, urgency);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
@@ -150,8 +150,8 @@ void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange r
   }
 }
 
-void Fetcher::Relay(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
-                    const OnRelayed& done) {
+void Fetcher::FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
+                           Priority urgency, const OnPeerBlock& done) {
   std::map<std::uint32_t, absl::StatusOr<store::SharedBytes>> at_once;
   {
     const MutexLock lock(mutex_);
@@ -174,7 +174,7 @@ void Fetcher::Relay(const std::shared_ptr<const Source>& source, BlockRange rang
   for (const auto& [block, outcome] : at_once) done(block, outcome);
 }
 
-std::shared_ptr<const void> Fetcher::Confine(const Slots& slots) {
+std::shared_ptr<const void> Fetcher::RestrictToSlots(const Slots& slots) {
   auto confinement = std::make_shared<const Slots>(slots);
   const MutexLock lock(mutex_);
   confinement_ = confinement;
@@ -187,10 +187,10 @@ std::optional<store::SharedBytes> Fetcher::AtHand(const store::BlockKey& key) {
 }
 
 absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool away,
-                                                const std::atomic<Urgency>& urgency,
+                                                const std::atomic<Priority>& urgency,
                                                 const std::stop_token& stop) {
   const std::size_t size = source.BytesIn(range);
-  const bool urgent = urgency == Urgency::kReader;
+  const bool urgent = urgency == Priority::kReader;
   // Were all of it to wait for other nodes, none would be left to fetch what they wait for.
   const Pool::Lease waiting =
       away ? memory_.awaiting_peers.Take(owner_, size, urgent, stop) : nullptr;
@@ -200,7 +200,8 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
 
   const Peers::PeerRead errand{source, range, urgency, buffer->bytes, stop};
   std::uint32_t landed = 0;
-  if (peers_ != nullptr) landed = away ? peers_->AskHome(errand) : peers_->AskHolders(errand);
+  if (peers_ != nullptr)
+    landed = away ? peers_->ReadFromOwnerNode(errand) : peers_->ReadFromHolders(errand);
   if (landed > 0) {
     counters_.peer_bytes += source.BytesIn({range.first, range.first + landed});
   } else if (!away) {
@@ -224,7 +225,7 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
 }
 
 void Fetcher::TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
-                       const std::atomic<Urgency>& urgency) {
+                       const std::atomic<Priority>& urgency) {
   bool second_try = false;
   const MutexLock lock(mutex_);
   const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false, urgency);

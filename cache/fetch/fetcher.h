@@ -39,7 +39,7 @@ class Fetcher {
   using OnBlock = std::function<void(const absl::StatusOr<store::SharedBytes>&)>;
   // Told how many bytes are now on a disk, or why they are not. IsOutOfSpace: no room.
   using OnStored = std::function<void(std::uint64_t bytes, const absl::Status&)>;
-  using OnRelayed = std::function<void(std::uint32_t, const absl::StatusOr<store::SharedBytes>&)>;
+  using OnPeerBlock = std::function<void(std::uint32_t, const absl::StatusOr<store::SharedBytes>&)>;
 
   struct Counters {
     std::atomic<std::uint64_t> reads, bytes, errors;  // At the origin.
@@ -57,16 +57,16 @@ class Fetcher {
   void Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done);
 
   // For nobody who is waiting yet. `done`, if set, is called once for each block.
-  void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
+  void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Priority urgency,
                 const OnStored& done = nullptr);
 
   // For another node, which takes this one for the blocks' home. `done` is called once for each
   // block. It gets an error as soon as one attempt fails, so that the other can try for itself.
-  void Relay(const std::shared_ptr<const Source>& source, BlockRange range, Urgency urgency,
-             const OnRelayed& done);
+  void FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range, Priority urgency,
+                    const OnPeerBlock& done);
 
   // While the result lives, blocks outside `slots` are served but not stored.
-  [[nodiscard]] std::shared_ptr<const void> Confine(const Slots& slots);
+  [[nodiscard]] std::shared_ptr<const void> RestrictToSlots(const Slots& slots);
 
   const Counters& counters() const { return counters_; }
   absl::Status Fault() const { return queue_->Fault(); }
@@ -89,10 +89,10 @@ class Fetcher {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns how many blocks, from the first on, have landed. Only if `away` can that be none.
   absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool away,
-                                         const std::atomic<Urgency>& urgency,
+                                         const std::atomic<Priority>& urgency,
                                          const std::stop_token& stop);
   void TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
-                const std::atomic<Urgency>& urgency);
+                const std::atomic<Priority>& urgency);
   bool ServeFromStore(const Source& source, std::uint32_t block);
   void Land(const store::BlockKey& key, const store::SharedBytes& block);
   bool MayStore(const store::BlockKey& key);

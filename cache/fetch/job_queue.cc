@@ -36,18 +36,18 @@ JobQueue::~JobQueue() {
   }
 }
 
-void JobQueue::Add(const std::shared_ptr<Job>& job, Urgency urgency, bool single_attempt) {
+void JobQueue::Add(const std::shared_ptr<Job>& job, Priority urgency, bool single_attempt) {
   const MutexLock lock(mutex_);
   job->urgency_ = urgency;
   job->single_attempt_ = single_attempt;
   job->wanted_at_ = clock_.Now();
-  if (urgency == Urgency::kReader) last_reader_ = job->wanted_at_;
+  if (urgency == Priority::kReader) last_reader_ = job->wanted_at_;
   Enqueue(job, /*first=*/false);
 }
 
-void JobQueue::Hasten(const std::shared_ptr<Job>& job, Urgency urgency) {
+void JobQueue::Hasten(const std::shared_ptr<Job>& job, Priority urgency) {
   const MutexLock lock(mutex_);
-  if (urgency == Urgency::kReader) last_reader_ = clock_.Now();
+  if (urgency == Priority::kReader) last_reader_ = clock_.Now();
   if (urgency >= job->urgency_) return;
   job->urgency_ = urgency;
   job->wanted_at_ = clock_.Now();
@@ -86,7 +86,7 @@ std::optional<JobQueue::Turn> JobQueue::Take(const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   for (bool patient = true; !stop.stop_requested();
        patient = work_.WaitFor(mutex_, kIdleWorkerLife)) {
-    if (const std::optional<Urgency> urgency = NextAllowed()) {
+    if (const std::optional<Priority> urgency = NextAllowed()) {
       auto& queue = queues_[static_cast<int>(*urgency)];
       Turn turn{std::move(queue.front()), pace_.Start(*urgency)};
       queue.pop_front();
@@ -120,10 +120,10 @@ std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Sta
   if (!job.failing_since_) job.failing_since_ = failing_since_;
   const absl::Duration waited = now - std::max(job.wanted_at_, *job.failing_since_);
   const absl::Duration timeout =
-      job.urgency_ == Urgency::kReader ? kReaderTimeout : kBackgroundTimeout;
+      job.urgency_ == Priority::kReader ? kReaderTimeout : kBackgroundTimeout;
   // A key that has just been rotated or has lapsed is refused until its successor reaches us.
   const bool curable = origin::IsTransient(status) ||
-                       (absl::IsUnauthenticated(status) && job.urgency_ == Urgency::kReader);
+                       (absl::IsUnauthenticated(status) && job.urgency_ == Priority::kReader);
   if (!curable || job.single_attempt_ || waited >= timeout) return std::nullopt;
   CallWorker();  // This one is going to sleep.
   return job.backoff_.Next();
@@ -136,8 +136,8 @@ void JobQueue::Enqueue(const std::shared_ptr<Job>& job, bool first) {
   CallWorker();
 }
 
-std::optional<Urgency> JobQueue::NextAllowed() {
-  for (const Urgency urgency : {Urgency::kReader, Urgency::kReadAhead, Urgency::kPrewarm}) {
+std::optional<Priority> JobQueue::NextAllowed() {
+  for (const Priority urgency : {Priority::kReader, Priority::kReadAhead, Priority::kPrewarm}) {
     auto& queue = queues_[static_cast<int>(urgency)];
     while (!queue.empty() && (!queue.front()->queued_ || queue.front()->urgency_ != urgency)) {
       queue.pop_front();

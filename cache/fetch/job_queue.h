@@ -27,13 +27,13 @@ class JobQueue {
     virtual ~Job() = default;
 
     // One attempt. After a failure, either this or GiveUp is called next.
-    virtual absl::Status Attempt(Urgency urgency, const std::stop_token& stop) = 0;
+    virtual absl::Status Attempt(Priority urgency, const std::stop_token& stop) = 0;
     virtual void GiveUp(const absl::Status& status) = 0;
 
    private:
     friend class JobQueue;
     // All guarded by the queue's mutex.
-    Urgency urgency_ = Urgency::kPrewarm;
+    Priority urgency_ = Priority::kPrewarm;
     bool queued_ = false;
     bool single_attempt_ = false;
     absl::Time wanted_at_;
@@ -50,10 +50,10 @@ class JobQueue {
   // Gives up what is left, with Cancelled.
   ~JobQueue();
 
-  void Add(const std::shared_ptr<Job>& job, Urgency urgency, bool single_attempt = false);
+  void Add(const std::shared_ptr<Job>& job, Priority urgency, bool single_attempt = false);
 
   // Makes a job that was added more urgent, if it is not as urgent already.
-  void Hasten(const std::shared_ptr<Job>& job, Urgency urgency);
+  void Hasten(const std::shared_ptr<Job>& job, Priority urgency);
 
   // The last error, if it is recent, no request has worked since, and it is more than a blip.
   absl::Status Fault() const;
@@ -69,7 +69,7 @@ class JobQueue {
   // How long to wait before the next attempt, if there is to be one.
   std::optional<absl::Duration> Finish(const Turn& turn, const absl::Status& status);
   void Enqueue(const std::shared_ptr<Job>& job, bool first) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  std::optional<Urgency> NextAllowed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::optional<Priority> NextAllowed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void CallWorker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Clock& clock_;

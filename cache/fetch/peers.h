@@ -17,21 +17,21 @@ class Peers {
  public:
   struct PeerRead {
     const Source& source;
-    BlockRange range;                     // No longer than a stripe.
-    const std::atomic<Urgency>& urgency;  // It rises if a reader comes to wait.
-    std::span<char> out;                  // For all of the range.
+    BlockRange range;                      // No longer than a stripe.
+    const std::atomic<Priority>& urgency;  // It rises if a reader comes to wait.
+    std::span<char> out;                   // For all of the range.
     std::stop_token stop;
   };
 
   virtual ~Peers() = default;
 
   // Whether the block's home is another node. It does not wait.
-  virtual bool IsAway(const store::BlockKey& key) = 0;
+  virtual bool HasRemoteOwner(const store::BlockKey& key) = 0;
 
   // These return how many blocks, from the first on, are now in `out` and checked. A node that is
   // dead, slow or wrong makes that fewer, and is never an error.
-  virtual std::uint32_t AskHome(const PeerRead& errand) = 0;
-  virtual std::uint32_t AskHolders(const PeerRead& errand) = 0;
+  virtual std::uint32_t ReadFromOwnerNode(const PeerRead& errand) = 0;
+  virtual std::uint32_t ReadFromHolders(const PeerRead& errand) = 0;
 };
 
 }  // namespace warmset::fetch

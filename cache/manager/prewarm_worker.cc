@@ -142,7 +142,7 @@ class PrewarmWorker::Task {
       const std::uint64_t missing = Missing();
       const IndexVersion version = version_;
       // Until its own slots are on disk, readers must not fill the cache with other slots.
-      if (!slots_.all()) confinement_ = fetcher_.Confine(slots_);
+      if (!slots_.all()) confinement_ = fetcher_.RestrictToSlots(slots_);
       const absl::Status cause = Fetch();
       // The listing is out of date: a file in it has since been replaced or deleted.
       if (origin::IsVersionGone(cause) && follows_origin_ && !std::exchange(relisted, true)) {

@@ -17,7 +17,7 @@ bool IsSound(const v1::Want& want) {
   return want.first_block() < want.end_block() &&
          want.end_block() - want.first_block() <= fetch::kStripeBlocks &&
          want.end_block() <= fetch::BlocksIn(want.size()) &&
-         want.urgency() <= static_cast<int>(fetch::Urgency::kPrewarm);
+         want.urgency() <= static_cast<int>(fetch::Priority::kPrewarm);
 }
 
 // The way back to whoever sent one Want.
@@ -59,11 +59,11 @@ class BlockService::Job : public fetch::JobQueue::Job {
     if (!store_.Contains(source_->Key(left_.first))) return false;
     const Wire& wire = *replies_.wire;
     lease_ = pool.Take(wire.peer_name(), store::Store::ScratchBytes(source_->BytesIn(left_)),
-                       urgency() == fetch::Urgency::kReader, wire.closed());
+                       urgency() == fetch::Priority::kReader, wire.closed());
     return lease_ != nullptr;
   }
 
-  absl::Status Attempt(fetch::Urgency /*urgency*/, const std::stop_token& /*stop*/) override {
+  absl::Status Attempt(fetch::Priority /*urgency*/, const std::stop_token& /*stop*/) override {
     while (left_.first < left_.end && SendFromStore(left_.first)) ++left_.first;
     lease_ = nullptr;
     if (left_.first < left_.end) FetchOrDecline();
@@ -79,10 +79,10 @@ class BlockService::Job : public fetch::JobQueue::Job {
       return replies_.Say(left_.first, BlockReply::MISSING);
     }
     replies_.Say(left_.first, BlockReply::FETCHING);
-    fetcher->Relay(source_, left_, urgency(), replies_);
+    fetcher->FetchForPeer(source_, left_, urgency(), replies_);
   }
 
-  fetch::Urgency urgency() const { return static_cast<fetch::Urgency>(want_.urgency()); }
+  fetch::Priority urgency() const { return static_cast<fetch::Priority>(want_.urgency()); }
 
  private:
   struct Buffer {

@@ -127,7 +127,7 @@ TEST_CASE_METHOD(Peers,
     Ok(volume::FetchMissing(*node.parts.store, node.opened().fetcher,
                             {FilesOf(node.opened()), slots}, part, [](const auto&) {}, {}));
     CHECK(part.bytes + part.bytes_elsewhere == bytes);
-    confinements.push_back(node.opened().fetcher.Confine(slots));
+    confinements.push_back(node.opened().fetcher.RestrictToSlots(slots));
   }
   BreakOrigin();
   for (Node& node : nodes) {

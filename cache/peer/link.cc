@@ -105,7 +105,7 @@ std::uint32_t Link::Ask(const fetch::Peers::PeerRead& errand, const std::string&
 void Link::Await(Call& call) {
   const absl::Time began = Clock::Real().Now();
   while (call.Arrived() < call.hoped_for && !call.errand.stop.stop_requested()) {
-    const int factor = call.errand.urgency == fetch::Urgency::kReader ? 1 : kBackgroundFactor;
+    const int factor = call.errand.urgency == fetch::Priority::kReader ? 1 : kBackgroundFactor;
     const absl::Duration limit = factor * (call.fetching ? timeout_.fetch : timeout_.answer);
     const absl::Time now = Clock::Real().Now();
     if (now < began + limit) {

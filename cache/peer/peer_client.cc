@@ -60,19 +60,19 @@ std::uint64_t PeerClient::NewestStamp() const {
   return now ? now->route.NewestStamp() : 0;
 }
 
-bool PeerClient::IsAway(const store::BlockKey& key) {
+bool PeerClient::HasRemoteOwner(const store::BlockKey& key) {
   const std::shared_ptr<const Roster> now = roster();
   return now && now->HomeOf(key) != nullptr;
 }
 
-std::uint32_t PeerClient::AskHome(const PeerRead& errand) {
+std::uint32_t PeerClient::ReadFromOwnerNode(const PeerRead& errand) {
   const std::shared_ptr<const Roster> now = roster();
   Link* home = now ? now->HomeOf(errand.source.Key(errand.range.first)) : nullptr;
   if (home == nullptr) return 0;
   return home->Ask(errand, origin_->Locate(errand.source.object.key), now->pass, /*to_fetch=*/true);
 }
 
-std::uint32_t PeerClient::AskHolders(const PeerRead& errand) {
+std::uint32_t PeerClient::ReadFromHolders(const PeerRead& errand) {
   const std::shared_ptr<const Roster> now = roster();
   if (!now) return 0;
   for (Link* holder : now->Reach(now->route.HoldersOf(errand.source.Key(errand.range.first)))) {

@@ -32,9 +32,9 @@ class PeerClient : public fetch::Peers, public index::ListingSource {
   // See Route::Newest.
   std::uint64_t NewestStamp() const;
 
-  bool IsAway(const store::BlockKey& key) override;
-  std::uint32_t AskHome(const PeerRead& errand) override;
-  std::uint32_t AskHolders(const PeerRead& errand) override;
+  bool HasRemoteOwner(const store::BlockKey& key) override;
+  std::uint32_t ReadFromOwnerNode(const PeerRead& errand) override;
+  std::uint32_t ReadFromHolders(const PeerRead& errand) override;
 
   absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
                                        const origin::PageSink& sink) override;

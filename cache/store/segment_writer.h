@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "base/huge_pages.h"
+#include "cache/store/account_table.h"
 #include "cache/store/contents.h"
 #include "cache/store/health.h"
-#include "cache/store/ledger.h"
 
 namespace warmset::store {
 

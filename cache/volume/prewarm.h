@@ -18,7 +18,7 @@ struct FetchPlan {
   Inventory files;
   Slots slots = AllSlots();
   fetch::Throttle* throttle = nullptr;
-  fetch::Urgency urgency = fetch::Urgency::kPrewarm;
+  fetch::Priority urgency = fetch::Priority::kPrewarm;
   std::uint64_t max_pending_blocks = 8192;
 };
 

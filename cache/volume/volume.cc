@@ -183,7 +183,7 @@ void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t o
       absl::StatusOr<fetch::Source> whole = Resolve(file);
       if (!whole.ok() || whole->id != source.id) return;  // A writer may have replaced it.
       fetcher_.Prefetch(std::make_shared<fetch::Source>(*std::move(whole)), missing,
-                        fetch::Urgency::kReadAhead);
+                        fetch::Priority::kReadAhead);
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "cache/store/ledger.h"
+#include "cache/store/account_table.h"
 
 namespace warmset::store {
 namespace {
