@@ -41,7 +41,7 @@ class Index {
   // Says that the kernel keeps neither listings nor missing names, so a new name is never stale.
   void SetAdditionsQuiet() { additions_quiet_ = true; }
 
-  Holds& holds() { return holds_; }
+  PathHolds& holds() { return holds_; }
   const std::string& directory() const { return directory_; }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
 
@@ -52,7 +52,7 @@ class Index {
   const std::string directory_;
   const std::unique_ptr<Database> database_;
   std::atomic<bool> additions_quiet_ = false;
-  Holds holds_;
+  PathHolds holds_;
 };
 
 }  // namespace warmset::index

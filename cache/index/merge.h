@@ -21,7 +21,7 @@ inline constexpr std::uint64_t kMaxFiles = 100'000'000;
 // While the listing arrives, the index is only read: what it already has is marked, at a bit a
 // file, and the rest is spooled. So a listing that breaks off changes nothing, and one that finds
 // no change writes nothing. Applying takes many commits; between them every file is old or new.
-// Paths that are held meanwhile stay as they are; see Holds.
+// Paths that are held meanwhile stay as they are; see PathHolds.
 class Merge {
  public:
   // `file_name` is what the file is called if the source turns out to be one. Commits draw on
@@ -49,7 +49,7 @@ class Merge {
       : index_(index),
         file_name_(std::move(file_name)),
         memory_(memory),
-        watch_(std::make_unique<Holds::Watch>(index.holds())),
+        watch_(std::make_unique<PathHolds::Watch>(index.holds())),
         marked_(serials),
         directories_(index.directory()),
         rest_(index.directory()) {}
@@ -76,7 +76,7 @@ class Merge {
   Index& index_;
   std::string file_name_;
   Pool* memory_;
-  std::unique_ptr<Holds::Watch> watch_;
+  std::unique_ptr<PathHolds::Watch> watch_;
   std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
   Spool directories_;  // Those with an access, which must be in force before their files appear.
   Spool rest_;

@@ -2,7 +2,7 @@
 
 namespace warmset::index {
 
-Holds::Hold Holds::Take(const std::string& path, bool below) {
+PathHolds::Hold PathHolds::Take(const std::string& path, bool below) {
   const MutexLock lock(mutex_);
   const auto held = held_.try_emplace(below ? path + '/' : path).first;
   ++held->second.holders;
@@ -13,14 +13,14 @@ Holds::Hold Holds::Take(const std::string& path, bool below) {
           }};
 }
 
-std::uint64_t Holds::BeginWatch() {
+std::uint64_t PathHolds::BeginWatch() {
   const MutexLock lock(mutex_);
   return *watches_.insert(now_);
 }
 
-Holds::Watch::Watch(Holds& holds) : holds_(holds), began_(holds.BeginWatch()) {}
+PathHolds::Watch::Watch(PathHolds& holds) : holds_(holds), began_(holds.BeginWatch()) {}
 
-Holds::Watch::~Watch() {
+PathHolds::Watch::~Watch() {
   const MutexLock lock(holds_.mutex_);
   holds_.watches_.erase(holds_.watches_.find(began_));
   const std::uint64_t oldest = holds_.watches_.empty() ? UINT64_MAX : *holds_.watches_.begin();
@@ -28,7 +28,7 @@ Holds::Watch::~Watch() {
   std::erase_if(holds_.held_, [&](const auto& held) { return !held.second.During(oldest); });
 }
 
-bool Holds::Watch::Covers(std::string_view path) const {
+bool PathHolds::Watch::Covers(std::string_view path) const {
   const MutexLock lock(holds_.mutex_);
   if (holds_.held_.empty()) return false;
   const auto held = [this](std::string_view key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(holds_.mutex_) {
@@ -42,7 +42,7 @@ bool Holds::Watch::Covers(std::string_view path) const {
   return held(path);
 }
 
-bool Holds::Watch::CoversSomeOf(const std::string& directory) const {
+bool PathHolds::Watch::CoversSomeOf(const std::string& directory) const {
   if (Covers(directory)) return true;
   const std::string prefix = directory + '/';
   const MutexLock lock(holds_.mutex_);
@@ -53,7 +53,7 @@ bool Holds::Watch::CoversSomeOf(const std::string& directory) const {
   return false;
 }
 
-bool Holds::Watch::CoversNothing() const {
+bool PathHolds::Watch::CoversNothing() const {
   const MutexLock lock(holds_.mutex_);
   return holds_.held_.empty();
 }

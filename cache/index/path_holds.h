@@ -15,13 +15,13 @@ namespace warmset::index {
 // holds a path while it and the origin may differ. Whoever asks the origin begins a watch first,
 // and leaves alone every path that has been held during it. Safe to call from many threads; it must
 // outlive what it hands out.
-class Holds {
+class PathHolds {
  public:
   using Hold = std::shared_ptr<const void>;
 
   class Watch {
    public:
-    explicit Watch(Holds& holds);
+    explicit Watch(PathHolds& holds);
     ~Watch();
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
@@ -32,7 +32,7 @@ class Holds {
     bool CoversNothing() const;
 
    private:
-    Holds& holds_;
+    PathHolds& holds_;
     const std::uint64_t began_;
   };
 

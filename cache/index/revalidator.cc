@@ -146,7 +146,7 @@ absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) 
   const Inode directory = name.first;
   const std::string& child = name.second;
   if (child.empty()) return ListAgain(directory, stop);
-  const Holds::Watch watch(index_.holds());
+  const PathHolds::Watch watch(index_.holds());
   std::optional<Node> node;
   std::string key;
   {

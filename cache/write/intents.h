@@ -15,14 +15,14 @@ namespace warmset::writing {
 // An upload or a rename that has yet to be finished, or cleaned up after.
 struct Intent : IntentRecord {
   std::uint64_t number = 0;  // Under which it is saved; 0 until there is a note to save.
-  std::vector<index::Holds::Hold> holds;
+  std::vector<index::PathHolds::Hold> holds;
 };
 
 // Saves intents, and keeps those that nobody is working on: what a server that died had begun, and
 // what the origin was away for. Safe to call from many threads.
 class Intents {
  public:
-  Intents(const Staging& staging, index::Holds& holds) : staging_(staging), holds_(holds) {}
+  Intents(const Staging& staging, index::PathHolds& holds) : staging_(staging), holds_(holds) {}
 
   // An attempt whose notes go into `intent`, which must outlive it.
   origin::Attempt AttemptAt(Intent& intent, origin::Attempt attempt) const;
@@ -37,7 +37,7 @@ class Intents {
 
  private:
   const Staging& staging_;
-  index::Holds& holds_;
+  index::PathHolds& holds_;
   mutable Mutex mutex_;
   std::list<Intent> postponed_ ABSL_GUARDED_BY(mutex_);
 };

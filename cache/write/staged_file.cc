@@ -73,7 +73,7 @@ void StagedFile::Rest() {
   if (state_.unlinked || (state_.handles.empty() && !state_.dirty)) hold_.reset();
 }
 
-void StagedFile::SetHold(index::Holds::Hold hold) {
+void StagedFile::SetHold(index::PathHolds::Hold hold) {
   const MutexLock lock(mutex_);
   hold_ = std::move(hold);
   Rest();

@@ -40,7 +40,7 @@ class StagedFile {
   void Close(std::optional<Handle> handle);                        // Nothing for all of them.
 
   // Keeps the index's name for it from following the origin, while it is open or dirty.
-  void SetHold(index::Holds::Hold hold);
+  void SetHold(index::PathHolds::Hold hold);
 
   // Locked. To fill a draft, write what the file has now to the first, and then call the second.
   absl::StatusOr<Fd> BeginFill() const { return staging_.OpenData(inode_, kNewFile); }
@@ -81,7 +81,7 @@ class StagedFile {
   State state_ ABSL_GUARDED_BY(mutex_);
   std::uint64_t sending_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool discarded_ ABSL_GUARDED_BY(mutex_) = false;
-  index::Holds::Hold hold_ ABSL_GUARDED_BY(mutex_);
+  index::PathHolds::Hold hold_ ABSL_GUARDED_BY(mutex_);
 };
 
 // Closed, with changes that the origin refused or that came through a mapping. Nobody else has

@@ -49,7 +49,7 @@ class WriteContext {
   struct Claim {
     std::vector<std::string> paths;
     PathLocks::Guard guard;
-    std::vector<index::Holds::Hold> holds;
+    std::vector<index::PathHolds::Hold> holds;
   };
 
   // Locks the paths of a postponed intent, and sees to it if it is still there. It fails if that is

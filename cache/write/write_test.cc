@@ -32,15 +32,15 @@ TEST_CASE("A path waits for those above and below it, in turn, and for no others
 }
 
 TEST_CASE("A watch sees what was held during it, and nothing from before") {
-  index::Holds holds;
+  index::PathHolds holds;
   holds.Take("before");
-  const index::Holds::Hold standing = holds.Take("a/b");
-  const index::Holds::Watch watch(holds);
+  const index::PathHolds::Hold standing = holds.Take("a/b");
+  const index::PathHolds::Watch watch(holds);
   holds.Take("c", /*below=*/false);
   for (const char* path : {"a/b", "a/b/c", "c"}) CHECK(watch.Covers(path));
   for (const char* path : {"before", "a", "a/bc", "c/d"}) CHECK_FALSE(watch.Covers(path));
   CHECK(watch.CoversSomeOf("a"));
-  CHECK_FALSE(index::Holds::Watch(holds).Covers("c"));
+  CHECK_FALSE(index::PathHolds::Watch(holds).Covers("c"));
 }
 
 TEST_CASE("A file that stays open is sent at its interval, unless it grows too fast") {
