@@ -15,7 +15,7 @@ Json MergePatchOf(const Edits& edits) {
 
 }  // namespace
 
-bool Answers(Api& api) { return !absl::IsUnavailable(api.Get("/version").status()); }
+bool IsReachable(Api& api) { return !absl::IsUnavailable(api.Get("/version").status()); }
 
 absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations) {
   const Json metadata = {{"resourceVersion", claim.version},

@@ -15,7 +15,7 @@ namespace warmset::kube {
 using Edits = std::map<std::string, std::optional<std::string>>;
 
 // Whether the API server is up.
-bool Answers(Api& api);
+bool IsReachable(Api& api);
 
 // Aborted: the claim has changed since it was read.
 absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations);

@@ -65,12 +65,12 @@ LabelSelector SelectorOf(const Json& expressions) {
   return selector;
 }
 
-Offer::Taint TaintOf(const Json& object) {
+NodeSchedulingInfo::Taint TaintOf(const Json& object) {
   return {TextAt(object, "/key"), TextAt(object, "/value"), TextAt(object, "/effect")};
 }
 
-bool Tolerates(const Needs::Toleration& toleration, const Offer::Taint& taint) {
-  const Offer::Taint& allowed = toleration.taint;
+bool Tolerates(const Needs::Toleration& toleration, const NodeSchedulingInfo::Taint& taint) {
+  const NodeSchedulingInfo::Taint& allowed = toleration.taint;
   return (allowed.key.empty() || allowed.key == taint.key) &&
          (allowed.effect.empty() || allowed.effect == taint.effect) &&
          (toleration.any_value || allowed.value == taint.value);
@@ -83,9 +83,9 @@ double AmountOf(const Resources& resources, const std::string& name) {
 
 }  // namespace
 
-Offer Offer::Parse(const Json& node) {
-  Offer offer{.allocatable = ResourcesAt(node, "/status/allocatable"),
-              .cordoned = At(node, "/spec/unschedulable") == true};
+NodeSchedulingInfo NodeSchedulingInfo::Parse(const Json& node) {
+  NodeSchedulingInfo offer{.allocatable = ResourcesAt(node, "/status/allocatable"),
+                           .cordoned = At(node, "/spec/unschedulable") == true};
   if (offer.cordoned)
     offer.taints.push_back({"node.kubernetes.io/unschedulable", "", "NoSchedule"});
   for (const Json& taint : At(node, "/spec/taints")) {
@@ -113,19 +113,19 @@ Needs Needs::Parse(const Json& pod) {
 }
 
 bool Needs::SatisfiedBy(const std::string& node_name, const TextMap& labels,
-                        const Offer& offer) const {
+                        const NodeSchedulingInfo& offer) const {
   const auto matches = [&](const Term& term) {
     return term != Term() && term.labels.Match(labels) &&
            term.fields.Match({{"metadata.name", node_name}});
   };
-  const auto tolerated = [&](const Offer::Taint& taint) {
+  const auto tolerated = [&](const NodeSchedulingInfo::Taint& taint) {
     return std::ranges::any_of(tolerations, [&](const auto& t) { return Tolerates(t, taint); });
   };
   return selector.Match(labels) && (terms.empty() || std::ranges::any_of(terms, matches)) &&
          std::ranges::all_of(offer.taints, tolerated) && FitsOn(offer, {});
 }
 
-bool Needs::FitsOn(const Offer& offer, const Resources& taken) const {
+bool Needs::FitsOn(const NodeSchedulingInfo& offer, const Resources& taken) const {
   if (solitary && !taken.empty()) return false;
   return std::ranges::all_of(requests, [&](const auto& request) {
     const auto& [name, amount] = request;

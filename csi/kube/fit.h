@@ -15,19 +15,19 @@ namespace warmset::kube {
 using Resources = std::map<std::string, double>;
 
 // Of a node.
-struct Offer {
+struct NodeSchedulingInfo {
   struct Taint {
     std::string key, value, effect;
     bool operator==(const Taint&) const = default;
   };
 
-  static Offer Parse(const Json& node);
+  static NodeSchedulingInfo Parse(const Json& node);
 
   std::vector<Taint> taints;  // Those that keep pods away. A cordon is one.
   Resources allocatable;
   bool cordoned = false;
 
-  bool operator==(const Offer&) const = default;
+  bool operator==(const NodeSchedulingInfo&) const = default;
 };
 
 // Of a pod.
@@ -37,17 +37,18 @@ struct Needs {
     bool operator==(const Term&) const = default;
   };
   struct Toleration {
-    Offer::Taint taint;  // An empty key or effect stands for any.
+    NodeSchedulingInfo::Taint taint;  // An empty key or effect stands for any.
     bool any_value = false;
     bool operator==(const Toleration&) const = default;
   };
 
   static Needs Parse(const Json& pod);
 
-  bool SatisfiedBy(const std::string& node_name, const TextMap& labels, const Offer& offer) const;
+  bool SatisfiedBy(const std::string& node_name, const TextMap& labels,
+                   const NodeSchedulingInfo& offer) const;
 
   // Whether there is room for the pod beside others that request `taken`.
-  bool FitsOn(const Offer& offer, const Resources& taken) const;
+  bool FitsOn(const NodeSchedulingInfo& offer, const Resources& taken) const;
 
   LabelSelector selector;
   std::vector<Term> terms;  // Of its required node affinity: one must match, if there are any.

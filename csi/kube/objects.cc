@@ -70,7 +70,7 @@ Node Node::Parse(const Json& object) {
   return {.name = TextAt(object, "/metadata/name"),
           .labels = TextMapAt(object, "/metadata/labels"),
           .status = AnnotationsUnder(object, kStatusPrefix),
-          .offer = Offer::Parse(object)};
+          .offer = NodeSchedulingInfo::Parse(object)};
 }
 
 Pod Pod::Parse(const Json& object) {

@@ -78,7 +78,7 @@ struct Node {
   std::string name;
   TextMap labels;
   TextMap status;  // As for a claim.
-  Offer offer;
+  NodeSchedulingInfo offer;
 
   bool operator==(const Node&) const = default;
 };

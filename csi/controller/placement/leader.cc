@@ -39,7 +39,7 @@ std::string ValueIn(const kube::TextMap& map, const std::string& key) {
 // Only an API that is away ends a step. Any other trouble is with one object, as is the 500 that
 // somebody's broken webhook causes.
 absl::Status Excuse(kube::Api& api, const absl::Status& status, std::string_view what) {
-  if (absl::IsUnavailable(status) && !kube::Answers(api)) return status;
+  if (absl::IsUnavailable(status) && !kube::IsReachable(api)) return status;
   if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
     LogWarning("cannot update {}: {}", what, Message(status));
   }
