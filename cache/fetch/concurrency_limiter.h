@@ -20,28 +20,28 @@ class ConcurrencyLimiter {
 
   // What Start hands out and Finish takes back.
   struct Ticket {
-    Priority urgency;
+    Priority priority;
     std::uint64_t cuts;
   };
 
   // Some room is always left for readers, and most of it while they are missing.
-  bool Allows(Priority urgency, bool readers_missing) const {
+  bool Allows(Priority priority, bool readers_missing) const {
     if (running_ >= limit()) return false;
-    if (urgency == Priority::kReader) return true;
-    const bool yield = urgency == Priority::kPrewarm && readers_missing;
+    if (priority == Priority::kReader) return true;
+    const bool yield = priority == Priority::kPrewarm && readers_missing;
     return background_ < std::max(yield ? std::min(limit(), kFirst) / 4 : limit() * 3 / 4, 1);
   }
 
-  Ticket Start(Priority urgency) {
+  Ticket Start(Priority priority) {
     ++running_;
-    if (urgency != Priority::kReader) ++background_;
-    return {urgency, cuts_};
+    if (priority != Priority::kReader) ++background_;
+    return {priority, cuts_};
   }
 
   void Finish(Ticket ticket, Answer answer) {
     const bool starting = cuts_ == 0 && 2 * running_ >= limit();
     --running_;
-    if (ticket.urgency != Priority::kReader) --background_;
+    if (ticket.priority != Priority::kReader) --background_;
     if (answer == Answer::kGood) {
       limit_ = std::min<double>(limit_ + (starting ? 1 : 1 / limit_), kMax);
     } else if (answer == Answer::kSlowDown && ticket.cuts == cuts_) {

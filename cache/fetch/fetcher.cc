@@ -11,18 +11,18 @@ constexpr absl::Duration kSecondTryWithin = absl::Seconds(2);
 class Fetcher::Request : public JobQueue::Job {
  public:
   Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool away,
-          Priority urgency)
+          Priority priority)
       : fetcher_(fetcher),
         source_(std::move(source)),
         away_(away),
-        urgency_(urgency),
+        urgency_(priority),
         left_(range) {}
 
   bool away() const { return away_; }
   JobQueue& queue() const { return away_ ? *fetcher_.away_queue_ : *fetcher_.queue_; }
 
   // Under the fetcher's lock.
-  void Raise(Priority urgency) { urgency_ = std::min(urgency_.load(), urgency); }
+  void Raise(Priority priority) { urgency_ = std::min(urgency_.load(), priority); }
 
   // Only before it is queued. The next stripe may have another home.
   bool Extend(std::uint32_t block, bool away) {
@@ -30,7 +30,7 @@ class Fetcher::Request : public JobQueue::Job {
   }
 
   // The store is asked only here. Any earlier, a flight could end between the question and ours.
-  absl::Status Attempt(Priority /*urgency*/, const std::stop_token& stop) override {
+  absl::Status Attempt(Priority /*priority*/, const std::stop_token& stop) override {
     while (left_.first < left_.end) {
       if (fetcher_.ServeFromStore(*source_, left_.first)) {
         ++left_.first;
@@ -67,8 +67,8 @@ class Fetcher::Request : public JobQueue::Job {
 // fetcher's lock.
 class Fetcher::Launch {
  public:
-  Launch(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Priority urgency)
-      : fetcher_(fetcher), source_(source), urgency_(urgency) {}
+  Launch(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Priority priority)
+      : fetcher_(fetcher), source_(source), urgency_(priority) {}
   Launch(const Launch&) = delete;
   ~Launch() { Send(); }
 
@@ -139,9 +139,9 @@ void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t blo
 }
 
 void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange range,
-                       Priority urgency, const OnStored& done) {
+                       Priority priority, const OnStored& done) {
   const MutexLock lock(mutex_);
-  Launch launch(*this, source, urgency);
+  Launch launch(*this, source, priority);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
     if (!done && memory_.spares.Find(source->Key(block))) continue;
     Flight& flight = flights_[source->Key(block)];
@@ -151,11 +151,11 @@ void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange r
 }
 
 void Fetcher::FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
-                           Priority urgency, const OnPeerBlock& done) {
+                           Priority priority, const OnPeerBlock& done) {
   std::map<std::uint32_t, absl::StatusOr<store::SharedBytes>> at_once;
   {
     const MutexLock lock(mutex_);
-    Launch launch(*this, source, urgency);
+    Launch launch(*this, source, priority);
     for (std::uint32_t block = range.first; block < range.end; ++block) {
       if (const std::optional<store::SharedBytes> at_hand = AtHand(source->Key(block))) {
         at_once[block] = *at_hand;
@@ -187,10 +187,10 @@ std::optional<store::SharedBytes> Fetcher::AtHand(const store::BlockKey& key) {
 }
 
 absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool away,
-                                                const std::atomic<Priority>& urgency,
+                                                const std::atomic<Priority>& priority,
                                                 const std::stop_token& stop) {
   const std::size_t size = source.BytesIn(range);
-  const bool urgent = urgency == Priority::kReader;
+  const bool urgent = priority == Priority::kReader;
   // Were all of it to wait for other nodes, none would be left to fetch what they wait for.
   const Pool::Lease waiting =
       away ? memory_.awaiting_peers.Take(owner_, size, urgent, stop) : nullptr;
@@ -198,7 +198,7 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
       memory_.fetching.Allocate(away ? owner_ + "/away" : owner_, size, urgent, stop);
   if (!buffer) return absl::CancelledError("stopped");
 
-  const Peers::PeerRead errand{source, range, urgency, buffer->bytes, stop};
+  const Peers::PeerRead errand{source, range, priority, buffer->bytes, stop};
   std::uint32_t landed = 0;
   if (peers_ != nullptr)
     landed = away ? peers_->ReadFromOwnerNode(errand) : peers_->ReadFromHolders(errand);
@@ -225,16 +225,16 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
 }
 
 void Fetcher::TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
-                       const std::atomic<Priority>& urgency) {
+                       const std::atomic<Priority>& priority) {
   bool second_try = false;
   const MutexLock lock(mutex_);
-  const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false, urgency);
+  const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false, priority);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
     Flight& flight = flights_.at(source->Key(block));
     flight.request = request;
     second_try |= flight.second_try;
   }
-  queue_->Add(request, urgency, second_try);
+  queue_->Add(request, priority, second_try);
 }
 
 bool Fetcher::ServeFromStore(const Source& source, std::uint32_t block) {

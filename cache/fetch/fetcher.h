@@ -57,13 +57,13 @@ class Fetcher {
   void Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done);
 
   // For nobody who is waiting yet. `done`, if set, is called once for each block.
-  void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Priority urgency,
+  void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Priority priority,
                 const OnStored& done = nullptr);
 
   // For another node, which takes this one for the blocks' home. `done` is called once for each
   // block. It gets an error as soon as one attempt fails, so that the other can try for itself.
-  void FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range, Priority urgency,
-                    const OnPeerBlock& done);
+  void FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
+                    Priority priority, const OnPeerBlock& done);
 
   // While the result lives, blocks outside `slots` are served but not stored.
   [[nodiscard]] std::shared_ptr<const void> RestrictToSlots(const Slots& slots);
@@ -89,10 +89,10 @@ class Fetcher {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns how many blocks, from the first on, have landed. Only if `away` can that be none.
   absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool away,
-                                         const std::atomic<Priority>& urgency,
+                                         const std::atomic<Priority>& priority,
                                          const std::stop_token& stop);
   void TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
-                const std::atomic<Priority>& urgency);
+                const std::atomic<Priority>& priority);
   bool ServeFromStore(const Source& source, std::uint32_t block);
   void Land(const store::BlockKey& key, const store::SharedBytes& block);
   bool MayStore(const store::BlockKey& key);

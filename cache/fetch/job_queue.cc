@@ -36,20 +36,20 @@ JobQueue::~JobQueue() {
   }
 }
 
-void JobQueue::Add(const std::shared_ptr<Job>& job, Priority urgency, bool single_attempt) {
+void JobQueue::Add(const std::shared_ptr<Job>& job, Priority priority, bool single_attempt) {
   const MutexLock lock(mutex_);
-  job->urgency_ = urgency;
+  job->urgency_ = priority;
   job->single_attempt_ = single_attempt;
   job->wanted_at_ = clock_.Now();
-  if (urgency == Priority::kReader) last_reader_ = job->wanted_at_;
+  if (priority == Priority::kReader) last_reader_ = job->wanted_at_;
   Enqueue(job, /*first=*/false);
 }
 
-void JobQueue::Hasten(const std::shared_ptr<Job>& job, Priority urgency) {
+void JobQueue::Hasten(const std::shared_ptr<Job>& job, Priority priority) {
   const MutexLock lock(mutex_);
-  if (urgency == Priority::kReader) last_reader_ = clock_.Now();
-  if (urgency >= job->urgency_) return;
-  job->urgency_ = urgency;
+  if (priority == Priority::kReader) last_reader_ = clock_.Now();
+  if (priority >= job->urgency_) return;
+  job->urgency_ = priority;
   job->wanted_at_ = clock_.Now();
   if (job->queued_) Enqueue(job, /*first=*/false);
 }
@@ -67,7 +67,7 @@ void JobQueue::Work(const std::stop_token& stop) {
     work_.NotifyAll();
   });
   while (const std::optional<Turn> turn = Take(stop)) {
-    const absl::Status status = turn->job->Attempt(turn->ticket.urgency, stop);
+    const absl::Status status = turn->job->Attempt(turn->ticket.priority, stop);
     const std::optional<absl::Duration> delay = Finish(*turn, status);
     if (delay) {
       clock_.SleepFor(*delay, stop);
@@ -86,9 +86,9 @@ std::optional<JobQueue::Turn> JobQueue::Take(const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   for (bool patient = true; !stop.stop_requested();
        patient = work_.WaitFor(mutex_, kIdleWorkerLife)) {
-    if (const std::optional<Priority> urgency = NextAllowed()) {
-      auto& queue = queues_[static_cast<int>(*urgency)];
-      Turn turn{std::move(queue.front()), pace_.Start(*urgency)};
+    if (const std::optional<Priority> priority = NextAllowed()) {
+      auto& queue = queues_[static_cast<int>(*priority)];
+      Turn turn{std::move(queue.front()), pace_.Start(*priority)};
       queue.pop_front();
       turn.job->queued_ = false;
       --free_workers_;
@@ -137,14 +137,14 @@ void JobQueue::Enqueue(const std::shared_ptr<Job>& job, bool first) {
 }
 
 std::optional<Priority> JobQueue::NextAllowed() {
-  for (const Priority urgency : {Priority::kReader, Priority::kReadAhead, Priority::kPrewarm}) {
-    auto& queue = queues_[static_cast<int>(urgency)];
-    while (!queue.empty() && (!queue.front()->queued_ || queue.front()->urgency_ != urgency)) {
+  for (const Priority priority : {Priority::kReader, Priority::kReadAhead, Priority::kPrewarm}) {
+    auto& queue = queues_[static_cast<int>(priority)];
+    while (!queue.empty() && (!queue.front()->queued_ || queue.front()->urgency_ != priority)) {
       queue.pop_front();
     }
     if (queue.empty()) continue;
-    if (!pace_.Allows(urgency, clock_.Now() - last_reader_ < kYieldFor)) break;
-    return urgency;
+    if (!pace_.Allows(priority, clock_.Now() - last_reader_ < kYieldFor)) break;
+    return priority;
   }
   return std::nullopt;
 }

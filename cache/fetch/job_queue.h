@@ -27,7 +27,7 @@ class JobQueue {
     virtual ~Job() = default;
 
     // One attempt. After a failure, either this or GiveUp is called next.
-    virtual absl::Status Attempt(Priority urgency, const std::stop_token& stop) = 0;
+    virtual absl::Status Attempt(Priority priority, const std::stop_token& stop) = 0;
     virtual void GiveUp(const absl::Status& status) = 0;
 
    private:
@@ -50,10 +50,10 @@ class JobQueue {
   // Gives up what is left, with Cancelled.
   ~JobQueue();
 
-  void Add(const std::shared_ptr<Job>& job, Priority urgency, bool single_attempt = false);
+  void Add(const std::shared_ptr<Job>& job, Priority priority, bool single_attempt = false);
 
   // Makes a job that was added more urgent, if it is not as urgent already.
-  void Hasten(const std::shared_ptr<Job>& job, Priority urgency);
+  void Hasten(const std::shared_ptr<Job>& job, Priority priority);
 
   // The last error, if it is recent, no request has worked since, and it is more than a blip.
   absl::Status Fault() const;
@@ -76,7 +76,7 @@ class JobQueue {
 
   mutable Mutex mutex_;
   CondVar work_;
-  // By urgency. A job that was hastened leaves an entry behind, which is passed over.
+  // By priority. A job that was hastened leaves an entry behind, which is passed over.
   std::array<std::deque<std::shared_ptr<Job>>, 3> queues_ ABSL_GUARDED_BY(mutex_);
   ConcurrencyLimiter pace_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_reader_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();

@@ -17,9 +17,9 @@ class Peers {
  public:
   struct PeerRead {
     const Source& source;
-    BlockRange range;                      // No longer than a stripe.
-    const std::atomic<Priority>& urgency;  // It rises if a reader comes to wait.
-    std::span<char> out;                   // For all of the range.
+    BlockRange range;                       // No longer than a stripe.
+    const std::atomic<Priority>& priority;  // It rises if a reader comes to wait.
+    std::span<char> out;                    // For all of the range.
     std::stop_token stop;
   };
 

@@ -62,7 +62,7 @@ void Link::Connect() {
 
 std::uint32_t Link::Ask(const fetch::Peers::PeerRead& errand, const std::string& location,
                         const std::string& pass, bool to_fetch) {
-  const auto& [source, range, urgency, out, stop] = errand;
+  const auto& [source, range, priority, out, stop] = errand;
   Call call{.errand = errand, .hoped_for = range.end - range.first};
   call.request.set_pass(pass);
   v1::Want& want = *call.request.mutable_want();
@@ -71,7 +71,7 @@ std::uint32_t Link::Ask(const fetch::Peers::PeerRead& errand, const std::string&
   want.set_size(source.object.size);
   want.set_first_block(range.first);
   want.set_end_block(range.end);
-  want.set_urgency(static_cast<int>(urgency.load()));
+  want.set_urgency(static_cast<int>(priority.load()));
   want.set_fetch(to_fetch);
   if (to_fetch) want.set_key(source.object.key);
   {
@@ -105,7 +105,7 @@ std::uint32_t Link::Ask(const fetch::Peers::PeerRead& errand, const std::string&
 void Link::Await(Call& call) {
   const absl::Time began = Clock::Real().Now();
   while (call.Arrived() < call.hoped_for && !call.errand.stop.stop_requested()) {
-    const int factor = call.errand.urgency == fetch::Priority::kReader ? 1 : kBackgroundFactor;
+    const int factor = call.errand.priority == fetch::Priority::kReader ? 1 : kBackgroundFactor;
     const absl::Duration limit = factor * (call.fetching ? timeout_.fetch : timeout_.answer);
     const absl::Time now = Clock::Real().Now();
     if (now < began + limit) {

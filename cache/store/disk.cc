@@ -204,7 +204,7 @@ void Disk::SetOverhead(std::uint64_t bytes) {
   if (counters_.overhead_bytes.exchange(bytes) != bytes) Reconsider();
 }
 
-void Disk::Yield(std::uint64_t bytes) {
+void Disk::Reclaim(std::uint64_t bytes) {
   counters_.yield_bytes = bytes;
   Reconsider();
   Flush();

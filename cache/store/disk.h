@@ -33,7 +33,7 @@ class Disk {
   void StartEvicting(const std::string& owner);
   void Reconsider();  // An owner's standing has changed.
   void SetOverhead(std::uint64_t bytes);
-  void Yield(std::uint64_t bytes);
+  void Reclaim(std::uint64_t bytes);
   void Flush() { queue_.Flush(); }
 
   // For the mover: the first blocks of a segment with their sizes, and what the disk held after

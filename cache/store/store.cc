@@ -137,9 +137,9 @@ void Store::SetOverhead(const std::string& path, std::uint64_t bytes) {
   }
 }
 
-void Store::Yield(const std::string& path, std::uint64_t bytes) {
+void Store::Reclaim(const std::string& path, std::uint64_t bytes) {
   for (const auto& disk : disks_) {
-    if (disk->options().path == path) disk->Yield(bytes);
+    if (disk->options().path == path) disk->Reclaim(bytes);
   }
 }
 

@@ -118,7 +118,7 @@ class Store {
 
   // Has the disk at `path` give up about `bytes` for files beside it, whoever's data that takes.
   // Returns when it has.
-  void Yield(const std::string& path, std::uint64_t bytes);
+  void Reclaim(const std::string& path, std::uint64_t bytes);
 
   // Grows whenever the set of blocks that Contains finds changes.
   std::uint64_t Revision() const;

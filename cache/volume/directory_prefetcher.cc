@@ -76,7 +76,7 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
     missed_.NotifyOne();
   });
   const FetchPlan plan{.files = [&](const auto& fetch) { return WalkScope(fetch, stop); },
-                       .urgency = fetch::Priority::kReadAhead,
+                       .priority = fetch::Priority::kReadAhead,
                        .max_pending_blocks = kMaxPendingBlocks};
   const absl::Status status =
       FetchMissing(store_, fetcher_, plan, {}, [](const CacheCounts&) {}, stop);

@@ -93,7 +93,7 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
       Clock::Real().SleepFor(std::min(wait, kProgressEvery), stop);
     }
     pending->Add(run.end - run.first, source.BytesIn(run));
-    fetcher.Prefetch(std::make_shared<fetch::Source>(source), run, plan.urgency,
+    fetcher.Prefetch(std::make_shared<fetch::Source>(source), run, plan.priority,
                      std::bind_front(&PendingBlocks::Finish, pending));
     return absl::OkStatus();
   };

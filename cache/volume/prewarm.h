@@ -18,7 +18,7 @@ struct FetchPlan {
   Inventory files;
   Slots slots = AllSlots();
   fetch::Throttle* throttle = nullptr;
-  fetch::Priority urgency = fetch::Priority::kPrewarm;
+  fetch::Priority priority = fetch::Priority::kPrewarm;
   std::uint64_t max_pending_blocks = 8192;
 };
 
