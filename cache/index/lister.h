@@ -63,7 +63,7 @@ class Lister {
   void ScheduleInvalidation();
 
   // Makes one attempt, soon and on another thread, to take the listing that is kNewest.
-  void Follow() { Set(&Lister::following_); }
+  void SyncToNewest() { Set(&Lister::following_); }
 
   Health health() const;
 

@@ -71,7 +71,7 @@ void OpenVolume::FollowNewestListing() {
   const std::uint64_t newest = peers_ ? peers_->NewestStamp() : 0;
   if (newest == 0) return;
   const index::State state = IndexState();
-  if (state.listed && state.stamp < newest) parts_.lister.Follow();
+  if (state.listed && state.stamp < newest) parts_.lister.SyncToNewest();
 }
 
 absl::StatusOr<std::string> OpenVolume::Admit(const volume::AdmissionRequest& request,

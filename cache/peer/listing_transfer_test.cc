@@ -113,7 +113,7 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   second.member.set_newest_stamp(StateOf(second).stamp);
   Convene();
   TurnOriginOff();
-  first.opened().lister.Follow();
+  first.opened().lister.SyncToNewest();
   CHECK(Eventually([&] { return StateOf(first).stamp == StateOf(second).stamp; }));
   CHECK(Ok(first.Read("new")) == "n");
 }
