@@ -33,7 +33,7 @@ void Detach(int kept) {
   std::ignore = chdir("/");
 }
 
-[[noreturn]] void BeDaemon(const Service& service, const Fd& log) {
+[[noreturn]] void RunDaemon(const Service& service, const Fd& log) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(log.get(), STDERR_FILENO);
   Detach(STDERR_FILENO);
@@ -51,7 +51,7 @@ void ToSyslog(const std::string& line) {
 }
 
 // The log is a pipe because the daemon's children write to it too. It ends with the last of them.
-[[noreturn]] void BeLogRelay() {
+[[noreturn]] void RunLogRelay() {
   Detach(STDIN_FILENO);
   for (std::string line; std::getline(std::cin, line);) ToSyslog(line);
   std::_Exit(0);
@@ -84,7 +84,7 @@ absl::StatusOr<bool> StartDaemon(const Service& service) {
   Fd log(ends[1]);
   const pid_t daemon = fork();
   if (daemon < 0) return ErrnoError("start a process");
-  if (daemon == 0) BeDaemon(service, log);
+  if (daemon == 0) RunDaemon(service, log);
   log = Fd();
 
   openlog("warmset", LOG_PID, LOG_DAEMON);
@@ -92,7 +92,7 @@ absl::StatusOr<bool> StartDaemon(const Service& service) {
   for (std::string line; std::getline(std::cin, line);) {
     if (line == kReadyLine) {
       closelog();
-      if (fork() == 0) BeLogRelay();  // Without one it still serves, and its log is lost.
+      if (fork() == 0) RunLogRelay();  // Without one it still serves, and its log is lost.
       return true;
     }
     ToSyslog(line);

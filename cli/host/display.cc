@@ -36,7 +36,7 @@ std::string_view StateOf(const node::VolumeReport& volume) {
   }
 }
 
-std::string Pace(double bytes_per_second, std::uint64_t bytes_left) {
+std::string FormatThroughput(double bytes_per_second, std::uint64_t bytes_left) {
   const absl::Duration left = absl::Seconds(static_cast<double>(bytes_left) / bytes_per_second);
   return fmt::format("{}/s  {} left", FormatBytes(static_cast<std::uint64_t>(bytes_per_second)),
                      absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
@@ -50,8 +50,8 @@ std::string Warmth(const node::VolumeReport& volume) {
                         FormatBytes(warm.bytes()), warm.files());
   }
   if (warm.bytes_per_second() > 0) {
-    text += "  " +
-            Pace(static_cast<double>(warm.bytes_per_second()), warm.bytes() - warm.cached_bytes());
+    text += "  " + FormatThroughput(static_cast<double>(warm.bytes_per_second()),
+                                    warm.bytes() - warm.cached_bytes());
   }
   return text;
 }
@@ -160,7 +160,7 @@ std::string ProgressBar(const node::PrewarmProgress& first, const node::PrewarmP
 
   const double rate = static_cast<double>(now.cached_bytes() - first.cached_bytes()) /
                       absl::ToDoubleSeconds(elapsed);
-  return line + "  " + Pace(rate, now.bytes() - now.cached_bytes());
+  return line + "  " + FormatThroughput(rate, now.bytes() - now.cached_bytes());
 }
 
 }  // namespace warmset::cli

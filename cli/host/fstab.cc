@@ -11,7 +11,7 @@ namespace {
 
 // Those that speak to mount(8) or systemd, or ask for what every mount has. `rw` is among them
 // because mount(8) adds it to any line without `ro`, so it is no sign of a wish to write.
-constexpr auto kHarmless = std::to_array<std::string_view>(
+constexpr auto kIgnoredOptions = std::to_array<std::string_view>(
     {"defaults", "auto", "noauto", "user", "nouser", "users", "_netdev", "nofail", "comment", "rw",
      "exec", "async", "nosuid", "nodev", "noatime", "nodiratime", "relatime",
      "default_permissions"});
@@ -59,7 +59,7 @@ absl::StatusOr<MountFlags> ParseFstabOptions(std::string_view text) {
   for (const std::string& option : options) {
     const std::size_t equals = option.find('=');
     const std::string key = ToLower(option.substr(0, equals));
-    if (key.starts_with("x-") || std::ranges::count(kHarmless, key) > 0) continue;
+    if (key.starts_with("x-") || std::ranges::count(kIgnoredOptions, key) > 0) continue;
 
     if (const auto valued = std::ranges::find(kValued, key); valued != kValued.end()) {
       std::string& value = flags.*kValuedFlags.at(valued - kValued.begin());

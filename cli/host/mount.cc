@@ -28,7 +28,7 @@ namespace fs = std::filesystem;
 
 constexpr std::uint64_t kDefaultCacheBytes = 10 * kGiB;
 constexpr std::uint64_t kMinCacheBytes = 8 * kMiB;
-constexpr std::size_t kLongestMountName = 1500;  // The kernel takes one page of options.
+constexpr std::size_t kMaxMountNameBytes = 1500;  // The kernel takes one page of options.
 
 std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
 
@@ -42,7 +42,7 @@ absl::StatusOr<SourceUrl> WithoutLinks(const SourceUrl& source, const OriginConf
 }
 
 // A server that met its own mount in a source would wait for itself.
-absl::Status CheckApart(const node::VolumeSpec& spec, const std::string& mount_path) {
+absl::Status CheckNoOverlap(const node::VolumeSpec& spec, const std::string& mount_path) {
   ASSIGN_OR_RETURN(const auto sources, ParseSources(spec.options().at("source")));
   for (const NamedSource& source : sources) {
     if (!SchemeOf(source.url).mounted_on_node) continue;
@@ -106,8 +106,8 @@ absl::StatusOr<std::string> DefaultCacheDirectory(const std::string& volume_id) 
 }
 
 // The configured tiers, unless a flag asks for a cache of its own.
-absl::Status PlaceCache(const MountFlags& flags, const Config& config, const std::string& volume_id,
-                        handover::ServerSetup& setup) {
+absl::Status ChooseCacheLocation(const MountFlags& flags, const Config& config,
+                                 const std::string& volume_id, handover::ServerSetup& setup) {
   std::string directory = flags.cache_directory;
   if (config.tiers.empty() || !flags.cache_directory.empty() || !flags.cache_size.empty()) {
     const absl::StatusOr<std::uint64_t> bytes =
@@ -174,7 +174,7 @@ absl::Status Prepare(const std::string& address, const std::string& volume_id,
   return absl::OkStatus();
 }
 
-absl::Status TakeDown(const fuse::Connection& connection, const std::string& path) {
+absl::Status UnmountIfOurs(const fuse::Connection& connection, const std::string& path) {
   // Somebody may have detached ours and mounted another in its place.
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(path));
   if (!mounted || mounted->device != connection.mount_device) return absl::OkStatus();
@@ -197,8 +197,8 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
   ASSIGN_OR_RETURN(const Config config, manager::LoadConfig(setup.config_yaml(), /*on_host=*/true));
   ASSIGN_OR_RETURN(const node::VolumeSpec spec, SpecFromFlags(flags, config));
   ASSIGN_OR_RETURN(const std::string path, ClearMountPoint(flags.directory));
-  RETURN_IF_ERROR(CheckApart(spec, path));
-  RETURN_IF_ERROR(PlaceCache(flags, config, spec.id(), setup));
+  RETURN_IF_ERROR(CheckNoOverlap(spec, path));
+  RETURN_IF_ERROR(ChooseCacheLocation(flags, config, spec.id(), setup));
   if ((setup.state_folder() + "/").starts_with(path + "/")) {
     return Error(Code::kInvalidArgument, "the mount on {} would hide its own cache, in {}", path,
                  setup.state_folder());
@@ -220,7 +220,7 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
   const std::string& source = flags.list_as_typed ? flags.source : spec.options().at("source");
   ASSIGN_OR_RETURN(const auto connection,
                    fuse::Mount({.volume_id = spec.id(),
-                                .source = source.substr(0, kLongestMountName),
+                                .source = source.substr(0, kMaxMountNameBytes),
                                 .writable = flags.writable,
                                 .allow_other = flags.allow_other},
                                path));
@@ -230,7 +230,7 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
   while (status.ok() && Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {
     if (!connection->Alive()) return absl::OkStatus();
   }
-  status.Update(TakeDown(*connection, path));
+  status.Update(UnmountIfOurs(*connection, path));
   return status;
 }
 

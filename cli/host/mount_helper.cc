@@ -28,7 +28,7 @@ int Fail(ExitCode code, const absl::Status& status) {
 }
 
 // The cache must be the same at boot and from a shell, and mount(8) takes HOME away.
-void PlaceDefaultCache() {
+void SetDefaultCacheLocation() {
   if (geteuid() == 0) {
     setenv("XDG_CACHE_HOME", "/var/cache", 1);
   } else if (const passwd* user = getpwuid(geteuid())) {
@@ -64,7 +64,7 @@ int MountHelperMain(int argc, char** argv) {
        {&flags->directory, &flags->cache_directory, &flags->config_file, &flags->env_file}) {
     if (!path->empty()) *path = std::filesystem::absolute(*path);
   }
-  PlaceDefaultCache();
+  SetDefaultCacheLocation();
   const absl::StatusOr<bool> mounted =
       StartDaemon([&](const auto& ready) { return RunMount(*flags, ready, StopOnSignal()); });
   if (!mounted.ok()) return Fail(kMountFailure, mounted.status());

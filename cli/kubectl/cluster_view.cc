@@ -70,26 +70,27 @@ const NodeView* ClusterView::FindNode(const std::string& name) const {
   return found == nodes->end() ? nullptr : &*found;
 }
 
-absl::StatusOr<ClusterView> Gather(const Client& client, Depth depth, bool all_namespaces) {
-  ClusterView scene{.now = absl::Now(), .all_namespaces = all_namespaces};
+absl::StatusOr<ClusterView> FetchClusterView(const Client& client, Depth depth,
+                                             bool all_namespaces) {
+  ClusterView cluster{.now = absl::Now(), .all_namespaces = all_namespaces};
   const std::string scope = fmt::format("--all-namespaces={}", all_namespaces);
   ASSIGN_OR_RETURN(const std::string claims, client.Run({"get", "pvc", "--output=json", scope}));
-  ASSIGN_OR_RETURN(scene.claims, ParseAll<ClaimView>(claims));
+  ASSIGN_OR_RETURN(cluster.claims, ParseAll<ClaimView>(claims));
 
   std::vector<std::future<void>> lists;
   const auto list = [&](const char* what, const Client::Arguments& arguments, auto& into) {
-    lists.push_back(List(client, what, arguments, into, scene));
+    lists.push_back(List(client, what, arguments, into, cluster));
   };
-  list("pods", {"pods", scope}, scene.pods);
-  list("nodes", {"nodes"}, scene.nodes);
+  list("pods", {"pods", scope}, cluster.pods);
+  list("nodes", {"nodes"}, cluster.nodes);
   if (depth == Depth::kDoctor) {
-    list("Events", {"events", scope, "--field-selector=type=Warning"}, scene.warnings);
-    list("warmset's pods", {"pods", "--all-namespaces", kDriverPods}, scene.driver);
-    list("storage classes", {"storageclasses"}, scene.classes);
-    list("leases", {"leases", "--all-namespaces", kControllerLease}, scene.leases);
+    list("Events", {"events", scope, "--field-selector=type=Warning"}, cluster.warnings);
+    list("warmset's pods", {"pods", "--all-namespaces", kDriverPods}, cluster.driver);
+    list("storage classes", {"storageclasses"}, cluster.classes);
+    list("leases", {"leases", "--all-namespaces", kControllerLease}, cluster.leases);
   }
   for (std::future<void>& pending : lists) pending.get();
-  return scene;
+  return cluster;
 }
 
 }  // namespace warmset::kubectl

@@ -39,7 +39,8 @@ enum class Depth {
 };
 
 // Fails only if the claims cannot be read.
-absl::StatusOr<ClusterView> Gather(const Client& client, Depth depth, bool all_namespaces);
+absl::StatusOr<ClusterView> FetchClusterView(const Client& client, Depth depth,
+                                             bool all_namespaces);
 
 // Rounded down, so that 100 means all.
 std::uint64_t Percent(std::uint64_t part, std::uint64_t whole);

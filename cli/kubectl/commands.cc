@@ -14,14 +14,14 @@
 #include "cli/kubectl/display.h"
 #include "cli/kubectl/json.h"
 #include "cli/kubectl/manifests.h"
+#include "cli/kubectl/progress_printer.h"
 #include "cli/kubectl/remedy.h"
-#include "cli/kubectl/ticker.h"
 #include "cli/kubectl/wait.h"
 
 namespace warmset::kubectl {
 namespace {
 
-constexpr char kUsualClass[] = "warmset";
+constexpr char kDefaultClass[] = "warmset";
 
 absl::Status Print(std::string_view text) {
   return Annotate(WriteAll(STDOUT_FILENO, text), "standard output");
@@ -67,8 +67,8 @@ Client::Arguments Get(const std::string& name) {
   return {"get", "pvc", name, "--ignore-not-found", "--output=json"};
 }
 
-absl::StatusOr<ClaimView> TheClaim(const std::string& name,
-                                   const absl::StatusOr<std::string>& json) {
+absl::StatusOr<ClaimView> ParseOurClaim(const std::string& name,
+                                        const absl::StatusOr<std::string>& json) {
   RETURN_IF_ERROR(json.status());
   ASSIGN_OR_RETURN(std::vector<ClaimView> claims, ParseAll<ClaimView>(*json));
   if (claims.empty()) return Error(Code::kNotFound, "there is no claim {} in this namespace", name);
@@ -86,21 +86,21 @@ std::string NewToken() {
 }
 
 // Waits if it was told to, and says how things stand. `done` is what was done to the claim.
-absl::StatusOr<Exit> Conclude(const Client& client, const Order& order, ClaimView claim, Goal goal,
-                              std::string_view done) {
+absl::StatusOr<Exit> WaitAndReport(const Client& client, const Order& order, ClaimView claim,
+                                   Goal goal, std::string_view done) {
   if (!order.json) RETURN_IF_ERROR(Print(fmt::format("{}: {}\n", order.name, done)));
   Outcome outcome = Outcome::kReached;
   if (order.wait) {
-    Ticker ticker(STDERR_FILENO);
+    ProgressPrinter printer(STDERR_FILENO);
     const auto read = [&](absl::Duration limit) {
-      return TheClaim(order.name, client.Try(Get(order.name), limit));
+      return ParseOurClaim(order.name, client.Try(Get(order.name), limit));
     };
     const auto show = [&](const ClaimView& now) {
-      if (goal == Goal::kWarm) return ticker.Show(Progress(now), Summary(now));
+      if (goal == Goal::kWarm) return printer.Show(Progress(now), Summary(now));
       const std::string left = fmt::format("Nodes that hold some of it: {}", now.detail.nodes);
-      ticker.Show(left, left);
+      printer.Show(left, left);
     };
-    ASSIGN_OR_RETURN(outcome, Await({goal, *order.wait, read, show}, Clock::Real(), claim));
+    ASSIGN_OR_RETURN(outcome, WaitForClaim({goal, *order.wait, read, show}, Clock::Real(), claim));
   }
   if (order.json) RETURN_IF_ERROR(Print(ClaimAsJson({}, claim)));
 
@@ -118,7 +118,7 @@ absl::StatusOr<Exit> Conclude(const Client& client, const Order& order, ClaimVie
   } else {
     fmt::print(stderr, "{}\nFor the cure: {}\n", Summary(claim), CommandFor("doctor", claim));
   }
-  return outcome == Outcome::kTimedOut ? Exit::kTimedOut : Exit::kFellShort;
+  return outcome == Outcome::kTimedOut ? Exit::kTimedOut : Exit::kFailed;
 }
 
 absl::StatusOr<Exit> Submit(const Client& client, const Order& order, Goal goal,
@@ -126,23 +126,23 @@ absl::StatusOr<Exit> Submit(const Client& client, const Order& order, Goal goal,
   // The webhook resets the state too, but it fails open, and a wait must never see an old Warm.
   const std::string patch = PatchOf(order.options, /*forget_state=*/order.wait.has_value());
   ASSIGN_OR_RETURN(ClaimView claim,
-                   TheClaim(order.name, client.Run({"patch", "pvc", order.name, "--type=merge",
-                                                    "--patch=" + patch, "--output=json"})));
-  return Conclude(client, order, std::move(claim), goal, done);
+                   ParseOurClaim(order.name, client.Run({"patch", "pvc", order.name, "--type=merge",
+                                                         "--patch=" + patch, "--output=json"})));
+  return WaitAndReport(client, order, std::move(claim), goal, done);
 }
 
 absl::StatusOr<std::string> FindClass(const Client& client) {
   const absl::StatusOr<std::string> json =
       client.Try({"get", "storageclasses", "--output=json"}, absl::Seconds(10));
-  if (!json.ok()) return kUsualClass;  // Not everybody may list them.
+  if (!json.ok()) return kDefaultClass;  // Not everybody may list them.
   ASSIGN_OR_RETURN(std::vector<kube::StorageClass> classes, ParseAll<kube::StorageClass>(*json));
   std::erase_if(classes, [](const kube::StorageClass& one) { return !IsOurs(one); });
   if (classes.empty()) {
     return Error(Code::kFailedPrecondition,
                  "no storage class of this cluster is warmset's; install the Helm chart first");
   }
-  const bool usual = std::ranges::count(classes, kUsualClass, &kube::StorageClass::name) > 0;
-  return usual ? kUsualClass : classes.front().name;
+  const bool usual = std::ranges::count(classes, kDefaultClass, &kube::StorageClass::name) > 0;
+  return usual ? kDefaultClass : classes.front().name;
 }
 
 absl::Status AddSettings(const std::vector<std::string>& settings, TextMap& options) {
@@ -184,17 +184,17 @@ absl::StatusOr<Exit> Create(const Client& client, const Request& request) {
   NewClaim claim{order.name, request.name_space, order.options, request.storage_class,
                  *bytes,     request.writable};
   if (claim.storage_class.empty()) {
-    ASSIGN_OR_RETURN(claim.storage_class, request.dry_run ? kUsualClass : FindClass(client));
+    ASSIGN_OR_RETURN(claim.storage_class, request.dry_run ? kDefaultClass : FindClass(client));
   }
   if (request.dry_run) {
     RETURN_IF_ERROR(Print(ManifestOf(claim)));
     return Exit::kDone;
   }
-  ASSIGN_OR_RETURN(
-      ClaimView made,
-      TheClaim(order.name, client.Run({"create", "--filename", Client::kInput, "--output=json"},
-                                      ManifestOf(claim))));
-  return Conclude(client, order, std::move(made), Goal::kWarm, "created");
+  ASSIGN_OR_RETURN(ClaimView made,
+                   ParseOurClaim(order.name, client.Run({"create", "--filename", Client::kInput,
+                                                         "--output=json"},
+                                                        ManifestOf(claim))));
+  return WaitAndReport(client, order, std::move(made), Goal::kWarm, "created");
 }
 
 absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request) {
@@ -208,7 +208,7 @@ absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request) {
     return Error(Code::kInvalidArgument, "there is nothing to --wait for with none");
   }
 
-  ASSIGN_OR_RETURN(const ClaimView claim, TheClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(order.name, client.Run(Get(order.name))));
   if (stop) {
     what.clear();
     return Submit(client, order, Goal::kWarm, "no longer kept warm; what is cached stays");
@@ -224,7 +224,7 @@ absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request) {
 
 absl::StatusOr<Exit> Refresh(const Client& client, const Request& request) {
   ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  ASSIGN_OR_RETURN(const ClaimView claim, TheClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(order.name, client.Run(Get(order.name))));
   if (order.wait && SelectionOf(claim).none()) {
     return Error(Code::kFailedPrecondition,
                  "nodes confirm a refresh only of a prewarmed claim; leave out --wait, or first "
@@ -237,7 +237,7 @@ absl::StatusOr<Exit> Refresh(const Client& client, const Request& request) {
 
 absl::StatusOr<Exit> Evict(const Client& client, const Request& request) {
   ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  ASSIGN_OR_RETURN(const ClaimView claim, TheClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(order.name, client.Run(Get(order.name))));
   const Selection kept = request.all ? Selection() : SelectionOf(claim);
   const bool keeps_data = !kept.none() && kept.text != Selection::kMetadata;
   if (kept.text == Selection::kAll) {
@@ -259,28 +259,31 @@ absl::StatusOr<Exit> Evict(const Client& client, const Request& request) {
 absl::StatusOr<Exit> Status(const Client& client, const Request& request) {
   const bool json = !request.output.empty();
   ASSIGN_OR_RETURN(const std::string name, request.name.empty() ? "" : ClaimName(request.name));
-  ASSIGN_OR_RETURN(const ClusterView scene, Gather(client, Depth::kStatus, request.all_namespaces));
+  ASSIGN_OR_RETURN(const ClusterView cluster,
+                   FetchClusterView(client, Depth::kStatus, request.all_namespaces));
   if (name.empty()) {
-    RETURN_IF_ERROR(Print(json ? OverviewAsJson(scene) : Overview(scene)));
+    RETURN_IF_ERROR(Print(json ? OverviewAsJson(cluster) : Overview(cluster)));
     return Exit::kDone;
   }
-  for (const ClaimView& claim : scene.claims) {
+  for (const ClaimView& claim : cluster.claims) {
     if (!claim.ours || claim.ref.name != name) continue;
-    RETURN_IF_ERROR(Print(json ? ClaimAsJson(scene, claim) : Portrait(scene, claim)));
+    RETURN_IF_ERROR(Print(json ? ClaimAsJson(cluster, claim) : ClaimDetails(cluster, claim)));
     return Exit::kDone;
   }
   return Error(Code::kNotFound, "there is no claim {} of warmset's in this namespace", name);
 }
 
 absl::StatusOr<Exit> Doctor(const Client& client, const Request& request) {
-  ASSIGN_OR_RETURN(const ClusterView scene, Gather(client, Depth::kDoctor, request.all_namespaces));
-  ASSIGN_OR_RETURN(const std::vector<Finding> findings, Diagnose(scene, Abbreviated(request.name)));
+  ASSIGN_OR_RETURN(const ClusterView cluster,
+                   FetchClusterView(client, Depth::kDoctor, request.all_namespaces));
+  ASSIGN_OR_RETURN(const std::vector<Finding> findings,
+                   Diagnose(cluster, Abbreviated(request.name)));
   RETURN_IF_ERROR(
-      Print(request.output.empty() ? Report(scene, findings) : ReportAsJson(scene, findings)));
+      Print(request.output.empty() ? Report(cluster, findings) : ReportAsJson(cluster, findings)));
   const bool ill = !findings.empty() && findings.front().severity == Finding::Severity::kProblem;
-  if (ill) return Exit::kFellShort;
-  for (const auto& [what, why] : scene.unseen) {
-    if (!scene.forbidden.contains(what))
+  if (ill) return Exit::kFailed;
+  for (const auto& [what, why] : cluster.unseen) {
+    if (!cluster.forbidden.contains(what))
       return Error(Code::kUnavailable, "cannot check {}: {}", what, why);
   }
   return Exit::kDone;

@@ -13,9 +13,9 @@ namespace warmset::kubectl {
 
 enum class Exit {
   kDone = 0,
-  kError = 1,      // kubectl failed, or the claim is not one that can do this.
-  kUsage = 2,      // The arguments are wrong.
-  kFellShort = 3,  // A wait ended in Partial or Failed, or the doctor found a problem.
+  kError = 1,   // kubectl failed, or the claim is not one that can do this.
+  kUsage = 2,   // The arguments are wrong.
+  kFailed = 3,  // A wait ended in Partial or Failed, or the doctor found a problem.
   kTimedOut = 4,
 };
 

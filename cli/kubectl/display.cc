@@ -87,10 +87,10 @@ std::vector<std::string> Holders(const ClaimView& claim) {
   return nodes;
 }
 
-Row RowOf(const ClusterView& scene, const ClaimView& claim) {
+Row RowOf(const ClusterView& cluster, const ClaimView& claim) {
   std::vector<std::string> shares = Holders(claim);
   for (std::string& node : shares) {
-    if (const auto percent = scene.WarmthOf(claim, node)) node += fmt::format(" {}%", *percent);
+    if (const auto percent = cluster.WarmthOf(claim, node)) node += fmt::format(" {}%", *percent);
   }
   return {claim.ref.name_space,
           claim.ref.name,
@@ -98,7 +98,7 @@ Row RowOf(const ClusterView& scene, const ClaimView& claim) {
           Bytes(claim.detail.bytes),
           FormatBytes(claim.requested_bytes),
           shares.empty() ? kUnknown : Some(shares, claim.detail.nodes),
-          scene.pods ? std::to_string(scene.PodsOf(claim).size()) : kUnknown,
+          cluster.pods ? std::to_string(cluster.PodsOf(claim).size()) : kUnknown,
           SourceOf(claim)};
 }
 
@@ -112,9 +112,9 @@ Row RowOf(const NodeView& node) {
 }
 
 // Such as "Not shown: nodes, pods (you may not list them)."
-std::string Unseen(const ClusterView& scene, std::string_view title) {
+std::string Unseen(const ClusterView& cluster, std::string_view title) {
   std::map<std::string, std::vector<std::string>> by_cause;
-  for (const auto& [what, why] : scene.unseen) by_cause[why].push_back(what);
+  for (const auto& [what, why] : cluster.unseen) by_cause[why].push_back(what);
   std::string text;
   for (const auto& [why, all] : by_cause) {
     text += Printable(fmt::format("{}: {} ({}).", title, fmt::join(all, ", "), why)) + "\n";
@@ -133,31 +133,31 @@ std::string SourceOf(const ClaimView& claim) {
   return sources.ok() ? FormatSources(*sources) : "(not valid)";
 }
 
-std::string Overview(const ClusterView& scene) {
+std::string Overview(const ClusterView& cluster) {
   std::vector<Row> rows = {
       {"NAMESPACE", "NAME", "STATE", "SIZE", "LIMIT", "CACHED", "PODS", "SOURCE"}};
   std::string troubles;
-  for (const ClaimView& claim : scene.claims) {
+  for (const ClaimView& claim : cluster.claims) {
     if (!claim.ours) continue;
-    rows.push_back(RowOf(scene, claim));
+    rows.push_back(RowOf(cluster, claim));
     if (claim.Is(kube::State::kPartial) || claim.Is(kube::State::kFailed)) {
       troubles += Summary(claim) + "\n";
     }
   }
-  if (!scene.all_namespaces) {
+  if (!cluster.all_namespaces) {
     for (Row& row : rows) row.erase(row.begin());
   }
   std::string text = rows.size() > 1 ? Table(rows) : "No claims of warmset's were found.\n";
   if (!troubles.empty()) text += "\n" + troubles;
-  if (scene.nodes) {
+  if (cluster.nodes) {
     rows = {{"NODE", "CAPACITY", "ROOM", "DATASETS", "HEALTH"}};
-    for (const NodeView& node : *scene.nodes) rows.push_back(RowOf(node));
+    for (const NodeView& node : *cluster.nodes) rows.push_back(RowOf(node));
     text += "\n" + Table(rows);
   }
-  return text + Unseen(scene, "Not shown");
+  return text + Unseen(cluster, "Not shown");
 }
 
-std::string Portrait(const ClusterView& scene, const ClaimView& claim) {
+std::string ClaimDetails(const ClusterView& cluster, const ClaimView& claim) {
   const kube::StatusDetail& detail = claim.detail;
   std::vector<Row> rows = {{"Name", claim.ref.name_space + "/" + claim.ref.name},
                            {"Source", SourceOf(claim)},
@@ -180,7 +180,7 @@ std::string Portrait(const ClusterView& scene, const ClaimView& claim) {
 
   rows.clear();
   for (const std::string& node : Holders(claim)) {
-    const std::optional<std::uint64_t> percent = scene.WarmthOf(claim, node);
+    const std::optional<std::uint64_t> percent = cluster.WarmthOf(claim, node);
     rows.push_back(
         {node, percent ? Bar(*percent) : kUnknown, FormatBytes(detail.cached_bytes.at(node))});
   }
@@ -190,15 +190,15 @@ std::string Portrait(const ClusterView& scene, const ClaimView& claim) {
   if (!rows.empty()) text += "\nCached\n" + Table(rows, "  ");
 
   rows.clear();
-  for (const PodView* pod : scene.PodsOf(claim)) {
+  for (const PodView* pod : cluster.PodsOf(claim)) {
     rows.push_back({pod->ref.name, pod->stage == PodView::Stage::kRunning ? "Running" : "Pending",
                     pod->node.empty() ? kUnknown : pod->node});
   }
   if (!rows.empty()) text += "\nPods\n" + Table(rows, "  ");
-  return text + Unseen(scene, "Not shown");
+  return text + Unseen(cluster, "Not shown");
 }
 
-std::string Report(const ClusterView& scene, const std::vector<Finding>& findings) {
+std::string Report(const ClusterView& cluster, const std::vector<Finding>& findings) {
   std::string text;
   std::size_t problems = 0;
   for (const Finding& finding : findings) {
@@ -208,11 +208,11 @@ std::string Report(const ClusterView& scene, const std::vector<Finding>& finding
         {{fmt::format("{}: {}", problem ? "Problem" : "Note", finding.reason),
           finding.subjects.empty() ? "warmset" : Some(finding.subjects, finding.subjects.size())}});
     text += Paragraph("  Cause: ", finding.cause) +
-            Paragraph("  Cure:  ", finding.cure, finding.command) + "\n";
+            Paragraph("  Cure:  ", finding.fix, finding.command) + "\n";
   }
   text += problems == 0 ? "No problem was found.\n"
                         : fmt::format("{} problem{}.\n", problems, problems == 1 ? "" : "s");
-  return text + Unseen(scene, "Not checked");
+  return text + Unseen(cluster, "Not checked");
 }
 
 std::string Summary(const ClaimView& claim) {

@@ -10,12 +10,12 @@
 namespace warmset::kubectl {
 
 // A table of warmset's claims, and one of the nodes.
-std::string Overview(const ClusterView& scene);
+std::string Overview(const ClusterView& cluster);
 
 // All that is known of one claim.
-std::string Portrait(const ClusterView& scene, const ClaimView& claim);
+std::string ClaimDetails(const ClusterView& cluster, const ClaimView& claim);
 
-std::string Report(const ClusterView& scene, const std::vector<Finding>& findings);
+std::string Report(const ClusterView& cluster, const std::vector<Finding>& findings);
 
 // One line, with no end: the state and its message.
 std::string Summary(const ClaimView& claim);

@@ -16,7 +16,7 @@ using kube::State;
 using Stage = PodView::Stage;
 
 // An election and its roll call take up to 30 s.
-constexpr absl::Duration kLongestSilence = absl::Seconds(30);
+constexpr absl::Duration kMaxStatusDelay = absl::Seconds(30);
 // Longer, since the lease is stamped by another clock than ours.
 constexpr absl::Duration kStaleLease = absl::Minutes(2);
 // The controller repeats a Warning every 30 minutes for as long as it is true.
@@ -24,8 +24,8 @@ constexpr absl::Duration kStaleWarning = absl::Minutes(35);
 
 constexpr std::uint64_t kWarmEnoughPercent = 90;
 
-Finding Problem(std::string reason, std::string cause, std::string cure) {
-  return {Finding::Severity::kProblem, std::move(reason), std::move(cause), std::move(cure)};
+Finding Problem(std::string reason, std::string cause, std::string fix) {
+  return {Finding::Severity::kProblem, std::move(reason), std::move(cause), std::move(fix)};
 }
 
 Finding AsNote(Finding finding) {
@@ -33,8 +33,8 @@ Finding AsNote(Finding finding) {
   return finding;
 }
 
-Finding Note(std::string reason, std::string cause, std::string cure, std::string command = "") {
-  return {Finding::Severity::kNote, std::move(reason), std::move(cause), std::move(cure),
+Finding Note(std::string reason, std::string cause, std::string fix, std::string command = "") {
+  return {Finding::Severity::kNote, std::move(reason), std::move(cause), std::move(fix),
           std::move(command)};
 }
 
@@ -46,9 +46,9 @@ Finding DiskFault(const std::string& node, const std::string& fault) {
                  "cordon the node to keep new jobs off it.");
 }
 
-class Examination {
+class Checker {
  public:
-  explicit Examination(const ClusterView& scene) : scene_(scene) {}
+  explicit Checker(const ClusterView& cluster) : cluster_(cluster) {}
 
   // False if there is none to speak of.
   bool CheckDriver();
@@ -66,7 +66,8 @@ class Examination {
   void CheckWarmth(const PodView& pod, const ClaimView& claim);
 
   // Why no such pod of warmset's is ready, on that node or on any; nothing if one is, or may be.
-  std::optional<std::string> Absence(std::string_view component, std::string_view node = "") const;
+  std::optional<std::string> WhyNotReady(std::string_view component,
+                                         std::string_view node = "") const;
   const EventView* Latest(const kube::ObjectRef& subject, std::string_view reason,
                           const std::function<bool(const EventView&)>& matches = nullptr) const;
 
@@ -76,20 +77,22 @@ class Examination {
   }
   void Add(const PodView& pod, Finding finding) { Add(Name("pod", pod.ref), std::move(finding)); }
   std::string Name(std::string_view kind, const kube::ObjectRef& ref) const {
-    return fmt::format("{}{}/{}", scene_.all_namespaces ? ref.name_space + "/" : "", kind,
+    return fmt::format("{}{}/{}", cluster_.all_namespaces ? ref.name_space + "/" : "", kind,
                        ref.name);
   }
 
-  const ClusterView& scene_;
+  const ClusterView& cluster_;
   std::vector<Finding> findings_;
-  std::map<std::pair<std::string, std::string>, std::size_t> places_;  // By reason and topic.
+  std::map<std::pair<std::string, std::string>, std::size_t>
+      finding_index_;  // By reason and topic.
   std::set<std::string> checked_nodes_;
 };
 
-void Examination::Add(const std::string& subject, Finding finding) {
+void Checker::Add(const std::string& subject, Finding finding) {
   // An origin's words carry a request's id, and so differ from one witness to the next.
   const std::string topic = finding.claim_uid.empty() ? finding.cause : finding.claim_uid;
-  const auto [place, is_new] = places_.try_emplace({finding.reason, topic}, findings_.size());
+  const auto [place, is_new] =
+      finding_index_.try_emplace({finding.reason, topic}, findings_.size());
   if (is_new) findings_.push_back(finding);
   Finding& kept = findings_[place->second];
   if (finding.severity < kept.severity) {
@@ -101,7 +104,7 @@ void Examination::Add(const std::string& subject, Finding finding) {
   }
 }
 
-std::vector<Finding> Examination::Findings() const {
+std::vector<Finding> Checker::Findings() const {
   std::vector<Finding> sorted;
   for (const auto severity : {Finding::Severity::kProblem, Finding::Severity::kNote}) {
     for (const Finding& finding : findings_) {
@@ -111,11 +114,11 @@ std::vector<Finding> Examination::Findings() const {
   return sorted;
 }
 
-std::optional<std::string> Examination::Absence(std::string_view component,
+std::optional<std::string> Checker::WhyNotReady(std::string_view component,
                                                 std::string_view node) const {
-  if (!scene_.driver) return std::nullopt;
+  if (!cluster_.driver) return std::nullopt;
   std::string why = "it has no pod";
-  for (const PodView& pod : *scene_.driver) {
+  for (const PodView& pod : *cluster_.driver) {
     if (pod.component != component || (!node.empty() && pod.node != node)) continue;
     if (pod.ready) return std::nullopt;
     why = fmt::format("its pod {} is not ready{}", pod.ref.name,
@@ -124,13 +127,12 @@ std::optional<std::string> Examination::Absence(std::string_view component,
   return why;
 }
 
-const EventView* Examination::Latest(const kube::ObjectRef& subject, std::string_view reason,
-                                     const std::function<bool(const EventView&)>& matches) const {
+const EventView* Checker::Latest(const kube::ObjectRef& subject, std::string_view reason,
+                                 const std::function<bool(const EventView&)>& matches) const {
   const EventView* latest = nullptr;
-  if (!scene_.warnings) return latest;
-  for (const EventView& event : *scene_.warnings) {
-    if (event.subject_uid == subject.uid && event.reason == reason &&
-        (!matches || matches(event)) &&
+  if (!cluster_.warnings) return latest;
+  for (const EventView& event : *cluster_.warnings) {
+    if (event.object_uid == subject.uid && event.reason == reason && (!matches || matches(event)) &&
         (latest == nullptr || event.last_seen >= latest->last_seen)) {
       latest = &event;
     }
@@ -138,8 +140,8 @@ const EventView* Examination::Latest(const kube::ObjectRef& subject, std::string
   return latest;
 }
 
-bool Examination::CheckDriver() {
-  if (scene_.classes && std::ranges::none_of(*scene_.classes, IsOurs)) {
+bool Checker::CheckDriver() {
+  if (cluster_.classes && std::ranges::none_of(*cluster_.classes, IsOurs)) {
     Add("", Problem("NotInstalled", "No storage class of this cluster is warmset's.",
                     "Install the Helm chart, or choose another cluster with --context."));
     return false;
@@ -147,15 +149,15 @@ bool Examination::CheckDriver() {
   constexpr std::string_view kEffect =
       "Running pods read on, but first mounts, gated pods and new prewarms wait, and the status of "
       "claims is out of date.";
-  if (const std::optional<std::string> why = Absence("controller")) {
+  if (const std::optional<std::string> why = WhyNotReady("controller")) {
     Add("", Problem("ControllerDown",
                     fmt::format("warmset's controller is not running: {}. {}", *why, kEffect),
                     "Scale the Deployment warmset-controller up, if it is scaled to 0. " +
-                        LookAt("controller")));
-  } else if (scene_.leases && !scene_.leases->empty()) {
+                        InspectHint("controller")));
+  } else if (cluster_.leases && !cluster_.leases->empty()) {
     // An earlier release may have left one in another namespace.
-    const absl::Time renewed = std::ranges::max(*scene_.leases, {}, &LeaseView::renewed).renewed;
-    if (scene_.now - renewed <= kStaleLease) return true;
+    const absl::Time renewed = std::ranges::max(*cluster_.leases, {}, &LeaseView::renewed).renewed;
+    if (cluster_.now - renewed <= kStaleLease) return true;
     Add("", Problem("ControllerDown",
                     fmt::format("No replica of warmset's controller has led since {}. {}",
                                 FormatUtc(renewed), kEffect),
@@ -164,11 +166,11 @@ bool Examination::CheckDriver() {
   return true;
 }
 
-void Examination::CheckClaim(const ClaimView& claim) {
+void Checker::CheckClaim(const ClaimView& claim) {
   const auto is_its_class = [&](const kube::StorageClass& one) {
     return IsOurs(one) && one.name == claim.storage_class;
   };
-  if (scene_.classes && std::ranges::none_of(*scene_.classes, is_its_class)) {
+  if (cluster_.classes && std::ranges::none_of(*cluster_.classes, is_its_class)) {
     return Add(claim, Problem("WrongClass",
                               fmt::format(R"(The claim's storage class, "{}", is not warmset's.)",
                                           claim.storage_class),
@@ -181,11 +183,11 @@ void Examination::CheckClaim(const ClaimView& claim) {
     return Add(claim, Problem("InvalidClaim", std::string(Message(valid)),
                               "Mend the annotation with `kubectl annotate --overwrite`."));
   }
-  if (claim.state.empty() && !scene_.driver && scene_.now - claim.created > kLongestSilence) {
+  if (claim.state.empty() && !cluster_.driver && cluster_.now - claim.created > kMaxStatusDelay) {
     Add(claim, Problem("ControllerDown",
                        "warmset's controller has given the claim no status. It is not running, or "
                        "the claim's storage class is not warmset's.",
-                       LookAt("controller")));
+                       InspectHint("controller")));
   }
   CheckPrewarm(claim);
   for (const auto& [node, fault] : claim.detail.disk_faults) {
@@ -201,12 +203,12 @@ void Examination::CheckClaim(const ClaimView& claim) {
 
   // Nothing says when a Secret is mended. Where it holds up a pod or a prewarm, those tell.
   const EventView* refused = Latest(claim.ref, "InvalidSecret");
-  if (refused != nullptr && scene_.now - refused->last_seen < kStaleWarning &&
+  if (refused != nullptr && cluster_.now - refused->last_seen < kStaleWarning &&
       !claim.Is(State::kWarm) && !claim.Is(State::kListed)) {
     const std::string words =
         fmt::format("At {}: {}", FormatUtc(refused->last_seen), refused->message);
     Add(claim, AsNote(Interpret(claim, Reason::kWrongSecret, words, Reason::kWrongSecret)));
-  } else if (claim.Is(State::kCold) && !claim.detail.bytes && scene_.PodsOf(claim).empty()) {
+  } else if (claim.Is(State::kCold) && !claim.detail.bytes && cluster_.PodsOf(claim).empty()) {
     Add(claim, Note("Untried",
                     fmt::format("No node has listed {}, so its source and keys are untried.",
                                 claim.ref.name),
@@ -214,7 +216,7 @@ void Examination::CheckClaim(const ClaimView& claim) {
   }
 }
 
-void Examination::CheckPrewarm(const ClaimView& claim) {
+void Checker::CheckPrewarm(const ClaimView& claim) {
   if (claim.Is(State::kFailed)) {
     // The detail of a claim that the controller does not accept has a reason at most.
     const bool accepted = !claim.detail.node_label.empty();
@@ -235,10 +237,10 @@ void Examination::CheckPrewarm(const ClaimView& claim) {
   }
 }
 
-void Examination::CheckPod(const PodView& pod, bool asked) {
+void Checker::CheckPod(const PodView& pod, bool asked) {
   std::vector<const ClaimView*> claims;
   std::vector<std::string> missing = pod.claims;
-  for (const ClaimView& claim : scene_.claims) {
+  for (const ClaimView& claim : cluster_.claims) {
     if (!pod.Uses(claim)) continue;
     std::erase(missing, claim.ref.name);
     if (claim.ours) claims.push_back(&claim);
@@ -278,9 +280,9 @@ void Examination::CheckPod(const PodView& pod, bool asked) {
   }
 }
 
-void Examination::CheckMount(const PodView& pod, const ClaimView& claim) {
+void Checker::CheckMount(const PodView& pod, const ClaimView& claim) {
   // CheckNode has named the root of it.
-  if (Absence("plugin", pod.node) || Absence("sidecar", pod.node)) return;
+  if (WhyNotReady("plugin", pod.node) || WhyNotReady("sidecar", pod.node)) return;
   const EventView* failed = Latest(pod.ref, "FailedMount", [&](const EventView& event) {
     // Kubelet names the volume only in its text.
     return !claim.volume_name.empty() && event.message.find(claim.volume_name) != std::string::npos;
@@ -288,30 +290,30 @@ void Examination::CheckMount(const PodView& pod, const ClaimView& claim) {
   if (failed != nullptr) {
     Finding finding = InterpretFailedMount(claim, failed->message);
     const bool outdated =
-        scene_.driver && (finding.reason == "NoDriver" || finding.reason == "NoSidecar");
+        cluster_.driver && (finding.reason == "NoDriver" || finding.reason == "NoSidecar");
     if (!outdated) return Add(pod, std::move(finding));
   }
   Add(pod, Note("Mounting", fmt::format("Kubelet has yet to mount {}.", claim.ref.name),
                 "Ask again in two minutes, which is kubelet's longest pause between tries."));
 }
 
-void Examination::CheckWarmth(const PodView& pod, const ClaimView& claim) {
+void Checker::CheckWarmth(const PodView& pod, const ClaimView& claim) {
   const EventView* aborted = Latest(claim.ref, "MountAborted",
                                     [&](const EventView& event) { return event.node == pod.node; });
   if (aborted != nullptr && aborted->last_seen > pod.created) {
     Add(pod,
         Problem("MountAborted", aborted->message, "Delete the pod. A new one gets a new mount."));
   }
-  const std::optional<std::uint64_t> percent = scene_.WarmthOf(claim, pod.node);
+  const std::optional<std::uint64_t> percent = cluster_.WarmthOf(claim, pod.node);
   if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;
   // There it stays cold, for a reason that another finding gives.
-  const NodeView* node = scene_.FindNode(pod.node);
+  const NodeView* node = cluster_.FindNode(pod.node);
   if (claim.detail.bytes > claim.requested_bytes || claim.detail.disk_faults.contains(pod.node) ||
       (node != nullptr && node->capacity_bytes == 0U)) {
     return;
   }
   const bool elsewhere = std::ranges::any_of(claim.detail.cached_bytes, [&](const auto& held) {
-    return scene_.WarmthOf(claim, held.first) >= kWarmEnoughPercent;
+    return cluster_.WarmthOf(claim, held.first) >= kWarmEnoughPercent;
   });
   Add(pod,
       Note("ColdNode",
@@ -322,15 +324,15 @@ void Examination::CheckWarmth(const PodView& pod, const ClaimView& claim) {
            CommandFor("prewarm", claim) + " --copies all"));
 }
 
-void Examination::CheckNode(const std::string& name, bool in_use) {
+void Checker::CheckNode(const std::string& name, bool in_use) {
   if (!checked_nodes_.insert(name).second) return;
   const std::string subject = "node/" + name;
-  const std::optional<std::string> no_plugin = Absence("plugin", name);
-  const std::optional<std::string> no_sidecar = Absence("sidecar", name);
+  const std::optional<std::string> no_plugin = WhyNotReady("plugin", name);
+  const std::optional<std::string> no_sidecar = WhyNotReady("sidecar", name);
   const auto is_there = [&](const PodView& pod) {
     return pod.node == name && (pod.component == "plugin" || pod.component == "sidecar");
   };
-  if (no_plugin && !in_use && std::ranges::none_of(*scene_.driver, is_there)) {
+  if (no_plugin && !in_use && std::ranges::none_of(*cluster_.driver, is_there)) {
     return Add(subject, Note("NoDriver", "warmset does not run there, so no claim can be mounted.",
                              "If it should, see the chart's nodes.nodeSelector and "
                              "nodes.tolerations."));
@@ -343,16 +345,16 @@ void Examination::CheckNode(const std::string& name, bool in_use) {
                             name, *no_plugin),
                 "Run the pod on another node, or see that the chart's nodes.nodeSelector and "
                 "nodes.tolerations cover this one. " +
-                    LookAt("plugin")));
+                    InspectHint("plugin")));
   } else if (no_sidecar) {
     Add(subject, Problem("NoSidecar",
                          fmt::format("warmset's cache sidecar is not running on {}, so reads wait "
                                      "there: {}.",
                                      name, *no_sidecar),
-                         LookAt("sidecar")));
+                         InspectHint("sidecar")));
   }
 
-  const NodeView* node = scene_.FindNode(name);
+  const NodeView* node = cluster_.FindNode(name);
   if (node == nullptr) return;
   if (!node->fault.empty()) {
     Add(subject, DiskFault(name, node->fault));
@@ -370,37 +372,37 @@ bool Names(std::string_view target, std::string_view kind, const kube::ObjectRef
 
 }  // namespace
 
-absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& scene, std::string_view target) {
-  Examination examination(scene);
-  if (!examination.CheckDriver()) return examination.Findings();
+absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& cluster, std::string_view target) {
+  Checker checker(cluster);
+  if (!checker.CheckDriver()) return checker.Findings();
 
   const bool everything = target.empty();
   bool found = everything;
   std::set<const PodView*> users;  // Of the claims that were asked about.
-  for (const ClaimView& claim : scene.claims) {
+  for (const ClaimView& claim : cluster.claims) {
     if (!claim.ours) continue;
-    const std::vector<const PodView*> pods = scene.PodsOf(claim);
+    const std::vector<const PodView*> pods = cluster.PodsOf(claim);
     const bool asked = Names(target, "pvc", claim.ref);
     const auto is_asked = [&](const PodView* pod) { return Names(target, "pod", pod->ref); };
     if (!everything && !asked && std::ranges::none_of(pods, is_asked)) continue;
-    examination.CheckClaim(claim);
+    checker.CheckClaim(claim);
     if (!asked) continue;
     found = true;
     users.insert(pods.begin(), pods.end());
   }
-  if (scene.pods) {
-    for (const PodView& pod : *scene.pods) {
+  if (cluster.pods) {
+    for (const PodView& pod : *cluster.pods) {
       const bool asked = Names(target, "pod", pod.ref);
-      if (everything || asked || users.contains(&pod)) examination.CheckPod(pod, asked);
+      if (everything || asked || users.contains(&pod)) checker.CheckPod(pod, asked);
       found |= asked;
     }
   }
-  if (everything && scene.nodes) {
-    for (const NodeView& node : *scene.nodes) examination.CheckNode(node.name, /*in_use=*/false);
+  if (everything && cluster.nodes) {
+    for (const NodeView& node : *cluster.nodes) checker.CheckNode(node.name, /*in_use=*/false);
   }
-  if (found) return examination.Findings();
+  if (found) return checker.Findings();
   return Error(Code::kNotFound, "{} is {} a claim of warmset's in this namespace", target,
-               scene.pods ? "neither a pod nor" : "not");
+               cluster.pods ? "neither a pod nor" : "not");
 }
 
 }  // namespace warmset::kubectl

@@ -16,8 +16,8 @@ using Stage = PodView::Stage;
 using test::Ok;
 
 // All is well: the pod "job" runs on node a, which holds all of the claim "data".
-struct Clinic : ClusterView {
-  Clinic() {
+struct TestCluster : ClusterView {
+  TestCluster() {
     now = absl::FromUnixSeconds(1'800'000'000);
     claims.push_back({kube::Claim{.ref = {"team", "data", "claim-uid"},
                                   .options = {{"source", "s3://bucket/"}, {"secret", "keys"}},
@@ -95,170 +95,177 @@ struct Clinic : ClusterView {
 
 struct Case {
   const char* name;
-  void (*harm)(Clinic&);
+  void (*harm)(TestCluster&);
   const char* brief;
-  const char* words = "";  // In the first finding's cause or cure.
+  const char* words = "";  // In the first finding's cause or fix.
 };
 
 void Run(const std::vector<Case>& cases) {
   for (const Case& one : cases) {
     INFO(one.name);
-    Clinic clinic;
-    one.harm(clinic);
-    CHECK(clinic.Brief() == one.brief);
-    const std::vector<Finding> findings = Ok(Diagnose(clinic, ""));
+    TestCluster cluster;
+    one.harm(cluster);
+    CHECK(cluster.Brief() == one.brief);
+    const std::vector<Finding> findings = Ok(Diagnose(cluster, ""));
     if (!findings.empty())
-      CHECK_THAT(findings[0].cause + findings[0].CureWithCommand(), Contains(one.words));
+      CHECK_THAT(findings[0].cause + findings[0].FixWithCommand(), Contains(one.words));
   }
 }
 
 TEST_CASE("The doctor knows a claim's ailments") {
   Run({
-      {"none", [](Clinic&) {}, ""},
+      {"none", [](TestCluster&) {}, ""},
       {"a wrong key",
-       [](Clinic& c) { c.Fails(Reason::kWrongSecret, "the key (AWS_SECRET_ACCESS_KEY) is wrong"); },
+       [](TestCluster& c) {
+         c.Fails(Reason::kWrongSecret, "the key (AWS_SECRET_ACCESS_KEY) is wrong");
+       },
        "WrongSecret pvc/data", "in the Secret keys, in namespace team"},
       {"no key",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.claim().options.erase("secret");
          c.Fails(Reason::kWrongSecret, "cannot list s3://bucket: access is denied");
        },
        "WrongSecret pvc/data", "names no Secret"},
       {"no bucket",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.Fails(Reason::kMissingSource, "cannot list x: there is no bucket \"x\"");
        },
        "MissingSource pvc/data", "make a new one"},
       {"no directory",
-       [](Clinic& c) { c.Fails(Reason::kMissingSource, "there is nothing at \"/mnt/x\""); },
+       [](TestCluster& c) { c.Fails(Reason::kMissingSource, "there is nothing at \"/mnt/x\""); },
        "MissingSource pvc/data"},
       {"no share",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.Fails(Reason::kShareNotMounted,
                  "there is nothing at \"/mnt\"; is the share mounted on this node?");
        },
        "OriginFault pvc/data", "Mount the share"},
-      {"globs", [](Clinic& c) { c.Fails(Reason::kNoMatch, "no file matches \"x\""); },
+      {"globs", [](TestCluster& c) { c.Fails(Reason::kNoMatch, "no file matches \"x\""); },
        "NoMatch pvc/data"},
-      {"an outage", [](Clinic& c) { c.NodeFails(Reason::kOriginFault, "cannot read 9 bytes"); },
+      {"an outage",
+       [](TestCluster& c) { c.NodeFails(Reason::kOriginFault, "cannot read 9 bytes"); },
        "OriginFault pvc/data", "On a: cannot read"},
       {"a slip that got in",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.claim().options["prewram"] = "all";
          c.claim().state = "";
        },
        "InvalidClaim pvc/data", "did you mean \"prewarm\""},
-      {"an option of a newer release", [](Clinic& c) { c.claim().options["new"] = "1"; }, ""},
+      {"an option of a newer release", [](TestCluster& c) { c.claim().options["new"] = "1"; }, ""},
       {"an origin that is not granted",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.Says("Failed", "no origin covers it");
          c.claim().detail = {};
        },
        "InvalidClaim pvc/data", "no origin covers it"},
-      {"another class", [](Clinic& c) { c.claim().storage_class = "standard"; },
+      {"another class", [](TestCluster& c) { c.claim().storage_class = "standard"; },
        "WrongClass pvc/data", "standard"},
-      {"too small", [](Clinic& c) { c.claim().requested_bytes = 50 * kMiB; },
+      {"too small", [](TestCluster& c) { c.claim().requested_bytes = 50 * kMiB; },
        "ClaimTooSmall pvc/data", R"("storage":"111Mi")"},
       {"large enough for its globs",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.claim().requested_bytes = 50 * kMiB;
          c.claim().detail.prewarm.bytes_per_copy = 10 * kMiB;
        },
        ""},
       {"small, but spread",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.claim().requested_bytes = 60 * kMiB;
          c.claim().detail.prewarm.spread_over = 2;
        },
        "(ClaimTooSmall pvc/data)"},
-      {"full nodes", [](Clinic& c) { c.Says("Partial", "a cannot hold it"); }, "NoRoom pvc/data",
-       "a cannot hold it"},
+      {"full nodes", [](TestCluster& c) { c.Says("Partial", "a cannot hold it"); },
+       "NoRoom pvc/data", "a cannot hold it"},
       {"never used",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.pods->clear();
          c.claim().detail = {};
        },
        "(Untried pvc/data)", "kubectl warmset prewarm data -n team metadata --wait"},
       {"a Secret that was missing lately",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
        },
        "(WrongSecret pvc/data)"},
       {"and long ago",
-       [](Clinic& c) { c.warnings = {{"claim-uid", "InvalidSecret", "", c.now - absl::Hours(1)}}; },
+       [](TestCluster& c) {
+         c.warnings = {{"claim-uid", "InvalidSecret", "", c.now - absl::Hours(1)}};
+       },
        ""},
   });
 }
 
 TEST_CASE("The doctor knows why a pod is slow or pending") {
   Run({
-      {"a cold node", [](Clinic& c) { c.pod().node = "b"; }, "(ColdNode pod/job)",
+      {"a cold node", [](TestCluster& c) { c.pod().node = "b"; }, "(ColdNode pod/job)",
        "b holds 0% of data. The rest comes from other nodes"},
       {"one that could never be warm",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.pod().node = "b";
          c.claim().requested_bytes = kMiB;
        },
        "ClaimTooSmall pvc/data"},
       {"a refused mount",
-       [](Clinic& c) { c.MountFails("WrongSecret: there is no Secret \"keys\""); },
+       [](TestCluster& c) { c.MountFails("WrongSecret: there is no Secret \"keys\""); },
        "WrongSecret pod/job", "there is no Secret"},
       {"the latest refusal counts",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.MountFails("MissingSource: there is no bucket");
          c.now -= absl::Seconds(1);
          c.MountFails("WrongSecret: access is denied");
        },
        "MissingSource pod/job"},
       {"one trouble, in the words of two witnesses",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
          c.MountFails("WrongSecret: access is denied (request 2)");
        },
        "WrongSecret pvc/data pod/job", "request 2"},
       {"a refusal that is over",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.MountFails("WrongSecret: access is denied");
          c.pod().stage = Stage::kRunning;
        },
        ""},
       {"another volume's refusal",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.MountFails("WrongSecret: access is denied");
          c.claim().volume_name = "pvc-2";
        },
        "(Mounting pod/job)"},
-      {"words that are new to it", [](Clinic& c) { c.MountFails("oops"); }, "MountFailed pod/job",
-       "oops"},
-      {"a gate", [](Clinic& c) { c.pod().stage = Stage::kGated; }, "(Waiting pod/job)"},
+      {"words that are new to it", [](TestCluster& c) { c.MountFails("oops"); },
+       "MountFailed pod/job", "oops"},
+      {"a gate", [](TestCluster& c) { c.pod().stage = Stage::kGated; }, "(Waiting pod/job)"},
       {"no node",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.pod().stage = Stage::kUnscheduled;
          c.pod().waiting_reason = "Insufficient cpu";
        },
        "Unschedulable pod/job", "Insufficient cpu"},
       {"its image",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.pod().stage = Stage::kStarting;
          c.pod().waiting_reason = "ErrImagePull";
        },
        "NotWarmset pod/job", "ErrImagePull"},
-      {"a second claim", [](Clinic& c) { c.pod().claims.emplace_back("absent"); },
+      {"a second claim", [](TestCluster& c) { c.pod().claims.emplace_back("absent"); },
        "MissingClaim pod/job", "no claim absent"},
       {"an aborted mount",
-       [](Clinic& c) { c.warnings = {{"claim-uid", "MountAborted", "aborted", c.now, "a"}}; },
+       [](TestCluster& c) { c.warnings = {{"claim-uid", "MountAborted", "aborted", c.now, "a"}}; },
        "MountAborted pod/job", "Delete the pod"},
       {"one on another node",
-       [](Clinic& c) { c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now, "b"}}; },
+       [](TestCluster& c) {
+         c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now, "b"}};
+       },
        ""},
       {"no node with the driver",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.pod().stage = Stage::kUnscheduled;
          c.pod().waiting_reason = "2 node(s) didn't match PersistentVolume's node affinity";
        },
        "NoDriver pod/job"},
       {"what pods share is said once, and after the problems",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.pod().node = "b";
          c.pods->push_back(c.pod());
          c.pod().ref.name = "twin";
@@ -270,41 +277,44 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
 
 TEST_CASE("The doctor knows what is wrong with warmset itself") {
   Run({
-      {"not installed", [](Clinic& c) { c.classes->clear(); }, "NotInstalled"},
-      {"no controller", [](Clinic& c) { c.Remove("controller"); }, "ControllerDown", "no pod"},
+      {"not installed", [](TestCluster& c) { c.classes->clear(); }, "NotInstalled"},
+      {"no controller", [](TestCluster& c) { c.Remove("controller"); }, "ControllerDown", "no pod"},
       {"a crashing one",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.driver->front().ready = false;
          c.driver->front().waiting_reason = "CrashLoopBackOff";
        },
        "ControllerDown", "controller-1 is not ready (CrashLoopBackOff)"},
-      {"a frozen one", [](Clinic& c) { c.now += absl::Minutes(5); }, "ControllerDown", "has led"},
+      {"a frozen one", [](TestCluster& c) { c.now += absl::Minutes(5); }, "ControllerDown",
+       "has led"},
       {"no plugin under a pod",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.Remove("plugin", "a");
          c.MountFails("not found in the list of registered CSI drivers");
        },
        "NoDriver node/a", "not running on a"},
       {"one that has come since",
-       [](Clinic& c) { c.MountFails("not found in the list of registered CSI drivers"); },
+       [](TestCluster& c) { c.MountFails("not found in the list of registered CSI drivers"); },
        "(Mounting pod/job)"},
       {"a node that is left out",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.Remove("plugin", "b");
          c.Remove("sidecar", "b");
        },
        "(NoDriver node/b)"},
-      {"no sidecar", [](Clinic& c) { c.Remove("sidecar", "b"); }, "NoSidecar node/b"},
+      {"no sidecar", [](TestCluster& c) { c.Remove("sidecar", "b"); }, "NoSidecar node/b"},
       {"a disk, of which node and claim both tell",
-       [](Clinic& c) { c.nodes->front().fault = c.claim().detail.disk_faults["a"] = "/ssd: EIO"; },
+       [](TestCluster& c) {
+         c.nodes->front().fault = c.claim().detail.disk_faults["a"] = "/ssd: EIO";
+       },
        "DiskFault node/a", "/ssd: EIO"},
       {"no cache where it matters",
-       [](Clinic& c) { c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0; },
+       [](TestCluster& c) { c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0; },
        "NoCache node/a"},
   });
 }
 
-TEST_CASE_METHOD(Clinic, "A user who sees one namespace is told what can be seen from there") {
+TEST_CASE_METHOD(TestCluster, "A user who sees one namespace is told what can be seen from there") {
   SeeOnlyTheNamespace();
   CHECK(Brief().empty());
   std::string brief;
@@ -326,7 +336,7 @@ TEST_CASE_METHOD(Clinic, "A user who sees one namespace is told what can be seen
   CHECK(Brief() == brief);
 }
 
-TEST_CASE_METHOD(Clinic, "A finding depends on the reason, whatever the message says") {
+TEST_CASE_METHOD(TestCluster, "A finding depends on the reason, whatever the message says") {
   SeeOnlyTheNamespace();
   const char* text =
       GENERATE(as<const char*>(), "x", "access is denied", "there is no bucket", "NoMatch: x");
@@ -352,14 +362,14 @@ TEST_CASE_METHOD(Clinic, "A finding depends on the reason, whatever the message 
 
 TEST_CASE("With no reason that it knows, the doctor names what failed") {
   Run({
-      {"a prewarm", [](Clinic& c) { c.Says("Failed", "access is denied"); },
+      {"a prewarm", [](TestCluster& c) { c.Says("Failed", "access is denied"); },
        "PrewarmFailed pvc/data", "access is denied"},
-      {"a node", [](Clinic& c) { c.claim().detail.volume_faults["a"] = "access is denied"; },
+      {"a node", [](TestCluster& c) { c.claim().detail.volume_faults["a"] = "access is denied"; },
        "VolumeFault pvc/data"},
-      {"a mount", [](Clinic& c) { c.MountFails("FromANewerRelease: access is denied"); },
+      {"a mount", [](TestCluster& c) { c.MountFails("FromANewerRelease: access is denied"); },
        "MountFailed pod/job", "FromANewerRelease: access is denied"},
       {"a claim that is not accepted",
-       [](Clinic& c) {
+       [](TestCluster& c) {
          c.claim().detail = {};
          c.Fails(Reason::kInvalidClaim, "x");
        },
@@ -367,7 +377,7 @@ TEST_CASE("With no reason that it knows, the doctor names what failed") {
   });
 }
 
-TEST_CASE_METHOD(Clinic, "A target narrows the diagnosis to what bears on it") {
+TEST_CASE_METHOD(TestCluster, "A target narrows the diagnosis to what bears on it") {
   pods->push_back({kube::Pod{.ref = {"team", "web"}, .node = "b"}});
   nodes->back().fault = "EIO";
   claim().requested_bytes = kMiB;

@@ -24,14 +24,14 @@ std::string Dump(const OrderedJson& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) + "\n";
 }
 
-OrderedJson Describe(const ClusterView& scene, const ClaimView& claim) {
+OrderedJson Describe(const ClusterView& cluster, const ClaimView& claim) {
   const kube::StatusDetail& detail = claim.detail;
   OrderedJson cached = OrderedJson::object();
   for (const auto& [node, bytes] : detail.cached_bytes) {
-    cached[node] = {{"bytes", bytes}, {"percent", Known(scene.WarmthOf(claim, node))}};
+    cached[node] = {{"bytes", bytes}, {"percent", Known(cluster.WarmthOf(claim, node))}};
   }
-  OrderedJson pods = scene.pods ? OrderedJson::array() : OrderedJson();
-  for (const PodView* pod : scene.PodsOf(claim)) {
+  OrderedJson pods = cluster.pods ? OrderedJson::array() : OrderedJson();
+  for (const PodView* pod : cluster.PodsOf(claim)) {
     pods.push_back({{"name", pod->ref.name},
                     {"node", Known(pod->node)},
                     {"running", pod->stage == PodView::Stage::kRunning}});
@@ -60,27 +60,27 @@ OrderedJson Describe(const ClusterView& scene, const ClaimView& claim) {
 
 }  // namespace
 
-std::string OverviewAsJson(const ClusterView& scene) {
+std::string OverviewAsJson(const ClusterView& cluster) {
   OrderedJson claims = OrderedJson::array();
-  for (const ClaimView& claim : scene.claims) {
-    if (claim.ours) claims.push_back(Describe(scene, claim));
+  for (const ClaimView& claim : cluster.claims) {
+    if (claim.ours) claims.push_back(Describe(cluster, claim));
   }
-  OrderedJson nodes = scene.nodes ? OrderedJson::array() : OrderedJson();
-  for (const NodeView& node : scene.nodes.value_or(std::vector<NodeView>())) {
+  OrderedJson nodes = cluster.nodes ? OrderedJson::array() : OrderedJson();
+  for (const NodeView& node : cluster.nodes.value_or(std::vector<NodeView>())) {
     nodes.push_back({{"name", node.name},
                      {"capacityBytes", Known(node.capacity_bytes)},
                      {"roomBytes", Known(node.room_bytes)},
                      {"datasets", node.warmth.size()},
                      {"fault", Known(node.fault)}});
   }
-  return Dump({{"claims", claims}, {"nodes", nodes}, {"unseen", scene.unseen}});
+  return Dump({{"claims", claims}, {"nodes", nodes}, {"unseen", cluster.unseen}});
 }
 
-std::string ClaimAsJson(const ClusterView& scene, const ClaimView& claim) {
-  return Dump(Describe(scene, claim));
+std::string ClaimAsJson(const ClusterView& cluster, const ClaimView& claim) {
+  return Dump(Describe(cluster, claim));
 }
 
-std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& findings) {
+std::string ReportAsJson(const ClusterView& cluster, const std::vector<Finding>& findings) {
   OrderedJson list = OrderedJson::array();
   for (const Finding& finding : findings) {
     list.push_back(
@@ -88,9 +88,9 @@ std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& f
          {"reason", finding.reason},
          {"subjects", finding.subjects},
          {"cause", finding.cause},
-         {"cure", finding.CureWithCommand()}});
+         {"cure", finding.FixWithCommand()}});
   }
-  return Dump({{"findings", list}, {"unseen", scene.unseen}});
+  return Dump({{"findings", list}, {"unseen", cluster.unseen}});
 }
 
 }  // namespace warmset::kubectl

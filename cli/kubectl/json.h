@@ -9,8 +9,8 @@
 
 namespace warmset::kubectl {
 
-std::string OverviewAsJson(const ClusterView& scene);
-std::string ClaimAsJson(const ClusterView& scene, const ClaimView& claim);
-std::string ReportAsJson(const ClusterView& scene, const std::vector<Finding>& findings);
+std::string OverviewAsJson(const ClusterView& cluster);
+std::string ClaimAsJson(const ClusterView& cluster, const ClaimView& claim);
+std::string ReportAsJson(const ClusterView& cluster, const std::vector<Finding>& findings);
 
 }  // namespace warmset::kubectl

@@ -30,18 +30,19 @@ TEST_CASE("A status that its owner has scribbled on does no harm") {
       as<std::string>(), "", "[1]", R"({\"bytes\": -1, \"cachedBytes\": 7, \"diskFaults\": [1]})",
       R"({\"bytes\": 1, \"cachedBytes\": {\"\\u001b\": 18446744073709551615}})",
       std::string(100'000, '[') + std::string(100'000, ']'));
-  const ClusterView scene{.claims = {ClaimWith("Failed", detail)}};
-  const ClaimView& claim = scene.claims[0];
+  const ClusterView cluster{.claims = {ClaimWith("Failed", detail)}};
+  const ClaimView& claim = cluster.claims[0];
   CHECK(claim.requested_bytes == 1181116006);
-  for (const std::string& text : {Overview(scene), Portrait(scene, claim), OverviewAsJson(scene),
-                                  Report(scene, Ok(Diagnose(scene, "")))}) {
+  for (const std::string& text :
+       {Overview(cluster), ClaimDetails(cluster, claim), OverviewAsJson(cluster),
+        Report(cluster, Ok(Diagnose(cluster, "")))}) {
     CHECK_THAT(text, Contains("[2J") && !Contains("\x1b") && !Contains("\xc2\x9b"));
   }
 }
 
 TEST_CASE("A password in a source is not shown") {
   const ClaimView claim{kube::Claim{.options = {{"source", "s3://user:hunter2@bucket/"}}}};
-  CHECK_THAT(Portrait({}, claim) + ClaimAsJson({}, claim), !Contains("hunter2"));
+  CHECK_THAT(ClaimDetails({}, claim) + ClaimAsJson({}, claim), !Contains("hunter2"));
 }
 
 TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
@@ -60,10 +61,10 @@ TEST_CASE("A node that the claim does not name is judged by its label") {
       .detail = {.node_label = "l", .bytes = 10, .nodes = 20, .cached_bytes = {{"a", 5}}}};
   NodeView node{kube::Node{.name = "b"}};
   node.warmth["l"] = 30;
-  const ClusterView scene{.nodes = std::vector{node}};
-  CHECK(scene.WarmthOf(claim, "a") == 50U);
-  CHECK(scene.WarmthOf(claim, "b") == 30U);
-  CHECK_FALSE(scene.WarmthOf(claim, "unseen"));
+  const ClusterView cluster{.nodes = std::vector{node}};
+  CHECK(cluster.WarmthOf(claim, "a") == 50U);
+  CHECK(cluster.WarmthOf(claim, "b") == 30U);
+  CHECK_FALSE(cluster.WarmthOf(claim, "unseen"));
 }
 
 TEST_CASE("A wait ends with the first word that is final") {
@@ -73,7 +74,7 @@ TEST_CASE("A wait ends with the first word that is final") {
     ClaimView claim = ClaimWith("");
     std::size_t next = 0;
     const auto read = [&](absl::Duration) { return reads[std::min(next++, reads.size() - 1)]; };
-    return Await({goal, absl::Minutes(1), read, [](const ClaimView&) {}}, clock, claim);
+    return WaitForClaim({goal, absl::Minutes(1), read, [](const ClaimView&) {}}, clock, claim);
   };
   const ClaimView warm = ClaimWith("Warm");
   const ClaimView warming = ClaimWith("Warming", R"({\"nodes\": 1})");
@@ -85,8 +86,8 @@ TEST_CASE("A wait ends with the first word that is final") {
 
   CHECK(Ok(await(Goal::kWarm, {warming, away, expanding, warm})) == Outcome::kReached);
   CHECK(Ok(await(Goal::kWarm, {ClaimWith("Listed")})) == Outcome::kReached);
-  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Partial"), warm})) == Outcome::kFellShort);
-  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Failed"), warm})) == Outcome::kFellShort);
+  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Partial"), warm})) == Outcome::kFailed);
+  CHECK(Ok(await(Goal::kWarm, {ClaimWith("Failed"), warm})) == Outcome::kFailed);
   CHECK(Ok(await(Goal::kWarm, {warming})) == Outcome::kTimedOut);
   CHECK(Ok(await(Goal::kEmpty, {warming, ClaimWith("Cold")})) == Outcome::kReached);
   CHECK(Ok(await(Goal::kEmpty, {warming})) == Outcome::kTimedOut);

@@ -33,7 +33,7 @@ class Program {
   void AddCreate();
   void AddPrewarm();
   void AddWait(CLI::App& command, const char* help);
-  void AddSurvey(CLI::App& command, const char* name, const char* help);
+  void AddTarget(CLI::App& command, const char* name, const char* help);
   void Parse(std::vector<std::string> words);
   Client Connect() const;
 
@@ -59,7 +59,7 @@ Program::Program() {
   CLI::App& status = Add("status", "Show claims, where they are cached, and the nodes", Status, R"(
   kubectl warmset status -A
   kubectl warmset status imagenet -o json)");
-  AddSurvey(status, "NAME", "A claim to show in full");
+  AddTarget(status, "NAME", "A claim to show in full");
 
   CLI::App& refresh = Add("refresh", "Look for changes at the origin now", Refresh, R"(
   kubectl warmset refresh imagenet --wait)");
@@ -76,7 +76,7 @@ Program::Program() {
   CLI::App& doctor = Add("doctor", "Say why a pod is slow or pending, and what to do", Doctor, R"(
   kubectl warmset doctor                # the namespace, the nodes and warmset itself
   kubectl warmset doctor pod/train-0)");
-  AddSurvey(doctor, "TARGET", "pod/NAME, pvc/NAME, or a name of either");
+  AddTarget(doctor, "TARGET", "pod/NAME, pvc/NAME, or a name of either");
 
   app_.footer(kFooter);  // Last, or the subcommands would inherit it.
 }
@@ -132,7 +132,7 @@ void Program::AddWait(CLI::App& command, const char* help) {
       ->needs(wait);
 }
 
-void Program::AddSurvey(CLI::App& command, const char* name, const char* help) {
+void Program::AddTarget(CLI::App& command, const char* name, const char* help) {
   CLI::Option* one = command.add_option(name, request_.name, help);
   command.add_flag("-A,--all-namespaces", request_.all_namespaces)->excludes(one);
 }

@@ -94,7 +94,7 @@ NodeView NodeView::Parse(const Json& object) {
 
 EventView EventView::Parse(const Json& object) {
   return {
-      .subject_uid = TextAt(object, "/involvedObject/uid"),
+      .object_uid = TextAt(object, "/involvedObject/uid"),
       .reason = TextAt(object, "/reason"),
       .message = TextAt(object, "/message"),
       .last_seen = std::max({TimeAt(object, "/lastTimestamp"), TimeAt(object, "/eventTime"),

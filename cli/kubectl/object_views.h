@@ -67,7 +67,7 @@ struct NodeView : kube::Node {
 struct EventView {
   static EventView Parse(const kube::Json& object);
 
-  std::string subject_uid;
+  std::string object_uid;
   std::string reason;
   std::string message;
   absl::Time last_seen;

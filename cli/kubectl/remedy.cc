@@ -10,7 +10,7 @@
 namespace warmset::kubectl {
 namespace {
 
-std::string MendKeys(const ClaimView& claim) {
+std::string CredentialsFix(const ClaimView& claim) {
   const std::string secret = claim.Option("secret");
   if (secret.empty()) {
     return "The claim names no Secret. Set warmset.io/secret to one whose keys can list and read "
@@ -26,7 +26,7 @@ std::string MendKeys(const ClaimView& claim) {
 Finding NoDriver(const ClaimView& claim, std::string_view cause) {
   return {.reason = "NoDriver",
           .cause = std::string(cause),
-          .cure =
+          .fix =
               "Run the pod on a node that has warmset, or have the administrator add its node "
               "to the chart's nodes.nodeSelector and nodes.tolerations.",
           .claim_uid = claim.ref.uid};
@@ -40,26 +40,26 @@ constexpr std::string_view kOutsideVolumeAffinity = "PersistentVolume's node aff
 }  // namespace
 
 Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause, Reason fallback) {
-  const auto finding = [&](Reason name, std::string cure, std::string command = "") {
+  const auto finding = [&](Reason name, std::string fix, std::string command = "") {
     return Finding{.reason = ReasonName(name),
                    .cause = std::string(cause),
-                   .cure = std::move(cure),
+                   .fix = std::move(fix),
                    .command = std::move(command),
                    .claim_uid = claim.ref.uid};
   };
   switch (reason) {
     case Reason::kNoSidecar:
-      return finding(reason, LookAt("sidecar"));
+      return finding(reason, InspectHint("sidecar"));
     case Reason::kControllerDown:
       return finding(reason,
-                     LookAt("controller") + " If it runs, let the nodes reach its port 9443.");
+                     InspectHint("controller") + " If it runs, let the nodes reach its port 9443.");
     case Reason::kMissingSource:
       return finding(
           reason,
           "If the source is misspelt, delete the claim and make a new one, since a source "
           "cannot be changed. Otherwise put the data there.");
     case Reason::kWrongSecret:
-      return finding(reason, MendKeys(claim));
+      return finding(reason, CredentialsFix(claim));
     case Reason::kNoMatch:
       return finding(reason, "Give globs that match, from the volume's root",
                      CommandFor("prewarm", claim) + " GLOB");
@@ -98,7 +98,7 @@ Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message)
   return {
       .reason = "Unschedulable",
       .cause = std::string(message),
-      .cure =
+      .fix =
           "Free or add a node that suits the pod. Lack of cache space holds no pod up for long, "
           "but under placement: require only the warm nodes will do."};
 }
@@ -112,14 +112,14 @@ Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
       .cause = fmt::format("The data takes {}, and the claim lets a node cache only {}. The "
                            "rest crosses the network in every epoch.",
                            FormatBytes(bytes), FormatBytes(claim.requested_bytes)),
-      .cure = "Expand it, under running pods too",
+      .fix = "Expand it, under running pods too",
       .command = fmt::format("kubectl patch pvc {} -n {} -p "
                              R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
                              claim.ref.name, claim.ref.name_space, kube::FormatQuantity(enough)),
       .claim_uid = claim.ref.uid};
 }
 
-std::string LookAt(std::string_view component) {
+std::string InspectHint(std::string_view component) {
   return fmt::format(
       "The administrator can see why with `kubectl describe pods -A -l "
       "app.kubernetes.io/name=warmset,app.kubernetes.io/component={}`.",

@@ -22,7 +22,7 @@ Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message)
 Finding TooSmall(const ClaimView& claim, std::uint64_t bytes);
 
 // Where to look at one of warmset's components.
-std::string LookAt(std::string_view component);
+std::string InspectHint(std::string_view component);
 
 // Such as "kubectl warmset prewarm imagenet -n vision".
 std::string CommandFor(std::string_view verb, const ClaimView& claim);

@@ -8,39 +8,39 @@ namespace {
 using kube::State;
 
 constexpr absl::Duration kClaimPollInterval = absl::Seconds(1);
-constexpr absl::Duration kShortestLook = absl::Seconds(5);
-constexpr absl::Duration kLongestLook = absl::Minutes(1);
+constexpr absl::Duration kMinReadTimeout = absl::Seconds(5);
+constexpr absl::Duration kMaxReadTimeout = absl::Minutes(1);
 
-std::optional<Outcome> Judge(const ClaimView& claim, Goal goal) {
+std::optional<Outcome> OutcomeOf(const ClaimView& claim, Goal goal) {
   if (claim.state.empty()) return std::nullopt;
-  if (claim.Is(State::kFailed)) return Outcome::kFellShort;
+  if (claim.Is(State::kFailed)) return Outcome::kFailed;
   if (goal == Goal::kEmpty) {
     return claim.detail.nodes == 0 ? std::optional(Outcome::kReached) : std::nullopt;
   }
   if (claim.Is(State::kWarm) || claim.Is(State::kListed)) return Outcome::kReached;
   // Until an expansion is through, Partial speaks of the old size.
-  if (claim.Is(State::kPartial) && !claim.expanding) return Outcome::kFellShort;
+  if (claim.Is(State::kPartial) && !claim.expanding) return Outcome::kFailed;
   return std::nullopt;
 }
 
 }  // namespace
 
-absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, ClaimView& claim) {
-  const absl::Time deadline = clock.Now() + vigil.timeout;
+absl::StatusOr<Outcome> WaitForClaim(const WaitOptions& options, Clock& clock, ClaimView& claim) {
+  const absl::Time deadline = clock.Now() + options.timeout;
   for (absl::Status trouble;;) {
-    if (vigil.goal == Goal::kWarm && claim.Is(State::kCold)) {
+    if (options.goal == Goal::kWarm && claim.Is(State::kCold)) {
       return Error(Code::kAborted, "somebody has called the prewarm off");
     }
-    if (const std::optional<Outcome> outcome = Judge(claim, vigil.goal)) return *outcome;
+    if (const std::optional<Outcome> outcome = OutcomeOf(claim, options.goal)) return *outcome;
     if (clock.Now() >= deadline) {
       RETURN_IF_ERROR(Annotate(trouble, "the time is up, and the claim cannot be read"));
       return Outcome::kTimedOut;
     }
-    vigil.show(claim);
+    options.show(claim);
     clock.SleepFor(std::min(kClaimPollInterval, deadline - clock.Now()), {});
 
     absl::StatusOr<ClaimView> read =
-        vigil.read(std::clamp(deadline - clock.Now(), kShortestLook, kLongestLook));
+        options.read(std::clamp(deadline - clock.Now(), kMinReadTimeout, kMaxReadTimeout));
     trouble = read.status();
     if (absl::IsPermissionDenied(trouble)) return trouble;
     if (absl::IsNotFound(trouble) ||

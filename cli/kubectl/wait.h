@@ -12,9 +12,9 @@ enum class Goal {
   kEmpty,  // No node holds any of it.
 };
 
-enum class Outcome { kReached, kFellShort, kTimedOut };
+enum class Outcome { kReached, kFailed, kTimedOut };
 
-struct Vigil {
+struct WaitOptions {
   Goal goal = Goal::kWarm;
   absl::Duration timeout;
   // Reads the claim anew, in at most that time. NotFound and PermissionDenied end the wait; the
@@ -25,6 +25,6 @@ struct Vigil {
 
 // Keeps `claim` up to date until there is an outcome. Its state must not be older than the request.
 //   Aborted: it was deleted, or its prewarm was called off.
-absl::StatusOr<Outcome> Await(const Vigil& vigil, Clock& clock, ClaimView& claim);
+absl::StatusOr<Outcome> WaitForClaim(const WaitOptions& options, Clock& clock, ClaimView& claim);
 
 }  // namespace warmset::kubectl

@@ -12,9 +12,9 @@ namespace {
 constexpr std::string_view kAccountDirectory = "/var/run/secrets/kubernetes.io/serviceaccount";
 constexpr int kPageSize = 250;
 constexpr std::size_t kMaxReplyBytes = 64 << 20;
-constexpr absl::Duration kStallLimit = absl::Seconds(10);
+constexpr absl::Duration kStallTimeout = absl::Seconds(10);
 // A quiet watch looks like a dead connection, so this is also how long one of those goes unnoticed.
-constexpr absl::Duration kWatchLength = absl::Seconds(90);
+constexpr absl::Duration kWatchTimeout = absl::Seconds(90);
 
 Code CodeOf(int http_status) {
   switch (http_status) {
@@ -41,7 +41,9 @@ absl::Status Refusal(int http_status, const Json& status) {
 
 Json Parse(std::string_view text) { return Json::parse(text, nullptr, /*allow_exceptions=*/false); }
 
-absl::Status Garbled() { return Error(Code::kUnavailable, "the Kubernetes API sent broken JSON"); }
+absl::Status InvalidJsonError() {
+  return Error(Code::kUnavailable, "the Kubernetes API sent broken JSON");
+}
 
 HttpRequest Write(std::string method, std::string path, std::string type, const Json& body) {
   return {.method = std::move(method),
@@ -84,10 +86,10 @@ absl::StatusOr<HttpResponse> Api::Send(HttpRequest request) {
 }
 
 absl::StatusOr<Json> Api::Call(HttpRequest request) {
-  request.stall_limit = kStallLimit;
+  request.stall_limit = kStallTimeout;
   ASSIGN_OR_RETURN(const HttpResponse response, Send(std::move(request)));
   Json object = Parse(response.body);
-  if (!object.is_object()) return Garbled();
+  if (!object.is_object()) return InvalidJsonError();
   return absl::StatusOr<Json>(absl::in_place, std::move(object));
 }
 
@@ -122,7 +124,7 @@ absl::Status Api::Watch(const std::string& collection, const std::string& field_
   const auto take_line = [&](std::string_view line) {
     const Json event = Parse(line);
     const Json& object = At(event, "/object");
-    if (!object.is_object()) return Garbled();
+    if (!object.is_object()) return InvalidJsonError();
     const std::string type = TextAt(event, "/type");
     if (type == "ERROR") {
       const Json& code = At(object, "/code");
@@ -139,16 +141,16 @@ absl::Status Api::Watch(const std::string& collection, const std::string& field_
       RETURN_IF_ERROR(take_line(std::string_view(pending).substr(0, end)));
       pending.erase(0, end + 1);
     }
-    return pending.size() > kMaxReplyBytes ? Garbled() : absl::OkStatus();
+    return pending.size() > kMaxReplyBytes ? InvalidJsonError() : absl::OkStatus();
   };
   const std::string path = fmt::format(
       "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}&fieldSelector={"
       "}",
-      collection, absl::ToInt64Seconds(kWatchLength), UrlEncode(version),
+      collection, absl::ToInt64Seconds(kWatchTimeout), UrlEncode(version),
       UrlEncode(field_selector));
   return Send({.url = path,
                .on_body = take_piece,
-               .stall_limit = kWatchLength + kStallLimit,
+               .stall_limit = kWatchTimeout + kStallTimeout,
                .stop = std::move(stop)})
       .status();
 }

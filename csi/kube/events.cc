@@ -19,16 +19,16 @@ bool EventRecorder::Admit(const std::string& key, const std::string& message) {
   const auto stale = [&](const auto& said) { return said.second + kRepeatAfter <= now; };
   const MutexLock lock(mutex_);
   if (now >= next_sweep_) {
-    std::erase_if(rations_,
+    std::erase_if(limits_,
                   [&](const auto& entry) { return std::ranges::all_of(entry.second.said, stale); });
     next_sweep_ = now + kRepeatAfter;
   }
-  Ration& ration = rations_[key];
-  std::erase_if(ration.said, stale);
-  const absl::Time full_at = std::max(ration.full_at, now) + kRefill;
-  if (ration.said.contains(message) || full_at > now + kBurst * kRefill) return false;
-  ration.full_at = full_at;
-  ration.said[message] = now;
+  RateLimit& limit = limits_[key];
+  std::erase_if(limit.said, stale);
+  const absl::Time full_at = std::max(limit.full_at, now) + kRefill;
+  if (limit.said.contains(message) || full_at > now + kBurst * kRefill) return false;
+  limit.full_at = full_at;
+  limit.said[message] = now;
   return true;
 }
 
@@ -64,7 +64,7 @@ void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::st
   if (status.ok()) return;
   LogWarning("cannot record an Event on {} {}: {}", kind, subject.Key(), Message(status));
   const MutexLock lock(mutex_);
-  rations_[key].said.erase(message);
+  limits_[key].said.erase(message);
 }
 
 }  // namespace warmset::kube

@@ -41,7 +41,7 @@ class EventRecorder {
               std::string_view kind = "PersistentVolumeClaim");
 
  private:
-  struct Ration {
+  struct RateLimit {
     absl::Time full_at = absl::InfinitePast();  // When a whole burst will be allowed again.
     std::map<std::string, absl::Time> said;     // By message.
   };
@@ -52,7 +52,7 @@ class EventRecorder {
   Clock& clock_;
   const std::string component_;
   Mutex mutex_;
-  std::map<std::string, Ration> rations_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, RateLimit> limits_ ABSL_GUARDED_BY(mutex_);
   absl::Time next_sweep_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 

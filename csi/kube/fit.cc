@@ -69,7 +69,8 @@ NodeSchedulingInfo::Taint TaintOf(const Json& object) {
   return {TextAt(object, "/key"), TextAt(object, "/value"), TextAt(object, "/effect")};
 }
 
-bool Tolerates(const Needs::Toleration& toleration, const NodeSchedulingInfo::Taint& taint) {
+bool Tolerates(const PodRequirements::Toleration& toleration,
+               const NodeSchedulingInfo::Taint& taint) {
   const NodeSchedulingInfo::Taint& allowed = toleration.taint;
   return (allowed.key.empty() || allowed.key == taint.key) &&
          (allowed.effect.empty() || allowed.effect == taint.effect) &&
@@ -94,11 +95,12 @@ NodeSchedulingInfo NodeSchedulingInfo::Parse(const Json& node) {
   return offer;
 }
 
-Needs Needs::Parse(const Json& pod) {
+PodRequirements PodRequirements::Parse(const Json& pod) {
   constexpr std::string_view kRequired = "/requiredDuringSchedulingIgnoredDuringExecution";
   const Json& affinity = At(At(pod, "/spec/affinity/nodeAffinity"), kRequired);
-  Needs needs{.requests = RequestsOf(pod),
-              .solitary = !At(At(pod, "/spec/affinity/podAntiAffinity"), kRequired).empty()};
+  PodRequirements needs{
+      .requests = RequestsOf(pod),
+      .has_anti_affinity = !At(At(pod, "/spec/affinity/podAntiAffinity"), kRequired).empty()};
   for (const auto& [key, value] : TextMapAt(pod, "/spec/nodeSelector")) {
     needs.selector.requirements.push_back({key, Operator::kIn, {value}});
   }
@@ -112,8 +114,8 @@ Needs Needs::Parse(const Json& pod) {
   return needs;
 }
 
-bool Needs::SatisfiedBy(const std::string& node_name, const TextMap& labels,
-                        const NodeSchedulingInfo& offer) const {
+bool PodRequirements::SatisfiedBy(const std::string& node_name, const TextMap& labels,
+                                  const NodeSchedulingInfo& offer) const {
   const auto matches = [&](const Term& term) {
     return term != Term() && term.labels.Match(labels) &&
            term.fields.Match({{"metadata.name", node_name}});
@@ -125,8 +127,8 @@ bool Needs::SatisfiedBy(const std::string& node_name, const TextMap& labels,
          std::ranges::all_of(offer.taints, tolerated) && FitsOn(offer, {});
 }
 
-bool Needs::FitsOn(const NodeSchedulingInfo& offer, const Resources& taken) const {
-  if (solitary && !taken.empty()) return false;
+bool PodRequirements::FitsOn(const NodeSchedulingInfo& offer, const Resources& taken) const {
+  if (has_anti_affinity && !taken.empty()) return false;
   return std::ranges::all_of(requests, [&](const auto& request) {
     const auto& [name, amount] = request;
     return AmountOf(taken, name) + amount <= AmountOf(offer.allocatable, name);

@@ -31,7 +31,7 @@ struct NodeSchedulingInfo {
 };
 
 // Of a pod.
-struct Needs {
+struct PodRequirements {
   struct Term {
     LabelSelector labels, fields;
     bool operator==(const Term&) const = default;
@@ -42,7 +42,7 @@ struct Needs {
     bool operator==(const Toleration&) const = default;
   };
 
-  static Needs Parse(const Json& pod);
+  static PodRequirements Parse(const Json& pod);
 
   bool SatisfiedBy(const std::string& node_name, const TextMap& labels,
                    const NodeSchedulingInfo& offer) const;
@@ -54,9 +54,10 @@ struct Needs {
   std::vector<Term> terms;  // Of its required node affinity: one must match, if there are any.
   std::vector<Toleration> tolerations;
   Resources requests;
-  bool solitary = false;  // It has a required anti-affinity, which is taken to be for its kin.
+  bool has_anti_affinity =
+      false;  // It has a required anti-affinity, which is taken to be for its kin.
 
-  bool operator==(const Needs&) const = default;
+  bool operator==(const PodRequirements&) const = default;
 };
 
 }  // namespace warmset::kube

@@ -47,7 +47,7 @@ class Informer {
     return objects_;
   }
 
-  // `visit` runs under the mirror's lock.
+  // `visit` runs under the informer's lock.
   template <typename Visitor>
   void Visit(const Visitor& visit) const {
     const MutexLock lock(mutex_);

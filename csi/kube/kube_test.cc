@@ -18,25 +18,25 @@ std::string ClaimPath(int number) {
 TEST_CASE("A mirror follows changes, and catches up after an outage that outlasts the history") {
   FakeServer server;
   for (int i = 0; i < 5; ++i) server.Put(ClaimPath(i), "{}");
-  const Informer<Claim> mirror(server.api());
-  REQUIRE(Eventually([&] { return mirror.generation() > 0; }));
-  CHECK(mirror.All().size() == 5);
+  const Informer<Claim> informer(server.api());
+  REQUIRE(Eventually([&] { return informer.generation() > 0; }));
+  CHECK(informer.All().size() == 5);
 
-  const std::uint64_t listed = mirror.generation();
+  const std::uint64_t listed = informer.generation();
   server.Put(ClaimPath(1), R"({"metadata": {"annotations": {"warmset.io/uid": "7"}}})");
   server.Delete(ClaimPath(2));
-  REQUIRE(Eventually([&] { return !mirror.Find("team/c2"); }));
-  CHECK(mirror.Find("team/c1")->options == TextMap{{"uid", "7"}});
-  CHECK(mirror.generation() == listed + 2);
+  REQUIRE(Eventually([&] { return !informer.Find("team/c2"); }));
+  CHECK(informer.Find("team/c1")->options == TextMap{{"uid", "7"}});
+  CHECK(informer.generation() == listed + 2);
 
   server.SetDown(true);
   server.Delete(ClaimPath(3));
   server.Put(ClaimPath(5), "{}");
   server.Compact();
-  CHECK(mirror.All().size() == 4);
+  CHECK(informer.All().size() == 4);
   server.SetDown(false);
-  REQUIRE(Eventually([&] { return mirror.Find("team/c5").has_value(); }));
-  CHECK(!mirror.Find("team/c3"));
+  REQUIRE(Eventually([&] { return informer.Find("team/c5").has_value(); }));
+  CHECK(!informer.Find("team/c3"));
 }
 
 TEST_CASE("Fields that are missing, or of another type, read as empty") {
@@ -99,8 +99,8 @@ TEST_CASE("One replica at a time holds a lease") {
   Lease second(server.api(), clock, {"system", "lease", "second", absl::Seconds(15), "b:1"});
   for (int round = 0; round < 10; ++round) {
     clock.Advance(absl::Seconds(5));
-    Ok(first.Contend());
-    Ok(second.Contend());
+    Ok(first.TryAcquireOrRenew());
+    Ok(second.TryAcquireOrRenew());
     REQUIRE(first.held());
     REQUIRE(!second.held());
     REQUIRE(second.LeaderAddress() == "a:1");
@@ -108,15 +108,15 @@ TEST_CASE("One replica at a time holds a lease") {
 
   SECTION("a silent leader steps down before the other steps up") {
     clock.Advance(absl::Seconds(14));
-    Ok(second.Contend());
+    Ok(second.TryAcquireOrRenew());
     CHECK(!first.held());
     CHECK(!second.held());
     clock.Advance(absl::Seconds(1));
   }
-  SECTION("a leader that resigns is followed at once") { Ok(first.Resign()); }
+  SECTION("a leader that resigns is followed at once") { Ok(first.Release()); }
 
-  Ok(second.Contend());
-  Ok(first.Contend());
+  Ok(second.TryAcquireOrRenew());
+  Ok(first.TryAcquireOrRenew());
   CHECK(second.held());
   CHECK(second.LeaderAddress().empty());
   CHECK(first.LeaderAddress() == "b:1");

@@ -44,17 +44,18 @@ void Lease::Run(const std::stop_token& stop) {
   bool led = false;
   do {
     // Aborted is a race that another replica won.
-    if (const absl::Status status = Contend(); !status.ok() && status.code() != Code::kAborted) {
+    if (const absl::Status status = TryAcquireOrRenew();
+        !status.ok() && status.code() != Code::kAborted) {
       LogWarning("cannot contend for the lease: {}", Message(status));
     }
     if (held() != led) LogInfo("this replica {}", (led = !led) ? "leads" : "no longer leads");
   } while (clock_.SleepFor(options_.duration / kTriesPerDuration, stop));
-  if (const absl::Status status = Resign(); !status.ok()) {
+  if (const absl::Status status = Release(); !status.ok()) {
     LogWarning("cannot give up the lease: {}", Message(status));
   }
 }
 
-absl::Status Lease::Contend() {
+absl::Status Lease::TryAcquireOrRenew() {
   const absl::Time began = clock_.Now();
   const std::string path = PathOf(kGroup, options_.name_space, "leases", options_.name);
   absl::StatusOr<Json> read = api_.Get(path);
@@ -89,7 +90,7 @@ absl::Status Lease::Contend() {
   return absl::OkStatus();
 }
 
-absl::Status Lease::Resign() {
+absl::Status Lease::Release() {
   if (!held()) return absl::OkStatus();
   HoldUntil(absl::InfinitePast());
   return api_

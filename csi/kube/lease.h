@@ -34,10 +34,10 @@ class Lease {
   void Run(const std::stop_token& stop);
 
   // Takes or renews the lease, unless another replica is keeping it.
-  absl::Status Contend();
+  absl::Status TryAcquireOrRenew();
 
   // Lets another replica take over at once.
-  absl::Status Resign();
+  absl::Status Release();
 
  private:
   void HoldUntil(absl::Time time);

@@ -87,7 +87,7 @@ Pod Pod::Parse(const Json& object) {
       pod.claims.push_back(pod.ref.name + "-" + TextAt(volume, "/name"));
     }
   }
-  if (!pod.claims.empty()) pod.needs = Needs::Parse(object);
+  if (!pod.claims.empty()) pod.needs = PodRequirements::Parse(object);
   for (const Json& gate : At(object, "/spec/schedulingGates")) {
     pod.gated |= TextAt(gate, "/name") == kWaitGate;
   }

@@ -91,7 +91,7 @@ struct Pod {
   TextMap options;  // As for a claim.
   std::string node;
   std::vector<std::string> claims;  // By name, those of its ephemeral volumes included.
-  Needs needs;                      // Only if it has claims.
+  PodRequirements needs;            // Only if it has claims.
   absl::Time created;
   bool gated = false;          // By kWaitGate.
   bool unschedulable = false;  // The scheduler has tried, and found no node.

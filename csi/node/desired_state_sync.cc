@@ -14,16 +14,16 @@ using google::protobuf::util::MessageDifferencer;
 
 // Long, because a pod starts as soon as a wait ends, but only after kubelet's backoff if it fails.
 constexpr absl::Duration kTimeout = absl::Seconds(60);
-constexpr absl::Duration kHangUpCheck = absl::Milliseconds(100);
+constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(100);
 constexpr int kMaxNotices = 100;
 
 // A disk's capacity moves with every log line that others write to it, which is not news.
-void SteadyCapacities(const node::NodeReport& last, node::NodeReport& next) {
-  constexpr std::uint64_t kGrains = 200;
+void IgnoreSmallCapacityChanges(const node::NodeReport& last, node::NodeReport& next) {
+  constexpr std::uint64_t kNoiseDivisor = 200;
   for (int i = 0; i < std::min(last.disks_size(), next.disks_size()); ++i) {
     const std::uint64_t told = last.disks(i).capacity_bytes();
     const std::uint64_t now = next.disks(i).capacity_bytes();
-    if (std::max(told, now) - std::min(told, now) < told / kGrains) {
+    if (std::max(told, now) - std::min(told, now) < told / kNoiseDivisor) {
       next.mutable_disks(i)->set_capacity_bytes(told);
     }
   }
@@ -38,7 +38,7 @@ DesiredStateSync::DesiredStateSync(fuse::Holder& holder) : holder_(holder) {
     update_.mutable_report()->add_idle()->set_id(id);
   }
   update_.set_sequence(1);
-  Tidy();
+  UpdateWanted();
 }
 
 std::uint64_t DesiredStateSync::Changed() {
@@ -61,11 +61,11 @@ absl::Status DesiredStateSync::Refusal(const std::string& volume_id) const {
 absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& call) {
   // After a boot, orders that were not based on a report would retain none of the node's caches.
   while (!reported_ && !HasSpec(volume_id)) {
-    if (call.Abandoned()) {
+    if (call.Expired()) {
       return Error(Code::kUnavailable, Reason::kNoSidecar,
                    "warmset's cache sidecar is not running on this node");
     }
-    changed_.WaitFor(mutex_, kHangUpCheck);
+    changed_.WaitFor(mutex_, kCancelPollInterval);
   }
   const bool refused = !Refusal(volume_id).ok();
   if (refused || !update_.wanted().contains(volume_id)) {
@@ -75,13 +75,13 @@ absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& cal
 
   const std::uint64_t asked_at = update_.wanted().at(volume_id);
   while (answers_[volume_id].asked_at() < asked_at) {
-    if (HasSpec(volume_id) && !link_.ok()) return absl::OkStatus();
-    if (call.Abandoned()) {
+    if (HasSpec(volume_id) && !connection_status_.ok()) return absl::OkStatus();
+    if (call.Expired()) {
       return Error(Code::kUnavailable, Reason::kControllerDown,
-                   "warmset's controller has not answered{}{}", link_.ok() ? "" : ": ",
-                   Message(link_));
+                   "warmset's controller has not answered{}{}", connection_status_.ok() ? "" : ": ",
+                   Message(connection_status_));
     }
-    changed_.WaitFor(mutex_, kHangUpCheck);
+    changed_.WaitFor(mutex_, kCancelPollInterval);
   }
   const absl::Status refusal = Refusal(volume_id);
   // Unavailable is the controller's own trouble, and says nothing against the claim.
@@ -106,10 +106,10 @@ void DesiredStateSync::Release(const std::string& volume_id) {
     const MutexLock lock(mutex_);
     holds_.erase(holds_.find(volume_id));
   }
-  Tidy();
+  UpdateWanted();
 }
 
-void DesiredStateSync::Tidy() {
+void DesiredStateSync::UpdateWanted() {
   const MutexLock lock(mutex_);
   std::set<std::string> needed(holds_.begin(), holds_.end());
   auto& wanted = *update_.mutable_wanted();
@@ -144,7 +144,7 @@ DesiredStateSync::Usage DesiredStateSync::UsageOf(const std::string& volume_id) 
 void DesiredStateSync::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
-  SteadyCapacities(update_.report(), report);
+  IgnoreSmallCapacityChanges(update_.report(), report);
   // The controller has no use for these, and they would make news of every read.
   for (node::VolumeReport& volume : *report.mutable_volumes()) {
     volume.clear_served_from_cache_bytes();
@@ -159,15 +159,15 @@ void DesiredStateSync::SetReport(node::NodeReport report) {
   Changed();
 }
 
-void DesiredStateSync::SidecarIsSilent() {
+void DesiredStateSync::MarkReportStale() {
   const MutexLock lock(mutex_);
   if (!update_.report_is_current()) return;
   update_.set_report_is_current(false);
   Changed();
 }
 
-void DesiredStateSync::Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind,
-                            std::string_view message, Reason reason) {
+void DesiredStateSync::AddNotice(const std::string& volume_id, cluster::v1::Notice::Kind kind,
+                                 std::string_view message, Reason reason) {
   const MutexLock lock(mutex_);
   if (update_.notices_size() >= kMaxNotices) update_.mutable_notices()->DeleteSubrange(0, 1);
   cluster::v1::Notice& notice = *update_.add_notices();
@@ -188,8 +188,9 @@ std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_
   return update;
 }
 
-void DesiredStateSync::Obey(const cluster::v1::Orders& orders, const node::Identity& identity) {
-  Tidy();  // The holder may have learned of a mount since.
+void DesiredStateSync::ApplyOrders(const cluster::v1::Orders& orders,
+                                   const node::Identity& identity) {
+  UpdateWanted();  // The holder may have learned of a mount since.
   const MutexLock lock(mutex_);
   const node::DesiredState desired = holder_.GetView().desired;
   std::map<std::string, node::VolumeSpec> specs;
@@ -226,13 +227,13 @@ void DesiredStateSync::Obey(const cluster::v1::Orders& orders, const node::Ident
     holder_.SetDesired(std::move(next));
   }
   answers_ = {orders.answers().begin(), orders.answers().end()};
-  link_ = absl::OkStatus();
+  connection_status_ = absl::OkStatus();
   changed_.NotifyAll();
 }
 
-void DesiredStateSync::LinkFailed(const absl::Status& cause) {
+void DesiredStateSync::SetConnectionError(const absl::Status& cause) {
   const MutexLock lock(mutex_);
-  link_ = cause;
+  connection_status_ = cause;
   changed_.NotifyAll();
 }
 

@@ -47,22 +47,22 @@ class DesiredStateSync {
   absl::StatusOr<Hold> Acquire(const std::string& volume_id, const Call& call);
 
   // Stops wanting the volumes that are no longer mounted or held.
-  void Tidy();
+  void UpdateWanted();
 
   Usage UsageOf(const std::string& volume_id);
 
   void SetReport(node::NodeReport report);
-  void SidecarIsSilent();
-  void Tell(const std::string& volume_id, cluster::v1::Notice::Kind kind, std::string_view message,
-            Reason reason = Reason::kNone);
+  void MarkReportStale();
+  void AddNotice(const std::string& volume_id, cluster::v1::Notice::Kind kind,
+                 std::string_view message, Reason reason = Reason::kNone);
 
   // ---- For the link to the controller
 
   // The update, once its sequence is past `sent`; nothing if that does not happen within `limit`.
   std::optional<cluster::v1::NodeUpdate> NextUpdate(std::uint64_t sent, absl::Duration limit);
   // `identity` is the certificate that the orders came for. The sidecar shows it to other nodes.
-  void Obey(const cluster::v1::Orders& orders, const node::Identity& identity = {});
-  void LinkFailed(const absl::Status& cause);
+  void ApplyOrders(const cluster::v1::Orders& orders, const node::Identity& identity = {});
+  void SetConnectionError(const absl::Status& cause);
 
  private:
   std::uint64_t Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -79,7 +79,8 @@ class DesiredStateSync {
   std::map<std::string, cluster::v1::Orders::Answer> answers_ ABSL_GUARDED_BY(mutex_);
   std::multiset<std::string> holds_ ABSL_GUARDED_BY(mutex_);
   bool reported_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::Status link_ ABSL_GUARDED_BY(mutex_) = Error(Code::kUnavailable, "not connected yet");
+  absl::Status connection_status_ ABSL_GUARDED_BY(mutex_) = Error(Code::kUnavailable,
+                                                                  "not connected yet");
 };
 
 }  // namespace warmset::csi

@@ -16,7 +16,7 @@ namespace {
 
 namespace registration = pluginregistration;
 
-constexpr absl::Duration kSocketCheck = absl::Seconds(1);
+constexpr absl::Duration kSocketPollInterval = absl::Seconds(1);
 
 class NodeService final : public spec::Node::Service {
  public:
@@ -128,7 +128,7 @@ absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_soc
   ASSIGN_OR_RETURN(const RunningServer csi, ServeOnSocket(csi_socket, {identity.get(), &node}));
   ASSIGN_OR_RETURN(const RunningServer registrar,
                    ServeOnSocket(registration_socket, {&registration}));
-  while (Clock::Real().SleepFor(kSocketCheck, stop) && !registration.refused() &&
+  while (Clock::Real().SleepFor(kSocketPollInterval, stop) && !registration.refused() &&
          access(csi_socket.c_str(), F_OK) == 0 && access(registration_socket.c_str(), F_OK) == 0) {
   }
   return absl::OkStatus();
@@ -149,7 +149,7 @@ absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
     // After a forced deletion our predecessor may still run, and would take our sockets with it.
     const absl::StatusOr<Fd> lock = TryLockFile(directory + "/lock");
     if (lock.status().code() == Code::kUnavailable) {
-      Clock::Real().SleepFor(kSocketCheck, stop);
+      Clock::Real().SleepFor(kSocketPollInterval, stop);
       continue;
     }
     RETURN_IF_ERROR(lock.status());

@@ -17,11 +17,11 @@ using Usage = spec::NodeGetVolumeStatsResponse::Usage;
 
 constexpr char kPodUidKey[] = "csi.storage.k8s.io/pod.uid";
 constexpr absl::Duration kServerTimeout = absl::Seconds(60);
-constexpr absl::Duration kCoverTimeout = absl::Seconds(10);
+constexpr absl::Duration kHandoverTimeout = absl::Seconds(10);
 
-absl::Status CheckStillWanted(const Call& call) {
+absl::Status CheckNotExpired(const Call& call) {
   // Kubelet may have gone on to unmount, and would never learn of a mount that came later.
-  if (call.Abandoned()) return Error(Code::kDeadlineExceeded, "the call ran out of time");
+  if (call.Expired()) return Error(Code::kDeadlineExceeded, "the call ran out of time");
   return absl::OkStatus();
 }
 
@@ -86,7 +86,7 @@ absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::st
 absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volume_id,
                                                         const Call& call) {
   // The controller has put its own refusals on the claim.
-  ASSIGN_OR_RETURN(DesiredStateSync::Hold hold, agenda_.Acquire(volume_id, call));
+  ASSIGN_OR_RETURN(DesiredStateSync::Hold hold, state_sync_.Acquire(volume_id, call));
   node::ControlRequest request;
   request.mutable_prepare()->set_volume_id(volume_id);
   request.mutable_prepare()->set_revision(hold.revision);
@@ -97,12 +97,13 @@ absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volum
                                                                     request);
   if (!reply.ok()) {
     if (!call.stop.stop_requested()) {
-      agenda_.Tell(volume_id, Notice::MOUNT_FAILED, Message(reply.status()),
-                   ReasonOf(reply.status(), Reason::kMountFailed));
+      state_sync_.AddNotice(volume_id, Notice::MOUNT_FAILED, Message(reply.status()),
+                            ReasonOf(reply.status(), Reason::kMountFailed));
     }
     return reply.status();
   }
-  if (!reply->warning().empty()) agenda_.Tell(volume_id, Notice::STALE_LISTING, reply->warning());
+  if (!reply->warning().empty())
+    state_sync_.AddNotice(volume_id, Notice::STALE_LISTING, reply->warning());
   hold.writable = reply->writable();
   return hold;
 }
@@ -118,8 +119,8 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   holder_.Add(std::move(connection));
 
   // Until a sidecar has the descriptor too, the mount would die with this process.
-  for (const Call wait = call.Within(kCoverTimeout); !holder_.GetView().held_by_sidecar;) {
-    if (wait.Abandoned()) {
+  for (const Call wait = call.Within(kHandoverTimeout); !holder_.GetView().held_by_sidecar;) {
+    if (wait.Expired()) {
       RETURN_IF_ERROR(fuse::Unmount(path));
       return Error(Code::kUnavailable, Reason::kNoSidecar,
                    "warmset's cache sidecar did not take the mount");
@@ -149,7 +150,7 @@ absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const C
   ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold, Prepare(id, call));
 
   const VolumeLock lock(*this, id);
-  RETURN_IF_ERROR(CheckStillWanted(call));
+  RETURN_IF_ERROR(CheckNotExpired(call));
   RETURN_IF_ERROR(MountUnlessLive(id, path, hold.writable, call));
   const MutexLock state_lock(mutex_);
   prepared_[id] = hold.pod_uids;
@@ -163,7 +164,7 @@ absl::Status Mounter::Unstage(const spec::NodeUnstageVolumeRequest& request) {
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(fuse::Unmount(path));
   LogInfo("unmounted {}", id);
-  agenda_.Tidy();
+  state_sync_.UpdateWanted();
   const MutexLock state_lock(mutex_);
   prepared_.erase(id);
   return absl::OkStatus();
@@ -187,10 +188,10 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
     prepared = staged && pod != request.volume_context().end() && TakePrepared(id, pod->second);
   }
   ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold,
-                   prepared ? agenda_.Acquire(id, call) : Prepare(id, call));
+                   prepared ? state_sync_.Acquire(id, call) : Prepare(id, call));
 
   const VolumeLock lock(*this, id);
-  RETURN_IF_ERROR(CheckStillWanted(call));
+  RETURN_IF_ERROR(CheckNotExpired(call));
   // Kubelet stages a volume once, and does not notice if that mount dies.
   ASSIGN_OR_RETURN(const bool staged, IsLive(id, staging));
   if (prepared && !staged) return Error(Code::kUnavailable, "the volume's mount has just ended");
@@ -222,7 +223,7 @@ absl::StatusOr<spec::NodeGetVolumeStatsResponse> Mounter::Stats(
   if (!mount || mount->source != id) {
     return Error(Code::kNotFound, "volume {} is not mounted at {}", id, path);
   }
-  const DesiredStateSync::Usage known = agenda_.UsageOf(id);
+  const DesiredStateSync::Usage known = state_sync_.UsageOf(id);
   const node::VolumeReport report = known.report.value_or(node::VolumeReport());
   spec::NodeGetVolumeStatsResponse response;
   *response.add_usage() = UsageIn(Usage::BYTES, report.cached_bytes(),

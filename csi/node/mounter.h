@@ -25,8 +25,8 @@ namespace warmset::csi {
 // Safe to call from many threads.
 class Mounter {
  public:
-  Mounter(fuse::Holder& holder, DesiredStateSync& agenda, std::string control_address)
-      : holder_(holder), agenda_(agenda), control_address_(std::move(control_address)) {}
+  Mounter(fuse::Holder& holder, DesiredStateSync& state_sync, std::string control_address)
+      : holder_(holder), state_sync_(state_sync), control_address_(std::move(control_address)) {}
 
   absl::Status Stage(const spec::NodeStageVolumeRequest& request, const Call& call);
   absl::Status Unstage(const spec::NodeUnstageVolumeRequest& request);
@@ -48,7 +48,7 @@ class Mounter {
   bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
 
   fuse::Holder& holder_;
-  DesiredStateSync& agenda_;
+  DesiredStateSync& state_sync_;
   const std::string control_address_;
 
   Mutex mutex_;

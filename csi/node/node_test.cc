@@ -40,12 +40,12 @@ struct PrivateMounts {
 // Grants every volume, for the pod "first", unless it is told to refuse or be silent.
 class FakeController {
  public:
-  explicit FakeController(DesiredStateSync& agenda)
-      : thread_([this, &agenda](const std::stop_token& stop) {
+  explicit FakeController(DesiredStateSync& state_sync)
+      : thread_([this, &state_sync](const std::stop_token& stop) {
           for (std::uint64_t sent = 0; !stop.stop_requested();) {
-            if (const auto update = agenda.NextUpdate(sent, absl::Milliseconds(10))) {
+            if (const auto update = state_sync.NextUpdate(sent, absl::Milliseconds(10))) {
               sent = update->sequence();
-              if (!silent) agenda.Obey(Answer(*update));
+              if (!silent) state_sync.ApplyOrders(Answer(*update));
             }
           }
         }) {}
@@ -113,14 +113,14 @@ class FakeServer {
 struct Plugin {
   explicit Plugin(const std::string& directory)
       : holder(Ok(Holder::Join(directory, Holder::Role::kPlugin))),
-        mounter(*holder, agenda, fuse::ControlAddress(directory)) {
-    agenda.SetReport({});
+        mounter(*holder, state_sync, fuse::ControlAddress(directory)) {
+    state_sync.SetReport({});
   }
 
   std::unique_ptr<Holder> holder;
-  DesiredStateSync agenda{*holder};
+  DesiredStateSync state_sync{*holder};
   Mounter mounter;
-  FakeController controller{agenda};
+  FakeController controller{state_sync};
 };
 
 Call Brief() { return Call().Within(absl::Milliseconds(300)); }
@@ -249,7 +249,7 @@ TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry m
 
   // Here kubelet gives up while the server is at work.
   const int before = server.prepares;
-  CHECK(!Publish("late", {.hung_up = [&] { return server.prepares > before; }}).ok());
+  CHECK(!Publish("late", {.cancelled = [&] { return server.prepares > before; }}).ok());
   CHECK(!std::filesystem::exists(directory / "late"));
 }
 
@@ -265,12 +265,12 @@ TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {
   }
   SECTION("the controller is away") {
     plugin->controller.silent = true;
-    plugin->agenda.LinkFailed(absl::UnavailableError("connection refused"));
+    plugin->state_sync.SetConnectionError(absl::UnavailableError("connection refused"));
     CHECK_THAT(Stage(Brief()).ToString(), Contains("controller has not answered"));
   }
   SECTION("no sidecar takes the descriptor") {
     sidecar.reset();
-    CHECK(!Stage({.hung_up = [&] { return !Mounted().empty(); }}).ok());
+    CHECK(!Stage({.cancelled = [&] { return !Mounted().empty(); }}).ok());
   }
   CHECK(Mounted().empty());
   CHECK(Eventually([&] { return !Desired(); }));
@@ -324,15 +324,15 @@ TEST_CASE_METHOD(Node, "A mounted volume outlives the plugin and whatever the co
   }
   SECTION("it knows nothing") {
     plugin->controller.silent = true;
-    plugin->agenda.Obey({});
+    plugin->state_sync.ApplyOrders({});
     Ok(Publish("later"));
   }
   SECTION("it refuses") {
     const Code code = GENERATE(Code::kUnavailable, Code::kFailedPrecondition);
     plugin->controller.refusal = code;
-    plugin->agenda.Tell("pv", Notice::MOUNT_FAILED, "");
+    plugin->state_sync.AddNotice("pv", Notice::MOUNT_FAILED, "");
     REQUIRE(Told(Notice::MOUNT_FAILED));
-    plugin->agenda.Tell("pv", Notice::STALE_LISTING, "");
+    plugin->state_sync.AddNotice("pv", Notice::STALE_LISTING, "");
     REQUIRE(Told(Notice::STALE_LISTING));  // So the refusal has arrived.
     // A new pod is kept out by a fault of the claim, but not by one of the controller.
     CHECK(Publish("later").ok() == (code == Code::kUnavailable));
@@ -344,16 +344,17 @@ TEST_CASE_METHOD(Node, "A mounted volume outlives the plugin and whatever the co
 TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has named it") {
   plugin.reset();
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
-  DesiredStateSync agenda(*holder);
-  const FakeController controller(agenda);
-  CHECK_THAT(agenda.Acquire("pv", Brief()).status().ToString(), Contains("sidecar is not running"));
+  DesiredStateSync state_sync(*holder);
+  const FakeController controller(state_sync);
+  CHECK_THAT(state_sync.Acquire("pv", Brief()).status().ToString(),
+             Contains("sidecar is not running"));
   CHECK(holder->GetView().desired.revision() == 0);
 }
 
 TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves them out") {
   plugin->controller.silent = true;
   const auto obey = [&](const cluster::v1::Orders& orders) {
-    plugin->agenda.Obey(orders);
+    plugin->state_sync.ApplyOrders(orders);
     return plugin->holder->GetView().desired;
   };
   cluster::v1::Orders warm;
@@ -373,17 +374,17 @@ TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves
 TEST_CASE_METHOD(Node, "A report goes up only when it is news, and so does the sidecar's silence") {
   plugin.reset();
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
-  DesiredStateSync agenda(*holder);
+  DesiredStateSync state_sync(*holder);
   std::uint64_t sent = 0;
   const auto next = [&] {
-    auto update = agenda.NextUpdate(sent, absl::ZeroDuration());
+    auto update = state_sync.NextUpdate(sent, absl::ZeroDuration());
     if (update) sent = update->sequence();
     return update;
   };
   const auto report = [&](std::uint64_t capacity_bytes) {
     node::NodeReport disks;
     disks.add_disks()->set_capacity_bytes(capacity_bytes);
-    agenda.SetReport(disks);
+    state_sync.SetReport(disks);
     return next();
   };
   CHECK(!next().value().report_is_current());
@@ -392,7 +393,7 @@ TEST_CASE_METHOD(Node, "A report goes up only when it is news, and so does the s
   CHECK(report(900'000).value().report().disks(0).capacity_bytes() == 900'000);
 
   test::FakeClock clock;
-  CHECK(!Watchdog(*holder, agenda, clock, fuse::ControlAddress(run), absl::Hours(1)).Check());
+  CHECK(!Watchdog(*holder, state_sync, clock, fuse::ControlAddress(run), absl::Hours(1)).Check());
   CHECK(!next().value().report_is_current());
   CHECK(report(900'000).value().report_is_current());
 }
@@ -415,7 +416,7 @@ TEST_CASE_METHOD(Node, "Mounts that every holder has lost are replaced") {
 TEST_CASE_METHOD(Node, "A mount is aborted only after a long time with no server") {
   Ok(Stage());
   test::FakeClock clock;
-  Watchdog watchdog(*plugin->holder, plugin->agenda, clock, fuse::ControlAddress(run),
+  Watchdog watchdog(*plugin->holder, plugin->state_sync, clock, fuse::ControlAddress(run),
                     absl::Minutes(10));
   const auto pass = [&](absl::Duration time, bool serving) {
     sidecar->SetServing(serving);
@@ -440,7 +441,7 @@ TEST_CASE_METHOD(Node, "A plugin that must stop stays while the mounts depend on
   test::FakeClock clock;
   const auto stays = [&] {
     const absl::Time began = clock.Now();
-    WaitUntilDispensable(*plugin->holder, clock, absl::Seconds(1));
+    WaitUntilSafeToExit(*plugin->holder, clock, absl::Seconds(1));
     return clock.Now() - began;
   };
   Ok(Stage());

@@ -2,8 +2,8 @@
 
 #include <thread>
 
+#include "csi/node/controller_client.h"
 #include "csi/node/kubelet.h"
-#include "csi/node/link.h"
 #include "csi/node/watchdog.h"
 
 namespace warmset::csi {
@@ -14,14 +14,15 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   ASSIGN_OR_RETURN(const auto holder,
                    fuse::Holder::Join(options.run_directory, fuse::Holder::Role::kPlugin));
   const std::string control_address = fuse::ControlAddress(options.run_directory);
-  DesiredStateSync agenda(*holder);
-  Mounter mounter(*holder, agenda, control_address);
-  Watchdog watchdog(*holder, agenda, clock, control_address, options.abort_after);
+  DesiredStateSync state_sync(*holder);
+  Mounter mounter(*holder, state_sync, control_address);
+  Watchdog watchdog(*holder, state_sync, clock, control_address, options.abort_after);
 
   std::jthread watching([&](const std::stop_token& done) { watchdog.Run(done); });
   std::jthread linked([&](const std::stop_token& done) {
-    RunLink({options.controller, options.name_space, options.authority, options.token_path}, *api,
-            agenda, done);
+    RunControllerClient(
+        {options.controller, options.name_space, options.authority, options.token_path}, *api,
+        state_sync, done);
   });
 
   const std::stop_source leave;
@@ -35,13 +36,13 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   while (clock.SleepFor(absl::Hours(1), leave.get_token())) {
   }
   const absl::Time deadline = clock.Now() + options.grace;
-  WaitUntilDispensable(*holder, clock, options.grace);
+  WaitUntilSafeToExit(*holder, clock, options.grace);
   for (std::jthread* thread : {&serving, &linked, &watching}) {
     thread->request_stop();
     thread->join();
   }
   // That took a while, in which the sidecar may have been told to stop, and be counting on us.
-  WaitUntilDispensable(*holder, clock, deadline - clock.Now());
+  WaitUntilSafeToExit(*holder, clock, deadline - clock.Now());
   return status;
 }
 

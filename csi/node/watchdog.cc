@@ -10,10 +10,10 @@ namespace warmset::csi {
 namespace {
 
 constexpr absl::Duration kReportInterval = absl::Milliseconds(500);
-constexpr absl::Duration kReportLimit = absl::Seconds(10);
+constexpr absl::Duration kReportTimeout = absl::Seconds(10);
 
 // Longer than a restart of the server, or a handover between sidecars.
-constexpr absl::Duration kCurrentFor = absl::Seconds(5);
+constexpr absl::Duration kReportStaleAfter = absl::Seconds(5);
 
 bool IsOpen(const node::NodeReport& report, const std::string& volume_id) {
   return std::ranges::any_of(report.volumes(), [&](const node::VolumeReport& volume) {
@@ -23,10 +23,10 @@ bool IsOpen(const node::NodeReport& report, const std::string& volume_id) {
 
 }  // namespace
 
-Watchdog::Watchdog(fuse::Holder& holder, DesiredStateSync& agenda, Clock& clock,
+Watchdog::Watchdog(fuse::Holder& holder, DesiredStateSync& state_sync, Clock& clock,
                    std::string control_address, absl::Duration abort_after)
     : holder_(holder),
-      agenda_(agenda),
+      state_sync_(state_sync),
       clock_(clock),
       control_address_(std::move(control_address)),
       abort_after_(abort_after) {}
@@ -38,35 +38,35 @@ void Watchdog::Run(const std::stop_token& stop) {
 }
 
 bool Watchdog::Check(const std::stop_token& stop) {
-  agenda_.Tidy();
+  state_sync_.UpdateWanted();
   const fuse::Holder::View view = holder_.GetView();
   node::ControlRequest request;
   request.mutable_report();
   absl::StatusOr<node::ControlReply> reply = absl::UnavailableError("no sidecar serves");
   if (view.served) {
-    reply = fuse::CallServer({.address = control_address_, .limit = kReportLimit, .stop = stop},
+    reply = fuse::CallServer({.address = control_address_, .limit = kReportTimeout, .stop = stop},
                              request);
   }
   const absl::Time now = clock_.Now();
   if (reply.ok()) {
-    agenda_.SetReport(reply->report());
+    state_sync_.SetReport(reply->report());
     last_report_ = now;
-  } else if (now - last_report_ >= kCurrentFor) {
-    agenda_.SidecarIsSilent();
+  } else if (now - last_report_ >= kReportStaleAfter) {
+    state_sync_.MarkReportStale();
   }
 
   // Only the server's own word counts: it may be frozen, or unable to open one of the volumes.
-  std::map<std::string, absl::Time> last_well;
+  std::map<std::string, absl::Time> last_healthy;
   for (const auto& connection : view.connections) {
     const bool well = reply.ok() && IsOpen(reply->report(), connection->volume_id);
-    const auto known = last_well_.find(connection->id);
-    last_well[connection->id] = well || known == last_well_.end() ? now : known->second;
-    if (now - last_well[connection->id] < abort_after_) continue;
+    const auto known = last_healthy_.find(connection->id);
+    last_healthy[connection->id] = well || known == last_healthy_.end() ? now : known->second;
+    if (now - last_healthy[connection->id] < abort_after_) continue;
     if (const absl::Status status = Abort(*connection); !status.ok()) {
       LogWarning("{}", Message(status));
     }
   }
-  last_well_ = std::move(last_well);
+  last_healthy_ = std::move(last_healthy);
   return reply.ok();
 }
 
@@ -79,12 +79,12 @@ absl::Status Watchdog::Abort(const fuse::Connection& connection) {
       "runs, delete the pods that use it",
       absl::FormatDuration(abort_after_));
   LogWarning("aborting {}: {}", connection.volume_id, message);
-  agenda_.Tell(connection.volume_id, cluster::v1::Notice::MOUNT_ABORTED, message,
-               Reason::kNoSidecar);
+  state_sync_.AddNotice(connection.volume_id, cluster::v1::Notice::MOUNT_ABORTED, message,
+                        Reason::kNoSidecar);
   return fuse::Abort(mount->path);
 }
 
-void WaitUntilDispensable(fuse::Holder& holder, Clock& clock, absl::Duration grace) {
+void WaitUntilSafeToExit(fuse::Holder& holder, Clock& clock, absl::Duration grace) {
   holder.AnnounceLeaving();
   const absl::Time deadline = clock.Now() + grace;
   for (;; clock.SleepFor(absl::Milliseconds(50), {})) {

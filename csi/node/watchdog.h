@@ -14,7 +14,7 @@ namespace warmset::csi {
 // for `abort_after`, fails its readers rather than leave them hung for good.
 class Watchdog {
  public:
-  Watchdog(fuse::Holder& holder, DesiredStateSync& agenda, Clock& clock,
+  Watchdog(fuse::Holder& holder, DesiredStateSync& state_sync, Clock& clock,
            std::string control_address, absl::Duration abort_after);
 
   void Run(const std::stop_token& stop);
@@ -26,15 +26,15 @@ class Watchdog {
   absl::Status Abort(const fuse::Connection& connection);
 
   fuse::Holder& holder_;
-  DesiredStateSync& agenda_;
+  DesiredStateSync& state_sync_;
   Clock& clock_;
   const std::string control_address_;
   const absl::Duration abort_after_;
   absl::Time last_report_ = absl::InfinitePast();
-  std::map<std::string, absl::Time> last_well_;  // By connection.
+  std::map<std::string, absl::Time> last_healthy_;  // By connection.
 };
 
 // For a plugin that was told to stop. Returns once its going would end no mount, or after `grace`.
-void WaitUntilDispensable(fuse::Holder& holder, Clock& clock, absl::Duration grace);
+void WaitUntilSafeToExit(fuse::Holder& holder, Clock& clock, absl::Duration grace);
 
 }  // namespace warmset::csi

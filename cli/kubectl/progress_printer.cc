@@ -1,4 +1,4 @@
-#include "cli/kubectl/ticker.h"
+#include "cli/kubectl/progress_printer.h"
 
 #include <sys/ioctl.h>
 
@@ -26,18 +26,18 @@ std::string_view Fitted(std::string_view line, int fd) {
 
 }  // namespace
 
-Ticker::Ticker(int fd) : fd_(fd), terminal_(IsTerminal(fd)) {}
+ProgressPrinter::ProgressPrinter(int fd) : fd_(fd), terminal_(IsTerminal(fd)) {}
 
-Ticker::~Ticker() {
+ProgressPrinter::~ProgressPrinter() {
   if (terminal_) WriteAll(fd_, kEraseLine).IgnoreError();
 }
 
-void Ticker::Show(std::string_view line, std::string_view news) {
+void ProgressPrinter::Show(std::string_view line, std::string_view news) {
   if (terminal_) {
     WriteAll(fd_, fmt::format("{}{}", kEraseLine, Fitted(line, fd_))).IgnoreError();
-  } else if (last_news_ != news) {
-    last_news_ = news;
-    WriteAll(fd_, last_news_ + "\n").IgnoreError();
+  } else if (last_summary_ != news) {
+    last_summary_ = news;
+    WriteAll(fd_, last_summary_ + "\n").IgnoreError();
   }
 }
 

@@ -1,4 +1,4 @@
-#include "csi/node/link.h"
+#include "csi/node/controller_client.h"
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
@@ -21,8 +21,8 @@ namespace {
 
 namespace wire = cluster::v1;
 
-constexpr absl::Duration kEnrollLimit = absl::Seconds(10);
-constexpr absl::Duration kLongestDelay = absl::Milliseconds(1500);
+constexpr absl::Duration kEnrollTimeout = absl::Seconds(10);
+constexpr absl::Duration kMaxRetryDelay = absl::Milliseconds(1500);
 
 // The address of a leader that has died may swallow packets.
 constexpr int kConnectMilliseconds = 3000;
@@ -44,7 +44,8 @@ struct Identity {
   absl::Time reuse_until;
 };
 
-std::unique_ptr<wire::Controller::Stub> Dial(const LinkOptions& options, const std::string& address,
+std::unique_ptr<wire::Controller::Stub> Dial(const ControllerClientOptions& options,
+                                             const std::string& address,
                                              const grpc::SslCredentialsOptions& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetSslTargetNameOverride(options.controller.substr(0, options.controller.rfind(':')));
@@ -59,7 +60,7 @@ std::unique_ptr<wire::Controller::Stub> Dial(const LinkOptions& options, const s
       grpc::CreateCustomChannel("dns:///" + address, grpc::SslCredentials(tls), arguments));
 }
 
-absl::StatusOr<Identity> Enroll(const LinkOptions& options, kube::Api& api,
+absl::StatusOr<Identity> Enroll(const ControllerClientOptions& options, kube::Api& api,
                                 const std::stop_token& stop) {
   ASSIGN_OR_RETURN(kube::DataObject published,
                    kube::GetData(api, kube::DataObject::Kind::kConfigMap, options.name_space,
@@ -75,7 +76,7 @@ absl::StatusOr<Identity> Enroll(const LinkOptions& options, kube::Api& api,
   request.set_public_key_pem(keys.public_key);
 
   grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(absl::Now() + kEnrollLimit));
+  context.set_deadline(absl::ToChronoTime(absl::Now() + kEnrollTimeout));
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   wire::EnrollReply reply;
   RETURN_IF_ERROR(FromGrpc(Dial(options, options.controller, {.pem_root_certs = roots})
@@ -91,22 +92,22 @@ absl::StatusOr<Identity> Enroll(const LinkOptions& options, kube::Api& api,
 // Ends with the address of the leader if this replica names one, and with none when it is time to
 // renew the certificate.
 absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& identity,
-                                 DesiredStateSync& agenda, Backoff& backoff,
+                                 DesiredStateSync& state_sync, Backoff& backoff,
                                  const std::stop_token& stop) {
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(absl::Now() + (identity.renew_at - Clock::Real().Now())));
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   const auto stream = stub.Sync(&context);
-  std::atomic<bool> obeyed = false;
-  std::vector<wire::Notice> unheard;  // Sent to a replica that may turn out not to lead.
+  std::atomic<bool> applied = false;
+  std::vector<wire::Notice> unconfirmed;  // Sent to a replica that may turn out not to lead.
   std::string leader;
   {
     const std::jthread writer([&](const std::stop_token& ended) {
       for (std::uint64_t sent = 0; !ended.stop_requested();) {
-        const auto update = agenda.NextUpdate(sent, absl::Milliseconds(200));
+        const auto update = state_sync.NextUpdate(sent, absl::Milliseconds(200));
         if (!update) continue;
-        if (!obeyed)
-          unheard.insert(unheard.end(), update->notices().begin(), update->notices().end());
+        if (!applied)
+          unconfirmed.insert(unconfirmed.end(), update->notices().begin(), update->notices().end());
         if (!stream->Write(*update)) return;
         sent = update->sequence();
       }
@@ -117,14 +118,14 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
         context.TryCancel();
         break;
       }
-      obeyed = true;
-      agenda.Obey(orders, identity.ForPeers());
+      applied = true;
+      state_sync.ApplyOrders(orders, identity.ForPeers());
     }
   }
-  if (!obeyed) {
-    for (const wire::Notice& notice : unheard) {
-      agenda.Tell(notice.volume_id(), notice.kind(), notice.message(),
-                  ParseReason(notice.reason()));
+  if (!applied) {
+    for (const wire::Notice& notice : unconfirmed) {
+      state_sync.AddNotice(notice.volume_id(), notice.kind(), notice.message(),
+                           ParseReason(notice.reason()));
     }
   }
   absl::Status status = FromGrpc(stream->Finish());
@@ -133,11 +134,11 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
 }
 
 // Calls the Service, and then the leader if that is another replica.
-absl::Status SyncWithLeader(const LinkOptions& options, const Identity& identity,
-                            DesiredStateSync& agenda, Backoff& backoff,
+absl::Status SyncWithLeader(const ControllerClientOptions& options, const Identity& identity,
+                            DesiredStateSync& state_sync, Backoff& backoff,
                             const std::stop_token& stop) {
   const auto sync = [&](const std::string& address) {
-    return Sync(*Dial(options, address, identity.tls), identity, agenda, backoff, stop);
+    return Sync(*Dial(options, address, identity.tls), identity, state_sync, backoff, stop);
   };
   ASSIGN_OR_RETURN(const std::string leader, sync(options.controller));
   if (leader.empty()) return absl::OkStatus();
@@ -148,10 +149,10 @@ absl::Status SyncWithLeader(const LinkOptions& options, const Identity& identity
 
 }  // namespace
 
-void RunLink(const LinkOptions& options, kube::Api& api, DesiredStateSync& agenda,
-             const std::stop_token& stop) {
+void RunControllerClient(const ControllerClientOptions& options, kube::Api& api,
+                         DesiredStateSync& state_sync, const std::stop_token& stop) {
   Clock& clock = Clock::Real();
-  Backoff backoff(absl::Milliseconds(100), kLongestDelay);
+  Backoff backoff(absl::Milliseconds(100), kMaxRetryDelay);
   absl::StatusOr<Identity> identity;
   absl::Status logged;
   do {
@@ -159,10 +160,10 @@ void RunLink(const LinkOptions& options, kube::Api& api, DesiredStateSync& agend
       identity = Enroll(options, api, stop);
     }
     const absl::Status status = identity.ok()
-                                    ? SyncWithLeader(options, *identity, agenda, backoff, stop)
+                                    ? SyncWithLeader(options, *identity, state_sync, backoff, stop)
                                     : identity.status();
     if (!status.ok() && !stop.stop_requested()) {
-      agenda.LinkFailed(status);
+      state_sync.SetConnectionError(status);
       if (status != logged) LogWarning("no link to the controller: {}", Message(status));
     }
     logged = status;

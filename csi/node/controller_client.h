@@ -8,19 +8,19 @@
 
 namespace warmset::csi {
 
-struct LinkOptions {
+struct ControllerClientOptions {
   std::string controller;  // "host:port". The host is also the name in its certificate.
   std::string name_space;
   std::string authority;   // The ConfigMap that publishes the authority's certificate.
   std::string token_path;  // A token that is bound to this pod, and made for the controller.
 };
 
-// Carries the agenda's updates to the controller, and its orders back, until `stop`.
+// Carries the state_sync's updates to the controller, and its orders back, until `stop`.
 //
 // Every connection starts afresh: at the Service, with the authority of the day, and with a key and
 // a certificate that are seconds old. So renewal, a new authority, a new leader and a lost
 // controller all come down to connecting again.
-void RunLink(const LinkOptions& options, kube::Api& api, DesiredStateSync& agenda,
-             const std::stop_token& stop);
+void RunControllerClient(const ControllerClientOptions& options, kube::Api& api,
+                         DesiredStateSync& state_sync, const std::stop_token& stop);
 
 }  // namespace warmset::csi
