@@ -13,14 +13,14 @@ bool IsUnder(std::string_view location, std::string_view root) {
   return root.ends_with('/') || location.size() == root.size() || location[root.size()] == '/';
 }
 
-bool IsSound(const v1::Want& want) {
+bool IsSound(const v1::BlockRequest& want) {
   return want.first_block() < want.end_block() &&
          want.end_block() - want.first_block() <= fetch::kStripeBlocks &&
          want.end_block() <= fetch::BlocksIn(want.size()) &&
          want.urgency() <= static_cast<int>(fetch::Priority::kPrewarm);
 }
 
-// The way back to whoever sent one Want.
+// The way back to whoever sent one BlockRequest.
 struct Replies {
   void Say(std::uint32_t block, BlockReply::Outcome outcome, store::SharedBytes body = {}) const {
     BlockReply reply;
@@ -35,7 +35,7 @@ struct Replies {
     bytes.ok() ? Say(block, BlockReply::SENT, *bytes) : Say(block, BlockReply::MISSING);
   }
 
-  std::shared_ptr<Wire> wire;
+  std::shared_ptr<FrameChannel> wire;
   std::uint64_t number;
   store::ObjectId id{};
 };
@@ -44,8 +44,8 @@ struct Replies {
 
 class BlockService::Job : public fetch::JobQueue::Job {
  public:
-  Job(store::Store& store, const v1::Want& want, FindFetcher find_fetcher,
-      const std::shared_ptr<Wire>& wire)
+  Job(store::Store& store, const v1::BlockRequest& want, FindFetcher find_fetcher,
+      const std::shared_ptr<FrameChannel>& wire)
       : store_(store),
         want_(want),
         find_fetcher_(std::move(find_fetcher)),
@@ -57,7 +57,7 @@ class BlockService::Job : public fetch::JobQueue::Job {
   // False if there is nothing to read from a disk.
   bool Reserve(Pool& pool) {
     if (!store_.Contains(source_->Key(left_.first))) return false;
-    const Wire& wire = *replies_.wire;
+    const FrameChannel& wire = *replies_.wire;
     lease_ = pool.Take(wire.peer_name(), store::Store::ScratchBytes(source_->BytesIn(left_)),
                        urgency() == fetch::Priority::kReader, wire.closed());
     return lease_ != nullptr;
@@ -100,7 +100,7 @@ class BlockService::Job : public fetch::JobQueue::Job {
   }
 
   store::Store& store_;
-  const v1::Want want_;
+  const v1::BlockRequest want_;
   const FindFetcher find_fetcher_;
   const std::shared_ptr<fetch::Source> source_ = std::make_shared<fetch::Source>();
   Replies replies_;
@@ -108,8 +108,8 @@ class BlockService::Job : public fetch::JobQueue::Job {
   Pool::Lease lease_;
 };
 
-void BlockService::Answer(const v1::Want& want, std::span<const std::string> roots,
-                          FindFetcher find_fetcher, const std::shared_ptr<Wire>& wire) {
+void BlockService::Answer(const v1::BlockRequest& want, std::span<const std::string> roots,
+                          FindFetcher find_fetcher, const std::shared_ptr<FrameChannel>& wire) {
   if (!IsSound(want) || std::ranges::none_of(roots, std::bind_front(IsUnder, want.location()))) {
     return Replies{wire, want.number()}.Say(want.first_block(), BlockReply::MISSING);
   }

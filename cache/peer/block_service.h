@@ -13,7 +13,7 @@
 namespace warmset::peer {
 
 namespace v1 {
-class Want;
+class BlockRequest;
 }  // namespace v1
 
 // Answers other nodes' requests for blocks: from the store, or else through a volume's fetcher if
@@ -21,7 +21,7 @@ class Want;
 class BlockService {
  public:
   // The fetcher that can get the wanted object from its origin. Null if there is none.
-  using FindFetcher = std::function<std::shared_ptr<fetch::Fetcher>(const v1::Want&)>;
+  using FindFetcher = std::function<std::shared_ptr<fetch::Fetcher>(const v1::BlockRequest&)>;
 
   // Blocks wait in `buffers` on their way from a disk to another node.
   BlockService(store::Store& store, Pool& buffers, Clock& clock)
@@ -29,8 +29,8 @@ class BlockService {
 
   // It may wait for memory, so that a node which does not read its replies holds up only itself. An
   // object that is under none of the locations `roots` is missing.
-  void Answer(const v1::Want& want, std::span<const std::string> roots, FindFetcher find_fetcher,
-              const std::shared_ptr<Wire>& wire);
+  void Answer(const v1::BlockRequest& want, std::span<const std::string> roots,
+              FindFetcher find_fetcher, const std::shared_ptr<FrameChannel>& wire);
 
  private:
   class Job;

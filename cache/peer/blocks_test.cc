@@ -65,7 +65,7 @@ struct Peers : TestCluster {
 TEST_CASE_METHOD(Peers, "Nodes that start cold together read the origin once") {
   Seed(120, 20 * kBlockBytes + 5);
   for (int node = 0; node < 3; ++node) AddReader();
-  Convene();
+  PublishPeerGroup();
   std::vector<std::future<bool>> readers;
   readers.reserve(nodes.size());
   for (Node& node : nodes) readers.push_back(std::async([&] { return ReadsAll(node); }));
@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Peers, "Nodes that each take the other for a block's home do no
   Seed(100);
   AddReader();
   AddReader();
-  Convene();
+  PublishPeerGroup();
   for (int self = 0; self < 2; ++self) {
     nodes[self].spec.mutable_circle()->mutable_members(self)->set_fetches(false);
     nodes[self].client->Set(nodes[self].spec.circle());
@@ -103,7 +103,7 @@ TEST_CASE_METHOD(Peers, "A node fills its cache from a holder, with no origin") 
     holder.member.set_fetches(false);
   }
   Node& node = AddReader();
-  Convene();
+  PublishPeerGroup();
   BreakOrigin();
   Ok(PrewarmAll(node.opened()));
   holder.server.reset();
@@ -118,7 +118,7 @@ TEST_CASE_METHOD(Peers,
     for (std::size_t slot = part; slot < kSlots; slot += 3) slots.set(slot);
     AddReader().member.set_slots(EncodeSlots(slots));
   }
-  Convene();
+  PublishPeerGroup();
   std::vector<std::shared_ptr<const void>> confinements;
   std::uint64_t kept = 0;
   for (Node& node : nodes) {
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(Peers, "A node that fails costs no read") {
   SECTION("its address is no address") { holder.member.set_address("node0.example:9444"); }
   SECTION("another node has its address") { holder.member.set_node("departed"); }
   SECTION("its disk hangs") { holder.parts.disk.Stall(store::FaultyFileSystem::Calls::kReads); }
-  Convene();
+  PublishPeerGroup();
   const std::uint64_t before = origin->read_bytes();
   CHECK(ReadsAll(node));
   CHECK(origin->read_bytes() - before >= bytes);
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(Peers, "A node that dies under its callers costs no read, and i
   Put("later", 10);
   Node& holder = AddHolder();
   Node& node = AddReader();
-  Convene();
+  PublishPeerGroup();
   holder.parts.disk.Stall(store::FaultyFileSystem::Calls::kReads);
   auto read = std::async([&] { return node.Read("large"); });
   REQUIRE(Eventually([&] { return holder.parts.disk.stalled() > 0; }));
@@ -183,7 +183,7 @@ TEST_CASE_METHOD(Peers, "A home whose fetch hangs or fails leaves the other to t
   AddReader();
   Node& node = AddReader({kLong.silence, kLong.answer, kShort});
   node.member.set_fetches(false);
-  Convene();
+  PublishPeerGroup();
   const bool hangs = GENERATE(true, false);
   std::atomic<int> reads = 0;
   origin->SetReadHook([&](const auto&, auto, auto, const std::stop_token& stop) {
@@ -203,10 +203,10 @@ TEST_CASE_METHOD(Peers, "A block that is wrong on arrival is fetched again") {
   const Fd listener = Ok(ListenTcp("127.0.0.1:0"));
   liar.member.set_address(Ok(AddressOf(listener)));
   Node& node = AddReader();
-  Convene();
+  PublishPeerGroup();
   auto read = std::async([&] { return ReadsAll(node); });
 
-  Wire wire(
+  FrameChannel wire(
       Ok(TlsSocket::Accept(liar.network.self()->tls, AcceptTcp(listener, {}), kLong.silence, {})),
       kLong.silence);
   v1::Request request;
@@ -241,7 +241,7 @@ TEST_CASE_METHOD(Peers, "A node gets only what its own pass is for") {
     stranger.set_authority(authority.certificate);
     node.network.SetIdentity(stranger);
   }
-  Convene();
+  PublishPeerGroup();
   BreakOrigin();
   CHECK(ReadsAll(node) == allowed);
 }

@@ -21,23 +21,23 @@ constexpr std::size_t kFewFrames = 4;
 
 }  // namespace
 
-Wire::Wire(std::unique_ptr<TlsSocket> socket, absl::Duration timeout)
+FrameChannel::FrameChannel(std::unique_ptr<TlsSocket> socket, absl::Duration timeout)
     : socket_(std::move(socket)), timeout_(timeout), sender_([this] { KeepSending(); }) {}
 
-void Wire::PostBytes(std::string message, store::SharedBytes body) {
+void FrameChannel::PostBytes(std::string message, store::SharedBytes body) {
   const MutexLock lock(mutex_);
   if (closed_.stop_requested()) return;
   outbox_.push_back({std::move(message), std::move(body)});
   if (outbox_.size() == 1) changed_.NotifyAll();
 }
 
-absl::Status Wire::AwaitRoom() {
+absl::Status FrameChannel::AwaitRoom() {
   const MutexLock lock(mutex_);
   while (outbox_.size() >= kFewFrames && !closed_.stop_requested()) changed_.Wait(mutex_);
   return closed_.stop_requested() ? absl::UnavailableError("it has hung up") : absl::OkStatus();
 }
 
-absl::StatusOr<std::size_t> Wire::ReceiveBytes(absl::Duration limit) {
+absl::StatusOr<std::size_t> FrameChannel::ReceiveBytes(absl::Duration limit) {
   const absl::Time deadline = Clock::Real().Now() + limit;
   do {
     std::array<char, 8> sizes;
@@ -56,7 +56,7 @@ absl::StatusOr<std::size_t> Wire::ReceiveBytes(absl::Duration limit) {
   return Error(Code::kDeadlineExceeded, "it has not answered for {}", absl::FormatDuration(limit));
 }
 
-void Wire::KeepSending() {
+void FrameChannel::KeepSending() {
   const std::stop_callback hang_up(closed(), [this] {
     socket_->Shutdown();
     const MutexLock lock(mutex_);
@@ -76,7 +76,7 @@ void Wire::KeepSending() {
   }
 }
 
-absl::Status Wire::Send(std::vector<Frame> frames) {
+absl::Status FrameChannel::Send(std::vector<Frame> frames) {
   std::string batch;
   for (Frame& frame : frames) {
     const store::SharedBytes body = std::move(frame.body);  // Let go of as soon as it is sent.

@@ -20,11 +20,11 @@ namespace warmset::peer {
 //
 // Frames that gather while others are being sent go out as one write, which is how small files
 // come to travel in batches. An end with nothing to say sends empty frames, so silence means death.
-class Wire {
+class FrameChannel {
  public:
   // `timeout` is the longest silence, and the longest wait for the other end to read.
-  Wire(std::unique_ptr<TlsSocket> socket, absl::Duration timeout);
-  ~Wire() { Close(); }
+  FrameChannel(std::unique_ptr<TlsSocket> socket, absl::Duration timeout);
+  ~FrameChannel() { Close(); }
 
   // Returns at once. Once the wire is closed, the frame is dropped.
   template <typename Message>

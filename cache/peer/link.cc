@@ -24,7 +24,7 @@ constexpr absl::Duration kRedialWithin = absl::Seconds(2);
 
 }  // namespace
 
-// One Want. All but `errand` and `request` is guarded by the link's mutex.
+// One BlockRequest. All but `errand` and `request` is guarded by the link's mutex.
 struct Link::Call {
   // How many blocks, from the first on, have come.
   std::uint32_t Arrived() const {
@@ -65,7 +65,7 @@ std::uint32_t Link::Ask(const fetch::Peers::PeerRead& errand, const std::string&
   const auto& [source, range, priority, out, stop] = errand;
   Call call{.errand = errand, .hoped_for = range.end - range.first};
   call.request.set_pass(pass);
-  v1::Want& want = *call.request.mutable_want();
+  v1::BlockRequest& want = *call.request.mutable_want();
   want.set_location(location);
   want.set_version(source.object.version);
   want.set_size(source.object.size);
@@ -144,7 +144,7 @@ void Link::Run(const std::stop_token& stop) {
 }
 
 absl::Status Link::Converse(const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Wire> wire, dial_(stop));
+  ASSIGN_OR_RETURN(const std::unique_ptr<FrameChannel> wire, dial_(stop));
   const std::stop_callback hang_up(stop, [&] { wire->Close(); });
   {
     const MutexLock lock(mutex_);
@@ -169,7 +169,7 @@ absl::Status Link::Converse(const std::stop_token& stop) {
 }
 
 // The body comes in pieces, since the caller may give up, and take its buffer away, at any time.
-absl::Status Link::Take(Wire& wire, const v1::BlockReply& reply, std::size_t body_bytes) {
+absl::Status Link::Take(FrameChannel& wire, const v1::BlockReply& reply, std::size_t body_bytes) {
   std::array<char, 64 << 10> buffer;
   std::size_t offset = 0;
   do {

@@ -34,7 +34,7 @@ struct Timeouts {
 // reached in the background. So its death costs one wait, for those who were asking at the time.
 class Link {
  public:
-  using Dial = std::function<absl::StatusOr<std::unique_ptr<Wire>>(const std::stop_token&)>;
+  using Dial = std::function<absl::StatusOr<std::unique_ptr<FrameChannel>>(const std::stop_token&)>;
 
   Link(std::string node, Dial dial, const Timeouts& timeout)
       : node_(std::move(node)), dial_(std::move(dial)), timeout_(timeout) {}
@@ -49,7 +49,7 @@ class Link {
                     const std::string& pass, bool to_fetch);
 
   // A connection that is the caller's alone.
-  absl::StatusOr<std::unique_ptr<Wire>> DialAnew(const std::stop_token& stop) const {
+  absl::StatusOr<std::unique_ptr<FrameChannel>> DialAnew(const std::stop_token& stop) const {
     return dial_(stop);
   }
 
@@ -62,7 +62,7 @@ class Link {
   void Shun(std::string_view cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Run(const std::stop_token& stop);
   absl::Status Converse(const std::stop_token& stop);
-  absl::Status Take(Wire& wire, const v1::BlockReply& reply, std::size_t body_bytes);
+  absl::Status Take(FrameChannel& wire, const v1::BlockReply& reply, std::size_t body_bytes);
 
   const std::string node_;
   const Dial dial_;
@@ -70,9 +70,9 @@ class Link {
 
   Mutex mutex_;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
-  bool lost_ ABSL_GUARDED_BY(mutex_) = false;     // The last connection failed, and none is up.
-  bool ailing_ ABSL_GUARDED_BY(mutex_) = false;   // It has given no block since its last fault.
-  Wire* wire_ ABSL_GUARDED_BY(mutex_) = nullptr;  // While it is up.
+  bool lost_ ABSL_GUARDED_BY(mutex_) = false;    // The last connection failed, and none is up.
+  bool ailing_ ABSL_GUARDED_BY(mutex_) = false;  // It has given no block since its last fault.
+  FrameChannel* wire_ ABSL_GUARDED_BY(mutex_) = nullptr;  // While it is up.
   absl::Time shunned_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   absl::Time no_fetch_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   Backoff backoff_ ABSL_GUARDED_BY(mutex_){absl::Milliseconds(250), absl::Seconds(30)};

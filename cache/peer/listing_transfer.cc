@@ -23,7 +23,7 @@ constexpr absl::Duration kStuckAfter = absl::Minutes(1);
 // Returns the last reply.
 absl::StatusOr<v1::Reply> Call(const Link& lender, const v1::Request& request,
                                const origin::PageSink& sink, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Wire> wire, lender.DialAnew(stop));
+  ASSIGN_OR_RETURN(const std::unique_ptr<FrameChannel> wire, lender.DialAnew(stop));
   const std::stop_callback hang_up(stop, [&] { wire->Close(); });
   wire->Post(request);
   const bool waits = request.borrow().wait() || request.borrow().fresh();
@@ -69,7 +69,7 @@ absl::Status AwaitListing(index::Index& index, index::Lister& lister, bool fresh
                : lister.AwaitListing(absl::InfiniteDuration(), over.get_token());
 }
 
-absl::Status SendPage(Wire& wire, const std::vector<origin::Entry>& entries) {
+absl::Status SendPage(FrameChannel& wire, const std::vector<origin::Entry>& entries) {
   const auto page = std::make_shared<std::string>();
   for (const origin::Entry& entry : entries) index::AppendEntry(*page, entry);
   v1::Reply reply;
@@ -111,7 +111,7 @@ absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::
 }
 
 absl::Status SendListing(index::Index& index, index::Lister& lister, const v1::Borrow& request,
-                         const std::function<bool()>& may_wait, Wire& wire) {
+                         const std::function<bool()>& may_wait, FrameChannel& wire) {
   ASSIGN_OR_RETURN(index::State state, index.GetState());
   if (request.fresh() || (request.wait() && !state.listed)) {
     if (!may_wait()) return absl::FailedPreconditionError("it does not list for this node");
@@ -136,7 +136,7 @@ absl::Status SendListing(index::Index& index, index::Lister& lister, const v1::B
   return absl::OkStatus();
 }
 
-absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, Wire& wire) {
+absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, FrameChannel& wire) {
   ASSIGN_OR_RETURN(const index::State state, index.GetState());
   const std::string& proven = state.proven_identity;
   if (proven.empty() || proven.size() != request.identity().size() ||
@@ -149,7 +149,7 @@ absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, Wire& wi
   return absl::OkStatus();
 }
 
-void Refuse(const absl::Status& cause, Wire& wire) {
+void Refuse(const absl::Status& cause, FrameChannel& wire) {
   v1::Reply last;
   last.set_last(true);
   last.set_refusal(cause.message().empty() ? "it failed" : Printable(Message(cause)));

@@ -29,8 +29,8 @@ absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::
 // These answer on `wire`, unless they fail; then it is for the caller to Refuse. `may_wait` says
 // whether the other node may be kept waiting for a listing, and is asked again and again.
 absl::Status SendListing(index::Index& index, index::Lister& lister, const v1::Borrow& request,
-                         const std::function<bool()>& may_wait, Wire& wire);
-absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, Wire& wire);
-void Refuse(const absl::Status& cause, Wire& wire);
+                         const std::function<bool()>& may_wait, FrameChannel& wire);
+absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, FrameChannel& wire);
+void Refuse(const absl::Status& cause, FrameChannel& wire);
 
 }  // namespace warmset::peer

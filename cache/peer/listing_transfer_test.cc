@@ -43,10 +43,10 @@ struct Listers : TestCluster {
 
   Node& AddListed() {
     Node& node = Add();
-    Convene();
+    PublishPeerGroup();
     Ok(node.Open().lister.AwaitListing(kLimit, {}));
     node.member.set_listed(true);
-    Convene();
+    PublishPeerGroup();
     return node;
   }
 
@@ -86,7 +86,7 @@ TEST_CASE_METHOD(Listers, "A second node takes the first one's listing, and ever
 
 TEST_CASE_METHOD(Listers, "Nodes that start together wait for the oldest to list") {
   for (int node = 0; node < 4; ++node) Add();
-  Convene();
+  PublishPeerGroup();
   for (Node& node : nodes) node.Open();
   for (Node& node : nodes) CHECK(Ok(node.Read("1/1")) == "x");
   CHECK(origin->list_pages() == 1);
@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Listers, "A node that must see the origin as it is now takes no
   SECTION("from its senior") {}
   SECTION("or from the origin, if that is gone") { first.server.reset(); }
   Node& second = Add();
-  Convene();
+  PublishPeerGroup();
   second.Open(/*accept_saved_listing=*/false);
   CHECK(Ok(second.Read("new")) == "n");
   CHECK(origin->list_pages() == 2);
@@ -111,7 +111,7 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   second.client->Set({});
   Ok(second.opened().lister.Refresh(kLimit, {}));
   second.member.set_newest_stamp(StateOf(second).stamp);
-  Convene();
+  PublishPeerGroup();
   TurnOriginOff();
   first.opened().lister.SyncToNewest();
   CHECK(Eventually([&] { return StateOf(first).stamp == StateOf(second).stamp; }));
@@ -121,7 +121,7 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
 TEST_CASE_METHOD(Listers, "A directory that a reader wants is lent by itself") {
   AddListed();
   Node& second = Add();
-  Convene();
+  PublishPeerGroup();
   std::vector<std::string> keys;
   const auto borrow = [&](const char* directory) {
     keys.clear();
@@ -142,7 +142,7 @@ TEST_CASE_METHOD(Listers,
   Ok(Admit(AddListed(), "proved", /*refresh=*/false));
   TurnOriginOff();
   Node& second = Add();
-  Convene();
+  PublishPeerGroup();
   const bool refresh = GENERATE(false, true);
   second.Open(/*accept_saved_listing=*/!refresh);
   if (!refresh) CHECK(absl::IsUnavailable(Admit(second, "other", refresh).status()));

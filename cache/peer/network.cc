@@ -45,9 +45,9 @@ std::shared_ptr<Link> Network::LinkTo(const std::string& node, const std::string
   return link;
 }
 
-absl::StatusOr<std::unique_ptr<Wire>> Network::Dial(const std::string& node,
-                                                    const std::string& address,
-                                                    const std::stop_token& stop) const {
+absl::StatusOr<std::unique_ptr<FrameChannel>> Network::Dial(const std::string& node,
+                                                            const std::string& address,
+                                                            const std::stop_token& stop) const {
   const std::shared_ptr<const Self> own = self();
   if (!own) return absl::UnavailableError("this node has no certificate yet");
   auto socket = TlsSocket::Connect(own->tls, address, timeout_.silence, stop);
@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Wire>> Network::Dial(const std::string& node,
   if (const std::string& name = (*socket)->peer_name(); name != DnsNameOfNode(node)) {
     return Error(Code::kUnavailable, "{} answers at {}", Quote(name), address);
   }
-  return std::make_unique<Wire>(*std::move(socket), timeout_.silence);
+  return std::make_unique<FrameChannel>(*std::move(socket), timeout_.silence);
 }
 
 }  // namespace warmset::peer

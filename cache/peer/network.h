@@ -38,8 +38,9 @@ class Network {
   std::shared_ptr<Link> LinkTo(const std::string& node, const std::string& address);
 
  private:
-  absl::StatusOr<std::unique_ptr<Wire>> Dial(const std::string& node, const std::string& address,
-                                             const std::stop_token& stop) const;
+  absl::StatusOr<std::unique_ptr<FrameChannel>> Dial(const std::string& node,
+                                                     const std::string& address,
+                                                     const std::stop_token& stop) const;
 
   const Timeouts timeout_;
   mutable Mutex mutex_;

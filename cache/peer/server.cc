@@ -26,7 +26,7 @@ constexpr absl::Duration kOpenPollInterval = absl::Milliseconds(20);
 class Server::Connection {
  public:
   Connection(Server& server, std::unique_ptr<TlsSocket> socket)
-      : server_(server), wire_(std::make_shared<Wire>(std::move(socket), kTimeout)) {}
+      : server_(server), wire_(std::make_shared<FrameChannel>(std::move(socket), kTimeout)) {}
   Connection(const Connection&) = delete;
   ~Connection() { wire_->Close(); }
 
@@ -70,10 +70,10 @@ class Server::Connection {
   }
 
   // `grant` may be null.
-  void ServeBlocks(const v1::Want& want, const Grant* grant) {
+  void ServeBlocks(const v1::BlockRequest& want, const Grant* grant) {
     if (grant == nullptr) return server_.blocks_.Answer(want, {}, nullptr, wire_);
     const auto find = [&lookups = server_.lookups_,
-                       id = grant->pass.volume_id](const v1::Want& wanted) {
+                       id = grant->pass.volume_id](const v1::BlockRequest& wanted) {
       const std::optional<ServedVolume> open = lookups.find(id);
       const bool same_object = open && open->origin->Locate(wanted.key()) == wanted.location();
       return same_object ? open->fetcher : nullptr;
@@ -103,7 +103,7 @@ class Server::Connection {
   }
 
   Server& server_;
-  const std::shared_ptr<Wire> wire_;
+  const std::shared_ptr<FrameChannel> wire_;
   std::map<std::string, Grant> grants_;  // By the pass as it was issued.
   bool complained_ = false;
 };

@@ -245,7 +245,7 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
   const peer::TestCluster::Node& caller = cluster.Add();
   server.Open();
   REQUIRE(Ok(server.Read("a")) == content);
-  cluster.Convene();
+  cluster.PublishPeerGroup();
   const origin::Object object = Ok(cluster.origin->Stat("a", {})).object;
 
   peer::v1::Request want;
@@ -273,11 +273,12 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
   const std::vector samples = {want.SerializeAsString(), borrow.SerializeAsString(),
                                vouch.SerializeAsString()};
   Fuzz(samples, 100, [&](std::string_view request) {
-    peer::Wire wire(
+    peer::FrameChannel wire(
         Ok(TlsSocket::Connect(caller.network.self()->tls, server.member.address(), kTimeout, {})),
         kTimeout);
     Raw message{pass.SerializeAsString().append(request)};
-    // Numbers begin at 1. The refusal of a Want 0 would be empty, and so pass for a heartbeat.
+    // Numbers begin at 1. The refusal of a BlockRequest 0 would be empty, and so pass for a
+    // heartbeat.
     if (peer::v1::Request parsed; parsed.ParseFromString(message.bytes) && parsed.has_want()) {
       parsed.mutable_want()->set_number(parsed.want().number() | 1);
       message.bytes = parsed.SerializeAsString();

@@ -93,7 +93,7 @@ TestCluster::Node& TestCluster::Add(const Timeouts& timeout) {
   return nodes.emplace_back(*this, fmt::format("node{}", nodes.size()), timeout);
 }
 
-void TestCluster::Convene() {
+void TestCluster::PublishPeerGroup() {
   for (Node& node : nodes) {
     node::PeerGroup& circle = *node.spec.mutable_circle();
     circle.clear_members();

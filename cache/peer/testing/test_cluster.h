@@ -52,7 +52,7 @@ class TestCluster {
 
   Node& Add(const Timeouts& timeout = kLong);
   // Tells every node of all, in the order in which they were added.
-  void Convene();
+  void PublishPeerGroup();
 
   node::Identity IdentityOf(const std::string& name) const;
 
