@@ -97,7 +97,7 @@ class Node {
   }
 
  private:
-  using Stream = grpc::ClientReaderWriter<wire::NodeUpdate, wire::Orders>;
+  using Stream = grpc::ClientReaderWriter<wire::NodeUpdate, wire::NodeAssignment>;
 
   absl::StatusOr<grpc::SslCredentialsOptions> Enroll() const {
     ASSIGN_OR_RETURN(const KeyPair keys, MakeKeyPair());
@@ -127,7 +127,7 @@ class Node {
 
   absl::Status Obey(Stream& stream) {
     bool granted = false;
-    for (wire::Orders orders; stream.Read(&orders);) {
+    for (wire::NodeAssignment orders; stream.Read(&orders);) {
       if (!orders.leader_address().empty()) return absl::UnavailableError("it does not lead");
       std::vector<node::VolumeReport> volumes;
       for (const node::VolumeSpec& spec : orders.volumes()) {

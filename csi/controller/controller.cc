@@ -4,10 +4,10 @@
 
 #include "base/backoff.h"
 #include "base/log.h"
-#include "csi/controller/nodes/node_port.h"
+#include "csi/controller/nodes/cluster_service.h"
 #include "csi/controller/placement/leader.h"
-#include "csi/controller/provision/csi_port.h"
-#include "csi/controller/provision/reviewer.h"
+#include "csi/controller/provision/claim_validator.h"
+#include "csi/controller/provision/csi_service.h"
 #include "csi/controller/webhook/webhook.h"
 #include "csi/kube/lease.h"
 

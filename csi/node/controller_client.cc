@@ -112,7 +112,7 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
         sent = update->sequence();
       }
     });
-    for (wire::Orders orders; stream->Read(&orders); backoff.Reset()) {
+    for (wire::NodeAssignment orders; stream->Read(&orders); backoff.Reset()) {
       leader = orders.leader_address();
       if (!leader.empty()) {
         context.TryCancel();

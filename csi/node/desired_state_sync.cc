@@ -188,7 +188,7 @@ std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_
   return update;
 }
 
-void DesiredStateSync::ApplyOrders(const cluster::v1::Orders& orders,
+void DesiredStateSync::ApplyOrders(const cluster::v1::NodeAssignment& orders,
                                    const node::Identity& identity) {
   UpdateWanted();  // The holder may have learned of a mount since.
   const MutexLock lock(mutex_);

@@ -61,7 +61,7 @@ class DesiredStateSync {
   // The update, once its sequence is past `sent`; nothing if that does not happen within `limit`.
   std::optional<cluster::v1::NodeUpdate> NextUpdate(std::uint64_t sent, absl::Duration limit);
   // `identity` is the certificate that the orders came for. The sidecar shows it to other nodes.
-  void ApplyOrders(const cluster::v1::Orders& orders, const node::Identity& identity = {});
+  void ApplyOrders(const cluster::v1::NodeAssignment& orders, const node::Identity& identity = {});
   void SetConnectionError(const absl::Status& cause);
 
  private:
@@ -76,7 +76,7 @@ class DesiredStateSync {
   Mutex mutex_;  // Taken before the holder's.
   CondVar changed_;
   cluster::v1::NodeUpdate update_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, cluster::v1::Orders::Answer> answers_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, cluster::v1::NodeAssignment::Answer> answers_ ABSL_GUARDED_BY(mutex_);
   std::multiset<std::string> holds_ ABSL_GUARDED_BY(mutex_);
   bool reported_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status connection_status_ ABSL_GUARDED_BY(mutex_) = Error(Code::kUnavailable,

@@ -56,12 +56,12 @@ class FakeController {
   std::atomic<Notice::Kind> last_notice = Notice::UNKNOWN;
 
  private:
-  cluster::v1::Orders Answer(const cluster::v1::NodeUpdate& update) {
+  cluster::v1::NodeAssignment Answer(const cluster::v1::NodeUpdate& update) {
     for (const Notice& notice : update.notices()) {
       last_notice_reason = ParseReason(notice.reason());
       last_notice = notice.kind();
     }
-    cluster::v1::Orders orders;
+    cluster::v1::NodeAssignment orders;
     for (const auto& [id, asked_at] : update.wanted()) {
       auto& answer = (*orders.mutable_answers())[id];
       answer.set_asked_at(asked_at);
@@ -353,17 +353,17 @@ TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has
 
 TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves them out") {
   plugin->controller.silent = true;
-  const auto obey = [&](const cluster::v1::Orders& orders) {
+  const auto obey = [&](const cluster::v1::NodeAssignment& orders) {
     plugin->state_sync.ApplyOrders(orders);
     return plugin->holder->GetView().desired;
   };
-  cluster::v1::Orders warm;
+  cluster::v1::NodeAssignment warm;
   warm.add_volumes()->set_id("pv");
   warm.mutable_volumes(0)->mutable_warm()->set_selection("all");
   (*warm.mutable_evictions())["idle"] = "1";
   CHECK(obey(warm).evictions().at("idle") == "1");
 
-  cluster::v1::Orders unplanned;
+  cluster::v1::NodeAssignment unplanned;
   unplanned.set_unplanned(true);
   REQUIRE(obey(unplanned).volumes_size() == 1);
   unplanned.add_volumes()->set_id("pv");

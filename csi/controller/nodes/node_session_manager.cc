@@ -75,7 +75,7 @@ void NodeSessionManager::Wake(const std::set<std::string>& node_names) {
 
 // A node hangs up when it is given an address. One that calls on is hung up on.
 void NodeSessionManager::Dismiss(Session& session) {
-  std::optional<cluster::v1::Orders> orders;
+  std::optional<cluster::v1::NodeAssignment> orders;
   if (!std::exchange(session.dismissed, true) && !following_.value_or("").empty()) {
     orders.emplace().set_leader_address(*following_);
   }
@@ -118,7 +118,7 @@ void NodeSessionManager::Work() {
       steward = session.steward;
       update.swap(session.update);
     }
-    std::optional<cluster::v1::Orders> orders = steward->Step(std::move(update));
+    std::optional<cluster::v1::NodeAssignment> orders = steward->Step(std::move(update));
 
     const MutexLock lock(mutex_);
     const auto found = sessions_.find(id);

@@ -23,7 +23,7 @@ class NodeSessionManager {
  public:
   using SessionId = std::uint64_t;
   // With nothing, it is to end the stream. Must not block, nor call the fleet.
-  using Send = std::function<void(std::optional<cluster::v1::Orders>)>;
+  using Send = std::function<void(std::optional<cluster::v1::NodeAssignment>)>;
 
   NodeSessionManager(kube::Api& api, Catalog& catalog, NodeStateTable& board,
                      kube::EventRecorder& events, absl::Duration secret_interval);

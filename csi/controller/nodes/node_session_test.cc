@@ -12,8 +12,8 @@
 namespace warmset::csi {
 namespace {
 
+using cluster::v1::NodeAssignment;
 using cluster::v1::NodeUpdate;
-using cluster::v1::Orders;
 using Lines = std::vector<std::string>;
 
 constexpr absl::Duration kSecretInterval = absl::Seconds(30);
@@ -33,13 +33,13 @@ NodeUpdate Wanting(const std::string& id, std::uint64_t asked_at = 1) {
   return update;
 }
 
-std::string RefusalIn(const std::optional<Orders>& orders) {
+std::string RefusalIn(const std::optional<NodeAssignment>& orders) {
   REQUIRE(orders);
   CHECK(orders->volumes().empty());
   return orders->answers().at("pv").refusal().message();
 }
 
-std::string KeyIn(const std::optional<Orders>& orders) {
+std::string KeyIn(const std::optional<NodeAssignment>& orders) {
   REQUIRE((orders && orders->volumes_size() == 1));
   return orders->volumes(0).keys().at("").secret_access_key();
 }
@@ -47,7 +47,7 @@ std::string KeyIn(const std::optional<Orders>& orders) {
 TEST_CASE_METHOD(Sessions, "A node is given a volume for the pod that uses it") {
   NodeSession session = SessionOf("node1");
   CHECK(!session.Step({}));
-  const std::optional<Orders> orders = session.Step(Wanting("pv", 7));
+  const std::optional<NodeAssignment> orders = session.Step(Wanting("pv", 7));
   CHECK(KeyIn(orders) == "first");
   CHECK(orders->volumes(0).budget_bytes() == 2048);
   CHECK(orders->volumes(0).claim_namespace() == "team");
@@ -68,7 +68,7 @@ TEST_CASE_METHOD(Sessions, "A node is given a volume for the pod that uses it") 
   SECTION("even while a bad edit keeps new pods from starting") {
     Annotate("sekret", "x");
     clock.Advance(kSecretInterval);
-    const std::optional<Orders> refused = session.Step({});
+    const std::optional<NodeAssignment> refused = session.Step({});
     CHECK_THAT(RefusalIn(refused), Contains("sekret"));
     CHECK(refused->answers().at("pv").keys().at("").secret_access_key() == "second");
   }
@@ -114,7 +114,7 @@ TEST_CASE_METHOD(Sessions, "A bad claim is refused to the node in the words of i
     cause = "AWS_ACCESS_KEY_ID is missing";
     reason = "WrongSecret";
   }
-  const std::optional<Orders> orders = SessionOf("node1").Step(Wanting("pv"));
+  const std::optional<NodeAssignment> orders = SessionOf("node1").Step(Wanting("pv"));
   const std::string refusal = RefusalIn(orders);
   CHECK_THAT(refusal, Contains(cause));
   REQUIRE(server.Events().size() == 1);
@@ -126,7 +126,7 @@ TEST_CASE_METHOD(Sessions, "A bad claim is refused to the node in the words of i
 TEST_CASE_METHOD(Sessions, "An outage of the API is not blamed on the claim, and heals") {
   NodeSession session = SessionOf("node1");
   server.SetDown(true);
-  const std::optional<Orders> orders = session.Step(Wanting("pv"));
+  const std::optional<NodeAssignment> orders = session.Step(Wanting("pv"));
   CHECK(orders->answers().at("pv").refusal().code() == static_cast<int>(Code::kUnavailable));
   CHECK(orders->retained_ids(0) == "pv");
   server.SetDown(false);
@@ -140,7 +140,7 @@ TEST_CASE_METHOD(Sessions, "A cache is retained while its claim exists, and not 
   update.set_sequence(1);
   update.mutable_report()->add_idle()->set_id("pv");
   update.mutable_report()->add_idle()->set_id("long-gone");
-  const Orders orders = *session.Step(update);
+  const NodeAssignment orders = *session.Step(update);
   CHECK(Lines(orders.retained_ids().begin(), orders.retained_ids().end()) == Lines{"pv"});
   Change([&] { server.Put(kClaim, R"({"metadata": {"uid": "another"}})"); });
   CHECK(session.Step({})->retained_ids().empty());
@@ -192,7 +192,7 @@ TEST_CASE_METHOD(FakeCluster,
   update.set_sequence(1);
   update.mutable_report()->add_idle()->set_id("data");
   REQUIRE(Eventually([&] { return server.CaughtUpWatches() == 5; }));
-  const Orders first = *session.Step(update);
+  const NodeAssignment first = *session.Step(update);
   CHECK(first.unplanned());
   CHECK(first.evictions().empty());
 
@@ -203,7 +203,7 @@ TEST_CASE_METHOD(FakeCluster,
 
   server.Put("/api/v1/namespaces/team/secrets/keys",
              R"({"data": {"AWS_ACCESS_KEY_ID": "aWQ=", "AWS_SECRET_ACCESS_KEY": "a2V5"}})");
-  const Orders orders = *session.Step({});
+  const NodeAssignment orders = *session.Step({});
   CHECK(!orders.unplanned());
   CHECK(orders.evictions().at("data") == "7");
   CHECK(orders.volumes(0).warm().selection() == "all");
@@ -220,12 +220,12 @@ TEST_CASE_METHOD(Sessions,
   NodeSessionManager manager(server.api(), *catalog, board, events, kSecretInterval);
   manager.Lead();
   for (std::atomic<int>& seen : options) {
-    const auto send = [&](const std::optional<Orders>& orders) {
+    const auto send = [&](const std::optional<NodeAssignment>& orders) {
       seen = orders->volumes(0).options_size();
     };
     manager.Receive(manager.Connect("node1", send), Wanting("pv"));
     const NodeSessionManager::SessionId brief =
-        manager.Connect("node2", [](const std::optional<Orders>&) {});
+        manager.Connect("node2", [](const std::optional<NodeAssignment>&) {});
     manager.Receive(brief, Wanting("pv"));
     manager.Disconnect(brief);
   }
@@ -240,7 +240,7 @@ TEST_CASE_METHOD(Sessions,
 TEST_CASE_METHOD(Sessions, "A replica that does not lead sends nodes to the one that does") {
   Mutex mutex;
   Lines heard;
-  const auto send = [&](const std::optional<Orders>& orders) {
+  const auto send = [&](const std::optional<NodeAssignment>& orders) {
     const MutexLock lock(mutex);
     heard.push_back(!orders                     ? "end"
                     : orders->volumes().empty() ? orders->leader_address()

@@ -1,4 +1,4 @@
-#include "csi/controller/provision/csi_port.h"
+#include "csi/controller/provision/csi_service.h"
 
 #include "csi/common/rpc.h"
 #include "proto/csi.grpc.pb.h"

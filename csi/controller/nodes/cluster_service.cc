@@ -1,4 +1,4 @@
-#include "csi/controller/nodes/node_port.h"
+#include "csi/controller/nodes/cluster_service.h"
 
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
@@ -16,7 +16,7 @@ constexpr unsigned kFileCheckSeconds = 1;
 constexpr char kExpired[] = "the node's certificate has expired";
 constexpr char kEnded[] = "the stream has ended";
 
-using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::Orders>;
+using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::NodeAssignment>;
 
 // One node's stream, which needs no thread of its own. It deletes itself, as gRPC expects.
 class NodeStream final : public Reactor {
@@ -27,8 +27,9 @@ class NodeStream final : public Reactor {
         fleet_(fleet),
         node_name_(node_name),
         expires_(expires),
-        session_(fleet.Connect(
-            node_name, [this](std::optional<wire::Orders> orders) { Send(std::move(orders)); })) {
+        session_(fleet.Connect(node_name, [this](std::optional<wire::NodeAssignment> orders) {
+          Send(std::move(orders));
+        })) {
     StartRead(&update_);
   }
 
@@ -36,7 +37,7 @@ class NodeStream final : public Reactor {
   // TLS checks a certificate only as the connection is made.
   bool Expired() const { return absl::Now() > expires_; }
 
-  void Send(std::optional<wire::Orders> orders) {
+  void Send(std::optional<wire::NodeAssignment> orders) {
     const MutexLock lock(mutex_);
     if (!orders) return End("this replica does not lead");
     AddPasses(*orders);
@@ -45,7 +46,7 @@ class NodeStream final : public Reactor {
   }
 
   // They end with the certificate. A node that gets none does without the others.
-  void AddPasses(wire::Orders& orders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void AddPasses(wire::NodeAssignment& orders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     std::map<std::string, std::string> passes;
     for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
       if (!spec.has_circle()) continue;
@@ -59,7 +60,7 @@ class NodeStream final : public Reactor {
     passes_ = std::move(passes);
   }
 
-  // Orders are whole, so a slow node is sent only the newest.
+  // NodeAssignment are whole, so a slow node is sent only the newest.
   void WriteNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (finished_ || writing_ || !next_) return;
     if (Expired()) return End(kExpired);
@@ -98,8 +99,8 @@ class NodeStream final : public Reactor {
   const absl::Time expires_;
   wire::NodeUpdate update_;
   Mutex mutex_;  // Taken after the fleet's.
-  std::optional<wire::Orders> writing_ ABSL_GUARDED_BY(mutex_);
-  std::optional<wire::Orders> next_ ABSL_GUARDED_BY(mutex_);
+  std::optional<wire::NodeAssignment> writing_ ABSL_GUARDED_BY(mutex_);
+  std::optional<wire::NodeAssignment> next_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, std::string> passes_ ABSL_GUARDED_BY(mutex_);  // By volume id.
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   const NodeSessionManager::SessionId session_;

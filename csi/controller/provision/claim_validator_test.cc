@@ -1,4 +1,4 @@
-#include "csi/controller/provision/reviewer.h"
+#include "csi/controller/provision/claim_validator.h"
 
 #include <catch2/catch.hpp>
 
