@@ -236,7 +236,7 @@ TEST_CASE_METHOD(Listed, "A refresh of thousands of files is applied whole, in s
 
   put_all("new");
   Merge merge = Ok(Merge::Begin(*index, ""));
-  Ok(origin.List({}, [&](const std::vector<origin::Entry>& page) { return merge.Take(page); }));
+  Ok(origin.List({}, [&](const std::vector<origin::Entry>& page) { return merge.AddPage(page); }));
   Ok(merge.ApplyAll({}));
   const State after = Ok(index->GetState());
   CHECK(after.bytes == 3 * 4500);

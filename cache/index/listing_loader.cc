@@ -16,7 +16,7 @@ constexpr std::size_t kTextPerPage = 256 * kKiB;
 
 origin::PageSink Into(Merge& merge, const Intake& intake) {
   return [&](const std::vector<origin::Entry>& page) {
-    RETURN_IF_ERROR(merge.Take(page));
+    RETURN_IF_ERROR(merge.AddPage(page));
     intake.on_progress(merge.entries());
     return absl::OkStatus();
   };

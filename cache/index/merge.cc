@@ -38,7 +38,7 @@ absl::StatusOr<Merge> Merge::Begin(Index& index, std::string file_name, Pool* me
   return Merge(index, std::move(file_name), memory, state.next_serial);
 }
 
-absl::Status Merge::Take(std::span<const origin::Entry> page) {
+absl::Status Merge::AddPage(std::span<const origin::Entry> page) {
   entries_ += page.size();
   if (entries_ > kMaxFiles) {
     return Error(Code::kOutOfRange, "the source has more than the limit of {} files", kMaxFiles);

@@ -29,7 +29,7 @@ class Merge {
   static absl::StatusOr<Merge> Begin(Index& index, std::string file_name, Pool* memory = nullptr);
 
   // OutOfRange past kMaxFiles.
-  absl::Status Take(std::span<const origin::Entry> page);
+  absl::Status AddPage(std::span<const origin::Entry> page);
 
   // For a listing of the whole source: what it did not have is retired. `amend` has the last word
   // on the state that is saved with it.

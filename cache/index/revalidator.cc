@@ -190,7 +190,7 @@ absl::Status Revalidator::ListAgain(Inode directory, const std::stop_token& stop
                                [&](std::vector<origin::Entry> page) {
                                  InspectNewDirectories(directory, page,
                                                        asked + options_.timeout / 3, stop);
-                                 return merge.Take(page);
+                                 return merge.AddPage(page);
                                }));
   NoteAnswer(asked);
   absl::Status status = merge.SweepDirectory(directory, stop);

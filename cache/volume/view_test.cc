@@ -136,7 +136,7 @@ TEST_CASE_METHOD(Viewed, "A shared file system's directory is closed until its m
   Open({{"source", "bucket=s3://bucket,share=file:///share"}}, /*await=*/false);
   const auto apply = [&](const std::vector<origin::Entry>& entries) {
     index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
-    Ok(merge.Take(entries));
+    Ok(merge.AddPage(entries));
     Ok(merge.ApplyDirectory(kRoot, {}));
   };
   apply({{.object = {.key = "bucket/d/file"}}, {.object = {.key = "share/d/file"}}});
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(Viewed,
   index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
   const std::vector<origin::Entry> entries = {
       {.object = {.key = "d/"}, .access = origin::Access{1, 1, origin::Access::kUnreadable}}};
-  Ok(merge.Take(entries));
+  Ok(merge.AddPage(entries));
   Ok(merge.ApplyAll({}));
   CHECK(Ok(parts->index->GetState()).skipped.count == 1);
   const Attributes directory = At("d");
@@ -249,7 +249,7 @@ TEST_CASE_METHOD(Viewed, "A file that is found during a listing goes when its di
   for (const char* key : {"kept", "d/old"}) origin->Put(key, "1");
   Open({{"always-fresh", "*.py"}});
   index::Merge merge = Ok(index::Merge::Begin(*parts->index, ""));
-  Ok(merge.Take(std::array{Ok(origin->Stat("kept", {}))}));
+  Ok(merge.AddPage(std::array{Ok(origin->Stat("kept", {}))}));
   origin->Put("d/new.py", "1");
   CHECK(At("d/new.py").size == 1);
   Ok(merge.ApplyAll({}));

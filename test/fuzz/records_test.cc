@@ -89,14 +89,15 @@ TEST_CASE("A listing of over 100 million files is refused before it is read") {
   const TempDir directory;
   const auto index = Ok(index::Index::Open(directory.path(), false));
   index::Merge merge = Ok(index::Merge::Begin(*index, "file"));
-  Ok(merge.Take(std::array{origin::Entry{.object = {.key = "first"}}}));
+  Ok(merge.AddPage(std::array{origin::Entry{.object = {.key = "first"}}}));
   // The entries would fill 12 GB, so they are addresses with no memory behind them.
   constexpr std::size_t kMore = 100'000'000;
   constexpr std::size_t kBytes = kMore * sizeof(origin::Entry);
   void* entries = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   REQUIRE(entries != MAP_FAILED);
-  CHECK_THAT(Refusal(merge.Take({static_cast<origin::Entry*>(entries), kMore}), Code::kOutOfRange),
-             Catch::Contains("limit of 100000000 files"));
+  CHECK_THAT(
+      Refusal(merge.AddPage({static_cast<origin::Entry*>(entries), kMore}), Code::kOutOfRange),
+      Catch::Contains("limit of 100000000 files"));
   munmap(entries, kBytes);
 }
 
