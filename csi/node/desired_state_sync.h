@@ -76,7 +76,7 @@ class DesiredStateSync {
   Mutex mutex_;  // Taken before the holder's.
   CondVar changed_;
   cluster::v1::NodeUpdate update_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, cluster::v1::NodeAssignment::Answer> answers_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, cluster::v1::NodeAssignment::Decision> answers_ ABSL_GUARDED_BY(mutex_);
   std::multiset<std::string> holds_ ABSL_GUARDED_BY(mutex_);
   bool reported_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status connection_status_ ABSL_GUARDED_BY(mutex_) = Error(Code::kUnavailable,
