@@ -38,7 +38,7 @@ struct Memory {
   explicit Memory(std::size_t bytes)
       : fetching(bytes / 2),
         awaiting_peers(bytes / 4),
-        lending(bytes / 16),
+        serving_peers(bytes / 16),
         listing(bytes / 8),
         large_hits(bytes / 16),
         spares(bytes / 64 * 11),
@@ -48,7 +48,7 @@ struct Memory {
 
   Pool fetching;        // Data on its way to a disk. A slow disk holds fetching back through it.
   Pool awaiting_peers;  // The half of that which may be waiting for another node to fetch.
-  Pool lending;         // Data on its way from a disk to another node.
+  Pool serving_peers;   // Data on its way from a disk to another node.
   Pool listing;
   HugeBufferPool large_hits;
   OverflowCache spares;

@@ -78,7 +78,7 @@ std::unique_ptr<peer::Server> Manager::StartPeerServer(const std::string& addres
     return nullptr;
   }
   return std::make_unique<peer::Server>(
-      *std::move(listener), network_, *store_, memory_.lending,
+      *std::move(listener), network_, *store_, memory_.serving_peers,
       peer::Server::Lookups{.roots_of = std::bind_front(&IndexRegistry::RootsOf, &indexes_),
                             .find = std::bind_front(&VolumeTable::FindForPeers, &volumes_)});
 }

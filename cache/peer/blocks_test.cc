@@ -172,7 +172,7 @@ TEST_CASE_METHOD(Peers, "A node that dies under its callers costs no read, and i
   origin->SetReadHook([](const auto&...) { return absl::UnavailableError("it is away"); });
   read = std::async([&] { return node.Read("later"); });
   holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network, *holder.parts.store,
-                        holder.parts.memory.lending,
+                        holder.parts.memory.serving_peers,
                         Server::Lookups{[&](const auto&) { return std::vector{root}; },
                                         [](const auto&) { return std::optional<ServedVolume>(); }});
   CHECK(Ok(read.get()) == files["later"]);

@@ -27,7 +27,7 @@ TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Tim
   const auto find = [this](const std::string& id) {
     return id == "volume" ? Find() : std::nullopt;
   };
-  server.emplace(std::move(listener), network, *parts.store, parts.memory.lending,
+  server.emplace(std::move(listener), network, *parts.store, parts.memory.serving_peers,
                  Server::Lookups{roots_of, find});
 }
 
