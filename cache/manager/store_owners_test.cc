@@ -18,7 +18,7 @@ TEST_CASE("A volume is in use unless it is open only to prewarm, and kept if it 
     std::string selection;
     bool mounted;
     bool in_use;
-    bool kept;
+    bool pinned;
   };
   for (const Case& expected : {Case{"", false, true, false}, Case{"metadata", false, false, false},
                                Case{"all", false, false, true}, Case{"a/", true, true, true}}) {
@@ -27,7 +27,7 @@ TEST_CASE("A volume is in use unless it is open only to prewarm, and kept if it 
     if (expected.mounted) mounted.insert("pv");
     const auto owners = StoreOwners({{"pv", Prewarming(expected.selection)}}, {}, mounted);
     CHECK(owners.at("pv") ==
-          store::Owner{.name = "pv", .in_use = expected.in_use, .kept = expected.kept});
+          store::Owner{.name = "pv", .in_use = expected.in_use, .pinned = expected.pinned});
   }
 }
 
@@ -47,9 +47,9 @@ TEST_CASE("Prewarming all of a volume keeps the idle volumes that lie within it"
   metadata["around"].scoped_sources = {"team s3://bucket/"};
 
   const auto owners = StoreOwners({{"pv", Prewarming("all")}}, metadata, {});
-  CHECK(owners.at("inside") == store::Owner{.name = "inside", .kept = true});
+  CHECK(owners.at("inside") == store::Owner{.name = "inside", .pinned = true});
   CHECK(owners.at("around") == store::Owner{.name = "around"});
-  CHECK_FALSE(StoreOwners({{"pv", Prewarming("train/")}}, metadata, {}).at("inside").kept);
+  CHECK_FALSE(StoreOwners({{"pv", Prewarming("train/")}}, metadata, {}).at("inside").pinned);
 }
 
 }  // namespace

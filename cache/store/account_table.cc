@@ -3,7 +3,7 @@
 namespace warmset::store {
 namespace {
 
-bool IsWanted(const Owner& owner) { return owner.in_use || owner.kept; }
+bool IsWanted(const Owner& owner) { return owner.in_use || owner.pinned; }
 
 }  // namespace
 
@@ -52,7 +52,7 @@ bool Ledger::Excuse(const std::string& name) {
   const MutexLock lock(mutex_);
   Entry& account = accounts_[name];
   account.excused |= account.HeldBytes() <= account.owner.budget_bytes;
-  return account.excused || account.owner.kept;
+  return account.excused || account.owner.pinned;
 }
 
 void Ledger::Adjust(const std::string& name, const Health& disk, std::int64_t bytes) {

@@ -19,7 +19,7 @@ class Ledger {
   struct Account {
     Owner owner;                                 // Its name is empty until it is set.
     std::uint64_t held_bytes = 0;                // On the disks that can be read.
-    absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or kept.
+    absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or pinned.
     bool excused = false;                        // See Excuse.
   };
 

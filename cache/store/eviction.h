@@ -18,7 +18,7 @@ namespace warmset::store {
 struct Holding {
   std::string owner;
   bool in_use = false;
-  bool kept = false;
+  bool pinned = false;
   absl::Time last_use;
   std::uint64_t bytes = 0;         // On all disks.
   std::uint64_t newest_bytes = 0;  // Of the segment that it would give up.
@@ -27,9 +27,9 @@ struct Holding {
 // How far a demand for room may go. Each takes in those before it.
 enum class Reach {
   kNobody,     // Only room that is free, or dead.
-  kIdle,       // Owners that are neither in use nor kept, the longest unused first.
+  kIdle,       // Owners that are neither in use nor pinned, the longest unused first.
   kFairShare,  // The largest owner in use, while it would still hold no less than the writer.
-  kAnything,   // The largest owner in use; failing that, the largest that is kept.
+  kAnything,   // The largest owner in use; failing that, the largest that is pinned.
 };
 
 // On what terms a block is offered to a disk.

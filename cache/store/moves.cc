@@ -7,7 +7,7 @@ namespace {
 
 using Lot = Stock::Lot;
 
-bool IsWanted(const Lot& lot) { return lot.owner.in_use || lot.owner.kept; }
+bool IsWanted(const Lot& lot) { return lot.owner.in_use || lot.owner.pinned; }
 
 // A segment frees its space only when all of it has gone, so a move begins where all will fit. But
 // a large disk's segment may be more than a small disk could ever hold.

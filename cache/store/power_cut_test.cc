@@ -64,7 +64,7 @@ bool HasPower() {
   return disk->has_power();
 }
 
-// One cache directory, through many cuts. The owner "kept" is never evicted, so what it was
+// One cache directory, through many cuts. The owner "pinned" is never evicted, so what it was
 // promised can be checked. Two idle owners evict each other, and erasures bring on compaction.
 class Trial {
  public:
@@ -84,7 +84,7 @@ class Trial {
         Plug(nullptr);
       };
       store_.Open();
-      store_->SetOwner({.name = "kept", .kept = true});
+      store_->SetOwner({.name = "kept", .pinned = true});
       Check();
       while (HasPower()) Step();
     }
@@ -194,7 +194,7 @@ TEST_CASE("A power cut in the middle of a move loses no block", "[tiers]") {
       store.Open();
       REQUIRE(store.CountHits(blocks) == blocks.size());
       for (std::size_t to = 0; HasPower(); to = 1 - to) {
-        store->SetOwner({.name = "a", .kept = true, .tier = store.disks[to].tier});
+        store->SetOwner({.name = "a", .pinned = true, .tier = store.disks[to].tier});
         REQUIRE(test::Eventually([&] {
           return test::Ok(ListDirectory(store.disks[1 - to].path + "/segments")).empty();
         }));

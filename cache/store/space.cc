@@ -93,7 +93,8 @@ absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner
   while (!HasRoomFor(size)) {
     // When others have overfilled the disk, what a busy owner gave up would go to them.
     const Ledger::Account writer = context_.ledger.Get(owner);
-    const bool may_share = (writer.owner.in_use || writer.owner.kept) && !IsAbove(available_bytes_);
+    const bool may_share =
+        (writer.owner.in_use || writer.owner.pinned) && !IsAbove(available_bytes_);
     ASSIGN_OR_RETURN(
         const bool freed,
         FreeSome({.reach = std::min(terms.reach, may_share ? Reach::kFairShare : Reach::kIdle),
@@ -119,7 +120,7 @@ absl::StatusOr<bool> Space::FreeSome(const Demand& demand) {
     if (in_grace && account.owner.name.empty()) continue;
     holdings.push_back({.owner = owner,
                         .in_use = account.owner.in_use,
-                        .kept = account.owner.kept,
+                        .pinned = account.owner.pinned,
                         .last_use = std::max(share.last_use, account.last_use),
                         .bytes = std::max(share.bytes, account.held_bytes),
                         .newest_bytes = writer_.segment(*share.segments.rbegin()).bytes});
@@ -142,7 +143,7 @@ absl::StatusOr<bool> Space::CompactOne(const std::optional<std::string>& only_ow
   std::uint32_t max_dead = 0;
   for (const auto& [owner, share] : writer_.shares()) {
     if (only_owner && owner != only_owner) continue;
-    const std::uint32_t price = context_.ledger.Get(owner).owner.kept ? kKeptPrice : 1;
+    const std::uint32_t price = context_.ledger.Get(owner).owner.pinned ? kKeptPrice : 1;
     for (const SegmentId id : share.segments) {
       const SegmentRecord& record = writer_.segment(id).record;
       const std::uint32_t dead = record.written_bytes - record.live_bytes;
@@ -198,8 +199,9 @@ absl::Status Space::Tidy() {
 absl::Status Space::Review(const std::string& owner) {
   while (writer_.shares().contains(owner)) {
     const Ledger::Account account = context_.ledger.Get(owner);
-    const bool wanted = account.owner.in_use || account.owner.kept;
-    if (account.owner.kept || account.excused || account.held_bytes <= account.owner.budget_bytes) {
+    const bool wanted = account.owner.in_use || account.owner.pinned;
+    if (account.owner.pinned || account.excused ||
+        account.held_bytes <= account.owner.budget_bytes) {
       return writer_.Touch(owner, account.last_use, wanted ? kLastUseSlack : absl::ZeroDuration());
     }
     RETURN_IF_ERROR(EvictNewest(owner));

@@ -28,7 +28,7 @@ Holding Busy(const char* name, std::uint64_t bytes) {
 }
 
 Holding Kept(const char* name, std::uint64_t bytes) {
-  return {.owner = name, .kept = true, .bytes = bytes, .newest_bytes = 10};
+  return {.owner = name, .pinned = true, .bytes = bytes, .newest_bytes = 10};
 }
 
 TEST_CASE("Who gives way", "[eviction]") {
@@ -94,15 +94,15 @@ TEST_CASE("Epochs over twice the cache hit about half, and an idle dataset gives
 TEST_CASE("Busy owners end with even shares of what is not kept", "[space]") {
   TestStore store(24 * kMiB);
   store.Open();
-  store->SetOwner({.name = "kept", .kept = true});
+  store->SetOwner({.name = "kept", .pinned = true});
   store->SetOwner({.name = "a", .in_use = true});
   store->SetOwner({.name = "b", .in_use = true});
-  const std::vector<TestBlock> kept = store.Fill(Blocks(0, 192), "kept");
+  const std::vector<TestBlock> pinned = store.Fill(Blocks(0, 192), "kept");
   for (int round = 0; round < 2; ++round) {
     store.Fill(Blocks(1000, 200), "a");
     store.Fill(Blocks(2000, 200), "b");
   }
-  CHECK(store.CountHits(kept) == 192);
+  CHECK(store.CountHits(pinned) == 192);
   CHECK(store.CountHits(Blocks(1000, 200)) >= 64);
   CHECK(store.CountHits(Blocks(2000, 200)) >= 64);
 }
@@ -147,7 +147,7 @@ TEST_CASE("A cache shrinks to a lowered capacity", "[space]") {
     store.Open();
   }
   SECTION("when files beside it grow, even if its data is kept") {
-    store->SetOwner({.name = "a", .kept = true});
+    store->SetOwner({.name = "a", .pinned = true});
     store->SetOverhead(store.path(), 24 * kMiB);
   }
   store->Flush();
@@ -214,7 +214,7 @@ TEST_CASE("A block that cannot be read does not stop compaction for good", "[spa
 TEST_CASE("A prewarm still fits when a quarter of its files are replaced", "[space]") {
   TestStore store(32 * kMiB);
   store.Open();
-  store->SetOwner({.name = "a", .kept = true, .budget_bytes = 9 * kMiB});
+  store->SetOwner({.name = "a", .pinned = true, .budget_bytes = 9 * kMiB});
   std::vector<TestBlock> live;
   std::vector<TestBlock> dead;
   for (const TestBlock& block : store.Fill(Blocks(0, 128))) {

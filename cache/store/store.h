@@ -37,7 +37,7 @@ struct DiskOptions {
 struct Owner {
   std::string name;
   bool in_use = false;  // Mounted now.
-  bool kept = false;    // Prewarmed, and not to be evicted.
+  bool pinned = false;  // Prewarmed, and not to be evicted.
   std::uint64_t budget_bytes = std::numeric_limits<std::uint64_t>::max();  // Over all disks.
   std::string tier;  // Empty for the fastest disk with room. What lies elsewhere is moved.
 

@@ -76,7 +76,7 @@ TEST_CASE("Random work agrees with a plain map", "[store]") {
   const auto open = [&] {
     store.Open();
     for (const std::string& name : owners) {
-      store->SetOwner({.name = name, .in_use = true, .kept = true, .budget_bytes = 4 * kMiB});
+      store->SetOwner({.name = name, .in_use = true, .pinned = true, .budget_bytes = 4 * kMiB});
     }
   };
   const auto some = [&](std::size_t most) {

@@ -33,13 +33,13 @@ TEST_CASE("What moves", "[tiers]") {
 
   SECTION("not within a tier, nor what nobody reads") {
     put(2, {.name = "hot", .in_use = true});
-    put(3, {.name = "kept", .kept = true});
+    put(3, {.name = "kept", .pinned = true});
     put(3, {.name = "idle"}, absl::Hours(1));
     put(0, {.name = "idle"}, absl::Hours(1));
     CHECK(choice() == "nothing");
   }
   SECTION("into the tier that is named, and out of one that no longer is") {
-    put(0, {.name = "a", .kept = true, .tier = "hdd"});
+    put(0, {.name = "a", .pinned = true, .tier = "hdd"});
     CHECK(choice() == "a from 0 to 3");
     stocks[0].lots[0].owner.tier = "";
     CHECK(choice() == "a from 0 to 1");
@@ -49,7 +49,7 @@ TEST_CASE("What moves", "[tiers]") {
   SECTION("up into free room, and then into that of the longest idle") {
     put(3, {.name = "hot", .in_use = true});
     put(1, {.name = "busy", .in_use = true});
-    put(1, {.name = "kept", .kept = true}, absl::Hours(9));
+    put(1, {.name = "kept", .pinned = true}, absl::Hours(9));
     put(1, {.name = "restarting"}, absl::Seconds(5));
     CHECK(choice() == "hot from 3 to 1");
     stocks[1].room_bytes = 0;
@@ -161,7 +161,7 @@ TEST_CASE_METHOD(TwoTiers, "A move brings back nothing that was removed meanwhil
   REQUIRE(store.Fill(blocks).size() == blocks.size());
   // The mover has found the first block, and is held up in reading it.
   store.files.Stall(FaultyFileSystem::Calls::kReads);
-  store->SetOwner({.name = "a", .kept = true, .tier = "hdd"});
+  store->SetOwner({.name = "a", .pinned = true, .tier = "hdd"});
   REQUIRE(Eventually([&] { return store.files.stalled() == 1; }));
   store->Erase(KeysOf({blocks[0]}));
   store->Flush();
@@ -175,7 +175,7 @@ TEST_CASE_METHOD(TwoTiers, "A block that cannot be read holds up no move", "[tie
   const std::vector<TestBlock> blocks = Blocks(0, 40);
   REQUIRE(store.Fill(blocks).size() == blocks.size());
   store.files.Spoil(store.SegmentFiles().back(), GENERATE(0, 100 * kKiB));
-  store->SetOwner({.name = "a", .kept = true, .tier = "hdd"});
+  store->SetOwner({.name = "a", .pinned = true, .tier = "hdd"});
   REQUIRE(Eventually([&] { return DataOn(kSsd) == 0; }));
   CHECK(store.CountHits(blocks) == blocks.size() - 1);
   CHECK(store.Report().fault.empty());
@@ -201,7 +201,7 @@ TEST_CASE_METHOD(TwoTiers, "Shares are fair over all disks together", "[tiers]")
 }
 
 TEST_CASE_METHOD(TwoTiers, "What a dead disk holds takes nothing of a budget", "[tiers]") {
-  store->SetOwner({.name = "a", .kept = true, .budget_bytes = 2 * kMiB});
+  store->SetOwner({.name = "a", .pinned = true, .budget_bytes = 2 * kMiB});
   const std::vector<TestBlock> blocks = store.Fill(Blocks(0, 32));
   store.files.Fail(1, FaultyFileSystem::Calls::kReads);
   REQUIRE(store.CountHits(blocks) == 0);
@@ -217,7 +217,7 @@ TEST_CASE_METHOD(TwoTiers, "A disk that returns leaves each block held and charg
   REQUIRE(store.Fill(blocks).size() == blocks.size());
   store.disks[kSsd].timeout = absl::Seconds(1);
   store.Open();
-  store->SetOwner({.name = "a", .kept = true, .budget_bytes = 4 * kMiB});
+  store->SetOwner({.name = "a", .pinned = true, .budget_bytes = 4 * kMiB});
   REQUIRE(Eventually([&] { return store.CountHits(blocks) == blocks.size(); }));
 
   store.files.Fail(1, FaultyFileSystem::Calls::kReads);
