@@ -11,7 +11,7 @@ namespace {
 class Governed : public origin::Origin {
  public:
   Governed(std::unique_ptr<Origin> inner, std::string scope, std::string volume_id,
-           std::shared_ptr<origin::Bandwidth> bandwidth)
+           std::shared_ptr<origin::BandwidthLimiter> bandwidth)
       : inner_(std::move(inner)),
         scope_(std::move(scope)),
         volume_id_(std::move(volume_id)),
@@ -48,7 +48,7 @@ class Governed : public origin::Origin {
   const std::unique_ptr<Origin> inner_;
   const std::string scope_;
   const std::string volume_id_;
-  const std::shared_ptr<origin::Bandwidth> bandwidth_;
+  const std::shared_ptr<origin::BandwidthLimiter> bandwidth_;
 };
 
 // What the administrator has said of whom to read as.
@@ -109,11 +109,11 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::st
   return opened;
 }
 
-std::shared_ptr<origin::Bandwidth> Origins::BandwidthOf(const OriginConfig& config) {
+std::shared_ptr<origin::BandwidthLimiter> Origins::BandwidthOf(const OriginConfig& config) {
   if (config.bytes_per_second == 0) return nullptr;
-  std::shared_ptr<origin::Bandwidth>& bandwidth = bandwidths_[config.prefix];
+  std::shared_ptr<origin::BandwidthLimiter>& bandwidth = bandwidths_[config.prefix];
   if (!bandwidth) {
-    bandwidth = std::make_shared<origin::Bandwidth>(config.bytes_per_second, Clock::Real());
+    bandwidth = std::make_shared<origin::BandwidthLimiter>(config.bytes_per_second, Clock::Real());
   }
   return bandwidth;
 }

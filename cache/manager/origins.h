@@ -33,10 +33,11 @@ class Origins {
   absl::StatusOr<std::shared_ptr<Opened>> OpenAnew(const std::string& volume_id, const Spec& spec);
 
   // Null if there is no limit.
-  std::shared_ptr<origin::Bandwidth> BandwidthOf(const OriginConfig& config);
+  std::shared_ptr<origin::BandwidthLimiter> BandwidthOf(const OriginConfig& config);
 
   std::map<std::string, std::weak_ptr<Opened>> open_;
-  std::map<SourceUrl, std::shared_ptr<origin::Bandwidth>> bandwidths_;  // By the entry's prefix.
+  std::map<SourceUrl, std::shared_ptr<origin::BandwidthLimiter>>
+      bandwidths_;  // By the entry's prefix.
 };
 
 }  // namespace warmset::manager

@@ -58,7 +58,8 @@ FairQueue::User* FairQueue::Neediest() {
   return neediest;
 }
 
-bool Bandwidth::Take(const std::string& user, std::uint64_t bytes, const std::stop_token& stop) {
+bool BandwidthLimiter::Take(const std::string& user, std::uint64_t bytes,
+                            const std::stop_token& stop) {
   CondVar changed;
   const std::stop_callback wake(stop, [&] {
     const MutexLock lock(mutex_);

@@ -55,9 +55,9 @@ class FairQueue {
 };
 
 // Safe to call from many threads.
-class Bandwidth {
+class BandwidthLimiter {
  public:
-  Bandwidth(std::uint64_t bytes_per_second, Clock& clock)
+  BandwidthLimiter(std::uint64_t bytes_per_second, Clock& clock)
       : clock_(clock), queue_(bytes_per_second) {}
 
   // Waits until `user` may fetch `bytes`. False if stopped first.

@@ -87,7 +87,7 @@ TEST_CASE_METHOD(Link, "Bandwidth goes to a small request before its user's larg
 
 TEST_CASE("Bandwidth holds many threads to the rate, and lets a stopped one go") {
   test::FakeClock clock;
-  Bandwidth bandwidth(kRate, clock);
+  BandwidthLimiter bandwidth(kRate, clock);
   const absl::Time start = clock.Now();
   std::stop_source stop;
   stop.request_stop();
