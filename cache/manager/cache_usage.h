@@ -13,9 +13,9 @@
 
 namespace warmset::manager {
 
-// How much of each volume is cached, open or idle, as last counted. A volume is counted again only
-// if the answer may have changed, and the less often the longer that takes. Safe to call from many
-// threads.
+// How much of each volume, open or idle, was cached at its last count. A volume is counted again
+// only if the result may have changed, and less often the longer a count takes. Safe to call from
+// many threads.
 class CacheUsage {
  public:
   enum class When { kIfDue, kNow };

@@ -20,7 +20,7 @@ absl::StatusOr<VolumeEntry> FindWithoutWorkers(VolumeTable& volumes, const std::
 absl::StatusOr<Prepared> PrepareVolume(VolumeTable& volumes, const std::string& id,
                                        std::uint64_t revision, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const VolumeEntry entry, volumes.Find(id, revision));
-  RETURN_IF_ERROR(entry.fault);
+  RETURN_IF_ERROR(entry.error);
   ASSIGN_OR_RETURN(std::string warning, entry.volume->Admit(entry.admission, stop));
   return Prepared{.warning = std::move(warning), .writable = entry.writable};
 }

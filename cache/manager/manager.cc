@@ -32,19 +32,19 @@ absl::StatusOr<std::unique_ptr<Manager>> Manager::Open(const Options& options, M
   ASSIGN_OR_RETURN(const Config config, LoadConfig(options.config_yaml, options.on_host));
   const std::vector<store::DiskOptions> disks = DisksOf(options, config);
   auto store = store::Store::Open(disks, Clock::Real());
-  const absl::Status fault = store.status();
-  if (!fault.ok()) {
-    if (!options.on_host) LogWarning("{}; serving with no cache", Message(fault));
+  const absl::Status error = store.status();
+  if (!error.ok()) {
+    if (!options.on_host) LogWarning("{}; serving with no cache", Message(error));
     store = store::Store::Open({}, Clock::Real());
     RETURN_IF_ERROR(store.status());
   }
   return std::unique_ptr<Manager>(
-      new Manager(options, config, mounts, disks, *std::move(store), fault));
+      new Manager(options, config, mounts, disks, *std::move(store), error));
 }
 
 Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
                  const std::vector<store::DiskOptions>& disks, std::unique_ptr<store::Store> store,
-                 const absl::Status& store_fault)
+                 const absl::Status& store_error)
     : staging_(disks, options.state_directory),
       memory_(MemoryBudget()),
       store_(std::move(store)),
@@ -55,7 +55,7 @@ Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
               options.on_host ? nullptr : &network_,
               {.config = config,
                .ignore_tiers = options.cache_bytes != 0,
-               .fault = options.on_host ? store_fault : absl::OkStatus(),
+               .error = options.on_host ? store_error : absl::OkStatus(),
                .evict_unselected =
                    [this](const std::string& id, const std::stop_token& stop) {
                      reclaimer_.Evict(id, volumes_.Live(), stop).IgnoreError();
@@ -68,13 +68,13 @@ Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
       reporter_(volumes_, mounts, indexes_, usage_, *store_,
                 {.server_restarts = options.server_restarts,
                  .peer_address = peer_server_ ? peer_server_->address() : "",
-                 .store_fault = store_fault}) {}
+                 .store_error = store_error}) {}
 
 std::unique_ptr<peer::Server> Manager::StartPeerServer(const std::string& address) {
   if (address.empty()) return nullptr;
   absl::StatusOr<Fd> listener = ListenTcp(address);
   if (!listener.ok()) {
-    LogWarning("{}; serving no other node", Message(listener.status()));
+    LogWarning("{}; this node will not serve its peers", Message(listener.status()));
     return nullptr;
   }
   return std::make_unique<peer::Server>(

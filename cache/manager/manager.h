@@ -39,11 +39,11 @@ class Manager {
   struct Options {
     std::string config_yaml;
     std::string state_directory;
-    std::string memory_directory;  // For indexes that the state directory cannot take.
+    std::string memory_directory;  // For indexes that cannot be stored in the state directory.
     // If not 0, one cache of this size in the state directory replaces the configured tiers.
     std::uint64_t cache_bytes = 0;
     bool on_host = false;               // For `warmset mount`, and not for a node of a cluster.
-    std::string peer_address;           // Where to serve other nodes. Empty for nowhere.
+    std::string peer_address;           // The address on which to serve peers. Empty to disable.
     std::uint64_t server_restarts = 0;  // For reports.
   };
 
@@ -62,7 +62,7 @@ class Manager {
  private:
   Manager(const Options& options, const Config& config, Mounts& mounts,
           const std::vector<store::DiskOptions>& disks, std::unique_ptr<store::Store> store,
-          const absl::Status& store_fault);
+          const absl::Status& store_error);
 
   // Null if `address` is empty, or cannot be listened on.
   std::unique_ptr<peer::Server> StartPeerServer(const std::string& address);

@@ -59,7 +59,7 @@ class Node {
     Restart();
   }
 
-  // Of 1 MiB.
+  // Writes a file of 1 MiB to the origin.
   void Put(const std::string& name) {
     const std::filesystem::path path = directory_ / ("share/" + name);
     Ok(MakeDirectories(path.parent_path(), 0755));
@@ -105,7 +105,7 @@ class Node {
   }
 
   // Runs maintenance, and reports on an open or idle volume. The id is empty if there is none.
-  node::VolumeReport Look(const std::string& id) {
+  node::VolumeReport ReportOf(const std::string& id) {
     manager_->maintenance().RunOnce({});
     const node::NodeReport report = manager_->reporter().Report(/*exact=*/true, {});
     for (const auto* volumes : {&report.volumes(), &report.idle()}) {
@@ -119,11 +119,11 @@ class Node {
   node::VolumeReport Await(const std::string& id,
                            const std::function<bool(const node::VolumeReport&)>& condition) {
     node::VolumeReport report;
-    if (!Eventually([&] { return condition(report = Look(id)); })) FAIL(report.DebugString());
+    if (!Eventually([&] { return condition(report = ReportOf(id)); })) FAIL(report.DebugString());
     return report;
   }
 
-  node::VolumeReport Reach(const std::string& id, WarmReport::State state) {
+  node::VolumeReport AwaitState(const std::string& id, WarmReport::State state) {
     Apply();
     return Await(id, [&](const auto& volume) { return volume.warm().state() == state; });
   }
@@ -136,7 +136,7 @@ class Node {
 
   void LeaveIdle(const std::string& id, const std::string& source) {
     Want(id, source);
-    Reach(id, WarmReport::DONE);
+    AwaitState(id, WarmReport::DONE);
     specs.erase(id);
     Apply();
     Await(id, [](const auto& volume) { return !volume.open() && volume.listed(); });
@@ -156,7 +156,7 @@ class Node {
   int puts_ = 0;
 };
 
-TEST_CASE("An object is filed alike within a namespace, and apart from other namespaces'") {
+TEST_CASE("An object has one cache location within a namespace, and another in other namespaces") {
   const Config config =
       Ok(ParseConfig("origins: [{prefix: 's3://', endpoint: 'http://127.0.0.1:1'}]"));
   const auto locate = [&](const char* name_space, const char* source, const char* key) {
@@ -167,107 +167,107 @@ TEST_CASE("An object is filed alike within a namespace, and apart from other nam
   CHECK(locate("a", "s3://b/p", "x") != locate("other", "s3://b/p", "x"));
 }
 
-TEST_CASE_METHOD(Node, "An order loads what it selects, and nothing twice across a restart") {
+TEST_CASE_METHOD(Node, "A prewarm fetches its selection, and nothing twice across a restart") {
   Want("pv", Url(""), "metadata");
-  node::VolumeReport report = Reach("pv", WarmReport::DONE);
+  node::VolumeReport report = AwaitState("pv", WarmReport::DONE);
   CHECK(report.files() == 8);
   CHECK(report.origin_bytes() == 0);
   CHECK(!report.dataset_id().empty());
 
   Want("pv", Url(""), "*.jpg");
-  CHECK_THAT(Reach("pv", WarmReport::FAILED).warm().cause(), Contains("no file matches"));
-  CHECK(Reach("pv", WarmReport::FAILED).warm().reason() == "NoMatch");
+  CHECK_THAT(AwaitState("pv", WarmReport::FAILED).warm().cause(), Contains("no file matches"));
+  CHECK(AwaitState("pv", WarmReport::FAILED).warm().reason() == "NoMatch");
 
   Want("pv", Url(""), "a/");
-  report = Reach("pv", WarmReport::DONE);
+  report = AwaitState("pv", WarmReport::DONE);
   CHECK(report.warm().selection() == "a/");
   CHECK(report.warm().files() == 4);
   CHECK(report.cached_bytes() == 4 * kMiB);
 
   Want("pv", Url(""), "all");
   Restart();
-  report = Reach("pv", WarmReport::DONE);
+  report = AwaitState("pv", WarmReport::DONE);
   CHECK(report.warm().cached_bytes() == 8 * kMiB);
   CHECK(report.origin_bytes() == 4 * kMiB);
 }
 
 TEST_CASE_METHOD(Node, "A volume is served though its tier has left the configuration") {
   (*Want("pv", Url("")).mutable_options())["tier"] = "renamed";
-  CHECK(Reach("pv", WarmReport::DONE).cached_bytes() == 8 * kMiB);
+  CHECK(AwaitState("pv", WarmReport::DONE).cached_bytes() == 8 * kMiB);
 }
 
-TEST_CASE_METHOD(Node, "A new order is not answered from an old listing, but a restart is") {
+TEST_CASE_METHOD(Node, "A new prewarm lists the origin again, but a restart does not") {
   LeaveIdle("pv", Url(""));
   Put("new");
   Want("pv", Url(""));
-  CHECK(Reach("pv", WarmReport::DONE).warm().files() == 9);
+  CHECK(AwaitState("pv", WarmReport::DONE).warm().files() == 9);
   Put("newer");
   Restart();
-  CHECK(Reach("pv", WarmReport::DONE).warm().files() == 9);
+  CHECK(AwaitState("pv", WarmReport::DONE).warm().files() == 9);
 }
 
-TEST_CASE_METHOD(Node, "An order that cannot be followed fails with the cause") {
+TEST_CASE_METHOD(Node, "A prewarm of a source that is not allowed fails with the cause") {
   Want("pv", "s3://elsewhere/").set_budget_bytes(kGiB);
-  const WarmReport warm = Reach("pv", WarmReport::FAILED).warm();
+  const WarmReport warm = AwaitState("pv", WarmReport::FAILED).warm();
   CHECK_THAT(warm.cause(), Contains("s3://elsewhere"));
   CHECK(warm.reason() == "InvalidClaim");
   CHECK(warm.budget_bytes() == kGiB);
 }
 
-TEST_CASE_METHOD(Node, "A new bandwidth applies to a load that is under way") {
+TEST_CASE_METHOD(Node, "A new bandwidth applies to a prewarm in progress") {
   Want("pv", Url("")).mutable_warm()->set_bytes_per_second(1);
   Apply();
   Await("pv", [](const auto& volume) { return volume.warm().files() == 8; });
-  CHECK(Look("pv").warm().state() == WarmReport::WARMING);
-  CHECK(Look("pv").origin_bytes() == 0);
+  CHECK(ReportOf("pv").warm().state() == WarmReport::WARMING);
+  CHECK(ReportOf("pv").origin_bytes() == 0);
   specs["pv"].mutable_warm()->set_bytes_per_second(kGiB);
-  Reach("pv", WarmReport::DONE);
+  AwaitState("pv", WarmReport::DONE);
 }
 
-TEST_CASE_METHOD(Node, "A budget that is too small is named, and filled") {
+TEST_CASE_METHOD(Node, "A prewarm fills a budget that is too small, and reports it as the cause") {
   Want("pv", Url("")).set_budget_bytes(5 * kMiB);
-  const WarmReport warm = Reach("pv", WarmReport::NO_ROOM).warm();
+  const WarmReport warm = AwaitState("pv", WarmReport::NO_ROOM).warm();
   CHECK_THAT(warm.cause(), Contains("budget"));
   CHECK(warm.reason() == "NoRoom");
   CHECK(warm.cached_bytes() == 5 * kMiB);
   CHECK(warm.bytes() == 8 * kMiB);
 
   SECTION("until it grows") { specs["pv"].set_budget_bytes(kGiB); }
-  SECTION("or less is selected, for which the rest makes way") { Want("pv", Url(""), "b/"); }
-  Reach("pv", WarmReport::DONE);
+  SECTION("or until less is selected, and the rest is evicted") { Want("pv", Url(""), "b/"); }
+  AwaitState("pv", WarmReport::DONE);
 }
 
-TEST_CASE_METHOD(Node, "Warm data gives way only once its order is gone") {
+TEST_CASE_METHOD(Node, "Prewarmed data is evicted only after its prewarm is removed") {
   Restart("8Mi");
   LeaveIdle("fetcher", Url("a/"));
-  Want("first", Url("a/"));  // It lives on the other's blocks.
-  CHECK(Reach("first", WarmReport::DONE).origin_bytes() == 0);
+  Want("first", Url("a/"));  // It uses the blocks that "fetcher" cached.
+  CHECK(AwaitState("first", WarmReport::DONE).origin_bytes() == 0);
   Want("second", Url("b/"));
-  CHECK_THAT(Reach("second", WarmReport::NO_ROOM).warm().cause(), Contains("is full"));
-  CHECK(Look("first").cached_bytes() == 4 * kMiB);
-  CHECK(Look("first").origin_bytes() == 0);
+  CHECK_THAT(AwaitState("second", WarmReport::NO_ROOM).warm().cause(), Contains("is full"));
+  CHECK(ReportOf("first").cached_bytes() == 4 * kMiB);
+  CHECK(ReportOf("first").origin_bytes() == 0);
 
   specs.erase("first");
-  Reach("second", WarmReport::DONE);
+  AwaitState("second", WarmReport::DONE);
   Await("first", [](const auto& idle) { return idle.listed() && idle.cached_bytes() < 4 * kMiB; });
 }
 
 TEST_CASE_METHOD(Node, "Each value of refresh-now lists once, across restarts") {
   auto& options = *Want("pv", Url("")).mutable_options();
   options["refresh-now"] = "1";
-  Reach("pv", WarmReport::DONE);
+  AwaitState("pv", WarmReport::DONE);
   Put("new");
   options["refresh-now"] = "2";
-  const WarmReport warm = Reach("pv", WarmReport::DONE).warm();
+  const WarmReport warm = AwaitState("pv", WarmReport::DONE).warm();
   CHECK(warm.refresh_now() == "2");
   CHECK(warm.cached_bytes() == 9 * kMiB);
 
   Put("newer");
   Restart();
-  CHECK(Reach("pv", WarmReport::DONE).files() == 9);
+  CHECK(AwaitState("pv", WarmReport::DONE).files() == 9);
   options["refresh-now"] = "3";
   Restart();
-  CHECK(Reach("pv", WarmReport::DONE).files() == 10);
+  CHECK(AwaitState("pv", WarmReport::DONE).files() == 10);
 }
 
 TEST_CASE_METHOD(Node, "An idle cache is counted after a restart, and evicted once for a value") {
@@ -284,7 +284,7 @@ TEST_CASE_METHOD(Node, "An idle cache is counted after a restart, and evicted on
   AwaitCached("pv", 0);
   LeaveIdle("pv", Url(""));
   Restart();
-  CHECK(Look("pv").cached_bytes() == 8 * kMiB);
+  CHECK(ReportOf("pv").cached_bytes() == 8 * kMiB);
 }
 
 TEST_CASE_METHOD(Node, "An eviction spares what a prewarm or another claim keeps") {
@@ -301,22 +301,22 @@ TEST_CASE_METHOD(Node, "Bytes are erased after their last claim, whoever fetched
   LeaveIdle("narrow", Url("a/"));
   claims.erase("wide");
   Restart();
-  CHECK(Look("wide").cached_bytes() == 8 * kMiB);
+  CHECK(ReportOf("wide").cached_bytes() == 8 * kMiB);
 
   Restart("64Mi", /*retain_for=*/"0");
   AwaitCached("wide", 4);
-  CHECK(Look("narrow").cached_bytes() == 4 * kMiB);
+  CHECK(ReportOf("narrow").cached_bytes() == 4 * kMiB);
 
   claims.clear();
   Apply();
   for (const char* id : {"wide", "narrow"}) Await(id, [](auto& gone) { return gone.id().empty(); });
   Want("again", Url(""));
-  CHECK(Reach("again", WarmReport::DONE).origin_bytes() == 8 * kMiB);
+  CHECK(AwaitState("again", WarmReport::DONE).origin_bytes() == 8 * kMiB);
 }
 
 TEST_CASE_METHOD(Node, "A volume that is no longer desired stays open while it is in use") {
   Want("pv", Url(""));
-  Reach("pv", WarmReport::DONE);
+  AwaitState("pv", WarmReport::DONE);
   std::shared_ptr<const void> user;
   volume::Inventory files;
   SECTION("by a mount") { mounts.Set({"pv"}); }
@@ -326,13 +326,13 @@ TEST_CASE_METHOD(Node, "A volume that is no longer desired stays open while it i
   SECTION("by the reclaimer") { files = table().Live().in_use.at("pv").files; }
   specs.clear();
   Apply();
-  CHECK(Look("pv").open());
-  CHECK(table().FindForPeers("pv").has_value() == Look("pv").mounted());
+  CHECK(ReportOf("pv").open());
+  CHECK(table().FindForPeers("pv").has_value() == ReportOf("pv").mounted());
 
   mounts.Set({});
   user = nullptr;
   files = nullptr;
-  CHECK_FALSE(Look("pv").open());
+  CHECK_FALSE(ReportOf("pv").open());
   CHECK(absl::IsUnavailable(table().Find("pv").status()));
 }
 
@@ -345,7 +345,7 @@ TEST_CASE_METHOD(Node, "A client can prepare, refresh and prewarm a volume") {
 
   Put("new");
   Ok(RefreshVolume(table(), "pv", {}));
-  CHECK(Look("pv").files() == 9);
+  CHECK(ReportOf("pv").files() == 9);
 
   volume::CacheCounts last;
   Ok(PrewarmVolume(table(), "pv", Globs::All(), [&](const auto& counts) { last = counts; }, {}));
@@ -353,11 +353,11 @@ TEST_CASE_METHOD(Node, "A client can prepare, refresh and prewarm a volume") {
   CHECK(absl::IsUnavailable(RefreshVolume(table(), "other", {})));
 }
 
-TEST_CASE_METHOD(Node, "An open volume whose new spec is bad stays open, but admits nobody") {
+TEST_CASE_METHOD(Node, "An open volume whose new spec is bad stays open, but cannot be prepared") {
   Want("pv", Url(""));
-  Reach("pv", WarmReport::DONE);
+  AwaitState("pv", WarmReport::DONE);
   (*specs["pv"].mutable_options())["uid"] = "not a number";
-  CHECK(Reach("pv", WarmReport::FAILED).open());
+  CHECK(AwaitState("pv", WarmReport::FAILED).open());
   CHECK(table().Find("pv").ok());
   CHECK_FALSE(PrepareVolume(table(), "pv", /*revision=*/0, {}).ok());
 }

@@ -7,11 +7,11 @@
 namespace warmset::manager {
 namespace {
 
-// One source of one volume, under the administrator's rules: its scope, and its share of bandwidth.
-class Governed : public origin::Origin {
+// Wraps one source of one volume, and applies its configured sharing scope and bandwidth limit.
+class ScopedOrigin : public origin::Origin {
  public:
-  Governed(std::unique_ptr<Origin> inner, std::string scope, std::string volume_id,
-           std::shared_ptr<origin::BandwidthLimiter> bandwidth)
+  ScopedOrigin(std::unique_ptr<Origin> inner, std::string scope, std::string volume_id,
+               std::shared_ptr<origin::BandwidthLimiter> bandwidth)
       : inner_(std::move(inner)),
         scope_(std::move(scope)),
         volume_id_(std::move(volume_id)),
@@ -51,7 +51,7 @@ class Governed : public origin::Origin {
   const std::shared_ptr<origin::BandwidthLimiter> bandwidth_;
 };
 
-// What the administrator has said of whom to read as.
+// The identity that the administrator has configured for reading this origin.
 std::string RoleOf(const OriginConfig& config) {
   const OriginConfig::Account account = config.read_as.value_or(OriginConfig::Account());
   return fmt::format("{}\n{}\n{}\n{}:{}", static_cast<int>(config.keys), config.role_arn,
@@ -66,7 +66,7 @@ absl::StatusOr<Origins::VolumeOrigin> Origins::Open(const std::string& volume_id
   const std::vector<Dataset::Part>& parts = spec.dataset.parts;
   std::shared_ptr<Opened> opened = open_[volume_id].lock();
   if (!opened) {
-    ASSIGN_OR_RETURN(opened, OpenAnew(volume_id, spec));
+    ASSIGN_OR_RETURN(opened, OpenNew(volume_id, spec));
     open_[volume_id] = opened;
   }
   if (opened->parts.size() != parts.size()) {
@@ -86,8 +86,8 @@ absl::StatusOr<Origins::VolumeOrigin> Origins::Open(const std::string& volume_id
   return result;
 }
 
-absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::string& volume_id,
-                                                                   const Spec& spec) {
+absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenNew(const std::string& volume_id,
+                                                                  const Spec& spec) {
   auto opened = std::make_shared<Opened>();
   std::map<std::string, origin::Directory> directories;
   for (std::size_t i = 0; i < spec.dataset.parts.size(); ++i) {
@@ -96,8 +96,8 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenAnew(const std::st
     config.writable &= spec.dataset.writable;
     ASSIGN_OR_RETURN(auto inner,
                      origin::Open(part.source.url, config, spec.credentials[i], Clock::Real()));
-    opened->parts.push_back(std::make_shared<Governed>(std::move(inner), part.scope, volume_id,
-                                                       BandwidthOf(part.origin)));
+    opened->parts.push_back(std::make_shared<ScopedOrigin>(std::move(inner), part.scope, volume_id,
+                                                           BandwidthOf(part.origin)));
     const std::string& path = part.source.url.path;
     directories[part.source.name] = {opened->parts.back(), path.substr(path.rfind('/') + 1)};
   }

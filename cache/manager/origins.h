@@ -21,7 +21,8 @@ class Origins {
     volume::AdmissionRequest admission;
   };
 
-  // While the origin that it last gave for `volume_id` lives, it gives that again, with new keys.
+  // If the last origin opened for `volume_id` is still in use, returns it again with the new
+  // credentials.
   absl::StatusOr<VolumeOrigin> Open(const std::string& volume_id, const Spec& spec);
 
  private:
@@ -30,7 +31,7 @@ class Origins {
     std::vector<std::shared_ptr<origin::Origin>> parts;  // As in the dataset.
   };
 
-  absl::StatusOr<std::shared_ptr<Opened>> OpenAnew(const std::string& volume_id, const Spec& spec);
+  absl::StatusOr<std::shared_ptr<Opened>> OpenNew(const std::string& volume_id, const Spec& spec);
 
   // Null if there is no limit.
   std::shared_ptr<origin::BandwidthLimiter> BandwidthOf(const OriginConfig& config);

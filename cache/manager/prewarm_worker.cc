@@ -24,7 +24,7 @@ constexpr absl::Duration kProgressPollInterval = absl::Milliseconds(250);
 // The share of one CPU that may go to recounting, while others' data is being evicted.
 constexpr double kRecountTimeShare = 0.1;
 
-// Free space that is worth another try, after there was no room.
+// After running out of space, retry once this much more is free.
 constexpr std::uint64_t kNewRoomBytes = 4 * kMiB;
 
 constexpr absl::Duration kRateWindow = absl::Seconds(5);
@@ -38,7 +38,7 @@ node::VolumeSpec TaskSettings(const node::VolumeSpec& spec) {
   return settings;
 }
 
-bool AnswerSameRequest(const WarmReport& one, const WarmReport& other) {
+bool IsSameRequest(const WarmReport& one, const WarmReport& other) {
   return one.selection() == other.selection() && one.refresh_now() == other.refresh_now() &&
          one.budget_bytes() == other.budget_bytes() && one.slots() == other.slots();
 }
@@ -153,7 +153,10 @@ class PrewarmWorker::Task {
       if (IsOutOfSpace(cause) && EvictUnselected()) continue;
       no_room_ = IsOutOfSpace(cause);
       RETURN_IF_ERROR(cause);
-      if (Missing() >= missing) return absl::InternalError("the cache loses what it is given");
+      if (Missing() >= missing)
+        return absl::InternalError(
+            "prewarm is making no progress: blocks are missing again after being written; check "
+            "the cache disk");
     }
     return absl::OkStatus();
   }
@@ -162,7 +165,7 @@ class PrewarmWorker::Task {
     if (!admitted_) RETURN_IF_ERROR(admission_.Admit(request_, stop_).status());
     admitted_ = true;
     if (on_listed_ && had_listing_ && follows_origin_) {
-      // With the origin down, a pod too would start on the saved listing.
+      // If the origin is down, use the saved listing, as a starting pod would.
       const absl::Status status = lister_.Refresh(absl::InfiniteDuration(), stop_);
       if (!origin::IsTransient(status)) RETURN_IF_ERROR(status);
     }
@@ -308,7 +311,7 @@ void PrewarmWorker::Start(const node::VolumeSpec& spec, const volume::AdmissionR
   const IndexVersion version = IndexVersion::Of(dependencies_.index);
 
   const MutexLock lock(mutex_);
-  const bool same_request = report_ && AnswerSameRequest(*report_, blank);
+  const bool same_request = report_ && IsSameRequest(*report_, blank);
   if (same_request && MessageDifferencer::Equals(settings, task_settings_)) return;
   task_settings_ = std::move(settings);
   if (!same_request) {
@@ -333,7 +336,7 @@ std::optional<WarmReport> PrewarmWorker::Report() const {
   const std::set<std::string> faults = DiskFaults(dependencies_.store);
   const MutexLock lock(mutex_);
   std::optional<WarmReport> report = report_;
-  // What a refresh has brought, or a disk has taken with it, is yet to be counted.
+  // Files that a refresh added, or blocks that a failed disk lost, have not been counted yet.
   if (report && report->state() == WarmReport::DONE &&
       (version != version_ || !std::ranges::includes(faults_, faults)) &&
       report->selection() != Selection::kMetadata) {

@@ -48,13 +48,13 @@ class PrewarmWorker {
   void Start(const node::VolumeSpec& spec, const volume::AdmissionRequest& admission,
              std::function<void()> on_listed);
 
-  // It does not wait.
+  // Returns without waiting for the work to end.
   void Stop();
 
   // Nothing while it is stopped.
   std::optional<node::WarmReport> Report() const;
 
-  // A report that says only which request it answers.
+  // A report that only identifies the request.
   static node::WarmReport BlankReport(const node::VolumeSpec& spec);
 
  private:

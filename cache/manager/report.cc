@@ -45,7 +45,7 @@ void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report
   report.set_unsent_files(writes.unsent_files);
   report.set_unsent_bytes(writes.unsent_bytes);
   report.set_uploaded_bytes(writes.uploaded_bytes);
-  if (report.fault().empty()) SetFault(writes.fault, report);
+  if (report.fault().empty()) SetFault(writes.upload_error, report);
 }
 
 node::VolumeReport ReportIdle(const std::string& id, const VolumeMetadata& metadata,

@@ -10,10 +10,10 @@ namespace warmset::manager {
 namespace {
 
 std::optional<node::WarmReport> PrewarmReportOf(const VolumeEntry& entry) {
-  if (entry.spec.has_warm() && !entry.fault.ok()) {
+  if (entry.spec.has_warm() && !entry.error.ok()) {
     node::WarmReport failed = PrewarmWorker::BlankReport(entry.spec);
     failed.set_state(node::WarmReport::FAILED);
-    SetCause(entry.fault, failed);
+    SetCause(entry.error, failed);
     return failed;
   }
   return entry.workers ? entry.workers->PrewarmReport() : std::nullopt;
@@ -36,8 +36,8 @@ node::NodeReport Reporter::Report(bool exact, const std::stop_token& stop) {
     if (!entries.contains(id)) *report.add_idle() = ReportIdle(id, metadata, usage_.Of(id));
   }
   for (const store::DiskReport& disk : store_.Report()) *report.add_disks() = ReportDisk(disk);
-  if (!options_.store_fault.ok()) {
-    *report.add_disks() = ReportDisk({.fault = std::string(Message(options_.store_fault))});
+  if (!options_.store_error.ok()) {
+    *report.add_disks() = ReportDisk({.fault = std::string(Message(options_.store_error))});
   }
   return report;
 }
@@ -55,9 +55,9 @@ node::VolumeReport Reporter::ReportEntry(const VolumeEntry& entry, bool exact,
     OpenVolume& open = *entry.volume;
     if (exact) usage_.CountOpen(id, open.IndexState(), open.Files(), CacheUsage::When::kNow, stop);
     report =
-        ReportOpen(open.ForReport(), usage_.Of(id).value_or(volume::CacheCounts()), entry.fault);
+        ReportOpen(open.ForReport(), usage_.Of(id).value_or(volume::CacheCounts()), entry.error);
   } else {
-    SetFault(entry.fault, report);
+    SetFault(entry.error, report);
   }
   report.set_id(id);
   report.set_dataset_id(indexes_.MetadataOf(id).dataset_id);

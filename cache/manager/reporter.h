@@ -21,7 +21,7 @@ class Reporter {
   struct Options {
     std::uint64_t server_restarts = 0;
     std::string peer_address;
-    absl::Status store_fault;  // Why the configured store could not be opened.
+    absl::Status store_error;  // Why the configured store could not be opened.
   };
 
   Reporter(VolumeTable& volumes, Mounts& mounts, const IndexRegistry& indexes, CacheUsage& usage,

@@ -7,7 +7,8 @@
 namespace warmset::manager {
 namespace {
 
-// The controller has judged the claim. If its tier has been renamed since, its readers must go on.
+// The controller has already validated the claim. If its tier has since been renamed, ignore the
+// option so that readers keep working.
 std::map<std::string, std::string> OptionsOf(const node::VolumeSpec& spec, const Config& config) {
   std::map<std::string, std::string> options(spec.options().begin(), spec.options().end());
   const auto tier = options.find("tier");
@@ -48,7 +49,7 @@ bool FollowsOrigin(const node::VolumeSpec& spec) {
   return policy.on_start || policy.Next(absl::UnixEpoch()) != absl::InfiniteFuture();
 }
 
-bool SavedListingWillDo(const node::VolumeSpec& spec) {
+bool AcceptsSavedListing(const node::VolumeSpec& spec) {
   if (spec.circle().members().empty()) return false;
   return spec.has_warm() ? spec.warm().listed() || !FollowsOrigin(spec) : !PolicyOf(spec).on_start;
 }

@@ -22,9 +22,9 @@ absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& con
 // False under `refresh: never`.
 bool FollowsOrigin(const node::VolumeSpec& spec);
 
-// Whether another node's listing, of any age, will do for a first one. A pod that refreshes on
-// start needs a new one, and so does the first node to get a new order.
-bool SavedListingWillDo(const node::VolumeSpec& spec);
+// Whether a peer's listing, of any age, is acceptable as the volume's first listing. A pod that
+// refreshes on start needs a new listing, and so does the first node to get a new WarmOrder.
+bool AcceptsSavedListing(const node::VolumeSpec& spec);
 
 // On a host with no origins of its own, any source is allowed, and writable: buckets as the AWS_*
 // variables say, and an HDFS at the address in its URL, as HADOOP_USER_NAME.

@@ -25,7 +25,7 @@ StagingDirectories::StagingDirectories(const std::vector<store::DiskOptions>& di
                                        const std::string& state_directory) {
   for (const store::DiskOptions& disk : disks) {
     if (disk.only_when_named) continue;
-    // Staging may go past keepFree, so that the cache does not take back what it has yielded.
+    // Staging may use part of keepFree, so that the cache does not refill the space that it freed.
     roots_.push_back({std::filesystem::path(disk.path).replace_filename(kStagingDirectoryName),
                       std::max(disk.keep_free_bytes / 4 * 3, kMinKeepFreeBytes), disk.path});
   }
@@ -45,7 +45,7 @@ void StagingDirectories::Remove(const std::string& volume_id) const {
   for (const Location& root : roots_) {
     const std::string directory = root.directory + "/" + volume_id;
     if (HasFiles(directory))
-      LogWarning("erasing what was staged for {}, whose claim is gone", volume_id);
+      LogWarning("erasing the staged files of {}, whose claim is gone", volume_id);
     RemoveTree(directory).IgnoreError();
   }
 }

@@ -21,10 +21,10 @@ class StagingDirectories {
   StagingDirectories(const std::vector<store::DiskOptions>& disks,
                      const std::string& state_directory);
 
-  // A volume that has something staged keeps to that directory, though the tiers have changed.
+  // A volume with staged files keeps its directory, even if the tiers have changed.
   Location For(const std::string& volume_id) const;
 
-  // Erases the volume's staged files, sent or not.
+  // Erases the volume's staged files, uploaded or not.
   void Remove(const std::string& volume_id) const;
 
  private:

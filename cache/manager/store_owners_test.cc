@@ -13,7 +13,7 @@ VolumeEntry Prewarming(std::string_view selection) {
   return entry;
 }
 
-TEST_CASE("A volume is in use unless it is open only to prewarm, and kept if it prewarms data") {
+TEST_CASE("A volume is in use unless it is open only to prewarm, and pinned if it prewarms data") {
   struct Case {
     std::string selection;
     bool mounted;
@@ -40,7 +40,7 @@ TEST_CASE("An owner has its volume's tier and budget") {
   CHECK(owners.at("pv").budget_bytes == 100);
 }
 
-TEST_CASE("Prewarming all of a volume keeps the idle volumes that lie within it") {
+TEST_CASE("Prewarming all of a volume pins the idle volumes that lie within it") {
   std::map<std::string, VolumeMetadata> metadata;
   metadata["pv"].scoped_sources = {"team s3://bucket/data/"};
   metadata["inside"].scoped_sources = {"team s3://bucket/data/train/"};

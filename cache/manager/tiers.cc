@@ -51,7 +51,9 @@ std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) 
                               static_cast<std::uint64_t>(tier.keep_free_fraction * total_bytes),
            .only_when_named = system.f_type == TMPFS_MAGIC && tiers.size() > 1});
     }
-    if (devices.empty()) LogWarning("the tier {} has no path of its own here", tier.name);
+    if (devices.empty())
+      LogWarning("tier {} is unused on this node: its paths are missing or belong to another tier",
+                 tier.name);
   }
   return disks;
 }

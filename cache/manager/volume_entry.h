@@ -21,7 +21,7 @@ namespace warmset::manager {
 struct VolumeEntry {
   node::VolumeSpec spec;
   Selection prewarm;   // That of the spec's WarmOrder.
-  absl::Status fault;  // Why the spec is not in force.
+  absl::Status error;  // Why the spec could not be applied.
 
   // From the last spec that could be resolved.
   volume::AdmissionRequest admission;

@@ -24,7 +24,7 @@ std::vector<std::string> ScopedSourcesOf(const Dataset& dataset) {
 
 absl::Status VolumeOpener::Configure(VolumeEntry& entry,
                                      const std::optional<std::string>& evict_now) {
-  RETURN_IF_ERROR(options_.fault);
+  RETURN_IF_ERROR(options_.error);
   const std::string& id = entry.spec.id();
   if (entry.volume) entry.volume->SetPeers(entry.spec.circle());
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, options_.config));
@@ -86,7 +86,7 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
           .peers = peers,
           // Another node's listing could be older than our own writes.
           .listing_source = dataset.writable ? nullptr : peers,
-          .accept_saved_listing = !dataset.writable && SavedListingWillDo(spec),
+          .accept_saved_listing = !dataset.writable && AcceptsSavedListing(spec),
           .writable = dataset.writable},
       std::move(opened.origin), kernel, std::move(index), services_);
 }

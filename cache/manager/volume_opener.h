@@ -23,7 +23,7 @@ class VolumeOpener {
   struct Options {
     Config config;
     bool ignore_tiers = false;  // The store has one disk, which stands in for every tier.
-    absl::Status fault;         // If it is an error, every volume fails to open with it.
+    absl::Status error;         // If it is an error, every volume fails to open with it.
     // Called on a prewarm worker's thread. See PrewarmWorker.
     std::function<void(const std::string& volume_id, const std::stop_token&)> evict_unselected;
   };
@@ -38,9 +38,9 @@ class VolumeOpener {
         network_(network),
         options_(std::move(options)) {}
 
-  // Puts `entry.spec` in force, but for its WarmOrder: opens whichever of the volume, the writer
-  // and the workers are missing, and reconfigures the others. What is open stays open after an
-  // error. `evict_now` is the volume's value in DesiredState::evictions.
+  // Applies `entry.spec`, except for its WarmOrder: opens whichever of the volume, the writer and
+  // the workers are missing, and reconfigures the others. What is open stays open after an error.
+  // `evict_now` is the volume's value in DesiredState::evictions.
   absl::Status Configure(VolumeEntry& entry, const std::optional<std::string>& evict_now);
 
  private:

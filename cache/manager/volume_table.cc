@@ -28,7 +28,7 @@ node::DesiredState WithOrdersFromOptions(node::DesiredState desired) {
 void UpdateBackgroundWork(const VolumeEntry& entry) {
   if (!entry.workers) return;
   entry.volume->FollowNewestListing();
-  entry.workers->SetPrewarm(entry.spec, entry.admission, /*in_force=*/entry.fault.ok());
+  entry.workers->SetPrewarm(entry.spec, entry.admission, /*in_force=*/entry.error.ok());
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ void VolumeTable::Apply(const node::DesiredState& desired) {
 void VolumeTable::RetryFailedPrewarms() {
   const MutexLock lock(mutex_);
   for (auto& [id, entry] : entries_) {
-    if (entry.spec.has_warm() && !entry.fault.ok()) Retry(entry);
+    if (entry.spec.has_warm() && !entry.error.ok()) Retry(entry);
   }
 }
 
@@ -78,8 +78,8 @@ void VolumeTable::CloseUnwanted(
     for (auto& [id, entry] : entries_) {
       if (wanted.contains(id)) continue;
       closing[id] = entry;
-      // A third holder is a session. A writer stays in the table until then, lest a second one be
-      // opened beside it.
+      // A third reference belongs to a session. Keep the writer in the table until the session
+      // ends, so that a second writer is never opened for the volume.
       if (entry.writer.use_count() == 2) entry.writer.reset();
       entry.workers.reset();
     }
@@ -114,7 +114,7 @@ absl::StatusOr<VolumeEntry> VolumeTable::Find(const std::string& id, std::uint64
   }
   VolumeEntry& entry = found->second;
   if (!entry.volume) Retry(entry);
-  if (!entry.volume) return entry.fault;
+  if (!entry.volume) return entry.error;
   return entry;
 }
 
@@ -169,7 +169,7 @@ void VolumeTable::Configure(VolumeEntry& entry) {
   std::optional<std::string> evict_now;
   const auto found = desired_.evictions().find(entry.spec.id());
   if (found != desired_.evictions().end()) evict_now = found->second;
-  entry.fault = opener_.Configure(entry, evict_now);
+  entry.error = opener_.Configure(entry, evict_now);
 }
 
 void VolumeTable::Retry(VolumeEntry& entry) {

@@ -33,10 +33,10 @@ class VolumeTable {
         on_host_(on_host) {}
   ~VolumeTable();
 
-  // Opens or reconfigures each desired volume. A failure is kept as the entry's `fault`.
+  // Opens or reconfigures each desired volume. A failure is kept as the entry's `error`.
   void Apply(const node::DesiredState& desired);
 
-  // Tries again to open or reconfigure the volumes that have a fault and a WarmOrder.
+  // Tries again to open or reconfigure the volumes that have an error and a WarmOrder.
   void RetryFailedPrewarms();
 
   // Closes the volumes that are not desired, not mounted and have nothing staged. It stops their

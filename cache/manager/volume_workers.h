@@ -29,7 +29,7 @@ class VolumeWorkers {
   void SetPrewarm(const node::VolumeSpec& spec, const volume::AdmissionRequest& admission,
                   bool in_force);
 
-  // It does not wait.
+  // Returns without waiting for the work to end.
   void StopPrewarm() { prewarm_.Stop(); }
 
   // Nothing while prewarming is stopped.

@@ -10,27 +10,28 @@
 
 namespace warmset::writing {
 
-// Waits for a call that answers through a callback, which `start` is given. That may come after a
-// stop has ended the wait, so it must own all that it uses.
+// Calls `start` with a callback, and blocks until the callback delivers a result or `stop` is
+// requested. The callback may run after a stop has ended the wait, so the asynchronous call must
+// own everything that it uses.
 template <typename T>
 absl::StatusOr<T> Await(const std::stop_token& stop,
                         const std::function<void(std::function<void(absl::StatusOr<T>)>)>& start) {
-  struct Answer {
+  struct Result {
     Mutex mutex;
-    CondVar given;
+    CondVar ready;
     std::optional<absl::StatusOr<T>> value ABSL_GUARDED_BY(mutex);
   };
-  const auto answer = std::make_shared<Answer>();
-  const auto give = [answer](absl::StatusOr<T> value) {
-    const MutexLock lock(answer->mutex);
-    if (!answer->value) answer->value = std::move(value);
-    answer->given.NotifyAll();
+  const auto result = std::make_shared<Result>();
+  const auto deliver = [result](absl::StatusOr<T> value) {
+    const MutexLock lock(result->mutex);
+    if (!result->value) result->value = std::move(value);
+    result->ready.NotifyAll();
   };
-  const std::stop_callback cancel(stop, [&] { give(absl::CancelledError("stopped")); });
-  start(give);
-  const MutexLock lock(answer->mutex);
-  while (!answer->value) answer->given.Wait(answer->mutex);
-  return *std::move(answer->value);
+  const std::stop_callback cancel(stop, [&] { deliver(absl::CancelledError("stopped")); });
+  start(deliver);
+  const MutexLock lock(result->mutex);
+  while (!result->value) result->ready.Wait(result->mutex);
+  return *std::move(result->value);
 }
 
 }  // namespace warmset::writing

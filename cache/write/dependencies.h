@@ -14,7 +14,7 @@
 
 namespace warmset::writing {
 
-// What the write path uses of one volume, and of its node.
+// The components of one volume, and of its node, that the write path uses.
 struct Dependencies {
   std::shared_ptr<volume::Volume> volume;  // The references below are valid while this is held.
   index::Index& index;
@@ -23,7 +23,7 @@ struct Dependencies {
   origin::Origin& origin;
   const volume::Kernel& kernel;
   store::Store& store;
-  Pool& buffers;      // For blocks on their way to the store.
+  Pool& buffers;      // Memory for blocks that are being written to the store.
   std::string owner;  // The volume's name in the store.
 };
 

@@ -9,18 +9,19 @@
 
 namespace warmset::writing {
 
-// Looking up and listing names on a writable volume. Other nodes write there too, so the origin is
-// asked about each name that is missing, and each directory that is opened. If it is away, the
-// index answers alone; see index::Revalidator. Safe to call from many threads.
-class Browser {
+// Looks up names and lists directories on a writable volume. Other nodes write to the origin too,
+// so each missing name and each opened directory is revalidated against the origin. While the
+// origin is unreachable, results come from the index alone; see index::Revalidator. Safe to call
+// from many threads.
+class DirectoryReader {
  public:
-  explicit Browser(WriteContext& context) : context_(context) {}
+  explicit DirectoryReader(WriteContext& context) : context_(context) {}
 
-  // Nothing if that takes the origin; then call Lookup.
-  std::optional<Attributes> TryLookup(const DirEntry& spot);
+  // Returns nothing if the lookup needs the origin; call Lookup in that case.
+  std::optional<Attributes> TryLookup(const DirEntry& dir_entry);
 
   // The inode is 0 if there is no such name.
-  absl::StatusOr<Attributes> Lookup(const DirEntry& spot, const std::stop_token& stop);
+  absl::StatusOr<Attributes> Lookup(const DirEntry& dir_entry, const std::stop_token& stop);
 
   // Like WriteContext::Stat, but waits for a directory's owner and mode to be known.
   absl::StatusOr<Attributes> Stat(Inode inode, const std::stop_token& stop);
@@ -28,20 +29,22 @@ class Browser {
   absl::Status OpenDirectory(Inode directory, const std::stop_token& stop);
   // See Volume::List.
   absl::Status List(Inode directory, Handle handle, std::uint64_t cookie,
-                    const volume::Volume::OnName& take);
+                    const volume::Volume::OnName& visit);
   void CloseDirectory(Handle handle);
 
  private:
   using Page = std::map<std::uint64_t, std::string>;  // Names by their cookies.
 
-  // True if the directory has just been listed.
+  // Waits until the directory's entries are in the index. Returns true if this call had to fetch
+  // them from the origin, in which case they need no revalidation.
   absl::StatusOr<bool> AwaitListed(Inode directory, const std::stop_token& stop);
-  absl::StatusOr<bool> IsUnknown(Inode directory);
-  absl::StatusOr<Attributes> Show(const Attributes& saved);
+  absl::StatusOr<bool> IsUnlisted(Inode directory);
+  absl::StatusOr<Attributes> WithStagedChanges(const Attributes& saved);
 
   WriteContext& context_;
   Mutex mutex_;
-  // The last that each handle was given, since a name may be renamed before the next is asked for.
+  // The last page that each handle received. An entry may be renamed before the next page is
+  // requested, so the listing resumes from the name that the cookie had in that page.
   std::map<Handle, Page> pages_ ABSL_GUARDED_BY(mutex_);
 };
 

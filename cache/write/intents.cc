@@ -7,7 +7,7 @@
 
 namespace warmset::writing {
 
-origin::Attempt Intents::AttemptAt(Intent& intent, origin::Attempt attempt) const {
+origin::Attempt Intents::AttemptFor(Intent& intent, origin::Attempt attempt) const {
   attempt.note = intent.note;
   attempt.save_note = [this, &intent](const std::string& note) {
     if (intent.number == 0) {
@@ -26,14 +26,14 @@ void Intents::Finish(const Intent& intent) const {
 
 void Intents::Postpone(Intent intent) {
   if (intent.number == 0) return;
-  // Half of a rename is not to be shown.
+  // Keep listings from exposing a half-finished rename.
   if (intent.IsRename())
     intent.holds = {holds_.Take(PathOfKey(intent.key)), holds_.Take(PathOfKey(intent.to))};
   const MutexLock lock(mutex_);
   postponed_.push_back(std::move(intent));
 }
 
-std::optional<Intent> Intents::Claim(const std::string& key, const std::string& to) {
+std::optional<Intent> Intents::Take(const std::string& key, const std::string& to) {
   const MutexLock lock(mutex_);
   const auto found = std::ranges::find_if(
       postponed_, [&](const Intent& intent) { return intent.key == key && intent.to == to; });
@@ -48,10 +48,11 @@ std::vector<IntentRecord> Intents::Postponed() const {
   return {postponed_.begin(), postponed_.end()};
 }
 
-std::optional<IntentRecord> Intents::RenameAcross(const std::vector<std::string>& paths) const {
+std::optional<IntentRecord> Intents::FindOverlappingRename(
+    const std::vector<std::string>& paths) const {
   const MutexLock lock(mutex_);
   for (const IntentRecord& record : postponed_) {
-    if (record.IsRename() && Clash(PathsOf(record), paths)) return record;
+    if (record.IsRename() && PathsOverlap(PathsOf(record), paths)) return record;
   }
   return std::nullopt;
 }

@@ -26,9 +26,10 @@ absl::StatusOr<std::optional<Node>> FindBelow(const index::Tree& tree, Inode dir
   return node;
 }
 
-// A file keeps its number if it has the bytes that we know it by. If another node had replaced
-// them, it gets a new one, as at a refresh.
-absl::Status Adopt(Editor& editor, const Node& node, const origin::Changed& changed) {
+// Records the version that a rename or an attribute change gave a file. The file keeps its inode
+// number if its contents are the ones in the index. If another node had replaced the contents, the
+// file gets a new inode number, as it would in a refresh.
+absl::Status ApplyNewVersion(Editor& editor, const Node& node, const origin::Changed& changed) {
   Node after = node;
   after.version = changed.entry.object.version;
   if (node.version == changed.old_version || !node.link_target.empty())
@@ -42,30 +43,35 @@ absl::Status Adopt(Editor& editor, const Node& node, const origin::Changed& chan
 
 }  // namespace
 
-absl::StatusOr<std::optional<Attributes>> Names::FindTaken(const DirEntry& spot,
-                                                           const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(spot));
+absl::StatusOr<std::optional<Attributes>> MetadataOperations::FindExisting(
+    const DirEntry& dir_entry, const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(dir_entry));
   if (!node) return std::nullopt;
-  if (!attempt.again) return Refuse(EEXIST, "{} exists", Quote(spot.name));
+  if (!attempt.again) return Refuse(EEXIST, "{} exists", Quote(dir_entry.name));
   return context_.Stat(node->inode);
 }
 
-absl::StatusOr<Attributes> Names::MakeDirectory(const DirEntry& spot, std::uint32_t mode,
-                                                const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({spot}, attempt.stop));
-  ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
+absl::StatusOr<Attributes> MetadataOperations::MakeDirectory(const DirEntry& dir_entry,
+                                                             std::uint32_t mode,
+                                                             const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked,
+                   context_.Lock({dir_entry}, attempt.stop));
+  ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindExisting(dir_entry, attempt));
   if (made) return *made;
-  ASSIGN_OR_RETURN(const Attributes parent, context_.Stat(spot.inode));
-  const origin::Access access = AccessOfNew(parent, attempt.caller, mode, /*is_directory=*/true);
+  ASSIGN_OR_RETURN(const Attributes parent, context_.Stat(dir_entry.inode));
+  const origin::Access access =
+      AccessForNewEntry(parent, attempt.caller, mode, /*is_directory=*/true);
   ASSIGN_OR_RETURN(const origin::Entry entry,
-                   context_.Persist(attempt, [&](auto& origin, auto& next) {
-                     return origin.MakeDirectory(claim.paths[0] + '/', access, next);
+                   context_.WithRetries(attempt, [&](auto& origin, auto& next) {
+                     return origin.MakeDirectory(locked.paths[0] + '/', access, next);
                    }));
   Node directory;
   RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::optional<Node> listed, editor.Find(spot.inode, spot.name));
-    if (listed) return Refuse(EEXIST, "{} exists", Quote(spot.name));
-    ASSIGN_OR_RETURN(const Node added, editor.AddDirectory(spot.inode, spot.name, /*is_new=*/true));
+    ASSIGN_OR_RETURN(const std::optional<Node> listed,
+                     editor.Find(dir_entry.inode, dir_entry.name));
+    if (listed) return Refuse(EEXIST, "{} exists", Quote(dir_entry.name));
+    ASSIGN_OR_RETURN(const Node added,
+                     editor.AddDirectory(dir_entry.inode, dir_entry.name, /*is_new=*/true));
     directory = added;
     directory.access = entry.access.value_or(access);
     directory.listed = true;
@@ -74,220 +80,234 @@ absl::StatusOr<Attributes> Names::MakeDirectory(const DirEntry& spot, std::uint3
   return context_.Stat(directory.inode);
 }
 
-absl::StatusOr<Attributes> Names::MakeLink(const DirEntry& spot, const std::string& target,
-                                           const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({spot}, attempt.stop));
-  ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindTaken(spot, attempt));
+absl::StatusOr<Attributes> MetadataOperations::MakeLink(const DirEntry& dir_entry,
+                                                        const std::string& target,
+                                                        const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked,
+                   context_.Lock({dir_entry}, attempt.stop));
+  ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindExisting(dir_entry, attempt));
   if (made) return *made;
   ASSIGN_OR_RETURN(const origin::Entry entry,
-                   context_.Persist(attempt, [&](auto& origin, auto& next) {
-                     return origin.MakeLink(claim.paths[0], target, next);
+                   context_.WithRetries(attempt, [&](auto& origin, auto& next) {
+                     return origin.MakeLink(locked.paths[0], target, next);
                    }));
-  RETURN_IF_ERROR(context_.Edit(
-      [&](Editor& editor) { return editor.PutFile(spot.inode, spot.name, entry).status(); }));
-  ASSIGN_OR_RETURN(const std::optional<Node> link, context_.Find(spot));
+  RETURN_IF_ERROR(context_.Edit([&](Editor& editor) {
+    return editor.PutFile(dir_entry.inode, dir_entry.name, entry).status();
+  }));
+  ASSIGN_OR_RETURN(const std::optional<Node> link, context_.Find(dir_entry));
   return context_.Stat(link->inode);
 }
 
-// By the index, which has the files that are not sent yet. The origin judges the rest.
-absl::Status Names::CheckEmpty(const Node& node) {
+// Checks the index, which includes files that are not uploaded yet. The origin checks the rest.
+absl::Status MetadataOperations::CheckEmpty(const Node& node) {
   ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
   bool empty = true;
   RETURN_IF_ERROR(tree.VisitChildren(node.inode, "", [&](const Node&) { return empty = false; }));
   return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "{} is not empty", Quote(node.name));
 }
 
-// Before a name leaves its directory: in a bucket, the last one would take the directory with it.
-absl::Status Names::Vacate(const Node& node, const std::string& path, const Attempt& attempt) {
+// Call before removing a name from its directory. In a bucket, removing the last object would
+// otherwise remove the directory too.
+absl::Status MetadataOperations::PreserveParent(const Node& node, const std::string& path,
+                                                const Attempt& attempt) {
   bool alone = true;
   {
     ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
     RETURN_IF_ERROR(tree.VisitChildren(node.parent, "", [&](const Node& sibling) {
-      alone = sibling.inode == node.inode || sibling.version == kUnborn;
+      alone = sibling.inode == node.inode || sibling.version == kLocalOnlyVersion;
       return alone;
     }));
   }
   if (!alone) return absl::OkStatus();
-  return context_.Persist(attempt, [&](auto& origin, auto& next) {
+  return context_.WithRetries(attempt, [&](auto& origin, auto& next) {
     return origin.PreserveDirectory(path.substr(0, path.rfind('/') + 1), next);
   });
 }
 
-absl::Status Names::Remove(const DirEntry& spot, const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({spot}, attempt.stop));
-  const std::string& path = claim.paths[0];
-  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(spot));
-  if (!node) return attempt.again ? absl::OkStatus() : Refuse(ENOENT, "{} is gone", Quote(path));
+absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked,
+                   context_.Lock({dir_entry}, attempt.stop));
+  const std::string& path = locked.paths[0];
+  ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(dir_entry));
+  if (!node)
+    return attempt.again ? absl::OkStatus() : Refuse(ENOENT, "{} no longer exists", Quote(path));
   RETURN_IF_ERROR(CheckEmpty(*node));
-  RETURN_IF_ERROR(Vacate(*node, path, attempt));
-  RETURN_IF_ERROR(context_.Persist(
+  RETURN_IF_ERROR(PreserveParent(*node, path, attempt));
+  RETURN_IF_ERROR(context_.WithRetries(
       attempt, [&](auto& origin, auto& next) { return origin.Remove(KeyOf(*node, path), next); }));
-  if (const std::shared_ptr<StagedFile> draft = context_.DraftOf(node->inode))
-    draft->MarkUnlinked();
+  if (const std::shared_ptr<StagedFile> staged = context_.FindStaged(node->inode))
+    staged->MarkUnlinked();
   return context_.Edit([&](Editor& editor) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::optional<Node> now, editor.Find(spot.inode, spot.name));
+    ASSIGN_OR_RETURN(const std::optional<Node> now, editor.Find(dir_entry.inode, dir_entry.name));
     return now ? editor.Retire(*now) : absl::OkStatus();
   });
 }
 
-absl::Status Names::Rename(const DirEntry& from, const DirEntry& to, bool may_replace,
-                           const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({from, to}, attempt.stop));
+absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to, bool may_replace,
+                                        const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked, context_.Lock({from, to}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(from));
   ASSIGN_OR_RETURN(const std::optional<Node> victim, context_.Find(to));
   if (!node)
     return victim && attempt.again ? absl::OkStatus()
-                                   : Refuse(ENOENT, "{} is gone", Quote(claim.paths[0]));
-  if (IsWithin(claim.paths[1], claim.paths[0]))
-    return Refuse(EINVAL, "{} would lie in itself", Quote(claim.paths[0]));
+                                   : Refuse(ENOENT, "{} no longer exists", Quote(locked.paths[0]));
+  if (IsWithin(locked.paths[1], locked.paths[0]))
+    return Refuse(EINVAL, "cannot move {} into itself", Quote(locked.paths[0]));
   if (victim) {
     const bool directory = index::IsDirectory(victim->inode);
     if (!may_replace || directory != index::IsDirectory(node->inode)) {
       return Refuse(!may_replace ? EEXIST
                     : directory  ? EISDIR
                                  : ENOTDIR,
-                    "{} is in the way", Quote(claim.paths[1]));
+                    "the rename cannot replace {}", Quote(locked.paths[1]));
     }
     RETURN_IF_ERROR(CheckEmpty(*victim));
   }
 
   RETURN_IF_ERROR(files_.SyncLocked(node->inode, attempt.stop));
-  if (from.inode != to.inode) RETURN_IF_ERROR(Vacate(*node, claim.paths[0], attempt));
-  return Move({{KeyOf(*node, claim.paths[0]), KeyOf(*node, claim.paths[1]), node->inode, to.inode,
+  if (from.inode != to.inode) RETURN_IF_ERROR(PreserveParent(*node, locked.paths[0], attempt));
+  return Move({{KeyOf(*node, locked.paths[0]), KeyOf(*node, locked.paths[1]), node->inode, to.inode,
                 attempt.caller}},
-              attempt, /*quiet=*/true);
+              attempt, /*skip_invalidation=*/true);
 }
 
-absl::Status Names::Resume(Intent intent, const std::stop_token& stop) {
+absl::Status MetadataOperations::Resume(Intent intent, const std::stop_token& stop) {
   const absl::StatusOr<index::File> now = context_.FileOf(intent.inode);
   if (now.ok() && now->path == PathOfKey(intent.to)) {
     context_.intents.Finish(intent);
     return absl::OkStatus();
   }
   const Attempt attempt{.caller = intent.caller, .again = true, .late = true, .stop = stop};
-  absl::Status status = Move(std::move(intent), attempt, /*quiet=*/false);
+  absl::Status status = Move(std::move(intent), attempt, /*skip_invalidation=*/false);
   if (IsUnfinished(status)) return status;
   if (!status.ok() && origin::ErrnoOf(status) != ECANCELED)
     LogWarning("a rename cannot be finished: {}", Message(status));
   return absl::OkStatus();
 }
 
-absl::Status Names::Move(Intent intent, const Attempt& attempt, bool quiet) {
-  const auto moved = context_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.Rename(intent.key, intent.to, context_.intents.AttemptAt(intent, next));
+absl::Status MetadataOperations::Move(Intent intent, const Attempt& attempt,
+                                      bool skip_invalidation) {
+  const auto moved = context_.WithRetries(attempt, [&](auto& origin, auto& next) {
+    return origin.Rename(intent.key, intent.to, context_.intents.AttemptFor(intent, next));
   });
-  absl::Status status = moved.ok() ? RecordRename(intent, *moved, quiet) : moved.status();
+  absl::Status status =
+      moved.ok() ? RecordRename(intent, *moved, skip_invalidation) : moved.status();
   IsUnfinished(status) ? context_.intents.Postpone(std::move(intent))
                        : context_.intents.Finish(intent);
   return status;
 }
 
-absl::Status Names::RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,
-                                 bool quiet) {
+absl::Status MetadataOperations::RecordRename(const Intent& intent,
+                                              const std::vector<origin::Changed>& moved,
+                                              bool skip_invalidation) {
   const std::string to = PathOfKey(intent.to);
-  const DirEntry spot{intent.new_parent, to.substr(to.rfind('/') + 1)};
+  const DirEntry dir_entry{intent.new_parent, to.substr(to.rfind('/') + 1)};
   const bool directory = index::IsDirectory(intent.inode);
   ASSIGN_OR_RETURN(const index::File before, context_.FileOf(intent.inode));
   if (before.node.retired || before.path != PathOfKey(intent.key))
-    return absl::OkStatus();  // A listing will tell.
-  ASSIGN_OR_RETURN(const std::optional<Node> victim, context_.Find(spot));
-  if (const auto draft = victim ? context_.DraftOf(victim->inode) : nullptr) draft->MarkUnlinked();
+    return absl::OkStatus();  // The next listing updates the index.
+  ASSIGN_OR_RETURN(const std::optional<Node> victim, context_.Find(dir_entry));
+  if (const auto staged = victim ? context_.FindStaged(victim->inode) : nullptr)
+    staged->MarkUnlinked();
 
   RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
-    editor.SetSkipInvalidation(quiet);
-    ASSIGN_OR_RETURN(const std::optional<Node> old, editor.Find(spot.inode, spot.name));
+    editor.SetSkipInvalidation(skip_invalidation);
+    ASSIGN_OR_RETURN(const std::optional<Node> old, editor.Find(dir_entry.inode, dir_entry.name));
     if (old) RETURN_IF_ERROR(editor.Retire(*old));
     ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(intent.inode));
     Node after = *node;
-    after.parent = spot.inode;
-    after.name = spot.name;
+    after.parent = dir_entry.inode;
+    after.name = dir_entry.name;
     RETURN_IF_ERROR(editor.Change(*node, after));
     for (const origin::Changed& changed : moved) {
-      ASSIGN_OR_RETURN(const std::optional<Node> file,
-                       FindBelow(editor, spot.inode,
-                                 changed.entry.object.key.substr(to.size() - spot.name.size())));
-      // A draft that may yet be sent must keep its name, and will replace whatever is there.
-      const std::shared_ptr<StagedFile> draft = file ? context_.DraftOf(file->inode) : nullptr;
+      ASSIGN_OR_RETURN(
+          const std::optional<Node> file,
+          FindBelow(editor, dir_entry.inode,
+                    changed.entry.object.key.substr(to.size() - dir_entry.name.size())));
+      // A staged file that may still be uploaded must keep its name. Its upload will replace
+      // whatever the origin has there.
+      const std::shared_ptr<StagedFile> staged = file ? context_.FindStaged(file->inode) : nullptr;
       if (!file || index::IsDirectory(file->inode)) continue;
-      const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
+      const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
       if (file->version != changed.old_version && (state.dirty || !state.handles.empty())) continue;
-      RETURN_IF_ERROR(Adopt(editor, *file, changed));
+      RETURN_IF_ERROR(ApplyNewVersion(editor, *file, changed));
     }
     return absl::OkStatus();
   }));
   context_.lister.ScheduleInvalidation();
 
-  for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
-    if (!directory && draft->inode() != intent.inode) continue;
-    const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
+  for (const std::shared_ptr<StagedFile>& staged : context_.StagedFiles()) {
+    if (!directory && staged->inode() != intent.inode) continue;
+    const absl::StatusOr<index::File> file = context_.FileOf(staged->inode());
     if (file.ok() && IsWithin(file->path, to))
-      draft->SetHold(context_.index.holds().Take(file->path));
+      staged->SetHold(context_.index.holds().Take(file->path));
   }
   if (directory) {
     std::map<std::string, origin::Changed> versions;
     for (const origin::Changed& changed : moved) versions[changed.entry.object.key] = changed;
-    warmer_.RefileBelow(intent.inode, before.path, to, std::move(versions));
+    warmer_.RekeyDirectory(intent.inode, before.path, to, std::move(versions));
   } else if (const auto after = context_.FileOf(intent.inode);
              after.ok() && !after->node.retired && !moved.empty()) {
-    warmer_.Refile(before, *after);
+    warmer_.Rekey(before, *after);
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<origin::Changed> Names::ReviseAtOrigin(const index::File& file,
-                                                      origin::AttributeChange revision,
-                                                      const Attempt& attempt) {
+absl::StatusOr<origin::Changed> MetadataOperations::SetAttributesAtOrigin(
+    const index::File& file, origin::AttributeChange change, const Attempt& attempt) {
   if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
   const std::string key = KeyOf(file.node, file.path);
-  revision.known = {key, file.node.version, file.node.size};
+  change.known = {key, file.node.version, file.node.size};
   Intent intent{{.key = key, .caller = attempt.caller}};
-  auto changed = context_.Persist(attempt, [&](auto& origin, auto& next) {
-    return origin.SetAttributes(key, revision, context_.intents.AttemptAt(intent, next));
+  auto changed = context_.WithRetries(attempt, [&](auto& origin, auto& next) {
+    return origin.SetAttributes(key, change, context_.intents.AttemptFor(intent, next));
   });
   changed.ok() ? context_.intents.Finish(intent) : files_.CleanUp(std::move(intent), attempt.stop);
   return changed;
 }
 
-absl::Status Names::SetAttributes(Inode inode, origin::AttributeChange revision,
-                                  const Attempt& attempt) {
-  if (!revision.uid && !revision.gid && !revision.mode && !revision.modified)
-    return absl::OkStatus();
-  ASSIGN_OR_RETURN(const WriteContext::Claim claim, context_.Lock({{inode}}, attempt.stop));
+absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeChange change,
+                                               const Attempt& attempt) {
+  if (!change.uid && !change.gid && !change.mode && !change.modified) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked, context_.Lock({{inode}}, attempt.stop));
   ASSIGN_OR_RETURN(const Attributes shown, context_.Stat(inode));
-  revision.shown = {shown.uid, shown.gid, shown.mode & ALLPERMS};
-  if (!S_ISDIR(shown.mode) && (revision.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0) {
-    return Refuse(EPERM, "no file is made set-user-id or set-group-id");
+  change.shown = {shown.uid, shown.gid, shown.mode & ALLPERMS};
+  if (!S_ISDIR(shown.mode) && (change.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0) {
+    return Refuse(EPERM, "set-user-id and set-group-id files are not allowed");
   }
 
-  // A mode and a time can go along with a draft's bytes. An owner is for the origin to judge, now.
-  const bool owner = revision.ChangesOwner();
+  // A new mode or time can be uploaded later, with a staged file's contents. A new owner goes to
+  // the origin now, because the origin decides whether it is allowed.
+  const bool owner = change.ChangesOwner();
   if (owner) RETURN_IF_ERROR(files_.SyncLocked(inode, attempt.stop));
-  const std::shared_ptr<StagedFile> draft = context_.DraftOf(inode);
-  const StagedFile::State state = draft ? draft->Look() : StagedFile::State();
+  const std::shared_ptr<StagedFile> staged = context_.FindStaged(inode);
+  const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
   ASSIGN_OR_RETURN(const index::File before, context_.FileOf(inode));
   std::optional<origin::Changed> changed;
   if (!state.unlinked && (owner || !state.dirty)) {
-    ASSIGN_OR_RETURN(changed, ReviseAtOrigin(before, revision, attempt));
+    ASSIGN_OR_RETURN(changed, SetAttributesAtOrigin(before, change, attempt));
   } else if (state.dirty) {
-    if (revision.modified) RETURN_IF_ERROR(draft->Date(*revision.modified));
-    if (revision.mode) RETURN_IF_ERROR(draft->MarkStyled());
+    if (change.modified) RETURN_IF_ERROR(staged->SetModified(*change.modified));
+    if (change.mode) RETURN_IF_ERROR(staged->MarkModeSet());
   }
-  // A draft that is open must keep its name, even if another node has replaced the file.
-  const bool adopt = changed && !index::IsDirectory(inode) &&
-                     (state.handles.empty() || changed->old_version == before.node.version);
+  // An open staged file must keep its name, even if another node has replaced the file.
+  const bool apply_version = changed && !index::IsDirectory(inode) &&
+                             (state.handles.empty() || changed->old_version == before.node.version);
 
   RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
     Node after = *node;
-    after.modified = revision.modified.value_or(node->modified);
-    if (revision.mode) after.access = {shown.uid, shown.gid, *revision.mode};
+    after.modified = change.modified.value_or(node->modified);
+    if (change.mode) after.access = {shown.uid, shown.gid, *change.mode};
     if (changed && changed->entry.access) after.access = changed->entry.access;
     RETURN_IF_ERROR(editor.Change(*node, after));
-    return adopt && !node->retired ? Adopt(editor, after, *changed) : absl::OkStatus();
+    return apply_version && !node->retired ? ApplyNewVersion(editor, after, *changed)
+                                           : absl::OkStatus();
   }));
   context_.lister.ScheduleInvalidation();
-  if (const auto after = context_.FileOf(inode); adopt && after.ok() && !after->node.retired) {
-    warmer_.Refile(before, *after);
+  if (const auto after = context_.FileOf(inode);
+      apply_version && after.ok() && !after->node.retired) {
+    warmer_.Rekey(before, *after);
   }
   return absl::OkStatus();
 }

@@ -7,47 +7,51 @@
 
 namespace warmset::writing {
 
-// Changes to a writable volume's names, owners, modes and times. Each returns once the origin has
-// it. Safe to call from many threads.
+// Changes the names, owners, modes and times in a writable volume. Each call returns once the
+// origin has the change, except that a new mode or time of a dirty file is uploaded with the file.
+// Safe to call from many threads.
 //
-// The kernel has looked each name up, and holds its directory's lock. So if an attempt comes
-// `again` and finds its work done, it is the one that did it.
-class Names {
+// The kernel has already looked up each name, and holds the lock of its directory. So if a repeated
+// attempt finds its change already made, the earlier attempt made it, and the call succeeds.
+class MetadataOperations {
  public:
-  Names(WriteContext& context, Files& files, Warmer& warmer)
+  MetadataOperations(WriteContext& context, FileOperations& files, Warmer& warmer)
       : context_(context), files_(files), warmer_(warmer) {}
 
-  absl::StatusOr<Attributes> MakeDirectory(const DirEntry& spot, std::uint32_t mode,
+  absl::StatusOr<Attributes> MakeDirectory(const DirEntry& dir_entry, std::uint32_t mode,
                                            const Attempt& attempt);
-  absl::StatusOr<Attributes> MakeLink(const DirEntry& spot, const std::string& target,
+  absl::StatusOr<Attributes> MakeLink(const DirEntry& dir_entry, const std::string& target,
                                       const Attempt& attempt);
 
-  // A file, or a directory that is empty.
-  absl::Status Remove(const DirEntry& spot, const Attempt& attempt);
+  // Removes a file or an empty directory.
+  absl::Status Remove(const DirEntry& dir_entry, const Attempt& attempt);
 
   absl::Status Rename(const DirEntry& from, const DirEntry& to, bool may_replace,
                       const Attempt& attempt);
 
-  // Finishes a rename that was postponed, or gives it up. Its paths must be locked. It fails only
-  // if it is postponed again.
+  // Finishes or abandons a postponed rename. Its paths must be locked. Returns an error only if the
+  // rename is postponed again.
   absl::Status Resume(Intent intent, const std::stop_token& stop);
 
-  // Fills in the revision's `known` and `shown`.
-  absl::Status SetAttributes(Inode inode, origin::AttributeChange revision, const Attempt& attempt);
+  // Applies a chmod, chown or utimens. The caller sets only the new values in `change`; this call
+  // fills in the file's current version and attributes.
+  absl::Status SetAttributes(Inode inode, origin::AttributeChange change, const Attempt& attempt);
 
  private:
-  absl::StatusOr<std::optional<Attributes>> FindTaken(const DirEntry& spot, const Attempt& attempt);
+  absl::StatusOr<std::optional<Attributes>> FindExisting(const DirEntry& dir_entry,
+                                                         const Attempt& attempt);
   absl::Status CheckEmpty(const index::Node& node);
-  absl::Status Vacate(const index::Node& node, const std::string& path, const Attempt& attempt);
-  absl::StatusOr<origin::Changed> ReviseAtOrigin(const index::File& file,
-                                                 origin::AttributeChange revision,
-                                                 const Attempt& attempt);
-  absl::Status Move(Intent intent, const Attempt& attempt, bool quiet);
+  absl::Status PreserveParent(const index::Node& node, const std::string& path,
+                              const Attempt& attempt);
+  absl::StatusOr<origin::Changed> SetAttributesAtOrigin(const index::File& file,
+                                                        origin::AttributeChange change,
+                                                        const Attempt& attempt);
+  absl::Status Move(Intent intent, const Attempt& attempt, bool skip_invalidation);
   absl::Status RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,
-                            bool quiet);
+                            bool skip_invalidation);
 
   WriteContext& context_;
-  Files& files_;
+  FileOperations& files_;
   Warmer& warmer_;
 };
 

@@ -4,7 +4,7 @@
 
 namespace warmset::writing {
 
-bool Clash(const std::vector<std::string>& some, const std::vector<std::string>& others) {
+bool PathsOverlap(const std::vector<std::string>& some, const std::vector<std::string>& others) {
   return std::ranges::any_of(some, [&](const std::string& a) {
     return std::ranges::any_of(
         others, [&](const std::string& b) { return IsWithin(a, b) || IsWithin(b, a); });
@@ -21,7 +21,7 @@ PathLocks::Guard PathLocks::Lock(std::vector<std::string> paths, const std::stop
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
   });
-  Guard guard;  // Outlives the lock.
+  Guard guard;  // Declared before `lock`, because releasing the guard takes the mutex.
   const MutexLock lock(mutex_);
   const auto own = queue_.insert(queue_.end(), std::move(paths));
   guard = {this, [this, own](const void*) {
@@ -29,8 +29,8 @@ PathLocks::Guard PathLocks::Lock(std::vector<std::string> paths, const std::stop
              queue_.erase(own);
              changed_.NotifyAll();
            }};
-  while (
-      std::any_of(queue_.begin(), own, [&](const auto& earlier) { return Clash(earlier, *own); })) {
+  while (std::any_of(queue_.begin(), own,
+                     [&](const auto& earlier) { return PathsOverlap(earlier, *own); })) {
     if (stop.stop_requested()) return nullptr;
     changed_.Wait(mutex_);
   }

@@ -10,14 +10,15 @@
 
 namespace warmset::writing {
 
-// Lets changes go on side by side unless a path of one is a path of the other, or lies in it. Those
-// take turns in the order in which they came, so a directory's rename is not starved by uploads
-// into it. Safe to call from many threads; it must outlive what it hands out.
+// Locks on paths. Two changes run concurrently unless a path of one equals or contains a path of
+// the other. Conflicting changes run in arrival order, so that uploads into a directory cannot
+// starve its rename. Safe to call from many threads. It must outlive its guards.
 class PathLocks {
  public:
   using Guard = std::shared_ptr<const void>;
 
-  // Paths have no slash at the end, and the root's is empty. Null if `stop` comes first.
+  // Paths have no trailing slash, and the root's path is empty. Returns null if `stop` is requested
+  // before the lock is acquired.
   Guard Lock(std::vector<std::string> paths, const std::stop_token& stop);
 
  private:
@@ -26,10 +27,10 @@ class PathLocks {
   std::list<std::vector<std::string>> queue_ ABSL_GUARDED_BY(mutex_);  // Holders and waiters.
 };
 
-// Whether `path` is `directory`, or lies in it.
+// Whether `path` is `directory` or is below it.
 bool IsWithin(const std::string& path, const std::string& directory);
 
-// Whether that holds of any of `some` and any of `others`, one way or the other.
-bool Clash(const std::vector<std::string>& some, const std::vector<std::string>& others);
+// Whether any path in one list equals or contains any path in the other.
+bool PathsOverlap(const std::vector<std::string>& some, const std::vector<std::string>& others);
 
 }  // namespace warmset::writing

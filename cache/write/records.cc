@@ -9,11 +9,11 @@ namespace {
 
 constexpr std::uint64_t kVersion = 1;
 
-enum Flag : std::uint64_t { kFilled = 1, kDirty = 2, kUnlinked = 4, kDated = 8, kStyled = 16 };
+enum Flag : std::uint64_t { kFilled = 1, kDirty = 2, kUnlinked = 4, kTimeSet = 8, kModeSet = 16 };
 
-absl::Status Damaged() { return absl::DataLossError("it is damaged"); }
+absl::Status Damaged() { return absl::DataLossError("the record is damaged"); }
 
-std::string Begin(const origin::Caller& caller) {
+std::string EncodeHeader(const origin::Caller& caller) {
   std::string body;
   AppendVarint(body, kVersion);
   AppendVarint(body, caller.uid);
@@ -23,13 +23,13 @@ std::string Begin(const origin::Caller& caller) {
   return body;
 }
 
-std::string Seal(const std::string& body) {
+std::string AddChecksum(const std::string& body) {
   std::string record;
   AppendFixed64(record, XXH3_64bits(body.data(), body.size()));
   return record + body;
 }
 
-absl::StatusOr<ByteReader> Open(std::string_view record, origin::Caller& caller) {
+absl::StatusOr<ByteReader> DecodeHeader(std::string_view record, origin::Caller& caller) {
   ByteReader outer(record);
   const std::uint64_t checksum = outer.Fixed64();
   const std::string_view body = outer.Rest();
@@ -37,7 +37,8 @@ absl::StatusOr<ByteReader> Open(std::string_view record, origin::Caller& caller)
   ByteReader reader(body);
   if (const std::uint64_t version = reader.Varint(); version > kVersion) {
     return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
-                 "it has version {}, and this release knows {}", version, kVersion);
+                 "the record has format version {}, but this release supports up to {}", version,
+                 kVersion);
   }
   caller.uid = reader.Varint();
   caller.gid = reader.Varint();
@@ -49,34 +50,34 @@ absl::StatusOr<ByteReader> Open(std::string_view record, origin::Caller& caller)
 }  // namespace
 
 std::string Encode(const StagedFileRecord& record) {
-  std::string body = Begin(record.caller);
+  std::string body = EncodeHeader(record.caller);
   AppendVarint(body, (record.filled ? kFilled : 0) | (record.dirty ? kDirty : 0) |
-                         (record.unlinked ? kUnlinked : 0) | (record.dated ? kDated : 0) |
-                         (record.styled ? kStyled : 0));
-  AppendString(body, record.boot);
+                         (record.unlinked ? kUnlinked : 0) | (record.time_set ? kTimeSet : 0) |
+                         (record.mode_set ? kModeSet : 0));
+  AppendString(body, record.boot_id);
   AppendVarint(body, record.handles.size());
   for (const Handle handle : record.handles) AppendVarint(body, handle);
-  return Seal(body);
+  return AddChecksum(body);
 }
 
 std::string Encode(const IntentRecord& record) {
-  std::string body = Begin(record.caller);
+  std::string body = EncodeHeader(record.caller);
   AppendVarint(body, record.inode);
   AppendVarint(body, record.new_parent);
   for (const std::string* text : {&record.key, &record.to, &record.note}) AppendString(body, *text);
-  return Seal(body);
+  return AddChecksum(body);
 }
 
-absl::StatusOr<StagedFileRecord> DecodeDraft(std::string_view bytes) {
+absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes) {
   StagedFileRecord record;
-  ASSIGN_OR_RETURN(ByteReader reader, Open(bytes, record.caller));
+  ASSIGN_OR_RETURN(ByteReader reader, DecodeHeader(bytes, record.caller));
   const std::uint64_t flags = reader.Varint();
   record.filled = (flags & kFilled) != 0;
   record.dirty = (flags & kDirty) != 0;
   record.unlinked = (flags & kUnlinked) != 0;
-  record.dated = (flags & kDated) != 0;
-  record.styled = (flags & kStyled) != 0;
-  record.boot = reader.String();
+  record.time_set = (flags & kTimeSet) != 0;
+  record.mode_set = (flags & kModeSet) != 0;
+  record.boot_id = reader.String();
   for (auto left = reader.Varint(); left > 0 && reader.ok(); --left)
     record.handles.insert(reader.Varint());
   if (!reader.ok()) return Damaged();
@@ -85,7 +86,7 @@ absl::StatusOr<StagedFileRecord> DecodeDraft(std::string_view bytes) {
 
 absl::StatusOr<IntentRecord> DecodeIntent(std::string_view bytes) {
   IntentRecord record;
-  ASSIGN_OR_RETURN(ByteReader reader, Open(bytes, record.caller));
+  ASSIGN_OR_RETURN(ByteReader reader, DecodeHeader(bytes, record.caller));
   record.inode = reader.Varint();
   record.new_parent = reader.Varint();
   for (std::string* text : {&record.key, &record.to, &record.note}) *text = reader.String();

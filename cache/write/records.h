@@ -1,6 +1,6 @@
 #pragma once
 
-// What a staging directory says of its files, as docs/formats.md lays it out.
+// The records in a staging directory. docs/formats.md describes their layout.
 
 #include <cstdint>
 #include <set>
@@ -14,27 +14,27 @@ namespace warmset::writing {
 
 using index::Inode;
 
-// Stands for one open descriptor. It is the number of the kernel's request, so a request that is
-// repeated after a crash opens nothing twice.
+// Identifies one open descriptor. The value is the number of the kernel's request, so replaying
+// that request after a crash does not open the file twice.
 using Handle = std::uint64_t;
 
 struct StagedFileRecord {
-  origin::Caller caller;     // The last to open it, in whose name it is sent.
-  std::set<Handle> handles;  // Those that may write.
-  bool filled = false;       // The staged file is the whole file. Until then there is none.
-  bool dirty = false;        // The origin may lack some of it.
+  origin::Caller caller;     // The last caller to open the file. Uploads use its identity.
+  std::set<Handle> handles;  // The descriptors that are open for writing.
+  bool filled = false;       // The data file exists and holds the whole file.
+  bool dirty = false;        // The origin may lack some of the changes.
   bool unlinked = false;
-  bool dated = false;   // Its time was set by hand after the last write.
-  bool styled = false;  // It has a mode of its own, and not that of the file that it replaces.
-  std::string boot;     // That of the machine, after which what was not synced is worthless.
+  bool time_set = false;  // The time was set explicitly after the last write.
+  bool mode_set = false;  // The mode was set explicitly, and overrides the replaced file's.
+  std::string boot_id;    // Under any other boot id, unsynced data cannot be trusted.
 };
 
-// A change to the origin that takes several steps, and has begun.
+// A multi-step change to the origin that has begun.
 struct IntentRecord {
   bool IsRename() const { return !to.empty(); }
 
-  std::string key;  // Of an upload, or what is renamed.
-  std::string to;
+  std::string key;  // The key that is uploaded, or the source of a rename.
+  std::string to;   // The destination of a rename. Empty for an upload.
   Inode inode = 0;
   Inode new_parent = 0;
   origin::Caller caller;
@@ -44,8 +44,8 @@ struct IntentRecord {
 std::string Encode(const StagedFileRecord& record);
 std::string Encode(const IntentRecord& record);
 
-//   DataLoss: it is damaged.  IsNewerFormat: a newer release wrote it.
-absl::StatusOr<StagedFileRecord> DecodeDraft(std::string_view bytes);
+//   DataLoss: the record is damaged.  IsNewerFormat: a newer release wrote it.
+absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes);
 absl::StatusOr<IntentRecord> DecodeIntent(std::string_view bytes);
 
 }  // namespace warmset::writing

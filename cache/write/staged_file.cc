@@ -17,33 +17,33 @@ absl::Time Now() { return Clock::Real().Now(); }
 }  // namespace
 
 StagedFile::StagedFile(const Staging& staging, Inode inode, StagedFileRecord record,
-                       std::uint64_t sent_size)
+                       std::uint64_t uploaded_size)
     : staging_(staging), inode_(inode), state_{std::move(record)} {
   state_.dirty_since = state_.used_at = Now();
-  state_.sent_size = sent_size;
+  state_.uploaded_size = uploaded_size;
   if (!state_.filled) return;
-  // If it is gone, so much the worse for each later call, which says so.
+  // A missing data file is not reported here. Each later call that needs it fails.
   struct stat status{};
-  if (const absl::StatusOr<Fd> file = OpenToSend(); file.ok()) fstat(file->get(), &status);
+  if (const absl::StatusOr<Fd> file = OpenForReading(); file.ok()) fstat(file->get(), &status);
   state_.size = status.st_size;
   state_.modified = absl::TimeFromTimespec(status.st_mtim);
 }
 
-StagedFile::State StagedFile::Look() const {
+StagedFile::State StagedFile::GetState() const {
   const MutexLock lock(mutex_);
   return state_;
 }
 
 absl::Status StagedFile::Save(const StagedFileRecord& next) {
-  if (discarded_) return origin::Refuse(ESTALE, "its staged copy has been discarded");
+  if (discarded_) return origin::Refuse(ESTALE, "the staged file has been discarded");
   StagedFileRecord record = next;
-  record.boot = BootId();
-  if (IsStranded(record) && !IsStranded(state_)) {
-    ASSIGN_OR_RETURN(const Fd file, OpenToSend());
-    if (fsync(file.get()) != 0) return staging_.Explain(ErrnoError("sync a file"));
+  record.boot_id = BootId();
+  if (IsClosedAndDirty(record) && !IsClosedAndDirty(state_)) {
+    ASSIGN_OR_RETURN(const Fd file, OpenForReading());
+    if (fsync(file.get()) != 0) return staging_.TranslateError(ErrnoError("sync a file"));
   }
-  RETURN_IF_ERROR(staging_.Save(Staging::Kind::kDraft, inode_, Encode(record),
-                                /*durable=*/IsStranded(record) || IsStranded(state_)));
+  RETURN_IF_ERROR(staging_.Save(Staging::Kind::kFileRecord, inode_, Encode(record),
+                                /*durable=*/IsClosedAndDirty(record) || IsClosedAndDirty(state_)));
   static_cast<StagedFileRecord&>(state_) = std::move(record);
   return absl::OkStatus();
 }
@@ -65,10 +65,10 @@ void StagedFile::Close(std::optional<Handle> handle) {
     LogWarning("{}", Message(saved));
     state_.handles = next.handles;
   }
-  Rest();
+  NoteUse();
 }
 
-void StagedFile::Rest() {
+void StagedFile::NoteUse() {
   state_.used_at = Now();
   if (state_.unlinked || (state_.handles.empty() && !state_.dirty)) hold_.reset();
 }
@@ -76,27 +76,28 @@ void StagedFile::Rest() {
 void StagedFile::SetHold(index::PathHolds::Hold hold) {
   const MutexLock lock(mutex_);
   hold_ = std::move(hold);
-  Rest();
+  NoteUse();
 }
 
 absl::Status StagedFile::EndFill(std::uint64_t size) {
   const MutexLock lock(mutex_);
   StagedFileRecord next = state_;
   next.filled = true;
-  // Part of the file is a change to it.
-  if (size < state_.sent_size) next.dirty = true;
+  // Filling only part of the file truncates it, which is a change.
+  if (size < state_.uploaded_size) next.dirty = true;
   state_.size = size;
   state_.dirty_since = Now();
   return Save(next);
 }
 
-// The record goes first, so that no crash leaves a change that it does not tell of.
-absl::Status StagedFile::Soil() {
+// Saves the record before the data changes, so that a crash cannot leave changed data with a clean
+// record.
+absl::Status StagedFile::MarkDirty() {
   if (!state_.dirty) state_.dirty_since = Now();
-  if (!state_.dirty || state_.dated || !state_.filled) {
+  if (!state_.dirty || state_.time_set || !state_.filled) {
     StagedFileRecord next = state_;
     next.filled = next.dirty = true;
-    next.dated = false;
+    next.time_set = false;
     RETURN_IF_ERROR(Save(next));
   }
   ++state_.changes;
@@ -107,13 +108,13 @@ absl::Status StagedFile::Soil() {
 
 absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const char> bytes) {
   const MutexLock lock(mutex_);
-  if (!state_.filled || offset < sending_bytes_) return false;
+  if (!state_.filled || offset < uploading_bytes_) return false;
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
-  RETURN_IF_ERROR(Soil());
+  RETURN_IF_ERROR(MarkDirty());
   if (const absl::Status status = WriteAt(file.get(), offset, bytes); !status.ok()) {
-    std::ignore =
-        ftruncate(file.get(), static_cast<off_t>(state_.size));  // As the kernel believes.
-    return staging_.Explain(status);
+    // Restore the size that the kernel has cached.
+    std::ignore = ftruncate(file.get(), static_cast<off_t>(state_.size));
+    return staging_.TranslateError(status);
   }
   state_.size = std::max(state_.size, offset + bytes.size());
   return true;
@@ -122,28 +123,29 @@ absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const cha
 absl::Status StagedFile::Truncate(std::uint64_t size) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, state_.filled ? O_WRONLY : kNewFile));
-  RETURN_IF_ERROR(Soil());
+  RETURN_IF_ERROR(MarkDirty());
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0)
-    return staging_.Explain(ErrnoError("truncate a file"));
+    return staging_.TranslateError(ErrnoError("truncate a file"));
   state_.size = size;
   return absl::OkStatus();
 }
 
-absl::Status StagedFile::Date(absl::Time modified) {
+absl::Status StagedFile::SetModified(absl::Time modified) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
   const std::array times = {timespec{.tv_nsec = UTIME_OMIT}, absl::ToTimespec(modified)};
-  if (futimens(file.get(), times.data()) != 0) return staging_.Explain(ErrnoError("date a file"));
+  if (futimens(file.get(), times.data()) != 0)
+    return staging_.TranslateError(ErrnoError("set a file's modification time"));
   state_.modified = modified;
   StagedFileRecord next = state_;
-  next.dated = true;
+  next.time_set = true;
   return Save(next);
 }
 
-absl::Status StagedFile::MarkStyled() {
+absl::Status StagedFile::MarkModeSet() {
   const MutexLock lock(mutex_);
   StagedFileRecord next = state_;
-  next.styled = true;
+  next.mode_set = true;
   return Save(next);
 }
 
@@ -151,10 +153,11 @@ void StagedFile::MarkUnlinked() {
   const MutexLock lock(mutex_);
   StagedFileRecord next = state_;
   next.unlinked = true;
-  // A successor that knows no better would send it, so it must then know nothing.
-  if (!Save(next).ok()) staging_.Remove(Staging::Kind::kDraft, inode_);
+  // A successor that read the old record would upload the file. Remove the record if it cannot be
+  // updated.
+  if (!Save(next).ok()) staging_.Remove(Staging::Kind::kFileRecord, inode_);
   state_.unlinked = true;
-  Rest();
+  NoteUse();
 }
 
 absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset,
@@ -163,44 +166,44 @@ absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset
   {
     const MutexLock lock(mutex_);
     if (!state_.filled || discarded_) return std::nullopt;
-    ASSIGN_OR_RETURN(file, OpenToSend());
+    ASSIGN_OR_RETURN(file, OpenForReading());
   }
   std::size_t done = 0;
   while (done < out.size()) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         pread(file.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done)));
-    if (count < 0) return staging_.Explain(ErrnoError("read a file"));
+    if (count < 0) return staging_.TranslateError(ErrnoError("read a file"));
     if (count == 0) break;
     done += count;
   }
   return done;
 }
 
-StagedFile::State StagedFile::BeginSending() {
+StagedFile::State StagedFile::BeginUpload() {
   const MutexLock lock(mutex_);
-  sending_bytes_ = state_.size;
+  uploading_bytes_ = state_.size;
   state_.dirty_since = Now();
   return state_;
 }
 
-void StagedFile::EndSending(const State& sent, const absl::Status& outcome) {
+void StagedFile::EndUpload(const State& uploaded, const absl::Status& outcome) {
   const MutexLock lock(mutex_);
-  sending_bytes_ = 0;
-  state_.fault = outcome;
+  uploading_bytes_ = 0;
+  state_.upload_error = outcome;
   if (!outcome.ok()) return;
-  state_.sent_size = sent.size;
-  if (state_.changes != sent.changes) return;
+  state_.uploaded_size = uploaded.size;
+  if (state_.changes != uploaded.changes) return;
   StagedFileRecord next = state_;
-  next.dirty = next.styled = false;
-  Save(next).IgnoreError();  // Then it is sent again, which does no harm.
-  Rest();
+  next.dirty = next.mode_set = false;
+  Save(next).IgnoreError();  // On failure the file is uploaded again, which is harmless.
+  NoteUse();
 }
 
 void StagedFile::Discard() {
   const MutexLock lock(mutex_);
   discarded_ = true;
   hold_.reset();
-  staging_.Remove(Staging::Kind::kDraft, inode_);
+  staging_.Remove(Staging::Kind::kFileRecord, inode_);
   staging_.Remove(Staging::Kind::kData, inode_);
 }
 

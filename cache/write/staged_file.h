@@ -14,79 +14,87 @@
 
 namespace warmset::writing {
 
-// One file, from when it is opened for writing until the origin and the cache have it. All that a
-// successor needs is saved before the call that changes it returns. Safe to call from many threads,
-// but those calls that say so need the file's path locked.
+// The local copy of one file, from when the file is opened for writing until both the origin and
+// the cache have it. Each call saves the state that a successor process needs before it returns.
+// Safe to call from many threads, but some calls require the lock on the file's path, as noted.
 class StagedFile {
  public:
-  // How it stands at one instant.
+  // A snapshot of the file's state.
   struct State : StagedFileRecord {
-    std::uint64_t size = 0;       // If it is filled.
-    std::uint64_t changes = 0;    // Rises before each write.
-    absl::Time modified;          // If it is dirty.
-    absl::Time dirty_since;       // Or since the last attempt to send it began.
-    absl::Time used_at;           // When it was last opened, closed or changed.
-    absl::Status fault;           // Why that attempt failed.
-    std::uint64_t sent_size = 0;  // That which the index has.
+    std::uint64_t size = 0;           // Valid if `filled`.
+    std::uint64_t changes = 0;        // Incremented before each write.
+    absl::Time modified;              // Valid if `dirty`.
+    absl::Time dirty_since;           // Reset when an upload starts.
+    absl::Time used_at;               // The last open, close or change.
+    absl::Status upload_error;        // Why the last upload failed.
+    std::uint64_t uploaded_size = 0;  // The size that the index has.
   };
 
-  StagedFile(const Staging& staging, Inode inode, StagedFileRecord record, std::uint64_t sent_size);
+  StagedFile(const Staging& staging, Inode inode, StagedFileRecord record,
+             std::uint64_t uploaded_size);
 
   Inode inode() const { return inode_; }
-  Authors& authors() { return authors_; }
-  State Look() const;
+  WriterProcesses& writer_processes() { return writer_processes_; }
+  State GetState() const;
 
-  absl::Status Open(Handle handle, const origin::Caller& caller);  // Locked.
-  void Close(std::optional<Handle> handle);                        // Nothing for all of them.
+  // Requires the path lock.
+  absl::Status Open(Handle handle, const origin::Caller& caller);
+  // Closes every handle if `handle` is nullopt.
+  void Close(std::optional<Handle> handle);
 
-  // Keeps the index's name for it from following the origin, while it is open or dirty.
+  // The hold keeps listings from changing the file's entry in the index. It is released once the
+  // file is unlinked, or is both closed and clean.
   void SetHold(index::PathHolds::Hold hold);
 
-  // Locked. To fill a draft, write what the file has now to the first, and then call the second.
+  // Both require the path lock. To fill a staged file, write the file's current contents to the
+  // descriptor from BeginFill, and then call EndFill.
   absl::StatusOr<Fd> BeginFill() const { return staging_.OpenData(inode_, kNewFile); }
   absl::Status EndFill(std::uint64_t size);
 
-  // False, with nothing done, if it is not filled or those bytes are being sent. Neither is so
-  // while its path is locked, once it has been filled.
+  // Returns false, and writes nothing, if the file is not filled or the range is being uploaded.
+  // Neither can happen to a caller that holds the path lock and has filled the file.
   absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes);
 
-  // Locked. It must be filled, unless `size` is 0.
+  // These require the path lock. The file must be filled, except for Truncate(0) and MarkUnlinked.
   absl::Status Truncate(std::uint64_t size);
-  absl::Status Date(absl::Time modified);
-  absl::Status MarkStyled();
+  absl::Status SetModified(absl::Time modified);
+  absl::Status MarkModeSet();
   void MarkUnlinked();
 
-  // As many bytes as there are; nothing if it is not filled, or has been discarded.
+  // Returns the number of bytes read, which is short at the end of the file. Returns nothing if the
+  // file is not filled or has been discarded.
   absl::StatusOr<std::optional<std::size_t>> Read(std::uint64_t offset, std::span<char> out) const;
 
-  // Locked, from the one to the other. In between, only what lies past the state's size can change.
-  State BeginSending();
-  void EndSending(const State& sent, const absl::Status& outcome);
-  absl::StatusOr<Fd> OpenToSend() const { return staging_.OpenData(inode_, O_RDONLY); }
+  // Hold the path lock from BeginUpload until EndUpload. In between, only bytes beyond the size in
+  // the returned state can change.
+  State BeginUpload();
+  void EndUpload(const State& uploaded, const absl::Status& outcome);
+  absl::StatusOr<Fd> OpenForReading() const { return staging_.OpenData(inode_, O_RDONLY); }
 
-  void Discard();  // Locked.
+  void Discard();  // Requires the path lock.
 
  private:
   static constexpr int kNewFile = O_WRONLY | O_CREAT | O_TRUNC;
 
   absl::Status Save(const StagedFileRecord& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Soil() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Rest() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status MarkDirty() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Staging& staging_;
   const Inode inode_;
-  Authors authors_;
+  WriterProcesses writer_processes_;
 
   mutable Mutex mutex_;
   State state_ ABSL_GUARDED_BY(mutex_);
-  std::uint64_t sending_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::uint64_t uploading_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool discarded_ ABSL_GUARDED_BY(mutex_) = false;
   index::PathHolds::Hold hold_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Closed, with changes that the origin refused or that came through a mapping. Nobody else has
-// them, so such a draft is made to outlast a power cut.
-inline bool IsStranded(const StagedFileRecord& record) {
+// Whether the file is closed but still has changes to upload, because the origin rejected them or
+// they came through a memory mapping. No other copy of those changes exists, so such a file is
+// synced to disk to survive a power failure.
+inline bool IsClosedAndDirty(const StagedFileRecord& record) {
   return record.handles.empty() && record.dirty && !record.unlinked;
 }
 

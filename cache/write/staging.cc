@@ -16,8 +16,8 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kSuffixes = {".data", ".draft", ".intent"};
 
-// A draft that has been sent lingers for less than this.
-constexpr absl::Duration kRoomTimeout = absl::Seconds(3);
+// Longer than an uploaded file stays staged; see Options::linger.
+constexpr absl::Duration kSpaceTimeout = absl::Seconds(3);
 
 }  // namespace
 
@@ -31,7 +31,7 @@ std::string Staging::PathOf(Kind kind, std::uint64_t number) const {
                      kSuffixes.at(static_cast<std::size_t>(kind)));
 }
 
-absl::Status Staging::Explain(const absl::Status& status) const {
+absl::Status Staging::TranslateError(const absl::Status& status) const {
   if (status.ok()) return status;
   return origin::Refuse(IsOutOfSpace(status) ? ENOSPC : EIO, "staging in {}: {}", directory_,
                         Message(status));
@@ -48,21 +48,21 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
     const std::string path = directory_ + "/" + name;
     std::uint64_t number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number, 16);
-    const auto take = [&](auto decode, auto& records) {
+    const auto load = [&](auto decode, auto& records) {
       ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
       ASSIGN_OR_RETURN(auto record, decode(bytes));
       records[number] = std::move(record);
       return absl::OkStatus();
     };
-    const bool draft = path == PathOf(Kind::kDraft, number);
-    if (!draft && path != PathOf(Kind::kIntent, number)) continue;
-    const absl::Status status =
-        draft ? take(DecodeDraft, contents.drafts) : take(DecodeIntent, contents.intents);
+    const bool is_file = path == PathOf(Kind::kFileRecord, number);
+    if (!is_file && path != PathOf(Kind::kIntent, number)) continue;
+    const absl::Status status = is_file ? load(DecodeStagedFile, contents.staged_files)
+                                        : load(DecodeIntent, contents.intents);
     if (IsNewerFormat(status)) return Annotate(status, "cannot use {}", path);
     if (!status.ok()) LogWarning("cannot use {}: {}", path, Message(status));
     if (absl::IsDataLoss(status)) continue;
     wanted.insert(path);
-    if (draft) wanted.insert(PathOf(Kind::kData, number));
+    if (is_file) wanted.insert(PathOf(Kind::kData, number));
   }
   for (const std::string& name : *names) {
     if (const std::string path = directory_ + "/" + name; !wanted.contains(path))
@@ -73,7 +73,7 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
 
 absl::StatusOr<Fd> Staging::OpenData(Inode file, int flags) const {
   absl::StatusOr<Fd> opened = OpenFile(PathOf(Kind::kData, file), flags);
-  RETURN_IF_ERROR(Explain(opened.status()));
+  RETURN_IF_ERROR(TranslateError(opened.status()));
   return opened;
 }
 
@@ -88,9 +88,9 @@ absl::Status Staging::Save(Kind kind, std::uint64_t number, std::string_view rec
     return rename(next.c_str(), path.c_str()) == 0 ? absl::OkStatus()
                                                    : ErrnoError("replace {}", path);
   };
-  if (const absl::Status status = save(); !absl::IsNotFound(status)) return Explain(status);
-  RETURN_IF_ERROR(Explain(MakeDirectories(directory_)));
-  return Explain(save());
+  if (const absl::Status status = save(); !absl::IsNotFound(status)) return TranslateError(status);
+  RETURN_IF_ERROR(TranslateError(MakeDirectories(directory_)));
+  return TranslateError(save());
 }
 
 void Staging::Remove(Kind kind, std::uint64_t number) const {
@@ -109,17 +109,17 @@ std::uint64_t Staging::FreeBytes() const {
   return free_bytes - std::min(free_bytes, keep_free_bytes_);
 }
 
-absl::Status Staging::AwaitRoom(std::uint64_t bytes, const std::function<void()>& make_room,
-                                const std::stop_token& stop) const {
+absl::Status Staging::WaitForSpace(std::uint64_t bytes, const std::function<void()>& reclaim,
+                                   const std::stop_token& stop) const {
   Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + kRoomTimeout;
+  const absl::Time deadline = clock.Now() + kSpaceTimeout;
   while (FreeBytes() < bytes) {
     const std::uint64_t before = DiskFreeBytes();
-    make_room();
+    reclaim();
     if (DiskFreeBytes() > before) continue;
     if (clock.Now() > deadline || !clock.SleepFor(absl::Milliseconds(100), stop)) {
       return origin::Refuse(ENOSPC,
-                            "the disk of {} is full, but for the {} bytes that are kept free",
+                            "the disk of {} is full, apart from the {} bytes that are kept free",
                             directory_, keep_free_bytes_);
     }
   }

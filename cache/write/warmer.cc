@@ -9,16 +9,16 @@ void Warmer::Add(Job job) {
   jobs_.push_back(std::move(job));
 }
 
-void Warmer::Refile(const index::File& before, const index::File& after) {
-  Add(std::bind_front(&Warmer::Move, this, volume::SourceOf(context_.origin, before),
+void Warmer::Rekey(const index::File& before, const index::File& after) {
+  Add(std::bind_front(&Warmer::MoveBlocks, this, volume::SourceOf(context_.origin, before),
                       volume::SourceOf(context_.origin, after)));
 }
 
-void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
-                         std::map<std::string, origin::Changed> versions) {
+void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
+                            std::map<std::string, origin::Changed> versions) {
   Add([this, directory, from = std::move(from), to = std::move(to),
        versions = std::move(versions)](const std::stop_token& stop) {
-    // It may have been renamed again, and then a later job takes the blocks on from `to`.
+    // If the directory has been renamed again, a later job moves the blocks on from `to`.
     const absl::StatusOr<index::File> now = context_.FileOf(directory);
     if (!now.ok()) return;
     const auto move = [&](const index::File& file) {
@@ -29,15 +29,15 @@ void Warmer::RefileBelow(Inode directory, std::string from, std::string to,
         before.node.version = changed->second.old_version;
         after.node.version = changed->second.entry.object.version;
       }
-      Move(volume::SourceOf(context_.origin, before), volume::SourceOf(context_.origin, after),
-           stop);
+      MoveBlocks(volume::SourceOf(context_.origin, before),
+                 volume::SourceOf(context_.origin, after), stop);
       return stop.stop_requested() ? absl::CancelledError("stopped") : absl::OkStatus();
     };
     context_.index.WalkBelow(now->path + "/", "", move).IgnoreError();
   });
 }
 
-void Warmer::Forget(const index::File& before) {
+void Warmer::EraseBlocks(const index::File& before) {
   if (before.node.size == 0 || context_.options.overlaps()) return;
   const fetch::Source source = volume::SourceOf(context_.origin, before);
   std::vector<store::BlockKey> blocks;
@@ -47,11 +47,12 @@ void Warmer::Forget(const index::File& before) {
   context_.store.Erase(std::move(blocks));
 }
 
-void Warmer::Move(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop) {
+void Warmer::MoveBlocks(const fetch::Source& from, const fetch::Source& to,
+                        const std::stop_token& stop) {
   store::Store& store = context_.store;
   if (from.id == to.id) return;
   const bool shared = context_.options.overlaps();
-  Store(
+  WriteBlocks(
       to,
       [&](std::uint32_t block, std::span<char> buffer) {
         const auto bytes = store.Read(from.Key(block), 0, from.BytesIn({block, block + 1}), buffer);
@@ -61,8 +62,8 @@ void Warmer::Move(const fetch::Source& from, const fetch::Source& to, const std:
       stop);
 }
 
-void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
-                   const std::stop_token& stop) {
+void Warmer::WriteBlocks(const fetch::Source& source, const ReadBlock& read,
+                         const std::stop_token& stop) {
   const fetch::Scratch scratch(
       store::Store::ScratchBytes(std::min(source.object.size, store::kBlockBytes)));
   const auto full = std::make_shared<std::atomic<bool>>();
@@ -78,26 +79,26 @@ void Warmer::Store(const fetch::Source& source, const ReadBlock& read,
   }
 }
 
-void Warmer::Settle(StagedFile& draft, const std::stop_token& stop) {
-  const StagedFile::State state = draft.Look();
-  const absl::StatusOr<index::File> file = context_.FileOf(draft.inode());
+void Warmer::CacheStagedFile(StagedFile& staged, const std::stop_token& stop) {
+  const StagedFile::State state = staged.GetState();
+  const absl::StatusOr<index::File> file = context_.FileOf(staged.inode());
   if (!file.ok() || file->node.retired || !state.filled || file->node.size != state.size) return;
-  Store(
+  WriteBlocks(
       volume::SourceOf(context_.origin, *file),
       [&](std::uint32_t block, std::span<char> buffer) -> std::optional<std::span<const char>> {
         const std::uint64_t offset = block * store::kBlockBytes;
         buffer = buffer.first(std::min(store::kBlockBytes, state.size - offset));
-        const auto count = draft.Read(offset, buffer);
-        // Only if nothing has been written since are these the version's bytes.
+        const auto count = staged.Read(offset, buffer);
+        // The bytes belong to the uploaded version only if nothing has been written since.
         if (!count.ok() || *count != buffer.size() || state.dirty ||
-            draft.Look().changes != state.changes)
+            staged.GetState().changes != state.changes)
           return std::nullopt;
         return buffer;
       },
       stop);
 }
 
-void Warmer::Work(const std::stop_token& stop) {
+void Warmer::RunOnce(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     Job job;
     {
@@ -106,29 +107,30 @@ void Warmer::Work(const std::stop_token& stop) {
       job = std::move(jobs_.front());
     }
     job(stop);
-    context_.store.Flush();  // The next may move the same blocks on.
+    context_.store.Flush();  // The next job may move the same blocks again.
     const MutexLock lock(mutex_);
     jobs_.pop_front();
   }
 
-  std::vector<std::pair<std::shared_ptr<StagedFile>, absl::Time>> settled;
-  for (const std::shared_ptr<StagedFile>& draft : context_.Drafts()) {
-    const StagedFile::State state = draft->Look();
-    if (stop.stop_requested() || !state.handles.empty() || IsStranded(state) ||
+  std::vector<std::pair<std::shared_ptr<StagedFile>, absl::Time>> cached;
+  for (const std::shared_ptr<StagedFile>& staged : context_.StagedFiles()) {
+    const StagedFile::State state = staged->GetState();
+    if (stop.stop_requested() || !state.handles.empty() || IsClosedAndDirty(state) ||
         Clock::Real().Now() < state.used_at + context_.options.linger) {
       continue;
     }
-    // Whoever still reads a file that has lost its name has nothing else to read it from.
-    const absl::StatusOr<index::File> file = context_.FileOf(draft->inode());
-    if (file.ok() && file->node.retired && context_.kernel.HasInode(draft->inode())) continue;
-    Settle(*draft, stop);
-    settled.emplace_back(draft, state.used_at);
+    // If an unlinked or replaced file is still open, the staged file is its readers' only copy.
+    const absl::StatusOr<index::File> file = context_.FileOf(staged->inode());
+    if (file.ok() && file->node.retired && context_.kernel.HasInode(staged->inode())) continue;
+    CacheStagedFile(*staged, stop);
+    cached.emplace_back(staged, state.used_at);
   }
-  if (!settled.empty()) context_.store.Flush();
-  for (const auto& [draft, used_at] : settled) {
-    const auto claim = context_.Lock({{draft->inode()}}, stop, /*hold=*/false);
-    const bool locked = claim.ok() || absl::IsNotFound(claim.status());  // Or its row is gone.
-    if (locked && draft->Look().used_at == used_at) context_.DropDraft(*draft);
+  if (!cached.empty()) context_.store.Flush();
+  for (const auto& [staged, used_at] : cached) {
+    const auto locked = context_.Lock({{staged->inode()}}, stop, /*hold=*/false);
+    // NotFound means that the file is no longer in the index, so it has no path to lock.
+    const bool may_drop = locked.ok() || absl::IsNotFound(locked.status());
+    if (may_drop && staged->GetState().used_at == used_at) context_.DropStaged(*staged);
   }
 }
 

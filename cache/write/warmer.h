@@ -10,42 +10,44 @@
 
 namespace warmset::writing {
 
-// Keeps what is written warm. Blocks are filed by path and version, so it brings each draft into
-// the cache once the origin has it, and files blocks anew when their file is renamed. All of that
-// costs only speed if it fails. Safe to call from many threads, and one thread does the work.
+// Keeps written data in the cache. Blocks are keyed by path and version, so the warmer copies each
+// staged file into the cache after its upload, and moves blocks to new keys when their file is
+// renamed. A failure here costs only performance. Safe to call from many threads, but only one
+// thread may call RunOnce.
 class Warmer {
  public:
   explicit Warmer(WriteContext& context) : context_(context) {}
 
-  // The same bytes have another path, or another version.
-  void Refile(const index::File& before, const index::File& after);
+  // Queues a move of the blocks of a file whose path or version changed, but whose contents did
+  // not.
+  void Rekey(const index::File& before, const index::File& after);
 
-  // The same for all in a directory. `versions` are by the new path, of those whose version
-  // changed.
-  void RefileBelow(Inode directory, std::string from, std::string to,
-                   std::map<std::string, origin::Changed> versions);
+  // Like Rekey, for every file below a renamed directory. `versions` has the files whose version
+  // changed, by their new path.
+  void RekeyDirectory(Inode directory, std::string from, std::string to,
+                      std::map<std::string, origin::Changed> versions);
 
-  // The file has other bytes now.
-  void Forget(const index::File& before);
+  // Erases the cached blocks of a version that has been overwritten.
+  void EraseBlocks(const index::File& before);
 
-  // Does all that is due, and drops the drafts that have served.
-  void Work(const std::stop_token& stop);
+  // Runs the queued jobs. Then caches and drops the staged files that are no longer needed.
+  void RunOnce(const std::stop_token& stop);
   bool HasWork() const;
 
  private:
   using Job = std::function<void(const std::stop_token&)>;
-  // Gives a block's bytes, in the buffer; or nothing, to pass over it.
+  // Reads a block into `buffer` and returns its bytes. Returns nothing to skip the block.
   using ReadBlock = std::function<std::optional<std::span<const char>>(std::uint32_t block,
                                                                        std::span<char> buffer)>;
 
   void Add(Job job);
-  void Move(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop);
-  void Settle(StagedFile& draft, const std::stop_token& stop);
-  void Store(const fetch::Source& source, const ReadBlock& read, const std::stop_token& stop);
+  void MoveBlocks(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop);
+  void CacheStagedFile(StagedFile& staged, const std::stop_token& stop);
+  void WriteBlocks(const fetch::Source& source, const ReadBlock& read, const std::stop_token& stop);
 
   WriteContext& context_;
   mutable Mutex mutex_;
-  std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);  // The first stays while it is under way.
+  std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);  // A job stays queued while it runs.
 };
 
 }  // namespace warmset::writing

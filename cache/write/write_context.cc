@@ -27,41 +27,42 @@ absl::StatusOr<index::File> WriteContext::FileOf(Inode inode) {
   return index::File{*std::move(node), std::move(path)};
 }
 
-absl::StatusOr<std::optional<index::Node>> WriteContext::Find(const DirEntry& spot) {
+absl::StatusOr<std::optional<index::Node>> WriteContext::Find(const DirEntry& dir_entry) {
   ASSIGN_OR_RETURN(const index::Tree tree, index.Read());
-  return tree.FindVerified(spot.inode, spot.name);
+  return tree.FindVerified(dir_entry.inode, dir_entry.name);
 }
 
-absl::StatusOr<std::vector<std::string>> WriteContext::PathsOf(const std::vector<DirEntry>& spots) {
+absl::StatusOr<std::vector<std::string>> WriteContext::PathsOf(
+    const std::vector<DirEntry>& dir_entries) {
   std::vector<std::string> paths;
-  for (const auto& [inode, name] : spots) {
+  for (const auto& [inode, name] : dir_entries) {
     ASSIGN_OR_RETURN(const index::File file, FileOf(inode));
     if (!name.empty() && file.node.retired)
-      return origin::Refuse(ESTALE, "its directory has been removed");
+      return origin::Refuse(ESTALE, "the parent directory has been removed");
     paths.push_back(file.path + (file.path.empty() || name.empty() ? "" : "/") + name);
   }
   return paths;
 }
 
-absl::StatusOr<WriteContext::Claim> WriteContext::Lock(const std::vector<DirEntry>& spots,
-                                                       const std::stop_token& stop, bool hold) {
+absl::StatusOr<WriteContext::LockedPaths> WriteContext::Lock(
+    const std::vector<DirEntry>& dir_entries, const std::stop_token& stop, bool hold) {
   while (true) {
-    Claim claim;
-    ASSIGN_OR_RETURN(claim.paths, PathsOf(spots));
-    claim.guard = locks.Lock(claim.paths, stop);
-    if (!claim.guard) return absl::CancelledError("stopped");
-    if (const std::optional<IntentRecord> earlier = intents.RenameAcross(claim.paths)) {
-      claim.guard.reset();
+    LockedPaths locked;
+    ASSIGN_OR_RETURN(locked.paths, PathsOf(dir_entries));
+    locked.guard = locks.Lock(locked.paths, stop);
+    if (!locked.guard) return absl::CancelledError("stopped");
+    if (const std::optional<IntentRecord> earlier = intents.FindOverlappingRename(locked.paths)) {
+      locked.guard.reset();
       RETURN_IF_ERROR(finish_(*earlier, stop));
       continue;
     }
-    for (std::size_t i = 0; hold && i < spots.size(); ++i) {
-      const bool below = !spots[i].name.empty() || !index::IsDirectory(spots[i].inode);
-      claim.holds.push_back(index.holds().Take(claim.paths[i], below));
+    for (std::size_t i = 0; hold && i < dir_entries.size(); ++i) {
+      const bool below = !dir_entries[i].name.empty() || !index::IsDirectory(dir_entries[i].inode);
+      locked.holds.push_back(index.holds().Take(locked.paths[i], below));
     }
-    // What we waited for may have been a rename.
-    ASSIGN_OR_RETURN(const std::vector<std::string> now, PathsOf(spots));
-    if (now == claim.paths) return claim;
+    // A rename may have changed the paths while we waited for the lock.
+    ASSIGN_OR_RETURN(const std::vector<std::string> now, PathsOf(dir_entries));
+    if (now == locked.paths) return locked;
   }
 }
 
@@ -74,10 +75,11 @@ absl::Status WriteContext::Edit(const std::function<absl::Status(index::Editor&)
 }
 
 absl::StatusOr<Attributes> WriteContext::Stat(Inode inode) {
-  // In this order: a draft is clean, or gone, only once the index is up to date.
-  const std::shared_ptr<StagedFile> draft = DraftOf(inode);
+  // Read the staged file before the index: it becomes clean, or is dropped, only after the index
+  // has been updated.
+  const std::shared_ptr<StagedFile> staged = FindStaged(inode);
   const std::optional<StagedFile::State> state =
-      draft ? std::optional(draft->Look()) : std::nullopt;
+      staged ? std::optional(staged->GetState()) : std::nullopt;
   ASSIGN_OR_RETURN(Attributes attributes, volume.Stat(inode));
   if (state && state->filled) attributes.size = state->size;
   if (state && state->dirty) attributes.modified = state->modified;
@@ -89,38 +91,38 @@ absl::StatusOr<origin::Mutator*> WriteContext::Mutator() {
   return origin::Refuse(EROFS, "the origin is not writable");
 }
 
-void WriteContext::Check(const DirEntry& spot, const std::stop_token& stop) {
-  Await<bool>(stop, [&](const auto& give) {
-    revalidator.Check(spot.inode, spot.name, [give] { give(true); });
+void WriteContext::Revalidate(const DirEntry& dir_entry, const std::stop_token& stop) {
+  Await<bool>(stop, [&](const auto& deliver) {
+    revalidator.Check(dir_entry.inode, dir_entry.name, [deliver] { deliver(true); });
   }).IgnoreError();
 }
 
-std::shared_ptr<StagedFile> WriteContext::DraftOf(Inode file) const {
+std::shared_ptr<StagedFile> WriteContext::FindStaged(Inode file) const {
   const MutexLock lock(mutex_);
-  const auto found = drafts_.find(file);
-  return found == drafts_.end() ? nullptr : found->second;
+  const auto found = staged_files_.find(file);
+  return found == staged_files_.end() ? nullptr : found->second;
 }
 
-std::vector<std::shared_ptr<StagedFile>> WriteContext::Drafts() const {
+std::vector<std::shared_ptr<StagedFile>> WriteContext::StagedFiles() const {
   const MutexLock lock(mutex_);
-  std::vector<std::shared_ptr<StagedFile>> drafts;
-  drafts.reserve(drafts_.size());
-  for (const auto& [inode, draft] : drafts_) drafts.push_back(draft);
-  return drafts;
+  std::vector<std::shared_ptr<StagedFile>> staged_files;
+  staged_files.reserve(staged_files_.size());
+  for (const auto& [inode, staged] : staged_files_) staged_files.push_back(staged);
+  return staged_files;
 }
 
-std::shared_ptr<StagedFile> WriteContext::AddDraft(const index::Node& file,
-                                                   StagedFileRecord record) {
-  const auto draft =
+std::shared_ptr<StagedFile> WriteContext::AddStaged(const index::Node& file,
+                                                    StagedFileRecord record) {
+  const auto staged =
       std::make_shared<StagedFile>(staging, file.inode, std::move(record), file.size);
   const MutexLock lock(mutex_);
-  return drafts_[file.inode] = draft;
+  return staged_files_[file.inode] = staged;
 }
 
-void WriteContext::DropDraft(StagedFile& draft) {
-  draft.Discard();
+void WriteContext::DropStaged(StagedFile& staged) {
+  staged.Discard();
   const MutexLock lock(mutex_);
-  drafts_.erase(draft.inode());
+  staged_files_.erase(staged.inode());
 }
 
 }  // namespace warmset::writing

@@ -21,73 +21,77 @@ using volume::Attributes;
 
 struct Options {
   std::string staging_directory;
-  std::uint64_t keep_free_bytes = 0;  // On that directory's disk.
-  std::string store_path;             // That of the cache on the same disk, if there is one.
-  absl::Duration timeout = absl::Minutes(5);  // With an origin that is away.
-  // A closed file stays staged for this long, since a rename would have it cached a second time.
+  std::uint64_t keep_free_bytes = 0;          // On the staging directory's disk.
+  std::string store_path;                     // The cache store on the same disk, if any.
+  absl::Duration timeout = absl::Minutes(5);  // How long to retry an unreachable origin.
+  // A closed file stays staged for this long before it is cached. A rename often follows a close,
+  // and would otherwise cause the file to be cached twice.
   absl::Duration linger = absl::Seconds(2);
   // Whether another volume of the node may be reading the same files.
   std::function<bool()> overlaps = [] { return false; };
 };
 
-// A name in a directory. With no name, the file or directory itself.
+// A name in the directory `inode`. If the name is empty, it refers to `inode` itself.
 struct DirEntry {
   Inode inode = 0;
   std::string name;
 };
 
-// The version of a file that only this node has.
-inline constexpr std::string_view kUnborn = "-";
+// The version of a file that has not been uploaded yet.
+inline constexpr std::string_view kLocalOnlyVersion = "-";
 
-// What the parts of a Writer share. Safe to call from many threads.
+// The state that the parts of a Writer share. Safe to call from many threads.
 //
-// Every change goes the same way: its paths are locked, the origin is changed, and then the index.
-// Lock order: paths, the index's writer, a draft, the table of drafts.
+// Every change locks its paths, then changes the origin, and then updates the index.
+// Lock order: paths, the index's write lock, a staged file, the table of staged files.
 class WriteContext {
  public:
-  // The paths of some spots, locked and held.
-  struct Claim {
+  // The result of Lock. Destroying it releases the locks and the holds.
+  struct LockedPaths {
     std::vector<std::string> paths;
     PathLocks::Guard guard;
     std::vector<index::PathHolds::Hold> holds;
   };
 
-  // Locks the paths of a postponed intent, and sees to it if it is still there. It fails if that is
-  // postponed again.
+  // Locks the paths of a postponed intent, and finishes the intent if it is still queued. Returns
+  // an error if a rename is postponed again.
   using Finisher = std::function<absl::Status(const IntentRecord&, const std::stop_token&)>;
 
   WriteContext(const Dependencies& dependencies, Options options, Finisher finish);
 
-  // A postponed rename that touches them goes first. With `hold`, listings leave them alone.
+  // Locks the paths of `dir_entries`, after finishing any postponed rename that overlaps them. With
+  // `hold`, listings do not change those paths in the index while they are locked.
   //   NotFound: the index has been lost.
-  absl::StatusOr<Claim> Lock(const std::vector<DirEntry>& spots, const std::stop_token& stop,
-                             bool hold = true);
+  absl::StatusOr<LockedPaths> Lock(const std::vector<DirEntry>& dir_entries,
+                                   const std::stop_token& stop, bool hold = true);
 
   absl::StatusOr<index::File> FileOf(Inode inode);
-  absl::StatusOr<std::optional<index::Node>> Find(const DirEntry& spot);
+  absl::StatusOr<std::optional<index::Node>> Find(const DirEntry& dir_entry);
 
-  // Like Index::Edit, for a change that the kernel is about to be told of in our answer.
+  // Like Index::Edit, but invalidates nothing in the kernel, which learns of the change from our
+  // reply.
   absl::Status Edit(const std::function<absl::Status(index::Editor&)>& edit);
 
-  // With what has been written since the index last heard.
+  // The file's attributes, including staged changes that the index does not have yet.
   absl::StatusOr<Attributes> Stat(Inode inode);
 
-  // EROFS if the origin has ceased to be writable.
+  // Fails with EROFS if the origin is no longer writable.
   absl::StatusOr<origin::Mutator*> Mutator();
 
-  // Repeats `call`, which takes the mutator and an attempt, while the origin is away.
+  // Calls `call` with the mutator and an attempt. Retries transient errors until Options::timeout
+  // has passed since the first failure.
   template <typename Call>
-  std::invoke_result_t<Call, origin::Mutator&, const Attempt&> Persist(Attempt attempt,
-                                                                       const Call& call);
+  std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WithRetries(Attempt attempt,
+                                                                           const Call& call);
 
-  // Returns once the index has what the origin says of the spot, or that has taken too long.
-  void Check(const DirEntry& spot, const std::stop_token& stop);
+  // Updates the entry in the index from the origin. Gives up after the revalidator's timeout.
+  void Revalidate(const DirEntry& dir_entry, const std::stop_token& stop);
 
-  // Null if there is none.
-  std::shared_ptr<StagedFile> DraftOf(Inode file) const;
-  std::vector<std::shared_ptr<StagedFile>> Drafts() const;
-  std::shared_ptr<StagedFile> AddDraft(const index::Node& file, StagedFileRecord record);
-  void DropDraft(StagedFile& draft);
+  // Returns null if the file is not staged.
+  std::shared_ptr<StagedFile> FindStaged(Inode file) const;
+  std::vector<std::shared_ptr<StagedFile>> StagedFiles() const;
+  std::shared_ptr<StagedFile> AddStaged(const index::Node& file, StagedFileRecord record);
+  void DropStaged(StagedFile& staged);
 
   // As in Dependencies.
   volume::Volume& volume;
@@ -106,15 +110,15 @@ class WriteContext {
   PathLocks locks;
 
  private:
-  absl::StatusOr<std::vector<std::string>> PathsOf(const std::vector<DirEntry>& spots);
+  absl::StatusOr<std::vector<std::string>> PathsOf(const std::vector<DirEntry>& dir_entries);
 
   const Finisher finish_;
   mutable Mutex mutex_;
-  std::map<Inode, std::shared_ptr<StagedFile>> drafts_ ABSL_GUARDED_BY(mutex_);
+  std::map<Inode, std::shared_ptr<StagedFile>> staged_files_ ABSL_GUARDED_BY(mutex_);
 };
 
 template <typename Call>
-std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WriteContext::Persist(
+std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WriteContext::WithRetries(
     Attempt attempt, const Call& call) {
   ASSIGN_OR_RETURN(origin::Mutator* const mutator, Mutator());
   Clock& clock = Clock::Real();
@@ -135,7 +139,7 @@ std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WriteContext::Persi
   }
 }
 
-// Whether a change that failed so may yet be finished.
+// Whether a change that failed with `status` can still be finished later.
 inline bool IsUnfinished(const absl::Status& status) {
   return origin::IsTransient(status) || absl::IsCancelled(status);
 }

@@ -1,4 +1,4 @@
-// The parts that stand alone. The whole is tested through the kernel, in fuse/server.
+// Tests of the standalone parts. fuse/server tests the whole write path through the kernel.
 
 #include <catch2/catch.hpp>
 #include <future>
@@ -13,7 +13,7 @@ namespace {
 
 using test::Ok;
 
-TEST_CASE("A path waits for those above and below it, in turn, and for no others") {
+TEST_CASE("A path lock waits in arrival order, and only for its ancestors and descendants") {
   PathLocks locks;
   std::stop_source stopped;
   stopped.request_stop();
@@ -31,10 +31,10 @@ TEST_CASE("A path waits for those above and below it, in turn, and for no others
   CHECK(is_free(""));
 }
 
-TEST_CASE("A watch sees what was held during it, and nothing from before") {
+TEST_CASE("A watch covers the paths held while it exists, but not those released earlier") {
   index::PathHolds holds;
   holds.Take("before");
-  const index::PathHolds::Hold standing = holds.Take("a/b");
+  const index::PathHolds::Hold active = holds.Take("a/b");
   const index::PathHolds::Watch watch(holds);
   holds.Take("c", /*below=*/false);
   for (const char* path : {"a/b", "a/b/c", "c"}) CHECK(watch.Covers(path));
@@ -43,17 +43,17 @@ TEST_CASE("A watch sees what was held during it, and nothing from before") {
   CHECK_FALSE(index::PathHolds::Watch(holds).Covers("c"));
 }
 
-TEST_CASE("A file that stays open is sent at its interval, unless it grows too fast") {
+TEST_CASE("A file that stays open is uploaded at its interval, unless it grows too fast") {
   const absl::Time start = absl::UnixEpoch();
   const auto due = [&](std::uint64_t size, std::set<Handle> handles,
-                       const absl::Status& fault = {}) {
+                       const absl::Status& upload_error = {}) {
     return UploadDue({{.handles = std::move(handles), .dirty = true},
                       size,
                       0,
                       start,
                       start,
                       start,
-                      fault},
+                      upload_error},
                      absl::Seconds(30)) -
            start;
   };
@@ -64,20 +64,24 @@ TEST_CASE("A file that stays open is sent at its interval, unless it grows too f
   CHECK(UploadDue({}, absl::Seconds(30)) == absl::InfiniteFuture());
 }
 
-TEST_CASE("A staging directory gives back its records, and drops what is damaged or stray") {
+TEST_CASE("A staging directory loads its records, and deletes damaged and orphaned files") {
   const test::TempDir directory;
   const Staging staging(directory / "new", 0);
-  const StagedFileRecord draft{
-      .caller = {1, 2, {3, 4}}, .handles = {5, 6}, .filled = true, .dated = true, .boot = "b"};
+  const StagedFileRecord staged{.caller = {1, 2, {3, 4}},
+                                .handles = {5, 6},
+                                .filled = true,
+                                .time_set = true,
+                                .boot_id = "b"};
   const IntentRecord intent{"from/", "to/", 7, 8, {9, 10}, std::string("a\0b", 3)};
-  Ok(staging.Save(Staging::Kind::kDraft, 1, Encode(draft), /*durable=*/false));
+  Ok(staging.Save(Staging::Kind::kFileRecord, 1, Encode(staged), /*durable=*/false));
   Ok(staging.Save(Staging::Kind::kIntent, 2, Encode(intent), /*durable=*/true));
-  Ok(staging.Save(Staging::Kind::kDraft, 3, Encode(draft).substr(0, GENERATE(0, 8, 15)), false));
+  Ok(staging.Save(Staging::Kind::kFileRecord, 3, Encode(staged).substr(0, GENERATE(0, 8, 15)),
+                  false));
   for (const Inode file : {1, 3, 4}) Ok(staging.OpenData(file, O_WRONLY | O_CREAT));
 
   const Staging::Contents left = Ok(staging.Load());
-  CHECK(left.drafts.size() == 1);
-  CHECK(Encode(left.drafts.at(1)) == Encode(draft));
+  CHECK(left.staged_files.size() == 1);
+  CHECK(Encode(left.staged_files.at(1)) == Encode(staged));
   CHECK(Encode(left.intents.at(2)) == Encode(intent));
   CHECK(Ok(ListDirectory(directory / "new")).size() == 3);
 }
@@ -85,8 +89,8 @@ TEST_CASE("A staging directory gives back its records, and drops what is damaged
 TEST_CASE("A staging directory that a newer release wrote is left as it is") {
   const test::TempDir directory;
   const Staging staging(directory.path(), 0);
-  // The XXH3 of the one byte that follows it, which is the version.
-  Ok(staging.Save(Staging::Kind::kDraft, 1, {"\xc9\xf4\x2e\x6c\x9e\x93\xdf\xff\x02", 9},
+  // A checksum, followed by a one-byte body: version 2.
+  Ok(staging.Save(Staging::Kind::kFileRecord, 1, {"\xc9\xf4\x2e\x6c\x9e\x93\xdf\xff\x02", 9},
                   /*durable=*/false));
   Ok(staging.OpenData(4, O_WRONLY | O_CREAT));
   CHECK(absl::IsFailedPrecondition(staging.Load().status()));

@@ -10,11 +10,12 @@
 
 namespace warmset::writing {
 
-// What makes a volume writable. It takes up whatever an earlier server left, and does what no call
-// waits for: uploads of files that stay open, second tries, and warming. Safe to call from many
-// threads.
+// The write path of one volume. It recovers the state that an earlier server left, and runs the
+// background work: uploading files that stay open, retrying failed changes, and caching uploaded
+// files. Safe to call from many threads.
 //
-// An error has an errno if origin::ErrnoOf finds one. Any other is an Origin's or a Volume's.
+// origin::ErrnoOf returns the errno of an error that has one. All other errors come from the Origin
+// or the Volume.
 class Writer {
  public:
   using Work = std::function<void(std::stop_token)>;
@@ -23,7 +24,7 @@ class Writer {
     std::uint64_t unsent_files = 0;
     std::uint64_t unsent_bytes = 0;
     std::uint64_t uploaded_bytes = 0;
-    absl::Status fault;  // Why one of those files could not be sent.
+    absl::Status upload_error;  // Why one of the unsent files could not be uploaded.
   };
 
   // The volume must have been opened as writable. Errors are those of Staging::Load.
@@ -31,23 +32,23 @@ class Writer {
                                                       const DatasetOptions& dataset,
                                                       Options options);
 
-  // Stops all work. What is unfinished stays staged, for the next Open.
+  // Stops all work. Unfinished work stays in the staging directory for the next Open.
   ~Writer() { threads_->StopAndJoin(); }
 
   void Reconfigure(const DatasetOptions& dataset);
 
-  // For the calls that wait: runs `work` on a thread of its own.
-  void Later(Work work) { threads_->Spawn(std::move(work)); }
+  // Runs `work` on its own thread. Use it for calls that may block.
+  void RunAsync(Work work) { threads_->Spawn(std::move(work)); }
 
-  // Like Volume::Read, for any file.
+  // Like Volume::Read, but also reads staged files.
   void Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done);
 
   absl::StatusOr<Attributes> Stat(Inode inode) { return context_.Stat(inode); }
-  Files& files() { return files_; }
-  Names& names() { return names_; }
-  Browser& browser() { return browser_; }
+  FileOperations& files() { return files_; }
+  MetadataOperations& metadata() { return metadata_; }
+  DirectoryReader& directories() { return directories_; }
 
-  // Whether anything would be left staged if it were closed now.
+  // Whether closing the writer now would leave staged files or unfinished work.
   bool HasWork() const;
   Report GetReport() const;
 
@@ -55,31 +56,32 @@ class Writer {
   Writer(const Dependencies& dependencies, const DatasetOptions& dataset, Options options);
 
   absl::Status Recover();
-  void Tend();
-  void TendAbandoned(StagedFile& draft, const StagedFile::State& state);
-  void Discard(StagedFile& draft);
-  bool IsDue(const StagedFile& draft) const;
-  void Upload(const std::shared_ptr<StagedFile>& draft);
+  void PollStagedFiles();
+  void CloseAbandonedHandles(StagedFile& staged, const StagedFile::State& state);
+  void Discard(StagedFile& staged);
+  bool IsDue(const StagedFile& staged) const;
+  void StartUpload(const std::shared_ptr<StagedFile>& staged);
   absl::Status Finish(const IntentRecord& record, const std::stop_token& stop);
   void FinishIntents(const std::stop_token& stop);
 
   const std::shared_ptr<volume::Volume> volume_;
   WriteContext context_;
   Warmer warmer_{context_};
-  Files files_{context_, warmer_};
-  Names names_{context_, files_, warmer_};
-  Browser browser_{context_};
+  FileOperations files_{context_, warmer_};
+  MetadataOperations metadata_{context_, files_, warmer_};
+  DirectoryReader directories_{context_};
   std::atomic<std::int64_t> upload_interval_ms_ = 0;
 
   Mutex mutex_;
-  std::set<Inode> uploading_ ABSL_GUARDED_BY(mutex_);  // Unasked.
+  std::set<Inode> uploading_ ABSL_GUARDED_BY(mutex_);  // Background uploads in progress.
 
-  // The volume's callbacks may outlive us, and reach us only through this.
+  // The volume's callbacks may outlive the writer, so they reach it only through this group.
   const std::shared_ptr<ThreadGroup> threads_ = std::make_shared<ThreadGroup>();
 };
 
-// When a dirty draft is to be sent unasked. The interval is stretched for a large file, so that one
-// that is written in haste is never sent in part, and a long log takes a bounded share of the link.
+// When a dirty staged file is due for a background upload. The interval grows with the file's size,
+// so that a file that is written quickly is never uploaded half finished, and a long log uses a
+// bounded share of the bandwidth.
 absl::Time UploadDue(const StagedFile::State& state, absl::Duration interval);
 
 }  // namespace warmset::writing

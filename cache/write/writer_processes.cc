@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kMaxThreads = 1024;
 
-// 0 if it is not known.
+// Returns 0 if the thread's process is unknown.
 pid_t ProcessOf(pid_t thread) {
   constexpr std::string_view kLine = "\nTgid:";
   const std::string status = ReadFile(fmt::format("/proc/{}/status", thread)).value_or("");
@@ -22,18 +22,18 @@ pid_t ProcessOf(pid_t thread) {
 
 }  // namespace
 
-void Authors::Add(pid_t thread) {
+void WriterProcesses::Add(pid_t thread) {
   const MutexLock lock(mutex_);
-  if (everybody_ || processes_.contains(thread)) return;
-  everybody_ = (processes_[thread] = ProcessOf(thread)) == 0 || processes_.size() == kMaxThreads;
+  if (match_all_ || processes_.contains(thread)) return;
+  match_all_ = (processes_[thread] = ProcessOf(thread)) == 0 || processes_.size() == kMaxThreads;
 }
 
-bool Authors::Include(pid_t thread) const {
+bool WriterProcesses::Contains(pid_t thread) const {
   const MutexLock lock(mutex_);
-  if (everybody_ || processes_.contains(thread)) return true;
+  if (match_all_ || processes_.contains(thread)) return true;
   const pid_t process = ProcessOf(thread);
-  return process == 0 || std::ranges::any_of(processes_, [&](const auto& author) {
-           return author.second == process;
+  return process == 0 || std::ranges::any_of(processes_, [&](const auto& writer) {
+           return writer.second == process;
          });
 }
 

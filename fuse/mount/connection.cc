@@ -21,16 +21,18 @@ namespace {
 constexpr const char* kFusermount = "fusermount3";
 constexpr unsigned long kMountFlags = MS_NOSUID | MS_NODEV | MS_NOATIME;
 
-// More gains a stream nothing. It is also what a fault in a mapping reads, so it costs random ones.
+// A larger value does not speed up sequential reads. It would slow down random access to a mapped
+// file, because each page fault reads this much.
 constexpr int kReadAheadKiB = 512;
 
 absl::StatusOr<Fd> MountAsRoot(const MountOptions& how, const std::string& path) {
   ASSIGN_OR_RETURN(Fd device, OpenFile("/dev/fuse", O_RDWR));
-  // With no OPEN, only default_permissions stands between allow_other and the files' modes.
+  // The server may see no OPEN, so only default_permissions enforces file modes under allow_other.
   const std::string options = fmt::format(
       "fd={},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions", device.get());
-  // A read-only superblock gives EROFS to a write open, which is how LMDB learns to do without its
-  // lock file. It also keeps a read from spoiling the cached attributes with a new atime.
+  // With a read-only superblock, opening for writing fails with EROFS, which tells LMDB to work
+  // without its lock file. It also keeps reads from invalidating the cached attributes by updating
+  // atime.
   const unsigned long flags = kMountFlags | (how.writable ? 0 : MS_RDONLY);
   if (mount(how.source.c_str(), path.c_str(), kMountType, flags, options.c_str()) != 0) {
     return ErrnoError("mount on {}", path);
@@ -38,7 +40,7 @@ absl::StatusOr<Fd> MountAsRoot(const MountOptions& how, const std::string& path)
   return device;
 }
 
-// The setuid helper mounts, for this user alone, and sends the descriptor back.
+// The setuid helper makes the mount as this user, and sends the descriptor back.
 absl::StatusOr<Fd> MountAsUser(const MountOptions& how, const std::string& path) {
   std::string options =
       fmt::format("{},{}nosuid,nodev,noatime,default_permissions,subtype=warmset,fsname=",
@@ -68,8 +70,9 @@ absl::Status DetachTopmost(const std::string& path) {
   return Annotate(Reap(helper), "{} cannot unmount {}", kFusermount, path);
 }
 
-// The flag is set before the mount is attached, since a remount does not reach the copies that
-// propagate to other namespaces. Before Linux 5.12 those are left to the container's runtime.
+// Sets the read-only flag before attaching the mount, because a remount does not affect the copies
+// that propagate to other namespaces. Before Linux 5.12, the container runtime has to make those
+// copies read-only.
 bool BindReadOnly(const std::string& from, const std::string& to) {
   const Fd tree(open_tree(AT_FDCWD, from.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
   mount_attr change{.attr_set = MOUNT_ATTR_RDONLY};
@@ -81,7 +84,7 @@ bool BindReadOnly(const std::string& from, const std::string& to) {
                nullptr) == 0;
 }
 
-// INIT can only lower the kernel's read-ahead from what is set here, so this must come first.
+// Must run before INIT, which can only lower the kernel's read-ahead from the value set here.
 void RaiseReadAhead(dev_t device) {
   const absl::StatusOr<Fd> setting = OpenFile(
       fmt::format("/sys/class/bdi/{}:{}/read_ahead_kb", major(device), minor(device)), O_WRONLY);
@@ -99,7 +102,7 @@ std::string UniqueName() {
 
 bool Connection::Alive() const {
   pollfd watch{.fd = device.get()};
-  return poll(&watch, 1, 0) <= 0;  // With no events asked for, only POLLERR can come.
+  return poll(&watch, 1, 0) <= 0;  // With no events requested, only POLLERR is reported.
 }
 
 absl::StatusOr<std::shared_ptr<const Connection>> Mount(const MountOptions& options,
@@ -131,14 +134,15 @@ absl::Status Unmount(const std::string& path) {
   absl::Status status;
   while (true) {
     ASSIGN_OR_RETURN(const std::optional<MountEntry> mount, FindMount(path));
-    if (!mount) return absl::OkStatus();  // Even if we failed, because somebody else was quicker.
+    // Even if our attempt failed: another process got there first.
+    if (!mount) return absl::OkStatus();
     RETURN_IF_ERROR(status);
     status = DetachTopmost(mount->path);
   }
 }
 
 absl::Status Abort(const std::string& path) {
-  // A forced unmount aborts the connection first, and then finds the mount busy with this.
+  // A forced unmount first aborts the connection. It then fails with EBUSY, because `pin` is open.
   ASSIGN_OR_RETURN(const Fd pin, OpenFile(path, O_PATH | O_NOFOLLOW));
   const bool aborted = umount2(path.c_str(), MNT_FORCE | UMOUNT_NOFOLLOW) == 0 || errno == EBUSY;
   return aborted ? absl::OkStatus() : ErrnoError("abort the mount on {}", path);

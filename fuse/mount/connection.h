@@ -10,14 +10,15 @@
 
 namespace warmset::fuse {
 
-// The most that one READ asks for, and how far the kernel reads ahead.
+// The maximum size of one READ request, and of the kernel's read-ahead.
 inline constexpr std::size_t kRequestBytes = 1 << 20;
 
-// A name that no process on this node has had from here, or will have.
+// Returns a random name that is unique among all processes on this node.
 std::string UniqueName();
 
-// The user-space end of one FUSE mount. The mount lives for as long as any process has `device`
-// open: while nobody reads it, its users wait, and when the last copy is closed they fail for good.
+// The user-space end of one FUSE mount. The mount lives as long as any process has `device` open.
+// While no process reads the device, calls on the mount block. Once the last descriptor is closed,
+// they fail permanently.
 struct Connection {
   std::string id;  // Never used for another connection.
   std::string volume_id;
@@ -25,7 +26,7 @@ struct Connection {
   Fd device;               // /dev/fuse
   Fd journal;              // See journal.h.
 
-  // False once it is unmounted everywhere, or aborted.
+  // False once the mount is unmounted everywhere, or aborted.
   bool Alive() const;
 };
 
@@ -33,25 +34,26 @@ struct MountOptions {
   std::string volume_id;
   std::string source;  // What the mount table shows.
   bool writable = false;
-  // Lets other users into a mount that is not root's, which takes `user_allow_other` in
-  // /etc/fuse.conf. They are always let into root's. Either way the files' modes apply.
+  // Gives other users access to a mount that root did not make, which requires `user_allow_other`
+  // in /etc/fuse.conf. A mount made by root always allows other users. File modes apply in both
+  // cases.
   bool allow_other = false;
 };
 
-// Mounts a volume on the directory `path`. Nothing answers yet, so do not touch `path` until a
-// server has the connection.
+// Mounts a volume on the directory `path`. Any access to `path` blocks until a server has the
+// connection.
 absl::StatusOr<std::shared_ptr<const Connection>> Mount(const MountOptions& options,
                                                         const std::string& path);
 
-// None of these asks the server anything, so they work when it is dead or frozen.
+// The following functions send no request to the server, so they work when it is dead or frozen.
 
-// Shows the mount at `from` on the directory `to` as well.
+// Bind-mounts `from` on the directory `to`.
 absl::Status BindMount(const std::string& from, const std::string& to, bool read_only);
 
-// Detaches every mount of ours at `path`, and is OK if there is none. Open files live on.
+// Detaches every warmset mount at `path`. Returns OK if there is none. Open files keep working.
 absl::Status Unmount(const std::string& path);
 
-// Fails every request of the mount at `path`, waiting or still to come. It stays mounted.
+// Fails all pending and future requests of the mount at `path`, but does not unmount it.
 absl::Status Abort(const std::string& path);
 
 }  // namespace warmset::fuse

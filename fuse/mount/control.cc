@@ -7,7 +7,7 @@
 namespace warmset::fuse {
 namespace {
 
-// The last reply, whatever its status. An error here is one of reaching the server.
+// Returns the final reply, whatever its status. An error means that the exchange itself failed.
 absl::StatusOr<node::ControlReply> Exchange(const ControlCall& call, const Channel& channel,
                                             const node::ControlRequest& request,
                                             absl::Time deadline) {
@@ -15,7 +15,8 @@ absl::StatusOr<node::ControlReply> Exchange(const ControlCall& call, const Chann
   if (call.server_user) {
     ASSIGN_OR_RETURN(const uid_t user, channel.PeerUser());
     if (user != *call.server_user) {
-      return Error(Code::kPermissionDenied, "{} belongs to user {}, and the mount to user {}",
+      return Error(Code::kPermissionDenied,
+                   "the server at {} runs as user {}, but the mount belongs to user {}",
                    call.address, user, *call.server_user);
     }
   }

@@ -14,7 +14,7 @@ namespace warmset::fuse {
 namespace {
 
 constexpr std::uint32_t kHandoverVersion = 1;
-constexpr absl::Duration kLookAroundEvery = absl::Milliseconds(100);
+constexpr absl::Duration kPeerScanInterval = absl::Milliseconds(100);
 
 // A holder that is frozen must not keep a new one from starting.
 constexpr absl::Duration kJoinTimeout = absl::Seconds(5);
@@ -48,12 +48,13 @@ absl::StatusOr<std::unique_ptr<Holder>> Holder::Join(const std::string& director
   if (directory.empty()) return holder;
   Holder* const self = holder.get();
 
-  // Listen before the name appears, or a peer could take the socket for a dead one and remove it.
+  // Listen before the final name appears. Otherwise a peer could mistake the socket for a dead
+  // holder's, and remove it.
   RETURN_IF_ERROR(MakeDirectories(directory));
   const std::string path = directory + "/" + self->name_;
-  const std::string draft = path + ".new";
-  ASSIGN_OR_RETURN(self->listener_, Listen(draft));
-  if (rename(draft.c_str(), path.c_str()) != 0) return ErrnoError("rename {}", draft);
+  const std::string temporary = path + ".new";
+  ASSIGN_OR_RETURN(self->listener_, Listen(temporary));
+  if (rename(temporary.c_str(), path.c_str()) != 0) return ErrnoError("rename {}", temporary);
 
   self->FindPeers();
   self->threads_.Spawn([self](const std::stop_token& stop) {
@@ -61,11 +62,11 @@ absl::StatusOr<std::unique_ptr<Holder>> Holder::Join(const std::string& director
       const auto channel = std::make_shared<Channel>(*std::move(accepted));
       const absl::StatusOr<uid_t> user = channel->PeerUser();
       if (!user.ok() || *user != geteuid()) continue;
-      self->threads_.Spawn([=](const std::stop_token& stop) { self->Feed(*channel, stop); });
+      self->threads_.Spawn([=](const std::stop_token& stop) { self->SendUpdates(*channel, stop); });
     }
   });
   self->threads_.Spawn([self](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kLookAroundEvery, stop)) {
+    while (Clock::Real().SleepFor(kPeerScanInterval, stop)) {
       self->FindPeers();
       self->DropEnded();
     }
@@ -91,7 +92,8 @@ void Holder::Add(std::shared_ptr<const Connection> connection) {
 }
 
 std::uint64_t Holder::SetDesired(node::DesiredState desired) {
-  // The node's uptime orders our revisions after those of a holder that we never heard from.
+  // Using the node's uptime orders our revisions after those of any earlier holder, even one that
+  // we never heard from.
   timespec uptime{};
   clock_gettime(CLOCK_BOOTTIME, &uptime);
   const std::uint64_t now = absl::ToInt64Nanoseconds(absl::DurationFromTimespec(uptime));
@@ -124,30 +126,30 @@ Holder::View Holder::GetView() const {
     if (!peer) continue;
     const bool holds_all = HoldsAll(*peer, view);
     view.served |= peer->serving();
-    view.shared |= holds_all;
+    view.held_by_peer |= holds_all;
     view.held_by_sidecar |= holds_all && peer->can_serve() && !peer->leaving();
   }
   return view;
 }
 
-void Holder::Feed(const Channel& channel, const std::stop_token& stop) {
+void Holder::SendUpdates(const Channel& channel, const std::stop_token& stop) {
   const std::stop_callback hang_up(stop, [&] {
     channel.Shutdown();
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
   });
-  std::optional<std::uint64_t> fed;
+  std::optional<std::uint64_t> sent_changes;
   std::set<std::string> sent;
   while (!channel.Closed()) {
     std::vector<std::shared_ptr<const Connection>> unsent;
     handover::Summary summary;
     {
       const MutexLock lock(mutex_);
-      if (fed == changes_) {
+      if (sent_changes == changes_) {
         if (!stop.stop_requested()) changed_.WaitFor(mutex_, absl::Seconds(1));
         continue;
       }
-      fed = changes_;
+      sent_changes = changes_;
       summary = Summarize();
       for (const auto& [id, connection] : connections_) {
         if (!sent.contains(id)) unsent.push_back(connection);
@@ -173,29 +175,31 @@ void Holder::FindPeers() {
 
     peers_[peer] = std::nullopt;
     const auto channel = std::make_shared<Channel>(*std::move(connected));
-    threads_.Spawn([=, this](const std::stop_token& stop) { Follow(peer, *channel, stop); });
+    threads_.Spawn(
+        [=, this](const std::stop_token& stop) { ReceiveUpdates(peer, *channel, stop); });
   }
 }
 
-void Holder::Follow(const std::string& peer, const Channel& channel, const std::stop_token& stop) {
+void Holder::ReceiveUpdates(const std::string& peer, const Channel& channel,
+                            const std::stop_token& stop) {
   const std::stop_callback hang_up(stop, [&] { channel.Shutdown(); });
-  absl::StatusOr<HolderUpdate> holdings;
-  while ((holdings = ReceiveHolderUpdate(channel)).ok()) {
+  absl::StatusOr<HolderUpdate> received;
+  while ((received = ReceiveHolderUpdate(channel)).ok()) {
     const MutexLock lock(mutex_);
     bool learned = false;
-    for (const auto& connection : holdings->new_connections) {
+    for (const auto& connection : received->new_connections) {
       learned |= connection->Alive() && connections_.emplace(connection->id, connection).second;
     }
-    if (holdings->summary.desired().revision() > desired_.revision()) {
-      desired_ = holdings->summary.desired();
+    if (received->summary.desired().revision() > desired_.revision()) {
+      desired_ = received->summary.desired();
       learned = true;
     }
-    peers_[peer] = std::move(holdings->summary);
+    peers_[peer] = std::move(received->summary);
     if (learned) ++changes_;
     changed_.NotifyAll();
   }
-  if (IsNewerFormat(holdings.status())) {
-    LogWarning("{}", Message(holdings.status()));
+  if (IsNewerFormat(received.status())) {
+    LogWarning("{}", Message(received.status()));
     Clock::Real().SleepFor(absl::Minutes(1), stop);
   }
   const MutexLock lock(mutex_);
@@ -224,23 +228,24 @@ handover::Summary Holder::Summarize() const {
 }
 
 absl::StatusOr<HolderUpdate> ReceiveHolderUpdate(const Channel& channel) {
-  HolderUpdate holdings;
+  HolderUpdate received;
   while (true) {
     std::vector<Fd> fds;
     ASSIGN_OR_RETURN(auto update,
                      channel.Receive<handover::Update>(absl::InfiniteDuration(), &fds));
     if (update.version() > kHandoverVersion) {
       return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
-                   "cannot take over from a holder that speaks version {}; this release speaks {}",
+                   "cannot take over from a holder that uses handover version {}; this release "
+                   "supports up to {}",
                    update.version(), kHandoverVersion);
     }
     if (update.has_summary()) {
-      holdings.summary = std::move(*update.mutable_summary());
-      return holdings;
+      received.summary = std::move(*update.mutable_summary());
+      return received;
     }
     if (!update.has_connection()) continue;
     if (fds.size() < 2) return Error(Code::kUnavailable, "a connection came without descriptors");
-    holdings.new_connections.push_back(
+    received.new_connections.push_back(
         std::make_shared<Connection>(Connection{.id = update.connection().id(),
                                                 .volume_id = update.connection().volume_id(),
                                                 .mount_device = update.connection().device(),

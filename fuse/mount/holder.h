@@ -16,12 +16,13 @@
 
 namespace warmset::fuse {
 
-// One of the processes that keep a node's mounts alive: the plugin, and one or two sidecars.
+// One of the processes that keep a node's mounts alive by holding their FUSE descriptors open: the
+// plugin, and one or two sidecars.
 //
-// Holders find each other by their sockets in a shared directory, and each copies whatever the
-// others hold: every live connection, and the newest desired state. Nobody is in charge and nothing
-// is ever withdrawn, since the kernel tells each of them when a connection has ended. So any holder
-// can be lost, and its successor learns everything from any other.
+// Holders discover each other through their sockets in a shared directory. Each one replicates the
+// state of the others: every live connection, and the newest desired state. There is no leader, and
+// there are no removal messages, because the kernel tells each holder when a connection has ended.
+// So any holder can die, and its successor recovers the whole state from any other.
 //
 // Safe to call from many threads.
 class Holder {
@@ -32,37 +33,39 @@ class Holder {
     std::vector<std::shared_ptr<const Connection>> connections;  // The live ones.
     node::DesiredState desired;
     bool served = false;  // Some sidecar is serving.
-    // A sidecar that is not leaving holds all that this holder does, so this one could go.
+    // Another sidecar, which is not leaving, has all of this holder's state, so this one may exit.
     bool held_by_sidecar = false;
-    // Some other holder holds all of it, if only a plugin or one that is leaving.
-    bool shared = false;
+    // Some other holder has all of this holder's state. It may be a plugin, or may be leaving.
+    bool held_by_peer = false;
   };
 
-  // Returns once it has what the running holders have. With no directory, it stays alone.
+  // Returns once the new holder has the state of the running ones. If `directory` is empty, the
+  // holder has no peers.
   static absl::StatusOr<std::unique_ptr<Holder>> Join(const std::string& directory, Role role);
   ~Holder();
 
   void Add(std::shared_ptr<const Connection> connection);
 
-  // Gives `desired` a new revision, and returns that.
+  // Stores `desired` under a new revision, and returns the revision.
   std::uint64_t SetDesired(node::DesiredState desired);
 
-  // Tells the others not to count on this holder.
+  // Tells the other holders that this one is about to exit.
   void AnnounceLeaving();
 
-  // Tells the others whether this sidecar has a working server.
+  // Tells the other holders whether this sidecar has a working server.
   void SetServing(bool serving);
 
   View GetView() const;
 
-  // Keeps the other end of `channel` up to date, until it hangs up or `stop` is requested.
-  void Feed(const Channel& channel, const std::stop_token& stop);
+  // Sends this holder's state over `channel`, and then each change, until the other end closes the
+  // channel or `stop` is requested.
+  void SendUpdates(const Channel& channel, const std::stop_token& stop);
 
  private:
   Holder(std::string directory, Role role) : directory_(std::move(directory)), role_(role) {}
 
   void FindPeers();
-  void Follow(const std::string& peer, const Channel& channel, const std::stop_token& stop);
+  void ReceiveUpdates(const std::string& peer, const Channel& channel, const std::stop_token& stop);
   void DropEnded();
   void Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   handover::Summary Summarize() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -79,22 +82,22 @@ class Holder {
   node::DesiredState desired_ ABSL_GUARDED_BY(mutex_);
   bool serving_ ABSL_GUARDED_BY(mutex_) = false;
   bool leaving_ ABSL_GUARDED_BY(mutex_) = false;
-  // By the name of their socket. Empty until a peer's first summary.
+  // By socket name. The value is empty until the peer's first summary arrives.
   std::map<std::string, std::optional<handover::Summary>> peers_ ABSL_GUARDED_BY(mutex_);
 
   ThreadGroup threads_;
 };
 
-// One round of what Holder::Feed sends.
+// One update from Holder::SendUpdates.
 struct HolderUpdate {
   std::vector<std::shared_ptr<const Connection>> new_connections;
   handover::Summary summary;
 };
 
-//   Unavailable: the holder is gone.  IsNewerFormat: it speaks a newer version.
+//   Unavailable: the holder is gone.  IsNewerFormat: it uses a newer protocol version.
 absl::StatusOr<HolderUpdate> ReceiveHolderUpdate(const Channel& channel);
 
-// Where the serving sidecar takes ControlRequests, given the holders' directory.
+// The socket on which the serving sidecar accepts ControlRequests, given the holders' directory.
 std::string ControlAddress(const std::string& directory);
 
 }  // namespace warmset::fuse

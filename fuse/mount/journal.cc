@@ -18,19 +18,20 @@ constexpr std::uint32_t kPageBytes = 4096;
 constexpr std::uint32_t kSlotBytes = 8192;
 constexpr std::uint32_t kMaxSlots = 16384;
 
-// A page for the headers, the data, and a page that the kernel never reaches, for the answer.
+// A writable slot has one page for the headers, then the data, and then one page for the saved
+// reply. The kernel never writes to that last page.
 constexpr std::uint32_t kWriteBytes = 256 << 10;
 constexpr std::uint32_t kWritableSlotBytes = kPageBytes + kWriteBytes + kPageBytes;
 constexpr std::uint32_t kMaxWritableSlots = 1024;
 
-// At the start of that last page.
-struct Answer {
+// Stored in the last page of a writable slot.
+struct ReplyBuffer {
   std::uint32_t size;
   char bytes[kPageBytes - sizeof size];
 };
 
-Answer& AnswerIn(std::span<char> slot) {
-  return *reinterpret_cast<Answer*>(slot.last(kPageBytes).data());
+ReplyBuffer& ReplyIn(std::span<char> slot) {
+  return *reinterpret_cast<ReplyBuffer*>(slot.last(kPageBytes).data());
 }
 
 }  // namespace
@@ -62,7 +63,7 @@ absl::StatusOr<Fd> Journal::Create(bool writable) {
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Map(const Fd& fd) {
   struct stat file{};
-  if (fstat(fd.get(), &file) != 0) return ErrnoError("measure a request journal");
+  if (fstat(fd.get(), &file) != 0) return ErrnoError("get the size of a request journal");
   const auto size = static_cast<std::size_t>(file.st_size);
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
   if (memory == MAP_FAILED) return ErrnoError("map a request journal");
@@ -71,8 +72,8 @@ absl::StatusOr<std::unique_ptr<Journal>> Journal::Map(const Fd& fd) {
   const Header& header = journal->header();
   if (header.magic == kMagic && header.version > kJournalVersion) {
     return Error(Code::kFailedPrecondition, Reason::kNewerFormat,
-                 "the mount's journal has version {}, and this release knows {}", header.version,
-                 kJournalVersion);
+                 "the mount's journal has version {}, but this release supports up to {}",
+                 header.version, kJournalVersion);
   }
   if (header.magic != kMagic || header.slots > header.max_slots ||
       header.init_bytes > sizeof header.init || header.slot_bytes < kSlotBytes ||
@@ -117,21 +118,22 @@ std::string_view Journal::Request(std::size_t number) const {
   return {slot.data(), std::min<std::size_t>(length, slot.size())};
 }
 
-void Journal::SaveAnswer(std::size_t number, std::string_view answer) {
-  Answer& saved = AnswerIn(Slot(number));
-  const std::size_t size = answer.copy(saved.bytes, sizeof saved.bytes);
+void Journal::SaveReply(std::size_t number, std::string_view reply) {
+  ReplyBuffer& saved = ReplyIn(Slot(number));
+  const std::size_t size = reply.copy(saved.bytes, sizeof saved.bytes);
   std::atomic_ref(saved.size).store(size, std::memory_order_release);
 }
 
-std::string_view Journal::SavedAnswer(std::size_t number) const {
+std::string_view Journal::SavedReply(std::size_t number) const {
   if (!writable()) return {};
-  const Answer& saved = AnswerIn(Slot(number));
+  const ReplyBuffer& saved = ReplyIn(Slot(number));
   return {saved.bytes, std::min<std::size_t>(saved.size, sizeof saved.bytes)};
 }
 
 void Journal::Clear(std::size_t number) {
   const std::span<char> slot = Slot(number);
-  // In order: the request goes first, or it could be found without its answer.
+  // Clear the request before its saved reply. Otherwise a successor could find the request without
+  // the reply, and execute it again.
   for (std::size_t at = 0; at < slot.size(); at += kPageBytes) {
     std::atomic_ref(*reinterpret_cast<std::uint32_t*>(&slot[at]))
         .store(0, std::memory_order_release);

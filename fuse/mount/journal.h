@@ -11,18 +11,18 @@
 
 namespace warmset::fuse {
 
-// What a server must know to take over a connection from one that died: the kernel's INIT, which
-// is sent only once, and the requests that were read but not answered.
+// The state that a server needs to take over a connection from a dead server: the kernel's INIT
+// request, which is sent only once, and the requests that were read but have no reply yet.
 //
-// It is shared memory that travels with the connection. The kernel copies each request straight
-// into a slot, so at no instant is a request known only to a process that may die. A slot is free
-// when its first four bytes, the request's length, are zero.
+// The journal is shared memory whose descriptor is passed along with the connection. The kernel
+// copies each request directly into a slot, so a request is never held only in the memory of a
+// process that may die. A slot is free when its first four bytes, the request's length, are zero.
 //
-// One process uses it at a time. Its threads may use different slots at once; Grow is theirs to
-// serialise.
+// Only one process uses a journal at a time. Its threads may use different slots concurrently, but
+// must serialise their calls to Grow.
 class Journal {
  public:
-  // The slots of a writable mount are large enough for its WRITEs, and so are fewer.
+  // A writable mount gets slots that are large enough for a WRITE, and therefore fewer of them.
   static absl::StatusOr<Fd> Create(bool writable);
 
   // IsNewerFormat: a newer release made it.
@@ -31,31 +31,31 @@ class Journal {
 
   bool writable() const;
 
-  // The largest WRITE for which a slot has room.
+  // The largest WRITE that fits in a slot.
   std::size_t max_write_bytes() const;
 
-  // Empty until it is saved.
+  // The INIT request. Empty until SaveInit is called.
   std::string_view init() const;
   void SaveInit(std::string_view request);
 
   // Slots below this number have been used. The rest take no memory.
   std::size_t slots() const;
 
-  // Adds a slot; false if there can be no more.
+  // Adds a slot. Returns false if the journal already has the maximum number.
   bool Grow();
 
   std::span<char> Slot(std::size_t number) const;
 
-  // The request in a slot, or nothing.
+  // The request in a slot. Empty if the slot is free.
   std::string_view Request(std::size_t number) const;
 
-  // For a request that must not be carried out twice: its answer, which is short, is kept at the
-  // slot's end until the slot is cleared. SavedAnswer is empty if there is none.
-  void SaveAnswer(std::size_t number, std::string_view answer);
-  std::string_view SavedAnswer(std::size_t number) const;
+  // Saves the reply to a request that must not be executed twice. The reply must be short. It is
+  // kept at the end of the slot until the slot is cleared. SavedReply is empty if none was saved.
+  void SaveReply(std::size_t number, std::string_view reply);
+  std::string_view SavedReply(std::size_t number) const;
 
-  // Also faults the slot in. If the kernel took that fault while it copied a request, a SIGKILL
-  // just then would make it fail the request.
+  // Frees the slot, and also faults its pages in. If the kernel took such a page fault while
+  // copying a request, a SIGKILL at that moment would make the kernel fail the request.
   void Clear(std::size_t number);
 
  private:

@@ -72,7 +72,7 @@ absl::StatusOr<std::optional<MountEntry>> FindMount(const std::string& path) {
   std::filesystem::path wanted = std::filesystem::absolute(path, error).lexically_normal();
   if (!wanted.has_filename()) wanted = wanted.parent_path();
   wanted = std::filesystem::canonical(wanted.parent_path(), error) / wanted.filename();
-  if (error) return std::nullopt;  // Nothing is mounted in a directory that is not there.
+  if (error) return std::nullopt;  // The parent directory does not exist.
 
   ASSIGN_OR_RETURN(const std::vector<MountEntry> mounts, ListMounts());
   for (const MountEntry& mount : std::views::reverse(mounts)) {

@@ -18,17 +18,18 @@ struct MountEntry {
   std::string source;
   dev_t device = 0;
   uid_t owner = 0;
-  bool writable = false;  // The file system is, though this mount of it may not be.
+  bool writable = false;  // Of the file system. This mount of it may still be read-only.
 };
 
-// Our mounts in this process's mount namespace, oldest first. The mount table is the only truth
-// about what is mounted: a stat could hang, and a state file could be out of date.
+// The warmset mounts in this process's mount namespace, oldest first. The mount table is the only
+// reliable source: a stat could hang, and a state file could be out of date.
 absl::StatusOr<std::vector<MountEntry>> ListMounts();
 
-// The topmost of our mounts at `path`. Links in its parents are resolved; `path` is not touched.
+// The topmost warmset mount at `path`. Symbolic links in the parent directories are resolved, but
+// `path` itself is never accessed.
 absl::StatusOr<std::optional<MountEntry>> FindMount(const std::string& path);
 
-// Our mounts in the text of /proc/self/mountinfo.
+// The warmset mounts in the text of /proc/self/mountinfo.
 std::vector<MountEntry> ParseMountTable(std::string_view mountinfo);
 
 }  // namespace warmset::fuse

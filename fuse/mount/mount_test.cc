@@ -33,7 +33,7 @@ struct Unserved {
   std::shared_ptr<const Connection> connection;
 };
 
-TEST_CASE("The mount table shows our mounts alone") {
+TEST_CASE("Parsing the mount table returns only warmset mounts") {
   const std::vector<MountEntry> mounts = ParseMountTable(
       "22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n"
       "90 22 0:51 /sub /a\\040b\\134 ro shared:5 master:2 - fuse.warmset s3://b/ ro,user_id=7\n"
@@ -69,7 +69,7 @@ TEST_CASE_METHOD(Unserved, "An aborted mount fails its readers, and stays mounte
   CHECK(Ok(FindMount(path)));
 }
 
-TEST_CASE_METHOD(Unserved, "A mount outlives every holder, if they go one at a time") {
+TEST_CASE_METHOD(Unserved, "A mount survives the restart of every holder, one at a time") {
   auto plugin = Join(Role::kPlugin);
   plugin->Add(std::move(connection));
   node::DesiredState desired;
@@ -78,8 +78,8 @@ TEST_CASE_METHOD(Unserved, "A mount outlives every holder, if they go one at a t
   CHECK_FALSE(plugin->GetView().held_by_sidecar);
 
   auto sidecar = Join(Role::kSidecar);
-  REQUIRE(
-      Eventually([&] { return plugin->GetView().held_by_sidecar && sidecar->GetView().shared; }));
+  REQUIRE(Eventually(
+      [&] { return plugin->GetView().held_by_sidecar && sidecar->GetView().held_by_peer; }));
   CHECK_FALSE(sidecar->GetView().held_by_sidecar);
   sidecar->AnnounceLeaving();
   REQUIRE(Eventually([&] { return !plugin->GetView().held_by_sidecar; }));
@@ -100,7 +100,7 @@ TEST_CASE_METHOD(Unserved, "A mount outlives every holder, if they go one at a t
   CHECK(Eventually([&] { return sidecar->GetView().connections.empty(); }));
 }
 
-TEST_CASE("A newer handover is refused by name") {
+TEST_CASE("A newer version of the handover protocol or the journal is rejected") {
   auto [ours, theirs] = Ok(SocketPair());
   handover::Update update;
   update.set_version(2);

@@ -26,18 +26,18 @@ std::string Notification(int code, const std::string& body) {
 }
 
 std::string DropAttributes(std::uint64_t inode) {
-  // A negative offset spares the pages, and so waits for none.
+  // A negative offset keeps the cached pages, so the kernel does not wait for any of them.
   return Notification(FUSE_NOTIFY_INVAL_INODE,
                       BytesOf(fuse_notify_inval_inode_out{.ino = inode, .off = -1}));
 }
 
-// Zero, or an errno. ENOENT means that the kernel has nothing cached.
+// Returns 0 or an errno. ENOENT means that the kernel has nothing cached.
 int Send(int device, const std::string& notification) {
   return write(device, notification.data(), notification.size()) < 0 ? errno : 0;
 }
 
-// After a fork among threads, so it makes system calls and no others.
-[[noreturn]] void SendAloneAndExit(int device, const std::vector<std::string>& notifications) {
+// Runs in the forked child of a multithreaded process, so it may only make system calls.
+[[noreturn]] void SendFromChildAndExit(int device, const std::vector<std::string>& notifications) {
   dup2(device, 0);
   closefrom(1);
   for (const std::string& notification : notifications) {
@@ -72,7 +72,7 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
 
   const pid_t child = fork();
   if (child < 0) return ErrnoError("start a process");
-  if (child == 0) SendAloneAndExit(connection.device.get(), notifications);
+  if (child == 0) SendFromChildAndExit(connection.device.get(), notifications);
   const absl::Status status = Reap(child);
   return connection.Alive() ? Annotate(status, "cannot invalidate names") : absl::OkStatus();
 }
@@ -90,7 +90,8 @@ bool CanResend(std::string_view init) {
 
 absl::Status Resend(const Connection& connection) {
   const int error = Send(connection.device.get(), Notification(kNotifyResend, ""));
-  return error == 0 ? absl::OkStatus() : absl::ErrnoToStatus(error, "the kernel will not resend");
+  return error == 0 ? absl::OkStatus()
+                    : absl::ErrnoToStatus(error, "cannot make the kernel resend requests");
 }
 
 }  // namespace warmset::fuse

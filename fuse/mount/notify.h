@@ -1,6 +1,7 @@
 #pragma once
 
-// Messages to the kernel that answer no request. They need only the descriptor, not a session.
+// Notifications to the kernel. They are not replies, so they need only the descriptor and no
+// session.
 
 #include <cstdint>
 #include <string_view>
@@ -11,23 +12,24 @@
 
 namespace warmset::fuse {
 
-// Drops what the kernel knows of the names, their absence included, and their directories'
-// listings. An empty name stands for the attributes of the inode in `directory`, which may be a
-// file. Those go last, and its pages stay.
+// Drops the kernel's cached entries for the names, including negative entries, and the cached
+// listings of their directories. An empty name invalidates only the attributes of the inode in the
+// `folder` field, which may be a file. Attributes are invalidated last, and the inode's cached
+// pages are kept.
 //
-// For each name the kernel waits for the directory's lock, which a LOOKUP holds until it is
-// answered, and on most kernels that wait cannot be killed. A process that died in it would keep
-// its locks and sockets, and so keep out the very successor that could answer. So a child does the
-// waiting, with nothing open but the device.
+// For each name, the kernel waits for the directory's lock, which a LOOKUP holds until it gets its
+// reply. On most kernels that wait is not killable. A process that was killed during the wait would
+// keep its locks and sockets, and so block the successor that could send the reply. A child process
+// therefore sends the notifications, with only the device open.
 absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names);
 
-// Whether the kernel still has the inode. This never waits.
+// Whether the kernel still caches the inode. Never blocks.
 bool KernelKnows(const Connection& connection, std::uint64_t inode);
 
-// Whether the kernel that sent this INIT request can Resend. It can from Linux 6.9 on.
+// Whether the kernel that sent this INIT request supports Resend, as Linux 6.9 and later do.
 bool CanResend(std::string_view init);
 
-// Puts the requests that were read but not answered back in the kernel's queue.
+// Makes the kernel queue again the requests that were read but have no reply.
 absl::Status Resend(const Connection& connection);
 
 }  // namespace warmset::fuse

@@ -27,16 +27,17 @@ absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(std::unique_ptr<R
       fuse_session_new(&arguments, writer != nullptr ? &WritableOperations() : &Operations(),
                        sizeof(fuse_lowlevel_ops), dispatcher.get());
   fuse_opt_free_args(&arguments);
-  if (dispatcher->session_ == nullptr) return absl::InternalError("libfuse made no session");
+  if (dispatcher->session_ == nullptr)
+    return absl::InternalError("cannot create a libfuse session");
 
   const fuse_custom_io io{
       .writev =
           [](int, iovec* pieces, int count, void* self) {
             return static_cast<Dispatcher*>(self)->Write({pieces, static_cast<std::size_t>(count)});
           },
-      // libfuse insists on one, but only its own loop would call it.
+      // libfuse requires a read function, but only its own loop would call it.
       .read = [](int, void*, std::size_t, void*) -> ssize_t { std::abort(); }};
-  // It also insists on a descriptor, which it will close.
+  // libfuse also requires a descriptor, which it closes.
   Fd device(fcntl(dispatcher->requests().connection().device.get(), F_DUPFD_CLOEXEC, 0));
   if (fuse_session_custom_io(dispatcher->session_, &io, device.get()) != 0) {
     return ErrnoError("give libfuse a connection");
@@ -61,13 +62,14 @@ ssize_t Dispatcher::Write(std::span<iovec> reply) {
   const auto* header = static_cast<const fuse_out_header*>(reply[0].iov_base);
   if (header->unique == init_unique_ && reply.size() == 2 &&
       reply[1].iov_len == sizeof(fuse_init_out)) {
-    // Two things that libfuse 3.14 cannot be made to say. Without the first, one slow lookup stalls
-    // its directory. And it would tie the size of reads to that of writes, which we keep smaller.
+    // Patch two settings into the INIT reply that libfuse 3.14 cannot express. Without
+    // FUSE_PARALLEL_DIROPS, one slow lookup stalls its whole directory. And libfuse would derive
+    // max_pages, which limits reads, from the maximum write size, which we keep smaller.
     auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
     init->flags |= FUSE_PARALLEL_DIROPS;
     init->max_pages = kRequestBytes / getpagesize();
   }
-  return requests_->Answer(reply);
+  return requests_->SendReply(reply);
 }
 
 }  // namespace warmset::fuse

@@ -16,21 +16,21 @@ class Writer;
 
 namespace warmset::fuse {
 
-// Turns the kernel's requests into calls on a volume, and their results into answers. libfuse does
+// Turns the kernel's requests into calls on a volume, and their results into replies. libfuse does
 // the decoding and encoding, but none of the I/O. Safe to call from many threads, once INIT has
 // been dispatched.
 //
-// An answer that is still to come keeps the dispatcher alive. It does not keep the volume or
-// the writer, which give all such answers before they go.
+// A pending reply keeps the dispatcher alive, but not the volume or the writer. Those complete all
+// pending replies before they are destroyed.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
-  // What libfuse does not tell a handler of its request.
+  // Facts about a request that libfuse does not pass to its handler.
   struct Call {
-    std::uint64_t number = 0;  // The same each time that it comes, and never 0.
-    bool repeated = false;     // A server that died may have carried it out.
+    std::uint64_t number = 0;  // Never 0, and unchanged when the request is replayed.
+    bool repeated = false;     // A server that died may already have executed it.
   };
 
-  // Of the request that this thread is dispatching, if its mount is writable.
+  // Describes the request that this thread is dispatching. Valid only on a writable mount.
   static Call Current();
 
   // `writer` is null unless the mount is writable.
@@ -39,7 +39,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
                                                             writing::Writer* writer = nullptr);
   ~Dispatcher();
 
-  // Answers a hit before it returns, and a miss later.
+  // Replies to a cache hit before returning, and to a miss asynchronously.
   void Dispatch(std::string& request);
 
   Requests& requests() { return *requests_; }

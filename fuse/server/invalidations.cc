@@ -18,9 +18,10 @@ handover::Invalidations InvalidationsOf(std::span<const index::StaleName> names)
       add(stale.directory, stale.name);
       continue;
     }
-    // Dropping the child's own name would detach what is mounted on it, and make it look deleted to
-    // those who stand in it. But a lookup in flight may carry the old attributes, and dropping a
-    // name that is never cached waits for those.
+    // Only the child's attributes changed. Invalidating its name would detach anything mounted on
+    // it, and make it look deleted to processes that have it as their working directory. But a
+    // lookup in flight may still carry the old attributes. Invalidating ".", which is never cached,
+    // waits for such lookups.
     if (drained.insert(stale.directory).second) add(stale.directory, ".");
     add(stale.child, "");
   }

@@ -7,7 +7,7 @@
 
 namespace warmset::fuse {
 
-// What to hand to Invalidate, so that the kernel forgets what is stale.
+// Builds the message with which Invalidate drops `names` from the kernel's caches.
 handover::Invalidations InvalidationsOf(std::span<const index::StaleName> names);
 
 }  // namespace warmset::fuse

@@ -1,6 +1,7 @@
-// The rule here is as few messages as possible: none for a file in the page cache, and one READ for
-// a small file on the disk. So the kernel keeps every answer until we tell it otherwise, and what
-// has no handler (FLUSH, the xattr calls, LSEEK) gets an ENOSYS that the kernel remembers.
+// The goal is as few FUSE messages as possible: none for a file in the page cache, and one READ for
+// a small file on the cache disk. So the kernel caches every reply until we invalidate it.
+// Operations without a handler (FLUSH, the xattr calls, LSEEK) get ENOSYS, which the kernel
+// remembers.
 
 #include "fuse/server/operations.h"
 
@@ -18,24 +19,25 @@ namespace read_only {
 using volume::Attributes;
 using volume::Volume;
 
-// Misses hold these places until the origin answers, and hits need them too. The default is 12.
+// The limit on background requests in flight. A miss counts against it until the origin responds,
+// and hits share the same limit. The kernel's default is 12.
 constexpr unsigned kBackgroundRequests = 8192;
 
-// Calls `answer` with the volume, now or once the directory has been listed.
-template <typename Answer>
-void InDirectory(fuse_req_t request, fuse_ino_t directory, const Answer& answer) {
+// Calls `handler` with the volume once the directory has been listed, which may be immediately.
+template <typename Handler>
+void InDirectory(fuse_req_t request, fuse_ino_t directory, const Handler& handler) {
   Dispatcher& dispatcher = DispatcherOf(request);
   dispatcher.volume().WhenListed(
       directory,
-      [request, answer, alive = dispatcher.shared_from_this()](const absl::Status& status) {
-        if (status.ok()) return answer(alive->volume());
+      [request, handler, alive = dispatcher.shared_from_this()](const absl::Status& status) {
+        if (status.ok()) return handler(alive->volume());
         ReplyStatus(request, absl::UnavailableError(status.message()));
       });
 }
 
 void Init(void* dispatcher, fuse_conn_info* connection) {
-  // Left out on purpose: AUTO_INVAL_DATA, which checks attributes at each read, and
-  // READDIRPLUS_AUTO, since a dataset that is listed is about to be opened.
+  // Deliberately omitted: AUTO_INVAL_DATA, which checks attributes at each read, and
+  // READDIRPLUS_AUTO, because the files of a listed dataset are about to be opened anyway.
   connection->want =
       connection->capable & (FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_READDIRPLUS |
                              FUSE_CAP_EXPLICIT_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS);
@@ -44,7 +46,8 @@ void Init(void* dispatcher, fuse_conn_info* connection) {
   connection->max_background = connection->congestion_threshold = kBackgroundRequests;
 }
 
-// After one ENOSYS the kernel opens and closes without us, and keeps its pages in between.
+// After one ENOSYS, the kernel opens and closes files without asking the server, and keeps their
+// cached pages between opens.
 void Open(fuse_req_t request, fuse_ino_t /*inode*/, fuse_file_info* /*file*/) {
   fuse_reply_err(request, ENOSYS);
 }
@@ -59,8 +62,7 @@ void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
                                [request, alive = DispatcherOf(request).shared_from_this()](
                                    const absl::StatusOr<Attributes>& found) {
                                  if (!found.ok()) return ReplyStatus(request, found.status());
-                                 // Inode 0 says that there is no such name and, unlike ENOENT, is
-                                 // cached.
+                                 // Inode 0 is a negative entry. Unlike ENOENT, it is cached.
                                  const fuse_entry_param entry = EntryOf(*found);
                                  fuse_reply_entry(request, &entry);
                                });
@@ -70,7 +72,8 @@ void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
 void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
   const absl::StatusOr<Attributes> attributes = DispatcherOf(request).volume().Stat(inode);
   if (!attributes.ok() || !attributes->provisional) return ReplyAttributes(request, attributes);
-  // The kernel is about to check permissions. Waiting is better than refusing a rightful reader.
+  // The kernel is about to check permissions. Wait for the real attributes, so that an authorised
+  // reader is not denied.
   InDirectory(request, inode,
               [=](Volume& volume) { ReplyAttributes(request, volume.Stat(inode)); });
 }
@@ -85,7 +88,7 @@ void List(fuse_req_t request, fuse_ino_t directory, std::size_t size, off_t cook
           fuse_file_info* /*file*/) {
   InDirectory(request, directory, [=](Volume& volume) {
     ReplyNames(request, size,
-               [&](const Volume::OnName& take) { return volume.List(directory, cookie, take); });
+               [&](const Volume::OnName& visit) { return volume.List(directory, cookie, visit); });
   });
 }
 

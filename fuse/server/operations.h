@@ -7,7 +7,7 @@ namespace warmset::fuse {
 // The handlers of a read-only mount. Their user data is the Dispatcher.
 const fuse_lowlevel_ops& Operations();
 
-// The same for a writable mount, whose Dispatcher has a writer.
+// The handlers of a writable mount, whose Dispatcher has a writer.
 const fuse_lowlevel_ops& WritableOperations();
 
 }  // namespace warmset::fuse

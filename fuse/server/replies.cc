@@ -14,11 +14,11 @@ using volume::Attributes;
 
 constexpr double kCacheSeconds = 365 * 24 * 3600;
 
-int ToErrno(const absl::Status& status, Party party) {
+int ToErrno(const absl::Status& status, Requester requester) {
   if (const std::optional<int> error = origin::ErrnoOf(status)) return *error;
   if (origin::IsVersionGone(status)) return ESTALE;
   const bool denied = absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
-  return denied && party == Party::kWriter ? EACCES : EIO;
+  return denied && requester == Requester::kWriter ? EACCES : EIO;
 }
 
 struct stat StatOf(const Attributes& attributes) {
@@ -40,20 +40,20 @@ double SecondsToKeep(const Attributes& attributes) {
 
 }  // namespace
 
-void ReplyStatus(fuse_req_t request, const absl::Status& status, Party party) {
-  const int error = status.ok() ? 0 : ToErrno(status, party);
-  // Programs meet these in their ordinary work.
+void ReplyStatus(fuse_req_t request, const absl::Status& status, Requester requester) {
+  const int error = status.ok() ? 0 : ToErrno(status, requester);
+  // These errors are routine, so they are not logged.
   const bool common = error == 0 || error == ENOENT || error == EEXIST || error == ENOTEMPTY;
   static std::atomic<std::time_t> last_logged;
   if (const std::time_t now = std::time(nullptr); !common && last_logged.exchange(now) != now) {
-    LogWarning("a {} gets an error: {}", party == Party::kReader ? "reader" : "writer",
+    LogWarning("a {} gets an error: {}", requester == Requester::kReader ? "reader" : "writer",
                Message(status));
   }
   fuse_reply_err(request, error);
 }
 
-// We may see no OPEN, but every path that leads through a name with no time to live brings a
-// LOOKUP.
+// The server may see no OPEN. But an entry timeout of 0 makes the kernel send a LOOKUP each time it
+// resolves a path through that name.
 fuse_entry_param EntryOf(const Attributes& attributes) {
   return {.ino = attributes.inode,
           .attr = StatOf(attributes),
@@ -69,7 +69,7 @@ void ReplyAttributes(fuse_req_t request, const absl::StatusOr<Attributes>& attri
 
 void ReplyPieces(fuse_req_t request, const absl::StatusOr<volume::Volume::Pieces>& read) {
   if (!read.ok()) return ReplyStatus(request, read.status());
-  if (read->size() == 1) {  // Unlike the call below, this one allocates nothing.
+  if (read->size() == 1) {  // Unlike fuse_reply_iov, fuse_reply_buf does not allocate.
     fuse_reply_buf(request, read->front().data(), read->front().size());
     return;
   }

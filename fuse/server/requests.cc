@@ -18,9 +18,10 @@ fuse_in_header HeaderOf(std::string_view request) {
   return header;
 }
 
-// We count no lookups, so FORGET tells us nothing. INTERRUPT comes for any signal at all, and to
-// honour it would turn a SIGCHLD into a failed read or a SIGBUS; see Session for killed readers.
-bool NeedsAnswer(std::string_view request) {
+// The server keeps no lookup counts, so it ignores FORGET. It also ignores INTERRUPT, which the
+// kernel sends for any signal: honouring it would turn a SIGCHLD into a failed read or a SIGBUS.
+// Session handles readers that are killed.
+bool NeedsReply(std::string_view request) {
   const std::uint32_t opcode = HeaderOf(request).opcode;
   return request.size() >= sizeof(fuse_in_header) && opcode != FUSE_FORGET &&
          opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
@@ -52,20 +53,19 @@ std::vector<std::string> Requests::Recover(Replay replay) {
   std::vector<std::string> requests;
   for (std::size_t slot = 0; slot < journal_->slots(); ++slot) {
     const std::string_view request = journal_->Request(slot);
-    const std::string_view answer = NeedsAnswer(request) ? journal_->SavedAnswer(slot) : "";
-    if (!answer.empty())
-      std::ignore = write(connection_->device.get(), answer.data(), answer.size());
-    if (NeedsAnswer(request) && answer.empty()) {
+    const std::string_view reply = NeedsReply(request) ? journal_->SavedReply(slot) : "";
+    if (!reply.empty()) std::ignore = write(connection_->device.get(), reply.data(), reply.size());
+    if (NeedsReply(request) && reply.empty()) {
       Track(slot, requests.emplace_back(request));
       inherited_.insert(UniqueOf(request));
     } else {
       Free(slot);
     }
   }
-  if (journal_->init().empty()) return requests;  // No server has been here before.
+  if (journal_->init().empty()) return requests;  // This is the connection's first server.
 
-  // Resent, an INIT would reach libfuse as a second one, and its refusal would end the mount.
-  if (replay == Replay::kOwn || !CanResend(journal_->init()) ||
+  // libfuse would reject a resent INIT as a duplicate, and that would end the mount.
+  if (replay == Replay::kJournal || !CanResend(journal_->init()) ||
       std::ranges::any_of(requests, IsInit) || !Resend(*connection_).ok()) {
     LogInfo("taking over {}: {} requests from the journal", connection_->volume_id,
             requests.size());
@@ -92,11 +92,12 @@ bool Requests::Receive(std::string& request) {
       LogWarning("{}", Message(error));
       Clock::Real().SleepFor(absl::Milliseconds(100), {});
     }
-    // A copy, since an answer from another thread would free the slot under its handler.
+    // Copy the request, because a reply from another thread could free the slot while the handler
+    // still uses it.
     request.assign(buffer.data(), std::max<ssize_t>(size, 0));
 
     const MutexLock lock(mutex_);
-    if (!NeedsAnswer(request)) {
+    if (!NeedsReply(request)) {
       Free(*slot);
       continue;
     }
@@ -106,47 +107,47 @@ bool Requests::Receive(std::string& request) {
   return false;
 }
 
-void Requests::SaveAnswer(std::span<const iovec> reply) {
+void Requests::SaveReply(std::span<const iovec> reply) {
   const MutexLock lock(mutex_);
   const auto slot =
       slot_by_unique_.find(static_cast<const fuse_out_header*>(reply.front().iov_base)->unique);
   if (slot == slot_by_unique_.end() || EffectOf(journal_->Request(slot->second)) == Effect::kNone)
     return;
-  std::string answer;
+  std::string bytes;
   for (const iovec& piece : reply)
-    answer.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
-  journal_->SaveAnswer(slot->second, answer);
+    bytes.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+  journal_->SaveReply(slot->second, bytes);
 }
 
-ssize_t Requests::Answer(std::span<const iovec> reply) {
-  if (writable()) SaveAnswer(reply);
-  // The answer goes first. If we die before the slot is free, our successor merely answers again.
+ssize_t Requests::SendReply(std::span<const iovec> reply) {
+  if (writable()) SaveReply(reply);
+  // Send the reply before freeing the slot. If we die in between, our successor only replies again.
   const ssize_t result =
       writev(connection_->device.get(), reply.data(), static_cast<int>(reply.size()));
   const int error = errno;
   {
     const MutexLock lock(mutex_);
     const auto* header = static_cast<const fuse_out_header*>(reply.front().iov_base);
-    if (const auto answered = slot_by_unique_.extract(header->unique)) Free(answered.mapped());
+    if (const auto replied = slot_by_unique_.extract(header->unique)) Free(replied.mapped());
   }
   errno = error;
   return result;
 }
 
-void Requests::Refuse(std::uint64_t unique, int error) {
+void Requests::SendError(std::uint64_t unique, int error) {
   fuse_out_header header{.len = sizeof header, .error = -error, .unique = unique};
-  Answer(std::array{iovec{&header, sizeof header}});
+  SendReply(std::array{iovec{&header, sizeof header}});
 }
 
-std::vector<Requests::Waiter> Requests::Waiters() const {
-  std::vector<Waiter> waiters;
+std::vector<Requests::PendingRequest> Requests::PendingRequests() const {
+  std::vector<PendingRequest> pending;
   const MutexLock lock(mutex_);
-  waiters.reserve(slot_by_unique_.size());
+  pending.reserve(slot_by_unique_.size());
   for (const auto& [unique, slot] : slot_by_unique_) {
     const std::string_view request = journal_->Request(slot);
-    waiters.push_back({unique, static_cast<pid_t>(HeaderOf(request).pid), EffectOf(request)});
+    pending.push_back({unique, static_cast<pid_t>(HeaderOf(request).pid), EffectOf(request)});
   }
-  return waiters;
+  return pending;
 }
 
 std::optional<std::string> Requests::Find(std::uint64_t unique) const {

@@ -18,32 +18,32 @@
 
 namespace warmset::fuse {
 
-// How the requests that a dead server had read get their answers.
+// How a new server gets the requests that a dead server had read but not replied to.
 enum class Replay {
-  kAuto,  // The kernel sends them again, if it can.
-  kOwn,   // We take them from the journal.
+  kAuto,     // The kernel resends them if it can. Otherwise like kJournal.
+  kJournal,  // The server reads them from the journal.
 };
 
-// What it does to carry a request out.
+// The side effects of executing a request.
 enum class Effect {
-  kNone,    // It can be run twice at once, or its caller let go while it runs.
-  kSync,    // It changes nothing that the kernel knows, so its caller can be let go.
-  kChange,  // The kernel's idea of the volume depends on its answer.
+  kNone,    // It may run twice concurrently, and may be failed with EINTR while it runs.
+  kSync,    // It changes nothing that the kernel caches, so it may be failed with EINTR.
+  kChange,  // The kernel's cached state depends on the reply.
 };
 Effect EffectOf(std::string_view request);
 
-// In the `unique` of a request that the kernel sends again.
+// Set in the `unique` of a request that the kernel resends.
 inline constexpr std::uint64_t kResentBit = std::uint64_t{1} << 63;
 
-// The requests of one connection, from the kernel to their answers. Each is in the journal for all
-// of that time. Safe to call from many threads.
+// Receives the requests of one connection, and sends their replies. Each request stays in the
+// journal until its reply is sent. Safe to call from many threads.
 //
-// A request may be answered twice, by two threads or two servers. The kernel takes the first. But
-// one with an effect is never carried out again once it is answered, since it could undo a later
-// one.
+// Two threads or two servers may reply to the same request, and the kernel uses the first reply.
+// But a request with side effects is never executed again once it has a reply, because that could
+// undo a later request.
 class Requests {
  public:
-  struct Waiter {
+  struct PendingRequest {
     std::uint64_t unique;
     pid_t thread;  // 0 if it is outside the mounter's PID namespace.
     Effect effect;
@@ -55,22 +55,22 @@ class Requests {
   // The INIT that an earlier server received; empty if none did.
   std::string_view saved_init() const { return journal_->init(); }
 
-  // Call once, before Receive. Returns those of an earlier server's requests that the kernel will
-  // not send again.
+  // Call once, before Receive. Returns the earlier server's pending requests, unless the kernel
+  // will resend them.
   std::vector<std::string> Recover(Replay replay);
 
-  // Whether an earlier server had read it.
+  // Whether an earlier server had already read the request.
   bool IsRepeated(std::string_view request) const;
 
-  // Waits for the next request that needs an answer. False once the connection has ended.
+  // Waits for the next request that needs a reply. Returns false once the connection has ended.
   bool Receive(std::string& request);
 
   // Like writev(2). The first piece is the fuse_out_header.
-  ssize_t Answer(std::span<const iovec> reply);
-  void Refuse(std::uint64_t unique, int error);
+  ssize_t SendReply(std::span<const iovec> reply);
+  void SendError(std::uint64_t unique, int error);
 
-  // Those that have no answer yet.
-  std::vector<Waiter> Waiters() const;
+  // The requests that have no reply yet.
+  std::vector<PendingRequest> PendingRequests() const;
   std::optional<std::string> Find(std::uint64_t unique) const;
 
   const Connection& connection() const { return *connection_; }
@@ -81,7 +81,7 @@ class Requests {
   Requests(std::shared_ptr<const Connection> connection, std::unique_ptr<Journal> journal)
       : connection_(std::move(connection)), journal_(std::move(journal)) {}
 
-  void SaveAnswer(std::span<const iovec> reply);
+  void SaveReply(std::span<const iovec> reply);
   std::optional<std::size_t> TakeSlot();
   void Track(std::size_t slot, std::string_view request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Free(std::size_t slot) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -12,7 +12,7 @@ namespace {
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 constexpr int kTicksUntilStuck = 4;
 constexpr int kMaxStuckWorkers = 256;
-constexpr int kMaxRescues = 3;  // Of one request. Any more, and it is the index that hangs.
+constexpr int kMaxRetries = 3;  // Per request. If they all get stuck, the index is what hangs.
 
 // Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
 int MaxWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
@@ -26,7 +26,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Start(
   if (!requests->writable()) {
     writer.reset();
   } else if (!writer) {
-    return Error(Code::kFailedPrecondition, "it is mounted for writing, but does not ask to write");
+    return Error(Code::kFailedPrecondition,
+                 "the mount is writable, but the volume is not configured for writing");
   }
   ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume, writer.get()));
   std::unique_ptr<Session> session(
@@ -49,8 +50,8 @@ Session::Session(std::shared_ptr<volume::Volume> volume, std::shared_ptr<writing
 Session::~Session() = default;
 
 void Session::TakeOver(Replay replay) {
-  // libfuse refuses everything until it has seen INIT, which the kernel sends only once. So it is
-  // answered again; if the last server did answer it, the kernel ignores that.
+  // libfuse rejects every request until it has seen INIT, which the kernel sends only once. So
+  // dispatch the saved INIT. If the previous server already replied, the kernel ignores our reply.
   Requests& requests = dispatcher_->requests();
   std::vector<std::string> left = requests.Recover(replay);
   std::string init(requests.saved_init());
@@ -71,13 +72,13 @@ void Session::StartWorker(std::string request) {
 }
 
 void Session::Work(std::list<Worker>::iterator self, std::string request) {
-  YieldPolicy manners;
+  YieldPolicy yield_policy;
   while (!request.empty() || Next(request)) {
     self->serving.store(UniqueOf(request), std::memory_order_relaxed);
     dispatcher_->Dispatch(request);
     self->serving.store(0, std::memory_order_relaxed);
     request.clear();
-    manners.AfterAnswer();
+    yield_policy.AfterReply();
   }
   const MutexLock lock(mutex_);
   workers_.erase(self);
@@ -92,7 +93,8 @@ bool Session::Next(std::string& request) {
       KeepOneReceiving();
       return true;
     }
-    if (receiving_ >= max_workers_) return false;  // Those that were stuck have come back.
+    // Stuck workers have recovered, so there are too many.
+    if (receiving_ >= max_workers_) return false;
     ++receiving_;
   }
   const bool received = dispatcher_->requests().Receive(request);
@@ -109,12 +111,12 @@ void Session::KeepOneReceiving() {
 void Session::Watch(const std::stop_token& stop) {
   std::set<std::uint64_t> waited;
   while (Clock::Real().SleepFor(kTick, stop)) {
-    RescueStuck();
-    ReleaseKilled(waited);
+    RetryStuck();
+    FailKilledCallers(waited);
   }
 }
 
-void Session::RescueStuck() {
+void Session::RetryStuck() {
   const MutexLock lock(mutex_);
   std::vector<std::uint64_t> newly_stuck;
   stuck_ = 0;
@@ -126,26 +128,26 @@ void Session::RescueStuck() {
     if (worker.ticks == kTicksUntilStuck) newly_stuck.push_back(serving);
   }
   stuck_ = std::min(stuck_, kMaxStuckWorkers);
-  if (stuck_ == 0) rescues_.clear();
+  if (stuck_ == 0) retries_.clear();
   if (stuck_ == 0 || stuck_ == kMaxStuckWorkers) return;
 
-  // By now, or by the next try, the store has set the disk aside, and the read is a miss.
+  // By now, or by the next retry, the store has taken the disk offline, so the read is a miss.
   KeepOneReceiving();
   for (const std::uint64_t unique : newly_stuck) {
     std::optional<std::string> request = dispatcher_->requests().Find(unique);
-    if (request && EffectOf(*request) == Effect::kNone && ++rescues_[unique] <= kMaxRescues)
+    if (request && EffectOf(*request) == Effect::kNone && ++retries_[unique] <= kMaxRetries)
       StartWorker(*std::move(request));
   }
 }
 
-void Session::ReleaseKilled(std::set<std::uint64_t>& waited) {
+void Session::FailKilledCallers(std::set<std::uint64_t>& waited) {
   std::set<std::uint64_t> waiting;
   std::map<pid_t, bool> dying;
-  for (const auto [unique, thread, effect] : dispatcher_->requests().Waiters()) {
+  for (const auto [unique, thread, effect] : dispatcher_->requests().PendingRequests()) {
     waiting.insert(unique);
     if (thread == 0 || effect == Effect::kChange || !waited.contains(unique)) continue;
     if (!dying.contains(thread)) dying[thread] = IsDying(thread);
-    if (dying[thread]) dispatcher_->requests().Refuse(unique, EINTR);
+    if (dying[thread]) dispatcher_->requests().SendError(unique, EINTR);
   }
   waited = std::move(waiting);
 }

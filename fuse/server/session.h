@@ -18,15 +18,17 @@
 
 namespace warmset::fuse {
 
-// The threads that serve one connection, taking over from whoever served it before.
+// The threads that serve one connection. A session takes over from the connection's previous
+// server, if there was one.
 //
-// Each worker sleeps in read(2) and answers a hit itself; more start as they are needed. A watchdog
-// looks after the two kinds of request that would otherwise hang. One whose worker is stuck on a
-// disk is run again by another thread. One whose reader has been killed is failed, since the kernel
-// lets no process die while we owe it an answer. Neither is done to a change; see Effect.
+// Each worker blocks in read(2), and replies to cache hits itself. More workers start on demand. A
+// watchdog handles the two kinds of request that would otherwise hang. If a request's worker is
+// stuck on a disk, another thread runs the request again. If a request's caller has been killed,
+// the request is failed, because the kernel does not let a process exit while it waits for our
+// reply. The watchdog does neither to a request that changes the volume; see Effect.
 //
-// There is no way to stop a session but to end its connection or its process. A server that is
-// asked to leave just exits, so that every upgrade takes the path that a crash does.
+// A session stops only when its connection or its process ends. A server that is asked to stop
+// simply exits, so every upgrade uses the same recovery path as a crash.
 class Session {
  public:
   // A writable mount needs the volume's `writer`.
@@ -40,7 +42,7 @@ class Session {
  private:
   struct Worker {
     std::atomic<std::uint64_t> serving = 0;  // A request's unique; 0 between requests.
-    // The watchdog's own.
+    // Used only by the watchdog.
     std::uint64_t seen_serving = 0;
     int ticks = 0;
   };
@@ -52,12 +54,12 @@ class Session {
   // The worker begins with `request`, unless that is empty.
   void StartWorker(std::string request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work(std::list<Worker>::iterator self, std::string request);
-  // False when the worker should end.
+  // Gets the next request. Returns false when the worker should exit.
   bool Next(std::string& request);
   void KeepOneReceiving() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Watch(const std::stop_token& stop);
-  void RescueStuck();
-  void ReleaseKilled(std::set<std::uint64_t>& waited);
+  void RetryStuck();
+  void FailKilledCallers(std::set<std::uint64_t>& waited);
 
   const std::shared_ptr<volume::Volume> volume_;
   const std::shared_ptr<writing::Writer> writer_;
@@ -66,10 +68,10 @@ class Session {
 
   Mutex mutex_;
   std::list<Worker> workers_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::string> inherited_ ABSL_GUARDED_BY(mutex_);  // From the last server.
+  std::vector<std::string> inherited_ ABSL_GUARDED_BY(mutex_);  // From the previous server.
   int receiving_ ABSL_GUARDED_BY(mutex_) = 0;
   int stuck_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<std::uint64_t, int> rescues_ ABSL_GUARDED_BY(mutex_);  // By unique.
+  std::map<std::uint64_t, int> retries_ ABSL_GUARDED_BY(mutex_);  // By unique.
 
   ThreadGroup threads_;
 };

@@ -1,5 +1,5 @@
-// Through the kernel's FUSE, with reader and server in one process, so that the sanitizers see
-// both.
+// These tests go through the kernel's FUSE. Reader and server are in one process, so that the
+// sanitizers see both.
 
 #include "fuse/server/session.h"
 
@@ -36,7 +36,7 @@ struct Mounted : volume::TestNode {
     session = Ok(Session::Start(connection, volume, replay));
   }
 
-  // Past the page cache, and past the kernel's second try after an error.
+  // O_DIRECT bypasses the page cache, and the kernel's retry after an error.
   absl::StatusOr<std::string> Read(const std::string& name, off_t offset, std::size_t size) const {
     ASSIGN_OR_RETURN(const Fd file, OpenFile(path + "/" + name, O_RDONLY | O_DIRECT));
     std::string bytes(size, '\0');
@@ -49,7 +49,7 @@ struct Mounted : volume::TestNode {
     return std::async(std::launch::async, [=, this] { return Read(name, 0, 100); });
   }
 
-  void HoldOrigin() {
+  void BlockOriginReads() {
     origin->SetReadHook([](const auto&, auto, auto, const std::stop_token& stop) {
       Clock::Real().SleepFor(absl::InfiniteDuration(), stop);
       return absl::CancelledError("stopped");
@@ -97,21 +97,22 @@ TEST_CASE_METHOD(Mounted, "Hits are served while more misses wait than there are
   origin->Put("hit", "warm");
   Serve();
   Ok(Read("hit", 0, 100));
-  HoldOrigin();
+  BlockOriginReads();
   const std::uint64_t before = origin->reads();
   std::vector<std::future<absl::StatusOr<std::string>>> misses(100);
   for (int file = 0; file < 100; ++file) misses[file] = StartRead(std::to_string(file));
   CHECK(Eventually([&] { return origin->reads() == before + fetch::ConcurrencyLimiter::kFirst; }));
   CHECK(Read("hit", 0, 100).value_or("") == "warm");
 
-  // And everything closes with those still in flight.
+  // Shutdown must work with those misses still in flight.
   Ok(Abort(path));
   session.reset();
   volume.reset();
   for (auto& miss : misses) CHECK_FALSE(miss.get().ok());
 }
 
-TEST_CASE_METHOD(Mounted, "Reads go to the origin while the disk hangs, and then back to it") {
+TEST_CASE_METHOD(Mounted,
+                 "Reads go to the origin while the disk hangs, and to the disk once it recovers") {
   for (int file = 0; file < 24; ++file) origin->Put(std::to_string(file), "bytes");
   Serve();
   for (int file = 0; file < 24; ++file) Ok(Read(std::to_string(file), 0, 100));
@@ -131,20 +132,20 @@ TEST_CASE_METHOD(Mounted, "Reads go to the origin while the disk hangs, and then
   CHECK(Eventually([&] { return volume->hit_bytes() > hits; }));
 }
 
-TEST_CASE_METHOD(Mounted, "A successor answers what its predecessor had read") {
+TEST_CASE_METHOD(Mounted, "A new server replies to the requests that a dead server had read") {
   origin->Put("file", "bytes");
   Attach();
   auto read = StartRead("file");
   {
-    // A server that dies holding the reader's first request, its second, and so on.
-    const int answered = GENERATE(0, 1, 2, 4);
+    // Simulates a server that dies after reading the first request, or the second, and so on.
+    const int replied = GENERATE(0, 1, 2, 4);
     const auto dispatcher = Ok(Dispatcher::Create(Ok(Requests::Open(connection)), *volume));
     std::string request;
-    for (int count = 0; dispatcher->requests().Receive(request) && count < answered; ++count) {
+    for (int count = 0; dispatcher->requests().Receive(request) && count < replied; ++count) {
       dispatcher->Dispatch(request);
     }
   }
-  Serve(GENERATE(Replay::kAuto, Replay::kOwn));
+  Serve(GENERATE(Replay::kAuto, Replay::kJournal));
   const bool done = read.wait_for(std::chrono::minutes(1)) == std::future_status::ready;
   if (!done) Ok(Abort(path));
   CHECK(Ok(read.get()) == "bytes");

@@ -1,4 +1,4 @@
-// Owners, modes and edited options, as they show through the kernel's caches.
+// Tests that owners, modes and edited options are visible through the kernel's caches.
 
 #include <sys/stat.h>
 
@@ -31,8 +31,8 @@ struct RealKernel : volume::Kernel {
   std::atomic<bool> mounted = false;
 };
 
-struct Shown {
-  ~Shown() {
+struct MountedView {
+  ~MountedView() {
     Abort(path).IgnoreError();
     Unmount(path).IgnoreError();
   }
@@ -73,7 +73,7 @@ struct Shown {
   std::unique_ptr<Session> session;
 };
 
-TEST_CASE_METHOD(Shown, "An edit to the owner or modes shows on a live mount") {
+TEST_CASE_METHOD(MountedView, "An edit to the owner or modes shows on a live mount") {
   origin->Put("directory/file", "bytes");
   origin->Put("owned", "bytes");
   origin->SetAccess("owned", {1, 2, 0600});
@@ -96,7 +96,8 @@ TEST_CASE_METHOD(Shown, "An edit to the owner or modes shows on a live mount") {
   CHECK(volume->hit_bytes() + origin->reads() == served);
 }
 
-TEST_CASE_METHOD(Shown, "An edit to always-fresh applies to names that the kernel has cached") {
+TEST_CASE_METHOD(MountedView,
+                 "An edit to always-fresh applies to names that the kernel has cached") {
   origin->Put("code/train.py", "first");
   Serve();
   CHECK(Read("code/train.py") == "first");
@@ -113,7 +114,8 @@ TEST_CASE_METHOD(Shown, "An edit to always-fresh applies to names that the kerne
   CHECK(Read("code/train.py") == "third");
 }
 
-TEST_CASE_METHOD(Shown, "A reader waits to learn a directory's mode, and never sees a default") {
+TEST_CASE_METHOD(MountedView,
+                 "A stat waits for a directory's real mode, and never returns a default") {
   source = "file:///share";
   origin->PutDirectory("/", {1, 2, 0750});
   origin->Put("file", "bytes");

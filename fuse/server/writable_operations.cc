@@ -1,8 +1,9 @@
-// A writable mount answers OPEN, and asks again for names that are missing and directories that are
-// opened. All else is kept by the kernel as on any other. It has no write-back cache, so each
-// write(2) is staged when it returns, and can be told of a full disk.
+// Unlike a read-only mount, a writable mount handles OPEN, and the kernel caches neither missing
+// names nor directory listings. The kernel caches everything else in the same way. There is no
+// write-back cache, so the data of each write(2) is staged before the call returns, and the call
+// can report a full disk.
 //
-// No worker waits for the origin: whatever may is handed to a thread of the Writer's.
+// FUSE workers never wait for the origin. Any call that might block runs on a thread of the Writer.
 
 #include <climits>
 #include <string>
@@ -24,17 +25,17 @@ using writing::Writer;
 
 constexpr Handle kReading = 0;
 
-// Each takes a slot of the journal, and these are large.
+// Lower than on a read-only mount: each request takes a journal slot, and writable slots are large.
 constexpr unsigned kBackgroundRequests = 512;
 
 Writer& WriterOf(fuse_req_t request) { return *DispatcherOf(request).writer(); }
 
 void Reply(fuse_req_t request, const absl::Status& status) {
-  ReplyStatus(request, status, Party::kWriter);
+  ReplyStatus(request, status, Requester::kWriter);
 }
 
-void NoteAuthor(fuse_req_t request, fuse_ino_t file) {
-  WriterOf(request).files().NoteAuthor(file, fuse_req_ctx(request)->pid);
+void AddWriterProcess(fuse_req_t request, fuse_ino_t file) {
+  WriterOf(request).files().AddWriterProcess(file, fuse_req_ctx(request)->pid);
 }
 
 origin::Caller CallerOf(fuse_req_t request) {
@@ -49,24 +50,25 @@ origin::Caller CallerOf(fuse_req_t request) {
   return {context.uid, context.gid, std::move(groups)};
 }
 
-// `work` takes the writer and a stop token, and must own all else that it uses.
+// Runs `work` on a thread of the Writer. `work` takes the writer and a stop token, and must own
+// everything else that it uses.
 template <typename Work>
-void Later(fuse_req_t request, Work work) {
+void RunAsync(fuse_req_t request, Work work) {
   Dispatcher& dispatcher = DispatcherOf(request);
-  dispatcher.writer()->Later([alive = dispatcher.shared_from_this(), work = std::move(work)](
-                                 const std::stop_token& stop) { work(*alive->writer(), stop); });
+  dispatcher.writer()->RunAsync([alive = dispatcher.shared_from_this(), work = std::move(work)](
+                                    const std::stop_token& stop) { work(*alive->writer(), stop); });
 }
 
-// The same with an Attempt in place of the token.
+// Like RunAsync, but `work` takes an Attempt in place of the stop token.
 template <typename Work>
-void Change(fuse_req_t request, Work work) {
-  Later(request, [request, again = Dispatcher::Current().repeated, work = std::move(work)](
-                     Writer& writer, const std::stop_token& stop) {
+void RunChange(fuse_req_t request, Work work) {
+  RunAsync(request, [request, again = Dispatcher::Current().repeated, work = std::move(work)](
+                        Writer& writer, const std::stop_token& stop) {
     work(writer, Attempt{.caller = CallerOf(request), .again = again, .stop = stop});
   });
 }
 
-// False, with the request answered, for a name that nothing can have.
+// If the name is not allowed, replies with an error and returns false.
 bool CheckName(fuse_req_t request, std::string_view name) {
   const int error = name.size() > NAME_MAX        ? ENAMETOOLONG
                     : origin::IsScratchName(name) ? EINVAL
@@ -75,8 +77,8 @@ bool CheckName(fuse_req_t request, std::string_view name) {
   return error == 0;
 }
 
-void ReplyEntry(fuse_req_t request, const absl::StatusOr<Attributes>& found, Party party) {
-  if (!found.ok()) return ReplyStatus(request, found.status(), party);
+void ReplyEntry(fuse_req_t request, const absl::StatusOr<Attributes>& found, Requester requester) {
+  if (!found.ok()) return ReplyStatus(request, found.status(), requester);
   fuse_entry_param entry = EntryOf(*found);
   if (found->inode == 0) entry.entry_timeout = 0;
   fuse_reply_entry(request, &entry);
@@ -90,24 +92,24 @@ void Init(void* dispatcher, fuse_conn_info* connection) {
 
 void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
   if (!CheckName(request, name)) return;
-  const writing::DirEntry spot{directory, name};
-  if (const auto found = WriterOf(request).browser().TryLookup(spot))
-    return ReplyEntry(request, *found, Party::kReader);
-  Later(request, [=](Writer& writer, const std::stop_token& stop) {
-    ReplyEntry(request, writer.browser().Lookup(spot, stop), Party::kReader);
+  const writing::DirEntry dir_entry{directory, name};
+  if (const auto found = WriterOf(request).directories().TryLookup(dir_entry))
+    return ReplyEntry(request, *found, Requester::kReader);
+  RunAsync(request, [=](Writer& writer, const std::stop_token& stop) {
+    ReplyEntry(request, writer.directories().Lookup(dir_entry, stop), Requester::kReader);
   });
 }
 
 void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
   const absl::StatusOr<Attributes> attributes = WriterOf(request).Stat(inode);
   if (!attributes.ok() || !attributes->provisional) return ReplyAttributes(request, attributes);
-  Later(request, [=](Writer& writer, const std::stop_token& stop) {
-    ReplyAttributes(request, writer.browser().Stat(inode, stop));
+  RunAsync(request, [=](Writer& writer, const std::stop_token& stop) {
+    ReplyAttributes(request, writer.directories().Stat(inode, stop));
   });
 }
 
-// With no descriptor there is no close to wait for, so the origin has it at once.
-absl::Status TruncateByName(writing::Files& files, fuse_ino_t inode, std::uint64_t size,
+// truncate(2) has no descriptor whose close would start the upload, so upload immediately.
+absl::Status TruncateByName(writing::FileOperations& files, fuse_ino_t inode, std::uint64_t size,
                             Handle handle, const Attempt& attempt) {
   RETURN_IF_ERROR(files.Open(inode, /*truncate=*/size == 0, handle, attempt));
   absl::Status status = files.Truncate(inode, size, attempt.stop);
@@ -117,16 +119,16 @@ absl::Status TruncateByName(writing::Files& files, fuse_ino_t inode, std::uint64
 }
 
 // The access time is not kept.
-origin::AttributeChange RevisionOf(const struct stat& wanted, int fields) {
+origin::AttributeChange AttributeChangeOf(const struct stat& wanted, int fields) {
   const auto has = [&](int field) { return (fields & field) != 0; };
-  origin::AttributeChange revision{.touch = has(FUSE_SET_ATTR_MTIME_NOW)};
-  if (has(FUSE_SET_ATTR_MODE)) revision.mode = wanted.st_mode & ALLPERMS;
-  if (has(FUSE_SET_ATTR_UID)) revision.uid = wanted.st_uid;
-  if (has(FUSE_SET_ATTR_GID)) revision.gid = wanted.st_gid;
+  origin::AttributeChange change{.touch = has(FUSE_SET_ATTR_MTIME_NOW)};
+  if (has(FUSE_SET_ATTR_MODE)) change.mode = wanted.st_mode & ALLPERMS;
+  if (has(FUSE_SET_ATTR_UID)) change.uid = wanted.st_uid;
+  if (has(FUSE_SET_ATTR_GID)) change.gid = wanted.st_gid;
   if (has(FUSE_SET_ATTR_MTIME) && !has(FUSE_SET_ATTR_SIZE)) {
-    revision.modified = revision.touch ? absl::Now() : absl::TimeFromTimespec(wanted.st_mtim);
+    change.modified = change.touch ? absl::Now() : absl::TimeFromTimespec(wanted.st_mtim);
   }
-  return revision;
+  return change;
 }
 
 void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, int fields,
@@ -134,49 +136,53 @@ void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, in
   const std::optional<std::uint64_t> size =
       (fields & FUSE_SET_ATTR_SIZE) != 0 ? std::optional(wanted->st_size) : std::nullopt;
   const bool opened = file != nullptr && file->fh != kReading;
-  Change(request, [=, revision = RevisionOf(*wanted, fields),
-                   handle = Dispatcher::Current().number](Writer& writer, const Attempt& attempt) {
-    NoteAuthor(request, inode);
-    absl::Status status;
-    if (size) {
-      status = opened ? writer.files().Truncate(inode, *size, attempt.stop)
-                      : TruncateByName(writer.files(), inode, *size, handle, attempt);
-    }
-    if (status.ok()) status = writer.names().SetAttributes(inode, revision, attempt);
-    status.ok() ? ReplyAttributes(request, writer.Stat(inode)) : Reply(request, status);
-  });
+  RunChange(request,
+            [=, change = AttributeChangeOf(*wanted, fields), handle = Dispatcher::Current().number](
+                Writer& writer, const Attempt& attempt) {
+              AddWriterProcess(request, inode);
+              absl::Status status;
+              if (size) {
+                status = opened ? writer.files().Truncate(inode, *size, attempt.stop)
+                                : TruncateByName(writer.files(), inode, *size, handle, attempt);
+              }
+              if (status.ok()) status = writer.metadata().SetAttributes(inode, change, attempt);
+              status.ok() ? ReplyAttributes(request, writer.Stat(inode)) : Reply(request, status);
+            });
 }
 
 void MakeDirectory(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode) {
-  Change(request,
-         [=, spot = writing::DirEntry{directory, name}](Writer& writer, const Attempt& attempt) {
-           ReplyEntry(request, writer.names().MakeDirectory(spot, mode, attempt), Party::kWriter);
-         });
+  RunChange(request, [=, dir_entry = writing::DirEntry{directory, name}](Writer& writer,
+                                                                         const Attempt& attempt) {
+    ReplyEntry(request, writer.metadata().MakeDirectory(dir_entry, mode, attempt),
+               Requester::kWriter);
+  });
 }
 
 void MakeLink(fuse_req_t request, const char* target, fuse_ino_t directory, const char* name) {
-  Change(request, [=, spot = writing::DirEntry{directory, name}, target = std::string(target)](
-                      Writer& writer, const Attempt& attempt) {
-    ReplyEntry(request, writer.names().MakeLink(spot, target, attempt), Party::kWriter);
+  RunChange(request, [=, dir_entry = writing::DirEntry{directory, name},
+                      target = std::string(target)](Writer& writer, const Attempt& attempt) {
+    ReplyEntry(request, writer.metadata().MakeLink(dir_entry, target, attempt), Requester::kWriter);
   });
 }
 
 void Remove(fuse_req_t request, fuse_ino_t directory, const char* name) {
-  Change(request,
-         [=, spot = writing::DirEntry{directory, name}](Writer& writer, const Attempt& attempt) {
-           Reply(request, writer.names().Remove(spot, attempt));
-         });
+  RunChange(request, [=, dir_entry = writing::DirEntry{directory, name}](Writer& writer,
+                                                                         const Attempt& attempt) {
+    Reply(request, writer.metadata().Remove(dir_entry, attempt));
+  });
 }
 
 void Rename(fuse_req_t request, fuse_ino_t directory, const char* name, fuse_ino_t new_directory,
             const char* new_name, unsigned flags) {
   if ((flags & ~RENAME_NOREPLACE) != 0)
-    return Reply(request, origin::Refuse(EINVAL, "names cannot be exchanged"));
-  Change(request,
-         [=, from = writing::DirEntry{directory, name},
-          to = writing::DirEntry{new_directory, new_name}](Writer& writer, const Attempt& attempt) {
-           Reply(request, writer.names().Rename(from, to, /*may_replace=*/flags == 0, attempt));
-         });
+    return Reply(
+        request,
+        origin::Refuse(EINVAL, "rename flags other than RENAME_NOREPLACE are not supported"));
+  RunChange(request, [=, from = writing::DirEntry{directory, name},
+                      to = writing::DirEntry{new_directory, new_name}](Writer& writer,
+                                                                       const Attempt& attempt) {
+    Reply(request, writer.metadata().Rename(from, to, /*may_replace=*/flags == 0, attempt));
+  });
 }
 
 void MakeNode(fuse_req_t request, fuse_ino_t /*directory*/, const char* /*name*/, mode_t /*mode*/,
@@ -189,7 +195,7 @@ void HardLink(fuse_req_t request, fuse_ino_t /*file*/, fuse_ino_t /*directory*/,
   fuse_reply_err(request, EPERM);
 }
 
-fuse_file_info Opened(Handle handle) {
+fuse_file_info FileInfoOf(Handle handle) {
   fuse_file_info file{};
   file.keep_cache = 1;
   file.noflush = handle == kReading ? 1 : 0;
@@ -200,15 +206,15 @@ fuse_file_info Opened(Handle handle) {
 void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   const bool truncate = (file->flags & O_TRUNC) != 0;
   const bool reading = (file->flags & O_ACCMODE) == O_RDONLY && !truncate;
-  const fuse_file_info opened = Opened(reading ? kReading : Dispatcher::Current().number);
+  const fuse_file_info opened = FileInfoOf(reading ? kReading : Dispatcher::Current().number);
   if (reading) {
     fuse_reply_open(request, &opened);
     return;
   }
-  Change(request, [=](Writer& writer, const Attempt& attempt) {
+  RunChange(request, [=](Writer& writer, const Attempt& attempt) {
     const absl::Status status = writer.files().Open(inode, truncate, opened.fh, attempt);
     if (!status.ok()) return Reply(request, status);
-    NoteAuthor(request, inode);
+    AddWriterProcess(request, inode);
     fuse_reply_open(request, &opened);
   });
 }
@@ -216,16 +222,16 @@ void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
 void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode,
             fuse_file_info* file) {
   const bool exclusive = (file->flags & O_EXCL) != 0;
-  const fuse_file_info opened = Opened(Dispatcher::Current().number);
-  Change(request,
-         [=, spot = writing::DirEntry{directory, name}](Writer& writer, const Attempt& attempt) {
-           const absl::StatusOr<Attributes> made =
-               writer.files().Create(spot, mode, exclusive, opened.fh, attempt);
-           if (!made.ok()) return Reply(request, made.status());
-           NoteAuthor(request, made->inode);
-           const fuse_entry_param entry = EntryOf(*made);
-           fuse_reply_create(request, &entry, &opened);
-         });
+  const fuse_file_info opened = FileInfoOf(Dispatcher::Current().number);
+  RunChange(request, [=, dir_entry = writing::DirEntry{directory, name}](Writer& writer,
+                                                                         const Attempt& attempt) {
+    const absl::StatusOr<Attributes> made =
+        writer.files().Create(dir_entry, mode, exclusive, opened.fh, attempt);
+    if (!made.ok()) return Reply(request, made.status());
+    AddWriterProcess(request, made->inode);
+    const fuse_entry_param entry = EntryOf(*made);
+    fuse_reply_create(request, &entry, &opened);
+  });
 }
 
 void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
@@ -243,31 +249,33 @@ void Write(fuse_req_t request, fuse_ino_t file, const char* data, std::size_t si
     if (!status.ok()) return Reply(request, status);
     fuse_reply_write(request, size);
   };
-  NoteAuthor(request, file);
+  AddWriterProcess(request, file);
   const absl::StatusOr<bool> written =
       WriterOf(request).files().TryWrite(file, offset, {data, size});
   if (!written.ok() || *written) return reply(written.status());
-  Later(request, [=, bytes = std::string(data, size)](Writer& writer, const std::stop_token& stop) {
-    reply(writer.files().Write(file, offset, bytes, stop));
-  });
+  RunAsync(request,
+           [=, bytes = std::string(data, size)](Writer& writer, const std::stop_token& stop) {
+             reply(writer.files().Write(file, offset, bytes, stop));
+           });
 }
 
 void Sync(fuse_req_t request, fuse_ino_t inode, int /*only_data*/, fuse_file_info* file) {
-  Later(request, [=, opened = file->fh != kReading](Writer& writer, const std::stop_token& stop) {
-    Reply(request, writer.files().Sync(inode, opened, stop));
-  });
+  RunAsync(request,
+           [=, opened = file->fh != kReading](Writer& writer, const std::stop_token& stop) {
+             Reply(request, writer.files().Sync(inode, opened, stop));
+           });
 }
 
-// A reader's close sends nobody's writes, though an old kernel tells us of it.
+// Closing a read-only descriptor uploads nothing, although older kernels send a FLUSH for it.
 void Flush(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
-  const bool wrote =
-      file->fh != kReading && WriterOf(request).files().IsAuthor(inode, fuse_req_ctx(request)->pid);
+  const bool wrote = file->fh != kReading &&
+                     WriterOf(request).files().IsWriterProcess(inode, fuse_req_ctx(request)->pid);
   wrote ? Sync(request, inode, 0, file) : Reply(request, absl::OkStatus());
 }
 
 void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   if (file->fh == kReading) return Reply(request, absl::OkStatus());
-  Later(request, [=, handle = file->fh](Writer& writer, const std::stop_token&) {
+  RunAsync(request, [=, handle = file->fh](Writer& writer, const std::stop_token&) {
     writer.files().Close(inode, handle);
     Reply(request, absl::OkStatus());
   });
@@ -276,8 +284,8 @@ void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
 void OpenDirectory(fuse_req_t request, fuse_ino_t directory, fuse_file_info* /*file*/) {
   fuse_file_info opened{};
   opened.fh = Dispatcher::Current().number;
-  Later(request, [=](Writer& writer, const std::stop_token& stop) {
-    const absl::Status status = writer.browser().OpenDirectory(directory, stop);
+  RunAsync(request, [=](Writer& writer, const std::stop_token& stop) {
+    const absl::Status status = writer.directories().OpenDirectory(directory, stop);
     if (!status.ok()) return ReplyStatus(request, status);
     fuse_reply_open(request, &opened);
   });
@@ -285,13 +293,13 @@ void OpenDirectory(fuse_req_t request, fuse_ino_t directory, fuse_file_info* /*f
 
 void List(fuse_req_t request, fuse_ino_t directory, std::size_t size, off_t cookie,
           fuse_file_info* file) {
-  ReplyNames(request, size, [&](const volume::Volume::OnName& take) {
-    return WriterOf(request).browser().List(directory, file->fh, cookie, take);
+  ReplyNames(request, size, [&](const volume::Volume::OnName& visit) {
+    return WriterOf(request).directories().List(directory, file->fh, cookie, visit);
   });
 }
 
 void ReleaseDirectory(fuse_req_t request, fuse_ino_t /*directory*/, fuse_file_info* file) {
-  WriterOf(request).browser().CloseDirectory(file->fh);
+  WriterOf(request).directories().CloseDirectory(file->fh);
   Reply(request, absl::OkStatus());
 }
 
@@ -302,7 +310,8 @@ void StatFileSystem(fuse_req_t request, fuse_ino_t /*inode*/) {
 }  // namespace writable
 }  // namespace
 
-// There is no FSYNCDIR, which the kernel then takes for done: every change of a name is durable.
+// There is no FSYNCDIR handler, which the kernel treats as success. Every change to a directory is
+// already durable when it returns.
 const fuse_lowlevel_ops& WritableOperations() {
   static const fuse_lowlevel_ops kOperations{.init = writable::Init,
                                              .lookup = writable::Lookup,

@@ -63,8 +63,8 @@ struct Writable : volume::TestNode {
   std::unique_ptr<Session> session;
 };
 
-TEST_CASE_METHOD(Writable,
-                 "Writers, renames and refreshes at once leave each file as it was last written") {
+TEST_CASE_METHOD(
+    Writable, "Concurrent writes, renames and refreshes leave each file as it was last written") {
   constexpr int kWriters = 6;
   constexpr int kRounds = 8;
   Serve();
@@ -104,7 +104,7 @@ TEST_CASE_METHOD(Writable,
   CHECK(Ok(ListDirectory(directory / "staging")).empty());
 }
 
-TEST_CASE_METHOD(Writable, "A successor does not repeat a change that was answered") {
+TEST_CASE_METHOD(Writable, "A new server does not repeat a change whose reply was saved") {
   Ok(ReplaceFile(share + "/file", "old"));
   Ok(parts->lister.Refresh(absl::Minutes(1), {}));
   auto removal = std::async(std::launch::async, [&] { return unlink((path + "/file").c_str()); });
@@ -115,15 +115,15 @@ TEST_CASE_METHOD(Writable, "A successor does not repeat a change that was answer
     while (dispatcher->requests().Receive(request) && EffectOf(request) != Effect::kChange)
       dispatcher->Dispatch(request);
 
-    // It dies with the answer saved, and the slot not yet free.
-    const fuse_out_header answer{.len = sizeof answer, .unique = UniqueOf(request)};
+    // The server dies after saving the reply, but before freeing the slot.
+    const fuse_out_header reply{.len = sizeof reply, .unique = UniqueOf(request)};
     const auto journal = Ok(Journal::Map(connection->journal));
     for (std::size_t slot = 0; slot < journal->slots(); ++slot) {
       if (journal->Request(slot) == request)
-        journal->SaveAnswer(slot, {reinterpret_cast<const char*>(&answer), sizeof answer});
+        journal->SaveReply(slot, {reinterpret_cast<const char*>(&reply), sizeof reply});
     }
   }
-  Serve(Replay::kOwn);
+  Serve(Replay::kJournal);
   CHECK(removal.get() == 0);
   CHECK(Ok(ReadFile(share + "/file")) == "old");
 }

@@ -7,28 +7,31 @@
 
 namespace warmset::fuse {
 
-// How one worker thread shares a CPU with its readers. Most of a small hit's cost is in putting
-// threads to sleep and waking them, and on two cores these habits add about 15% to its rate.
+// Controls how one worker thread shares a CPU with its readers. Most of the cost of a small cache
+// hit is in putting threads to sleep and waking them. On two cores, this policy raises the
+// throughput of such hits by about 15%.
 class YieldPolicy {
  public:
-  // A batch thread preempts nobody when it wakes, so a reader gets to sleep on our answer first.
+  // A SCHED_BATCH thread does not preempt others when it wakes. So a reader can go to sleep waiting
+  // for our reply before the worker runs.
   YieldPolicy() {
     const sched_param none{};
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &none);
   }
 
-  // Lets the reader that was just answered run, since its next request then finds us awake. If we
-  // are kept waiting instead, the CPU is busy with real work, and we stop offering it for a while.
-  void AfterAnswer() {
+  // Yields to the reader that just got its reply, so that its next request finds the worker still
+  // awake. If the yield takes long, the CPU is busy with other work, and the worker stops yielding
+  // for a while.
+  void AfterReply() {
     const auto before = std::chrono::steady_clock::now();
-    if (before < polite_from_) return;
+    if (before < resume_yielding_at_) return;
     sched_yield();
     const auto waited = std::chrono::steady_clock::now() - before;
-    if (waited > std::chrono::milliseconds(1)) polite_from_ = before + 100 * waited;
+    if (waited > std::chrono::milliseconds(1)) resume_yielding_at_ = before + 100 * waited;
   }
 
  private:
-  std::chrono::steady_clock::time_point polite_from_;
+  std::chrono::steady_clock::time_point resume_yielding_at_;
 };
 
 }  // namespace warmset::fuse

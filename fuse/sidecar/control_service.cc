@@ -75,7 +75,8 @@ void ControlService::Serve(const Channel& client, const std::stop_token& stop) {
     client.Send(reply).IgnoreError();
     client.Shutdown();
   });
-  // A client says nothing more, so this returns when one of us hangs up, and that stops the worker.
+  // A client sends only one request, so this returns when either side closes the channel. Leaving
+  // the scope then stops the worker.
   client.Receive<node::ControlRequest>().IgnoreError();
 }
 

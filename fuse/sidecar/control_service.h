@@ -10,7 +10,7 @@
 
 namespace warmset::sidecar {
 
-// Answers node::ControlRequests from root and from our own user, each on a thread of its own.
+// Serves node::ControlRequests from root and from this process's user, each on its own thread.
 class ControlService {
  public:
   ControlService(Fd listener, manager::VolumeTable& volumes, manager::Reporter& reporter);

@@ -13,10 +13,11 @@ class FuseMounts::VolumeKernel : public volume::Kernel {
   VolumeKernel(FuseMounts& mounts, std::string volume_id)
       : mounts_(mounts), volume_id_(std::move(volume_id)) {}
 
-  bool HasMounts() const override { return !Own().empty(); }
+  bool HasMounts() const override { return !VolumeConnections().empty(); }
 
   bool HasInode(index::Inode file) const override {
-    return std::ranges::any_of(Own(), [&](auto& own) { return fuse::KernelKnows(*own, file); });
+    return std::ranges::any_of(VolumeConnections(),
+                               [&](auto& own) { return fuse::KernelKnows(*own, file); });
   }
 
   absl::Status Invalidate(std::span<const index::StaleName> names) override {
@@ -29,7 +30,7 @@ class FuseMounts::VolumeKernel : public volume::Kernel {
   }
 
  private:
-  Connections Own() const {
+  Connections VolumeConnections() const {
     const MutexLock lock(mounts_.mutex_);
     Connections own = mounts_.connections_;
     std::erase_if(own, [&](auto& connection) { return connection->volume_id != volume_id_; });

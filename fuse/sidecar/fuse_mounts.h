@@ -22,7 +22,7 @@ class FuseMounts : public manager::Mounts {
 
   void Add(const Connections& connections);
 
-  // Forgets those that have ended, and returns the rest.
+  // Drops the connections that have ended, and returns the rest.
   Connections Live();
 
   std::set<std::string> MountedVolumes() override;

@@ -10,7 +10,7 @@
 namespace warmset::sidecar {
 namespace {
 
-TEST_CASE("A volume's invalidations go to the supervisor, and bring back its answer") {
+TEST_CASE("A volume's invalidations go to the supervisor, and return its reply") {
   std::pair<Fd, Fd> sockets = test::Ok(SocketPair());
   const Channel supervisor(std::move(sockets.first));
   FuseMounts mounts{Channel(std::move(sockets.second))};

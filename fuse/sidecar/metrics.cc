@@ -75,20 +75,22 @@ void AddTraffic(const Series& series, const node::VolumeReport& volume) {
                  "Bytes served from the cache, or fetched from a peer or the origin.");
   }
   series.Histogram("read_duration_seconds", Latencies(volume),
-                   "How long the reads took that the page cache did not answer.");
+                   "Latency of the reads that missed the page cache.");
   series.Counter("read_wait_seconds_total", Seconds(volume.miss_nanoseconds()),
                  "Time that reads waited for data that was not cached.");
   series.Counter("origin_reads_total", volume.origin_reads(), "Reads sent to the origin.");
   series.Counter("origin_errors_total", volume.origin_errors(), "Reads of the origin that failed.");
   series.Counter("uploaded_bytes_total", volume.uploaded_bytes(), "Bytes written to the origin.");
   series.Gauge("unsent_files", volume.unsent_files(), "Files with changes that the origin lacks.");
-  series.Gauge("unsent_bytes", volume.unsent_bytes(), "The size of those files.");
+  series.Gauge("unsent_bytes", volume.unsent_bytes(),
+               "Total size of the files with changes that the origin lacks.");
 }
 
 void AddContents(const Series& series, const node::VolumeReport& volume) {
   series.Gauge("dataset_files", volume.files(), "Files in the claim's listing.");
-  series.Gauge("dataset_bytes", volume.bytes(), "Their size.");
-  series.Gauge("cached_bytes", volume.cached_bytes(), "How much of that is cached on this node.");
+  series.Gauge("dataset_bytes", volume.bytes(), "Total size of the files in the claim's listing.");
+  series.Gauge("cached_bytes", volume.cached_bytes(),
+               "Bytes of the claim's files that are cached on this node.");
   series.Gauge("listed_timestamp_seconds", volume.listed_at_unix_seconds(),
                "When the listing was made.");
 }
@@ -100,18 +102,20 @@ void AddPrewarm(const Series& series, const node::WarmReport& warm) {
   }
   series.Gauge("prewarm_target_bytes", warm.bytes() - warm.bytes_elsewhere(),
                "Bytes that this node is to keep.");
-  series.Gauge("prewarm_loaded_bytes", warm.cached_bytes(), "How many of them it has.");
+  series.Gauge("prewarm_loaded_bytes", warm.cached_bytes(),
+               "Bytes of the prewarm target that this node has cached.");
 }
 
 void AddVolume(const Series& node, const node::VolumeReport& volume) {
-  // Not "namespace", which Prometheus gives to the sidecar's own. A claim that is made again may
-  // meet its predecessor here, and only "volume" tells them apart.
+  // The label is not "namespace", which Prometheus sets to the sidecar's own namespace. A recreated
+  // claim may be on this node together with its predecessor, and only "volume" tells them apart.
   const Series series = node.With("claim_namespace", volume.claim_namespace())
                             .With("claim", volume.claim_name())
                             .With("volume", volume.id());
-  series.Gauge("volume_mounted", volume.mounted(), "1 if it is mounted on this node.");
-  series.Gauge("volume_open", volume.open(), "0 if it cannot be served at all.");
-  series.Gauge("volume_faulty", !volume.fault().empty(), "1 if it or its origin is failing.");
+  series.Gauge("volume_mounted", volume.mounted(), "1 if the volume is mounted on this node.");
+  series.Gauge("volume_open", volume.open(), "0 if the volume cannot be served at all.");
+  series.Gauge("volume_faulty", !volume.fault().empty(),
+               "1 if the volume or its origin is failing.");
   if (volume.open()) AddTraffic(series, volume);
   if (volume.listed()) AddContents(series, volume);
   if (volume.has_warm()) AddPrewarm(series, volume.warm());
@@ -119,10 +123,11 @@ void AddVolume(const Series& node, const node::VolumeReport& volume) {
 
 void AddDisk(const Series& node, const node::DiskReport& disk) {
   const Series series = node.With("tier", disk.tier()).With("path", disk.path());
-  series.Gauge("disk_capacity_bytes", disk.capacity_bytes(), "The most that the cache may use.");
-  series.Gauge("disk_used_bytes", disk.used_bytes(), "What it does use.");
-  series.Gauge("disk_faulty", !disk.fault().empty(), "1 while the disk is set aside.");
-  series.Counter("disk_evicted_bytes_total", disk.evicted_bytes(), "Bytes dropped to make room.");
+  series.Gauge("disk_capacity_bytes", disk.capacity_bytes(),
+               "Maximum bytes that the cache may use on the disk.");
+  series.Gauge("disk_used_bytes", disk.used_bytes(), "Bytes that the cache uses on the disk.");
+  series.Gauge("disk_faulty", !disk.fault().empty(), "1 while the disk is offline.");
+  series.Counter("disk_evicted_bytes_total", disk.evicted_bytes(), "Bytes evicted to free space.");
   series.Counter("disk_checksum_failures_total", disk.checksum_failures(),
                  "Reads that found cached data damaged.");
 }
@@ -142,7 +147,8 @@ std::vector<prometheus::MetricFamily> ToMetrics(const node::NodeReport& report) 
   const Series node(families);
   node.Counter("server_restarts_total", report.server_restarts(),
                "Times that this sidecar has restarted its server.");
-  node.Gauge("idle_volumes", report.idle_size(), "Volumes that have a cache here, and no use.");
+  node.Gauge("idle_volumes", report.idle_size(),
+             "Volumes that are cached on this node but not in use.");
   node.Gauge("omitted_volumes", report.volumes_size() - std::ssize(volumes),
              "Volumes in use that have no series, since there are too many.");
   for (const node::VolumeReport* volume : volumes) AddVolume(node, *volume);

@@ -9,11 +9,13 @@
 
 namespace warmset::sidecar {
 
-// A volume has some 35 series. Beyond this many, volumes are only counted, unmounted ones first.
+// Each volume has about 35 series. Volumes beyond this limit are only counted. Unmounted volumes
+// are omitted first.
 inline constexpr std::size_t kMaxMeteredVolumes = 256;
 
-// A node's report as the metrics that docs/monitoring.md lists. A label is the name of a claim or a
-// disk, or one of a few fixed words: never a file's name, a source or an error's text.
+// Converts a node's report to the metrics that docs/monitoring.md lists. A label value names a
+// claim or a disk, or is one of a few fixed words. It is never a file name, a source or an error
+// message.
 std::vector<prometheus::MetricFamily> ToMetrics(const node::NodeReport& report);
 
 }  // namespace warmset::sidecar

@@ -16,7 +16,8 @@ MetricsService::MetricsService(std::string address, Reporter reporter)
     : address_(std::move(address)), reporter_(std::move(reporter)) {
   starter_ = std::jthread([this](const std::stop_token& stop) {
     absl::Status listening = Listen();
-    if (!listening.ok()) LogWarning("no metrics for now: {}", Message(listening));
+    if (!listening.ok())
+      LogWarning("cannot serve metrics, will keep retrying: {}", Message(listening));
     Backoff backoff(absl::Milliseconds(100), absl::Seconds(30));
     while (!listening.ok() && Clock::Real().SleepFor(backoff.Next(), stop)) listening = Listen();
   });
@@ -24,12 +25,12 @@ MetricsService::MetricsService(std::string address, Reporter reporter)
 
 absl::Status MetricsService::Listen() {
   ASSIGN_OR_RETURN(Fd listener, ListenTcp(address_));
-  ASSIGN_OR_RETURN(server_, http::Serve(std::move(listener), {.max_connections = kMaxCallers},
-                                        std::bind_front(&MetricsService::Answer, this)));
+  ASSIGN_OR_RETURN(server_, http::Serve(std::move(listener), {.max_connections = kMaxConnections},
+                                        std::bind_front(&MetricsService::Handle, this)));
   return absl::OkStatus();
 }
 
-http::Reply MetricsService::Answer(const http::Request& request) const {
+http::Reply MetricsService::Handle(const http::Request& request) const {
   if (request.method != "GET" || request.path != "/metrics") {
     return {.status = 404, .body = "there is only GET /metrics\n"};
   }

@@ -12,22 +12,22 @@
 
 namespace warmset::sidecar {
 
-// Answers `GET /metrics` over plain HTTP, on threads of its own. Nothing that goes wrong with it
-// reaches its owner: if it cannot listen, it says so in the log and keeps trying.
+// Serves `GET /metrics` over plain HTTP, on its own threads. It never returns an error to its
+// owner: if it cannot listen, it logs a warning and keeps retrying.
 class MetricsService {
  public:
-  // Called once for each scrape, and by several at a time.
+  // Called once for each scrape, possibly from several threads at once.
   using Reporter = std::function<node::NodeReport(const std::stop_token&)>;
 
   // Connections beyond this many are closed at once.
-  static constexpr int kMaxCallers = 16;
+  static constexpr int kMaxConnections = 16;
 
   // `address` is IP:PORT.
   MetricsService(std::string address, Reporter reporter);
 
  private:
   absl::Status Listen();
-  http::Reply Answer(const http::Request& request) const;
+  http::Reply Handle(const http::Request& request) const;
 
   const std::string address_;
   const Reporter reporter_;

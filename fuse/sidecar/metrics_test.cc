@@ -34,7 +34,7 @@ std::string TextOf(const node::NodeReport& report) {
   return prometheus::TextSerializer().Serialize(ToMetrics(report));
 }
 
-// The value on the line that begins so.
+// The value of the first series whose line starts with `series`.
 std::optional<double> Value(const node::NodeReport& report, const std::string& series) {
   const std::string text = TextOf(report);
   for (const std::string_view line : Split(text, "\n")) {
@@ -51,7 +51,7 @@ std::optional<double> OfVolume(const node::NodeReport& report, std::string_view 
                                    name, more_labels));
 }
 
-TEST_CASE("Each figure of a volume is a series of its claim") {
+TEST_CASE("Each statistic of a volume is a series labelled with its claim") {
   node::NodeReport report;
   node::VolumeReport& volume = AddVolume(report, "pv");
   volume.set_open(true);
@@ -85,7 +85,7 @@ TEST_CASE("Each figure of a volume is a series of its claim") {
   CHECK(!OfVolume(report, "prewarm_state"));
 }
 
-TEST_CASE("Latencies add up from bucket to bucket, and only misses count as waiting") {
+TEST_CASE("Latency buckets are cumulative, and only misses count as waiting") {
   node::NodeReport report;
   node::VolumeReport& volume = AddVolume(report, "pv");
   volume.set_open(true);
@@ -102,7 +102,7 @@ TEST_CASE("Latencies add up from bucket to bucket, and only misses count as wait
   CHECK(OfVolume(report, "read_wait_seconds_total") == 12.5);
 }
 
-TEST_CASE("A part of a spread copy is measured against its own share") {
+TEST_CASE("The prewarm target of a spread copy is this node's share") {
   node::NodeReport report;
   node::WarmReport& warm = *AddVolume(report, "pv").mutable_warm();
   warm.set_state(node::WarmReport::NO_ROOM);
@@ -116,7 +116,7 @@ TEST_CASE("A part of a spread copy is measured against its own share") {
   CHECK(OfVolume(report, "prewarm_state", R"(,state="listing")") == 0);
 }
 
-TEST_CASE("A volume that cannot be opened shows its fault, but neither its text nor false zeros") {
+TEST_CASE("A volume that cannot be opened is faulty, with no error text or false zeros") {
   node::NodeReport report;
   node::VolumeReport& volume = AddVolume(report, "pv");
   volume.set_source("s3://private");
@@ -129,7 +129,7 @@ TEST_CASE("A volume that cannot be opened shows its fault, but neither its text 
   CHECK_THAT(TextOf(report), !Contains("private"));
 }
 
-TEST_CASE("A disk's path stays within its label") {
+TEST_CASE("A disk's path is escaped in its label") {
   node::NodeReport report;
   node::DiskReport& disk = *report.add_disks();
   disk.set_tier("ssd");
@@ -148,7 +148,7 @@ TEST_CASE("A disk's path stays within its label") {
   CHECK(Value(report, "disk_faulty" + labels) == 1);
 }
 
-TEST_CASE("Series are distinct and bounded, and mounted volumes are the last to lose them") {
+TEST_CASE("Series are distinct and bounded, and mounted volumes are omitted last") {
   node::NodeReport report;
   for (std::size_t n = 0; n < kMaxMeteredVolumes + 2; ++n) AddVolume(report, std::to_string(n));
   AddVolume(report, "pv").set_mounted(true);
@@ -165,7 +165,7 @@ TEST_CASE("Series are distinct and bounded, and mounted volumes are the last to 
 
 class Scraper {
  protected:
-  // Every service starts on a port that is taken, until `occupant_` lets go of it.
+  // Each test's port is in use until `occupant_` is closed.
   Fd occupant_ = Ok(ListenTcp("127.0.0.1:0"));
   const std::string address_ = Ok(AddressOf(occupant_));
 
@@ -174,20 +174,20 @@ class Scraper {
         {.url = "http://" + address_ + path, .headers = {{"X", header}}});
   }
 
-  void LetItListen() {
+  void FreePort() {
     occupant_ = Fd();
     REQUIRE(Eventually([&] { return Get("/").ok(); }));
   }
 };
 
-TEST_CASE_METHOD(Scraper, "Metrics are served whole, once the port is free") {
+TEST_CASE_METHOD(Scraper, "Metrics are served in full once the port is free") {
   node::NodeReport report;
   report.set_server_restarts(7);
   for (std::size_t n = 0; n < kMaxMeteredVolumes; ++n) {
     AddVolume(report, std::to_string(n)).set_open(true);
   }
   const MetricsService service(address_, [&](const std::stop_token&) { return report; });
-  LetItListen();
+  FreePort();
 
   const HttpResponse response = Ok(Get("/metrics"));
   CHECK(response.status == 200);
@@ -200,7 +200,7 @@ TEST_CASE_METHOD(Scraper, "Metrics are served whole, once the port is free") {
   CHECK((!oversized.ok() || oversized->status == 431));
 }
 
-TEST_CASE_METHOD(Scraper, "Scrapes that hang take a bounded number of threads, and end with us") {
+TEST_CASE_METHOD(Scraper, "Hung scrapes use a bounded number of threads, and end at shutdown") {
   std::atomic<int> hanging = 0;
   ThreadGroup callers;
   const MetricsService service(address_, [&](const std::stop_token& stop) {
@@ -208,16 +208,16 @@ TEST_CASE_METHOD(Scraper, "Scrapes that hang take a bounded number of threads, a
     Clock::Real().SleepFor(absl::InfiniteDuration(), stop);
     return node::NodeReport();
   });
-  LetItListen();
+  FreePort();
 
-  for (int n = 0; n < MetricsService::kMaxCallers; ++n) {
+  for (int n = 0; n < MetricsService::kMaxConnections; ++n) {
     callers.Spawn([&](const std::stop_token& stop) {
-      while (hanging < MetricsService::kMaxCallers && !stop.stop_requested()) {
+      while (hanging < MetricsService::kMaxConnections && !stop.stop_requested()) {
         Get("/metrics").IgnoreError();
       }
     });
   }
-  REQUIRE(Eventually([&] { return hanging == MetricsService::kMaxCallers; }));
+  REQUIRE(Eventually([&] { return hanging == MetricsService::kMaxConnections; }));
   CHECK(!Get("/").ok());
 }
 

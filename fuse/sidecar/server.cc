@@ -34,7 +34,7 @@ manager::Manager::Options ManagerOptions(const handover::ServerSetup& setup) {
 
 absl::Status RunServer(Fd supervisor) {
   const Channel updates(std::move(supervisor));
-  std::vector<Fd> fds;  // The last is the serving lock, which we share for as long as we live.
+  std::vector<Fd> fds;  // The last is the serving lock, which stays open until we exit.
   ASSIGN_OR_RETURN(const auto setup,
                    updates.Receive<handover::ServerSetup>(absl::InfiniteDuration(), &fds));
   if (fds.size() != 3) return absl::InternalError("the supervisor sent too few descriptors");
@@ -43,7 +43,7 @@ absl::Status RunServer(Fd supervisor) {
   FuseMounts mounts{Channel(std::move(fds[1]))};
   ASSIGN_OR_RETURN(const auto cache, manager::Manager::Open(ManagerOptions(setup), mounts));
   Sessions sessions(mounts, cache->volumes(),
-                    setup.own_replay() ? fuse::Replay::kOwn : fuse::Replay::kAuto);
+                    setup.own_replay() ? fuse::Replay::kJournal : fuse::Replay::kAuto);
   const ControlService control(std::move(fds[0]), cache->volumes(), cache->reporter());
   std::optional<MetricsService> metrics;
   if (!setup.metrics_address().empty()) {
@@ -59,20 +59,20 @@ absl::Status RunServer(Fd supervisor) {
   timers.Spawn([&](const std::stop_token& stop) {
     while (Clock::Real().SleepFor(kMaintenanceInterval, stop)) cache->maintenance().RunOnce(stop);
   });
-  // Otherwise each of malloc's arenas stays as large as it has ever been with blocks.
+  // Without trimming, each malloc arena stays at the peak size that block buffers gave it.
   timers.Spawn([](const std::stop_token& stop) {
     while (Clock::Real().SleepFor(kTrimInterval, stop)) malloc_trim(0);
   });
 
-  for (absl::StatusOr<fuse::HolderUpdate> holdings;
-       (holdings = fuse::ReceiveHolderUpdate(updates)).ok();) {
-    // In this order, since a volume asks whether it is mounted as it opens.
-    mounts.Add(holdings->new_connections);
-    cache->volumes().Apply(holdings->summary.desired());
+  for (absl::StatusOr<fuse::HolderUpdate> received;
+       (received = fuse::ReceiveHolderUpdate(updates)).ok();) {
+    // Add the mounts first, because a volume checks whether it is mounted when it opens.
+    mounts.Add(received->new_connections);
+    cache->volumes().Apply(received->summary.desired());
     sessions.Reconcile();
   }
-  // Serving goes on while the store catches up. What is in flight then is our successor's to
-  // replay.
+  // Requests are still served while the store flushes. Our successor replays those that are in
+  // flight when we exit.
   cache->Flush();
   std::_Exit(0);
 }

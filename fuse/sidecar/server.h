@@ -5,8 +5,9 @@
 
 namespace warmset::sidecar {
 
-// The whole of the server process, which a Supervisor starts and talks to over `supervisor`. It
-// returns only if it cannot start. When the supervisor hangs up or dies, it exits the process.
+// The main function of the server process, which a Supervisor starts and talks to over
+// `supervisor`. Returns only if the server cannot start. Exits the process when the supervisor
+// closes the socket or dies.
 absl::Status RunServer(Fd supervisor);
 
 }  // namespace warmset::sidecar

@@ -17,10 +17,11 @@ void Sessions::Reconcile() {
     if (started.ok()) {
       session = *std::move(started);
     } else {
-      LogWarning("readers of {} are waiting: {}", connection->volume_id, Message(started.status()));
+      LogWarning("cannot serve volume {}, so its readers are blocked: {}", connection->volume_id,
+                 Message(started.status()));
     }
   }
-  // One that has ended may still have a worker stuck on a disk, which we must not wait for.
+  // Destroy ended sessions in the background, because one may have a worker stuck on a disk.
   for (auto& [id, ended] : sessions_) {
     if (ended) closing_.Spawn([session = std::move(ended)](const std::stop_token&) {});
   }

@@ -18,8 +18,8 @@ class Sessions {
   Sessions(FuseMounts& mounts, manager::VolumeTable& volumes, fuse::Replay replay)
       : mounts_(mounts), volumes_(volumes), replay_(replay) {}
 
-  // Starts the sessions that are missing, and drops those whose connections have ended. One that
-  // cannot start is tried again in the next call.
+  // Starts the missing sessions, and drops those whose connections have ended. A session that fails
+  // to start is retried in the next call.
   void Reconcile();
 
  private:

@@ -12,24 +12,25 @@
 namespace warmset::sidecar {
 namespace {
 
-// While we stand by, this is part of the pause that an upgrade makes.
+// How often a standby tries to take the serving lock. It adds to the pause during an upgrade.
 constexpr absl::Duration kStandbyPollInterval = absl::Milliseconds(10);
 
-std::string ReadyMark() { return std::filesystem::temp_directory_path() / "warmset-ready"; }
+std::string ReadyFilePath() { return std::filesystem::temp_directory_path() / "warmset-ready"; }
 
-// Past the grace period any other holder will do. With none, we stay until we are killed.
+// After the grace period, it is enough that any other holder has the mounts. If none does, the
+// sidecar stays until it is killed.
 bool MayLeave(const fuse::Holder::View& view, bool serving, bool grace_is_over) {
   if (view.connections.empty() || view.held_by_sidecar) return true;
-  return view.shared && (grace_is_over || (!serving && view.served));
+  return view.held_by_peer && (grace_is_over || (!serving && view.served));
 }
 
 }  // namespace
 
 absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& stop) {
-  RETURN_IF_ERROR(RemoveTree(ReadyMark()));
+  RETURN_IF_ERROR(RemoveTree(ReadyFilePath()));
   ASSIGN_OR_RETURN(const auto holder,
                    fuse::Holder::Join(options.run_directory, fuse::Holder::Role::kSidecar));
-  RETURN_IF_ERROR(OpenFile(ReadyMark(), O_WRONLY | O_CREAT).status());
+  RETURN_IF_ERROR(OpenFile(ReadyFilePath(), O_WRONLY | O_CREAT).status());
   LogInfo("holding {} mounts", holder->GetView().connections.size());
 
   Clock& clock = Clock::Real();
@@ -63,7 +64,7 @@ absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& st
 }
 
 absl::Status CheckReady() {
-  return Annotate(OpenFile(ReadyMark(), O_RDONLY).status(), "the sidecar is not ready");
+  return Annotate(OpenFile(ReadyFilePath(), O_RDONLY).status(), "the sidecar is not ready");
 }
 
 }  // namespace warmset::sidecar

@@ -15,8 +15,8 @@ struct SidecarOptions {
   handover::ServerSetup setup;
 };
 
-// The cache sidecar's life: join the node's holders, stand by until no other sidecar serves, serve,
-// and after `stop` go on serving until a successor stands by.
+// Runs the cache sidecar. It joins the node's holders, stands by until no other sidecar is serving,
+// and then serves. After `stop`, it keeps serving until a successor is on standby.
 absl::Status RunSidecar(const SidecarOptions& options, const std::stop_token& stop);
 
 // OK once the sidecar in this container holds the node's connections.

@@ -16,10 +16,10 @@ namespace warmset::sidecar {
 namespace {
 
 // A server that is asked to exit has this long to finish its writes.
-constexpr absl::Duration kExitWithin = absl::Seconds(5);
+constexpr absl::Duration kExitTimeout = absl::Seconds(5);
 
-// A server that has run for this long was not failing to start.
-constexpr absl::Duration kSettledAfter = absl::Seconds(1);
+// A server that has run for this long is considered to have started successfully.
+constexpr absl::Duration kHealthyAfter = absl::Seconds(1);
 constexpr int kQuickRestarts = 3;
 
 // The server keeps every segment and every connection to an origin open.
@@ -40,7 +40,7 @@ Supervisor::Supervisor(fuse::Holder& holder, handover::ServerSetup setup, Fd loc
       runner_([this](const std::stop_token& stop) { KeepRunning(stop); }) {}
 
 Supervisor::~Supervisor() {
-  // An invalidation may be waiting for a lookup, so the server must outlast it.
+  // An invalidation may be waiting for a lookup, so the server must run until it finishes.
   invalidators_.StopAndJoin();
 }
 
@@ -57,8 +57,8 @@ void Supervisor::KeepRunning(const std::stop_token& stop) {
                ending.ok() ? ending->ToString() : std::string(Message(ending.status())));
     setup_.set_restarts(setup_.restarts() + 1);
 
-    // Only a server that keeps failing by itself is held back, never one that somebody killed.
-    if (clock.Now() - started > kSettledAfter || (ending.ok() && ending->signal == SIGKILL)) {
+    // Back off only if the server keeps failing by itself, and never after it was killed.
+    if (clock.Now() - started > kHealthyAfter || (ending.ok() && ending->signal == SIGKILL)) {
       failures = 0;
       backoff.Reset();
     } else if (++failures > kQuickRestarts) {
@@ -72,25 +72,26 @@ void Supervisor::KeepRunning(const std::stop_token& stop) {
 absl::StatusOr<ChildExit> Supervisor::RunServer(const std::stop_token& stop) {
   ASSIGN_OR_RETURN(auto updates, SocketPair());
   ASSIGN_OR_RETURN(auto invalidations, SocketPair());
-  // This very program, even if an upgrade has replaced its file.
+  // /proc/self/exe is this binary, even if an upgrade has replaced its file.
   ASSIGN_OR_RETURN(const pid_t server,
                    Spawn("/proc/self/exe", {"warmset", "serve"}, Fd(std::move(updates.second))));
   const Channel channel(std::move(updates.first));
   channel.Send(setup_, std::array{control_.get(), invalidations.second.get(), lock_.get()})
-      .IgnoreError();  // It has died already, as we will see.
+      .IgnoreError();  // The server has already died, which waitid reports below.
   invalidations.second = Fd();
-  invalidators_.Spawn([this, asker = std::make_shared<Channel>(std::move(invalidations.first))](
-                          const std::stop_token& stop) { SendInvalidations(*asker, stop); });
+  invalidators_.Spawn([this, requests = std::make_shared<Channel>(std::move(invalidations.first))](
+                          const std::stop_token& stop) { SendInvalidations(*requests, stop); });
   {
-    const std::jthread settler([this](const std::stop_token& ended) {
-      if (Clock::Real().SleepFor(kSettledAfter, ended)) holder_.SetServing(true);
+    const std::jthread health_timer([this](const std::stop_token& ended) {
+      if (Clock::Real().SleepFor(kHealthyAfter, ended)) holder_.SetServing(true);
     });
-    const std::jthread feeder([&](const std::stop_token& ended) {
-      holder_.Feed(channel, ended);
-      if (Clock::Real().SleepFor(kExitWithin, ended)) kill(server, SIGKILL);
+    const std::jthread sender([&](const std::stop_token& ended) {
+      holder_.SendUpdates(channel, ended);
+      if (Clock::Real().SleepFor(kExitTimeout, ended)) kill(server, SIGKILL);
     });
     const std::stop_callback ask_to_exit(stop, [&] { channel.Shutdown(); });
-    // Not reaped yet, so that its process id stays its own until the feeder is done with it.
+    // Wait without reaping, so that the process id cannot be reused while `sender` may still kill
+    // it.
     siginfo_t ignored;
     TEMP_FAILURE_RETRY(waitid(P_PID, server, &ignored, WEXITED | WNOWAIT));
   }

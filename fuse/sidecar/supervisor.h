@@ -12,13 +12,13 @@
 
 namespace warmset::sidecar {
 
-// Keeps one server process running for what `holder` holds, and restarts it at once when it dies.
-// It also sends the kernel the server's invalidations; see fuse::Invalidate for why.
+// Keeps one server process running for the connections of `holder`, and restarts it immediately
+// when it dies. Also sends the server's invalidations to the kernel; fuse::Invalidate explains why.
 class Supervisor {
  public:
-  // `lock` is what makes us the only one who serves. The server shares it, so it is free only when
-  // both processes are gone. `control` is the socket on which the server takes requests, which
-  // queue there during a restart.
+  // `lock` ensures that only one sidecar serves. The server shares it, so it is released only when
+  // both processes have exited. `control` is the server's listening socket, on which requests queue
+  // during a restart.
   Supervisor(fuse::Holder& holder, handover::ServerSetup setup, Fd lock, Fd control);
 
   // Returns when the server has exited.
@@ -33,7 +33,8 @@ class Supervisor {
   handover::ServerSetup setup_;
   const Fd lock_;
   const Fd control_;
-  // One for each server, and perhaps one of a dead server that is still waiting in the kernel.
+  // One thread for the current server, and possibly one for a dead server that is still blocked in
+  // the kernel.
   ThreadGroup invalidators_;
   std::jthread runner_;
 };
