@@ -17,7 +17,7 @@ namespace {
 constexpr absl::Duration kStepInterval = absl::Milliseconds(250);
 constexpr absl::Duration kAuthorityInterval = absl::Seconds(30);
 
-// Tries until it works. False if `stop` came first.
+// Retries until the refresh succeeds. Returns false if `stop` is requested first.
 bool Refresh(Authority& authority, const std::stop_token& stop) {
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(10));
   do {
@@ -53,40 +53,40 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   }
 
   Provisioner provisioner(*api, catalog, options.node_labels);
-  NodeStateTable board(clock);
-  NodeSessionManager fleet(*api, catalog, board, events, options.secret_interval);
+  NodeStateTable node_states(clock);
+  NodeSessionManager sessions(*api, catalog, node_states, events, options.secret_interval);
   ASSIGN_OR_RETURN(const auto csi,
                    ServeProvisioner(options.run_directory + "/csi.sock", provisioner));
   ASSIGN_OR_RETURN(const auto webhook, ServeWebhook({options.webhook_listen, options.webhook}, *api,
                                                     authority, catalog));
-  ASSIGN_OR_RETURN(const auto nodes, ServeNodes(options.listen, authority, fleet));
+  ASSIGN_OR_RETURN(const auto nodes, ServeNodes(options.listen, authority, sessions));
   LogInfo("serving nodes at {}", options.listen);
 
   kube::Lease lease(*api, clock,
                     {options.name_space, options.lease, options.pod_name, options.lease_duration,
                      AddressOf(options)});
-  const std::jthread contending([&](const std::stop_token& done) { lease.Run(done); });
-  const std::jthread renewing([&](const std::stop_token& done) {
+  const std::jthread lease_thread([&](const std::stop_token& done) { lease.Run(done); });
+  const std::jthread authority_thread([&](const std::stop_token& done) {
     const absl::Duration interval = std::min(kAuthorityInterval, options.certificate_lifetime / 6);
     while (clock.SleepFor(interval, done) && Refresh(authority, done)) {
     }
   });
-  // Apart from the leader's steps, which a slow API can hold up.
-  const std::jthread directing([&](const std::stop_token& done) {
+  // This has its own thread, because a slow API server can delay Leader::Step.
+  const std::jthread redirect_thread([&](const std::stop_token& done) {
     do {
-      lease.held() ? fleet.Lead() : fleet.Follow(lease.LeaderAddress());
+      lease.held() ? sessions.Lead() : sessions.Follow(lease.LeaderAddress());
     } while (clock.SleepFor(kStepInterval, done));
   });
-  const std::jthread reviewing([&](const std::stop_token& done) {
-    Reviewer reviewer(catalog, events, clock);
+  const std::jthread validator_thread([&](const std::stop_token& done) {
+    ClaimValidator validator(catalog, events, clock);
     while (clock.SleepFor(2 * kStepInterval, done)) {
-      if (lease.held()) reviewer.Review();
+      if (lease.held()) validator.Step();
     }
   });
   while (clock.SleepFor(kStepInterval, stop)) {
     if (!lease.held()) continue;
-    Leader leader(*api, catalog, board, events, clock,
-                  {options.node_grace, std::bind_front(&NodeSessionManager::Wake, &fleet)});
+    Leader leader(*api, catalog, node_states, events, clock,
+                  {options.node_grace, std::bind_front(&NodeSessionManager::Wake, &sessions)});
     while (clock.SleepFor(kStepInterval, stop) && lease.held()) leader.Step();
   }
   return absl::OkStatus();

@@ -10,7 +10,7 @@
 
 namespace warmset::csi {
 
-// The flags of `warmset controller`, which describe them.
+// The flags of `warmset controller`. Its --help describes each one.
 struct ControllerOptions {
   std::string name_space;
   std::string pod_name;
@@ -30,7 +30,8 @@ struct ControllerOptions {
   absl::Duration secret_interval = absl::Seconds(30);
 };
 
-// Runs one replica of the controller until `stop`. It listens only once it knows every claim.
+// Runs one replica of the controller until `stop`. The replica starts to listen only after it has
+// listed every claim.
 absl::Status RunController(const ControllerOptions& options, Config config,
                            const std::stop_token& stop);
 

@@ -21,46 +21,48 @@ using Reactor = grpc::ServerBidiReactor<wire::NodeUpdate, wire::NodeAssignment>;
 // One node's stream, which needs no thread of its own. It deletes itself, as gRPC expects.
 class NodeStream final : public Reactor {
  public:
-  NodeStream(Authority& authority, NodeSessionManager& fleet, const std::string& node_name,
+  NodeStream(Authority& authority, NodeSessionManager& sessions, const std::string& node_name,
              absl::Time expires)
       : authority_(authority),
-        fleet_(fleet),
+        sessions_(sessions),
         node_name_(node_name),
         expires_(expires),
-        session_(fleet.Connect(node_name, [this](std::optional<wire::NodeAssignment> orders) {
-          Send(std::move(orders));
-        })) {
+        session_id_(
+            sessions.Connect(node_name, [this](std::optional<wire::NodeAssignment> assignment) {
+              Send(std::move(assignment));
+            })) {
     StartRead(&update_);
   }
 
  private:
-  // TLS checks a certificate only as the connection is made.
+  // TLS checks a certificate only when the connection is made, so the stream checks its expiry.
   bool Expired() const { return absl::Now() > expires_; }
 
-  void Send(std::optional<wire::NodeAssignment> orders) {
+  void Send(std::optional<wire::NodeAssignment> assignment) {
     const MutexLock lock(mutex_);
-    if (!orders) return End("this replica does not lead");
-    AddPasses(*orders);
-    next_ = std::move(orders);
+    if (!assignment) return End("this replica is not the leader");
+    AddPeerTokens(*assignment);
+    next_ = std::move(assignment);
     WriteNext();
   }
 
-  // They end with the certificate. A node that gets none does without the others.
-  void AddPasses(wire::NodeAssignment& orders) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    std::map<std::string, std::string> passes;
-    for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
+  // Peer tokens expire with the node's certificate. If a token cannot be issued, the node serves
+  // that volume without its peers.
+  void AddPeerTokens(wire::NodeAssignment& assignment) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    std::map<std::string, std::string> tokens;
+    for (node::VolumeSpec& spec : *assignment.mutable_volumes()) {
       if (!spec.has_circle()) continue;
-      std::string& pass = passes[spec.id()] = passes_[spec.id()];
-      if (pass.empty()) {
-        pass = authority_.Issue({node_name_, spec.id(), spec.circle().dataset_id(), expires_})
-                   .value_or("");
+      std::string& token = tokens[spec.id()] = peer_tokens_[spec.id()];
+      if (token.empty()) {
+        token = authority_.Issue({node_name_, spec.id(), spec.circle().dataset_id(), expires_})
+                    .value_or("");
       }
-      spec.mutable_circle()->set_pass(pass);
+      spec.mutable_circle()->set_pass(token);
     }
-    passes_ = std::move(passes);
+    peer_tokens_ = std::move(tokens);
   }
 
-  // NodeAssignment are whole, so a slow node is sent only the newest.
+  // Each assignment is complete, so a slow node is sent only the newest.
   void WriteNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (finished_ || writing_ || !next_) return;
     if (Expired()) return End(kExpired);
@@ -75,7 +77,7 @@ class NodeStream final : public Reactor {
 
   void OnReadDone(bool ok) override {
     ok = ok && !Expired();
-    if (ok) fleet_.Receive(session_, std::exchange(update_, {}));
+    if (ok) sessions_.Receive(session_id_, std::exchange(update_, {}));
     const MutexLock lock(mutex_);
     if (!ok) End(Expired() ? kExpired : kEnded);
     if (!finished_) StartRead(&update_);
@@ -89,21 +91,21 @@ class NodeStream final : public Reactor {
   }
 
   void OnDone() override {
-    fleet_.Disconnect(session_);
+    sessions_.Disconnect(session_id_);
     delete this;
   }
 
   Authority& authority_;
-  NodeSessionManager& fleet_;
+  NodeSessionManager& sessions_;
   const std::string node_name_;
   const absl::Time expires_;
   wire::NodeUpdate update_;
-  Mutex mutex_;  // Taken after the fleet's.
+  Mutex mutex_;  // Lock order: after NodeSessionManager's mutex.
   std::optional<wire::NodeAssignment> writing_ ABSL_GUARDED_BY(mutex_);
   std::optional<wire::NodeAssignment> next_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, std::string> passes_ ABSL_GUARDED_BY(mutex_);  // By volume id.
+  std::map<std::string, std::string> peer_tokens_ ABSL_GUARDED_BY(mutex_);  // By volume id.
   bool finished_ ABSL_GUARDED_BY(mutex_) = false;
-  const NodeSessionManager::SessionId session_;
+  const NodeSessionManager::SessionId session_id_;
 };
 
 class RefusedStream final : public Reactor {
@@ -114,11 +116,12 @@ class RefusedStream final : public Reactor {
   void OnDone() override { delete this; }
 };
 
-class NodePort final : public Listener,
-                       public wire::Controller::WithCallbackMethod_Sync<wire::Controller::Service> {
+class ClusterService final
+    : public Listener,
+      public wire::Controller::WithCallbackMethod_Sync<wire::Controller::Service> {
  public:
-  NodePort(Authority& authority, NodeSessionManager& fleet)
-      : authority_(authority), fleet_(fleet) {}
+  ClusterService(Authority& authority, NodeSessionManager& sessions)
+      : authority_(authority), sessions_(sessions) {}
 
   absl::Status Listen(const std::string& address) {
     grpc::experimental::TlsServerCredentialsOptions tls(
@@ -127,7 +130,8 @@ class NodePort final : public Listener,
             kFileCheckSeconds));
     tls.watch_root_certs();
     tls.watch_identity_key_cert_pairs();
-    // Enroll is for a node that has no certificate. One that is shown must be good.
+    // A client certificate is optional, because a node calls Enroll without one. A certificate that
+    // is presented must be valid.
     tls.set_cert_request_type(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
 
     grpc::ServerBuilder builder;
@@ -158,24 +162,26 @@ class NodePort final : public Listener,
     return ToGrpc(certificate.status());
   }
 
-  absl::StatusOr<Reactor*> Admit(const grpc::AuthContext& peer) {
-    const auto shown = peer.FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
-    if (shown.empty()) return Error(Code::kUnauthenticated, "this call needs a node's certificate");
-    ASSIGN_OR_RETURN(const CertificateInfo facts,
-                     ReadCertificate({shown.front().data(), shown.front().size()}));
-    ASSIGN_OR_RETURN(const std::string node_name, NodeFromDnsName(facts.name));
+  absl::StatusOr<Reactor*> OpenStream(const grpc::AuthContext& peer) {
+    const auto certificates = peer.FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+    if (certificates.empty()) {
+      return Error(Code::kUnauthenticated, "this call needs a node's certificate");
+    }
+    ASSIGN_OR_RETURN(const CertificateInfo info,
+                     ReadCertificate({certificates.front().data(), certificates.front().size()}));
+    ASSIGN_OR_RETURN(const std::string node_name, NodeFromDnsName(info.name));
     LogInfo("{} has connected", node_name);
-    return new NodeStream(authority_, fleet_, node_name, facts.expires);
+    return new NodeStream(authority_, sessions_, node_name, info.expires);
   }
 
   Reactor* Sync(grpc::CallbackServerContext* context) override {
-    const absl::StatusOr<Reactor*> stream = Admit(*context->auth_context());
+    const absl::StatusOr<Reactor*> stream = OpenStream(*context->auth_context());
     return stream.ok() ? *stream : new RefusedStream(stream.status());
   }
   using WithCallbackMethod_Sync::Sync;
 
   Authority& authority_;
-  NodeSessionManager& fleet_;
+  NodeSessionManager& sessions_;
   std::optional<RunningServer> server_;
 };
 
@@ -183,10 +189,10 @@ class NodePort final : public Listener,
 
 absl::StatusOr<std::unique_ptr<Listener>> ServeNodes(const std::string& address,
                                                      Authority& authority,
-                                                     NodeSessionManager& fleet) {
-  auto port = std::make_unique<NodePort>(authority, fleet);
-  RETURN_IF_ERROR(port->Listen(address));
-  return port;
+                                                     NodeSessionManager& sessions) {
+  auto service = std::make_unique<ClusterService>(authority, sessions);
+  RETURN_IF_ERROR(service->Listen(address));
+  return service;
 }
 
 }  // namespace warmset::csi

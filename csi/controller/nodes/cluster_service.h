@@ -10,9 +10,10 @@
 
 namespace warmset::csi {
 
-// Serves proto/cluster.proto over TLS at "host:port", with the authority's files as they change.
+// Serves proto/cluster.proto over TLS at "host:port". Reloads the authority's files when they
+// change.
 absl::StatusOr<std::unique_ptr<Listener>> ServeNodes(const std::string& address,
                                                      Authority& authority,
-                                                     NodeSessionManager& fleet);
+                                                     NodeSessionManager& sessions);
 
 }  // namespace warmset::csi

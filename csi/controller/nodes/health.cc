@@ -49,7 +49,7 @@ void AddDiskEvents(const node::DiskReport* before, const node::DiskReport& now,
                    std::vector<kube::Event>& events) {
   const std::string cache = now.path().empty() ? "the cache" : "the cache at " + now.path();
   if (!now.fault().empty()) {
-    events.push_back({"DiskFault", cache + " is set aside, so reads are slower: " + now.fault()});
+    events.push_back({"DiskFault", cache + " is offline, so reads are slower: " + now.fault()});
   } else if (before != nullptr && !before->fault().empty()) {
     events.push_back({"DiskRecovered", cache + " is in use again", false});
   }

@@ -8,7 +8,8 @@
 
 namespace warmset::csi {
 
-// The Events that the claim of a volume gets from a node's update, given its report before that.
+// Returns the Events that a node's update causes on the claim of `volume_id`. `before` is the
+// node's previous report.
 std::vector<kube::Event> HealthEvents(const std::string& node_name, const std::string& volume_id,
                                       const node::NodeReport& before,
                                       const cluster::v1::NodeUpdate& update);

@@ -15,35 +15,37 @@ namespace {
 using google::protobuf::util::MessageDifferencer;
 
 node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const kube::Claim& claim,
-                        const Catalog::Keyring& keyring) {
+                        const Catalog::CredentialsBySource& by_source) {
   node::VolumeSpec spec;
   spec.set_id(id);
   spec.set_claim_namespace(claim.ref.name_space);
   spec.set_claim_name(claim.ref.name);
-  // Trimmed, since padding is the one way in which a valid value can be large.
+  // Trim the values, because only whitespace can make a valid value large.
   for (const auto& [key, value] : claim.options) (*spec.mutable_options())[key] = Trim(value);
   spec.set_budget_bytes(record.capacity_bytes);
   spec.set_asks_to_write(claim.asks_to_write);
-  for (const auto& [name, credentials] : keyring) credentials.CopyTo((*spec.mutable_keys())[name]);
+  for (const auto& [name, credentials] : by_source) {
+    credentials.CopyTo((*spec.mutable_keys())[name]);
+  }
   return spec;
 }
 
-void Write(const NodeStateTable::Order& order, node::WarmOrder& sent) {
-  sent.set_selection(order.selection);
-  sent.set_bytes_per_second(order.bytes_per_second);
-  sent.set_slots(order.slots);
-  sent.set_listed(order.listed);
+void ToProto(const NodeStateTable::Order& order, node::WarmOrder& out) {
+  out.set_selection(order.selection);
+  out.set_bytes_per_second(order.bytes_per_second);
+  out.set_slots(order.slots);
+  out.set_listed(order.listed);
 }
 
-void Write(const NodeStateTable::Member& member, node::Member& sent) {
-  sent.set_node(member.node);
-  sent.set_address(member.address);
-  sent.set_attends(member.attends);
-  sent.set_fetches(member.fetches);
-  sent.set_listed(member.listed);
-  sent.set_holds(member.holds);
-  sent.set_slots(member.slots);
-  sent.set_newest_stamp(member.newest_stamp);
+void ToProto(const NodeStateTable::Member& member, node::Member& out) {
+  out.set_node(member.node);
+  out.set_address(member.address);
+  out.set_attends(member.attends);
+  out.set_fetches(member.fetches);
+  out.set_listed(member.listed);
+  out.set_holds(member.holds);
+  out.set_slots(member.slots);
+  out.set_newest_stamp(member.newest_stamp);
 }
 
 struct Bound {
@@ -77,8 +79,9 @@ absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::Obje
                    kube::ListPodsOnNode(api_, claim.name_space, node_name_));
   std::vector<std::string> uids;
   for (const kube::Pod& pod : pods) {
-    if (!pod.finished && std::ranges::count(pod.claims, claim.name) > 0)
+    if (!pod.finished && std::ranges::count(pod.claims, claim.name) > 0) {
       uids.push_back(pod.ref.uid);
+    }
   }
   if (uids.empty()) {
     return Error(Code::kPermissionDenied, "no pod on {} uses the volume's claim", node_name_);
@@ -92,23 +95,25 @@ absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume
   auto& [record, claim] = bound;
 
   const auto before = grants_.find(volume_id);
-  const bool asked_anew = before == grants_.end() || before->second.asked_at != asked_at;
+  const bool new_request = before == grants_.end() || before->second.asked_at != asked_at;
   Grant grant{.asked_at = asked_at, .claim = claim.ref};
-  // First, so that a node with no business here learns nothing, not even from a refusal.
-  if (asked_anew) {
+  // Check the pods first, so that an unauthorized node learns nothing, not even from an error.
+  if (new_request) {
     ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
   }
-  grant.refusal = catalog_.Judge(claim).status();
+  grant.refusal = catalog_.Validate(claim).status();
   if (!grant.refusal.ok()) {
-    // A bad edit keeps new pods from starting. Those that run still need their keys renewed.
+    // An invalid edit stops new pods from starting, but running pods still need their credentials
+    // renewed.
     std::erase_if(claim.options, [](const auto& option) { return option.first != "secret"; });
     claim.options["source"] = record.source;
   }
-  const absl::StatusOr<Catalog::Keyring> credentials =
-      catalog_.CredentialsOf(claim, asked_anew ? absl::Duration() : secret_interval_);
+  const absl::StatusOr<Catalog::CredentialsBySource> credentials =
+      catalog_.CredentialsOf(claim, new_request ? absl::Duration() : secret_interval_);
   grant.refusal.Update(credentials.status());
-  grant.spec = SpecOf(volume_id, record, claim, credentials.value_or(Catalog::Keyring()));
-  if (asked_anew) return grant;
+  grant.spec =
+      SpecOf(volume_id, record, claim, credentials.value_or(Catalog::CredentialsBySource()));
+  if (new_request) return grant;
   grant.pod_uids = before->second.pod_uids;
   if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return grant;
   ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
@@ -117,100 +122,105 @@ absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume
 
 absl::StatusOr<node::VolumeSpec> NodeSession::SpecOfCopy(const std::string& volume_id) {
   ASSIGN_OR_RETURN(const Bound bound, FindBound(catalog_, volume_id));
-  ASSIGN_OR_RETURN(const Catalog::Keyring keyring,
+  ASSIGN_OR_RETURN(const Catalog::CredentialsBySource by_source,
                    catalog_.CredentialsOf(bound.claim, secret_interval_));
-  return SpecOf(volume_id, bound.record, bound.claim, keyring);
+  return SpecOf(volume_id, bound.record, bound.claim, by_source);
 }
 
-void NodeSession::AddCopies(cluster::v1::Orders& orders) {
-  const std::optional<NodeStateTable::Orders> planned = board_.OrdersFor(node_name_);
-  orders.set_unplanned(!planned);
+void NodeSession::AddCopies(cluster::v1::NodeAssignment& assignment) {
+  const std::optional<NodeStateTable::Orders> planned = node_states_.OrdersFor(node_name_);
+  assignment.set_unplanned(!planned);
   NodeStateTable::Refusals refusals;
   for (const auto& [id, order] : planned.value_or(NodeStateTable::Orders())) {
     absl::StatusOr<node::VolumeSpec> spec = SpecOfCopy(id);
     if (spec.status().code() == Code::kUnavailable) {
-      // The API's trouble is no reason to let go of a copy, nor to blame the claim.
-      orders.set_unplanned(true);
+      // An outage of the API server must not make the node drop a copy, or mark the claim Failed.
+      assignment.set_unplanned(true);
       continue;
     }
     if (!spec.ok()) {
       refusals[id] = spec.status();
       continue;
     }
-    const auto granted = std::ranges::find(*orders.mutable_volumes(), id, &node::VolumeSpec::id);
-    node::VolumeSpec& sent =
-        granted != orders.mutable_volumes()->end() ? *granted : *orders.add_volumes() = *spec;
-    Write(order, *sent.mutable_warm());
+    const auto granted =
+        std::ranges::find(*assignment.mutable_volumes(), id, &node::VolumeSpec::id);
+    node::VolumeSpec& out = granted != assignment.mutable_volumes()->end()
+                                ? *granted
+                                : *assignment.add_volumes() = *spec;
+    ToProto(order, *out.mutable_warm());
   }
-  board_.PostRefusals(node_name_, std::move(refusals));
+  node_states_.SetRefusals(node_name_, std::move(refusals));
 }
 
-void NodeSession::AddCircles(cluster::v1::Orders& orders) {
+void NodeSession::AddPeerGroups(cluster::v1::NodeAssignment& assignment) {
   std::set<std::string> wanted;
   for (const auto& [id, grant] : grants_) {
     if (update_.wanted().contains(id)) wanted.insert(id);
   }
-  board_.PostWanted(node_name_, std::move(wanted));
+  node_states_.SetWanted(node_name_, std::move(wanted));
 
-  for (node::VolumeSpec& spec : *orders.mutable_volumes()) {
-    const NodeStateTable::PeerGroup members = board_.CircleOf(spec.id());
+  for (node::VolumeSpec& spec : *assignment.mutable_volumes()) {
+    const NodeStateTable::PeerGroup members = node_states_.PeerGroupOf(spec.id());
     const absl::StatusOr<Bound> bound = FindBound(catalog_, spec.id());
     if (members.empty() || !bound.ok()) continue;
     const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);
     if (!dataset.ok()) continue;
     spec.mutable_circle()->set_dataset_id(dataset->id);
-    for (const NodeStateTable::Member& member : members)
-      Write(member, *spec.mutable_circle()->add_members());
+    for (const NodeStateTable::Member& member : members) {
+      ToProto(member, *spec.mutable_circle()->add_members());
+    }
   }
 }
 
-cluster::v1::Orders NodeSession::Plan() {
-  cluster::v1::Orders orders;
+cluster::v1::NodeAssignment NodeSession::BuildAssignment() {
+  cluster::v1::NodeAssignment assignment;
   for (const std::string& id : VolumesOn(update_)) {
-    if (FindBound(catalog_, id).ok()) orders.add_retained_ids(id);
-    if (std::string request = board_.EvictionOf(id); !request.empty()) {
-      (*orders.mutable_evictions())[id] = std::move(request);
+    if (FindBound(catalog_, id).ok()) assignment.add_retained_ids(id);
+    if (std::string request = node_states_.EvictionOf(id); !request.empty()) {
+      (*assignment.mutable_evictions())[id] = std::move(request);
     }
 
     const auto wanted = update_.wanted().find(id);
     if (wanted == update_.wanted().end()) continue;
-    cluster::v1::Orders::Answer& answer = (*orders.mutable_answers())[id];
-    answer.set_asked_at(wanted->second);
+    cluster::v1::NodeAssignment::Decision& decision = (*assignment.mutable_answers())[id];
+    decision.set_asked_at(wanted->second);
     const absl::StatusOr<Grant> grant = Decide(id, wanted->second);
     if (grant.ok()) grants_[id] = *grant;
     const absl::Status refusal = grant.ok() ? grant->refusal : grant.status();
     if (refusal.ok()) {
-      *orders.add_volumes() = grant->spec;
-      answer.mutable_pod_uids()->Assign(grant->pod_uids.begin(), grant->pod_uids.end());
+      *assignment.add_volumes() = grant->spec;
+      decision.mutable_pod_uids()->Assign(grant->pod_uids.begin(), grant->pod_uids.end());
     } else {
-      StatusToProto(refusal, *answer.mutable_refusal());
-      if (grant.ok()) *answer.mutable_keys() = grant->spec.keys();
+      StatusToProto(refusal, *decision.mutable_refusal());
+      if (grant.ok()) *decision.mutable_keys() = grant->spec.keys();
     }
   }
-  AddCopies(orders);
-  AddCircles(orders);
-  if (orders.unplanned()) orders.clear_evictions();
-  return orders;
+  AddCopies(assignment);
+  AddPeerGroups(assignment);
+  if (assignment.unplanned()) assignment.clear_evictions();
+  return assignment;
 }
 
-std::optional<cluster::v1::Orders> NodeSession::Step(
+std::optional<cluster::v1::NodeAssignment> NodeSession::Step(
     std::optional<cluster::v1::NodeUpdate> update) {
   const node::NodeReport before = update_.report();
   if (update) {
     update_ = *std::move(update);
-    board_.Post(node_name_, update_.report_is_current()
-                                ? std::make_shared<node::NodeReport>(update_.report())
-                                : nullptr);
+    node_states_.SetReport(node_name_, update_.report_is_current()
+                                           ? std::make_shared<node::NodeReport>(update_.report())
+                                           : nullptr);
   }
   if (update_.sequence() == 0) return std::nullopt;
-  cluster::v1::Orders orders = Plan();
+  cluster::v1::NodeAssignment assignment = BuildAssignment();
 
-  // Before grants are dropped: the notice of a failed mount comes with the end of its want.
+  // Record Events before dropping grants: the notice of a failed mount arrives in the same update
+  // that removes the volume from `wanted`.
   std::map<std::string, kube::ObjectRef> claims;
   for (const auto& [id, grant] : grants_) claims[id] = grant.claim;
-  for (const node::VolumeSpec& spec : orders.volumes()) {
-    if (const auto record = catalog_.FindVolume(spec.id()))
+  for (const node::VolumeSpec& spec : assignment.volumes()) {
+    if (const auto record = catalog_.FindVolume(spec.id())) {
       claims.emplace(spec.id(), record->claim);
+    }
   }
   for (const auto& [id, claim] : claims) {
     for (const kube::Event& event : HealthEvents(node_name_, id, before, update_)) {
@@ -221,8 +231,8 @@ std::optional<cluster::v1::Orders> NodeSession::Step(
   std::erase_if(grants_,
                 [&](const auto& grant) { return !update_.wanted().contains(grant.first); });
 
-  if (sent_ && MessageDifferencer::Equals(orders, *sent_)) return std::nullopt;
-  sent_ = std::move(orders);
+  if (sent_ && MessageDifferencer::Equals(assignment, *sent_)) return std::nullopt;
+  sent_ = std::move(assignment);
   return sent_;
 }
 

@@ -13,28 +13,29 @@
 
 namespace warmset::csi {
 
-// Answers one node, for the life of one stream. For one thread at a time.
+// Computes one node's assignments, for the life of one stream. Use from one thread at a time.
 //
-// A node is given a volume's spec, keys and all, only while a pod that is scheduled on it uses the
-// claim, or while the plan has it keep a copy. That is checked whenever it would learn something
-// new, and likewise it can put Events only on the claims that it was given.
+// A node gets a volume's spec, which includes credentials, only while a pod that is scheduled on
+// the node uses the claim, or while the plan assigns the node a copy. The session checks this
+// whenever the node would receive new information. Likewise, a node can cause Events only on the
+// claims that it was granted.
 class NodeSession {
  public:
-  NodeSession(kube::Api& api, Catalog& catalog, NodeStateTable& board, kube::EventRecorder& events,
-              absl::Duration secret_interval, std::string node_name)
+  NodeSession(kube::Api& api, Catalog& catalog, NodeStateTable& node_states,
+              kube::EventRecorder& events, absl::Duration secret_interval, std::string node_name)
       : api_(api),
         catalog_(catalog),
-        board_(board),
+        node_states_(node_states),
         events_(events),
         secret_interval_(secret_interval),
         node_name_(std::move(node_name)) {
-    board_.Join(node_name_);
+    node_states_.StreamOpened(node_name_);
   }
   NodeSession(const NodeSession&) = delete;
-  ~NodeSession() { board_.Leave(node_name_); }
+  ~NodeSession() { node_states_.StreamClosed(node_name_); }
 
-  // Takes in the node's update, if there is a new one. Returns its orders, if they have changed.
-  std::optional<cluster::v1::Orders> Step(std::optional<cluster::v1::NodeUpdate> update);
+  // Processes the node's update, if there is one. Returns the node's assignment if it has changed.
+  std::optional<cluster::v1::NodeAssignment> Step(std::optional<cluster::v1::NodeUpdate> update);
 
  private:
   struct Grant {
@@ -48,21 +49,21 @@ class NodeSession {
   absl::StatusOr<Grant> Decide(const std::string& volume_id, std::uint64_t asked_at);
   absl::StatusOr<std::vector<std::string>> PodsUsing(const kube::ObjectRef& claim);
   absl::StatusOr<node::VolumeSpec> SpecOfCopy(const std::string& volume_id);
-  void AddCopies(cluster::v1::Orders& orders);
-  // All but their passes, which last as long as the stream.
-  void AddCircles(cluster::v1::Orders& orders);
-  cluster::v1::Orders Plan();
+  void AddCopies(cluster::v1::NodeAssignment& assignment);
+  // Leaves out the peer tokens. The stream adds those, because they last as long as it does.
+  void AddPeerGroups(cluster::v1::NodeAssignment& assignment);
+  cluster::v1::NodeAssignment BuildAssignment();
 
   kube::Api& api_;
   Catalog& catalog_;
-  NodeStateTable& board_;
+  NodeStateTable& node_states_;
   kube::EventRecorder& events_;
   const absl::Duration secret_interval_;
   const std::string node_name_;
 
   cluster::v1::NodeUpdate update_;
-  std::map<std::string, Grant> grants_;  // The last for each volume that is still wanted.
-  std::optional<cluster::v1::Orders> sent_;
+  std::map<std::string, Grant> grants_;  // The latest for each volume that is still wanted.
+  std::optional<cluster::v1::NodeAssignment> sent_;
 };
 
 }  // namespace warmset::csi

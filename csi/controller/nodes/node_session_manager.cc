@@ -5,17 +5,18 @@
 namespace warmset::csi {
 namespace {
 
-constexpr int kWorkers = 4;  // They mostly wait for the API.
+constexpr int kWorkers = 4;  // Workers mostly wait for the API server.
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 constexpr int kMaxNotices = 1000;
 
 }  // namespace
 
-NodeSessionManager::NodeSessionManager(kube::Api& api, Catalog& catalog, NodeStateTable& board,
-                                       kube::EventRecorder& events, absl::Duration secret_interval)
+NodeSessionManager::NodeSessionManager(kube::Api& api, Catalog& catalog,
+                                       NodeStateTable& node_states, kube::EventRecorder& events,
+                                       absl::Duration secret_interval)
     : api_(api),
       catalog_(catalog),
-      board_(board),
+      node_states_(node_states),
       events_(events),
       secret_interval_(secret_interval) {
   threads_.emplace_back([this](const std::stop_token& stop) { Tick(stop); });
@@ -29,18 +30,19 @@ NodeSessionManager::~NodeSessionManager() {
 }
 
 NodeSessionManager::SessionId NodeSessionManager::Connect(const std::string& node_name, Send send) {
-  // Half the interval, so that each round finds the last one's reading too old.
-  auto steward = std::make_shared<NodeSession>(api_, catalog_, board_, events_,
-                                               secret_interval_ / 2, node_name);
+  // Pass half the interval as the maximum age, so that each round finds the Secret that the
+  // previous round cached expired.
+  auto node_session = std::make_shared<NodeSession>(api_, catalog_, node_states_, events_,
+                                                    secret_interval_ / 2, node_name);
   const MutexLock lock(mutex_);
-  sessions_[++last_id_] = {node_name, std::move(steward), std::move(send)};
+  sessions_[++last_id_] = {node_name, std::move(node_session), std::move(send)};
   return last_id_;
 }
 
 void NodeSessionManager::Receive(SessionId id, cluster::v1::NodeUpdate update) {
   const MutexLock lock(mutex_);
   Session& session = sessions_.at(id);
-  if (following_ || session.dismissed) return Dismiss(session);
+  if (leader_address_ || session.redirected) return Redirect(session);
   if (session.update && session.update->notices_size() < kMaxNotices) {
     update.mutable_notices()->MergeFrom(session.update->notices());
   }
@@ -56,13 +58,13 @@ void NodeSessionManager::Disconnect(SessionId id) {
 
 void NodeSessionManager::Follow(const std::string& address) {
   const MutexLock lock(mutex_);
-  if (std::exchange(following_, address)) return;
-  for (auto& [id, session] : sessions_) Dismiss(session);
+  if (std::exchange(leader_address_, address)) return;
+  for (auto& [id, session] : sessions_) Redirect(session);
 }
 
 void NodeSessionManager::Lead() {
   const MutexLock lock(mutex_);
-  following_.reset();
+  leader_address_.reset();
 }
 
 void NodeSessionManager::Wake(const std::set<std::string>& node_names) {
@@ -73,17 +75,18 @@ void NodeSessionManager::Wake(const std::set<std::string>& node_names) {
   }
 }
 
-// A node hangs up when it is given an address. One that calls on is hung up on.
-void NodeSessionManager::Dismiss(Session& session) {
-  std::optional<cluster::v1::NodeAssignment> orders;
-  if (!std::exchange(session.dismissed, true) && !following_.value_or("").empty()) {
-    orders.emplace().set_leader_address(*following_);
+// A node closes its stream when it is sent the leader's address. If the node sends another update
+// instead, this ends the stream.
+void NodeSessionManager::Redirect(Session& session) {
+  std::optional<cluster::v1::NodeAssignment> assignment;
+  if (!std::exchange(session.redirected, true) && !leader_address_.value_or("").empty()) {
+    assignment.emplace().set_leader_address(*leader_address_);
   }
-  session.send(std::move(orders));
+  session.send(std::move(assignment));
 }
 
 void NodeSessionManager::MakeDue(SessionId id, Session& session) {
-  if (session.dismissed || std::exchange(session.due, true) || session.running) return;
+  if (session.redirected || std::exchange(session.due, true) || session.running) return;
   queue_.push_back(id);
   work_.NotifyOne();
 }
@@ -104,7 +107,7 @@ void NodeSessionManager::Tick(const std::stop_token& stop) {
 void NodeSessionManager::Work() {
   while (true) {
     SessionId id = 0;
-    std::shared_ptr<NodeSession> steward;
+    std::shared_ptr<NodeSession> node_session;
     std::optional<cluster::v1::NodeUpdate> update;
     {
       const MutexLock lock(mutex_);
@@ -115,16 +118,16 @@ void NodeSessionManager::Work() {
       Session& session = sessions_.at(id);
       session.due = false;
       session.running = true;
-      steward = session.steward;
+      node_session = session.node_session;
       update.swap(session.update);
     }
-    std::optional<cluster::v1::NodeAssignment> orders = steward->Step(std::move(update));
+    std::optional<cluster::v1::NodeAssignment> assignment = node_session->Step(std::move(update));
 
     const MutexLock lock(mutex_);
     const auto found = sessions_.find(id);
     if (found == sessions_.end()) continue;
     Session& session = found->second;
-    if (orders && !session.dismissed) session.send(std::move(orders));
+    if (assignment && !session.redirected) session.send(std::move(assignment));
     session.running = false;
     if (std::exchange(session.due, false)) MakeDue(id, session);
   }

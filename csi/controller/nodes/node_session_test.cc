@@ -18,12 +18,12 @@ using Lines = std::vector<std::string>;
 
 constexpr absl::Duration kSecretInterval = absl::Seconds(30);
 
-struct Sessions : BoundClaim {
+struct SessionFixture : BoundClaim {
   NodeSession SessionOf(const std::string& node_name) {
-    return {server.api(), *catalog, board, events, kSecretInterval, node_name};
+    return {server.api(), *catalog, node_states, events, kSecretInterval, node_name};
   }
 
-  NodeStateTable board{clock};
+  NodeStateTable node_states{clock};
 };
 
 NodeUpdate Wanting(const std::string& id, std::uint64_t asked_at = 1) {
@@ -33,31 +33,31 @@ NodeUpdate Wanting(const std::string& id, std::uint64_t asked_at = 1) {
   return update;
 }
 
-std::string RefusalIn(const std::optional<NodeAssignment>& orders) {
-  REQUIRE(orders);
-  CHECK(orders->volumes().empty());
-  return orders->answers().at("pv").refusal().message();
+std::string RefusalIn(const std::optional<NodeAssignment>& assignment) {
+  REQUIRE(assignment);
+  CHECK(assignment->volumes().empty());
+  return assignment->answers().at("pv").refusal().message();
 }
 
-std::string KeyIn(const std::optional<NodeAssignment>& orders) {
-  REQUIRE((orders && orders->volumes_size() == 1));
-  return orders->volumes(0).keys().at("").secret_access_key();
+std::string KeyIn(const std::optional<NodeAssignment>& assignment) {
+  REQUIRE((assignment && assignment->volumes_size() == 1));
+  return assignment->volumes(0).keys().at("").secret_access_key();
 }
 
-TEST_CASE_METHOD(Sessions, "A node is given a volume for the pod that uses it") {
+TEST_CASE_METHOD(SessionFixture, "A node is given a volume for the pod that uses it") {
   NodeSession session = SessionOf("node1");
   CHECK(!session.Step({}));
-  const std::optional<NodeAssignment> orders = session.Step(Wanting("pv", 7));
-  CHECK(KeyIn(orders) == "first");
-  CHECK(orders->volumes(0).budget_bytes() == 2048);
-  CHECK(orders->volumes(0).claim_namespace() == "team");
-  CHECK(orders->answers().at("pv").asked_at() == 7);
-  CHECK(orders->answers().at("pv").pod_uids(0) == "pod-uid");
+  const std::optional<NodeAssignment> assignment = session.Step(Wanting("pv", 7));
+  CHECK(KeyIn(assignment) == "first");
+  CHECK(assignment->volumes(0).budget_bytes() == 2048);
+  CHECK(assignment->volumes(0).claim_namespace() == "team");
+  CHECK(assignment->answers().at("pv").asked_at() == 7);
+  CHECK(assignment->answers().at("pv").pod_uids(0) == "pod-uid");
   CHECK(!session.Step({}));
   CHECK(server.Events().empty());
 
   SetKey(kSecret, "second");
-  SECTION("new keys follow within the interval") {
+  SECTION("new credentials are sent within the interval") {
     CHECK(!session.Step({}));
     clock.Advance(kSecretInterval);
     CHECK(KeyIn(session.Step({})) == "second");
@@ -79,8 +79,8 @@ TEST_CASE_METHOD(Sessions, "A node is given a volume for the pod that uses it") 
   }
 }
 
-TEST_CASE_METHOD(Sessions,
-                 "A node with no such pod gets no keys, and cannot put Events on the claim") {
+TEST_CASE_METHOD(SessionFixture,
+                 "A node without a pod of the claim gets no credentials, and causes no Events") {
   std::string node_name = "node1";
   SECTION("the pod is elsewhere") { node_name = "node2"; }
   SECTION("the pod has finished") { server.Put(kPod, R"({"status": {"phase": "Succeeded"}})"); }
@@ -93,7 +93,7 @@ TEST_CASE_METHOD(Sessions,
   CHECK(server.Events().empty());
 }
 
-TEST_CASE_METHOD(Sessions, "A bad claim is refused to the node in the words of its Event") {
+TEST_CASE_METHOD(SessionFixture, "The node gets the same error for an invalid claim as its Event") {
   std::string cause;
   std::string reason = "InvalidClaim";
   SECTION("an edited source") {
@@ -109,50 +109,51 @@ TEST_CASE_METHOD(Sessions, "A bad claim is refused to the node in the words of i
     cause = R"(there is no Secret "keys" in namespace "team")";
     reason = "WrongSecret";
   }
-  SECTION("half a Secret") {
+  SECTION("an incomplete Secret") {
     server.Put(kSecret, R"({"data": {"AWS_ACCESS_KEY_ID": null}})");
     cause = "AWS_ACCESS_KEY_ID is missing";
     reason = "WrongSecret";
   }
-  const std::optional<NodeAssignment> orders = SessionOf("node1").Step(Wanting("pv"));
-  const std::string refusal = RefusalIn(orders);
+  const std::optional<NodeAssignment> assignment = SessionOf("node1").Step(Wanting("pv"));
+  const std::string refusal = RefusalIn(assignment);
   CHECK_THAT(refusal, Contains(cause));
   REQUIRE(server.Events().size() == 1);
   CHECK_THAT(server.Events()[0], Catch::EndsWith(refusal));
-  CHECK(orders->answers().at("pv").refusal().reason() == reason);
+  CHECK(assignment->answers().at("pv").refusal().reason() == reason);
   CHECK(server.LastEventAnnotation("reason") == reason);
 }
 
-TEST_CASE_METHOD(Sessions, "An outage of the API is not blamed on the claim, and heals") {
+TEST_CASE_METHOD(SessionFixture, "An API server outage causes no Event, and the session recovers") {
   NodeSession session = SessionOf("node1");
   server.SetDown(true);
-  const std::optional<NodeAssignment> orders = session.Step(Wanting("pv"));
-  CHECK(orders->answers().at("pv").refusal().code() == static_cast<int>(Code::kUnavailable));
-  CHECK(orders->retained_ids(0) == "pv");
+  const std::optional<NodeAssignment> assignment = session.Step(Wanting("pv"));
+  CHECK(assignment->answers().at("pv").refusal().code() == static_cast<int>(Code::kUnavailable));
+  CHECK(assignment->retained_ids(0) == "pv");
   server.SetDown(false);
   CHECK(KeyIn(session.Step({})) == "first");
   CHECK(server.Events().empty());
 }
 
-TEST_CASE_METHOD(Sessions, "A cache is retained while its claim exists, and not for a namesake") {
+TEST_CASE_METHOD(SessionFixture,
+                 "A cache is retained for its claim, not for a new one of that name") {
   NodeSession session = SessionOf("node2");
   NodeUpdate update;
   update.set_sequence(1);
   update.mutable_report()->add_idle()->set_id("pv");
   update.mutable_report()->add_idle()->set_id("long-gone");
-  const NodeAssignment orders = *session.Step(update);
-  CHECK(Lines(orders.retained_ids().begin(), orders.retained_ids().end()) == Lines{"pv"});
+  const NodeAssignment assignment = *session.Step(update);
+  CHECK(Lines(assignment.retained_ids().begin(), assignment.retained_ids().end()) == Lines{"pv"});
   Change([&] { server.Put(kClaim, R"({"metadata": {"uid": "another"}})"); });
   CHECK(session.Step({})->retained_ids().empty());
 }
 
-TEST_CASE_METHOD(Sessions, "What a node reports becomes Events on the claim, once") {
+TEST_CASE_METHOD(SessionFixture, "What a node reports becomes Events on the claim, once") {
   NodeSession session = SessionOf("node1");
   NodeUpdate update = Wanting("pv");
   node::VolumeReport& volume = *update.mutable_report()->add_volumes();
   node::DiskReport& disk = *update.mutable_report()->add_disks();
   volume.set_id("pv");
-  volume.set_fault("origin away");
+  volume.set_fault("origin unreachable");
   disk.set_path("/ssd");
   disk.set_fault("EIO");
   session.Step(update);
@@ -172,8 +173,8 @@ TEST_CASE_METHOD(Sessions, "What a node reports becomes Events on the claim, onc
   session.Step(last);
 
   CHECK(server.Events() ==
-        Lines{"VolumeFault: on node1: origin away",
-              "DiskFault: on node1: the cache at /ssd is set aside, so reads are slower: EIO",
+        Lines{"VolumeFault: on node1: origin unreachable",
+              "DiskFault: on node1: the cache at /ssd is offline, so reads are slower: EIO",
               "VolumeRecovered: on node1: the volume is served again",
               "DiskRecovered: on node1: the cache at /ssd is in use again",
               "CacheDamaged: on node1: damaged data in the cache at /ssd was fetched again",
@@ -182,12 +183,13 @@ TEST_CASE_METHOD(Sessions, "What a node reports becomes Events on the claim, onc
   CHECK(server.LastEventAnnotation("node") == "node1");
 }
 
-TEST_CASE_METHOD(FakeCluster,
-                 "A node gets the keys of a copy with no pod, and a missing Secret fails it") {
+TEST_CASE_METHOD(
+    FakeCluster,
+    "A node gets credentials for a copy without a pod; a missing Secret fails the copy") {
   Annotate("prewarm", "all");
   Annotate("secret", "keys");
   Annotate("evict-now", "7");
-  NodeSession session(server.api(), *catalog, board, events, absl::ZeroDuration(), "a");
+  NodeSession session(server.api(), *catalog, node_states, events, absl::ZeroDuration(), "a");
   NodeUpdate update;
   update.set_sequence(1);
   update.mutable_report()->add_idle()->set_id("data");
@@ -196,32 +198,32 @@ TEST_CASE_METHOD(FakeCluster,
   CHECK(first.unplanned());
   CHECK(first.evictions().empty());
 
-  Settle();
+  Converge();
   CHECK(session.Step({})->volumes().empty());
-  CHECK(Says("state") == "Failed");
-  CHECK_THAT(Says("message"), Contains(R"(there is no Secret "keys")"));
+  CHECK(StatusOf("state") == "Failed");
+  CHECK_THAT(StatusOf("message"), Contains(R"(there is no Secret "keys")"));
 
   server.Put("/api/v1/namespaces/team/secrets/keys",
              R"({"data": {"AWS_ACCESS_KEY_ID": "aWQ=", "AWS_SECRET_ACCESS_KEY": "a2V5"}})");
-  const NodeAssignment orders = *session.Step({});
-  CHECK(!orders.unplanned());
-  CHECK(orders.evictions().at("data") == "7");
-  CHECK(orders.volumes(0).warm().selection() == "all");
-  CHECK(orders.volumes(0).keys().at("").secret_access_key() == "key");
-  CHECK(Says("state") == "Warming");
+  const NodeAssignment assignment = *session.Step({});
+  CHECK(!assignment.unplanned());
+  CHECK(assignment.evictions().at("data") == "7");
+  CHECK(assignment.volumes(0).warm().selection() == "all");
+  CHECK(assignment.volumes(0).keys().at("").secret_access_key() == "key");
+  CHECK(StatusOf("state") == "Warming");
 
   server.SetDown(true);
   CHECK(session.Step({})->unplanned());
 }
 
-TEST_CASE_METHOD(Sessions,
-                 "The session manager answers each node, and passes on a change to the claim") {
+TEST_CASE_METHOD(SessionFixture,
+                 "The session manager replies to each node, and forwards a change to the claim") {
   std::array<std::atomic<int>, 20> options{};
-  NodeSessionManager manager(server.api(), *catalog, board, events, kSecretInterval);
+  NodeSessionManager manager(server.api(), *catalog, node_states, events, kSecretInterval);
   manager.Lead();
   for (std::atomic<int>& seen : options) {
-    const auto send = [&](const std::optional<NodeAssignment>& orders) {
-      seen = orders->volumes(0).options_size();
+    const auto send = [&](const std::optional<NodeAssignment>& assignment) {
+      seen = assignment->volumes(0).options_size();
     };
     manager.Receive(manager.Connect("node1", send), Wanting("pv"));
     const NodeSessionManager::SessionId brief =
@@ -237,29 +239,29 @@ TEST_CASE_METHOD(Sessions,
   CHECK(Eventually([&] { return all_have(3); }));
 }
 
-TEST_CASE_METHOD(Sessions, "A replica that does not lead sends nodes to the one that does") {
+TEST_CASE_METHOD(SessionFixture, "A follower redirects nodes to the leader") {
   Mutex mutex;
-  Lines heard;
-  const auto send = [&](const std::optional<NodeAssignment>& orders) {
+  Lines received;
+  const auto send = [&](const std::optional<NodeAssignment>& assignment) {
     const MutexLock lock(mutex);
-    heard.push_back(!orders                     ? "end"
-                    : orders->volumes().empty() ? orders->leader_address()
-                                                : "spec");
+    received.push_back(!assignment                     ? "end"
+                       : assignment->volumes().empty() ? assignment->leader_address()
+                                                       : "spec");
   };
-  const auto has_heard = [&](const Lines& lines) {
+  const auto has_received = [&](const Lines& lines) {
     return Eventually([&] {
       const MutexLock lock(mutex);
-      return heard == lines;
+      return received == lines;
     });
   };
-  NodeSessionManager manager(server.api(), *catalog, board, events, kSecretInterval);
+  NodeSessionManager manager(server.api(), *catalog, node_states, events, kSecretInterval);
   manager.Receive(manager.Connect("node1", send), Wanting("pv"));
-  CHECK(has_heard({"end"}));
+  CHECK(has_received({"end"}));
   manager.Lead();
   manager.Receive(manager.Connect("node1", send), Wanting("pv"));
-  CHECK(has_heard({"end", "spec"}));
+  CHECK(has_received({"end", "spec"}));
   manager.Follow("there:1");
-  CHECK(has_heard({"end", "spec", "end", "there:1"}));
+  CHECK(has_received({"end", "spec", "end", "there:1"}));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ using node::WarmReport;
 constexpr std::size_t kMaxNodesInMessage = 3;
 constexpr std::size_t kMaxNodesInDetail = 16;
 constexpr std::size_t kMaxMessageBytes = 1000;
-constexpr std::size_t kMaxFaultsInDetail = 4;  // Of each kind.
+constexpr std::size_t kMaxFaultsInDetail = 4;  // For volume faults and for disk faults, each.
 constexpr std::size_t kMaxFaultBytes = 400;
 
 struct Copy {
@@ -40,58 +40,59 @@ std::string Names(const std::vector<Copy>& copies) {
   return fmt::to_string(fmt::join(names, ", "));
 }
 
-// As a claim's size is written, rounded up.
+// Formats `bytes` as a Kubernetes quantity, like a claim's size. Rounds up.
 std::string Quantity(std::uint64_t bytes) {
   const bool large = bytes > 10 * kGiB;
   const std::uint64_t unit = large ? kGiB : kMiB;
   return fmt::format("{}{}", (bytes + unit - 1) / unit, large ? "Gi" : "Mi");
 }
 
-std::string Unplaced(const ClaimState& subject, const ShardAssignment& division) {
-  const std::uint64_t bytes = subject.selected_bytes.value_or(0);
+std::string UnassignedSlotsMessage(const ClaimState& claim, const ShardAssignment& sharding) {
+  const std::uint64_t bytes = claim.selected_bytes.value_or(0);
   return fmt::format(
       "A copy takes {}, and spread over the nodes that may keep it only {} fits; add a node with a "
-      "cache, "
-      "expand the claim, or prewarm less.",
-      Quantity(bytes), Quantity(bytes / kSlots * (kSlots - division.Orphans())));
+      "cache, expand the claim, or prewarm less.",
+      Quantity(bytes), Quantity(bytes / kSlots * (kSlots - sharding.UnassignedSlots())));
 }
 
-// For a name in a report. An older node sends none, and a newer one may send one that is unknown.
+// Parses a reason from a node's report. An older node sends no reason, and a newer node may send
+// one that this release does not know.
 Reason KnownReasonOr(const std::string& name, Reason fallback) {
   const Reason reason = ParseReason(name);
   return reason == Reason::kNone ? fallback : reason;
 }
 
-bool ExceedsBudget(const ClaimState& subject, const WarmReport& progress) {
-  return subject.budget_bytes > 0 &&
-         progress.bytes() - progress.bytes_elsewhere() > subject.budget_bytes;
+bool ExceedsBudget(const ClaimState& claim, const WarmReport& progress) {
+  return claim.budget_bytes > 0 &&
+         progress.bytes() - progress.bytes_elsewhere() > claim.budget_bytes;
 }
 
-// With a `division`, each of `copies` is a part.
-ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
-                  const ShardAssignment* division) {
-  const DatasetOptions& options = subject.options();
+// If `sharding` is not null, each element of `copies` is a shard.
+ClaimStatus Summarize(const ClaimState& claim, const std::vector<Copy>& copies,
+                      const ShardAssignment* sharding) {
+  const DatasetOptions& options = claim.options();
   if (options.prewarm.none() && copies.empty()) {
     return {State::kCold, "No prewarm is asked for; reads fill the cache."};
   }
   const bool metadata = options.prewarm.text == Selection::kMetadata;
   const State busy = metadata ? State::kListing : State::kWarming;
-  if (subject.volume_id.empty()) return {busy, "Waiting for the claim to be bound."};
+  if (claim.volume_id.empty()) return {busy, "Waiting for the claim to be bound."};
 
   if (const Copy* failed = FirstIn(copies, WarmReport::FAILED)) {
-    return {State::kFailed, Shortfall(subject, *failed->host, failed->progress),
+    return {State::kFailed, IncompleteCopyMessage(claim, *failed->host, failed->progress),
             KnownReasonOr(failed->progress.reason(), Reason::kPrewarmFailed)};
   }
   if (FirstIn(copies, WarmReport::LISTING) != nullptr ||
       FirstIn(copies, WarmReport::WARMING) != nullptr) {
     return {busy, fmt::format("{} on {}.", metadata ? "Listing" : "Loading", Names(copies))};
   }
-  if (const Copy* cramped = FirstIn(copies, WarmReport::NO_ROOM)) {
-    return {State::kPartial, Shortfall(subject, *cramped->host, cramped->progress),
-            ExceedsBudget(subject, cramped->progress) ? Reason::kClaimTooSmall : Reason::kNoRoom};
+  if (const Copy* out_of_room = FirstIn(copies, WarmReport::NO_ROOM)) {
+    return {State::kPartial,
+            IncompleteCopyMessage(claim, *out_of_room->host, out_of_room->progress),
+            ExceedsBudget(claim, out_of_room->progress) ? Reason::kClaimTooSmall : Reason::kNoRoom};
   }
-  if (division != nullptr && division->Orphans() > 0) {
-    return {State::kPartial, Unplaced(subject, *division), Reason::kNoRoom};
+  if (sharding != nullptr && sharding->UnassignedSlots() > 0) {
+    return {State::kPartial, UnassignedSlotsMessage(claim, *sharding), Reason::kNoRoom};
   }
   const bool selective = !options.prewarm_nodes.requirements.empty();
   if (copies.empty() && !options.tier.empty()) {
@@ -107,7 +108,7 @@ ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
                 : "No node has a cache; give the chart a tier whose path exists on a node.",
             Reason::kNoRoom};
   }
-  const std::size_t made = division == nullptr ? copies.size() : division->copies;
+  const std::size_t made = sharding == nullptr ? copies.size() : sharding->copies;
   if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
       made < options.prewarm_copies) {
     return {
@@ -115,39 +116,40 @@ ClaimStatus Judge(const ClaimState& subject, const std::vector<Copy>& copies,
         fmt::format("Only {} of {} copies can be made; add {} with a cache{}, or lower "
                     "prewarm-copies.",
                     made, options.prewarm_copies,
-                    options.prewarm_copies - made == 1 && division == nullptr ? "a node" : "nodes",
+                    options.prewarm_copies - made == 1 && sharding == nullptr ? "a node" : "nodes",
                     selective ? " within prewarm-nodes" : ""),
         Reason::kNoRoom};
   }
   if (metadata) return {State::kListed, fmt::format("The listing is on {}.", Names(copies))};
   return {State::kWarm, fmt::format("All {} are {} {}.", FormatBytes(copies[0].progress.bytes()),
-                                    division == nullptr ? "on" : "spread over", Names(copies))};
+                                    sharding == nullptr ? "on" : "spread over", Names(copies))};
 }
 
-// Events tell what has happened. These tell what is so now, to a user who may not read nodes.
-void AddFaults(const ClaimState& subject, const ClusterSnapshot& survey,
+// Adds the current faults. Events only record the past, and the claim's owner may have no
+// permission to read the annotations of Nodes.
+void AddFaults(const ClaimState& claim, const ClusterSnapshot& snapshot,
                kube::StatusDetail& detail) {
   const auto add = [](kube::TextMap& faults, const std::string& node, std::string_view fault) {
     if (fault.empty() || faults.size() == kMaxFaultsInDetail) return;
     faults[node] = Printable(fault.substr(0, kMaxFaultBytes));
   };
-  for (const auto& [name, report] : subject.reports) {
+  for (const auto& [name, report] : claim.reports) {
     add(detail.volume_faults, name, report->fault());
     if (detail.volume_faults.contains(name)) {
       detail.volume_fault_reasons[name] =
           KnownReasonOr(report->fault_reason(), Reason::kVolumeFault);
     }
-    add(detail.disk_faults, name, DiskFaults(survey.hosts.at(name)));
+    add(detail.disk_faults, name, DiskFaults(snapshot.hosts.at(name)));
   }
 }
 
-kube::StatusDetail::Prewarm PrewarmDetailOf(const ClaimState& subject,
+kube::StatusDetail::Prewarm PrewarmDetailOf(const ClaimState& claim,
                                             const std::vector<Copy>& copies,
-                                            const ShardAssignment* division) {
+                                            const ShardAssignment* sharding) {
   kube::StatusDetail::Prewarm prewarm{
-      .copies = division == nullptr ? copies.size() : division->copies,
-      .bytes_per_copy = subject.selected_bytes,
-      .spread_over = division == nullptr ? 0 : copies.size()};
+      .copies = sharding == nullptr ? copies.size() : sharding->copies,
+      .bytes_per_copy = claim.selected_bytes,
+      .spread_over = sharding == nullptr ? 0 : copies.size()};
   for (const auto& [host, progress] : copies) {
     prewarm.loaded_bytes += progress.cached_bytes();
     prewarm.bytes_per_second += progress.bytes_per_second();
@@ -159,31 +161,34 @@ kube::StatusDetail::Prewarm PrewarmDetailOf(const ClaimState& subject,
   return prewarm;
 }
 
-kube::StatusDetail DetailOf(const ClaimState& subject, const ClusterSnapshot& survey,
-                            const std::vector<Copy>& copies, const ShardAssignment* division) {
-  const std::string& id = subject.dataset->id;
-  const Spread& spread = *subject.spread;
-  kube::StatusDetail detail{.node_label = kube::WarmthLabel(id), .nodes = spread.holders.size()};
-  for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, spread.holders.size()); ++i) {
-    detail.cached_bytes[spread.holders[i]->node.name] = spread.holders[i]->BytesOf(id);
+kube::StatusDetail DetailOf(const ClaimState& claim, const ClusterSnapshot& snapshot,
+                            const std::vector<Copy>& copies, const ShardAssignment* sharding) {
+  const std::string& id = claim.dataset->id;
+  const DatasetState& dataset_state = *claim.dataset_state;
+  kube::StatusDetail detail{.node_label = kube::WarmthLabel(id),
+                            .nodes = dataset_state.holders.size()};
+  for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, dataset_state.holders.size()); ++i) {
+    detail.cached_bytes[dataset_state.holders[i]->node.name] =
+        dataset_state.holders[i]->BytesOf(id);
   }
-  if (spread.newest != nullptr) {
-    detail.files = spread.newest->files();
-    detail.bytes = spread.newest->bytes();
+  if (dataset_state.newest != nullptr) {
+    detail.files = dataset_state.newest->files();
+    detail.bytes = dataset_state.newest->bytes();
     detail.last_refresh = absl::FormatTime(
-        "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(spread.newest->listed_at_unix_seconds()),
+        "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(dataset_state.newest->listed_at_unix_seconds()),
         absl::UTCTimeZone());
   }
-  AddFaults(subject, survey, detail);
-  if (!copies.empty()) detail.prewarm = PrewarmDetailOf(subject, copies, division);
+  AddFaults(claim, snapshot, detail);
+  if (!copies.empty()) detail.prewarm = PrewarmDetailOf(claim, copies, sharding);
   return detail;
 }
 
-std::string Bounded(std::string_view text) { return Printable(text.substr(0, kMaxMessageBytes)); }
+std::string Truncated(std::string_view text) { return Printable(text.substr(0, kMaxMessageBytes)); }
 
 }  // namespace
 
-std::string Shortfall(const ClaimState& subject, const Host& host, const WarmReport& progress) {
+std::string IncompleteCopyMessage(const ClaimState& claim, const Host& host,
+                                  const WarmReport& progress) {
   const std::string& name = host.node.name;
   if (progress.state() == WarmReport::FAILED) {
     return fmt::format("Prewarm failed on {}, and will be tried again: {}", name, progress.cause());
@@ -191,9 +196,9 @@ std::string Shortfall(const ClaimState& subject, const Host& host, const WarmRep
   const std::uint64_t bytes = progress.bytes() - progress.bytes_elsewhere();
   const std::string needed = fmt::format(
       "{} takes {}", progress.slots().empty() ? "A copy" : "A part of a copy", Quantity(bytes));
-  if (ExceedsBudget(subject, progress)) {
+  if (ExceedsBudget(claim, progress)) {
     return fmt::format("{}, but the claim's size is {}; expand the claim, or prewarm less.", needed,
-                       Quantity(subject.budget_bytes));
+                       Quantity(claim.budget_bytes));
   }
   return fmt::format("{}, which {} cannot hold ({}); make room, or prewarm less.", needed, name,
                      progress.cause());
@@ -201,7 +206,7 @@ std::string Shortfall(const ClaimState& subject, const Host& host, const WarmRep
 
 std::string DiskFaults(const Host& host) {
   std::string faults;
-  for (const node::DiskReport& disk : host.news.report->disks()) {
+  for (const node::DiskReport& disk : host.state.report->disks()) {
     if (disk.fault().empty()) continue;
     if (!faults.empty()) faults += "; ";
     const bool named = disk.fault().find(disk.path()) != std::string::npos;
@@ -210,23 +215,23 @@ std::string DiskFaults(const Host& host) {
   return Printable(std::string_view(faults).substr(0, kMaxFaultBytes));
 }
 
-ClaimStatus ClaimStatus::Of(const ClaimState& subject, const ClusterSnapshot& survey,
+ClaimStatus ClaimStatus::Of(const ClaimState& claim, const ClusterSnapshot& snapshot,
                             const Plan& plan) {
-  if (!subject.dataset.ok()) {
-    const Reason reason = ReasonOf(subject.dataset.status(), Reason::kInvalidClaim);
-    return {State::kFailed, Bounded(Message(subject.dataset.status())), reason,
+  if (!claim.dataset.ok()) {
+    const Reason reason = ReasonOf(claim.dataset.status(), Reason::kInvalidClaim);
+    return {State::kFailed, Truncated(Message(claim.dataset.status())), reason,
             kube::StatusDetail{.reason = reason}.ToJson()};
   }
   std::vector<Copy> copies;
-  for (const std::string& name : plan.CopiesOf(subject)) {
-    const Host& host = survey.hosts.at(name);
-    copies.push_back({&host, plan.ProgressOn(subject, host)});
+  for (const std::string& name : plan.CopiesOf(claim)) {
+    const Host& host = snapshot.hosts.at(name);
+    copies.push_back({&host, plan.ProgressOn(claim, host)});
   }
-  const ShardAssignment* division = plan.DivisionOf(subject);
-  const ClaimStatus judged = Judge(subject, copies, division);
-  kube::StatusDetail detail = DetailOf(subject, survey, copies, division);
-  detail.reason = judged.reason;
-  return {judged.state, Bounded(judged.message), judged.reason, detail.ToJson()};
+  const ShardAssignment* sharding = plan.ShardingOf(claim);
+  const ClaimStatus summary = Summarize(claim, copies, sharding);
+  kube::StatusDetail detail = DetailOf(claim, snapshot, copies, sharding);
+  detail.reason = summary.reason;
+  return {summary.state, Truncated(summary.message), summary.reason, detail.ToJson()};
 }
 
 }  // namespace warmset::csi

@@ -8,21 +8,22 @@
 
 namespace warmset::csi {
 
-// What a claim's status annotations should say.
+// The desired values of a claim's status annotations.
 struct ClaimStatus {
-  static ClaimStatus Of(const ClaimState& subject, const ClusterSnapshot& survey, const Plan& plan);
+  static ClaimStatus Of(const ClaimState& claim, const ClusterSnapshot& snapshot, const Plan& plan);
 
   kube::State state = kube::State::kCold;
-  std::string message;  // It has no running count, so that it changes only with the facts.
-  Reason reason = Reason::kNone;  // Of kFailed and kPartial. It is in `detail` too.
+  std::string message;  // Has no progress counts, so that it does not change at every report.
+  Reason reason = Reason::kNone;  // Set for kFailed and kPartial. Repeated in `detail`.
   std::string detail;             // A kube::StatusDetail, as JSON.
 };
 
-// Why a copy that is FAILED or NO_ROOM is not whole, and what it would take.
-std::string Shortfall(const ClaimState& subject, const Host& host,
-                      const node::WarmReport& progress);
+// For a copy in the state FAILED or NO_ROOM: why it is incomplete, and how to fix that.
+std::string IncompleteCopyMessage(const ClaimState& claim, const Host& host,
+                                  const node::WarmReport& progress);
 
-// Which of its disks are set aside, and why, in a line of bounded length. Empty if none is.
+// The host's offline disks and their errors, as one line of bounded length. Empty if there are
+// none.
 std::string DiskFaults(const Host& host);
 
 }  // namespace warmset::csi

@@ -12,66 +12,66 @@ namespace {
 using node::VolumeReport;
 using node::WarmReport;
 
-// It becomes part of a label's name.
+// Checks an id from a node's report, because the id becomes part of a label's name.
 bool IsDatasetId(const std::string& text) {
   return !text.empty() && text.size() < 64 && IsHex(text);
 }
 
-Host::Share ShareIn(const VolumeReport& report) {
-  // A prewarm's own count may be fresher than the volume's.
-  const std::uint64_t held = std::max(report.cached_bytes(), report.warm().cached_bytes());
-  const std::uint64_t whole = std::max({report.bytes(), report.warm().bytes(), held});
-  if (held == 0) return {};
-  const int percent = held == whole
+Host::CachedData CachedDataIn(const VolumeReport& report) {
+  // The prewarm's count may be more recent than the volume's.
+  const std::uint64_t cached_bytes = std::max(report.cached_bytes(), report.warm().cached_bytes());
+  const std::uint64_t total_bytes = std::max({report.bytes(), report.warm().bytes(), cached_bytes});
+  if (cached_bytes == 0) return {};
+  const int percent = cached_bytes == total_bytes
                           ? 100
-                          : std::min(99, static_cast<int>(100 * static_cast<double>(held) /
-                                                          static_cast<double>(whole)));
-  const bool counts = percent > 0 || report.warm().state() == WarmReport::DONE;
-  return {held, std::max(percent - percent % kube::kWarmthStep, counts ? 1 : 0)};
+                          : std::min(99, static_cast<int>(100 * static_cast<double>(cached_bytes) /
+                                                          static_cast<double>(total_bytes)));
+  const bool labeled = percent > 0 || report.warm().state() == WarmReport::DONE;
+  return {cached_bytes, std::max(percent - percent % kube::kWarmthStep, labeled ? 1 : 0)};
 }
 
-void TakeStock(Host& host, std::map<std::string, Spread>& spreads) {
-  const node::NodeReport& all = *host.news.report;
-  for (const node::DiskReport& disk : all.disks()) {
+void AddHostReport(Host& host, std::map<std::string, DatasetState>& datasets) {
+  const node::NodeReport& node_report = *host.state.report;
+  for (const node::DiskReport& disk : node_report.disks()) {
     if (disk.fault().empty()) host.room.Add(disk);
   }
-  host.capacity_bytes = host.room.In("");
-  for (const auto* reports : {&all.volumes(), &all.idle()}) {
+  host.capacity_bytes = host.room.BytesIn("");
+  for (const auto* reports : {&node_report.volumes(), &node_report.idle()}) {
     for (const VolumeReport& report : *reports) {
       if (!IsDatasetId(report.dataset_id())) continue;
-      Spread& spread = spreads[report.dataset_id()];
+      DatasetState& dataset_state = datasets[report.dataset_id()];
       if (report.listed_at_unix_seconds() >
-          (spread.newest == nullptr ? 0 : spread.newest->listed_at_unix_seconds())) {
-        spread.newest = &report;
+          (dataset_state.newest == nullptr ? 0 : dataset_state.newest->listed_at_unix_seconds())) {
+        dataset_state.newest = &report;
       }
-      const Host::Share share = ShareIn(report);
-      if (share.bytes == 0) continue;
-      const auto [kept, first] = host.shares.try_emplace(report.dataset_id());
-      kept->second = {std::max(kept->second.bytes, share.bytes),
-                      std::max(kept->second.warmth, share.warmth)};
-      if (first) spread.holders.push_back(&host);
+      const Host::CachedData data = CachedDataIn(report);
+      if (data.bytes == 0) continue;
+      const auto [entry, first] = host.cached.try_emplace(report.dataset_id());
+      entry->second = {std::max(entry->second.bytes, data.bytes),
+                       std::max(entry->second.warmth, data.warmth)};
+      if (first) dataset_state.holders.push_back(&host);
     }
   }
 }
 
-std::optional<std::uint64_t> SelectedBytes(const ClaimState& subject) {
-  const std::string selection = subject.Selection();
+std::optional<std::uint64_t> SelectedBytes(const ClaimState& claim) {
+  const std::string selection = claim.Selection();
   if (selection == Selection::kMetadata) return 0;
   std::optional<std::uint64_t> bytes;
-  for (const auto& [name, report] : subject.reports) {
+  for (const auto& [name, report] : claim.reports) {
     if (report->warm().selection() == selection && report->warm().files() > 0) {
       bytes = std::max(bytes.value_or(0), report->warm().bytes());
     }
   }
-  const VolumeReport* newest = subject.spread->newest;
+  const VolumeReport* newest = claim.dataset_state->newest;
   if (!bytes && selection == Selection::kAll && newest != nullptr) return newest->bytes();
   return bytes;
 }
 
-const Host* LatestLister(const ClaimState& subject, const std::map<std::string, Host>& hosts) {
+const Host* LatestLister(const ClaimState& claim, const std::map<std::string, Host>& hosts) {
   const Host* latest = nullptr;
   std::uint64_t stamp = 0;
-  for (const auto& [name, report] : subject.reports) {
+  for (const auto& [name, report] : claim.reports) {
     const Host& host = hosts.at(name);
     if (report->listing_stamp() <= stamp || host.address().empty()) continue;
     latest = &host;
@@ -80,56 +80,56 @@ const Host* LatestLister(const ClaimState& subject, const std::map<std::string, 
   return latest;
 }
 
-// The pod's own annotation, if it has one that makes sense.
+// Returns the pod's annotation `key` if it is present and valid, and `fallback` if not.
 template <typename T>
-T Overridden(const kube::Pod& pod, const std::string& key,
-             absl::StatusOr<T> (*parse)(std::string_view), T otherwise) {
+T PodOverrideOr(const kube::Pod& pod, const std::string& key,
+                absl::StatusOr<T> (*parse)(std::string_view), T fallback) {
   const auto found = pod.options.find(key);
-  return found == pod.options.end() ? otherwise : parse(found->second).value_or(otherwise);
+  return found == pod.options.end() ? fallback : parse(found->second).value_or(fallback);
 }
 
-PendingPod Meet(const kube::Pod& pod, const std::map<std::string, ClaimState>& subjects,
-                const Catalog& catalog) {
-  PendingPod newcomer{.pod = pod};
+PendingPod MakePendingPod(const kube::Pod& pod, const std::map<std::string, ClaimState>& claims,
+                          const Catalog& catalog) {
+  PendingPod pending{.pod = pod};
   std::optional<absl::Duration> timeout;
   for (const std::string& name : std::set(pod.claims.begin(), pod.claims.end())) {
-    const auto found = subjects.find(kube::ObjectRef{pod.ref.name_space, name}.Key());
-    if (found == subjects.end()) {
-      // It may also have come since the subjects were gathered.
-      const std::optional<kube::Claim> claim = catalog.FindClaim(pod.ref.name_space, name);
-      newcomer.lacks_claim |= !claim || catalog.IsOurs(*claim);
+    const auto found = claims.find(kube::ObjectRef{pod.ref.name_space, name}.Key());
+    if (found == claims.end()) {
+      // A claim of ours that was created after `claims` was filled counts as missing too.
+      const std::optional<kube::Claim> pvc = catalog.FindClaim(pod.ref.name_space, name);
+      pending.lacks_claim |= !pvc || catalog.IsOurs(*pvc);
       continue;
     }
-    const ClaimState& subject = found->second;
-    newcomer.subjects.push_back(&subject);
-    if (!subject.dataset.ok()) continue;
+    const ClaimState& claim = found->second;
+    pending.claims.push_back(&claim);
+    if (!claim.dataset.ok()) continue;
     const Placement placement =
-        Overridden(pod, "placement", ParsePlacement, subject.options().placement);
+        PodOverrideOr(pod, "placement", ParsePlacement, claim.options().placement);
     if (placement != Placement::kWait && placement != Placement::kRequire) continue;
-    newcomer.awaited.push_back(&subject);
-    if (placement == Placement::kRequire) newcomer.required.push_back(&subject);
-    timeout = std::min(timeout.value_or(absl::InfiniteDuration()), subject.options().wait_timeout);
+    pending.awaited.push_back(&claim);
+    if (placement == Placement::kRequire) pending.required.push_back(&claim);
+    timeout = std::min(timeout.value_or(absl::InfiniteDuration()), claim.options().wait_timeout);
   }
-  newcomer.deadline = pod.created + Overridden(pod, "wait-timeout", ParseDuration,
-                                               timeout.value_or(DatasetOptions().wait_timeout));
-  return newcomer;
+  pending.deadline = pod.created + PodOverrideOr(pod, "wait-timeout", ParseDuration,
+                                                 timeout.value_or(DatasetOptions().wait_timeout));
+  return pending;
 }
 
 }  // namespace
 
-bool Room::Disk::Suits(const std::string& tier) const {
+bool Room::Disk::MatchesTier(const std::string& tier) const {
   return tier.empty() ? !report->only_when_named() : report->tier() == tier;
 }
 
-std::uint64_t Room::In(const std::string& tier) const {
+std::uint64_t Room::BytesIn(const std::string& tier) const {
   std::uint64_t bytes = 0;
-  for (const Disk& disk : disks_) bytes += disk.Suits(tier) ? disk.left_bytes : 0;
+  for (const Disk& disk : disks_) bytes += disk.MatchesTier(tier) ? disk.left_bytes : 0;
   return bytes;
 }
 
 bool Room::Take(const std::string& tier, std::uint64_t bytes) {
   for (Disk& disk : disks_) {
-    const std::uint64_t taken = disk.Suits(tier) ? std::min(bytes, disk.left_bytes) : 0;
+    const std::uint64_t taken = disk.MatchesTier(tier) ? std::min(bytes, disk.left_bytes) : 0;
     disk.left_bytes -= taken;
     bytes -= taken;
   }
@@ -142,8 +142,8 @@ bool Host::CanRun(const kube::Pod& pod) const {
 }
 
 std::uint64_t Host::BytesOf(const std::string& dataset_id) const {
-  const auto found = shares.find(dataset_id);
-  return found == shares.end() ? 0 : found->second.bytes;
+  const auto found = cached.find(dataset_id);
+  return found == cached.end() ? 0 : found->second.bytes;
 }
 
 std::string ClaimState::Selection() const {
@@ -158,23 +158,25 @@ WarmReport ClaimState::ProgressOn(const Host& host, const std::string& slots) co
     progress.set_reason(reason);
     return progress;
   };
-  if (const auto refusal = host.news.refusals.find(volume_id);
-      refusal != host.news.refusals.end()) {
+  if (const auto refusal = host.state.refusals.find(volume_id);
+      refusal != host.state.refusals.end()) {
     return failed(Message(refusal->second), ReasonName(ReasonOf(refusal->second)));
   }
   const auto found = reports.find(host.node.name);
   if (found == reports.end()) return progress;
   const VolumeReport& report = *found->second;
-  if (!report.open() && !report.fault().empty())
+  if (!report.open() && !report.fault().empty()) {
     return failed(report.fault(), report.fault_reason());
+  }
   const WarmReport& warm = report.warm();
-  const bool answers = warm.selection() == Selection() && warm.slots() == slots &&
-                       warm.refresh_now() == options().refresh_now &&
-                       (warm.budget_bytes() == budget_bytes || warm.state() != WarmReport::NO_ROOM);
-  return answers ? warm : progress;
+  const bool is_current =
+      warm.selection() == Selection() && warm.slots() == slots &&
+      warm.refresh_now() == options().refresh_now &&
+      (warm.budget_bytes() == budget_bytes || warm.state() != WarmReport::NO_ROOM);
+  return is_current ? warm : progress;
 }
 
-bool ClaimState::LagsOn(const Host& host) const {
+bool ClaimState::HasStaleListing(const Host& host) const {
   const auto own = reports.find(host.node.name);
   if (own == reports.end() || !own->second->listed() || latest_lister == nullptr) return false;
   const VolumeReport& latest = *reports.at(latest_lister->node.name);
@@ -187,53 +189,54 @@ bool ClaimState::MountedOn(const Host& host) const {
   return found != reports.end() && found->second->mounted();
 }
 
-ClusterSnapshot::ClusterSnapshot(const Catalog& catalog,
-                                 const std::map<std::string, NodeStateTable::News>& news,
-                                 const std::map<std::string, kube::Pod>& pending_pods,
-                                 absl::Time lost_before) {
+ClusterSnapshot::ClusterSnapshot(
+    const Catalog& catalog, const std::map<std::string, NodeStateTable::NodeState>& node_states,
+    const std::map<std::string, kube::Pod>& pods, absl::Time lost_before) {
   std::map<std::string, std::map<std::string, const VolumeReport*>> reports;  // By volume and node.
   std::map<std::string, std::set<std::string>> wanted;                        // By volume.
   for (auto& [name, node] : catalog.Nodes()) {
-    const auto found = news.find(name);
-    if (found == news.end() ||
-        found->second.silent_since.value_or(absl::InfiniteFuture()) <= lost_before) {
+    const auto found = node_states.find(name);
+    if (found == node_states.end() ||
+        found->second.disconnected_since.value_or(absl::InfiniteFuture()) <= lost_before) {
       other_nodes.push_back(std::move(node));
       continue;
     }
     Host& host = hosts[name] = {std::move(node), found->second};
-    TakeStock(host, spreads);
-    for (const VolumeReport& report : host.news.report->volumes()) {
+    AddHostReport(host, datasets);
+    for (const VolumeReport& report : host.state.report->volumes()) {
       reports[report.id()][name] = &report;
     }
-    for (const std::string& id : host.news.wanted) wanted[id].insert(name);
+    for (const std::string& id : host.state.wanted) wanted[id].insert(name);
   }
-  for (auto& [id, spread] : spreads) {
-    std::ranges::sort(spread.holders, {}, [&](const Host* host) {
+  for (auto& [id, dataset_state] : datasets) {
+    std::ranges::sort(dataset_state.holders, {}, [&](const Host* host) {
       return std::pair(~host->BytesOf(id), std::string_view(host->node.name));
     });
   }
 
-  for (kube::Claim& claim : catalog.Claims()) {
-    ClaimState& subject = subjects[claim.ref.Key()] = {.dataset = catalog.Resolve(claim)};
-    subject.claim = std::move(claim);
-    if (!subject.dataset.ok()) continue;
-    const std::optional<VolumeRecord> record = catalog.FindVolume(subject.claim.volume_name);
-    if (record && record->claim == subject.claim.ref) {
-      subject.volume_id = subject.claim.volume_name;
-      subject.budget_bytes = record->capacity_bytes;
-      subject.reports = std::move(reports[subject.volume_id]);
-      subject.wanted_on = std::move(wanted[subject.volume_id]);
-      subject.latest_lister = LatestLister(subject, hosts);
+  for (kube::Claim& pvc : catalog.Claims()) {
+    ClaimState& claim = claims[pvc.ref.Key()] = {.dataset = catalog.Resolve(pvc)};
+    claim.pvc = std::move(pvc);
+    if (!claim.dataset.ok()) continue;
+    const std::optional<VolumeRecord> record = catalog.FindVolume(claim.pvc.volume_name);
+    if (record && record->claim == claim.pvc.ref) {
+      claim.volume_id = claim.pvc.volume_name;
+      claim.budget_bytes = record->capacity_bytes;
+      claim.reports = std::move(reports[claim.volume_id]);
+      claim.wanted_on = std::move(wanted[claim.volume_id]);
+      claim.latest_lister = LatestLister(claim, hosts);
     }
-    subject.spread = &spreads[subject.dataset->id];
-    subject.selected_bytes = SelectedBytes(subject);
+    claim.dataset_state = &datasets[claim.dataset->id];
+    claim.selected_bytes = SelectedBytes(claim);
   }
 
-  for (const auto& [key, pod] : pending_pods) {
-    if (pod.gated || !pod.claims.empty()) newcomers.push_back(Meet(pod, subjects, catalog));
+  for (const auto& [key, pod] : pods) {
+    if (pod.gated || !pod.claims.empty()) {
+      pending_pods.push_back(MakePendingPod(pod, claims, catalog));
+    }
   }
-  std::ranges::sort(newcomers, {},
-                    [](const PendingPod& n) { return std::tie(n.pod.created, n.pod.ref.uid); });
+  std::ranges::sort(pending_pods, {},
+                    [](const PendingPod& p) { return std::tie(p.pod.created, p.pod.ref.uid); });
 }
 
 }  // namespace warmset::csi

@@ -1,7 +1,7 @@
 #pragma once
 
-// The cluster at one moment: what the API says, joined with what the nodes report. Everything that
-// the leader decides is a function of this, and of its last plan.
+// The cluster at one moment: the API server's objects, joined with the nodes' reports. Every
+// decision of the leader is a function of a snapshot and the previous plan.
 
 #include <cstdint>
 #include <map>
@@ -15,20 +15,21 @@
 
 namespace warmset::csi {
 
-// The space on a node's working disks, as it is handed out. Where a tier is asked for, an empty
-// name stands for all that need not be named.
+// The unreserved space on a node's online disks. An empty `tier` means every disk except those that
+// a claim must name to use (memory).
 class Room {
  public:
   void Add(const node::DiskReport& disk) { disks_.push_back({&disk, disk.capacity_bytes()}); }
 
-  std::uint64_t In(const std::string& tier) const;
+  std::uint64_t BytesIn(const std::string& tier) const;
 
-  // Fills the fastest disks first, as the node does. False if some of it did not fit.
+  // Subtracts `bytes`, from the fastest disks first, as the node does. Returns false if they did
+  // not all fit.
   bool Take(const std::string& tier, std::uint64_t bytes);
 
  private:
   struct Disk {
-    bool Suits(const std::string& tier) const;
+    bool MatchesTier(const std::string& tier) const;
 
     const node::DiskReport* report = nullptr;
     std::uint64_t left_bytes = 0;
@@ -37,77 +38,82 @@ class Room {
   std::vector<Disk> disks_;
 };
 
-// A node that reports, or did so lately.
+// A node that is reporting, or that stopped within the grace period.
 struct Host {
-  // The bytes that it holds of a dataset, and the percent that its label should show.
-  struct Share {
+  // The bytes of one dataset that the node caches, and the percentage for its warmth label.
+  struct CachedData {
     std::uint64_t bytes = 0;
     int warmth = 0;
   };
 
-  bool live() const { return !news.silent_since; }
-  // Where other nodes reach it; empty if they cannot.
-  const std::string& address() const { return news.report->peer_address(); }
+  bool live() const { return !state.disconnected_since; }
+  // The address at which peers reach this node. Empty if it does not serve peers.
+  const std::string& address() const { return state.report->peer_address(); }
   bool CanRun(const kube::Pod& pod) const;
   std::uint64_t BytesOf(const std::string& dataset_id) const;
 
   kube::Node node;
-  NodeStateTable::News news;
-  Room room;                            // With nothing taken.
-  std::uint64_t capacity_bytes = 0;     // Of that, what a claim that names no tier may use.
-  std::map<std::string, Share> shares;  // By dataset id.
+  NodeStateTable::NodeState state;
+  Room room;                                 // Before any reservation.
+  std::uint64_t capacity_bytes = 0;          // The part of `room` for claims that name no tier.
+  std::map<std::string, CachedData> cached;  // By dataset id.
 };
 
-// What is known of a dataset, from all the claims and nodes that have it.
-struct Spread {
+// What all nodes report about one dataset, across all claims on it.
+struct DatasetState {
   const node::VolumeReport* newest = nullptr;  // The report with the latest listing.
-  std::vector<const Host*> holders;            // Those that hold the most come first.
+  std::vector<const Host*> holders;            // Nodes that cache some of it, most bytes first.
 };
 
 // One of warmset's claims.
 struct ClaimState {
   const DatasetOptions& options() const { return dataset->options; }
 
-  // What its copies hold: what `prewarm` names, and otherwise everything, for pods that wait.
+  // What the claim's copies contain: the `prewarm` selection or, without one, everything (for pods
+  // that wait for their data).
   std::string Selection() const;
-  // How far that has got on a node that was told to make a copy, or to keep these `slots` of one.
+  // The prewarm progress of a host that was assigned a whole copy, or the shard made of `slots`. A
+  // report about an earlier request counts as no progress.
   node::WarmReport ProgressOn(const Host& host, const std::string& slots = "") const;
   // Whether the host's listing is older than the latest, and differs from it.
-  bool LagsOn(const Host& host) const;
+  bool HasStaleListing(const Host& host) const;
   bool MountedOn(const Host& host) const;
 
-  kube::Claim claim;
-  absl::StatusOr<Dataset> dataset;  // What follows is set only if this is OK.
-  std::string volume_id;            // Empty until it is bound.
+  kube::Claim pvc;
+  absl::StatusOr<Dataset> dataset;  // The fields below are set only if this is OK.
+  std::string volume_id;            // Empty until the claim is bound.
   std::uint64_t budget_bytes = 0;
-  std::optional<std::uint64_t> selected_bytes;               // Once a node has counted them.
-  std::map<std::string, const node::VolumeReport*> reports;  // By node, where it is open.
-  std::set<std::string> wanted_on;                           // The nodes that have it for a pod.
-  const Host* latest_lister = nullptr;  // Of those that report it, and can lend their listing.
-  const Spread* spread = nullptr;
+  std::optional<std::uint64_t> selected_bytes;  // Set once a node has counted them.
+  // By node, for the nodes that have the volume open.
+  std::map<std::string, const node::VolumeReport*> reports;
+  std::set<std::string> wanted_on;  // The nodes that have the volume for a pod.
+  // The host with the latest listing, among those in `reports` that serve peers.
+  const Host* latest_lister = nullptr;
+  const DatasetState* dataset_state = nullptr;
 };
 
-// A pod that has yet to start, and has claims.
+// A pod that has not started, and that has claims or our scheduling gate.
 struct PendingPod {
   kube::Pod pod;
-  std::vector<const ClaimState*> subjects;
-  std::vector<const ClaimState*> awaited;   // The valid ones whose placement is wait or require.
-  std::vector<const ClaimState*> required;  // Of those, the latter.
-  bool lacks_claim = false;                 // It names one that does not exist yet.
+  std::vector<const ClaimState*> claims;
+  std::vector<const ClaimState*> awaited;   // The valid claims with placement wait or require.
+  std::vector<const ClaimState*> required;  // The valid claims with placement require.
+  bool lacks_claim = false;                 // The pod names a claim that does not exist yet.
   absl::Time deadline;
 };
 
-// Its parts point at each other, so it stays where it is made.
+// Cannot be copied or moved, because its members point to each other.
 struct ClusterSnapshot {
-  ClusterSnapshot(const Catalog& catalog, const std::map<std::string, NodeStateTable::News>& news,
-                  const std::map<std::string, kube::Pod>& pending_pods, absl::Time lost_before);
+  ClusterSnapshot(const Catalog& catalog,
+                  const std::map<std::string, NodeStateTable::NodeState>& node_states,
+                  const std::map<std::string, kube::Pod>& pods, absl::Time lost_before);
   ClusterSnapshot(const ClusterSnapshot&) = delete;
 
-  std::map<std::string, Host> hosts;           // By name.
-  std::vector<kube::Node> other_nodes;         // Silent since `lost_before`, or never heard from.
-  std::map<std::string, Spread> spreads;       // By dataset id.
-  std::map<std::string, ClaimState> subjects;  // By ObjectRef::Key.
-  std::vector<PendingPod> newcomers;           // Oldest first.
+  std::map<std::string, Host> hosts;    // By name.
+  std::vector<kube::Node> other_nodes;  // Disconnected by `lost_before`, or never reported.
+  std::map<std::string, DatasetState> datasets;  // By dataset id.
+  std::map<std::string, ClaimState> claims;      // By ObjectRef::Key.
+  std::vector<PendingPod> pending_pods;          // Oldest first.
 };
 
 }  // namespace warmset::csi

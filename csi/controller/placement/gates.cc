@@ -12,91 +12,98 @@ using kube::State;
 
 using node::WarmReport;
 
-// Of one claim's copies, on the nodes that a pod could run on.
-struct Outlook {
-  std::set<std::string> whole_on;  // By host name.
+// The state of one claim's copies, on the nodes that a pod could run on.
+struct Readiness {
+  std::set<std::string> complete_on;  // By host name.
   bool busy = false;
-  std::string shortfall;
+  std::string problem;
 };
 
-Outlook OutlookOf(const ClaimState& subject, const kube::Pod& pod, const ClusterSnapshot& survey,
-                  const Plan& plan) {
-  Outlook outlook{.busy = plan.CopiesOf(subject).empty()};
-  for (const std::string& name : plan.CopiesOf(subject)) {
-    const Host& host = survey.hosts.at(name);
+Readiness ReadinessOfCopies(const ClaimState& claim, const kube::Pod& pod,
+                            const ClusterSnapshot& snapshot, const Plan& plan) {
+  Readiness readiness{.busy = plan.CopiesOf(claim).empty()};
+  for (const std::string& name : plan.CopiesOf(claim)) {
+    const Host& host = snapshot.hosts.at(name);
     if (!host.CanRun(pod)) continue;
-    const WarmReport progress = subject.ProgressOn(host);
-    // A silent node counts as busy until it is back, or its copy is made elsewhere.
+    const WarmReport progress = claim.ProgressOn(host);
+    // A disconnected node counts as busy until it reconnects, or its copy moves to another node.
     const WarmReport::State state = host.live() ? progress.state() : WarmReport::WARMING;
     if (state == WarmReport::DONE) {
       const auto label = host.node.labels.find(kube::kHostNameLabel);
-      outlook.whole_on.insert(label == host.node.labels.end() ? name : label->second);
+      readiness.complete_on.insert(label == host.node.labels.end() ? name : label->second);
     } else if (state == WarmReport::FAILED || state == WarmReport::NO_ROOM) {
-      outlook.shortfall = Shortfall(subject, host, progress);
+      readiness.problem = IncompleteCopyMessage(claim, host, progress);
     } else {
-      outlook.busy = true;
+      readiness.busy = true;
     }
   }
-  return outlook;
+  return readiness;
 }
 
-// Of a divided copy, which any node can read.
-Outlook OutlookOfParts(const ClaimState& subject, const ClusterSnapshot& survey, const Plan& plan) {
-  const ClaimStatus standing = ClaimStatus::Of(subject, survey, plan);
-  const auto silent = [&](const std::string& name) { return !survey.hosts.at(name).live(); };
-  if (standing.state == State::kPartial || standing.state == State::kFailed) {
-    return {.shortfall = standing.message};
+// The readiness of a sharded copy, which a pod can read from any node.
+Readiness ReadinessOfShards(const ClaimState& claim, const ClusterSnapshot& snapshot,
+                            const Plan& plan) {
+  const ClaimStatus claim_status = ClaimStatus::Of(claim, snapshot, plan);
+  const auto disconnected = [&](const std::string& name) {
+    return !snapshot.hosts.at(name).live();
+  };
+  if (claim_status.state == State::kPartial || claim_status.state == State::kFailed) {
+    return {.problem = claim_status.message};
   }
-  return {.busy = standing.state != State::kWarm ||
-                  std::ranges::any_of(plan.CopiesOf(subject), silent)};
+  return {.busy = claim_status.state != State::kWarm ||
+                  std::ranges::any_of(plan.CopiesOf(claim), disconnected)};
 }
 
 template <typename... Args>
-Release Cold(fmt::format_string<Args...> cause, Args&&... args) {
-  return {.warning = "The pod is let go before its data is warm: " +
+GateRelease ReleaseCold(fmt::format_string<Args...> cause, Args&&... args) {
+  return {.warning = "The pod is released for scheduling before its data is warm: " +
                      fmt::format(cause, std::forward<Args>(args)...)};
 }
 
 }  // namespace
 
-std::optional<Release> ReleaseOf(const PendingPod& waiting, const ClusterSnapshot& survey,
-                                 const Plan& plan, absl::Time now) {
-  for (const ClaimState* subject : waiting.subjects) {
-    if (subject->dataset.ok()) continue;
-    return Cold("claim {}: {}", subject->claim.ref.name, Message(subject->dataset.status()));
+std::optional<GateRelease> DecideRelease(const PendingPod& pending, const ClusterSnapshot& snapshot,
+                                         const Plan& plan, absl::Time now) {
+  for (const ClaimState* claim : pending.claims) {
+    if (claim->dataset.ok()) continue;
+    return ReleaseCold("claim {}: {}", claim->pvc.ref.name, Message(claim->dataset.status()));
   }
-  const auto seat = plan.seats.find(waiting.pod.ref.uid);
-  if (!waiting.awaited.empty() &&
-      (survey.hosts.empty() || (seat != plan.seats.end() && seat->second.empty()))) {
-    return Cold(
-        "no node that it could run on has a cache, matches prewarm-nodes, and has a place left for "
-        "it.");
+  const auto pod_node = plan.pod_nodes.find(pending.pod.ref.uid);
+  if (!pending.awaited.empty() &&
+      (snapshot.hosts.empty() || (pod_node != plan.pod_nodes.end() && pod_node->second.empty()))) {
+    return ReleaseCold(
+        "no node that it could run on has a cache, matches prewarm-nodes, and has enough resources "
+        "left for it.");
   }
 
-  bool busy = waiting.lacks_claim;
+  bool busy = pending.lacks_claim;
   std::optional<std::set<std::string>> allowed;
-  for (const ClaimState* subject : waiting.awaited) {
-    const bool divided = plan.DivisionOf(*subject) != nullptr;
-    Outlook outlook = divided ? OutlookOfParts(*subject, survey, plan)
-                              : OutlookOf(*subject, waiting.pod, survey, plan);
-    // Even if other copies are whole: held to those, a job's pods might not all fit.
-    if (!outlook.busy && !outlook.shortfall.empty()) {
-      return Cold("claim {}: {}", subject->claim.ref.name, outlook.shortfall);
+  for (const ClaimState* claim : pending.awaited) {
+    const bool sharded = plan.ShardingOf(*claim) != nullptr;
+    Readiness readiness = sharded ? ReadinessOfShards(*claim, snapshot, plan)
+                                  : ReadinessOfCopies(*claim, pending.pod, snapshot, plan);
+    // Release the pod without a node constraint even if other copies are complete. The pods of a
+    // job might not all fit on the nodes that have those copies.
+    if (!readiness.busy && !readiness.problem.empty()) {
+      return ReleaseCold("claim {}: {}", claim->pvc.ref.name, readiness.problem);
     }
-    busy |= outlook.busy || (!divided && outlook.whole_on.empty());
-    if (divided || std::ranges::count(waiting.required, subject) == 0) continue;
-    if (allowed)
-      std::erase_if(outlook.whole_on, [&](const auto& n) { return !allowed->contains(n); });
-    allowed = std::move(outlook.whole_on);
+    busy |= readiness.busy || (!sharded && readiness.complete_on.empty());
+    if (sharded || std::ranges::count(pending.required, claim) == 0) continue;
+    if (allowed) {
+      std::erase_if(readiness.complete_on, [&](const auto& n) { return !allowed->contains(n); });
+    }
+    allowed = std::move(readiness.complete_on);
   }
-  if (busy && now < waiting.deadline) return std::nullopt;
+  if (busy && now < pending.deadline) return std::nullopt;
   if (busy) {
-    return Cold("its wait-timeout of {} has passed.",
-                absl::FormatDuration(waiting.deadline - waiting.pod.created));
+    return ReleaseCold("its wait-timeout of {} has passed.",
+                       absl::FormatDuration(pending.deadline - pending.pod.created));
   }
-  if (!allowed) return Release();
-  if (allowed->empty()) return Cold("no one node holds all of its claims.");
-  return Release{.host_names = {allowed->begin(), allowed->end()}};
+  if (!allowed) return GateRelease();
+  if (allowed->empty()) {
+    return ReleaseCold("no single node holds a complete copy of all of its claims.");
+  }
+  return GateRelease{.host_names = {allowed->begin(), allowed->end()}};
 }
 
 }  // namespace warmset::csi

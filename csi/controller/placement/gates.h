@@ -8,15 +8,16 @@
 
 namespace warmset::csi {
 
-// The end of a pod's wait.
-struct Release {
-  std::vector<std::string> host_names;  // If there are any, it may run only there.
-  std::string warning;                  // If it goes without its data, why.
+// The decision to remove a pod's scheduling gate.
+struct GateRelease {
+  std::vector<std::string> host_names;  // If not empty, the pod may run only on these hosts.
+  std::string warning;                  // Set if the pod's data is not warm: the cause.
 };
 
-// Nothing while the pod is to wait on. It waits for every copy that is being made on a node that it
-// could run on, so that the pods of one job start together, and with the same choice of nodes.
-std::optional<Release> ReleaseOf(const PendingPod& waiting, const ClusterSnapshot& survey,
-                                 const Plan& plan, absl::Time now);
+// Returns nullopt if the pod must keep waiting. A pod waits for every copy that is being loaded on
+// a node that it could run on, so that the pods of one job start together, and with the same choice
+// of nodes.
+std::optional<GateRelease> DecideRelease(const PendingPod& pending, const ClusterSnapshot& snapshot,
+                                         const Plan& plan, absl::Time now);
 
 }  // namespace warmset::csi

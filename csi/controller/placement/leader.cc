@@ -15,17 +15,18 @@ namespace {
 
 using kube::State;
 
-// Time alone changes things too: waits end, and nodes are given up.
-constexpr absl::Duration kLookInterval = absl::Seconds(2);
+// Plan this often even without a change, because pod waits and node grace periods expire.
+constexpr absl::Duration kReplanInterval = absl::Seconds(2);
 
-// A step writes to few claims, so that what it writes is still true.
+// A step writes to few claims, so that its snapshot is still current at the last write.
 constexpr std::size_t kMaxClaimWrites = 50;
-// Mere progress is rationed, by claim and by step.
+// Writes that only update `detail` are rate-limited, per claim and per step.
 constexpr absl::Duration kDetailInterval = absl::Seconds(3);
 constexpr std::size_t kMaxDetailWrites = 5;
 
-// Room that differs from what is published by less than this part of the cache is not news.
-constexpr std::uint64_t kRoomSteps = 200;
+// A node's room and capacity annotations are rewritten only if they are off by more than the
+// capacity divided by this.
+constexpr std::uint64_t kRoomPrecision = 200;
 
 std::string StatusKey(std::string_view name) {
   return fmt::format("{}{}", kube::kStatusPrefix, name);
@@ -36,9 +37,10 @@ std::string ValueIn(const kube::TextMap& map, const std::string& key) {
   return found == map.end() ? "" : found->second;
 }
 
-// Only an API that is away ends a step. Any other trouble is with one object, as is the 500 that
-// somebody's broken webhook causes.
-absl::Status Excuse(kube::Api& api, const absl::Status& status, std::string_view what) {
+// Returns an error, which ends the step, only if the API server is unreachable. Any other error
+// concerns one object and must not block the rest. That includes the 500 that a broken third-party
+// webhook causes.
+absl::Status IgnoreObjectError(kube::Api& api, const absl::Status& status, std::string_view what) {
   if (absl::IsUnavailable(status) && !kube::IsReachable(api)) return status;
   if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
     LogWarning("cannot update {}: {}", what, Message(status));
@@ -47,7 +49,8 @@ absl::Status Excuse(kube::Api& api, const absl::Status& status, std::string_view
 }
 
 // `host` is null for a node that is lost.
-absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std::uint64_t room) {
+absl::Status UpdateNode(kube::Api& api, const kube::Node& node, const Host* host,
+                        std::uint64_t room) {
   kube::Edits labels;
   for (const auto& [key, value] : node.labels) {
     if (key.starts_with(kube::kWarmthPrefix)) labels[key] = std::nullopt;
@@ -58,18 +61,18 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
       if (node.status.contains(key)) annotations[StatusKey(key)] = std::nullopt;
     }
   } else {
-    for (const auto& [id, share] : host->shares) {
-      if (share.warmth == 0) continue;
+    for (const auto& [id, data] : host->cached) {
+      if (data.warmth == 0) continue;
       const std::string key = kube::WarmthLabel(id);
-      const std::string value = std::to_string(share.warmth);
+      const std::string value = std::to_string(data.warmth);
       labels[key] = value;
       if (ValueIn(node.labels, key) == value) labels.erase(key);
     }
     for (const auto& [key, bytes] : {std::pair<const char*, std::uint64_t>(kube::kRoomKey, room),
                                      {kube::kCapacityKey, host->capacity_bytes}}) {
-      const absl::StatusOr<std::uint64_t> said = ParseBytes(ValueIn(node.status, key));
-      if (!said.ok() ||
-          std::max(bytes, *said) - std::min(bytes, *said) > host->capacity_bytes / kRoomSteps) {
+      const absl::StatusOr<std::uint64_t> published = ParseBytes(ValueIn(node.status, key));
+      if (!published.ok() || std::max(bytes, *published) - std::min(bytes, *published) >
+                                 host->capacity_bytes / kRoomPrecision) {
         annotations[StatusKey(key)] = std::to_string(bytes);
       }
     }
@@ -79,177 +82,189 @@ absl::Status Mark(kube::Api& api, const kube::Node& node, const Host* host, std:
     }
   }
   if (labels.empty() && annotations.empty()) return absl::OkStatus();
-  return Excuse(api, kube::PatchNodeMetadata(api, node.name, labels, annotations), node.name);
+  return IgnoreObjectError(api, kube::PatchNodeMetadata(api, node.name, labels, annotations),
+                           node.name);
 }
 
-// The scheduler holds a claim that is not bound to nodes with room for all of it. That is right for
-// a new dataset, and wrong for these.
-std::set<const ClaimState*> InNeedOfBinding(const ClusterSnapshot& survey) {
-  std::set<const ClaimState*> subjects;
-  for (const PendingPod& newcomer : survey.newcomers) {
-    const bool stranded = newcomer.pod.unschedulable || !newcomer.pod.node.empty();
-    const auto& needed = stranded ? newcomer.subjects : newcomer.awaited;
-    subjects.insert(needed.begin(), needed.end());
+// Returns the unbound claims for which the leader must start provisioning. The scheduler restricts
+// an unbound claim to nodes with room for its whole size. That suits a new dataset, but not a claim
+// that asks for a prewarm, is already cached, or has a pod that waits for data, is unschedulable or
+// names its node.
+std::set<const ClaimState*> ClaimsToBind(const ClusterSnapshot& snapshot) {
+  std::set<const ClaimState*> claims;
+  for (const PendingPod& pending : snapshot.pending_pods) {
+    const bool needs_all = pending.pod.unschedulable || !pending.pod.node.empty();
+    const auto& needed = needs_all ? pending.claims : pending.awaited;
+    claims.insert(needed.begin(), needed.end());
   }
-  for (const auto& [key, subject] : survey.subjects) {
-    if (!subject.dataset.ok() || !subject.claim.volume_name.empty() ||
-        !subject.claim.selected_node.empty()) {
-      subjects.erase(&subject);
-    } else if (!subject.options().prewarm.none() || !subject.spread->holders.empty()) {
-      subjects.insert(&subject);
+  for (const auto& [key, claim] : snapshot.claims) {
+    if (!claim.dataset.ok() || !claim.pvc.volume_name.empty() || !claim.pvc.selected_node.empty()) {
+      claims.erase(&claim);
+    } else if (!claim.options().prewarm.none() || !claim.dataset_state->holders.empty()) {
+      claims.insert(&claim);
     }
   }
-  return subjects;
+  return claims;
 }
 
-// A volume is tied to no node, so any will do of which csi-provisioner knows the topology.
-const Host* AnyRegisteredHost(const ClusterSnapshot& survey) {
-  for (const auto& [name, host] : survey.hosts) {
+// A volume is not tied to a node, so the selected node can be any node whose topology
+// csi-provisioner knows.
+const Host* AnyRegisteredHost(const ClusterSnapshot& snapshot) {
+  for (const auto& [name, host] : snapshot.hosts) {
     if (host.live() && host.node.labels.contains(kube::kTopologyKey)) return &host;
   }
   return nullptr;
 }
 
-NodeStateTable::Evictions EvictionsIn(const ClusterSnapshot& survey) {
+NodeStateTable::Evictions EvictionsIn(const ClusterSnapshot& snapshot) {
   NodeStateTable::Evictions evictions;
-  for (const auto& [key, subject] : survey.subjects) {
-    if (subject.volume_id.empty() || subject.options().evict_now.empty()) continue;
-    evictions[subject.volume_id] = subject.options().evict_now;
+  for (const auto& [key, claim] : snapshot.claims) {
+    if (claim.volume_id.empty() || claim.options().evict_now.empty()) continue;
+    evictions[claim.volume_id] = claim.options().evict_now;
   }
   return evictions;
 }
 
-kube::Event EventOf(const ClaimStatus& standing) {
-  const bool bad = standing.state == State::kPartial || standing.state == State::kFailed;
-  return {fmt::format("{}{}", bad ? "Prewarm" : "", NameOf(standing.state)), standing.message, bad,
-          standing.reason};
+kube::Event EventOf(const ClaimStatus& claim_status) {
+  const bool warning =
+      claim_status.state == State::kPartial || claim_status.state == State::kFailed;
+  return {fmt::format("{}{}", warning ? "Prewarm" : "", NameOf(claim_status.state)),
+          claim_status.message, warning, claim_status.reason};
 }
 
 }  // namespace
 
-Leader::Leader(kube::Api& api, Catalog& catalog, NodeStateTable& board, kube::EventRecorder& events,
-               Clock& clock, Options options)
+Leader::Leader(kube::Api& api, Catalog& catalog, NodeStateTable& node_states,
+               kube::EventRecorder& events, Clock& clock, Options options)
     : api_(api),
       catalog_(catalog),
-      board_(board),
+      node_states_(node_states),
       events_(events),
       clock_(clock),
       options_(std::move(options)),
       pending_pods_(api, "status.phase=Pending") {}
 
-Leader::~Leader() { board_.Publish({}, {}, {}); }
+Leader::~Leader() { node_states_.Publish({}, {}, {}); }
 
 void Leader::Step() {
   if (pending_pods_.generation() == 0) return;
   const absl::Time now = clock_.Now();
   const std::uint64_t generation = catalog_.generation() + catalog_.nodes_generation() +
-                                   board_.generation() + pending_pods_.generation();
-  if (std::exchange(generation_, generation) == generation && now < next_look_) return;
-  next_look_ = now + kLookInterval;
+                                   node_states_.generation() + pending_pods_.generation();
+  if (std::exchange(generation_, generation) == generation && now < next_replan_) return;
+  next_replan_ = now + kReplanInterval;
 
-  const NodeStateTable::PeerGroups circles = board_.ReadCircles();
-  const ClusterSnapshot survey(catalog_, board_.Read(), pending_pods_.All(),
-                               now - options_.node_grace);
-  planned_ = planned_ || AllPresent(survey) || now >= began_ + kRollCall;
+  const NodeStateTable::PeerGroups peer_groups = node_states_.ReadPeerGroups();
+  const ClusterSnapshot snapshot(catalog_, node_states_.Read(), pending_pods_.All(),
+                                 now - options_.node_grace);
+  planned_ = planned_ || AllNodesReported(snapshot) || now >= started_at_ + kNodeReportTimeout;
   if (!planned_) return;
-  plan_ = Plan::Make(survey, plan_);
-  options_.on_new_orders(
-      board_.Publish(plan_.Orders(survey), EvictionsIn(survey), Convene(survey, plan_, circles)));
-  if (const absl::Status status = Act(survey); !status.ok()) {
+  plan_ = Plan::Make(snapshot, plan_);
+  options_.on_new_orders(node_states_.Publish(plan_.Orders(snapshot), EvictionsIn(snapshot),
+                                              PlanPeerGroups(snapshot, plan_, peer_groups)));
+  if (const absl::Status status = Reconcile(snapshot); !status.ok()) {
     LogWarning("cannot write to the API: {}", Message(status));
   }
 }
 
-// A node that has a room annotation was reporting to the last leader. On a new install none has.
-bool Leader::AllPresent(const ClusterSnapshot& survey) const {
-  return !survey.hosts.empty() &&
-         std::ranges::none_of(survey.other_nodes, [](const kube::Node& node) {
+// A node that has a room annotation was reporting to the previous leader. After a new install no
+// node has one.
+bool Leader::AllNodesReported(const ClusterSnapshot& snapshot) const {
+  return !snapshot.hosts.empty() &&
+         std::ranges::none_of(snapshot.other_nodes, [](const kube::Node& node) {
            return node.status.contains(kube::kRoomKey);
          });
 }
 
-// In this order, so that whoever sees Warm finds the labels, and a pod that is let go finds both.
-absl::Status Leader::Act(const ClusterSnapshot& survey) {
-  RETURN_IF_ERROR(MarkNodes(survey));
-  ASSIGN_OR_RETURN(const std::set<const ClaimState*> behind, AnnotateClaims(survey));
-  return LiftGates(survey, behind);
+// Write node labels, then claim status, then pod gates. A client that sees Warm then also sees the
+// labels, and both are in place before a pod is released.
+absl::Status Leader::Reconcile(const ClusterSnapshot& snapshot) {
+  RETURN_IF_ERROR(UpdateNodes(snapshot));
+  ASSIGN_OR_RETURN(const std::set<const ClaimState*> unwritten, AnnotateClaims(snapshot));
+  return RemoveGates(snapshot, unwritten);
 }
 
-absl::Status Leader::MarkNodes(const ClusterSnapshot& survey) {
-  for (const auto& [name, host] : survey.hosts) {
-    RETURN_IF_ERROR(Mark(api_, host.node, &host, plan_.room.at(name)));
+absl::Status Leader::UpdateNodes(const ClusterSnapshot& snapshot) {
+  for (const auto& [name, host] : snapshot.hosts) {
+    RETURN_IF_ERROR(UpdateNode(api_, host.node, &host, plan_.room.at(name)));
   }
-  if (clock_.Now() < began_ + options_.node_grace) return absl::OkStatus();
-  for (const kube::Node& node : survey.other_nodes) RETURN_IF_ERROR(Mark(api_, node, nullptr, 0));
+  if (clock_.Now() < started_at_ + options_.node_grace) return absl::OkStatus();
+  for (const kube::Node& node : snapshot.other_nodes) {
+    RETURN_IF_ERROR(UpdateNode(api_, node, nullptr, 0));
+  }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::set<const ClaimState*>> Leader::AnnotateClaims(const ClusterSnapshot& survey) {
-  struct Due {
+absl::StatusOr<std::set<const ClaimState*>> Leader::AnnotateClaims(
+    const ClusterSnapshot& snapshot) {
+  struct DueWrite {
     bool detail_only;
     absl::Time last_write;
-    const ClaimState* subject;
-    ClaimStatus standing;
-    bool news;
+    const ClaimState* claim;
+    ClaimStatus claim_status;
+    bool state_changed;
     bool bind;
   };
   const absl::Time now = clock_.Now();
-  const Host* any_host = AnyRegisteredHost(survey);
-  const std::set<const ClaimState*> unbound = InNeedOfBinding(survey);
-  std::set<const ClaimState*> behind;
-  std::vector<Due> due;
+  const Host* any_host = AnyRegisteredHost(snapshot);
+  const std::set<const ClaimState*> unbound = ClaimsToBind(snapshot);
+  std::set<const ClaimState*> unwritten;
+  std::vector<DueWrite> due;
   std::map<std::string, Write> writes;
-  for (const auto& [key, subject] : survey.subjects) {
-    const kube::Claim& claim = subject.claim;
-    const Write& last = writes[claim.ref.uid] = writes_[claim.ref.uid];
-    ClaimStatus standing = ClaimStatus::Of(subject, survey, plan_);
-    const bool news = ValueIn(claim.status, "state") != NameOf(standing.state) ||
-                      ValueIn(claim.status, "message") != standing.message;
-    const bool bind = any_host != nullptr && unbound.contains(&subject);
+  for (const auto& [key, claim] : snapshot.claims) {
+    const kube::Claim& pvc = claim.pvc;
+    const Write& last = writes[pvc.ref.uid] = writes_[pvc.ref.uid];
+    ClaimStatus claim_status = ClaimStatus::Of(claim, snapshot, plan_);
+    const bool state_changed = ValueIn(pvc.status, "state") != NameOf(claim_status.state) ||
+                               ValueIn(pvc.status, "message") != claim_status.message;
+    const bool bind = any_host != nullptr && unbound.contains(&claim);
     const bool progress =
-        ValueIn(claim.status, "detail") != standing.detail && now >= last.at + kDetailInterval;
-    if (news) behind.insert(&subject);
-    if ((news || bind || progress) && last.over_version != claim.version) {
-      due.push_back({!news && !bind, last.at, &subject, std::move(standing), news, bind});
+        ValueIn(pvc.status, "detail") != claim_status.detail && now >= last.at + kDetailInterval;
+    if (state_changed) unwritten.insert(&claim);
+    if ((state_changed || bind || progress) && last.base_version != pvc.version) {
+      due.push_back(
+          {!state_changed && !bind, last.at, &claim, std::move(claim_status), state_changed, bind});
     }
   }
   writes_ = std::move(writes);
 
-  std::ranges::sort(due, {}, [](const Due& d) { return std::pair(d.detail_only, d.last_write); });
-  for (std::size_t count = 0; const Due& next : due) {
+  std::ranges::sort(due, {},
+                    [](const DueWrite& d) { return std::pair(d.detail_only, d.last_write); });
+  for (std::size_t count = 0; const DueWrite& next : due) {
     if (++count > (next.detail_only ? kMaxDetailWrites : kMaxClaimWrites)) break;
-    const kube::Claim& claim = next.subject->claim;
-    kube::Edits edits = {{StatusKey("state"), std::string(NameOf(next.standing.state))},
-                         {StatusKey("message"), next.standing.message},
-                         {StatusKey("detail"), next.standing.detail}};
+    const kube::Claim& pvc = next.claim->pvc;
+    kube::Edits edits = {{StatusKey("state"), std::string(NameOf(next.claim_status.state))},
+                         {StatusKey("message"), next.claim_status.message},
+                         {StatusKey("detail"), next.claim_status.detail}};
     if (next.bind) edits[kube::kSelectedNodeAnnotation] = any_host->node.name;
-    // For that version only, or an old Warm could land on top of a new request.
-    const absl::Status status = kube::AnnotateClaim(api_, claim, edits);
-    RETURN_IF_ERROR(Excuse(api_, status, claim.ref.Key()));
+    // The write is conditional on the claim's version. Otherwise a stale Warm could overwrite the
+    // state of a new request.
+    const absl::Status status = kube::AnnotateClaim(api_, pvc, edits);
+    RETURN_IF_ERROR(IgnoreObjectError(api_, status, pvc.ref.Key()));
     const bool superseded = status.ok() || status.code() == Code::kAborted;
-    writes_[claim.ref.uid] = {now, superseded ? claim.version : ""};
-    if (status.code() != Code::kAborted) behind.erase(next.subject);
-    // The catalog has an Event of its own for a claim that is not valid.
-    if (status.ok() && next.news && next.standing.state != State::kCold &&
-        next.subject->dataset.ok()) {
-      events_.Record(claim.ref, EventOf(next.standing));
+    writes_[pvc.ref.uid] = {now, superseded ? pvc.version : ""};
+    if (status.code() != Code::kAborted) unwritten.erase(next.claim);
+    // The catalog records its own Event for an invalid claim.
+    if (status.ok() && next.state_changed && next.claim_status.state != State::kCold &&
+        next.claim->dataset.ok()) {
+      events_.Record(pvc.ref, EventOf(next.claim_status));
     }
   }
-  return behind;
+  return unwritten;
 }
 
-absl::Status Leader::LiftGates(const ClusterSnapshot& survey,
-                               const std::set<const ClaimState*>& behind) {
-  for (const PendingPod& newcomer : survey.newcomers) {
-    if (!newcomer.pod.gated) continue;
+absl::Status Leader::RemoveGates(const ClusterSnapshot& snapshot,
+                                 const std::set<const ClaimState*>& unwritten) {
+  for (const PendingPod& pending : snapshot.pending_pods) {
+    if (!pending.pod.gated) continue;
     const absl::Time now = clock_.Now();
-    const auto lags = [&](const ClaimState* subject) { return behind.contains(subject); };
-    if (now < newcomer.deadline && std::ranges::any_of(newcomer.awaited, lags)) continue;
-    const std::optional<Release> release = ReleaseOf(newcomer, survey, plan_, now);
+    const auto is_unwritten = [&](const ClaimState* claim) { return unwritten.contains(claim); };
+    if (now < pending.deadline && std::ranges::any_of(pending.awaited, is_unwritten)) continue;
+    const std::optional<GateRelease> release = DecideRelease(pending, snapshot, plan_, now);
     if (!release) continue;
-    const kube::ObjectRef& pod = newcomer.pod.ref;
+    const kube::ObjectRef& pod = pending.pod.ref;
     const absl::Status status = kube::RemoveWaitGate(api_, pod, release->host_names);
-    RETURN_IF_ERROR(Excuse(api_, status, pod.Key()));
+    RETURN_IF_ERROR(IgnoreObjectError(api_, status, pod.Key()));
     if (status.ok() && !release->warning.empty()) {
       events_.Record(pod, {"NotWarm", release->warning}, "Pod");
     }

@@ -11,53 +11,55 @@
 
 namespace warmset::csi {
 
-// What one replica does during one term as the leader: it plans copies, and brings the labels of
-// nodes, the status of claims and the gates of pods into line with the facts. It writes only what
-// differs, and starts from nothing but the API and the nodes' reports. For one thread.
+// The work of one replica during one term as the leader. It plans copies, and reconciles node
+// labels, claim status annotations and pod scheduling gates. It writes only values that differ, and
+// needs no state at the start but the API server's objects and the nodes' reports. Not thread-safe.
 class Leader {
  public:
-  // The longest that a new leader waits for the nodes to call, before it plans without them.
-  static constexpr absl::Duration kRollCall = absl::Seconds(15);
+  // How long a new leader waits for all nodes to report, before it plans without the missing ones.
+  static constexpr absl::Duration kNodeReportTimeout = absl::Seconds(15);
 
   struct Options {
     absl::Duration node_grace;
     std::function<void(const std::set<std::string>& nodes)> on_new_orders;
   };
 
-  Leader(kube::Api& api, Catalog& catalog, NodeStateTable& board, kube::EventRecorder& events,
+  Leader(kube::Api& api, Catalog& catalog, NodeStateTable& node_states, kube::EventRecorder& events,
          Clock& clock, Options options);
   ~Leader();
 
-  // Call it a few times a second. It costs nothing while nothing changes.
+  // Call this a few times a second. While nothing changes, most calls return at once.
   void Step();
 
  private:
-  // Our last write to an object.
+  // The leader's last write to a claim.
   struct Write {
     absl::Time at = absl::InfinitePast();
-    std::string over_version;  // While a mirror shows this version, it has yet to see the write.
+    // The claim's version before the write. An informer that shows it has not seen the write yet.
+    std::string base_version;
   };
 
-  bool AllPresent(const ClusterSnapshot& survey) const;
-  absl::Status MarkNodes(const ClusterSnapshot& survey);
-  // Returns the claims whose state is not written yet.
-  absl::StatusOr<std::set<const ClaimState*>> AnnotateClaims(const ClusterSnapshot& survey);
-  absl::Status LiftGates(const ClusterSnapshot& survey, const std::set<const ClaimState*>& behind);
-  absl::Status Act(const ClusterSnapshot& survey);
+  bool AllNodesReported(const ClusterSnapshot& snapshot) const;
+  absl::Status UpdateNodes(const ClusterSnapshot& snapshot);
+  // Returns the claims whose new state has not been written yet.
+  absl::StatusOr<std::set<const ClaimState*>> AnnotateClaims(const ClusterSnapshot& snapshot);
+  absl::Status RemoveGates(const ClusterSnapshot& snapshot,
+                           const std::set<const ClaimState*>& unwritten);
+  absl::Status Reconcile(const ClusterSnapshot& snapshot);
 
   kube::Api& api_;
   Catalog& catalog_;
-  NodeStateTable& board_;
+  NodeStateTable& node_states_;
   kube::EventRecorder& events_;
   Clock& clock_;
   const Options options_;
-  const absl::Time began_ = clock_.Now();
+  const absl::Time started_at_ = clock_.Now();
   kube::Informer<kube::Pod> pending_pods_;
 
   bool planned_ = false;
   Plan plan_;
   std::uint64_t generation_ = 0;
-  absl::Time next_look_ = absl::InfinitePast();
+  absl::Time next_replan_ = absl::InfinitePast();
   std::map<std::string, Write> writes_;  // By the claim's uid.
 };
 

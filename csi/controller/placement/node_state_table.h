@@ -15,8 +15,8 @@
 
 namespace warmset::csi {
 
-// Where the stewards leave what their nodes report, and find what the leader has planned for them.
-// Safe to call from many threads.
+// The state that node sessions and the leader share. Sessions store their nodes' reports here and
+// read the plan; the leader reads the reports and publishes the plan. Thread-safe.
 class NodeStateTable {
  public:
   // See node::WarmOrder.
@@ -28,8 +28,9 @@ class NodeStateTable {
 
     bool operator==(const Order&) const = default;
   };
-  using Orders = std::map<std::string, Order>;           // By volume id.
-  using Refusals = std::map<std::string, absl::Status>;  // Why an order was not passed on.
+  using Orders = std::map<std::string, Order>;  // By volume id.
+  // By volume id: why an order could not be sent to the node.
+  using Refusals = std::map<std::string, absl::Status>;
 
   using Evictions = std::map<std::string, std::string>;  // The value of `evict-now`, by volume id.
 
@@ -49,62 +50,67 @@ class NodeStateTable {
   using PeerGroup = std::vector<Member>;
   using PeerGroups = std::map<std::string, PeerGroup>;  // By volume id.
 
-  // Every node that has a volume open is sent its whole circle, whenever that changes.
-  static constexpr std::size_t kMaxAttending = 64;
+  // Limits the members that have the volume open, because each of them is sent the whole peer group
+  // whenever the group changes.
+  static constexpr std::size_t kMaxActiveMembers = 64;
 
-  struct News {
-    std::shared_ptr<const node::NodeReport> report;  // The last one that was current.
-    std::optional<absl::Time> silent_since;
+  struct NodeState {
+    std::shared_ptr<const node::NodeReport> report;  // The last report that was current.
+    // Set while the node has no stream, or its plugin has lost contact with its sidecar.
+    std::optional<absl::Time> disconnected_since;
     Refusals refusals;
-    std::set<std::string> wanted;  // The volumes that it was granted for its pods.
+    std::set<std::string> wanted;  // The volumes that the node was granted for its pods.
   };
 
   explicit NodeStateTable(Clock& clock) : clock_(clock) {}
 
-  // Around each stream. A node's new one may begin before its old one is seen to end.
-  void Join(const std::string& node_name);
-  void Leave(const std::string& node_name);
+  // Call these at the start and end of each stream. A node's new stream may open before its old one
+  // is seen to close.
+  void StreamOpened(const std::string& node_name);
+  void StreamClosed(const std::string& node_name);
 
-  // Null if the node has lost touch with its sidecar.
-  void Post(const std::string& node_name, std::shared_ptr<const node::NodeReport> report);
-  void PostRefusals(const std::string& node_name, Refusals refusals);
-  // It joins their circles at once, so of nodes that start together all but one find a senior.
-  void PostWanted(const std::string& node_name, std::set<std::string> volume_ids);
+  // `report` is null if the node plugin has lost contact with its sidecar.
+  void SetReport(const std::string& node_name, std::shared_ptr<const node::NodeReport> report);
+  void SetRefusals(const std::string& node_name, Refusals refusals);
+  // Also adds the node to the volumes' peer groups at once, without waiting for a plan. Of several
+  // nodes that start together, all but the first then find an earlier member.
+  void SetWanted(const std::string& node_name, std::set<std::string> volume_ids);
 
-  PeerGroup CircleOf(const std::string& volume_id) const;
-  PeerGroups ReadCircles() const;
+  PeerGroup PeerGroupOf(const std::string& volume_id) const;
+  PeerGroups ReadPeerGroups() const;
 
-  // Nothing until a plan has taken the node's report into account.
+  // Returns nullopt until a plan has taken the node's report into account.
   std::optional<Orders> OrdersFor(const std::string& node_name) const;
 
-  // It goes with the plan, so that a node does not spare what a prewarm that has ended was keeping.
-  // Ask for it before the orders.
+  // Returns the volume's `evict-now` value. Evictions are published with the plan, so that a node
+  // does not evict while a cancelled prewarm still protects the data. Call this before OrdersFor.
   std::string EvictionOf(const std::string& volume_id) const;
 
-  // Rises whenever the news changes.
+  // Increases whenever a NodeState changes.
   std::uint64_t generation() const;
-  // Of the nodes that have reported.
-  std::map<std::string, News> Read() const;
+  // Returns the state of each node that has reported.
+  std::map<std::string, NodeState> Read() const;
 
-  // Replaces the plan, and returns the nodes for which it is different.
+  // Replaces the plan, and returns the nodes that the change affects.
   std::set<std::string> Publish(std::map<std::string, Orders> plan, Evictions evictions,
-                                PeerGroups circles);
+                                PeerGroups peer_groups);
 
  private:
-  struct Slot {
+  struct Entry {
     int streams = 0;
-    News news;
+    NodeState state;
     std::optional<Orders> orders;
   };
 
-  void NoteSilence(News& news) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MarkDisconnected(NodeState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Clock& clock_;
   mutable Mutex mutex_;
-  std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   Evictions evictions_ ABSL_GUARDED_BY(mutex_);
-  PeerGroups circles_ ABSL_GUARDED_BY(mutex_);
-  std::set<std::string> joined_ ABSL_GUARDED_BY(mutex_);  // Those that have grown since the plan.
+  PeerGroups peer_groups_ ABSL_GUARDED_BY(mutex_);
+  // The volumes whose peer groups have gained a member since the last Publish.
+  std::set<std::string> grown_groups_ ABSL_GUARDED_BY(mutex_);
   std::uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

@@ -5,23 +5,24 @@
 namespace warmset::csi {
 namespace {
 
-constexpr std::size_t kMaxBystanders = 8;
+// A passive member serves its cached data or its listing, but does not have the volume open.
+constexpr std::size_t kMaxPassiveMembers = 8;
 
-NodeStateTable::Member Describe(const Host& host, const ClaimState& subject) {
+NodeStateTable::Member MakeMember(const Host& host, const ClaimState& claim) {
   NodeStateTable::Member member{.node = host.node.name, .address = host.address()};
-  const auto report = subject.reports.find(member.node);
-  member.listed = report != subject.reports.end() && report->second->listed();
-  if (const auto share = host.shares.find(subject.dataset->id); share != host.shares.end()) {
-    member.holds = share->second.warmth == 100 ? node::Member::ALL : node::Member::SOME;
+  const auto report = claim.reports.find(member.node);
+  member.listed = report != claim.reports.end() && report->second->listed();
+  if (const auto data = host.cached.find(claim.dataset->id); data != host.cached.end()) {
+    member.holds = data->second.warmth == 100 ? node::Member::ALL : node::Member::SOME;
   }
   return member;
 }
 
-// Those that have the volume open, the oldest first.
-std::vector<std::string> Attending(const ClaimState& subject, const Plan& plan,
-                                   const NodeStateTable::PeerGroup& last) {
-  Plan::Nodes rest = plan.CopiesOf(subject);
-  rest.insert(subject.wanted_on.begin(), subject.wanted_on.end());
+// Returns the nodes that have the volume open, in the order in which they joined.
+std::vector<std::string> ActiveMembers(const ClaimState& claim, const Plan& plan,
+                                       const NodeStateTable::PeerGroup& last) {
+  Plan::Nodes rest = plan.CopiesOf(claim);
+  rest.insert(claim.wanted_on.begin(), claim.wanted_on.end());
   std::vector<std::string> names;
   for (const NodeStateTable::Member& member : last) {
     if (member.attends && rest.erase(member.node) > 0) names.push_back(member.node);
@@ -30,67 +31,68 @@ std::vector<std::string> Attending(const ClaimState& subject, const Plan& plan,
   return names;
 }
 
-void MarkNewest(const ClaimState& subject, NodeStateTable::PeerGroup& circle) {
-  const std::uint64_t stamp = subject.reports.at(subject.latest_lister->node.name)->listing_stamp();
-  for (NodeStateTable::Member& member : circle) {
-    if (member.listed && subject.reports.at(member.node)->listing_stamp() == stamp) {
+void MarkNewest(const ClaimState& claim, NodeStateTable::PeerGroup& group) {
+  const std::uint64_t stamp = claim.reports.at(claim.latest_lister->node.name)->listing_stamp();
+  for (NodeStateTable::Member& member : group) {
+    if (member.listed && claim.reports.at(member.node)->listing_stamp() == stamp) {
       member.newest_stamp = stamp;
     }
   }
 }
 
-NodeStateTable::PeerGroup CircleOf(const ClaimState& subject, const ClusterSnapshot& survey,
-                                   const Plan& plan, const NodeStateTable::PeerGroup& last) {
-  NodeStateTable::PeerGroup circle;
-  const ShardAssignment* division = plan.DivisionOf(subject);
-  std::size_t places =
-      NodeStateTable::kMaxAttending - (division == nullptr ? 0 : division->shares.size());
-  for (const std::string& name : Attending(subject, plan, last)) {
-    const Host& host = survey.hosts.at(name);
-    std::string slots = plan.SlotsOf(subject, name);
-    if (host.address().empty() || (slots.empty() && places == 0)) continue;
-    if (slots.empty()) --places;
-    NodeStateTable::Member& member = circle.emplace_back(Describe(host, subject));
+NodeStateTable::PeerGroup PeerGroupOf(const ClaimState& claim, const ClusterSnapshot& snapshot,
+                                      const Plan& plan, const NodeStateTable::PeerGroup& last) {
+  NodeStateTable::PeerGroup group;
+  const ShardAssignment* sharding = plan.ShardingOf(claim);
+  std::size_t vacancies =
+      NodeStateTable::kMaxActiveMembers - (sharding == nullptr ? 0 : sharding->shards.size());
+  for (const std::string& name : ActiveMembers(claim, plan, last)) {
+    const Host& host = snapshot.hosts.at(name);
+    std::string slots = plan.SlotsOf(claim, name);
+    if (host.address().empty() || (slots.empty() && vacancies == 0)) continue;
+    if (slots.empty()) --vacancies;
+    NodeStateTable::Member& member = group.emplace_back(MakeMember(host, claim));
     member.attends = true;
-    member.fetches =
-        host.room.In(subject.options().tier) > 0 &&
-        (subject.wanted_on.contains(name) || subject.Selection() != Selection::kMetadata);
+    member.fetches = host.room.BytesIn(claim.options().tier) > 0 &&
+                     (claim.wanted_on.contains(name) || claim.Selection() != Selection::kMetadata);
     member.slots = std::move(slots);
   }
-  if (circle.empty() && subject.wanted_on.empty() && plan.CopiesOf(subject).empty()) return {};
+  if (group.empty() && claim.wanted_on.empty() && plan.CopiesOf(claim).empty()) return {};
 
-  const std::size_t most = circle.size() + kMaxBystanders;
+  const std::size_t max_members = group.size() + kMaxPassiveMembers;
   const auto add = [&](const Host& host) {
     if (host.address().empty() ||
-        std::ranges::count(circle, host.node.name, &NodeStateTable::Member::node) > 0)
+        std::ranges::count(group, host.node.name, &NodeStateTable::Member::node) > 0)
       return;
-    circle.push_back(Describe(host, subject));
+    group.push_back(MakeMember(host, claim));
   };
-  const auto lags = [&](const auto& named) { return subject.LagsOn(survey.hosts.at(named.first)); };
-  if (std::ranges::any_of(subject.reports, lags)) {
-    add(*subject.latest_lister);
-    MarkNewest(subject, circle);
+  const auto lags = [&](const auto& entry) {
+    return claim.HasStaleListing(snapshot.hosts.at(entry.first));
+  };
+  if (std::ranges::any_of(claim.reports, lags)) {
+    add(*claim.latest_lister);
+    MarkNewest(claim, group);
   }
-  for (const Host* holder : subject.spread->holders) {
-    if (circle.size() == most) break;
+  for (const Host* holder : claim.dataset_state->holders) {
+    if (group.size() == max_members) break;
     add(*holder);
   }
-  return circle;
+  return group;
 }
 
 }  // namespace
 
-NodeStateTable::PeerGroups Convene(const ClusterSnapshot& survey, const Plan& plan,
-                                   const NodeStateTable::PeerGroups& last) {
-  NodeStateTable::PeerGroups circles;
-  for (const auto& [key, subject] : survey.subjects) {
-    if (subject.volume_id.empty()) continue;
-    const auto before = last.find(subject.volume_id);
-    NodeStateTable::PeerGroup circle = CircleOf(
-        subject, survey, plan, before == last.end() ? NodeStateTable::PeerGroup() : before->second);
-    if (!circle.empty()) circles[subject.volume_id] = std::move(circle);
+NodeStateTable::PeerGroups PlanPeerGroups(const ClusterSnapshot& snapshot, const Plan& plan,
+                                          const NodeStateTable::PeerGroups& last) {
+  NodeStateTable::PeerGroups peer_groups;
+  for (const auto& [key, claim] : snapshot.claims) {
+    if (claim.volume_id.empty()) continue;
+    const auto before = last.find(claim.volume_id);
+    NodeStateTable::PeerGroup group = PeerGroupOf(
+        claim, snapshot, plan, before == last.end() ? NodeStateTable::PeerGroup() : before->second);
+    if (!group.empty()) peer_groups[claim.volume_id] = std::move(group);
   }
-  return circles;
+  return peer_groups;
 }
 
 }  // namespace warmset::csi

@@ -4,10 +4,10 @@
 
 namespace warmset::csi {
 
-// For each volume that is open anywhere, the nodes that are to help each other with it: those that
-// keep a part of a copy, those that have had it open longest, and a few more that hold its bytes.
-// Members keep the order that they have in `last`.
-NodeStateTable::PeerGroups Convene(const ClusterSnapshot& survey, const Plan& plan,
-                                   const NodeStateTable::PeerGroups& last);
+// Chooses a peer group for each volume that is open on any node. The members are the nodes that
+// keep a shard, the nodes that have had the volume open longest, and a few more that cache its
+// data. Members keep the order that they have in `last`.
+NodeStateTable::PeerGroups PlanPeerGroups(const ClusterSnapshot& snapshot, const Plan& plan,
+                                          const NodeStateTable::PeerGroups& last);
 
 }  // namespace warmset::csi

@@ -11,264 +11,284 @@ namespace warmset::csi {
 namespace {
 
 using node::WarmReport;
-using HostTest = std::function<bool(const Host&)>;
+using HostFilter = std::function<bool(const Host&)>;
 
-// How good a host is for copies of some claims. Earlier fields weigh more.
-struct Merit {
+// How suitable a host is for copies of some claims. Earlier fields take precedence.
+struct Score {
   bool fits = false;
-  std::size_t chosen = 0;  // For how many of them it is in this plan already,
-  std::size_t kept = 0;    // and was in the last.
+  std::size_t chosen = 0;  // How many of the claims have a copy on the host in this plan,
+  std::size_t kept = 0;    // and how many had one in the last plan.
   bool schedulable = false;
   std::size_t mounted = 0;
-  std::uint64_t held_bytes = 0;
+  std::uint64_t cached_bytes = 0;
   std::uint64_t room_bytes = 0;
 
-  auto operator<=>(const Merit&) const = default;
+  auto operator<=>(const Score&) const = default;
 };
 
-using Ranking = std::vector<std::pair<Merit, const Host*>>;  // The best first.
+using Ranking = std::vector<std::pair<Score, const Host*>>;  // The best first.
 
-// A new leader has only what the nodes say that they were told.
-std::optional<ShardAssignment> LastDivision(const ClaimState& subject, const Plan& last) {
-  if (const ShardAssignment* planned = last.DivisionOf(subject)) return *planned;
-  if (!last.CopiesOf(subject).empty()) return std::nullopt;
-  ShardAssignment told;
-  for (const auto& [name, report] : subject.reports) {
-    if (!report->warm().slots().empty()) told.shares[name] = DecodeSlots(report->warm().slots());
+// A new leader has no last plan, so it rebuilds the assignment from the shards that nodes report.
+std::optional<ShardAssignment> LastSharding(const ClaimState& claim, const Plan& last) {
+  if (const ShardAssignment* planned = last.ShardingOf(claim)) return *planned;
+  if (!last.CopiesOf(claim).empty()) return std::nullopt;
+  ShardAssignment reported;
+  for (const auto& [name, report] : claim.reports) {
+    if (!report->warm().slots().empty()) {
+      reported.shards[name] = DecodeSlots(report->warm().slots());
+    }
   }
-  return told.shares.empty() ? std::nullopt : std::optional(told);
+  return reported.shards.empty() ? std::nullopt : std::optional(reported);
 }
 
 class Planner {
  public:
-  Planner(const ClusterSnapshot& survey, const Plan& last) : survey_(survey), last_(last) {
-    for (const auto& [key, subject] : survey.subjects) {
-      if (subject.volume_id.empty()) continue;
-      Plan::Nodes& before = before_[&subject] = last.CopiesOf(subject);
-      for (const auto& [name, report] : subject.reports) {
+  Planner(const ClusterSnapshot& snapshot, const Plan& last) : snapshot_(snapshot), last_(last) {
+    for (const auto& [key, claim] : snapshot.claims) {
+      if (claim.volume_id.empty()) continue;
+      Plan::Nodes& before = last_copies_[&claim] = last.CopiesOf(claim);
+      for (const auto& [name, report] : claim.reports) {
         if (report->has_warm()) before.insert(name);
-        if (report->mounted())
-          promises_.Make(HostNamed(name), subject, Reservations::Cause::kMount);
+        if (report->mounted()) {
+          reservations_.Reserve(HostNamed(name), claim, Reservations::Cause::kMount);
+        }
       }
-      std::erase_if(before, [&](const std::string& name) { return !survey.hosts.contains(name); });
-      divided_[&subject] = LastDivision(subject, last);
-      if (divided_[&subject]) twins_.try_emplace(KindOf(subject), Twin{*divided_[&subject]});
+      std::erase_if(before,
+                    [&](const std::string& name) { return !snapshot.hosts.contains(name); });
+      last_shardings_[&claim] = LastSharding(claim, last);
+      if (last_shardings_[&claim])
+        shared_shardings_.try_emplace(RequestKeyOf(claim),
+                                      SharedSharding{*last_shardings_[&claim]});
       for (const std::string& name : before) {
-        promises_.Make(HostNamed(name), subject, Reservations::Cause::kCopy,
-                       SlotsBefore(subject, name).count());
+        reservations_.Reserve(HostNamed(name), claim, Reservations::Cause::kCopy,
+                              SlotsBefore(claim, name).count());
       }
     }
   }
 
   Plan Run() && {
-    for (const auto& [key, subject] : survey_.subjects) {
-      if (!subject.volume_id.empty()) Prewarm(subject);
+    for (const auto& [key, claim] : snapshot_.claims) {
+      if (!claim.volume_id.empty()) Prewarm(claim);
     }
     for (const bool gated : {false, true}) {
-      for (const PendingPod& newcomer : survey_.newcomers) {
-        const auto bound = [](const ClaimState* subject) { return !subject->volume_id.empty(); };
-        if (newcomer.pod.gated != gated || newcomer.awaited.empty() ||
-            !std::ranges::all_of(newcomer.awaited, bound)) {
+      for (const PendingPod& pending : snapshot_.pending_pods) {
+        const auto bound = [](const ClaimState* claim) { return !claim->volume_id.empty(); };
+        if (pending.pod.gated != gated || pending.awaited.empty() ||
+            !std::ranges::all_of(pending.awaited, bound)) {
           continue;
         }
-        gated ? Seat(newcomer) : KeepSeat(newcomer);
+        gated ? PlacePod(pending) : KeepPodPlacement(pending);
       }
     }
-    for (const auto& [name, host] : survey_.hosts) plan_.room[name] = promises_.RoomOn(host).In("");
+    for (const auto& [name, host] : snapshot_.hosts) {
+      plan_.room[name] = reservations_.RoomOn(host).BytesIn("");
+    }
     return std::move(plan_);
   }
 
  private:
-  // Claims that ask the same of one dataset share their bytes only if they are divided alike.
-  using Kind = std::pair<std::string, kube::TextMap>;
-  struct Twin {
-    ShardAssignment division;
-    bool planned = false;  // It is of this plan, and not the last.
+  // Claims that make the same request of one dataset share cached bytes only if they are sharded
+  // identically. Such claims have equal keys.
+  using RequestKey = std::pair<std::string, kube::TextMap>;
+  struct SharedSharding {
+    ShardAssignment sharding;
+    bool planned = false;  // It belongs to this plan, not to the last one.
   };
 
-  static Kind KindOf(const ClaimState& subject) {
-    Kind kind{
-        fmt::format("{} {} {}", subject.dataset->id, subject.budget_bytes, subject.Selection()),
-        {}};
-    for (const auto& [key, value] : subject.claim.options) {
-      if (key == "prewarm-copies" || key == "prewarm-nodes" || key == "tier")
-        kind.second[key] = value;
+  static RequestKey RequestKeyOf(const ClaimState& claim) {
+    RequestKey request{
+        fmt::format("{} {} {}", claim.dataset->id, claim.budget_bytes, claim.Selection()), {}};
+    for (const auto& [key, value] : claim.pvc.options) {
+      if (key == "prewarm-copies" || key == "prewarm-nodes" || key == "tier") {
+        request.second[key] = value;
+      }
     }
-    return kind;
+    return request;
   }
 
-  const Host& HostNamed(const std::string& name) const { return survey_.hosts.at(name); }
+  const Host& HostNamed(const std::string& name) const { return snapshot_.hosts.at(name); }
 
-  void Prewarm(const ClaimState& subject) {
-    const DatasetOptions& options = subject.options();
-    const HostTest any = [](const Host&) { return true; };
-    if (!options.prewarm.none() && !Divide(subject, any)) {
-      Choose(std::array{&subject}, options.prewarm_copies, any);
+  void Prewarm(const ClaimState& claim) {
+    const DatasetOptions& options = claim.options();
+    const HostFilter any = [](const Host&) { return true; };
+    if (!options.prewarm.none() && !ShardIfNeeded(claim, any)) {
+      PlaceCopies(std::array{&claim}, options.prewarm_copies, any);
     }
-    // What was warmed for a pod stays so while the pod runs.
+    // A copy that was loaded for a pod is kept while the pod runs.
     if (options.placement == Placement::kWait || options.placement == Placement::kRequire) {
-      Keep(subject, [&](const Host& host) { return subject.MountedOn(host); });
+      KeepCopies(claim, [&](const Host& host) { return claim.MountedOn(host); });
     }
-    for (const std::string& name : before_[&subject]) {
-      if (plan_.CopiesOf(subject).contains(name)) continue;
-      promises_.Withdraw(HostNamed(name), subject, Reservations::Cause::kCopy);
+    for (const std::string& name : last_copies_[&claim]) {
+      if (plan_.CopiesOf(claim).contains(name)) continue;
+      reservations_.Release(HostNamed(name), claim, Reservations::Cause::kCopy);
     }
   }
 
-  // Pods that cannot all run on one node get a copy on as many as it takes.
-  void Seat(const PendingPod& newcomer) {
-    const kube::Pod& pod = newcomer.pod;
-    const HostTest can_run = [&](const Host& host) { return host.CanRun(pod); };
-    // What is divided is read from any node, and so has no say in where the pod goes.
-    std::vector<const ClaimState*> whole = newcomer.awaited;
-    std::erase_if(whole, [&](const ClaimState* subject) { return Divide(*subject, can_run); });
+  // Assigns a node to a gated pod, and puts copies of its claims there. Pods that do not all fit on
+  // one node get copies on as many nodes as they need.
+  void PlacePod(const PendingPod& pending) {
+    const kube::Pod& pod = pending.pod;
+    const HostFilter can_run = [&](const Host& host) { return host.CanRun(pod); };
+    // A sharded copy can be read from any node, so it does not affect where the pod goes.
+    std::vector<const ClaimState*> whole = pending.awaited;
+    std::erase_if(whole, [&](const ClaimState* claim) { return ShardIfNeeded(*claim, can_run); });
     if (whole.empty()) return;
 
-    const HostTest has_seat = [&](const Host& host) {
-      return pod.needs.FitsOn(host.node.offer, seated_[&host]) && host.CanRun(pod);
+    const HostFilter pod_fits = [&](const Host& host) {
+      return pod.needs.FitsOn(host.node.offer, pod_requests_[&host]) && host.CanRun(pod);
     };
-    // Running pods are not watched, but a mount stands for at least one, most likely of its kind.
-    const HostTest has_free_seat = [&](const Host& host) {
-      kube::Resources taken = seated_[&host];
-      if (whole[0]->MountedOn(host)) Take(pod, taken);
+    // The leader does not watch running pods. But a mount implies at least one, which probably has
+    // the same resource requests as this pod.
+    const HostFilter pod_fits_beside_running = [&](const Host& host) {
+      kube::Resources taken = pod_requests_[&host];
+      if (whole[0]->MountedOn(host)) AddRequests(pod, taken);
       return pod.needs.FitsOn(host.node.offer, taken) && host.CanRun(pod);
     };
-    const Host* seat = Choose(whole, 1, has_free_seat);
-    if (seat == nullptr) seat = Choose(whole, 1, has_seat);
-    plan_.seats[pod.ref.uid] = seat == nullptr ? "" : seat->node.name;
-    if (seat == nullptr) return;
-    Take(pod, seated_[seat]);
-    for (const ClaimState* subject : whole) {
-      Choose(std::array{subject}, subject->options().prewarm_copies, can_run);
+    const Host* target = PlaceCopies(whole, 1, pod_fits_beside_running);
+    if (target == nullptr) target = PlaceCopies(whole, 1, pod_fits);
+    plan_.pod_nodes[pod.ref.uid] = target == nullptr ? "" : target->node.name;
+    if (target == nullptr) return;
+    AddRequests(pod, pod_requests_[target]);
+    for (const ClaimState* claim : whole) {
+      PlaceCopies(std::array{claim}, claim->options().prewarm_copies, can_run);
     }
   }
 
-  // For a pod that was let go, until it starts.
-  void KeepSeat(const PendingPod& newcomer) {
-    const kube::Pod& pod = newcomer.pod;
-    for (const ClaimState* subject : newcomer.awaited) {
-      Keep(*subject, [&](const Host& host) { return host.CanRun(pod); });
+  // Keeps the copies and the node of a pod whose gate was removed, until the pod starts.
+  void KeepPodPlacement(const PendingPod& pending) {
+    const kube::Pod& pod = pending.pod;
+    for (const ClaimState* claim : pending.awaited) {
+      KeepCopies(*claim, [&](const Host& host) { return host.CanRun(pod); });
     }
-    const auto last = last_.seats.find(pod.ref.uid);
+    const auto last = last_.pod_nodes.find(pod.ref.uid);
     const std::string& name =
-        pod.node.empty() && last != last_.seats.end() ? last->second : pod.node;
-    plan_.seats[pod.ref.uid] = name;
-    if (survey_.hosts.contains(name)) Take(pod, seated_[&HostNamed(name)]);
+        pod.node.empty() && last != last_.pod_nodes.end() ? last->second : pod.node;
+    plan_.pod_nodes[pod.ref.uid] = name;
+    if (snapshot_.hosts.contains(name)) AddRequests(pod, pod_requests_[&HostNamed(name)]);
   }
 
-  static void Take(const kube::Pod& pod, kube::Resources& taken) {
+  static void AddRequests(const kube::Pod& pod, kube::Resources& taken) {
     for (const auto& [name, amount] : pod.needs.requests) taken[name] += amount;
   }
 
-  void Keep(const ClaimState& subject, const HostTest& wanted) {
-    const Plan::Nodes& before = before_[&subject];
+  void KeepCopies(const ClaimState& claim, const HostFilter& wanted) {
+    const Plan::Nodes& before = last_copies_[&claim];
     if (std::ranges::none_of(before, [&](const auto& name) { return wanted(HostNamed(name)); }) ||
-        Divide(subject, [&](const Host& host) { return before.contains(host.node.name); })) {
+        ShardIfNeeded(claim, [&](const Host& host) { return before.contains(host.node.name); })) {
       return;
     }
     for (const std::string& name : before) {
       const Host& host = HostNamed(name);
-      if (SlotsBefore(subject, name).all() && MayHold(host, subject) && wanted(host))
-        Add(host, subject);
+      if (SlotsBefore(claim, name).all() && MayHold(host, claim) && wanted(host)) {
+        AddCopy(host, claim);
+      }
     }
   }
 
-  // Whether the subject's copies are divided: already, or now among the hosts that are `allowed`.
-  bool Divide(const ClaimState& subject, const HostTest& allowed) {
-    if (!plan_.CopiesOf(subject).empty()) return plan_.DivisionOf(subject) != nullptr;
-    std::optional<ShardAssignment>& last = divided_[&subject];
-    const auto twin = twins_.find(KindOf(subject));
-    if (twin != twins_.end() && (!last || twin->second.planned)) last = twin->second.division;
-    std::optional<ShardAssignment> division = last;  // It stands while a new selection is counted.
-    if (subject.selected_bytes && (twin == twins_.end() || !twin->second.planned)) {
-      const std::uint32_t copies = subject.options().prewarm_copies;
+  // Returns whether the claim's copies are sharded. If this plan has no copies of the claim yet,
+  // shards them across the `allowed` hosts where that is needed.
+  bool ShardIfNeeded(const ClaimState& claim, const HostFilter& allowed) {
+    if (!plan_.CopiesOf(claim).empty()) return plan_.ShardingOf(claim) != nullptr;
+    std::optional<ShardAssignment>& last = last_shardings_[&claim];
+    const auto shared = shared_shardings_.find(RequestKeyOf(claim));
+    if (shared != shared_shardings_.end() && (!last || shared->second.planned)) {
+      last = shared->second.sharding;
+    }
+    // The last assignment stays in force while the size of a new selection is being counted.
+    std::optional<ShardAssignment> sharding = last;
+    if (claim.selected_bytes && (shared == shared_shardings_.end() || !shared->second.planned)) {
+      const std::uint32_t copies = claim.options().prewarm_copies;
       const std::size_t wanted = copies == DatasetOptions::kAllCopies ? 1 : copies;
-      // As a rule the copies are whole and fit, and the other nodes need no look.
+      // Fast path: usually the copies are whole and fit, so the other nodes need not be ranked.
       const auto suffices = [&](const std::string& name) {
-        const ShardAssignment::Offer offer = OfferOf(HostNamed(name), subject);
-        return offer.done || (!offer.filled_at && offer.room_bytes >= *subject.selected_bytes);
+        const ShardAssignment::Candidate candidate = CandidateOf(HostNamed(name), claim);
+        return candidate.done ||
+               (!candidate.filled_fraction && candidate.room_bytes >= *claim.selected_bytes);
       };
       if (!last &&
-          std::cmp_greater_equal(std::ranges::count_if(before_[&subject], suffices), wanted)) {
+          std::cmp_greater_equal(std::ranges::count_if(last_copies_[&claim], suffices), wanted)) {
         return false;
       }
-      std::vector<ShardAssignment::Offer> offers;
-      for (const auto& [merit, host] : Rank(AllHosts(), std::array{&subject}, allowed)) {
-        offers.push_back(OfferOf(*host, subject));
+      std::vector<ShardAssignment::Candidate> candidates;
+      for (const auto& [score, host] : Rank(AllHosts(), std::array{&claim}, allowed)) {
+        candidates.push_back(CandidateOf(*host, claim));
       }
-      division =
-          ShardAssignment::Make(*subject.selected_bytes, wanted, offers, last ? &*last : nullptr);
+      sharding =
+          ShardAssignment::Make(*claim.selected_bytes, wanted, candidates, last ? &*last : nullptr);
     }
-    if (!division) return false;
-    std::erase_if(division->shares,
-                  [&](const auto& share) { return !survey_.hosts.contains(share.first); });
-    if (division->shares.empty()) return false;
-    for (const auto& [name, slots] : division->shares) Add(HostNamed(name), subject, slots.count());
-    twins_[KindOf(subject)] = {*division, /*planned=*/true};
-    plan_.divisions[subject.claim.ref.uid] = *std::move(division);
+    if (!sharding) return false;
+    std::erase_if(sharding->shards,
+                  [&](const auto& shard) { return !snapshot_.hosts.contains(shard.first); });
+    if (sharding->shards.empty()) return false;
+    for (const auto& [name, slots] : sharding->shards) {
+      AddCopy(HostNamed(name), claim, slots.count());
+    }
+    shared_shardings_[RequestKeyOf(claim)] = {*sharding, /*planned=*/true};
+    plan_.shardings[claim.pvc.ref.uid] = *std::move(sharding);
     return true;
   }
 
-  ShardAssignment::Offer OfferOf(const Host& host, const ClaimState& subject) {
+  ShardAssignment::Candidate CandidateOf(const Host& host, const ClaimState& claim) {
     const std::uint64_t room =
-        promises_.RoomOn(host, std::array{&subject}).In(subject.options().tier);
-    ShardAssignment::Offer offer{.node = host.node.name,
-                                 .room_bytes = Capped(subject, room),
-                                 .serves = !host.address().empty(),
-                                 .slots = SlotsBefore(subject, host.node.name)};
-    if (offer.slots.none()) return offer;
+        reservations_.RoomOn(host, std::array{&claim}).BytesIn(claim.options().tier);
+    ShardAssignment::Candidate candidate{.node = host.node.name,
+                                         .room_bytes = CapToBudget(claim, room),
+                                         .serves_peers = !host.address().empty(),
+                                         .slots = SlotsBefore(claim, host.node.name)};
+    if (candidate.slots.none()) return candidate;
     const WarmReport progress =
-        subject.ProgressOn(host, divided_[&subject] ? EncodeSlots(offer.slots) : "");
-    offer.done = progress.state() == WarmReport::DONE;
+        claim.ProgressOn(host, last_shardings_[&claim] ? EncodeSlots(candidate.slots) : "");
+    candidate.done = progress.state() == WarmReport::DONE;
     const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
     if (progress.state() == WarmReport::NO_ROOM && progress.cached_bytes() < own) {
-      offer.filled_at = static_cast<double>(progress.cached_bytes()) / static_cast<double>(own);
+      candidate.filled_fraction =
+          static_cast<double>(progress.cached_bytes()) / static_cast<double>(own);
     }
-    return offer;
+    return candidate;
   }
 
-  Slots SlotsBefore(const ClaimState& subject, const std::string& name) {
-    const std::optional<ShardAssignment>& division = divided_[&subject];
-    if (!division) return before_[&subject].contains(name) ? AllSlots() : Slots();
-    const auto share = division->shares.find(name);
-    return share == division->shares.end() ? Slots() : share->second;
+  Slots SlotsBefore(const ClaimState& claim, const std::string& name) {
+    const std::optional<ShardAssignment>& sharding = last_shardings_[&claim];
+    if (!sharding) return last_copies_[&claim].contains(name) ? AllSlots() : Slots();
+    const auto shard = sharding->shards.find(name);
+    return shard == sharding->shards.end() ? Slots() : shard->second;
   }
 
-  // Puts copies of all of `subjects` on the best `count` hosts, and returns the very best.
-  const Host* Choose(ClaimStates subjects, std::size_t count, const HostTest& allowed) {
-    // As a rule the copies are where they should be, and the other nodes need no look.
-    Plan::Nodes usual = before_[subjects[0]];
-    usual.insert(plan_.CopiesOf(*subjects[0]).begin(), plan_.CopiesOf(*subjects[0]).end());
+  // Puts copies of all `claims` on the best `count` hosts. Returns the best host, or null.
+  const Host* PlaceCopies(ClaimStates claims, std::size_t count, const HostFilter& allowed) {
+    // Fast path: usually the copies are already in place, so the other nodes need not be ranked.
+    Plan::Nodes current = last_copies_[claims[0]];
+    current.insert(plan_.CopiesOf(*claims[0]).begin(), plan_.CopiesOf(*claims[0]).end());
     std::vector<const Host*> hosts;
-    for (const std::string& name : usual) hosts.push_back(&HostNamed(name));
-    Ranking ranked = Rank(hosts, subjects, allowed);
+    for (const std::string& name : current) hosts.push_back(&HostNamed(name));
+    Ranking ranked = Rank(hosts, claims, allowed);
     const auto settled = [&](const auto& entry) {
-      return entry.first.fits && entry.first.kept == subjects.size();
+      return entry.first.fits && entry.first.kept == claims.size();
     };
     if (std::cmp_less(std::ranges::count_if(ranked, settled), count)) {
-      ranked = Rank(AllHosts(), subjects, allowed);
+      ranked = Rank(AllHosts(), claims, allowed);
     }
     ranked.resize(std::min(count, ranked.size()));
-    for (const auto& [merit, host] : ranked) {
-      for (const ClaimState* subject : subjects) Add(*host, *subject);
+    for (const auto& [score, host] : ranked) {
+      for (const ClaimState* claim : claims) AddCopy(*host, *claim);
     }
     return ranked.empty() ? nullptr : ranked[0].second;
   }
 
   std::vector<const Host*> AllHosts() const {
     std::vector<const Host*> hosts;
-    hosts.reserve(survey_.hosts.size());
-    for (const auto& [name, host] : survey_.hosts) hosts.push_back(&host);
+    hosts.reserve(snapshot_.hosts.size());
+    for (const auto& [name, host] : snapshot_.hosts) hosts.push_back(&host);
     return hosts;
   }
 
-  Ranking Rank(const std::vector<const Host*>& hosts, ClaimStates subjects,
-               const HostTest& allowed) {
+  Ranking Rank(const std::vector<const Host*>& hosts, ClaimStates claims,
+               const HostFilter& allowed) {
     Ranking ranked;
     for (const Host* host : hosts) {
-      const auto may_hold = [&](const ClaimState* subject) { return MayHold(*host, *subject); };
-      if (std::ranges::all_of(subjects, may_hold) && allowed(*host)) {
-        ranked.emplace_back(MeritOf(*host, subjects), host);
+      const auto may_hold = [&](const ClaimState* claim) { return MayHold(*host, *claim); };
+      if (std::ranges::all_of(claims, may_hold) && allowed(*host)) {
+        ranked.emplace_back(ScoreOf(*host, claims), host);
       }
     }
     std::ranges::sort(ranked, [](const auto& a, const auto& b) {
@@ -277,91 +297,91 @@ class Planner {
     return ranked;
   }
 
-  bool MayHold(const Host& host, const ClaimState& subject) {
-    return (host.room.In(subject.options().tier) > 0 || subject.selected_bytes == 0) &&
-           (host.live() || before_[&subject].contains(host.node.name)) &&
-           subject.options().prewarm_nodes.Match(host.node.labels);
+  bool MayHold(const Host& host, const ClaimState& claim) {
+    return (host.room.BytesIn(claim.options().tier) > 0 || claim.selected_bytes == 0) &&
+           (host.live() || last_copies_[&claim].contains(host.node.name)) &&
+           claim.options().prewarm_nodes.Match(host.node.labels);
   }
 
-  Merit MeritOf(const Host& host, ClaimStates subjects) {
-    Room room = promises_.RoomOn(host, subjects);
-    Merit merit{.schedulable = !host.node.offer.cordoned,
-                .room_bytes = room.In(subjects[0]->options().tier)};
-    std::vector<Need> needs;
+  Score ScoreOf(const Host& host, ClaimStates claims) {
+    Room room = reservations_.RoomOn(host, claims);
+    Score score{.schedulable = !host.node.offer.cordoned,
+                .room_bytes = room.BytesIn(claims[0]->options().tier)};
+    std::vector<SpaceRequest> requests;
     bool stays = true;
-    for (const ClaimState* subject : subjects) {
-      const bool kept = before_[subject].contains(host.node.name);
-      merit.chosen += plan_.CopiesOf(*subject).contains(host.node.name);
-      merit.kept += kept;
-      merit.mounted += subject->MountedOn(host);
-      merit.held_bytes += host.BytesOf(subject->dataset->id);
-      // A copy is not moved on a guess, nor once it is whole.
-      stays &= kept &&
-               (!subject->selected_bytes || subject->ProgressOn(host).state() == WarmReport::DONE);
-      needs.push_back({Capped(*subject, subject->selected_bytes), subject});
+    for (const ClaimState* claim : claims) {
+      const bool kept = last_copies_[claim].contains(host.node.name);
+      score.chosen += plan_.CopiesOf(*claim).contains(host.node.name);
+      score.kept += kept;
+      score.mounted += claim->MountedOn(host);
+      score.cached_bytes += host.BytesOf(claim->dataset->id);
+      // An existing copy is not moved while its size is unknown, or once it is complete.
+      stays &=
+          kept && (!claim->selected_bytes || claim->ProgressOn(host).state() == WarmReport::DONE);
+      requests.push_back({CapToBudget(*claim, claim->selected_bytes), claim});
     }
-    merit.fits = stays || TakeAll(needs, room);
-    return merit;
+    score.fits = stays || TakeAll(requests, room);
+    return score;
   }
 
-  void Add(const Host& host, const ClaimState& subject, std::size_t slots = kSlots) {
-    plan_.copies[subject.claim.ref.uid].insert(host.node.name);
-    promises_.Make(host, subject, Reservations::Cause::kCopy, slots);
+  void AddCopy(const Host& host, const ClaimState& claim, std::size_t slots = kSlots) {
+    plan_.copies[claim.pvc.ref.uid].insert(host.node.name);
+    reservations_.Reserve(host, claim, Reservations::Cause::kCopy, slots);
   }
 
-  const ClusterSnapshot& survey_;
+  const ClusterSnapshot& snapshot_;
   const Plan& last_;
-  std::map<const ClaimState*, Plan::Nodes> before_;                      // In the last plan.
-  std::map<const ClaimState*, std::optional<ShardAssignment>> divided_;  // Likewise.
-  std::map<Kind, Twin> twins_;
-  std::map<const Host*, kube::Resources> seated_;
-  Reservations promises_;
+  std::map<const ClaimState*, Plan::Nodes> last_copies_;
+  std::map<const ClaimState*, std::optional<ShardAssignment>> last_shardings_;
+  std::map<RequestKey, SharedSharding> shared_shardings_;
+  std::map<const Host*, kube::Resources> pod_requests_;
+  Reservations reservations_;
   Plan plan_;
 };
 
 }  // namespace
 
-Plan Plan::Make(const ClusterSnapshot& survey, const Plan& last) {
-  return Planner(survey, last).Run();
+Plan Plan::Make(const ClusterSnapshot& snapshot, const Plan& last) {
+  return Planner(snapshot, last).Run();
 }
 
-const Plan::Nodes& Plan::CopiesOf(const ClaimState& subject) const {
+const Plan::Nodes& Plan::CopiesOf(const ClaimState& claim) const {
   static const Nodes kNone;
-  const auto found = copies.find(subject.claim.ref.uid);
+  const auto found = copies.find(claim.pvc.ref.uid);
   return found == copies.end() ? kNone : found->second;
 }
 
-const ShardAssignment* Plan::DivisionOf(const ClaimState& subject) const {
-  const auto found = divisions.find(subject.claim.ref.uid);
-  return found == divisions.end() ? nullptr : &found->second;
+const ShardAssignment* Plan::ShardingOf(const ClaimState& claim) const {
+  const auto found = shardings.find(claim.pvc.ref.uid);
+  return found == shardings.end() ? nullptr : &found->second;
 }
 
-std::string Plan::SlotsOf(const ClaimState& subject, const std::string& node_name) const {
-  const ShardAssignment* division = DivisionOf(subject);
-  if (division == nullptr || !division->shares.contains(node_name)) return "";
-  return EncodeSlots(division->shares.at(node_name));
+std::string Plan::SlotsOf(const ClaimState& claim, const std::string& node_name) const {
+  const ShardAssignment* sharding = ShardingOf(claim);
+  if (sharding == nullptr || !sharding->shards.contains(node_name)) return "";
+  return EncodeSlots(sharding->shards.at(node_name));
 }
 
-WarmReport Plan::ProgressOn(const ClaimState& subject, const Host& host) const {
-  WarmReport progress = subject.ProgressOn(host, SlotsOf(subject, host.node.name));
-  // Parts make a whole only if they are of one listing.
-  if (progress.state() == WarmReport::DONE && DivisionOf(subject) != nullptr &&
-      subject.LagsOn(host)) {
+WarmReport Plan::ProgressOn(const ClaimState& claim, const Host& host) const {
+  WarmReport progress = claim.ProgressOn(host, SlotsOf(claim, host.node.name));
+  // Shards form a complete copy only if they are all based on the same listing.
+  if (progress.state() == WarmReport::DONE && ShardingOf(claim) != nullptr &&
+      claim.HasStaleListing(host)) {
     progress.set_state(WarmReport::WARMING);
   }
   return progress;
 }
 
-std::map<std::string, NodeStateTable::Orders> Plan::Orders(const ClusterSnapshot& survey) const {
+std::map<std::string, NodeStateTable::Orders> Plan::Orders(const ClusterSnapshot& snapshot) const {
   std::map<std::string, NodeStateTable::Orders> orders;
-  for (const auto& [name, host] : survey.hosts) orders[name];
-  for (const auto& [key, subject] : survey.subjects) {
-    const Nodes& nodes = CopiesOf(subject);
+  for (const auto& [name, host] : snapshot.hosts) orders[name];
+  for (const auto& [key, claim] : snapshot.claims) {
+    const Nodes& nodes = CopiesOf(claim);
     if (nodes.empty()) continue;
-    NodeStateTable::Order order{subject.Selection(), subject.options().prewarm_bytes_per_second};
+    NodeStateTable::Order order{claim.Selection(), claim.options().prewarm_bytes_per_second};
     std::uint64_t fetching = 0;
     for (const std::string& name : nodes) {
-      const WarmReport progress = ProgressOn(subject, survey.hosts.at(name));
+      const WarmReport progress = ProgressOn(claim, snapshot.hosts.at(name));
       fetching += progress.state() != WarmReport::DONE && progress.state() != WarmReport::NO_ROOM;
       order.listed |= progress.state() == WarmReport::DONE || progress.files() > 0;
     }
@@ -369,8 +389,8 @@ std::map<std::string, NodeStateTable::Orders> Plan::Orders(const ClusterSnapshot
       order.bytes_per_second = std::max<std::uint64_t>(1, order.bytes_per_second / fetching);
     }
     for (const std::string& name : nodes) {
-      order.slots = SlotsOf(subject, name);
-      orders[name][subject.volume_id] = order;
+      order.slots = SlotsOf(claim, name);
+      orders[name][claim.volume_id] = order;
     }
   }
   return orders;

@@ -14,29 +14,30 @@ namespace warmset::csi {
 struct Plan {
   using Nodes = std::set<std::string>;
 
-  // Copies stay where `last` had them, or where the nodes say that they are, unless the node is
-  // lost or they do not fit there. New ones go to nodes that run the claim's pods, then to the
-  // warmest, and then to those with the most room. Each pod that waits gets a node that it could
-  // run on. Copies that too few nodes could hold whole are divided among several.
-  static Plan Make(const ClusterSnapshot& survey, const Plan& last);
+  // A copy stays where `last` had it, or where a node reports it, unless the node is lost or the
+  // copy does not fit there. A new copy goes to a node that runs the claim's pods, then to the node
+  // that caches the most of it, then to the node with the most room. Each gated pod is assigned a
+  // node that it could run on. If too few nodes can hold a whole copy, copies are sharded across
+  // nodes.
+  static Plan Make(const ClusterSnapshot& snapshot, const Plan& last);
 
-  // The nodes that keep a copy, or a part of one.
-  const Nodes& CopiesOf(const ClaimState& subject) const;
-  // Null if its copies are whole.
-  const ShardAssignment* DivisionOf(const ClaimState& subject) const;
-  // As in the node's WarmOrder.
-  std::string SlotsOf(const ClaimState& subject, const std::string& node_name) const;
-  // How far the host has got with its part in this plan.
-  node::WarmReport ProgressOn(const ClaimState& subject, const Host& host) const;
+  // The nodes that keep a whole copy or a shard.
+  const Nodes& CopiesOf(const ClaimState& claim) const;
+  // Null if the claim's copies are not sharded.
+  const ShardAssignment* ShardingOf(const ClaimState& claim) const;
+  // The node's shard, encoded as in node::WarmOrder. Empty if the node has none.
+  std::string SlotsOf(const ClaimState& claim, const std::string& node_name) const;
+  // The host's progress with the copy or shard that this plan assigns to it.
+  node::WarmReport ProgressOn(const ClaimState& claim, const Host& host) const;
 
-  // For every host.
-  std::map<std::string, NodeStateTable::Orders> Orders(const ClusterSnapshot& survey) const;
+  // The prewarm orders by node name. Every host has an entry.
+  std::map<std::string, NodeStateTable::Orders> Orders(const ClusterSnapshot& snapshot) const;
 
   std::map<std::string, Nodes> copies;               // By the claim's uid.
-  std::map<std::string, ShardAssignment> divisions;  // Likewise.
-  // By the uid of a pod that waits or did so: the node that is counted on to run it. Empty if no
-  // node will do, and absent until its claims are bound.
-  std::map<std::string, std::string> seats;
+  std::map<std::string, ShardAssignment> shardings;  // By the claim's uid.
+  // By the uid of a pod that is or was gated: the node that is expected to run the pod. Empty if no
+  // node is suitable, and absent until the pod's claims are bound.
+  std::map<std::string, std::string> pod_nodes;
   std::map<std::string, std::uint64_t> room;  // By node. See kube::kRoomKey.
 };
 

@@ -5,54 +5,55 @@
 
 namespace warmset::csi {
 
-std::uint64_t Capped(const ClaimState& subject, std::optional<std::uint64_t> bytes) {
-  if (subject.budget_bytes == 0) return bytes.value_or(0);
-  return std::min(subject.budget_bytes, bytes.value_or(UINT64_MAX));
+std::uint64_t CapToBudget(const ClaimState& claim, std::optional<std::uint64_t> bytes) {
+  if (claim.budget_bytes == 0) return bytes.value_or(0);
+  return std::min(claim.budget_bytes, bytes.value_or(UINT64_MAX));
 }
 
-bool TakeAll(std::span<const Need> needs, Room& room) {
+bool TakeAll(std::span<const SpaceRequest> requests, Room& room) {
   bool fits = true;
   for (const bool named : {true, false}) {
-    for (const auto& [bytes, subject] : needs) {
-      const std::string& tier = subject->options().tier;
+    for (const auto& [bytes, claim] : requests) {
+      const std::string& tier = claim->options().tier;
       if (tier.empty() != named) fits &= room.Take(tier, bytes);
     }
   }
   return fits;
 }
 
-void Reservations::Make(const Host& host, const ClaimState& subject, Cause cause,
-                        std::size_t slots) {
-  std::optional<std::uint64_t> bytes = subject.selected_bytes;
+void Reservations::Reserve(const Host& host, const ClaimState& claim, Cause cause,
+                           std::size_t slots) {
+  std::optional<std::uint64_t> bytes = claim.selected_bytes;
   if (cause == Cause::kMount) {
-    const node::VolumeReport* listed = subject.spread->newest;
+    const node::VolumeReport* listed = claim.dataset_state->newest;
     bytes = listed == nullptr ? std::nullopt : std::optional(listed->bytes());
-  } else if (!bytes && subject.ProgressOn(host).state() == node::WarmReport::FAILED) {
-    bytes = 0;  // Or a mistyped source would keep its whole size from others.
+  } else if (!bytes && claim.ProgressOn(host).state() == node::WarmReport::FAILED) {
+    bytes = 0;  // Otherwise a claim with a mistyped source would reserve its whole size.
   } else if (bytes > 0U) {
-    // What readers have added to a selection is kept along with it.
-    bytes = std::max(*bytes * slots / kSlots, host.BytesOf(subject.dataset->id));
+    // Data that readers have cached beyond the selection is kept too, so reserve space for it.
+    bytes = std::max(*bytes * slots / kSlots, host.BytesOf(claim.dataset->id));
   }
-  promised_[&host][subject.dataset->id][{&subject, cause}] = Capped(subject, bytes);
+  reserved_[&host][claim.dataset->id][{&claim, cause}] = CapToBudget(claim, bytes);
 }
 
-void Reservations::Withdraw(const Host& host, const ClaimState& subject, Cause cause) {
-  promised_[&host][subject.dataset->id].erase({&subject, cause});
+void Reservations::Release(const Host& host, const ClaimState& claim, Cause cause) {
+  reserved_[&host][claim.dataset->id].erase({&claim, cause});
 }
 
 Room Reservations::RoomOn(const Host& host, ClaimStates except) {
-  std::vector<Need> needs;
-  for (const auto& [id, promises] : promised_[&host]) {
-    if (std::ranges::any_of(except, [&](const ClaimState* s) { return s->dataset->id == id; }))
+  std::vector<SpaceRequest> requests;
+  for (const auto& [id, reservations] : reserved_[&host]) {
+    if (std::ranges::any_of(except,
+                            [&](const ClaimState* claim) { return claim->dataset->id == id; }))
       continue;
-    Need most;
-    for (const auto& [to, bytes] : promises) {
-      if (bytes > most.bytes) most = {bytes, to.first};
+    SpaceRequest largest;
+    for (const auto& [owner, bytes] : reservations) {
+      if (bytes > largest.bytes) largest = {bytes, owner.first};
     }
-    if (most.bytes > 0) needs.push_back(most);
+    if (largest.bytes > 0) requests.push_back(largest);
   }
   Room room = host.room;
-  TakeAll(needs, room);
+  TakeAll(requests, room);
   return room;
 }
 

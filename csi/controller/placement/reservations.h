@@ -14,32 +14,34 @@ namespace warmset::csi {
 
 using ClaimStates = std::span<const ClaimState* const>;
 
-// `bytes`, within the claim's size. If they are not known, all of that.
-std::uint64_t Capped(const ClaimState& subject, std::optional<std::uint64_t> bytes);
+// Returns `bytes`, limited to the claim's size. If `bytes` is unknown, returns the claim's size.
+std::uint64_t CapToBudget(const ClaimState& claim, std::optional<std::uint64_t> bytes);
 
-struct Need {
+struct SpaceRequest {
   std::uint64_t bytes = 0;
-  const ClaimState* subject = nullptr;
+  const ClaimState* claim = nullptr;
 };
 
-// Those that name a tier have no choice, and so go first. False if any does not fit.
-bool TakeAll(std::span<const Need> needs, Room& room);
+// Takes all `requests` from `room`, first those that name a tier, because they have no alternative.
+// Returns false if any request does not fit.
+bool TakeAll(std::span<const SpaceRequest> requests, Room& room);
 
-// The cache space that each host has promised. Claims on one dataset share their bytes.
+// The cache space that is reserved on each host. Claims on the same dataset share their bytes, so
+// only the largest of their reservations counts.
 class Reservations {
  public:
   enum class Cause { kMount, kCopy };
 
-  // `slots` is how many the host keeps of a copy.
-  void Make(const Host& host, const ClaimState& subject, Cause cause, std::size_t slots = kSlots);
-  void Withdraw(const Host& host, const ClaimState& subject, Cause cause);
+  // `slots` is the number of the copy's slots that the host keeps.
+  void Reserve(const Host& host, const ClaimState& claim, Cause cause, std::size_t slots = kSlots);
+  void Release(const Host& host, const ClaimState& claim, Cause cause);
 
-  // What is not promised to other datasets than those of `except`.
+  // Returns the host's unreserved space. Reservations for the datasets of `except` are ignored.
   Room RoomOn(const Host& host, ClaimStates except = {});
 
  private:
-  using OfDataset = std::map<std::pair<const ClaimState*, Cause>, std::uint64_t>;
-  std::map<const Host*, std::map<std::string, OfDataset>> promised_;
+  using DatasetReservations = std::map<std::pair<const ClaimState*, Cause>, std::uint64_t>;
+  std::map<const Host*, std::map<std::string, DatasetReservations>> reserved_;
 };
 
 }  // namespace warmset::csi

@@ -7,92 +7,107 @@
 namespace warmset::csi {
 namespace {
 
-using Offer = ShardAssignment::Offer;
+using Candidate = ShardAssignment::Candidate;
 using Limits = std::map<std::string, ShardAssignment::Limit>;
 
-// The rest of a node's room is for the block map, for compaction, and for slots that are fat.
-constexpr double kFill = 0.9;
-constexpr double kFillOfProved = 0.95;
+// The fraction of a node's room to fill. The rest is for the block map, for compaction, and for
+// slots that are larger than average.
+constexpr double kFillFraction = 0.9;
+constexpr double kFillFractionOfMeasured = 0.95;
 
-struct Hand {
+struct Allocation {
   std::size_t left() const { return quota - slots.count(); }
 
-  const Offer* offer;
+  const Candidate* candidate;
   std::size_t quota;
   Slots slots;
 };
 
-Limits LimitsOf(std::span<const Offer> offers, double bytes, const ShardAssignment* last) {
+Limits LimitsOf(std::span<const Candidate> candidates, double bytes, const ShardAssignment* last) {
   Limits limits;
-  for (const Offer& offer : offers) {
-    if (offer.filled_at) {
-      const double part = bytes * static_cast<double>(offer.slots.count()) / kSlots;
-      limits[offer.node] = {offer.room_bytes, part * *offer.filled_at * kFillOfProved};
-    } else if (last != nullptr && last->limits.contains(offer.node)) {
-      const ShardAssignment::Limit& limit = last->limits.at(offer.node);
-      if (offer.room_bytes <= limit.room_bytes + limit.room_bytes / 10) limits[offer.node] = limit;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.filled_fraction) {
+      const double shard_bytes = bytes * static_cast<double>(candidate.slots.count()) / kSlots;
+      limits[candidate.node] = {candidate.room_bytes,
+                                shard_bytes * *candidate.filled_fraction * kFillFractionOfMeasured};
+    } else if (last != nullptr && last->limits.contains(candidate.node)) {
+      const ShardAssignment::Limit& limit = last->limits.at(candidate.node);
+      if (candidate.room_bytes <= limit.room_bytes + limit.room_bytes / 10) {
+        limits[candidate.node] = limit;
+      }
     }
   }
   return limits;
 }
 
-// How many whole copies there could be. It takes more room to join a copy than to leave it whole,
-// or the two could take turns; and where one node has filled early, the next would too.
-std::size_t WholeCopies(std::span<const Offer> offers, double bytes, const Limits& limits,
-                        bool divided) {
-  const bool doubtful = std::ranges::any_of(
-      limits, [&](const auto& named) { return named.second.usable_bytes < bytes; });
-  return std::ranges::count_if(offers, [&](const Offer& offer) {
-    if (offer.done && offer.slots.all()) return true;
-    if (doubtful || (divided && offer.slots.none())) return false;
-    return static_cast<double>(offer.room_bytes) * (divided ? kFill : 1) >= bytes;
+// Returns how many whole copies are possible. Merging shards into a whole copy requires more room
+// than keeping a copy whole, so that the plan does not oscillate. If one node ran out of room
+// early, the others would too, so only complete copies count then.
+std::size_t CountWholeCopies(std::span<const Candidate> candidates, double bytes,
+                             const Limits& limits, bool sharded) {
+  const bool any_filled_early = std::ranges::any_of(
+      limits, [&](const auto& entry) { return entry.second.usable_bytes < bytes; });
+  return std::ranges::count_if(candidates, [&](const Candidate& candidate) {
+    if (candidate.done && candidate.slots.all()) return true;
+    if (any_filled_early || (sharded && candidate.slots.none())) return false;
+    return static_cast<double>(candidate.room_bytes) * (sharded ? kFillFraction : 1) >= bytes;
   });
 }
 
-// Those that have slots come first, and keep as many as they have room for.
-std::vector<Hand> HandsOf(std::span<const Offer> offers, double bytes, const Limits& limits,
-                          bool divided) {
-  std::vector<Hand> hands;
-  std::vector<Hand> empty;
-  for (const Offer& offer : offers) {
-    double usable = static_cast<double>(offer.room_bytes) * kFill;
-    if (limits.contains(offer.node)) usable = std::min(usable, limits.at(offer.node).usable_bytes);
-    Hand hand{&offer, static_cast<std::size_t>(std::min(usable / bytes, 1.0) * kSlots)};
-    if (divided || offer.done) hand.slots = offer.slots;
-    if (offer.done) hand.quota = std::max(hand.quota, hand.slots.count());
-    for (std::size_t slot = 0; hand.slots.count() > hand.quota; ++slot) hand.slots.reset(slot);
-    if (offer.serves && hand.quota > 0) (hand.slots.any() ? hands : empty).push_back(hand);
+// Nodes that already have slots come first, and keep as many of them as they have room for.
+std::vector<Allocation> InitialAllocations(std::span<const Candidate> candidates, double bytes,
+                                           const Limits& limits, bool sharded) {
+  std::vector<Allocation> allocations;
+  std::vector<Allocation> empty;
+  for (const Candidate& candidate : candidates) {
+    double usable = static_cast<double>(candidate.room_bytes) * kFillFraction;
+    if (limits.contains(candidate.node)) {
+      usable = std::min(usable, limits.at(candidate.node).usable_bytes);
+    }
+    Allocation allocation{&candidate,
+                          static_cast<std::size_t>(std::min(usable / bytes, 1.0) * kSlots)};
+    if (sharded || candidate.done) allocation.slots = candidate.slots;
+    if (candidate.done) allocation.quota = std::max(allocation.quota, allocation.slots.count());
+    for (std::size_t slot = 0; allocation.slots.count() > allocation.quota; ++slot) {
+      allocation.slots.reset(slot);
+    }
+    if (candidate.serves_peers && allocation.quota > 0) {
+      (allocation.slots.any() ? allocations : empty).push_back(allocation);
+    }
   }
-  hands.insert(hands.end(), empty.begin(), empty.end());
-  hands.resize(std::min(hands.size(), ShardAssignment::kMaxNodes));
-  return hands;
+  allocations.insert(allocations.end(), empty.begin(), empty.end());
+  allocations.resize(std::min(allocations.size(), ShardAssignment::kMaxNodes));
+  return allocations;
 }
 
-// Gives each slot to `copies` hands, and uses no more hands than it must. Returns the fewest that
-// any slot has got.
-std::size_t Deal(std::vector<Hand>& hands, std::size_t copies) {
+// Assigns each slot to `copies` nodes, using as few nodes as possible. Returns the minimum number
+// of nodes that any slot got.
+std::size_t DistributeSlots(std::vector<Allocation>& allocations, std::size_t copies) {
   std::array<std::size_t, kSlots> holders{};
-  std::size_t playing = 0;
+  std::size_t in_use = 0;
   std::size_t quotas = 0;
-  for (Hand& hand : hands) {
+  for (Allocation& allocation : allocations) {
     for (std::size_t slot = 0; slot < kSlots; ++slot) {
-      if (hand.slots[slot]) hand.slots[slot] = holders[slot]++ < copies;
+      if (allocation.slots[slot]) allocation.slots[slot] = holders[slot]++ < copies;
     }
-    if (hand.slots.none() && quotas >= copies * kSlots) continue;
-    ++playing;
-    quotas += hand.quota;
+    if (allocation.slots.none() && quotas >= copies * kSlots) continue;
+    ++in_use;
+    quotas += allocation.quota;
   }
   for (std::size_t slot = 0; slot < kSlots; ++slot) {
     while (holders[slot] < copies) {
-      const auto claim = [&](const Hand& hand) { return hand.slots[slot] ? 0 : hand.left(); };
-      Hand& best = *std::ranges::max_element(std::span(hands).first(playing), {}, claim);
-      if (claim(best) > 0) {
+      const auto capacity_for_slot = [&](const Allocation& allocation) {
+        return allocation.slots[slot] ? 0 : allocation.left();
+      };
+      Allocation& best =
+          *std::ranges::max_element(std::span(allocations).first(in_use), {}, capacity_for_slot);
+      if (capacity_for_slot(best) > 0) {
         best.slots.set(slot);
         ++holders[slot];
-      } else if (playing == hands.size()) {
+      } else if (in_use == allocations.size()) {
         break;
       } else {
-        ++playing;
+        ++in_use;
       }
     }
   }
@@ -102,29 +117,32 @@ std::size_t Deal(std::vector<Hand>& hands, std::size_t copies) {
 }  // namespace
 
 std::optional<ShardAssignment> ShardAssignment::Make(std::uint64_t bytes, std::size_t wanted,
-                                                     std::span<const Offer> offers,
+                                                     std::span<const Candidate> candidates,
                                                      const ShardAssignment* last) {
   const auto size = static_cast<double>(std::max<std::uint64_t>(bytes, 1));
-  ShardAssignment division{.limits = LimitsOf(offers, size, last)};
-  const std::size_t whole = WholeCopies(offers, size, division.limits, last != nullptr);
-  if (whole >= std::min(wanted, offers.size())) return std::nullopt;
+  ShardAssignment sharding{.limits = LimitsOf(candidates, size, last)};
+  const std::size_t whole = CountWholeCopies(candidates, size, sharding.limits, last != nullptr);
+  if (whole >= std::min(wanted, candidates.size())) return std::nullopt;
 
-  std::vector<Hand> hands = HandsOf(offers, size, division.limits, last != nullptr);
+  std::vector<Allocation> allocations =
+      InitialAllocations(candidates, size, sharding.limits, last != nullptr);
   std::size_t quotas = 0;
-  for (const Hand& hand : hands) quotas += hand.quota;
-  division.copies = std::clamp<std::size_t>(quotas / kSlots, 1, wanted);
-  if (hands.size() < (last == nullptr ? 2 : 1) || division.copies <= whole) return std::nullopt;
-
-  division.copies = std::max<std::size_t>(1, Deal(hands, division.copies));
-  for (const Hand& hand : hands) {
-    if (hand.slots.any()) division.shares[hand.offer->node] = hand.slots;
+  for (const Allocation& allocation : allocations) quotas += allocation.quota;
+  sharding.copies = std::clamp<std::size_t>(quotas / kSlots, 1, wanted);
+  if (allocations.size() < (last == nullptr ? 2 : 1) || sharding.copies <= whole) {
+    return std::nullopt;
   }
-  return division;
+
+  sharding.copies = std::max<std::size_t>(1, DistributeSlots(allocations, sharding.copies));
+  for (const Allocation& allocation : allocations) {
+    if (allocation.slots.any()) sharding.shards[allocation.candidate->node] = allocation.slots;
+  }
+  return sharding;
 }
 
-std::size_t ShardAssignment::Orphans() const {
+std::size_t ShardAssignment::UnassignedSlots() const {
   Slots kept;
-  for (const auto& [node, slots] : shares) kept |= slots;
+  for (const auto& [node, slots] : shards) kept |= slots;
   return kSlots - kept.count();
 }
 

@@ -9,8 +9,8 @@
 namespace warmset::csi {
 namespace {
 
-// Keys that nobody has asked about for this long are dropped from memory.
-constexpr absl::Duration kKeepSecrets = absl::Minutes(10);
+// A cached Secret that has not been read again for this long is dropped from memory.
+constexpr absl::Duration kSecretCacheLifetime = absl::Minutes(10);
 
 kube::Event WarningOf(std::string event_reason, const absl::Status& error) {
   return {.reason = std::move(event_reason),
@@ -76,9 +76,11 @@ std::uint64_t Catalog::RoomOn(const std::string& segment) const {
   std::uint64_t room = 0;
   nodes_.Visit([&](const kube::Node& node) {
     const auto label = node.labels.find(kube::kTopologyKey);
-    const auto said = node.status.find(kube::kRoomKey);
-    if (label == node.labels.end() || said == node.status.end()) return;
-    if (segment.empty() || label->second == segment) room += ParseBytes(said->second).value_or(0);
+    const auto published = node.status.find(kube::kRoomKey);
+    if (label == node.labels.end() || published == node.status.end()) return;
+    if (segment.empty() || label->second == segment) {
+      room += ParseBytes(published->second).value_or(0);
+    }
   });
   return room;
 }
@@ -96,10 +98,10 @@ void Catalog::RemoveVolume(const std::string& id) {
 }
 
 absl::StatusOr<Dataset> Catalog::Resolve(const kube::Claim& claim) const {
-  return JudgeClaim(config_, claim, FindVolume(claim.volume_name));
+  return ValidateClaim(config_, claim, FindVolume(claim.volume_name));
 }
 
-absl::StatusOr<Dataset> Catalog::Judge(const kube::Claim& claim) {
+absl::StatusOr<Dataset> Catalog::Validate(const kube::Claim& claim) {
   absl::StatusOr<Dataset> dataset = Resolve(claim);
   if (!dataset.ok()) {
     events_.Record(claim.ref, WarningOf("InvalidClaim", dataset.status()));
@@ -107,10 +109,10 @@ absl::StatusOr<Dataset> Catalog::Judge(const kube::Claim& claim) {
   return dataset;
 }
 
-absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim,
-                                                        absl::Duration max_age) {
-  ASSIGN_OR_RETURN(const Dataset dataset, Judge(claim));
-  Keyring keyring;
+absl::StatusOr<Catalog::CredentialsBySource> Catalog::CredentialsOf(const kube::Claim& claim,
+                                                                    absl::Duration max_age) {
+  ASSIGN_OR_RETURN(const Dataset dataset, Validate(claim));
+  CredentialsBySource by_source;
   for (const Dataset::Part& part : dataset.parts) {
     kube::ObjectRef secret{driver_namespace_, part.origin.secret};
     if (part.origin.keys == OriginConfig::Keys::kClaim) {
@@ -121,9 +123,9 @@ absl::StatusOr<Catalog::Keyring> Catalog::CredentialsOf(const kube::Claim& claim
     if (ReasonOf(credentials.status()) == Reason::kWrongSecret) {
       events_.Record(claim.ref, WarningOf("InvalidSecret", credentials.status()));
     }
-    ASSIGN_OR_RETURN(keyring[part.source.name], std::move(credentials));
+    ASSIGN_OR_RETURN(by_source[part.source.name], std::move(credentials));
   }
-  return keyring;
+  return by_source;
 }
 
 absl::StatusOr<Credentials> Catalog::ReadSecret(const kube::ObjectRef& secret,
@@ -152,11 +154,13 @@ absl::StatusOr<kube::TextMap> Catalog::DataOf(const kube::ObjectRef& secret,
   }
   const absl::StatusOr<kube::DataObject> read =
       kube::GetData(api_, kube::DataObject::Kind::kSecret, secret.name_space, secret.name);
-  const Reading reading = read.ok() ? Reading{now, read->data} : Reading{now, read.status()};
+  const CachedSecret cached =
+      read.ok() ? CachedSecret{now, read->data} : CachedSecret{now, read.status()};
   const MutexLock lock(mutex_);
-  std::erase_if(secrets_, [&](const auto& entry) { return now - entry.second.at > kKeepSecrets; });
-  secrets_[secret.Key()] = reading;
-  return reading.data;
+  std::erase_if(secrets_,
+                [&](const auto& entry) { return now - entry.second.at > kSecretCacheLifetime; });
+  secrets_[secret.Key()] = cached;
+  return cached.data;
 }
 
 }  // namespace warmset::csi

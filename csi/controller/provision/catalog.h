@@ -16,54 +16,58 @@
 
 namespace warmset::csi {
 
-// What the controller knows of claims, volumes, nodes and Secrets, all of it from the API. Safe to
-// call from many threads.
+// The controller's view of claims, volumes, nodes and Secrets, all read from the API server.
+// Thread-safe.
 class Catalog {
  public:
-  using Keyring = std::map<std::string, Credentials>;  // By the source's name.
+  using CredentialsBySource = std::map<std::string, Credentials>;  // By the source's name.
 
   Catalog(kube::Api& api, Clock& clock, kube::EventRecorder& events, Config config,
           std::string driver_namespace);
 
-  // Until then, a volume that seems not to exist may well do so.
+  // Whether every informer has finished its first list. Until then, a lookup may miss an object
+  // that exists.
   bool synced() const;
-  // Rises whenever a claim, a volume or a class changes.
+  // Increases whenever a claim, a volume or a StorageClass changes.
   std::uint64_t generation() const;
 
   std::uint64_t nodes_generation() const { return nodes_.generation(); }
 
   std::map<std::string, kube::Node> Nodes() const { return nodes_.All(); }
 
-  // The claims, bound or not, that are warmset's.
+  // All of warmset's claims, bound or not.
   std::vector<kube::Claim> Claims() const;
 
   bool IsOurs(const kube::Claim& claim) const;
 
   std::optional<VolumeRecord> FindVolume(const std::string& id) const;
-  // Nothing once the claim is deleted, even if another has taken its name.
+  // Returns nullopt once the claim is deleted, even if a new claim has the same name.
   std::optional<kube::Claim> FindClaim(const kube::ObjectRef& ref) const;
   std::optional<kube::Claim> FindClaim(const std::string& name_space,
                                        const std::string& name) const;
 
-  // See kube::kRoomKey. For the node whose kube::kTopologyKey is `segment`, or for all if that is
-  // empty. 0 for a node that has not reported.
+  // Returns the room (see kube::kRoomKey) on the node whose kube::kTopologyKey is `segment`, or on
+  // all nodes if `segment` is empty. A node that has not reported has 0.
   std::uint64_t RoomOn(const std::string& segment) const;
 
-  // Covers the time from CreateVolume until the provisioner's PersistentVolume is seen. If there is
-  // a record of `id` already, that one stays, and is returned.
+  // Remembers a volume from CreateVolume until the informer sees its PersistentVolume. If `id`
+  // already has a record, keeps and returns that record.
   VolumeRecord AddVolume(const std::string& id, const VolumeRecord& record);
   void RemoveVolume(const std::string& id);
 
-  // See JudgeClaim.
+  // See ValidateClaim.
   absl::StatusOr<Dataset> Resolve(const kube::Claim& claim) const;
 
-  // These two also put what they find wrong on the claim, as an Event.
-  absl::StatusOr<Dataset> Judge(const kube::Claim& claim);
-  // The Secret is read again if that was last done `max_age` ago. Unavailable is the API's fault.
-  absl::StatusOr<Keyring> CredentialsOf(const kube::Claim& claim, absl::Duration max_age);
+  // Like Resolve, but also records an error as an Event on the claim.
+  absl::StatusOr<Dataset> Validate(const kube::Claim& claim);
+  // Validates the claim and reads its Secrets, recording errors as Events on the claim. A cached
+  // Secret is used if it is younger than `max_age`.
+  //   Unavailable: the API server failed; the claim and the Secret may be fine.
+  absl::StatusOr<CredentialsBySource> CredentialsOf(const kube::Claim& claim,
+                                                    absl::Duration max_age);
 
  private:
-  struct Reading {
+  struct CachedSecret {
     absl::Time at;
     absl::StatusOr<kube::TextMap> data;
   };
@@ -82,9 +86,9 @@ class Catalog {
   kube::Informer<kube::StorageClass> classes_;
   kube::Informer<kube::Node> nodes_;
 
-  mutable Mutex mutex_;  // Taken before a mirror's.
+  mutable Mutex mutex_;  // Lock order: before an informer's mutex.
   std::map<std::string, VolumeRecord> added_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, Reading> secrets_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, CachedSecret> secrets_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::csi

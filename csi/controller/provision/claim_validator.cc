@@ -11,30 +11,30 @@ bool IsReadOnly(const absl::StatusOr<Dataset>& dataset) {
 
 }  // namespace
 
-void Reviewer::Review() {
-  const bool all = clock_.Now() >= review_all_at_;
+void ClaimValidator::Step() {
+  const bool all = clock_.Now() >= validate_all_at_;
   const std::uint64_t generation = catalog_.generation();
   if (std::exchange(generation_, generation) == generation && !all) return;
 
-  std::map<std::string, kube::Claim> reviewed;
+  std::map<std::string, kube::Claim> validated;
   for (kube::Claim& claim : catalog_.Claims()) {
     if (claim.deleting) continue;
-    const auto before = reviewed_.find(claim.ref.uid);
-    if (before == reviewed_.end() && claim.asks_to_write && IsReadOnly(catalog_.Resolve(claim))) {
+    const auto before = validated_.find(claim.ref.uid);
+    if (before == validated_.end() && claim.asks_to_write && IsReadOnly(catalog_.Resolve(claim))) {
       events_.Record(
           claim.ref,
           {"ReadOnly",
            "the claim asks to write, but its origin is not writable, so it "
            "is mounted read-only; ask for ReadOnlyMany, or have the origin marked writable"});
     }
-    if (all || before == reviewed_.end() || before->second.options != claim.options) {
-      // The catalog records what it finds.
+    if (all || before == validated_.end() || before->second.options != claim.options) {
+      // The catalog records any error as an Event.
       catalog_.CredentialsOf(claim, absl::Seconds(1)).IgnoreError();
     }
-    reviewed[claim.ref.uid] = std::move(claim);
+    validated[claim.ref.uid] = std::move(claim);
   }
-  reviewed_ = std::move(reviewed);
-  if (all) review_all_at_ = clock_.Now() + kube::EventRecorder::kRepeatAfter;
+  validated_ = std::move(validated);
+  if (all) validate_all_at_ = clock_.Now() + kube::EventRecorder::kRepeatAfter;
 }
 
 }  // namespace warmset::csi

@@ -9,23 +9,23 @@
 
 namespace warmset::csi {
 
-// Tells a claim's owner what is wrong with it as soon as it is made or edited, with no pod needed.
-// Only the leading replica does this.
-class Reviewer {
+// Validates each claim and its Secrets as soon as the claim is created or edited, so that its owner
+// sees errors as Events before any pod uses it. Only the leader runs this.
+class ClaimValidator {
  public:
-  Reviewer(Catalog& catalog, kube::EventRecorder& events, Clock& clock)
+  ClaimValidator(Catalog& catalog, kube::EventRecorder& events, Clock& clock)
       : catalog_(catalog), events_(events), clock_(clock) {}
 
-  // Looks at the claims that have changed since the last call, and now and then at all of them.
-  void Review();
+  // Validates the claims that have changed since the last call, and periodically all claims.
+  void Step();
 
  private:
   Catalog& catalog_;
   kube::EventRecorder& events_;
   Clock& clock_;
   std::uint64_t generation_ = 0;
-  absl::Time review_all_at_ = absl::InfinitePast();
-  std::map<std::string, kube::Claim> reviewed_;  // By uid.
+  absl::Time validate_all_at_ = absl::InfinitePast();
+  std::map<std::string, kube::Claim> validated_;  // By uid.
 };
 
 }  // namespace warmset::csi

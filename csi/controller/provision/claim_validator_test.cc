@@ -9,10 +9,10 @@ namespace {
 
 using Catch::Contains;
 
-TEST_CASE_METHOD(BoundClaim, "A claim is reviewed with no pod, against the origins") {
+TEST_CASE_METHOD(BoundClaim, "A claim is validated against the origins before any pod uses it") {
   Change([&] { server.Delete(kVolume); });
-  Reviewer reviewer(*catalog, events, clock);
-  reviewer.Review();
+  ClaimValidator validator(*catalog, events, clock);
+  validator.Step();
   CHECK(server.Events().empty());
 
   const auto [source, event] = GENERATE(table<std::string, std::string>({
@@ -22,7 +22,7 @@ TEST_CASE_METHOD(BoundClaim, "A claim is reviewed with no pod, against the origi
       {"s3://lake/", R"(InvalidSecret: there is no Secret "lake" in namespace "system")"},
   }));
   Annotate("source", source);
-  reviewer.Review();
+  validator.Step();
   REQUIRE(server.Events().size() == 1);
   CHECK_THAT(server.Events()[0], Contains(event));
 }

@@ -6,9 +6,9 @@
 namespace warmset::csi {
 namespace {
 
-class ProvisionerPort final : public Listener, public spec::Controller::Service {
+class CsiControllerService final : public Listener, public spec::Controller::Service {
  public:
-  explicit ProvisionerPort(Provisioner& provisioner) : provisioner_(provisioner) {}
+  explicit CsiControllerService(Provisioner& provisioner) : provisioner_(provisioner) {}
 
   absl::Status Listen(const std::string& path) {
     ASSIGN_OR_RETURN(RunningServer server, ServeOnSocket(path, {identity_.get(), this}));
@@ -64,9 +64,9 @@ class ProvisionerPort final : public Listener, public spec::Controller::Service 
 
 absl::StatusOr<std::unique_ptr<Listener>> ServeProvisioner(const std::string& socket_path,
                                                            Provisioner& provisioner) {
-  auto port = std::make_unique<ProvisionerPort>(provisioner);
-  RETURN_IF_ERROR(port->Listen(socket_path));
-  return port;
+  auto service = std::make_unique<CsiControllerService>(provisioner);
+  RETURN_IF_ERROR(service->Listen(socket_path));
+  return service;
 }
 
 }  // namespace warmset::csi

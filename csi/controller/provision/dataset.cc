@@ -27,8 +27,8 @@ kube::TextMap VolumeRecord::Attributes() const {
   return {{kFormatKey, kFormat}, {kNamespaceKey, claim.name_space}, {kSourceKey, source}};
 }
 
-absl::StatusOr<Dataset> JudgeClaim(const Config& config, const kube::Claim& claim,
-                                   const std::optional<VolumeRecord>& record) {
+absl::StatusOr<Dataset> ValidateClaim(const Config& config, const kube::Claim& claim,
+                                      const std::optional<VolumeRecord>& record) {
   ASSIGN_OR_RETURN(const DatasetOptions options, ParseDatasetOptions(claim.options));
   if (const std::string source = FormatSources(options.sources);
       record && record->source != source) {

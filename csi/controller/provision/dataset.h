@@ -1,6 +1,6 @@
 #pragma once
 
-// What a claim asks for, and whether it may have it.
+// Validation of claims, and the record of a provisioned volume.
 
 #include <cstdint>
 #include <optional>
@@ -12,22 +12,23 @@
 
 namespace warmset::csi {
 
-// What was fixed when a volume was made. It is kept on the PersistentVolume, which the claim's
-// owner cannot edit. A volume's id is that object's name.
+// The properties that are fixed when a volume is created. They are stored on the PersistentVolume,
+// which the claim's owner cannot edit. A volume's id is the name of its PersistentVolume.
 struct VolumeRecord {
   kube::ObjectRef claim;
   std::string source;
   std::uint64_t capacity_bytes = 0;
 
-  // Nothing if the volume is not one that warmset made for the claim that it is bound to.
+  // Returns nullopt unless warmset created the volume for the claim that it is bound to.
   static std::optional<VolumeRecord> Of(const kube::PersistentVolume& volume);
   kube::TextMap Attributes() const;
 
   bool operator==(const VolumeRecord&) const = default;
 };
 
-// `record` is that of the claim's volume, once it has one. An error is a sentence for its owner.
-absl::StatusOr<Dataset> JudgeClaim(const Config& config, const kube::Claim& claim,
-                                   const std::optional<VolumeRecord>& record);
+// Checks the claim against the configuration, and returns its dataset. `record` describes the
+// claim's volume, if it has one. Error messages are written for the claim's owner.
+absl::StatusOr<Dataset> ValidateClaim(const Config& config, const kube::Claim& claim,
+                                      const std::optional<VolumeRecord>& record);
 
 }  // namespace warmset::csi

@@ -27,7 +27,7 @@ absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const spec::CreateVolumeRequ
     return Error(Code::kInvalidArgument,
                  "the request names no claim: run csi-provisioner with --extra-create-metadata");
   }
-  // Not from the catalog, which may lag: the source that is read now is fixed for good.
+  // Bypass the catalog, which may be stale: the source that is read now can never be changed.
   return kube::GetClaim(api, name_space, name);
 }
 
@@ -36,7 +36,7 @@ bool Fits(std::int64_t size, const spec::CapacityRange& range) {
          (range.limit_bytes() == 0 || size <= range.limit_bytes());
 }
 
-// The size to grant, to a volume that has `current` bytes already.
+// Returns the size to grant to a volume whose size is now `current`.
 absl::StatusOr<std::int64_t> SizeIn(const spec::CapacityRange& range, std::int64_t current = 0) {
   const std::int64_t asked =
       range.required_bytes() != 0 ? range.required_bytes() : range.limit_bytes();
@@ -62,8 +62,8 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
   }
   ASSIGN_OR_RETURN(const std::int64_t size, SizeIn(request.capacity_range()));
   ASSIGN_OR_RETURN(const kube::Claim claim, ClaimOf(api_, request));
-  const absl::StatusOr<Dataset> dataset = catalog_.Judge(claim);
-  // After InvalidArgument csi-provisioner would not try again soon, even if the claim were mended.
+  const absl::StatusOr<Dataset> dataset = catalog_.Validate(claim);
+  // After InvalidArgument, csi-provisioner would not retry soon, even if the claim were fixed.
   if (!dataset.ok()) return WithCode(dataset.status(), Code::kFailedPrecondition);
 
   const std::string source = FormatSources(dataset->options.sources);
@@ -89,7 +89,7 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
 
 absl::Status Provisioner::Delete(const spec::DeleteVolumeRequest& request) {
   RETURN_IF_ERROR(Require({{"volume id", !request.volume_id().empty()}}));
-  // Nodes erase its cache once it is not among their retained ids, so this waits for none of them.
+  // No need to wait for nodes: each erases the volume's cache once the id is not in `retained_ids`.
   catalog_.RemoveVolume(request.volume_id());
   return absl::OkStatus();
 }

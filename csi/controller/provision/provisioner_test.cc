@@ -91,11 +91,11 @@ TEST_CASE_METHOD(ThreeNodes, "A driver on only some nodes ties its volumes to th
 TEST_CASE_METHOD(ThreeNodes, "A volume grows, and never shrinks") {
   Provisioner provisioner(server.api(), *catalog);
   Ok(provisioner.Create(RequestFor(100)));
-  const auto expand = [&](const std::string& id, std::int64_t least, std::int64_t most) {
+  const auto expand = [&](const std::string& id, std::int64_t required, std::int64_t limit) {
     spec::ControllerExpandVolumeRequest request;
     request.set_volume_id(id);
-    request.mutable_capacity_range()->set_required_bytes(least);
-    request.mutable_capacity_range()->set_limit_bytes(most);
+    request.mutable_capacity_range()->set_required_bytes(required);
+    request.mutable_capacity_range()->set_limit_bytes(limit);
     return provisioner.Expand(request);
   };
   CHECK(Ok(expand("pv", 50, 0)).capacity_bytes() == 100);
@@ -106,7 +106,8 @@ TEST_CASE_METHOD(ThreeNodes, "A volume grows, and never shrinks") {
   CHECK(expand("", 200, 0).status().code() == Code::kInvalidArgument);
 }
 
-TEST_CASE_METHOD(BoundClaim, "Provisioning may be repeated, but not with other terms") {
+TEST_CASE_METHOD(BoundClaim,
+                 "CreateVolume is idempotent, and rejects invalid or conflicting requests") {
   Provisioner provisioner(server.api(), *catalog);
   spec::CreateVolumeRequest request;
   request.set_name(GENERATE("pv", "not-yet-seen"));

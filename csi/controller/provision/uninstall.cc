@@ -16,12 +16,12 @@ using kube::Json;
 
 constexpr int kMaxConflicts = 10;
 
-struct Remains {
-  std::vector<std::string> staying;
-  std::vector<std::string> going;
+struct Remaining {
+  std::vector<std::string> live_claims;
+  std::vector<std::string> being_deleted;
 };
 
-absl::StatusOr<Remains> FindRemains(kube::Api& api) {
+absl::StatusOr<Remaining> FindRemaining(kube::Api& api) {
   std::vector<kube::PersistentVolume> volumes;
   const auto add = [&](const kube::Json& object) {
     kube::PersistentVolume volume = kube::PersistentVolume::Parse(object);
@@ -31,20 +31,21 @@ absl::StatusOr<Remains> FindRemains(kube::Api& api) {
   };
   RETURN_IF_ERROR(api.List(std::string(kube::PersistentVolume::kCollection), "", add).status());
 
-  Remains remains;
+  Remaining remaining;
   for (const kube::PersistentVolume& volume : volumes) {
     const auto claim = kube::GetClaim(api, volume.claim.name_space, volume.claim.name);
     if (claim.status().code() != Code::kNotFound) RETURN_IF_ERROR(claim.status());
     if (claim.ok() && claim->ref == volume.claim) {
-      (claim->deleting ? remains.going : remains.staying).push_back(claim->ref.Key());
+      (claim->deleting ? remaining.being_deleted : remaining.live_claims)
+          .push_back(claim->ref.Key());
     } else if (volume.deleted_with_claim) {
-      remains.going.push_back(volume.name);
+      remaining.being_deleted.push_back(volume.name);
     }
   }
-  return remains;
+  return remaining;
 }
 
-// These two give a merge patch, or null if the object has nothing of ours.
+// PatchForPod and PatchForNode return a merge patch, or null if there is nothing to remove.
 Json PatchForPod(const Json& pod) {
   const Json& gates = kube::At(pod, "/spec/schedulingGates");
   Json others = Json::array();
@@ -59,7 +60,7 @@ Json PatchForPod(const Json& pod) {
 Json PatchForNode(const Json& node) {
   Json patch;
   for (const auto& [key, value] : kube::TextMapAt(node, "/metadata/labels")) {
-    // Kubelet sets the topology label for a driver, and never takes it off.
+    // Kubelet sets the topology label for a driver, but never removes it.
     if (key.starts_with(kube::kWarmthPrefix) || key == kube::kTopologyKey) {
       patch["metadata"]["labels"][key] = nullptr;
     }
@@ -106,21 +107,22 @@ absl::Status RemoveMarks(kube::Api& api) {
   return result;
 }
 
-absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration limit) {
-  const absl::Time deadline = clock.Now() + limit;
+absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration timeout) {
+  const absl::Time deadline = clock.Now() + timeout;
   for (;; clock.SleepFor(absl::Seconds(1), {})) {
-    ASSIGN_OR_RETURN(const Remains remains, FindRemains(api));
-    if (!remains.staying.empty()) {
+    ASSIGN_OR_RETURN(const Remaining remaining, FindRemaining(api));
+    if (!remaining.live_claims.empty()) {
       return Error(Code::kFailedPrecondition,
                    "cannot uninstall while these claims exist; delete them, and their pods: {}",
-                   fmt::join(remains.staying, ", "));
+                   fmt::join(remaining.live_claims, ", "));
     }
-    if (remains.going.empty()) return absl::OkStatus();
+    if (remaining.being_deleted.empty()) return absl::OkStatus();
     if (clock.Now() >= deadline) {
-      return Error(Code::kDeadlineExceeded,
-                   "cannot uninstall while these are still being deleted; a claim waits for its "
-                   "pods: {}",
-                   fmt::join(remains.going, ", "));
+      return Error(
+          Code::kDeadlineExceeded,
+          "cannot uninstall while these claims or volumes are still being deleted (a claim "
+          "is deleted only after its pods): {}",
+          fmt::join(remaining.being_deleted, ", "));
     }
   }
 }

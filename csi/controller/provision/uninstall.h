@@ -6,13 +6,14 @@
 
 namespace warmset::csi {
 
-// Returns once every volume is gone, so that none is left with no driver to unmount or delete it.
-//   FailedPrecondition, at once: claims still exist.  DeadlineExceeded: some are slow to go.
-// Both name them.
-absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration limit);
+// Waits until every volume is deleted, so that none is left without a driver to unmount or delete
+// it. Both errors list the objects that remain.
+//   FailedPrecondition, at once: some claims exist and are not being deleted.
+//   DeadlineExceeded: some claims or volumes are still being deleted after `timeout`.
+absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration timeout);
 
-// Takes warmset's gate off every pod, and its labels and annotations off every node. It goes on
-// past an object that cannot be changed, and then fails with the first such.
+// Removes warmset's scheduling gate from every pod, and its labels and annotations from every node.
+// If an object cannot be changed, continues with the rest and then returns the first error.
 absl::Status RemoveMarks(kube::Api& api);
 
 }  // namespace warmset::csi

@@ -10,7 +10,7 @@ namespace {
 using Catch::Contains;
 
 TEST_CASE_METHOD(BoundClaim,
-                 "Uninstalling waits for volumes that are going, and refuses the rest") {
+                 "Uninstalling waits for volumes being deleted, and fails if a claim remains") {
   const auto wait = [&] { return WaitForNoVolumes(server.api(), clock, absl::Seconds(3)); };
   CHECK_THAT(wait().ToString(), Contains("FAILED_PRECONDITION") && Contains("team/data"));
   server.Put(kClaim, R"({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}})");

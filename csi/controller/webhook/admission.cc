@@ -26,10 +26,10 @@ using Warnings = std::vector<std::string>;
 
 constexpr char kPreferred[] =
     "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
-constexpr int kHeaviestTerm = 100;
+constexpr int kMaxTermWeight = 100;
 constexpr int kWarmthTerms = 100 / kube::kWarmthStep;
 
-// Null if it is broken, or immodest.
+// Returns null if `text` is malformed, or exceeds the limits in base/json_limits.h.
 Json Parse(std::string_view text) {
   if (!IsJsonWithinLimits(text)) return nullptr;
   Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -54,7 +54,8 @@ kube::Claim ClaimIn(const std::string& name_space, const Json& object) {
 
 // Pods
 
-// Nothing if the pod leaves it to its claims.
+// Validates the pod's annotations, and returns its placement. Returns nullopt if the pod sets none,
+// in which case each claim's placement applies.
 absl::StatusOr<std::optional<Placement>> OwnPlacement(const kube::TextMap& options) {
   static constexpr auto kKeys = std::to_array<std::string_view>({"placement", "wait-timeout"});
   for (const auto& [key, value] : options) {
@@ -75,9 +76,9 @@ absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const Catalog& catalog,
     return ClaimIn(name_space, At(volume, "/ephemeral/volumeClaimTemplate"));
   }
   const std::string name = TextAt(volume, "/persistentVolumeClaim/claimName");
-  if (!IsKubernetesName(name)) return Error(Code::kNotFound, "it names no claim");
+  if (!IsKubernetesName(name)) return Error(Code::kNotFound, "the volume has no valid claimName");
   if (std::optional<kube::Claim> claim = catalog.FindClaim(name_space, name)) return *claim;
-  // It may have been made a moment ago, by the same `kubectl apply`.
+  // The catalog may not have seen a claim that the same `kubectl apply` has just created.
   return kube::GetClaim(api, name_space, name);
 }
 
@@ -88,17 +89,19 @@ double BytesOf(const kube::Claim& claim) {
                                         : std::max<std::uint64_t>(claim.requested_bytes, 1));
 }
 
-// A node meets one more term for each step of its warmth, so its score follows the bytes it holds.
+// Adds one preferred affinity term for each step of the warmth label. A node matches one more term
+// per step, so its score is proportional to the bytes that it caches.
 void PreferWarmNodes(const std::map<std::string, double>& bytes_by_label, Json& pod) {
   std::set<std::string> named;
   for (const Json& term : At(pod, kPreferred)) {
     named.insert(TextAt(term, "/preference/matchExpressions/0/key"));
   }
-  // Only ratios count. Beside the user's terms, a wholly warm node is worth the heaviest that one
-  // of them can be; with none, the larger scale tells datasets of unlike size apart better.
-  const bool alone = std::ranges::all_of(
+  // Only the ratios of weights matter. If the user has terms too, a fully warm node scores as much
+  // as one term of the maximum weight. If not, a larger scale is used, which better distinguishes
+  // datasets of different sizes.
+  const bool no_user_terms = std::ranges::all_of(
       named, [](const std::string& key) { return key.starts_with(kube::kWarmthPrefix); });
-  const int scale = alone ? kHeaviestTerm : kHeaviestTerm / kWarmthTerms;
+  const int scale = no_user_terms ? kMaxTermWeight : kMaxTermWeight / kWarmthTerms;
   double total = 0;
   for (const auto& [label, bytes] : bytes_by_label) total += bytes;
 
@@ -133,13 +136,13 @@ absl::Status AdmitPod(kube::Api& api, const Catalog& catalog, const std::string&
     const bool ephemeral = volume.contains("ephemeral");
     if (!ephemeral && !volume.contains("persistentVolumeClaim")) continue;
     const absl::StatusOr<kube::Claim> claim = ClaimOf(api, catalog, name_space, volume);
-    // A claim that cannot be read is most likely another driver's, unless the pod says otherwise.
+    // Assume that an unreadable claim belongs to another driver, unless the pod sets a placement.
     if (claim.ok() ? !catalog.IsOurs(*claim) : !own->has_value()) continue;
     const absl::StatusOr<Dataset> dataset = claim.ok() ? catalog.Resolve(*claim) : claim.status();
     if (!dataset.ok()) {
       const std::string name = Quote(TextAt(volume, "/name"));
       if (ephemeral) return Annotate(dataset.status(), "volume {}", name);
-      warnings.push_back(fmt::format("warmset does not place the pod by its volume {}: {}", name,
+      warnings.push_back(fmt::format("warmset ignores volume {} when placing the pod: {}", name,
                                      Printable(Message(dataset.status()))));
       continue;
     }
@@ -156,8 +159,8 @@ absl::Status AdmitPod(kube::Api& api, const Catalog& catalog, const std::string&
 
 // Claims
 
-// The catalog holds a bound claim to its volume's source. This covers the time before, and lets a
-// source that was never accepted be mended.
+// Rejects a change of source. The catalog does that for a bound claim; this check also covers an
+// unbound one. A source that was never valid may be corrected.
 absl::Status CheckSameSource(const Catalog& catalog, kube::Claim before, const Dataset& dataset) {
   std::erase_if(before.options, [](const auto& option) { return option.first != "source"; });
   const absl::StatusOr<Dataset> accepted = catalog.Resolve(before);
@@ -180,7 +183,7 @@ bool IsNewRequest(const kube::Claim& before, const kube::Claim& claim,
           (was.refresh_now != asked.refresh_now && !asked.refresh_now.empty()));
 }
 
-std::pair<State, std::string_view> FirstStatus(const Selection& prewarm) {
+std::pair<State, std::string_view> InitialStatus(const Selection& prewarm) {
   if (prewarm.none()) return {State::kCold, "No prewarm is asked for; reads still fill the cache."};
   if (prewarm.text == Selection::kMetadata) {
     return {State::kListing, "The request is accepted, and listing is about to begin."};
@@ -203,7 +206,8 @@ absl::Status AdmitClaim(const Catalog& catalog, const std::string& name_space,
   } else if (!created && claim.options.contains("source") &&
              std::ranges::includes(before.options, claim.options) &&
              !catalog.Resolve(before).ok()) {
-    // Mistakes that got in while nobody looked may be taken out one at a time.
+    // Invalid annotations that were stored without passing the webhook may be removed one at a
+    // time.
     warnings.push_back("the claim is still not valid: " + Printable(Message(dataset.status())));
     return absl::OkStatus();
   } else {
@@ -218,7 +222,7 @@ absl::Status AdmitClaim(const Catalog& catalog, const std::string& name_space,
     for (const auto& [key, copied] : claim.status) annotations.erase(status_key(key));
   }
   if (IsNewRequest(before, claim, dataset->options)) {
-    const auto [state, message] = FirstStatus(dataset->options.prewarm);
+    const auto [state, message] = InitialStatus(dataset->options.prewarm);
     annotations[status_key("state")] = NameOf(state);
     annotations[status_key("message")] = message;
   }
@@ -232,17 +236,17 @@ Json Respond(kube::Api& api, const Catalog& catalog, const Json& request) {
   const Json& submitted = At(request, "/object");
   Json object = submitted;
   Warnings warnings;
-  absl::Status verdict;
+  absl::Status result;
   if (kind == "Pod" && operation == "CREATE") {
-    verdict = AdmitPod(api, catalog, name_space, object, warnings);
+    result = AdmitPod(api, catalog, name_space, object, warnings);
   } else if (kind == "PersistentVolumeClaim" && (operation == "CREATE" || operation == "UPDATE")) {
-    verdict = AdmitClaim(catalog, name_space, At(request, "/oldObject"), object, warnings);
+    result = AdmitClaim(catalog, name_space, At(request, "/oldObject"), object, warnings);
   }
 
-  Json response = {{"uid", TextAt(request, "/uid")}, {"allowed", verdict.ok()}};
+  Json response = {{"uid", TextAt(request, "/uid")}, {"allowed", result.ok()}};
   if (!warnings.empty()) response["warnings"] = warnings;
-  if (!verdict.ok()) {
-    response["status"] = {{"code", 400}, {"message", Printable(Message(verdict))}};
+  if (!result.ok()) {
+    response["status"] = {{"code", 400}, {"message", Printable(Message(result))}};
   } else if (object != submitted) {
     response["patchType"] = "JSONPatch";
     response["patch"] = absl::Base64Escape(Dump(Json::diff(submitted, object)));

@@ -1,7 +1,7 @@
 #pragma once
 
-// What warmset does to pods and claims as they are written: it steers pods to warm nodes, refuses
-// bad annotations, and resets the state of a claim along with a new request.
+// Admission of pods and claims. It steers pods to warm nodes, rejects invalid annotations, and
+// resets a claim's state in the same write that changes its prewarm request.
 
 #include <string>
 #include <string_view>
@@ -11,8 +11,8 @@
 
 namespace warmset::csi {
 
-// From an AdmissionReview to the one that answers it, both as JSON. Safe to call from many threads.
-//   InvalidArgument: `review` is not one.
+// Takes an AdmissionReview request and returns the response, both as JSON. Thread-safe.
+//   InvalidArgument: `review` is not a valid AdmissionReview.
 absl::StatusOr<std::string> Admit(kube::Api& api, const Catalog& catalog, std::string_view review);
 
 }  // namespace warmset::csi

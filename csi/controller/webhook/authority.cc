@@ -15,14 +15,14 @@ constexpr absl::Duration kYear = absl::Hours(24 * 365);
 
 }  // namespace
 
-absl::StatusOr<CertificateAuthority> Authority::Adopt(absl::Time now) {
+absl::StatusOr<CertificateAuthority> Authority::LoadOrCreate(absl::Time now) {
   ASSIGN_OR_RETURN(kube::DataObject secret,
                    kube::GetData(api_, Kind::kSecret, options_.name_space, options_.object_name));
-  CertificateAuthority kept{secret.data[kPrivateKeyKey], secret.data[kAuthorityCertificateKey]};
-  const absl::StatusOr<CertificateInfo> facts = ReadCertificate(kept.certificate);
-  if (facts.ok() && facts->expires > now + options_.lifetime &&
-      IssueCertificate(kept, server_keys_.public_key, "trial", now, options_.lifetime).ok()) {
-    return kept;
+  CertificateAuthority stored{secret.data[kPrivateKeyKey], secret.data[kAuthorityCertificateKey]};
+  const absl::StatusOr<CertificateInfo> info = ReadCertificate(stored.certificate);
+  if (info.ok() && info->expires > now + options_.lifetime &&
+      IssueCertificate(stored, server_keys_.public_key, "trial", now, options_.lifetime).ok()) {
+    return stored;
   }
   ASSIGN_OR_RETURN(CertificateAuthority made, MakeAuthority(now, 10 * kYear + options_.lifetime));
   RETURN_IF_ERROR(kube::PutData(
@@ -41,11 +41,12 @@ absl::Status Authority::Publish(const std::string& certificate) {
 }
 
 absl::Status Authority::Refresh(absl::Time now) {
-  // One key for the life of the process, so that the files never hold half of a pair.
+  // Use one key for the life of the process, so that the key file always matches the certificate
+  // file, even between the two writes.
   if (server_keys_.private_key.empty()) {
     ASSIGN_OR_RETURN(server_keys_, MakeKeyPair());
   }
-  ASSIGN_OR_RETURN(const CertificateAuthority authority, Adopt(now));
+  ASSIGN_OR_RETURN(const CertificateAuthority authority, LoadOrCreate(now));
   {
     const MutexLock lock(mutex_);
     if (current_.certificate != authority.certificate) renew_at_ = now;
@@ -81,9 +82,9 @@ absl::StatusOr<std::string> Authority::Enroll(const std::string& token,
   return IssueCertificate(current_, public_key, DnsNameOfNode(pod.node), now, options_.lifetime);
 }
 
-absl::StatusOr<std::string> Authority::Issue(const PeerToken& pass) {
+absl::StatusOr<std::string> Authority::Issue(const PeerToken& token) {
   const MutexLock lock(mutex_);
-  return IssuePeerToken(current_, pass);
+  return IssuePeerToken(current_, token);
 }
 
 }  // namespace warmset::csi

@@ -12,11 +12,11 @@ namespace {
 using test::Ok;
 
 struct Replicas {
-  static constexpr char kKept[] = "/api/v1/namespaces/system/secrets/authority";
+  static constexpr char kStored[] = "/api/v1/namespaces/system/secrets/authority";
   static constexpr char kPublished[] = "/api/v1/namespaces/system/configmaps/authority";
 
   Replicas() {
-    server.Put(kKept, "{}");
+    server.Put(kStored, "{}");
     server.Put(kPublished, "{}");
     Ok(first.Refresh(now));
     Ok(second.Refresh(now));
@@ -45,12 +45,12 @@ struct Replicas {
   Authority second{server.api(), Options(directories[1])};
 };
 
-TEST_CASE_METHOD(Replicas, "Replicas share one authority, and replace it if it is spoilt") {
+TEST_CASE_METHOD(Replicas, "Replicas share one authority, and replace it if it is damaged") {
   const std::string original = server.Text(kPublished, "/data/ca.crt");
   CHECK(Ok(ReadFile(first.roots_path())) == original);
   CHECK(Ok(ReadFile(second.roots_path())) == original);
 
-  server.Put(kKept, GENERATE(R"({"data": null})", R"({"data": {"ca.key": "eA=="}})"));
+  server.Put(kStored, GENERATE(R"({"data": null})", R"({"data": {"ca.key": "eA=="}})"));
   Ok(second.Refresh(now));
   Ok(first.Refresh(now));
   const std::string next = server.Text(kPublished, "/data/ca.crt");
@@ -59,14 +59,14 @@ TEST_CASE_METHOD(Replicas, "Replicas share one authority, and replace it if it i
   CHECK(Ok(ReadFile(second.roots_path())) == next);
 }
 
-TEST_CASE_METHOD(Replicas, "The server's certificate is renewed early, and is no node's") {
-  const auto facts = [&] { return Ok(ReadCertificate(Ok(ReadFile(first.certificate_path())))); };
+TEST_CASE_METHOD(Replicas, "The server's certificate is renewed early, and names no node") {
+  const auto info = [&] { return Ok(ReadCertificate(Ok(ReadFile(first.certificate_path())))); };
   Ok(first.Refresh(now + absl::Minutes(59)));
-  CHECK(facts().expires == now + absl::Hours(3));
+  CHECK(info().expires == now + absl::Hours(3));
   Ok(first.Refresh(now + absl::Hours(1)));
-  CHECK(facts().expires == now + absl::Hours(4));
-  CHECK(facts().name == "controller.system.svc");
-  CHECK(NodeFromDnsName(facts().name).status().code() == Code::kPermissionDenied);
+  CHECK(info().expires == now + absl::Hours(4));
+  CHECK(info().name == "controller.system.svc");
+  CHECK(NodeFromDnsName(info().name).status().code() == Code::kPermissionDenied);
 }
 
 TEST_CASE_METHOD(Replicas, "A certificate names the node of the plugin's pod") {

@@ -16,12 +16,13 @@ namespace warmset::csi {
 namespace {
 
 constexpr std::size_t kMaxRequestBytes = 16 * kMiB;
-constexpr absl::Duration kTrustInterval = absl::Seconds(5);
+constexpr absl::Duration kCaBundleInterval = absl::Seconds(5);
 constexpr int kMaxApiServerConnections = 1024;
-// Longer than the API server's 90 s, so that it closes first and never sends to a closed socket.
+// Longer than the API server's 90 s, so that the API server closes an idle connection first and
+// never sends to a closed socket.
 constexpr absl::Duration kApiServerIdleTimeout = absl::Seconds(120);
 
-http::Reply AnswerPost(const PostHandler& handler, std::size_t max_body_bytes,
+http::Reply HandlePost(const PostHandler& handler, std::size_t max_body_bytes,
                        const http::Request& request) {
   if (request.method != "POST") return {.status = 404};
   if (!request.body) {
@@ -37,18 +38,20 @@ class Webhook : public Listener {
  public:
   Webhook(std::unique_ptr<http::Server> server, const std::function<absl::Status()>& publish)
       : server_(std::move(server)) {
-    // Once before the replica is ready, so that `helm install --wait` ends with a working webhook.
-    Note(publish());
+    // Publish once before the replica is ready, so that the webhook works when `helm install
+    // --wait` returns.
+    LogIfNewError(publish());
     publishing_ = std::jthread([this, publish](const std::stop_token& stop) {
-      while (Clock::Real().SleepFor(kTrustInterval, stop)) Note(publish());
+      while (Clock::Real().SleepFor(kCaBundleInterval, stop)) LogIfNewError(publish());
     });
   }
 
  private:
-  void Note(const absl::Status& status) {
-    // Aborted: another replica was quicker.
+  void LogIfNewError(const absl::Status& status) {
+    // Aborted means that another replica wrote first.
     if (!status.ok() && status != last_ && status.code() != Code::kAborted) {
-      LogWarning("cannot give the webhook's configuration its caBundle: {}", Message(status));
+      LogWarning("cannot set the caBundle of the MutatingWebhookConfiguration: {}",
+                 Message(status));
     }
     last_ = status;
   }
@@ -87,7 +90,7 @@ absl::StatusOr<std::unique_ptr<http::Server>> ServePosts(const PostOptions& opti
                       .max_kept_alive = kMaxApiServerConnections / 2,
                       .max_body_bytes = options.max_body_bytes,
                       .idle_timeout = kApiServerIdleTimeout},
-                     std::bind_front(AnswerPost, std::move(handler), options.max_body_bytes));
+                     std::bind_front(HandlePost, std::move(handler), options.max_body_bytes));
 }
 
 absl::StatusOr<std::unique_ptr<Listener>> ServeWebhook(const WebhookOptions& options,

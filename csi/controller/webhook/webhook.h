@@ -16,30 +16,30 @@ namespace warmset::csi {
 
 struct WebhookOptions {
   std::string listen;         // "host:port"
-  std::string configuration;  // The MutatingWebhookConfiguration, whose caBundle it keeps current.
+  std::string configuration;  // The MutatingWebhookConfiguration whose caBundle is kept up to date.
 };
 
-// Serves admission requests over TLS, with the authority's files as they change.
+// Serves admission requests over TLS. Reloads the authority's files when they change.
 absl::StatusOr<std::unique_ptr<Listener>> ServeWebhook(const WebhookOptions& options,
                                                        kube::Api& api, Authority& authority,
                                                        Catalog& catalog);
 
 struct PostOptions {
   std::string listen;            // "host:port"
-  std::string certificate_path;  // Both are read for each new connection.
+  std::string certificate_path;  // This file and the key are read for each new connection.
   std::string key_path;
   std::size_t max_body_bytes = 0;
 };
 
-// From the body of a request to the JSON of its reply. An error is sent as a 400.
+// Takes the body of a request, and returns the JSON reply. An error is sent as a 400.
 using PostHandler = std::function<absl::StatusOr<std::string>(std::string_view body)>;
 
-// The HTTPS part of ServeWebhook: answers POST on any path, from many threads.
+// The HTTPS part of ServeWebhook. Handles POST on any path, and calls `handler` from many threads.
 absl::StatusOr<std::unique_ptr<http::Server>> ServePosts(const PostOptions& options,
                                                          PostHandler handler);
 
-// Has the configuration trust the certificate in `roots_path`. It writes only if that is a change.
-//   Aborted: somebody else wrote meanwhile.
+// Sets the configuration's caBundle to the certificate in `roots_path`, if the two differ.
+//   Aborted: another writer changed the configuration at the same time.
 absl::Status PublishCaBundle(kube::Api& api, const std::string& configuration,
                              const std::string& roots_path);
 

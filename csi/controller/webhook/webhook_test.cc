@@ -30,7 +30,7 @@ constexpr char kPreferred[] =
     "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
 constexpr char kState[] = "/metadata/annotations/status.warmset.io~1state";
 
-// An empty value takes the key away.
+// Sets annotations. An empty value removes the key.
 Json With(Json object, const TextMap& values, const std::string& prefix = "warmset.io/") {
   Json& annotations = object["metadata"]["annotations"];
   for (const auto& [key, value] : values) {
@@ -60,7 +60,7 @@ Json PodOf(const std::vector<std::string>& claims) {
   return pod;
 }
 
-// For each dataset's ten terms, from the lightest up.
+// Returns the weight of each dataset's ten terms, in ascending order.
 Weights WeightsIn(const Json& pod) {
   Weights weights;
   for (const Json& term : At(pod, kPreferred)) {
@@ -72,8 +72,8 @@ Weights WeightsIn(const Json& pod) {
   return weights;
 }
 
-struct Gatekeeper {
-  Gatekeeper() {
+struct AdmissionFixture {
+  AdmissionFixture() {
     server.Put("/apis/storage.k8s.io/v1/storageclasses/warmset",
                R"({"provisioner": "csi.warmset.io"})");
     Store("data", data);
@@ -130,22 +130,23 @@ origins:
   std::optional<Catalog> catalog;
 };
 
-TEST_CASE_METHOD(Gatekeeper, "Admission gives a pod ten grades of its dataset's label, once") {
+TEST_CASE_METHOD(AdmissionFixture,
+                 "Admission adds ten affinity terms for a dataset's label, once") {
   const Json pod = Admitted(PodOf({"data"}));
   const std::string id = Ok(catalog->Resolve(*catalog->FindClaim("team", "data"))).id;
   REQUIRE(At(pod, kPreferred).size() == 10);
-  for (int grade = 0; grade < 10; ++grade) {
-    const Json& test = At(At(pod, kPreferred)[grade], "/preference/matchExpressions/0");
+  for (int step = 0; step < 10; ++step) {
+    const Json& test = At(At(pod, kPreferred)[step], "/preference/matchExpressions/0");
     CHECK(TextAt(test, "/key") == "warm.warmset.io/" + id);
     CHECK(TextAt(test, "/operator") == "Gt");
-    CHECK(TextAt(test, "/values/0") == std::to_string(grade * 10));
+    CHECK(TextAt(test, "/values/0") == std::to_string(step * 10));
   }
   CHECK(!pod.at("spec").contains("schedulingGates"));
   CHECK(Untouched(pod));
   CHECK(Untouched(PodOf({"data"}), PodOf({"data"})));
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission weighs datasets by their bytes") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission weighs datasets by their bytes") {
   Store("thrice", ClaimOn("s3://open/thrice/", "3Gi"));
   Store("listed", WithStatus(ClaimOn("s3://open/listed/", "9Ti"), {{"detail", R"({"bytes": 5})"}}));
   Store("garbled", WithStatus(ClaimOn("s3://open/garbled/"), {{"detail", R"({"bytes": -1)"}}));
@@ -155,14 +156,14 @@ TEST_CASE_METHOD(Gatekeeper, "Admission weighs datasets by their bytes") {
   CHECK(WeightsIn(Admitted(PodOf({"data", "garbled"}))) == Weights{50, 50});
   CHECK(WeightsIn(Admitted(PodOf({"data", "same"}))) == Weights{100});
 
-  Json choosy = PodOf({"data"});
-  choosy[Json::json_pointer(kPreferred)].push_back({{"weight", 100}});
-  const Json admitted = Admitted(choosy);
+  Json with_affinity = PodOf({"data"});
+  with_affinity[Json::json_pointer(kPreferred)].push_back({{"weight", 100}});
+  const Json admitted = Admitted(with_affinity);
   CHECK(WeightsIn(admitted) == Weights{10});
   CHECK(At(admitted, kPreferred)[0].dump() == R"({"weight":100})");
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission takes the pod's placement before the claim's") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission lets the pod's placement override the claim's") {
   const auto gates = [&](const Json& pod) {
     return At(Admitted(Admitted(pod)), "/spec/schedulingGates").dump();
   };
@@ -180,7 +181,8 @@ TEST_CASE_METHOD(Gatekeeper, "Admission takes the pod's placement before the cla
   CHECK(Untouched(pod));
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission refuses a pod's own mistakes, and not its claim's") {
+TEST_CASE_METHOD(AdmissionFixture,
+                 "Admission rejects a pod for its own errors, not for its claim's") {
   const Json pod = PodOf({"data"});
   CHECK_THAT(Refused(With(pod, {{"placment", "wait"}})), Contains(R"(mean "placement"?)"));
   CHECK_THAT(Refused(With(pod, {{"placement", "wiat"}})), Contains(R"(mean "wait"?)"));
@@ -202,7 +204,7 @@ TEST_CASE_METHOD(Gatekeeper, "Admission refuses a pod's own mistakes, and not it
   CHECK(WeightsIn(Admitted(PodOf({"absent", "data"}))) == Weights{100});
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission refuses a claim that could not work") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission refuses a claim that could not work") {
   CHECK(Untouched(data));
   CHECK_THAT(Refused(With(data, {{"prewram", "all"}})), Contains(R"(mean "prewarm"?)"));
   CHECK_THAT(Refused(With(data, {{"prewarm-copies", "0"}}), data), Contains("prewarm-copies"));
@@ -216,7 +218,7 @@ TEST_CASE_METHOD(Gatekeeper, "Admission refuses a claim that could not work") {
   CHECK(Untouched(foreign));
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission lets a bad claim be used, mended and deleted") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission lets an invalid claim be used, fixed and deleted") {
   Json bad = With(data, {{"sekret", "x"}, {"prewram", "all"}});
   CHECK(Untouched(With(bad, {{"owner", "me"}}, "example.com/"), bad));
   CHECK(Untouched(With(bad, {{"sekret", ""}}), bad));
@@ -228,7 +230,7 @@ TEST_CASE_METHOD(Gatekeeper, "Admission lets a bad claim be used, mended and del
   CHECK(Untouched(With(bad, {{"uid", "1"}}), bad));
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission resets the state along with a new request") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission resets the state along with a new request") {
   const Json warm = WithStatus(With(data, {{"prewarm", "all"}}),
                                {{"state", "Warm"}, {"message", "old"}, {"detail", "{}"}});
   const auto [key, value, state] = GENERATE(table<std::string, std::string, std::string>({
@@ -249,7 +251,7 @@ TEST_CASE_METHOD(Gatekeeper, "Admission resets the state along with a new reques
   CHECK((kube::Claim::Parse(admitted).status["message"] == "old") == (state == "Warm"));
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission drops the status of a copied claim") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission drops the status of a copied claim") {
   const Json copy = WithStatus(data, {{"state", "Warm"}, {"detail", "{}"}});
   CHECK(Admitted(copy).dump() == data.dump());
   const Json prewarmed = Admitted(With(copy, {{"prewarm", "all"}}));
@@ -258,7 +260,7 @@ TEST_CASE_METHOD(Gatekeeper, "Admission drops the status of a copied claim") {
   CHECK(Untouched(With(data, {{"refresh-now", "1"}}), data));
 }
 
-TEST_CASE_METHOD(Gatekeeper, "Admission names a body that is no review") {
+TEST_CASE_METHOD(AdmissionFixture, "Admission rejects a body that is not an AdmissionReview") {
   const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
   for (const std::string& body : {std::string("{"), std::string("[]"),
                                   R"({"request": {"uid": "7", "object": )" + deep + "}}"}) {
@@ -283,11 +285,11 @@ TEST_CASE("The webhook's caBundle is written only when it differs") {
   CHECK(publish("second") != version);
 }
 
-// A server on loopback that answers with the size of the body.
-struct Served {
+// A server on loopback that replies with the size of the request's body.
+struct LoopbackServer {
   static constexpr std::size_t kLimit = 1 << 20;
 
-  Served() {
+  LoopbackServer() {
     const Fd probe(socket(AF_INET, SOCK_STREAM, 0));
     socklen_t size = sizeof address;
     REQUIRE(bind(probe.get(), generic(), size) == 0);
@@ -305,8 +307,8 @@ struct Served {
                       });
   }
 
-  // Returns a client that trusts only the new files.
-  std::unique_ptr<HttpClient> Certify() const {
+  // Writes a new key and certificate, and returns a client that trusts only those.
+  std::unique_ptr<HttpClient> RotateCertificate() const {
     const CertificateAuthority authority = Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
     const KeyPair keys = Ok(MakeKeyPair());
     Ok(ReplaceFile(directory / "tls.key", keys.private_key));
@@ -328,35 +330,37 @@ struct Served {
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 };
 
-TEST_CASE_METHOD(Served, "The webhook's server follows its files, and limits a body") {
-  const auto first = Certify();
-  const auto port = Ok(Start());
+TEST_CASE_METHOD(LoopbackServer,
+                 "The webhook's server reloads its certificate, and limits body size") {
+  const auto first = RotateCertificate();
+  const auto listener = Ok(Start());
   CHECK(Post(*first, std::string(kLimit, 'x')) == fmt::format("200 {}", kLimit));
   CHECK_THAT(Post(*first, std::string(kLimit + 1, 'x')), Contains("413") && Contains("MiB"));
   CHECK(Post(*first, "bad") == "400 no good");
-  CHECK(Post(*Certify(), "abc") == "200 3");
+  CHECK(Post(*RotateCertificate(), "abc") == "200 3");
   CHECK(Post(*first, "on the same connection") == "200 22");
   CHECK_THAT(Start().status().ToString(), Contains("cannot listen"));
 }
 
-TEST_CASE_METHOD(Served, "The webhook's server is not held up by idle or silent connections") {
+TEST_CASE_METHOD(LoopbackServer,
+                 "The webhook's server is not blocked by idle or silent connections") {
   std::vector<std::unique_ptr<HttpClient>> idle;
   std::vector<Fd> silent;
-  Certify();
-  auto port = Ok(Start());
+  RotateCertificate();
+  auto listener = Ok(Start());
   for (int count = 0; count < 40; ++count) {
     const Fd& fd = silent.emplace_back(socket(AF_INET, SOCK_STREAM, 0));
     REQUIRE(connect(fd.get(), generic(), sizeof address) == 0);
-    REQUIRE(Post(*idle.emplace_back(Certify()), "x") == "200 1");
+    REQUIRE(Post(*idle.emplace_back(RotateCertificate()), "x") == "200 1");
   }
-  port.reset();
+  listener.reset();
   char byte = 0;
   while (read(silent.back().get(), &byte, 1) > 0) {  // A TLS alert may come before the end.
   }
   CHECK_THROWS(Post(*idle.back(), "x"));
 }
 
-TEST_CASE("Cleaning up takes off warmset's marks and no others") {
+TEST_CASE("Cleanup removes only warmset's gates, labels and annotations") {
   const std::string pod = "/api/v1/namespaces/team/pods/job";
   const std::string node = "/api/v1/nodes/marked";
   kube::FakeServer server;

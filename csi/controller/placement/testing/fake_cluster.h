@@ -1,6 +1,6 @@
 #pragma once
 
-// A leader, on a fake API and with reports that a test writes.
+// A Leader with a fake API server, and node reports that the test writes.
 
 #include <catch2/catch.hpp>
 
@@ -40,17 +40,17 @@ struct FakeCluster {
           "status": {{"allocatable": {{"pods": "110", "cpu": "2", "gpu": "1"}}}}}})",
                                              name));
       reports[name].add_disks()->set_capacity_bytes(size * kMiB);
-      board.Join(name);
+      node_states.StreamOpened(name);
       size -= 100;
     }
     AddClaim("data");
     catalog.emplace(server.api(), clock, events, config, "system");
-    Elect();
+    ElectNewLeader();
   }
 
-  void Elect() {
+  void ElectNewLeader() {
     leader.reset();
-    leader.emplace(server.api(), *catalog, board, events, clock,
+    leader.emplace(server.api(), *catalog, node_states, events, clock,
                    Leader::Options{kGrace, [](const auto&) {}});
   }
 
@@ -75,7 +75,7 @@ struct FakeCluster {
         fmt::format(R"({{"metadata": {{"annotations": {{"warmset.io/{}": "{}"}}}}}})", key, value));
   }
 
-  // `spec` holds further fields of it, each followed by a comma.
+  // `spec` has additional fields of the pod's spec, each followed by a comma.
   void AddWaitingPod(const std::string& name, const std::string& spec = "",
                      const Names& claims = {"data"}) {
     std::string volumes;
@@ -94,9 +94,10 @@ struct FakeCluster {
     return Ok(ResolveDataset(config, "team", {{"source", "s3://open/" + claim}})).id;
   }
 
-  // What a node says of a claim whose dataset is of `bytes`.
-  node::VolumeReport& Holds(const std::string& name, std::uint64_t cached,
-                            std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
+  // Makes node `name` report that it caches `cached` of the dataset's `bytes`.
+  node::VolumeReport& ReportCached(const std::string& name, std::uint64_t cached,
+                                   std::uint64_t bytes = 80 * kMiB,
+                                   const std::string& claim = "data") {
     auto& volumes = *reports[name].mutable_volumes();
     const auto found = std::ranges::find(volumes, claim, &node::VolumeReport::id);
     node::VolumeReport& volume = found == volumes.end() ? *volumes.Add() : *found;
@@ -109,10 +110,10 @@ struct FakeCluster {
     return volume;
   }
 
-  WarmReport& Answers(const std::string& name, WarmReport::State state,
-                      std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
+  WarmReport& ReportPrewarm(const std::string& name, WarmReport::State state,
+                            std::uint64_t bytes = 80 * kMiB, const std::string& claim = "data") {
     const std::uint64_t cached = state == WarmReport::DONE ? bytes : 0;
-    WarmReport& warm = *Holds(name, cached, bytes, claim).mutable_warm();
+    WarmReport& warm = *ReportCached(name, cached, bytes, claim).mutable_warm();
     warm.set_selection("all");
     warm.set_budget_bytes(150 * kMiB);
     warm.set_state(state);
@@ -123,11 +124,12 @@ struct FakeCluster {
     return warm;
   }
 
-  // Steps until the leader has seen all that was done to the API, its own writes included, and
-  // finds nothing more to write.
-  void Settle() {
-    for (const auto& [name, report] : reports)
-      board.Post(name, std::make_shared<node::NodeReport>(report));
+  // Steps the leader until it has seen every change in the API server, its own writes included, and
+  // has nothing more to write.
+  void Converge() {
+    for (const auto& [name, report] : reports) {
+      node_states.SetReport(name, std::make_shared<node::NodeReport>(report));
+    }
     std::size_t writes = 0;
     int rounds = 0;
     do {
@@ -140,35 +142,36 @@ struct FakeCluster {
   }
 
   Names Copies(const std::string& claim = "data") {
-    Settle();
+    Converge();
     Names names;
     for (const char* name : {"a", "b", "c"}) {
-      if (board.OrdersFor(name).value_or(NodeStateTable::Orders()).contains(claim))
+      if (node_states.OrdersFor(name).value_or(NodeStateTable::Orders()).contains(claim)) {
         names.emplace_back(name);
+      }
     }
     return names;
   }
 
-  std::string Says(const std::string& key, const std::string& claim = "data") {
-    Settle();
+  std::string StatusOf(const std::string& key, const std::string& claim = "data") {
+    Converge();
     return server.Text(ClaimPath(claim), "/metadata/annotations/status.warmset.io~1" + key);
   }
 
   std::string Warmth(const std::string& name) {
-    Settle();
+    Converge();
     return server.Text(NodePath(name), "/metadata/labels/warm.warmset.io~1" + DatasetId("data"));
   }
 
   bool Waits(const std::string& pod) {
-    Settle();
+    Converge();
     const std::string gates = server.Text(PodPath(pod), "/spec/schedulingGates");
     CHECK_THAT(gates, Contains("theirs"));
     return gates.find(kube::kWaitGate) != std::string::npos;
   }
 
-  void FallSilent(const std::string& name) {
+  void Disconnect(const std::string& name) {
     reports.erase(name);
-    board.Leave(name);
+    node_states.StreamClosed(name);
   }
 
   const Config config = Ok(ParseConfig(R"(
@@ -177,7 +180,7 @@ origins: [{prefix: "s3://open/"}])"));
   kube::FakeServer server;
   test::FakeClock clock;
   kube::EventRecorder events{server.api(), clock, "test"};
-  NodeStateTable board{clock};
+  NodeStateTable node_states{clock};
   std::map<std::string, node::NodeReport> reports;
   std::optional<Catalog> catalog;
   std::optional<Leader> leader;

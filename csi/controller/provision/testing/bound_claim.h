@@ -12,8 +12,8 @@
 
 namespace warmset::csi {
 
-// A catalog on a fake API. The claim team/data is bound to the volume "pv", has a Secret, and is
-// used by a pod on node1.
+// A Catalog with a fake API server. The claim team/data is bound to the volume "pv", has a Secret,
+// and is used by a pod on node1.
 struct BoundClaim {
   static constexpr char kClaim[] = "/api/v1/namespaces/team/persistentvolumeclaims/data";
   static constexpr char kSecret[] = "/api/v1/namespaces/team/secrets/keys";
@@ -50,7 +50,7 @@ origins:
                                  absl::Base64Escape(key + "\n")));
   }
 
-  // Returns once the catalog has seen it.
+  // Runs `change`, and waits until the catalog has seen it.
   void Change(const std::function<void()>& change) {
     const std::uint64_t before = catalog->generation();
     change();
