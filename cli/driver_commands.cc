@@ -130,7 +130,7 @@ void AddHooks(CLI::App& app, Action& action) {
              "Take warmset's gates off pods, and its labels off nodes", action,
              []() -> absl::Status {
                ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
-               return csi::RemoveMarks(*api);
+               return csi::CleanUpPodsAndNodes(*api);
              });
 }
 

@@ -101,7 +101,7 @@ absl::Status EditAll(kube::Api& api, const std::string& resource, const std::str
 
 }  // namespace
 
-absl::Status RemoveMarks(kube::Api& api) {
+absl::Status CleanUpPodsAndNodes(kube::Api& api) {
   absl::Status result = EditAll(api, "pods", "spec.nodeName=", PatchForPod);
   result.Update(EditAll(api, "nodes", "", PatchForNode));
   return result;

@@ -14,6 +14,6 @@ absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration timeo
 
 // Removes warmset's scheduling gate from every pod, and its labels and annotations from every node.
 // If an object cannot be changed, continues with the rest and then returns the first error.
-absl::Status RemoveMarks(kube::Api& api);
+absl::Status CleanUpPodsAndNodes(kube::Api& api);
 
 }  // namespace warmset::csi

@@ -371,9 +371,10 @@ TEST_CASE("Cleanup removes only warmset's gates, labels and annotations") {
   const std::string version = server.Text("/api/v1/nodes/plain", "/metadata/resourceVersion");
 
   server.SetDown(true);
-  CHECK_THAT(test::Refusal(RemoveMarks(server.api()), Code::kUnavailable), Contains("clean up"));
+  CHECK_THAT(test::Refusal(CleanUpPodsAndNodes(server.api()), Code::kUnavailable),
+             Contains("clean up"));
   server.SetDown(false);
-  Ok(RemoveMarks(server.api()));
+  Ok(CleanUpPodsAndNodes(server.api()));
   CHECK(At(Ok(server.api().Get(pod)), "/spec/schedulingGates").dump() == R"([{"name":"b"}])");
   const Json cleaned = Ok(server.api().Get(node));
   CHECK(At(cleaned, "/metadata/annotations").dump() == R"({"a":"1"})");
