@@ -64,7 +64,7 @@ ReportedVolume OpenVolume::ForReport() {
 index::State OpenVolume::IndexState() { return parts_.index->GetState().value_or(index::State()); }
 
 void OpenVolume::SetPeers(const node::PeerGroup& group) {
-  if (peers_) peers_->Set(group);
+  if (peers_) peers_->SetPeerGroup(group);
 }
 
 void OpenVolume::FollowNewestListing() {

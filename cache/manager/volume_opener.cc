@@ -76,7 +76,7 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
   std::shared_ptr<peer::PeerClient> peers;
   if (network_ != nullptr) {
     peers = std::make_shared<peer::PeerClient>(*network_, opened.origin);
-    peers->Set(spec.circle());
+    peers->SetPeerGroup(spec.circle());
   }
   return std::make_shared<OpenVolume>(
       peers,

@@ -85,7 +85,7 @@ TEST_CASE_METHOD(Peers, "Nodes that each take the other for a block's home do no
   PublishPeerGroup();
   for (int self = 0; self < 2; ++self) {
     nodes[self].spec.mutable_circle()->mutable_members(self)->set_fetches(false);
-    nodes[self].client->Set(nodes[self].spec.circle());
+    nodes[self].client->SetPeerGroup(nodes[self].spec.circle());
   }
   for (const auto& [key, content] : files) {
     auto rival = std::async([&] { return nodes[1].Read(key); });

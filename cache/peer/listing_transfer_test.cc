@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   Node& first = AddListed();
   Node& second = AddListed();
   origin->Put("new", "n");
-  second.client->Set({});
+  second.client->SetPeerGroup({});
   Ok(second.opened().lister.Refresh(kLimit, {}));
   second.member.set_newest_stamp(StateOf(second).stamp);
   PublishPeerGroup();

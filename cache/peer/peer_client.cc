@@ -31,7 +31,7 @@ Route::Members PeerClient::Roster::LendersOf(Which which) const {
   return which == Which::kNewest ? route.Newest() : route.Seniors();
 }
 
-void PeerClient::Set(const node::PeerGroup& circle) {
+void PeerClient::SetPeerGroup(const node::PeerGroup& circle) {
   const std::shared_ptr<const Network::Self> self = network_.self();
   std::shared_ptr<const Roster> next;
   if (self && !circle.members().empty()) {

@@ -24,7 +24,7 @@ class PeerClient : public fetch::Peers, public index::ListingSource {
       : network_(network), origin_(std::move(origin)) {}
 
   // Until this is called, with the network's identity set, there is nobody to ask.
-  void Set(const node::PeerGroup& circle);
+  void SetPeerGroup(const node::PeerGroup& circle);
 
   // Whether that node may wait for this one to list. See Route::Seniors.
   bool IsSeniorTo(const std::string& node) const;

@@ -99,7 +99,7 @@ void TestCluster::PublishPeerGroup() {
     circle.clear_members();
     for (const Node& other : nodes) *circle.add_members() = other.member;
     circle.set_pass(Ok(IssuePeerToken(authority, node.pass)));
-    node.client->Set(node.spec.circle());
+    node.client->SetPeerGroup(node.spec.circle());
   }
 }
 
