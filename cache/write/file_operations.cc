@@ -150,7 +150,7 @@ absl::Status FileOperations::CheckGrowth(const StagedFile& staged, std::uint64_t
 
 absl::Status FileOperations::WaitForSpace(std::uint64_t bytes, const std::stop_token& stop) {
   const auto reclaim = [this] {
-    context_.store.Yield(context_.options.store_path, kReclaimStepBytes);
+    context_.store.Reclaim(context_.options.store_path, kReclaimStepBytes);
   };
   return context_.staging.WaitForSpace(bytes, reclaim, stop);
 }
