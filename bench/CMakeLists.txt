@@ -2,10 +2,10 @@
 add_executable(bench_reader reader.cc)
 target_link_libraries(bench_reader PRIVATE Threads::Threads)
 
-# Its origin, which takes little CPU from those that it measures.
+# The benchmark's origin, which takes little CPU from the programs being measured.
 add_executable(bench_origin origin.cc)
 target_link_libraries(bench_origin PRIVATE config)
 
 # The simulated nodes of `./dev bench controller`.
 add_executable(bench_nodes nodes.cc)
-target_link_libraries(bench_nodes PRIVATE csi_common cluster_proto)
+target_link_libraries(bench_nodes PRIVATE config csi_common cluster_proto)
