@@ -14,10 +14,10 @@
 
 namespace warmset::fetch {
 
-// The most that one request to an origin asks for.
+// The maximum number of blocks in one request to an origin.
 inline constexpr std::uint32_t kMaxBlocksPerRun = 8;
 
-// Nodes share a file out in stripes of this many blocks, so that requests stay long.
+// A file is divided among nodes in stripes of this many blocks, so that requests stay large.
 inline constexpr std::uint32_t kStripeBlocks = kMaxBlocksPerRun;
 
 // Blocks `first` up to, but not including, `end`.
@@ -25,7 +25,7 @@ struct BlockRange {
   std::uint32_t first = 0;
   std::uint32_t end = 0;
 
-  // Takes in `block`, if it comes next and one request would still do.
+  // Adds `block` and returns true, if it is the next block and the range still fits in one request.
   bool Extend(std::uint32_t block) {
     if (block != end || end - first >= kMaxBlocksPerRun) return false;
     ++end;
@@ -52,22 +52,22 @@ struct Source {
   }
 };
 
-// Equal for the same object, through whichever source it is reached. Its `location` has its sharing
-// scope in it. The hash is cryptographic, so that nobody can name an object to collide with another
-// scope's.
+// Returns the object's id, which is the same whichever source the object is reached through.
+// `location` includes the sharing scope. The hash is cryptographic, so that a user cannot choose an
+// object name that collides with an object in another scope.
 store::ObjectId Identify(std::string_view location, const origin::Object& object);
 
-// Equal for the blocks of one stripe. Every node of a cluster must get the same.
+// The same for all blocks of one stripe. Every node of a cluster must compute the same value.
 std::uint64_t HashOfStripe(const store::BlockKey& key);
 inline std::size_t SlotOf(const store::BlockKey& key) { return HashOfStripe(key) % kSlots; }
 
 // The parts of a file that fall into `slots`.
 std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source);
 
-// The runs of blocks in `range` that the store lacks, none longer than kMaxBlocksPerRun.
+// The runs of blocks in `range` that are not in the store, each at most kMaxBlocksPerRun long.
 std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range);
 
-// Memory that Store::Read can use.
+// A page-aligned buffer for Store::Read.
 class Scratch {
  public:
   explicit Scratch(std::size_t size) : bytes_(new(kAlignment) char[size]), size_(size) {}

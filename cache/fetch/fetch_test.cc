@@ -26,84 +26,87 @@ TEST_CASE("A stream's window grows with what it has read, and ends with the file
   CHECK(read(0).empty());
   CHECK(read(1) == Runs{{2, 3}, {3, 4}, {4, 5}, {5, 6}, {6, 7}, {7, 8}, {8, 9}, {9, 10}});
   CHECK(read(3) == Runs{{10, 11}, {11, 12}, {12, 13}, {13, 14}, {14, 15}, {15, 16}});
-  CHECK(read(2) == Runs{{16, 18}, {18, 20}});  // The kernel's requests may swap places.
+  CHECK(read(2) == Runs{{16, 18}, {18, 20}});  // The kernel's requests may be reordered.
   CHECK(read(4) == Runs{{20, 21}});
   CHECK(read(5).empty());
 }
 
-TEST_CASE("Streams in one file are followed apart, and share the window") {
+TEST_CASE("Streams in one file are tracked separately, and share the window") {
   ReadAhead ahead(16 * kBlock);
-  std::map<std::uint64_t, std::uint32_t> reach;
+  std::map<std::uint64_t, std::uint32_t> prefetched_end;
   for (std::uint64_t step = 0; step < 50; ++step) {
     for (const std::uint64_t start : {0, 1000}) {
       for (const BlockRange run : ahead.Observe(1, kHuge, (start + step) * kBlock, kBlock)) {
-        reach[start] = run.end;
+        prefetched_end[start] = run.end;
       }
     }
   }
-  CHECK(reach == std::map<std::uint64_t, std::uint32_t>{{0, 58}, {1000, 1058}});
+  CHECK(prefetched_end == std::map<std::uint64_t, std::uint32_t>{{0, 58}, {1000, 1058}});
 }
 
-TEST_CASE("Random reads fetch nothing ahead") {
+TEST_CASE("Random reads trigger no read-ahead") {
   ReadAhead ahead(64 * kBlock);
   std::mt19937_64 random(1);
   const std::uint64_t size = GENERATE(4 << 10, 512 << 10);
   std::size_t runs = 0;
   for (int read = 0; read < 5000; ++read) {
-    // No read ends at a place where one may begin.
+    // No read ends at an offset where another may begin.
     runs += ahead.Observe(1, 1000 * kBlock, random() % 85'000 * 3 * 4096, size).size();
   }
   CHECK(runs == 0);
 }
 
-TEST_CASE("The pace halves once for a burst of refusals, recovers, and leaves readers room") {
-  ConcurrencyLimiter pace;
-  std::vector<ConcurrencyLimiter::Ticket> running;
-  while (pace.Allows(Priority::kPrewarm, true)) running.push_back(pace.Start(Priority::kPrewarm));
+TEST_CASE("The limit halves once per burst of throttling, recovers, and leaves readers room") {
+  ConcurrencyLimiter limiter;
+  std::vector<ConcurrencyLimiter::Permit> running;
+  while (limiter.Allows(Priority::kPrewarm, true))
+    running.push_back(limiter.Start(Priority::kPrewarm));
   CHECK(running.size() == 16);
-  while (pace.Allows(Priority::kPrewarm, false)) running.push_back(pace.Start(Priority::kPrewarm));
+  while (limiter.Allows(Priority::kPrewarm, false))
+    running.push_back(limiter.Start(Priority::kPrewarm));
   CHECK(running.size() == 48);
-  CHECK(pace.Allows(Priority::kReader, true));
+  CHECK(limiter.Allows(Priority::kReader, true));
 
-  for (const ConcurrencyLimiter::Ticket ticket : running)
-    pace.Finish(ticket, ConcurrencyLimiter::Answer::kSlowDown);
-  CHECK(pace.limit() == 32);
+  for (const ConcurrencyLimiter::Permit permit : running)
+    limiter.Finish(permit, ConcurrencyLimiter::Outcome::kThrottled);
+  CHECK(limiter.limit() == 32);
   for (int round = 0; round < 10; ++round)
-    pace.Finish(pace.Start(Priority::kReader), ConcurrencyLimiter::Answer::kSlowDown);
-  CHECK(pace.limit() == 2);
+    limiter.Finish(limiter.Start(Priority::kReader), ConcurrencyLimiter::Outcome::kThrottled);
+  CHECK(limiter.limit() == 2);
   for (int round = 0; round < 3000; ++round)
-    pace.Finish(pace.Start(Priority::kReader), ConcurrencyLimiter::Answer::kGood);
-  CHECK(pace.limit() == 77);
+    limiter.Finish(limiter.Start(Priority::kReader), ConcurrencyLimiter::Outcome::kSuccess);
+  CHECK(limiter.limit() == 77);
 }
 
-TEST_CASE("The pace starts quickly if it is used, and prewarming still yields as far") {
-  ConcurrencyLimiter pace;
+TEST_CASE("Slow start raises the limit only under load, and prewarm still yields to readers") {
+  ConcurrencyLimiter limiter;
   for (int round = 0; round < 60; ++round)
-    pace.Finish(pace.Start(Priority::kReader), ConcurrencyLimiter::Answer::kGood);
-  CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
-  std::deque<ConcurrencyLimiter::Ticket> running;
+    limiter.Finish(limiter.Start(Priority::kReader), ConcurrencyLimiter::Outcome::kSuccess);
+  CHECK(limiter.limit() == ConcurrencyLimiter::kInitial);
+  std::deque<ConcurrencyLimiter::Permit> running;
   for (int request = 0; request < ConcurrencyLimiter::kMax; ++request) {
-    while (pace.Allows(Priority::kPrewarm, false))
-      running.push_back(pace.Start(Priority::kPrewarm));
-    pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
+    while (limiter.Allows(Priority::kPrewarm, false))
+      running.push_back(limiter.Start(Priority::kPrewarm));
+    limiter.Finish(running.front(), ConcurrencyLimiter::Outcome::kSuccess);
     running.pop_front();
   }
-  CHECK(pace.limit() == ConcurrencyLimiter::kMax);
-  for (; !pace.Allows(Priority::kPrewarm, true); running.pop_front())
-    pace.Finish(running.front(), ConcurrencyLimiter::Answer::kGood);
+  CHECK(limiter.limit() == ConcurrencyLimiter::kMax);
+  for (; !limiter.Allows(Priority::kPrewarm, true); running.pop_front())
+    limiter.Finish(running.front(), ConcurrencyLimiter::Outcome::kSuccess);
   CHECK(running.size() == 15);
 }
 
-TEST_CASE("A failing origin is not asked any faster") {
-  ConcurrencyLimiter pace;
-  std::vector<ConcurrencyLimiter::Ticket> running;
-  while (pace.Allows(Priority::kReader, true)) running.push_back(pace.Start(Priority::kReader));
-  for (const ConcurrencyLimiter::Ticket ticket : running)
-    pace.Finish(ticket, ConcurrencyLimiter::Answer::kFailure);
-  CHECK(pace.limit() == ConcurrencyLimiter::kFirst);
+TEST_CASE("Failures do not raise the concurrency limit") {
+  ConcurrencyLimiter limiter;
+  std::vector<ConcurrencyLimiter::Permit> running;
+  while (limiter.Allows(Priority::kReader, true))
+    running.push_back(limiter.Start(Priority::kReader));
+  for (const ConcurrencyLimiter::Permit permit : running)
+    limiter.Finish(permit, ConcurrencyLimiter::Outcome::kFailure);
+  CHECK(limiter.limit() == ConcurrencyLimiter::kInitial);
 }
 
-TEST_CASE("Pages are read by the chunk once they follow one another, and never at random") {
+TEST_CASE("Sequential page reads load whole chunks, and random ones do not") {
   RecentPages recent(64 * RecentPages::kChunkBytes);
   const std::string bytes = test::RandomBytes(8 * kBlock, 1);
   int disk_reads = 0;
@@ -123,7 +126,7 @@ TEST_CASE("Pages are read by the chunk once they follow one another, and never a
     CHECK(!recent.Observe(3, page * 4096, 4096).continues);
 }
 
-TEST_CASE("An object's identity covers its place, version and size") {
+TEST_CASE("An object's id depends on its location, version and size") {
   const store::ObjectId id = Identify("s3/x", {.version = "1", .size = 1});
   CHECK(id == Identify("s3/x", {.key = "by/another/source", .version = "1", .size = 1}));
   CHECK(id != Identify("s3/x1", {.version = "", .size = 1}));
@@ -154,7 +157,7 @@ struct Fetching {
     return result->get_future();
   }
 
-  // Holds the reads of keys that start with "held", until `release` is stopped.
+  // Blocks reads of keys that start with "held", until `release` is stopped.
   void Hold() {
     origin.SetReadHook([this](const origin::Object& object, auto, auto, const auto& stop) {
       while (object.key.starts_with("held") && !release.stop_requested()) {
@@ -173,7 +176,7 @@ struct Fetching {
   std::optional<Fetcher> fetcher;
 };
 
-TEST_CASE_METHOD(Fetching, "Equal fetches merge, and a block is fetched once") {
+TEST_CASE_METHOD(Fetching, "Concurrent requests for a block share one fetch") {
   Start(/*with_disk=*/GENERATE(true, false));
   Hold();
   const std::string bytes = test::RandomBytes(3 * kBlock + 7, 1);
@@ -191,7 +194,7 @@ TEST_CASE_METHOD(Fetching, "Equal fetches merge, and a block is fetched once") {
   CHECK(origin.reads() == 1);
 }
 
-TEST_CASE_METHOD(Fetching, "A reader passes any amount of prewarming, even for a queued block") {
+TEST_CASE_METHOD(Fetching, "A reader has priority over prewarm, even for a queued block") {
   Start();
   Hold();
   for (int file = 0; file < 200; ++file) {
@@ -206,7 +209,7 @@ TEST_CASE_METHOD(Fetching, "A reader passes any amount of prewarming, even for a
   CHECK(origin.reads() == 50);
 }
 
-TEST_CASE_METHOD(Fetching, "A miss outlasts an outage of under five minutes, and no longer one") {
+TEST_CASE_METHOD(Fetching, "A miss is retried through an outage for five minutes, then fails") {
   Start();
   const absl::Time began = clock.Now();
   const absl::Duration outage = absl::Seconds(GENERATE(290, 3600));
@@ -225,17 +228,17 @@ TEST_CASE_METHOD(Fetching, "A miss outlasts an outage of under five minutes, and
   CHECK(absl::ToInt64Minutes(clock.Now() - began) == 5);
   CHECK_FALSE(fetcher->Fault().ok());
 
-  // The kernel's second try.
+  // The kernel's retry gets a single attempt.
   const std::uint64_t reads = origin.reads();
   CHECK_FALSE(Get(source).get().ok());
   CHECK(origin.reads() == reads + 1);
 
-  // And a new read, which gets its own five minutes.
+  // A new read gets its own five minutes.
   CHECK_FALSE(Get(source).get().ok());
   CHECK(absl::ToInt64Minutes(clock.Now() - began) == 10);
 }
 
-TEST_CASE_METHOD(Fetching, "A reader waits for the key that replaces an expired one") {
+TEST_CASE_METHOD(Fetching, "A reader waits for expired credentials to be replaced") {
   Start();
   origin.SetReadHook([&](auto&&...) {
     return origin.reads() < 20 ? absl::UnauthenticatedError("ExpiredToken") : absl::OkStatus();
@@ -243,7 +246,7 @@ TEST_CASE_METHOD(Fetching, "A reader waits for the key that replaces an expired 
   CHECK(Ok(Get(Put("file", "bytes")).get()) == "bytes");
 }
 
-TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and nothing of it is kept") {
+TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and is not cached") {
   Start();
   const auto source = Put("file", "old");
   origin.Put("file", "new");
@@ -253,25 +256,25 @@ TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and nothing of it i
   CHECK_FALSE(store->Contains(source->Key(0)));
 }
 
-TEST_CASE_METHOD(Fetching, "Closing answers every reader, running or queued") {
+TEST_CASE_METHOD(Fetching, "Destroying the fetcher cancels every running or queued read") {
   Start();
   Hold();
   std::vector<std::future<absl::StatusOr<std::string>>> readers(100);
   for (int file = 0; file < 100; ++file) readers[file] = Get(Put(fmt::format("held{}", file), "x"));
-  REQUIRE(Eventually([&] { return origin.reads() == ConcurrencyLimiter::kFirst; }));
+  REQUIRE(Eventually([&] { return origin.reads() == ConcurrencyLimiter::kInitial; }));
   fetcher.reset();
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
 }
 
-TEST_CASE("Only the latest blocks are spared") {
-  OverflowCache spares(4 * kBlock);
+TEST_CASE("The overflow cache keeps only the most recent blocks") {
+  OverflowCache overflow(4 * kBlock);
   const std::string block(kBlock, 'x');
-  for (std::uint32_t index = 0; index < 10; ++index) spares.Keep({.index = index}, block);
-  CHECK(spares.Find({.index = 7}));
-  CHECK_FALSE(spares.Find({.index = 6}));
+  for (std::uint32_t index = 0; index < 10; ++index) overflow.Keep({.index = index}, block);
+  CHECK(overflow.Find({.index = 7}));
+  CHECK_FALSE(overflow.Find({.index = 6}));
 }
 
-TEST_CASE("Recent files that share an entry are never taken for one another") {
+TEST_CASE("Recent files that share an entry are never confused with each other") {
   RecentFiles recent(4096);
   const auto source_of = [](std::uint64_t file) {
     const origin::Object object{.size = file};
@@ -289,7 +292,7 @@ TEST_CASE("Recent files that share an entry are never taken for one another") {
     }
   };
   {
-    const std::jthread rival(hammer, 7 + 4096);
+    const std::jthread other_writer(hammer, 7 + 4096);
     hammer(7);
   }
   CHECK(found > 0);

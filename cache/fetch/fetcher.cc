@@ -3,100 +3,104 @@
 namespace warmset::fetch {
 namespace {
 
-constexpr absl::Duration kSecondTryWithin = absl::Seconds(2);
+constexpr absl::Duration kKernelRetryWindow = absl::Seconds(2);
 
 }  // namespace
 
-// The flights of some neighbouring blocks.
+// The job that fetches a range of adjacent pending blocks.
 class Fetcher::Request : public JobQueue::Job {
  public:
-  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool away,
+  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool remote,
           Priority priority)
       : fetcher_(fetcher),
         source_(std::move(source)),
-        away_(away),
-        urgency_(priority),
-        left_(range) {}
+        remote_(remote),
+        priority_(priority),
+        remaining_(range) {}
 
-  bool away() const { return away_; }
-  JobQueue& queue() const { return away_ ? *fetcher_.away_queue_ : *fetcher_.queue_; }
+  bool remote() const { return remote_; }
+  JobQueue& queue() const { return remote_ ? *fetcher_.remote_queue_ : *fetcher_.local_queue_; }
 
-  // Under the fetcher's lock.
-  void Raise(Priority priority) { urgency_ = std::min(urgency_.load(), priority); }
+  // The caller must hold the fetcher's mutex.
+  void RaisePriority(Priority priority) { priority_ = std::min(priority_.load(), priority); }
 
-  // Only before it is queued. The next stripe may have another home.
-  bool Extend(std::uint32_t block, bool away) {
-    return away == away_ && (!away || block % kStripeBlocks != 0) && left_.Extend(block);
+  // Adds `block` to the range if possible. Call it only before the request is queued. A remote
+  // request stays within one stripe, since the next stripe may have a different owner node.
+  bool Extend(std::uint32_t block, bool remote) {
+    return remote == remote_ && (!remote || block % kStripeBlocks != 0) && remaining_.Extend(block);
   }
 
-  // The store is asked only here. Any earlier, a flight could end between the question and ours.
+  // The store is checked only here, when the blocks are already pending. After an earlier check,
+  // another fetch of a block could finish before ours began, and the block would be fetched twice.
   absl::Status Attempt(Priority /*priority*/, const std::stop_token& stop) override {
-    while (left_.first < left_.end) {
-      if (fetcher_.ServeFromStore(*source_, left_.first)) {
-        ++left_.first;
+    while (remaining_.first < remaining_.end) {
+      if (fetcher_.ServeFromStore(*source_, remaining_.first)) {
+        ++remaining_.first;
         continue;
       }
-      BlockRange run{left_.first, left_.first + 1};
-      while (run.end < left_.end && !fetcher_.store_.Contains(source_->Key(run.end))) ++run.end;
-      const absl::StatusOr<std::uint32_t> landed =
-          fetcher_.Download(*source_, run, away_, urgency_, stop);
-      if (!landed.ok()) {
-        fetcher_.DismissGuests(*source_, left_, landed.status());
-        return landed.status();
+      BlockRange run{remaining_.first, remaining_.first + 1};
+      while (run.end < remaining_.end && !fetcher_.store_.Contains(source_->Key(run.end)))
+        ++run.end;
+      const absl::StatusOr<std::uint32_t> received =
+          fetcher_.Download(*source_, run, remote_, priority_, stop);
+      if (!received.ok()) {
+        fetcher_.FailPeerReaders(*source_, remaining_, received.status());
+        return received.status();
       }
-      if (*landed == 0) {
-        fetcher_.TakeOver(source_, left_, urgency_);
+      if (*received == 0) {
+        fetcher_.MoveToLocalQueue(source_, remaining_, priority_);
         break;
       }
-      left_.first += *landed;
+      remaining_.first += *received;
     }
     return absl::OkStatus();
   }
 
-  void GiveUp(const absl::Status& status) override { fetcher_.Fail(*source_, left_, status); }
+  void GiveUp(const absl::Status& status) override { fetcher_.Fail(*source_, remaining_, status); }
 
  private:
   Fetcher& fetcher_;
   const std::shared_ptr<const Source> source_;
-  const bool away_;
-  std::atomic<Priority> urgency_;
-  BlockRange left_;
+  const bool remote_;
+  std::atomic<Priority> priority_;
+  BlockRange remaining_;
 };
 
-// Sees to it that flights have a request, and gives neighbours the same one. It lives under the
-// fetcher's lock.
-class Fetcher::Launch {
+// Gives each pending block a Request, merging adjacent blocks into one, and queues the requests.
+// The fetcher's mutex must be held for the builder's whole lifetime.
+class Fetcher::RequestBuilder {
  public:
-  Launch(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Priority priority)
-      : fetcher_(fetcher), source_(source), urgency_(priority) {}
-  Launch(const Launch&) = delete;
-  ~Launch() { Send(); }
+  RequestBuilder(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Priority priority)
+      : fetcher_(fetcher), source_(source), priority_(priority) {}
+  RequestBuilder(const RequestBuilder&) = delete;
+  ~RequestBuilder() { Submit(); }
 
-  void Add(Flight& flight, std::uint32_t block, bool may_go_away = true) {
-    if (flight.request) {
-      flight.request->Raise(urgency_);
-      return flight.request->queue().Hasten(flight.request, urgency_);
+  void Add(PendingBlock& pending, std::uint32_t block, bool allow_remote = true) {
+    if (pending.request) {
+      pending.request->RaisePriority(priority_);
+      return pending.request->queue().RaisePriority(pending.request, priority_);
     }
     Peers* peers = fetcher_.peers_;
-    const bool away = may_go_away && peers != nullptr && peers->HasRemoteOwner(source_->Key(block));
-    if (!draft_ || !draft_->Extend(block, away)) {
-      Send();
-      draft_ = std::make_shared<Request>(fetcher_, source_, BlockRange{block, block + 1}, away,
-                                         urgency_);
-      single_attempt_ = flight.second_try;
+    const bool remote =
+        allow_remote && peers != nullptr && peers->HasRemoteOwner(source_->Key(block));
+    if (!request_ || !request_->Extend(block, remote)) {
+      Submit();
+      request_ = std::make_shared<Request>(fetcher_, source_, BlockRange{block, block + 1}, remote,
+                                           priority_);
+      single_attempt_ = pending.kernel_retry;
     }
-    flight.request = draft_;
+    pending.request = request_;
   }
 
  private:
-  void Send() {
-    if (draft_) draft_->queue().Add(draft_, urgency_, single_attempt_);
+  void Submit() {
+    if (request_) request_->queue().Add(request_, priority_, single_attempt_);
   }
 
   Fetcher& fetcher_;
   const std::shared_ptr<const Source>& source_;
-  const Priority urgency_;
-  std::shared_ptr<Request> draft_;
+  const Priority priority_;
+  std::shared_ptr<Request> request_;
   bool single_attempt_ = false;
 };
 
@@ -108,103 +112,105 @@ Fetcher::Fetcher(origin::Origin& origin, store::Store& store, Memory& memory, Cl
       clock_(clock),
       owner_(std::move(owner)),
       peers_(peers),
-      queue_(std::in_place, clock),
-      away_queue_(std::in_place, clock) {}
+      local_queue_(std::in_place, clock),
+      remote_queue_(std::in_place, clock) {}
 
 Fetcher::~Fetcher() {
-  away_queue_.reset();  // First, since it hands work to the other.
-  queue_.reset();
+  remote_queue_.reset();  // First, since it moves work to the local queue.
+  local_queue_.reset();
   const MutexLock lock(mutex_);
-  while (!flights_.empty()) none_in_flight_.Wait(mutex_);
+  while (!pending_.empty()) none_pending_.Wait(mutex_);
 }
 
 void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done) {
   const store::BlockKey key = source->Key(block);
-  std::optional<store::SharedBytes> at_hand;
+  std::optional<store::SharedBytes> in_memory;
   {
     const MutexLock lock(mutex_);
-    at_hand = AtHand(key);
-    if (!at_hand) {
-      Flight& flight = flights_[key];
-      flight.readers.push_back(std::move(done));
-      flight.first_reader_at = std::min(flight.first_reader_at, clock_.Now());
-      if (!flight.request) {
-        const auto failed = just_failed_.extract(key);
-        flight.second_try = failed && clock_.Now() < failed.mapped();
+    in_memory = FindInMemory(key);
+    if (!in_memory) {
+      PendingBlock& pending = pending_[key];
+      pending.readers.push_back(std::move(done));
+      pending.first_reader_at = std::min(pending.first_reader_at, clock_.Now());
+      if (!pending.request) {
+        const auto failed = timed_out_.extract(key);
+        pending.kernel_retry = failed && clock_.Now() < failed.mapped();
       }
-      return Launch(*this, source, Priority::kReader).Add(flight, block);
+      return RequestBuilder(*this, source, Priority::kReader).Add(pending, block);
     }
   }
-  done(*at_hand);  // NOLINT(bugprone-use-after-move): that path has returned.
+  done(*in_memory);  // NOLINT(bugprone-use-after-move): that path has returned.
 }
 
 void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange range,
                        Priority priority, const OnStored& done) {
   const MutexLock lock(mutex_);
-  Launch launch(*this, source, priority);
+  RequestBuilder builder(*this, source, priority);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
-    if (!done && memory_.spares.Find(source->Key(block))) continue;
-    Flight& flight = flights_[source->Key(block)];
-    if (done) flight.watchers.push_back(done);
-    launch.Add(flight, block);
+    if (!done && memory_.overflow.Find(source->Key(block))) continue;
+    PendingBlock& pending = pending_[source->Key(block)];
+    if (done) pending.on_stored.push_back(done);
+    builder.Add(pending, block);
   }
 }
 
 void Fetcher::FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
                            Priority priority, const OnPeerBlock& done) {
-  std::map<std::uint32_t, absl::StatusOr<store::SharedBytes>> at_once;
+  std::map<std::uint32_t, absl::StatusOr<store::SharedBytes>> immediate;
   {
     const MutexLock lock(mutex_);
-    Launch launch(*this, source, priority);
+    RequestBuilder builder(*this, source, priority);
     for (std::uint32_t block = range.first; block < range.end; ++block) {
-      if (const std::optional<store::SharedBytes> at_hand = AtHand(source->Key(block))) {
-        at_once[block] = *at_hand;
+      if (const std::optional<store::SharedBytes> in_memory = FindInMemory(source->Key(block))) {
+        immediate[block] = *in_memory;
         continue;
       }
-      Flight& flight = flights_[source->Key(block)];
-      if (flight.request && flight.request->away()) {
-        // The two nodes disagree on its home, and could wait for each other.
-        at_once[block] = absl::AbortedError("another node has been asked for it");
+      PendingBlock& pending = pending_[source->Key(block)];
+      if (pending.request && pending.request->remote()) {
+        // The two nodes disagree about the block's owner node. Waiting could deadlock them.
+        immediate[block] =
+            absl::AbortedError("the block has already been requested from another node");
         continue;
       }
-      flight.guests.emplace_back(std::bind_front(done, block));
-      launch.Add(flight, block, /*may_go_away=*/false);
+      pending.peer_readers.emplace_back(std::bind_front(done, block));
+      builder.Add(pending, block, /*allow_remote=*/false);
     }
   }
-  for (const auto& [block, outcome] : at_once) done(block, outcome);
+  for (const auto& [block, outcome] : immediate) done(block, outcome);
 }
 
 std::shared_ptr<const void> Fetcher::RestrictToSlots(const Slots& slots) {
-  auto confinement = std::make_shared<const Slots>(slots);
+  auto allowed = std::make_shared<const Slots>(slots);
   const MutexLock lock(mutex_);
-  confinement_ = confinement;
-  return confinement;
+  allowed_slots_ = allowed;
+  return allowed;
 }
 
-std::optional<store::SharedBytes> Fetcher::AtHand(const store::BlockKey& key) {
-  const auto found = flights_.find(key);
-  return found == flights_.end() ? memory_.spares.Find(key) : found->second.landed;
+std::optional<store::SharedBytes> Fetcher::FindInMemory(const store::BlockKey& key) {
+  const auto found = pending_.find(key);
+  return found == pending_.end() ? memory_.overflow.Find(key) : found->second.received;
 }
 
-absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool away,
+absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool remote,
                                                 const std::atomic<Priority>& priority,
                                                 const std::stop_token& stop) {
   const std::size_t size = source.BytesIn(range);
   const bool urgent = priority == Priority::kReader;
-  // Were all of it to wait for other nodes, none would be left to fetch what they wait for.
+  // Remote requests may use only part of the fetch memory. If they held all of it, this node could
+  // not fetch the blocks that other nodes are waiting for, and the nodes could deadlock.
   const Pool::Lease waiting =
-      away ? memory_.awaiting_peers.Take(owner_, size, urgent, stop) : nullptr;
+      remote ? memory_.awaiting_peers.Take(owner_, size, urgent, stop) : nullptr;
   const std::optional<Pool::Buffer> buffer =
-      memory_.fetching.Allocate(away ? owner_ + "/away" : owner_, size, urgent, stop);
+      memory_.fetching.Allocate(remote ? owner_ + "/remote" : owner_, size, urgent, stop);
   if (!buffer) return absl::CancelledError("stopped");
 
-  const Peers::PeerRead errand{source, range, priority, buffer->bytes, stop};
-  std::uint32_t landed = 0;
+  const Peers::PeerRead read{source, range, priority, buffer->bytes, stop};
+  std::uint32_t received = 0;
   if (peers_ != nullptr)
-    landed = away ? peers_->ReadFromOwnerNode(errand) : peers_->ReadFromHolders(errand);
-  if (landed > 0) {
-    counters_.peer_bytes += source.BytesIn({range.first, range.first + landed});
-  } else if (!away) {
+    received = remote ? peers_->ReadFromOwnerNode(read) : peers_->ReadFromHolders(read);
+  if (received > 0) {
+    counters_.peer_bytes += source.BytesIn({range.first, range.first + received});
+  } else if (!remote) {
     ++counters_.reads;
     absl::Status status =
         origin_.Read(source.object, range.first * store::kBlockBytes, buffer->bytes, stop);
@@ -213,28 +219,28 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
       return status;
     }
     counters_.bytes += size;
-    landed = range.end - range.first;
+    received = range.end - range.first;
   }
-  for (std::uint32_t i = 0; i < landed; ++i) {
+  for (std::uint32_t i = 0; i < received; ++i) {
     const std::uint32_t block = range.first + i;
-    Land(source.Key(block),
-         {buffer->backing,
-          buffer->bytes.subspan(i * store::kBlockBytes, source.BytesIn({block, block + 1}))});
+    DeliverAndStore(source.Key(block),
+                    {buffer->backing, buffer->bytes.subspan(i * store::kBlockBytes,
+                                                            source.BytesIn({block, block + 1}))});
   }
-  return landed;
+  return received;
 }
 
-void Fetcher::TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
-                       const std::atomic<Priority>& priority) {
-  bool second_try = false;
+void Fetcher::MoveToLocalQueue(const std::shared_ptr<const Source>& source, BlockRange range,
+                               const std::atomic<Priority>& priority) {
+  bool kernel_retry = false;
   const MutexLock lock(mutex_);
-  const auto request = std::make_shared<Request>(*this, source, range, /*away=*/false, priority);
+  const auto request = std::make_shared<Request>(*this, source, range, /*remote=*/false, priority);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
-    Flight& flight = flights_.at(source->Key(block));
-    flight.request = request;
-    second_try |= flight.second_try;
+    PendingBlock& pending = pending_.at(source->Key(block));
+    pending.request = request;
+    kernel_retry |= pending.kernel_retry;
   }
-  queue_->Add(request, priority, second_try);
+  local_queue_->Add(request, priority, kernel_retry);
 }
 
 bool Fetcher::ServeFromStore(const Source& source, std::uint32_t block) {
@@ -249,44 +255,46 @@ bool Fetcher::ServeFromStore(const Source& source, std::uint32_t block) {
   return true;
 }
 
-void Fetcher::Land(const store::BlockKey& key, const store::SharedBytes& block) {
+void Fetcher::DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block) {
   Deliver(key, block);
   auto end = [this, key, bytes = block.bytes](const absl::Status& status) {
-    if (!status.ok()) memory_.spares.Keep(key, bytes);  // The flight still keeps them.
+    if (!status.ok()) memory_.overflow.Keep(key, bytes);  // The PendingBlock keeps `bytes` alive.
     End(key, bytes.size(), status);
   };
-  if (!MayStore(key)) return end(absl::ResourceExhaustedError("it is another node's to keep"));
+  if (!MayStore(key)) {
+    return end(absl::ResourceExhaustedError("the block is assigned to another node's cache"));
+  }
   store_.Write(key, block, owner_, end);
 }
 
 bool Fetcher::MayStore(const store::BlockKey& key) {
   const MutexLock lock(mutex_);
-  const std::shared_ptr<const Slots> slots = confinement_.lock();
+  const std::shared_ptr<const Slots> slots = allowed_slots_.lock();
   return !slots || (*slots)[SlotOf(key)];
 }
 
 void Fetcher::Deliver(const store::BlockKey& key, const store::SharedBytes& block) {
   std::vector<OnBlock> readers;
-  std::vector<OnBlock> guests;
+  std::vector<OnBlock> peer_readers;
   {
     const MutexLock lock(mutex_);
-    Flight& flight = flights_.at(key);
-    flight.landed = block;
-    readers.swap(flight.readers);
-    guests.swap(flight.guests);
+    PendingBlock& pending = pending_.at(key);
+    pending.received = block;
+    readers.swap(pending.readers);
+    peer_readers.swap(pending.peer_readers);
   }
-  for (const OnBlock& done : guests) done(block);
+  for (const OnBlock& done : peer_readers) done(block);
   for (const OnBlock& done : readers) done(block);
 }
 
-void Fetcher::DismissGuests(const Source& source, BlockRange range, const absl::Status& status) {
+void Fetcher::FailPeerReaders(const Source& source, BlockRange range, const absl::Status& status) {
   for (std::uint32_t block = range.first; block < range.end; ++block) {
-    std::vector<OnBlock> guests;
+    std::vector<OnBlock> peer_readers;
     {
       const MutexLock lock(mutex_);
-      guests.swap(flights_.at(source.Key(block)).guests);
+      peer_readers.swap(pending_.at(source.Key(block)).peer_readers);
     }
-    for (const OnBlock& done : guests) done(status);
+    for (const OnBlock& done : peer_readers) done(status);
   }
 }
 
@@ -297,21 +305,21 @@ void Fetcher::Fail(const Source& source, BlockRange range, const absl::Status& s
 }
 
 void Fetcher::End(const store::BlockKey& key, std::uint64_t bytes, const absl::Status& status) {
-  Flight flight;
+  PendingBlock pending;
   {
     const MutexLock lock(mutex_);
-    flight = std::move(flights_.extract(key).mapped());
+    pending = std::move(pending_.extract(key).mapped());
     const absl::Time now = clock_.Now();
-    if (!flight.readers.empty() && now - flight.first_reader_at >= JobQueue::kReaderTimeout) {
-      std::erase_if(just_failed_, [&](const auto& failed) { return failed.second <= now; });
-      just_failed_[key] = now + kSecondTryWithin;
+    if (!pending.readers.empty() && now - pending.first_reader_at >= JobQueue::kReaderTimeout) {
+      std::erase_if(timed_out_, [&](const auto& failed) { return failed.second <= now; });
+      timed_out_[key] = now + kKernelRetryWindow;
     }
-    if (flights_.empty()) none_in_flight_.NotifyAll();
+    if (pending_.empty()) none_pending_.NotifyAll();
   }
-  // Only a failure leaves any of the first two.
-  for (const OnBlock& done : flight.guests) done(status);
-  for (const OnBlock& done : flight.readers) done(status);
-  for (const OnStored& done : flight.watchers) done(bytes, status);
+  // Readers and peer readers remain only after a failure. Otherwise Deliver has called them.
+  for (const OnBlock& done : pending.peer_readers) done(status);
+  for (const OnBlock& done : pending.readers) done(status);
+  for (const OnStored& done : pending.on_stored) done(bytes, status);
 }
 
 }  // namespace warmset::fetch

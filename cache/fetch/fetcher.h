@@ -20,24 +20,27 @@
 
 namespace warmset::fetch {
 
-// Brings one volume's blocks to the store, and to the readers who wait for them. Safe to call from
-// many threads. No call waits for the origin, a peer or a disk.
+// Fetches one volume's blocks, writes them to the store, and delivers them to waiting readers. Safe
+// to call from many threads. No call waits for the origin, a peer or a disk.
 //
-// A block whose home is another node is asked of that. Any other, and any that its home does not
-// give, is asked of the nodes that may hold it and then of the origin. The two ways have a queue
-// each, so that waiting for another node never takes the place of the work that it waits for.
+// Each block has one owner node (see Peers). There are two queues:
+//   Remote: if another node owns the block, it is requested from that node.
+//   Local: if this node owns the block, or its owner node did not return it, it is requested from
+//     the nodes that may have it cached, and then from the origin.
+// The queues are separate so that requests that wait for other nodes cannot use up the workers that
+// those nodes are waiting for.
 //
-// A block is in flight from the first request for it until the store has it, or has refused it.
-// Further requests join that flight, so no block is fetched twice at once.
+// A block is pending from the first request for it until the store has written or refused it. Later
+// requests join the pending one, so a block is never fetched twice concurrently.
 //
-// Callbacks run once, with no lock held, on any thread, perhaps the caller's. They must not block.
-// An error in one is the origin's (see Origin::Read), or Unavailable when retries ran out.
+// Callbacks run once, with no lock held, on any thread, possibly the caller's. They must not block.
+// They get the origin's error (see Origin::Read), or Unavailable if retries timed out.
 //
-// Lock order: this class's mutex, then a queue's, the memory's or the peers'.
+// Lock order: `mutex_` first, then a mutex in JobQueue, Memory or Peers.
 class Fetcher {
  public:
   using OnBlock = std::function<void(const absl::StatusOr<store::SharedBytes>&)>;
-  // Told how many bytes are now on a disk, or why they are not. IsOutOfSpace: no room.
+  // Gets the block's size, and OK if the block is now on a disk. IsOutOfSpace: there was no room.
   using OnStored = std::function<void(std::uint64_t bytes, const absl::Status&)>;
   using OnPeerBlock = std::function<void(std::uint32_t, const absl::StatusOr<store::SharedBytes>&)>;
 
@@ -46,58 +49,61 @@ class Fetcher {
     std::atomic<std::uint64_t> peer_bytes;
   };
 
-  // What it writes is charged to `owner`.
+  // Blocks are charged to the store::Owner named `owner`, which is an account and not a node.
   Fetcher(origin::Origin& origin, store::Store& store, Memory& memory, Clock& clock,
           std::string owner, Peers* peers = nullptr);
 
-  // Fails what is still to be fetched, and waits for the store to finish with the rest.
+  // Fails the blocks that have not been fetched, and waits for the store to write the others.
   ~Fetcher();
 
-  // For a reader, who is answered as soon as the block is in memory.
+  // Fetches a block for a reader. `done` is called as soon as the block is in memory.
   void Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done);
 
-  // For nobody who is waiting yet. `done`, if set, is called once for each block.
+  // Fetches blocks that no reader is waiting for yet. `done`, if set, is called once for each
+  // block.
   void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Priority priority,
                 const OnStored& done = nullptr);
 
-  // For another node, which takes this one for the blocks' home. `done` is called once for each
-  // block. It gets an error as soon as one attempt fails, so that the other can try for itself.
+  // Fetches blocks for a peer that considers this node their owner node. `done` is called once for
+  // each block. It gets an error as soon as one attempt fails, so the peer can try the origin
+  // itself.
   void FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
                     Priority priority, const OnPeerBlock& done);
 
-  // While the result lives, blocks outside `slots` are served but not stored.
+  // While the returned handle exists, blocks outside `slots` are served but not stored.
   [[nodiscard]] std::shared_ptr<const void> RestrictToSlots(const Slots& slots);
 
   const Counters& counters() const { return counters_; }
-  absl::Status Fault() const { return queue_->Fault(); }
+  absl::Status Fault() const { return local_queue_->Fault(); }
 
  private:
-  class Launch;
+  class RequestBuilder;
   class Request;
 
-  struct Flight {
+  struct PendingBlock {
     std::shared_ptr<Request> request;
-    bool second_try = false;
-    std::optional<store::SharedBytes> landed;
+    bool kernel_retry = false;
+    std::optional<store::SharedBytes> received;  // Set once the data has arrived.
     std::vector<OnBlock> readers;
-    std::vector<OnBlock> guests;  // Other nodes.
+    std::vector<OnBlock> peer_readers;  // From FetchForPeer.
     absl::Time first_reader_at = absl::InfiniteFuture();
-    std::vector<OnStored> watchers;
+    std::vector<OnStored> on_stored;
   };
 
-  std::optional<store::SharedBytes> AtHand(const store::BlockKey& key)
+  std::optional<store::SharedBytes> FindInMemory(const store::BlockKey& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Returns how many blocks, from the first on, have landed. Only if `away` can that be none.
-  absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool away,
+  // Returns how many blocks at the start of `range` were received. Zero is possible only if
+  // `remote`.
+  absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool remote,
                                          const std::atomic<Priority>& priority,
                                          const std::stop_token& stop);
-  void TakeOver(const std::shared_ptr<const Source>& source, BlockRange range,
-                const std::atomic<Priority>& priority);
+  void MoveToLocalQueue(const std::shared_ptr<const Source>& source, BlockRange range,
+                        const std::atomic<Priority>& priority);
   bool ServeFromStore(const Source& source, std::uint32_t block);
-  void Land(const store::BlockKey& key, const store::SharedBytes& block);
+  void DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block);
   bool MayStore(const store::BlockKey& key);
   void Deliver(const store::BlockKey& key, const store::SharedBytes& block);
-  void DismissGuests(const Source& source, BlockRange range, const absl::Status& status);
+  void FailPeerReaders(const Source& source, BlockRange range, const absl::Status& status);
   void Fail(const Source& source, BlockRange range, const absl::Status& status);
   void End(const store::BlockKey& key, std::uint64_t bytes, const absl::Status& status);
 
@@ -110,14 +116,15 @@ class Fetcher {
   Counters counters_;
 
   Mutex mutex_;
-  CondVar none_in_flight_;
-  std::map<store::BlockKey, Flight> flights_ ABSL_GUARDED_BY(mutex_);
-  // The kernel follows a failed read with a second try, which should not wait all over again.
-  std::map<store::BlockKey, absl::Time> just_failed_ ABSL_GUARDED_BY(mutex_);
-  std::weak_ptr<const Slots> confinement_ ABSL_GUARDED_BY(mutex_);
+  CondVar none_pending_;
+  std::map<store::BlockKey, PendingBlock> pending_ ABSL_GUARDED_BY(mutex_);
+  // Blocks whose readers have just timed out, each with an expiry time. The kernel retries a failed
+  // read once; that retry gets a single attempt, so that it does not wait for the timeout again.
+  std::map<store::BlockKey, absl::Time> timed_out_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<const Slots> allowed_slots_ ABSL_GUARDED_BY(mutex_);
 
-  std::optional<JobQueue> queue_;
-  std::optional<JobQueue> away_queue_;
+  std::optional<JobQueue> local_queue_;
+  std::optional<JobQueue> remote_queue_;
 };
 
 }  // namespace warmset::fetch

@@ -5,24 +5,26 @@
 namespace warmset::fetch {
 namespace {
 
-// A worker that waits to try again gives up its place in the pace, so there are more of them.
-constexpr int kMaxWorkers = ConcurrencyLimiter::kMax + ConcurrencyLimiter::kFirst;
-constexpr absl::Duration kIdleWorkerLife = absl::Seconds(10);
+// A worker releases its permit while it sleeps before a retry, so there are more workers than
+// permits.
+constexpr int kMaxWorkers = ConcurrencyLimiter::kMax + ConcurrencyLimiter::kInitial;
+constexpr absl::Duration kWorkerIdleTimeout = absl::Seconds(10);
 
-// For so long after a reader's miss, prewarming keeps out of the way.
+// Prewarm runs with reduced concurrency for this long after a reader's miss.
 constexpr absl::Duration kYieldFor = absl::Seconds(1);
 
-// Transient failures are a fault once they have gone on for a while. Any fault grows old.
+// Fault reports transient errors after they have persisted for kFaultAfter. It reports any error
+// for at most kFaultExpiry.
 constexpr absl::Duration kFaultAfter = absl::Seconds(5);
-constexpr absl::Duration kFaultFor = absl::Minutes(5);
+constexpr absl::Duration kFaultExpiry = absl::Minutes(5);
 
-ConcurrencyLimiter::Answer AnswerOf(const absl::Status& status) {
-  // That is the origin's true answer about one object, not a fault of its own.
+ConcurrencyLimiter::Outcome OutcomeOf(const absl::Status& status) {
+  // A replaced or deleted object is a valid reply, not a failure of the origin.
   if (status.ok() || origin::IsVersionGone(status)) {
-    return ConcurrencyLimiter::Answer::kGood;
+    return ConcurrencyLimiter::Outcome::kSuccess;
   }
-  return IsThrottled(status) ? ConcurrencyLimiter::Answer::kSlowDown
-                             : ConcurrencyLimiter::Answer::kFailure;
+  return IsThrottled(status) ? ConcurrencyLimiter::Outcome::kThrottled
+                             : ConcurrencyLimiter::Outcome::kFailure;
 }
 
 }  // namespace
@@ -38,27 +40,28 @@ JobQueue::~JobQueue() {
 
 void JobQueue::Add(const std::shared_ptr<Job>& job, Priority priority, bool single_attempt) {
   const MutexLock lock(mutex_);
-  job->urgency_ = priority;
+  job->priority_ = priority;
   job->single_attempt_ = single_attempt;
-  job->wanted_at_ = clock_.Now();
-  if (priority == Priority::kReader) last_reader_ = job->wanted_at_;
+  job->requested_at_ = clock_.Now();
+  if (priority == Priority::kReader) last_reader_miss_ = job->requested_at_;
   Enqueue(job, /*first=*/false);
 }
 
-void JobQueue::Hasten(const std::shared_ptr<Job>& job, Priority priority) {
+void JobQueue::RaisePriority(const std::shared_ptr<Job>& job, Priority priority) {
   const MutexLock lock(mutex_);
-  if (priority == Priority::kReader) last_reader_ = clock_.Now();
-  if (priority >= job->urgency_) return;
-  job->urgency_ = priority;
-  job->wanted_at_ = clock_.Now();
+  if (priority == Priority::kReader) last_reader_miss_ = clock_.Now();
+  if (priority >= job->priority_) return;
+  job->priority_ = priority;
+  job->requested_at_ = clock_.Now();
   if (job->queued_) Enqueue(job, /*first=*/false);
 }
 
 absl::Status JobQueue::Fault() const {
   const MutexLock lock(mutex_);
-  const bool lasting = failing_since_ && (!origin::IsTransient(last_error_) ||
-                                          last_error_at_ - *failing_since_ >= kFaultAfter);
-  return lasting && clock_.Now() - last_error_at_ < kFaultFor ? last_error_ : absl::OkStatus();
+  const bool persistent = failing_since_ && (!origin::IsTransient(last_error_) ||
+                                             last_error_at_ - *failing_since_ >= kFaultAfter);
+  return persistent && clock_.Now() - last_error_at_ < kFaultExpiry ? last_error_
+                                                                    : absl::OkStatus();
 }
 
 void JobQueue::Work(const std::stop_token& stop) {
@@ -66,91 +69,93 @@ void JobQueue::Work(const std::stop_token& stop) {
     const MutexLock lock(mutex_);
     work_.NotifyAll();
   });
-  while (const std::optional<Turn> turn = Take(stop)) {
-    const absl::Status status = turn->job->Attempt(turn->ticket.priority, stop);
-    const std::optional<absl::Duration> delay = Finish(*turn, status);
+  while (const std::optional<RunningJob> running = Take(stop)) {
+    const absl::Status status = running->job->Attempt(running->permit.priority, stop);
+    const std::optional<absl::Duration> delay = Finish(*running, status);
     if (delay) {
       clock_.SleepFor(*delay, stop);
     } else if (origin::IsTransient(status)) {
-      turn->job->GiveUp(WithCode(status, Code::kUnavailable));
+      running->job->GiveUp(WithCode(status, Code::kUnavailable));
     } else if (!status.ok()) {
-      turn->job->GiveUp(status);
+      running->job->GiveUp(status);
     }
     const MutexLock lock(mutex_);
     ++free_workers_;
-    if (delay) Enqueue(turn->job, /*first=*/true);
+    if (delay) Enqueue(running->job, /*first=*/true);
   }
 }
 
-std::optional<JobQueue::Turn> JobQueue::Take(const std::stop_token& stop) {
+std::optional<JobQueue::RunningJob> JobQueue::Take(const std::stop_token& stop) {
   const MutexLock lock(mutex_);
-  for (bool patient = true; !stop.stop_requested();
-       patient = work_.WaitFor(mutex_, kIdleWorkerLife)) {
+  for (bool notified = true; !stop.stop_requested();
+       notified = work_.WaitFor(mutex_, kWorkerIdleTimeout)) {
     if (const std::optional<Priority> priority = NextAllowed()) {
       auto& queue = queues_[static_cast<int>(*priority)];
-      Turn turn{std::move(queue.front()), pace_.Start(*priority)};
+      RunningJob running{std::move(queue.front()), limiter_.Start(*priority)};
       queue.pop_front();
-      turn.job->queued_ = false;
+      running.job->queued_ = false;
       --free_workers_;
-      CallWorker();
-      return turn;
+      WakeWorker();
+      return running;
     }
-    if (!patient) break;
+    if (!notified) break;
   }
   --free_workers_;
   --workers_;
   return std::nullopt;
 }
 
-std::optional<absl::Duration> JobQueue::Finish(const Turn& turn, const absl::Status& status) {
+std::optional<absl::Duration> JobQueue::Finish(const RunningJob& running,
+                                               const absl::Status& status) {
   const MutexLock lock(mutex_);
-  const ConcurrencyLimiter::Answer answer = AnswerOf(status);
-  pace_.Finish(turn.ticket, answer);
-  if (answer == ConcurrencyLimiter::Answer::kGood) {
+  const ConcurrencyLimiter::Outcome outcome = OutcomeOf(status);
+  limiter_.Finish(running.permit, outcome);
+  if (outcome == ConcurrencyLimiter::Outcome::kSuccess) {
     failing_since_.reset();
     return std::nullopt;
   }
   const absl::Time now = clock_.Now();
-  if (!failing_since_ || now - last_error_at_ >= kFaultFor) failing_since_ = now;
+  if (!failing_since_ || now - last_error_at_ >= kFaultExpiry) failing_since_ = now;
   last_error_ = status;
   last_error_at_ = now;
 
-  // Time in the queue counts against a job only while the origin was failing.
-  Job& job = *turn.job;
+  // Time in the queue counts toward a job's timeout only while the origin was failing.
+  Job& job = *running.job;
   if (!job.failing_since_) job.failing_since_ = failing_since_;
-  const absl::Duration waited = now - std::max(job.wanted_at_, *job.failing_since_);
+  const absl::Duration waited = now - std::max(job.requested_at_, *job.failing_since_);
   const absl::Duration timeout =
-      job.urgency_ == Priority::kReader ? kReaderTimeout : kBackgroundTimeout;
-  // A key that has just been rotated or has lapsed is refused until its successor reaches us.
-  const bool curable = origin::IsTransient(status) ||
-                       (absl::IsUnauthenticated(status) && job.urgency_ == Priority::kReader);
-  if (!curable || job.single_attempt_ || waited >= timeout) return std::nullopt;
-  CallWorker();  // This one is going to sleep.
+      job.priority_ == Priority::kReader ? kReaderTimeout : kBackgroundTimeout;
+  // Retry a reader's authentication errors too: rotated or expired credentials are rejected only
+  // until the new ones reach this node.
+  const bool retryable = origin::IsTransient(status) ||
+                         (absl::IsUnauthenticated(status) && job.priority_ == Priority::kReader);
+  if (!retryable || job.single_attempt_ || waited >= timeout) return std::nullopt;
+  WakeWorker();  // This worker is about to sleep.
   return job.backoff_.Next();
 }
 
 void JobQueue::Enqueue(const std::shared_ptr<Job>& job, bool first) {
-  auto& queue = queues_[static_cast<int>(job->urgency_)];
+  auto& queue = queues_[static_cast<int>(job->priority_)];
   queue.insert(first ? queue.begin() : queue.end(), job);
   job->queued_ = true;
-  CallWorker();
+  WakeWorker();
 }
 
 std::optional<Priority> JobQueue::NextAllowed() {
   for (const Priority priority : {Priority::kReader, Priority::kReadAhead, Priority::kPrewarm}) {
     auto& queue = queues_[static_cast<int>(priority)];
-    while (!queue.empty() && (!queue.front()->queued_ || queue.front()->urgency_ != priority)) {
+    while (!queue.empty() && (!queue.front()->queued_ || queue.front()->priority_ != priority)) {
       queue.pop_front();
     }
     if (queue.empty()) continue;
-    if (!pace_.Allows(priority, clock_.Now() - last_reader_ < kYieldFor)) break;
+    if (!limiter_.Allows(priority, clock_.Now() - last_reader_miss_ < kYieldFor)) break;
     return priority;
   }
   return std::nullopt;
 }
 
-// One worker at a time is enough: each that takes a job calls the next.
-void JobQueue::CallWorker() {
+// Wakes or starts one worker. One is enough, since each worker that takes a job wakes the next.
+void JobQueue::WakeWorker() {
   if (!NextAllowed()) return;
   if (free_workers_ > 0) {
     work_.NotifyOne();

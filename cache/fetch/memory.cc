@@ -5,7 +5,7 @@
 namespace warmset::fetch {
 
 void OverflowCache::Keep(const store::BlockKey& key, std::span<const char> block) {
-  // A copy, since the block is a slice that would keep a whole buffer from its pool.
+  // Copy the block, since a reference would keep its whole buffer from returning to the pool.
   const auto copy = std::make_shared<const std::string>(block.data(), block.size());
   const MutexLock lock(mutex_);
   if (!blocks_.emplace(key, store::SharedBytes{copy, *copy}).second) return;
@@ -19,9 +19,9 @@ void OverflowCache::Keep(const store::BlockKey& key, std::span<const char> block
 
 std::optional<store::SharedBytes> OverflowCache::Find(const store::BlockKey& key) const {
   const MutexLock lock(mutex_);
-  const auto spare = blocks_.find(key);
-  if (spare == blocks_.end()) return std::nullopt;
-  return spare->second;
+  const auto found = blocks_.find(key);
+  if (found == blocks_.end()) return std::nullopt;
+  return found->second;
 }
 
 }  // namespace warmset::fetch

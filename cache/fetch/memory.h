@@ -15,8 +15,9 @@
 
 namespace warmset::fetch {
 
-// The latest blocks that no disk would take. Without them, a file that does not fit the cache would
-// be fetched anew for each small read, and could not be read ahead. Safe to call from many threads.
+// Keeps in memory the most recent blocks that were not stored on a disk. Without it, a file that
+// does not fit in the cache would be fetched again for each small read, and read-ahead would not
+// work. Safe to call from many threads.
 class OverflowCache {
  public:
   explicit OverflowCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
@@ -32,8 +33,8 @@ class OverflowCache {
   std::deque<store::BlockKey> order_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
 };
 
-// The node's one budget of memory, and what it goes to. The parts are fixed, since work that holds
-// one may be waiting for work that needs another, here or on another node.
+// Divides the node's memory budget among its uses. The parts are fixed to prevent deadlock: work
+// that holds memory from one part may wait for work that needs another, on this or another node.
 struct Memory {
   explicit Memory(std::size_t bytes)
       : fetching(bytes / 2),
@@ -41,21 +42,21 @@ struct Memory {
         serving_peers(bytes / 16),
         listing(bytes / 8),
         large_hits(bytes / 16),
-        spares(bytes / 64 * 11),
+        overflow(bytes / 64 * 11),
         recent_files(bytes / 16),
         recent_pages(bytes / 64),
         read_ahead_bytes(bytes / 8) {}
 
-  Pool fetching;        // Data on its way to a disk. A slow disk holds fetching back through it.
-  Pool awaiting_peers;  // The half of that which may be waiting for another node to fetch.
+  Pool fetching;        // Data on its way to a disk. Gives backpressure when a disk is slow.
+  Pool awaiting_peers;  // Caps remote requests at half of `fetching`.
   Pool serving_peers;   // Data on its way from a disk to another node.
   Pool listing;
   HugeBufferPool large_hits;
-  OverflowCache spares;
+  OverflowCache overflow;
   RecentFiles recent_files;
   RecentPages recent_pages;
 
-  // A stream's widest window. The spares hold more, so it works when the cache is full too.
+  // The maximum read-ahead window. `overflow` is larger, so read-ahead works with a full cache too.
   const std::size_t read_ahead_bytes;
 };
 

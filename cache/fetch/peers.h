@@ -10,28 +10,28 @@
 
 namespace warmset::fetch {
 
-// The other nodes that can help with one volume. Each stripe has a home: the one node that gets it
-// for all of them, from a node that holds it or else from the origin. Safe to call from many
-// threads.
+// The other nodes that share one volume's blocks. Each block has one owner node, chosen by the hash
+// of its stripe. The owner node fetches the block for all nodes: from a holder (a node that has it
+// cached) if there is one, and otherwise from the origin. Safe to call from many threads.
 class Peers {
  public:
   struct PeerRead {
     const Source& source;
     BlockRange range;                       // No longer than a stripe.
-    const std::atomic<Priority>& priority;  // It rises if a reader comes to wait.
-    std::span<char> out;                    // For all of the range.
+    const std::atomic<Priority>& priority;  // Raised if a reader starts waiting.
+    std::span<char> out;                    // Large enough for the whole range.
     std::stop_token stop;
   };
 
   virtual ~Peers() = default;
 
-  // Whether the block's home is another node. It does not wait.
+  // Whether the block's owner node is another node. Does not block.
   virtual bool HasRemoteOwner(const store::BlockKey& key) = 0;
 
-  // These return how many blocks, from the first on, are now in `out` and checked. A node that is
-  // dead, slow or wrong makes that fewer, and is never an error.
-  virtual std::uint32_t ReadFromOwnerNode(const PeerRead& errand) = 0;
-  virtual std::uint32_t ReadFromHolders(const PeerRead& errand) = 0;
+  // These return how many blocks at the start of the range are now in `out` and verified. A peer
+  // that is down, slow or sends bad data reduces the count, and never causes an error.
+  virtual std::uint32_t ReadFromOwnerNode(const PeerRead& read) = 0;
+  virtual std::uint32_t ReadFromHolders(const PeerRead& read) = 0;
 };
 
 }  // namespace warmset::fetch

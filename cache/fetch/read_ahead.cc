@@ -5,17 +5,17 @@
 namespace warmset::fetch {
 namespace {
 
-// Twice what the kernel reads ahead of a first small read of a large file.
+// Twice the kernel's read-ahead for the first small read of a large file.
 constexpr std::uint64_t kMinStreamBytes = 256 << 10;
 constexpr std::uint64_t kWindowPerByteRead = 4;
 
 // The kernel has a few requests of one stream in flight, and our threads see them in any order.
 constexpr std::uint64_t kSlackInReads = 3;
 
-// A window is fetched as at least this many requests, side by side.
+// A window is split into at least this many parallel requests.
 constexpr std::uint32_t kRunsPerWindow = 8;
 
-// A stream that has had none of the last so many reads is taken to have ended.
+// A stream counts as idle after this many reads in a row that belong to other streams.
 constexpr std::uint64_t kReadsUntilIdle = 256;
 
 }  // namespace
@@ -24,7 +24,7 @@ bool ReadAhead::Stream::IsSequential() const { return continued && bytes_read >=
 
 std::vector<BlockRange> ReadAhead::Observe(std::uint64_t file, std::uint64_t file_bytes,
                                            std::uint64_t offset, std::uint64_t size) {
-  Stream& stream = Follow(file, offset, size);
+  Stream& stream = FindOrAddStream(file, offset, size);
   stream.continued |= stream.bytes_read > 0 && offset == stream.position;
   stream.position = std::max(stream.position, offset + size);
   stream.bytes_read += size;
@@ -45,7 +45,8 @@ std::vector<BlockRange> ReadAhead::Observe(std::uint64_t file, std::uint64_t fil
   return runs;
 }
 
-ReadAhead::Stream& ReadAhead::Follow(std::uint64_t file, std::uint64_t offset, std::uint64_t size) {
+ReadAhead::Stream& ReadAhead::FindOrAddStream(std::uint64_t file, std::uint64_t offset,
+                                              std::uint64_t size) {
   const std::uint64_t slack = kSlackInReads * size;
   const auto found = std::ranges::find_if(streams_, [&](const Stream& stream) {
     return stream.file == file && offset + slack >= stream.position &&
@@ -56,7 +57,7 @@ ReadAhead::Stream& ReadAhead::Follow(std::uint64_t file, std::uint64_t offset, s
   return oldest = {.file = file, .position = offset};
 }
 
-// The streams share the largest window, since all that they fetch may have to wait in memory.
+// Active streams share the maximum window, since all that they prefetch may have to stay in memory.
 std::uint64_t ReadAhead::WindowOf(const Stream& stream) const {
   const std::uint64_t active = std::ranges::count_if(streams_, [&](const Stream& other) {
     return other.IsSequential() && other.last_read + kReadsUntilIdle > reads_;

@@ -8,16 +8,17 @@
 
 namespace warmset::fetch {
 
-// Decides what to fetch ahead of the readers of large files. It does no I/O and takes no lock.
+// Decides which blocks of large files to read ahead. Does no I/O. Not thread-safe.
 //
-// With no OPEN there are no handles, so a reader is known only as a stream: reads that go on from
-// where others ended. A file may have several. A stream earns a window of a few times what it has
-// read, so a glance at a header costs nothing, and random reads never earn one.
+// The file system does not implement FUSE OPEN, so there are no file handles to identify readers.
+// Instead, this class tracks streams: sequences of reads that each start where an earlier one
+// ended. A file may have several. A stream's window is a few times what it has read, so reading a
+// header triggers no read-ahead, and neither do random reads.
 class ReadAhead {
  public:
   explicit ReadAhead(std::uint64_t max_window_bytes) : max_window_(max_window_bytes) {}
 
-  // Notes a read, and returns the runs of blocks to fetch now, nearest first.
+  // Records a read, and returns the runs of blocks to prefetch now, nearest first.
   std::vector<BlockRange> Observe(std::uint64_t file, std::uint64_t file_bytes,
                                   std::uint64_t offset, std::uint64_t size);
 
@@ -26,14 +27,14 @@ class ReadAhead {
     std::uint64_t file = 0;
     std::uint64_t position = 0;
     std::uint64_t bytes_read = 0;
-    std::uint32_t fetched_end = 0;  // Blocks before this have been asked for.
-    std::uint64_t last_read = 0;    // By `reads_`.
-    bool continued = false;         // Some read began just where another had ended.
+    std::uint32_t fetched_end = 0;  // Blocks before this one have been requested.
+    std::uint64_t last_read = 0;    // The value of `reads_` at its last read.
+    bool continued = false;         // Some read began exactly where another had ended.
 
     bool IsSequential() const;
   };
 
-  Stream& Follow(std::uint64_t file, std::uint64_t offset, std::uint64_t size);
+  Stream& FindOrAddStream(std::uint64_t file, std::uint64_t offset, std::uint64_t size);
   std::uint64_t WindowOf(const Stream& stream) const;
 
   std::uint64_t max_window_;

@@ -18,7 +18,7 @@ RecentPages::Advice RecentPages::Observe(std::uint64_t file, std::uint64_t offse
         advice.bytes = {entry.bytes.backing, kept.subspan(within, size)};
     }
   }
-  // The next read is noted, unless it will find its bytes.
+  // Record where the next sequential read would start, unless its bytes are already cached.
   const std::uint64_t end = offset + size;
   if (end % kChunkBytes == 0 || !advice.bytes.backing) Keep(file, end, {});
   return advice;

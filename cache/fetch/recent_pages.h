@@ -9,9 +9,9 @@
 
 namespace warmset::fetch {
 
-// For readers that go through a file a page at a time, as one does whose mapping has the kernel's
-// read-ahead turned off. Once a small read continues another, the rest of its chunk is read from
-// the disk with it, and kept here. Reads that are truly random never cause that.
+// Speeds up readers that read a file one page at a time, such as through an mmap with the kernel's
+// read-ahead turned off. When a small read starts where another ended, the caller reads the rest of
+// the chunk from disk too, and keeps it here. Random reads never trigger that.
 //
 // `file` is as in RecentFiles. Safe to call from many threads.
 class RecentPages {
@@ -19,8 +19,8 @@ class RecentPages {
   static constexpr std::size_t kChunkBytes = 64 << 10;
 
   struct Advice {
-    store::SharedBytes bytes;  // What was asked for, if it is here.
-    bool continues = false;    // If not: whether to read up to the chunk's end, and Keep that.
+    store::SharedBytes bytes;  // The requested bytes, if they are cached here.
+    bool continues = false;    // Otherwise, whether to read to the chunk's end and call Keep.
   };
 
   explicit RecentPages(std::size_t max_bytes) : entries_(max_bytes / kChunkBytes) {}
@@ -29,7 +29,7 @@ class RecentPages {
     return size <= kChunkBytes / 4 && offset % kChunkBytes + size <= kChunkBytes;
   }
 
-  // Notes a read that IsSmall.
+  // Records a read, which must satisfy IsSmall.
   Advice Observe(std::uint64_t file, std::uint64_t offset, std::size_t size);
   void Keep(std::uint64_t file, std::uint64_t offset, store::SharedBytes bytes);
 
@@ -37,8 +37,8 @@ class RecentPages {
   struct Entry {
     Mutex mutex;
     std::uint64_t file ABSL_GUARDED_BY(mutex) = 0;
-    std::uint64_t offset ABSL_GUARDED_BY(mutex) =
-        UINT64_MAX;  // Of the bytes, or where a read ended.
+    // The file offset of `bytes` or, if they are empty, of the end of the last read.
+    std::uint64_t offset ABSL_GUARDED_BY(mutex) = UINT64_MAX;
     store::SharedBytes bytes ABSL_GUARDED_BY(mutex);
   };
 

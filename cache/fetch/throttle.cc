@@ -21,13 +21,13 @@ absl::Duration Throttle::Take(std::uint64_t bytes) {
   const auto rate = static_cast<double>(rate_);
   const auto wanted = static_cast<double>(bytes);
   const absl::Time now = clock_.Now();
-  credit_ = std::min(credit_ + rate * absl::ToDoubleSeconds(now - filled_at_),
+  tokens_ = std::min(tokens_ + rate * absl::ToDoubleSeconds(now - filled_at_),
                      wanted + rate / kBurstsPerSecond);
   filled_at_ = now;
-  if (credit_ < wanted) {
-    return std::max(absl::Seconds((wanted - credit_) / rate), absl::Milliseconds(1));
+  if (tokens_ < wanted) {
+    return std::max(absl::Seconds((wanted - tokens_) / rate), absl::Milliseconds(1));
   }
-  credit_ -= wanted;
+  tokens_ -= wanted;
   return absl::ZeroDuration();
 }
 

@@ -12,37 +12,40 @@
 
 namespace warmset::store {
 
-// What the disks know in common: each owner's standing, and how much it holds over all of them.
+// The state that all disks share: each Owner's settings, and the bytes charged to it on every disk.
 // Safe to call from many threads.
-class Ledger {
+class AccountTable {
  public:
   struct Account {
-    Owner owner;                                 // Its name is empty until it is set.
-    std::uint64_t held_bytes = 0;                // On the disks that can be read.
-    absl::Time last_use = absl::InfinitePast();  // Since Open. Now, if it is in use or pinned.
-    bool excused = false;                        // See Excuse.
+    Owner owner;                   // Its name is empty until Set is called.
+    std::uint64_t held_bytes = 0;  // Total over the disks that are not offline.
+    // The last use since Open. The current time if the owner is in use or pinned.
+    absl::Time last_use = absl::InfinitePast();
+    bool over_budget_allowed = false;  // See AllowOverBudget.
   };
 
-  explicit Ledger(Clock& clock) : clock_(clock) {}
+  explicit AccountTable(Clock& clock) : clock_(clock) {}
 
   // False if nothing changed.
   bool Set(const Owner& owner);
-  std::uint64_t revision() const { return revision_; }  // Counts those changes.
+  std::uint64_t revision() const { return revision_; }  // Counts the changes made by Set.
 
   Account Get(const std::string& name) const;
   std::string TierOf(const std::string& name) const;
 
-  // Sets `bytes` of the budget aside, if it has that many, so that no other disk spends them.
+  // Reserves `bytes` of the owner's budget, so that no other disk uses them. False if fewer remain.
   bool TryReserve(const std::string& name, std::uint64_t bytes);
   void Release(const std::string& name, std::uint64_t bytes);
 
-  // Charges or refunds, whatever the budget. A disk refunds all before it ends.
+  // Charges `bytes`, or refunds them if negative, regardless of the budget. A disk must refund all
+  // of its charges before it is destroyed.
   void Adjust(const std::string& name, const Health& disk, std::int64_t bytes);
 
-  // A move or a compaction holds blocks twice for a while, and may pack them less tightly. From now
-  // until its budget changes, the owner loses nothing for that. False if it is over its budget as
-  // it is.
-  bool Excuse(const std::string& name);
+  // Exempts the owner from eviction for exceeding its budget, until the budget changes. A move or a
+  // compaction needs this, because it stores blocks twice for a while and may pack them less
+  // tightly. Returns false, and exempts nothing, if the owner is already over its budget and is
+  // neither exempt nor pinned.
+  bool AllowOverBudget(const std::string& name);
 
  private:
   struct Entry {
@@ -52,7 +55,7 @@ class Ledger {
     std::map<const Health*, std::uint64_t> bytes_by_disk;
     std::uint64_t reserved_bytes = 0;
     absl::Time last_use = absl::InfinitePast();
-    bool excused = false;
+    bool over_budget_allowed = false;
   };
 
   Clock& clock_;

@@ -12,11 +12,12 @@ namespace warmset::store {
 // A file is cached in blocks of this size, the last one shorter. A small file is one block.
 inline constexpr std::size_t kBlockBytes = 1 << 20;
 
-// The span of one checksum, and the alignment of all disk I/O.
+// The number of bytes that one checksum covers, and the alignment of all disk I/O.
 inline constexpr std::size_t kPageBytes = 4096;
 
-// Stands for one version of one file in one sharing scope, so the bytes under it never change.
-// Files of one directory share the first bytes, which keeps their records together.
+// Identifies one version of one file in one sharing scope, so the data for an id never changes. The
+// ids of files in one directory share a prefix, which keeps their records adjacent in the block
+// map.
 using ObjectId = std::array<std::uint8_t, 16>;
 
 struct BlockKey {
@@ -26,7 +27,7 @@ struct BlockKey {
   auto operator<=>(const BlockKey&) const = default;
 };
 
-// Bytes in memory, with a share in whatever keeps them there.
+// A view of bytes in memory, with a reference that keeps that memory alive.
 struct SharedBytes {
   std::shared_ptr<const void> backing;
   std::span<const char> bytes;

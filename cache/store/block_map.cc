@@ -32,14 +32,14 @@ BlockKey ParseKey(std::string_view bytes) {
 
 absl::Status ParseLocation(Database& database, std::string_view value, Location& location) {
   ByteReader reader(value);
-  Place& place = location.place;
-  place.segment = reader.Varint();
-  place.offset = reader.Varint();
-  place.length = reader.Varint();
+  Extent& extent = location.extent;
+  extent.segment = reader.Varint();
+  extent.offset = reader.Varint();
+  extent.length = reader.Varint();
   const std::string_view checksums = reader.Rest();
-  if (!reader.ok() || place.segment == 0 || place.length == 0 || place.length > kBlockBytes ||
-      checksums.size() != PagesFor(place.length) * kChecksumBytes) {
-    return database.MarkDamaged("a block's record makes no sense");
+  if (!reader.ok() || extent.segment == 0 || extent.length == 0 || extent.length > kBlockBytes ||
+      checksums.size() != PagesFor(extent.length) * kChecksumBytes) {
+    return database.MarkDamaged("a block's record is malformed");
   }
   std::ranges::copy(checksums, location.checksums.begin());
   return absl::OkStatus();
@@ -92,39 +92,39 @@ absl::StatusOr<std::map<SegmentId, SegmentRecord>> BlockMap::Segments() const {
 }
 
 absl::StatusOr<std::vector<Resident>> BlockMap::Residents(SegmentId segment, std::uint32_t from,
-                                                          std::size_t most) const {
+                                                          std::size_t max_blocks) const {
   std::vector<Resident> residents;
   const auto add = [&](Database::Row row) -> absl::StatusOr<bool> {
     ByteReader key(row.key);
     if (key.Fixed32() != segment) return false;
     Resident& resident = residents.emplace_back();
     resident.offset = key.Fixed32();
-    // A row out of order would be met again and again.
+    // An out-of-order row would make a paging caller loop forever.
     if (!key.ok() || !key.Rest().empty() || resident.offset < from ||
         resident.offset == UINT32_MAX || row.value.size() != KeyBytes::kSize) {
-      return database_->MarkDamaged("a segment's list of blocks makes no sense");
+      return database_->MarkDamaged("a segment's list of blocks is malformed");
     }
     from = resident.offset + 1;
     resident.key = ParseKey(row.value);
-    return residents.size() < most;
+    return residents.size() < max_blocks;
   };
   ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
   RETURN_IF_ERROR(transaction.Scan(kResidents, ResidentKey(segment, from), add));
   return residents;
 }
 
-absl::StatusOr<std::vector<std::pair<BlockKey, Place>>> BlockMap::Blocks(const BlockKey& from,
-                                                                         std::size_t most) const {
-  std::vector<std::pair<BlockKey, Place>> blocks;
+absl::StatusOr<std::vector<std::pair<BlockKey, Extent>>> BlockMap::Blocks(
+    const BlockKey& from, std::size_t max_blocks) const {
+  std::vector<std::pair<BlockKey, Extent>> blocks;
   Location location;
   const auto add = [&](Database::Row row) -> absl::StatusOr<bool> {
-    // A row out of order would be met again and again.
+    // An out-of-order row would make a paging caller loop forever.
     if (row.key.size() != KeyBytes::kSize || ParseKey(row.key) < from) {
-      return database_->MarkDamaged("a block's key makes no sense");
+      return database_->MarkDamaged("a block's key is malformed");
     }
     RETURN_IF_ERROR(ParseLocation(*database_, row.value, location));
-    blocks.emplace_back(ParseKey(row.key), location.place);
-    return blocks.size() < most;
+    blocks.emplace_back(ParseKey(row.key), location.extent);
+    return blocks.size() < max_blocks;
   };
   ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
   RETURN_IF_ERROR(transaction.Scan(kBlocks, KeyBytes(from).view(), add));
@@ -136,27 +136,27 @@ absl::StatusOr<BlockMap::Edit> BlockMap::Begin() {
   return Edit(*database_, std::move(transaction));
 }
 
-absl::StatusOr<std::optional<Place>> BlockMap::Edit::Find(const BlockKey& key) const {
+absl::StatusOr<std::optional<Extent>> BlockMap::Edit::Find(const BlockKey& key) const {
   Location location;
   ASSIGN_OR_RETURN(const bool found, FindBlock(database_, transaction_, key, location));
-  return found ? std::optional(location.place) : std::nullopt;
+  return found ? std::optional(location.extent) : std::nullopt;
 }
 
-absl::Status BlockMap::Edit::Put(const BlockKey& key, const Place& place,
+absl::Status BlockMap::Edit::Put(const BlockKey& key, const Extent& extent,
                                  std::string_view checksums) {
   std::string value;
-  AppendVarint(value, place.segment);
-  AppendVarint(value, place.offset);
-  AppendVarint(value, place.length);
+  AppendVarint(value, extent.segment);
+  AppendVarint(value, extent.offset);
+  AppendVarint(value, extent.length);
   value.append(checksums);
   const KeyBytes bytes(key);
   RETURN_IF_ERROR(transaction_.Put(kBlocks, bytes.view(), value));
-  return transaction_.Put(kResidents, ResidentKey(place.segment, place.offset), bytes.view());
+  return transaction_.Put(kResidents, ResidentKey(extent.segment, extent.offset), bytes.view());
 }
 
-absl::Status BlockMap::Edit::Delete(const BlockKey& key, const Place& place) {
+absl::Status BlockMap::Edit::Delete(const BlockKey& key, const Extent& extent) {
   RETURN_IF_ERROR(transaction_.Delete(kBlocks, KeyBytes(key).view()));
-  return transaction_.Delete(kResidents, ResidentKey(place.segment, place.offset));
+  return transaction_.Delete(kResidents, ResidentKey(extent.segment, extent.offset));
 }
 
 absl::Status BlockMap::Edit::PutSegment(SegmentId segment, const SegmentRecord& record) {

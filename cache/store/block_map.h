@@ -17,32 +17,33 @@ namespace warmset::store {
 
 struct SegmentRecord {
   std::string owner;
-  std::uint32_t length = 0;         // Of the file, in whole pages.
-  std::uint32_t written_bytes = 0;  // Of all the blocks ever put in it.
-  std::uint32_t live_bytes = 0;     // Of those that the map still points to.
-  absl::Time last_use;              // An owner's is the latest among its segments.
+  std::uint32_t length = 0;         // File size in bytes, a multiple of kPageBytes.
+  std::uint32_t written_bytes = 0;  // Total size of all blocks ever written to the segment.
+  std::uint32_t live_bytes = 0;     // Total size of the blocks that the map still points to.
+  absl::Time last_use;              // An owner's last use is the latest among its segments.
 };
 
-// A block, as its segment lists it.
+// A row of the "residents" table, which lists each segment's blocks by offset.
 struct Resident {
   BlockKey key;
   std::uint32_t offset = 0;
 };
 
-// The tables that say what one disk holds. Safe to call from many threads.
+// The database that records which blocks one disk holds, and where. Safe to call from many threads.
 // Errors are those of Database.
 class BlockMap {
  public:
-  static constexpr int kVersion = 1;  // Of the whole store: tables, checksums and segment files.
+  // The format version of the whole store: tables, checksums and segment files.
+  static constexpr int kVersion = 1;
 
-  // Changes that are made together or not at all.
+  // A write transaction. Its changes are committed atomically.
   class Edit {
    public:
-    absl::StatusOr<std::optional<Place>> Find(const BlockKey& key) const;
+    absl::StatusOr<std::optional<Extent>> Find(const BlockKey& key) const;
 
     // The key must not be in the map.
-    absl::Status Put(const BlockKey& key, const Place& place, std::string_view checksums);
-    absl::Status Delete(const BlockKey& key, const Place& place);
+    absl::Status Put(const BlockKey& key, const Extent& extent, std::string_view checksums);
+    absl::Status Delete(const BlockKey& key, const Extent& extent);
 
     absl::Status PutSegment(SegmentId segment, const SegmentRecord& record);
     absl::Status DeleteSegment(SegmentId segment);
@@ -65,13 +66,13 @@ class BlockMap {
 
   absl::StatusOr<std::map<SegmentId, SegmentRecord>> Segments() const;
 
-  // Up to `most` of a segment's blocks, from the offset `from` on.
+  // Returns up to `max_blocks` of a segment's blocks, starting at offset `from`.
   absl::StatusOr<std::vector<Resident>> Residents(SegmentId segment, std::uint32_t from,
-                                                  std::size_t most) const;
+                                                  std::size_t max_blocks) const;
 
-  // Up to `most` blocks with their places, in order from the key `from` on.
-  absl::StatusOr<std::vector<std::pair<BlockKey, Place>>> Blocks(const BlockKey& from,
-                                                                 std::size_t most) const;
+  // Returns up to `max_blocks` blocks with their extents, in key order, starting at `from`.
+  absl::StatusOr<std::vector<std::pair<BlockKey, Extent>>> Blocks(const BlockKey& from,
+                                                                  std::size_t max_blocks) const;
 
   absl::StatusOr<Edit> Begin();
 

@@ -9,21 +9,21 @@
 
 namespace warmset::store {
 
-// What readers and the writer share of a disk that is loaded.
+// The state of a loaded disk that readers and the writer thread share.
 struct Contents {
   BlockMap map;
   SegmentReader reader;
   Losses losses;
 };
 
-// A disk's figures, which last when it is loaded again.
+// A disk's counters, which survive a reload of the disk.
 struct Counters {
-  std::atomic<std::uint64_t> additions = 0;  // Commits that added blocks.
-  std::atomic<std::uint64_t> upsets = 0;     // All other changes to which blocks there are.
+  std::atomic<std::uint64_t> additions = 0;      // Commits that added blocks.
+  std::atomic<std::uint64_t> invalidations = 0;  // All other changes to the set of blocks.
   std::atomic<std::uint64_t> capacity_bytes = 0;
   std::atomic<std::uint64_t> used_bytes = 0;
   std::atomic<std::uint64_t> overhead_bytes = 0;
-  std::atomic<std::uint64_t> yield_bytes = 0;  // To be given up, once.
+  std::atomic<std::uint64_t> reclaim_bytes = 0;  // A pending Store::Reclaim request.
   std::atomic<std::uint64_t> checksum_failures = 0;
   std::atomic<std::uint64_t> evicted_bytes = 0;
 };

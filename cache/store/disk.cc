@@ -12,36 +12,37 @@ namespace {
 
 using Kind = WorkQueue::Kind;
 
-// More than an empty map takes.
+// Larger than an empty block map.
 constexpr std::uint64_t kSmallestMapBytes = 256 << 10;
 
 std::uint32_t HashOf(const BlockKey& key) { return Checksum(KeyBytes(key).view()); }
 
 bool Locate(const Contents& contents, const BlockKey& key, Location& location) {
-  // A row that is lost gets a second look, since compaction may have just moved its block.
-  for (Place lost;;) {
+  // If the extent is lost, look the key up again, since compaction may have just moved the block.
+  for (Extent lost;;) {
     const std::uint64_t removals = contents.losses.removals();
     if (!contents.map.Find(key, location).value_or(false)) return false;
-    if (contents.losses.Includes(key, location.place)) {
-      if (std::exchange(lost, location.place) == location.place) return false;
+    if (contents.losses.Includes(key, location.extent)) {
+      if (std::exchange(lost, location.extent) == location.extent) return false;
     } else if (contents.losses.removals() == removals) {
       return true;
     }
   }
 }
 
-// Whether a read failed for what the disk holds, rather than for how it works.
+// Whether a read failed because the data is damaged or missing, rather than from an I/O error.
 bool IsLoss(const absl::Status& status) {
   return absl::IsDataLoss(status) || absl::IsNotFound(status);
 }
 
-// LMDB's file never shrinks, so a map that is too big for a lowered capacity is thrown away.
+// LMDB's file never shrinks, so a map that is too big for a lowered capacity is deleted.
 absl::StatusOr<BlockMap> OpenMap(const DiskOptions& options) {
   const std::string directory = options.path + "/map";
   {
     ASSIGN_OR_RETURN(BlockMap map, BlockMap::Open(directory));
     if (map.FileBytes() <= std::max(options.capacity_bytes, kSmallestMapBytes)) return map;
-    LogWarning("{} is larger than the cache may be; starting it empty", directory);
+    LogWarning("the block map {} exceeds the cache's capacity; starting with an empty cache",
+               directory);
     RETURN_IF_ERROR(RemoveTree(directory));
   }
   return BlockMap::Open(directory);
@@ -58,16 +59,16 @@ struct Disk::Loaded {
   std::optional<Space> space;
 };
 
-Disk::Disk(DiskOptions options, Clock& clock, FileSystem& files, Ledger& ledger)
+Disk::Disk(DiskOptions options, Clock& clock, FileSystem& files, AccountTable& accounts)
     : options_(std::move(options)),
       clock_(clock),
       files_(files),
-      ledger_(ledger),
+      accounts_(accounts),
       health_({.path = options_.path,
                .timeout = options_.timeout,
                .probe = [this] { return ProbeReading(); },
-               .while_unwritable = [this] { queue_.FailAll(SetAside()); }}) {
-  Reconsider();  // The capacity may be lower than it was.
+               .while_unwritable = [this] { queue_.FailAll(FaultStatus()); }}) {
+  ScheduleLimitCheck();  // The capacity may have been lowered since the last run.
   writer_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
 
@@ -85,21 +86,22 @@ absl::Status Disk::WaitUntilLoaded() {
 
 std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t offset,
                                                 std::size_t size, std::span<char> scratch) {
-  const Health::Visit visit(health_, HashOf(key));
-  Contents* const contents = visit.allowed() ? contents_.load() : nullptr;
+  const Health::ReadGuard guard(health_, HashOf(key));
+  Contents* const contents = guard.allowed() ? contents_.load() : nullptr;
   if (contents == nullptr) return std::nullopt;
 
-  // Nothing keeps the writer from evicting or moving a block while it is read. Then the read fails
-  // its check, and a second look at the map tells that from damage.
+  // The writer may evict or move a block while it is being read, which makes the read fail. A
+  // second map lookup distinguishes that from damage: only a damaged block still has the same
+  // extent.
   Location location;
-  Place tried;
+  Extent tried;
   absl::Status failure;
   while (Locate(*contents, key, location)) {
-    if (location.place == tried) {
+    if (location.extent == tried) {
       NoteLoss(*contents, key, tried, failure);
       break;
     }
-    tried = location.place;
+    tried = location.extent;
     if (offset > tried.length || size > tried.length - offset) break;
     const auto bytes = contents->reader.Read(key, location, offset, size, scratch);
     failure = bytes.status();
@@ -110,11 +112,11 @@ std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t
   return std::nullopt;
 }
 
-void Disk::NoteLoss(Contents& contents, const BlockKey& key, const Place& place,
+void Disk::NoteLoss(Contents& contents, const BlockKey& key, const Extent& extent,
                     const absl::Status& cause) {
-  const bool is_new = contents.losses.AddBlock(key, place);
-  if (absl::IsNotFound(cause)) contents.losses.AddSegment(place.segment);
-  ++counters_.upsets;
+  const bool is_new = contents.losses.AddBlock(key, extent);
+  if (absl::IsNotFound(cause)) contents.losses.AddSegment(extent.segment);
+  ++counters_.invalidations;
   if (!is_new) return;
   // A disk that has lost everything must not flood the log.
   const std::uint64_t count = ++counters_.checksum_failures;
@@ -124,37 +126,38 @@ void Disk::NoteLoss(Contents& contents, const BlockKey& key, const Place& place,
 }
 
 bool Disk::Contains(const BlockKey& key) {
-  const Health::Visit visit(health_, HashOf(key));
-  const Contents* const contents = visit.allowed() ? contents_.load() : nullptr;
+  const Health::ReadGuard guard(health_, HashOf(key));
+  const Contents* const contents = guard.allowed() ? contents_.load() : nullptr;
   Location location;
   return contents != nullptr && Locate(*contents, key, location);
 }
 
-std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksIn(SegmentId segment, std::size_t most) {
-  const Health::Visit visit(health_, segment);
-  const Contents* const contents = visit.allowed() ? contents_.load() : nullptr;
+std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksIn(SegmentId segment,
+                                                             std::size_t max_blocks) {
+  const Health::ReadGuard guard(health_, segment);
+  const Contents* const contents = guard.allowed() ? contents_.load() : nullptr;
   if (contents == nullptr) return {};
-  const auto residents = contents->map.Residents(segment, 0, most);
+  const auto residents = contents->map.Residents(segment, 0, max_blocks);
   if (!residents.ok()) return {};
   std::vector<std::pair<BlockKey, std::size_t>> blocks;
   Location location;
   for (const Resident& resident : *residents) {
-    if (Locate(*contents, resident.key, location) && location.place.segment == segment) {
-      blocks.emplace_back(resident.key, location.place.length);
+    if (Locate(*contents, resident.key, location) && location.extent.segment == segment) {
+      blocks.emplace_back(resident.key, location.extent.length);
     }
   }
   return blocks;
 }
 
 std::vector<std::pair<BlockKey, std::size_t>> Disk::BlocksFrom(const BlockKey& from,
-                                                               std::size_t most) {
-  const Health::Visit visit(health_, HashOf(from));
-  const Contents* const contents = visit.allowed() ? contents_.load() : nullptr;
+                                                               std::size_t max_blocks) {
+  const Health::ReadGuard guard(health_, HashOf(from));
+  const Contents* const contents = guard.allowed() ? contents_.load() : nullptr;
   if (contents == nullptr) return {};
-  const auto rows = contents->map.Blocks(from, most);
+  const auto rows = contents->map.Blocks(from, max_blocks);
   if (!rows.ok()) return {};
   std::vector<std::pair<BlockKey, std::size_t>> blocks;
-  for (const auto& [key, place] : *rows) blocks.emplace_back(key, place.length);
+  for (const auto& [key, extent] : *rows) blocks.emplace_back(key, extent.length);
   return blocks;
 }
 
@@ -169,24 +172,24 @@ std::optional<std::span<const char>> Disk::ReadOrErase(const BlockKey& key, std:
   return bytes;
 }
 
-Stock Disk::TakeStock() {
+DiskUsage Disk::GetUsage() {
   if (!health_.writable()) return {.disk = &options_};
   const MutexLock lock(mutex_);
-  return stock_;
+  return usage_;
 }
 
-void Disk::Write(const BlockKey& key, SharedBytes block, const std::string& owner, Terms terms,
-                 std::function<void(absl::Status)> done) {
+void Disk::Write(const BlockKey& key, SharedBytes block, const std::string& owner,
+                 AdmissionPolicy policy, std::function<void(absl::Status)> done) {
   if (!health_.writable()) {
     block = {};
-    done(SetAside());
+    done(FaultStatus());
     return;
   }
   queue_.Push({.kind = Kind::kWrite,
                .owner = owner,
                .key = key,
                .block = std::move(block),
-               .terms = terms,
+               .policy = policy,
                .done = std::move(done)});
 }
 
@@ -198,15 +201,15 @@ void Disk::StartEvicting(const std::string& owner) {
   queue_.Push({.kind = Kind::kEvict, .owner = owner});
 }
 
-void Disk::Reconsider() { queue_.Push({.kind = Kind::kTidy}); }
+void Disk::ScheduleLimitCheck() { queue_.Push({.kind = Kind::kEnforceLimits}); }
 
 void Disk::SetOverhead(std::uint64_t bytes) {
-  if (counters_.overhead_bytes.exchange(bytes) != bytes) Reconsider();
+  if (counters_.overhead_bytes.exchange(bytes) != bytes) ScheduleLimitCheck();
 }
 
 void Disk::Reclaim(std::uint64_t bytes) {
-  counters_.yield_bytes = bytes;
-  Reconsider();
+  counters_.reclaim_bytes = bytes;
+  ScheduleLimitCheck();
   Flush();
 }
 
@@ -221,8 +224,8 @@ DiskReport Disk::Report() const {
           .only_when_named = options_.only_when_named};
 }
 
-absl::Status Disk::SetAside() const {
-  return Error(Code::kUnavailable, "the cache at {} is set aside: {}", options_.path,
+absl::Status Disk::FaultStatus() const {
+  return Error(Code::kUnavailable, "the cache at {} is offline or read-only: {}", options_.path,
                health_.Fault());
 }
 
@@ -230,7 +233,7 @@ absl::Status Disk::ProbeReading() {
   const absl::StatusOr<Fd> file = files_.Open(options_.path + "/probe", FileSystem::Access::kRead);
   const absl::Status status =
       file.ok() ? files_.Read(file->get(), 0, PageBuffer(kPageBytes).bytes()) : file.status();
-  // That the file is missing or empty is an answer too, and the writer's to put right.
+  // A missing or empty probe file still shows that the disk responds. The writer recreates it.
   return absl::IsNotFound(status) || absl::IsOutOfRange(status) ? absl::OkStatus() : status;
 }
 
@@ -256,11 +259,11 @@ void Disk::Run(const std::stop_token& stop) {
 
   Clock& real = Clock::Real();
   const absl::Duration period = options_.timeout / 3;
-  absl::Time next_round = real.Now() + period;
+  absl::Time next_limit_check = real.Now() + period;
   while (!stop.stop_requested()) {
     health_.WriterIdle();
     if (loaded_ == nullptr || !health_.writable()) {
-      queue_.FailAll(SetAside());
+      queue_.FailAll(FaultStatus());
       if (!real.SleepFor(period, stop) || !health_.readable()) continue;
       health_.WriterBusy();
       if (const absl::Status status = Recover(); !status.ok()) health_.StopWrites(status);
@@ -268,26 +271,27 @@ void Disk::Run(const std::stop_token& stop) {
     }
 
     const std::size_t size =
-        queue_.StartBatch(loaded_->writer->max_changes(), next_round - real.Now());
+        queue_.StartBatch(loaded_->writer->max_changes(), next_limit_check - real.Now());
     health_.WriterBusy();
-    if (size > 0) queue_.EndBatch(Settle(DoBatch(size)));
-    if (loaded_ != nullptr && real.Now() >= next_round) {
-      Settle(DoChore({.kind = Kind::kTidy})).IgnoreError();
-      next_round = real.Now() + period;
+    if (size > 0) queue_.EndBatch(FinishWork(DoBatch(size)));
+    if (loaded_ != nullptr && real.Now() >= next_limit_check) {
+      FinishWork(DoMaintenance({.kind = Kind::kEnforceLimits})).IgnoreError();
+      next_limit_check = real.Now() + period;
     }
   }
   health_.WriterIdle();
 }
 
 absl::Status Disk::Load() {
-  // The map comes first: if it is refused, nothing else may be touched.
+  // Open the map first. If it has a newer format or is in use, no other file may be touched.
   ASSIGN_OR_RETURN(BlockMap map, OpenMap(options_));
   health_.WriterProgressed();
   auto loaded = std::make_unique<Loaded>(std::move(map), options_.path + "/segments", files_);
-  const Context context{options_, clock_, files_, ledger_, health_, counters_};
+  const Context context{options_, clock_, files_, accounts_, health_, counters_};
   ASSIGN_OR_RETURN(loaded->writer, SegmentWriter::Load(context, loaded->contents));
   loaded->space.emplace(context, *loaded->writer);
-  // A disk that fails these may still serve hits. Without a probe file, the directories may be new.
+  // Errors are ignored below, because a disk that cannot be written may still serve hits. If there
+  // is no probe file, the directories may be new, so they are synced first.
   if (files_.Size(options_.path + "/probe").value_or(0) < kPageBytes &&
       files_.SyncDirectory(options_.path).ok()) {
     ProbeWriting().IgnoreError();
@@ -297,23 +301,23 @@ absl::Status Disk::Load() {
 
   loaded_ = std::move(loaded);
   contents_ = &loaded_->contents;
-  ++counters_.upsets;
+  ++counters_.invalidations;
   return absl::OkStatus();
 }
 
 void Disk::Unload() {
   contents_ = nullptr;
-  ++counters_.upsets;
-  health_.WaitForVisits();
+  ++counters_.invalidations;
+  health_.WaitForReaders();
   loaded_.reset();
 }
 
 absl::Status Disk::Recover() {
   if (loaded_ == nullptr) RETURN_IF_ERROR(Load());
   absl::Status status = ProbeWriting();
-  if (IsOutOfSpace(status)) status = absl::OkStatus();  // Full is not broken.
-  if (status.ok()) status = DoChore({.kind = Kind::kTidy});
-  RETURN_IF_ERROR(Settle(status));
+  if (IsOutOfSpace(status)) status = absl::OkStatus();  // A full disk is not a faulty disk.
+  if (status.ok()) status = DoMaintenance({.kind = Kind::kEnforceLimits});
+  RETURN_IF_ERROR(FinishWork(status));
   health_.ResumeWrites();
   return absl::OkStatus();
 }
@@ -322,13 +326,13 @@ absl::Status Disk::DoBatch(std::size_t size) {
   for (std::size_t position = 0; position < size; ++position) {
     const std::optional<WorkQueue::Job> job = queue_.Take(position);
     if (!job) break;
-    if (job->kind != Kind::kWrite) return DoChore(*job);
+    if (job->kind != Kind::kWrite) return DoMaintenance(*job);
     if (position == 0) RETURN_IF_ERROR(loaded_->space->Measure());
 
     absl::Status refusal = queue_.RefusalOf(*job);
     if (refusal.ok()) {
       ASSIGN_OR_RETURN(const std::optional<std::string> limit,
-                       loaded_->space->Admit(job->owner, job->size, job->terms));
+                       loaded_->space->Admit(job->owner, job->size, job->policy));
       if (limit) refusal = Error(Code::kResourceExhausted, Reason::kNoRoom, "{}", *limit);
     }
     if (!refusal.ok()) {
@@ -336,31 +340,32 @@ absl::Status Disk::DoBatch(std::size_t size) {
       continue;
     }
     const std::optional<SharedBytes> block = queue_.TakeBlock(position);
-    if (!block) return SetAside();
+    if (!block) return FaultStatus();
     loaded_->writer->Append(job->key, block->bytes);
   }
   return loaded_->writer->Commit();
 }
 
-absl::Status Disk::DoChore(const WorkQueue::Job& job) {
+absl::Status Disk::DoMaintenance(const WorkQueue::Job& job) {
   queue_.ForgetRefusals();
   if (job.kind == Kind::kEvict) return loaded_->space->Evict(job.owner);
   if (job.kind == Kind::kErase) RETURN_IF_ERROR(loaded_->writer->Erase(job.keys));
-  return loaded_->space->Tidy();
+  return loaded_->space->EnforceLimits();
 }
 
 void Disk::Publish(const Space& space) {
   space.Publish();
-  Stock stock = space.TakeStock();
+  DiskUsage usage = space.GetUsage();
   const MutexLock lock(mutex_);
-  stock_ = std::move(stock);
+  usage_ = std::move(usage);
 }
 
-// Puts things straight after some work, and returns what its writers are to be told.
-absl::Status Disk::Settle(const absl::Status& status) {
+// Runs after each piece of work: rolls back if it failed, publishes the usage, and reloads the disk
+// if necessary. Returns the status to give to the callers of Write.
+absl::Status Disk::FinishWork(const absl::Status& status) {
   if (!status.ok()) loaded_->writer->RollBack();
   Publish(*loaded_->space);
-  // NotFound means that somebody has deleted files or directories of ours.
+  // NotFound means that another process has deleted some of the store's files or directories.
   if (loaded_->contents.map.damaged() || absl::IsNotFound(status)) {
     Unload();
     if (const absl::Status loaded = Load(); !loaded.ok()) health_.StopWrites(loaded);

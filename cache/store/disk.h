@@ -10,14 +10,14 @@
 
 namespace warmset::store {
 
-// One directory of the store. Its methods are those of Store, for this disk alone.
+// One directory of the store. Methods that Store also has behave the same, for this disk only.
 //
-// Readers use `contents_` on their own threads, under a Health::Visit. One writer thread loads the
-// disk and makes every change to it. No lock is held across a call to the disk, and no two locks
-// are held together.
+// Readers use `contents_` on their own threads, under a Health::ReadGuard. One writer thread loads
+// the disk and makes every change to it. No lock is held across disk I/O, and no two locks are held
+// together.
 class Disk {
  public:
-  Disk(DiskOptions options, Clock& clock, FileSystem& files, Ledger& ledger);
+  Disk(DiskOptions options, Clock& clock, FileSystem& files, AccountTable& accounts);
   ~Disk();
 
   // Waits for the first attempt to load the disk, unless that stalls. Errors as for Store::Open.
@@ -27,40 +27,42 @@ class Disk {
                                             std::size_t size, std::span<char> scratch);
   bool Contains(const BlockKey& key);
 
-  void Write(const BlockKey& key, SharedBytes block, const std::string& owner, Terms terms,
-             std::function<void(absl::Status)> done);
+  void Write(const BlockKey& key, SharedBytes block, const std::string& owner,
+             AdmissionPolicy policy, std::function<void(absl::Status)> done);
   void Erase(std::vector<BlockKey> keys);
   void StartEvicting(const std::string& owner);
-  void Reconsider();  // An owner's standing has changed.
+  void ScheduleLimitCheck();  // Call after an owner or a limit has changed.
   void SetOverhead(std::uint64_t bytes);
   void Reclaim(std::uint64_t bytes);
   void Flush() { queue_.Flush(); }
 
-  // For the mover: the first blocks of a segment with their sizes, and what the disk held after
-  // its last job.
-  std::vector<std::pair<BlockKey, std::size_t>> BlocksIn(SegmentId segment, std::size_t most);
-  Stock TakeStock();
+  // For the mover. BlocksIn returns the first blocks of a segment, with their sizes. GetUsage
+  // returns the disk's usage as of its last job.
+  std::vector<std::pair<BlockKey, std::size_t>> BlocksIn(SegmentId segment, std::size_t max_blocks);
+  DiskUsage GetUsage();
 
-  // The first blocks from a key on, with their sizes. Some may be lost, and not yet out of the map.
-  std::vector<std::pair<BlockKey, std::size_t>> BlocksFrom(const BlockKey& from, std::size_t most);
+  // Returns the first blocks starting at key `from`, with their sizes. The result may include lost
+  // blocks that are still in the map.
+  std::vector<std::pair<BlockKey, std::size_t>> BlocksFrom(const BlockKey& from,
+                                                           std::size_t max_blocks);
 
-  // Reads a whole block. One that the disk cannot give, though it is not set aside, is erased.
+  // Reads a whole block. Erases the block if the read fails while the disk is online.
   std::optional<std::span<const char>> ReadOrErase(const BlockKey& key, std::size_t size,
                                                    std::span<char> scratch);
 
   const DiskOptions& options() const { return options_; }
   std::uint64_t Revision() const { return counters_.additions + LossRevision(); }
-  std::uint64_t LossRevision() const { return counters_.upsets + health_.revision(); }
+  std::uint64_t LossRevision() const { return counters_.invalidations + health_.revision(); }
   std::uint64_t Recoveries() const { return health_.recoveries(); }
   DiskReport Report() const;
 
  private:
-  // All that is thrown away when the disk has to be loaded again.
+  // The state that is discarded when the disk has to be reloaded.
   struct Loaded;
 
-  void NoteLoss(Contents& contents, const BlockKey& key, const Place& place,
+  void NoteLoss(Contents& contents, const BlockKey& key, const Extent& extent,
                 const absl::Status& cause);
-  absl::Status SetAside() const;
+  absl::Status FaultStatus() const;  // The error for writes to an offline or read-only disk.
   absl::Status ProbeReading();
 
   // On the writer thread.
@@ -70,25 +72,25 @@ class Disk {
   absl::Status ProbeWriting();
   absl::Status Recover();
   absl::Status DoBatch(std::size_t size);
-  absl::Status DoChore(const WorkQueue::Job& job);
+  absl::Status DoMaintenance(const WorkQueue::Job& job);
   void Publish(const Space& space);
-  absl::Status Settle(const absl::Status& status);
+  absl::Status FinishWork(const absl::Status& status);
 
   const DiskOptions options_;
   Clock& clock_;
   FileSystem& files_;
-  Ledger& ledger_;
+  AccountTable& accounts_;
   Counters counters_;
   WorkQueue queue_;
 
   Mutex mutex_;
   CondVar changed_;
   std::optional<absl::Status> first_load_ ABSL_GUARDED_BY(mutex_);
-  Stock stock_ ABSL_GUARDED_BY(mutex_) = {.disk = &options_};
+  DiskUsage usage_ ABSL_GUARDED_BY(mutex_) = {.disk = &options_};
 
   Health health_;
-  std::unique_ptr<Loaded> loaded_;             // The writer thread's.
-  std::atomic<Contents*> contents_ = nullptr;  // Within `loaded_`.
+  std::unique_ptr<Loaded> loaded_;             // Used only by the writer thread.
+  std::atomic<Contents*> contents_ = nullptr;  // Points into `loaded_`.
   std::jthread writer_;
 };
 

@@ -10,7 +10,7 @@ Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const Bl
     std::size_t disk = 0;
     std::size_t size = 0;
   };
-  // The first N keys of all disks together are among the first N of each. One more is `next`.
+  // The first N keys overall are among the first N of each disk. One extra key provides `next`.
   std::map<BlockKey, std::vector<Copy>> blocks;
   for (std::size_t disk = 0; disk < disks.size(); ++disk) {
     for (const auto& [key, size] : disks[disk]->BlocksFrom(from, max_blocks + 1)) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Finds blocks that several disks hold. That comes of fetching them again while one was away.
+// Finds blocks that are on more than one disk. Duplicates arise when blocks are fetched again while
+// the disk that holds them is offline.
 
 #include <memory>
 #include <optional>
@@ -12,12 +13,13 @@
 namespace warmset::store {
 
 struct Duplicates {
-  std::vector<std::vector<BlockKey>> by_disk;  // Each has just been read from a faster disk.
-  std::optional<BlockKey> next;                // Where to go on; nothing at the end.
+  // For each disk, the blocks to erase. Each has just been read successfully from a faster disk.
+  std::vector<std::vector<BlockKey>> by_disk;
+  std::optional<BlockKey> next;  // Where to resume, or nullopt if the scan is complete.
 };
 
-// Compares the disks' maps from the key `from` on, until it has seen `max_blocks`, or read
-// `max_bytes`. It reads only blocks that are held twice, and erases copies that cannot be read.
+// Compares the disks' maps starting at key `from`, until it has seen `max_blocks` or read
+// `max_bytes`. Reads only duplicated blocks, and erases copies that cannot be read.
 Duplicates FindDuplicates(std::span<const std::unique_ptr<Disk>> disks, const BlockKey& from,
                           std::size_t max_blocks, std::size_t max_bytes);
 

@@ -2,25 +2,26 @@
 
 namespace warmset::store {
 
-const Holding* ChooseVictim(std::span<const Holding> holdings, const Demand& demand) {
-  if (demand.reach == Reach::kNobody) return nullptr;
-  const Holding* idle = nullptr;
-  const Holding* busy = nullptr;
-  const Holding* pinned = nullptr;
-  for (const Holding& holding : holdings) {
-    if (holding.owner == demand.writer) continue;
-    if (holding.pinned || holding.in_use) {
-      const Holding*& largest = holding.pinned ? pinned : busy;
-      if (largest == nullptr || holding.bytes > largest->bytes) largest = &holding;
-    } else if (idle == nullptr || holding.last_use < idle->last_use) {
-      idle = &holding;
+const EvictionCandidate* ChooseVictim(std::span<const EvictionCandidate> candidates,
+                                      const EvictionRequest& request) {
+  if (request.scope == EvictionScope::kNone) return nullptr;
+  const EvictionCandidate* idle = nullptr;
+  const EvictionCandidate* busy = nullptr;
+  const EvictionCandidate* pinned = nullptr;
+  for (const EvictionCandidate& candidate : candidates) {
+    if (candidate.owner == request.writer) continue;
+    if (candidate.pinned || candidate.in_use) {
+      const EvictionCandidate*& largest = candidate.pinned ? pinned : busy;
+      if (largest == nullptr || candidate.bytes > largest->bytes) largest = &candidate;
+    } else if (idle == nullptr || candidate.last_use < idle->last_use) {
+      idle = &candidate;
     }
   }
 
-  if (idle != nullptr || demand.reach == Reach::kIdle) return idle;
-  if (demand.reach == Reach::kAnything) return busy != nullptr ? busy : pinned;
-  // Judged by what the victim is left with, so that it cannot take the segment straight back.
-  return busy != nullptr && busy->bytes - busy->newest_bytes >= demand.bytes ? busy : nullptr;
+  if (idle != nullptr || request.scope == EvictionScope::kIdle) return idle;
+  if (request.scope == EvictionScope::kAny) return busy != nullptr ? busy : pinned;
+  // Compare the victim's size after the eviction. Otherwise the victim could evict the writer next.
+  return busy != nullptr && busy->bytes - busy->newest_bytes >= request.bytes ? busy : nullptr;
 }
 
 }  // namespace warmset::store

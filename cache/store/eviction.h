@@ -1,9 +1,9 @@
 #pragma once
 
-// Whose data goes when a disk wants room.
+// The eviction policy: which owner's data is evicted when a disk needs space.
 //
-// An epoch reads each file once, so evicting the least recently used block throws away just what
-// comes next. Instead an owner keeps the part that it has, and gives up its newest segment first.
+// A training epoch reads each file once, so LRU would evict exactly the blocks that are read next.
+// Instead, an owner keeps the part that it has already cached, and loses its newest segment first.
 
 #include <cstdint>
 #include <optional>
@@ -15,38 +15,39 @@
 namespace warmset::store {
 
 // An owner that has data on the disk.
-struct Holding {
+struct EvictionCandidate {
   std::string owner;
   bool in_use = false;
   bool pinned = false;
   absl::Time last_use;
-  std::uint64_t bytes = 0;         // On all disks.
-  std::uint64_t newest_bytes = 0;  // Of the segment that it would give up.
+  std::uint64_t bytes = 0;         // Total over all disks.
+  std::uint64_t newest_bytes = 0;  // Size of its newest segment, which would be evicted.
 };
 
-// How far a demand for room may go. Each takes in those before it.
-enum class Reach {
-  kNobody,     // Only room that is free, or dead.
-  kIdle,       // Owners that are neither in use nor pinned, the longest unused first.
-  kFairShare,  // The largest owner in use, while it would still hold no less than the writer.
-  kAnything,   // The largest owner in use; failing that, the largest that is pinned.
+// Which owners may be evicted. Each scope includes the ones before it.
+enum class EvictionScope {
+  kNone,       // No owner. Only free space, and dead space that compaction can recover.
+  kIdle,       // Owners that are neither in use nor pinned, least recently used first.
+  kFairShare,  // The largest owner in use, if it would still hold as much as the writer.
+  kAny,        // The largest owner in use or, if there is none, the largest pinned owner.
 };
 
-// On what terms a block is offered to a disk.
-struct Terms {
-  Reach reach = Reach::kFairShare;  // At most.
-  bool moved = false;               // It comes from another disk, so its owner has paid for it.
+// What a disk may do to admit a block.
+struct AdmissionPolicy {
+  EvictionScope scope = EvictionScope::kFairShare;  // The widest scope allowed.
+  bool moved = false;  // The block comes from another disk, so it is already within the budget.
 
-  auto operator<=>(const Terms&) const = default;
+  auto operator<=>(const AdmissionPolicy&) const = default;
 };
 
-struct Demand {
-  Reach reach = Reach::kIdle;
-  std::optional<std::string> writer;  // Never the victim.
-  std::uint64_t bytes = 0;            // That the writer would then hold, on all disks.
+struct EvictionRequest {
+  EvictionScope scope = EvictionScope::kIdle;
+  std::optional<std::string> writer;  // The owner that needs the space. Never the victim.
+  std::uint64_t bytes = 0;            // What the writer would hold afterwards, on all disks.
 };
 
-// Null if nobody need give way.
-const Holding* ChooseVictim(std::span<const Holding> holdings, const Demand& demand);
+// Returns the owner to evict from, or null if the request allows none.
+const EvictionCandidate* ChooseVictim(std::span<const EvictionCandidate> candidates,
+                                      const EvictionRequest& request);
 
 }  // namespace warmset::store

@@ -25,7 +25,7 @@ using Catch::Contains;
 using test::Eventually;
 using test::Ok;
 
-// A store that holds `blocks`, and judges its disk quickly.
+// A store that holds `blocks`, and has a short disk timeout.
 struct WarmStore : TestStore {
   explicit WarmStore(absl::Duration timeout = absl::Milliseconds(480)) : TestStore(32 * kMiB) {
     Open();
@@ -42,7 +42,7 @@ struct WarmStore : TestStore {
     });
   }
 
-  // On another thread, since it may not return.
+  // Reads on another thread, since the read may hang.
   std::future<bool> StartReading(const TestBlock& block) const {
     return std::async(std::launch::async, [this, block] { return Hits(block); });
   }
@@ -50,7 +50,7 @@ struct WarmStore : TestStore {
   const std::vector<TestBlock> blocks = Blocks(0, 48);
 };
 
-TEST_CASE("A disk that fails a tenth of its calls is set aside, and taken back", "[health]") {
+TEST_CASE("A disk that fails a tenth of its calls goes offline, and then recovers", "[health]") {
   WarmStore store;
   const std::uint64_t revision = store->Revision();
   store.files.Fail(0.1);
@@ -70,7 +70,7 @@ TEST_CASE("A disk that fails a tenth of its calls is set aside, and taken back",
   CHECK(store.Report().checksum_failures == 0);
 }
 
-TEST_CASE("On a stalled disk reads miss and writes fail, until it answers again", "[health]") {
+TEST_CASE("On a stalled disk reads miss and writes fail, until it responds again", "[health]") {
   WarmStore store;
   store.files.Stall();
   const std::future<bool> stuck = store.StartReading(store.blocks[0]);
@@ -81,7 +81,7 @@ TEST_CASE("On a stalled disk reads miss and writes fail, until it answers again"
   CHECK(absl::IsUnavailable(store.Write(TestBlock{101})));
   CHECK(memory.expired());
   CHECK(Eventually([&] { return !store->Contains(store.blocks[1].key()); }));
-  CHECK_THAT(store.Report().fault, Contains("answered no call"));
+  CHECK_THAT(store.Report().fault, Contains("no disk I/O has completed"));
   CHECK(store.CountHits(store.blocks) == 0);
 
   store.files.Release();
@@ -104,7 +104,7 @@ TEST_CASE("A second read of a block that is stuck misses, while others hit", "[h
   CHECK(store.Recovers());
 }
 
-TEST_CASE("A disk that cannot be written goes on serving hits", "[health]") {
+TEST_CASE("A read-only disk keeps serving hits", "[health]") {
   WarmStore store;
   SECTION("writes fail") { store.files.Fail(1, Calls::kWrites); }
   SECTION("writes hang") { store.files.Stall(Calls::kWrites); }
@@ -118,7 +118,7 @@ TEST_CASE("A disk that cannot be written goes on serving hits", "[health]") {
   CHECK(store.Recovers());
 }
 
-TEST_CASE("An eviction that a disk could not do is done when it is back", "[health]") {
+TEST_CASE("An eviction on a stalled disk runs when the disk recovers", "[health]") {
   WarmStore store;
   store.files.Stall();
   CHECK(Eventually([&] { return !store.Report().fault.empty(); }));
@@ -127,7 +127,7 @@ TEST_CASE("An eviction that a disk could not do is done when it is back", "[heal
   CHECK(Eventually([&] { return store.SegmentFiles().empty(); }));
 }
 
-TEST_CASE("A full disk is not a broken one", "[health]") {
+TEST_CASE("A full disk is not reported as faulty", "[health]") {
   WarmStore store(absl::Minutes(1));
   store->SetOwner({.name = "a", .in_use = true});
   store.files.SetFreeBytes(0);
@@ -138,7 +138,7 @@ TEST_CASE("A full disk is not a broken one", "[health]") {
   CHECK(store.CountHits(store.blocks) == store.blocks.size());
 }
 
-TEST_CASE("A saturated disk is not mistaken for a broken one", "[health]") {
+TEST_CASE("A saturated disk is not reported as faulty", "[health]") {
   WarmStore store(absl::Seconds(2));
   // Calls are in flight without a break, and the last write waits for longer than the timeout.
   store.files.Slow(absl::Milliseconds(60));
@@ -148,7 +148,7 @@ TEST_CASE("A saturated disk is not mistaken for a broken one", "[health]") {
   CHECK(store.Report().fault.empty());
 }
 
-TEST_CASE("A directory that cannot be made is a fault, until it can", "[health]") {
+TEST_CASE("A disk is faulty until its directory can be created", "[health]") {
   TestStore store(8 * kMiB);
   store.disks.front().timeout = absl::Milliseconds(480);
   Ok(ReplaceFile(store.path(), "in the way"));
@@ -159,18 +159,18 @@ TEST_CASE("A directory that cannot be made is a fault, until it can", "[health]"
   CHECK(Eventually([&] { return store.Write(TestBlock{1}).ok(); }));
 }
 
-TEST_CASE("A cache that is deleted while open starts again", "[damage]") {
+TEST_CASE("A cache that is deleted while open is recreated", "[damage]") {
   WarmStore store;
   Ok(RemoveTree(store.path()));
   CHECK(Eventually([&] { return store.Fill(store.blocks).size() == store.blocks.size(); }));
   CHECK(store.Recovers());
 }
 
-TEST_CASE("A flipped bit is noticed, counted and healed by the next write", "[damage]") {
+TEST_CASE("A flipped bit is detected, counted and repaired by the next write", "[damage]") {
   TestStore store(8 * kMiB);
   store.Open();
   const TestBlock small{1, 100};
-  const TestBlock large{2, 20'000};  // Packed behind the other, so its spans straddle pages.
+  const TestBlock large{2, 20'000};  // Packed after `small`, so its checksums straddle pages.
   store.files.Stall();
   store->Erase({});
   store->Write(small.key(), small.bytes(), "a", [](const absl::Status&) {});
@@ -181,7 +181,7 @@ TEST_CASE("A flipped bit is noticed, counted and healed by the next write", "[da
   FlipBits(store.SegmentFiles().front(), small.size + damaged);
   if (GENERATE(false, true)) store.files.Fail(1, Calls::kWrites);
 
-  CHECK(store.Hits(large, 10'000, 10));  // Another span.
+  CHECK(store.Hits(large, 10'000, 10));  // Covered by another checksum.
   const std::uint64_t revision = store->Revision();
   CHECK_FALSE(store.Hits(large, damaged ^ 1, 1));
   CHECK_FALSE(store.Hits(large, 10'000, 10));
@@ -192,20 +192,20 @@ TEST_CASE("A flipped bit is noticed, counted and healed by the next write", "[da
 
   store.files.Fail(0);
   REQUIRE(store.Write(large).ok());
-  store->Erase({});  // Any chore takes losses out of the map, and must spare the new copy.
+  store->Erase({});  // Any maintenance job erases lost blocks, but must keep the new copy.
   store->Flush();
   CHECK(store.Hits(large));
 }
 
-TEST_CASE("A segment that is missing, short or another's costs only its own blocks", "[damage]") {
+TEST_CASE("A missing, truncated or overwritten segment loses only its own blocks", "[damage]") {
   const bool restarted = GENERATE(false, true);
   TestStore store(8 * kMiB);
   store.Open();
   const std::vector<TestBlock> blocks = store.Fill(Blocks(0, 48));
   const std::vector<std::string> segments = store.SegmentFiles();
   SECTION("missing") { Ok(RemoveTree(segments[1])); }
-  SECTION("short") { std::filesystem::resize_file(segments[1], 100); }
-  SECTION("another's") { Ok(ReplaceFile(segments[1], Ok(ReadFile(segments[0])))); }
+  SECTION("truncated") { std::filesystem::resize_file(segments[1], 100); }
+  SECTION("overwritten") { Ok(ReplaceFile(segments[1], Ok(ReadFile(segments[0])))); }
   if (restarted) store.Open();
 
   CHECK(store.CountHits(blocks) == 32);
@@ -217,7 +217,7 @@ TEST_CASE("A segment that is missing, short or another's costs only its own bloc
   CHECK(store.CountHits(blocks) == 48);
 }
 
-TEST_CASE("A map that points at another block's bytes yields nothing", "[damage]") {
+TEST_CASE("A map that points at another block's bytes causes a miss", "[damage]") {
   TestStore store(8 * kMiB);
   store.Open();
   store.Fill({{1}});
@@ -227,8 +227,8 @@ TEST_CASE("A map that points at another block's bytes yields nothing", "[damage]
     Location location;
     REQUIRE(Ok(map.Find(TestBlock{1}.key(), location)));
     BlockMap::Edit edit = Ok(map.Begin());
-    Ok(edit.Put(TestBlock{2}.key(), location.place,
-                {location.checksums.data(), PagesFor(location.place.length) * kChecksumBytes}));
+    Ok(edit.Put(TestBlock{2}.key(), location.extent,
+                {location.checksums.data(), PagesFor(location.extent.length) * kChecksumBytes}));
     Ok(edit.Commit());
   }
   store.Open();
@@ -251,7 +251,7 @@ TEST_CASE("A newer format is refused and left as it is", "[damage]") {
 
 constexpr int kWrongByte = 3;
 
-// One life of a server: reads all, writes and evicts. Returns its wait status, zero if all worked.
+// Reads, evicts and writes in a child process. Returns its wait status, which is zero on success.
 int ServeInChild(TestStore& store, const std::vector<TestBlock>& blocks) {
   if (const pid_t child = fork(); child != 0) {
     int status = -1;
@@ -263,7 +263,8 @@ int ServeInChild(TestStore& store, const std::vector<TestBlock>& blocks) {
   setrlimit(RLIMIT_CORE, &no_core);
   dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   alarm(120);
-  // ASan catches LMDB copying by a damaged length before the copy can fault, and would just exit.
+  // When LMDB copies with a damaged length, ASan catches it before the copy can fault and would
+  // just exit. Abort instead, so that there is a signal to handle.
   if (__asan_set_error_report_callback != nullptr) {
     __asan_set_error_report_callback([](const char*) { abort(); });
   }
@@ -289,34 +290,34 @@ void DamageMaps(std::uint64_t trials) {
   store.Fill({blocks.begin(), blocks.begin() + 200}, "a");
   store.Fill({blocks.begin() + 200, blocks.end()}, "b");
   store.Close();
-  const auto sound = FilesUnder(store.path());
+  const auto undamaged = FilesUnder(store.path());
   const std::string map = store.path() + "/map/data.mdb";
-  const std::size_t size = sound.at(map).size();
+  const std::size_t size = undamaged.at(map).size();
 
   std::uint64_t restarts = 0;
   const std::uint64_t first_seed = test::NumberFromEnvironment("WARMSET_SEED", 1);
   for (std::uint64_t seed = first_seed; seed < first_seed + trials; ++seed) {
     CAPTURE(seed);
     std::mt19937_64 random(seed);
-    for (const auto& [path, bytes] : sound) {
+    for (const auto& [path, bytes] : undamaged) {
       Ok(WriteAll(Ok(OpenFile(path, O_WRONLY | O_CREAT | O_TRUNC)).get(), bytes));
     }
     if (seed % 8 == 0) std::filesystem::resize_file(map, random() % size);
     for (auto flips = seed % 8 == 0 ? 0 : 1 + random() % 40; flips > 0; --flips) {
-      // Half of the trials aim at the heads of pages, where LMDB keeps its structure.
+      // Half of the trials damage the start of pages, where LMDB keeps its structure.
       const std::size_t at = random() % size;
       FlipBits(map, seed % 2 == 0 ? at : PageFloor(at) + at % 160, 1 + random() % 255);
     }
 
-    std::vector<int> endings;
-    while (endings.size() < 3 && (endings.empty() || endings.back() != 0)) {
-      endings.push_back(ServeInChild(store, blocks));
-      REQUIRE(endings.back() != W_EXITCODE(kWrongByte, 0));
-      REQUIRE(endings.back() != SIGALRM);
+    std::vector<int> exit_statuses;
+    while (exit_statuses.size() < 3 && (exit_statuses.empty() || exit_statuses.back() != 0)) {
+      exit_statuses.push_back(ServeInChild(store, blocks));
+      REQUIRE(exit_statuses.back() != W_EXITCODE(kWrongByte, 0));
+      REQUIRE(exit_statuses.back() != SIGALRM);
     }
-    CAPTURE(endings);
-    CHECK(endings.back() == 0);
-    restarts += endings.size() - 1;
+    CAPTURE(exit_statuses);
+    CHECK(exit_statuses.back() == 0);
+    restarts += exit_statuses.size() - 1;
   }
   CHECK(restarts > trials / 10);
 }
@@ -325,7 +326,7 @@ TEST_CASE("A damaged map never gives a wrong byte, and the store recovers", "[da
   DamageMaps(40);
 }
 
-TEST_CASE("Two thousand damaged maps", "[.soak]") { DamageMaps(2000); }
+TEST_CASE("The store recovers from two thousand damaged maps", "[.soak]") { DamageMaps(2000); }
 
 }  // namespace
 }  // namespace warmset::store

@@ -8,7 +8,8 @@
 namespace warmset::store {
 namespace {
 
-// Some file systems accept O_DIRECT and then refuse the calls, as one with larger sectors does.
+// Some file systems accept O_DIRECT and then fail the I/O with EINVAL, for example if their sectors
+// are larger than kPageBytes. Clears the flag, and returns true if the caller should retry.
 bool FallBackToPageCache(int fd) {
   if (errno != EINVAL) return false;
   const int flags = fcntl(fd, F_GETFL);
@@ -21,7 +22,7 @@ class RealFileSystem : public FileSystem {
   absl::StatusOr<Fd> Open(const std::string& path, Access access) override {
     const int flags = access == Access::kRead ? O_RDONLY : O_WRONLY;
     ASSIGN_OR_RETURN(Fd file, OpenFile(path, access == Access::kCreate ? flags | O_CREAT : flags));
-    // Each is refused where it cannot be had, and neither is needed.
+    // Both flags are optional, and either may be unsupported or not permitted.
     if (fcntl(file.get(), F_SETFL, O_DIRECT | O_NOATIME) != 0) fcntl(file.get(), F_SETFL, O_DIRECT);
     return file;
   }
@@ -88,7 +89,8 @@ class RealFileSystem : public FileSystem {
 }  // namespace
 
 FileSystem& FileSystem::Real() {
-  static auto* const files = new RealFileSystem;  // Outlives any thread that is stuck in it.
+  // Never freed: a thread may be stuck in it at exit.
+  static auto* const files = new RealFileSystem;
   return *files;
 }
 

@@ -9,14 +9,15 @@
 
 namespace warmset::store {
 
-// The calls that the store makes on its data files, handed in so that a test can make them fail.
-// Buffers, offsets and sizes are multiples of kPageBytes. Safe to call from many threads.
-//   NotFound: there is no such file.  ResourceExhausted: the disk is full.
+// The system calls that the store makes on its data files, injected so that tests can make them
+// fail. Buffers, offsets and sizes are multiples of kPageBytes. Safe to call from many threads.
+//   NotFound: there is no such file.
+//   ResourceExhausted: the disk is full.
 class FileSystem {
  public:
   enum class Access { kRead, kWrite, kCreate };
 
-  // Goes around the page cache where the file system allows.
+  // Bypasses the page cache (O_DIRECT) if the file system allows it.
   static FileSystem& Real();
 
   virtual ~FileSystem() = default;
@@ -38,7 +39,7 @@ class FileSystem {
   // Frees the space at once, even if the file is open. OK if it is not there.
   virtual absl::Status Remove(const std::string& path) = 0;
 
-  // What a user without privileges could still write on the file system of `path`.
+  // The space available to unprivileged users on the file system of `path`.
   virtual absl::StatusOr<std::uint64_t> FreeBytes(const std::string& path) = 0;
 };
 

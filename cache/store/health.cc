@@ -9,37 +9,38 @@ namespace {
 
 // In ticks.
 constexpr std::uint32_t kTimeout = 12;
-constexpr std::uint32_t kSuspicious = 3;  // Silence for this long calls for a probe.
-constexpr std::uint32_t kStuck = 8;       // A visit this old is not joined by more to its block.
+constexpr std::uint32_t kProbeAfter = 3;  // Probe the disk if I/O is stalled for this long.
+constexpr std::uint32_t kStuck = 8;       // After a read takes this long, others of its block miss.
 constexpr std::uint32_t kWriterStuck = 4 * kTimeout;  // A sync on a busy disk takes seconds.
 constexpr std::uint32_t kErrorWindow = 4 * kTimeout;
 
-// Within one window.
+// This many errors within one kErrorWindow make the disk offline or read-only, respectively.
 constexpr int kMaxReadErrors = 5;
 constexpr int kMaxWriteErrors = 3;
 
-// With this many visits stuck, a probe proves nothing: it may have been answered from memory.
+// With this many reads stuck, a successful probe is ignored: it may have been served from memory.
 constexpr std::size_t kManyStuck = 4;
 
-// A disk that fails a tenth of its calls passes one time in thirty.
-constexpr int kProbesToReturn = 32;
+// An offline disk must pass this many probes in a row. A disk that fails 10% of its calls does so
+// about one time in thirty.
+constexpr int kProbesToRecover = 32;
 
 std::atomic<std::size_t> threads_seen = 0;
 thread_local const std::size_t first_slot = threads_seen++;
 
 }  // namespace
 
-Health::Visit::Visit(Health& health, std::uint32_t block) {
+Health::ReadGuard::ReadGuard(Health& health, std::uint32_t block) {
   if (!health.readable_ || (health.any_stuck_ && health.IsStuck(block))) return;
-  const std::uint64_t visit = std::uint64_t{block} << 32 | health.tick_;
+  const std::uint64_t entry = std::uint64_t{block} << 32 | health.tick_;
   for (std::size_t step = 0; step < health.slots_.size() && slot_ == nullptr; ++step) {
-    auto& slot = health.slots_[(first_slot + step) % health.slots_.size()].visit;
+    auto& slot = health.slots_[(first_slot + step) % health.slots_.size()].entry;
     std::uint64_t free = 0;
-    if (slot.compare_exchange_strong(free, visit)) slot_ = &slot;
+    if (slot.compare_exchange_strong(free, entry)) slot_ = &slot;
   }
 }
 
-Health::Visit::~Visit() {
+Health::ReadGuard::~ReadGuard() {
   if (slot_ != nullptr) slot_->store(0, std::memory_order_release);
 }
 
@@ -53,14 +54,14 @@ Health::~Health() {
 }
 
 void Health::ReadEnded(const absl::Status& status) {
-  // Written once a tick, so that readers do not fight over the line.
-  if (const std::uint32_t now = tick_; last_answer_ != now) last_answer_ = now;
+  // Store at most once for each tick, so that readers do not contend for the cache line.
+  if (const std::uint32_t now = tick_; last_completion_ != now) last_completion_ = now;
   if (status.ok()) return;
   const MutexLock lock(mutex_);
   if (++read_errors_ >= kMaxReadErrors) SetFault(read_fault_, std::string(Message(status)));
 }
 
-void Health::WriterProgressed() { last_answer_ = writer_since_ = tick_.load(); }
+void Health::WriterProgressed() { last_completion_ = writer_since_ = tick_.load(); }
 
 void Health::WriteFailed(const absl::Status& status) {
   const MutexLock lock(mutex_);
@@ -78,10 +79,10 @@ void Health::ResumeWrites() {
   SetFault(write_fault_, "");
 }
 
-void Health::WaitForVisits() const {
+void Health::WaitForReaders() const {
   for (const Slot& slot : slots_) {
-    const std::uint64_t visit = slot.visit;
-    while (visit != 0 && slot.visit == visit) {
+    const std::uint64_t entry = slot.entry;
+    while (entry != 0 && slot.entry == entry) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
   }
@@ -112,7 +113,7 @@ void Health::SetFault(std::string& fault, std::string cause) {
     ++recoveries_;
     LogInfo("{} can be {} again", options_.path, reads ? "read" : "written");
   } else {
-    LogWarning("{} {}: {}", options_.path, reads ? "is set aside" : "takes no writes", fault);
+    LogWarning("{} {}: {}", options_.path, reads ? "is offline" : "is read-only", fault);
   }
 }
 
@@ -138,10 +139,10 @@ void Health::Tick() {
   std::uint32_t oldest = writer_age;
   std::vector<std::uint32_t> stuck;
   for (const Slot& slot : slots_) {
-    const std::uint64_t visit = slot.visit;
-    const std::uint32_t age = visit == 0 ? 0 : now - static_cast<std::uint32_t>(visit);
+    const std::uint64_t entry = slot.entry;
+    const std::uint32_t age = entry == 0 ? 0 : now - static_cast<std::uint32_t>(entry);
     oldest = std::max(oldest, age);
-    if (age >= kStuck) stuck.push_back(visit >> 32);
+    if (age >= kStuck) stuck.push_back(entry >> 32);
   }
   if (stuck != stuck_) {
     stuck_ = std::move(stuck);
@@ -149,17 +150,17 @@ void Health::Tick() {
     ++revision_;
   }
 
-  const auto lasting = [&](std::uint32_t ticks) {
+  const auto format_ticks = [&](std::uint32_t ticks) {
     return absl::FormatDuration(options_.timeout * ticks / kTimeout);
   };
-  const std::uint32_t silence = std::min(oldest, now - last_answer_);
-  if (silence >= kTimeout && readable_) {
-    SetFault(read_fault_, "the disk has answered no call for " + lasting(kTimeout));
+  const std::uint32_t stalled_for = std::min(oldest, now - last_completion_);
+  if (stalled_for >= kTimeout && readable_) {
+    SetFault(read_fault_, "no disk I/O has completed for " + format_ticks(kTimeout));
   }
   if (writer_age >= kWriterStuck && write_fault_.empty()) {
-    SetFault(write_fault_, "a write has not returned for " + lasting(kWriterStuck));
+    SetFault(write_fault_, "a write has not returned for " + format_ticks(kWriterStuck));
   }
-  if (!probe_wanted_ && (readable_ ? silence >= kSuspicious : now >= next_probe_)) {
+  if (!probe_wanted_ && (readable_ ? stalled_for >= kProbeAfter : now >= next_probe_)) {
     probe_wanted_ = true;
     wake_.NotifyAll();
   }
@@ -167,24 +168,24 @@ void Health::Tick() {
 
 void Health::Probe() {
   for (;;) {
-    bool set_aside = false;
+    bool offline = false;
     {
       const MutexLock lock(mutex_);
       while (!stopping_ && !probe_wanted_) wake_.Wait(mutex_);
       if (stopping_) return;
-      set_aside = !readable_;
+      offline = !readable_;
     }
     absl::Status status;
-    for (int left = set_aside ? kProbesToReturn : 1; left > 0 && status.ok(); --left) {
+    for (int left = offline ? kProbesToRecover : 1; left > 0 && status.ok(); --left) {
       status = options_.probe();
     }
 
     const MutexLock lock(mutex_);
     probe_wanted_ = false;
-    if (set_aside) next_probe_ = tick_ + kTimeout;
+    if (offline) next_probe_ = tick_ + kTimeout;
     if (stuck_.size() >= kManyStuck) continue;
-    last_answer_ = tick_.load();
-    if (set_aside && status.ok()) {
+    last_completion_ = tick_.load();
+    if (offline && status.ok()) {
       read_errors_ = 0;
       SetFault(read_fault_, "");
     }

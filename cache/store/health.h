@@ -13,30 +13,31 @@
 
 namespace warmset::store {
 
-// Judges whether one disk can be read and written, from how its calls fail and how long they take.
-// Safe to call from many threads.
+// Tracks the health of one disk from its I/O errors and latency. A disk is healthy, read-only (not
+// writable), or offline (neither readable nor writable). Safe to call from many threads.
 //
-// Time is counted in ticks of a watchdog thread, so a process that was frozen blames no disk. The
-// watchdog never touches the disk; a second thread probes it.
+// Time is counted in ticks of a watchdog thread, so freezing the process does not make the disk
+// time out. The watchdog never does I/O; a second thread probes the disk.
 class Health {
  public:
   struct Options {
     std::string path;
     absl::Duration timeout;
     std::function<absl::Status()> probe;     // Reads from the disk.
-    std::function<void()> while_unwritable;  // Called at each tick. Must not touch the disk.
+    std::function<void()> while_unwritable;  // Called at each tick. Must not do disk I/O.
   };
 
-  // A lookup or read in flight. Takes no lock, and shares no cache line with another.
-  class Visit {
+  // Registers a lookup or read while it is in flight. Takes no lock, and shares no cache line with
+  // another guard.
+  class ReadGuard {
    public:
     // `block` is a hash of the block's key.
-    Visit(Health& health, std::uint32_t block);
-    ~Visit();
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
+    ReadGuard(Health& health, std::uint32_t block);
+    ~ReadGuard();
+    ReadGuard(const ReadGuard&) = delete;
+    ReadGuard& operator=(const ReadGuard&) = delete;
 
-    // False if the disk is set aside, or an earlier visit to this block is stuck.
+    // False if the disk is offline, or an earlier read of this block is stuck.
     bool allowed() const { return slot_ != nullptr; }
 
    private:
@@ -46,35 +47,36 @@ class Health {
   explicit Health(Options options);
   ~Health();
 
-  // A read returned. Pass OK if the disk answered, even with the wrong bytes.
+  // Records a completed read. Pass OK if the disk responded, even with the wrong bytes.
   void ReadEnded(const absl::Status& status);
 
-  // The writer thread has begun some work; has had an answer from the disk; has nothing to do.
+  // The writer thread calls these when it starts work, completes an I/O, and becomes idle.
   void WriterBusy() { writer_since_ = tick_.load(); }
   void WriterProgressed();
   void WriterIdle() { writer_since_ = 0; }
 
-  void WriteFailed(const absl::Status& status);  // Stops writes if it keeps happening.
+  void WriteFailed(const absl::Status& status);  // Repeated failures make the disk read-only.
   void StopWrites(const absl::Status& cause);
   void ResumeWrites();
 
-  // Returns when the visits now in flight have ended.
-  void WaitForVisits() const;
+  // Waits until the ReadGuards that exist now have been destroyed.
+  void WaitForReaders() const;
 
   bool readable() const { return readable_; }
   bool writable() const { return writable_; }
   std::string Fault() const;  // Empty if writable.
 
-  // Grows whenever the set of visits that are allowed changes.
+  // Increases whenever the set of reads that ReadGuard allows changes.
   std::uint64_t revision() const { return revision_; }
 
-  // Grows whenever the disk can be read, or written, again.
+  // Increases whenever the disk becomes readable or writable again.
   std::uint64_t recoveries() const { return recoveries_; }
 
  private:
-  // The block's hash in the high half, and the tick when the visit began in the low; zero if free.
+  // `entry` has the block's hash in its high half, and the tick when the read began in its low
+  // half. It is zero if the slot is free.
   struct alignas(64) Slot {
-    std::atomic<std::uint64_t> visit = 0;
+    std::atomic<std::uint64_t> entry = 0;
   };
 
   void Watch();
@@ -86,8 +88,8 @@ class Health {
   const Options options_;
   std::array<Slot, 1024> slots_;
   std::atomic<std::uint32_t> tick_ = 1;
-  std::atomic<std::uint32_t> last_answer_ = 1;   // The tick when a call last returned.
-  std::atomic<std::uint32_t> writer_since_ = 0;  // Zero while it is idle.
+  std::atomic<std::uint32_t> last_completion_ = 1;  // The tick when an I/O last completed.
+  std::atomic<std::uint32_t> writer_since_ = 0;     // The tick of its last progress; zero if idle.
   std::atomic<bool> readable_ = true;
   std::atomic<bool> writable_ = true;
   std::atomic<bool> any_stuck_ = false;
@@ -101,7 +103,7 @@ class Health {
   std::vector<std::uint32_t> stuck_ ABSL_GUARDED_BY(mutex_);  // Hashes of blocks.
   int read_errors_ ABSL_GUARDED_BY(mutex_) = 0;
   int write_errors_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::uint32_t next_probe_ ABSL_GUARDED_BY(mutex_) = 0;  // While it is set aside.
+  std::uint32_t next_probe_ ABSL_GUARDED_BY(mutex_) = 0;  // A tick. Used only while offline.
   bool probe_wanted_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 

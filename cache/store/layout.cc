@@ -44,7 +44,7 @@ std::string ChecksumsOf(const BlockKey& key, std::span<const char> block) {
 
 bool Verify(const BlockKey& key, const Location& location, std::size_t offset,
             std::span<const char> bytes) {
-  const std::uint64_t salt = Salt(key, location.place.length);
+  const std::uint64_t salt = Salt(key, location.extent.length);
   ByteReader expected(std::string_view(location.checksums.data(), location.checksums.size())
                           .substr(offset / kPageBytes * kChecksumBytes));
   for (std::size_t at = 0; at < bytes.size(); at += kPageBytes) {

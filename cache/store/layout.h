@@ -1,6 +1,6 @@
 #pragma once
 
-// Where blocks lie in segment files, and how their bytes are checked.
+// The placement of blocks in segment files, and their checksums.
 
 #include <array>
 #include <cstdint>
@@ -13,22 +13,23 @@
 
 namespace warmset::store {
 
-using SegmentId = std::uint32_t;  // From 1, rising.
+using SegmentId = std::uint32_t;  // Assigned in increasing order, starting at 1.
 
-struct Place {
+// The byte range that a block occupies in a segment file.
+struct Extent {
   SegmentId segment = 0;
   std::uint32_t offset = 0;
   std::uint32_t length = 0;
 
-  bool operator==(const Place&) const = default;
+  bool operator==(const Extent&) const = default;
 };
 
 inline constexpr std::size_t kChecksumBytes = 4;
 inline constexpr std::size_t kMaxChecksumBytes = kBlockBytes / kPageBytes * kChecksumBytes;
 
-// What the map says of a block.
+// A block's record in the block map.
 struct Location {
-  Place place;
+  Extent extent;
   std::array<char, kMaxChecksumBytes> checksums;  // Unset past the block's end.
 };
 
@@ -36,12 +37,13 @@ constexpr std::size_t PagesFor(std::size_t bytes) { return (bytes + kPageBytes -
 constexpr std::size_t PageFloor(std::size_t bytes) { return bytes / kPageBytes * kPageBytes; }
 constexpr std::size_t PageCeiling(std::size_t bytes) { return PagesFor(bytes) * kPageBytes; }
 
-// Where a block goes after bytes that stop at `end`: there, unless it would touch an extra page.
+// The offset for a block of `size` bytes that follows data ending at `end`. That is `end` itself,
+// unless the block would then span an extra page; in that case it is the next page boundary.
 constexpr std::size_t PackAfter(std::size_t end, std::size_t size) {
   return PagesFor(end % kPageBytes + size) == PagesFor(size) ? end : PageCeiling(end);
 }
 
-// The object, then the index in big-endian, so that a file's blocks sort in order.
+// An encoded BlockKey: the object id, then the big-endian index, so a file's blocks sort in order.
 class KeyBytes {
  public:
   static constexpr std::size_t kSize = sizeof(ObjectId) + sizeof(std::uint32_t);
@@ -55,15 +57,16 @@ class KeyBytes {
 
 std::uint32_t Checksum(std::string_view bytes, std::uint64_t salt = 0);
 
-// One checksum for each kPageBytes of the block. They are salted with the key, the length and the
-// position, so whatever a damaged map points at, no bytes pass but the right ones.
+// Returns one checksum for each kPageBytes of the block. Each is salted with the key, the block's
+// length and the offset, so other data fails verification even if a damaged map points to it.
 std::string ChecksumsOf(const BlockKey& key, std::span<const char> block);
 
-// Checks `bytes`: whole spans of the block from `offset`, of which only the block's last is short.
+// Verifies `bytes`, which start at the page-aligned `offset` in the block. They must be whole
+// pages, except that the block's last page may be short.
 bool Verify(const BlockKey& key, const Location& location, std::size_t offset,
             std::span<const char> bytes);
 
-// Memory that O_DIRECT accepts. It is not touched until it is used.
+// A page-aligned buffer for O_DIRECT. It is uninitialized, so unused pages take no memory.
 class PageBuffer {
  public:
   explicit PageBuffer(std::size_t bytes) : pages_(new Page[PagesFor(bytes)]), size_(bytes) {}

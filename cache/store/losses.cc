@@ -5,30 +5,30 @@
 namespace warmset::store {
 namespace {
 
-// Past this many, a damaged block takes its whole segment along, which bounds the memory.
+// Beyond this many damaged blocks, a block's whole segment is marked lost, to bound memory use.
 constexpr std::size_t kMaxBlocks = 16384;
 
 }  // namespace
 
-bool Losses::Includes(const BlockKey& key, const Place& place) const {
-  if (counters_[place.segment % kCounters] == 0) return false;
+bool Losses::Includes(const BlockKey& key, const Extent& extent) const {
+  if (counters_[extent.segment % kCounters] == 0) return false;
   const MutexLock lock(mutex_);
   const auto block = blocks_.find(key);
-  return segments_.contains(place.segment) || (block != blocks_.end() && block->second == place);
+  return segments_.contains(extent.segment) || (block != blocks_.end() && block->second == extent);
 }
 
-bool Losses::AddBlock(const BlockKey& key, const Place& place) {
+bool Losses::AddBlock(const BlockKey& key, const Extent& extent) {
   {
     const MutexLock lock(mutex_);
     if (blocks_.size() < kMaxBlocks) {
-      const auto [block, added] = blocks_.try_emplace(key, place);
-      if (!added && block->second == place) return false;
-      ++counters_[place.segment % kCounters];
-      if (!added) --counters_[std::exchange(block->second, place).segment % kCounters];
+      const auto [block, added] = blocks_.try_emplace(key, extent);
+      if (!added && block->second == extent) return false;
+      ++counters_[extent.segment % kCounters];
+      if (!added) --counters_[std::exchange(block->second, extent).segment % kCounters];
       return true;
     }
   }
-  return AddSegment(place.segment);
+  return AddSegment(extent.segment);
 }
 
 bool Losses::AddSegment(SegmentId segment) {
@@ -38,13 +38,13 @@ bool Losses::AddSegment(SegmentId segment) {
   return added;
 }
 
-void Losses::RemoveBlock(const BlockKey& key, const Place& place) {
+void Losses::RemoveBlock(const BlockKey& key, const Extent& extent) {
   const MutexLock lock(mutex_);
   const auto block = blocks_.find(key);
-  if (block == blocks_.end() || block->second != place) return;
+  if (block == blocks_.end() || block->second != extent) return;
   ++removals_;
   blocks_.erase(block);
-  --counters_[place.segment % kCounters];
+  --counters_[extent.segment % kCounters];
 }
 
 void Losses::RemoveSegment(SegmentId segment) {
@@ -53,7 +53,7 @@ void Losses::RemoveSegment(SegmentId segment) {
   if (segments_.erase(segment) != 0) --counters_[segment % kCounters];
 }
 
-std::map<BlockKey, Place> Losses::Blocks() const {
+std::map<BlockKey, Extent> Losses::Blocks() const {
   const MutexLock lock(mutex_);
   return blocks_;
 }

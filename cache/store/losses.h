@@ -10,36 +10,37 @@
 
 namespace warmset::store {
 
-// What the map still lists, but must not be served: damaged blocks, and segments that are missing
-// or being evicted. The map catches up when the writer gets to it, which on a disk that cannot be
-// written is never. Safe to call from many threads.
+// The data that the block map still lists but that must not be served: damaged blocks, and segments
+// that are missing or being evicted. The writer thread removes them from the map later, or never if
+// the disk stays read-only. Safe to call from many threads.
 class Losses {
  public:
   // Takes no lock unless something is lost in this segment, or in one of the few that share its
   // counter.
-  bool Includes(const BlockKey& key, const Place& place) const;
+  bool Includes(const BlockKey& key, const Extent& extent) const;
 
-  // Each returns false if the loss was known.
-  bool AddBlock(const BlockKey& key, const Place& place);
+  // Each returns false if the loss was already recorded.
+  bool AddBlock(const BlockKey& key, const Extent& extent);
   bool AddSegment(SegmentId segment);
 
-  void RemoveBlock(const BlockKey& key, const Place& place);
+  void RemoveBlock(const BlockKey& key, const Extent& extent);
   void RemoveSegment(SegmentId segment);
 
-  // Grows before each removal. A loss is removed once it has left the map, so whoever saw the map
-  // before this grew may hold a row that Includes no longer warns of.
+  // Increases before each removal. A loss is removed after its rows are deleted from the map. So a
+  // caller that read the map before an increase may have a stale row that Includes does not report.
   std::uint64_t removals() const { return removals_; }
 
-  std::map<BlockKey, Place> Blocks() const;
+  std::map<BlockKey, Extent> Blocks() const;
   std::set<SegmentId> Segments() const;
 
  private:
   static constexpr std::size_t kCounters = 256;
 
   mutable Mutex mutex_;
-  std::map<BlockKey, Place> blocks_ ABSL_GUARDED_BY(mutex_);
+  std::map<BlockKey, Extent> blocks_ ABSL_GUARDED_BY(mutex_);
   std::set<SegmentId> segments_ ABSL_GUARDED_BY(mutex_);
-  std::array<std::atomic<int>, kCounters> counters_{};  // Of the two above, by segment.
+  // The number of entries in `blocks_` and `segments_`, by segment id modulo kCounters.
+  std::array<std::atomic<int>, kCounters> counters_{};
   std::atomic<std::uint64_t> removals_ = 0;
 };
 

@@ -13,40 +13,43 @@
 
 namespace warmset::store {
 
-// Moves blocks between tiers, a few at a time, on a thread of its own. It reads and writes them as
-// any caller would, and erases each from the old disk once the new one has it safe. After Open,
-// and after a disk has recovered, it also erases the duplicates of blocks that several disks hold.
+// Moves blocks between tiers, a few at a time, on its own thread. It uses the disks' ordinary Read
+// and Write, and erases a block from the old disk only after the new copy is durable. After Open,
+// and after a disk has recovered, it also erases duplicates of blocks that are on several disks.
 // Safe to call from many threads.
 class Mover {
  public:
-  Mover(std::span<const std::unique_ptr<Disk>> disks, Ledger& ledger, Clock& clock);
+  Mover(std::span<const std::unique_ptr<Disk>> disks, AccountTable& accounts, Clock& clock);
   ~Mover();
 
-  void Reconsider();  // An owner's standing has changed.
+  void Wake();  // Call after an owner has changed.
 
-  // Calls `queue_removals`, which must not block. No move brings back what those remove.
+  // Calls `queue_removals`, which must not block, and guarantees that a concurrent move does not
+  // restore the blocks that it removes.
   void Remove(const std::function<void()>& queue_removals);
 
-  // Grows before blocks leave a disk. If it grew during a search of the disks, a block may have
-  // slipped behind the searcher.
-  std::uint64_t departures() const { return departures_; }
+  // Increases before moved or duplicate blocks are erased from a disk. If it increases during a
+  // search of the disks, the search may have missed the block and must be repeated.
+  std::uint64_t relocations() const { return relocations_; }
 
  private:
   void Run();
-  std::vector<Stock> TakeStock();
-  bool Step(const Move& move);  // False if the next step had better wait.
-  bool EraseSomeDuplicates();   // False if no search for them is due.
+  std::vector<DiskUsage> GetUsage();
+  bool Step(const Move& move);  // False if the move should be retried after a delay.
+  bool EraseSomeDuplicates();   // False if no scan for duplicates is due.
 
   const std::span<const std::unique_ptr<Disk>> disks_;
-  Ledger& ledger_;
+  AccountTable& accounts_;
   Clock& clock_;
-  std::atomic<std::uint64_t> departures_ = 0;
-  // The thread's own: until when an owner's data on a disk is left alone, after a step failed.
-  std::map<std::pair<std::size_t, std::string>, absl::Time> set_back_;
-  absl::Time last_unreadable_ =
-      absl::InfinitePast();  // Likewise: when a step last met a bad block.
-  // Likewise: how far the search for duplicates has got, and the disks' recoveries when it began.
-  std::optional<BlockKey> search_ = BlockKey();
+  std::atomic<std::uint64_t> relocations_ = 0;
+
+  // These four are used only by the mover's thread.
+  // By disk and owner: when to retry after a failed step.
+  std::map<std::pair<std::size_t, std::string>, absl::Time> retry_at_;
+  // When a step last failed to read a block.
+  absl::Time last_unreadable_ = absl::InfinitePast();
+  // The position of the scan for duplicates, and the disks' total Recoveries() when it started.
+  std::optional<BlockKey> duplicate_cursor_ = BlockKey();
   std::uint64_t recoveries_ = 0;
 
   Mutex mutex_;

@@ -5,68 +5,72 @@
 namespace warmset::store {
 namespace {
 
-using Lot = Stock::Lot;
+using OwnerData = DiskUsage::OwnerData;
 
-bool IsWanted(const Lot& lot) { return lot.owner.in_use || lot.owner.pinned; }
+bool IsActive(const OwnerData& data) { return data.owner.in_use || data.owner.pinned; }
 
-// A segment frees its space only when all of it has gone, so a move begins where all will fit. But
-// a large disk's segment may be more than a small disk could ever hold.
-bool Fits(const Lot& lot, const Stock& stock) {
-  return stock.room_bytes > std::min(lot.newest_live_bytes, stock.capacity_bytes / 4);
+// A segment's space is freed only when all of its blocks have moved, so a move starts only if the
+// whole segment fits. But a large disk's segment may exceed a small disk's capacity, so a quarter
+// of that capacity is also enough.
+bool Fits(const OwnerData& data, const DiskUsage& usage) {
+  return usage.room_bytes > std::min(data.newest_live_bytes, usage.capacity_bytes / 4);
 }
 
-const Lot* LongestIdle(const Stock& stock, absl::Time now) {
-  const Lot* idle = nullptr;
-  for (const Lot& lot : stock.lots) {
-    if (IsWanted(lot) || lot.last_use > now - kIdleBeforeMoving) continue;
-    if (idle == nullptr || lot.last_use < idle->last_use) idle = &lot;
+const OwnerData* LongestIdle(const DiskUsage& usage, absl::Time now) {
+  const OwnerData* idle = nullptr;
+  for (const OwnerData& data : usage.owners) {
+    if (IsActive(data) || data.last_use > now - kIdleBeforeMoving) continue;
+    if (idle == nullptr || data.last_use < idle->last_use) idle = &data;
   }
   return idle;
 }
 
-std::optional<Move> MoveDown(std::span<const Stock> stocks, std::size_t from, const Lot& lot) {
-  for (std::size_t to = from + 1; to < stocks.size(); ++to) {
-    const DiskOptions& disk = *stocks[to].disk;
-    if (disk.tier != stocks[from].disk->tier && !disk.only_when_named && Fits(lot, stocks[to])) {
-      return Move{from, to, lot.owner.name, lot.newest};
+std::optional<Move> MoveDown(std::span<const DiskUsage> usages, std::size_t from,
+                             const OwnerData& data) {
+  for (std::size_t to = from + 1; to < usages.size(); ++to) {
+    const DiskOptions& disk = *usages[to].disk;
+    if (disk.tier != usages[from].disk->tier && !disk.only_when_named && Fits(data, usages[to])) {
+      return Move{from, to, data.owner.name, data.newest};
     }
   }
   return std::nullopt;
 }
 
-// The next step in bringing a lot that is wanted to a better disk.
-std::optional<Move> Improve(std::span<const Stock> stocks, std::size_t from, const Lot& lot,
-                            absl::Time now) {
-  const bool misplaced = !Suits(*stocks[from].disk, lot.owner.tier);
+// Returns the next move that helps an active owner's data reach a faster or correct tier.
+std::optional<Move> MoveToBetterDisk(std::span<const DiskUsage> usages, std::size_t from,
+                                     const OwnerData& data, absl::Time now) {
+  const bool misplaced = !MatchesTier(*usages[from].disk, data.owner.tier);
   std::vector<std::size_t> better;
-  for (std::size_t to = 0; to < stocks.size(); ++to) {
-    const DiskOptions& disk = *stocks[to].disk;
-    const bool faster = to < from && disk.tier != stocks[from].disk->tier;
-    if (!Suits(disk, lot.owner.tier) || !(misplaced || (faster && lot.owner.in_use))) continue;
-    if (Fits(lot, stocks[to])) return Move{from, to, lot.owner.name, lot.newest};
+  for (std::size_t to = 0; to < usages.size(); ++to) {
+    const DiskOptions& disk = *usages[to].disk;
+    const bool faster = to < from && disk.tier != usages[from].disk->tier;
+    if (!MatchesTier(disk, data.owner.tier) || !(misplaced || (faster && data.owner.in_use))) {
+      continue;
+    }
+    if (Fits(data, usages[to])) return Move{from, to, data.owner.name, data.newest};
     better.push_back(to);
   }
   for (const std::size_t to : better) {
-    const Lot* idle = LongestIdle(stocks[to], now);
+    const OwnerData* idle = LongestIdle(usages[to], now);
     if (idle == nullptr) continue;
-    // With every disk full, one idle segment is dropped. The rest can then trade places.
-    return MoveDown(stocks, to, *idle)
-        .value_or(Move{from, to, lot.owner.name, lot.newest, Reach::kIdle});
+    // If every disk is full, evict one idle segment. That frees enough space to swap the rest.
+    return MoveDown(usages, to, *idle)
+        .value_or(Move{from, to, data.owner.name, data.newest, EvictionScope::kIdle});
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-bool Suits(const DiskOptions& disk, const std::string& tier) {
+bool MatchesTier(const DiskOptions& disk, const std::string& tier) {
   return tier.empty() ? !disk.only_when_named : disk.tier == tier;
 }
 
-std::optional<Move> ChooseMove(std::span<const Stock> stocks, absl::Time now) {
-  for (std::size_t from = stocks.size(); from-- > 0;) {
-    for (const Lot& lot : stocks[from].lots) {
-      if (!IsWanted(lot)) continue;
-      if (std::optional<Move> move = Improve(stocks, from, lot, now)) return move;
+std::optional<Move> ChooseMove(std::span<const DiskUsage> usages, absl::Time now) {
+  for (std::size_t from = usages.size(); from-- > 0;) {
+    for (const OwnerData& data : usages[from].owners) {
+      if (!IsActive(data)) continue;
+      if (std::optional<Move> move = MoveToBetterDisk(usages, from, data, now)) return move;
     }
   }
   return std::nullopt;

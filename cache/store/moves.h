@@ -1,9 +1,10 @@
 #pragma once
 
-// Which data should change disks.
+// The tiering policy: which data should move to another disk.
 //
-// Data goes up only while its owner is in use, and down only once its owner has been idle for a
-// while and another wants the room. So nothing goes back and forth unless its use does.
+// Data is promoted to a faster tier only while its owner is in use. It is demoted only after its
+// owner has been idle for kIdleBeforeMoving and another owner needs the space. So data moves back
+// and forth only if its use changes.
 
 #include <cstdint>
 #include <optional>
@@ -20,12 +21,13 @@ namespace warmset::store {
 // Longer than it takes a pod to restart.
 inline constexpr absl::Duration kIdleBeforeMoving = absl::Minutes(1);
 
-bool Suits(const DiskOptions& disk, const std::string& tier);
+// Whether an owner whose Owner::tier is `tier` may use `disk`.
+bool MatchesTier(const DiskOptions& disk, const std::string& tier);
 
-// What one disk holds. That of a disk that takes no writes is empty, and has no room.
-struct Stock {
-  // One owner's part.
-  struct Lot {
+// What one disk holds. An offline or read-only disk reports no owners and no room.
+struct DiskUsage {
+  // One owner's data on the disk.
+  struct OwnerData {
     Owner owner;
     absl::Time last_use;
     SegmentId newest = 0;  // The segment that would move next.
@@ -34,19 +36,19 @@ struct Stock {
 
   const DiskOptions* disk = nullptr;
   std::uint64_t capacity_bytes = 0;
-  std::uint64_t room_bytes = 0;  // For blocks, with nothing evicted.
-  std::vector<Lot> lots;
+  std::uint64_t room_bytes = 0;  // Space for new blocks without any eviction.
+  std::vector<OwnerData> owners;
 };
 
 struct Move {
-  std::size_t from = 0;  // Positions among the disks.
+  std::size_t from = 0;  // `from` and `to` are indexes into the list of disks.
   std::size_t to = 0;
   std::string owner;
   SegmentId segment = 0;
-  Reach reach = Reach::kNobody;  // Who gives way on `to`.
+  EvictionScope scope = EvictionScope::kNone;  // Which owners may be evicted on `to`.
 };
 
-// `stocks` come fastest first. Nothing if all is where it should be, or cannot get there.
-std::optional<Move> ChooseMove(std::span<const Stock> stocks, absl::Time now);
+// Returns the next move, or nullopt if none is needed or possible. `usages` is fastest first.
+std::optional<Move> ChooseMove(std::span<const DiskUsage> usages, absl::Time now);
 
 }  // namespace warmset::store

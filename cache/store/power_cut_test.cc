@@ -1,5 +1,5 @@
-// Cuts the power under the real store and the real LMDB. This file defines libc's calls for writing
-// and syncing, so the dynamic linker sends LMDB's here too. Outside these tests they pass through.
+// Simulates power cuts under the real store and the real LMDB. This file interposes libc's write
+// and sync functions, so LMDB's calls come here too. Outside these tests, the calls pass through.
 
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -22,7 +22,7 @@ Mutex disk_mutex;
 VolatileDisk* disk ABSL_GUARDED_BY(disk_mutex) = nullptr;
 std::atomic<std::uint64_t> lmdb_header_writes = 0;
 
-ssize_t Wrote(int fd, off_t offset, ssize_t count) {
+ssize_t RecordWrite(int fd, off_t offset, ssize_t count) {
   const MutexLock lock(disk_mutex);
   if (disk == nullptr || count < 0 || fd <= STDERR_FILENO) return count;
   if ((fcntl(fd, F_GETFL) & O_DSYNC) != 0) ++lmdb_header_writes;
@@ -41,12 +41,12 @@ int Sync(long call, int fd) {
 }  // namespace
 
 extern "C" ssize_t pwrite(int fd, const void* bytes, size_t size, off_t offset) {
-  return Wrote(fd, offset, syscall(SYS_pwrite64, fd, bytes, size, offset));
+  return RecordWrite(fd, offset, syscall(SYS_pwrite64, fd, bytes, size, offset));
 }
 
 extern "C" ssize_t writev(int fd, const iovec* pieces, int count) {
   const off_t offset = lseek(fd, 0, SEEK_CUR);
-  return Wrote(fd, offset, syscall(SYS_writev, fd, pieces, count));
+  return RecordWrite(fd, offset, syscall(SYS_writev, fd, pieces, count));
 }
 
 extern "C" int fsync(int fd) { return Sync(SYS_fsync, fd); }
@@ -54,7 +54,7 @@ extern "C" int fdatasync(int fd) { return Sync(SYS_fdatasync, fd); }
 
 namespace {
 
-void Plug(VolatileDisk* into) {
+void Attach(VolatileDisk* into) {
   const MutexLock lock(disk_mutex);
   disk = into;
 }
@@ -64,8 +64,8 @@ bool HasPower() {
   return disk->has_power();
 }
 
-// One cache directory, through many cuts. The owner "pinned" is never evicted, so what it was
-// promised can be checked. Two idle owners evict each other, and erasures bring on compaction.
+// Runs one cache directory through many power cuts. The owner "pinned" is never evicted, so its
+// acknowledged writes can be checked. Two idle owners evict each other; erasures cause compaction.
 class Trial {
  public:
   explicit Trial(std::uint64_t seed) : random_(seed) {
@@ -73,25 +73,26 @@ class Trial {
     test::Ok(MakeDirectories(store_.path()));
   }
 
-  // Boots, checks what is there, and works until the power fails, which may be during the boot.
-  void Live() {
+  // Opens the store, checks its contents, and runs operations until the power fails. The power may
+  // fail during Open.
+  void RunUntilPowerCut() {
     VolatileDisk volatile_disk(store_.path(), random_() % (random_() % 4 == 0 ? 16 : 160),
                                random_());
     {
-      Plug(&volatile_disk);
-      const absl::Cleanup unplug = [&] {
+      Attach(&volatile_disk);
+      const absl::Cleanup detach = [&] {
         store_.Close();
-        Plug(nullptr);
+        Attach(nullptr);
       };
       store_.Open();
-      store_->SetOwner({.name = "kept", .pinned = true});
+      store_->SetOwner({.name = "pinned", .pinned = true});
       Check();
       while (HasPower()) Step();
     }
     volatile_disk.Restore();
   }
 
-  std::size_t promises_checked() const { return promises_checked_; }
+  std::size_t blocks_checked() const { return blocks_checked_; }
 
  private:
   static constexpr std::uint64_t kBlocksEach = 100;
@@ -100,8 +101,8 @@ class Trial {
     return {number, 1 + number * 7919 % (number % 2 == 0 ? 3 * kKiB : 90 * kKiB)};
   }
 
-  std::vector<TestBlock> Some(std::uint64_t owner, std::size_t most) {
-    std::vector<TestBlock> blocks(1 + random_() % most);
+  std::vector<TestBlock> Some(std::uint64_t owner, std::size_t max_blocks) {
+    std::vector<TestBlock> blocks(1 + random_() % max_blocks);
     for (TestBlock& block : blocks) block = Block(owner * kBlocksEach + random_() % kBlocksEach);
     return blocks;
   }
@@ -111,22 +112,22 @@ class Trial {
     for (std::uint64_t number = 0; number < 3 * kBlocksEach; ++number) {
       const bool listed = store_->Contains(Block(number).key());
       const bool hit = store_.Hits(Block(number));
-      // A cache that comes up too full evicts, perhaps between the two calls.
+      // A store that opens over its limit evicts, possibly between the two calls.
       if (listed != hit && store_.Report().evicted_bytes == 0) {
-        FAIL("the map lists block " << number << ", which is not whole");
+        FAIL("the map lists block " << number << ", which cannot be read");
       }
-      if (!hit && promised_.contains(number)) FAIL("block " << number << " was lost");
+      if (!hit && acknowledged_.contains(number)) FAIL("block " << number << " was lost");
     }
-    promises_checked_ += promised_.size();
+    blocks_checked_ += acknowledged_.size();
     REQUIRE(store_.Report().checksum_failures == 0);
   }
 
   void Step() {
     if (const auto choice = random_() % 100; choice < 35) {
       for (const TestBlock& block : Some(0, 24)) {
-        store_->Write(block.key(), block.bytes(), "kept",
+        store_->Write(block.key(), block.bytes(), "pinned",
                       [this, block](const absl::Status& status) {
-                        if (status.ok() && HasPower()) promised_.insert(block.number);
+                        if (status.ok() && HasPower()) acknowledged_.insert(block.number);
                       });
       }
     } else if (choice < 80) {
@@ -134,34 +135,34 @@ class Trial {
       store_.Write(Some(owner, 24), std::to_string(owner));
     } else if (choice < 98) {
       const std::vector<TestBlock> blocks = Some(0, 40);
-      for (const TestBlock& block : blocks) promised_.erase(block.number);
+      for (const TestBlock& block : blocks) acknowledged_.erase(block.number);
       store_->Erase(KeysOf(blocks));
     } else {
-      promised_.clear();
-      store_->Evict("kept");
+      acknowledged_.clear();
+      store_->Evict("pinned");
     }
     store_->Flush();
   }
 
   std::mt19937_64 random_;
-  std::set<std::uint64_t> promised_;
-  std::size_t promises_checked_ = 0;
+  std::set<std::uint64_t> acknowledged_;
+  std::size_t blocks_checked_ = 0;
   TestStore store_{5 * kMiB};
 };
 
 void CutPower(std::uint64_t cuts) {
   constexpr std::uint64_t kCutsEach = 20;
   const std::uint64_t first_seed = test::NumberFromEnvironment("WARMSET_SEED", 1);
-  std::size_t promises = 0;
+  std::size_t checked = 0;
   for (std::uint64_t seed = first_seed; seed < first_seed + cuts / kCutsEach; ++seed) {
     Trial trial(seed);
-    for (std::uint64_t life = 0; life <= kCutsEach; ++life) {
-      CAPTURE(seed, life);
-      trial.Live();
+    for (std::uint64_t boot = 0; boot <= kCutsEach; ++boot) {
+      CAPTURE(seed, boot);
+      trial.RunUntilPowerCut();
     }
-    promises += trial.promises_checked();
+    checked += trial.blocks_checked();
   }
-  CHECK(promises > cuts * 10);
+  CHECK(checked > cuts * 10);
   CHECK(lmdb_header_writes > cuts);
 }
 
@@ -186,10 +187,10 @@ TEST_CASE("A power cut in the middle of a move loses no block", "[tiers]") {
     CAPTURE(cut);
     VolatileDisk volatile_disk(root, random() % 60, random());
     {
-      Plug(&volatile_disk);
-      const absl::Cleanup unplug = [&] {
+      Attach(&volatile_disk);
+      const absl::Cleanup detach = [&] {
         store.Close();
-        Plug(nullptr);
+        Attach(nullptr);
       };
       store.Open();
       REQUIRE(store.CountHits(blocks) == blocks.size());
@@ -204,7 +205,7 @@ TEST_CASE("A power cut in the middle of a move loses no block", "[tiers]") {
   }
 }
 
-TEST_CASE("Ten thousand power cuts", "[.soak]") { CutPower(10'000); }
+TEST_CASE("Ten thousand power cuts lose no acknowledged block", "[.soak]") { CutPower(10'000); }
 
 }  // namespace
 }  // namespace warmset::store

@@ -9,10 +9,10 @@ namespace {
 
 constexpr std::uint64_t kChanging = 1;  // One reader of segment 0, which does not exist.
 
-constexpr std::uint64_t Unread(SegmentId segment) { return std::uint64_t{segment} << 32; }
+constexpr std::uint64_t IdleState(SegmentId segment) { return std::uint64_t{segment} << 32; }
 constexpr SegmentId SegmentOf(std::uint64_t state) { return state >> 32; }
 
-// Enough for 4 TiB, if the process may have that many descriptors and leave most for others.
+// Up to enough open segments for 4 TiB, but only an eighth of the process's descriptor limit.
 std::size_t SlotCount() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -32,21 +32,21 @@ absl::StatusOr<std::span<const char>> SegmentReader::Read(const BlockKey& key,
                                                           const Location& location,
                                                           std::size_t offset, std::size_t size,
                                                           std::span<char> scratch) {
-  // Checksums count from the start of the block, and pages from the start of the file.
-  const Place& place = location.place;
+  // Checksums are aligned to the start of the block, but I/O to the start of the file.
+  const Extent& extent = location.extent;
   const std::size_t first = PageFloor(offset);
   const std::size_t checked =
-      std::min<std::size_t>(PageCeiling(offset + size), place.length) - first;
-  const std::size_t lead = place.offset % kPageBytes;
-  const absl::Status status = ReadPages(place.segment, PageFloor(place.offset) + first,
+      std::min<std::size_t>(PageCeiling(offset + size), extent.length) - first;
+  const std::size_t lead = extent.offset % kPageBytes;
+  const absl::Status status = ReadPages(extent.segment, PageFloor(extent.offset) + first,
                                         scratch.first(PageCeiling(lead + checked)));
   if (!status.ok()) [[unlikely]] {
     return Error(absl::IsOutOfRange(status) ? Code::kDataLoss : status.code(), "{}: {}",
-                 PathOf(place.segment), Message(status));
+                 PathOf(extent.segment), Message(status));
   }
   if (!Verify(key, location, first, scratch.subspan(lead, checked))) [[unlikely]] {
     return Error(Code::kDataLoss, "{}: the block at byte {} fails its checksum",
-                 PathOf(place.segment), place.offset);
+                 PathOf(extent.segment), extent.offset);
   }
   return scratch.subspan(lead + offset - first, size);
 }
@@ -64,17 +64,17 @@ absl::Status SegmentReader::ReadPages(SegmentId segment, std::uint64_t offset,
 
   ASSIGN_OR_RETURN(Fd file, files_.Open(PathOf(segment), FileSystem::Access::kRead));
   absl::Status status = files_.Read(file.get(), offset, out);
-  state = Unread(SegmentOf(slot.state.load()));
+  state = IdleState(SegmentOf(slot.state.load()));
   if (status.ok() && slot.state.compare_exchange_strong(state, kChanging)) {
     std::swap(slot.file, file);
-    slot.state = Unread(segment);
+    slot.state = IdleState(segment);
   }
   return status;
 }
 
 void SegmentReader::Close(SegmentId segment) {
   Slot& slot = slots_[segment % slots_.size()];
-  std::uint64_t state = Unread(segment);
+  std::uint64_t state = IdleState(segment);
   if (!slot.state.compare_exchange_strong(state, kChanging)) return;
   slot.file = Fd();
   slot.state = 0;

@@ -12,27 +12,27 @@ namespace {
 constexpr std::size_t kMiB = 1 << 20;
 constexpr std::size_t kRunBytes = 4 * kMiB;
 
-// LMDB copies each page that it changes. One change copies a leaf, and at worst a neighbour and a
-// parent; a transaction also copies the paths to the three roots, and its own list of free pages.
+// LMDB copies each page that it changes. One change copies a leaf, and at worst a sibling and a
+// parent. A transaction also copies the paths to the three tables' roots, and LMDB's free list.
 constexpr std::uint64_t kMapBytesPerChange = 3 * kPageBytes;
 constexpr std::uint64_t kMapBytesPerTransaction = 24 * kPageBytes;
 
 // The directories, the format file and the probe.
 constexpr std::uint64_t kFixedBytes = 8 * kPageBytes;
 
-// A block's two rows, in pages that may be only a third full.
+// The map space for a block's two rows, assuming that pages are only a third full.
 constexpr std::uint64_t RecordBytes(std::size_t size) {
   return 3 * (96 + PagesFor(size) * kChecksumBytes);
 }
 
-// With what the file system spends on their names and extents.
+// The disk space for segment files, including the file system's overhead for names and extents.
 constexpr std::uint64_t FileBytes(std::uint64_t data_bytes, std::size_t files) {
   return data_bytes + data_bytes / 1024 + files * kPageBytes;
 }
 
 }  // namespace
 
-// One transaction, which keeps the segments' live bytes in step with the blocks.
+// One map transaction. It keeps each segment's live_bytes consistent with the block records.
 class SegmentWriter::Change {
  public:
   static absl::StatusOr<Change> Begin(SegmentWriter& writer) {
@@ -46,20 +46,20 @@ class SegmentWriter::Change {
     return records_.try_emplace(id, writer_.segments_.at(id).record).first->second;
   }
 
-  // Erases the block if it is in the map, and `matches` its place there.
+  // Erases the block if it is in the map and `matches` accepts its extent.
   template <typename Predicate>
   absl::Status EraseIf(const BlockKey& key, Predicate matches) {
-    ASSIGN_OR_RETURN(const std::optional<Place> place, edit_.Find(key));
-    if (!place || !matches(*place)) return absl::OkStatus();
-    if (writer_.segments_.contains(place->segment)) {  // It is, unless the map is damaged.
-      std::uint32_t& live_bytes = Record(place->segment).live_bytes;
-      live_bytes -= std::min(live_bytes, place->length);
+    ASSIGN_OR_RETURN(const std::optional<Extent> extent, edit_.Find(key));
+    if (!extent || !matches(*extent)) return absl::OkStatus();
+    if (writer_.segments_.contains(extent->segment)) {  // True unless the map is damaged.
+      std::uint32_t& live_bytes = Record(extent->segment).live_bytes;
+      live_bytes -= std::min(live_bytes, extent->length);
     }
-    return edit_.Delete(key, *place);
+    return edit_.Delete(key, *extent);
   }
 
   absl::Status Erase(const BlockKey& key) {
-    return EraseIf(key, [](const Place&) { return true; });
+    return EraseIf(key, [](const Extent&) { return true; });
   }
 
   absl::Status Commit() {
@@ -118,15 +118,15 @@ absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Load(const Context
   ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context.files.FreeBytes(directory));
   std::unique_ptr<SegmentWriter> writer(new SegmentWriter(
       context, contents, std::min(context.options.capacity_bytes, held_bytes + free_bytes)));
-  for (auto& [id, record] : records) RETURN_IF_ERROR(writer->Adopt(id, std::move(record)));
+  for (auto& [id, record] : records) RETURN_IF_ERROR(writer->LoadSegment(id, std::move(record)));
   return writer;
 }
 
-absl::Status SegmentWriter::Adopt(SegmentId id, SegmentRecord record) {
+absl::Status SegmentWriter::LoadSegment(SegmentId id, SegmentRecord record) {
   const std::string path = contents_.reader.PathOf(id);
   const absl::StatusOr<std::uint64_t> size = context_.files.Size(path);
   if (!absl::IsNotFound(size.status())) RETURN_IF_ERROR(size.status());
-  if (size.value_or(0) > record.length) {  // A batch that was never committed.
+  if (size.value_or(0) > record.length) {  // Discard a batch that was never committed.
     RETURN_IF_ERROR(context_.files.Truncate(path, record.length));
   }
   context_.health.WriterProgressed();
@@ -135,20 +135,20 @@ absl::Status SegmentWriter::Adopt(SegmentId id, SegmentRecord record) {
   Segment& segment = segments_.at(AddSegment(record.owner, record.last_use));
   segment.record = std::move(record);
   Resize(id, segment.record.length);
-  absl::Time& last_use = shares_.at(segment.record.owner).last_use;
+  absl::Time& last_use = owners_.at(segment.record.owner).last_use;
   last_use = std::max(last_use, segment.record.last_use);
 
   const bool whole = size.value_or(0) >= segment.record.length;
-  if (!whole) LogWarning("{} is missing or cut short; its blocks are dropped", path);
+  if (!whole) LogWarning("{} is missing or truncated; its blocks are dropped", path);
   if (!whole || segment.record.live_bytes == 0) Drop(id);
   return absl::OkStatus();
 }
 
 SegmentId SegmentWriter::AddSegment(const std::string& owner, absl::Time now) {
   segments_[++last_id_].record.owner = owner;
-  const auto [share, added] = shares_.try_emplace(owner);
-  if (added) share->second.last_use = now;
-  share->second.segments.insert(last_id_);
+  const auto [owned, added] = owners_.try_emplace(owner);
+  if (added) owned->second.last_use = now;
+  owned->second.segments.insert(last_id_);
   return last_id_;
 }
 
@@ -158,9 +158,9 @@ void SegmentWriter::Resize(SegmentId id, std::size_t bytes) {
   if (growth == 0) return;
   segment.bytes = bytes;
   data_bytes_ += growth;
-  context_.ledger.Adjust(segment.record.owner, context_.health, growth);
-  const auto share = shares_.find(segment.record.owner);
-  if (share != shares_.end() && share->second.segments.contains(id)) share->second.bytes += growth;
+  context_.accounts.Adjust(segment.record.owner, context_.health, growth);
+  const auto owned = owners_.find(segment.record.owner);
+  if (owned != owners_.end() && owned->second.segments.contains(id)) owned->second.bytes += growth;
 }
 
 std::uint64_t SegmentWriter::UsedBytes() const {
@@ -193,18 +193,18 @@ void SegmentWriter::Append(const BlockKey& key, std::span<const char> block) {
   std::memcpy(run + at, block.data(), block.size());
   run_.size = at + block.size();
 
-  const Place place{.segment = run_.segment,
-                    .offset = static_cast<std::uint32_t>(run_.offset + at),
-                    .length = static_cast<std::uint32_t>(block.size())};
-  appended_.push_back({key, place, ChecksumsOf(key, block)});
+  const Extent extent{.segment = run_.segment,
+                      .offset = static_cast<std::uint32_t>(run_.offset + at),
+                      .length = static_cast<std::uint32_t>(block.size())};
+  appended_.push_back({key, extent, ChecksumsOf(key, block)});
   appended_record_bytes_ += RecordBytes(block.size());
 }
 
-// A run starts on a fresh page, so that a torn write cannot touch what was committed.
+// A run starts on a new page, so that a torn write cannot damage committed data.
 absl::Status SegmentWriter::StartRun(const std::string& owner, std::size_t size) {
   RETURN_IF_ERROR(WriteRun());
-  const auto share = shares_.find(owner);
-  SegmentId id = share == shares_.end() ? 0 : *share->second.segments.rbegin();
+  const auto owned = owners_.find(owner);
+  SegmentId id = owned == owners_.end() ? 0 : *owned->second.segments.rbegin();
   if (id == 0 || segments_.at(id).sealed || segments_.at(id).bytes + size > segment_bytes_) {
     id = AddSegment(owner, context_.clock.Now());
   }
@@ -228,7 +228,8 @@ absl::Status SegmentWriter::WriteRun() {
   return absl::OkStatus();
 }
 
-// The map points only at what is durable: the bytes, and the names of new files.
+// The map must point only to durable data, so sync the files, and the directory if any is new,
+// before committing to the map.
 absl::Status SegmentWriter::Commit() {
   if (appended_.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(WriteRun());
@@ -241,17 +242,17 @@ absl::Status SegmentWriter::Commit() {
   if (new_files) RETURN_IF_ERROR(context_.files.SyncDirectory(contents_.reader.directory()));
 
   ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
-  for (const auto& [key, place, checksums] : appended_) {
+  for (const auto& [key, extent, checksums] : appended_) {
     RETURN_IF_ERROR(change.Erase(key));
-    RETURN_IF_ERROR(change.edit().Put(key, place, checksums));
-    SegmentRecord& record = change.Record(place.segment);
-    record.written_bytes += place.length;
-    record.live_bytes += place.length;
+    RETURN_IF_ERROR(change.edit().Put(key, extent, checksums));
+    SegmentRecord& record = change.Record(extent.segment);
+    record.written_bytes += extent.length;
+    record.live_bytes += extent.length;
   }
   for (const auto& [id, file] : unsynced_) {
     SegmentRecord& record = change.Record(id);
     record.length = segments_.at(id).bytes;
-    record.last_use = shares_.at(record.owner).last_use;
+    record.last_use = owners_.at(record.owner).last_use;
   }
   RETURN_IF_ERROR(change.Commit());
   ++context_.counters.additions;
@@ -282,24 +283,24 @@ absl::Status SegmentWriter::Erase(std::span<const BlockKey> keys) {
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
     for (const BlockKey& key : some) RETURN_IF_ERROR(change.Erase(key));
     RETURN_IF_ERROR(change.Commit());
-    ++context_.counters.upsets;
+    ++context_.counters.invalidations;
   }
   return absl::OkStatus();
 }
 
 void SegmentWriter::Drop(SegmentId id) {
-  if (contents_.losses.AddSegment(id)) ++context_.counters.upsets;
+  if (contents_.losses.AddSegment(id)) ++context_.counters.invalidations;
   const Segment& segment = segments_.at(id);
-  const auto share = shares_.find(segment.record.owner);
-  if (share == shares_.end() || share->second.segments.erase(id) == 0) return;
-  share->second.bytes -= segment.bytes;
-  if (share->second.segments.empty()) shares_.erase(share);
+  const auto owned = owners_.find(segment.record.owner);
+  if (owned == owners_.end() || owned->second.segments.erase(id) == 0) return;
+  owned->second.bytes -= segment.bytes;
+  if (owned->second.segments.empty()) owners_.erase(owned);
 }
 
 absl::Status SegmentWriter::Sweep() {
-  RETURN_IF_ERROR(DeleteLostSegments());  // First, as it makes room for the rest.
+  RETURN_IF_ERROR(DeleteLostSegments());  // First, to free space for the next step.
   RETURN_IF_ERROR(EraseLostBlocks());
-  return DeleteLostSegments();  // Those that have just been emptied.
+  return DeleteLostSegments();  // Erasing blocks may have emptied more segments.
 }
 
 absl::Status SegmentWriter::DeleteLostSegments() {
@@ -310,8 +311,8 @@ absl::Status SegmentWriter::DeleteLostSegments() {
   return absl::OkStatus();
 }
 
-// The file goes first: on a full disk, deleting the rows needs the room. If the process ends half
-// way, the next finds a record without its file and finishes the job.
+// Removes the file first, because on a full disk, deleting the rows needs that space. If the
+// process dies partway, the next Load finds a record without a file and drops the segment again.
 absl::Status SegmentWriter::Delete(SegmentId id) {
   Drop(id);
   RETURN_IF_ERROR(context_.files.Remove(contents_.reader.PathOf(id)));
@@ -324,7 +325,7 @@ absl::Status SegmentWriter::Delete(SegmentId id) {
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
     for (const Resident& resident : residents) {
       RETURN_IF_ERROR(
-          change.EraseIf(resident.key, [&](const Place& place) { return place.segment == id; }));
+          change.EraseIf(resident.key, [&](const Extent& extent) { return extent.segment == id; }));
     }
     RETURN_IF_ERROR(change.Commit());
   }
@@ -336,13 +337,13 @@ absl::Status SegmentWriter::Delete(SegmentId id) {
 }
 
 absl::Status SegmentWriter::EraseLostBlocks() {
-  const std::map<BlockKey, Place> lost = contents_.losses.Blocks();
+  const std::map<BlockKey, Extent> lost = contents_.losses.Blocks();
   for (auto next = lost.begin(); next != lost.end();) {
     auto done = next;
     ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
     for (std::size_t left = max_changes_; left > 0 && next != lost.end(); --left, ++next) {
-      RETURN_IF_ERROR(
-          change.EraseIf(next->first, [&](const Place& place) { return place == next->second; }));
+      RETURN_IF_ERROR(change.EraseIf(next->first,
+                                     [&](const Extent& extent) { return extent == next->second; }));
     }
     RETURN_IF_ERROR(change.Commit());
     for (; done != next; ++done) contents_.losses.RemoveBlock(done->first, done->second);
@@ -361,8 +362,8 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
     for (const Resident& resident : residents) {
       Location location;
       ASSIGN_OR_RETURN(const bool found, contents_.map.Find(resident.key, location));
-      if (!found || location.place.segment != id) continue;
-      const std::size_t size = location.place.length;
+      if (!found || location.extent.segment != id) continue;
+      const std::size_t size = location.extent.length;
       if (UsedBytes() + CostOf(size) > limit_bytes) {
         RETURN_IF_ERROR(Commit());
         return false;
@@ -375,9 +376,9 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
         continue;
       }
       if (!block.ok()) {
-        // It may be the whole disk, so this attempt ends. The next will not meet this block.
-        contents_.losses.AddBlock(resident.key, location.place);
-        ++context_.counters.upsets;
+        // The whole disk may be failing, so stop. Mark the block lost so that a retry skips it.
+        contents_.losses.AddBlock(resident.key, location.extent);
+        ++context_.counters.invalidations;
         return block.status();
       }
       RETURN_IF_ERROR(Allocate(owner, size));
@@ -390,12 +391,12 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
 }
 
 absl::Status SegmentWriter::Touch(const std::string& owner, absl::Time time, absl::Duration slack) {
-  Share& share = shares_.at(owner);
-  share.last_use = std::max(share.last_use, time);
-  const SegmentId newest = *share.segments.rbegin();
-  if (share.last_use <= segments_.at(newest).record.last_use + slack) return absl::OkStatus();
+  OwnerSegments& owned = owners_.at(owner);
+  owned.last_use = std::max(owned.last_use, time);
+  const SegmentId newest = *owned.segments.rbegin();
+  if (owned.last_use <= segments_.at(newest).record.last_use + slack) return absl::OkStatus();
   ASSIGN_OR_RETURN(Change change, Change::Begin(*this));
-  change.Record(newest).last_use = share.last_use;
+  change.Record(newest).last_use = owned.last_use;
   return change.Commit();
 }
 

@@ -19,38 +19,39 @@ struct Context {
   const DiskOptions& options;
   Clock& clock;
   FileSystem& files;
-  Ledger& ledger;
+  AccountTable& accounts;
   Health& health;
   Counters& counters;
 };
 
-// Makes every change to one disk's segment files and map, in an order that is safe against a power
-// cut. Whether there is room is for the caller to judge. For one thread.
+// Makes every change to one disk's segment files and block map, in an order that survives a power
+// cut. The caller decides whether there is enough space. Not thread-safe.
 //
-// After an error, call RollBack. Commit before any change other than adding blocks.
+// After an error, call RollBack. Call Commit before any change other than adding blocks.
 class SegmentWriter {
  public:
   struct Segment {
     SegmentRecord record;     // As committed. Its length is zero until the first commit.
-    std::uint32_t bytes = 0;  // What the file may take now.
-    bool sealed = false;      // Takes no more blocks.
+    std::uint32_t bytes = 0;  // The file's size, including uncommitted blocks.
+    bool sealed = false;      // No more blocks may be appended.
   };
 
   // An owner's segments, without those that are being dropped.
-  struct Share {
+  struct OwnerSegments {
     std::set<SegmentId> segments;  // Never empty. Blocks are added to the last.
     std::uint64_t bytes = 0;
     absl::Time last_use;
   };
 
-  // Squares the directory with the map, after whatever ended the last process.
+  // Reconciles the segment files with the map, however the previous process exited.
   static absl::StatusOr<std::unique_ptr<SegmentWriter>> Load(const Context& context,
                                                              Contents& contents);
   ~SegmentWriter();
 
-  // A block is added in two steps, so that its bytes are not held while the disk is waited for:
-  // Allocate finds it a place, and Append, which comes next, only copies. At Commit it replaces any
-  // under the same key. At most max_changes() blocks may be uncommitted.
+  // A block is added in two steps, so that the caller does not hold the block's memory during disk
+  // I/O. Allocate chooses the extent and may do I/O. Append must be called next, and only copies.
+  // At Commit, the block replaces any with the same key. At most max_changes() blocks may be
+  // uncommitted.
   absl::Status Allocate(const std::string& owner, std::size_t size);
   void Append(const BlockKey& key, std::span<const char> block);
   absl::Status Commit();
@@ -58,30 +59,30 @@ class SegmentWriter {
 
   absl::Status Erase(std::span<const BlockKey> keys);
 
-  // Hides a segment's blocks at once. Sweep frees its space.
+  // Hides a segment's blocks from readers immediately. Sweep frees the space later.
   void Drop(SegmentId id);
 
-  // Deletes dropped and empty segments, and takes what readers found damaged out of the map.
+  // Deletes dropped and empty segments, and removes blocks that readers found damaged from the map.
   absl::Status Sweep();
 
-  // Moves a segment's live blocks to another and drops it. False if UsedBytes would have passed
-  // `limit_bytes` first.
+  // Copies a segment's live blocks to another segment, then drops it. Returns false if it stopped
+  // early because UsedBytes would have exceeded `limit_bytes`.
   absl::StatusOr<bool> Compact(SegmentId id, std::uint64_t limit_bytes);
 
-  // Notes that an owner with a share was used at `time`, and saves it if the saved time is older
-  // by more than `slack`.
+  // Records that `owner`, which must be in owners(), was used at `time`. Writes the time to the map
+  // only if the saved time is older by more than `slack`.
   absl::Status Touch(const std::string& owner, absl::Time time, absl::Duration slack);
 
-  // No less than the files take, or will once what was appended is committed.
+  // An upper bound on the disk space used, including blocks that are appended but not committed.
   std::uint64_t UsedBytes() const;
 
-  // The most that a block of this size adds to UsedBytes.
+  // The maximum that a block of this size adds to UsedBytes.
   static std::uint64_t CostOf(std::size_t size);
 
-  // The most by which one transaction can grow the map, new records apart.
+  // The maximum growth of the map in one transaction, not counting new records.
   std::uint64_t MapReserve() const;
 
-  const std::map<std::string, Share>& shares() const { return shares_; }
+  const std::map<std::string, OwnerSegments>& owners() const { return owners_; }
   const Segment& segment(SegmentId id) const { return segments_.at(id); }
   std::size_t segment_bytes() const { return segment_bytes_; }
   std::size_t max_changes() const { return max_changes_; }  // In one transaction.
@@ -91,11 +92,11 @@ class SegmentWriter {
 
   struct Appended {
     BlockKey key;
-    Place place;
+    Extent extent;
     std::string checksums;
   };
 
-  // Blocks in `buffer_` that are bound for one stretch of one segment.
+  // The blocks in `buffer_`, which will be written to one contiguous range of one segment.
   struct Run {
     SegmentId segment = 0;
     std::size_t offset = 0;
@@ -104,7 +105,7 @@ class SegmentWriter {
 
   SegmentWriter(const Context& context, Contents& contents, std::uint64_t room_bytes);
 
-  absl::Status Adopt(SegmentId id, SegmentRecord record);
+  absl::Status LoadSegment(SegmentId id, SegmentRecord record);
   SegmentId AddSegment(const std::string& owner, absl::Time now);
   void Resize(SegmentId id, std::size_t bytes);
   absl::Status StartRun(const std::string& owner, std::size_t size);
@@ -119,7 +120,7 @@ class SegmentWriter {
   const std::size_t max_changes_;
 
   std::map<SegmentId, Segment> segments_;
-  std::map<std::string, Share> shares_;
+  std::map<std::string, OwnerSegments> owners_;
   SegmentId last_id_ = 0;
   std::uint64_t data_bytes_ = 0;  // The sum over `segments_`.
   std::uint64_t map_bytes_;

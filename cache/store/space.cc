@@ -8,14 +8,14 @@
 namespace warmset::store {
 namespace {
 
-// How stale the saved time of an owner in use may be.
+// How stale the saved last-use time of an active owner may be.
 constexpr absl::Duration kLastUseSlack = absl::Minutes(1);
 
-// The most bytes that compaction copies to free one, where dead ones could keep a prewarm from
-// fitting. Elsewhere it is one.
-constexpr std::uint32_t kKeptPrice = 8;
+// The maximum number of live bytes that compaction copies to free one dead byte of a pinned owner,
+// whose dead space could keep a prewarm from fitting. For other owners the ratio is 1.
+constexpr std::uint32_t kPinnedCopyRatio = 8;
 
-constexpr std::uint64_t Less(std::uint64_t bytes, std::uint64_t taken) {
+constexpr std::uint64_t SubtractOrZero(std::uint64_t bytes, std::uint64_t taken) {
   return bytes - std::min(bytes, taken);
 }
 
@@ -23,7 +23,8 @@ constexpr std::uint64_t Less(std::uint64_t bytes, std::uint64_t taken) {
 
 absl::Status Space::Measure() {
   ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context_.files.FreeBytes(context_.options.path));
-  available_bytes_ = Less(writer_.UsedBytes() + free_bytes, context_.options.keep_free_bytes);
+  available_bytes_ =
+      SubtractOrZero(writer_.UsedBytes() + free_bytes, context_.options.keep_free_bytes);
   return absl::OkStatus();
 }
 
@@ -32,25 +33,25 @@ void Space::Publish() const {
   context_.counters.used_bytes = writer_.UsedBytes();
 }
 
-Stock Space::TakeStock() const {
-  // Short of the truth by a block, so that whatever is sent on the strength of it gets a start.
+DiskUsage Space::GetUsage() const {
+  // Understate the room by one block, so that a move based on it can write at least one block.
   const std::uint64_t taken_bytes =
       writer_.UsedBytes() + writer_.MapReserve() + SegmentWriter::CostOf(kBlockBytes);
-  Stock stock{.disk = &context_.options,
-              .capacity_bytes = LimitBytes(),
-              .room_bytes = Less(AdmissionBytes(), taken_bytes)};
-  for (const auto& [owner, share] : writer_.shares()) {
-    const SegmentId newest = *share.segments.rbegin();
-    stock.lots.push_back({.owner = {.name = owner},
-                          .last_use = share.last_use,
-                          .newest = newest,
-                          .newest_live_bytes = writer_.segment(newest).record.live_bytes});
+  DiskUsage usage{.disk = &context_.options,
+                  .capacity_bytes = LimitBytes(),
+                  .room_bytes = SubtractOrZero(AdmissionBytes(), taken_bytes)};
+  for (const auto& [owner, owned] : writer_.owners()) {
+    const SegmentId newest = *owned.segments.rbegin();
+    usage.owners.push_back({.owner = {.name = owner},
+                            .last_use = owned.last_use,
+                            .newest = newest,
+                            .newest_live_bytes = writer_.segment(newest).record.live_bytes});
   }
-  return stock;
+  return usage;
 }
 
 std::uint64_t Space::CapacityBytes() const {
-  return Less(context_.options.capacity_bytes, context_.counters.overhead_bytes);
+  return SubtractOrZero(context_.options.capacity_bytes, context_.counters.overhead_bytes);
 }
 
 std::uint64_t Space::LimitBytes() const { return std::min(CapacityBytes(), available_bytes_); }
@@ -62,70 +63,72 @@ bool Space::IsAbove(std::uint64_t limit_bytes) const {
 std::uint64_t Space::AdmissionBytes() const {
   const std::uint64_t gap =
       std::max<std::uint64_t>(writer_.MapReserve(), writer_.segment_bytes() / 2);
-  return Less(LimitBytes(), gap);
+  return SubtractOrZero(LimitBytes(), gap);
 }
 
 bool Space::HasRoomFor(std::size_t size) const {
-  return !IsAbove(Less(AdmissionBytes(), SegmentWriter::CostOf(size)));
+  return !IsAbove(SubtractOrZero(AdmissionBytes(), SegmentWriter::CostOf(size)));
 }
 
 std::string Space::ExplainFull() const {
   const DiskOptions& options = context_.options;
   if (available_bytes_ < CapacityBytes()) {
-    return fmt::format("the disk of {} is full, but for the {} bytes that are kept free",
+    return fmt::format("the disk of {} is full, except for the {} bytes that are kept free",
                        options.path, options.keep_free_bytes);
   }
-  return fmt::format("the cache at {} is full: its capacity is {} bytes, and no data there is idle",
-                     options.path, options.capacity_bytes);
+  return fmt::format(
+      "the cache at {} is full: its capacity is {} bytes, and it has no idle data to evict",
+      options.path, options.capacity_bytes);
 }
 
 absl::StatusOr<std::optional<std::string>> Space::Admit(const std::string& owner, std::size_t size,
-                                                        Terms terms) {
-  const std::uint64_t pages = terms.moved ? 0 : PageCeiling(size);
-  while (pages > 0 && !context_.ledger.TryReserve(owner, pages)) {
+                                                        AdmissionPolicy policy) {
+  const std::uint64_t pages = policy.moved ? 0 : PageCeiling(size);
+  while (pages > 0 && !context_.accounts.TryReserve(owner, pages)) {
     ASSIGN_OR_RETURN(const bool freed, CompactOne(owner));
     if (freed) continue;
     return fmt::format("the dataset has filled its budget of {} bytes of cache",
-                       context_.ledger.Get(owner).owner.budget_bytes);
+                       context_.accounts.Get(owner).owner.budget_bytes);
   }
-  const absl::Cleanup release = [&] { context_.ledger.Release(owner, pages); };
+  const absl::Cleanup release = [&] { context_.accounts.Release(owner, pages); };
 
   while (!HasRoomFor(size)) {
-    // When others have overfilled the disk, what a busy owner gave up would go to them.
-    const Ledger::Account writer = context_.ledger.Get(owner);
+    // If other processes have filled the file system past keep_free_bytes, evict only idle owners.
+    // Space taken from an owner in use would go to those processes, not to this writer.
+    const AccountTable::Account writer = context_.accounts.Get(owner);
     const bool may_share =
         (writer.owner.in_use || writer.owner.pinned) && !IsAbove(available_bytes_);
-    ASSIGN_OR_RETURN(
-        const bool freed,
-        FreeSome({.reach = std::min(terms.reach, may_share ? Reach::kFairShare : Reach::kIdle),
-                  .writer = owner,
-                  .bytes = writer.held_bytes + size}));
+    ASSIGN_OR_RETURN(const bool freed,
+                     FreeSome({.scope = std::min(policy.scope, may_share ? EvictionScope::kFairShare
+                                                                         : EvictionScope::kIdle),
+                               .writer = owner,
+                               .bytes = writer.held_bytes + size}));
     if (!freed && !HasRoomFor(size)) return ExplainFull();
   }
   RETURN_IF_ERROR(writer_.Allocate(owner, size));
   return std::nullopt;
 }
 
-absl::StatusOr<bool> Space::FreeSome(const Demand& demand) {
+absl::StatusOr<bool> Space::FreeSome(const EvictionRequest& request) {
   ASSIGN_OR_RETURN(const bool compacted, CompactOne(std::nullopt));
   if (compacted) return true;
 
-  // Just after a restart, an owner that has not been set may be about to be. Giving space back to
-  // the file system can wait for that.
+  // Just after a restart, SetOwner may not have been called yet for an owner that is in use. An
+  // eviction that only restores keep_free_bytes can wait, so it skips owners that are not set.
   const bool in_grace =
-      !demand.writer && demand.reach == Reach::kIdle && Clock::Real().Now() < grace_end_;
-  std::vector<Holding> holdings;
-  for (const auto& [owner, share] : writer_.shares()) {
-    const Ledger::Account account = context_.ledger.Get(owner);
+      !request.writer && request.scope == EvictionScope::kIdle && Clock::Real().Now() < grace_end_;
+  std::vector<EvictionCandidate> candidates;
+  for (const auto& [owner, owned] : writer_.owners()) {
+    const AccountTable::Account account = context_.accounts.Get(owner);
     if (in_grace && account.owner.name.empty()) continue;
-    holdings.push_back({.owner = owner,
-                        .in_use = account.owner.in_use,
-                        .pinned = account.owner.pinned,
-                        .last_use = std::max(share.last_use, account.last_use),
-                        .bytes = std::max(share.bytes, account.held_bytes),
-                        .newest_bytes = writer_.segment(*share.segments.rbegin()).bytes});
+    candidates.push_back({.owner = owner,
+                          .in_use = account.owner.in_use,
+                          .pinned = account.owner.pinned,
+                          .last_use = std::max(owned.last_use, account.last_use),
+                          .bytes = std::max(owned.bytes, account.held_bytes),
+                          .newest_bytes = writer_.segment(*owned.segments.rbegin()).bytes});
   }
-  const Holding* victim = ChooseVictim(holdings, demand);
+  const EvictionCandidate* victim = ChooseVictim(candidates, request);
   if (victim == nullptr) return false;
   RETURN_IF_ERROR(EvictNewest(victim->owner));
   return true;
@@ -137,24 +140,26 @@ absl::StatusOr<bool> Space::CompactOne(const std::optional<std::string>& only_ow
   RETURN_IF_ERROR(writer_.Sweep());
   if (writer_.UsedBytes() < used_bytes) return true;
 
-  // The segment with the most dead bytes, of those that are dead enough and can be copied.
-  const std::uint64_t limit_bytes = Less(LimitBytes(), writer_.MapReserve());
+  // Choose the segment with the most dead bytes, among those that meet the copy ratio and whose
+  // live blocks fit in the remaining space.
+  const std::uint64_t limit_bytes = SubtractOrZero(LimitBytes(), writer_.MapReserve());
   SegmentId best = 0;
   std::uint32_t max_dead = 0;
-  for (const auto& [owner, share] : writer_.shares()) {
+  for (const auto& [owner, owned] : writer_.owners()) {
     if (only_owner && owner != only_owner) continue;
-    const std::uint32_t price = context_.ledger.Get(owner).owner.pinned ? kKeptPrice : 1;
-    for (const SegmentId id : share.segments) {
+    const std::uint32_t copy_ratio =
+        context_.accounts.Get(owner).owner.pinned ? kPinnedCopyRatio : 1;
+    for (const SegmentId id : owned.segments) {
       const SegmentRecord& record = writer_.segment(id).record;
       const std::uint32_t dead = record.written_bytes - record.live_bytes;
-      if (dead <= std::max(record.live_bytes / price, max_dead)) continue;
+      if (dead <= std::max(record.live_bytes / copy_ratio, max_dead)) continue;
       if (writer_.UsedBytes() + SegmentWriter::CostOf(record.live_bytes) > limit_bytes) continue;
       best = id;
       max_dead = dead;
     }
   }
   if (best == 0) return false;
-  context_.ledger.Excuse(writer_.segment(best).record.owner);
+  context_.accounts.AllowOverBudget(writer_.segment(best).record.owner);
   ASSIGN_OR_RETURN(const bool moved, writer_.Compact(best, limit_bytes));
   RETURN_IF_ERROR(writer_.Sweep());
   return moved;
@@ -166,43 +171,44 @@ void Space::Drop(SegmentId id) {
 }
 
 absl::Status Space::EvictNewest(const std::string& owner) {
-  Drop(*writer_.shares().at(owner).segments.rbegin());
+  Drop(*writer_.owners().at(owner).segments.rbegin());
   return writer_.Sweep();
 }
 
 absl::Status Space::Evict(const std::string& owner) {
-  while (writer_.shares().contains(owner)) Drop(*writer_.shares().at(owner).segments.begin());
+  while (writer_.owners().contains(owner)) Drop(*writer_.owners().at(owner).segments.begin());
   return writer_.Sweep();
 }
 
-absl::Status Space::Tidy() {
+absl::Status Space::EnforceLimits() {
   RETURN_IF_ERROR(writer_.Sweep());
   RETURN_IF_ERROR(Measure());
   for (bool freed = true; freed && IsAbove(LimitBytes());) {
-    const Reach reach = IsAbove(CapacityBytes()) ? Reach::kAnything : Reach::kIdle;
-    ASSIGN_OR_RETURN(freed, FreeSome({.reach = reach}));
+    const EvictionScope scope =
+        IsAbove(CapacityBytes()) ? EvictionScope::kAny : EvictionScope::kIdle;
+    ASSIGN_OR_RETURN(freed, FreeSome({.scope = scope}));
   }
 
   const std::uint64_t left_bytes =
-      Less(writer_.UsedBytes(), context_.counters.yield_bytes.exchange(0));
+      SubtractOrZero(writer_.UsedBytes(), context_.counters.reclaim_bytes.exchange(0));
   for (bool freed = true; freed && writer_.UsedBytes() > left_bytes;) {
-    ASSIGN_OR_RETURN(freed, FreeSome({.reach = Reach::kAnything}));
+    ASSIGN_OR_RETURN(freed, FreeSome({.scope = EvictionScope::kAny}));
   }
 
   std::vector<std::string> owners;
-  for (const auto& [owner, share] : writer_.shares()) owners.push_back(owner);
-  for (const std::string& owner : owners) RETURN_IF_ERROR(Review(owner));
+  for (const auto& [owner, owned] : writer_.owners()) owners.push_back(owner);
+  for (const std::string& owner : owners) RETURN_IF_ERROR(EnforceBudget(owner));
   return absl::OkStatus();
 }
 
-// Holds an owner to a budget that was lowered, and saves its last use.
-absl::Status Space::Review(const std::string& owner) {
-  while (writer_.shares().contains(owner)) {
-    const Ledger::Account account = context_.ledger.Get(owner);
-    const bool wanted = account.owner.in_use || account.owner.pinned;
-    if (account.owner.pinned || account.excused ||
+// Evicts down to the owner's budget, which may have been lowered, and saves its last-use time.
+absl::Status Space::EnforceBudget(const std::string& owner) {
+  while (writer_.owners().contains(owner)) {
+    const AccountTable::Account account = context_.accounts.Get(owner);
+    const bool active = account.owner.in_use || account.owner.pinned;
+    if (account.owner.pinned || account.over_budget_allowed ||
         account.held_bytes <= account.owner.budget_bytes) {
-      return writer_.Touch(owner, account.last_use, wanted ? kLastUseSlack : absl::ZeroDuration());
+      return writer_.Touch(owner, account.last_use, active ? kLastUseSlack : absl::ZeroDuration());
     }
     RETURN_IF_ERROR(EvictNewest(owner));
   }

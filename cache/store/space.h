@@ -11,53 +11,54 @@
 namespace warmset::store {
 
 // Keeps one disk within its limits: admits blocks, and compacts or evicts to make room for them.
-// For the writer thread. Errors are those of SegmentWriter.
+// Used only by the writer thread. Errors are those of SegmentWriter.
 //
-// There are two lines below a limit. Data is evicted above the upper, which leaves the map room for
-// one transaction. Blocks are admitted up to the lower. The gap is where compaction copies to, and
-// keeps a map that grows from evicting what was just admitted.
+// There are two watermarks below the limit. Data is evicted above the high watermark, which leaves
+// the map room for one transaction. Blocks are admitted up to the low watermark. The gap gives
+// compaction space to copy into, and keeps growth of the map from evicting newly admitted blocks.
 class Space {
  public:
   Space(const Context& context, SegmentWriter& writer) : context_(context), writer_(writer) {}
 
-  // Looks at what others have left of the file system. Call it before each batch.
+  // Measures the file system's free space. Call it before each batch.
   absl::Status Measure();
 
-  // Allocates a place for a block, or says which limit refuses it. May commit the blocks before it.
+  // Allocates an extent for a block and returns nullopt, or returns a message that names the limit
+  // that the block would exceed. May commit earlier blocks.
   absl::StatusOr<std::optional<std::string>> Admit(const std::string& owner, std::size_t size,
-                                                   Terms terms);
+                                                   AdmissionPolicy policy);
 
   absl::Status Evict(const std::string& owner);
 
-  // Measures, gives back what is over a limit, and saves when owners were last used.
-  absl::Status Tidy();
+  // Measures free space, compacts or evicts down to the limits, and saves each owner's last use.
+  absl::Status EnforceLimits();
 
-  // Brings the figures of the report up to date.
+  // Updates the capacity and usage in Counters.
   void Publish() const;
 
-  // Of each owner it gives only the name.
-  Stock TakeStock() const;
+  // Sets only the `name` of each Owner in the result.
+  DiskUsage GetUsage() const;
 
  private:
   std::uint64_t CapacityBytes() const;
   std::uint64_t LimitBytes() const;
   bool IsAbove(std::uint64_t limit_bytes) const;
-  std::uint64_t AdmissionBytes() const;  // The lower line.
+  std::uint64_t AdmissionBytes() const;  // The low watermark.
   bool HasRoomFor(std::size_t size) const;
   std::string ExplainFull() const;
 
   // Each returns false if it found nothing to free.
-  absl::StatusOr<bool> FreeSome(const Demand& demand);
+  absl::StatusOr<bool> FreeSome(const EvictionRequest& request);
   absl::StatusOr<bool> CompactOne(const std::optional<std::string>& only_owner);
 
   absl::Status EvictNewest(const std::string& owner);
   void Drop(SegmentId id);
-  absl::Status Review(const std::string& owner);
+  absl::Status EnforceBudget(const std::string& owner);
 
   const Context context_;
   SegmentWriter& writer_;
   const absl::Time grace_end_ = Clock::Real().Now() + 4 * context_.options.timeout;
-  std::uint64_t available_bytes_ = 0;  // What it could use and still leave keep_free_bytes.
+  std::uint64_t available_bytes_ = 0;  // The maximum usage that leaves keep_free_bytes free.
 };
 
 }  // namespace warmset::store

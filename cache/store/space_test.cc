@@ -19,49 +19,64 @@ using Catch::Contains;
 using test::Eventually;
 using test::Ok;
 
-Holding Idle(const char* name, int last_use) {
+EvictionCandidate Idle(const char* name, int last_use) {
   return {.owner = name, .last_use = absl::FromUnixSeconds(last_use), .bytes = 50};
 }
 
-Holding Busy(const char* name, std::uint64_t bytes) {
+EvictionCandidate Busy(const char* name, std::uint64_t bytes) {
   return {.owner = name, .in_use = true, .bytes = bytes, .newest_bytes = 10};
 }
 
-Holding Kept(const char* name, std::uint64_t bytes) {
+EvictionCandidate Pinned(const char* name, std::uint64_t bytes) {
   return {.owner = name, .pinned = true, .bytes = bytes, .newest_bytes = 10};
 }
 
-TEST_CASE("Who gives way", "[eviction]") {
+TEST_CASE("ChooseVictim evicts idle owners first, then busy ones, then pinned ones", "[eviction]") {
   struct Case {
     const char* rule;
-    std::vector<Holding> holdings;
-    Reach reach;
+    std::vector<EvictionCandidate> candidates;
+    EvictionScope scope;
     std::string victim;
   };
-  using enum Reach;
+  using enum EvictionScope;
   const std::vector<Case> cases = {
-      {"nobody is there", {}, kAnything, ""},
+      {"there are no candidates", {}, kAny, ""},
       {"a writer never evicts itself", {Busy("me", 900)}, kFairShare, ""},
-      {"nor does an idle one", {Idle("me", 1)}, kIdle, ""},
+      {"an idle writer never evicts itself", {Idle("me", 1)}, kIdle, ""},
       {"the longest idle goes first", {Idle("a", 5), Idle("b", 2), Idle("c", 9)}, kIdle, "b"},
       {"idle goes before busy", {Busy("a", 900), Idle("b", 9)}, kFairShare, "b"},
-      {"a short reach spares the busy", {Busy("a", 900)}, kIdle, ""},
-      {"the largest busy owner shares", {Busy("a", 90), Busy("b", 200)}, kFairShare, "b"},
-      {"down to the writer's size", {Busy("a", 61), Busy("me", 50)}, kFairShare, "a"},
-      {"and no further", {Busy("a", 60), Busy("me", 50)}, kFairShare, ""},
-      {"kept data is not shared", {Kept("a", 900), Busy("b", 90)}, kFairShare, "b"},
-      {"even when there is no other", {Kept("a", 900)}, kFairShare, ""},
-      {"over capacity, busy goes before kept", {Kept("a", 900), Busy("b", 10)}, kAnything, "b"},
-      {"and kept goes last", {Kept("a", 20), Kept("b", 90)}, kAnything, "b"},
+      {"kIdle evicts no busy owner", {Busy("a", 900)}, kIdle, ""},
+      {"kFairShare evicts the largest busy owner",
+       {Busy("a", 90), Busy("b", 200)},
+       kFairShare,
+       "b"},
+      {"a victim may shrink to the writer's size",
+       {Busy("a", 61), Busy("me", 50)},
+       kFairShare,
+       "a"},
+      {"a victim may not shrink below the writer's size",
+       {Busy("a", 60), Busy("me", 50)},
+       kFairShare,
+       ""},
+      {"kFairShare skips pinned data", {Pinned("a", 900), Busy("b", 90)}, kFairShare, "b"},
+      {"kFairShare skips pinned data even if it is all there is",
+       {Pinned("a", 900)},
+       kFairShare,
+       ""},
+      {"over capacity, busy goes before pinned", {Pinned("a", 900), Busy("b", 10)}, kAny, "b"},
+      {"over capacity, the largest pinned owner goes last",
+       {Pinned("a", 20), Pinned("b", 90)},
+       kAny,
+       "b"},
   };
   for (const Case& row : cases) {
     CAPTURE(row.rule);
-    const Holding* victim = ChooseVictim(row.holdings, {row.reach, "me", 51});
+    const EvictionCandidate* victim = ChooseVictim(row.candidates, {row.scope, "me", 51});
     CHECK((victim == nullptr ? "" : victim->owner) == row.victim);
   }
 }
 
-TEST_CASE("Epochs over twice the cache hit about half, and an idle dataset gives way", "[space]") {
+TEST_CASE("Epochs over twice the cache hit about half, and an idle dataset is evicted", "[space]") {
   const bool shuffled = GENERATE(false, true);
   TestStore store(32 * kMiB);
   store.Open();
@@ -91,13 +106,13 @@ TEST_CASE("Epochs over twice the cache hit about half, and an idle dataset gives
   CHECK(store.Report().evicted_bytes > 26 * kMiB);
 }
 
-TEST_CASE("Busy owners end with even shares of what is not kept", "[space]") {
+TEST_CASE("Busy owners end with even shares of the space that is not pinned", "[space]") {
   TestStore store(24 * kMiB);
   store.Open();
-  store->SetOwner({.name = "kept", .pinned = true});
+  store->SetOwner({.name = "pinned", .pinned = true});
   store->SetOwner({.name = "a", .in_use = true});
   store->SetOwner({.name = "b", .in_use = true});
-  const std::vector<TestBlock> pinned = store.Fill(Blocks(0, 192), "kept");
+  const std::vector<TestBlock> pinned = store.Fill(Blocks(0, 192), "pinned");
   for (int round = 0; round < 2; ++round) {
     store.Fill(Blocks(1000, 200), "a");
     store.Fill(Blocks(2000, 200), "b");
@@ -107,7 +122,7 @@ TEST_CASE("Busy owners end with even shares of what is not kept", "[space]") {
   CHECK(store.CountHits(Blocks(2000, 200)) >= 64);
 }
 
-TEST_CASE("The order of last use outlives a restart", "[space]") {
+TEST_CASE("The order of last use survives a restart", "[space]") {
   TestStore store(16 * kMiB);
   store.Open();
   const std::vector<TestBlock> a = store.Fill(Blocks(0, 96), "a");
@@ -122,7 +137,7 @@ TEST_CASE("The order of last use outlives a restart", "[space]") {
   CHECK(store.CountHits(b) < 96);
 }
 
-TEST_CASE("A budget holds, also when it is lowered or raised", "[space]") {
+TEST_CASE("A budget is enforced, also after it is lowered or raised", "[space]") {
   TestStore store(32 * kMiB);
   store.Open();
   const std::vector<TestBlock> dataset = Blocks(0, 100);
@@ -146,7 +161,7 @@ TEST_CASE("A cache shrinks to a lowered capacity", "[space]") {
     store.disks.front().capacity_bytes = 8 * kMiB;
     store.Open();
   }
-  SECTION("when files beside it grow, even if its data is kept") {
+  SECTION("when files beside it grow, even if its data is pinned") {
     store->SetOwner({.name = "a", .pinned = true});
     store->SetOverhead(store.path(), 24 * kMiB);
   }
@@ -156,7 +171,7 @@ TEST_CASE("A cache shrinks to a lowered capacity", "[space]") {
   CHECK(store.CountHits(blocks) >= 96);
 }
 
-TEST_CASE("A map that is larger than a lowered capacity is thrown away", "[space]") {
+TEST_CASE("A map that is larger than a lowered capacity is deleted", "[space]") {
   TestStore store(1024 * kMiB);
   store.Open();
   store.Fill(Blocks(0, 20'000, 10));
@@ -178,7 +193,7 @@ TEST_CASE("Dead space is used again, and no read misses meanwhile", "[space]") {
   }
   store->Erase(KeysOf(dead));
 
-  store.files.Slow(absl::Microseconds(300));  // Leaves time for a block to move under its reader.
+  store.files.Slow(absl::Microseconds(300));  // Lets a block move during a read.
   std::atomic<bool> done = false;
   std::vector<std::future<bool>> readers(8);
   for (auto& reader : readers) {
@@ -197,14 +212,14 @@ TEST_CASE("Dead space is used again, and no read misses meanwhile", "[space]") {
   CHECK(store.Report().checksum_failures == 0);
 }
 
-TEST_CASE("A block that cannot be read does not stop compaction for good", "[space]") {
+TEST_CASE("A block that cannot be read does not stop compaction permanently", "[space]") {
   TestStore store(8 * kMiB);
   store.Open();
   store->SetOwner({.name = "a", .in_use = true, .budget_bytes = kMiB});
   const std::vector<TestBlock> blocks = Blocks(0, 16);
   REQUIRE(store.Fill(blocks).size() == blocks.size());
   store->Erase(KeysOf(Blocks(4, 12)));
-  store.files.Spoil(store.SegmentFiles().front(), 0);
+  store.files.AddBadSector(store.SegmentFiles().front(), 0);
 
   CHECK(absl::IsUnavailable(store.Write(TestBlock{100})));
   CHECK(store.Write(TestBlock{100}).ok());
@@ -233,7 +248,7 @@ TEST_CASE("64 threads that write five times the cache never take it past its cap
   if (size < kPageBytes) store.UseMemory();
   store.Open();
 
-  // The owners are idle, so each evicts the others, under their readers.
+  // The owners are idle, so each evicts the others while they are being read.
   const std::size_t each = 5 * kCapacity / 64 / size + 1;
   std::vector<std::future<std::size_t>> threads(64);
   for (std::size_t thread = 0; thread < threads.size(); ++thread) {
@@ -262,7 +277,7 @@ TEST_CASE("64 threads that write five times the cache never take it past its cap
   CHECK(store.Report().used_bytes >= AllocatedBytes(store.path()));
 }
 
-TEST_CASE("The map counts against the cap when it outweighs the data", "[space]") {
+TEST_CASE("The map counts against the cap when it is larger than the data", "[space]") {
   TestStore store(2 * kMiB);
   store.Open();
   store->SetOwner({.name = "a", .in_use = true});
@@ -272,7 +287,7 @@ TEST_CASE("The map counts against the cap when it outweighs the data", "[space]"
   CHECK(AllocatedBytes(store.path()) <= 2 * kMiB);
 }
 
-TEST_CASE("An owner that nobody sets after a restart gives its space back in time", "[space]") {
+TEST_CASE("An owner that is not set after a restart is evicted after a grace period", "[space]") {
   TestStore store(8 * kMiB);
   store.Open();
   REQUIRE(store.Fill(Blocks(0, 32)).size() == 32);
@@ -283,7 +298,7 @@ TEST_CASE("An owner that nobody sets after a restart gives its space back in tim
   CHECK(Eventually([&] { return store.SegmentFiles().empty(); }));
 }
 
-TEST_CASE("When another writer fills the disk, idle data goes and the rest is served", "[space]") {
+TEST_CASE("When another writer fills the disk, only idle data is evicted", "[space]") {
   TestStore store(1024 * kMiB);
   // A real file system of 32 MiB, so that the map runs out of room too.
   const std::string root = store.directory.path();
@@ -321,8 +336,8 @@ TEST_CASE("When another writer fills the disk, idle data goes and the rest is se
   CHECK_THAT(store.Write(TestBlock{5000}, "busy").ToString(), Contains("kept free"));
   CHECK(store.CountHits(busy) == 128);
 
-  store.Open();    // On a disk with not a byte free.
-  store->Flush();  // It has not yet been told who is busy.
+  store.Open();    // The file system is completely full.
+  store->Flush();  // No owner has been set yet.
   store->SetOwner({.name = "busy", .in_use = true});
   REQUIRE(ftruncate(other.get(), 0) == 0);
   CHECK(Eventually([&] { return store.Write(TestBlock{5000}, "busy").ok(); }));

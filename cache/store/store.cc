@@ -9,14 +9,16 @@
 namespace warmset::store {
 namespace {
 
-// Nothing is evicted while some disk has room, and nothing in use while some disk has idle data.
-constexpr std::array kRounds = {Reach::kNobody, Reach::kIdle, Reach::kFairShare};
+// A write tries every disk with one scope before it uses the next. So no data is evicted while some
+// disk has free space, and no data in use is evicted while some disk has idle data.
+constexpr std::array kRounds = {EvictionScope::kNone, EvictionScope::kIdle,
+                                EvictionScope::kFairShare};
 
 }  // namespace
 
-Store::Store(Clock& clock) : ledger_(std::make_unique<Ledger>(clock)) {}
+Store::Store(Clock& clock) : accounts_(std::make_unique<AccountTable>(clock)) {}
 
-// A refused write moves on to another disk, so all must be idle before any goes.
+// A refused write is retried on another disk, so every disk must be idle before any is destroyed.
 Store::~Store() {
   mover_.reset();
   Flush();
@@ -31,22 +33,22 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(std::span<const DiskOptions> 
                                                    FileSystem& files) {
   std::unique_ptr<Store> store(new Store(clock));
   for (const DiskOptions& options : disks) {
-    store->disks_.push_back(std::make_unique<Disk>(options, clock, files, *store->ledger_));
+    store->disks_.push_back(std::make_unique<Disk>(options, clock, files, *store->accounts_));
   }
   for (const auto& disk : store->disks_) RETURN_IF_ERROR(disk->WaitUntilLoaded());
-  store->mover_ = std::make_unique<Mover>(store->disks_, *store->ledger_, clock);
+  store->mover_ = std::make_unique<Mover>(store->disks_, *store->accounts_, clock);
   return store;
 }
 
-template <typename Ask>
-auto Store::Search(Ask ask) {
-  using Answer = std::invoke_result_t<Ask, Disk&>;
+template <typename Lookup>
+auto Store::Search(Lookup lookup) {
+  using Result = std::invoke_result_t<Lookup, Disk&>;
   for (;;) {
-    const std::uint64_t departures = mover_->departures();
+    const std::uint64_t relocations = mover_->relocations();
     for (const auto& disk : disks_) {
-      if (const Answer answer = ask(*disk)) return answer;
+      if (const Result result = lookup(*disk)) return result;
     }
-    if (mover_->departures() == departures) return Answer();
+    if (mover_->relocations() == relocations) return Result();
   }
 }
 
@@ -66,18 +68,19 @@ void Store::Write(const BlockKey& key, SharedBytes block, const std::string& own
                block.bytes.size(), kBlockBytes));
     return;
   }
-  // A lone disk needs only the last round.
-  Offer(disks_.size() == 1 ? kRounds.size() - 1 : 0, key, std::move(block), owner, absl::OkStatus(),
-        std::move(done));
+  // With a single disk, only the last round is needed.
+  TryWrite(disks_.size() == 1 ? kRounds.size() - 1 : 0, key, std::move(block), owner,
+           absl::OkStatus(), std::move(done));
 }
 
-void Store::Offer(std::size_t turn, const BlockKey& key, SharedBytes block,
-                  const std::string& owner, absl::Status refusal,
-                  std::function<void(absl::Status)> done) {
-  const std::string tier = ledger_->TierOf(owner);
-  const std::size_t turns = kRounds.size() * disks_.size();
-  while (turn < turns && !Suits(disks_[turn % disks_.size()]->options(), tier)) ++turn;
-  if (turn == turns) {
+void Store::TryWrite(std::size_t attempt, const BlockKey& key, SharedBytes block,
+                     const std::string& owner, absl::Status refusal,
+                     std::function<void(absl::Status)> done) {
+  const std::string tier = accounts_->TierOf(owner);
+  const std::size_t attempts = kRounds.size() * disks_.size();
+  while (attempt < attempts && !MatchesTier(disks_[attempt % disks_.size()]->options(), tier))
+    ++attempt;
+  if (attempt == attempts) {
     if (refusal.ok()) {
       refusal = Error(Code::kResourceExhausted, Reason::kNoRoom, "this node has no cache disk{}",
                       tier.empty() ? "" : " in the tier " + Quote(tier));
@@ -94,37 +97,39 @@ void Store::Offer(std::size_t turn, const BlockKey& key, SharedBytes block,
         done(std::move(status));
         return;
       }
-      // A disk that is set aside may come back, which is more worth telling than that one is full.
-      Offer(turn + 1, key, std::move(block), owner,
-            absl::IsUnavailable(refusal) ? refusal : std::move(status), std::move(done));
+      // Prefer Unavailable to "full", since an offline or read-only disk may recover.
+      TryWrite(attempt + 1, key, std::move(block), owner,
+               absl::IsUnavailable(refusal) ? refusal : std::move(status), std::move(done));
     };
   }
-  disks_[turn % disks_.size()]->Write(key, std::move(block), owner,
-                                      {.reach = kRounds.at(turn / disks_.size())}, std::move(done));
+  disks_[attempt % disks_.size()]->Write(key, std::move(block), owner,
+                                         {.scope = kRounds.at(attempt / disks_.size())},
+                                         std::move(done));
 }
 
 void Store::Flush() {
-  // It follows a refused write from disk to disk.
+  // A refused write is queued again on the next disk, so flush the disks once for each round.
   for (std::size_t round = disks_.size() > 1 ? kRounds.size() : 1; round > 0; --round) {
     for (const auto& disk : disks_) disk->Flush();
   }
 }
 
 void Store::Erase(std::vector<BlockKey> keys) {
-  std::ranges::sort(keys);  // Neighbours share the map's pages.
+  std::ranges::sort(keys);  // Adjacent keys share pages of the block map.
   mover_->Remove([&] {
     for (const auto& disk : disks_) disk->Erase(keys);
   });
 }
 
 void Store::SetOwner(const Owner& owner) {
-  if (!ledger_->Set(owner)) return;
-  for (const auto& disk : disks_) disk->Reconsider();
-  mover_->Reconsider();
+  if (!accounts_->Set(owner)) return;
+  for (const auto& disk : disks_) disk->ScheduleLimitCheck();
+  mover_->Wake();
 }
 
 void Store::Evict(const std::string& owner) {
-  if (disks_.size() > 1) Flush();  // Or an earlier write could reach a disk after its eviction.
+  // Flush first, or an earlier write could reach a disk after that disk's eviction.
+  if (disks_.size() > 1) Flush();
   mover_->Remove([&] {
     for (const auto& disk : disks_) disk->StartEvicting(owner);
   });
@@ -155,16 +160,17 @@ std::uint64_t Store::LossRevision() const {
   return revision;
 }
 
-std::uint64_t Store::OwnersRevision() const { return ledger_->revision(); }
+std::uint64_t Store::OwnersRevision() const { return accounts_->revision(); }
 
 Store::Room Store::RoomOf(const std::string& owner) const {
-  const Ledger::Account account = ledger_->Get(owner);
-  std::uint64_t most = 0;
+  const AccountTable::Account account = accounts_->Get(owner);
+  std::uint64_t max_bytes = 0;
   for (const auto& disk : disks_) {
-    if (!Suits(disk->options(), account.owner.tier)) continue;
-    most += std::min(disk->Report().capacity_bytes, account.owner.budget_bytes - most);
+    if (!MatchesTier(disk->options(), account.owner.tier)) continue;
+    max_bytes += std::min(disk->Report().capacity_bytes, account.owner.budget_bytes - max_bytes);
   }
-  return {.max_bytes = most, .left_bytes = most - std::min(account.held_bytes, most)};
+  return {.max_bytes = max_bytes,
+          .left_bytes = max_bytes - std::min(account.held_bytes, max_bytes)};
 }
 
 std::vector<DiskReport> Store::Report() const {

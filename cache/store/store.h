@@ -15,31 +15,33 @@
 
 namespace warmset::store {
 
+class AccountTable;
 class Disk;
 class FileSystem;
-class Ledger;
 class Mover;
 
 struct DiskOptions {
-  std::string path;  // A directory for the store alone; made if it is missing.
+  std::string path;  // A directory that only the store uses. Created if it is missing.
   std::string tier;
-  // Everything under `path`, the map included, never takes more than this.
+  // The maximum size of everything under `path`, including the block map.
   std::uint64_t capacity_bytes = std::numeric_limits<std::uint64_t>::max();
   // The store grows only while its file system has this much free.
   std::uint64_t keep_free_bytes = 0;
-  // Used only by owners that name its tier.
+  // If true, only an Owner whose `tier` names this disk's tier uses the disk.
   bool only_when_named = false;
-  // A disk that answers no call for this long, in real time, is set aside.
+  // The disk goes offline if I/O is in flight and none completes for this long, in real time.
   absl::Duration timeout = absl::Seconds(3);
 };
 
-// Whom written blocks are charged to, and evicted with: one dataset. Anybody may read them.
+// One dataset's account in the store. Each block is charged to the owner that wrote it, and is
+// evicted with that owner's data. Anyone may read any block. This is unrelated to a block's "owner
+// node" (see fetch::Peers).
 struct Owner {
   std::string name;
   bool in_use = false;  // Mounted now.
   bool pinned = false;  // Prewarmed, and not to be evicted.
   std::uint64_t budget_bytes = std::numeric_limits<std::uint64_t>::max();  // Over all disks.
-  std::string tier;  // Empty for the fastest disk with room. What lies elsewhere is moved.
+  std::string tier;  // Empty for the fastest disk with room. Data on other tiers is moved.
 
   bool operator==(const Owner&) const = default;
 };
@@ -47,22 +49,22 @@ struct Owner {
 struct DiskReport {
   std::string path;
   std::string tier;
-  std::uint64_t capacity_bytes = 0;  // What it could hold now, given the other users of the disk.
+  std::uint64_t capacity_bytes = 0;  // The current limit, given other users of the file system.
   std::uint64_t used_bytes = 0;
-  std::string fault;  // Why it is set aside or takes no writes; empty while it works.
+  std::string fault;  // Why the disk is offline or read-only. Empty if it is healthy.
   std::uint64_t checksum_failures = 0;
   std::uint64_t evicted_bytes = 0;
   bool only_when_named = false;
 };
 
-// Blocks on the node's disks. It is a cache: a full, slow, failing or damaged disk shows only as
-// misses and refused writes. Safe to call from many threads.
+// Stores blocks on the node's disks. The store is a cache: callers see a full, slow, failing or
+// damaged disk only as misses and refused writes. Safe to call from many threads.
 class Store {
  public:
-  // `disks` come fastest first, and may be none. Reads the saved maps, and no data.
-  //   IsNewerFormat: a newer release wrote one of them; it is left as it is.
-  //   IsInUse: another process has one of them open.
-  // A disk with any other fault is set aside, and tried again later.
+  // `disks` is ordered fastest first, and may be empty. Reads each disk's block map, but no data.
+  //   IsNewerFormat: a newer release wrote one of the disks. That disk is left unchanged.
+  //   IsInUse: another process has one of the disks open.
+  // After any other error, Open succeeds without that disk, and the store retries the disk later.
   static absl::StatusOr<std::unique_ptr<Store>> Open(std::span<const DiskOptions> disks,
                                                      Clock& clock);
   static absl::StatusOr<std::unique_ptr<Store>> Open(std::span<const DiskOptions> disks,
@@ -71,60 +73,64 @@ class Store {
   // Finishes or fails every write first. Waits for any call that is stuck in the kernel.
   ~Store();
 
-  // The bytes at `offset` in a block, checked, as a view into `scratch`; nothing on a miss.
-  // `scratch` is aligned to kPageBytes, and holds at least ScratchBytes(size). A block that fails
-  // its check counts as missing from then on, until it is written again. A range that passes the
-  // block's end is a miss, and so is a block on which another Read has been stuck for two seconds.
+  // Returns `size` verified bytes at `offset` in a block, as a view into `scratch`, or nullopt on a
+  // miss. `scratch` must be aligned to kPageBytes and hold at least ScratchBytes(size).
+  //
+  // A block that fails its checksum is missing until it is written again. A range that extends past
+  // the end of the block is a miss. So is a block on which another Read has been stuck for two
+  // seconds (two thirds of DiskOptions::timeout).
   std::optional<std::span<const char>> Read(const BlockKey& key, std::size_t offset,
                                             std::size_t size, std::span<char> scratch);
   static constexpr std::size_t ScratchBytes(std::size_t size) {
     return (size / kPageBytes + 3) * kPageBytes;
   }
 
-  // Whether a working disk holds the block. Reads no data.
+  // Whether an online disk holds the block. Reads no data.
   bool Contains(const BlockKey& key);
 
-  // Queues a whole block and returns at once. `done` is called once, with no lock held, perhaps
-  // before Write returns; it must not block. OK means that the block is durable and Read finds it.
-  // It replaces any copy on the same disk.
-  //   InvalidArgument: it is empty, or larger than kBlockBytes.
-  //   IsOutOfSpace: there is no room that this owner may take. The message says which limit.
-  //   Unavailable: the disks with room are set aside.
+  // Queues a whole block and returns immediately. `done` is called once, with no lock held,
+  // possibly before Write returns, and must not block. OK means that the block is durable and Read
+  // finds it. The block replaces any copy on the same disk.
+  //   InvalidArgument: the block is empty, or larger than kBlockBytes.
+  //   IsOutOfSpace: there is no space that this owner may use. The message names the limit.
+  //   Unavailable: the disks that have space are offline or read-only.
   void Write(const BlockKey& key, SharedBytes block, const std::string& owner,
              std::function<void(absl::Status)> done);
 
-  // Returns when the writes, erasures and changes of limits so far are done, or have failed.
+  // Waits until all earlier writes, erasures and limit changes have completed or failed.
   void Flush();
 
-  // Forgets blocks that nobody will ask for again, so that their space can be used. Asynchronous.
+  // Deletes obsolete blocks, so that their space can be reused. Asynchronous.
   void Erase(std::vector<BlockKey> keys);
 
-  // An owner that was never set since Open is idle, and has been since it was last in use. So
-  // set every owner before the first Write; keep_free_bytes alone takes from none for 12 seconds.
+  // Adds or updates an owner. An owner that has not been set since Open counts as idle since its
+  // last saved use, so set every owner before the first Write. For 12 seconds after Open (four
+  // times DiskOptions::timeout), such an owner is not evicted merely to restore keep_free_bytes.
   void SetOwner(const Owner& owner);
 
   struct Room {
-    std::uint64_t max_bytes = 0;   // Its budget, or all of the disks that it may use, if less.
-    std::uint64_t left_bytes = 0;  // Of that. Other owners may have to give way for it.
+    std::uint64_t max_bytes = 0;   // The owner's budget or its disks' capacity, whichever is less.
+    std::uint64_t left_bytes = 0;  // The unused part. Filling it may evict other owners.
   };
   Room RoomOf(const std::string& owner) const;
 
-  // Evicts all that is charged to `owner`, and returns when it is gone. A disk that is set aside
-  // is not waited for, and evicts when it is back.
+  // Evicts every block that is charged to `owner`, and waits until they are gone. Does not wait for
+  // an offline or read-only disk, which does the eviction when it recovers.
   void Evict(const std::string& owner);
 
-  // Takes `bytes` off the capacity of the disk at `path`, for files beside it that share its limit.
+  // Reduces the capacity of the disk at `path` by `bytes`, to account for files outside the store
+  // that share the disk's limit.
   void SetOverhead(const std::string& path, std::uint64_t bytes);
 
-  // Has the disk at `path` give up about `bytes` for files beside it, whoever's data that takes.
-  // Returns when it has.
+  // Frees about `bytes` on the disk at `path` for files outside the store, and waits until that is
+  // done. May evict any owner's data, even if it is pinned.
   void Reclaim(const std::string& path, std::uint64_t bytes);
 
-  // Grows whenever the set of blocks that Contains finds changes.
+  // Increases whenever the set of blocks that Contains finds changes.
   std::uint64_t Revision() const;
-  // The same, but writes alone leave it as it is.
+  // Like Revision, but does not increase when blocks are only added.
   std::uint64_t LossRevision() const;
-  // Grows whenever SetOwner changes anything.
+  // Increases whenever SetOwner changes anything.
   std::uint64_t OwnersRevision() const;
 
   std::vector<DiskReport> Report() const;
@@ -132,16 +138,17 @@ class Store {
  private:
   explicit Store(Clock& clock);
 
-  // The first answer that `ask` gets of a disk.
-  template <typename Ask>
-  auto Search(Ask ask);
+  // Calls `lookup` on each disk in order, and returns the first hit.
+  template <typename Lookup>
+  auto Search(Lookup lookup);
 
-  // Offers a write to each disk in turn, in several rounds, from the offer numbered `turn` on.
-  // `refusal` is the answer if there are no more.
-  void Offer(std::size_t turn, const BlockKey& key, SharedBytes block, const std::string& owner,
-             absl::Status refusal, std::function<void(absl::Status)> done);
+  // Tries the write on each disk in order, in several rounds, starting at attempt number `attempt`.
+  // If no attempts remain, calls `done` with `refusal`.
+  void TryWrite(std::size_t attempt, const BlockKey& key, SharedBytes block,
+                const std::string& owner, absl::Status refusal,
+                std::function<void(absl::Status)> done);
 
-  std::unique_ptr<Ledger> ledger_;
+  std::unique_ptr<AccountTable> accounts_;
   std::vector<std::unique_ptr<Disk>> disks_;
   std::unique_ptr<Mover> mover_;
 };

@@ -46,7 +46,7 @@ TEST_CASE("Any range of a block reads back, before and after a restart", "[store
   CHECK(store.Report().checksum_failures == 0);
 }
 
-TEST_CASE("A block of no size, or too large, is refused", "[store]") {
+TEST_CASE("An empty or oversized block is refused", "[store]") {
   TestStore store(8 * kMiB);
   store.Open();
   CHECK(absl::IsInvalidArgument(store.Write(TestBlock{1, 0})));
@@ -56,7 +56,7 @@ TEST_CASE("A block of no size, or too large, is refused", "[store]") {
 TEST_CASE("Small files are packed", "[store]") {
   TestStore store(1024 * kMiB);
   store.Open();
-  store.files.Stall();  // So that they arrive together, however slow this thread is.
+  store.files.Stall();  // So that the writes form one batch, however slow this thread is.
   for (const TestBlock& block : Blocks(0, 2000, 500)) {
     store->Write(block.key(), block.bytes(), "a", [](const absl::Status&) {});
   }
@@ -66,11 +66,12 @@ TEST_CASE("Small files are packed", "[store]") {
   CHECK(AllocatedBytes(store.path() + "/segments") < 2000 * 550);
 }
 
-TEST_CASE("Random work agrees with a plain map", "[store]") {
+TEST_CASE("Random operations agree with a reference model", "[store]") {
   const std::uint64_t seed = test::NumberFromEnvironment("WARMSET_SEED", 1) + GENERATE(0, 1000);
   CAPTURE(seed);
   std::mt19937_64 random(seed);
-  // Owners in use that may have a third of the cache each: none is evicted, but all are compacted.
+  // Three pinned owners whose budgets fit in the cache together, so there is compaction but no
+  // eviction.
   TestStore store(16 * kMiB);
   const std::vector<std::string> owners = {"a", "b", "c"};
   const auto open = [&] {
@@ -79,8 +80,8 @@ TEST_CASE("Random work agrees with a plain map", "[store]") {
       store->SetOwner({.name = name, .in_use = true, .pinned = true, .budget_bytes = 4 * kMiB});
     }
   };
-  const auto some = [&](std::size_t most) {
-    std::vector<TestBlock> blocks(1 + random() % most);
+  const auto some = [&](std::size_t max_blocks) {
+    std::vector<TestBlock> blocks(1 + random() % max_blocks);
     for (TestBlock& block : blocks) {
       block.number = random() % 600;
       block.size = 1 + block.number * 7919 % (block.number % 50 == 0 ? kBlockBytes : 60 * kKiB);
@@ -130,7 +131,7 @@ TEST_CASE("Erasing all of a segment's blocks deletes its file", "[store]") {
   CHECK(store->Revision() > revision);
 }
 
-TEST_CASE("Writes go to the first disk that suits the owner and has room", "[store]") {
+TEST_CASE("Writes go to the first disk that matches the owner's tier and has room", "[store]") {
   TestStore store(8 * kMiB);
   store.disks.resize(3, store.disks.front());
   store.disks[0].tier = "memory";
@@ -163,7 +164,7 @@ TEST_CASE("Writes go to the first disk that suits the owner and has room", "[sto
   }
 }
 
-TEST_CASE("A store with no disks misses and refuses", "[store]") {
+TEST_CASE("A store with no disks misses reads and refuses writes", "[store]") {
   TestStore store(0);
   store.disks.clear();
   store.Open();
@@ -171,7 +172,7 @@ TEST_CASE("A store with no disks misses and refuses", "[store]") {
   CHECK_FALSE(store.Hits({1}));
 }
 
-TEST_CASE("A directory that is open is refused", "[store]") {
+TEST_CASE("A directory that another store has open is refused", "[store]") {
   TestStore store(8 * kMiB);
   store.Open();
   CHECK(absl::IsUnavailable(Store::Open(store.disks, store.clock).status()));
@@ -182,7 +183,7 @@ std::uint64_t AnonymousMiB() {
   return std::stoull(status.substr(status.find("RssAnon:") + 8)) / 1024;
 }
 
-TEST_CASE("A million blocks", "[.soak]") {
+TEST_CASE("A store with a million blocks reopens and serves them", "[.soak]") {
   constexpr std::uint64_t kCount = 1'000'000;
   constexpr std::uint64_t kAtOnce = 10'000;
   TestStore store(16'384 * kMiB);

@@ -12,54 +12,54 @@ namespace {
 
 using test::Eventually;
 
-TEST_CASE("What moves", "[tiers]") {
+TEST_CASE("ChooseMove promotes data in use and demotes idle data", "[tiers]") {
   const std::vector<DiskOptions> disks = {{.tier = "memory", .only_when_named = true},
                                           {.tier = "ssd"},
                                           {.tier = "ssd"},
                                           {.tier = "hdd"}};
   const absl::Time now = absl::FromUnixSeconds(1'000'000);
-  std::vector<Stock> stocks;
-  stocks.reserve(disks.size());
-  for (const DiskOptions& disk : disks) stocks.push_back({&disk, 1000, 100});
+  std::vector<DiskUsage> usages;
+  usages.reserve(disks.size());
+  for (const DiskOptions& disk : disks) usages.push_back({&disk, 1000, 100});
   const auto put = [&](std::size_t disk, const Owner& owner, absl::Duration idle_for = {}) {
-    stocks[disk].lots.push_back({owner, now - idle_for, 1, 10});
+    usages[disk].owners.push_back({owner, now - idle_for, 1, 10});
   };
   const auto choice = [&]() -> std::string {
-    const std::optional<Move> move = ChooseMove(stocks, now);
+    const std::optional<Move> move = ChooseMove(usages, now);
     if (!move) return "nothing";
     return fmt::format("{} from {} to {}{}", move->owner, move->from, move->to,
-                       move->reach == Reach::kIdle ? ", evicting" : "");
+                       move->scope == EvictionScope::kIdle ? ", evicting" : "");
   };
 
-  SECTION("not within a tier, nor what nobody reads") {
+  SECTION("nothing moves within a tier, or while it is not in use") {
     put(2, {.name = "hot", .in_use = true});
-    put(3, {.name = "kept", .pinned = true});
+    put(3, {.name = "pinned", .pinned = true});
     put(3, {.name = "idle"}, absl::Hours(1));
     put(0, {.name = "idle"}, absl::Hours(1));
     CHECK(choice() == "nothing");
   }
-  SECTION("into the tier that is named, and out of one that no longer is") {
+  SECTION("data moves into its owner's tier, and out of a tier that is no longer named") {
     put(0, {.name = "a", .pinned = true, .tier = "hdd"});
     CHECK(choice() == "a from 0 to 3");
-    stocks[0].lots[0].owner.tier = "";
+    usages[0].owners[0].owner.tier = "";
     CHECK(choice() == "a from 0 to 1");
-    stocks[0].lots[0].owner.tier = "tape";
+    usages[0].owners[0].owner.tier = "tape";
     CHECK(choice() == "nothing");
   }
-  SECTION("up into free room, and then into that of the longest idle") {
+  SECTION("data moves up into free space, and then displaces the longest idle owner") {
     put(3, {.name = "hot", .in_use = true});
     put(1, {.name = "busy", .in_use = true});
-    put(1, {.name = "kept", .pinned = true}, absl::Hours(9));
+    put(1, {.name = "pinned", .pinned = true}, absl::Hours(9));
     put(1, {.name = "restarting"}, absl::Seconds(5));
     CHECK(choice() == "hot from 3 to 1");
-    stocks[1].room_bytes = 0;
+    usages[1].room_bytes = 0;
     CHECK(choice() == "hot from 3 to 2");
-    stocks[2].room_bytes = 0;
+    usages[2].room_bytes = 0;
     CHECK(choice() == "nothing");
     put(1, {.name = "old"}, absl::Hours(1));
     put(1, {.name = "older"}, absl::Hours(2));
     CHECK(choice() == "older from 1 to 3");
-    stocks[3].room_bytes = 0;
+    usages[3].room_bytes = 0;
     CHECK(choice() == "hot from 3 to 1, evicting");
   }
 }
@@ -88,12 +88,12 @@ struct TwoTiers {
     return bytes;
   }
 
-  // Whether no segment on the slow disk begins with one of these.
-  bool AreUp(const std::vector<TestBlock>& blocks) const {
+  // True if no segment on the slow disk begins with one of `blocks`.
+  bool AreOnSsd(const std::vector<TestBlock>& blocks) const {
     const std::string directory = store.disks[kHdd].path + "/segments/";
     for (const std::string& name : test::Ok(ListDirectory(directory))) {
       const absl::StatusOr<std::string> data = ReadFile(directory + name, 2 * kMiB);
-      if (!data.ok()) return false;  // It has just moved.
+      if (!data.ok()) return false;  // The segment has just been moved.
       for (const TestBlock& block : blocks) {
         const SharedBytes start = block.bytes();
         if (data->starts_with(std::string_view(start.bytes.data(), 64))) return false;
@@ -105,7 +105,7 @@ struct TwoTiers {
   TestStore store{12 * kMiB};
 };
 
-TEST_CASE_METHOD(TwoTiers, "Idle data trades places with data in use", "[tiers]") {
+TEST_CASE_METHOD(TwoTiers, "Idle data swaps tiers with data in use", "[tiers]") {
   const std::vector<TestBlock> old = Blocks(0, 160);
   const std::vector<TestBlock> hot = Blocks(1000, 128);
   REQUIRE(store.Fill(old, "old").size() == old.size());
@@ -113,10 +113,10 @@ TEST_CASE_METHOD(TwoTiers, "Idle data trades places with data in use", "[tiers]"
   store->SetOwner({.name = "hot", .in_use = true});
   REQUIRE(store.Fill(hot, "hot").size() == hot.size());
   CHECK(store.CountHits(old) == old.size());
-  REQUIRE_FALSE(AreUp(hot));
+  REQUIRE_FALSE(AreOnSsd(hot));
 
   store.clock.Advance(kIdleBeforeMoving);
-  REQUIRE(Eventually([&] { return AreUp(hot); }));
+  REQUIRE(Eventually([&] { return AreOnSsd(hot); }));
   CHECK(store.CountHits(old) == old.size());
   CHECK(DataOn(kSsd) + DataOn(kHdd) < 20 * kMiB);
   CHECK(store.CountHits(hot) == hot.size());
@@ -156,10 +156,10 @@ TEST_CASE_METHOD(TwoTiers, "No read misses while blocks move, at the very limit 
   CHECK(DataOn(kSsd) <= kMiB);
 }
 
-TEST_CASE_METHOD(TwoTiers, "A move brings back nothing that was removed meanwhile", "[tiers]") {
+TEST_CASE_METHOD(TwoTiers, "A move does not restore a block that was erased during it", "[tiers]") {
   const std::vector<TestBlock> blocks = Blocks(0, 8);
   REQUIRE(store.Fill(blocks).size() == blocks.size());
-  // The mover has found the first block, and is held up in reading it.
+  // Stall the mover after it has found the first block, while it reads that block.
   store.files.Stall(FaultyFileSystem::Calls::kReads);
   store->SetOwner({.name = "a", .pinned = true, .tier = "hdd"});
   REQUIRE(Eventually([&] { return store.files.stalled() == 1; }));
@@ -171,17 +171,17 @@ TEST_CASE_METHOD(TwoTiers, "A move brings back nothing that was removed meanwhil
   CHECK(store.CountHits(blocks) == blocks.size() - 1);
 }
 
-TEST_CASE_METHOD(TwoTiers, "A block that cannot be read holds up no move", "[tiers]") {
+TEST_CASE_METHOD(TwoTiers, "An unreadable block does not stop a move", "[tiers]") {
   const std::vector<TestBlock> blocks = Blocks(0, 40);
   REQUIRE(store.Fill(blocks).size() == blocks.size());
-  store.files.Spoil(store.SegmentFiles().back(), GENERATE(0, 100 * kKiB));
+  store.files.AddBadSector(store.SegmentFiles().back(), GENERATE(0, 100 * kKiB));
   store->SetOwner({.name = "a", .pinned = true, .tier = "hdd"});
   REQUIRE(Eventually([&] { return DataOn(kSsd) == 0; }));
   CHECK(store.CountHits(blocks) == blocks.size() - 1);
   CHECK(store.Report().fault.empty());
 }
 
-TEST_CASE_METHOD(TwoTiers, "Idle data on any disk goes before data in use", "[tiers]") {
+TEST_CASE_METHOD(TwoTiers, "Idle data on any disk is evicted before data in use", "[tiers]") {
   store->SetOwner({.name = "busy", .in_use = true, .tier = "ssd"});
   const std::vector<TestBlock> busy = store.Fill(Blocks(0, 200), "busy");
   const std::vector<TestBlock> idle = store.Fill(Blocks(1000, 520), "idle");
@@ -200,7 +200,7 @@ TEST_CASE_METHOD(TwoTiers, "Shares are fair over all disks together", "[tiers]")
   CHECK(store.CountHits(small) == small.size());
 }
 
-TEST_CASE_METHOD(TwoTiers, "What a dead disk holds takes nothing of a budget", "[tiers]") {
+TEST_CASE_METHOD(TwoTiers, "Data on an offline disk does not count against a budget", "[tiers]") {
   store->SetOwner({.name = "a", .pinned = true, .budget_bytes = 2 * kMiB});
   const std::vector<TestBlock> blocks = store.Fill(Blocks(0, 32));
   store.files.Fail(1, FaultyFileSystem::Calls::kReads);
@@ -210,7 +210,7 @@ TEST_CASE_METHOD(TwoTiers, "What a dead disk holds takes nothing of a budget", "
   CHECK(DataOn(kHdd) == 2 * kMiB);
 }
 
-TEST_CASE_METHOD(TwoTiers, "A disk that returns leaves each block held and charged once",
+TEST_CASE_METHOD(TwoTiers, "After a disk recovers, each block is stored and charged once",
                  "[tiers]") {
   store.disks[kHdd].tier = "ssd";  // So that nothing moves.
   const std::vector<TestBlock> blocks = Blocks(0, 32);
@@ -232,13 +232,12 @@ TEST_CASE_METHOD(TwoTiers, "A disk that returns leaves each block held and charg
   CHECK(store.Fill(Blocks(100, 40)).size() == 32);
 }
 
-TEST_CASE_METHOD(TwoTiers, "Of two copies that a restart finds, one that can be read stays",
-                 "[tiers]") {
+TEST_CASE_METHOD(TwoTiers, "Erasing duplicates after a restart keeps a readable copy", "[tiers]") {
   const std::vector<DiskOptions> both = store.disks;
   const std::vector<TestBlock> blocks = Blocks(0, 2560, 4 * kKiB);  // Several steps' worth.
   REQUIRE(store.Fill(blocks).size() == blocks.size());
   store.Close();
-  store.files.Spoil(store.SegmentFiles().front(), 0);
+  store.files.AddBadSector(store.SegmentFiles().front(), 0);
   store.disks = {both[kHdd]};
   store.Open();
   REQUIRE(store.Fill(blocks).size() == blocks.size());
@@ -247,7 +246,7 @@ TEST_CASE_METHOD(TwoTiers, "Of two copies that a restart finds, one that can be 
 
   store.disks = both;
   store.Open();
-  // What is left there is the segment with the good copy, and that of "b".
+  // The slow disk keeps only the segment with the readable copy, and the segment of "b".
   REQUIRE(Eventually([&] { return DataOn(kHdd) <= 2 * kMiB; }));
   CHECK(store.CountHits(blocks) == blocks.size());
   CHECK(store.CountHits(alone) == alone.size());
@@ -265,7 +264,7 @@ TEST_CASE_METHOD(TwoTiers, "Compacting on one disk evicts nothing from another",
   auto write = std::async(std::launch::async, [&] { return store.Write(TestBlock{1000}); });
   for (std::uint64_t nudge = 1;
        write.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready; ++nudge) {
-    store->SetOverhead(store.disks[kHdd].path, nudge);  // It looks at its owners' budgets.
+    store->SetOverhead(store.disks[kHdd].path, nudge);  // Makes that disk enforce budgets.
   }
   CHECK(write.get().ok());
   CHECK(store->Report()[kHdd].evicted_bytes == 0);

@@ -6,10 +6,10 @@
 namespace warmset::store {
 namespace {
 
-// A batch costs three syncs whatever its size, so a small one waits a moment for company. A large
-// one keeps its writers' memory until it ends.
+// A batch costs three syncs regardless of its size, so a small batch waits kLinger for more writes.
+// The size is capped because a batch holds its callers' memory until it ends.
 constexpr absl::Duration kLinger = absl::Milliseconds(5);
-constexpr std::size_t kEnoughBytes = 2 << 20;
+constexpr std::size_t kFullBatchBytes = 2 << 20;
 constexpr std::size_t kMaxBatchBytes = 32 << 20;
 
 }  // namespace
@@ -18,17 +18,18 @@ void WorkQueue::Push(Job job) {
   absl::Status refusal;
   {
     const MutexLock lock(mutex_);
-    // An earlier chore may make room, so the verdict waits for it.
-    const bool chore_open = !open_tickets_.empty() && *open_tickets_.begin() <= last_chore_;
-    const auto refused = refusals_.find({job.owner, job.terms});
-    if (job.kind != Kind::kWrite || chore_open || refused == refusals_.end()) {
-      job.ticket = ++last_ticket_;
-      if (job.kind != Kind::kWrite) urgent_ticket_ = last_chore_ = job.ticket;
-      open_tickets_.insert(open_tickets_.end(), job.ticket);
+    // An unfinished maintenance job may free space, so queue the write instead of refusing it.
+    const bool maintenance_pending =
+        !unfinished_.empty() && *unfinished_.begin() <= last_maintenance_;
+    const auto refused = refusals_.find({job.owner, job.policy});
+    if (job.kind != Kind::kWrite || maintenance_pending || refused == refusals_.end()) {
+      job.sequence = ++last_sequence_;
+      if (job.kind != Kind::kWrite) urgent_sequence_ = last_maintenance_ = job.sequence;
+      unfinished_.insert(unfinished_.end(), job.sequence);
       job.size = job.block.bytes.size();
       waiting_bytes_ += job.size;
       waiting_.push_back(std::move(job));
-      if (waiting_.size() == 1 || IsWorthWriting()) work_.NotifyOne();
+      if (waiting_.size() == 1 || IsBatchReady()) work_.NotifyOne();
       return;
     }
     refusal = refused->second;
@@ -37,15 +38,15 @@ void WorkQueue::Push(Job job) {
   job.done(std::move(refusal));
 }
 
-bool WorkQueue::IsWorthWriting() const {
-  return waiting_bytes_ >= kEnoughBytes || waiting_.front().ticket <= urgent_ticket_;
+bool WorkQueue::IsBatchReady() const {
+  return waiting_bytes_ >= kFullBatchBytes || waiting_.front().sequence <= urgent_sequence_;
 }
 
 void WorkQueue::Flush() {
   const MutexLock lock(mutex_);
-  const std::uint64_t ticket = urgent_ticket_ = last_ticket_;
+  const std::uint64_t sequence = urgent_sequence_ = last_sequence_;
   work_.NotifyOne();
-  while (!open_tickets_.empty() && *open_tickets_.begin() <= ticket) ended_.Wait(mutex_);
+  while (!unfinished_.empty() && *unfinished_.begin() <= sequence) ended_.Wait(mutex_);
 }
 
 void WorkQueue::FailAll(const absl::Status& status) {
@@ -62,10 +63,10 @@ void WorkQueue::FailAll(const absl::Status& status) {
   End(std::move(jobs), status);
 }
 
-std::size_t WorkQueue::StartBatch(std::size_t max_writes, absl::Duration limit) {
+std::size_t WorkQueue::StartBatch(std::size_t max_writes, absl::Duration timeout) {
   const MutexLock lock(mutex_);
-  if (waiting_.empty() && !closed_) work_.WaitFor(mutex_, limit);
-  if (!waiting_.empty() && waiting_.size() < max_writes && !IsWorthWriting()) {
+  if (waiting_.empty() && !closed_) work_.WaitFor(mutex_, timeout);
+  if (!waiting_.empty() && waiting_.size() < max_writes && !IsBatchReady()) {
     work_.WaitFor(mutex_, kLinger);
   }
 
@@ -80,7 +81,7 @@ std::size_t WorkQueue::StartBatch(std::size_t max_writes, absl::Duration limit) 
   }
   waiting_bytes_ -= bytes;
   std::ranges::sort(batch_, {},
-                    [](const Job& job) { return std::tie(job.owner, job.key, job.ticket); });
+                    [](const Job& job) { return std::tie(job.owner, job.key, job.sequence); });
   return batch_.size();
 }
 
@@ -91,7 +92,7 @@ std::optional<WorkQueue::Job> WorkQueue::Take(std::size_t position) {
   return Job{.kind = job.kind,
              .owner = job.owner,
              .key = job.key,
-             .terms = job.terms,
+             .policy = job.policy,
              .size = job.size,
              .keys = std::move(job.keys)};
 }
@@ -107,7 +108,7 @@ void WorkQueue::Refuse(std::size_t position, const absl::Status& refusal) {
   {
     const MutexLock lock(mutex_);
     if (position >= batch_.size()) return;
-    refusals_[{batch_[position].owner, batch_[position].terms}] = refusal;
+    refusals_[{batch_[position].owner, batch_[position].policy}] = refusal;
     refused.push_back(std::exchange(batch_[position], {}));
   }
   End(std::move(refused), refusal);
@@ -115,7 +116,7 @@ void WorkQueue::Refuse(std::size_t position, const absl::Status& refusal) {
 
 absl::Status WorkQueue::RefusalOf(const Job& job) const {
   const MutexLock lock(mutex_);
-  const auto refused = refusals_.find({job.owner, job.terms});
+  const auto refused = refusals_.find({job.owner, job.policy});
   return refused == refusals_.end() ? absl::OkStatus() : refused->second;
 }
 
@@ -139,7 +140,7 @@ void WorkQueue::End(std::vector<Job> jobs, const absl::Status& status) {
     if (job.done) std::exchange(job.done, {})(status);
   }
   const MutexLock lock(mutex_);
-  for (const Job& job : jobs) open_tickets_.erase(job.ticket);
+  for (const Job& job : jobs) unfinished_.erase(job.sequence);
   ended_.NotifyAll();
 }
 

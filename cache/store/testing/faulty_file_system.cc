@@ -7,23 +7,23 @@
 
 namespace warmset::store {
 
-void FaultyFileSystem::Fail(double share, Calls calls) {
+void FaultyFileSystem::Fail(double rate, Calls calls) {
   const MutexLock lock(mutex_);
-  failing_share_ = share;
+  failure_rate_ = rate;
   failing_ = calls;
 }
 
-void FaultyFileSystem::Spoil(const std::string& path, std::uint64_t offset) {
+void FaultyFileSystem::AddBadSector(const std::string& path, std::uint64_t offset) {
   const MutexLock lock(mutex_);
-  spoiled_.emplace_back(path, offset);
+  bad_sectors_.emplace_back(path, offset);
 }
 
-bool FaultyFileSystem::IsSpoiled(int fd, std::uint64_t offset, std::size_t size) const {
+bool FaultyFileSystem::CoversBadSector(int fd, std::uint64_t offset, std::size_t size) const {
   const MutexLock lock(mutex_);
-  return std::ranges::any_of(spoiled_, [&](const auto& spot) {
+  return std::ranges::any_of(bad_sectors_, [&](const auto& sector) {
     std::error_code gone;
-    return offset <= spot.second && spot.second < offset + size &&
-           std::filesystem::equivalent(spot.first, "/proc/self/fd/" + std::to_string(fd), gone);
+    return offset <= sector.second && sector.second < offset + size &&
+           std::filesystem::equivalent(sector.first, "/proc/self/fd/" + std::to_string(fd), gone);
   });
 }
 
@@ -55,7 +55,7 @@ void FaultyFileSystem::SetFreeBytes(std::optional<std::uint64_t> bytes) {
   free_bytes_ = bytes;
 }
 
-absl::Status FaultyFileSystem::Meet(Calls kind) {
+absl::Status FaultyFileSystem::InjectFaults(Calls kind) {
   const auto among = [kind](Calls calls) { return calls == Calls::kAll || calls == kind; };
   absl::Duration delay;
   bool fails = false;
@@ -68,10 +68,10 @@ absl::Status FaultyFileSystem::Meet(Calls kind) {
       --stalled_;
     }
     delay = delay_;
-    fails = among(failing_) && std::bernoulli_distribution(failing_share_)(random_);
+    fails = among(failing_) && std::bernoulli_distribution(failure_rate_)(random_);
   }
   if (delay > absl::ZeroDuration()) Clock::Real().SleepFor(delay, {});
-  return fails ? absl::ErrnoToStatus(EIO, "a planted fault") : absl::OkStatus();
+  return fails ? absl::ErrnoToStatus(EIO, "injected fault") : absl::OkStatus();
 }
 
 void FaultyFileSystem::Refund(const std::string& path, std::uint64_t kept_bytes) {
@@ -81,18 +81,19 @@ void FaultyFileSystem::Refund(const std::string& path, std::uint64_t kept_bytes)
 }
 
 absl::StatusOr<Fd> FaultyFileSystem::Open(const std::string& path, Access access) {
-  RETURN_IF_ERROR(Meet(access == Access::kRead ? Calls::kReads : Calls::kWrites));
+  RETURN_IF_ERROR(InjectFaults(access == Access::kRead ? Calls::kReads : Calls::kWrites));
   return real_.Open(path, access);
 }
 
 absl::Status FaultyFileSystem::Read(int fd, std::uint64_t offset, std::span<char> out) {
-  RETURN_IF_ERROR(Meet(Calls::kReads));
-  if (IsSpoiled(fd, offset, out.size())) return absl::ErrnoToStatus(EIO, "a planted bad sector");
+  RETURN_IF_ERROR(InjectFaults(Calls::kReads));
+  if (CoversBadSector(fd, offset, out.size()))
+    return absl::ErrnoToStatus(EIO, "injected bad sector");
   return real_.Read(fd, offset, out);
 }
 
 absl::Status FaultyFileSystem::Write(int fd, std::uint64_t offset, std::span<const char> bytes) {
-  RETURN_IF_ERROR(Meet(Calls::kWrites));
+  RETURN_IF_ERROR(InjectFaults(Calls::kWrites));
   {
     const MutexLock lock(mutex_);
     if (free_bytes_ && *free_bytes_ < bytes.size()) {
@@ -104,34 +105,34 @@ absl::Status FaultyFileSystem::Write(int fd, std::uint64_t offset, std::span<con
 }
 
 absl::Status FaultyFileSystem::Sync(int fd) {
-  RETURN_IF_ERROR(Meet(Calls::kWrites));
+  RETURN_IF_ERROR(InjectFaults(Calls::kWrites));
   return real_.Sync(fd);
 }
 
 absl::Status FaultyFileSystem::SyncDirectory(const std::string& path) {
-  RETURN_IF_ERROR(Meet(Calls::kWrites));
+  RETURN_IF_ERROR(InjectFaults(Calls::kWrites));
   return real_.SyncDirectory(path);
 }
 
 absl::StatusOr<std::uint64_t> FaultyFileSystem::Size(const std::string& path) {
-  RETURN_IF_ERROR(Meet(Calls::kAll));
+  RETURN_IF_ERROR(InjectFaults(Calls::kAll));
   return real_.Size(path);
 }
 
 absl::Status FaultyFileSystem::Truncate(const std::string& path, std::uint64_t size) {
-  RETURN_IF_ERROR(Meet(Calls::kWrites));
+  RETURN_IF_ERROR(InjectFaults(Calls::kWrites));
   Refund(path, size);
   return real_.Truncate(path, size);
 }
 
 absl::Status FaultyFileSystem::Remove(const std::string& path) {
-  RETURN_IF_ERROR(Meet(Calls::kWrites));
+  RETURN_IF_ERROR(InjectFaults(Calls::kWrites));
   Refund(path, 0);
   return real_.Remove(path);
 }
 
 absl::StatusOr<std::uint64_t> FaultyFileSystem::FreeBytes(const std::string& path) {
-  RETURN_IF_ERROR(Meet(Calls::kAll));
+  RETURN_IF_ERROR(InjectFaults(Calls::kAll));
   ASSIGN_OR_RETURN(const std::uint64_t real_bytes, real_.FreeBytes(path));
   const MutexLock lock(mutex_);
   return free_bytes_.value_or(real_bytes);

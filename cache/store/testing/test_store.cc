@@ -12,8 +12,8 @@
 namespace warmset::store {
 namespace {
 
-// SplitMix64's finaliser: any word of a block can be had without those before it.
-std::uint64_t Scramble(std::uint64_t word) {
+// SplitMix64's finaliser. Any word of a block can be computed without the words before it.
+std::uint64_t SplitMix(std::uint64_t word) {
   word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
   word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
   return word ^ (word >> 31);
@@ -23,7 +23,7 @@ std::uint64_t Scramble(std::uint64_t word) {
 
 BlockKey TestBlock::key() const {
   BlockKey key{.index = static_cast<std::uint32_t>(number % 4)};
-  const std::uint64_t object = Scramble(number / 4);  // Scattered, which is hardest on the map.
+  const std::uint64_t object = SplitMix(number / 4);  // Scattered: the worst case for the map.
   std::memcpy(key.object.data(), &object, sizeof object);
   return key;
 }
@@ -31,7 +31,7 @@ BlockKey TestBlock::key() const {
 SharedBytes TestBlock::bytes() const {
   auto words = std::make_shared<std::vector<std::uint64_t>>(size / 8 + 1);
   std::uint64_t position = (number + 1) << 20;
-  for (std::uint64_t& word : *words) word = Scramble(position++);
+  for (std::uint64_t& word : *words) word = SplitMix(position++);
   return {words, {reinterpret_cast<const char*>(words->data()), size}};
 }
 
@@ -71,8 +71,8 @@ std::uint64_t AllocatedBytes(const std::string& path) {
   if (lstat(path.c_str(), &file) != 0) return 0;
   std::uint64_t bytes = file.st_blocks * 512;
   if (!S_ISDIR(file.st_mode)) return bytes;
-  // Newest first, since space that is freed in one segment is next used in a later one. The other
-  // order could count it twice.
+  // Visit the newest segment first, since space freed in one segment is reused by a later one. The
+  // opposite order could count that space twice.
   std::vector<std::string> names = ListDirectory(path).value_or(std::vector<std::string>());
   std::ranges::reverse(names);
   for (const std::string& name : names) bytes += AllocatedBytes(fmt::format("{}/{}", path, name));
@@ -102,13 +102,14 @@ void TestStore::Open() {
 
 std::vector<absl::Status> TestStore::Write(const std::vector<TestBlock>& blocks,
                                            const std::string& owner) {
-  std::vector<absl::Status> answers(blocks.size(), absl::UnknownError("no answer"));
+  std::vector<absl::Status> statuses(blocks.size(),
+                                     absl::UnknownError("the callback was not called"));
   for (std::size_t at = 0; at < blocks.size(); ++at) {
     store_->Write(blocks[at].key(), blocks[at].bytes(), owner,
-                  [&answers, at](absl::Status status) { answers[at] = std::move(status); });
+                  [&statuses, at](absl::Status status) { statuses[at] = std::move(status); });
   }
   store_->Flush();
-  return answers;
+  return statuses;
 }
 
 absl::Status TestStore::Write(const TestBlock& block, const std::string& owner) {
@@ -117,10 +118,10 @@ absl::Status TestStore::Write(const TestBlock& block, const std::string& owner) 
 
 std::vector<TestBlock> TestStore::Fill(const std::vector<TestBlock>& blocks,
                                        const std::string& owner) {
-  const std::vector<absl::Status> answers = Write(blocks, owner);
+  const std::vector<absl::Status> statuses = Write(blocks, owner);
   std::vector<TestBlock> accepted;
   for (std::size_t at = 0; at < blocks.size(); ++at) {
-    if (answers[at].ok()) accepted.push_back(blocks[at]);
+    if (statuses[at].ok()) accepted.push_back(blocks[at]);
   }
   return accepted;
 }

@@ -15,7 +15,7 @@ namespace warmset::store {
 inline constexpr std::size_t kKiB = 1 << 10;
 inline constexpr std::size_t kMiB = 1 << 20;
 
-// A block whose key and bytes follow from its number.
+// A block whose key and bytes are derived from its number.
 struct TestBlock {
   std::uint64_t number = 0;
   std::size_t size = 64 * kKiB;
@@ -32,30 +32,31 @@ std::vector<BlockKey> KeysOf(const std::vector<TestBlock>& blocks);
 // Every file under `path`, with its bytes.
 std::map<std::string, std::string> FilesUnder(const std::string& path);
 
-// Turns over the bits of `mask` in one byte of a file.
+// Flips the bits of `mask` in one byte of a file.
 void FlipBits(const std::string& path, std::uint64_t offset, std::uint8_t mask = 1);
 
-// What `du` would say, in bytes. Files may come and go meanwhile.
+// The disk usage in bytes, like `du`. Files may be created and deleted concurrently.
 std::uint64_t AllocatedBytes(const std::string& path);
 
 // A store of one disk in a temporary directory, for a test to drive.
 class TestStore {
  public:
-  // Closed, until Open. Unless a test lowers the timeout, no pause of the machine is a stall.
+  // The store is closed until Open. The disk timeout is a minute, so that a slow test machine does
+  // not take the disk offline.
   explicit TestStore(std::uint64_t capacity_bytes);
   ~TestStore();
 
-  // Closes it first if it is open.
+  // Closes the store first if it is open.
   void Open();
   void Close() { store_.reset(); }
 
-  // Before Open: moves the disk to /dev/shm, for a test that would spend its time in syncs.
+  // Puts the disk in /dev/shm, for tests that sync a lot. Call it before Open.
   void UseMemory();
 
   Store* operator->() const { return store_.get(); }
   DiskReport Report() const { return store_->Report().front(); }
 
-  // Writes the blocks together, and waits for their answers.
+  // Queues all the blocks, then waits and returns the status of each.
   std::vector<absl::Status> Write(const std::vector<TestBlock>& blocks,
                                   const std::string& owner = "a");
   absl::Status Write(const TestBlock& block, const std::string& owner = "a");

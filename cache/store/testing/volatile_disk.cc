@@ -21,10 +21,10 @@ std::string PathOf(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
 
 VolatileDisk::VolatileDisk(std::string root, std::uint64_t fatal_call, std::uint64_t seed)
     : root_(std::move(root)), calls_left_(fatal_call), random_(seed) {
-  Save(Meet(root_), /*recursively=*/true);
+  Save(Track(root_), /*recursively=*/true);
 }
 
-ino_t VolatileDisk::Meet(const std::string& path) {
+ino_t VolatileDisk::Track(const std::string& path) {
   struct stat file{};
   if (stat(path.c_str(), &file) != 0) Ok(ErrnoError("examine {}", path));
   if (!nodes_.contains(file.st_ino)) {
@@ -38,8 +38,8 @@ std::map<std::string, ino_t> VolatileDisk::NamesNow(const Node& directory) {
   const std::string path = PathOf(directory.handle.get());
   std::map<std::string, ino_t> names;
   for (const std::string& name : Ok(ListDirectory(path))) {
-    // A link that lasts only while the map is opened, and leads off the disk.
-    if (name != "lock.mdb") names[name] = Meet(fmt::format("{}/{}", path, name));
+    // lock.mdb is a link to another file system, and exists only while the map is being opened.
+    if (name != "lock.mdb") names[name] = Track(fmt::format("{}/{}", path, name));
   }
   return names;
 }
@@ -57,8 +57,8 @@ void VolatileDisk::Save(ino_t inode, bool recursively) {
 
 void VolatileDisk::OnWrite(int fd, std::uint64_t offset, std::size_t size) {
   if (!SurvivesCall() || (fcntl(fd, F_GETFL) & O_DSYNC) == 0) return;
-  // Such a write syncs itself, and nothing else in the file.
-  Node& node = nodes_.at(Meet(PathOf(fd)));
+  // An O_DSYNC write makes its own bytes durable, but no others in the file.
+  Node& node = nodes_.at(Track(PathOf(fd)));
   node.bytes.resize(std::max(node.bytes.size(), offset + size));
   if (pread(node.handle.get(), &node.bytes[offset], size, static_cast<off_t>(offset)) < 0) {
     Ok(ErrnoError("read back a write"));
@@ -66,11 +66,11 @@ void VolatileDisk::OnWrite(int fd, std::uint64_t offset, std::size_t size) {
 }
 
 void VolatileDisk::OnSync(int fd) {
-  if (SurvivesCall()) Save(Meet(PathOf(fd)), /*recursively=*/false);
+  if (SurvivesCall()) Save(Track(PathOf(fd)), /*recursively=*/false);
 }
 
 bool VolatileDisk::SurvivesCall() {
-  if (has_power() && calls_left_-- == 0) Collect(Meet(root_), root_, remains_.emplace());
+  if (has_power() && calls_left_-- == 0) Collect(Track(root_), root_, after_cut_.emplace());
   return has_power();
 }
 
@@ -103,7 +103,7 @@ std::string VolatileDisk::Mix(std::string old_bytes, const std::string& new_byte
 
 void VolatileDisk::Restore() const {
   Ok(RemoveTree(root_));
-  for (const auto& [path, bytes] : remains_.value()) {
+  for (const auto& [path, bytes] : after_cut_.value()) {
     Ok(bytes ? WriteAll(Ok(OpenFile(path, O_WRONLY | O_CREAT)).get(), *bytes)
              : MakeDirectories(path));
   }

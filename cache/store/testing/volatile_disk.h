@@ -12,37 +12,37 @@
 
 namespace warmset::store {
 
-// What a power cut would leave of a directory, on a disk that promises nothing but fsync.
+// Simulates a power cut for a directory, on a disk that guarantees only what has been fsynced.
 //
-// Since its last sync, each 512-byte sector of a file is old or new, whatever the order in which
-// they were written; so is the file's size, and so is each name in a directory. Syncing a file does
-// not save its name. The caller reports the writes and syncs; for one thread at a time.
+// Each 512-byte sector written since its file's last sync ends up either old or new, regardless of
+// write order. The same goes for the file's size, and for each name in a directory. Syncing a file
+// does not make its name durable. The caller reports the writes and syncs. Not thread-safe.
 class VolatileDisk {
  public:
-  // All that is under `root` now is durable. The power fails during call number `fatal_call`.
+  // Everything now under `root` is durable. The power fails during call number `fatal_call`.
   VolatileDisk(std::string root, std::uint64_t fatal_call, std::uint64_t seed);
 
-  // After a write has been made, and in place of a sync.
+  // Call OnWrite after a real write, and OnSync instead of a real sync.
   void OnWrite(int fd, std::uint64_t offset, std::size_t size);
   void OnSync(int fd);
 
-  bool has_power() const { return !remains_; }
+  bool has_power() const { return !after_cut_; }
 
-  // Replaces the directory with what the cut left.
+  // Replaces the directory with its state after the power cut.
   void Restore() const;
 
  private:
   struct Node {
-    Fd handle;  // Keeps the inode, and so its number, from being used again.
+    Fd handle;  // Keeps the inode number from being reused.
     bool is_directory = false;
-    std::string bytes;                   // Durable, of a file.
-    std::map<std::string, ino_t> names;  // Durable, of a directory.
+    std::string bytes;                   // A file's durable contents.
+    std::map<std::string, ino_t> names;  // A directory's durable entries.
   };
 
-  // By path; nothing for a directory.
+  // File contents by path; nullopt for a directory.
   using Tree = std::map<std::string, std::optional<std::string>>;
 
-  ino_t Meet(const std::string& path);
+  ino_t Track(const std::string& path);
   std::map<std::string, ino_t> NamesNow(const Node& directory);
   void Save(ino_t inode, bool recursively);
   bool SurvivesCall();
@@ -53,7 +53,7 @@ class VolatileDisk {
   std::uint64_t calls_left_;
   std::mt19937_64 random_;
   std::map<ino_t, Node> nodes_;
-  std::optional<Tree> remains_;
+  std::optional<Tree> after_cut_;
 };
 
 }  // namespace warmset::store
