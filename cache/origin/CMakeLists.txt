@@ -4,7 +4,7 @@ warmset_library(origin SANITIZE DEPS config)
 
 # Each directory NAME below this one that has a CMakeLists.txt is an origin, built as origin_NAME.
 # A program that opens origins links `origins`. It gets their object files as well as their
-# archives, since a linker takes nothing from an archive for the sake of a registration alone.
+# archives, because a linker drops archive members that only contain a static registration.
 add_library(origins INTERFACE)
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 foreach(list ${lists})

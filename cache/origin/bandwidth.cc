@@ -12,50 +12,49 @@ constexpr std::uint64_t kSlicesPerSecond = 200;
 FairQueue::FairQueue(std::uint64_t bytes_per_second)
     : bytes_per_second_(bytes_per_second), slice_bytes_(bytes_per_second / kSlicesPerSecond + 1) {}
 
-FairQueue::Ticket FairQueue::Add(const std::string& user, std::uint64_t bytes) {
-  User& asker = users_[user];
-  asker.served = std::max(asker.served, level_);
-  // When it would be done if all of the user's requests went side by side.
-  const std::uint64_t due = asker.served + bytes * (asker.requests.size() + 1);
-  asker.requests.emplace(due, Request{++last_ticket_, bytes});
-  return last_ticket_;
+FairQueue::RequestId FairQueue::Add(const std::string& user, std::uint64_t bytes) {
+  User& state = users_[user];
+  state.served = std::max(state.served, min_served_);
+  // The point at which this request would finish if all of the user's requests ran concurrently.
+  const std::uint64_t due = state.served + bytes * (state.requests.size() + 1);
+  state.requests.emplace(due, Request{++last_id_, bytes});
+  return last_id_;
 }
 
-void FairQueue::Withdraw(const std::string& user, Ticket ticket) {
-  std::erase_if(users_[user].requests,
-                [&](const auto& due) { return due.second.ticket == ticket; });
+void FairQueue::Cancel(const std::string& user, RequestId id) {
+  std::erase_if(users_[user].requests, [&](const auto& due) { return due.second.id == id; });
 }
 
-std::vector<FairQueue::Ticket> FairQueue::Grant(absl::Time now) {
-  std::vector<Ticket> granted;
+std::vector<FairQueue::RequestId> FairQueue::Grant(absl::Time now) {
+  std::vector<RequestId> granted;
   next_grant_ = std::max(next_grant_, now - kBurst);
   while (next_grant_ <= now) {
-    User* const user = Neediest();
+    User* const user = LeastServed();
     if (user == nullptr) break;
     Request& request = user->requests.begin()->second;
     const std::uint64_t bytes = std::min(request.bytes_left, slice_bytes_);
-    level_ = user->served;
+    min_served_ = user->served;
     user->served += bytes;
     next_grant_ +=
         absl::Seconds(static_cast<double>(bytes) / static_cast<double>(bytes_per_second_));
     request.bytes_left -= bytes;
     if (request.bytes_left > 0) continue;
-    granted.push_back(request.ticket);
+    granted.push_back(request.id);
     user->requests.erase(user->requests.begin());
   }
   return granted;
 }
 
-FairQueue::User* FairQueue::Neediest() {
+FairQueue::User* FairQueue::LeastServed() {
   std::erase_if(users_, [&](const auto& named) {
-    return named.second.requests.empty() && named.second.served <= level_;
+    return named.second.requests.empty() && named.second.served <= min_served_;
   });
-  User* neediest = nullptr;
+  User* least_served = nullptr;
   for (auto& [name, user] : users_) {
     if (user.requests.empty()) continue;
-    if (neediest == nullptr || user.served < neediest->served) neediest = &user;
+    if (least_served == nullptr || user.served < least_served->served) least_served = &user;
   }
-  return neediest;
+  return least_served;
 }
 
 bool BandwidthLimiter::Take(const std::string& user, std::uint64_t bytes,
@@ -66,28 +65,28 @@ bool BandwidthLimiter::Take(const std::string& user, std::uint64_t bytes,
     changed.NotifyOne();
   });
   const MutexLock lock(mutex_);
-  const FairQueue::Ticket ticket = queue_.Add(user, bytes);
-  waiting_[ticket] = &changed;
-  while (waiting_.contains(ticket) && !stop.stop_requested()) {
-    if (timing_) {
+  const FairQueue::RequestId id = queue_.Add(user, bytes);
+  waiting_[id] = &changed;
+  while (waiting_.contains(id) && !stop.stop_requested()) {
+    if (timer_running_) {
       changed.Wait(mutex_);
       continue;
     }
     const absl::Time now = clock_.Now();
-    for (const FairQueue::Ticket granted : queue_.Grant(now)) {
+    for (const FairQueue::RequestId granted : queue_.Grant(now)) {
       waiting_.extract(granted).mapped()->NotifyOne();
     }
-    if (!waiting_.contains(ticket)) break;
+    if (!waiting_.contains(id)) break;
     const absl::Duration pause = queue_.next_grant() - now;
-    timing_ = true;
+    timer_running_ = true;
     mutex_.Unlock();
     clock_.SleepFor(pause, stop);
     mutex_.Lock();
-    timing_ = false;
+    timer_running_ = false;
   }
-  const bool granted = waiting_.erase(ticket) == 0;
-  if (!granted) queue_.Withdraw(user, ticket);
-  if (!timing_ && !waiting_.empty()) waiting_.rbegin()->second->NotifyOne();
+  const bool granted = waiting_.erase(id) == 0;
+  if (!granted) queue_.Cancel(user, id);
+  if (!timer_running_ && !waiting_.empty()) waiting_.rbegin()->second->NotifyOne();
   return granted;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// One rate, shared by the volumes of a node. Those that want more than an equal share split what
-// the others leave, so none of it is idle while somebody waits.
+// A bandwidth limit that the volumes of a node share. Volumes that want more than an equal share
+// split what the others leave unused, so no bandwidth is idle while a request waits.
 
 #include <cstdint>
 #include <map>
@@ -14,43 +14,46 @@
 
 namespace warmset::origin {
 
-// Decides whose request goes when. It takes no lock, and reads no clock.
+// Decides when each request may start. Takes no lock and reads no clock.
 //
-// The rate is handed out in thin slices, each to the user that has had least. A user's small
-// requests pass its large ones, for a while, so that a reader does not wait behind a whole prewarm.
+// Bandwidth is handed out in small slices, each to the user that has been served least. A user's
+// small requests overtake its large ones, up to a limit, so that a reader does not wait behind a
+// whole prewarm.
 class FairQueue {
  public:
-  using Ticket = std::uint64_t;
+  using RequestId = std::uint64_t;
 
-  // After a pause, this much time's worth of bytes may go at once.
+  // After an idle period, this much time's worth of bytes may be granted at once.
   static constexpr absl::Duration kBurst = absl::Milliseconds(50);
 
   explicit FairQueue(std::uint64_t bytes_per_second);
 
-  Ticket Add(const std::string& user, std::uint64_t bytes);
-  void Withdraw(const std::string& user, Ticket ticket);
+  RequestId Add(const std::string& user, std::uint64_t bytes);
+  void Cancel(const std::string& user, RequestId id);
 
-  // The requests that may go now. There will be no more before next_grant().
-  std::vector<Ticket> Grant(absl::Time now);
+  // Returns the requests that may start now. No more are granted before next_grant().
+  std::vector<RequestId> Grant(absl::Time now);
   absl::Time next_grant() const { return next_grant_; }
 
  private:
   struct Request {
-    Ticket ticket;
+    RequestId id;
     std::uint64_t bytes_left;
   };
   struct User {
-    std::uint64_t served = 0;  // Raised to `level_` as it comes back, so idling earns nothing.
-    std::multimap<std::uint64_t, Request> requests;  // By the `served` at which each is due.
+    // Bytes. Add() raises it to `min_served_`, so an idle user earns no credit.
+    std::uint64_t served = 0;
+    // Keyed by the value of `served` at which each request is due.
+    std::multimap<std::uint64_t, Request> requests;
   };
 
-  User* Neediest();
+  User* LeastServed();
 
   const std::uint64_t bytes_per_second_;
   const std::uint64_t slice_bytes_;
   std::map<std::string, User> users_;
-  std::uint64_t level_ = 0;  // What all who are waiting have been served.
-  Ticket last_ticket_ = 0;
+  std::uint64_t min_served_ = 0;  // Bytes that every waiting user has been served.
+  RequestId last_id_ = 0;
   absl::Time next_grant_ = absl::InfinitePast();
 };
 
@@ -60,15 +63,16 @@ class BandwidthLimiter {
   BandwidthLimiter(std::uint64_t bytes_per_second, Clock& clock)
       : clock_(clock), queue_(bytes_per_second) {}
 
-  // Waits until `user` may fetch `bytes`. False if stopped first.
+  // Waits until `user` may fetch `bytes`. Returns false if `stop` is requested first.
   bool Take(const std::string& user, std::uint64_t bytes, const std::stop_token& stop);
 
  private:
   Clock& clock_;
   Mutex mutex_;
   FairQueue queue_ ABSL_GUARDED_BY(mutex_);
-  std::map<FairQueue::Ticket, CondVar*> waiting_ ABSL_GUARDED_BY(mutex_);
-  bool timing_ ABSL_GUARDED_BY(mutex_) = false;  // One of them is watching the clock for all.
+  std::map<FairQueue::RequestId, CondVar*> waiting_ ABSL_GUARDED_BY(mutex_);
+  // Whether a waiter is sleeping until the next grant. The others wait to be notified.
+  bool timer_running_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace warmset::origin

@@ -8,28 +8,29 @@
 namespace warmset::origin {
 namespace {
 
-// "a/data" may be the source s3://b/data, or the file s3://b/data/data. A read must tell which with
-// no listing at hand, so the version of the second, and rarer, begins with this.
-constexpr std::string_view kNamesake = "namesake:";
+// The key "a/data" can mean the single-file source s3://b/data, or the file s3://b/data/data in a
+// directory source. A read must tell them apart without a listing, so versions of the second, rarer
+// kind start with this prefix.
+constexpr std::string_view kSameNamePrefix = "namesake:";
 
-class Directories : public Origin, private Mutator {
+class CompositeOrigin : public Origin, private Mutator {
  public:
-  explicit Directories(std::map<std::string, Directory> directories)
+  explicit CompositeOrigin(std::map<std::string, Directory> directories)
       : directories_(std::move(directories)) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     if (!options.directory) {
       for (const Named& named : directories_) {
-        bool has_top = named.second.origin->mutator() == nullptr;  // A writable one may be empty.
+        bool listed = named.second.origin->mutator() == nullptr;  // A writable one may be empty.
         RETURN_IF_ERROR(ListOne(named, options, [&](std::vector<Entry> page) {
-          has_top = true;
+          listed = true;
           return sink(std::move(page));
         }));
-        if (!has_top) RETURN_IF_ERROR(sink({Entry{{named.first + "/"}}}));
+        if (!listed) RETURN_IF_ERROR(sink({Entry{{named.first + "/"}}}));
       }
       return absl::OkStatus();
     }
-    if (options.directory->empty()) return ListTop(options, sink);
+    if (options.directory->empty()) return ListRoot(options, sink);
     auto [named, inner] = Find(*options.directory);
     if (named == nullptr) return absl::OkStatus();
     ListOptions inside = options;
@@ -45,7 +46,7 @@ class Directories : public Origin, private Mutator {
     if (absl::IsNotFound(entry.status()) && inner == directory.file_name) {
       entry = directory.origin->Stat("", stop);
     }
-    if (entry.ok()) MoveInto(*named, entry->object);
+    if (entry.ok()) ToOuterObject(*named, entry->object);
     return entry;
   }
 
@@ -55,8 +56,8 @@ class Directories : public Origin, private Mutator {
     if (named == nullptr) return NoSuchFile(object.key);
     Object inner{.key = std::move(key), .version = object.version, .size = object.size};
     if (inner.key == named->second.file_name) {
-      if (inner.version.starts_with(kNamesake)) {
-        inner.version.erase(0, kNamesake.size());
+      if (inner.version.starts_with(kSameNamePrefix)) {
+        inner.version.erase(0, kSameNamePrefix.size());
       } else {
         inner.key.clear();
       }
@@ -82,11 +83,11 @@ class Directories : public Origin, private Mutator {
  private:
   using Named = std::pair<const std::string, Directory>;
 
-  // A key, as the source that may change it knows it.
+  // The writable source that holds a key, and the key relative to that source.
   struct Route {
-    Entry Outward(Entry entry) const {
+    Entry ToOuter(Entry entry) const {
       if (entry.object.key.empty()) entry.object.key = "/";
-      MoveInto(*named, entry.object);
+      ToOuterObject(*named, entry.object);
       return entry;
     }
 
@@ -95,11 +96,14 @@ class Directories : public Origin, private Mutator {
     std::string key;
   };
 
-  // A source's own directory can be revised, and no more.
-  absl::StatusOr<Route> RouteOf(const std::string& key, bool may_be_top = false) const {
+  // Only SetAttributes and PreserveDirectory may target a source's root directory.
+  absl::StatusOr<Route> RouteOf(const std::string& key, bool allow_root = false) const {
     auto [named, inner] = Find(key);
-    if (named == nullptr || (inner.empty() && !may_be_top)) {
-      return Refuse(EROFS, "cannot change {}: the volume's top is set by its sources", Quote(key));
+    if (named == nullptr || (inner.empty() && !allow_root)) {
+      return Refuse(
+          EROFS,
+          "cannot change {}: the volume's top-level directories are fixed by its list of sources",
+          Quote(key));
     }
     Mutator* mutator = named->second.origin->mutator();
     if (mutator == nullptr) return Refuse(EROFS, "the origin of {} is not writable", named->first);
@@ -110,7 +114,7 @@ class Directories : public Origin, private Mutator {
   absl::StatusOr<Entry> Forward(const std::string& key, const Call& call) const {
     ASSIGN_OR_RETURN(const Route route, RouteOf(key));
     ASSIGN_OR_RETURN(Entry entry, call(*route.mutator, route.key));
-    return route.Outward(std::move(entry));
+    return route.ToOuter(std::move(entry));
   }
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
@@ -153,7 +157,7 @@ class Directories : public Origin, private Mutator {
   }
 
   absl::Status PreserveDirectory(const std::string& directory, const Attempt& attempt) override {
-    ASSIGN_OR_RETURN(const Route route, RouteOf(directory, /*may_be_top=*/true));
+    ASSIGN_OR_RETURN(const Route route, RouteOf(directory, /*allow_root=*/true));
     return route.mutator->PreserveDirectory(route.key, attempt);
   }
 
@@ -164,41 +168,43 @@ class Directories : public Origin, private Mutator {
 
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               const Attempt& attempt) override {
-    if (Find(from).first != Find(to).first) return Refuse(EXDEV, "they are of two sources");
+    if (Find(from).first != Find(to).first)
+      return Refuse(EXDEV, "cannot rename from one source of the volume to another");
     ASSIGN_OR_RETURN(const Route source, RouteOf(from));
     ASSIGN_OR_RETURN(const Route target, RouteOf(to));
     ASSIGN_OR_RETURN(std::vector<Changed> moved,
                      source.mutator->Rename(source.key, target.key, attempt));
-    for (Changed& file : moved) file = Outward(source, std::move(file));
+    for (Changed& file : moved) file = ToOuter(source, std::move(file));
     return moved;
   }
 
-  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
-    ASSIGN_OR_RETURN(const Route route, RouteOf(key, /*may_be_top=*/true));
-    AttributeChange inside = revision;
+    ASSIGN_OR_RETURN(const Route route, RouteOf(key, /*allow_root=*/true));
+    AttributeChange inside = attributes;
     inside.known.key = route.key;
-    if (inside.known.version.starts_with(kNamesake))
-      inside.known.version.erase(0, kNamesake.size());
+    if (inside.known.version.starts_with(kSameNamePrefix))
+      inside.known.version.erase(0, kSameNamePrefix.size());
     ASSIGN_OR_RETURN(Changed changed, route.mutator->SetAttributes(route.key, inside, attempt));
-    return Outward(route, std::move(changed));
+    return ToOuter(route, std::move(changed));
   }
 
-  static Changed Outward(const Route& before, Changed changed) {
-    if (before.key == before.named->second.file_name) changed.was.insert(0, kNamesake);
-    return {before.Outward(std::move(changed.entry)), std::move(changed.was)};
+  static Changed ToOuter(const Route& before, Changed changed) {
+    if (before.key == before.named->second.file_name)
+      changed.old_version.insert(0, kSameNamePrefix);
+    return {before.ToOuter(std::move(changed.entry)), std::move(changed.old_version)};
   }
 
   static absl::Status NoSuchFile(std::string_view key) {
     return Error(Code::kNotFound, "there is no file {}", Quote(key));
   }
 
-  static void MoveInto(const Named& named, Object& object) {
+  static void ToOuterObject(const Named& named, Object& object) {
     const auto& [name, directory] = named;
     if (object.key.empty()) {
       object.key = directory.file_name;
     } else if (object.key == directory.file_name) {
-      object.version.insert(0, kNamesake);
+      object.version.insert(0, kSameNamePrefix);
     } else if (object.key == "/") {
       object.key.clear();
     }
@@ -211,32 +217,33 @@ class Directories : public Origin, private Mutator {
       if (options.directory) {
         std::erase_if(page, [](const Entry& entry) { return entry.object.key == "/"; });
       }
-      for (Entry& entry : page) MoveInto(named, entry.object);
+      for (Entry& entry : page) ToOuterObject(named, entry.object);
       return page.empty() ? absl::OkStatus() : sink(std::move(page));
     });
   }
 
-  // Each directory has the owner and mode of its source, which come on that one's first page.
-  absl::Status ListTop(const ListOptions& options, const PageSink& sink) const {
-    std::vector<Entry> tops;
+  // Each directory gets the owner and mode of its source's root, which are on the first page of the
+  // source's listing.
+  absl::Status ListRoot(const ListOptions& options, const PageSink& sink) const {
+    std::vector<Entry> roots;
     for (const auto& [name, directory] : directories_) {
-      Entry& top = tops.emplace_back();
-      bool enough = false;
+      Entry& root = roots.emplace_back();
+      bool got_page = false;
       const absl::Status status =
           directory.origin->List(options, [&](const std::vector<Entry>& page) {
             for (const Entry& entry : page) {
-              if (entry.object.key == "/") top = entry;
+              if (entry.object.key == "/") root = entry;
             }
-            enough = true;
-            return absl::CancelledError("that is enough");
+            got_page = true;
+            return absl::CancelledError("only the first page is needed");
           });
-      if (!enough) RETURN_IF_ERROR(status);
-      top.object.key = name + "/";
+      if (!got_page) RETURN_IF_ERROR(status);
+      root.object.key = name + "/";
     }
-    return sink(std::move(tops));
+    return sink(std::move(roots));
   }
 
-  // The directory that `key` is in, or null, and the rest of the key.
+  // Returns the directory that contains `key` (null if none does) and the rest of the key.
   std::pair<const Named*, std::string> Find(std::string_view key) const {
     const std::size_t slash = key.find('/');
     const auto found = directories_.find(std::string(key.substr(0, slash)));
@@ -250,7 +257,7 @@ class Directories : public Origin, private Mutator {
 }  // namespace
 
 std::unique_ptr<Origin> JoinAsDirectories(std::map<std::string, Directory> directories) {
-  return std::make_unique<Directories>(std::move(directories));
+  return std::make_unique<CompositeOrigin>(std::move(directories));
 }
 
 }  // namespace warmset::origin

@@ -10,16 +10,17 @@ namespace warmset::origin {
 
 struct Directory {
   std::shared_ptr<Origin> origin;
-  std::string file_name;  // What its source is called in the directory, should it be one file.
+  std::string file_name;  // The name of the file in this directory, if the source is a single file.
 };
 
-// Shows each origin as a top-level directory, by name. A listing fails if that of any one does.
-// Objects keep their locations and versions, and so share cached bytes with other volumes.
+// Presents each origin as a top-level directory with the given name. A listing fails if listing any
+// of the origins fails. Objects keep their locations and versions, so they share cached bytes with
+// other volumes.
 //
-// A change goes to the origin of its directory. It gives EROFS if that is not writable, and a
-// rename from one to another gives EXDEV.
+// A change is forwarded to the origin of its directory. It fails with EROFS if that origin is not
+// writable. A rename from one origin to another fails with EXDEV.
 //
-// Each origin has credentials of its own, so SetCredentials on the whole does nothing.
+// Each origin has its own credentials, so SetCredentials on the result does nothing.
 std::unique_ptr<Origin> JoinAsDirectories(std::map<std::string, Directory> directories);
 
 }  // namespace warmset::origin

@@ -53,7 +53,7 @@ TEST_CASE_METHOD(Joined, "Joined origins keep their objects' locations and versi
   CHECK(Ok(Join()->Stat("file/labels.csv", {})).object.version == replaced.version);
 }
 
-TEST_CASE_METHOD(Joined, "Joined origins fail a listing if one of them does") {
+TEST_CASE_METHOD(Joined, "Joined origins fail a listing if listing one of them fails") {
   tree->SetListHook([](auto&&...) { return absl::PermissionDeniedError("no"); });
   CHECK(absl::IsPermissionDenied(ListAll(*Join()).status()));
   CHECK(absl::IsPermissionDenied(ListAll(*Join(), {.directory = ""}).status()));

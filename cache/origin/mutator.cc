@@ -20,7 +20,7 @@ constexpr std::size_t kScratchDigits = 16;
 
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece) {
   const absl::Status status = ReadAt(upload.file->get(), offset, piece);
-  return status.ok() ? status : Refuse(EIO, "the staged copy: {}", Message(status));
+  return status.ok() ? status : Refuse(EIO, "cannot read the staged copy: {}", Message(status));
 }
 
 absl::Status RefuseWith(int error, std::string_view message) {

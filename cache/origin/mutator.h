@@ -21,28 +21,32 @@ struct Caller {
   std::vector<std::uint32_t> groups;
 };
 
-// One try at a change.
+// One attempt at a change.
 struct Attempt {
   Caller caller;
-  bool again = false;  // An earlier try, perhaps by a server that died, may have taken effect.
-  // That one may be long past, and others may have written since. So a Rename replaces nothing: it
-  // finishes what has begun to show, and otherwise gives ECANCELED.
+  // This is a retry. An earlier attempt, perhaps by a server that crashed, may have taken effect.
+  bool again = false;
+  // The earlier attempt may be old, and other clients may have written since. Rename then replaces
+  // nothing: it finishes a rename that is already partly visible, and otherwise fails with
+  // ECANCELED.
   bool late = false;
   std::stop_token stop;
 
-  // For changes that take several steps. Before a step that could leave something behind,
-  // they have a note of it saved. A later try is given the last one.
+  // Recovery state for changes that take several steps. Before a step that could leave something
+  // behind at the origin, the mutator calls `save_note` to persist its progress. A retry receives
+  // the last saved value in `note`.
   std::string note;
   std::function<absl::Status(const std::string& note)> save_note;
 };
 
 struct Upload {
   std::string key;
-  std::shared_ptr<const Fd> file;  // Its first `size` bytes stay as they are for the call.
+  std::shared_ptr<const Fd> file;  // Its first `size` bytes must not change during the call.
   std::uint64_t size = 0;
-  std::optional<Access> access;        // Nothing to leave it to the origin.
-  std::optional<absl::Time> modified;  // Nothing for now.
-  bool keep_access = false;            // That of a file which is replaced goes before `access`.
+  std::optional<Access> access;        // If unset, the origin chooses.
+  std::optional<absl::Time> modified;  // If unset, the current time.
+  // If the upload replaces a file, that file's owner and mode take precedence over `access`.
+  bool keep_access = false;
 };
 
 // A chmod, chown or utimens.
@@ -51,43 +55,44 @@ struct AttributeChange {
     return uid.value_or(shown.uid) != shown.uid || gid.value_or(shown.gid) != shown.gid;
   }
 
-  Object known;  // By which an attempt that comes again knows the work of the one before.
-  Access shown;  // What the caller sees now, for an origin that has none of its own.
+  // The file before the change. A retry uses it to recognise the effect of an earlier attempt.
+  Object known;
+  Access shown;  // The owner and mode that the caller sees now, for an origin that stores none.
   std::optional<std::uint32_t> mode;
   std::optional<std::uint32_t> uid;
   std::optional<std::uint32_t> gid;
   std::optional<absl::Time> modified;
-  bool touch = false;  // That time is only our clock's word for "now".
+  bool touch = false;  // The caller asked for "now", and `modified` is this node's current time.
 };
 
-// A file or directory after a change that left its bytes alone.
+// A file or directory after a change that did not modify its bytes.
 struct Changed {
   Entry entry;
-  std::string was;  // The version that had those bytes before.
+  std::string old_version;  // The version that had the same bytes before the change.
 };
 
-// Changes what is at a source. A key names a directory if it ends in a slash, or is empty. Each
-// call is one attempt, is durable when it returns OK, and may be repeated. Safe to call from many
-// threads, for keys of which none covers another.
+// Modifies the files of a source. A key names a directory if it is empty or ends in a slash. Each
+// call is one attempt, is durable once it returns OK, and may be repeated. Safe to call from many
+// threads, provided that no call's key is the same as, or an ancestor of, another's.
 //
-// Errors are as Origin's, or are made by Refuse.
+// Errors are the same as Origin's, or carry an errno (see Refuse).
 class Mutator {
  public:
   virtual ~Mutator() = default;
 
-  // What stands under a name, file or directory, with all that these calls have said of it. The
-  // name comes without a slash, and the entry's key has one if it is a directory.
-  //   NotFound: nothing does.
+  // Looks up a file or directory, including all attributes that were set through this interface.
+  // `name` has no trailing slash; the entry's key has one if it is a directory.
+  //   NotFound: the name does not exist.
   virtual absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) = 0;
 
-  // Refuses what is sure to make a Put of this key fail, before anything is written.
+  // Fails if a Put of this key is certain to fail. Writes nothing.
   virtual absl::Status CheckWritable(const std::string& key, const Attempt& attempt) = 0;
 
-  // Makes or replaces a file, all at once.
+  // Creates or replaces a file atomically.
   virtual absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) = 0;
 
-  // Removes what a Put or a SetAttributes that did not succeed has left, as the attempt's note
-  // describes it.
+  // Removes what a failed Put or SetAttributes left at the origin, as recorded in the attempt's
+  // note.
   virtual absl::Status AbortUpload(const std::string& key, const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
@@ -95,32 +100,32 @@ class Mutator {
   virtual absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target,
                                          const Attempt& attempt) = 0;
 
-  // Sees to it that a directory outlasts the last thing in it.
+  // Ensures that a directory still exists after its last entry is removed.
   virtual absl::Status PreserveDirectory(const std::string& /*directory*/,
                                          const Attempt& /*attempt*/) {
     return absl::OkStatus();
   }
 
-  // A file, or a directory that is empty. OK if it is not there.
+  // Removes a file or an empty directory. OK if it does not exist.
   virtual absl::Status Remove(const std::string& key, const Attempt& attempt) = 0;
 
-  // Replaces a file, or an empty directory, at `to`. Returns the file; or of a directory, those
-  // files in it whose versions may have changed.
+  // Replaces any file or empty directory at `to`. For a file, returns the renamed file. For a
+  // directory, returns the files in it whose versions may have changed.
   virtual absl::StatusOr<std::vector<Changed>> Rename(const std::string& from,
                                                       const std::string& to,
                                                       const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Changed> SetAttributes(const std::string& key,
-                                                const AttributeChange& revision,
+                                                const AttributeChange& attributes,
                                                 const Attempt& attempt) = 0;
 };
 
 inline bool IsDirectoryKey(std::string_view key) { return key.empty() || key.ends_with('/'); }
 
-// Fills `piece` from the upload's file. A failure is not transient.
+// Fills `piece` from the upload's staged file. A failure is never transient.
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece);
 
-// A refusal that a file system call has its own errno for.
+// An error that carries the errno for the file system call to return. ErrnoOf extracts it.
 absl::Status RefuseWith(int error, std::string_view message);
 template <typename... Args>
 absl::Status Refuse(int error, fmt::format_string<Args...> format, Args&&... args) {
@@ -128,13 +133,13 @@ absl::Status Refuse(int error, fmt::format_string<Args...> format, Args&&... arg
 }
 std::optional<int> ErrnoOf(const absl::Status& status);
 
-// "cannot <action> <what>: <message>", as Annotate makes it.
+// Annotates `status` as "cannot <action> <what>: <message>".
 absl::Status Cannot(std::string_view action, std::string_view what, const absl::Status& status);
 
-// EINVAL unless the key is valid UTF-8, which buckets and HDFS insist on.
+// Fails with EINVAL unless the key is valid UTF-8, which buckets and HDFS require.
 absl::Status CheckUtf8(std::string_view key);
 
-// A name under which a file is written until it is whole. No volume shows such names.
+// A temporary name for a file that is still being written. Volumes hide these names.
 std::string NewScratchName();
 bool IsScratchName(std::string_view name);
 

@@ -8,8 +8,8 @@ namespace {
 
 using FactoryMap = std::map<std::string, OriginRegistration::Factory>;
 
-// Made at first use, since registrations run in no fixed order. Never destroyed, since threads may
-// still use it while the process exits.
+// Created on first use, because registrations run in no fixed order. Never destroyed, because
+// threads may still use it while the process exits.
 FactoryMap& Factories() {
   static auto* const factories = new FactoryMap();
   return *factories;
@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Origin>> Open(const SourceUrl& source, const Orig
                                              const Credentials& credentials, Clock& clock) {
   const auto factory = Factories().find(source.scheme);
   if (factory == Factories().end()) {
-    return Error(Code::kInvalidArgument, "there is no kind of origin for {}",
+    return Error(Code::kInvalidArgument, "no origin is registered for the scheme of {}",
                  QuoteUrl(source.ToString()));
   }
   return factory->second(source, config, credentials, clock);

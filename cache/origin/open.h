@@ -11,8 +11,8 @@
 
 namespace warmset::origin {
 
-// The origin for `source`, from the factory of its scheme. Sends nothing yet.
-//   InvalidArgument: there is no such factory; a program gets them by linking `origins`.
+// Creates the origin for `source` with the factory of its scheme. Sends no request.
+//   InvalidArgument: the scheme has no factory. A program gets the factories by linking `origins`.
 absl::StatusOr<std::unique_ptr<Origin>> Open(const SourceUrl& source, const OriginConfig& config,
                                              const Credentials& credentials, Clock& clock);
 

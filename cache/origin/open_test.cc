@@ -26,7 +26,7 @@ struct TapeSettings {
   std::string drive = "first";
 };
 
-// tape://SHELF@LIBRARY/PATH, where other schemes would see a user's name.
+// tape://SHELF@LIBRARY/PATH. Other schemes would reject the part before the @ as a user name.
 absl::Status CheckTapeUrl(const SourceUrl& url) {
   if (url.authority.find('@') != std::string::npos) return absl::OkStatus();
   return Invalid("it names no library");
@@ -63,7 +63,7 @@ Scheme TapeScheme() {
   };
 }
 
-// Has one file, whose name shows what the factory was given.
+// The origin has one file, whose name shows the arguments that the factory received.
 absl::StatusOr<std::unique_ptr<Origin>> MakeTapeOrigin(const SourceUrl& source,
                                                        const OriginConfig& config,
                                                        const Credentials& credentials,

@@ -18,16 +18,17 @@ namespace warmset::origin {
 
 // One version of one file.
 struct Object {
-  // Relative to the source, just as the origin has it: it may be no valid path. Empty if the source
-  // is itself this file.
+  // Relative to the source, exactly as the origin stores it, so it may not be a valid path. Empty
+  // if the source is this single file.
   std::string key;
   std::string version;  // Opaque; differs whenever the bytes do.
   std::uint64_t size = 0;
 };
 
-// Who may use a file, where the origin keeps that by number.
+// A file's owner and mode, for origins that store numeric ids.
 struct Access {
-  // The whole mode of a directory that we may not read ourselves. It is not to be shown as empty.
+  // The entire `mode` of a directory that warmset has no permission to read. Such a directory must
+  // not be presented as empty.
   static constexpr std::uint32_t kUnreadable = 1U << 16;
 
   std::uint32_t uid = 0;
@@ -37,8 +38,9 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
-// A file, or a directory if its key ends in a slash. Directories that hold something need not be
-// listed, unless they have an `access`. That of the source's own directory comes under the key "/".
+// A file, or a directory if its key ends in a slash. A listing may omit non-empty directories
+// unless they have an `access`. The `access` of the source's root directory is listed under the key
+// "/".
 struct Entry {
   Object object;
   absl::Time modified = absl::UnixEpoch();
@@ -47,41 +49,42 @@ struct Entry {
 };
 
 struct ListOptions {
-  // If set, lists only what stands directly in this directory: "" or "train/".
+  // If set, lists only the direct children of this directory: "" or "train/".
   std::optional<std::string> directory;
-  // How long one page is tried again while it fails with a transient error.
+  // How long to retry one page that fails with a transient error.
   absl::Duration timeout = absl::Minutes(5);
   std::stop_token stop;
-  // If set, a bucket asks this before it has one more page in flight, and keeps what it gives for
-  // as long. Null means that there is no memory for one.
+  // If set, a bucket listing calls this to reserve memory before it puts an additional page in
+  // flight, and holds the result while that page is in flight. Null means that no memory is
+  // available.
   std::function<std::shared_ptr<const void>()> reserve_page;
 };
 
-// Takes a listing page by page, one call at a time. Pages come in no order, and no entry comes
-// twice. An error ends the listing, and is what List returns.
+// Receives a listing page by page, one call at a time. Pages arrive in any order, and no entry
+// arrives twice. Returning an error ends the listing, and List returns that error.
 using PageSink = std::function<absl::Status(std::vector<Entry> page)>;
 
 class Mutator;
 
-// Where the bytes of one source really live. Safe to call from many threads.
+// The storage system that holds one source's data. Safe to call from many threads.
 //
-// Every error names the source or the object, and its cause. All but a cancellation and a sink's
-// own have a Reason: see AsOriginError. These hold for all calls:
-//   Unavailable: it is down, or its reply was not what was asked for.
-//   IsThrottled (ResourceExhausted): it asks us to slow down.
-//   Unauthenticated, PermissionDenied: the credentials are wrong, or do not allow this.
-//   Cancelled: `stop`.
+// Every error names the source or the object, and the cause. Every error has a Reason (see
+// AsOriginError), except cancellations and errors from a sink. Any call may return:
+//   Unavailable: the origin is down, or its reply does not match the request.
+//   IsThrottled (ResourceExhausted): the origin is throttling requests.
+//   Unauthenticated, PermissionDenied: the credentials are wrong, or do not allow the call.
+//   Cancelled: `stop` was requested.
 class Origin {
  public:
   virtual ~Origin() = default;
 
-  // OK only if `sink` has seen everything. A source that names one file is one entry with an empty
-  // key; if it names a directory as well, the directory wins.
-  //   NotFound: there is no such bucket, or nothing at all at a source that is not writable.
+  // Returns OK only if `sink` has received every entry. A source that names a single file is listed
+  // as one entry with an empty key. If the source also names a directory, the directory is listed.
+  //   NotFound: the bucket does not exist, or the source is empty or missing and is not writable.
   virtual absl::Status List(const ListOptions& options, const PageSink& sink) = 0;
 
-  // One attempt to learn what a listing would now say of one file. By default it lists the
-  // directory.
+  // Makes one attempt to get a file's current entry, as a listing would report it. The default
+  // implementation lists the file's directory.
   //   NotFound: there is no such file.
   virtual absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop);
 
@@ -93,11 +96,12 @@ class Origin {
   virtual absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                             std::stop_token stop) = 0;
 
-  // Names the object among all origins' objects, the same from any source that covers it:
-  // "https://minio.corp:9000/datasets/imagenet/train/0007.tar". Cached data is filed under this.
+  // Returns a name for the object that is unique across all origins, and is the same for every
+  // source that contains the object: "https://minio.corp:9000/datasets/imagenet/train/0007.tar".
+  // Cached data is keyed by this name.
   virtual std::string Locate(std::string_view key) const = 0;
 
-  // For the requests that start from now on.
+  // Applies to requests that start after this call.
   virtual void SetCredentials(const Credentials& credentials) = 0;
 
   // Null unless the source is writable.
@@ -126,8 +130,8 @@ inline bool IsVersionGone(const absl::Status& status) {
 
 inline bool IsArchived(const absl::Status& status) { return ReasonOf(status) == Reason::kArchived; }
 
-// For an origin's own error, as it leaves List, Stat or Read: gives it the reason kOriginFault,
-// unless it has a finer one or is a cancellation. OK stays OK.
+// Origins apply this to the errors that List, Stat and Read return. It sets the reason
+// kOriginFault, unless the status has a more specific reason or is a cancellation. OK stays OK.
 inline absl::Status AsOriginError(const absl::Status& status) {
   return absl::IsCancelled(status) ? status : WithReason(status, Reason::kOriginFault);
 }

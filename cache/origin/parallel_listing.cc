@@ -13,7 +13,7 @@
 namespace warmset::origin {
 namespace {
 
-// Fetches pages, each on a thread of its own: that costs little beside a request. All calls come
+// Fetches each page on its own thread, which is cheap compared with a request. All calls must come
 // from one thread.
 class Fetches {
  public:
@@ -27,7 +27,7 @@ class Fetches {
 
   std::size_t size() const { return fetches_.size(); }
 
-  // Unlike the rest, safe from any thread.
+  // Unlike the other methods, safe to call from any thread.
   void Cancel() { stop_.request_stop(); }
 
   void Start(KeyRange range) {
@@ -123,7 +123,7 @@ absl::Status ListInParallel(const PageSource& source, const PageSink& sink,
     auto [range, page] = fetches.TakeNext();
     if (stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
     RETURN_IF_ERROR(page.status());
-    // The next requests go out first, and run while the sink works.
+    // Start the next requests first, so that they run while the sink processes this page.
     for (KeyRange& rest : plan.Advance(std::move(range), *page)) waiting.push_back(std::move(rest));
     for (; !waiting.empty() && has_room(); waiting.pop_front())
       fetches.Start(std::move(waiting.front()));

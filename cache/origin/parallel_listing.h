@@ -1,8 +1,8 @@
 #pragma once
 
-// Lists an ordered space of keys by several ranges at once, so that one flat prefix is as quick as
-// a tree. It starts as one range and splits as it proves long; see split.h. Memory is one page for
-// each open range, however long the listing.
+// Lists an ordered key space as several ranges in parallel, so that one flat prefix is listed as
+// fast as a tree. A listing starts as one range and is split as it turns out to be long; see
+// split.h. Memory use is one page for each open range, however long the listing is.
 
 #include <functional>
 #include <optional>
@@ -15,7 +15,7 @@
 namespace warmset::origin {
 
 struct PageRequest {
-  std::string token;  // From the range's last page. Empty for its first.
+  std::string token;  // From the range's previous page. Empty for its first page.
   std::string after;  // All keys on the page must be greater.
 };
 
@@ -31,11 +31,11 @@ struct KeyRange {
   std::optional<std::string> last;
 };
 
-// Decides which pages to ask for. A listing begins with the page of a default KeyRange.
+// Decides which pages to request. A listing starts with the first page of a default KeyRange.
 class ListingPlan {
  public:
-  // Takes the next page of `range`, and drops from it the keys that belong to another. Returns what
-  // is left of the range: nothing, one range, or two.
+  // Takes the next page of `range`, and removes from it the keys that belong to another range.
+  // Returns what remains to be listed: nothing, one range, or two.
   std::vector<KeyRange> Advance(KeyRange range, Page& page);
 
  private:
@@ -46,11 +46,11 @@ class ListingPlan {
   std::string first_key_;
 };
 
-// Called from many threads. It does its own retrying.
+// Called from many threads. Must do its own retries.
 using PageSource = std::function<absl::StatusOr<Page>(const PageRequest&, std::stop_token)>;
 
-// `sink` is called on the calling thread, and never with an empty page. `reserve_page` is as in
-// ListOptions.
+// `sink` is called on the calling thread, and never with an empty page. See ListOptions for
+// `reserve_page`.
 absl::Status ListInParallel(
     const PageSource& source, const PageSink& sink, const std::stop_token& stop,
     const std::function<std::shared_ptr<const void>()>& reserve_page = nullptr);

@@ -17,7 +17,7 @@ namespace {
 using test::Ok;
 using Strings = std::vector<std::string>;
 
-TEST_CASE("A range is split when that is earned, and where keys are likely to be") {
+TEST_CASE("A range is split only within the request budget, and where keys are likely to be") {
   const SplitFacts usual{.full_pages = 20,
                          .alphabet = "0123456789",
                          .first_key = "img_0000000.jpg",
@@ -25,7 +25,7 @@ TEST_CASE("A range is split when that is earned, and where keys are likely to be
                          .page_last = "img_0020000.jpg"};
   using Change = void (*)(SplitFacts&);
   const std::vector<std::tuple<std::string, Change, std::string>> cases = {
-      {"no end in sight", [](SplitFacts&) {}, "img_0040000.jpg"},
+      {"an unbounded range", [](SplitFacts&) {}, "img_0040000.jpg"},
       {"a far end", [](SplitFacts& f) { f.range_last = "z"; }, "img_0040000.jpg"},
       {"a near end", [](SplitFacts& f) { f.range_last = "img_0031000.jpg"; }, "img_0025500.jpg"},
       {"a start of another form", [](SplitFacts& f) { f.first_key = "README"; }, "img_0040000.jpg"},
@@ -34,8 +34,8 @@ TEST_CASE("A range is split when that is earned, and where keys are likely to be
       {"nearly done", [](SplitFacts& f) { f.range_last = "img_0023000.jpg"; }, ""},
       {"the highest key of its form", [](SplitFacts& f) { f.page_last = "img_9999999.jpg"; }, ""},
       {"a short listing", [](SplitFacts& f) { f.full_pages = 6; }, ""},
-      {"splits spent", [](SplitFacts& f) { f.splits = 6; }, ""},
-      {"enough under way", [](SplitFacts& f) { f.open_ranges = kMaxOpenRanges; }, ""},
+      {"split budget used up", [](SplitFacts& f) { f.splits = 6; }, ""},
+      {"too many open ranges", [](SplitFacts& f) { f.open_ranges = kMaxOpenRanges; }, ""},
       {"no alphabet", [](SplitFacts& f) { f.alphabet = ""; }, ""},
       {"no digits", [](SplitFacts& f) { f.page_last = "数据"; }, ""},
   };
@@ -76,7 +76,7 @@ class Bucket {
   std::atomic<std::size_t> requests_ = 0;
 };
 
-// How many requests would wait for one another, if each took the same time.
+// Returns the number of sequential round trips, assuming that every request takes the same time.
 std::size_t RoundsToList(Bucket& bucket) {
   ListingPlan plan;
   std::size_t rounds = 0;
@@ -172,7 +172,8 @@ TEST_CASE("Every key of a random bucket is listed once") {
   CHECK(listed == bucket.keys());
 }
 
-TEST_CASE("Pages reach the sink as they come, and any end cancels the requests in flight") {
+TEST_CASE(
+    "Pages reach the sink as they come, and an error or a stop cancels the requests in flight") {
   Bucket bucket = Fill(Layouts()[0], 2000, 10);
   std::stop_source stop;
   enum End { kSinkFails, kStopped, kSplitOffRangeFails };

@@ -8,17 +8,19 @@
 namespace warmset::origin {
 namespace {
 
-// A split costs at most one request more. Five full pages earn two splits, once the first few have
-// shown that the listing is long; so no listing takes over 1.4 times the requests of a plain one.
+// A split costs at most one extra request. After the first few pages, two splits are allowed for
+// every five full pages. A listing therefore takes at most 1.4 times the requests of a sequential
+// one.
 bool CanAfford(const SplitFacts& facts) {
   constexpr std::size_t kShortListingPages = 4;
   return facts.open_ranges < kMaxOpenRanges &&
          5 * (facts.splits + 1) + 2 * kShortListingPages <= 2 * facts.full_pages;
 }
 
-// Reads keys as numbers. The digits are the places where a model key has a character of the
-// alphabet; the rest of it is taken to be fixed. With the alphabet 0-9, "img_0419.jpg" is 419, and
-// twice that is "img_0838.jpg". Arithmetic on raw bytes would mostly land between keys.
+// Interprets keys as numbers. The digits are the positions at which a model key has a character of
+// the alphabet; its other characters are treated as fixed. With the alphabet 0-9, "img_0419.jpg" is
+// 419, and twice that is "img_0838.jpg". Arithmetic on raw bytes would mostly produce split points
+// in the gaps between keys.
 class KeyNumbers {
  public:
   using Digits = std::vector<int>;  // The most significant first.
@@ -30,7 +32,8 @@ class KeyNumbers {
     }
   }
 
-  // Where `key` leaves the model's form, the digits left are all lowest or all highest.
+  // From the position at which `key` stops matching the model's pattern, the remaining digits are
+  // all the lowest or all the highest.
   Digits Read(std::string_view key) const {
     Digits digits;
     for (std::size_t i = 0; i < std::min(key.size(), model_.size()); ++i) {
@@ -51,8 +54,9 @@ class KeyNumbers {
     return digits;
   }
 
-  // The key that is `times` / `parts` of the way from the model to `other`; a negative `times` goes
-  // the other way. None if that is beyond what the digits can hold.
+  // Returns the key that is `times` / `parts` of the way from the model to `other`. A negative
+  // `times` goes in the opposite direction. Returns nullopt if the digits cannot represent the
+  // result.
   std::optional<std::string> Towards(std::string_view other, int times, int parts) const {
     Digits digits = Read(model_);
     const Digits target = Read(other);
@@ -89,12 +93,12 @@ std::optional<std::string> ChooseSplit(const SplitFacts& facts) {
   const KeyNumbers numbers(facts.page_last, facts.alphabet);
   const std::string_view end = facts.range_last.value_or("\xff");
 
-  // If pages like this one would soon finish the range, help would come too late.
+  // Do not split if four more pages like this one would finish the range.
   const std::optional<std::string> soon = numbers.Towards(facts.page_first, -4, 1);
   if (facts.range_last && (!soon || *soon >= end)) return std::nullopt;
 
-  // Halve what is left. But the end may be far beyond the last key, so go no further than twice
-  // the way that the listing has come.
+  // Halve the remaining range. Its end may be far beyond the last real key, so limit the split
+  // point to twice the distance that the listing has covered.
   std::optional<std::string> split = numbers.Towards(end, 1, 2);
   const std::optional<std::string> doubled = numbers.Towards(facts.first_key, -1, 1);
   if (doubled && doubled < split) split = doubled;
@@ -103,9 +107,9 @@ std::optional<std::string> ChooseSplit(const SplitFacts& facts) {
 }
 
 void LearnAlphabet(std::string_view key, std::string_view next_key, std::string& alphabet) {
-  const auto [mine, theirs] = std::ranges::mismatch(key, next_key);
-  if (mine == key.end() || theirs == next_key.end()) return;
-  for (const char c : {*mine, *theirs}) {
+  const auto [left, right] = std::ranges::mismatch(key, next_key);
+  if (left == key.end() || right == next_key.end()) return;
+  for (const char c : {*left, *right}) {
     // Swapping only ASCII for ASCII keeps a key valid UTF-8.
     const auto place = std::ranges::lower_bound(alphabet, c);
     if (absl::ascii_isalnum(c) && (place == alphabet.end() || *place != c)) {

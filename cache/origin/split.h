@@ -1,9 +1,9 @@
 #pragma once
 
-// When and where to cut a range of keys in two, so that both parts can be listed at once.
+// Decides when and where to split a range of keys, so that both parts can be listed in parallel.
 //
-// S3 cannot say how many keys a range holds, so a cut is a guess. A bad guess costs one request and
-// never a key: any string at all divides a range correctly.
+// S3 cannot say how many keys a range holds, so a split point is a guess. A bad guess costs one
+// request but never loses a key, because any string divides a range correctly.
 
 #include <cstddef>
 #include <optional>
@@ -12,9 +12,9 @@
 
 namespace warmset::origin {
 
-// What a listing has seen when one of its ranges has had a page, and has more.
+// The state of a listing after one of its ranges has received a page and has more pages to come.
 struct SplitFacts {
-  std::size_t full_pages = 0;  // In all ranges: pages that were followed by another.
+  std::size_t full_pages = 0;  // Pages that were followed by another page, in all ranges.
   std::size_t splits = 0;
   std::size_t open_ranges = 1;
 
@@ -27,7 +27,8 @@ struct SplitFacts {
 
 inline constexpr std::size_t kMaxOpenRanges = 16;
 
-// A key after `page_last` and before `range_last`, or none if the range should stay whole.
+// Returns a key after `page_last` and before `range_last`, or nullopt if the range should not be
+// split.
 std::optional<std::string> ChooseSplit(const SplitFacts& facts);
 
 // Adds to the sorted `alphabet` the letters or digits by which two neighbouring keys differ.

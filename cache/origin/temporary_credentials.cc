@@ -7,15 +7,17 @@
 namespace warmset::origin {
 namespace {
 
-// The least time before the next attempt, after one that failed or gave keys that are refused.
-constexpr absl::Duration kPause = absl::Seconds(1);
+// The minimum delay before the next attempt, after one that failed or whose credentials were
+// rejected.
+constexpr absl::Duration kRenewalRetryDelay = absl::Seconds(1);
 
-// The rest of their life is left for requests on their way.
-constexpr double kUsableShare = 0.9;
+// Credentials are used for this fraction of their lifetime. The rest is a margin for requests in
+// flight.
+constexpr double kUsableFraction = 0.9;
 
 }  // namespace
 
-absl::StatusOr<Credentials> TemporaryKeys::Get(const std::stop_token& stop) {
+absl::StatusOr<Credentials> TemporaryCredentials::Get(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] {
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
@@ -28,7 +30,7 @@ absl::StatusOr<Credentials> TemporaryKeys::Get(const std::stop_token& stop) {
   while (now >= usable_until_) {
     if (stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
     if (!renewing_) {
-      RETURN_IF_ERROR(answer_);
+      RETURN_IF_ERROR(last_status_);
       break;
     }
     changed_.Wait(mutex_);
@@ -36,27 +38,29 @@ absl::StatusOr<Credentials> TemporaryKeys::Get(const std::stop_token& stop) {
   return credentials_;
 }
 
-void TemporaryKeys::Refused(const Credentials& credentials) {
+void TemporaryCredentials::ReportRejected(const Credentials& credentials) {
   const MutexLock lock(mutex_);
-  if (credentials == credentials_) renew_at_ = std::min(renew_at_, answered_at_ + kPause);
+  if (credentials == credentials_)
+    renew_at_ = std::min(renew_at_, last_attempt_at_ + kRenewalRetryDelay);
 }
 
-void TemporaryKeys::Renew(const std::stop_token& stop) {
-  absl::StatusOr<IssuedKeys> issued = issuer_(stop);
+void TemporaryCredentials::Renew(const std::stop_token& stop) {
+  absl::StatusOr<IssuedCredentials> issued = issuer_(stop);
   const MutexLock lock(mutex_);
-  answered_at_ = clock_.Now();
+  last_attempt_at_ = clock_.Now();
   if (issued.ok()) {
     credentials_ = std::move(issued->credentials);
-    usable_until_ = answered_at_ + issued->lifetime * kUsableShare;
-    renew_at_ = answered_at_ + issued->lifetime / 2;
+    usable_until_ = last_attempt_at_ + issued->lifetime * kUsableFraction;
+    renew_at_ = last_attempt_at_ + issued->lifetime / 2;
   } else {
-    renew_at_ = answered_at_ + kPause;
-    // While the old keys last, no caller would hear of it.
-    if (answer_.ok() && answered_at_ < usable_until_ && !stop.stop_requested()) {
-      LogWarning("{}; will try again while the old ones last", Message(issued.status()));
+    renew_at_ = last_attempt_at_ + kRenewalRetryDelay;
+    // Log the failure, because no caller sees it while the old credentials are valid.
+    if (last_status_.ok() && last_attempt_at_ < usable_until_ && !stop.stop_requested()) {
+      LogWarning("{}; will retry, and use the current credentials until they expire",
+                 Message(issued.status()));
     }
   }
-  answer_ = issued.status();
+  last_status_ = issued.status();
   renewing_ = false;
   changed_.NotifyAll();
 }

@@ -11,30 +11,34 @@
 
 namespace warmset::origin {
 
-struct IssuedKeys {
+struct IssuedCredentials {
   Credentials credentials;
-  absl::Duration lifetime;  // From the moment they arrived.
+  absl::Duration lifetime;  // Measured from when the credentials were received.
 };
 
-// One attempt to get keys.  Unavailable: the issuer is down.  Unauthenticated: it refuses.
-using KeyIssuer = std::function<absl::StatusOr<IssuedKeys>(const std::stop_token&)>;
+// Makes one attempt to get credentials.
+//   Unavailable: the issuer is down.  Unauthenticated: the issuer rejects the request.
+using CredentialsIssuer = std::function<absl::StatusOr<IssuedCredentials>(const std::stop_token&)>;
 
-// Keys that expire. The first use after half their life renews them in the background, so a slow or
-// dead issuer holds nobody up while the old ones last. Safe to call from many threads.
-class TemporaryKeys {
+// Credentials that expire. The first use after half of their lifetime renews them in the
+// background, so a slow or unavailable issuer blocks no caller while the old credentials are valid.
+// Safe to call from many threads.
+class TemporaryCredentials {
  public:
-  TemporaryKeys(KeyIssuer issuer, Clock& clock) : issuer_(std::move(issuer)), clock_(clock) {}
+  TemporaryCredentials(CredentialsIssuer issuer, Clock& clock)
+      : issuer_(std::move(issuer)), clock_(clock) {}
 
-  // Waits only if there are no live keys, and then for one attempt. The errors are the issuer's.
+  // Blocks only if there are no valid credentials, and then for one attempt. Returns the issuer's
+  // errors.
   absl::StatusOr<Credentials> Get(const std::stop_token& stop);
 
-  // Says that the origin no longer takes `credentials`, which brings their renewal forward.
-  void Refused(const Credentials& credentials);
+  // Reports that the origin rejected `credentials`, so that they are renewed early.
+  void ReportRejected(const Credentials& credentials);
 
  private:
   void Renew(const std::stop_token& stop);
 
-  const KeyIssuer issuer_;
+  const CredentialsIssuer issuer_;
   Clock& clock_;
 
   Mutex mutex_;
@@ -42,8 +46,8 @@ class TemporaryKeys {
   Credentials credentials_ ABSL_GUARDED_BY(mutex_);
   absl::Time usable_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   absl::Time renew_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  absl::Time answered_at_ ABSL_GUARDED_BY(mutex_);
-  absl::Status answer_ ABSL_GUARDED_BY(mutex_);  // Of the last attempt.
+  absl::Time last_attempt_at_ ABSL_GUARDED_BY(mutex_);
+  absl::Status last_status_ ABSL_GUARDED_BY(mutex_);  // The result of the last attempt.
   bool renewing_ ABSL_GUARDED_BY(mutex_) = false;
   ThreadGroup threads_;
 };

@@ -12,25 +12,26 @@ namespace {
 using test::Eventually;
 using test::Ok;
 
-// Gives the keys "1", "2" and so on, by the number of the attempt. Each lasts 100 s.
+// Issues the access key ids "1", "2" and so on, by attempt number. Each is valid for 100 s.
 struct Issuer {
-  absl::StatusOr<IssuedKeys> Issue(const std::stop_token& stop) {
+  absl::StatusOr<IssuedCredentials> Issue(const std::stop_token& stop) {
     const int attempt = ++attempts;
     Eventually([&] { return !stalled || stop.stop_requested(); });
     if (down) return absl::UnavailableError("down");
-    return IssuedKeys{{std::to_string(attempt), "secret"}, absl::Seconds(100)};
+    return IssuedCredentials{{std::to_string(attempt), "secret"}, absl::Seconds(100)};
   }
 
-  std::string Id() { return Ok(keys.Get({})).access_key_id; }
+  std::string Id() { return Ok(credentials.Get({})).access_key_id; }
 
   std::atomic<int> attempts = 0;
   std::atomic<bool> stalled = false;
   std::atomic<bool> down = false;
   test::FakeClock clock;
-  TemporaryKeys keys{[this](const std::stop_token& stop) { return Issue(stop); }, clock};
+  TemporaryCredentials credentials{[this](const std::stop_token& stop) { return Issue(stop); },
+                                   clock};
 };
 
-TEST_CASE_METHOD(Issuer, "Callers share one issue of keys") {
+TEST_CASE_METHOD(Issuer, "Concurrent callers share one request for credentials") {
   std::vector<std::future<std::string>> ids(16);
   for (auto& id : ids) id = std::async(std::launch::async, [this] { return Id(); });
   for (auto& id : ids) CHECK(id.get() == "1");
@@ -39,7 +40,7 @@ TEST_CASE_METHOD(Issuer, "Callers share one issue of keys") {
   CHECK(attempts == 1);
 }
 
-TEST_CASE_METHOD(Issuer, "Keys are renewed at half their life, and nobody waits for that") {
+TEST_CASE_METHOD(Issuer, "Credentials are renewed in the background at half their lifetime") {
   Id();
   stalled = true;
   clock.Advance(absl::Seconds(50));
@@ -50,27 +51,28 @@ TEST_CASE_METHOD(Issuer, "Keys are renewed at half their life, and nobody waits 
   CHECK(Eventually([&] { return Id() == "2"; }));
 }
 
-TEST_CASE_METHOD(Issuer, "Expired keys are never used, and a dead issuer is not hammered") {
+TEST_CASE_METHOD(
+    Issuer, "Expired credentials are never used, and a failing issuer is retried after a delay") {
   Id();
   down = true;
   clock.Advance(absl::Seconds(95));
-  for (int i = 0; i < 10; ++i) CHECK(absl::IsUnavailable(keys.Get({}).status()));
+  for (int i = 0; i < 10; ++i) CHECK(absl::IsUnavailable(credentials.Get({}).status()));
   CHECK(attempts == 2);
   down = false;
   clock.Advance(absl::Seconds(1));
   CHECK(Id() == "3");
 }
 
-TEST_CASE_METHOD(Issuer, "Keys that the origin refuses are renewed at once") {
-  keys.Refused(Ok(keys.Get({})));
+TEST_CASE_METHOD(Issuer, "Credentials that the origin rejects are renewed early") {
+  credentials.ReportRejected(Ok(credentials.Get({})));
   clock.Advance(absl::Seconds(1));
   CHECK(Eventually([&] { return Id() == "2"; }));
 }
 
-TEST_CASE_METHOD(Issuer, "A stop ends the wait for keys") {
+TEST_CASE_METHOD(Issuer, "A stop ends the wait for credentials") {
   stalled = true;
   std::stop_source stop;
-  auto waiting = std::async(std::launch::async, [&] { return keys.Get(stop.get_token()); });
+  auto waiting = std::async(std::launch::async, [&] { return credentials.Get(stop.get_token()); });
   REQUIRE(Eventually([&] { return attempts == 1; }));
   stop.request_stop();
   CHECK(absl::IsCancelled(waiting.get().status()));

@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::string_view kApi = "/webhdfs/v1";
 
-// Far less than the day for which a NameNode honours a token that is not renewed.
-constexpr absl::Duration kTokenUse = absl::Hours(1);
+// Much shorter than the one day for which a NameNode accepts a token that is not renewed.
+constexpr absl::Duration kTokenRenewalInterval = absl::Hours(1);
 
 std::string UrlOf(const HttpEndpoint& server, std::string_view path, std::string_view query) {
   return fmt::format("{}{}{}?{}", server.ToString(), kApi, UrlEncode(path, "/"), query);
@@ -41,7 +41,7 @@ struct WebHdfsClient::Identity {
 
   Mutex mutex;
   std::optional<std::string> read_token ABSL_GUARDED_BY(mutex);
-  absl::Time read_token_due ABSL_GUARDED_BY(mutex);
+  absl::Time read_token_renew_at ABSL_GUARDED_BY(mutex);
 };
 
 struct WebHdfsClient::Destination {
@@ -49,9 +49,11 @@ struct WebHdfsClient::Destination {
   std::size_t filled = 0;
 
   absl::Status Take(const HttpResponse& head, std::string_view piece) {
-    // There is no Content-Range to tell the file's bytes from a proxy's page.
+    // WebHDFS sends no Content-Range, so only the content type distinguishes file data from a
+    // proxy's page.
     if (filled == 0 && !head.Header("content-type").starts_with("application/octet-stream")) {
-      return Error(Code::kUnavailable, "the reply is not a file's bytes");
+      return Error(Code::kUnavailable,
+                   "the reply is not file data: its Content-Type is not application/octet-stream");
     }
     if (piece.size() > out.size() - filled) {
       return Error(Code::kUnavailable, "the reply is longer than the range");
@@ -73,7 +75,8 @@ WebHdfsClient::WebHdfsClient(std::vector<HttpEndpoint> namenodes, std::string us
 
 void WebHdfsClient::SetCredentials(const Credentials& credentials) {
   const MutexLock lock(mutex_);
-  if (identity_ && identity_->credentials == credentials) return;  // Its tickets stay good.
+  // Keep the existing Kerberos tickets.
+  if (identity_ && identity_->credentials == credentials) return;
   identity_ = std::make_shared<Identity>();
   identity_->credentials = credentials;
   if (credentials.principal.empty()) return;
@@ -88,9 +91,10 @@ std::shared_ptr<WebHdfsClient::Identity> WebHdfsClient::CurrentIdentity() const 
   return identity_;
 }
 
-absl::StatusOr<std::string> WebHdfsClient::Tell(const std::string& method, const std::string& path,
-                                                const std::string& query,
-                                                const std::stop_token& stop) {
+absl::StatusOr<std::string> WebHdfsClient::Request(const std::string& method,
+                                                   const std::string& path,
+                                                   const std::string& query,
+                                                   const std::stop_token& stop) {
   const std::shared_ptr<Identity> identity = CurrentIdentity();
   ASSIGN_OR_RETURN(HttpResponse reply,
                    SendToActive(*identity, {.method = method,
@@ -108,12 +112,12 @@ absl::Status WebHdfsClient::Read(const std::string& path, std::uint64_t offset, 
             .query = fmt::format("op=OPEN&offset={}&length={}", offset, out.size()),
             .destination = &destination,
             .stop = stop};
-  ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
+  ASSIGN_OR_RETURN(const HttpResponse reply, SendDataRequest(call));
 
   // A gateway such as HttpFS sends the bytes itself.
   if (reply.status != 200) RETURN_IF_ERROR(FollowRedirect(reply.Header("location"), call));
   if (destination.filled < out.size()) {
-    return Error(Code::kUnavailable, "only {} bytes came", destination.filled);
+    return Error(Code::kUnavailable, "only {} bytes were received", destination.filled);
   }
   return absl::OkStatus();
 }
@@ -127,16 +131,16 @@ absl::Status WebHdfsClient::Create(const std::string& path, const std::string& q
             .read_body = std::move(read_body),
             .body_bytes = size,
             .stop = stop};
-  ASSIGN_OR_RETURN(const HttpResponse reply, SendForBytes(call));
+  ASSIGN_OR_RETURN(const HttpResponse reply, SendDataRequest(call));
   return FollowRedirect(reply.Header("location"), call);
 }
 
-absl::StatusOr<HttpResponse> WebHdfsClient::SendForBytes(Call& call) {
+absl::StatusOr<HttpResponse> WebHdfsClient::SendDataRequest(Call& call) {
   const std::shared_ptr<Identity> identity = CurrentIdentity();
   ASSIGN_OR_RETURN(call.token, TokenForReads(*identity, call.stop));
   absl::StatusOr<HttpResponse> reply = SendToActive(*identity, call);
   if (absl::IsUnauthenticated(reply.status()) && identity->kerberos && !call.token.empty()) {
-    {  // The token was cancelled, or ran out early.
+    {  // The token was cancelled, or expired early.
       const MutexLock lock(identity->mutex);
       if (identity->read_token == call.token) identity->read_token.reset();
     }
@@ -146,26 +150,29 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendForBytes(Call& call) {
   return reply;
 }
 
-// For each read that comes with a Kerberos ticket, the NameNode makes a token for the DataNode,
-// logs it and keeps it for a day. An epoch would leave millions. So reads share a token.
+// For each read that authenticates with a Kerberos ticket, the NameNode creates a token for the
+// DataNode, logs it and keeps it for a day. One training epoch would create millions, so reads
+// share one token instead.
 absl::StatusOr<std::string> WebHdfsClient::TokenForReads(Identity& identity,
                                                          const std::stop_token& stop) {
   if (!identity.kerberos) return identity.credentials.delegation_token;
   {
     const MutexLock lock(identity.mutex);
-    if (identity.read_token && clock_.Now() < identity.read_token_due) return *identity.read_token;
-    identity.read_token_due = clock_.Now() + absl::Minutes(1);  // Others use the old one meanwhile.
+    if (identity.read_token && clock_.Now() < identity.read_token_renew_at)
+      return *identity.read_token;
+    // Other threads keep using the old token while this one renews it.
+    identity.read_token_renew_at = clock_.Now() + absl::Minutes(1);
   }
   const absl::StatusOr<HttpResponse> reply =
       SendToActive(identity, {.path = "/", .query = "op=GETDELEGATIONTOKEN", .stop = stop});
-  std::string token;  // Where there is none to be had, reads go by ticket.
+  std::string token;  // If the server issues no token, reads use the Kerberos ticket.
   if (!absl::IsInvalidArgument(reply.status()) && !absl::IsPermissionDenied(reply.status())) {
     RETURN_IF_ERROR(reply.status());
     ASSIGN_OR_RETURN(token, ParseDelegationToken(reply->body));
   }
   const MutexLock lock(identity.mutex);
   identity.read_token = token;
-  identity.read_token_due = clock_.Now() + kTokenUse;
+  identity.read_token_renew_at = clock_.Now() + kTokenRenewalInterval;
   return token;
 }
 
@@ -173,7 +180,8 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, con
   const std::string& given = identity.credentials.delegation_token;
   if (!given.empty() && !IsDelegationToken(given)) {
     return Error(Code::kUnauthenticated, Reason::kWrongSecret,
-                 "HADOOP_DELEGATION_TOKEN is not a token as GETDELEGATIONTOKEN gives them");
+                 "HADOOP_DELEGATION_TOKEN is not a token; use the urlString that "
+                 "GETDELEGATIONTOKEN returns");
   }
   const std::size_t first = active_;
   Code code = Code::kUnavailable;
@@ -184,7 +192,7 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendToActive(Identity& identity, con
     absl::StatusOr<HttpResponse> reply = SendTo(namenodes_[index], identity, call);
     const absl::Status& status = reply.status();
     if (absl::IsCancelled(status)) return reply;
-    // A bad certificate or a missing Kerberos principal may be the fault of one NameNode alone.
+    // A bad certificate or a missing Kerberos principal may affect only one NameNode.
     if (!absl::IsUnavailable(status) && !absl::IsUnauthenticated(status)) {
       if (tried > 0 && active_.exchange(index) != index) {
         LogInfo("the active NameNode is {}", namenodes_[index].ToString());
@@ -205,15 +213,15 @@ absl::StatusOr<HttpResponse> WebHdfsClient::SendTo(const HttpEndpoint& namenode,
   if (!call.token.empty()) {
     request.url += "&delegation=" + UrlEncode(call.token);
   } else if (identity.kerberos) {
-    ASSIGN_OR_RETURN(const std::string proof,
+    ASSIGN_OR_RETURN(const std::string spnego_token,
                      identity.kerberos->Negotiate(namenode.host, call.stop));
-    request.headers.emplace_back("authorization", "Negotiate " + proof);
+    request.headers.emplace_back("authorization", "Negotiate " + spnego_token);
   } else if (!user_.empty()) {
     request.url += "&user.name=" + UrlEncode(user_);
   }
   ASSIGN_OR_RETURN(HttpResponse reply, Send(std::move(request), call));
-  const bool for_bytes = call.destination != nullptr || call.read_body;
-  if (reply.status == 200 || (reply.status == 307 && for_bytes)) return reply;
+  const bool is_data_request = call.destination != nullptr || call.read_body;
+  if (reply.status == 200 || (reply.status == 307 && is_data_request)) return reply;
   return StatusOfHdfsReply(reply, namenode, call.token);
 }
 
@@ -229,7 +237,8 @@ absl::StatusOr<HttpResponse> WebHdfsClient::Send(HttpRequest request, const Call
     };
   }
   absl::StatusOr<HttpResponse> reply = http_->Send(request);
-  // From HTTP that means an endless error page; to a reader it would mean a short file.
+  // From the HTTP client, OutOfRange means an oversized error page. Our caller would take it to
+  // mean that the file is too short.
   if (call.destination != nullptr && absl::IsOutOfRange(reply.status())) {
     return WithCode(reply.status(), Code::kUnavailable);
   }
@@ -249,14 +258,16 @@ absl::Status WebHdfsClient::FollowRedirect(std::string_view location, const Call
     return Error(Code::kUnauthenticated, "the NameNode redirects to {}, which has no TLS",
                  datanode->ToString());
   }
-  // The path is encoded afresh. The NameNode normalises its Unicode, which names another file.
+  // Encode the path again, because the NameNode normalises the Unicode in the redirect's path,
+  // which may then name a different file.
   const std::string_view query = location.substr(query_at + 1);
   HttpRequest request{.url = location.substr(path_at).starts_with(kApi)
                                  ? UrlOf(*datanode, call.path, query)
                                  : std::string(location),
                       .read_body = call.read_body,
                       .body_bytes = call.body_bytes};
-  if (call.read_body) request.stall_limit = absl::Minutes(2);  // Its replicas must finish first.
+  // The DataNode replies only after all replicas are written.
+  if (call.read_body) request.stall_limit = absl::Minutes(2);
   ASSIGN_OR_RETURN(const HttpResponse reply, Send(std::move(request), call));
   if (reply.status == (call.read_body ? 201 : 200)) return absl::OkStatus();
   return StatusOfHdfsReply(reply, *datanode, TokenIn(query));

@@ -19,25 +19,25 @@ namespace warmset::origin {
 // "/datasets/imagenet/train/0007.tar"
 std::string HdfsPath(const SourceUrl& source, std::string_view key);
 
-// Brings WebHDFS requests to the active NameNode, as one user. A call tries each NameNode at most
-// once, starting with the one that answered last. Safe to call from many threads.
+// Sends WebHDFS requests to the active NameNode, as one user. A call tries each NameNode at most
+// once, starting with the one that replied last. Safe to call from many threads.
 class WebHdfsClient {
  public:
   // `user` is for simple authentication, and applies only while there are no credentials.
   WebHdfsClient(std::vector<HttpEndpoint> namenodes, std::string user,
                 const Credentials& credentials, std::unique_ptr<HttpClient> http, Clock& clock);
 
-  // The body of the reply to a GET. `query` is encoded already, and `path` is not.
-  absl::StatusOr<std::string> Ask(const std::string& path, const std::string& query,
+  // Sends a GET and returns the reply's body. `query` must be URL-encoded; `path` must not be.
+  absl::StatusOr<std::string> Get(const std::string& path, const std::string& query,
                                   const std::stop_token& stop) {
-    return Tell("GET", path, query, stop);
+    return Request("GET", path, query, stop);
   }
 
-  // The same with another method.
-  absl::StatusOr<std::string> Tell(const std::string& method, const std::string& path,
-                                   const std::string& query, const std::stop_token& stop);
+  // Like Get, with any method.
+  absl::StatusOr<std::string> Request(const std::string& method, const std::string& path,
+                                      const std::string& query, const std::stop_token& stop);
 
-  // Makes a file of `size` bytes; see HttpRequest for `read_body`.
+  // Creates a file of `size` bytes. See HttpRequest for `read_body`.
   absl::Status Create(const std::string& path, const std::string& query, std::uint64_t size,
                       decltype(HttpRequest::read_body) read_body, const std::stop_token& stop);
 
@@ -55,18 +55,18 @@ class WebHdfsClient {
     std::string method = "GET";
     std::string path;
     std::string query;
-    std::string token;                           // If set, it stands in for the identity.
-    Destination* destination = nullptr;          // For a read.
-    decltype(HttpRequest::read_body) read_body;  // For a new file; it goes to the DataNode alone.
+    std::string token;                   // If set, authenticates the call instead of the identity.
+    Destination* destination = nullptr;  // For a read.
+    decltype(HttpRequest::read_body) read_body;  // For a new file. Sent only to the DataNode.
     std::uint64_t body_bytes = 0;
     std::stop_token stop;
   };
 
   std::shared_ptr<Identity> CurrentIdentity() const;
-  absl::StatusOr<HttpResponse> SendForBytes(Call& call);
+  absl::StatusOr<HttpResponse> SendDataRequest(Call& call);
   absl::StatusOr<std::string> TokenForReads(Identity& identity, const std::stop_token& stop);
 
-  // These succeed only with a 200, or for a file's bytes a redirect.
+  // These succeed only on HTTP 200, or on a redirect if the call reads or writes file data.
   absl::StatusOr<HttpResponse> SendToActive(Identity& identity, const Call& call);
   absl::StatusOr<HttpResponse> SendTo(const HttpEndpoint& namenode, Identity& identity,
                                       const Call& call);

@@ -1,4 +1,4 @@
-// Against a fake server, for what a real one does not do on demand.
+// Tests against a fake server, for failures that a real one cannot produce on demand.
 
 #include <atomic>
 #include <catch2/catch.hpp>
@@ -59,7 +59,7 @@ struct FakeHdfs {
         const MutexLock lock(fake.mutex);
         fake.urls.push_back(request.url);
       }
-      ASSIGN_OR_RETURN(HttpResponse reply, fake.answer(request.url));
+      ASSIGN_OR_RETURN(HttpResponse reply, fake.handler(request.url));
       if (request.on_body && reply.status == 200) {
         RETURN_IF_ERROR(request.on_body(reply, std::exchange(reply.body, "")));
       }
@@ -70,20 +70,20 @@ struct FakeHdfs {
 
   // A healthy NameNode, which sends readers to a DataNode that replies with `data`.
   void Serve(const Reply& data, const HttpResponse& status = Found()) {
-    answer = [=](const std::string& url) -> Reply {
+    handler = [=](const std::string& url) -> Reply {
       if (url.starts_with("https://dn.test")) return data;
       return Has(url, "op=OPEN") ? Redirect() : status;
     };
   }
   void Always(const Reply& reply) {
-    answer = [=](const std::string&) { return reply; };
+    handler = [=](const std::string&) { return reply; };
   }
   absl::StatusOr<std::string> Read() const {
     return ReadString(*origin, {.key = "a", .version = "7-5-3e8", .size = 5}, 0, 5);
   }
   absl::StatusOr<Strings> List() const { return ListKeys(*origin, {.timeout = absl::Seconds(10)}); }
 
-  std::function<Reply(const std::string& url)> answer;
+  std::function<Reply(const std::string& url)> handler;
   Mutex mutex;
   Strings urls;
   test::FakeClock clock;
@@ -94,7 +94,7 @@ struct FakeHdfs {
       {}, std::make_unique<Client>(*this), clock));
 };
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS errors go by their exception") {
+TEST_CASE_METHOD(FakeHdfs, "The exception determines the code of a WebHDFS error") {
   const auto [reply, code] = GENERATE(table<HttpResponse, Code>({
       {Exception("FileNotFoundException", "no", 404), Code::kNotFound},
       {Exception("AccessControlException"), Code::kPermissionDenied},
@@ -127,11 +127,11 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS errors have a reason") {
   CHECK(ReasonOf(Read().status()) == reason);
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS calls stay with the NameNode that answered") {
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS calls keep using the NameNode that replied") {
   const Reply first = GENERATE(Reply(Exception("StandbyException")),
                                Reply(absl::UnavailableError("connection refused")),
                                Reply(absl::UnauthenticatedError("bad certificate")));
-  answer = [&](const std::string& url) { return Has(url, "nn1") ? first : Found(); };
+  handler = [&](const std::string& url) { return Has(url, "nn1") ? first : Found(); };
   Ok(origin->Stat("a", {}));
   Ok(origin->Stat("a", {}));
   const std::string rest = ".test/webhdfs/v1/data/a?op=GETFILESTATUS&user.name=a%26doas%3Db";
@@ -157,9 +157,10 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS reads give the whole range of one version, o
   }
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS reads from a gateway, but follows no redirect out of TLS") {
+TEST_CASE_METHOD(FakeHdfs,
+                 "WebHDFS reads from a gateway, but follows no redirect from HTTPS to HTTP") {
   HttpResponse opened = Bytes("hello");
-  answer = [&](const std::string& url) { return Has(url, "op=OPEN") ? opened : Found(); };
+  handler = [&](const std::string& url) { return Has(url, "op=OPEN") ? opened : Found(); };
   CHECK(Ok(Read()) == "hello");
   opened = Redirect("http://dn.test");
   CHECK_THAT(Refusal(Read(), Code::kUnauthenticated), Contains("no TLS"));
@@ -179,7 +180,7 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS tokens stay out of errors") {
   CHECK_THAT(Refusal(Read(), Code::kUnavailable), Contains("bad") && !Contains("MINTED"));
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS is not sent a token that is garbled or cut short") {
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS is not sent a token that is malformed or truncated") {
   const std::string token = GENERATE("n0t-a-t0ken", "A2FiYwNkZWYB", "A2FiYwNkZWYBawFzAAAA", "a&b");
   origin->SetCredentials({.delegation_token = token});
   CHECK_THAT(Refusal(List(), Code::kUnauthenticated), Contains("not a token") && !Contains(token));
@@ -195,7 +196,7 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS is asked for nothing outside the source") {
 }
 
 TEST_CASE_METHOD(FakeHdfs, "WebHDFS without batches is listed by whole directories") {
-  answer = [](const std::string& url) {
+  handler = [](const std::string& url) {
     if (Has(url, "_BATCH")) return Exception("IllegalArgumentException", "no such op", 400);
     const std::string statuses =
         Has(url, "/d?") ? Status("a") : Status("d", "DIRECTORY") + "," + Status("l", "SYMLINK");
@@ -206,7 +207,7 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS without batches is listed by whole directori
   CHECK(urls.size() == 3);
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings that are garbled or endless fail") {
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings that are malformed or endless fail") {
   Always(GENERATE(
       HdfsListing("", 1), HdfsListing(Status("a"), 1), HdfsListing(Status("..", "DIRECTORY")),
       HdfsListing(Status("a/b")), HdfsListing("{}"), HdfsListing(Status("", "DIRECTORY")),
@@ -214,14 +215,15 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings that are garbled or endless fail") 
   CHECK_THAT(Refusal(List(), Code::kUnavailable), Contains("not a listing"));
 }
 
-TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after a fault, and pass a deleted directory") {
-  int faults = 6;
+TEST_CASE_METHOD(FakeHdfs, "WebHDFS listings resume after an error, and skip a deleted directory") {
+  int failures = 6;
   HttpResponse source = Found();
-  answer = [&](const std::string& url) {
+  handler = [&](const std::string& url) {
     if (Has(url, "GETFILESTATUS")) return source;
     if (Has(url, "/gone?")) return Exception("FileNotFoundException");
     if (!Has(url, "startafter=a%2B")) return HdfsListing(Status("a+"), 1);
-    return faults-- > 0 ? Exception("StandbyException") : HdfsListing(Status("gone", "DIRECTORY"));
+    return failures-- > 0 ? Exception("StandbyException")
+                          : HdfsListing(Status("gone", "DIRECTORY"));
   };
   CHECK(Ok(List()) == Strings{"a+", "gone/"});
   source = Exception("FileNotFoundException");
@@ -234,7 +236,7 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS directories are listed eight at a time") {
   std::atomic<int> begun = 0;
   std::atomic<int> running = 0;
   std::atomic<bool> eight = true;
-  answer = [&](const std::string& url) {
+  handler = [&](const std::string& url) {
     if (Has(url, "/data?")) return HdfsListing(directories);
     ++begun;
     if (++running > 8 || !test::Eventually([&] { return begun >= 8 || !eight; })) eight = false;
@@ -251,7 +253,7 @@ TEST_CASE("WebHDFS needs NameNodes") {
              Contains("namenodes"));
 }
 
-TEST_CASE_METHOD(FakeHdfs, "A NameNode that a URL names is asked at its web port") {
+TEST_CASE_METHOD(FakeHdfs, "A NameNode named in a URL is contacted on its HTTP port") {
   const auto [authority, address] = GENERATE(table<std::string, std::string>({
       {"nn.test", "http://nn.test:9870/"},
       {"nn.test:8020", "http://nn.test:9870/"},

@@ -23,8 +23,8 @@
 namespace warmset::origin {
 namespace {
 
-constexpr absl::Duration kFirstAnswerLimit = absl::Seconds(20);
-constexpr absl::Duration kPauseAfterRefusal = absl::Minutes(1);
+constexpr absl::Duration kFirstLoginTimeout = absl::Seconds(20);
+constexpr absl::Duration kRetryDelayAfterRejection = absl::Minutes(1);
 
 gss_OID Spnego() {
   static std::array<unsigned char, 6> bytes = {0x2b, 6, 1, 5, 5, 2};  // 1.3.6.1.5.5.2
@@ -43,7 +43,8 @@ absl::Status GssError(OM_uint32 major, OM_uint32 minor) {
   return Error(Code::kUnavailable, "cannot use the Kerberos ticket: {}", cause);
 }
 
-// The tickets from one login, in a cache of their own. One thread fills it; then any may Negotiate.
+// The tickets from one login, in their own credential cache. One thread fills the cache; after that
+// any thread may call Negotiate.
 class TicketCache {
  public:
   TicketCache() = default;
@@ -85,7 +86,7 @@ class TicketCache {
     return AcquireCredential();
   }
 
-  // Gets the ticket for HTTP/`host`, and returns when it ends.
+  // Gets the ticket for HTTP/`host`, and returns its expiry time.
   absl::StatusOr<absl::Time> AddTicket(const std::string& host) {
     krb5_creds wanted{.client = client_};
     RETURN_IF_ERROR(Check(
@@ -125,10 +126,10 @@ class TicketCache {
  private:
   absl::Status AcquireCredential() {
     const std::string name = fmt::format("MEMORY:{}", krb5_cc_get_name(context_, cache_));
-    // The empty keytab keeps the library from turning to the host's.
-    std::array<gss_key_value_element_desc, 2> places = {
+    // The empty keytab stops the library from falling back to the host's keytab.
+    std::array<gss_key_value_element_desc, 2> elements = {
         {{"ccache", name.c_str()}, {"client_keytab", "MEMORY:none"}}};
-    const gss_key_value_set_desc store = {places.size(), places.data()};
+    const gss_key_value_set_desc store = {elements.size(), elements.data()};
     gss_OID_set_desc mechanisms = {1, Spnego()};
     OM_uint32 minor = 0;
     const OM_uint32 major =
@@ -143,9 +144,9 @@ class TicketCache {
     const std::string cause = Printable(text);
     krb5_free_error_message(context_, text);
     // A positive code is an errno.
-    const bool passing = code > 0 || code == KRB5_KDC_UNREACH || code == KRB5_REALM_CANT_RESOLVE ||
-                         code == KRB5KDC_ERR_SVC_UNAVAILABLE;
-    return Error(passing ? Code::kUnavailable : Code::kUnauthenticated, "{}", cause);
+    const bool transient = code > 0 || code == KRB5_KDC_UNREACH ||
+                           code == KRB5_REALM_CANT_RESOLVE || code == KRB5KDC_ERR_SVC_UNAVAILABLE;
+    return Error(transient ? Code::kUnavailable : Code::kUnauthenticated, "{}", cause);
   }
 
   krb5_context context_ = nullptr;
@@ -161,22 +162,22 @@ struct Ticket {
 
 }  // namespace
 
-class KerberosLogin::Wallet {
+class KerberosLogin::TicketStore {
  public:
-  Wallet(std::string principal, std::string keytab, std::set<std::string> hosts)
+  TicketStore(std::string principal, std::string keytab, std::set<std::string> hosts)
       : principal_(std::move(principal)), keytab_(std::move(keytab)), hosts_(std::move(hosts)) {}
 
   void RenewUntilClosed() {
     absl::Duration pause = absl::ZeroDuration();
-    while (Rest(pause)) pause = Keep(AskKdc());
+    while (WaitToRenew(pause)) pause = StoreTickets(FetchTickets());
   }
 
-  // False if the thread is waiting for the KDC, which nothing can cut short.
+  // Returns false if the renewal thread is waiting for the KDC, which cannot be interrupted.
   bool Close() {
     const MutexLock lock(mutex_);
     closed_ = true;
     changed_.NotifyAll();
-    return !asking_;
+    return !fetching_;
   }
 
   absl::StatusOr<Ticket> TicketFor(const std::string& host, const std::stop_token& stop) {
@@ -184,7 +185,7 @@ class KerberosLogin::Wallet {
       const MutexLock lock(mutex_);
       changed_.NotifyAll();
     });
-    const absl::Time deadline = Clock::Real().Now() + kFirstAnswerLimit;
+    const absl::Time deadline = Clock::Real().Now() + kFirstLoginTimeout;
     const MutexLock lock(mutex_);
     while (slots_.empty()) {
       if (stop.stop_requested()) return Error(Code::kCancelled, "it was cancelled");
@@ -194,70 +195,71 @@ class KerberosLogin::Wallet {
     }
     const Slot& slot = slots_.at(host);
     if (absl::Now() < slot.ticket.end) return slot.ticket;
-    RETURN_IF_ERROR(slot.trouble);
-    return Error(Code::kUnavailable, "the Kerberos ticket of {} has run out", Quote(principal_));
+    RETURN_IF_ERROR(slot.last_status);
+    return Error(Code::kUnavailable, "the Kerberos ticket of {} has expired", Quote(principal_));
   }
 
  private:
   struct Slot {
     Ticket ticket;
-    absl::Status trouble;  // Of the last renewal.
+    absl::Status last_status;  // The result of the last renewal.
   };
-  using Answers = std::map<std::string, absl::StatusOr<Ticket>>;
+  using TicketResults = std::map<std::string, absl::StatusOr<Ticket>>;
 
-  bool Rest(absl::Duration pause) {
+  bool WaitToRenew(absl::Duration pause) {
     const absl::Time end = Clock::Real().Now() + pause;
     const MutexLock lock(mutex_);
     while (!closed_ && Clock::Real().Now() < end) {
       changed_.WaitFor(mutex_, end - Clock::Real().Now());
     }
-    asking_ = !closed_;
-    return asking_;
+    fetching_ = !closed_;
+    return fetching_;
   }
 
-  // Gets the standby's ticket too, or a failover during an outage of the KDC would stop all reads.
-  Answers AskKdc() const {
+  // Also gets a ticket for the standby NameNode. Otherwise a failover during a KDC outage would
+  // stop all reads.
+  TicketResults FetchTickets() const {
     const auto cache = std::make_shared<TicketCache>();
     const absl::Status login =
         Annotate(cache->LogIn(principal_, keytab_), "cannot log in as {}", Quote(principal_));
-    const auto ask = [&](const std::string& host) -> absl::StatusOr<Ticket> {
+    const auto fetch = [&](const std::string& host) -> absl::StatusOr<Ticket> {
       RETURN_IF_ERROR(login);
       const absl::StatusOr<absl::Time> end = cache->AddTicket(host);
       RETURN_IF_ERROR(Annotate(end.status(), "cannot get a Kerberos ticket for HTTP/{}", host));
       return Ticket{cache, *end};
     };
-    Answers answers;
-    for (const std::string& host : hosts_) answers.emplace(host, ask(host));
-    return answers;
+    TicketResults results;
+    for (const std::string& host : hosts_) results.emplace(host, fetch(host));
+    return results;
   }
 
-  // Returns how long it is until the next renewal.
-  absl::Duration Keep(const Answers& answers) {
+  // Returns the delay until the next renewal.
+  absl::Duration StoreTickets(const TicketResults& results) {
     const MutexLock lock(mutex_);
     const absl::Duration retry = backoff_.Next();
     absl::Duration pause = absl::InfiniteDuration();
-    bool away = false;
-    for (const auto& [host, answer] : answers) {
+    bool kdc_unavailable = false;
+    for (const auto& [host, result] : results) {
       Slot& slot = slots_[host];
-      if (answer.ok()) {
-        slot.ticket = *answer;
-        pause = std::min(pause, std::max((answer->end - absl::Now()) / 2, absl::Seconds(1)));
-      } else if (absl::IsUnavailable(answer.status())) {
-        away = true;
+      if (result.ok()) {
+        slot.ticket = *result;
+        pause = std::min(pause, std::max((result->end - absl::Now()) / 2, absl::Seconds(1)));
+      } else if (absl::IsUnavailable(result.status())) {
+        kdc_unavailable = true;
         pause = std::min(pause, retry);
       } else {
-        pause = std::min(pause, kPauseAfterRefusal);
+        pause = std::min(pause, kRetryDelayAfterRejection);
       }
-      if (!answer.ok() && slot.trouble.ok() && slot.ticket.cache) {
+      if (!result.ok() && slot.last_status.ok() && slot.ticket.cache) {
         LogWarning(
-            "the Kerberos ticket for {} ends in {}, and was not renewed: {}", host,
+            "the Kerberos ticket for {} expires in {}, and was not renewed: {}", host,
             absl::FormatDuration(absl::Trunc(slot.ticket.end - absl::Now(), absl::Seconds(1))),
-            Message(answer.status()));
+            Message(result.status()));
       }
-      slot.trouble = answer.status();
+      slot.last_status = result.status();
     }
-    if (!away) backoff_.Reset();
-    asking_ = false;
+    if (!kdc_unavailable) backoff_.Reset();
+    fetching_ = false;
     changed_.NotifyAll();
     return pause;
   }
@@ -268,19 +270,20 @@ class KerberosLogin::Wallet {
 
   Mutex mutex_;
   CondVar changed_;
-  std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);  // Empty until the first answer.
+  // Empty until the first login attempt ends.
+  std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
   Backoff backoff_ ABSL_GUARDED_BY(mutex_){absl::Milliseconds(250), absl::Seconds(10)};
-  bool asking_ ABSL_GUARDED_BY(mutex_) = false;
+  bool fetching_ ABSL_GUARDED_BY(mutex_) = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 KerberosLogin::KerberosLogin(std::string principal, std::string keytab, std::set<std::string> hosts)
-    : wallet_(std::make_shared<Wallet>(std::move(principal), std::move(keytab), std::move(hosts))) {
-}
+    : tickets_(std::make_shared<TicketStore>(std::move(principal), std::move(keytab),
+                                             std::move(hosts))) {}
 
 KerberosLogin::~KerberosLogin() {
   if (!renewer_.joinable()) return;
-  if (wallet_->Close()) {
+  if (tickets_->Close()) {
     renewer_.join();
   } else {
     renewer_.detach();
@@ -289,8 +292,9 @@ KerberosLogin::~KerberosLogin() {
 
 absl::StatusOr<std::string> KerberosLogin::Negotiate(const std::string& host,
                                                      const std::stop_token& stop) {
-  std::call_once(started_, [this] { renewer_ = std::thread(&Wallet::RenewUntilClosed, wallet_); });
-  ASSIGN_OR_RETURN(const Ticket ticket, wallet_->TicketFor(host, stop));
+  std::call_once(started_,
+                 [this] { renewer_ = std::thread(&TicketStore::RenewUntilClosed, tickets_); });
+  ASSIGN_OR_RETURN(const Ticket ticket, tickets_->TicketFor(host, stop));
   return ticket.cache->Negotiate(host);
 }
 

@@ -11,11 +11,12 @@
 
 namespace warmset::origin {
 
-// One principal's tickets for the web servers on some hosts. They and the keytab stay in memory,
-// apart from those of any other login. The realm is described by the system's krb5.conf.
+// Holds one principal's Kerberos tickets for the HTTP services on some hosts. The tickets and the
+// keytab stay in memory, separate from those of any other login. The system's krb5.conf describes
+// the realm.
 //
-// From the first use on, a thread gets new tickets whenever half of their life is over, and keeps
-// the old ones while it cannot. Safe to call from many threads.
+// After the first use, a background thread renews the tickets at half of their lifetime, and keeps
+// the old ones while renewal fails. Safe to call from many threads.
 class KerberosLogin {
  public:
   KerberosLogin(std::string principal, std::string keytab, std::set<std::string> hosts);
@@ -23,16 +24,18 @@ class KerberosLogin {
   KerberosLogin(const KerberosLogin&) = delete;
   KerberosLogin& operator=(const KerberosLogin&) = delete;
 
-  // What follows "Negotiate" in one request's header. Waits for the KDC only until its first
-  // answer.
-  //   Unavailable: there is no valid ticket, and the KDC is away.  Cancelled: `stop`.
-  //   Unauthenticated: the KDC refuses, or the keytab does not fit the principal.
+  // Returns the token that follows "Negotiate" in one request's Authorization header. Blocks on the
+  // KDC only until the first login attempt ends.
+  //   Unavailable: there is no valid ticket, and the KDC is unreachable.
+  //   Unauthenticated: the KDC rejects the login, or the keytab does not match the principal.
+  //   Cancelled: `stop` was requested.
   absl::StatusOr<std::string> Negotiate(const std::string& host, const std::stop_token& stop);
 
  private:
-  class Wallet;
+  class TicketStore;
 
-  const std::shared_ptr<Wallet> wallet_;  // Shared with the thread, which may outlive this.
+  // Shared with the renewal thread, which may outlive this object.
+  const std::shared_ptr<TicketStore> tickets_;
   std::once_flag started_;
   std::thread renewer_;
 };

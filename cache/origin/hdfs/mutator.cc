@@ -15,13 +15,14 @@ std::string Permission(std::uint32_t mode) {
 }
 
 std::string SetTimes(absl::Time modified) {
-  // -1 would mean to leave it as it is.
+  // Clamp to 0, because -1 means "leave unchanged".
   return fmt::format("op=SETTIMES&modificationtime={}",
                      std::max<std::int64_t>(absl::ToUnixMillis(modified), 0));
 }
 
 absl::Status CheckName(std::string_view key) {
-  if (key.find(':') != std::string_view::npos) return Refuse(EINVAL, "HDFS has no colon in a name");
+  if (key.find(':') != std::string_view::npos)
+    return Refuse(EINVAL, "HDFS does not allow a colon in a name");
   return CheckUtf8(key);
 }
 
@@ -31,7 +32,7 @@ class HdfsMutator : public Mutator {
       : client_(client), source_(std::move(source)) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
-    if (!CheckName(name).ok()) return absl::NotFoundError("HDFS has no such names");
+    if (!CheckName(name).ok()) return absl::NotFoundError("the name is not valid in HDFS");
     ASSIGN_OR_RETURN(HdfsStatus status, StatusOf(name, stop));
     return std::move(status.entry);
   }
@@ -39,10 +40,10 @@ class HdfsMutator : public Mutator {
   absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
     absl::Status status = CheckName(key);
     if (status.ok()) {
-      status = client_.Ask(PathOf(DirectoryOf(key)), "op=CHECKACCESS&fsaction=-wx", attempt.stop)
+      status = client_.Get(PathOf(DirectoryOf(key)), "op=CHECKACCESS&fsaction=-wx", attempt.stop)
                    .status();
     }
-    // The directory may be yet to be made, and a gateway may not know the question.
+    // The directory may not exist yet, and a gateway may not support CHECKACCESS.
     if (absl::IsNotFound(status) || absl::IsInvalidArgument(status)) return absl::OkStatus();
     return Cannot("write", Describe(key), status);
   }
@@ -66,23 +67,26 @@ class HdfsMutator : public Mutator {
 
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& /*target*/,
                                  const Attempt& /*attempt*/) override {
-    return Refuse(EPERM, "cannot make {}: HDFS has no links", Printable(Describe(key)));
+    return Refuse(EPERM, "cannot make {}: HDFS does not support symbolic links",
+                  Printable(Describe(key)));
   }
 
   absl::Status Remove(const std::string& key, const Attempt& attempt) override {
     return Cannot(
         "remove", Describe(key),
-        client_.Tell("DELETE", PathOf(key), "op=DELETE&recursive=false", attempt.stop).status());
+        client_.Request("DELETE", PathOf(key), "op=DELETE&recursive=false", attempt.stop).status());
   }
 
-  // The note is what stood at `from`, by which a later attempt knows how far this one got.
+  // The note is the file id of `from`. A retry uses it to find out whether the rename happened.
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               const Attempt& attempt) override {
     RETURN_IF_ERROR(Cannot("make", Describe(to), CheckName(to)));
     absl::StatusOr<HdfsStatus> moved = StatusOf(from, attempt.stop);
     if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
     if (moved.ok() && (attempt.note.empty() || attempt.note == moved->id)) {
-      if (attempt.late) return Refuse(ECANCELED, "it had not begun");
+      if (attempt.late)
+        return Refuse(ECANCELED,
+                      "the interrupted rename had not taken effect, so it is not resumed");
       RETURN_IF_ERROR(attempt.save_note(moved->id));
       RETURN_IF_ERROR(Replace(from, to, attempt));
     } else {
@@ -97,28 +101,30 @@ class HdfsMutator : public Mutator {
     return std::vector<Changed>{{moved->entry, moved->entry.object.version}};
   }
 
-  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
-    if (revision.ChangesOwner()) {
-      return Refuse(EPERM, "cannot change {}: HDFS has no owners by number",
+    if (attributes.ChangesOwner()) {
+      return Refuse(EPERM, "cannot change {}: HDFS does not support numeric owners",
                     Printable(Describe(key)));
     }
     ASSIGN_OR_RETURN(const HdfsStatus before, StatusOf(key, attempt.stop));
-    if (revision.mode) {
+    if (attributes.mode) {
       RETURN_IF_ERROR(
-          Change("change", key, "op=SETPERMISSION&" + Permission(*revision.mode), attempt));
+          Change("change", key, "op=SETPERMISSION&" + Permission(*attributes.mode), attempt));
     }
-    if (revision.modified)
-      RETURN_IF_ERROR(Change("change", key, SetTimes(*revision.modified), attempt));
+    if (attributes.modified)
+      RETURN_IF_ERROR(Change("change", key, SetTimes(*attributes.modified), attempt));
     ASSIGN_OR_RETURN(HdfsStatus after, StatusOf(key, attempt.stop));
     if (after.id != before.id) return Changed{std::move(after.entry)};
-    // A version ends in the time, which is all that the attempt before can have changed.
-    const auto stem = [](const std::string& version) {
+    // The last part of a version is the mtime, the only part that an earlier attempt can have
+    // changed.
+    const auto without_time = [](const std::string& version) {
       return version.substr(0, version.rfind('-'));
     };
     const std::string& found = before.entry.object.version;
-    const bool ours = attempt.again && stem(found) == stem(revision.known.version);
-    return Changed{std::move(after.entry), ours ? revision.known.version : found};
+    const bool from_earlier_attempt =
+        attempt.again && without_time(found) == without_time(attributes.known.version);
+    return Changed{std::move(after.entry), from_earlier_attempt ? attributes.known.version : found};
   }
 
  private:
@@ -136,15 +142,16 @@ class HdfsMutator : public Mutator {
   }
 
   absl::StatusOr<HdfsStatus> StatusOf(const std::string& key, const std::stop_token& stop) {
-    const absl::StatusOr<std::string> body = client_.Ask(PathOf(key), "op=GETFILESTATUS", stop);
+    const absl::StatusOr<std::string> body = client_.Get(PathOf(key), "op=GETFILESTATUS", stop);
     RETURN_IF_ERROR(Cannot("look up", Describe(key), body.status()));
     return ParseStatus(*body, NameOf(key));
   }
 
   absl::Status Change(std::string_view action, const std::string& key, const std::string& query,
                       const Attempt& attempt) {
-    const absl::StatusOr<std::string> body = client_.Tell("PUT", PathOf(key), query, attempt.stop);
-    return Cannot(action, Describe(key), body.ok() ? CheckVerdict(*body) : body.status());
+    const absl::StatusOr<std::string> body =
+        client_.Request("PUT", PathOf(key), query, attempt.stop);
+    return Cannot(action, Describe(key), body.ok() ? CheckBooleanReply(*body) : body.status());
   }
 
   absl::Status Replace(const std::string& from, const std::string& to, const Attempt& attempt) {
@@ -155,16 +162,18 @@ class HdfsMutator : public Mutator {
 
   absl::Status RemoveScratch(const std::string& key, const std::string& name,
                              const std::stop_token& stop) {
-    if (!IsScratchName(name)) return Error(Code::kInternal, "{} is not ours", Quote(name));
+    if (!IsScratchName(name))
+      return Error(Code::kInternal, "{} is not the name of a scratch directory", Quote(name));
     const std::string directory = DirectoryOf(key) + name;
     return Cannot(
         "remove", Describe(directory),
-        client_.Tell("DELETE", PathOf(directory), "op=DELETE&recursive=true", stop).status());
+        client_.Request("DELETE", PathOf(directory), "op=DELETE&recursive=true", stop).status());
   }
 
-  // A file is there before its bytes are, so it is made under another name. A DataNode may get to
-  // the request of a server that died after its successor has cleaned up. So the file is made in a
-  // directory of its own, without which that request fails.
+  // An HDFS file is visible before all of its bytes are written, so it is written under a temporary
+  // name. A DataNode may process a crashed server's request after the next server has cleaned up.
+  // The file is therefore created in its own scratch directory: once that is deleted, the delayed
+  // request fails.
   absl::StatusOr<Entry> WriteAndRename(const Upload& upload, const Attempt& attempt) {
     std::string permission = upload.access ? "&" + Permission(upload.access->mode) : "";
     if (upload.keep_access) {
@@ -182,7 +191,7 @@ class HdfsMutator : public Mutator {
         [&](std::uint64_t at, std::span<char> piece) { return ReadStaged(upload, at, piece); },
         attempt.stop));
     if (upload.modified)
-      RETURN_IF_ERROR(Change("date", scratch, SetTimes(*upload.modified), attempt));
+      RETURN_IF_ERROR(Change("set the time of", scratch, SetTimes(*upload.modified), attempt));
     ASSIGN_OR_RETURN(HdfsStatus written, StatusOf(scratch, attempt.stop));
     if (written.entry.object.size != upload.size) {
       return Error(Code::kUnavailable, "only {} bytes arrived", written.entry.object.size);

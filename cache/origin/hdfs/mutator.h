@@ -8,8 +8,9 @@
 
 namespace warmset::origin {
 
-// All is done as the client's user, whoever the caller is. HDFS names its owners and we number
-// ours, so there is no change of owner; and its links are switched off.
+// Every change is made as the client's user, regardless of the caller. Changing the owner is not
+// supported, because HDFS identifies owners by name and we use numeric ids. Symbolic links are not
+// supported, because HDFS disables them.
 std::unique_ptr<Mutator> MakeHdfsMutator(WebHdfsClient& client, const SourceUrl& source);
 
 }  // namespace warmset::origin

@@ -16,7 +16,7 @@
 namespace warmset::origin {
 namespace {
 
-// The server would resolve "..", and so answer for a path outside the source.
+// Rejects names such as "..", which the server would resolve to a path outside the source.
 bool CanExist(std::string_view key) {
   return key.empty() || std::ranges::all_of(Split(key, "/"), IsHdfsName);
 }
@@ -44,7 +44,7 @@ class HdfsOrigin : public Origin {
         });
     RETURN_IF_ERROR(sink_status);
     if (absl::IsNotFound(status) || (status.ok() && !seen)) {
-      if (mutator_ && !seen) return absl::OkStatus();  // The first change makes it.
+      if (mutator_ && !seen) return absl::OkStatus();  // The first write creates the directory.
       return Error(Code::kNotFound, Reason::kMissingSource,
                    "cannot list {}: there is nothing there; check the path", Printable(Locate("")));
     }
@@ -67,7 +67,7 @@ class HdfsOrigin : public Origin {
                     Printable(Locate(object.key)));
   }
 
-  // By the name of the HDFS, so that cached data outlives a change of NameNodes.
+  // Uses the name of the HDFS cluster, so that cached data stays valid when the NameNodes change.
   std::string Locate(std::string_view key) const override {
     return "hdfs://" + source_.authority + PathOf(key);
   }
@@ -82,19 +82,20 @@ class HdfsOrigin : public Origin {
   std::string PathOf(std::string_view key) const { return HdfsPath(source_, key); }
 
   absl::StatusOr<Entry> GetFile(const std::string& key, const std::stop_token& stop) {
-    if (!CanExist(key)) return Error(Code::kNotFound, "HDFS has no such names");
-    ASSIGN_OR_RETURN(const std::string body, client_.Ask(PathOf(key), "op=GETFILESTATUS", stop));
+    if (!CanExist(key)) return Error(Code::kNotFound, "the name is not valid in HDFS");
+    ASSIGN_OR_RETURN(const std::string body, client_.Get(PathOf(key), "op=GETFILESTATUS", stop));
     return ParseFileStatus(body, key);
   }
 
-  // WebHDFS has no conditional read, and a DataNode opens whatever is at the path. So the version
-  // is checked afterwards. That also tells why a read came short or was refused.
+  // WebHDFS has no conditional read, and a DataNode opens whichever file is at the path, so the
+  // version is checked after the read. The check also shows whether a short or failed read was
+  // caused by a changed file.
   absl::Status ReadRange(const Object& object, std::uint64_t offset, std::span<char> out,
                          const std::stop_token& stop) {
     if (!Covers(object, offset, out.size())) {
       return Error(Code::kOutOfRange, "it has only {} bytes", object.size);
     }
-    if (!CanExist(object.key)) return Error(Code::kNotFound, "HDFS has no such names");
+    if (!CanExist(object.key)) return Error(Code::kNotFound, "the name is not valid in HDFS");
     if (out.empty()) return absl::OkStatus();
 
     absl::Status read = client_.Read(PathOf(object.key), offset, out, stop);
@@ -118,12 +119,12 @@ class HdfsOrigin : public Origin {
       std::string query = "op=LISTSTATUS_BATCH";
       // Hadoop's manual spells it "startAfter", which 3.5.0 ignores.
       if (!request.after.empty()) query += "&startafter=" + UrlEncode(request.after);
-      const absl::StatusOr<std::string> body = client_.Ask(path, query, stop);
+      const absl::StatusOr<std::string> body = client_.Get(path, query, stop);
       if (body.ok()) return ParseBatch(*body, request);
       if (!absl::IsInvalidArgument(body.status()) || !request.after.empty()) return body.status();
     }
     // Hadoop before 2.8, and some gateways, list only whole directories.
-    ASSIGN_OR_RETURN(const std::string body, client_.Ask(path, "op=LISTSTATUS", stop));
+    ASSIGN_OR_RETURN(const std::string body, client_.Get(path, "op=LISTSTATUS", stop));
     has_batches_ = false;
     return ParseBatch(body, request);
   }
@@ -136,7 +137,7 @@ class HdfsOrigin : public Origin {
       absl::StatusOr<Batch> batch = TryBatch(request, stop);
       // A directory may be deleted while the listing runs. Only the source itself has to exist.
       if (absl::IsNotFound(batch.status()) && !request.directory.empty()) {
-        absl::Status source = client_.Ask(PathOf(""), "op=GETFILESTATUS", stop).status();
+        absl::Status source = client_.Get(PathOf(""), "op=GETFILESTATUS", stop).status();
         if (source.ok()) return Batch();
         batch = std::move(source);
       }
@@ -155,7 +156,8 @@ class HdfsOrigin : public Origin {
   std::atomic<bool> has_batches_ = true;
 };
 
-// For hdfs://HOST[:PORT] with no configuration. URLs often have the RPC port, which speaks no HTTP.
+// Returns the WebHDFS address for an unconfigured hdfs://HOST[:PORT]. URLs often contain the RPC
+// port, which does not serve HTTP.
 std::string WebAddressOf(std::string authority) {
   if (authority.ends_with(":8020") || authority.ends_with(":9000")) {
     authority.erase(authority.rfind(':'));

@@ -9,8 +9,8 @@
 
 namespace warmset::origin {
 
-// A directory or a file in HDFS, over WebHDFS. A file's version is its id, length and time of
-// change. `clock` paces the retries of a listing, and must outlive the origin.
+// Opens a directory or a file in HDFS, over WebHDFS. A file's version consists of its id, length
+// and modification time. `clock` times the retries of a listing, and must outlive the origin.
 absl::StatusOr<std::unique_ptr<Origin>> OpenHdfs(const SourceUrl& source,
                                                  const OriginConfig& config,
                                                  const Credentials& credentials,

@@ -1,4 +1,4 @@
-// Against a real HDFS and a real KDC.
+// Tests against a real HDFS and a real KDC.
 
 #include <catch2/catch.hpp>
 #include <filesystem>
@@ -64,8 +64,8 @@ absl::StatusOr<std::string> ReadWhole(Origin& origin, const std::string& key) {
 }
 
 // The body of the active NameNode's reply to a request by `who`.
-std::string AskAs(const TestHdfs& hdfs, const Credentials& who, const std::string& query,
-                  const std::string& method = "GET") {
+std::string RequestAs(const TestHdfs& hdfs, const Credentials& who, const std::string& query,
+                      const std::string& method = "GET") {
   KerberosLogin login(who.principal, who.keytab, {"127.0.0.1"});
   for (const std::string& namenode : hdfs.config().Get<HdfsSettings>().namenodes) {
     const HttpResponse reply = Ok(MakeHttpClient({})->Send(
@@ -104,7 +104,7 @@ TEST_CASE("HDFS keeps apart names that differ only in their Unicode form", "[rea
   CHECK(Ok(ReadWhole(backend.origin(), "cafe\u0301")) == "in parts");
 }
 
-TEST_CASE("HDFS reads on through a failover, and across its blocks", "[real]") {
+TEST_CASE("HDFS reads continue after a failover, and span HDFS blocks", "[real]") {
   HdfsBackend backend;
   const std::string bytes = test::RandomBytes(5 << 20, 1);
   backend.Put("a", bytes);
@@ -112,7 +112,7 @@ TEST_CASE("HDFS reads on through a failover, and across its blocks", "[real]") {
   for (int round = 0; round < 2; ++round) {
     backend.hdfs.Command({"failover"});
     std::string read;
-    REQUIRE(test::Eventually([&] {  // The DataNode takes a moment to follow.
+    REQUIRE(test::Eventually([&] {  // The DataNode takes a moment to notice the failover.
       const auto result = ReadString(backend.origin(), object, 3 << 20, 2 << 20);
       if (!IsTransient(result.status())) read = Ok(result);
       return result.ok();
@@ -180,27 +180,27 @@ TEST_CASE("Secured HDFS refuses a wrong login, and says why", "[real]") {
   CHECK_THAT(refusal({}), Contains("keytab"));
 }
 
-TEST_CASE("Secured HDFS takes a delegation token until it is cancelled", "[real]") {
+TEST_CASE("Secured HDFS accepts a delegation token until it is cancelled", "[real]") {
   HdfsBackend backend(TestHdfs::Secured());
   backend.Put("a", "x");
   backend.hdfs.Command({"reserve", backend.PathOf(""), "erin"});
   const Credentials erin = backend.hdfs.AddPrincipal("erin");
   const std::string token =
-      Ok(ParseDelegationToken(AskAs(backend.hdfs, erin, "op=GETDELEGATIONTOKEN")));
+      Ok(ParseDelegationToken(RequestAs(backend.hdfs, erin, "op=GETDELEGATIONTOKEN")));
   backend.credentials = {.delegation_token = token};
   CHECK(Ok(ReadWhole(backend.origin(), "a")) == "x");
   backend.hdfs.Command({"failover"});
   CHECK(test::Eventually([&] { return ReadWhole(backend.origin(), "a").value_or("") == "x"; }));
 
-  AskAs(backend.hdfs, erin, "op=CANCELDELEGATIONTOKEN&token=" + token, "PUT");
+  RequestAs(backend.hdfs, erin, "op=CANCELDELEGATIONTOKEN&token=" + token, "PUT");
   CHECK_THAT(Refusal(ReadWhole(backend.origin(), "a"), Code::kUnauthenticated),
              Contains("found in cache") && !Contains(token));
 }
 
-TEST_CASE("Secured HDFS reads on when the token that it got for itself is cancelled", "[real]") {
-  // Shows the test the token.
-  struct Witness : HttpClient {
-    explicit Witness(std::string& seen) : token(seen) {}
+TEST_CASE("Secured HDFS reads continue when the shared read token is cancelled", "[real]") {
+  // Records the delegation token that the origin receives.
+  struct TokenRecorder : HttpClient {
+    explicit TokenRecorder(std::string& seen) : token(seen) {}
     absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
       ASSIGN_OR_RETURN(HttpResponse reply, http->Send(request));
       token = ParseDelegationToken(reply.body).value_or(token);
@@ -214,10 +214,10 @@ TEST_CASE("Secured HDFS reads on when the token that it got for itself is cancel
   const Credentials frank = backend.hdfs.AddPrincipal("frank");
   std::string token;
   test::FakeClock clock;
-  const auto origin =
-      Ok(OpenHdfs(backend.source, backend.config, frank, std::make_unique<Witness>(token), clock));
+  const auto origin = Ok(OpenHdfs(backend.source, backend.config, frank,
+                                  std::make_unique<TokenRecorder>(token), clock));
   CHECK(Ok(ReadWhole(*origin, "a")) == "x");
-  AskAs(backend.hdfs, frank, "op=CANCELDELEGATIONTOKEN&token=" + token, "PUT");
+  RequestAs(backend.hdfs, frank, "op=CANCELDELEGATIONTOKEN&token=" + token, "PUT");
   CHECK(Ok(ReadWhole(*origin, "a")) == "x");
 
   const std::string second = token;
@@ -240,8 +240,8 @@ TEST_CASE("Secured HDFS is read across an outage of the KDC", "[real]") {
 
   backend.hdfs.Command({"stop-kdc"});
   CHECK_THAT(Refusal(late->Stat("a", {}), Code::kUnavailable), Contains("KDC"));
-  // A ticket serves to its end, though its renewal fails at half time. Load can only make that seem
-  // longer, and rounding takes off up to two seconds.
+  // A ticket works until it expires, although its renewal fails at half of its lifetime. Load can
+  // only lengthen the measured time, and rounding shortens it by up to two seconds.
   CHECK(test::Eventually([&] { return !brief->Stat("a", {}).ok(); }));
   CHECK(absl::Now() - start >= life - absl::Seconds(2));
   CHECK_THAT(Refusal(brief->Stat("a", {}), Code::kUnavailable), Contains("KDC"));
@@ -251,7 +251,7 @@ TEST_CASE("Secured HDFS is read across an outage of the KDC", "[real]") {
   CHECK(test::Eventually([&] { return reads(*brief) && reads(*late); }));
 }
 
-TEST_CASE("Secured HDFS has its tickets renewed while nobody reads", "[real]") {
+TEST_CASE("Kerberos tickets are renewed while the origin is idle", "[real]") {
   TestHdfs& hdfs = TestHdfs::Secured();
   const Credentials judy = hdfs.AddPrincipal("judy", absl::Seconds(4));
   KerberosLogin login(judy.principal, judy.keytab, {"127.0.0.1"});
@@ -260,7 +260,7 @@ TEST_CASE("Secured HDFS has its tickets renewed while nobody reads", "[real]") {
   CHECK(test::Eventually([&] { return hdfs.Command({"tickets", "judy"}) != tickets; }));
 }
 
-TEST_CASE("HDFS can be changed, with Kerberos", "[real]") {
+TEST_CASE("The HDFS mutator conforms, with Kerberos", "[real]") {
   TestHdfs& hdfs = TestHdfs::Secured();
   const SourceUrl source = hdfs.NewSource();
   hdfs.Command({"put", test::TempDir().path(), "/" + source.path});

@@ -21,7 +21,7 @@ Json Parse(std::string_view body) {
   return IsJsonWithinLimits(body) ? Json::parse(body, nullptr, /*allow_exceptions=*/false) : Json();
 }
 
-// Null if there is no such member, or `object` is none.
+// Returns null if there is no such member, or if `object` is not a JSON object.
 const Json& Member(const Json& object, const char* name) {
   static const Json kNull;
   const auto it = object.find(name);
@@ -30,11 +30,11 @@ const Json& Member(const Json& object, const char* name) {
 
 std::string Text(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
 
-absl::Status Garbled(std::string_view what) {
+absl::Status MalformedReply(std::string_view what) {
   return Error(Code::kUnavailable, "the reply is not {} from WebHDFS", what);
 }
 
-// None for a symbolic link.
+// Returns nullopt for a symbolic link.
 absl::StatusOr<std::optional<Entry>> ToEntry(const Json& status, const std::string& key) {
   const std::string type = Text(Member(status, "type"));
   const Json& length = Member(status, "length");
@@ -43,7 +43,7 @@ absl::StatusOr<std::optional<Entry>> ToEntry(const Json& status, const std::stri
   if (type == "SYMLINK") return std::nullopt;
   if ((type != "FILE" && type != "DIRECTORY") || !length.is_number_unsigned() ||
       !time.is_number_integer()) {
-    return Garbled("a file's status");
+    return MalformedReply("a file's status");
   }
   const auto milliseconds = time.get<std::int64_t>();
   Entry entry{.object = {.key = key}, .modified = absl::FromUnixMillis(milliseconds)};
@@ -72,31 +72,32 @@ std::string WithoutTokens(std::string text, std::string_view token) {
   return text;
 }
 
-// For those that only a change meets; 0 for any other.
+// Returns the errno for exceptions that only changes can cause, and 0 for any other.
 int ErrnoOfException(std::string_view name, std::string_view message) {
-  const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
-  if (name == "PathIsNotEmptyDirectoryException" || says("directory is not empty"))
+  const auto mentions = [&](std::string_view words) { return message.find(words) != message.npos; };
+  if (name == "PathIsNotEmptyDirectoryException" || mentions("directory is not empty"))
     return ENOTEMPTY;
   if (name == "FileAlreadyExistsException") return EEXIST;
   if (name.ends_with("QuotaExceededException")) return EDQUOT;
   if (name == "PathComponentTooLongException") return ENAMETOOLONG;
   if (name == "MaxDirectoryItemsExceededException") return ENOSPC;
-  return says("must both be directories") ? EISDIR : 0;
+  return mentions("must both be directories") ? EISDIR : 0;
 }
 
 Code CodeOfException(std::string_view name, std::string_view message) {
-  const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
+  const auto mentions = [&](std::string_view words) { return message.find(words) != message.npos; };
   if (name == "FileNotFoundException" || name == "ParentNotDirectoryException") {
     return Code::kNotFound;
   }
   if (name == "AccessControlException") {
-    return says("(is not a directory)") ? Code::kNotFound : Code::kPermissionDenied;
+    return mentions("(is not a directory)") ? Code::kNotFound : Code::kPermissionDenied;
   }
   if (name == "AuthorizationException") return Code::kPermissionDenied;
   if (name == "SecurityException" || name == "InvalidToken" || name == "AuthenticationException") {
-    // A NameNode that is not active cannot judge a token, and some releases wrap that.
-    return says("StandbyException") || says("RetriableException") ? Code::kUnavailable
-                                                                  : Code::kUnauthenticated;
+    // A NameNode that is not active cannot validate a token. Some releases wrap that error in a
+    // security exception.
+    return mentions("StandbyException") || mentions("RetriableException") ? Code::kUnavailable
+                                                                          : Code::kUnauthenticated;
   }
   if (name.ends_with("IllegalArgumentException") || name == "UnsupportedOperationException" ||
       name == "InvalidPathException" || name == "QueryParamException") {
@@ -114,8 +115,8 @@ bool IsHdfsName(std::string_view name) {
 bool IsDelegationToken(const std::string& text) {
   std::string bytes;
   if (!absl::WebSafeBase64Unescape(text, &bytes)) return false;
-  // An identifier, a password, a kind and a service. Before each stands its length: one byte up to
-  // 127, or else 0x8f and one byte, or 0x8e and two.
+  // A token has four fields: identifier, password, kind and service. Each is preceded by its
+  // length: one byte up to 127, or 0x8f and one byte, or 0x8e and two bytes.
   std::size_t at = 0;
   const auto next = [&]() -> std::size_t {
     return at++ < bytes.size() ? static_cast<unsigned char>(bytes[at - 1]) : 0;
@@ -143,7 +144,7 @@ absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& requ
       Member(Member(listing.is_null() ? reply : Member(listing, "partialListing"), "FileStatuses"),
              "FileStatus");
   if (!statuses.is_array() || !(listing.is_null() || remaining.is_number_unsigned())) {
-    return Garbled("a listing");
+    return MalformedReply("a listing");
   }
 
   Batch batch;
@@ -154,16 +155,17 @@ absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& requ
     if (!suffix.is_string() || (name.empty() && statuses.size() > 1) ||
         (!name.empty() && name == request.after) || name.find('/') != std::string::npos ||
         name == "." || name == "..") {
-      return Garbled("a listing");
+      return MalformedReply("a listing");
     }
-    // With no name, the path is itself a file. Only a source may be that.
+    // An empty name means that the listed path is a file, which is valid only for the source
+    // itself.
     if (name.empty() && (!request.directory.empty() || !request.after.empty())) return Batch();
     ASSIGN_OR_RETURN(std::optional<Entry> entry, ToEntry(status, request.directory + name));
-    if (entry && entry->object.key == "/") return Garbled("a listing");
+    if (entry && entry->object.key == "/") return MalformedReply("a listing");
     if (entry) batch.entries.push_back(*std::move(entry));
   }
   if (!listing.is_null() && remaining.get<std::uint64_t>() > 0) {
-    if (name.empty()) return Garbled("a listing");
+    if (name.empty()) return MalformedReply("a listing");
     batch.next_after = std::move(name);
   }
   return batch;
@@ -186,17 +188,18 @@ absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string&
                     std::to_string(id.is_number_unsigned() ? id.get<std::uint64_t>() : 0)};
 }
 
-absl::Status CheckVerdict(std::string_view body) {
+absl::Status CheckBooleanReply(std::string_view body) {
   if (body.empty()) return absl::OkStatus();
   const Json reply = Parse(body);
-  const Json& verdict = Member(reply, "boolean");
-  if (!verdict.is_boolean()) return Garbled("a verdict");
-  return verdict.get<bool>() ? absl::OkStatus() : Refuse(EIO, "HDFS refuses, and gives no reason");
+  const Json& result = Member(reply, "boolean");
+  if (!result.is_boolean()) return MalformedReply("a boolean result");
+  return result.get<bool>() ? absl::OkStatus()
+                            : Refuse(EIO, "HDFS rejected the change without giving a reason");
 }
 
 absl::StatusOr<std::string> ParseDelegationToken(std::string_view body) {
   const Json reply = Parse(body);
-  if (!reply.contains("Token")) return Garbled("a delegation token");
+  if (!reply.contains("Token")) return MalformedReply("a delegation token");
   return Text(Member(Member(reply, "Token"), "urlString"));
 }
 
@@ -214,7 +217,8 @@ absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpEndpoint& se
     const int error = ErrnoOfException(name, message);
     return error == 0 ? status : RefuseWith(error, Message(status));
   }
-  // These come from the login filter or from a proxy. Their pages may repeat the URL.
+  // A 401 or 403 without an exception comes from the authentication filter or a proxy. The body is
+  // not quoted, because it may echo the URL and its token.
   if (reply.status == 401 || reply.status == 403) {
     return Error(Code::kUnauthenticated, Reason::kWrongSecret,
                  "{} refused the login with HTTP {}; it needs a user, or if it is secured a "
@@ -224,7 +228,8 @@ absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpEndpoint& se
   const bool throttled = reply.status == 429;
   return Error(throttled ? Code::kResourceExhausted : Code::kUnavailable,
                throttled ? Reason::kThrottled : Reason::kNone,
-               "{} answered HTTP {}, and not as WebHDFS does", server.ToString(), reply.status);
+               "{} returned HTTP {}, which is not a WebHDFS reply", server.ToString(),
+               reply.status);
 }
 
 }  // namespace warmset::origin

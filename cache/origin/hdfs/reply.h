@@ -1,6 +1,6 @@
 #pragma once
 
-// What WebHDFS replies mean. A reply that is not what was asked for is Unavailable, so that a fault
+// Parses WebHDFS replies. A reply that does not match the request is Unavailable, so that a failure
 // never looks like a missing file or an empty directory.
 
 #include <string>
@@ -12,35 +12,36 @@
 
 namespace warmset::origin {
 
-// Whether a file or a directory could be called this.
+// Whether `name` is a valid file or directory name in HDFS.
 bool IsHdfsName(std::string_view name);
 
-// Whether `text` has the form of a delegation token. A NameNode answers one that has not with any
-// exception at all, which would look like an outage.
+// Whether `text` is a well-formed delegation token. A NameNode replies to a malformed token with an
+// arbitrary exception, which would look like an outage.
 bool IsDelegationToken(const std::string& text);
 
-// The reply to LISTSTATUS_BATCH or LISTSTATUS. Symbolic links are left out.
+// Parses the reply to LISTSTATUS_BATCH or LISTSTATUS. Omits symbolic links.
 absl::StatusOr<Batch> ParseBatch(std::string_view body, const BatchRequest& request);
 
-// The reply to GETFILESTATUS. NotFound unless it is a file.
+// Parses the reply to GETFILESTATUS. NotFound unless it describes a file.
 absl::StatusOr<Entry> ParseFileStatus(std::string_view body, const std::string& key);
 
-// The same for a directory too, whose entry's key gains a slash.
+// Like ParseFileStatus, but also accepts a directory, and appends a slash to its key.
 struct HdfsStatus {
   Entry entry;
   std::uint32_t mode = 0;
-  std::string id;  // A rename leaves it as it is.
+  std::string id;  // The file id, which a rename does not change.
 };
 absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string& name);
 
-// The reply to a change, which may be empty, or a 200 that says "false".
-absl::Status CheckVerdict(std::string_view body);
+// Checks the body of a 200 reply to a change. It is empty or {"boolean": ...}; false is a failure.
+absl::Status CheckBooleanReply(std::string_view body);
 
-// The reply to GETDELEGATIONTOKEN. Empty if the server has no tokens to give.
+// Parses the reply to GETDELEGATIONTOKEN. Returns "" if the server issues no tokens.
 absl::StatusOr<std::string> ParseDelegationToken(std::string_view body);
 
-// Why `server` refused. That goes by the Java exception, since most of them are a 403. The message
-// holds neither `token` nor any other that the server repeats from a URL.
+// Converts an error reply from `server` to a status. The Java exception determines the code,
+// because most exceptions arrive as HTTP 403. `token`, and any other token that the server echoes
+// from a URL, is removed from the message.
 absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpEndpoint& server,
                                std::string_view token);
 

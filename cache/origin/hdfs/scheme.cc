@@ -18,7 +18,7 @@ constexpr const char* kDelegationToken = "HADOOP_DELEGATION_TOKEN";
 constexpr const char* kPrincipal = "KRB5_PRINCIPAL";
 constexpr const char* kKeytab = "KRB5_KEYTAB";
 
-// The name only picks an entry of `origins`, which has the addresses.
+// The authority only selects an entry of `origins`, which has the NameNode addresses.
 absl::Status CheckHdfsUrl(const SourceUrl& url) {
   RETURN_IF_ERROR(CheckNoCredentials(url, /*may_have_port=*/true));
   const std::string& name = url.authority;
@@ -43,7 +43,7 @@ absl::Status SetNameNodes(const yaml::Field& value, OriginConfig& origin) {
 
 absl::StatusOr<std::string> ParseUser(std::string_view text) {
   if (Printable(text) == text) return std::string(text);
-  return Error(Code::kInvalidArgument, "{} is not a user's name", Quote(text));
+  return Error(Code::kInvalidArgument, "{} is not a valid user name", Quote(text));
 }
 
 absl::Status SetUser(const yaml::Field& value, OriginConfig& origin) {

@@ -11,8 +11,8 @@ inline constexpr std::string_view kHdfsScheme = "hdfs";
 // OriginConfig::scheme_settings.
 struct HdfsSettings {
   std::vector<std::string> namenodes;  // "https://nn1:9871"
-  // The source's authority is the NameNode. No key sets this, so that a claim never chooses an
-  // address: it is for a host that has no origins configured.
+  // Use the source's authority as the NameNode. This is for a host with no configured origins. No
+  // configuration key sets it, so a claim can never choose an address.
   bool namenode_from_url = false;
 };
 

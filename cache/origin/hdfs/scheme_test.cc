@@ -23,7 +23,7 @@ TEST_CASE("An HDFS URL may have a port, but no user") {
   CHECK_THAT(Refusal(SourceUrl::ParsePrefix("hdfs://")), Contains("must name its HDFS"));
 }
 
-TEST_CASE("A configured HDFS needs its NameNodes, and cannot be read as the driver") {
+TEST_CASE("A configured HDFS needs its NameNodes, and cannot use the driver's own identity") {
   const std::string entry = "origins:\n- prefix: hdfs://prod\n";
   CHECK(Refusal(ParseConfig(entry)) == "line 2: origins[0]: namenodes is missing");
 
@@ -36,7 +36,7 @@ TEST_CASE("A configured HDFS needs its NameNodes, and cannot be read as the driv
              Contains("for HDFS it must be claim or {secret: NAME}"));
 }
 
-TEST_CASE("On a host, the environment says whom to read HDFS as") {
+TEST_CASE("On a host, the environment sets the HDFS identity") {
   SECTION("a user") {
     const test::ScopedEnvironment environment(Variables{{"HADOOP_USER_NAME", " alice\n"}});
     const OriginConfig origin =

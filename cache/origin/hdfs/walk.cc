@@ -10,7 +10,8 @@
 namespace warmset::origin {
 namespace {
 
-// A NameNode serves the whole company, by default with ten threads.
+// Kept low because all clients of the cluster share a NameNode, which has ten handler threads by
+// default.
 constexpr int kMaxRequests = 8;
 
 bool IsScratchDirectory(const Entry& entry) {
@@ -20,7 +21,7 @@ bool IsScratchDirectory(const Entry& entry) {
   return IsScratchName(key.substr(key.rfind('/') + 1));
 }
 
-// Fetches batches, each on a thread of its own: that costs little beside a request.
+// Fetches each batch on its own thread, which is cheap compared with a request.
 class BatchFetches {
  public:
   struct Done {
@@ -35,12 +36,12 @@ class BatchFetches {
 
   bool empty() const { return running_ == 0 && waiting_.empty(); }
 
-  // Unlike the rest, safe from any thread.
+  // Unlike the other methods, safe to call from any thread.
   void Cancel() { stop_.request_stop(); }
 
   void Add(BatchRequest request) { waiting_.push_back(std::move(request)); }
 
-  // The newest go first, so that few directories wait however wide the tree.
+  // Starts the newest requests first, which keeps the queue short however wide the tree is.
   void StartMore() {
     for (; running_ < kMaxRequests && !waiting_.empty(); ++running_) {
       threads_.Spawn([this, request = std::move(waiting_.back())](const std::stop_token&) {
@@ -66,7 +67,8 @@ class BatchFetches {
   const BatchSource& source_;
   std::stop_source stop_;
   std::vector<BatchRequest> waiting_;
-  int running_ = 0;  // Until taken, so that a slow sink holds the requests back.
+  // A request counts until its result is taken, so a slow sink slows down the requests.
+  int running_ = 0;
   Mutex mutex_;
   CondVar changed_;
   std::deque<Done> done_ ABSL_GUARDED_BY(mutex_);
@@ -89,10 +91,11 @@ absl::Status WalkDirectories(const ListOptions& options, const BatchSource& sour
     for (const Entry& entry : batch->entries) {
       if (!options.directory && entry.object.key.ends_with('/')) fetches.Add({entry.object.key});
     }
-    // A directory's batches can only follow one another, so a long one must not wait its turn.
+    // A directory's batches are sequential. Add the next one last so that it starts first, and a
+    // large directory does not wait behind the others.
     if (!batch->next_after.empty())
       fetches.Add({std::move(directory), std::move(batch->next_after)});
-    fetches.StartMore();  // They run while the sink works.
+    fetches.StartMore();  // The requests run while the sink processes this batch.
     if (!batch->entries.empty()) RETURN_IF_ERROR(sink(std::move(batch->entries)));
   }
   return absl::OkStatus();

@@ -1,7 +1,7 @@
 #pragma once
 
-// Lists a tree whose server gives one directory at a time, by asking for several directories at
-// once.
+// Lists a tree on a server that returns one directory at a time, by requesting several directories
+// in parallel.
 
 #include <functional>
 #include <stop_token>
@@ -22,7 +22,7 @@ struct Batch {
   std::string next_after;  // Empty if this is the directory's last batch.
 };
 
-// Called from many threads. It does its own retrying.
+// Called from many threads. Must do its own retries.
 using BatchSource =
     std::function<absl::StatusOr<Batch>(const BatchRequest&, const std::stop_token&)>;
 

@@ -17,7 +17,7 @@ std::vector<std::uint32_t> OwnGroups() {
 
 Caller OwnAccount() { return {geteuid(), getegid()}; }
 
-absl::Status Become(const Caller& account) {
+absl::Status ActAs(const Caller& account) {
   thread_local const std::vector<std::uint32_t> own_groups = OwnGroups();
   thread_local bool changed = false;
   const bool own = account.uid == geteuid() && account.gid == getegid();
@@ -29,7 +29,8 @@ absl::Status Become(const Caller& account) {
     changed = true;
     setfsgid(account.gid);
     setfsuid(account.uid);
-    // These two report no errors, but return the id that was in force.
+    // setfsgid and setfsuid report no errors. They return the previous id, so a second call shows
+    // whether the first worked.
     if (static_cast<gid_t>(setfsgid(account.gid)) == account.gid &&
         static_cast<uid_t>(setfsuid(account.uid)) == account.uid) {
       return absl::OkStatus();
@@ -37,7 +38,7 @@ absl::Status Become(const Caller& account) {
   }
   return Error(Code::kPermissionDenied,
                "cannot act as {}:{}: readAs needs the capabilities SETUID and SETGID, and so does "
-               "writing for others",
+               "writing on behalf of other users",
                account.uid, account.gid);
 }
 

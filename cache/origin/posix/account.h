@@ -5,10 +5,10 @@
 
 namespace warmset::origin {
 
-// Makes the calling thread, and no other, use files as `account`. Being the process's own user and
-// group takes nothing, and then it has the process's other groups too.
+// Makes the calling thread, and no other, access files as `account`. Acting as the process's own
+// user and group needs no capability, and restores the process's supplementary groups.
 //   PermissionDenied: the process lacks the capabilities SETUID and SETGID.
-absl::Status Become(const Caller& account);
+absl::Status ActAs(const Caller& account);
 
 // The process's own user and group.
 Caller OwnAccount();

@@ -10,7 +10,7 @@ Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resol
   const open_how how{.flags = static_cast<std::uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
   const long fd =
       TEMP_FAILURE_RETRY(syscall(SYS_openat2, directory, path.c_str(), &how, sizeof how));
-  // Only a file's owner may ask to leave its access time alone.
+  // Only a file's owner may use O_NOATIME.
   if (fd < 0 && errno == EPERM && (flags & O_NOATIME) != 0) {
     return OpenAt(directory, path, flags & ~O_NOATIME, resolve);
   }
@@ -21,8 +21,8 @@ Fd OpenBeneath(const Fd& directory, const std::string& path, int flags) {
   return OpenAt(directory.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
-// The change time is the one that `cp -p` and `touch` cannot put back. The device is left out,
-// since its number differs from one node, and one mount, to the next.
+// The version includes the ctime, which `cp -p` and `touch` cannot restore. It omits the device
+// number, which differs between nodes and between mounts.
 std::string VersionOf(const struct stat& status) {
   return fmt::format("{:x}-{:x}.{:x}-{:x}.{:x}", status.st_ino, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What reading and changing a mounted file system have in common.
+// Helpers shared by the code that reads a mounted file system and the code that modifies it.
 
 #include <sys/stat.h>
 
@@ -11,13 +11,14 @@
 
 namespace warmset::origin {
 
-// openat2(2). These set errno if the result is not valid.
+// Wrappers for openat2(2). They set errno if the result is not valid.
 Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resolve);
-Fd OpenBeneath(const Fd& directory, const std::string& path, int flags);  // Through no link.
+// Follows no symbolic link.
+Fd OpenBeneath(const Fd& directory, const std::string& path, int flags);
 
 std::string VersionOf(const struct stat& status);
 
-// A directory's key gains a slash.
+// Appends a slash to the key of a directory.
 Entry EntryOf(std::string key, const struct stat& status);
 
 }  // namespace warmset::origin

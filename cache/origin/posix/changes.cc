@@ -16,10 +16,10 @@
 namespace warmset::origin {
 namespace {
 
-// So that no one call takes long enough to look like a hang.
+// Syncing at this interval keeps any one call from taking so long that it looks like a hang.
 constexpr std::uint64_t kBytesPerSync = 256 * kMiB;
 
-// The share may be mounted elsewhere without nosuid.
+// Files never get setuid or setgid, because the share may be mounted elsewhere without nosuid.
 constexpr std::uint32_t kFileBits = ALLPERMS & ~(S_ISUID | S_ISGID);
 
 constexpr auto kUnchanged = static_cast<uid_t>(-1);
@@ -33,8 +33,8 @@ std::array<timespec, 2> TimesOf(absl::Time modified) {
   return {timespec{.tv_nsec = UTIME_OMIT}, absl::ToTimespec(modified)};
 }
 
-// What a rename, a chmod and a chown leave as it is.
-std::string Essence(const struct stat& status) {
+// Identifies a file by the attributes that rename, chmod and chown do not change.
+std::string StableId(const struct stat& status) {
   if (S_ISDIR(status.st_mode)) return fmt::format("{:x}", status.st_ino);
   return fmt::format("{:x}-{:x}.{:x}-{:x}", status.st_ino, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec, status.st_size);
@@ -49,58 +49,60 @@ absl::Status PosixChanges::Failure(std::string_view action, const std::string& k
   return IsOutage(error) ? absl::UnavailableError(message) : RefuseWith(error, message);
 }
 
-absl::StatusOr<PosixChanges::Place> PosixChanges::Find(const std::string& key) {
-  RETURN_IF_ERROR(Become(reader_));
+absl::StatusOr<PosixChanges::Location> PosixChanges::Resolve(const std::string& key) {
+  RETURN_IF_ERROR(ActAs(reader_));
   ASSIGN_OR_RETURN(const Fd source, tree_.OpenForChanges());
-  RETURN_IF_ERROR(Become(writer_));
-  Place place{.key = key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0))};
-  const std::size_t start = place.key.rfind('/') + 1;
-  place.name = key.empty() ? "." : place.key.substr(start);
-  place.directory = OpenBeneath(source, place.key.substr(0, start) + ".", O_PATH | O_DIRECTORY);
-  if (!place.directory.valid()) return Failure("reach", place.key);
-  return place;
+  RETURN_IF_ERROR(ActAs(writer_));
+  Location location{.key = key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0))};
+  const std::size_t start = location.key.rfind('/') + 1;
+  location.name = key.empty() ? "." : location.key.substr(start);
+  location.directory =
+      OpenBeneath(source, location.key.substr(0, start) + ".", O_PATH | O_DIRECTORY);
+  if (!location.directory.valid()) return Failure("open the parent directory of", location.key);
+  return location;
 }
 
-absl::StatusOr<struct stat> PosixChanges::Examine(const Place& place) const {
+absl::StatusOr<struct stat> PosixChanges::StatAt(const Location& location) const {
   struct stat status{};
-  if (fstatat(place.directory.get(), place.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-    return Failure("examine", place.key);
+  if (fstatat(location.directory.get(), location.name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+    return Failure("examine", location.key);
   }
   return status;
 }
 
-// By way of /proc, since fchmodat would follow a link that has taken the name.
-absl::Status PosixChanges::SetMode(const Place& place, std::uint32_t mode) const {
-  const Fd file = OpenBeneath(place.directory, place.name, O_PATH);
+// Uses /proc, because fchmodat would follow a symbolic link that has replaced the file.
+absl::Status PosixChanges::SetMode(const Location& location, std::uint32_t mode) const {
+  const Fd file = OpenBeneath(location.directory, location.name, O_PATH);
   if (file.valid() && chmod(fmt::format("/proc/self/fd/{}", file.get()).c_str(), mode) == 0) {
     return absl::OkStatus();
   }
-  return Failure("set the mode of", place.key);
+  return Failure("set the mode of", location.key);
 }
 
-// Makes a change to a directory's names durable. One may write to a directory that one may not
-// open.
-absl::Status PosixChanges::Settle(const Place& place) const {
-  const Fd directory = OpenBeneath(place.directory, ".", O_RDONLY | O_DIRECTORY);
+// Makes a change to a directory's entries durable. Skips the sync if the directory cannot be
+// opened, because the writer may have write permission without read permission.
+absl::Status PosixChanges::SyncDirectory(const Location& location) const {
+  const Fd directory = OpenBeneath(location.directory, ".", O_RDONLY | O_DIRECTORY);
   if (!directory.valid() || fsync(directory.get()) == 0 || errno == EINVAL) return absl::OkStatus();
-  return Failure("sync the directory of", place.key);
+  return Failure("sync the directory of", location.key);
 }
 
 absl::StatusOr<Entry> PosixChanges::Inspect(const std::string& name) {
-  RETURN_IF_ERROR(Become(reader_));
+  RETURN_IF_ERROR(ActAs(reader_));
   return tree_.Inspect(name);
 }
 
 absl::Status PosixChanges::CheckWritable(const std::string& key) {
-  ASSIGN_OR_RETURN(const Place place, Find(key));
-  const auto may = [&](const std::string& name, int rights) {
-    return faccessat(place.directory.get(), name.c_str(), rights, AT_EACCESS) == 0;
+  ASSIGN_OR_RETURN(const Location location, Resolve(key));
+  const auto has_access = [&](const std::string& name, int rights) {
+    return faccessat(location.directory.get(), name.c_str(), rights, AT_EACCESS) == 0;
   };
-  if (may(".", W_OK | X_OK) && (may(place.name, W_OK) || errno == ENOENT)) return absl::OkStatus();
+  if (has_access(".", W_OK | X_OK) && (has_access(location.name, W_OK) || errno == ENOENT))
+    return absl::OkStatus();
   return Failure("write", key);
 }
 
-absl::Status PosixChanges::Fill(const Fd& file, const Upload& upload) {
+absl::Status PosixChanges::CopyStagedBytes(const Fd& file, const Upload& upload) {
   std::vector<char> buffer(std::min(upload.size, kMiB));
   for (std::uint64_t at = 0; at < upload.size; at += buffer.size(), ++progress_) {
     const auto piece = std::span(buffer).first(std::min(buffer.size(), upload.size - at));
@@ -113,31 +115,34 @@ absl::Status PosixChanges::Fill(const Fd& file, const Upload& upload) {
 }
 
 absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string& scratch) {
-  ASSIGN_OR_RETURN(const Place place, Find(upload.key));
-  const int directory = place.directory.get();
+  ASSIGN_OR_RETURN(const Location location, Resolve(upload.key));
+  const int directory = location.directory.get();
   const Fd file(openat(directory, scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file.valid()) return Failure("write", upload.key);
-  RETURN_IF_ERROR(Fill(file, upload));
-  // A file that is replaced keeps its group if the writer is in it, and its owner if we are root.
-  // It must be one that the writer may write, or anybody could make a file in anybody's name.
+  RETURN_IF_ERROR(CopyStagedBytes(file, upload));
+  // A replaced file keeps its group if the writer is a member, and its owner if we are root. This
+  // applies only if the writer may write the old file; otherwise any user could create a file owned
+  // by any other.
   struct stat old{};
-  const Fd replaced = OpenBeneath(place.directory, place.name, O_WRONLY | O_NONBLOCK | O_NOCTTY);
+  const Fd replaced =
+      OpenBeneath(location.directory, location.name, O_WRONLY | O_NONBLOCK | O_NOCTTY);
   const bool inherits =
       replaced.valid() && fstat(replaced.get(), &old) == 0 && S_ISREG(old.st_mode);
-  const bool for_another = inherits && old.st_uid != writer_.uid;
+  const bool has_other_owner = inherits && old.st_uid != writer_.uid;
   if (inherits) std::ignore = fchown(file.get(), kUnchanged, old.st_gid);
-  const bool keeps_mode = inherits && (upload.keep_access || (for_another && writer_.uid != 0));
+  const bool keeps_mode = inherits && (upload.keep_access || (has_other_owner && writer_.uid != 0));
   const std::uint32_t mode =
       keeps_mode ? old.st_mode : upload.access.value_or(Access{.mode = 0600}).mode;
   if ((upload.modified && futimens(file.get(), TimesOf(*upload.modified).data()) != 0) ||
       fchmod(file.get(), mode & kFileBits) != 0) {
-    return Failure("finish", upload.key);
+    return Failure("set the time or mode of", upload.key);
   }
   if (fsync(file.get()) != 0) return Failure("sync", upload.key);
-  if (renameat(directory, scratch.c_str(), directory, place.name.c_str()) != 0)
+  if (renameat(directory, scratch.c_str(), directory, location.name.c_str()) != 0)
     return Failure("replace", upload.key);
-  RETURN_IF_ERROR(Settle(place));
-  if (for_another && Become(reader_).ok()) std::ignore = fchown(file.get(), old.st_uid, old.st_gid);
+  RETURN_IF_ERROR(SyncDirectory(location));
+  if (has_other_owner && ActAs(reader_).ok())
+    std::ignore = fchown(file.get(), old.st_uid, old.st_gid);
 
   struct stat status{};
   if (fstat(file.get(), &status) != 0) return Failure("examine", upload.key);
@@ -146,111 +151,118 @@ absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string&
 
 absl::StatusOr<Entry> PosixChanges::MakeDirectory(const std::string& key, std::uint32_t mode,
                                                   bool again) {
-  ASSIGN_OR_RETURN(const Place place, Find(key));
-  if (mkdirat(place.directory.get(), place.name.c_str(), mode) != 0 &&
+  ASSIGN_OR_RETURN(const Location location, Resolve(key));
+  if (mkdirat(location.directory.get(), location.name.c_str(), mode) != 0 &&
       (errno != EEXIST || !again)) {
-    return Failure("make", place.key);
+    return Failure("make", location.key);
   }
-  ASSIGN_OR_RETURN(const struct stat made, Examine(place));
-  if (!S_ISDIR(made.st_mode)) return Refuse(EEXIST, "{} is a file", Quote(tree_.PathOf(place.key)));
-  if ((made.st_mode & mode) != mode) {  // Our own umask has had a say.
-    RETURN_IF_ERROR(SetMode(place, mode | (made.st_mode & S_ISGID)));
+  ASSIGN_OR_RETURN(const struct stat made, StatAt(location));
+  if (!S_ISDIR(made.st_mode))
+    return Refuse(EEXIST, "{} is a file", Quote(tree_.PathOf(location.key)));
+  if ((made.st_mode & mode) != mode) {  // This process's umask removed some bits.
+    RETURN_IF_ERROR(SetMode(location, mode | (made.st_mode & S_ISGID)));
   }
-  RETURN_IF_ERROR(Settle(place));
-  return Inspect(place.key);
+  RETURN_IF_ERROR(SyncDirectory(location));
+  return Inspect(location.key);
 }
 
 absl::StatusOr<Entry> PosixChanges::MakeLink(const std::string& key, const std::string& target,
                                              bool again) {
-  ASSIGN_OR_RETURN(const Place place, Find(key));
-  if (symlinkat(target.c_str(), place.directory.get(), place.name.c_str()) != 0 &&
+  ASSIGN_OR_RETURN(const Location location, Resolve(key));
+  if (symlinkat(target.c_str(), location.directory.get(), location.name.c_str()) != 0 &&
       (errno != EEXIST || !again)) {
     return Failure("make", key);
   }
-  RETURN_IF_ERROR(Settle(place));
+  RETURN_IF_ERROR(SyncDirectory(location));
   ASSIGN_OR_RETURN(Entry entry, Inspect(key));
-  if (entry.link_target != target) return Refuse(EEXIST, "{} is taken", Quote(tree_.PathOf(key)));
+  if (entry.link_target != target)
+    return Refuse(EEXIST, "{} already exists", Quote(tree_.PathOf(key)));
   return entry;
 }
 
 absl::Status PosixChanges::Remove(const std::string& key) {
-  const absl::StatusOr<Place> place = Find(key);
-  if (!place.ok()) return ErrnoOf(place.status()) == ENOENT ? absl::OkStatus() : place.status();
-  if (unlinkat(place->directory.get(), place->name.c_str(),
+  const absl::StatusOr<Location> location = Resolve(key);
+  if (!location.ok())
+    return ErrnoOf(location.status()) == ENOENT ? absl::OkStatus() : location.status();
+  if (unlinkat(location->directory.get(), location->name.c_str(),
                IsDirectoryKey(key) ? AT_REMOVEDIR : 0) != 0 &&
       errno != ENOENT) {
-    return Failure("remove", place->key);
+    return Failure("remove", location->key);
   }
-  return Settle(*place);
+  return SyncDirectory(*location);
 }
 
 absl::StatusOr<std::string> PosixChanges::Identify(const std::string& key) {
-  ASSIGN_OR_RETURN(const Place place, Find(key));
-  ASSIGN_OR_RETURN(const struct stat status, Examine(place));
-  return Essence(status) + " " + VersionOf(status);
+  ASSIGN_OR_RETURN(const Location location, Resolve(key));
+  ASSIGN_OR_RETURN(const struct stat status, StatAt(location));
+  return StableId(status) + " " + VersionOf(status);
 }
 
 absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& from,
                                                           const std::string& to,
                                                           const std::string& identity, bool late) {
-  ASSIGN_OR_RETURN(const Place source, Find(from));
-  ASSIGN_OR_RETURN(const Place target, Find(to));
-  const std::string essence = identity.substr(0, identity.find(' '));
-  const auto holds_it = [&](const absl::StatusOr<struct stat>& status) {
-    return status.ok() && Essence(*status) == essence;
+  ASSIGN_OR_RETURN(const Location source, Resolve(from));
+  ASSIGN_OR_RETURN(const Location target, Resolve(to));
+  const std::string stable_id = identity.substr(0, identity.find(' '));
+  const auto is_same_file = [&](const absl::StatusOr<struct stat>& status) {
+    return status.ok() && StableId(*status) == stable_id;
   };
 
-  const absl::StatusOr<struct stat> before = Examine(source);
+  const absl::StatusOr<struct stat> before = StatAt(source);
   if (IsTransient(before.status())) return before.status();
-  if (holds_it(before) && late) return Refuse(ECANCELED, "it had not begun");
-  if (holds_it(before) && renameat(source.directory.get(), source.name.c_str(),
-                                   target.directory.get(), target.name.c_str()) != 0) {
+  if (is_same_file(before) && late)
+    return Refuse(ECANCELED, "the interrupted rename had not taken effect, so it is not resumed");
+  if (is_same_file(before) && renameat(source.directory.get(), source.name.c_str(),
+                                       target.directory.get(), target.name.c_str()) != 0) {
     return Failure("rename", source.key);
   }
-  const absl::StatusOr<struct stat> after = Examine(target);
+  const absl::StatusOr<struct stat> after = StatAt(target);
   if (IsTransient(after.status())) return after.status();
-  if (!holds_it(before) && !holds_it(after)) {
+  if (!is_same_file(before) && !is_same_file(after)) {
     return Refuse(ENOENT, "cannot rename {}: it is gone", Quote(tree_.PathOf(source.key)));
   }
-  RETURN_IF_ERROR(Settle(target));
-  RETURN_IF_ERROR(Settle(source));
-  if (IsDirectoryKey(from) || !holds_it(after)) return std::vector<Changed>();
-  return std::vector<Changed>{{EntryOf(to, *after), identity.substr(essence.size() + 1)}};
+  RETURN_IF_ERROR(SyncDirectory(target));
+  RETURN_IF_ERROR(SyncDirectory(source));
+  if (IsDirectoryKey(from) || !is_same_file(after)) return std::vector<Changed>();
+  return std::vector<Changed>{{EntryOf(to, *after), identity.substr(stable_id.size() + 1)}};
 }
 
 absl::StatusOr<Changed> PosixChanges::SetAttributes(const std::string& key,
-                                                    const AttributeChange& revision, bool again) {
-  ASSIGN_OR_RETURN(const Place place, Find(key));
-  ASSIGN_OR_RETURN(const struct stat before, Examine(place));
-  const int directory = place.directory.get();
-  const char* name = place.name.c_str();
-  if ((revision.uid || revision.gid) &&
-      fchownat(directory, name, revision.uid.value_or(kUnchanged),
-               revision.gid.value_or(kUnchanged), AT_SYMLINK_NOFOLLOW) != 0) {
-    return Failure("set the owner of", place.key);
+                                                    const AttributeChange& attributes, bool again) {
+  ASSIGN_OR_RETURN(const Location location, Resolve(key));
+  ASSIGN_OR_RETURN(const struct stat before, StatAt(location));
+  const int directory = location.directory.get();
+  const char* name = location.name.c_str();
+  if ((attributes.uid || attributes.gid) &&
+      fchownat(directory, name, attributes.uid.value_or(kUnchanged),
+               attributes.gid.value_or(kUnchanged), AT_SYMLINK_NOFOLLOW) != 0) {
+    return Failure("set the owner of", location.key);
   }
-  if (revision.mode)
+  if (attributes.mode)
     RETURN_IF_ERROR(
-        SetMode(place, *revision.mode & (S_ISDIR(before.st_mode) ? ALLPERMS : kFileBits)));
-  if (revision.modified) {
-    // To set the time to now takes only the right to write; any other time takes the owner.
-    const auto times = TimesOf(*revision.modified);
-    if (utimensat(directory, name, revision.touch ? nullptr : times.data(), AT_SYMLINK_NOFOLLOW) !=
-        0) {
-      return Failure("set the time of", place.key);
+        SetMode(location, *attributes.mode & (S_ISDIR(before.st_mode) ? ALLPERMS : kFileBits)));
+  if (attributes.modified) {
+    // Setting the time to now needs only write permission. Only the owner may set any other time.
+    const auto times = TimesOf(*attributes.modified);
+    if (utimensat(directory, name, attributes.touch ? nullptr : times.data(),
+                  AT_SYMLINK_NOFOLLOW) != 0) {
+      return Failure("set the time of", location.key);
     }
   }
-  ASSIGN_OR_RETURN(const struct stat after, Examine(place));
+  ASSIGN_OR_RETURN(const struct stat after, StatAt(location));
   const bool same = after.st_ino == before.st_ino && after.st_size == before.st_size &&
-                    (revision.modified || Essence(after) == Essence(before));
-  if (!same) return Changed{EntryOf(place.key, after)};
-  // The attempt before has moved the change time, which ends a version, and perhaps the time before
-  // it.
+                    (attributes.modified || StableId(after) == StableId(before));
+  if (!same) return Changed{EntryOf(location.key, after)};
+  // On a retry, the earlier attempt may have changed the ctime, which is the last part of a
+  // version, and the mtime before it if this call sets that. Compare only the parts in front of
+  // them.
   const std::string found = VersionOf(before);
-  const std::size_t stem = (revision.modified ? found.find('-') : found.rfind('-')) + 1;
-  const bool ours = again && revision.known.version.starts_with(found.substr(0, stem)) &&
-                    std::cmp_equal(before.st_size, revision.known.size);
-  return Changed{EntryOf(place.key, after), ours ? revision.known.version : found};
+  const std::size_t prefix_size = (attributes.modified ? found.find('-') : found.rfind('-')) + 1;
+  const bool from_earlier_attempt =
+      again && attributes.known.version.starts_with(found.substr(0, prefix_size)) &&
+      std::cmp_equal(before.st_size, attributes.known.size);
+  return Changed{EntryOf(location.key, after),
+                 from_earlier_attempt ? attributes.known.version : found};
 }
 
 }  // namespace warmset::origin

@@ -8,12 +8,12 @@
 
 namespace warmset::origin {
 
-// The system calls behind one of Mutator's, on the thread that makes this. Any of them may block
-// for ever. It leaves the thread as either account.
+// Makes the system calls for one Mutator call, on the calling thread. Any of them may block
+// forever. Afterwards the thread may be acting as either the reader or the writer.
 class PosixChanges {
  public:
-  // The source is found as `reader`, since `writer` may have no way through the directories above
-  // it.
+  // The source is opened as `reader`, because `writer` may lack search permission on the
+  // directories above it.
   PosixChanges(PosixTree& tree, Caller reader, Caller writer, PosixTree::Progress& progress)
       : tree_(tree), reader_(std::move(reader)), writer_(std::move(writer)), progress_(progress) {}
 
@@ -23,28 +23,28 @@ class PosixChanges {
   absl::StatusOr<Entry> MakeDirectory(const std::string& key, std::uint32_t mode, bool again);
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool again);
   absl::Status Remove(const std::string& key);
-  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         bool again);
 
-  // What stands at `key`, in a form that Rename knows again.
+  // Returns an identity of the file or directory at `key`, to pass to Rename.
   absl::StatusOr<std::string> Identify(const std::string& key);
-  // OK, with nothing done, if that is at `to` already.
+  // Returns OK without renaming if the file with this `identity` is already at `to`.
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               const std::string& identity, bool late);
 
  private:
-  struct Place {
+  struct Location {
     Fd directory;
     std::string name;  // "." for the source itself.
-    std::string key;   // With no slash at its end.
+    std::string key;   // Without a trailing slash.
   };
 
-  // Leaves the thread as the writer.
-  absl::StatusOr<Place> Find(const std::string& key);
-  absl::StatusOr<struct stat> Examine(const Place& place) const;
-  absl::Status SetMode(const Place& place, std::uint32_t mode) const;
-  absl::Status Fill(const Fd& file, const Upload& upload);
-  absl::Status Settle(const Place& place) const;
+  // Opens the parent directory of `key`. Leaves the thread acting as the writer.
+  absl::StatusOr<Location> Resolve(const std::string& key);
+  absl::StatusOr<struct stat> StatAt(const Location& location) const;
+  absl::Status SetMode(const Location& location, std::uint32_t mode) const;
+  absl::Status CopyStagedBytes(const Fd& file, const Upload& upload);
+  absl::Status SyncDirectory(const Location& location) const;
   absl::Status Failure(std::string_view action, const std::string& key) const;
 
   PosixTree& tree_;

@@ -27,7 +27,8 @@ class PosixMutator : public Mutator {
     return Do(key, attempt, &PosixChanges::CheckWritable);
   }
 
-  // A call that was given up may wake at any time. With its scratch file gone, it replaces nothing.
+  // An earlier attempt that timed out may resume at any time. Its scratch file is removed first, so
+  // it cannot replace anything.
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     if (!attempt.note.empty()) RETURN_IF_ERROR(AbortUpload(upload.key, attempt));
     const std::string scratch = NewScratchName();
@@ -74,11 +75,11 @@ class PosixMutator : public Mutator {
         });
   }
 
-  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
     return Call<Changed>(key, attempt,
-                         [key, revision, again = attempt.again](PosixChanges& changes) {
-                           return changes.SetAttributes(key, revision, again);
+                         [key, attributes, again = attempt.again](PosixChanges& changes) {
+                           return changes.SetAttributes(key, attributes, again);
                          });
   }
 

@@ -8,8 +8,8 @@
 
 namespace warmset::origin {
 
-// Each change is made with the caller's own ids, so the file system judges it and new files are the
-// caller's. Root is `readAs`, if the origin has one.
+// Each change is made with the caller's ids, so the file system checks permissions and the caller
+// owns new files. Root is mapped to `readAs`, if the origin sets it.
 std::unique_ptr<Mutator> MakePosixMutator(std::shared_ptr<PosixTree> tree,
                                           const OriginConfig& config);
 

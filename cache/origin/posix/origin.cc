@@ -19,11 +19,12 @@ using Progress = ShareThreads::Progress;
 
 constexpr absl::Duration kStallLimit = absl::Seconds(10);
 
-// On a network file system each name costs a round trip, so one wide directory is shared out too.
+// On a network file system each name costs a round trip, so even a single large directory is
+// divided among threads.
 constexpr std::ptrdiff_t kNamesPerPage = 256;
 constexpr std::size_t kMaxListingThreads = 16;
 
-// A tree, and the threads on which it is safe to touch.
+// A PosixTree, and the threads that make its blocking calls.
 class Share {
  public:
   Share(const SourceUrl& source, const OriginConfig& config)
@@ -33,7 +34,7 @@ class Share {
   const std::shared_ptr<PosixTree>& tree() const { return tree_; }
   std::string PathOf(std::string_view key) const { return tree_->PathOf(key); }
 
-  // `work` takes the tree and a Progress, and must own all else that it uses.
+  // `work` takes the tree and a Progress, and must own everything else that it uses.
   template <typename Work>
   auto Call(std::string_view key, const std::stop_token& stop, Work work) {
     using Result = std::invoke_result_t<Work, PosixTree&, Progress&>;
@@ -59,10 +60,10 @@ class Walk {
   absl::Status Run() {
     const std::stop_callback cancel(options_.stop, [this] { stop_.request_stop(); });
     const std::string directory = options_.directory.value_or("");
-    ASSIGN_OR_RETURN(const Entry top,
-                     Persist("", [](PosixTree& tree, Progress&) { return tree.Top(); }));
-    if (directory.empty()) RETURN_IF_ERROR(sink_({top}));
-    if (top.object.key.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Entry root,
+                     WithRetries("", [](PosixTree& tree, Progress&) { return tree.StatRoot(); }));
+    if (directory.empty()) RETURN_IF_ERROR(sink_({root}));
+    if (root.object.key.empty()) return absl::OkStatus();
 
     Add({.directory = directory});
     const MutexLock lock(mutex_);
@@ -71,15 +72,15 @@ class Walk {
   }
 
  private:
-  // To describe these names in a directory; with none, to find out its names.
+  // Stats `names` in `directory`. If `names` is empty, reads the directory's names instead.
   struct Step {
     std::string directory;
     std::vector<std::string> names;
   };
 
   template <typename Work>
-  std::invoke_result_t<Work, PosixTree&, Progress&> Persist(const std::string& key,
-                                                            const Work& work) {
+  std::invoke_result_t<Work, PosixTree&, Progress&> WithRetries(const std::string& key,
+                                                                const Work& work) {
     const absl::Time deadline = clock_.Now() + options_.timeout;
     Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
     while (true) {
@@ -100,7 +101,7 @@ class Walk {
   void Work() {
     while (const std::optional<Step> step = Take()) {
       const absl::Status status =
-          step->names.empty() ? FindNames(step->directory) : Describe(*step);
+          step->names.empty() ? FindNames(step->directory) : StatNames(*step);
       if (status.ok()) continue;
       {
         const MutexLock lock(mutex_);
@@ -110,7 +111,7 @@ class Walk {
     }
   }
 
-  // The newest first, so that few directories' names are in memory at once.
+  // Takes the newest step first, so that the names of only a few directories are in memory at once.
   std::optional<Step> Take() {
     const MutexLock lock(mutex_);
     if (steps_.empty() || !status_.ok()) {
@@ -124,8 +125,8 @@ class Walk {
 
   absl::Status FindNames(const std::string& directory) {
     ASSIGN_OR_RETURN(std::vector<std::string> names,
-                     Persist(directory, [directory](PosixTree& tree, Progress& progress) {
-                       return tree.Names(directory, progress);
+                     WithRetries(directory, [directory](PosixTree& tree, Progress& progress) {
+                       return tree.ListNames(directory, progress);
                      }));
     while (!names.empty()) {
       const auto first = names.end() - std::min(std::ssize(names), kNamesPerPage);
@@ -135,10 +136,10 @@ class Walk {
     return absl::OkStatus();
   }
 
-  absl::Status Describe(const Step& step) {
+  absl::Status StatNames(const Step& step) {
     ASSIGN_OR_RETURN(std::vector<Entry> page,
-                     Persist(step.directory, [step](PosixTree& tree, Progress& progress) {
-                       return tree.Describe(step.directory, step.names, progress);
+                     WithRetries(step.directory, [step](PosixTree& tree, Progress& progress) {
+                       return tree.StatNames(step.directory, step.names, progress);
                      }));
     for (const Entry& entry : page) {
       if (!options_.directory && entry.object.key.ends_with('/'))
@@ -184,10 +185,10 @@ class PosixOrigin : public Origin {
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     std::stop_token stop) override {
     if (!Covers(object, offset, out.size())) {
-      return Error(Code::kOutOfRange, "the range passes the end of {}",
+      return Error(Code::kOutOfRange, "the range extends past the end of {}",
                    Quote(share_.PathOf(object.key)));
     }
-    // Not straight into `out`, which a call that was given up would write to later.
+    // Read into a separate buffer, because a call that timed out could write to `out` later.
     using Bytes = std::unique_ptr<char[]>;
     const auto read = [object, offset, size = out.size()](
                           PosixTree& tree, Progress& progress) -> absl::StatusOr<Bytes> {

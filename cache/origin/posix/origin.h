@@ -9,9 +9,9 @@
 
 namespace warmset::origin {
 
-// A directory or a file on a mounted file system. Touches nothing yet.
+// Opens a directory or a file on a mounted file system. Makes no system call on it yet.
 //
-// A share that is hung or not mounted gives Unavailable, and holds up no caller for long.
+// If the share is hung or not mounted, calls fail with Unavailable and do not block for long.
 absl::StatusOr<std::unique_ptr<Origin>> OpenPosix(const SourceUrl& source,
                                                   const OriginConfig& config, Clock& clock);
 

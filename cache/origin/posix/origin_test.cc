@@ -1,4 +1,4 @@
-// What needs root, such as readAs and real mounts, is in e2e/test_posix.py.
+// Tests that need root, such as those of readAs and real mounts, are in e2e/test_posix.py.
 
 #include "cache/origin/posix/origin.h"
 
@@ -26,7 +26,7 @@ using test::Ok;
 using test::Refusal;
 using Strings = std::vector<std::string>;
 
-// A share with a secret in it, beside the source.
+// A share that has a secret file outside the source.
 struct PosixBackend : Backend {
   PosixBackend() {
     Ok(MakeDirectories(share));
@@ -41,7 +41,7 @@ struct PosixBackend : Backend {
     return *opened;
   }
 
-  // In place, which is the harder change to notice.
+  // Overwrites in place, which is harder to detect than a replacement.
   void Put(const std::string& key, const std::string& bytes) override {
     Ok(MakeDirectories(PathOf(key).parent_path()));
     if (key.ends_with('/')) return;
@@ -99,7 +99,7 @@ TEST_CASE_METHOD(PosixBackend, "POSIX lists a wide and deep tree, each name once
 }
 
 TEST_CASE_METHOD(PosixBackend, "POSIX never leaves the source") {
-  // With the secret's own version, so that only the path stands in the way.
+  // Use the secret's real version, so that only the path check can reject the read.
   source = share;
   Object secret = Find("secret");
   opened.reset();
@@ -136,7 +136,7 @@ TEST_CASE_METHOD(PosixBackend, "POSIX sees a change that keeps the size and the 
   CHECK(absl::IsFailedPrecondition(ReadString(origin(), listed, 1, 2).status()));
 }
 
-TEST_CASE_METHOD(PosixBackend, "POSIX takes a missing or bare mount point for an outage") {
+TEST_CASE_METHOD(PosixBackend, "POSIX treats a missing or empty mount point as an outage") {
   Put("a", "x");
   const Object listed = Find("a");
   fs::remove_all(share);
@@ -148,7 +148,7 @@ TEST_CASE_METHOD(PosixBackend, "POSIX takes a missing or bare mount point for an
   }
 }
 
-TEST_CASE_METHOD(PosixBackend, "POSIX fails a listing whose share goes away half way") {
+TEST_CASE_METHOD(PosixBackend, "POSIX fails a listing whose share disappears midway") {
   Put("a/b/c/d", "x");
   const absl::Status status = origin().List({}, [&](const std::vector<Entry>&) {
     fs::remove_all(share);
@@ -174,7 +174,7 @@ struct Hanging {
   std::shared_ptr<std::atomic<int>> started = std::make_shared<std::atomic<int>>();
 };
 
-TEST_CASE_METHOD(Hanging, "POSIX gives up a hung call, and spends few threads on such") {
+TEST_CASE_METHOD(Hanging, "POSIX times out a hung call, and limits the number of hung threads") {
   ShareThreads threads(std::nullopt, absl::Milliseconds(20), absl::Hours(1));
   const auto works = [&](const std::string& path) {
     return threads.Run<int>(path, {}, [](auto&) { return 1; }).ok();
@@ -186,17 +186,16 @@ TEST_CASE_METHOD(Hanging, "POSIX gives up a hung call, and spends few threads on
 
   int paths = 0;
   REQUIRE(test::Eventually([&] {
-    return !Hang(threads, std::to_string(++paths)).ok() && *started == ShareThreads::kMax;
+    return !Hang(threads, std::to_string(++paths)).ok() && *started == ShareThreads::kMaxThreads;
   }));
   CHECK(absl::IsUnavailable(Hang(threads, "/c")));
-  CHECK(*started == ShareThreads::kMax);
+  CHECK(*started == ShareThreads::kMaxThreads);
 
   release.set_value();
   CHECK(test::Eventually([&] { return works("/a"); }));
 }
 
-TEST_CASE_METHOD(Hanging,
-                 "POSIX finds a share that was mounted anew under a call that stays hung") {
+TEST_CASE_METHOD(Hanging, "POSIX detects a remounted share while an earlier call is still hung") {
   ShareThreads threads(std::nullopt, absl::Milliseconds(20), absl::Milliseconds(20));
   REQUIRE(test::Eventually([&] { return !Hang(threads, "/a").ok() && *started > 0; }));
   CHECK(test::Eventually([&] { return threads.Run<int>("/a", {}, [](auto&) { return 1; }).ok(); }));
@@ -218,7 +217,7 @@ TEST_CASE_METHOD(Hanging, "POSIX stops and closes with a call still hung") {
   CHECK(absl::IsCancelled(call.get()));
 }
 
-TEST_CASE("A share can be changed") {
+TEST_CASE("The POSIX mutator conforms") {
   const test::TempDir directory;
   CheckMutatorConformance(Ok(SourceUrl::Parse("file://" + directory.path())),
                           {.prefix = {.scheme = "file"}}, {});

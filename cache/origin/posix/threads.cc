@@ -14,18 +14,18 @@
 namespace warmset::origin {
 namespace {
 
-constexpr absl::Duration kIdleThreadLife = absl::Seconds(10);
+constexpr absl::Duration kIdleThreadTimeout = absl::Seconds(10);
 constexpr std::size_t kMaxProbes = 256;
 
 }  // namespace
 
-// All but `progress` is guarded by the state's mutex.
+// All fields except `progress` are guarded by State::mutex.
 struct ShareThreads::Call {
   std::string path;
   std::function<void(Progress&)> work;  // Empty once a thread has taken it.
   Progress progress = 0;
   bool probe = false;
-  std::optional<std::uint64_t> stuck_in;  // The era.
+  std::optional<std::uint64_t> stuck_generation;  // The generation in which the call timed out.
   std::optional<absl::Status> outcome;
   CondVar changed;
 };
@@ -36,24 +36,26 @@ struct ShareThreads::State {
   const std::optional<OriginConfig::Account> account;
   Backoff probe_backoff;
   Mutex mutex;
-  CondVar wanted;
+  CondVar work_available;
   std::deque<std::shared_ptr<Call>> queue ABSL_GUARDED_BY(mutex);
   std::multiset<std::string> stuck_paths ABSL_GUARDED_BY(mutex);
   absl::Time next_probe ABSL_GUARDED_BY(mutex);
-  std::uint64_t era ABSL_GUARDED_BY(mutex) = 0;  // Rises as stuck threads are written off.
+  // Incremented when a probe succeeds and the stuck threads stop being counted.
+  std::uint64_t generation ABSL_GUARDED_BY(mutex) = 0;
   std::size_t threads ABSL_GUARDED_BY(mutex) = 0;
   std::size_t busy ABSL_GUARDED_BY(mutex) = 0;
   bool closed ABSL_GUARDED_BY(mutex) = false;
 };
 
 void ShareThreads::State::Serve() {
-  const absl::Status became = account ? Become({account->uid, account->gid}) : absl::OkStatus();
+  const absl::Status account_status =
+      account ? ActAs({account->uid, account->gid}) : absl::OkStatus();
   while (true) {
     std::shared_ptr<Call> call;
     std::function<void(Progress&)> work;
     {
       const MutexLock lock(mutex);
-      while (queue.empty() && !closed && wanted.WaitFor(mutex, kIdleThreadLife)) {
+      while (queue.empty() && !closed && work_available.WaitFor(mutex, kIdleThreadTimeout)) {
       }
       if (queue.empty()) {
         --threads;
@@ -64,20 +66,20 @@ void ShareThreads::State::Serve() {
       work = std::exchange(call->work, nullptr);
       ++busy;
     }
-    if (became.ok()) work(call->progress);
+    if (account_status.ok()) work(call->progress);
 
     const MutexLock lock(mutex);
-    if (call->stuck_in.value_or(era) != era) return;
+    if (call->stuck_generation.value_or(generation) != generation) return;
     --busy;
-    if (call->stuck_in) {
+    if (call->stuck_generation) {
       stuck_paths.erase(stuck_paths.find(call->path));
     } else if (call->probe) {
       threads -= stuck_paths.size();
       busy -= stuck_paths.size();
       stuck_paths.clear();
-      ++era;
+      ++generation;
     }
-    call->outcome = became;
+    call->outcome = account_status;
     call->changed.NotifyOne();
   }
 }
@@ -90,7 +92,7 @@ ShareThreads::ShareThreads(std::optional<OriginConfig::Account> account, absl::D
 ShareThreads::~ShareThreads() {
   const MutexLock lock(state_->mutex);
   state_->closed = true;
-  state_->wanted.NotifyAll();
+  state_->work_available.NotifyAll();
 }
 
 absl::Status ShareThreads::Await(const std::string& path, const std::stop_token& stop,
@@ -111,17 +113,18 @@ absl::Status ShareThreads::Await(const std::string& path, const std::stop_token&
   const MutexLock lock(state.mutex);
   if (stop.stop_requested()) return absl::CancelledError("stopped");
   const Clock& clock = Clock::Real();
-  call->probe = state.stuck_paths.contains(path) || state.stuck_paths.size() >= kMax;
+  call->probe = state.stuck_paths.contains(path) || state.stuck_paths.size() >= kMaxThreads;
   if (call->probe) {
-    if (clock.Now() < state.next_probe || state.threads >= kMax + kMaxProbes) return hung();
+    if (clock.Now() < state.next_probe || state.threads >= kMaxThreads + kMaxProbes) return hung();
     state.next_probe = clock.Now() + state.probe_backoff.Next();
   }
   state.queue.push_back(call);
-  if (state.busy + state.queue.size() > state.threads && (call->probe || state.threads < kMax)) {
+  if (state.busy + state.queue.size() > state.threads &&
+      (call->probe || state.threads < kMaxThreads)) {
     ++state.threads;
     std::thread(&State::Serve, state_).detach();
   }
-  state.wanted.NotifyOne();
+  state.work_available.NotifyOne();
 
   absl::Time deadline = clock.Now() + stall_limit_;
   for (std::uint64_t seen = 0; !call->outcome && !stop.stop_requested();) {
@@ -138,7 +141,7 @@ absl::Status ShareThreads::Await(const std::string& path, const std::stop_token&
       state.probe_backoff.Reset();
       state.next_probe = clock.Now() + state.probe_backoff.Next();
     }
-    call->stuck_in = state.era;
+    call->stuck_generation = state.generation;
     state.stuck_paths.insert(path);
   }
   return hung();

@@ -13,28 +13,30 @@
 
 namespace warmset::origin {
 
-// Makes the system calls for one source on a mounted file system. Such a call may never return, and
-// nothing can interrupt it. So it runs on a thread that nobody joins, and its caller walks away.
-// Safe to call from many threads.
+// Runs the system calls for one source on a mounted file system. These calls may block forever and
+// cannot be interrupted, so each runs on a detached thread, and the caller stops waiting after a
+// timeout. Safe to call from many threads.
 class ShareThreads {
  public:
-  static constexpr int kMax = 64;
+  static constexpr int kMaxThreads = 64;
 
-  // Long work adds to this now and then, to show that it is not stuck.
+  // Long-running work increments this periodically to show that it is not stuck.
   using Progress = std::atomic<std::uint64_t>;
 
-  // The threads act as `account`, if there is one, with none of this process's groups.
+  // If `account` is set, the threads act as that account, without this process's supplementary
+  // groups.
   ShareThreads(std::optional<OriginConfig::Account> account, absl::Duration stall_limit,
                absl::Duration probe_after = absl::Seconds(30));
   ~ShareThreads();
   ShareThreads(const ShareThreads&) = delete;
   ShareThreads& operator=(const ShareThreads&) = delete;
 
-  // `work` may outlive this call and this object, so it must own all that it uses.
-  //   Unavailable: it made no progress for the stall limit. While it stays stuck, other work on
-  //                the same `path` fails at once, so that one bad file takes few threads. But from
-  //                `probe_after` on, now and then some is let through, since the share may have
-  //                been mounted anew. If that returns, the stuck threads are written off.
+  // `work` may outlive this call and this object, so it must own everything that it uses.
+  //
+  // Returns Unavailable if `work` makes no progress for `stall_limit`. While it stays stuck, other
+  // work on the same `path` fails immediately, so that one bad file blocks few threads. After
+  // `probe_after`, an occasional call is let through as a probe, because the share may have been
+  // remounted. If a probe returns, the stuck threads stop counting toward kMaxThreads.
   template <typename T>
   absl::StatusOr<T> Run(const std::string& path, const std::stop_token& stop,
                         std::function<absl::StatusOr<T>(Progress&)> work) {

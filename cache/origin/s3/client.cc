@@ -35,12 +35,13 @@ absl::StatusOr<std::string> HashOfBody(const S3Client::Call& call) {
 }  // namespace
 
 S3Client::S3Client(SourceUrl source, S3Service service, bool region_is_set, Credentials credentials,
-                   std::unique_ptr<TemporaryKeys> own_keys, std::unique_ptr<HttpClient> http)
+                   std::unique_ptr<TemporaryCredentials> own_credentials,
+                   std::unique_ptr<HttpClient> http)
     : source_(std::move(source)),
       service_(std::move(service)),
       configured_region_(region_is_set ? service_.first_region() : ""),
       root_(source_.path.empty() ? "" : source_.path + "/"),
-      own_keys_(std::move(own_keys)),
+      own_credentials_(std::move(own_credentials)),
       http_(std::move(http)),
       google_(service_.is_google()),
       signer_{std::move(credentials), service_.first_region()} {}
@@ -59,8 +60,8 @@ absl::StatusOr<S3Client::Signer> S3Client::CurrentSigner(const std::stop_token& 
     const MutexLock lock(mutex_);
     return signer_;
   }();
-  if (own_keys_) {
-    ASSIGN_OR_RETURN(signer.credentials, own_keys_->Get(stop));
+  if (own_credentials_) {
+    ASSIGN_OR_RETURN(signer.credentials, own_credentials_->Get(stop));
   }
   return signer;
 }
@@ -86,13 +87,13 @@ absl::StatusOr<HttpResponse> S3Client::SendAs(const Signer& signer, const Call& 
     s3.server.host = source_.authority + "." + s3.server.host;
   }
   if (call.read_body) {
-    // TLS guards the bytes on their way, and spares us a second pass over them.
+    // TLS protects the bytes in transit, so skip the extra pass that hashing them would take.
     ASSIGN_OR_RETURN(s3.body_hash, s3.server.scheme == "https" ? std::string("UNSIGNED-PAYLOAD")
                                                                : HashOfBody(call));
   }
   HttpRequest request = Sign(std::move(s3), signer.credentials, signer.region, absl::Now());
-  // Google unpacks an object that is stored with gzip, and ignores the range, unless gzip is
-  // welcome. The header is not signed, since Google and proxies rewrite it.
+  // Unless the request accepts gzip, Google decompresses an object that is stored with gzip and
+  // ignores the range. The header is not signed, because Google and proxies rewrite it.
   request.headers.emplace_back("accept-encoding",
                                google_ && !call.key.empty() ? "gzip" : "identity");
   request.read_body = call.read_body;
@@ -103,7 +104,7 @@ absl::StatusOr<HttpResponse> S3Client::SendAs(const Signer& signer, const Call& 
   return http_->Send(request);
 }
 
-void S3Client::LearnHabits(const HttpResponse& reply) {
+void S3Client::DetectServer(const HttpResponse& reply) {
   if (IsFromCeph(reply)) ceph_ = true;
   if (IsFromGoogle(reply)) google_ = true;
   if (IsFromSeaweed(reply)) seaweed_ = true;
@@ -117,10 +118,10 @@ absl::StatusOr<HttpResponse> S3Client::Send(const Call& call) {
     MoveToRegion(*region);
     ASSIGN_OR_RETURN(reply, SendAs(signer, call));
   }
-  LearnHabits(reply);
+  DetectServer(reply);
   if (reply.status / 100 == 2) return reply;
   if (call.method == "HEAD" && reply.status < 500 && reply.status != 429) return reply;
-  if (call.method != "GET" && call.method != "HEAD") RETURN_IF_ERROR(RefusalOfWrite(reply));
+  if (call.method != "GET" && call.method != "HEAD") RETURN_IF_ERROR(PermanentWriteError(reply));
 
   absl::Status status =
       StatusOfReply(reply, {.for_object = !call.key.empty(),
@@ -128,14 +129,14 @@ absl::StatusOr<HttpResponse> S3Client::Send(const Call& call) {
                             .endpoint = service_.ServerIn(signer.region).ToString(),
                             .bucket = source_.authority,
                             .region = signer.region});
-  if (!own_keys_ || !(absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status))) {
+  if (!own_credentials_ || !(absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status))) {
     return status;
   }
-  if (absl::IsUnauthenticated(status)) own_keys_->Refused(signer.credentials);
+  if (absl::IsUnauthenticated(status)) own_credentials_->ReportRejected(signer.credentials);
   return Annotate(status, "with the driver's own identity");
 }
 
-// Some releases of Ceph leave directories' names as they are in a reply that says it is encoded.
+// Some releases of Ceph do not encode directory names, even in a reply that says it is encoded.
 absl::StatusOr<HttpResponse> S3Client::SendListing(Call call) {
   const bool by_directory = call.query.contains("delimiter");
   if (!by_directory || !ceph_) {

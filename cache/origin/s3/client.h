@@ -18,11 +18,11 @@ class S3Client {
   // A request to the bucket, or with a key to an object.
   struct Call {
     std::string method = "GET";
-    std::string key;  // From the bucket's top.
+    std::string key;  // Relative to the bucket's root.
     std::map<std::string, std::string> query;
     std::map<std::string, std::string> headers;
     std::string body;
-    // In place of `body`; see HttpRequest.
+    // An alternative to `body`; see HttpRequest.
     decltype(HttpRequest::read_body) read_body;
     std::uint64_t body_bytes = 0;
     decltype(HttpRequest::on_body) on_body;
@@ -30,19 +30,21 @@ class S3Client {
     std::stop_token stop;
   };
 
-  // `own_keys`, if set, stand in for any credentials.
+  // If `own_credentials` is set, it overrides `credentials` and SetCredentials.
   S3Client(SourceUrl source, S3Service service, bool region_is_set, Credentials credentials,
-           std::unique_ptr<TemporaryKeys> own_keys, std::unique_ptr<HttpClient> http);
+           std::unique_ptr<TemporaryCredentials> own_credentials, std::unique_ptr<HttpClient> http);
 
-  // Succeeds only with a 2xx reply, or with the refusal of a HEAD, which does not say why.
+  // Succeeds on a 2xx reply. For a HEAD, whose error replies have no body to give the cause, also
+  // succeeds on any status below 500 except 429.
   absl::StatusOr<HttpResponse> Send(const Call& call);
 
-  // The same for a page of a listing, whose encoding it chooses.
+  // Like Send, for one page of a listing. Sets the encoding-type parameter as the server requires.
   absl::StatusOr<HttpResponse> SendListing(Call call);
 
   void SetCredentials(const Credentials& credentials);
 
-  // From the bucket's top. The empty key stands for the source itself, as a file.
+  // Returns the key relative to the bucket's root. The empty key means the source itself, as a
+  // file.
   std::string FullKey(std::string_view key) const {
     return key.empty() ? source_.path : root_ + std::string(key);
   }
@@ -50,10 +52,10 @@ class S3Client {
 
   const SourceUrl& source() const { return source_; }
   const S3Service& service() const { return service_; }
-  const std::string& root() const { return root_; }  // What the source's keys start with.
+  const std::string& root() const { return root_; }  // The prefix of the source's keys.
 
-  // Whether the server has proved to be one of these.
-  void LearnHabits(const HttpResponse& reply);
+  // Records whether `reply` comes from a server implementation that needs workarounds.
+  void DetectServer(const HttpResponse& reply);
   bool is_google() const { return google_; }
   bool is_seaweed() const { return seaweed_; }
 
@@ -71,7 +73,7 @@ class S3Client {
   const S3Service service_;
   const std::string configured_region_;
   const std::string root_;
-  const std::unique_ptr<TemporaryKeys> own_keys_;
+  const std::unique_ptr<TemporaryCredentials> own_credentials_;
   const std::unique_ptr<HttpClient> http_;
 
   std::atomic<bool> ceph_ = false;

@@ -43,56 +43,61 @@ absl::StatusOr<HttpResponse> Send(HttpClient& http, HttpRequest request,
   return http.Send(request);
 }
 
-// An issuer's words may repeat the `token` that it was sent.
-absl::Status Refusal(int status, std::string_view code, std::string words, std::string_view token) {
-  for (std::size_t at = 0; !token.empty() && (at = words.find(token, at)) != std::string::npos;
+// Converts an issuer's error reply to a status. Redacts `token`, which the issuer's message may
+// echo.
+absl::Status IssuerError(int status, std::string_view code, std::string message,
+                         std::string_view token) {
+  for (std::size_t at = 0; !token.empty() && (at = message.find(token, at)) != std::string::npos;
        at += 3) {
-    words.replace(at, token.size(), "***");
+    message.replace(at, token.size(), "***");
   }
-  const bool passing =
+  const bool transient =
       status / 100 != 4 || status == 429 || code == "Throttling" || code == "IDPCommunicationError";
-  return Error(passing ? Code::kUnavailable : Code::kUnauthenticated, "it answers HTTP {}{}{}",
-               status, words.empty() ? "" : ", ", Printable(words.substr(0, 300)));
+  return Error(transient ? Code::kUnavailable : Code::kUnauthenticated, "it returned HTTP {}{}{}",
+               status, message.empty() ? "" : ", ", Printable(message.substr(0, 300)));
 }
 
-absl::StatusOr<IssuedKeys> CheckKeys(Credentials credentials, const std::string& expiration) {
+absl::StatusOr<IssuedCredentials> ValidateCredentials(Credentials credentials,
+                                                      const std::string& expiration) {
   absl::Time expires;
   if (credentials.access_key_id.empty() || credentials.secret_access_key.empty() ||
       !absl::ParseTime(absl::RFC3339_full, expiration, &expires, nullptr)) {
-    return Error(Code::kUnavailable, "its reply lacks the keys or the time that they expire");
+    return Error(Code::kUnavailable, "its reply lacks the credentials or their expiry time");
   }
   const absl::Duration lifetime = expires - absl::Now();
   if (lifetime <= absl::ZeroDuration()) {
-    return Error(Code::kUnauthenticated, "the keys have expired already; check this node's clock");
+    return Error(Code::kUnauthenticated,
+                 "the credentials have already expired; check this node's clock");
   }
-  return IssuedKeys{std::move(credentials), lifetime};
+  return IssuedCredentials{std::move(credentials), lifetime};
 }
 
 // One role at one security token service.
 struct Role {
-  absl::StatusOr<IssuedKeys> AssumeByToken(const std::string& token_file,
-                                           const std::stop_token& stop) const {
+  absl::StatusOr<IssuedCredentials> AssumeByToken(const std::string& token_file,
+                                                  const std::stop_token& stop) const {
     ASSIGN_OR_RETURN(const std::string token, ReadToken(token_file));
     return Assume("AssumeRoleWithWebIdentity", "&WebIdentityToken=" + UrlEncode(token), {}, token,
                   stop);
   }
 
-  absl::StatusOr<IssuedKeys> AssumeByKeys(const Credentials& keys,
-                                          const std::stop_token& stop) const {
-    return Assume("AssumeRole", "", keys, keys.session_token, stop);
+  absl::StatusOr<IssuedCredentials> AssumeByCredentials(const Credentials& credentials,
+                                                        const std::stop_token& stop) const {
+    return Assume("AssumeRole", "", credentials, credentials.session_token, stop);
   }
 
-  // It asks for no duration, since the default is the one that every role allows.
-  absl::StatusOr<IssuedKeys> Assume(const std::string& action, std::string_view more,
-                                    const Credentials& signer, std::string_view token,
-                                    const std::stop_token& stop) const {
+  // Requests no duration, because every role allows the default.
+  absl::StatusOr<IssuedCredentials> Assume(const std::string& action,
+                                           std::string_view extra_parameters,
+                                           const Credentials& signer, std::string_view token,
+                                           const std::stop_token& stop) const {
     S3Request request{
         .method = "POST",
         .server = server,
         .path = "/",
         .headers = {{"content-type", "application/x-www-form-urlencoded"}},
         .body = fmt::format("Action={}&Version=2011-06-15&RoleArn={}&RoleSessionName=warmset{}",
-                            action, UrlEncode(arn), more),
+                            action, UrlEncode(arn), extra_parameters),
         .service = "sts"};
     ASSIGN_OR_RETURN(const HttpResponse reply,
                      Send(*http, Sign(std::move(request), signer, region, absl::Now()), stop));
@@ -101,14 +106,15 @@ struct Role {
     if (reply.status != 200) {
       const pugi::xml_node error = document.child("ErrorResponse").child("Error");
       const std::string code = error.child_value("Code");
-      return Refusal(reply.status, code,
-                     code.empty() ? "" : code + ": " + error.child_value("Message"), token);
+      return IssuerError(reply.status, code,
+                         code.empty() ? "" : code + ": " + error.child_value("Message"), token);
     }
-    const pugi::xml_node keys = document.first_element_by_path(
+    const pugi::xml_node issued = document.first_element_by_path(
         fmt::format("{0}Response/{0}Result/Credentials", action).c_str());
-    return CheckKeys({keys.child_value("AccessKeyId"), keys.child_value("SecretAccessKey"),
-                      keys.child_value("SessionToken")},
-                     keys.child_value("Expiration"));
+    return ValidateCredentials(
+        {issued.child_value("AccessKeyId"), issued.child_value("SecretAccessKey"),
+         issued.child_value("SessionToken")},
+        issued.child_value("Expiration"));
   }
 
   std::string Describe() const {
@@ -124,10 +130,12 @@ struct Role {
 absl::StatusOr<Role> FindRole(const OriginConfig& config, std::string arn) {
   const auto& settings = config.Get<S3Settings>();
   if (settings.sts_endpoint.empty() && config.prefix.scheme == kOssScheme) {
-    return Error(Code::kUnauthenticated,
-                 "OSS takes no keys from AWS; use `credentials: {{secret: NAME}}`");
+    return Error(
+        Code::kUnauthenticated,
+        "OSS does not accept credentials issued by AWS; use `credentials: {{secret: NAME}}`");
   }
-  // The cluster's region is the nearest, and keys from any region are good in all.
+  // Prefer the cluster's region, which is the nearest. Credentials from any region are valid in
+  // all.
   const bool at_aws = settings.sts_endpoint.empty();
   std::string region = at_aws ? Variable("AWS_REGION") : "";
   if (region.empty() && (!at_aws || config.endpoint.empty())) region = settings.region;
@@ -135,7 +143,7 @@ absl::StatusOr<Role> FindRole(const OriginConfig& config, std::string arn) {
   const absl::StatusOr<HttpEndpoint> server =
       HttpEndpoint::Parse(at_aws ? AwsServer("sts", region).ToString() : settings.sts_endpoint);
   RETURN_IF_ERROR(Annotate(server.status(), "bad stsEndpoint or AWS_REGION"));
-  // The CA of a private endpoint does not vouch for AWS.
+  // The CA bundle of a private endpoint cannot verify AWS's certificates.
   const bool system_roots = at_aws && !config.endpoint.empty();
   return Role{
       std::move(arn), std::move(region), *server,
@@ -144,7 +152,7 @@ absl::StatusOr<Role> FindRole(const OriginConfig& config, std::string arn) {
 
 // The node's pod identity agent.
 struct Agent {
-  absl::StatusOr<IssuedKeys> Ask(const std::stop_token& stop) const {
+  absl::StatusOr<IssuedCredentials> Fetch(const std::stop_token& stop) const {
     HttpRequest request{.url = url};
     std::string token;
     if (!token_file.empty()) {
@@ -153,14 +161,14 @@ struct Agent {
     }
     ASSIGN_OR_RETURN(const HttpResponse reply, Send(*http, std::move(request), stop));
     if (reply.status / 100 != 2)
-      return Refusal(reply.status, "", std::string(Trim(reply.body)), token);
+      return IssuerError(reply.status, "", std::string(Trim(reply.body)), token);
     const auto json = nlohmann::json::parse(reply.body, nullptr, /*allow_exceptions=*/false);
     const auto text = [&](const char* name) {
       const auto it = json.find(name);
       return it != json.end() && it->is_string() ? it->get<std::string>() : "";
     };
-    return CheckKeys({text("AccessKeyId"), text("SecretAccessKey"), text("Token")},
-                     text("Expiration"));
+    return ValidateCredentials({text("AccessKeyId"), text("SecretAccessKey"), text("Token")},
+                               text("Expiration"));
   }
 
   std::string url = Variable(kAgentUrl);
@@ -168,43 +176,47 @@ struct Agent {
   std::shared_ptr<HttpClient> http = MakeHttpClient({.direct = true});
 };
 
-// With only the codes that KeyIssuer promises: a missing token must not look like a missing object.
-absl::StatusOr<IssuedKeys> Explain(absl::StatusOr<IssuedKeys> keys, std::string_view whence) {
-  if (keys.ok()) return keys;
-  Code code = keys.status().code();
+// Adds context to an error, and maps it to the codes that CredentialsIssuer allows. A missing token
+// file must not look like a missing object.
+absl::StatusOr<IssuedCredentials> AsIssuerResult(absl::StatusOr<IssuedCredentials> issued,
+                                                 std::string_view from) {
+  if (issued.ok()) return issued;
+  Code code = issued.status().code();
   if (code == Code::kOutOfRange || code == Code::kResourceExhausted) code = Code::kUnavailable;
   if (code != Code::kUnavailable && code != Code::kCancelled) code = Code::kUnauthenticated;
-  return Error(code, "cannot get keys {}: {}", whence, Message(keys.status()));
+  return Error(code, "cannot get credentials {}: {}", from, Message(issued.status()));
 }
 
 }  // namespace
 
-absl::StatusOr<KeyIssuer> OwnIdentity(const OriginConfig& config) {
+absl::StatusOr<CredentialsIssuer> OwnIdentity(const OriginConfig& config) {
   if (const std::string token_file = Variable(kWebTokenFile); !token_file.empty()) {
     const std::string arn = config.role_arn.empty() ? Variable(kRoleArn) : config.role_arn;
     if (arn.empty()) {
       return Error(Code::kUnauthenticated, "{} is set, but {} is not", kWebTokenFile, kRoleArn);
     }
     ASSIGN_OR_RETURN(const Role role, FindRole(config, arn));
-    return KeyIssuer([role, token_file](const std::stop_token& stop) {
-      return Explain(role.AssumeByToken(token_file, stop), role.Describe());
+    return CredentialsIssuer([role, token_file](const std::stop_token& stop) {
+      return AsIssuerResult(role.AssumeByToken(token_file, stop), role.Describe());
     });
   }
   if (Variable(kAgentUrl).empty()) {
-    return Error(Code::kUnauthenticated,
-                 "the origin {} is read as the driver, but that has no identity: neither {} nor {} "
-                 "is set; give one to the service account warmset-sidecar",
-                 config.prefix.ToString(), kWebTokenFile, kAgentUrl);
+    return Error(
+        Code::kUnauthenticated,
+        "the origin {} uses the driver's own identity, but the driver has none: neither {} nor {} "
+        "is set; give one to the service account warmset-sidecar",
+        config.prefix.ToString(), kWebTokenFile, kAgentUrl);
   }
-  KeyIssuer own = [agent = Agent()](const std::stop_token& stop) {
-    return Explain(agent.Ask(stop), "from the pod identity agent");
+  CredentialsIssuer own = [agent = Agent()](const std::stop_token& stop) {
+    return AsIssuerResult(agent.Fetch(stop), "from the pod identity agent");
   };
   if (config.role_arn.empty()) return own;
   ASSIGN_OR_RETURN(const Role role, FindRole(config, config.role_arn));
-  return KeyIssuer([role, own](const std::stop_token& stop) -> absl::StatusOr<IssuedKeys> {
-    ASSIGN_OR_RETURN(const IssuedKeys keys, own(stop));
-    return Explain(role.AssumeByKeys(keys.credentials, stop), role.Describe());
-  });
+  return CredentialsIssuer(
+      [role, own](const std::stop_token& stop) -> absl::StatusOr<IssuedCredentials> {
+        ASSIGN_OR_RETURN(const IssuedCredentials issued, own(stop));
+        return AsIssuerResult(role.AssumeByCredentials(issued.credentials, stop), role.Describe());
+      });
 }
 
 }  // namespace warmset::origin

@@ -36,7 +36,7 @@ std::optional<Access> AccessIn(const Headers& headers) {
   const auto mode = NumberIn(headers, kMode);
   const auto uid = NumberIn(headers, kUid);
   const auto gid = NumberIn(headers, kGid);
-  // rclone writes the mode in octal, and so fails this.
+  // rclone writes the mode in octal, so its metadata fails this check and is ignored.
   if (!mode || !uid || !gid || *mode > 0xffff || (!S_ISREG(*mode) && !S_ISDIR(*mode))) {
     return std::nullopt;
   }

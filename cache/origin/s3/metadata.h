@@ -1,6 +1,6 @@
 #pragma once
 
-// An owner, a mode and a time, kept in an object's metadata under the names that s3fs uses.
+// Stores an owner, a mode and an mtime in an object's metadata, under the names that s3fs uses.
 
 #include <map>
 #include <optional>
@@ -19,7 +19,8 @@ void SetTimeIn(Headers& headers, absl::Time modified);
 std::optional<Access> AccessIn(const Headers& headers);
 std::optional<absl::Time> TimeIn(const Headers& headers);
 
-// Those of a HEAD's that a copy must repeat, unless it leaves all to the server.
+// Returns the headers of a HEAD reply that a copy must send again, unless the server copies all of
+// the metadata itself.
 Headers HeadersToKeep(const HttpResponse& head);
 
 }  // namespace warmset::origin

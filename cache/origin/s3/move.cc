@@ -11,19 +11,21 @@ namespace {
 
 struct Plan {
   struct Item {
-    Object original;   // Its key is what follows `from`.
-    Object copy;       // With no key. It has no version for a marker, or if it was not made.
-    bool same = true;  // If not, it was found there, and may be anybody's.
+    Object original;  // Its key is relative to `from`.
+    Object copy;  // Its key is unused. Its version is empty for a marker, or if no copy was made.
+    // False if a late attempt found `copy` at the target with a different version. Another client
+    // may have written it.
+    bool same_bytes = true;
   };
 
   std::string Encode() const {
     std::string note;
     AppendVarint(note, copied ? 1 : 0);
     AppendVarint(note, items.size());
-    for (const auto& [original, copy, same] : items) {
+    for (const auto& [original, copy, same_bytes] : items) {
       for (const std::string* text : {&original.key, &original.version, &copy.version})
         AppendString(note, *text);
-      for (const std::uint64_t number : {original.size, copy.size, std::uint64_t{same}})
+      for (const std::uint64_t number : {original.size, copy.size, std::uint64_t{same_bytes}})
         AppendVarint(note, number);
     }
     return note;
@@ -33,13 +35,14 @@ struct Plan {
     ByteReader reader(note);
     Plan plan{.copied = reader.Varint() != 0};
     for (std::uint64_t left = reader.Varint(); left > 0 && reader.ok(); --left) {
-      auto& [original, copy, same] = plan.items.emplace_back();
+      auto& [original, copy, same_bytes] = plan.items.emplace_back();
       for (std::string* text : {&original.key, &original.version, &copy.version})
         *text = reader.String();
       for (std::uint64_t* size : {&original.size, &copy.size}) *size = reader.Varint();
-      same = reader.Varint() != 0;
+      same_bytes = reader.Varint() != 0;
     }
-    if (!reader.ok()) return absl::DataLossError("the note of a rename is damaged");
+    if (!reader.ok())
+      return absl::DataLossError("the saved state of an interrupted rename is corrupt");
     return plan;
   }
 
@@ -57,7 +60,7 @@ class Move {
         resumed_(!attempt.note.empty()) {}
 
   absl::StatusOr<std::vector<Changed>> Run() {
-    ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : Survey());
+    ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : MakePlan());
     if (!resumed_) RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
     if (!plan_.copied) {
       if (attempt_.late) RETURN_IF_ERROR(FindCopies());
@@ -72,10 +75,10 @@ class Move {
     RETURN_IF_ERROR(DeleteOriginals());
 
     std::vector<Changed> moved;
-    for (const auto& [original, copy, same] : plan_.items) {
+    for (const auto& [original, copy, same_bytes] : plan_.items) {
       if (copy.version.empty()) continue;
       moved.push_back(
-          {{{to_ + original.key, copy.version, copy.size}}, same ? original.version : ""});
+          {{{to_ + original.key, copy.version, copy.size}}, same_bytes ? original.version : ""});
     }
     return moved;
   }
@@ -83,7 +86,7 @@ class Move {
  private:
   bool IsMarker(const Object& object) const { return IsDirectoryKey(from_ + object.key); }
 
-  // A file comes first among the keys that start with its name.
+  // A file's key sorts first among the keys that start with it.
   absl::StatusOr<std::vector<Entry>> ListOriginals() {
     const bool directory = IsDirectoryKey(from_);
     ASSIGN_OR_RETURN(std::vector<Entry> entries,
@@ -94,14 +97,15 @@ class Move {
     return entries;
   }
 
-  absl::StatusOr<Plan> Survey() {
+  absl::StatusOr<Plan> MakePlan() {
     ASSIGN_OR_RETURN(std::vector<Entry> entries, ListOriginals());
     if (entries.size() > kMaxObjectsToMove) {
       return Refuse(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
     }
     if (IsDirectoryKey(from_)) {
       RETURN_IF_ERROR(CheckEmpty(objects_, to_, attempt_.stop));
-      if (entries.empty()) entries.emplace_back();  // It holds only files that are not sent yet.
+      // The directory contains only files that are not uploaded yet.
+      if (entries.empty()) entries.emplace_back();
     }
     if (entries.empty()) return Refuse(ENOENT, "it was deleted");
     Plan plan;
@@ -109,20 +113,23 @@ class Move {
     return plan;
   }
 
-  // What is at the target is left as it is. If it is another's, it counts as written after the
-  // rename.
+  // For a late attempt: records the objects that are already at the target, so that they are not
+  // overwritten. An object from another client counts as written after the rename.
   absl::Status FindCopies() {
     for (const Plan::Item& item : plan_.items) AbortParts(item.original, attempt_.stop);
-    if (!IsDirectoryKey(from_)) return Refuse(ECANCELED, "it was not known to have begun");
+    if (!IsDirectoryKey(from_))
+      return Refuse(
+          ECANCELED,
+          "the interrupted rename is not known to have taken effect, so it is not resumed");
     ASSIGN_OR_RETURN(
         const std::vector<Entry> found,
         objects_.List(to_, 10 * kMaxObjectsToMove, /*by_directory=*/false, attempt_.stop));
     std::map<std::string, Object> present;
     for (const Entry& entry : found) present[entry.object.key] = entry.object;
-    for (auto& [original, copy, same] : plan_.items) {
+    for (auto& [original, copy, same_bytes] : plan_.items) {
       if (IsMarker(original) || !present.contains(original.key)) continue;
       copy = present[original.key];
-      same = copy.version == original.version;
+      same_bytes = copy.version == original.version;
     }
     return absl::OkStatus();
   }
@@ -133,7 +140,7 @@ class Move {
   }
 
   absl::Status Copy(std::size_t index, const std::stop_token& stop) {
-    auto& [original, copy, same] = plan_.items[index];
+    auto& [original, copy, same_bytes] = plan_.items[index];
     if (!copy.version.empty()) return absl::OkStatus();
     const Object whole{from_ + original.key, original.version, original.size};
     const std::string target = to_ + original.key;
@@ -145,27 +152,27 @@ class Move {
     const absl::StatusOr<std::string> version =
         objects_.Copy(whole, target, std::nullopt, {.stop = stop});
     copy = {.version = version.value_or(""), .size = original.size};
-    // What somebody else has written or deleted meanwhile counts as done after the rename.
-    const bool overtaken = IsVersionGone(version.status());
-    return overtaken && IsDirectoryKey(from_) ? absl::OkStatus() : version.status();
+    // A concurrent write or delete by another client counts as having happened after the rename.
+    const bool original_changed = IsVersionGone(version.status());
+    return original_changed && IsDirectoryKey(from_) ? absl::OkStatus() : version.status();
   }
 
   void Undo() {
     if (!IsDirectoryKey(from_)) return;
     std::vector<std::string> keys;
-    for (const auto& [original, copy, same] : plan_.items) {
+    for (const auto& [original, copy, same_bytes] : plan_.items) {
       if (!copy.version.empty() || IsMarker(original)) keys.push_back(to_ + original.key);
     }
     Delete(keys).IgnoreError();
   }
 
   absl::Status DeleteOriginals() {
-    // Copying may have taken long, and so may the way back from a crash.
+    // List again, because the originals may have changed during a long copy or since a crash.
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, ListOriginals());
     std::set<std::pair<std::string, std::string>> present;
     for (const Entry& entry : entries) present.emplace(entry.object.key, entry.object.version);
     std::vector<std::string> keys;
-    for (const auto& [original, copy, same] : plan_.items) {
+    for (const auto& [original, copy, same_bytes] : plan_.items) {
       if (IsMarker(original) ||
           (!copy.version.empty() && present.contains({original.key, original.version}))) {
         keys.push_back(from_ + original.key);
@@ -174,7 +181,7 @@ class Move {
     return Delete(keys);
   }
 
-  // Markers go last, from the inside out, for servers that have real directories.
+  // Deletes markers last, deepest first, for servers that have real directories.
   absl::Status Delete(std::vector<std::string> keys) {
     const auto markers = std::ranges::partition(keys, std::not_fn(IsDirectoryKey));
     std::ranges::sort(markers, std::greater());

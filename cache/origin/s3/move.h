@@ -8,16 +8,16 @@
 
 namespace warmset::origin {
 
-// Past this, renaming a directory gives EXDEV, which has `mv` copy it by itself.
+// Renaming a directory with more objects fails with EXDEV, which makes `mv` fall back to copying.
 inline constexpr std::size_t kMaxObjectsToMove = 10'000;
 
-// Mutator::Rename, for a bucket. Every object is copied before any is deleted, so one of the two
-// places is always whole. The note lists the objects by version: an attempt that resumes from it,
-// however late, moves nothing that has been written since.
+// Implements Mutator::Rename for a bucket. Every object is copied before any is deleted, so either
+// the source or the target is always complete. The note lists the objects with their versions, so
+// an attempt that resumes from it, however late, moves nothing that was written since.
 absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::string& from,
                                                  const std::string& to, const Attempt& attempt);
 
-// ENOTEMPTY if a directory holds anything but its marker.
+// Fails with ENOTEMPTY if a directory contains anything but its marker.
 absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,
                         const std::stop_token& stop);
 

@@ -12,15 +12,15 @@ namespace {
 constexpr std::size_t kMaxKeyBytes = 1024;
 constexpr char kCopyOf[] = "x-amz-meta-warmset-copy-of";
 
-// Between "a" and "a/" come "a.txt" and its like, of which there are seldom this many.
-constexpr std::size_t kNamesakes = 100;
+// Keys such as "a.txt" sort between "a" and "a/". There are rarely this many of them.
+constexpr std::size_t kMaxSiblingKeys = 100;
 
 class S3Mutator : public Mutator {
  public:
   S3Mutator(S3Client& client, Clock& clock) : client_(client), objects_(client, clock) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
-    return Explain("look up", name, Find(name, stop));
+    return WithContext("look up", name, Find(name, stop));
   }
 
   absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
@@ -32,7 +32,7 @@ class S3Mutator : public Mutator {
     std::optional<Access> access = upload.access;
     if (upload.keep_access) {
       ASSIGN_OR_RETURN(const auto old,
-                       Explain("write", upload.key, objects_.Head(upload.key, attempt.stop)));
+                       WithContext("write", upload.key, objects_.Head(upload.key, attempt.stop)));
       if (old && AccessIn(old->headers)) access = AccessIn(old->headers);
     }
     Headers headers;
@@ -40,7 +40,7 @@ class S3Mutator : public Mutator {
     if (upload.modified) SetTimeIn(headers, *upload.modified);
     ASSIGN_OR_RETURN(
         std::string version,
-        Explain("write", upload.key, objects_.Put(upload, std::move(headers), attempt)));
+        WithContext("write", upload.key, objects_.Put(upload, std::move(headers), attempt)));
     return Entry{{upload.key, std::move(version), upload.size}};
   }
 
@@ -61,13 +61,14 @@ class S3Mutator : public Mutator {
 
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& /*target*/,
                                  const Attempt& /*attempt*/) override {
-    return Refuse(EPERM, "cannot make {}: a bucket has no links", client_.Describe(key));
+    return Refuse(EPERM, "cannot make {}: buckets do not support symbolic links",
+                  client_.Describe(key));
   }
 
   absl::Status PreserveDirectory(const std::string& directory, const Attempt& attempt) override {
     if (directory.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const auto head,
-                     Explain("look up", directory, objects_.Head(directory, attempt.stop)));
+                     WithContext("look up", directory, objects_.Head(directory, attempt.stop)));
     if (head) return absl::OkStatus();
     return Cannot("make", client_.Describe(directory),
                   objects_.PutMarker(directory, {}, attempt.stop));
@@ -84,26 +85,26 @@ class S3Mutator : public Mutator {
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               const Attempt& attempt) override {
     RETURN_IF_ERROR(CheckWritable(to, attempt));
-    return Explain("rename", from, MoveObjects(objects_, from, to, attempt));
+    return WithContext("rename", from, MoveObjects(objects_, from, to, attempt));
   }
 
-  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& revision,
+  absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
     RETURN_IF_ERROR(CheckWritable(key, attempt));
-    return Explain("change", key, ReplaceMetadata(key, revision, attempt));
+    return WithContext("change", key, ReplaceMetadata(key, attributes, attempt));
   }
 
  private:
   template <typename T>
-  absl::StatusOr<T> Explain(std::string_view action, const std::string& key,
-                            absl::StatusOr<T> result) const {
+  absl::StatusOr<T> WithContext(std::string_view action, const std::string& key,
+                                absl::StatusOr<T> result) const {
     if (result.ok()) return result;
     return Cannot(action, client_.Describe(key), result.status());
   }
 
   absl::Status CheckKey(const std::string& key, const std::stop_token& stop) {
     if (client_.root().size() + key.size() > kMaxKeyBytes) {
-      return Refuse(ENAMETOOLONG, "a key has at most {} bytes", kMaxKeyBytes);
+      return Refuse(ENAMETOOLONG, "the key is longer than the limit of {} bytes", kMaxKeyBytes);
     }
     RETURN_IF_ERROR(CheckUtf8(key));
     if (is_directory_ || client_.root().empty()) return absl::OkStatus();
@@ -114,17 +115,19 @@ class S3Mutator : public Mutator {
     return absl::OkStatus();
   }
 
-  // One request if there is nothing, as before each new file.
+  // Takes only one request if the name does not exist, which is the case before each file is
+  // created.
   absl::StatusOr<Entry> Find(const std::string& name, const std::stop_token& stop) {
     absl::Status missing = absl::NotFoundError("there is no such name");
     if (client_.root().size() + name.size() > kMaxKeyBytes || !CheckUtf8(name).ok()) return missing;
     ASSIGN_OR_RETURN(std::vector<Entry> entries,
-                     objects_.List(name, kNamesakes, /*by_directory=*/true, stop));
+                     objects_.List(name, kMaxSiblingKeys, /*by_directory=*/true, stop));
     bool directory =
         std::ranges::any_of(entries, [](const Entry& entry) { return entry.object.key == "/"; });
-    // MinIO shows as a directory the remains of an object whose deletion was cut off.
+    // Confirm that the directory has contents. MinIO lists the remains of an interrupted deletion
+    // as a directory, and a full page may have ended before "name/".
     if (directory ? !objects_.HasRealDirectories()
-                  : entries.size() >= kNamesakes && entries.back().object.key < "/") {
+                  : entries.size() >= kMaxSiblingKeys && entries.back().object.key < "/") {
       ASSIGN_OR_RETURN(const auto inside,
                        objects_.List(name + "/", 1, /*by_directory=*/false, stop));
       directory = !inside.empty();
@@ -141,19 +144,21 @@ class S3Mutator : public Mutator {
     return entry;
   }
 
-  absl::StatusOr<Changed> ReplaceMetadata(const std::string& key, const AttributeChange& revision,
+  absl::StatusOr<Changed> ReplaceMetadata(const std::string& key, const AttributeChange& attributes,
                                           const Attempt& attempt) {
-    if (revision.ChangesOwner()) return Refuse(EPERM, "a bucket has no owners");
-    if (!revision.mode && !revision.modified)
-      return Changed{{revision.known}, revision.known.version};
+    if (attributes.ChangesOwner())
+      return Refuse(EPERM, "buckets do not support changing the owner");
+    if (!attributes.mode && !attributes.modified)
+      return Changed{{attributes.known}, attributes.known.version};
     if (key.empty() && client_.root().empty())
-      return Refuse(EPERM, "a bucket's top has no metadata");
+      return Refuse(EPERM, "the root of a bucket cannot store a mode or a time");
     const bool directory = IsDirectoryKey(key);
     ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(key, attempt.stop));
     Headers headers = head ? HeadersToKeep(*head) : Headers();
-    if (revision.mode)
-      SetAccessIn(headers, {revision.shown.uid, revision.shown.gid, *revision.mode}, directory);
-    if (revision.modified) SetTimeIn(headers, *revision.modified);
+    if (attributes.mode)
+      SetAccessIn(headers, {attributes.shown.uid, attributes.shown.gid, *attributes.mode},
+                  directory);
+    if (attributes.modified) SetTimeIn(headers, *attributes.modified);
     if (directory) {
       RETURN_IF_ERROR(objects_.PutMarker(key, std::move(headers), attempt.stop));
       return Changed{{{key}}};
@@ -162,19 +167,20 @@ class S3Mutator : public Mutator {
                      objects_.List(key, 1, /*by_directory=*/true, attempt.stop));
     if (listed.empty() || !listed[0].object.key.empty()) return Refuse(ENOENT, "it was deleted");
     const Object original{key, listed[0].object.version, listed[0].object.size};
-    // A copy may have another ETag, and so says whose bytes it has.
-    const bool known = !headers[kCopyOf].empty() && headers[kCopyOf] == revision.known.version;
-    const std::string was = known ? revision.known.version : original.version;
-    headers[kCopyOf] = was;
+    // A copy may get a different ETag, so its metadata records the version that its bytes came
+    // from.
+    const bool known = !headers[kCopyOf].empty() && headers[kCopyOf] == attributes.known.version;
+    const std::string old_version = known ? attributes.known.version : original.version;
+    headers[kCopyOf] = old_version;
     if (!attempt.note.empty()) AbortUpload(key, attempt).IgnoreError();
     ASSIGN_OR_RETURN(std::string version,
                      objects_.Copy(original, key, std::move(headers), attempt));
-    return Changed{{{key, std::move(version), original.size}}, was};
+    return Changed{{{key, std::move(version), original.size}}, old_version};
   }
 
   S3Client& client_;
   S3Objects objects_;
-  std::atomic<bool> is_directory_ = false;  // The source has been seen not to be one file.
+  std::atomic<bool> is_directory_ = false;  // Whether the source is known not to be a single file.
 };
 
 }  // namespace

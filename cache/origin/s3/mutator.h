@@ -8,8 +8,9 @@
 
 namespace warmset::origin {
 
-// A directory is an empty object whose key ends in a slash. Modes and times go into metadata, which
-// no listing shows. There are no links, and no change of owner.
+// A directory is represented by a marker: an empty object whose key ends in a slash. Modes and
+// times are stored in object metadata, which listings do not include. Symbolic links and changing
+// the owner are not supported.
 std::unique_ptr<Mutator> MakeS3Mutator(S3Client& client, Clock& clock);
 
 }  // namespace warmset::origin

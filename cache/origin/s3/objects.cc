@@ -11,21 +11,21 @@
 namespace warmset::origin {
 namespace {
 
-constexpr std::size_t kStepsAtOnce = 16;
-constexpr int kTriesPerStep = 6;
+constexpr std::size_t kMaxParallelSteps = 16;
+constexpr int kMaxTriesPerStep = 6;
 
 constexpr std::uint64_t kMaxParts = 10'000;
 constexpr std::uint64_t kUploadPartBytes = 16 * kMiB;
 constexpr std::uint64_t kCopyPartBytes = 128 * kMiB;
 constexpr std::uint64_t kMaxBytesInOneCopy = 5'000'000'000;
 
-// The server works on a copy, or on joining parts, in silence.
-constexpr absl::Duration kServerWork = absl::Minutes(3);
+// The server sends nothing while it copies an object or completes a multipart upload.
+constexpr absl::Duration kServerSideTimeout = absl::Minutes(3);
 
-// The note of an upload whose id we have yet to be told.
+// The note for a multipart upload whose id has not been received yet.
 constexpr char kUnknownUpload[] = "?";
 
-absl::Status Remember(const Attempt& attempt, const std::string& note) {
+absl::Status SaveNote(const Attempt& attempt, const std::string& note) {
   return attempt.save_note ? attempt.save_note(note) : absl::OkStatus();
 }
 
@@ -47,26 +47,26 @@ absl::StatusOr<std::optional<HttpResponse>> S3Objects::Head(const std::string& k
   if (head.status == 200) return head;
   if (head.status == 404) return std::nullopt;
   return Error(head.status == 403 ? Code::kPermissionDenied : Code::kUnavailable,
-               "a HEAD is answered with HTTP {}", head.status);
+               "a HEAD request returned HTTP {}", head.status);
 }
 
-absl::StatusOr<std::vector<Entry>> S3Objects::List(const std::string& prefix, std::size_t most,
+absl::StatusOr<std::vector<Entry>> S3Objects::List(const std::string& prefix, std::size_t max_keys,
                                                    bool by_directory, const std::stop_token& stop) {
   std::vector<Entry> entries;
   PageRequest request;
   do {
     S3Client::Call call{.query = PageQuery(request, FullKey(prefix)), .stop = stop};
     call.query["prefix"] = FullKey(prefix);
-    call.query["max-keys"] = std::to_string(std::min<std::size_t>(most - entries.size(), 1000));
+    call.query["max-keys"] = std::to_string(std::min<std::size_t>(max_keys - entries.size(), 1000));
     if (by_directory) call.query["delimiter"] = "/";
     absl::StatusOr<HttpResponse> reply = client_.SendListing(std::move(call));
-    // That is the bucket. To our caller it would mean the key.
+    // NotFound here means that the bucket is missing. Our caller would take it to mean the key.
     if (absl::IsNotFound(reply.status())) return WithCode(reply.status(), Code::kUnavailable);
     RETURN_IF_ERROR(reply.status());
     ASSIGN_OR_RETURN(Page page, ParseListPage(*std::move(reply), FullKey(prefix), request));
     std::ranges::move(page.entries, std::back_inserter(entries));
     request.token = std::move(page.next_token);
-  } while (!request.token.empty() && entries.size() < most);
+  } while (!request.token.empty() && entries.size() < max_keys);
   return entries;
 }
 
@@ -80,10 +80,11 @@ absl::StatusOr<std::string> S3Objects::Put(const Upload& upload, Headers headers
                       .stop = attempt.stop},
                      upload, 0, upload.size);
   }
-  return InParts({.key = upload.key, .size = upload.size}, kUploadPartBytes, std::move(headers),
-                 attempt, [&](S3Client::Call call, std::uint64_t offset, std::uint64_t size) {
-                   return SendBytes(std::move(call), upload, offset, size);
-                 });
+  return MultipartUpload({.key = upload.key, .size = upload.size}, kUploadPartBytes,
+                         std::move(headers), attempt,
+                         [&](S3Client::Call call, std::uint64_t offset, std::uint64_t size) {
+                           return SendBytes(std::move(call), upload, offset, size);
+                         });
 }
 
 absl::StatusOr<std::string> S3Objects::SendBytes(S3Client::Call call, const Upload& upload,
@@ -98,7 +99,8 @@ absl::StatusOr<std::string> S3Objects::SendBytes(S3Client::Call call, const Uplo
 }
 
 bool S3Objects::IsCopiedInParts(std::uint64_t size) const {
-  return size > (client_.is_google() ? kMaxBytesInOneCopy : kCopyPartBytes);  // It has no parts.
+  // Google does not support multipart copies.
+  return size > (client_.is_google() ? kMaxBytesInOneCopy : kCopyPartBytes);
 }
 
 absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::string& to,
@@ -108,7 +110,7 @@ absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::s
     call.headers["x-amz-copy-source"] =
         UrlEncode("/" + client_.source().authority + "/" + FullKey(original.key), "/");
     call.headers["x-amz-copy-source-if-match"] = '"' + original.version + '"';
-    call.stall_limit = kServerWork;
+    call.stall_limit = kServerSideTimeout;
     ASSIGN_OR_RETURN(const HttpResponse reply, client_.Send(call));
     return ResultOf(reply, "ETag");
   };
@@ -124,28 +126,30 @@ absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::s
     if (!head) return Error(Code::kNotFound, "it was deleted");
     headers = HeadersToKeep(*head);
   }
-  return InParts({.key = to, .size = original.size}, kCopyPartBytes, *std::move(headers), attempt,
-                 [&](S3Client::Call call, std::uint64_t offset, std::uint64_t size) {
-                   call.headers["x-amz-copy-source-range"] =
-                       fmt::format("bytes={}-{}", offset, offset + size - 1);
-                   return send(std::move(call));
-                 });
+  return MultipartUpload({.key = to, .size = original.size}, kCopyPartBytes, *std::move(headers),
+                         attempt,
+                         [&](S3Client::Call call, std::uint64_t offset, std::uint64_t size) {
+                           call.headers["x-amz-copy-source-range"] =
+                               fmt::format("bytes={}-{}", offset, offset + size - 1);
+                           return send(std::move(call));
+                         });
 }
 
-absl::StatusOr<std::string> S3Objects::InParts(const Object& object, std::uint64_t min_part_bytes,
-                                               Headers headers, const Attempt& attempt,
-                                               const SendPart& send) {
+absl::StatusOr<std::string> S3Objects::MultipartUpload(const Object& object,
+                                                       std::uint64_t min_part_bytes,
+                                                       Headers headers, const Attempt& attempt,
+                                                       const SendPart& send) {
   const std::string key = FullKey(object.key);
-  RETURN_IF_ERROR(Remember(attempt, kUnknownUpload));
-  ASSIGN_OR_RETURN(const HttpResponse begun, client_.Send({.method = "POST",
-                                                           .key = key,
-                                                           .query = {{"uploads", ""}},
-                                                           .headers = std::move(headers),
-                                                           .stop = attempt.stop}));
-  ASSIGN_OR_RETURN(const std::string id, ResultOf(begun, "UploadId"));
+  RETURN_IF_ERROR(SaveNote(attempt, kUnknownUpload));
+  ASSIGN_OR_RETURN(const HttpResponse created, client_.Send({.method = "POST",
+                                                             .key = key,
+                                                             .query = {{"uploads", ""}},
+                                                             .headers = std::move(headers),
+                                                             .stop = attempt.stop}));
+  ASSIGN_OR_RETURN(const std::string id, ResultOf(created, "UploadId"));
 
   const auto finish = [&]() -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(Remember(attempt, id));
+    RETURN_IF_ERROR(SaveNote(attempt, id));
     const std::uint64_t part_bytes = std::max(min_part_bytes, object.size / kMaxParts + 1);
     std::vector<std::string> etags((object.size + part_bytes - 1) / part_bytes);
     RETURN_IF_ERROR(
@@ -158,18 +162,19 @@ absl::StatusOr<std::string> S3Objects::InParts(const Object& object, std::uint64
                              i * part_bytes, std::min(part_bytes, object.size - i * part_bytes)));
           return absl::OkStatus();
         }));
-    ASSIGN_OR_RETURN(const HttpResponse joined,
+    ASSIGN_OR_RETURN(const HttpResponse completed,
                      client_.Send({.method = "POST",
                                    .key = key,
                                    .query = {{"uploadId", id}},
                                    .headers = {{"content-type", "application/xml"}},
                                    .body = ListOfParts(etags),
-                                   .stall_limit = kServerWork,
+                                   .stall_limit = kServerSideTimeout,
                                    .stop = attempt.stop}));
-    return ResultOf(joined, "ETag");
+    return ResultOf(completed, "ETag");
   };
   absl::StatusOr<std::string> version = finish();
-  if (!version.ok()) Abort(object.key, id, attempt.stop).IgnoreError();  // The note stands.
+  // The note stays saved, so a later attempt can repeat the abort.
+  if (!version.ok()) Abort(object.key, id, attempt.stop).IgnoreError();
   return version;
 }
 
@@ -211,25 +216,25 @@ absl::Status S3Objects::Delete(const std::string& key, const std::stop_token& st
 
 absl::Status S3Objects::InParallel(std::size_t count, const std::stop_token& stop,
                                    const Step& step) {
-  std::stop_source ending;
-  const std::stop_callback cancel(stop, [&] { ending.request_stop(); });
+  std::stop_source stop_steps;
+  const std::stop_callback cancel(stop, [&] { stop_steps.request_stop(); });
   std::atomic<std::size_t> next = 0;
-  absl::Status failure;  // Written by whoever ends it.
+  absl::Status failure;  // Written only by the thread that requests the stop.
   const auto work = [&] {
-    for (std::size_t index; !ending.stop_requested() && (index = next++) < count;) {
+    for (std::size_t index; !stop_steps.stop_requested() && (index = next++) < count;) {
       Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
       absl::Status status;
       for (int tries = 1;
-           IsTransient(status = step(index, ending.get_token())) && tries < kTriesPerStep &&
-           !IsUploadGone(status) && clock_.SleepFor(backoff.Next(), ending.get_token());
+           IsTransient(status = step(index, stop_steps.get_token())) && tries < kMaxTriesPerStep &&
+           !IsUploadGone(status) && clock_.SleepFor(backoff.Next(), stop_steps.get_token());
            ++tries) {
       }
-      if (!status.ok() && ending.request_stop()) failure = status;
+      if (!status.ok() && stop_steps.request_stop()) failure = status;
     }
   };
   {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(count, kStepsAtOnce)) helpers.emplace_back(work);
+    std::vector<std::jthread> workers;
+    while (workers.size() + 1 < std::min(count, kMaxParallelSteps)) workers.emplace_back(work);
     work();
   }
   return stop.stop_requested() ? absl::CancelledError("it was cancelled") : failure;

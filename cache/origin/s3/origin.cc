@@ -16,8 +16,9 @@
 namespace warmset::origin {
 namespace {
 
-// Some servers think for long before the first page of a huge directory, so each attempt may be
-// silent for as long as all before it took. But a caller with little timeout wants a quick answer.
+// Some servers take a long time to return the first page of a huge directory, so each attempt may
+// stall for as long as all earlier attempts took together. The limit is capped by what remains of
+// the caller's timeout, but is never below 5 seconds.
 absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration timeout) {
   return std::max(std::min(std::max(waited, absl::Seconds(20)), timeout - waited),
                   absl::Seconds(5));
@@ -58,7 +59,7 @@ class S3Origin : public Origin {
   std::string Locate(std::string_view key) const override {
     if (key.empty()) return bucket_url_ + "/" + client_->source().path;
     const std::string& root = client_->root();
-    std::string location;  // In one allocation, since every read comes here.
+    std::string location;  // Built with one allocation, because every read calls this.
     location.reserve(bucket_url_.size() + 1 + root.size() + key.size());
     location.append(bucket_url_).append("/").append(root).append(key);
     return location;
@@ -73,8 +74,8 @@ class S3Origin : public Origin {
  private:
   using Call = S3Client::Call;
 
-  // A HEAD is the cheaper request. Where it leaves doubt, as a 404 with no body does, a listing has
-  // the last word.
+  // Tries a HEAD first, because it is cheaper. If the reply is ambiguous, such as a 404 with no
+  // body, a listing decides.
   absl::StatusOr<Entry> StatObject(const std::string& key, const std::stop_token& stop) {
     const std::string full_key = client_->FullKey(key);
     std::optional<Entry> entry;
@@ -84,7 +85,8 @@ class S3Origin : public Origin {
       entry = EntryOfHead(head, key);
       if (!entry) {
         const auto listed = FindFile(key, {.timeout = absl::ZeroDuration(), .stop = stop});
-        // That is the bucket. To our caller it would mean the file.
+        // NotFound here means that the bucket is missing. Our caller would take it to mean the
+        // file.
         if (absl::IsNotFound(listed.status())) return WithCode(listed.status(), Code::kUnavailable);
         ASSIGN_OR_RETURN(entry, listed);
       }
@@ -103,7 +105,7 @@ class S3Origin : public Origin {
     std::size_t filled = 0;
     const auto take = [&](const HttpResponse& head, std::string_view piece) {
       if (filled == 0) {
-        client_->LearnHabits(head);
+        client_->DetectServer(head);
         RETURN_IF_ERROR(CheckRangeReply(head, object, offset, out.size()));
       }
       if (piece.size() > out.size() - filled) {
@@ -117,7 +119,7 @@ class S3Origin : public Origin {
                           {"range", fmt::format("bytes={}-{}", offset, offset + out.size() - 1)}},
               .on_body = take,
               .stop = stop};
-    // Or OSS answers a range that passes the end with the whole object.
+    // Without this header, OSS returns the whole object for a range that extends past the end.
     if (client_->service().is_oss()) call.headers["x-oss-range-behavior"] = "standard";
     const absl::Status status = client_->Send(call).status();
     // SeaweedFS checks If-Match before it sees that there is no such object.
@@ -125,14 +127,16 @@ class S3Origin : public Origin {
         absl::IsNotFound(StatObject(object.key, stop).status())) {
       return Error(Code::kNotFound, "it was deleted since it was listed");
     }
-    // From HTTP that means an endless error page; to our caller it would mean a short object.
+    // From the HTTP client, OutOfRange means an oversized error page. Our caller would take it to
+    // mean that the object is too short.
     if (absl::IsOutOfRange(status)) return WithCode(status, Code::kUnavailable);
     RETURN_IF_ERROR(status);
-    if (filled < out.size()) return Error(Code::kUnavailable, "only {} bytes came", filled);
+    if (filled < out.size())
+      return Error(Code::kUnavailable, "only {} bytes were received", filled);
     return absl::OkStatus();
   }
 
-  // One page of the keys that start with `base` + `directory`, with `base` taken off.
+  // Returns one page of the keys that start with `base` + `directory`, with `base` removed.
   absl::StatusOr<Page> GetPage(const std::string& base, const ListOptions& options,
                                const PageRequest& request, const std::stop_token& stop,
                                bool only_first = false) {
@@ -164,7 +168,8 @@ class S3Origin : public Origin {
           return GetPage(client_->root(), options, request, stop);
         },
         [&](std::vector<Entry> page) {
-          if (page.front().object.key == directory) page.erase(page.begin());  // Its own marker.
+          // Skip the directory's own marker.
+          if (page.front().object.key == directory) page.erase(page.begin());
           if (page.empty()) return absl::OkStatus();
           found = true;
           return sink(std::move(page));
@@ -172,17 +177,18 @@ class S3Origin : public Origin {
         options.stop, options.reserve_page));
     if (found || !directory.empty()) return absl::OkStatus();
 
-    // Unlike a HEAD, a listing that is refused says why.
+    // The source may be a single file. Check with a listing, because a failed HEAD gives no cause.
     absl::StatusOr<std::optional<Entry>> file = std::optional<Entry>();
     if (!client_->source().path.empty()) file = FindFile("", options);
-    // A policy may allow listing "p/" but not "p", and then it is a directory that was meant.
+    // A policy may allow listing "p/" but not "p". In that case the source is meant to be a
+    // directory.
     if (!absl::IsPermissionDenied(file.status())) RETURN_IF_ERROR(file.status());
     if (file.ok() && *file) return sink({**std::move(file)});
     if (mutator_) return absl::OkStatus();
     return Error(Code::kNotFound, Reason::kMissingSource, "there is nothing there; check the path");
   }
 
-  // An object comes first among the keys that start with its name.
+  // An object's key sorts first among the keys that start with it.
   absl::StatusOr<std::optional<Entry>> FindFile(const std::string& key, ListOptions options) {
     options.directory = "";
     Page page;
@@ -217,15 +223,15 @@ absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const Or
                                                const Credentials& credentials,
                                                std::unique_ptr<HttpClient> http, Clock& clock) {
   ASSIGN_OR_RETURN(S3Service service, S3Service::For(source, config));
-  std::unique_ptr<TemporaryKeys> own_keys;
+  std::unique_ptr<TemporaryCredentials> own_credentials;
   if (config.keys == OriginConfig::Keys::kAmbient || config.keys == OriginConfig::Keys::kRole) {
-    ASSIGN_OR_RETURN(KeyIssuer issuer, OwnIdentity(config));
-    own_keys = std::make_unique<TemporaryKeys>(std::move(issuer), clock);
+    ASSIGN_OR_RETURN(CredentialsIssuer issuer, OwnIdentity(config));
+    own_credentials = std::make_unique<TemporaryCredentials>(std::move(issuer), clock);
   }
   return std::make_unique<S3Origin>(
       std::make_unique<S3Client>(source, std::move(service),
                                  !config.Get<S3Settings>().region.empty(), credentials,
-                                 std::move(own_keys), std::move(http)),
+                                 std::move(own_credentials), std::move(http)),
       config.writable, clock);
 }
 

@@ -9,9 +9,9 @@
 
 namespace warmset::origin {
 
-// A bucket at AWS, at OSS, or at any server that speaks S3. An object's version is its ETag. If
-// `config` names the driver's own identity, `credentials` are never used.
-// `clock` paces the retries of a listing and the renewal of keys, and must outlive the origin.
+// Opens a bucket at AWS, at OSS, or at any S3-compatible server. An object's version is its ETag.
+// If `config` selects the driver's own identity, `credentials` are never used. `clock` times the
+// retries of a listing and the renewal of credentials, and must outlive the origin.
 absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const OriginConfig& config,
                                                const Credentials& credentials,
                                                std::unique_ptr<HttpClient> http, Clock& clock);

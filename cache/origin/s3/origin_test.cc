@@ -1,4 +1,4 @@
-// The conformance suites on real S3 servers, and what only those can show.
+// Runs the conformance suites, and other tests that need a real S3 server.
 
 #include <catch2/catch.hpp>
 #include <set>
@@ -54,12 +54,12 @@ TEST_CASE_METHOD(S3Backend, "MinIO conforms", "[real]") { CheckConformance(*this
 struct SeaweedBackend : S3Backend {
   SeaweedBackend() : S3Backend(SeaweedFs::Shared()) {}
 
-  // It takes a backslash for a slash.
+  // SeaweedFS treats a backslash as a slash.
   bool CanHold(std::string_view key) const override { return key.find('\\') == key.npos; }
 };
 
 // This comes first, since for 15 s after its start SeaweedFS stores only empty objects.
-TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no key", "[real]") {
+TEST_CASE_METHOD(SeaweedBackend, "A long listing in tree order loses no key", "[real]") {
   std::set<std::string> keys;
   std::set<std::string> top;
   for (int i = 0; i < 400; ++i) {
@@ -75,7 +75,7 @@ TEST_CASE_METHOD(SeaweedBackend, "A long listing in the order of a tree loses no
 
 TEST_CASE_METHOD(SeaweedBackend, "SeaweedFS conforms", "[real]") { CheckConformance(*this); }
 
-TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its own marker",
+TEST_CASE_METHOD(S3Backend, "A listing excludes sibling prefixes and the source's own marker",
                  "[real]") {
   for (const char* rest : {"/", "2/x", ".tar"}) server.Call("PUT", PathOf("") + rest);
   CHECK_THAT(Refusal(ListAll(origin()), Code::kNotFound), Contains("dt=2024/a set"));
@@ -83,7 +83,7 @@ TEST_CASE_METHOD(S3Backend, "A source takes in neither its neighbours nor its ow
   CHECK(Ok(ListKeys(origin())) == Strings{"x"});
 }
 
-TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
+TEST_CASE_METHOD(S3Backend, "The error names the setting that is wrong", "[real]") {
   Put("a", "x");
   const auto refusal = [&](Code code) {
     return Refusal(ListAll(origin(), {.timeout = absl::ZeroDuration()}), code);
@@ -92,7 +92,7 @@ TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
     credentials.access_key_id = "nobody";
     CHECK_THAT(refusal(Code::kUnauthenticated), Contains("AWS_ACCESS_KEY_ID"));
   }
-  SECTION("secret key, until it is put right") {
+  SECTION("secret key, until it is corrected") {
     credentials.secret_access_key = "hunter2";
     CHECK_THAT(refusal(Code::kUnauthenticated),
                Contains("AWS_SECRET_ACCESS_KEY") && !Contains("hunter2"));
@@ -130,10 +130,11 @@ TEST_CASE_METHOD(S3Backend, "A wrong setting is named", "[real]") {
   }
 }
 
-TEST_CASE_METHOD(S3Backend, "A bucket is reached in each way that it can be", "[real]") {
+TEST_CASE_METHOD(S3Backend, "A bucket is readable with each way of addressing and signing",
+                 "[real]") {
   SECTION("with no region") { config.Mutable<S3Settings>().region.clear(); }
   SECTION("with the wrong region") { config.Mutable<S3Settings>().region = "test-south-9"; }
-  SECTION("as a host") {
+  SECTION("as a virtual host") {
     source.authority = "hosted";
     server.Call("PUT", "/hosted");
     config.endpoint = fmt::format("https://localhost:{}", server.port());
@@ -170,7 +171,7 @@ TEST_CASE_METHOD(S3Backend, "Reads share one TLS connection", "[real]") {
   for (int i = 0; i < 50; ++i) Ok(ReadString(origin(), object, 0, 3));
   const auto made = std::ranges::count_if(ConnectionsTo(server.port()),
                                           [&](const auto& end) { return !before.contains(end); });
-  // The kernel's table is no snapshot, so while other tests run it may be off by a few.
+  // Reading /proc/net/tcp is not atomic, so the count may be slightly off while other tests run.
   CHECK(made < 10);
   CHECK_FALSE(before.empty());
 }
@@ -179,9 +180,11 @@ void CheckChangesAt(S3Server& server) {
   CheckMutatorConformance({"s3", server.NewBucket(), "out"}, server.config(), server.credentials());
 }
 
-TEST_CASE("MinIO can be changed, over TLS", "[real]") { CheckChangesAt(Minio::Shared()); }
+TEST_CASE("The S3 mutator conforms on MinIO, over TLS", "[real]") {
+  CheckChangesAt(Minio::Shared());
+}
 
-TEST_CASE("SeaweedFS can be changed", "[real]") { CheckChangesAt(SeaweedFs::Shared()); }
+TEST_CASE("The S3 mutator conforms on SeaweedFS", "[real]") { CheckChangesAt(SeaweedFs::Shared()); }
 
 }  // namespace
 }  // namespace warmset::origin

@@ -1,4 +1,4 @@
-// S3's signatures, and the replies that a real server will not give on demand.
+// Tests of request signing, and of replies that a real server cannot produce on demand.
 
 #include <catch2/catch.hpp>
 #include <deque>
@@ -49,7 +49,7 @@ TEST_CASE("Signatures are those of the examples in the S3 API reference") {
              Contains("98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd"));
 }
 
-// An S3 origin whose requests go nowhere. It gets `replies` in turn, and the last one for ever.
+// An S3 origin with a fake HTTP client, which returns `replies` in order and then repeats the last.
 struct Scripted {
   struct Client : HttpClient {
     explicit Client(Scripted& script) : script(script) {}
@@ -88,7 +88,7 @@ HttpResponse S3Error(int status, std::string_view code, Headers headers = {}) {
                   code)};
 }
 
-// Bytes 2 to 5 of Scripted::object. An empty value takes a header away.
+// A reply with bytes 2 to 5 of Scripted::object. An empty value removes a header.
 HttpResponse Range(Headers headers = {}, std::string body = "2345", int status = 206) {
   headers.merge(
       Headers{{"etag", R"("v1")"}, {"content-range", "bytes 2-5/10"}, {"content-length", "4"}});
@@ -109,7 +109,7 @@ HttpResponse Listing(const Strings& keys, std::string_view token = "", std::stri
       !token.empty(), token, inside));
 }
 
-TEST_CASE_METHOD(Scripted, "Read asks for one range of one version, and takes any true reply") {
+TEST_CASE_METHOD(Scripted, "Read asks for one range of one version, and accepts any valid reply") {
   replies = {GENERATE(Range(), Range({{"content-length", ""}}), Range({{"etag", "v1"}}),
                       Range({{"content-encoding", "gzip"}}))};
   CHECK(Ok(ReadString(*Open(), object, 2, 4)) == "2345");
@@ -118,7 +118,7 @@ TEST_CASE_METHOD(Scripted, "Read asks for one range of one version, and takes an
   CHECK(HeaderOf(requests[0], "if-match") == R"("v1")");
 }
 
-TEST_CASE_METHOD(Scripted, "A 200 will do only when all of the object was asked for") {
+TEST_CASE_METHOD(Scripted, "A 200 is accepted only when the whole object was requested") {
   replies = {Range({{"content-range", ""}, {"content-length", "10"}}, "0123456789", 200)};
   CHECK(Ok(ReadString(*Open(), object, 0, 10)) == "0123456789");
   CHECK_THAT(Refusal(ReadString(*Open(), object, 0, 4), Code::kUnavailable), Contains("not 206"));
@@ -147,8 +147,8 @@ TEST_CASE_METHOD(Scripted, "Read makes one attempt, and says what was wrong with
       {S3Error(416, "InvalidRange"), Code::kFailedPrecondition, "replaced"},
       {S3Error(404, "NoSuchKey"), Code::kNotFound, "deleted"},
       {S3Error(404, "NoSuchBucket"), Code::kUnavailable, R"(no bucket "b")"},
-      {HttpResponse{404, {}, "<html>Not Found</html>"}, Code::kUnavailable, "not answer as S3"},
-      {HttpResponse{403, {}, "Forbidden by proxy"}, Code::kUnavailable, "not answer as S3"},
+      {HttpResponse{404, {}, "<html>Not Found</html>"}, Code::kUnavailable, "not send an S3 reply"},
+      {HttpResponse{403, {}, "Forbidden by proxy"}, Code::kUnavailable, "not send an S3 reply"},
       {HttpResponse{302}, Code::kUnavailable, "HTTP 302"},
       {HttpResponse{502}, Code::kUnavailable, "http://s3.test is failing"},
       {HttpResponse{400, {}, "HTTP request to an HTTPS server"}, Code::kUnavailable, "https://"},
@@ -219,13 +219,13 @@ TEST_CASE_METHOD(Scripted, "Keys are decoded only if the reply says that they ar
   CHECK(Ok(ListKeys(*Open())) == Strings{"a+b%2B&"});
 }
 
-TEST_CASE_METHOD(Scripted, "Only the server ends a listing, not a short or empty page") {
+TEST_CASE_METHOD(Scripted, "A short or empty page does not end a listing") {
   replies = {Listing({"p/a"}, "t+1"), Listing({}, "t2"), Listing({"p/b"})};
   CHECK(Ok(ListKeys(*Open())) == Strings{"a", "b"});
   CHECK_THAT(requests.at(1).url, Contains("continuation-token=t%2B1"));
 }
 
-TEST_CASE_METHOD(Scripted, "A bad page is asked for again, and never accepted") {
+TEST_CASE_METHOD(Scripted, "A bad page is retried, and never accepted") {
   HttpResponse cut = Listing({"p/c", "p/d"});
   cut.body.resize(cut.body.rfind("<Contents>"));
   const std::vector<absl::StatusOr<HttpResponse>> bad_pages = {
@@ -269,7 +269,7 @@ TEST_CASE("A directory that a server repeats is listed once") {
   CHECK(page.entries[0].object.key == "b/");
 }
 
-TEST_CASE_METHOD(Scripted, "A refused listing is not tried again") {
+TEST_CASE_METHOD(Scripted, "A denied listing is not retried") {
   replies = {S3Error(403, "AccessDenied")};
   CHECK(absl::IsPermissionDenied(ListKeys(*Open()).status()));
   CHECK(requests.size() == 1);
@@ -298,7 +298,7 @@ TEST_CASE_METHOD(Scripted, "Stat is one HEAD") {
   CHECK(requests[0].method == "HEAD");
 }
 
-TEST_CASE_METHOD(Scripted, "Where a HEAD leaves doubt, Stat goes by a listing") {
+TEST_CASE_METHOD(Scripted, "Stat falls back to a listing if the HEAD reply is ambiguous") {
   for (const HttpResponse& head :
        {HttpResponse{404}, HttpResponse{403}, With(Head(), "etag", R"(W/"h")"),
         With(Head(), "content-encoding", "gzip"), With(Head(), "content-length", "0"),
@@ -314,7 +314,7 @@ TEST_CASE_METHOD(Scripted, "Where a HEAD leaves doubt, Stat goes by a listing") 
   }
 }
 
-TEST_CASE_METHOD(Scripted, "A bucket that is gone is a fault to Stat, and no missing file") {
+TEST_CASE_METHOD(Scripted, "Stat reports a missing bucket as Unavailable, not as a missing file") {
   replies = {HttpResponse{404}, S3Error(404, "NoSuchBucket")};
   CHECK_THAT(Refusal(Open()->Stat("k", {}), Code::kUnavailable), Contains("no bucket"));
 }
@@ -341,7 +341,7 @@ TEST_CASE_METHOD(Scripted, "OSS is reached by the bucket's host, in the region t
   CHECK(origin->Locate("k") == Open("oss://b/p")->Locate("k"));
 }
 
-TEST_CASE_METHOD(Scripted, "A configured endpoint is never left for one that OSS names") {
+TEST_CASE_METHOD(Scripted, "An OSS redirect never overrides a configured endpoint") {
   replies = {OssElsewhere("oss-cn-beijing.aliyuncs.com")};
   CHECK_THAT(Refusal(ListKeys(*Open("oss://b/p")), Code::kUnauthenticated),
              Contains("is at the endpoint oss-cn-beijing.aliyuncs.com"));
@@ -361,7 +361,7 @@ TEST_CASE_METHOD(Scripted, "Ceph is asked for directories without encoding") {
   CHECK_THAT(requests[1].url + requests[2].url, !Contains("encoding-type"));
 }
 
-TEST_CASE_METHOD(Scripted, "A server with only the first version of listing is paged by markers") {
+TEST_CASE_METHOD(Scripted, "A server with only ListObjects V1 is paged by markers") {
   const std::string more = "<Marker/><IsTruncated>true</IsTruncated>";
   replies = {RawListing(more + "<Contents><Key>p/a b</Key><Size>0</Size></Contents>"),
              RawListing(more + "<NextMarker>p/c</NextMarker>"), Listing({"p/d"})};
@@ -370,7 +370,7 @@ TEST_CASE_METHOD(Scripted, "A server with only the first version of listing is p
   CHECK_THAT(requests.at(2).url, Contains("marker=p%2Fc"));
 }
 
-TEST_CASE("A listing in the order of a tree is taken from SeaweedFS alone, and never split") {
+TEST_CASE("A listing in tree order is accepted only from SeaweedFS, and never split") {
   const Strings keys = {"p/a/z", "p/a.b"};
   const std::string layout = "<EncodingType>url</EncodingType><KeyCount>2</KeyCount>";
   CHECK_FALSE(ParseListPage(Listing(keys, "t"), "p/", {}).ok());

@@ -11,10 +11,10 @@
 namespace warmset::origin {
 namespace {
 
-// Starts the token of a server that has only the first version of listing. A key follows.
+// The prefix of a page token for a server that supports only ListObjects V1. A key follows it.
 constexpr std::string_view kMarkerToken = "\nmarker ";
 
-// For text from the server, which may be of any length.
+// Shortens text from the server, which may be of any length.
 std::string Excerpt(std::string_view text) { return Printable(text.substr(0, 300)); }
 
 std::string_view Unquote(std::string_view etag) {
@@ -30,12 +30,13 @@ std::optional<T> ParseNumber(std::string_view text, int base) {
   return number;
 }
 
-// Its other elements may repeat the request, session token and all, and are left unread.
+// The other elements of an error are not read, because they may echo the request and its session
+// token.
 struct S3Error {
   std::string code;  // Empty if the body is not S3's.
   std::string message;
   std::string region;
-  std::string endpoint;  // Where OSS has the bucket.
+  std::string endpoint;  // The endpoint at which OSS serves the bucket.
 };
 
 S3Error ParseError(const HttpResponse& reply) {
@@ -46,7 +47,7 @@ S3Error ParseError(const HttpResponse& reply) {
           error.child_value("Endpoint")};
 }
 
-// From "oss-cn-beijing.aliyuncs.com". Empty for any other kind of name.
+// Extracts the region from a host such as "oss-cn-beijing.aliyuncs.com". Empty for any other host.
 std::string_view RegionOfOssHost(std::string_view host) {
   constexpr std::string_view kDomain = ".aliyuncs.com";
   if (!host.starts_with("oss-") || !host.ends_with(kDomain)) return "";
@@ -61,39 +62,43 @@ std::string_view RequestId(const HttpResponse& reply) {
   return "";
 }
 
-absl::Status StatusOfForeignReply(const HttpResponse& reply, const Asked& asked) {
+absl::Status StatusOfNonS3Reply(const HttpResponse& reply, const RequestContext& context) {
   const bool wants_tls = reply.status == 400 && reply.body.find("HTTPS") != std::string::npos;
-  return Error(Code::kUnavailable, "the endpoint {} {}", asked.endpoint,
-               wants_tls             ? "wants https://"
+  return Error(Code::kUnavailable, "the endpoint {} {}", context.endpoint,
+               wants_tls             ? "requires https://"
                : reply.status >= 500 ? "is failing"
-                                     : "does not answer as S3 does; check its address and port");
+                                     : "did not send an S3 reply; check its address and port");
 }
 
-absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, const Asked& asked) {
+absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error,
+                           const RequestContext& context) {
   const std::string& code = error.code;
   if (reply.status == 429 || code.starts_with("SlowDown") || code.ends_with("LimitExceeded")) {
     return Error(Code::kResourceExhausted, Reason::kThrottled, "the origin asks us to slow down");
   }
-  if (asked.for_object) {
-    // No range is asked for beyond the listed size, so a bad range means that the object shrank.
+  if (context.for_object) {
+    // We never request a range beyond the listed size, so InvalidRange means that the object
+    // shrank.
     if (reply.status == 412 || code == "InvalidRange") {
       return Error(Code::kFailedPrecondition, Reason::kStaleVersion,
                    "it was replaced since it was listed");
     }
     if (code == "NoSuchUpload") {
-      return Error(Code::kUnavailable, Reason::kUploadGone, "the multipart upload has ended");
+      return Error(Code::kUnavailable, Reason::kUploadGone,
+                   "the multipart upload was already completed or aborted");
     }
     if (code == "NoSuchKey") return Error(Code::kNotFound, "it was deleted since it was listed");
   }
-  if (code.empty()) return StatusOfForeignReply(reply, asked);
+  if (code.empty()) return StatusOfNonS3Reply(reply, context);
   if (code == "NoSuchBucket" || code == "InvalidBucketName") {
-    // A bucket that vanishes under a reader is far likelier a server that lost its disks.
-    return Error(asked.for_object ? Code::kUnavailable : Code::kNotFound, Reason::kMissingSource,
-                 "there is no bucket {} at {}", Quote(asked.bucket), asked.endpoint);
+    // If a bucket disappears during a read, the server has more likely lost its disks than had the
+    // bucket deleted, so the error is transient.
+    return Error(context.for_object ? Code::kUnavailable : Code::kNotFound, Reason::kMissingSource,
+                 "there is no bucket {} at {}", Quote(context.bucket), context.endpoint);
   }
   if (code == "InvalidAccessKeyId") {
     return Error(Code::kUnauthenticated, Reason::kWrongSecret,
-                 "the access key (AWS_ACCESS_KEY_ID) is not known at {}", asked.endpoint);
+                 "the access key (AWS_ACCESS_KEY_ID) is not known at {}", context.endpoint);
   }
   if (code == "SignatureDoesNotMatch") {
     return Error(Code::kUnauthenticated, Reason::kWrongSecret,
@@ -111,14 +116,15 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
   if (code == "AuthorizationHeaderMalformed" || code == "PermanentRedirect" ||
       code == "InvalidRegion" || code == "IllegalLocationConstraintException") {
     return Error(Code::kUnauthenticated, "the region {} is wrong for this bucket at {}: {}",
-                 Quote(asked.region), asked.endpoint, Excerpt(error.message));
+                 Quote(context.region), context.endpoint, Excerpt(error.message));
   }
   if (!RegionOfOssHost(error.endpoint).empty()) {
     return Error(Code::kUnauthenticated, "the bucket is at the endpoint {}, not at {}",
-                 Excerpt(error.endpoint), asked.endpoint);
+                 Excerpt(error.endpoint), context.endpoint);
   }
   if (code == "SecondLevelDomainForbidden") {
-    return Error(Code::kUnauthenticated, "the endpoint {} needs pathStyle: false", asked.endpoint);
+    return Error(Code::kUnauthenticated, "the endpoint {} needs pathStyle: false",
+                 context.endpoint);
   }
   if (code == "InvalidObjectState") {
     return Error(Code::kUnimplemented, Reason::kArchived,
@@ -126,18 +132,18 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error, cons
   }
   if (reply.status == 401 || reply.status == 403) {
     return Error(Code::kPermissionDenied, Reason::kWrongSecret, "access is denied{}: {}",
-                 asked.anonymous ? ", and no credentials were given" : " to these credentials",
+                 context.anonymous ? ", and no credentials were given" : " to these credentials",
                  Excerpt(error.message));
   }
-  return Error(Code::kUnavailable, "the endpoint {} says: {}", asked.endpoint,
+  return Error(Code::kUnavailable, "the endpoint {} says: {}", context.endpoint,
                Excerpt(error.message));
 }
 
-absl::Status Broken(std::string_view cause) {
+absl::Status BrokenListing(std::string_view cause) {
   return Error(Code::kUnavailable, "the endpoint sent a broken listing: {}", cause);
 }
 
-// As in a form, a plus is a space.
+// As in HTML form encoding, a plus is a space.
 std::optional<std::string> UrlDecode(std::string_view text) {
   std::string decoded;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -159,7 +165,8 @@ absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_
   const std::string text = node.child_value(is_object ? "Key" : "Prefix");
   const std::optional<std::string> key = encoded ? UrlDecode(text) : text;
   if (!key || key->empty() || !key->starts_with(prefix)) {
-    return Broken(fmt::format("the key {} was not asked for", Quote(Excerpt(text))));
+    return BrokenListing(
+        fmt::format("the key {} is invalid or outside the requested prefix", Quote(Excerpt(text))));
   }
   Entry entry{.object = {.key = key->substr(prefix.size())}};
   if (!is_object) return entry;
@@ -167,10 +174,11 @@ absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_
   entry.object.version = Unquote(node.child_value("ETag"));
   const auto size = ParseNumber<std::uint64_t>(node.child_value("Size"), 10);
   if (!size || (*size > 0 && entry.object.version.empty())) {
-    return Broken(fmt::format("the key {} lacks a size or an ETag", Quote(Excerpt(text))));
+    return BrokenListing(fmt::format("the key {} lacks a size or an ETag", Quote(Excerpt(text))));
   }
   entry.object.size = *size;
-  // The time is only for show, so a listing can do without it. A HEAD gives whole seconds.
+  // The time is informational, so a listing without it is accepted. It is truncated to whole
+  // seconds to match a HEAD.
   absl::Time time;
   if (absl::ParseTime(absl::RFC3339_full, node.child_value("LastModified"), &time, nullptr)) {
     entry.modified = absl::FromUnixSeconds(absl::ToUnixSeconds(time));
@@ -178,8 +186,9 @@ absl::StatusOr<Entry> ParseEntry(pugi::xml_node node, bool encoded, std::string_
   return entry;
 }
 
-// SeaweedFS walks its directories, so "a/z" comes before "a.b", and a range of keys is no stretch
-// of its listing. Proxies hide a server's name, so it is also known by the order of its elements.
+// SeaweedFS walks its directories, so "a/z" comes before "a.b", and a range of keys is not
+// contiguous in its listing. Proxies hide the Server header, so SeaweedFS is also detected by the
+// order of its XML elements.
 bool MayListInTreeOrder(const HttpResponse& reply, pugi::xml_node root) {
   return IsFromSeaweed(reply) ||
          std::string_view(root.child("KeyCount").previous_sibling().name()) == "EncodingType";
@@ -192,7 +201,7 @@ bool InTreeOrder(std::string_view a, std::string_view b) {
   return std::ranges::lexicographical_compare(a, b, {}, rank, rank);
 }
 
-// The page's files and directories as one sequence, which must follow on from `after`.
+// Returns the page's files and directories as one sequence, which must start after `after`.
 absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string_view prefix,
                                                 std::string_view after, bool tree_order) {
   const auto before = tree_order ? InTreeOrder : InByteOrder;
@@ -207,15 +216,15 @@ absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string
     const std::span<const Entry> added = std::span(entries).subspan(start);
     if (!std::ranges::is_sorted(added, InByteOrder, key) &&
         !std::ranges::is_sorted(added, before, key)) {
-      return Broken("its keys are out of order");
+      return BrokenListing("its keys are out of order");
     }
   }
   if (root.child("CommonPrefixes")) std::ranges::sort(entries, before, key);
   if (root.child("KeyCount").text().as_ullong() > entries.size()) {
-    return Broken("it has fewer keys than it says");
+    return BrokenListing("it has fewer keys than its KeyCount");
   }
-  // Servers differ on whether a directory comes as both, and on whether to repeat the directory
-  // that `start-after` lies in.
+  // Servers differ on whether a directory appears in both Contents and CommonPrefixes, and on
+  // whether they repeat the directory that contains `start-after`.
   const auto repeats = std::ranges::unique(entries, {}, key);
   entries.erase(repeats.begin(), repeats.end());
   if (!entries.empty() && key(entries[0]).ends_with('/') && after.starts_with(key(entries[0]))) {
@@ -223,23 +232,23 @@ absl::StatusOr<std::vector<Entry>> ParseEntries(pugi::xml_node root, std::string
   }
   if (!entries.empty() && !after.empty() && !InByteOrder(after, key(entries[0])) &&
       !before(after, key(entries[0]))) {
-    return Broken("a page does not follow on from the one before");
+    return BrokenListing("a page overlaps the previous page");
   }
   return entries;
 }
 
 }  // namespace
 
-absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked) {
+absl::Status StatusOfReply(const HttpResponse& reply, const RequestContext& context) {
   const S3Error error = ParseError(reply);
-  const absl::Status status = StatusOfError(reply, error, asked);
+  const absl::Status status = StatusOfError(reply, error, context);
   const std::string_view id = RequestId(reply);
   return WithMessage(status, fmt::format("{} (HTTP {}{}{}{}{})", Message(status), reply.status,
                                          error.code.empty() ? "" : " ", Excerpt(error.code),
                                          id.empty() ? "" : ", request ", Excerpt(id)));
 }
 
-absl::Status RefusalOfWrite(const HttpResponse& reply) {
+absl::Status PermanentWriteError(const HttpResponse& reply) {
   const S3Error error = ParseError(reply);
   const auto has = [&](std::string_view word) { return error.code.find(word) != error.code.npos; };
   int number = 0;
@@ -264,7 +273,7 @@ absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* fiel
   const bool whole = document.load_buffer(body.data(), body.size());
   const std::string_view text = Unquote(document.document_element().child_value(field));
   if (whole && !text.empty() && !document.child("Error")) return std::string(text);
-  RETURN_IF_ERROR(RefusalOfWrite(reply));
+  RETURN_IF_ERROR(PermanentWriteError(reply));
   return Error(Code::kUnavailable, "the reply has no {}: {}", field,
                Excerpt(document.child("Error").child_value("Code")));
 }
@@ -280,7 +289,7 @@ absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
   pugi::xml_document document;
   const bool whole = document.load_buffer(reply.body.data(), reply.body.size());
   const pugi::xml_node root = document.child("ListMultipartUploadsResult");
-  if (!whole || !root) return Broken("it is not one of uploads");
+  if (!whole || !root) return BrokenListing("it is not a list of multipart uploads");
   std::vector<std::string> ids;
   for (const pugi::xml_node upload : root.children("Upload")) {
     if (upload.child_value("Key") == key) ids.emplace_back(upload.child_value("UploadId"));
@@ -296,7 +305,7 @@ std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
     region = reply.Header("x-amz-bucket-region");
     if (region.empty()) region = ParseError(reply).region;
   }
-  // It becomes part of a host's name.
+  // Validate the region, because it becomes part of a host name.
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
   if (region.empty() || region.size() > 63 || !std::ranges::all_of(region, plain)) {
     return std::nullopt;
@@ -341,7 +350,7 @@ absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
     return Error(Code::kUnavailable,
                  "the endpoint sent no S3 listing; check its address and port, and pathStyle");
   }
-  if (!whole) return Broken("its XML is cut short or malformed");
+  if (!whole) return BrokenListing("its XML is cut short or malformed");
 
   const bool tree_order = MayListInTreeOrder(reply, root);
   Page page{.can_split = !tree_order};
@@ -349,11 +358,11 @@ absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
 
   const std::string_view truncated = root.child_value("IsTruncated");
   if (truncated == "false") return page;
-  if (truncated != "true") return Broken("it does not say whether it is complete");
+  if (truncated != "true") return BrokenListing("it does not say whether it is complete");
   page.next_token = root.child_value("NextContinuationToken");
   if (page.next_token.empty() && root.child("Marker")) {
-    // Old releases of Ceph answer any listing in the first version. They differ on whether
-    // NextMarker is encoded, so it serves only where there is no last key.
+    // Old releases of Ceph reply to every listing in the V1 format. They differ on whether
+    // NextMarker is encoded, so it is used only if the page has no keys.
     const std::string marker = page.entries.empty()
                                    ? root.child_value("NextMarker")
                                    : std::string(prefix) + page.entries.back().object.key;
@@ -361,7 +370,7 @@ absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
     page.can_split = false;
   }
   if (page.next_token.empty() || page.next_token == request.token) {
-    return Broken("it is not complete, but has no new continuation token");
+    return BrokenListing("it is not complete, but has no new continuation token");
   }
   return page;
 }
@@ -370,7 +379,8 @@ std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& ke
   const std::string_view etag = Unquote(head.Header("etag"));
   const auto size = ParseNumber<std::uint64_t>(head.Header("content-length"), 10);
   absl::Time modified;
-  // Some servers show a directory as an empty object, and with an encoding the size may be another.
+  // Some servers present a directory as an empty object. With a Content-Encoding, the length may
+  // differ from the object's size.
   if (head.status != 200 || RequestId(head).empty() || etag.empty() || etag.starts_with("W/") ||
       size.value_or(0) == 0 || head.headers.contains("content-encoding") ||
       !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(head.Header("last-modified")),
@@ -392,10 +402,10 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
     return Error(Code::kUnavailable, "the reply to a range is HTTP {}, not 206", head.status);
   }
 
-  // A weak ETag is the mark of a proxy that has changed the bytes.
+  // A weak ETag indicates that a proxy has changed the bytes.
   const std::string_view etag = Unquote(head.Header("etag"));
   if (etag.empty() || etag.starts_with("W/")) return wrong("etag", object.version);
-  if (etag != object.version) {  // Not every server heeds If-Match.
+  if (etag != object.version) {  // Not every server honours If-Match.
     return Error(Code::kFailedPrecondition, Reason::kStaleVersion,
                  "it was replaced since it was listed");
   }
@@ -404,8 +414,8 @@ absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std
     return wrong("content-range", range);
   }
 
-  // An object that was stored with a Content-Encoding comes as it is stored, with its length. One
-  // that was compressed on the way has another length, or none.
+  // An object that was stored with a Content-Encoding is returned as stored, with the expected
+  // length. An object that was compressed in transit has a different length, or none.
   const std::string_view length = head.Header("content-length");
   const std::string_view encoding = head.Header("content-encoding");
   if (length == std::to_string(size)) return absl::OkStatus();

@@ -1,6 +1,6 @@
 #pragma once
 
-// What S3's replies mean. Nothing here does I/O, and nothing takes a reply on trust.
+// Parses and validates S3 replies. Nothing here does I/O.
 
 #include <cstdint>
 #include <map>
@@ -15,40 +15,41 @@
 
 namespace warmset::origin {
 
-// What was asked, as far as it bears on the meaning of a refusal.
-struct Asked {
-  bool for_object = false;  // Rather than for a listing.
+// The details of a request that are needed to interpret an error reply.
+struct RequestContext {
+  bool for_object = false;  // False for a request to the bucket, such as a listing.
   bool anonymous = false;
   std::string_view endpoint;
   std::string_view bucket;
   std::string_view region;
 };
 
-// For any reply but a 2xx: the status that Origin promises, and which setting is wrong. Only S3's
-// own word for it makes an object NotFound; an error page from something in between is Unavailable.
-absl::Status StatusOfReply(const HttpResponse& reply, const Asked& asked);
+// Converts a non-2xx reply to the status that Origin documents, naming the setting that is wrong.
+// An object is NotFound only if S3's own error code says so; an error page from a proxy is
+// Unavailable.
+absl::Status StatusOfReply(const HttpResponse& reply, const RequestContext& context);
 
-// For a reply to a change that is no 2xx: an error if trying again is no use, and there is an errno
-// for the reason. Otherwise StatusOfReply has the word.
-absl::Status RefusalOfWrite(const HttpResponse& reply);
+// For a non-2xx reply to a change: returns an error with an errno if the failure is permanent and
+// an errno describes it. Otherwise returns OK, and the caller should use StatusOfReply.
+absl::Status PermanentWriteError(const HttpResponse& reply);
 
 // Whether StatusOfReply said that a multipart upload has been finished or aborted.
 bool IsUploadGone(const absl::Status& status);
 
-// The text of `field` in the result of a change. A 200 can hold an error too.
+// Returns the text of `field` in the XML reply to a change. Even a 200 reply can contain an error.
 absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* field);
 
 // The ETag in a reply's header, without its quotes.
 absl::StatusOr<std::string> EtagOf(const HttpResponse& reply);
 
-// The ids of the unfinished multipart uploads of just this key.
+// Returns the ids of the unfinished multipart uploads of exactly this key.
 absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
                                                       std::string_view key);
 
-// The bucket's region, if `reply` is a refusal that may be due to the region and that names one.
+// Returns the bucket's region, if `reply` names one and is an error that a wrong region can cause.
 std::optional<std::string> RegionOfReply(const HttpResponse& reply);
 
-// Who answers, for the servers whose habits we must allow for.
+// Detect the server implementations that need workarounds.
 bool IsFromCeph(const HttpResponse& reply);
 bool IsFromGoogle(const HttpResponse& reply);
 bool IsFromSeaweed(const HttpResponse& reply);
@@ -56,15 +57,16 @@ bool IsFromSeaweed(const HttpResponse& reply);
 // The part of a listing's query that picks the page, among keys that start with `prefix`.
 std::map<std::string, std::string> PageQuery(const PageRequest& request, const std::string& prefix);
 
-// A page of a listing, with `prefix` taken off its keys.
-//   Unavailable: it is broken, or is not the page that `request` asked for.
+// Parses a page of a listing, and removes `prefix` from its keys.
+//   Unavailable: the page is malformed, or is not the one that `request` asked for.
 absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
                                    const PageRequest& request);
 
-// What a listing would say of the object, if the reply to a HEAD leaves no doubt of that.
+// Returns the entry that a listing would have for the object, or nullopt if the HEAD reply is
+// ambiguous.
 std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& key);
 
-// Whether the head of a 2xx reply announces just these bytes of just this version.
+// Checks that the headers of a 2xx reply describe exactly this range of exactly this version.
 absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std::uint64_t offset,
                              std::uint64_t size);
 

@@ -9,9 +9,9 @@ namespace warmset::origin {
 inline constexpr std::string_view kS3Scheme = "s3";
 inline constexpr std::string_view kOssScheme = "oss";  // Alibaba Cloud's OSS, through its S3 API.
 
-// OriginConfig::scheme_settings, for both.
+// OriginConfig::scheme_settings, for both schemes.
 struct S3Settings {
-  std::string region;              // Empty to find it out.
+  std::string region;              // If empty, it is discovered.
   std::optional<bool> path_style;  // By default, true with an endpoint and false on AWS and OSS.
   std::string sts_endpoint;        // Empty for AWS.
 };

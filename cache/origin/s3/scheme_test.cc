@@ -33,7 +33,7 @@ TEST_CASE("S3 and OSS take the same settings") {
   CHECK(settings.sts_endpoint == "https://sts.test");
 }
 
-TEST_CASE("The environment describes an origin and its keys") {
+TEST_CASE("The environment describes an origin and its credentials") {
   SECTION("nothing set") {
     const test::ScopedEnvironment environment(Variables{{"AWS_ACCESS_KEY_ID", ""}});
     CHECK(Ok(Credentials::FromEnvironment("s3")).anonymous());
@@ -47,7 +47,7 @@ TEST_CASE("The environment describes an origin and its keys") {
     CHECK(HostOrigin("s3://b").Get<S3Settings>().region == "eu-1");
     CHECK(HostOrigin("oss://b").endpoint == "http://[::1]:9000");
   }
-  SECTION("mistakes name their variable") {
+  SECTION("errors name the variable") {
     const test::ScopedEnvironment environment(
         {{"AWS_ENDPOINT_URL", "minio"}, {"AWS_ACCESS_KEY_ID", "id"}});
     CHECK_THAT(Refusal(OriginsFromEnvironment()), Contains("AWS_ENDPOINT_URL: "));
@@ -55,7 +55,7 @@ TEST_CASE("The environment describes an origin and its keys") {
   }
 }
 
-TEST_CASE("A Secret's values lose the white space around them") {
+TEST_CASE("White space around a Secret's values is trimmed") {
   SecretData data = {{"AWS_ACCESS_KEY_ID", "id\n"}, {"AWS_SECRET_ACCESS_KEY", " key\r\n"}};
   CHECK(Ok(Credentials::FromSecret("s3", data)) == Credentials{"id", "key"});
   data["AWS_SESSION_TOKEN"] = "hunter2\nmore";

@@ -30,7 +30,8 @@ absl::StatusOr<S3Service> S3Service::For(const SourceUrl& source, const OriginCo
       !service.oss_ && (service.endpoint_ || !FitsInHostName(source.authority)));
 
   std::string_view region = settings.region;
-  if (service.oss_ && region.starts_with("oss-")) region.remove_prefix(4);  // Both are in use.
+  // Users write the region both with and without "oss-".
+  if (service.oss_ && region.starts_with("oss-")) region.remove_prefix(4);
   if (region.empty()) region = service.oss_ ? "cn-hangzhou" : "us-east-1";
   service.first_region_ = region;
   return service;

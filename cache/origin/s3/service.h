@@ -1,6 +1,6 @@
 #pragma once
 
-// Where a bucket is reached: at the configured endpoint, or else at AWS or OSS by its region.
+// Chooses the server for a bucket: the configured endpoint, or else AWS or OSS by region.
 
 #include <optional>
 #include <string>
@@ -22,14 +22,14 @@ class S3Service {
   bool is_google() const { return endpoint_ && endpoint_->host.ends_with(".googleapis.com"); }
   bool path_style() const { return path_style_; }
 
-  // Where to ask first. With no region set, it is one that answers for any bucket, if only to name
-  // the right one.
+  // The region to try first. If none is configured, it is a default region that replies for any
+  // bucket, at least with a redirect to the right region.
   const std::string& first_region() const { return first_region_; }
 
-  // Without the bucket's name.
+  // The host does not include the bucket's name.
   HttpEndpoint ServerIn(std::string_view region) const;
 
-  // One name for all the servers that share their buckets' names.
+  // Returns one name for all the servers that share a bucket namespace.
   std::string Name() const;
 
  private:

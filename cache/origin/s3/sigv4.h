@@ -1,7 +1,7 @@
 #pragma once
 
-// AWS Signature Version 4, as S3 wants it. libcurl has a signer, but before 8.14 it gets the
-// encoding of paths and queries wrong.
+// AWS Signature Version 4, as S3 requires it. libcurl has a signer, but before 8.14 it encodes
+// paths and queries incorrectly.
 
 #include <map>
 #include <string>
@@ -22,10 +22,10 @@ struct S3Request {
   std::map<std::string, std::string> headers;  // By lower-case name. All of them are signed.
   std::string body;
   std::string_view service = "s3";
-  std::string body_hash;  // If set, that of a body which is sent by other means.
+  std::string body_hash;  // If set, the hash of a body that is sent separately.
 };
 
-// The request to send. With anonymous credentials it is encoded but not signed.
+// Returns the request to send. With anonymous credentials it is encoded but not signed.
 HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_view region,
                  absl::Time now);
 

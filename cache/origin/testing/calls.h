@@ -8,7 +8,7 @@
 
 namespace warmset::origin {
 
-// A whole listing, in order of key.
+// Returns a whole listing, sorted by key.
 inline absl::StatusOr<std::vector<Entry>> ListAll(Origin& origin, const ListOptions& options = {}) {
   std::vector<Entry> entries;
   RETURN_IF_ERROR(origin.List(options, [&](const std::vector<Entry>& page) {

@@ -25,14 +25,14 @@ Object Seed(Backend& backend, const std::string& key, const std::string& bytes) 
   throw std::runtime_error(key + " is not listed");
 }
 
-// A listing need not name the directories that hold something.
+// Drops directories, because a listing may omit the non-empty ones.
 std::vector<Entry> ListFiles(Origin& origin) {
   std::vector<Entry> entries = Ok(ListAll(origin));
   std::erase_if(entries, [](const Entry& entry) { return entry.object.key.ends_with('/'); });
   return entries;
 }
 
-// Without the entry that may carry the access of the source's own directory.
+// Drops the entry "/", which only carries the owner and mode of the source's root.
 Strings ListDirectory(Origin& origin, const std::string& directory) {
   Strings keys = Ok(ListKeys(origin, {.directory = directory}));
   std::erase(keys, "/");
@@ -48,7 +48,7 @@ void CheckStatAgrees(Origin& origin, const Entry& listed) {
   CHECK((found.access == listed.access));
 }
 
-void CheckAwkwardNames(Backend& backend) {
+void CheckUnusualNames(Backend& backend) {
   std::set<std::string> keys = {"a b",  "a+b",     "a%20b",         "a&<b>\"'", "a?b#c=d", "a\nb",
                                 "a-b",  "a.b",     "a/b",           "a_b",      "a0",      " ",
                                 "a:b",  "a;b",     "数据/集",       "~*(!)",    "100%",    "a\\b",
@@ -119,15 +119,15 @@ void CheckDirectories(Backend& backend) {
   }
 }
 
-void CheckLoneFile(Backend& backend) {
+void CheckSingleFile(Backend& backend) {
   Origin& origin = backend.origin();
-  const std::vector<ListOptions> ways = {{}, {.directory = ""}};
-  for (const ListOptions& options : ways) {
+  const std::vector<ListOptions> variants = {{}, {.directory = ""}};
+  for (const ListOptions& options : variants) {
     CHECK_THAT(Refusal(ListAll(origin, options), Code::kNotFound), Contains("nothing"));
     CHECK(ReasonOf(ListAll(origin, options).status()) == Reason::kMissingSource);
   }
   backend.Put("", "alone");
-  for (const ListOptions& options : ways) {
+  for (const ListOptions& options : variants) {
     const std::vector<Entry> entries = Ok(ListAll(origin, options));
     REQUIRE(entries.size() == 1);
     CHECK(entries[0].object.key.empty());
@@ -166,11 +166,11 @@ void CheckThreads(Backend& backend) {
 }  // namespace
 
 void CheckConformance(Backend& backend) {
-  SECTION("What is listed can be read, whatever its name") { CheckAwkwardNames(backend); }
+  SECTION("What is listed can be read, whatever its name") { CheckUnusualNames(backend); }
   SECTION("Read fills any range inside the object, and none beyond") { CheckRanges(backend); }
   SECTION("Read refuses, and Stat shows, a change since the listing") { CheckChanges(backend); }
-  SECTION("A directory's listing has what stands directly in it") { CheckDirectories(backend); }
-  SECTION("A source may be one file, but not nothing") { CheckLoneFile(backend); }
+  SECTION("A directory's listing has only its direct children") { CheckDirectories(backend); }
+  SECTION("A source may be a single file, but must exist") { CheckSingleFile(backend); }
   SECTION("A stop or the sink's error ends a call") { CheckStops(backend); }
   SECTION("Many threads read at once") { CheckThreads(backend); }
 }

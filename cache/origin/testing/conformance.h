@@ -16,8 +16,8 @@
 
 namespace warmset::origin {
 
-// One source, at which there is nothing yet, and the means to change it behind its origin's back.
-// Failures are thrown.
+// An initially empty source, with methods that change it without going through its Origin. Failures
+// throw.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -29,7 +29,7 @@ class Backend {
   virtual void Put(const std::string& key, const std::string& bytes) = 0;
   virtual void Remove(const std::string& key) = 0;
 
-  // False for an awkward name that the server cannot store. It is then left out.
+  // Returns false for an unusual name that the server cannot store. The suite skips that name.
   virtual bool CanHold(std::string_view /*key*/) const { return true; }
 };
 

@@ -14,11 +14,11 @@
 
 namespace warmset::origin {
 
-// An origin that tests fill and break at will. It passes the same conformance suite as S3.
+// An in-memory origin with hooks to inject failures. It passes the same conformance suite as S3.
 class MemoryOrigin : public Origin {
  public:
-  // A hook runs before each read or page, with no lock held. It may block; an error from it is
-  // what the call returns.
+  // A hook runs before each read or page, with no lock held. It may block. If it returns an error,
+  // the call returns that error.
   using ReadHook = std::function<absl::Status(const Object&, std::uint64_t offset, std::size_t size,
                                               std::stop_token)>;
   using ListHook = std::function<absl::Status(const ListOptions&, std::size_t page)>;
@@ -31,7 +31,8 @@ class MemoryOrigin : public Origin {
   void SetReadHook(ReadHook hook);
   void SetListHook(ListHook hook);
 
-  // Reads and pages count as they begin, even if they then block or fail; bytes once delivered.
+  // Reads and pages are counted when they start, even if they then block or fail. Bytes are counted
+  // when they are delivered.
   std::uint64_t reads() const { return reads_; }
   std::uint64_t read_bytes() const { return read_bytes_; }
   std::uint64_t list_pages() const { return list_pages_; }

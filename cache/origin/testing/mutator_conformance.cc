@@ -62,7 +62,7 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
   CHECK(Ok(writable->Inspect("a", {})).object.key == "a/");
   CHECK(absl::IsNotFound(writable->Inspect("a/b", {}).status()));
 
-  // The version that a change returns is the one that reads and listings go by.
+  // Reads and listings use the version that a change returns.
   const std::string name = "a/x +%41&=数";
   for (const std::size_t size : {0, 17 << 20, 5}) {
     const std::string bytes = test::RandomBytes(size, size);
@@ -71,39 +71,39 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
     CHECK(Ok(writable->Inspect(name, {})).object.version == put.object.version);
   }
   const Entry put = writable.Put(name, "bytes");
-  const Changed dated = Ok(
+  const Changed retimed = Ok(
       writable->SetAttributes(name, {.modified = absl::FromUnixSeconds(1'000'000'000)}, attempt));
-  CHECK(dated.old_version == put.object.version);
-  CHECK(writable.Read(dated.entry) == "bytes");
+  CHECK(retimed.old_version == put.object.version);
+  CHECK(writable.Read(retimed.entry) == "bytes");
   CHECK(Ok(writable->Inspect(name, {})).modified == absl::FromUnixSeconds(1'000'000'000));
 
-  const AttributeChange revision{
+  const AttributeChange attributes{
       .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
-  const Changed repeated =
-      Ok(writable->SetAttributes(name, revision, {.again = true, .save_note = attempt.save_note}));
+  const Changed repeated = Ok(
+      writable->SetAttributes(name, attributes, {.again = true, .save_note = attempt.save_note}));
   CHECK(repeated.old_version == put.object.version);
 
-  // A rename that is tried again does nothing more, even if its source is back.
+  // A retried rename does nothing more, even if the source name exists again.
   writable.Put("a/y", "in the way");
   const Changed moved = Ok(writable->Rename(name, "a/y", attempt)).at(0);
   const Attempt again = writable.Again();
   CHECK(moved.old_version == repeated.entry.object.version);
   CHECK(writable.Keys("a/") == Strings{"a/y"});
-  writable.Put(name, "a newcomer");
+  writable.Put(name, "a new file");
   CHECK(writable.Read(Ok(writable->Rename(name, "a/y", again)).at(0).entry) == "bytes");
   CHECK(writable.Keys("a/") == Strings{name, "a/y"});
   CHECK(ErrnoOf(writable->Rename("a/none", "a/y", attempt).status()) == ENOENT);
 
-  // One that old_version cut off before it showed is not taken up later, over what has been written
-  // since.
-  Attempt cut_off;
-  cut_off.save_note = [&](const std::string& note) {
-    cut_off.note = note;
+  // A rename that was interrupted before it became visible is not resumed by a late attempt, which
+  // could overwrite newer data.
+  Attempt interrupted;
+  interrupted.save_note = [&](const std::string& note) {
+    interrupted.note = note;
     return absl::CancelledError("the node is lost");
   };
-  CHECK(absl::IsCancelled(writable->Rename(name, "a/y", Attempt(cut_off)).status()));
-  cut_off.again = cut_off.late = true;
-  CHECK(ErrnoOf(writable->Rename(name, "a/y", cut_off).status()) == ECANCELED);
+  CHECK(absl::IsCancelled(writable->Rename(name, "a/y", Attempt(interrupted)).status()));
+  interrupted.again = interrupted.late = true;
+  CHECK(ErrnoOf(writable->Rename(name, "a/y", interrupted).status()) == ECANCELED);
 
   Ok(writable->MakeDirectory("a/empty/", {.mode = 0755}, attempt));
   Ok(writable->Rename("a/", "b/", attempt));

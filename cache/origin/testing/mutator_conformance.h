@@ -7,7 +7,7 @@
 namespace warmset::origin {
 
 // Checks what every kind of Mutator must do, in the current Catch2 case. Opens `source` as
-// writable; there must be nothing at it yet.
+// writable. The source must be empty.
 void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config,
                              const Credentials& credentials);
 

@@ -13,7 +13,7 @@
 
 namespace warmset::origin {
 
-// A real HDFS on loopback, with two NameNodes; see tools/hdfs/. Failures are thrown.
+// A real HDFS on loopback, with two NameNodes; see tools/hdfs/. Failures throw.
 class TestHdfs {
  public:
   // Each is started at the first call, and stopped at exit. The secured one has a KDC, and points
@@ -27,7 +27,7 @@ class TestHdfs {
 
   const OriginConfig& config() const { return config_; }
 
-  // A source at which there is nothing yet.
+  // Returns a source that does not exist yet.
   SourceUrl NewSource();
 
   void Put(const std::string& path, const std::string& bytes);

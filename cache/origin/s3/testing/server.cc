@@ -30,7 +30,7 @@ int ProbePort() {
   return ntohs(address.sin_port);
 }
 
-// Never the same twice, since a server may not have taken the earlier ones yet.
+// Never returns the same port twice, because a server may not have bound the earlier ones yet.
 int FreePort() {
   static std::set<int> given;
   int port = ProbePort();

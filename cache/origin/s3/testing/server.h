@@ -37,7 +37,7 @@ class S3Server {
   S3Server();
   ~S3Server();
 
-  // Runs `command` in `directory_`, and waits until the server that `config` describes answers.
+  // Runs `command` in `directory_`, and waits until the server that `config` describes is ready.
   void Start(const std::string& command, OriginConfig config);
 
   const test::TempDir directory_;
@@ -51,8 +51,8 @@ class S3Server {
   int buckets_ = 0;
 };
 
-// With TLS from a private CA, and a region of its own. It serves both addressing styles; its
-// certificate covers the bucket "hosted" as a host.
+// Uses TLS with a private CA, and a custom region. Serves both addressing styles; its certificate
+// covers the bucket "hosted" as a virtual host.
 class Minio : public S3Server {
  public:
   static Minio& Shared();
@@ -69,7 +69,7 @@ class SeaweedFs : public S3Server {
  private:
   SeaweedFs();
 
-  std::vector<std::string> sockets_;  // It puts these in /tmp, whatever it is told.
+  std::vector<std::string> sockets_;  // SeaweedFS always creates these in /tmp.
 };
 
 }  // namespace warmset::origin
