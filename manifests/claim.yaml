@@ -10,4 +10,4 @@ spec:
   accessModes: [ReadOnlyMany]
   resources:
     requests:
-      storage: 10Gi # The most cache that it may fill on one node.
+      storage: 10Gi # The maximum cache size on each node.

@@ -1,4 +1,4 @@
-# Keys that can list and read the source. A change reaches running pods.
+# Credentials that can list and read the source. Changes apply to running pods too.
 apiVersion: v1
 kind: Secret
 metadata:

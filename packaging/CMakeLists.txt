@@ -38,7 +38,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION otherosfs)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# Beside the libraries: the roots for TLS, and fusermount3.
+# Besides the shared libraries: the CA certificates for TLS, and fusermount3.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, fuse3")
 foreach(script postinst postrm)
   configure_file(reload-units.sh ${script} COPYONLY)

@@ -1,21 +1,22 @@
 image:
   # -- warmset's image, built from the Dockerfile and pushed to a registry of yours.
   repository: localhost/warmset
-  # -- Defaults to the chart's appVersion.
+  # -- The image's tag. Defaults to the chart's appVersion.
   tag: ""
-  # -- For all images.
+  # -- The pull policy of all images.
   pullPolicy: IfNotPresent
 
 # -- Secrets for pulling the images, as in a pod's spec.
 imagePullSecrets: []
 
-# -- Added to the pods of the controller, the plugin and the sidecar.
+# -- Labels for the pods of the controller, the plugin and the sidecar.
 podLabels: {}
-# -- Likewise. Use it to keep a service mesh out: these pods do their own TLS.
+# -- Annotations for the same pods. Use them to turn off service mesh injection: these pods do their
+# own TLS.
 podAnnotations: {}
 
-# -- Where data is cached and where it may come from; see docs/configuration.md. A change rolls the
-# controller and the sidecars, under running jobs.
+# -- Where data is cached (tiers) and where it may come from (origins); see docs/configuration.md. A
+# change restarts the controller and the sidecars. Running jobs keep their mounts.
 config:
   tiers:
     # Kubelet deletes images when less than 15% of its disk is free, and evicts pods soon after.
@@ -26,109 +27,127 @@ config:
     - prefix: s3://
 
 storageClass:
-  # -- What a claim gives as its storageClassName.
+  # -- The name of the StorageClass, which claims give as their storageClassName.
   name: warmset
-  # -- WaitForFirstConsumer, or Immediate.
+  # -- The StorageClass's binding mode: WaitForFirstConsumer or Immediate.
   volumeBindingMode: WaitForFirstConsumer
 
 controller:
-  # -- A node's first mount of a claim needs one replica to be up.
+  # -- The number of replicas. At least one must be up for a node's first mount of a claim.
   replicas: 2
-  # -- Of the certificates of the nodes and the controller. Each is renewed well before its end.
+  # -- The lifetime of the TLS certificates of the nodes and the controller. Each is renewed well
+  # before it expires.
   certificateLifetime: 24h
   # -- How often the Secrets of mounted claims are read again.
   secretInterval: 30s
-  # -- How long a node may be silent before its prewarmed copies are made elsewhere.
+  # -- How long a node may go without reporting before its prewarmed copies are rebuilt on other
+  # nodes.
   nodeGrace: 2m
-  # -- How long a leader that has gone silent keeps its lease. At least 3.
+  # -- The duration of the leader election lease, in seconds: how long an unresponsive leader keeps
+  # the lease. At least 3.
   leaseSeconds: 15
-  # -- The chart's own class: high, and it never preempts.
+  # -- The controller's PriorityClass. The default, which the chart creates, has a high priority and
+  # never preempts other pods.
   priorityClassName: warmset-high
-  # -- Where it and the chart's hooks run. It needs no cache, so a system pool will do.
+  # -- The nodes on which the controller and the chart's hooks run. They need no cache disk, so a
+  # system node pool is fine.
   nodeSelector: {}
-  # -- For the same pods.
+  # -- Tolerations of the controller and the chart's hooks.
   tolerations: []
-  # -- How many replicas a drain may take at once: a number or a percentage.
+  # -- How many replicas a node drain may evict at once: a number or a percentage.
   maxUnavailable: 1
-  # -- Its memory grows with the nodes and claims; see docs/sizing.md.
+  # -- The controller's resources. Its memory grows with the number of nodes and claims; see
+  # docs/sizing.md.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
 
 provisioner:
-  # -- The stock csi-provisioner, which runs beside each replica of the controller.
+  # -- The image of the upstream csi-provisioner, which runs in each controller pod.
   image:
     repository: registry.k8s.io/sig-storage/csi-provisioner
     tag: v6.3.0
-  # -- How often the room in each node's cache is published to the scheduler, if it has changed.
+  # -- How often each node's available cache capacity is published to the scheduler, if it has
+  # changed.
   capacityInterval: 30s
-  # -- Of its container.
+  # -- The resources of the csi-provisioner container.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
 resizer:
-  # -- The stock csi-resizer, likewise.
+  # -- The image of the upstream csi-resizer, which runs in each controller pod.
   image:
     repository: registry.k8s.io/sig-storage/csi-resizer
     tag: v2.2.0
-  # -- Of its container.
+  # -- The resources of the csi-resizer container.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
-# For both pods that run on each node.
+# Settings for the two pods that run on each node: the plugin, which mounts volumes, and the
+# sidecar, which caches and serves their data.
 nodes:
   # -- Kubelet's root directory.
   kubeletDir: /var/lib/kubelet
-  # -- For the saved listings. A tier's path below it is made if it is missing.
+  # -- The host directory for the saved listings (indexes). A tier's path below this directory is
+  # created if it is missing.
   stateDir: /var/lib/warmset
-  # -- For sockets.
+  # -- The host directory for the Unix sockets of the plugin and the sidecar.
   runDir: /run/warmset
-  # -- A pod that uses a claim must run on one of these nodes. Labels other than kubernetes.io/os
-  # become the node affinity of new volumes, so that the scheduler sees to that.
+  # -- The nodes that run the plugin and the sidecar. A pod that uses a claim must run on one of
+  # them. Labels other than kubernetes.io/os become the node affinity of new volumes, so the
+  # scheduler enforces this.
   nodeSelector:
     kubernetes.io/os: linux
-  # -- By default every taint, so that tainted GPU nodes get the driver too.
+  # -- Tolerations of the plugin and the sidecar. The default tolerates every taint, so that tainted
+  # GPU nodes get the driver too.
   tolerations:
     - operator: Exists
   # -- How many nodes are upgraded at once: a number or a percentage.
   upgradeAtOnce: 10%
-  # -- After SIGTERM, the longest that the last pod to hold a node's mounts waits for a successor.
-  # It must cover a pull of the image.
+  # -- After SIGTERM, how long the last pod that holds a node's mounts waits for a replacement pod
+  # to take them over, in seconds. Allow enough time to pull the image.
   graceSeconds: 300
 
 peers:
-  # -- Whether nodes take data and listings from each other. Without it each goes to the origin,
-  # and a prewarmed copy must fit on one node.
+  # -- Whether nodes fetch data and listings from each other. If false, each node reads from the
+  # origin, and a prewarmed copy must fit on one node.
   enabled: true
-  # -- On each sidecar's pod. Sidecars must be able to reach each other there.
+  # -- The port for peer traffic on each sidecar pod. Sidecars must be able to reach each other on
+  # it.
   port: 9444
 
 plugin:
-  # -- Readers of a mount that no sidecar has served for this long get errors instead of waiting on.
+  # -- How long reads wait while no sidecar serves their mount. After this timeout the mount is
+  # aborted, and reads fail.
   abortAfter: 10m
-  # -- Without the plugin, no pod with a claim can start or finish on its node.
+  # -- The plugin's PriorityClass. While the plugin is down, no pod with a claim can start or
+  # terminate on its node.
   priorityClassName: system-node-critical
-  # -- No data passes through it.
+  # -- The plugin's resources. File data does not pass through the plugin.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
 
 sidecar:
-  # -- For its service account, which origins with `credentials: ambient` or a `roleArn` use.
+  # -- Annotations for the sidecar's service account. Origins with `credentials: ambient` or a
+  # `roleArn` use that account's cloud identity.
   serviceAccountAnnotations: {}
-  # -- Its krb5.conf. For HDFS with Kerberos, add the realms and their KDCs.
+  # -- The sidecar's krb5.conf. For HDFS with Kerberos, add the realms and their KDCs.
   krb5Conf: |
     [libdefaults]
     dns_lookup_kdc = false
-  # -- After SIGTERM, the longest that it goes on serving while no successor is ready, if the
-  # plugin holds the mounts too. Less than nodes.graceSeconds.
+  # -- After SIGTERM, how long the sidecar keeps serving while no replacement is ready, in seconds.
+  # It applies only while the plugin also holds the mounts. Must be less than nodes.graceSeconds.
   graceSeconds: 25
-  # -- How requests in flight survive a restart: `auto` uses the kernel's resend where there is
-  # one, and `own` never does.
+  # -- How FUSE requests in flight survive a restart. `auto` has the kernel resend them where it can
+  # (Linux 6.9 and later), and otherwise replays them from warmset's journal. `own` always uses the
+  # journal.
   replay: auto
-  # -- The chart's own class, which never preempts. system-node-critical would spare the sidecar from
-  # kubelet's evictions, but lets an upgrade evict a job from a full node.
+  # -- The sidecar's PriorityClass. The default, which the chart creates, never preempts other pods.
+  # system-node-critical would protect the sidecar from kubelet's evictions, but an upgrade could
+  # then evict a job from a full node.
   priorityClassName: warmset-high
-  # -- The CPU request is also its weight against jobs while they use every core. With 100m, against
-  # a job of one CPU, reads from SSD were a fifth slower. Set no CPU limit.
+  # -- The sidecar's resources. The CPU request also sets its share of the CPU when jobs use every
+  # core: with 100m, next to a job that requested one CPU, reads from SSD were 20% slower. Do not
+  # set a CPU limit.
   resources:
     requests: {cpu: 500m, memory: 512Mi}
 
@@ -136,28 +155,31 @@ sidecar:
 metrics:
   # -- Whether each sidecar serves /metrics. It is plain HTTP, and shows the names of claims.
   enabled: true
-  # -- On each sidecar's pod.
+  # -- The port for /metrics on each sidecar pod.
   port: 9445
   podMonitor:
-    # -- Needs the Prometheus Operator.
+    # -- Whether to create a PodMonitor. Needs the Prometheus Operator.
     enabled: false
-    # -- The alerts and the dashboard need a scrape at least once a minute.
+    # -- The scrape interval. The alerts and the dashboard need a scrape at least once a minute.
     interval: 30s
-    # -- Those that your Prometheus selects by, such as `release: kube-prometheus-stack`.
+    # -- The labels by which your Prometheus selects PodMonitors, such as `release:
+    # kube-prometheus-stack`.
     labels: {}
   rules:
-    # -- The alerts of files/alerts.yaml, as a PrometheusRule. Needs the Prometheus Operator.
+    # -- Whether to create a PrometheusRule with the alerts of files/alerts.yaml. Needs the
+    # Prometheus Operator.
     enabled: false
-    # -- As for the PodMonitor.
+    # -- The labels by which your Prometheus selects PrometheusRules.
     labels: {}
   dashboard:
-    # -- files/dashboard.json, in a ConfigMap.
+    # -- Whether to create a ConfigMap with the Grafana dashboard of files/dashboard.json.
     enabled: false
-    # -- Those that Grafana's dashboard loader looks for.
+    # -- The labels by which Grafana's dashboard loader selects ConfigMaps.
     labels: {grafana_dashboard: "1"}
 
 networkPolicy:
-  # -- Lets into warmset's pods only the traffic that they need. What goes out is left alone.
+  # -- Whether to create NetworkPolicies that allow only the ingress that warmset's pods need.
+  # Egress is not restricted.
   enabled: false
   # -- Who may read the metrics, as in a NetworkPolicy's `from`. By default, any pod.
   metricsFrom:
@@ -165,7 +187,8 @@ networkPolicy:
 
 # For `helm test`.
 test:
-  # -- If set, the test also claims this source from the release's namespace, and reads from it.
+  # -- A source URL. If set, the test also creates a claim of it in the release's namespace, and
+  # reads a file.
   source: ""
-  # -- A Secret for that source, in the release's namespace.
+  # -- The name of the Secret with the credentials for test.source, in the release's namespace.
   secret: ""

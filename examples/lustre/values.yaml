@@ -1,4 +1,4 @@
-# For the chart. Helm replaces a list whole, so put this entry beside the origins that you have.
+# Values for the chart. Helm does not merge lists, so add this entry to your existing origins.
 config:
   origins:
     - prefix: file:///mnt/lustre/speech/

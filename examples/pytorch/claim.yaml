@@ -8,4 +8,4 @@ metadata:
 spec:
   storageClassName: warmset
   accessModes: [ReadOnlyMany]
-  resources: {requests: {storage: 200Gi}} # The most cache that it may fill on one node.
+  resources: {requests: {storage: 200Gi}} # The maximum cache size on each node.

@@ -38,7 +38,7 @@ spec:
         - {name: code, configMap: {name: train}}
         - {name: shm, emptyDir: {medium: Memory}}
 ---
-# Gives each rank a name.
+# Gives each pod a DNS name, by which the ranks find the master.
 apiVersion: v1
 kind: Service
 metadata:

@@ -3,7 +3,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: llm
   annotations:
-    # A new version is a new prefix and a new claim, so a replica never sees half of each.
+    # Give each model version its own prefix and claim, so that no replica sees a mix of two.
     warmset.io/source: s3://models/llm/v3/
     warmset.io/refresh: never
     warmset.io/secret: s3-reader

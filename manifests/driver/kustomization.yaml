@@ -1,4 +1,4 @@
-# warmset without Helm: name your image here, and `kubectl apply -k manifests/driver`.
+# To install warmset without Helm, set your image here and run `kubectl apply -k manifests/driver`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [warmset.yaml]

@@ -6,8 +6,8 @@ metadata:
   labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
 # Source: warmset/templates/priority.yaml
-# For the pods that start beside their predecessors. With a system class, an upgrade would make room
-# for them on a full node by evicting a job.
+# For the pods that a rolling update starts before it stops the old ones. With a system class, an
+# upgrade would evict a job from a full node to fit the new pod.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:
@@ -21,7 +21,8 @@ value: 1000000000
 preemptionPolicy: Never
 ---
 # Source: warmset/templates/priority.yaml
-# Some clusters, GKE among them, admit a system class only where a quota names it.
+# Some clusters, such as GKE, allow a system PriorityClass only in a namespace that has a quota for
+# it.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -84,7 +85,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 ---
 # Source: warmset/templates/sidecar/serviceaccount.yaml
-# It may do nothing in the cluster. A cloud's web identity or pod identity is tied to it.
+# This account has no RBAC permissions. It exists for a cloud's web identity or pod identity.
 apiVersion: v1
 kind: ServiceAccount
 automountServiceAccountToken: false
@@ -99,7 +100,8 @@ metadata:
   annotations: {}
 ---
 # Source: warmset/templates/controller/authority.yaml
-# The controller fills both. They are empty here, so that every rendering of the chart is the same.
+# The controller stores its certificate authority in these two objects. They are empty here, so that
+# the chart always renders the same.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -165,11 +167,12 @@ metadata:
     app.kubernetes.io/component: controller
     app.kubernetes.io/version: "0.1.0"
 rules:
-  # The Secrets that claims name. It cannot list them.
+  # To read the Secrets that claims name. The controller cannot list Secrets.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
-  # Which node a token is from.
+  # To verify a plugin's token, and learn which node it belongs to.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  # It lifts the gates of waiting pods, labels warm nodes, and writes the status of claims.
+  # To remove the scheduling gates of waiting pods, label warm nodes, and write the status of
+  # claims.
   - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -218,7 +221,7 @@ rules:
     resources: [leases]
     resourceNames: [warmset-controller, csi-warmset-io, external-resizer-csi-warmset-io]
     verbs: [get, update, patch]
-  # csi-provisioner publishes each node's room, in objects that it gives to the Deployment.
+  # csi-provisioner publishes each node's available capacity, in objects that the Deployment owns.
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [get, list, watch, create, update, patch, delete]
@@ -289,7 +292,8 @@ spec:
     - {name: webhook, port: 443, targetPort: webhook}
 ---
 # Source: warmset/templates/monitoring/service.yaml
-# Its name resolves to every sidecar, for `helm test` and for scrapers that go by DNS.
+# A headless Service whose name resolves to every sidecar, for `helm test` and for scrapers that use
+# DNS discovery.
 apiVersion: v1
 kind: Service
 metadata:
@@ -322,7 +326,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   updateStrategy:
-    # Kubelet cannot have two plugins of one name.
+    # No surge: kubelet cannot register two plugins with the same name.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
   selector:
     matchLabels:
@@ -344,7 +348,7 @@ spec:
       enableServiceLinks: false
       priorityClassName: "system-node-critical"
       serviceAccountName: warmset-plugin
-      # The kernel names a reader by its id in the namespace of the process that mounted.
+      # FUSE requests carry the reader's PID in the PID namespace of the process that mounted.
       hostPID: true
       terminationGracePeriodSeconds: 305
       containers:
@@ -399,7 +403,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   updateStrategy:
-    # The old one serves until the new one stands by.
+    # The old pod keeps serving until the new pod is ready to take over.
     rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
   selector:
     matchLabels:
@@ -424,9 +428,9 @@ spec:
       priorityClassName: "warmset-high"
       serviceAccountName: warmset-sidecar
       automountServiceAccountToken: false
-      # To see that a waiting reader has been killed.
+      # Lets the sidecar detect that a blocked reader has been killed.
       hostPID: true
-      # If the plugin went first, the sidecar stays past its own grace.
+      # If the plugin has already exited, the sidecar keeps running past sidecar.graceSeconds.
       terminationGracePeriodSeconds: 300
       containers:
         - name: sidecar
@@ -450,8 +454,9 @@ spec:
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
-          # Ready means that it holds the descriptors, and that stays true. There is no liveness
-          # probe: the supervisor restarts the server, and a kill could lose the node's mounts.
+          # The sidecar is ready once it holds the FUSE descriptors, and then stays ready. There is
+          # no liveness probe: the supervisor restarts the server, and killing the container could
+          # lose the node's mounts.
           startupProbe:
             exec: {command: [warmset, sidecar-ready]}
             periodSeconds: 1
@@ -553,10 +558,11 @@ spec:
           ports:
             - {name: nodes, containerPort: 9443}
             - {name: webhook, containerPort: 9444}
-          # It listens only once it can answer.
+          # The controller opens this port only when it is ready to serve.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
           livenessProbe: {tcpSocket: {port: webhook}, periodSeconds: 20, timeoutSeconds: 10}
-          # Until the API server has stopped calling it, or a pod could be admitted with no gate.
+          # Keep serving until the API server has stopped calling this replica's webhook. Otherwise
+          # a pod could be admitted without its scheduling gate.
           lifecycle: {preStop: {sleep: {seconds: 2}}}
           resources: {"requests":{"cpu":"20m","memory":"64Mi"}}
           volumeMounts:
@@ -585,7 +591,8 @@ spec:
             - --leader-election-renew-deadline=10005ms
             - --leader-election-retry-period=1995ms
             - --extra-create-metadata
-            # Or each call would carry a list of all nodes, which the controller has no use for.
+            # Without the next two flags, each request would list all nodes, which the controller
+            # does not need.
             - --strict-topology
             - --immediate-topology=false
             - --enable-capacity
@@ -625,7 +632,7 @@ spec:
         - {name: run, emptyDir: {medium: Memory}}
 ---
 # Source: warmset/templates/controller/webhook.yaml
-# The controller fills in caBundle, so that every rendering of the chart is the same.
+# The controller fills in caBundle, so that the chart always renders the same.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -640,7 +647,7 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {namespace: "warmset-system", name: warmset-controller, port: 443, path: /admit}
-    # With the controller down, everything is admitted as it is.
+    # While the controller is down, objects are admitted unchanged.
     failurePolicy: Ignore
     timeoutSeconds: 5
     sideEffects: None
@@ -662,7 +669,7 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {namespace: "warmset-system", name: warmset-controller, port: 443, path: /admit}
-    # With the controller down, everything is admitted as it is.
+    # While the controller is down, objects are admitted unchanged.
     failurePolicy: Ignore
     timeoutSeconds: 5
     sideEffects: None
@@ -671,7 +678,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, UPDATE]}
     matchConditions:
-      # So binding, status and finalizers never wait for the webhook.
+      # Skips other updates, so that binding, status and finalizers never wait for the webhook.
       - name: new-or-options-changed
         expression: >-
           request.operation == 'CREATE' ||
@@ -692,8 +699,8 @@ metadata:
 spec:
   attachRequired: false
   podInfoOnMount: true
-  # Sends a new claim's first pod to a node whose cache has room.
+  # The scheduler then places a new claim's first pod on a node with enough cache capacity.
   storageCapacity: true
-  # Any other policy may have kubelet walk every file.
+  # With any other policy, kubelet may walk every file to change its group.
   fsGroupPolicy: None
   volumeLifecycleModes: [Persistent]

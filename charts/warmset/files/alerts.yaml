@@ -2,7 +2,7 @@
 groups:
   - name: warmset
     rules:
-      # By node, since a sidecar that stands by during an upgrade serves no metrics.
+      # Grouped by node, because the standby sidecar of an upgrade serves no metrics.
       - alert: WarmsetSidecarDown
         expr: max by (node) (up{job="warmset"}) == 0
         for: 5m
@@ -19,7 +19,7 @@ groups:
         expr: sum by (node) (increase(warmset_server_restarts_total[15m])) > 3
         labels: {severity: warning}
         annotations:
-          summary: The server on {{ $labels.node }} keeps ending. The sidecar's log says why.
+          summary: The server on {{ $labels.node }} keeps exiting. See the sidecar's log.
       - alert: WarmsetReadersStuck
         expr: >-
           max by (node, claim_namespace, claim)
@@ -29,8 +29,8 @@ groups:
         annotations:
           summary: >-
             {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot be served on
-            {{ $labels.node }}, and its readers wait. The claim's Events say why.
-      # The rest that are about a claim fire once for it, however many nodes see the same.
+            {{ $labels.node }}, and reads are blocked. See the claim's Events.
+      # The other claim alerts fire once for each claim, however many nodes are affected.
       - alert: WarmsetOriginFailing
         expr: >-
           count by (claim_namespace, claim)
@@ -40,7 +40,7 @@ groups:
         annotations:
           summary: >-
             The origin of {{ $labels.claim_namespace }}/{{ $labels.claim }} is failing.
-            What is not cached gives errors after 5 minutes.
+            Reads of uncached data fail after 5 minutes.
       - alert: WarmsetPrewarmIncomplete
         expr: >-
           count by (claim_namespace, claim, state)
@@ -50,7 +50,7 @@ groups:
         annotations:
           summary: >-
             The prewarm of {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot finish
-            ({{ $labels.state }}). The claim's status says what it needs.
+            ({{ $labels.state }}). See the claim's status for the cause.
       - alert: WarmsetUploadsStalled
         expr: >-
           count by (claim_namespace, claim) (warmset_unsent_bytes > 0
@@ -59,14 +59,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            What is written to {{ $labels.claim_namespace }}/{{ $labels.claim }} is not reaching
-            the origin. Do not remove its nodes.
+            Data written to {{ $labels.claim_namespace }}/{{ $labels.claim }} is not reaching
+            the origin. Do not remove the nodes that hold it.
       - alert: WarmsetDiskFaulty
         expr: max by (node, path) (warmset_disk_faulty) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The cache in "{{ $labels.path }}" on {{ $labels.node }} is set aside.
+          summary: >-
+            The cache in "{{ $labels.path }}" on {{ $labels.node }} is offline. Check the disk.
       - alert: WarmsetCacheDamaged
         expr: sum by (node, path) (increase(warmset_disk_checksum_failures_total[1h])) > 0
         labels: {severity: warning}
@@ -81,4 +82,5 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.node }} replaces its whole cache twice an hour. It needs more disk."
+          summary: >-
+            {{ $labels.node }} evicts over twice its cache capacity each hour. Add cache disk.

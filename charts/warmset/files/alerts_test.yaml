@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each alert has a case that fires, and one beside it that must not.
+# For `promtool test rules`. Each alert has one case that fires and a similar one that must not.
 rule_files: [alerts.yaml]
 tests:
   - name: a node is down only when none of its sidecars answers
@@ -16,7 +16,7 @@ tests:
           - exp_labels: {severity: critical, node: a}
             exp_annotations: {summary: No sidecar answers on a. Reads there may be waiting.}
 
-  - name: a job of another name is not ours
+  - name: other scrape jobs are ignored
     interval: 1m
     input_series:
       - {series: 'up{job="other", node="a"}', values: 0x20}
@@ -29,7 +29,7 @@ tests:
             exp_annotations:
               summary: Prometheus finds no warmset sidecar, so no other alert can fire.
 
-  - name: one restart is no alarm, and neither are old ones
+  - name: neither a single restart nor old restarts fire an alert
     interval: 1m
     input_series:
       - {series: 'warmset_server_restarts_total{node="a"}', values: 0+1x15}
@@ -39,9 +39,9 @@ tests:
         alertname: WarmsetServerRestarting
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
-            exp_annotations: {summary: The server on a keeps ending. The sidecar's log says why.}
+            exp_annotations: {summary: The server on a keeps exiting. See the sidecar's log.}
 
-  - name: a closed volume has stuck readers only if it is mounted; an open one blames its origin
+  - name: a closed volume alerts only if it is mounted; a faulty open one alerts for its origin
     interval: 1m
     input_series:
       - {series: 'warmset_volume_mounted{node="a", claim_namespace="n", claim="stuck"}', values: 1x9}
@@ -61,15 +61,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: a, claim_namespace: n, claim: stuck}
             exp_annotations:
-              summary: n/stuck cannot be served on a, and its readers wait. The claim's Events say why.
+              summary: n/stuck cannot be served on a, and reads are blocked. See the claim's Events.
       - eval_time: 5m
         alertname: WarmsetOriginFailing
         exp_alerts:
           - exp_labels: {severity: warning, claim_namespace: n, claim: away}
             exp_annotations:
-              summary: The origin of n/away is failing. What is not cached gives errors after 5 minutes.
+              summary: The origin of n/away is failing. Reads of uncached data fail after 5 minutes.
 
-  - name: a prewarm may take as long as it needs
+  - name: a slow prewarm fires no alert
     interval: 1m
     input_series:
       - {series: 'warmset_prewarm_state{claim_namespace="n", claim="big", state="no_room"}', values: 1x20}
@@ -81,9 +81,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, claim_namespace: n, claim: big, state: no_room}
             exp_annotations:
-              summary: The prewarm of n/big cannot finish (no_room). The claim's status says what it needs.
+              summary: The prewarm of n/big cannot finish (no_room). See the claim's status for the cause.
 
-  - name: a file that is only kept open is no stalled upload
+  - name: a file that is still open does not count as a stalled upload
     interval: 1m
     input_series:
       - {series: 'warmset_unsent_bytes{claim_namespace="n", claim="stalled"}', values: 9x20}
@@ -98,9 +98,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, claim_namespace: n, claim: stalled}
             exp_annotations:
-              summary: What is written to n/stalled is not reaching the origin. Do not remove its nodes.
+              summary: Data written to n/stalled is not reaching the origin. Do not remove the nodes that hold it.
 
-  - name: disks that fail, lie or churn, beside one whose troubles are over
+  - name: an offline, corrupt or thrashing disk fires alerts, and a recovered one does not
     interval: 1m
     input_series:
       - {series: 'warmset_disk_faulty{node="a", path="/mnt/0"}', values: 1x90}
@@ -116,7 +116,7 @@ tests:
         alertname: WarmsetDiskFaulty
         exp_alerts:
           - exp_labels: {severity: warning, node: a, path: /mnt/0}
-            exp_annotations: {summary: The cache in "/mnt/0" on a is set aside.}
+            exp_annotations: {summary: The cache in "/mnt/0" on a is offline. Check the disk.}
       - eval_time: 90m
         alertname: WarmsetCacheDamaged
         exp_alerts:
@@ -127,4 +127,4 @@ tests:
         alertname: WarmsetCacheThrashing
         exp_alerts:
           - exp_labels: {severity: info, node: a}
-            exp_annotations: {summary: a replaces its whole cache twice an hour. It needs more disk.}
+            exp_annotations: {summary: a evicts over twice its cache capacity each hour. Add cache disk.}

@@ -2,7 +2,7 @@
 # `helm test`. It runs in warmset's image, which has bash and no HTTP client.
 #
 #   CONTROLLER                the controller's Service
-#   SIDECARS, METRICS_PORT    a name for all sidecars; unset if they serve no metrics
+#   SIDECARS, METRICS_PORT    a DNS name for all sidecars; unset if they serve no metrics
 #   DATA                      where a claim is mounted; unset if there is none
 set -euo pipefail
 
@@ -32,7 +32,7 @@ if [[ -v SIDECARS ]]; then
     fi
     if grep -q '^warmset_disk_capacity_bytes.* [1-9][^ ]*$' <<<"$metrics"; then ((++with_cache)); fi
   done
-  ((with_cache)) || fail "no node has room for a cache; see the paths and keepFree of config.tiers"
+  ((with_cache)) || fail "no node has space for a cache; check paths and keepFree in config.tiers"
   echo "$(wc -w <<<"$addresses") sidecars answer, and $with_cache have a cache."
 fi
 

@@ -1,4 +1,5 @@
-{{/* The driver's name is fixed, so a cluster has one release, and objects need no prefix of it. */}}
+{{/* The driver's name is fixed, so a cluster has only one release, and object names need no
+release prefix. */}}
 {{- define "warmset.driver" -}}
 csi.warmset.io
 {{- end }}
@@ -20,7 +21,7 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* Ours win over the administrator's, since selectors depend on them. */}}
+{{/* The chart's labels override podLabels, because selectors depend on them. */}}
 {{- define "warmset.podLabels" -}}
 {{ merge (include "warmset.labels" . | fromYaml) (first .).Values.podLabels | toYaml }}
 {{- end }}
@@ -65,8 +66,8 @@ securityContext:
 config.yaml: {{ toYaml .Values.config | quote }}
 {{- end }}
 
-{{/* Takes (list $ KIND COMPONENT): binds the role of that kind and name to the account. The metadata
-comes last, so that a caller can add to it. */}}
+{{/* Takes (list $ KIND COMPONENT): binds the component's Role or ClusterRole to its service
+account. The metadata comes last, so that a caller can add to it. */}}
 {{- define "warmset.binding" -}}
 {{- $root := first . }}
 {{- $kind := index . 1 -}}

@@ -6,9 +6,9 @@ metadata:
 spec:
   attachRequired: false
   podInfoOnMount: true
-  # Sends a new claim's first pod to a node whose cache has room.
+  # The scheduler then places a new claim's first pod on a node with enough cache capacity.
   storageCapacity: true
-  # Any other policy may have kubelet walk every file.
+  # With any other policy, kubelet may walk every file to change its group.
   fsGroupPolicy: None
   volumeLifecycleModes: [Persistent]
 ---

@@ -19,7 +19,7 @@ spec:
     - ports: [{port: nodes}]
       from:
         - {{ include "warmset.fromComponent" (list $ "plugin") }}
-    # The API server is no pod, and its addresses differ from cluster to cluster.
+    # Open to all: the API server is not a pod, and its addresses differ between clusters.
     - ports: [{port: webhook}]
 ---
 {{ include "warmset.ingressPolicy" (list $ "plugin") }}

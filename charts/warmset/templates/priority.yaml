@@ -1,12 +1,13 @@
-# For the pods that start beside their predecessors. With a system class, an upgrade would make room
-# for them on a full node by evicting a job.
+# For the pods that a rolling update starts before it stops the old ones. With a system class, an
+# upgrade would evict a job from a full node to fit the new pod.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata: {{- include "warmset.clusterMetadata" (list $ "high") | nindent 2 }}
 value: 1000000000
 preemptionPolicy: Never
 ---
-# Some clusters, GKE among them, admit a system class only where a quota names it.
+# Some clusters, such as GKE, allow a system PriorityClass only in a namespace that has a quota for
+# it.
 apiVersion: v1
 kind: ResourceQuota
 metadata: {{- include "warmset.metadata" (list $ "critical") | nindent 2 }}

@@ -1,4 +1,5 @@
-# The controller fills both. They are empty here, so that every rendering of the chart is the same.
+# The controller stores its certificate authority in these two objects. They are empty here, so that
+# the chart always renders the same.
 apiVersion: v1
 kind: Secret
 metadata: {{- include "warmset.metadata" (list $ "authority") | nindent 2 }}

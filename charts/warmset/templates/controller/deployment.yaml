@@ -1,5 +1,6 @@
-{{/* Takes (list $ NAME): a stock CSI container, as far as the arguments that all of them take. */}}
-{{- define "warmset.stockContainer" -}}
+{{/* Takes (list $ NAME): an upstream CSI container, up to and including the common arguments.
+A caller appends the other arguments. */}}
+{{- define "warmset.csiContainer" -}}
 {{- $root := first . }}
 {{- $values := index $root.Values (last .) }}
 {{- $lease := int $root.Values.controller.leaseSeconds -}}
@@ -77,18 +78,20 @@ spec:
           ports:
             - {name: nodes, containerPort: 9443}
             - {name: webhook, containerPort: 9444}
-          # It listens only once it can answer.
+          # The controller opens this port only when it is ready to serve.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
           livenessProbe: {tcpSocket: {port: webhook}, periodSeconds: 20, timeoutSeconds: 10}
-          # Until the API server has stopped calling it, or a pod could be admitted with no gate.
+          # Keep serving until the API server has stopped calling this replica's webhook. Otherwise
+          # a pod could be admitted without its scheduling gate.
           lifecycle: {preStop: {sleep: {seconds: 2}}}
           resources: {{ toJson .Values.controller.resources }}
           volumeMounts:
             - {name: config, mountPath: /etc/warmset, readOnly: true}
             - {name: run, mountPath: /run/warmset}
-        {{- include "warmset.stockContainer" (list $ "provisioner") | nindent 8 }}
+        {{- include "warmset.csiContainer" (list $ "provisioner") | nindent 8 }}
             - --extra-create-metadata
-            # Or each call would carry a list of all nodes, which the controller has no use for.
+            # Without the next two flags, each request would list all nodes, which the controller
+            # does not need.
             - --strict-topology
             - --immediate-topology=false
             - --enable-capacity
@@ -99,7 +102,7 @@ spec:
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-        {{- include "warmset.stockContainer" (list $ "resizer") | nindent 8 }}
+        {{- include "warmset.csiContainer" (list $ "resizer") | nindent 8 }}
             # A volume may grow while in use, so there is no need to watch every pod.
             - --handle-volume-inuse-error=false
       volumes:

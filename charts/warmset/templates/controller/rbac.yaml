@@ -6,11 +6,12 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "warmset.clusterMetadata" (list $ "controller") | nindent 2 }}
 rules:
-  # The Secrets that claims name. It cannot list them.
+  # To read the Secrets that claims name. The controller cannot list Secrets.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
-  # Which node a token is from.
+  # To verify a plugin's token, and learn which node it belongs to.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  # It lifts the gates of waiting pods, labels warm nodes, and writes the status of claims.
+  # To remove the scheduling gates of waiting pods, label warm nodes, and write the status of
+  # claims.
   - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -40,7 +41,7 @@ rules:
     {{- $driver := include "warmset.driver" . | replace "." "-" }}
     resourceNames: [warmset-controller, {{ $driver }}, external-resizer-{{ $driver }}]
     verbs: [get, update, patch]
-  # csi-provisioner publishes each node's room, in objects that it gives to the Deployment.
+  # csi-provisioner publishes each node's available capacity, in objects that the Deployment owns.
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [get, list, watch, create, update, patch, delete]

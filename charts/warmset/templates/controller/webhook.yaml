@@ -1,9 +1,9 @@
-# The controller fills in caBundle, so that every rendering of the chart is the same.
+# The controller fills in caBundle, so that the chart always renders the same.
 {{- define "warmset.webhook" -}}
 admissionReviewVersions: [v1]
 clientConfig:
   service: {namespace: {{ .Release.Namespace | quote }}, name: warmset-controller, port: 443, path: /admit}
-# With the controller down, everything is admitted as it is.
+# While the controller is down, objects are admitted unchanged.
 failurePolicy: Ignore
 timeoutSeconds: 5
 sideEffects: None
@@ -33,7 +33,7 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, UPDATE]}
     matchConditions:
-      # So binding, status and finalizers never wait for the webhook.
+      # Skips other updates, so that binding, status and finalizers never wait for the webhook.
       - name: new-or-options-changed
         expression: >-
           request.operation == 'CREATE' ||

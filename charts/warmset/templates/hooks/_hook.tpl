@@ -1,4 +1,4 @@
-{{/* Takes the events. A failed hook stays, for its log, until the next try. */}}
+{{/* Takes the hook's events. A failed hook is kept until the next attempt, for its log. */}}
 {{- define "warmset.hookAnnotations" -}}
 annotations:
   helm.sh/hook: {{ . }}

@@ -1,5 +1,5 @@
-# Refuses a bad configuration before any running pod could be given it. Helm makes a ConfigMap
-# before a Job.
+# Rejects an invalid configuration before it reaches any running pod. Helm creates the ConfigMap
+# before the Job.
 {{- $component := list $ "check-config" }}
 apiVersion: v1
 kind: ConfigMap

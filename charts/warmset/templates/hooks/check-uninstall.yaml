@@ -1,5 +1,6 @@
-# With no driver, a pod could not finish deleting, and a volume would keep its finalizer.
-# The account is the hook's own, so that an install which failed early can be removed too.
+# Refuses to uninstall while volumes exist: without the driver, pods could not terminate, and
+# volumes would keep their finalizers. The hook has its own service account, so that an install that
+# failed early can be removed too.
 {{- $component := list $ "check-uninstall" }}
 {{- $hook := include "warmset.hookAnnotations" "pre-delete" }}
 apiVersion: v1

@@ -1,5 +1,6 @@
-# Takes warmset's gates off pods, and its labels off nodes. By now the webhook's configuration and
-# the controller's role are deleted, so a replica that is still ending cannot put them back.
+# Removes warmset's scheduling gates from pods and its labels from nodes. The webhook configuration
+# and the controller's role are already deleted, so a replica that is still terminating cannot add
+# them again.
 {{- $component := list $ "clean-up" }}
 {{- $hook := include "warmset.hookAnnotations" "post-delete" }}
 apiVersion: v1

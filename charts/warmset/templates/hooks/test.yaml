@@ -28,7 +28,7 @@ spec:
       volumeMounts:
         - {name: data, mountPath: /data}
   volumes:
-    # So that the claim goes with the pod.
+    # An ephemeral volume, so that the claim is deleted with the pod.
     - name: data
       ephemeral:
         volumeClaimTemplate:

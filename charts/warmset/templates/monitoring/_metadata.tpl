@@ -1,5 +1,5 @@
-{{/* Takes (list $ NAME LABELS): metadata with the labels by which another program finds the object. */}}
-{{- define "warmset.foundMetadata" -}}
+{{/* Takes (list $ NAME LABELS): metadata plus the labels that Prometheus or Grafana selects by. */}}
+{{- define "warmset.metadataWithLabels" -}}
 {{- $metadata := include "warmset.metadata" (initial .) | fromYaml }}
 {{- $_ := merge $metadata.labels (last .) }}
 {{- toYaml $metadata }}

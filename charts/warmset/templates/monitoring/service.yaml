@@ -1,5 +1,6 @@
 {{- if .Values.metrics.enabled -}}
-# Its name resolves to every sidecar, for `helm test` and for scrapers that go by DNS.
+# A headless Service whose name resolves to every sidecar, for `helm test` and for scrapers that use
+# DNS discovery.
 apiVersion: v1
 kind: Service
 metadata: {{- include "warmset.metadata" (list $ "metrics") | nindent 2 }}

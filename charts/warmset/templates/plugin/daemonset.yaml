@@ -2,14 +2,14 @@
 {{- $kubelet := clean .Values.nodes.kubeletDir }}
 {{- $grace := int .Values.nodes.graceSeconds }}
 {{- if le $grace (int .Values.sidecar.graceSeconds) }}
-{{- fail "nodes.graceSeconds must be more than sidecar.graceSeconds: when both are told to stop, the plugin keeps the mounts" }}
+{{- fail "nodes.graceSeconds must be more than sidecar.graceSeconds: when both pods are stopped together, the plugin must outlive the sidecar to keep the mounts" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "warmset.metadata" $component | nindent 2 }}
 spec:
   updateStrategy:
-    # Kubelet cannot have two plugins of one name.
+    # No surge: kubelet cannot register two plugins with the same name.
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.nodes.upgradeAtOnce }}}
   selector:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
@@ -21,7 +21,7 @@ spec:
       {{- include "warmset.scheduling" (list $ .Values.nodes) | nindent 6 }}
       priorityClassName: {{ quote .Values.plugin.priorityClassName }}
       serviceAccountName: warmset-plugin
-      # The kernel names a reader by its id in the namespace of the process that mounted.
+      # FUSE requests carry the reader's PID in the PID namespace of the process that mounted.
       hostPID: true
       terminationGracePeriodSeconds: {{ add $grace 5 }}
       containers:

@@ -2,9 +2,9 @@
 The host's directories that the sidecar needs for the tiers, as the keys of a JSON object.
 
 Mounting a tier's path would create it on a node that lacks that disk, and a wildcard cannot be
-mounted at all. So it is the directory above that is mounted, and the sidecar sees what is really there.
-Where that directory belongs to the system, it has to be the path itself. So it is for a path below
-the state directory or /dev/shm, which stands for no disk and is meant to be made.
+mounted at all. So the chart mounts the parent directory, and the sidecar sees which paths exist.
+The path itself is mounted in two cases: its parent is a system directory, or it is below the state
+directory or /dev/shm, where it is not a separate disk and should be created.
 */}}
 {{- define "warmset.tierDirectories" -}}
 {{- $state := clean .Values.nodes.stateDir }}

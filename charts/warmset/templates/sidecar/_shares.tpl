@@ -1,16 +1,18 @@
 {{/*
-What the sidecar needs for file:// origins, as a JSON object: `folders` maps the host's directories to
-their hostPath types, `writable` lists those that hold a writable origin, and `capabilities` is a list.
+What the sidecar needs for file:// origins, as a JSON object: `directories` maps host directories
+to their hostPath types, `writable` lists those that hold a writable origin, and `capabilities`
+lists the Linux capabilities to add.
 
-To mount a prefix itself would create it on a node that lacks it, or hang the pod's start with the
-share. So it is the topmost directory above it that is mounted, short of the system's and kubelet's,
-and shares come and go below that. A prefix with no such directory above it must exist on every node.
+Mounting the prefix itself would create it on a node that lacks it, and a hung share would block the
+pod's start. So the chart mounts the prefix's topmost ancestor that is not a system or kubelet
+directory. Shares can then be mounted and unmounted below it while the sidecar runs. A prefix that
+has no such ancestor must exist on every node.
 
-DAC_READ_SEARCH would do for reading others' files. But it also lets a process open any file of the
-host by its handle, so DAC_OVERRIDE, which containers have by default, is the lesser power.
+DAC_READ_SEARCH would be enough to read other users' files, but it also lets a process open any file
+of the host by handle. DAC_OVERRIDE, which containers have by default, is therefore the safer one.
 
-On a writable origin it acts as each writer, which takes SETUID and SETGID. For a writer who is root
-it needs root's powers over files too.
+On a writable origin the sidecar acts as the writing user, which needs SETUID and SETGID. To act as
+root it also needs CHOWN, DAC_OVERRIDE and FOWNER.
 */}}
 {{- define "warmset.shares" -}}
 {{- $kubelet := print (clean .Values.nodes.kubeletDir) "/" }}

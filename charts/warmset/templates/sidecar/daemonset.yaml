@@ -17,7 +17,7 @@ kind: DaemonSet
 metadata: {{- include "warmset.metadata" $component | nindent 2 }}
 spec:
   updateStrategy:
-    # The old one serves until the new one stands by.
+    # The old pod keeps serving until the new pod is ready to take over.
     rollingUpdate: {maxSurge: {{ .Values.nodes.upgradeAtOnce }}, maxUnavailable: 0}
   selector:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
@@ -33,9 +33,9 @@ spec:
       priorityClassName: {{ quote .Values.sidecar.priorityClassName }}
       serviceAccountName: warmset-sidecar
       automountServiceAccountToken: false
-      # To see that a waiting reader has been killed.
+      # Lets the sidecar detect that a blocked reader has been killed.
       hostPID: true
-      # If the plugin went first, the sidecar stays past its own grace.
+      # If the plugin has already exited, the sidecar keeps running past sidecar.graceSeconds.
       terminationGracePeriodSeconds: {{ int .Values.nodes.graceSeconds }}
       containers:
         - name: sidecar
@@ -65,8 +65,9 @@ spec:
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
-          # Ready means that it holds the descriptors, and that stays true. There is no liveness
-          # probe: the supervisor restarts the server, and a kill could lose the node's mounts.
+          # The sidecar is ready once it holds the FUSE descriptors, and then stays ready. There is
+          # no liveness probe: the supervisor restarts the server, and killing the container could
+          # lose the node's mounts.
           startupProbe:
             exec: {command: [warmset, sidecar-ready]}
             periodSeconds: 1

@@ -1,4 +1,4 @@
-# It may do nothing in the cluster. A cloud's web identity or pod identity is tied to it.
+# This account has no RBAC permissions. It exists for a cloud's web identity or pod identity.
 apiVersion: v1
 kind: ServiceAccount
 automountServiceAccountToken: false
