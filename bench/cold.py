@@ -1,4 +1,4 @@
-"""Work that starts with an empty cache. Each function gives one side's turn, mounting included."""
+"""Workloads that start with an empty cache. Each function returns a Turn, which also mounts."""
 
 import os
 import shutil
@@ -8,14 +8,14 @@ from datasets import Dataset
 from harness.process import run
 from measure import Sample, Stopwatch, Turn, touch_memory
 from origins import BUCKET, Origin
-from sides import MOUNTERS, program, rclone_environment, warmset
-from stage import Stage
+from systems import MOUNTERS, program, rclone_environment, warmset
 from warm import READER
+from workspace import Workspace
 
 RCLONE_COPY = "rclone copy"
 SYNCED_COPY = "rclone copy and sync"
 
-# It is spared all work that it can be: checks, times, temporary names, and a HEAD for each file.
+# Turns off all optional work in rclone: checks, times, temporary names, and a HEAD for each file.
 _COPY_FLAGS = ["--fast-list", "--no-check-dest", "--ignore-checksum", "--use-server-modtime"]
 _COPY_FLAGS += ["--s3-no-head-object", "--inplace", "--local-no-set-modtime"]
 _FOR_SMALL_FILES = [[f"--transfers={n}"] for n in (32, 64, 128, 256)]
@@ -25,22 +25,22 @@ _FOR_LARGE_FILES = [
 ]
 
 
-def _settle(stage: Stage, dataset: Dataset) -> None:
+def _prepare_machine(workspace: Workspace, dataset: Dataset) -> None:
     os.sync()
-    touch_memory(2 * sum(stage.sizes(dataset).values()))  # A peer has two copies in RAM.
+    touch_memory(2 * sum(workspace.sizes(dataset).values()))  # rclone and s3fs cache data twice.
 
 
-def read(stage: Stage, name: str, dataset: Dataset, origin: Origin, threads: int) -> Turn:
-    """The job finds the files for itself."""
-    expected = sum(stage.sizes(dataset).values())
+def read(workspace: Workspace, name: str, dataset: Dataset, origin: Origin, threads: int) -> Turn:
+    """A first read of the whole dataset. The time includes listing the files."""
+    expected = sum(workspace.sizes(dataset).values())
 
     def turn(seed: int) -> Sample:
-        _settle(stage, dataset)
+        _prepare_machine(workspace, dataset)
         watch = Stopwatch(origin.pids)
-        with MOUNTERS[name](stage.directory / "cold", origin) as side:
-            names = run("find", side.root, "-type", "f", "-printf", "%P\n").stdout
+        with MOUNTERS[name](workspace.directory / "cold", origin) as system:
+            names = run("find", system.root, "-type", "f", "-printf", "%P\n").stdout
             arguments = map(str, (threads, 1, seed))
-            got = int(run(READER, side.root, *arguments, stdin=names).stdout.split()[0])
+            got = int(run(READER, system.root, *arguments, stdin=names).stdout.split()[0])
             sample = watch.stop(got)
         if got != expected:
             raise RuntimeError(f"{name} gave {got} of {expected} bytes")
@@ -49,25 +49,25 @@ def read(stage: Stage, name: str, dataset: Dataset, origin: Origin, threads: int
     return turn
 
 
-def prewarm(stage: Stage, dataset: Dataset, origin: Origin) -> Turn:
+def prewarm(workspace: Workspace, dataset: Dataset, origin: Origin) -> Turn:
     def turn(_seed: int) -> Sample:
-        _settle(stage, dataset)
+        _prepare_machine(workspace, dataset)
         watch = Stopwatch(origin.pids)
-        with warmset(stage.directory / "cold", origin) as side:
-            if side.mount:
-                side.mount.command("prewarm")
-            return watch.stop(sum(stage.sizes(dataset).values()))
+        with warmset(workspace.directory / "cold", origin) as system:
+            if system.mount:
+                system.mount.command("prewarm")
+            return watch.stop(sum(workspace.sizes(dataset).values()))
 
     return turn
 
 
-def copies(stage: Stage, dataset: Dataset, origin: Origin) -> dict[str, Turn]:
-    """At the best of several settings, which it tries first. Only the second is durable."""
-    sizes = stage.sizes(dataset)
+def copies(workspace: Workspace, dataset: Dataset, origin: Origin) -> dict[str, Turn]:
+    """`rclone copy` without and with a final sync, at the fastest of several settings."""
+    sizes = workspace.sizes(dataset)
 
     def copy_with(flags: Sequence[str], durable: bool = False) -> Sample:
-        _settle(stage, dataset)
-        target = stage.directory / "copy"
+        _prepare_machine(workspace, dataset)
+        target = workspace.directory / "copy"
         command = [program("rclone"), "copy", f"s3:{BUCKET}", str(target), *_COPY_FLAGS, *flags]
         watch = Stopwatch(origin.pids)
         run(*command, env=rclone_environment(origin))

@@ -16,9 +16,9 @@ from harness.process import free_port, run, wait_for
 
 Object = dict[str, Any]
 
-# These wait for a kubelet or a controller, or would call a Service that leads nowhere.
+# These admission plugins need a kubelet or a controller, or would call a Service that has no pods.
 _PLUGINS_OFF = "MutatingAdmissionWebhook,ServiceAccount,TaintNodesByCondition"
-_MOST_IDLE_SECONDS = 30  # The server hangs up after 90.
+_MAX_IDLE_SECONDS = 30  # The server hangs up after 90.
 
 
 class Daemon:
@@ -46,7 +46,7 @@ class Daemon:
 
 
 class ControlPlane:
-    """It records every write by `audited_user`."""
+    """An API server that records every write by `audited_user` in its audit log."""
 
     def __init__(self, directory: Path, audited_user: str) -> None:
         self.port = free_port()
@@ -92,7 +92,7 @@ class ControlPlane:
         run("kubectl", "create", *flags, "--filename=-", stdin=manifests)
 
     def writes(self) -> list[str]:
-        """So far, as "verb resource", refused ones included."""
+        """The audited writes so far, as "verb resource", including rejected ones."""
         lines = (self._directory / "audit.log").read_text().split("\n")[:-1]
         return [f"{e['verb']} {e['objectRef']['resource']}" for e in map(json.loads, lines)]
 
@@ -131,9 +131,9 @@ class ControlPlane:
         ]
 
     def _send(self, method: str, path: str, body: Object | None = None) -> bytes:
-        # Taken out while in use, so that one that has failed is not used again.
+        # The connection is removed while in use, so that a failed one is never reused.
         connection, used_at = vars(self._threads).pop("kept", (None, 0))
-        if not connection or time.monotonic() - used_at > _MOST_IDLE_SECONDS:
+        if not connection or time.monotonic() - used_at > _MAX_IDLE_SECONDS:
             context = ssl.create_default_context(cafile=self.certificate)
             connection = http.client.HTTPSConnection(
                 "127.0.0.1", self.port, timeout=120, context=context

@@ -1,4 +1,4 @@
-"""Measures the controller under a large cluster: its memory, its webhook, and its writes at rest.
+"""Measures the controller in a large cluster: memory, webhook latency, and API writes while idle.
 
 The controller, kube-apiserver and etcd are real, and the nodes are simulated. Prints a Markdown
 table, and fails if a row misses its target.
@@ -24,11 +24,11 @@ from harness.chart import NAMESPACE, RELEASE
 from harness.process import ROOT, WARMSET, free_port, memory_mib, run, run_main, wait_for
 from population import Population, pod, team_of, token
 
-_MOST_MIB = 300
-_MOST_ADMISSION_MS = 10
+_MAX_MIB = 300
+_MAX_ADMISSION_MS = 10
 _QUIET_SECONDS = 10
 
-# Shows the files of a pod's service account, in the directory $0, where a pod has them.
+# Runs a command with the service account files of the directory $0 at their path in a pod.
 _AS_IN_A_POD = """
     mount -t tmpfs tmpfs /run && mkdir -p /run/secrets/kubernetes.io &&
     ln -s "$0" /run/secrets/kubernetes.io/serviceaccount && exec "$@"
@@ -80,7 +80,7 @@ class Controller:
             self._directory / "controller.log", command, env=env | {"PATH": os.environ["PATH"]}
         )
 
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         if not self._api.get(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases")[
             "items"
         ]:
@@ -95,7 +95,7 @@ class Controller:
 def _admission_times(
     controller: Controller, claims: range, requests: int
 ) -> tuple[list[float], list[float]]:
-    """In ms, for pods that use a warm claim and, in turns with those, for pods that use none."""
+    """Webhook latencies in ms, alternating between pods with a warm claim and pods with none."""
     context = ssl.create_default_context(cafile=controller.roots)
     context.check_hostname = False
     connection = http.client.HTTPSConnection(
@@ -127,7 +127,7 @@ def _admission_times(
             raise RuntimeError(f"the webhook answered wrongly for claim {claim}: {reply!r}")
         return took * 1000
 
-    admit(None)  # The API server, too, keeps its connection.
+    admit(None)  # Opens the connection untimed, since the API server reuses connections too.
     pairs = [(admit(claims[n % len(claims)]), admit(None)) for n in range(requests)]
     return [ours for ours, _ in pairs], [baseline for _, baseline in pairs]
 
@@ -141,16 +141,16 @@ def _cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def _work(writes: list[str]) -> list[str]:
+def _without_leases(writes: list[str]) -> list[str]:
     return [write for write in writes if not write.endswith(" leases")]
 
 
 def _wait_for_quiet(api: ControlPlane) -> None:
-    """Gives up in the end, so that a controller that never rests fails by its count of writes."""
+    """Gives up after 30 tries. A controller that never goes idle then fails on its write count."""
     for _ in range(30):
-        before = _work(api.writes())
+        before = _without_leases(api.writes())
         time.sleep(_QUIET_SECONDS)
-        if _work(api.writes()) == before:
+        if _without_leases(api.writes()) == before:
             return
 
 
@@ -167,7 +167,7 @@ def _measure(
             return probe()
 
         print(f"Waiting for {what}", flush=True)
-        wait_for(what, checked, timeout=options.patience)
+        wait_for(what, checked, timeout=options.timeout)
 
     print(f"Making {options.nodes:,} nodes and {options.claims:,} claims", flush=True)
     api = ControlPlane(directory, f"system:serviceaccount:{NAMESPACE}:warmset-controller")
@@ -175,16 +175,16 @@ def _measure(
     controller = Controller(api, directory)
     controller.install()
     population = Population(api, options.nodes, options.claims)
-    roster, grants = directory / "roster", directory / "grants"
-    roster.write_text(population.create())
+    node_list, grants = directory / "node-list", directory / "grants"
+    node_list.write_text(population.create())
 
     began = time.monotonic()
     replica = stack.enter_context(controller.start())
-    wait("the controller to lead", controller.leads, replica)
+    wait("the controller to lead", controller.is_leader, replica)
     # Real nodes would not take the controller's CPU.
     command: list[str | Path] = ["nice", ROOT / "build/bench/bench_nodes", controller.node_address]
     command += [controller.server_name, controller.roots, controller.config]
-    with roster.open() as source, grants.open("w") as sink:
+    with node_list.open() as source, grants.open("w") as sink:
         nodes = stack.enter_context(
             Daemon(directory / "nodes.log", command, stdin=source, stdout=sink)
         )
@@ -199,15 +199,15 @@ def _measure(
     _wait_for_quiet(api)
 
     pid = replica.process.pid
-    earlier, cpu, complaints = api.writes(), _cpu_seconds(pid), nodes.log.read_text()
+    earlier, cpu, node_errors = api.writes(), _cpu_seconds(pid), nodes.log.read_text()
     time.sleep(options.rest)
     writes, cpu = api.writes()[len(earlier) :], _cpu_seconds(pid) - cpu
     ours, baseline = _admission_times(controller, population.prewarmed, options.requests)
     replica.check()
     nodes.check()
-    if nodes.log.read_text() != complaints:
+    if nodes.log.read_text() != node_errors:
         raise RuntimeError("nodes lost their streams during the measurement")
-    work, memory = _work(writes), memory_mib(pid, "VmHWM")
+    work, memory = _without_leases(writes), memory_mib(pid, "VmHWM")
     if len(work) == len(writes):
         raise RuntimeError(
             "the audit log shows no renewal of the lease, so its count means nothing"
@@ -218,19 +218,19 @@ def _measure(
 
     kinds = "".join(f", {n} of {kind}" for kind, n in collections.Counter(work).items())
     rows = [
-        ("Peak memory", f"{memory:.0f} MiB", f"under {_MOST_MIB}", memory < _MOST_MIB),
+        ("Peak memory", f"{memory:.0f} MiB", f"under {_MAX_MIB}", memory < _MAX_MIB),
         (
             "Admission, p99 (median)",
             times(ours),
-            f"under {_MOST_ADMISSION_MS}",
-            _p99(ours) < _MOST_ADMISSION_MS,
+            f"under {_MAX_ADMISSION_MS}",
+            _p99(ours) < _MAX_ADMISSION_MS,
         ),
         ("The same for a pod with no claim", times(baseline), "", True),
         (f"API writes in {options.rest} s at rest", f"{len(work)}{kinds}", "0", not work),
         ("Lease renewals meanwhile", str(len(writes) - len(work)), "", True),
         ("CPU meanwhile", f"{cpu / options.rest:.2f} cores", "", True),
         ("From its start until all is Warm", f"{start_up:.0f} s", "", True),
-        ("API writes until it rested", f"{len(_work(earlier)):,}", "", True),
+        ("API writes until it rested", f"{len(_without_leases(earlier)):,}", "", True),
     ]
     print("\n| Controller | Measured | Target |\n| --- | --- | --- |")
     for name, measured, target, _ in rows:
@@ -245,19 +245,19 @@ def main() -> None:
         "claims": (1000, 1, "claims, of which half are prewarmed"),
         "requests": (2000, 100, "timed admission requests of each kind"),
         "rest": (60, 10, "seconds in which to count writes"),
-        "patience": (900, 1, "seconds to wait for each step of the start"),
+        "timeout": (900, 1, "seconds to wait for each step of the start"),
     }
     for name, (default, _, text) in flags.items():
         parser.add_argument(
             f"--{name}", type=int, default=default, help=f"{text} (default {default})"
         )
     options = parser.parse_args()
-    for name, (_, least, _) in flags.items():
-        if getattr(options, name) < least:
-            parser.error(f"--{name} must be at least {least}")
+    for name, (_, minimum, _) in flags.items():
+        if getattr(options, name) < minimum:
+            parser.error(f"--{name} must be at least {minimum}")
 
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     with tempfile.TemporaryDirectory(prefix="bench-") as directory, contextlib.ExitStack() as stack:
         missed = _measure(stack, Path(directory), options)
     if missed:

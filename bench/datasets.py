@@ -10,7 +10,7 @@ import lmdb
 
 from harness.content import content, pieces, small_files
 from harness.process import run
-from sides import program
+from systems import program
 
 LMDB_RECORDS = 10_000
 LMDB_RECORD_BYTES = 110_000
@@ -22,7 +22,7 @@ class Dataset:
     name: str
     write: Callable[[Path], None]
     seeded: Mapping[str, int] | None = None  # Its sizes, if its bytes are `harness.content`'s.
-    warm_delay_ms: int = 0  # Of the origin behind a warm side.
+    warm_delay_ms: int = 0  # The origin's latency in the warm rows.
 
 
 def _seeded(name: str, sizes: Mapping[str, int]) -> Dataset:
@@ -56,7 +56,7 @@ def _write_images(directory: Path) -> None:
 
 
 def _write_torch(directory: Path) -> None:
-    """A bucket keeps no times, so its bytecode is of the kind that does not go by them."""
+    """Copies PyTorch, with bytecode that ignores modification times, which a bucket loses."""
     installed = run(
         program("python"), "-c", "import torch; print(torch.__path__[0])"
     ).stdout.strip()

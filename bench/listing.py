@@ -1,4 +1,4 @@
-"""Measures one node under millions of files: listing, refreshing and walking them.
+"""Measures one node with millions of files: listing, refreshing and walking them.
 
 The mount is real, and the bucket synthetic. Prints a Markdown table, and fails if a row misses its
 target.
@@ -23,12 +23,12 @@ _DELAY = 0.02
 _REPLACED_ONE_IN = 1000
 _FILES_IN_A_PART = 100_000
 
-_MOST_SECONDS = 120
-_MOST_INDEX_BYTES = 200
-_MOST_MIB = 256
-_MOST_SLOWDOWN = 1.5
-_MOST_FIRST_READ_SECONDS = 2
-_MOST_GROWTH_MIB = 8
+_MAX_SECONDS = 120
+_MAX_INDEX_BYTES = 200
+_MAX_MIB = 256
+_MAX_SLOWDOWN = 1.5
+_MAX_FIRST_READ_SECONDS = 2
+_MAX_GROWTH_MIB = 8
 
 
 @dataclasses.dataclass
@@ -45,7 +45,7 @@ class Figures:
 
 
 @contextlib.contextmanager
-def _noting_peak(pid: int, figures: Figures) -> Iterator[None]:
+def _tracking_peak_memory(pid: int, figures: Figures) -> Iterator[None]:
     done = threading.Event()
 
     def sample() -> None:
@@ -69,7 +69,7 @@ def _check_read(mount: Mount, bucket: SyntheticBucket, n: int) -> None:
 def _await_listing(mount: Mount, origin: FaultProxy, files: int) -> float:
     """The Unix time of the listing's last commit.
 
-    `warmset status` walks the index, so it is asked only once the work seems to be over.
+    `warmset status` walks the index, so it runs only once the listing appears to be done.
     """
     (index,) = mount.cache_dir.glob("index/*/data.mdb")
 
@@ -99,7 +99,7 @@ def _measure(files: int, key_of: Callable[[int], str], disk: str) -> Figures:
             stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=disk))
         )
         origin = stack.enter_context(FaultProxy(("127.0.0.1", free_port())))
-        origin.hook = bucket.answer
+        origin.hook = bucket.handle
         env = s3_environment(origin.endpoint, {})
         mount = Mount(directory.resolve(), "s3://synthetic/", ["--cache-size", "100Gi"], env)
         stack.callback(mount.kill)
@@ -107,7 +107,7 @@ def _measure(files: int, key_of: Callable[[int], str], disk: str) -> Figures:
         began = time.time()
         mount.start()
         server = mount.server_pid()
-        stack.enter_context(_noting_peak(server, figures))
+        stack.enter_context(_tracking_peak_memory(server, figures))
         if key_of is tree_key:
             _check_read(mount, bucket, files - 1)
             figures.first_read = time.time() - began
@@ -137,11 +137,13 @@ def _report(files: int, large: dict[str, Figures], small: dict[str, Figures]) ->
     """Prints the table, and returns the rows that are off target."""
     missed = []
 
-    def row(name: str, figure: Callable[[str], float | None], style: str, most: float = 0) -> None:
+    def row(
+        name: str, figure: Callable[[str], float | None], style: str, maximum: float = 0
+    ) -> None:
         values = [figure(shape) for shape in large]
         cells = ["" if value is None else format(value, style) for value in values]
-        print(f"| {name} | {' | '.join(cells)} | {f'at most {most}' if most else 'none'} |")
-        if most and any(value is not None and value > most for value in values):
+        print(f"| {name} | {' | '.join(cells)} | {f'at most {maximum}' if maximum else 'none'} |")
+        if maximum and any(value is not None and value > maximum for value in values):
             missed.append(name)
 
     def growth(shape: str) -> float | None:
@@ -149,30 +151,30 @@ def _report(files: int, large: dict[str, Figures], small: dict[str, Figures]) ->
         return max(mib) - mib[0] if mib else None
 
     print(f"\n| {files:,} files | {' | '.join(large)} | Target |\n| --- | --- | --- | --- |")
-    row("First listing, s", lambda s: large[s].listing, ".0f", _MOST_SECONDS)
+    row("First listing, s", lambda s: large[s].listing, ".0f", _MAX_SECONDS)
     row(
         "Its time a file, over that with a tenth of the files",
         lambda s: large[s].listing / small[s].listing / 10,
         ".2f",
-        _MOST_SLOWDOWN,
+        _MAX_SLOWDOWN,
     )
-    row("Refresh, s", lambda s: large[s].refresh, ".0f", _MOST_SECONDS)
+    row("Refresh, s", lambda s: large[s].refresh, ".0f", _MAX_SECONDS)
     row(
         "Its time a file, likewise",
         lambda s: large[s].refresh / small[s].refresh / 10,
         ".2f",
-        _MOST_SLOWDOWN,
+        _MAX_SLOWDOWN,
     )
     row("Requests for a listing", lambda s: large[s].requests, ",")
-    row("Index, bytes a file", lambda s: large[s].index_bytes / files, ".0f", _MOST_INDEX_BYTES)
-    row("Peak anonymous memory, MiB", lambda s: large[s].peak_mib, ".0f", _MOST_MIB)
+    row("Index, bytes a file", lambda s: large[s].index_bytes / files, ".0f", _MAX_INDEX_BYTES)
+    row("Peak anonymous memory, MiB", lambda s: large[s].peak_mib, ".0f", _MAX_MIB)
     row("The same with a tenth of the files", lambda s: small[s].peak_mib, ".0f")
-    row("Its growth in two walks of half the files", growth, ".1f", _MOST_GROWTH_MIB)
+    row("Its growth in two walks of half the files", growth, ".1f", _MAX_GROWTH_MIB)
     row(
         "From the start to the first read, s",
         lambda s: large[s].first_read or None,
         ".1f",
-        _MOST_FIRST_READ_SECONDS,
+        _MAX_FIRST_READ_SECONDS,
     )
     return missed
 

@@ -1,4 +1,4 @@
-"""Timing the sides of one row, turn by turn."""
+"""Timing the systems of one row. A turn is one timed run of a workload on one system."""
 
 import dataclasses
 import mmap
@@ -10,11 +10,11 @@ from pathlib import Path
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    amount: float  # Of the row's unit.
+    amount: float  # In the row's unit.
     seconds: float
-    cpu_seconds: float = 0  # Of the whole machine, but for the origin.
+    cpu_seconds: float = 0  # Of the whole machine, except the origin.
     origin_cpu_seconds: float = 0
-    busy_share: float | None = None  # Of a training step.
+    busy_share: float | None = None  # The fraction of the time spent in training steps.
 
     @property
     def rate(self) -> float:
@@ -22,11 +22,11 @@ class Sample:
 
 
 Turn = Callable[[int], Sample]  # Takes a seed.
-Samples = dict[str, list[Sample]]  # By side.
+Samples = dict[str, list[Sample]]  # By system.
 
 
 def _machine_cpu() -> float:
-    """By the idle time, which unlike the busy time is not merely sampled."""
+    """CPU seconds used so far. Derived from idle time, which is exact; busy time is sampled."""
     idle, waiting, *_, stolen = map(int, Path("/proc/stat").read_text().split()[4:9])
     unused = (idle + waiting + stolen) / os.sysconf("SC_CLK_TCK")
     return time.monotonic() * (os.cpu_count() or 1) - unused
@@ -38,7 +38,7 @@ def _process_cpu(pid: int) -> float:
 
 
 class Stopwatch:
-    """Starts as it is made."""
+    """Measures wall and CPU time from its construction."""
 
     def __init__(self, origin_pids: Sequence[int] = ()) -> None:
         self._origin_pids = origin_pids
@@ -48,25 +48,28 @@ class Stopwatch:
         return time.monotonic(), _machine_cpu(), sum(map(_process_cpu, self._origin_pids))
 
     def stop(self, amount: float, seconds: float | None = None) -> Sample:
-        """`seconds` replaces its own time, for work that times itself."""
+        """`seconds` overrides the measured wall time, for a workload that times itself."""
         took, cpu, origin = (b - a for a, b in zip(self._began, self._read(), strict=True))
         return Sample(amount, seconds or took, cpu - origin, origin)
 
 
 def touch_memory(size: int) -> None:
-    """A virtual machine's host may take free memory back, and then the first use of a page costs
-    more than reading it. That would fall on whichever side came after a pause."""
+    """Faults in `size` bytes of free memory.
+
+    A hypervisor may reclaim a virtual machine's free memory, and the first use of a page then costs
+    more than reading it from disk. That would penalize whichever system ran after a pause.
+    """
     mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
-def measure(sides: Mapping[str, Turn], turns: int, rehearse: bool) -> Samples:
-    """The sides alternate, so that noise falls on all alike."""
-    if rehearse:  # Fills the caches that the row is meant to find full.
-        for turn in sides.values():
+def measure(systems: Mapping[str, Turn], turns: int, warm_up: bool) -> Samples:
+    """The systems alternate, so that noise affects all of them equally."""
+    if warm_up:  # Fills the caches that the row is meant to find full.
+        for turn in systems.values():
             turn(0)
         os.sync()
-    samples: Samples = {name: [] for name in sides}
+    samples: Samples = {name: [] for name in systems}
     for seed in range(1, turns + 1):
-        for name in sides if seed % 2 else reversed(list(sides)):
-            samples[name].append(sides[name](seed))
+        for name in systems if seed % 2 else reversed(list(systems)):
+            samples[name].append(systems[name](seed))
     return samples

@@ -1,4 +1,4 @@
-"""Where the files come from: a directory served as a bucket, or MinIO, some milliseconds away."""
+"""The benchmark's origins: a directory served as a bucket, or MinIO, both with added latency."""
 
 import contextlib
 import dataclasses
@@ -12,13 +12,13 @@ from harness.minio import Minio
 from harness.process import ROOT
 
 BUCKET = "bench"
-_ANY_KEYS = {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": "bench"}
+_DUMMY_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "bench", "AWS_SECRET_ACCESS_KEY": "bench"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
     address: tuple[str, int]
-    keys: Mapping[str, str]
+    credentials: Mapping[str, str]
     pids: tuple[int, ...]
 
     @property
@@ -26,7 +26,7 @@ class Origin:
         return "http://{}:{}".format(*self.address)
 
     def requests(self) -> int:
-        """So far. Only a served directory can tell."""
+        """The number of requests so far. Works only for `served`, not for MinIO."""
         with contextlib.closing(http.client.HTTPConnection(*self.address)) as connection:
             connection.request("GET", "/requests")
             return int(connection.getresponse().read())
@@ -38,7 +38,7 @@ def _started(what: str, delay_ms: int, listener: socket.socket | None) -> Iterat
         command = [str(ROOT / "build/bench/bench_origin"), str(own.fileno()), str(delay_ms), what]
         with subprocess.Popen(command, pass_fds=[own.fileno()]) as process:
             try:
-                yield Origin(own.getsockname(), _ANY_KEYS, (process.pid,))
+                yield Origin(own.getsockname(), _DUMMY_CREDENTIALS, (process.pid,))
             finally:
                 process.kill()
 
@@ -46,13 +46,13 @@ def _started(what: str, delay_ms: int, listener: socket.socket | None) -> Iterat
 def served(
     directory: Path, delay_ms: int, listener: socket.socket | None = None
 ) -> contextlib.AbstractContextManager[Origin]:
-    """`listener` replaces a new port on loopback."""
+    """Serves `directory` as a bucket, on `listener` or by default on a new loopback port."""
     return _started(str(directory), delay_ms, listener)
 
 
 @contextlib.contextmanager
 def in_minio(directory: Path, sizes: Mapping[str, int], delay_ms: int) -> Iterator[Origin]:
-    """MinIO keeps them in `directory`, and finds them there the next time."""
+    """MinIO with the files of `sizes`. Its data stays in `directory` for the next call."""
     seeded = directory.exists()
     minio = Minio(directory)
     try:
@@ -60,6 +60,6 @@ def in_minio(directory: Path, sizes: Mapping[str, int], delay_ms: int) -> Iterat
         if not seeded:
             minio.bucket(BUCKET).seed(sizes)
         with _started(str(minio.address[1]), delay_ms, None) as relay:
-            yield Origin(relay.address, minio.keys, (*relay.pids, minio.pid))
+            yield Origin(relay.address, minio.credentials, (*relay.pids, minio.pid))
     finally:
         minio.stop()

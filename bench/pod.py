@@ -1,8 +1,8 @@
 """Compares warm reads in a pod, on a real cluster with the chart, with those of `warmset mount`.
 
-Both run on this machine's CPUs and disk, turn by turn, with the cluster up throughout. On a host
-the reader and the server have one weight with the scheduler, and in a cluster each has that of its
-CPU request. It fails if the pod that requests what the sidecar does is over a tenth slower.
+Both run on this machine's CPUs and disk, alternately, with the cluster up throughout. On a host the
+reader and the server have equal CPU weight; in a cluster their CPU requests set their weights.
+Fails if the pod with the same request as the sidecar is more than 10% slower.
 """
 
 import argparse
@@ -23,23 +23,23 @@ from harness.tenant import Tenant, claim, pod
 from harness.warmth import Dataset
 from measure import Sample, Turn, measure
 from report import line, spread
-from sides import OURS
-from stage import Stage
+from systems import OURS
+from workspace import Workspace
 
-_LEAST_RATIO = 0.9
+_MIN_RATIO = 0.9
 _HOST = "`warmset mount`"
 _EQUAL = "A pod that requests 500m, as the sidecar does"
 
 
-def _warm_claim(stage: Stage) -> Tenant:
+def _warm_claim(workspace: Workspace) -> Tenant:
     kept = os.environ.get("WARMSET_CLUSTER")
     cluster = Cluster(kept or f"bench-{os.getpid()}")
-    stage.enter_context(contextlib.nullcontext() if kept else cluster.throwaway())
+    workspace.enter_context(contextlib.nullcontext() if kept else cluster.throwaway())
     cluster.up()
-    origin = stage.enter_context(origins.served(stage.path(SMALL), 0, cluster.listen(9100)))
+    origin = workspace.enter_context(origins.served(workspace.path(SMALL), 0, cluster.listen(9100)))
     Chart(cluster, origin.endpoint).install()
-    tenant = Tenant(cluster, origin.keys)
-    stage.callback(tenant.leave)
+    tenant = Tenant(cluster, origin.credentials)
+    workspace.callback(tenant.delete_namespace)
 
     options = {"prewarm": "all", "prewarm-nodes": "kubernetes.io/hostname=node1"}
     tenant.apply(claim("data", f"s3://{origins.BUCKET}/", **options))
@@ -48,7 +48,7 @@ def _warm_claim(stage: Stage) -> Tenant:
     return tenant
 
 
-def _in_a_pod(stage: Stage, tenant: Tenant, cpu: str) -> Turn:
+def _in_a_pod(workspace: Workspace, tenant: Tenant, cpu: str) -> Turn:
     name = f"job-{cpu}"
     job = pod(name, "data", node=1)
     job["spec"]["volumes"].append({"name": "reader", "hostPath": {"path": "/var/reader"}})
@@ -56,7 +56,7 @@ def _in_a_pod(stage: Stage, tenant: Tenant, cpu: str) -> Turn:
     job["spec"]["containers"][0]["resources"] = {"requests": {"cpu": cpu}}
     tenant.apply(job)
     tenant.wait_for_pod(name)
-    sizes = stage.sizes(SMALL)
+    sizes = workspace.sizes(SMALL)
 
     def read(*arguments: str) -> list[str]:
         command = ["--namespace", tenant.namespace, "exec", "-i", name, "--", "/reader", "/data"]
@@ -74,19 +74,19 @@ def _in_a_pod(stage: Stage, tenant: Tenant, cpu: str) -> Turn:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench pod", description=__doc__)
-    parser.add_argument("--turns", type=int, default=25, help="of each side (default 25)")
+    parser.add_argument("--turns", type=int, default=25, help="timed runs of each (default 25)")
     turns = max(parser.parse_args().turns, 1)
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=os.environ["WARMSET_CACHE"]) as directory,
-        Stage(Path(directory)) as stage,
+        Workspace(Path(directory)) as workspace,
     ):
-        tenant = _warm_claim(stage)
-        sides = {
-            _HOST: warm.read(stage, OURS, SMALL, warm.From.SSD),
-            _EQUAL: _in_a_pod(stage, tenant, "500m"),
-            "A pod that requests 900m": _in_a_pod(stage, tenant, "900m"),
+        tenant = _warm_claim(workspace)
+        systems = {
+            _HOST: warm.read(workspace, OURS, SMALL, warm.From.SSD),
+            _EQUAL: _in_a_pod(workspace, tenant, "500m"),
+            "A pod that requests 900m": _in_a_pod(workspace, tenant, "900m"),
         }
-        samples = measure(sides, turns, rehearse=True)
+        samples = measure(systems, turns, warm_up=True)
     ratios = {
         name: [a.rate / b.rate for a, b in zip(own, samples[_HOST], strict=True)]
         for name, own in samples.items()
@@ -95,8 +95,8 @@ def main() -> None:
     for name, own in samples.items():
         ratio = "" if name == _HOST else spread(ratios[name])
         print(line([name, spread([sample.rate / 1e6 for sample in own]), ratio]))
-    if statistics.median(ratios[_EQUAL]) < _LEAST_RATIO:
-        raise RuntimeError(f"the pod is below {_LEAST_RATIO} of `warmset mount`")
+    if statistics.median(ratios[_EQUAL]) < _MIN_RATIO:
+        raise RuntimeError(f"the pod is below {_MIN_RATIO} of `warmset mount`")
 
 
 if __name__ == "__main__":

@@ -58,8 +58,8 @@ class Population:
 
     def _create_team(self, number: int) -> None:
         self.api.post("/api/v1/namespaces", {"metadata": {"name": team_of(number)}})
-        keys = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "unused"}
-        secret = {"metadata": {"name": "keys"}, "stringData": keys}
+        credentials = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "unused"}
+        secret = {"metadata": {"name": "keys"}, "stringData": credentials}
         self.api.post(f"/api/v1/namespaces/{team_of(number)}/secrets", secret)
 
     def _create_claim(self, number: int) -> None:
@@ -90,7 +90,7 @@ class Population:
     def _create_node(self, number: int) -> str:
         name = f"node-{number}"
         labels = dict.fromkeys(["kubernetes.io/hostname", "topology.warmset.io/node"], name)
-        # As bulky as a cloud's.
+        # Makes the Node about as large as a cloud provider's.
         labels |= {f"cloud.example.com/property-{n}": f"value-{n}" for n in range(20)}
         images = [{"names": [f"localhost/image@sha256:{n:064}"], "sizeBytes": n} for n in range(50)]
         status = {"conditions": [{"type": "Ready", "status": "True"}], "images": images}

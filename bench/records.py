@@ -14,7 +14,7 @@ from harness.content import content
 
 
 def _read(directory: str, seconds: float, seed: int, readahead: bool) -> int:
-    choose = random.Random(seed)
+    rng = random.Random(seed)
     total = 0
     with (
         lmdb.open(directory, readonly=True, lock=False, readahead=readahead) as db,
@@ -23,7 +23,7 @@ def _read(directory: str, seconds: float, seed: int, readahead: bool) -> int:
         records = db.stat()["entries"]
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            value = view.get(b"%08d" % (record := choose.randrange(records))) or b""
+            value = view.get(b"%08d" % (record := rng.randrange(records))) or b""
             if total == 0 and value != content(str(record), len(value)):
                 raise ValueError(f"record {record} is wrong")
             total += len(value)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from measure import Sample, Samples
 from rows import BEST_PEER, LOCAL, Row
-from sides import OURS, PEERS
+from systems import OURS, PEERS
 
 
 def spread(values: Sequence[float]) -> str:
@@ -27,10 +27,10 @@ class Result:
     row: Row
     samples: Samples
 
-    def ratios(self, other: str, side: str = OURS) -> list[float]:
-        """Within each turn."""
+    def ratios(self, other: str, system: str = OURS) -> list[float]:
+        """The ratio of `system`'s throughput to `other`'s, for each turn."""
         rivals = [self.samples[name] for name in (PEERS if other == BEST_PEER else [other])]
-        turns = zip(self.samples[side], *rivals, strict=True)
+        turns = zip(self.samples[system], *rivals, strict=True)
         return [own.rate / max(rival.rate for rival in rest) for own, *rest in turns]
 
     def misses(self, other: str) -> bool:
@@ -49,7 +49,7 @@ class Result:
         return spread([sample.rate / 1e6 for sample in samples]) + _note(samples, self.row.unit)
 
     def origin_share(self) -> str:
-        """Of the machine's CPU, in our turns."""
+        """The fraction of the machine's CPU that the origin used during warmset's turns."""
         cores = os.cpu_count() or 1
         share = statistics.median(s.origin_cpu_seconds / s.seconds for s in self.samples[OURS])
         return f"{share / cores:.0%}" if share else ""
@@ -94,7 +94,7 @@ def hardware(directory: Path, file_system: str) -> str:
 
 
 def chart(results: Sequence[Result]) -> str:
-    """Each warm row's sides as a share of the local disk, in SVG."""
+    """Each system's throughput in the warm rows, as a fraction of the local disk's, in SVG."""
     colours = {OURS: "#d9480f", "rclone": "#1971c2", "s3fs": "#868e96"}
     left, unit, step = 230, 400, 40
     rows = [result for result in results if LOCAL in result.samples]

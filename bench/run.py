@@ -15,22 +15,24 @@ from harness.process import ROOT, run_main
 from measure import measure
 from report import Result
 from rows import ROWS, SECTIONS, Row
-from stage import Stage
+from workspace import Workspace
 
 _PAGE = ROOT / "docs/performance.md"
 
 
-def _run(row: Row, stage: Stage, turns: int) -> Result:
+def _run(row: Row, workspace: Workspace, turns: int) -> Result:
     with contextlib.ExitStack() as stack:
-        sides = row.sides(stage, stack)
-        result = Result(row, measure(sides, min(turns, row.most_turns), rehearse=row.warm))
+        systems = row.systems(workspace, stack)
+        result = Result(row, measure(systems, min(turns, row.max_turns), warm_up=row.warm))
     print(f"{row.name}: {'; '.join(map(result.verdict, row.targets))}", flush=True)
     return result
 
 
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--turns", type=int, default=5, help="of each side, at most (default 5)")
+    parser.add_argument(
+        "--turns", type=int, default=5, help="timed runs of each system, at most (default 5)"
+    )
     parser.add_argument("--rows", default="", metavar="REGEX", help="only rows whose name matches")
     parser.add_argument(
         "--dir", default=os.environ["WARMSET_CACHE"], help="a directory on the disk to measure"
@@ -64,10 +66,10 @@ def main() -> None:
     options = _parse()
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir) as directory,
-        Stage(Path(directory).resolve()) as stage,
+        Workspace(Path(directory).resolve()) as workspace,
     ):
-        hardware = report.hardware(stage.directory, stage.local)
-        results = [_run(row, stage, options.turns) for row in options.rows]
+        hardware = report.hardware(workspace.directory, workspace.local)
+        results = [_run(row, workspace, options.turns) for row in options.rows]
     for section, rows in SECTIONS.items():
         own = [result for result in results if result.row in rows]
         kinds = ([result for result in own if result.row.warm == warm] for warm in (True, False))

@@ -1,4 +1,4 @@
-"""Making one large file durable in MinIO. Each function gives one side's turn."""
+"""Uploading one large file to MinIO, through a mount or with rclone."""
 
 import contextlib
 import os
@@ -12,10 +12,10 @@ from harness.mount import Mount, s3_environment
 from harness.process import run
 from measure import Sample, Stopwatch, Turn, touch_memory
 from origins import BUCKET, Origin
-from sides import program, rclone_environment
-from stage import Stage
+from systems import program, rclone_environment
+from workspace import Workspace
 
-# It is spared the checksum of the whole file, and every request but the upload's own.
+# Turns off rclone's whole-file checksum, and every request except those of the upload itself.
 _COPY_FLAGS = ["--s3-disable-checksum", "--ignore-checksum", "--no-check-dest", "--s3-no-head"]
 _COPY_FLAGS += ["--s3-no-check-bucket"]
 _COPY_SETTINGS = [
@@ -25,15 +25,15 @@ _COPY_SETTINGS = [
 
 
 class Destination:
-    def __init__(self, stage: Stage, minio: Minio) -> None:
-        ((self.name, self.size),) = stage.sizes(LARGE).items()
-        self.stage = stage
+    def __init__(self, workspace: Workspace, minio: Minio) -> None:
+        ((self.name, self.size),) = workspace.sizes(LARGE).items()
+        self.workspace = workspace
         self.bucket: Bucket = minio.bucket(BUCKET)
-        self.origin = Origin(minio.address, minio.keys, (minio.pid,))
+        self.origin = Origin(minio.address, minio.credentials, (minio.pid,))
 
     def time(self, command: Sequence[str]) -> Sample:
         """The command must have put the file into the bucket by the time that it exits."""
-        warm.load(self.stage, LARGE)
+        warm.load(self.workspace, LARGE)
         os.sync()
         touch_memory(2 * self.size)
         watch = Stopwatch(self.origin.pids)
@@ -46,23 +46,23 @@ class Destination:
 
 
 @contextlib.contextmanager
-def in_minio(stage: Stage) -> Iterator[Destination]:
-    minio = Minio(stage.directory / "saving-minio")
+def in_minio(workspace: Workspace) -> Iterator[Destination]:
+    minio = Minio(workspace.directory / "saving-minio")
     try:
         minio.start()
-        yield Destination(stage, minio)
+        yield Destination(workspace, minio)
     finally:
         minio.stop()
 
 
 def through_mount(to: Destination) -> Turn:
     def turn(_seed: int) -> Sample:
-        directory = to.stage.directory / "saving"
-        env = s3_environment(to.origin.endpoint, to.origin.keys)
+        directory = to.workspace.directory / "saving"
+        env = s3_environment(to.origin.endpoint, to.origin.credentials)
         mount = Mount(directory, f"s3://{BUCKET}/", ["--writable"], env)
         try:
             mount.start()
-            source = to.stage.path(LARGE) / to.name
+            source = to.workspace.path(LARGE) / to.name
             return to.time(["dd", f"if={source}", f"of={mount.path / to.name}", "bs=4M"])
         finally:
             mount.kill()
@@ -72,8 +72,8 @@ def through_mount(to: Destination) -> Turn:
 
 
 def by_rclone(to: Destination) -> Turn:
-    """At the best of several settings, which it tries first."""
-    copy = [program("rclone"), "copy", str(to.stage.path(LARGE)), f"s3:{BUCKET}", *_COPY_FLAGS]
+    """`rclone copy`, at the fastest of several settings."""
+    copy = [program("rclone"), "copy", str(to.workspace.path(LARGE)), f"s3:{BUCKET}", *_COPY_FLAGS]
     best = max(_COPY_SETTINGS, key=lambda flags: to.time(copy + flags).rate)
     print(f"rclone copy is best with {' '.join(best)}", flush=True)
     return lambda _: to.time(copy + best)

@@ -4,7 +4,7 @@
     train.py --make DIRECTORY
 
 It prints the bytes that it read, the seconds that it took, and how many of them the step was busy.
-The step sleeps, as a program does that waits for its GPU. It runs in the Python of
+The step sleeps, like a program that waits for its GPU. It runs in the Python of
 tools/conda-bench.txt.
 """
 
@@ -37,7 +37,7 @@ def _make(directory: Path) -> None:
 
 @functools.cache
 def _connection(address: str) -> http.client.HTTPConnection:
-    """One for each worker. It is the cheapest of clients, and signs nothing."""
+    """One for each worker. This is the cheapest possible client: it signs nothing."""
     return http.client.HTTPConnection(address)
 
 

@@ -1,4 +1,4 @@
-"""Work on data that is cached. Each function gives one side's turn."""
+"""Workloads on cached data. Each function returns the Turn of one system."""
 
 import contextlib
 import enum
@@ -14,8 +14,8 @@ import datasets
 from datasets import Dataset
 from harness.process import ROOT, run
 from measure import Sample, Stopwatch, Turn, touch_memory
-from sides import OURS, PEERS, Side, program
-from stage import Stage
+from systems import OURS, PEERS, System, program
+from workspace import Workspace
 
 READER = ROOT / "build/bench/bench_reader"
 _FILES_FOR_A_PEER = 2000
@@ -29,34 +29,34 @@ class From(enum.Enum):
     SSD_WITH_NO_NAMES = enum.auto()
 
 
-def drop_data(side: Side, names: Iterable[str]) -> None:
-    """Only these files' data: their names stay cached, and so does the rest of the machine."""
-    run(READER, side.root, "drop", stdin="\n".join(names))
-    if side.cache_dir:
-        cached = run("find", side.cache_dir, "-type", "f").stdout
-        run(READER, side.cache_dir, "drop", stdin=cached, check=False)  # Some come and go.
+def drop_data(system: System, names: Iterable[str]) -> None:
+    """Drops these files' data from the page cache. Dentries and other files stay cached."""
+    run(READER, system.root, "drop", stdin="\n".join(names))
+    if system.cache_dir:
+        cached = run("find", system.cache_dir, "-type", "f").stdout
+        run(READER, system.cache_dir, "drop", stdin=cached, check=False)  # Files may vanish.
 
 
-def _bytes_from_disk(side: Side) -> int:
-    """So far, by the readers that have exited and by the side's server."""
+def _bytes_from_disk(system: System) -> int:
+    """The bytes read from disk so far, by the readers that have exited and by the server."""
     total = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512
-    if side.pid:
-        counters = Path(f"/proc/{side.pid}/io").read_text()
+    if system.pid:
+        counters = Path(f"/proc/{system.pid}/io").read_text()
         total += int(re.findall(r"^read_bytes: (\d+)", counters, re.M)[0])
     return total
 
 
 @contextlib.contextmanager
-def staying_warm(stage: Stage, dataset: Dataset, name: str) -> Iterator[None]:
-    before = stage.requests(dataset, name)
+def expect_no_origin_requests(workspace: Workspace, dataset: Dataset, name: str) -> Iterator[None]:
+    before = workspace.requests(dataset, name)
     yield
-    if name == OURS and stage.requests(dataset, name) != before:
+    if name == OURS and workspace.requests(dataset, name) != before:
         raise RuntimeError(f"a warm read of {dataset.name} reached the origin")
 
 
-def read(stage: Stage, name: str, dataset: Dataset, source: From, threads: int = 8) -> Turn:
-    side = stage.warm(dataset, name)
-    sizes = stage.sizes(dataset)
+def read(workspace: Workspace, name: str, dataset: Dataset, source: From, threads: int = 8) -> Turn:
+    system = workspace.warm(dataset, name)
+    sizes = workspace.sizes(dataset)
     if name in PEERS:  # They are too slow for more.
         sizes = dict(itertools.islice(sizes.items(), _FILES_FOR_A_PEER))
     # One pass from RAM would be over too soon to time.
@@ -65,19 +65,21 @@ def read(stage: Stage, name: str, dataset: Dataset, source: From, threads: int =
 
     def turn(seed: int) -> Sample:
         if source is not From.RAM:
-            drop_data(side, sizes)
+            drop_data(system, sizes)
             touch_memory(expected)
         if source is From.SSD_WITH_NO_NAMES:
             Path("/proc/sys/vm/drop_caches").write_text("2")
-        before = _bytes_from_disk(side)
-        with staying_warm(stage, dataset, name):
+        before = _bytes_from_disk(system)
+        with expect_no_origin_requests(workspace, dataset, name):
             watch = Stopwatch()
             arguments = map(str, (threads, passes, seed))
-            got, seconds = run(READER, side.root, *arguments, stdin="\n".join(sizes)).stdout.split()
+            got, seconds = run(
+                READER, system.root, *arguments, stdin="\n".join(sizes)
+            ).stdout.split()
             sample = watch.stop(expected, float(seconds))
         if int(got) != expected:
             raise RuntimeError(f"{name} gave {got} of {expected} bytes")
-        if seed and source is not From.RAM and _bytes_from_disk(side) - before < 0.9 * expected:
+        if seed and source is not From.RAM and _bytes_from_disk(system) - before < 0.9 * expected:
             raise RuntimeError(f"much of what {name} gave did not come from a disk")
         return sample
 
@@ -85,26 +87,29 @@ def read(stage: Stage, name: str, dataset: Dataset, source: From, threads: int =
 
 
 @contextlib.contextmanager
-def _memory_limit(most_bytes: int) -> Iterator[Path]:
+def _memory_limit(max_bytes: int) -> Iterator[Path]:
     """A new cgroup, below ours if it is v1. Gives the file by which a process joins it."""
     own = re.findall(r"^\d+:memory:(.*)", Path("/proc/self/cgroup").read_text(), re.M)
     parent = Path("/sys/fs/cgroup", *(["memory", own[0].lstrip("/")] if own else []))
     (group := parent / f"warmset-bench-{os.getpid()}").mkdir()
     try:
-        (group / ("memory.limit_in_bytes" if own else "memory.max")).write_text(str(most_bytes))
+        (group / ("memory.limit_in_bytes" if own else "memory.max")).write_text(str(max_bytes))
         yield group / "cgroup.procs"
     finally:
         group.rmdir()
 
 
-def read_lmdb(stage: Stage, name: str, readahead: bool) -> Turn:
-    side = stage.warm(datasets.LMDB, name)
+def read_lmdb(workspace: Workspace, name: str, readahead: bool) -> Turn:
+    system = workspace.warm(datasets.LMDB, name)
 
     def turn(seed: int) -> Sample:
-        drop_data(side, ["data.mdb"])
-        with _memory_limit(_LMDB_LIMIT_BYTES) as procs, staying_warm(stage, datasets.LMDB, name):
+        drop_data(system, ["data.mdb"])
+        with (
+            _memory_limit(_LMDB_LIMIT_BYTES) as procs,
+            expect_no_origin_requests(workspace, datasets.LMDB, name),
+        ):
             joined = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(procs), sys.executable]
-            arguments = map(str, (side.root, _LMDB_SECONDS, seed, int(readahead)))
+            arguments = map(str, (system.root, _LMDB_SECONDS, seed, int(readahead)))
             watch = Stopwatch()
             got = run(*joined, Path(__file__).with_name("records.py"), *arguments).stdout
             return watch.stop(int(got), _LMDB_SECONDS)
@@ -112,13 +117,13 @@ def read_lmdb(stage: Stage, name: str, readahead: bool) -> Turn:
     return turn
 
 
-def walk(stage: Stage, name: str) -> Turn:
-    side = stage.warm(datasets.TREE, name)
+def walk(workspace: Workspace, name: str) -> Turn:
+    system = workspace.warm(datasets.TREE, name)
 
     def turn(_seed: int) -> Sample:
-        with staying_warm(stage, datasets.TREE, name):
+        with expect_no_origin_requests(workspace, datasets.TREE, name):
             watch = Stopwatch()
-            found = run("find", side.root, "-type", "f", "-size", "0", "-printf", ".").stdout
+            found = run("find", system.root, "-type", "f", "-size", "0", "-printf", ".").stdout
             sample = watch.stop(len(found))
         if len(found) != datasets.TREE_FILES:
             raise RuntimeError(f"{name} shows {len(found):,} files")
@@ -127,26 +132,26 @@ def walk(stage: Stage, name: str) -> Turn:
     return turn
 
 
-def import_torch(stage: Stage, name: str, source: From) -> Turn:
-    """The whole life of the process counts."""
-    side = stage.warm(datasets.TORCH, name)
-    env = {"PYTHONPATH": str(side.root), "LD_LIBRARY_PATH": program("../lib")}
+def import_torch(workspace: Workspace, name: str, source: From) -> Turn:
+    """Times `import torch`, from the start of the process to its exit."""
+    system = workspace.warm(datasets.TORCH, name)
+    env = {"PYTHONPATH": str(system.root), "LD_LIBRARY_PATH": program("../lib")}
     script = "import torch; print(torch.__file__)"
 
     def turn(_seed: int) -> Sample:
         if source is From.SSD:
-            drop_data(side, stage.sizes(datasets.TORCH))
-        with staying_warm(stage, datasets.TORCH, name):
+            drop_data(system, workspace.sizes(datasets.TORCH))
+        with expect_no_origin_requests(workspace, datasets.TORCH, name):
             watch = Stopwatch()
             found = run(program("python"), "-Bc", script, env=env).stdout
             sample = watch.stop(1e6)
-        if not found.startswith(str(side.root)):
+        if not found.startswith(str(system.root)):
             raise RuntimeError(f"torch came from {found}")
         return sample
 
     return turn
 
 
-def load(stage: Stage, dataset: Dataset) -> None:
+def load(workspace: Workspace, dataset: Dataset) -> None:
     """Brings the plain files into RAM, so that an origin which serves them needs no disk."""
-    run(READER, stage.path(dataset), "1", "1", "0", stdin="\n".join(stage.sizes(dataset)))
+    run(READER, workspace.path(dataset), "1", "1", "0", stdin="\n".join(workspace.sizes(dataset)))

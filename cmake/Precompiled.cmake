@@ -1,17 +1,18 @@
 # warmset_precompiled(TARGET library|test)
 #
-# Tests and sanitizer builds spend about half their time on the same system headers, so they read
-# those precompiled. The programs' own build does not, and so needs nothing but a compiler.
+# Tests and sanitizer builds spend about half their time on the same system headers, so they use
+# precompiled headers. The plain build of the programs does not, so it needs only a compiler.
 #
-# CMake's own support writes the checkout's path into the result, and then no two checkouts share
-# an object in ccache. These are made from system headers alone, and are the same bytes anywhere.
+# CMake's target_precompile_headers writes the checkout's path into the result, so checkouts could
+# not share objects in ccache. These headers are made only from system headers, and are identical in
+# every checkout.
 if(NOT WARMSET_TESTS OR NOT WARMSET_UNITY OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   function(warmset_precompiled)
   endfunction()
   return()
 endif()
 
-# The compiler wants a main file, and ccache a regular one.
+# The compiler needs a main file, and ccache needs it to be a regular file, not /dev/null.
 find_file(TINY_HEADER stdc-predef.h REQUIRED)
 
 function(precompile kind optimization)

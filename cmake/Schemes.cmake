@@ -1,12 +1,12 @@
 # Links each origin's scheme.cc into every program that links `config`; see base/config/scheme.h.
 #
-# They go in as object files, since a linker takes nothing from an archive for the sake of a
-# registration alone.
+# They are linked as object files, because a linker skips an archive member that only has a static
+# registration.
 block()
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cache/origin/*/scheme.cc)
   warmset_unity(sources schemes ${sources})
   add_library(schemes OBJECT ${sources})
-  # For the headers that config's need. To name `config` itself would make a cycle.
+  # For the include paths that config's headers need. Linking `config` itself would make a cycle.
   target_link_libraries(schemes PRIVATE base yaml-cpp)
   if(WARMSET_SANITIZE)
     warmset_precompiled(schemes library)

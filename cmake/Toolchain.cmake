@@ -16,7 +16,7 @@ elseif(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -fstack-protector-strong)
 endif()
 
-# gRPC names dozens of libraries, and each one loaded delays a restarted server.
+# gRPC lists dozens of shared libraries, and loading each one slows a server restart.
 add_link_options(LINKER:--as-needed)
 
 find_program(CCACHE ccache)

@@ -1,7 +1,7 @@
 # warmset_unity(VARIABLE NAME SOURCE...)
 #
 # Sets VARIABLE to one generated file, unity/NAME.cc, that includes all the sources. Most of the cost
-# of compiling a file is in its headers and their templates, and this pays it once for each library.
+# of compiling a file is in its headers and their templates, and a library pays it only once.
 # So names in the anonymous namespaces of one directory must differ from file to file.
 #
 # CMake's own unity files name their sources by absolute path. These are the same in every checkout,

@@ -1,7 +1,7 @@
 """Fixtures for the end-to-end tests. Run them with `./dev test e2e [PYTEST ARGS]`.
 
-With WARMSET_CLUSTER=NAME the tests use the cluster of that name, start it if need be, and leave it
-running; `./dev kubectl` and `./dev down` heed the same variable.
+With WARMSET_CLUSTER=NAME the tests use the cluster of that name, start it if needed, and leave it
+running. `./dev kubectl` and `./dev down` read the same variable.
 """
 
 import contextlib
@@ -59,14 +59,14 @@ def bucket(minio: Minio) -> Bucket:
 
 @pytest.fixture
 def proxy(minio: Minio) -> Iterator[FaultProxy]:
-    """Counts and disturbs the requests of a mount made with `endpoint=proxy.endpoint`."""
+    """Counts requests and injects faults, for a mount made with `endpoint=proxy.endpoint`."""
     with FaultProxy(minio.address) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def hdfs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Hdfs]:
-    """One HDFS on loopback, for all tests. Each leaves its first NameNode active."""
+    """One HDFS on loopback, for all tests. Each test must leave the first NameNode active."""
     server = Hdfs(tmp_path_factory.mktemp("hdfs"))
     server.start()
     yield server
@@ -80,7 +80,7 @@ def mount(
 ) -> Iterator[Callable[..., Mount]]:
     """`mount(source, *args, endpoint=minio.endpoint, env={})` starts and returns a Mount.
 
-    `env` adds to the environment, which has MinIO's keys. A failed test shows the mount's log.
+    `env` adds to the environment, which has MinIO's credentials. A failed test shows the log.
     """
     marker = request.node.get_closest_marker("timeout")
     timeout = float(marker.args[0] if marker else request.config.getini("timeout"))
@@ -93,7 +93,7 @@ def mount(
         env: Mapping[str, str] | None = None,
     ) -> Mount:
         name = f"mount{len(mounts) + 1}"
-        environment = s3_environment(endpoint, minio.keys) | dict(env or {})
+        environment = s3_environment(endpoint, minio.credentials) | dict(env or {})
         started = Mount(tmp_path / name, source, args, environment, lifetime=timeout + 5)
         mounts.append(started)
         _show_on_failure(request, f"log of {name}", lambda: started.log()[-20_000:])
@@ -117,7 +117,7 @@ def bare_cluster() -> Iterator[Cluster]:
 
 @pytest.fixture(scope="session")
 def cluster_proxy(bare_cluster: Cluster, minio: Minio) -> Iterator[FaultProxy]:
-    """The way from the cluster to `minio`. Each test that uses `cluster` finds it reset."""
+    """The proxy through which the cluster reaches `minio`. The `cluster` fixture resets it."""
     with FaultProxy(minio.address, bare_cluster.listen(9100)) as server:
         yield server
 
@@ -126,12 +126,12 @@ def cluster_proxy(bare_cluster: Cluster, minio: Minio) -> Iterator[FaultProxy]:
 def chart(bare_cluster: Cluster, cluster_proxy: FaultProxy) -> Chart:
     """The installed release. A test that changes it calls `chart.install()` to put it back."""
     release = Chart(bare_cluster, cluster_proxy.endpoint)
-    # Short, so that every test runs across renewals, and none waits long.
+    # Short intervals, so that every test sees renewals and no test waits long.
     timings = {"certificateLifetime": "30s", "secretInterval": "2s", "leaseSeconds": 8}
     release.values["controller"] = timings | {"nodeGrace": "10s"}
     release.values["sidecar"] = {"graceSeconds": 10}
     release.values["config"]["origins"] += example_origins()
-    # The cluster does not enforce it, but its API server checks it.
+    # The test cluster does not enforce NetworkPolicies, but its API server validates them.
     release.values["networkPolicy"] = {"enabled": True}
     if release.is_installed():
         release.install()
@@ -154,9 +154,9 @@ def cluster(
 @pytest.fixture
 def cluster_hdfs(cluster: Cluster, tmp_path: Path) -> Iterator[Hdfs]:
     """An HDFS that the nodes can reach, through `namenodes`."""
-    run(ROOT / "tools/hdfs/run.sh", "--install", timeout=1800)  # While there is a way out.
+    run(ROOT / "tools/hdfs/run.sh", "--install", timeout=1800)  # Needs the host's network.
     server = Hdfs(tmp_path / "hdfs", BRIDGE_IP)
-    with cluster.network():  # Only that: Java does not start in a node's cgroup namespace.
+    with cluster.network():  # Only the network: Java fails in a node's cgroup namespace.
         server.start()
     yield server
     server.stop()
@@ -164,9 +164,9 @@ def cluster_hdfs(cluster: Cluster, tmp_path: Path) -> Iterator[Hdfs]:
 
 @pytest.fixture
 def namenodes(cluster: Cluster, cluster_hdfs: Hdfs) -> Iterator[list[FaultProxy]]:
-    """Proxies, at the addresses that the chart was given."""
+    """Proxies to the NameNodes, at the addresses in the chart's configuration."""
     with contextlib.ExitStack() as stack:
-        with cluster.network():  # Their threads stay in it.
+        with cluster.network():  # The proxies' threads inherit this network namespace.
             proxies = [
                 FaultProxy(
                     (BRIDGE_IP, urllib.parse.urlsplit(url).port or 0),
@@ -186,6 +186,6 @@ def driver(cluster: Cluster) -> Driver:
 @pytest.fixture
 def tenant(cluster: Cluster, minio: Minio) -> Iterator[Tenant]:
     """A new namespace, which is deleted after the test."""
-    user = Tenant(cluster, minio.keys)
+    user = Tenant(cluster, minio.credentials)
     yield user
-    user.leave()
+    user.delete_namespace()

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Where things are. Sourced by the other scripts.
+# Paths and shared helpers. Sourced by the other scripts.
 
 ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 export WARMSET_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/warmset
@@ -10,10 +10,11 @@ die() {
   exit 1
 }
 
-# digest FILE...: a short name for the files' contents.
+# digest FILE...: a short hash of the files' contents.
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
-# Each directory is named for its pins, so that checkouts share it exactly when they agree.
+# Each directory's name includes a hash of its pinned versions, so checkouts share it only when
+# their pins are the same.
 export WARMSET_BENCH WARMSET_PROGRAMS WARMSET_PYTHON WARMSET_TEST_PROGRAMS WARMSET_TIDY
 WARMSET_BENCH=$WARMSET_CACHE/bench-$(digest "$ROOT/tools/conda-bench.txt")
 WARMSET_PROGRAMS=$WARMSET_CACHE/programs-$(digest "$ROOT/tools/conda-programs.txt")

@@ -3,14 +3,14 @@
 #
 #   image.sh warmset [VARIANT]   the Dockerfile, with $WARMSET_PROGRAM, by default build/warmset, in
 #                                place of its build stage
-#   image.sh provisioner         the stock csi-provisioner
-#   image.sh resizer             the stock csi-resizer
+#   image.sh provisioner         the upstream csi-provisioner
+#   image.sh resizer             the upstream csi-resizer
 #   image.sh reader              Python, for pods that read
 #   image.sh release [NAME]      the whole Dockerfile, from source
 #
-# Each prints "NAME:TAG ARCHIVE". All but the last are tagged and cached by what goes into them.
+# Each prints "NAME:TAG ARCHIVE". All but the last are tagged and cached by a hash of their inputs.
 #
-#   image.sh sanity              prints the path of csi-sanity, which is compiled with the stock two
+#   image.sh sanity              prints the path of csi-sanity, which is built with the upstream two
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=scripts/env.sh
@@ -24,7 +24,7 @@ readonly BASE=docker.io/library/debian:bookworm-slim
 CSI_PROGRAMS=$WARMSET_CACHE/csi-$(digest "$ROOT"/tools/csi/go.*)
 readonly CSI_PROGRAMS
 
-# A store of our own, so that the stand-in for $BASE never passes for the real one elsewhere.
+# A private image store, so that other tools never mistake the locally built $BASE for the real one.
 buildah() { command buildah --root "$IMAGES/store" --runroot /run/warmset-buildah "$@"; }
 
 create_base() {
@@ -37,7 +37,8 @@ create_base() {
   printf '%s\n' 'APT::Keep-Downloaded-Packages "false";' 'Dir::Cache::pkgcache "";' \
     'Dir::Cache::srcpkgcache "";' >"$root/etc/apt/apt.conf.d/slim"
   echo force-unsafe-io >>"$root/etc/dpkg/dpkg.cfg.d/slim"
-  # The real image has these too. They also give it the host's headers, which ccache needs.
+  # The real image has these sources too. They also give the image the same header versions as the
+  # host, which ccache needs for a hit.
   printf 'deb http://deb.debian.org/%s main\n' 'debian bookworm-updates' \
     'debian-security bookworm-security' >>"$root/etc/apt/sources.list"
   container=$(buildah from scratch)
@@ -59,7 +60,7 @@ build() {
   buildah push --quiet "$name" "docker-archive:$archive:$name"
 }
 
-# cached NAME TAG CMD...: has "CMD... NAME:TAG ARCHIVE" build the image, unless that was done.
+# cached NAME TAG CMD...: builds the image with "CMD... NAME:TAG ARCHIVE", unless it is cached.
 cached() {
   local name=localhost/$1:$2 archive=$IMAGES/$1-$2.tar
   shift 2
@@ -69,7 +70,7 @@ cached() {
 }
 
 # Every change to the binary leaves an archive of some 150 MB behind.
-forget_old_builds() {
+remove_old_builds() {
   local archive tag
   find "$IMAGES" -maxdepth 1 -name 'warmset-*.tar' -mmin +180 | while read -r archive; do
     tag=$(basename "${archive##*/warmset-}" .tar)
@@ -91,7 +92,7 @@ compile_csi_programs() {
     -ldflags '-s -w' -o "$CSI_PROGRAMS/" tool
 }
 
-build_stock() {
+build_upstream() {
   once "$CSI_PROGRAMS" compile_csi_programs
   build "$2" "$3" --target "$1" -f "$ROOT/tools/csi/Dockerfile" "$CSI_PROGRAMS"
 }
@@ -118,9 +119,9 @@ case $1 in
   warmset)
     variant=${2:-a}
     cached warmset "$(digest "$ROOT/Dockerfile" "$PROGRAM")-$variant" build_warmset "$variant"
-    forget_old_builds
+    remove_old_builds
     ;;
-  provisioner | resizer) cached "csi-$1" "$(digest "$ROOT"/tools/csi/*)" build_stock "csi-$1" ;;
+  provisioner | resizer) cached "csi-$1" "$(digest "$ROOT"/tools/csi/*)" build_upstream "csi-$1" ;;
   reader)
     inputs=("$ROOT"/{tools/cluster/reader.Dockerfile,e2e/harness/{content,epochs}.py})
     cached reader "$(digest "${inputs[@]}")" build_reader

@@ -54,14 +54,14 @@ add_python_test_tools() {
   touch "$1"
 }
 
-# What it takes to build warmset, and to run the harness and its servers.
+# Installs what is needed to build warmset and to run the harness and its servers.
 install_harness() {
   install_debian build harness
   once "$WARMSET_PYTHON" create_python_environment
   once "$WARMSET_PROGRAMS" create_conda_prefix "$WARMSET_PROGRAMS" "$ROOT/tools/conda-programs.txt"
 }
 
-# That, and the linters and test tools.
+# Installs the same as install_harness, plus the linters and test tools.
 install_tools() {
   install_debian build harness test
   install_harness

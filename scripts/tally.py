@@ -16,7 +16,7 @@ class Tally:
             self.failures.append(name)
 
     def suite(self, name: str, passed: int, failed: int, status: int) -> None:
-        """A program that fails without blaming a case, as in a crash, counts as one failure."""
+        """A program that fails without reporting a failed case, as in a crash, is one failure."""
         failed = max(failed, int(status != 0))
         print(f"{'FAIL' if failed else 'ok  '} {name}: {passed} of {passed + failed}", flush=True)
         self.passed += passed

@@ -28,15 +28,15 @@ def _file_digest(name: str) -> str:
 
 
 def _digest(*lines: str) -> str:
-    """Leaves out the checkout's path, so that checkouts share their passes."""
+    """Leaves out the checkout's path, so that checkouts share their results."""
     return hashlib.sha256("\n".join(lines).replace(str(ROOT), "").encode()).hexdigest()
 
 
-class _Record:
-    """What is known of one text of a source file, under one tool, its settings and the flags.
+class _CachedResults:
+    """The cached results for one version of a source file, tool, configuration and flags.
 
-    That is which files its last check read, and each state of them that has passed. To look a pass
-    up takes no compiler.
+    It stores which files the last check read, and a digest of their contents for each run that
+    passed. A lookup does not run the compiler.
     """
 
     def __init__(self, entry: dict[str, str], tool: str) -> None:
@@ -47,20 +47,20 @@ class _Record:
 
     def has_passed(self) -> bool:
         inputs = self._directory / "inputs"
-        return inputs.exists() and self._pass(inputs.read_text().splitlines()).exists()
+        return inputs.exists() and self._pass_marker(inputs.read_text().splitlines()).exists()
 
     def add_pass(self, inputs: list[str]) -> None:
         self._directory.mkdir(parents=True, exist_ok=True)
-        self._pass(inputs).touch()
+        self._pass_marker(inputs).touch()
         (self._directory / "inputs").write_text("\n".join(inputs))
 
-    def _pass(self, inputs: list[str]) -> Path:
+    def _pass_marker(self, inputs: list[str]) -> Path:
         return self._directory / _digest(*(f"{name} {_file_digest(name)}" for name in inputs))
 
 
 def _check(entry: dict[str, str], version: str, options: list[str], began: float) -> bool:
-    record = _Record(entry, " ".join([version, *options]))
-    if record.has_passed():
+    cached = _CachedResults(entry, " ".join([version, *options]))
+    if cached.has_passed():
         return True
     with tempfile.TemporaryDirectory() as scratch:
         rule = Path(scratch, "rule")
@@ -75,9 +75,9 @@ def _check(entry: dict[str, str], version: str, options: list[str], began: float
             return False
         names = shlex.split(rule.read_text().replace("\\\n", ""))[1:]
     paths = [Path(entry["directory"], name) for name in names]
-    # The digest of a file that was edited meanwhile may not be of the text that was checked.
+    # If a file was edited during the check, its digest may not match what was checked.
     if all(path.stat().st_mtime < began for path in paths):
-        record.add_pass([str(path).removeprefix(f"{ROOT}/") for path in paths])
+        cached.add_pass([str(path).removeprefix(f"{ROOT}/") for path in paths])
     return True
 
 

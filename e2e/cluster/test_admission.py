@@ -16,7 +16,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def admit(tenant, made):
-    """The object as it would be stored."""
+    """Returns the object as the API server would store it."""
     result = tenant.submit(made, "--dry-run=server")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
@@ -38,7 +38,7 @@ def thresholds(admitted):
     return [int(t["values"][0]) for t in tests if t["key"].startswith("warm.warmset.io/")]
 
 
-def test_kubectl_itself_refuses_a_mistake(tenant):
+def test_the_webhook_rejects_invalid_annotations(tenant):
     tenant.apply(claim("data", SOURCE))
     for annotation, words in {
         "prewram=all": 'unknown key "prewram"; did you mean "prewarm"?',
@@ -68,7 +68,7 @@ def test_a_new_request_never_shows_an_old_state(tenant):
     assert state_after(f"{STATE}=Warm", "warmset.io/prewarm-") == "Cold"
 
 
-def test_a_pod_is_changed_once_and_keeps_its_own_terms(tenant):
+def test_pod_mutation_is_idempotent_and_keeps_the_pods_own_affinity(tenant):
     zone = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["nowhere"]}]}
     own = {REQUIRED: {"nodeSelectorTerms": [zone]}, PREFERRED: [{"weight": 7, "preference": zone}]}
     made = pod("job", "data", node=1, affinity={"nodeAffinity": own})
@@ -104,7 +104,7 @@ def test_only_unscheduled_pods_with_our_claims_are_changed(tenant):
     assert len(thresholds(admit(tenant, pod("job", "", node=1, volumes=[volume])))) == 10
 
 
-def test_a_lost_ca_bundle_is_put_back(cluster, tenant):
+def test_a_removed_ca_bundle_is_restored(cluster, tenant):
     tenant.apply(claim("data", SOURCE))
     loss = json.dumps([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}])
     name = "mutatingwebhookconfiguration/warmset-webhook"

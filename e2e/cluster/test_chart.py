@@ -1,11 +1,11 @@
-"""The installed release: its own test, its rights, and its form without Helm."""
+"""The installed release: `helm test`, RBAC permissions, and the plain manifests."""
 
 import json
 import shutil
 
 import pytest
 
-from harness import manual
+from harness import docs
 from harness.chart import NAMESPACE
 from harness.content import small_files
 from harness.images import provisioner_image, resizer_image, warmset_image
@@ -17,14 +17,14 @@ PAGE = "docs/kubernetes.md"
 
 
 def test_helm_test_passes(cluster, driver):
-    driver.settle()
-    command = manual.block(PAGE, "helm test").splitlines()[-1]
-    output = manual.paste(f"{command} 2>&1", cluster.shell_environment("default"))
+    driver.wait_until_ready()
+    command = docs.block(PAGE, "helm test").splitlines()[-1]
+    output = docs.paste(f"{command} 2>&1", cluster.shell_environment("default"))
     assert "3 sidecars answer, and 3 have a cache" in output
 
 
 def test_the_charts_test_reads_a_source_and_fails_when_it_should(chart, tenant, bucket):
-    """Its pod is made directly, since to give the release other values would take an upgrade."""
+    """Creates the test pod directly, since changing the release's values would need an upgrade."""
     bucket.seed({"a/file": 1234})
     values = {"image": chart.values["image"], "test": {"source": bucket.url(), "secret": "keys"}}
 
@@ -43,7 +43,7 @@ def test_the_charts_test_reads_a_source_and_fails_when_it_should(chart, tenant, 
         tenant.wait_for_pod("bad", "Succeeded")
 
 
-def test_each_account_may_do_only_what_the_manual_says(cluster):
+def test_each_service_account_has_only_the_documented_permissions(cluster):
     rights = {
         "controller get secrets": True,
         "controller list secrets": False,
@@ -75,10 +75,10 @@ def test_each_account_may_do_only_what_the_manual_says(cluster):
     assert dict(zip(rights, map(json.loads, answers), strict=True)) == rights
 
 
-def test_the_api_server_takes_the_plain_manifests(tenant):
-    command = manual.block(PAGE, "kubectl apply -k").strip()
+def test_the_api_server_accepts_the_plain_manifests(tenant):
+    command = docs.block(PAGE, "kubectl apply -k").strip()
     env = tenant.cluster.shell_environment("default")
-    output = manual.paste(f"{command} --dry-run=server", env)
+    output = docs.paste(f"{command} --dry-run=server", env)
     assert len(output.splitlines()) == PLAIN.read_text().count("\nkind: ")
 
 
@@ -108,7 +108,7 @@ def test_the_plain_manifests_serve_a_claim(cluster, chart, driver, tenant, bucke
 
     chart.uninstall()
     try:
-        manual.paste(manual.block(PAGE, "kubectl apply -k"), env, tmp_path)
+        docs.paste(docs.block(PAGE, "kubectl apply -k"), env, tmp_path)
         tenant.apply(claim("data", bucket.url()), pod("job", "data", node=1))
         (epoch,) = tenant.train("train", "data", node=2)
         assert epoch.files == len(files)
@@ -117,4 +117,4 @@ def test_the_plain_manifests_serve_a_claim(cluster, chart, driver, tenant, bucke
         wait_for("the volume to go", lambda: not cluster.get("pv")["items"])
         cluster.kubectl("delete", "--kustomize", str(directory), "--ignore-not-found")
         chart.install()
-    driver.settle()
+    driver.wait_until_ready()

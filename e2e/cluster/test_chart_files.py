@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from harness import manual
+from harness import docs
 from harness.chart import CHART
 from harness.manifests import PLAIN, plain, render, template
 from harness.process import ROOT, WARMSET, run
@@ -68,8 +68,8 @@ def test_only_a_writable_share_is_mounted_for_writing():
             "containers"
         ]
         shares = [m for m in container["volumeMounts"] if m["name"].startswith("share")]
-        powers = container["securityContext"]["capabilities"].get("add", [])
-        return {m["mountPath"]: m["readOnly"] for m in shares}, powers
+        capabilities = container["securityContext"]["capabilities"].get("add", [])
+        return {m["mountPath"]: m["readOnly"] for m in shares}, capabilities
 
     archive = {"prefix": "file:///srv/archive/", "writable": False}
     assert sidecar(archive, {"prefix": "s3://", "writable": True}) == (
@@ -123,8 +123,8 @@ def test_the_network_policies_admit_each_caller_and_no_other():
     }
 
 
-def test_the_operators_objects_carry_what_the_manual_gives_without_it():
-    objects = render(**yaml.safe_load(manual.block("docs/monitoring.md", "podMonitor")))
+def test_the_monitoring_objects_match_the_files_and_select_the_sidecar():
+    objects = render(**yaml.safe_load(docs.block("docs/monitoring.md", "podMonitor")))
     assert objects["PrometheusRule/alerts"]["spec"] == yaml.safe_load(ALERTS.read_text())
     dashboard = objects["ConfigMap/dashboard"]["data"]["warmset.json"]
     assert dashboard == (CHART / "files/dashboard.json").read_text()
@@ -137,7 +137,7 @@ def test_the_operators_objects_carry_what_the_manual_gives_without_it():
     assert [rule["targetLabel"] for rule in endpoint["relabelings"]] == ["job", "node"]
 
 
-def test_every_alert_is_valid_tested_and_in_the_manual():
+def test_every_alert_is_valid_tested_and_documented():
     tests = CHART / "files/alerts_test.yaml"
     run(PROMTOOL, "check", "rules", ALERTS)
     run(PROMTOOL, "test", "rules", tests)

@@ -1,4 +1,4 @@
-"""A claim on a real cluster, from its making to its deletion, and what its owner can get wrong."""
+"""A claim on a real cluster, from creation to deletion, and its owner's possible mistakes."""
 
 import json
 import threading
@@ -11,7 +11,7 @@ from harness.tenant import Tenant, claim, pod
 CHART = str(ROOT / "charts/warmset")
 
 
-def test_a_job_reads_a_bucket_once_and_leaves_nothing(tenant, driver, bucket, cluster_proxy):
+def test_a_bucket_is_fetched_once_and_deletion_cleans_up(tenant, driver, bucket, cluster_proxy):
     sizes = small_files(10_000) | {"large.bin": 1 << 30}
     bucket.seed(sizes, prefix="set/")
     before = bucket.listing()
@@ -19,7 +19,7 @@ def test_a_job_reads_a_bucket_once_and_leaves_nothing(tenant, driver, bucket, cl
 
     first, second = tenant.train("first", "data", node=1, epochs=2)
     volume = tenant.volume("data")
-    # With the mount gone, so is the page cache: the later pod reads from warmset's own.
+    # Unmounting drops the page cache, so the later pod reads from warmset's cache.
     wait_for("the volume to be unmounted", lambda: not driver.mounts(1, volume))
     (later,) = tenant.train("later", "data", node=1)
     tenant.apply(pod("running", "data", node=1))
@@ -39,22 +39,22 @@ def test_a_job_reads_a_bucket_once_and_leaves_nothing(tenant, driver, bucket, cl
 
 def test_cached_bytes_stay_within_a_namespace(cluster, tenant, minio, bucket, cluster_proxy):
     bucket.seed({"set/file": 100_000})
-    stranger = Tenant(cluster, minio.keys)
+    stranger = Tenant(cluster, minio.credentials)
     fetched = []
     for team, name in (tenant, "first"), (tenant, "second"), (stranger, "third"):
         cluster_proxy.reset()
         team.apply(claim(name, bucket.url()))
         team.run(pod(name, name, node=3, command=["cksum", "/data/set/file"]))
         fetched.append(cluster_proxy.traffic().get_bytes)
-    stranger.leave()
-    # Each claim proves with one byte that its keys may read.
+    stranger.delete_namespace()
+    # Each claim reads one byte from the origin, to verify its credentials.
     assert fetched == [100_001, 1, 100_001]
 
 
 def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, bucket):
     bucket.seed({"set/file": 10})
     source = bucket.url("set/")
-    tenant.secret("wrong-key", minio.keys | {"AWS_SECRET_ACCESS_KEY": "not-the-secret"})
+    tenant.secret("wrong-key", minio.credentials | {"AWS_SECRET_ACCESS_KEY": "not-the-secret"})
     tenant.secret("half", {"AWS_ACCESS_KEY_ID": "x"})
     unmounted = {
         "bucket": (claim("bucket", "s3://no-such-bucket/"), "no-such-bucket"),
@@ -72,11 +72,11 @@ def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, buc
     assert {p["status"]["phase"] for p in tenant.get("pods")["items"]} == {"Pending"}
     events = json.dumps(tenant.get("events"))
     assert "not-the-secret" not in events
-    assert minio.keys["AWS_SECRET_ACCESS_KEY"] not in events
+    assert minio.credentials["AWS_SECRET_ACCESS_KEY"] not in events
 
-    # What can be mended needs no new claim or pod.
-    tenant.secret("later", minio.keys)
-    tenant.secret("wrong-key", minio.keys)
+    # Fixing a Secret is enough: the claim and the pod need not be recreated.
+    tenant.secret("later", minio.credentials)
+    tenant.secret("wrong-key", minio.credentials)
     for name in "absent", "key":
         tenant.wait_for_pod(name)
 

@@ -22,7 +22,7 @@ def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):
     driver.signal(first, "SIGSTOP")
     try:
         tenant.apply(claim("data", "s3://bucket/", secret="absent"))
-        tenant.wait_for_event("data", "InvalidSecret")  # With no pod, only a leader says so.
+        tenant.wait_for_event("data", "InvalidSecret")  # With no pod, only the leader emits it.
         assert leader() in replicas.keys() - {first["metadata"]["name"]}
     finally:
         driver.signal(first, "SIGCONT")
@@ -41,15 +41,15 @@ def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
             wait_for("the controller to go", lambda: not driver.pods("controller"))
         # With no webhook to refuse them, mistakes get in.
         tenant.apply(claim("url", "s3:/oops"), claim("spelling", bucket.url(), prewram="all"))
-        tenant.apply(claim("edited", bucket.url("other/")), pod("mended", "url", node=2))
+        tenant.apply(claim("edited", bucket.url("other/")), pod("fixed", "url", node=2))
         tenant.apply(pod("elsewhere", "data", node=2))
-        driver.delete(driver.pods("plugin", node=1))  # Its successor has only the sidecar to ask.
+        driver.delete(driver.pods("plugin", node=1))  # The new plugin can only ask the sidecar.
         assert tenant.run(pod("beside", "data", 1, ["cat", "/data/file"])) == "x"
         assert tenant.get("pod", "elsewhere")["status"]["phase"] == "Pending"
     finally:
         driver.kubectl("scale", "deployment/warmset-controller", "--replicas=2")
     tenant.wait_for_pod("elsewhere")
-    driver.settle()
+    driver.wait_until_ready()
 
     tenant.wait_for_event("url", "InvalidClaim", "s3:/oops")
     tenant.wait_for_event("spelling", "InvalidClaim", 'did you mean "prewarm"?')
@@ -57,9 +57,9 @@ def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
     events = tenant.get("events", "--field-selector=reason=InvalidClaim")["items"]
     assert {event["type"] for event in events} == {"Warning"}
     assert tenant.kubectl("exec", "reader", "--", "ls", "/data").stdout == "file\n"
-    assert tenant.get("pod", "mended")["status"]["phase"] == "Pending"
+    assert tenant.get("pod", "fixed")["status"]["phase"] == "Pending"
     tenant.apply(claim("url", bucket.url()))
-    tenant.wait_for_pod("mended")
+    tenant.wait_for_pod("fixed")
 
 
 def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant, driver, bucket):
@@ -95,7 +95,7 @@ def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant,
     assert processes() == before
 
 
-def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
+def test_a_mounted_volume_picks_up_secret_changes_and_reports_its_health(
     tenant, minio, bucket, cluster_proxy
 ):
     bucket.put("probe", b"asked about at every open")
@@ -122,7 +122,7 @@ def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
         assert read.result().stdout == "for"
     tenant.wait_for_event("data", "VolumeRecovered", "on node3")
 
-    tenant.secret("keys", minio.keys | {"AWS_ACCESS_KEY_ID": "rotated"})
+    tenant.secret("keys", minio.credentials | {"AWS_ACCESS_KEY_ID": "rotated"})
 
     def signs_with_the_new_key():
         tenant.kubectl("exec", "job", "--", "timeout", "1", "cat", "/data/probe", check=False)
@@ -131,13 +131,13 @@ def test_a_mounted_volume_follows_its_secret_and_tells_of_its_health(
     wait_for("the new key to reach the node", signs_with_the_new_key)
 
 
-def test_damage_to_a_nodes_cache_is_told_and_never_read(cluster, tenant, bucket):
+def test_cache_corruption_is_reported_and_never_served(cluster, tenant, bucket):
     data = secrets.token_hex(1000)
     bucket.put("file", data.encode())
     tenant.apply(claim("data", bucket.url()), pod("job", "data", node=2))
     tenant.wait_for_pod("job")
 
-    def read_past_the_page_cache():
+    def read_from_server():
         script = "dd if=/data/file iflag=nocache count=0 status=none && cat /data/file"
         assert tenant.kubectl("exec", "job", "--", "sh", "-c", script).stdout == data
 
@@ -148,15 +148,15 @@ def test_damage_to_a_nodes_cache_is_told_and_never_read(cluster, tenant, bucket)
                     return os.pwrite(file.fileno(), b"!", at + 1000)
         return None
 
-    def told():
-        read_past_the_page_cache()
+    def has_event():
+        read_from_server()
         return any(
             "CacheDamaged: on node2" in e for e in tenant.events("PersistentVolumeClaim", "data")
         )
 
-    read_past_the_page_cache()
+    read_from_server()
     wait_for("the file to reach the disk", flip_a_byte)
-    wait_for("an Event", told)
+    wait_for("an Event", has_event)
 
 
 def test_a_stream_needs_a_certificate_from_the_authority(cluster, driver, tmp_path):

@@ -15,8 +15,8 @@ from harness.tenant import claim, pod
 GIB = 1 << 30
 TOPOLOGY = "topology.warmset.io/node"
 
-# csi-sanity passes over the specs of a capability that a driver does not advertise. These show
-# that it did run those of each one that warmset does.
+# csi-sanity skips the specs of a capability that a driver does not advertise. These specs show that
+# it ran those of every capability that warmset has.
 SANITY_SPECS = [
     "CreateVolume should fail when requesting to create a volume with already existing name",
     "DeleteVolume should return appropriate values",
@@ -44,8 +44,9 @@ def test_csi_sanity_passes(cluster, tenant, driver, bucket):
         replicas = {p["metadata"]["name"]: p for p in driver.pods("controller")}
         return replicas.get(lease["spec"].get("holderIdentity"))
 
-    # Its volumes get no PersistentVolume, so only the replica that made them knows of them. They
-    # are of a real claim, and the node may mount them since it runs a pod that uses it.
+    # csi-sanity's volumes get no PersistentVolume, so only the replica that created them knows
+    # them. They belong to a real claim, and the node may mount them because it runs a pod that uses
+    # that claim.
     replica = wait_for("a leader", leader)
     node = int(replica["spec"]["nodeName"].removeprefix("node"))
     bucket.put("file", b"x")
@@ -107,7 +108,7 @@ def test_kubelet_sees_the_cached_bytes_and_a_budget_that_grows_in_use(cluster, t
         wait_for(f"the usage to be {expected}", lambda: usage() == expected)
 
     wait_for_usage(2 * GIB)
-    larger = {"spec": {"resources": {"requests": {"storage": "1Ti"}}}}  # Than any cache.
+    larger = {"spec": {"resources": {"requests": {"storage": "1Ti"}}}}  # Larger than any cache.
     tenant.kubectl("patch", "pvc", "data", "--patch", json.dumps(larger))
     tenant.kubectl(
         "wait", "pvc/data", "--for=jsonpath={.status.capacity.storage}=1Ti", "--timeout=2m"
@@ -116,7 +117,7 @@ def test_kubelet_sees_the_cached_bytes_and_a_budget_that_grows_in_use(cluster, t
     assert "nodeAffinity" not in cluster.get("pv", tenant.volume("data"))["spec"]
 
 
-def test_each_nodes_room_is_published_to_the_scheduler(cluster):
+def test_each_nodes_capacity_is_published_to_the_scheduler(cluster):
     def published():
         objects = cluster.get("csistoragecapacities", "--namespace", NAMESPACE)["items"]
         return {
@@ -149,7 +150,7 @@ def test_the_controller_is_told_when_only_some_nodes_run_the_driver(settings, la
 
 @pytest.mark.soak
 @pytest.mark.timeout(900)
-def test_pods_keep_to_the_nodes_that_run_the_driver(cluster, chart, tenant, driver, bucket):
+def test_pods_run_only_on_nodes_that_run_the_driver(cluster, chart, tenant, driver, bucket):
     bucket.put("file", b"x")
     cluster.kubectl("label", "node", "node2", "--overwrite", "pool=gpu")
     try:
@@ -164,4 +165,4 @@ def test_pods_keep_to_the_nodes_that_run_the_driver(cluster, chart, tenant, driv
     finally:
         chart.install()
         cluster.kubectl("label", "node", "node2", "pool-")
-    driver.settle()
+    driver.wait_until_ready()

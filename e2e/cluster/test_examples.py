@@ -1,4 +1,4 @@
-"""Runs examples/README.md and manifests/. That page says what stands in for what."""
+"""Runs examples/README.md and manifests/. That page lists what the test substitutes."""
 
 import contextlib
 import hashlib
@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from harness import frameworks, manual, shares
+from harness import docs, frameworks, shares
 from harness.cluster import NODES
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
@@ -24,7 +24,7 @@ WHOLE = (len(FILES), sum(FILES.values()))
 
 
 def stand_in(container):
-    """In place of an image that cannot be pulled, and of its need for GPUs."""
+    """Replaces an image that cannot be pulled with the reader image, and drops its GPU request."""
     script = f"python3 -m harness.epochs {container['volumeMounts'][0]['mountPath']}"
     if probe := container.get("readinessProbe"):
         script += f" && cd /tmp && touch .{probe['httpGet']['path']}"
@@ -45,7 +45,7 @@ def copy_examples(top):
 
 
 class Examples:
-    """Each method follows one section, and checks what came of it."""
+    """Each method follows one section, and checks the result."""
 
     def __init__(self, tenant, minio, top):
         self.tenant, self.minio, self.top = tenant, minio, top
@@ -53,7 +53,7 @@ class Examples:
         copy_examples(top)
 
     def paste(self, words):
-        block = manual.block(PAGE, words)
+        block = docs.block(PAGE, words)
         self.pasted.add(block)
         return self.tenant.paste(block, self.top)
 
@@ -65,7 +65,7 @@ class Examples:
         return [pod["spec"]["nodeName"] for pod in pods]
 
     def pytorch(self):
-        manual.bucket(self.minio, "datasets").seed(FILES, prefix="photos/")
+        docs.bucket(self.minio, "datasets").seed(FILES, prefix="photos/")
         self.paste("examples/pytorch/job.yaml")
         assert len(self.nodes_that_read_all("job-name=train")) == 1
         self.paste("examples/pytorch/multi-node.yaml")
@@ -96,7 +96,7 @@ class Examples:
         assert f"{hashlib.sha256(content('/1.wav', 5000)).hexdigest()}  /data/1.wav" in output
 
     def serving(self):
-        manual.bucket(self.minio, "models").seed(FILES, prefix="llm/v3/")
+        docs.bucket(self.minio, "models").seed(FILES, prefix="llm/v3/")
         self.tenant.cluster.kubectl(
             "label", "node", "node2", "node3", "--overwrite", "pool=serving"
         )
@@ -110,16 +110,18 @@ class Examples:
 
     def first_claim(self):
         """manifests/, whose Secret has to be filled in."""
-        manual.bucket(self.minio, "datasets").seed(FILES, prefix="demo/")
+        docs.bucket(self.minio, "datasets").seed(FILES, prefix="demo/")
         secret = shutil.copytree(ROOT / "manifests", self.top / "manifests") / "secret.yaml"
-        keys = dict(zip(["your-key-id", "your-secret-key"], self.minio.keys.values(), strict=True))
-        secret.write_text(manual.substitute(secret.read_text(), keys))
-        output = self.tenant.paste(manual.block("docs/kubernetes.md", "-f manifests/"), self.top)
+        credentials = dict(
+            zip(["your-key-id", "your-secret-key"], self.minio.credentials.values(), strict=True)
+        )
+        secret.write_text(docs.substitute(secret.read_text(), credentials))
+        output = self.tenant.paste(docs.block("docs/kubernetes.md", "-f manifests/"), self.top)
         assert output.split().count(str(WHOLE[1])) == 2
 
 
 def test_every_example(tenant, minio, cluster_hdfs, namenodes, tmp_path):
-    """All at once, since each mostly waits."""
+    """Runs the examples in parallel, since each mostly waits."""
     examples = Examples(tenant, minio, tmp_path)
     examples.paste("create secret")
     with ThreadPoolExecutor(8) as pool:
@@ -128,7 +130,7 @@ def test_every_example(tenant, minio, cluster_hdfs, namenodes, tmp_path):
     for finished in runs:
         finished.result()
 
-    assert examples.pasted == set(manual.blocks(PAGE))
+    assert examples.pasted == set(docs.blocks(PAGE))
     named = set(re.findall(r"examples/\S+", "".join(examples.pasted)))
     files = {str(file.relative_to(ROOT)) for file in ROOT.glob("examples/*/*.*")}
     assert {name for name in files - named if not name.endswith("/values.yaml")} == set()

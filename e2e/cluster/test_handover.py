@@ -18,10 +18,10 @@ def team(bare_cluster, chart, minio):
     """Has the claims "data" and "spare"."""
     bucket = minio.bucket()
     bucket.seed(verifier.FILES)
-    tenant = Tenant(bare_cluster, minio.keys)
+    tenant = Tenant(bare_cluster, minio.credentials)
     tenant.apply(claim("data", bucket.url()), claim("spare", bucket.url()))
     yield tenant
-    tenant.leave()
+    tenant.delete_namespace()
 
 
 @pytest.fixture(scope="module")
@@ -37,17 +37,17 @@ def readers(job, driver):
     print(f"longest pause: {job.longest_pause(began) * 1000:.0f} ms")
 
 
-def carries_on(driver, readers):
-    driver.settle()
+def wait_for_recovery(driver, readers):
+    driver.wait_until_ready()
     readers.wait_for_progress()
 
 
 @pytest.mark.parametrize(
     "components", ["sidecar", "plugin", "controller", "sidecar,plugin,controller"]
 )
-def test_deleting_pods(driver, readers, components):
+def test_reads_continue_when_driver_pods_are_deleted(driver, readers, components):
     driver.delete(driver.pods(components))
-    carries_on(driver, readers)
+    wait_for_recovery(driver, readers)
 
 
 def test_a_new_sidecar_evicts_no_job_from_a_full_node(cluster, team, driver, readers):
@@ -62,7 +62,7 @@ def test_a_new_sidecar_evicts_no_job_from_a_full_node(cluster, team, driver, rea
     team.wait_for_pod("filler")
 
     driver.delete(driver.pods("sidecar", node=NODE))
-    carries_on(driver, readers)
+    wait_for_recovery(driver, readers)
     assert is_ready(team.get("pod", "filler"))
     team.kubectl("delete", "pod", "filler")
 
@@ -78,10 +78,10 @@ def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, read
         chart.install(
             image=image.values(),
             config=chart.values["config"] | {"tiers": tiers},
-            # So that requests pass from each way of replaying them to the other.
+            # So that requests are handed over between the two replay modes, in both directions.
             sidecar=chart.values["sidecar"] | {"replay": "own"},
         )
-        carries_on(driver, readers)
+        wait_for_recovery(driver, readers)
     print(f"longest pause in the upgrade: {readers.longest_pause(began) * 1000:.0f} ms")
     pods = driver.pods("controller", "plugin", "sidecar")
     assert {p["spec"]["containers"][0]["image"] for p in pods} == {image.name}
@@ -90,42 +90,46 @@ def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, read
     assert epoch.files == len(verifier.FILES)
 
     driver.kill_sidecar(NODE)
-    carries_on(driver, readers)
+    wait_for_recovery(driver, readers)
     with team.submitting_pods("data"):
         chart.install()
-        carries_on(driver, readers)
+        wait_for_recovery(driver, readers)
     # The API server still trusts the webhook.
     assert "warm.warmset.io/" in team.submit(pod("probe", "data", NODE), "--dry-run=server").stdout
 
 
 @pytest.mark.parametrize("seconds", [3, pytest.param(90, marks=pytest.mark.soak)])
-def test_reads_wait_for_a_sidecar_that_is_held_back(driver, readers, seconds):
-    with driver.node_pods_held_back():
+def test_reads_wait_while_no_sidecar_can_start(driver, readers, seconds):
+    with driver.node_pods_blocked():
         driver.kill_sidecar(NODE)
         killed = time.time()
         time.sleep(seconds)
         # This also shows that none of them is served by the page cache.
-        assert [readers.passes(way, killed + 1) for way in verifier.WAYS] == [[], [], []]
-    carries_on(driver, readers)
+        assert [readers.passes(pattern, killed + 1) for pattern in verifier.PATTERNS] == [
+            [],
+            [],
+            [],
+        ]
+    wait_for_recovery(driver, readers)
 
 
-def test_one_stays_when_both_are_deleted_and_no_successor_comes(driver, readers):
-    with driver.node_pods_held_back():
+def test_mounts_survive_deleting_plugin_and_sidecar_with_no_replacement(driver, readers):
+    with driver.node_pods_blocked():
         (sidecar,) = driver.pods("sidecar", node=NODE)
         driver.delete([sidecar], "--wait=false")
         time.sleep(2)  # For kubelet to pass on the signal.
         driver.delete(driver.pods("plugin", node=NODE), "--wait=false")
         wait_for("one of them to go", lambda: len(driver.pods("sidecar,plugin", node=NODE)) == 1)
-    carries_on(driver, readers)
+    wait_for_recovery(driver, readers)
 
 
-def test_a_sidecar_left_alone_serves_on_past_its_grace(chart, driver, readers):
-    with driver.node_pods_held_back():
+def test_a_sidecar_with_no_plugin_serves_past_its_grace_period(chart, driver, readers):
+    with driver.node_pods_blocked():
         driver.delete(driver.pods("plugin", node=NODE))
         driver.delete(driver.pods("sidecar", node=NODE), "--wait=false")
         time.sleep(chart.values["sidecar"]["graceSeconds"] + 7)
         readers.wait_for_progress()
-    carries_on(driver, readers)
+    wait_for_recovery(driver, readers)
 
 
 @pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.soak)])
@@ -146,7 +150,7 @@ def test_kills_of_the_sidecar_between_restarts_of_the_container(cluster, team, d
         driver.kill_sidecar(NODE)
         team.kubectl("set", "image", f"pod/{readers.name}", f"job={images[done]}")
         wait_for("the container to restart", lambda done=done: restarts() > done)
-        carries_on(driver, readers)
+        wait_for_recovery(driver, readers)
     assert restarts() == rounds
     assert sorted(driver.mounts(NODE, volume)) == sorted(mounts)
     team.kubectl("delete", "pod", readers.name)
@@ -159,7 +163,7 @@ def test_a_pod_is_deleted_while_the_server_is_dead_or_frozen(team, driver, signa
     team.wait_for_pod(name)
     team.kubectl("exec", name, "--", "cat", "/data/sub/same.bin")
     volume = team.volume("spare")
-    with driver.node_pods_held_back():
+    with driver.node_pods_blocked():
         (sidecar,) = driver.pods("sidecar", node=2)
         driver.kill_sidecar(2) if signal == "SIGKILL" else driver.signal(sidecar, signal)
         try:
@@ -168,4 +172,4 @@ def test_a_pod_is_deleted_while_the_server_is_dead_or_frozen(team, driver, signa
         finally:
             if signal == "SIGSTOP":
                 driver.signal(sidecar, "SIGCONT")
-    driver.settle()
+    driver.wait_until_ready()

@@ -136,7 +136,9 @@ def test_kubectl_completes_commands_and_flags(offline):
 # On the cluster
 
 
-def test_a_claims_life(cluster, tenant, admin, member, bucket, cluster_proxy):
+def test_create_prewarm_refresh_and_evict_a_claim(
+    cluster, tenant, admin, member, bucket, cluster_proxy
+):
     bucket.seed(SIZES)
     member("create", "data", bucket.url(), "--size=1Gi", "--secret=keys")
     assert "already exists" in admin(*CREATE, exits=1).stderr
@@ -192,7 +194,7 @@ def test_the_doctor_names_a_wrong_secret_a_missing_bucket_and_a_claim_too_small(
     tenant, minio, member, bucket
 ):
     bucket.seed(SIZES)
-    tenant.secret("typo", minio.keys | {"AWS_SECRET_ACCESS_KEY": "hunter2"})
+    tenant.secret("typo", minio.credentials | {"AWS_SECRET_ACCESS_KEY": "hunter2"})
     tenant.apply(claim("locked", bucket.url(), secret="typo"), pod("job", "locked", node=2))
     flags = ["--secret=keys", "--prewarm=all", f"--set=prewarm-nodes={on(3)}", "--wait"]
     lost = member("create", "lost", "s3://absent/", "--size=1Gi", *flags, exits=3)
@@ -200,19 +202,19 @@ def test_the_doctor_names_a_wrong_secret_a_missing_bucket_and_a_claim_too_small(
     small = member.json("create", "small", bucket.url(), "--size=3Mi", *flags, exits=3)
     assert small["state"] == "Partial"
 
-    assert 'there is no bucket "absent"' in member.finds("MissingSource", "lost")
-    wrong = member.finds("WrongSecret", "pod/job")
+    assert 'there is no bucket "absent"' in member.wait_for_problem("MissingSource", "lost")
+    wrong = member.wait_for_problem("WrongSecret", "pod/job")
     assert "(AWS_SECRET_ACCESS_KEY) is wrong" in wrong
     assert "the Secret typo" in wrong
-    assert "cache only 3 MiB" in member.finds("ClaimTooSmall", "pvc/small")
+    assert "cache only 3 MiB" in member.wait_for_problem("ClaimTooSmall", "pvc/small")
 
-    # The cures work, as they are printed.
+    # The printed fixes work as they are.
     report = member("doctor", exits=3).stdout
     assert "3 problems." in report
     assert "hunter2" not in report
     (expand,) = re.findall(r"^ +kubectl (patch .*)", report, re.M)
     tenant.cluster.kubectl(*shlex.split(expand))
-    tenant.secret("typo", minio.keys)
+    tenant.secret("typo", minio.credentials)
     member("prewarm", "small", "--wait")
     member("doctor", "small")
     tenant.wait_for_pod("job")
@@ -222,32 +224,32 @@ def test_the_doctor_names_a_wrong_secret_a_missing_bucket_and_a_claim_too_small(
 def test_the_doctor_names_a_node_without_the_driver(tenant, driver, admin, member, bucket):
     bucket.put("file", b"x")
     tenant.apply(claim("data", bucket.url(), prewarm="metadata"))
-    with driver.node_pods_held_back():
+    with driver.node_pods_blocked():
         driver.delete(driver.pods("plugin", node=2))
         tenant.apply(pod("job", "data", node=2))
-        assert "plugin is not running on node2" in admin.finds("NoDriver", "job")
-        assert "csi.warmset.io not found" in member.finds("NoDriver", "job")
-    driver.settle()
+        assert "plugin is not running on node2" in admin.wait_for_problem("NoDriver", "job")
+        assert "csi.warmset.io not found" in member.wait_for_problem("NoDriver", "job")
+    driver.wait_until_ready()
     admin.wait_for_health("job")
 
 
 def test_the_doctor_names_a_failed_disk(cluster, tenant, driver, admin, member, bucket):
     bucket.put("file", b"x")
     tenant.apply(claim("data", bucket.url()), pod("job", "data", node=3))
-    # As a disk is left after errors, under errors=remount-ro.
+    # Simulates a disk that errors=remount-ro has made read-only.
     store = "/var/lib/warmset/cache/warmset-store"
     cluster.node_exec(3, "mount", "--bind", "-o", "ro", store, store)
     try:
         driver.kill_sidecar(3)  # Its open files would still take writes.
         for user in (admin, member):
-            found = user.finds("DiskFault", "job")
+            found = user.wait_for_problem("DiskFault", "job")
             assert found.startswith("node/node3 ")
             assert store in found
             assert "Read-only file system" in found
         assert re.search(r"^node3 +0 B .* disk set aside", admin("status").stdout, re.M)
     finally:
         cluster.node_exec(3, "umount", "--lazy", store)
-    driver.settle()
+    driver.wait_until_ready()
     admin.wait_for_health()
 
 
@@ -259,11 +261,11 @@ def test_the_doctor_names_a_stopped_controller_and_no_wait_trusts_an_old_state(
     try:
         driver.kubectl("scale", "deployment/warmset-controller", "--replicas=0")
         wait_for("the controller to go", lambda: not driver.pods("controller"))
-        assert "controller is not running" in admin.finds("ControllerDown")
+        assert "controller is not running" in admin.wait_for_problem("ControllerDown")
         late = admin("refresh", "data", "--wait", "--timeout=1s", exits=4)
         assert "waits for warmset's controller" in late.stderr
     finally:
         driver.kubectl("scale", "deployment/warmset-controller", "--replicas=2")
     admin("prewarm", "data", "--wait")
-    driver.settle()
+    driver.wait_until_ready()
     admin("doctor")

@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from harness import manual
+from harness import docs
 from harness.chart import CHART
 from harness.cluster import NODES
 from harness.content import small_files
@@ -21,7 +21,7 @@ METRIC = re.compile(r"\bwarmset_\w+")
 
 @pytest.fixture
 def prometheus(cluster, tmp_path):
-    job = yaml.safe_load(manual.block(PAGE, "job_name"))
+    job = yaml.safe_load(docs.block(PAGE, "job_name"))
     server = Prometheus(cluster, tmp_path, job, CHART / "files/alerts.yaml")
     server.start()
     yield server
@@ -31,7 +31,7 @@ def prometheus(cluster, tmp_path):
 def dashboard_queries(**variables):
     """As Grafana would send them, by their panel's title."""
     text = (CHART / "files/dashboard.json").read_text()
-    dashboard = json.loads(manual.substitute(text, {f"${k}": v for k, v in variables.items()}))
+    dashboard = json.loads(docs.substitute(text, {f"${k}": v for k, v in variables.items()}))
     queries = [(p["title"], t["expr"]) for p in dashboard["panels"] for t in p.get("targets", [])]
     for variable in dashboard["templating"]["list"]:
         if found := re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]):
@@ -79,7 +79,7 @@ def test_prometheus_sees_what_happened_and_fills_the_dashboard(prometheus, tenan
     (group,) = prometheus.api("rules")["groups"]
     assert {rule["health"] for rule in group["rules"]} == {"ok"}
 
-    by_hand = tenant.paste(manual.block(PAGE, "--raw"))
+    by_hand = tenant.paste(docs.block(PAGE, "--raw"))
     run(ROOT / "tools/promtool.sh", "check", "metrics", stdin=by_hand)
     served = set(re.findall(r"^# TYPE (\w+)", by_hand, re.M))
     assert set(METRIC.findall((ROOT / PAGE).read_text())) == served

@@ -1,4 +1,4 @@
-"""What happens to nodes leaves no hung pod, stale mount or stuck finalizer."""
+"""Node restarts, drains and deletions leave no hung pod, stale mount or stuck finalizer."""
 
 import pytest
 
@@ -44,7 +44,7 @@ def test_a_kubelet_restart_and_then_a_drain(cluster, tenant, driver, data):
         wait_for("the node to have no mounts", lambda: not driver.mounts(2))
     finally:
         cluster.kubectl("uncordon", "node2")
-    driver.settle()
+    driver.wait_until_ready()
 
 
 def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
@@ -68,7 +68,7 @@ def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
     tenant.kubectl(*epoch)
     dataset.wait_for("Warm")
     assert cluster_proxy.traffic().gets == 0
-    driver.settle()
+    driver.wait_until_ready()
 
 
 def test_nothing_waits_for_a_deleted_node(cluster, tenant, driver, data):
@@ -77,14 +77,14 @@ def test_nothing_waits_for_a_deleted_node(cluster, tenant, driver, data):
     cluster.halt(3)
     try:
         cluster.kubectl("delete", "node", "node3")
-        # As the pod collector would, a minute later.
+        # The pod garbage collector would do this a minute later.
         on_node = ["--all-namespaces", "--field-selector=spec.nodeName=node3"]
         cluster.kubectl("delete", "pods", *on_node, "--force", "--grace-period=0")
         tenant.kubectl("delete", "pvc", "data", "--timeout=120s")
         cluster.kubectl("wait", "--for=delete", f"pv/{volume}", "--timeout=120s")
     finally:
         cluster.reboot(3)
-    driver.settle()
+    driver.wait_until_ready()
 
 
 def test_uninstall_is_refused_while_a_claim_exists_and_then_leaves_nothing(
@@ -97,7 +97,7 @@ def test_uninstall_is_refused_while_a_claim_exists_and_then_leaves_nothing(
     readers.wait_for_progress()
 
     cluster.kubectl("delete", "pods,pvc", "--all", "--namespace", tenant.namespace, "--wait=false")
-    # No claim has this name, so only the uninstall can lift the gate.
+    # No claim has this name, so only the uninstall can remove the gate.
     gates = [{"name": "warmset.io/wait"}, {"name": "example.com/quota"}]
     tenant.apply(pod("gated", "absent", node=1, schedulingGates=gates))
     cluster.kubectl("label", "node", "node1", "--overwrite", "warm.warmset.io/0123=50")

@@ -68,7 +68,7 @@ def test_a_new_node_needs_neither_listing_nor_bytes_from_the_origin(
     tenant.wait_for_event("data", "on node3", "starting on the listing of")
 
 
-def test_keys_that_were_not_proved_get_nothing_from_other_nodes(tenant, bucket, cluster_proxy):
+def test_unverified_credentials_get_nothing_from_peers(tenant, bucket, cluster_proxy):
     bucket.seed({"file": 1000})
     options = {"prewarm": "all", "refresh": "never", "prewarm-nodes": only(1)}
     tenant.apply(claim("data", bucket.url(), **options))
@@ -85,7 +85,7 @@ def test_keys_that_were_not_proved_get_nothing_from_other_nodes(tenant, bucket, 
 @pytest.mark.parametrize("key_of", [flat_key, tree_key])
 def test_a_second_node_lists_ten_million_files_with_no_request(tenant, cluster_proxy, key_of):
     files = 10_000_000
-    cluster_proxy.hook = SyntheticBucket(files, key_of, delay=0.02).answer
+    cluster_proxy.hook = SyntheticBucket(files, key_of, delay=0.02).handle
     began = time.time()
     tenant.apply(claim("data", "s3://synthetic/", prewarm="metadata"))
     data = Dataset(tenant, "data")
@@ -105,16 +105,16 @@ def test_a_second_node_lists_ten_million_files_with_no_request(tenant, cluster_p
 
 @pytest.fixture(params=["claim", pytest.param("disk", marks=pytest.mark.soak)])
 def claim_size(request, chart, driver):
-    """With this, a node may cache 64 MiB: by the claim's size, or since its disk is that small."""
+    """A claim size with which a node can cache 64 MiB, limited by the claim or by a small disk."""
     if request.param == "claim":
         yield "64Mi"
         return
     tier = {"name": "disk", "paths": [f"/var/lib/warmset/small{os.getpid()}"], "size": "64Mi"}
     chart.install(config=chart.values["config"] | {"tiers": [tier]})
-    driver.settle()
+    driver.wait_until_ready()
     yield "2Gi"
     chart.install()
-    driver.settle()
+    driver.wait_until_ready()
 
 
 @pytest.mark.timeout(900)
@@ -137,7 +137,7 @@ def test_a_copy_too_big_for_one_node_is_spread_and_outlives_a_power_cut(
         assert [e.bytes for e in epochs_of(tenant, f"job{node}")] == [sum(sizes.values())]
     assert data.status("state") == "Warm"
 
-    # Epoch after epoch, past the page cache, until it is told to stop.
+    # These pods read continuously, bypassing the page cache, until they are deleted.
     cluster_proxy.hook = None
     cluster_proxy.reset()
     for node in 1, 2:
@@ -160,10 +160,10 @@ def test_a_copy_too_big_for_one_node_is_spread_and_outlives_a_power_cut(
     finally:
         tenant.kubectl("delete", "pods", "long1", "long2")
         cluster.reboot(3)
-    driver.settle()
+    driver.wait_until_ready()
     data.wait_for("Warm")
 
-    # A change reaches every part.
+    # A refresh reaches every shard of the copy.
     bucket.seed({f"new/{n}": 1000 for n in range(30)})
     data.annotate(refresh_now="1")
     data.wait_for("Warm")

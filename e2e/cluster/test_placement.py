@@ -1,4 +1,4 @@
-"""One annotation warms a dataset, and the stock scheduler puts pods where the bytes are."""
+"""One annotation warms a dataset, and the default scheduler puts pods where the bytes are."""
 
 import contextlib
 import threading
@@ -47,7 +47,7 @@ def scheduled(tenant, count):
 
 
 def place(tenant, *objects):
-    """Where the pods of `objects` are sent. They are then deleted."""
+    """Returns the nodes that the pods of `objects` are scheduled on, and deletes the pods."""
     tenant.apply(*objects)
     nodes = scheduled(tenant, len(objects))
     tenant.kubectl("delete", "jobs,statefulsets,deployments", "--all")
@@ -125,7 +125,7 @@ def test_annotate_wait_and_train_with_the_origin_off(tenant, data, minio, cluste
     assert (epoch.files, epoch.bytes) == (len(SIZES), sum(SIZES.values()))
 
 
-def test_pods_follow_the_bytes_that_are_there_now(cluster, tenant, data, bucket):
+def test_pods_are_scheduled_on_the_currently_warmest_node(cluster, tenant, data, bucket):
     data.annotate(prewarm="a/", prewarm_nodes=only("node1"))
     data.wait_for("Warm")
     data.annotate(prewarm="all", prewarm_nodes=only("node2"))
@@ -162,7 +162,7 @@ def test_pods_follow_the_bytes_that_are_there_now(cluster, tenant, data, bucket)
     assert data.status("state") == "Warm"
 
 
-def test_capacity_steers_a_first_pod_and_strands_none(cluster, tenant, data, minio):
+def test_capacity_steers_a_first_pod_but_blocks_no_oversized_claim(cluster, tenant, data, minio):
     data.annotate(prewarm="all", prewarm_copies="2", prewarm_nodes=only("node1", "node3"))
     data.wait_for("Warm")
 
@@ -173,7 +173,7 @@ def test_capacity_steers_a_first_pod_and_strands_none(cluster, tenant, data, min
             number = item["capacity"].rstrip("KMGi")
             shift = {"": 0, "Ki": 10, "Mi": 20, "Gi": 30}[item["capacity"][len(number) :]]
             found[node] = int(number) << shift
-        # Until its size was known, a copy was promised all of the claim's.
+        # Until a copy's size is known, the claim's whole size is reserved for it.
         short = [found.get("node2", 0) - found.get(node, 0) for node in ("node1", "node3")]
         return found["node2"] - min(short) if all(24 < n >> 20 < 72 for n in short) else None
 
@@ -191,7 +191,7 @@ def test_capacity_steers_a_first_pod_and_strands_none(cluster, tenant, data, min
     assert "file" in tenant.run(free_pod("large", "vast", ["ls", "/data"]))
 
 
-def test_a_pod_waits_until_warm_or_until_waiting_is_no_use(tenant, data, bucket, cluster_proxy):
+def test_a_pod_waits_until_warm_or_until_timeout_or_failure(tenant, data, bucket, cluster_proxy):
     data.annotate(placement="wait")
     with stalled(cluster_proxy):
         tenant.apply(
@@ -229,14 +229,14 @@ def test_a_required_pod_outlives_an_eviction_and_a_kubelet_restart(cluster, tena
     data.wait_for_warmth()
     node = int(spec["nodeName"].removeprefix("node"))
     cluster.node_exec(node, "sh", "-c", 'kill -KILL "$(cat /run/kubelet.pid)"')
-    # Kubelet takes in its old pods before any new one.
+    # Kubelet admits its existing pods before any new one.
     tenant.run(pod("later", "data", node, ["true"]))
     tenant.kubectl("exec", "job", "--", *EPOCH)
     status = tenant.get("pod", "job")["status"]
     assert (status["phase"], status["containerStatuses"][0]["restartCount"]) == ("Running", 0)
 
 
-def test_a_prewarm_says_what_it_lacks_and_goes_on_when_it_has_it(
+def test_a_prewarm_reports_a_claim_too_small_and_resumes_after_expansion(
     tenant, bucket, driver, cluster_proxy
 ):
     bucket.seed(SIZES)
@@ -254,7 +254,7 @@ def test_a_prewarm_says_what_it_lacks_and_goes_on_when_it_has_it(
     tenant.kubectl("patch", "pvc", "data", "--patch", larger)
     data.wait_for("Warm")
     assert 0 < cluster_proxy.traffic().get_bytes < 30 << 20
-    driver.settle()
+    driver.wait_until_ready()
 
 
 def test_a_lost_copy_is_made_again_and_a_refresh_keeps_it_warm(tenant, data, bucket, driver):
@@ -262,7 +262,7 @@ def test_a_lost_copy_is_made_again_and_a_refresh_keeps_it_warm(tenant, data, buc
     data.wait_for("Warm")
     (first,) = data.warmth()
     bucket.seed({"new.bin": 1000})
-    with driver.node_pods_held_back():
+    with driver.node_pods_blocked():
         driver.kill_sidecar(int(first.removeprefix("node")))
         wait_for("a copy elsewhere", lambda: data.warmth().keys() - {first})
         data.wait_for("Warm")
@@ -274,4 +274,4 @@ def test_a_lost_copy_is_made_again_and_a_refresh_keeps_it_warm(tenant, data, buc
     whole = sum(SIZES.values()) + 2000
     wait_for("the cron line", lambda: data.detail()["cachedBytes"].get(second) == whole)
     data.wait_for("Warm")
-    driver.settle()
+    driver.wait_until_ready()

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import manual
+from harness import docs
 from harness.content import content, small_files
 from harness.epochs import read_epoch
 from harness.mount import s3_environment
@@ -26,22 +26,22 @@ FILES = small_files(20, directory="train") | small_files(5, directory="val")
 
 
 def test_no_block_goes_untested():
-    tested = {manual.block(PAGE, words) for words in TESTED}
-    others = [block for block in manual.blocks(PAGE) if block not in tested]
+    tested = {docs.block(PAGE, words) for words in TESTED}
+    others = [block for block in docs.blocks(PAGE) if block not in tested]
     assert [block for block in others if "needs a cloud account" not in block.lower()] == []
 
 
 @pytest.fixture
 def imagenet(minio):
-    bucket = manual.bucket(minio, "datasets")
+    bucket = docs.bucket(minio, "datasets")
     bucket.seed(FILES, prefix="imagenet/")
     return bucket
 
 
 def test_the_claim_is_warmed_and_read(tenant, minio, imagenet):
-    tenant.secret("s3-reader", minio.keys)
-    tenant.paste(f"kubectl apply -f - <<<{shlex.quote(manual.block(PAGE, CLAIM))}")
-    assert "condition met" in tenant.paste(manual.block(PAGE, PREWARM))
+    tenant.secret("s3-reader", minio.credentials)
+    tenant.paste(f"kubectl apply -f - <<<{shlex.quote(docs.block(PAGE, CLAIM))}")
+    assert "condition met" in tenant.paste(docs.block(PAGE, PREWARM))
     (epoch,) = tenant.train("job", "imagenet", node=1)
     assert epoch.files == len(FILES)
 
@@ -50,9 +50,11 @@ def test_the_commands_for_a_host(minio, imagenet, tmp_path):
     """They are typed one at a time, and a temporary directory stands in for /mnt."""
     directory = tmp_path / "imagenet"
     directory.mkdir()
-    lines = manual.substitute(manual.block(PAGE, ON_A_HOST), {"/mnt/imagenet": str(directory)})
+    lines = docs.substitute(docs.block(PAGE, ON_A_HOST), {"/mnt/imagenet": str(directory)})
     mounting, *others = lines.splitlines()
-    env = s3_environment(minio.endpoint, minio.keys) | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    env = s3_environment(minio.endpoint, minio.credentials) | {
+        "XDG_CACHE_HOME": str(tmp_path / "cache")
+    }
     env["PATH"] = f"{WARMSET.parent}:{env['PATH']}"
 
     shell = ["bash", "-c", f"{mounting}\ntrap 'kill $!; wait' EXIT; read -r"]
@@ -71,7 +73,7 @@ def test_the_commands_for_a_host(minio, imagenet, tmp_path):
 @pytest.mark.soak
 @pytest.mark.timeout(1800)
 def test_the_demo():
-    demo, test = (shlex.split(line, comments=True) for line in manual.block(PAGE, DEV).splitlines())
+    demo, test = (shlex.split(line, comments=True) for line in docs.block(PAGE, DEV).splitlines())
     assert test == ["./dev", "test"]  # Which is what runs the other tests here.
     output = run("env", "--chdir", ROOT, *demo, timeout=1800).stdout
     assert "through the claim" in output

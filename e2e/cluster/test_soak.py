@@ -2,8 +2,8 @@
 
     WARMSET_SOAK_SECONDS=1800 ./dev test e2e -m soak -s e2e/cluster/test_soak.py
 
-A process that is killed can show no leak, so some are spared. They are measured at rest after each
-round, and must end as they were after the first third of the rounds.
+Killing a process would hide its leaks, so some are never killed. Those are measured while idle
+after each round, and must end with the usage that they had after the first third of the rounds.
 """
 
 import collections
@@ -31,15 +31,16 @@ SEED = int(os.environ.get("WARMSET_SOAK_SEED", random.randrange(1 << 32)))
 ROUNDS = 3 * math.ceil(SECONDS / 900)
 USERS = 3
 
-# Node 1 loses only servers, so its supervisor and plugin see many. Node 3 loses nothing.
+# On node 1 only servers are killed, so its supervisor and plugin outlive many of them. Nothing is
+# killed on node 3.
 VICTIMS = [("server", 1), ("server", 2), ("sidecar", 2), ("plugin", 2)]
-SPARED = [(1, "node"), (1, "sidecar"), (3, "node"), (3, "sidecar"), (3, "serve")]
+NEVER_KILLED = [(1, "node"), (1, "sidecar"), (3, "node"), (3, "sidecar"), (3, "serve")]
 
-# What may come and go without being a leak: connections, threads and huge pages that are kept for
-# reuse, and up to 3 MiB at the top of each of malloc's arenas, which it never hands back.
-SPARE_DESCRIPTORS = 8
-SPARE_THREADS = 8
-SPARE_MIB = 16
+# Growth that is not a leak: connections, threads and huge pages that are kept for reuse, and up to
+# 3 MiB at the top of each malloc arena, which malloc never releases.
+ALLOWED_EXTRA_DESCRIPTORS = 8
+ALLOWED_EXTRA_THREADS = 8
+ALLOWED_EXTRA_MIB = 16
 
 
 class Soak:
@@ -48,25 +49,25 @@ class Soak:
         self.done = collections.Counter()
         self._lock = threading.Lock()
         self._numbers = itertools.count()
-        self._dice = random.Random(SEED)
+        self._rng = random.Random(SEED)
 
     def run(self, seconds, victims):
         """Returns when each user has deleted its last claim. The first failure ends it early."""
         over = threading.Event()
 
-        def repeat(step, dice):
+        def repeat(step, rng):
             try:
                 while not over.is_set():
-                    step(dice)
+                    step(rng)
             finally:
                 over.set()
 
         # In turns, so that even a short run has each kind.
-        turns = itertools.cycle(self._dice.sample(victims, len(victims)))
+        turns = itertools.cycle(self._rng.sample(victims, len(victims)))
 
-        def kill_next(dice):
-            if not over.wait(dice.uniform(1, 8)):
-                self._kill(*next(turns), dice)
+        def kill_next(rng):
+            if not over.wait(rng.uniform(1, 8)):
+                self._kill(*next(turns), rng)
 
         (sidecar,) = self.driver.pods("sidecar", node=3)
         path = "/api/v1/namespaces/{namespace}/pods/{name}:9445".format(**sidecar["metadata"])
@@ -76,9 +77,9 @@ class Soak:
             self._count("scrapes")
             over.wait(3)
 
-        steps = [kill_next, scrape, *[self._live_one_claim] * USERS]
+        steps = [kill_next, scrape, *[self._run_claim_lifecycle] * USERS]
         with ThreadPoolExecutor(len(steps)) as pool:
-            runs = [pool.submit(repeat, s, random.Random(self._dice.random())) for s in steps]
+            runs = [pool.submit(repeat, s, random.Random(self._rng.random())) for s in steps]
             try:
                 over.wait(seconds)
             finally:
@@ -90,7 +91,7 @@ class Soak:
         with self._lock:
             self.done[what] += more
 
-    def _kill(self, victim, node, dice):
+    def _kill(self, victim, node, rng):
         if victim == "server":
             cluster = self.tenant.cluster
             (server,) = wait_for(
@@ -98,34 +99,34 @@ class Soak:
             )
             cluster.node_exec(node, "sh", "-c", f"kill -KILL {server.pid}")
         else:
-            target = dice.choice(self.driver.pods(victim, node=node))
+            target = rng.choice(self.driver.pods(victim, node=node))
             self.driver.signal(target, "SIGKILL")
             self.driver.delete([target], "--force", "--grace-period=0")
         # One at a time: a node that loses plugin and sidecar at once loses its mounts.
-        self.driver.settle()
+        self.driver.wait_until_ready()
         self._count(f"kills of a {victim}")
 
-    def _live_one_claim(self, dice):
+    def _run_claim_lifecycle(self, rng):
         name = f"set-{next(self._numbers)}"
-        files = small_files(dice.randrange(20, 200), size=dice.randrange(1, 30_000))
-        files["large"] = dice.randrange(2 << 20, 6 << 20)
+        files = small_files(rng.randrange(20, 200), size=rng.randrange(1, 30_000))
+        files["large"] = rng.randrange(2 << 20, 6 << 20)
         self.bucket.seed(files, prefix=f"{name}/")
         dataset = Dataset(self.tenant, name)
         self.tenant.apply(claim(name, self.bucket.url(name)))
-        if prewarmed := dice.random() < 0.6:
-            dataset.annotate(prewarm="all", prewarm_copies=dice.choice(["1", "2", "all"]))
-            if dice.random() < 0.5:
+        if prewarmed := rng.random() < 0.6:
+            dataset.annotate(prewarm="all", prewarm_copies=rng.choice(["1", "2", "all"]))
+            if rng.random() < 0.5:
                 dataset.wait_for("Warm")
 
-        pods = {f"{name}-{node}": node for node in dice.sample(NODES, dice.randint(1, 2))}
+        pods = {f"{name}-{node}": node for node in rng.sample(NODES, rng.randint(1, 2))}
         self.tenant.apply(*(pod(job, name, node) for job, node in pods.items()))
         for job in pods:
             self.tenant.wait_for_pod(job)
             self._verify(job, files)
 
-        # A file's bytes follow from its size, so these are other bytes.
-        gone, replaced = dice.sample(sorted(files), 2)
-        changes = {replaced: files[replaced] + 1, "new/file": dice.randrange(1, 100_000)}
+        # A file's contents depend on its size, so a new size gives new contents.
+        gone, replaced = rng.sample(sorted(files), 2)
+        changes = {replaced: files[replaced] + 1, "new/file": rng.randrange(1, 100_000)}
         self.bucket.delete(f"{name}/{gone}")
         self.bucket.seed(changes, prefix=f"{name}/")
         files = {file: size for file, size in (files | changes).items() if file != gone}
@@ -143,7 +144,7 @@ class Soak:
 
     def _listing(self, job):
         find = ["find", "/data", "-type", "f", "-printf", r"%P %s\n"]
-        # It may meet a file just as the refresh takes it away.
+        # `find` fails if the refresh removes a file during the walk.
         lines = self.tenant.kubectl("exec", job, "--", *find, check=False).stdout.splitlines()
         return {name: int(size) for name, size in map(str.split, lines)}
 
@@ -158,15 +159,15 @@ def measure(cluster):
     return {p: used for node in NODES for p, used in usage.measure(cluster, node).items()}
 
 
-def wait_for_rest(cluster, driver, mounts):
-    """Until nothing is left of the claims that came and went, in the API or on any node."""
+def wait_for_cleanup(cluster, driver, mounts):
+    """Waits until nothing is left of the deleted claims, in the API or on any node."""
     wait_for("the volumes to go", lambda: len(cluster.get("pv")["items"]) == 1)
     wait_for("the mounts to go", lambda: {n: sorted(driver.mounts(n)) for n in NODES} == mounts)
     (volume,) = cluster.get("pv")["items"]
 
     def indexes():
-        shelves = (cluster.node_root(node) / "var/lib/warmset/index" for node in NODES)
-        return {index.name for shelf in shelves for index in shelf.iterdir()}
+        directories = (cluster.node_root(node) / "var/lib/warmset/index" for node in NODES)
+        return {index.name for directory in directories for index in directory.iterdir()}
 
     wait_for("their caches to be erased", lambda: indexes() == {volume["metadata"]["name"]})
 
@@ -177,11 +178,11 @@ def leaks(before, after):
         old, new = before[process], after[process]
         gained = collections.Counter(new.descriptors) - collections.Counter(old.descriptors)
         lasting = [name for name in gained if name == "/dev/fuse" or name.endswith("(deleted)")]
-        if lasting or len(new.descriptors) > len(old.descriptors) + SPARE_DESCRIPTORS:
+        if lasting or len(new.descriptors) > len(old.descriptors) + ALLOWED_EXTRA_DESCRIPTORS:
             found.append(f"{process} gained descriptors: {gained}")
-        if new.threads > old.threads + SPARE_THREADS:
+        if new.threads > old.threads + ALLOWED_EXTRA_THREADS:
             found.append(f"{process} went from {old.threads} to {new.threads} threads")
-        if new.memory_mib > old.memory_mib + SPARE_MIB:
+        if new.memory_mib > old.memory_mib + ALLOWED_EXTRA_MIB:
             found.append(f"{process} went from {old.memory_mib:.0f} to {new.memory_mib:.0f} MiB")
     return found
 
@@ -197,18 +198,18 @@ def print_table(processes, samples):
 
 
 @pytest.fixture
-def forgetful_release(chart, driver):
+def release_without_retention(chart, driver):
     """Erases a deleted claim's cache at once, so that whatever stays is a leak."""
     chart.install(config=chart.values["config"] | {"retainFor": "1s"})
-    driver.settle()
+    driver.wait_until_ready()
     yield
     chart.install()
 
 
 @pytest.mark.soak
 @pytest.mark.timeout(SECONDS + 1500)
-def test_a_long_life_leaks_nothing_and_misreads_nothing(
-    cluster, forgetful_release, tenant, driver, bucket
+def test_a_long_run_has_no_leaks_and_no_wrong_reads(
+    cluster, release_without_retention, tenant, driver, bucket
 ):
     print(f"\nWARMSET_SOAK_SEED={SEED}")
     bucket.seed(verifier.FILES, prefix="steady/")
@@ -220,9 +221,9 @@ def test_a_long_life_leaks_nothing_and_misreads_nothing(
 
     samples = []
     for number in range(ROUNDS):
-        settling_in = number < ROUNDS // 3
-        soak.run(SECONDS / ROUNDS, [*VICTIMS, ("controller", None)] if settling_in else VICTIMS)
-        wait_for_rest(cluster, driver, mounts)
+        warming_up = number < ROUNDS // 3
+        soak.run(SECONDS / ROUNDS, [*VICTIMS, ("controller", None)] if warming_up else VICTIMS)
+        wait_for_cleanup(cluster, driver, mounts)
         for readers in steady:
             readers.wait_for_progress()
         time.sleep(11)  # A server hands back its free memory every 10 s.
@@ -231,13 +232,17 @@ def test_a_long_life_leaks_nothing_and_misreads_nothing(
 
     before = samples[ROUNDS // 3 - 1]
     with contextlib.suppress(TimeoutError):  # Idle connections and threads take a while to end.
-        wait_for("the processes to rest", lambda: not leaks(before, measure(cluster)), timeout=90)
+        wait_for(
+            "the processes to be idle", lambda: not leaks(before, measure(cluster)), timeout=90
+        )
     after = samples[-1] = measure(cluster)
     lived = sorted(before.keys() & after.keys(), key=lambda p: (p.node, p.role))
     print_table(lived, samples)
 
     assert leaks(before, after) == []
-    assert set(SPARED) <= {(process.node, process.role) for process in lived}, "one has crashed"
+    assert set(NEVER_KILLED) <= {(process.node, process.role) for process in lived}, (
+        "one has crashed"
+    )
     assert [process.role for process in lived].count("controller") == 2, "one has crashed"
     assert all(soak.done[f"kills of a {victim}"] for victim, _ in VICTIMS)
 

@@ -63,7 +63,7 @@ def test_a_missing_share_stops_its_pod_until_it_is_mounted(cluster, tenant):
         assert "cat: /data/theirs:" in refused.stderr
 
 
-def test_claims_share_bytes_only_with_keys_that_can_read_them(tenant, minio, bucket, cluster_proxy):
+def test_cached_data_is_shared_only_with_valid_credentials(tenant, minio, bucket, cluster_proxy):
     bucket.seed({"set/train/a": 3 << 20, "set/b": 1000})
     listing = {"Effect": "Allow", "Principal": "*", "Action": "s3:ListBucket"}
     statement = listing | {"Resource": f"arn:aws:s3:::{bucket.name}"}
@@ -74,7 +74,7 @@ def test_claims_share_bytes_only_with_keys_that_can_read_them(tenant, minio, buc
     tenant.run(pod("whole", "whole", 3, ["cksum", "/data/train/a", "/data/b"]))
 
     cluster_proxy.reset()
-    tenant.secret("guess", minio.keys | {"AWS_SECRET_ACCESS_KEY": "a-guess"})
+    tenant.secret("guess", minio.credentials | {"AWS_SECRET_ACCESS_KEY": "a-guess"})
     refused = {
         "guess": (claim("guess", whole, secret="guess"), "SignatureDoesNotMatch"),
         "lister": (claim("lister", whole, secret=""), "AccessDenied"),
@@ -101,7 +101,7 @@ def refusal(tenant, made):
     return tenant.wait_for_event(made["metadata"]["name"], "InvalidClaim")
 
 
-def test_a_source_that_is_not_the_claims_to_read_is_refused(tenant, bucket):
+def test_a_source_that_the_claim_may_not_read_is_refused(tenant, bucket):
     for name, source, cause in (
         ("outside", "file:///etc", "no origin covers file:///etc"),
         ("others", "file:///mnt/speech/calls", "is not open to namespace"),
@@ -123,7 +123,7 @@ def render_sidecar(*origins, check=True):
     return run("helm", "template", chart, template, "--values=-", stdin=values, check=check)
 
 
-def test_the_sidecar_gets_only_the_powers_that_its_origins_need():
+def test_the_sidecar_gets_only_the_capabilities_that_its_origins_need():
     plain = render_sidecar({"prefix": "s3://"}).stdout
     assert '"add"' not in plain
     assert "share-0" not in plain

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness import frameworks, manual
+from harness import docs, frameworks
 from harness.process import run
 from harness.tenant import claim, pod
 
@@ -24,8 +24,8 @@ def start(tenant, name, claim, node, **spec):
 @pytest.mark.extended
 @pytest.mark.timeout(1200)
 def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, driver):
-    bucket = manual.bucket(minio, "checkpoints")
-    tenant.apply(yaml.safe_load(manual.block("docs/writing.md", "ReadWriteMany")))
+    bucket = docs.bucket(minio, "checkpoints")
+    tenant.apply(yaml.safe_load(docs.block("docs/writing.md", "ReadWriteMany")))
     read_only = [
         {"name": "data", "persistentVolumeClaim": {"claimName": "checkpoints", "readOnly": True}}
     ]
@@ -51,7 +51,7 @@ def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, 
         driver.kill_sidecar(1)
         log.write(b"after")
     assert (loader / "log").read_bytes() == b"before, after"
-    driver.settle()
+    driver.wait_until_ready()
 
 
 def test_a_pod_writes_to_a_share_as_itself(tenant, cluster):

@@ -12,7 +12,7 @@ _JSON_TYPES = {"string": str, "integer": int, "boolean": bool, "array": list, "o
 
 
 def missing_fields(shape: Any, value: Any, path: str = "") -> list[str]:
-    """The fields of `shape` that `value` lacks, or has with another type. names.yaml has shapes."""
+    """The fields of `shape` that `value` lacks, or has with another type. See names.yaml."""
     if isinstance(shape, str):
         nullable = shape.endswith("?") and value is None
         suits = nullable or type(value) is _JSON_TYPES[shape.removesuffix("?")]

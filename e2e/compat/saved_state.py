@@ -12,7 +12,7 @@ import tarfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from harness import manual
+from harness import docs
 from harness.minio import Minio
 from harness.mount import Mount, s3_environment
 from harness.process import wait_for
@@ -23,7 +23,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 _ADDRESS = ("127.87.83.1", 19411)  # Below the range of ports that the kernel assigns.
 _BUCKET = "compat"
-_KEYS = {"AWS_ACCESS_KEY_ID": "compat", "AWS_SECRET_ACCESS_KEY": "not-a-secret"}
+_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "compat", "AWS_SECRET_ACCESS_KEY": "not-a-secret"}
 
 
 def _text(name: str, size: int) -> bytes:
@@ -64,8 +64,8 @@ class FixedOrigin:
     def __init__(self, minio: Minio, proxy: FaultProxy) -> None:
         self.proxy = proxy
         self.hook: Callable[[Request], Reply | None] | None = None
-        self._bucket = manual.bucket(minio, _BUCKET)
-        # MinIO does not know _KEYS. So the bucket is public, and the proxy removes the signature.
+        self._bucket = docs.bucket(minio, _BUCKET)
+        # MinIO does not know _CREDENTIALS, so the bucket is public and the proxy drops signatures.
         statement = {
             "Effect": "Allow",
             "Principal": "*",
@@ -98,7 +98,7 @@ class FixedOrigin:
         It does not refresh at start, so it lists only if it has no usable index.
         """
         flags = ["--set", "refresh=never", "--cache-size", "256Mi", *args]
-        env = s3_environment(self.proxy.endpoint, _KEYS)
+        env = s3_environment(self.proxy.endpoint, _CREDENTIALS)
         volume = Mount(directory, self._bucket.url(), flags, env, lifetime=300)
         try:
             volume.start()

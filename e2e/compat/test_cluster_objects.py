@@ -6,7 +6,7 @@ import yaml
 
 from compat.names import NAMES, missing_fields
 from compat.saved_state import FIXTURES, VOLUME_BUCKET
-from harness import manual
+from harness import docs
 from harness.chart import NAMESPACE
 from harness.content import small_files
 from harness.plugin import Plugin
@@ -17,7 +17,7 @@ from harness.warmth import Dataset
 
 def test_a_persistent_volume_is_mounted_and_deleted(cluster, tenant, minio):
     files = small_files(10)
-    manual.bucket(minio, VOLUME_BUCKET).seed(files, "images/")
+    docs.bucket(minio, VOLUME_BUCKET).seed(files, "images/")
     text = (FIXTURES / "volume.yaml").read_text()
     old_namespace = yaml.safe_load(text)["spec"]["claimRef"]["namespace"]
     volume = yaml.safe_load(text.replace(old_namespace, tenant.namespace))
@@ -70,7 +70,7 @@ def test_annotations_labels_events_and_json(cluster, tenant, bucket, tmp_path):
     }
     tenant.apply(claim("broken", bucket.url(), secret="missing", prewarm="all"))
     wait_for("its Events", lambda: {"InvalidSecret", "PrewarmFailed"} <= reasons("broken"))
-    plugin.finds("WrongSecret", "pvc/broken")
+    plugin.wait_for_problem("WrongSecret", "pvc/broken")
     outputs["kubectl warmset doctor"] = plugin.json("doctor", "pvc/broken", exits=3)
     for name, output in outputs.items():
         assert missing_fields(NAMES["json"][name], output) == [], name

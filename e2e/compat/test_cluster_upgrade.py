@@ -90,7 +90,7 @@ def test_an_upgrade_and_a_rollback_lose_no_read_or_write(
     writing = Writer(tenant, output)
 
     def check_running(image):
-        driver.settle()
+        driver.wait_until_ready()
         pods = driver.pods("controller", "plugin", "sidecar")
         assert {p["spec"]["containers"][0]["image"] for p in pods} == {image.name}
         readers.wait_for_progress()

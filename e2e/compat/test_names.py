@@ -142,13 +142,15 @@ def scrape(tmp_path, bucket, minio):
     tiers = [{"name": "disk", "paths": [str(tmp_path)], "size": "64Mi"}]
     config = {"tiers": tiers, "origins": [{"prefix": "s3://", "endpoint": minio.endpoint}]}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
-    keys = encode((1, minio.keys["AWS_ACCESS_KEY_ID"]), (2, minio.keys["AWS_SECRET_ACCESS_KEY"]))
+    credentials = encode(
+        (1, minio.credentials["AWS_ACCESS_KEY_ID"]), (2, minio.credentials["AWS_SECRET_ACCESS_KEY"])
+    )
     volume = encode(
         (1, "pvc-1"),
         (2, "team"),
         (3, "data"),
         (4, encode((1, "source"), (2, bucket.url()))),
-        (5, encode((1, ""), (2, keys))),
+        (5, encode((1, ""), (2, credentials))),
         (7, encode((1, "all"))),
     )
     desired_state = encode((1, 1), (2, volume))

@@ -141,7 +141,7 @@ def _write_volume(_: Path) -> None:
         volume = cluster.get("pv", tenant.volume("data"))
         (FIXTURES / "volume.yaml").write_text(_HEADING + yaml.safe_dump(volume))
         tenant.kubectl("delete", "pvc", "data")
-        tenant.leave()
+        tenant.delete_namespace()
         chart.uninstall()
 
 

@@ -1,1 +1,4 @@
-"""What the end-to-end tests, the demo and the benchmarks share. conftest.py has the fixtures."""
+"""Helpers for the end-to-end tests, the demo and the benchmarks.
+
+The fixtures are in conftest.py.
+"""

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from harness import manual
+from harness import docs
 from harness.cluster import BRIDGE_IP, Cluster
 from harness.images import Image, provisioner_image, reader_image, resizer_image, warmset_image
 from harness.process import ROOT, CommandError
@@ -15,7 +15,7 @@ CHART = ROOT / "charts/warmset"
 RELEASE = "warmset"
 NAMESPACE = "warmset-system"
 
-# Origins at which there is nothing, until a test puts it there.
+# These origins do not exist until a test starts or mounts them.
 NAMENODE_PORTS = (9870, 9871)
 _NAMENODES = [f"http://{BRIDGE_IP}:{port}" for port in NAMENODE_PORTS]
 _OTHER_ORIGINS = [
@@ -28,18 +28,18 @@ _OTHER_ORIGINS = [
 
 
 def example_origins() -> list[dict[str, Any]]:
-    """Those that examples/ asks for, with the test's NameNodes, and open to any namespace."""
+    """The origins that examples/ needs, with the test's NameNodes, and open to any namespace."""
     files = sorted(ROOT.glob("examples/*/values.yaml"))
     origins = [o for file in files for o in yaml.safe_load(file.read_text())["config"]["origins"]]
-    stand_ins = {"namenodes": _NAMENODES, "namespaces": ["*"]}
-    return [{key: stand_ins.get(key, value) for key, value in o.items()} for o in origins]
+    replacements = {"namenodes": _NAMENODES, "namespaces": ["*"]}
+    return [{key: replacements.get(key, value) for key, value in o.items()} for o in origins]
 
 
 class Chart:
     """The release, with `endpoint` as the origin of all of s3://.
 
     `install` passes the chart in `directory` to Helm, with `values`. The default `image` has
-    today's program.
+    the current build.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Chart:
             "provisioner": {"image": provisioner_image().values(), "capacityInterval": "2s"},
             "resizer": {"image": resizer_image().values()},
             "config": {
-                # A size, because the default keeps a share of the disk free, and it is the host's.
+                # A fixed size: the default depends on the free space of the host's disk.
                 "tiers": [{"name": "disk", "paths": ["/var/lib/warmset/cache"], "size": "4Gi"}],
                 "origins": [
                     {"prefix": "s3://", "endpoint": endpoint},
@@ -82,16 +82,16 @@ class Chart:
         return status.returncode == 0
 
     def install_by_readme(self) -> None:
-        """With the README's own command, but for the image, and with `values` added."""
+        """Installs with the README's command, with the test's image and `values`."""
         image = "image.repository={repository} --set image.tag={tag}".format(**self.values["image"])
-        command = manual.substitute(
-            manual.block("README.md", "helm install").rstrip(),
+        command = docs.substitute(
+            docs.block("README.md", "helm install").rstrip(),
             {"image.repository=registry.example/warmset --set image.tag=0.1.0": image},
         )
         command += ' --wait --timeout=270s --values=- <<<"$VALUES"'
         env = self._cluster.shell_environment("default") | {"VALUES": json.dumps(self.values)}
         try:
-            manual.paste(command, env)
+            docs.paste(command, env)
         except CommandError as error:
             error.add_note(self.diagnostics())
             raise
@@ -100,7 +100,7 @@ class Chart:
         self._cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE, "--wait")
 
     def diagnostics(self) -> str:
-        """What someone would look at first after a failure."""
+        """The pods, claims, warning Events and logs, for the report of a failed test."""
 
         def show(*args: str) -> str:
             result = self._cluster.kubectl(*args, check=False)

@@ -73,7 +73,7 @@ class Cluster:
         return run(*command, stdin=stdin, check=check, timeout=900)
 
     def launcher(self, node: int) -> list[str]:
-        """Goes before a command to run it on a node. Node 0 has the host's files."""
+        """The prefix that runs a command on a node. Node 0 sees the host's files."""
         return [*self._script, "node-exec", str(node)]
 
     def node_exec(self, node: int, *command: str, check: bool = True) -> Result:
@@ -88,7 +88,7 @@ class Cluster:
         return Path("/proc", run(*self._script, "pid", str(node)).stdout.strip(), "root/proc")
 
     def shell_environment(self, namespace: str) -> dict[str, str]:
-        """With this, kubectl and helm work on that namespace of the cluster."""
+        """Environment variables that point kubectl and helm at `namespace` in this cluster."""
         config = yaml.safe_load((self.directory / "kubeconfig").read_text())
         config["contexts"][0]["context"]["namespace"] = namespace
         with tempfile.NamedTemporaryFile("w", dir=self.directory, delete=False) as file:
@@ -96,7 +96,7 @@ class Cluster:
         return {"KUBECONFIG": file.name, "KUBECACHEDIR": str(self.directory / "kubectl-cache")}
 
     def halt(self, node: int) -> None:
-        """Cuts the power: the disk is kept, and all else is lost without a word to other nodes."""
+        """Simulates a power cut: only the disk survives, and no connection is closed cleanly."""
         run(*self._script, "halt", str(node))
 
     def reboot(self, node: int) -> None:
@@ -105,7 +105,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def network(self) -> Iterator[None]:
-        """Sockets that this thread makes in the block are on the cluster's network, for good."""
+        """Enters the cluster's network namespace. Sockets made in the block stay in it."""
         pid = run(*self._script, "pid", "0").stdout.strip()
         with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{pid}/ns/net") as theirs:
             _enter_network(theirs.fileno())

@@ -1,4 +1,4 @@
-"""File contents that follow from a file's name and size, so a reader needs no origin to check them.
+"""File contents derived from a file's name and size, so a reader can check them without the origin.
 
 Reader pods import this as `harness.content`, so it uses the standard library alone.
 """
@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 _PIECE = 64 << 10
 _STARTS = 1 << 22
-# Each piece of a file is cut from here at a place of its own, which is far quicker than hashing.
+# Each piece of a file is a slice of this pool, at a hashed offset. That is much faster than
+# generating every byte with a hash.
 _POOL = memoryview(hashlib.shake_128(b"warmset").digest(_STARTS + _PIECE))
 
 

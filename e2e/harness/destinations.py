@@ -1,4 +1,4 @@
-"""The three kinds of origin that can be written to, each as seen past any mount."""
+"""The three kinds of writable origin, each inspected directly and not through a mount."""
 
 import json
 import secrets
@@ -32,7 +32,7 @@ class Destination(Protocol):
     origin: dict[str, Any]
 
     def tree(self) -> Tree:
-        """All that is there, with whatever an unfinished upload has left."""
+        """Everything at the origin, including what unfinished uploads have left."""
         ...
 
 
@@ -58,7 +58,7 @@ class InBucket:
             if not key.endswith("/"):
                 try:
                     tree[path] = self.read(path)
-                except self.bucket.client.exceptions.NoSuchKey:  # It went since the listing.
+                except self.bucket.client.exceptions.NoSuchKey:  # Deleted since the listing.
                     return self.tree()
         return tree
 
@@ -73,7 +73,7 @@ class InHdfs:
         hdfs.delete(f"{self._root}/placeholder")
         hdfs.command("reserve", f"/{self._root}", self.origin["user"])
 
-    def ask(self, path: str, operation: str) -> bytes:
+    def _get(self, path: str, operation: str) -> bytes:
         url = f"{self._namenode}/webhdfs/v1/{self._root}/{quote(path)}"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"{url}?op={operation}&user.name={self.origin['user']}") as reply:
@@ -81,12 +81,12 @@ class InHdfs:
 
     def tree(self, directory: str = "") -> Tree:
         tree: Tree = {}
-        for status in json.loads(self.ask(directory, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
+        for status in json.loads(self._get(directory, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
             path = directory + status["pathSuffix"]
             if status["type"] == "DIRECTORY":
                 tree |= {path: None} | self.tree(f"{path}/")
             else:
-                tree[path] = self.ask(path, "OPEN")
+                tree[path] = self._get(path, "OPEN")
         return tree
 
 
@@ -106,7 +106,7 @@ class InShare:
 
 
 def writable_flags(directory: Path, *origins: dict[str, Any]) -> list[str]:
-    """For `warmset mount`, with a new cache in `directory`."""
+    """The flags for a writable `warmset mount` of `origins`, with a new cache in `directory`."""
     name = secrets.token_hex(3)
     config = directory / f"{name}.yaml"
     config.write_text(json.dumps({"origins": origins}))

@@ -40,14 +40,14 @@ class Driver:
         self._cluster.node_exec(node, *command, container)
 
     def kill_sidecar(self, node: int) -> None:
-        """With no chance to hand over. Deleting the pod as well spares us kubelet's backoff."""
+        """Kills the sidecar with no handover. Deleting the pod too avoids kubelet's backoff."""
         (pod,) = self.pods("sidecar", node=node)
         self.signal(pod, "SIGKILL")
         self.delete([pod], "--force", "--grace-period=0")
 
     @contextlib.contextmanager
-    def node_pods_held_back(self) -> Iterator[None]:
-        """In the block, no new plugin or sidecar is admitted."""
+    def node_pods_blocked(self) -> Iterator[None]:
+        """Inside the block, Pod Security admission rejects new plugin and sidecar pods."""
         label = "pod-security.kubernetes.io/enforce"
         self.kubectl("label", "namespace", NAMESPACE, f"{label}=baseline")
         try:
@@ -57,14 +57,14 @@ class Driver:
             # Any change ends the DaemonSet controller's backoff.
             self.kubectl("annotate", "daemonset", "--all", "--overwrite", f"retry={time.time()}")
 
-    def settle(self) -> None:
+    def wait_until_ready(self) -> None:
         """Waits until every pod that should run is ready, and there is no other."""
 
-        def settled() -> bool:
+        def all_ready() -> bool:
             pods = self.pods("controller", "plugin", "sidecar")
             return len(pods) == 2 + 2 * len(NODES) and all(map(is_ready, pods))
 
-        wait_for("warmset's pods to be ready", settled)
+        wait_for("warmset's pods to be ready", all_ready)
 
     def mounts(self, node: int, volume: str = "") -> list[str]:
         """Where warmset, or one volume of it, is mounted on the node."""

@@ -59,11 +59,11 @@ def read_epoch(root: Path, uncached: bool = False) -> Epoch:
     ]
     random.shuffle(names)
 
-    def read_share(reader: int) -> int:
+    def read_slice(reader: int) -> int:
         return sum(verify_file(root, name, uncached) for name in names[reader::_READERS])
 
     with ThreadPoolExecutor(_READERS) as pool:
-        total = sum(pool.map(read_share, range(_READERS)))
+        total = sum(pool.map(read_slice, range(_READERS)))
     return Epoch(len(names), total, started, time.time())
 
 

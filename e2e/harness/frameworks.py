@@ -2,7 +2,7 @@
 
     frameworks.py save|load DIRECTORY UID
 
-It needs root, which it gives up for UID before it touches a file in DIRECTORY.
+It needs root, and switches to UID before it touches a file in DIRECTORY.
 """
 
 import os
@@ -30,7 +30,7 @@ def install() -> tuple[str, str]:
 
 
 def run_as(uid: int, action: str, directory: Path) -> None:
-    """Runs this file."""
+    """Runs this file as a script, in the Python that has PyTorch."""
     python, more = install()
     command = [python, "-P", __file__, action, str(directory), str(uid)]
     subprocess.run(command, env={"PYTHONPATH": more}, check=True, timeout=600)
@@ -80,11 +80,12 @@ def load() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as rehearsal:  # That user cannot import what is root's.
-        os.chdir(rehearsal)
+    # Run once as root to trigger all lazy imports, which UID has no permission to read.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
         save()
         load()
-    os.chroot(Path(sys.argv[2]).parent)  # It may be in a pod, where it has no path of ours.
+    os.chroot(Path(sys.argv[2]).parent)  # It may be in a pod, with no path on the host.
     os.chdir(f"/{Path(sys.argv[2]).name}")
     os.setgroups([])
     os.setgid(int(sys.argv[3]))

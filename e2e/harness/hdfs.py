@@ -33,7 +33,7 @@ class Hdfs:
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> None:
-        """Returns when it answers."""
+        """Returns when HDFS is ready."""
         run(_RUN, "--install", timeout=1800)
         self.directory.mkdir(parents=True, exist_ok=True)
         (self.directory / "hdfs.log").touch()

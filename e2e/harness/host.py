@@ -12,11 +12,12 @@ NOBODY = 65534
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
 _BOOT = """
-# Copies of other tests' mounts would keep those from ending.
+# Copies of other tests' mounts would keep those mounts alive.
 umount --all --lazy --no-canonicalize --types fuse.warmset || true
 for directory in etc usr var; do
   mkdir "$directory" "$directory.work"
-  mount -t overlay -o "lowerdir=/$directory,upperdir=$directory,workdir=$directory.work" host "/$directory"
+  options="lowerdir=/$directory,upperdir=$directory,workdir=$directory.work"
+  mount -t overlay -o "$options" host "/$directory"
 done
 mkdir dev && mount -t tmpfs -o mode=755 dev dev && mkdir -m 1777 dev/shm
 cp -a /dev/{null,zero,urandom,fd,stdin,stdout,stderr} dev
@@ -30,10 +31,11 @@ read -r
 
 
 class Host:
-    """What it writes under /etc, /usr, /var, /run, /mnt and /dev goes to `directory` or to memory.
+    """A sandbox whose writes to system directories do not reach the real machine.
 
-    It has its own mounts and processes, which end with `close` or with this process. It shares the
-    network, and the rest of the files.
+    Writes under /etc, /usr, /var, /run, /mnt and /dev go to `directory` or to memory. The sandbox
+    has its own mounts and processes, which end with `close` or with this process. It shares the
+    network and all other files with the machine.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -79,7 +81,7 @@ class Host:
 
     @staticmethod
     def environment(**variables: str) -> dict[str, str]:
-        """As bare as a service's."""
+        """A minimal environment, like that of a systemd service."""
         return {"PATH": _PATH, **variables}
 
     def run(

@@ -1,4 +1,4 @@
-"""Stand-ins for what gives a pod its identity: the token issuer, and the agent on its node."""
+"""Fakes of the services that give a pod its identity: the token issuer and the node's agent."""
 
 import base64
 import contextlib
@@ -15,17 +15,17 @@ from pathlib import Path
 
 from harness.process import run
 
-Answer = Callable[[str, Message], tuple[int, str]]
+RequestHandler = Callable[[str, Message], tuple[int, str]]
 
 
 @contextlib.contextmanager
-def serve(answer: Answer) -> Iterator[str]:
-    """Gives the URL of a server that answers each GET or POST with `answer(path, headers)`."""
+def serve(handle: RequestHandler) -> Iterator[str]:
+    """Yields the URL of a server that replies to each GET or POST with `handle(path, headers)`."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def _reply(self) -> None:
             self.rfile.read(int(self.headers.get("content-length", 0)))
-            status, body = answer(self.path, self.headers)
+            status, body = handle(self.path, self.headers)
             self.send_response_only(status)
             self.send_header("content-length", str(len(body.encode())))
             self.end_headers()
@@ -42,19 +42,19 @@ def serve(answer: Answer) -> Iterator[str]:
 
 
 def replace_file(path: Path, text: str) -> None:
-    """In one step, as kubelet does it."""
-    draft = path.with_suffix(".new")
-    draft.write_text(text)
-    draft.replace(path)
+    """Replaces the file atomically, as kubelet does."""
+    temporary = path.with_suffix(".new")
+    temporary.write_text(text)
+    temporary.replace(path)
 
 
-def agent_reply(keys: Mapping[str, str], seconds: float) -> tuple[int, str]:
-    """What the pod identity agent says when it hands out `keys`."""
+def agent_reply(credentials: Mapping[str, str], seconds: float) -> tuple[int, str]:
+    """The pod identity agent's reply, with `credentials` that expire after `seconds`."""
     expires = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=seconds)
     reply = {
-        "AccessKeyId": keys["AWS_ACCESS_KEY_ID"],
-        "SecretAccessKey": keys["AWS_SECRET_ACCESS_KEY"],
-        "Token": keys.get("AWS_SESSION_TOKEN", ""),
+        "AccessKeyId": credentials["AWS_ACCESS_KEY_ID"],
+        "SecretAccessKey": credentials["AWS_SECRET_ACCESS_KEY"],
+        "Token": credentials.get("AWS_SESSION_TOKEN", ""),
         "Expiration": expires.isoformat(),
     }
     return 200, json.dumps(reply)
@@ -65,9 +65,10 @@ def _base64(data: bytes) -> str:
 
 
 class TokenIssuer:
-    """An OpenID provider, as the API server is for service accounts. Give `answer` to `serve`.
+    """An OpenID provider, as the API server is for service accounts. Pass `handle` to `serve`.
 
-    A MinIO with `minio_settings` swaps its tokens for keys to `ROLE`, which expire with the token.
+    A MinIO with `minio_settings` exchanges its tokens for credentials of `ROLE`, which expire with
+    the token.
     """
 
     AUDIENCE = "warmset"
@@ -79,7 +80,7 @@ class TokenIssuer:
         modulus = run("openssl", "rsa", "-in", self._key, "-noout", "-modulus").stdout
         self._modulus = bytes.fromhex(modulus.removeprefix("Modulus="))
 
-    def answer(self, path: str, headers: Message) -> tuple[int, str]:
+    def handle(self, path: str, headers: Message) -> tuple[int, str]:
         if path == "/keys":
             key = {"kty": "RSA", "alg": "RS256", "kid": "1", "e": "AQAB"}
             return 200, json.dumps({"keys": [key | {"n": _base64(self._modulus)}]})

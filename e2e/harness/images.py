@@ -14,7 +14,7 @@ class Image:
     archive: Path
 
     def values(self) -> dict[str, str]:
-        """As a chart names an image."""
+        """The image as chart values."""
         repository, tag = self.name.split(":")
         return {"repository": repository, "tag": tag}
 
@@ -31,7 +31,7 @@ def _build(*args: str) -> Image:
 
 
 def warmset_image(variant: str = "a") -> Image:
-    """Holds build/warmset. Another `variant` is another image of it, to upgrade to."""
+    """The image with build/warmset. Each `variant` has its own tag, for upgrade tests."""
     return _build("warmset", variant)
 
 
@@ -44,7 +44,7 @@ def resizer_image() -> Image:
 
 
 def csi_sanity() -> Path:
-    """The program, which is compiled along with those of the two images above."""
+    """The path of csi-sanity, which is compiled together with the provisioner and the resizer."""
     return Path(_script("sanity"))
 
 

@@ -1,4 +1,4 @@
-"""Killing a mount's server again and again, while something else goes on."""
+"""Killing a mount's server repeatedly, while a test uses the mount."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from harness.mount import Mount
 
 
 def kill_server(volume: Mount) -> float:
-    """Returns the time until the next server answered."""
+    """Kills the server, and returns the seconds until its replacement replied."""
     server = os.pidfd_open(volume.server_pid())
     began = time.monotonic()
     signal.pidfd_send_signal(server, signal.SIGKILL)
@@ -26,14 +26,14 @@ def kill_server(volume: Mount) -> float:
 
 
 @contextlib.contextmanager
-def kills(volume: Mount, seed: int, longest_life: float) -> Iterator[list[float]]:
-    """Kills all through the block. The list gains each pause."""
+def kills(volume: Mount, seed: int, max_interval: float) -> Iterator[list[float]]:
+    """Kills the server at random intervals during the block, and yields the list of pauses."""
     done = threading.Event()
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     pauses: list[float] = []
 
     def keep_killing() -> None:
-        while not done.wait(chance.uniform(0, longest_life)):
+        while not done.wait(rng.uniform(0, max_interval)):
             pauses.append(kill_server(volume))
 
     with ThreadPoolExecutor(1) as pool:

@@ -1,4 +1,4 @@
-"""The chart as plain manifests. `./dev run python -m harness.manifests` writes them anew."""
+"""The chart as plain manifests. `./dev run python -m harness.manifests` regenerates them."""
 
 import json
 from typing import Any

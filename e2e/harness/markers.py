@@ -1,4 +1,4 @@
-"""A pytest plugin: marks the tests that need a cluster, which `./dev test` runs beside the rest."""
+"""A pytest plugin that marks the tests that need a cluster, for `./dev test` to run separately."""
 
 import pytest
 

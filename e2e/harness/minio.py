@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from mypy_boto3_s3.type_defs import CompletedPartTypeDef
 
 _PART_BYTES = 32 << 20
-_LARGEST_IN_ARCHIVE = 1 << 20
+_MAX_ARCHIVED_BYTES = 1 << 20
 
 
 class Minio:
     """One server, with its data and minio.log in `directory`. It runs from `start` until `stop`.
 
-    `keys` holds its credentials, by the names that both a Secret and the environment use.
+    `credentials` uses the variable names that both a Secret and the environment use.
     `launcher` is a command that runs MinIO elsewhere; without one it dies with this process.
     `settings` adds to its environment.
     """
@@ -44,13 +44,16 @@ class Minio:
         self.directory = directory
         self.address = address or ("127.0.0.1", free_port())
         self.endpoint = "http://{}:{}".format(*self.address)
-        self.keys = {"AWS_ACCESS_KEY_ID": "warmset", "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+        self.credentials = {
+            "AWS_ACCESS_KEY_ID": "warmset",
+            "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16),
+        }
         self.client: S3Client = boto3.client(
             "s3",
             endpoint_url=self.endpoint,
             region_name="us-east-1",
-            aws_access_key_id=self.keys["AWS_ACCESS_KEY_ID"],
-            aws_secret_access_key=self.keys["AWS_SECRET_ACCESS_KEY"],
+            aws_access_key_id=self.credentials["AWS_ACCESS_KEY_ID"],
+            aws_secret_access_key=self.credentials["AWS_SECRET_ACCESS_KEY"],
             config=botocore.config.Config(
                 proxies={},
                 read_timeout=300,
@@ -64,11 +67,11 @@ class Minio:
         self._bucket_numbers = itertools.count(1)
 
     def start(self) -> None:
-        """Returns when it answers. After a `stop`, it has the same address, keys and data."""
+        """Returns when MinIO is ready. A restart keeps the address, credentials and data."""
         self.directory.mkdir(parents=True, exist_ok=True)
         env = os.environ | {
-            "MINIO_ROOT_USER": self.keys["AWS_ACCESS_KEY_ID"],
-            "MINIO_ROOT_PASSWORD": self.keys["AWS_SECRET_ACCESS_KEY"],
+            "MINIO_ROOT_USER": self.credentials["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": self.credentials["AWS_SECRET_ACCESS_KEY"],
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
             "MINIO_SCANNER_SPEED": "slowest",
@@ -85,7 +88,7 @@ class Minio:
                 stderr=log,
                 start_new_session=True,
             )
-        wait_for("MinIO to start", self._answers)
+        wait_for("MinIO to start", self._is_ready)
 
     def stop(self) -> None:
         if self._process:
@@ -104,7 +107,7 @@ class Minio:
         self.client.create_bucket(Bucket=name)
         return Bucket(self.client, name)
 
-    def _answers(self) -> bool:
+    def _is_ready(self) -> bool:
         if self._process and self._process.poll() is not None:
             raise RuntimeError(f"MinIO exited:\n{(self.directory / 'minio.log').read_text()}")
         try:
@@ -138,14 +141,14 @@ class Bucket:
 
     def seed(self, sizes: Mapping[str, int], prefix: str = "", version: int = 0) -> None:
         """Stores `content(name, size, version=version)` at `prefix + name`, for each name."""
-        small = {name: size for name, size in sizes.items() if size <= _LARGEST_IN_ARCHIVE}
+        small = {name: size for name, size in sizes.items() if size <= _MAX_ARCHIVED_BYTES}
         if small:
             self._seed_archive(small, prefix, version)
         for name in sizes.keys() - small.keys():
             self._seed_parts(name, sizes[name], prefix, version)
 
     def _seed_archive(self, sizes: Mapping[str, int], prefix: str, version: int) -> None:
-        """MinIO unpacks a tar file into objects many times faster than it takes them singly."""
+        """MinIO unpacks a tar file into objects many times faster than it takes separate PUTs."""
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for name, size in sizes.items():

@@ -1,4 +1,4 @@
-"""Random changes, made alike in a local directory and on a mount, which must answer alike."""
+"""Applies the same random operations to a local directory and a mount, and compares the results."""
 
 import contextlib
 import errno
@@ -11,8 +11,8 @@ _NAMES = ("a", "a.b", "b", "数 +%")
 _SIZES = (0, 1, 4095, 70_000, 300_000, 1_200_000)
 
 
-class Side:
-    """One of the two. Descriptors are known by their slot."""
+class Tree:
+    """The local directory or the mount. `open` maps slot numbers to file descriptors."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -42,24 +42,24 @@ class Side:
         status = (self.root / path).stat()
         return status.st_size, status.st_mode
 
-    def date(self, path: str, seconds: int) -> float:
+    def set_mtime(self, path: str, seconds: int) -> float:
         os.utime(self.root / path, (seconds, seconds))
         return (self.root / path).stat().st_mtime
 
 
-Step = Callable[[Side], object]
+Step = Callable[[Tree], object]
 
 
-def _draw(chance: random.Random, local: Path) -> tuple[str, Step]:
-    """Paths are mostly of what exists, or in a directory that does."""
-    there = sorted(str(path.relative_to(local)) for path in local.rglob("*"))
-    directories = ["", *(f"{name}/" for name in there if (local / name).is_dir())]
-    new = chance.choice([f for f in directories if f.count("/") < 3]) + chance.choice(_NAMES)
-    old = chance.choice(there) if there and chance.random() < 0.9 else new
-    slot, size, offset = chance.randrange(3), chance.choice(_SIZES), chance.choice(_SIZES)
-    data = chance.randbytes(size)
-    flags = chance.choice([0, os.O_TRUNC, os.O_APPEND, os.O_EXCL]) | os.O_CREAT
-    mode, seconds = chance.choice([0o700, 0o755, 0o750]), chance.randrange(1, 2_000_000_000)
+def _random_step(rng: random.Random, local: Path) -> tuple[str, Step]:
+    """Picks an operation. Most paths exist, or are in a directory that exists."""
+    existing = sorted(str(path.relative_to(local)) for path in local.rglob("*"))
+    directories = ["", *(f"{name}/" for name in existing if (local / name).is_dir())]
+    new = rng.choice([f for f in directories if f.count("/") < 3]) + rng.choice(_NAMES)
+    old = rng.choice(existing) if existing and rng.random() < 0.9 else new
+    slot, size, offset = rng.randrange(3), rng.choice(_SIZES), rng.choice(_SIZES)
+    data = rng.randbytes(size)
+    flags = rng.choice([0, os.O_TRUNC, os.O_APPEND, os.O_EXCL]) | os.O_CREAT
+    mode, seconds = rng.choice([0o700, 0o755, 0o750]), rng.randrange(1, 2_000_000_000)
     steps: list[tuple[int, str, Step]] = [
         (4, f"save {new} {size}", lambda s: (s.root / new).write_bytes(data)),
         (3, f"open {slot} {new} {flags:o}", lambda s: s.reopen(slot, new, flags)),
@@ -79,33 +79,33 @@ def _draw(chance: random.Random, local: Path) -> tuple[str, Step]:
         (3, f"unlink {old}", lambda s: (s.root / old).unlink()),
         (2, f"rmdir {old}", lambda s: (s.root / old).rmdir()),
         (1, f"chmod {old} {mode:o}", lambda s: (s.root / old).chmod(mode)),
-        (1, f"utime {old} {seconds}", lambda s: s.date(old, seconds)),
+        (1, f"utime {old} {seconds}", lambda s: s.set_mtime(old, seconds)),
         (4, f"read {old}", lambda s: s.read(old)),
         (3, f"describe {old}", lambda s: s.describe(old)),
     ]
-    ((_, name, step),) = chance.choices(steps, [weight for weight, _, _ in steps])
+    ((_, name, step),) = rng.choices(steps, [weight for weight, _, _ in steps])
     return name, step
 
 
-def _outcome(step: Step, side: Side) -> object:
+def _outcome(step: Step, tree: Tree) -> object:
     try:
-        return step(side)
+        return step(tree)
     except OSError as error:
         return errno.errorcode[error.errno or 0]
 
 
 def compare(local: Path, mounted: Path, seed: int, steps: int) -> None:
-    """Raises AssertionError at the first step whose outcomes differ. It closes all at the end."""
-    chance = random.Random(seed)
-    sides = Side(local), Side(mounted)
+    """Raises AssertionError at the first step whose outcomes differ. Leaves no file open."""
+    rng = random.Random(seed)
+    trees = Tree(local), Tree(mounted)
     history: list[str] = []
     with contextlib.ExitStack() as stack:
-        for side in sides:
+        for tree in trees:
             for slot in range(3):
-                stack.callback(side.close, slot)
+                stack.callback(tree.close, slot)
         for _ in range(steps):
-            name, step = _draw(chance, local)
-            expected, got = (_outcome(step, side) for side in sides)
+            name, step = _random_step(rng, local)
+            expected, got = (_outcome(step, tree) for tree in trees)
             history.append(f"{name} -> {expected!r:.40}")
             if got != expected:
                 raise AssertionError(

@@ -11,14 +11,14 @@ from typing import Any
 from harness.process import WARMSET, Result, Watchdog, run, wait_for
 
 
-def s3_environment(endpoint: str, keys: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment, with the given S3 in place of any other way to an origin."""
+def s3_environment(endpoint: str, credentials: Mapping[str, str]) -> dict[str, str]:
+    """This process's environment, with the given S3 settings in place of all origin settings."""
     inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("AWS_", "HADOOP_", "KRB5_")) and not name.lower().endswith("_proxy")
     }
-    return {**inherited, "AWS_ENDPOINT_URL": endpoint, **keys}
+    return {**inherited, "AWS_ENDPOINT_URL": endpoint, **credentials}
 
 
 class Mount:
@@ -79,7 +79,7 @@ class Mount:
             self.kill()
 
     def kill(self) -> None:
-        """Ends supervisor and server at once, as a power cut would, and clears the mount away."""
+        """Ends supervisor and server at once, as a power cut would, and unmounts."""
         if not self._watchdog:
             return
         if self.process.poll() is None:
@@ -91,7 +91,7 @@ class Mount:
         self._watchdog = None
 
     def is_mounted(self) -> bool:
-        """Goes by the mount table, so it works when the server does not."""
+        """Reads the mount table, so it works even while the server is unresponsive."""
         escaped = str(self.path).replace(" ", r"\040")
         return f" {escaped} " in Path("/proc/self/mountinfo").read_text(errors="replace")
 

@@ -15,7 +15,7 @@ PLUGIN = ROOT / "build/kubectl-warmset"
 
 
 class Plugin:
-    """`flags` follow every command. kubectl finds no kubeconfig but the one that they name."""
+    """Appends `flags` to every command. kubectl sees only the kubeconfig that they name."""
 
     def __init__(self, home: Path, *flags: str) -> None:
         self._home = home
@@ -36,7 +36,7 @@ class Plugin:
         return json.loads(self(*args, "-o", "json", exits=exits).stdout)
 
     def on_terminal(self, *args: str, watch: Callable[[bytes], None]) -> tuple[int, str]:
-        """The exit code, and all that was drawn. `watch` sees that as it grows."""
+        """Returns the exit code and the output. `watch` gets the output so far as it grows."""
         ours, theirs = pty.openpty()
         command = ["kubectl", "warmset", *args, *self._flags]
         with subprocess.Popen(command, env=self.env, stdout=theirs, stderr=theirs) as process:
@@ -49,8 +49,8 @@ class Plugin:
         os.close(ours)
         return process.returncode, drawn.decode()
 
-    def finds(self, reason: str, *target: str) -> str:
-        """Waits for the doctor to report that problem, and returns its subjects, cause and cure."""
+    def wait_for_problem(self, reason: str, *target: str) -> str:
+        """Waits for `doctor` to report the problem, and returns its subjects, cause and fix."""
 
         def problem() -> str | None:
             result = self("doctor", *target, "-o", "json", exits=None)

@@ -26,7 +26,7 @@ class CommandError(RuntimeError):
         super().__init__(
             f"{command} exited with {result.returncode}\n{result.stdout}{result.stderr}"
         )
-        self.reason = result.stderr.strip().rpartition("\n")[2]  # Its last words.
+        self.last_line = result.stderr.strip().rpartition("\n")[2]
 
 
 def run(
@@ -47,7 +47,7 @@ def run(
 
 
 def run_main(main: Callable[[], None]) -> None:
-    """Runs a command of ./dev, so that SIGTERM cleans up and a foreseen failure is one message."""
+    """Runs a ./dev command. SIGTERM triggers cleanup, and an expected error prints no traceback."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()

@@ -21,7 +21,7 @@ class Prometheus:
     def __init__(self, cluster: Cluster, directory: Path, job: dict[str, Any], rules: Path) -> None:
         self._cluster = cluster
         self._directory = directory
-        # In a pod it would find the API server by itself.
+        # Outside a pod, Prometheus needs a kubeconfig to find the API server.
         for discovery in job["kubernetes_sd_configs"]:
             discovery["kubeconfig_file"] = str(cluster.directory / "kubeconfig")
         config = {
@@ -54,7 +54,7 @@ class Prometheus:
         return json.loads(body)["data"]
 
     def values(self, expression: str) -> list[float]:
-        """One for each series. NaN, which a panel shows as no data, is left out."""
+        """One value for each series. NaN, which a panel shows as no data, is left out."""
         texts = [series["value"][1] for series in self.api("query", query=expression)["result"]]
         return [float(text) for text in texts if text != "NaN"]
 

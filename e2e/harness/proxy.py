@@ -4,8 +4,8 @@
     proxy.hook = lambda request: request.forward().cut(100) if request.kind == "list" else None
     proxy.hook = None
 
-The proxy runs in this process, and Python holds its interpreter lock through a page fault. So touch
-a mapping of a file that is not cached only from a subprocess, or it waits for the proxy for ever.
+The proxy runs in this process, and Python holds its interpreter lock through a page fault. So
+access a mapping of an uncached file only from a subprocess. Here, the fault would deadlock.
 """
 
 import contextlib
@@ -67,10 +67,10 @@ class Request:
         self.time = time.time()
         self.reply_bytes = 0
         self._upstream = upstream
-        self.body = body  # Only until it has been answered.
+        self.body = body  # Cleared once the reply is ready.
 
     def forward(self) -> Reply:
-        """MinIO's own reply."""
+        """Sends the request to MinIO, and returns MinIO's reply."""
         try:
             response = self._send()
         except (OSError, http.client.HTTPException):
@@ -108,7 +108,7 @@ class FaultProxy(socketserver.ThreadingTCPServer):
     exact as soon as a read returns.
 
     `hook`, if set, is called for each request, on a thread for each connection. It returns a Reply,
-    or None for MinIO's own. It may sleep to stall, or raise ConnectionError to hang up.
+    or None to forward the request. It may sleep, or raise ConnectionError to hang up.
     """
 
     allow_reuse_address = True
@@ -116,7 +116,7 @@ class FaultProxy(socketserver.ThreadingTCPServer):
     request_queue_size = 512
 
     def __init__(self, upstream: tuple[str, int], listener: socket.socket | None = None) -> None:
-        """`listener` replaces a new port on loopback."""
+        """Listens on `listener`, or by default on a new loopback port."""
         listener = listener or socket.create_server(("127.0.0.1", 0))
         super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
         self.socket.close()

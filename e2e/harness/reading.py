@@ -24,7 +24,7 @@ def read_tree(directory: Path) -> dict[str, bytes]:
     return {name: (directory / name).read_bytes() for name in file_names(directory)}
 
 
-def read_past_kernel(path: Path) -> bytes:
+def read_from_server(path: Path) -> bytes:
     """Reads a file from the server, whatever the page cache had."""
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -35,9 +35,9 @@ def read_past_kernel(path: Path) -> bytes:
 def fault(
     proxy: FaultProxy, hook: Callable[[Request], Reply | None]
 ) -> Iterator[ThreadPoolExecutor]:
-    """Applies `hook` within the block, and gives threads for the calls that it holds up.
+    """Applies `hook` within the block, and yields a thread pool for the calls that it blocks.
 
-    Leaving the block lifts the fault, and then waits for those calls.
+    Leaving the block removes the hook, and then waits for those calls.
     """
     with ThreadPoolExecutor(max_workers=256) as threads:
         proxy.hook = hook

@@ -1,8 +1,8 @@
 """A bucket of any size that stores nothing, for listings too large for MinIO.
 
-    proxy.hook = SyntheticBucket(10_000_000, tree_key, delay=0.02).answer
+    proxy.hook = SyntheticBucket(10_000_000, tree_key, delay=0.02).handle
 
-It checks no signature, and shows any bucket name the same files.
+It checks no signature, and serves the same files for any bucket name.
 """
 
 import bisect
@@ -36,7 +36,7 @@ class SyntheticBucket:
     delay: float = 0  # Seconds before each reply.
     versions: dict[int, int] = dataclasses.field(default_factory=dict)  # Of replaced files.
 
-    def answer(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> Reply:
         time.sleep(self.delay)
         if request.kind == "list":
             return self._list(request.query)
@@ -60,7 +60,7 @@ class SyntheticBucket:
         return self._first_from(prefix + "\x7f")
 
     def _elements(self, n: int, prefix: str, by_directory: bool) -> Iterator[tuple[str, int]]:
-        """What a listing has from file `n` on, each with the number of the file after it."""
+        """The listing's XML elements from file `n` on, each with the number of the next file."""
         end = self._first_past(prefix)
         while n < end:
             key = self.key_of(n)

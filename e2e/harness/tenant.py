@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness import manual, verifier
+from harness import docs, verifier
 from harness.cluster import Cluster
 from harness.driver import Object
 from harness.epochs import Epoch, parse_epochs
@@ -19,28 +19,28 @@ from harness.process import ROOT, Result, wait_for
 
 
 class Tenant:
-    """A namespace of its own, with `keys` in the Secret "keys"."""
+    """A new namespace, with `credentials` in the Secret "keys"."""
 
-    def __init__(self, cluster: Cluster, keys: Mapping[str, str]) -> None:
+    def __init__(self, cluster: Cluster, credentials: Mapping[str, str]) -> None:
         self.cluster = cluster
-        self._keys = dict(keys)
+        self._credentials = dict(credentials)
         self.namespace = f"team-{secrets.token_hex(3)}"
         self.apply(
             _object("Namespace", self.namespace),
             _object("ServiceAccount", "job"),
-            _object("Secret", "keys", stringData=keys),
+            _object("Secret", "keys", stringData=credentials),
         )
 
-    def leave(self) -> None:
+    def delete_namespace(self) -> None:
         self.cluster.kubectl("delete", "namespace", self.namespace, "--wait=false")
 
     def kubectl(self, *args: str, check: bool = True) -> Result:
         return self.cluster.kubectl("--namespace", self.namespace, *args, check=check)
 
     def paste(self, script: str, directory: Path = ROOT) -> str:
-        """Runs commands from the docs, as this user, who has the keys in the environment."""
-        env = self.cluster.shell_environment(self.namespace) | self._keys
-        return manual.paste(script, env, directory)
+        """Runs commands from the docs in this namespace, with its credentials exported."""
+        env = self.cluster.shell_environment(self.namespace) | self._credentials
+        return docs.paste(script, env, directory)
 
     def get(self, *args: str) -> Any:
         return self.cluster.get("--namespace", self.namespace, *args)
@@ -81,7 +81,7 @@ class Tenant:
         return str(self.get("pvc", claim)["spec"]["volumeName"])
 
     def events(self, kind: str, name: str) -> list[str]:
-        """As "Reason: message"."""
+        """The object's Events, each as "Reason: message"."""
         selector = f"--field-selector=involvedObject.kind={kind},involvedObject.name={name}"
         return [f"{e['reason']}: {e['message']}" for e in self.get("events", selector)["items"]]
 
@@ -119,7 +119,7 @@ def _object(kind: str, name: str, **fields: Any) -> Object:
 
 
 def claim(name: str, source: str, mode: str = "ReadOnlyMany", **options: str) -> Object:
-    """`options` are further annotations."""
+    """A PersistentVolumeClaim. `options` are further warmset.io/ annotations."""
     spec = {
         "storageClassName": "warmset",
         "accessModes": [mode],
@@ -134,7 +134,7 @@ def claim(name: str, source: str, mode: str = "ReadOnlyMany", **options: str) ->
 def pod(
     name: str, claim: str, node: int, command: Sequence[str] = ("sleep", "infinity"), **spec: Any
 ) -> Object:
-    """Unprivileged, and not root, with the claim at /data. `spec` replaces fields of its spec."""
+    """An unprivileged, non-root pod with the claim at /data. `spec` overrides its spec's fields."""
     container = {
         "name": "job",
         "image": reader_image().name,
@@ -176,20 +176,24 @@ class Readers:
         self._logs = volumes / "kubernetes.io~empty-dir/out"
         self.wait_for_progress()
 
-    def passes(self, way: str, since: float) -> list[float]:
+    def passes(self, pattern: str, since: float) -> list[float]:
         """How long each pass took, of those that ended after the Unix time `since`."""
         if errors := self._log("errors"):
             raise AssertionError(f"the readers failed:\n{errors}")
-        times = [[float(word) for word in line.split()] for line in self._log(way).split("\n")[:-1]]
+        times = [
+            [float(word) for word in line.split()] for line in self._log(pattern).split("\n")[:-1]
+        ]
         return [took for began, took in times if began + took > since]
 
     def longest_pause(self, since: float) -> float:
-        return max(max(self.passes(way, since)) for way in verifier.WAYS)
+        return max(max(self.passes(pattern, since)) for pattern in verifier.PATTERNS)
 
     def wait_for_progress(self) -> None:
         """Returns once each reader has made whole passes from now on, with no error so far."""
         now = time.time()
-        wait_for("the readers", lambda: all(len(self.passes(w, now)) > 2 for w in verifier.WAYS))
+        wait_for(
+            "the readers", lambda: all(len(self.passes(w, now)) > 2 for w in verifier.PATTERNS)
+        )
 
     def _log(self, name: str) -> str:
         path = self._logs / name

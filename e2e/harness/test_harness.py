@@ -1,4 +1,4 @@
-"""The other tests believe what the harness tells them, so it has to be able to say no."""
+"""The other tests rely on the harness, so these check that it detects failures."""
 
 import http.client
 import urllib.error
@@ -28,7 +28,7 @@ def test_an_epoch_notices_damage(tmp_path, damage):
         read_epoch(tmp_path)
 
 
-def test_the_proxy_counts_and_disturbs_reads_of_a_seeded_bucket(bucket, proxy):
+def test_the_proxy_counts_reads_and_injects_faults(bucket, proxy):
     sizes = small_files(3) | {"large": 33 << 20}
     bucket.seed(sizes, prefix="p/")
     assert {key[2:]: size for key, (size, _) in bucket.listing().items()} == sizes

@@ -13,14 +13,14 @@ class Process:
     node: int
     role: str  # Its subcommand: "controller", "node", "sidecar" or "serve".
     pid: int  # On its node.
-    born: int  # In clock ticks. No later process has both the same id and this.
+    start_time: int  # In clock ticks. Tells processes apart when a PID is reused.
 
 
 @dataclasses.dataclass(frozen=True)
 class Usage:
-    memory_mib: float  # Its own, and so neither mapped files nor the page cache.
+    memory_mib: float  # Anonymous and shared memory: no mapped files, no page cache.
     threads: int
-    descriptors: list[str]  # What each leads to.
+    descriptors: list[str]  # The target of each link in /proc/PID/fd.
 
 
 def measure(cluster: Cluster, node: int) -> dict[Process, Usage]:
@@ -29,8 +29,8 @@ def measure(cluster: Cluster, node: int) -> dict[Process, Usage]:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
             program, *args = (directory / "cmdline").read_text(errors="replace").split("\0")
             if program == "warmset" and args[0] in ("controller", "node", "sidecar", "serve"):
-                born = int((directory / "stat").read_text().rpartition(")")[2].split()[19])
-                found[Process(node, args[0], int(directory.name), born)] = _usage(directory)
+                start_time = int((directory / "stat").read_text().rpartition(")")[2].split()[19])
+                found[Process(node, args[0], int(directory.name), start_time)] = _usage(directory)
     return found
 
 

@@ -1,8 +1,8 @@
-"""A job that never ends: it keeps files open, and verifies them over and over, in three ways.
+"""An endless job that keeps files open, and verifies them repeatedly with three I/O patterns.
 
-It runs in a reader pod, with a claim of FILES at /data, its directory `sub` as a subPath at /sub, and
-a directory for its logs at /out. Each way has a process, and a log with a line for each pass: when it
-began, and how long it took. Whatever goes wrong ends up in /out/errors.
+It runs in a reader pod, with a claim of FILES at /data, the claim's directory `sub` as a subPath at
+/sub, and a directory for logs at /out. Each pattern has a process, and a log with the start time
+and duration of each pass. Errors go to /out/errors.
 """
 
 import mmap
@@ -14,7 +14,7 @@ import time
 
 from harness.content import content
 
-WAYS = ("read", "mmap", "subpath")
+PATTERNS = ("read", "mmap", "subpath")
 SIZE = 300_000
 # The subPath's file has the same name as one in the root, and other bytes.
 FILES = dict.fromkeys(("same.bin", "mapped.bin", "sub/same.bin"), SIZE)
@@ -22,25 +22,27 @@ FILES = dict.fromkeys(("same.bin", "mapped.bin", "sub/same.bin"), SIZE)
 _PATHS = {"read": "/data/same.bin", "mmap": "/data/mapped.bin", "subpath": "/sub/same.bin"}
 
 
-def _verify(way: str) -> None:
-    expected = content(_PATHS[way].removeprefix("/data").lstrip("/"), SIZE)
-    descriptor = os.open(_PATHS[way], os.O_RDONLY)
+def _verify(pattern: str) -> None:
+    expected = content(_PATHS[pattern].removeprefix("/data").lstrip("/"), SIZE)
+    descriptor = os.open(_PATHS[pattern], os.O_RDONLY)
     mapping = mmap.mmap(descriptor, SIZE, prot=mmap.PROT_READ)
-    with open(f"/out/{way}", "a", buffering=1) as log:
+    with open(f"/out/{pattern}", "a", buffering=1) as log:
         while True:
-            # Out of the page cache, so that the server has to answer.
+            # Drop the file from the page cache, so that the read reaches the server.
             mapping.madvise(mmap.MADV_DONTNEED)
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             began = time.time()
-            if (mapping[:] if way == "mmap" else os.pread(descriptor, SIZE + 1, 0)) != expected:
-                sys.exit(f"{way}: wrong bytes")
+            if (mapping[:] if pattern == "mmap" else os.pread(descriptor, SIZE + 1, 0)) != expected:
+                sys.exit(f"{pattern}: wrong bytes")
             print(began, time.time() - began, file=log)
             time.sleep(0.03)
 
 
 def _main() -> None:
     os.dup2(os.open("/out/errors", os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
-    readers = [multiprocessing.Process(target=_verify, args=[way], daemon=True) for way in WAYS]
+    readers = [
+        multiprocessing.Process(target=_verify, args=[pattern], daemon=True) for pattern in PATTERNS
+    ]
     for reader in readers:
         reader.start()
     multiprocessing.connection.wait([reader.sentinel for reader in readers])

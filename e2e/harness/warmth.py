@@ -1,4 +1,4 @@
-"""What the controller says of a claim, and how warm it finds the nodes."""
+"""A claim's status, and the warmth labels that the controller puts on nodes."""
 
 import json
 from typing import Any
@@ -23,7 +23,7 @@ class Dataset:
         self._tenant.kubectl("annotate", "pvc", self.name, "--overwrite", *edits)
 
     def wait_for(self, state: str) -> None:
-        """With the command that the README gives."""
+        """Waits for the claim to reach `state`, with the README's command."""
         condition = rf"jsonpath={{.metadata.annotations.status\.warmset\.io/state}}={state}"
         self._tenant.kubectl("wait", f"pvc/{self.name}", "--timeout=120s", f"--for={condition}")
 
@@ -35,7 +35,7 @@ class Dataset:
         return json.loads(self.status("detail") or "{}")
 
     def warmth(self) -> dict[str, int]:
-        """The label of each node that has one."""
+        """The percentage in the claim's warmth label, for each node that has the label."""
         label = wait_for("the claim's detail", lambda: self.detail().get("nodeLabel"))
         nodes = [node["metadata"] for node in self._tenant.cluster.get("nodes")["items"]]
         return {n["name"]: int(n["labels"][label]) for n in nodes if label in n["labels"]}

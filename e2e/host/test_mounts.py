@@ -24,18 +24,18 @@ def as_lines(variables):
 
 
 @pytest.fixture
-def keys(minio, proxy):
-    return {"AWS_ENDPOINT_URL": proxy.endpoint, **minio.keys}
+def credentials(minio, proxy):
+    return {"AWS_ENDPOINT_URL": proxy.endpoint, **minio.credentials}
 
 
 @pytest.fixture
-def host(tmp_path, bucket, keys):
-    """Has warmset installed, the directory /mnt/data, and the keys in /etc/warmset/keys."""
+def host(tmp_path, bucket, credentials):
+    """Has warmset installed, the directory /mnt/data, and credentials in /etc/warmset/keys."""
     bucket.put("p/a", b"data")
     machine = Host(tmp_path)
     try:
         machine.run("cmake", "--install", ROOT / "build", "--prefix", "/usr")
-        machine.write("/etc/warmset/keys", as_lines(keys), mode=0o600)
+        machine.write("/etc/warmset/keys", as_lines(credentials), mode=0o600)
         machine.path("/mnt/data").mkdir()
         yield machine
     finally:
@@ -55,7 +55,7 @@ def read(host, path="/mnt/data/a", user=0):
     return result.stdout + result.stderr
 
 
-def test_mount_a_returns_once_mounted_and_umount_ends_it(host, bucket, keys):
+def test_mount_all_returns_once_mounted_and_umount_ends_it(host, bucket, credentials):
     options = 'defaults,_netdev,nofail,x-systemd.mount-timeout=2min,always-fresh="*.py,*.yaml"'
     source = bucket.url("p").replace("s3://", "S3A://")  # Not its normal form.
     fstab(host, source, f"{options},env-file=/etc/warmset/keys,cache-size=1Gi,uid=77")
@@ -67,7 +67,7 @@ def test_mount_a_returns_once_mounted_and_umount_ends_it(host, bucket, keys):
     assert disk["path"].startswith("/var/cache/warmset/")
     # The index is charged to the same limit, a moment after the mount.
     assert (1 << 30) - (1 << 20) < disk["capacity_bytes"] <= 1 << 30
-    assert keys["AWS_SECRET_ACCESS_KEY"] not in "".join(host.processes())
+    assert credentials["AWS_SECRET_ACCESS_KEY"] not in "".join(host.processes())
 
     host.run("mount", "-a")
     assert host.mounts() == ["/mnt/data"]
@@ -86,7 +86,7 @@ def test_a_mount_from_fstab_logs_to_syslog(host, bucket):
     assert read(host) == "data"
 
 
-def test_only_the_option_writable_lets_it_be_written(host, bucket):
+def test_a_mount_is_read_only_without_the_writable_option(host, bucket):
     fstab(host, bucket.url("p"), "rw,env-file=/etc/warmset/keys")
     host.run("mount", "/mnt/data")
     assert "Read-only file system" in host.run("touch", "/mnt/data/b", check=False).stderr
@@ -99,8 +99,8 @@ def test_only_the_option_writable_lets_it_be_written(host, bucket):
     assert "p/b" in bucket.listing()
 
 
-def test_a_mount_that_fails_says_why_and_leaves_nothing(host, bucket, keys):
-    host.write("/etc/warmset/wrong", as_lines(keys | {"AWS_SECRET_ACCESS_KEY": "Hunter2"}))
+def test_a_mount_that_fails_says_why_and_leaves_nothing(host, bucket, credentials):
+    host.write("/etc/warmset/wrong", as_lines(credentials | {"AWS_SECRET_ACCESS_KEY": "Hunter2"}))
     host.write("/etc/warmset/broken", "A=b\nHunter2\n")
     for options, code, cause in [
         ("nofail,env-file=/etc/warmset/wrong", 32, "(AWS_SECRET_ACCESS_KEY) is wrong"),
@@ -122,7 +122,7 @@ def test_a_mount_that_fails_says_why_and_leaves_nothing(host, bucket, keys):
         wait_for("its processes to end", lambda: not host.processes())
 
 
-def test_a_mount_that_is_given_up_on_does_not_appear_later(host, bucket, proxy):
+def test_an_interrupted_mount_does_not_appear_later(host, bucket, proxy):
     fstab(host, bucket.url("p"), "env-file=/etc/warmset/keys")
     asked, released = threading.Event(), threading.Event()
     proxy.hook = lambda request: asked.set() or (released.wait(120) and None)
@@ -143,8 +143,8 @@ def test_other_users_get_what_the_modes_allow(host, bucket):
     assert "Permission denied" in read(host, user=STRANGER)
 
 
-def test_a_users_mount_is_private_unless_others_are_allowed(host, bucket, keys):
-    host.write("/mnt/home/keys", as_lines(keys), mode=0o600, owner=NOBODY)
+def test_a_users_mount_is_private_unless_others_are_allowed(host, bucket, credentials):
+    host.write("/mnt/home/keys", as_lines(credentials), mode=0o600, owner=NOBODY)
     host.run("chown", str(NOBODY), "/mnt/home", "/mnt/data")
     host.write("/etc/fuse.conf", "")
     options = "noauto,user,exec,writable,env-file=/mnt/home/keys,cache-dir=/mnt/home/cache"
@@ -211,7 +211,7 @@ def start_unit(host, name, **more):
 
 
 def await_ready(notify):
-    """Returns the process that said so."""
+    """Waits for READY=1, and returns the sender's PID."""
     message, [(_, _, sender)], _, _ = notify.recvmsg(100, 100)
     assert message == b"READY=1"
     return struct.unpack("3i", sender)[0]
@@ -229,7 +229,9 @@ def test_systemd_finds_no_fault_in_the_unit(host):
     assert "warmset@" not in result.stdout + result.stderr
 
 
-def test_the_unit_is_ready_once_mounted_and_starts_again_after_a_kill(host, bucket, keys, notify):
+def test_the_unit_is_ready_once_mounted_and_starts_again_after_a_kill(
+    host, bucket, credentials, notify
+):
     settings = {"WARMSET_SOURCE": bucket.url("p"), "WARMSET_DIR": "/mnt/new directory"}
     settings["WARMSET_FLAGS"] = "--cache-size 1Gi --set 'refresh=0 3 * * *'"
     settings["WARMSET_ENV_FILE"] = "/etc/warmset/keys"
@@ -238,7 +240,7 @@ def test_the_unit_is_ready_once_mounted_and_starts_again_after_a_kill(host, buck
         service = start_unit(host, "data")
         main = await_ready(notify)
         assert read(host, "/mnt/new directory/a") == "data"
-        assert keys["AWS_SECRET_ACCESS_KEY"] not in "".join(host.processes())
+        assert credentials["AWS_SECRET_ACCESS_KEY"] not in "".join(host.processes())
         os.kill(main, ending)
         assert service.wait(120) == code
         wait_for("its processes to end", lambda: not host.processes())
@@ -246,11 +248,9 @@ def test_the_unit_is_ready_once_mounted_and_starts_again_after_a_kill(host, buck
     assert list(host.path("/var/cache/warmset/mounts").iterdir())
 
 
-def test_the_unit_takes_keys_from_a_credential_and_is_never_ready_without(
-    host, bucket, notify, keys
-):
+def test_the_unit_is_ready_only_with_a_credentials_file(host, bucket, notify, credentials):
     settings = {"WARMSET_SOURCE": bucket.url("p"), "WARMSET_DIR": "/mnt/data"}
-    settings["AWS_ENDPOINT_URL"] = keys["AWS_ENDPOINT_URL"]
+    settings["AWS_ENDPOINT_URL"] = credentials["AWS_ENDPOINT_URL"]
     host.write("/etc/warmset/data.env", as_lines(settings))
     assert start_unit(host, "data").wait(120) == 1
     notify.setblocking(False)

@@ -24,8 +24,8 @@ def check_it_mounts(host, minio, bucket):
     assert host.run("warmset", "--version").stdout == f"warmset {VERSION}\n"
     assert VERSION in host.run("kubectl-warmset", "--version").stdout
     host.path("/mnt/data").mkdir()
-    keys = {"AWS_ENDPOINT_URL": minio.endpoint, **minio.keys}
-    host.run("mount", "-t", "warmset", bucket.url(), "/mnt/data", env=keys)
+    credentials = {"AWS_ENDPOINT_URL": minio.endpoint, **minio.credentials}
+    host.run("mount", "-t", "warmset", bucket.url(), "/mnt/data", env=credentials)
     host.run("warmset", "prewarm", "/mnt/data")
     assert host.run("cat", "/mnt/data/a").stdout == "data"
     host.run("umount", "/mnt/data")

@@ -11,11 +11,11 @@ from harness.proxy import Reply
 from harness.reading import read_tree
 
 SECRET = "Hunter2/SecretKey"
-# For each process. The time is the CPU's, so a busy machine does not use it up.
+# Limits for each process. The time limit is CPU time, so a busy machine does not exhaust it.
 CAPPED = ["prlimit", f"--data={1 << 30}", "--cpu=5"]
 
 
-def holders_of(secret, directory):
+def files_containing(secret, directory):
     return [p for p in directory.rglob("*") if p.is_file() and secret.encode() in p.read_bytes()]
 
 
@@ -28,16 +28,16 @@ def refusal(minio, bucket, tmp_path):
     directory.mkdir()
 
     def attempt(*args, source=good_source, target=directory, **variables):
-        env = s3_environment(minio.endpoint, minio.keys) | variables
+        env = s3_environment(minio.endpoint, minio.credentials) | variables
         command = [*CAPPED, WARMSET, "mount", source, target, "--cache-dir", cache, *args]
         # SIGTERM takes down a mount that should never have been made.
         result = run("timeout", "--kill-after=10", "30", *command, env=env, check=False)
         assert (result.returncode, result.stdout) == (1, ""), result.stderr
         assert result.stderr.splitlines()[-1].startswith("warmset: ")
         assert f" {directory} " not in run("cat", "/proc/self/mountinfo").stdout
-        for secret in [SECRET, minio.keys["AWS_SECRET_ACCESS_KEY"]]:
+        for secret in [SECRET, minio.credentials["AWS_SECRET_ACCESS_KEY"]]:
             assert secret not in result.stderr
-            assert not holders_of(secret, cache)
+            assert not files_containing(secret, cache)
         return result.stderr
 
     return attempt
@@ -132,7 +132,7 @@ def test_listing_page_that_never_ends(refusal, proxy):
     assert f"limit of {16 << 20} bytes" in refusal(AWS_ENDPOINT_URL=proxy.endpoint)
 
 
-def test_keys_that_may_list_but_not_read(refusal, minio, bucket):
+def test_credentials_that_may_list_but_not_read(refusal, minio, bucket):
     statement = '"Effect": "Allow", "Principal": "*", "Action": "s3:ListBucket"'
     resource = f'"Resource": "arn:aws:s3:::{bucket.name}"'
     policy = f'{{"Version": "2012-10-17", "Statement": [{{{statement}, {resource}}}]}}'
@@ -202,12 +202,12 @@ def test_huge_config(refusal, tmp_path, text, cause):
     assert cause in refusal("--config", tmp_path / "config.yaml")
 
 
-def test_a_file_of_keys_works_as_people_write_it(minio, bucket, mount, tmp_path):
+def test_an_env_file_may_have_comments_quotes_and_crlf(minio, bucket, mount, tmp_path):
     bucket.put("a", b"data")
     lines = [
         "# The reader's",
-        f"export AWS_ACCESS_KEY_ID = {minio.keys['AWS_ACCESS_KEY_ID']}  # checked",
-        f"AWS_SECRET_ACCESS_KEY='{minio.keys['AWS_SECRET_ACCESS_KEY']}' ",
+        f"export AWS_ACCESS_KEY_ID = {minio.credentials['AWS_ACCESS_KEY_ID']}  # checked",
+        f"AWS_SECRET_ACCESS_KEY='{minio.credentials['AWS_SECRET_ACCESS_KEY']}' ",
         f'AWS_ENDPOINT_URL="{minio.endpoint}" # ours',
     ]
     (tmp_path / "keys").write_text("\r\n".join(lines), encoding="utf-8-sig")
@@ -216,7 +216,7 @@ def test_a_file_of_keys_works_as_people_write_it(minio, bucket, mount, tmp_path)
     assert read_tree(mounted.path) == {"a": b"data"}
 
 
-def test_a_config_saved_on_windows_works_and_no_key_is_kept(minio, bucket, proxy, mount, tmp_path):
+def test_a_windows_config_works_and_no_secret_is_stored(minio, bucket, proxy, mount, tmp_path):
     bucket.put("a", b"data")
     lines = [
         "tiers:",
@@ -234,4 +234,4 @@ def test_a_config_saved_on_windows_works_and_no_key_is_kept(minio, bucket, proxy
     assert [disk["tier"] for disk in mounted.status()["disks"]] == ["ssd"]
     assert proxy.traffic().gets, "the file's endpoint comes before the environment's"
     mounted.stop()
-    assert not holders_of(minio.keys["AWS_SECRET_ACCESS_KEY"], tmp_path)
+    assert not files_containing(minio.credentials["AWS_SECRET_ACCESS_KEY"], tmp_path)

@@ -1,4 +1,4 @@
-"""`always-fresh`, and what a refresh does to those who are reading."""
+"""`always-fresh`, and how a refresh affects running readers."""
 
 import os
 import threading
@@ -8,7 +8,7 @@ import pytest
 from harness.content import content, small_files
 from harness.process import wait_for
 from harness.proxy import Traffic, s3_error
-from harness.reading import fault, read_past_kernel, read_tree
+from harness.reading import fault, read_from_server, read_tree
 
 FRESH = ("--set", "always-fresh=*.py,/conf/")
 
@@ -43,7 +43,7 @@ def test_an_always_fresh_file_shows_each_change_at_the_next_open(origin, mount):
     for name, data in before.items():
         origin.put(name, data)
     root = mount(origin.url(), *FRESH).path
-    # The names come to the kernel by listing, and one is known to be missing.
+    # Make the kernel cache the names, by listing, and one negative lookup.
     assert read_tree(root) == before
     assert not (root / "code/new.py").exists()
 
@@ -95,13 +95,13 @@ def test_with_the_origin_down_an_always_fresh_file_is_served_from_the_cache(buck
     bucket.put("train.py", b"new")
 
     with fault(proxy, lambda request: s3_error(503, "ServiceUnavailable")):
-        assert {read_past_kernel(script) for _ in range(200)} == {b"old"}
+        assert {read_from_server(script) for _ in range(200)} == {b"old"}
         assert len(proxy.requests) < 100
         wait_for("the warning", lambda: "as it was last seen" in mounted.log())
     wait_for("the change", lambda: script.read_bytes() == b"new")
 
 
-def test_readers_go_on_through_a_refresh_that_stalls_and_then_fails(bucket, proxy, mount):
+def test_reads_continue_during_a_refresh_that_stalls_and_fails(bucket, proxy, mount):
     files = small_files(1100, size=1) | {"a": 10, "b": 10, "cold": 10}
     bucket.seed(files)
     mounted = mount(bucket.url(), endpoint=proxy.endpoint)
@@ -120,7 +120,7 @@ def test_readers_go_on_through_a_refresh_that_stalls_and_then_fails(bucket, prox
     def assert_nothing_changed():
         assert os.listdir(mounted.path) == ["a", "b", "cold", "small"]
         for name in ("a", "b", "cold"):
-            assert read_past_kernel(mounted.path / name) == content(name, 10)
+            assert read_from_server(mounted.path / name) == content(name, 10)
 
     with fault(proxy, stall_later_pages) as threads:
         refresh = threads.submit(mounted.command, "refresh", check=False)

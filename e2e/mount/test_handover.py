@@ -14,20 +14,20 @@ from pathlib import Path
 import pytest
 
 from harness.content import content, small_files
-from harness.hammer import WAYS, Hammer
 from harness.kills import kill_server
 from harness.process import run, wait_for
+from harness.stress_readers import PATTERNS, StressReaders
 
 both_replays = pytest.mark.parametrize("replay", ["auto", "own"])
 
-# Half again as much as the cache holds, so that hits and misses are both in flight at each kill.
+# 1.5 times the cache's size, so that both hits and misses are in flight at each kill.
 FILES = {"a.bin": 9_000_001, "same.bin": 3_000_000, "sub/same.bin": 12_345_678, "sub/small": 5000}
 CACHE = ("--cache-size", "16Mi")
 
 
 @contextlib.contextmanager
 def sub_path(source, target):
-    """What kubelet makes of a subPath."""
+    """A bind mount, like the one that kubelet makes for a subPath."""
     target.mkdir()
     run("mount", "--bind", source, target)
     try:
@@ -70,17 +70,20 @@ class Gate:
 def test_readers_see_no_error_through_kills(mount, bucket, tmp_path, capsys, replay, kills):
     bucket.seed(FILES)
     volume = mount(bucket.url(), "--replay", replay, *CACHE)
-    chance = random.Random(kills)
+    rng = random.Random(kills)
     pauses = []
-    with sub_path(volume.path / "sub", tmp_path / "subpath") as sub, Hammer(FILES) as hammer:
-        for way in WAYS:
-            hammer.add(way, volume.path)
-        hammer.add("read", sub, "sub/")
-        hammer.check()
+    with (
+        sub_path(volume.path / "sub", tmp_path / "subpath") as sub,
+        StressReaders(FILES) as readers,
+    ):
+        for pattern in PATTERNS:
+            readers.add(pattern, volume.path)
+        readers.add("read", sub, "sub/")
+        readers.check()
         for _ in range(kills):
-            time.sleep(chance.uniform(0, 0.03))
+            time.sleep(rng.uniform(0, 0.03))
             pauses.append(kill_server(volume) * 1000)
-            reads = hammer.check()
+            reads = readers.check()
 
     assert volume.status()["server_restarts"] == kills
     assert "a reader gets an error" not in volume.log()
@@ -88,7 +91,7 @@ def test_readers_see_no_error_through_kills(mount, bucket, tmp_path, capsys, rep
     assert volume.log().count("the kernel resends" if resends else "from the journal") == kills
     with capsys.disabled():
         median, longest = statistics.median(pauses), max(pauses)
-        print(f"\n{kills} kills, {reads} reads; pause: median {median:.0f} ms, most {longest:.0f}")
+        print(f"\n{kills} kills, {reads} reads; pause: median {median:.0f} ms, max {longest:.0f}")
 
 
 @both_replays
@@ -107,7 +110,7 @@ def test_a_read_that_waits_for_the_origin_outlives_its_server(mount, bucket, pro
     assert reader.returncode == 0
 
 
-def test_a_waiting_reader_can_be_killed_and_shrugs_off_other_signals(mount, bucket, proxy):
+def test_a_waiting_reader_can_be_killed_and_survives_other_signals(mount, bucket, proxy):
     bucket.seed({"doomed": 5000, "spared": 5000})
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
     wait_for("the listing", lambda: volume.status()["listed"])
@@ -140,7 +143,8 @@ def test_a_refresh_takes_effect_though_its_server_is_killed(mount, bucket, repla
     bucket.delete("old")
     bucket.seed({"new": 20})
 
-    # Hold the supervisor, so that the server commits the change and waits to have it announced.
+    # Stop the supervisor, so that the server commits the change and then waits for the
+    # invalidation.
     server = volume.server_pid()
     volume.process.send_signal(signal.SIGSTOP)
     refresh = threading.Thread(target=volume.command, args=["refresh"])
@@ -151,7 +155,7 @@ def test_a_refresh_takes_effect_though_its_server_is_killed(mount, bucket, repla
         wait_for("the lookup", lambda: waits_for_fuse(lookup.pid))
         volume.process.send_signal(signal.SIGCONT)
         stuck = wait_for("the invalidation", lambda: stuck_invalidator(volume))
-        # It may never die, so it must hold nothing that a successor would need.
+        # The invalidator may be unkillable, so it must hold nothing that a new server needs.
         assert [fd.readlink() for fd in Path(f"/proc/{stuck}/fd").iterdir()] == [Path("/dev/fuse")]
         os.kill(server, signal.SIGKILL)
         volume.server_pid(other_than=server)
@@ -204,7 +208,7 @@ sys.exit(any(os.waitpid(pid, 0)[1] for pid in workers))
 
 @pytest.mark.parametrize("damage", ["scribble", "truncate", "delete"])
 def test_a_damaged_index_is_rebuilt_under_a_live_mount(mount, bucket, proxy, tmp_path, damage):
-    """Readers go on before the whole source is listed again, since here it never is."""
+    """Reads must resume before the full listing finishes, which this test blocks."""
     files = small_files(300, 100, "sub")
     bucket.seed(files | {"was-open": 100})
     volume = mount(bucket.url(), endpoint=proxy.endpoint)

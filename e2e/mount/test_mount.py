@@ -58,20 +58,18 @@ def test_a_restart_is_warm(mount, bucket, proxy):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_trees_and_reads_match_the_origin(mount, bucket, seed):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     volume, model = None, {}
     for version in range(1, 5):
-        for name in chance.sample(sorted(model), len(model) // 4):
+        for name in rng.sample(sorted(model), len(model) // 4):
             bucket.delete(name)
             del model[name]
         changed = {}
         for _ in range(40):
-            directories = [
-                chance.choice(["a", "a.b", "c d", "é"]) for _ in range(chance.randrange(4))
-            ]
-            edge = chance.choice([0, 4096, 4096, 100_000, MIB, 3 * MIB])
-            changed["/".join([*directories, f"f{chance.randrange(6)}"])] = max(
-                0, edge + chance.randint(-2, 2)
+            directories = [rng.choice(["a", "a.b", "c d", "é"]) for _ in range(rng.randrange(4))]
+            edge = rng.choice([0, 4096, 4096, 100_000, MIB, 3 * MIB])
+            changed["/".join([*directories, f"f{rng.randrange(6)}"])] = max(
+                0, edge + rng.randint(-2, 2)
             )
         bucket.seed(changed, version=version)
         model |= {name: content(name, size, version=version) for name, size in changed.items()}
@@ -88,10 +86,10 @@ def test_random_trees_and_reads_match_the_origin(mount, bucket, seed):
         files = [path for path in volume.path.rglob("*") if not path.is_dir()]
         sizes = {str(path.relative_to(volume.path)): path.stat().st_size for path in files}
         assert sizes == {name: size for name, (size, _) in bucket.listing().items()}
-        for name in chance.choices(sorted(model), k=200):
-            offset = chance.randrange(len(model[name]) + 2)
-            length = chance.choice([1, 5000, 2 * MIB])
-            fd = os.open(volume.path / name, chance.choice([os.O_RDONLY, os.O_DIRECT]))
+        for name in rng.choices(sorted(model), k=200):
+            offset = rng.randrange(len(model[name]) + 2)
+            length = rng.choice([1, 5000, 2 * MIB])
+            fd = os.open(volume.path / name, rng.choice([os.O_RDONLY, os.O_DIRECT]))
             assert os.pread(fd, length, offset) == model[name][offset : offset + length], name
             os.close(fd)
 
@@ -109,7 +107,7 @@ def test_files_in_the_page_cache_need_no_server(mount, bucket):
         os.kill(server, signal.SIGCONT)
 
 
-def test_a_large_file_is_fetched_once_and_in_runs(mount, bucket, proxy):
+def test_a_large_file_is_fetched_once_in_multi_block_requests(mount, bucket, proxy):
     bucket.seed({"large": 128 * MIB, "peeked": 64 * MIB})
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
     wait_for("the listing", lambda: volume.status()["listed"])
@@ -121,7 +119,7 @@ def test_a_large_file_is_fetched_once_and_in_runs(mount, bucket, proxy):
     assert proxy.traffic().gets < 64
 
 
-def test_an_epoch_is_noticed_and_its_other_files_come_unasked(mount, bucket, proxy):
+def test_reading_part_of_a_directory_prefetches_the_rest(mount, bucket, proxy):
     train = small_files(500, directory="train")
     bucket.seed(train | small_files(100, directory="val"))
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
@@ -137,12 +135,12 @@ def test_a_mapping_without_read_ahead_gives_the_right_pages(mount, bucket):
     bucket.seed({"large": size})
     volume = mount(bucket.url())
     volume.command("prewarm")
-    choose = random.Random(1)
+    rng = random.Random(1)
     with (volume.path / "large").open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
     with mapping:
         mapping.madvise(mmap.MADV_RANDOM)
-        for at in [size - 110_000, *(choose.randrange(size) for _ in range(40))]:
+        for at in [size - 110_000, *(rng.randrange(size) for _ in range(40))]:
             assert mapping[at : at + 110_000] == content("large", size, at, 110_000)
 
 
@@ -161,7 +159,7 @@ def test_prewarm_loads_what_is_asked_for_and_no_more(mount, bucket, proxy):
     proxy.reset()
     volume.command("prewarm")
     assert proxy.traffic().get_bytes == 1010
-    # With no chance to flush: what prewarm has promised is on the disk already.
+    # Killed with no chance to flush: what prewarm reported as loaded must already be on disk.
     volume.kill()
     volume.start()
     proxy.reset()
@@ -287,7 +285,7 @@ def test_lmdb_opens_with_default_locking_for_any_user(mount, bucket, tmp_path, p
     assert as_user(NOBODY, read) == 0
 
 
-def test_a_mount_is_not_doubled_but_a_dead_one_is_replaced(mount, bucket):
+def test_a_second_mount_is_refused_but_a_dead_one_is_replaced(mount, bucket):
     bucket.seed({"file": 10})
     volume = mount(bucket.url())
     again = run(WARMSET, "mount", bucket.url(), volume.path, env=volume.env, check=False)
@@ -321,6 +319,6 @@ def test_a_user_mounts_without_root(bucket, minio, public_directory):
             sha256sum <mnt/file
             kill $! && wait $! && ls mnt'
     """
-    env = s3_environment(minio.endpoint, minio.keys)
+    env = s3_environment(minio.endpoint, minio.credentials)
     result = run("unshare", "--mount", "--wd", public_directory, "sh", "-ec", script, env=env)
     assert result.stdout == hashlib.sha256(content("file", 3 * MIB)).hexdigest() + "  -\n"

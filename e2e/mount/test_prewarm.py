@@ -9,13 +9,13 @@ import subprocess
 from harness.content import content, small_files
 from harness.process import WARMSET, wait_for
 from harness.proxy import s3_error
-from harness.reading import fault, read_past_kernel, read_tree
+from harness.reading import fault, read_from_server, read_tree
 
 MIB = 1 << 20
 SHARDS = {f"shard-{n:02}": MIB for n in range(16)}
 
 
-def reach(volume, state, files=None):
+def wait_for_state(volume, state, files=None):
     def reached():
         status = volume.status()
         right = status["state"] == state and files in (None, status["files"])
@@ -28,7 +28,7 @@ def contents(files):
     return {name: content(name, size) for name, size in files.items()}
 
 
-def test_failing_reads_give_failed_and_then_warm_reads_with_the_origin_off(mount, bucket, proxy):
+def test_a_failed_prewarm_recovers_and_stays_warm_in_an_outage(mount, bucket, proxy):
     files = small_files(50) | {"archived": 3000}
     bucket.seed(files)
 
@@ -37,18 +37,18 @@ def test_failing_reads_give_failed_and_then_warm_reads_with_the_origin_off(mount
 
     with fault(proxy, refuse):
         volume = mount(bucket.url(), "--set", "prewarm=all", endpoint=proxy.endpoint)
-        short = reach(volume, "Failed")["prewarm"]
+        short = wait_for_state(volume, "Failed")["prewarm"]
         assert "archived" in short["cause"]
         assert short["bytes"] - short["cached_bytes"] == 3000
         proxy.reset()
-    reach(volume, "Warm")
+    wait_for_state(volume, "Warm")
     assert proxy.traffic().get_bytes < 4096, "only what was missing is fetched"
 
     volume.kill()
     volume.args += ["--set", "refresh=never"]
     with fault(proxy, lambda _: s3_error(500, "InternalError")):
         volume.start()
-        reach(volume, "Warm")
+        wait_for_state(volume, "Warm")
         assert "Warm: " in volume.command("status").stdout
         assert read_tree(volume.path) == contents(files)
 
@@ -56,14 +56,14 @@ def test_failing_reads_give_failed_and_then_warm_reads_with_the_origin_off(mount
 def test_too_small_a_cache_gives_partial(mount, bucket):
     bucket.seed(SHARDS)
     volume = mount(bucket.url(), "--set", "prewarm=all", "--cache-size", "10Mi")
-    short = reach(volume, "Partial")["prewarm"]
+    short = wait_for_state(volume, "Partial")["prewarm"]
     assert "is full" in short["cause"]
     assert short["bytes"] == 16 * MIB
     assert 7 * MIB <= short["cached_bytes"] <= 10 * MIB
     assert volume.status()["disks"][0]["evicted_bytes"] == 0
 
 
-def test_a_load_keeps_to_its_bandwidth_and_resumes_after_a_crash(mount, bucket, proxy):
+def test_a_prewarm_obeys_its_bandwidth_limit_and_resumes_after_a_crash(mount, bucket, proxy):
     bucket.seed(SHARDS)
     settings = ["--set", "prewarm=all", "--set", "prewarm-bandwidth=8Mi"]
     volume = mount(bucket.url(), *settings, endpoint=proxy.endpoint)
@@ -71,7 +71,7 @@ def test_a_load_keeps_to_its_bandwidth_and_resumes_after_a_crash(mount, bucket, 
     server = volume.server_pid()
     os.kill(server, signal.SIGKILL)
     volume.server_pid(other_than=server)
-    assert reach(volume, "Warm")["origin_bytes"] <= 12 * MIB
+    assert wait_for_state(volume, "Warm")["origin_bytes"] <= 12 * MIB
 
     began = proxy.requests[0].time
     for request in proxy.requests:
@@ -79,18 +79,18 @@ def test_a_load_keeps_to_its_bandwidth_and_resumes_after_a_crash(mount, bucket, 
         assert fetched <= 8 * MIB * (request.time - began) + MIB
 
 
-def test_what_is_lost_is_loaded_again(mount, bucket, proxy):
+def test_lost_segments_are_prewarmed_again(mount, bucket, proxy):
     files = small_files(20)
     bucket.seed(files)
     volume = mount(bucket.url(), "--set", "prewarm=all", endpoint=proxy.endpoint)
-    reach(volume, "Warm")
+    wait_for_state(volume, "Warm")
     volume.stop()
     for segment in volume.cache_dir.glob("*/segments/*"):
         segment.unlink()
     volume.start()
-    assert reach(volume, "Warm")["origin_bytes"] == sum(files.values())
+    assert wait_for_state(volume, "Warm")["origin_bytes"] == sum(files.values())
     proxy.reset()
-    assert {name: read_past_kernel(volume.path / name) for name in files} == contents(files)
+    assert {name: read_from_server(volume.path / name) for name in files} == contents(files)
     assert proxy.traffic().gets == 0
 
 
@@ -98,11 +98,11 @@ def test_a_scheduled_refresh_brings_new_files_into_a_warm_volume(mount, bucket, 
     bucket.seed({"old": MIB})
     settings = ["--set", "prewarm=all", "--set", "refresh=1s"]
     volume = mount(bucket.url(), *settings, endpoint=proxy.endpoint)
-    reach(volume, "Warm")
+    wait_for_state(volume, "Warm")
     assert not (volume.path / "new").exists()
     proxy.reset()
     bucket.seed({"new": 5000})
-    assert reach(volume, "Warm", files=2)["cached_bytes"] == MIB + 5000
+    assert wait_for_state(volume, "Warm", files=2)["cached_bytes"] == MIB + 5000
     wait_for("the kernel to be told", (volume.path / "new").exists)
     assert read_tree(volume.path) == contents({"old": MIB, "new": 5000})
     assert proxy.traffic().get_bytes == 5000

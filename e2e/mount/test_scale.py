@@ -10,7 +10,7 @@ from harness.synthetic import SyntheticBucket, tree_key
 
 
 def listed_mount(mount, proxy, bucket):
-    proxy.hook = bucket.answer
+    proxy.hook = bucket.handle
     volume = mount("s3://synthetic/", "--cache-size", "10Gi", endpoint=proxy.endpoint)
     volume.command("refresh")
     wait_for("the listing", lambda: volume.status()["listed"])
@@ -27,7 +27,7 @@ def count_by_stat(directory):
     ("files", "most_growth_mib"),
     [(200_000, 2), pytest.param(5_000_000, 8, marks=[pytest.mark.soak, pytest.mark.timeout(3600)])],
 )
-def test_memory_stays_flat_over_two_walks(mount, proxy, files, most_growth_mib):
+def test_memory_stays_flat_over_two_walks(mount, proxy, files, max_growth_mib):
     volume = listed_mount(mount, proxy, SyntheticBucket(files, tree_key))
     server = volume.server_pid()
     mib = [memory_mib(server, "RssAnon")]
@@ -35,9 +35,9 @@ def test_memory_stays_flat_over_two_walks(mount, proxy, files, most_growth_mib):
         assert count_by_stat(volume.path) == files
         mib.append(memory_mib(server, "RssAnon"))
     print("anonymous MiB after the listing and each walk:", *(f"{each:.1f}" for each in mib))
-    assert max(mib) - mib[0] <= most_growth_mib
+    assert max(mib) - mib[0] <= max_growth_mib
 
-    # Growth can hide in what the listing freed, so a server that has listed nothing walks too.
+    # Memory that the listing freed can hide growth, so repeat with a server that has not listed.
     volume.stop()
     volume.start()
     server = volume.server_pid()
@@ -46,7 +46,7 @@ def test_memory_stays_flat_over_two_walks(mount, proxy, files, most_growth_mib):
     assert count_by_stat(volume.path) == files
     after = memory_mib(server, "RssAnon")
     print(f"after a restart: {before:.1f}, and after a walk: {after:.1f}")
-    assert after - before <= most_growth_mib
+    assert after - before <= max_growth_mib
 
 
 def test_memory_stays_flat_as_files_are_held_open(mount, proxy):
@@ -59,7 +59,7 @@ def test_memory_stays_flat_as_files_are_held_open(mount, proxy):
         resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
         stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
         mib = []
-        for numbers in range(200), range(200, bucket.count):  # The first warm the workers up.
+        for numbers in range(200), range(200, bucket.count):  # The first 200 warm up the workers.
             for n in numbers:
                 file = stack.enter_context((volume.path / bucket.key_of(n)).open("rb"))
                 assert file.read() == bucket.bytes_of(n)

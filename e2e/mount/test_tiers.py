@@ -9,7 +9,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.process import run, wait_for
-from harness.reading import read_past_kernel
+from harness.reading import read_from_server
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -36,7 +36,7 @@ class Node:
         return "--config", self.config
 
     def data_on(self, disk):
-        """In MiB. Segments may go meanwhile."""
+        """The MiB of data on `disk`. Segments may be deleted while `du` runs."""
         segments = self.directory / disk / "warmset-store/segments"
         return int((run("du", "-sk", segments, check=False).stdout or "0").split()[0]) // KIB
 
@@ -52,7 +52,7 @@ def node(tmp_path):
 
 def read_all(volume, files, order=None):
     for name in order or files:
-        assert read_past_kernel(volume.path / name) == content(name, files[name]), name
+        assert read_from_server(volume.path / name) == content(name, files[name]), name
 
 
 def fetched_by_reading(volume, files, order=None):
@@ -109,7 +109,7 @@ def test_a_named_tier_is_the_only_one_used_and_data_follows_an_edit(node, mount,
     assert fetched_by_reading(volume, files) == (12 - held) * MIB
 
 
-def test_a_directory_that_two_tiers_match_is_the_faster_ones(node, mount, bucket):
+def test_a_directory_that_two_tiers_match_belongs_to_the_faster_tier(node, mount, bucket):
     bucket.seed(small_files(1))
     tiers = [{"name": name, "paths": [f"{node.directory}/{name}*"]} for name in ("ssd2", "ssd")]
     node.config.write_text(json.dumps({"tiers": tiers}))
@@ -195,6 +195,6 @@ def test_the_space_of_replaced_files_is_used_again_while_reads_go_on(mount, buck
         reader.result()
     before = volume.status()["origin_bytes"]
     for name, size in changing.items():
-        assert read_past_kernel(volume.path / name) == content(name, size, version=3)
+        assert read_from_server(volume.path / name) == content(name, size, version=3)
     read_all(volume, steady)
     assert volume.status()["origin_bytes"] == before

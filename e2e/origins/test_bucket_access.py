@@ -28,8 +28,8 @@ def issuer(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def minio(tmp_path_factory, issuer):
-    """In place of the usual one. Its token service trusts `issuer`."""
-    with serve(issuer.answer) as url:
+    """Overrides the shared MinIO with one whose token service trusts `issuer`."""
+    with serve(issuer.handle) as url:
         server = Minio(tmp_path_factory.mktemp("minio"), settings=issuer.minio_settings(url))
         server.start()
         yield server
@@ -39,7 +39,7 @@ def minio(tmp_path_factory, issuer):
 
 @pytest.fixture
 def mount_with(mount, minio, bucket, proxy, tmp_path):
-    """Mounts `bucket` by an origin with these settings. The root's keys are in the environment."""
+    """Mounts `bucket` with these origin settings. The environment has the root credentials."""
 
     def start(env=None, url=None, **settings):
         url = url or bucket.url()
@@ -78,7 +78,7 @@ def assert_kept_nowhere(secrets, mounted, cache):
 
 
 @pytest.mark.parametrize("seconds", [8, pytest.param(60, marks=pytest.mark.soak)])
-def test_short_lived_keys_are_renewed_early_during_a_long_read(
+def test_temporary_credentials_are_renewed_early_during_a_long_read(
     minio, issuer, bucket, proxy, mount_with, token_file, tmp_path, seconds
 ):
     files = small_files(10) | {"large": 600_000}
@@ -108,10 +108,10 @@ def test_short_lived_keys_are_renewed_early_during_a_long_read(
         threads.submit(keep_rotating)
         mounted = mount_with(web_identity(token_file), credentials="ambient")
         server = mounted.server_pid()
-        first_keys_expire = time.monotonic() + seconds
+        first_expiry = time.monotonic() + seconds
         # Each round has new bytes to fetch. The last begins after the first keys have expired.
         for version in itertools.count(1):
-            last = time.monotonic() > first_keys_expire
+            last = time.monotonic() > first_expiry
             bucket.seed(files, version=version)
             mounted.command("refresh")
             expected = {name: content(name, size, version=version) for name, size in files.items()}
@@ -121,13 +121,15 @@ def test_short_lived_keys_are_renewed_early_during_a_long_read(
 
     assert statuses == {200, 206}, "no key was used for too long"
     assert len(access_keys(proxy)) >= 2
-    assert minio.keys["AWS_ACCESS_KEY_ID"] not in access_keys(proxy)
+    assert minio.credentials["AWS_ACCESS_KEY_ID"] not in access_keys(proxy)
     assert mounted.server_pid() == server
     sessions = {request.headers["x-amz-security-token"] for request in proxy.requests}
     assert_kept_nowhere({*tokens, *sessions}, mounted, tmp_path / "cache")
 
 
-def test_a_configured_role_replaces_the_service_accounts(issuer, bucket, mount_with, token_file):
+def test_a_configured_role_overrides_the_service_account_role(
+    issuer, bucket, mount_with, token_file
+):
     bucket.put("a", b"data")
     token_file.write_text(issuer.token(3600) + "\n")
     env = web_identity(token_file, role="arn:minio:iam:::role/other")
@@ -145,7 +147,7 @@ def test_a_configured_role_replaces_the_service_accounts(issuer, bucket, mount_w
         ("dead-service", "cannot get keys .* request to http://127.0.0.1"),
     ],
 )
-def test_a_broken_identity_is_named_and_no_other_keys_are_tried(
+def test_a_broken_identity_is_reported_and_no_other_credentials_are_tried(
     minio, issuer, bucket, proxy, mount_with, token_file, mistake, cause
 ):
     bucket.put("a", b"data")
@@ -166,9 +168,9 @@ def test_a_broken_identity_is_named_and_no_other_keys_are_tried(
 def test_the_drivers_identity_is_no_fallback_for_a_claim(issuer, bucket, mount_with, token_file):
     bucket.put("a", b"data")
     token_file.write_text(issuer.token(3600))
-    no_keys = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
+    no_credentials = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
     with pytest.raises(RuntimeError, match="no credentials were given"):
-        mount_with(web_identity(token_file) | no_keys)
+        mount_with(web_identity(token_file) | no_credentials)
 
 
 def test_reads_outlast_an_outage_of_the_pod_identity_agent(minio, bucket, mount_with, token_file):
@@ -181,7 +183,7 @@ def test_reads_outlast_an_outage_of_the_pod_identity_agent(minio, bucket, mount_
         asked.append((path, headers["authorization"], down.is_set()))
         if down.is_set():
             return 500, f"cannot check {headers['authorization']}"
-        return agent_reply(minio.keys, seconds=1)
+        return agent_reply(minio.credentials, seconds=1)
 
     with serve(agent) as url, ThreadPoolExecutor() as threads:
         env = pod_identity(token_file, url) | {"AWS_SECRET_ACCESS_KEY": "wrong"}
@@ -204,16 +206,16 @@ def test_reads_outlast_an_outage_of_the_pod_identity_agent(minio, bucket, mount_
 def test_pod_identity_assumes_a_configured_role(minio, bucket, proxy, mount_with, token_file):
     bucket.put("a", b"data")
     token_file.write_text("token")
-    with serve(lambda path, headers: agent_reply(minio.keys, seconds=3600)) as url:
+    with serve(lambda path, headers: agent_reply(minio.credentials, seconds=3600)) as url:
         role = {"roleArn": "arn:minio:iam:::role/reader"}
         mounted = mount_with(pod_identity(token_file, url), credentials=role)
         assert read_tree(mounted.path) == {"a": b"data"}
-    assert minio.keys["AWS_ACCESS_KEY_ID"] not in access_keys(proxy)
+    assert minio.credentials["AWS_ACCESS_KEY_ID"] not in access_keys(proxy)
 
 
 @contextlib.contextmanager
 def tunnel_to(address):
-    """An outbound proxy that leads every CONNECT to `address`. Gives its URL and what it saw."""
+    """A proxy that forwards every CONNECT to `address`. Yields its URL and the request lines."""
     asked = []
 
     def pump(source, sink):
@@ -250,7 +252,7 @@ def test_a_bucket_under_a_private_ca_is_read_through_a_proxy(minio, bucket, moun
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     listener = tls.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True)
-    host = f"s3.localhost:{free_port()}"  # Nothing listens there, so only the proxy leads on.
+    host = f"s3.localhost:{free_port()}"  # Nothing listens there, so only the proxy can work.
 
     with FaultProxy(minio.address, listener), tunnel_to(listener.getsockname()) as (url, asked):
         settings = {"endpoint": f"https://{host}", "proxy": url}

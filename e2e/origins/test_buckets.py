@@ -12,7 +12,7 @@ import pytest
 from harness.content import content, small_files
 from harness.process import wait_for
 from harness.proxy import Reply, Traffic, s3_error
-from harness.reading import fault, file_names, read_past_kernel, read_tree
+from harness.reading import fault, file_names, read_from_server, read_tree
 
 MIB = 1 << 20
 
@@ -108,9 +108,9 @@ def test_a_source_may_be_one_file(bucket, mount):
     assert read_tree(mounted.path) == {"model.bin": content("model.bin", 100)}
 
 
-def test_keys_with_a_trailing_newline_work(minio, bucket, mount):
+def test_credentials_with_a_trailing_newline_work(minio, bucket, mount):
     bucket.put("a", b"data")
-    mounted = mount(bucket.url(), env={name: f"{key}\n" for name, key in minio.keys.items()})
+    mounted = mount(bucket.url(), env={name: f"{key}\n" for name, key in minio.credentials.items()})
     assert read_tree(mounted.path) == {"a": b"data"}
 
 
@@ -141,7 +141,7 @@ def test_names_that_do_not_exist_cost_no_request(bucket, proxy, mount):
 
     proxy.reset()
     server = mounted.server_pid()
-    os.kill(server, signal.SIGKILL)  # Nor may its successor have to ask.
+    os.kill(server, signal.SIGKILL)  # The new server must not ask the origin either.
     mounted.server_pid(other_than=server)
     for n in range(10_000):
         with pytest.raises(FileNotFoundError):
@@ -168,7 +168,7 @@ def cut_later_pages(request):
     return request.forward().cut(5000) if "continuation-token" in request.query else None
 
 
-def test_a_listing_that_is_cut_off_is_never_taken_for_whole(bucket, proxy, mount):
+def test_a_truncated_listing_is_never_treated_as_complete(bucket, proxy, mount):
     files = small_files(1100, size=1)
     bucket.seed(files)
 
@@ -189,10 +189,10 @@ def test_a_listing_that_is_cut_off_is_never_taken_for_whole(bucket, proxy, mount
 
 
 class RateLimit:
-    """A hook that serves so many reads at once, and tells the rest to slow down."""
+    """A hook that serves up to `limit` requests at once, and replies SlowDown to the rest."""
 
-    def __init__(self, most):
-        self._slots = threading.Semaphore(most)
+    def __init__(self, limit):
+        self._slots = threading.Semaphore(limit)
         self.served = []
         self.refused = []
 
@@ -289,6 +289,6 @@ def test_a_refresh_shows_every_change_and_fetches_only_those(bucket, proxy, moun
     assert {name: (mounted.path / name).read_bytes() for name in changed} == changed
     assert not (mounted.path / "gone/deleted").exists()
     assert sorted(os.listdir(mounted.path)) == ["d", "kept", "new"]
-    after = {name: read_past_kernel(mounted.path / name) for name in file_names(mounted.path)}
+    after = {name: read_from_server(mounted.path / name) for name in file_names(mounted.path)}
     assert after == {"kept": b"same", "d/kept": b"same"} | changed
     assert sorted(r.key for r in proxy.requests if r.kind == "get") == sorted(changed)

@@ -1,4 +1,4 @@
-"""An origin that is down, slow or wrong makes misses wait. It never yields an error or a lie."""
+"""An origin that is down, slow or wrong makes misses wait. Readers get no error or wrong data."""
 
 import dataclasses
 import gzip
@@ -11,7 +11,7 @@ import pytest
 from harness.content import content, small_files
 from harness.process import wait_for
 from harness.proxy import Reply, Traffic, s3_error
-from harness.reading import fault, file_names, read_past_kernel, read_tree
+from harness.reading import fault, file_names, read_from_server, read_tree
 
 MIB = 1 << 20
 
@@ -26,7 +26,7 @@ def page(status):
 
 
 @pytest.fixture
-def thaw():
+def unblock():
     """An event for hooks to stall on."""
     event = threading.Event()
     yield event
@@ -34,7 +34,7 @@ def thaw():
 
 
 @pytest.mark.parametrize("outage", ["hang-up", "stall"])
-def test_hits_are_served_while_misses_wait(bucket, proxy, mount, thaw, outage):
+def test_hits_are_served_while_misses_wait(bucket, proxy, mount, unblock, outage):
     warm = small_files(20, directory="warm") | {"warm/large": 3 * MIB}
     cold = small_files(200, directory="cold")  # More than there are threads or requests in flight.
     bucket.seed(warm | cold)
@@ -43,7 +43,7 @@ def test_hits_are_served_while_misses_wait(bucket, proxy, mount, thaw, outage):
 
     def down(request):
         if outage == "stall":
-            thaw.wait()
+            unblock.wait()
         hang_up(request)
 
     proxy.reset()
@@ -51,10 +51,10 @@ def test_hits_are_served_while_misses_wait(bucket, proxy, mount, thaw, outage):
         misses = {name: threads.submit((mounted.path / name).read_bytes) for name in cold}
         wait_for("the misses to reach the origin", lambda: len(proxy.requests) >= 32)
         for name, size in warm.items():
-            assert read_past_kernel(mounted.path / name) == content(name, size)
+            assert read_from_server(mounted.path / name) == content(name, size)
         assert file_names(mounted.path) == sorted(warm | cold)
         assert not any(miss.done() for miss in misses.values())
-        thaw.set()
+        unblock.set()
     for name, miss in misses.items():
         assert miss.result() == content(name, cold[name])
 
@@ -87,11 +87,11 @@ def test_a_waiting_reader_can_be_killed(bucket, proxy, mount):
     assert (mounted.path / "a").read_bytes() == b"data"
 
 
-def test_a_stalled_request_does_not_hold_up_others_or_a_stop(bucket, proxy, mount, thaw):
+def test_a_stalled_request_does_not_hold_up_others_or_a_stop(bucket, proxy, mount, unblock):
     bucket.seed({"free": 100, "stuck": 100})
     mounted = mount(bucket.url(), endpoint=proxy.endpoint)
 
-    with fault(proxy, lambda r: hang_up(thaw.wait()) if r.key == "stuck" else None) as threads:
+    with fault(proxy, lambda r: hang_up(unblock.wait()) if r.key == "stuck" else None) as threads:
         threads.submit(mounted.command, "prewarm", "stuck", check=False)
         wait_for("the stall", lambda: any(r.key == "stuck" for r in proxy.requests))
         assert (mounted.path / "free").read_bytes() == content("free", 100)
@@ -100,14 +100,14 @@ def test_a_stalled_request_does_not_hold_up_others_or_a_stop(bucket, proxy, moun
 
 
 @pytest.mark.soak
-def test_a_reply_that_stalls_for_good_is_asked_for_again(bucket, proxy, mount, thaw):
+def test_a_reply_that_stalls_forever_is_retried(bucket, proxy, mount, unblock):
     bucket.seed({"a": MIB})
     mounted = mount(bucket.url(), endpoint=proxy.endpoint)
 
     def stall_once(request):
         def body():
             yield reply.read()[:1000]
-            thaw.wait()
+            unblock.wait()
 
         proxy.hook = None
         reply = request.forward()
@@ -134,7 +134,7 @@ def test_throttling_fails_no_mount_no_read_and_no_prewarm(bucket, proxy, mount, 
 
 
 def garbled(reply, status=None, **headers):
-    """Other bytes than the right ones, so that taking this reply would show."""
+    """The reply with its body reversed, so that a test notices if warmset accepts it."""
     changed = reply.headers | {name.replace("_", "-"): value for name, value in headers.items()}
     kept = {name: value for name, value in changed.items() if value is not None}
     return Reply(status or reply.status, kept, [reply.read()[::-1]])

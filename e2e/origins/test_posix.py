@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.process import run, wait_for
-from harness.reading import file_names, read_past_kernel, read_tree
+from harness.reading import file_names, read_from_server, read_tree
 
 
 class Share:
@@ -105,13 +105,13 @@ def test_an_unmounted_share_is_an_outage_and_not_an_empty_directory(share, mount
         try:
             assert "is the share mounted" in data.command("refresh", check=False).stderr
             assert file_names(data.path) == ["cold", "warm"]
-            assert read_past_kernel(data.path / "warm") == b"warm"
+            assert read_from_server(data.path / "warm") == b"warm"
         finally:
             share.attach()
         assert reader.communicate()[0] == b"cold"
 
 
-def test_a_hung_share_holds_up_neither_other_sources_nor_the_end(bucket, share, mount):
+def test_a_hung_share_blocks_neither_other_sources_nor_shutdown(bucket, share, mount):
     bucket.seed({"first": 1, "stuck": 1 << 20})
     share.put("file", b"fine")
     hanging = mount(bucket.url())

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.process import as_user, run, wait_for
-from harness.reading import read_past_kernel
+from harness.reading import read_from_server
 
 ALICE, BOB, TEAM = 2001, 2002, 3000
 
@@ -31,7 +31,7 @@ def everything(directory):
 
 @pytest.fixture
 def share(tmp_path):
-    """Alice's directory, with something for everybody, for her team, and for her alone."""
+    """Alice's directory, with files for everybody, for her team, and for her alone."""
     root = tmp_path / "share"
     for directory in ("team", "empty"):
         (root / directory).mkdir(parents=True)
@@ -104,7 +104,7 @@ def test_a_files_new_owner_or_mode_shows_after_a_refresh(share, mount, publish):
     assert as_user(BOB, (root / "private").read_bytes) == 0
 
 
-def test_a_directories_new_mode_binds_those_inside_and_fetches_nothing(share, mount, publish):
+def test_a_new_directory_mode_applies_to_open_handles_with_no_refetch(share, mount, publish):
     mounted = mount(f"file://{share}")
     root = publish(mounted)
     mounted.command("prewarm")
@@ -127,11 +127,11 @@ def test_a_directories_new_mode_binds_those_inside_and_fetches_nothing(share, mo
     os.close(team)
 
     assert [path.lstat().st_ino for path in everything(root)] == inodes
-    assert read_past_kernel(root / "team/notes") == b"team/notes"
+    assert read_from_server(root / "team/notes") == b"team/notes"
     assert mounted.status()["origin_bytes"] == fetched
 
 
-def test_modes_hold_through_the_loss_of_the_index(share, mount, publish):
+def test_modes_are_enforced_after_the_index_is_lost(share, mount, publish):
     mounted = mount(f"file://{share}")
     root = publish(mounted)
     assert as_user(BOB, (root / "team/notes").read_bytes, groups=[TEAM]) == 0

@@ -10,7 +10,7 @@ from harness.proxy import Reply
 from harness.reading import read_tree
 
 
-def test_pairs_of_mixed_kinds_are_directories_that_all_refresh(bucket, mount, tmp_path):
+def test_named_sources_of_mixed_kinds_are_directories_and_all_refresh(bucket, mount, tmp_path):
     bucket.put("images/cat", b"cat")
     bucket.put("meta/labels.csv", b"labels")
     (tmp_path / "code").mkdir()

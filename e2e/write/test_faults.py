@@ -16,8 +16,8 @@ from harness.destinations import InBucket, InShare, tree_of, writable_flags
 from harness.kills import kill_server
 from harness.process import run, wait_for
 from harness.proxy import s3_error
-from harness.reading import fault, read_past_kernel
-from harness.savers import WAYS, Savers, version
+from harness.reading import fault, read_from_server
+from harness.stress_writers import PATTERNS, StressWriters, version
 
 
 @pytest.fixture
@@ -30,11 +30,11 @@ def data(destination, mount, tmp_path):
     return mount(destination.url, *writable_flags(tmp_path, destination.origin))
 
 
-class Trap:
+class Gate:
     """A hook that lets `passing` of the requests that match through, and holds the rest."""
 
     def __init__(self, matches, passing=0):
-        self.sprung, self.released = threading.Event(), threading.Event()
+        self.holding, self.released = threading.Event(), threading.Event()
         self._matches, self._passing = matches, threading.Semaphore(passing)
 
     def __call__(self, request):
@@ -43,7 +43,7 @@ class Trap:
             and not self.released.is_set()
             and not self._passing.acquire(False)
         ):
-            self.sprung.set()
+            self.holding.set()
             self.released.wait(120)
             raise ConnectionError
 
@@ -58,25 +58,29 @@ def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
 ):
     destination = InBucket(bucket, minio.endpoint)
     data = mount(destination.url, *writable_flags(tmp_path, destination.origin), "--replay", replay)
-    chance = random.Random(replay)
-    with Savers(data.path) as savers:
-        savers.check()
+    rng = random.Random(replay)
+    with StressWriters(data.path) as writers:
+        writers.check()
         for kill in range(100):
-            time.sleep(chance.uniform(0, 0.04))
+            time.sleep(rng.uniform(0, 0.04))
             kill_server(data)
-            for way in "overwrite", "rename", "append":
-                oldest = savers.saved(way)
-                stored = destination.read(f"{way}/state")
-                assert any(stored == version(way, n) for n in range(oldest, savers.saved(way) + 2))
+            for pattern in "overwrite", "rename", "append":
+                oldest = writers.saved(pattern)
+                stored = destination.read(f"{pattern}/state")
+                assert any(
+                    stored == version(pattern, n) for n in range(oldest, writers.saved(pattern) + 2)
+                )
             if kill % 10 == 0:
-                savers.check()
-        savers.finish()
+                writers.check()
+        writers.finish()
 
-    expected = dict.fromkeys(WAYS)
+    expected = dict.fromkeys(PATTERNS)
     expected |= {
-        f"{way}/state": version(way, savers.saved(way)) for way in WAYS if way != "directory"
+        f"{pattern}/state": version(pattern, writers.saved(pattern))
+        for pattern in PATTERNS
+        if pattern != "directory"
     }
-    for number in range(1, savers.saved("directory") + 1):
+    for number in range(1, writers.saved("directory") + 1):
         expected |= {
             f"directory/{number}": None,
             f"directory/{number}/state": version("directory", number),
@@ -85,7 +89,7 @@ def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
     assert data.status()["server_restarts"] == 100
 
 
-def test_a_large_file_goes_in_parallel_parts_and_outlives_bad_replies(destination, data, proxy):
+def test_a_large_file_is_uploaded_in_parallel_parts_despite_errors(destination, data, proxy):
     together, failed = threading.Barrier(3), set()
 
     def hook(request):
@@ -127,14 +131,14 @@ def test_a_large_file_is_renamed_by_parts_with_its_mode(bucket, minio, mount, tm
 @pytest.mark.parametrize("when", ["before its id is known", "between parts"])
 def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, lost, when):
     (data.path / "big").write_bytes(b"old")
-    trap = Trap(
+    gate = Gate(
         is_part
         if when == "between parts"
         else lambda r: "uploads" in r.query and r.forward().read()
     )
-    with fault(proxy, trap) as threads:
+    with fault(proxy, gate) as threads:
         writing = threads.submit((data.path / "big").write_bytes, content("big", 20 << 20))
-        assert trap.sprung.wait(60)
+        assert gate.holding.wait(60)
         assert destination.uploads() == ["out/big"]
         proxy.hook = None
         if lost == "the server":
@@ -144,7 +148,7 @@ def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, los
             data.kill()
             assert isinstance(writing.exception(), OSError)
             data.start()
-        trap.released.set()
+        gate.released.set()
     expected = {"big": content("big", 20 << 20) if lost == "the server" else b"old"}
     wait_for("the parts to go", lambda: destination.tree() == expected, 30)
     assert tree_of(data.path) == expected
@@ -152,14 +156,14 @@ def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, los
 
 @pytest.mark.parametrize("lost", ["the server", "the mount"])
 @pytest.mark.parametrize("method", ["PUT", "DELETE"])
-def test_a_directories_rename_is_finished_after_a_crash(destination, data, proxy, lost, method):
+def test_a_directory_rename_is_finished_after_a_crash(destination, data, proxy, lost, method):
     sizes = small_files(40, directory="shards")
     destination.bucket.seed(sizes, "out/tmp/")
     before = tree_of(data.path / "tmp")
-    trap = Trap(lambda request: request.method == method, passing=10)
-    with fault(proxy, trap) as threads:
+    gate = Gate(lambda request: request.method == method, passing=10)
+    with fault(proxy, gate) as threads:
         renaming = threads.submit(os.rename, data.path / "tmp", data.path / "done")
-        assert trap.sprung.wait(60)
+        assert gate.holding.wait(60)
         if lost == "the server":
             proxy.hook = None
             kill_server(data)
@@ -171,7 +175,7 @@ def test_a_directories_rename_is_finished_after_a_crash(destination, data, proxy
             before["shards/000/000039.bin"] = b"written since"
             destination.bucket.put("out/done/shards/000/000039.bin", b"written since")
             data.start()
-        trap.released.set()
+        gate.released.set()
     expected = {"done": None} | {f"done/{name}": stored for name, stored in before.items()}
     expected |= {"tmp": None, "tmp/newer": b"not part of it"} if lost == "the mount" else {}
     wait_for("the rename to finish", lambda: destination.tree() == expected, 30)
@@ -182,20 +186,20 @@ def test_a_close_that_waits_behind_a_rename_follows_it_through_a_kill(destinatio
     destination.bucket.seed(small_files(5), "out/tmp/")
     descriptor = os.open(data.path / "tmp/log", os.O_WRONLY | os.O_CREAT)
     os.write(descriptor, b"late")
-    trap = Trap(lambda request: request.method == "DELETE")
-    with fault(proxy, trap) as threads:
+    gate = Gate(lambda request: request.method == "DELETE")
+    with fault(proxy, gate) as threads:
         renaming = threads.submit(os.rename, data.path / "tmp", data.path / "done")
-        assert trap.sprung.wait(60)
+        assert gate.holding.wait(60)
         closing = threads.submit(os.close, descriptor)
         proxy.hook = None
         kill_server(data)
         closing.result(), renaming.result()
-        trap.released.set()
+        gate.released.set()
     stored = destination.tree()
     assert (stored["done/log"], "tmp" in stored) == (b"late", False)
 
 
-def test_a_directory_of_too_many_objects_is_left_for_mv_to_copy(destination, data, proxy):
+def test_renaming_a_directory_of_too_many_objects_gives_exdev(destination, data, proxy):
     (data.path / "many").mkdir()
     keys = "".join(
         f"<Contents><Key>out/many/{n:05}</Key><Size>0</Size></Contents>" for n in range(10_001)
@@ -223,7 +227,7 @@ def test_a_refused_upload_shows_at_fsync_and_close_and_is_kept(destination, moun
     for call in os.fsync, os.close:
         with pytest.raises(PermissionError):
             call(descriptor)
-    wait_for("it to be tried unasked", lambda: "will try again" in data.log())
+    wait_for("a background retry", lambda: "will try again" in data.log())
     status = data.status()
     assert (status["unsent_files"], status["unsent_bytes"]) == (1, 8)
     assert "access is denied" in status["fault"]
@@ -232,7 +236,7 @@ def test_a_refused_upload_shows_at_fsync_and_close_and_is_kept(destination, moun
     proxy.hook = None
     data.start()
     wait_for("the upload", lambda: destination.tree() == {"model": b"precious"})
-    assert read_past_kernel(data.path / "model") == b"precious"
+    assert read_from_server(data.path / "model") == b"precious"
 
 
 def test_a_close_waits_for_the_origin_and_its_caller_can_be_killed(destination, data, proxy):
@@ -258,7 +262,7 @@ def test_a_close_waits_for_the_origin_and_its_caller_can_be_killed(destination, 
     wait_for("both uploads", lambda: destination.tree() == tree_of(data.path))
 
 
-def test_a_child_that_only_inherits_a_descriptor_sends_nothing(bucket, minio, mount, tmp_path):
+def test_a_child_that_only_inherits_a_descriptor_uploads_nothing(bucket, minio, mount, tmp_path):
     destination = InBucket(bucket, minio.endpoint)
     data = mount(destination.url, *writable_flags(tmp_path, destination.origin))
     (data.path / "model").write_bytes(b"old")
@@ -274,7 +278,7 @@ def test_a_child_that_only_inherits_a_descriptor_sends_nothing(bucket, minio, mo
     assert destination.tree() == {"model": b"half, and more!"}
 
 
-def test_a_refresh_undoes_no_write_that_it_has_not_heard_of(destination, data, proxy):
+def test_a_refresh_does_not_undo_writes_made_after_its_listing(destination, data, proxy):
     for name in "changed", "removed", "renamed":
         (data.path / name).write_bytes(b"old")
     listed, go_on = threading.Event(), threading.Event()
@@ -320,7 +324,7 @@ def test_the_quota_counts_what_is_there_and_what_is_staged(destination, mount, t
     assert destination.tree() == {"new": bytes(500_000)}
 
 
-def test_staging_takes_the_caches_room_and_then_gives_enospc(destination, mount, tmp_path):
+def test_staging_evicts_cached_data_and_then_gives_enospc(destination, mount, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     run("mount", "-t", "tmpfs", "-o", "size=160m", "tmpfs", disk)
@@ -337,7 +341,7 @@ def test_staging_takes_the_caches_room_and_then_gives_enospc(destination, mount,
         written = (data.path / "big").stat().st_size
         assert written > 80 << 20
         assert destination.read("big") == bytes(written)
-        assert read_past_kernel(data.path / "cached") == content("cached", 80 << 20)
+        assert read_from_server(data.path / "cached") == content("cached", 80 << 20)
         data.stop()
     finally:
         run("umount", "--lazy", disk)

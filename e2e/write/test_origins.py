@@ -1,4 +1,4 @@
-"""What a writable mount does alike on every kind of origin."""
+"""The behaviour of a writable mount that is the same on every kind of origin."""
 
 import contextlib
 import errno
@@ -16,7 +16,7 @@ from harness.content import content
 from harness.destinations import InBucket, InHdfs, InShare, tree_of, writable_flags
 from harness.kills import kill_server, kills
 from harness.process import wait_for
-from harness.reading import read_past_kernel
+from harness.reading import read_from_server
 
 
 @pytest.fixture(params=["bucket", "hdfs", "share"])
@@ -59,7 +59,7 @@ def test_random_changes_and_crashes_match_a_local_directory(
     local = tmp_path / "local"
     local.mkdir()
     data = node("--replay", replay)
-    with kills(data, seed, longest_life=0.3) as pauses:
+    with kills(data, seed, max_interval=0.3) as pauses:
         while len(pauses) < 10:
             model.compare(local, data.path, seed, steps)
             seed += 100
@@ -87,7 +87,7 @@ def test_a_temporary_file_replaces_its_target_at_once_through_kills(destination,
     temporary.replace(target)
     kill_server(data)
     assert destination.tree() == {"state": b"new"}
-    assert (read_past_kernel(target), stat.S_IMODE(target.stat().st_mode)) == (b"new", 0o640)
+    assert (read_from_server(target), stat.S_IMODE(target.stat().st_mode)) == (b"new", 0o640)
 
 
 def test_a_header_can_be_patched_and_a_mapping_written(destination, node, tmp_path):
@@ -145,7 +145,7 @@ def test_appending_starts_from_what_another_node_wrote(destination, node):
     assert destination.tree() == {"log": b"123"}
 
 
-def test_a_file_that_stays_open_is_sent_at_its_interval(destination, node):
+def test_a_file_that_stays_open_is_uploaded_at_its_interval(destination, node):
     data = node("--set", "upload-interval=1s")
     with (data.path / "events").open("ab", buffering=0) as events:
         for sent in b"a", b"ab", b"abc":
@@ -167,7 +167,7 @@ def test_what_was_written_is_warm_after_a_rename_and_a_change_of_time(node):
         change()
         wait_for("it to be cached", lambda: data.status()["cached_bytes"] == 5_000_000)
     data.command("refresh")
-    assert read_past_kernel(data.path / "done/model") == content("shard", 5_000_000)
+    assert read_from_server(data.path / "done/model") == content("shard", 5_000_000)
     assert (data.path / "done/model").stat().st_mtime == 1_500_000_000
     assert data.status()["origin_bytes"] == 0
 
@@ -192,7 +192,7 @@ def test_what_an_origin_cannot_do_is_refused(destination, node):
     assert destination.tree() == {"file": b"x", "full": None, "full/inside": b""}
 
 
-def test_a_directory_is_not_removed_over_what_another_node_has_put_there(destination, node):
+def test_a_directory_with_another_nodes_file_cannot_be_removed(destination, node):
     first, second = node(), node()
     (first.path / "directory").mkdir()
     (first.path / "other").mkdir()

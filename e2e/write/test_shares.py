@@ -1,4 +1,4 @@
-"""Whose files are whose, when several users write to a `file://` source."""
+"""File ownership and permissions when several users write to a `file://` source."""
 
 import errno
 import os
@@ -38,7 +38,7 @@ def save(name, data=b"x", mode=0o664):
         file.write(data)
 
 
-def test_what_is_new_belongs_to_its_creator(share, enter):
+def test_new_files_belong_to_their_creator(share, enter):
     enter()
 
     def work():
@@ -68,7 +68,7 @@ def test_what_is_new_belongs_to_its_creator(share, enter):
     assert access(share.path / "file") == (BOB, ALICE, 0o664)
 
 
-def test_the_origin_judges_though_the_mount_still_shows_the_old_mode(share, enter):
+def test_the_origins_current_mode_applies_though_the_mount_shows_the_old(share, enter):
     (share.path / "file").write_bytes(b"old")
     (share.path / "file").chmod(0o666)
     enter()
@@ -85,7 +85,7 @@ def test_the_origin_judges_though_the_mount_still_shows_the_old_mode(share, ente
     assert share.tree() == {"file": b"old"}
 
 
-def test_a_mode_that_was_set_elsewhere_is_neither_undone_nor_taken_for_granted(share, enter):
+def test_a_mode_set_at_the_origin_survives_a_write_but_not_a_chmod(share, enter):
     enter()
     save("file", mode=0o644)
     (share.path / "file").chmod(0o666)
@@ -124,7 +124,7 @@ def test_root_writes_as_the_origins_account(mount, tmp_path):
             os.chown(file, 0, 0)
 
 
-def test_no_write_goes_through_a_link_that_has_taken_a_directories_place(share, enter, tmp_path):
+def test_no_write_follows_a_symlink_that_replaced_a_directory(share, enter, tmp_path):
     (share.path / "directory").mkdir()
     (tmp_path / "outside").mkdir()
     enter()
@@ -136,6 +136,6 @@ def test_no_write_goes_through_a_link_that_has_taken_a_directories_place(share, 
     assert os.listdir(tmp_path / "outside") == []
 
 
-def test_an_empty_prefix_is_taken_for_a_share_that_is_not_mounted(share, mount, tmp_path):
+def test_an_empty_prefix_is_treated_as_an_unmounted_share(share, mount, tmp_path):
     with pytest.raises(RuntimeError, match="is the share mounted"):
         mount(share.url, *writable_flags(tmp_path, share.origin | {"prefix": share.url}))

@@ -14,7 +14,7 @@ plan_cgroups() {
     echo "unified /sys/fs/cgroup/$name"
     return
   fi
-  # Below the caller's own cgroups, the caller's limits hold for the cluster too.
+  # Nest below the caller's cgroups, so that the caller's limits apply to the cluster too.
   while IFS=: read -r _ controllers path; do
     [[ -n $controllers && -d /sys/fs/cgroup/${controllers#name=} ]] || continue
     echo "$controllers /sys/fs/cgroup/${controllers#name=}${path%/}/$name"
@@ -39,7 +39,7 @@ join_cgroup_root() {
       mkdir -p "$dir"
       case $controllers in
         unified) delegate "${dir%/*}" ;;
-        cpuset) # a new cpuset is empty and admits nobody
+        cpuset) # a new cpuset has no CPUs, so no process can join it
           cat "$dir/../cpuset.cpus" >"$dir/cpuset.cpus"
           cat "$dir/../cpuset.mems" >"$dir/cpuset.mems"
           ;;

@@ -81,7 +81,8 @@ cmd_halt() {
   check_number 1 "$1"
   check_up
   [[ -d $STATE/node$1 ]] || die "there is no node $1"
-  # First, or the kernel would tell the other nodes that its connections have ended.
+  # Take the link down first. Otherwise the kernel would close the node's connections cleanly, which
+  # a power cut does not.
   nsenter --net="/proc/$(node_pid 0)/ns/net" ip link set "node$1" down 2>/dev/null || true
   stop_node "$1"
 }

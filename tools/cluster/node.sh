@@ -4,7 +4,7 @@
 # A node is a set of namespaces held by its init process. Killing that process
 # ends all of the node's processes, mounts and network devices.
 
-# Prints "PID START_TIME", which no later process shares.
+# Prints "PID START_TIME", which identifies a process even if its PID is reused.
 identity() {
   local stat
   read -ra stat <"/proc/$1/stat" && [[ ${stat[2]} != Z ]] && echo "${stat[0]} ${stat[21]}"

@@ -111,7 +111,7 @@ enter_worker_root() {
 
   mount_cgroups sys/fs/cgroup
 
-  # The kubelet insists on these global values: show it private files instead.
+  # Kubelet requires these global sysctl values, so cover them with private files.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000 \
     "kernel/random/boot_id=$(<boot_id)"; do
@@ -145,7 +145,7 @@ boot_worker() {
   touch /booted
 }
 
-# Ready, in this boot rather than the last one, untainted, and serving Services.
+# Whether the node is Ready since its current boot, has no readiness taint, and routes Services.
 worker_is_ready() {
   kubectl get node "node$1" -o json | jq -e --arg boot "$(<"$STATE/node$1/boot_id")" '
     .status.nodeInfo.bootID == $boot

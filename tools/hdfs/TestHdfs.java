@@ -22,8 +22,8 @@ import org.apache.hadoop.security.UserGroupInformation;
  * Two NameNodes and a DataNode, whose web ports are on a given address; with Kerberos, a KDC too.
  *
  * <p>It prints "ok URL URL" for the NameNodes, the active one first. Then it takes one command a
- * line, as percent-encoded words, and answers each with "ok RESULT" or "error CAUSE". Files go in
- * by Hadoop's own protocol, so a name that WebHDFS would garble is stored as it was meant.
+ * line, as percent-encoded words, and replies to each with "ok RESULT" or "error CAUSE". Files are
+ * written by Hadoop's own protocol, so a name that WebHDFS would garble is stored correctly.
  */
 public final class TestHdfs {
   private static final String SERVICE = "test";
@@ -42,7 +42,7 @@ public final class TestHdfs {
       replies.println("ok " + hdfs.url(0) + " " + hdfs.url(1));
       BufferedReader commands = new BufferedReader(new InputStreamReader(System.in, UTF_8));
       for (String line; (line = commands.readLine()) != null; ) {
-        replies.println(hdfs.answer(line));
+        replies.println(hdfs.reply(line));
       }
     } catch (Throwable error) {
       error.printStackTrace();
@@ -110,7 +110,7 @@ public final class TestHdfs {
     return "http://" + address + ":" + cluster.getNameNode(nameNode).getHttpAddress().getPort();
   }
 
-  private String answer(String line) {
+  private String reply(String line) {
     try {
       return "ok " + execute(Arrays.stream(line.split(" "))
           .map(word -> URLDecoder.decode(word, UTF_8))
@@ -125,7 +125,7 @@ public final class TestHdfs {
     switch (words[0]) {
       case "put" -> put(new File(words[1]), words[2]); // A local file or directory, and where to.
       case "delete" -> files().delete(path(words[1]), true);
-      case "reserve" -> { // Leaves a path to one user alone.
+      case "reserve" -> { // Gives one user exclusive access to a path.
         files().setOwner(path(words[1]), words[2], null);
         files().setPermission(path(words[1]), new FsPermission((short) 0700));
       }
@@ -134,7 +134,7 @@ public final class TestHdfs {
         active = 1 - active;
         cluster.transitionToActive(active);
       }
-      case "principal" -> { // A name and its tickets' seconds. Gives the path of its keytab.
+      case "principal" -> { // Takes a name and a ticket lifetime in seconds. Returns the keytab.
         return kdc.add(words[1], Integer.parseInt(words[2]));
       }
       case "tokens" -> { // How many delegation tokens the NameNode holds.

@@ -1,4 +1,7 @@
-"""What is compared. A peer is a context manager that mounts a bucket, with an empty cache."""
+"""The systems that are compared: warmset and its peers, which here means rclone and s3fs.
+
+Each is a context manager that mounts a bucket with an empty cache.
+"""
 
 import contextlib
 import dataclasses
@@ -16,43 +19,47 @@ OURS = "warmset"
 
 
 @dataclasses.dataclass(frozen=True)
-class Side:
+class System:
     root: Path  # Where the files appear.
     cache_dir: Path | None = None  # Where a cache keeps its copy of them.
     pid: int | None = None  # The process that reads that copy.
-    mount: Mount | None = None  # Ours.
+    mount: Mount | None = None  # Only for warmset.
 
 
-Mounter = Callable[[Path, Origin], contextlib.AbstractContextManager[Side]]
+Mounter = Callable[[Path, Origin], contextlib.AbstractContextManager[System]]
 
 
 def program(name: str) -> str:
-    """One of tools/conda-bench.txt."""
+    """The path of a program from tools/conda-bench.txt."""
     return f"{os.environ['WARMSET_BENCH']}/bin/{name}"
 
 
 def rclone_environment(origin: Origin) -> dict[str, str]:
-    """It then has the remote `s3:`."""
+    """An environment in which rclone has `origin` as the remote `s3:`."""
     settings = {"TYPE": "s3", "PROVIDER": "Minio", "ENV_AUTH": "true", "ENDPOINT": origin.endpoint}
     own = {f"RCLONE_CONFIG_S3_{key}": value for key, value in settings.items()}
-    return s3_environment(origin.endpoint, origin.keys) | own | {"RCLONE_CONFIG": "/dev/null"}
+    return (
+        s3_environment(origin.endpoint, origin.credentials) | own | {"RCLONE_CONFIG": "/dev/null"}
+    )
 
 
 @contextlib.contextmanager
-def warmset(directory: Path, origin: Origin) -> Iterator[Side]:
-    """With no settings but the cache's size."""
-    env = s3_environment(origin.endpoint, origin.keys)
+def warmset(directory: Path, origin: Origin) -> Iterator[System]:
+    """Mounts with default settings, except for the cache's size."""
+    env = s3_environment(origin.endpoint, origin.credentials)
     mount = Mount(directory, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env)
     try:
         mount.start()
-        yield Side(mount.path, mount.cache_dir, mount.server_pid(), mount)
+        yield System(mount.path, mount.cache_dir, mount.server_pid(), mount)
     finally:
         mount.kill()
         shutil.rmtree(directory)
 
 
 @contextlib.contextmanager
-def _peer(directory: Path, command: Sequence[str | Path], env: Mapping[str, str]) -> Iterator[Side]:
+def _peer(
+    directory: Path, command: Sequence[str | Path], env: Mapping[str, str]
+) -> Iterator[System]:
     for name in "mnt", "cache":
         (directory / name).mkdir(parents=True)
     with (directory / "log").open("w") as log:
@@ -61,7 +68,7 @@ def _peer(directory: Path, command: Sequence[str | Path], env: Mapping[str, str]
         wait_for("a peer", lambda: process.poll() is not None or os.path.ismount(directory / "mnt"))
         if process.returncode is not None:
             raise RuntimeError(f"{command[0]} exited:\n{(directory / 'log').read_text()}")
-        yield Side(directory / "mnt", directory / "cache", process.pid)
+        yield System(directory / "mnt", directory / "cache", process.pid)
     finally:
         process.kill()
         process.wait()
@@ -69,7 +76,7 @@ def _peer(directory: Path, command: Sequence[str | Path], env: Mapping[str, str]
         shutil.rmtree(directory)
 
 
-def rclone(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
+def rclone(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
     """As `rclone mount --help` advises, under "VFS Performance" and for a fast object store."""
     flags = ["--read-only", "--vfs-cache-mode=full", f"--cache-dir={directory}/cache"]
     flags += [f"--{what}=1000h" for what in ("dir-cache-time", "vfs-cache-max-age", "attr-timeout")]
@@ -79,14 +86,14 @@ def rclone(directory: Path, origin: Origin) -> contextlib.AbstractContextManager
     return _peer(directory, command, rclone_environment(origin))
 
 
-def s3fs(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[Side]:
+def s3fs(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
     """As its manual advises, under "Performance considerations" and the options of its caches."""
     options = ["ro", f"url={origin.endpoint}", "use_path_request_style", "listobjectsv2"]
     options += [f"use_cache={directory}/cache", "kernel_cache", "max_thread_count=32"]
     options += ["max_stat_cache_size=1000000", "stat_cache_expire=1000000"]
     options += ["entry_timeout=1000000", "attr_timeout=1000000"]
     command = [program("s3fs"), BUCKET, str(directory / "mnt"), "-f", "-o", ",".join(options)]
-    return _peer(directory, command, s3_environment(origin.endpoint, origin.keys))
+    return _peer(directory, command, s3_environment(origin.endpoint, origin.credentials))
 
 
 PEERS: dict[str, Mounter] = {"rclone": rclone, "s3fs": s3fs}

@@ -11,7 +11,7 @@ from harness.process import ROOT, run
 
 
 def blocks(page: str) -> list[str]:
-    """`page` is a path in the repository."""
+    """The code blocks of `page`, which is a path in the repository."""
     return re.findall(r"^```\w*\n(.*?)^```$", (ROOT / page).read_text(), re.M | re.S)
 
 
@@ -23,9 +23,9 @@ def block(page: str, words: str) -> str:
     raise LookupError(f"{page} has no code block with {words!r}")
 
 
-def substitute(text: str, stand_ins: Mapping[str, str]) -> str:
-    """Each key must be there, so that a change to the page cannot leave a test running less."""
-    for old, new in stand_ins.items():
+def substitute(text: str, replacements: Mapping[str, str]) -> str:
+    """Replaces text. Each key must occur, so that an edit of the page cannot weaken a test."""
+    for old, new in replacements.items():
         if old not in text:
             raise LookupError(f"{old!r} is not in:\n{text}")
         text = text.replace(old, new)
@@ -39,7 +39,7 @@ def paste(script: str, env: Mapping[str, str], directory: Path = ROOT) -> str:
 
 
 def bucket(minio: Minio, name: str) -> Bucket:
-    """One that the pages name, and so one that tests share."""
+    """A bucket that the docs use by name. Tests share it, so it may already exist."""
     with contextlib.suppress(minio.client.exceptions.BucketAlreadyOwnedByYou):
         minio.bucket(name)
     return Bucket(minio.client, name)

@@ -20,9 +20,9 @@ def seed(minio: Minio) -> None:
     minio.bucket("datasets").seed(SIZES, prefix="demo/")
 
 
-def secret(keys: Mapping[str, str]) -> dict[str, Any]:
+def secret(credentials: Mapping[str, str]) -> dict[str, Any]:
     metadata = {"name": "s3-reader"}
-    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": keys}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": credentials}
 
 
 def claim() -> dict[str, Any]:
@@ -40,7 +40,7 @@ def claim() -> dict[str, Any]:
 
 
 def job(epochs: int) -> dict[str, Any]:
-    """Unprivileged, and not root."""
+    """The training Job, which runs unprivileged and not as root."""
     container = {
         "name": "train",
         "image": reader_image().name,

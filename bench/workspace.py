@@ -9,17 +9,17 @@ from datasets import Dataset
 from harness.epochs import read_epoch
 from harness.process import run
 from origins import Origin
-from sides import MOUNTERS, OURS, Side
+from systems import MOUNTERS, OURS, System
 
 
-class Stage(contextlib.ExitStack):
+class Workspace(contextlib.ExitStack):
     def __init__(self, directory: Path) -> None:
         super().__init__()
         self.directory = directory
         self.local = run("findmnt", "-no", "FSTYPE", "--target", directory).stdout.split()[-1]
         self._sizes: dict[Dataset, dict[str, int]] = {}
         self._origins: dict[tuple[Dataset, str], Origin] = {}
-        self._warm: dict[tuple[Dataset, str], Side] = {}
+        self._warm: dict[tuple[Dataset, str], System] = {}
 
     def path(self, dataset: Dataset) -> Path:
         path = self.directory / dataset.name
@@ -36,27 +36,32 @@ class Stage(contextlib.ExitStack):
             self._sizes[dataset] = {name: int(size) for name, size in lines}
         return self._sizes[dataset]
 
-    def warm(self, dataset: Dataset, name: str) -> Side:
-        """The side of that name, which a first turn leaves warm. Ours is prewarmed and checked."""
+    def warm(self, dataset: Dataset, name: str) -> System:
+        """The named system, mounted on `dataset`.
+
+        warmset is prewarmed and verified here. The others are warmed by their first turn.
+        """
         if name == self.local:
-            return Side(self.path(dataset))
+            return System(self.path(dataset))
         if (dataset, name) not in self._warm:
             origin = self.enter_context(origins.served(self.path(dataset), dataset.warm_delay_ms))
-            side = self.enter_context(
+            system = self.enter_context(
                 MOUNTERS[name](self.directory / f"{dataset.name}-{name}", origin)
             )
-            if side.mount:  # Restarted, so that nothing lingers in the server's memory.
-                side.mount.command("prewarm")
-                side.mount.stop()
-                side.mount.start()
-                side = Side(side.root, side.cache_dir, side.mount.server_pid(), side.mount)
+            if system.mount:  # Restarted, so that nothing lingers in the server's memory.
+                system.mount.command("prewarm")
+                system.mount.stop()
+                system.mount.start()
+                system = System(
+                    system.root, system.cache_dir, system.mount.server_pid(), system.mount
+                )
             if name == OURS and dataset.seeded:
-                read_epoch(side.root)
+                read_epoch(system.root)
             os.sync()
-            self._origins[dataset, name], self._warm[dataset, name] = origin, side
+            self._origins[dataset, name], self._warm[dataset, name] = origin, system
         return self._warm[dataset, name]
 
     def requests(self, dataset: Dataset, name: str) -> int:
-        """How many a warm side has made of its origin."""
+        """The number of requests that the named system has sent to its origin."""
         origin = self._origins.get((dataset, name))
         return origin.requests() if origin else 0

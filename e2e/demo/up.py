@@ -5,13 +5,13 @@ On a cluster that is up already, it upgrades the chart to the current build.
 
 import os
 
+from demo import dataset
+from demo.dataset import step
 from harness.chart import Chart
 from harness.cluster import BRIDGE_IP, Cluster
 from harness.images import reader_image
 from harness.minio import Minio
 from harness.process import run_main
-from showcase import dataset
-from showcase.dataset import step
 
 
 def main() -> None:
@@ -26,16 +26,16 @@ def main() -> None:
             with cluster.network():
                 minio.start()
                 dataset.seed(minio)
-            cluster.apply(dataset.secret(minio.keys))
+            cluster.apply(dataset.secret(minio.credentials))
         except BaseException:
-            cluster.down()  # Nobody else has the keys of this MinIO.
+            cluster.down()  # This MinIO's credentials would otherwise be lost.
             raise
 
     step("Loading images and installing the chart")
     Chart(cluster, minio.endpoint).install()
     print(f"""
 The cluster is up. {dataset.SOURCE} is readable with the Secret s3-reader in default.
-No registry is in reach; pods can use localhost/busybox:local and {reader_image().name}.
+No registry is reachable; pods can use localhost/busybox:local and {reader_image().name}.
 
     ./dev kubectl apply -f manifests/claim.yaml -f manifests/job.yaml
     ./dev kubectl wait job/demo --for=condition=Complete --timeout=5m

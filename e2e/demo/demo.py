@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from demo import dataset
+from demo.dataset import step
 from harness.chart import Chart
 from harness.cluster import Cluster
 from harness.epochs import Epoch, parse_epochs
@@ -13,8 +15,6 @@ from harness.minio import Minio
 from harness.mount import Mount, s3_environment
 from harness.process import CommandError, run, run_main, wait_for
 from harness.proxy import FaultProxy
-from showcase import dataset
-from showcase.dataset import step
 
 _EPOCHS = 2
 
@@ -44,7 +44,7 @@ def _through_a_claim(cluster: Cluster, minio: Minio) -> None:
         chart = Chart(cluster, proxy.endpoint)
         chart.install()
         step(f"Running a job for {_EPOCHS} shuffled epochs through the claim 'demo'")
-        cluster.apply(dataset.secret(minio.keys), dataset.claim(), dataset.job(_EPOCHS))
+        cluster.apply(dataset.secret(minio.credentials), dataset.claim(), dataset.job(_EPOCHS))
 
         def job_ended() -> bool:
             return bool({"succeeded", "failed"} & cluster.get("job/train")["status"].keys())
@@ -62,7 +62,9 @@ def _through_a_claim(cluster: Cluster, minio: Minio) -> None:
 def _through_a_mount(directory: Path, minio: Minio) -> None:
     with FaultProxy(minio.address) as proxy:
         step(f"Reading {_EPOCHS} shuffled epochs through `warmset mount`")
-        mount = Mount(directory, dataset.SOURCE, [], s3_environment(proxy.endpoint, minio.keys))
+        mount = Mount(
+            directory, dataset.SOURCE, [], s3_environment(proxy.endpoint, minio.credentials)
+        )
         try:
             mount.start()
             output = run(sys.executable, "-m", "harness.epochs", mount.path, str(_EPOCHS)).stdout
@@ -79,7 +81,7 @@ def _start_cluster(stack: contextlib.ExitStack) -> Cluster | None:
     try:
         cluster.up()
     except CommandError as error:
-        step(f"No cluster can start here: {error.reason}")
+        step(f"No cluster can start here: {error.last_line}")
         cluster.down()
         return None
     return cluster
