@@ -4,11 +4,11 @@
 
 namespace warmset {
 
-// Delays that double from `first` up to `most`. Each is drawn from the upper half of its range, so
-// that clients which failed together do not come back together.
+// Exponential backoff: the delay doubles from `first` up to `max`. Each delay is scaled by a random
+// factor from 0.5 to 1, so that clients that failed together do not retry together.
 class Backoff {
  public:
-  Backoff(absl::Duration first, absl::Duration most) : first_(first), max_(most), next_(first) {}
+  Backoff(absl::Duration first, absl::Duration max) : first_(first), max_(max), next_(first) {}
 
   absl::Duration Next();
   void Reset() { next_ = first_; }

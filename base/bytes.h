@@ -1,7 +1,7 @@
 #pragma once
 
-// The integers and strings of stored records. Fixed integers are big-endian, so that keys sort as
-// their numbers do. Varints hold seven bits a byte, the lowest first.
+// Encoding of the integers and strings in stored records. Fixed-width integers are big-endian, so
+// that keys sort in numeric order. Varints hold seven bits per byte, least significant first.
 
 #include <cstddef>
 #include <cstdint>
@@ -31,8 +31,8 @@ inline void AppendString(std::string& out, std::string_view text) {
   out.append(text);
 }
 
-// Reads a record that may be damaged. A read past the end gives zero or nothing and clears ok(),
-// so a decoder reads every field and checks once.
+// Decodes a record that may be corrupt. A read past the end returns zero or an empty string and
+// clears ok(), so a decoder can read every field and check once.
 class ByteReader {
  public:
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
@@ -63,7 +63,7 @@ class ByteReader {
     return bytes;
   }
 
-  // Takes all that is left.
+  // Consumes and returns the remaining bytes.
   std::string_view Rest() { return std::exchange(rest_, {}); }
 
   bool ok() const { return ok_; }

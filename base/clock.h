@@ -6,18 +6,18 @@
 
 namespace warmset {
 
-// Time, handed in so that a test need not wait for it. Safe to call from many threads.
+// A source of time that tests can replace with a fake. Safe to call from many threads.
 class Clock {
  public:
-  // Reads the wall clock once and then counts steadily, so a step of the system's time shortens no
-  // deadline. Where the calendar matters, as in a signature, use absl::Now().
+  // Reads the wall clock once and then advances monotonically, so a change of the system time does
+  // not affect deadlines. Where calendar time matters, as in a request signature, use absl::Now().
   static Clock& Real();
 
   virtual ~Clock() = default;
 
   virtual absl::Time Now() const = 0;
 
-  // False if a stop was requested, which also cuts the sleep short.
+  // Returns false if a stop was requested, which also ends the sleep early.
   virtual bool SleepFor(absl::Duration duration, std::stop_token stop) = 0;
 };
 

@@ -29,11 +29,11 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t max_by
 }
 
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode) {
-  const std::string draft = path + ".new";
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(draft, O_WRONLY | O_CREAT | O_TRUNC, mode));
-  RETURN_IF_ERROR(Annotate(WriteAll(file.get(), bytes), "{}", draft));
-  if (fsync(file.get()) != 0) return ErrnoError("sync {}", draft);
-  if (rename(draft.c_str(), path.c_str()) != 0) return ErrnoError("replace {}", path);
+  const std::string temp_path = path + ".new";
+  ASSIGN_OR_RETURN(const Fd file, OpenFile(temp_path, O_WRONLY | O_CREAT | O_TRUNC, mode));
+  RETURN_IF_ERROR(Annotate(WriteAll(file.get(), bytes), "{}", temp_path));
+  if (fsync(file.get()) != 0) return ErrnoError("sync {}", temp_path);
+  if (rename(temp_path.c_str(), path.c_str()) != 0) return ErrnoError("replace {}", path);
 
   const std::string parent = std::filesystem::absolute(path).parent_path();
   ASSIGN_OR_RETURN(const Fd directory, OpenFile(parent, O_RDONLY | O_DIRECTORY));

@@ -23,12 +23,14 @@ absl::StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode = 06
 // OutOfRange if the file holds more than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t max_bytes = 64 << 20);
 
-// Replaces the file durably: after a power cut it is wholly old or wholly new.
+// Replaces the file atomically and durably: after a power loss it has either the old contents or
+// the new.
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);
 
 absl::Status WriteAll(int fd, std::string_view bytes);
 
-// pwrite(2) and pread(2), until all is done. A file that ends too soon gives OutOfRange.
+// Repeat pwrite(2) or pread(2) until all bytes are transferred. ReadAt returns OutOfRange if the
+// file ends first.
 absl::Status WriteAt(int fd, std::uint64_t offset, std::span<const char> bytes);
 absl::Status ReadAt(int fd, std::uint64_t offset, std::span<char> out);
 
@@ -38,14 +40,14 @@ absl::Status MakeDirectories(const std::string& path, mode_t mode = 0700);
 // The names in a directory, sorted.
 absl::StatusOr<std::vector<std::string>> ListDirectory(const std::string& path);
 
-// What the files directly in a directory take on its disk; 0 if it cannot be read.
+// The disk space used by a directory's entries, without recursing; 0 if it cannot be read.
 std::uint64_t AllocatedBytes(const std::string& directory);
 
 // Like `rm -rf`.
 absl::Status RemoveTree(const std::string& path);
 
 // Takes the file's exclusive lock, which lasts until the last copy of the descriptor is closed.
-//   Unavailable: somebody else has it.
+//   Unavailable: the lock is already held.
 absl::StatusOr<Fd> TryLockFile(const std::string& path);
 
 }  // namespace warmset

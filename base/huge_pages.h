@@ -15,8 +15,9 @@ constexpr std::size_t RoundUpToHugePages(std::size_t size) {
   return (size + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
 }
 
-// Memory in huge pages, where the kernel has them to give. For a large transfer it then pins one
-// page and not hundreds, and the disk gets one piece. It is not touched until it is used.
+// A buffer backed by transparent huge pages, if the kernel has any. For a large transfer the kernel
+// then pins one page instead of hundreds, and the disk gets one contiguous segment. The memory is
+// not faulted in until it is used.
 class HugeBuffer {
  public:
   explicit HugeBuffer(std::size_t size);
@@ -32,23 +33,23 @@ class HugeBuffer {
   std::size_t size_;
 };
 
-// A few buffers of one huge page each, for threads to borrow. Safe to call from many threads.
+// A bounded pool of buffers of one huge page each. Safe to call from many threads.
 class HugeBufferPool {
  public:
-  struct GiveBack {
+  struct ReturnToPool {
     void operator()(HugeBuffer* buffer) const;
     HugeBufferPool* owner;
   };
-  using Lease = std::unique_ptr<HugeBuffer, GiveBack>;
+  using Lease = std::unique_ptr<HugeBuffer, ReturnToPool>;
 
-  explicit HugeBufferPool(std::size_t max_bytes) : unmade_(max_bytes / kHugePageBytes) {}
+  explicit HugeBufferPool(std::size_t max_bytes) : unallocated_(max_bytes / kHugePageBytes) {}
 
-  // Null if all are out.
+  // Returns null if all buffers are in use.
   Lease TryTake();
 
  private:
   Mutex mutex_;
-  std::size_t unmade_ ABSL_GUARDED_BY(mutex_);
+  std::size_t unallocated_ ABSL_GUARDED_BY(mutex_);  // How many more buffers may be allocated.
   std::vector<std::unique_ptr<HugeBuffer>> free_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -3,13 +3,13 @@
 namespace warmset {
 namespace {
 
-constexpr int kMaxLevels = 256;
-constexpr int kMaxValues = 1'000'000;  // As in the largest listing from HDFS.
+constexpr int kMaxDepth = 256;
+constexpr int kMaxValues = 1'000'000;  // Enough for the largest HDFS listing.
 
 }  // namespace
 
 bool IsJsonWithinLimits(std::string_view text) {
-  int levels = 0;
+  int depth = 0;
   int values = 0;
   bool quoted = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -17,8 +17,8 @@ bool IsJsonWithinLimits(std::string_view text) {
     if (c == '\\') ++at;
     if (c == '"') quoted = !quoted;
     if (quoted) continue;
-    if ((c == '[' || c == '{') && (++levels > kMaxLevels || ++values > kMaxValues)) return false;
-    if (c == ']' || c == '}') --levels;
+    if ((c == '[' || c == '{') && (++depth > kMaxDepth || ++values > kMaxValues)) return false;
+    if (c == ']' || c == '}') --depth;
     if (c == ',' && ++values > kMaxValues) return false;
   }
   return true;

@@ -1,7 +1,8 @@
 #pragma once
 
-// One line on standard error for each call, from any thread. Control characters are escaped, so
-// that no file name can forge a line. Never log a secret, nor a message or map that may hold one.
+// Each call writes one line to standard error, and is safe from any thread. Control characters are
+// escaped, so that a file name cannot forge a log line. Never log a secret, or a protobuf message
+// or map that may contain one.
 
 #include <fmt/core.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// The standard mutex, with the annotations that let clang check ABSL_GUARDED_BY. absl::Mutex has
-// them too, but Debian builds it without TSan, which would then see no locking at all.
+// std::mutex, with the annotations that let clang check ABSL_GUARDED_BY. absl::Mutex has the
+// annotations too, but Debian builds abseil without TSan, so TSan would not see its locking.
 
 #include <condition_variable>
 #include <mutex>
@@ -34,7 +34,7 @@ class ABSL_SCOPED_LOCKABLE MutexLock {
   Mutex& mutex_;
 };
 
-// Waits may end for no reason: call them in a loop.
+// Waits can wake up spuriously, so call them in a loop.
 class CondVar {
  public:
   void Wait(Mutex& mutex) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
@@ -43,11 +43,11 @@ class CondVar {
     lock.release();
   }
 
-  // False if `limit`, in real time, ran out.
-  bool WaitFor(Mutex& mutex, absl::Duration limit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+  // Returns false if `timeout`, measured in real time, expired.
+  bool WaitFor(Mutex& mutex, absl::Duration timeout) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     std::unique_lock lock(mutex.mutex_, std::adopt_lock);
-    // A year is for ever, and unlike an infinite duration does not overflow a time point.
-    const auto nanoseconds = absl::ToChronoNanoseconds(std::min(limit, absl::Hours(24 * 365)));
+    // Cap the wait at a year, because an infinite duration would overflow the time point.
+    const auto nanoseconds = absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365)));
     const std::cv_status status = condition_.wait_for(lock, nanoseconds);
     lock.release();
     return status == std::cv_status::no_timeout;

@@ -18,8 +18,8 @@ Pool::Lease Pool::Take(const std::string& user, std::size_t bytes, bool urgent,
 std::optional<Pool::Buffer> Pool::Allocate(const std::string& user, std::size_t size, bool urgent,
                                            const std::stop_token& stop) {
   const bool large = size > kHugePageBytes / 2;
-  const std::size_t whole = large ? RoundUpToHugePages(size) : size;
-  Lease lease = Take(user, CostOfBuffer(whole), urgent, stop);
+  const std::size_t rounded_size = large ? RoundUpToHugePages(size) : size;
+  Lease lease = Take(user, CostOfBuffer(rounded_size), urgent, stop);
   if (!lease) return std::nullopt;
   if (!large) {
     const std::shared_ptr<char[]> bytes(
@@ -27,30 +27,32 @@ std::optional<Pool::Buffer> Pool::Allocate(const std::string& user, std::size_t 
     return Buffer{bytes, {bytes.get(), size}};
   }
   const std::shared_ptr<HugeBuffer> buffer(
-      new HugeBuffer(Reuse(whole)), [this, whole, lease = std::move(lease)](HugeBuffer* allocated) {
+      new HugeBuffer(ReuseOrAllocate(rounded_size)),
+      [this, rounded_size, lease = std::move(lease)](HugeBuffer* allocated) {
         const std::unique_ptr<HugeBuffer> owned(allocated);
         const MutexLock lock(mutex_);
-        used_.emplace(whole, std::move(*owned));
-        used_bytes_ += whole;
+        idle_buffers_.emplace(rounded_size, std::move(*owned));
+        idle_bytes_ += rounded_size;
       });
   return Buffer{buffer, buffer->bytes().first(size)};
 }
 
-HugeBuffer Pool::Reuse(std::size_t size) {
+HugeBuffer Pool::ReuseOrAllocate(std::size_t size) {
   {
     const MutexLock lock(mutex_);
-    if (auto found = used_.extract(size)) {
-      used_bytes_ -= size;
+    if (auto found = idle_buffers_.extract(size)) {
+      idle_bytes_ -= size;
       return std::move(found.mapped());
     }
-    Trim();
+    TrimIdleBuffers();
   }
   return HugeBuffer(size);
 }
 
-void Pool::Trim() {
-  while (!used_.empty() && (taken_ == 0 || taken_ + used_bytes_ > bytes_)) {
-    used_bytes_ -= used_.extract(used_.begin()).key();
+void Pool::TrimIdleBuffers() {
+  while (!idle_buffers_.empty() &&
+         (leased_bytes_ == 0 || leased_bytes_ + idle_bytes_ > capacity_bytes_)) {
+    idle_bytes_ -= idle_buffers_.extract(idle_buffers_.begin()).key();
   }
 }
 
@@ -60,23 +62,24 @@ Pool::Lease Pool::TryTake(const std::string& user, std::size_t bytes) {
 }
 
 bool Pool::HasRoom(const std::string& user, std::size_t cost, bool urgent) const {
-  const auto own = held_.find(user);
-  const std::size_t held = own == held_.end() ? 0 : own->second;
-  return taken_ == 0 || taken_ + cost + held / 2 <= (urgent ? bytes_ : bytes_ / 4 * 3);
+  const auto own = leased_by_user_.find(user);
+  const std::size_t held = own == leased_by_user_.end() ? 0 : own->second;
+  return leased_bytes_ == 0 ||
+         leased_bytes_ + cost + held / 2 <= (urgent ? capacity_bytes_ : capacity_bytes_ / 4 * 3);
 }
 
 Pool::Lease Pool::Grant(const std::string& user, std::size_t cost) {
-  taken_ += cost;
-  held_[user] += cost;
+  leased_bytes_ += cost;
+  leased_by_user_[user] += cost;
   return {this, [this, user, cost](const void*) { Release(user, cost); }};
 }
 
 void Pool::Release(const std::string& user, std::size_t cost) {
   const MutexLock lock(mutex_);
-  taken_ -= cost;
-  held_[user] -= cost;
-  if (held_[user] == 0) held_.erase(user);
-  Trim();
+  leased_bytes_ -= cost;
+  leased_by_user_[user] -= cost;
+  if (leased_by_user_[user] == 0) leased_by_user_.erase(user);
+  TrimIdleBuffers();
   released_.NotifyAll();
 }
 

@@ -14,56 +14,59 @@
 
 namespace warmset {
 
-// So many bytes of memory, which its users share. Safe to call from many threads; it must outlive
-// what it hands out.
+// A memory budget that several named users share. Safe to call from many threads. The pool must
+// outlive its leases and buffers.
 //
-// No user holds more than twice what it leaves free, so one that hangs starves no other. A quarter
-// is kept for `urgent` callers. A pool that is wholly free grants anything.
+// A user is granted more only if what it already holds is at most twice the memory that would
+// remain free, so a user that hangs cannot starve the others. A quarter of the budget is reserved
+// for `urgent` callers. A pool with nothing leased grants a request of any size.
 class Pool {
  public:
-  // Goes back to the pool when its last copy does.
+  // The bytes return to the pool when the last copy of the lease is destroyed.
   using Lease = std::shared_ptr<const void>;
 
   struct Buffer {
-    Lease backing;
+    Lease backing;  // Keeps `bytes` valid.
     std::span<char> bytes;
   };
 
-  explicit Pool(std::size_t bytes) : bytes_(bytes) {}
+  explicit Pool(std::size_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
 
-  // These wait for room, and give nothing if `stop` comes first.
+  // Both block until there is room, and return null or nullopt if `stop` is requested first.
   Lease Take(const std::string& user, std::size_t bytes, bool urgent, const std::stop_token& stop);
   std::optional<Buffer> Allocate(const std::string& user, std::size_t size, bool urgent,
                                  const std::stop_token& stop);
 
-  // An urgent Take of no more than the quarter, so it never waits for those who are not urgent.
+  // An urgent Take, capped at the reserved quarter, so it never waits for non-urgent callers.
   Lease TakeReserve(const std::string& user, std::size_t bytes, const std::stop_token& stop) {
-    return Take(user + "/reserve", std::min(bytes, bytes_ / 4), /*urgent=*/true, stop);
+    return Take(user + "/reserve", std::min(bytes, capacity_bytes_ / 4), /*urgent=*/true, stop);
   }
 
-  // Null if there is no room now.
+  // Does not block. Returns null if there is no room.
   Lease TryTake(const std::string& user, std::size_t bytes);
 
  private:
   bool HasRoom(const std::string& user, std::size_t cost, bool urgent) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TrimIdleBuffers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Lease Grant(const std::string& user, std::size_t cost) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  HugeBuffer Reuse(std::size_t size);
+  HugeBuffer ReuseOrAllocate(std::size_t size);
   void Release(const std::string& user, std::size_t cost);
 
-  const std::size_t bytes_;
+  const std::size_t capacity_bytes_;
   Mutex mutex_;
   CondVar released_;
-  std::size_t taken_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<std::string, std::size_t> held_ ABSL_GUARDED_BY(mutex_);  // Of that, by user.
-  // Large buffers that have come back, by size, since fresh memory costs more than filling it does.
-  // They are kept within what is not taken, and only while something is.
-  std::multimap<std::size_t, HugeBuffer> used_ ABSL_GUARDED_BY(mutex_);
-  std::size_t used_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::size_t leased_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<std::string, std::size_t> leased_by_user_ ABSL_GUARDED_BY(mutex_);
+  // Large buffers that were released, by size. They are reused because faulting in fresh memory
+  // costs more than filling it. They are kept only within the unleased part of the budget, and only
+  // while something is leased.
+  std::multimap<std::size_t, HugeBuffer> idle_buffers_ ABSL_GUARDED_BY(mutex_);
+  std::size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-// With the records that go with a buffer, or a million tiny files would count for nothing.
+// What a buffer is charged, including its bookkeeping. Without the overhead, a million tiny files
+// would use almost none of the budget.
 constexpr std::size_t CostOfBuffer(std::size_t size) { return size + 1024; }
 
 }  // namespace warmset

@@ -6,7 +6,7 @@
 namespace warmset {
 namespace {
 
-// With it, a call that would wait gives nothing.
+// With this token, a call that would block returns nothing instead.
 std::stop_token Stopped() {
   const std::stop_source source;
   source.request_stop();
@@ -20,11 +20,11 @@ TEST_CASE("Users that hang leave memory for the others") {
     while (Pool::Lease lease = pool.TryTake(user, 1)) stuck.push_back(lease);
   }
   CHECK(stuck.size() > 40);
-  CHECK(pool.TryTake("well", 4));
+  CHECK(pool.TryTake("healthy", 4));
   CHECK(pool.TakeReserve("hung", 1000, Stopped()));
 }
 
-TEST_CASE("A pool holds background work back before urgent work") {
+TEST_CASE("A pool reserves memory for urgent callers") {
   Pool pool(800'000);
   auto first = pool.Allocate("a", 500'000, /*urgent=*/false, Stopped());
   CHECK(first->bytes.size() == 500'000);
@@ -35,7 +35,7 @@ TEST_CASE("A pool holds background work back before urgent work") {
   CHECK(pool.Take("b", 900'000, false, Stopped()));
 }
 
-TEST_CASE("A large buffer is used again while the pool is busy, and never by two at once") {
+TEST_CASE("A large buffer is reused while the pool is busy, but only after it is released") {
   Pool pool(32 << 20);
   const Pool::Lease busy = pool.TryTake("a", 1);
   std::optional<Pool::Buffer> first = pool.Allocate("a", 3 << 20, false, Stopped());

@@ -29,7 +29,8 @@ std::optional<std::uint64_t> LeadingNumber(std::string_view text, int base = 10)
   return number;
 }
 
-// A word of a file in the container's own cgroup. Nothing for "max" and "-1", which mean no limit.
+// Parses one space-separated field of a file in the container's cgroup. Returns nullopt for "max"
+// and "-1", which mean no limit.
 std::optional<std::uint64_t> CgroupNumber(const std::string& file, std::size_t word = 0) {
   const std::string text = ReadFile("/sys/fs/cgroup/" + file).value_or("");
   const std::vector<std::string_view> words = Split(text, " ");
@@ -45,8 +46,8 @@ absl::StatusOr<pid_t> Spawn(SpawnOptions options) {
   }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  for (const auto& [theirs, ours] : options.descriptors) {
-    posix_spawn_file_actions_adddup2(&actions, ours, theirs);
+  for (const auto& [child_fd, parent_fd] : options.descriptors) {
+    posix_spawn_file_actions_adddup2(&actions, parent_fd, child_fd);
   }
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -93,16 +94,16 @@ absl::Status Reap(pid_t child) {
 
 bool IsDying(pid_t thread) {
   const std::string status = ReadFile(fmt::format("/proc/{}/status", thread)).value_or("");
-  const auto signals = [&](std::string_view title) -> std::uint64_t {
-    const std::size_t line = status.find(title);
+  const auto signals = [&](std::string_view label) -> std::uint64_t {
+    const std::size_t line = status.find(label);
     if (line == std::string::npos) return 0;
-    return LeadingNumber(status.substr(line + title.size()), 16).value_or(0);
+    return LeadingNumber(status.substr(line + label.size()), 16).value_or(0);
   };
   // The kernel turns any fatal signal into a SIGKILL that is pending for each thread.
   if ((signals("\nSigPnd:") >> (SIGKILL - 1) & 1) != 0) return true;
   if (signals("\nShdPnd:") == 0) return false;
 
-  // A thread that has taken that one is closing its files, with the flag PF_SIGNALED.
+  // A thread that has already dequeued that SIGKILL is closing its files, and has PF_SIGNALED set.
   constexpr std::uint64_t kSignalled = 0x400;
   const std::string stat = ReadFile(fmt::format("/proc/{}/stat", thread)).value_or("");
   const auto fields = Split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");

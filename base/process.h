@@ -13,7 +13,7 @@
 
 namespace warmset {
 
-// The number under which a child finds the descriptor that Spawn passed it.
+// The descriptor number at which a child receives Spawn's `inherited`.
 inline constexpr int kInheritedFd = 3;
 
 struct SpawnOptions {
@@ -21,11 +21,13 @@ struct SpawnOptions {
   std::vector<std::string> arguments;          // The first is the program's name.
   std::vector<std::string> extra_environment;  // "NAME=value", on top of our own environment.
 
-  // From a descriptor's number in the child to ours that it copies. Copied in ascending order.
+  // Maps a descriptor number in the child to the parent's descriptor that is duplicated onto it.
+  // The duplicates are made in ascending order.
   std::map<int, int> descriptors;
 
-  // A foreground child has our process group and signal mask, so it can use the terminal. Any other
-  // has no signal blocked, and a process group of its own so that Ctrl-C reaches only us.
+  // A foreground child inherits our process group and signal mask, so it can use the terminal. A
+  // background child has no signals blocked, and gets its own process group so that Ctrl-C reaches
+  // only the parent.
   bool foreground = false;
 };
 
@@ -33,7 +35,7 @@ struct SpawnOptions {
 //   NotFound: there is no such program.
 absl::StatusOr<pid_t> Spawn(SpawnOptions options);
 
-// Short for a child in the background, which finds `inherited` at kInheritedFd.
+// Starts a background child, which receives `inherited` as kInheritedFd.
 absl::StatusOr<pid_t> Spawn(const std::string& program, std::vector<std::string> arguments,
                             const Fd& inherited = {},
                             std::vector<std::string> extra_environment = {});
@@ -50,13 +52,14 @@ struct ChildExit {
 // Waits for the child, and reaps it.
 absl::StatusOr<ChildExit> WaitForExit(pid_t child);
 
-// The same, but OK only if it exited with 0. Otherwise the message says how it ended.
+// Like WaitForExit, but returns OK only for exit code 0. Otherwise the message says how the child
+// ended.
 absl::Status Reap(pid_t child);
 
-// Whether the thread has been sent a signal that will end it.
+// Whether the thread has been sent a fatal signal.
 bool IsDying(pid_t thread);
 
-// What this process may use, given its cgroup.
+// The number of CPUs and the memory that this process may use, given its cgroup.
 int CpuLimit();
 std::optional<std::uint64_t> MemoryLimitBytes();
 

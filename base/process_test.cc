@@ -14,7 +14,7 @@
 namespace warmset {
 namespace {
 
-// Runs the child to its end, and returns its standard output.
+// Runs the child to completion, and returns its standard output.
 std::string OutputOf(SpawnOptions options) {
   const test::TempDir directory;
   const Fd out(open((directory / "out").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
@@ -51,7 +51,7 @@ TEST_CASE("A program that is not on PATH is NotFound") {
   CHECK(Spawn("warmset-missing", {"warmset-missing"}).status().code() == Code::kNotFound);
 }
 
-TEST_CASE("A child's exit code or signal is a value") {
+TEST_CASE("WaitForExit returns a child's exit code or signal") {
   const auto run = [](const char* script) { return test::Ok(Spawn("sh", {"sh", "-c", script})); };
   CHECK(test::Ok(WaitForExit(run("exit 3"))).code == 3);
   CHECK(test::Ok(WaitForExit(run("kill -9 $$"))).signal == SIGKILL);

@@ -7,7 +7,8 @@ namespace {
 
 constexpr std::string_view kAfterReason = ": ";
 
-// Empty past the last reason. It is a switch so that the compiler finds a missing name.
+// Returns "" for kNone and for values past the last reason. A switch lets the compiler report a
+// missing name.
 std::string_view NameOfReason(Reason reason) {
   switch (reason) {
     case Reason::kNone:

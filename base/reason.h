@@ -2,9 +2,10 @@
 
 // Why something failed, in a form that programs can branch on. Messages are only for people.
 //
-// A reason is attached to a status where the error arises (see base/status.h). Between processes it
-// travels by name, and users see that name in status.warmset.io/detail, on Events and in JSON. So
-// names are only ever added. A name that this release does not know reads as kNone.
+// A reason is attached to a status where the error arises (see base/status.h). It is sent between
+// processes by name, and users see that name in status.warmset.io/detail, on Events and in JSON.
+// Names may therefore be added, but never changed or removed. A name that this release does not
+// know parses as kNone.
 
 #include <string>
 #include <string_view>
@@ -23,11 +24,11 @@ enum class Reason {
 
   // The origin.
   kShareNotMounted,  // The path of a file:// origin is missing or empty on the node.
-  kThrottled,        // It asks us to slow down.
+  kThrottled,        // The origin asks us to slow down.
   kStaleVersion,     // The object was replaced after it was listed.
   kArchived,         // The object must be restored before it can be read.
   kUploadGone,       // The multipart upload has been completed or aborted.
-  kOriginFault,      // Any other failure to list or read it.
+  kOriginFault,      // Any other failure to list or read the origin.
 
   // The node and the cluster.
   kNoRoom,          // The data does not fit in the cache, or too few nodes have one.
@@ -38,7 +39,7 @@ enum class Reason {
   kNoSidecar,       // The node's cache sidecar is not running.
   kControllerDown,  // The controller has not answered the node.
 
-  // What failed, where no more is known.
+  // Fallbacks that say only what failed, for errors with no more specific reason.
   kMountFailed,
   kPrewarmFailed,
   kVolumeFault,
@@ -50,7 +51,8 @@ Reason ParseReason(std::string_view name);
 
 // For channels that carry only text, as kubelet's FailedMount Events do.
 struct ReasonedMessage {
-  // If `text` does not start with a known reason, all of it is the message. It points into `text`.
+  // If `text` does not start with a known reason, all of it is the message. The returned message
+  // points into `text`.
   static ReasonedMessage Parse(std::string_view text);
   // "<reason>: <message>", or only the message for kNone.
   std::string ToString() const;

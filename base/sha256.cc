@@ -13,7 +13,8 @@ constexpr std::size_t kDigestBytes = 32;
 
 }  // namespace
 
-// Every read hashes a name, and OpenSSL 3's newer calls spend longer setting up than hashing.
+// Uses the deprecated calls because every read hashes a name, and OpenSSL 3's newer calls spend
+// more time on setup than on hashing.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 std::string Sha256(std::string_view bytes) {

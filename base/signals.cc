@@ -15,7 +15,7 @@ std::stop_token StopOnSignal() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
   const std::stop_source source;
-  // Detached, since it shares nothing but the source, and the signal may never come.
+  // Detached, because the signal may never arrive and the thread shares nothing but `source`.
   std::thread([signals, source] {
     int signal = 0;
     sigwait(&signals, &signal);

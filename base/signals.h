@@ -4,8 +4,9 @@
 
 namespace warmset {
 
-// A token that SIGTERM, SIGINT or SIGHUP stops. Also ignores SIGPIPE. Call it once, before any
-// thread is started, since threads inherit the blocking of these signals.
+// Returns a token that is stopped by SIGTERM, SIGINT or SIGHUP. Also ignores SIGPIPE. Call this
+// once, before any thread is started, so that every thread inherits the mask that blocks these
+// signals.
 std::stop_token StopOnSignal();
 
 }  // namespace warmset

@@ -1,7 +1,7 @@
 #pragma once
 
-// Every block falls, by its hash, into one of a fixed number of slots. A copy that is spread over
-// several nodes gives each of them some slots to keep.
+// Every block hashes to one of a fixed number of slots. When a copy of a dataset is sharded over
+// several nodes, each node is assigned some slots and caches their blocks.
 
 #include <bitset>
 #include <cstddef>
@@ -16,7 +16,7 @@ using Slots = std::bitset<kSlots>;
 
 inline Slots AllSlots() { return Slots().set(); }
 
-// A bit a slot, the lowest first. No slots at all are no bytes.
+// One bit per slot, lowest first. The empty set encodes as the empty string.
 inline std::string EncodeSlots(const Slots& slots) {
   std::string bytes(slots.any() ? kSlots / 8 : 0, '\0');
   for (std::size_t slot = 0; slot < 8 * bytes.size(); ++slot) {
@@ -33,7 +33,8 @@ inline Slots DecodeSlots(std::string_view bytes) {
   return slots;
 }
 
-// Of an order to keep a copy, which names slots only if the copy is spread.
+// Decodes the slots of a prewarm request. The request lists slots only if the copy is sharded, so
+// an empty string means all slots.
 inline Slots SlotsToKeep(std::string_view bytes) {
   return bytes.empty() ? AllSlots() : DecodeSlots(bytes);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Making, passing on and annotating absl::Status.
+// Helpers to create, propagate and annotate absl::Status.
 //
 // An error has a code, which is its broad class and what gRPC callers see; a message for people;
 // and often a Reason. Where a code has several meanings, branch on a predicate that names the
@@ -32,10 +32,11 @@ absl::Status Error(Code code, fmt::format_string<Args...> format, Args&&... args
 // The error's reason, or `fallback` if it has none. kNone for OK.
 Reason ReasonOf(const absl::Status& status, Reason fallback = Reason::kNone);
 
-// Gives an error this reason, unless it has one: the first is nearest to the cause. OK stays OK.
+// Sets an error's reason, unless it already has one: the first reason is closest to the cause. OK
+// stays OK.
 absl::Status WithReason(absl::Status status, Reason reason);
 
-// These keep all else, including the reason and any other payload. OK stays OK.
+// Replace the code or the message, and keep the reason and any other payload. OK stays OK.
 absl::Status WithCode(const absl::Status& status, Code code);
 absl::Status WithMessage(const absl::Status& status, const std::string& message);
 
@@ -75,7 +76,7 @@ inline bool IsThrottled(const absl::Status& status) {
 }
 
 // This node has reached a limit: a disk or a budget is full, or descriptors or memory have run out.
-// It goes by the code, since most such errors come from errno and have no reason.
+// Tests the code, because most of these errors come from errno and have no reason.
 inline bool IsOutOfSpace(const absl::Status& status) {
   return absl::IsResourceExhausted(status) && !IsThrottled(status);
 }

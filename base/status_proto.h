@@ -1,6 +1,6 @@
 #pragma once
 
-// To and from node::Status. They are templates so that base/ needs no protobuf.
+// Conversions to and from node::Status. They are templates so that base/ does not need protobuf.
 
 #include "base/status.h"
 #include "base/text.h"

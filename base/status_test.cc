@@ -22,7 +22,7 @@ TEST_CASE("Reasons keep their released names") {
   CHECK(ParseReason("FromANewerRelease") == Reason::kNone);
 }
 
-TEST_CASE("An error keeps its reason and its other payloads as it is passed on") {
+TEST_CASE("An error keeps its reason and its other payloads when it is propagated") {
   absl::Status error = Error(Code::kNotFound, Reason::kMissingSource, "no {}", "bucket");
   error.SetPayload("other", absl::Cord("7"));
   const absl::Status passed = WithReason(
@@ -40,14 +40,14 @@ TEST_CASE("OK has no reason, and only an error without one takes the fallback") 
   CHECK(ReasonOf(absl::UnknownError(""), Reason::kVolumeFault) == Reason::kVolumeFault);
 }
 
-TEST_CASE("A full disk and an origin that throttles are told apart") {
+TEST_CASE("A full disk is distinguished from a throttling origin") {
   const absl::Status full = absl::ErrnoToStatus(ENOSPC, "write");
   const absl::Status throttled = Error(Code::kResourceExhausted, Reason::kThrottled, "503");
   CHECK((IsOutOfSpace(full) && !IsThrottled(full)));
   CHECK((IsThrottled(throttled) && !IsOutOfSpace(throttled)));
 }
 
-TEST_CASE("A reason travels at the start of a message") {
+TEST_CASE("ReasonedMessage encodes a reason as a prefix of the message") {
   const std::string text = ReasonedMessage{Reason::kWrongSecret, "labels: denied"}.ToString();
   CHECK(text == "WrongSecret: labels: denied");
   CHECK(ReasonedMessage::Parse(text).reason == Reason::kWrongSecret);

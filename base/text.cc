@@ -20,10 +20,11 @@ std::size_t PrintableLength(std::string_view text) {
     if ((next & 0xc0) != 0x80) return 0;
     code = code << 6 | (next & 0x3f);
   }
-  // Below these lie the overlong forms, and for two bytes the C1 controls as well.
-  constexpr char32_t kMin[] = {0, 0, 0xa0, 0x800, 0x10000};
+  // The smallest code point for each length. Smaller ones are overlong encodings or, for two bytes,
+  // C1 control characters.
+  constexpr char32_t kMinCodePoint[] = {0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kMin[length] && code <= 0x10ffff && !surrogate ? length : 0;
+  return code >= kMinCodePoint[length] && code <= 0x10ffff && !surrogate ? length : 0;
 }
 
 }  // namespace

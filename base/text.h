@@ -6,28 +6,28 @@
 
 namespace warmset {
 
-// Without the ASCII white space at either end.
+// Strips ASCII white space from both ends.
 std::string_view Trim(std::string_view text);
 
-// The pieces between any of `separators`, empty ones included.
+// Splits at any character in `separators`, and keeps empty pieces.
 std::vector<std::string_view> Split(std::string_view text, std::string_view separators);
 
-// The pieces as people type a list: each is trimmed, and empty ones are dropped.
+// Like Split, for a list that a user typed: each piece is trimmed, and empty ones are dropped.
 std::vector<std::string_view> SplitList(std::string_view text, std::string_view separators);
 
 std::string ToLower(std::string_view text);
 
-// Valid UTF-8 on one line: control characters and stray bytes become \xNN. Anything that came from
-// a user or an origin goes through here on its way to a terminal, JSON or a protobuf string.
+// Returns valid UTF-8 on one line: control characters and invalid bytes become \xNN. Apply this to
+// any text from a user or an origin before it goes to a terminal, JSON or a protobuf string.
 std::string Printable(std::string_view text);
 
 // Printable, in double quotes.
 std::string Quote(std::string_view text);
 
-// Two lower-case digits a byte.
+// Two lower-case hex digits per byte.
 std::string ToHex(std::string_view bytes);
 
-// Whether ToHex could have given this.
+// Whether `text` is an even number of lower-case hex digits.
 bool IsHex(std::string_view text);
 
 }  // namespace warmset

@@ -9,8 +9,9 @@
 
 namespace warmset {
 
-// Threads that come and go, all of which are stopped and joined with their owner. Declare it as the
-// owner's last member. Safe to call from many threads, its own included.
+// A dynamic set of threads, all of which are stopped and joined when the group is destroyed.
+// Declare the group as its owner's last member. Safe to call from many threads, including the
+// group's own.
 class ThreadGroup {
  public:
   ~ThreadGroup() { StopAndJoin(); }

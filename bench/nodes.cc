@@ -1,9 +1,10 @@
-// The nodes of `./dev bench controller`. Each has its own certificate and connection, as a real one
-// does, and reports at once that it holds all of whatever it is told to serve.
+// Simulated nodes for `./dev bench controller`. Like a real node, each has its own certificate and
+// connection. Each immediately reports every volume that it is assigned as fully cached.
 //
-//   bench_nodes ADDRESS SERVER_NAME ROOTS_FILE CONFIG_FILE < one "TOKEN MOUNTED_VOLUME" a node
+//   bench_nodes ADDRESS SERVER_NAME ROOTS_FILE CONFIG_FILE < nodes
 //
-// It prints a line whenever a node is granted its volume on a new stream.
+// Standard input has one "TOKEN MOUNTED_VOLUME" line per node. Prints a line whenever a node is
+// granted its volume on a new stream.
 
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
@@ -89,7 +90,7 @@ class Node {
     }
   }
 
-  // Its pod has read some more, which is news to the controller but changes nothing.
+  // Reports more bytes read by the pod, which costs the controller work but changes no placement.
   void Tick() {
     const MutexLock lock(mutex_);
     served_bytes_ += kGiB;
@@ -117,20 +118,22 @@ class Node {
     const auto stub = controller_.Dial(tls);
     grpc::ClientContext context;
     const std::unique_ptr<Stream> stream = stub->Sync(&context);
-    Use(stream.get());
-    absl::Status status = Obey(*stream);
-    Use(nullptr);
+    SetStream(stream.get());
+    absl::Status status = ApplyAssignments(*stream);
+    SetStream(nullptr);
     if (!status.ok()) context.TryCancel();
     status.Update(csi::FromGrpc(stream->Finish()));
     return status;
   }
 
-  absl::Status Obey(Stream& stream) {
+  absl::Status ApplyAssignments(Stream& stream) {
     bool granted = false;
-    for (wire::NodeAssignment orders; stream.Read(&orders);) {
-      if (!orders.leader_address().empty()) return absl::UnavailableError("it does not lead");
+    for (wire::NodeAssignment assignment; stream.Read(&assignment);) {
+      if (!assignment.leader_address().empty()) {
+        return absl::UnavailableError("this replica is not the leader");
+      }
       std::vector<node::VolumeReport> volumes;
-      for (const node::VolumeSpec& spec : orders.volumes()) {
+      for (const node::VolumeSpec& spec : assignment.volumes()) {
         ASSIGN_OR_RETURN(node::VolumeReport volume, AllCached(controller_.config, spec));
         volume.set_mounted(spec.id() == mounted_);
         if (volume.mounted() && !std::exchange(granted, true))
@@ -144,7 +147,7 @@ class Node {
     return absl::OkStatus();
   }
 
-  void Use(Stream* stream) {
+  void SetStream(Stream* stream) {
     const MutexLock lock(mutex_);
     stream_ = stream;
     Send();
@@ -182,7 +185,7 @@ class Node {
 
 // Returns only if it cannot start.
 absl::Status Simulate(const std::vector<std::string>& args) {
-  if (args.size() != 4) return absl::InvalidArgumentError("it takes four arguments");
+  if (args.size() != 4) return absl::InvalidArgumentError("expected four arguments");
   ASSIGN_OR_RETURN(const std::string roots, ReadFile(args[2]));
   ASSIGN_OR_RETURN(const std::string config_text, ReadFile(args[3]));
   ASSIGN_OR_RETURN(const Config config, ParseConfig(config_text));

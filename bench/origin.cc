@@ -1,11 +1,13 @@
 // bench_origin LISTENER DELAY_MS DIRECTORY
 // bench_origin LISTENER DELAY_MS PORT
 //
-// An origin that is DELAY_MS away, on the listening socket whose descriptor is LISTENER. The first
-// form serves a directory as any bucket, read-only and with no signatures; `GET /requests` gives
-// the count of requests so far. The second stands before a server on loopback.
+// An origin with DELAY_MS of latency, on the listening socket whose descriptor is LISTENER. The
+// first form serves a directory under any bucket name, read-only and without checking signatures;
+// `GET /requests` returns the number of requests so far. The second form is a proxy for the server
+// at PORT on loopback.
 //
-// It shares two cores with those that it measures, so file data never passes through it.
+// This program shares two cores with the programs being measured, so it uses sendfile and splice
+// and never copies file data.
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -70,7 +72,7 @@ struct Request {
   std::string range;
 };
 
-// Its keys need no escaping in XML.
+// Assumes that keys need no escaping in XML.
 class Bucket {
  public:
   explicit Bucket(const std::string& directory) : directory_(directory + "/") {
@@ -81,7 +83,7 @@ class Bucket {
     }
   }
 
-  void Answer(Request request, int socket) {
+  void Handle(Request request, int socket) {
     if (request.path == "/requests") return Send(socket, "200 OK", std::to_string(requests_));
     ++requests_;
     const std::size_t slash = request.path.find('/', 1);
@@ -102,9 +104,9 @@ class Bucket {
         .IgnoreError();
   }
 
-  // As uploaders leave them: only a large object's is a multipart upload's. rclone follows that
-  // form with a HEAD, to look for an MD5.
-  static std::string TagOf(off_t size) {
+  // As with real uploaders, only a large object has a multipart-style ETag. When rclone sees that
+  // form, it sends a HEAD to look for an MD5.
+  static std::string ETagOf(off_t size) {
     return fmt::format("\"{:032x}{}\"", size, size > (8 << 20) ? "-1" : "");
   }
 
@@ -121,7 +123,7 @@ class Bucket {
     }
     head += fmt::format(
         "ETag: {}\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\nContent-Length: {}\r\n\r\n",
-        TagOf(size), end - at);
+        ETagOf(size), end - at);
     const bool more = request.method != "HEAD" && at < end;
     send(socket, head.data(), head.size(), more ? MSG_MORE : 0);
     if (!more) return;
@@ -132,14 +134,14 @@ class Bucket {
 
   std::string List(std::map<std::string, std::string>& query) const {
     const std::string& prefix = query["prefix"];
-    const std::size_t most =
+    const std::size_t max_keys =
         query.contains("max-keys") ? std::stoul(query["max-keys"]) : kKeysPerPage;
     std::string last = std::max(query["continuation-token"], query["start-after"]);
     auto next = last < prefix ? sizes_.lower_bound(prefix) : sizes_.upper_bound(last);
     const auto more = [&] { return next != sizes_.end() && next->first.starts_with(prefix); };
     std::string elements;
     std::size_t count = 0;
-    for (; count < std::min(most, kKeysPerPage) && more(); ++count) {
+    for (; count < std::min(max_keys, kKeysPerPage) && more(); ++count) {
       const auto& [key, size] = *next;
       const std::size_t slash =
           query["delimiter"].empty() ? key.npos : key.find('/', prefix.size());
@@ -147,7 +149,7 @@ class Bucket {
         elements += fmt::format(
             "<Contents><Key>{}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"
             "<ETag>{}</ETag><Size>{}</Size></Contents>",
-            key, TagOf(size), size);
+            key, ETagOf(size), size);
         last = key;
       } else {
         elements += fmt::format("<CommonPrefixes><Prefix>{}</Prefix></CommonPrefixes>",
@@ -178,11 +180,11 @@ void Serve(Bucket& bucket, const Fd& client, absl::Duration delay) {
     head.append(buffer.data(), got);
     if (!head.ends_with("\r\n\r\n")) continue;
     absl::SleepFor(delay);
-    bucket.Answer(Request(std::exchange(head, "")), client.get());
+    bucket.Handle(Request(std::exchange(head, "")), client.get());
   }
 }
 
-void SendAtOnce(const Fd& socket) {
+void SetNoDelay(const Fd& socket) {
   const int on = 1;
   setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
@@ -197,8 +199,8 @@ void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
   }
   const Fd out(ends[0]);
   const Fd in(ends[1]);
-  SendAtOnce(server);
-  const auto pass = [&](const Fd& from, const Fd& to) {
+  SetNoDelay(server);
+  const auto forward = [&](const Fd& from, const Fd& to) {
     ssize_t left = splice(from.get(), nullptr, in.get(), nullptr, 1 << 20, 0);
     for (ssize_t sent = 0;
          left > 0 && (sent = splice(out.get(), nullptr, to.get(), nullptr, left, 0)) > 0;) {
@@ -207,24 +209,24 @@ void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
     }
     return false;
   };
-  for (bool answered = true;;) {
+  for (bool replied = true;;) {
     std::array<pollfd, 2> ready{{{client.get(), POLLIN}, {server.get(), POLLIN}}};
     poll(ready.data(), ready.size(), -1);
-    const bool asked = ready[0].revents != 0;
-    if (asked && answered) absl::SleepFor(delay);
-    answered = !asked;
-    if (!(asked ? pass(client, server) : pass(server, client))) return;
+    const bool from_client = ready[0].revents != 0;
+    if (from_client && replied) absl::SleepFor(delay);
+    replied = !from_client;
+    if (!(from_client ? forward(client, server) : forward(server, client))) return;
   }
 }
 
-[[noreturn]] void Run(int listener, absl::Duration delay, const std::string& what) {
+[[noreturn]] void Run(int listener, absl::Duration delay, const std::string& backend) {
   std::signal(SIGPIPE, SIG_IGN);
-  const auto bucket = what.starts_with('/') ? std::make_shared<Bucket>(what) : nullptr;
+  const auto bucket = backend.starts_with('/') ? std::make_shared<Bucket>(backend) : nullptr;
   while (true) {
     Fd client(accept(listener, nullptr, nullptr));
-    SendAtOnce(client);
+    SetNoDelay(client);
     std::thread([=, client = std::move(client)] {
-      bucket ? Serve(*bucket, client, delay) : Relay(std::stoi(what), client, delay);
+      bucket ? Serve(*bucket, client, delay) : Relay(std::stoi(backend), client, delay);
     }).detach();
   }
 }

@@ -2,8 +2,8 @@
 // bench_reader DIRECTORY drop < names
 //
 // Reads each named file PASSES times, in shuffled order, the way a data loader does: open, fstat,
-// read, close. Where one file is named, each thread reads its own part of that, in order. Prints
-// the bytes that it read and the seconds that it took.
+// read, close. If only one file is named, each thread reads its own part of the file sequentially.
+// Prints the bytes read and the elapsed seconds.
 //
 // The second form drops the files' data from the page cache.
 
@@ -44,7 +44,7 @@ std::uint64_t ReadFile(const std::string& path, std::span<char> buffer, off_t pa
   while (at < end) {
     const ssize_t length = pread(fd, buffer.data(), std::min(std::ssize(buffer), end - at), at);
     if (length < 0) Fail(path);
-    if (length == 0) break;  // The caller sees it in the sum.
+    if (length == 0) break;  // The caller detects a short file from the total.
     at += length;
   }
   close(fd);
@@ -76,7 +76,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     std::cerr << "usage: bench_reader DIRECTORY {THREADS PASSES SEED | drop} < names\n";
     return 2;
   }
-  // Relative paths, so that no side pays for lying deeper in the tree.
+  // Use relative paths, so that a deeper mount point does not cost extra lookups.
   if (chdir(argv[1]) != 0) Fail(argv[1]);
   std::vector<std::string> paths;
   for (std::string name; std::getline(std::cin, name);) paths.push_back(name);

@@ -1,4 +1,4 @@
-# What all Catch2 tests share. The tests themselves stand beside the code that they test.
+# Support code for all Catch2 tests. The tests themselves are next to the code that they test.
 add_library(test_main OBJECT main.cc)
 target_compile_options(test_main PRIVATE -O0)
 

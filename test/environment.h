@@ -5,8 +5,8 @@
 
 namespace warmset::test {
 
-// While it lives, the process has just these environment variables. No other thread may be using
-// the environment.
+// Replaces the process's whole environment with `variables`, and restores it on destruction. No
+// other thread may be using the environment.
 class ScopedEnvironment {
  public:
   using Variables = std::map<std::string, std::string>;

@@ -6,9 +6,10 @@
 
 namespace warmset::test {
 
-// The message of a failure with this code. Anything else gives a text that no test expects, so
+// Returns the message of `status` if it has this code. Otherwise returns a text that no test
+// expects, so that
 //   CHECK_THAT(Refusal(ParseBytes("x"), Code::kInvalidArgument), Contains("not a size"));
-// checks both the code and the words.
+// checks both the code and the message.
 inline std::string Refusal(const absl::Status& status, Code code = Code::kInvalidArgument) {
   if (status.code() == code) return std::string(Message(status));
   return "<" + absl::StatusCodeToString(status.code()) + ">";

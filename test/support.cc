@@ -42,9 +42,9 @@ std::string RandomBytes(std::size_t size, std::uint64_t seed) {
   return bytes;
 }
 
-bool Eventually(const std::function<bool()>& condition, absl::Duration limit) {
+bool Eventually(const std::function<bool()>& condition, absl::Duration timeout) {
   Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + limit;
+  const absl::Time deadline = clock.Now() + timeout;
   while (!condition()) {
     if (clock.Now() > deadline) return false;
     clock.SleepFor(absl::Milliseconds(5), {});
@@ -52,9 +52,9 @@ bool Eventually(const std::function<bool()>& condition, absl::Duration limit) {
   return true;
 }
 
-std::uint64_t NumberFromEnvironment(const char* name, std::uint64_t otherwise) {
+std::uint64_t NumberFromEnvironment(const char* name, std::uint64_t fallback) {
   const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stoull(text);
+  return text == nullptr ? fallback : std::stoull(text);
 }
 
 }  // namespace warmset::test

@@ -1,6 +1,6 @@
 #pragma once
 
-// Small things that most tests need.
+// Helpers that most tests need.
 
 #include <cstdint>
 #include <functional>
@@ -55,10 +55,12 @@ class FakeClock : public Clock {
 // The same bytes for the same seed.
 std::string RandomBytes(std::size_t size, std::uint64_t seed);
 
-// Polls until `condition` holds. The limit is there to end a broken test, not to time a good one.
-bool Eventually(const std::function<bool()>& condition, absl::Duration limit = absl::Seconds(60));
+// Polls until `condition` holds, and returns false on timeout. The timeout only stops a broken test
+// from hanging; do not use it to assert on timing.
+bool Eventually(const std::function<bool()>& condition, absl::Duration timeout = absl::Seconds(60));
 
-// The number in the environment variable `name`, by which a soak lengthens or reseeds a test.
-std::uint64_t NumberFromEnvironment(const char* name, std::uint64_t otherwise);
+// Returns the number in the environment variable `name`, or `fallback` if it is unset. Soak runs
+// use such variables to lengthen or reseed a test.
+std::uint64_t NumberFromEnvironment(const char* name, std::uint64_t fallback);
 
 }  // namespace warmset::test

@@ -33,7 +33,7 @@ absl::StatusOr<std::uint64_t> ParseTierSize(std::string_view text) {
 
 struct KeepFree {
   std::uint64_t bytes = 0;
-  double share = 0;
+  double fraction = 0;
 };
 
 absl::StatusOr<KeepFree> ParseKeepFree(std::string_view text) {
@@ -46,9 +46,9 @@ absl::StatusOr<KeepFree> ParseKeepFree(std::string_view text) {
   double percent = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent);
   if (error == std::errc() && end == digits.end() && percent >= 0 && percent < 100) {
-    return KeepFree{.share = percent / 100};
+    return KeepFree{.fraction = percent / 100};
   }
-  return Error(Code::kInvalidArgument, "{} is not a share from 0% to below 100%", Quote(text));
+  return Error(Code::kInvalidArgument, "{} is not a percentage from 0% to below 100%", Quote(text));
 }
 
 absl::StatusOr<std::string> ParseNamespace(std::string_view text) {
@@ -65,11 +65,11 @@ absl::StatusOr<TierConfig> ParseTier(const Field& field) {
   KeepFree keep_free;
   RETURN_IF_ERROR(Take(fields, "keepFree", ParseKeepFree, keep_free));
   tier.keep_free_bytes = keep_free.bytes;
-  tier.keep_free_fraction = keep_free.share;
+  tier.keep_free_fraction = keep_free.fraction;
   return tier;
 }
 
-// The settings of all schemes, each once.
+// The setting keys of all schemes, without duplicates.
 std::vector<std::string_view> AllSettingKeys() {
   std::vector<std::string_view> keys;
   for (const Scheme& scheme : AllSchemes()) {
@@ -80,7 +80,7 @@ std::vector<std::string_view> AllSettingKeys() {
   return keys;
 }
 
-// Those of `fields` that depend on the scheme of the origin's prefix.
+// Parses the fields that are specific to the scheme of the origin's prefix.
 absl::Status ParseSettings(const Field& entry, const Field::Map& fields, OriginConfig& origin) {
   const Scheme& scheme = SchemeOf(origin.prefix);
   for (const std::string_view key : AllSettingKeys()) {
@@ -118,7 +118,7 @@ absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
   return origin;
 }
 
-// The entries of the list under `key`, no two of which may have the same `identity`.
+// Parses the list under `key`. No two entries may have the same `identity`.
 template <typename T, typename Identity>
 absl::StatusOr<std::vector<T>> ParseEntries(const Field::Map& fields, const std::string& key,
                                             absl::StatusOr<T> (*parse)(const Field&),
@@ -136,7 +136,8 @@ absl::StatusOr<std::vector<T>> ParseEntries(const Field::Map& fields, const std:
   return entries;
 }
 
-// YAML::Load ignores all documents but the first, and YAML::LoadAll never ends on some bad input.
+// Checked by hand because YAML::Load ignores all documents but the first, and YAML::LoadAll loops
+// forever on some bad input.
 absl::Status CheckOneDocument(std::string_view yaml) {
   bool begun = false;
   bool ended = false;
@@ -153,19 +154,21 @@ absl::Status CheckOneDocument(std::string_view yaml) {
   return absl::OkStatus();
 }
 
-// An alias stands for a whole value, so a small text can mean gigabytes, or hold itself.
+// Limits the size of the document with its aliases expanded. Aliases let a small file expand to
+// gigabytes, or contain itself.
 absl::Status CheckAliases(const YAML::Node& root) {
   constexpr std::size_t kMaxBytes = 32 * kMiB;
-  constexpr std::size_t kBytesPerNode = 32;  // With no alias, the most comes to about half.
+  // The largest file without aliases counts as about half of kMaxBytes.
+  constexpr std::size_t kBytesPerNode = 32;
   std::size_t bytes = 0;
-  std::vector<YAML::Node> waiting = {root};
+  std::vector<YAML::Node> pending = {root};
   const auto add = [&](const YAML::Node& node) {
     bytes += kBytesPerNode + node.Scalar().size();
-    if (node.size() > 0) waiting.push_back(node);
+    if (node.size() > 0) pending.push_back(node);
   };
-  while (!waiting.empty()) {
-    const YAML::Node node = waiting.back();
-    waiting.pop_back();
+  while (!pending.empty()) {
+    const YAML::Node node = pending.back();
+    pending.pop_back();
     for (const auto& item : node) {
       if (node.IsMap()) add(item.first);
       add(node.IsMap() ? item.second : item);
@@ -179,8 +182,9 @@ absl::Status CheckAliases(const YAML::Node& root) {
   return absl::OkStatus();
 }
 
-// What gets into a file by pasting, and is hard to see there. Empty if there is no such thing.
-std::string PastingHint(std::string_view yaml) {
+// Returns a suffix for an error message if the text has a copy-and-paste artifact that is hard to
+// spot: a Markdown fence or a no-break space. Otherwise returns "".
+std::string CopyPasteHint(std::string_view yaml) {
   int number = 0;
   for (const std::string_view line : Split(yaml, "\n")) {
     ++number;
@@ -193,8 +197,8 @@ std::string PastingHint(std::string_view yaml) {
 }
 
 absl::StatusOr<YAML::Node> Load(std::string_view yaml) {
-  // yaml-cpp detects the encoding, but does not end a line at a lone CR. It would take a whole file
-  // that starts with a comment for that comment.
+  // yaml-cpp detects the encoding, but does not end a line at a lone CR. If a file with CR line
+  // endings starts with a comment, yaml-cpp would read the whole file as that comment.
   const std::string text = NormalizeTextFile(yaml);
   RETURN_IF_ERROR(CheckOneDocument(text));
   try {
@@ -236,7 +240,7 @@ absl::StatusOr<Config> ParseConfig(std::string_view yaml) {
   if (yaml.size() > kMaxConfigBytes) return Invalid("it is larger than the limit of 1 MiB");
   absl::StatusOr<Config> config = ParseDocument(yaml);
   if (config.ok()) return config;
-  return Error(config.status().code(), "{}{}", Message(config.status()), PastingHint(yaml));
+  return Error(config.status().code(), "{}{}", Message(config.status()), CopyPasteHint(yaml));
 }
 
 absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& source,

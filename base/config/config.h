@@ -19,19 +19,19 @@ struct TierConfig {
   std::string name;
   std::vector<std::string> paths;           // Absolute; may hold shell wildcards.
   std::optional<std::uint64_t> size_bytes;  // For each file system.
-  // `keepFree`, as a size or as a share of the file system. The other one is zero.
+  // `keepFree`, as a size or as a fraction of the file system. The other one is zero.
   std::uint64_t keep_free_bytes = 0;
   double keep_free_fraction = 0;
 };
 
-// An entry of `origins`. Which keys it takes is up to the scheme of its prefix; see scheme.h.
+// An entry of `origins`. The scheme of its prefix decides which YAML keys it accepts; see scheme.h.
 struct OriginConfig {
-  // `credentials`: whose keys are used.
+  // `credentials`: where the credentials come from.
   enum class Keys {
-    kClaim,
-    kSecret,   // Those in `secret`, a Secret in the driver's namespace.
+    kClaim,    // The claim's Secret.
+    kSecret,   // `secret`, a Secret in the driver's namespace.
     kAmbient,  // The driver's own service account, by web identity or pod identity.
-    kRole,     // The same, as `role_arn`.
+    kRole,     // Like kAmbient, but assuming the role `role_arn`.
   };
 
   struct Account {
@@ -39,10 +39,11 @@ struct OriginConfig {
     std::uint32_t gid = 0;
   };
 
-  // Whether it is read as somebody that the administrator chose, and not as the claim.
+  // Whether the origin is accessed with an identity that the administrator chose, instead of with
+  // the claim's credentials.
   bool HasOwnIdentity() const;
 
-  // `scheme_settings` as the scheme's own struct, which has its defaults if nothing was set.
+  // Returns `scheme_settings` as the scheme's own struct, or that struct's defaults if it is unset.
   template <typename Settings>
   const Settings& Get() const {
     static const Settings defaults{};
@@ -62,11 +63,12 @@ struct OriginConfig {
   bool writable = false;
   std::uint64_t bytes_per_second = 0;  // `bandwidthPerNode`; 0 for no limit.
 
-  // Whom it is read as, which also decides who shares cached bytes. A scheme sets those that apply.
+  // The identity used to access the origin, which also decides which claims share cached data. Each
+  // scheme sets the fields that apply to it.
   Keys keys = Keys::kClaim;
   std::string secret;
   std::string role_arn;
-  std::string user;                // A name that the origin takes without proof.
+  std::string user;                // A user name that the origin does not authenticate.
   std::optional<Account> read_as;  // An account on the node.
 
   // For an origin that is reached over HTTP.
@@ -74,7 +76,7 @@ struct OriginConfig {
   std::string proxy;      // "http://proxy.corp:3128"
   std::string endpoint;   // Empty for the scheme's public service.
 
-  // What only the origin's own directory reads, in a struct that it defines.
+  // Scheme-specific settings, in a struct that only cache/origin/NAME defines and reads.
   std::any scheme_settings;
 };
 
@@ -96,8 +98,9 @@ absl::StatusOr<Config> ParseConfig(std::string_view yaml);
 absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& source,
                                         std::string_view name_space);
 
-// One origin for each scheme, as the environment describes it. Each covers its whole scheme, and is
-// writable if the scheme can be. They serve a host whose configuration has no origins.
+// Returns one origin for each scheme, configured from environment variables. Each covers its whole
+// scheme, and is writable if the scheme supports writes. Used on a host whose configuration has no
+// origins.
 absl::StatusOr<std::vector<OriginConfig>> OriginsFromEnvironment();
 
 }  // namespace warmset

@@ -1,4 +1,4 @@
-// What administrators and users write: config.h and options.h.
+// Tests of config.h and options.h.
 
 #include "base/config/config.h"
 
@@ -49,15 +49,15 @@ std::string EndLinesWith(std::string_view text, std::string_view ending) {
 }
 
 // ASCII text in UTF-8, UTF-16 or UTF-32, whose code units are 1, 2 or 4 bytes wide.
-std::string Encode(std::string_view ascii, std::size_t width, bool big_endian, bool with_mark) {
+std::string Encode(std::string_view ascii, std::size_t width, bool big_endian, bool with_bom) {
   std::string bytes;
   const auto append = [&](std::string unit) {
     unit.resize(width);
     if (big_endian) std::ranges::reverse(unit);
     bytes += unit;
   };
-  if (with_mark && width == 1) bytes = "\xef\xbb\xbf";
-  if (with_mark && width > 1) append("\xff\xfe");
+  if (with_bom && width == 1) bytes = "\xef\xbb\xbf";
+  if (with_bom && width > 1) append("\xff\xfe");
   for (const char c : ascii) append(std::string(1, c));
   return bytes;
 }
@@ -65,11 +65,11 @@ std::string Encode(std::string_view ascii, std::size_t width, bool big_endian, b
 TEST_CASE("A configuration loads in every encoding, with every line ending") {
   const std::size_t width = GENERATE(1, 2, 4);
   const bool big_endian = GENERATE(false, true);
-  const bool with_mark = GENERATE(false, true);
+  const bool with_bom = GENERATE(false, true);
   const std::string ending = GENERATE(as<std::string>(), "\n", "\r\n", "\r");
-  CAPTURE(width, big_endian, with_mark, Printable(ending));
+  CAPTURE(width, big_endian, with_bom, Printable(ending));
   const auto parse = [&](std::string_view text) {
-    return ParseConfig(Encode(EndLinesWith(text, ending), width, big_endian, with_mark));
+    return ParseConfig(Encode(EndLinesWith(text, ending), width, big_endian, with_bom));
   };
   const Config config = Ok(parse("# note\n" + std::string(kConfig)));
   CHECK(config.tiers.size() == 2);
@@ -78,7 +78,7 @@ TEST_CASE("A configuration loads in every encoding, with every line ending") {
   if (width < 4) CHECK_THAT(Refusal(parse("# note\n\nxyzzy: 1")), Contains("line 3: "));
 }
 
-TEST_CASE("A configuration means the same however it was saved") {
+TEST_CASE("A configuration parses the same with any white space, line endings or byte-order mark") {
   const std::string text = GENERATE(std::string(kConfig), EndLinesWith(kConfig, "  \n"),
                                     "# note\r" + EndLinesWith(kConfig, "\r"),
                                     "\xef\xbb\xbf" + EndLinesWith(kConfig, "\r\n"));
@@ -107,7 +107,7 @@ TEST_CASE("An empty configuration has the defaults") {
   }
 }
 
-TEST_CASE("A bad configuration is refused by line, field and cause") {
+TEST_CASE("A configuration error names the line, the field and the cause") {
   const std::string tier = "tiers:\n- name: a\n  paths: [/a]\n  ";
   const std::string origin = "origins:\n- prefix: s3://b\n  ";
   const std::vector<std::pair<std::string, std::string>> cases = {
@@ -155,7 +155,7 @@ TEST_CASE("A bad configuration is refused by line, field and cause") {
   for (const auto& [text, cause] : cases) CHECK_THAT(Refusal(ParseConfig(text)), Contains(cause));
 }
 
-TEST_CASE("An origin is writable only if it says so") {
+TEST_CASE("An origin is writable only if it is configured to be") {
   const Config config =
       Ok(ParseConfig("origins: [{prefix: s3://a}, {prefix: s3://b, writable: true}]"));
   CHECK(!config.origins[0].writable);
@@ -173,7 +173,7 @@ TEST_CASE("An origin is writable only if it says so") {
   CHECK(mixed.options.dir_mode == 0750);
 }
 
-TEST_CASE("A key pasted into the configuration is not repeated") {
+TEST_CASE("A secret pasted into the configuration is not echoed in the error") {
   for (const char* line : {"endpoint: https://id:Hunter2@minio", "credentials: id:Hunter2",
                            "credentials: {secret: Hunter2}", "credentials: {secretKey: Hunter2}",
                            "credentials: {secretKey:Hunter2}", "secretKey: Hunter2"}) {
@@ -191,7 +191,7 @@ TEST_CASE("caBundle is PEM text or a path to it") {
   }
 }
 
-TEST_CASE("The longest prefix wins by whole segments, and alone says who may use it") {
+TEST_CASE("The longest prefix by whole segments wins, and only its namespaces apply") {
   Config config = Ok(ParseConfig(kConfig));
   if (GENERATE(false, true)) std::swap(config.origins.front(), config.origins.back());
   const auto find = [&](const char* source, const char* name_space) {
@@ -207,7 +207,7 @@ TEST_CASE("The longest prefix wins by whole segments, and alone says who may use
   CHECK_THAT(Refusal(find("s3://b", "a"), Code::kPermissionDenied), Contains("no origin covers"));
 }
 
-TEST_CASE("Options are read as people write them") {
+TEST_CASE("Options tolerate white space and mixed case") {
   const DatasetOptions options = Ok(ParseDatasetOptions({{"source", " s3://b/p/\n"},
                                                          {"secret", "reader "},
                                                          {"refresh", "Never"},
@@ -226,7 +226,7 @@ TEST_CASE("Options are read as people write them") {
   CHECK(options.dir_mode == 0550);
 }
 
-TEST_CASE("A bad option is refused by key and cause") {
+TEST_CASE("An option error names the key and the cause") {
   const auto refusal = [](const std::string& key, const std::string& value) {
     return Refusal(ParseDatasetOptions({{key, value}, {"source", "s3://b"}}));
   };

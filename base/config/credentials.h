@@ -10,8 +10,9 @@ namespace warmset {
 
 using SecretData = std::map<std::string, std::string>;
 
-// What proves a reader to an origin; all empty for anonymous access. They never go to a log, an
-// Event or a disk. Each scheme maps its own keys onto these fields, and its origin reads them back.
+// Credentials for an origin; all empty for anonymous access. They must never be written to a log,
+// an Event or a disk. Each scheme maps the keys of its Secret onto these fields, and its origin
+// reads them.
 struct Credentials {
   // For a bucket or another HTTP service: an account, its secret, and a token.
   std::string access_key_id;
@@ -29,20 +30,21 @@ struct Credentials {
   // From the variables that `scheme` reads on a host; anonymous if none is set.
   static absl::StatusOr<Credentials> FromEnvironment(std::string_view scheme);
 
-  // To and from node::Keys, which this header spares its readers.
-  template <typename Keys>
-  static Credentials Of(const Keys& keys) {
-    return {keys.access_key_id(),    keys.secret_access_key(), keys.session_token(),
-            keys.delegation_token(), keys.principal(),         keys.keytab()};
+  // Conversions from and to the protobuf message with the same fields. They are templates so that
+  // this header does not need protobuf.
+  template <typename Proto>
+  static Credentials Of(const Proto& proto) {
+    return {proto.access_key_id(),    proto.secret_access_key(), proto.session_token(),
+            proto.delegation_token(), proto.principal(),         proto.keytab()};
   }
-  template <typename Keys>
-  void CopyTo(Keys& keys) const {
-    keys.set_access_key_id(access_key_id);
-    keys.set_secret_access_key(secret_access_key);
-    keys.set_session_token(session_token);
-    keys.set_delegation_token(delegation_token);
-    keys.set_principal(principal);
-    keys.set_keytab(keytab);
+  template <typename Proto>
+  void CopyTo(Proto& proto) const {
+    proto.set_access_key_id(access_key_id);
+    proto.set_secret_access_key(secret_access_key);
+    proto.set_session_token(session_token);
+    proto.set_delegation_token(delegation_token);
+    proto.set_principal(principal);
+    proto.set_keytab(keytab);
   }
 
   bool anonymous() const { return *this == Credentials(); }

@@ -27,16 +27,17 @@ absl::StatusOr<Dataset> ResolveParts(const Config& config, std::string_view name
   Dataset dataset;
   ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options));
   RETURN_IF_ERROR(Annotate(CheckTier(config, dataset.options.tier), "tier"));
-  std::set<std::string> reach;
+  std::set<std::string> scoped_sources;
   for (const NamedSource& source : dataset.options.sources) {
     ASSIGN_OR_RETURN(OriginConfig origin, FindOrigin(config, source.url, name_space));
     const bool shared = origin.share_across_namespaces || origin.HasOwnIdentity();
     std::string scope =
         shared ? "origin/" + origin.prefix.ToString() : fmt::format("namespace/{}", name_space);
-    reach.insert(scope + " " + source.url.ToString());
+    scoped_sources.insert(scope + " " + source.url.ToString());
     Dataset::Part& part =
         dataset.parts.emplace_back(Dataset::Part{source, std::move(origin), std::move(scope)});
-    // What a claim's own keys could read must not land in a scope that others share by default.
+    // Ignore the claim's Secret here. Otherwise data that only the claim's credentials can read
+    // would be cached in a scope that other claims share by default.
     if (part.origin.HasOwnIdentity()) part.source.secret.clear();
     dataset.writable |= asks_to_write && part.origin.writable;
   }
@@ -44,7 +45,7 @@ absl::StatusOr<Dataset> ResolveParts(const Config& config, std::string_view name
     ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options, /*writable=*/true));
   }
   std::string identity;
-  for (const std::string& line : reach) identity += line + "\n";
+  for (const std::string& line : scoped_sources) identity += line + "\n";
   dataset.id = ToHex(Sha256(identity).substr(0, kIdBytes));
   return dataset;
 }

@@ -1,7 +1,8 @@
 #pragma once
 
-// A claim's options, joined with the administrator's configuration. The controller and the nodes
-// each do this for themselves, and so agree on what a claim may read and whom it shares with.
+// Combines a claim's options with the administrator's configuration. The controller and the nodes
+// each compute this independently, and so agree on what a claim may read and which claims share its
+// cached data.
 
 #include <map>
 #include <string>
@@ -18,15 +19,15 @@ struct Dataset {
   struct Part {
     NamedSource source;
     OriginConfig origin;
-    std::string scope;  // Parts of one scope share cached bytes.
+    std::string scope;  // Parts with the same scope share cached data.
   };
 
   DatasetOptions options;
   std::vector<Part> parts;  // One for each of options.sources.
-  bool writable = false;    // It asks to write, and the origin of some part allows that.
+  bool writable = false;    // The claim asks to write, and at least one origin is writable.
 
-  // Equal for claims that have the same sources in the same scopes, and so the same cached bytes.
-  // It is fit to be the name of a label, and gives no path away.
+  // Equal for claims that have the same sources in the same scopes, and therefore the same cached
+  // data. It is a hash, so it is valid in a label's name and reveals no path.
   std::string id;
 };
 

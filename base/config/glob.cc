@@ -11,9 +11,9 @@ namespace warmset {
 namespace {
 
 constexpr std::size_t kMaxGlobs = 256;
-constexpr std::size_t kLongestGlob = 4096;
+constexpr std::size_t kMaxGlobBytes = 4096;
 
-// fnmatch(3) takes these mistakes as plain text or as no match, and would hide them.
+// Rejects mistakes that fnmatch(3) would silently treat as literal text or as a mismatch.
 absl::Status CheckSegment(std::string_view segment) {
   if (segment.empty() || segment == "." || segment == "..") {
     return Error(Code::kInvalidArgument, R"(it has an empty, "." or ".." segment)");
@@ -23,15 +23,16 @@ absl::Status CheckSegment(std::string_view segment) {
       if (++i == segment.size()) return Error(Code::kInvalidArgument, "a \\ escapes nothing");
     } else if (segment[i] == '[') {
       const bool negated = segment.find_first_of("!^", i) == i + 1;
-      i = segment.find(']', i + (negated ? 3 : 2));  // A ] that comes first is a member.
+      i = segment.find(']', i + (negated ? 3 : 2));  // A leading ] is a literal.
       if (i == std::string_view::npos) return Error(Code::kInvalidArgument, "a [ is not closed");
     }
   }
   return absl::OkStatus();
 }
 
-// On a mismatch only the latest "**" takes one more name: whatever an earlier one could take, it
-// can too. So the work is at most segments times names.
+// On a mismatch, backtracks only to the most recent "**", which consumes one more name. Earlier
+// ones need no retry, because the most recent can consume whatever they could. The cost is
+// therefore O(segments * names).
 bool MatchNames(std::span<const std::string> segments, std::span<const std::string> names) {
   std::size_t segment = 0;
   std::size_t name = 0;
@@ -65,8 +66,8 @@ Globs Globs::All() {
 }
 
 absl::StatusOr<Globs::Pattern> Globs::ParsePattern(std::string_view text) {
-  if (text.size() > kLongestGlob) {
-    return Error(Code::kInvalidArgument, "it is longer than {} bytes", kLongestGlob);
+  if (text.size() > kMaxGlobBytes) {
+    return Error(Code::kInvalidArgument, "it is longer than {} bytes", kMaxGlobBytes);
   }
   Pattern pattern{.negated = text.starts_with('!')};
   if (pattern.negated) text.remove_prefix(1);

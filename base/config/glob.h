@@ -10,8 +10,8 @@
 namespace warmset {
 
 // Selects files by gitignore's rules: `*`, `?`, `[a-z]`, `**`, `!`, and a slash to anchor a
-// pattern. A pattern that matches a directory selects everything in it. The last pattern to match
-// decides, so unlike in git, `!` also takes files out of a directory that was selected whole.
+// pattern. A pattern that matches a directory selects everything in it. The last matching pattern
+// wins, so unlike in git, `!` can exclude files from a directory that an earlier pattern selected.
 class Globs {
  public:
   // Selects nothing.
@@ -22,7 +22,7 @@ class Globs {
   // InvalidArgument names the bad pattern, or the limit of 256.
   static absl::StatusOr<Globs> Parse(std::span<const std::string> patterns);
 
-  // `path` is a file's, relative to the volume's root: "train/0007.tar".
+  // `path` is a file's path relative to the volume's root: "train/0007.tar".
   bool Match(std::string_view path) const;
 
  private:

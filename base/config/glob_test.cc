@@ -15,7 +15,7 @@ using Strings = std::vector<std::string>;
 
 TEST_CASE("Globs follow gitignore's rules") {
   struct Case {
-    Strings patterns, selected, left;
+    Strings patterns, selected, excluded;
   };
   const std::vector<Case> cases = {
       {{}, {}, {"a"}},
@@ -31,16 +31,16 @@ TEST_CASE("Globs follow gitignore's rules") {
       {{R"(\*\!)", "[]]"}, {"*!", "]"}, {"a!"}},
       {{" train/ \r", "!*.tmp", "keep.tmp"}, {"train/a", "train/keep.tmp"}, {"train/a.tmp", "b"}},
   };
-  for (const auto& [patterns, selected, left] : cases) {
+  for (const auto& [patterns, selected, excluded] : cases) {
     CAPTURE(patterns);
     const Globs globs = Ok(Globs::Parse(patterns));
     for (const std::string& path : selected) CHECK(globs.Match(path));
-    for (const std::string& path : left) CHECK_FALSE(globs.Match(path));
+    for (const std::string& path : excluded) CHECK_FALSE(globs.Match(path));
   }
   CHECK(Globs::All().Match("any/.thing"));
 }
 
-TEST_CASE("Globs that would take a backtracking matcher for ever still end") {
+TEST_CASE("Pathological globs do not take exponential time") {
   std::string stars;
   std::string directories;
   std::string path;
@@ -54,7 +54,7 @@ TEST_CASE("Globs that would take a backtracking matcher for ever still end") {
   CHECK(globs.Match(path + "b"));
 }
 
-TEST_CASE("Bad globs are named") {
+TEST_CASE("A glob error quotes the bad glob") {
   for (const char* text : {"", "!", "a//b", "../a", "[a-", "[]", "a\\"}) {
     CHECK_THAT(Refusal(Globs::Parse(Strings{"ok", text})), Contains("bad glob " + Quote(text)));
   }

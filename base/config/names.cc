@@ -31,7 +31,8 @@ std::size_t EditDistance(std::string_view from, std::string_view to) {
 }  // namespace
 
 absl::Status UnknownKey(std::string_view key, std::span<const std::string_view> known) {
-  // With no space after its colon, a YAML key runs on into its value, which may be a secret.
+  // Without a space after the colon, YAML parses the value as part of the key. The value may be a
+  // secret, so it is left out of the message.
   const std::size_t colon = key.find(':');
   key = key.substr(0, std::min(colon, kMaxShown));
   if (colon != std::string_view::npos) {
@@ -80,7 +81,8 @@ absl::StatusOr<std::string> ParseWord(std::string_view text) {
   };
   if (text.size() <= 63 && std::ranges::all_of(text, plain)) return std::string(text);
   return Error(Code::kInvalidArgument,
-               "{} is not up to 63 letters, digits, dots, dashes and underscores", Quote(text));
+               "{} is not a valid name: use up to 63 letters, digits, dots, dashes and underscores",
+               Quote(text));
 }
 
 bool IsKubernetesName(std::string_view name) {

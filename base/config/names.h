@@ -12,19 +12,20 @@
 
 namespace warmset {
 
-// InvalidArgument for a key that is none of `known`, with the nearest of them if one is near, and
-// otherwise all of them.
+// Returns InvalidArgument for a key that is not in `known`. The message suggests the closest known
+// key if there is a close one, and otherwise lists them all.
 absl::Status UnknownKey(std::string_view key, std::span<const std::string_view> known);
 
-// The same for a value. `also` names what else it may be, if anything.
+// Like UnknownKey, for a value. `also` describes any other accepted values.
 absl::Status UnknownWord(std::string_view word, std::span<const std::string_view> known,
                          std::string_view also = "");
 
-// The place of `word` among `known`, whatever its case; or UnknownWord.
+// Returns the index of `word` in `known`, ignoring the case of `word`, or the UnknownWord error.
 absl::StatusOr<std::size_t> FindWord(std::string_view word, std::span<const std::string_view> known,
                                      std::string_view also = "");
 
-// The one of `known` that `word` may be a misspelling of, if there is one.
+// Returns the entry of `known` with the smallest edit distance from `word`, if it is close enough
+// for `word` to be a typo.
 std::optional<std::string_view> Nearest(std::string_view word,
                                         std::span<const std::string_view> known,
                                         std::size_t max_edits = SIZE_MAX);
@@ -32,10 +33,10 @@ std::optional<std::string_view> Nearest(std::string_view word,
 // Up to 63 letters, digits, dots, dashes and underscores: the name of a tier or a region.
 absl::StatusOr<std::string> ParseWord(std::string_view text);
 
-// Whether Kubernetes could have an object of this name.
+// Whether `name` is a valid name for a Kubernetes object.
 bool IsKubernetesName(std::string_view name);
 
-// The message leaves `name` out: what is pasted here by mistake is often the secret itself.
+// The error omits `name`, because users often paste the secret itself here by mistake.
 absl::Status CheckSecretName(std::string_view name);
 
 }  // namespace warmset

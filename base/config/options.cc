@@ -17,7 +17,7 @@ namespace warmset {
 namespace {
 
 constexpr std::size_t kMaxSources = 64;
-constexpr std::size_t kLongestToken = 256;
+constexpr std::size_t kMaxTokenBytes = 256;
 constexpr std::string_view kListSeparators = ",\n";
 
 constexpr auto kKeys = std::to_array<std::string_view>(
@@ -39,8 +39,8 @@ absl::StatusOr<std::uint32_t> ParseCopies(std::string_view text) {
 }
 
 absl::StatusOr<std::string> ParseToken(std::string_view text) {
-  if (text.size() <= kLongestToken) return Printable(text);
-  return Error(Code::kInvalidArgument, "it is longer than {} bytes", kLongestToken);
+  if (text.size() <= kMaxTokenBytes) return Printable(text);
+  return Error(Code::kInvalidArgument, "it is longer than {} bytes", kMaxTokenBytes);
 }
 
 absl::StatusOr<absl::Duration> ParseInterval(std::string_view text) {
@@ -54,7 +54,7 @@ absl::StatusOr<Globs> ParseGlobs(std::string_view text) {
   return Globs::Parse(std::vector<std::string>(items.begin(), items.end()));
 }
 
-// The text before the first "=", unless that lies in a URL, as in s3://b/dt=2024.
+// Returns the text before the first "=", unless the "=" is inside a URL, as in s3://b/dt=2024.
 std::optional<std::string_view> NameIn(std::string_view pair) {
   const std::size_t equals = pair.find('=');
   if (equals == std::string_view::npos || equals > pair.find("://")) return std::nullopt;
@@ -69,12 +69,13 @@ absl::Status CheckSourceName(std::string_view name) {
   if (plain && !name.empty() && name.size() <= NAME_MAX && name != "." && name != "..") {
     return absl::OkStatus();
   }
-  return Error(Code::kInvalidArgument,
-               "{} is not a name for a directory: letters, digits, dots, dashes and underscores",
-               QuoteUrl(name));
+  return Error(
+      Code::kInvalidArgument,
+      "{} is not a valid directory name: use letters, digits, dots, dashes and underscores",
+      QuoteUrl(name));
 }
 
-// One name serves every source that can take a Secret.
+// `text` is either SOURCE=SECRET pairs, or one Secret name for every source that takes a Secret.
 absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sources) {
   const auto takes_secret = [](const NamedSource& source) {
     return SchemeOf(source.url).TakesCredentials();
@@ -87,7 +88,7 @@ absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sour
   for (const std::string_view pair : SplitList(text, kListSeparators)) {
     const auto source = std::ranges::find(sources, NameIn(pair).value_or(""), &NamedSource::name);
     if (source == sources.end()) {
-      // What was pasted here by mistake may be a key, so it is not repeated.
+      // The text may be a secret that was pasted by mistake, so the error omits it.
       std::vector<std::string_view> names;
       names.reserve(sources.size());
       for (const NamedSource& known : sources) names.push_back(known.name);
@@ -107,8 +108,9 @@ absl::Status AssignSecrets(std::string_view text, std::vector<NamedSource>& sour
   return absl::OkStatus();
 }
 
-// These come with pasted text. A glob or a path would take them in, and then name nothing.
-absl::Status CheckVisible(std::string_view text) {
+// These characters come from copy and paste. A glob or a path would accept them, and then match
+// nothing.
+absl::Status CheckNoInvisibleCharacters(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
   if (text.starts_with(kByteOrderMark)) {
     return absl::InvalidArgumentError("it begins with a byte-order mark");
@@ -120,32 +122,32 @@ absl::Status CheckVisible(std::string_view text) {
 }
 
 template <typename T, typename Target>
-absl::Status Keep(absl::StatusOr<T> parsed, Target& target) {
+absl::Status Assign(absl::StatusOr<T> parsed, Target& target) {
   ASSIGN_OR_RETURN(target, std::move(parsed));
   return absl::OkStatus();
 }
 
-// `key` is one of kKeys, and the sources are known.
-absl::Status Set(std::string_view key, std::string_view text, DatasetOptions& options) {
+// `key` must be one of kKeys, and options.sources must already be parsed.
+absl::Status SetOption(std::string_view key, std::string_view text, DatasetOptions& options) {
   const bool none = ToLower(text) == "none";
   if (key == "secret") return AssignSecrets(text, options.sources);
-  if (key == "prewarm") return Keep(Selection::Parse(text), options.prewarm);
-  if (key == "prewarm-copies") return Keep(ParseCopies(text), options.prewarm_copies);
-  if (key == "prewarm-nodes") return Keep(LabelSelector::Parse(text), options.prewarm_nodes);
-  if (key == "prewarm-bandwidth") return Keep(ParseRate(text), options.prewarm_bytes_per_second);
-  if (key == "placement") return Keep(ParsePlacement(text), options.placement);
-  if (key == "wait-timeout") return Keep(ParseDuration(text), options.wait_timeout);
-  if (key == "refresh") return Keep(RefreshPolicy::Parse(text), options.refresh);
-  if (key == "refresh-now") return Keep(ParseToken(text), options.refresh_now);
-  if (key == "evict-now") return Keep(ParseToken(text), options.evict_now);
-  if (key == "always-fresh" && !none) return Keep(ParseGlobs(text), options.always_fresh);
-  if (key == "tier") return Keep(ParseToken(text), options.tier);
-  if (key == "uid") return Keep(ParseUserId(text), options.uid);
-  if (key == "gid") return Keep(ParseUserId(text), options.gid);
-  if (key == "file-mode") return Keep(ParseMode(text), options.file_mode);
-  if (key == "dir-mode") return Keep(ParseMode(text), options.dir_mode);
-  if (key == "write-quota" && !none) return Keep(ParseBytes(text), options.write_quota_bytes);
-  if (key == "upload-interval") return Keep(ParseInterval(text), options.upload_interval);
+  if (key == "prewarm") return Assign(Selection::Parse(text), options.prewarm);
+  if (key == "prewarm-copies") return Assign(ParseCopies(text), options.prewarm_copies);
+  if (key == "prewarm-nodes") return Assign(LabelSelector::Parse(text), options.prewarm_nodes);
+  if (key == "prewarm-bandwidth") return Assign(ParseRate(text), options.prewarm_bytes_per_second);
+  if (key == "placement") return Assign(ParsePlacement(text), options.placement);
+  if (key == "wait-timeout") return Assign(ParseDuration(text), options.wait_timeout);
+  if (key == "refresh") return Assign(RefreshPolicy::Parse(text), options.refresh);
+  if (key == "refresh-now") return Assign(ParseToken(text), options.refresh_now);
+  if (key == "evict-now") return Assign(ParseToken(text), options.evict_now);
+  if (key == "always-fresh" && !none) return Assign(ParseGlobs(text), options.always_fresh);
+  if (key == "tier") return Assign(ParseToken(text), options.tier);
+  if (key == "uid") return Assign(ParseUserId(text), options.uid);
+  if (key == "gid") return Assign(ParseUserId(text), options.gid);
+  if (key == "file-mode") return Assign(ParseMode(text), options.file_mode);
+  if (key == "dir-mode") return Assign(ParseMode(text), options.dir_mode);
+  if (key == "write-quota" && !none) return Assign(ParseBytes(text), options.write_quota_bytes);
+  if (key == "upload-interval") return Assign(ParseInterval(text), options.upload_interval);
   return absl::OkStatus();
 }
 
@@ -154,7 +156,7 @@ absl::StatusOr<DatasetOptions> ParseEachOption(const std::map<std::string, std::
   std::map<std::string_view, std::string_view> given;
   for (const auto& [key, value] : values) {
     if (std::ranges::count(kKeys, Trim(key)) == 0) return UnknownKey(Trim(key), kKeys);
-    RETURN_IF_ERROR(Annotate(CheckVisible(Trim(value)), "{}", Trim(key)));
+    RETURN_IF_ERROR(Annotate(CheckNoInvisibleCharacters(Trim(value)), "{}", Trim(key)));
     if (!Trim(value).empty()) given[Trim(key)] = Trim(value);
   }
   if (!given.contains("source")) {
@@ -167,9 +169,9 @@ absl::StatusOr<DatasetOptions> ParseEachOption(const std::map<std::string, std::
     options.file_mode = 0666;
     options.dir_mode = 0777;
   }
-  RETURN_IF_ERROR(Annotate(Keep(ParseSources(given["source"]), options.sources), "source"));
+  RETURN_IF_ERROR(Annotate(Assign(ParseSources(given["source"]), options.sources), "source"));
   for (const auto& [key, text] : given)
-    RETURN_IF_ERROR(Annotate(Set(key, text, options), "{}", key));
+    RETURN_IF_ERROR(Annotate(SetOption(key, text, options), "{}", key));
   return options;
 }
 
@@ -220,8 +222,8 @@ absl::StatusOr<Selection> Selection::Parse(std::string_view text) {
   if (word == kAll || word == "true" || word == "yes") {
     return Selection{std::string(kAll), Globs::All()};
   }
-  // Any word is a glob too. But a slip of the finger is likelier than a directory named "alll".
   if (items.empty()) return Error(Code::kInvalidArgument, "it has no glob");
+  // Any word is also a valid glob, but "alll" is more likely a typo than a directory's name.
   if (items.size() == 1 && std::ranges::all_of(items[0], absl::ascii_isalpha)) {
     if (const auto nearest = Nearest(items[0], kWords, /*max_edits=*/1 + word.size() / 7)) {
       return Error(Code::kInvalidArgument,

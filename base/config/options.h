@@ -1,6 +1,6 @@
 #pragma once
 
-// What a user says about a dataset: a claim's `warmset.io/` annotations, or `mount --set`.
+// A user's options for a dataset: a claim's `warmset.io/` annotations, or `mount --set`.
 
 #include <cstdint>
 #include <map>
@@ -25,7 +25,7 @@ struct NamedSource {
   std::string secret;  // Empty for anonymous access.
 };
 
-// The value of `source`: one URL, or name=URL pairs, which come out sorted by name.
+// Parses `source`: one URL, or name=URL pairs. The result is sorted by name.
 absl::StatusOr<std::vector<NamedSource>> ParseSources(std::string_view text);
 
 // The normal form, which ParseSources reads. It leaves the secrets out.
@@ -40,8 +40,8 @@ struct Selection {
 
   bool none() const { return text.empty(); }
 
-  std::string text;  // In a normal form that Parse reads: empty, kMetadata, kAll or globs by line.
-  Globs globs;       // Selects nothing for the first two.
+  std::string text;  // Normalized, and valid for Parse: "", kMetadata, kAll or one glob per line.
+  Globs globs;       // Selects nothing if `text` is empty or kMetadata.
 };
 
 enum class Placement { kPrefer, kWait, kRequire, kNone };
@@ -62,7 +62,8 @@ struct DatasetOptions {
   absl::Duration wait_timeout = absl::Hours(1);
 
   RefreshPolicy refresh;
-  std::string refresh_now;  // Each new value of these two is a request.
+  // Opaque tokens. Each change of value requests one refresh or one eviction.
+  std::string refresh_now;
   std::string evict_now;
   std::optional<Globs> always_fresh;
 
@@ -77,8 +78,9 @@ struct DatasetOptions {
   absl::Duration upload_interval = absl::Seconds(30);  // For a file that stays open.
 };
 
-// The keys of `values` come without kAnnotationPrefix. InvalidArgument names the key and the cause,
-// and for an unknown key or word the nearest valid spelling. `writable` changes the default modes.
+// The keys of `values` have no kAnnotationPrefix. InvalidArgument names the key and the cause, and
+// suggests the closest valid spelling of an unknown key or value. `writable` changes the default
+// modes.
 absl::StatusOr<DatasetOptions> ParseDatasetOptions(const std::map<std::string, std::string>& values,
                                                    bool writable = false);
 

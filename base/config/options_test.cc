@@ -41,7 +41,7 @@ TEST_CASE("prewarm takes words and globs") {
   CHECK(text("train/, !*.tmp\r\n") == "train/\n!*.tmp");
 }
 
-TEST_CASE("A rate and a quota are read in any spelling") {
+TEST_CASE("A rate and a quota accept decimal and binary units in any case") {
   const auto [size, bytes] = GENERATE(table<std::string, std::uint64_t>({{"10GB", 10'000'000'000},
                                                                          {"10g", 10'000'000'000},
                                                                          {"10Gi", 10ULL << 30},
@@ -58,7 +58,7 @@ TEST_CASE("A bad value is refused with its key and its cause") {
   const std::vector<std::array<std::string, 3>> cases = {
       {"source", many, "limit of 64"},
       {"source", "a=s3://b,a=s3://c", "given twice"},
-      {"source", "..=s3://b", "not a name for a directory"},
+      {"source", "..=s3://b", "not a valid directory name"},
       {"source", "a=s3://b,s3://c", "not a name=URL pair"},
       {"source", "a=file:///mnt/../etc", "segment"},
       {"secret", "c=keys", "a source's name: a, f"},
@@ -73,10 +73,10 @@ TEST_CASE("A bad value is refused with its key and its cause") {
       {"placement", "requier", R"(did you mean "require"?)"},
       {"wait-timeout", "soon", "soon"},
       {"refresh", "onstart", R"(did you mean "on-start"?)"},
-      {"refresh", "never; 1h", "cannot be joined"},
+      {"refresh", "never; 1h", "cannot be combined"},
       {"refresh", "0 24 * * *", R"(the hour "24")"},
       {"refresh", "0 0 * *", "has 4"},
-      {"refresh", "0 0 30 feb *", "never comes"},
+      {"refresh", "0 0 30 feb *", "matches no date"},
       {"refresh", "10ms", "shorter than 1s"},
       {"evict-now", std::string(257, 'x'), "longer than 256"},
       {"write-quota", "lots", "lots"},
@@ -88,7 +88,7 @@ TEST_CASE("A bad value is refused with its key and its cause") {
   }
 }
 
-TEST_CASE("A refresh is due at the first time that any of its parts names") {
+TEST_CASE("A refresh is due at the earliest time of any of its schedules") {
   const auto next = [](const char* policy) {
     return Ok(RefreshPolicy::Parse(policy)).Next(At("2027-01-29 03:00"));  // A Friday.
   };
@@ -103,7 +103,7 @@ TEST_CASE("A refresh is due at the first time that any of its parts names") {
   CHECK(!Ok(RefreshPolicy::Parse("1h")).on_start);
 }
 
-TEST_CASE("Label selectors mean what they do to kubectl") {
+TEST_CASE("Label selectors match as they do in kubectl") {
   const auto selects = [](const char* selector) {
     return Ok(LabelSelector::Parse(selector)).Match({{"pool", "gpu"}, {"x.io/cards", "8"}});
   };
@@ -117,7 +117,7 @@ TEST_CASE("Label selectors mean what they do to kubectl") {
   }
 }
 
-TEST_CASE("Claims are one dataset exactly when they share their bytes") {
+TEST_CASE("Claims have the same dataset ID exactly when they share cached data") {
   const Config config = Ok(ParseConfig(R"(origins:
   - {prefix: "s3://own/"}
   - {prefix: "s3://public/", shareAcrossNamespaces: true}
@@ -149,7 +149,7 @@ origins: [{prefix: "s3://"}])"));
   CHECK_THAT(Refusal(resolve("ssd")), Contains("no tiers are configured"));
 }
 
-TEST_CASE("A claim's Secret is not used where the origin says whom to read as") {
+TEST_CASE("A claim's Secret is ignored if the origin has its own identity") {
   const Config config = Ok(ParseConfig(R"(origins:
   - {prefix: "s3://"}
   - {prefix: "hdfs://prod/", namenodes: "http://nn:1", user: training, namespaces: ["*"]})"));

@@ -14,9 +14,9 @@ namespace {
 
 struct CronField {
   std::string_view name;
-  int least;
-  int most;
-  std::string_view words;  // Of three letters each, from `least` on.
+  int min;
+  int max;
+  std::string_view words;  // Three-letter names for the values from `min` up.
 };
 
 constexpr auto kFields = std::to_array<CronField>({
@@ -37,32 +37,32 @@ constexpr auto kShorthands = std::to_array<std::pair<std::string_view, std::stri
     {"@annually", "0 0 1 1 *"},
 });
 
-// The 29th of February may be eight years away.
-constexpr int kLongestGapDays = 8 * 366;
+// The next 29 February can be eight years away.
+constexpr int kMaxGapDays = 8 * 366;
 
 absl::StatusOr<int> ParseNumber(std::string_view text, const CronField& field) {
   for (std::size_t at = 0; at < field.words.size(); at += 3) {
-    if (field.words.substr(at, 3) == text) return field.least + static_cast<int>(at / 3);
+    if (field.words.substr(at, 3) == text) return field.min + static_cast<int>(at / 3);
   }
   int number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error == std::errc() && end == text.end() && number >= field.least && number <= field.most) {
+  if (error == std::errc() && end == text.end() && number >= field.min && number <= field.max) {
     return number;
   }
   return Error(Code::kInvalidArgument, "the {} {} is not from {} to {}", field.name, Quote(text),
-               field.least, field.most);
+               field.min, field.max);
 }
 
-// "*", "5", "1-5" or any of them with "/2", by comma.
+// Parses a comma-separated list of "*", "5" or "1-5", each with an optional step such as "/2".
 absl::StatusOr<std::bitset<64>> ParseField(std::string_view text, const CronField& field) {
   std::bitset<64> set;
   for (const std::string_view item : Split(text, ",")) {
     const std::string_view range = item.substr(0, item.find('/'));
-    int first = field.least;
-    int last = field.most;
+    int first = field.min;
+    int last = field.max;
     int step = 1;
     if (range != item) {
-      ASSIGN_OR_RETURN(step, ParseNumber(item.substr(range.size() + 1), {"step", 1, field.most}));
+      ASSIGN_OR_RETURN(step, ParseNumber(item.substr(range.size() + 1), {"step", 1, field.max}));
     }
     if (const std::size_t dash = range.find('-'); dash != std::string_view::npos) {
       ASSIGN_OR_RETURN(first, ParseNumber(range.substr(0, dash), field));
@@ -71,7 +71,8 @@ absl::StatusOr<std::bitset<64>> ParseField(std::string_view text, const CronFiel
       ASSIGN_OR_RETURN(first, ParseNumber(range, field));
       if (range == item) last = first;
     }
-    if (first > last) return Error(Code::kInvalidArgument, "{} runs backwards", Quote(range));
+    if (first > last)
+      return Error(Code::kInvalidArgument, "the range {} ends before it starts", Quote(range));
     for (int value = first; value <= last; value += step) set.set(value);
   }
   return set;
@@ -105,7 +106,8 @@ absl::StatusOr<CronLine> CronLine::Parse(std::string_view text) {
   const auto any = [](std::string_view field) { return field[0] == '*' || field[0] == '?'; };
   cron.either_day_ = !any(fields[2]) && !any(fields[4]);
   if (cron.Next(absl::UnixEpoch()) == absl::InfiniteFuture()) {
-    return Error(Code::kInvalidArgument, "{} names a day that never comes", Quote(text));
+    return Error(Code::kInvalidArgument, "{} matches no date; check its day and month",
+                 Quote(text));
   }
   return cron;
 }
@@ -113,7 +115,7 @@ absl::StatusOr<CronLine> CronLine::Parse(std::string_view text) {
 absl::Time CronLine::Next(absl::Time after) const {
   const absl::TimeZone utc = absl::UTCTimeZone();
   absl::CivilMinute minute = absl::ToCivilMinute(after, utc) + 1;
-  for (int days = 0; days <= kLongestGapDays; ++days) {
+  for (int days = 0; days <= kMaxGapDays; ++days) {
     const absl::CivilDay day(minute);
     const bool by_date = days_[day.day()];
     const bool by_weekday = weekdays_[(static_cast<int>(absl::GetWeekday(day)) + 1) % 7];
@@ -144,7 +146,7 @@ absl::StatusOr<RefreshPolicy> RefreshPolicy::Parse(std::string_view text) {
     } else {
       ASSIGN_OR_RETURN(const std::size_t at, FindWord(item, kWords, "a duration or a cron line"));
       if (kWords[at] == "never" && items.size() > 1) {
-        return Error(Code::kInvalidArgument, "never cannot be joined with another value");
+        return Error(Code::kInvalidArgument, "\"never\" cannot be combined with another value");
       }
       policy.on_start |= kWords[at] == "on-start";
     }

@@ -9,18 +9,19 @@
 
 namespace warmset {
 
-// The times that a cron line names, in UTC: five fields, or a word such as @daily.
+// A cron schedule in UTC: five fields, or a shorthand such as @daily.
 class CronLine {
  public:
-  // InvalidArgument names the field, or says that no such day exists.
+  // InvalidArgument names the bad field, or says that the schedule matches no date.
   static absl::StatusOr<CronLine> Parse(std::string_view text);
 
-  // The first that is later than `after`.
+  // Returns the first scheduled time that is later than `after`.
   absl::Time Next(absl::Time after) const;
 
  private:
   std::bitset<64> minutes_, hours_, days_, months_, weekdays_;
-  bool either_day_ = false;  // Cron's quirk: where both kinds of day are given, one is enough.
+  // As in cron, if both the day of the month and the weekday are restricted, either may match.
+  bool either_day_ = false;
 };
 
 // The value of `refresh`: when to look for changes at the origin.
@@ -28,7 +29,8 @@ struct RefreshPolicy {
   // "on-start", "never", durations and cron lines, joined by ";".
   static absl::StatusOr<RefreshPolicy> Parse(std::string_view text);
 
-  // When the next is due, if the last listing began at `last`. InfiniteFuture for never.
+  // Returns when the next refresh is due, if the last listing began at `last`. InfiniteFuture means
+  // never.
   absl::Time Next(absl::Time last) const;
 
   bool on_start = true;

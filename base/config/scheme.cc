@@ -6,8 +6,8 @@
 namespace warmset {
 namespace {
 
-// Made at first use, since registrations run in no fixed order. Never destroyed, since threads may
-// still use it while the process exits.
+// Created on first use, because static registrations run in no fixed order. Never destroyed,
+// because threads may still use it while the process exits.
 std::vector<Scheme>& RegisteredSchemes() {
   static auto* const schemes = new std::vector<Scheme>();
   return *schemes;

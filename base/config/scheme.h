@@ -1,6 +1,6 @@
 #pragma once
 
-// The registry of URL schemes: all that code outside an origin's directory knows about that origin.
+// The registry of URL schemes. Code outside an origin's directory knows the origin only from here.
 //
 // To add an origin, make the directory cache/origin/NAME, and change nothing outside it. It holds:
 //   scheme.cc       A SchemeRegistration. Every program that parses a source links this file, the
@@ -33,30 +33,31 @@ struct Setting {
   bool required = false;
 };
 
-// Any of the functions may be null. Their errors are InvalidArgument, and repeat no credentials.
+// Any of the functions may be null. Their errors are InvalidArgument, and never contain
+// credentials.
 struct Scheme {
   std::string_view name;                  // "s3"
   std::vector<std::string_view> aliases;  // Other spellings, which parse to `name`: "s3a".
   int order = 100;                        // Messages list schemes by this, and then by name.
 
-  // Schemes that people write when they mean this one, and the error that they then get. A scheme
-  // that is registered under such a name takes precedence.
+  // Scheme names that users write by mistake for this one, and the error to give them. A scheme
+  // that is registered under one of these names takes precedence.
   std::vector<std::string_view> mistaken_names;
   std::string_view mistaken_name_error;
 
-  // Checks the authority, and whatever this scheme asks of a path beyond SourceUrl's own rules.
+  // Checks the authority, and any rules that this scheme adds to SourceUrl's rules for a path.
   absl::Status (*check_url)(const SourceUrl& url) = nullptr;
   // `NAME://` alone may be an origin's prefix, and covers every source of the scheme.
   bool allows_bare_prefix = false;
 
-  // A source is a path that is mounted on the node, written `NAME:///PATH`. It is read as an
-  // account that the administrator chose, and another node may have other files at that path.
+  // A source is a path that is mounted on the node, written `NAME:///PATH`. It is read with an
+  // account that the administrator chose, and another node may have different files at that path.
   bool mounted_on_node = false;
-  // Its files have owners and modes by number, which a mount shows in place of the claim's.
+  // Files have numeric owners and modes, which a mount shows instead of those in the claim.
   bool has_owners = false;
 
-  // The keys that it takes besides prefix, namespaces, shareAcrossNamespaces and bandwidthPerNode.
-  // A scheme without kWritableSetting is read-only.
+  // The keys that the scheme accepts besides prefix, namespaces, shareAcrossNamespaces and
+  // bandwidthPerNode. A scheme without kWritableSetting is read-only.
   std::vector<Setting> settings;
   // Fills in the origin that serves this scheme on a host whose configuration has no origins.
   absl::Status (*configure_from_environment)(OriginConfig& origin) = nullptr;
@@ -76,15 +77,15 @@ class SchemeRegistration {
   explicit SchemeRegistration(Scheme (*describe)()) noexcept;
 };
 
-// The rest may be called from any thread, once main has begun.
+// The functions below may be called from any thread, once main has begun.
 
-// In their `order`.
+// Sorted by `order`, and then by name.
 std::span<const Scheme> AllSchemes();
 
 // By name or alias; null if there is none.
 const Scheme* FindScheme(std::string_view name);
 
-// A URL that was parsed has a registered scheme. Any other gets one with nothing set.
+// A parsed URL always has a registered scheme. For any other URL, returns a default Scheme.
 const Scheme& SchemeOf(const SourceUrl& url);
 
 // For messages: "s3://, oss://, hdfs:// or file:///".

@@ -24,13 +24,13 @@ absl::StatusOr<std::string> ParseRoleArn(std::string_view text) {
   return Invalid("it must be an ARN, such as arn:aws:iam::123456789012:role/reader");
 }
 
-absl::StatusOr<OriginConfig::Keys> ParseKeysWord(std::string_view text) {
+absl::StatusOr<OriginConfig::Keys> ParseCredentialsMode(std::string_view text) {
   if (ToLower(text) == "claim") return OriginConfig::Keys::kClaim;
   if (ToLower(text) == "ambient") return OriginConfig::Keys::kAmbient;
   return Invalid("it must be claim, ambient, {secret: NAME} or {roleArn: ARN}");
 }
 
-// A key may have been pasted here, so no error repeats the value.
+// A secret may have been pasted here, so no error contains the value.
 absl::Status SetCredentials(const yaml::Field& field, OriginConfig& origin) {
   using enum OriginConfig::Keys;
   if (field.is_map()) {
@@ -40,7 +40,7 @@ absl::Status SetCredentials(const yaml::Field& field, OriginConfig& origin) {
     RETURN_IF_ERROR(Take(fields, "roleArn", ParseRoleArn, origin.role_arn));
     origin.keys = origin.secret.empty() ? kRole : kSecret;
   } else {
-    ASSIGN_OR_RETURN(origin.keys, field.As(ParseKeysWord));
+    ASSIGN_OR_RETURN(origin.keys, field.As(ParseCredentialsMode));
   }
   return absl::OkStatus();
 }
@@ -72,7 +72,8 @@ absl::Status CheckNoCredentials(const SourceUrl& url, bool may_have_port) {
   return absl::OkStatus();
 }
 
-// Wider than today's rules at AWS, which old buckets and other servers do not keep.
+// More permissive than AWS's current naming rules, which old buckets and other servers do not
+// follow.
 absl::Status CheckBucketUrl(const SourceUrl& url) {
   RETURN_IF_ERROR(CheckNoCredentials(url, /*may_have_port=*/false));
   const std::string& bucket = url.authority;

@@ -18,7 +18,8 @@ namespace warmset {
 
 inline constexpr std::size_t kMaxAuthorityBytes = 255;
 
-// Refuses `USER:PASSWORD@`. With `may_have_port`, a colon in the authority is no sign of that.
+// Rejects `USER:PASSWORD@`. With `may_have_port`, a colon in the authority is not taken as the
+// start of a password.
 absl::Status CheckNoCredentials(const SourceUrl& url, bool may_have_port);
 
 // For a URL whose authority is the name of a bucket.
@@ -36,7 +37,7 @@ extern const Setting kEndpointSetting;
 // "http://HOST[:PORT]" or "https://HOST[:PORT]", in its normal form.
 absl::StatusOr<std::string> ParseEndpoint(std::string_view text);
 
-// PEM text, or the path of a file of it, which is read.
+// `text` is PEM text, or the path of a PEM file. Returns the PEM text.
 absl::StatusOr<std::string> ParseCaBundle(std::string_view text);
 
 // Parses the first of these environment variables that is set into `target`, if any is.
@@ -46,11 +47,12 @@ absl::Status TakeVariable(std::initializer_list<const char*> names,
 
 // ---- Credentials
 
-// One line of printable text, without the white space around it. The error names only the key.
+// Returns the trimmed value of `key`, which must be one line of printable text. An error names the
+// key, never the value.
 absl::StatusOr<std::string> SecretValue(const SecretData& data, const char* key, bool required);
 
-// What `from_secret` makes of these environment variables, as if they were a Secret's keys.
-// Anonymous if none of them is set.
+// Calls `from_secret` with these environment variables as the keys of a Secret. Returns anonymous
+// credentials if none of them is set.
 absl::StatusOr<Credentials> CredentialsFromVariables(
     std::initializer_list<const char*> names,
     absl::StatusOr<Credentials> (*from_secret)(const SecretData&));

@@ -15,7 +15,7 @@ namespace {
 using Requirement = LabelSelector::Requirement;
 using enum Requirement::Operator;
 
-// Longer ones first, where one begins another.
+// An operator must come before any operator that is a prefix of it.
 constexpr auto kOperators = std::to_array<std::pair<std::string_view, Requirement::Operator>>({
     {"==", kIn},
     {"=", kIn},

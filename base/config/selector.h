@@ -23,7 +23,7 @@ struct LabelSelector {
     bool operator==(const Requirement&) const = default;
   };
 
-  // As `kubectl get -l` takes it: "pool=gpu, zone in (a, b), !spot".
+  // Uses the syntax of `kubectl get -l`: "pool=gpu, zone in (a, b), !spot".
   static absl::StatusOr<LabelSelector> Parse(std::string_view text);
 
   bool Match(const Labels& labels) const;

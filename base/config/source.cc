@@ -8,7 +8,7 @@
 namespace warmset {
 namespace {
 
-constexpr std::size_t kLongestKey = 1024;
+constexpr std::size_t kMaxPathBytes = 1024;
 
 // The error for a URL that starts with `name`, which is no registered scheme.
 absl::Status UnknownScheme(std::string_view name) {
@@ -22,7 +22,7 @@ absl::Status UnknownScheme(std::string_view name) {
 
 absl::Status CheckPath(std::string_view path) {
   if (path.empty()) return absl::OkStatus();
-  if (path.size() > kLongestKey) return Invalid("its path is longer than 1024 bytes");
+  if (path.size() > kMaxPathBytes) return Invalid("its path is longer than 1024 bytes");
   if (Printable(path) != path) return Invalid("its path has a control character or is not UTF-8");
   for (const std::string_view segment : Split(path, "/")) {
     if (segment.empty() || segment == "." || segment == "..") {
@@ -81,7 +81,7 @@ bool SourceUrl::Covers(const SourceUrl& other) const {
 }
 
 std::string SourceUrl::ToString() const {
-  // At the very end of a URL, a space is taken for a slip.
+  // Parsing trims or rejects a space at the end of a URL, so protect one with a trailing slash.
   const bool ends_blank = path.ends_with(' ') || path.ends_with("\xc2\xa0");
   return fmt::format("{}://{}{}{}{}", scheme, authority,
                      path.empty() && !SchemeOf(*this).mounted_on_node ? "" : "/", path,

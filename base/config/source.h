@@ -18,10 +18,10 @@ struct SourceUrl {
   // InvalidArgument quotes the text and says what is wrong with it.
   static absl::StatusOr<SourceUrl> Parse(std::string_view text);
 
-  // As Parse, but a scheme alone, such as `s3://`, is allowed where the scheme says so.
+  // Like Parse, but also accepts a scheme alone, such as `s3://`, if Scheme::allows_bare_prefix.
   static absl::StatusOr<SourceUrl> ParsePrefix(std::string_view text);
 
-  // Whether `other` is this, or lies under it by whole path segments.
+  // Whether this URL equals `other`, or is a prefix of it by whole path segments.
   bool Covers(const SourceUrl& other) const;
 
   std::string ToString() const;
@@ -29,8 +29,8 @@ struct SourceUrl {
   auto operator<=>(const SourceUrl&) const = default;
 };
 
-// A URL as a user typed it, quoted for a message, without the parts that may be secret: a user and
-// password, and a query.
+// Quotes a user's URL for a message, and redacts the parts that may be secret: the user and
+// password, and the query.
 std::string QuoteUrl(std::string_view text);
 
 }  // namespace warmset

@@ -43,7 +43,7 @@ TEST_CASE("A bad source is refused with its cause") {
     CHECK_THAT(Refusal(SourceUrl::Parse(text)), Contains(cause));
 }
 
-TEST_CASE("Credentials in a source are not repeated") {
+TEST_CASE("Credentials in a source are redacted in errors") {
   for (const char* text : {"s3://id:hunter2@b/p", "s3a://id:hunter2/x+@b", "ftp://id:hunter2@b",
                            "id:hunter2@b", "https://b.example/p?X-Amz-Signature=hunter2"}) {
     CHECK_THAT(Refusal(SourceUrl::Parse(text)), Contains("***") && !Contains("hunter2"));

@@ -1,6 +1,6 @@
 #pragma once
 
-// Files that people write, as any editor may have saved them.
+// Handling of text files as different editors save them.
 
 #include <string>
 #include <string_view>
@@ -9,8 +9,8 @@ namespace warmset {
 
 inline constexpr char kByteOrderMark[] = "\xef\xbb\xbf";  // In UTF-8.
 
-// Without kByteOrderMark at its start, and with each lone CR turned into LF, so that LF ends every
-// line. It decodes nothing: UTF-16 and UTF-32 stay as they are, for yaml-cpp to read.
+// Strips a leading kByteOrderMark, and replaces each lone CR with LF, so that every line ends in
+// LF. Does not transcode: UTF-16 and UTF-32 are left for yaml-cpp to decode.
 std::string NormalizeTextFile(std::string_view text);
 
 }  // namespace warmset

@@ -69,16 +69,16 @@ absl::StatusOr<bool> ParseBool(std::string_view text) {
   return Error(Code::kInvalidArgument, "{} is neither true nor false", Quote(text));
 }
 
-std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t most) {
+std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t max) {
   std::uint32_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number, base);
-  if (error != std::errc() || end != text.end() || number > most) return std::nullopt;
+  if (error != std::errc() || end != text.end() || number > max) return std::nullopt;
   return number;
 }
 
 absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text) {
   if (ToLower(text) == "root") return 0;
-  constexpr std::uint32_t kMaxId = 0xfffffffe;  // To the kernel, -1 is nobody at all.
+  constexpr std::uint32_t kMaxId = 0xfffffffe;  // The kernel reserves -1 as an invalid ID.
   if (const auto id = ParseCount(text, 10, kMaxId)) return *id;
   return Error(Code::kInvalidArgument, "{} is not a number from 0 to {}", Quote(text), kMaxId);
 }
@@ -123,7 +123,7 @@ std::string FormatBytes(std::uint64_t bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   double number = static_cast<double>(bytes) / kKiB;
   std::size_t unit = 0;
-  for (; number >= 1023.95; ++unit) number /= kKiB;  // Any more would round to 1024.
+  for (; number >= 1023.95; ++unit) number /= kKiB;  // 1023.95 would round up to 1024.
   return fmt::format("{:g} {}", std::round(number * 10) / 10, kUnits.at(unit));
 }
 

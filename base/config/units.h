@@ -17,8 +17,8 @@ inline constexpr std::uint64_t kGiB = 1024 * kMiB;
 // true, yes or on; false, no or off. Case does not matter.
 absl::StatusOr<bool> ParseBool(std::string_view text);
 
-// Nothing unless `text` is just digits, and they come to no more than `most`.
-std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t most);
+// Returns nullopt unless `text` is only digits and its value is at most `max`.
+std::optional<std::uint32_t> ParseCount(std::string_view text, int base, std::uint32_t max);
 
 // A uid or a gid.
 absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text);
@@ -26,7 +26,7 @@ absl::StatusOr<std::uint32_t> ParseUserId(std::string_view text);
 // "4096", "1.5Gi", "10 GiB", "10G" or "10gb". With an i the unit is binary, as in Kubernetes.
 absl::StatusOr<std::uint64_t> ParseBytes(std::string_view text);
 
-// Bytes a second: "200Mi" or "200MB/s". "unlimited" is 0.
+// Bytes per second: "200Mi" or "200MB/s". "unlimited" is 0.
 absl::StatusOr<std::uint64_t> ParseRate(std::string_view text);
 
 // "90s", "1h30m" or "7d".

@@ -12,7 +12,7 @@ using Catch::Contains;
 using test::Ok;
 using test::Refusal;
 
-TEST_CASE("Sizes are read as people write them") {
+TEST_CASE("Sizes accept decimal and binary units, spaces and any case") {
   for (const char* text : {"10Gi", "10GiB", " 10 gib\r", "10GI", "10240Mi", "10737418240"}) {
     CHECK(Ok(ParseBytes(text)) == 10 * kGiB);
   }
@@ -33,7 +33,7 @@ TEST_CASE("Sizes are shown in the largest unit that fits") {
   CHECK(FormatBytes(UINT64_MAX) == "16 EiB");
 }
 
-TEST_CASE("Durations are read as people write them") {
+TEST_CASE("Durations accept several units, fractions, spaces and any case") {
   for (const char* text : {"90m", "1h30m", "1H 30M", "1.5h", "5400s ", "90 min"}) {
     CHECK(Ok(ParseDuration(text)) == absl::Minutes(90));
   }

@@ -15,7 +15,7 @@
 
 namespace warmset::yaml {
 
-// A YAML value that knows where it stands, for the sake of its errors.
+// A YAML value with its line number and its path in the document, which its errors include.
 class Field {
  public:
   using Keys = std::vector<std::string_view>;
@@ -33,7 +33,7 @@ class Field {
                  cause);
   }
 
-  // What `parse` makes of the text, without the white space around it.
+  // Returns the result of `parse` on the trimmed scalar.
   template <typename Parse>
   std::invoke_result_t<Parse, std::string_view> As(Parse parse) const {
     if (node_.IsMap() || node_.IsSequence()) return Fail("it must be a single value");
@@ -43,14 +43,14 @@ class Field {
     return result;
   }
 
-  // The same, into `target`.
+  // Like As, but stores the result in `target`.
   template <typename Parse, typename T>
   absl::Status Store(Parse parse, T& target) const {
     ASSIGN_OR_RETURN(target, As(parse));
     return absl::OkStatus();
   }
 
-  // One value stands for a list of one.
+  // A single value is treated as a list of one item.
   std::vector<Field> Items() const {
     if (!node_.IsSequence()) return node_.IsNull() ? std::vector<Field>() : std::vector{*this};
     std::vector<Field> items;
@@ -98,7 +98,7 @@ class Field {
   int line_;
 };
 
-// Leaves `target` alone if there is no such key.
+// Parses the field `key` into `target`. Leaves `target` unchanged if there is no such field.
 template <typename Parse, typename T>
 absl::Status Take(const Field::Map& fields, const std::string& key, Parse parse, T& target) {
   const auto it = fields.find(key);

@@ -11,11 +11,11 @@ using openssl::Failure;
 using openssl::FromPem;
 using openssl::Owned;
 
-// A certificate starts this much early, for a peer whose clock is behind.
+// Certificates are backdated by this much, for a peer whose clock is behind.
 constexpr absl::Duration kClockSkew = absl::Minutes(5);
 constexpr int kSerialBits = 127;
 
-// No Service's name ends like this, so no node can pass for the controller.
+// No Service's DNS name has this suffix, so a node cannot impersonate the controller.
 constexpr std::string_view kNodeSuffix = ".node.warmset.io";
 
 const unsigned char* Unsigned(std::string_view text) {
@@ -31,25 +31,26 @@ absl::StatusOr<std::string> ToPem(Write write) {
   return std::string(text, size);
 }
 
-// Lacks its issuer, extensions and signature.
-absl::StatusOr<Owned<X509>> Draft(const std::string& public_key, std::string_view subject,
-                                  absl::Time now, absl::Duration lifetime) {
+// Returns a certificate with no issuer, extensions or signature. Sign adds those.
+absl::StatusOr<Owned<X509>> MakeUnsignedCertificate(const std::string& public_key,
+                                                    std::string_view subject, absl::Time now,
+                                                    absl::Duration lifetime) {
   ASSIGN_OR_RETURN(const auto key, FromPem(PEM_read_bio_PUBKEY, public_key, "the public key"));
-  Owned<X509> draft(X509_new());
+  Owned<X509> x509(X509_new());
   const Owned<BIGNUM> serial(BN_new());
-  if (!X509_set_version(draft.get(), X509_VERSION_3) || !X509_set_pubkey(draft.get(), key.get()) ||
+  if (!X509_set_version(x509.get(), X509_VERSION_3) || !X509_set_pubkey(x509.get(), key.get()) ||
       !BN_rand(serial.get(), kSerialBits, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) ||
-      !BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(draft.get())) ||
-      !ASN1_TIME_set(X509_getm_notBefore(draft.get()), absl::ToTimeT(now - kClockSkew)) ||
-      !ASN1_TIME_set(X509_getm_notAfter(draft.get()), absl::ToTimeT(now + lifetime)) ||
-      !X509_NAME_add_entry_by_NID(X509_get_subject_name(draft.get()), NID_commonName, MBSTRING_ASC,
+      !BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(x509.get())) ||
+      !ASN1_TIME_set(X509_getm_notBefore(x509.get()), absl::ToTimeT(now - kClockSkew)) ||
+      !ASN1_TIME_set(X509_getm_notAfter(x509.get()), absl::ToTimeT(now + lifetime)) ||
+      !X509_NAME_add_entry_by_NID(X509_get_subject_name(x509.get()), NID_commonName, MBSTRING_ASC,
                                   Unsigned(subject), static_cast<int>(subject.size()), -1, 0)) {
-    return Failure(Code::kInternal, "draft a certificate");
+    return Failure(Code::kInternal, "create a certificate");
   }
-  return draft;
+  return x509;
 }
 
-absl::StatusOr<std::string> Sign(X509* draft, X509* issuer, const std::string& issuer_key,
+absl::StatusOr<std::string> Sign(X509* x509, X509* issuer, const std::string& issuer_key,
                                  std::initializer_list<std::pair<int, std::string>> extensions) {
   ASSIGN_OR_RETURN(const auto key,
                    FromPem(PEM_read_bio_PrivateKey, issuer_key, "the authority's key"));
@@ -57,19 +58,19 @@ absl::StatusOr<std::string> Sign(X509* draft, X509* issuer, const std::string& i
     return Failure(Code::kInvalidArgument, "use the authority's key");
   }
   X509V3_CTX context{};
-  X509V3_set_ctx(&context, issuer, draft, nullptr, nullptr, 0);
+  X509V3_set_ctx(&context, issuer, x509, nullptr, nullptr, 0);
   for (const auto& [id, value] : extensions) {
     const Owned<X509_EXTENSION> extension(
         X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()));
-    if (!extension || !X509_add_ext(draft, extension.get(), -1)) {
-      return Failure(Code::kInternal, "extend a certificate");
+    if (!extension || !X509_add_ext(x509, extension.get(), -1)) {
+      return Failure(Code::kInternal, "add an extension to a certificate");
     }
   }
-  if (!X509_set_issuer_name(draft, X509_get_subject_name(issuer)) ||
-      !X509_sign(draft, key.get(), EVP_sha256())) {
+  if (!X509_set_issuer_name(x509, X509_get_subject_name(issuer)) ||
+      !X509_sign(x509, key.get(), EVP_sha256())) {
     return Failure(Code::kInternal, "sign a certificate");
   }
-  return ToPem([&](BIO* bio) { return PEM_write_bio_X509(bio, draft); });
+  return ToPem([&](BIO* bio) { return PEM_write_bio_X509(bio, x509); });
 }
 
 }  // namespace
@@ -89,9 +90,10 @@ absl::StatusOr<KeyPair> MakeKeyPair() {
 
 absl::StatusOr<CertificateAuthority> MakeAuthority(absl::Time now, absl::Duration lifetime) {
   ASSIGN_OR_RETURN(const KeyPair keys, MakeKeyPair());
-  ASSIGN_OR_RETURN(const auto draft, Draft(keys.public_key, "warmset authority", now, lifetime));
+  ASSIGN_OR_RETURN(const auto x509,
+                   MakeUnsignedCertificate(keys.public_key, "warmset authority", now, lifetime));
   ASSIGN_OR_RETURN(const std::string certificate,
-                   Sign(draft.get(), draft.get(), keys.private_key,
+                   Sign(x509.get(), x509.get(), keys.private_key,
                         {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                          {NID_key_usage, "critical,keyCertSign"},
                          {NID_subject_key_identifier, "hash"}}));
@@ -108,9 +110,10 @@ absl::StatusOr<std::string> IssueCertificate(const CertificateAuthority& authori
   }
   ASSIGN_OR_RETURN(const auto issuer, FromPem(PEM_read_bio_X509, authority.certificate,
                                               "the authority's certificate"));
-  // The name is not in the subject, which holds 64 characters where a node's name may have 253.
-  ASSIGN_OR_RETURN(const auto draft, Draft(public_key, "warmset", now, lifetime));
-  return Sign(draft.get(), issuer.get(), authority.private_key,
+  // The name goes in the subjectAltName, because a common name is limited to 64 characters and a
+  // node's name may have 253.
+  ASSIGN_OR_RETURN(const auto x509, MakeUnsignedCertificate(public_key, "warmset", now, lifetime));
+  return Sign(x509.get(), issuer.get(), authority.private_key,
               {{NID_basic_constraints, "critical,CA:FALSE"},
                {NID_key_usage, "critical,digitalSignature"},
                {NID_ext_key_usage, "serverAuth,clientAuth"},
@@ -131,7 +134,7 @@ std::string DnsNameOfNode(std::string_view node) { return fmt::format("{}{}", no
 
 absl::StatusOr<std::string> NodeFromDnsName(std::string_view name) {
   if (!name.ends_with(kNodeSuffix)) {
-    return Error(Code::kPermissionDenied, "the certificate is not a node's");
+    return Error(Code::kPermissionDenied, "the certificate does not belong to a node");
   }
   return std::string(name.substr(0, name.size() - kNodeSuffix.size()));
 }
@@ -153,13 +156,13 @@ absl::StatusOr<std::string> SignText(const CertificateAuthority& authority, std:
 bool IsSignedBy(const std::string& authority, std::string_view text, std::string_view signature) {
   const auto certificate = FromPem(PEM_read_bio_X509, authority, "the authority's certificate");
   const Owned<EVP_MD_CTX> context(EVP_MD_CTX_new());
-  const bool good = certificate.ok() &&
-                    EVP_DigestVerifyInit(context.get(), nullptr, EVP_sha256(), nullptr,
-                                         X509_get0_pubkey(certificate->get())) == 1 &&
-                    EVP_DigestVerify(context.get(), Unsigned(signature), signature.size(),
-                                     Unsigned(text), text.size()) == 1;
+  const bool valid = certificate.ok() &&
+                     EVP_DigestVerifyInit(context.get(), nullptr, EVP_sha256(), nullptr,
+                                          X509_get0_pubkey(certificate->get())) == 1 &&
+                     EVP_DigestVerify(context.get(), Unsigned(signature), signature.size(),
+                                      Unsigned(text), text.size()) == 1;
   ERR_clear_error();
-  return good;
+  return valid;
 }
 
 }  // namespace warmset

@@ -24,8 +24,8 @@ struct CertificateAuthority {
 
 absl::StatusOr<CertificateAuthority> MakeAuthority(absl::Time now, absl::Duration lifetime);
 
-// A certificate for the DNS name `name`, good for both ends of a connection.
-//   InvalidArgument: `public_key` or `authority` is not what it should be.
+// Issues a certificate for the DNS name `name`, valid for both server and client authentication.
+//   InvalidArgument: `name`, `public_key` or `authority` is malformed.
 absl::StatusOr<std::string> IssueCertificate(const CertificateAuthority& authority,
                                              const std::string& public_key, const std::string& name,
                                              absl::Time now, absl::Duration lifetime);
@@ -35,15 +35,16 @@ struct CertificateInfo {
   absl::Time expires;
 };
 
-// Reads a certificate, without judging who signed it.
+// Parses a certificate, without verifying its signature.
 absl::StatusOr<CertificateInfo> ReadCertificate(const std::string& certificate);
 
-// The DNS name in a node's certificate, and the way back.  PermissionDenied: it is not a node's.
+// Convert between a node's name and the DNS name in its certificate. NodeFromDnsName returns
+// PermissionDenied for a DNS name that does not belong to a node.
 std::string DnsNameOfNode(std::string_view node);
 absl::StatusOr<std::string> NodeFromDnsName(std::string_view name);
 
 absl::StatusOr<std::string> SignText(const CertificateAuthority& authority, std::string_view text);
-// `authority` is its certificate.
+// Verifies a signature from SignText. `authority` is the authority's certificate.
 bool IsSignedBy(const std::string& authority, std::string_view text, std::string_view signature);
 
 }  // namespace warmset

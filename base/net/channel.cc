@@ -25,9 +25,9 @@ absl::Status AsUnavailable(const absl::Status& status) {
   return {Code::kUnavailable, status.message()};
 }
 
-// Calls `use`, which is bind or connect, on a new socket.
+// Creates a socket, and calls `bind_or_connect` on it.
 absl::StatusOr<Fd> OpenSocket(const std::string& address, std::string_view action, int flags,
-                              int (*use)(int, const sockaddr*, socklen_t)) {
+                              int (*bind_or_connect)(int, const sockaddr*, socklen_t)) {
   sockaddr_un name{.sun_family = AF_UNIX};
   if (address.size() >= sizeof name.sun_path) {
     return Error(Code::kInvalidArgument, "{} is too long for a socket's path", address);
@@ -37,20 +37,21 @@ absl::StatusOr<Fd> OpenSocket(const std::string& address, std::string_view actio
   const socklen_t length = offsetof(sockaddr_un, sun_path) + address.size();
 
   Fd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
-  if (!fd.valid() || use(fd.get(), reinterpret_cast<const sockaddr*>(&name), length) != 0) {
-    const bool nobody = errno == ECONNREFUSED || errno == ENOENT;
+  if (!fd.valid() ||
+      bind_or_connect(fd.get(), reinterpret_cast<const sockaddr*>(&name), length) != 0) {
+    const bool no_listener = errno == ECONNREFUSED || errno == ENOENT;
     const absl::Status error = ErrnoError("{} {}", action, address);
-    return absl::Status(nobody ? Code::kNotFound : Code::kUnavailable, error.message());
+    return absl::Status(no_listener ? Code::kNotFound : Code::kUnavailable, error.message());
   }
   return fd;
 }
 
-// The events that came within `limit`.
-int Poll(const Fd& fd, short events, absl::Duration limit) {
+// Returns the events that occurred within `timeout`.
+int Poll(const Fd& fd, short events, absl::Duration timeout) {
   pollfd watch{.fd = fd.get(), .events = events};
-  const timespec timeout = absl::ToTimespec(std::max(limit, absl::ZeroDuration()));
+  const timespec wait = absl::ToTimespec(std::max(timeout, absl::ZeroDuration()));
   TEMP_FAILURE_RETRY(
-      ppoll(&watch, 1, limit == absl::InfiniteDuration() ? nullptr : &timeout, nullptr));
+      ppoll(&watch, 1, timeout == absl::InfiniteDuration() ? nullptr : &wait, nullptr));
   return watch.revents;
 }
 
@@ -65,7 +66,7 @@ absl::Status ReceiveAll(const Fd& socket, std::span<char> out, std::vector<Fd>& 
 }  // namespace
 
 absl::StatusOr<Channel> Channel::Connect(const std::string& address) {
-  // Not blocking, or a listener that is frozen with a full backlog would hold us for ever.
+  // Connect without blocking, or a frozen listener with a full backlog would block us forever.
   ASSIGN_OR_RETURN(Fd socket, OpenSocket(address, "connect to", SOCK_NONBLOCK, connect));
   if (fcntl(socket.get(), F_SETFL, 0) != 0) return AsUnavailable(ErrnoError("set up a socket"));
   return Channel(std::move(socket));
@@ -100,9 +101,11 @@ absl::Status Channel::SendBytes(std::string_view bytes, std::span<const int> fds
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Channel::ReceiveBytes(absl::Duration limit,
+absl::StatusOr<std::string> Channel::ReceiveBytes(absl::Duration timeout,
                                                   std::vector<Fd>* fds) const {
-  if (Poll(socket_, POLLIN, limit) == 0) return Error(Code::kDeadlineExceeded, "no answer in time");
+  if (Poll(socket_, POLLIN, timeout) == 0) {
+    return Error(Code::kDeadlineExceeded, "timed out waiting for a message");
+  }
   std::vector<Fd> received;
   std::uint32_t length = 0;
   RETURN_IF_ERROR(ReceiveAll(socket_, {reinterpret_cast<char*>(&length), sizeof length}, received));
@@ -134,13 +137,14 @@ absl::StatusOr<Fd> Listen(const std::string& address) {
 }
 
 std::optional<Channel> Accept(const Fd& listener, const std::stop_token& stop) {
-  // The listener may outlive us in another process, so shutdown(2) cannot serve to wake us.
-  constexpr absl::Duration kLookUpEvery = absl::Milliseconds(100);
+  // Poll for a stop request. shutdown(2) cannot be used to wake this thread, because another
+  // process may keep using the listener.
+  constexpr absl::Duration kPollInterval = absl::Milliseconds(100);
   while (!stop.stop_requested()) {
-    if (Poll(listener, POLLIN, kLookUpEvery) == 0) continue;
+    if (Poll(listener, POLLIN, kPollInterval) == 0) continue;
     Fd socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (socket.valid()) return Channel(std::move(socket));
-    Clock::Real().SleepFor(kLookUpEvery, stop);  // Out of descriptors, most likely.
+    Clock::Real().SleepFor(kPollInterval, stop);  // Out of descriptors, most likely.
   }
   return std::nullopt;
 }
@@ -163,7 +167,7 @@ absl::StatusOr<std::size_t> ReceiveWithFds(const Fd& socket, std::span<char> out
                  .msg_controllen = sizeof control.bytes};
   const ssize_t count = TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC));
   if (count < 0) return AsUnavailable(ErrnoError("receive a message"));
-  if (count == 0) return Error(Code::kUnavailable, "the other process hung up");
+  if (count == 0) return Error(Code::kUnavailable, "the other process closed the connection");
 
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header && header->cmsg_type == SCM_RIGHTS) {
     std::vector<int> raw((header->cmsg_len - CMSG_LEN(0)) / sizeof(int));

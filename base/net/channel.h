@@ -1,6 +1,6 @@
 #pragma once
 
-// Messages, and descriptors with them, between processes on one node.
+// Passes messages and file descriptors between processes on one node.
 
 #include <sys/types.h>
 
@@ -18,8 +18,8 @@
 
 namespace warmset {
 
-// A connected Unix socket that carries protobuf messages, each after its length. One thread may
-// send while another receives. Every failure of the socket, its end included, is Unavailable.
+// A connected Unix socket that carries length-prefixed protobuf messages. One thread may send while
+// another receives. Every socket failure, including end of stream, is Unavailable.
 //
 // An address is a path, or "@name" in the abstract namespace.
 class Channel {
@@ -35,32 +35,32 @@ class Channel {
   }
 
   // Descriptors that came with the message go to `fds`, or are closed.
-  //   DeadlineExceeded: nothing began to arrive within `limit`.
+  //   DeadlineExceeded: nothing began to arrive within `timeout`.
   template <typename Message>
-  absl::StatusOr<Message> Receive(absl::Duration limit = absl::InfiniteDuration(),
+  absl::StatusOr<Message> Receive(absl::Duration timeout = absl::InfiniteDuration(),
                                   std::vector<Fd>* fds = nullptr) const {
-    ASSIGN_OR_RETURN(const std::string bytes, ReceiveBytes(limit, fds));
+    ASSIGN_OR_RETURN(const std::string bytes, ReceiveBytes(timeout, fds));
     Message message;
-    if (!message.ParseFromString(bytes)) return Error(Code::kUnavailable, "a message is garbled");
+    if (!message.ParseFromString(bytes)) return Error(Code::kUnavailable, "cannot parse a message");
     return message;
   }
 
-  // Ends a Send or Receive on another thread, and all later ones.
+  // Makes any Send or Receive in progress on another thread fail, and all later ones.
   void Shutdown() const;
 
-  // Whether the other end has hung up.
+  // Whether the other end has closed the connection.
   bool Closed() const;
 
   absl::StatusOr<uid_t> PeerUser() const;
 
  private:
   absl::Status SendBytes(std::string_view bytes, std::span<const int> fds) const;
-  absl::StatusOr<std::string> ReceiveBytes(absl::Duration limit, std::vector<Fd>* fds) const;
+  absl::StatusOr<std::string> ReceiveBytes(absl::Duration timeout, std::vector<Fd>* fds) const;
 
   Fd socket_;
 };
 
-// Listens at `address`, in place of any socket file that is there.
+// Listens at `address`, replacing any existing socket file.
 absl::StatusOr<Fd> Listen(const std::string& address);
 
 // The next connection, or nothing once `stop` is requested.

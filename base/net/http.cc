@@ -34,14 +34,14 @@ using Handle = std::unique_ptr<T, Freer<T, kFree>>;
 using TrustStore = Handle<X509_STORE, X509_STORE_free>;
 using HeaderList = Handle<curl_slist, curl_slist_free_all>;
 
-// None to go by the environment, and empty to go direct.
+// nullopt means use the proxy environment variables. An empty string means use no proxy.
 using Proxy = std::optional<std::string>;
 
 absl::StatusOr<Proxy> ChooseProxy(const HttpOptions& options) {
   if (options.direct) return Proxy("");
   if (options.proxy.empty()) return Proxy();
   ASSIGN_OR_RETURN(const HttpEndpoint server, HttpEndpoint::Parse(options.proxy));
-  // Without a port, libcurl would take that of SOCKS.
+  // Without a port, libcurl would default to the SOCKS port.
   if (!server.port.empty()) return Proxy(server.ToString());
   return Proxy(server.ToString() + (server.scheme == "https" ? ":443" : ":80"));
 }
@@ -58,11 +58,12 @@ absl::StatusOr<TrustStore> ParseCertificates(std::string_view pem) {
   ERR_clear_error();
   if (!at_end) return Error(Code::kInvalidArgument, "certificate {} is damaged", count + 1);
   if (count == 0) return Error(Code::kInvalidArgument, "it holds no PEM certificate");
-  X509_STORE_set_flags(store.get(), X509_V_FLAG_PARTIAL_CHAIN);  // An intermediate CA will do.
+  X509_STORE_set_flags(store.get(), X509_V_FLAG_PARTIAL_CHAIN);  // Trust intermediate CAs too.
   return store;
 }
 
-// Parsing these takes tens of milliseconds, so it is done once, and only when TLS is first used.
+// Parsing the system's roots takes tens of milliseconds, so it is done once, when TLS is first
+// used.
 X509_STORE* SystemRoots() {
   static X509_STORE* const store = [] {
     X509_STORE* roots = X509_STORE_new();
@@ -78,7 +79,7 @@ CURLcode UseTrustStore(CURL* /*easy*/, void* context, void* store) {
   return CURLE_OK;
 }
 
-// What comes before the path.
+// Returns the scheme and authority of `url`.
 std::string_view ServerPart(std::string_view url) {
   const std::size_t scheme_end = url.find("://");
   if (scheme_end == std::string_view::npos) return url;
@@ -102,7 +103,7 @@ absl::StatusOr<HeaderList> MakeHeaders(const HttpRequest& request) {
     return Error(Code::kInvalidArgument,
                  "the method or the URL has a character that is not encoded");
   }
-  // This spares a request with a body the wait for "100 Continue".
+  // An empty Expect header stops a request with a body from waiting for "100 Continue".
   HeaderList list(curl_slist_append(nullptr, "Expect:"));
   for (const auto& [name, value] : request.headers) {
     if (!IsToken(name) || std::ranges::any_of(value, absl::ascii_iscntrl)) {
@@ -115,21 +116,21 @@ absl::StatusOr<HeaderList> MakeHeaders(const HttpRequest& request) {
   return list;
 }
 
-// What libcurl's callbacks make of one reply.
-struct Reply {
+// The state of one transfer, which libcurl's callbacks update.
+struct Transfer {
   const HttpRequest& request;
   HttpResponse response;
   absl::Status failure;  // Why a callback ended the transfer.
   std::size_t header_bytes = 0;
   std::uint64_t body_bytes = 0;
-  std::uint64_t sent_bytes = 0;  // Of what `read_body` gives.
+  std::uint64_t sent_bytes = 0;  // Bytes taken from `read_body` so far.
 
   absl::Status OnHeader(std::string_view line) {
     header_bytes += line.size();
     if (header_bytes > kMaxHeaderBytes) {
       return Error(Code::kUnavailable, "the reply's headers are too long");
     }
-    if (line.starts_with("HTTP/")) {  // An interim reply may have come before.
+    if (line.starts_with("HTTP/")) {  // Discard any earlier 1xx reply.
       const std::string code(line.substr(std::min(line.find(' '), line.size())));
       response = {.status = static_cast<int>(std::strtol(code.c_str(), nullptr, 10))};
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
@@ -151,48 +152,48 @@ struct Reply {
     return absl::OkStatus();
   }
 
-  template <absl::Status (Reply::*kTake)(std::string_view)>
+  template <absl::Status (Transfer::*kHandler)(std::string_view)>
   static std::size_t Callback(char* data, std::size_t /*one*/, std::size_t size, void* self) {
-    Reply& reply = *static_cast<Reply*>(self);
-    if (size > 0) reply.failure = (reply.*kTake)({data, size});
-    return reply.failure.ok() ? size : CURL_WRITEFUNC_ERROR;
+    Transfer& transfer = *static_cast<Transfer*>(self);
+    if (size > 0) transfer.failure = (transfer.*kHandler)({data, size});
+    return transfer.failure.ok() ? size : CURL_WRITEFUNC_ERROR;
   }
 
-  static std::size_t Supply(char* data, std::size_t /*one*/, std::size_t size, void* self) {
-    Reply& reply = *static_cast<Reply*>(self);
-    size = std::min<std::uint64_t>(size, reply.request.body_bytes - reply.sent_bytes);
-    if (size > 0) reply.failure = reply.request.read_body(reply.sent_bytes, {data, size});
-    reply.sent_bytes += size;
-    return reply.failure.ok() ? size : CURL_READFUNC_ABORT;
+  static std::size_t ReadBody(char* data, std::size_t /*one*/, std::size_t size, void* self) {
+    Transfer& transfer = *static_cast<Transfer*>(self);
+    size = std::min<std::uint64_t>(size, transfer.request.body_bytes - transfer.sent_bytes);
+    if (size > 0) transfer.failure = transfer.request.read_body(transfer.sent_bytes, {data, size});
+    transfer.sent_bytes += size;
+    return transfer.failure.ok() ? size : CURL_READFUNC_ABORT;
   }
 
-  // libcurl begins again if a connection that it had kept turns out to be closed.
+  // libcurl resends the request if a reused connection turns out to be closed.
   static int Rewind(void* self, curl_off_t offset, int /*from_start*/) {
-    static_cast<Reply*>(self)->sent_bytes = offset;
+    static_cast<Transfer*>(self)->sent_bytes = offset;
     return CURL_SEEKFUNC_OK;
   }
 };
 
-// One transfer at a time, and the connections that earlier ones left open. It drives a multi handle
-// of its own because that, unlike curl_easy_perform, can be woken by another thread.
+// Runs one transfer at a time, and keeps connections open between transfers. A session drives its
+// own multi handle because another thread can wake that, unlike curl_easy_perform.
 class Session {
  public:
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpEndpoint& server,
                                     X509_STORE* trusted, const Proxy& proxy) {
     if (!multi_ || !easy_) return Error(Code::kUnavailable, "cannot start libcurl");
     ASSIGN_OR_RETURN(const HeaderList headers, MakeHeaders(request));
-    Reply reply{request};
+    Transfer transfer{request};
     curl_easy_reset(easy_.get());
     SetUpConnection(server, trusted, proxy);
-    SetUpRequest(reply, headers.get());
+    SetUpRequest(transfer, headers.get());
 
     curl_multi_add_handle(multi_.get(), easy_.get());
-    const absl::Status status = Run(reply);
+    const absl::Status status = Run(transfer);
     curl_multi_remove_handle(multi_.get(), easy_.get());
-    RETURN_IF_ERROR(reply.failure);
+    RETURN_IF_ERROR(transfer.failure);
     RETURN_IF_ERROR(Annotate(status, "request to {}{} failed", server.ToString(),
                              proxy && !proxy->empty() ? " through the proxy " + *proxy : ""));
-    return std::move(reply.response);
+    return std::move(transfer.response);
   }
 
  private:
@@ -214,15 +215,15 @@ class Session {
     } else if (IsLoopback(server.host)) {
       Set(CURLOPT_PROXY, "");
     }
-    // Left to itself, libcurl parses the roots again for each connection.
+    // Use our own trust store. By default, libcurl parses the roots again for each connection.
     Set(CURLOPT_CAINFO, static_cast<const char*>(nullptr));
     Set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
     Set(CURLOPT_SSL_CTX_FUNCTION, &UseTrustStore);
     Set(CURLOPT_SSL_CTX_DATA, trusted);
   }
 
-  void SetUpRequest(Reply& reply, curl_slist* headers) {
-    const HttpRequest& request = reply.request;
+  void SetUpRequest(Transfer& transfer, curl_slist* headers) {
+    const HttpRequest& request = transfer.request;
     Set(CURLOPT_URL, request.url.c_str());
     Set(CURLOPT_PATH_AS_IS, 1L);
     Set(CURLOPT_USERAGENT, "warmset");
@@ -234,26 +235,26 @@ class Session {
       Set(CURLOPT_UPLOAD, 1L);
       Set(CURLOPT_UPLOAD_BUFFERSIZE, kSendBufferBytes);
       Set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body_bytes));
-      Set(CURLOPT_READFUNCTION, &Reply::Supply);
-      Set(CURLOPT_READDATA, &reply);
-      Set(CURLOPT_SEEKFUNCTION, &Reply::Rewind);
-      Set(CURLOPT_SEEKDATA, &reply);
+      Set(CURLOPT_READFUNCTION, &Transfer::ReadBody);
+      Set(CURLOPT_READDATA, &transfer);
+      Set(CURLOPT_SEEKFUNCTION, &Transfer::Rewind);
+      Set(CURLOPT_SEEKDATA, &transfer);
     } else if (!request.body.empty() || request.method == "PUT" || request.method == "POST") {
       Set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
       Set(CURLOPT_POSTFIELDS, request.body.data());
     }
-    Set(CURLOPT_HEADERFUNCTION, &Reply::Callback<&Reply::OnHeader>);
-    Set(CURLOPT_HEADERDATA, &reply);
-    Set(CURLOPT_WRITEFUNCTION, &Reply::Callback<&Reply::OnBody>);
-    Set(CURLOPT_WRITEDATA, &reply);
+    Set(CURLOPT_HEADERFUNCTION, &Transfer::Callback<&Transfer::OnHeader>);
+    Set(CURLOPT_HEADERDATA, &transfer);
+    Set(CURLOPT_WRITEFUNCTION, &Transfer::Callback<&Transfer::OnBody>);
+    Set(CURLOPT_WRITEDATA, &transfer);
     Set(CURLOPT_ERRORBUFFER, error_.data());
     error_[0] = '\0';
   }
 
-  absl::Status Run(const Reply& reply) {
-    const HttpRequest& request = reply.request;
+  absl::Status Run(const Transfer& transfer) {
+    const HttpRequest& request = transfer.request;
     const std::stop_callback wake(request.stop, [this] { curl_multi_wakeup(multi_.get()); });
-    std::uint64_t moved = 0;
+    std::uint64_t transferred = 0;
     absl::Time deadline = Clock::Real().Now() + request.stall_limit;
     while (!request.stop.stop_requested()) {
       int running = 0;
@@ -266,10 +267,10 @@ class Session {
       curl_off_t sent = 0;
       curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_UPLOAD_T, &sent);
       const absl::Time now = Clock::Real().Now();
-      const std::uint64_t total = sent + reply.header_bytes + reply.body_bytes;
-      if (std::exchange(moved, total) != total) deadline = now + request.stall_limit;
+      const std::uint64_t total = sent + transfer.header_bytes + transfer.body_bytes;
+      if (std::exchange(transferred, total) != total) deadline = now + request.stall_limit;
       if (now >= deadline) {
-        return Error(Code::kUnavailable, "nothing came for {}",
+        return Error(Code::kUnavailable, "timed out: no data was transferred for {}",
                      absl::FormatDuration(request.stall_limit));
       }
       const auto wait = absl::ToInt64Milliseconds(std::min(deadline - now, absl::Minutes(1)));
@@ -310,15 +311,15 @@ class CurlClient : public HttpClient {
     if (!session) session = std::make_unique<Session>();
     absl::StatusOr<HttpResponse> response =
         session->Send(request, *server, trusted_->get(), *proxy_);
-    // After a failure there is no connection worth keeping, and a session that was made while
-    // descriptors ran short could never be woken.
+    // Drop the session after a failure. It has no connection worth keeping, and if it was created
+    // while the process was out of descriptors, curl_multi_wakeup would never work on it.
     const MutexLock lock(mutex_);
     if (response.ok() && idle_.size() < kMaxIdleSessions) idle_.push_back(std::move(session));
     return response;
   }
 
  private:
-  // The one used last is the likeliest to have a live connection.
+  // The most recently used session is the most likely to have a live connection.
   std::unique_ptr<Session> TakeIdle() {
     const MutexLock lock(mutex_);
     if (idle_.empty()) return nullptr;

@@ -31,21 +31,21 @@ struct HttpResponse {
 
 struct HttpRequest {
   std::string method = "GET";
-  std::string url;  // Already encoded. It is sent as it is, "/../" and all.
+  std::string url;  // Already percent-encoded. Sent verbatim, including any "/../".
   std::vector<std::pair<std::string, std::string>> headers;
   std::string body;
 
-  // If set, stands in for `body`: fills `piece` with what is at `offset`, of `body_bytes` in all.
-  // An error from it ends the transfer, and is what Send returns.
+  // If set, supplies the request body instead of `body`: fills `piece` with the bytes at `offset`.
+  // The body has `body_bytes` in total. An error aborts the transfer, and Send returns it.
   std::function<absl::Status(std::uint64_t offset, std::span<char> piece)> read_body;
   std::uint64_t body_bytes = 0;
 
-  // If set, takes the body of a 2xx reply piece by piece, along with the status and headers. An
-  // error from it ends the transfer, and is what Send returns.
+  // If set, receives the body of a 2xx reply piece by piece, along with the status and headers. An
+  // error aborts the transfer, and Send returns it.
   std::function<absl::Status(const HttpResponse& head, std::string_view piece)> on_body;
-  std::size_t max_body_bytes = 16 << 20;  // For a body that is gathered in HttpResponse.
+  std::size_t max_body_bytes = 16 << 20;  // For a body that is buffered in HttpResponse.
 
-  absl::Duration stall_limit = absl::Seconds(20);  // The longest time with no byte moving.
+  absl::Duration stall_limit = absl::Seconds(20);  // Timeout while no byte is transferred.
   std::stop_token stop;
 };
 
@@ -54,7 +54,7 @@ class HttpClient {
  public:
   virtual ~HttpClient() = default;
 
-  // One attempt. A reply of any status is a success here.
+  // Sends the request once, with no retries. A reply with any HTTP status counts as success.
   //   Unavailable: no connection, or it broke or stalled.
   //   Unauthenticated: the server's certificate is not trusted.  Cancelled: `stop`.
   //   OutOfRange: the body is larger than `max_body_bytes`.
@@ -74,7 +74,7 @@ struct HttpOptions {
 // A client on libcurl that keeps its connections alive between requests.
 std::unique_ptr<HttpClient> MakeHttpClient(const HttpOptions& options);
 
-// InvalidArgument unless `pem` holds a certificate, and nothing that is damaged.
+// InvalidArgument unless `pem` has at least one certificate, and no damaged ones.
 absl::Status CheckCaBundle(std::string_view pem);
 
 // A server's address in a normal form, in lower case and without a default port.
@@ -83,7 +83,8 @@ struct HttpEndpoint {
   std::string host;    // An IPv6 address is in brackets.
   std::string port;
 
-  // "https://minio.corp:9000", with nothing more but a slash. InvalidArgument does not repeat it.
+  // Parses a URL such as "https://minio.corp:9000", with no path except "/". An error is
+  // InvalidArgument, and does not contain `text`.
   static absl::StatusOr<HttpEndpoint> Parse(std::string_view text);
 
   std::string Authority() const { return port.empty() ? host : host + ":" + port; }

@@ -1,4 +1,4 @@
-// Talking to other processes: http.h and channel.h. TLS is tested with MinIO, in cache/origin.
+// Tests of http.h and channel.h. TLS is tested with MinIO, in cache/origin.
 
 #include "base/net/http.h"
 
@@ -73,7 +73,7 @@ struct Http {
   const std::unique_ptr<HttpClient> client = MakeHttpClient({});
 };
 
-TEST_CASE_METHOD(Http, "Requests go out as written, one after another on one connection") {
+TEST_CASE_METHOD(Http, "Requests are sent verbatim, and reuse one connection") {
   const HttpResponse patch = Ok(client->Send(
       {.method = "PATCH", .url = url + "/p", .headers = {{"X-Note", "hi"}}, .body = "{}"}));
   const HttpResponse head = Ok(client->Send({.method = "HEAD", .url = url + "/"}));
@@ -85,14 +85,14 @@ TEST_CASE_METHOD(Http, "Requests go out as written, one after another on one con
   CHECK(get.headers.at("x-port") == patch.headers.at("x-port"));
 }
 
-TEST_CASE_METHOD(Http, "A redirect is returned, and its body kept from on_body") {
+TEST_CASE_METHOD(Http, "A redirect is returned, and its body is not passed to on_body") {
   const HttpResponse reply = Ok(client->Send(
       {.url = url + "/moved", .on_body = [](auto&&...) { return absl::InternalError("called"); }}));
   CHECK(reply.status == 307);
   CHECK(reply.body == "elsewhere");
 }
 
-TEST_CASE_METHOD(Http, "Text cannot break out of a header, a method or a URL") {
+TEST_CASE_METHOD(Http, "Invalid characters in a header, a method or a URL are rejected") {
   CHECK_THAT(Refusal(client->Send({.url = url, .headers = {{"a", "hunter2\r\nb: c"}}})),
              Contains(R"(header "a")") && !Contains("hunter2"));
   CHECK_THAT(Refusal(client->Send({.url = url, .headers = {{"a: b", "c"}}})), Contains("header"));
@@ -102,18 +102,18 @@ TEST_CASE_METHOD(Http, "Text cannot break out of a header, a method or a URL") {
   CHECK(UrlEncode("a b+/é~", "/") == "a%20b%2B/%C3%A9~");
 }
 
-TEST_CASE_METHOD(Http, "A transfer that goes wrong names the server, and not the query") {
+TEST_CASE_METHOD(Http, "A transfer error names the server, and not the query") {
   CHECK_THAT(Refusal(client->Send({.url = url + "/cut?hunter2"}), Code::kUnavailable),
              Contains(url) && !Contains("hunter2"));
   CHECK_THAT(Refusal(client->Send({.url = url + "/stall", .stall_limit = absl::Milliseconds(50)}),
                      Code::kUnavailable),
-             Contains("nothing came for 50ms"));
+             Contains("no data was transferred for 50ms"));
   CHECK_THAT(Refusal(client->Send({.url = url, .max_body_bytes = 3}), Code::kOutOfRange),
              Contains("limit of 3 bytes"));
   CHECK(Ok(client->Send({.url = url})).status == 200);
 }
 
-TEST_CASE_METHOD(Http, "A stream is seen as it comes, and can be ended from either thread") {
+TEST_CASE_METHOD(Http, "A reply is streamed, and on_body or a stop request can abort it") {
   std::promise<std::string> first;
   std::stop_source stop;
   HttpRequest request{
@@ -142,8 +142,8 @@ TEST_CASE_METHOD(Http, "Loopback is never reached through a proxy") {
   CHECK(Ok(reply).body == "GET /p  ");  // A proxy would be sent the whole URL.
 }
 
-// As much of a protobuf message as a Channel needs.
-struct Note {
+// The part of protobuf's message interface that a Channel uses.
+struct FakeMessage {
   std::string text;
   std::string SerializeAsString() const { return text; }
   bool ParseFromString(const std::string& bytes) {
@@ -152,20 +152,20 @@ struct Note {
   }
 };
 
-TEST_CASE("A channel carries messages and descriptors until one end hangs up") {
+TEST_CASE("A channel carries messages and descriptors until one end shuts down") {
   const test::TempDir directory;
   const Fd listener = Ok(Listen(directory / "socket"));
   const Channel near = Ok(Channel::Connect(directory / "socket"));
   const Channel far = Accept(listener, {}).value();
   CHECK(Ok(far.PeerUser()) == geteuid());
-  CHECK(absl::IsDeadlineExceeded(far.Receive<Note>(absl::Milliseconds(1)).status()));
+  CHECK(absl::IsDeadlineExceeded(far.Receive<FakeMessage>(absl::Milliseconds(1)).status()));
 
-  const Note large{test::RandomBytes(3 << 20, 1)};  // More than a socket holds.
+  const FakeMessage large{test::RandomBytes(3 << 20, 1)};  // More than a socket holds.
   const Fd file = Ok(OpenFile(directory / "file", O_CREAT | O_WRONLY));
   auto sent =
       std::async(std::launch::async, [&] { return near.Send(large, std::array{file.get()}); });
   std::vector<Fd> fds;
-  CHECK((Ok(far.Receive<Note>(absl::Minutes(1), &fds)).text == large.text));
+  CHECK((Ok(far.Receive<FakeMessage>(absl::Minutes(1), &fds)).text == large.text));
   Ok(sent.get());
   REQUIRE(fds.size() == 1);
   Ok(WriteAll(fds[0].get(), "through the copy"));
@@ -174,7 +174,7 @@ TEST_CASE("A channel carries messages and descriptors until one end hangs up") {
   CHECK_FALSE(far.Closed());
   near.Shutdown();
   CHECK(far.Closed());
-  CHECK(absl::IsUnavailable(far.Receive<Note>().status()));
+  CHECK(absl::IsUnavailable(far.Receive<FakeMessage>().status()));
 }
 
 }  // namespace

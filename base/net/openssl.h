@@ -1,6 +1,6 @@
 #pragma once
 
-// OpenSSL's objects with owners, and its errors as statuses.
+// Smart pointers for OpenSSL's objects, and conversion of its errors to statuses.
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -28,7 +28,7 @@ struct Free {
 template <typename T>
 using Owned = std::unique_ptr<T, Free>;
 
-// Empties this thread's queue of errors.
+// Returns "cannot <action>: <OpenSSL's last error>", and clears this thread's error queue.
 inline absl::Status Failure(Code code, std::string_view action) {
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
   ERR_clear_error();

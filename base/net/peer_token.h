@@ -1,7 +1,7 @@
 #pragma once
 
-// The controller's word that a node may have one volume's data from other nodes. The node shows it
-// along with its certificate, so a server needs no list of who may call.
+// A token, signed by the controller, that authorizes a node to read one volume's data from other
+// nodes. The node presents the token along with its certificate, so a server needs no access list.
 
 #include <string>
 #include <string_view>
@@ -18,10 +18,11 @@ struct PeerToken {
 };
 
 absl::StatusOr<std::string> IssuePeerToken(const CertificateAuthority& authority,
-                                           const PeerToken& pass);
+                                           const PeerToken& token);
 
-// Whom it names, and until when, are the caller's to judge.
-//   PermissionDenied: the authority with this certificate did not issue it.
+// Verifies the signature and decodes the token. The caller must check the node, the IDs and the
+// expiry time.
+//   PermissionDenied: the token was not signed by `authority`, which is a PEM certificate.
 absl::StatusOr<PeerToken> ReadPeerToken(const std::string& authority, std::string_view issued);
 
 }  // namespace warmset

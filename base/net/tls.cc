@@ -64,7 +64,7 @@ absl::StatusOr<Fd> ListenAt(const addrinfo& endpoint, const std::string& address
   return listener;
 }
 
-absl::Status Lost(std::string_view action) {
+absl::Status UnavailableFromErrno(std::string_view action) {
   return absl::UnavailableError(ErrnoError("{}", action).message());
 }
 
@@ -87,7 +87,7 @@ absl::StatusOr<TlsIdentity> TlsIdentity::Make(const std::string& authority,
     return Failure(Code::kInvalidArgument, "set up TLS");
   }
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  SSL_CTX_set_num_tickets(context, 0);  // So every connection has its certificates checked.
+  SSL_CTX_set_num_tickets(context, 0);  // No resumption, so certificates are always verified.
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
   SSL_CTX_set_read_ahead(context, 1);
   std::signal(SIGPIPE, SIG_IGN);  // OpenSSL writes with write(2).
@@ -109,10 +109,10 @@ absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Connect(const TlsIdentity&
   Fd socket = OpenSocket(*endpoint);
   if (!socket.valid() || (connect(socket.get(), endpoint->ai_addr, endpoint->ai_addrlen) != 0 &&
                           errno != EINPROGRESS)) {
-    return Lost("connect");
+    return UnavailableFromErrno("connect");
   }
   std::unique_ptr<TlsSocket> connected(new TlsSocket(identity, std::move(socket)));
-  RETURN_IF_ERROR(connected->Shake(SSL_connect, timeout, stop));
+  RETURN_IF_ERROR(connected->Handshake(SSL_connect, timeout, stop));
   return connected;
 }
 
@@ -120,11 +120,11 @@ absl::StatusOr<std::unique_ptr<TlsSocket>> TlsSocket::Accept(const TlsIdentity& 
                                                              absl::Duration timeout,
                                                              const std::stop_token& stop) {
   std::unique_ptr<TlsSocket> accepted(new TlsSocket(identity, std::move(socket)));
-  RETURN_IF_ERROR(accepted->Shake(SSL_accept, timeout, stop));
+  RETURN_IF_ERROR(accepted->Handshake(SSL_accept, timeout, stop));
   return accepted;
 }
 
-// Repeats a call of OpenSSL's until it gives 1, and waits for the socket in between.
+// Repeats an OpenSSL call until it returns 1, and waits for the socket between attempts.
 template <typename Step>
 absl::Status TlsSocket::Drive(absl::Duration timeout, Step step) {
   const absl::Time deadline = Clock::Real().Now() + timeout;
@@ -138,26 +138,28 @@ absl::Status TlsSocket::Drive(absl::Duration timeout, Step step) {
       if (result == 1) return absl::OkStatus();
       error = SSL_get_error(ssl_, result);
     }
-    if (error == SSL_ERROR_SSL) return Failure(Code::kUnavailable, "speak TLS");
+    if (error == SSL_ERROR_SSL) return Failure(Code::kUnavailable, "communicate over TLS");
     if (error != SSL_ERROR_WANT_READ && error != SSL_ERROR_WANT_WRITE) {
-      return errno == 0 ? absl::UnavailableError("the connection has ended") : Lost("reach it");
+      return errno == 0 ? absl::UnavailableError("the connection was closed")
+                        : UnavailableFromErrno("use the connection");
     }
     const absl::Duration left = deadline - Clock::Real().Now();
     pollfd ready{socket_.get(),
                  static_cast<short>(error == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT)};
     if (left <= absl::ZeroDuration() ||
         poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(left)) + 1) == 0) {
-      return Error(Code::kUnavailable, "nothing moved for {}", absl::FormatDuration(timeout));
+      return Error(Code::kUnavailable, "timed out: no data was transferred for {}",
+                   absl::FormatDuration(timeout));
     }
   }
 }
 
-absl::Status TlsSocket::Shake(int (*step)(SSL*), absl::Duration timeout,
-                              const std::stop_token& stop) {
+absl::Status TlsSocket::Handshake(int (*step)(SSL*), absl::Duration timeout,
+                                  const std::stop_token& stop) {
   if (ssl_ == nullptr || SSL_set_fd(ssl_, socket_.get()) != 1) {
     return Failure(Code::kUnavailable, "set up TLS");
   }
-  const std::stop_callback hang_up(stop, [this] { Shutdown(); });
+  const std::stop_callback on_stop(stop, [this] { Shutdown(); });
   RETURN_IF_ERROR(Drive(timeout, [&] { return step(ssl_); }));
   peer_name_ = openssl::NameIn(*SSL_get0_peer_certificate(ssl_));
   return absl::OkStatus();
@@ -209,20 +211,20 @@ absl::StatusOr<std::string> AddressOf(const Fd& listener) {
   if (getsockname(listener.get(), address, &size) != 0 ||
       getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
                   NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    return ErrnoError("learn a socket's address");
+    return ErrnoError("get a socket's address");
   }
   return storage.ss_family == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port.data())
                                        : fmt::format("{}:{}", host.data(), port.data());
 }
 
 Fd AcceptTcp(const Fd& listener, const std::stop_token& stop) {
-  const std::stop_callback hang_up(stop, [&] { shutdown(listener.get(), SHUT_RDWR); });
+  const std::stop_callback on_stop(stop, [&] { shutdown(listener.get(), SHUT_RDWR); });
   while (!stop.stop_requested()) {
     pollfd ready{listener.get(), POLLIN};
     poll(&ready, 1, -1);
     Fd accepted(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (accepted.valid()) return accepted;
-    Clock::Real().SleepFor(absl::Milliseconds(10), stop);  // Descriptors may have run short.
+    Clock::Real().SleepFor(absl::Milliseconds(10), stop);  // Probably out of descriptors.
   }
   return {};
 }

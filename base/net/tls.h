@@ -1,9 +1,9 @@
 #pragma once
 
-// TCP with TLS 1.3, on which both ends show a certificate of one authority.
+// TCP with mutual TLS 1.3: both ends present a certificate from the same authority.
 //
-// An address is "10.0.0.7:9444" or "[fd00::7]:9444", and never a name to look up. Every failure of
-// a connection, its end included, is Unavailable.
+// An address is "10.0.0.7:9444" or "[fd00::7]:9444", never a host name. Every connection failure,
+// including end of stream, is Unavailable.
 
 #include <memory>
 #include <span>
@@ -21,7 +21,7 @@ struct ssl_st;
 
 namespace warmset {
 
-// Who we are, and whom we trust. Cheap to copy.
+// Our certificate and key, and the authority that we trust. Cheap to copy.
 class TlsIdentity {
  public:
   // All three are PEM.
@@ -34,7 +34,7 @@ class TlsIdentity {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-// One thread may write while another reads. `timeout` is the longest time with no byte moving.
+// One thread may write while another reads. A call fails if no byte is transferred for `timeout`.
 class TlsSocket {
  public:
   static absl::StatusOr<std::unique_ptr<TlsSocket>> Connect(const TlsIdentity& identity,
@@ -54,13 +54,13 @@ class TlsSocket {
   absl::Status Read(std::span<char> out, absl::Duration timeout);
   absl::Status Write(std::span<const char> bytes, absl::Duration timeout);
 
-  // Ends a Read or Write on another thread, and all later ones.
+  // Makes any Read or Write in progress on another thread fail, and all later ones.
   void Shutdown() const;
 
  private:
   TlsSocket(const TlsIdentity& identity, Fd socket);
 
-  absl::Status Shake(int (*step)(ssl_st*), absl::Duration timeout, const std::stop_token& stop);
+  absl::Status Handshake(int (*step)(ssl_st*), absl::Duration timeout, const std::stop_token& stop);
   template <typename Step>
   absl::Status Drive(absl::Duration timeout, Step step);
 
@@ -70,7 +70,7 @@ class TlsSocket {
   std::string peer_name_;
 };
 
-// Port 0 stands for any that is free.
+// Port 0 picks any free port.
 absl::StatusOr<Fd> ListenTcp(const std::string& address);
 
 // As ListenTcp, but the host may be a name. "[::]" is every address of both IPv6 and IPv4, or of
@@ -79,7 +79,7 @@ absl::StatusOr<Fd> ListenTcpByName(const std::string& address);
 
 absl::StatusOr<std::string> AddressOf(const Fd& listener);
 
-// The next connection, or none once `stop` is requested.
+// Returns the next connection, or an invalid Fd once `stop` is requested.
 Fd AcceptTcp(const Fd& listener, const std::stop_token& stop);
 
 }  // namespace warmset

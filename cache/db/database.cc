@@ -20,10 +20,11 @@
 
 namespace warmset {
 
-// Where a transaction runs. A reader's handle outlives it and is used by the next, since making
-// one takes LMDB's lock and an allocation. A cache line each, so that readers share nothing.
+// The state of one transaction. A read transaction's LMDB handle stays in the slot and is reused by
+// the next one, because creating a handle takes LMDB's lock and an allocation. Each slot has its
+// own cache line, to avoid false sharing between readers.
 struct alignas(64) Database::Slot {
-  // Names this slot as in use by this thread, for the handler of fatal signals.
+  // Adds this slot to the thread's list of open transactions, which the fatal signal handler reads.
   void Enter() {
     outer = innermost;
     innermost = this;
@@ -40,7 +41,7 @@ struct alignas(64) Database::Slot {
     if (std::exchange(snapshot, std::nullopt)) mdb_txn_reset(handle);
   }
 
-  bool writes() const { return this == database->slots_.data(); }
+  bool is_writer() const { return this == database->slots_.data(); }
   MDB_dbi table(Table position) const { return database->tables_[position]; }
 
   static inline thread_local Slot* innermost = nullptr;
@@ -49,22 +50,22 @@ struct alignas(64) Database::Slot {
   MDB_txn* handle = nullptr;
   Slot* outer = nullptr;
   std::atomic<bool> taken = false;
-  std::atomic<std::uint64_t> commits = 0;  // The writer's.
-  std::optional<std::uint64_t> snapshot;   // A reader's: the commits that its handle has seen.
+  std::atomic<std::uint64_t> commits = 0;  // Writer slot: the number of commits so far.
+  std::optional<std::uint64_t> snapshot;   // Reader slot: `commits` when its snapshot was taken.
 };
 
 namespace {
 
 constexpr const char* kFormatFile = "format";
-constexpr const char* kMarkFile = "damaged";
+constexpr const char* kDamageMarkerFile = "damaged";
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kLockFile = "lock.mdb";
 
-constexpr std::size_t kSlots = 2048;  // A reader past these waits for one to end.
+constexpr std::size_t kSlots = 2048;  // If all slots are in use, a reader waits for one.
 constexpr int kDamagedExitCode = 74;  // EX_IOERR
 
-// Address space, not memory or disk: ten times what an index of 100 million files needs. TSan
-// leaves a program far less of it.
+// The map reserves address space, not memory or disk. The maximum is ten times what an index of 100
+// million files needs. Under TSan a program has far less address space.
 #if defined(__SANITIZE_THREAD__)
 #define WARMSET_TSAN
 #elif defined(__has_feature)
@@ -79,10 +80,10 @@ constexpr std::size_t kMaxMapBytes = std::size_t{256} << 30;
 #endif
 
 std::atomic<bool> exit_on_damage = false;
-std::array<struct sigaction, NSIG> earlier_handlers;
+std::array<struct sigaction, NSIG> previous_handlers;
 
-// The slot that this thread last gave back, which is likely to be free and in its CPU's cache.
-thread_local std::size_t usual_slot = 1;
+// The slot that this thread last released, which is likely to be free and in the CPU cache.
+thread_local std::size_t last_reader_slot = 1;
 
 MDB_val ToValue(std::string_view bytes) { return {bytes.size(), const_cast<char*>(bytes.data())}; }
 
@@ -123,13 +124,14 @@ class Cursor {
   MDB_val value_{};
 };
 
-// The second line checks the first, so that a flipped bit does not pass for a newer version.
+// The second line is a checksum of the first, so that a flipped bit is not mistaken for a newer
+// version.
 std::string FormatText(std::string_view format, int version) {
   const std::string line = fmt::format("warmset {} {}\n", format, version);
   return line + ToHex(Sha256(line)) + "\n";
 }
 
-// Zero if the format file is missing or garbled.
+// Returns 0 if the format file is missing or corrupt.
 absl::StatusOr<int> SavedVersion(const Database::Options& options) {
   const absl::StatusOr<std::string> text = ReadFile(options.directory + "/" + kFormatFile, 4096);
   if (absl::IsNotFound(text.status()) || absl::IsOutOfRange(text.status())) return 0;
@@ -140,7 +142,7 @@ absl::StatusOr<int> SavedVersion(const Database::Options& options) {
   return text->starts_with(FormatText(options.format, version)) ? version : 0;
 }
 
-// As much of kMaxMapBytes as a limit on address space allows.
+// Returns kMaxMapBytes, or less if the process's address space is limited.
 std::size_t MapBytes() {
   std::size_t bytes = kMaxMapBytes;
   for (; bytes > (16 << 20); bytes /= 2) {
@@ -169,13 +171,13 @@ Database::Transaction::~Transaction() { End(); }
 void Database::Transaction::End() {
   if (slot_ == nullptr) return;
   Slot& slot = *std::exchange(slot_, nullptr);
-  if (slot.writes()) {
+  if (slot.is_writer()) {
     mdb_txn_abort(std::exchange(slot.handle, nullptr));
     slot.Leave();
     slot.database->writer_.unlock();
   } else {
     slot.Leave();
-    usual_slot = &slot - slot.database->slots_.data();
+    last_reader_slot = &slot - slot.database->slots_.data();
     slot.taken.store(false, std::memory_order_release);
   }
 }
@@ -183,9 +185,9 @@ void Database::Transaction::End() {
 absl::StatusOr<std::optional<std::string_view>> Database::Transaction::Get(
     Table table, std::string_view key) const {
   if (!IsKey(key)) return std::nullopt;
-  MDB_val wanted = ToValue(key);
+  MDB_val stored_key = ToValue(key);
   MDB_val value{};
-  const int result = mdb_get(slot_->handle, slot_->table(table), &wanted, &value);
+  const int result = mdb_get(slot_->handle, slot_->table(table), &stored_key, &value);
   if (result == MDB_NOTFOUND) return std::nullopt;
   RETURN_IF_ERROR(slot_->database->Check(result, "read"));
   return ToView(value);
@@ -232,14 +234,14 @@ absl::Status Database::Transaction::Put(Table table, std::string_view key, std::
 
 absl::Status Database::Transaction::Delete(Table table, std::string_view key) {
   if (!IsKey(key)) return absl::OkStatus();
-  MDB_val unwanted = ToValue(key);
-  const int result = mdb_del(slot_->handle, slot_->table(table), &unwanted, nullptr);
+  MDB_val stored_key = ToValue(key);
+  const int result = mdb_del(slot_->handle, slot_->table(table), &stored_key, nullptr);
   return slot_->database->Check(result == MDB_NOTFOUND ? 0 : result, "write");
 }
 
 absl::Status Database::Transaction::Commit() {
   Database& database = *slot_->database;
-  const int result = slot_->writes() ? mdb_txn_commit(std::exchange(slot_->handle, nullptr)) : 0;
+  const int result = slot_->is_writer() ? mdb_txn_commit(std::exchange(slot_->handle, nullptr)) : 0;
   ++slot_->commits;
   End();
   return database.Check(result, "write");
@@ -281,11 +283,12 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const Options& options)
   return database;
 }
 
-// The format file goes first and comes last, so a half-made database is never taken for whole.
+// The format file is removed first and written last, so a partly created database is never mistaken
+// for a complete one.
 absl::Status Database::Create(const Options& options) {
   created_ = true;
   mdb_env_close(std::exchange(environment_, nullptr));
-  for (const char* name : {kFormatFile, kDataFile, kMarkFile}) {
+  for (const char* name : {kFormatFile, kDataFile, kDamageMarkerFile}) {
     if (unlinkat(directory_.get(), name, 0) != 0 && errno != ENOENT) {
       return ErrnoError("remove {}/{}", path_, name);
     }
@@ -296,7 +299,7 @@ absl::Status Database::Create(const Options& options) {
 
 absl::Status Database::Load(const Options& options, bool create) {
   tables_.assign(options.tables.size(), 0);
-  slots_.front().Enter();  // LMDB trusts the file's header too.
+  slots_.front().Enter();  // A damaged file header can crash LMDB too.
   const absl::Status opened = OpenEnvironment();
   slots_.front().Leave();
   RETURN_IF_ERROR(opened);
@@ -316,11 +319,12 @@ absl::Status Database::OpenEnvironment() {
   RETURN_IF_ERROR(Check(mdb_env_set_maxreaders(environment_, kSlots), "open"));
   RETURN_IF_ERROR(Check(mdb_env_set_mapsize(environment_, MapBytes()), "open"));
 
-  // Every read writes to LMDB's table of readers, which is a mapped file. On the disk it would
-  // stall readers when the disk stalls, fault when it is full, and keep a killed process's locks.
-  // No other process shares it, so LMDB is led to a file in memory instead.
+  // Every read writes to LMDB's reader table, which is a memory-mapped lock file. On disk, that
+  // file would stall readers when the disk stalls, raise SIGBUS when the disk is full, and keep a
+  // killed process's locks. No other process shares the table, so a symlink points LMDB to a memfd
+  // instead.
   const Fd readers(memfd_create("lmdb-readers", MFD_CLOEXEC));
-  if (!readers.valid()) return ErrnoError("make a table of readers for {}", path_);
+  if (!readers.valid()) return ErrnoError("create the LMDB reader table for {}", path_);
   unlinkat(directory_.get(), kLockFile, 0);
   const std::string target = fmt::format("/proc/self/fd/{}", readers.get());
   if (symlinkat(target.c_str(), directory_.get(), kLockFile) != 0) {
@@ -328,14 +332,15 @@ absl::Status Database::OpenEnvironment() {
   }
   const int result = mdb_env_open(environment_, path_.c_str(), MDB_NOTLS, 0600);
   unlinkat(directory_.get(), kLockFile, 0);
-  // The address space was there a moment ago, so it is the header that asks for the impossible.
+  // MapBytes just checked the address space, so ENOMEM or EINVAL means that the header is damaged.
   return Check(result == ENOMEM || result == EINVAL ? MDB_INVALID : result, "open");
 }
 
 absl::StatusOr<Database::Transaction> Database::Read() {
   Slot& slot = TakeReader();
   Transaction transaction(slot);
-  // A renewed handle has to find each table again, which doubles the cost of a lookup.
+  // Keep the slot's snapshot if nothing was committed since it was taken. A renewed handle has to
+  // find each table again, which doubles the cost of a lookup.
   const std::uint64_t commits = slots_.front().commits.load(std::memory_order_acquire);
   if (slot.snapshot == commits) return transaction;
   slot.DropSnapshot();
@@ -348,7 +353,7 @@ absl::StatusOr<Database::Transaction> Database::Read() {
 }
 
 Database::Slot& Database::TakeReader() {
-  for (std::size_t position = usual_slot;; ++position) {
+  for (std::size_t position = last_reader_slot;; ++position) {
     if (position == kSlots) {
       position = 1;
       std::this_thread::yield();
@@ -364,7 +369,7 @@ Database::Slot& Database::TakeReader() {
 absl::StatusOr<Database::Transaction> Database::Write() {
   writer_.lock();
   Transaction transaction(slots_.front());
-  // The snapshots of idle readers would keep old pages from being used again.
+  // Drop the snapshots of idle readers, which would stop LMDB from reusing old pages.
   for (Slot& slot : std::span(slots_).subspan(1)) {
     if (slot.taken.exchange(true, std::memory_order_acquire)) continue;
     slot.DropSnapshot();
@@ -381,27 +386,28 @@ absl::Status Database::Check(int result, std::string_view action) {
   if (result == MDB_MAP_FULL || result == MDB_TXN_FULL) {
     return Error(Code::kResourceExhausted, "cannot {} {}: {}", action, path_, mdb_strerror(result));
   }
-  // Given how LMDB is called here, its other codes mean pages that make no sense, or a header that
-  // could not be written.
+  // Given how LMDB is called here, its other error codes mean corrupt pages, or a header that could
+  // not be written.
   if (result < 0) return MarkDamaged(mdb_strerror(result));
-  errno =
-      result == EIO && IsNearlyFull(directory_.get()) ? ENOSPC : result;  // A short write is EIO.
+  // LMDB reports a short write as EIO.
+  errno = result == EIO && IsNearlyFull(directory_.get()) ? ENOSPC : result;
   return ErrnoError("{} {}", action, path_);
 }
 
 absl::Status Database::MarkDamaged(std::string_view what) {
   absl::Status status = Error(Code::kDataLoss, "{} is damaged: {}", path_, what);
-  if (!open_) return status;  // Open starts again by itself.
-  const bool marked = LeaveMark();
-  if (!damaged_.exchange(true)) LogWarning("{}; it will be made again", Message(status));
-  // Without the mark, the next process would meet the same damage and end as well.
+  if (!open_) return status;  // Open recreates the database itself.
+  const bool marked = WriteDamageMarker();
+  if (!damaged_.exchange(true)) LogWarning("{}; it will be rebuilt", Message(status));
+  // Exit only if the marker was written. Otherwise the next process would hit the same damage and
+  // exit too.
   if (marked && exit_on_damage) _exit(kDamagedExitCode);
   return status;
 }
 
 // Renaming needs no space, so it works on a full disk.
-bool Database::LeaveMark() const {
-  return renameat(directory_.get(), kFormatFile, directory_.get(), kMarkFile) == 0 ||
+bool Database::WriteDamageMarker() const {
+  return renameat(directory_.get(), kFormatFile, directory_.get(), kDamageMarkerFile) == 0 ||
          errno == ENOENT;
 }
 
@@ -417,15 +423,15 @@ void Database::ExitOnDamage() {
   struct sigaction action{};
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   action.sa_sigaction = [](int signal, siginfo_t* cause, void*) {
-    const bool sent_by_another = cause->si_code <= 0 && cause->si_pid != getpid();
-    for (const Slot* slot = Slot::innermost; slot && !sent_by_another; slot = slot->outer) {
-      slot->database->LeaveMark();
+    const bool from_other_process = cause->si_code <= 0 && cause->si_pid != getpid();
+    for (const Slot* slot = Slot::innermost; slot && !from_other_process; slot = slot->outer) {
+      slot->database->WriteDamageMarker();
     }
-    sigaction(signal, &earlier_handlers[signal], nullptr);
-    if (cause->si_code <= 0) raise(signal);  // A fault comes again by itself.
+    sigaction(signal, &previous_handlers[signal], nullptr);
+    if (cause->si_code <= 0) raise(signal);  // A hardware fault recurs when the handler returns.
   };
   for (const int signal : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE}) {
-    sigaction(signal, &action, &earlier_handlers[signal]);
+    sigaction(signal, &action, &previous_handlers[signal]);
   }
 }
 

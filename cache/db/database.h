@@ -19,24 +19,25 @@ struct MDB_env;
 
 namespace warmset {
 
-// Sorted tables of bytes in one LMDB file. Safe to call from many threads; readers never wait.
+// Sorted key-value tables in one LMDB file. Safe to call from many threads; readers never wait for
+// the writer.
 //
-// All that we keep in one can be made again, so a damaged database is thrown away. LMDB has no
-// checksums, and follows a damaged page into a crash. So damage, whether LMDB reports it, a caller
-// finds it or it raises a fatal signal inside a transaction, leaves a mark in the directory, and
-// the next Open starts empty.
+// Everything stored in a Database can be rebuilt, so a damaged one is discarded. LMDB has no
+// checksums, and can crash on a damaged page. Damage is therefore detected in three ways: LMDB
+// reports it, a caller calls MarkDamaged, or a fatal signal arrives inside a transaction. Each
+// leaves a marker file in the directory, and the next Open starts empty.
 class Database {
   struct Slot;
 
  public:
-  static constexpr std::size_t kMaxKeyBytes = 511;  // And a key is never empty.
+  static constexpr std::size_t kMaxKeyBytes = 511;  // Keys must not be empty.
 
   using Table = unsigned;  // A position in Options::tables.
 
   struct Options {
-    std::string directory;  // For this database alone; made if it is missing.
+    std::string directory;  // Used only by this database; created if missing.
     std::string format;     // What it holds, such as "index".
-    int version = 1;        // Of that format.
+    int version = 1;        // The version of that format.
     std::initializer_list<const char*> tables;
   };
 
@@ -45,15 +46,16 @@ class Database {
     std::string_view value;
   };
 
-  // Views into the database last until the transaction ends or next writes. A transaction stays on
+  // Returned views are valid until the transaction ends or next writes. A transaction must stay on
   // its thread, and should be short: pages are not reused while a reader might see them. A thread
-  // may nest transactions, but only one that writes. After an error, drop the transaction.
+  // may nest transactions, but at most one of them may write. After an error, destroy the
+  // transaction.
   //   DataLoss: the database is damaged, and has been marked.
   //   ResourceExhausted: the disk is full.
   class Transaction {
    public:
     Transaction(Transaction&& other) noexcept;
-    ~Transaction();  // Drops what was not committed.
+    ~Transaction();  // Aborts uncommitted writes.
 
     absl::StatusOr<std::optional<std::string_view>> Get(Table table, std::string_view key) const;
 
@@ -77,29 +79,30 @@ class Database {
     Slot* slot_;  // Null once it has ended.
   };
 
-  //   IsNewerFormat: a newer release wrote it; nothing is touched.
+  // Opens the database, or creates an empty one if none is usable.
+  //   IsNewerFormat: a newer release wrote it; nothing is modified.
   //   IsInUse: another process has it open.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const Options& options);
   ~Database();
 
   absl::StatusOr<Transaction> Read();
-  absl::StatusOr<Transaction> Write();  // Waits for the writer before it.
+  absl::StatusOr<Transaction> Write();  // Blocks until the current write transaction ends.
 
-  // Leaves the mark, and returns DataLoss with `what` was wrong.
+  // Writes the damage marker, and returns DataLoss with `what` in the message.
   absl::Status MarkDamaged(std::string_view what);
 
   // Whether Open found nothing usable, and so started empty.
   bool created() const { return created_; }
 
-  // Whether it has been marked since Open.
+  // Whether the database has been marked as damaged since Open.
   bool damaged() const { return damaged_; }
 
   // The size of the file, which never shrinks.
   std::uint64_t FileBytes() const;
 
-  // For a process that is restarted when it dies: from now on, marking any database ends the
-  // process, and a fatal signal inside a transaction marks that database.
-  // Call it before Open, which may itself meet the damage.
+  // For a process that is restarted when it dies. After this call, marking any database as damaged
+  // exits the process, and a fatal signal inside a transaction marks that transaction's database.
+  // Call this before Open, which can itself hit the damage.
   static void ExitOnDamage();
 
  private:
@@ -110,7 +113,7 @@ class Database {
   absl::Status OpenEnvironment();
   absl::Status Check(int result, std::string_view action);
   Slot& TakeReader();
-  bool LeaveMark() const;  // Async-signal-safe.
+  bool WriteDamageMarker() const;  // Async-signal-safe.
 
   const std::string path_;
   const Fd directory_;  // Holds the lock.

@@ -31,7 +31,7 @@ std::string Get(Database& database, std::string_view key) {
   return std::string(Ok(Ok(database.Read()).Get(0, key)).value_or("none"));
 }
 
-// Runs `work` as a server would, and returns the wait status.
+// Runs `work` in a child process that has called ExitOnDamage, and returns the wait status.
 int InChild(const test::TempDir& directory, const std::function<void(Database&)>& work) {
   const pid_t child = fork();
   if (child == 0) {
@@ -47,7 +47,7 @@ int InChild(const test::TempDir& directory, const std::function<void(Database&)>
   return status;
 }
 
-TEST_CASE("Records read back, and a short one fails as a whole", "[bytes]") {
+TEST_CASE("Encoded records round-trip, and a truncated one clears ok()", "[bytes]") {
   std::string record;
   AppendFixed32(record, 0x01020304);
   CHECK(record == "\1\2\3\4");
@@ -89,7 +89,7 @@ TEST_CASE("Rows are found by key and by order", "[database]") {
   CHECK(absl::IsInvalidArgument(Ok(database->Write()).Put(0, std::string(512, 'k'), "")));
 }
 
-TEST_CASE("Only what was committed is seen, and only by later readers", "[database]") {
+TEST_CASE("Only committed writes are visible, and only to later readers", "[database]") {
   const test::TempDir directory;
   const auto database = Ok(Open(directory));
   Ok(Ok(database->Write()).Put(0, "dropped", "value"));
@@ -100,7 +100,7 @@ TEST_CASE("Only what was committed is seen, and only by later readers", "[databa
   CHECK(Get(*database, "dropped") == "none");
 }
 
-TEST_CASE("Hundreds of threads come and go, reading and writing", "[database]") {
+TEST_CASE("Hundreds of short-lived threads read and write concurrently", "[database]") {
   const test::TempDir directory;
   const auto database = Ok(Open(directory));
   Put(*database, "key", "value");
@@ -117,7 +117,8 @@ TEST_CASE("Hundreds of threads come and go, reading and writing", "[database]") 
   }
 }
 
-TEST_CASE("Open keeps what it can read, and refuses what is newer or in use", "[database]") {
+TEST_CASE("Open keeps existing data, and refuses a database that is newer or in use",
+          "[database]") {
   const test::TempDir directory;
   Put(*Ok(Open(directory)), "key", "value");
   CHECK(absl::IsFailedPrecondition(Open(directory, 1).status()));
@@ -140,18 +141,22 @@ TEST_CASE("Open starts empty when it finds nothing usable", "[database]") {
   }
   SECTION("no format file") { Ok(RemoveTree(directory / "format")); }
   SECTION("no data file") { Ok(RemoveTree(directory / "data.mdb")); }
-  SECTION("noise") { Ok(ReplaceFile(directory / "data.mdb", test::RandomBytes(20'000, 1))); }
-  SECTION("a mark") { CHECK(absl::IsDataLoss(Ok(Open(directory))->MarkDamaged("planted"))); }
+  SECTION("a random data file") {
+    Ok(ReplaceFile(directory / "data.mdb", test::RandomBytes(20'000, 1)));
+  }
+  SECTION("a damage marker") {
+    CHECK(absl::IsDataLoss(Ok(Open(directory))->MarkDamaged("planted")));
+  }
   const auto database = Ok(Open(directory, version));
   CHECK(database->created());
   CHECK(Get(*database, "key") == "none");
 }
 
-TEST_CASE("Only a death that may be the database's doing marks it", "[database]") {
+TEST_CASE("A crash marks the database only if damage could have caused it", "[database]") {
   const test::TempDir directory;
   Put(*Ok(Open(directory)), "key", std::string(100'000, 'v'));
   struct Case {
-    const char* death;
+    const char* description;
     std::function<void(Database&)> work;
     int status;
     bool marks;
@@ -179,7 +184,7 @@ TEST_CASE("Only a death that may be the database's doing marks it", "[database]"
       {"damage found by the caller",
        [](Database& database) { database.MarkDamaged("planted").IgnoreError(); }, W_EXITCODE(74, 0),
        true},
-      {"the file is cut short",
+      {"the file is truncated",
        [&](Database& database) {
          std::filesystem::resize_file(directory / "data.mdb", 8192);
          Get(database, "key");
@@ -187,7 +192,7 @@ TEST_CASE("Only a death that may be the database's doing marks it", "[database]"
        SIGBUS, true},
   };
   const Case& row = cases.at(GENERATE(range(0, 5)));
-  CAPTURE(row.death);
+  CAPTURE(row.description);
   CHECK((InChild(directory, row.work) & ~WCOREFLAG) == row.status);
   const auto database = Ok(Open(directory));
   CHECK(database->created() == row.marks);

@@ -1,5 +1,5 @@
-# Runs only under ASan and UBSan, which are what find most faults. Other builds know the target,
-# for clang-tidy's sake, but do not build it. The two sources of cli/host spare it the rest.
+# Runs only under ASan and UBSan, which find most of the bugs. Other builds define the target for
+# clang-tidy, but do not build it. It compiles two files of cli/host to avoid linking that library.
 warmset_unity(sources fuzz_test fuzz.cc records_test.cc text_test.cc
   ${PROJECT_SOURCE_DIR}/cli/host/env_file.cc ${PROJECT_SOURCE_DIR}/cli/host/fstab.cc)
 add_executable(fuzz_test EXCLUDE_FROM_ALL ${sources})

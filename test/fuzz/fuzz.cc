@@ -17,9 +17,9 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::size_t kMaxInputBytes = 8192;
-constexpr std::size_t kMaxKept = 256;
+constexpr std::size_t kMaxCorpusMutants = 256;
 
-// What ends, escapes or overflows something in one format or another.
+// Delimiters, escapes and boundary values of the formats under test.
 // clang-format off
 constexpr auto kTokens = std::to_array<std::string_view>({
     "\0"sv, "\n", "\r", "\t", " ", ",", "/", "..", "\\", "\"", "=", ":", ";", "#", "%", "&", "*",
@@ -32,32 +32,32 @@ constexpr auto kTokens = std::to_array<std::string_view>({
 class Mutator {
  public:
   Mutator(const std::vector<std::string>& samples, std::uint64_t seed)
-      : kept_(samples), samples_(samples.size()), random_(seed) {}
+      : corpus_(samples), sample_count_(samples.size()), random_(seed) {}
 
   std::string Next() {
-    std::string input = kept_[Below(Below(2) == 0 ? samples_ : kept_.size())];
+    std::string input = corpus_[Below(Below(2) == 0 ? sample_count_ : corpus_.size())];
     do {
       Mutate(input);
     } while (Below(2) == 0);
     return input.substr(0, kMaxInputBytes);
   }
 
-  // The samples always stay.
-  void Keep(const std::string& input) {
-    if (kept_.size() < samples_ + kMaxKept) return kept_.push_back(input);
-    kept_[samples_ + Below(kMaxKept)] = input;
+  // When the corpus is full, replaces a random mutant, never a sample.
+  void AddToCorpus(const std::string& input) {
+    if (corpus_.size() < sample_count_ + kMaxCorpusMutants) return corpus_.push_back(input);
+    corpus_[sample_count_ + Below(kMaxCorpusMutants)] = input;
   }
 
  private:
   std::size_t Below(std::size_t bound) { return random_() % bound; }
 
-  // Mostly short.
+  // A random length from 1 to 32, biased towards short ones.
   std::size_t Length() { return 1 + Below(std::size_t{1} << Below(6)); }
 
   void Mutate(std::string& input) {
     const std::size_t at = Below(input.size() + 1);
     const std::string_view token = kTokens.at(Below(kTokens.size()));
-    const std::string& other = kept_[Below(kept_.size())];
+    const std::string& other = corpus_[Below(corpus_.size())];
     const std::size_t from = Below(other.size() + 1);
     switch (Below(8)) {
       case 0:
@@ -86,8 +86,8 @@ class Mutator {
     }
   }
 
-  std::vector<std::string> kept_;
-  const std::size_t samples_;
+  std::vector<std::string> corpus_;
+  const std::size_t sample_count_;
   std::mt19937_64 random_;
 };
 
@@ -99,7 +99,8 @@ void ShowRunningInput() {
 
 bool Run(const FuzzTarget& target, const std::string& input) {
   INFO("input: " + Quote(input));
-  // With nothing after its end, so that ASan sees a read of even one byte too many.
+  // Copy into a buffer of the exact size, so that ASan catches a read of even one byte past the
+  // end.
   const std::vector<char> exact(input.begin(), input.end());
   running_input = &input;
   const absl::Cleanup forget = [] { running_input = nullptr; };
@@ -122,10 +123,10 @@ void Fuzz(const std::vector<std::string>& samples, std::uint64_t rounds, const F
   for (std::uint64_t round = 0; round < rounds; ++round) {
     const std::string input = mutator.Next();
     if (!Run(target, input)) continue;
-    mutator.Keep(input);
+    mutator.AddToCorpus(input);
     ++accepted;
   }
-  // Otherwise only one side of the parser has been tried.
+  // The mutants must exercise both the success path and the error path.
   CHECK(accepted > 0);
   CHECK(accepted < rounds);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// A mutation fuzzer with no coverage feedback, so that it needs no build of its own. An input that
-// a parser accepts is mutated further, which takes it past the first checks.
+// A mutation fuzzer with no coverage feedback, so that it needs no special build. Inputs that a
+// parser accepts are mutated further, so that mutants get past the parser's first checks.
 
 #include <cstdint>
 #include <functional>
@@ -13,11 +13,12 @@
 
 namespace warmset::test {
 
-// Parses one input, REQUIREs what must hold of the result, and says whether it was accepted.
+// Parses one input, REQUIREs the result's invariants, and returns whether the input was accepted.
 using FuzzTarget = std::function<bool(std::string_view input)>;
 
-// Runs `target` on each of `samples`, which it must accept, and then on `rounds` mutants, times
-// WARMSET_FUZZ_SCALE. WARMSET_SEED picks others. A failure or a sanitizer's report shows the input.
+// Runs `target` on each of `samples`, which it must accept, and then on `rounds` *
+// WARMSET_FUZZ_SCALE mutants. WARMSET_SEED sets the random seed. A failure or a sanitizer report
+// prints the input.
 void Fuzz(const std::vector<std::string>& samples, std::uint64_t rounds, const FuzzTarget& target);
 
 // Whether `status` is OK. If not, it must have `code` and a message that is safe to show.

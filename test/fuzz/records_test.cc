@@ -1,4 +1,4 @@
-// What comes from origins, from the API server, from other processes and from disks.
+// Fuzzes data that comes from origins, the API server, other processes and disks.
 
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -29,7 +29,7 @@ namespace {
 
 // Origins
 
-TEST_CASE("An S3 listing gives each key once, and moves on", "[fuzz]") {
+TEST_CASE("An S3 listing has no duplicate keys, and its continuation token advances", "[fuzz]") {
   const std::vector<std::string> samples = {
       "<ListBucketResult><EncodingType>url</EncodingType><IsTruncated>true</IsTruncated>"
       "<NextContinuationToken>t2</NextContinuationToken><KeyCount>2</KeyCount>"
@@ -66,7 +66,7 @@ TEST_CASE("An HDFS listing stays in its directory", "[fuzz]") {
   });
 }
 
-TEST_CASE("Only an origin's own word makes a file missing, and no token is repeated", "[fuzz]") {
+TEST_CASE("Only an origin's own error code means NotFound, and errors redact tokens", "[fuzz]") {
   Fuzz({"<Error><Code>NoSuchKey</Code><Message>gone</Message></Error>"}, 2000,
        [](std::string_view body) {
          const absl::Status status =
@@ -90,7 +90,7 @@ TEST_CASE("A listing of over 100 million files is refused before it is read") {
   const auto index = Ok(index::Index::Open(directory.path(), false));
   index::Merge merge = Ok(index::Merge::Begin(*index, "file"));
   Ok(merge.AddPage(std::array{origin::Entry{.object = {.key = "first"}}}));
-  // The entries would fill 12 GB, so they are addresses with no memory behind them.
+  // The entries would take 12 GB, so map address space with no memory behind it.
   constexpr std::size_t kMore = 100'000'000;
   constexpr std::size_t kBytes = kMore * sizeof(origin::Entry);
   void* entries = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -103,7 +103,7 @@ TEST_CASE("A listing of over 100 million files is refused before it is read") {
 
 // The webhook
 
-TEST_CASE("An admission request gets an answer whose patch applies", "[fuzz]") {
+TEST_CASE("An admission request gets a response whose patch applies", "[fuzz]") {
   using kube::Json;
   kube::FakeServer server;
   server.Put("/apis/storage.k8s.io/v1/storageclasses/w", R"({"provisioner": "csi.warmset.io"})");
@@ -148,31 +148,33 @@ TEST_CASE("An admission request gets an answer whose patch applies", "[fuzz]") {
 
 // Disks
 
-// An index's row without its checksum, and with a right one. No mutant would get past it otherwise.
-std::string Unsealed(const std::string& row) { return row.substr(0, row.size() - 4); }
+// Strip an index row's checksum, and append a correct one. Otherwise every mutant would fail the
+// checksum.
+std::string WithoutChecksum(const std::string& row) { return row.substr(0, row.size() - 4); }
 
-std::string Sealed(std::string_view body, std::uint64_t seed) {
+std::string WithChecksum(std::string_view body, std::uint64_t seed) {
   std::string row(body);
   AppendFixed32(row, XXH3_64bits_withSeed(row.data(), row.size(), seed));
   return row;
 }
 
-TEST_CASE("What is read from an index can be written back", "[fuzz]") {
+TEST_CASE("Any index record that decodes can be encoded again", "[fuzz]") {
   const origin::Access access{1000, 100, 0644};
   for (const index::Inode inode : {index::Inode{7}, index::kRoot}) {
     const index::Node sample{
         .inode = inode, .name = "a", .access = access, .version = "00ff", .link_target = "b"};
-    Fuzz({Unsealed(EncodeNode(sample))}, 2000, [&](std::string_view body) {
-      const auto node = index::DecodeNode(inode, Sealed(body, inode));
+    Fuzz({WithoutChecksum(EncodeNode(sample))}, 2000, [&](std::string_view body) {
+      const auto node = index::DecodeNode(inode, WithChecksum(body, inode));
       if (!node) return false;
       const std::string row = EncodeNode(*node);
       REQUIRE(EncodeNode(index::DecodeNode(inode, row).value()) == row);
       return true;
     });
   }
-  Fuzz({Unsealed(index::EncodeState({.skipped = {2, {"a", "b"}}, .cached_default_access = "0 0"}))},
+  Fuzz({WithoutChecksum(
+           index::EncodeState({.skipped = {2, {"a", "b"}}, .cached_default_access = "0 0"}))},
        2000, [](std::string_view body) {
-         const auto state = index::DecodeState(Sealed(body, 0));
+         const auto state = index::DecodeState(WithChecksum(body, 0));
          if (!state) return false;
          const std::string row = EncodeState(*state);
          REQUIRE(EncodeState(index::DecodeState(row).value()) == row);
@@ -191,7 +193,7 @@ TEST_CASE("What is read from an index can be written back", "[fuzz]") {
   });
 }
 
-TEST_CASE("A store's row is sound, or marks the map as damaged", "[fuzz]") {
+TEST_CASE("A block map row is valid, or marks the map as damaged", "[fuzz]") {
   const TempDir directory;
   const store::BlockKey key{};
   const auto open_rows = [&] {
@@ -238,7 +240,8 @@ TEST_CASE("A store's row is sound, or marks the map as damaged", "[fuzz]") {
 
 // Other processes
 
-TEST_CASE("A node answers a peer's every request, or hangs up, and still reads right", "[fuzz]") {
+TEST_CASE("A node replies to any peer request or disconnects, and its data stays intact",
+          "[fuzz]") {
   peer::TestCluster cluster;
   const std::string content = RandomBytes(5000, 1);
   cluster.origin->Put("a", content);
@@ -249,37 +252,38 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
   cluster.PublishPeerGroup();
   const origin::Object object = Ok(cluster.origin->Stat("a", {})).object;
 
-  peer::v1::Request want;
-  want.mutable_want()->set_location(cluster.origin->Locate("a"));
-  want.mutable_want()->set_key("a");
-  want.mutable_want()->set_version(object.version);
-  want.mutable_want()->set_size(object.size);
-  want.mutable_want()->set_end_block(1);
-  want.mutable_want()->set_fetch(true);
-  peer::v1::Request borrow;
-  borrow.mutable_borrow()->set_has_folder(true);
-  borrow.mutable_borrow()->set_folder("train/");
-  peer::v1::Request vouch;
-  vouch.mutable_vouch()->set_identity("digest");
-  peer::v1::Request pass;
-  pass.set_pass(caller.spec.circle().pass());
+  peer::v1::Request blocks;
+  blocks.mutable_want()->set_location(cluster.origin->Locate("a"));
+  blocks.mutable_want()->set_key("a");
+  blocks.mutable_want()->set_version(object.version);
+  blocks.mutable_want()->set_size(object.size);
+  blocks.mutable_want()->set_end_block(1);
+  blocks.mutable_want()->set_fetch(true);
+  peer::v1::Request listing;
+  listing.mutable_borrow()->set_has_folder(true);
+  listing.mutable_borrow()->set_folder("train/");
+  peer::v1::Request identity;
+  identity.mutable_vouch()->set_identity("digest");
+  peer::v1::Request token;
+  token.set_pass(caller.spec.circle().pass());
 
-  // Posts as it is, what may be no message. Protobuf merges two that are joined.
+  // Sends arbitrary bytes, which need not be a valid message. Protobuf parses two concatenated
+  // messages as one merged message.
   struct Raw {
     std::string SerializeAsString() const { return bytes; }
     bool ParseFromString(const std::string& /*reply*/) const { return true; }
     std::string bytes;
   };
   constexpr absl::Duration kTimeout = absl::Minutes(1);
-  const std::vector samples = {want.SerializeAsString(), borrow.SerializeAsString(),
-                               vouch.SerializeAsString()};
+  const std::vector samples = {blocks.SerializeAsString(), listing.SerializeAsString(),
+                               identity.SerializeAsString()};
   Fuzz(samples, 100, [&](std::string_view request) {
     peer::FrameChannel wire(
         Ok(TlsSocket::Connect(caller.network.self()->tls, server.member.address(), kTimeout, {})),
         kTimeout);
-    Raw message{pass.SerializeAsString().append(request)};
-    // Numbers begin at 1. The refusal of a BlockRequest 0 would be empty, and so pass for a
-    // heartbeat.
+    Raw message{token.SerializeAsString().append(request)};
+    // Request numbers start at 1. The error reply to request 0 would be an empty message, which
+    // looks like a heartbeat.
     if (peer::v1::Request parsed; parsed.ParseFromString(message.bytes) && parsed.has_want()) {
       parsed.mutable_want()->set_number(parsed.want().number() | 1);
       message.bytes = parsed.SerializeAsString();
@@ -290,18 +294,18 @@ TEST_CASE("A node answers a peer's every request, or hangs up, and still reads r
   CHECK(Ok(server.Read("a")) == content);
 }
 
-TEST_CASE("A pass is good only with the signature of its very text", "[fuzz]") {
+TEST_CASE("A peer token is valid only with the signature of its exact text", "[fuzz]") {
   const CertificateAuthority authority = Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
   const std::string issued = Ok(IssuePeerToken(authority, {"node", "volume", "dataset"}));
   ByteReader reader(issued);
   const std::string sample(reader.String());
   const std::string signature(reader.Rest());
   Fuzz({sample}, 200, [&](std::string_view text) {
-    std::string pass;
-    AppendString(pass, text);
-    REQUIRE(ReadPeerToken(authority.certificate, pass + signature).ok() == (text == sample));
+    std::string token;
+    AppendString(token, text);
+    REQUIRE(ReadPeerToken(authority.certificate, token + signature).ok() == (text == sample));
     return Accepted(
-        ReadPeerToken(authority.certificate, pass + Ok(SignText(authority, text))).status(),
+        ReadPeerToken(authority.certificate, token + Ok(SignText(authority, text))).status(),
         Code::kPermissionDenied);
   });
 }
@@ -334,7 +338,7 @@ TEST_CASE("A handover yields no connection without its descriptors", "[fuzz]") {
   });
 }
 
-TEST_CASE("A journal that is taken over has all of its slots inside it", "[fuzz]") {
+TEST_CASE("All slots of an inherited journal lie within its file", "[fuzz]") {
   const Fd file = Ok(fuse::Journal::Create(/*writable=*/false));
   {
     const auto journal = Ok(fuse::Journal::Map(file));

@@ -1,4 +1,4 @@
-// What people type.
+// Fuzzes the parsers of text that users write.
 
 #include <catch2/catch.hpp>
 
@@ -13,7 +13,7 @@
 namespace warmset::test {
 namespace {
 
-TEST_CASE("The normal form of a source names that source", "[fuzz]") {
+TEST_CASE("The normal form of a source parses back to the same source", "[fuzz]") {
   const auto target = [](std::string_view text) {
     const auto sources = ParseSources(text);
     if (!Accepted(sources.status())) return false;
@@ -28,7 +28,7 @@ TEST_CASE("The normal form of a source names that source", "[fuzz]") {
        10'000, target);
 }
 
-TEST_CASE("A glob's negation takes back all that it selects", "[fuzz]") {
+TEST_CASE("A glob followed by its negation selects nothing", "[fuzz]") {
   Fuzz({"train/**/*.tar", "/a/[!b-d]?\\*", "./val/", "*"}, 3000, [](std::string_view text) {
     const std::string glob(Trim(text));
     if (!Accepted(Globs::Parse(std::array{glob}).status())) return false;
@@ -40,7 +40,7 @@ TEST_CASE("A glob's negation takes back all that it selects", "[fuzz]") {
   });
 }
 
-TEST_CASE("The normal form of a selection is its own", "[fuzz]") {
+TEST_CASE("Normalizing a selection is idempotent", "[fuzz]") {
   Fuzz({"all", "Metadata", "train/, !*.tmp\r\n"}, 3000, [](std::string_view text) {
     const absl::StatusOr<Selection> selection = Selection::Parse(text);
     if (!Accepted(selection.status())) return false;
@@ -59,7 +59,7 @@ TEST_CASE("A cron line always has a next time", "[fuzz]") {
   });
 }
 
-TEST_CASE("An option is taken, or refused by its name", "[fuzz]") {
+TEST_CASE("An option is accepted, or its error names the key", "[fuzz]") {
   const auto [key, sample] = GENERATE(table<std::string, std::string>({
       {"secret", "a=keys, b=more"},
       {"prewarm-copies", "3"},
@@ -86,7 +86,7 @@ TEST_CASE("An option is taken, or refused by its name", "[fuzz]") {
   });
 }
 
-TEST_CASE("A configuration is taken, or refused by its line", "[fuzz]") {
+TEST_CASE("A configuration is accepted, or its error names the line", "[fuzz]") {
   const std::vector<std::string> samples = {
       "tiers:\n  - {name: ssd, paths: [\"/mnt/*\"], size: 1.5Ti, keepFree: 10%}\nretainFor: 24h\n",
       "origins:\n- prefix: s3://b/\n  endpoint: https://[::1]:9000\n  pathStyle: yes\n"
@@ -102,7 +102,7 @@ TEST_CASE("A configuration is taken, or refused by its line", "[fuzz]") {
   });
 }
 
-TEST_CASE("A file of variables yields only what the environment can hold", "[fuzz]") {
+TEST_CASE("An env file yields only valid environment variables", "[fuzz]") {
   Fuzz({"# keys\r\nexport A_1=\"b c\" # d\r\nE = f\n"}, 3000, [](std::string_view text) {
     const auto variables = cli::ParseEnvFile(text);
     if (!Accepted(variables.status())) return false;
@@ -114,7 +114,7 @@ TEST_CASE("A file of variables yields only what the environment can hold", "[fuz
   });
 }
 
-TEST_CASE("Mount options never ask to write by accident", "[fuzz]") {
+TEST_CASE("Mount options enable writes only if they contain the word writable", "[fuzz]") {
   const auto target = [](std::string_view text) {
     const auto flags = cli::ParseFstabOptions(text);
     if (!Accepted(flags.status())) return false;

@@ -19,10 +19,10 @@
 #include "base/mutex.h"
 #include "base/net/tls.h"
 
-// The library does the HTTP, the TLS and the threads. Two things are left to this file:
-// - Timeouts. The library's own restart with every byte, and busy-wait through their last second.
+// libmicrohttpd handles HTTP, TLS and threads. This file handles two things itself:
+// - Timeouts. The library restarts its timer on every byte, and busy-waits in the last second.
 // - Accepting. The library busy-waits when the process is out of descriptors. And version 0.9.75
-//   deadlocks if MHD_add_connection exceeds its connection limit, so that limit is ours too.
+//   deadlocks if MHD_add_connection exceeds its connection limit, so we enforce the limit too.
 
 namespace warmset::http {
 namespace {
@@ -30,13 +30,13 @@ namespace {
 constexpr std::size_t kMaxHeaderBytes = 32 << 10;
 constexpr char kTlsVersions[] = "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2";
 
-// What we keep for one of the library's connections. It is destroyed before the socket is closed.
+// Our state for one of the library's connections. It is destroyed before the socket is closed.
 class Connection {
  public:
   Connection(MHD_Connection* handle, const ServerOptions& options, const std::stop_token& stop)
       : options_(options),
         socket_(MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd),
-        // Only reading ends, so a request that has arrived still gets its reply.
+        // Shut down only the read side, so a request that has arrived still gets its reply.
         on_stop_(stop, [this] { shutdown(socket_, SHUT_RD); }) {
     // The library sets this only for replies, and not for the TLS handshake.
     const int on = 1;
@@ -56,7 +56,7 @@ class Connection {
         gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, credentials_) < 0) {
       LogWarning("cannot load {} and its key", options_.certificate_path);
     }
-    gnutls_db_set_ptr(session, this);  // The library has taken gnutls_session_set_ptr.
+    gnutls_db_set_ptr(session, this);  // The library already uses gnutls_session_set_ptr.
     gnutls_handshake_set_hook_function(session, GNUTLS_HANDSHAKE_FINISHED, GNUTLS_HOOK_POST,
                                        OnHandshakeFinished);
   }
@@ -102,7 +102,7 @@ class Connection {
   absl::Time deadline_ ABSL_GUARDED_BY(mutex_);
 };
 
-// The library insists on a default for connections that have no certificate of their own.
+// The library requires a default for connections that have no certificate of their own.
 int NoCertificate(gnutls_session_t, const gnutls_datum_t*, int, const gnutls_pk_algorithm_t*, int,
                   gnutls_pcert_st**, unsigned*, gnutls_privkey_t*) {
   return -1;
@@ -240,7 +240,7 @@ class Daemon : public Server {
   const ServerOptions options_;
   const Handler handler_;
   std::stop_source stop_;
-  std::atomic<int> open_ = 0;  // Includes those that the library has yet to start.
+  std::atomic<int> open_ = 0;  // Includes connections that the library has yet to start.
   Mutex mutex_;                // Taken before a Connection's.
   CondVar removed_;
   std::map<MHD_Connection*, Connection> connections_ ABSL_GUARDED_BY(mutex_);

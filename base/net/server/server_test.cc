@@ -57,7 +57,7 @@ class EchoServer {
   }
 
   // Writes a new certificate, and returns a client that trusts only that one.
-  std::unique_ptr<HttpClient> Certify() {
+  std::unique_ptr<HttpClient> NewCertificate() {
     options_.certificate_path = directory_ / "tls.crt";
     options_.key_path = directory_ / "tls.key";
     const CertificateAuthority authority = Ok(MakeAuthority(absl::Now(), kNever));
@@ -101,7 +101,7 @@ class EchoServer {
   const std::unique_ptr<HttpClient> client_ = MakeHttpClient({});
   ServerOptions options_{
       .max_kept_alive = 8, .max_body_bytes = 4, .timeout = kNever, .idle_timeout = kNever};
-  std::string authority_;  // The certificate of the last Certify's authority.
+  std::string authority_;  // The certificate of the authority from the last NewCertificate.
   int port_ = 0;
   std::atomic<int> requests_ = 0;
   std::unique_ptr<Server> server_;
@@ -159,7 +159,7 @@ TEST_CASE_METHOD(EchoServer, "An idle connection is closed, but a slow handler i
 }
 
 TEST_CASE_METHOD(EchoServer, "A stopping server closes idle connections, and finishes replies") {
-  const auto client = Certify();
+  const auto client = NewCertificate();
   Start();
   const Fd silent = Connect();
   auto reply = std::async(std::launch::async, [&] { return Post(*client, "/until-stop"); });
@@ -170,18 +170,18 @@ TEST_CASE_METHOD(EchoServer, "A stopping server closes idle connections, and fin
 }
 
 TEST_CASE_METHOD(EchoServer, "Each TLS connection gets the certificate that is in the files") {
-  const auto first = Certify();
+  const auto first = NewCertificate();
   Start();
   CHECK(Post(*first, "/") == "200 POST / []");
-  const auto second = Certify();
+  const auto second = NewCertificate();
   Ok(ReplaceFile(options_.key_path, "damaged"));
   CHECK(Post(*second, "/") == "failed");
-  CHECK(Post(*Certify(), "/") == "200 POST / []");
+  CHECK(Post(*NewCertificate(), "/") == "200 POST / []");
   CHECK(Post(*first, "/kept-alive") == "200 POST /kept-alive []");
 }
 
 TEST_CASE_METHOD(EchoServer, "A TLS client may be idle after its handshake, but not before") {
-  Certify();
+  NewCertificate();
   const std::string key = Ok(ReadFile(options_.key_path));
   const std::string certificate = Ok(ReadFile(options_.certificate_path));
   options_.timeout = 4 * kShort;
