@@ -49,15 +49,15 @@ absl::StatusOr<bool> Editor::PutFile(Inode parent, std::string_view name,
 }
 
 absl::Status Editor::SetAccess(Inode inode, const std::optional<origin::Access>& access) {
-  ASSIGN_OR_RETURN(Node node, Follow(inode));
+  ASSIGN_OR_RETURN(Node node, GetRequired(inode));
   if (!access || node.access == access) return absl::OkStatus();
-  // The kernel keeps nothing of a directory that was waiting for its access.
-  const bool seen = state_.listed || state_.rebuilt || node.access;
+  // The kernel does not cache the attributes of a directory whose owner and mode were unknown.
+  const bool maybe_cached = state_.listed || state_.rebuilt || node.access;
   state_.digest -= HashNode(node);
   node.access = access;
   state_.digest += HashNode(node);
   RETURN_IF_ERROR(Save(node));
-  if (!seen || quiet_) return absl::OkStatus();
+  if (!maybe_cached || skip_invalidation_) return absl::OkStatus();
   return transaction_.Put(kStale, StaleKey({.directory = node.parent, .child = inode}),
                           EncodeNumber(state_.revision));
 }
@@ -117,15 +117,15 @@ absl::Status Editor::Release(Inode file) {
   return transaction_.Put(kRetired, EncodeNumber(file), "released");
 }
 
-absl::Status Editor::PurgeRetired(std::size_t most) {
-  // Files sort before directories, so no file is left without the directories of its path.
+absl::Status Editor::PurgeRetired(std::size_t max_rows) {
+  // Files sort before directories, so a file is always purged before the directories in its path.
   std::vector<std::string> keys;
   RETURN_IF_ERROR(transaction_.Scan(kRetired, EncodeNumber(0), [&](Database::Row row) {
     keys.emplace_back(row.key);
-    return keys.size() < most;
+    return keys.size() < max_rows;
   }));
   for (const std::string& key : keys) {
-    ASSIGN_OR_RETURN(const Node node, Follow(DecodeNumber(key)));
+    ASSIGN_OR_RETURN(const Node node, GetRequired(DecodeNumber(key)));
     if (!node.retired) return database_.MarkDamaged("a live file is listed as retired");
     RETURN_IF_ERROR(transaction_.Delete(IsDirectory(node.inode) ? kDirectories : kFiles, key));
     RETURN_IF_ERROR(transaction_.Delete(kRetired, key));
@@ -149,16 +149,17 @@ absl::Status Editor::Link(const Node& node) {
 
 absl::Status Editor::NoteChange(const Node& node, bool added) {
   if (node.parent != changed_directory_) {
-    ASSIGN_OR_RETURN(Node directory, Follow(node.parent));
+    ASSIGN_OR_RETURN(Node directory, GetRequired(node.parent));
     changed_directory_ = directory.inode;
     changed_directory_parent_ = directory.parent;
-    changed_directory_seen_ = state_.listed || state_.rebuilt || directory.listed;
-    directory.modified = now_;  // Python's importer, for one, relies on this to notice new files.
+    changed_directory_maybe_cached_ = state_.listed || state_.rebuilt || directory.listed;
+    // Python's importer, for example, relies on the mtime to notice new files.
+    directory.modified = now_;
     RETURN_IF_ERROR(Save(directory));
   }
-  if (!changed_directory_seen_ || quiet_) return absl::OkStatus();
+  if (!changed_directory_maybe_cached_ || skip_invalidation_) return absl::OkStatus();
   const StaleName stale =
-      added && additions_quiet_ && !state_.rebuilt
+      added && skip_new_name_invalidation_ && !state_.rebuilt
           ? StaleName{.directory = changed_directory_parent_, .child = node.parent}
           : StaleName{.directory = node.parent, .name = node.name};
   return transaction_.Put(kStale, StaleKey(stale), EncodeNumber(state_.revision));

@@ -7,61 +7,63 @@
 
 namespace warmset::index {
 
-// Whether the node stands for the entry's bytes, or its target. Owner and mode do not count.
+// Whether the node and the entry have the same content or link target. Ignores owner and mode.
 bool IsSameFile(const Node& node, const origin::Entry& entry);
 
-// Whether the entry has no news of the node's owner and mode.
+// Whether the entry gives the node's current owner and mode, or gives none.
 inline bool IsSameAccess(const Node& node, const origin::Entry& entry) {
   return !entry.access || node.access == entry.access;
 }
 
 // One atomic change to the index, dropped unless it is committed.
 //
-// A change to a name that the kernel may have seen is recorded as stale in the same commit, so no
-// crash can come between the change and the duty to tell the kernel.
+// A change to a name that the kernel may have cached is recorded as stale in the same commit, so a
+// crash cannot lose the invalidation.
 class Editor : public Tree {
  public:
-  Editor(Tree tree, State state, absl::Time now, bool additions_quiet = false)
+  Editor(Tree tree, State state, absl::Time now, bool skip_new_name_invalidation = false)
       : Tree(std::move(tree)),
         state_(std::move(state)),
         now_(now),
-        additions_quiet_(additions_quiet) {}
+        skip_new_name_invalidation_(skip_new_name_invalidation) {}
 
-  // For changes that the kernel itself has asked for: while this is set, nothing becomes stale.
-  void SetSkipInvalidation(bool quiet) { quiet_ = quiet; }
+  // While set, changes record no stale names. Use it for changes that the kernel itself requested.
+  void SetSkipInvalidation(bool skip) { skip_invalidation_ = skip; }
 
   State& state() { return state_; }
 
-  // The name must be free. A directory that had it before lends its number, unless this one
-  // `is_new`: the kernel lets nothing be made in a directory that it has removed.
+  // The name must be free. The directory reuses the inode number of an earlier directory of that
+  // name, unless `is_new`: the kernel refuses to create anything in a directory that it has
+  // removed.
   absl::StatusOr<Node> AddDirectory(Inode parent, std::string_view name, bool is_new = false);
 
-  // Makes the name stand for `entry`. A file that is there keeps its number if IsSameFile holds.
-  // False, with no change, if a directory has the name.
+  // Points the name at `entry`. An existing file keeps its inode number if IsSameFile holds.
+  // Returns false, and changes nothing, if a directory has the name.
   absl::StatusOr<bool> PutFile(Inode parent, std::string_view name, const origin::Entry& entry);
 
-  // With no `access`, it keeps the one that it has: a listing of a bucket does not tell.
+  // Sets the owner and mode. If `access` is empty, as in a bucket listing, they stay unchanged.
   absl::Status SetAccess(Inode inode, const std::optional<origin::Access>& access);
 
-  // Takes away the node's name. Its row stays, for those who have it open.
+  // Unlinks the node. Its row stays, for readers that have it open.
   absl::Status Retire(Node node);
 
-  // For a writable volume, on which a number follows its file through writes and renames. If the
-  // place is another, that must be free.
+  // Replaces `before` with `after` on a writable volume, where a file keeps its inode number
+  // through writes and renames. If the parent or name differs, the new name must be free.
   absl::Status Change(const Node& before, const Node& after);
 
   // Saves a change to a node that keeps its name.
   absl::Status Save(const Node& node);
 
-  // The kernel has dropped these names. Those that have changed again since stay stale.
+  // Records that the kernel has dropped these names. A name that has changed again since stays
+  // stale.
   absl::Status ClearStale(std::span<const StaleName> names);
 
-  // The retired file's cached data is no longer needed.
+  // Records that the retired file's cached data is no longer needed.
   absl::Status Release(Inode file);
 
-  // Deletes up to `most` retired rows. Only for when nothing is mounted: a
-  // reader's place in a directory is an inode number, which needs its row.
-  absl::Status PurgeRetired(std::size_t most);
+  // Deletes up to `max_rows` retired rows. Call it only while nothing is mounted: a readdir cookie
+  // is an inode number, and resuming from it needs that inode's row.
+  absl::Status PurgeRetired(std::size_t max_rows);
 
   absl::Status Commit();
 
@@ -72,13 +74,13 @@ class Editor : public Tree {
 
   State state_;
   absl::Time now_;
-  bool additions_quiet_;
-  bool quiet_ = false;
+  bool skip_new_name_invalidation_;
+  bool skip_invalidation_ = false;
 
-  // The last directory to change, and whether the kernel may have looked into it.
+  // The directory that changed last, and whether the kernel may have cached its entries.
   Inode changed_directory_ = 0;
   Inode changed_directory_parent_ = 0;
-  bool changed_directory_seen_ = false;
+  bool changed_directory_maybe_cached_ = false;
 };
 
 }  // namespace warmset::index

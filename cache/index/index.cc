@@ -13,7 +13,7 @@ constexpr std::size_t kFilesPerWalkStep = 1024;
 constexpr std::size_t kRowsPerPurgeStep = 20'000;
 
 absl::Status StartEmpty(Database& database, bool mounted) {
-  // Drawn by chance, since a lost index cannot tell us which generation it had.
+  // The generation is random, because the generation of a lost index is unknown.
   std::random_device random;
   const std::uint64_t generation =
       std::uniform_int_distribution<std::uint64_t>(1, (kDirectoryBit >> kSerialBits) - 1)(random);
@@ -31,26 +31,26 @@ absl::StatusOr<bool> IsBlank(Database& database) {
   return !first.has_value();
 }
 
-// How far a walk has got in one directory.
-struct Bookmark {
+// The position of a walk in one directory.
+struct WalkCursor {
   Inode directory = kRoot;
   std::string path;
   std::string after;
 };
 
-// The marks on the way to `path`, from the directory `top` down.
-absl::StatusOr<std::vector<Bookmark>> Descend(const Tree& tree, std::string_view top,
-                                              std::string_view path) {
-  std::vector<Bookmark> marks;
-  Bookmark mark;
+// Returns a cursor for each directory on the way to `path`, from the directory `top` down.
+absl::StatusOr<std::vector<WalkCursor>> Descend(const Tree& tree, std::string_view top,
+                                                std::string_view path) {
+  std::vector<WalkCursor> cursors;
+  WalkCursor cursor;
   for (const std::string_view name : Split(path, "/")) {
-    mark.after = name;
-    if (mark.path.size() >= top.size()) marks.push_back(mark);
-    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(mark.directory, name));
+    cursor.after = name;
+    if (cursor.path.size() >= top.size()) cursors.push_back(cursor);
+    ASSIGN_OR_RETURN(const std::optional<Node> child, tree.Find(cursor.directory, name));
     if (!child || !IsDirectory(child->inode)) break;
-    mark = {child->inode, mark.path + child->name + '/'};
+    cursor = {child->inode, cursor.path + child->name + '/'};
   }
-  return marks;
+  return cursors;
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ absl::Status Index::Edit(const std::function<absl::Status(Editor&)>& edit) {
   ASSIGN_OR_RETURN(Database::Transaction transaction, database_->Write());
   Tree tree(*database_, std::move(transaction));
   ASSIGN_OR_RETURN(State state, tree.GetState());
-  Editor editor(std::move(tree), std::move(state), absl::Now(), additions_quiet_);
+  Editor editor(std::move(tree), std::move(state), absl::Now(), skip_new_name_invalidation_);
   RETURN_IF_ERROR(edit(editor));
   return editor.Commit();
 }
@@ -115,31 +115,31 @@ absl::Status Index::WalkFiles(const std::function<absl::Status(const File&)>& vi
 
 absl::Status Index::WalkBelow(const std::string& directory, const std::string& after,
                               const std::function<absl::Status(const File&)>& visit) {
-  std::vector<Bookmark> marks;
+  std::vector<WalkCursor> cursors;
   {
     ASSIGN_OR_RETURN(const Tree tree, Read());
-    ASSIGN_OR_RETURN(marks, Descend(tree, directory, after.empty() ? directory : after));
+    ASSIGN_OR_RETURN(cursors, Descend(tree, directory, after.empty() ? directory : after));
   }
-  while (!marks.empty()) {
-    std::vector<Node> children;  // Up to the first that is a directory.
-    Bookmark& mark = marks.back();
+  while (!cursors.empty()) {
+    std::vector<Node> children;  // Ends at the first directory.
+    WalkCursor& cursor = cursors.back();
     {
       ASSIGN_OR_RETURN(const Tree tree, Read());
-      RETURN_IF_ERROR(tree.VisitChildren(mark.directory, mark.after, [&](const Node& child) {
+      RETURN_IF_ERROR(tree.VisitChildren(cursor.directory, cursor.after, [&](const Node& child) {
         children.push_back(child);
         return !IsDirectory(child.inode) && children.size() < kFilesPerWalkStep;
       }));
     }
     if (children.empty()) {
-      marks.pop_back();
+      cursors.pop_back();
       continue;
     }
-    mark.after = children.back().name;
+    cursor.after = children.back().name;
     for (const Node& child : children) {
       if (IsDirectory(child.inode)) {
-        marks.push_back({child.inode, mark.path + child.name + '/'});
+        cursors.push_back({child.inode, cursor.path + child.name + '/'});
       } else if (child.link_target.empty()) {
-        RETURN_IF_ERROR(visit({child, mark.path + child.name}));
+        RETURN_IF_ERROR(visit({child, cursor.path + child.name}));
       }
     }
   }

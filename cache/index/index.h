@@ -15,31 +15,32 @@ namespace warmset::index {
 // The saved names, sizes, versions and inode numbers of one volume. Safe to call from many threads.
 class Index {
  public:
-  // Starts empty if there is none in `directory`, or only a damaged one. `mounted` says that a
-  // kernel may have names from such a one.
-  //   IsNewerFormat: a newer release wrote it; it is left as it is.
+  // Creates an empty index if `directory` has none, or has a damaged one. Pass `mounted` if the
+  // kernel may still cache names from the lost index.
+  //   IsNewerFormat: a newer release wrote the index, which is left unchanged.
   static absl::StatusOr<std::unique_ptr<Index>> Open(const std::string& directory, bool mounted);
 
   absl::StatusOr<Tree> Read();
 
-  // Runs `edit`, after the edits before it, and commits unless it fails.
+  // Runs `edit` and commits, unless `edit` fails. Edits are serialized.
   absl::Status Edit(const std::function<absl::Status(Editor&)>& edit);
 
   absl::StatusOr<State> GetState();
 
-  // Tree::VisitFiles for a `visit` that takes its time: it runs between short transactions.
+  // Like Tree::VisitFiles, but `visit` may be slow: it runs between short transactions.
   absl::Status WalkFiles(const std::function<absl::Status(const File&)>& visit);
 
-  // Likewise, the files below `directory` ("" or "train/"), depth first and by name. It begins
-  // after the path `after`, if that is set. A directory that is not there has none.
+  // Like WalkFiles, for the files below `directory` ("" or "train/"), depth first and by name.
+  // Starts after the path `after`, if that is set. Visits nothing if the directory does not exist.
   absl::Status WalkBelow(const std::string& directory, const std::string& after,
                          const std::function<absl::Status(const File&)>& visit);
 
   // See Editor::PurgeRetired.
   absl::Status PurgeRetired();
 
-  // Says that the kernel keeps neither listings nor missing names, so a new name is never stale.
-  void SetAdditionsQuiet() { additions_quiet_ = true; }
+  // Declares that the kernel caches neither directory listings nor negative entries, so a new name
+  // needs no invalidation.
+  void SkipNewNameInvalidation() { skip_new_name_invalidation_ = true; }
 
   PathHolds& holds() { return holds_; }
   const std::string& directory() const { return directory_; }
@@ -51,7 +52,7 @@ class Index {
 
   const std::string directory_;
   const std::unique_ptr<Database> database_;
-  std::atomic<bool> additions_quiet_ = false;
+  std::atomic<bool> skip_new_name_invalidation_ = false;
   PathHolds holds_;
 };
 

@@ -20,8 +20,8 @@ using Paths = std::set<std::string>;
 
 constexpr absl::Duration kLong = absl::Minutes(1);
 
-// An index, its origin and its lister, with a record of what the kernel was told.
-struct Listed {
+// An index, its origin and its lister, with a record of the invalidated names.
+struct ListerFixture {
   void Start(bool mounted = false) {
     lister.reset();
     index.reset();
@@ -78,21 +78,21 @@ struct Listed {
   std::optional<Lister> lister;
 };
 
-TEST_CASE("A key is placed as far as it is a path") {
-  CHECK(Place("a") == Placement{"", "a"});
-  CHECK(Place("a/b c/+%\n") == Placement{"a/b c/", "+%\n"});
-  CHECK(Place("a/b/") == Placement{"a/b/"});
-  CHECK(Place("a/...") == Placement{"a/", "..."});
+TEST_CASE("A key is parsed up to its first invalid name") {
+  CHECK(ParseKey("a") == ParsedKey{"", "a"});
+  CHECK(ParseKey("a/b c/+%\n") == ParsedKey{"a/b c/", "+%\n"});
+  CHECK(ParseKey("a/b/") == ParsedKey{"a/b/"});
+  CHECK(ParseKey("a/...") == ParsedKey{"a/", "..."});
   for (const std::string& key : std::vector<std::string>{
            "a//b", "a/./b", "a/..", "a/" + std::string(256, 'x'), std::string("a/\0", 3)}) {
     CAPTURE(key);
-    CHECK(Place(key).directories == "a/");
-    CHECK(Place(key).name.empty());
-    CHECK_FALSE(Place(key).fault.empty());
+    CHECK(ParseKey(key).directories == "a/");
+    CHECK(ParseKey(key).name.empty());
+    CHECK_FALSE(ParseKey(key).error.empty());
   }
 }
 
-TEST_CASE("A version comes back as it was, and takes half the room if it is in hex") {
+TEST_CASE("A version round-trips, and takes half the space if it is hex") {
   const auto encode = [](const char* version) {
     return EncodeNode({.inode = 2, .version = version});
   };
@@ -102,7 +102,7 @@ TEST_CASE("A version comes back as it was, and takes half the room if it is in h
   CHECK(encode("00ff").size() + 2 == encode("00FF").size());
 }
 
-TEST_CASE_METHOD(Listed, "A refresh changes, and announces, only what changed") {
+TEST_CASE_METHOD(ListerFixture, "A refresh updates and invalidates only what changed") {
   for (const char* key : {"same", "replaced", "deleted", "gone/x", "kept/y"}) origin.Put(key, "1");
   Start();
   Ok(Refresh());
@@ -132,7 +132,7 @@ TEST_CASE_METHOD(Listed, "A refresh changes, and announces, only what changed") 
   CHECK_FALSE(Ok(Ok(index->Read()).Get(replaced.inode)));
 }
 
-TEST_CASE_METHOD(Listed, "A directory hides a file of its name for just as long as it exists") {
+TEST_CASE_METHOD(ListerFixture, "A directory hides a file of the same name only while it exists") {
   origin.SetPageSize(1);
   origin.Put("a", "file");
   if (GENERATE(true, false)) {
@@ -153,7 +153,7 @@ TEST_CASE_METHOD(Listed, "A directory hides a file of its name for just as long 
   CHECK(Ok(index->GetState()).skipped.count == 0);
 }
 
-TEST_CASE_METHOD(Listed, "A listing that breaks off changes nothing") {
+TEST_CASE_METHOD(ListerFixture, "An interrupted listing changes nothing") {
   origin.SetPageSize(1);
   for (const char* key : {"a", "b", "c"}) origin.Put(key, "1");
   Start();
@@ -172,7 +172,7 @@ TEST_CASE_METHOD(Listed, "A listing that breaks off changes nothing") {
   CHECK(test::Eventually([&] { return At("d").has_value(); }));
 }
 
-TEST_CASE_METHOD(Listed, "A change that the kernel was not told of is announced after a restart") {
+TEST_CASE_METHOD(ListerFixture, "A failed invalidation is repeated after a restart") {
   origin.Put("a", "");
   Start();
   Ok(Refresh());
@@ -188,7 +188,7 @@ TEST_CASE_METHOD(Listed, "A change that the kernel was not told of is announced 
   CHECK(origin.list_pages() == pages);
 }
 
-TEST_CASE_METHOD(Listed, "A refresh that was cut short while it was applied is done again") {
+TEST_CASE_METHOD(ListerFixture, "A half-applied refresh is repeated after a restart") {
   origin.Put("old name", "");
   Start();
   Ok(Refresh());
@@ -207,7 +207,7 @@ TEST_CASE_METHOD(Listed, "A refresh that was cut short while it was applied is d
   CHECK(test::Eventually([&] { return !Ok(index->GetState()).half_applied; }));
 }
 
-TEST_CASE_METHOD(Listed, "A listing too large for memory is spooled, and swept in steps") {
+TEST_CASE_METHOD(ListerFixture, "A listing too large for memory is spooled, and swept in steps") {
   const auto key = [](int number) { return fmt::format("{}/{:0>100}", number % 7, number); };
   for (int number = 0; number < 45'000; ++number) origin.Put(key(number), "");
   Start();
@@ -225,7 +225,8 @@ TEST_CASE_METHOD(Listed, "A listing too large for memory is spooled, and swept i
   CHECK(Ok(index->GetState()).files == walked);
 }
 
-TEST_CASE_METHOD(Listed, "A refresh of thousands of files is applied whole, in several commits") {
+TEST_CASE_METHOD(ListerFixture,
+                 "A refresh of thousands of files is applied whole, in several commits") {
   const auto put_all = [&](const std::string& content) {
     for (int number = 0; number < 4500; ++number) origin.Put(std::to_string(number), content);
   };
@@ -240,15 +241,16 @@ TEST_CASE_METHOD(Listed, "A refresh of thousands of files is applied whole, in s
   Ok(merge.ApplyAll({}));
   const State after = Ok(index->GetState());
   CHECK(after.bytes == 3 * 4500);
-  CHECK(after.revision - before == 4);  // Three of files, and one that closes.
+  CHECK(after.revision - before == 4);  // Three for the files, and one for the state.
 }
 
-TEST_CASE_METHOD(Listed, "A directory that a reader wants is listed ahead of a long listing") {
+TEST_CASE_METHOD(ListerFixture,
+                 "A directory that a reader needs is listed before a long listing ends") {
   for (const char* key : {"a/1", "z", "z/1", "z/deep/2"}) origin.Put(key, "x");
   origin.SetPageSize(1);
-  origin.SetListHook([](const origin::ListOptions& asked, std::size_t page) {
-    if (asked.directory || page == 0) return absl::OkStatus();
-    Clock::Real().SleepFor(absl::InfiniteDuration(), asked.stop);
+  origin.SetListHook([](const origin::ListOptions& request, std::size_t page) {
+    if (request.directory || page == 0) return absl::OkStatus();
+    Clock::Real().SleepFor(absl::InfiniteDuration(), request.stop);
     return absl::CancelledError("stopped");
   });
   options.long_listing_entries = 1;
@@ -268,7 +270,7 @@ TEST_CASE_METHOD(Listed, "A directory that a reader wants is listed ahead of a l
   CHECK(At("z/deep/2"));
 }
 
-TEST_CASE_METHOD(Listed, "A new index gives out none of the numbers of the one that it replaces") {
+TEST_CASE_METHOD(ListerFixture, "A rebuilt index reuses no file inode number of the lost index") {
   origin.Put("directory/file", "x");
   Start();
   Ok(Refresh());
@@ -284,14 +286,14 @@ TEST_CASE_METHOD(Listed, "A new index gives out none of the numbers of the one t
   CHECK(TakeInvalidated() == Paths{"directory", "file"});
 }
 
-TEST_CASE_METHOD(Listed, "A flipped bit in a name is damage, and never a missing file") {
+TEST_CASE_METHOD(ListerFixture, "A flipped bit in a name returns DataLoss, never a missing file") {
   for (const char* key : {"first", "needle", "third"}) origin.Put(key, "x");
   Start();
   Ok(lister->AwaitListing(kLong, {}));
   lister.reset();
   index.reset();
 
-  // The name stands in its own row, after its length, and in a key, after its directory's number.
+  // The name is stored twice: in its row, after its length, and in a key, after its parent's inode.
   const std::string needle = GENERATE(as<std::string>(), "\x06needle", "\x01needle");
   int flips = 0;
   for (const std::string& name : Ok(ListDirectory(directory.path()))) {

@@ -4,17 +4,17 @@
 
 namespace warmset::index {
 
-// Where an origin's key goes in the tree. The views are into the key.
-struct Placement {
-  // The directories that it implies, each with its slash: "train/cats/". Of a key that is no valid
-  // path, those before the fault.
+// An object key, split into its path in the tree. The views point into the key.
+struct ParsedKey {
+  // The directories that the key implies, each with its slash: "train/cats/". If the key is not a
+  // valid path, only the directories before the invalid name.
   std::string_view directories;
-  std::string_view name;   // Empty for a directory marker, or a key that is no valid path.
-  std::string_view fault;  // Why it is none.
+  std::string_view name;   // Empty for a directory marker, and for an invalid path.
+  std::string_view error;  // Why the key is not a valid path. Empty if it is valid.
 
-  bool operator==(const Placement&) const = default;
+  bool operator==(const ParsedKey&) const = default;
 };
 
-Placement Place(std::string_view key);
+ParsedKey ParseKey(std::string_view key);
 
 }  // namespace warmset::index

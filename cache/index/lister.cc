@@ -6,15 +6,17 @@
 namespace warmset::index {
 namespace {
 
-// Somebody is waiting to hear of a first attempt, so it gives up soon. The later ones hold on.
+// A caller is waiting for the result of a first attempt, so its timeout is short. Retries get the
+// long one.
 constexpr absl::Duration kFirstTimeout = absl::Seconds(3);
 constexpr absl::Duration kTimeout = absl::Minutes(5);
 
 constexpr int kMaxDirectoryThreads = 16;
 constexpr std::size_t kNamesPerInvalidation = 8192;
 
-// A node that waits for another's listing sees no entries by which to judge its length.
-constexpr absl::Duration kLongLoanTime = absl::Seconds(1);
+// Replaces long_listing_time while this node waits for a peer's listing, because no entries arrive
+// by which to judge the listing's length.
+constexpr absl::Duration kLongPeerListingTime = absl::Seconds(1);
 
 }  // namespace
 
@@ -28,31 +30,32 @@ Lister::Lister(Index& index, origin::Origin& origin, Clock& clock, Options optio
     long_listing_ = state.rebuilt;
   }
   threads_.Spawn([this](const std::stop_token& stop) { Run(stop); });
-  // The kernel's names lead to inodes that are lost. Dropping the root's drops all that are below.
+  // After a rebuild, the kernel's cached names point to lost inodes. Invalidating the names in the
+  // root also drops all the names below them.
   if (state.rebuilt) WhenListed(kRoot, [this](const absl::Status&) { ScheduleInvalidation(); });
 }
 
 Lister::~Lister() { listed_or_closing_.request_stop(); }
 
-absl::Status Lister::AwaitListing(absl::Duration limit, const std::stop_token& stop) {
-  return Await(Goal::kListing, limit, stop);
+absl::Status Lister::AwaitListing(absl::Duration timeout, const std::stop_token& stop) {
+  return Await(Goal::kListing, timeout, stop);
 }
 
-absl::Status Lister::Refresh(absl::Duration limit, const std::stop_token& stop) {
-  return Await(Goal::kFreshness, limit, stop);
+absl::Status Lister::Refresh(absl::Duration timeout, const std::stop_token& stop) {
+  return Await(Goal::kFreshness, timeout, stop);
 }
 
-absl::Status Lister::Await(Goal goal, absl::Duration limit, const std::stop_token& stop) {
+absl::Status Lister::Await(Goal goal, absl::Duration timeout, const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { Wake(); });
-  const absl::Time deadline = Clock::Real().Now() + limit;
+  const absl::Time deadline = Clock::Real().Now() + timeout;
   const MutexLock lock(mutex_);
   const auto reached = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return goal == Goal::kListing && listed_;
   };
   if (reached()) return absl::OkStatus();
-  // An old failure is no answer: the cause may have been mended since.
+  // Request a new attempt instead of returning an old error, whose cause may have been fixed.
   if (goal == Goal::kFreshness || attempted_ == requested_) ++requested_;
-  fresh_wanted_ |= goal == Goal::kFreshness;
+  refresh_requested_ |= goal == Goal::kFreshness;
   const std::uint64_t request = requested_;
   changed_.NotifyAll();
 
@@ -62,7 +65,7 @@ absl::Status Lister::Await(Goal goal, absl::Duration limit, const std::stop_toke
     if (!changed_.WaitFor(mutex_, deadline - Clock::Real().Now())) {
       if (!health_.error.ok()) return health_.error;
       return Error(Code::kDeadlineExceeded, "listing the source is taking over {}",
-                   absl::FormatDuration(limit));
+                   absl::FormatDuration(timeout));
     }
   }
   return absl::OkStatus();
@@ -75,40 +78,42 @@ Lister::Health Lister::health() const {
 
 void Lister::Run(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { Wake(); });
-  // What a server that died had changed, and not yet told the kernel.
+  // Invalidate the names that a previous server changed but had not invalidated when it died.
   if (index_.GetState().value_or(State()).listed) FlushStale().IgnoreError();
 
   Backoff backoff(absl::Milliseconds(500), absl::Minutes(1));
   while (true) {
     std::uint64_t request = 0;
-    bool hasty = false;
-    bool follow = false;
+    bool short_timeout = false;
+    bool sync_only = false;
     bool fresh = false;
     {
       const MutexLock lock(mutex_);
-      const absl::Time retry =
+      const absl::Time retry_at =
           health_.error.ok() ? absl::InfiniteFuture() : Clock::Real().Now() + backoff.Next();
-      while (attempted_ == requested_ && !following_ && !stop.stop_requested() &&
-             changed_.WaitFor(mutex_, retry - Clock::Real().Now())) {
+      while (attempted_ == requested_ && !sync_requested_ && !stop.stop_requested() &&
+             changed_.WaitFor(mutex_, retry_at - Clock::Real().Now())) {
       }
       if (stop.stop_requested()) return;
       request = requested_;
       const bool first_attempt = attempted_ < request;
-      // While the origin has given little, another node may have more by the next attempt.
-      hasty = first_attempt || (options_.lenders != nullptr && !listed_ && !long_listing_);
-      follow = std::exchange(following_, false) && !first_attempt;
-      fresh = listed_ || fresh_wanted_ || !options_.accept_saved_listing;
-      health_.listing = !follow;
+      // While the origin has returned few entries, time out early: a peer may have a listing by the
+      // next attempt.
+      short_timeout = first_attempt || (options_.peers != nullptr && !listed_ && !long_listing_);
+      sync_only = std::exchange(sync_requested_, false) && !first_attempt;
+      fresh = listed_ || refresh_requested_ || !options_.accept_saved_listing;
+      health_.listing = !sync_only;
     }
-    if (follow) {
-      if (Borrow(ListingSource::Which::kNewest, stop)) Settle().IgnoreError();
+    if (sync_only) {
+      if (LoadFromPeer(ListingSource::Which::kNewest, stop)) FinishListing().IgnoreError();
       continue;
     }
-    const absl::Status status = ListAll(fresh, hasty ? kFirstTimeout : kTimeout, stop);
+    const absl::Status status = ListAll(fresh, short_timeout ? kFirstTimeout : kTimeout, stop);
     if (status.ok()) backoff.Reset();
-    // Until some credentials have been proved, whoever is trying to is told the same.
+    // Do not log before any credentials are verified: admission returns the same error to its
+    // caller.
     if (!status.ok() && !stop.stop_requested() &&
-        !index_.GetState().value_or(State()).proven_identity.empty()) {
+        !index_.GetState().value_or(State()).verified_identity.empty()) {
       LogWarning("{}; will list again", Message(status));
     }
 
@@ -122,54 +127,57 @@ void Lister::Run(const std::stop_token& stop) {
 
 absl::Status Lister::ListAll(bool fresh, absl::Duration timeout, const std::stop_token& stop) {
   using enum ListingSource::Which;
-  if (fresh ? Borrow(kFresh, stop) : Borrow(kSaved, stop) || Borrow(kFirst, stop)) return Settle();
-  absl::Status status = WholeIntake().FromOrigin(origin_, {.timeout = timeout, .stop = stop});
-  if (status.ok()) return Settle();
+  if (fresh ? LoadFromPeer(kFresh, stop) : LoadFromPeer(kSaved, stop) || LoadFromPeer(kFirst, stop))
+    return FinishListing();
+  absl::Status status = MakeFullLoader().FromOrigin(origin_, {.timeout = timeout, .stop = stop});
+  if (status.ok()) return FinishListing();
   bool awaited = false;
   {
     const MutexLock lock(mutex_);
-    awaited = fresh_wanted_ && !listed_;
+    awaited = refresh_requested_ && !listed_;
   }
-  // An old listing is better than none, for a caller of Refresh, who is told that it failed.
-  if (origin::IsTransient(status) && awaited && Borrow(kSaved, stop)) {
-    RETURN_IF_ERROR(Settle());
+  // If the origin is down and there is no listing yet, fall back to a peer's saved listing. The
+  // caller of Refresh still gets the error.
+  if (origin::IsTransient(status) && awaited && LoadFromPeer(kSaved, stop)) {
+    RETURN_IF_ERROR(FinishListing());
   }
   return status;
 }
 
-bool Lister::Borrow(ListingSource::Which which, const std::stop_token& stop) {
-  if (options_.lenders == nullptr) return false;
-  SetBorrowing(true);
+bool Lister::LoadFromPeer(ListingSource::Which which, const std::stop_token& stop) {
+  if (options_.peers == nullptr) return false;
+  SetLoadingFromPeer(true);
   const absl::Status status =
-      WholeIntake().FromLender(*options_.lenders, {.which = which, .stop = stop});
-  SetBorrowing(false);
+      MakeFullLoader().FromPeer(*options_.peers, {.which = which, .stop = stop});
+  SetLoadingFromPeer(false);
   if (!status.ok() && ReasonOf(status) != Reason::kNoPeer && !stop.stop_requested()) {
     LogWarning("cannot take a listing from another node: {}", Message(status));
   }
   return status.ok();
 }
 
-void Lister::SetBorrowing(bool borrowing) {
+void Lister::SetLoadingFromPeer(bool loading) {
   const MutexLock lock(mutex_);
-  health_.borrowing = borrowing;
+  health_.loading_from_peer = loading;
   changed_.NotifyAll();
 }
 
-absl::Status Lister::Settle() {
-  // Let waiting readers go first: each holds a directory's lock, which invalidating needs.
-  Set(&Lister::listed_);
+absl::Status Lister::FinishListing() {
+  // Release the waiting readers first: each holds a directory lock in the kernel, which
+  // invalidation needs.
+  SetFlag(&Lister::listed_);
   listed_or_closing_.request_stop();
   return FlushStale();
 }
 
 void Lister::ScheduleInvalidation() {
   const MutexLock lock(mutex_);
-  if (std::exchange(announcing_, true)) return;
+  if (std::exchange(invalidation_scheduled_, true)) return;
   threads_.Spawn([this](const std::stop_token&) {
     const MutexLock flush_lock(flush_mutex_);
     {
       const MutexLock lock(mutex_);
-      announcing_ = false;
+      invalidation_scheduled_ = false;
     }
     FlushStaleLocked().IgnoreError();  // The names stay stale, for the next flush.
   });
@@ -198,7 +206,7 @@ void Lister::WhenListed(Inode directory, std::function<void(absl::Status)> done)
   auto& waiters = waiting_[directory];
   waiters.push_back(std::move(done));
   if (waiters.size() > 1) return;
-  wanted_.push_back(directory);
+  directory_queue_.push_back(directory);
   if (directory_threads_ == kMaxDirectoryThreads) return;
   ++directory_threads_;
   threads_.Spawn([this](const std::stop_token&) { ServeDirectories(); });
@@ -210,16 +218,16 @@ void Lister::ServeDirectories() {
     Inode directory = 0;
     {
       const MutexLock lock(mutex_);
-      if (wanted_.empty()) {
+      if (directory_queue_.empty()) {
         --directory_threads_;
         return;
       }
-      directory = wanted_.front();
-      wanted_.pop_front();
+      directory = directory_queue_.front();
+      directory_queue_.pop_front();
     }
     const absl::Time deadline = clock_.Now() + kTimeout;
     absl::Status status = ListDirectory(directory, stop);
-    // The whole listing may yet succeed where this one did not.
+    // After a failure, keep waiting: the full listing may still succeed.
     if (!status.ok()) clock_.SleepFor(deadline - clock_.Now(), stop);
 
     std::vector<std::function<void(absl::Status)>> waiters;
@@ -237,8 +245,9 @@ absl::Status Lister::ListDirectory(Inode directory, const std::stop_token& stop)
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
     while (!long_listing_ && !stop.stop_requested()) {
-      const absl::Duration limit = health_.borrowing ? kLongLoanTime : options_.long_listing_time;
-      if (!changed_.WaitFor(mutex_, started_ + limit - Clock::Real().Now())) break;
+      const absl::Duration timeout =
+          health_.loading_from_peer ? kLongPeerListingTime : options_.long_listing_time;
+      if (!changed_.WaitFor(mutex_, started_ + timeout - Clock::Real().Now())) break;
     }
   }
   if (stop.stop_requested()) return absl::CancelledError("stopped");
@@ -251,39 +260,39 @@ absl::Status Lister::ListDirectory(Inode directory, const std::stop_token& stop)
     ASSIGN_OR_RETURN(path, tree.PathOf(*node));
     path += '/';
   }
-  if (options_.lenders != nullptr && options_.accept_saved_listing &&
-      IntakeWith([](std::uint64_t) {})
-          .FromLender(*options_.lenders, {.directory = path, .stop = stop}, directory)
+  if (options_.peers != nullptr && options_.accept_saved_listing &&
+      MakeLoader([](std::uint64_t) {})
+          .FromPeer(*options_.peers, {.directory = path, .stop = stop}, directory)
           .ok()) {
     return absl::OkStatus();
   }
-  // A vast directory would cost the origin a whole listing from every node, so it waits for the
-  // loan.
-  const Intake intake = IntakeWith([&](std::uint64_t entries) {
+  // If every node listed a huge directory, the origin would serve nearly a full listing to each. So
+  // this listing pauses once it is long, while a peer's listing is on its way.
+  const ListingLoader loader = MakeLoader([&](std::uint64_t entries) {
     const std::stop_callback wake(stop, [this] { Wake(); });
     const MutexLock lock(mutex_);
-    while (entries >= options_.long_listing_entries && health_.borrowing &&
+    while (entries >= options_.long_listing_entries && health_.loading_from_peer &&
            !stop.stop_requested()) {
       changed_.Wait(mutex_);
     }
   });
-  return intake.FromOrigin(origin_, {.directory = path, .timeout = kTimeout, .stop = stop},
+  return loader.FromOrigin(origin_, {.directory = path, .timeout = kTimeout, .stop = stop},
                            directory);
 }
 
-Intake Lister::IntakeWith(std::function<void(std::uint64_t)> on_progress) const {
+ListingLoader Lister::MakeLoader(std::function<void(std::uint64_t)> on_progress) const {
   return {index_, options_.file_name, options_.memory, std::move(on_progress)};
 }
 
-Intake Lister::WholeIntake() {
-  return IntakeWith([this](std::uint64_t entries) {
-    if (entries >= options_.long_listing_entries) Set(&Lister::long_listing_);
+ListingLoader Lister::MakeFullLoader() {
+  return MakeLoader([this](std::uint64_t entries) {
+    if (entries >= options_.long_listing_entries) SetFlag(&Lister::long_listing_);
     const MutexLock lock(mutex_);
     ++health_.pages;
   });
 }
 
-void Lister::Set(bool Lister::* flag) {
+void Lister::SetFlag(bool Lister::* flag) {
   const MutexLock lock(mutex_);
   if (!std::exchange(this->*flag, true)) changed_.NotifyAll();
 }

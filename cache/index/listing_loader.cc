@@ -8,16 +8,16 @@
 namespace warmset::index {
 namespace {
 
-// A thousand keys as XML, parsed, and as entries.
+// Memory for one page of a thousand keys: the XML, its parse tree and the entries.
 constexpr std::size_t kPageBytes = kMiB;
 
 constexpr std::size_t kEntriesPerPage = 1000;
 constexpr std::size_t kTextPerPage = 256 * kKiB;
 
-origin::PageSink Into(Merge& merge, const Intake& intake) {
+origin::PageSink SinkInto(Merge& merge, const ListingLoader& loader) {
   return [&](const std::vector<origin::Entry>& page) {
     RETURN_IF_ERROR(merge.AddPage(page));
-    intake.on_progress(merge.entries());
+    loader.on_progress(merge.entries());
     return absl::OkStatus();
   };
 }
@@ -42,7 +42,7 @@ absl::StatusOr<Node> FindDirectory(Index& index, std::string_view path) {
   return Error(Code::kNotFound, "there is no directory {}", Quote(path));
 }
 
-// The names after `last`, which it moves on. With `siblings`, only those in the same directory.
+// Returns the entries after `last`, and advances `last`. With `siblings`, stays in one directory.
 absl::StatusOr<std::vector<origin::Entry>> NextPage(Index& index, Node& last, bool siblings) {
   ASSIGN_OR_RETURN(const Tree tree, index.Read());
   std::vector<origin::Entry> page;
@@ -64,32 +64,32 @@ absl::StatusOr<std::vector<origin::Entry>> NextPage(Index& index, Node& last, bo
 
 }  // namespace
 
-absl::Status Intake::FromOrigin(origin::Origin& origin, origin::ListOptions options,
-                                Inode directory) const {
+absl::Status ListingLoader::FromOrigin(origin::Origin& origin, origin::ListOptions options,
+                                       Inode directory) const {
   if (memory != nullptr)
     options.reserve_page = [this] { return memory->TryTake(index.directory(), kPageBytes); };
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
-  RETURN_IF_ERROR(origin.List(options, Into(merge, *this)));
+  RETURN_IF_ERROR(origin.List(options, SinkInto(merge, *this)));
   return directory != 0 ? merge.ApplyDirectory(directory, options.stop)
                         : merge.ApplyAll(options.stop);
 }
 
-absl::Status Intake::FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
-                                Inode directory) const {
+absl::Status ListingLoader::FromPeer(ListingSource& peers, ListingSource::ListingRequest request,
+                                     Inode directory) const {
   ASSIGN_OR_RETURN(const State before, index.GetState());
-  if (before.listed && !before.half_applied && directory == 0) wish.digest = before.digest;
+  if (before.listed && !before.half_applied && directory == 0) request.digest = before.digest;
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index, file_name, memory));
-  ASSIGN_OR_RETURN(const ListingSource::ListingResult loan,
-                   lenders.Borrow(wish, Into(merge, *this)));
-  if (directory != 0) return merge.ApplyDirectory(directory, wish.stop);
-  if (wish.which == ListingSource::Which::kNewest && loan.stamp <= before.stamp) return {};
+  ASSIGN_OR_RETURN(const ListingSource::ListingResult result,
+                   peers.FetchListing(request, SinkInto(merge, *this)));
+  if (directory != 0) return merge.ApplyDirectory(directory, request.stop);
+  if (request.which == ListingSource::Which::kNewest && result.stamp <= before.stamp) return {};
 
   const auto adopt = [&](State& state) {
-    state.stamp = loan.stamp;
-    state.listed_at = absl::Now() - loan.age;
-    state.skipped = loan.skipped;
+    state.stamp = result.stamp;
+    state.listed_at = absl::Now() - result.age;
+    state.skipped = result.skipped;
   };
-  if (!loan.unchanged) return merge.ApplyAll(wish.stop, adopt);
+  if (!result.unchanged) return merge.ApplyAll(request.stop, adopt);
   return index.Edit([&](Editor& editor) {
     adopt(editor.state());
     return absl::OkStatus();

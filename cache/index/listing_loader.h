@@ -10,22 +10,23 @@
 
 namespace warmset::index {
 
-// Takes one listing into an index, whole or not at all: from the origin, or from another node.
-struct Intake {
-  // `directory` is the number of the directory that is listed, if it is not the whole source.
+// Loads one listing into an index, from the origin or from a peer. If the listing does not arrive
+// in full, the index is unchanged.
+struct ListingLoader {
+  // `directory` is the inode of the listed directory, or 0 for the whole source.
   absl::Status FromOrigin(origin::Origin& origin, origin::ListOptions options,
                           Inode directory = 0) const;
-  absl::Status FromLender(ListingSource& lenders, ListingSource::ListingRequest wish,
-                          Inode directory = 0) const;
+  absl::Status FromPeer(ListingSource& peers, ListingSource::ListingRequest request,
+                        Inode directory = 0) const;
 
   Index& index;
   std::string file_name;   // See Merge::Begin.
   Pool* memory = nullptr;  // For pages in flight and for commits; null for no limit.
-  std::function<void(std::uint64_t entries)> on_progress;  // Told how many have arrived.
+  std::function<void(std::uint64_t entries)> on_progress;  // Gets the number of entries so far.
 };
 
-// The reverse, for a node that lends: the index as a listing, or one `directory` of it. Each file
-// that is replaced meanwhile comes once, old or new.
+// The reverse, for serving a peer: reads the index, or one `directory` of it, as a listing. A file
+// that is replaced during the call appears once, in its old or its new version.
 absl::Status ReadAsListing(Index& index, const std::optional<std::string>& directory,
                            const origin::PageSink& sink);
 

@@ -13,16 +13,16 @@ namespace warmset::index {
 class ListingSource {
  public:
   enum class Which {
-    kSaved,   // One that is there now, of any age.
-    kFirst,   // The first one, of the node that lists for all.
-    kFresh,   // One that begins after the call.
-    kNewest,  // The cluster's newest, while this node's is another.
+    kSaved,   // An existing listing, of any age.
+    kFirst,   // The first listing of the node that lists the origin for the peer group.
+    kFresh,   // A listing that begins after the call.
+    kNewest,  // The newest listing in the cluster, if this node's differs from it.
   };
 
   struct ListingRequest {
     Which which = Which::kSaved;
-    std::optional<std::string> directory;  // As in ListOptions; for kSaved alone.
-    std::uint64_t digest = 0;              // A listing with this one need not be sent.
+    std::optional<std::string> directory;  // As in ListOptions. Only with kSaved.
+    std::uint64_t digest = 0;              // If the peer's digest matches, it sends no entries.
     std::stop_token stop;
   };
 
@@ -35,12 +35,14 @@ class ListingSource {
 
   virtual ~ListingSource() = default;
 
-  // Like Origin::List, but every directory is listed. Reason::kNoPeer: there is nobody to ask.
-  virtual absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
-                                               const origin::PageSink& sink) = 0;
+  // Like Origin::List, but every directory has an entry of its own.
+  //   Reason::kNoPeer: no peer is available.
+  virtual absl::StatusOr<ListingResult> FetchListing(const ListingRequest& request,
+                                                     const origin::PageSink& sink) = 0;
 
-  // Whether one of them has this for its State::proven_identity.
-  virtual bool Vouch(const std::string& identity, const std::stop_token& stop) = 0;
+  // Whether a peer has verified these credentials, that is, has `identity` as its
+  // State::verified_identity.
+  virtual bool HasVerified(const std::string& identity, const std::stop_token& stop) = 0;
 };
 
 }  // namespace warmset::index

@@ -14,10 +14,10 @@ constexpr std::size_t kNodesPerSweepStep = 20'000;
 // changes in a later one are scattered, and each can dirty two pages of its own.
 constexpr std::size_t kChangesPerCommit = 2000;
 constexpr std::size_t kCommitBytesPerEntry = 512;
-constexpr std::string_view kHidden = "a directory has the same name";
+constexpr std::string_view kHiddenByDirectory = "a directory has the same name";
 
-bool GivesDirectoryAccess(const origin::Entry& entry, const Placement& place) {
-  return entry.access && place.name.empty() && place.fault.empty();
+bool GivesDirectoryAccess(const origin::Entry& entry, const ParsedKey& parsed) {
+  return entry.access && parsed.name.empty() && parsed.error.empty();
 }
 
 // The names in "a/b/".
@@ -44,27 +44,27 @@ absl::Status Merge::AddPage(std::span<const origin::Entry> page) {
     return Error(Code::kOutOfRange, "the source has more than the limit of {} files", kMaxFiles);
   }
   ASSIGN_OR_RETURN(const Tree tree, index_.Read());
-  std::string_view directories;  // Neighbours in a page mostly share these.
+  std::string_view directories;  // Adjacent entries usually share their directories.
   std::optional<Inode> directory = kRoot;
   for (const origin::Entry& entry : page) {
-    const Placement place = Place(PathOf(entry));
-    if (origin::IsScratchName(place.name)) continue;
-    if (!place.fault.empty()) Skip(entry.object.key, place.fault);
+    const ParsedKey parsed = ParseKey(PathOf(entry));
+    if (origin::IsScratchName(parsed.name)) continue;
+    if (!parsed.error.empty()) Skip(entry.object.key, parsed.error);
     if (entry.access && entry.access->mode == origin::Access::kUnreadable) {
       Skip(entry.object.key, "warmset may not read this directory");
     }
-    if (place.directories != directories) {
-      directories = place.directories;
+    if (parsed.directories != directories) {
+      directories = parsed.directories;
       ASSIGN_OR_RETURN(directory, MarkDirectories(tree, directories));
     }
     bool known = directory.has_value();
-    const bool directory_access = GivesDirectoryAccess(entry, place);
+    const bool directory_access = GivesDirectoryAccess(entry, parsed);
     if (known && directory_access) {
       ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(*directory));
       known = node && node->access == entry.access;
-    } else if (known && !place.name.empty()) {
-      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*directory, place.name));
-      // An older version is marked too: it must keep its name until the new one takes it.
+    } else if (known && !parsed.name.empty()) {
+      ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*directory, parsed.name));
+      // Mark an older version too: it must keep its name until the new version replaces it.
       if (node && !IsDirectory(node->inode)) Mark(*node);
       known = node && IsSameFile(*node, entry) && IsSameAccess(*node, entry);
     }
@@ -128,7 +128,8 @@ absl::Status Merge::SweepDirectory(Inode directory, const std::stop_token& stop)
   return absl::OkStatus();
 }
 
-// A node and all that is below it, from the inside out. It has finished if some `budget` is left.
+// Retires a node and everything below it, children first. The work is complete if `budget` is above
+// zero afterwards.
 absl::Status Merge::RetireAll(Editor& editor, Inode inode, std::size_t& budget) {
   ASSIGN_OR_RETURN(const std::optional<Node> node, editor.Get(inode));
   if (!node || node->retired) return absl::OkStatus();
@@ -185,7 +186,7 @@ absl::StatusOr<Inode> Merge::MakeDirectories(Editor& editor, std::string_view di
     ASSIGN_OR_RETURN(std::optional<Node> child, editor.Find(directory, name));
     if (child && !IsDirectory(child->inode)) {
       ASSIGN_OR_RETURN(const std::string path, editor.PathOf(*child));
-      Skip(path, kHidden);
+      Skip(path, kHiddenByDirectory);
       RETURN_IF_ERROR(editor.Retire(*std::exchange(child, std::nullopt)));
     }
     if (!child) {
@@ -200,7 +201,7 @@ absl::Status Merge::Put(Editor& editor, Inode directory, std::string_view name,
                         const origin::Entry& entry) {
   if (name.empty()) return editor.SetAccess(directory, entry.access);
   ASSIGN_OR_RETURN(const bool put, editor.PutFile(directory, name, entry));
-  if (!put) Skip(entry.object.key, kHidden);
+  if (!put) Skip(entry.object.key, kHiddenByDirectory);
   return absl::OkStatus();
 }
 
@@ -209,7 +210,7 @@ absl::Status Merge::Retire(Editor& editor, Inode inode) {
   if (!node || node->retired) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool held, IsHeld(editor, *node));
   if (held) return absl::OkStatus();
-  // Files that were added since we began are not swept, but must not outlive their directory.
+  // Files added after Begin are not swept, but they must not outlive their directory.
   std::vector<Node> orphans;
   if (IsDirectory(inode)) {
     RETURN_IF_ERROR(editor.VisitChildren(inode, "", [&](const Node& child) {
@@ -252,13 +253,13 @@ absl::Status Merge::Add(Editor& editor, std::span<const origin::Entry> entries) 
   for (const origin::Entry& entry : entries) {
     const std::string_view path = PathOf(entry);
     if (watch_->Covers(path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)))) continue;
-    const Placement place = Place(path);
-    if (place.directories != directories) {
-      directories = place.directories;
+    const ParsedKey parsed = ParseKey(path);
+    if (parsed.directories != directories) {
+      directories = parsed.directories;
       ASSIGN_OR_RETURN(directory, MakeDirectories(editor, directories));
     }
-    if (!place.name.empty() || GivesDirectoryAccess(entry, place)) {
-      RETURN_IF_ERROR(Put(editor, directory, place.name, entry));
+    if (!parsed.name.empty() || GivesDirectoryAccess(entry, parsed)) {
+      RETURN_IF_ERROR(Put(editor, directory, parsed.name, entry));
     }
   }
   return absl::OkStatus();
@@ -267,10 +268,10 @@ absl::Status Merge::Add(Editor& editor, std::span<const origin::Entry> entries) 
 absl::Status Merge::AddSpooled(bool whole, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const State state, index_.GetState());
   const auto add = [&](std::span<const origin::Entry> batch) {
-    const std::size_t most = state.listed ? kChangesPerCommit : batch.size();
+    const std::size_t max_entries = state.listed ? kChangesPerCommit : batch.size();
     while (!batch.empty()) {
-      const auto step = batch.first(std::min(most, batch.size()));
-      const Pool::Lease room =
+      const auto step = batch.first(std::min(max_entries, batch.size()));
+      const Pool::Lease lease =
           memory_ == nullptr
               ? nullptr
               : memory_->TakeReserve(index_.directory(), step.size() * kCommitBytesPerEntry, stop);

@@ -16,30 +16,31 @@ namespace warmset::index {
 
 inline constexpr std::uint64_t kMaxFiles = 100'000'000;
 
-// Brings the index in line with one listing, by mark and sweep.
+// Updates the index to match one listing, by mark and sweep.
 //
-// While the listing arrives, the index is only read: what it already has is marked, at a bit a
-// file, and the rest is spooled. So a listing that breaks off changes nothing, and one that finds
-// no change writes nothing. Applying takes many commits; between them every file is old or new.
-// Paths that are held meanwhile stay as they are; see PathHolds.
+// While the listing arrives, the index is only read: entries that it already has are marked, at one
+// bit per file, and the rest are spooled. An interrupted listing therefore changes nothing, and an
+// unchanged listing rewrites no file. Applying takes many commits, and between them each file is
+// either old or new. Paths that are held during the merge stay unchanged; see PathHolds.
 class Merge {
  public:
-  // `file_name` is what the file is called if the source turns out to be one. Commits draw on
-  // `memory`.
+  // `file_name` names the file if the source turns out to be a single file. Commits reserve their
+  // memory from `memory`.
   static absl::StatusOr<Merge> Begin(Index& index, std::string file_name, Pool* memory = nullptr);
 
-  // OutOfRange past kMaxFiles.
+  // Returns OutOfRange once the listing has more than kMaxFiles entries.
   absl::Status AddPage(std::span<const origin::Entry> page);
 
-  // For a listing of the whole source: what it did not have is retired. `amend` has the last word
-  // on the state that is saved with it.
+  // Applies a listing of the whole source, and retires the nodes that it lacks. `amend` may change
+  // the final state just before it is saved.
   absl::Status ApplyAll(const std::stop_token& stop,
                         const std::function<void(State&)>& amend = nullptr);
 
-  // For a listing of what stands directly in `directory`.
+  // Applies a listing of the direct children of `directory`.
   absl::Status ApplyDirectory(Inode directory, const std::stop_token& stop);
 
-  // Before that, if the directory has been listed before: retires what has left it.
+  // Retires the children of `directory` that the listing lacks. Call it before ApplyDirectory if
+  // the directory has been listed before.
   absl::Status SweepDirectory(Inode directory, const std::stop_token& stop);
 
   std::uint64_t entries() const { return entries_; }
@@ -77,8 +78,9 @@ class Merge {
   std::string file_name_;
   Pool* memory_;
   std::unique_ptr<PathHolds::Watch> watch_;
-  std::vector<bool> marked_;  // By serial number. Nodes added since we began are past its end.
-  Spool directories_;  // Those with an access, which must be in force before their files appear.
+  std::vector<bool> marked_;  // By serial number. Nodes added after Begin are past its end.
+  // Directories with an owner and mode, which must apply before their files appear.
+  Spool directories_;
   Spool rest_;
   Skipped skipped_;
   std::uint64_t entries_ = 0;

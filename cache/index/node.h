@@ -10,13 +10,13 @@
 
 namespace warmset::index {
 
-// A file's number stands for one version of one path. It is the index's generation and a serial
-// number, so it is never used again, not even by an index that replaces a damaged one.
+// A file's inode number identifies one version of one path. It combines the index's generation with
+// a serial number, so it is never reused, even by an index that replaces a damaged one.
 //
-// A directory's number stands for its path, and is a hash of it. So a working directory or a
-// subPath mount outlives the directory's deletion and return, and even the loss of the index.
+// A directory's inode number is a hash of its path. A working directory or a subPath mount
+// therefore stays valid if the directory is deleted and recreated, and even if the index is lost.
 //
-// A number stays with its file or directory through the writes and renames that this node makes.
+// A file or directory keeps its inode number through the writes and renames that this node makes.
 using Inode = std::uint64_t;
 
 inline constexpr Inode kRoot = 1;
@@ -32,18 +32,18 @@ struct Node {
   Inode inode = 0;
   Inode parent = 0;
   std::string name;
-  std::uint64_t serial = 0;  // Counts files and directories as they enter the index.
+  std::uint64_t serial = 0;  // Assigned in the order in which nodes enter the index.
   absl::Time modified = absl::UnixEpoch();
-  bool retired = false;  // Replaced or deleted: it has lost its name, but may still be open.
-  std::optional<origin::Access> access;  // It may change while the number stays.
+  bool retired = false;  // Replaced or deleted: the node is unlinked, but may still be open.
+  std::optional<origin::Access> access;  // Owner and mode. A change keeps the inode number.
 
-  // Of a file.
+  // Files only.
   std::uint64_t size = 0;
   std::string version;
-  bool is_source = false;   // The source names this one file, and no directory.
+  bool is_source = false;   // The source is this single file, not a directory.
   std::string link_target;  // If set, this is a symbolic link, and its size is 0.
 
-  // Of a directory: it was listed by itself, ahead of the whole source or since.
+  // Directories only: the directory was listed separately, before or after the full listing.
   bool listed = false;
 };
 
@@ -58,29 +58,31 @@ struct Skipped {
   std::vector<std::string> examples;  // The first few, each with the reason.
 };
 
-// What holds for the index as a whole.
+// The state of the index as a whole.
 struct State {
   std::uint64_t generation = 0;
   std::uint64_t next_serial = 1;
   std::uint64_t revision = 0;  // Counts commits.
   bool listed = false;         // A listing of the whole source has been applied.
-  bool half_applied = false;   // A later one has been, in part.
+  bool half_applied = false;   // A later listing has been applied only in part.
   absl::Time listed_at = absl::UnixEpoch();
-  // Orders the listings of a volume in a cluster. One from the origin takes the time, or the next
-  // number if that is more; one from another node keeps its own.
+  // Orders the listings of a volume across the cluster. A listing from the origin gets the current
+  // time in microseconds, or the previous stamp plus one if that is greater. A listing from a peer
+  // keeps the peer's stamp.
   std::uint64_t stamp = 0;
-  std::uint64_t digest = 0;  // Equal in indexes that show the same; a sum over their names.
-  // It replaces an index that a live mount had been using, so the kernel may know any name.
+  // The sum of HashNode over all linked nodes. Equal in indexes with equal contents.
+  std::uint64_t digest = 0;
+  // This index replaces one that a live mount was using, so the kernel may have cached any name.
   bool rebuilt = false;
-  // Directories from this serial number on may lack an `access` that their listing has yet to
-  // bring.
+  // The value of `next_serial` after the last full listing. A directory with this serial or a
+  // higher one may lack an `access` that its own listing has not delivered yet.
   std::uint64_t next_serial_at_listing = 0;
   std::uint64_t files = 0;  // Links are not counted.
   std::uint64_t bytes = 0;
   Skipped skipped;
-  std::string proven_identity;  // The last credentials that could list and read, hashed.
-  std::string
-      cached_default_access;  // The default owner and modes that the kernel knows; see Appearance.
+  std::string verified_identity;  // A hash of the last credentials that could list and read.
+  // The default owner and modes that the kernel has cached. See volume::ViewOptions.
+  std::string cached_default_access;
 };
 
 // A name that has changed since the kernel may have cached it.
@@ -88,7 +90,7 @@ struct StaleName {
   Inode directory = 0;
   std::string name;
   std::uint64_t revision = 0;
-  // If set, in place of `name`: this child keeps its name, and only its owner or mode has changed.
+  // If set, `name` is unused: this child keeps its name, and only its attributes are stale.
   Inode child = 0;
 };
 

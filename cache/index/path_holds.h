@@ -11,10 +11,11 @@
 
 namespace warmset::index {
 
-// Keeps what the origin said a while ago from undoing what this node has changed since. A writer
-// holds a path while it and the origin may differ. Whoever asks the origin begins a watch first,
-// and leaves alone every path that has been held during it. Safe to call from many threads; it must
-// outlive what it hands out.
+// Prevents an outdated reply from the origin from undoing a change that this node has made since. A
+// writer holds a path for as long as the path may differ from the origin. Code that queries the
+// origin starts a Watch first, and skips every path that was held at any time during the Watch.
+//
+// Safe to call from many threads. It must outlive its holds and watches.
 class PathHolds {
  public:
   using Hold = std::shared_ptr<const void>;
@@ -26,8 +27,9 @@ class PathHolds {
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
 
-    // Paths come with no slash at the end.
+    // Whether `path` was held at any time during this watch. Paths have no trailing slash.
     bool Covers(std::string_view path) const;
+    // Whether the directory, or anything below it, was held.
     bool CoversSomeOf(const std::string& directory) const;
     bool CoversNothing() const;
 
@@ -36,7 +38,7 @@ class PathHolds {
     const std::uint64_t began_;
   };
 
-  // With `below`, all that is in the directory is held too.
+  // Holds `path` until the result is destroyed. With `below`, also holds everything under it.
   Hold Take(const std::string& path, bool below = true);
 
  private:
@@ -50,9 +52,10 @@ class PathHolds {
   std::uint64_t BeginWatch();
 
   Mutex mutex_;
-  std::uint64_t now_ ABSL_GUARDED_BY(mutex_) = 0;  // Counts the holds that have ended.
+  std::uint64_t now_ ABSL_GUARDED_BY(mutex_) = 0;  // A logical clock: counts ended holds.
   std::multiset<std::uint64_t> watches_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::string, Held, std::less<>> held_ ABSL_GUARDED_BY(mutex_);  // A slash for `below`.
+  // By path. The key ends in a slash if the hold includes everything under the path.
+  std::map<std::string, Held, std::less<>> held_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::index

@@ -26,12 +26,12 @@ std::uint32_t Checksum(std::string_view bytes, std::uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-std::string Seal(std::string row, std::uint64_t seed) {
+std::string WithChecksum(std::string row, std::uint64_t seed) {
   AppendFixed32(row, Checksum(row, seed));
   return row;
 }
 
-std::optional<ByteReader> Unseal(std::string_view row, std::uint64_t seed) {
+std::optional<ByteReader> VerifyChecksum(std::string_view row, std::uint64_t seed) {
   if (row.size() < kChecksumBytes) return std::nullopt;
   const std::string_view body = row.substr(0, row.size() - kChecksumBytes);
   if (ByteReader(row.substr(body.size())).Fixed32() != Checksum(body, seed)) return std::nullopt;
@@ -87,7 +87,7 @@ std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row)
 
 std::string EncodeNode(const Node& node) {
   std::string row;
-  // Most ETags are hex. Packed, they take a tenth off the index.
+  // Most ETags are hex. Storing them as bytes makes the index a tenth smaller.
   const bool packed = !node.version.empty() && IsHex(node.version);
   AppendVarint(row, (node.retired ? kIsRetired : 0) | (node.is_source ? kIsSource : 0) |
                         (node.listed ? kDirectoryListed : 0) | (node.access ? kHasAccess : 0) |
@@ -103,11 +103,11 @@ std::string EncodeNode(const Node& node) {
   }
   if (node.access) AppendAccess(row, *node.access);
   if (!node.link_target.empty()) AppendString(row, node.link_target);
-  return Seal(std::move(row), node.inode);
+  return WithChecksum(std::move(row), node.inode);
 }
 
 std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
-  std::optional<ByteReader> reader = Unseal(row, inode);
+  std::optional<ByteReader> reader = VerifyChecksum(row, inode);
   if (!reader) return std::nullopt;
   const std::uint64_t flags = reader->Varint();
   Node node{.inode = inode,
@@ -141,15 +141,15 @@ std::string EncodeState(const State& state) {
     AppendVarint(row, number);
   }
   AppendTime(row, state.listed_at);
-  AppendString(row, state.proven_identity);
+  AppendString(row, state.verified_identity);
   AppendString(row, state.cached_default_access);
   AppendVarint(row, state.skipped.examples.size());
   for (const std::string& example : state.skipped.examples) AppendString(row, example);
-  return Seal(std::move(row), 0);
+  return WithChecksum(std::move(row), 0);
 }
 
 std::optional<State> DecodeState(std::string_view row) {
-  std::optional<ByteReader> reader = Unseal(row, 0);
+  std::optional<ByteReader> reader = VerifyChecksum(row, 0);
   if (!reader) return std::nullopt;
   const std::uint64_t flags = reader->Varint();
   State state{.listed = (flags & kListed) != 0,
@@ -161,7 +161,7 @@ std::optional<State> DecodeState(std::string_view row) {
     *number = reader->Varint();
   }
   state.listed_at = ReadTime(*reader);
-  state.proven_identity = reader->String();
+  state.verified_identity = reader->String();
   state.cached_default_access = reader->String();
   for (std::uint64_t left = reader->Varint(); left > 0 && reader->ok(); --left) {
     state.skipped.examples.emplace_back(reader->String());

@@ -1,6 +1,6 @@
 #pragma once
 
-// The index's rows, as docs/formats.md lays them out. Decoding gives nothing for a damaged row.
+// Encodes the index's rows as described in docs/formats.md. Decoding a damaged row returns nullopt.
 
 #include <optional>
 #include <string>
@@ -12,30 +12,30 @@
 namespace warmset::index {
 
 std::string EncodeNumber(std::uint64_t number);
-std::uint64_t DecodeNumber(std::string_view bytes);  // Of the first eight; 0 if there are fewer.
+std::uint64_t DecodeNumber(std::string_view bytes);  // Reads 8 bytes. Returns 0 if there are fewer.
 
 // Sorts by directory, and then by name.
 std::string NameKey(Inode directory, std::string_view name);
 
-// A name's key, or for a child that keeps its name, a slash and its number in the name's place.
+// The same as NameKey. If `stale.child` is set, a slash and that inode number replace the name.
 std::string StaleKey(const StaleName& stale);
 std::optional<StaleName> DecodeStale(std::string_view key, std::string_view row);
 
-// The checksum covers the inode number too, so a row that strays under another key fails it.
+// The checksum also covers the inode number, so a row stored under the wrong key fails it.
 std::string EncodeNode(const Node& node);
 std::optional<Node> DecodeNode(Inode inode, std::string_view row);
 
-// A listing, as it is spooled and as it goes to other nodes. Whoever keeps a page checksums it.
+// The encoding of a listing in the spool and between peers. The caller checksums each page.
 void AppendEntry(std::string& page, const origin::Entry& entry);
 std::vector<origin::Entry> DecodeEntries(std::string_view page);
 
 std::string EncodeState(const State& state);
 std::optional<State> DecodeState(std::string_view row);
 
-// What a node adds to State::digest. It is the same in any index.
+// The node's contribution to State::digest. It is the same in every index.
 std::uint64_t HashNode(const Node& node);
 
-// The first number to try for a directory.
+// The preferred inode number for a directory. The caller resolves collisions.
 Inode HashDirectory(Inode parent, std::string_view name);
 
 }  // namespace warmset::index

@@ -11,11 +11,11 @@ namespace warmset::index {
 namespace {
 
 constexpr int kMaxWorkers = 32;
-constexpr absl::Duration kBetweenWarnings = absl::Minutes(1);
+constexpr absl::Duration kWarningInterval = absl::Minutes(1);
 
 absl::Time Now() { return Clock::Real().Now(); }
 
-bool Agree(const std::optional<Node>& node, const std::optional<origin::Entry>& entry) {
+bool MatchesEntry(const std::optional<Node>& node, const std::optional<origin::Entry>& entry) {
   if (!node || !entry) return !node && !entry;
   return IsSameFile(*node, *entry) && IsSameAccess(*node, *entry);
 }
@@ -38,32 +38,33 @@ absl::Status Apply(Editor& editor, Inode directory, const std::string& name,
 
 void Revalidator::Close() {
   threads_.StopAndJoin();
-  std::map<Ticket, Waiter> waiters;
+  std::map<WaiterId, Waiter> waiters;
   {
     const MutexLock lock(mutex_);
     paused_until_ = absl::InfiniteFuture();
     waiters.swap(waiters_);
   }
-  for (const auto& [ticket, waiter] : waiters) waiter.done();
+  for (const auto& [id, waiter] : waiters) waiter.done();
 }
 
 void Revalidator::Check(Inode directory, const std::string& name, std::function<void()> done) {
   {
     const MutexLock lock(mutex_);
     const bool paused = Now() < paused_until_;
-    // During a pause one check at a time goes on, for nobody, to find out when the origin is back.
+    // During a pause, one check at a time still runs, with no waiter, to detect that the origin has
+    // recovered.
     if (!paused || workers_ == 0) {
-      const auto [place, added] = names_.try_emplace({directory, name});
-      if (added) queue_.push_back(place->first);
+      const auto [pending, added] = names_.try_emplace({directory, name});
+      if (added) queue_.push_back(pending->first);
       if (added && workers_ < kMaxWorkers) {
         ++workers_;
-        threads_.Spawn([this](const std::stop_token& stop) { Work(stop); });
+        threads_.Spawn([this](const std::stop_token& stop) { RunWorker(stop); });
       }
       if (!paused) {
-        place->second.push_back(next_ticket_);
-        waiters_[next_ticket_++] = {Now() + options_.timeout, std::move(done)};
-        if (!std::exchange(watching_, true)) {
-          threads_.Spawn([this](const std::stop_token& stop) { Watch(stop); });
+        pending->second.push_back(next_waiter_id_);
+        waiters_[next_waiter_id_++] = {Now() + options_.timeout, std::move(done)};
+        if (!std::exchange(expiry_running_, true)) {
+          threads_.Spawn([this](const std::stop_token& stop) { ExpireWaiters(stop); });
         }
         return;
       }
@@ -72,10 +73,10 @@ void Revalidator::Check(Inode directory, const std::string& name, std::function<
   done();
 }
 
-void Revalidator::Work(const std::stop_token& stop) {
+void Revalidator::RunWorker(const std::stop_token& stop) {
   while (true) {
     Name name;
-    std::vector<Ticket> tickets;
+    std::vector<WaiterId> ids;
     {
       const MutexLock lock(mutex_);
       if (queue_.empty() || stop.stop_requested()) {
@@ -84,21 +85,22 @@ void Revalidator::Work(const std::stop_token& stop) {
       }
       name = std::move(queue_.front());
       queue_.pop_front();
-      tickets = std::exchange(names_.at(name), {});
-      // Callers give up in the order in which they came.
-      if (!tickets.empty() && !waiters_.contains(tickets.back())) {
+      ids = std::exchange(names_.at(name), {});
+      // Waiters time out in order of arrival, so if the last one is gone, all of them are.
+      if (!ids.empty() && !waiters_.contains(ids.back())) {
         names_.erase(name);
         continue;
       }
     }
     const absl::Status status = Update(name, stop);
-    // It is Watch that gives up on an origin that is away, and starts the pause.
-    if (!origin::IsTransient(status)) Release(tickets);
+    // After a transient error the waiters stay. ExpireWaiters times them out and starts the pause.
+    if (!origin::IsTransient(status)) Release(ids);
 
     const MutexLock lock(mutex_);
-    if (!status.ok() && !stop.stop_requested() && Now() >= quiet_until_) {
-      LogWarning("a name is served as it was last seen: {}", Message(status));
-      quiet_until_ = Now() + kBetweenWarnings;
+    if (!status.ok() && !stop.stop_requested() && Now() >= next_warning_at_) {
+      LogWarning("cannot revalidate a name at the origin, so it is served as it was last seen: {}",
+                 Message(status));
+      next_warning_at_ = Now() + kWarningInterval;
     }
     if (names_.at(name).empty()) {
       names_.erase(name);
@@ -108,14 +110,14 @@ void Revalidator::Work(const std::stop_token& stop) {
   }
 }
 
-void Revalidator::Watch(const std::stop_token& stop) {
+void Revalidator::ExpireWaiters(const std::stop_token& stop) {
   while (true) {
     absl::Duration left;
-    Ticket oldest = 0;
+    WaiterId oldest = 0;
     {
       const MutexLock lock(mutex_);
       if (waiters_.empty()) {
-        watching_ = false;
+        expiry_running_ = false;
         return;
       }
       oldest = waiters_.begin()->first;
@@ -130,13 +132,12 @@ void Revalidator::Watch(const std::stop_token& stop) {
   }
 }
 
-void Revalidator::Release(const std::vector<Ticket>& tickets) {
+void Revalidator::Release(const std::vector<WaiterId>& ids) {
   std::vector<std::function<void()>> released;
   {
     const MutexLock lock(mutex_);
-    for (const Ticket ticket : tickets) {
-      if (auto waiter = waiters_.extract(ticket))
-        released.push_back(std::move(waiter.mapped().done));
+    for (const WaiterId id : ids) {
+      if (auto waiter = waiters_.extract(id)) released.push_back(std::move(waiter.mapped().done));
     }
   }
   for (const auto& done : released) done();
@@ -145,7 +146,7 @@ void Revalidator::Release(const std::vector<Ticket>& tickets) {
 absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) {
   const Inode directory = name.first;
   const std::string& child = name.second;
-  if (child.empty()) return ListAgain(directory, stop);
+  if (child.empty()) return RelistDirectory(directory, stop);
   const PathHolds::Watch watch(index_.holds());
   std::optional<Node> node;
   std::string key;
@@ -163,11 +164,11 @@ absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) 
     }
   }
   if (origin::IsScratchName(child) || watch.Covers(key)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, Ask(key, stop));
-  if (Agree(node, entry)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, QueryOrigin(key, stop));
+  if (MatchesEntry(node, entry)) return absl::OkStatus();
 
   RETURN_IF_ERROR(index_.Edit([&](Editor& editor) -> absl::Status {
-    // A refresh may have come in between.
+    // Check again: a refresh or a writer may have changed the index during the request.
     ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(directory));
     if (!parent || parent->retired || watch.Covers(key)) return absl::OkStatus();
     return Apply(editor, directory, child, entry);
@@ -176,10 +177,11 @@ absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) 
   return absl::OkStatus();
 }
 
-absl::Status Revalidator::ListAgain(Inode directory, const std::stop_token& stop) {
-  const absl::Time asked = Now();
+absl::Status Revalidator::RelistDirectory(Inode directory, const std::stop_token& stop) {
+  const absl::Time started = Now();
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
-  std::string path;  // Only now, so that the merge hears of any rename that outdates it.
+  // Resolve the path after the merge begins, so that the merge sees any rename that changes it.
+  std::string path;
   {
     ASSIGN_OR_RETURN(const Tree tree, index_.Read());
     ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Get(directory));
@@ -189,24 +191,25 @@ absl::Status Revalidator::ListAgain(Inode directory, const std::stop_token& stop
   RETURN_IF_ERROR(origin_.List({.directory = path, .timeout = options_.timeout, .stop = stop},
                                [&](std::vector<origin::Entry> page) {
                                  InspectNewDirectories(directory, page,
-                                                       asked + options_.timeout / 3, stop);
+                                                       started + options_.timeout / 3, stop);
                                  return merge.AddPage(page);
                                }));
-  NoteAnswer(asked);
+  EndPauseIfTimely(started);
   absl::Status status = merge.SweepDirectory(directory, stop);
   if (status.ok()) status = merge.ApplyDirectory(directory, stop);
   options_.on_change();
   return status;
 }
 
-// A bucket's listing tells neither a directory's mode, nor for certain that it is there.
+// A bucket listing gives no mode for a directory, and may name a directory that no longer exists.
+// This queries each new directory in `page` for both, until `deadline`.
 void Revalidator::InspectNewDirectories(Inode directory, std::vector<origin::Entry>& page,
-                                        absl::Time until, const std::stop_token& stop) {
+                                        absl::Time deadline, const std::stop_token& stop) {
   origin::Mutator* const mutator = origin_.mutator();
-  std::vector<origin::Entry> real;
+  std::vector<origin::Entry> existing;
   for (origin::Entry& entry : page) {
     const std::string& key = entry.object.key;
-    if (mutator != nullptr && key.ends_with('/') && !entry.access && Now() < until) {
+    if (mutator != nullptr && key.ends_with('/') && !entry.access && Now() < deadline) {
       const std::string path = key.substr(0, key.size() - 1);
       const auto known = [&] {
         const absl::StatusOr<Tree> tree = index_.Read();
@@ -218,31 +221,31 @@ void Revalidator::InspectNewDirectories(Inode directory, std::vector<origin::Ent
         continue;
       if (found.ok() && found->object.key == key) entry.access = found->access;
     }
-    real.push_back(std::move(entry));
+    existing.push_back(std::move(entry));
   }
-  page = std::move(real);
+  page = std::move(existing);
 }
 
-absl::StatusOr<std::optional<origin::Entry>> Revalidator::Ask(const std::string& key,
-                                                              const std::stop_token& stop) {
-  const absl::Time asked = Now();
+absl::StatusOr<std::optional<origin::Entry>> Revalidator::QueryOrigin(const std::string& key,
+                                                                      const std::stop_token& stop) {
+  const absl::Time started = Now();
   origin::Mutator* mutator = key.empty() ? nullptr : origin_.mutator();
   Backoff backoff(absl::Milliseconds(50), absl::Milliseconds(500));
   absl::StatusOr<origin::Entry> entry;
   do {
     entry = mutator != nullptr ? mutator->Inspect(key, stop) : origin_.Stat(key, stop);
-  } while (origin::IsTransient(entry.status()) && Now() < asked + options_.timeout &&
+  } while (origin::IsTransient(entry.status()) && Now() < started + options_.timeout &&
            Clock::Real().SleepFor(backoff.Next(), stop));
   if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();
-  NoteAnswer(asked);
+  EndPauseIfTimely(started);
   if (!entry.ok()) return std::nullopt;
   return *std::move(entry);
 }
 
-// An origin that is too slow to wait for is not back.
-void Revalidator::NoteAnswer(absl::Time asked) {
+// A reply that took longer than the timeout does not count as a recovery.
+void Revalidator::EndPauseIfTimely(absl::Time started) {
   const MutexLock lock(mutex_);
-  if (Now() < asked + options_.timeout) paused_until_ = absl::InfinitePast();
+  if (Now() < started + options_.timeout) paused_until_ = absl::InfinitePast();
 }
 
 }  // namespace warmset::index

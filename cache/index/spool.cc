@@ -10,7 +10,7 @@
 namespace warmset::index {
 namespace {
 
-// Some 25,000 entries. In a first listing, each batch becomes one commit.
+// About 25,000 entries. In a first listing, each batch becomes one commit.
 constexpr std::size_t kBatchBytes = 2 << 20;
 
 }  // namespace
@@ -33,19 +33,20 @@ absl::Status Spool::Add(const origin::Entry& entry) {
 }
 
 absl::Status Spool::Replay(
-    const std::function<absl::Status(std::span<const origin::Entry>)>& take) const {
+    const std::function<absl::Status(std::span<const origin::Entry>)>& consume) const {
   off_t offset = 0;
   for (const Batch& batch : written_) {
     std::string bytes(batch.bytes, '\0');
     const ssize_t count = pread(file_.get(), bytes.data(), bytes.size(), offset);
     if (count < 0) return ErrnoError("read a listing back from {}", directory_);
     if (XXH3_64bits(bytes.data(), count) != batch.checksum) {
-      return Error(Code::kDataLoss, "the disk under {} damaged a listing", directory_);
+      return Error(Code::kDataLoss, "a listing spooled in {} failed its checksum; check that disk",
+                   directory_);
     }
     offset += count;
-    RETURN_IF_ERROR(take(DecodeEntries(bytes)));
+    RETURN_IF_ERROR(consume(DecodeEntries(bytes)));
   }
-  return unwritten_.empty() ? absl::OkStatus() : take(DecodeEntries(unwritten_));
+  return unwritten_.empty() ? absl::OkStatus() : consume(DecodeEntries(unwritten_));
 }
 
 }  // namespace warmset::index

@@ -10,17 +10,17 @@
 
 namespace warmset::index {
 
-// Keeps any number of entries for later in bounded memory: all but the last batch go to a nameless
-// file in `directory`.
+// Buffers any number of entries in bounded memory. All batches but the last go to an unlinked
+// temporary file in `directory`.
 class Spool {
  public:
   explicit Spool(std::string directory) : directory_(std::move(directory)) {}
 
   absl::Status Add(const origin::Entry& entry);
 
-  // Hands them all back, a few thousand at a time.
+  // Passes all the entries to `consume`, in order, one batch at a time.
   absl::Status Replay(
-      const std::function<absl::Status(std::span<const origin::Entry>)>& take) const;
+      const std::function<absl::Status(std::span<const origin::Entry>)>& consume) const;
 
  private:
   struct Batch {

@@ -26,14 +26,14 @@ absl::StatusOr<std::optional<Node>> Tree::Get(Inode inode) const {
   return node;
 }
 
-absl::StatusOr<Node> Tree::Follow(Inode inode) const {
+absl::StatusOr<Node> Tree::GetRequired(Inode inode) const {
   ASSIGN_OR_RETURN(std::optional<Node> node, Get(inode));
   if (!node) return database_.MarkDamaged(fmt::format("inode {} is missing", inode));
   return *std::move(node);
 }
 
-absl::StatusOr<Node> Tree::FollowName(Database::Row row) const {
-  ASSIGN_OR_RETURN(Node node, Follow(DecodeNumber(row.value)));
+absl::StatusOr<Node> Tree::ResolveName(Database::Row row) const {
+  ASSIGN_OR_RETURN(Node node, GetRequired(DecodeNumber(row.value)));
   if (node.retired || NameKey(node.parent, node.name) != row.key) {
     return database_.MarkDamaged(fmt::format("inode {} is under another name", node.inode));
   }
@@ -44,7 +44,7 @@ absl::StatusOr<std::optional<Node>> Tree::Find(Inode directory, std::string_view
   const std::string key = NameKey(directory, name);
   ASSIGN_OR_RETURN(const auto value, transaction_.Get(kNames, key));
   if (!value) return std::nullopt;
-  return FollowName({key, *value});
+  return ResolveName({key, *value});
 }
 
 absl::StatusOr<std::optional<Node>> Tree::FindVerified(Inode directory,
@@ -52,12 +52,13 @@ absl::StatusOr<std::optional<Node>> Tree::FindVerified(Inode directory,
   ASSIGN_OR_RETURN(std::optional<Node> node, Find(directory, name));
   if (node) return node;
 
-  // A search that a damaged key led astray ends next to that key, or between the wrong neighbours.
+  // If a damaged key misdirected the search, the search ended next to that key, or between
+  // neighbours that are out of order.
   const std::string key = NameKey(directory, name);
   ASSIGN_OR_RETURN(const auto before, transaction_.Before(kNames, key));
   ASSIGN_OR_RETURN(const auto after, transaction_.AtOrAfter(kNames, key));
-  if (before) RETURN_IF_ERROR(FollowName(*before).status());
-  if (after) RETURN_IF_ERROR(FollowName(*after).status());
+  if (before) RETURN_IF_ERROR(ResolveName(*before).status());
+  if (after) RETURN_IF_ERROR(ResolveName(*after).status());
   if ((before && before->key >= key) || (after && after->key <= key)) {
     return database_.MarkDamaged("its names are out of order");
   }
@@ -67,7 +68,7 @@ absl::StatusOr<std::optional<Node>> Tree::FindVerified(Inode directory,
 absl::StatusOr<std::string> Tree::PathOf(const Node& node) const {
   std::string path = node.name;
   for (Inode above = node.parent; above != kRoot;) {
-    ASSIGN_OR_RETURN(const Node directory, Follow(above));
+    ASSIGN_OR_RETURN(const Node directory, GetRequired(above));
     path.insert(0, directory.name + '/');
     above = directory.parent;
   }
@@ -90,13 +91,13 @@ absl::Status Tree::VisitChildren(Inode directory, std::string_view after,
 absl::Status Tree::VisitAll(const Node& after, const Visitor<Node>& visit) const {
   return transaction_.Scan(kNames, After(NameKey(after.parent, after.name)),
                            [&](Database::Row row) -> absl::StatusOr<bool> {
-                             ASSIGN_OR_RETURN(const Node node, FollowName(row));
+                             ASSIGN_OR_RETURN(const Node node, ResolveName(row));
                              return visit(node);
                            });
 }
 
 absl::Status Tree::VisitFiles(Inode after, const Visitor<File>& visit) const {
-  Inode directory = kRoot;  // Files come directory by directory, so keep the last one's path.
+  Inode directory = kRoot;  // Files are grouped by directory, so cache the last path.
   std::string prefix;
   return transaction_.Scan(
       kFiles, EncodeNumber(after + 1), [&](Database::Row row) -> absl::StatusOr<bool> {
@@ -118,20 +119,20 @@ absl::Status Tree::VisitRetired(Inode after, const Visitor<File>& visit) const {
                              const Inode inode = DecodeNumber(row.key);
                              if (IsDirectory(inode) || !row.value.empty()) return true;
                              File file;
-                             ASSIGN_OR_RETURN(file.node, Follow(inode));
+                             ASSIGN_OR_RETURN(file.node, GetRequired(inode));
                              ASSIGN_OR_RETURN(file.path, PathOf(file.node));
                              return visit(file);
                            });
 }
 
-absl::StatusOr<std::vector<StaleName>> Tree::StaleNames(std::size_t most) const {
+absl::StatusOr<std::vector<StaleName>> Tree::StaleNames(std::size_t max_names) const {
   std::vector<StaleName> names;
   RETURN_IF_ERROR(
       transaction_.Scan(kStale, EncodeNumber(0), [&](Database::Row row) -> absl::StatusOr<bool> {
         std::optional<StaleName> stale = DecodeStale(row.key, row.value);
         if (!stale) return database_.MarkDamaged("a stale name is empty");
         names.push_back(*std::move(stale));
-        return names.size() < most;
+        return names.size() < max_names;
       }));
   return names;
 }

@@ -13,10 +13,10 @@ namespace warmset::index {
 
 enum Table : Database::Table { kState, kFiles, kDirectories, kNames, kStale, kRetired };
 
-// The index at one instant. It stays on its thread, and should be short-lived.
+// A snapshot of the index. Use it only on the thread that created it, and keep it short-lived.
 //
-// Every row is checked as it is read, and every name against the row that it leads to. So damage
-// gives DataLoss, never another file, nor a file that seems to be missing.
+// Every row is checksummed as it is read, and every name is checked against the row that it points
+// to. Damage therefore returns DataLoss, never the wrong file or a false "not found".
 class Tree {
  public:
   // Return false to stop.
@@ -28,44 +28,44 @@ class Tree {
 
   absl::StatusOr<State> GetState() const;
 
-  // Retired nodes too. Nothing for a number that this index does not know.
+  // Also finds retired nodes. Returns nullopt for an inode that is not in this index.
   absl::StatusOr<std::optional<Node>> Get(Inode inode) const;
 
   absl::StatusOr<std::optional<Node>> Find(Inode directory, std::string_view name) const;
 
-  // Like Find, but makes sure of a miss, which costs two more lookups.
+  // Like Find, but verifies that a miss is not caused by damage, which costs two more lookups.
   absl::StatusOr<std::optional<Node>> FindVerified(Inode directory, std::string_view name) const;
 
-  // "train/0007.tar". The root's is empty.
+  // Returns a path such as "train/0007.tar". The root's path is empty.
   absl::StatusOr<std::string> PathOf(const Node& node) const;
 
-  // Whether what the index has in this directory is all that is there.
+  // Whether the index has the complete contents of this directory.
   absl::StatusOr<bool> IsListed(Inode directory) const;
 
-  // In the order of their names, from the first after `after`.
+  // Visits the children in name order, starting after the name `after`.
   absl::Status VisitChildren(Inode directory, std::string_view after,
                              const Visitor<Node>& visit) const;
 
-  // Everything that has a name, by directory and name, from the first after `after`'s place.
+  // Visits all linked nodes, ordered by parent inode and name, starting after `after`.
   absl::Status VisitAll(const Node& after, const Visitor<Node>& visit) const;
 
-  // The files that are neither retired nor links, in the order in which they were listed.
+  // Visits the files that are neither retired nor links, in the order in which they were listed.
   absl::Status VisitFiles(Inode after, const Visitor<File>& visit) const;
 
-  // The retired files whose cached data has not been released.
+  // Visits the retired files whose cached data has not been released.
   absl::Status VisitRetired(Inode after, const Visitor<File>& visit) const;
 
-  absl::StatusOr<std::vector<StaleName>> StaleNames(std::size_t most) const;
+  absl::StatusOr<std::vector<StaleName>> StaleNames(std::size_t max_names) const;
 
  protected:
-  // For a number that another row gave us, and so must be there.
-  absl::StatusOr<Node> Follow(Inode inode) const;
+  // Like Get, for an inode that another row refers to. If it is missing, the index is damaged.
+  absl::StatusOr<Node> GetRequired(Inode inode) const;
 
   Database& database_;
   Database::Transaction transaction_;
 
  private:
-  absl::StatusOr<Node> FollowName(Database::Row row) const;
+  absl::StatusOr<Node> ResolveName(Database::Row row) const;
 };
 
 }  // namespace warmset::index

@@ -7,35 +7,35 @@ namespace {
 
 using v1::BlockReply;
 
-// By whole segments, so that "p" does not take in "p2".
+// Compares whole path segments, so that "p2" is not under "p".
 bool IsUnder(std::string_view location, std::string_view root) {
   if (!location.starts_with(root)) return false;
   return root.ends_with('/') || location.size() == root.size() || location[root.size()] == '/';
 }
 
-bool IsSound(const v1::BlockRequest& want) {
-  return want.first_block() < want.end_block() &&
-         want.end_block() - want.first_block() <= fetch::kStripeBlocks &&
-         want.end_block() <= fetch::BlocksIn(want.size()) &&
-         want.urgency() <= static_cast<int>(fetch::Priority::kPrewarm);
+bool IsValid(const v1::BlockRequest& request) {
+  return request.first_block() < request.end_block() &&
+         request.end_block() - request.first_block() <= fetch::kStripeBlocks &&
+         request.end_block() <= fetch::BlocksIn(request.size()) &&
+         request.urgency() <= static_cast<int>(fetch::Priority::kPrewarm);
 }
 
-// The way back to whoever sent one BlockRequest.
-struct Replies {
-  void Say(std::uint32_t block, BlockReply::Outcome outcome, store::SharedBytes body = {}) const {
+// Sends the replies to one BlockRequest.
+struct ReplySender {
+  void Send(std::uint32_t block, BlockReply::Outcome outcome, store::SharedBytes body = {}) const {
     BlockReply reply;
     reply.set_number(number);
     reply.set_block(block);
     reply.set_outcome(outcome);
     if (outcome == BlockReply::SENT) reply.set_checksum(ChecksumOf({id, block}, body.bytes));
-    wire->Post(reply, std::move(body));
+    channel->Post(reply, std::move(body));
   }
 
   void operator()(std::uint32_t block, const absl::StatusOr<store::SharedBytes>& bytes) const {
-    bytes.ok() ? Say(block, BlockReply::SENT, *bytes) : Say(block, BlockReply::MISSING);
+    bytes.ok() ? Send(block, BlockReply::SENT, *bytes) : Send(block, BlockReply::MISSING);
   }
 
-  std::shared_ptr<FrameChannel> wire;
+  std::shared_ptr<FrameChannel> channel;
   std::uint64_t number;
   store::ObjectId id{};
 };
@@ -44,45 +44,48 @@ struct Replies {
 
 class BlockService::Job : public fetch::JobQueue::Job {
  public:
-  Job(store::Store& store, const v1::BlockRequest& want, FindFetcher find_fetcher,
-      const std::shared_ptr<FrameChannel>& wire)
+  Job(store::Store& store, const v1::BlockRequest& request, FindFetcher find_fetcher,
+      const std::shared_ptr<FrameChannel>& channel)
       : store_(store),
-        want_(want),
+        request_(request),
         find_fetcher_(std::move(find_fetcher)),
-        replies_{wire, want.number()} {
-    source_->object = {.key = want.key(), .version = want.version(), .size = want.size()};
-    replies_.id = source_->id = fetch::Identify(want.location(), source_->object);
+        replies_{channel, request.number()} {
+    source_->object = {.key = request.key(), .version = request.version(), .size = request.size()};
+    replies_.id = source_->id = fetch::Identify(request.location(), source_->object);
   }
 
-  // False if there is nothing to read from a disk.
+  // Reserves memory for the disk reads. Returns false if the first block is not cached, or if the
+  // channel closes first.
   bool Reserve(Pool& pool) {
-    if (!store_.Contains(source_->Key(left_.first))) return false;
-    const FrameChannel& wire = *replies_.wire;
-    lease_ = pool.Take(wire.peer_name(), store::Store::ScratchBytes(source_->BytesIn(left_)),
-                       urgency() == fetch::Priority::kReader, wire.closed());
+    if (!store_.Contains(source_->Key(remaining_.first))) return false;
+    const FrameChannel& channel = *replies_.channel;
+    lease_ =
+        pool.Take(channel.peer_name(), store::Store::ScratchBytes(source_->BytesIn(remaining_)),
+                  priority() == fetch::Priority::kReader, channel.closed());
     return lease_ != nullptr;
   }
 
-  absl::Status Attempt(fetch::Priority /*urgency*/, const std::stop_token& /*stop*/) override {
-    while (left_.first < left_.end && SendFromStore(left_.first)) ++left_.first;
+  absl::Status Attempt(fetch::Priority /*priority*/, const std::stop_token& /*stop*/) override {
+    while (remaining_.first < remaining_.end && SendFromStore(remaining_.first)) ++remaining_.first;
     lease_ = nullptr;
-    if (left_.first < left_.end) FetchOrDecline();
+    if (remaining_.first < remaining_.end) FetchOrDecline();
     return absl::OkStatus();
   }
 
-  void GiveUp(const absl::Status& /*status*/) override {}  // The wire is closed too.
+  void GiveUp(const absl::Status& /*status*/) override {}  // The channel is closed too.
 
   void FetchOrDecline() {
-    // While the origin is failing here, the other node had better try for itself.
-    const std::shared_ptr<fetch::Fetcher> fetcher = want_.fetch() ? find_fetcher_(want_) : nullptr;
+    // While this node's origin requests are failing, the peer should try the origin itself.
+    const std::shared_ptr<fetch::Fetcher> fetcher =
+        request_.fetch() ? find_fetcher_(request_) : nullptr;
     if (!fetcher || !fetcher->Fault().ok()) {
-      return replies_.Say(left_.first, BlockReply::MISSING);
+      return replies_.Send(remaining_.first, BlockReply::MISSING);
     }
-    replies_.Say(left_.first, BlockReply::FETCHING);
-    fetcher->FetchForPeer(source_, left_, urgency(), replies_);
+    replies_.Send(remaining_.first, BlockReply::FETCHING);
+    fetcher->FetchForPeer(source_, remaining_, priority(), replies_);
   }
 
-  fetch::Priority urgency() const { return static_cast<fetch::Priority>(want_.urgency()); }
+  fetch::Priority priority() const { return static_cast<fetch::Priority>(request_.urgency()); }
 
  private:
   struct Buffer {
@@ -95,26 +98,27 @@ class BlockService::Job : public fetch::JobQueue::Job {
     const auto buffer =
         std::make_shared<Buffer>(lease_, fetch::Scratch(store::Store::ScratchBytes(size)));
     const auto bytes = store_.Read(source_->Key(block), 0, size, buffer->scratch.span());
-    if (bytes) replies_.Say(block, BlockReply::SENT, {buffer, *bytes});
+    if (bytes) replies_.Send(block, BlockReply::SENT, {buffer, *bytes});
     return bytes.has_value();
   }
 
   store::Store& store_;
-  const v1::BlockRequest want_;
+  const v1::BlockRequest request_;
   const FindFetcher find_fetcher_;
   const std::shared_ptr<fetch::Source> source_ = std::make_shared<fetch::Source>();
-  Replies replies_;
-  fetch::BlockRange left_{want_.first_block(), want_.end_block()};
+  ReplySender replies_;
+  fetch::BlockRange remaining_{request_.first_block(), request_.end_block()};
   Pool::Lease lease_;
 };
 
-void BlockService::Answer(const v1::BlockRequest& want, std::span<const std::string> roots,
-                          FindFetcher find_fetcher, const std::shared_ptr<FrameChannel>& wire) {
-  if (!IsSound(want) || std::ranges::none_of(roots, std::bind_front(IsUnder, want.location()))) {
-    return Replies{wire, want.number()}.Say(want.first_block(), BlockReply::MISSING);
+void BlockService::Serve(const v1::BlockRequest& request, std::span<const std::string> roots,
+                         FindFetcher find_fetcher, const std::shared_ptr<FrameChannel>& channel) {
+  if (!IsValid(request) ||
+      std::ranges::none_of(roots, std::bind_front(IsUnder, request.location()))) {
+    return ReplySender{channel, request.number()}.Send(request.first_block(), BlockReply::MISSING);
   }
-  const auto job = std::make_shared<Job>(store_, want, std::move(find_fetcher), wire);
-  job->Reserve(buffers_) ? queue_.Add(job, job->urgency()) : job->FetchOrDecline();
+  const auto job = std::make_shared<Job>(store_, request, std::move(find_fetcher), channel);
+  job->Reserve(buffers_) ? queue_.Add(job, job->priority()) : job->FetchOrDecline();
 }
 
 }  // namespace warmset::peer

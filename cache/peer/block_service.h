@@ -16,28 +16,28 @@ namespace v1 {
 class BlockRequest;
 }  // namespace v1
 
-// Answers other nodes' requests for blocks: from the store, or else through a volume's fetcher if
-// the request says to fetch. Safe to call from many threads.
+// Serves peers' block requests from the store, or through a volume's fetcher if a block is not
+// cached and the request sets `fetch`. Safe to call from many threads.
 class BlockService {
  public:
-  // The fetcher that can get the wanted object from its origin. Null if there is none.
+  // Returns the fetcher that can get the requested object from its origin, or null.
   using FindFetcher = std::function<std::shared_ptr<fetch::Fetcher>(const v1::BlockRequest&)>;
 
-  // Blocks wait in `buffers` on their way from a disk to another node.
+  // `buffers` provides the memory for blocks that have been read from disk but not yet sent.
   BlockService(store::Store& store, Pool& buffers, Clock& clock)
       : store_(store), buffers_(buffers), queue_(clock) {}
 
-  // It may wait for memory, so that a node which does not read its replies holds up only itself. An
-  // object that is under none of the locations `roots` is missing.
-  void Answer(const v1::BlockRequest& want, std::span<const std::string> roots,
-              FindFetcher find_fetcher, const std::shared_ptr<FrameChannel>& wire);
+  // May block until memory is available, so a peer that does not read its replies delays only
+  // itself. An object that is not under any of the locations in `roots` is reported as missing.
+  void Serve(const v1::BlockRequest& request, std::span<const std::string> roots,
+             FindFetcher find_fetcher, const std::shared_ptr<FrameChannel>& channel);
 
  private:
   class Job;
 
   store::Store& store_;
   Pool& buffers_;
-  fetch::JobQueue queue_;  // For reading the disks. Nothing in it waits for an origin or a node.
+  fetch::JobQueue queue_;  // For disk reads. No job in it waits for an origin or a peer.
 };
 
 }  // namespace warmset::peer

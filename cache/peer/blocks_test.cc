@@ -1,4 +1,4 @@
-// Blocks between nodes: who fetches, who lends, and what a bad node costs.
+// Block transfers between nodes: which node fetches, which serves, and the effect of a bad node.
 
 #include <catch2/catch.hpp>
 #include <future>
@@ -17,7 +17,7 @@ using test::Ok;
 
 constexpr absl::Duration kShort = absl::Milliseconds(200);
 
-struct Peers : TestCluster {
+struct BlocksFixture : TestCluster {
   void Seed(int small_files, std::size_t large_bytes = 0) {
     for (int file = 0; file < small_files; ++file) Put(fmt::format("small/{}", file), 3000 + file);
     if (large_bytes > 0) Put("large", large_bytes);
@@ -28,7 +28,7 @@ struct Peers : TestCluster {
     bytes += size;
   }
 
-  // In an order of the node's own.
+  // Reads and checks all the files, in an order that is specific to the node.
   bool ReadsAll(Node& node) const {
     std::vector<std::string> keys;
     keys.reserve(files.size());
@@ -38,7 +38,7 @@ struct Peers : TestCluster {
         keys, [&](const std::string& key) { return node.Read(key).value_or("") == files.at(key); });
   }
 
-  // The first node, with all of it on disk.
+  // Adds the first node, with all the files cached.
   Node& AddHolder() {
     Node& holder = Add();
     Ok(PrewarmAll(holder.Open()));
@@ -47,9 +47,9 @@ struct Peers : TestCluster {
     return holder;
   }
 
-  // It lists for itself, so that only its blocks depend on the others.
-  Node& AddReader(const Timeouts& timeout = kLong) {
-    Node& reader = Add(timeout);
+  // Adds a node that lists the origin itself, so that it depends on its peers only for blocks.
+  Node& AddReader(const Timeouts& timeouts = kLong) {
+    Node& reader = Add(timeouts);
     Ok(reader.Open().lister.AwaitListing(absl::Minutes(1), {}));
     return reader;
   }
@@ -62,7 +62,7 @@ struct Peers : TestCluster {
   std::uint64_t bytes = 0;
 };
 
-TEST_CASE_METHOD(Peers, "Nodes that start cold together read the origin once") {
+TEST_CASE_METHOD(BlocksFixture, "Nodes that start cold together read the origin once") {
   Seed(120, 20 * kBlockBytes + 5);
   for (int node = 0; node < 3; ++node) AddReader();
   PublishPeerGroup();
@@ -78,7 +78,8 @@ TEST_CASE_METHOD(Peers, "Nodes that start cold together read the origin once") {
   }
 }
 
-TEST_CASE_METHOD(Peers, "Nodes that each take the other for a block's home do not wait for it") {
+TEST_CASE_METHOD(BlocksFixture,
+                 "Nodes that each consider the other a block's owner do not deadlock") {
   Seed(100);
   AddReader();
   AddReader();
@@ -88,12 +89,12 @@ TEST_CASE_METHOD(Peers, "Nodes that each take the other for a block's home do no
     nodes[self].client->SetPeerGroup(nodes[self].spec.circle());
   }
   for (const auto& [key, content] : files) {
-    auto rival = std::async([&] { return nodes[1].Read(key); });
-    CHECK((Ok(nodes[0].Read(key)) == content && Ok(rival.get()) == content));
+    auto concurrent = std::async([&] { return nodes[1].Read(key); });
+    CHECK((Ok(nodes[0].Read(key)) == content && Ok(concurrent.get()) == content));
   }
 }
 
-TEST_CASE_METHOD(Peers, "A node fills its cache from a holder, with no origin") {
+TEST_CASE_METHOD(BlocksFixture, "A node fills its cache from a holder, with no origin") {
   Seed(200, 9 * kBlockBytes);
   Node& holder = AddHolder();
   SECTION("that has the volume open") {}
@@ -110,7 +111,7 @@ TEST_CASE_METHOD(Peers, "A node fills its cache from a holder, with no origin") 
   CHECK(ReadsAll(node));
 }
 
-TEST_CASE_METHOD(Peers,
+TEST_CASE_METHOD(BlocksFixture,
                  "A spread copy is read whole from any node, which may store only its part") {
   Seed(100, 33 * kBlockBytes);
   for (std::size_t part = 0; part < 3; ++part) {
@@ -119,69 +120,70 @@ TEST_CASE_METHOD(Peers,
     AddReader().member.set_slots(EncodeSlots(slots));
   }
   PublishPeerGroup();
-  std::vector<std::shared_ptr<const void>> confinements;
+  std::vector<std::shared_ptr<const void>> restrictions;
   std::uint64_t kept = 0;
   for (Node& node : nodes) {
     const Slots slots = DecodeSlots(node.member.slots());
     const volume::CacheCounts part = CountsOf(node.opened(), Globs::All(), slots);
-    Ok(volume::FetchMissing(*node.parts.store, node.opened().fetcher,
+    Ok(volume::FetchMissing(*node.local.store, node.opened().fetcher,
                             {FilesOf(node.opened()), slots}, part, [](const auto&) {}, {}));
     CHECK(part.bytes + part.bytes_elsewhere == bytes);
-    confinements.push_back(node.opened().fetcher.RestrictToSlots(slots));
+    restrictions.push_back(node.opened().fetcher.RestrictToSlots(slots));
   }
   BreakOrigin();
   for (Node& node : nodes) {
     CHECK(ReadsAll(node));
-    node.parts.store->Flush();
+    node.local.store->Flush();
     kept += CountsOf(node.opened()).cached_bytes;
   }
   CHECK(kept == bytes);
 }
 
-TEST_CASE_METHOD(Peers, "A node that fails costs no read") {
+TEST_CASE_METHOD(BlocksFixture, "Reads succeed when a peer fails") {
   Seed(40, 3 * kBlockBytes);
   Node& holder = AddHolder();
   Node& node = AddReader({absl::Seconds(2), kShort, kShort});
-  const Fd deaf = Ok(ListenTcp("127.0.0.1:0"));
+  const Fd unresponsive = Ok(ListenTcp("127.0.0.1:0"));
   SECTION("it is gone") { holder.server.reset(); }
-  SECTION("it never answers") { holder.member.set_address(Ok(AddressOf(deaf))); }
-  SECTION("its address is no address") { holder.member.set_address("node0.example:9444"); }
+  SECTION("it never replies") { holder.member.set_address(Ok(AddressOf(unresponsive))); }
+  SECTION("its address is invalid") { holder.member.set_address("node0.example:9444"); }
   SECTION("another node has its address") { holder.member.set_node("departed"); }
-  SECTION("its disk hangs") { holder.parts.disk.Stall(store::FaultyFileSystem::Calls::kReads); }
+  SECTION("its disk hangs") { holder.local.disk.Stall(store::FaultyFileSystem::Calls::kReads); }
   PublishPeerGroup();
   const std::uint64_t before = origin->read_bytes();
   CHECK(ReadsAll(node));
   CHECK(origin->read_bytes() - before >= bytes);
-  holder.parts.disk.Release();
+  holder.local.disk.Release();
 }
 
-TEST_CASE_METHOD(Peers, "A node that dies under its callers costs no read, and is used once back") {
+TEST_CASE_METHOD(BlocksFixture, "Reads survive a peer's death, and use the peer once it returns") {
   Seed(0, 2 * kBlockBytes);
   Put("later", 10);
   Node& holder = AddHolder();
   Node& node = AddReader();
   PublishPeerGroup();
-  holder.parts.disk.Stall(store::FaultyFileSystem::Calls::kReads);
+  holder.local.disk.Stall(store::FaultyFileSystem::Calls::kReads);
   auto read = std::async([&] { return node.Read("large"); });
-  REQUIRE(Eventually([&] { return holder.parts.disk.stalled() > 0; }));
-  auto death = std::async([&] { holder.server.reset(); });
+  REQUIRE(Eventually([&] { return holder.local.disk.stalled() > 0; }));
+  auto shutdown = std::async([&] { holder.server.reset(); });
   CHECK((Ok(read.get()) == files["large"]));
-  holder.parts.disk.Release();
-  death.get();
+  holder.local.disk.Release();
+  shutdown.get();
 
-  origin->SetReadHook([](const auto&...) { return absl::UnavailableError("it is away"); });
+  origin->SetReadHook([](const auto&...) { return absl::UnavailableError("the origin is down"); });
   read = std::async([&] { return node.Read("later"); });
-  holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network, *holder.parts.store,
-                        holder.parts.memory.serving_peers,
+  holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network, *holder.local.store,
+                        holder.local.memory.serving_peers,
                         Server::Lookups{[&](const auto&) { return std::vector{root}; },
                                         [](const auto&) { return std::optional<ServedVolume>(); }});
   CHECK(Ok(read.get()) == files["later"]);
 }
 
-TEST_CASE_METHOD(Peers, "A home whose fetch hangs or fails leaves the other to try for itself") {
+TEST_CASE_METHOD(BlocksFixture,
+                 "A node reads the origin itself if the owner's fetch hangs or fails") {
   Seed(1);
   AddReader();
-  Node& node = AddReader({kLong.silence, kLong.answer, kShort});
+  Node& node = AddReader({kLong.silence, kLong.reply, kShort});
   node.member.set_fetches(false);
   PublishPeerGroup();
   const bool hangs = GENERATE(true, false);
@@ -196,70 +198,70 @@ TEST_CASE_METHOD(Peers, "A home whose fetch hangs or fails leaves the other to t
   nodes.clear();
 }
 
-TEST_CASE_METHOD(Peers, "A block that is wrong on arrival is fetched again") {
+TEST_CASE_METHOD(BlocksFixture, "A block that fails its checksum on arrival is fetched again") {
   Seed(1);
-  Node& liar = Add();
-  liar.member.set_holds(node::Member::ALL);
+  Node& bad_peer = Add();
+  bad_peer.member.set_holds(node::Member::ALL);
   const Fd listener = Ok(ListenTcp("127.0.0.1:0"));
-  liar.member.set_address(Ok(AddressOf(listener)));
+  bad_peer.member.set_address(Ok(AddressOf(listener)));
   Node& node = AddReader();
   PublishPeerGroup();
   auto read = std::async([&] { return ReadsAll(node); });
 
-  FrameChannel wire(
-      Ok(TlsSocket::Accept(liar.network.self()->tls, AcceptTcp(listener, {}), kLong.silence, {})),
-      kLong.silence);
+  FrameChannel channel(Ok(TlsSocket::Accept(bad_peer.network.self()->tls, AcceptTcp(listener, {}),
+                                            kLong.silence, {})),
+                       kLong.silence);
   v1::Request request;
-  Ok(wire.Receive(request));
+  Ok(channel.Receive(request));
   const std::string wrong(bytes, 'x');
   v1::BlockReply reply;
   reply.set_number(request.want().number());
   reply.set_outcome(v1::BlockReply::SENT);
-  reply.set_checksum(ChecksumOf(store::BlockKey(), wrong));  // As of another file's block.
-  wire.Post(reply, {nullptr, wrong});
+  reply.set_checksum(ChecksumOf(store::BlockKey(), wrong));  // Seeded with another block's key.
+  channel.Post(reply, {nullptr, wrong});
   CHECK(read.get());
   CHECK(origin->read_bytes() == bytes);
-  wire.Close();
+  channel.Close();
   nodes.clear();
 }
 
-TEST_CASE_METHOD(Peers, "A node gets only what its own pass is for") {
+TEST_CASE_METHOD(BlocksFixture, "A node can read only what its own peer token grants") {
   Seed(1);
   Node& holder = AddHolder();
   Node& node = AddReader();
   bool allowed = false;
-  SECTION("which is this") { allowed = true; }
-  SECTION("not with another node's") { node.pass.node = holder.pass.node; }
-  SECTION("nor one that has expired") { node.pass.expires = absl::Now() - absl::Minutes(1); }
-  SECTION("nor one for another dataset") { node.pass.dataset_id = "other"; }
-  SECTION("nor what lies beside its dataset") { root += "sma"; }
-  SECTION("nor with one from another authority") {
+  SECTION("a valid token is accepted") { allowed = true; }
+  SECTION("another node's token is refused") { node.token.node = holder.token.node; }
+  SECTION("an expired token is refused") { node.token.expires = absl::Now() - absl::Minutes(1); }
+  SECTION("a token for another dataset is refused") { node.token.dataset_id = "other"; }
+  SECTION("an object outside the dataset is refused") { root += "sma"; }
+  SECTION("a token from another authority is refused") {
     authority = Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
   }
-  SECTION("nor with a certificate from another") {
-    node::Identity stranger = TestCluster().IdentityOf(node.member.node());
-    stranger.set_authority(authority.certificate);
-    node.network.SetIdentity(stranger);
+  SECTION("a certificate from another authority is refused") {
+    node::Identity untrusted = TestCluster().IdentityOf(node.member.node());
+    untrusted.set_authority(authority.certificate);
+    node.network.SetIdentity(untrusted);
   }
   PublishPeerGroup();
   BreakOrigin();
   CHECK(ReadsAll(node) == allowed);
 }
 
-TEST_CASE("Homes are even, and a member that goes moves only its own stripes") {
-  node::PeerGroup circle;
+TEST_CASE("Ownership is balanced, and a member that leaves moves only its own stripes") {
+  node::PeerGroup peer_group;
   for (int i = 0; i < 8; ++i) {
-    circle.add_members()->set_node(fmt::format("node{}", i));
-    circle.mutable_members(i)->set_fetches(true);
+    peer_group.add_members()->set_node(fmt::format("node{}", i));
+    peer_group.mutable_members(i)->set_fetches(true);
   }
-  const Route route(circle, "outsider");
+  const RoutingTable routes(peer_group, "outsider");
   std::vector<int> stripes(8);
   int moved = 0;
   for (std::uint32_t stripe = 0; stripe < 4000; ++stripe) {
     const store::BlockKey key{.index = stripe * fetch::kStripeBlocks};
-    const std::size_t home = *route.HomeOf(key, [](std::size_t) { return true; });
-    ++stripes[home];
-    moved += route.HomeOf(key, [](std::size_t i) { return i != 3; }) != home ? 1 : 0;
+    const std::size_t owner = *routes.OwnerOf(key, [](std::size_t) { return true; });
+    ++stripes[owner];
+    moved += routes.OwnerOf(key, [](std::size_t i) { return i != 3; }) != owner ? 1 : 0;
   }
   CHECK(moved == stripes[3]);
   CHECK(std::ranges::min(stripes) > 400);

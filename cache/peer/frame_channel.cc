@@ -10,31 +10,32 @@
 namespace warmset::peer {
 namespace {
 
-constexpr absl::Duration kBeatEvery = absl::Milliseconds(500);
+constexpr absl::Duration kHeartbeatInterval = absl::Milliseconds(500);
 constexpr std::size_t kMaxMessageBytes = 256 << 10;
 constexpr std::size_t kMaxBodyBytes = store::kBlockBytes;
 
-// A body that is smaller is copied, to go out with its neighbours.
+// A smaller body is copied into a batch with the adjacent frames.
 constexpr std::size_t kBatchBytes = 64 << 10;
 
-constexpr std::size_t kFewFrames = 4;
+constexpr std::size_t kMaxQueuedFrames = 4;
 
 }  // namespace
 
 FrameChannel::FrameChannel(std::unique_ptr<TlsSocket> socket, absl::Duration timeout)
-    : socket_(std::move(socket)), timeout_(timeout), sender_([this] { KeepSending(); }) {}
+    : socket_(std::move(socket)), timeout_(timeout), sender_([this] { SendLoop(); }) {}
 
 void FrameChannel::PostBytes(std::string message, store::SharedBytes body) {
   const MutexLock lock(mutex_);
   if (closed_.stop_requested()) return;
-  outbox_.push_back({std::move(message), std::move(body)});
-  if (outbox_.size() == 1) changed_.NotifyAll();
+  send_queue_.push_back({std::move(message), std::move(body)});
+  if (send_queue_.size() == 1) changed_.NotifyAll();
 }
 
-absl::Status FrameChannel::AwaitRoom() {
+absl::Status FrameChannel::AwaitQueueSpace() {
   const MutexLock lock(mutex_);
-  while (outbox_.size() >= kFewFrames && !closed_.stop_requested()) changed_.Wait(mutex_);
-  return closed_.stop_requested() ? absl::UnavailableError("it has hung up") : absl::OkStatus();
+  while (send_queue_.size() >= kMaxQueuedFrames && !closed_.stop_requested()) changed_.Wait(mutex_);
+  return closed_.stop_requested() ? absl::UnavailableError("the peer connection is closed")
+                                  : absl::OkStatus();
 }
 
 absl::StatusOr<std::size_t> FrameChannel::ReceiveBytes(absl::Duration limit) {
@@ -53,11 +54,11 @@ absl::StatusOr<std::size_t> FrameChannel::ReceiveBytes(absl::Duration limit) {
     RETURN_IF_ERROR(socket_->Read(received_, timeout_));
     return body_bytes;
   } while (Clock::Real().Now() < deadline);
-  return Error(Code::kDeadlineExceeded, "it has not answered for {}", absl::FormatDuration(limit));
+  return Error(Code::kDeadlineExceeded, "no reply for {}", absl::FormatDuration(limit));
 }
 
-void FrameChannel::KeepSending() {
-  const std::stop_callback hang_up(closed(), [this] {
+void FrameChannel::SendLoop() {
+  const std::stop_callback close_on_stop(closed(), [this] {
     socket_->Shutdown();
     const MutexLock lock(mutex_);
     changed_.NotifyAll();
@@ -66,9 +67,10 @@ void FrameChannel::KeepSending() {
     std::vector<Frame> frames;
     {
       const MutexLock lock(mutex_);
-      if (outbox_.empty() && !closed_.stop_requested()) changed_.WaitFor(mutex_, kBeatEvery);
+      if (send_queue_.empty() && !closed_.stop_requested())
+        changed_.WaitFor(mutex_, kHeartbeatInterval);
       open = !closed_.stop_requested();
-      frames.swap(outbox_);
+      frames.swap(send_queue_);
       changed_.NotifyAll();
     }
     if (frames.empty()) frames.emplace_back();
@@ -79,7 +81,7 @@ void FrameChannel::KeepSending() {
 absl::Status FrameChannel::Send(std::vector<Frame> frames) {
   std::string batch;
   for (Frame& frame : frames) {
-    const store::SharedBytes body = std::move(frame.body);  // Let go of as soon as it is sent.
+    const store::SharedBytes body = std::move(frame.body);  // Freed as soon as it is sent.
     AppendFixed32(batch, frame.message.size());
     AppendFixed32(batch, body.bytes.size());
     batch += frame.message;

@@ -15,33 +15,34 @@
 
 namespace warmset::peer {
 
-// A connection between two nodes. It carries frames: a protobuf message, and a body of plain bytes.
-// Any thread may post, and one may receive.
+// A connection between two nodes that carries frames. A frame is a protobuf message and a body of
+// raw bytes. Any thread may post, but only one may receive.
 //
-// Frames that gather while others are being sent go out as one write, which is how small files
-// come to travel in batches. An end with nothing to say sends empty frames, so silence means death.
+// Frames that queue up during a write are sent together in the next write, which batches small
+// files. An idle end sends empty frames as heartbeats, so silence means that the peer is dead.
 class FrameChannel {
  public:
-  // `timeout` is the longest silence, and the longest wait for the other end to read.
+  // `timeout` limits the time without any frame from the peer, and the wait for the peer to read.
   FrameChannel(std::unique_ptr<TlsSocket> socket, absl::Duration timeout);
   ~FrameChannel() { Close(); }
 
-  // Returns at once. Once the wire is closed, the frame is dropped.
+  // Queues a frame without blocking. If the channel is closed, the frame is dropped.
   template <typename Message>
   void Post(const Message& message, store::SharedBytes body = {}) {
     PostBytes(message.SerializeAsString(), std::move(body));
   }
 
-  // Returns once few frames are waiting to be sent. Unavailable if the wire is closed.
-  absl::Status AwaitRoom();
+  // Blocks until the send queue is short. Returns Unavailable if the channel is closed.
+  absl::Status AwaitQueueSpace();
 
   // Returns the size of the body, all of which must be read before the next frame.
-  //   DeadlineExceeded: the other end is alive, but has had nothing to say for `limit`.
+  //   DeadlineExceeded: the peer is alive, but has sent only heartbeats for `limit`.
   template <typename Message>
   absl::StatusOr<std::size_t> Receive(Message& message,
                                       absl::Duration limit = absl::InfiniteDuration()) {
     ASSIGN_OR_RETURN(const std::size_t body_bytes, ReceiveBytes(limit));
-    if (!message.ParseFromString(received_)) return absl::UnavailableError("a frame is garbled");
+    if (!message.ParseFromString(received_))
+      return absl::UnavailableError("cannot parse a frame from the peer");
     return body_bytes;
   }
   absl::Status ReadBody(std::span<char> out) { return socket_->Read(out, timeout_); }
@@ -59,7 +60,7 @@ class FrameChannel {
 
   void PostBytes(std::string message, store::SharedBytes body);
   absl::StatusOr<std::size_t> ReceiveBytes(absl::Duration limit);
-  void KeepSending();
+  void SendLoop();
   absl::Status Send(std::vector<Frame> frames);
 
   const std::unique_ptr<TlsSocket> socket_;
@@ -69,12 +70,12 @@ class FrameChannel {
 
   Mutex mutex_;
   CondVar changed_;
-  std::vector<Frame> outbox_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Frame> send_queue_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread sender_;
 };
 
-// What is sent along with a block. It covers the key, so no block can pass for another.
+// The checksum sent with a block. It covers the key, so one block cannot be mistaken for another.
 std::uint64_t ChecksumOf(const store::BlockKey& key, std::span<const char> block);
 std::uint64_t ChecksumOf(std::span<const char> page);
 

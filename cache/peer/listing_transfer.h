@@ -1,6 +1,6 @@
 #pragma once
 
-// Both ends of the calls that are about a volume's index.
+// The client and server sides of the peer requests for listings and credential checks.
 
 #include <functional>
 #include <memory>
@@ -15,22 +15,26 @@
 namespace warmset::peer {
 
 namespace v1 {
-class Borrow;
-class Vouch;
+class CredentialCheck;
+class ListingRequest;
 }  // namespace v1
 
-// Reason::kPeerRefused: the node was reached, and would not.
+// The client side.
+//   Reason::kPeerRefused: the peer was reached, but refused the request.
 absl::StatusOr<index::ListingSource::ListingResult> RequestListing(
-    const Link& lender, const std::string& pass, const index::ListingSource::ListingRequest& wish,
+    const Link& link, const std::string& token, const index::ListingSource::ListingRequest& options,
     const origin::PageSink& sink);
-absl::Status AskToVouch(const Link& lender, const std::string& pass, const std::string& identity,
-                        const std::stop_token& stop);
+absl::Status RequestCredentialCheck(const Link& link, const std::string& token,
+                                    const std::string& identity, const std::stop_token& stop);
 
-// These answer on `wire`, unless they fail; then it is for the caller to Refuse. `may_wait` says
-// whether the other node may be kept waiting for a listing, and is asked again and again.
-absl::Status SendListing(index::Index& index, index::Lister& lister, const v1::Borrow& request,
-                         const std::function<bool()>& may_wait, FrameChannel& wire);
-absl::Status AnswerVouch(index::Index& index, const v1::Vouch& request, FrameChannel& wire);
-void Refuse(const absl::Status& cause, FrameChannel& wire);
+// The server side. On success these reply on `channel`. On failure the caller must call
+// SendRefusal. `may_wait` returns whether the peer is allowed to wait for this node's listing, and
+// is polled during the wait.
+absl::Status SendListing(index::Index& index, index::Lister& lister,
+                         const v1::ListingRequest& request, const std::function<bool()>& may_wait,
+                         FrameChannel& channel);
+absl::Status ServeCredentialCheck(index::Index& index, const v1::CredentialCheck& request,
+                                  FrameChannel& channel);
+void SendRefusal(const absl::Status& cause, FrameChannel& channel);
 
 }  // namespace warmset::peer

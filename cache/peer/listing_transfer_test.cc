@@ -1,4 +1,4 @@
-// One listing for all nodes.
+// Listing transfers between nodes, which let one origin listing serve all of them.
 
 #include <catch2/catch.hpp>
 #include <future>
@@ -12,23 +12,23 @@ namespace {
 using test::Eventually;
 using test::Ok;
 
-constexpr absl::Duration kLimit = absl::Minutes(1);
+constexpr absl::Duration kWaitTimeout = absl::Minutes(1);
 
-struct Listers : TestCluster {
-  Listers() {
+struct ListingFixture : TestCluster {
+  ListingFixture() {
     for (int file = 0; file < 2500; ++file) origin->Put(fmt::format("{}/{}", file % 3, file), "x");
     origin->PutDirectory("/", {1, 2, 0750});
     origin->PutDirectory("empty/", {3, 4, 0700});
     origin->PutLink("link", "0/0");
     origin->SetAccess("0/0", {5, 6, 0600});
     origin->Put("no//path", "x");
-    origin->SetPageSize(10'000);  // A page is then a listing.
+    origin->SetPageSize(10'000);  // Each listing is then one page.
   }
 
   static index::State StateOf(Node& node) { return Ok(node.opened().index->GetState()); }
 
-  // All that a reader could see.
-  static std::vector<std::string> Show(Node& node) {
+  // Everything that a reader could see.
+  static std::vector<std::string> Describe(Node& node) {
     std::vector<std::string> lines;
     Ok(ReadAsListing(*node.opened().index, std::nullopt, [&](const auto& page) {
       for (const origin::Entry& entry : page) {
@@ -44,7 +44,7 @@ struct Listers : TestCluster {
   Node& AddListed() {
     Node& node = Add();
     PublishPeerGroup();
-    Ok(node.Open().lister.AwaitListing(kLimit, {}));
+    Ok(node.Open().lister.AwaitListing(kWaitTimeout, {}));
     node.member.set_listed(true);
     PublishPeerGroup();
     return node;
@@ -61,12 +61,12 @@ struct Listers : TestCluster {
   }
 };
 
-TEST_CASE_METHOD(Listers, "A second node takes the first one's listing, and every refresh of it") {
+TEST_CASE_METHOD(ListingFixture, "A second node loads the first node's listing, and each refresh") {
   Node& first = AddListed();
   Node& second = AddListed();
   CHECK(origin->list_pages() == 1);
-  CHECK(Show(second).size() == 2507);
-  CHECK((Show(second) == Show(first)));
+  CHECK(Describe(second).size() == 2507);
+  CHECK((Describe(second) == Describe(first)));
   CHECK(StateOf(second).digest == StateOf(first).digest);
   CHECK(StateOf(second).skipped.examples == StateOf(first).skipped.examples);
 
@@ -76,15 +76,15 @@ TEST_CASE_METHOD(Listers, "A second node takes the first one's listing, and ever
   SECTION("a new version") { origin->Put("1/1", "y"); }
   SECTION("a deletion") { origin->Remove("empty/"); }
   SECTION("a new mode") { origin->SetAccess("0/0", {5, 6, 0644}); }
-  Ok(second.opened().lister.Refresh(kLimit, {}));
+  Ok(second.opened().lister.Refresh(kWaitTimeout, {}));
   CHECK(origin->list_pages() == 2);
   CHECK((StateOf(first).digest != digest) == changed);
   CHECK(StateOf(second).digest == StateOf(first).digest);
   CHECK(StateOf(second).stamp == StateOf(first).stamp);
-  CHECK((Show(second) == Show(first)));
+  CHECK((Describe(second) == Describe(first)));
 }
 
-TEST_CASE_METHOD(Listers, "Nodes that start together wait for the oldest to list") {
+TEST_CASE_METHOD(ListingFixture, "Nodes that start together wait for the oldest to list") {
   for (int node = 0; node < 4; ++node) Add();
   PublishPeerGroup();
   for (Node& node : nodes) node.Open();
@@ -92,11 +92,11 @@ TEST_CASE_METHOD(Listers, "Nodes that start together wait for the oldest to list
   CHECK(origin->list_pages() == 1);
 }
 
-TEST_CASE_METHOD(Listers, "A node that must see the origin as it is now takes no saved listing") {
+TEST_CASE_METHOD(ListingFixture, "A node that needs a fresh listing does not load a saved one") {
   Node& first = AddListed();
   origin->Put("new", "n");
-  SECTION("from its senior") {}
-  SECTION("or from the origin, if that is gone") { first.server.reset(); }
+  SECTION("an older member lists for it") {}
+  SECTION("it lists the origin itself if that member is gone") { first.server.reset(); }
   Node& second = Add();
   PublishPeerGroup();
   second.Open(/*accept_saved_listing=*/false);
@@ -104,12 +104,12 @@ TEST_CASE_METHOD(Listers, "A node that must see the origin as it is now takes no
   CHECK(origin->list_pages() == 2);
 }
 
-TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to") {
+TEST_CASE_METHOD(ListingFixture, "An older member loads a newer listing on SyncToNewest") {
   Node& first = AddListed();
   Node& second = AddListed();
   origin->Put("new", "n");
   second.client->SetPeerGroup({});
-  Ok(second.opened().lister.Refresh(kLimit, {}));
+  Ok(second.opened().lister.Refresh(kWaitTimeout, {}));
   second.member.set_newest_stamp(StateOf(second).stamp);
   PublishPeerGroup();
   TurnOriginOff();
@@ -118,35 +118,35 @@ TEST_CASE_METHOD(Listers, "A senior follows a newer listing when it is told to")
   CHECK(Ok(first.Read("new")) == "n");
 }
 
-TEST_CASE_METHOD(Listers, "A directory that a reader wants is lent by itself") {
+TEST_CASE_METHOD(ListingFixture, "A peer serves the listing of a single directory") {
   AddListed();
   Node& second = Add();
   PublishPeerGroup();
   std::vector<std::string> keys;
-  const auto borrow = [&](const char* directory) {
+  const auto fetch_listing = [&](const char* directory) {
     keys.clear();
-    return second.client->Borrow({.directory = directory}, [&](const auto& page) {
+    return second.client->FetchListing({.directory = directory}, [&](const auto& page) {
       for (const origin::Entry& entry : page) keys.push_back(entry.object.key);
       return absl::OkStatus();
     });
   };
-  Ok(borrow(""));
+  Ok(fetch_listing(""));
   CHECK(keys == std::vector<std::string>{"/", "0/", "1/", "2/", "empty/", "link", "no/"});
-  Ok(borrow("1/"));
+  Ok(fetch_listing("1/"));
   CHECK(keys.size() == 833);
-  CHECK_THAT(borrow("link/").status().ToString(), Catch::Contains("there is no directory"));
+  CHECK_THAT(fetch_listing("link/").status().ToString(), Catch::Contains("there is no directory"));
 }
 
-TEST_CASE_METHOD(Listers,
-                 "A new node is ready with no origin, on credentials that another proved") {
-  Ok(Admit(AddListed(), "proved", /*refresh=*/false));
+TEST_CASE_METHOD(ListingFixture,
+                 "A new node starts without the origin if a peer verified its credentials") {
+  Ok(Admit(AddListed(), "verified", /*refresh=*/false));
   TurnOriginOff();
   Node& second = Add();
   PublishPeerGroup();
   const bool refresh = GENERATE(false, true);
   second.Open(/*accept_saved_listing=*/!refresh);
   if (!refresh) CHECK(absl::IsUnavailable(Admit(second, "other", refresh).status()));
-  const std::string warning = Ok(Admit(second, "proved", refresh));
+  const std::string warning = Ok(Admit(second, "verified", refresh));
   CHECK(warning.starts_with("starting on the listing of") == refresh);
   CHECK(Ok(second.Read("1/1")) == "x");
 }

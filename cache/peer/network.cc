@@ -25,7 +25,8 @@ void Network::SetIdentity(const node::Identity& identity) {
     return;
   }
   absl::StatusOr<Self> next = SelfOf(identity);
-  if (!next.ok()) return LogWarning("the node's certificate is no use: {}", Message(next.status()));
+  if (!next.ok())
+    return LogWarning("ignoring this node's invalid peer certificate: {}", Message(next.status()));
   const MutexLock lock(mutex_);
   self_ = std::make_shared<const Self>(*std::move(next));
 }
@@ -40,7 +41,7 @@ std::shared_ptr<Link> Network::LinkTo(const std::string& node, const std::string
   if (std::shared_ptr<Link> link = links_[{node, address}].lock()) return link;
   std::erase_if(links_, [](const auto& entry) { return entry.second.expired(); });
   auto link =
-      std::make_shared<Link>(node, std::bind_front(&Network::Dial, this, node, address), timeout_);
+      std::make_shared<Link>(node, std::bind_front(&Network::Dial, this, node, address), timeouts_);
   links_[{node, address}] = link;
   return link;
 }
@@ -50,13 +51,13 @@ absl::StatusOr<std::unique_ptr<FrameChannel>> Network::Dial(const std::string& n
                                                             const std::stop_token& stop) const {
   const std::shared_ptr<const Self> own = self();
   if (!own) return absl::UnavailableError("this node has no certificate yet");
-  auto socket = TlsSocket::Connect(own->tls, address, timeout_.silence, stop);
+  auto socket = TlsSocket::Connect(own->tls, address, timeouts_.silence, stop);
   RETURN_IF_ERROR(Annotate(socket.status(), "at {}", address));
-  // A pod's address may have gone to another since.
+  // The pod's address may have been reassigned to another node's pod.
   if (const std::string& name = (*socket)->peer_name(); name != DnsNameOfNode(node)) {
-    return Error(Code::kUnavailable, "{} answers at {}", Quote(name), address);
+    return Error(Code::kUnavailable, "the address {} now belongs to {}", address, Quote(name));
   }
-  return std::make_unique<FrameChannel>(*std::move(socket), timeout_.silence);
+  return std::make_unique<FrameChannel>(*std::move(socket), timeouts_.silence);
 }
 
 }  // namespace warmset::peer

@@ -15,8 +15,8 @@ class Identity;
 
 namespace warmset::peer {
 
-// This node among the others: its certificate, and its links to them. Safe to call from many
-// threads; it must outlive the links.
+// This node's TLS identity, and its links to its peers. Safe to call from many threads. It must
+// outlive the links.
 class Network {
  public:
   struct Self {
@@ -26,15 +26,15 @@ class Network {
     TlsIdentity tls;
   };
 
-  explicit Network(const Timeouts& timeout = {}) : timeout_(timeout) {}
+  explicit Network(const Timeouts& timeouts = {}) : timeouts_(timeouts) {}
 
-  // For new connections. One that is bad or empty leaves the last in force.
+  // Sets the identity for new connections. An invalid or empty identity is ignored.
   void SetIdentity(const node::Identity& identity);
 
   // Null until there is an identity.
   std::shared_ptr<const Self> self() const;
 
-  // The same link for all who hold one to that node at that address.
+  // Returns the link to that node at that address. All callers share one link.
   std::shared_ptr<Link> LinkTo(const std::string& node, const std::string& address);
 
  private:
@@ -42,7 +42,7 @@ class Network {
                                                      const std::string& address,
                                                      const std::stop_token& stop) const;
 
-  const Timeouts timeout_;
+  const Timeouts timeouts_;
   mutable Mutex mutex_;
   std::shared_ptr<const Self> self_ ABSL_GUARDED_BY(mutex_);
   std::map<std::pair<std::string, std::string>, std::weak_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);

@@ -15,49 +15,49 @@ class PeerGroup;
 
 namespace warmset::peer {
 
-// The other nodes, as one volume has them: its circle, and a link to each member. Safe to call from
+// One volume's client for its peers: the peer group, and a link to each member. Safe to call from
 // many threads.
 class PeerClient : public fetch::Peers, public index::ListingSource {
  public:
-  // `origin` is the volume's, and is asked only where objects are.
+  // `origin` is the volume's origin. It is used only to compute the locations of objects.
   PeerClient(Network& network, std::shared_ptr<const origin::Origin> origin)
       : network_(network), origin_(std::move(origin)) {}
 
-  // Until this is called, with the network's identity set, there is nobody to ask.
-  void SetPeerGroup(const node::PeerGroup& circle);
+  // Sets the peer group. There are no peers until this is called while the network has an identity.
+  void SetPeerGroup(const node::PeerGroup& peer_group);
 
-  // Whether that node may wait for this one to list. See Route::Seniors.
-  bool IsSeniorTo(const std::string& node) const;
+  // Whether `node` may wait for this node's listing. See RoutingTable::OlderMembers.
+  bool IsOlderThan(const std::string& node) const;
 
-  // See Route::Newest.
+  // See RoutingTable::WithNewestListing.
   std::uint64_t NewestStamp() const;
 
   bool HasRemoteOwner(const store::BlockKey& key) override;
-  std::uint32_t ReadFromOwnerNode(const PeerRead& errand) override;
-  std::uint32_t ReadFromHolders(const PeerRead& errand) override;
+  std::uint32_t ReadFromOwnerNode(const PeerRead& read) override;
+  std::uint32_t ReadFromHolders(const PeerRead& read) override;
 
-  absl::StatusOr<ListingResult> Borrow(const ListingRequest& wish,
-                                       const origin::PageSink& sink) override;
-  bool Vouch(const std::string& identity, const std::stop_token& stop) override;
+  absl::StatusOr<ListingResult> FetchListing(const ListingRequest& request,
+                                             const origin::PageSink& sink) override;
+  bool HasVerified(const std::string& identity, const std::stop_token& stop) override;
 
  private:
-  struct Roster {
-    Link* HomeOf(const store::BlockKey& key) const;
-    // The first few of them that are usable.
-    std::vector<Link*> Reach(const Route::Members& members) const;
-    Route::Members LendersOf(Which which) const;
+  struct Group {
+    Link* OwnerOf(const store::BlockKey& key) const;
+    // The links of the first few `members` that are usable.
+    std::vector<Link*> UsableLinks(const RoutingTable::Members& members) const;
+    RoutingTable::Members ListingCandidates(Which which) const;
 
-    Route route;
-    std::vector<std::shared_ptr<Link>> links;  // As in the route.
-    std::string pass;
+    RoutingTable routes;
+    std::vector<std::shared_ptr<Link>> links;  // Indexed like the routing table's members.
+    std::string token;
   };
 
-  std::shared_ptr<const Roster> roster() const;
+  std::shared_ptr<const Group> CurrentGroup() const;
 
   Network& network_;
   const std::shared_ptr<const origin::Origin> origin_;
   mutable Mutex mutex_;
-  std::shared_ptr<const Roster> roster_ ABSL_GUARDED_BY(mutex_);  // Null while it is alone.
+  std::shared_ptr<const Group> group_ ABSL_GUARDED_BY(mutex_);  // Null if there are no peers.
 };
 
 }  // namespace warmset::peer

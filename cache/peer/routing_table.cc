@@ -22,11 +22,12 @@ std::uint64_t Score(std::uint64_t one, std::uint64_t other) {
 
 }  // namespace
 
-Route::Route(const node::PeerGroup& circle, const std::string& self) : own_hash_(HashOf(self)) {
-  for (const node::Member& member : circle.members()) {
+RoutingTable::RoutingTable(const node::PeerGroup& peer_group, const std::string& self)
+    : own_hash_(HashOf(self)) {
+  for (const node::Member& member : peer_group.members()) {
     members_.push_back({.node = member.node(),
                         .hash = HashOf(member.node()),
-                        .attends = member.attends(),
+                        .has_volume_open = member.attends(),
                         .fetches = member.fetches(),
                         .listed = member.listed(),
                         .holds_some = member.holds() != node::Member::NOTHING,
@@ -37,81 +38,84 @@ Route::Route(const node::PeerGroup& circle, const std::string& self) : own_hash_
   self_ = Find(self);
 }
 
-std::optional<std::size_t> Route::Find(const std::string& node) const {
+std::optional<std::size_t> RoutingTable::Find(const std::string& node) const {
   const auto found = std::ranges::find(members_, node, &Member::node);
   return found == members_.end() ? std::nullopt
                                  : std::optional<std::size_t>(found - members_.begin());
 }
 
-Route::Members Route::Homes(const store::BlockKey& key) const {
+RoutingTable::Members RoutingTable::OwnerCandidates(const store::BlockKey& key) const {
   const std::uint64_t stripe = fetch::HashOfStripe(key);
   const std::size_t slot = fetch::SlotOf(key);
-  Members homes;
+  Members candidates;
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (members_[i].fetches || members_[i].slots[slot]) homes.push_back(i);
+    if (members_[i].fetches || members_[i].slots[slot]) candidates.push_back(i);
   }
-  std::ranges::sort(homes, std::greater(), [&](std::size_t i) {
+  std::ranges::sort(candidates, std::greater(), [&](std::size_t i) {
     return std::pair<bool, std::uint64_t>(members_[i].slots[slot], Score(stripe, members_[i].hash));
   });
-  return homes;
+  return candidates;
 }
 
-std::optional<std::size_t> Route::HomeOf(const store::BlockKey& key,
-                                         const std::function<bool(std::size_t)>& usable) const {
-  for (const std::size_t home : Homes(key)) {
-    if (home == self_) break;
-    if (usable(home)) return home;
+std::optional<std::size_t> RoutingTable::OwnerOf(
+    const store::BlockKey& key, const std::function<bool(std::size_t)>& usable) const {
+  for (const std::size_t owner : OwnerCandidates(key)) {
+    if (owner == self_) break;
+    if (usable(owner)) return owner;
   }
   return std::nullopt;
 }
 
-Route::Members Route::HoldersOf(const store::BlockKey& key) const {
-  // The best of the others was its home before this node came. It is asked whatever it has
-  // reported, since a count lags.
-  Members homes = Homes(key);
-  std::erase(homes, self_);
-  const std::size_t former = homes.empty() ? members_.size() : homes.front();
+RoutingTable::Members RoutingTable::HoldersOf(const store::BlockKey& key) const {
+  // The best other candidate was the block's owner before this node joined. It is included even if
+  // it has reported no cached data, because reports lag.
+  Members candidates = OwnerCandidates(key);
+  std::erase(candidates, self_);
+  const std::size_t former_owner = candidates.empty() ? members_.size() : candidates.front();
   const std::size_t slot = fetch::SlotOf(key);
 
   Members holders;
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (i != self_ && (members_[i].holds_some || i == former)) holders.push_back(i);
+    if (i != self_ && (members_[i].holds_some || i == former_owner)) holders.push_back(i);
   }
-  // What a home holds is mostly its own share, which this block is not in.
+  // A member that fetches mostly caches the blocks that it owns, and it does not own this one, so
+  // such members come last.
   const std::uint64_t stripe = fetch::HashOfStripe(key);
   std::ranges::sort(holders, std::greater(), [&](std::size_t i) {
     const Member& member = members_[i];
-    return std::tuple(member.holds_all || member.slots[slot], i == former, !member.fetches,
+    return std::tuple(member.holds_all || member.slots[slot], i == former_owner, !member.fetches,
                       Score(stripe, member.hash));
   });
   return holders;
 }
 
-void Route::Shuffle(Members& members) const {
+void RoutingTable::Shuffle(Members& members) const {
   std::ranges::sort(members, {}, [&](std::size_t i) { return Score(own_hash_, members_[i].hash); });
 }
 
-Route::Members Route::Attending(std::size_t before, bool listed) const {
+RoutingTable::Members RoutingTable::WithVolumeOpen(std::size_t before, bool listed) const {
   Members found;
   for (std::size_t i = 0; i < before; ++i) {
     const Member& member = members_[i];
-    if (i != self_ && member.attends && (member.listed || !listed)) found.push_back(i);
+    if (i != self_ && member.has_volume_open && (member.listed || !listed)) found.push_back(i);
   }
   if (!self_) Shuffle(found);
   return found;
 }
 
-Route::Members Route::Seniors() const {
-  return Attending(self_.value_or(members_.size()), /*listed=*/false);
+RoutingTable::Members RoutingTable::OlderMembers() const {
+  return WithVolumeOpen(self_.value_or(members_.size()), /*listed=*/false);
 }
 
-bool Route::IsSeniorTo(const std::string& node) const {
+bool RoutingTable::IsOlderThan(const std::string& node) const {
   return self_ && *self_ < Find(node).value_or(members_.size());
 }
 
-Route::Members Route::Listed() const { return Attending(members_.size(), /*listed=*/true); }
+RoutingTable::Members RoutingTable::WithListing() const {
+  return WithVolumeOpen(members_.size(), /*listed=*/true);
+}
 
-Route::Members Route::Newest() const {
+RoutingTable::Members RoutingTable::WithNewestListing() const {
   Members found;
   for (std::size_t i = 0; i < members_.size(); ++i) {
     if (i != self_ && members_[i].newest_stamp > 0) found.push_back(i);
@@ -120,8 +124,8 @@ Route::Members Route::Newest() const {
   return found;
 }
 
-std::uint64_t Route::NewestStamp() const {
-  const Members newest = Newest();
+std::uint64_t RoutingTable::NewestStamp() const {
+  const Members newest = WithNewestListing();
   return newest.empty() ? 0 : members_[newest.front()].newest_stamp;
 }
 

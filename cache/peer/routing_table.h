@@ -16,40 +16,44 @@ class PeerGroup;
 
 namespace warmset::peer {
 
-// Whom one node asks for what, given a volume's circle. It does no I/O, and never changes. Members
-// are known by their place in the circle, and no answer names the node itself.
-class Route {
+// Decides which members of a volume's peer group this node sends each request to. Immutable, and
+// does no I/O. Members are identified by their index in the peer group. No result includes this
+// node.
+class RoutingTable {
  public:
   using Members = std::vector<std::size_t>;
 
-  Route(const node::PeerGroup& circle, const std::string& self);
+  RoutingTable(const node::PeerGroup& peer_group, const std::string& self);
 
-  // One that keeps the block's slot, or else one that fetches; nothing if it is this node. All
-  // nodes choose alike, by rendezvous hashing, so a member that comes or goes moves only its own
-  // share.
-  std::optional<std::size_t> HomeOf(const store::BlockKey& key,
-                                    const std::function<bool(std::size_t)>& usable) const;
+  // Returns the block's owner node: a usable member that is assigned the block's slot, or else one
+  // that fetches from the origin. Returns nullopt if this node is the owner, or if no member is
+  // usable. All nodes make the same choice, by rendezvous hashing, so a member that joins or leaves
+  // moves only its own share.
+  std::optional<std::size_t> OwnerOf(const store::BlockKey& key,
+                                     const std::function<bool(std::size_t)>& usable) const;
 
-  // Those that may hold the block, the likeliest first.
+  // The members that may have the block cached, most likely first.
   Members HoldersOf(const store::BlockKey& key) const;
 
-  // Those that this node may wait for to list, the best first. Every member waits for an older
-  // one, and so never in a ring. The other nodes of a large cluster share the members out.
-  Members Seniors() const;
-  bool IsSeniorTo(const std::string& node) const;
+  // The members whose listing this node may wait for, best first. A member waits only for older
+  // members, so there are no cycles. In a large cluster, nodes outside the peer group spread their
+  // requests over all the members.
+  Members OlderMembers() const;
+  bool IsOlderThan(const std::string& node) const;
 
-  // Those that have a listing.
-  Members Listed() const;
+  // The members that have the volume open and have a listing.
+  Members WithListing() const;
 
-  // Those whose listing all are to take, and its stamp. None, and 0, while the listings agree.
-  Members Newest() const;
+  // The members that have the newest listing, which all nodes should load, and that listing's
+  // stamp. Empty and 0 while all the listings are equal.
+  Members WithNewestListing() const;
   std::uint64_t NewestStamp() const;
 
  private:
   struct Member {
     std::string node;
     std::uint64_t hash = 0;
-    bool attends = false;
+    bool has_volume_open = false;
     bool fetches = false;
     bool listed = false;
     bool holds_some = false;
@@ -59,11 +63,11 @@ class Route {
   };
 
   std::optional<std::size_t> Find(const std::string& node) const;
-  // In an order that is this node's own.
+  // Sorts `members` into a pseudo-random order that is specific to this node.
   void Shuffle(Members& members) const;
-  // All that could be the block's home, this node included, the best first.
-  Members Homes(const store::BlockKey& key) const;
-  Members Attending(std::size_t before, bool listed) const;
+  // All candidates for the block's owner node, including this node, best first.
+  Members OwnerCandidates(const store::BlockKey& key) const;
+  Members WithVolumeOpen(std::size_t before, bool listed) const;
 
   std::vector<Member> members_;
   std::uint64_t own_hash_;

@@ -14,11 +14,12 @@ namespace {
 
 constexpr int kMaxConnections = 2048;
 constexpr int kBusyListingTransfers = 4;
-constexpr std::size_t kMaxTokensKept = 256;
+constexpr std::size_t kMaxCachedTokens = 256;
 constexpr absl::Duration kTimeout = absl::Seconds(10);
 
-// Nodes that start together may hear of each other before they hear of the volume.
-constexpr absl::Duration kOpensWithin = absl::Seconds(2);
+// How long a listing request waits for the volume to open. When nodes start together, a peer's
+// request may arrive before this node has opened the volume.
+constexpr absl::Duration kVolumeOpenTimeout = absl::Seconds(2);
 constexpr absl::Duration kOpenPollInterval = absl::Milliseconds(20);
 
 }  // namespace
@@ -26,86 +27,90 @@ constexpr absl::Duration kOpenPollInterval = absl::Milliseconds(20);
 class Server::Connection {
  public:
   Connection(Server& server, std::unique_ptr<TlsSocket> socket)
-      : server_(server), wire_(std::make_shared<FrameChannel>(std::move(socket), kTimeout)) {}
+      : server_(server), channel_(std::make_shared<FrameChannel>(std::move(socket), kTimeout)) {}
   Connection(const Connection&) = delete;
-  ~Connection() { wire_->Close(); }
+  ~Connection() { channel_->Close(); }
 
   void Run(const std::stop_token& stop) {
-    const std::stop_callback hang_up(stop, [this] { wire_->Close(); });
-    for (v1::Request request; wire_->Receive(request).value_or(1) == 0;) {
-      const absl::StatusOr<const Grant*> grant = Check(request.pass());
-      if (!grant.ok() && !std::exchange(complained_, true)) {
-        LogWarning("refusing {}: {}", wire_->peer_name(), Message(grant.status()));
+    const std::stop_callback close_on_stop(stop, [this] { channel_->Close(); });
+    for (v1::Request request; channel_->Receive(request).value_or(1) == 0;) {
+      const absl::StatusOr<const Grant*> grant = Authorize(request.pass());
+      if (!grant.ok() && !std::exchange(refusal_logged_, true)) {
+        LogWarning("refusing {}: {}", channel_->peer_name(), Message(grant.status()));
       }
       if (request.has_want()) {
         ServeBlocks(request.want(), grant.value_or(nullptr));
-      } else if (const absl::Status status = grant.ok() ? Serve(request, **grant) : grant.status();
+      } else if (const absl::Status status =
+                     grant.ok() ? ServeIndex(request, **grant) : grant.status();
                  !status.ok()) {
-        Refuse(status, *wire_);
+        SendRefusal(status, *channel_);
       }
     }
   }
 
  private:
   struct Grant {
-    PeerToken pass;
+    PeerToken token;
     std::vector<std::string> roots;
   };
 
-  absl::StatusOr<const Grant*> Check(const std::string& issued) {
-    auto found = grants_.find(issued);
+  absl::StatusOr<const Grant*> Authorize(const std::string& encoded) {
+    auto found = grants_.find(encoded);
     if (found == grants_.end()) {
-      ASSIGN_OR_RETURN(PeerToken pass, ReadPeerToken(server_.network_.self()->authority, issued));
-      if (DnsNameOfNode(pass.node) != wire_->peer_name()) {
-        return absl::PermissionDeniedError("the pass is another node's");
+      ASSIGN_OR_RETURN(PeerToken token, ReadPeerToken(server_.network_.self()->authority, encoded));
+      if (DnsNameOfNode(token.node) != channel_->peer_name()) {
+        return absl::PermissionDeniedError("the peer token was issued to another node");
       }
-      if (grants_.size() == kMaxTokensKept) grants_.clear();
-      found = grants_.emplace(issued, Grant{std::move(pass)}).first;
+      if (grants_.size() == kMaxCachedTokens) grants_.clear();
+      found = grants_.emplace(encoded, Grant{std::move(token)}).first;
     }
     Grant& grant = found->second;
-    if (absl::Now() > grant.pass.expires)
-      return absl::PermissionDeniedError("the pass has expired");
-    if (grant.roots.empty()) grant.roots = server_.lookups_.roots_of(grant.pass.dataset_id);
+    if (absl::Now() > grant.token.expires)
+      return absl::PermissionDeniedError("the peer token has expired");
+    if (grant.roots.empty()) grant.roots = server_.lookups_.roots_of(grant.token.dataset_id);
     return &grant;
   }
 
   // `grant` may be null.
-  void ServeBlocks(const v1::BlockRequest& want, const Grant* grant) {
-    if (grant == nullptr) return server_.blocks_.Answer(want, {}, nullptr, wire_);
+  void ServeBlocks(const v1::BlockRequest& request, const Grant* grant) {
+    if (grant == nullptr) return server_.blocks_.Serve(request, {}, nullptr, channel_);
     const auto find = [&lookups = server_.lookups_,
-                       id = grant->pass.volume_id](const v1::BlockRequest& wanted) {
+                       id = grant->token.volume_id](const v1::BlockRequest& requested) {
       const std::optional<ServedVolume> open = lookups.find(id);
-      const bool same_object = open && open->origin->Locate(wanted.key()) == wanted.location();
+      const bool same_object =
+          open && open->origin->Locate(requested.key()) == requested.location();
       return same_object ? open->fetcher : nullptr;
     };
-    server_.blocks_.Answer(want, grant->roots, find, wire_);
+    server_.blocks_.Serve(request, grant->roots, find, channel_);
   }
 
-  absl::Status Serve(const v1::Request& request, const Grant& grant) {
+  absl::Status ServeIndex(const v1::Request& request, const Grant& grant) {
     const bool waits = request.borrow().wait() || request.borrow().fresh();
-    const absl::Time deadline = Clock::Real().Now() + kOpensWithin;
+    const absl::Time deadline = Clock::Real().Now() + kVolumeOpenTimeout;
     std::optional<ServedVolume> open;
     do {
-      open = server_.lookups_.find(grant.pass.volume_id);
+      open = server_.lookups_.find(grant.token.volume_id);
     } while (!open && waits && Clock::Real().Now() < deadline &&
-             Clock::Real().SleepFor(kOpenPollInterval, wire_->closed()));
-    if (!open) return absl::NotFoundError("it does not have the volume open");
+             Clock::Real().SleepFor(kOpenPollInterval, channel_->closed()));
+    if (!open) return absl::NotFoundError("the peer does not have the volume open");
 
-    if (request.has_vouch()) return AnswerVouch(*open->index, request.vouch(), *wire_);
-    if (!request.has_borrow()) return absl::UnimplementedError("it is too old for this request");
-    const auto may_wait = [&] { return open->client->IsSeniorTo(grant.pass.node); };
-    // So a new listing spreads from node to node, and not from one to all.
-    const absl::Cleanup count_out = [this] { --server_.listing_transfers_; };
+    if (request.has_vouch()) return ServeCredentialCheck(*open->index, request.vouch(), *channel_);
+    if (!request.has_borrow())
+      return absl::UnimplementedError("the peer's release does not support this request");
+    const auto may_wait = [&] { return open->client->IsOlderThan(grant.token.node); };
+    // A busy node refuses requests that will be retried, so that a new listing spreads through many
+    // nodes instead of from one node to all.
+    const absl::Cleanup end_transfer = [this] { --server_.listing_transfers_; };
     if (++server_.listing_transfers_ > kBusyListingTransfers && request.borrow().can_wait()) {
-      return absl::UnavailableError("it is busy");
+      return absl::UnavailableError("the peer is busy sending other listings");
     }
-    return SendListing(*open->index, *open->lister, request.borrow(), may_wait, *wire_);
+    return SendListing(*open->index, *open->lister, request.borrow(), may_wait, *channel_);
   }
 
   Server& server_;
-  const std::shared_ptr<FrameChannel> wire_;
-  std::map<std::string, Grant> grants_;  // By the pass as it was issued.
-  bool complained_ = false;
+  const std::shared_ptr<FrameChannel> channel_;
+  std::map<std::string, Grant> grants_;  // Keyed by the encoded token.
+  bool refusal_logged_ = false;
 };
 
 Server::Server(Fd listener, const Network& network, store::Store& store, Pool& buffers,

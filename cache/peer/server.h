@@ -16,7 +16,7 @@
 
 namespace warmset::peer {
 
-// What the server uses of an open volume. Each pointer keeps its object working while it is held.
+// The parts of an open volume that the server uses. Each pointer keeps its object alive.
 struct ServedVolume {
   std::shared_ptr<const origin::Origin> origin;
   std::shared_ptr<fetch::Fetcher> fetcher;
@@ -25,22 +25,23 @@ struct ServedVolume {
   std::shared_ptr<const PeerClient> client;
 };
 
-// Serves other nodes, for as long as it lives. Each must show a node's certificate, and with each
-// request a token for that node. A token opens one dataset's blocks, and one volume's listing.
+// Serves peers until it is destroyed. A peer must present a node certificate, and with each request
+// a peer token issued to that node. A token grants access to one dataset's blocks and one volume's
+// listing.
 class Server {
  public:
-  // How it finds what this node has. They are called from many threads.
+  // Callbacks that find this node's data. They are called from many threads.
   struct Lookups {
-    // The locations of a dataset's sources, if it has a cache here, open or idle.
+    // Returns the locations of a dataset's sources, if the dataset has an open or idle cache here.
     std::function<std::vector<std::string>(const std::string& dataset_id)> roots_of;
-    // Nothing if the volume is not open.
+    // Returns nullopt if the volume is not open.
     std::function<std::optional<ServedVolume>(const std::string& volume_id)> find;
   };
 
-  // Callers wait until the network has an identity. See BlockService for `buffers`.
+  // Accepts no connection until the network has an identity. See BlockService for `buffers`.
   Server(Fd listener, const Network& network, store::Store& store, Pool& buffers, Lookups lookups);
 
-  // Where it listens, as IP:PORT. Empty if that cannot be found out.
+  // The listening address, as IP:PORT. Empty if it cannot be determined.
   std::string address() const { return AddressOf(listener_).value_or(""); }
 
  private:

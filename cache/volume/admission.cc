@@ -13,36 +13,38 @@
 namespace warmset::volume {
 namespace {
 
-constexpr absl::Duration kRefreshLimit = absl::Seconds(30);
+constexpr absl::Duration kRefreshTimeout = absl::Seconds(30);
 
-// An endpoint that is wrong looks just like one that is down, and should be named soon. One that
-// asks us to slow down is surely there.
+// A wrong endpoint looks the same as an outage, and should be reported quickly. An endpoint that
+// throttles certainly exists, so it gets longer.
 constexpr absl::Duration kOutageTimeout = absl::Seconds(3);
 constexpr absl::Duration kThrottleTimeout = absl::Seconds(20);
 
-// One file may be gone or have a policy of its own, so a few are tried.
+// A single file may have been deleted or have its own access policy, so several are tried.
 constexpr int kMaxFilesTried = 16;
 
-// A volume begins to list as it is opened, and a small one may finish before its reader is heard.
-constexpr absl::Duration kJustListed = absl::Seconds(3);
+// A volume starts listing when it opens, and a small one may finish before its first reader's
+// request arrives. A listing this recent still counts as that reader's own.
+constexpr absl::Duration kRecentListingAge = absl::Seconds(3);
 
 constexpr int kDigestRounds = 50'000;
 
-// In the place of a proof that is void.
-constexpr char kRefused[] = "refused";
+// Stored as the verified identity after the origin has denied the credentials.
+constexpr char kRevoked[] = "refused";
 
 bool IsDenial(const absl::Status& status) {
   return absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
 }
 
-// It is saved with the index, so it is salted and slow, as for a password.
+// The digest is saved in the index, so it is salted and slow to compute, like a password hash.
 absl::StatusOr<std::string> IdentityOf(const AdmissionRequest& request,
                                        const std::string& volume_id) {
   std::string secrets;
-  for (const auto& [name, origin, keys, role, local] : request.parts) {
+  for (const auto& [name, origin, credentials, role, local] : request.parts) {
     for (const std::string* field :
-         {&name, &role, &keys.access_key_id, &keys.secret_access_key, &keys.session_token,
-          &keys.delegation_token, &keys.principal, &keys.keytab}) {
+         {&name, &role, &credentials.access_key_id, &credentials.secret_access_key,
+          &credentials.session_token, &credentials.delegation_token, &credentials.principal,
+          &credentials.keytab}) {
       AppendString(secrets, *field);
     }
   }
@@ -58,8 +60,8 @@ absl::StatusOr<std::string> IdentityOf(const AdmissionRequest& request,
 
 absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
   int tried = 0;
-  bool enough = false;
-  absl::Status read;  // Stays OK if there is no byte at all, and so none to protect.
+  bool finished = false;
+  absl::Status read;  // Stays OK if the source has no data, and so nothing to protect.
   const auto try_page = [&](const std::vector<origin::Entry>& page) {
     for (const origin::Entry& entry : page) {
       const bool has_bytes = entry.link_target.empty() && !entry.object.key.ends_with('/');
@@ -68,17 +70,17 @@ absl::Status ReadAnyFile(origin::Origin& origin, const std::stop_token& stop) {
       read = origin.Read(entry.object, 0, byte, stop);
       if (origin::IsArchived(read)) read = absl::OkStatus();
       if (read.ok() || origin::IsTransient(read) || ++tried == kMaxFilesTried) {
-        enough = true;
-        return absl::CancelledError("that is enough");
+        finished = true;
+        return absl::CancelledError("stopped early");
       }
     }
     return absl::OkStatus();
   };
   const absl::Status listed = origin.List({.timeout = kOutageTimeout, .stop = stop}, try_page);
-  return listed.ok() || enough ? read : listed;
+  return listed.ok() || finished ? read : listed;
 }
 
-absl::Status Prove(const AdmissionRequest::Part& part, const std::stop_token& stop) {
+absl::Status Verify(const AdmissionRequest::Part& part, const std::stop_token& stop) {
   Clock& clock = Clock::Real();
   const absl::Time began = clock.Now();
   Backoff backoff(absl::Milliseconds(50), absl::Seconds(1));
@@ -90,34 +92,37 @@ absl::Status Prove(const AdmissionRequest::Part& part, const std::stop_token& st
   return part.name.empty() ? status : Annotate(status, "{}", part.name);
 }
 
-// All at once, so that many sources take no longer than one.
-absl::Status ProveAll(const AdmissionRequest& request, bool only_local,
-                      const std::stop_token& stop) {
-  std::vector<std::future<absl::Status>> proofs;
-  proofs.reserve(request.parts.size());
+// Verifies the sources in parallel, so that many take no longer than one.
+absl::Status VerifyAll(const AdmissionRequest& request, bool only_local,
+                       const std::stop_token& stop) {
+  std::vector<std::future<absl::Status>> results;
+  results.reserve(request.parts.size());
   for (const AdmissionRequest::Part& part : request.parts) {
     if (only_local && !part.local) continue;
-    proofs.push_back(std::async(std::launch::async, Prove, std::cref(part), stop));
+    results.push_back(std::async(std::launch::async, Verify, std::cref(part), stop));
   }
   absl::Status status;
-  for (auto& proof : proofs) status.Update(proof.get());
+  for (auto& result : results) status.Update(result.get());
   return status;
 }
 
-// `peers` may be null.
-absl::Status Establish(const AdmissionRequest& request, const std::string& identity,
-                       index::ListingSource* peers, bool& origin_is_away,
-                       const std::stop_token& stop) {
-  const auto vouched = [&] { return peers != nullptr && peers->Vouch(identity, stop); };
-  if (!request.refresh) return ProveAll(request, /*only_local=*/vouched(), stop);
-  absl::Status status = ProveAll(request, /*only_local=*/false, stop);
-  origin_is_away = origin::IsTransient(status);
-  return origin_is_away && vouched() ? ProveAll(request, /*only_local=*/true, stop) : status;
+// Verifies the credentials at the origin or through a peer. `peers` may be null.
+absl::Status VerifyCredentials(const AdmissionRequest& request, const std::string& identity,
+                               index::ListingSource* peers, bool& origin_unreachable,
+                               const std::stop_token& stop) {
+  const auto verified_by_peer = [&] {
+    return peers != nullptr && peers->HasVerified(identity, stop);
+  };
+  if (!request.refresh) return VerifyAll(request, /*only_local=*/verified_by_peer(), stop);
+  absl::Status status = VerifyAll(request, /*only_local=*/false, stop);
+  origin_unreachable = origin::IsTransient(status);
+  return origin_unreachable && verified_by_peer() ? VerifyAll(request, /*only_local=*/true, stop)
+                                                  : status;
 }
 
-absl::Status SaveProof(index::Index& index, const std::string& identity) {
+absl::Status SaveVerifiedIdentity(index::Index& index, const std::string& identity) {
   return index.Edit([&](index::Editor& editor) {
-    editor.state().proven_identity = identity;
+    editor.state().verified_identity = identity;
     return absl::OkStatus();
   });
 }
@@ -127,25 +132,26 @@ absl::Status SaveProof(index::Index& index, const std::string& identity) {
 absl::StatusOr<std::string> Admission::Admit(const AdmissionRequest& request,
                                              const std::stop_token& stop) {
   ASSIGN_OR_RETURN(index::State state, index_.GetState());
-  const bool first = state.proven_identity.empty() &&
-                     (!state.listed || absl::Now() - state.listed_at < kJustListed);
+  const bool first = state.verified_identity.empty() &&
+                     (!state.listed || absl::Now() - state.listed_at < kRecentListingAge);
   ASSIGN_OR_RETURN(const std::string identity, IdentityOf(request, options_.volume_id));
-  bool origin_is_away = false;
-  if (identity != state.proven_identity) {
-    index::ListingSource* peers = state.proven_identity == kRefused ? nullptr : options_.peers;
-    RETURN_IF_ERROR(Establish(request, identity, peers, origin_is_away, stop));
-    RETURN_IF_ERROR(SaveProof(index_, identity));
+  bool origin_unreachable = false;
+  if (identity != state.verified_identity) {
+    index::ListingSource* peers = state.verified_identity == kRevoked ? nullptr : options_.peers;
+    RETURN_IF_ERROR(VerifyCredentials(request, identity, peers, origin_unreachable, stop));
+    RETURN_IF_ERROR(SaveVerifiedIdentity(index_, identity));
   }
   if (first) {
     lister_.AwaitListing(absl::ZeroDuration(), stop).IgnoreError();
-    // The first reader does not wait for a first listing that began no sooner than it did.
-    if (!options_.accept_saved_listing && !origin_is_away) return "";
+    // The first reader does not wait for the first listing: that listing began no earlier than the
+    // reader did, so it is fresh enough.
+    if (!options_.accept_saved_listing && !origin_unreachable) return "";
   }
 
   if (!request.refresh) return "";
-  absl::Status status = lister_.Refresh(kRefreshLimit, stop);
+  absl::Status status = lister_.Refresh(kRefreshTimeout, stop);
   if (status.ok()) return "";
-  if (IsDenial(status)) RETURN_IF_ERROR(SaveProof(index_, kRefused));
+  if (IsDenial(status)) RETURN_IF_ERROR(SaveVerifiedIdentity(index_, kRevoked));
   if (IsDenial(status) || absl::IsNotFound(status) || absl::IsCancelled(status)) return status;
   ASSIGN_OR_RETURN(state, index_.GetState());
   if (!state.listed) return fmt::format("starting before the first listing: {}", Message(status));

@@ -14,15 +14,15 @@
 
 namespace warmset::volume {
 
-// What a reader that is about to start wants to read, and with which credentials.
+// The sources that a new reader will read, and the credentials that it has for them.
 struct AdmissionRequest {
   // One of the volume's sources.
   struct Part {
-    std::string name;  // Empty if it is the whole volume.
+    std::string name;  // Empty if this is the volume's only source.
     std::shared_ptr<origin::Origin> origin;
-    Credentials credentials;  // Those that `origin` is using.
-    std::string role;         // Whatever else decides as whom it reads.
-    bool local = false;       // It is mounted on the node, so no other node can check it for us.
+    Credentials credentials;  // The credentials that `origin` uses.
+    std::string role;         // Any other setting that determines the identity at the origin.
+    bool local = false;       // The source is mounted on this node, so no peer can verify it.
   };
 
   std::vector<Part> parts;
@@ -31,23 +31,24 @@ struct AdmissionRequest {
 
 // Decides whether a reader may start on one volume. Safe to call from many threads.
 //
-// Cached bytes may be another claim's, so new credentials must first be proved: they must list
-// every source and read a byte of it. A refusal by an origin always stands, and voids an earlier
-// proof. Another node's proof will do, unless the reader wants a refresh and the origin answers.
+// The cached data may have been fetched for another claim, so new credentials are verified first:
+// they must be able to list every source and read a byte from it. A denial by an origin is always
+// final, and revokes an earlier verification. A peer's verification is accepted, unless the reader
+// requests a refresh and the origin is reachable.
 class Admission {
  public:
   struct Options {
     std::string volume_id;
-    index::ListingSource* peers = nullptr;  // Asked for their proofs. May be null.
-    bool accept_saved_listing = false;      // As the lister was told.
+    index::ListingSource* peers = nullptr;  // May have verified the credentials. May be null.
+    bool accept_saved_listing = false;      // The same as in Lister::Options.
   };
 
   Admission(index::Index& index, index::Lister& lister, Options options)
       : index_(index), lister_(lister), options_(std::move(options)) {}
 
-  // Decides within a minute, and refreshes the listing if the request asks for that. An origin that
-  // is slow or down stops nobody whose credentials are proved: the result is then a warning, and
-  // otherwise empty.
+  // Decides within a minute, and refreshes the listing if the request asks for that. If the
+  // credentials are verified, a slow or unreachable origin does not block the reader, and the
+  // result is a warning. Otherwise a successful result is empty.
   absl::StatusOr<std::string> Admit(const AdmissionRequest& request, const std::stop_token& stop);
 
  private:

@@ -12,73 +12,75 @@ using Catch::Contains;
 using test::Ok;
 using test::Refusal;
 
-struct Admitting : TestNode {
-  Admitting() {
+struct AdmissionFixture : TestNode {
+  AdmissionFixture() {
     origin->Put("file", "x");
-    open = OpenVolume();
+    components = OpenVolume();
   }
 
-  absl::StatusOr<std::string> Apply(bool refresh = true) {
-    return open->admission.Admit({.parts = parts, .refresh = refresh}, {});
+  absl::StatusOr<std::string> Admit(bool refresh = true) {
+    return components->admission.Admit({.parts = parts, .refresh = refresh}, {});
   }
 
   void FailListings(const absl::Status& status) {
     origin->SetListHook([status](auto&&...) { return status; });
   }
 
-  std::shared_ptr<Components> open;
+  std::shared_ptr<Components> components;
   std::vector<AdmissionRequest::Part> parts = {
       {.origin = origin, .credentials = {.access_key_id = "id", .secret_access_key = "right"}}};
 };
 
-TEST_CASE_METHOD(Admitting, "Admission rides out an outage, but not once it was refused") {
-  CHECK(Ok(Apply()).empty());
+TEST_CASE_METHOD(AdmissionFixture, "Admission tolerates an outage, but not after a denial") {
+  CHECK(Ok(Admit()).empty());
   FailListings(absl::UnavailableError("no route"));
-  CHECK_THAT(Ok(Apply()), Contains("no route"));
+  CHECK_THAT(Ok(Admit()), Contains("no route"));
 
   FailListings(absl::PermissionDeniedError("revoked"));
-  CHECK(absl::IsPermissionDenied(Apply().status()));
-  CHECK(absl::IsPermissionDenied(Apply(/*refresh=*/false).status()));
+  CHECK(absl::IsPermissionDenied(Admit().status()));
+  CHECK(absl::IsPermissionDenied(Admit(/*refresh=*/false).status()));
   FailListings(absl::OkStatus());
-  CHECK(Ok(Apply()).empty());
+  CHECK(Ok(Admit()).empty());
 }
 
-TEST_CASE_METHOD(Admitting, "Admission takes no new credentials on trust in an outage") {
-  Ok(Apply());
+TEST_CASE_METHOD(AdmissionFixture, "Admission rejects unverified credentials during an outage") {
+  Ok(Admit());
   FailListings(absl::UnavailableError("no route"));
   parts[0].credentials.secret_access_key = "wrong";
-  CHECK(absl::IsUnavailable(Apply().status()));
+  CHECK(absl::IsUnavailable(Admit().status()));
 }
 
-TEST_CASE_METHOD(Admitting, "Admission asks for a new proof when any credential changes") {
-  Ok(Apply());
+TEST_CASE_METHOD(AdmissionFixture, "Admission verifies again when any credential changes") {
+  Ok(Admit());
   origin->SetReadHook([](auto&&...) { return absl::PermissionDeniedError("may only list"); });
-  CHECK(Apply().ok());
+  CHECK(Admit().ok());
 
-  Credentials& keys = parts[0].credentials;
-  for (std::string* field :
-       {&keys.access_key_id, &keys.secret_access_key, &keys.session_token, &keys.delegation_token,
-        &keys.principal, &keys.keytab, &parts[0].role}) {
-    const std::string proved = std::exchange(*field, "other");
-    CHECK(absl::IsPermissionDenied(Apply(/*refresh=*/false).status()));
-    *field = proved;
+  Credentials& credentials = parts[0].credentials;
+  for (std::string* field : {&credentials.access_key_id, &credentials.secret_access_key,
+                             &credentials.session_token, &credentials.delegation_token,
+                             &credentials.principal, &credentials.keytab, &parts[0].role}) {
+    const std::string verified = std::exchange(*field, "other");
+    CHECK(absl::IsPermissionDenied(Admit(/*refresh=*/false).status()));
+    *field = verified;
   }
 }
 
-TEST_CASE_METHOD(Admitting, "Admission takes an archived file as proof, and passes a reason on") {
+TEST_CASE_METHOD(AdmissionFixture,
+                 "Admission accepts an archived file, and returns other reasons") {
   const Reason reason = GENERATE(Reason::kArchived, Reason::kWrongSecret);
   origin->SetReadHook([reason](auto&&...) { return Error(Code::kUnknown, reason, "no"); });
-  CHECK(ReasonOf(Apply().status()) == (reason == Reason::kArchived ? Reason::kNone : reason));
+  CHECK(ReasonOf(Admit().status()) == (reason == Reason::kArchived ? Reason::kNone : reason));
 }
 
-TEST_CASE_METHOD(Admitting, "Admission needs every source, and names the one that refuses") {
+TEST_CASE_METHOD(AdmissionFixture,
+                 "Admission verifies every source, and names the one that denies") {
   const auto other = std::make_shared<origin::MemoryOrigin>();
   other->Put("file", "y");
   other->SetReadHook([](auto&&...) { return absl::PermissionDeniedError("no GET"); });
   parts.push_back({.name = "labels", .origin = other});
-  CHECK(Refusal(Apply(), Code::kPermissionDenied) == "labels: no GET");
+  CHECK(Refusal(Admit(), Code::kPermissionDenied) == "labels: no GET");
   other->SetReadHook(nullptr);
-  CHECK(Apply().ok());
+  CHECK(Admit().ok());
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 namespace warmset::volume {
 namespace {
 
-// What the source is called in the volume, if it is a single file.
+// The source's name in the volume, if the source is a single file.
 std::string FileNameOf(const DatasetOptions& dataset) {
   const std::string& path = dataset.sources[0].url.path;
   return path.substr(path.rfind('/') + 1);
@@ -41,14 +41,14 @@ Components::Components(Options options, std::shared_ptr<origin::Origin> origin,
              {.file_name = FileNameOf(this->options.dataset),
               .invalidate = std::bind_front(&Kernel::Invalidate, this->kernel.get()),
               .memory = &services.memory.listing,
-              .lenders = this->options.listing_source.get(),
+              .peers = this->options.listing_source.get(),
               .accept_saved_listing = this->options.accept_saved_listing}),
       prefetcher(*this->index, *this->origin, services.store, fetcher, this->options.id),
       admission(*this->index, lister,
                 {.volume_id = this->options.id,
                  .peers = this->options.listing_source.get(),
                  .accept_saved_listing = this->options.accept_saved_listing}) {
-  if (this->options.writable) this->index->SetAdditionsQuiet();
+  if (this->options.writable) this->index->SkipNewNameInvalidation();
 }
 
 }  // namespace warmset::volume

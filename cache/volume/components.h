@@ -22,11 +22,11 @@ struct Services {
   Clock& clock;
 };
 
-// Owns the objects that serve one open volume, and connects them. Only whoever opens the volume
-// holds this; other code is handed the members that it uses.
+// Owns the objects that serve one open volume, and connects them. Only the code that opens the
+// volume holds this struct. Other code gets just the members that it uses.
 struct Components {
   struct Options {
-    std::string id;          // Also its name as an owner in the store.
+    std::string id;          // Also the volume's owner name in the store.
     DatasetOptions dataset;  // As it was when the volume was opened.
 
     // Where other nodes' blocks and listings come from. Null outside a cluster.
@@ -37,13 +37,14 @@ struct Components {
     bool writable = false;
   };
 
-  // Starts to list the origin, unless the index has a whole listing.
+  // Starts listing the origin, unless the index has a full listing.
   Components(Options options, std::shared_ptr<origin::Origin> origin,
              std::shared_ptr<Kernel> kernel, std::unique_ptr<index::Index> index,
              const Services& services);
 
-  // Answers every request that is still waiting, most of them with an error.
-  ~Components() { revalidator.Close(); }  // The revalidator and the lister call each other.
+  // Completes every pending request, most of them with an error. The revalidator is closed first,
+  // because it and the lister call each other.
+  ~Components() { revalidator.Close(); }
 
   const Options options;
   const std::shared_ptr<origin::Origin> origin;
@@ -51,8 +52,8 @@ struct Components {
   const std::unique_ptr<index::Index> index;
   const Services services;
 
-  // `volume` refers to the members after it, but must outlive them: they run its callbacks as they
-  // are destroyed.
+  // `volume` refers to the members declared after it, but must outlive them, because their
+  // destructors run its callbacks.
   Volume volume;
   fetch::Fetcher fetcher;
   index::Revalidator revalidator;

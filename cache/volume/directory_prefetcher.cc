@@ -13,28 +13,30 @@ namespace {
 // Larger files have read-ahead of their own.
 constexpr std::uint64_t kMaxFileBytes = fetch::kStripeBlocks * store::kBlockBytes;
 
-// Credit is in bytes. A request costs something whatever its size, and so does a look at the store.
+// Credit is in bytes. Every request has a minimum cost, and a lookup in the store has a small one.
 constexpr std::uint64_t kMinCost = 64 * kKiB;
-constexpr std::uint64_t kCostOfALook = kMinCost / 16;
+constexpr std::uint64_t kLookupCost = kMinCost / 16;
 constexpr std::uint64_t kMaxCredit = 256 * kMiB;
 
-// What may be fetched, in a volume's life, before it is known that the directory fits.
-constexpr std::uint64_t kAllowancesInRoom = 16;
+// The allowance is how much may be prefetched, over the volume's lifetime, without checking that
+// the directory fits. It is a fraction of the volume's capacity, up to a maximum.
+constexpr std::uint64_t kAllowanceDivisor = 16;
 constexpr std::uint64_t kMaxAllowance = kGiB;
 
-// Enough to keep every connection busy, and few enough not to stand before a stream's read-ahead.
+// Enough to keep every connection busy, but too few to delay the read-ahead of a sequential reader.
 constexpr std::uint64_t kMaxPendingBlocks = 1024;
 
-constexpr absl::Duration kEpochEndsAfter = absl::Seconds(10);
-constexpr absl::Duration kRestAfterFailure = absl::Minutes(1);
+constexpr absl::Duration kEpochIdleTimeout = absl::Seconds(10);
+constexpr absl::Duration kPauseAfterFailure = absl::Minutes(1);
 
-// So many misses at either end may be of other things, such as a file of labels.
-constexpr std::size_t kStrays = 2;
+// This many missed paths at each end of the sorted list are ignored when choosing the scope. They
+// may be unrelated, such as a file of labels.
+constexpr std::size_t kOutliers = 2;
 
 std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kMinCost); }
 
-// On a disk, at most.
-std::uint64_t RoomFor(std::uint64_t size) { return size + store::kPageBytes; }
+// An upper bound on the disk space that `size` bytes occupy.
+std::uint64_t DiskBytesFor(std::uint64_t size) { return size + store::kPageBytes; }
 
 std::string CommonDirectory(std::string_view one, std::string_view other) {
   const std::string_view common =
@@ -48,20 +50,20 @@ void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
   if (file.size > kMaxFileBytes) return;
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
-  if (now - std::exchange(last_miss_, now) > kEpochEndsAfter) {
+  if (now - std::exchange(last_miss_, now) > kEpochIdleTimeout) {
     misses_.clear();
     scope_.reset();
     credit_ = 0;
   }
-  if (now < rest_until_ || std::ranges::count(misses_, file.key) > 0) return;
+  if (now < paused_until_ || std::ranges::count(misses_, file.key) > 0) return;
   credit_ = std::min(credit_ + kFilesPerMiss * CostOf(file.size), kMaxCredit);
-  if (misses_.size() == kMissesOfAnEpoch) misses_.pop_front();
+  if (misses_.size() == kMissesToDetectEpoch) misses_.pop_front();
   misses_.push_back(file.key);
-  if (misses_.size() < kMissesOfAnEpoch) return;
+  if (misses_.size() < kMissesToDetectEpoch) return;
 
   std::vector<std::string_view> paths(misses_.begin(), misses_.end());
   std::ranges::sort(paths);
-  std::string directory = CommonDirectory(paths[kStrays], paths[paths.size() - 1 - kStrays]);
+  std::string directory = CommonDirectory(paths[kOutliers], paths[paths.size() - 1 - kOutliers]);
   if (scope_) directory = CommonDirectory(directory, *scope_);
   if (std::exchange(scope_, directory) != directory) exhausted_ = false;
   missed_.NotifyOne();
@@ -83,15 +85,15 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   running_ = false;
   if (!status.ok() && !absl::IsCancelled(status))
-    rest_until_ = Clock::Real().Now() + kRestAfterFailure;
+    paused_until_ = Clock::Real().Now() + kPauseAfterFailure;
 }
 
-// From the latest miss to the scope's end, and then from its start.
+// Walks from the latest miss to the end of the scope, and then from the start of the scope.
 absl::Status DirectoryPrefetcher::WalkScope(
     const std::function<absl::Status(const fetch::Source&)>& fetch, const std::stop_token& stop) {
   const std::uint64_t allowance =
-      std::min(store_.RoomOf(owner_).max_bytes / kAllowancesInRoom, kMaxAllowance);
-  std::optional<std::string> fitting;
+      std::min(store_.RoomOf(owner_).max_bytes / kAllowanceDivisor, kMaxAllowance);
+  std::optional<std::string> scope_that_fits;
   for (bool from_start = false;;) {
     std::string scope;
     std::string after;
@@ -109,18 +111,18 @@ absl::Status DirectoryPrefetcher::WalkScope(
       return credit == Credit::kGranted ? absl::OkStatus() : absl::CancelledError("no credit");
     };
     const absl::Status walk = index_.WalkBelow(scope, after, [&](const index::File& file) {
-      if (file.node.size > kMaxFileBytes) return spend(kCostOfALook);
+      if (file.node.size > kMaxFileBytes) return spend(kLookupCost);
       const fetch::Source source = SourceOf(origin_, file);
       const bool missing = !MissingIn(store_, source, source.AllBlocks()).empty();
-      RETURN_IF_ERROR(spend(missing ? CostOf(file.node.size) : kCostOfALook));
+      RETURN_IF_ERROR(spend(missing ? CostOf(file.node.size) : kLookupCost));
       if (!missing) return absl::OkStatus();
-      const std::uint64_t room = RoomFor(file.node.size);
-      if (allowance_used_bytes_ + room <= allowance) {
-        allowance_used_bytes_ += room;
-      } else if (fitting != scope) {
+      const std::uint64_t disk_bytes = DiskBytesFor(file.node.size);
+      if (allowance_used_bytes_ + disk_bytes <= allowance) {
+        allowance_used_bytes_ += disk_bytes;
+      } else if (scope_that_fits != scope) {
         ASSIGN_OR_RETURN(fits, Fits(scope, stop));
         if (!fits) return absl::CancelledError("the directory does not fit");
-        fitting = scope;
+        scope_that_fits = scope;
       }
       return fetch(source);
     });
@@ -140,10 +142,10 @@ absl::StatusOr<bool> DirectoryPrefetcher::Fits(const std::string& scope,
     if (stop.stop_requested()) return absl::CancelledError("stopped");
     const fetch::Source source = SourceOf(origin_, file);
     for (const fetch::BlockRange run : MissingIn(store_, source, source.AllBlocks())) {
-      const std::uint64_t room = RoomFor(source.BytesIn(run));
-      fits = room <= left;
-      if (!fits) return absl::CancelledError("that is enough");
-      left -= room;
+      const std::uint64_t disk_bytes = DiskBytesFor(source.BytesIn(run));
+      fits = disk_bytes <= left;
+      if (!fits) return absl::CancelledError("the directory does not fit");
+      left -= disk_bytes;
     }
     return absl::OkStatus();
   });
@@ -155,7 +157,7 @@ DirectoryPrefetcher::Credit DirectoryPrefetcher::Spend(std::uint64_t cost, const
                                                        const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   while (credit_ < cost && scope_ == scope && !stop.stop_requested() &&
-         missed_.WaitFor(mutex_, kEpochEndsAfter)) {
+         missed_.WaitFor(mutex_, kEpochIdleTimeout)) {
   }
   if (scope_ != scope) return Credit::kScopeChanged;
   if (credit_ < cost || stop.stop_requested()) return Credit::kEpochOver;

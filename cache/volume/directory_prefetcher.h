@@ -15,18 +15,19 @@
 
 namespace warmset::volume {
 
-// Notices an epoch, and fetches its files ahead of the readers. Safe to call from many threads.
+// Detects a training epoch over small files, and prefetches them. Safe to call from many threads.
 //
-// Many misses on small files are taken for an epoch over the directory that holds them. Its other
-// small files are fetched in order from the latest miss on, which serves a reader in that order and
-// a shuffled one alike. Each miss pays for a fixed number of them, so a job that stops, or only
-// glanced, leaves little fetched in vain.
+// Many misses on small files are treated as an epoch over their common directory, the scope. The
+// other small files in the scope are prefetched in name order, starting at the latest miss, which
+// helps both sequential and shuffled readers. Each miss earns credit for a fixed number of files,
+// so little is wasted if the job stops or reads only a sample.
 //
-// A dataset in use never evicts itself, so a wrong guess keeps its room for good. Past a small
-// allowance, it therefore goes on only if the whole directory fits. A full cache ends it too.
+// A dataset in use never evicts its own blocks, so a useless prefetch occupies its space
+// permanently. Beyond a small allowance, prefetching therefore continues only if the whole
+// directory fits. It also stops when the cache is full.
 class DirectoryPrefetcher {
  public:
-  static constexpr std::size_t kMissesOfAnEpoch = 32;
+  static constexpr std::size_t kMissesToDetectEpoch = 32;
   static constexpr std::uint64_t kFilesPerMiss = 32;
 
   // `owner` is the volume's name in the store.
@@ -38,7 +39,7 @@ class DirectoryPrefetcher {
         fetcher_(fetcher),
         owner_(std::move(owner)) {}
 
-  // Of the file's first block. It does not wait.
+  // Records a miss on the file's first block. Does not block.
   void NoteMiss(const origin::Object& file);
 
  private:
@@ -47,9 +48,10 @@ class DirectoryPrefetcher {
   void Run(const std::stop_token& stop);
   absl::Status WalkScope(const std::function<absl::Status(const fetch::Source&)>& fetch,
                          const std::stop_token& stop);
-  // Whether the volume has room for all that is missing below `scope`.
+  // Whether the volume has space for all the uncached data below `scope`.
   absl::StatusOr<bool> Fits(const std::string& scope, const std::stop_token& stop);
-  // Waits for the credit, while the scope is still `scope`.
+  // Waits until `cost` is available and deducts it. Gives up if the scope changes or the epoch
+  // ends.
   Credit Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
 
   index::Index& index_;
@@ -63,12 +65,12 @@ class DirectoryPrefetcher {
   CondVar missed_;
   std::deque<std::string> misses_ ABSL_GUARDED_BY(mutex_);  // The latest paths, the oldest first.
   absl::Time last_miss_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  std::optional<std::string> scope_
-      ABSL_GUARDED_BY(mutex_);  // "train/". In an epoch it only widens.
+  // The directory being prefetched, such as "train/". During an epoch it only widens.
+  std::optional<std::string> scope_ ABSL_GUARDED_BY(mutex_);
   std::uint64_t credit_ ABSL_GUARDED_BY(mutex_) = 0;
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
   bool exhausted_ ABSL_GUARDED_BY(mutex_) = false;  // The scope is done, or too large.
-  absl::Time rest_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Time paused_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 
   ThreadGroup threads_;
 };

@@ -11,9 +11,9 @@ namespace {
 using test::Eventually;
 using test::Ok;
 
-constexpr std::size_t kEpoch = DirectoryPrefetcher::kMissesOfAnEpoch;
+constexpr std::size_t kEpoch = DirectoryPrefetcher::kMissesToDetectEpoch;
 
-struct Epochs : TestNode {
+struct PrefetcherFixture : TestNode {
   static std::string Train(std::size_t n) { return fmt::format("train/{}/{:04}", n % 4, n); }
 
   void Open(std::size_t train_files, std::size_t file_bytes = 10) {
@@ -21,39 +21,39 @@ struct Epochs : TestNode {
       origin->Put(Train(n), std::string(file_bytes, 'x'));
     for (const char* key : {"labels", "val/0", "val/1"}) origin->Put(key, "x");
     origin->Put("train/huge", std::string(9 << 20, 'x'));
-    parts = OpenVolume();
-    ahead.emplace(*parts->index, *origin, *store, parts->fetcher, "volume");
+    components = OpenVolume();
+    prefetcher.emplace(*components->index, *origin, *store, components->fetcher, "volume");
   }
 
   void Miss(std::size_t files) {
-    for (; files > 0; --files) ahead->NoteMiss({.key = Train(missed++), .size = 10});
+    for (; files > 0; --files) prefetcher->NoteMiss({.key = Train(missed++), .size = 10});
   }
 
   std::uint64_t Cached(const std::string& glob) {
-    return CountsOf(*parts, Ok(Globs::Parse(std::array{glob}))).cached_files;
+    return CountsOf(*components, Ok(Globs::Parse(std::array{glob}))).cached_files;
   }
 
-  // Returns how many requests the origin has had in all.
+  // Returns the total number of reads that the origin has served.
   std::uint64_t Stop() {
-    ahead.reset();
-    parts.reset();
+    prefetcher.reset();
+    components.reset();
     return origin->reads();
   }
 
-  std::shared_ptr<Components> parts;
-  std::optional<DirectoryPrefetcher> ahead;
+  std::shared_ptr<Components> components;
+  std::optional<DirectoryPrefetcher> prefetcher;
   std::size_t missed = 0;
 };
 
-TEST_CASE_METHOD(Epochs, "An epoch brings the small files of its own directory, and no others") {
+TEST_CASE_METHOD(PrefetcherFixture, "An epoch prefetches only the small files in its directory") {
   Open(500);
-  ahead->NoteMiss({.key = "labels", .size = 1});
+  prefetcher->NoteMiss({.key = "labels", .size = 1});
   Miss(kEpoch - 1);
   CHECK(Eventually([&] { return Cached("train/") == 500; }));
   CHECK(Stop() == 500);
 }
 
-TEST_CASE_METHOD(Epochs, "A few files, however often they are missed, are no epoch") {
+TEST_CASE_METHOD(PrefetcherFixture, "Repeated misses on a few files do not start a prefetch") {
   Open(500);
   for (int round = 0; round < 10; ++round) {
     missed = 0;
@@ -63,31 +63,32 @@ TEST_CASE_METHOD(Epochs, "A few files, however often they are missed, are no epo
   CHECK(Stop() == 0);
 }
 
-TEST_CASE_METHOD(Epochs, "Running ahead goes only as far as misses have paid for") {
+TEST_CASE_METHOD(PrefetcherFixture,
+                 "Prefetching is limited to the credit that misses have earned") {
   Open(3000);
   Miss(kEpoch);
-  constexpr std::uint64_t kPaid = kEpoch * DirectoryPrefetcher::kFilesPerMiss;
-  CHECK(Eventually([&] { return Cached("train/") >= kPaid - 1; }));
+  constexpr std::uint64_t kCreditedFiles = kEpoch * DirectoryPrefetcher::kFilesPerMiss;
+  CHECK(Eventually([&] { return Cached("train/") >= kCreditedFiles - 1; }));
   CHECK(Cached("train/3/") > 700);  // Where the latest miss was.
-  CHECK(Stop() <= kPaid);
+  CHECK(Stop() <= kCreditedFiles);
 }
 
-TEST_CASE_METHOD(Epochs, "A directory that fits is fetched past the allowance") {
+TEST_CASE_METHOD(PrefetcherFixture, "A directory that fits is fetched past the allowance") {
   OpenStore(/*capacity_bytes=*/64 << 20);
   Open(300, 64 << 10);
   Miss(kEpoch);
   CHECK(Eventually([&] { return Cached("train/") == 300; }));
 }
 
-TEST_CASE_METHOD(Epochs,
-                 "Guesses leave a claim's room to the part of a directory that a job reads") {
+TEST_CASE_METHOD(PrefetcherFixture,
+                 "Prefetching stops at the allowance if the directory does not fit") {
   Open(1000, 64 << 10);
   store->SetOwner({.name = "volume", .in_use = true, .budget_bytes = 16 << 20});
   Miss(500);
   CHECK(Eventually([&] { return Cached("train/") == 15; }));  // A sixteenth of the budget.
   Miss(500);
   const Globs part = Ok(Globs::Parse(std::array<std::string, 1>{"train/0/0[0-7]*"}));
-  CHECK(PrewarmAll(*parts, part).ok());
+  CHECK(PrewarmAll(*components, part).ok());
   CHECK(Stop() <= 15 + 200);
 }
 

@@ -15,9 +15,9 @@
 namespace warmset::volume {
 namespace {
 
-constexpr std::string_view kHeading = "warmset inventory 1\n";
+constexpr std::string_view kHeader = "warmset inventory 1\n";
 
-// Every page but the last is full, and the last never is. So a file that was cut short shows.
+// Every page but the last is full, and the last is never full, so truncation is detected.
 constexpr std::size_t kRecordBytes = sizeof(store::ObjectId) + 8;
 constexpr std::size_t kPageBytes = 4096 * kRecordBytes;
 constexpr std::size_t kChecksumBytes = 8;
@@ -35,7 +35,7 @@ absl::Status WritePage(const Fd& file, std::string& page) {
   return absl::OkStatus();
 }
 
-// Fewer bytes only at the end of the file.
+// Returns fewer than `size` bytes only at the end of the file.
 absl::StatusOr<std::string> ReadSome(const Fd& file, std::size_t size) {
   std::string bytes(size, '\0');
   const ssize_t got = read(file.get(), bytes.data(), size);
@@ -47,8 +47,8 @@ absl::StatusOr<std::string> ReadSome(const Fd& file, std::size_t size) {
 absl::Status WalkSaved(const std::string& path,
                        const std::function<absl::Status(const fetch::Source&)>& visit) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
-  ASSIGN_OR_RETURN(const std::string heading, ReadSome(file, kHeading.size()));
-  if (heading != kHeading) return Error(Code::kDataLoss, "{} is not of version 1", path);
+  ASSIGN_OR_RETURN(const std::string header, ReadSome(file, kHeader.size()));
+  if (header != kHeader) return Error(Code::kDataLoss, "{} is not a version 1 inventory", path);
   while (true) {
     ASSIGN_OR_RETURN(const std::string bytes, ReadSome(file, kPageBytes + kChecksumBytes));
     ByteReader whole(bytes);
@@ -68,11 +68,11 @@ absl::Status WalkSaved(const std::string& path,
   }
 }
 
-// `files` has the number of blocks of each.
-absl::Status EraseSome(store::Store& store, std::map<store::ObjectId, std::uint32_t> files,
-                       std::span<const Inventory> spared, const Slots& kept,
-                       const std::stop_token& stop) {
-  for (const Inventory& inventory : spared) {
+// `files` maps each file's id to its number of blocks.
+absl::Status EraseBatch(store::Store& store, std::map<store::ObjectId, std::uint32_t> files,
+                        std::span<const Inventory> protected_files, const Slots& kept,
+                        const std::stop_token& stop) {
+  for (const Inventory& inventory : protected_files) {
     inventory([&](const fetch::Source& source) {
       files.erase(source.id);
       return stop.stop_requested() || files.empty() ? Stopped() : absl::OkStatus();
@@ -119,7 +119,7 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
   const std::string temporary = path + ".new";
   const absl::Cleanup remove_temporary = [&] { unlink(temporary.c_str()); };
   ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_TRUNC));
-  RETURN_IF_ERROR(WriteAll(file.get(), kHeading));
+  RETURN_IF_ERROR(WriteAll(file.get(), kHeader));
   std::string page;
   RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
     if (stop.stop_requested()) return Stopped();
@@ -158,7 +158,7 @@ absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& in
 }
 
 absl::Status EraseExcept(store::Store& store, const Inventory& unwanted,
-                         std::span<const Inventory> spared, const std::stop_token& stop,
+                         std::span<const Inventory> protected_files, const std::stop_token& stop,
                          const Slots& kept) {
   std::map<store::ObjectId, std::uint32_t> files;
   unwanted([&](const fetch::Source& source) {
@@ -167,9 +167,9 @@ absl::Status EraseExcept(store::Store& store, const Inventory& unwanted,
       files[source.id] = source.AllBlocks().end;
     }
     if (files.size() < kFilesPerErasure) return absl::OkStatus();
-    return EraseSome(store, std::exchange(files, {}), spared, kept, stop);
+    return EraseBatch(store, std::exchange(files, {}), protected_files, kept, stop);
   }).IgnoreError();
-  return EraseSome(store, std::move(files), spared, kept, stop);
+  return EraseBatch(store, std::move(files), protected_files, kept, stop);
 }
 
 }  // namespace warmset::volume

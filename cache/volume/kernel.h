@@ -7,19 +7,19 @@
 
 namespace warmset::volume {
 
-// Whoever caches a volume's answers: the kernel, through each of the volume's mounts. Safe to call
-// from many threads.
+// The kernel's cache of a volume, across all of the volume's mounts. Safe to call from many
+// threads.
 class Kernel {
  public:
   virtual ~Kernel() = default;
 
   virtual bool HasMounts() const = 0;
 
-  // Whether a file may still be open or mapped.
+  // Whether the kernel still has the inode, in which case the file may be open or mapped.
   virtual bool HasInode(index::Inode file) const = 0;
 
-  // Returns once the names, or attributes, are dropped, which may wait for the volume to answer
-  // lookups.
+  // Returns once the kernel has dropped the names or attributes. May block until the volume has
+  // replied to pending lookups.
   virtual absl::Status Invalidate(std::span<const index::StaleName> names) = 0;
 };
 

@@ -5,15 +5,16 @@
 namespace warmset::volume {
 namespace {
 
-// Enough to keep every connection and the disk busy, and little enough to end soon after a stop.
-constexpr std::uint64_t kMaxAskedBytes = 256 * kMiB;
+// Enough to keep every connection and the disk busy, but small enough to drain soon after a stop.
+constexpr std::uint64_t kMaxWindowBytes = 256 * kMiB;
 
-// It starts small, so that finding a full cache still full costs the origin little.
-constexpr std::uint64_t kFirstAskedBytes = kMiB;
+// The window starts small, so that a retry against a cache that is still full fetches little.
+constexpr std::uint64_t kInitialWindowBytes = kMiB;
 
-constexpr absl::Duration kProgressEvery = absl::Milliseconds(200);
+constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
 
-// The blocks that one prewarm has asked for. The fetcher's callbacks share it, and may outlive it.
+// The blocks that one prewarm has requested. The fetcher's callbacks share this object, because
+// they may outlive the prewarm.
 class PendingBlocks {
  public:
   struct Progress {
@@ -21,8 +22,8 @@ class PendingBlocks {
     std::uint64_t pending_bytes = 0;
     std::uint64_t stored_bytes = 0;
     std::uint64_t finished_bytes = 0;
-    absl::Status error;        // The first.
-    absl::Status fatal_error;  // The first that the rest would meet too.
+    absl::Status error;        // The first error.
+    absl::Status fatal_error;  // The first error that would affect all other blocks too.
   };
 
   void Add(std::uint64_t blocks, std::uint64_t bytes) {
@@ -44,16 +45,16 @@ class PendingBlocks {
     finished_.NotifyOne();
   }
 
-  // Waits a little, if more than `max_blocks` or too many bytes are pending.
+  // Waits briefly if more than `max_blocks` blocks, or too many bytes, are pending.
   Progress Await(std::uint64_t max_blocks) {
     const MutexLock lock(mutex_);
-    if (!Within(progress_, max_blocks)) finished_.WaitFor(mutex_, kProgressEvery);
+    if (!IsWithinWindow(progress_, max_blocks)) finished_.WaitFor(mutex_, kProgressInterval);
     return progress_;
   }
 
-  static bool Within(const Progress& progress, std::uint64_t max_blocks) {
+  static bool IsWithinWindow(const Progress& progress, std::uint64_t max_blocks) {
     const std::uint64_t window =
-        std::min(kFirstAskedBytes + 2 * progress.finished_bytes, kMaxAskedBytes);
+        std::min(kInitialWindowBytes + 2 * progress.finished_bytes, kMaxWindowBytes);
     return progress.pending_blocks <= max_blocks && progress.pending_bytes < window;
   }
 
@@ -76,13 +77,13 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
     do {
       progress = pending->Await(max_blocks);
       if (Clock::Real().Now() < next_progress) continue;
-      next_progress = Clock::Real().Now() + kProgressEvery;
+      next_progress = Clock::Real().Now() + kProgressInterval;
       CacheCounts now = before;
       now.cached_bytes = std::min(before.cached_bytes + progress.stored_bytes, before.bytes);
       on_progress(now);
-    } while (!PendingBlocks::Within(progress, max_blocks) && !stop.stop_requested());
+    } while (!PendingBlocks::IsWithinWindow(progress, max_blocks) && !stop.stop_requested());
   };
-  const auto ask = [&](const fetch::Source& source, fetch::BlockRange run) {
+  const auto request = [&](const fetch::Source& source, fetch::BlockRange run) {
     while (true) {
       await(plan.max_pending_blocks);
       if (!progress.fatal_error.ok()) return progress.fatal_error;
@@ -90,22 +91,22 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
       const absl::Duration wait =
           throttle == nullptr ? absl::ZeroDuration() : throttle->Take(source.BytesIn(run));
       if (wait == absl::ZeroDuration()) break;
-      Clock::Real().SleepFor(std::min(wait, kProgressEvery), stop);
+      Clock::Real().SleepFor(std::min(wait, kProgressInterval), stop);
     }
     pending->Add(run.end - run.first, source.BytesIn(run));
     fetcher.Prefetch(std::make_shared<fetch::Source>(source), run, plan.priority,
                      std::bind_front(&PendingBlocks::Finish, pending));
     return absl::OkStatus();
   };
-  const auto ask_for_part = [&](const fetch::Source& source, fetch::BlockRange part) {
+  const auto request_part = [&](const fetch::Source& source, fetch::BlockRange part) {
     for (fetch::BlockRange run : MissingIn(store, source, part)) {
       while (run.first < run.end) {
-        // A request is no longer than a burst of the throttle, nor than what has proved to fit.
+        // A request is no larger than the throttle's burst size, or than the bytes stored so far.
         const std::uint64_t max_bytes = std::min(
             progress.stored_bytes, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
         const auto blocks = static_cast<std::uint32_t>(
             std::clamp<std::uint64_t>(max_bytes / store::kBlockBytes, 1, run.end - run.first));
-        RETURN_IF_ERROR(ask(source, {run.first, run.first + blocks}));
+        RETURN_IF_ERROR(request(source, {run.first, run.first + blocks}));
         run.first += blocks;
       }
     }
@@ -115,7 +116,7 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
   const absl::Status walk = plan.files([&](const fetch::Source& source) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
     for (const fetch::BlockRange part : PartsIn(plan.slots, source)) {
-      RETURN_IF_ERROR(ask_for_part(source, part));
+      RETURN_IF_ERROR(request_part(source, part));
     }
     return absl::OkStatus();
   });
@@ -129,7 +130,7 @@ absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Invento
   ASSIGN_OR_RETURN(CacheCounts counts, CountCached(store, files, stop));
   if (counts.files == 0) return Error(Code::kNotFound, Reason::kNoMatch, "no file matches");
 
-  // A refresh or an eviction can undo some of a round, so go on for as long as rounds make
+  // A refresh or an eviction can undo part of a round, so repeat for as long as each round makes
   // progress.
   absl::Status cause;
   for (std::uint64_t missing = UINT64_MAX; cause.ok() && counts.cached_bytes < counts.bytes &&
@@ -144,7 +145,8 @@ absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Invento
 
   if (cause.ok()) {
     cause = Error(Code::kResourceExhausted, Reason::kNoRoom,
-                  "the cache does not keep what it is given");
+                  "prewarm is making no progress: blocks are missing again after being written; "
+                  "check the cache disk");
   }
   return Annotate(cause, "{} of {} is cached, and {} in {} files is missing",
                   FormatBytes(counts.cached_bytes), FormatBytes(counts.bytes),

@@ -22,16 +22,18 @@ struct FetchPlan {
   std::uint64_t max_pending_blocks = 8192;
 };
 
-// Asks once for each missing block, giving way to readers. Progress is counted from `before`. It
-// goes on past a file that fails, and stops at an error that the rest would meet too.
-//   IsOutOfSpace: the store has no more room.  Else: the first error that any block met.
+// Requests each missing block once. Readers have priority. Progress is counted from `before`.
+// Continues after a file fails, but stops at an error that would affect the remaining files too.
+//   IsOutOfSpace: the store is full.
+//   Otherwise: the first error of any block.
 absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const FetchPlan& plan,
                           const CacheCounts& before, const OnProgress& on_progress,
                           const std::stop_token& stop);
 
-// Fetches what is missing of `files`, whose volume must have a listing. OK only if a count at the
-// end finds every byte on disk; an error gives the shortfall and its cause.
-//   Reason::kNoMatch: there are no files.  IsOutOfSpace: they do not all fit.
+// Fetches the uncached blocks of `files`, whose volume must have a listing. Returns OK only if a
+// final count finds every byte on disk. An error states how much is missing, and why.
+//   Reason::kNoMatch: `files` is empty.
+//   IsOutOfSpace: the files do not all fit.
 absl::Status Prewarm(store::Store& store, fetch::Fetcher& fetcher, const Inventory& files,
                      const OnProgress& on_progress, const std::stop_token& stop,
                      fetch::Throttle* throttle = nullptr);

@@ -8,18 +8,18 @@ namespace {
 
 using store::kBlockBytes;
 
-// From here on a huge page is worth the lock. It makes a stream half as fast again.
+// From this size on, a huge-page buffer is worth its lock. It raises sequential throughput by 50%.
 constexpr std::size_t kLargeReadBytes = 64 << 10;
 
-// A read, cut where its first block ends.
-struct Cut {
+// A read, split at the end of its first block.
+struct SplitRead {
   struct Part {
     std::uint32_t block;
     std::size_t offset;
     std::size_t size;
   };
 
-  Cut(std::uint64_t offset, std::size_t size) {
+  SplitRead(std::uint64_t offset, std::size_t size) {
     const auto block = static_cast<std::uint32_t>(offset / kBlockBytes);
     const std::size_t first = std::min(size, kBlockBytes - offset % kBlockBytes);
     parts = {{{block, offset % kBlockBytes, first}, {block + 1, 0, size - first}}};
@@ -30,55 +30,55 @@ struct Cut {
   std::size_t count;
 };
 
-class Miss {
+class PendingRead {
  public:
-  Miss(const Cut& cut, Volume::OnRead done)
-      : cut_(cut), done_(std::move(done)), awaited_(cut.count) {}
+  PendingRead(const SplitRead& split, Volume::OnRead done)
+      : split_(split), done_(std::move(done)), remaining_(split.count) {}
 
-  void Arrive(std::size_t part, const absl::StatusOr<store::SharedBytes>& block) {
+  void OnBlock(std::size_t part, const absl::StatusOr<store::SharedBytes>& block) {
     pieces_[part] = block;
     if (block.ok()) {
       const std::span<const char> wanted =
-          block->bytes.subspan(cut_.parts[part].offset, cut_.parts[part].size);
+          block->bytes.subspan(split_.parts[part].offset, split_.parts[part].size);
       pieces_[part]->bytes = wanted;
-      // The other block may be waiting for the very memory that this one has.
-      if (awaited_ > 1) {
+      // Copy the bytes and release the block: the other block may be waiting for its memory.
+      if (remaining_ > 1) {
         const auto copy = std::make_shared<const std::string>(wanted.data(), wanted.size());
         pieces_[part] = store::SharedBytes{copy, *copy};
       }
     }
-    if (--awaited_ > 0) return;
+    if (--remaining_ > 0) return;
     std::array<std::span<const char>, 2> pieces;
-    for (std::size_t i = 0; i < cut_.count; ++i) {
+    for (std::size_t i = 0; i < split_.count; ++i) {
       if (!pieces_[i].ok()) return done_(pieces_[i].status());
       pieces[i] = pieces_[i]->bytes;
     }
-    done_(Volume::Pieces(pieces.data(), cut_.count));
+    done_(Volume::Pieces(pieces.data(), split_.count));
   }
 
  private:
-  const Cut cut_;
+  const SplitRead split_;
   const Volume::OnRead done_;
   std::array<absl::StatusOr<store::SharedBytes>, 2> pieces_;
-  std::atomic<std::size_t> awaited_;
+  std::atomic<std::size_t> remaining_;
 };
 
 bool ReadInto(std::span<char> scratch, store::Store& store, const ReadRequest& request,
               const Volume::OnRead& done) {
-  const Cut cut(request.offset, request.size);
+  const SplitRead split(request.offset, request.size);
   std::array<std::span<const char>, 2> pieces;
-  for (std::size_t i = 0; i < cut.count; ++i) {
-    const Cut::Part& part = cut.parts[i];
+  for (std::size_t i = 0; i < split.count; ++i) {
+    const SplitRead::Part& part = split.parts[i];
     const auto piece = store.Read(request.source.Key(part.block), part.offset, part.size, scratch);
     if (!piece) return false;
     pieces[i] = *piece;
     scratch = scratch.subspan(store::Store::ScratchBytes(part.size));
   }
-  done(Volume::Pieces(pieces.data(), cut.count));
+  done(Volume::Pieces(pieces.data(), split.count));
   return true;
 }
 
-// From the offset to the end of its chunk.
+// Reads from the request's offset to the end of its chunk.
 std::optional<store::SharedBytes> ReadRestOfChunk(store::Store& store, const ReadRequest& request) {
   constexpr std::size_t kChunkBytes = fetch::RecentPages::kChunkBytes;
   const auto& [source, file, offset, size] = request;
@@ -114,19 +114,19 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
       return ReadInto(huge->bytes(), store, request, done);
     }
   }
-  thread_local const fetch::Scratch own(store::Store::ScratchBytes(kBlockBytes) +
-                                        store::Store::ScratchBytes(0));
-  return ReadInto(own.span(), store, request, done);
+  thread_local const fetch::Scratch thread_scratch(store::Store::ScratchBytes(kBlockBytes) +
+                                                   store::Store::ScratchBytes(0));
+  return ReadInto(thread_scratch.span(), store, request, done);
 }
 
 void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,
                         std::size_t size, Volume::OnRead done) {
-  const Cut cut(offset, size);
-  const auto miss = std::make_shared<Miss>(cut, std::move(done));
+  const SplitRead split(offset, size);
+  const auto pending = std::make_shared<PendingRead>(split, std::move(done));
   const auto shared_source = std::make_shared<const fetch::Source>(source);
-  for (std::size_t i = 0; i < cut.count; ++i) {
-    fetcher.Get(shared_source, cut.parts[i].block,
-                [miss, i](const auto& block) { miss->Arrive(i, block); });
+  for (std::size_t i = 0; i < split.count; ++i) {
+    fetcher.Get(shared_source, split.parts[i].block,
+                [pending, i](const auto& block) { pending->OnBlock(i, block); });
   }
 }
 

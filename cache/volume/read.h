@@ -1,7 +1,7 @@
 #pragma once
 
-// The two ways of a read. The range lies within the file, and is neither empty nor longer than a
-// block, so it touches one block or two.
+// The hit path and the miss path of a read. The range must lie within the file, and be neither
+// empty nor longer than a block, so it touches one or two blocks.
 
 #include <cstddef>
 #include <cstdint>
@@ -17,11 +17,11 @@ struct ReadRequest {
   std::size_t size;
 };
 
-// A hit: answers on this thread. False, with no answer, on a miss.
+// The hit path: calls `done` on this thread. On a miss, returns false without calling `done`.
 bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest& request,
                    const Volume::OnRead& done);
 
-// A miss: answers when the last of its blocks is in memory.
+// The miss path: calls `done` once all the blocks of the range are in memory.
 void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,
                         std::size_t size, Volume::OnRead done);
 

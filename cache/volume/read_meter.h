@@ -8,12 +8,12 @@
 
 namespace warmset::volume {
 
-// How long a volume's reads take, from the request to its answer. Safe to call from many threads.
+// A histogram of a volume's read latency, from request to reply. Safe to call from many threads.
 class ReadMeter {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  // The upper bounds of the buckets. One more takes the rest.
+  // The upper bounds of the buckets. One extra bucket counts all slower reads.
   static constexpr auto kBoundsNanoseconds =
       std::to_array<std::uint64_t>({25'000, 100'000, 250'000, 1'000'000, 5'000'000, 25'000'000,
                                     100'000'000, 500'000'000, 2'500'000'000, 10'000'000'000});
@@ -31,10 +31,10 @@ class ReadMeter {
   using Counter = std::atomic<std::uint64_t>;
 
   void Note(Time began, Counter& total) {
-    const std::uint64_t took = std::chrono::nanoseconds(Now() - began).count();
-    const auto bucket = std::ranges::lower_bound(kBoundsNanoseconds, took);
+    const std::uint64_t latency = std::chrono::nanoseconds(Now() - began).count();
+    const auto bucket = std::ranges::lower_bound(kBoundsNanoseconds, latency);
     buckets_[bucket - kBoundsNanoseconds.begin()].fetch_add(1, std::memory_order_relaxed);
-    total.fetch_add(took, std::memory_order_relaxed);
+    total.fetch_add(latency, std::memory_order_relaxed);
   }
 
   Counter hit_nanoseconds_ = 0;

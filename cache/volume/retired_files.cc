@@ -21,12 +21,13 @@ absl::Status DropRetiredFiles(index::Index& index, const origin::Origin& origin,
     {
       ASSIGN_OR_RETURN(const index::Tree tree, index.Read());
       ASSIGN_OR_RETURN(const auto stale, tree.StaleNames(1));
-      if (!stale.empty()) return absl::OkStatus();  // A lookup in flight could still give one out.
+      // While names are stale, a lookup in flight could still return a retired inode.
+      if (!stale.empty()) return absl::OkStatus();
       RETURN_IF_ERROR(tree.VisitRetired(last, [&](const index::File& file) {
         last = file.node.inode;
         if (kernel.HasInode(last)) return true;
         forgotten.push_back(last);
-        // A file that was changed back has the same blocks as before.
+        // If the file was changed back to this version, its successor uses the same blocks.
         const auto successor = tree.Find(file.node.parent, file.node.name);
         if (erase && successor.ok() &&
             (!*successor || (*successor)->version != file.node.version)) {

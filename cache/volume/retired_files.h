@@ -8,7 +8,8 @@
 namespace warmset::volume {
 
 // Removes from the index the replaced and deleted files that the kernel has forgotten. With
-// `erase`, it erases their cached blocks too: pass false if another volume may be reading them.
+// `erase`, also erases their cached blocks. Pass false if another volume may be reading those
+// blocks.
 absl::Status DropRetiredFiles(index::Index& index, const origin::Origin& origin,
                               const Kernel& kernel, store::Store& store, bool erase);
 

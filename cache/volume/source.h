@@ -6,7 +6,7 @@
 
 namespace warmset::volume {
 
-// The names that a file of the index has at `origin` and in the store. It does no I/O.
+// Returns an indexed file's object at `origin`, and its id in the store. Does no I/O.
 fetch::Source SourceOf(const origin::Origin& origin, index::File file);
 
 }  // namespace warmset::volume

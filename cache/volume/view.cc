@@ -11,17 +11,17 @@ namespace {
 
 bool HasOwners(const NamedSource& source) { return SchemeOf(source.url).has_owners; }
 
-Attributes Closed(index::Inode directory) {
+Attributes ProvisionalAttributes(index::Inode directory) {
   return {.inode = directory, .mode = S_IFDIR, .modified = absl::UnixEpoch(), .provisional = true};
 }
 
 }  // namespace
 
 absl::StatusOr<Attributes> View::Of(const index::Node& node) {
-  Attributes attributes = Show(node);
+  Attributes attributes = BaseAttributes(node);
   if (index::IsDirectory(node.inode)) {
-    ASSIGN_OR_RETURN(const bool awaits, AwaitsAccess(node));
-    return awaits ? Closed(node.inode) : attributes;
+    ASSIGN_OR_RETURN(const bool pending, IsAccessPending(node));
+    return pending ? ProvisionalAttributes(node.inode) : attributes;
   }
   ASSIGN_OR_RETURN(attributes.always_fresh, IsAlwaysFresh(node.parent, node.name));
   return attributes;
@@ -34,11 +34,11 @@ absl::StatusOr<Attributes> View::OfMissing(index::Inode directory, std::string_v
 }
 
 Attributes View::OfLostDirectory(index::Inode directory) const {
-  return std::ranges::any_of(dataset_->sources, HasOwners) ? Closed(directory)
-                                                           : Show({.inode = directory});
+  return std::ranges::any_of(dataset_->sources, HasOwners) ? ProvisionalAttributes(directory)
+                                                           : BaseAttributes({.inode = directory});
 }
 
-Attributes View::Show(const index::Node& node) const {
+Attributes View::BaseAttributes(const index::Node& node) const {
   const bool directory = index::IsDirectory(node.inode);
   const origin::Access access = node.access.value_or(origin::Access{
       dataset_->uid, dataset_->gid, directory ? dataset_->dir_mode : dataset_->file_mode});
@@ -59,14 +59,14 @@ absl::StatusOr<bool> View::IsAlwaysFresh(index::Inode directory, std::string_vie
   if (!dataset_->always_fresh) return false;
   if (directory != directory_) {
     ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree_.Get(directory));
-    if (!node) return false;  // Of a lost index.
+    if (!node) return false;  // The directory belongs to a lost index.
     ASSIGN_OR_RETURN(prefix_, tree_.PathOf({.parent = directory}));
     directory_ = directory;
   }
   return dataset_->always_fresh->Match(std::string(prefix_).append(name));
 }
 
-absl::StatusOr<bool> View::AwaitsAccess(const index::Node& directory) const {
+absl::StatusOr<bool> View::IsAccessPending(const index::Node& directory) const {
   const std::vector<NamedSource>& sources = dataset_->sources;
   if (directory.access || std::ranges::none_of(sources, HasOwners)) return false;
   ASSIGN_OR_RETURN(const index::State state, tree_.GetState());

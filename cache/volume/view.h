@@ -20,14 +20,14 @@ struct Attributes {
   std::uint64_t size = 0;
   absl::Time modified;
 
-  // The name, or its absence, must be asked for again at each use.
+  // The kernel must look the name up again on each use, even if the name does not exist.
   bool always_fresh = false;
-  // A directory whose owner and mode are not known yet. It is shown closed, which must not be
-  // cached.
+  // Set for a directory whose owner and mode are not known yet. The directory is shown with no
+  // permissions, and these attributes must not be cached.
   bool provisional = false;
 };
 
-// How a tree's nodes are shown under a dataset's options. It lives no longer than the tree.
+// Computes the attributes of a tree's nodes under a dataset's options. Must not outlive the tree.
 class View {
  public:
   View(const index::Tree& tree, std::shared_ptr<const DatasetOptions> dataset)
@@ -35,21 +35,21 @@ class View {
 
   absl::StatusOr<Attributes> Of(const index::Node& node);
 
-  // A name that the directory does not have. Its inode is 0.
+  // For a name that is not in the directory. The result's inode is 0.
   absl::StatusOr<Attributes> OfMissing(index::Inode directory, std::string_view name);
 
-  // A directory that the kernel knows from an index that was lost.
+  // For a directory that the kernel cached from an index that has since been lost.
   Attributes OfLostDirectory(index::Inode directory) const;
 
  private:
-  Attributes Show(const index::Node& node) const;
+  Attributes BaseAttributes(const index::Node& node) const;
   absl::StatusOr<bool> IsAlwaysFresh(index::Inode directory, std::string_view name);
-  absl::StatusOr<bool> AwaitsAccess(const index::Node& directory) const;
+  absl::StatusOr<bool> IsAccessPending(const index::Node& directory) const;
 
   const index::Tree& tree_;
   const std::shared_ptr<const DatasetOptions> dataset_;
 
-  // The last directory that was asked about, and its path with a slash.
+  // The directory of the last call, and its path with a trailing slash.
   index::Inode directory_ = index::kRoot;
   std::string prefix_;
 };

@@ -12,76 +12,77 @@ namespace {
 
 constexpr std::size_t kNodesPerStep = 8192;
 
-std::string OwnersOf(const DatasetOptions& dataset) {
+std::string DefaultAccessOf(const DatasetOptions& dataset) {
   return fmt::format("{} {} {:o} {:o}", dataset.uid, dataset.gid, dataset.file_mode,
                      dataset.dir_mode);
 }
 
 }  // namespace
 
-Appearance::Appearance(const DatasetOptions& dataset, index::Index& index, Kernel& kernel)
+ViewOptions::ViewOptions(const DatasetOptions& dataset, index::Index& index, Kernel& kernel)
     : index_(index), kernel_(kernel) {
   const index::State state = index_.GetState().value_or(index::State());
-  told_owners_ = state.cached_default_access;
-  // Either the kernel knows nothing, or the lister is about to have it drop everything.
+  cached_defaults_ = state.cached_default_access;
+  // Either the kernel has cached nothing, or the lister is about to invalidate everything.
   if (!kernel_.HasMounts() || !state.listed) {
-    Record(OwnersOf(dataset));
-    told_fresh_ = std::make_shared<const DatasetOptions>(dataset);
+    SaveCachedDefaults(DefaultAccessOf(dataset));
+    cached_options_ = std::make_shared<const DatasetOptions>(dataset);
   }
   Change(dataset);
 }
 
-void Appearance::Change(const DatasetOptions& dataset) {
+void ViewOptions::Change(const DatasetOptions& dataset) {
   const MutexLock lock(mutex_);
   current_ = std::make_shared<const DatasetOptions>(dataset);
-  if (std::exchange(telling_, true)) return;
-  threads_.Spawn([this](const std::stop_token& stop) { KeepTelling(stop); });
+  if (std::exchange(invalidating_, true)) return;
+  threads_.Spawn([this](const std::stop_token& stop) { RunInvalidation(stop); });
 }
 
-View Appearance::Now(const index::Tree& tree) const {
+View ViewOptions::ViewOf(const index::Tree& tree) const {
   const MutexLock lock(mutex_);
   return {tree, current_};
 }
 
-void Appearance::KeepTelling(const std::stop_token& stop) {
+void ViewOptions::RunInvalidation(const std::stop_token& stop) {
   Backoff backoff(absl::Milliseconds(500), absl::Minutes(1));
-  for (Options told;;) {
-    Options wanted;
+  for (Options applied;;) {
+    Options target;
     {
       const MutexLock lock(mutex_);
-      if (current_ == told) {
-        telling_ = false;
+      if (current_ == applied) {
+        invalidating_ = false;
         return;
       }
-      wanted = current_;
+      target = current_;
     }
-    const absl::Status status = Tell(wanted, stop);
+    const absl::Status status = Apply(target, stop);
     if (stop.stop_requested()) return;
     if (status.ok()) {
-      told = wanted;
+      applied = target;
     } else {
-      LogWarning("cannot show the volume's new options yet: {}", Message(status));
+      LogWarning("cannot apply the volume's new options to its mounts yet: {}", Message(status));
       Clock::Real().SleepFor(backoff.Next(), stop);
     }
   }
 }
 
-absl::Status Appearance::Tell(const Options& wanted, const std::stop_token& stop) {
-  const bool owners = OwnersOf(*wanted) != told_owners_;
-  if ((owners || wanted->always_fresh) && kernel_.HasMounts()) {
-    if (owners) Record("");
-    const absl::Status status = Walk(wanted, owners, stop);
-    if (!status.ok()) told_fresh_ = nullptr;
+absl::Status ViewOptions::Apply(const Options& target, const std::stop_token& stop) {
+  const bool defaults_changed = DefaultAccessOf(*target) != cached_defaults_;
+  if ((defaults_changed || target->always_fresh) && kernel_.HasMounts()) {
+    if (defaults_changed) SaveCachedDefaults("");
+    const absl::Status status = InvalidateAffected(target, defaults_changed, stop);
+    if (!status.ok()) cached_options_ = nullptr;
     RETURN_IF_ERROR(status);
   }
-  Record(OwnersOf(*wanted));
-  told_fresh_ = wanted;
+  SaveCachedDefaults(DefaultAccessOf(*target));
+  cached_options_ = target;
   return absl::OkStatus();
 }
 
-absl::Status Appearance::Walk(const Options& wanted, bool owners, const std::stop_token& stop) {
+absl::Status ViewOptions::InvalidateAffected(const Options& target, bool defaults_changed,
+                                             const std::stop_token& stop) {
   std::vector<index::StaleName> stale;
-  if (owners) stale.push_back({.directory = index::kRoot, .child = index::kRoot});
+  if (defaults_changed) stale.push_back({.directory = index::kRoot, .child = index::kRoot});
   index::Node last;
   for (bool more = true; more; stale.clear()) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
@@ -95,15 +96,15 @@ absl::Status Appearance::Walk(const Options& wanted, bool owners, const std::sto
       more = nodes.size() == kNodesPerStep;
       if (more) last = nodes.back();
 
-      View now(tree, wanted);
-      View before(tree, told_fresh_);
+      View now(tree, target);
+      View before(tree, cached_options_);
       for (const index::Node& node : nodes) {
-        if (owners && !node.access)
+        if (defaults_changed && !node.access)
           stale.push_back({.directory = node.parent, .child = node.inode});
         ASSIGN_OR_RETURN(const Attributes shown, now.Of(node));
         if (!shown.always_fresh) continue;
-        ASSIGN_OR_RETURN(const Attributes known, told_fresh_ ? before.Of(node) : Attributes());
-        if (!known.always_fresh) stale.push_back({.directory = node.parent, .name = node.name});
+        ASSIGN_OR_RETURN(const Attributes cached, cached_options_ ? before.Of(node) : Attributes());
+        if (!cached.always_fresh) stale.push_back({.directory = node.parent, .name = node.name});
       }
     }
     if (!stale.empty()) RETURN_IF_ERROR(kernel_.Invalidate(stale));
@@ -111,12 +112,12 @@ absl::Status Appearance::Walk(const Options& wanted, bool owners, const std::sto
   return absl::OkStatus();
 }
 
-void Appearance::Record(const std::string& owners) {
-  if (std::exchange(told_owners_, owners) == owners) return;
-  // A full disk must not keep an edit from this server's readers.
+void ViewOptions::SaveCachedDefaults(const std::string& defaults) {
+  if (std::exchange(cached_defaults_, defaults) == defaults) return;
+  // Ignore errors: a full disk must not stop the new options from reaching this server's readers.
   index_
       .Edit([&](index::Editor& editor) {
-        editor.state().cached_default_access = owners;
+        editor.state().cached_default_access = defaults;
         return absl::OkStatus();
       })
       .IgnoreError();

@@ -13,35 +13,38 @@
 
 namespace warmset::volume {
 
-// The options that say how files are shown: the default owner and modes, and `always-fresh`. After
-// an edit it walks the index, and has the kernel drop what it learned under the old ones. The index
-// notes when that is done, so that a server's death loses no edit. Safe to call from many threads.
-class Appearance {
+// The options that determine how files are shown: the default owner and modes, and `always-fresh`.
+// After the options change, a background thread walks the index and invalidates what the kernel
+// cached under the old ones. The index records when the walk is complete, so a server crash does
+// not lose a change. Safe to call from many threads.
+class ViewOptions {
  public:
-  Appearance(const DatasetOptions& dataset, index::Index& index, Kernel& kernel);
+  ViewOptions(const DatasetOptions& dataset, index::Index& index, Kernel& kernel);
 
   void Change(const DatasetOptions& dataset);
 
-  View Now(const index::Tree& tree) const;
+  View ViewOf(const index::Tree& tree) const;
 
  private:
   using Options = std::shared_ptr<const DatasetOptions>;
 
-  void KeepTelling(const std::stop_token& stop);
-  absl::Status Tell(const Options& wanted, const std::stop_token& stop);
-  absl::Status Walk(const Options& wanted, bool owners, const std::stop_token& stop);
-  void Record(const std::string& owners);
+  void RunInvalidation(const std::stop_token& stop);
+  absl::Status Apply(const Options& target, const std::stop_token& stop);
+  absl::Status InvalidateAffected(const Options& target, bool defaults_changed,
+                                  const std::stop_token& stop);
+  void SaveCachedDefaults(const std::string& defaults);
 
   index::Index& index_;
   Kernel& kernel_;
 
   mutable Mutex mutex_;
   Options current_ ABSL_GUARDED_BY(mutex_);
-  bool telling_ ABSL_GUARDED_BY(mutex_) = false;
+  bool invalidating_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // What the kernel goes by; empty if that is unknown or mixed. Only for the thread that tells.
-  std::string told_owners_;
-  Options told_fresh_;
+  // The options that the kernel's cache reflects. Empty or null if they are unknown or mixed. Only
+  // the invalidation thread uses these.
+  std::string cached_defaults_;
+  Options cached_options_;
 
   ThreadGroup threads_;
 };

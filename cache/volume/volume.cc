@@ -11,7 +11,7 @@
 namespace warmset::volume {
 namespace {
 
-// Any other cookie is a child's inode number, whose row has the name to go on from.
+// Any other cookie is a child's inode number, whose row has the name to resume after.
 constexpr std::uint64_t kAfterDot = 1;
 constexpr std::uint64_t kAfterDotDot = 2;
 
@@ -21,14 +21,14 @@ absl::StatusOr<index::Node> Require(const index::Tree& tree, Inode inode) {
   return *std::move(node);
 }
 
-absl::Status CheckNotClosed(const index::Tree& tree, Inode directory) {
+absl::Status CheckReadable(const index::Tree& tree, Inode directory) {
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.Get(directory));
   if (!node || !node->access || node->access->mode != origin::Access::kUnreadable)
     return absl::OkStatus();
   return Error(Code::kPermissionDenied, "warmset may not read the directory {}", Quote(node->name));
 }
 
-std::uint64_t DrawNumber() {
+std::uint64_t RandomNumber() {
   std::random_device random;
   return std::uniform_int_distribution<std::uint64_t>()(random);
 }
@@ -45,20 +45,21 @@ Volume::Volume(const DatasetOptions& dataset, bool writable, const Dependencies&
       lister_(dependencies.lister),
       prefetcher_(dependencies.prefetcher),
       writable_(writable),
-      recent_base_(DrawNumber()),
+      recent_base_(RandomNumber()),
       read_ahead_(memory_.read_ahead_bytes),
-      appearance_(dataset, index_, dependencies.kernel) {}
+      view_options_(dataset, index_, dependencies.kernel) {}
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   if (index::IsDirectory(inode)) {
-    // A directory is the same while its index is being rebuilt, and somebody may be standing in it.
+    // A directory keeps its inode while the index is rebuilt, and may be a process's working
+    // directory, so it must not fail.
     ASSIGN_OR_RETURN(const std::optional<index::Node> directory, tree.Get(inode));
-    View view = appearance_.Now(tree);
+    View view = view_options_.ViewOf(tree);
     return directory ? view.Of(*directory) : view.OfLostDirectory(inode);
   }
   ASSIGN_OR_RETURN(const index::Node file, Require(tree, inode));
-  return appearance_.Now(tree).Of(file);
+  return view_options_.ViewOf(tree).Of(file);
 }
 
 void Volume::WhenListed(Inode directory, const std::function<void(const absl::Status&)>& done) {
@@ -76,23 +77,23 @@ void Volume::WhenListed(Inode directory, const std::function<void(const absl::St
 absl::StatusOr<std::optional<Attributes>> Volume::Lookup(Inode directory, std::string_view name) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindVerified(directory, name));
-  if (node) return appearance_.Now(tree).Of(*node);
-  RETURN_IF_ERROR(CheckNotClosed(tree, directory));
+  if (node) return view_options_.ViewOf(tree).Of(*node);
+  RETURN_IF_ERROR(CheckReadable(tree, directory));
   return std::nullopt;
 }
 
 void Volume::LookupAndRevalidate(Inode directory, const std::string& name,
                                  const OnAttributes& done) {
-  const auto look = [this, directory](const std::string& child) -> absl::StatusOr<Attributes> {
+  const auto lookup = [this, directory](const std::string& child) -> absl::StatusOr<Attributes> {
     ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
     ASSIGN_OR_RETURN(const std::optional<index::Node> node, tree.FindVerified(directory, child));
-    if (!node) RETURN_IF_ERROR(CheckNotClosed(tree, directory));
-    View view = appearance_.Now(tree);
+    if (!node) RETURN_IF_ERROR(CheckReadable(tree, directory));
+    View view = view_options_.ViewOf(tree);
     return node ? view.Of(*node) : view.OfMissing(directory, child);
   };
-  const absl::StatusOr<Attributes> saved = look(name);
-  if (!saved.ok() || !saved->always_fresh) return done(saved);
-  revalidator_.Check(directory, name, [look, name, done] { done(look(name)); });
+  const absl::StatusOr<Attributes> cached = lookup(name);
+  if (!cached.ok() || !cached->always_fresh) return done(cached);
+  revalidator_.Check(directory, name, [lookup, name, done] { done(lookup(name)); });
 }
 
 absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
@@ -101,7 +102,7 @@ absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
   return std::move(node.link_target);
 }
 
-absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& take,
+absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& on_name,
                           std::string after) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   if (cookie > kAfterDotDot && after.empty()) {
@@ -109,22 +110,22 @@ absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& t
     after = std::move(last.name);
   } else if (cookie <= kAfterDotDot) {
     after.clear();
-    RETURN_IF_ERROR(CheckNotClosed(tree, directory));
-    // Of these two the kernel takes only the number and the type.
+    RETURN_IF_ERROR(CheckReadable(tree, directory));
+    // For "." and "..", the kernel uses only the inode number and the type.
     ASSIGN_OR_RETURN(const index::Node self, Require(tree, directory));
-    if (cookie < kAfterDot && !take(".", {.inode = directory, .mode = S_IFDIR}, kAfterDot)) {
+    if (cookie < kAfterDot && !on_name(".", {.inode = directory, .mode = S_IFDIR}, kAfterDot)) {
       return absl::OkStatus();
     }
     if (cookie < kAfterDotDot &&
-        !take("..", {.inode = self.parent, .mode = S_IFDIR}, kAfterDotDot)) {
+        !on_name("..", {.inode = self.parent, .mode = S_IFDIR}, kAfterDotDot)) {
       return absl::OkStatus();
     }
   }
-  View view = appearance_.Now(tree);
+  View view = view_options_.ViewOf(tree);
   absl::StatusOr<Attributes> child = Attributes();
   RETURN_IF_ERROR(tree.VisitChildren(directory, after, [&](const index::Node& node) {
     child = view.Of(node);
-    return child.ok() && take(node.name, *child, node.inode);
+    return child.ok() && on_name(node.name, *child, node.inode);
   }));
   return child.status();
 }
@@ -138,9 +139,9 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (offset >= source->object.size || size == 0) return done(Pieces());
   size = std::min<std::uint64_t>(size, source->object.size - offset);
 
-  const std::uint64_t number =
+  const std::uint64_t recent_key =
       writable_ ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
-  if (ReadFromStore(store_, memory_, {*source, number, offset, size}, done)) {
+  if (ReadFromStore(store_, memory_, {*source, recent_key, offset, size}, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
   } else {
@@ -153,7 +154,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
                        });
     if (offset == 0) prefetcher_.NoteMiss(source->object);
   }
-  if (source->object.size > store::kBlockBytes) FetchAhead(file, *source, offset, size);
+  if (source->object.size > store::kBlockBytes) StartReadAhead(file, *source, offset, size);
 }
 
 absl::StatusOr<Volume::Totals> Volume::GetTotals() {
@@ -171,8 +172,8 @@ absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
   return source;
 }
 
-void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
-                        std::size_t size) {
+void Volume::StartReadAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
+                            std::size_t size) {
   std::vector<fetch::BlockRange> runs;
   {
     const MutexLock lock(read_ahead_mutex_);
@@ -180,9 +181,9 @@ void Volume::FetchAhead(Inode file, const fetch::Source& source, std::uint64_t o
   }
   for (const fetch::BlockRange run : runs) {
     for (const fetch::BlockRange missing : fetch::MissingIn(store_, source, run)) {
-      absl::StatusOr<fetch::Source> whole = Resolve(file);
-      if (!whole.ok() || whole->id != source.id) return;  // A writer may have replaced it.
-      fetcher_.Prefetch(std::make_shared<fetch::Source>(*std::move(whole)), missing,
+      absl::StatusOr<fetch::Source> resolved = Resolve(file);
+      if (!resolved.ok() || resolved->id != source.id) return;  // A writer may have replaced it.
+      fetcher_.Prefetch(std::make_shared<fetch::Source>(*std::move(resolved)), missing,
                         fetch::Priority::kReadAhead);
     }
   }

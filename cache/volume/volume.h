@@ -25,13 +25,15 @@ using index::Inode;
 
 // What a mount sees of one dataset. Safe to call from many threads.
 //
-// No call that serves a reader waits for the origin. What needs the origin is answered through a
-// callback, later and on another thread; otherwise the callback runs before the call returns.
+// No call that serves a reader blocks on the origin. A request that needs the origin completes
+// through its callback, later and on another thread. Otherwise the callback runs before the call
+// returns.
 //
-//   origin::IsVersionGone: that inode's version is gone, and what was asked is not cached.
+//   origin::IsVersionGone: the origin no longer has the inode's version, and the requested data is
+//     not cached.
 class Volume {
  public:
-  // They must outlive every call. The constructor uses only the index, the kernel and the memory.
+  // These must outlive every call. The constructor uses only the index, the kernel and the memory.
   struct Dependencies {
     index::Index& index;
     const origin::Origin& origin;
@@ -49,55 +51,60 @@ class Volume {
     std::uint64_t bytes = 0;
   };
 
-  // A reply's bytes, in order. They last for the call.
+  // A reply's bytes, in order. They are valid only during the callback.
   using Pieces = std::span<const std::span<const char>>;
   using OnRead = std::function<void(const absl::StatusOr<Pieces>&)>;
 
   using OnAttributes = std::function<void(const absl::StatusOr<Attributes>&)>;
 
-  // Takes a name, and the cookie from which a later List goes on after it. False if it has no room.
+  // Receives a name, and the cookie with which a later List resumes after that name. Returns false
+  // if the caller's buffer is full.
   using OnName =
       std::function<bool(const std::string& name, const Attributes&, std::uint64_t cookie)>;
 
-  // If it is `writable`, an inode may stand for one version of a file after another.
+  // On a `writable` volume, one inode may refer to successive versions of a file.
   Volume(const DatasetOptions& dataset, bool writable, const Dependencies& dependencies);
 
-  // Takes up edits to how files are shown: at once here, and soon in the kernel.
-  void Reconfigure(const DatasetOptions& dataset) { appearance_.Change(dataset); }
+  // Applies changes to the options that determine how files are shown. New requests see them at
+  // once, and the kernel's cache is invalidated in the background.
+  void Reconfigure(const DatasetOptions& dataset) { view_options_.Change(dataset); }
 
-  // If the answer is provisional, there may be a better one once WhenListed has said OK.
+  // If the result is provisional, call Stat again after WhenListed has reported OK.
   absl::StatusOr<Attributes> Stat(Inode inode);
 
-  // Lookup and List may be called for a directory only once this has said OK.
+  // Lookup and List may be called for a directory only after this has reported OK.
   void WhenListed(Inode directory, const std::function<void(const absl::Status&)>& done);
 
-  // Nothing if there is no such name.
+  // Returns nullopt if the name does not exist.
   absl::StatusOr<std::optional<Attributes>> Lookup(Inode directory, std::string_view name);
 
-  // Like Lookup, but asks the origin first about a name that is always fresh. The inode is 0 if
-  // there is no such name.
+  // Like Lookup, but first revalidates an `always-fresh` name at the origin. The result's inode is
+  // 0 if the name does not exist.
   void LookupAndRevalidate(Inode directory, const std::string& name, const OnAttributes& done);
 
   absl::StatusOr<std::string> ReadLink(Inode link);
 
-  // From "." on if `cookie` is 0. Cookies hold across refreshes and restarts, but not across a
-  // rename; a caller who knows the name that came with the cookie passes it as `after`.
-  absl::Status List(Inode directory, std::uint64_t cookie, const OnName& take,
+  // Lists a directory from `cookie`, or from "." if `cookie` is 0. Cookies stay valid across
+  // refreshes and restarts, but not across a rename. A caller that knows the name that came with
+  // the cookie passes it as `after`.
+  absl::Status List(Inode directory, std::uint64_t cookie, const OnName& on_name,
                     std::string after = "");
 
-  // Gives all `size` bytes, at most store::kBlockBytes, or all up to the file's end, or an error.
+  // Delivers all `size` bytes, or all bytes up to the end of the file, or an error. `size` must not
+  // exceed store::kBlockBytes.
   void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
 
-  // Of the current listing, for statfs.
+  // The totals of the current listing, for statfs.
   absl::StatusOr<Totals> GetTotals();
 
-  // Of the reads that it has served.
+  // Statistics of the reads served so far.
   std::uint64_t hit_bytes() const { return hit_bytes_; }
   const ReadMeter& meter() const { return meter_; }
 
  private:
   absl::StatusOr<fetch::Source> Resolve(Inode file);
-  void FetchAhead(Inode file, const fetch::Source& source, std::uint64_t offset, std::size_t size);
+  void StartReadAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
+                      std::size_t size);
 
   index::Index& index_;
   const origin::Origin& origin_;
@@ -108,16 +115,18 @@ class Volume {
   index::Lister& lister_;
   DirectoryPrefetcher& prefetcher_;
   const bool writable_;
-  const std::uint64_t recent_base_;  // Random, since other volumes have the same inodes.
+  // Added to an inode to form its key in the node's RecentFiles. Random, because other volumes use
+  // the same inode numbers.
+  const std::uint64_t recent_base_;
 
   std::atomic<std::uint64_t> hit_bytes_ = 0;
   ReadMeter meter_;
-  std::atomic<bool> listed_ = false;  // It has been seen to have a whole listing.
+  std::atomic<bool> listed_ = false;  // Set once the index is known to have a full listing.
 
   Mutex read_ahead_mutex_;
   fetch::ReadAhead read_ahead_ ABSL_GUARDED_BY(read_ahead_mutex_);
 
-  Appearance appearance_;
+  ViewOptions view_options_;
 };
 
 }  // namespace warmset::volume

@@ -26,7 +26,7 @@ absl::StatusOr<std::string> Read(Volume& volume, Inode file, std::uint64_t offse
   return result->get_future().get();
 }
 
-// 0 if there is no such path.
+// Returns 0 if the path does not exist.
 Inode Find(Volume& volume, std::string_view path) {
   Inode inode = index::kRoot;
   for (const std::string_view name : Split(path, "/")) {
@@ -35,7 +35,7 @@ Inode Find(Volume& volume, std::string_view path) {
   return inode;
 }
 
-// The size of every file, by listing a few names at a time as the kernel does.
+// Collects the size of every file, listing a few names at a time as the kernel does.
 void Walk(Volume& volume, Inode directory, const std::string& path,
           std::map<std::string, std::size_t>& sizes) {
   for (std::uint64_t cookie = 0;;) {
@@ -55,10 +55,11 @@ void Walk(Volume& volume, Inode directory, const std::string& path,
   }
 }
 
-void Refresh(Components& parts) { Ok(parts.lister.Refresh(absl::Minutes(1), {})); }
+void Refresh(Components& components) { Ok(components.lister.Refresh(absl::Minutes(1), {})); }
 
-void DropRetired(Components& parts) {
-  Ok(DropRetiredFiles(*parts.index, *parts.origin, *parts.kernel, parts.services.store,
+void DropRetired(Components& components) {
+  Ok(DropRetiredFiles(*components.index, *components.origin, *components.kernel,
+                      components.services.store,
                       /*erase=*/true));
 }
 
@@ -78,11 +79,11 @@ class Model : public TestNode {
     if (choice < 34) return RefreshAndCompare();
     if (choice < 36) return Restart();
     if (choice < 37) return store->Evict("volume");
-    if (choice < 39) return DropRetired(*parts_);
+    if (choice < 39) return DropRetired(*components_);
     ReadAnyVersion();
   }
 
-  int reads_that_worked = 0;
+  int successful_reads = 0;
 
  private:
   using Bytes = std::shared_ptr<const std::string>;
@@ -114,35 +115,35 @@ class Model : public TestNode {
   }
 
   void Restart() {
-    parts_.reset();
+    components_.reset();
     OpenStore(/*capacity_bytes=*/8 << 20);
-    parts_ = OpenVolume();
+    components_ = OpenVolume();
   }
 
   void RefreshAndCompare() {
-    Refresh(*parts_);
+    Refresh(*components_);
     std::map<std::string, std::size_t> expected;
     for (const auto& [path, bytes] : at_origin_) {
       const auto below = at_origin_.lower_bound(path + "/");
       if (below != at_origin_.end() && below->first.starts_with(path + "/")) continue;
       expected[path] = bytes->size();
-      opened_.push_back({Find(parts_->volume, path), path, bytes});
+      opened_.push_back({Find(components_->volume, path), path, bytes});
     }
     std::map<std::string, std::size_t> walked;
-    Walk(parts_->volume, index::kRoot, "", walked);
+    Walk(components_->volume, index::kRoot, "", walked);
     REQUIRE(walked == expected);
   }
 
-  // An old inode gives its own version's bytes, or says that they are gone.
+  // An old inode must return the bytes of its own version, or report that the version is gone.
   void ReadAnyVersion() {
     const Opened& file = opened_[opened_.size() - 1 - Below(std::min(opened_.size(), 40UL))];
     const std::size_t offset = Below(file.bytes->size() + 1);
     const std::size_t size = Below(2) == 0 ? kBlock : Below(10'000);
     CAPTURE(file.path, offset, size);
-    const absl::StatusOr<std::string> got = Read(parts_->volume, file.inode, offset, size);
+    const absl::StatusOr<std::string> got = Read(components_->volume, file.inode, offset, size);
     if (got.ok()) {
       REQUIRE((*got == file.bytes->substr(offset, size)));
-      ++reads_that_worked;
+      ++successful_reads;
     } else {
       REQUIRE((absl::IsFailedPrecondition(got.status()) || absl::IsNotFound(got.status())));
       REQUIRE((!at_origin_.contains(file.path) || at_origin_[file.path] != file.bytes));
@@ -152,7 +153,7 @@ class Model : public TestNode {
   std::mt19937_64 random_;
   std::map<std::string, Bytes> at_origin_;
   std::vector<Opened> opened_;
-  std::shared_ptr<Components> parts_;
+  std::shared_ptr<Components> components_;
 };
 
 TEST_CASE("Random trees and reads match the origin") {
@@ -160,27 +161,27 @@ TEST_CASE("Random trees and reads match the origin") {
   CAPTURE(seed);
   Model model(seed);
   for (int step = 0; step < 600; ++step) model.Step();
-  CHECK(model.reads_that_worked > 200);
+  CHECK(model.successful_reads > 200);
 }
 
 TEST_CASE_METHOD(TestNode, "A replaced file keeps its cached bytes until the kernel forgets it") {
   const std::string old = RandomBytes(2 * kBlock, 1);
   origin->Put("file", old);
-  const auto parts = OpenVolume();
-  const Inode opened = Find(parts->volume, "file");
-  Ok(Read(parts->volume, opened, 0, 10));
+  const auto components = OpenVolume();
+  const Inode opened = Find(components->volume, "file");
+  Ok(Read(components->volume, opened, 0, 10));
   origin->Put("file", RandomBytes(2 * kBlock, 2));
-  Refresh(*parts);
+  Refresh(*components);
 
   kernel->files_open = true;
-  DropRetired(*parts);
+  DropRetired(*components);
   store->Flush();
-  CHECK(Ok(Read(parts->volume, opened, 5, 10)) == old.substr(5, 10));
-  CHECK(absl::IsFailedPrecondition(Read(parts->volume, opened, kBlock - 5, 10).status()));
+  CHECK(Ok(Read(components->volume, opened, 5, 10)) == old.substr(5, 10));
+  CHECK(absl::IsFailedPrecondition(Read(components->volume, opened, kBlock - 5, 10).status()));
 
   kernel->files_open = false;
-  DropRetired(*parts);
-  CHECK(test::Eventually([&] { return !Read(parts->volume, opened, 5, 10).ok(); }));
+  DropRetired(*components);
+  CHECK(test::Eventually([&] { return !Read(components->volume, opened, 5, 10).ok(); }));
 }
 
 TEST_CASE_METHOD(TestNode, "A volume's totals are those of its listing") {
@@ -191,7 +192,7 @@ TEST_CASE_METHOD(TestNode, "A volume's totals are those of its listing") {
   CHECK(totals.bytes == 5);
 }
 
-// Returns how long it was from the start of opening to the first read's end.
+// Returns the time from the start of the restart to the end of the first read.
 absl::Duration RestartWith(int files) {
   TestNode node;
   const auto name = [](int file) { return fmt::format("{}/{}", file / 1000, file); };
@@ -203,8 +204,8 @@ absl::Duration RestartWith(int files) {
 
   const absl::Time began = Clock::Real().Now();
   node.OpenStore(/*capacity_bytes=*/std::uint64_t{4} << 30);
-  const auto parts = node.OpenVolume();
-  CHECK(Ok(Read(parts->volume, Find(parts->volume, name(files - 1)))) == name(files - 1));
+  const auto components = node.OpenVolume();
+  CHECK(Ok(Read(components->volume, Find(components->volume, name(files - 1)))) == name(files - 1));
   const absl::Duration took = Clock::Real().Now() - began;
   CHECK(node.origin->reads() + node.origin->list_pages() == requests);
   return took;

@@ -8,13 +8,13 @@ namespace warmset::peer {
 
 using test::Ok;
 
-TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout)
-    : pass{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
-      network(timeout),
+TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Timeouts& timeouts)
+    : token{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
+      network(timeouts),
       client(std::make_shared<PeerClient>(network, cluster.origin)),
       cluster_(cluster) {
-  parts.OpenStore();
-  parts.store->SetOwner({.name = "volume", .in_use = true});
+  local.OpenStore();
+  local.store->SetOwner({.name = "volume", .in_use = true});
   network.SetIdentity(cluster.IdentityOf(name));
   Fd listener = Ok(ListenTcp("127.0.0.1:0"));
   member.set_node(name);
@@ -27,7 +27,7 @@ TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Tim
   const auto find = [this](const std::string& id) {
     return id == "volume" ? Find() : std::nullopt;
   };
-  server.emplace(std::move(listener), network, *parts.store, parts.memory.serving_peers,
+  server.emplace(std::move(listener), network, *local.store, local.memory.serving_peers,
                  Server::Lookups{roots_of, find});
 }
 
@@ -40,9 +40,9 @@ volume::Components& TestCluster::Node::Open(bool accept_saved_listing) {
       .accept_saved_listing = accept_saved_listing};
   const MutexLock lock(mutex_);
   opened_ = std::make_shared<volume::Components>(
-      options, cluster_.origin, parts.kernel,
-      Ok(index::Index::Open(parts.directory / "index", false)),
-      volume::Services{*parts.store, parts.memory, Clock::Real()});
+      options, cluster_.origin, local.kernel,
+      Ok(index::Index::Open(local.directory / "index", false)),
+      volume::Services{*local.store, local.memory, Clock::Real()});
   return *opened_;
 }
 
@@ -89,16 +89,16 @@ absl::StatusOr<std::string> TestCluster::Node::Read(const std::string& path) {
   return bytes;
 }
 
-TestCluster::Node& TestCluster::Add(const Timeouts& timeout) {
-  return nodes.emplace_back(*this, fmt::format("node{}", nodes.size()), timeout);
+TestCluster::Node& TestCluster::Add(const Timeouts& timeouts) {
+  return nodes.emplace_back(*this, fmt::format("node{}", nodes.size()), timeouts);
 }
 
 void TestCluster::PublishPeerGroup() {
   for (Node& node : nodes) {
-    node::PeerGroup& circle = *node.spec.mutable_circle();
-    circle.clear_members();
-    for (const Node& other : nodes) *circle.add_members() = other.member;
-    circle.set_pass(Ok(IssuePeerToken(authority, node.pass)));
+    node::PeerGroup& peer_group = *node.spec.mutable_circle();
+    peer_group.clear_members();
+    for (const Node& other : nodes) *peer_group.add_members() = other.member;
+    peer_group.set_pass(Ok(IssuePeerToken(authority, node.token)));
     node.client->SetPeerGroup(node.spec.circle());
   }
 }

@@ -15,27 +15,27 @@
 namespace warmset::peer {
 
 // Nodes with real disks that talk over TLS on loopback, and share one volume on one origin. The
-// test plays the controller: it edits their specs, and has them convene.
+// test acts as the controller: it edits the nodes' specs, and calls PublishPeerGroup.
 class TestCluster {
  public:
-  // Long enough that a busy machine is not taken for a dead node.
+  // Long enough that a busy machine is not mistaken for a dead node.
   static constexpr Timeouts kLong{absl::Minutes(1), absl::Minutes(1), absl::Minutes(1)};
 
   class Node {
    public:
-    Node(TestCluster& cluster, const std::string& name, const Timeouts& timeout);
+    Node(TestCluster& cluster, const std::string& name, const Timeouts& timeouts);
 
     volume::Components& Open(bool accept_saved_listing = true);
     void Close();
     volume::Components& opened();
 
-    // One whole file. Safe to call from many threads.
+    // Reads a whole file. Safe to call from many threads.
     absl::StatusOr<std::string> Read(const std::string& path);
 
-    node::Member member;  // How the others see it.
+    node::Member member;  // This node's entry in the peer group.
     node::VolumeSpec spec;
-    PeerToken pass;
-    volume::TestNode parts;
+    PeerToken token;
+    volume::TestNode local;
     Network network;
     std::shared_ptr<PeerClient> client;
 
@@ -50,15 +50,15 @@ class TestCluster {
     std::optional<Server> server;
   };
 
-  Node& Add(const Timeouts& timeout = kLong);
-  // Tells every node of all, in the order in which they were added.
+  Node& Add(const Timeouts& timeouts = kLong);
+  // Sends every node the peer group, with the members in the order in which they were added.
   void PublishPeerGroup();
 
   node::Identity IdentityOf(const std::string& name) const;
 
   const std::shared_ptr<volume::OwnedOrigin> origin = std::make_shared<volume::OwnedOrigin>();
   CertificateAuthority authority = test::Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
-  std::string root = origin->Locate("");  // Of the dataset, as servers have it.
+  std::string root = origin->Locate("");  // The dataset's location, as the servers see it.
   std::deque<Node> nodes;
 };
 

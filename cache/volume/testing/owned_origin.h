@@ -10,7 +10,7 @@
 namespace warmset::volume {
 
 // A MemoryOrigin with owners and links, like a shared file system. A directory is an empty object
-// whose key ends in a slash, and the root's is "/".
+// whose key ends in a slash. The root's key is "/".
 class OwnedOrigin : public origin::MemoryOrigin {
  public:
   void SetAccess(const std::string& key, origin::Access access) {

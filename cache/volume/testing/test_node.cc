@@ -2,17 +2,18 @@
 
 namespace warmset::volume {
 
-Inventory FilesOf(Components& parts, const Globs& selection) {
-  return InventoryOf(*parts.index, *parts.origin, selection);
+Inventory FilesOf(Components& components, const Globs& selection) {
+  return InventoryOf(*components.index, *components.origin, selection);
 }
 
-CacheCounts CountsOf(Components& parts, const Globs& selection, const Slots& slots) {
-  return test::Ok(CountCached(parts.services.store, FilesOf(parts, selection), {}, slots));
+CacheCounts CountsOf(Components& components, const Globs& selection, const Slots& slots) {
+  return test::Ok(
+      CountCached(components.services.store, FilesOf(components, selection), {}, slots));
 }
 
-absl::Status PrewarmAll(Components& parts, const Globs& selection) {
-  RETURN_IF_ERROR(parts.lister.AwaitListing(absl::Minutes(1), {}));
-  return Prewarm(parts.services.store, parts.fetcher, FilesOf(parts, selection),
+absl::Status PrewarmAll(Components& components, const Globs& selection) {
+  RETURN_IF_ERROR(components.lister.AwaitListing(absl::Minutes(1), {}));
+  return Prewarm(components.services.store, components.fetcher, FilesOf(components, selection),
                  [](const CacheCounts&) {}, {});
 }
 
@@ -27,11 +28,11 @@ std::shared_ptr<Components> TestNode::OpenVolume(const std::string& id) {
   store->SetOwner({.name = id, .in_use = true});
   const Components::Options options{
       .id = id, .dataset = test::Ok(ParseDatasetOptions({{"source", "s3://bucket"}}))};
-  auto parts = std::make_shared<Components>(options, origin, kernel,
-                                            test::Ok(index::Index::Open(directory / id, false)),
-                                            Services{*store, memory, Clock::Real()});
-  test::Ok(parts->lister.AwaitListing(absl::Minutes(1), {}));
-  return parts;
+  auto components = std::make_shared<Components>(
+      options, origin, kernel, test::Ok(index::Index::Open(directory / id, false)),
+      Services{*store, memory, Clock::Real()});
+  test::Ok(components->lister.AwaitListing(absl::Minutes(1), {}));
+  return components;
 }
 
 }  // namespace warmset::volume

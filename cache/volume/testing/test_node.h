@@ -14,19 +14,19 @@ namespace warmset::volume {
 
 inline constexpr std::size_t kBlock = store::kBlockBytes;
 
-// For a mount or a writer. It keeps `parts` alive.
-inline std::shared_ptr<Volume> VolumeOf(const std::shared_ptr<Components>& parts) {
-  return {parts, &parts->volume};
+// For a mount or a writer. The result keeps `components` alive.
+inline std::shared_ptr<Volume> VolumeOf(const std::shared_ptr<Components>& components) {
+  return {components, &components->volume};
 }
 
-Inventory FilesOf(Components& parts, const Globs& selection = Globs::All());
-CacheCounts CountsOf(Components& parts, const Globs& selection = Globs::All(),
+Inventory FilesOf(Components& components, const Globs& selection = Globs::All());
+CacheCounts CountsOf(Components& components, const Globs& selection = Globs::All(),
                      const Slots& slots = AllSlots());
 
 // Waits for a listing first.
-absl::Status PrewarmAll(Components& parts, const Globs& selection = Globs::All());
+absl::Status PrewarmAll(Components& components, const Globs& selection = Globs::All());
 
-// A kernel that caches no names, and has every file open or none.
+// A kernel that caches no names, and has either all files open or none.
 class FakeKernel : public Kernel {
  public:
   bool HasMounts() const override { return true; }
@@ -42,7 +42,7 @@ class TestNode {
   // Volumes must be closed first.
   void OpenStore(std::uint64_t capacity_bytes = 256 << 20);
 
-  // Returns once it has a listing.
+  // Returns once the volume has a listing.
   std::shared_ptr<Components> OpenVolume(const std::string& id = "volume");
 
   test::TempDir directory;
