@@ -24,7 +24,7 @@ void AddReplay(CLI::App& command, bool& own_replay) {
   command
       .add_option_function<std::string>(
           "--replay", [&own_replay](const std::string& how) { own_replay = how == "own"; },
-          "Who repeats the requests of a server that died: the kernel if it can, or warmset")
+          "Who replays requests after a server crash: the kernel if it can, or warmset")
       ->check(CLI::IsMember({"auto", "own"}));
 }
 
@@ -33,7 +33,7 @@ constexpr char kMountExamples[] = R"(Examples:
   warmset mount hdfs://namenode/data /mnt/data --set refresh=1h --set uid=1000
   warmset mount s3://runs/today/ /mnt/run --writable --env-file keys.env
 
-A bucket's keys and endpoint come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+A bucket's credentials and endpoint come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
 AWS_ENDPOINT_URL. To mount at boot, use warmset@.service, or the type `warmset` in /etc/fstab.)";
 
 constexpr char kPrewarmExamples[] = R"(Examples:
@@ -60,19 +60,20 @@ void AddMount(CLI::App& app, Action& action) {
       .add_option("--cache-dir", flags->cache_directory,
                   "Where to cache; default: a directory in ~/.cache/warmset/mounts")
       ->type_name("DIR");
-  command.add_option("--cache-size", flags->cache_size, "The most to cache; default: 10Gi")
+  command.add_option("--cache-size", flags->cache_size, "Maximum cache size; default: 10Gi")
       ->type_name("SIZE");
   command.add_option("--config", flags->config_file, "A YAML file of tiers and origins")
       ->type_name("FILE");
-  command.add_option("--env-file", flags->env_file, "Lines of NAME=value, such as the keys")
+  command.add_option("--env-file", flags->env_file, "Lines of NAME=value, such as credentials")
       ->type_name("FILE")
       ->envname("WARMSET_ENV_FILE");
-  command.add_option("--set", flags->settings, "An option, named as a claim's annotations are")
+  command
+      .add_option("--set", flags->settings, "An option, with the same name as the claim annotation")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-  command.add_flag("--writable", flags->writable, "Let files be written, through to the source");
+  command.add_flag("--writable", flags->writable, "Allow writes, which go through to the source");
   command.add_flag("--allow-other", flags->allow_other,
-                   "Let other users in, by the files' modes; root's mounts always do");
+                   "Allow other users access, subject to file modes; always on for root");
   AddReplay(command, flags->own_replay);
   command.footer(kMountExamples);
 }
@@ -94,12 +95,12 @@ void AddClients(CLI::App& app, Action& action) {
   };
   add("prewarm", "Load files into the cache; succeeds only when all of them are on disk",
       kPrewarmExamples, [flags] { return RunPrewarm(flags->directory, flags->globs); })
-      .add_option("GLOB", flags->globs, "By gitignore's rules; default: everything");
+      .add_option("GLOB", flags->globs, "Files to load, in gitignore syntax; default: everything");
   add("refresh", "Look for changes at the origin; returns when readers see them", kRefreshExamples,
       [flags] { return RunRefresh(flags->directory); });
   add("status", "Show what is listed, cached and still to be uploaded", kStatusExamples, [flags] {
     return RunStatus(flags->directory, flags->json);
-  }).add_flag("--json", flags->json, "For scripts");
+  }).add_flag("--json", flags->json, "Print JSON, for scripts");
 }
 
 void AddSidecar(CLI::App& app, Action& action) {
@@ -133,17 +134,21 @@ void AddSidecar(CLI::App& app, Action& action) {
   command.option_defaults()->always_capture_default();
   command.add_option("--config", flags->config_file, "A YAML file of tiers and origins")
       ->required();
-  command.add_option("--run-dir", flags->run_directory, "Shared with the node plugin");
-  command.add_option("--state-dir", flags->state_directory, "For the indexes");
-  command.add_option("--grace", flags->grace, "How long to wait for a successor when stopped");
-  command.add_option("--pod-ip", flags->pod_ip, "Where to serve other nodes; default: nowhere");
-  command.add_option("--peer-port", flags->peer_port, "The port for that");
+  command.add_option("--run-dir", flags->run_directory,
+                     "The directory shared with the node plugin");
+  command.add_option("--state-dir", flags->state_directory, "The directory for the indexes");
+  command.add_option("--grace", flags->grace,
+                     "After SIGTERM, the longest wait for a new sidecar to take over");
+  command.add_option("--pod-ip", flags->pod_ip,
+                     "The IP address on which to serve other nodes; default: none");
+  command.add_option("--peer-port", flags->peer_port, "The port on which to serve other nodes");
   command.add_option("--metrics-address", flags->metrics_address,
                      "IP:PORT for /metrics; default: none");
   AddReplay(command, flags->own_replay);
 
-  AddCommand(app, kInternal, "sidecar-ready", "The sidecar's probe", action, sidecar::CheckReady);
-  AddCommand(app, kInternal, "serve", "The child of mount and of sidecar", action,
+  AddCommand(app, kInternal, "sidecar-ready", "The sidecar's readiness probe", action,
+             sidecar::CheckReady);
+  AddCommand(app, kInternal, "serve", "The server process that mount and sidecar start", action,
              [] { return sidecar::RunServer(Fd(kInheritedFd)); });
 }
 

@@ -22,7 +22,7 @@ CLI::App& AddCommand(CLI::App& app, const char* group, const char* name, const c
                      Action& chosen, Action action);
 
 // Each adds its subcommands to `app`. The one that the user chose sets `action`.
-void AddCacheCommands(CLI::App& app, Action& action);   // mount and its companions; sidecar
+void AddCacheCommands(CLI::App& app, Action& action);   // mount, its clients, and sidecar
 void AddDriverCommands(CLI::App& app, Action& action);  // controller, node
 
 }  // namespace warmset::cli

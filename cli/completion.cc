@@ -40,7 +40,8 @@ std::vector<const CLI::App*> VisibleCommands(const CLI::App& app) {
 
 bool TakesValue(const CLI::Option& option) { return option.get_items_expected_max() > 0; }
 
-// By space. CLI11 tells of them only in the type's name, as in "TEXT:{auto,own}".
+// Returns the choices, separated by spaces. CLI11 exposes them only in the type name, as in
+// "TEXT:{auto,own}".
 std::string ChoicesOf(const CLI::Option& option) {
   const std::string type = option.get_type_name();
   const std::size_t open = type.find('{');
@@ -65,7 +66,7 @@ std::string BashValue(const CLI::Option& option) {
   return choices.empty() ? "" : fmt::format(" words='{}'", choices);
 }
 
-// One case after each flag that takes a value, and one for anywhere else.
+// One case for the word after each flag that takes a value, and one for any other position.
 std::string BashCases(const CLI::App& command) {
   std::string cases;
   std::string operands;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Completion scripts, made from the definitions of the flags so that they cannot drift. A value
-// is completed by its choices, or by its type's name if that is FILE or DIR.
+// Completion scripts, generated from the flag definitions so that the two always agree. A value is
+// completed from its choices, or as a path if its type name is FILE or DIR.
 
 #include <string>
 

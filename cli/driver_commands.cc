@@ -25,12 +25,12 @@ void AddOptional(CLI::App& command, const std::string& flag, std::string& value,
 }
 
 void AddDuration(CLI::App& command, const std::string& flag, absl::Duration& value,
-                 absl::Duration least, const std::string& help) {
-  const auto set = [flag, least, &value](const std::string& text) {
+                 absl::Duration minimum, const std::string& help) {
+  const auto set = [flag, minimum, &value](const std::string& text) {
     const absl::StatusOr<absl::Duration> parsed = ParseDuration(text);
     if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(Message(parsed.status())));
-    if (*parsed < least) {
-      throw CLI::ValidationError(flag, "must be at least " + absl::FormatDuration(least));
+    if (*parsed < minimum) {
+      throw CLI::ValidationError(flag, "must be at least " + absl::FormatDuration(minimum));
     }
     value = *parsed;
   };
@@ -79,9 +79,9 @@ void AddController(CLI::App& app, Action& action) {
   AddDuration(command, "--certificate-lifetime", options->certificate_lifetime, absl::Seconds(10),
               "How long a certificate is good for");
   AddDuration(command, "--lease-duration", options->lease_duration, absl::Seconds(3),
-              "How long a silent leader keeps the lease");
+              "How long a leader keeps the lease without renewing it");
   AddDuration(command, "--node-grace", options->node_grace, absl::Seconds(1),
-              "How long a node may be silent before its prewarmed copies are made elsewhere");
+              "How long a node may be unreachable before its copies are prewarmed elsewhere");
   AddDuration(command, "--secret-interval", options->secret_interval, absl::Seconds(1),
               "How often Secrets that are in use are read again");
 }
@@ -116,14 +116,14 @@ void AddHooks(CLI::App& app, Action& action) {
   check.add_option("FILE", *config_path, "The configuration file")->type_name("FILE")->required();
   check.footer("Examples:\n  warmset check-config /etc/warmset/config.yaml");
 
-  const auto limit = std::make_shared<absl::Duration>(absl::Minutes(2));
+  const auto timeout = std::make_shared<absl::Duration>(absl::Minutes(2));
   CLI::App& wait =
       AddCommand(app, kInKubernetes, "check-uninstall",
-                 "Fail while any of warmset's volumes exists", action, [limit]() -> absl::Status {
+                 "Fail while any of warmset's volumes exists", action, [timeout]() -> absl::Status {
                    ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
-                   return csi::WaitForNoVolumes(*api, Clock::Real(), *limit);
+                   return csi::WaitForNoVolumes(*api, Clock::Real(), *timeout);
                  });
-  AddDuration(wait, "--wait", *limit, absl::ZeroDuration(),
+  AddDuration(wait, "--wait", *timeout, absl::ZeroDuration(),
               "The longest wait for volumes that are being deleted");
 
   AddCommand(app, kInKubernetes, "clean-up",

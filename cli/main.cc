@@ -39,7 +39,8 @@ int Main(int argc, char** argv) {
   CLI::App app("Serves a dataset in S3, HDFS or a shared file system from the local disk.",
                "warmset");
   app.set_version_flag("--version", "warmset " WARMSET_VERSION);
-  app.require_subcommand(0, 1);  // With a least of 1, a misspelt one would go unnamed.
+  // With a minimum of 1, CLI11's error would not name a misspelt subcommand.
+  app.require_subcommand(0, 1);
 
   Action action;
   AddCacheCommands(app, action);
@@ -62,7 +63,7 @@ int Main(int argc, char** argv) {
 }  // namespace warmset::cli
 
 int main(int argc, char** argv) try {
-  prctl(PR_SET_DUMPABLE, 0);      // A core dump would put keys on a disk.
+  prctl(PR_SET_DUMPABLE, 0);      // A core dump would write credentials to disk.
   prctl(PR_SET_NAME, "warmset");  // The server is started as /proc/self/exe.
 
   if (std::string_view(program_invocation_short_name) == warmset::cli::kMountHelper) {

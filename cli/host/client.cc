@@ -28,14 +28,13 @@ absl::StatusOr<Server> FindServer(const std::string& directory, bool exact_repor
   ASSIGN_OR_RETURN(const auto mount, fuse::FindMount(error ? directory : real.native()));
   if (!mount) return Error(Code::kNotFound, "{} is not a warmset mount point", directory);
 
-  Server server{
-      .call = {.address = HostControlAddress(mount->path),
-               // The supervisor listens through restarts, so nobody there means it is gone.
-               .timeout = absl::Milliseconds(200),
-               .server_user = mount->owner}};
+  Server server{.call = {.address = HostControlAddress(mount->path),
+                         // The supervisor listens across restarts, so a short wait is enough.
+                         .timeout = absl::Milliseconds(200),
+                         .server_user = mount->owner}};
   node::ControlRequest request;
   request.mutable_report()->set_exact(exact_report);
-  // A new server answers a moment before it has taken the mount over.
+  // A new server replies to requests shortly before it has taken over the mount.
   const absl::Time deadline = Clock::Real().Now() + absl::Seconds(10);
   while (Clock::Real().Now() < deadline) {
     const absl::StatusOr<node::ControlReply> reply = fuse::CallServer(server.call, request);

@@ -18,11 +18,12 @@
 namespace warmset::cli {
 namespace {
 
-// A line in the daemon's log. No other is like it, since they are all Printable.
+// The daemon writes this line to its log when it is ready. No log message can equal it, since
+// messages are Printable.
 constexpr std::string_view kReadyLine = "\x06";
 
-// Keeps the standard stream `kept`, and nothing else of the caller's. Whoever reads the output of
-// mount(8) would otherwise wait for as long as the mount lasts.
+// Closes every inherited descriptor except the standard stream `kept`. Otherwise a process that
+// reads the output of mount(8) would block for as long as the mount lasts.
 void Detach(int kept) {
   setsid();
   const int null = open("/dev/null", O_RDWR);
@@ -50,7 +51,8 @@ void ToSyslog(const std::string& line) {
   syslog(LOG_DAEMON | (info ? LOG_INFO : LOG_WARNING), "%s", line.c_str());
 }
 
-// The log is a pipe because the daemon's children write to it too. It ends with the last of them.
+// Copies the daemon's log to syslog. The log is a pipe because the daemon's children write to it
+// too. The relay exits when the last writer does.
 [[noreturn]] void RunLogRelay() {
   Detach(STDIN_FILENO);
   for (std::string line; std::getline(std::cin, line);) ToSyslog(line);
@@ -88,20 +90,21 @@ absl::StatusOr<bool> StartDaemon(const Service& service) {
   log = Fd();
 
   openlog("warmset", LOG_PID, LOG_DAEMON);
-  std::string said;
+  std::string output;
   for (std::string line; std::getline(std::cin, line);) {
     if (line == kReadyLine) {
       closelog();
-      if (fork() == 0) RunLogRelay();  // Without one it still serves, and its log is lost.
+      // If this fork fails, the daemon still serves, but its log is lost.
+      if (fork() == 0) RunLogRelay();
       return true;
     }
     ToSyslog(line);
-    said += line + '\n';
+    output += line + '\n';
   }
-  std::cerr << said;
-  ASSIGN_OR_RETURN(const ChildExit ending, WaitForExit(daemon));
-  if (ending.signal == 0) return false;  // It exited, and so has said why.
-  return absl::UnknownError(ending.ToString());
+  std::cerr << output;
+  ASSIGN_OR_RETURN(const ChildExit child_exit, WaitForExit(daemon));
+  if (child_exit.signal == 0) return false;  // The daemon has printed its own error.
+  return absl::UnknownError(child_exit.ToString());
 }
 
 }  // namespace warmset::cli

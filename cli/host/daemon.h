@@ -1,6 +1,6 @@
 #pragma once
 
-// The two ways in which a mount that runs unattended says that it is up.
+// The two ways in which an unattended mount reports that it is ready.
 
 #include <functional>
 
@@ -8,15 +8,16 @@
 
 namespace warmset::cli {
 
-// Tells systemd that this service is ready, if it is one; see sd_notify(3).
+// Notifies systemd of readiness, if this process is a systemd service; see sd_notify(3).
 absl::Status NotifyReady();
 
-// Calls `ready` once, on the thread that it was called on, unless it fails first.
+// A Service must call `ready` once, on the calling thread, unless it fails first.
 using Service = std::function<absl::Status(const std::function<absl::Status()>& ready)>;
 
-// Runs `service` in a process of its own, with its standard error going to syslog, and returns
-// true once it is ready. If it ends instead, all that it said is printed. If the caller dies
-// meanwhile, it gets SIGTERM. Call this before any thread is started; it takes standard input.
+// Runs `service` in a child process, whose standard error goes to syslog. Returns true once the
+// service is ready. If the child exits first, prints the child's output and returns false. If the
+// caller dies before then, the child gets SIGTERM. Call this before starting any thread. It
+// replaces the caller's standard input.
 absl::StatusOr<bool> StartDaemon(const Service& service);
 
 }  // namespace warmset::cli

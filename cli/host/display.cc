@@ -19,7 +19,7 @@ std::string Listing(const node::VolumeReport& volume) {
          (volume.listing() ? "; another is under way" : "");
 }
 
-// As on a claim.
+// The same state names as in a claim's status.
 std::string_view StateOf(const node::VolumeReport& volume) {
   if (!volume.has_warm()) return "Cold";
   switch (volume.warm().state()) {
@@ -42,7 +42,7 @@ std::string FormatThroughput(double bytes_per_second, std::uint64_t bytes_left) 
                      absl::FormatDuration(absl::Ceil(left, absl::Seconds(1))));
 }
 
-std::string Warmth(const node::VolumeReport& volume) {
+std::string PrewarmSummary(const node::VolumeReport& volume) {
   const node::WarmReport& warm = volume.warm();
   std::string text(StateOf(volume));
   if (warm.files() > 0) {
@@ -72,7 +72,7 @@ std::string StatusAsText(const node::NodeReport& report) {
         fmt::format("{} ({}%), {} whole files", FormatBytes(volume.cached_bytes()),
                     Percent(volume.cached_bytes(), volume.bytes()), volume.cached_files()));
   }
-  if (volume.has_warm()) row("Prewarm", Warmth(volume));
+  if (volume.has_warm()) row("Prewarm", PrewarmSummary(volume));
   if (!volume.warm().cause().empty()) row("", volume.warm().cause());
   row("Hits", FormatBytes(volume.served_from_cache_bytes()));
   row("Fetched",
@@ -87,7 +87,7 @@ std::string StatusAsText(const node::NodeReport& report) {
   for (const node::DiskReport& disk : report.disks()) {
     row("Disk", fmt::format("{}: {} of {}", disk.path(), FormatBytes(disk.used_bytes()),
                             FormatBytes(disk.capacity_bytes())));
-    if (!disk.fault().empty()) row("", "set aside: " + disk.fault());
+    if (!disk.fault().empty()) row("", "offline: " + disk.fault());
     if (disk.checksum_failures() > 0) {
       row("", fmt::format("{} checksum failures", disk.checksum_failures()));
     }

@@ -7,11 +7,11 @@
 
 namespace warmset::cli {
 
-// For a report of one volume.
+// `report` must contain exactly one volume.
 std::string StatusAsText(const node::NodeReport& report);
 std::string StatusAsJson(const node::NodeReport& report);
 
-// One line. The rate is that of the `elapsed` time since `first`.
+// Returns one line. The throughput is the average over the `elapsed` time since `first`.
 std::string ProgressBar(const node::PrewarmProgress& first, const node::PrewarmProgress& now,
                         absl::Duration elapsed);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// A file of variables. It is how keys reach a mount that has no environment to take them from.
+// A file of environment variables. It passes credentials to a mount that has no environment of its
+// own, such as one in /etc/fstab.
 
 #include <map>
 #include <string>
@@ -10,8 +11,8 @@
 
 namespace warmset::cli {
 
-// Lines of NAME=value, and comments. `export` before a name and quotes around a value are dropped;
-// nothing is expanded. InvalidArgument names the line, and repeats none of it.
+// Parses lines of NAME=value, and comments. `export` before a name and quotes around a value are
+// dropped; nothing is expanded. InvalidArgument gives the line number, but never the line's text.
 absl::StatusOr<std::map<std::string, std::string>> ParseEnvFile(std::string_view text);
 
 // Sets the file's variables. No other thread may be using the environment.

@@ -9,8 +9,9 @@
 namespace warmset::cli {
 namespace {
 
-// Those that speak to mount(8) or systemd, or ask for what every mount has. `rw` is among them
-// because mount(8) adds it to any line without `ro`, so it is no sign of a wish to write.
+// Options that are meant for mount(8) or systemd, or that request the default behaviour. `rw` is
+// ignored because mount(8) adds it to any line without `ro`, so it does not show that the user
+// wants to write.
 constexpr auto kIgnoredOptions = std::to_array<std::string_view>(
     {"defaults", "auto", "noauto", "user", "nouser", "users", "_netdev", "nofail", "comment", "rw",
      "exec", "async", "nosuid", "nodev", "noatime", "nodiratime", "relatime",
@@ -40,7 +41,7 @@ absl::StatusOr<std::vector<std::string>> SplitOptions(std::string_view text) {
   return options;
 }
 
-absl::Status Refuse(std::string_view word) {
+absl::Status UnsupportedOption(std::string_view word) {
   if (word == "noexec") {
     return absl::InvalidArgumentError("noexec is not supported; after `user`, add `exec`");
   }
@@ -78,7 +79,7 @@ absl::StatusOr<MountFlags> ParseFstabOptions(std::string_view text) {
     } else if (key == "allow_other") {
       flags.allow_other = true;
     } else {
-      return Refuse(key);
+      return UnsupportedOption(key);
     }
   }
   if (read_only && flags.writable) {

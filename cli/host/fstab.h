@@ -7,8 +7,8 @@
 
 namespace warmset::cli {
 
-// The fourth field of an fstab line, as mount(8) hands it on. A key=value that is no flag of
-// `warmset mount` becomes a setting, which RunMount judges. InvalidArgument names the option.
+// Parses the fourth field of an fstab line, as mount(8) passes it. A key=value that is not a flag
+// of `warmset mount` becomes a setting, which RunMount validates. InvalidArgument names the option.
 absl::StatusOr<MountFlags> ParseFstabOptions(std::string_view text);
 
 }  // namespace warmset::cli

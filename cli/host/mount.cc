@@ -32,8 +32,8 @@ constexpr std::size_t kMaxMountNameBytes = 1500;  // The kernel takes one page o
 
 std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
 
-// The server follows no link below an origin's prefix. Where that is the root, the path is the
-// user's own word, and its links are resolved here.
+// The server does not follow symbolic links below an origin's prefix. If the prefix is the root,
+// the user chose the whole path, so its links are resolved here.
 absl::StatusOr<SourceUrl> WithoutLinks(const SourceUrl& source, const OriginConfig& origin) {
   if (!SchemeOf(source).mounted_on_node || !origin.prefix.path.empty()) return source;
   std::error_code error;
@@ -41,7 +41,7 @@ absl::StatusOr<SourceUrl> WithoutLinks(const SourceUrl& source, const OriginConf
   return error ? source : SourceUrl::Parse(source.scheme + "://" + path.native());
 }
 
-// A server that met its own mount in a source would wait for itself.
+// The server would deadlock if it read a source through its own mount.
 absl::Status CheckNoOverlap(const node::VolumeSpec& spec, const std::string& mount_path) {
   ASSIGN_OR_RETURN(const auto sources, ParseSources(spec.options().at("source")));
   for (const NamedSource& source : sources) {
@@ -66,10 +66,11 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
     std::string key = ToLower(Trim(std::string_view(setting).substr(0, equals)));
     if (key.starts_with(kAnnotationPrefix)) key.erase(0, kAnnotationPrefix.size());
     if (key == "source" || key == "secret") {
-      return Error(Code::kInvalidArgument,
-                   "--set {}: here the source is the first argument, and the keys are taken from "
-                   "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
-                   key);
+      return Error(
+          Code::kInvalidArgument,
+          "--set {}: here the source is the first argument, and the credentials are taken from "
+          "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+          key);
     }
     (*spec.mutable_options())[Printable(key)] = Printable(Trim(setting.substr(equals + 1)));
   }
@@ -84,7 +85,7 @@ absl::StatusOr<node::VolumeSpec> SpecFromFlags(const MountFlags& flags, const Co
     endpoints += origin.endpoint + " ";
   }
   (*spec.mutable_options())["source"] = FormatSources(sources);
-  // The same sources find the same index again.
+  // Derive the id from the sources, so that mounting them again reuses their index.
   spec.set_id(ShortHash(endpoints + FormatSources(sources)));
   spec.set_asks_to_write(flags.writable);
   ASSIGN_OR_RETURN(const manager::Spec resolved, manager::ResolveSpec(spec, config));
@@ -105,7 +106,7 @@ absl::StatusOr<std::string> DefaultCacheDirectory(const std::string& volume_id) 
   return absl::InvalidArgumentError("HOME is not set, so --cache-dir is needed");
 }
 
-// The configured tiers, unless a flag asks for a cache of its own.
+// Uses the configured tiers, unless there are none or --cache-dir or --cache-size is given.
 absl::Status ChooseCacheLocation(const MountFlags& flags, const Config& config,
                                  const std::string& volume_id, handover::ServerSetup& setup) {
   std::string directory = flags.cache_directory;
@@ -114,7 +115,7 @@ absl::Status ChooseCacheLocation(const MountFlags& flags, const Config& config,
         flags.cache_size.empty() ? kDefaultCacheBytes : ParseBytes(flags.cache_size);
     if (!bytes.ok()) return Annotate(bytes.status(), "--cache-size");
     if (*bytes < kMinCacheBytes) {
-      return Error(Code::kInvalidArgument, "--cache-size: {} is under the least size, {}",
+      return Error(Code::kInvalidArgument, "--cache-size: {} is under the minimum size, {}",
                    FormatBytes(*bytes), FormatBytes(kMinCacheBytes));
     }
     setup.set_cache_bytes(*bytes);
@@ -130,7 +131,7 @@ absl::Status ChooseCacheLocation(const MountFlags& flags, const Config& config,
   return absl::OkStatus();
 }
 
-// The directory's real path, once the remains of a killed `warmset mount` are cleared from it.
+// Removes any dead mount that a killed `warmset mount` left, and returns the directory's real path.
 absl::StatusOr<std::string> ClearMountPoint(const std::string& directory) {
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(directory));
   if (mounted) {
@@ -149,7 +150,7 @@ absl::StatusOr<std::string> ClearMountPoint(const std::string& directory) {
   return path.native();
 }
 
-// The server of a mount that has just ended may need a moment to let go.
+// Retries briefly, since the server of a mount that has just ended may still hold the lock.
 absl::StatusOr<Fd> LockCache(const std::string& directory, const std::stop_token& stop) {
   RETURN_IF_ERROR(MakeDirectories(directory));
   const absl::Time deadline = Clock::Real().Now() + absl::Seconds(2);
@@ -175,10 +176,11 @@ absl::Status Prepare(const std::string& address, const std::string& volume_id,
 }
 
 absl::Status UnmountIfOurs(const fuse::Connection& connection, const std::string& path) {
-  // Somebody may have detached ours and mounted another in its place.
+  // Someone may have detached this mount and mounted another in its place.
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(path));
   if (!mounted || mounted->device != connection.mount_device) return absl::OkStatus();
-  fuse::Abort(path).IgnoreError();  // So that nothing waits for the origin. Only root can.
+  // Abort first, so that no request keeps waiting for the origin. This works only for root.
+  fuse::Abort(path).IgnoreError();
   return fuse::Unmount(path);
 }
 

@@ -21,16 +21,17 @@ struct MountFlags {
   bool writable = false;
   bool allow_other = false;
   bool own_replay = false;
-  // The mount table shows `source`, not its normal form. `mount -a` looks for it there.
+  // Show `source` in the mount table as typed, not normalized, because `mount -a` looks for that
+  // text.
   bool list_as_typed = false;
 };
 
-// `warmset mount`: mounts once the source has proved readable, calls `on_mounted`, and serves until
-// `stop`, or until somebody unmounts it. If `on_mounted` fails, it unmounts at once.
+// Runs `warmset mount`: checks that the source is readable, mounts it, calls `on_mounted`, and
+// serves until `stop` or an unmount. If `on_mounted` fails, it unmounts at once.
 absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status()>& on_mounted,
                       const std::stop_token& stop);
 
-// Where the server of such a mount takes requests, given its path in the mount table.
+// The control socket of a mount that RunMount made, given its path in the mount table.
 std::string HostControlAddress(const std::string& mount_path);
 
 }  // namespace warmset::cli

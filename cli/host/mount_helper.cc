@@ -27,7 +27,7 @@ int Fail(ExitCode code, const absl::Status& status) {
   return code;
 }
 
-// The cache must be the same at boot and from a shell, and mount(8) takes HOME away.
+// The cache directory must be the same at boot and from a shell, and mount(8) unsets HOME.
 void SetDefaultCacheLocation() {
   if (geteuid() == 0) {
     setenv("XDG_CACHE_HOME", "/var/cache", 1);
@@ -41,14 +41,14 @@ void SetDefaultCacheLocation() {
 int MountHelperMain(int argc, char** argv) {
   std::string options;
   bool fake = false;
-  bool understood = true;
+  bool valid_flags = true;
   // -n, -s, -t and -v change nothing here.
   for (int letter = 0; (letter = getopt(argc, argv, "fno:st:v")) != -1;) {
     if (letter == 'o') options += fmt::format("{},", optarg);
     fake |= letter == 'f';
-    understood &= letter != '?';
+    valid_flags &= letter != '?';
   }
-  if (!understood || argc - optind != 2) {
+  if (!valid_flags || argc - optind != 2) {
     std::cerr << kUsage;
     return kBadInvocation;
   }
@@ -59,7 +59,7 @@ int MountHelperMain(int argc, char** argv) {
   flags->source = argv[optind];
   flags->directory = argv[optind + 1];
   flags->list_as_typed = true;
-  // A daemon leaves the working directory.
+  // Make the paths absolute, since the daemon changes its working directory.
   for (std::string* path :
        {&flags->directory, &flags->cache_directory, &flags->config_file, &flags->env_file}) {
     if (!path->empty()) *path = std::filesystem::absolute(*path);

@@ -17,7 +17,7 @@ namespace {
 
 constexpr absl::Duration kExitPollInterval = absl::Milliseconds(5);
 
-// Unlike a pipe, it never fills, so nobody need read while the child writes.
+// Unlike a pipe, a memory file never fills, so the parent need not read while the child writes.
 absl::StatusOr<Fd> MemoryFile(std::string_view bytes = "") {
   Fd file(memfd_create("kubectl", MFD_CLOEXEC));
   if (!file.valid()) return ErrnoError("make a file in memory");
@@ -50,9 +50,9 @@ absl::StatusOr<pid_t> Start(Client::Arguments words, const Client::Arguments& fl
 }
 
 // Leaves the child to be reaped.
-bool EndsWithin(pid_t child, absl::Duration limit) {
+bool EndsWithin(pid_t child, absl::Duration timeout) {
   Clock& clock = Clock::Real();
-  for (const absl::Time deadline = clock.Now() + limit; clock.Now() < deadline;) {
+  for (const absl::Time deadline = clock.Now() + timeout; clock.Now() < deadline;) {
     siginfo_t ended{};
     if (waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0) {
       return true;
@@ -74,23 +74,23 @@ absl::StatusOr<std::string> Client::Run(const Arguments& arguments,
   return Contents(out);
 }
 
-absl::StatusOr<std::string> Client::Try(const Arguments& arguments, absl::Duration limit) const {
+absl::StatusOr<std::string> Client::Try(const Arguments& arguments, absl::Duration timeout) const {
   ASSIGN_OR_RETURN(const Fd in, MemoryFile());
   ASSIGN_OR_RETURN(const Fd out, MemoryFile());
   ASSIGN_OR_RETURN(const Fd errors, MemoryFile());
   const std::map<int, int> streams = {
       {STDIN_FILENO, in.get()}, {STDOUT_FILENO, out.get()}, {STDERR_FILENO, errors.get()}};
   ASSIGN_OR_RETURN(const pid_t child, Start(arguments, flags_, streams));
-  const bool in_time = EndsWithin(child, limit);
+  const bool in_time = EndsWithin(child, timeout);
   if (!in_time) kill(child, SIGKILL);
   absl::Status ended = Reap(child);
   if (ended.ok()) return Contents(out);
   if (!in_time) return Error(Code::kDeadlineExceeded, "kubectl has not answered");
 
-  ASSIGN_OR_RETURN(const std::string said, Contents(errors));
-  const std::vector<std::string_view> lines = SplitList(said, "\n");
+  ASSIGN_OR_RETURN(const std::string error_text, Contents(errors));
+  const std::vector<std::string_view> lines = SplitList(error_text, "\n");
   if (lines.empty()) return ended;
-  const bool forbidden = said.find("(Forbidden)") != std::string::npos;
+  const bool forbidden = error_text.find("(Forbidden)") != std::string::npos;
   return Error(forbidden ? Code::kPermissionDenied : Code::kUnavailable, "{}", lines.back());
 }
 

@@ -9,8 +9,8 @@
 
 namespace warmset::kubectl {
 
-// Runs the kubectl that is on PATH, so that whatever the user's kubeconfig does to log in works
-// here too. No shell is involved. Safe to call from many threads.
+// Runs the kubectl that is on PATH, so that every login method of the user's kubeconfig works. No
+// shell is involved. Safe to call from many threads.
 class Client {
  public:
   using Arguments = std::vector<std::string>;
@@ -20,14 +20,16 @@ class Client {
   // `flags` go to every call, as in "--context=prod".
   explicit Client(Arguments flags) : flags_(std::move(flags)) {}
 
-  // Returns what kubectl prints. It shares our terminal, where it may ask the user to log in, and
-  // where it explains a failure itself. So a command's first call is this one. It finds `input` at
-  // the path kInput.
+  // Returns kubectl's standard output. kubectl shares this process's terminal, where it can prompt
+  // for a login and print its own errors, so use Run for a command's first call. kubectl can read
+  // `input` at the path kInput.
   absl::StatusOr<std::string> Run(const Arguments& arguments, const std::string& input = "") const;
 
-  // For a call whose failure we may pass over: kubectl's last words are in the status instead.
-  //   PermissionDenied: the user may not do that.  DeadlineExceeded: it was ended after `limit`.
-  absl::StatusOr<std::string> Try(const Arguments& arguments, absl::Duration limit) const;
+  // Like Run, for a call that is allowed to fail. The last line of kubectl's standard error goes
+  // into the status instead of to the terminal.
+  //   PermissionDenied: the user is not allowed to do that.
+  //   DeadlineExceeded: kubectl was killed after `timeout`.
+  absl::StatusOr<std::string> Try(const Arguments& arguments, absl::Duration timeout) const;
 
  private:
   Arguments flags_;

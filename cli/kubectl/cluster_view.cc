@@ -10,18 +10,19 @@ namespace {
 
 constexpr absl::Duration kTimeout = absl::Minutes(1);
 
-// The chart's.
+// These must match the Helm chart.
 constexpr char kDriverPods[] = "--selector=app.kubernetes.io/name=warmset";
 constexpr char kControllerLease[] = "--field-selector=metadata.name=warmset-controller";
 
-// Begins to list `into`, and fills it in when the result is waited for.
+// Starts listing in the background. Waiting on the returned future fills in `into`, or records the
+// error in `view`.
 template <typename T>
 std::future<void> List(const Client& client, const std::string& what, Client::Arguments arguments,
                        std::optional<std::vector<T>>& into, ClusterView& view) {
   arguments.insert(arguments.begin(), {"get", "--output=json"});
-  auto answer = std::async(std::launch::async, &Client::Try, &client, arguments, kTimeout);
-  return std::async(std::launch::deferred, [&, what, answer = std::move(answer)]() mutable {
-    const absl::StatusOr<std::string> json = answer.get();
+  auto reply = std::async(std::launch::async, &Client::Try, &client, arguments, kTimeout);
+  return std::async(std::launch::deferred, [&, what, reply = std::move(reply)]() mutable {
+    const absl::StatusOr<std::string> json = reply.get();
     absl::StatusOr<std::vector<T>> objects = json.ok() ? ParseAll<T>(*json) : json.status();
     if (objects.ok()) {
       into = *std::move(objects);
@@ -49,7 +50,8 @@ std::optional<std::uint64_t> ClusterView::WarmthOf(const ClaimView& claim,
   const auto held = detail.cached_bytes.find(node);
   if (held != detail.cached_bytes.end()) return Percent(held->second, *detail.bytes);
   if (detail.nodes <= detail.cached_bytes.size()) return Percent(0, *detail.bytes);
-  // The claim names only the nodes that hold most. A label is coarser, but every node has one.
+  // The claim's status lists only the warmest nodes. Fall back to the node's label, which is
+  // coarser.
   const NodeView* found = FindNode(node);
   if (found == nullptr) return std::nullopt;
   return found->warmth.contains(detail.node_label) ? found->warmth.at(detail.node_label) : 0;

@@ -12,30 +12,31 @@ namespace warmset::kubectl {
 
 // As much of the cluster as this user can see, at about one moment. No Secret is ever read.
 struct ClusterView {
-  // Percent, rounded down. Nothing if the dataset's size, or that node's part, is not known.
+  // The percentage of the claim's dataset that `node` has cached, rounded down. Returns nullopt if
+  // the dataset's size or the node's cached bytes are not known.
   std::optional<std::uint64_t> WarmthOf(const ClaimView& claim, const std::string& node) const;
   std::vector<const PodView*> PodsOf(const ClaimView& claim) const;
   const NodeView* FindNode(const std::string& name) const;
 
   absl::Time now;
   bool all_namespaces = false;
-  std::vector<ClaimView> claims;  // Other drivers' too.
+  std::vector<ClaimView> claims;  // Includes the claims of other drivers.
 
   // Each is unset if it was not asked for, or could not be read.
   std::optional<std::vector<PodView>> pods;
   std::optional<std::vector<NodeView>> nodes;
   std::optional<std::vector<EventView>> warnings;
-  std::optional<std::vector<PodView>> driver;  // warmset's own.
+  std::optional<std::vector<PodView>> driver;  // warmset's own pods.
   std::optional<std::vector<kube::StorageClass>> classes;
-  std::optional<std::vector<LeaseView>> leases;  // The controller's.
+  std::optional<std::vector<LeaseView>> leases;  // The controller's leases.
 
-  TextMap unseen;                   // Why, by the name of what could not be read.
-  std::set<std::string> forbidden;  // Those of `unseen` that this user may not list.
+  TextMap unseen;                   // For each kind of object that could not be read, the error.
+  std::set<std::string> forbidden;  // The keys of `unseen` that this user may not list.
 };
 
 enum class Depth {
   kStatus,  // Claims, pods and nodes.
-  kDoctor,  // All of it.
+  kDoctor,  // Every field of ClusterView.
 };
 
 // Fails only if the claims cannot be read.

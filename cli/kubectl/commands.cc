@@ -33,7 +33,7 @@ std::string Abbreviated(const std::string& name) {
   return name.starts_with(kKind) ? "pvc/" + name.substr(kKind.size()) : name;
 }
 
-// Such a name cannot be taken for a flag by kubectl.
+// Validates a claim name. kubectl cannot mistake a valid name for a flag.
 absl::StatusOr<std::string> ClaimName(const std::string& typed) {
   std::string text = Abbreviated(typed);
   if (text.starts_with("pvc/")) text.erase(0, 4);
@@ -43,24 +43,24 @@ absl::StatusOr<std::string> ClaimName(const std::string& typed) {
                QuoteUrl(text));
 }
 
-// What all the commands that write take.
-struct Order {
-  static absl::StatusOr<Order> Of(const Request& request);
+// The validated arguments of a command that creates or changes a claim.
+struct ClaimChange {
+  static absl::StatusOr<ClaimChange> Of(const Request& request);
 
   std::string name;
-  TextMap options;  // An empty one is to be removed.
+  TextMap options;  // An empty value removes the annotation.
   bool json = false;
   std::optional<absl::Duration> wait;
 };
 
-absl::StatusOr<Order> Order::Of(const Request& request) {
-  Order order{.options = request.options, .json = !request.output.empty()};
-  ASSIGN_OR_RETURN(order.name, ClaimName(request.name));
-  std::erase_if(order.options, [](const auto& option) { return option.second.empty(); });
+absl::StatusOr<ClaimChange> ClaimChange::Of(const Request& request) {
+  ClaimChange change{.options = request.options, .json = !request.output.empty()};
+  ASSIGN_OR_RETURN(change.name, ClaimName(request.name));
+  std::erase_if(change.options, [](const auto& option) { return option.second.empty(); });
   const absl::StatusOr<absl::Duration> timeout = ParseDuration(request.timeout);
   RETURN_IF_ERROR(Annotate(timeout.status(), "--timeout"));
-  if (request.wait) order.wait = *timeout;
-  return order;
+  if (request.wait) change.wait = *timeout;
+  return change;
 }
 
 Client::Arguments Get(const std::string& name) {
@@ -80,69 +80,73 @@ Selection SelectionOf(const ClaimView& claim) {
   return Selection::Parse(claim.Option("prewarm")).value_or(Selection());
 }
 
-// A value that `refresh-now` and `evict-now` have not had.
+// Returns a new, unique value for `refresh-now` or `evict-now`.
 std::string NewToken() {
   return absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone());
 }
 
-// Waits if it was told to, and says how things stand. `done` is what was done to the claim.
-absl::StatusOr<Exit> WaitAndReport(const Client& client, const Order& order, ClaimView claim,
+// Waits if --wait was given, and prints the result. `done` describes the change to the claim.
+absl::StatusOr<Exit> WaitAndReport(const Client& client, const ClaimChange& change, ClaimView claim,
                                    Goal goal, std::string_view done) {
-  if (!order.json) RETURN_IF_ERROR(Print(fmt::format("{}: {}\n", order.name, done)));
+  if (!change.json) RETURN_IF_ERROR(Print(fmt::format("{}: {}\n", change.name, done)));
   Outcome outcome = Outcome::kReached;
-  if (order.wait) {
+  if (change.wait) {
     ProgressPrinter printer(STDERR_FILENO);
-    const auto read = [&](absl::Duration limit) {
-      return ParseOurClaim(order.name, client.Try(Get(order.name), limit));
+    const auto read = [&](absl::Duration read_timeout) {
+      return ParseOurClaim(change.name, client.Try(Get(change.name), read_timeout));
     };
     const auto show = [&](const ClaimView& now) {
       if (goal == Goal::kWarm) return printer.Show(Progress(now), Summary(now));
       const std::string left = fmt::format("Nodes that hold some of it: {}", now.detail.nodes);
       printer.Show(left, left);
     };
-    ASSIGN_OR_RETURN(outcome, WaitForClaim({goal, *order.wait, read, show}, Clock::Real(), claim));
+    ASSIGN_OR_RETURN(outcome, WaitForClaim({goal, *change.wait, read, show}, Clock::Real(), claim));
   }
-  if (order.json) RETURN_IF_ERROR(Print(ClaimAsJson({}, claim)));
+  if (change.json) RETURN_IF_ERROR(Print(ClaimAsJson({}, claim)));
 
   if (outcome == Outcome::kReached) {
     const std::string end = goal == Goal::kWarm ? Summary(claim) : "No node holds any of it.";
-    if (order.wait && !order.json) RETURN_IF_ERROR(Print(end + "\n"));
+    if (change.wait && !change.json) RETURN_IF_ERROR(Print(end + "\n"));
     return Exit::kDone;
   }
   if (outcome == Outcome::kTimedOut) {
-    fmt::print(stderr, "The wait ended after {}, and the request stands.\n",
-               absl::FormatDuration(*order.wait));
+    fmt::print(stderr, "Timed out after {}. The request is still in effect.\n",
+               absl::FormatDuration(*change.wait));
   }
   if (outcome == Outcome::kTimedOut && goal == Goal::kEmpty && !claim.state.empty()) {
-    fmt::print(stderr, "Data stays where another claim has it too, or a pod reads it again.\n");
+    fmt::print(stderr,
+               "Data stays cached if another claim also uses it, or if a pod reads it again.\n");
   } else {
-    fmt::print(stderr, "{}\nFor the cure: {}\n", Summary(claim), CommandFor("doctor", claim));
+    fmt::print(stderr, "{}\nTo find the fix, run: {}\n", Summary(claim),
+               CommandFor("doctor", claim));
   }
   return outcome == Outcome::kTimedOut ? Exit::kTimedOut : Exit::kFailed;
 }
 
-absl::StatusOr<Exit> Submit(const Client& client, const Order& order, Goal goal,
+absl::StatusOr<Exit> Submit(const Client& client, const ClaimChange& change, Goal goal,
                             std::string_view done) {
   // The webhook resets the state too, but it fails open, and a wait must never see an old Warm.
-  const std::string patch = PatchOf(order.options, /*forget_state=*/order.wait.has_value());
-  ASSIGN_OR_RETURN(ClaimView claim,
-                   ParseOurClaim(order.name, client.Run({"patch", "pvc", order.name, "--type=merge",
-                                                         "--patch=" + patch, "--output=json"})));
-  return WaitAndReport(client, order, std::move(claim), goal, done);
+  const std::string patch = PatchOf(change.options, /*reset_state=*/change.wait.has_value());
+  ASSIGN_OR_RETURN(
+      ClaimView claim,
+      ParseOurClaim(change.name, client.Run({"patch", "pvc", change.name, "--type=merge",
+                                             "--patch=" + patch, "--output=json"})));
+  return WaitAndReport(client, change, std::move(claim), goal, done);
 }
 
 absl::StatusOr<std::string> FindClass(const Client& client) {
   const absl::StatusOr<std::string> json =
       client.Try({"get", "storageclasses", "--output=json"}, absl::Seconds(10));
-  if (!json.ok()) return kDefaultClass;  // Not everybody may list them.
+  if (!json.ok()) return kDefaultClass;  // The user may not be allowed to list them.
   ASSIGN_OR_RETURN(std::vector<kube::StorageClass> classes, ParseAll<kube::StorageClass>(*json));
   std::erase_if(classes, [](const kube::StorageClass& one) { return !IsOurs(one); });
   if (classes.empty()) {
     return Error(Code::kFailedPrecondition,
                  "no storage class of this cluster is warmset's; install the Helm chart first");
   }
-  const bool usual = std::ranges::count(classes, kDefaultClass, &kube::StorageClass::name) > 0;
-  return usual ? kDefaultClass : classes.front().name;
+  const bool has_default =
+      std::ranges::count(classes, kDefaultClass, &kube::StorageClass::name) > 0;
+  return has_default ? kDefaultClass : classes.front().name;
 }
 
 absl::Status AddSettings(const std::vector<std::string>& settings, TextMap& options) {
@@ -163,15 +167,15 @@ absl::Status AddSettings(const std::vector<std::string>& settings, TextMap& opti
 }  // namespace
 
 absl::StatusOr<Exit> Create(const Client& client, const Request& request) {
-  ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  order.options["source"] = fmt::to_string(fmt::join(request.words, ","));
+  ASSIGN_OR_RETURN(ClaimChange change, ClaimChange::Of(request));
+  change.options["source"] = fmt::to_string(fmt::join(request.words, ","));
   const auto is_pair = [](std::string_view word) { return word.find('=') < word.find("://"); };
   if (request.words.size() > 1 && !std::ranges::all_of(request.words, is_pair)) {
     return Error(Code::kInvalidArgument, "each of several sources needs a name, as in train=URL");
   }
-  RETURN_IF_ERROR(AddSettings(request.settings, order.options));
-  ASSIGN_OR_RETURN(const DatasetOptions options, ParseDatasetOptions(order.options));
-  if (order.wait && options.prewarm.none()) {
+  RETURN_IF_ERROR(AddSettings(request.settings, change.options));
+  ASSIGN_OR_RETURN(const DatasetOptions options, ParseDatasetOptions(change.options));
+  if (change.wait && options.prewarm.none()) {
     return Error(Code::kInvalidArgument, "there is nothing to --wait for without --prewarm");
   }
   const absl::StatusOr<std::uint64_t> bytes = ParseBytes(request.size);
@@ -181,8 +185,8 @@ absl::StatusOr<Exit> Create(const Client& client, const Request& request) {
                  Quote(request.size));
   }
 
-  NewClaim claim{order.name, request.name_space, order.options, request.storage_class,
-                 *bytes,     request.writable};
+  NewClaim claim{change.name, request.name_space, change.options, request.storage_class,
+                 *bytes,      request.writable};
   if (claim.storage_class.empty()) {
     ASSIGN_OR_RETURN(claim.storage_class, request.dry_run ? kDefaultClass : FindClass(client));
   }
@@ -190,69 +194,69 @@ absl::StatusOr<Exit> Create(const Client& client, const Request& request) {
     RETURN_IF_ERROR(Print(ManifestOf(claim)));
     return Exit::kDone;
   }
-  ASSIGN_OR_RETURN(ClaimView made,
-                   ParseOurClaim(order.name, client.Run({"create", "--filename", Client::kInput,
-                                                         "--output=json"},
-                                                        ManifestOf(claim))));
-  return WaitAndReport(client, order, std::move(made), Goal::kWarm, "created");
+  ASSIGN_OR_RETURN(ClaimView created,
+                   ParseOurClaim(change.name, client.Run({"create", "--filename", Client::kInput,
+                                                          "--output=json"},
+                                                         ManifestOf(claim))));
+  return WaitAndReport(client, change, std::move(created), Goal::kWarm, "created");
 }
 
 absl::StatusOr<Exit> Prewarm(const Client& client, const Request& request) {
-  ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  std::string& what = order.options["prewarm"] = fmt::to_string(fmt::join(request.words, ","));
-  TextMap sample = order.options;
+  ASSIGN_OR_RETURN(ClaimChange change, ClaimChange::Of(request));
+  std::string& what = change.options["prewarm"] = fmt::to_string(fmt::join(request.words, ","));
+  TextMap sample = change.options;
   sample["source"] = "s3://bucket";  // No other option is valid without one.
   ASSIGN_OR_RETURN(const DatasetOptions options, ParseDatasetOptions(sample));
   const bool stop = !request.words.empty() && options.prewarm.none();
-  if (stop && order.wait) {
+  if (stop && change.wait) {
     return Error(Code::kInvalidArgument, "there is nothing to --wait for with none");
   }
 
-  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(change.name, client.Run(Get(change.name))));
   if (stop) {
     what.clear();
-    return Submit(client, order, Goal::kWarm, "no longer kept warm; what is cached stays");
+    return Submit(client, change, Goal::kWarm, "no longer kept warm; what is cached stays");
   }
   if (request.words.empty()) {
-    // So that waiting, or asking for more copies, never widens a choice of files.
+    // Keep the claim's globs, so that waiting or adding copies never selects more files.
     const Selection chosen = SelectionOf(claim);
     const bool has_files = !chosen.none() && chosen.text != Selection::kMetadata;
     what = has_files ? claim.Option("prewarm") : Selection::kAll;
   }
-  return Submit(client, order, Goal::kWarm, "prewarm requested of " + Printable(what));
+  return Submit(client, change, Goal::kWarm, "prewarm requested of " + Printable(what));
 }
 
 absl::StatusOr<Exit> Refresh(const Client& client, const Request& request) {
-  ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(order.name, client.Run(Get(order.name))));
-  if (order.wait && SelectionOf(claim).none()) {
+  ASSIGN_OR_RETURN(ClaimChange change, ClaimChange::Of(request));
+  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(change.name, client.Run(Get(change.name))));
+  if (change.wait && SelectionOf(claim).none()) {
     return Error(Code::kFailedPrecondition,
                  "nodes confirm a refresh only of a prewarmed claim; leave out --wait, or first "
                  "run: {} metadata",
                  CommandFor("prewarm", claim));
   }
-  order.options["refresh-now"] = NewToken();
-  return Submit(client, order, Goal::kWarm, "refresh requested");
+  change.options["refresh-now"] = NewToken();
+  return Submit(client, change, Goal::kWarm, "refresh requested");
 }
 
 absl::StatusOr<Exit> Evict(const Client& client, const Request& request) {
-  ASSIGN_OR_RETURN(Order order, Order::Of(request));
-  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(order.name, client.Run(Get(order.name))));
+  ASSIGN_OR_RETURN(ClaimChange change, ClaimChange::Of(request));
+  ASSIGN_OR_RETURN(const ClaimView claim, ParseOurClaim(change.name, client.Run(Get(change.name))));
   const Selection kept = request.all ? Selection() : SelectionOf(claim);
   const bool keeps_data = !kept.none() && kept.text != Selection::kMetadata;
   if (kept.text == Selection::kAll) {
     return Error(Code::kFailedPrecondition,
                  "the claim's prewarm keeps all of its data; --all ends the prewarm too");
   }
-  if (keeps_data && order.wait) {
+  if (keeps_data && change.wait) {
     return Error(Code::kFailedPrecondition,
                  "--wait waits until nothing is cached, but the claim's prewarm keeps some files; "
                  "leave it out, or end the prewarm too with --all");
   }
-  order.options["evict-now"] = NewToken();
-  if (request.all) order.options["prewarm"] = "";
+  change.options["evict-now"] = NewToken();
+  if (request.all) change.options["prewarm"] = "";
   return Submit(
-      client, order, Goal::kEmpty,
+      client, change, Goal::kEmpty,
       keeps_data ? "eviction requested, of all but what is prewarmed" : "eviction requested");
 }
 
@@ -280,8 +284,9 @@ absl::StatusOr<Exit> Doctor(const Client& client, const Request& request) {
                    Diagnose(cluster, Abbreviated(request.name)));
   RETURN_IF_ERROR(
       Print(request.output.empty() ? Report(cluster, findings) : ReportAsJson(cluster, findings)));
-  const bool ill = !findings.empty() && findings.front().severity == Finding::Severity::kProblem;
-  if (ill) return Exit::kFailed;
+  const bool has_problem =
+      !findings.empty() && findings.front().severity == Finding::Severity::kProblem;
+  if (has_problem) return Exit::kFailed;
   for (const auto& [what, why] : cluster.unseen) {
     if (!cluster.forbidden.contains(what))
       return Error(Code::kUnavailable, "cannot check {}: {}", what, why);

@@ -1,7 +1,8 @@
 #pragma once
 
-// The subcommands. Answers go to standard output, and progress to standard error. Each checks its
-// arguments before it calls the cluster, and gives InvalidArgument for those alone.
+// The subcommands. Results go to standard output, and progress to standard error. Each subcommand
+// checks its arguments before it calls the cluster, and returns InvalidArgument only for bad
+// arguments.
 
 #include <string>
 #include <vector>
@@ -13,7 +14,7 @@ namespace warmset::kubectl {
 
 enum class Exit {
   kDone = 0,
-  kError = 1,   // kubectl failed, or the claim is not one that can do this.
+  kError = 1,   // kubectl failed, or the command does not apply to this claim.
   kUsage = 2,   // The arguments are wrong.
   kFailed = 3,  // A wait ended in Partial or Failed, or the doctor found a problem.
   kTimedOut = 4,
@@ -22,9 +23,9 @@ enum class Exit {
 // The command line, as typed. A command has only some of these.
 struct Request {
   std::string name;
-  std::vector<std::string> words;  // The arguments after it: sources, or what to prewarm.
+  std::vector<std::string> words;  // The arguments after `name`: sources, or what to prewarm.
   TextMap options;                 // Annotations that have flags of their own. Empty if not given.
-  std::vector<std::string> settings;  // Any others, as key=value.
+  std::vector<std::string> settings;  // Other annotations, as key=value.
   std::string name_space;
   std::string size;
   std::string storage_class;

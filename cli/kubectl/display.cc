@@ -17,7 +17,7 @@ constexpr char kUnknown[] = "-";
 constexpr std::size_t kMaxNamed = 3;
 constexpr std::size_t kWrapAt = 100;
 
-// As kubectl lays one out.
+// Formats a table in kubectl's style.
 std::string Table(std::vector<Row> rows, std::string_view indent = "") {
   std::map<std::size_t, std::size_t> widths;
   for (Row& row : rows) {
@@ -37,7 +37,7 @@ std::string Table(std::vector<Row> rows, std::string_view indent = "") {
   return text;
 }
 
-// Lines break between words, and never within a command, which is there to be copied.
+// Wraps `text` between words. Never wraps `command`, so that the user can copy it.
 std::string Paragraph(std::string_view title, std::string_view text,
                       std::string_view command = "") {
   const std::string prose = Printable(text) + (command.empty() ? "" : ":");
@@ -56,8 +56,8 @@ std::string Paragraph(std::string_view title, std::string_view text,
   return fmt::format("{}{}{}\n", lines, command.empty() ? "" : margin + "  ", Printable(command));
 }
 
-// `count` may be more than are in `names`.
-std::string Some(std::vector<std::string> names, std::uint64_t count) {
+// Such as "a, b, c and 2 more". `count` is the total, and may exceed the size of `names`.
+std::string JoinFirstFew(std::vector<std::string> names, std::uint64_t count) {
   names.resize(std::min(names.size(), kMaxNamed));
   const std::string more =
       count > names.size() ? fmt::format(" and {} more", count - names.size()) : "";
@@ -77,8 +77,8 @@ std::string StateOf(const ClaimView& claim) {
   return claim.state.empty() ? "Unknown" : claim.state;
 }
 
-// Those that hold most come first.
-std::vector<std::string> Holders(const ClaimView& claim) {
+// The nodes that have the claim's data cached, warmest first.
+std::vector<std::string> NodesByWarmth(const ClaimView& claim) {
   const auto& held = claim.detail.cached_bytes;
   std::vector<std::string> nodes;
   nodes.reserve(held.size());
@@ -88,7 +88,7 @@ std::vector<std::string> Holders(const ClaimView& claim) {
 }
 
 Row RowOf(const ClusterView& cluster, const ClaimView& claim) {
-  std::vector<std::string> shares = Holders(claim);
+  std::vector<std::string> shares = NodesByWarmth(claim);
   for (std::string& node : shares) {
     if (const auto percent = cluster.WarmthOf(claim, node)) node += fmt::format(" {}%", *percent);
   }
@@ -97,7 +97,7 @@ Row RowOf(const ClusterView& cluster, const ClaimView& claim) {
           StateOf(claim),
           Bytes(claim.detail.bytes),
           FormatBytes(claim.requested_bytes),
-          shares.empty() ? kUnknown : Some(shares, claim.detail.nodes),
+          shares.empty() ? kUnknown : JoinFirstFew(shares, claim.detail.nodes),
           cluster.pods ? std::to_string(cluster.PodsOf(claim).size()) : kUnknown,
           SourceOf(claim)};
 }
@@ -106,7 +106,7 @@ Row RowOf(const NodeView& node) {
   std::string health = "ok";
   if (node.capacity_bytes == 0U) health = "no cache";
   if (!node.room_bytes) health = "not reporting";
-  if (!node.fault.empty()) health = "disk set aside: " + node.fault;
+  if (!node.fault.empty()) health = "disk offline: " + node.fault;
   return {node.name, Bytes(node.capacity_bytes), Bytes(node.room_bytes),
           std::to_string(node.warmth.size()), health};
 }
@@ -136,19 +136,19 @@ std::string SourceOf(const ClaimView& claim) {
 std::string Overview(const ClusterView& cluster) {
   std::vector<Row> rows = {
       {"NAMESPACE", "NAME", "STATE", "SIZE", "LIMIT", "CACHED", "PODS", "SOURCE"}};
-  std::string troubles;
+  std::string problem_lines;
   for (const ClaimView& claim : cluster.claims) {
     if (!claim.ours) continue;
     rows.push_back(RowOf(cluster, claim));
     if (claim.Is(kube::State::kPartial) || claim.Is(kube::State::kFailed)) {
-      troubles += Summary(claim) + "\n";
+      problem_lines += Summary(claim) + "\n";
     }
   }
   if (!cluster.all_namespaces) {
     for (Row& row : rows) row.erase(row.begin());
   }
   std::string text = rows.size() > 1 ? Table(rows) : "No claims of warmset's were found.\n";
-  if (!troubles.empty()) text += "\n" + troubles;
+  if (!problem_lines.empty()) text += "\n" + problem_lines;
   if (cluster.nodes) {
     rows = {{"NODE", "CAPACITY", "ROOM", "DATASETS", "HEALTH"}};
     for (const NodeView& node : *cluster.nodes) rows.push_back(RowOf(node));
@@ -179,7 +179,7 @@ std::string ClaimDetails(const ClusterView& cluster, const ClaimView& claim) {
   std::string text = Table(rows);
 
   rows.clear();
-  for (const std::string& node : Holders(claim)) {
+  for (const std::string& node : NodesByWarmth(claim)) {
     const std::optional<std::uint64_t> percent = cluster.WarmthOf(claim, node);
     rows.push_back(
         {node, percent ? Bar(*percent) : kUnknown, FormatBytes(detail.cached_bytes.at(node))});
@@ -206,9 +206,10 @@ std::string Report(const ClusterView& cluster, const std::vector<Finding>& findi
     problems += problem ? 1 : 0;
     text += Table(
         {{fmt::format("{}: {}", problem ? "Problem" : "Note", finding.reason),
-          finding.subjects.empty() ? "warmset" : Some(finding.subjects, finding.subjects.size())}});
+          finding.subjects.empty() ? "warmset"
+                                   : JoinFirstFew(finding.subjects, finding.subjects.size())}});
     text += Paragraph("  Cause: ", finding.cause) +
-            Paragraph("  Cure:  ", finding.fix, finding.command) + "\n";
+            Paragraph("  Fix:   ", finding.fix, finding.command) + "\n";
   }
   text += problems == 0 ? "No problem was found.\n"
                         : fmt::format("{} problem{}.\n", problems, problems == 1 ? "" : "s");

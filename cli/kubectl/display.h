@@ -12,18 +12,18 @@ namespace warmset::kubectl {
 // A table of warmset's claims, and one of the nodes.
 std::string Overview(const ClusterView& cluster);
 
-// All that is known of one claim.
+// Everything that is known about one claim.
 std::string ClaimDetails(const ClusterView& cluster, const ClaimView& claim);
 
 std::string Report(const ClusterView& cluster, const std::vector<Finding>& findings);
 
-// One line, with no end: the state and its message.
+// The state and its message, on one line with no newline.
 std::string Summary(const ClaimView& claim);
 
-// The same, but while data is loading a bar, with the rate and the time left.
+// Like Summary, but while data is loading returns a progress bar with throughput and time left.
 std::string Progress(const ClaimView& claim);
 
-// Without any password or query that somebody has put in it.
+// The claim's source, or "(not valid)". Never shows a password or a query in the URL.
 std::string SourceOf(const ClaimView& claim);
 
 }  // namespace warmset::kubectl

@@ -15,9 +15,9 @@ namespace {
 using kube::State;
 using Stage = PodView::Stage;
 
-// An election and its roll call take up to 30 s.
+// A leader election, and the new leader's wait for the nodes to reconnect, take up to 30 s.
 constexpr absl::Duration kMaxStatusDelay = absl::Seconds(30);
-// Longer, since the lease is stamped by another clock than ours.
+// Longer, to allow for skew between the controller's clock and this machine's.
 constexpr absl::Duration kStaleLease = absl::Minutes(2);
 // The controller repeats a Warning every 30 minutes for as long as it is true.
 constexpr absl::Duration kStaleWarning = absl::Minutes(35);
@@ -39,23 +39,23 @@ Finding Note(std::string reason, std::string cause, std::string fix, std::string
 }
 
 Finding DiskFault(const std::string& node, const std::string& fault) {
-  return Problem("DiskFault",
-                 fmt::format("A cache disk of {} is set aside, so its reads cross the network: {}",
-                             node, fault),
-                 "Repair or replace the disk; warmset takes it back once it works. Until then, "
-                 "cordon the node to keep new jobs off it.");
+  return Problem(
+      "DiskFault",
+      fmt::format("A cache disk of {} is offline, so its reads cross the network: {}", node, fault),
+      "Repair or replace the disk; warmset takes it back once it works. Until then, "
+      "cordon the node to keep new jobs off it.");
 }
 
 class Checker {
  public:
   explicit Checker(const ClusterView& cluster) : cluster_(cluster) {}
 
-  // False if there is none to speak of.
+  // Returns false if warmset is not installed.
   bool CheckDriver();
   void CheckClaim(const ClaimView& claim);
-  // With `asked`, the user wants to hear of this pod even if warmset has no part in its trouble.
+  // `asked` means that the user named this pod, so it is reported even if it uses no warmset claim.
   void CheckPod(const PodView& pod, bool asked);
-  // Only the first call for a node counts, so those that are in use go first.
+  // Only the first call for a node has an effect, so check the nodes that are in use first.
   void CheckNode(const std::string& name, bool in_use);
 
   std::vector<Finding> Findings() const;
@@ -65,7 +65,8 @@ class Checker {
   void CheckMount(const PodView& pod, const ClaimView& claim);
   void CheckWarmth(const PodView& pod, const ClaimView& claim);
 
-  // Why no such pod of warmset's is ready, on that node or on any; nothing if one is, or may be.
+  // Why no pod of `component` is ready on `node`, or on any node if `node` is empty. Returns
+  // nullopt if one is ready, or if warmset's pods could not be listed.
   std::optional<std::string> WhyNotReady(std::string_view component,
                                          std::string_view node = "") const;
   const EventView* Latest(const kube::ObjectRef& subject, std::string_view reason,
@@ -89,7 +90,8 @@ class Checker {
 };
 
 void Checker::Add(const std::string& subject, Finding finding) {
-  // An origin's words carry a request's id, and so differ from one witness to the next.
+  // Merge by claim where possible: an origin's error includes a request id, so the text differs
+  // between reports of the same problem.
   const std::string topic = finding.claim_uid.empty() ? finding.cause : finding.claim_uid;
   const auto [place, is_new] =
       finding_index_.try_emplace({finding.reason, topic}, findings_.size());
@@ -147,7 +149,8 @@ bool Checker::CheckDriver() {
     return false;
   }
   constexpr std::string_view kEffect =
-      "Running pods read on, but first mounts, gated pods and new prewarms wait, and the status of "
+      "Running pods can still read, but first mounts, gated pods and new prewarms wait, and the "
+      "status of "
       "claims is out of date.";
   if (const std::optional<std::string> why = WhyNotReady("controller")) {
     Add("", Problem("ControllerDown",
@@ -155,7 +158,7 @@ bool Checker::CheckDriver() {
                     "Scale the Deployment warmset-controller up, if it is scaled to 0. " +
                         InspectHint("controller")));
   } else if (cluster_.leases && !cluster_.leases->empty()) {
-    // An earlier release may have left one in another namespace.
+    // An earlier installation may have left a lease in another namespace.
     const absl::Time renewed = std::ranges::max(*cluster_.leases, {}, &LeaseView::renewed).renewed;
     if (cluster_.now - renewed <= kStaleLease) return true;
     Add("", Problem("ControllerDown",
@@ -177,11 +180,12 @@ void Checker::CheckClaim(const ClaimView& claim) {
                               "Delete the claim, and make it again with `kubectl warmset create` "
                               "or with warmset's storageClassName."));
   }
-  // The controller's word comes first, since it may know options that this program does not.
+  // Trust the controller's state over local validation: a newer controller may accept options that
+  // this program does not know.
   const absl::Status valid = ParseDatasetOptions(claim.options).status();
   if (!valid.ok() && (claim.state.empty() || claim.Is(State::kFailed))) {
     return Add(claim, Problem("InvalidClaim", std::string(Message(valid)),
-                              "Mend the annotation with `kubectl annotate --overwrite`."));
+                              "Fix the annotation with `kubectl annotate --overwrite`."));
   }
   if (claim.state.empty() && !cluster_.driver && cluster_.now - claim.created > kMaxStatusDelay) {
     Add(claim, Problem("ControllerDown",
@@ -201,18 +205,20 @@ void Checker::CheckClaim(const ClaimView& claim) {
         Interpret(claim, reason, fmt::format("On {}: {}", node, fault), Reason::kVolumeFault));
   }
 
-  // Nothing says when a Secret is mended. Where it holds up a pod or a prewarm, those tell.
+  // No Event reports that a Secret has been fixed, so this is only a note. If the Secret blocks a
+  // pod or a prewarm, their checks report the problem.
   const EventView* refused = Latest(claim.ref, "InvalidSecret");
   if (refused != nullptr && cluster_.now - refused->last_seen < kStaleWarning &&
       !claim.Is(State::kWarm) && !claim.Is(State::kListed)) {
-    const std::string words =
+    const std::string cause =
         fmt::format("At {}: {}", FormatUtc(refused->last_seen), refused->message);
-    Add(claim, AsNote(Interpret(claim, Reason::kWrongSecret, words, Reason::kWrongSecret)));
+    Add(claim, AsNote(Interpret(claim, Reason::kWrongSecret, cause, Reason::kWrongSecret)));
   } else if (claim.Is(State::kCold) && !claim.detail.bytes && cluster_.PodsOf(claim).empty()) {
-    Add(claim, Note("Untried",
-                    fmt::format("No node has listed {}, so its source and keys are untried.",
-                                claim.ref.name),
-                    "Try them", CommandFor("prewarm", claim) + " metadata --wait"));
+    Add(claim,
+        Note("Untried",
+             fmt::format("No node has listed {}, so its source and credentials are untested.",
+                         claim.ref.name),
+             "Test them", CommandFor("prewarm", claim) + " metadata --wait"));
   }
 }
 
@@ -227,7 +233,7 @@ void Checker::CheckPrewarm(const ClaimView& claim) {
   const std::uint64_t copy_bytes = prewarm.bytes_per_copy.value_or(0);
   const std::uint64_t bytes = copy_bytes > 0 ? copy_bytes : claim.detail.bytes.value_or(0);
   if (bytes > claim.requested_bytes) {
-    // A copy that is spread over several nodes is whole, and may be just what was meant.
+    // A copy that is sharded over several nodes is complete, and may be what the user intended.
     const bool spread = prewarm.spread_over > 0 && !claim.Is(State::kPartial);
     Add(claim, spread ? AsNote(TooSmall(claim, bytes)) : TooSmall(claim, bytes));
   } else if (claim.Is(State::kPartial) && !claim.expanding) {
@@ -251,7 +257,7 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
   }
   if (!missing.empty()) {
     return Add(pod, Problem("MissingClaim", fmt::format("There is no claim {}.", missing.front()),
-                            "Make it with `kubectl warmset create`, or mend the pod's claimName."));
+                            "Make it with `kubectl warmset create`, or fix the pod's claimName."));
   }
   if (claims.empty()) {
     return Add(pod, Note("NotWarmset", "The pod uses no claim of warmset's.",
@@ -281,7 +287,7 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
 }
 
 void Checker::CheckMount(const PodView& pod, const ClaimView& claim) {
-  // CheckNode has named the root of it.
+  // CheckNode has already reported the root cause.
   if (WhyNotReady("plugin", pod.node) || WhyNotReady("sidecar", pod.node)) return;
   const EventView* failed = Latest(pod.ref, "FailedMount", [&](const EventView& event) {
     // Kubelet names the volume only in its text.
@@ -306,7 +312,7 @@ void Checker::CheckWarmth(const PodView& pod, const ClaimView& claim) {
   }
   const std::optional<std::uint64_t> percent = cluster_.WarmthOf(claim, pod.node);
   if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;
-  // There it stays cold, for a reason that another finding gives.
+  // This node can never be warm, and another finding gives the reason.
   const NodeView* node = cluster_.FindNode(pod.node);
   if (claim.detail.bytes > claim.requested_bytes || claim.detail.disk_faults.contains(pod.node) ||
       (node != nullptr && node->capacity_bytes == 0U)) {
@@ -365,8 +371,8 @@ void Checker::CheckNode(const std::string& name, bool in_use) {
   }
 }
 
-// Whether `target` could stand for this object.
-bool Names(std::string_view target, std::string_view kind, const kube::ObjectRef& ref) {
+// Whether `target` matches this object.
+bool MatchesTarget(std::string_view target, std::string_view kind, const kube::ObjectRef& ref) {
   return target == ref.name || target == fmt::format("{}/{}", kind, ref.name);
 }
 
@@ -382,8 +388,10 @@ absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& cluster, std::s
   for (const ClaimView& claim : cluster.claims) {
     if (!claim.ours) continue;
     const std::vector<const PodView*> pods = cluster.PodsOf(claim);
-    const bool asked = Names(target, "pvc", claim.ref);
-    const auto is_asked = [&](const PodView* pod) { return Names(target, "pod", pod->ref); };
+    const bool asked = MatchesTarget(target, "pvc", claim.ref);
+    const auto is_asked = [&](const PodView* pod) {
+      return MatchesTarget(target, "pod", pod->ref);
+    };
     if (!everything && !asked && std::ranges::none_of(pods, is_asked)) continue;
     checker.CheckClaim(claim);
     if (!asked) continue;
@@ -392,7 +400,7 @@ absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& cluster, std::s
   }
   if (cluster.pods) {
     for (const PodView& pod : *cluster.pods) {
-      const bool asked = Names(target, "pod", pod.ref);
+      const bool asked = MatchesTarget(target, "pod", pod.ref);
       if (everything || asked || users.contains(&pod)) checker.CheckPod(pod, asked);
       found |= asked;
     }

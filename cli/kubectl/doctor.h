@@ -1,6 +1,6 @@
 #pragma once
 
-// Why is a pod slow, or pending? docs/troubleshooting.md lists the answers.
+// Diagnoses why a pod is slow or pending. docs/troubleshooting.md lists the findings.
 
 #include <string>
 #include <string_view>
@@ -12,8 +12,8 @@ namespace warmset::kubectl {
 
 struct Finding {
   enum class Severity {
-    kProblem,  // It will last until somebody acts.
-    kNote,     // It explains something, and may pass or be intended.
+    kProblem,  // Lasts until someone acts.
+    kNote,     // Informational: the condition may be temporary or intended.
   };
 
   std::string FixWithCommand() const { return command.empty() ? fix : fix + ": " + command; }
@@ -22,14 +22,15 @@ struct Finding {
   std::string reason;  // One word, which scripts may rely on.
   std::string cause;
   std::string fix;
-  std::string command;  // If set, it ends the fix, after a colon. It is there to be copied.
+  std::string command;  // A command to copy, if any. It is printed after `fix` and a colon.
   std::vector<std::string> subjects;  // Such as "pod/train-0". Empty for the driver as a whole.
-  std::string claim_uid;              // If it is one claim's trouble, however it is worded.
+  // If set, findings with the same reason and claim are merged, even if their causes differ.
+  std::string claim_uid;
 };
 
-// Problems come first, and what many subjects share is said once. `target` is "pod/NAME",
-// "pvc/NAME", a name of either kind, or empty for everything in the cluster.
-//   NotFound: there is no such pod, and no such claim of warmset's.
+// Returns problems first, then notes. A finding that several objects share appears once. `target`
+// is "pod/NAME", "pvc/NAME", a bare name of either kind, or empty for everything in `cluster`.
+//   NotFound: `target` is neither a pod nor a warmset claim.
 absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& cluster, std::string_view target);
 
 }  // namespace warmset::kubectl

@@ -15,7 +15,7 @@ using Catch::Contains;
 using Stage = PodView::Stage;
 using test::Ok;
 
-// All is well: the pod "job" runs on node a, which holds all of the claim "data".
+// A healthy cluster: the pod "job" runs on node a, which has all of the claim "data" cached.
 struct TestCluster : ClusterView {
   TestCluster() {
     now = absl::FromUnixSeconds(1'800'000'000);
@@ -52,22 +52,22 @@ struct TestCluster : ClusterView {
   PodView& AddDriverPod(const char* component) {
     return driver->emplace_back(PodView{.ready = true, .component = component});
   }
-  void Says(const char* state, const char* message) {
+  void SetState(const char* state, const char* message) {
     claim().state = state;
     claim().message = message;
   }
   void Fails(Reason reason, const char* message) {
-    Says("Failed", message);
+    SetState("Failed", message);
     claim().detail.reason = reason;
   }
   void NodeFails(Reason reason, const char* fault) {
     claim().detail.volume_faults["a"] = fault;
     claim().detail.volume_fault_reasons["a"] = reason;
   }
-  void MountFails(const std::string& words) {
+  void MountFails(const std::string& fragment) {
     pod().stage = Stage::kMounting;
     warnings->push_back({"pod-uid", "FailedMount",
-                         "MountDevice failed for volume \"pvc-1\" : code = X desc = " + words,
+                         "MountDevice failed for volume \"pvc-1\" : code = X desc = " + fragment,
                          now});
   }
   void Remove(std::string_view component, std::string_view node = "") {
@@ -82,7 +82,7 @@ struct TestCluster : ClusterView {
   }
 
   // Such as "NoDriver node/a; (ColdNode pod/job)". Notes are in brackets.
-  std::string Brief(std::string_view target = "") const {
+  std::string Summarize(std::string_view target = "") const {
     std::vector<std::string> all;
     for (const Finding& finding : Ok(Diagnose(*this, target))) {
       std::string one = finding.reason;
@@ -95,32 +95,32 @@ struct TestCluster : ClusterView {
 
 struct Case {
   const char* name;
-  void (*harm)(TestCluster&);
-  const char* brief;
-  const char* words = "";  // In the first finding's cause or fix.
+  void (*inject)(TestCluster&);
+  const char* expected;
+  const char* fragment = "";  // In the first finding's cause or fix.
 };
 
 void Run(const std::vector<Case>& cases) {
   for (const Case& one : cases) {
     INFO(one.name);
     TestCluster cluster;
-    one.harm(cluster);
-    CHECK(cluster.Brief() == one.brief);
+    one.inject(cluster);
+    CHECK(cluster.Summarize() == one.expected);
     const std::vector<Finding> findings = Ok(Diagnose(cluster, ""));
     if (!findings.empty())
-      CHECK_THAT(findings[0].cause + findings[0].FixWithCommand(), Contains(one.words));
+      CHECK_THAT(findings[0].cause + findings[0].FixWithCommand(), Contains(one.fragment));
   }
 }
 
-TEST_CASE("The doctor knows a claim's ailments") {
+TEST_CASE("Doctor diagnoses problems with a claim") {
   Run({
       {"none", [](TestCluster&) {}, ""},
-      {"a wrong key",
+      {"wrong credentials",
        [](TestCluster& c) {
          c.Fails(Reason::kWrongSecret, "the key (AWS_SECRET_ACCESS_KEY) is wrong");
        },
        "WrongSecret pvc/data", "in the Secret keys, in namespace team"},
-      {"no key",
+      {"no credentials",
        [](TestCluster& c) {
          c.claim().options.erase("secret");
          c.Fails(Reason::kWrongSecret, "cannot list s3://bucket: access is denied");
@@ -145,7 +145,7 @@ TEST_CASE("The doctor knows a claim's ailments") {
       {"an outage",
        [](TestCluster& c) { c.NodeFails(Reason::kOriginFault, "cannot read 9 bytes"); },
        "OriginFault pvc/data", "On a: cannot read"},
-      {"a slip that got in",
+      {"a misspelt annotation",
        [](TestCluster& c) {
          c.claim().options["prewram"] = "all";
          c.claim().state = "";
@@ -154,7 +154,7 @@ TEST_CASE("The doctor knows a claim's ailments") {
       {"an option of a newer release", [](TestCluster& c) { c.claim().options["new"] = "1"; }, ""},
       {"an origin that is not granted",
        [](TestCluster& c) {
-         c.Says("Failed", "no origin covers it");
+         c.SetState("Failed", "no origin covers it");
          c.claim().detail = {};
        },
        "InvalidClaim pvc/data", "no origin covers it"},
@@ -174,7 +174,7 @@ TEST_CASE("The doctor knows a claim's ailments") {
          c.claim().detail.prewarm.spread_over = 2;
        },
        "(ClaimTooSmall pvc/data)"},
-      {"full nodes", [](TestCluster& c) { c.Says("Partial", "a cannot hold it"); },
+      {"full nodes", [](TestCluster& c) { c.SetState("Partial", "a cannot hold it"); },
        "NoRoom pvc/data", "a cannot hold it"},
       {"never used",
        [](TestCluster& c) {
@@ -182,12 +182,12 @@ TEST_CASE("The doctor knows a claim's ailments") {
          c.claim().detail = {};
        },
        "(Untried pvc/data)", "kubectl warmset prewarm data -n team metadata --wait"},
-      {"a Secret that was missing lately",
+      {"a Secret that was missing recently",
        [](TestCluster& c) {
          c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
        },
        "(WrongSecret pvc/data)"},
-      {"and long ago",
+      {"a Secret that was missing long ago",
        [](TestCluster& c) {
          c.warnings = {{"claim-uid", "InvalidSecret", "", c.now - absl::Hours(1)}};
        },
@@ -195,11 +195,11 @@ TEST_CASE("The doctor knows a claim's ailments") {
   });
 }
 
-TEST_CASE("The doctor knows why a pod is slow or pending") {
+TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
   Run({
       {"a cold node", [](TestCluster& c) { c.pod().node = "b"; }, "(ColdNode pod/job)",
        "b holds 0% of data. The rest comes from other nodes"},
-      {"one that could never be warm",
+      {"a node that can never be warm",
        [](TestCluster& c) {
          c.pod().node = "b";
          c.claim().requested_bytes = kMiB;
@@ -215,7 +215,7 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
          c.MountFails("WrongSecret: access is denied");
        },
        "MissingSource pod/job"},
-      {"one trouble, in the words of two witnesses",
+      {"one problem that two Events report",
        [](TestCluster& c) {
          c.warnings = {{"claim-uid", "InvalidSecret", "no Secret \"keys\"", c.now}};
          c.MountFails("WrongSecret: access is denied (request 2)");
@@ -233,8 +233,8 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
          c.claim().volume_name = "pvc-2";
        },
        "(Mounting pod/job)"},
-      {"words that are new to it", [](TestCluster& c) { c.MountFails("oops"); },
-       "MountFailed pod/job", "oops"},
+      {"an unknown message", [](TestCluster& c) { c.MountFails("oops"); }, "MountFailed pod/job",
+       "oops"},
       {"a gate", [](TestCluster& c) { c.pod().stage = Stage::kGated; }, "(Waiting pod/job)"},
       {"no node",
        [](TestCluster& c) {
@@ -242,7 +242,7 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
          c.pod().waiting_reason = "Insufficient cpu";
        },
        "Unschedulable pod/job", "Insufficient cpu"},
-      {"its image",
+      {"an image that cannot be pulled",
        [](TestCluster& c) {
          c.pod().stage = Stage::kStarting;
          c.pod().waiting_reason = "ErrImagePull";
@@ -253,7 +253,7 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
       {"an aborted mount",
        [](TestCluster& c) { c.warnings = {{"claim-uid", "MountAborted", "aborted", c.now, "a"}}; },
        "MountAborted pod/job", "Delete the pod"},
-      {"one on another node",
+      {"an aborted mount on another node",
        [](TestCluster& c) {
          c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now, "b"}};
        },
@@ -264,7 +264,7 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
          c.pod().waiting_reason = "2 node(s) didn't match PersistentVolume's node affinity";
        },
        "NoDriver pod/job"},
-      {"what pods share is said once, and after the problems",
+      {"a note that pods share appears once, after the problems",
        [](TestCluster& c) {
          c.pod().node = "b";
          c.pods->push_back(c.pod());
@@ -275,17 +275,17 @@ TEST_CASE("The doctor knows why a pod is slow or pending") {
   });
 }
 
-TEST_CASE("The doctor knows what is wrong with warmset itself") {
+TEST_CASE("Doctor diagnoses problems with warmset itself") {
   Run({
       {"not installed", [](TestCluster& c) { c.classes->clear(); }, "NotInstalled"},
       {"no controller", [](TestCluster& c) { c.Remove("controller"); }, "ControllerDown", "no pod"},
-      {"a crashing one",
+      {"a crashing controller",
        [](TestCluster& c) {
          c.driver->front().ready = false;
          c.driver->front().waiting_reason = "CrashLoopBackOff";
        },
        "ControllerDown", "controller-1 is not ready (CrashLoopBackOff)"},
-      {"a frozen one", [](TestCluster& c) { c.now += absl::Minutes(5); }, "ControllerDown",
+      {"a frozen controller", [](TestCluster& c) { c.now += absl::Minutes(5); }, "ControllerDown",
        "has led"},
       {"no plugin under a pod",
        [](TestCluster& c) {
@@ -293,7 +293,7 @@ TEST_CASE("The doctor knows what is wrong with warmset itself") {
          c.MountFails("not found in the list of registered CSI drivers");
        },
        "NoDriver node/a", "not running on a"},
-      {"one that has come since",
+      {"a plugin that has started since the failure",
        [](TestCluster& c) { c.MountFails("not found in the list of registered CSI drivers"); },
        "(Mounting pod/job)"},
       {"a node that is left out",
@@ -303,7 +303,7 @@ TEST_CASE("The doctor knows what is wrong with warmset itself") {
        },
        "(NoDriver node/b)"},
       {"no sidecar", [](TestCluster& c) { c.Remove("sidecar", "b"); }, "NoSidecar node/b"},
-      {"a disk, of which node and claim both tell",
+      {"a disk fault that both node and claim report",
        [](TestCluster& c) {
          c.nodes->front().fault = c.claim().detail.disk_faults["a"] = "/ssd: EIO";
        },
@@ -314,26 +314,26 @@ TEST_CASE("The doctor knows what is wrong with warmset itself") {
   });
 }
 
-TEST_CASE_METHOD(TestCluster, "A user who sees one namespace is told what can be seen from there") {
+TEST_CASE_METHOD(TestCluster, "Doctor works with access to only one namespace") {
   SeeOnlyTheNamespace();
-  CHECK(Brief().empty());
-  std::string brief;
+  CHECK(Summarize().empty());
+  std::string expected;
   SECTION("a disk") {
     claim().detail.disk_faults["a"] = "EIO";
-    brief = "DiskFault node/a";
+    expected = "DiskFault node/a";
   }
   SECTION("no plugin") {
     MountFails("not found in the list of registered CSI drivers");
-    brief = "NoDriver pod/job";
+    expected = "NoDriver pod/job";
   }
   SECTION("no controller") {
     claim().state = "";
     claim().created = now;
-    CHECK(Brief().empty());
+    CHECK(Summarize().empty());
     now += absl::Minutes(1);
-    brief = "ControllerDown pvc/data";
+    expected = "ControllerDown pvc/data";
   }
-  CHECK(Brief() == brief);
+  CHECK(Summarize() == expected);
 }
 
 TEST_CASE_METHOD(TestCluster, "A finding depends on the reason, whatever the message says") {
@@ -357,12 +357,12 @@ TEST_CASE_METHOD(TestCluster, "A finding depends on the reason, whatever the mes
     subject = "pod/job";
     CHECK(Ok(Diagnose(*this, "")).at(0).cause == text);
   }
-  CHECK(Brief() == std::get<std::string>(row) + " " + subject);
+  CHECK(Summarize() == std::get<std::string>(row) + " " + subject);
 }
 
-TEST_CASE("With no reason that it knows, the doctor names what failed") {
+TEST_CASE("For an unknown reason, doctor names the operation that failed") {
   Run({
-      {"a prewarm", [](TestCluster& c) { c.Says("Failed", "access is denied"); },
+      {"a prewarm", [](TestCluster& c) { c.SetState("Failed", "access is denied"); },
        "PrewarmFailed pvc/data", "access is denied"},
       {"a node", [](TestCluster& c) { c.claim().detail.volume_faults["a"] = "access is denied"; },
        "VolumeFault pvc/data"},
@@ -377,15 +377,15 @@ TEST_CASE("With no reason that it knows, the doctor names what failed") {
   });
 }
 
-TEST_CASE_METHOD(TestCluster, "A target narrows the diagnosis to what bears on it") {
+TEST_CASE_METHOD(TestCluster, "A target limits the diagnosis to related objects") {
   pods->push_back({kube::Pod{.ref = {"team", "web"}, .node = "b"}});
   nodes->back().fault = "EIO";
   claim().requested_bytes = kMiB;
-  CHECK(Brief() == "ClaimTooSmall pvc/data; DiskFault node/b");
+  CHECK(Summarize() == "ClaimTooSmall pvc/data; DiskFault node/b");
   for (const char* target : {"job", "pod/job", "data", "pvc/data"}) {
-    CHECK(Brief(target) == "ClaimTooSmall pvc/data");
+    CHECK(Summarize(target) == "ClaimTooSmall pvc/data");
   }
-  CHECK(Brief("web") == "(NotWarmset pod/web)");
+  CHECK(Summarize("web") == "(NotWarmset pod/web)");
   CHECK_THAT(test::Refusal(Diagnose(*this, "pod/data"), Code::kNotFound), Contains("pod/data"));
 }
 

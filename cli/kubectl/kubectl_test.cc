@@ -14,7 +14,7 @@ using Catch::Contains;
 using test::Ok;
 using test::Refusal;
 
-// `detail` is as it stands within a JSON string.
+// `detail` must already be escaped for use in a JSON string.
 ClaimView ClaimWith(std::string_view state, std::string_view detail = "{}") {
   return Ok(ParseAll<ClaimView>(fmt::format(
                 R"({{"metadata": {{"name": "data", "uid": "1", "annotations": {{
@@ -25,7 +25,7 @@ ClaimView ClaimWith(std::string_view state, std::string_view detail = "{}") {
       .at(0);
 }
 
-TEST_CASE("A status that its owner has scribbled on does no harm") {
+TEST_CASE("Arbitrary text in the status annotations is displayed safely") {
   const std::string detail = GENERATE(
       as<std::string>(), "", "[1]", R"({\"bytes\": -1, \"cachedBytes\": 7, \"diskFaults\": [1]})",
       R"({\"bytes\": 1, \"cachedBytes\": {\"\\u001b\": 18446744073709551615}})",
@@ -56,7 +56,7 @@ TEST_CASE("Progress counts all copies, and reaches 100% only at the end") {
   CHECK(Percent((1ULL << 60) - 1, 1ULL << 60) == 99);
 }
 
-TEST_CASE("A node that the claim does not name is judged by its label") {
+TEST_CASE("The warmth of a node that the claim does not list comes from its label") {
   const ClaimView claim{
       .detail = {.node_label = "l", .bytes = 10, .nodes = 20, .cached_bytes = {{"a", 5}}}};
   NodeView node{kube::Node{.name = "b"}};
@@ -67,7 +67,7 @@ TEST_CASE("A node that the claim does not name is judged by its label") {
   CHECK_FALSE(cluster.WarmthOf(claim, "unseen"));
 }
 
-TEST_CASE("A wait ends with the first word that is final") {
+TEST_CASE("A wait ends at the first final state") {
   // The last of `reads` repeats.
   const auto await = [](Goal goal, std::vector<absl::StatusOr<ClaimView>> reads) {
     test::FakeClock clock;
@@ -80,11 +80,11 @@ TEST_CASE("A wait ends with the first word that is final") {
   const ClaimView warming = ClaimWith("Warming", R"({\"nodes\": 1})");
   ClaimView expanding = ClaimWith("Partial");
   expanding.expanding = true;
-  ClaimView namesake = warm;
-  namesake.ref.uid = "2";
-  const absl::Status away = absl::UnavailableError("no route");
+  ClaimView recreated = warm;
+  recreated.ref.uid = "2";
+  const absl::Status unreachable = absl::UnavailableError("no route");
 
-  CHECK(Ok(await(Goal::kWarm, {warming, away, expanding, warm})) == Outcome::kReached);
+  CHECK(Ok(await(Goal::kWarm, {warming, unreachable, expanding, warm})) == Outcome::kReached);
   CHECK(Ok(await(Goal::kWarm, {ClaimWith("Listed")})) == Outcome::kReached);
   CHECK(Ok(await(Goal::kWarm, {ClaimWith("Partial"), warm})) == Outcome::kFailed);
   CHECK(Ok(await(Goal::kWarm, {ClaimWith("Failed"), warm})) == Outcome::kFailed);
@@ -92,8 +92,8 @@ TEST_CASE("A wait ends with the first word that is final") {
   CHECK(Ok(await(Goal::kEmpty, {warming, ClaimWith("Cold")})) == Outcome::kReached);
   CHECK(Ok(await(Goal::kEmpty, {warming})) == Outcome::kTimedOut);
   CHECK(Ok(await(Goal::kEmpty, {ClaimWith("")})) == Outcome::kTimedOut);
-  CHECK_THAT(Refusal(await(Goal::kWarm, {away}), Code::kUnavailable), Contains("no route"));
-  CHECK_THAT(Refusal(await(Goal::kWarm, {namesake}), Code::kAborted), Contains("deleted"));
+  CHECK_THAT(Refusal(await(Goal::kWarm, {unreachable}), Code::kUnavailable), Contains("no route"));
+  CHECK_THAT(Refusal(await(Goal::kWarm, {recreated}), Code::kAborted), Contains("deleted"));
   CHECK_THAT(Refusal(await(Goal::kWarm, {ClaimWith("Cold")}), Code::kAborted), Contains("off"));
 }
 

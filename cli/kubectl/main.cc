@@ -25,7 +25,8 @@ class Program {
 
   Exit Run(int argc, char** argv);
 
-  // kubectl's protocol: the last of `words` is being typed, and each candidate gets a line.
+  // Implements kubectl's completion protocol: the last of `words` is being typed, and each
+  // candidate is printed on its own line.
   void Complete(std::vector<std::string> words);
 
  private:
@@ -37,9 +38,9 @@ class Program {
   void Parse(std::vector<std::string> words);
   Client Connect() const;
 
-  CLI::App app_{"Makes, warms and looks after warmset's claims.", "kubectl warmset"};
+  CLI::App app_{"Creates, prewarms and diagnoses warmset claims.", "kubectl warmset"};
   Request request_;
-  TextMap passed_on_;  // To kubectl, by flag.
+  TextMap kubectl_flags_;  // Values to pass to kubectl, by flag.
   Command command_ = nullptr;
 };
 
@@ -47,11 +48,13 @@ Program::Program() {
   app_.set_version_flag("--version", "kubectl-warmset " WARMSET_VERSION);
   app_.require_subcommand(1);
   app_.fallthrough();
-  app_.add_option("-n,--namespace", request_.name_space, "Passed on to kubectl, as are the next");
+  app_.add_option("-n,--namespace", request_.name_space,
+                  "Passed to kubectl, like the next four flags");
   for (const char* flag : {"--context", "--kubeconfig", "--as", "--request-timeout"}) {
-    app_.add_option(flag, passed_on_[flag]);
+    app_.add_option(flag, kubectl_flags_[flag]);
   }
-  app_.add_option("-o,--output", request_.output, "For scripts")->check(CLI::IsMember({"json"}));
+  app_.add_option("-o,--output", request_.output, "Output format, for scripts")
+      ->check(CLI::IsMember({"json"}));
 
   AddCreate();
   AddPrewarm();
@@ -64,14 +67,14 @@ Program::Program() {
   CLI::App& refresh = Add("refresh", "Look for changes at the origin now", Refresh, R"(
   kubectl warmset refresh imagenet --wait)");
   refresh.add_option("NAME", request_.name, "The claim")->required();
-  AddWait(refresh, "Until a prewarmed claim is Warm again, with the changes");
+  AddWait(refresh, "Wait until a prewarmed claim is Warm again, with the changes");
 
   CLI::App& evict = Add("evict", "Drop cached data; the origin is never touched", Evict, R"(
   kubectl warmset evict imagenet               # what no prewarm keeps
   kubectl warmset evict imagenet --all --wait)");
   evict.add_option("NAME", request_.name, "The claim")->required();
   evict.add_flag("--all", request_.all, "End its prewarm too");
-  AddWait(evict, "Until no node holds any of it");
+  AddWait(evict, "Wait until no node has any of the data cached");
 
   CLI::App& doctor = Add("doctor", "Say why a pod is slow or pending, and what to do", Doctor, R"(
   kubectl warmset doctor                # the namespace, the nodes and warmset itself
@@ -96,17 +99,20 @@ void Program::AddCreate() {
   kubectl warmset create llama s3://models/llama/ --size 20Gi --set placement=wait --dry-run)");
   create.add_option("NAME", request_.name, "The claim")->required();
   create.add_option("SOURCE", request_.words, "A URL, or several as name=URL")->required();
-  create.add_option("--size", request_.size, "The most cache that it may fill on one node")
+  create
+      .add_option("--size", request_.size, "The maximum cache that the claim may use on one node")
       ->required();
-  create.add_option("--secret", request_.options["secret"], "The Secret that has the keys");
-  create.add_option("--prewarm", request_.options["prewarm"], "all, metadata, or globs by comma");
+  create.add_option("--secret", request_.options["secret"], "The Secret that has the credentials");
+  create.add_option("--prewarm", request_.options["prewarm"],
+                    "all, metadata, or comma-separated globs");
   create.add_option("--set", request_.settings, "Any other warmset.io/ annotation")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
   create.add_flag("--writable", request_.writable, "Ask for ReadWriteMany");
   create.add_option("--storage-class", request_.storage_class, "By default, warmset's own");
-  AddWait(create, "Until it is Warm");
-  create.add_flag("--dry-run", request_.dry_run, "Print the manifest, and call no cluster")
+  AddWait(create, "Wait until the claim is Warm");
+  create
+      .add_flag("--dry-run", request_.dry_run, "Print the manifest without contacting the cluster")
       ->excludes("--wait");
 }
 
@@ -121,13 +127,13 @@ void Program::AddPrewarm() {
   prewarm.add_option("--copies", request_.options["prewarm-copies"], "A number, or all");
   prewarm.add_option("--nodes", request_.options["prewarm-nodes"], "A label selector");
   prewarm.add_option("--bandwidth", request_.options["prewarm-bandwidth"],
-                     "Most bytes a second from the origin, such as 200Mi");
-  AddWait(prewarm, "Until it is Warm");
+                     "Maximum bytes per second from the origin, such as 200Mi");
+  AddWait(prewarm, "Wait until the claim is Warm");
 }
 
 void Program::AddWait(CLI::App& command, const char* help) {
   CLI::Option* wait = command.add_flag("--wait", request_.wait, help);
-  command.add_option("--timeout", request_.timeout, "Of --wait")
+  command.add_option("--timeout", request_.timeout, "The timeout for --wait")
       ->capture_default_str()
       ->needs(wait);
 }
@@ -139,17 +145,17 @@ void Program::AddTarget(CLI::App& command, const char* name, const char* help) {
 
 void Program::Parse(std::vector<std::string> words) {
   for (std::string& word : words) {
-    // kubectl takes -n=vision, of which CLI11 would keep the equals sign.
+    // kubectl accepts -n=vision, but CLI11 would keep the equals sign in the value.
     if (word.starts_with("-n=") || word.starts_with("-o=")) word.erase(2, 1);
   }
-  std::ranges::reverse(words);  // As CLI11 wants them.
+  std::ranges::reverse(words);  // CLI11 takes them in reverse order.
   app_.parse(words);
 }
 
 Client Program::Connect() const {
   Client::Arguments flags;
   if (!request_.name_space.empty()) flags.push_back("--namespace=" + request_.name_space);
-  for (const auto& [flag, value] : passed_on_) {
+  for (const auto& [flag, value] : kubectl_flags_) {
     if (!value.empty()) flags.push_back(fmt::format("{}={}", flag, value));
   }
   return Client(std::move(flags));
@@ -194,27 +200,27 @@ void Program::Complete(std::vector<std::string> words) {
     wants_value = true;
   } catch (const CLI::ParseError&) {  // NOLINT(bugprone-empty-catch): the line is not finished.
   }
-  const auto offer = [&](const std::string& word) {
+  const auto suggest = [&](const std::string& word) {
     if (word.starts_with(typed)) fmt::print("{}\n", Printable(word));
   };
   const CLI::App* command = app_.get_subcommands().empty() ? nullptr : app_.get_subcommands()[0];
   if (wants_value) {
-    if (words.back() == "-o" || words.back() == "--output") offer("json");
+    if (words.back() == "-o" || words.back() == "--output") suggest("json");
   } else if (typed.starts_with('-')) {
     for (const CLI::App* app : std::array<const CLI::App*, 2>{command, &app_}) {
       if (app == nullptr) continue;
       for (const CLI::Option* option : app->get_options()) {
-        for (const std::string& name : option->get_lnames()) offer("--" + name);
+        for (const std::string& name : option->get_lnames()) suggest("--" + name);
       }
     }
   } else if (command == nullptr) {
-    for (const CLI::App* each : app_.get_subcommands({})) offer(each->get_name());
+    for (const CLI::App* each : app_.get_subcommands({})) suggest(each->get_name());
   } else if (command->get_name() != "create" && request_.name.empty()) {
     const std::string kinds = command->get_name() == "doctor" ? "pvc,pods" : "pvc";
     const std::string names =
         Connect().Try({"get", kinds, "--output=name"}, absl::Seconds(10)).value_or("");
     for (const std::string_view name : SplitList(names, "\n")) {
-      offer(std::string(name.substr(name.find('/') + 1)));
+      suggest(std::string(name.substr(name.find('/') + 1)));
     }
   }
   fmt::print(":4\n");  // No file names.

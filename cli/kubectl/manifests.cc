@@ -36,10 +36,10 @@ std::string ManifestOf(const NewClaim& claim) {
   return Dump(manifest, 2) + "\n";
 }
 
-std::string PatchOf(const kube::TextMap& options, bool forget_state) {
+std::string PatchOf(const kube::TextMap& options, bool reset_state) {
   Json patch;
   Json& annotations = patch["metadata"]["annotations"] = AnnotationsOf(options);
-  if (forget_state) annotations[std::string(kube::kStatusPrefix) + "state"] = nullptr;
+  if (reset_state) annotations[std::string(kube::kStatusPrefix) + "state"] = nullptr;
   return Dump(patch, -1);
 }
 

@@ -20,8 +20,8 @@ struct NewClaim {
 
 std::string ManifestOf(const NewClaim& claim);
 
-// A merge patch that sets `options`, and removes those that are empty. With `forget_state` it
-// removes the state too, which the controller then writes anew.
-std::string PatchOf(const kube::TextMap& options, bool forget_state);
+// A merge patch that sets `options`, and removes those that are empty. With `reset_state` it also
+// removes the state annotation, which the controller then writes again.
+std::string PatchOf(const kube::TextMap& options, bool reset_state);
 
 }  // namespace warmset::kubectl

@@ -22,7 +22,7 @@ std::string ValueOrEmpty(const TextMap& map, const std::string& key) {
   return found == map.end() ? "" : found->second;
 }
 
-// Why one of its containers waits, if that is not just the usual start.
+// Why one of the pod's containers is waiting. Empty during a normal start.
 std::string ContainerWaitingReason(const Json& pod) {
   for (const char* list : {"/status/initContainerStatuses", "/status/containerStatuses"}) {
     for (const Json& container : At(pod, list)) {
@@ -60,10 +60,10 @@ PodView PodView::Parse(const Json& object) {
   bool mounted = !pod.waiting_reason.empty();
   for (const Json& condition : At(object, "/status/conditions")) {
     const std::string type = TextAt(condition, "/type");
-    const bool holds = TextAt(condition, "/status") == "True";
-    if (type == "Ready") pod.ready = holds;
-    if (type == "PodReadyToStartContainers") mounted |= holds;
-    if (type == "PodScheduled" && !holds) pod.waiting_reason = TextAt(condition, "/message");
+    const bool is_true = TextAt(condition, "/status") == "True";
+    if (type == "Ready") pod.ready = is_true;
+    if (type == "PodReadyToStartContainers") mounted |= is_true;
+    if (type == "PodScheduled" && !is_true) pod.waiting_reason = TextAt(condition, "/message");
   }
   if (TextAt(object, "/status/phase") != "Pending") {
     pod.stage = pod.finished ? Stage::kFinished : Stage::kRunning;
@@ -113,7 +113,7 @@ absl::StatusOr<std::vector<T>> ParseAll(std::string_view json) {
   std::vector<T> objects;
   if (Trim(json).empty()) return objects;
   const Json parsed = Json::parse(json, nullptr, /*allow_exceptions=*/false);
-  if (!parsed.is_object()) return Error(Code::kUnknown, "what kubectl printed is no JSON object");
+  if (!parsed.is_object()) return Error(Code::kUnknown, "kubectl's output is not a JSON object");
   if (!parsed.contains("items")) objects.push_back(T::Parse(parsed));
   for (const Json& item : At(parsed, "/items")) objects.push_back(T::Parse(item));
   return objects;

@@ -1,8 +1,8 @@
 #pragma once
 
-// The objects of csi/kube/objects.h, with what only the plugin needs to know about them. A field
-// that is missing or of the wrong type reads as empty. Text is as it came, and must be made
-// Printable for a terminal.
+// The objects of csi/kube/objects.h, extended with fields that only kubectl-warmset needs. A field
+// that is missing or of the wrong type reads as empty. Text is not sanitized: pass it through
+// Printable before showing it.
 
 #include <cstdint>
 #include <map>
@@ -37,10 +37,10 @@ struct ClaimView : kube::Claim {
 
 struct PodView : kube::Pod {
   enum class Stage {
-    kGated,  // By warmset.
+    kGated,  // It has warmset's scheduling gate.
     kUnscheduled,
     kMounting,
-    kStarting,  // It has its volumes.
+    kStarting,  // Its volumes are mounted.
     kRunning,
     kFinished,
   };
@@ -51,17 +51,17 @@ struct PodView : kube::Pod {
 
   Stage stage = Stage::kRunning;
   bool ready = false;
-  std::string waiting_reason;  // What the scheduler or kubelet says that it waits for.
-  std::string component;       // Of one of warmset's own: "controller", "plugin" or "sidecar".
+  std::string waiting_reason;  // Why the pod waits, according to the scheduler or kubelet.
+  std::string component;       // For warmset's own pods: "controller", "plugin" or "sidecar".
 };
 
 struct NodeView : kube::Node {
   static NodeView Parse(const kube::Json& object);
 
   std::map<std::string, std::uint64_t> warmth;  // Percent, by the label's name.
-  std::optional<std::uint64_t> room_bytes;      // While it reports to the controller.
+  std::optional<std::uint64_t> room_bytes;      // Set while the node reports to the controller.
   std::optional<std::uint64_t> capacity_bytes;
-  std::string fault;  // Of its disks.
+  std::string fault;  // Why any of its cache disks are offline.
 };
 
 struct EventView {
@@ -71,7 +71,7 @@ struct EventView {
   std::string reason;
   std::string message;
   absl::Time last_seen;
-  std::string node;  // Of one of warmset's own, if it is about a node.
+  std::string node;  // For warmset's own Events: the node concerned, if any.
 };
 
 struct LeaseView {

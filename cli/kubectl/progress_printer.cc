@@ -16,11 +16,12 @@ bool IsTerminal(int fd) {
   return isatty(fd) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-// A line that wrapped could not be erased.
-std::string_view Fitted(std::string_view line, int fd) {
+// Truncates `line` to the terminal's width, because a wrapped line cannot be erased.
+std::string_view Truncated(std::string_view line, int fd) {
   winsize size{};
   std::size_t end = ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
-  while (end > 0 && end < line.size() && (line[end] & 0xc0) == 0x80) --end;  // Within a character.
+  // Do not cut a UTF-8 character in two.
+  while (end > 0 && end < line.size() && (line[end] & 0xc0) == 0x80) --end;
   return line.substr(0, end);
 }
 
@@ -32,11 +33,11 @@ ProgressPrinter::~ProgressPrinter() {
   if (terminal_) WriteAll(fd_, kEraseLine).IgnoreError();
 }
 
-void ProgressPrinter::Show(std::string_view line, std::string_view news) {
+void ProgressPrinter::Show(std::string_view line, std::string_view summary) {
   if (terminal_) {
-    WriteAll(fd_, fmt::format("{}{}", kEraseLine, Fitted(line, fd_))).IgnoreError();
-  } else if (last_summary_ != news) {
-    last_summary_ = news;
+    WriteAll(fd_, fmt::format("{}{}", kEraseLine, Truncated(line, fd_))).IgnoreError();
+  } else if (last_summary_ != summary) {
+    last_summary_ = summary;
     WriteAll(fd_, last_summary_ + "\n").IgnoreError();
   }
 }

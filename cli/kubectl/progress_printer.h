@@ -5,8 +5,8 @@
 
 namespace warmset::kubectl {
 
-// Shows how long work is going. On a terminal that is one line, which is redrawn and at last
-// erased. Anywhere else, such as in a CI log, it is a new line whenever there is news.
+// Shows the progress of a long operation. On a terminal it redraws one line, and erases the line at
+// the end. Elsewhere, such as in a CI log, it prints a new line whenever the summary changes.
 class ProgressPrinter {
  public:
   explicit ProgressPrinter(int fd);
@@ -14,8 +14,8 @@ class ProgressPrinter {
   ProgressPrinter(const ProgressPrinter&) = delete;
   ProgressPrinter& operator=(const ProgressPrinter&) = delete;
 
-  // Both are Printable. `line` is for a terminal; `news` has no running count.
-  void Show(std::string_view line, std::string_view news);
+  // Both must be Printable. `line` is for a terminal. `summary` must have no running count.
+  void Show(std::string_view line, std::string_view summary);
 
  private:
   const int fd_;

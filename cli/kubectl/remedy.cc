@@ -13,13 +13,14 @@ namespace {
 std::string CredentialsFix(const ClaimView& claim) {
   const std::string secret = claim.Option("secret");
   if (secret.empty()) {
-    return "The claim names no Secret. Set warmset.io/secret to one whose keys can list and read "
-           "the source, unless the origin has keys of its own, which are the administrator's.";
+    return "The claim names no Secret. Set warmset.io/secret to one whose credentials can list and "
+           "read the source. If the origin is configured with its own credentials, ask the "
+           "administrator to check those.";
   }
-  // Whatever is not a name may be a key that was pasted there.
+  // Do not print a value that is not a valid name: it may be a credential pasted by mistake.
   return fmt::format(
-      "Put keys that can list and read the source in the Secret {}, in namespace {}. Pods and "
-      "prewarms then go on by themselves.",
+      "Put credentials that can list and read the source in the Secret {}, in namespace {}. Pods "
+      "and prewarms then continue by themselves.",
       IsKubernetesName(secret) ? secret : "that warmset.io/secret names", claim.ref.name_space);
 }
 
@@ -32,7 +33,7 @@ Finding NoDriver(const ClaimView& claim, std::string_view cause) {
           .claim_uid = claim.ref.uid};
 }
 
-// Kubelet's and the scheduler's own text, for which they give no code.
+// Text from kubelet and the scheduler, which give no error code for these cases.
 constexpr std::string_view kBeforeGrpcMessage = " desc = ";
 constexpr std::string_view kDriverNotRegistered = "list of registered CSI drivers";
 constexpr std::string_view kOutsideVolumeAffinity = "PersistentVolume's node affinity";
@@ -71,11 +72,11 @@ Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause,
     case Reason::kOriginFault:
       return finding(
           Reason::kOriginFault,
-          "Mend the origin, or its entry in the chart's config. warmset keeps trying, and "
+          "Fix the origin, or its entry in the chart's config. warmset keeps trying, and "
           "meanwhile serves what is cached.");
     default:
       return finding(
-          fallback, "Mend that, and warmset tries again by itself. For the history",
+          fallback, "Fix the cause, and warmset retries by itself. To see earlier Events",
           fmt::format("kubectl describe pvc {} -n {}", claim.ref.name, claim.ref.name_space));
   }
 }
@@ -94,13 +95,12 @@ Finding InterpretFailedMount(const ClaimView& claim, std::string_view message) {
 
 Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message) {
   if (message.find(kOutsideVolumeAffinity) != message.npos) return NoDriver(claim, message);
-  // No claim_uid, since each pod may have its own needs.
-  return {
-      .reason = "Unschedulable",
-      .cause = std::string(message),
-      .fix =
-          "Free or add a node that suits the pod. Lack of cache space holds no pod up for long, "
-          "but under placement: require only the warm nodes will do."};
+  // No claim_uid, since the pods of one claim may have different requirements.
+  return {.reason = "Unschedulable",
+          .cause = std::string(message),
+          .fix =
+              "Free or add a node that suits the pod. Lack of cache space never blocks a pod for "
+              "long, but with `placement: require` the pod can run only on warm nodes."};
 }
 
 Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
@@ -112,7 +112,7 @@ Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
       .cause = fmt::format("The data takes {}, and the claim lets a node cache only {}. The "
                            "rest crosses the network in every epoch.",
                            FormatBytes(bytes), FormatBytes(claim.requested_bytes)),
-      .fix = "Expand it, under running pods too",
+      .fix = "Expand the claim, which is safe while pods are running",
       .command = fmt::format("kubectl patch pvc {} -n {} -p "
                              R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
                              claim.ref.name, claim.ref.name_space, kube::FormatQuantity(enough)),

@@ -8,20 +8,20 @@
 
 namespace warmset::kubectl {
 
-// What to do about an error that a node or the controller reports for a claim. `cause` is only
-// shown. A reason that has no remedy of its own gives a finding that is named after `fallback`.
+// Returns the finding for an error that a node or the controller reports for a claim. `cause` is
+// shown but never parsed. If `reason` has no specific fix, the finding is named after `fallback`.
 Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause, Reason fallback);
 
-// The same for the message of kubelet's FailedMount Event, which may quote an error of the plugin.
+// Like Interpret, for the message of kubelet's FailedMount Event, which may quote a plugin error.
 Finding InterpretFailedMount(const ClaimView& claim, std::string_view message);
 
-// The same for the scheduler's message about a pod that fits no node.
+// Like Interpret, for the scheduler's message about a pod that fits no node.
 Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message);
 
 // For a claim that is smaller than the `bytes` that it should hold.
 Finding TooSmall(const ClaimView& claim, std::uint64_t bytes);
 
-// Where to look at one of warmset's components.
+// A sentence that says how to inspect the pods of one of warmset's components.
 std::string InspectHint(std::string_view component);
 
 // Such as "kubectl warmset prewarm imagenet -n vision".

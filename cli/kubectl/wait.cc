@@ -18,7 +18,7 @@ std::optional<Outcome> OutcomeOf(const ClaimView& claim, Goal goal) {
     return claim.detail.nodes == 0 ? std::optional(Outcome::kReached) : std::nullopt;
   }
   if (claim.Is(State::kWarm) || claim.Is(State::kListed)) return Outcome::kReached;
-  // Until an expansion is through, Partial speaks of the old size.
+  // Until an expansion completes, Partial refers to the old size.
   if (claim.Is(State::kPartial) && !claim.expanding) return Outcome::kFailed;
   return std::nullopt;
 }
@@ -27,13 +27,13 @@ std::optional<Outcome> OutcomeOf(const ClaimView& claim, Goal goal) {
 
 absl::StatusOr<Outcome> WaitForClaim(const WaitOptions& options, Clock& clock, ClaimView& claim) {
   const absl::Time deadline = clock.Now() + options.timeout;
-  for (absl::Status trouble;;) {
+  for (absl::Status read_status;;) {
     if (options.goal == Goal::kWarm && claim.Is(State::kCold)) {
       return Error(Code::kAborted, "somebody has called the prewarm off");
     }
     if (const std::optional<Outcome> outcome = OutcomeOf(claim, options.goal)) return *outcome;
     if (clock.Now() >= deadline) {
-      RETURN_IF_ERROR(Annotate(trouble, "the time is up, and the claim cannot be read"));
+      RETURN_IF_ERROR(Annotate(read_status, "the time is up, and the claim cannot be read"));
       return Outcome::kTimedOut;
     }
     options.show(claim);
@@ -41,9 +41,9 @@ absl::StatusOr<Outcome> WaitForClaim(const WaitOptions& options, Clock& clock, C
 
     absl::StatusOr<ClaimView> read =
         options.read(std::clamp(deadline - clock.Now(), kMinReadTimeout, kMaxReadTimeout));
-    trouble = read.status();
-    if (absl::IsPermissionDenied(trouble)) return trouble;
-    if (absl::IsNotFound(trouble) ||
+    read_status = read.status();
+    if (absl::IsPermissionDenied(read_status)) return read_status;
+    if (absl::IsNotFound(read_status) ||
         (read.ok() && (read->deleting || read->ref.uid != claim.ref.uid))) {
       return Error(Code::kAborted, "somebody has deleted the claim");
     }

@@ -17,14 +17,15 @@ enum class Outcome { kReached, kFailed, kTimedOut };
 struct WaitOptions {
   Goal goal = Goal::kWarm;
   absl::Duration timeout;
-  // Reads the claim anew, in at most that time. NotFound and PermissionDenied end the wait; the
-  // API may be away for a while without doing so.
+  // Reads the claim, within the given timeout. NotFound and PermissionDenied end the wait. Other
+  // errors are retried, since the API server may be unreachable for a while.
   std::function<absl::StatusOr<ClaimView>(absl::Duration)> read;
   std::function<void(const ClaimView&)> show;
 };
 
-// Keeps `claim` up to date until there is an outcome. Its state must not be older than the request.
-//   Aborted: it was deleted, or its prewarm was called off.
+// Polls and updates `claim` until there is an outcome. The initial state of `claim` must not be
+// older than the request that is waited for.
+//   Aborted: the claim was deleted, or its prewarm was cancelled.
 absl::StatusOr<Outcome> WaitForClaim(const WaitOptions& options, Clock& clock, ClaimView& claim);
 
 }  // namespace warmset::kubectl

@@ -9,7 +9,7 @@ namespace warmset::csi {
 std::string TopologySegment(std::string_view node_name) {
   constexpr std::size_t kLongestLabel = 63;
   if (node_name.size() <= kLongestLabel) return std::string(node_name);
-  // No node's name has an underscore, so this is never the segment of another.
+  // A node name cannot contain an underscore, so this never equals another node's plain name.
   const std::string digest = "_" + ToHex(Sha256(node_name).substr(0, 8));
   return std::string(node_name.substr(0, kLongestLabel - digest.size())) + digest;
 }
@@ -30,7 +30,7 @@ absl::Status CheckCapability(const spec::VolumeCapability& capability) {
                            {"access mode", capability.access_mode().mode() != 0}}));
   for (const std::string& flag : capability.mount().mount_flags()) {
     if (flag == "ro" || flag == "nosuid" || flag == "nodev") continue;
-    // Its value may be a secret.
+    // Leave out the option's value, which may be a secret.
     return Error(Code::kInvalidArgument, "the mount option {} is not supported",
                  Quote(flag.substr(0, flag.find('='))));
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the controller and the node plugin agree on.
+// Names and request checks that the controller and the node plugin share.
 
 #include <initializer_list>
 #include <string>
@@ -19,18 +19,18 @@ namespace spec = ::csi::v1;
 
 inline constexpr char kDriverName[] = "csi.warmset.io";
 
-// The key of the authority's certificate, in its Secret and in the ConfigMap that publishes it.
+// The key of the CA certificate, both in the CA's Secret and in the ConfigMap that publishes it.
 inline constexpr char kAuthorityCertificateKey[] = "ca.crt";
 
-// A node's value for kube::kTopologyKey: its name, or if no label can hold that, the start of the
-// name and a digest of it all.
+// A node's value for kube::kTopologyKey. This is the node's name or, if the name is too long for a
+// label, a prefix of the name followed by a digest of the whole name.
 std::string TopologySegment(std::string_view node_name);
 
-// InvalidArgument names the first of a request's fields that is not there.
+// Takes pairs of (field name, is present). InvalidArgument names the first missing field.
 absl::Status Require(std::initializer_list<std::pair<std::string_view, bool>> fields);
 
-// InvalidArgument says why no volume can be used that way. Every access mode is accepted, and is
-// served read-only.
+// Returns InvalidArgument, with the cause, if warmset does not support the capability. Every access
+// mode is accepted: this check does not decide whether the volume is writable.
 absl::Status CheckCapability(const spec::VolumeCapability& capability);
 
 }  // namespace warmset::csi

@@ -2,7 +2,7 @@
 
 namespace warmset::csi {
 
-// A server, which stops when this is destroyed.
+// A running server. Destroying this object stops the server.
 class Listener {
  public:
   virtual ~Listener() = default;

@@ -1,6 +1,6 @@
 #pragma once
 
-// gRPC glue. Its headers are slow to compile, so only files that serve or call gRPC include this.
+// gRPC helpers. gRPC's headers are slow to compile, so include this only to serve or call gRPC.
 
 #include <grpcpp/server.h>
 #include <grpcpp/support/status.h>
@@ -14,7 +14,7 @@
 
 namespace warmset::csi {
 
-// Both number their codes alike.
+// gRPC and Abseil use the same numbers for status codes.
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), Printable(Message(status))};
 }
@@ -30,7 +30,7 @@ grpc::Status ToGrpc(absl::StatusOr<Reply> result, Reply* reply) {
   return grpc::Status::OK;
 }
 
-// Its destructor cancels the calls in flight, waits for their handlers, and removes a socket file.
+// The destructor cancels calls in flight, waits for their handlers, and removes any socket file.
 class RunningServer {
  public:
   explicit RunningServer(std::unique_ptr<grpc::Server> server) : server_(std::move(server)) {}
@@ -41,15 +41,15 @@ class RunningServer {
   std::unique_ptr<grpc::Server> server_;
 };
 
-// Listens at `path`, in place of any socket that is there. The services must outlive the server.
+// Listens at `path`, replacing any socket that is there. The services must outlive the server.
 absl::StatusOr<RunningServer> ServeOnSocket(const std::string& path,
                                             std::initializer_list<grpc::Service*> services);
 
-// CSI's Identity service, which must say the same on every socket of a driver.
+// CSI's Identity service, which must give the same replies on every socket of a driver.
 std::unique_ptr<grpc::Service> MakeIdentityService();
 
-// The controller and a node ping each other this often, and hang up after as long with no answer.
-// That is how each notices the other's power cut.
+// The controller and a node ping each other at this interval, and disconnect if a ping gets no
+// reply within the same time. This detects a peer that has lost power.
 inline constexpr int kKeepaliveMilliseconds = 10'000;
 
 }  // namespace warmset::csi

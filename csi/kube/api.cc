@@ -13,7 +13,8 @@ constexpr std::string_view kAccountDirectory = "/var/run/secrets/kubernetes.io/s
 constexpr int kPageSize = 250;
 constexpr std::size_t kMaxReplyBytes = 64 << 20;
 constexpr absl::Duration kStallTimeout = absl::Seconds(10);
-// A quiet watch looks like a dead connection, so this is also how long one of those goes unnoticed.
+// An idle watch cannot be told from a dead connection, so this is also about how long a dead
+// connection goes unnoticed.
 constexpr absl::Duration kWatchTimeout = absl::Seconds(90);
 
 Code CodeOf(int http_status) {
@@ -34,7 +35,7 @@ Code CodeOf(int http_status) {
   }
 }
 
-absl::Status Refusal(int http_status, const Json& status) {
+absl::Status ApiError(int http_status, const Json& status) {
   return Error(CodeOf(http_status), "the Kubernetes API answered {}: {}", http_status,
                TextAt(status, "/message"));
 }
@@ -45,7 +46,7 @@ absl::Status InvalidJsonError() {
   return Error(Code::kUnavailable, "the Kubernetes API sent broken JSON");
 }
 
-HttpRequest Write(std::string method, std::string path, std::string type, const Json& body) {
+HttpRequest WriteRequest(std::string method, std::string path, std::string type, const Json& body) {
   return {.method = std::move(method),
           .url = std::move(path),
           .headers = {{"Content-Type", std::move(type)}},
@@ -59,7 +60,7 @@ absl::StatusOr<std::unique_ptr<Api>> Api::InCluster() {
   const char* port = std::getenv("KUBERNETES_SERVICE_PORT");
   if (host == nullptr || port == nullptr) {
     return Error(Code::kFailedPrecondition,
-                 "this command runs in a pod, and KUBERNETES_SERVICE_HOST or _PORT is not set");
+                 "this command must run in a pod, but KUBERNETES_SERVICE_HOST or _PORT is not set");
   }
   ASSIGN_OR_RETURN(std::string roots, ReadFile(fmt::format("{}/ca.crt", kAccountDirectory)));
   const bool ipv6 = std::string_view(host).find(':') != std::string_view::npos;
@@ -81,7 +82,7 @@ absl::StatusOr<HttpResponse> Api::Send(HttpRequest request) {
   request.headers.emplace_back("Accept", "application/json");
   request.max_body_bytes = kMaxReplyBytes;
   ASSIGN_OR_RETURN(HttpResponse response, http_->Send(request));
-  if (response.status / 100 != 2) return Refusal(response.status, Parse(response.body));
+  if (response.status / 100 != 2) return ApiError(response.status, Parse(response.body));
   return response;
 }
 
@@ -96,11 +97,11 @@ absl::StatusOr<Json> Api::Call(HttpRequest request) {
 absl::StatusOr<Json> Api::Get(const std::string& path) { return Call({.url = path}); }
 
 absl::StatusOr<Json> Api::Create(const std::string& collection, const Json& object) {
-  return Call(Write("POST", collection, "application/json", object));
+  return Call(WriteRequest("POST", collection, "application/json", object));
 }
 
 absl::StatusOr<Json> Api::Patch(const std::string& path, const Json& patch) {
-  return Call(Write("PATCH", path, "application/merge-patch+json", patch));
+  return Call(WriteRequest("PATCH", path, "application/merge-patch+json", patch));
 }
 
 absl::StatusOr<std::string> Api::List(const std::string& collection,
@@ -121,35 +122,35 @@ absl::StatusOr<std::string> Api::List(const std::string& collection,
 absl::Status Api::Watch(const std::string& collection, const std::string& field_selector,
                         std::string& version, const std::function<void(const Json&, bool)>& changed,
                         std::stop_token stop) {
-  const auto take_line = [&](std::string_view line) {
+  const auto on_line = [&](std::string_view line) {
     const Json event = Parse(line);
     const Json& object = At(event, "/object");
     if (!object.is_object()) return InvalidJsonError();
     const std::string type = TextAt(event, "/type");
     if (type == "ERROR") {
       const Json& code = At(object, "/code");
-      return Refusal(code.is_number_integer() ? code.get<int>() : 0, object);
+      return ApiError(code.is_number_integer() ? code.get<int>() : 0, object);
     }
     if (type != "BOOKMARK") changed(object, type == "DELETED");
     version = TextAt(object, "/metadata/resourceVersion");
     return absl::OkStatus();
   };
   std::string pending;
-  const auto take_piece = [&](const HttpResponse&, std::string_view piece) {
-    pending += piece;
+  const auto on_chunk = [&](const HttpResponse&, std::string_view chunk) {
+    pending += chunk;
     for (std::size_t end = 0; (end = pending.find('\n')) != std::string::npos;) {
-      RETURN_IF_ERROR(take_line(std::string_view(pending).substr(0, end)));
+      RETURN_IF_ERROR(on_line(std::string_view(pending).substr(0, end)));
       pending.erase(0, end + 1);
     }
     return pending.size() > kMaxReplyBytes ? InvalidJsonError() : absl::OkStatus();
   };
   const std::string path = fmt::format(
-      "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}&fieldSelector={"
-      "}",
+      "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}"
+      "&fieldSelector={}",
       collection, absl::ToInt64Seconds(kWatchTimeout), UrlEncode(version),
       UrlEncode(field_selector));
   return Send({.url = path,
-               .on_body = take_piece,
+               .on_body = on_chunk,
                .stall_limit = kWatchTimeout + kStallTimeout,
                .stop = std::move(stop)})
       .status();

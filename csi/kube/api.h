@@ -12,21 +12,23 @@
 
 namespace warmset::kube {
 
-// The verbs of the Kubernetes API, each tried once. Safe to call from many threads.
-//   NotFound.  Aborted: it exists already, or has changed since it was read.
-//   OutOfRange: the resource version is too old.  Unavailable: try again later.
+// A client of the Kubernetes API. It does not retry. Safe to call from many threads.
+//   NotFound: there is no such object.
+//   Aborted: the object already exists, or has changed since it was read.
+//   OutOfRange: the resource version is too old.
+//   Unavailable: try again later.
 class Api {
  public:
-  // As the service account of the pod that this process is in.
+  // Authenticates as the service account of the pod that this process runs in.
   static absl::StatusOr<std::unique_ptr<Api>> InCluster();
 
-  // The token is read anew for each request, since kubelet replaces it.
+  // The token file is read again for each request, since kubelet rotates it.
   Api(std::shared_ptr<HttpClient> http, std::string server_url, std::string token_path);
 
   absl::StatusOr<Json> Get(const std::string& path);
   absl::StatusOr<Json> Create(const std::string& collection, const Json& object);
 
-  // A merge patch. With metadata.resourceVersion in it, it applies to that version only.
+  // Sends a merge patch. If it has metadata.resourceVersion, it applies only to that version.
   absl::StatusOr<Json> Patch(const std::string& path, const Json& patch);
 
   // Visits every object, a page at a time, and returns the version from which to watch.
@@ -34,8 +36,8 @@ class Api {
                                    const std::function<void(const Json&)>& visit,
                                    const std::stop_token& stop = {});
 
-  // Passes on the changes after `version`, which it keeps up to date, until the server ends the
-  // watch.
+  // Calls `changed` for each change after `version`, and advances `version`, until the server ends
+  // the watch.
   absl::Status Watch(const std::string& collection, const std::string& field_selector,
                      std::string& version,
                      const std::function<void(const Json& object, bool deleted)>& changed,

@@ -43,12 +43,14 @@ absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod,
     if (TextAt(gate, "/name") != kWaitGate) others.push_back(gate);
   }
   if (ObjectRef::Of(object) != pod || others.size() == gates.size()) {
-    return Error(Code::kNotFound, "pod {} does not wait", pod.Key());
+    return Error(Code::kNotFound, "pod {} was replaced, or no longer has the gate {}", pod.Key(),
+                 kWaitGate);
   }
   Json patch = {{"metadata", {{"resourceVersion", TextAt(object, "/metadata/resourceVersion")}}},
                 {"spec", {{"schedulingGates", others}}}};
   if (!host_names.empty()) {
-    // Not by the warmth label: a restarted kubelet checks this again, and would kill the job.
+    // Match on host names, not on the warmth label. A restarted kubelet checks the affinity again,
+    // and would kill the pod if the label had changed.
     const std::string pointer =
         "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/"
         "nodeSelectorTerms";

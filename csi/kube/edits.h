@@ -11,7 +11,7 @@
 
 namespace warmset::kube {
 
-// Labels or annotations to set, by their whole key. One with no value is removed.
+// Labels or annotations to set, by their full key. An entry with no value removes its key.
 using Edits = std::map<std::string, std::optional<std::string>>;
 
 // Whether the API server is up.
@@ -23,8 +23,10 @@ absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotation
 absl::Status PatchNodeMetadata(Api& api, const std::string& name, const Edits& labels,
                                const Edits& annotations);
 
-// Removes kWaitGate. If there are `host_names`, the same write holds the pod to those nodes.
-//   NotFound: the pod has no such gate any more.  Aborted: it was changed meanwhile.
+// Removes kWaitGate. If `host_names` is not empty, the same write adds a required node affinity for
+// those nodes.
+//   NotFound: the pod is gone or no longer has the gate.
+//   Aborted: the pod changed between the read and the write.
 absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod,
                             const std::vector<std::string>& host_names);
 

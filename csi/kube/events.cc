@@ -16,31 +16,32 @@ constexpr std::size_t kMaxMessageBytes = 1000;
 
 bool EventRecorder::Admit(const std::string& key, const std::string& message) {
   const absl::Time now = clock_.Now();
-  const auto stale = [&](const auto& said) { return said.second + kRepeatAfter <= now; };
+  const auto stale = [&](const auto& record) { return record.second + kRepeatAfter <= now; };
   const MutexLock lock(mutex_);
   if (now >= next_sweep_) {
-    std::erase_if(limits_,
-                  [&](const auto& entry) { return std::ranges::all_of(entry.second.said, stale); });
+    std::erase_if(limits_, [&](const auto& entry) {
+      return std::ranges::all_of(entry.second.recorded_at, stale);
+    });
     next_sweep_ = now + kRepeatAfter;
   }
   RateLimit& limit = limits_[key];
-  std::erase_if(limit.said, stale);
+  std::erase_if(limit.recorded_at, stale);
   const absl::Time full_at = std::max(limit.full_at, now) + kRefill;
-  if (limit.said.contains(message) || full_at > now + kBurst * kRefill) return false;
+  if (limit.recorded_at.contains(message) || full_at > now + kBurst * kRefill) return false;
   limit.full_at = full_at;
-  limit.said[message] = now;
+  limit.recorded_at[message] = now;
   return true;
 }
 
-void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::string_view kind) {
-  const std::string key = subject.uid + "/" + event.reason;
+void EventRecorder::Record(const ObjectRef& target, const Event& event, std::string_view kind) {
+  const std::string key = target.uid + "/" + event.reason;
   const std::string message =
       Printable(std::string_view(event.message).substr(0, kMaxMessageBytes));
   if (!Admit(key, message)) return;
 
-  LogInfo("{} {}: {}: {}", kind, subject.Key(), event.reason, message);
+  LogInfo("{} {}: {}: {}", kind, target.Key(), event.reason, message);
   const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
-  Json metadata = {{"generateName", subject.name + "-"}};
+  Json metadata = {{"generateName", target.name + "-"}};
   if (event.error_reason != Reason::kNone) {
     metadata["annotations"][kEventReasonKey] = ReasonName(event.error_reason);
   }
@@ -49,9 +50,9 @@ void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::st
                        {"involvedObject",
                         {{"apiVersion", "v1"},
                          {"kind", kind},
-                         {"namespace", subject.name_space},
-                         {"name", subject.name},
-                         {"uid", subject.uid}}},
+                         {"namespace", target.name_space},
+                         {"name", target.name},
+                         {"uid", target.uid}}},
                        {"type", event.warning ? "Warning" : "Normal"},
                        {"reason", event.reason},
                        {"message", message},
@@ -60,11 +61,11 @@ void EventRecorder::Record(const ObjectRef& subject, const Event& event, std::st
                        {"lastTimestamp", now},
                        {"count", 1}};
   const absl::Status status =
-      api_.Create(PathOf("/api/v1", subject.name_space, "events"), object).status();
+      api_.Create(PathOf("/api/v1", target.name_space, "events"), object).status();
   if (status.ok()) return;
-  LogWarning("cannot record an Event on {} {}: {}", kind, subject.Key(), Message(status));
+  LogWarning("cannot record an Event on {} {}: {}", kind, target.Key(), Message(status));
   const MutexLock lock(mutex_);
-  limits_[key].said.erase(message);
+  limits_[key].recorded_at.erase(message);
 }
 
 }  // namespace warmset::kube

@@ -23,12 +23,12 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
-// Puts Events on claims and pods. Callers may say the same thing as often as they notice it: for
-// each object and reason, repeats are dropped and the rest are rationed. Safe to call from many
-// threads.
+// Records Events on claims and pods. Callers may report a condition every time they notice it: for
+// each object and reason, duplicates are dropped and other messages are rate-limited. Safe to call
+// from many threads.
 class EventRecorder {
  public:
-  // Kubernetes forgets an Event after an hour, so one that is still true is then said again.
+  // Kubernetes deletes an Event after an hour, so a duplicate is recorded again after this long.
   static constexpr absl::Duration kRepeatAfter = absl::Minutes(30);
   static constexpr int kBurst = 5;
   static constexpr absl::Duration kRefill = absl::Minutes(2);
@@ -37,13 +37,13 @@ class EventRecorder {
       : api_(api), clock_(clock), component_(std::move(component)) {}
 
   // A failure is logged, and the next call tries again.
-  void Record(const ObjectRef& subject, const Event& event,
+  void Record(const ObjectRef& target, const Event& event,
               std::string_view kind = "PersistentVolumeClaim");
 
  private:
   struct RateLimit {
-    absl::Time full_at = absl::InfinitePast();  // When a whole burst will be allowed again.
-    std::map<std::string, absl::Time> said;     // By message.
+    absl::Time full_at = absl::InfinitePast();      // When a full burst will be allowed again.
+    std::map<std::string, absl::Time> recorded_at;  // When each message was last recorded.
   };
 
   bool Admit(const std::string& key, const std::string& message);

@@ -33,10 +33,10 @@ Resources RequestsOf(const Json& pod) {
   Resources starting;
   for (const std::string_view list : {"/spec/containers", "/spec/initContainers"}) {
     for (const Json& container : At(pod, list)) {
-      const bool stays =
+      const bool long_running =
           list == "/spec/containers" || TextAt(container, "/restartPolicy") == "Always";
       for (const auto& [name, amount] : ResourcesAt(container, "/resources/requests")) {
-        running[name] += stays ? amount : 0;
+        running[name] += long_running ? amount : 0;
         starting[name] = std::max(starting[name], amount);
       }
     }
@@ -85,37 +85,37 @@ double AmountOf(const Resources& resources, const std::string& name) {
 }  // namespace
 
 NodeSchedulingInfo NodeSchedulingInfo::Parse(const Json& node) {
-  NodeSchedulingInfo offer{.allocatable = ResourcesAt(node, "/status/allocatable"),
-                           .cordoned = At(node, "/spec/unschedulable") == true};
-  if (offer.cordoned)
-    offer.taints.push_back({"node.kubernetes.io/unschedulable", "", "NoSchedule"});
+  NodeSchedulingInfo info{.allocatable = ResourcesAt(node, "/status/allocatable"),
+                          .cordoned = At(node, "/spec/unschedulable") == true};
+  if (info.cordoned) info.taints.push_back({"node.kubernetes.io/unschedulable", "", "NoSchedule"});
   for (const Json& taint : At(node, "/spec/taints")) {
-    if (TextAt(taint, "/effect") != "PreferNoSchedule") offer.taints.push_back(TaintOf(taint));
+    if (TextAt(taint, "/effect") != "PreferNoSchedule") info.taints.push_back(TaintOf(taint));
   }
-  return offer;
+  return info;
 }
 
 PodRequirements PodRequirements::Parse(const Json& pod) {
   constexpr std::string_view kRequired = "/requiredDuringSchedulingIgnoredDuringExecution";
   const Json& affinity = At(At(pod, "/spec/affinity/nodeAffinity"), kRequired);
-  PodRequirements needs{
+  PodRequirements requirements{
       .requests = RequestsOf(pod),
       .has_anti_affinity = !At(At(pod, "/spec/affinity/podAntiAffinity"), kRequired).empty()};
   for (const auto& [key, value] : TextMapAt(pod, "/spec/nodeSelector")) {
-    needs.selector.requirements.push_back({key, Operator::kIn, {value}});
+    requirements.selector.requirements.push_back({key, Operator::kIn, {value}});
   }
   for (const Json& term : At(affinity, "/nodeSelectorTerms")) {
-    needs.terms.push_back(
+    requirements.terms.push_back(
         {SelectorOf(At(term, "/matchExpressions")), SelectorOf(At(term, "/matchFields"))});
   }
   for (const Json& toleration : At(pod, "/spec/tolerations")) {
-    needs.tolerations.push_back({TaintOf(toleration), TextAt(toleration, "/operator") == "Exists"});
+    requirements.tolerations.push_back(
+        {TaintOf(toleration), TextAt(toleration, "/operator") == "Exists"});
   }
-  return needs;
+  return requirements;
 }
 
 bool PodRequirements::SatisfiedBy(const std::string& node_name, const TextMap& labels,
-                                  const NodeSchedulingInfo& offer) const {
+                                  const NodeSchedulingInfo& info) const {
   const auto matches = [&](const Term& term) {
     return term != Term() && term.labels.Match(labels) &&
            term.fields.Match({{"metadata.name", node_name}});
@@ -124,14 +124,14 @@ bool PodRequirements::SatisfiedBy(const std::string& node_name, const TextMap& l
     return std::ranges::any_of(tolerations, [&](const auto& t) { return Tolerates(t, taint); });
   };
   return selector.Match(labels) && (terms.empty() || std::ranges::any_of(terms, matches)) &&
-         std::ranges::all_of(offer.taints, tolerated) && FitsOn(offer, {});
+         std::ranges::all_of(info.taints, tolerated) && FitsOn(info, {});
 }
 
-bool PodRequirements::FitsOn(const NodeSchedulingInfo& offer, const Resources& taken) const {
+bool PodRequirements::FitsOn(const NodeSchedulingInfo& info, const Resources& taken) const {
   if (has_anti_affinity && !taken.empty()) return false;
   return std::ranges::all_of(requests, [&](const auto& request) {
     const auto& [name, amount] = request;
-    return AmountOf(taken, name) + amount <= AmountOf(offer.allocatable, name);
+    return AmountOf(taken, name) + amount <= AmountOf(info.allocatable, name);
   });
 }
 

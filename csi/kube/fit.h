@@ -1,7 +1,7 @@
 #pragma once
 
-// Where a pod could run, as far as its own spec and a node's say. The scheduler knows more: which
-// pods are there already, and how they are to be spread.
+// Decides where a pod could run, from the pod's spec and the node's alone. The real scheduler also
+// considers the pods that are already on the node, and spread constraints.
 
 #include <map>
 #include <string>
@@ -14,7 +14,7 @@ namespace warmset::kube {
 
 using Resources = std::map<std::string, double>;
 
-// Of a node.
+// The properties of a node that restrict which pods can run on it.
 struct NodeSchedulingInfo {
   struct Taint {
     std::string key, value, effect;
@@ -23,21 +23,21 @@ struct NodeSchedulingInfo {
 
   static NodeSchedulingInfo Parse(const Json& node);
 
-  std::vector<Taint> taints;  // Those that keep pods away. A cordon is one.
+  std::vector<Taint> taints;  // Only taints that block scheduling. A cordon counts as one.
   Resources allocatable;
   bool cordoned = false;
 
   bool operator==(const NodeSchedulingInfo&) const = default;
 };
 
-// Of a pod.
+// What a pod requires of a node.
 struct PodRequirements {
   struct Term {
     LabelSelector labels, fields;
     bool operator==(const Term&) const = default;
   };
   struct Toleration {
-    NodeSchedulingInfo::Taint taint;  // An empty key or effect stands for any.
+    NodeSchedulingInfo::Taint taint;  // An empty key or effect matches any.
     bool any_value = false;
     bool operator==(const Toleration&) const = default;
   };
@@ -45,17 +45,18 @@ struct PodRequirements {
   static PodRequirements Parse(const Json& pod);
 
   bool SatisfiedBy(const std::string& node_name, const TextMap& labels,
-                   const NodeSchedulingInfo& offer) const;
+                   const NodeSchedulingInfo& info) const;
 
-  // Whether there is room for the pod beside others that request `taken`.
-  bool FitsOn(const NodeSchedulingInfo& offer, const Resources& taken) const;
+  // Whether the pod fits on the node beside other pods that together request `taken`.
+  bool FitsOn(const NodeSchedulingInfo& info, const Resources& taken) const;
 
   LabelSelector selector;
-  std::vector<Term> terms;  // Of its required node affinity: one must match, if there are any.
+  // The terms of the required node affinity. If there are any, at least one must match.
+  std::vector<Term> terms;
   std::vector<Toleration> tolerations;
   Resources requests;
-  bool has_anti_affinity =
-      false;  // It has a required anti-affinity, which is taken to be for its kin.
+  // A required anti-affinity, which is assumed to be against the other pods of the same job.
+  bool has_anti_affinity = false;
 
   bool operator==(const PodRequirements&) const = default;
 };

@@ -17,9 +17,9 @@
 
 namespace warmset::kube {
 
-// A copy of every object of the type T, one of those in objects.h, which a thread keeps current by
-// listing and watching. While the API is away it goes stale, never empty. Safe to call from many
-// threads.
+// A local cache of every object of type T, which is one of the types in objects.h. A thread keeps
+// the cache current by listing and watching. While the API server is unreachable, the cache keeps
+// its last contents. Safe to call from many threads.
 template <typename T>
 class Informer {
  public:
@@ -28,9 +28,9 @@ class Informer {
   explicit Informer(Api& api, std::string field_selector = "")
       : api_(api),
         field_selector_(std::move(field_selector)),
-        thread_([this](const std::stop_token& stop) { Follow(stop); }) {}
+        thread_([this](const std::stop_token& stop) { ListAndWatch(stop); }) {}
 
-  // Rises whenever the content changes. It is 0 until the first listing is whole.
+  // Increases whenever the contents change. It is 0 until the first list completes.
   std::uint64_t generation() const {
     const MutexLock lock(mutex_);
     return generation_;
@@ -55,7 +55,7 @@ class Informer {
   }
 
  private:
-  void Follow(const std::stop_token& stop) {
+  void ListAndWatch(const std::stop_token& stop) {
     const std::string collection(T::kCollection);
     const auto changed = [this](const Json& object, bool deleted) { Apply(object, deleted); };
     Backoff backoff(absl::Milliseconds(200), absl::Seconds(10));
@@ -69,7 +69,7 @@ class Informer {
       } else if (status.code() == Code::kOutOfRange) {
         version.clear();
       } else if (!stop.stop_requested()) {
-        LogWarning("cannot follow {}: {}", collection, Message(status));
+        LogWarning("cannot list or watch {}: {}", collection, Message(status));
       }
       Clock::Real().SleepFor(backoff.Next(), stop);
     }

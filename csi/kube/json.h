@@ -20,13 +20,13 @@ using TextMap = std::map<std::string, std::string>;
 const Json& At(const Json& json, std::string_view pointer);
 std::string TextAt(const Json& json, std::string_view pointer);
 
-// Nothing unless it is an unsigned integer.
+// Returns nullopt unless the value is an unsigned integer.
 std::optional<std::uint64_t> NumberAt(const Json& json, std::string_view pointer);
 
-// The Unix epoch unless it is a time in RFC 3339.
+// Returns the Unix epoch unless the value is an RFC 3339 time.
 absl::Time TimeAt(const Json& json, std::string_view pointer);
 
-// The entries whose keys begin with `prefix`, without it.
+// Returns the entries whose keys begin with `prefix`, with the prefix removed.
 TextMap TextMapAt(const Json& json, std::string_view pointer, std::string_view prefix = "");
 
 }  // namespace warmset::kube

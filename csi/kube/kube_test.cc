@@ -15,7 +15,7 @@ std::string ClaimPath(int number) {
   return PathOf("/api/v1", "team", "persistentvolumeclaims", fmt::format("c{}", number));
 }
 
-TEST_CASE("A mirror follows changes, and catches up after an outage that outlasts the history") {
+TEST_CASE("An informer follows changes, and lists again when its resource version expires") {
   FakeServer server;
   for (int i = 0; i < 5; ++i) server.Put(ClaimPath(i), "{}");
   const Informer<Claim> informer(server.api());
@@ -59,7 +59,7 @@ TEST_CASE("A token must be valid for the audience that was asked for") {
   CHECK(ReviewToken(server.api(), token, "us").status().code() == Code::kUnauthenticated);
 }
 
-TEST_CASE("Events are rationed by claim and reason") {
+TEST_CASE("Events are rate-limited by claim and reason") {
   FakeServer server;
   test::FakeClock clock;
   EventRecorder events(server.api(), clock, "test");
@@ -74,7 +74,7 @@ TEST_CASE("Events are rationed by claim and reason") {
     events.Record(claim, {"Fault", "same"});
     CHECK(server.Events().size() == 2);
   }
-  SECTION("a flood of one reason is cut short, and silences nothing else") {
+  SECTION("a flood of one reason is limited, and does not affect other reasons or objects") {
     for (int i = 0; i < 100; ++i) events.Record(claim, {"Fault", std::to_string(i)});
     CHECK(server.Events().size() == EventRecorder::kBurst);
     events.Record(claim, {"Other", "x"});
@@ -83,7 +83,7 @@ TEST_CASE("Events are rationed by claim and reason") {
     for (int i = 100; i < 200; ++i) events.Record(claim, {"Fault", std::to_string(i)});
     CHECK(server.Events().size() == EventRecorder::kBurst + 3);
   }
-  SECTION("one that the API did not take is tried again") {
+  SECTION("an Event that the API server rejected is retried") {
     server.SetDown(true);
     events.Record(claim, {"Fault", "bad \xff\n"});
     server.SetDown(false);
@@ -106,14 +106,14 @@ TEST_CASE("One replica at a time holds a lease") {
     REQUIRE(second.LeaderAddress() == "a:1");
   }
 
-  SECTION("a silent leader steps down before the other steps up") {
+  SECTION("a leader that stops renewing steps down before the other takes over") {
     clock.Advance(absl::Seconds(14));
     Ok(second.TryAcquireOrRenew());
     CHECK(!first.held());
     CHECK(!second.held());
     clock.Advance(absl::Seconds(1));
   }
-  SECTION("a leader that resigns is followed at once") { Ok(first.Release()); }
+  SECTION("a released lease is taken over at once") { Ok(first.Release()); }
 
   Ok(second.TryAcquireOrRenew());
   Ok(first.TryAcquireOrRenew());

@@ -41,14 +41,15 @@ void Lease::Follow(std::string address, absl::Time until) {
 }
 
 void Lease::Run(const std::stop_token& stop) {
-  bool led = false;
+  bool was_leader = false;
   do {
-    // Aborted is a race that another replica won.
+    // Aborted means that another replica won the race.
     if (const absl::Status status = TryAcquireOrRenew();
         !status.ok() && status.code() != Code::kAborted) {
-      LogWarning("cannot contend for the lease: {}", Message(status));
+      LogWarning("cannot acquire or renew the lease: {}", Message(status));
     }
-    if (held() != led) LogInfo("this replica {}", (led = !led) ? "leads" : "no longer leads");
+    if (held() != was_leader)
+      LogInfo("this replica {}", (was_leader = !was_leader) ? "leads" : "no longer leads");
   } while (clock_.SleepFor(options_.duration / kTriesPerDuration, stop));
   if (const absl::Status status = Release(); !status.ok()) {
     LogWarning("cannot give up the lease: {}", Message(status));
@@ -56,7 +57,7 @@ void Lease::Run(const std::stop_token& stop) {
 }
 
 absl::Status Lease::TryAcquireOrRenew() {
-  const absl::Time began = clock_.Now();
+  const absl::Time started = clock_.Now();
   const std::string path = PathOf(kGroup, options_.name_space, "leases", options_.name);
   absl::StatusOr<Json> read = api_.Get(path);
   if (read.status().code() == Code::kNotFound) {
@@ -85,8 +86,8 @@ absl::Status Lease::TryAcquireOrRenew() {
                          {"annotations", {{kAddressAnnotation, options_.address}}}};
   ASSIGN_OR_RETURN(const Json written, api_.Patch(path, {{"metadata", metadata}, {"spec", spec}}));
   seen_version_ = TextAt(written, "/metadata/resourceVersion");
-  // A leader that cannot renew steps down well before another may step up.
-  HoldUntil(began + options_.duration * 2 / 3);
+  // A leader that cannot renew stops leading well before another replica may take the lease.
+  HoldUntil(started + options_.duration * 2 / 3);
   return absl::OkStatus();
 }
 

@@ -15,11 +15,12 @@ struct LeaseOptions {
   std::string name;
   std::string identity;
   absl::Duration duration;
-  std::string address;  // Where this replica can be reached, for the others to pass on.
+  std::string address;  // This replica's address. Other replicas redirect nodes to it.
 };
 
-// Elects one of several replicas. It does not fence: what a leader does must be harmless if, for a
-// moment, there are two. Any thread may call `held` and `LeaderAddress`; one thread calls the rest.
+// Leader election among replicas. There is no fencing, so a leader's actions must be harmless if
+// there are briefly two leaders. Any thread may call `held` and `LeaderAddress`; only one thread
+// may call the other methods.
 class Lease {
  public:
   Lease(Api& api, Clock& clock, LeaseOptions options)
@@ -27,13 +28,13 @@ class Lease {
 
   bool held() const;
 
-  // That of another replica, which was lately seen to lead. Otherwise it is empty.
+  // The address of another replica that recently held the lease. Empty if there is none.
   std::string LeaderAddress() const;
 
-  // Contends until `stop`, and then resigns.
+  // Keeps trying to acquire or renew the lease until `stop`, and then releases it.
   void Run(const std::stop_token& stop);
 
-  // Takes or renews the lease, unless another replica is keeping it.
+  // Acquires or renews the lease. Does nothing, and succeeds, if another replica holds it.
   absl::Status TryAcquireOrRenew();
 
   // Lets another replica take over at once.
@@ -46,7 +47,7 @@ class Lease {
   Api& api_;
   Clock& clock_;
   const LeaseOptions options_;
-  // Expiry is counted on our own clock, from when the record was last seen to change.
+  // Expiry is measured on the local clock, from when the Lease was last seen to change.
   std::string seen_version_;
   absl::Time seen_at_;
   mutable Mutex mutex_;

@@ -125,7 +125,7 @@ absl::StatusOr<DataObject> GetData(Api& api, DataObject::Kind kind, const std::s
   if (kind == DataObject::Kind::kConfigMap) return read;
   for (auto& [key, value] : read.data) {
     if (!absl::Base64Unescape(std::exchange(value, ""), &value)) {
-      return Error(Code::kUnavailable, "the value of {} did not come as base64", key);
+      return Error(Code::kUnavailable, "the Secret's value for {} is not valid base64", key);
     }
   }
   return read;
@@ -146,7 +146,7 @@ absl::StatusOr<TokenOwner> ReviewToken(Api& api, const std::string& token,
                         {"spec", {{"token", token}, {"audiences", Json::array({audience})}}}};
   ASSIGN_OR_RETURN(const Json review,
                    api.Create("/apis/authentication.k8s.io/v1/tokenreviews", request));
-  // An authenticator that knows nothing of audiences says "authenticated", and names none.
+  // An authenticator without audience support reports "authenticated" but returns no audiences.
   const Json& audiences = At(review, "/status/audiences");
   if (At(review, "/status/authenticated") != true ||
       std::find(audiences.begin(), audiences.end(), Json(audience)) == audiences.end()) {

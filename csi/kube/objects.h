@@ -3,8 +3,9 @@
 // The few fields of Kubernetes' objects that warmset uses, and the calls that fetch them. Both the
 // controller and kubectl-warmset use these.
 //
-// The controller keeps them in memory, and plans again whenever one compares unequal. So a field
-// that it does not need, such as a pod's readiness, belongs in cli/kubectl/object_views.h.
+// The controller keeps these structs in memory, and plans again whenever one changes. A field that
+// the controller does not need, such as a pod's readiness, therefore belongs in
+// cli/kubectl/object_views.h.
 
 #include <cstdint>
 #include <string>
@@ -17,7 +18,7 @@
 namespace warmset::kube {
 
 struct ObjectRef {
-  std::string name_space;  // Empty for an object of the whole cluster.
+  std::string name_space;  // Empty for a cluster-scoped object.
   std::string name;
   std::string uid;
 
@@ -35,11 +36,12 @@ struct Claim {
 
   ObjectRef ref;
   TextMap options;  // The `warmset.io/` annotations, without that prefix.
-  TextMap status;   // The `status.warmset.io/` ones, likewise. Its owner can write them too.
+  // The `status.warmset.io/` annotations, without that prefix. Users can write them too.
+  TextMap status;
   std::string version;
   std::string storage_class;
   std::uint64_t requested_bytes = 0;
-  std::string selected_node;  // Set once somebody has asked for it to be bound.
+  std::string selected_node;  // Set once provisioning has been requested.
   std::string volume_name;    // Empty until it is bound.
   bool asks_to_write = false;
   bool deleting = false;
@@ -90,10 +92,10 @@ struct Pod {
   ObjectRef ref;
   TextMap options;  // As for a claim.
   std::string node;
-  std::vector<std::string> claims;  // By name, those of its ephemeral volumes included.
-  PodRequirements needs;            // Only if it has claims.
+  std::vector<std::string> claims;  // Claim names, including those of ephemeral volumes.
+  PodRequirements needs;            // Parsed only if the pod has claims.
   absl::Time created;
-  bool gated = false;          // By kWaitGate.
+  bool gated = false;          // The pod has kWaitGate.
   bool unschedulable = false;  // The scheduler has tried, and found no node.
   bool finished = false;
 
@@ -118,7 +120,8 @@ struct DataObject {
 absl::StatusOr<DataObject> GetData(Api& api, DataObject::Kind kind, const std::string& name_space,
                                    const std::string& name);
 
-// Sets those keys.  Aborted: the object has changed since `read` was read.
+// Sets the keys in `data`, and leaves other keys unchanged.
+//   Aborted: the object has changed since `read` was read.
 absl::Status PutData(Api& api, const DataObject& read, const TextMap& data);
 
 struct TokenOwner {

@@ -7,7 +7,7 @@
 namespace warmset::kube {
 
 std::optional<std::uint64_t> ParseQuantity(std::string_view quantity) {
-  // Kubernetes writes a size that is no whole number of bytes, such as 1.1Gi, in thousandths.
+  // Kubernetes writes a size with a fractional number of bytes, such as 1.1Gi, in thousandths.
   const bool milli = quantity.ends_with('m');
   const absl::StatusOr<std::uint64_t> bytes =
       ParseBytes(quantity.substr(0, quantity.size() - (milli ? 1 : 0)));

@@ -9,10 +9,10 @@
 
 namespace warmset::kube {
 
-// In bytes. Nothing if it is not a size.
+// Returns the size in bytes, or nullopt if `quantity` is not a size.
 std::optional<std::uint64_t> ParseQuantity(std::string_view quantity);
 
-// Exactly, in the largest binary unit that divides it.
+// Formats `bytes` exactly, in the largest binary unit that divides it.
 std::string FormatQuantity(std::uint64_t bytes);
 
 }  // namespace warmset::kube

@@ -64,7 +64,7 @@ TEST_CASE("A status detail is written in its released form, and reads back the s
   CHECK(StatusDetail::Parse(text) == detail);
 }
 
-TEST_CASE("What is not valid in a status detail reads as unset") {
+TEST_CASE("Invalid fields of a status detail read as unset") {
   const std::string text = GENERATE(
       as<std::string>(), "", "[1]", R"({"bytes": 1)",
       R"({"bytes": -1, "nodes": "2", "cachedBytes": {"a": 0.5}, "diskFaults": [1]})",

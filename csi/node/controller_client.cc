@@ -24,10 +24,11 @@ namespace wire = cluster::v1;
 constexpr absl::Duration kEnrollTimeout = absl::Seconds(10);
 constexpr absl::Duration kMaxRetryDelay = absl::Milliseconds(1500);
 
-// The address of a leader that has died may swallow packets.
+// Packets to a dead leader's address may be dropped silently, so connecting needs a timeout.
 constexpr int kConnectMilliseconds = 3000;
 
-// While no replica leads, every node calls every second, and each enrolment costs a TokenReview.
+// How long a certificate is reused for new connections. While there is no leader, every node
+// reconnects about once a second, and each enrollment costs a TokenReview.
 constexpr absl::Duration kReuseFor = absl::Seconds(5);
 
 struct Identity {
@@ -66,8 +67,9 @@ absl::StatusOr<Identity> Enroll(const ControllerClientOptions& options, kube::Ap
                    kube::GetData(api, kube::DataObject::Kind::kConfigMap, options.name_space,
                                  options.authority));
   const std::string roots = published.data[kAuthorityCertificateKey];
-  // With none, gRPC would trust the system's roots.
-  if (roots.empty()) return Error(Code::kUnavailable, "it has not published its authority yet");
+  // With no roots given, gRPC would trust the system's roots.
+  if (roots.empty())
+    return Error(Code::kUnavailable, "the controller has not published its CA certificate yet");
 
   ASSIGN_OR_RETURN(const KeyPair keys, MakeKeyPair());
   ASSIGN_OR_RETURN(const std::string token, ReadFile(options.token_path));
@@ -89,8 +91,8 @@ absl::StatusOr<Identity> Enroll(const ControllerClientOptions& options, kube::Ap
                   .reuse_until = now + std::min(kReuseFor, lifetime / 3)};
 }
 
-// Ends with the address of the leader if this replica names one, and with none when it is time to
-// renew the certificate.
+// Runs one Sync stream. Returns the leader's address if this replica redirects to it, or an empty
+// string when it is time to renew the certificate.
 absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& identity,
                                  DesiredStateSync& state_sync, Backoff& backoff,
                                  const std::stop_token& stop) {
@@ -99,7 +101,7 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   const auto stream = stub.Sync(&context);
   std::atomic<bool> applied = false;
-  std::vector<wire::Notice> unconfirmed;  // Sent to a replica that may turn out not to lead.
+  std::vector<wire::Notice> unconfirmed;  // Sent to a replica that may not be the leader.
   std::string leader;
   {
     const std::jthread writer([&](const std::stop_token& ended) {

@@ -11,15 +11,16 @@ namespace warmset::csi {
 struct ControllerClientOptions {
   std::string controller;  // "host:port". The host is also the name in its certificate.
   std::string name_space;
-  std::string authority;   // The ConfigMap that publishes the authority's certificate.
-  std::string token_path;  // A token that is bound to this pod, and made for the controller.
+  std::string authority;   // The ConfigMap that publishes the CA certificate.
+  std::string token_path;  // A token bound to this pod, with the controller as its audience.
 };
 
-// Carries the state_sync's updates to the controller, and its orders back, until `stop`.
+// Sends the updates of `state_sync` to the controller, and applies the controller's orders, until
+// `stop`.
 //
-// Every connection starts afresh: at the Service, with the authority of the day, and with a key and
-// a certificate that are seconds old. So renewal, a new authority, a new leader and a lost
-// controller all come down to connecting again.
+// Every connection starts from scratch: it dials the Service, trusts the currently published CA,
+// and uses a key and a certificate that are seconds old. Reconnecting therefore handles certificate
+// renewal, a new CA, a new leader and a lost controller alike.
 void RunControllerClient(const ControllerClientOptions& options, kube::Api& api,
                          DesiredStateSync& state_sync, const std::stop_token& stop);
 

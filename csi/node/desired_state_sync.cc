@@ -12,19 +12,21 @@ namespace {
 
 using google::protobuf::util::MessageDifferencer;
 
-// Long, because a pod starts as soon as a wait ends, but only after kubelet's backoff if it fails.
+// The timeout is long because a pod starts as soon as a wait succeeds, whereas after a failure it
+// must also sit out kubelet's backoff.
 constexpr absl::Duration kTimeout = absl::Seconds(60);
 constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(100);
 constexpr int kMaxNotices = 100;
 
-// A disk's capacity moves with every log line that others write to it, which is not news.
+// A disk's capacity changes whenever another process writes to the disk, even a log line. Keep the
+// last value for a change under 0.5%, so that it does not trigger an update.
 void IgnoreSmallCapacityChanges(const node::NodeReport& last, node::NodeReport& next) {
   constexpr std::uint64_t kNoiseDivisor = 200;
   for (int i = 0; i < std::min(last.disks_size(), next.disks_size()); ++i) {
-    const std::uint64_t told = last.disks(i).capacity_bytes();
+    const std::uint64_t previous = last.disks(i).capacity_bytes();
     const std::uint64_t now = next.disks(i).capacity_bytes();
-    if (std::max(told, now) - std::min(told, now) < told / kNoiseDivisor) {
-      next.mutable_disks(i)->set_capacity_bytes(told);
+    if (std::max(previous, now) - std::min(previous, now) < previous / kNoiseDivisor) {
+      next.mutable_disks(i)->set_capacity_bytes(previous);
     }
   }
 }
@@ -32,7 +34,7 @@ void IgnoreSmallCapacityChanges(const node::NodeReport& last, node::NodeReport& 
 }  // namespace
 
 DesiredStateSync::DesiredStateSync(fuse::Holder& holder) : holder_(holder) {
-  // Until the sidecar has reported, ask about the same caches as our predecessor did.
+  // Until the sidecar has reported, report the caches that the previous plugin process retained.
   const node::DesiredState desired = holder.GetView().desired;
   for (const std::string& id : desired.retained_ids()) {
     update_.mutable_report()->add_idle()->set_id(id);
@@ -53,13 +55,14 @@ bool DesiredStateSync::HasSpec(const std::string& volume_id) const {
 }
 
 absl::Status DesiredStateSync::Refusal(const std::string& volume_id) const {
-  const auto found = answers_.find(volume_id);
-  if (found == answers_.end()) return absl::OkStatus();
+  const auto found = replies_.find(volume_id);
+  if (found == replies_.end()) return absl::OkStatus();
   return StatusFromProto(found->second.refusal());
 }
 
-absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& call) {
-  // After a boot, orders that were not based on a report would retain none of the node's caches.
+absl::Status DesiredStateSync::RequestSpec(const std::string& volume_id, const Call& call) {
+  // Wait for the sidecar's first report. After a boot, orders that were not based on a report would
+  // retain none of the node's caches.
   while (!reported_ && !HasSpec(volume_id)) {
     if (call.Expired()) {
       return Error(Code::kUnavailable, Reason::kNoSidecar,
@@ -74,7 +77,7 @@ absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& cal
   if (!refused && HasSpec(volume_id)) return absl::OkStatus();
 
   const std::uint64_t asked_at = update_.wanted().at(volume_id);
-  while (answers_[volume_id].asked_at() < asked_at) {
+  while (replies_[volume_id].asked_at() < asked_at) {
     if (HasSpec(volume_id) && !connection_status_.ok()) return absl::OkStatus();
     if (call.Expired()) {
       return Error(Code::kUnavailable, Reason::kControllerDown,
@@ -84,19 +87,19 @@ absl::Status DesiredStateSync::Ask(const std::string& volume_id, const Call& cal
     changed_.WaitFor(mutex_, kCancelPollInterval);
   }
   const absl::Status refusal = Refusal(volume_id);
-  // Unavailable is the controller's own trouble, and says nothing against the claim.
+  // Unavailable means a problem in the controller, not in the claim.
   return refusal.code() == Code::kUnavailable && HasSpec(volume_id) ? absl::OkStatus() : refusal;
 }
 
 absl::StatusOr<DesiredStateSync::Hold> DesiredStateSync::Acquire(const std::string& volume_id,
                                                                  const Call& call) {
-  // Made before the lock, since releasing takes it.
+  // Construct the Hold before locking, since its destructor takes the lock.
   Hold hold{.release = {nullptr, [this, volume_id](void*) { Release(volume_id); }}};
   const MutexLock lock(mutex_);
   holds_.insert(volume_id);
-  RETURN_IF_ERROR(Ask(volume_id, call.Within(kTimeout)));
+  RETURN_IF_ERROR(RequestSpec(volume_id, call.Within(kTimeout)));
   hold.revision = holder_.GetView().desired.revision();
-  const auto& pod_uids = answers_[volume_id].pod_uids();
+  const auto& pod_uids = replies_[volume_id].pod_uids();
   hold.pod_uids = {pod_uids.begin(), pod_uids.end()};
   return hold;
 }
@@ -125,7 +128,7 @@ void DesiredStateSync::UpdateWanted() {
       Changed();
     }
   }
-  std::erase_if(answers_, [&](const auto& answer) { return !needed.contains(answer.first); });
+  std::erase_if(replies_, [&](const auto& reply) { return !needed.contains(reply.first); });
 }
 
 DesiredStateSync::Usage DesiredStateSync::UsageOf(const std::string& volume_id) {
@@ -145,7 +148,7 @@ void DesiredStateSync::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
   IgnoreSmallCapacityChanges(update_.report(), report);
-  // The controller has no use for these, and they would make news of every read.
+  // The controller does not use these counters, and they would trigger an update after every read.
   for (node::VolumeReport& volume : *report.mutable_volumes()) {
     volume.clear_served_from_cache_bytes();
     volume.clear_origin_bytes();
@@ -179,9 +182,9 @@ void DesiredStateSync::AddNotice(const std::string& volume_id, cluster::v1::Noti
 }
 
 std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_t sent,
-                                                                    absl::Duration limit) {
+                                                                    absl::Duration timeout) {
   const MutexLock lock(mutex_);
-  if (update_.sequence() <= sent) changed_.WaitFor(mutex_, limit);
+  if (update_.sequence() <= sent) changed_.WaitFor(mutex_, timeout);
   if (update_.sequence() <= sent) return std::nullopt;
   std::optional update = update_;
   update_.clear_notices();
@@ -190,7 +193,7 @@ std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_
 
 void DesiredStateSync::ApplyOrders(const cluster::v1::NodeAssignment& orders,
                                    const node::Identity& identity) {
-  UpdateWanted();  // The holder may have learned of a mount since.
+  UpdateWanted();  // The holder may have learned of a new mount.
   const MutexLock lock(mutex_);
   const node::DesiredState desired = holder_.GetView().desired;
   std::map<std::string, node::VolumeSpec> specs;
@@ -213,20 +216,20 @@ void DesiredStateSync::ApplyOrders(const cluster::v1::NodeAssignment& orders,
   next.set_revision(desired.revision());
   for (const auto& [id, spec] : specs) {
     node::VolumeSpec& kept = *next.add_volumes() = spec;
-    const auto answer = orders.answers().find(id);
-    if (answer != orders.answers().end() && !answer->second.keys().empty()) {
-      *kept.mutable_keys() = answer->second.keys();
+    const auto reply = orders.answers().find(id);
+    if (reply != orders.answers().end() && !reply->second.keys().empty()) {
+      *kept.mutable_keys() = reply->second.keys();
     }
   }
   *next.mutable_retained_ids() = orders.retained_ids();
   *next.mutable_evictions() = orders.evictions();
   if (desired.revision() > 0 || reported_) *next.mutable_identity() = identity;
-  // The sidecar erases nothing until it has heard from us. So once it has named its caches, even an
-  // empty state is news.
+  // The sidecar erases nothing until it has a desired state. Once the sidecar has reported its
+  // caches, publish the first state even if it is empty.
   if ((desired.revision() == 0 && reported_) || !MessageDifferencer::Equals(next, desired)) {
     holder_.SetDesired(std::move(next));
   }
-  answers_ = {orders.answers().begin(), orders.answers().end()};
+  replies_ = {orders.answers().begin(), orders.answers().end()};
   connection_status_ = absl::OkStatus();
   changed_.NotifyAll();
 }

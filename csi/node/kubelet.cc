@@ -115,7 +115,7 @@ class RegistrationService final : public registration::Registration::Service {
   std::atomic<bool> refused_ = false;
 };
 
-// Returns at `stop`, or when the sockets must be made anew.
+// Returns at `stop`, or when the sockets must be recreated.
 absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_socket,
                        Mounter& mounter, const std::stop_token& stop) {
   const std::string registration_socket =
@@ -124,7 +124,7 @@ absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_soc
   NodeService node(options.node_name, mounter, stop);
   RegistrationService registration(csi_socket, options.ready_path);
 
-  // In this order: kubelet calls the first as soon as it sees the second.
+  // Serve the CSI socket first: kubelet calls it as soon as the registration socket appears.
   ASSIGN_OR_RETURN(const RunningServer csi, ServeOnSocket(csi_socket, {identity.get(), &node}));
   ASSIGN_OR_RETURN(const RunningServer registrar,
                    ServeOnSocket(registration_socket, {&registration}));
@@ -146,7 +146,8 @@ absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
   const std::string directory = fmt::format("{}/plugins/{}", options.directory, kDriverName);
   while (!stop.stop_requested()) {
     RETURN_IF_ERROR(MakeDirectories(directory));
-    // After a forced deletion our predecessor may still run, and would take our sockets with it.
+    // After a forced pod deletion the previous plugin may still be running, and would delete the
+    // new sockets when it exits.
     const absl::StatusOr<Fd> lock = TryLockFile(directory + "/lock");
     if (lock.status().code() == Code::kUnavailable) {
       Clock::Real().SleepFor(kSocketPollInterval, stop);

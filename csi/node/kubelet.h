@@ -10,17 +10,18 @@ namespace warmset::csi {
 
 struct KubeletOptions {
   std::string node_name;
-  std::string directory;   // Kubelet's own, which this container has at the same path as the host.
-  std::string ready_path;  // Is made once kubelet has accepted the plugin.
+  std::string directory;   // Kubelet's directory, mounted at the same path as on the host.
+  std::string ready_path;  // A file to create once kubelet has accepted the plugin.
 };
 
-// Serves CSI to kubelet, and keeps the plugin registered there, until `stop`. A restarted kubelet
-// finds the sockets by itself; they are made anew if one is deleted, or if kubelet refuses them.
+// Serves CSI to kubelet, and keeps the plugin registered, until `stop`. A restarted kubelet finds
+// the sockets by itself. The sockets are recreated if one is deleted, or if kubelet rejects the
+// registration.
 absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
                           const std::stop_token& stop);
 
-// The result of a Stage or a Publish, as kubelet is told it. Kubelet copies only the text into the
-// pod's FailedMount Event, so an error's message becomes a ReasonedMessage.
+// Converts the result of Stage or Publish for kubelet. Kubelet copies only the text into the pod's
+// FailedMount Event, so an error's message becomes a ReasonedMessage.
 absl::Status WithReasonInMessage(const absl::Status& mounted);
 
 }  // namespace warmset::csi

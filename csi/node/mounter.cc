@@ -20,7 +20,7 @@ constexpr absl::Duration kServerTimeout = absl::Seconds(60);
 constexpr absl::Duration kHandoverTimeout = absl::Seconds(10);
 
 absl::Status CheckNotExpired(const Call& call) {
-  // Kubelet may have gone on to unmount, and would never learn of a mount that came later.
+  // Kubelet may already have moved on to unmounting, and would never learn of a later mount.
   if (call.Expired()) return Error(Code::kDeadlineExceeded, "the call ran out of time");
   return absl::OkStatus();
 }
@@ -31,7 +31,8 @@ absl::Status RemoveTarget(const std::string& path) {
   return absl::OkStatus();
 }
 
-// Kubelet passes only a claim's first access mode, so that one cannot say that it may not write.
+// Ignores the access mode. Kubelet passes only a claim's first mode, so a read-only mode does not
+// prove that the claim is read-only.
 bool IsReadOnly(const spec::NodePublishVolumeRequest& request) {
   const auto& flags = request.volume_capability().mount().mount_flags();
   return request.readonly() || std::ranges::count(flags, "ro") > 0;
@@ -42,7 +43,7 @@ Usage UsageIn(Usage::Unit unit, std::uint64_t used, std::uint64_t total) {
   usage.set_unit(unit);
   usage.set_used(static_cast<std::int64_t>(used));
   usage.set_total(static_cast<std::int64_t>(total));
-  // Bytes that another claim brought in are counted too, and may pass this one's budget.
+  // `used` includes bytes that another claim cached, so it may exceed this claim's budget.
   usage.set_available(std::max<std::int64_t>(usage.total() - usage.used(), 0));
   return usage;
 }
@@ -50,7 +51,7 @@ Usage UsageIn(Usage::Unit unit, std::uint64_t used, std::uint64_t total) {
 }  // namespace
 
 // Held while a volume's mounts change. Never held while waiting for the controller or the origin,
-// so that a pod which cannot start does not keep another from ending.
+// so that a pod that cannot start does not block the termination of another.
 class Mounter::VolumeLock {
  public:
   VolumeLock(Mounter& mounter, const std::string& volume_id)
@@ -71,7 +72,7 @@ class Mounter::VolumeLock {
   const std::string& volume_id_;
 };
 
-// False for a bare directory, and for a mount whose connection no holder has: that one is dead.
+// False for a plain directory, and for a dead mount: one whose connection no holder has.
 absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::string& path) const {
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
   if (!mount) return false;
@@ -85,7 +86,7 @@ absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::st
 
 absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volume_id,
                                                         const Call& call) {
-  // The controller has put its own refusals on the claim.
+  // No notice for this error: the controller records its own refusals on the claim.
   ASSIGN_OR_RETURN(DesiredStateSync::Hold hold, state_sync_.Acquire(volume_id, call));
   node::ControlRequest request;
   request.mutable_prepare()->set_volume_id(volume_id);
@@ -118,7 +119,7 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
       fuse::Mount({.volume_id = volume_id, .source = volume_id, .writable = writable}, path));
   holder_.Add(std::move(connection));
 
-  // Until a sidecar has the descriptor too, the mount would die with this process.
+  // Wait until a sidecar has the descriptor too. Otherwise the mount would die with this process.
   for (const Call wait = call.Within(kHandoverTimeout); !holder_.GetView().held_by_sidecar;) {
     if (wait.Expired()) {
       RETURN_IF_ERROR(fuse::Unmount(path));

@@ -18,9 +18,9 @@ namespace warmset::csi {
 // CSI's node service, without gRPC. A volume is one FUSE mount at its staging path, and a bind
 // mount of that for each pod.
 //
-// Each call reads the mount table, reaches the state that was asked for, and may be repeated. OK
-// from Stage or Publish means that a live mount of the volume is there; an error, that nothing new
-// is. Unstage and Unpublish need neither the sidecar nor the controller.
+// Each call is idempotent: it reads the mount table and reaches the requested state. OK from Stage
+// or Publish means that a live mount of the volume is at the path. An error means that no new mount
+// is there. Unstage and Unpublish need neither the sidecar nor the controller.
 //
 // Safe to call from many threads.
 class Mounter {
@@ -33,8 +33,8 @@ class Mounter {
   absl::Status Publish(const spec::NodePublishVolumeRequest& request, const Call& call);
   absl::Status Unpublish(const spec::NodeUnpublishVolumeRequest& request);
 
-  // The bytes in this node's cache, out of the volume's budget; and the files there, out of all.
-  // From the sidecar's last report: a call on the mount could hang.
+  // Reports cached bytes out of the volume's budget, and cached files out of all files. The numbers
+  // come from the sidecar's last report, because a system call on the mount could hang.
   absl::StatusOr<spec::NodeGetVolumeStatsResponse> Stats(
       const spec::NodeGetVolumeStatsRequest& request);
 
@@ -54,7 +54,8 @@ class Mounter {
   Mutex mutex_;
   CondVar unlocked_;
   std::set<std::string> locked_ ABSL_GUARDED_BY(mutex_);
-  // By volume: pods that are older than the listing made at Stage, and so need no other.
+  // By volume: the pods that existed before Stage prepared the volume. Publish need not prepare it
+  // again for them.
   std::map<std::string, std::set<std::string>> prepared_ ABSL_GUARDED_BY(mutex_);
 };
 

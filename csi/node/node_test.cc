@@ -1,4 +1,4 @@
-// The mounts here are real, and nothing ever answers them: a call that touched one would hang.
+// These tests make real FUSE mounts that nothing serves, so any system call on one would hang.
 
 #include <sched.h>
 #include <sys/mount.h>
@@ -27,7 +27,7 @@ using fuse::Holder;
 using test::Eventually;
 using test::Ok;
 
-// What this thread, and those it starts, mount from now on goes away with them.
+// A private mount namespace for this thread and the threads it starts. Its mounts end with them.
 struct PrivateMounts {
   PrivateMounts() {
     if (unshare(CLONE_NEWNS) != 0 ||
@@ -45,7 +45,7 @@ class FakeController {
           for (std::uint64_t sent = 0; !stop.stop_requested();) {
             if (const auto update = state_sync.NextUpdate(sent, absl::Milliseconds(10))) {
               sent = update->sequence();
-              if (!silent) state_sync.ApplyOrders(Answer(*update));
+              if (!silent) state_sync.ApplyOrders(OrdersFor(*update));
             }
           }
         }) {}
@@ -56,7 +56,7 @@ class FakeController {
   std::atomic<Notice::Kind> last_notice = Notice::UNKNOWN;
 
  private:
-  cluster::v1::NodeAssignment Answer(const cluster::v1::NodeUpdate& update) {
+  cluster::v1::NodeAssignment OrdersFor(const cluster::v1::NodeUpdate& update) {
     for (const Notice& notice : update.notices()) {
       last_notice_reason = ParseReason(notice.reason());
       last_notice = notice.kind();
@@ -76,7 +76,7 @@ class FakeController {
   std::jthread thread_;
 };
 
-// Answers control requests as it is told to.
+// Replies to control requests as its public fields specify.
 class FakeServer {
  public:
   explicit FakeServer(const std::string& address)
@@ -123,7 +123,7 @@ struct Plugin {
   FakeController controller{state_sync};
 };
 
-Call Brief() { return Call().Within(absl::Milliseconds(300)); }
+Call ShortCall() { return Call().Within(absl::Milliseconds(300)); }
 
 struct Node : PrivateMounts {
   Node() { Ok(MakeDirectories(directory / "staging")); }
@@ -137,7 +137,7 @@ struct Node : PrivateMounts {
   Node& operator=(const Node&) = delete;
 
   template <typename Request>
-  Request Mounting(const std::string& id) const {
+  Request MountRequest(const std::string& id) const {
     Request request;
     request.set_volume_id(id);
     request.set_staging_target_path(directory / "staging");
@@ -148,11 +148,11 @@ struct Node : PrivateMounts {
   }
 
   absl::Status Stage(const Call& call = {}, const std::string& id = "pv") {
-    return plugin->mounter.Stage(Mounting<spec::NodeStageVolumeRequest>(id), call);
+    return plugin->mounter.Stage(MountRequest<spec::NodeStageVolumeRequest>(id), call);
   }
 
   absl::Status Publish(const std::string& pod, const Call& call = {}) {
-    auto request = Mounting<spec::NodePublishVolumeRequest>("pv");
+    auto request = MountRequest<spec::NodePublishVolumeRequest>("pv");
     request.set_target_path(directory / pod);
     (*request.mutable_volume_context())["csi.storage.k8s.io/pod.uid"] = pod;
     return plugin->mounter.Publish(request, call);
@@ -189,7 +189,7 @@ struct Node : PrivateMounts {
   }
 
   bool Desired() const { return !plugin->holder->GetView().desired.volumes().empty(); }
-  bool Told(Notice::Kind kind) const {
+  bool GotNotice(Notice::Kind kind) const {
     return Eventually([&] { return plugin->controller.last_notice == kind; });
   }
 
@@ -200,7 +200,7 @@ struct Node : PrivateMounts {
   std::optional<Plugin> plugin{run};
 };
 
-TEST_CASE_METHOD(Node, "Every call may be repeated, and a pod's start costs one listing") {
+TEST_CASE_METHOD(Node, "Every call is idempotent, and each pod start prepares the volume once") {
   for (int i = 0; i < 2; ++i) Ok(Stage());
   for (int i = 0; i < 2; ++i) Ok(Publish("first"));
   CHECK(Live("first"));
@@ -238,7 +238,7 @@ TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry m
   Ok(Stage());
   Ok(Publish("first"));
   server.stalls = true;
-  CHECK(Publish("slow", Brief()).code() == Code::kDeadlineExceeded);
+  CHECK(Publish("slow", ShortCall()).code() == Code::kDeadlineExceeded);
   CHECK(!std::filesystem::exists(directory / "slow"));
 
   auto retry = std::async(std::launch::async, [&] { return Publish("slow"); });
@@ -247,7 +247,7 @@ TEST_CASE_METHOD(Node, "A publish that times out leaves nothing, and its retry m
   Ok(retry.get());
   CHECK(Live("slow"));
 
-  // Here kubelet gives up while the server is at work.
+  // Kubelet cancels the call while the server is handling Prepare.
   const int before = server.prepares;
   CHECK(!Publish("late", {.cancelled = [&] { return server.prepares > before; }}).ok());
   CHECK(!std::filesystem::exists(directory / "late"));
@@ -257,16 +257,16 @@ TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {
   SECTION("the origin refuses") {
     server.fails = true;
     CHECK(Stage() == absl::NotFoundError("no such bucket"));
-    CHECK(Told(Notice::MOUNT_FAILED));
+    CHECK(GotNotice(Notice::MOUNT_FAILED));
   }
   SECTION("the controller refuses") {
     plugin->controller.refusal = Code::kFailedPrecondition;
     CHECK(Stage().code() == Code::kFailedPrecondition);
   }
-  SECTION("the controller is away") {
+  SECTION("the controller is unreachable") {
     plugin->controller.silent = true;
     plugin->state_sync.SetConnectionError(absl::UnavailableError("connection refused"));
-    CHECK_THAT(Stage(Brief()).ToString(), Contains("controller has not answered"));
+    CHECK_THAT(Stage(ShortCall()).ToString(), Contains("controller has not answered"));
   }
   SECTION("no sidecar takes the descriptor") {
     sidecar.reset();
@@ -277,14 +277,14 @@ TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {
 }
 
 TEST_CASE_METHOD(Node, "Kubelet is told the reason of every failed mount") {
-  const auto told = [](const absl::Status& status) {
+  const auto message_of = [](const absl::Status& status) {
     return std::string(Message(WithReasonInMessage(status)));
   };
   SECTION("the origin refuses") {
     server.fails = true;
     server.reason = "MissingSource";
-    CHECK(told(Stage()) == "MissingSource: no such bucket");
-    REQUIRE(Told(Notice::MOUNT_FAILED));
+    CHECK(message_of(Stage()) == "MissingSource: no such bucket");
+    REQUIRE(GotNotice(Notice::MOUNT_FAILED));
     CHECK(plugin->controller.last_notice_reason.load() == Reason::kMissingSource);
   }
   SECTION("a sidecar of another release refuses") {
@@ -294,66 +294,66 @@ TEST_CASE_METHOD(Node, "Kubelet is told the reason of every failed mount") {
   }
   SECTION("the controller refuses") {
     plugin->controller.refusal = Code::kFailedPrecondition;
-    CHECK_THAT(told(Stage()), Catch::StartsWith("InvalidClaim: "));
+    CHECK_THAT(message_of(Stage()), Catch::StartsWith("InvalidClaim: "));
   }
-  SECTION("the controller is away") {
+  SECTION("the controller is unreachable") {
     plugin->controller.silent = true;
-    CHECK_THAT(told(Stage(Brief())), Catch::StartsWith("ControllerDown: "));
+    CHECK_THAT(message_of(Stage(ShortCall())), Catch::StartsWith("ControllerDown: "));
   }
   SECTION("there is no sidecar") {
     const auto reply =
         fuse::CallServer({.address = directory / "none", .timeout = absl::ZeroDuration()}, {});
-    CHECK_THAT(told(reply.status()), Catch::StartsWith("NoSidecar: "));
+    CHECK_THAT(message_of(reply.status()), Catch::StartsWith("NoSidecar: "));
   }
   CHECK(WithReasonInMessage(absl::OkStatus()).ok());
 }
 
-TEST_CASE_METHOD(Node, "A start on the saved listing is passed on as a warning") {
+TEST_CASE_METHOD(Node, "A mount that falls back to the saved listing sends a notice") {
   server.warns = true;
   Ok(Stage());
-  CHECK(Told(Notice::STALE_LISTING));
+  CHECK(GotNotice(Notice::STALE_LISTING));
 }
 
-TEST_CASE_METHOD(Node, "A mounted volume outlives the plugin and whatever the controller says") {
+TEST_CASE_METHOD(Node, "A mounted volume survives a plugin restart and any controller reply") {
   Ok(Stage());
   plugin.emplace(run);
   REQUIRE(Eventually([&] { return Desired() && plugin->holder->GetView().held_by_sidecar; }));
-  SECTION("it is away") {
+  SECTION("the controller is unreachable") {
     plugin->controller.silent = true;
     Ok(Publish("later"));
   }
-  SECTION("it knows nothing") {
+  SECTION("the controller sends empty orders") {
     plugin->controller.silent = true;
     plugin->state_sync.ApplyOrders({});
     Ok(Publish("later"));
   }
-  SECTION("it refuses") {
+  SECTION("the controller refuses") {
     const Code code = GENERATE(Code::kUnavailable, Code::kFailedPrecondition);
     plugin->controller.refusal = code;
     plugin->state_sync.AddNotice("pv", Notice::MOUNT_FAILED, "");
-    REQUIRE(Told(Notice::MOUNT_FAILED));
+    REQUIRE(GotNotice(Notice::MOUNT_FAILED));
     plugin->state_sync.AddNotice("pv", Notice::STALE_LISTING, "");
-    REQUIRE(Told(Notice::STALE_LISTING));  // So the refusal has arrived.
-    // A new pod is kept out by a fault of the claim, but not by one of the controller.
+    REQUIRE(GotNotice(Notice::STALE_LISTING));  // The refusal has now arrived too.
+    // An invalid claim blocks a new pod, but a controller failure does not.
     CHECK(Publish("later").ok() == (code == Code::kUnavailable));
   }
   CHECK(Desired());
   CHECK(Live("staging"));
 }
 
-TEST_CASE_METHOD(Node, "After a boot no cache is disowned before the sidecar has named it") {
+TEST_CASE_METHOD(Node, "After a boot no desired state is set before the sidecar reports") {
   plugin.reset();
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
   DesiredStateSync state_sync(*holder);
   const FakeController controller(state_sync);
-  CHECK_THAT(state_sync.Acquire("pv", Brief()).status().ToString(),
+  CHECK_THAT(state_sync.Acquire("pv", ShortCall()).status().ToString(),
              Contains("sidecar is not running"));
   CHECK(holder->GetView().desired.revision() == 0);
 }
 
-TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves them out") {
+TEST_CASE_METHOD(Node, "Prewarm orders stay until a leader with a plan omits them") {
   plugin->controller.silent = true;
-  const auto obey = [&](const cluster::v1::NodeAssignment& orders) {
+  const auto apply = [&](const cluster::v1::NodeAssignment& orders) {
     plugin->state_sync.ApplyOrders(orders);
     return plugin->holder->GetView().desired;
   };
@@ -361,17 +361,17 @@ TEST_CASE_METHOD(Node, "Warm orders stand until a leader that has planned leaves
   warm.add_volumes()->set_id("pv");
   warm.mutable_volumes(0)->mutable_warm()->set_selection("all");
   (*warm.mutable_evictions())["idle"] = "1";
-  CHECK(obey(warm).evictions().at("idle") == "1");
+  CHECK(apply(warm).evictions().at("idle") == "1");
 
   cluster::v1::NodeAssignment unplanned;
   unplanned.set_unplanned(true);
-  REQUIRE(obey(unplanned).volumes_size() == 1);
+  REQUIRE(apply(unplanned).volumes_size() == 1);
   unplanned.add_volumes()->set_id("pv");
-  CHECK(obey(unplanned).volumes(0).warm().selection() == "all");
-  CHECK(obey({}).volumes().empty());
+  CHECK(apply(unplanned).volumes(0).warm().selection() == "all");
+  CHECK(apply({}).volumes().empty());
 }
 
-TEST_CASE_METHOD(Node, "A report goes up only when it is news, and so does the sidecar's silence") {
+TEST_CASE_METHOD(Node, "An update is sent only when the report changes or goes stale") {
   plugin.reset();
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
   DesiredStateSync state_sync(*holder);
@@ -418,40 +418,40 @@ TEST_CASE_METHOD(Node, "A mount is aborted only after a long time with no server
   test::FakeClock clock;
   Watchdog watchdog(*plugin->holder, plugin->state_sync, clock, fuse::ControlAddress(run),
                     absl::Minutes(10));
-  const auto pass = [&](absl::Duration time, bool serving) {
+  const auto advance = [&](absl::Duration time, bool serving) {
     sidecar->SetServing(serving);
     REQUIRE(Eventually([&] { return plugin->holder->GetView().served == serving; }));
     clock.Advance(time);
     CHECK(watchdog.Check() == serving);
   };
-  pass(absl::Minutes(9), false);
-  pass(absl::Hours(1), true);
-  pass(absl::Minutes(9), false);
+  advance(absl::Minutes(9), false);
+  advance(absl::Hours(1), true);
+  advance(absl::Minutes(9), false);
   CHECK(Live("staging"));
-  SECTION("because there is no sidecar") { pass(absl::Minutes(1), false); }
+  SECTION("because there is no sidecar") { advance(absl::Minutes(1), false); }
   SECTION("or because it cannot open the volume") {
     server.has_volume_open = false;
-    pass(absl::Minutes(1), true);
+    advance(absl::Minutes(1), true);
   }
   CHECK(!Live("staging"));
-  CHECK(Told(Notice::MOUNT_ABORTED));
+  CHECK(GotNotice(Notice::MOUNT_ABORTED));
 }
 
-TEST_CASE_METHOD(Node, "A plugin that must stop stays while the mounts depend on it") {
+TEST_CASE_METHOD(Node, "A stopping plugin waits while mounts depend on it") {
   test::FakeClock clock;
-  const auto stays = [&] {
+  const auto wait_time = [&] {
     const absl::Time began = clock.Now();
     WaitUntilSafeToExit(*plugin->holder, clock, absl::Seconds(1));
     return clock.Now() - began;
   };
   Ok(Stage());
   REQUIRE(Eventually([&] { return plugin->holder->GetView().held_by_sidecar; }));
-  CHECK(stays() == absl::ZeroDuration());
+  CHECK(wait_time() == absl::ZeroDuration());
   sidecar->AnnounceLeaving();
   REQUIRE(Eventually([&] { return !plugin->holder->GetView().held_by_sidecar; }));
-  CHECK(stays() == absl::Seconds(1));
+  CHECK(wait_time() == absl::Seconds(1));
   Ok(Unstage());
-  CHECK(stays() == absl::ZeroDuration());
+  CHECK(wait_time() == absl::ZeroDuration());
 }
 
 }  // namespace

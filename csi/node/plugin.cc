@@ -18,30 +18,31 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   Mounter mounter(*holder, state_sync, control_address);
   Watchdog watchdog(*holder, state_sync, clock, control_address, options.abort_after);
 
-  std::jthread watching([&](const std::stop_token& done) { watchdog.Run(done); });
-  std::jthread linked([&](const std::stop_token& done) {
+  std::jthread watchdog_thread([&](const std::stop_token& done) { watchdog.Run(done); });
+  std::jthread controller_thread([&](const std::stop_token& done) {
     RunControllerClient(
         {options.controller, options.name_space, options.authority, options.token_path}, *api,
         state_sync, done);
   });
 
-  const std::stop_source leave;
-  const std::stop_callback on_stop(stop, [&] { leave.request_stop(); });
+  const std::stop_source shutdown;
+  const std::stop_callback on_stop(stop, [&] { shutdown.request_stop(); });
   absl::Status status;
-  std::jthread serving([&](const std::stop_token& done) {
+  std::jthread kubelet_thread([&](const std::stop_token& done) {
     status = ServeKubelet({options.node_name, options.kubelet_directory, options.ready_path},
                           mounter, done);
-    leave.request_stop();
+    shutdown.request_stop();
   });
-  while (clock.SleepFor(absl::Hours(1), leave.get_token())) {
+  while (clock.SleepFor(absl::Hours(1), shutdown.get_token())) {
   }
   const absl::Time deadline = clock.Now() + options.grace;
   WaitUntilSafeToExit(*holder, clock, options.grace);
-  for (std::jthread* thread : {&serving, &linked, &watching}) {
+  for (std::jthread* thread : {&kubelet_thread, &controller_thread, &watchdog_thread}) {
     thread->request_stop();
     thread->join();
   }
-  // That took a while, in which the sidecar may have been told to stop, and be counting on us.
+  // Check again: while the threads were stopping, the sidecar may have begun to shut down, relying
+  // on this process to hold the mounts.
   WaitUntilSafeToExit(*holder, clock, deadline - clock.Now());
   return status;
 }

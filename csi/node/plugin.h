@@ -8,7 +8,7 @@
 
 namespace warmset::csi {
 
-// The flags of `warmset node`, which describe them.
+// The flags of `warmset node`. Its --help describes them.
 struct PluginOptions {
   std::string node_name;
   std::string name_space;
@@ -22,7 +22,8 @@ struct PluginOptions {
   absl::Duration grace = absl::Seconds(55);
 };
 
-// Runs the node plugin. After `stop` it goes on working for as long as the mounts depend on it.
+// Runs the node plugin. After `stop` it keeps running while mounts depend on it, for at most
+// `grace`.
 absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop);
 
 }  // namespace warmset::csi

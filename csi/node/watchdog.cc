@@ -55,12 +55,13 @@ bool Watchdog::Check(const std::stop_token& stop) {
     state_sync_.MarkReportStale();
   }
 
-  // Only the server's own word counts: it may be frozen, or unable to open one of the volumes.
+  // A mount is healthy only if the server reports its volume as open. A running server may be
+  // frozen, or unable to open one of the volumes.
   std::map<std::string, absl::Time> last_healthy;
   for (const auto& connection : view.connections) {
-    const bool well = reply.ok() && IsOpen(reply->report(), connection->volume_id);
+    const bool healthy = reply.ok() && IsOpen(reply->report(), connection->volume_id);
     const auto known = last_healthy_.find(connection->id);
-    last_healthy[connection->id] = well || known == last_healthy_.end() ? now : known->second;
+    last_healthy[connection->id] = healthy || known == last_healthy_.end() ? now : known->second;
     if (now - last_healthy[connection->id] < abort_after_) continue;
     if (const absl::Status status = Abort(*connection); !status.ok()) {
       LogWarning("{}", Message(status));
@@ -91,7 +92,8 @@ void WaitUntilSafeToExit(fuse::Holder& holder, Clock& clock, absl::Duration grac
     const fuse::Holder::View view = holder.GetView();
     if (view.held_by_sidecar || view.connections.empty()) return;
     if (clock.Now() >= deadline) {
-      LogWarning("no cache sidecar has come to take {} mounts", view.connections.size());
+      LogWarning("no cache sidecar took over {} mounts within the grace period",
+                 view.connections.size());
       return;
     }
   }

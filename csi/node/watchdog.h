@@ -10,8 +10,8 @@
 
 namespace warmset::csi {
 
-// Keeps an eye on the node's sidecar: passes on its reports, and when a mount has not been served
-// for `abort_after`, fails its readers rather than leave them hung for good.
+// Monitors the node's sidecar and forwards its reports. Aborts a mount that has not been served for
+// `abort_after`, so that its readers get errors instead of hanging forever.
 class Watchdog {
  public:
   Watchdog(fuse::Holder& holder, DesiredStateSync& state_sync, Clock& clock,
@@ -34,7 +34,7 @@ class Watchdog {
   std::map<std::string, absl::Time> last_healthy_;  // By connection.
 };
 
-// For a plugin that was told to stop. Returns once its going would end no mount, or after `grace`.
+// Call at shutdown. Returns once no mount depends on this process, or after `grace`.
 void WaitUntilSafeToExit(fuse::Holder& holder, Clock& clock, absl::Duration grace);
 
 }  // namespace warmset::csi

@@ -91,7 +91,7 @@ class FakeServer::State : public HttpClient {
   Json last_event ABSL_GUARDED_BY(mutex);
   std::map<std::string, Json> reviews ABSL_GUARDED_BY(mutex);
   std::size_t writes ABSL_GUARDED_BY(mutex) = 0;
-  std::map<const HttpRequest*, std::size_t> passed_on ABSL_GUARDED_BY(mutex);  // By watch.
+  std::map<const HttpRequest*, std::size_t> delivered ABSL_GUARDED_BY(mutex);  // By watch.
   std::string broken ABSL_GUARDED_BY(mutex);
   bool down ABSL_GUARDED_BY(mutex) = false;
 
@@ -132,14 +132,14 @@ class FakeServer::State : public HttpClient {
     const HttpResponse head{200};
     const absl::Cleanup forget = [&] {
       const MutexLock lock(mutex);
-      passed_on.erase(&request);
+      delivered.erase(&request);
     };
     do {
       std::string lines;
       {
         const MutexLock lock(mutex);
         if (down) return Failure(503);
-        passed_on[&request] = next;
+        delivered[&request] = next;
         if (next < oldest) lines = "{\"type\": \"ERROR\", \"object\": {\"code\": 410}}\n";
         for (; next < changes.size(); ++next) {
           if (!Within(collection, changes[next].first)) continue;
@@ -196,7 +196,7 @@ std::size_t FakeServer::Writes() {
 std::size_t FakeServer::CaughtUpWatches() {
   const MutexLock lock(state_->mutex);
   return std::ranges::count_if(
-      state_->passed_on,
+      state_->delivered,
       [all = state_->changes.size()](const auto& watch) { return watch.second == all; });
 }
 

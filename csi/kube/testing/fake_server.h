@@ -10,15 +10,15 @@
 
 namespace warmset::kube {
 
-// An API server in memory, for the faults that a real one does not make on demand. Its pages hold
-// two objects, and its watches come a few bytes at a time. Objects go in and out as JSON text.
+// An in-memory API server that can inject failures. A list page has two objects, and a watch
+// delivers a few bytes at a time. Objects go in and out as JSON text.
 class FakeServer {
  public:
   FakeServer();
 
   Api& api() { return api_; }
 
-  // Makes the object at `path`, or merges into it. A new one gets its name, namespace and a uid.
+  // Creates the object at `path`, or merges into it. A new object gets a name, namespace and uid.
   void Put(const std::string& path, std::string_view json);
   void Delete(const std::string& path);
 
@@ -34,16 +34,16 @@ class FakeServer {
   // How many requests have tried to change something.
   std::size_t Writes();
 
-  // How many watches have passed on every change so far.
+  // How many watches have delivered every change so far.
   std::size_t CaughtUpWatches();
 
-  // The status of the review of `token`. Any other token is not authenticated.
+  // Sets the TokenReview status for `token`. Any other token is not authenticated.
   void SetReview(const std::string& token, std::string_view status_json);
 
-  // While it is down it ends every watch, and answers 503.
+  // While down, the server ends every watch and replies 503.
   void SetDown(bool down);
 
-  // Writes to it get a 500, and are not counted.
+  // Writes to `path` get a 500, and Writes does not count them.
   void BreakWritesTo(const std::string& path);
 
   // Forgets the changes so far, so that a watch from before now gets a 410.
