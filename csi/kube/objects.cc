@@ -70,7 +70,7 @@ Node Node::Parse(const Json& object) {
   return {.name = TextAt(object, "/metadata/name"),
           .labels = TextMapAt(object, "/metadata/labels"),
           .status = AnnotationsUnder(object, kStatusPrefix),
-          .offer = NodeSchedulingInfo::Parse(object)};
+          .scheduling = NodeSchedulingInfo::Parse(object)};
 }
 
 Pod Pod::Parse(const Json& object) {
@@ -87,7 +87,7 @@ Pod Pod::Parse(const Json& object) {
       pod.claims.push_back(pod.ref.name + "-" + TextAt(volume, "/name"));
     }
   }
-  if (!pod.claims.empty()) pod.needs = PodRequirements::Parse(object);
+  if (!pod.claims.empty()) pod.requirements = PodRequirements::Parse(object);
   for (const Json& gate : At(object, "/spec/schedulingGates")) {
     pod.gated |= TextAt(gate, "/name") == kWaitGate;
   }

@@ -80,7 +80,7 @@ struct Node {
   std::string name;
   TextMap labels;
   TextMap status;  // As for a claim.
-  NodeSchedulingInfo offer;
+  NodeSchedulingInfo scheduling;
 
   bool operator==(const Node&) const = default;
 };
@@ -93,7 +93,7 @@ struct Pod {
   TextMap options;  // As for a claim.
   std::string node;
   std::vector<std::string> claims;  // Claim names, including those of ephemeral volumes.
-  PodRequirements needs;            // Parsed only if the pod has claims.
+  PodRequirements requirements;     // Parsed only if the pod has claims.
   absl::Time created;
   bool gated = false;          // The pod has kWaitGate.
   bool unschedulable = false;  // The scheduler has tried, and found no node.

@@ -137,7 +137,7 @@ bool Room::Take(const std::string& tier, std::uint64_t bytes) {
 }
 
 bool Host::CanRun(const kube::Pod& pod) const {
-  return pod.node.empty() ? pod.needs.SatisfiedBy(node.name, node.labels, node.offer)
+  return pod.node.empty() ? pod.requirements.SatisfiedBy(node.name, node.labels, node.scheduling)
                           : pod.node == node.name;
 }
 

@@ -135,14 +135,15 @@ class Planner {
     if (whole.empty()) return;
 
     const HostFilter pod_fits = [&](const Host& host) {
-      return pod.needs.FitsOn(host.node.offer, pod_requests_[&host]) && host.CanRun(pod);
+      return pod.requirements.FitsOn(host.node.scheduling, pod_requests_[&host]) &&
+             host.CanRun(pod);
     };
     // The leader does not watch running pods. But a mount implies at least one, which probably has
     // the same resource requests as this pod.
     const HostFilter pod_fits_beside_running = [&](const Host& host) {
       kube::Resources taken = pod_requests_[&host];
       if (whole[0]->MountedOn(host)) AddRequests(pod, taken);
-      return pod.needs.FitsOn(host.node.offer, taken) && host.CanRun(pod);
+      return pod.requirements.FitsOn(host.node.scheduling, taken) && host.CanRun(pod);
     };
     const Host* target = PlaceCopies(whole, 1, pod_fits_beside_running);
     if (target == nullptr) target = PlaceCopies(whole, 1, pod_fits);
@@ -168,7 +169,7 @@ class Planner {
   }
 
   static void AddRequests(const kube::Pod& pod, kube::Resources& taken) {
-    for (const auto& [name, amount] : pod.needs.requests) taken[name] += amount;
+    for (const auto& [name, amount] : pod.requirements.requests) taken[name] += amount;
   }
 
   void KeepCopies(const ClaimState& claim, const HostFilter& wanted) {
@@ -305,7 +306,7 @@ class Planner {
 
   Score ScoreOf(const Host& host, ClaimStates claims) {
     Room room = reservations_.RoomOn(host, claims);
-    Score score{.schedulable = !host.node.offer.cordoned,
+    Score score{.schedulable = !host.node.scheduling.cordoned,
                 .room_bytes = room.BytesIn(claims[0]->options().tier)};
     std::vector<SpaceRequest> requests;
     bool stays = true;
