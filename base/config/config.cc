@@ -100,7 +100,7 @@ absl::Status ParseSettings(const Field& entry, const Field::Map& fields, OriginC
 }
 
 absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
-  Field::Keys optional = {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode"};
+  Field::CredentialsMode optional = {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode"};
   std::ranges::copy(AllSettingKeys(), std::back_inserter(optional));
   ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"prefix"}, optional));
   OriginConfig origin;
@@ -233,7 +233,8 @@ absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
 }  // namespace
 
 bool OriginConfig::HasOwnIdentity() const {
-  return keys != Keys::kClaim || !user.empty() || SchemeOf(prefix).mounted_on_node;
+  return credentials_mode != CredentialsMode::kClaim || !user.empty() ||
+         SchemeOf(prefix).mounted_on_node;
 }
 
 absl::StatusOr<Config> ParseConfig(std::string_view yaml) {

@@ -27,7 +27,7 @@ struct TierConfig {
 // An entry of `origins`. The scheme of its prefix decides which YAML keys it accepts; see scheme.h.
 struct OriginConfig {
   // `credentials`: where the credentials come from.
-  enum class Keys {
+  enum class CredentialsMode {
     kClaim,    // The claim's Secret.
     kSecret,   // `secret`, a Secret in the driver's namespace.
     kAmbient,  // The driver's own service account, by web identity or pod identity.
@@ -65,7 +65,7 @@ struct OriginConfig {
 
   // The identity used to access the origin, which also decides which claims share cached data. Each
   // scheme sets the fields that apply to it.
-  Keys keys = Keys::kClaim;
+  CredentialsMode credentials_mode = CredentialsMode::kClaim;
   std::string secret;
   std::string role_arn;
   std::string user;                // A user name that the origin does not authenticate.

@@ -24,23 +24,23 @@ absl::StatusOr<std::string> ParseRoleArn(std::string_view text) {
   return Invalid("it must be an ARN, such as arn:aws:iam::123456789012:role/reader");
 }
 
-absl::StatusOr<OriginConfig::Keys> ParseCredentialsMode(std::string_view text) {
-  if (ToLower(text) == "claim") return OriginConfig::Keys::kClaim;
-  if (ToLower(text) == "ambient") return OriginConfig::Keys::kAmbient;
+absl::StatusOr<OriginConfig::CredentialsMode> ParseCredentialsMode(std::string_view text) {
+  if (ToLower(text) == "claim") return OriginConfig::CredentialsMode::kClaim;
+  if (ToLower(text) == "ambient") return OriginConfig::CredentialsMode::kAmbient;
   return Invalid("it must be claim, ambient, {secret: NAME} or {roleArn: ARN}");
 }
 
 // A secret may have been pasted here, so no error contains the value.
 absl::Status SetCredentials(const yaml::Field& field, OriginConfig& origin) {
-  using enum OriginConfig::Keys;
+  using enum OriginConfig::CredentialsMode;
   if (field.is_map()) {
     ASSIGN_OR_RETURN(const yaml::Field::Map fields, field.AsMap({}, {"secret", "roleArn"}));
     if (fields.size() != 1) return field.Fail("it must have either secret or roleArn");
     RETURN_IF_ERROR(Take(fields, "secret", ParseSecretName, origin.secret));
     RETURN_IF_ERROR(Take(fields, "roleArn", ParseRoleArn, origin.role_arn));
-    origin.keys = origin.secret.empty() ? kRole : kSecret;
+    origin.credentials_mode = origin.secret.empty() ? kRole : kSecret;
   } else {
-    ASSIGN_OR_RETURN(origin.keys, field.As(ParseCredentialsMode));
+    ASSIGN_OR_RETURN(origin.credentials_mode, field.As(ParseCredentialsMode));
   }
   return absl::OkStatus();
 }

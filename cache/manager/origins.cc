@@ -54,8 +54,8 @@ class ScopedOrigin : public origin::Origin {
 // The identity that the administrator has configured for reading this origin.
 std::string RoleOf(const OriginConfig& config) {
   const OriginConfig::Account account = config.read_as.value_or(OriginConfig::Account());
-  return fmt::format("{}\n{}\n{}\n{}:{}", static_cast<int>(config.keys), config.role_arn,
-                     config.user, account.uid, account.gid);
+  return fmt::format("{}\n{}\n{}\n{}:{}", static_cast<int>(config.credentials_mode),
+                     config.role_arn, config.user, account.uid, account.gid);
 }
 
 }  // namespace

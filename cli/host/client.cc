@@ -30,7 +30,7 @@ absl::StatusOr<Server> FindServer(const std::string& directory, bool exact_repor
 
   Server server{.call = {.address = HostControlAddress(mount->path),
                          // The supervisor listens across restarts, so a short wait is enough.
-                         .timeout = absl::Milliseconds(200),
+                         .connect_timeout = absl::Milliseconds(200),
                          .server_user = mount->owner}};
   node::ControlRequest request;
   request.mutable_report()->set_exact(exact_report);

@@ -170,7 +170,7 @@ absl::Status Prepare(const std::string& address, const std::string& volume_id,
   request.mutable_prepare()->set_revision(revision);
   ASSIGN_OR_RETURN(
       const node::ControlReply reply,
-      fuse::CallServer({.address = address, .limit = absl::Minutes(1), .stop = stop}, request));
+      fuse::CallServer({.address = address, .timeout = absl::Minutes(1), .stop = stop}, request));
   if (!reply.warning().empty()) LogWarning("{}", reply.warning());
   return absl::OkStatus();
 }

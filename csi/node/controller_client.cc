@@ -114,14 +114,14 @@ absl::StatusOr<std::string> Sync(wire::Controller::Stub& stub, const Identity& i
         sent = update->sequence();
       }
     });
-    for (wire::NodeAssignment orders; stream->Read(&orders); backoff.Reset()) {
-      leader = orders.leader_address();
+    for (wire::NodeAssignment assignment; stream->Read(&assignment); backoff.Reset()) {
+      leader = assignment.leader_address();
       if (!leader.empty()) {
         context.TryCancel();
         break;
       }
       applied = true;
-      state_sync.ApplyOrders(orders, identity.ForPeers());
+      state_sync.ApplyAssignment(assignment, identity.ForPeers());
     }
   }
   if (!applied) {

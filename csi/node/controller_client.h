@@ -15,8 +15,8 @@ struct ControllerClientOptions {
   std::string token_path;  // A token bound to this pod, with the controller as its audience.
 };
 
-// Sends the updates of `state_sync` to the controller, and applies the controller's orders, until
-// `stop`.
+// Sends the updates of `state_sync` to the controller, and applies the controller's assignments,
+// until `stop`.
 //
 // Every connection starts from scratch: it dials the Service, trusts the currently published CA,
 // and uses a key and a certificate that are seconds old. Reconnecting therefore handles certificate

@@ -61,8 +61,8 @@ absl::Status DesiredStateSync::Refusal(const std::string& volume_id) const {
 }
 
 absl::Status DesiredStateSync::RequestSpec(const std::string& volume_id, const Call& call) {
-  // Wait for the sidecar's first report. After a boot, orders that were not based on a report would
-  // retain none of the node's caches.
+  // Wait for the sidecar's first report. After a boot, assignments that were not based on a report
+  // would retain none of the node's caches.
   while (!reported_ && !HasSpec(volume_id)) {
     if (call.Expired()) {
       return Error(Code::kUnavailable, Reason::kNoSidecar,
@@ -191,21 +191,21 @@ std::optional<cluster::v1::NodeUpdate> DesiredStateSync::NextUpdate(std::uint64_
   return update;
 }
 
-void DesiredStateSync::ApplyOrders(const cluster::v1::NodeAssignment& orders,
-                                   const node::Identity& identity) {
+void DesiredStateSync::ApplyAssignment(const cluster::v1::NodeAssignment& assignment,
+                                       const node::Identity& identity) {
   UpdateWanted();  // The holder may have learned of a new mount.
   const MutexLock lock(mutex_);
   const node::DesiredState desired = holder_.GetView().desired;
   std::map<std::string, node::VolumeSpec> specs;
   for (const node::VolumeSpec& spec : desired.volumes()) {
-    if (update_.wanted().contains(spec.id()) || (orders.unplanned() && spec.has_warm())) {
+    if (update_.wanted().contains(spec.id()) || (assignment.unplanned() && spec.has_warm())) {
       specs[spec.id()] = spec;
     }
   }
-  for (node::VolumeSpec spec : orders.volumes()) {
+  for (node::VolumeSpec spec : assignment.volumes()) {
     node::VolumeSpec& old = specs[spec.id()];
-    if (orders.unplanned() && old.has_warm()) *spec.mutable_warm() = old.warm();
-    if (orders.unplanned() && old.circle().members_size() > spec.circle().members_size()) {
+    if (assignment.unplanned() && old.has_warm()) *spec.mutable_warm() = old.warm();
+    if (assignment.unplanned() && old.circle().members_size() > spec.circle().members_size()) {
       if (!spec.has_circle()) *spec.mutable_circle() = old.circle();
       *spec.mutable_circle()->mutable_members() = old.circle().members();
     }
@@ -216,20 +216,20 @@ void DesiredStateSync::ApplyOrders(const cluster::v1::NodeAssignment& orders,
   next.set_revision(desired.revision());
   for (const auto& [id, spec] : specs) {
     node::VolumeSpec& kept = *next.add_volumes() = spec;
-    const auto reply = orders.answers().find(id);
-    if (reply != orders.answers().end() && !reply->second.keys().empty()) {
+    const auto reply = assignment.answers().find(id);
+    if (reply != assignment.answers().end() && !reply->second.keys().empty()) {
       *kept.mutable_keys() = reply->second.keys();
     }
   }
-  *next.mutable_retained_ids() = orders.retained_ids();
-  *next.mutable_evictions() = orders.evictions();
+  *next.mutable_retained_ids() = assignment.retained_ids();
+  *next.mutable_evictions() = assignment.evictions();
   if (desired.revision() > 0 || reported_) *next.mutable_identity() = identity;
   // The sidecar erases nothing until it has a desired state. Once the sidecar has reported its
   // caches, publish the first state even if it is empty.
   if ((desired.revision() == 0 && reported_) || !MessageDifferencer::Equals(next, desired)) {
     holder_.SetDesired(std::move(next));
   }
-  replies_ = {orders.answers().begin(), orders.answers().end()};
+  replies_ = {assignment.answers().begin(), assignment.answers().end()};
   connection_status_ = absl::OkStatus();
   changed_.NotifyAll();
 }

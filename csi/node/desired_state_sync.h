@@ -16,11 +16,11 @@
 namespace warmset::csi {
 
 // The node's side of the sync with the controller. It tracks which volumes the node wants, and
-// applies the controller's orders. It is the only writer of the holder's desired state.
+// applies the controller's assignments. It is the only writer of the holder's desired state.
 //
 // A volume is wanted while it is mounted or has a Hold. A wanted volume keeps its last spec even if
 // the controller refuses it or omits it. A volume that is only prewarmed stays until the controller
-// omits it from orders that are not marked `unplanned`.
+// omits it from an assignment that is not marked `unplanned`.
 //
 // Safe to call from many threads.
 class DesiredStateSync {
@@ -63,9 +63,10 @@ class DesiredStateSync {
 
   // Returns the update once its sequence exceeds `sent`, or nullopt after at most `timeout`.
   std::optional<cluster::v1::NodeUpdate> NextUpdate(std::uint64_t sent, absl::Duration timeout);
-  // `identity` is the certificate of the connection that the orders arrived on. The sidecar
+  // `identity` is the certificate of the connection that the assignment arrived on. The sidecar
   // presents it to other nodes.
-  void ApplyOrders(const cluster::v1::NodeAssignment& orders, const node::Identity& identity = {});
+  void ApplyAssignment(const cluster::v1::NodeAssignment& assignment,
+                       const node::Identity& identity = {});
   void SetConnectionError(const absl::Status& cause);
 
  private:

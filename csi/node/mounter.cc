@@ -91,11 +91,12 @@ absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volum
   node::ControlRequest request;
   request.mutable_prepare()->set_volume_id(volume_id);
   request.mutable_prepare()->set_revision(hold.revision);
-  const absl::StatusOr<node::ControlReply> reply = fuse::CallServer({.address = control_address_,
-                                                                     .limit = call.Left(),
-                                                                     .timeout = kServerTimeout,
-                                                                     .stop = call.stop},
-                                                                    request);
+  const absl::StatusOr<node::ControlReply> reply =
+      fuse::CallServer({.address = control_address_,
+                        .timeout = call.Left(),
+                        .connect_timeout = kServerTimeout,
+                        .stop = call.stop},
+                       request);
   if (!reply.ok()) {
     if (!call.stop.stop_requested()) {
       state_sync_.AddNotice(volume_id, Notice::MOUNT_FAILED, Message(reply.status()),

@@ -45,7 +45,7 @@ class FakeController {
           for (std::uint64_t sent = 0; !stop.stop_requested();) {
             if (const auto update = state_sync.NextUpdate(sent, absl::Milliseconds(10))) {
               sent = update->sequence();
-              if (!silent) state_sync.ApplyOrders(OrdersFor(*update));
+              if (!silent) state_sync.ApplyAssignment(AssignmentFor(*update));
             }
           }
         }) {}
@@ -56,21 +56,21 @@ class FakeController {
   std::atomic<Notice::Kind> last_notice = Notice::UNKNOWN;
 
  private:
-  cluster::v1::NodeAssignment OrdersFor(const cluster::v1::NodeUpdate& update) {
+  cluster::v1::NodeAssignment AssignmentFor(const cluster::v1::NodeUpdate& update) {
     for (const Notice& notice : update.notices()) {
       last_notice_reason = ParseReason(notice.reason());
       last_notice = notice.kind();
     }
-    cluster::v1::NodeAssignment orders;
+    cluster::v1::NodeAssignment assignment;
     for (const auto& [id, asked_at] : update.wanted()) {
-      auto& answer = (*orders.mutable_answers())[id];
+      auto& answer = (*assignment.mutable_answers())[id];
       answer.set_asked_at(asked_at);
       answer.add_pod_uids("first");
       answer.mutable_refusal()->set_code(static_cast<int>(refusal.load()));
       answer.mutable_refusal()->set_reason("InvalidClaim");
-      if (answer.refusal().code() == 0) orders.add_volumes()->set_id(id);
+      if (answer.refusal().code() == 0) assignment.add_volumes()->set_id(id);
     }
-    return orders;
+    return assignment;
   }
 
   std::jthread thread_;
@@ -301,8 +301,8 @@ TEST_CASE_METHOD(Node, "Kubelet is told the reason of every failed mount") {
     CHECK_THAT(message_of(Stage(ShortCall())), Catch::StartsWith("ControllerDown: "));
   }
   SECTION("there is no sidecar") {
-    const auto reply =
-        fuse::CallServer({.address = directory / "none", .timeout = absl::ZeroDuration()}, {});
+    const auto reply = fuse::CallServer(
+        {.address = directory / "none", .connect_timeout = absl::ZeroDuration()}, {});
     CHECK_THAT(message_of(reply.status()), Catch::StartsWith("NoSidecar: "));
   }
   CHECK(WithReasonInMessage(absl::OkStatus()).ok());
@@ -322,9 +322,9 @@ TEST_CASE_METHOD(Node, "A mounted volume survives a plugin restart and any contr
     plugin->controller.silent = true;
     Ok(Publish("later"));
   }
-  SECTION("the controller sends empty orders") {
+  SECTION("the controller sends an empty assignment") {
     plugin->controller.silent = true;
-    plugin->state_sync.ApplyOrders({});
+    plugin->state_sync.ApplyAssignment({});
     Ok(Publish("later"));
   }
   SECTION("the controller refuses") {
@@ -353,8 +353,8 @@ TEST_CASE_METHOD(Node, "After a boot no desired state is set before the sidecar 
 
 TEST_CASE_METHOD(Node, "Prewarm orders stay until a leader with a plan omits them") {
   plugin->controller.silent = true;
-  const auto apply = [&](const cluster::v1::NodeAssignment& orders) {
-    plugin->state_sync.ApplyOrders(orders);
+  const auto apply = [&](const cluster::v1::NodeAssignment& assignment) {
+    plugin->state_sync.ApplyAssignment(assignment);
     return plugin->holder->GetView().desired;
   };
   cluster::v1::NodeAssignment warm;

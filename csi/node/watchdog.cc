@@ -44,7 +44,7 @@ bool Watchdog::Check(const std::stop_token& stop) {
   request.mutable_report();
   absl::StatusOr<node::ControlReply> reply = absl::UnavailableError("no sidecar serves");
   if (view.served) {
-    reply = fuse::CallServer({.address = control_address_, .limit = kReportTimeout, .stop = stop},
+    reply = fuse::CallServer({.address = control_address_, .timeout = kReportTimeout, .stop = stop},
                              request);
   }
   const absl::Time now = clock_.Now();

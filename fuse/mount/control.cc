@@ -34,7 +34,7 @@ absl::StatusOr<node::ControlReply> Exchange(const ControlCall& call, const Chann
 absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
                                               const node::ControlRequest& request) {
   Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + call.limit;
+  const absl::Time deadline = clock.Now() + call.timeout;
   absl::Time last_seen = clock.Now();
   while (true) {
     const absl::StatusOr<Channel> channel = Channel::Connect(call.address);
@@ -47,7 +47,7 @@ absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
       if (!absl::IsUnavailable(reply.status())) return Annotate(reply.status(), "the cache server");
       last_seen = clock.Now();
     }
-    if (clock.Now() >= std::min(deadline, last_seen + call.timeout)) {
+    if (clock.Now() >= std::min(deadline, last_seen + call.connect_timeout)) {
       return Error(Code::kUnavailable, Reason::kNoSidecar, "the cache server is not running: {}",
                    channel.ok() ? "it hung up" : Message(channel.status()));
     }

@@ -15,17 +15,17 @@ namespace warmset::fuse {
 
 struct ControlCall {
   std::string address;
-  absl::Duration limit = absl::InfiniteDuration();  // The timeout of the whole call.
+  absl::Duration timeout = absl::InfiniteDuration();  // For the whole call.
   // How long to wait for a server that is not running. Every request is idempotent, and is sent
   // again if the server restarts during the call.
-  absl::Duration timeout = absl::Seconds(10);
+  absl::Duration connect_timeout = absl::Seconds(10);
   std::optional<uid_t> server_user;  // If set, the server must run as this user.
   std::function<void(const node::PrewarmProgress&)> on_progress;
   std::stop_token stop;
 };
 
 // Sends `request`, and returns the server's final reply or the error in that reply.
-//   Reason::kNoSidecar: no server is running.  DeadlineExceeded: `limit` has passed.
+//   Reason::kNoSidecar: no server is running.  DeadlineExceeded: `timeout` has passed.
 absl::StatusOr<node::ControlReply> CallServer(const ControlCall& call,
                                               const node::ControlRequest& request);
 

@@ -126,7 +126,7 @@ void AddDisk(const Series& node, const node::DiskReport& disk) {
   series.Gauge("disk_capacity_bytes", disk.capacity_bytes(),
                "Maximum bytes that the cache may use on the disk.");
   series.Gauge("disk_used_bytes", disk.used_bytes(), "Bytes that the cache uses on the disk.");
-  series.Gauge("disk_faulty", !disk.fault().empty(), "1 while the disk is offline.");
+  series.Gauge("disk_faulty", !disk.fault().empty(), "1 while the disk is offline or read-only.");
   series.Counter("disk_evicted_bytes_total", disk.evicted_bytes(), "Bytes evicted to free space.");
   series.Counter("disk_checksum_failures_total", disk.checksum_failures(),
                  "Reads that found cached data damaged.");

@@ -30,9 +30,10 @@ absl::Status CheckHdfsUrl(const SourceUrl& url) {
 }
 
 absl::Status SetHdfsCredentials(const yaml::Field& value, OriginConfig& origin) {
-  using enum OriginConfig::Keys;
+  using enum OriginConfig::CredentialsMode;
   RETURN_IF_ERROR(kCredentialsSetting.parse(value, origin));
-  if (origin.keys == kClaim || origin.keys == kSecret) return absl::OkStatus();
+  if (origin.credentials_mode == kClaim || origin.credentials_mode == kSecret)
+    return absl::OkStatus();
   return value.Fail("for HDFS it must be claim or {secret: NAME}");
 }
 

@@ -224,7 +224,8 @@ absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const Or
                                                std::unique_ptr<HttpClient> http, Clock& clock) {
   ASSIGN_OR_RETURN(S3Service service, S3Service::For(source, config));
   std::unique_ptr<TemporaryCredentials> own_credentials;
-  if (config.keys == OriginConfig::Keys::kAmbient || config.keys == OriginConfig::Keys::kRole) {
+  if (config.credentials_mode == OriginConfig::CredentialsMode::kAmbient ||
+      config.credentials_mode == OriginConfig::CredentialsMode::kRole) {
     ASSIGN_OR_RETURN(CredentialsIssuer issuer, OwnIdentity(config));
     own_credentials = std::make_unique<TemporaryCredentials>(std::move(issuer), clock);
   }

@@ -115,7 +115,7 @@ absl::StatusOr<Catalog::CredentialsBySource> Catalog::CredentialsOf(const kube::
   CredentialsBySource by_source;
   for (const Dataset::Part& part : dataset.parts) {
     kube::ObjectRef secret{driver_namespace_, part.origin.secret};
-    if (part.origin.keys == OriginConfig::Keys::kClaim) {
+    if (part.origin.credentials_mode == OriginConfig::CredentialsMode::kClaim) {
       secret = {claim.ref.name_space, part.source.secret};
     }
     if (secret.name.empty() || !SchemeOf(part.source.url).TakesCredentials()) continue;
