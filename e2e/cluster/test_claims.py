@@ -69,6 +69,8 @@ def test_each_mistake_is_named_on_the_claim_and_no_pod_starts(tenant, minio, buc
     for name, (_, cause) in unmounted.items():
         tenant.wait_for_event(name, cause)
         tenant.wait_for_event(name, "FailedMount", cause, kind="Pod")
+    for name, reason in ("bucket", "MissingSource"), ("key", "WrongSecret"):
+        tenant.wait_for_event(name, "FailedMount", f"desc = {reason}: ", kind="Pod")
     assert {p["status"]["phase"] for p in tenant.get("pods")["items"]} == {"Pending"}
     events = json.dumps(tenant.get("events"))
     assert "not-the-secret" not in events

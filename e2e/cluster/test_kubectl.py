@@ -11,6 +11,7 @@ from harness.content import small_files
 from harness.plugin import PLUGIN, Plugin
 from harness.process import ROOT, run, wait_for
 from harness.tenant import claim, pod
+from harness.warmth import Dataset
 
 SIZES = small_files(20, directory="a") | {"large.bin": 6 << 20}
 BYTES = sum(SIZES.values())
@@ -200,7 +201,9 @@ def test_the_doctor_names_a_wrong_secret_a_missing_bucket_and_a_claim_too_small(
     lost = member("create", "lost", "s3://absent/", "--size=1Gi", *flags, exits=3)
     assert "lost is Failed" in lost.stderr
     small = member.json("create", "small", bucket.url(), "--size=3Mi", *flags, exits=3)
-    assert small["state"] == "Partial"
+    assert (small["state"], small["reason"]) == ("Partial", "ClaimTooSmall")
+    Dataset(tenant, "lost").wait_for_reason("MissingSource")
+    Dataset(tenant, "small").wait_for_reason("ClaimTooSmall")
 
     assert 'there is no bucket "absent"' in member.wait_for_problem("MissingSource", "lost")
     wrong = member.wait_for_problem("WrongSecret", "pod/job")
@@ -216,6 +219,7 @@ def test_the_doctor_names_a_wrong_secret_a_missing_bucket_and_a_claim_too_small(
     tenant.cluster.kubectl(*shlex.split(expand))
     tenant.secret("typo", minio.credentials)
     member("prewarm", "small", "--wait")
+    assert "reason" not in Dataset(tenant, "small").detail()
     member("doctor", "small")
     tenant.wait_for_pod("job")
     member.wait_for_health("job")
@@ -246,7 +250,7 @@ def test_the_doctor_names_a_failed_disk(cluster, tenant, driver, admin, member, 
             assert found.startswith("node/node3 ")
             assert store in found
             assert "Read-only file system" in found
-        assert re.search(r"^node3 +0 B .* disk set aside", admin("status").stdout, re.M)
+        assert re.search(r"^node3 +0 B .* disk offline", admin("status").stdout, re.M)
     finally:
         cluster.node_exec(3, "umount", "--lazy", store)
     driver.wait_until_ready()

@@ -214,6 +214,7 @@ def test_a_pod_waits_until_warm_or_until_timeout_or_failure(tenant, data, bucket
     tenant.wait_for_event("doomed", "NotWarm", "AccessDenied", kind="Pod")
     assert not gated(tenant, "doomed")
     assert Dataset(tenant, "denied").status("state") == "Failed"
+    Dataset(tenant, "denied").wait_for_reason("WrongSecret")
 
 
 def test_a_required_pod_outlives_an_eviction_and_a_kubelet_restart(cluster, tenant, data):
@@ -246,6 +247,7 @@ def test_a_prewarm_reports_a_claim_too_small_and_resumes_after_expansion(
     data = Dataset(tenant, "data")
     data.wait_for("Partial")
     assert "takes 49Mi, but the claim's size is 30Mi" in data.status("message")
+    assert data.detail()["reason"] == "ClaimTooSmall"
 
     driver.kill_sidecar(1)
     driver.delete(driver.pods("controller"), "--wait=false")

@@ -27,6 +27,10 @@ class Dataset:
         condition = rf"jsonpath={{.metadata.annotations.status\.warmset\.io/state}}={state}"
         self._tenant.kubectl("wait", f"pvc/{self.name}", "--timeout=120s", f"--for={condition}")
 
+    def wait_for_reason(self, reason: str) -> None:
+        """Waits for the detail to give `reason` as the cause of the state Failed or Partial."""
+        wait_for(f"the reason {reason}", lambda: self.detail().get("reason") == reason)
+
     def status(self, key: str) -> str:
         annotations = self._tenant.get("pvc", self.name)["metadata"]["annotations"]
         return str(annotations.get(f"status.warmset.io/{key}", ""))

@@ -24,7 +24,7 @@ def count_by_stat(directory):
 
 
 @pytest.mark.parametrize(
-    ("files", "most_growth_mib"),
+    ("files", "max_growth_mib"),
     [(200_000, 2), pytest.param(5_000_000, 8, marks=[pytest.mark.soak, pytest.mark.timeout(3600)])],
 )
 def test_memory_stays_flat_over_two_walks(mount, proxy, files, max_growth_mib):

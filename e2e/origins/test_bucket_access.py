@@ -143,8 +143,8 @@ def test_a_configured_role_overrides_the_service_account_role(
         ("no-identity", "neither AWS_WEB_IDENTITY_TOKEN_FILE nor AWS_CONTAINER_CREDENTIALS_FULL"),
         ("no-role", "AWS_ROLE_ARN is not"),
         ("no-token", "No such file"),
-        ("audience", "cannot get keys for the role arn:minio.* HTTP 400"),
-        ("dead-service", "cannot get keys .* request to http://127.0.0.1"),
+        ("audience", "cannot get credentials for the role arn:minio.* HTTP 400"),
+        ("dead-service", "cannot get credentials .* request to http://127.0.0.1"),
     ],
 )
 def test_a_broken_identity_is_reported_and_no_other_credentials_are_tried(
@@ -193,7 +193,7 @@ def test_reads_outlast_an_outage_of_the_pod_identity_agent(minio, bucket, mount_
             wait_for("the keys to lapse", lambda: mounted.command("refresh", check=False).stderr)
             read = threads.submit((mounted.path / "a").read_bytes)
             wait_for("the read to be retried", lambda: mounted.status()["origin_errors"])
-            assert "pod identity agent: it answers HTTP 500" in mounted.log()
+            assert "pod identity agent: it returned HTTP 500" in mounted.log()
             replace_file(token_file, "second-token")
         finally:
             down.clear()
