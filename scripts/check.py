@@ -18,7 +18,7 @@ from tidy import MAIN_FILE_CHECKS, tidy
 
 Part = Callable[[Tally, list[str]], None]
 
-_BUILD_DIRECTORYS = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
+_BUILD_DIRECTORIES = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
 
 _HOST_PREPARATIONS = [["tools/hdfs/run.sh", "--install"], ["tools/promtool.sh", "--version"]]
 _CLUSTER_PREPARATIONS = [
@@ -89,7 +89,7 @@ def _catch2(
 ) -> None:
     if not _build(tally, variant, "all" if variant == "plain" else "sanitized_tests"):
         return
-    listing = run("ctest", "--test-dir", _BUILD_DIRECTORYS[variant], "--show-only=json-v1").stdout
+    listing = run("ctest", "--test-dir", _BUILD_DIRECTORIES[variant], "--show-only=json-v1").stdout
     programs = [test["command"][0] for test in json.loads(listing)["tests"]]
     if not programs:
         tally.check(f"{variant} build has tests", False)

@@ -100,7 +100,7 @@ absl::Status ParseSettings(const Field& entry, const Field::Map& fields, OriginC
 }
 
 absl::StatusOr<OriginConfig> ParseOrigin(const Field& field) {
-  Field::CredentialsMode optional = {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode"};
+  Field::Keys optional = {"namespaces", "shareAcrossNamespaces", "bandwidthPerNode"};
   std::ranges::copy(AllSettingKeys(), std::back_inserter(optional));
   ASSIGN_OR_RETURN(const Field::Map fields, field.AsMap({"prefix"}, optional));
   OriginConfig origin;
