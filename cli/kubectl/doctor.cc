@@ -304,11 +304,15 @@ void Checker::CheckMount(const PodView& pod, const ClaimView& claim) {
 }
 
 void Checker::CheckWarmth(const PodView& pod, const ClaimView& claim) {
-  const EventView* aborted = Latest(claim.ref, "MountAborted",
-                                    [&](const EventView& event) { return event.node == pod.node; });
+  // A version 1 controller does not annotate its Events with the node, so theirs may be any node's.
+  const EventView* aborted = Latest(claim.ref, "MountAborted", [&](const EventView& event) {
+    return event.node == pod.node || event.node.empty();
+  });
   if (aborted != nullptr && aborted->last_seen > pod.created) {
-    Add(pod,
-        Problem("MountAborted", aborted->message, "Delete the pod. A new one gets a new mount."));
+    Add(pod, Problem("MountAborted", aborted->message,
+                     aborted->node.empty()
+                         ? "If the pod runs on that node, delete it. A new one gets a new mount."
+                         : "Delete the pod. A new one gets a new mount."));
   }
   const std::optional<std::uint64_t> percent = cluster_.WarmthOf(claim, pod.node);
   if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;

@@ -253,6 +253,9 @@ TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
       {"an aborted mount",
        [](TestCluster& c) { c.warnings = {{"claim-uid", "MountAborted", "aborted", c.now, "a"}}; },
        "MountAborted pod/job", "Delete the pod"},
+      {"an aborted mount whose Event has no node",
+       [](TestCluster& c) { c.warnings = {{"claim-uid", "MountAborted", "aborted", c.now, ""}}; },
+       "MountAborted pod/job", "If the pod runs on that node"},
       {"an aborted mount on another node",
        [](TestCluster& c) {
          c.warnings = {{"claim-uid", "MountAborted", "on a: aborted", c.now, "b"}};
