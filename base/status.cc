@@ -23,7 +23,8 @@ Reason ReasonOf(const absl::Status& status, Reason fallback) {
 
 absl::Status WithReason(absl::Status status, Reason reason) {
   if (!status.ok() && reason != Reason::kNone && ReasonOf(status) == Reason::kNone) {
-    status.SetPayload(kReasonPayload, absl::Cord(ReasonName(reason)));
+    // Debian's abseil was built by g++, which mangles Cord(std::string&&) unlike clang does.
+    status.SetPayload(kReasonPayload, absl::Cord(absl::string_view(ReasonName(reason))));
   }
   return status;
 }
