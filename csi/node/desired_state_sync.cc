@@ -155,6 +155,10 @@ void DesiredStateSync::SetReport(node::NodeReport report) {
     volume.clear_peer_bytes();
     volume.clear_origin_reads();
     volume.clear_origin_errors();
+    volume.clear_uploaded_bytes();
+    volume.clear_reads_by_latency();
+    volume.clear_hit_nanoseconds();
+    volume.clear_miss_nanoseconds();
   }
   if (update_.report_is_current() && MessageDifferencer::Equals(report, update_.report())) return;
   *update_.mutable_report() = std::move(report);

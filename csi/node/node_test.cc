@@ -398,6 +398,27 @@ TEST_CASE_METHOD(Node, "An update is sent only when the report changes or goes s
   CHECK(report(900'000).value().report_is_current());
 }
 
+TEST_CASE("Reads and uploads alone send the controller no update") {
+  const test::TempDir run;
+  const auto holder = Ok(Holder::Join(run.path(), Holder::Role::kPlugin));
+  DesiredStateSync state_sync(*holder);
+  const auto report = [&](std::uint64_t count) {
+    node::NodeReport whole;
+    node::VolumeReport& volume = *whole.add_volumes();
+    volume.set_served_from_cache_bytes(count);
+    volume.set_origin_bytes(count);
+    volume.set_uploaded_bytes(count);
+    volume.add_reads_by_latency(count);
+    volume.set_hit_nanoseconds(count);
+    volume.set_miss_nanoseconds(count);
+    state_sync.SetReport(whole);
+  };
+  report(1);
+  const std::uint64_t sent = state_sync.NextUpdate(0, absl::ZeroDuration()).value().sequence();
+  report(2);
+  CHECK(!state_sync.NextUpdate(sent, absl::ZeroDuration()));
+}
+
 TEST_CASE_METHOD(Node, "Mounts that every holder has lost are replaced") {
   Ok(Stage());
   Ok(Publish("first"));
