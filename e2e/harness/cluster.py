@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from harness.images import Image
+from harness.kube_api import KubeApi
 from harness.process import ROOT, Result, Watchdog, free_port, run
 
 BRIDGE_IP = "10.200.0.1"  # The control plane, as pods see it.
@@ -61,8 +62,8 @@ class Cluster:
         return run(*self._script, "kubectl", *args, stdin=stdin, check=check, timeout=900)
 
     def get(self, *args: str) -> Any:
-        """`kubectl get ARGS`, parsed."""
-        return json.loads(self.kubectl("get", *args, "--output=json").stdout)
+        """`kubectl get ARGS`, parsed. See harness.kube_api for the arguments that it takes."""
+        return KubeApi(self.directory / "kubeconfig").get(*args)
 
     def apply(self, *objects: Mapping[str, Any], namespace: str = "default") -> None:
         items = {"apiVersion": "v1", "kind": "List", "items": objects}
