@@ -74,6 +74,7 @@ class Fetcher {
   [[nodiscard]] std::shared_ptr<const void> RestrictToSlots(const Slots& slots);
 
   const Counters& counters() const { return counters_; }
+  // Why the origin is failing, or OK. See JobQueue::Fault.
   absl::Status Fault() const { return local_queue_->Fault(); }
 
  private:
@@ -82,7 +83,7 @@ class Fetcher {
 
   struct PendingBlock {
     std::shared_ptr<Request> request;
-    bool kernel_retry = false;
+    bool kernel_retry = false;  // The kernel is repeating a read that timed out. See `timed_out_`.
     std::optional<store::SharedBytes> received;  // Set once the data has arrived.
     std::vector<OnBlock> readers;
     std::vector<OnBlock> peer_readers;  // From FetchForPeer.
@@ -105,6 +106,7 @@ class Fetcher {
   void Deliver(const store::BlockKey& key, const store::SharedBytes& block);
   void FailPeerReaders(const Source& source, BlockRange range, const absl::Status& status);
   void Fail(const Source& source, BlockRange range, const absl::Status& status);
+  // Removes the block from `pending_`, and passes `status` to every callback that still waits.
   void End(const store::BlockKey& key, std::uint64_t bytes, const absl::Status& status);
 
   origin::Origin& origin_;

@@ -19,7 +19,7 @@ namespace warmset::fetch {
 // Runs the requests to one origin in priority order, within a ConcurrencyLimiter's limit, and
 // retries transient errors with backoff. Safe to call from many threads.
 //
-// Every origin has its own queue and threads, so an origin that hangs does not block the others.
+// Each volume has its own queues and threads, so an origin that hangs blocks no other volume.
 class JobQueue {
  public:
   class Job {

@@ -14,7 +14,7 @@
 
 namespace warmset::fetch {
 
-// Caches the id and size of recently read files, which is all that a cache hit needs. Later epochs
+// Caches the id and size of recently read files, which is all that a cache hit needs. Later reads
 // can then skip the index lookup and the hashing. `file` is a number that identifies one version of
 // one file on this node, so entries never go stale.
 //

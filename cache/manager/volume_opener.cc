@@ -62,9 +62,10 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
   ASSIGN_OR_RETURN(auto index, indexes_.Open(spec.id(), kernel->HasMounts()));
   const bool listed = IndexVersion::Of(*index).listed;
   indexes_.Edit(spec.id(), [&](VolumeMetadata& saved) {
-    // A request from before the volume had a cache here is not meant for what it caches now.
+    // On the volume's first open here, mark its `evict-now` as done: it predates this cache.
     if (saved.scoped_sources.empty()) saved.evict_now = evict_now;
-    if (!listed) saved.refresh_now = dataset.options.refresh_now;  // The first listing will do.
+    // The first listing also satisfies `refresh-now`.
+    if (!listed) saved.refresh_now = dataset.options.refresh_now;
     saved.dataset_id = dataset.id;
     saved.scoped_sources = ScopedSourcesOf(dataset);
     saved.roots.clear();

@@ -10,7 +10,8 @@ namespace {
 
 constexpr absl::Duration kDesiredStateTimeout = absl::Seconds(10);
 
-// Adds the WarmOrders and evictions that a controller would make of each volume's options.
+// Outside Kubernetes there is no controller, so derive the prewarm orders and the evictions from
+// each volume's options.
 node::DesiredState WithOrdersFromOptions(node::DesiredState desired) {
   for (node::VolumeSpec& spec : *desired.mutable_volumes()) {
     const auto options = ParseDatasetOptions({spec.options().begin(), spec.options().end()});
@@ -78,8 +79,8 @@ void VolumeTable::CloseUnwanted(
     for (auto& [id, entry] : entries_) {
       if (wanted.contains(id)) continue;
       closing[id] = entry;
-      // A third reference belongs to a session. Keep the writer in the table until the session
-      // ends, so that a second writer is never opened for the volume.
+      // The table and `closing` hold two references; any other belongs to a FUSE session. Keep the
+      // writer in the table until that session ends, so that the volume never gets a second writer.
       if (entry.writer.use_count() == 2) entry.writer.reset();
       entry.workers.reset();
     }

@@ -9,8 +9,8 @@
 namespace warmset::store {
 namespace {
 
-// A write tries every disk with one scope before it uses the next. So no data is evicted while some
-// disk has free space, and no data in use is evicted while some disk has idle data.
+// What a write may evict, in each of its rounds over all the disks. So no data is evicted while
+// some disk has free space, and no data in use is evicted while some disk has idle data.
 constexpr std::array kRounds = {EvictionScope::kNone, EvictionScope::kIdle,
                                 EvictionScope::kFairShare};
 
@@ -48,6 +48,7 @@ auto Store::Search(Lookup lookup) {
     for (const auto& disk : disks_) {
       if (const Result result = lookup(*disk)) return result;
     }
+    // Search again if a block moved between disks meanwhile, since both lookups could miss it.
     if (mover_->relocations() == relocations) return Result();
   }
 }

@@ -16,15 +16,15 @@ namespace {
 constexpr absl::Duration kRefreshTimeout = absl::Seconds(30);
 
 // A wrong endpoint looks the same as an outage, and should be reported quickly. An endpoint that
-// throttles certainly exists, so it gets longer.
+// throttles certainly exists, so it is retried for longer.
 constexpr absl::Duration kOutageTimeout = absl::Seconds(3);
 constexpr absl::Duration kThrottleTimeout = absl::Seconds(20);
 
 // A single file may have been deleted or have its own access policy, so several are tried.
 constexpr int kMaxFilesTried = 16;
 
-// A volume starts listing when it opens, and a small one may finish before its first reader's
-// request arrives. A listing this recent still counts as that reader's own.
+// A volume starts listing when it opens, and a small one may finish before the first call to Admit.
+// That call does not refresh a listing that is this recent.
 constexpr absl::Duration kRecentListingAge = absl::Seconds(3);
 
 constexpr int kDigestRounds = 50'000;

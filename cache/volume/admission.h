@@ -29,7 +29,8 @@ struct AdmissionRequest {
   bool refresh = true;  // The reader must see every change that was made before now.
 };
 
-// Decides whether a reader may start on one volume. Safe to call from many threads.
+// Decides whether a reader (a pod, or `warmset mount`) may start on one volume. Unrelated to the
+// admission webhook. Safe to call from many threads.
 //
 // The cached data may have been fetched for another claim, so new credentials are verified first:
 // they must be able to list every source and read a byte from it. A denial by an origin is always

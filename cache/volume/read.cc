@@ -78,7 +78,7 @@ bool ReadInto(std::span<char> scratch, store::Store& store, const ReadRequest& r
   return true;
 }
 
-// Reads from the request's offset to the end of its chunk.
+// Reads from the request's offset to the next multiple of RecentPages::kChunkBytes.
 std::optional<store::SharedBytes> ReadRestOfChunk(store::Store& store, const ReadRequest& request) {
   constexpr std::size_t kChunkBytes = fetch::RecentPages::kChunkBytes;
   const auto& [source, file, offset, size] = request;

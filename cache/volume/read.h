@@ -12,7 +12,7 @@ namespace warmset::volume {
 
 struct ReadRequest {
   const fetch::Source& source;
-  std::uint64_t file;  // As in RecentFiles.
+  std::uint64_t file;  // The key in RecentPages. Differs between versions of a file.
   std::uint64_t offset;
   std::size_t size;
 };

@@ -139,12 +139,15 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (offset >= source->object.size || size == 0) return done(Pieces());
   size = std::min<std::uint64_t>(size, source->object.size - offset);
 
+  // The key for RecentPages. On a writable volume an inode outlives a version of its file, so the
+  // key comes from the object id instead.
   const std::uint64_t recent_key =
       writable_ ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
   if (ReadFromStore(store_, memory_, {*source, recent_key, offset, size}, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
   } else {
+    // RecentFiles does not keep the path and the version, which the origin needs.
     if (recent) source = Resolve(file);
     if (!source.ok()) return done(source.status());
     ReadThroughFetcher(fetcher_, *source, offset, size,

@@ -11,8 +11,8 @@
 namespace warmset::writing {
 
 // Operations on file contents in a writable volume. Writes go to staged files, which are then
-// uploaded to the origin. Safe to call from many threads. Every call except TryWrite, Read and
-// Close may block on the origin.
+// uploaded to the origin. Safe to call from many threads. A call that takes a stop token or
+// an Attempt may block on the origin.
 class FileOperations {
  public:
   FileOperations(WriteContext& context, Warmer& warmer) : context_(context), warmer_(warmer) {}
@@ -61,6 +61,7 @@ class FileOperations {
   absl::Status OpenLocked(const index::File& file, bool truncate, Handle handle,
                           const Attempt& attempt);
   absl::StatusOr<std::shared_ptr<StagedFile>> RequireStaged(Inode file) const;
+  // Copies up to `max_bytes` of the existing contents into `staged`, unless it already has them.
   absl::Status Fill(StagedFile& staged, std::uint64_t max_bytes, const std::stop_token& stop);
   absl::Status CheckGrowth(const StagedFile& staged, std::uint64_t size);
   absl::Status WaitForSpace(std::uint64_t bytes, const std::stop_token& stop);

@@ -153,8 +153,8 @@ void StagedFile::MarkUnlinked() {
   const MutexLock lock(mutex_);
   StagedFileRecord next = state_;
   next.unlinked = true;
-  // A successor that read the old record would upload the file. Remove the record if it cannot be
-  // updated.
+  // A restarted server that read the old record would upload the file. Remove the record if it
+  // cannot be updated.
   if (!Save(next).ok()) staging_.Remove(Staging::Kind::kFileRecord, inode_);
   state_.unlinked = true;
   NoteUse();

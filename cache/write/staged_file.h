@@ -15,7 +15,7 @@
 namespace warmset::writing {
 
 // The local copy of one file, from when the file is opened for writing until both the origin and
-// the cache have it. Each call saves the state that a successor process needs before it returns.
+// the cache have it. Each call saves the state that a restarted server needs before it returns.
 // Safe to call from many threads, but some calls require the lock on the file's path, as noted.
 class StagedFile {
  public:

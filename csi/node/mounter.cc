@@ -84,6 +84,7 @@ absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::st
   return false;
 }
 
+// Adds the volume to the desired state, and then asks the server whether a pod may start on it.
 absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volume_id,
                                                         const Call& call) {
   // No notice for this error: the controller records its own refusals on the claim.
@@ -133,6 +134,7 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   return absl::OkStatus();
 }
 
+// Whether Stage's call to Prepare covered this pod. True at most once for each pod.
 bool Mounter::TakePrepared(const std::string& volume_id, const std::string& pod_uid) {
   const MutexLock lock(mutex_);
   const auto found = prepared_.find(volume_id);

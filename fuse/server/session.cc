@@ -12,7 +12,9 @@ namespace {
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 constexpr int kTicksUntilStuck = 4;
 constexpr int kMaxStuckWorkers = 256;
-constexpr int kMaxRetries = 3;  // Per request. If they all get stuck, the index is what hangs.
+// Per request. A retry avoids a hung cache disk. If every retry gets stuck too, the index is what
+// hangs, and more retries would not help.
+constexpr int kMaxRetries = 3;
 
 // Workers spend most of a hit waiting for the disk, which is fastest with a deep queue.
 int MaxWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
@@ -104,6 +106,7 @@ bool Session::Next(std::string& request) {
   return received;
 }
 
+// Starts a worker if none is waiting for the next request, unless there are already enough.
 void Session::KeepOneReceiving() {
   if (receiving_ == 0 && std::ssize(workers_) < max_workers_ + stuck_) StartWorker("");
 }
@@ -140,6 +143,7 @@ void Session::RetryStuck() {
   }
 }
 
+// `waited` holds the requests that were pending at the previous tick. Only those are checked.
 void Session::FailKilledCallers(std::set<std::uint64_t>& waited) {
   std::set<std::uint64_t> waiting;
   std::map<pid_t, bool> dying;

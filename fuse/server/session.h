@@ -41,7 +41,7 @@ class Session {
 
  private:
   struct Worker {
-    std::atomic<std::uint64_t> serving = 0;  // A request's unique; 0 between requests.
+    std::atomic<std::uint64_t> serving = 0;  // The request's FUSE id (`unique`), or 0.
     // Used only by the watchdog.
     std::uint64_t seen_serving = 0;
     int ticks = 0;

@@ -89,6 +89,9 @@ absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::Obje
   return uids;
 }
 
+// Decides whether the node may have the volume's spec. `asked_at` identifies the node's request: it
+// is a sequence number, not a time. An error gives the node nothing. A Grant with a refusal stops
+// new pods, but still renews the credentials of running ones.
 absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume_id,
                                                        std::uint64_t asked_at) {
   ASSIGN_OR_RETURN(Bound bound, FindBound(catalog_, volume_id));
@@ -165,6 +168,7 @@ void NodeSession::AddPeerGroups(cluster::v1::NodeAssignment& assignment) {
     if (members.empty() || !bound.ok()) continue;
     const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);
     if (!dataset.ok()) continue;
+    // `circle` is the wire name of the peer group.
     spec.mutable_circle()->set_dataset_id(dataset->id);
     for (const NodeStateTable::Member& member : members) {
       ToProto(member, *spec.mutable_circle()->add_members());

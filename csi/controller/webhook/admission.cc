@@ -173,6 +173,7 @@ absl::Status CheckSameSource(const Catalog& catalog, kube::Claim before, const D
                kAnnotationPrefix, Quote(was), Quote(is));
 }
 
+// Whether the edit asks for a different prewarm, which makes the claim's status out of date.
 bool IsNewRequest(const kube::Claim& before, const kube::Claim& claim,
                   const DatasetOptions& asked) {
   const DatasetOptions was = ParseDatasetOptions(before.options).value_or(DatasetOptions());
