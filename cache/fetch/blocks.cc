@@ -28,7 +28,7 @@ std::uint64_t HashOfStripe(const store::BlockKey& key) {
   return XXH3_64bits_withSeed(key.object.data(), key.object.size(), key.index / kStripeBlocks);
 }
 
-std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source) {
+std::vector<BlockRange> PartsIn(const Slots& slots, const SourceObject& source) {
   const BlockRange all = source.AllBlocks();
   if (slots.all()) return {all};
   std::vector<BlockRange> parts;
@@ -39,7 +39,8 @@ std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source) {
   return parts;
 }
 
-std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range) {
+std::vector<BlockRange> MissingIn(store::Store& store, const SourceObject& source,
+                                  BlockRange range) {
   std::vector<BlockRange> runs;
   for (std::uint32_t block = range.first; block < range.end; ++block) {
     if (store.Contains(source.Key(block))) continue;

@@ -40,7 +40,7 @@ constexpr std::uint32_t BlocksIn(std::uint64_t bytes) {
 }
 
 // One version of one file, as both the origin and the store know it.
-struct Source {
+struct SourceObject {
   origin::Object object;
   store::ObjectId id{};
 
@@ -62,10 +62,11 @@ std::uint64_t HashOfStripe(const store::BlockKey& key);
 inline std::size_t SlotOf(const store::BlockKey& key) { return HashOfStripe(key) % kSlots; }
 
 // The parts of a file that fall into `slots`.
-std::vector<BlockRange> PartsIn(const Slots& slots, const Source& source);
+std::vector<BlockRange> PartsIn(const Slots& slots, const SourceObject& source);
 
 // The runs of blocks in `range` that are not in the store, each at most kMaxBlocksPerRun long.
-std::vector<BlockRange> MissingIn(store::Store& store, const Source& source, BlockRange range);
+std::vector<BlockRange> MissingIn(store::Store& store, const SourceObject& source,
+                                  BlockRange range);
 
 // A page-aligned buffer for Store::Read.
 class Scratch {

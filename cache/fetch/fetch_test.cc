@@ -142,12 +142,12 @@ struct Fetching {
     fetcher.emplace(origin, *store, memory, clock, "owner");
   }
 
-  std::shared_ptr<const Source> Put(const std::string& key, const std::string& bytes) {
+  std::shared_ptr<const SourceObject> Put(const std::string& key, const std::string& bytes) {
     const origin::Object object = origin.Put(key, bytes);
-    return std::make_shared<Source>(Source{object, Identify(key, object)});
+    return std::make_shared<SourceObject>(SourceObject{object, Identify(key, object)});
   }
 
-  std::future<absl::StatusOr<std::string>> Get(const std::shared_ptr<const Source>& source,
+  std::future<absl::StatusOr<std::string>> Get(const std::shared_ptr<const SourceObject>& source,
                                                std::uint32_t block = 0) {
     const auto result = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
     fetcher->Get(source, block, [result](const absl::StatusOr<store::SharedBytes>& got) {
@@ -278,16 +278,16 @@ TEST_CASE("Recent files that share an entry are never confused with each other")
   RecentFiles recent(4096);
   const auto source_of = [](std::uint64_t file) {
     const origin::Object object{.size = file};
-    return Source{object, Identify("", object)};
+    return SourceObject{object, Identify("", object)};
   };
   CHECK_FALSE(recent.Find(7));
   std::atomic<int> found = 0;
   std::atomic<int> wrong = 0;
   const auto hammer = [&](std::uint64_t file) {
-    const Source source = source_of(file);
+    const SourceObject source = source_of(file);
     for (int round = 0; round < 50'000; ++round) {
       recent.Add(file, source);
-      const std::optional<Source> got = recent.Find(file);
+      const std::optional<SourceObject> got = recent.Find(file);
       if (got) ++(got->id == source.id && got->object.size == file ? found : wrong);
     }
   };

@@ -10,8 +10,8 @@ constexpr absl::Duration kKernelRetryWindow = absl::Seconds(2);
 // The job that fetches a range of adjacent pending blocks.
 class Fetcher::Request : public JobQueue::Job {
  public:
-  Request(Fetcher& fetcher, std::shared_ptr<const Source> source, BlockRange range, bool remote,
-          Priority priority)
+  Request(Fetcher& fetcher, std::shared_ptr<const SourceObject> source, BlockRange range,
+          bool remote, Priority priority)
       : fetcher_(fetcher),
         source_(std::move(source)),
         remote_(remote),
@@ -60,7 +60,7 @@ class Fetcher::Request : public JobQueue::Job {
 
  private:
   Fetcher& fetcher_;
-  const std::shared_ptr<const Source> source_;
+  const std::shared_ptr<const SourceObject> source_;
   const bool remote_;
   std::atomic<Priority> priority_;
   BlockRange remaining_;
@@ -70,7 +70,8 @@ class Fetcher::Request : public JobQueue::Job {
 // The fetcher's mutex must be held for the builder's whole lifetime.
 class Fetcher::RequestBuilder {
  public:
-  RequestBuilder(Fetcher& fetcher, const std::shared_ptr<const Source>& source, Priority priority)
+  RequestBuilder(Fetcher& fetcher, const std::shared_ptr<const SourceObject>& source,
+                 Priority priority)
       : fetcher_(fetcher), source_(source), priority_(priority) {}
   RequestBuilder(const RequestBuilder&) = delete;
   ~RequestBuilder() { Submit(); }
@@ -98,7 +99,7 @@ class Fetcher::RequestBuilder {
   }
 
   Fetcher& fetcher_;
-  const std::shared_ptr<const Source>& source_;
+  const std::shared_ptr<const SourceObject>& source_;
   const Priority priority_;
   std::shared_ptr<Request> request_;
   bool single_attempt_ = false;
@@ -122,7 +123,8 @@ Fetcher::~Fetcher() {
   while (!pending_.empty()) none_pending_.Wait(mutex_);
 }
 
-void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done) {
+void Fetcher::Get(const std::shared_ptr<const SourceObject>& source, std::uint32_t block,
+                  OnBlock done) {
   const store::BlockKey key = source->Key(block);
   std::optional<store::SharedBytes> in_memory;
   {
@@ -142,7 +144,7 @@ void Fetcher::Get(const std::shared_ptr<const Source>& source, std::uint32_t blo
   done(*in_memory);  // NOLINT(bugprone-use-after-move): that path has returned.
 }
 
-void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange range,
+void Fetcher::Prefetch(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                        Priority priority, const OnStored& done) {
   const MutexLock lock(mutex_);
   RequestBuilder builder(*this, source, priority);
@@ -154,7 +156,7 @@ void Fetcher::Prefetch(const std::shared_ptr<const Source>& source, BlockRange r
   }
 }
 
-void Fetcher::FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
+void Fetcher::FetchForPeer(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                            Priority priority, const OnPeerBlock& done) {
   std::map<std::uint32_t, absl::StatusOr<store::SharedBytes>> immediate;
   {
@@ -191,8 +193,8 @@ std::optional<store::SharedBytes> Fetcher::FindInMemory(const store::BlockKey& k
   return found == pending_.end() ? memory_.overflow.Find(key) : found->second.received;
 }
 
-absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange range, bool remote,
-                                                const std::atomic<Priority>& priority,
+absl::StatusOr<std::uint32_t> Fetcher::Download(const SourceObject& source, BlockRange range,
+                                                bool remote, const std::atomic<Priority>& priority,
                                                 const std::stop_token& stop) {
   const std::size_t size = source.BytesIn(range);
   const bool urgent = priority == Priority::kReader;
@@ -230,7 +232,7 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const Source& source, BlockRange
   return received;
 }
 
-void Fetcher::MoveToLocalQueue(const std::shared_ptr<const Source>& source, BlockRange range,
+void Fetcher::MoveToLocalQueue(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                                const std::atomic<Priority>& priority) {
   bool kernel_retry = false;
   const MutexLock lock(mutex_);
@@ -243,7 +245,7 @@ void Fetcher::MoveToLocalQueue(const std::shared_ptr<const Source>& source, Bloc
   local_queue_->Add(request, priority, kernel_retry);
 }
 
-bool Fetcher::ServeFromStore(const Source& source, std::uint32_t block) {
+bool Fetcher::ServeFromStore(const SourceObject& source, std::uint32_t block) {
   const store::BlockKey key = source.Key(block);
   if (!store_.Contains(key)) return false;
   const std::size_t size = source.BytesIn({block, block + 1});
@@ -287,7 +289,8 @@ void Fetcher::Deliver(const store::BlockKey& key, const store::SharedBytes& bloc
   for (const OnBlock& done : readers) done(block);
 }
 
-void Fetcher::FailPeerReaders(const Source& source, BlockRange range, const absl::Status& status) {
+void Fetcher::FailPeerReaders(const SourceObject& source, BlockRange range,
+                              const absl::Status& status) {
   for (std::uint32_t block = range.first; block < range.end; ++block) {
     std::vector<OnBlock> peer_readers;
     {
@@ -298,7 +301,7 @@ void Fetcher::FailPeerReaders(const Source& source, BlockRange range, const absl
   }
 }
 
-void Fetcher::Fail(const Source& source, BlockRange range, const absl::Status& status) {
+void Fetcher::Fail(const SourceObject& source, BlockRange range, const absl::Status& status) {
   for (std::uint32_t block = range.first; block < range.end; ++block) {
     End(source.Key(block), source.BytesIn({block, block + 1}), status);
   }

@@ -57,17 +57,17 @@ class Fetcher {
   ~Fetcher();
 
   // Fetches a block for a reader. `done` is called as soon as the block is in memory.
-  void Get(const std::shared_ptr<const Source>& source, std::uint32_t block, OnBlock done);
+  void Get(const std::shared_ptr<const SourceObject>& source, std::uint32_t block, OnBlock done);
 
   // Fetches blocks that no reader is waiting for yet. `done`, if set, is called once for each
   // block.
-  void Prefetch(const std::shared_ptr<const Source>& source, BlockRange range, Priority priority,
-                const OnStored& done = nullptr);
+  void Prefetch(const std::shared_ptr<const SourceObject>& source, BlockRange range,
+                Priority priority, const OnStored& done = nullptr);
 
   // Fetches blocks for a peer that considers this node their owner node. `done` is called once for
   // each block. It gets an error as soon as one attempt fails, so the peer can try the origin
   // itself.
-  void FetchForPeer(const std::shared_ptr<const Source>& source, BlockRange range,
+  void FetchForPeer(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                     Priority priority, const OnPeerBlock& done);
 
   // While the returned handle exists, blocks outside `slots` are served but not stored.
@@ -95,17 +95,17 @@ class Fetcher {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns how many blocks at the start of `range` were received. Zero is possible only if
   // `remote`.
-  absl::StatusOr<std::uint32_t> Download(const Source& source, BlockRange range, bool remote,
+  absl::StatusOr<std::uint32_t> Download(const SourceObject& source, BlockRange range, bool remote,
                                          const std::atomic<Priority>& priority,
                                          const std::stop_token& stop);
-  void MoveToLocalQueue(const std::shared_ptr<const Source>& source, BlockRange range,
+  void MoveToLocalQueue(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                         const std::atomic<Priority>& priority);
-  bool ServeFromStore(const Source& source, std::uint32_t block);
+  bool ServeFromStore(const SourceObject& source, std::uint32_t block);
   void DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block);
   bool MayStore(const store::BlockKey& key);
   void Deliver(const store::BlockKey& key, const store::SharedBytes& block);
-  void FailPeerReaders(const Source& source, BlockRange range, const absl::Status& status);
-  void Fail(const Source& source, BlockRange range, const absl::Status& status);
+  void FailPeerReaders(const SourceObject& source, BlockRange range, const absl::Status& status);
+  void Fail(const SourceObject& source, BlockRange range, const absl::Status& status);
   // Removes the block from `pending_`, and passes `status` to every callback that still waits.
   void End(const store::BlockKey& key, std::uint64_t bytes, const absl::Status& status);
 

@@ -16,7 +16,7 @@ namespace warmset::fetch {
 class Peers {
  public:
   struct PeerRead {
-    const Source& source;
+    const SourceObject& source;
     BlockRange range;                       // No longer than a stripe.
     const std::atomic<Priority>& priority;  // Raised if a reader starts waiting.
     std::span<char> out;                    // Large enough for the whole range.

@@ -29,19 +29,20 @@ class RecentFiles {
     if (!entries_) throw std::bad_alloc();
   }
 
-  // The returned Source has no key or version, so it can be used with the store but not the origin.
-  std::optional<Source> Find(std::uint64_t file) const {
+  // The returned SourceObject has no key or version, so it can be used with the store but not the
+  // origin.
+  std::optional<SourceObject> Find(std::uint64_t file) const {
     Entry entry;
     std::ranges::transform(EntryOf(file), entry.begin(), [](std::uint64_t& word) {
       return std::atomic_ref(word).load(std::memory_order_relaxed);
     });
     const auto [low, high, size, checksum] = entry;
     if (checksum != Checksum(file, low, high, size)) return std::nullopt;
-    return Source{.object = {.size = size},
-                  .id = std::bit_cast<store::ObjectId>(std::array{low, high})};
+    return SourceObject{.object = {.size = size},
+                        .id = std::bit_cast<store::ObjectId>(std::array{low, high})};
   }
 
-  void Add(std::uint64_t file, const Source& source) {
+  void Add(std::uint64_t file, const SourceObject& source) {
     const auto [low, high] = std::bit_cast<std::array<std::uint64_t, 2>>(source.id);
     const Entry entry{low, high, source.object.size, Checksum(file, low, high, source.object.size)};
     for (std::size_t word = 0; word < entry.size(); ++word) {

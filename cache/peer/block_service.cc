@@ -105,7 +105,7 @@ class BlockService::Job : public fetch::JobQueue::Job {
   store::Store& store_;
   const v1::BlockRequest request_;
   const FindFetcher find_fetcher_;
-  const std::shared_ptr<fetch::Source> source_ = std::make_shared<fetch::Source>();
+  const std::shared_ptr<fetch::SourceObject> source_ = std::make_shared<fetch::SourceObject>();
   ReplySender replies_;
   fetch::BlockRange remaining_{request_.first_block(), request_.end_block()};
   Pool::Lease lease_;

@@ -90,7 +90,8 @@ void DirectoryPrefetcher::Run(const std::stop_token& stop) {
 
 // Walks from the latest miss to the end of the scope, and then from the start of the scope.
 absl::Status DirectoryPrefetcher::WalkScope(
-    const std::function<absl::Status(const fetch::Source&)>& fetch, const std::stop_token& stop) {
+    const std::function<absl::Status(const fetch::SourceObject&)>& fetch,
+    const std::stop_token& stop) {
   const std::uint64_t allowance =
       std::min(store_.RoomOf(owner_).max_bytes / kAllowanceDivisor, kMaxAllowance);
   std::optional<std::string> scope_that_fits;
@@ -112,7 +113,7 @@ absl::Status DirectoryPrefetcher::WalkScope(
     };
     const absl::Status walk = index_.WalkBelow(scope, after, [&](const index::File& file) {
       if (file.node.size > kMaxFileBytes) return spend(kLookupCost);
-      const fetch::Source source = SourceOf(origin_, file);
+      const fetch::SourceObject source = SourceObjectOf(origin_, file);
       const bool missing = !MissingIn(store_, source, source.AllBlocks()).empty();
       RETURN_IF_ERROR(spend(missing ? CostOf(file.node.size) : kLookupCost));
       if (!missing) return absl::OkStatus();
@@ -140,7 +141,7 @@ absl::StatusOr<bool> DirectoryPrefetcher::Fits(const std::string& scope,
   bool fits = true;
   const absl::Status walk = index_.WalkBelow(scope, "", [&](const index::File& file) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
-    const fetch::Source source = SourceOf(origin_, file);
+    const fetch::SourceObject source = SourceObjectOf(origin_, file);
     for (const fetch::BlockRange run : MissingIn(store_, source, source.AllBlocks())) {
       const std::uint64_t disk_bytes = DiskBytesFor(source.BytesIn(run));
       fits = disk_bytes <= left;

@@ -46,7 +46,7 @@ class DirectoryPrefetcher {
   enum class Credit { kGranted, kScopeChanged, kEpochOver };
 
   void Run(const std::stop_token& stop);
-  absl::Status WalkScope(const std::function<absl::Status(const fetch::Source&)>& fetch,
+  absl::Status WalkScope(const std::function<absl::Status(const fetch::SourceObject&)>& fetch,
                          const std::stop_token& stop);
   // Whether the volume has space for all the uncached data below `scope`.
   absl::StatusOr<bool> Fits(const std::string& scope, const std::stop_token& stop);

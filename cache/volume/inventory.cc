@@ -45,7 +45,7 @@ absl::StatusOr<std::string> ReadSome(const Fd& file, std::size_t size) {
 }
 
 absl::Status WalkSaved(const std::string& path,
-                       const std::function<absl::Status(const fetch::Source&)>& visit) {
+                       const std::function<absl::Status(const fetch::SourceObject&)>& visit) {
   ASSIGN_OR_RETURN(const Fd file, OpenFile(path, O_RDONLY));
   ASSIGN_OR_RETURN(const std::string header, ReadSome(file, kHeader.size()));
   if (header != kHeader) return Error(Code::kDataLoss, "{} is not a version 1 inventory", path);
@@ -59,7 +59,7 @@ absl::Status WalkSaved(const std::string& path,
     }
     ByteReader records(page);
     for (std::size_t left = page.size() / kRecordBytes; left > 0; --left) {
-      fetch::Source source;
+      fetch::SourceObject source;
       std::ranges::copy(records.Bytes(source.id.size()), source.id.begin());
       source.object.size = records.Fixed64();
       RETURN_IF_ERROR(visit(source));
@@ -73,7 +73,7 @@ absl::Status EraseBatch(store::Store& store, std::map<store::ObjectId, std::uint
                         std::span<const Inventory> protected_files, const Slots& kept,
                         const std::stop_token& stop) {
   for (const Inventory& inventory : protected_files) {
-    inventory([&](const fetch::Source& source) {
+    inventory([&](const fetch::SourceObject& source) {
       files.erase(source.id);
       return stop.stop_requested() || files.empty() ? Stopped() : absl::OkStatus();
     }).IgnoreError();
@@ -95,7 +95,7 @@ absl::Status EraseBatch(store::Store& store, std::map<store::ObjectId, std::uint
   return absl::OkStatus();
 }
 
-std::uint64_t MissingBytes(store::Store& store, const fetch::Source& source,
+std::uint64_t MissingBytes(store::Store& store, const fetch::SourceObject& source,
                            fetch::BlockRange part) {
   std::uint64_t missing = 0;
   for (const fetch::BlockRange run : MissingIn(store, source, part)) {
@@ -109,7 +109,7 @@ std::uint64_t MissingBytes(store::Store& store, const fetch::Source& source,
 Inventory InventoryOf(index::Index& index, const origin::Origin& origin, Globs selection) {
   return [&index, &origin, selection = std::move(selection)](const auto& visit) {
     return index.WalkFiles([&](const index::File& file) {
-      return selection.Match(file.path) ? visit(SourceOf(origin, file)) : absl::OkStatus();
+      return selection.Match(file.path) ? visit(SourceObjectOf(origin, file)) : absl::OkStatus();
     });
   };
 }
@@ -121,7 +121,7 @@ absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
   ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_TRUNC));
   RETURN_IF_ERROR(WriteAll(file.get(), kHeader));
   std::string page;
-  RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
+  RETURN_IF_ERROR(inventory([&](const fetch::SourceObject& source) {
     if (stop.stop_requested()) return Stopped();
     page.append(source.id.begin(), source.id.end());
     AppendFixed64(page, source.object.size);
@@ -139,7 +139,7 @@ Inventory SavedInventory(std::string path) { return std::bind_front(WalkSaved, s
 absl::StatusOr<CacheCounts> CountCached(store::Store& store, const Inventory& inventory,
                                         const std::stop_token& stop, const Slots& slots) {
   CacheCounts counts;
-  RETURN_IF_ERROR(inventory([&](const fetch::Source& source) {
+  RETURN_IF_ERROR(inventory([&](const fetch::SourceObject& source) {
     if (stop.stop_requested()) return Stopped();
     std::uint64_t bytes = 0;
     std::uint64_t missing = 0;
@@ -161,7 +161,7 @@ absl::Status EraseExcept(store::Store& store, const Inventory& unwanted,
                          std::span<const Inventory> protected_files, const std::stop_token& stop,
                          const Slots& kept) {
   std::map<store::ObjectId, std::uint32_t> files;
-  unwanted([&](const fetch::Source& source) {
+  unwanted([&](const fetch::SourceObject& source) {
     if (stop.stop_requested()) return Stopped();
     if (MissingBytes(store, source, source.AllBlocks()) < source.object.size) {
       files[source.id] = source.AllBlocks().end;

@@ -16,8 +16,8 @@
 namespace warmset::volume {
 
 // Calls `visit` for each file of a set, and stops at the first error.
-using Inventory =
-    std::function<absl::Status(const std::function<absl::Status(const fetch::Source&)>& visit)>;
+using Inventory = std::function<absl::Status(
+    const std::function<absl::Status(const fetch::SourceObject&)>& visit)>;
 
 // The selected files that `index` has at the time of each walk. The result refers to `index` and
 // `origin`, and must not outlive them.

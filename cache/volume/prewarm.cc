@@ -83,7 +83,7 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
       on_progress(now);
     } while (!PendingBlocks::IsWithinWindow(progress, max_blocks) && !stop.stop_requested());
   };
-  const auto request = [&](const fetch::Source& source, fetch::BlockRange run) {
+  const auto request = [&](const fetch::SourceObject& source, fetch::BlockRange run) {
     while (true) {
       await(plan.max_pending_blocks);
       if (!progress.fatal_error.ok()) return progress.fatal_error;
@@ -94,11 +94,11 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
       Clock::Real().SleepFor(std::min(wait, kProgressInterval), stop);
     }
     pending->Add(run.end - run.first, source.BytesIn(run));
-    fetcher.Prefetch(std::make_shared<fetch::Source>(source), run, plan.priority,
+    fetcher.Prefetch(std::make_shared<fetch::SourceObject>(source), run, plan.priority,
                      std::bind_front(&PendingBlocks::Finish, pending));
     return absl::OkStatus();
   };
-  const auto request_part = [&](const fetch::Source& source, fetch::BlockRange part) {
+  const auto request_part = [&](const fetch::SourceObject& source, fetch::BlockRange part) {
     for (fetch::BlockRange run : MissingIn(store, source, part)) {
       while (run.first < run.end) {
         // A request is no larger than the throttle's burst size, or than the bytes stored so far.
@@ -113,7 +113,7 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
     return absl::OkStatus();
   };
 
-  const absl::Status walk = plan.files([&](const fetch::Source& source) {
+  const absl::Status walk = plan.files([&](const fetch::SourceObject& source) {
     if (stop.stop_requested()) return absl::CancelledError("stopped");
     for (const fetch::BlockRange part : PartsIn(plan.slots, source)) {
       RETURN_IF_ERROR(request_part(source, part));

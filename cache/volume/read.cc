@@ -119,11 +119,11 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
   return ReadInto(thread_scratch.span(), store, request, done);
 }
 
-void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,
-                        std::size_t size, Volume::OnRead done) {
+void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::SourceObject& source,
+                        std::uint64_t offset, std::size_t size, Volume::OnRead done) {
   const SplitRead split(offset, size);
   const auto pending = std::make_shared<PendingRead>(split, std::move(done));
-  const auto shared_source = std::make_shared<const fetch::Source>(source);
+  const auto shared_source = std::make_shared<const fetch::SourceObject>(source);
   for (std::size_t i = 0; i < split.count; ++i) {
     fetcher.Get(shared_source, split.parts[i].block,
                 [pending, i](const auto& block) { pending->OnBlock(i, block); });

@@ -11,7 +11,7 @@
 namespace warmset::volume {
 
 struct ReadRequest {
-  const fetch::Source& source;
+  const fetch::SourceObject& source;
   std::uint64_t file;  // The key in RecentPages. Differs between versions of a file.
   std::uint64_t offset;
   std::size_t size;
@@ -22,7 +22,7 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
                    const Volume::OnRead& done);
 
 // The miss path: calls `done` once all the blocks of the range are in memory.
-void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::Source& source, std::uint64_t offset,
-                        std::size_t size, Volume::OnRead done);
+void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::SourceObject& source,
+                        std::uint64_t offset, std::size_t size, Volume::OnRead done);
 
 }  // namespace warmset::volume

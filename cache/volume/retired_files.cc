@@ -31,7 +31,7 @@ absl::Status DropRetiredFiles(index::Index& index, const origin::Origin& origin,
         const auto successor = tree.Find(file.node.parent, file.node.name);
         if (erase && successor.ok() &&
             (!*successor || (*successor)->version != file.node.version)) {
-          const fetch::Source source = SourceOf(origin, file);
+          const fetch::SourceObject source = SourceObjectOf(origin, file);
           for (std::uint32_t block = 0; block < source.AllBlocks().end; ++block) {
             blocks.push_back(source.Key(block));
           }

@@ -5,10 +5,11 @@
 
 namespace warmset::volume {
 
-fetch::Source SourceOf(const origin::Origin& origin, index::File file) {
-  fetch::Source source{.object = {.key = file.node.is_source ? std::string() : std::move(file.path),
-                                  .version = std::move(file.node.version),
-                                  .size = file.node.size}};
+fetch::SourceObject SourceObjectOf(const origin::Origin& origin, index::File file) {
+  fetch::SourceObject source{
+      .object = {.key = file.node.is_source ? std::string() : std::move(file.path),
+                 .version = std::move(file.node.version),
+                 .size = file.node.size}};
   source.id = fetch::Identify(origin.Locate(source.object.key), source.object);
   return source;
 }

@@ -7,6 +7,6 @@
 namespace warmset::volume {
 
 // Returns an indexed file's object at `origin`, and its id in the store. Does no I/O.
-fetch::Source SourceOf(const origin::Origin& origin, index::File file);
+fetch::SourceObject SourceObjectOf(const origin::Origin& origin, index::File file);
 
 }  // namespace warmset::volume

@@ -132,8 +132,8 @@ absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& o
 
 void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
   const ReadMeter::Time began = ReadMeter::Now();
-  const std::optional<fetch::Source> recent = memory_.recent_files.Find(recent_base_ + file);
-  absl::StatusOr<fetch::Source> source = recent ? *recent : Resolve(file);
+  const std::optional<fetch::SourceObject> recent = memory_.recent_files.Find(recent_base_ + file);
+  absl::StatusOr<fetch::SourceObject> source = recent ? *recent : Resolve(file);
   if (!source.ok()) return done(source.status());
   if (size > store::kBlockBytes) return done(absl::InvalidArgumentError("the read is too large"));
   if (offset >= source->object.size || size == 0) return done(Pieces());
@@ -165,17 +165,17 @@ absl::StatusOr<Volume::Totals> Volume::GetTotals() {
   return Totals{.files = state.files, .bytes = state.bytes};
 }
 
-absl::StatusOr<fetch::Source> Volume::Resolve(Inode file) {
+absl::StatusOr<fetch::SourceObject> Volume::Resolve(Inode file) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
   index::File found;
   ASSIGN_OR_RETURN(found.node, Require(tree, file));
   ASSIGN_OR_RETURN(found.path, tree.PathOf(found.node));
-  fetch::Source source = SourceOf(origin_, std::move(found));
+  fetch::SourceObject source = SourceObjectOf(origin_, std::move(found));
   if (!writable_) memory_.recent_files.Add(recent_base_ + file, source);
   return source;
 }
 
-void Volume::StartReadAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
+void Volume::StartReadAhead(Inode file, const fetch::SourceObject& source, std::uint64_t offset,
                             std::size_t size) {
   std::vector<fetch::BlockRange> runs;
   {
@@ -184,9 +184,9 @@ void Volume::StartReadAhead(Inode file, const fetch::Source& source, std::uint64
   }
   for (const fetch::BlockRange run : runs) {
     for (const fetch::BlockRange missing : fetch::MissingIn(store_, source, run)) {
-      absl::StatusOr<fetch::Source> resolved = Resolve(file);
+      absl::StatusOr<fetch::SourceObject> resolved = Resolve(file);
       if (!resolved.ok() || resolved->id != source.id) return;  // A writer may have replaced it.
-      fetcher_.Prefetch(std::make_shared<fetch::Source>(*std::move(resolved)), missing,
+      fetcher_.Prefetch(std::make_shared<fetch::SourceObject>(*std::move(resolved)), missing,
                         fetch::Priority::kReadAhead);
     }
   }

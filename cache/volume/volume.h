@@ -102,8 +102,8 @@ class Volume {
   const ReadMeter& meter() const { return meter_; }
 
  private:
-  absl::StatusOr<fetch::Source> Resolve(Inode file);
-  void StartReadAhead(Inode file, const fetch::Source& source, std::uint64_t offset,
+  absl::StatusOr<fetch::SourceObject> Resolve(Inode file);
+  void StartReadAhead(Inode file, const fetch::SourceObject& source, std::uint64_t offset,
                       std::size_t size);
 
   index::Index& index_;

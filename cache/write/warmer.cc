@@ -10,8 +10,8 @@ void Warmer::Add(Job job) {
 }
 
 void Warmer::Rekey(const index::File& before, const index::File& after) {
-  Add(std::bind_front(&Warmer::MoveBlocks, this, volume::SourceOf(context_.origin, before),
-                      volume::SourceOf(context_.origin, after)));
+  Add(std::bind_front(&Warmer::MoveBlocks, this, volume::SourceObjectOf(context_.origin, before),
+                      volume::SourceObjectOf(context_.origin, after)));
 }
 
 void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
@@ -29,8 +29,8 @@ void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
         before.node.version = changed->second.old_version;
         after.node.version = changed->second.entry.object.version;
       }
-      MoveBlocks(volume::SourceOf(context_.origin, before),
-                 volume::SourceOf(context_.origin, after), stop);
+      MoveBlocks(volume::SourceObjectOf(context_.origin, before),
+                 volume::SourceObjectOf(context_.origin, after), stop);
       return stop.stop_requested() ? absl::CancelledError("stopped") : absl::OkStatus();
     };
     context_.index.WalkBelow(now->path + "/", "", move).IgnoreError();
@@ -39,7 +39,7 @@ void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
 
 void Warmer::EraseBlocks(const index::File& before) {
   if (before.node.size == 0 || context_.options.overlaps()) return;
-  const fetch::Source source = volume::SourceOf(context_.origin, before);
+  const fetch::SourceObject source = volume::SourceObjectOf(context_.origin, before);
   std::vector<store::BlockKey> blocks;
   blocks.reserve(source.AllBlocks().end);
   for (std::uint32_t block = 0; block < source.AllBlocks().end; ++block)
@@ -47,7 +47,7 @@ void Warmer::EraseBlocks(const index::File& before) {
   context_.store.Erase(std::move(blocks));
 }
 
-void Warmer::MoveBlocks(const fetch::Source& from, const fetch::Source& to,
+void Warmer::MoveBlocks(const fetch::SourceObject& from, const fetch::SourceObject& to,
                         const std::stop_token& stop) {
   store::Store& store = context_.store;
   if (from.id == to.id) return;
@@ -62,7 +62,7 @@ void Warmer::MoveBlocks(const fetch::Source& from, const fetch::Source& to,
       stop);
 }
 
-void Warmer::WriteBlocks(const fetch::Source& source, const ReadBlock& read,
+void Warmer::WriteBlocks(const fetch::SourceObject& source, const ReadBlock& read,
                          const std::stop_token& stop) {
   const fetch::Scratch scratch(
       store::Store::ScratchBytes(std::min(source.object.size, store::kBlockBytes)));
@@ -84,7 +84,7 @@ void Warmer::CacheStagedFile(StagedFile& staged, const std::stop_token& stop) {
   const absl::StatusOr<index::File> file = context_.FileOf(staged.inode());
   if (!file.ok() || file->node.retired || !state.filled || file->node.size != state.size) return;
   WriteBlocks(
-      volume::SourceOf(context_.origin, *file),
+      volume::SourceObjectOf(context_.origin, *file),
       [&](std::uint32_t block, std::span<char> buffer) -> std::optional<std::span<const char>> {
         const std::uint64_t offset = block * store::kBlockBytes;
         buffer = buffer.first(std::min(store::kBlockBytes, state.size - offset));

@@ -41,9 +41,11 @@ class Warmer {
                                                                        std::span<char> buffer)>;
 
   void Add(Job job);
-  void MoveBlocks(const fetch::Source& from, const fetch::Source& to, const std::stop_token& stop);
+  void MoveBlocks(const fetch::SourceObject& from, const fetch::SourceObject& to,
+                  const std::stop_token& stop);
   void CacheStagedFile(StagedFile& staged, const std::stop_token& stop);
-  void WriteBlocks(const fetch::Source& source, const ReadBlock& read, const std::stop_token& stop);
+  void WriteBlocks(const fetch::SourceObject& source, const ReadBlock& read,
+                   const std::stop_token& stop);
 
   WriteContext& context_;
   mutable Mutex mutex_;
