@@ -40,7 +40,7 @@ void ToProto(const NodeStateTable::Order& order, node::WarmOrder& out) {
 void ToProto(const NodeStateTable::Member& member, node::Member& out) {
   out.set_node(member.node);
   out.set_address(member.address);
-  out.set_attends(member.attends);
+  out.set_attends(member.has_volume_open);
   out.set_fetches(member.fetches);
   out.set_listed(member.listed);
   out.set_holds(member.holds);

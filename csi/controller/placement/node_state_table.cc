@@ -50,9 +50,11 @@ void NodeStateTable::SetWanted(const std::string& node_name, std::set<std::strin
   for (const std::string& id : state.wanted) {
     PeerGroup& group = peer_groups_[id];
     const auto known = std::ranges::find(group, node_name, &Member::node);
-    if (group.size() >= kMaxActiveMembers || (known != group.end() && known->attends)) continue;
+    if (group.size() >= kMaxActiveMembers || (known != group.end() && known->has_volume_open))
+      continue;
     if (known != group.end()) group.erase(known);
-    group.push_back({node_name, state.report->peer_address(), /*attends=*/true, /*fetches=*/true});
+    group.push_back(
+        {node_name, state.report->peer_address(), /*has_volume_open=*/true, /*fetches=*/true});
     grown_groups_.insert(id);
   }
 }

@@ -38,7 +38,7 @@ class NodeStateTable {
   struct Member {
     std::string node;
     std::string address;
-    bool attends = false;
+    bool has_volume_open = false;
     bool fetches = false;
     bool listed = false;
     node::Member::Holds holds = node::Member::NOTHING;

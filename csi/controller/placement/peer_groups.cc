@@ -25,7 +25,7 @@ std::vector<std::string> ActiveMembers(const ClaimState& claim, const Plan& plan
   rest.insert(claim.wanted_on.begin(), claim.wanted_on.end());
   std::vector<std::string> names;
   for (const NodeStateTable::Member& member : last) {
-    if (member.attends && rest.erase(member.node) > 0) names.push_back(member.node);
+    if (member.has_volume_open && rest.erase(member.node) > 0) names.push_back(member.node);
   }
   names.insert(names.end(), rest.begin(), rest.end());
   return names;
@@ -52,7 +52,7 @@ NodeStateTable::PeerGroup PeerGroupOf(const ClaimState& claim, const ClusterSnap
     if (host.address().empty() || (slots.empty() && vacancies == 0)) continue;
     if (slots.empty()) --vacancies;
     NodeStateTable::Member& member = group.emplace_back(MakeMember(host, claim));
-    member.attends = true;
+    member.has_volume_open = true;
     member.fetches = host.room.BytesIn(claim.options().tier) > 0 &&
                      (claim.wanted_on.contains(name) || claim.Selection() != Selection::kMetadata);
     member.slots = std::move(slots);

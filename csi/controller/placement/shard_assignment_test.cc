@@ -125,7 +125,7 @@ struct PeerCluster : FakeCluster {
     Converge();
     Names names;
     for (const NodeStateTable::Member& member : node_states.PeerGroupOf("data")) {
-      names.push_back(member.node + (member.fetches ? "+" : member.attends ? "" : "-"));
+      names.push_back(member.node + (member.fetches ? "+" : member.has_volume_open ? "" : "-"));
     }
     return names;
   }
