@@ -45,9 +45,9 @@ def may_include(file, header):
         return header.parts[0] in ("absl", "test")
     if is_origin(other) and other != own and (is_origin(own) or not is_test_code(file)):
         return False
-    if own.startswith(("csi/", "cli/kubectl", "fuse/mount")) and other != "fuse/mount":
-        if other.startswith(("cache/", "fuse/")):
-            return False
+    in_server = other.startswith(("cache/", "fuse/")) and other != "fuse/mount"
+    if in_server and own.startswith(("csi/", "cli/kubectl", "fuse/mount")):
+        return False
     return LIBRARIES.index(other) <= LIBRARIES.index(own)
 
 
