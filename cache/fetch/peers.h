@@ -11,8 +11,8 @@
 namespace warmset::fetch {
 
 // The other nodes that share one volume's blocks. Each block has one owner node, chosen by the hash
-// of its stripe. The owner node fetches the block for all nodes: from a holder (a node that has it
-// cached) if there is one, and otherwise from the origin. Safe to call from many threads.
+// of its stripe. The owner node fetches the block for all nodes: from a peer that has it
+// cached if there is one, and otherwise from the origin. Safe to call from many threads.
 class Peers {
  public:
   struct PeerRead {

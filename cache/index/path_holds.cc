@@ -5,11 +5,11 @@ namespace warmset::index {
 PathHolds::Hold PathHolds::Take(const std::string& path, bool below) {
   const MutexLock lock(mutex_);
   const auto held = held_.try_emplace(below ? path + '/' : path).first;
-  ++held->second.holders;
+  ++held->second.count;
   return {this, [this, held](const void*) {
             const MutexLock again(mutex_);
             held->second.ended = ++now_;
-            if (--held->second.holders == 0 && watches_.empty()) held_.erase(held);
+            if (--held->second.count == 0 && watches_.empty()) held_.erase(held);
           }};
 }
 

@@ -43,9 +43,9 @@ class PathHolds {
 
  private:
   struct Held {
-    bool During(std::uint64_t began) const { return holders > 0 || ended > began; }
+    bool During(std::uint64_t began) const { return count > 0 || ended > began; }
 
-    int holders = 0;
+    int count = 0;
     std::uint64_t ended = 0;
   };
 

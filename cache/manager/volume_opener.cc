@@ -100,7 +100,7 @@ absl::Status VolumeOpener::OpenWriter(VolumeEntry& entry, const DatasetOptions& 
                                          {.staging_directory = staging.directory,
                                           .keep_free_bytes = staging.keep_free_bytes,
                                           .store_path = staging.store_path,
-                                          .overlaps = std::bind_front(
+                                          .shares_files = std::bind_front(
                                               &IndexRegistry::OverlapsAnother, &indexes_, id)}));
   return absl::OkStatus();
 }

@@ -25,11 +25,11 @@ struct Caller {
 struct Attempt {
   Caller caller;
   // This is a retry. An earlier attempt, perhaps by a server that crashed, may have taken effect.
-  bool again = false;
+  bool repeated = false;
   // The earlier attempt may be old, and other clients may have written since. Rename then replaces
   // nothing: it finishes a rename that is already partly visible, and otherwise fails with
   // ECANCELED.
-  bool late = false;
+  bool recovering = false;
   std::stop_token stop;
 
   // Recovery state for changes that take several steps. Before a step that could leave something

@@ -39,12 +39,12 @@ struct BlocksFixture : TestCluster {
   }
 
   // Adds the first node, with all the files cached.
-  Node& AddHolder() {
-    Node& holder = Add();
-    Ok(PrewarmAll(holder.Open()));
-    holder.member.set_holds(node::Member::ALL);
-    holder.member.set_listed(true);
-    return holder;
+  Node& AddWarmPeer() {
+    Node& warm_peer = Add();
+    Ok(PrewarmAll(warm_peer.Open()));
+    warm_peer.member.set_holds(node::Member::ALL);
+    warm_peer.member.set_listed(true);
+    return warm_peer;
   }
 
   // Adds a node that lists the origin itself, so that it depends on its peers only for blocks.
@@ -94,20 +94,20 @@ TEST_CASE_METHOD(BlocksFixture,
   }
 }
 
-TEST_CASE_METHOD(BlocksFixture, "A node fills its cache from a holder, with no origin") {
+TEST_CASE_METHOD(BlocksFixture, "A node fills its cache from a peer, with no origin") {
   Seed(200, 9 * kBlockBytes);
-  Node& holder = AddHolder();
+  Node& warm_peer = AddWarmPeer();
   SECTION("that has the volume open") {}
   SECTION("that is idle") {
-    holder.Close();
-    holder.member.set_attends(false);
-    holder.member.set_fetches(false);
+    warm_peer.Close();
+    warm_peer.member.set_attends(false);
+    warm_peer.member.set_fetches(false);
   }
   Node& node = AddReader();
   PublishPeerGroup();
   BreakOrigin();
   Ok(PrewarmAll(node.opened()));
-  holder.server.reset();
+  warm_peer.server.reset();
   CHECK(ReadsAll(node));
 }
 
@@ -141,41 +141,42 @@ TEST_CASE_METHOD(BlocksFixture,
 
 TEST_CASE_METHOD(BlocksFixture, "Reads succeed when a peer fails") {
   Seed(40, 3 * kBlockBytes);
-  Node& holder = AddHolder();
+  Node& warm_peer = AddWarmPeer();
   Node& node = AddReader({absl::Seconds(2), kShort, kShort});
   const Fd unresponsive = Ok(ListenTcp("127.0.0.1:0"));
-  SECTION("it is gone") { holder.server.reset(); }
-  SECTION("it never replies") { holder.member.set_address(Ok(AddressOf(unresponsive))); }
-  SECTION("its address is invalid") { holder.member.set_address("node0.example:9444"); }
-  SECTION("another node has its address") { holder.member.set_node("departed"); }
-  SECTION("its disk hangs") { holder.local.disk.Stall(store::FaultyFileSystem::Calls::kReads); }
+  SECTION("it is gone") { warm_peer.server.reset(); }
+  SECTION("it never replies") { warm_peer.member.set_address(Ok(AddressOf(unresponsive))); }
+  SECTION("its address is invalid") { warm_peer.member.set_address("node0.example:9444"); }
+  SECTION("another node has its address") { warm_peer.member.set_node("departed"); }
+  SECTION("its disk hangs") { warm_peer.local.disk.Stall(store::FaultyFileSystem::Calls::kReads); }
   PublishPeerGroup();
   const std::uint64_t before = origin->read_bytes();
   CHECK(ReadsAll(node));
   CHECK(origin->read_bytes() - before >= bytes);
-  holder.local.disk.Release();
+  warm_peer.local.disk.Release();
 }
 
 TEST_CASE_METHOD(BlocksFixture, "Reads survive a peer's death, and use the peer once it returns") {
   Seed(0, 2 * kBlockBytes);
   Put("later", 10);
-  Node& holder = AddHolder();
+  Node& warm_peer = AddWarmPeer();
   Node& node = AddReader();
   PublishPeerGroup();
-  holder.local.disk.Stall(store::FaultyFileSystem::Calls::kReads);
+  warm_peer.local.disk.Stall(store::FaultyFileSystem::Calls::kReads);
   auto read = std::async([&] { return node.Read("large"); });
-  REQUIRE(Eventually([&] { return holder.local.disk.stalled() > 0; }));
-  auto shutdown = std::async([&] { holder.server.reset(); });
+  REQUIRE(Eventually([&] { return warm_peer.local.disk.stalled() > 0; }));
+  auto shutdown = std::async([&] { warm_peer.server.reset(); });
   CHECK((Ok(read.get()) == files["large"]));
-  holder.local.disk.Release();
+  warm_peer.local.disk.Release();
   shutdown.get();
 
   origin->SetReadHook([](const auto&...) { return absl::UnavailableError("the origin is down"); });
   read = std::async([&] { return node.Read("later"); });
-  holder.server.emplace(Ok(ListenTcp(holder.member.address())), holder.network, *holder.local.store,
-                        holder.local.memory.serving_peers,
-                        Server::Lookups{[&](const auto&) { return std::vector{root}; },
-                                        [](const auto&) { return std::optional<ServedVolume>(); }});
+  warm_peer.server.emplace(
+      Ok(ListenTcp(warm_peer.member.address())), warm_peer.network, *warm_peer.local.store,
+      warm_peer.local.memory.serving_peers,
+      Server::Lookups{[&](const auto&) { return std::vector{root}; },
+                      [](const auto&) { return std::optional<ServedVolume>(); }});
   CHECK(Ok(read.get()) == files["later"]);
 }
 
@@ -227,11 +228,11 @@ TEST_CASE_METHOD(BlocksFixture, "A block that fails its checksum on arrival is f
 
 TEST_CASE_METHOD(BlocksFixture, "A node can read only what its own peer token grants") {
   Seed(1);
-  Node& holder = AddHolder();
+  Node& warm_peer = AddWarmPeer();
   Node& node = AddReader();
   bool allowed = false;
   SECTION("a valid token is accepted") { allowed = true; }
-  SECTION("another node's token is refused") { node.token.node = holder.token.node; }
+  SECTION("another node's token is refused") { node.token.node = warm_peer.token.node; }
   SECTION("an expired token is refused") { node.token.expires = absl::Now() - absl::Minutes(1); }
   SECTION("a token for another dataset is refused") { node.token.dataset_id = "other"; }
   SECTION("an object outside the dataset is refused") { root += "sma"; }

@@ -76,10 +76,10 @@ std::uint32_t PeerClient::ReadFromOwnerNode(const PeerRead& read) {
 std::uint32_t PeerClient::ReadFromHolders(const PeerRead& read) {
   const std::shared_ptr<const Group> group = CurrentGroup();
   if (!group) return 0;
-  for (Link* holder :
+  for (Link* link :
        group->UsableLinks(group->routes.HoldersOf(read.source.Key(read.range.first)))) {
-    const std::uint32_t got = holder->ReadBlocks(read, origin_->Locate(read.source.object.key),
-                                                 group->token, /*to_fetch=*/false);
+    const std::uint32_t got = link->ReadBlocks(read, origin_->Locate(read.source.object.key),
+                                               group->token, /*to_fetch=*/false);
     if (got > 0) return got;
   }
   return 0;

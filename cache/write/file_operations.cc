@@ -48,7 +48,7 @@ absl::StatusOr<Attributes> FileOperations::Create(const DirEntry& dir_entry, std
   const std::string& path = locked.paths[0];
   ASSIGN_OR_RETURN(std::optional<index::Node> node, context_.Find(dir_entry));
   // A listing added the name after the kernel's lookup. ESTALE makes the kernel look it up again.
-  if (node && (node->version != kLocalOnlyVersion || !attempt.again))
+  if (node && (node->version != kLocalOnlyVersion || !attempt.repeated))
     return Refuse(exclusive ? EEXIST : ESTALE, "{} exists", Quote(path));
   if (!node) {
     RETURN_IF_ERROR(context_.WithRetries(
@@ -76,7 +76,7 @@ absl::StatusOr<Attributes> FileOperations::Create(const DirEntry& dir_entry, std
 absl::Status FileOperations::Open(Inode inode, bool truncate, Handle handle,
                                   const Attempt& attempt) {
   // An append must start from the origin's latest version, or it would undo another node's writes.
-  if (const auto file = context_.FileOf(inode); file.ok() && !truncate && !attempt.again) {
+  if (const auto file = context_.FileOf(inode); file.ok() && !truncate && !attempt.repeated) {
     context_.Revalidate({file->node.parent, file->node.name}, attempt.stop);
   }
   ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked, context_.Lock({{inode}}, attempt.stop));

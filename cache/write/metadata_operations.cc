@@ -47,7 +47,7 @@ absl::StatusOr<std::optional<Attributes>> MetadataOperations::FindExisting(
     const DirEntry& dir_entry, const Attempt& attempt) {
   ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(dir_entry));
   if (!node) return std::nullopt;
-  if (!attempt.again) return Refuse(EEXIST, "{} exists", Quote(dir_entry.name));
+  if (!attempt.repeated) return Refuse(EEXIST, "{} exists", Quote(dir_entry.name));
   return context_.Stat(node->inode);
 }
 
@@ -130,7 +130,7 @@ absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt
   const std::string& path = locked.paths[0];
   ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(dir_entry));
   if (!node)
-    return attempt.again ? absl::OkStatus() : Refuse(ENOENT, "{} no longer exists", Quote(path));
+    return attempt.repeated ? absl::OkStatus() : Refuse(ENOENT, "{} no longer exists", Quote(path));
   RETURN_IF_ERROR(CheckEmpty(*node));
   RETURN_IF_ERROR(PreserveParent(*node, path, attempt));
   RETURN_IF_ERROR(context_.WithRetries(
@@ -149,8 +149,9 @@ absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to
   ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(from));
   ASSIGN_OR_RETURN(const std::optional<Node> victim, context_.Find(to));
   if (!node)
-    return victim && attempt.again ? absl::OkStatus()
-                                   : Refuse(ENOENT, "{} no longer exists", Quote(locked.paths[0]));
+    return victim && attempt.repeated
+               ? absl::OkStatus()
+               : Refuse(ENOENT, "{} no longer exists", Quote(locked.paths[0]));
   if (IsWithin(locked.paths[1], locked.paths[0]))
     return Refuse(EINVAL, "cannot move {} into itself", Quote(locked.paths[0]));
   if (victim) {
@@ -177,7 +178,8 @@ absl::Status MetadataOperations::Resume(Intent intent, const std::stop_token& st
     context_.intents.Finish(intent);
     return absl::OkStatus();
   }
-  const Attempt attempt{.caller = intent.caller, .again = true, .late = true, .stop = stop};
+  const Attempt attempt{
+      .caller = intent.caller, .repeated = true, .recovering = true, .stop = stop};
   absl::Status status = Move(std::move(intent), attempt, /*skip_invalidation=*/false);
   if (IsUnfinished(status)) return status;
   if (!status.ok() && origin::ErrnoOf(status) != ECANCELED)

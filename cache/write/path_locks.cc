@@ -25,7 +25,7 @@ PathLocks::Guard PathLocks::Lock(std::vector<std::string> paths, const std::stop
   const MutexLock lock(mutex_);
   const auto own = queue_.insert(queue_.end(), std::move(paths));
   guard = {this, [this, own](const void*) {
-             const MutexLock again(mutex_);
+             const MutexLock repeated(mutex_);
              queue_.erase(own);
              changed_.NotifyAll();
            }};

@@ -38,7 +38,7 @@ void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
 }
 
 void Warmer::EraseBlocks(const index::File& before) {
-  if (before.node.size == 0 || context_.options.overlaps()) return;
+  if (before.node.size == 0 || context_.options.shares_files()) return;
   const fetch::SourceObject source = volume::SourceObjectOf(context_.origin, before);
   std::vector<store::BlockKey> blocks;
   blocks.reserve(source.AllBlocks().end);
@@ -51,7 +51,7 @@ void Warmer::MoveBlocks(const fetch::SourceObject& from, const fetch::SourceObje
                         const std::stop_token& stop) {
   store::Store& store = context_.store;
   if (from.id == to.id) return;
-  const bool shared = context_.options.overlaps();
+  const bool shared = context_.options.shares_files();
   WriteBlocks(
       to,
       [&](std::uint32_t block, std::span<char> buffer) {

@@ -28,7 +28,7 @@ struct Options {
   // and would otherwise cause the file to be cached twice.
   absl::Duration linger = absl::Seconds(2);
   // Whether another volume of the node may be reading the same files.
-  std::function<bool()> overlaps = [] { return false; };
+  std::function<bool()> shares_files = [] { return false; };
 };
 
 // A name in the directory `inode`. If the name is empty, it refers to `inode` itself.
@@ -123,7 +123,7 @@ std::invoke_result_t<Call, origin::Mutator&, const Attempt&> WriteContext::WithR
   ASSIGN_OR_RETURN(origin::Mutator* const mutator, Mutator());
   Clock& clock = Clock::Real();
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(10));
-  for (absl::Time deadline = absl::InfiniteFuture();; attempt.again = true) {
+  for (absl::Time deadline = absl::InfiniteFuture();; attempt.repeated = true) {
     auto result = call(*mutator, attempt);
     absl::Status status;
     if constexpr (std::is_same_v<decltype(result), absl::Status>) {

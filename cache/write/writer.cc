@@ -117,7 +117,7 @@ void Writer::StartUpload(const std::shared_ptr<StagedFile>& staged) {
       const absl::Status status = files_.SyncLocked(staged->inode(), stop);
       if (!status.ok() && !stop.stop_requested()) LogWarning("{}; will try again", Message(status));
     }
-    const MutexLock again(mutex_);
+    const MutexLock repeated(mutex_);
     uploading_.erase(staged->inode());
   });
 }

@@ -30,13 +30,13 @@ absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(std::unique_ptr<R
   if (dispatcher->session_ == nullptr)
     return absl::InternalError("cannot create a libfuse session");
 
-  const fuse_custom_io io{
-      .writev =
-          [](int, iovec* pieces, int count, void* self) {
-            return static_cast<Dispatcher*>(self)->Write({pieces, static_cast<std::size_t>(count)});
-          },
-      // libfuse requires a read function, but only its own loop would call it.
-      .read = [](int, void*, std::size_t, void*) -> ssize_t { std::abort(); }};
+  const fuse_custom_io io{.writev =
+                              [](int, iovec* pieces, int count, void* self) {
+                                return static_cast<Dispatcher*>(self)->WriteReply(
+                                    {pieces, static_cast<std::size_t>(count)});
+                              },
+                          // libfuse requires a read function, but only its own loop would call it.
+                          .read = [](int, void*, std::size_t, void*) -> ssize_t { std::abort(); }};
   // libfuse also requires a descriptor, which it closes.
   Fd device(fcntl(dispatcher->requests().connection().device.get(), F_DUPFD_CLOEXEC, 0));
   if (fuse_session_custom_io(dispatcher->session_, &io, device.get()) != 0) {
@@ -58,7 +58,7 @@ void Dispatcher::Dispatch(std::string& request) {
   fuse_session_process_buf(session_, &buffer);
 }
 
-ssize_t Dispatcher::Write(std::span<iovec> reply) {
+ssize_t Dispatcher::WriteReply(std::span<iovec> reply) {
   const auto* header = static_cast<const fuse_out_header*>(reply[0].iov_base);
   if (header->unique == init_unique_ && reply.size() == 2 &&
       reply[1].iov_len == sizeof(fuse_init_out)) {

@@ -50,7 +50,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   Dispatcher(std::unique_ptr<Requests> requests, volume::Volume& volume, writing::Writer* writer)
       : requests_(std::move(requests)), volume_(volume), writer_(writer) {}
 
-  ssize_t Write(std::span<iovec> reply);
+  ssize_t WriteReply(std::span<iovec> reply);
 
   const std::unique_ptr<Requests> requests_;
   volume::Volume& volume_;

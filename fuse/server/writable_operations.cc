@@ -62,9 +62,9 @@ void RunAsync(fuse_req_t request, Work work) {
 // Like RunAsync, but `work` takes an Attempt in place of the stop token.
 template <typename Work>
 void RunChange(fuse_req_t request, Work work) {
-  RunAsync(request, [request, again = Dispatcher::Current().repeated, work = std::move(work)](
+  RunAsync(request, [request, repeated = Dispatcher::Current().repeated, work = std::move(work)](
                         Writer& writer, const std::stop_token& stop) {
-    work(writer, Attempt{.caller = CallerOf(request), .again = again, .stop = stop});
+    work(writer, Attempt{.caller = CallerOf(request), .repeated = repeated, .stop = stop});
   });
 }
 

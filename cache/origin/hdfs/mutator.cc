@@ -84,7 +84,7 @@ class HdfsMutator : public Mutator {
     absl::StatusOr<HdfsStatus> moved = StatusOf(from, attempt.stop);
     if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
     if (moved.ok() && (attempt.note.empty() || attempt.note == moved->id)) {
-      if (attempt.late)
+      if (attempt.recovering)
         return Refuse(ECANCELED,
                       "the interrupted rename had not taken effect, so it is not resumed");
       RETURN_IF_ERROR(attempt.save_note(moved->id));
@@ -123,7 +123,7 @@ class HdfsMutator : public Mutator {
     };
     const std::string& found = before.entry.object.version;
     const bool from_earlier_attempt =
-        attempt.again && without_time(found) == without_time(attributes.known.version);
+        attempt.repeated && without_time(found) == without_time(attributes.known.version);
     return Changed{std::move(after.entry), from_earlier_attempt ? attributes.known.version : found};
   }
 

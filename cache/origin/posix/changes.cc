@@ -150,10 +150,10 @@ absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string&
 }
 
 absl::StatusOr<Entry> PosixChanges::MakeDirectory(const std::string& key, std::uint32_t mode,
-                                                  bool again) {
+                                                  bool repeated) {
   ASSIGN_OR_RETURN(const Location location, Resolve(key));
   if (mkdirat(location.directory.get(), location.name.c_str(), mode) != 0 &&
-      (errno != EEXIST || !again)) {
+      (errno != EEXIST || !repeated)) {
     return Failure("make", location.key);
   }
   ASSIGN_OR_RETURN(const struct stat made, StatAt(location));
@@ -167,10 +167,10 @@ absl::StatusOr<Entry> PosixChanges::MakeDirectory(const std::string& key, std::u
 }
 
 absl::StatusOr<Entry> PosixChanges::MakeLink(const std::string& key, const std::string& target,
-                                             bool again) {
+                                             bool repeated) {
   ASSIGN_OR_RETURN(const Location location, Resolve(key));
   if (symlinkat(target.c_str(), location.directory.get(), location.name.c_str()) != 0 &&
-      (errno != EEXIST || !again)) {
+      (errno != EEXIST || !repeated)) {
     return Failure("make", key);
   }
   RETURN_IF_ERROR(SyncDirectory(location));
@@ -200,7 +200,8 @@ absl::StatusOr<std::string> PosixChanges::Identify(const std::string& key) {
 
 absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& from,
                                                           const std::string& to,
-                                                          const std::string& identity, bool late) {
+                                                          const std::string& identity,
+                                                          bool recovering) {
   ASSIGN_OR_RETURN(const Location source, Resolve(from));
   ASSIGN_OR_RETURN(const Location target, Resolve(to));
   const std::string stable_id = identity.substr(0, identity.find(' '));
@@ -210,7 +211,7 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
 
   const absl::StatusOr<struct stat> before = StatAt(source);
   if (IsTransient(before.status())) return before.status();
-  if (is_same_file(before) && late)
+  if (is_same_file(before) && recovering)
     return Refuse(ECANCELED, "the interrupted rename had not taken effect, so it is not resumed");
   if (is_same_file(before) && renameat(source.directory.get(), source.name.c_str(),
                                        target.directory.get(), target.name.c_str()) != 0) {
@@ -228,7 +229,8 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
 }
 
 absl::StatusOr<Changed> PosixChanges::SetAttributes(const std::string& key,
-                                                    const AttributeChange& attributes, bool again) {
+                                                    const AttributeChange& attributes,
+                                                    bool repeated) {
   ASSIGN_OR_RETURN(const Location location, Resolve(key));
   ASSIGN_OR_RETURN(const struct stat before, StatAt(location));
   const int directory = location.directory.get();
@@ -259,7 +261,7 @@ absl::StatusOr<Changed> PosixChanges::SetAttributes(const std::string& key,
   const std::string found = VersionOf(before);
   const std::size_t prefix_size = (attributes.modified ? found.find('-') : found.rfind('-')) + 1;
   const bool from_earlier_attempt =
-      again && attributes.known.version.starts_with(found.substr(0, prefix_size)) &&
+      repeated && attributes.known.version.starts_with(found.substr(0, prefix_size)) &&
       std::cmp_equal(before.st_size, attributes.known.size);
   return Changed{EntryOf(location.key, after),
                  from_earlier_attempt ? attributes.known.version : found};

@@ -20,17 +20,17 @@ class PosixChanges {
   absl::StatusOr<Entry> Inspect(const std::string& name);
   absl::Status CheckWritable(const std::string& key);
   absl::StatusOr<Entry> Put(const Upload& upload, const std::string& scratch);
-  absl::StatusOr<Entry> MakeDirectory(const std::string& key, std::uint32_t mode, bool again);
-  absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool again);
+  absl::StatusOr<Entry> MakeDirectory(const std::string& key, std::uint32_t mode, bool repeated);
+  absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool repeated);
   absl::Status Remove(const std::string& key);
   absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
-                                        bool again);
+                                        bool repeated);
 
   // Returns an identity of the file or directory at `key`, to pass to Rename.
   absl::StatusOr<std::string> Identify(const std::string& key);
   // Returns OK without renaming if the file with this `identity` is already at `to`.
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
-                                              const std::string& identity, bool late);
+                                              const std::string& identity, bool recovering);
 
  private:
   struct Location {

@@ -44,16 +44,18 @@ class PosixMutator : public Mutator {
 
   absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
                                       const Attempt& attempt) override {
-    return Call<Entry>(key, attempt, [key, access, again = attempt.again](PosixChanges& changes) {
-      return changes.MakeDirectory(key, access.mode, again);
-    });
+    return Call<Entry>(key, attempt,
+                       [key, access, repeated = attempt.repeated](PosixChanges& changes) {
+                         return changes.MakeDirectory(key, access.mode, repeated);
+                       });
   }
 
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target,
                                  const Attempt& attempt) override {
-    return Call<Entry>(key, attempt, [key, target, again = attempt.again](PosixChanges& changes) {
-      return changes.MakeLink(key, target, again);
-    });
+    return Call<Entry>(key, attempt,
+                       [key, target, repeated = attempt.repeated](PosixChanges& changes) {
+                         return changes.MakeLink(key, target, repeated);
+                       });
   }
 
   absl::Status Remove(const std::string& key, const Attempt& attempt) override {
@@ -70,16 +72,17 @@ class PosixMutator : public Mutator {
       RETURN_IF_ERROR(attempt.save_note(identity));
     }
     return Call<std::vector<Changed>>(
-        from, attempt, [from, to, identity, late = attempt.late](PosixChanges& changes) {
-          return changes.Rename(from, to, identity, late);
+        from, attempt,
+        [from, to, identity, recovering = attempt.recovering](PosixChanges& changes) {
+          return changes.Rename(from, to, identity, recovering);
         });
   }
 
   absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
     return Call<Changed>(key, attempt,
-                         [key, attributes, again = attempt.again](PosixChanges& changes) {
-                           return changes.SetAttributes(key, attributes, again);
+                         [key, attributes, repeated = attempt.repeated](PosixChanges& changes) {
+                           return changes.SetAttributes(key, attributes, repeated);
                          });
   }
 

@@ -63,10 +63,11 @@ class Move {
     ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : MakePlan());
     if (!resumed_) RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
     if (!plan_.copied) {
-      if (attempt_.late) RETURN_IF_ERROR(FindCopies());
+      if (attempt_.recovering) RETURN_IF_ERROR(FindCopies());
       const absl::Status status = objects_.InParallel(plan_.items.size(), attempt_.stop,
                                                       std::bind_front(&Move::Copy, this));
-      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) && !attempt_.late)
+      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) &&
+          !attempt_.recovering)
         Undo();
       RETURN_IF_ERROR(status);
       plan_.copied = true;

@@ -38,7 +38,9 @@ class WritableSource {
     return keys;
   }
 
-  Attempt Again() const { return {.again = true, .note = note_, .save_note = attempt.save_note}; }
+  Attempt Again() const {
+    return {.repeated = true, .note = note_, .save_note = attempt.save_note};
+  }
 
   const Attempt attempt{.save_note = [this](const std::string& note) {
     note_ = note;
@@ -79,14 +81,14 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
 
   const AttributeChange attributes{
       .known = put.object, .mode = 0600, .modified = absl::FromUnixSeconds(1'000'000'000)};
-  const Changed repeated = Ok(
-      writable->SetAttributes(name, attributes, {.again = true, .save_note = attempt.save_note}));
+  const Changed repeated = Ok(writable->SetAttributes(
+      name, attributes, {.repeated = true, .save_note = attempt.save_note}));
   CHECK(repeated.old_version == put.object.version);
 
   // A retried rename does nothing more, even if the source name exists again.
   writable.Put("a/y", "in the way");
   const Changed moved = Ok(writable->Rename(name, "a/y", attempt)).at(0);
-  const Attempt again = writable.Again();
+  const Attempt repeated = writable.Again();
   CHECK(moved.old_version == repeated.entry.object.version);
   CHECK(writable.Keys("a/") == Strings{"a/y"});
   writable.Put(name, "a new file");
@@ -102,7 +104,7 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
     return absl::CancelledError("the node is lost");
   };
   CHECK(absl::IsCancelled(writable->Rename(name, "a/y", Attempt(interrupted)).status()));
-  interrupted.again = interrupted.late = true;
+  interrupted.repeated = interrupted.recovering = true;
   CHECK(ErrnoOf(writable->Rename(name, "a/y", interrupted).status()) == ECANCELED);
 
   Ok(writable->MakeDirectory("a/empty/", {.mode = 0755}, attempt));

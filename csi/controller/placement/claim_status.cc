@@ -166,10 +166,10 @@ kube::StatusDetail DetailOf(const ClaimState& claim, const ClusterSnapshot& snap
   const std::string& id = claim.dataset->id;
   const DatasetState& dataset_state = *claim.dataset_state;
   kube::StatusDetail detail{.node_label = kube::WarmthLabel(id),
-                            .nodes = dataset_state.holders.size()};
-  for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, dataset_state.holders.size()); ++i) {
-    detail.cached_bytes[dataset_state.holders[i]->node.name] =
-        dataset_state.holders[i]->BytesOf(id);
+                            .nodes = dataset_state.cached_on.size()};
+  for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, dataset_state.cached_on.size()); ++i) {
+    detail.cached_bytes[dataset_state.cached_on[i]->node.name] =
+        dataset_state.cached_on[i]->BytesOf(id);
   }
   if (dataset_state.newest != nullptr) {
     detail.files = dataset_state.newest->files();

@@ -49,7 +49,7 @@ void AddHostReport(Host& host, std::map<std::string, DatasetState>& datasets) {
       const auto [entry, first] = host.cached.try_emplace(report.dataset_id());
       entry->second = {std::max(entry->second.bytes, data.bytes),
                        std::max(entry->second.warmth, data.warmth)};
-      if (first) dataset_state.holders.push_back(&host);
+      if (first) dataset_state.cached_on.push_back(&host);
     }
   }
 }
@@ -209,7 +209,7 @@ ClusterSnapshot::ClusterSnapshot(
     for (const std::string& id : host.state.wanted) wanted[id].insert(name);
   }
   for (auto& [id, dataset_state] : datasets) {
-    std::ranges::sort(dataset_state.holders, {}, [&](const Host* host) {
+    std::ranges::sort(dataset_state.cached_on, {}, [&](const Host* host) {
       return std::pair(~host->BytesOf(id), std::string_view(host->node.name));
     });
   }

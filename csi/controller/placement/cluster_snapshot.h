@@ -62,7 +62,7 @@ struct Host {
 // What all nodes report about one dataset, across all claims on it.
 struct DatasetState {
   const node::VolumeReport* newest = nullptr;  // The report with the latest listing.
-  std::vector<const Host*> holders;            // Nodes that cache some of it, most bytes first.
+  std::vector<const Host*> cached_on;          // Nodes that cache some of it, most bytes first.
 };
 
 // One of warmset's claims.

@@ -100,7 +100,7 @@ std::set<const ClaimState*> ClaimsToBind(const ClusterSnapshot& snapshot) {
   for (const auto& [key, claim] : snapshot.claims) {
     if (!claim.dataset.ok() || !claim.pvc.volume_name.empty() || !claim.pvc.selected_node.empty()) {
       claims.erase(&claim);
-    } else if (!claim.options().prewarm.none() || !claim.dataset_state->holders.empty()) {
+    } else if (!claim.options().prewarm.none() || !claim.dataset_state->cached_on.empty()) {
       claims.insert(&claim);
     }
   }

@@ -73,9 +73,9 @@ NodeStateTable::PeerGroup PeerGroupOf(const ClaimState& claim, const ClusterSnap
     add(*claim.latest_lister);
     MarkNewest(claim, group);
   }
-  for (const Host* holder : claim.dataset_state->holders) {
+  for (const Host* caching_host : claim.dataset_state->cached_on) {
     if (group.size() == max_members) break;
-    add(*holder);
+    add(*caching_host);
   }
   return group;
 }

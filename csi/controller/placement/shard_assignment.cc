@@ -83,19 +83,19 @@ std::vector<Allocation> InitialAllocations(std::span<const Candidate> candidates
 // Assigns each slot to `copies` nodes, using as few nodes as possible. Returns the minimum number
 // of nodes that any slot got.
 std::size_t DistributeSlots(std::vector<Allocation>& allocations, std::size_t copies) {
-  std::array<std::size_t, kSlots> holders{};
+  std::array<std::size_t, kSlots> replicas{};
   std::size_t in_use = 0;
   std::size_t quotas = 0;
   for (Allocation& allocation : allocations) {
     for (std::size_t slot = 0; slot < kSlots; ++slot) {
-      if (allocation.slots[slot]) allocation.slots[slot] = holders[slot]++ < copies;
+      if (allocation.slots[slot]) allocation.slots[slot] = replicas[slot]++ < copies;
     }
     if (allocation.slots.none() && quotas >= copies * kSlots) continue;
     ++in_use;
     quotas += allocation.quota;
   }
   for (std::size_t slot = 0; slot < kSlots; ++slot) {
-    while (holders[slot] < copies) {
+    while (replicas[slot] < copies) {
       const auto capacity_for_slot = [&](const Allocation& allocation) {
         return allocation.slots[slot] ? 0 : allocation.left();
       };
@@ -103,7 +103,7 @@ std::size_t DistributeSlots(std::vector<Allocation>& allocations, std::size_t co
           *std::ranges::max_element(std::span(allocations).first(in_use), {}, capacity_for_slot);
       if (capacity_for_slot(best) > 0) {
         best.slots.set(slot);
-        ++holders[slot];
+        ++replicas[slot];
       } else if (in_use == allocations.size()) {
         break;
       } else {
@@ -111,7 +111,7 @@ std::size_t DistributeSlots(std::vector<Allocation>& allocations, std::size_t co
       }
     }
   }
-  return std::min(copies, std::ranges::min(holders));
+  return std::min(copies, std::ranges::min(replicas));
 }
 
 }  // namespace

@@ -36,15 +36,15 @@ TEST_CASE("Every slot gets its copies within each node's room, and stays where i
         ShardAssignment::Make(kBytes, copies, candidates, last ? &*last : nullptr);
     REQUIRE(next);
     CHECK(next->copies == copies);
-    std::vector<std::size_t> holders(kSlots);
+    std::vector<std::size_t> replicas(kSlots);
     for (const Candidate& candidate : candidates) {
       const Slots slots =
           next->shards.contains(candidate.node) ? next->shards.at(candidate.node) : Slots();
       CHECK(slots.count() * kBytes <= candidate.room_bytes * kSlots);
       CHECK((candidate.slots & ~slots).none());
-      for (std::size_t slot = 0; slot < kSlots; ++slot) holders[slot] += slots[slot] ? 1 : 0;
+      for (std::size_t slot = 0; slot < kSlots; ++slot) replicas[slot] += slots[slot] ? 1 : 0;
     }
-    CHECK(std::ranges::count(holders, copies) == kSlots);
+    CHECK(std::ranges::count(replicas, copies) == kSlots);
 
     last = next;
     LoadShards(*last, candidates);
