@@ -209,7 +209,7 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const SourceObject& source, Bloc
   const Peers::PeerRead read{source, range, priority, buffer->bytes, stop};
   std::uint32_t received = 0;
   if (peers_ != nullptr)
-    received = remote ? peers_->ReadFromOwnerNode(read) : peers_->ReadFromHolders(read);
+    received = remote ? peers_->ReadFromOwnerNode(read) : peers_->ReadFromCachingPeers(read);
   if (received > 0) {
     counters_.peer_bytes += source.BytesIn({range.first, range.first + received});
   } else if (!remote) {

@@ -31,7 +31,7 @@ class Peers {
   // These return how many blocks at the start of the range are now in `out` and verified. A peer
   // that is down, slow or sends bad data reduces the count, and never causes an error.
   virtual std::uint32_t ReadFromOwnerNode(const PeerRead& read) = 0;
-  virtual std::uint32_t ReadFromHolders(const PeerRead& read) = 0;
+  virtual std::uint32_t ReadFromCachingPeers(const PeerRead& read) = 0;
 };
 
 }  // namespace warmset::fetch

@@ -100,13 +100,14 @@ class CompositeOrigin : public Origin, private Mutator {
   absl::StatusOr<Route> RouteOf(const std::string& key, bool allow_root = false) const {
     auto [named, inner] = Find(key);
     if (named == nullptr || (inner.empty() && !allow_root)) {
-      return Refuse(
+      return FileError(
           EROFS,
           "cannot change {}: the volume's top-level directories are fixed by its list of sources",
           Quote(key));
     }
     Mutator* mutator = named->second.origin->mutator();
-    if (mutator == nullptr) return Refuse(EROFS, "the origin of {} is not writable", named->first);
+    if (mutator == nullptr)
+      return FileError(EROFS, "the origin of {} is not writable", named->first);
     return Route{named, mutator, std::move(inner)};
   }
 
@@ -169,7 +170,7 @@ class CompositeOrigin : public Origin, private Mutator {
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               const Attempt& attempt) override {
     if (Find(from).first != Find(to).first)
-      return Refuse(EXDEV, "cannot rename from one source of the volume to another");
+      return FileError(EXDEV, "cannot rename from one source of the volume to another");
     ASSIGN_OR_RETURN(const Route source, RouteOf(from));
     ASSIGN_OR_RETURN(const Route target, RouteOf(to));
     ASSIGN_OR_RETURN(std::vector<Changed> moved,

@@ -20,10 +20,10 @@ constexpr std::size_t kScratchDigits = 16;
 
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece) {
   const absl::Status status = ReadAt(upload.file->get(), offset, piece);
-  return status.ok() ? status : Refuse(EIO, "cannot read the staged copy: {}", Message(status));
+  return status.ok() ? status : FileError(EIO, "cannot read the staged copy: {}", Message(status));
 }
 
-absl::Status RefuseWith(int error, std::string_view message) {
+absl::Status MakeFileError(int error, std::string_view message) {
   absl::Status status = Error(Code::kAborted, "{}", message);
   status.SetPayload(kErrnoPayload, absl::Cord(absl::string_view(std::to_string(error))));
   return status;
@@ -42,7 +42,7 @@ absl::Status Cannot(std::string_view action, std::string_view what, const absl::
 absl::Status CheckUtf8(std::string_view key) {
   std::string text(key);
   std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
-  return Printable(text) == text ? absl::OkStatus() : Refuse(EINVAL, "its name is not UTF-8");
+  return Printable(text) == text ? absl::OkStatus() : FileError(EINVAL, "its name is not UTF-8");
 }
 
 std::string NewScratchName() {

@@ -75,7 +75,7 @@ struct Changed {
 // call is one attempt, is durable once it returns OK, and may be repeated. Safe to call from many
 // threads, provided that no call's key is the same as, or an ancestor of, another's.
 //
-// Errors are the same as Origin's, or carry an errno (see Refuse).
+// Errors are the same as Origin's, or carry an errno (see FileError).
 class Mutator {
  public:
   virtual ~Mutator() = default;
@@ -126,10 +126,10 @@ inline bool IsDirectoryKey(std::string_view key) { return key.empty() || key.end
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece);
 
 // An error that carries the errno for the file system call to return. ErrnoOf extracts it.
-absl::Status RefuseWith(int error, std::string_view message);
+absl::Status MakeFileError(int error, std::string_view message);
 template <typename... Args>
-absl::Status Refuse(int error, fmt::format_string<Args...> format, Args&&... args) {
-  return RefuseWith(error, fmt::format(format, std::forward<Args>(args)...));
+absl::Status FileError(int error, fmt::format_string<Args...> format, Args&&... args) {
+  return MakeFileError(error, fmt::format(format, std::forward<Args>(args)...));
 }
 std::optional<int> ErrnoOf(const absl::Status& status);
 

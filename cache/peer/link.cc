@@ -46,16 +46,16 @@ struct Link::Call {
   CondVar changed;
 };
 
-bool Link::IsUsable(bool to_fetch) {
+bool Link::IsUsable(bool as_owner) {
   const MutexLock lock(mutex_);
-  return IsUsableLocked(to_fetch);
+  return IsUsableLocked(as_owner);
 }
 
-bool Link::IsUsableLocked(bool to_fetch) {
+bool Link::IsUsableLocked(bool as_owner) {
   const absl::Time now = Clock::Real().Now();
   if (now < suspended_until_) return false;
   if (connection_lost_) Connect();
-  return !connection_lost_ && (!to_fetch || now >= no_fetch_until_);
+  return !connection_lost_ && (!as_owner || now >= no_fetch_until_);
 }
 
 void Link::Connect() {
@@ -63,7 +63,7 @@ void Link::Connect() {
 }
 
 std::uint32_t Link::ReadBlocks(const fetch::Peers::PeerRead& read, const std::string& location,
-                               const std::string& token, bool to_fetch) {
+                               const std::string& token, bool as_owner) {
   const auto& [source, range, priority, out, stop] = read;
   Call call{.read = read, .expected = range.end - range.first};
   call.request.set_pass(token);
@@ -74,15 +74,15 @@ std::uint32_t Link::ReadBlocks(const fetch::Peers::PeerRead& read, const std::st
   block_request.set_first_block(range.first);
   block_request.set_end_block(range.end);
   block_request.set_urgency(static_cast<int>(priority.load()));
-  block_request.set_fetch(to_fetch);
-  if (to_fetch) block_request.set_key(source.object.key);
+  block_request.set_fetch(as_owner);
+  if (as_owner) block_request.set_key(source.object.key);
   {
     const std::stop_callback wake(stop, [&] {
       const MutexLock lock(mutex_);
       call.changed.NotifyOne();
     });
     const MutexLock lock(mutex_);
-    if (!IsUsableLocked(to_fetch)) return 0;
+    if (!IsUsableLocked(as_owner)) return 0;
     block_request.set_number(++last_number_);
     calls_[block_request.number()] = &call;
     channel_ == nullptr ? Connect() : channel_->Post(call.request);

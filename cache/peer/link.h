@@ -42,14 +42,14 @@ class Link {
 
   const std::string& node() const { return node_; }
 
-  // Does not block. A peer whose origin fetches are slow is unusable `to_fetch`, but may still
+  // Does not block. A peer whose origin fetches are slow is unusable `as_owner`, but may still
   // serve the blocks that it has cached.
-  bool IsUsable(bool to_fetch);
+  bool IsUsable(bool as_owner);
 
   // Returns the number of blocks read, as in fetch::Peers. `location` is the location from which
   // the object's id was computed.
   std::uint32_t ReadBlocks(const fetch::Peers::PeerRead& read, const std::string& location,
-                           const std::string& token, bool to_fetch);
+                           const std::string& token, bool as_owner);
 
   // Opens a separate connection for the caller's exclusive use.
   absl::StatusOr<std::unique_ptr<FrameChannel>> DialDedicated(const std::stop_token& stop) const {
@@ -59,7 +59,7 @@ class Link {
  private:
   struct Call;
 
-  bool IsUsableLocked(bool to_fetch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsUsableLocked(bool as_owner) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Connect() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Await(Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Suspend(std::string_view cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -13,7 +13,7 @@ constexpr std::size_t kMaxPeersTried = 4;
 
 Link* PeerClient::Group::OwnerOf(const store::BlockKey& key) const {
   const std::optional<std::size_t> owner =
-      routes.OwnerOf(key, [&](std::size_t i) { return links[i]->IsUsable(/*to_fetch=*/true); });
+      routes.OwnerOf(key, [&](std::size_t i) { return links[i]->IsUsable(/*as_owner=*/true); });
   return owner ? links[*owner].get() : nullptr;
 }
 
@@ -21,7 +21,7 @@ std::vector<Link*> PeerClient::Group::UsableLinks(const RoutingTable::Members& m
   std::vector<Link*> usable;
   for (const std::size_t i : members) {
     if (usable.size() == kMaxPeersTried) break;
-    if (links[i]->IsUsable(/*to_fetch=*/false)) usable.push_back(links[i].get());
+    if (links[i]->IsUsable(/*as_owner=*/false)) usable.push_back(links[i].get());
   }
   return usable;
 }
@@ -70,16 +70,16 @@ std::uint32_t PeerClient::ReadFromOwnerNode(const PeerRead& read) {
   Link* owner = group ? group->OwnerOf(read.source.Key(read.range.first)) : nullptr;
   if (owner == nullptr) return 0;
   return owner->ReadBlocks(read, origin_->Locate(read.source.object.key), group->token,
-                           /*to_fetch=*/true);
+                           /*as_owner=*/true);
 }
 
-std::uint32_t PeerClient::ReadFromHolders(const PeerRead& read) {
+std::uint32_t PeerClient::ReadFromCachingPeers(const PeerRead& read) {
   const std::shared_ptr<const Group> group = CurrentGroup();
   if (!group) return 0;
   for (Link* link :
-       group->UsableLinks(group->routes.HoldersOf(read.source.Key(read.range.first)))) {
+       group->UsableLinks(group->routes.CachingPeersOf(read.source.Key(read.range.first)))) {
     const std::uint32_t got = link->ReadBlocks(read, origin_->Locate(read.source.object.key),
-                                               group->token, /*to_fetch=*/false);
+                                               group->token, /*as_owner=*/false);
     if (got > 0) return got;
   }
   return 0;

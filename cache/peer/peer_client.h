@@ -34,7 +34,7 @@ class PeerClient : public fetch::Peers, public index::ListingSource {
 
   bool HasRemoteOwner(const store::BlockKey& key) override;
   std::uint32_t ReadFromOwnerNode(const PeerRead& read) override;
-  std::uint32_t ReadFromHolders(const PeerRead& read) override;
+  std::uint32_t ReadFromCachingPeers(const PeerRead& read) override;
 
   absl::StatusOr<ListingResult> FetchListing(const ListingRequest& request,
                                              const origin::PageSink& sink) override;

@@ -66,7 +66,7 @@ std::optional<std::size_t> RoutingTable::OwnerOf(
   return std::nullopt;
 }
 
-RoutingTable::Members RoutingTable::HoldersOf(const store::BlockKey& key) const {
+RoutingTable::Members RoutingTable::CachingPeersOf(const store::BlockKey& key) const {
   // The best other candidate was the block's owner before this node joined. It is included even if
   // it has reported no cached data, because reports lag.
   Members candidates = OwnerCandidates(key);

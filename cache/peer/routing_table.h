@@ -33,7 +33,7 @@ class RoutingTable {
                                      const std::function<bool(std::size_t)>& usable) const;
 
   // The members that may have the block cached, most likely first.
-  Members HoldersOf(const store::BlockKey& key) const;
+  Members CachingPeersOf(const store::BlockKey& key) const;
 
   // The members whose listing this node may wait for, best first. A member waits only for older
   // members, so there are no cycles. In a large cluster, nodes outside the peer group spread their

@@ -12,7 +12,7 @@
 namespace warmset::writing {
 namespace {
 
-using origin::Refuse;
+using origin::FileError;
 
 constexpr std::uint64_t kMaxFileBytes = 5 * 1024 * kGiB;  // As in S3.
 constexpr std::uint64_t kReclaimStepBytes = 64 * kMiB;
@@ -49,7 +49,7 @@ absl::StatusOr<Attributes> FileOperations::Create(const DirEntry& dir_entry, std
   ASSIGN_OR_RETURN(std::optional<index::Node> node, context_.Find(dir_entry));
   // A listing added the name after the kernel's lookup. ESTALE makes the kernel look it up again.
   if (node && (node->version != kLocalOnlyVersion || !attempt.repeated))
-    return Refuse(exclusive ? EEXIST : ESTALE, "{} exists", Quote(path));
+    return FileError(exclusive ? EEXIST : ESTALE, "{} exists", Quote(path));
   if (!node) {
     RETURN_IF_ERROR(context_.WithRetries(
         attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(path, next); }));
@@ -61,7 +61,7 @@ absl::StatusOr<Attributes> FileOperations::Create(const DirEntry& dir_entry, std
     RETURN_IF_ERROR(context_.Edit([&](index::Editor& editor) -> absl::Status {
       RETURN_IF_ERROR(editor.PutFile(dir_entry.inode, dir_entry.name, entry).status());
       ASSIGN_OR_RETURN(node, editor.Find(dir_entry.inode, dir_entry.name));
-      return index::IsDirectory(node->inode) ? Refuse(EISDIR, "{} is a directory", Quote(path))
+      return index::IsDirectory(node->inode) ? FileError(EISDIR, "{} is a directory", Quote(path))
                                              : absl::OkStatus();
     }));
   }
@@ -83,7 +83,7 @@ absl::Status FileOperations::Open(Inode inode, bool truncate, Handle handle,
   ASSIGN_OR_RETURN(const index::File file, context_.FileOf(inode));
   const std::shared_ptr<StagedFile> staged = context_.FindStaged(inode);
   if (!staged || !staged->GetState().unlinked) {
-    if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
+    if (file.node.retired) return FileError(ESTALE, "{} has been replaced", Quote(file.path));
     RETURN_IF_ERROR(context_.WithRetries(
         attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(file.path, next); }));
   }
@@ -119,7 +119,7 @@ bool FileOperations::IsWriterProcess(Inode file, pid_t thread) {
 
 absl::StatusOr<std::shared_ptr<StagedFile>> FileOperations::RequireStaged(Inode file) const {
   if (std::shared_ptr<StagedFile> staged = context_.FindStaged(file)) return staged;
-  return Refuse(EIO, "the staged file of inode {} has been lost", file);
+  return FileError(EIO, "the staged file of inode {} has been lost", file);
 }
 
 std::uint64_t FileOperations::QuotaLeft() {
@@ -140,12 +140,12 @@ std::uint64_t FileOperations::FreeBytes() {
 
 absl::Status FileOperations::CheckGrowth(const StagedFile& staged, std::uint64_t size) {
   if (size > kMaxFileBytes)
-    return Refuse(EFBIG, "the maximum file size is {}", FormatBytes(kMaxFileBytes));
+    return FileError(EFBIG, "the maximum file size is {}", FormatBytes(kMaxFileBytes));
   if (quota_bytes_ == UINT64_MAX) return absl::OkStatus();
   const StagedFile::State state = staged.GetState();
   const std::uint64_t now = state.filled ? state.size : state.uploaded_size;
   if (size <= now || state.unlinked || size - now <= QuotaLeft()) return absl::OkStatus();
-  return Refuse(EDQUOT, "the write-quota of {} is used up", FormatBytes(quota_bytes_));
+  return FileError(EDQUOT, "the write-quota of {} is used up", FormatBytes(quota_bytes_));
 }
 
 absl::Status FileOperations::WaitForSpace(std::uint64_t bytes, const std::stop_token& stop) {
@@ -197,7 +197,7 @@ absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
     ASSIGN_OR_RETURN(const std::string bytes,
                      ReadBlocking(context_.volume, staged.inode(), at, wanted, stop));
     if (bytes.size() != wanted)
-      return Refuse(ESTALE, "inode {} shrank while it was being staged", staged.inode());
+      return FileError(ESTALE, "inode {} shrank while it was being staged", staged.inode());
     RETURN_IF_ERROR(context_.staging.TranslateError(WriteAt(data.get(), at, bytes)));
   }
   return staged.EndFill(size);
@@ -272,7 +272,7 @@ absl::Status FileOperations::Upload(const StagedFile& staged, const StagedFile::
     replaced = node->retired;
     return editor.Change(*node, after);
   }));
-  if (before.node.version != entry->object.version) warmer_.EraseBlocks(before);
+  if (before.node.version != entry->object.version) cache_writer_.EraseBlocks(before);
   // The name now belongs to another inode, whose version this upload has just overwritten.
   if (replaced) context_.revalidator.Check(before.node.parent, "", [] {});
   return absl::OkStatus();

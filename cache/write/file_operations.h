@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "cache/write/warmer.h"
+#include "cache/write/cache_writer.h"
 #include "cache/write/write_context.h"
 
 namespace warmset::writing {
@@ -15,7 +15,8 @@ namespace warmset::writing {
 // an Attempt may block on the origin.
 class FileOperations {
  public:
-  FileOperations(WriteContext& context, Warmer& warmer) : context_(context), warmer_(warmer) {}
+  FileOperations(WriteContext& context, CacheWriter& cache_writer)
+      : context_(context), cache_writer_(cache_writer) {}
 
   void SetQuota(std::optional<std::uint64_t> bytes) { quota_bytes_ = bytes.value_or(UINT64_MAX); }
 
@@ -70,7 +71,7 @@ class FileOperations {
                       const std::stop_token& stop);
 
   WriteContext& context_;
-  Warmer& warmer_;
+  CacheWriter& cache_writer_;
   std::atomic<std::uint64_t> quota_bytes_ = UINT64_MAX;
   std::atomic<std::uint64_t> uploaded_bytes_ = 0;
 };

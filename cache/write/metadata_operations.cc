@@ -10,7 +10,7 @@ namespace {
 
 using index::Editor;
 using index::Node;
-using origin::Refuse;
+using origin::FileError;
 
 std::string KeyOf(const Node& node, const std::string& path) {
   return index::IsDirectory(node.inode) && !path.empty() ? path + '/' : path;
@@ -47,7 +47,7 @@ absl::StatusOr<std::optional<Attributes>> MetadataOperations::FindExisting(
     const DirEntry& dir_entry, const Attempt& attempt) {
   ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(dir_entry));
   if (!node) return std::nullopt;
-  if (!attempt.repeated) return Refuse(EEXIST, "{} exists", Quote(dir_entry.name));
+  if (!attempt.repeated) return FileError(EEXIST, "{} exists", Quote(dir_entry.name));
   return context_.Stat(node->inode);
 }
 
@@ -69,7 +69,7 @@ absl::StatusOr<Attributes> MetadataOperations::MakeDirectory(const DirEntry& dir
   RETURN_IF_ERROR(context_.Edit([&](Editor& editor) -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<Node> listed,
                      editor.Find(dir_entry.inode, dir_entry.name));
-    if (listed) return Refuse(EEXIST, "{} exists", Quote(dir_entry.name));
+    if (listed) return FileError(EEXIST, "{} exists", Quote(dir_entry.name));
     ASSIGN_OR_RETURN(const Node added,
                      editor.AddDirectory(dir_entry.inode, dir_entry.name, /*is_new=*/true));
     directory = added;
@@ -103,7 +103,7 @@ absl::Status MetadataOperations::CheckEmpty(const Node& node) {
   ASSIGN_OR_RETURN(const index::Tree tree, context_.index.Read());
   bool empty = true;
   RETURN_IF_ERROR(tree.VisitChildren(node.inode, "", [&](const Node&) { return empty = false; }));
-  return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "{} is not empty", Quote(node.name));
+  return empty ? absl::OkStatus() : FileError(ENOTEMPTY, "{} is not empty", Quote(node.name));
 }
 
 // Call before removing a name from its directory. In a bucket, removing the last object would
@@ -130,7 +130,8 @@ absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt
   const std::string& path = locked.paths[0];
   ASSIGN_OR_RETURN(const std::optional<Node> node, context_.Find(dir_entry));
   if (!node)
-    return attempt.repeated ? absl::OkStatus() : Refuse(ENOENT, "{} no longer exists", Quote(path));
+    return attempt.repeated ? absl::OkStatus()
+                            : FileError(ENOENT, "{} no longer exists", Quote(path));
   RETURN_IF_ERROR(CheckEmpty(*node));
   RETURN_IF_ERROR(PreserveParent(*node, path, attempt));
   RETURN_IF_ERROR(context_.WithRetries(
@@ -151,16 +152,16 @@ absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to
   if (!node)
     return victim && attempt.repeated
                ? absl::OkStatus()
-               : Refuse(ENOENT, "{} no longer exists", Quote(locked.paths[0]));
+               : FileError(ENOENT, "{} no longer exists", Quote(locked.paths[0]));
   if (IsWithin(locked.paths[1], locked.paths[0]))
-    return Refuse(EINVAL, "cannot move {} into itself", Quote(locked.paths[0]));
+    return FileError(EINVAL, "cannot move {} into itself", Quote(locked.paths[0]));
   if (victim) {
     const bool directory = index::IsDirectory(victim->inode);
     if (!may_replace || directory != index::IsDirectory(node->inode)) {
-      return Refuse(!may_replace ? EEXIST
-                    : directory  ? EISDIR
-                                 : ENOTDIR,
-                    "the rename cannot replace {}", Quote(locked.paths[1]));
+      return FileError(!may_replace ? EEXIST
+                       : directory  ? EISDIR
+                                    : ENOTDIR,
+                       "the rename cannot replace {}", Quote(locked.paths[1]));
     }
     RETURN_IF_ERROR(CheckEmpty(*victim));
   }
@@ -247,17 +248,17 @@ absl::Status MetadataOperations::RecordRename(const Intent& intent,
   if (directory) {
     std::map<std::string, origin::Changed> versions;
     for (const origin::Changed& changed : moved) versions[changed.entry.object.key] = changed;
-    warmer_.RekeyDirectory(intent.inode, before.path, to, std::move(versions));
+    cache_writer_.RekeyDirectory(intent.inode, before.path, to, std::move(versions));
   } else if (const auto after = context_.FileOf(intent.inode);
              after.ok() && !after->node.retired && !moved.empty()) {
-    warmer_.Rekey(before, *after);
+    cache_writer_.Rekey(before, *after);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<origin::Changed> MetadataOperations::SetAttributesAtOrigin(
     const index::File& file, origin::AttributeChange change, const Attempt& attempt) {
-  if (file.node.retired) return Refuse(ESTALE, "{} has been replaced", Quote(file.path));
+  if (file.node.retired) return FileError(ESTALE, "{} has been replaced", Quote(file.path));
   const std::string key = KeyOf(file.node, file.path);
   change.known = {key, file.node.version, file.node.size};
   Intent intent{{.key = key, .caller = attempt.caller}};
@@ -275,7 +276,7 @@ absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeCha
   ASSIGN_OR_RETURN(const Attributes shown, context_.Stat(inode));
   change.shown = {shown.uid, shown.gid, shown.mode & ALLPERMS};
   if (!S_ISDIR(shown.mode) && (change.mode.value_or(0) & (S_ISUID | S_ISGID)) != 0) {
-    return Refuse(EPERM, "set-user-id and set-group-id files are not allowed");
+    return FileError(EPERM, "set-user-id and set-group-id files are not allowed");
   }
 
   // A new mode or time can be uploaded later, with a staged file's contents. A new owner goes to
@@ -309,7 +310,7 @@ absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeCha
   context_.lister.ScheduleInvalidation();
   if (const auto after = context_.FileOf(inode);
       apply_version && after.ok() && !after->node.retired) {
-    warmer_.Rekey(before, *after);
+    cache_writer_.Rekey(before, *after);
   }
   return absl::OkStatus();
 }

@@ -15,8 +15,8 @@ namespace warmset::writing {
 // attempt finds its change already made, the earlier attempt made it, and the call succeeds.
 class MetadataOperations {
  public:
-  MetadataOperations(WriteContext& context, FileOperations& files, Warmer& warmer)
-      : context_(context), files_(files), warmer_(warmer) {}
+  MetadataOperations(WriteContext& context, FileOperations& files, CacheWriter& cache_writer)
+      : context_(context), files_(files), cache_writer_(cache_writer) {}
 
   absl::StatusOr<Attributes> MakeDirectory(const DirEntry& dir_entry, std::uint32_t mode,
                                            const Attempt& attempt);
@@ -52,7 +52,7 @@ class MetadataOperations {
 
   WriteContext& context_;
   FileOperations& files_;
-  Warmer& warmer_;
+  CacheWriter& cache_writer_;
 };
 
 }  // namespace warmset::writing

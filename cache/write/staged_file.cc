@@ -35,7 +35,7 @@ StagedFile::State StagedFile::GetState() const {
 }
 
 absl::Status StagedFile::Save(const StagedFileRecord& next) {
-  if (discarded_) return origin::Refuse(ESTALE, "the staged file has been discarded");
+  if (discarded_) return origin::FileError(ESTALE, "the staged file has been discarded");
   StagedFileRecord record = next;
   record.boot_id = BootId();
   if (IsClosedAndDirty(record) && !IsClosedAndDirty(state_)) {

@@ -33,8 +33,8 @@ std::string Staging::PathOf(Kind kind, std::uint64_t number) const {
 
 absl::Status Staging::TranslateError(const absl::Status& status) const {
   if (status.ok()) return status;
-  return origin::Refuse(IsOutOfSpace(status) ? ENOSPC : EIO, "staging in {}: {}", directory_,
-                        Message(status));
+  return origin::FileError(IsOutOfSpace(status) ? ENOSPC : EIO, "staging in {}: {}", directory_,
+                           Message(status));
 }
 
 absl::StatusOr<Staging::Contents> Staging::Load() const {
@@ -118,9 +118,9 @@ absl::Status Staging::WaitForSpace(std::uint64_t bytes, const std::function<void
     reclaim();
     if (DiskFreeBytes() > before) continue;
     if (clock.Now() > deadline || !clock.SleepFor(absl::Milliseconds(100), stop)) {
-      return origin::Refuse(ENOSPC,
-                            "the disk of {} is full, apart from the {} bytes that are kept free",
-                            directory_, keep_free_bytes_);
+      return origin::FileError(ENOSPC,
+                               "the disk of {} is full, apart from the {} bytes that are kept free",
+                               directory_, keep_free_bytes_);
     }
   }
   return absl::OkStatus();

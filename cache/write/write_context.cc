@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<std::string>> WriteContext::PathsOf(
   for (const auto& [inode, name] : dir_entries) {
     ASSIGN_OR_RETURN(const index::File file, FileOf(inode));
     if (!name.empty() && file.node.retired)
-      return origin::Refuse(ESTALE, "the parent directory has been removed");
+      return origin::FileError(ESTALE, "the parent directory has been removed");
     paths.push_back(file.path + (file.path.empty() || name.empty() ? "" : "/") + name);
   }
   return paths;
@@ -71,7 +71,7 @@ absl::Status WriteContext::Edit(const std::function<absl::Status(index::Editor&)
     editor.SetSkipInvalidation(true);
     return edit(editor);
   });
-  return IsOutOfSpace(status) ? origin::RefuseWith(ENOSPC, Message(status)) : status;
+  return IsOutOfSpace(status) ? origin::MakeFileError(ENOSPC, Message(status)) : status;
 }
 
 absl::StatusOr<Attributes> WriteContext::Stat(Inode inode) {
@@ -88,7 +88,7 @@ absl::StatusOr<Attributes> WriteContext::Stat(Inode inode) {
 
 absl::StatusOr<origin::Mutator*> WriteContext::Mutator() {
   if (origin::Mutator* mutator = origin.mutator()) return mutator;
-  return origin::Refuse(EROFS, "the origin is not writable");
+  return origin::FileError(EROFS, "the origin is not writable");
 }
 
 void WriteContext::Revalidate(const DirEntry& dir_entry, const std::stop_token& stop) {

@@ -32,7 +32,7 @@ absl::StatusOr<std::unique_ptr<Writer>> Writer::Open(const Dependencies& depende
     while (Clock::Real().SleepFor(kTick, stop)) self->PollStagedFiles();
   });
   self->RunAsync([self](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kTick, stop)) self->warmer_.RunOnce(stop);
+    while (Clock::Real().SleepFor(kTick, stop)) self->cache_writer_.RunOnce(stop);
   });
   self->RunAsync([self](const std::stop_token& stop) { self->FinishIntents(stop); });
   return writer;
@@ -158,7 +158,7 @@ void Writer::Read(Inode file, std::uint64_t offset, std::size_t size, volume::Vo
 }
 
 bool Writer::HasWork() const {
-  return !context_.StagedFiles().empty() || warmer_.HasWork() ||
+  return !context_.StagedFiles().empty() || cache_writer_.HasWork() ||
          !context_.intents.Postponed().empty();
 }
 

@@ -66,9 +66,9 @@ class Writer {
 
   const std::shared_ptr<volume::Volume> volume_;
   WriteContext context_;
-  Warmer warmer_{context_};
-  FileOperations files_{context_, warmer_};
-  MetadataOperations metadata_{context_, files_, warmer_};
+  CacheWriter cache_writer_{context_};
+  FileOperations files_{context_, cache_writer_};
+  MetadataOperations metadata_{context_, files_, cache_writer_};
   DirectoryReader directories_{context_};
   std::atomic<std::int64_t> upload_interval_ms_ = 0;
 

@@ -177,7 +177,7 @@ void Rename(fuse_req_t request, fuse_ino_t directory, const char* name, fuse_ino
   if ((flags & ~RENAME_NOREPLACE) != 0)
     return Reply(
         request,
-        origin::Refuse(EINVAL, "rename flags other than RENAME_NOREPLACE are not supported"));
+        origin::FileError(EINVAL, "rename flags other than RENAME_NOREPLACE are not supported"));
   RunChange(request, [=, from = writing::DirEntry{directory, name},
                       to = writing::DirEntry{new_directory, new_name}](Writer& writer,
                                                                        const Attempt& attempt) {

@@ -22,7 +22,7 @@ std::string SetTimes(absl::Time modified) {
 
 absl::Status CheckName(std::string_view key) {
   if (key.find(':') != std::string_view::npos)
-    return Refuse(EINVAL, "HDFS does not allow a colon in a name");
+    return FileError(EINVAL, "HDFS does not allow a colon in a name");
   return CheckUtf8(key);
 }
 
@@ -67,8 +67,8 @@ class HdfsMutator : public Mutator {
 
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& /*target*/,
                                  const Attempt& /*attempt*/) override {
-    return Refuse(EPERM, "cannot make {}: HDFS does not support symbolic links",
-                  Printable(Describe(key)));
+    return FileError(EPERM, "cannot make {}: HDFS does not support symbolic links",
+                     Printable(Describe(key)));
   }
 
   absl::Status Remove(const std::string& key, const Attempt& attempt) override {
@@ -85,15 +85,15 @@ class HdfsMutator : public Mutator {
     if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
     if (moved.ok() && (attempt.note.empty() || attempt.note == moved->id)) {
       if (attempt.recovering)
-        return Refuse(ECANCELED,
-                      "the interrupted rename had not taken effect, so it is not resumed");
+        return FileError(ECANCELED,
+                         "the interrupted rename had not taken effect, so it is not resumed");
       RETURN_IF_ERROR(attempt.save_note(moved->id));
       RETURN_IF_ERROR(Replace(from, to, attempt));
     } else {
       moved = StatusOf(to, attempt.stop);
       if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
       if (!moved.ok() || attempt.note.empty() || moved->id != attempt.note) {
-        return Refuse(ENOENT, "cannot rename {}: it was deleted", Printable(Describe(from)));
+        return FileError(ENOENT, "cannot rename {}: it was deleted", Printable(Describe(from)));
       }
     }
     if (IsDirectoryKey(from)) return std::vector<Changed>();
@@ -104,8 +104,8 @@ class HdfsMutator : public Mutator {
   absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
     if (attributes.ChangesOwner()) {
-      return Refuse(EPERM, "cannot change {}: HDFS does not support numeric owners",
-                    Printable(Describe(key)));
+      return FileError(EPERM, "cannot change {}: HDFS does not support numeric owners",
+                       Printable(Describe(key)));
     }
     ASSIGN_OR_RETURN(const HdfsStatus before, StatusOf(key, attempt.stop));
     if (attributes.mode) {

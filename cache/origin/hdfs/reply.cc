@@ -194,7 +194,7 @@ absl::Status CheckBooleanReply(std::string_view body) {
   const Json& result = Member(reply, "boolean");
   if (!result.is_boolean()) return MalformedReply("a boolean result");
   return result.get<bool>() ? absl::OkStatus()
-                            : Refuse(EIO, "HDFS rejected the change without giving a reason");
+                            : FileError(EIO, "HDFS rejected the change without giving a reason");
 }
 
 absl::StatusOr<std::string> ParseDelegationToken(std::string_view body) {
@@ -215,7 +215,7 @@ absl::Status StatusOfHdfsReply(const HttpResponse& reply, const HttpEndpoint& se
         code, code == Code::kUnauthenticated ? Reason::kWrongSecret : Reason::kNone, "{} says {}",
         server.ToString(), Printable(text.substr(0, std::min(text.find('\n'), kMaxMessageBytes))));
     const int error = ErrnoOfException(name, message);
-    return error == 0 ? status : RefuseWith(error, Message(status));
+    return error == 0 ? status : MakeFileError(error, Message(status));
   }
   // A 401 or 403 without an exception comes from the authentication filter or a proxy. The body is
   // not quoted, because it may echo the URL and its token.

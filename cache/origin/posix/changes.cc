@@ -46,7 +46,7 @@ absl::Status PosixChanges::Failure(std::string_view action, const std::string& k
   const int error = errno;
   const std::string message =
       fmt::format("cannot {} {}: {}", action, Quote(tree_.PathOf(key)), std::strerror(error));
-  return IsOutage(error) ? absl::UnavailableError(message) : RefuseWith(error, message);
+  return IsOutage(error) ? absl::UnavailableError(message) : MakeFileError(error, message);
 }
 
 absl::StatusOr<PosixChanges::Location> PosixChanges::Resolve(const std::string& key) {
@@ -158,7 +158,7 @@ absl::StatusOr<Entry> PosixChanges::MakeDirectory(const std::string& key, std::u
   }
   ASSIGN_OR_RETURN(const struct stat made, StatAt(location));
   if (!S_ISDIR(made.st_mode))
-    return Refuse(EEXIST, "{} is a file", Quote(tree_.PathOf(location.key)));
+    return FileError(EEXIST, "{} is a file", Quote(tree_.PathOf(location.key)));
   if ((made.st_mode & mode) != mode) {  // This process's umask removed some bits.
     RETURN_IF_ERROR(SetMode(location, mode | (made.st_mode & S_ISGID)));
   }
@@ -176,7 +176,7 @@ absl::StatusOr<Entry> PosixChanges::MakeLink(const std::string& key, const std::
   RETURN_IF_ERROR(SyncDirectory(location));
   ASSIGN_OR_RETURN(Entry entry, Inspect(key));
   if (entry.link_target != target)
-    return Refuse(EEXIST, "{} already exists", Quote(tree_.PathOf(key)));
+    return FileError(EEXIST, "{} already exists", Quote(tree_.PathOf(key)));
   return entry;
 }
 
@@ -212,7 +212,8 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
   const absl::StatusOr<struct stat> before = StatAt(source);
   if (IsTransient(before.status())) return before.status();
   if (is_same_file(before) && recovering)
-    return Refuse(ECANCELED, "the interrupted rename had not taken effect, so it is not resumed");
+    return FileError(ECANCELED,
+                     "the interrupted rename had not taken effect, so it is not resumed");
   if (is_same_file(before) && renameat(source.directory.get(), source.name.c_str(),
                                        target.directory.get(), target.name.c_str()) != 0) {
     return Failure("rename", source.key);
@@ -220,7 +221,7 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
   const absl::StatusOr<struct stat> after = StatAt(target);
   if (IsTransient(after.status())) return after.status();
   if (!is_same_file(before) && !is_same_file(after)) {
-    return Refuse(ENOENT, "cannot rename {}: it is gone", Quote(tree_.PathOf(source.key)));
+    return FileError(ENOENT, "cannot rename {}: it is gone", Quote(tree_.PathOf(source.key)));
   }
   RETURN_IF_ERROR(SyncDirectory(target));
   RETURN_IF_ERROR(SyncDirectory(source));

@@ -195,7 +195,7 @@ absl::StatusOr<Entry> PosixTree::Stat(const std::string& key) {
 absl::StatusOr<Fd> PosixTree::OpenForChanges() {
   ASSIGN_OR_RETURN(const Entry root, StatRoot());
   if (root.object.key.empty())
-    return Refuse(EROFS, "{} is one file, not a directory", Quote(source_));
+    return FileError(EROFS, "{} is one file, not a directory", Quote(source_));
   return OpenSource(O_PATH);
 }
 

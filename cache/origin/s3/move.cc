@@ -101,14 +101,14 @@ class Move {
   absl::StatusOr<Plan> MakePlan() {
     ASSIGN_OR_RETURN(std::vector<Entry> entries, ListOriginals());
     if (entries.size() > kMaxObjectsToMove) {
-      return Refuse(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
+      return FileError(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
     }
     if (IsDirectoryKey(from_)) {
       RETURN_IF_ERROR(CheckEmpty(objects_, to_, attempt_.stop));
       // The directory contains only files that are not uploaded yet.
       if (entries.empty()) entries.emplace_back();
     }
-    if (entries.empty()) return Refuse(ENOENT, "it was deleted");
+    if (entries.empty()) return FileError(ENOENT, "it was deleted");
     Plan plan;
     for (Entry& entry : entries) plan.items.push_back({std::move(entry.object)});
     return plan;
@@ -119,7 +119,7 @@ class Move {
   absl::Status FindCopies() {
     for (const Plan::Item& item : plan_.items) AbortParts(item.original, attempt_.stop);
     if (!IsDirectoryKey(from_))
-      return Refuse(
+      return FileError(
           ECANCELED,
           "the interrupted rename is not known to have taken effect, so it is not resumed");
     ASSIGN_OR_RETURN(
@@ -219,7 +219,7 @@ absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,
                    objects.List(directory, 2, /*by_directory=*/objects.HasRealDirectories(), stop));
   const bool empty =
       std::ranges::all_of(entries, [](const Entry& entry) { return entry.object.key.empty(); });
-  return empty ? absl::OkStatus() : Refuse(ENOTEMPTY, "the directory is not empty");
+  return empty ? absl::OkStatus() : FileError(ENOTEMPTY, "the directory is not empty");
 }
 
 }  // namespace warmset::origin

@@ -61,8 +61,8 @@ class S3Mutator : public Mutator {
 
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& /*target*/,
                                  const Attempt& /*attempt*/) override {
-    return Refuse(EPERM, "cannot make {}: buckets do not support symbolic links",
-                  client_.Describe(key));
+    return FileError(EPERM, "cannot make {}: buckets do not support symbolic links",
+                     client_.Describe(key));
   }
 
   absl::Status PreserveDirectory(const std::string& directory, const Attempt& attempt) override {
@@ -104,13 +104,13 @@ class S3Mutator : public Mutator {
 
   absl::Status CheckKey(const std::string& key, const std::stop_token& stop) {
     if (client_.root().size() + key.size() > kMaxKeyBytes) {
-      return Refuse(ENAMETOOLONG, "the key is longer than the limit of {} bytes", kMaxKeyBytes);
+      return FileError(ENAMETOOLONG, "the key is longer than the limit of {} bytes", kMaxKeyBytes);
     }
     RETURN_IF_ERROR(CheckUtf8(key));
     if (is_directory_ || client_.root().empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const HttpResponse head,
                      client_.Send({.method = "HEAD", .key = client_.FullKey(""), .stop = stop}));
-    if (EntryOfHead(head, "")) return Refuse(EROFS, "the source is one file, not a directory");
+    if (EntryOfHead(head, "")) return FileError(EROFS, "the source is one file, not a directory");
     is_directory_ = true;
     return absl::OkStatus();
   }
@@ -147,11 +147,11 @@ class S3Mutator : public Mutator {
   absl::StatusOr<Changed> ReplaceMetadata(const std::string& key, const AttributeChange& attributes,
                                           const Attempt& attempt) {
     if (attributes.ChangesOwner())
-      return Refuse(EPERM, "buckets do not support changing the owner");
+      return FileError(EPERM, "buckets do not support changing the owner");
     if (!attributes.mode && !attributes.modified)
       return Changed{{attributes.known}, attributes.known.version};
     if (key.empty() && client_.root().empty())
-      return Refuse(EPERM, "the root of a bucket cannot store a mode or a time");
+      return FileError(EPERM, "the root of a bucket cannot store a mode or a time");
     const bool directory = IsDirectoryKey(key);
     ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(key, attempt.stop));
     Headers headers = head ? HeadersToKeep(*head) : Headers();
@@ -165,7 +165,7 @@ class S3Mutator : public Mutator {
     }
     ASSIGN_OR_RETURN(const std::vector<Entry> listed,
                      objects_.List(key, 1, /*by_directory=*/true, attempt.stop));
-    if (listed.empty() || !listed[0].object.key.empty()) return Refuse(ENOENT, "it was deleted");
+    if (listed.empty() || !listed[0].object.key.empty()) return FileError(ENOENT, "it was deleted");
     const Object original{key, listed[0].object.version, listed[0].object.size};
     // A copy may get a different ETag, so its metadata records the version that its bytes came
     // from.

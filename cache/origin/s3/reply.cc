@@ -261,7 +261,7 @@ absl::Status PermanentWriteError(const HttpResponse& reply) {
   if (has("ExistsAsDirectory") || has("IsDirectory")) number = EISDIR;
   if (has("NotImplemented") || has("MethodNotAllowed")) number = EOPNOTSUPP;
   if (number == 0) return absl::OkStatus();
-  return Refuse(number, "the origin says {}: {}", Excerpt(error.code), Excerpt(error.message));
+  return FileError(number, "the origin says {}: {}", Excerpt(error.code), Excerpt(error.message));
 }
 
 bool IsUploadGone(const absl::Status& status) { return ReasonOf(status) == Reason::kUploadGone; }

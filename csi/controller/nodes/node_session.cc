@@ -48,12 +48,12 @@ void ToProto(const NodeStateTable::Member& member, node::Member& out) {
   out.set_newest_stamp(member.newest_stamp);
 }
 
-struct Bound {
+struct BoundVolume {
   VolumeRecord record;
   kube::Claim claim;
 };
 
-absl::StatusOr<Bound> FindBound(const Catalog& catalog, const std::string& volume_id) {
+absl::StatusOr<BoundVolume> FindBoundVolume(const Catalog& catalog, const std::string& volume_id) {
   const std::optional<VolumeRecord> record = catalog.FindVolume(volume_id);
   std::optional<kube::Claim> claim = record ? catalog.FindClaim(record->claim) : std::nullopt;
   if (!claim) {
@@ -61,7 +61,7 @@ absl::StatusOr<Bound> FindBound(const Catalog& catalog, const std::string& volum
                  Quote(volume_id));
   }
   claim->volume_name = volume_id;  // The catalog may not have seen the binding yet.
-  return Bound{*record, *std::move(claim)};
+  return BoundVolume{*record, *std::move(claim)};
 }
 
 std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
@@ -94,7 +94,7 @@ absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::Obje
 // new pods, but still renews the credentials of running ones.
 absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume_id,
                                                        std::uint64_t asked_at) {
-  ASSIGN_OR_RETURN(Bound bound, FindBound(catalog_, volume_id));
+  ASSIGN_OR_RETURN(BoundVolume bound, FindBoundVolume(catalog_, volume_id));
   auto& [record, claim] = bound;
 
   const auto before = grants_.find(volume_id);
@@ -124,7 +124,7 @@ absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume
 }
 
 absl::StatusOr<node::VolumeSpec> NodeSession::SpecOfCopy(const std::string& volume_id) {
-  ASSIGN_OR_RETURN(const Bound bound, FindBound(catalog_, volume_id));
+  ASSIGN_OR_RETURN(const BoundVolume bound, FindBoundVolume(catalog_, volume_id));
   ASSIGN_OR_RETURN(const Catalog::CredentialsBySource by_source,
                    catalog_.CredentialsOf(bound.claim, secret_interval_));
   return SpecOf(volume_id, bound.record, bound.claim, by_source);
@@ -164,7 +164,7 @@ void NodeSession::AddPeerGroups(cluster::v1::NodeAssignment& assignment) {
 
   for (node::VolumeSpec& spec : *assignment.mutable_volumes()) {
     const NodeStateTable::PeerGroup members = node_states_.PeerGroupOf(spec.id());
-    const absl::StatusOr<Bound> bound = FindBound(catalog_, spec.id());
+    const absl::StatusOr<BoundVolume> bound = FindBoundVolume(catalog_, spec.id());
     if (members.empty() || !bound.ok()) continue;
     const absl::StatusOr<Dataset> dataset = catalog_.Resolve(bound->claim);
     if (!dataset.ok()) continue;
@@ -179,7 +179,7 @@ void NodeSession::AddPeerGroups(cluster::v1::NodeAssignment& assignment) {
 cluster::v1::NodeAssignment NodeSession::BuildAssignment() {
   cluster::v1::NodeAssignment assignment;
   for (const std::string& id : VolumesOn(update_)) {
-    if (FindBound(catalog_, id).ok()) assignment.add_retained_ids(id);
+    if (FindBoundVolume(catalog_, id).ok()) assignment.add_retained_ids(id);
     if (std::string request = node_states_.EvictionOf(id); !request.empty()) {
       (*assignment.mutable_evictions())[id] = std::move(request);
     }

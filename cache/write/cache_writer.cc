@@ -1,21 +1,22 @@
-#include "cache/write/warmer.h"
+#include "cache/write/cache_writer.h"
 
 #include "cache/volume/source.h"
 
 namespace warmset::writing {
 
-void Warmer::Add(Job job) {
+void CacheWriter::Add(Job job) {
   const MutexLock lock(mutex_);
   jobs_.push_back(std::move(job));
 }
 
-void Warmer::Rekey(const index::File& before, const index::File& after) {
-  Add(std::bind_front(&Warmer::MoveBlocks, this, volume::SourceObjectOf(context_.origin, before),
+void CacheWriter::Rekey(const index::File& before, const index::File& after) {
+  Add(std::bind_front(&CacheWriter::MoveBlocks, this,
+                      volume::SourceObjectOf(context_.origin, before),
                       volume::SourceObjectOf(context_.origin, after)));
 }
 
-void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
-                            std::map<std::string, origin::Changed> versions) {
+void CacheWriter::RekeyDirectory(Inode directory, std::string from, std::string to,
+                                 std::map<std::string, origin::Changed> versions) {
   Add([this, directory, from = std::move(from), to = std::move(to),
        versions = std::move(versions)](const std::stop_token& stop) {
     // If the directory has been renamed again, a later job moves the blocks on from `to`.
@@ -37,7 +38,7 @@ void Warmer::RekeyDirectory(Inode directory, std::string from, std::string to,
   });
 }
 
-void Warmer::EraseBlocks(const index::File& before) {
+void CacheWriter::EraseBlocks(const index::File& before) {
   if (before.node.size == 0 || context_.options.shares_files()) return;
   const fetch::SourceObject source = volume::SourceObjectOf(context_.origin, before);
   std::vector<store::BlockKey> blocks;
@@ -47,8 +48,8 @@ void Warmer::EraseBlocks(const index::File& before) {
   context_.store.Erase(std::move(blocks));
 }
 
-void Warmer::MoveBlocks(const fetch::SourceObject& from, const fetch::SourceObject& to,
-                        const std::stop_token& stop) {
+void CacheWriter::MoveBlocks(const fetch::SourceObject& from, const fetch::SourceObject& to,
+                             const std::stop_token& stop) {
   store::Store& store = context_.store;
   if (from.id == to.id) return;
   const bool shared = context_.options.shares_files();
@@ -62,8 +63,8 @@ void Warmer::MoveBlocks(const fetch::SourceObject& from, const fetch::SourceObje
       stop);
 }
 
-void Warmer::WriteBlocks(const fetch::SourceObject& source, const ReadBlock& read,
-                         const std::stop_token& stop) {
+void CacheWriter::WriteBlocks(const fetch::SourceObject& source, const ReadBlock& read,
+                              const std::stop_token& stop) {
   const fetch::Scratch scratch(
       store::Store::ScratchBytes(std::min(source.object.size, store::kBlockBytes)));
   const auto full = std::make_shared<std::atomic<bool>>();
@@ -79,7 +80,7 @@ void Warmer::WriteBlocks(const fetch::SourceObject& source, const ReadBlock& rea
   }
 }
 
-void Warmer::CacheStagedFile(StagedFile& staged, const std::stop_token& stop) {
+void CacheWriter::CacheStagedFile(StagedFile& staged, const std::stop_token& stop) {
   const StagedFile::State state = staged.GetState();
   const absl::StatusOr<index::File> file = context_.FileOf(staged.inode());
   if (!file.ok() || file->node.retired || !state.filled || file->node.size != state.size) return;
@@ -98,7 +99,7 @@ void Warmer::CacheStagedFile(StagedFile& staged, const std::stop_token& stop) {
       stop);
 }
 
-void Warmer::RunOnce(const std::stop_token& stop) {
+void CacheWriter::RunOnce(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     Job job;
     {
@@ -134,7 +135,7 @@ void Warmer::RunOnce(const std::stop_token& stop) {
   }
 }
 
-bool Warmer::HasWork() const {
+bool CacheWriter::HasWork() const {
   const MutexLock lock(mutex_);
   return !jobs_.empty();
 }

@@ -10,13 +10,13 @@
 
 namespace warmset::writing {
 
-// Keeps written data in the cache. Blocks are keyed by path and version, so the warmer copies each
-// staged file into the cache after its upload, and moves blocks to new keys when their file is
+// Keeps written data in the cache. Blocks are keyed by path and version, so the cache_writer copies
+// each staged file into the cache after its upload, and moves blocks to new keys when their file is
 // renamed. A failure here costs only performance. Safe to call from many threads, but only one
 // thread may call RunOnce.
-class Warmer {
+class CacheWriter {
  public:
-  explicit Warmer(WriteContext& context) : context_(context) {}
+  explicit CacheWriter(WriteContext& context) : context_(context) {}
 
   // Queues a move of the blocks of a file whose path or version changed, but whose contents did
   // not.
