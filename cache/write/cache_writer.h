@@ -10,7 +10,7 @@
 
 namespace warmset::writing {
 
-// Keeps written data in the cache. Blocks are keyed by path and version, so the cache_writer copies
+// Keeps written data in the cache. Blocks are keyed by path and version, so this class copies
 // each staged file into the cache after its upload, and moves blocks to new keys when their file is
 // renamed. A failure here costs only performance. Safe to call from many threads, but only one
 // thread may call RunOnce.

@@ -88,11 +88,11 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
   // A retried rename does nothing more, even if the source name exists again.
   writable.Put("a/y", "in the way");
   const Changed moved = Ok(writable->Rename(name, "a/y", attempt)).at(0);
-  const Attempt repeated = writable.Again();
+  const Attempt retry = writable.Again();
   CHECK(moved.old_version == repeated.entry.object.version);
   CHECK(writable.Keys("a/") == Strings{"a/y"});
   writable.Put(name, "a new file");
-  CHECK(writable.Read(Ok(writable->Rename(name, "a/y", again)).at(0).entry) == "bytes");
+  CHECK(writable.Read(Ok(writable->Rename(name, "a/y", retry)).at(0).entry) == "bytes");
   CHECK(writable.Keys("a/") == Strings{name, "a/y"});
   CHECK(ErrnoOf(writable->Rename("a/none", "a/y", attempt).status()) == ENOENT);
 
