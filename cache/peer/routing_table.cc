@@ -74,19 +74,19 @@ RoutingTable::Members RoutingTable::CachingPeersOf(const store::BlockKey& key) c
   const std::size_t former_owner = candidates.empty() ? members_.size() : candidates.front();
   const std::size_t slot = fetch::SlotOf(key);
 
-  Members candidates;
+  Members peers;
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (i != self_ && (members_[i].holds_some || i == former_owner)) candidates.push_back(i);
+    if (i != self_ && (members_[i].holds_some || i == former_owner)) peers.push_back(i);
   }
   // A member that fetches mostly caches the blocks that it owns, and it does not own this one, so
   // such members come last.
   const std::uint64_t stripe = fetch::HashOfStripe(key);
-  std::ranges::sort(candidates, std::greater(), [&](std::size_t i) {
+  std::ranges::sort(peers, std::greater(), [&](std::size_t i) {
     const Member& member = members_[i];
     return std::tuple(member.holds_all || member.slots[slot], i == former_owner, !member.fetches,
                       Score(stripe, member.hash));
   });
-  return candidates;
+  return peers;
 }
 
 void RoutingTable::Shuffle(Members& members) const {
