@@ -11,11 +11,13 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from compat import release
 from harness.mount import Mount, s3_environment
-from harness.process import run, wait_for
+from harness.process import WARMSET, run, wait_for
 from origins import BUCKET, Origin
 
 OURS = "warmset"
+RELEASED = f"warmset {release.NAME}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,16 +46,20 @@ def rclone_environment(origin: Origin) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def warmset(directory: Path, origin: Origin) -> Iterator[System]:
+def warmset(directory: Path, origin: Origin, binary: Path = WARMSET) -> Iterator[System]:
     """Mounts with default settings, except for the cache's size."""
     env = s3_environment(origin.endpoint, origin.credentials)
-    mount = Mount(directory, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env)
+    mount = Mount(directory, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env, program=binary)
     try:
         mount.start()
         yield System(mount.path, mount.cache_dir, mount.server_pid(), mount)
     finally:
         mount.kill()
         shutil.rmtree(directory)
+
+
+def released(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
+    return warmset(directory, origin, release.released_program())
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from datasets import Dataset
 from harness.epochs import read_epoch
 from harness.process import run
 from origins import Origin
-from systems import MOUNTERS, OURS, System
+from systems import MOUNTERS, OURS, RELEASED, System, released
 
 
 class Workspace(contextlib.ExitStack):
@@ -45,9 +45,8 @@ class Workspace(contextlib.ExitStack):
             return System(self.path(dataset))
         if (dataset, name) not in self._warm:
             origin = self.enter_context(origins.served(self.path(dataset), dataset.warm_delay_ms))
-            system = self.enter_context(
-                MOUNTERS[name](self.directory / f"{dataset.name}-{name}", origin)
-            )
+            mounter = released if name == RELEASED else MOUNTERS[name]
+            system = self.enter_context(mounter(self.directory / f"{dataset.name}-{name}", origin))
             if system.mount:  # Restarted, so that nothing lingers in the server's memory.
                 system.mount.command("prewarm")
                 system.mount.stop()
@@ -55,7 +54,7 @@ class Workspace(contextlib.ExitStack):
                 system = System(
                     system.root, system.cache_dir, system.mount.server_pid(), system.mount
                 )
-            if name == OURS and dataset.seeded:
+            if name in (OURS, RELEASED) and dataset.seeded:
                 read_epoch(system.root)
             os.sync()
             self._origins[dataset, name], self._warm[dataset, name] = origin, system

@@ -35,6 +35,7 @@ class Mount:
         args: Sequence[str | Path],
         env: Mapping[str, str],
         lifetime: float | None = None,
+        program: Path = WARMSET,
     ) -> None:
         self.path = directory / "mnt"
         self.cache_dir = directory / "cache"
@@ -43,13 +44,14 @@ class Mount:
         self.env = dict(env)
         self._log = directory / "mount.log"
         self._lifetime = lifetime
+        self._program = program
         self._watchdog: Watchdog | None = None
         self.path.mkdir(parents=True)
         self._log.touch()
 
     def start(self) -> None:
         """Returns once it is mounted. Raises RuntimeError, with the log, if it exits instead."""
-        command = [str(WARMSET), "mount", self.source, str(self.path), *self.args]
+        command = [str(self._program), "mount", self.source, str(self.path), *self.args]
         if not {"--config", "--cache-dir"} & set(self.args):
             command += ["--cache-dir", str(self.cache_dir)]
         with self._log.open("ab") as log:
@@ -107,7 +109,7 @@ class Mount:
 
     def command(self, name: str, *args: str, check: bool = True) -> Result:
         """Runs `warmset NAME DIR ARGS`, such as prewarm or refresh."""
-        return run(WARMSET, name, self.path, *args, env=self.env, check=check, timeout=1800)
+        return run(self._program, name, self.path, *args, env=self.env, check=check, timeout=1800)
 
     def status(self) -> Any:
         return json.loads(self.command("status", "--json").stdout)
