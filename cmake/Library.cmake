@@ -1,8 +1,10 @@
-# warmset_library(NAME DEPS ... [TEST_DEPS ...] [SANITIZE])
+# warmset_library(NAME DEPS ... [TEST_DEPS ...] [SANITIZE] [HOT])
 #
 # Makes the current directory one library. Its *_test.cc files become the Catch2 program
 # build/test/NAME_test; its testing/ directory becomes NAME_testing, the fakes that other tests share.
 # SANITIZE adds the tests to the target `sanitized_tests`, which runs under TSan and ASan too.
+# Those builds optimize only a HOT library, one whose tests would otherwise run for minutes. The rest
+# compile in half the time.
 add_custom_target(sanitized_tests)
 include(${CMAKE_CURRENT_LIST_DIR}/Unity.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/Precompiled.cmake)
@@ -14,7 +16,7 @@ function(warmset_test_code target)
 endfunction()
 
 function(warmset_library name)
-  cmake_parse_arguments(ARG SANITIZE "" "DEPS;TEST_DEPS" ${ARGN})
+  cmake_parse_arguments(ARG "SANITIZE;HOT" "" "DEPS;TEST_DEPS" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
   file(GLOB fakes CONFIGURE_DEPENDS testing/*.cc)
@@ -25,8 +27,10 @@ function(warmset_library name)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARG_DEPS})
-  if(WARMSET_SANITIZE)
+  if(WARMSET_SANITIZE AND ARG_HOT)
     warmset_precompiled(${name} library)
+  elseif(WARMSET_SANITIZE)
+    warmset_test_code(${name})
   endif()
   if(NOT WARMSET_TESTS)
     return()

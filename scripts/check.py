@@ -101,7 +101,8 @@ def _catch2(
         result = run(*limit, program, *args, env=env, check=False, timeout=timeout + 60)
         return result, time.monotonic() - started
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    # Twice the cores, since the tests spend about half their time waiting.
+    with ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
         for program, (result, seconds) in zip(programs, pool.map(execute, programs), strict=True):
             if result.returncode != 0:
                 print(result.stdout + result.stderr[-50_000:])

@@ -88,7 +88,8 @@ compile_csi_programs() {
   use_go "$ROOT/tools/csi"
   log "compiling csi-provisioner, csi-resizer and csi-sanity, which takes a few minutes, once"
   # Inlining and debug information would take a third of the time.
-  CGO_ENABLED=0 go -C "$ROOT/tools/csi" build -trimpath -gcflags 'all=-l -dwarf=false' \
+  # So would collecting garbage in the compiler as often as Go does by default.
+  GOGC=400 CGO_ENABLED=0 go -C "$ROOT/tools/csi" build -trimpath -gcflags 'all=-l -dwarf=false' \
     -ldflags '-s -w' -o "$CSI_PROGRAMS/" tool
 }
 

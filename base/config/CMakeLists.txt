@@ -1,1 +1,1 @@
-warmset_library(config SANITIZE DEPS net yaml-cpp)
+warmset_library(config SANITIZE HOT DEPS net yaml-cpp)

@@ -1,1 +1,1 @@
-warmset_library(db SANITIZE DEPS base PkgConfig::LMDB)
+warmset_library(db SANITIZE HOT DEPS base PkgConfig::LMDB)

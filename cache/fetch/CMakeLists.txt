@@ -1,1 +1,1 @@
-warmset_library(fetch DEPS origin store PkgConfig::XXHASH TEST_DEPS origin_testing SANITIZE)
+warmset_library(fetch DEPS origin store PkgConfig::XXHASH TEST_DEPS origin_testing SANITIZE HOT)

@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Schemes.cmake)
 
-warmset_library(origin SANITIZE DEPS config)
+warmset_library(origin SANITIZE HOT DEPS config)
 
 # Each directory NAME below this one that has a CMakeLists.txt is an origin, built as origin_NAME.
 # A program that opens origins links `origins`. It gets their object files as well as their

@@ -1,4 +1,4 @@
-warmset_library(store SANITIZE DEPS db PkgConfig::XXHASH)
+warmset_library(store SANITIZE HOT DEPS db PkgConfig::XXHASH)
 
 # Debian's xxHash picks the widest vector code at run time. Upstream's default build does not.
 include(CheckCXXSymbolExists)
