@@ -132,7 +132,7 @@ def extended(tally: Tally, args: list[str]) -> None:
         # Also shows an #include that only a neighbour in the unity file supplies.
         passed = tidy(_cpp_sources([]), ROOT / "build-separate", MAIN_FILE_CHECKS)
         tally.check("clang-tidy, each file by itself", passed)
-    e2e(tally, ["-m", "extended", *args])
+    e2e(tally, ["-m", "extended and not soak", *args])
 
 
 def soak(tally: Tally, args: list[str]) -> None:
@@ -157,7 +157,7 @@ def _with_all_e2e(tally: Tally, parts: list[Part]) -> None:
     default = "not soak and not extended"
     with (
         BackgroundPytest(f"{default} and not cluster", 3, _HOST_PREPARATIONS) as host,
-        BackgroundPytest(f"{default} and cluster", 2, _CLUSTER_PREPARATIONS) as cluster,
+        BackgroundPytest(f"{default} and cluster", 1, _CLUSTER_PREPARATIONS) as cluster,
     ):
         with _section("build"):
             built = _build(tally, "plain", "programs")

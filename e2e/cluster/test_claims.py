@@ -3,6 +3,8 @@
 import json
 import threading
 
+import pytest
+
 from harness.chart import NAMESPACE, RELEASE
 from harness.content import small_files
 from harness.process import ROOT, run, wait_for
@@ -11,8 +13,13 @@ from harness.tenant import Tenant, claim, pod
 CHART = str(ROOT / "charts/warmset")
 
 
-def test_a_bucket_is_fetched_once_and_deletion_cleans_up(tenant, driver, bucket, cluster_proxy):
-    sizes = small_files(10_000) | {"large.bin": 1 << 30}
+@pytest.mark.parametrize(
+    ("files", "large"), [(200, 20 << 20), pytest.param(10_000, 1 << 30, marks=pytest.mark.extended)]
+)
+def test_a_bucket_is_fetched_once_and_deletion_cleans_up(
+    tenant, driver, bucket, cluster_proxy, files, large
+):
+    sizes = small_files(files) | {"large.bin": large}
     bucket.seed(sizes, prefix="set/")
     before = bucket.listing()
     tenant.apply(claim("data", bucket.url("set/")))

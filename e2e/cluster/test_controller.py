@@ -6,6 +6,8 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness.chart import NAMESPACE
 from harness.process import run, wait_for
 from harness.proxy import s3_error
@@ -28,6 +30,7 @@ def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):
         driver.signal(first, "SIGCONT")
 
 
+@pytest.mark.extended
 def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
     bucket.put("file", b"x")
     tenant.apply(claim("data", bucket.url()), pod("holder", "data", node=1))
@@ -62,6 +65,7 @@ def test_with_no_controller_only_a_first_mount_waits(tenant, driver, bucket):
     tenant.wait_for_pod("fixed")
 
 
+@pytest.mark.extended
 def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant, driver, bucket):
     def processes():
         pods = driver.pods("controller", "plugin")

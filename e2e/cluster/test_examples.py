@@ -120,6 +120,7 @@ class Examples:
         assert output.split().count(str(WHOLE[1])) == 2
 
 
+@pytest.mark.extended
 def test_every_example(tenant, minio, cluster_hdfs, namenodes, tmp_path):
     """Runs the examples in parallel, since each mostly waits."""
     examples = Examples(tenant, minio, tmp_path)

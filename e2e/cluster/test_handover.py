@@ -50,6 +50,7 @@ def test_reads_continue_when_driver_pods_are_deleted(driver, readers, components
     wait_for_recovery(driver, readers)
 
 
+@pytest.mark.extended
 def test_a_new_sidecar_evicts_no_job_from_a_full_node(cluster, team, driver, readers):
     on_node = cluster.get("pods", "-A", f"--field-selector=spec.nodeName=node{NODE}")["items"]
     running = [p for p in on_node if p["status"]["phase"] == "Running"]
@@ -67,6 +68,7 @@ def test_a_new_sidecar_evicts_no_job_from_a_full_node(cluster, team, driver, rea
     team.kubectl("delete", "pod", "filler")
 
 
+@pytest.mark.extended
 def test_an_upgrade_to_another_image_and_back(cluster, chart, team, driver, readers):
     image = warmset_image("b")
     cluster.load(image)
@@ -113,6 +115,7 @@ def test_reads_wait_while_no_sidecar_can_start(driver, readers, seconds):
     wait_for_recovery(driver, readers)
 
 
+@pytest.mark.extended
 def test_mounts_survive_deleting_plugin_and_sidecar_with_no_replacement(driver, readers):
     with driver.node_pods_blocked():
         (sidecar,) = driver.pods("sidecar", node=NODE)
@@ -123,6 +126,7 @@ def test_mounts_survive_deleting_plugin_and_sidecar_with_no_replacement(driver, 
     wait_for_recovery(driver, readers)
 
 
+@pytest.mark.extended
 def test_a_sidecar_with_no_plugin_serves_past_its_grace_period(chart, driver, readers):
     with driver.node_pods_blocked():
         driver.delete(driver.pods("plugin", node=NODE))
@@ -132,6 +136,7 @@ def test_a_sidecar_with_no_plugin_serves_past_its_grace_period(chart, driver, re
     wait_for_recovery(driver, readers)
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.soak)])
 @pytest.mark.timeout(900)
 def test_kills_of_the_sidecar_between_restarts_of_the_container(cluster, team, driver, rounds):

@@ -257,6 +257,7 @@ def test_the_doctor_names_a_failed_disk(cluster, tenant, driver, admin, member, 
     admin.wait_for_health()
 
 
+@pytest.mark.extended
 def test_the_doctor_names_a_stopped_controller_and_no_wait_trusts_an_old_state(
     tenant, driver, admin, bucket
 ):

@@ -19,6 +19,7 @@ def data(tenant, bucket):
     tenant.apply(claim("data", bucket.url()))
 
 
+@pytest.mark.extended
 def test_a_kubelet_restart_and_then_a_drain(cluster, tenant, driver, data):
     readers = Readers(tenant, "job", "data", node=2)
     volume = tenant.volume("data")
@@ -47,6 +48,7 @@ def test_a_kubelet_restart_and_then_a_drain(cluster, tenant, driver, data):
     driver.wait_until_ready()
 
 
+@pytest.mark.extended
 def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
     cluster, tenant, driver, data, cluster_proxy
 ):
@@ -71,6 +73,7 @@ def test_after_a_power_cut_pods_come_back_to_a_warm_cache(
     driver.wait_until_ready()
 
 
+@pytest.mark.extended
 def test_nothing_waits_for_a_deleted_node(cluster, tenant, driver, data):
     Readers(tenant, "job", "data", node=3)
     volume = tenant.volume("data")
@@ -87,6 +90,7 @@ def test_nothing_waits_for_a_deleted_node(cluster, tenant, driver, data):
     driver.wait_until_ready()
 
 
+@pytest.mark.extended
 def test_uninstall_is_refused_while_a_claim_exists_and_then_leaves_nothing(
     cluster, chart, tenant, driver, data
 ):

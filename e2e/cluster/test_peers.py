@@ -117,6 +117,7 @@ def claim_size(request, chart, driver):
     driver.wait_until_ready()
 
 
+@pytest.mark.extended
 @pytest.mark.timeout(900)
 def test_a_copy_too_big_for_one_node_is_spread_and_outlives_a_power_cut(
     cluster, claim_size, tenant, driver, bucket, cluster_proxy

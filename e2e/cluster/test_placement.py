@@ -125,6 +125,7 @@ def test_annotate_wait_and_train_with_the_origin_off(tenant, data, minio, cluste
     assert (epoch.files, epoch.bytes) == (len(SIZES), sum(SIZES.values()))
 
 
+@pytest.mark.extended
 def test_pods_are_scheduled_on_the_currently_warmest_node(cluster, tenant, data, bucket):
     data.annotate(prewarm="a/", prewarm_nodes=only("node1"))
     data.wait_for("Warm")
@@ -162,6 +163,7 @@ def test_pods_are_scheduled_on_the_currently_warmest_node(cluster, tenant, data,
     assert data.status("state") == "Warm"
 
 
+@pytest.mark.extended
 def test_capacity_steers_a_first_pod_but_blocks_no_oversized_claim(cluster, tenant, data, minio):
     data.annotate(prewarm="all", prewarm_copies="2", prewarm_nodes=only("node1", "node3"))
     data.wait_for("Warm")
@@ -217,6 +219,7 @@ def test_a_pod_waits_until_warm_or_until_timeout_or_failure(tenant, data, bucket
     Dataset(tenant, "denied").wait_for_reason("WrongSecret")
 
 
+@pytest.mark.extended
 def test_a_required_pod_outlives_an_eviction_and_a_kubelet_restart(cluster, tenant, data):
     tenant.apply(free_pod("job", options={"placement": "require"}))
     spec = tenant.wait_for_pod("job")["spec"]
@@ -259,6 +262,7 @@ def test_a_prewarm_reports_a_claim_too_small_and_resumes_after_expansion(
     driver.wait_until_ready()
 
 
+@pytest.mark.extended
 def test_a_lost_copy_is_made_again_and_a_refresh_keeps_it_warm(tenant, data, bucket, driver):
     data.annotate(prewarm="all", refresh="* * * * *")
     data.wait_for("Warm")

@@ -4,6 +4,8 @@ import hashlib
 import itertools
 import json
 
+import pytest
+
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
 from harness.process import ROOT, CommandError, run
@@ -11,6 +13,7 @@ from harness.shares import put, share
 from harness.tenant import claim, pod
 
 
+@pytest.mark.extended
 def test_a_pod_reads_a_bucket_an_hdfs_and_a_share_through_a_failover(
     cluster, tenant, bucket, cluster_hdfs, namenodes
 ):

@@ -114,6 +114,7 @@ def test_credentials_with_a_trailing_newline_work(minio, bucket, mount):
     assert read_tree(mounted.path) == {"a": b"data"}
 
 
+@pytest.mark.extended
 def test_a_walk_costs_a_request_for_a_thousand_keys_and_then_none(bucket, proxy, mount):
     files = small_files(16_000, size=1)
     bucket.seed(files)

@@ -53,15 +53,16 @@ def is_part(request):
 
 
 @pytest.mark.parametrize("replay", ["auto", "own"])
-def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
-    bucket, minio, mount, tmp_path, replay
+@pytest.mark.parametrize("times", [20, pytest.param(100, marks=pytest.mark.extended)])
+def test_nothing_that_was_closed_is_lost_or_torn_by_kills(
+    bucket, minio, mount, tmp_path, replay, times
 ):
     destination = InBucket(bucket, minio.endpoint)
     data = mount(destination.url, *writable_flags(tmp_path, destination.origin), "--replay", replay)
     rng = random.Random(replay)
     with StressWriters(data.path) as writers:
         writers.check()
-        for kill in range(100):
+        for kill in range(times):
             time.sleep(rng.uniform(0, 0.04))
             kill_server(data)
             for pattern in "overwrite", "rename", "append":
@@ -86,7 +87,7 @@ def test_nothing_that_was_closed_is_lost_or_torn_in_100_kills(
             f"directory/{number}/state": version("directory", number),
         }
     assert destination.tree() == tree_of(data.path) == expected
-    assert data.status()["server_restarts"] == 100
+    assert data.status()["server_restarts"] == times
 
 
 def test_a_large_file_is_uploaded_in_parallel_parts_despite_errors(destination, data, proxy):

@@ -46,7 +46,7 @@ def errno_of(action, *args):
     ("seed", "replay", "steps"),
     [
         (1, "auto", 300),
-        (2, "own", 300),
+        pytest.param(2, "own", 300, marks=pytest.mark.extended),
         *(
             pytest.param(n, how, 5000, marks=[pytest.mark.soak, pytest.mark.timeout(3600)])
             for n, how in ((3, "auto"), (4, "own"))
