@@ -20,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from control_plane import ControlPlane, Daemon
-from harness.chart import NAMESPACE, RELEASE
+from harness.kube.chart import NAMESPACE, RELEASE
 from harness.process import ROOT, WARMSET, free_port, memory_mib, run, run_main, wait_for
 from population import Population, pod, team_of, token
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from harness.mount import Mount, s3_environment
 from harness.process import free_port, memory_mib, run, run_main, wait_for
-from harness.proxy import FaultProxy
-from harness.synthetic import SyntheticBucket, flat_key, tree_key
+from harness.servers.proxy import FaultProxy
+from harness.servers.synthetic import SyntheticBucket, flat_key, tree_key
 
 _DELAY = 0.02
 _REPLACED_ONE_IN = 1000

@@ -16,11 +16,11 @@ from pathlib import Path
 import origins
 import warm
 from datasets import SMALL
-from harness.chart import Chart
-from harness.cluster import Cluster
+from harness.kube.chart import Chart
+from harness.kube.cluster import Cluster
+from harness.kube.tenant import Tenant, claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import run_main
-from harness.tenant import Tenant, claim, pod
-from harness.warmth import Dataset
 from measure import Sample, Turn, measure
 from report import line, spread
 from systems import OURS

@@ -8,7 +8,7 @@ import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
 from control_plane import ControlPlane, Object
-from harness.chart import NAMESPACE
+from harness.kube.chart import NAMESPACE
 
 _TEAMS = 20
 _SIZE = {"storage": "200Gi"}

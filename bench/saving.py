@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import warm
 from datasets import LARGE
-from harness.minio import Bucket, Minio
 from harness.mount import Mount, s3_environment
 from harness.process import run
+from harness.servers.minio import Bucket, Minio
 from measure import Sample, Stopwatch, Turn, touch_memory
 from origins import BUCKET, Origin
 from systems import program, rclone_environment

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import pytest
 
-from harness.chart import NAMENODE_PORTS, Chart, example_origins
-from harness.cluster import BRIDGE_IP, Cluster
-from harness.driver import Driver
-from harness.hdfs import Hdfs
-from harness.minio import Bucket, Minio
+from harness.kube.chart import NAMENODE_PORTS, Chart, example_origins
+from harness.kube.cluster import BRIDGE_IP, Cluster
+from harness.kube.driver import Driver
+from harness.kube.tenant import Tenant
 from harness.mount import Mount, s3_environment
 from harness.process import ROOT, run
-from harness.proxy import FaultProxy
-from harness.tenant import Tenant
+from harness.servers.hdfs import Hdfs
+from harness.servers.minio import Bucket, Minio
+from harness.servers.proxy import FaultProxy
 
 _DIAGNOSTICS = pytest.StashKey[dict[str, Callable[[], str]]]()
 

@@ -6,8 +6,8 @@ and test_controller.py.
 
 import json
 
+from harness.kube.tenant import claim, pod
 from harness.process import wait_for
-from harness.tenant import claim, pod
 
 SOURCE = "s3://never-read/set/"
 STATE = "status.warmset.io/state"

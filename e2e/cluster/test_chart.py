@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 from harness import docs
-from harness.chart import NAMESPACE
 from harness.content import small_files
-from harness.images import provisioner_image, resizer_image, warmset_image
-from harness.manifests import PLAIN, render
+from harness.kube.chart import NAMESPACE
+from harness.kube.images import provisioner_image, resizer_image, warmset_image
+from harness.kube.manifests import PLAIN, render
+from harness.kube.tenant import claim, pod
 from harness.process import ROOT, wait_for
-from harness.tenant import claim, pod
 
 PAGE = "docs/kubernetes.md"
 

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from harness import docs
-from harness.chart import CHART
-from harness.manifests import PLAIN, plain, render, template
+from harness.kube.chart import CHART
+from harness.kube.manifests import PLAIN, plain, render, template
 from harness.process import ROOT, WARMSET, run
 
 PROMTOOL = ROOT / "tools/promtool.sh"
@@ -20,7 +20,7 @@ def pod_of(workload):
 
 
 def test_the_plain_manifests_are_current():
-    assert PLAIN.read_text() == plain(), "run: ./dev run python -m harness.manifests"
+    assert PLAIN.read_text() == plain(), "run: ./dev run python -m harness.kube.manifests"
 
 
 def test_every_value_is_described_and_in_the_schema():

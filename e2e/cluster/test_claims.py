@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
-from harness.chart import NAMESPACE, RELEASE
 from harness.content import small_files
+from harness.kube.chart import NAMESPACE, RELEASE
+from harness.kube.tenant import Tenant, claim, pod
 from harness.process import ROOT, run, wait_for
-from harness.tenant import Tenant, claim, pod
 
 CHART = str(ROOT / "charts/warmset")
 

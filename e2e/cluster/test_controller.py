@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.chart import NAMESPACE
+from harness.kube.chart import NAMESPACE
+from harness.kube.tenant import claim, pod
 from harness.process import run, wait_for
-from harness.proxy import s3_error
-from harness.tenant import claim, pod
+from harness.servers.proxy import s3_error
 
 
 def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):

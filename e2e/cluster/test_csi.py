@@ -6,11 +6,11 @@ import shutil
 import pytest
 import yaml
 
-from harness.chart import NAMESPACE
-from harness.cluster import NODES
-from harness.images import csi_sanity
+from harness.kube.chart import NAMESPACE
+from harness.kube.cluster import NODES
+from harness.kube.images import csi_sanity
+from harness.kube.tenant import claim, pod
 from harness.process import ROOT, run, wait_for
-from harness.tenant import claim, pod
 
 GIB = 1 << 30
 TOPOLOGY = "topology.warmset.io/node"

@@ -10,13 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from harness import docs, frameworks, shares
-from harness.cluster import NODES
+from harness import docs
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
-from harness.images import reader_image
+from harness.kube import shares
+from harness.kube.cluster import NODES
+from harness.kube.images import reader_image
+from harness.kube.warmth import Dataset
 from harness.process import ROOT, free_port, run, wait_for
-from harness.warmth import Dataset
+from harness.workloads import frameworks
 
 PAGE = "examples/README.md"
 FILES = small_files(30, directory="a") | {"b/part.parquet": 2 << 20}

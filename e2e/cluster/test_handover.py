@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from harness import verifier
-from harness.driver import is_ready
-from harness.images import reader_image, warmset_image
+from harness.kube.driver import is_ready
+from harness.kube.images import reader_image, warmset_image
+from harness.kube.tenant import Readers, Tenant, claim, pod
 from harness.process import wait_for
-from harness.tenant import Readers, Tenant, claim, pod
+from harness.workloads import verifier
 
 NODE = 1
 

@@ -8,10 +8,10 @@ import threading
 import pytest
 
 from harness.content import small_files
-from harness.plugin import PLUGIN, Plugin
+from harness.kube.plugin import PLUGIN, Plugin
+from harness.kube.tenant import claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import ROOT, run, wait_for
-from harness.tenant import claim, pod
-from harness.warmth import Dataset
 
 SIZES = small_files(20, directory="a") | {"large.bin": 6 << 20}
 BYTES = sum(SIZES.values())

@@ -7,13 +7,13 @@ import pytest
 import yaml
 
 from harness import docs
-from harness.chart import CHART
-from harness.cluster import NODES
 from harness.content import small_files
+from harness.kube.chart import CHART
+from harness.kube.cluster import NODES
+from harness.kube.prometheus import Prometheus
+from harness.kube.tenant import claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import ROOT, run, wait_for
-from harness.prometheus import Prometheus
-from harness.tenant import claim, pod
-from harness.warmth import Dataset
 
 PAGE = "docs/monitoring.md"
 METRIC = re.compile(r"\bwarmset_\w+")

@@ -2,13 +2,13 @@
 
 import pytest
 
-from harness import verifier
-from harness.chart import NAMESPACE, RELEASE
-from harness.cluster import NODES
 from harness.content import small_files
+from harness.kube.chart import NAMESPACE, RELEASE
+from harness.kube.cluster import NODES
+from harness.kube.tenant import Readers, claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import wait_for
-from harness.tenant import Readers, claim, pod
-from harness.warmth import Dataset
+from harness.workloads import verifier
 
 SIZES = verifier.FILES | small_files(500) | {"large.bin": 32 << 20}
 

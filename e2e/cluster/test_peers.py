@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from harness.cluster import NODES
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
+from harness.kube.cluster import NODES
+from harness.kube.tenant import claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import wait_for
-from harness.proxy import s3_error
-from harness.synthetic import SyntheticBucket, flat_key, tree_key
-from harness.tenant import claim, pod
-from harness.warmth import Dataset
+from harness.servers.proxy import s3_error
+from harness.servers.synthetic import SyntheticBucket, flat_key, tree_key
 
 EPOCH = ["python3", "-m", "harness.epochs", "/data"]
 SIZES = small_files(600, 50_000) | {f"shard{n}.tar": 20 << 20 for n in range(3)}

@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
-from harness.chart import NAMESPACE
 from harness.content import small_files
 from harness.epochs import parse_epochs
+from harness.kube.chart import NAMESPACE
+from harness.kube.tenant import claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import wait_for
-from harness.proxy import s3_error
-from harness.tenant import claim, pod
-from harness.warmth import Dataset
+from harness.servers.proxy import s3_error
 
 SIZES = small_files(50, directory="a") | small_files(50, directory="b")
 SIZES |= {"a/large.bin": 24 << 20, "b/large.bin": 24 << 20}

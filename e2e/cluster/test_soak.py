@@ -18,13 +18,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import usage, verifier
-from harness.cluster import NODES
 from harness.content import small_files
 from harness.epochs import parse_epochs
+from harness.kube import usage
+from harness.kube.cluster import NODES
+from harness.kube.tenant import Readers, claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import wait_for
-from harness.tenant import Readers, claim, pod
-from harness.warmth import Dataset
+from harness.workloads import verifier
 
 SECONDS = float(os.environ.get("WARMSET_SOAK_SECONDS", 1800))
 SEED = int(os.environ.get("WARMSET_SOAK_SEED", random.randrange(1 << 32)))

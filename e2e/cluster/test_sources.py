@@ -8,9 +8,9 @@ import pytest
 
 from harness.content import content, small_files
 from harness.epochs import parse_epochs
+from harness.kube.shares import put, share
+from harness.kube.tenant import claim, pod
 from harness.process import ROOT, CommandError, run
-from harness.shares import put, share
-from harness.tenant import claim, pod
 
 
 @pytest.mark.extended

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness import docs, frameworks
+from harness import docs
+from harness.kube.tenant import claim, pod
 from harness.process import run
-from harness.tenant import claim, pod
+from harness.workloads import frameworks
 
 
 def start(tenant, name, claim, node, **spec):

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from harness.chart import Chart
-from harness.cluster import Cluster
-from harness.images import Image, provisioner_image, resizer_image
+from harness.kube.chart import Chart
+from harness.kube.cluster import Cluster
+from harness.kube.images import Image, provisioner_image, resizer_image
 from harness.process import ROOT, run
 
 COMMIT = "c08ba6ef23fd847f27445fda52823ff943fc709d"
@@ -23,7 +23,7 @@ def released_source() -> Path:
 
 
 def released_program() -> Path:
-    """The commit's `warmset`, with `kubectl-warmset` beside it. The first call builds them."""
+    """The commit's `warmset`. The first call builds it."""
     return _once(released_source() / "build", _build) / "warmset"
 
 

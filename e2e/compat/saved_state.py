@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from harness import docs
-from harness.minio import Minio
 from harness.mount import Mount, s3_environment
 from harness.process import wait_for
-from harness.proxy import FaultProxy, Reply, Request
-from harness.reading import file_names
+from harness.servers.minio import Minio
+from harness.servers.proxy import FaultProxy, Reply, Request
+from harness.workloads.reading import file_names
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -7,12 +7,12 @@ import yaml
 from compat.names import NAMES, missing_fields
 from compat.saved_state import FIXTURES, VOLUME_BUCKET
 from harness import docs
-from harness.chart import NAMESPACE
 from harness.content import small_files
-from harness.plugin import Plugin
+from harness.kube.chart import NAMESPACE
+from harness.kube.plugin import Plugin
+from harness.kube.tenant import claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import WARMSET, wait_for
-from harness.tenant import claim, pod
-from harness.warmth import Dataset
 
 
 def test_a_persistent_volume_is_mounted_and_deleted(cluster, tenant, minio):

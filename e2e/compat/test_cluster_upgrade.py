@@ -6,12 +6,12 @@ import pytest
 
 from compat import writer
 from compat.release import released_chart, released_image
-from harness import verifier
-from harness.chart import NAMESPACE, RELEASE, Chart
-from harness.images import warmset_image
+from harness.kube.chart import NAMESPACE, RELEASE, Chart
+from harness.kube.images import warmset_image
+from harness.kube.tenant import Readers, claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import wait_for
-from harness.tenant import Readers, claim, pod
-from harness.warmth import Dataset
+from harness.workloads import verifier
 
 NODE = 1
 

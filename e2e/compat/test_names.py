@@ -18,7 +18,7 @@ import yaml
 from compat.names import NAMES, missing_fields
 from compat.saved_state import FIXTURES
 from compat.wire import encode
-from harness.manifests import render, template
+from harness.kube.manifests import render, template
 from harness.process import WARMSET, free_port, run, wait_for
 
 

@@ -14,8 +14,8 @@ from compat.saved_state import (
     unpack,
 )
 from harness.process import wait_for
-from harness.proxy import Traffic
-from harness.reading import read_tree
+from harness.servers.proxy import Traffic
+from harness.workloads.reading import read_tree
 
 
 @pytest.fixture

@@ -31,11 +31,11 @@ from compat.saved_state import (
     attributes,
     fixed_origin,
 )
-from harness.cluster import BRIDGE_IP, Cluster
-from harness.minio import Minio
+from harness.kube.cluster import BRIDGE_IP, Cluster
+from harness.kube.tenant import Tenant, claim
 from harness.process import WARMSET, run, run_main, wait_for
-from harness.proxy import Reply, Request, s3_error
-from harness.tenant import Tenant, claim
+from harness.servers.minio import Minio
+from harness.servers.proxy import Reply, Request, s3_error
 
 _HEADING = f"# Written from commit {NAME} by compat/write_fixtures.py. Do not edit it.\n"
 _BOOT_ID = "00000000-0000-4000-8000-000000000001\n"

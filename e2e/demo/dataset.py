@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from harness.content import small_files
-from harness.images import reader_image
-from harness.minio import Minio
+from harness.kube.images import reader_image
+from harness.servers.minio import Minio
 
 SOURCE = "s3://datasets/demo/"
 SIZES = small_files(4000, 50_000, "images") | {f"shards/{n}.bin": 50_000_000 for n in range(2)}

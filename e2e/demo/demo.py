@@ -8,13 +8,13 @@ from pathlib import Path
 
 from demo import dataset
 from demo.dataset import step
-from harness.chart import Chart
-from harness.cluster import Cluster
 from harness.epochs import Epoch, parse_epochs
-from harness.minio import Minio
+from harness.kube.chart import Chart
+from harness.kube.cluster import Cluster
 from harness.mount import Mount, s3_environment
 from harness.process import CommandError, run, run_main, wait_for
-from harness.proxy import FaultProxy
+from harness.servers.minio import Minio
+from harness.servers.proxy import FaultProxy
 
 _EPOCHS = 2
 

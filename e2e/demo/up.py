@@ -7,11 +7,11 @@ import os
 
 from demo import dataset
 from demo.dataset import step
-from harness.chart import Chart
-from harness.cluster import BRIDGE_IP, Cluster
-from harness.images import reader_image
-from harness.minio import Minio
+from harness.kube.chart import Chart
+from harness.kube.cluster import BRIDGE_IP, Cluster
+from harness.kube.images import reader_image
 from harness.process import run_main
+from harness.servers.minio import Minio
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.minio import Bucket, Minio
 from harness.process import ROOT, run
+from harness.servers.minio import Bucket, Minio
 
 
 def blocks(page: str) -> list[str]:

@@ -8,7 +8,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.epochs import read_epoch
-from harness.proxy import Traffic, s3_error
+from harness.servers.proxy import Traffic, s3_error
 
 
 def test_any_range_of_content_agrees_with_the_whole():

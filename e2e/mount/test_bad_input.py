@@ -7,8 +7,8 @@ import pytest
 
 from harness.mount import s3_environment
 from harness.process import WARMSET, run
-from harness.proxy import Reply
-from harness.reading import read_tree
+from harness.servers.proxy import Reply
+from harness.workloads.reading import read_tree
 
 SECRET = "Hunter2/SecretKey"
 # Limits for each process. The time limit is CPU time, so a busy machine does not exhaust it.

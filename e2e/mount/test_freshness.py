@@ -7,8 +7,8 @@ import pytest
 
 from harness.content import content, small_files
 from harness.process import wait_for
-from harness.proxy import Traffic, s3_error
-from harness.reading import fault, read_from_server, read_tree
+from harness.servers.proxy import Traffic, s3_error
+from harness.workloads.reading import fault, read_from_server, read_tree
 
 FRESH = ("--set", "always-fresh=*.py,/conf/")
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from harness.content import content, small_files
-from harness.kills import kill_server
 from harness.process import run, wait_for
-from harness.stress_readers import PATTERNS, StressReaders
+from harness.workloads.kills import kill_server
+from harness.workloads.stress_readers import PATTERNS, StressReaders
 
 both_replays = pytest.mark.parametrize("replay", ["auto", "own"])
 

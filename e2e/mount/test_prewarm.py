@@ -8,8 +8,8 @@ import subprocess
 
 from harness.content import content, small_files
 from harness.process import WARMSET, wait_for
-from harness.proxy import s3_error
-from harness.reading import fault, read_from_server, read_tree
+from harness.servers.proxy import s3_error
+from harness.workloads.reading import fault, read_from_server, read_tree
 
 MIB = 1 << 20
 SHARDS = {f"shard-{n:02}": MIB for n in range(16)}

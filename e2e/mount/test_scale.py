@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from harness.process import memory_mib, run, wait_for
-from harness.synthetic import SyntheticBucket, tree_key
+from harness.servers.synthetic import SyntheticBucket, tree_key
 
 
 def listed_mount(mount, proxy, bucket):

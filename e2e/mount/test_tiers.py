@@ -9,7 +9,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.process import run, wait_for
-from harness.reading import read_from_server
+from harness.workloads.reading import read_from_server
 
 KIB = 1 << 10
 MIB = 1 << 20

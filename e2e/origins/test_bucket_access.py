@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.content import content, small_files
-from harness.identity import TokenIssuer, agent_reply, replace_file, serve
-from harness.minio import Minio
 from harness.process import free_port, run, wait_for
-from harness.proxy import FaultProxy
-from harness.reading import read_tree
+from harness.servers.identity import TokenIssuer, agent_reply, replace_file, serve
+from harness.servers.minio import Minio
+from harness.servers.proxy import FaultProxy
+from harness.workloads.reading import read_tree
 
 
 @pytest.fixture(scope="module")

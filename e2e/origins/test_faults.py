@@ -10,8 +10,8 @@ import pytest
 
 from harness.content import content, small_files
 from harness.process import wait_for
-from harness.proxy import Reply, Traffic, s3_error
-from harness.reading import fault, file_names, read_from_server, read_tree
+from harness.servers.proxy import Reply, Traffic, s3_error
+from harness.workloads.reading import fault, file_names, read_from_server, read_tree
 
 MIB = 1 << 20
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.epochs import read_epoch, verify_file
-from harness.hdfs import Hdfs
+from harness.servers.hdfs import Hdfs
 
 
 @pytest.fixture

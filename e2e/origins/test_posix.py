@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.process import run, wait_for
-from harness.reading import file_names, read_from_server, read_tree
+from harness.workloads.reading import file_names, read_from_server, read_tree
 
 
 class Share:

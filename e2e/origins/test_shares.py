@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.process import as_user, run, wait_for
-from harness.reading import read_from_server
+from harness.workloads.reading import read_from_server
 
 ALICE, BOB, TEAM = 2001, 2002, 3000
 

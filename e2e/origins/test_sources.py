@@ -6,8 +6,8 @@ import time
 import pytest
 
 from harness.content import content
-from harness.proxy import Reply
-from harness.reading import read_tree
+from harness.servers.proxy import Reply
+from harness.workloads.reading import read_tree
 
 
 def test_named_sources_of_mixed_kinds_are_directories_and_all_refresh(bucket, mount, tmp_path):

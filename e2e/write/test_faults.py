@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.content import content, small_files
-from harness.destinations import InBucket, InShare, tree_of, writable_flags
-from harness.kills import kill_server
 from harness.process import run, wait_for
-from harness.proxy import s3_error
-from harness.reading import fault, read_from_server
-from harness.stress_writers import PATTERNS, StressWriters, version
+from harness.servers.destinations import InBucket, InShare, tree_of, writable_flags
+from harness.servers.proxy import s3_error
+from harness.workloads.kills import kill_server
+from harness.workloads.reading import fault, read_from_server
+from harness.workloads.stress_writers import PATTERNS, StressWriters, version
 
 
 @pytest.fixture

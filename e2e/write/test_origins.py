@@ -11,12 +11,12 @@ import zipfile
 
 import pytest
 
-from harness import model
 from harness.content import content
-from harness.destinations import InBucket, InHdfs, InShare, tree_of, writable_flags
-from harness.kills import kill_server, kills
 from harness.process import wait_for
-from harness.reading import read_from_server
+from harness.servers.destinations import InBucket, InHdfs, InShare, tree_of, writable_flags
+from harness.workloads import model
+from harness.workloads.kills import kill_server, kills
+from harness.workloads.reading import read_from_server
 
 
 @pytest.fixture(params=["bucket", "hdfs", "share"])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.destinations import InShare, writable_flags
 from harness.process import as_user
+from harness.servers.destinations import InShare, writable_flags
 
 ALICE, BOB, TEAM, READER = 2001, 2002, 3000, 2003
 

@@ -1,4 +1,4 @@
-# Made from charts/warmset by `./dev run python -m harness.manifests`. Do not edit it.
+# Made from charts/warmset by `./dev run python -m harness.kube.manifests`. Do not edit it.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.cluster import Cluster
 from harness.content import content
+from harness.kube.cluster import Cluster
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from harness.content import content
-from harness.proxy import Reply, Request, s3_error
+from harness.servers.proxy import Reply, Request, s3_error
 
 FILE_BYTES = 4096
 _PAGE = 1000

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from harness.cluster import Cluster
+from harness.kube.cluster import Cluster
 from harness.process import wait_for
 
 _PORT = 9090  # On the control plane's own loopback.

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from harness.kube.tenant import Tenant
 from harness.process import wait_for
-from harness.tenant import Tenant
 
 
 class Dataset:

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from harness.chart import NAMESPACE
-from harness.cluster import NODES, Cluster
+from harness.kube.chart import NAMESPACE
+from harness.kube.cluster import NODES, Cluster
 from harness.process import wait_for
 
 Object = dict[str, Any]

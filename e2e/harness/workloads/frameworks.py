@@ -24,7 +24,7 @@ printf %s "$more"
 
 def install() -> tuple[str, str]:
     """A Python that has PyTorch, and the directory of the other libraries."""
-    root = Path(__file__).resolve().parents[2]
+    root = Path(__file__).resolve().parents[3]
     more = subprocess.check_output(["bash", "-euc", _INSTALL], cwd=root, text=True, timeout=1800)
     return f"{os.environ['WARMSET_BENCH']}/bin/python", more
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from harness.images import Image
-from harness.kube_api import KubeApi
+from harness.kube.api import KubeApi
+from harness.kube.images import Image
 from harness.process import ROOT, Result, Watchdog, free_port, run
 
 BRIDGE_IP = "10.200.0.1"  # The control plane, as pods see it.
@@ -62,7 +62,7 @@ class Cluster:
         return run(*self._script, "kubectl", *args, stdin=stdin, check=check, timeout=900)
 
     def get(self, *args: str) -> Any:
-        """`kubectl get ARGS`, parsed. See harness.kube_api for the arguments that it takes."""
+        """`kubectl get ARGS`, parsed. See harness.kube.api for the arguments that it takes."""
         return KubeApi(self.directory / "kubeconfig").get(*args)
 
     def apply(self, *objects: Mapping[str, Any], namespace: str = "default") -> None:

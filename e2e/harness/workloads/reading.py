@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness.proxy import FaultProxy, Reply, Request
+from harness.servers.proxy import FaultProxy, Reply, Request
 
 
 def file_names(directory: Path) -> list[str]:

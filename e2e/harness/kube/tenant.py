@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from harness import docs, verifier
-from harness.cluster import Cluster
-from harness.driver import Object
+from harness import docs
 from harness.epochs import Epoch, parse_epochs
-from harness.images import reader_image
+from harness.kube.cluster import Cluster
+from harness.kube.driver import Object
+from harness.kube.images import reader_image
 from harness.process import ROOT, Result, wait_for
+from harness.workloads import verifier
 
 
 class Tenant:
@@ -158,7 +159,7 @@ def pod(
 
 
 class Readers:
-    """A pod that runs `harness.verifier` on a claim of its FILES, and has begun to read."""
+    """A pod that runs `harness.workloads.verifier` on a claim of its FILES, and is reading."""
 
     def __init__(self, tenant: Tenant, name: str, claim: str, node: int) -> None:
         self.name = name

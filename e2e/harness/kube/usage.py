@@ -5,7 +5,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from harness.cluster import Cluster
+from harness.kube.cluster import Cluster
 
 
 @dataclasses.dataclass(frozen=True)

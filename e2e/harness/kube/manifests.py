@@ -1,17 +1,17 @@
-"""The chart as plain manifests. `./dev run python -m harness.manifests` regenerates them."""
+"""The chart as plain manifests. `./dev run python -m harness.kube.manifests` regenerates them."""
 
 import json
 from typing import Any
 
 import yaml
 
-from harness.chart import CHART, NAMESPACE, RELEASE
+from harness.kube.chart import CHART, NAMESPACE, RELEASE
 from harness.process import ROOT, Result, run
 
 PLAIN = ROOT / "manifests/driver/warmset.yaml"
 
 _PREAMBLE = f"""\
-# Made from charts/warmset by `./dev run python -m harness.manifests`. Do not edit it.
+# Made from charts/warmset by `./dev run python -m harness.kube.manifests`. Do not edit it.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
 
-from harness.hdfs import Hdfs
-from harness.minio import Bucket
+from harness.servers.hdfs import Hdfs
+from harness.servers.minio import Bucket
 
 # By path: a file's bytes, or None for a directory.
 Tree = dict[str, bytes | None]

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from harness import docs
-from harness.cluster import BRIDGE_IP, Cluster
-from harness.images import Image, provisioner_image, reader_image, resizer_image, warmset_image
+from harness.kube.cluster import BRIDGE_IP, Cluster
+from harness.kube.images import Image, provisioner_image, reader_image, resizer_image, warmset_image
 from harness.process import ROOT, CommandError
 
 CHART = ROOT / "charts/warmset"

@@ -1,0 +1,1 @@
+"""The test cluster, and warmset on it."""

@@ -1,0 +1,1 @@
+"""Origins and other servers, real and fake, that tests start."""

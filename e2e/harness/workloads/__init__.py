@@ -1,0 +1,1 @@
+"""What tests do to a mount: readers, writers and kills."""
