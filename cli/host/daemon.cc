@@ -12,6 +12,7 @@
 #include <iostream>
 
 #include "base/files.h"
+#include "base/log_format.h"
 #include "base/process.h"
 #include "base/text.h"
 
@@ -47,8 +48,7 @@ void Detach(int kept) {
 }
 
 void ToSyslog(const std::string& line) {
-  const bool info = line.find("Z info: ") != std::string::npos;
-  syslog(LOG_DAEMON | (info ? LOG_INFO : LOG_WARNING), "%s", line.c_str());
+  syslog(LOG_DAEMON | (HasLogLevel(line, "info") ? LOG_INFO : LOG_WARNING), "%s", line.c_str());
 }
 
 // Copies the daemon's log to syslog. The log is a pipe because the daemon's children write to it
