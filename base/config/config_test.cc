@@ -74,8 +74,15 @@ TEST_CASE("A configuration loads in every encoding, with every line ending") {
   const Config config = Ok(parse("# note\n" + std::string(kConfig)));
   CHECK(config.tiers.size() == 2);
   CHECK(config.origins.at(2).secret == "speech-keys");
-  // In UTF-32, CRLF counts as two line endings.
-  if (width < 4) CHECK_THAT(Refusal(parse("# note\n\nxyzzy: 1")), Contains("line 3: "));
+  CHECK_THAT(Refusal(parse("# note\n\nxyzzy: 1")), Contains("line 3: "));
+}
+
+TEST_CASE("A UTF-16 character that contains the byte of a CR is read unchanged") {
+  constexpr std::u16string_view kText =
+      u"\ufeffretainFor: 1h\r\norigins: [{prefix: 's3://b/č不'}]\r\n";
+  const Config config =
+      Ok(ParseConfig({reinterpret_cast<const char*>(kText.data()), 2 * kText.size()}));
+  CHECK(config.origins.at(0).prefix.path == "č不");
 }
 
 TEST_CASE("A configuration parses the same with any white space, line endings or byte-order mark") {
