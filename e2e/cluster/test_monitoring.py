@@ -58,12 +58,12 @@ def test_prometheus_sees_what_happened_and_fills_the_dashboard(prometheus, tenan
     wait_for("a scrape of the mount", lambda: of_claim("volume_mounted", 2))
     read = ["python3", "-m", "harness.epochs", "/data", "3", "--uncached"]
     tenant.kubectl("exec", "job", "--", *read)
-    wait_for("a scrape after the reads", lambda: of_claim("cached_bytes", 2) == size)
+    wait_for("all reads", lambda: of_claim("read_duration_seconds_count", 2) >= 3 * len(files))
+    wait_for("the cached bytes", lambda: of_claim("cached_bytes", 2) == size)
     wait_for("hits", lambda: of_claim("read_bytes_total", 2, 'from="cache"') >= size)
 
     assert of_claim("read_bytes_total", 1, 'from="origin"') >= size
     assert of_claim("read_bytes_total", 2, 'from="peer"') > 0
-    assert of_claim("read_duration_seconds_count", 2) >= 3 * len(files)
     waited = of_claim("read_wait_seconds_total", 2)
     assert 0 < waited < of_claim("read_duration_seconds_sum", 2)
     assert of_claim("prewarm_loaded_bytes", 1) == of_claim("dataset_bytes", 1) == size
