@@ -101,8 +101,10 @@ TEST_CASE_METHOD(Mounted, "Hits are served while more misses wait than there are
   const std::uint64_t before = origin->reads();
   std::vector<std::future<absl::StatusOr<std::string>>> misses(100);
   for (int file = 0; file < 100; ++file) misses[file] = StartRead(std::to_string(file));
-  CHECK(
-      Eventually([&] { return origin->reads() == before + fetch::ConcurrencyLimiter::kInitial; }));
+  constexpr std::uint64_t kLimit = fetch::ConcurrencyLimiter::kInitial;
+  CHECK(Eventually([&] { return origin->reads() - before >= kLimit; }));
+  // The first fetch replies before it ends. If it ends among these, it raises the limit by one.
+  CHECK(origin->reads() - before <= kLimit + 1);
   CHECK(Read("hit", 0, 100).value_or("") == "warm");
 
   // Shutdown must work with those misses still in flight.
