@@ -19,6 +19,11 @@ from tidy import MAIN_FILE_CHECKS, tidy
 Part = Callable[[Tally, list[str]], None]
 
 _BUILD_DIRECTORIES = {"plain": "build", "tsan": "build-tsan", "asan": "build-asan"}
+_SANITIZERS = ("asan", "tsan")
+# Cases that start real servers run only in the plain build. Any filter would let in hidden cases.
+_SANITIZED_CASES = ["~[real]~[.]"]
+# These start first, so that they do not run alone at the end.
+_SLOWEST_PROGRAMS = ("store_test", "origin_hdfs_test", "fuzz_test")
 
 _HOST_PREPARATIONS = [["tools/hdfs/run.sh", "--install"], ["tools/promtool.sh", "--version"]]
 _CLUSTER_PREPARATIONS = [
@@ -80,45 +85,56 @@ def _catch2_counts(output: str) -> tuple[int, int]:
     return counts.get("passed", 0), counts.get("failed", 0)
 
 
+def _test_programs(variant: str) -> list[str]:
+    listing = run("ctest", "--test-dir", _BUILD_DIRECTORIES[variant], "--show-only=json-v1").stdout
+    programs: list[str] = [test["command"][0] for test in json.loads(listing)["tests"]]
+    return sorted(programs, key=lambda program: Path(program).name not in _SLOWEST_PROGRAMS)
+
+
 def _catch2(
     tally: Tally,
-    variant: str,
-    args: list[str],
+    args_by_variant: dict[str, list[str]],
     timeout: int = 900,
     variables: dict[str, str] | None = None,
 ) -> None:
-    if not _build(tally, variant, "all" if variant == "plain" else "sanitized_tests"):
-        return
-    listing = run("ctest", "--test-dir", _BUILD_DIRECTORIES[variant], "--show-only=json-v1").stdout
-    programs = [test["command"][0] for test in json.loads(listing)["tests"]]
-    if not programs:
-        tally.check(f"{variant} build has tests", False)
+    """Builds the variants in turn. Each one's tests run while the next is built."""
 
-    def execute(program: str) -> tuple[subprocess.CompletedProcess[str], float]:
+    def execute(*command: str) -> tuple[subprocess.CompletedProcess[str], float]:
         limit = ["timeout", "--verbose", "--kill-after=10", str(timeout)]
         env = os.environ | (variables or {})
         started = time.monotonic()
-        result = run(*limit, program, *args, env=env, check=False, timeout=timeout + 60)
+        result = run(*limit, *command, env=env, check=False, timeout=timeout + 60)
         return result, time.monotonic() - started
 
     # Twice the cores, since the tests spend about half their time waiting.
     with ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
-        for program, (result, seconds) in zip(programs, pool.map(execute, programs), strict=True):
+        runs = []
+        for variant, args in args_by_variant.items():
+            if not _build(tally, variant, "all" if variant == "plain" else "sanitized_tests"):
+                continue
+            programs = _test_programs(variant)
+            if not programs:
+                tally.check(f"{variant} build has tests", False)
+            runs += [(Path(p).name, variant, pool.submit(execute, p, *args)) for p in programs]
+        for name, variant, future in runs:
+            result, seconds = future.result()
             if result.returncode != 0:
                 print(result.stdout + result.stderr[-50_000:])
-            name = f"{Path(program).name} ({variant}, {seconds:.0f} s)"
-            tally.suite(name, *_catch2_counts(result.stdout), result.returncode)
+            title = f"{name} ({variant}, {seconds:.0f} s)"
+            tally.suite(title, *_catch2_counts(result.stdout), result.returncode)
 
 
 def unit(tally: Tally, args: list[str]) -> None:
-    _catch2(tally, "plain", args)
+    _catch2(tally, {"plain": args})
 
 
 def sanitizers(tally: Tally, args: list[str]) -> None:
-    """Leaves cases against real servers to `unit`. Any filter would let in hidden cases."""
-    args = args or ["~[real]~[.]"]
-    _catch2(tally, "tsan", args)
-    _catch2(tally, "asan", args)
+    _catch2(tally, dict.fromkeys(_SANITIZERS, args or _SANITIZED_CASES))
+
+
+def unit_and_sanitizers(tally: Tally, _: list[str]) -> None:
+    """The plain tests go last, since they are the quickest to finish once nothing else is left."""
+    _catch2(tally, dict.fromkeys(_SANITIZERS, _SANITIZED_CASES) | {"plain": []})
 
 
 def e2e(tally: Tally, args: list[str]) -> None:
@@ -136,11 +152,11 @@ def extended(tally: Tally, args: list[str]) -> None:
 
 
 def soak(tally: Tally, args: list[str]) -> None:
-    _catch2(tally, "plain", ["[soak]"], timeout=4 * 3600)
+    _catch2(tally, {"plain": ["[soak]"]}, timeout=4 * 3600)
     seed = os.environ.get("WARMSET_SEED", str(int(time.time())))
     print(f"fuzzing with WARMSET_SEED={seed}", flush=True)
     longer = {"WARMSET_SEED": seed, "WARMSET_FUZZ_SCALE": "100"}
-    _catch2(tally, "asan", ["[fuzz]"], timeout=3600, variables=longer)
+    _catch2(tally, {"asan": ["[fuzz]"]}, timeout=3600, variables=longer)
     e2e(tally, ["-m", "soak", "--capture=no", *args])
 
 
@@ -182,7 +198,7 @@ def main(args: list[str]) -> int:
     os.chdir(ROOT)
     tally = Tally()
     if args in ([], ["e2e"]):
-        _with_all_e2e(tally, [] if args else [lint, unit, sanitizers])
+        _with_all_e2e(tally, [] if args else [lint, unit_and_sanitizers])
     else:
         with _section(args[0]):
             parts[args[0]](tally, args[1:])
