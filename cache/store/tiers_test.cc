@@ -256,7 +256,9 @@ TEST_CASE_METHOD(TwoTiers, "Compacting on one disk evicts nothing from another",
   store.disks[kHdd].tier = "ssd";  // So that nothing moves.
   store.Open();
   store->SetOwner({.name = "a", .in_use = true, .budget_bytes = 14 * kMiB});
-  REQUIRE(store.Fill(Blocks(0, 224)).size() == 224);
+  // A batch is written in the order of its keys. One at a time, the erased blocks share a segment.
+  for (const TestBlock& block : Blocks(0, 32)) test::Ok(store.Write(block));
+  REQUIRE(store.Fill(Blocks(32, 192)).size() == 192);
   store->Erase(KeysOf(Blocks(16, 10)));
   store->Flush();
 
