@@ -35,6 +35,12 @@ std::string_view NameOfReason(Reason reason) {
       return "UploadGone";
     case Reason::kOriginFault:
       return "OriginFault";
+    case Reason::kWriteConflict:
+      return "WriteConflict";
+    case Reason::kUnsentFiles:
+      return "UnsentFiles";
+    case Reason::kSetAside:
+      return "SetAside";
     case Reason::kNoRoom:
       return "NoRoom";
     case Reason::kNewerFormat:

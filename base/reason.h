@@ -30,6 +30,11 @@ enum class Reason {
   kUploadGone,       // The multipart upload has been completed or aborted.
   kOriginFault,      // Any other failure to list or read the origin.
 
+  // Writes.
+  kWriteConflict,  // Another client changed the file, so a conditional write was refused.
+  kUnsentFiles,    // A node has written data that it cannot deliver to the origin.
+  kSetAside,       // A file was stored below .warmset-recovered/, and not under its own name.
+
   // The node and the cluster.
   kNoRoom,          // The data does not fit in the cache, or too few nodes have one.
   kNewerFormat,     // A newer release wrote the file, or sent the message.
