@@ -31,6 +31,25 @@ void IgnoreSmallCapacityChanges(const node::NodeReport& last, node::NodeReport& 
   }
 }
 
+// The unsent bytes change with every write to an open file. Keep the last value until it has
+// doubled or the unsent files change, so that a growing log does not trigger an update.
+void IgnoreGrowthOfUnsentFiles(const node::NodeReport& last, node::VolumeReport& next) {
+  for (const node::VolumeReport& previous : last.volumes()) {
+    if (previous.id() == next.id() && previous.unsent_files() == next.unsent_files() &&
+        previous.stalled_files() == next.stalled_files() &&
+        previous.unsent_since_unix_seconds() == next.unsent_since_unix_seconds() &&
+        next.unsent_bytes() > previous.unsent_bytes() &&
+        next.unsent_bytes() / 2 < previous.unsent_bytes()) {
+      next.set_unsent_bytes(previous.unsent_bytes());
+    }
+  }
+}
+
+// A report that was made while a volume was mounted for writing may predate its last writes.
+bool MayHaveUnsentFiles(const node::VolumeReport& volume) {
+  return volume.unsent_files() > 0 || (volume.writable() && volume.mounted());
+}
+
 }  // namespace
 
 DesiredStateSync::DesiredStateSync(fuse::Holder& holder) : holder_(holder) {
@@ -116,9 +135,21 @@ void DesiredStateSync::UpdateWanted() {
   const MutexLock lock(mutex_);
   std::set<std::string> needed(holds_.begin(), holds_.end());
   auto& wanted = *update_.mutable_wanted();
-  for (const auto& connection : holder_.GetView().connections) {
-    needed.insert(connection->volume_id);
-    if (!wanted.contains(connection->volume_id)) wanted[connection->volume_id] = Changed();
+  std::set<std::string> in_use;
+  const fuse::Holder::View view = holder_.GetView();
+  for (const auto& connection : view.connections) in_use.insert(connection->volume_id);
+  for (const auto* volumes : {&update_.report().volumes(), &update_.report().idle()}) {
+    for (const node::VolumeReport& volume : *volumes) {
+      if (MayHaveUnsentFiles(volume)) in_use.insert(volume.id());
+    }
+  }
+  // Until the first report, a restarted plugin cannot tell which volumes have unsent files.
+  for (const node::VolumeSpec& spec : view.desired.volumes()) {
+    if (!reported_ && spec.asks_to_write()) in_use.insert(spec.id());
+  }
+  for (const std::string& id : in_use) {
+    needed.insert(id);
+    if (!wanted.contains(id)) wanted[id] = Changed();
   }
   for (auto at = wanted.begin(); at != wanted.end();) {
     if (needed.contains(at->first)) {
@@ -144,6 +175,16 @@ DesiredStateSync::Usage DesiredStateSync::UsageOf(const std::string& volume_id) 
   return usage;
 }
 
+node::VolumeReport DesiredStateSync::LastReportOf(const std::string& volume_id) {
+  const MutexLock lock(mutex_);
+  for (const auto* volumes : {&update_.report().volumes(), &update_.report().idle()}) {
+    for (const node::VolumeReport& volume : *volumes) {
+      if (volume.id() == volume_id) return volume;
+    }
+  }
+  return {};
+}
+
 void DesiredStateSync::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
@@ -159,6 +200,7 @@ void DesiredStateSync::SetReport(node::NodeReport report) {
     volume.clear_reads_by_latency();
     volume.clear_hit_nanoseconds();
     volume.clear_miss_nanoseconds();
+    IgnoreGrowthOfUnsentFiles(update_.report(), volume);
   }
   if (update_.report_is_current() && MessageDifferencer::Equals(report, update_.report())) return;
   *update_.mutable_report() = std::move(report);

@@ -18,8 +18,9 @@ namespace warmset::csi {
 // The node's side of the sync with the controller. It tracks which volumes the node wants, and
 // applies the controller's assignments. It is the only writer of the holder's desired state.
 //
-// A volume is wanted while it is mounted or has a Hold. A wanted volume keeps its last spec even if
-// the controller refuses it or omits it. A volume that is only prewarmed stays until the controller
+// A volume is wanted while it is mounted, has a Hold, or may have unsent files. A wanted volume
+// keeps its last spec even if the controller refuses it or omits it, so a restarted server still
+// has the credentials for its uploads. A volume that is only prewarmed stays until the controller
 // omits it from an assignment that is not marked `unplanned`.
 //
 // Safe to call from many threads.
@@ -49,10 +50,12 @@ class DesiredStateSync {
   //   Any other error is the controller's refusal.
   absl::StatusOr<Hold> Acquire(const std::string& volume_id, const Call& call);
 
-  // Recomputes the wanted volumes from the current mounts and Holds.
+  // Recomputes the wanted volumes from the current mounts, Holds and report.
   void UpdateWanted();
 
   Usage UsageOf(const std::string& volume_id);
+  // The sidecar's latest report on the volume, which may be idle. Empty if there is none.
+  node::VolumeReport LastReportOf(const std::string& volume_id);
 
   void SetReport(node::NodeReport report);
   void MarkReportStale();

@@ -34,10 +34,10 @@ class NodeService final : public spec::Node::Service {
     return ToGrpc(WithReasonInMessage(mounter_.Stage(*request, CallOf(context))));
   }
 
-  grpc::Status NodeUnstageVolume(grpc::ServerContext*,
+  grpc::Status NodeUnstageVolume(grpc::ServerContext* context,
                                  const spec::NodeUnstageVolumeRequest* request,
                                  spec::Empty*) override {
-    return ToGrpc(mounter_.Unstage(*request));
+    return ToGrpc(mounter_.Unstage(*request, CallOf(context)));
   }
 
   grpc::Status NodePublishVolume(grpc::ServerContext* context,
@@ -46,10 +46,10 @@ class NodeService final : public spec::Node::Service {
     return ToGrpc(WithReasonInMessage(mounter_.Publish(*request, CallOf(context))));
   }
 
-  grpc::Status NodeUnpublishVolume(grpc::ServerContext*,
+  grpc::Status NodeUnpublishVolume(grpc::ServerContext* context,
                                    const spec::NodeUnpublishVolumeRequest* request,
                                    spec::Empty*) override {
-    return ToGrpc(mounter_.Unpublish(*request));
+    return ToGrpc(mounter_.Unpublish(*request, CallOf(context)));
   }
 
   grpc::Status NodeGetVolumeStats(grpc::ServerContext*,

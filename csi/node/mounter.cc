@@ -18,6 +18,10 @@ using Usage = spec::NodeGetVolumeStatsResponse::Usage;
 constexpr char kPodUidKey[] = "csi.storage.k8s.io/pod.uid";
 constexpr absl::Duration kServerTimeout = absl::Seconds(60);
 constexpr absl::Duration kHandoverTimeout = absl::Seconds(10);
+// How long a dead or frozen server may delay an unmount, if no file is known to be unsent.
+constexpr absl::Duration kQuickSyncTimeout = absl::Seconds(3);
+// Less than kServerTimeout, so that the server's reply, which names the files, arrives in time.
+constexpr std::uint32_t kSyncRetrySeconds = 30;
 
 absl::Status CheckNotExpired(const Call& call) {
   // Kubelet may already have moved on to unmounting, and would never learn of a later mount.
@@ -141,6 +145,45 @@ bool Mounter::TakePrepared(const std::string& volume_id, const std::string& pod_
   return found != prepared_.end() && found->second.erase(pod_uid) > 0;
 }
 
+// Also asks the last report, because `path` is not mounted after a reboot or a failed Unstage.
+absl::StatusOr<bool> Mounter::TakesWrites(const std::string& volume_id, const std::string& path) {
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
+  const node::VolumeReport report = state_sync_.LastReportOf(volume_id);
+  return (mount && mount->writable) || report.writable() || report.unsent_files() > 0;
+}
+
+absl::Status Mounter::WaitForUploads(const std::string& volume_id, bool skip_open_files,
+                                     const Call& call) {
+  node::ControlRequest request;
+  request.mutable_sync()->set_volume_id(volume_id);
+  request.mutable_sync()->set_skip_open_files(skip_open_files);
+  request.mutable_sync()->set_retry_seconds(kSyncRetrySeconds);
+  const bool known_unsent = state_sync_.LastReportOf(volume_id).unsent_files() > 0;
+  const Call wait = call.Within(known_unsent ? kServerTimeout : kQuickSyncTimeout);
+  const absl::StatusOr<node::ControlReply> reply =
+      fuse::CallServer({.address = control_address_,
+                        .timeout = wait.Left(),
+                        .connect_timeout = kQuickSyncTimeout,
+                        .stop = call.stop},
+                       request);
+  if (reply.ok()) {
+    if (!reply->warning().empty()) LogWarning("{}: {}", volume_id, reply->warning());
+    return absl::OkStatus();
+  }
+  if (ReasonOf(reply.status()) == Reason::kUnsentFiles || call.stop.stop_requested()) {
+    return WithCode(reply.status(), Code::kUnavailable);
+  }
+  // A server that is too old for Sync does not report which of the unsent files are open.
+  if (skip_open_files && absl::IsUnimplemented(reply.status())) return absl::OkStatus();
+
+  // The server gave no verdict, so its last report decides.
+  const std::uint64_t unsent_files = state_sync_.LastReportOf(volume_id).unsent_files();
+  if (unsent_files == 0) return absl::OkStatus();
+  return Error(Code::kUnavailable, Reason::kUnsentFiles,
+               "{} files written to {} have not reached the origin: {}", unsent_files, volume_id,
+               Message(reply.status()));
+}
+
 absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const Call& call) {
   const std::string& id = request.volume_id();
   const std::string& path = request.staging_target_path();
@@ -161,17 +204,20 @@ absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const C
   return absl::OkStatus();
 }
 
-absl::Status Mounter::Unstage(const spec::NodeUnstageVolumeRequest& request) {
+absl::Status Mounter::Unstage(const spec::NodeUnstageVolumeRequest& request, const Call& call) {
   const std::string& id = request.volume_id();
   const std::string& path = request.staging_target_path();
   RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"staging path", !path.empty()}}));
-  const VolumeLock lock(*this, id);
-  RETURN_IF_ERROR(fuse::Unmount(path));
-  LogInfo("unmounted {}", id);
-  state_sync_.UpdateWanted();
-  const MutexLock state_lock(mutex_);
-  prepared_.erase(id);
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool takes_writes, TakesWrites(id, path));
+  {
+    const VolumeLock lock(*this, id);
+    RETURN_IF_ERROR(fuse::Unmount(path));
+    LogInfo("unmounted {}", id);
+    state_sync_.UpdateWanted();
+    const MutexLock state_lock(mutex_);
+    prepared_.erase(id);
+  }
+  return takes_writes ? WaitForUploads(id, /*skip_open_files=*/false, call) : absl::OkStatus();
 }
 
 absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, const Call& call) {
@@ -211,11 +257,14 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   return bound;
 }
 
-absl::Status Mounter::Unpublish(const spec::NodeUnpublishVolumeRequest& request) {
-  RETURN_IF_ERROR(Require({{"volume id", !request.volume_id().empty()},
-                           {"target path", !request.target_path().empty()}}));
-  const VolumeLock lock(*this, request.volume_id());
-  return RemoveTarget(request.target_path());
+absl::Status Mounter::Unpublish(const spec::NodeUnpublishVolumeRequest& request, const Call& call) {
+  const std::string& id = request.volume_id();
+  const std::string& target = request.target_path();
+  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"target path", !target.empty()}}));
+  ASSIGN_OR_RETURN(const bool takes_writes, TakesWrites(id, target));
+  if (takes_writes) RETURN_IF_ERROR(WaitForUploads(id, /*skip_open_files=*/true, call));
+  const VolumeLock lock(*this, id);
+  return RemoveTarget(target);
 }
 
 absl::StatusOr<spec::NodeGetVolumeStatsResponse> Mounter::Stats(

@@ -20,7 +20,12 @@ namespace warmset::csi {
 //
 // Each call is idempotent: it reads the mount table and reaches the requested state. OK from Stage
 // or Publish means that a live mount of the volume is at the path. An error means that no new mount
-// is there. Unstage and Unpublish need neither the sidecar nor the controller.
+// is there.
+//
+// Unstage and Unpublish need neither the sidecar nor the controller, unless the volume has unsent
+// files. They then wait for the uploads, and fail with Unavailable and Reason::kUnsentFiles if some
+// remain. Unpublish waits before it unmounts, which holds up the pod's deletion and so a drain. It
+// leaves out open files, which may be another pod's. Unstage unmounts first, and waits for all.
 //
 // Safe to call from many threads.
 class Mounter {
@@ -29,9 +34,9 @@ class Mounter {
       : holder_(holder), state_sync_(state_sync), control_address_(std::move(control_address)) {}
 
   absl::Status Stage(const spec::NodeStageVolumeRequest& request, const Call& call);
-  absl::Status Unstage(const spec::NodeUnstageVolumeRequest& request);
+  absl::Status Unstage(const spec::NodeUnstageVolumeRequest& request, const Call& call);
   absl::Status Publish(const spec::NodePublishVolumeRequest& request, const Call& call);
-  absl::Status Unpublish(const spec::NodeUnpublishVolumeRequest& request);
+  absl::Status Unpublish(const spec::NodeUnpublishVolumeRequest& request, const Call& call);
 
   // Reports cached bytes out of the volume's budget, and cached files out of all files. The numbers
   // come from the sidecar's last report, because a system call on the mount could hang.
@@ -46,6 +51,8 @@ class Mounter {
   absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path, bool writable,
                                const Call& call);
   bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
+  absl::StatusOr<bool> TakesWrites(const std::string& volume_id, const std::string& path);
+  absl::Status WaitForUploads(const std::string& volume_id, bool skip_open_files, const Call& call);
 
   fuse::Holder& holder_;
   DesiredStateSync& state_sync_;

@@ -90,11 +90,20 @@ class FakeServer {
   std::atomic<const char*> reason = "";
   std::atomic<bool> warns = false;
   std::atomic<bool> has_volume_open = true;
+  std::atomic<bool> writable = false;
+  std::atomic<int> syncs = 0;
+  std::atomic<bool> skipped_open_files = false;  // In the last Sync.
+  std::atomic<Code> sync_code = Code::kOk;
 
  private:
   void Serve(const Channel& channel) {
     const auto request = channel.Receive<node::ControlRequest>();
     prepares += request.ok() && request->has_prepare() ? 1 : 0;
+    const bool is_sync = request.ok() && request->has_sync();
+    if (is_sync) {
+      skipped_open_files = request->sync().skip_open_files();
+      ++syncs;
+    }
     Eventually([&] { return !stalls; });
     node::ControlReply reply;
     reply.mutable_status()->set_code(fails ? static_cast<int>(Code::kNotFound) : 0);
@@ -103,6 +112,11 @@ class FakeServer {
     reply.mutable_report()->add_volumes()->set_id("pv");
     reply.mutable_report()->mutable_volumes(0)->set_open(has_volume_open);
     if (warns) reply.set_warning("the origin is down");
+    reply.set_writable(writable);
+    if (is_sync) {
+      reply.mutable_status()->set_code(static_cast<int>(sync_code.load()));
+      reply.mutable_status()->set_message("model.pt is unsent");
+    }
     channel.Send(reply).IgnoreError();
   }
 
@@ -124,6 +138,17 @@ struct Plugin {
 };
 
 Call ShortCall() { return Call().Within(absl::Milliseconds(300)); }
+
+// A report on the writable volume "pv".
+node::NodeReport ReportWithUnsent(std::uint64_t files, bool mounted = false) {
+  node::NodeReport report;
+  node::VolumeReport& volume = *report.add_volumes();
+  volume.set_id("pv");
+  volume.set_writable(true);
+  volume.set_mounted(mounted);
+  volume.set_unsent_files(files);
+  return report;
+}
 
 struct Node : PrivateMounts {
   Node() { Ok(MakeDirectories(directory / "staging")); }
@@ -158,18 +183,18 @@ struct Node : PrivateMounts {
     return plugin->mounter.Publish(request, call);
   }
 
-  absl::Status Unpublish(const std::string& pod) {
+  absl::Status Unpublish(const std::string& pod, const Call& call = {}) {
     spec::NodeUnpublishVolumeRequest request;
     request.set_volume_id("pv");
     request.set_target_path(directory / pod);
-    return plugin->mounter.Unpublish(request);
+    return plugin->mounter.Unpublish(request, call);
   }
 
   absl::Status Unstage() {
     spec::NodeUnstageVolumeRequest request;
     request.set_volume_id("pv");
     request.set_staging_target_path(directory / "staging");
-    return plugin->mounter.Unstage(request);
+    return plugin->mounter.Unstage(request, {});
   }
 
   std::vector<std::string> Mounted() const {
@@ -214,6 +239,7 @@ TEST_CASE_METHOD(Node, "Every call is idempotent, and each pod start prepares th
   for (int i = 0; i < 2; ++i) Ok(Unstage());
   CHECK(Mounted().empty());
   CHECK(Eventually([&] { return !Desired(); }));
+  CHECK(server.syncs == 0);  // The volume is read-only.
 }
 
 TEST_CASE_METHOD(Node, "50 targets are each unpublished twice in parallel, some already gone") {
@@ -417,6 +443,126 @@ TEST_CASE("Reads and uploads alone send the controller no update") {
   const std::uint64_t sent = state_sync.NextUpdate(0, absl::ZeroDuration()).value().sequence();
   report(2);
   CHECK(!state_sync.NextUpdate(sent, absl::ZeroDuration()));
+}
+
+TEST_CASE("A growing file sends the controller an update only when its size has doubled") {
+  const test::TempDir run;
+  const auto holder = Ok(Holder::Join(run.path(), Holder::Role::kPlugin));
+  DesiredStateSync state_sync(*holder);
+  std::uint64_t sent = 0;
+  const auto sends = [&](std::uint64_t bytes, std::uint64_t stalled_files) {
+    node::NodeReport report = ReportWithUnsent(1);
+    report.mutable_volumes(0)->set_unsent_bytes(bytes);
+    report.mutable_volumes(0)->set_stalled_files(stalled_files);
+    state_sync.SetReport(report);
+    const auto update = state_sync.NextUpdate(sent, absl::ZeroDuration());
+    if (update) sent = update->sequence();
+    return update.has_value();
+  };
+  CHECK(sends(100, 0));
+  CHECK(!sends(150, 0));
+  CHECK(!sends(199, 0));
+  CHECK(sends(200, 0));
+  CHECK(sends(201, 1));
+  CHECK(state_sync.LastReportOf("pv").unsent_bytes() == 201);
+}
+
+TEST_CASE("A volume keeps its spec for as long as it may have unsent files") {
+  const test::TempDir run;
+  const auto holder = Ok(Holder::Join(run.path(), Holder::Role::kPlugin));
+  node::DesiredState desired;
+  desired.add_volumes()->set_id("pv");
+  desired.mutable_volumes(0)->set_asks_to_write(true);
+  holder->SetDesired(desired);
+
+  DesiredStateSync state_sync(*holder);
+  const auto survives_an_empty_assignment = [&] {
+    state_sync.ApplyAssignment({});
+    return !holder->GetView().desired.volumes().empty();
+  };
+  CHECK(survives_an_empty_assignment());  // The sidecar has not reported yet.
+  state_sync.SetReport(ReportWithUnsent(0, /*mounted=*/true));
+  CHECK(survives_an_empty_assignment());
+  state_sync.SetReport(ReportWithUnsent(1));
+  CHECK(survives_an_empty_assignment());
+  state_sync.SetReport(ReportWithUnsent(0));
+  CHECK(!survives_an_empty_assignment());
+}
+
+TEST_CASE_METHOD(Node, "After a boot an idle volume with unsent files is wanted, and holds a pod") {
+  node::NodeReport report;
+  report.add_idle()->set_id("pv");
+  report.mutable_idle(0)->set_unsent_files(1);
+  plugin->state_sync.SetReport(report);
+  plugin->state_sync.UpdateWanted();
+  CHECK(Eventually([&] { return Desired(); }));
+
+  server.sync_code = Code::kFailedPrecondition;
+  server.reason = "UnsentFiles";
+  CHECK(Unpublish("first").code() == Code::kUnavailable);
+}
+
+TEST_CASE_METHOD(Node, "Unpublish and Unstage fail until the origin has what was written") {
+  server.writable = true;
+  Ok(Stage());
+  Ok(Publish("first"));
+  const auto check_refused = [](const absl::Status& status) {
+    CHECK(status.code() == Code::kUnavailable);
+    CHECK(ReasonOf(status) == Reason::kUnsentFiles);
+    CHECK_THAT(status.ToString(), Contains("model.pt"));
+  };
+  server.reason = "UnsentFiles";
+  server.sync_code = Code::kPermissionDenied;
+  check_refused(Unpublish("first"));
+  CHECK(server.skipped_open_files.load());
+  CHECK(Live("first"));
+  server.sync_code = Code::kOk;
+  Ok(Unpublish("first"));
+
+  server.sync_code = Code::kPermissionDenied;
+  check_refused(Unstage());
+  CHECK(!server.skipped_open_files.load());
+  CHECK(Mounted().empty());
+  plugin->state_sync.SetReport(ReportWithUnsent(1));
+  check_refused(Unstage());
+  server.sync_code = Code::kOk;
+  Ok(Unstage());
+}
+
+TEST_CASE_METHOD(Node, "If the server cannot sync, its last report decides whether a pod may go") {
+  server.writable = true;
+  Ok(Stage());
+  Ok(Publish("first"));
+  plugin->state_sync.SetReport(ReportWithUnsent(2, /*mounted=*/true));
+  SECTION("it is frozen") {
+    server.stalls = true;
+    CHECK_THAT(Unpublish("first", ShortCall()).ToString(),
+               Contains("UNAVAILABLE") && Contains("2 files"));
+    plugin->state_sync.SetReport(ReportWithUnsent(0, /*mounted=*/true));
+    CHECK(Unpublish("first").ok());
+    server.stalls = false;
+  }
+  SECTION("it is of the previous release") {
+    server.sync_code = Code::kUnimplemented;
+    Ok(Unpublish("first"));
+    CHECK(ReasonOf(Unstage()) == Reason::kUnsentFiles);
+    plugin->state_sync.SetReport(ReportWithUnsent(0));
+    Ok(Unstage());
+  }
+}
+
+TEST_CASE_METHOD(Node, "A pod that waits for its uploads blocks no other call on the volume") {
+  server.writable = true;
+  Ok(Stage());
+  Ok(Publish("first"));
+  plugin->state_sync.SetReport(ReportWithUnsent(1, /*mounted=*/true));
+  server.stalls = true;
+  auto waiting = std::async(std::launch::async, [&] { return Unpublish("first"); });
+  CHECK(Eventually([&] { return server.syncs == 1; }));
+  CHECK(Stage().ok());
+  CHECK(Live("first"));
+  server.stalls = false;
+  Ok(waiting.get());
 }
 
 TEST_CASE_METHOD(Node, "Mounts that every holder has lost are replaced") {
