@@ -79,7 +79,8 @@ Pod Pod::Parse(const Json& object) {
           .options = AnnotationsUnder(object, kAnnotationPrefix),
           .node = TextAt(object, "/spec/nodeName"),
           .created = TimeAt(object, "/metadata/creationTimestamp"),
-          .finished = phase == "Succeeded" || phase == "Failed"};
+          .finished = phase == "Succeeded" || phase == "Failed",
+          .deleting = !TextAt(object, "/metadata/deletionTimestamp").empty()};
   for (const Json& volume : At(object, "/spec/volumes")) {
     if (volume.contains("persistentVolumeClaim")) {
       pod.claims.push_back(TextAt(volume, "/persistentVolumeClaim/claimName"));

@@ -98,6 +98,7 @@ struct Pod {
   bool gated = false;          // The pod has kWaitGate.
   bool unschedulable = false;  // The scheduler has tried, and found no node.
   bool finished = false;
+  bool deleting = false;
 
   bool operator==(const Pod&) const = default;
 };

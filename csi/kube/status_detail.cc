@@ -27,6 +27,32 @@ Json PrewarmToJson(const StatusDetail::Prewarm& prewarm) {
   return json;
 }
 
+std::vector<std::string> NodeNamesAt(const Json& json, std::string_view pointer) {
+  std::vector<std::string> names;
+  for (const Json& name : At(json, pointer)) {
+    if (name.is_string()) names.push_back(name.get<std::string>());
+  }
+  return names;
+}
+
+StatusDetail::Unsent ParseUnsent(const Json& json) {
+  return {.files = NumberAt(json, "/files").value_or(0),
+          .bytes = NumberAt(json, "/bytes").value_or(0),
+          .since = TimeAt(json, "/since"),
+          .nodes = NodeNamesAt(json, "/nodes"),
+          .stalled_nodes = NodeNamesAt(json, "/stalledNodes")};
+}
+
+Json UnsentToJson(const StatusDetail::Unsent& unsent) {
+  Json json = {{"files", unsent.files}, {"bytes", unsent.bytes}};
+  if (unsent.since != absl::UnixEpoch()) {
+    json["since"] = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", unsent.since, absl::UTCTimeZone());
+  }
+  json["nodes"] = unsent.nodes;
+  if (!unsent.stalled_nodes.empty()) json["stalledNodes"] = unsent.stalled_nodes;
+  return json;
+}
+
 }  // namespace
 
 StatusDetail StatusDetail::Parse(std::string_view text) {
@@ -40,7 +66,10 @@ StatusDetail StatusDetail::Parse(std::string_view text) {
                       .nodes = NumberAt(json, "/nodes").value_or(0),
                       .volume_faults = TextMapAt(json, "/volumeFaults"),
                       .disk_faults = TextMapAt(json, "/diskFaults"),
-                      .prewarm = ParsePrewarm(At(json, "/prewarm"))};
+                      .prewarm = ParsePrewarm(At(json, "/prewarm")),
+                      .unsent = ParseUnsent(At(json, "/unsent")),
+                      .set_aside_files = NumberAt(json, "/setAsideFiles").value_or(0),
+                      .write_race = At(json, "/writeRace") == Json(true)};
   for (const auto& [node, value] : At(json, "/cachedBytes").items()) {
     if (const auto cached = NumberAt(value, "")) detail.cached_bytes[node] = *cached;
   }
@@ -55,6 +84,9 @@ StatusDetail StatusDetail::Parse(std::string_view text) {
 std::string StatusDetail::ToJson() const {
   Json json = Json::object();
   if (reason != Reason::kNone) json["reason"] = ReasonName(reason);
+  if (!unsent.nodes.empty()) json["unsent"] = UnsentToJson(unsent);
+  if (set_aside_files > 0) json["setAsideFiles"] = set_aside_files;
+  if (write_race) json["writeRace"] = true;
   if (node_label.empty()) return json.dump();
   json["nodeLabel"] = node_label;
   json["nodes"] = nodes;

@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "absl/time/time.h"
 #include "base/reason.h"
 #include "csi/kube/json.h"
 
@@ -25,6 +27,20 @@ struct StatusDetail {
     bool operator==(const Prewarm&) const = default;
   };
 
+  // Written data that the origin lacks. The totals leave out nodes that have stopped reporting.
+  struct Unsent {
+    std::uint64_t files = 0;
+    std::uint64_t bytes = 0;
+    // When the oldest change was made, or the Unix epoch if that is not known. An age would need a
+    // write to the claim every second.
+    absl::Time since = absl::UnixEpoch();
+    std::vector<std::string> nodes;  // If empty, none of this struct is written.
+    // The nodes on which an upload has failed or the volume is not open, or that do not report.
+    std::vector<std::string> stalled_nodes;
+
+    bool operator==(const Unsent&) const = default;
+  };
+
   // Never fails, since a claim's owner can write anything in the annotation. Invalid fields read as
   // unset. Strings are not sanitized: pass them through Printable before showing them.
   static StatusDetail Parse(std::string_view text);
@@ -33,7 +49,8 @@ struct StatusDetail {
   std::string ToJson() const;
 
   Reason reason = Reason::kNone;  // Why the claim is Failed or Partial.
-  // The dataset's WarmthLabel. Empty for a claim that is not valid, which has only a reason.
+  // The dataset's WarmthLabel. Empty for a claim that is not valid, which has only a reason and
+  // the fields about writes.
   std::string node_label;
   std::optional<std::uint64_t> bytes;  // Set once a node has listed the dataset.
   std::uint64_t files = 0;  // `files` and `last_refresh` are written only if `bytes` is set.
@@ -44,6 +61,10 @@ struct StatusDetail {
   std::map<std::string, Reason> volume_fault_reasons;  // By node. Never kNone.
   TextMap disk_faults;                                 // By node.
   Prewarm prewarm;
+
+  Unsent unsent;
+  std::uint64_t set_aside_files = 0;  // Stored below .warmset-recovered/ at the origin.
+  bool write_race = false;            // The origin does not enforce conditional writes.
 
   bool operator==(const StatusDetail&) const = default;
 };

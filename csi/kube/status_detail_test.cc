@@ -39,6 +39,17 @@ TEST_CASE("A status detail is written in its released form, and reads back the s
            R"("prewarm":{"bytesPerCopy":0,"bytesPerSecond":5,"copies":1,"loadedBytes":0,)"
            R"("secondsLeft":0}})";
   }
+  SECTION("writes, which a claim that is not valid shows too") {
+    detail.unsent = {.files = 2,
+                     .bytes = 9,
+                     .since = absl::FromUnixSeconds(1'800'000'000),
+                     .nodes = {"b"},
+                     .stalled_nodes = {"b"}};
+    detail.set_aside_files = 3;
+    detail.write_race = true;
+    text = R"({"setAsideFiles":3,"unsent":{"bytes":9,"files":2,"nodes":["b"],)"
+           R"("since":"2027-01-15T08:00:00Z","stalledNodes":["b"]},"writeRace":true})";
+  }
   SECTION("every field") {
     detail = {.node_label = "warm.warmset.io/id",
               .bytes = 1000,
@@ -69,6 +80,7 @@ TEST_CASE("Invalid fields of a status detail read as unset") {
       as<std::string>(), "", "[1]", R"({"bytes": 1)",
       R"({"bytes": -1, "nodes": "2", "cachedBytes": {"a": 0.5}, "diskFaults": [1]})",
       R"({"prewarm": [1], "nodeLabel": 1, "fromANewerRelease": 1})",
+      R"({"unsent": {"nodes": [1], "since": "x"}, "setAsideFiles": -1, "writeRace": 1})",
       R"({"reason": "FromANewerRelease", "volumeFaultReasons": {"a": "FromANewerRelease"}})",
       std::string(100'000, '[') + std::string(100'000, ']'));
   CHECK(StatusDetail::Parse(text) == StatusDetail());

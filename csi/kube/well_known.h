@@ -26,6 +26,10 @@ inline constexpr char kRoomKey[] = "room";
 // Node annotations for people to read: the size of the cache, and why any disks are offline.
 inline constexpr char kCapacityKey[] = "capacity";
 inline constexpr char kFaultKey[] = "fault";
+// A Node annotation, after kStatusPrefix: the ids, separated by commas, of the volumes that have
+// unsent files there and whose uploads have stalled or whose claim is deleted. It stays on a node
+// that stops reporting, and it blocks an uninstall.
+inline constexpr char kUnsentKey[] = "unsent";
 
 // Defined by Kubernetes: a label on every Node, and the annotation that triggers the provisioning
 // of a claim.

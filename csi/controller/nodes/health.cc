@@ -58,6 +58,13 @@ void AddDiskEvents(const node::DiskReport* before, const node::DiskReport& now,
   }
 }
 
+void AddNodeName(const std::string& node_name, std::vector<kube::Event>& events) {
+  for (kube::Event& event : events) {
+    event.message = fmt::format("on {}: {}", node_name, event.message);
+    event.node = node_name;
+  }
+}
+
 }  // namespace
 
 std::vector<kube::Event> HealthEvents(const std::string& node_name, const std::string& volume_id,
@@ -78,10 +85,32 @@ std::vector<kube::Event> HealthEvents(const std::string& node_name, const std::s
       AddDiskEvents(Find(before.disks(), &node::DiskReport::path, disk.path()), disk, events);
     }
   }
-  for (kube::Event& event : events) {
-    event.message = fmt::format("on {}: {}", node_name, event.message);
-    event.node = node_name;
+  AddNodeName(node_name, events);
+  return events;
+}
+
+std::vector<kube::Event> WriteEvents(const std::string& node_name,
+                                     const node::VolumeReport& volume) {
+  std::vector<kube::Event> events;
+  if (volume.stalled_files() > 0) {
+    const char* fix = volume.open() ? "warmset keeps trying; a changed Secret reaches the node "
+                                      "only while a pod there uses the claim"
+                                    : "to upload them, run a pod that uses the claim on that node";
+    events.push_back(
+        {.reason = "UnsentFiles",
+         .message = fmt::format(
+             "{} written files have not reached the origin, so do not remove the node; {}",
+             volume.stalled_files(), fix),
+         .error_reason = Reason::kUnsentFiles});
   }
+  if (volume.set_aside_files() > 0) {
+    events.push_back({.reason = "FileSetAside",
+                      .message = fmt::format(
+                          "{} files were set aside, and not stored under their own names: {}",
+                          volume.set_aside_files(), fmt::join(volume.set_aside_examples(), "; ")),
+                      .error_reason = Reason::kSetAside});
+  }
+  AddNodeName(node_name, events);
   return events;
 }
 

@@ -14,4 +14,8 @@ std::vector<kube::Event> HealthEvents(const std::string& node_name, const std::s
                                       const node::NodeReport& before,
                                       const cluster::v1::NodeUpdate& update);
 
+// Returns the Events for the stalled and set-aside files of a volume, which may be idle.
+std::vector<kube::Event> WriteEvents(const std::string& node_name,
+                                     const node::VolumeReport& volume);
+
 }  // namespace warmset::csi

@@ -72,14 +72,25 @@ std::set<std::string> VolumesOn(const cluster::v1::NodeUpdate& update) {
   return ids;
 }
 
+bool ReportsUnsentFiles(const node::NodeReport& report, const std::string& volume_id) {
+  const auto has_unsent = [&](const node::VolumeReport& volume) {
+    return volume.id() == volume_id && volume.unsent_files() > 0;
+  };
+  return std::ranges::any_of(report.volumes(), has_unsent) ||
+         std::ranges::any_of(report.idle(), has_unsent);
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::ObjectRef& claim) {
+absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::Claim& claim) {
   ASSIGN_OR_RETURN(const std::vector<kube::Pod> pods,
-                   kube::ListPodsOnNode(api_, claim.name_space, node_name_));
+                   kube::ListPodsOnNode(api_, claim.ref.name_space, node_name_));
+  const bool uploading =
+      claim.asks_to_write && ReportsUnsentFiles(update_.report(), claim.volume_name);
   std::vector<std::string> uids;
   for (const kube::Pod& pod : pods) {
-    if (!pod.finished && std::ranges::count(pod.claims, claim.name) > 0) {
+    const bool needs_volume = !pod.finished || (pod.deleting && uploading);
+    if (needs_volume && std::ranges::count(pod.claims, claim.ref.name) > 0) {
       uids.push_back(pod.ref.uid);
     }
   }
@@ -102,7 +113,7 @@ absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume
   Grant grant{.asked_at = asked_at, .claim = claim.ref};
   // Check the pods first, so that an unauthorized node learns nothing, not even from an error.
   if (new_request) {
-    ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
+    ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim));
   }
   grant.refusal = catalog_.Validate(claim).status();
   if (!grant.refusal.ok()) {
@@ -119,7 +130,7 @@ absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume
   if (new_request) return grant;
   grant.pod_uids = before->second.pod_uids;
   if (MessageDifferencer::Equals(grant.spec, before->second.spec)) return grant;
-  ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim.ref));
+  ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim));
   return grant;
 }
 
@@ -205,6 +216,17 @@ cluster::v1::NodeAssignment NodeSession::BuildAssignment() {
   return assignment;
 }
 
+void NodeSession::RecordWriteEvents() {
+  for (const auto* volumes : {&update_.report().volumes(), &update_.report().idle()}) {
+    for (const node::VolumeReport& volume : *volumes) {
+      for (const kube::Event& event : WriteEvents(node_name_, volume)) {
+        const absl::StatusOr<BoundVolume> bound = FindBoundVolume(catalog_, volume.id());
+        if (bound.ok() && bound->claim.asks_to_write) events_.Record(bound->claim.ref, event);
+      }
+    }
+  }
+}
+
 std::optional<cluster::v1::NodeAssignment> NodeSession::Step(
     std::optional<cluster::v1::NodeUpdate> update) {
   const node::NodeReport before = update_.report();
@@ -231,6 +253,7 @@ std::optional<cluster::v1::NodeAssignment> NodeSession::Step(
       events_.Record(claim, event);
     }
   }
+  RecordWriteEvents();
   update_.clear_notices();
   std::erase_if(grants_,
                 [&](const auto& grant) { return !update_.wanted().contains(grant.first); });

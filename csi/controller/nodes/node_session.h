@@ -17,8 +17,12 @@ namespace warmset::csi {
 //
 // A node gets a volume's spec, which includes credentials, only while a pod that is scheduled on
 // the node uses the claim, or while the plan assigns the node a copy. The session checks this
-// whenever the node would receive new information. Likewise, a node can cause Events only on the
-// claims that it was granted.
+// whenever the node would receive new information. A finished pod counts only while it is being
+// deleted and the node reports unsent files, which hold up that deletion. A report of unsent files
+// is never enough by itself, because a compromised node can report anything.
+//
+// A node can cause Events only on the claims that it was granted. The exceptions are the Events for
+// unsent and set-aside files, since those files outlast the pods that wrote them.
 class NodeSession {
  public:
   NodeSession(kube::Api& api, Catalog& catalog, NodeStateTable& node_states,
@@ -47,12 +51,13 @@ class NodeSession {
   };
 
   absl::StatusOr<Grant> Decide(const std::string& volume_id, std::uint64_t asked_at);
-  absl::StatusOr<std::vector<std::string>> PodsUsing(const kube::ObjectRef& claim);
+  absl::StatusOr<std::vector<std::string>> PodsUsing(const kube::Claim& claim);
   absl::StatusOr<node::VolumeSpec> SpecOfCopy(const std::string& volume_id);
   void AddCopies(cluster::v1::NodeAssignment& assignment);
   // Leaves out the peer tokens. The stream adds those, because they last as long as it does.
   void AddPeerGroups(cluster::v1::NodeAssignment& assignment);
   cluster::v1::NodeAssignment BuildAssignment();
+  void RecordWriteEvents();
 
   kube::Api& api_;
   Catalog& catalog_;

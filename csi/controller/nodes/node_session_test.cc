@@ -23,6 +23,10 @@ struct SessionFixture : BoundClaim {
     return {server.api(), *catalog, node_states, events, kSecretInterval, node_name};
   }
 
+  void MakeWritable() {
+    Change([&] { server.Put(kClaim, R"({"spec": {"accessModes": ["ReadWriteMany"]}})"); });
+  }
+
   NodeStateTable node_states{clock};
 };
 
@@ -91,6 +95,63 @@ TEST_CASE_METHOD(SessionFixture,
   update.add_notices()->set_volume_id("pv");
   CHECK_THAT(RefusalIn(SessionOf(node_name).Step(update)), Contains("no pod on " + node_name));
   CHECK(server.Events().empty());
+}
+
+TEST_CASE_METHOD(SessionFixture,
+                 "Unsent files get a node credentials only while they hold up a pod's deletion") {
+  const bool writable = GENERATE(true, false);
+  if (writable) MakeWritable();
+  server.Put(kPod, R"({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"},
+                       "status": {"phase": "Failed"}})");
+  NodeUpdate update = Wanting("pv");
+  node::VolumeReport& volume = *update.mutable_report()->add_idle();
+  volume.set_id("pv");
+  volume.set_unsent_files(1);
+
+  std::string node_name = "node1";
+  bool granted = false;
+  SECTION("the pod is being deleted") { granted = writable; }
+  SECTION("nothing is unsent") { volume.set_unsent_files(0); }
+  SECTION("the files are another volume's") { volume.set_id("other"); }
+  SECTION("the pod has merely finished") {
+    server.Put(kPod, R"({"metadata": {"deletionTimestamp": null}})");
+  }
+  SECTION("the pod is gone") { server.Delete(kPod); }
+  SECTION("the pod is elsewhere") { node_name = "node2"; }
+  const std::optional<NodeAssignment> assignment = SessionOf(node_name).Step(update);
+  if (granted) {
+    CHECK(KeyIn(assignment) == "first");
+  } else {
+    CHECK_THAT(RefusalIn(assignment), Contains("no pod on " + node_name));
+  }
+}
+
+TEST_CASE_METHOD(SessionFixture,
+                 "Stalled and set-aside files become Events, with or without a pod") {
+  MakeWritable();
+  NodeSession session = SessionOf("node2");
+  NodeUpdate update = Wanting("pv");
+  const bool idle = GENERATE(true, false);
+  node::VolumeReport& volume =
+      idle ? *update.mutable_report()->add_idle() : *update.mutable_report()->add_volumes();
+  volume.set_id("pv");
+  volume.set_open(!idle);
+  volume.set_unsent_files(3);
+  session.Step(update);
+  CHECK(server.Events().empty());
+
+  volume.set_stalled_files(2);
+  session.Step(update);
+  REQUIRE(server.Events().size() == 1);
+  CHECK_THAT(server.Events()[0], Contains("UnsentFiles: on node2: 2 written files") &&
+                                     Contains(idle ? "run a pod" : "keeps trying"));
+
+  volume.set_set_aside_files(1);
+  volume.add_set_aside_examples(".warmset-recovered/x/model.pt");
+  session.Step(update);
+  REQUIRE(server.Events().size() == 2);
+  CHECK_THAT(server.Events()[1], Contains("FileSetAside: on node2") && Contains("x/model.pt"));
+  CHECK(server.LastEventAnnotation("reason") == "SetAside");
 }
 
 TEST_CASE_METHOD(SessionFixture, "The node gets the same error for an invalid claim as its Event") {

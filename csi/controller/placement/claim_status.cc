@@ -143,6 +143,26 @@ void AddFaults(const ClaimState& claim, const ClusterSnapshot& snapshot,
   }
 }
 
+void AddWriteStatus(const ClaimState& claim, kube::StatusDetail& detail) {
+  const auto add = [](std::vector<std::string>& names, const std::string& name) {
+    if (names.size() < kMaxNodesInDetail) names.push_back(name);
+  };
+  kube::StatusDetail::Unsent& unsent = detail.unsent;
+  for (const auto& [name, report] : claim.write_reports) {
+    if (report == nullptr || report->unsent_files() > 0) add(unsent.nodes, name);
+    if (report == nullptr || report->stalled_files() > 0) add(unsent.stalled_nodes, name);
+    if (report == nullptr) continue;
+    unsent.files += report->unsent_files();
+    unsent.bytes += report->unsent_bytes();
+    const absl::Time since = absl::FromUnixSeconds(report->unsent_since_unix_seconds());
+    if (since > absl::UnixEpoch() && (unsent.since == absl::UnixEpoch() || since < unsent.since)) {
+      unsent.since = since;
+    }
+    detail.set_aside_files += report->set_aside_files();
+    detail.write_race |= report->write_race();
+  }
+}
+
 kube::StatusDetail::Prewarm PrewarmDetailOf(const ClaimState& claim,
                                             const std::vector<Copy>& copies,
                                             const ShardAssignment* sharding) {
@@ -179,6 +199,7 @@ kube::StatusDetail DetailOf(const ClaimState& claim, const ClusterSnapshot& snap
         absl::UTCTimeZone());
   }
   AddFaults(claim, snapshot, detail);
+  AddWriteStatus(claim, detail);
   if (!copies.empty()) detail.prewarm = PrewarmDetailOf(claim, copies, sharding);
   return detail;
 }
@@ -219,8 +240,9 @@ ClaimStatus ClaimStatus::Of(const ClaimState& claim, const ClusterSnapshot& snap
                             const Plan& plan) {
   if (!claim.dataset.ok()) {
     const Reason reason = ReasonOf(claim.dataset.status(), Reason::kInvalidClaim);
-    return {State::kFailed, Truncated(Message(claim.dataset.status())), reason,
-            kube::StatusDetail{.reason = reason}.ToJson()};
+    kube::StatusDetail detail{.reason = reason};
+    AddWriteStatus(claim, detail);
+    return {State::kFailed, Truncated(Message(claim.dataset.status())), reason, detail.ToJson()};
   }
   std::vector<Copy> copies;
   for (const std::string& name : plan.CopiesOf(claim)) {

@@ -54,6 +54,29 @@ void AddHostReport(Host& host, std::map<std::string, DatasetState>& datasets) {
   }
 }
 
+// See ClaimState::write_reports. By volume and node.
+std::map<std::string, std::map<std::string, const VolumeReport*>> WriteReportsIn(
+    const std::map<std::string, Host>& hosts, const std::vector<kube::Node>& lost_nodes) {
+  std::map<std::string, std::map<std::string, const VolumeReport*>> by_volume;
+  for (const auto& [name, host] : hosts) {
+    for (const auto* reports : {&host.state.report->volumes(), &host.state.report->idle()}) {
+      for (const VolumeReport& report : *reports) {
+        if (report.unsent_files() > 0 || report.set_aside_files() > 0 || report.write_race()) {
+          by_volume[report.id()][name] = &report;
+        }
+      }
+    }
+  }
+  for (const kube::Node& lost : lost_nodes) {
+    const auto published = lost.status.find(kube::kUnsentKey);
+    if (published == lost.status.end()) continue;
+    for (const std::string_view id : SplitList(published->second, ",")) {
+      by_volume[std::string(id)][lost.name] = nullptr;
+    }
+  }
+  return by_volume;
+}
+
 std::optional<std::uint64_t> SelectedBytes(const ClaimState& claim) {
   const std::string selection = claim.Selection();
   if (selection == Selection::kMetadata) return 0;
@@ -214,12 +237,15 @@ ClusterSnapshot::ClusterSnapshot(
     });
   }
 
+  auto write_reports = WriteReportsIn(hosts, other_nodes);
   for (kube::Claim& pvc : catalog.Claims()) {
     ClaimState& claim = claims[pvc.ref.Key()] = {.dataset = catalog.Resolve(pvc)};
     claim.pvc = std::move(pvc);
-    if (!claim.dataset.ok()) continue;
     const std::optional<VolumeRecord> record = catalog.FindVolume(claim.pvc.volume_name);
-    if (record && record->claim == claim.pvc.ref) {
+    const bool bound = record && record->claim == claim.pvc.ref;
+    if (bound) claim.write_reports = std::move(write_reports[claim.pvc.volume_name]);
+    if (!claim.dataset.ok()) continue;
+    if (bound) {
       claim.volume_id = claim.pvc.volume_name;
       claim.budget_bytes = record->capacity_bytes;
       claim.reports = std::move(reports[claim.volume_id]);

@@ -80,6 +80,9 @@ struct ClaimState {
   bool MountedOn(const Host& host) const;
 
   kube::Claim pvc;
+  // By node: the reports, idle ones too, that tell of unsent or set-aside files or of a write race.
+  // Null for a node that had unsent files and has stopped reporting.
+  std::map<std::string, const node::VolumeReport*> write_reports;
   absl::StatusOr<Dataset> dataset;  // The fields below are set only if this is OK.
   std::string volume_id;            // Empty until the claim is bound.
   std::uint64_t budget_bytes = 0;

@@ -1,10 +1,13 @@
 #include "csi/controller/placement/leader.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/config/units.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "csi/controller/placement/claim_status.h"
 #include "csi/controller/placement/gates.h"
 #include "csi/controller/placement/peer_groups.h"
@@ -28,6 +31,8 @@ constexpr std::size_t kMaxDetailWrites = 5;
 // capacity divided by this.
 constexpr std::uint64_t kRoomPrecision = 200;
 
+constexpr std::size_t kMaxUnsentAnnotationBytes = 4000;
+
 std::string StatusKey(std::string_view name) {
   return fmt::format("{}{}", kube::kStatusPrefix, name);
 }
@@ -48,9 +53,25 @@ absl::Status IgnoreObjectError(kube::Api& api, const absl::Status& status, std::
   return absl::OkStatus();
 }
 
-// `host` is null for a node that is lost.
+// The value for kube::kUnsentKey. It leaves out the files that a live claim uploads in the normal
+// way, or every open log would cause writes to the Node.
+std::string UnsentVolumesOn(const Host& host, const std::set<std::string>& claimed_volumes) {
+  std::set<std::string> ids;
+  for (const auto* reports : {&host.state.report->volumes(), &host.state.report->idle()}) {
+    for (const node::VolumeReport& report : *reports) {
+      if (report.unsent_files() == 0) continue;
+      if (report.stalled_files() > 0 || !claimed_volumes.contains(report.id())) {
+        ids.insert(report.id());
+      }
+    }
+  }
+  return Printable(fmt::to_string(fmt::join(ids, ",")).substr(0, kMaxUnsentAnnotationBytes));
+}
+
+// `host` is null for a node that is lost. Such a node keeps kube::kUnsentKey, since the files are
+// still on its disk.
 absl::Status UpdateNode(kube::Api& api, const kube::Node& node, const Host* host,
-                        std::uint64_t room) {
+                        std::uint64_t room, const std::string& unsent_volumes) {
   kube::Edits labels;
   for (const auto& [key, value] : node.labels) {
     if (key.starts_with(kube::kWarmthPrefix)) labels[key] = std::nullopt;
@@ -79,6 +100,10 @@ absl::Status UpdateNode(kube::Api& api, const kube::Node& node, const Host* host
     if (const std::string fault = DiskFaults(*host);
         fault != ValueIn(node.status, kube::kFaultKey)) {
       annotations[StatusKey(kube::kFaultKey)] = fault.empty() ? std::nullopt : std::optional(fault);
+    }
+    if (unsent_volumes != ValueIn(node.status, kube::kUnsentKey)) {
+      annotations[StatusKey(kube::kUnsentKey)] =
+          unsent_volumes.empty() ? std::nullopt : std::optional(unsent_volumes);
     }
   }
   if (labels.empty() && annotations.empty()) return absl::OkStatus();
@@ -185,12 +210,17 @@ absl::Status Leader::Reconcile(const ClusterSnapshot& snapshot) {
 }
 
 absl::Status Leader::UpdateNodes(const ClusterSnapshot& snapshot) {
+  std::set<std::string> claimed_volumes;
+  for (const auto& [key, claim] : snapshot.claims) {
+    if (!claim.pvc.deleting) claimed_volumes.insert(claim.pvc.volume_name);
+  }
   for (const auto& [name, host] : snapshot.hosts) {
-    RETURN_IF_ERROR(UpdateNode(api_, host.node, &host, plan_.room.at(name)));
+    RETURN_IF_ERROR(UpdateNode(api_, host.node, &host, plan_.room.at(name),
+                               UnsentVolumesOn(host, claimed_volumes)));
   }
   if (clock_.Now() < started_at_ + options_.node_grace) return absl::OkStatus();
   for (const kube::Node& node : snapshot.other_nodes) {
-    RETURN_IF_ERROR(UpdateNode(api_, node, nullptr, 0));
+    RETURN_IF_ERROR(UpdateNode(api_, node, nullptr, 0, ""));
   }
   return absl::OkStatus();
 }

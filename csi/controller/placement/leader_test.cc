@@ -182,6 +182,58 @@ TEST_CASE_METHOD(FakeCluster, "Nodes and claims show a fault for as long as it l
   CHECK(node_status("fault").empty());
 }
 
+TEST_CASE_METHOD(FakeCluster, "A claim shows its unsent files, and a node those that are at risk") {
+  const auto unsent_on = [&](const char* name) {
+    Converge();
+    return server.Text(NodePath(name), "/metadata/annotations/status.warmset.io~1unsent");
+  };
+  node::VolumeReport& writing = ReportCached("a", 0);
+  writing.set_unsent_files(1);
+  writing.set_unsent_bytes(10);
+  writing.set_unsent_since_unix_seconds(1'800'000'060);
+  node::VolumeReport& idle = *reports["b"].add_idle();
+  idle.set_id("data");
+  idle.set_unsent_files(2);
+  idle.set_stalled_files(2);
+  idle.set_unsent_bytes(20);
+  idle.set_unsent_since_unix_seconds(1'800'000'000);
+  const std::string both = R"("unsent":{"bytes":30,"files":3,"nodes":["a","b"],)"
+                           R"("since":"2027-01-15T08:00:00Z","stalledNodes":["b"]})";
+  CHECK_THAT(StatusOf("detail"), Contains(both));
+  CHECK(unsent_on("a").empty());
+  CHECK(unsent_on("b") == "data");
+
+  SECTION("the passing of time causes no write") {
+    const std::size_t writes = server.Writes();
+    clock.Advance(absl::Hours(1));
+    Converge();
+    CHECK(server.Writes() == writes);
+  }
+  SECTION("the claim becomes invalid") {
+    Annotate("sekret", "x");
+    CHECK_THAT(StatusOf("detail"), Contains("InvalidClaim") && Contains(both));
+  }
+  SECTION("the claim is deleted") {
+    server.Delete(ClaimPath("data"));
+    CHECK(unsent_on("a") == "data");
+  }
+  SECTION("a node is lost") {
+    Disconnect("b");
+    clock.Advance(kGrace);
+    CHECK(unsent_on("b") == "data");
+    CHECK_THAT(StatusOf("detail"), Contains(R"("stalledNodes":["b"])"));
+  }
+  SECTION("the files are sent or set aside") {
+    reports["b"].clear_idle();
+    writing.set_unsent_files(0);
+    writing.set_set_aside_files(1);
+    writing.set_write_race(true);
+    CHECK(unsent_on("b").empty());
+    CHECK_THAT(StatusOf("detail"),
+               Contains(R"("setAsideFiles":1,"writeRace":true)") && !Contains("unsent"));
+  }
+}
+
 TEST_CASE_METHOD(FakeCluster, "A lost node's copy moves to another node after the grace period") {
   Annotate("prewarm", "all");
   ReportPrewarm("a", WarmReport::DONE);

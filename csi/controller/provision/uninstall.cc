@@ -45,6 +45,19 @@ absl::StatusOr<Remaining> FindRemaining(kube::Api& api) {
   return remaining;
 }
 
+// Such as "node1 (pvc-1,pvc-2)", for each node.
+absl::StatusOr<std::vector<std::string>> NodesWithUnsentFiles(kube::Api& api) {
+  std::vector<std::string> nodes;
+  const auto add = [&](const Json& object) {
+    const kube::Node parsed = kube::Node::Parse(object);
+    const auto volumes = parsed.status.find(kube::kUnsentKey);
+    if (volumes == parsed.status.end()) return;
+    nodes.push_back(fmt::format("{} ({})", parsed.name, volumes->second));
+  };
+  RETURN_IF_ERROR(api.List(std::string(kube::Node::kCollection), "", add).status());
+  return nodes;
+}
+
 // PatchForPod and PatchForNode return a merge patch, or null if there is nothing to remove.
 Json PatchForPod(const Json& pod) {
   const Json& gates = kube::At(pod, "/spec/schedulingGates");
@@ -116,14 +129,20 @@ absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration timeo
                    "cannot uninstall while these claims exist; delete them, and their pods: {}",
                    fmt::join(remaining.live_claims, ", "));
     }
-    if (remaining.being_deleted.empty()) return absl::OkStatus();
-    if (clock.Now() >= deadline) {
-      return Error(
-          Code::kDeadlineExceeded,
-          "cannot uninstall while these claims or volumes are still being deleted (a claim "
-          "is deleted only after its pods): {}",
-          fmt::join(remaining.being_deleted, ", "));
+    // Read the nodes last: the leader may annotate a node only once the claim is being deleted.
+    ASSIGN_OR_RETURN(const std::vector<std::string> unsent, NodesWithUnsentFiles(api));
+    if (remaining.being_deleted.empty() && unsent.empty()) return absl::OkStatus();
+    if (clock.Now() < deadline) continue;
+    if (!unsent.empty()) {
+      return Error(Code::kFailedPrecondition, Reason::kUnsentFiles,
+                   "cannot uninstall while these nodes have written files that the origin lacks; "
+                   "see `kubectl warmset doctor -A`: {}",
+                   fmt::join(unsent, ", "));
     }
+    return Error(Code::kDeadlineExceeded,
+                 "cannot uninstall while these claims or volumes are still being deleted (a claim "
+                 "is deleted only after its pods): {}",
+                 fmt::join(remaining.being_deleted, ", "));
   }
 }
 

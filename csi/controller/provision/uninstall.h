@@ -7,8 +7,9 @@
 namespace warmset::csi {
 
 // Waits until every volume is deleted, so that none is left without a driver to unmount or delete
-// it. Both errors list the objects that remain.
+// it, and until no node has unsent files. Each error lists the objects that remain.
 //   FailedPrecondition, at once: some claims exist and are not being deleted.
+//   Reason::kUnsentFiles: some nodes still have unsent files after `timeout`.
 //   DeadlineExceeded: some claims or volumes are still being deleted after `timeout`.
 absl::Status WaitForNoVolumes(kube::Api& api, Clock& clock, absl::Duration timeout);
 

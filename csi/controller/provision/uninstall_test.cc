@@ -21,5 +21,19 @@ TEST_CASE_METHOD(BoundClaim,
   CHECK(wait().ok());
 }
 
+TEST_CASE_METHOD(BoundClaim,
+                 "Uninstalling fails while a node has unsent files of a deleted claim") {
+  const auto wait = [&] { return WaitForNoVolumes(server.api(), clock, absl::Seconds(3)); };
+  server.Delete(kClaim);
+  server.Delete(kVolume);
+  server.Put("/api/v1/nodes/node1",
+             R"({"metadata": {"annotations": {"status.warmset.io/unsent": "pv"}}})");
+  CHECK(ReasonOf(wait()) == Reason::kUnsentFiles);
+  CHECK_THAT(wait().ToString(), Contains("node1 (pv)"));
+  server.Put("/api/v1/nodes/node1",
+             R"({"metadata": {"annotations": {"status.warmset.io/unsent": null}}})");
+  CHECK(wait().ok());
+}
+
 }  // namespace
 }  // namespace warmset::csi

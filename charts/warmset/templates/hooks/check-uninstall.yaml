@@ -1,6 +1,7 @@
 # Refuses to uninstall while volumes exist: without the driver, pods could not terminate, and
-# volumes would keep their finalizers. The hook has its own service account, so that an install that
-# failed early can be removed too.
+# volumes would keep their finalizers. It also refuses while a node has unsent files, which nothing
+# would upload. The hook has its own service account, so that an install that failed early can be
+# removed too.
 {{- $component := list $ "check-uninstall" }}
 {{- $hook := include "warmset.hookAnnotations" "pre-delete" }}
 apiVersion: v1
@@ -15,7 +16,7 @@ metadata:
   {{- include "warmset.clusterMetadata" $component | nindent 2 }}
   {{- $hook | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumes, nodes], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
 ---
 {{ include "warmset.binding" (list $ "ClusterRole" "check-uninstall") }}
