@@ -107,6 +107,7 @@ Row RowOf(const NodeView& node) {
   if (node.capacity_bytes == 0U) health = "no cache";
   if (!node.room_bytes) health = "not reporting";
   if (!node.fault.empty()) health = "disk offline: " + node.fault;
+  if (!node.unsent_volumes.empty()) health += "; has unsent files";
   return {node.name, Bytes(node.capacity_bytes), Bytes(node.room_bytes),
           std::to_string(node.warmth.size()), health};
 }
@@ -122,6 +123,18 @@ std::string Unseen(const ClusterView& cluster, std::string_view title) {
   return text.empty() ? "" : "\n" + text;
 }
 
+// A title and a text for the claim's unsent files, and for its set-aside files, if it has any.
+std::vector<Row> WriteRows(const ClaimView& claim, absl::Time now) {
+  const kube::StatusDetail& detail = claim.detail;
+  std::vector<Row> rows;
+  if (!detail.unsent.nodes.empty()) rows.push_back({"Unsent", UnsentSummary(detail.unsent, now)});
+  if (detail.set_aside_files > 0) {
+    rows.push_back({"Set aside", fmt::format("{} files, below .warmset-recovered/ at the origin",
+                                             detail.set_aside_files)});
+  }
+  return rows;
+}
+
 bool IsLoading(const ClaimView& claim) {
   return claim.Is(kube::State::kWarming) && claim.detail.prewarm.bytes_per_copy.value_or(0) > 0;
 }
@@ -133,6 +146,21 @@ std::string SourceOf(const ClaimView& claim) {
   return sources.ok() ? FormatSources(*sources) : "(not valid)";
 }
 
+std::string UnsentSummary(const kube::StatusDetail::Unsent& unsent, absl::Time now) {
+  std::string text = "an unknown amount";
+  if (unsent.files > 0)
+    text = fmt::format("{} in {} files", FormatBytes(unsent.bytes), unsent.files);
+  text += " on " + JoinFirstFew(unsent.nodes, unsent.nodes.size());
+  if (unsent.since != absl::UnixEpoch() && unsent.since < now) {
+    const absl::Duration age = absl::Ceil(now - unsent.since, absl::Seconds(1));
+    text += ", waiting for up to " + absl::FormatDuration(age);
+  }
+  if (!unsent.stalled_nodes.empty()) {
+    text += "; stalled on " + JoinFirstFew(unsent.stalled_nodes, unsent.stalled_nodes.size());
+  }
+  return text;
+}
+
 std::string Overview(const ClusterView& cluster) {
   std::vector<Row> rows = {
       {"NAMESPACE", "NAME", "STATE", "SIZE", "LIMIT", "CACHED", "PODS", "SOURCE"}};
@@ -142,6 +170,10 @@ std::string Overview(const ClusterView& cluster) {
     rows.push_back(RowOf(cluster, claim));
     if (claim.Is(kube::State::kPartial) || claim.Is(kube::State::kFailed)) {
       problem_lines += Summary(claim) + "\n";
+    }
+    for (const Row& row : WriteRows(claim, cluster.now)) {
+      problem_lines +=
+          Printable(fmt::format("{} in {}: {}", row[0], claim.ref.name, row[1])) + "\n";
     }
   }
   if (!cluster.all_namespaces) {
@@ -175,6 +207,12 @@ std::string ClaimDetails(const ClusterView& cluster, const ClaimView& claim) {
     for (const auto& [node, fault] : *faults) {
       rows.push_back({"Fault", fmt::format("on {}: {}", node, fault)});
     }
+  }
+  for (const Row& row : WriteRows(claim, cluster.now)) rows.push_back(row);
+  if (detail.write_race) {
+    rows.push_back({"Write race",
+                    "the origin does not enforce conditional writes, so if two nodes change a file "
+                    "at the same moment, one change may be lost"});
   }
   std::string text = Table(rows);
 

@@ -23,6 +23,10 @@ std::string Summary(const ClaimView& claim);
 // Like Summary, but while data is loading returns a progress bar with throughput and time left.
 std::string Progress(const ClaimView& claim);
 
+// Such as "9 MiB in 2 files on a, b, waiting for up to 5m; stalled on b". Pass it through
+// Printable.
+std::string UnsentSummary(const kube::StatusDetail::Unsent& unsent, absl::Time now);
+
 // The claim's source, or "(not valid)". Never shows a password or a query in the URL.
 std::string SourceOf(const ClaimView& claim);
 

@@ -7,6 +7,7 @@
 
 #include "base/config/options.h"
 #include "base/config/units.h"
+#include "cli/kubectl/display.h"
 #include "cli/kubectl/remedy.h"
 
 namespace warmset::kubectl {
@@ -46,6 +47,17 @@ Finding DiskFault(const std::string& node, const std::string& fault) {
       "cordon the node to keep new jobs off it.");
 }
 
+Finding UnsentFinding(const ClaimView& claim, absl::Time now) {
+  const std::string cause = fmt::format("Written data has not reached the origin: {}.",
+                                        UnsentSummary(claim.detail.unsent, now));
+  Finding finding = Interpret(claim, Reason::kUnsentFiles, cause, Reason::kUnsentFiles);
+  if (claim.detail.unsent.stalled_nodes.empty()) {
+    finding.severity = Finding::Severity::kNote;
+    finding.fix = "The files are open or being uploaded. Drain a node before you remove it.";
+  }
+  return finding;
+}
+
 class Checker {
  public:
   explicit Checker(const ClusterView& cluster) : cluster_(cluster) {}
@@ -57,10 +69,15 @@ class Checker {
   void CheckPod(const PodView& pod, bool asked);
   // Only the first call for a node has an effect, so check the nodes that are in use first.
   void CheckNode(const std::string& name, bool in_use);
+  // Reports the node's unsent files whose claim is deleted, or in a namespace that was not listed.
+  void CheckUnclaimedFiles(const NodeView& node);
 
   std::vector<Finding> Findings() const;
 
  private:
+  void CheckWrites(const ClaimView& claim);
+  // Returns true if unsent files hold up the deletion of this finished pod.
+  bool CheckUnmount(const PodView& pod);
   void CheckPrewarm(const ClaimView& claim);
   void CheckMount(const PodView& pod, const ClaimView& claim);
   void CheckWarmth(const PodView& pod, const ClaimView& claim);
@@ -170,6 +187,7 @@ bool Checker::CheckDriver() {
 }
 
 void Checker::CheckClaim(const ClaimView& claim) {
+  CheckWrites(claim);
   const auto is_its_class = [&](const kube::StorageClass& one) {
     return IsOurs(one) && one.name == claim.storage_class;
   };
@@ -222,6 +240,35 @@ void Checker::CheckClaim(const ClaimView& claim) {
   }
 }
 
+void Checker::CheckWrites(const ClaimView& claim) {
+  if (!claim.detail.unsent.nodes.empty()) Add(claim, UnsentFinding(claim, cluster_.now));
+
+  // The Event has the names, and may outlast the count. Nothing tells whether someone has dealt
+  // with the files, so this is only a note.
+  const EventView* event = Latest(claim.ref, "FileSetAside");
+  if (event == nullptr && claim.detail.set_aside_files == 0) return;
+  const std::string cause =
+      event != nullptr
+          ? fmt::format("At {}, {}", FormatUtc(event->last_seen), event->message)
+          : fmt::format("{} files were set aside, and not stored under their own names.",
+                        claim.detail.set_aside_files);
+  Add(claim, AsNote(Interpret(claim, Reason::kSetAside, cause, Reason::kSetAside)));
+}
+
+bool Checker::CheckUnmount(const PodView& pod) {
+  if (!pod.deleting) return false;
+  bool held = false;
+  for (const ClaimView& claim : cluster_.claims) {
+    if (claim.ref.name_space == pod.ref.name_space &&
+        std::ranges::count(pod.claims, claim.ref.name) > 0 &&
+        std::ranges::count(claim.detail.unsent.nodes, pod.node) > 0) {
+      Add(pod, UnsentFinding(claim, cluster_.now));
+      held = true;
+    }
+  }
+  return held;
+}
+
 void Checker::CheckPrewarm(const ClaimView& claim) {
   if (claim.Is(State::kFailed)) {
     // The detail of a claim that the controller does not accept has a reason at most.
@@ -244,6 +291,7 @@ void Checker::CheckPrewarm(const ClaimView& claim) {
 }
 
 void Checker::CheckPod(const PodView& pod, bool asked) {
+  if (pod.stage == Stage::kFinished && CheckUnmount(pod)) return;
   std::vector<const ClaimView*> claims;
   std::vector<std::string> missing = pod.claims;
   for (const ClaimView& claim : cluster_.claims) {
@@ -375,6 +423,21 @@ void Checker::CheckNode(const std::string& name, bool in_use) {
   }
 }
 
+void Checker::CheckUnclaimedFiles(const NodeView& node) {
+  for (const std::string& id : node.unsent_volumes) {
+    const auto owns = [&](const ClaimView& claim) { return claim.volume_name == id; };
+    if (std::ranges::any_of(cluster_.claims, owns)) continue;
+    Add("node/" + node.name,
+        Problem(
+            "UnsentFiles",
+            fmt::format(
+                "Data written to the volume {} has not reached the origin. Its claim is deleted{}.",
+                id, cluster_.all_namespaces ? "" : ", or in another namespace"),
+            "Do not remove the node. Without the claim, it keeps trying with its last credentials "
+            "until it reboots. After that, copy the files from its staging directory."));
+  }
+}
+
 // Whether `target` matches this object.
 bool MatchesTarget(std::string_view target, std::string_view kind, const kube::ObjectRef& ref) {
   return target == ref.name || target == fmt::format("{}/{}", kind, ref.name);
@@ -410,7 +473,10 @@ absl::StatusOr<std::vector<Finding>> Diagnose(const ClusterView& cluster, std::s
     }
   }
   if (everything && cluster.nodes) {
-    for (const NodeView& node : *cluster.nodes) checker.CheckNode(node.name, /*in_use=*/false);
+    for (const NodeView& node : *cluster.nodes) {
+      checker.CheckNode(node.name, /*in_use=*/false);
+      checker.CheckUnclaimedFiles(node);
+    }
   }
   if (found) return checker.Findings();
   return Error(Code::kNotFound, "{} is {} a claim of warmset's in this namespace", target,

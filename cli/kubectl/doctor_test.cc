@@ -278,6 +278,33 @@ TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
   });
 }
 
+TEST_CASE("Doctor names unsent and set-aside files") {
+  Run({
+      {"an open log",
+       [](TestCluster& c) {
+         c.claim().detail.unsent = {
+             .files = 2, .bytes = kMiB, .since = c.now - absl::Minutes(5), .nodes = {"a"}};
+       },
+       "(UnsentFiles pvc/data)", "1 MiB in 2 files on a, waiting for up to 5m"},
+      {"stalled files that hold up a pod, and that their node reports too",
+       [](TestCluster& c) {
+         c.claim().detail.unsent = {.files = 2, .nodes = {"a"}, .stalled_nodes = {"a"}};
+         c.nodes->front().unsent_volumes = {"pvc-1"};
+         c.pod().stage = Stage::kFinished;
+         c.pod().deleting = true;
+       },
+       "UnsentFiles pvc/data pod/job", "run a pod that uses the claim on that node"},
+      {"files of a deleted claim",
+       [](TestCluster& c) { c.nodes->back().unsent_volumes = {"pvc-2"}; }, "UnsentFiles node/b",
+       "pvc-2"},
+      {"a count of set-aside files", [](TestCluster& c) { c.claim().detail.set_aside_files = 3; },
+       "(SetAside pvc/data)", ".warmset-recovered/"},
+      {"their Event",
+       [](TestCluster& c) { c.warnings = {{"claim-uid", "FileSetAside", "x/model.pt", c.now}}; },
+       "(SetAside pvc/data)", "x/model.pt"},
+  });
+}
+
 TEST_CASE("Doctor diagnoses problems with warmset itself") {
   Run({
       {"not installed", [](TestCluster& c) { c.classes->clear(); }, "NotInstalled"},

@@ -24,6 +24,20 @@ std::string Dump(const OrderedJson& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace) + "\n";
 }
 
+OrderedJson DescribeUnsent(const kube::StatusDetail::Unsent& unsent) {
+  OrderedJson json;
+  if (unsent.nodes.empty()) return json;
+  json["files"] = unsent.files;
+  json["bytes"] = unsent.bytes;
+  json["since"] = nullptr;
+  if (unsent.since != absl::UnixEpoch()) {
+    json["since"] = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", unsent.since, absl::UTCTimeZone());
+  }
+  json["nodes"] = unsent.nodes;
+  json["stalledNodes"] = unsent.stalled_nodes;
+  return json;
+}
+
 OrderedJson Describe(const ClusterView& cluster, const ClaimView& claim) {
   const kube::StatusDetail& detail = claim.detail;
   OrderedJson cached = OrderedJson::object();
@@ -55,6 +69,9 @@ OrderedJson Describe(const ClusterView& cluster, const ClaimView& claim) {
           {"prewarm", detail.prewarm.copies > 0 ? prewarm : OrderedJson()},
           {"nodes", detail.nodes},
           {"cached", cached},
+          {"unsent", DescribeUnsent(detail.unsent)},
+          {"setAsideFiles", detail.set_aside_files},
+          {"writeRace", detail.write_race},
           {"pods", pods}};
 }
 
@@ -71,7 +88,8 @@ std::string OverviewAsJson(const ClusterView& cluster) {
                      {"capacityBytes", Known(node.capacity_bytes)},
                      {"roomBytes", Known(node.room_bytes)},
                      {"datasets", node.warmth.size()},
-                     {"fault", Known(node.fault)}});
+                     {"fault", Known(node.fault)},
+                     {"unsentVolumes", node.unsent_volumes}});
   }
   return Dump({{"claims", claims}, {"nodes", nodes}, {"unseen", cluster.unseen}});
 }

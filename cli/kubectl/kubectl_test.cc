@@ -40,6 +40,20 @@ TEST_CASE("Arbitrary text in the status annotations is displayed safely") {
   }
 }
 
+TEST_CASE("The status shows unsent and set-aside files, and a write race") {
+  ClaimView claim = ClaimWith("Cold");
+  claim.detail.unsent = {.files = 2, .bytes = kMiB, .nodes = {"b"}, .stalled_nodes = {"b"}};
+  claim.detail.set_aside_files = 3;
+  claim.detail.write_race = true;
+  const ClusterView cluster{.claims = {claim}};
+  for (const std::string& text : {Overview(cluster), ClaimDetails(cluster, claim)}) {
+    CHECK_THAT(text, Contains("1 MiB in 2 files on b; stalled on b") && Contains("3 files, below"));
+  }
+  CHECK_THAT(ClaimDetails(cluster, claim), Contains("Write race"));
+  CHECK_THAT(ClaimAsJson(cluster, claim),
+             Contains("stalledNodes") && Contains(R"("setAsideFiles": 3)"));
+}
+
 TEST_CASE("A password in a source is not shown") {
   const ClaimView claim{kube::Claim{.options = {{"source", "s3://user:hunter2@bucket/"}}}};
   CHECK_THAT(ClaimDetails({}, claim) + ClaimAsJson({}, claim), !Contains("hunter2"));

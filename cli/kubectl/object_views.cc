@@ -89,6 +89,8 @@ NodeView NodeView::Parse(const Json& object) {
   node.room_bytes = kube::ParseQuantity(ValueOrEmpty(node.status, kube::kRoomKey));
   node.capacity_bytes = kube::ParseQuantity(ValueOrEmpty(node.status, kube::kCapacityKey));
   node.fault = ValueOrEmpty(node.status, kube::kFaultKey);
+  const std::string unsent = ValueOrEmpty(node.status, kube::kUnsentKey);
+  for (const std::string_view id : SplitList(unsent, ",")) node.unsent_volumes.emplace_back(id);
   return node;
 }
 

@@ -61,7 +61,8 @@ struct NodeView : kube::Node {
   std::map<std::string, std::uint64_t> warmth;  // Percent, by the label's name.
   std::optional<std::uint64_t> room_bytes;      // Set while the node reports to the controller.
   std::optional<std::uint64_t> capacity_bytes;
-  std::string fault;  // Why any of its cache disks are offline.
+  std::string fault;                        // Why any of its cache disks are offline.
+  std::vector<std::string> unsent_volumes;  // See kube::kUnsentKey.
 };
 
 struct EventView {

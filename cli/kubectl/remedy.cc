@@ -74,6 +74,19 @@ Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause,
           Reason::kOriginFault,
           "Fix the origin, or its entry in the chart's config. warmset keeps trying, and "
           "meanwhile serves what is cached.");
+    case Reason::kUnsentFiles:
+      return finding(
+          reason,
+          "Do not remove those nodes, and bring back any that is down. Fix any fault of the origin "
+          "or the Secret; warmset keeps trying. If a node has rebooted or the Secret has changed, "
+          "run a pod that uses the claim on that node, so that it gets the credentials.");
+    case Reason::kWriteConflict:
+    case Reason::kSetAside:
+      return finding(
+          Reason::kSetAside,
+          "Copy what you need from .warmset-recovered/ under the source, and delete the rest. The "
+          "FileSetAside Events name the files and the causes",
+          fmt::format("kubectl describe pvc {} -n {}", claim.ref.name, claim.ref.name_space));
     default:
       return finding(
           fallback, "Fix the cause, and warmset retries by itself. To see earlier Events",
