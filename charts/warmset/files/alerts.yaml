@@ -52,15 +52,25 @@ groups:
             The prewarm of {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot finish
             ({{ $labels.state }}). See the claim's status for the cause.
       - alert: WarmsetUploadsStalled
-        expr: >-
-          count by (claim_namespace, claim) (warmset_unsent_bytes > 0
-          and increase(warmset_uploaded_bytes_total[10m]) == 0 and warmset_volume_faulty == 1)
-        for: 5m
+        expr: count by (claim_namespace, claim) (warmset_stalled_files > 0)
+        for: 15m
         labels: {severity: critical}
         annotations:
           summary: >-
             Data written to {{ $labels.claim_namespace }}/{{ $labels.claim }} is not reaching
             the origin. Do not remove the nodes that hold it.
+      # The second term is for a new series that starts above 0, as it does when a server sets files
+      # aside while it starts. increase() does not count that.
+      - alert: WarmsetFilesSetAside
+        expr: >-
+          count by (claim_namespace, claim) (increase(warmset_set_aside_files_total[1h]) > 0
+          or (max_over_time(warmset_set_aside_files_total[1h]) > 0
+          unless warmset_set_aside_files_total offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Files written to {{ $labels.claim_namespace }}/{{ $labels.claim }} were set aside
+            in .warmset-recovered/. See the claim's Events.
       - alert: WarmsetDiskFaulty
         expr: max by (node, path) (warmset_disk_faulty) == 1
         for: 5m

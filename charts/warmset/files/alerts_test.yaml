@@ -83,15 +83,13 @@ tests:
             exp_annotations:
               summary: The prewarm of n/big cannot finish (no_room). See the claim's status for the cause.
 
-  - name: a file that is still open does not count as a stalled upload
+  - name: neither an open file nor a brief failure counts as a stalled upload
     interval: 1m
     input_series:
-      - {series: 'warmset_unsent_bytes{claim_namespace="n", claim="stalled"}', values: 9x20}
-      - {series: 'warmset_uploaded_bytes_total{claim_namespace="n", claim="stalled"}', values: 5x20}
-      - {series: 'warmset_volume_faulty{claim_namespace="n", claim="stalled"}', values: 1x20}
-      - {series: 'warmset_unsent_bytes{claim_namespace="n", claim="log"}', values: 9+1x20}
-      - {series: 'warmset_uploaded_bytes_total{claim_namespace="n", claim="log"}', values: 0x20}
-      - {series: 'warmset_volume_faulty{claim_namespace="n", claim="log"}', values: 0x20}
+      - {series: 'warmset_stalled_files{claim_namespace="n", claim="stalled"}', values: 1x20}
+      - {series: 'warmset_unsent_files{claim_namespace="n", claim="log"}', values: 1x20}
+      - {series: 'warmset_stalled_files{claim_namespace="n", claim="log"}', values: 0x20}
+      - {series: 'warmset_stalled_files{claim_namespace="n", claim="blip"}', values: 0x15 1x4}
     alert_rule_test:
       - eval_time: 20m
         alertname: WarmsetUploadsStalled
@@ -99,6 +97,24 @@ tests:
           - exp_labels: {severity: critical, claim_namespace: n, claim: stalled}
             exp_annotations:
               summary: Data written to n/stalled is not reaching the origin. Do not remove the nodes that hold it.
+
+  - name: files that were set aside in the last hour fire an alert, even before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'warmset_set_aside_files_total{claim_namespace="n", claim="recent"}', values: 0x80 1x9}
+      - {series: 'warmset_set_aside_files_total{claim_namespace="n", claim="new"}', values: _x80 2x9}
+      - {series: 'warmset_set_aside_files_total{claim_namespace="n", claim="old"}', values: 0 7x89}
+      - {series: 'warmset_set_aside_files_total{claim_namespace="n", claim="none"}', values: _x80 0x9}
+    alert_rule_test:
+      - eval_time: 90m
+        alertname: WarmsetFilesSetAside
+        exp_alerts:
+          - exp_labels: {severity: warning, claim_namespace: n, claim: recent}
+            exp_annotations:
+              summary: Files written to n/recent were set aside in .warmset-recovered/. See the claim's Events.
+          - exp_labels: {severity: warning, claim_namespace: n, claim: new}
+            exp_annotations:
+              summary: Files written to n/new were set aside in .warmset-recovered/. See the claim's Events.
 
   - name: an offline, corrupt or thrashing disk fires alerts, and a recovered one does not
     interval: 1m
