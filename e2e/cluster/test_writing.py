@@ -10,7 +10,9 @@ import yaml
 
 from harness import docs
 from harness.kube.tenant import claim, pod
-from harness.process import run
+from harness.kube.warmth import Dataset
+from harness.process import run, wait_for
+from harness.servers.proxy import s3_error
 from harness.workloads import frameworks
 
 
@@ -53,6 +55,39 @@ def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, 
         log.write(b"after")
     assert (loader / "log").read_bytes() == b"before, after"
     driver.wait_until_ready()
+
+
+@pytest.mark.extended
+def test_an_unsent_file_holds_up_its_pod_until_the_origin_has_it(tenant, minio, cluster_proxy):
+    bucket = docs.bucket(minio, "checkpoints")
+    source, key = bucket.url(f"{tenant.namespace}/"), f"{tenant.namespace}/model"
+    tenant.apply(claim("out", source, "ReadWriteMany", **{"upload-interval": "1s"}))
+    data = start(tenant, "saver", "out", 1)
+    dataset = Dataset(tenant, "out")
+
+    def refuse_writes(request):
+        return s3_error(403, "AccessDenied") if request.kind == "other" else None
+
+    with (data / "model").open("wb", buffering=0) as file:
+        cluster_proxy.hook = refuse_writes
+        file.write(b"weights")
+        with pytest.raises(PermissionError):
+            file.close()
+    wait_for("a stalled file", lambda: dataset.detail().get("unsent", {}).get("stalledNodes"))
+    unsent = dataset.detail()["unsent"]
+    assert (unsent["files"], unsent["bytes"], unsent["nodes"]) == (1, 7, ["node1"])
+    tenant.wait_for_event("out", "UnsentFiles", "node1")
+
+    tenant.kubectl("delete", "pod", "saver", "--wait=false")
+    wait_for("its end", lambda: tenant.get("pod", "saver")["status"]["phase"] != "Running")
+    held = tenant.kubectl("wait", "pod/saver", "--for=delete", "--timeout=10s", check=False)
+    assert held.returncode != 0
+    assert key not in bucket.listing()
+
+    cluster_proxy.hook = None
+    wait_for("the pod to go", lambda: not tenant.get("pods")["items"])
+    assert bucket.client.get_object(Bucket=bucket.name, Key=key)["Body"].read() == b"weights"
+    wait_for("the claim to show no unsent file", lambda: "unsent" not in dataset.detail())
 
 
 def test_a_pod_writes_to_a_share_as_itself(tenant, cluster):
