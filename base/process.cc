@@ -29,6 +29,17 @@ std::optional<std::uint64_t> LeadingNumber(std::string_view text, int base = 10)
   return number;
 }
 
+// Empty if the thread is gone.
+std::string ReadProcFile(pid_t thread, const std::string& name) {
+  return ReadFile(fmt::format("/proc/{}/{}", thread, name)).value_or("");
+}
+
+std::uint64_t NumberAfter(std::string_view text, std::string_view label, int base) {
+  const std::size_t line = text.find(label);
+  if (line == std::string_view::npos) return 0;
+  return LeadingNumber(text.substr(line + label.size()), base).value_or(0);
+}
+
 // Parses one space-separated field of a file in the container's cgroup. Returns nullopt for "max"
 // and "-1", which mean no limit.
 std::optional<std::uint64_t> CgroupNumber(const std::string& file, std::size_t word = 0) {
@@ -93,22 +104,38 @@ absl::Status Reap(pid_t child) {
 }
 
 bool IsDying(pid_t thread) {
-  const std::string status = ReadFile(fmt::format("/proc/{}/status", thread)).value_or("");
-  const auto signals = [&](std::string_view label) -> std::uint64_t {
-    const std::size_t line = status.find(label);
-    if (line == std::string::npos) return 0;
-    return LeadingNumber(status.substr(line + label.size()), 16).value_or(0);
-  };
   // The kernel turns any fatal signal into a SIGKILL that is pending for each thread.
-  if ((signals("\nSigPnd:") >> (SIGKILL - 1) & 1) != 0) return true;
-  if (signals("\nShdPnd:") == 0) return false;
+  const std::string status = ReadProcFile(thread, "status");
+  return (NumberAfter(status, "\nSigPnd:", 16) >> (SIGKILL - 1) & 1) != 0 ||
+         IsExitingOnSignal(thread);
+}
 
-  // A thread that has already dequeued that SIGKILL is closing its files, and has PF_SIGNALED set.
-  constexpr std::uint64_t kSignalled = 0x400;
-  const std::string stat = ReadFile(fmt::format("/proc/{}/stat", thread)).value_or("");
+bool IsExitingOnSignal(pid_t thread) {
+  // An exiting thread gives up its memory before its files. Test that first, because reading `stat`
+  // blocks while the thread is in execve, which may itself be waiting for our reply to a close.
+  const std::string status = ReadProcFile(thread, "status");
+  if (status.empty() || status.find("\nVmSize:") != std::string::npos) return false;
+
+  const std::string stat = ReadProcFile(thread, "stat");
   const auto fields = Split(std::string_view(stat).substr(stat.rfind(')') + 1), " ");
-  return fields.size() > 7 &&
-         (LeadingNumber(std::string(fields[7]), 10).value_or(0) & kSignalled) != 0;
+  // Numbered as in proc(5).
+  const auto field = [&](std::size_t number) -> std::uint64_t {
+    return number - 2 < fields.size() ? LeadingNumber(fields[number - 2]).value_or(0) : 0;
+  };
+  // PF_SIGNALED is also set for the other threads of a process that calls exit().
+  constexpr std::uint64_t kSignalled = 0x400;
+  return (field(9) & kSignalled) != 0 &&
+         (NumberAfter(status, "\nShdPnd:", 16) != 0 || WIFSIGNALED(field(52)));
+}
+
+bool HasOpenForWriting(pid_t thread, std::uint64_t inode) {
+  const std::string line = fmt::format("\nino:\t{}\n", inode);
+  const auto descriptors = ListDirectory(fmt::format("/proc/{}/fdinfo", thread));
+  return descriptors.ok() && std::ranges::any_of(*descriptors, [&](const std::string& number) {
+           const std::string info = ReadProcFile(thread, "fdinfo/" + number);
+           return info.find(line) != std::string::npos &&
+                  (NumberAfter(info, "\nflags:", 8) & O_ACCMODE) != O_RDONLY;
+         });
 }
 
 int CpuLimit() {

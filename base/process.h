@@ -59,6 +59,14 @@ absl::Status Reap(pid_t child);
 // Whether the thread has been sent a fatal signal.
 bool IsDying(pid_t thread);
 
+// Whether the thread is closing its process's files because a signal has killed the process.
+// Without permission to trace it, a fault or an abort() goes unnoticed.
+bool IsExitingOnSignal(pid_t thread);
+
+// Whether the thread's process has a file with this inode number open for writing. False without
+// permission to trace it, and before Linux 5.14.
+bool HasOpenForWriting(pid_t thread, std::uint64_t inode);
+
 // The number of CPUs and the memory that this process may use, given its cgroup.
 int CpuLimit();
 std::optional<std::uint64_t> MemoryLimitBytes();

@@ -43,6 +43,9 @@ constexpr char kPrewarmExamples[] = R"(Examples:
 constexpr char kRefreshExamples[] = R"(Examples:
   warmset refresh /mnt/imagenet)";
 
+constexpr char kSyncExamples[] = R"(Examples:
+  warmset sync /mnt/run && umount /mnt/run)";
+
 constexpr char kStatusExamples[] = R"(Examples:
   warmset status /mnt/imagenet
   warmset status /mnt/imagenet --json | jq .cached_bytes)";
@@ -98,6 +101,8 @@ void AddClients(CLI::App& app, Action& action) {
       .add_option("GLOB", flags->globs, "Files to load, in gitignore syntax; default: everything");
   add("refresh", "Look for changes at the origin; returns when readers see them", kRefreshExamples,
       [flags] { return RunRefresh(flags->directory); });
+  add("sync", "Upload what is unsent; succeeds only when the origin has all that was written",
+      kSyncExamples, [flags] { return RunSync(flags->directory); });
   add("status", "Show what is listed, cached and still to be uploaded", kStatusExamples, [flags] {
     return RunStatus(flags->directory, flags->json);
   }).add_flag("--json", flags->json, "Print JSON, for scripts");

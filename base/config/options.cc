@@ -20,10 +20,16 @@ constexpr std::size_t kMaxSources = 64;
 constexpr std::size_t kMaxTokenBytes = 256;
 constexpr std::string_view kListSeparators = ",\n";
 
-constexpr auto kKeys = std::to_array<std::string_view>(
-    {"source", "secret", "prewarm", "prewarm-copies", "prewarm-nodes", "prewarm-bandwidth",
-     "placement", "wait-timeout", "refresh", "refresh-now", "evict-now", "always-fresh", "tier",
-     "uid", "gid", "file-mode", "dir-mode", "write-quota", "upload-interval"});
+constexpr auto kKeys = std::to_array<std::string_view>({"source",        "secret",
+                                                        "prewarm",       "prewarm-copies",
+                                                        "prewarm-nodes", "prewarm-bandwidth",
+                                                        "placement",     "wait-timeout",
+                                                        "refresh",       "refresh-now",
+                                                        "evict-now",     "always-fresh",
+                                                        "tier",          "uid",
+                                                        "gid",           "file-mode",
+                                                        "dir-mode",      "consistency",
+                                                        "write-quota",   "upload-interval"});
 
 absl::StatusOr<std::uint32_t> ParseMode(std::string_view text) {
   if (const auto mode = ParseCount(text.substr(text.starts_with("0o") ? 2 : 0), 8, 0777)) {
@@ -47,6 +53,12 @@ absl::StatusOr<absl::Duration> ParseInterval(std::string_view text) {
   ASSIGN_OR_RETURN(const absl::Duration interval, ParseDuration(text));
   if (interval >= absl::Seconds(1)) return interval;
   return Error(Code::kInvalidArgument, "{} is shorter than 1s", Quote(text));
+}
+
+absl::StatusOr<Consistency> ParseConsistency(std::string_view text) {
+  static constexpr auto kWords = std::to_array<std::string_view>({"close-to-open", "listing"});
+  ASSIGN_OR_RETURN(const std::size_t at, FindWord(text, kWords));
+  return static_cast<Consistency>(at);
 }
 
 absl::StatusOr<Globs> ParseGlobs(std::string_view text) {
@@ -146,6 +158,7 @@ absl::Status SetOption(std::string_view key, std::string_view text, DatasetOptio
   if (key == "gid") return Assign(ParseUserId(text), options.gid);
   if (key == "file-mode") return Assign(ParseMode(text), options.file_mode);
   if (key == "dir-mode") return Assign(ParseMode(text), options.dir_mode);
+  if (key == "consistency") return Assign(ParseConsistency(text), options.consistency);
   if (key == "write-quota" && !none) return Assign(ParseBytes(text), options.write_quota_bytes);
   if (key == "upload-interval") return Assign(ParseInterval(text), options.upload_interval);
   return absl::OkStatus();

@@ -48,6 +48,12 @@ enum class Placement { kPrefer, kWait, kRequire, kNone };
 
 absl::StatusOr<Placement> ParsePlacement(std::string_view text);
 
+// When a writable volume sees what other nodes have written.
+enum class Consistency {
+  kCloseToOpen,  // Each lookup of a file asks the origin.
+  kListing,      // A name that the last listing had is trusted.
+};
+
 struct DatasetOptions {
   static constexpr std::uint32_t kAllCopies = UINT32_MAX;
 
@@ -74,6 +80,7 @@ struct DatasetOptions {
   std::uint32_t file_mode = 0444;
   std::uint32_t dir_mode = 0555;
 
+  Consistency consistency = Consistency::kCloseToOpen;
   std::optional<std::uint64_t> write_quota_bytes;
   absl::Duration upload_interval = absl::Seconds(30);  // For a file that stays open.
 };

@@ -80,6 +80,7 @@ TEST_CASE("A bad value is refused with its key and its cause") {
       {"refresh", "10ms", "shorter than 1s"},
       {"evict-now", std::string(257, 'x'), "longer than 256"},
       {"write-quota", "lots", "lots"},
+      {"consistency", "close-to-opn", R"(did you mean "close-to-open")"},
       {"upload-interval", "10ms", "shorter than 1s"},
   };
   for (const auto& [key, value, cause] : cases) {

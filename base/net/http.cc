@@ -169,7 +169,9 @@ struct Transfer {
 
   // libcurl resends the request if a reused connection turns out to be closed.
   static int Rewind(void* self, curl_off_t offset, int /*from_start*/) {
-    static_cast<Transfer*>(self)->sent_bytes = offset;
+    Transfer& transfer = *static_cast<Transfer*>(self);
+    if (!transfer.request.may_resend && transfer.sent_bytes > 0) return CURL_SEEKFUNC_FAIL;
+    transfer.sent_bytes = offset;
     return CURL_SEEKFUNC_OK;
   }
 };

@@ -39,6 +39,9 @@ struct HttpRequest {
   // The body has `body_bytes` in total. An error aborts the transfer, and Send returns it.
   std::function<absl::Status(std::uint64_t offset, std::span<char> piece)> read_body;
   std::uint64_t body_bytes = 0;
+  // Whether such a body is sent again if a reused connection closes before any reply. The server
+  // may have acted on the first copy.
+  bool may_resend = true;
 
   // If set, receives the body of a 2xx reply piece by piece, along with the status and headers. An
   // error aborts the transfer, and Send returns it.

@@ -1,11 +1,16 @@
 #include "cache/index/editor.h"
 
+#include <algorithm>
+
 #include "cache/index/records.h"
 
 namespace warmset::index {
 
 bool IsSameFile(const Node& node, const origin::Entry& entry) {
   if (IsDirectory(node.inode) || node.is_source != entry.object.key.empty()) return false;
+  // A bucket's listing shows a link as the object that holds its target.
+  if (!node.link_target.empty() && entry.link_target.empty())
+    return node.version == entry.object.version && node.link_target.size() == entry.object.size;
   if (node.link_target != entry.link_target) return false;
   return !node.link_target.empty() ||
          (node.version == entry.object.version && node.size == entry.object.size);
@@ -59,6 +64,14 @@ absl::Status Editor::SetAccess(Inode inode, const std::optional<origin::Access>&
   RETURN_IF_ERROR(Save(node));
   if (!maybe_cached || skip_invalidation_) return absl::OkStatus();
   return transaction_.Put(kStale, StaleKey({.directory = node.parent, .child = inode}),
+                          EncodeNumber(state_.revision));
+}
+
+absl::Status Editor::ChangeAttributes(const Node& before, const Node& after) {
+  RETURN_IF_ERROR(Change(before, after));
+  if (skip_invalidation_ || (before.access == after.access && before.modified == after.modified))
+    return absl::OkStatus();
+  return transaction_.Put(kStale, StaleKey({.directory = after.parent, .child = after.inode}),
                           EncodeNumber(state_.revision));
 }
 
@@ -147,14 +160,26 @@ absl::Status Editor::Link(const Node& node) {
   return NoteChange(node, /*added=*/true);
 }
 
+void Editor::UpdateTimes(Node& directory, const Node& child, bool added) const {
+  if (own_change_) {
+    directory.changed = directory.modified = now_;
+  } else if (!directory.changed || directory.inode == kRoot) {
+    // Python's importer, for example, relies on the mtime to notice new files.
+    directory.modified = now_;
+  } else if (added && directory.listed && !IsDirectory(child.inode)) {
+    // The directory has the origin's time, by which programs sort checkpoints. It must not depend
+    // on when this node happens to look.
+    directory.modified = std::max(directory.modified, child.modified);
+  }
+}
+
 absl::Status Editor::NoteChange(const Node& node, bool added) {
   if (node.parent != changed_directory_) {
     ASSIGN_OR_RETURN(Node directory, GetRequired(node.parent));
     changed_directory_ = directory.inode;
     changed_directory_parent_ = directory.parent;
     changed_directory_maybe_cached_ = state_.listed || state_.rebuilt || directory.listed;
-    // Python's importer, for example, relies on the mtime to notice new files.
-    directory.modified = now_;
+    UpdateTimes(directory, node, added);
     RETURN_IF_ERROR(Save(directory));
   }
   if (!changed_directory_maybe_cached_ || skip_invalidation_) return absl::OkStatus();

@@ -30,6 +30,10 @@ class Editor : public Tree {
   // While set, changes record no stale names. Use it for changes that the kernel itself requested.
   void SetSkipInvalidation(bool skip) { skip_invalidation_ = skip; }
 
+  // While set, a change of a name counts as made now, and sets its directory's times. Otherwise it
+  // was only discovered now.
+  void SetOwnChange(bool own) { own_change_ = own; }
+
   State& state() { return state_; }
 
   // The name must be free. The directory reuses the inode number of an earlier directory of that
@@ -43,6 +47,9 @@ class Editor : public Tree {
 
   // Sets the owner and mode. If `access` is empty, as in a bucket listing, they stay unchanged.
   absl::Status SetAccess(Inode inode, const std::optional<origin::Access>& access);
+
+  // Like Change, for a node that keeps its name. The kernel's attributes become stale.
+  absl::Status ChangeAttributes(const Node& before, const Node& after);
 
   // Unlinks the node. Its row stays, for readers that have it open.
   absl::Status Retire(Node node);
@@ -71,11 +78,13 @@ class Editor : public Tree {
   absl::Status AddFile(Node file);
   absl::Status Link(const Node& node);
   absl::Status NoteChange(const Node& node, bool added);
+  void UpdateTimes(Node& directory, const Node& child, bool added) const;
 
   State state_;
   absl::Time now_;
   bool skip_new_name_invalidation_;
   bool skip_invalidation_ = false;
+  bool own_change_ = false;
 
   // The directory that changed last, and whether the kernel may have cached its entries.
   Inode changed_directory_ = 0;

@@ -45,6 +45,9 @@ struct Node {
 
   // Directories only: the directory was listed separately, before or after the full listing.
   bool listed = false;
+
+  // The ctime. Set only on a writable volume, for a node that this node made or has inspected.
+  std::optional<absl::Time> changed;
 };
 
 struct File {

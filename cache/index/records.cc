@@ -16,7 +16,8 @@ enum NodeFlag : std::uint64_t {
   kDirectoryListed = 4,
   kHasAccess = 8,
   kIsLink = 16,
-  kVersionPacked = 32
+  kVersionPacked = 32,
+  kHasChangeTime = 64
 };
 enum StateFlag : std::uint64_t { kListed = 1, kRebuilt = 2, kHalfApplied = 4 };
 
@@ -91,7 +92,8 @@ std::string EncodeNode(const Node& node) {
   const bool packed = !node.version.empty() && IsHex(node.version);
   AppendVarint(row, (node.retired ? kIsRetired : 0) | (node.is_source ? kIsSource : 0) |
                         (node.listed ? kDirectoryListed : 0) | (node.access ? kHasAccess : 0) |
-                        (node.link_target.empty() ? 0 : kIsLink) | (packed ? kVersionPacked : 0));
+                        (node.link_target.empty() ? 0 : kIsLink) | (packed ? kVersionPacked : 0) |
+                        (node.changed ? kHasChangeTime : 0));
   AppendVarint(row, node.parent);
   AppendString(row, node.name);
   AppendTime(row, node.modified);
@@ -103,6 +105,7 @@ std::string EncodeNode(const Node& node) {
   }
   if (node.access) AppendAccess(row, *node.access);
   if (!node.link_target.empty()) AppendString(row, node.link_target);
+  if (node.changed) AppendTime(row, *node.changed);
   return WithChecksum(std::move(row), node.inode);
 }
 
@@ -127,6 +130,7 @@ std::optional<Node> DecodeNode(Inode inode, std::string_view row) {
   }
   if ((flags & kHasAccess) != 0) node.access = ReadAccess(*reader);
   if ((flags & kIsLink) != 0) node.link_target = reader->String();
+  if ((flags & kHasChangeTime) != 0) node.changed = ReadTime(*reader);
   if (!reader->ok()) return std::nullopt;
   return node;
 }

@@ -3,6 +3,7 @@
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cache/index/inspection.h"
 #include "cache/index/listing_loader.h"
 #include "cache/index/merge.h"
 #include "cache/origin/mutator.h"
@@ -146,7 +147,7 @@ void Revalidator::Release(const std::vector<WaiterId>& ids) {
 absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) {
   const Inode directory = name.first;
   const std::string& child = name.second;
-  if (child.empty()) return RelistDirectory(directory, stop);
+  if (child.empty()) return RelistDirectory(directory, options_.timeout, stop);
   const PathHolds::Watch watch(index_.holds());
   std::optional<Node> node;
   std::string key;
@@ -164,20 +165,26 @@ absl::Status Revalidator::Update(const Name& name, const std::stop_token& stop) 
     }
   }
   if (origin::IsScratchName(child) || watch.Covers(key)) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, QueryOrigin(key, stop));
-  if (MatchesEntry(node, entry)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<origin::Entry> entry, QueryOrigin(key, node, stop));
+  const bool inspected = origin_.mutator() != nullptr && origin_.mutator()->IsInWritableSource(key);
+  if (inspected ? MatchesInspection(node, entry) : MatchesEntry(node, entry))
+    return absl::OkStatus();
+  // A directory is gone. Listing its parent retires it in steps, and spares the held paths in it.
+  if (inspected && node && IsDirectory(node->inode) && !(entry && entry->object.key.ends_with('/')))
+    return RelistDirectory(directory, options_.timeout, stop);
 
   RETURN_IF_ERROR(index_.Edit([&](Editor& editor) -> absl::Status {
     // Check again: a refresh or a writer may have changed the index during the request.
     ASSIGN_OR_RETURN(const std::optional<Node> parent, editor.Get(directory));
     if (!parent || parent->retired || watch.Covers(key)) return absl::OkStatus();
-    return Apply(editor, directory, child, entry);
+    return (inspected ? ApplyInspection : Apply)(editor, directory, child, entry);
   }));
   options_.on_change();
   return absl::OkStatus();
 }
 
-absl::Status Revalidator::RelistDirectory(Inode directory, const std::stop_token& stop) {
+absl::Status Revalidator::RelistDirectory(Inode directory, absl::Duration timeout,
+                                          const std::stop_token& stop) {
   const absl::Time started = Now();
   ASSIGN_OR_RETURN(Merge merge, Merge::Begin(index_, options_.file_name));
   // Resolve the path after the merge begins, so that the merge sees any rename that changes it.
@@ -188,12 +195,11 @@ absl::Status Revalidator::RelistDirectory(Inode directory, const std::stop_token
     if (!node || node->retired) return absl::OkStatus();
     ASSIGN_OR_RETURN(path, tree.PathOf({.parent = directory}));
   }
-  RETURN_IF_ERROR(origin_.List({.directory = path, .timeout = options_.timeout, .stop = stop},
-                               [&](std::vector<origin::Entry> page) {
-                                 InspectNewDirectories(directory, page,
-                                                       started + options_.timeout / 3, stop);
-                                 return merge.AddPage(page);
-                               }));
+  RETURN_IF_ERROR(origin_.List(
+      {.directory = path, .timeout = timeout, .stop = stop}, [&](std::vector<origin::Entry> page) {
+        InspectNewDirectories(directory, page, started + options_.timeout / 3, stop);
+        return merge.AddPage(page);
+      }));
   EndPauseIfTimely(started);
   absl::Status status = merge.SweepDirectory(directory, stop);
   if (status.ok()) status = merge.ApplyDirectory(directory, stop);
@@ -226,14 +232,20 @@ void Revalidator::InspectNewDirectories(Inode directory, std::vector<origin::Ent
   page = std::move(existing);
 }
 
-absl::StatusOr<std::optional<origin::Entry>> Revalidator::QueryOrigin(const std::string& key,
-                                                                      const std::stop_token& stop) {
+absl::StatusOr<std::optional<origin::Entry>> Revalidator::QueryOrigin(
+    const std::string& key, const std::optional<Node>& known, const std::stop_token& stop) {
   const absl::Time started = Now();
   origin::Mutator* mutator = key.empty() ? nullptr : origin_.mutator();
   Backoff backoff(absl::Milliseconds(50), absl::Milliseconds(500));
   absl::StatusOr<origin::Entry> entry;
   do {
-    entry = mutator != nullptr ? mutator->Inspect(key, stop) : origin_.Stat(key, stop);
+    if (mutator == nullptr) {
+      entry = origin_.Stat(key, stop);
+    } else if (known) {
+      entry = mutator->InspectAgain(IsDirectory(known->inode) ? key + '/' : key, stop);
+    } else {
+      entry = mutator->Inspect(key, stop);
+    }
   } while (origin::IsTransient(entry.status()) && Now() < started + options_.timeout &&
            Clock::Real().SleepFor(backoff.Next(), stop));
   if (!entry.ok() && !absl::IsNotFound(entry.status())) return entry.status();

@@ -41,6 +41,11 @@ class Revalidator {
   // removes a directory. An empty `name` checks all the names in the directory.
   void Check(Inode directory, const std::string& name, std::function<void()> done);
 
+  // Lists the directory on the calling thread, and updates its names. Retries transient errors for
+  // `timeout`, and is never paused.
+  absl::Status RelistDirectory(Inode directory, absl::Duration timeout,
+                               const std::stop_token& stop);
+
   // Calls `done` for all waiting callers. Later calls to Check do not wait.
   void Close();
 
@@ -58,11 +63,11 @@ class Revalidator {
   void Release(const std::vector<WaiterId>& ids) ABSL_LOCKS_EXCLUDED(mutex_);
 
   absl::Status Update(const Name& name, const std::stop_token& stop);
-  absl::Status RelistDirectory(Inode directory, const std::stop_token& stop);
   void InspectNewDirectories(Inode directory, std::vector<origin::Entry>& page, absl::Time deadline,
                              const std::stop_token& stop);
   // Returns nullopt if the file does not exist.
   absl::StatusOr<std::optional<origin::Entry>> QueryOrigin(const std::string& key,
+                                                           const std::optional<Node>& known,
                                                            const std::stop_token& stop);
   void EndPauseIfTimely(absl::Time started);
 

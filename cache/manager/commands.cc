@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cache/fetch/throttle.h"
+#include "cache/write/writer.h"
 
 namespace warmset::manager {
 namespace {
@@ -29,6 +30,26 @@ absl::Status RefreshVolume(VolumeTable& volumes, const std::string& id,
                            const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const VolumeEntry entry, FindWithoutWorkers(volumes, id));
   return entry.volume->Refresh(stop);
+}
+
+absl::StatusOr<std::string> SyncVolume(VolumeTable& volumes, const Reporter& reporter,
+                                       const node::ControlRequest::Sync& request,
+                                       const std::stop_token& stop) {
+  const std::string& id = request.volume_id();
+  const auto find_writer = [&]() -> std::shared_ptr<writing::Writer> {
+    const absl::StatusOr<VolumeEntry> entry = volumes.Find(id);
+    return entry.ok() ? entry->writer : nullptr;
+  };
+  // Count first: Find may wait for the desired state, and a volume that opens meanwhile is found.
+  const std::uint64_t unsent = reporter.UnsentOnDisk(id).files;
+  if (!volumes.Entries().contains(id) && unsent == 0) return "";
+  if (const std::shared_ptr<writing::Writer> writer = find_writer())
+    return writer->SyncAll({request.skip_open_files(), absl::Seconds(request.retry_seconds())},
+                           stop);
+  if (unsent == 0) return "";
+  return Error(Code::kUnavailable, Reason::kUnsentFiles,
+               "{} files have not reached the origin, and the volume is not open on this node",
+               unsent);
 }
 
 absl::Status PrewarmVolume(VolumeTable& volumes, const std::string& id, const Globs& selection,

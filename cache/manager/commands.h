@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/config/glob.h"
+#include "cache/manager/reporter.h"
 #include "cache/manager/volume_table.h"
 #include "cache/volume/prewarm.h"
 
@@ -23,6 +24,12 @@ absl::StatusOr<Prepared> PrepareVolume(VolumeTable& volumes, const std::string& 
 
 absl::Status RefreshVolume(VolumeTable& volumes, const std::string& id,
                            const std::stop_token& stop);
+
+// Returns a description of the files that it set aside, if any. A volume that is not open needs no
+// syncing unless it has unsent files.
+absl::StatusOr<std::string> SyncVolume(VolumeTable& volumes, const Reporter& reporter,
+                                       const node::ControlRequest::Sync& request,
+                                       const std::stop_token& stop);
 
 // It keeps to the volume's `prewarm-bandwidth`.
 absl::Status PrewarmVolume(VolumeTable& volumes, const std::string& id, const Globs& selection,

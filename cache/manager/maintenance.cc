@@ -39,9 +39,13 @@ void Maintenance::RunOnce(const std::stop_token& stop) {
 void Maintenance::Reclaim(bool expire, const std::stop_token& stop) {
   const auto evictions = volumes_.Evictions();
   if (!evictions) return;  // Since the boot, nobody has said which claims exist.
-  const LiveVolumes live = volumes_.Live();
+  LiveVolumes live = volumes_.Live();
   for (const auto& [id, request] : *evictions) reclaimer_.EvictOnce(id, request, live, stop);
   if (!expire) return;
+  // A volume with unsent files is kept whole, as if its claim still existed.
+  for (const std::string& id : staging_.VolumeIds()) {
+    if (!live.Contains(id) && staging_.Unsent(id).files > 0) live.retained.insert(id);
+  }
   for (const std::string& id : reclaimer_.Expire(live, stop)) {
     volumes_.IfAbsent(id, [&] {
       indexes_.Remove(id);

@@ -65,7 +65,7 @@ Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
                    {.index_disk_path = StoreDirectory(options.state_directory),
                     .count_usage = !options.on_host}),
       peer_server_(StartPeerServer(options.peer_address)),
-      reporter_(volumes_, mounts, indexes_, usage_, *store_,
+      reporter_(volumes_, mounts, indexes_, staging_, usage_, *store_,
                 {.server_restarts = options.server_restarts,
                  .peer_address = peer_server_ ? peer_server_->address() : "",
                  .store_error = store_error}) {}

@@ -41,9 +41,19 @@ node::VolumeReport ReportOpen(const ReportedVolume& volume, const volume::CacheC
   return report;
 }
 
+void AddUnsent(const writing::UnsentFiles& unsent, node::VolumeReport& report) {
+  report.set_unsent_files(unsent.files);
+  report.set_unsent_bytes(unsent.bytes);
+  report.set_stalled_files(unsent.stalled);
+  if (unsent.files > 0) report.set_unsent_since_unix_seconds(absl::ToUnixSeconds(unsent.since));
+}
+
 void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report) {
-  report.set_unsent_files(writes.unsent_files);
-  report.set_unsent_bytes(writes.unsent_bytes);
+  AddUnsent(writes.unsent, report);
+  report.set_set_aside_files(writes.set_aside.files);
+  for (const std::string& example : writes.set_aside.latest)
+    report.add_set_aside_examples(Printable(example));
+  report.set_write_race(writes.has_write_race);
   report.set_uploaded_bytes(writes.uploaded_bytes);
   if (report.fault().empty()) SetFault(writes.upload_error, report);
 }

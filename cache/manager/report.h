@@ -37,6 +37,7 @@ node::VolumeReport ReportOpen(const ReportedVolume& volume, const volume::CacheC
 node::VolumeReport ReportIdle(const std::string& id, const VolumeMetadata& metadata,
                               const std::optional<volume::CacheCounts>& counts);
 
+void AddUnsent(const writing::UnsentFiles& unsent, node::VolumeReport& report);
 void AddWrites(const writing::Writer::Report& writes, node::VolumeReport& report);
 
 // Each sets a message and its reason, or clears both for OK.

@@ -1,5 +1,6 @@
 #include "cache/manager/reporter.h"
 
+#include <map>
 #include <optional>
 #include <set>
 
@@ -32,8 +33,13 @@ node::NodeReport Reporter::Report(bool exact, const std::stop_token& stop) {
     node::VolumeReport& volume = *report.add_volumes() = ReportEntry(entry, exact, stop);
     volume.set_mounted(mounted.contains(id));
   }
-  for (const auto& [id, metadata] : indexes_.AllMetadata()) {
-    if (!entries.contains(id)) *report.add_idle() = ReportIdle(id, metadata, usage_.Of(id));
+  std::map<std::string, VolumeMetadata> cached = indexes_.AllMetadata();
+  for (const std::string& id : staging_.VolumeIds()) {
+    if (!cached.contains(id) && UnsentOnDisk(id).files > 0) cached[id] = {};  // Its index is lost.
+  }
+  for (const auto& [id, metadata] : cached) {
+    if (entries.contains(id)) continue;
+    AddUnsent(UnsentOnDisk(id), *report.add_idle() = ReportIdle(id, metadata, usage_.Of(id)));
   }
   for (const store::DiskReport& disk : store_.Report()) *report.add_disks() = ReportDisk(disk);
   if (!options_.store_error.ok()) {
@@ -66,7 +72,7 @@ node::VolumeReport Reporter::ReportEntry(const VolumeEntry& entry, bool exact,
   report.set_claim_namespace(entry.spec.claim_namespace());
   report.set_claim_name(entry.spec.claim_name());
   report.set_writable(entry.writable);
-  if (entry.writer) AddWrites(entry.writer->GetReport(), report);
+  entry.writer ? AddWrites(entry.writer->GetReport(), report) : AddUnsent(UnsentOnDisk(id), report);
   if (prewarm) *report.mutable_warm() = *std::move(prewarm);
   return report;
 }

@@ -8,6 +8,7 @@
 #include "cache/manager/cache_usage.h"
 #include "cache/manager/index_registry.h"
 #include "cache/manager/mounts.h"
+#include "cache/manager/staging_directories.h"
 #include "cache/manager/volume_table.h"
 #include "proto/node.pb.h"
 
@@ -24,11 +25,13 @@ class Reporter {
     absl::Status store_error;  // Why the configured store could not be opened.
   };
 
-  Reporter(VolumeTable& volumes, Mounts& mounts, const IndexRegistry& indexes, CacheUsage& usage,
-           store::Store& store, Options options)
+  Reporter(VolumeTable& volumes, Mounts& mounts, const IndexRegistry& indexes,
+           const StagingDirectories& staging, CacheUsage& usage, store::Store& store,
+           Options options)
       : volumes_(volumes),
         mounts_(mounts),
         indexes_(indexes),
+        staging_(staging),
         usage_(usage),
         store_(store),
         options_(std::move(options)) {}
@@ -36,12 +39,16 @@ class Reporter {
   // With `exact`, it counts the open volumes' cached bytes now. Otherwise the counts may lag.
   node::NodeReport Report(bool exact, const std::stop_token& stop);
 
+  // For a volume that has no writer.
+  writing::UnsentFiles UnsentOnDisk(const std::string& id) const { return staging_.Unsent(id); }
+
  private:
   node::VolumeReport ReportEntry(const VolumeEntry& entry, bool exact, const std::stop_token& stop);
 
   VolumeTable& volumes_;
   Mounts& mounts_;
   const IndexRegistry& indexes_;
+  const StagingDirectories& staging_;
   CacheUsage& usage_;
   store::Store& store_;
   const Options options_;

@@ -5,7 +5,6 @@
 
 #include "base/config/units.h"
 #include "base/files.h"
-#include "base/log.h"
 
 namespace warmset::manager {
 namespace {
@@ -41,12 +40,19 @@ StagingDirectories::Location StagingDirectories::For(const std::string& volume_i
   return location;
 }
 
+std::set<std::string> StagingDirectories::VolumeIds() const {
+  std::set<std::string> ids;
+  for (const Location& root : roots_) {
+    if (const auto names = ListDirectory(root.directory); names.ok())
+      ids.insert(names->begin(), names->end());
+  }
+  return ids;
+}
+
 void StagingDirectories::Remove(const std::string& volume_id) const {
   for (const Location& root : roots_) {
     const std::string directory = root.directory + "/" + volume_id;
-    if (HasFiles(directory))
-      LogWarning("erasing the staged files of {}, whose claim is gone", volume_id);
-    RemoveTree(directory).IgnoreError();
+    if (writing::CountUnsent(directory).files == 0) RemoveTree(directory).IgnoreError();
   }
 }
 

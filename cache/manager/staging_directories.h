@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "cache/store/store.h"
+#include "cache/write/staging.h"
 
 namespace warmset::manager {
 
@@ -24,7 +26,15 @@ class StagingDirectories {
   // A volume with staged files keeps its directory, even if the tiers have changed.
   Location For(const std::string& volume_id) const;
 
-  // Erases the volume's staged files, uploaded or not.
+  // The volumes that have a staging directory.
+  std::set<std::string> VolumeIds() const;
+
+  // Reads the volume's records, so use it only while the volume has no writer.
+  writing::UnsentFiles Unsent(const std::string& volume_id) const {
+    return writing::CountUnsent(For(volume_id).directory);
+  }
+
+  // Erases the volume's staging directory, unless it has unsent files.
   void Remove(const std::string& volume_id) const;
 
  private:

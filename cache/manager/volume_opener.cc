@@ -1,5 +1,10 @@
 #include "cache/manager/volume_opener.h"
 
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
 #include <map>
 #include <vector>
 
@@ -18,6 +23,14 @@ std::vector<std::string> ScopedSourcesOf(const Dataset& dataset) {
     if (!text.ends_with('/')) text += '/';
   }
   return sources;
+}
+
+// A pod's host name is not its node's, so the chart sets NODE_NAME.
+std::string NodeName() {
+  if (const char* name = std::getenv("NODE_NAME")) return name;
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
 }
 
 }  // namespace
@@ -100,6 +113,7 @@ absl::Status VolumeOpener::OpenWriter(VolumeEntry& entry, const DatasetOptions& 
                                          {.staging_directory = staging.directory,
                                           .keep_free_bytes = staging.keep_free_bytes,
                                           .store_path = staging.store_path,
+                                          .node_name = NodeName(),
                                           .shares_files = std::bind_front(
                                               &IndexRegistry::OverlapsAnother, &indexes_, id)}));
   return absl::OkStatus();

@@ -121,8 +121,21 @@ class CompositeOrigin : public Origin, private Mutator {
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
     if (directories_.contains(name)) return Entry{{name + "/"}};
     if (!RouteOf(name).ok()) return Stat(name, stop);
-    return Forward(
+    absl::StatusOr<Entry> entry = Forward(
         name, [&](Mutator& inner, const std::string& key) { return inner.Inspect(key, stop); });
+    return absl::IsNotFound(entry.status()) && MayBeSingleFile(name) ? Stat(name, stop) : entry;
+  }
+
+  absl::StatusOr<Entry> InspectAgain(const std::string& known,
+                                     const std::stop_token& stop) override {
+    if (!RouteOf(known).ok() || MayBeSingleFile(known)) return Mutator::InspectAgain(known, stop);
+    return Forward(known, [&](Mutator& inner, const std::string& key) {
+      return inner.InspectAgain(key, stop);
+    });
+  }
+
+  bool IsInWritableSource(const std::string& key) const override {
+    return RouteOf(key, /*allow_root=*/true).ok();
   }
 
   absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
@@ -134,8 +147,24 @@ class CompositeOrigin : public Origin, private Mutator {
     return Forward(upload.key, [&](Mutator& inner, const std::string& key) {
       Upload inside = upload;
       inside.key = key;
+      if (inside.precondition) inside.precondition = ToInnerVersion(*inside.precondition);
       return inner.Put(inside, attempt);
     });
+  }
+
+  absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,
+                                           const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(base.key));
+    const Object inside{route.key, ToInnerVersion(base.version), base.size};
+    ASSIGN_OR_RETURN(CommitOutcome outcome, route.mutator->FindCommit(inside, token, attempt));
+    outcome.entry = route.ToOuter(std::move(outcome.entry));
+    return outcome;
+  }
+
+  absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_key,
+                                              const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(scratch_key));
+    return route.mutator->HasAtomicPreconditions(route.key, attempt);
   }
 
   absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
@@ -168,13 +197,13 @@ class CompositeOrigin : public Origin, private Mutator {
   }
 
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
-                                              const Attempt& attempt) override {
+                                              bool may_replace, const Attempt& attempt) override {
     if (Find(from).first != Find(to).first)
       return FileError(EXDEV, "cannot rename from one source of the volume to another");
     ASSIGN_OR_RETURN(const Route source, RouteOf(from));
     ASSIGN_OR_RETURN(const Route target, RouteOf(to));
     ASSIGN_OR_RETURN(std::vector<Changed> moved,
-                     source.mutator->Rename(source.key, target.key, attempt));
+                     source.mutator->Rename(source.key, target.key, may_replace, attempt));
     for (Changed& file : moved) file = ToOuter(source, std::move(file));
     return moved;
   }
@@ -184,10 +213,18 @@ class CompositeOrigin : public Origin, private Mutator {
     ASSIGN_OR_RETURN(const Route route, RouteOf(key, /*allow_root=*/true));
     AttributeChange inside = attributes;
     inside.known.key = route.key;
-    if (inside.known.version.starts_with(kSameNamePrefix))
-      inside.known.version.erase(0, kSameNamePrefix.size());
+    inside.known.version = ToInnerVersion(inside.known.version);
     ASSIGN_OR_RETURN(Changed changed, route.mutator->SetAttributes(route.key, inside, attempt));
     return ToOuter(route, std::move(changed));
+  }
+
+  bool MayBeSingleFile(const std::string& key) const {
+    const auto [named, inner] = Find(key);
+    return named != nullptr && inner == named->second.file_name;
+  }
+
+  static std::string ToInnerVersion(const std::string& version) {
+    return version.substr(version.starts_with(kSameNamePrefix) ? kSameNamePrefix.size() : 0);
   }
 
   static Changed ToOuter(const Route& before, Changed changed) {

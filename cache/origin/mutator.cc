@@ -35,6 +35,14 @@ std::optional<int> ErrnoOf(const absl::Status& status) {
   return std::stoi(std::string(*payload));
 }
 
+absl::Status ConflictError() {
+  return WithReason(FileError(ESTALE, "another client has changed it"), Reason::kWriteConflict);
+}
+
+absl::Status ConflictAsExists(const absl::Status& status) {
+  return IsConflict(status) ? FileError(EEXIST, "another client has taken the name") : status;
+}
+
 absl::Status Cannot(std::string_view action, std::string_view what, const absl::Status& status) {
   return Annotate(status, "cannot {} {}", action, Printable(what));
 }
@@ -45,9 +53,13 @@ absl::Status CheckUtf8(std::string_view key) {
   return Printable(text) == text ? absl::OkStatus() : FileError(EINVAL, "its name is not UTF-8");
 }
 
+std::string ScratchName(std::uint64_t number) {
+  return fmt::format("{}{:016x}", kScratchPrefix, number);
+}
+
 std::string NewScratchName() {
   std::random_device random;
-  return fmt::format("{}{:08x}{:08x}", kScratchPrefix, random(), random());
+  return ScratchName(std::uniform_int_distribution<std::uint64_t>()(random));
 }
 
 bool IsScratchName(std::string_view name) {

@@ -39,6 +39,16 @@ struct Attempt {
   std::function<absl::Status(const std::string& note)> save_note;
 };
 
+// The version that a key must have for a write to take effect. If unset, any will do.
+using Precondition = std::optional<std::string>;
+
+// As a version: there is no file of that name.
+inline constexpr char kNoFile[] = "";
+
+inline bool Holds(const Precondition& precondition, const std::string& version) {
+  return precondition.value_or(version) == version;
+}
+
 struct Upload {
   std::string key;
   std::shared_ptr<const Fd> file;  // Its first `size` bytes must not change during the call.
@@ -47,6 +57,31 @@ struct Upload {
   std::optional<absl::Time> modified;  // If unset, the current time.
   // If the upload replaces a file, that file's owner and mode take precedence over `access`.
   bool keep_access = false;
+  // No file was last seen at this key, so the origin need not look for metadata to keep.
+  bool is_new = false;
+  Precondition precondition;
+
+  // Just before the request that makes the file visible, Put passes `save_commit_token` a token for
+  // FindCommit. It passes an empty one if it learns that the request had no effect. If the same
+  // bytes were sent before, `commit_token` is the token of that attempt.
+  std::string commit_token;
+  std::function<absl::Status(const std::string& token)> save_commit_token = [](const std::string&) {
+    return absl::OkStatus();
+  };
+};
+
+// What became of a Put whose reply was lost.
+struct CommitOutcome {
+  enum Kind {
+    kNotApplied,
+    kNotYetApplied,  // Its request may still arrive.
+    kApplied,        // `entry` is the file that it wrote.
+    kSuperseded,     // It was applied, and another client has changed the file since.
+    kUnknown,        // The file has changed, and shows no trace of the Put.
+  };
+
+  Kind kind = kUnknown;
+  Entry entry;
 };
 
 // A chmod, chown or utimens.
@@ -85,11 +120,31 @@ class Mutator {
   //   NotFound: the name does not exist.
   virtual absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) = 0;
 
+  // Like Inspect, for a name that was last seen with this key. It may take fewer requests.
+  virtual absl::StatusOr<Entry> InspectAgain(const std::string& key, const std::stop_token& stop) {
+    return Inspect(key.substr(0, key.size() - (key.ends_with('/') ? 1 : 0)), stop);
+  }
+
+  // False for the files of a volume's read-only sources. Makes no request.
+  virtual bool IsInWritableSource(const std::string& /*key*/) const { return true; }
+
   // Fails if a Put of this key is certain to fail. Writes nothing.
   virtual absl::Status CheckWritable(const std::string& key, const Attempt& attempt) = 0;
 
-  // Creates or replaces a file atomically.
+  // Creates or replaces a file atomically. After a transient error it may have taken effect, so
+  // call FindCommit before another attempt.
+  //   IsConflict: the precondition does not hold, and this call changed nothing.
   virtual absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) = 0;
+
+  // `base` has the Put's key, and the version that its caller had last seen there.
+  virtual absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,
+                                                   const Attempt& attempt) = 0;
+
+  // Whether Put tests its precondition and writes in one atomic step. If not, it tests just before
+  // it writes. The first call may find out by writing and removing the file `scratch_key`, whose
+  // name must satisfy IsScratchName.
+  virtual absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_key,
+                                                      const Attempt& attempt) = 0;
 
   // Removes what a failed Put or SetAttributes left at the origin, as recorded in the attempt's
   // note.
@@ -109,10 +164,11 @@ class Mutator {
   // Removes a file or an empty directory. OK if it does not exist.
   virtual absl::Status Remove(const std::string& key, const Attempt& attempt) = 0;
 
-  // Replaces any file or empty directory at `to`. For a file, returns the renamed file. For a
-  // directory, returns the files in it whose versions may have changed.
+  // With `may_replace`, replaces any file or empty directory at `to`, and otherwise fails with
+  // EEXIST. For a file, returns the renamed file. For a directory, returns the files in it whose
+  // versions may have changed.
   virtual absl::StatusOr<std::vector<Changed>> Rename(const std::string& from,
-                                                      const std::string& to,
+                                                      const std::string& to, bool may_replace,
                                                       const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Changed> SetAttributes(const std::string& key,
@@ -133,6 +189,14 @@ absl::Status FileError(int error, fmt::format_string<Args...> format, Args&&... 
 }
 std::optional<int> ErrnoOf(const absl::Status& status);
 
+absl::Status ConflictError();
+inline bool IsConflict(const absl::Status& status) {
+  return ReasonOf(status) == Reason::kWriteConflict;
+}
+
+// For a call that needed a free name: turns a conflict into EEXIST.
+absl::Status ConflictAsExists(const absl::Status& status);
+
 // Annotates `status` as "cannot <action> <what>: <message>".
 absl::Status Cannot(std::string_view action, std::string_view what, const absl::Status& status);
 
@@ -140,6 +204,7 @@ absl::Status Cannot(std::string_view action, std::string_view what, const absl::
 absl::Status CheckUtf8(std::string_view key);
 
 // A temporary name for a file that is still being written. Volumes hide these names.
+std::string ScratchName(std::uint64_t number);
 std::string NewScratchName();
 bool IsScratchName(std::string_view name);
 

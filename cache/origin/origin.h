@@ -46,6 +46,8 @@ struct Entry {
   absl::Time modified = absl::UnixEpoch();
   std::optional<Access> access;
   std::string link_target;  // If set, this is a symbolic link, and has no bytes to read.
+  // The ctime, where the origin has one. It is not kept with a listing.
+  std::optional<absl::Time> changed;
 };
 
 struct ListOptions {

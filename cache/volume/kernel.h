@@ -21,6 +21,11 @@ class Kernel {
   // Returns once the kernel has dropped the names or attributes. May block until the volume has
   // replied to pending lookups.
   virtual absl::Status Invalidate(std::span<const index::StaleName> names) = 0;
+
+  // Returns once the kernel has sent the volume what was written to these files through mappings.
+  virtual absl::Status WriteBack(std::span<const index::Inode> /*files*/) {
+    return absl::OkStatus();
+  }
 };
 
 }  // namespace warmset::volume

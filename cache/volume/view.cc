@@ -47,7 +47,8 @@ Attributes View::BaseAttributes(const index::Node& node) const {
                         .uid = access.uid,
                         .gid = access.gid,
                         .size = node.size,
-                        .modified = node.modified};
+                        .modified = node.modified,
+                        .changed = node.changed};
   if (!node.link_target.empty()) {
     attributes.mode = S_IFLNK | ACCESSPERMS;
     attributes.size = node.link_target.size();

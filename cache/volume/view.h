@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,13 @@ struct Attributes {
   // Set for a directory whose owner and mode are not known yet. The directory is shown with no
   // permissions, and these attributes must not be cached.
   bool provisional = false;
+
+  // The rest is for writable volumes.
+  std::optional<absl::Time> changed;  // See index::Node.
+  // How long the kernel may use the name without another lookup.
+  absl::Duration name_lifetime = absl::InfiniteDuration();
+  // For a directory's entry: the file may turn out to be a symbolic link when it is looked up.
+  bool type_unknown = false;
 };
 
 // Computes the attributes of a tree's nodes under a dataset's options. Must not outlive the tree.

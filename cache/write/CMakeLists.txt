@@ -1,1 +1,1 @@
-warmset_library(write DEPS volume TEST_DEPS volume_testing SANITIZE)
+warmset_library(write DEPS volume TEST_DEPS origin_posix volume_testing SANITIZE)

@@ -6,7 +6,9 @@
 #include <stop_token>
 #include <string>
 
-#include "cache/write/write_context.h"
+#include "cache/write/change_locks.h"
+#include "cache/write/dependencies.h"
+#include "cache/write/staged_files.h"
 
 namespace warmset::writing {
 
@@ -16,7 +18,15 @@ namespace warmset::writing {
 // thread may call RunOnce.
 class CacheWriter {
  public:
-  explicit CacheWriter(WriteContext& context) : context_(context) {}
+  struct Options {
+    // A closed file stays staged for this long before it is cached. A rename often follows a close,
+    // and would otherwise cause the file to be cached twice.
+    absl::Duration linger;
+    std::function<bool()> shares_files;  // Whether another volume may be reading the same files.
+  };
+
+  CacheWriter(const Dependencies& volume, const VolumeIndex& index, StagedFiles& staged_files,
+              ChangeLocks& locks, Clock& clock, Options options);
 
   // Queues a move of the blocks of a file whose path or version changed, but whose contents did
   // not.
@@ -47,7 +57,17 @@ class CacheWriter {
   void WriteBlocks(const fetch::SourceObject& source, const ReadBlock& read,
                    const std::stop_token& stop);
 
-  WriteContext& context_;
+  const origin::Origin& origin_;
+  const volume::Kernel& kernel_;
+  store::Store& store_;
+  Pool& buffers_;
+  const std::string owner_;
+  const VolumeIndex& index_;
+  StagedFiles& staged_files_;
+  ChangeLocks& locks_;
+  Clock& clock_;
+  const Options options_;
+
   mutable Mutex mutex_;
   std::deque<Job> jobs_ ABSL_GUARDED_BY(mutex_);  // A job stays queued while it runs.
 };

@@ -21,7 +21,7 @@ struct Dependencies {
   index::Lister& lister;
   index::Revalidator& revalidator;
   origin::Origin& origin;
-  const volume::Kernel& kernel;
+  volume::Kernel& kernel;
   store::Store& store;
   Pool& buffers;      // Memory for blocks that are being written to the store.
   std::string owner;  // The volume's name in the store.

@@ -3,35 +3,19 @@
 #include <sys/stat.h>
 
 #include "absl/time/clock.h"
-#include "base/config/units.h"
 #include "base/files.h"
-#include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "cache/index/inspection.h"
 #include "cache/write/await.h"
 
 namespace warmset::writing {
-namespace {
 
 using origin::FileError;
 
-constexpr std::uint64_t kMaxFileBytes = 5 * 1024 * kGiB;  // As in S3.
-constexpr std::uint64_t kReclaimStepBytes = 64 * kMiB;
-
-absl::StatusOr<std::string> ReadBlocking(volume::Volume& volume, Inode file, std::uint64_t offset,
-                                         std::size_t size, const std::stop_token& stop) {
-  return Await<std::string>(stop, [&](const auto& deliver) {
-    volume.Read(file, offset, size,
-                [deliver](const absl::StatusOr<volume::Volume::Pieces>& pieces) {
-                  if (!pieces.ok()) return deliver(pieces.status());
-                  std::string bytes;
-                  for (const std::span<const char> piece : *pieces)
-                    bytes.append(piece.data(), piece.size());
-                  deliver(std::move(bytes));
-                });
-  });
+absl::Status LostStagedFileError(Inode file) {
+  return FileError(EIO, "the staged file of inode {} has been lost", file);
 }
-
-}  // namespace
 
 origin::Access AccessForNewEntry(const Attributes& directory, const origin::Caller& caller,
                                  std::uint32_t mode, bool is_directory) {
@@ -40,172 +24,274 @@ origin::Access AccessForNewEntry(const Attributes& directory, const origin::Call
           (mode & (ACCESSPERMS | S_ISVTX)) | (inherits && is_directory ? S_ISGID : 0U)};
 }
 
+FileOperations::FileOperations(const Dependencies& dependencies)
+    : volume_(dependencies.volume),
+      origin_(dependencies.origin),
+      index_(dependencies.index),
+      staging_(dependencies.staging),
+      staged_files_(dependencies.staged_files),
+      locks_(dependencies.locks),
+      quota_(dependencies.quota),
+      uploader_(dependencies.uploader) {}
+
+absl::Status FileOperations::CheckWritable(const std::string& path, const Attempt& attempt) const {
+  return origin_.WithRetries(
+      attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(path, next); });
+}
+
+// Adds a file to the index, or finds the one that an earlier attempt added.
+absl::StatusOr<index::File> FileOperations::AddLocalFile(const DirEntry& dir_entry,
+                                                         const std::string& path,
+                                                         const origin::Access& access,
+                                                         const Attempt& attempt) {
+  const auto exists = [&] { return FileError(EEXIST, "{} exists", Quote(path)); };
+  ASSIGN_OR_RETURN(std::optional<index::Node> node, index_.Find(dir_entry));
+  if (node && (node->version != kLocalOnlyVersion || !attempt.repeated)) return exists();
+  if (node) return index::File{*std::move(node), path};
+  RETURN_IF_ERROR(CheckWritable(path, attempt));
+  const origin::Entry entry{
+      .object = {path, std::string(kLocalOnlyVersion)}, .modified = absl::Now(), .access = access};
+  RETURN_IF_ERROR(index_.EditForKernel([&](index::Editor& editor) -> absl::Status {
+    RETURN_IF_ERROR(index::ApplyInspection(editor, dir_entry.inode, dir_entry.name, entry));
+    ASSIGN_OR_RETURN(node, editor.Find(dir_entry.inode, dir_entry.name));
+    return index::IsDirectory(node->inode) ? exists() : absl::OkStatus();
+  }));
+  return index::File{*std::move(node), path};
+}
+
+void FileOperations::RemoveLocalFile(const index::File& file) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file.node.inode);
+  staged_files_.Drop(staged ? *staged : *staged_files_.Add(file.node.inode, RecordOf(file)));
+}
+
 absl::StatusOr<Attributes> FileOperations::Create(const DirEntry& dir_entry, std::uint32_t mode,
-                                                  bool exclusive, Handle handle,
+                                                  OpenFlags flags, Handle handle,
                                                   const Attempt& attempt) {
-  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked,
-                   context_.Lock({dir_entry}, attempt.stop));
-  const std::string& path = locked.paths[0];
-  ASSIGN_OR_RETURN(std::optional<index::Node> node, context_.Find(dir_entry));
+  ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
+  ASSIGN_OR_RETURN(const Attributes directory, volume_.Stat(dir_entry.inode));
+  const absl::StatusOr<index::File> file = AddLocalFile(
+      dir_entry, locked.paths[0],
+      AccessForNewEntry(directory, attempt.caller, mode, /*is_directory=*/false), attempt);
   // A listing added the name after the kernel's lookup. ESTALE makes the kernel look it up again.
-  if (node && (node->version != kLocalOnlyVersion || !attempt.repeated))
-    return FileError(exclusive ? EEXIST : ESTALE, "{} exists", Quote(path));
-  if (!node) {
-    RETURN_IF_ERROR(context_.WithRetries(
-        attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(path, next); }));
-    ASSIGN_OR_RETURN(const Attributes directory, context_.Stat(dir_entry.inode));
-    const origin::Entry entry{
-        .object = {path, std::string(kLocalOnlyVersion)},
-        .modified = absl::Now(),
-        .access = AccessForNewEntry(directory, attempt.caller, mode, /*is_directory=*/false)};
-    RETURN_IF_ERROR(context_.Edit([&](index::Editor& editor) -> absl::Status {
-      RETURN_IF_ERROR(editor.PutFile(dir_entry.inode, dir_entry.name, entry).status());
-      ASSIGN_OR_RETURN(node, editor.Find(dir_entry.inode, dir_entry.name));
-      return index::IsDirectory(node->inode) ? FileError(EISDIR, "{} is a directory", Quote(path))
-                                             : absl::OkStatus();
-    }));
-  }
-  if (absl::Status opened = OpenLocked({*node, path}, /*truncate=*/true, handle, attempt);
-      !opened.ok()) {
-    context_.Edit([&](index::Editor& editor) { return editor.Retire(*node); }).IgnoreError();
+  if (origin::ErrnoOf(file.status()) == EEXIST && !flags.exclusive)
+    return origin::MakeFileError(ESTALE, Message(file.status()));
+  RETURN_IF_ERROR(file.status());
+  if (absl::Status opened = OpenLocked(*file, flags, handle, attempt.caller); !opened.ok()) {
+    RemoveLocalFile(*file);
     return opened;
   }
-  return context_.Stat(node->inode);
+  return staged_files_.Stat(file->node.inode);
 }
 
-absl::Status FileOperations::Open(Inode inode, bool truncate, Handle handle,
+absl::Status FileOperations::Open(Inode inode, OpenFlags flags, bool just_looked_up, Handle handle,
                                   const Attempt& attempt) {
-  // An append must start from the origin's latest version, or it would undo another node's writes.
-  if (const auto file = context_.FileOf(inode); file.ok() && !truncate && !attempt.repeated) {
-    context_.Revalidate({file->node.parent, file->node.name}, attempt.stop);
+  // Changes to an outdated version would have to be appended to the current one, or set aside.
+  if (const auto file = index_.FileOf(inode);
+      file.ok() && !just_looked_up && !flags.truncate && !attempt.repeated) {
+    index_.TryRevalidate({file->node.parent, file->node.name}, attempt.stop);
   }
-  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked, context_.Lock({{inode}}, attempt.stop));
-  ASSIGN_OR_RETURN(const index::File file, context_.FileOf(inode));
-  const std::shared_ptr<StagedFile> staged = context_.FindStaged(inode);
-  if (!staged || !staged->GetState().unlinked) {
-    if (file.node.retired) return FileError(ESTALE, "{} has been replaced", Quote(file.path));
-    RETURN_IF_ERROR(context_.WithRetries(
-        attempt, [&](auto& origin, auto& next) { return origin.CheckWritable(file.path, next); }));
+  ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({{inode}}, attempt.stop));
+  ASSIGN_OR_RETURN(const index::File file, index_.FileOf(inode));
+  const auto replaced = [&] { return FileError(ESTALE, "{} has been replaced", Quote(file.path)); };
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(inode);
+  const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
+  if (state.obstacle != Obstacle::kNone && state.handles.empty()) {
+    if (!state.unlinked) RETURN_IF_ERROR(uploader_.SetAside(*staged));
+    return replaced();
   }
-  return OpenLocked(file, truncate || (!staged && file.node.version == kLocalOnlyVersion), handle,
-                    attempt);
+  if (!state.unlinked) {
+    // The kernel repeats an open only once, which is too few for a name that many nodes write to.
+    // An appender or a replacer does not depend on the old contents, so it can go on detached.
+    ASSIGN_OR_RETURN(const auto successor, index_.Find({file.node.parent, file.node.name}));
+    const bool may_be_detached = just_looked_up && (flags.truncate || flags.append) && successor &&
+                                 !index::IsDirectory(successor->inode);
+    if (file.node.retired && !may_be_detached) return replaced();
+    RETURN_IF_ERROR(CheckWritable(file.path, attempt));
+  }
+  flags.exclusive = false;
+  return OpenLocked(file, flags, handle, attempt.caller);
 }
 
-absl::Status FileOperations::OpenLocked(const index::File& file, bool truncate, Handle handle,
-                                        const Attempt& attempt) {
-  std::shared_ptr<StagedFile> staged = context_.FindStaged(file.node.inode);
+absl::StatusOr<std::shared_ptr<StagedFile>> FileOperations::Stage(const index::File& file,
+                                                                  bool exclusive, Handle handle,
+                                                                  const origin::Caller& caller) {
+  std::shared_ptr<StagedFile> staged = staged_files_.Find(file.node.inode);
   const bool added = !staged;
-  if (added) staged = context_.AddStaged(file.node, {});
-  absl::Status status = staged->Open(handle, attempt.caller);
-  staged->SetHold(context_.index.holds().Take(file.path));
-  if (status.ok() && truncate) status = staged->Truncate(0);
-  if (!status.ok()) added ? context_.DropStaged(*staged) : staged->Close(handle);
+  if (added) {
+    StagedFileRecord record = RecordOf(file);
+    record.exclusive = exclusive;
+    staged = staged_files_.Add(file.node.inode, std::move(record));
+  }
+  if (absl::Status opened = staged->Open(handle, caller, file.node.access); !opened.ok()) {
+    if (added) staged_files_.Drop(*staged);
+    return opened;
+  }
+  if (!file.node.retired) staged->SetHold(index_.holds().Take(file.path));
+  return staged;
+}
+
+absl::Status FileOperations::OpenLocked(const index::File& file, OpenFlags flags, Handle handle,
+                                        const origin::Caller& caller) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> staged,
+                   Stage(file, flags.exclusive, handle, caller));
+  absl::Status status;
+  if (flags.truncate) {
+    status = staged->Truncate(0, handle);
+  } else if (file.node.version == kLocalOnlyVersion && !staged->GetState().filled) {
+    status = staged->BeginFill().status();
+    if (status.ok()) status = staged->EndFillAsNewFile(0);
+  }
+  if (!status.ok()) staged->Close(handle);
   return status;
 }
 
-void FileOperations::Close(Inode file, Handle handle) {
-  if (const std::shared_ptr<StagedFile> staged = context_.FindStaged(file)) staged->Close(handle);
+absl::StatusOr<Attributes> FileOperations::Link(Inode file, const DirEntry& dir_entry,
+                                                Handle handle, const Attempt& attempt) {
+  ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
+  // An earlier server may have got as far as the upload. Its staged file proves that it was ours.
+  ASSIGN_OR_RETURN(const std::optional<index::Node> node, index_.Find(dir_entry));
+  std::shared_ptr<StagedFile> copy =
+      node && attempt.repeated ? staged_files_.Find(node->inode) : nullptr;
+  ASSIGN_OR_RETURN(const Attributes source, staged_files_.Stat(file));
+  if (!copy) {
+    const origin::Access access{source.uid, source.gid, source.mode & ALLPERMS};
+    ASSIGN_OR_RETURN(const index::File added,
+                     AddLocalFile(dir_entry, locked.paths[0], access, attempt));
+    const auto staged = Stage(added, /*exclusive=*/true, handle, attempt.caller);
+    if (!staged.ok()) RemoveLocalFile(added);
+    ASSIGN_OR_RETURN(copy, staged);
+  }
+  if (absl::Status status = CopyAndUpload(source, *copy, attempt.stop); !status.ok()) {
+    staged_files_.Drop(*copy);
+    return status;
+  }
+  copy->Close(handle);
+  return staged_files_.Stat(copy->inode());
+}
+
+absl::Status FileOperations::CopyAndUpload(const Attributes& source, StagedFile& copy,
+                                           const std::stop_token& stop) {
+  // The copy counts as unsent only once it is whole, so a crash never delivers a part of it.
+  if (!copy.GetState().filled) {
+    RETURN_IF_ERROR(quota_.CheckGrowth(copy, source.size));
+    RETURN_IF_ERROR(CopyContents(source.inode, source.size, copy, stop));
+    RETURN_IF_ERROR(copy.EndFillAsNewFile(source.size));
+    RETURN_IF_ERROR(copy.SetModified(source.modified));
+  }
+  return uploader_.UploadNow(copy.inode(), stop);
 }
 
 void FileOperations::AddWriterProcess(Inode file, pid_t thread) {
-  if (const std::shared_ptr<StagedFile> staged = context_.FindStaged(file))
+  if (const std::shared_ptr<StagedFile> staged = staged_files_.Find(file))
     staged->writer_processes().Add(thread);
 }
 
-bool FileOperations::IsWriterProcess(Inode file, pid_t thread) {
-  const std::shared_ptr<StagedFile> staged = context_.FindStaged(file);
-  return !staged || staged->writer_processes().Contains(thread);
+FileOperations::CloseAction FileOperations::ActionOnClose(Inode file, pid_t thread) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return CloseAction::kUpload;  // Which reports the loss.
+  const StagedFile::State state = staged->GetState();
+  if (!state.IsUnsent() || !staged->writer_processes().Contains(thread))
+    return CloseAction::kNothing;
+  if (IsExitingOnSignal(thread))
+    return staged->NoteWriterKilled() ? CloseAction::kRestoreOldFile
+                                      : CloseAction::kUploadForKilled;
+  // A shell's `>` and dd move the descriptor before they write, and close the first one. That must
+  // not replace the old file with an empty one.
+  if (state.keeps_old_file && state.size == 0 && HasOpenForWriting(thread, file))
+    return CloseAction::kNothing;
+  return CloseAction::kUpload;
 }
 
-absl::StatusOr<std::shared_ptr<StagedFile>> FileOperations::RequireStaged(Inode file) const {
-  if (std::shared_ptr<StagedFile> staged = context_.FindStaged(file)) return staged;
-  return FileError(EIO, "the staged file of inode {} has been lost", file);
-}
-
-std::uint64_t FileOperations::QuotaLeft() {
-  const std::uint64_t quota = quota_bytes_;
-  if (quota == UINT64_MAX) return quota;
-  std::uint64_t used = context_.index.GetState().value_or(index::State()).bytes;
-  for (const std::shared_ptr<StagedFile>& staged : context_.StagedFiles()) {
-    const StagedFile::State state = staged->GetState();
-    if (state.filled && !state.unlinked)
-      used += state.size - std::min(state.uploaded_size, used + state.size);
-  }
-  return quota - std::min(used, quota);
-}
-
-std::uint64_t FileOperations::FreeBytes() {
-  return std::min(context_.staging.FreeBytes(), QuotaLeft());
-}
-
-absl::Status FileOperations::CheckGrowth(const StagedFile& staged, std::uint64_t size) {
-  if (size > kMaxFileBytes)
-    return FileError(EFBIG, "the maximum file size is {}", FormatBytes(kMaxFileBytes));
-  if (quota_bytes_ == UINT64_MAX) return absl::OkStatus();
-  const StagedFile::State state = staged.GetState();
-  const std::uint64_t now = state.filled ? state.size : state.uploaded_size;
-  if (size <= now || state.unlinked || size - now <= QuotaLeft()) return absl::OkStatus();
-  return FileError(EDQUOT, "the write-quota of {} is used up", FormatBytes(quota_bytes_));
-}
-
-absl::Status FileOperations::WaitForSpace(std::uint64_t bytes, const std::stop_token& stop) {
-  const auto reclaim = [this] {
-    context_.store.Reclaim(context_.options.store_path, kReclaimStepBytes);
-  };
-  return context_.staging.WaitForSpace(bytes, reclaim, stop);
+absl::Status FileOperations::RestoreOldFile(Inode file, const std::stop_token& stop) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop));
+  const bool killed = staged->GetState().obstacle == Obstacle::kWriterKilled;
+  return killed ? staged_files_.RestoreBase(*staged) : absl::OkStatus();
 }
 
 absl::StatusOr<bool> FileOperations::TryWrite(Inode file, std::uint64_t offset,
-                                              std::span<const char> bytes) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> staged, RequireStaged(file));
-  RETURN_IF_ERROR(CheckGrowth(*staged, offset + bytes.size()));
-  if (context_.staging.FreeBytes() < bytes.size()) return false;
-  return staged->Write(offset, bytes);
+                                              std::span<const char> bytes, bool append) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return LostStagedFileError(file);
+  RETURN_IF_ERROR(quota_.CheckGrowth(*staged, offset + bytes.size()));
+  if (staging_.FreeBytes() < bytes.size()) return false;
+  return staged->Write(offset, bytes, append);
 }
 
 absl::Status FileOperations::Write(Inode file, std::uint64_t offset, std::span<const char> bytes,
-                                   const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> staged, RequireStaged(file));
-  RETURN_IF_ERROR(CheckGrowth(*staged, offset + bytes.size()));
-  RETURN_IF_ERROR(WaitForSpace(bytes.size(), stop));
-  ASSIGN_OR_RETURN(const bool written, staged->Write(offset, bytes));
+                                   bool append, const std::stop_token& stop) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return LostStagedFileError(file);
+  RETURN_IF_ERROR(quota_.CheckGrowth(*staged, offset + bytes.size()));
+  RETURN_IF_ERROR(staging_.WaitForSpace(bytes.size(), stop));
+  ASSIGN_OR_RETURN(const bool written, staged->Write(offset, bytes, append));
   if (written) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked,
-                   context_.Lock({{file}}, stop, /*hold=*/false));
-  RETURN_IF_ERROR(Fill(*staged, UINT64_MAX, stop));
-  return staged->Write(offset, bytes).status();
+  ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
+  const absl::Status filled = Fill(*staged, UINT64_MAX, stop);
+  RETURN_IF_ERROR(append && origin::IsVersionGone(filled) ? staged->EndFillWithHole() : filled);
+  return staged->Write(offset, bytes, append).status();
 }
 
-absl::Status FileOperations::Truncate(Inode file, std::uint64_t size, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<StagedFile> staged, RequireStaged(file));
-  RETURN_IF_ERROR(CheckGrowth(*staged, size));
-  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked,
-                   context_.Lock({{file}}, stop, /*hold=*/false));
+absl::Status FileOperations::Truncate(Inode file, std::uint64_t size, Handle handle,
+                                      const std::stop_token& stop) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return LostStagedFileError(file);
+  RETURN_IF_ERROR(quota_.CheckGrowth(*staged, size));
+  ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
   if (size > 0) RETURN_IF_ERROR(Fill(*staged, size, stop));
-  return staged->Truncate(size);
+  return staged->Truncate(size, handle);
+}
+
+absl::Status FileOperations::TruncateByName(Inode file, std::uint64_t size, bool just_looked_up,
+                                            Handle handle, const Attempt& attempt) {
+  RETURN_IF_ERROR(Open(file, {.truncate = size == 0}, just_looked_up, handle, attempt));
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  const auto truncate = [&]() -> absl::Status {
+    RETURN_IF_ERROR(Truncate(file, size, handle, attempt.stop));
+    ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, attempt.stop));
+    return uploader_.UploadNow(file, attempt.stop);
+  };
+  absl::Status status = truncate();
+  staged->Close(handle);
+  return status;
+}
+
+absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const StagedFile& staged,
+                                          const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
+  for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
+    const std::size_t wanted = std::min(store::kBlockBytes, size - at);
+    RETURN_IF_ERROR(staging_.WaitForSpace(wanted, stop));
+    const auto read = [&](const auto& deliver) {
+      const auto done = [deliver](const absl::StatusOr<volume::Volume::Pieces>& pieces) {
+        if (!pieces.ok()) return deliver(pieces.status());
+        std::string bytes;
+        for (const std::span<const char> piece : *pieces) bytes.append(piece.data(), piece.size());
+        deliver(std::move(bytes));
+      };
+      if (!Read(file, at, wanted, done)) volume_.Read(file, at, wanted, done);
+    };
+    ASSIGN_OR_RETURN(const std::string bytes, Await<std::string>(stop, read));
+    if (bytes.size() != wanted)
+      return FileError(ESTALE, "inode {} shrank while it was being copied", file);
+    RETURN_IF_ERROR(staging_.TranslateError(WriteAt(data.get(), at, bytes)));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
                                   const std::stop_token& stop) {
   const StagedFile::State state = staged.GetState();
   if (state.filled) return absl::OkStatus();
-  const std::uint64_t size = std::min(state.uploaded_size, max_bytes);
-  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
-  for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
-    const std::size_t wanted = std::min(store::kBlockBytes, size - at);
-    RETURN_IF_ERROR(WaitForSpace(wanted, stop));
-    ASSIGN_OR_RETURN(const std::string bytes,
-                     ReadBlocking(context_.volume, staged.inode(), at, wanted, stop));
-    if (bytes.size() != wanted)
-      return FileError(ESTALE, "inode {} shrank while it was being staged", staged.inode());
-    RETURN_IF_ERROR(context_.staging.TranslateError(WriteAt(data.get(), at, bytes)));
-  }
+  const std::uint64_t size = std::min(state.sent_size, max_bytes);
+  RETURN_IF_ERROR(CopyContents(staged.inode(), size, staged, stop));
   return staged.EndFill(size);
 }
 
 bool FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
                           const volume::Volume::OnRead& done) {
-  const std::shared_ptr<StagedFile> staged = context_.FindStaged(file);
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
   if (!staged) return false;
   const auto buffer = std::make_unique_for_overwrite<char[]>(size);
   const absl::StatusOr<std::optional<std::size_t>> count =
@@ -215,77 +301,6 @@ bool FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
   done(count.ok() ? absl::StatusOr<volume::Volume::Pieces>(volume::Volume::Pieces(&piece, 1))
                   : count.status());
   return true;
-}
-
-absl::Status FileOperations::Sync(Inode file, bool opened, const std::stop_token& stop) {
-  const absl::StatusOr<std::shared_ptr<StagedFile>> staged = RequireStaged(file);
-  if (!staged.ok()) return opened ? staged.status() : absl::OkStatus();
-  if (!(*staged)->GetState().dirty) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const WriteContext::LockedPaths locked, context_.Lock({{file}}, stop));
-  return SyncLocked(file, stop);
-}
-
-absl::Status FileOperations::SyncLocked(Inode file, const std::stop_token& stop) {
-  const std::shared_ptr<StagedFile> staged = context_.FindStaged(file);
-  if (!staged) return absl::OkStatus();
-  if (const StagedFile::State state = staged->GetState(); !state.dirty || state.unlinked)
-    return absl::OkStatus();
-  const StagedFile::State state = staged->BeginUpload();
-  absl::Status status = Upload(*staged, state, stop);
-  staged->EndUpload(state, status);
-  return status;
-}
-
-absl::Status FileOperations::Upload(const StagedFile& staged, const StagedFile::State& state,
-                                    const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const index::File before, context_.FileOf(staged.inode()));
-  ASSIGN_OR_RETURN(Fd data, staged.OpenForReading());
-  const origin::Upload upload{
-      .key = before.path,
-      .file = std::make_shared<Fd>(std::move(data)),
-      .size = state.size,
-      .access = before.node.access,
-      .modified = state.time_set ? std::optional(state.modified) : std::nullopt,
-      .keep_access = !state.mode_set && before.node.version != kLocalOnlyVersion};
-  Intent intent = context_.intents.Take(upload.key, "")
-                      .value_or(Intent{{.key = upload.key, .caller = state.caller}});
-  const absl::StatusOr<origin::Entry> entry = context_.WithRetries(
-      {.caller = state.caller, .stop = stop}, [&](auto& origin, auto& attempt) {
-        return origin.Put(upload, context_.intents.AttemptFor(intent, attempt));
-      });
-  if (!entry.ok()) {
-    CleanUp(std::move(intent), stop);
-    return entry.status();
-  }
-  context_.intents.Finish(intent);
-  uploaded_bytes_ += state.size;
-
-  bool replaced = false;
-  RETURN_IF_ERROR(context_.Edit([&](index::Editor& editor) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::optional<index::Node> node, editor.Get(staged.inode()));
-    if (!node) return absl::OkStatus();
-    index::Node after = *node;
-    after.version = entry->object.version;
-    after.size = entry->object.size;
-    after.modified = state.modified;
-    if (entry->access) after.access = entry->access;
-    replaced = node->retired;
-    return editor.Change(*node, after);
-  }));
-  if (before.node.version != entry->object.version) cache_writer_.EraseBlocks(before);
-  // The name now belongs to another inode, whose version this upload has just overwritten.
-  if (replaced) context_.revalidator.Check(before.node.parent, "", [] {});
-  return absl::OkStatus();
-}
-
-void FileOperations::CleanUp(Intent intent, const std::stop_token& stop) {
-  const absl::StatusOr<origin::Mutator*> mutator = context_.Mutator();
-  if (intent.note.empty() || !mutator.ok()) return context_.intents.Finish(intent);
-  const absl::Status status = (*mutator)->AbortUpload(
-      intent.key, {.caller = intent.caller, .stop = stop, .note = intent.note});
-  if (IsUnfinished(status)) return context_.intents.Postpone(std::move(intent));
-  if (!status.ok()) LogWarning("an unfinished upload is left at the origin: {}", Message(status));
-  context_.intents.Finish(intent);
 }
 
 }  // namespace warmset::writing

@@ -1,80 +1,110 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <span>
 
-#include "cache/write/cache_writer.h"
-#include "cache/write/write_context.h"
+#include "cache/write/change_locks.h"
+#include "cache/write/quota.h"
+#include "cache/write/uploader.h"
 
 namespace warmset::writing {
 
-// Operations on file contents in a writable volume. Writes go to staged files, which are then
-// uploaded to the origin. Safe to call from many threads. A call that takes a stop token or
-// an Attempt may block on the origin.
+struct OpenFlags {
+  bool truncate = false;
+  bool append = false;
+  bool exclusive = false;
+};
+
+// Opens, reads and writes the files of a writable volume. Writes go to staged files. Safe to call
+// from many threads. A call that takes a stop token or an Attempt may block on the origin.
 class FileOperations {
  public:
-  FileOperations(WriteContext& context, CacheWriter& cache_writer)
-      : context_(context), cache_writer_(cache_writer) {}
+  struct Dependencies {
+    volume::Volume& volume;
+    const OriginClient& origin;
+    const VolumeIndex& index;
+    const Staging& staging;
+    StagedFiles& staged_files;
+    ChangeLocks& locks;
+    const Quota& quota;
+    Uploader& uploader;
+  };
 
-  void SetQuota(std::optional<std::uint64_t> bytes) { quota_bytes_ = bytes.value_or(UINT64_MAX); }
+  explicit FileOperations(const Dependencies& dependencies);
 
   // Creates and opens a file. The file exists only on this node until its first upload.
-  absl::StatusOr<Attributes> Create(const DirEntry& dir_entry, std::uint32_t mode, bool exclusive,
+  absl::StatusOr<Attributes> Create(const DirEntry& dir_entry, std::uint32_t mode, OpenFlags flags,
                                     Handle handle, const Attempt& attempt);
 
   // Opens a file for writing. Fails with ESTALE if the origin has a newer version; the kernel then
-  // looks the name up again and opens that version.
-  absl::Status Open(Inode file, bool truncate, Handle handle, const Attempt& attempt);
-  void Close(Inode file, Handle handle);
+  // looks the name up again and opens that version. `just_looked_up` means that the origin was
+  // asked during this open(2).
+  absl::Status Open(Inode file, OpenFlags flags, bool just_looked_up, Handle handle,
+                    const Attempt& attempt);
+
+  // Uploads a copy of `file` under a name that must be free at the origin.
+  absl::StatusOr<Attributes> Link(Inode file, const DirEntry& dir_entry, Handle handle,
+                                  const Attempt& attempt);
 
   // See WriterProcesses. Add the process before replying to its request.
   void AddWriterProcess(Inode file, pid_t thread);
-  bool IsWriterProcess(Inode file, pid_t thread);
+
+  // What a close(2) of a descriptor that is open for writing has to do.
+  enum class CloseAction {
+    kNothing,
+    kUpload,           // For a waiting writer.
+    kUploadForKilled,  // The writer is gone, so the upload must not replace anybody's file.
+    kRestoreOldFile,   // Call RestoreOldFile.
+  };
+  CloseAction ActionOnClose(Inode file, pid_t thread);
+  absl::Status RestoreOldFile(Inode file, const std::stop_token& stop);
 
   // Returns false if the write would have to block; call Write in that case.
-  absl::StatusOr<bool> TryWrite(Inode file, std::uint64_t offset, std::span<const char> bytes);
-  absl::Status Write(Inode file, std::uint64_t offset, std::span<const char> bytes,
+  absl::StatusOr<bool> TryWrite(Inode file, std::uint64_t offset, std::span<const char> bytes,
+                                bool append);
+  absl::Status Write(Inode file, std::uint64_t offset, std::span<const char> bytes, bool append,
                      const std::stop_token& stop);
 
-  // The file must be open for writing.
-  absl::Status Truncate(Inode file, std::uint64_t size, const std::stop_token& stop);
+  // The file must be open for writing, as `handle`.
+  absl::Status Truncate(Inode file, std::uint64_t size, Handle handle, const std::stop_token& stop);
+  // truncate(2) has no descriptor whose close would start the upload, so this uploads the file.
+  absl::Status TruncateByName(Inode file, std::uint64_t size, bool just_looked_up, Handle handle,
+                              const Attempt& attempt);
 
   // Like Volume::Read, for a staged file. Returns false, without calling `done`, if the file's
   // contents are not staged.
   bool Read(Inode file, std::uint64_t offset, std::size_t size, const volume::Volume::OnRead& done);
 
-  // Returns OK once the origin has everything that was written before the call. `opened` means that
-  // the caller has the file open for writing, in which case a missing staged file is an error.
-  absl::Status Sync(Inode file, bool opened, const std::stop_token& stop);
-  // Like Sync, for a caller that has locked the file's path.
-  absl::Status SyncLocked(Inode file, const std::stop_token& stop);
-
-  // Removes what a failed upload left at the origin. The intent's path must be locked.
-  void CleanUp(Intent intent, const std::stop_token& stop);
-
-  // The number of bytes that can still be written, limited by both the disk and the quota.
-  std::uint64_t FreeBytes();
-  std::uint64_t uploaded_bytes() const { return uploaded_bytes_; }
-
  private:
-  absl::Status OpenLocked(const index::File& file, bool truncate, Handle handle,
-                          const Attempt& attempt);
-  absl::StatusOr<std::shared_ptr<StagedFile>> RequireStaged(Inode file) const;
+  absl::Status CheckWritable(const std::string& path, const Attempt& attempt) const;
+  absl::StatusOr<index::File> AddLocalFile(const DirEntry& dir_entry, const std::string& path,
+                                           const origin::Access& access, const Attempt& attempt);
+  void RemoveLocalFile(const index::File& file);
+  absl::StatusOr<std::shared_ptr<StagedFile>> Stage(const index::File& file, bool exclusive,
+                                                    Handle handle, const origin::Caller& caller);
+  absl::Status OpenLocked(const index::File& file, OpenFlags flags, Handle handle,
+                          const origin::Caller& caller);
+  absl::Status CopyAndUpload(const Attributes& source, StagedFile& copy,
+                             const std::stop_token& stop);
+  // Writes the first `size` bytes of `file` as the data of `staged`.
+  absl::Status CopyContents(Inode file, std::uint64_t size, const StagedFile& staged,
+                            const std::stop_token& stop);
   // Copies up to `max_bytes` of the existing contents into `staged`, unless it already has them.
   absl::Status Fill(StagedFile& staged, std::uint64_t max_bytes, const std::stop_token& stop);
-  absl::Status CheckGrowth(const StagedFile& staged, std::uint64_t size);
-  absl::Status WaitForSpace(std::uint64_t bytes, const std::stop_token& stop);
-  std::uint64_t QuotaLeft();
-  absl::Status Upload(const StagedFile& staged, const StagedFile::State& state,
-                      const std::stop_token& stop);
 
-  WriteContext& context_;
-  CacheWriter& cache_writer_;
-  std::atomic<std::uint64_t> quota_bytes_ = UINT64_MAX;
-  std::atomic<std::uint64_t> uploaded_bytes_ = 0;
+  volume::Volume& volume_;
+  const OriginClient& origin_;
+  const VolumeIndex& index_;
+  const Staging& staging_;
+  StagedFiles& staged_files_;
+  ChangeLocks& locks_;
+  const Quota& quota_;
+  Uploader& uploader_;
 };
+
+// The error for a descriptor whose staged file is missing.
+absl::Status LostStagedFileError(Inode file);
 
 // The owner and mode of a new file or directory in `directory`, following the rules of Linux.
 origin::Access AccessForNewEntry(const Attributes& directory, const origin::Caller& caller,

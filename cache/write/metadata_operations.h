@@ -15,8 +15,17 @@ namespace warmset::writing {
 // attempt finds its change already made, the earlier attempt made it, and the call succeeds.
 class MetadataOperations {
  public:
-  MetadataOperations(WriteContext& context, FileOperations& files, CacheWriter& cache_writer)
-      : context_(context), files_(files), cache_writer_(cache_writer) {}
+  struct Dependencies {
+    const OriginClient& origin;
+    const VolumeIndex& index;
+    StagedFiles& staged_files;
+    Intents& intents;
+    ChangeLocks& locks;
+    Uploader& uploader;
+    CacheWriter& cache_writer;
+  };
+
+  explicit MetadataOperations(const Dependencies& dependencies);
 
   absl::StatusOr<Attributes> MakeDirectory(const DirEntry& dir_entry, std::uint32_t mode,
                                            const Attempt& attempt);
@@ -40,18 +49,24 @@ class MetadataOperations {
  private:
   absl::StatusOr<std::optional<Attributes>> FindExisting(const DirEntry& dir_entry,
                                                          const Attempt& attempt);
+  void RelistUnlessEmpty(const DirEntry& dir_entry, const std::stop_token& stop);
   absl::Status CheckEmpty(const index::Node& node);
   absl::Status PreserveParent(const index::Node& node, const std::string& path,
                               const Attempt& attempt);
   absl::StatusOr<origin::Changed> SetAttributesAtOrigin(const index::File& file,
                                                         origin::AttributeChange change,
                                                         const Attempt& attempt);
-  absl::Status Move(Intent intent, const Attempt& attempt, bool skip_invalidation);
+  absl::Status Move(Intent intent, bool may_replace, const Attempt& attempt);
+  absl::Status MoveStagedFiles(const Intent& intent, const std::vector<origin::Changed>& moved);
   absl::Status RecordRename(const Intent& intent, const std::vector<origin::Changed>& moved,
-                            bool skip_invalidation);
+                            bool for_kernel);
 
-  WriteContext& context_;
-  FileOperations& files_;
+  const OriginClient& origin_;
+  const VolumeIndex& index_;
+  StagedFiles& staged_files_;
+  Intents& intents_;
+  ChangeLocks& locks_;
+  Uploader& uploader_;
   CacheWriter& cache_writer_;
 };
 

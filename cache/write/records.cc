@@ -2,20 +2,51 @@
 
 #include <xxhash.h>
 
+#include <array>
+#include <utility>
+
 #include "base/bytes.h"
 
 namespace warmset::writing {
 namespace {
 
-constexpr std::uint64_t kVersion = 1;
+// A reader of version 1 ignores the fields and flags that it does not know. It would upload a hole
+// as zeros, so the record of a file with a hole has version 2, which that reader refuses.
+constexpr std::uint64_t kFirstVersion = 1;
+constexpr std::uint64_t kVersion = 2;
 
-enum Flag : std::uint64_t { kFilled = 1, kDirty = 2, kUnlinked = 4, kTimeSet = 8, kModeSet = 16 };
+enum Flag : std::uint64_t {
+  kFilled = 1,
+  kDirty = 2,
+  kUnlinked = 4,
+  kTimeSet = 8,
+  kModeSet = 16,
+  kHasBase = 32,
+  kHasAccess = 64,
+  kExclusive = 128,
+  kTruncated = 256,
+  kKeepsOldFile = 512,
+  kRebased = 1024,
+  kHasCommit = 2048,
+};
+
+constexpr auto kFlagMembers = std::to_array<std::pair<Flag, bool StagedFileRecord::*>>({
+    {kFilled, &StagedFileRecord::filled},
+    {kDirty, &StagedFileRecord::dirty},
+    {kUnlinked, &StagedFileRecord::unlinked},
+    {kTimeSet, &StagedFileRecord::time_set},
+    {kModeSet, &StagedFileRecord::mode_set},
+    {kExclusive, &StagedFileRecord::exclusive},
+    {kTruncated, &StagedFileRecord::truncated},
+    {kKeepsOldFile, &StagedFileRecord::keeps_old_file},
+    {kRebased, &StagedFileRecord::rebased},
+});
 
 absl::Status Damaged() { return absl::DataLossError("the record is damaged"); }
 
-std::string EncodeHeader(const origin::Caller& caller) {
+std::string EncodeHeader(const origin::Caller& caller, std::uint64_t version = kFirstVersion) {
   std::string body;
-  AppendVarint(body, kVersion);
+  AppendVarint(body, version);
   AppendVarint(body, caller.uid);
   AppendVarint(body, caller.gid);
   AppendVarint(body, caller.groups.size());
@@ -50,13 +81,32 @@ absl::StatusOr<ByteReader> DecodeHeader(std::string_view record, origin::Caller&
 }  // namespace
 
 std::string Encode(const StagedFileRecord& record) {
-  std::string body = EncodeHeader(record.caller);
-  AppendVarint(body, (record.filled ? kFilled : 0) | (record.dirty ? kDirty : 0) |
-                         (record.unlinked ? kUnlinked : 0) | (record.time_set ? kTimeSet : 0) |
-                         (record.mode_set ? kModeSet : 0));
+  std::string body = EncodeHeader(record.caller, record.hole_size > 0 ? kVersion : kFirstVersion);
+  std::uint64_t flags =
+      kHasBase | (record.access ? kHasAccess : 0) | (record.commit ? kHasCommit : 0);
+  for (const auto& [flag, member] : kFlagMembers) flags |= record.*member ? flag : 0;
+  AppendVarint(body, flags);
   AppendString(body, record.boot_id);
   AppendVarint(body, record.handles.size());
   for (const Handle handle : record.handles) AppendVarint(body, handle);
+
+  AppendString(body, record.base.key);
+  AppendString(body, record.base.version);
+  for (const std::uint64_t number :
+       {record.base.size, record.sent_size, record.hole_size, record.truncated_by,
+        static_cast<std::uint64_t>(record.kind), static_cast<std::uint64_t>(record.obstacle)}) {
+    AppendVarint(body, number);
+  }
+  if (const auto& access = record.access) {
+    for (const std::uint32_t number : {access->uid, access->gid, access->mode})
+      AppendVarint(body, number);
+  }
+  if (const auto& commit = record.commit) {
+    AppendString(body, commit->token);
+    AppendVarint(body, commit->staged_size);
+    AppendVarint(body, commit->object_size);
+    AppendVarint(body, commit->is_latest ? 1 : 0);
+  }
   return AddChecksum(body);
 }
 
@@ -72,14 +122,33 @@ absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes) {
   StagedFileRecord record;
   ASSIGN_OR_RETURN(ByteReader reader, DecodeHeader(bytes, record.caller));
   const std::uint64_t flags = reader.Varint();
-  record.filled = (flags & kFilled) != 0;
-  record.dirty = (flags & kDirty) != 0;
-  record.unlinked = (flags & kUnlinked) != 0;
-  record.time_set = (flags & kTimeSet) != 0;
-  record.mode_set = (flags & kModeSet) != 0;
+  for (const auto& [flag, member] : kFlagMembers) record.*member = (flags & flag) != 0;
   record.boot_id = reader.String();
   for (auto left = reader.Varint(); left > 0 && reader.ok(); --left)
     record.handles.insert(reader.Varint());
+  if ((flags & kHasBase) != 0) {
+    for (std::string* text : {&record.base.key, &record.base.version}) *text = reader.String();
+    for (std::uint64_t* size : {&record.base.size, &record.sent_size, &record.hole_size})
+      *size = reader.Varint();
+    record.truncated_by = reader.Varint();
+    const std::uint64_t kind = reader.Varint();
+    const std::uint64_t obstacle = reader.Varint();
+    if (kind > static_cast<std::uint64_t>(ChangeKind::kReplace) ||
+        obstacle > static_cast<std::uint64_t>(Obstacle::kUnverified)) {
+      return Damaged();
+    }
+    record.kind = static_cast<ChangeKind>(kind);
+    record.obstacle = static_cast<Obstacle>(obstacle);
+  }
+  if ((flags & kHasAccess) != 0) {
+    origin::Access& access = record.access.emplace(origin::Access());
+    for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode})
+      *number = reader.Varint();
+  }
+  if ((flags & kHasCommit) != 0) {
+    record.commit = {std::string(reader.String()), reader.Varint(), reader.Varint(),
+                     reader.Varint() != 0};
+  }
   if (!reader.ok()) return Damaged();
   return record;
 }

@@ -2,31 +2,33 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 
 #include "absl/time/clock.h"
-#include "base/clock.h"
 #include "base/files.h"
 #include "base/log.h"
 
 namespace warmset::writing {
 namespace {
 
-absl::Time Now() { return Clock::Real().Now(); }
+absl::Status HoleError() {
+  return origin::FileError(ESTALE, "another client has replaced the file's old contents");
+}
 
 }  // namespace
 
-StagedFile::StagedFile(const Staging& staging, Inode inode, StagedFileRecord record,
-                       std::uint64_t uploaded_size)
-    : staging_(staging), inode_(inode), state_{std::move(record)} {
-  state_.dirty_since = state_.used_at = Now();
-  state_.uploaded_size = uploaded_size;
+StagedFile::StagedFile(const Staging& staging, Clock& clock, Inode inode, StagedFileRecord record)
+    : staging_(staging), clock_(clock), inode_(inode), state_{std::move(record)} {
+  state_.unsent_since = state_.attempted_at = state_.used_at = clock_.Now();
   if (!state_.filled) return;
   // A missing data file is not reported here. Each later call that needs it fails.
   struct stat status{};
-  if (const absl::StatusOr<Fd> file = OpenForReading(); file.ok()) fstat(file->get(), &status);
+  const absl::StatusOr<Fd> file = OpenForReading();
+  if (!file.ok() || fstat(file->get(), &status) != 0) return;
   state_.size = status.st_size;
   state_.modified = absl::TimeFromTimespec(status.st_mtim);
+  state_.unsent_since = absl::TimeFromTimespec(status.st_ctim);
 }
 
 StagedFile::State StagedFile::GetState() const {
@@ -34,9 +36,10 @@ StagedFile::State StagedFile::GetState() const {
   return state_;
 }
 
-absl::Status StagedFile::Save(const StagedFileRecord& next) {
+absl::Status StagedFile::Edit(const std::function<void(StagedFileRecord&)>& edit) {
   if (discarded_) return origin::FileError(ESTALE, "the staged file has been discarded");
-  StagedFileRecord record = next;
+  StagedFileRecord record = state_;
+  edit(record);
   record.boot_id = BootId();
   if (IsClosedAndDirty(record) && !IsClosedAndDirty(state_)) {
     ASSIGN_OR_RETURN(const Fd file, OpenForReading());
@@ -48,29 +51,50 @@ absl::Status StagedFile::Save(const StagedFileRecord& next) {
   return absl::OkStatus();
 }
 
-absl::Status StagedFile::Open(Handle handle, const origin::Caller& caller) {
+absl::Status StagedFile::Open(Handle handle, const origin::Caller& caller,
+                              const std::optional<origin::Access>& access) {
   const MutexLock lock(mutex_);
-  StagedFileRecord next = state_;
-  next.handles.insert(handle);
-  next.caller = caller;
-  state_.used_at = Now();
-  return Save(next);
+  state_.used_at = clock_.Now();
+  return Edit([&](StagedFileRecord& record) {
+    record.handles.insert(handle);
+    record.caller = caller;
+    if (!record.mode_set) record.access = access;
+  });
 }
 
 void StagedFile::Close(std::optional<Handle> handle) {
+  const auto close = [&](StagedFileRecord& record) {
+    std::erase_if(record.handles, [&](Handle open) { return handle.value_or(open) == open; });
+    if (!record.handles.empty() && handle != record.truncated_by) return;
+    // A save that nobody waits for any more must not replace what others have written since.
+    if (record.kind == ChangeKind::kReplace) record.kind = ChangeKind::kModify;
+    record.truncated = record.keeps_old_file = false;
+  };
   const MutexLock lock(mutex_);
-  StagedFileRecord next = state_;
-  std::erase_if(next.handles, [&](Handle open) { return handle.value_or(open) == open; });
-  if (const absl::Status saved = Save(next); !saved.ok()) {
+  if (const absl::Status saved = Edit(close); !saved.ok()) {
     LogWarning("{}", Message(saved));
-    state_.handles = next.handles;
+    close(state_);
   }
   NoteUse();
 }
 
+bool StagedFile::NoteWriterKilled() {
+  const MutexLock lock(mutex_);
+  if (!state_.IsUnsent() || !state_.keeps_old_file) return false;
+  const auto mark = [](StagedFileRecord& record) { record.obstacle = Obstacle::kWriterKilled; };
+  if (!Edit(mark).ok()) mark(state_);
+  return true;
+}
+
+void StagedFile::Resume() {
+  const MutexLock lock(mutex_);
+  if (state_.obstacle != Obstacle::kWriterKilled) return;
+  Edit([](StagedFileRecord& record) { record.obstacle = Obstacle::kNone; }).IgnoreError();
+}
+
 void StagedFile::NoteUse() {
-  state_.used_at = Now();
-  if (state_.unlinked || (state_.handles.empty() && !state_.dirty)) hold_.reset();
+  state_.used_at = clock_.Now();
+  if (!state_.IsInUse()) hold_.reset();
 }
 
 void StagedFile::SetHold(index::PathHolds::Hold hold) {
@@ -81,36 +105,63 @@ void StagedFile::SetHold(index::PathHolds::Hold hold) {
 
 absl::Status StagedFile::EndFill(std::uint64_t size) {
   const MutexLock lock(mutex_);
-  StagedFileRecord next = state_;
-  next.filled = true;
-  // Filling only part of the file truncates it, which is a change.
-  if (size < state_.uploaded_size) next.dirty = true;
   state_.size = size;
-  state_.dirty_since = Now();
-  return Save(next);
+  // Filling only part of the file truncates it, which is a change.
+  if (size < state_.sent_size) return MarkChanged(ChangeKind::kModify);
+  return Edit([](StagedFileRecord& record) { record.filled = true; });
 }
 
-// Saves the record before the data changes, so that a crash cannot leave changed data with a clean
-// record.
-absl::Status StagedFile::MarkDirty() {
-  if (!state_.dirty) state_.dirty_since = Now();
-  if (!state_.dirty || state_.time_set || !state_.filled) {
-    StagedFileRecord next = state_;
-    next.filled = next.dirty = true;
-    next.time_set = false;
-    RETURN_IF_ERROR(Save(next));
+absl::Status StagedFile::EndFillAsNewFile(std::uint64_t size) {
+  const MutexLock lock(mutex_);
+  state_.size = size;
+  return MarkChanged(size == 0 ? ChangeKind::kAppend : ChangeKind::kModify);
+}
+
+absl::Status StagedFile::EndFillWithHole() {
+  const MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(const Fd file, BeginFill());
+  if (ftruncate(file.get(), static_cast<off_t>(state_.sent_size)) != 0)
+    return staging_.TranslateError(ErrnoError("extend a file"));
+  state_.size = state_.sent_size;
+  return Edit([](StagedFileRecord& record) {
+    record.filled = record.rebased = true;
+    record.hole_size = record.sent_size;
+  });
+}
+
+// Saves the record before the data changes, so that a crash cannot leave changed data with a record
+// that does not say so. Most writes find the record as it should be, and save nothing.
+absl::Status StagedFile::MarkChanged(ChangeKind kind) {
+  if (kind == ChangeKind::kModify && state_.truncated) kind = ChangeKind::kReplace;
+  kind = std::max(kind, state_.kind);
+  Obstacle obstacle = state_.obstacle;
+  if (obstacle == Obstacle::kWriterKilled) obstacle = Obstacle::kNone;  // Another writer goes on.
+  if (obstacle == Obstacle::kNameTaken) obstacle = Obstacle::kConflict;
+
+  if (!state_.dirty) state_.unsent_since = state_.attempted_at = clock_.Now();
+  if (!state_.dirty || !state_.filled || state_.time_set || state_.kind != kind ||
+      state_.obstacle != obstacle || (state_.commit && state_.commit->is_latest)) {
+    RETURN_IF_ERROR(Edit([&](StagedFileRecord& record) {
+      record.filled = record.dirty = true;
+      record.time_set = false;
+      record.kind = kind;
+      record.obstacle = obstacle;
+      if (record.commit) record.commit->is_latest = false;
+    }));
   }
   ++state_.changes;
   state_.modified = absl::Now();
-  state_.used_at = Now();
+  state_.used_at = clock_.Now();
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const char> bytes) {
+absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const char> bytes,
+                                       bool append) {
   const MutexLock lock(mutex_);
   if (!state_.filled || offset < uploading_bytes_) return false;
+  if (state_.hole_size > 0 && !append) return HoleError();
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
-  RETURN_IF_ERROR(MarkDirty());
+  RETURN_IF_ERROR(MarkChanged(append ? ChangeKind::kAppend : ChangeKind::kModify));
   if (const absl::Status status = WriteAt(file.get(), offset, bytes); !status.ok()) {
     // Restore the size that the kernel has cached.
     std::ignore = ftruncate(file.get(), static_cast<off_t>(state_.size));
@@ -120,10 +171,22 @@ absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const cha
   return true;
 }
 
-absl::Status StagedFile::Truncate(std::uint64_t size) {
+absl::Status StagedFile::Truncate(std::uint64_t size, Handle handle) {
   const MutexLock lock(mutex_);
+  if (state_.hole_size > 0 && size > 0) return HoleError();
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, state_.filled ? O_WRONLY : kNewFile));
-  RETURN_IF_ERROR(MarkDirty());
+  if (size == 0) {
+    RETURN_IF_ERROR(Edit([&](StagedFileRecord& record) {
+      record.truncated_by = handle;
+      record.keeps_old_file = record.base.version != origin::kNoFile;
+      record.truncated = record.filled = record.dirty = true;
+      record.kind = ChangeKind::kReplace;
+      record.rebased = false;
+      record.hole_size = 0;
+    }));
+    state_.unsent_since = state_.attempted_at = clock_.Now();
+  }
+  RETURN_IF_ERROR(MarkChanged(ChangeKind::kModify));
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0)
     return staging_.TranslateError(ErrnoError("truncate a file"));
   state_.size = size;
@@ -137,27 +200,19 @@ absl::Status StagedFile::SetModified(absl::Time modified) {
   if (futimens(file.get(), times.data()) != 0)
     return staging_.TranslateError(ErrnoError("set a file's modification time"));
   state_.modified = modified;
-  StagedFileRecord next = state_;
-  next.time_set = true;
-  return Save(next);
+  return Edit([](StagedFileRecord& record) {
+    record.time_set = true;
+    if (record.commit) record.commit->is_latest = false;
+  });
 }
 
-absl::Status StagedFile::MarkModeSet() {
+absl::Status StagedFile::SetAccess(const origin::Access& access) {
   const MutexLock lock(mutex_);
-  StagedFileRecord next = state_;
-  next.mode_set = true;
-  return Save(next);
-}
-
-void StagedFile::MarkUnlinked() {
-  const MutexLock lock(mutex_);
-  StagedFileRecord next = state_;
-  next.unlinked = true;
-  // A restarted server that read the old record would upload the file. Remove the record if it
-  // cannot be updated.
-  if (!Save(next).ok()) staging_.Remove(Staging::Kind::kFileRecord, inode_);
-  state_.unlinked = true;
-  NoteUse();
+  return Edit([&](StagedFileRecord& record) {
+    record.mode_set = true;
+    record.access = access;
+    if (record.commit) record.commit->is_latest = false;
+  });
 }
 
 absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset,
@@ -166,6 +221,7 @@ absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset
   {
     const MutexLock lock(mutex_);
     if (!state_.filled || discarded_) return std::nullopt;
+    if (offset < state_.hole_size) return HoleError();
     ASSIGN_OR_RETURN(file, OpenForReading());
   }
   std::size_t done = 0;
@@ -179,23 +235,25 @@ absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset
   return done;
 }
 
-StagedFile::State StagedFile::BeginUpload() {
+absl::Status StagedFile::Move(const std::string& path) {
   const MutexLock lock(mutex_);
-  uploading_bytes_ = state_.size;
-  state_.dirty_since = Now();
-  return state_;
+  return Edit([&](StagedFileRecord& record) { record.base.key = path; });
 }
 
-void StagedFile::EndUpload(const State& uploaded, const absl::Status& outcome) {
+absl::Status StagedFile::SetBaseVersion(const std::string& old_version, const std::string& now) {
   const MutexLock lock(mutex_);
-  uploading_bytes_ = 0;
-  state_.upload_error = outcome;
-  if (!outcome.ok()) return;
-  state_.uploaded_size = uploaded.size;
-  if (state_.changes != uploaded.changes) return;
-  StagedFileRecord next = state_;
-  next.dirty = next.mode_set = false;
-  Save(next).IgnoreError();  // On failure the file is uploaded again, which is harmless.
+  if (state_.base.version != old_version || old_version == origin::kNoFile || old_version == now)
+    return absl::OkStatus();
+  return Edit([&](StagedFileRecord& record) { record.base.version = now; });
+}
+
+void StagedFile::MarkUnlinked() {
+  const MutexLock lock(mutex_);
+  // A restarted server that read the old record would upload the file. Remove the record if it
+  // cannot be updated.
+  if (!Edit([](StagedFileRecord& record) { record.unlinked = true; }).ok())
+    staging_.Remove(Staging::Kind::kFileRecord, inode_);
+  state_.unlinked = true;
   NoteUse();
 }
 
@@ -205,6 +263,74 @@ void StagedFile::Discard() {
   hold_.reset();
   staging_.Remove(Staging::Kind::kFileRecord, inode_);
   staging_.Remove(Staging::Kind::kData, inode_);
+}
+
+StagedFile::State StagedFile::BeginUpload() {
+  const MutexLock lock(mutex_);
+  uploading_bytes_ = state_.size;
+  return state_;
+}
+
+void StagedFile::EndUpload() {
+  const MutexLock lock(mutex_);
+  uploading_bytes_ = 0;
+}
+
+absl::Status StagedFile::SaveCommit(PendingCommit commit, std::uint64_t changes) {
+  const MutexLock lock(mutex_);
+  commit.is_latest = changes == state_.changes && commit.staged_size == state_.size;
+  if (state_.commit && state_.commit->token == commit.token) return absl::OkStatus();
+  return Edit([&](StagedFileRecord& record) {
+    record.commit = commit.token.empty() ? std::nullopt : std::optional(commit);
+  });
+}
+
+absl::Status StagedFile::ConfirmCommit(const std::string& version, bool acknowledged) {
+  const MutexLock lock(mutex_);
+  RETURN_IF_ERROR(Edit([&](StagedFileRecord& record) {
+    const PendingCommit commit = *std::exchange(record.commit, std::nullopt);
+    record.base.version = version;
+    record.base.size = commit.object_size;
+    record.sent_size = commit.staged_size;
+    record.exclusive = record.keeps_old_file = false;
+    record.obstacle = Obstacle::kNone;
+    if (!commit.is_latest) return;
+    record.dirty = record.mode_set = false;
+    record.kind = ChangeKind::kAppend;
+    // An empty upload is only a shell's first close, and the replacing goes on.
+    if (acknowledged && commit.staged_size > 0) record.truncated = false;
+  }));
+  state_.unsent_since = clock_.Now();
+  NoteUse();
+  return absl::OkStatus();
+}
+
+absl::Status StagedFile::Rebase(const origin::Object& base) {
+  const MutexLock lock(mutex_);
+  const std::uint64_t size = state_.size;
+  return Edit([&](StagedFileRecord& record) {
+    record.base = base;
+    record.rebased = true;
+    record.truncated = false;
+    record.obstacle = Obstacle::kNone;
+    record.commit.reset();
+    // Opening a file to create it must not touch the one that another node has created meanwhile.
+    if (record.kind == ChangeKind::kAppend && size == record.sent_size) record.dirty = false;
+  });
+}
+
+absl::Status StagedFile::SetObstacle(Obstacle obstacle) {
+  const MutexLock lock(mutex_);
+  if (state_.obstacle == obstacle) return absl::OkStatus();
+  return Edit([&](StagedFileRecord& record) { record.obstacle = obstacle; });
+}
+
+void StagedFile::NoteUploadResult(const absl::Status& status) {
+  const MutexLock lock(mutex_);
+  state_.attempted_at = clock_.Now();
+  if (absl::IsCancelled(status)) return;
+  state_.upload_error = status;
+  state_.failures = status.ok() ? 0 : state_.failures + 1;
 }
 
 }  // namespace warmset::writing

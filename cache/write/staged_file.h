@@ -3,10 +3,12 @@
 #include <fcntl.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 
+#include "base/clock.h"
 #include "base/mutex.h"
 #include "cache/index/path_holds.h"
 #include "cache/write/staging.h"
@@ -21,66 +23,101 @@ class StagedFile {
  public:
   // A snapshot of the file's state.
   struct State : StagedFileRecord {
-    std::uint64_t size = 0;           // Valid if `filled`.
-    std::uint64_t changes = 0;        // Incremented before each write.
-    absl::Time modified;              // Valid if `dirty`.
-    absl::Time dirty_since;           // Reset when an upload starts.
-    absl::Time used_at;               // The last open, close or change.
-    absl::Status upload_error;        // Why the last upload failed.
-    std::uint64_t uploaded_size = 0;  // The size that the index has.
+    // Whether the name must keep showing this file, whatever a listing says.
+    bool IsInUse() const { return !unlinked && (dirty || !handles.empty()); }
+
+    std::uint64_t size = 0;     // Valid if `filled`.
+    std::uint64_t changes = 0;  // Incremented before each write.
+    absl::Time modified;        // Valid if `dirty`.
+    absl::Time unsent_since;    // Likewise. The time of the oldest unsent change.
+    absl::Time attempted_at;    // The end of the last upload, or else the first change since then.
+    absl::Time used_at;         // The last open, close or change.
+    absl::Status upload_error;  // Why the last upload failed.
+    int failures = 0;           // How many have failed in a row.
   };
 
-  StagedFile(const Staging& staging, Inode inode, StagedFileRecord record,
-             std::uint64_t uploaded_size);
+  StagedFile(const Staging& staging, Clock& clock, Inode inode, StagedFileRecord record);
 
   Inode inode() const { return inode_; }
   WriterProcesses& writer_processes() { return writer_processes_; }
   State GetState() const;
 
-  // Requires the path lock.
-  absl::Status Open(Handle handle, const origin::Caller& caller);
+  // ---- Opening and closing
+
+  // Requires the path lock. `access` is what the index has now.
+  absl::Status Open(Handle handle, const origin::Caller& caller,
+                    const std::optional<origin::Access>& access);
   // Closes every handle if `handle` is nullopt.
   void Close(std::optional<Handle> handle);
 
+  // Returns true if the old file must stay, in which case Obstacle::kWriterKilled is set until the
+  // next write or Resume.
+  bool NoteWriterKilled();
+  void Resume();
+
   // The hold keeps listings from changing the file's entry in the index. It is released once the
-  // file is unlinked, or is both closed and clean.
+  // file is no longer in use.
   void SetHold(index::PathHolds::Hold hold);
 
-  // Both require the path lock. To fill a staged file, write the file's current contents to the
-  // descriptor from BeginFill, and then call EndFill.
+  // ---- Contents
+
+  // These require the path lock. To fill a staged file, write the file's current contents to the
+  // descriptor from BeginFill, and then call one of the others.
   absl::StatusOr<Fd> BeginFill() const { return staging_.OpenData(inode_, kNewFile); }
   absl::Status EndFill(std::uint64_t size);
+  absl::Status EndFillAsNewFile(std::uint64_t size);  // The origin does not have those contents.
+  absl::Status EndFillWithHole();                     // They are gone. Only appending is possible.
 
   // Returns false, and writes nothing, if the file is not filled or the range is being uploaded.
   // Neither can happen to a caller that holds the path lock and has filled the file.
-  absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes);
+  absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes, bool append);
 
-  // These require the path lock. The file must be filled, except for Truncate(0) and MarkUnlinked.
-  absl::Status Truncate(std::uint64_t size);
+  // These require the path lock. The file must be filled, except to truncate it to nothing.
+  absl::Status Truncate(std::uint64_t size, Handle handle);
   absl::Status SetModified(absl::Time modified);
-  absl::Status MarkModeSet();
-  void MarkUnlinked();
+  absl::Status SetAccess(const origin::Access& access);
 
   // Returns the number of bytes read, which is short at the end of the file. Returns nothing if the
   // file is not filled or has been discarded.
   absl::StatusOr<std::optional<std::size_t>> Read(std::uint64_t offset, std::span<char> out) const;
 
-  // Hold the path lock from BeginUpload until EndUpload. In between, only bytes beyond the size in
-  // the returned state can change.
+  // ---- The name. These require the path lock.
+
+  // This node has renamed the file, or changed its attributes. If it is based on `old_version`, it
+  // is now based on `now`.
+  absl::Status Move(const std::string& path);
+  absl::Status SetBaseVersion(const std::string& old_version, const std::string& now);
+  void MarkUnlinked();
+  void Discard();
+
+  // ---- Uploading. These require the path lock.
+
+  // Until EndUpload, only bytes beyond the size in the returned state can change.
   State BeginUpload();
-  void EndUpload(const State& uploaded, const absl::Status& outcome);
+  void EndUpload();
   absl::StatusOr<Fd> OpenForReading() const { return staging_.OpenData(inode_, O_RDONLY); }
 
-  void Discard();  // Requires the path lock.
+  // `changes` is that of the state that is being uploaded. An empty token clears the commit.
+  absl::Status SaveCommit(PendingCommit commit, std::uint64_t changes);
+  // The pending commit has taken effect, as `version`. `acknowledged` means that its writer is
+  // about to be told so.
+  absl::Status ConfirmCommit(const std::string& version, bool acknowledged);
+  // What follows `sent_size` is to be appended to this object instead.
+  absl::Status Rebase(const origin::Object& base);
+  absl::Status SetObstacle(Obstacle obstacle);
+  void NoteUploadResult(const absl::Status& status);
 
  private:
   static constexpr int kNewFile = O_WRONLY | O_CREAT | O_TRUNC;
 
-  absl::Status Save(const StagedFileRecord& next) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status MarkDirty() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Changes the state only if the changed record can be saved.
+  absl::Status Edit(const std::function<void(StagedFileRecord&)>& edit)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status MarkChanged(ChangeKind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Staging& staging_;
+  Clock& clock_;
   const Inode inode_;
   WriterProcesses writer_processes_;
 
@@ -95,7 +132,7 @@ class StagedFile {
 // they came through a memory mapping. No other copy of those changes exists, so such a file is
 // synced to disk to survive a power failure.
 inline bool IsClosedAndDirty(const StagedFileRecord& record) {
-  return record.handles.empty() && record.dirty && !record.unlinked;
+  return record.handles.empty() && record.IsUnsent();
 }
 
 }  // namespace warmset::writing

@@ -1,7 +1,9 @@
 #include "cache/write/staging.h"
 
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <filesystem>
@@ -14,7 +16,8 @@
 namespace warmset::writing {
 namespace {
 
-constexpr std::array<std::string_view, 3> kSuffixes = {".data", ".draft", ".intent"};
+// By Staging::Kind.
+constexpr std::array<std::string_view, 4> kSuffixes = {".data", ".draft", ".intent", ".scratch"};
 
 // Longer than an uploaded file stays staged; see Options::linger.
 constexpr absl::Duration kSpaceTimeout = absl::Seconds(3);
@@ -60,7 +63,11 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
                                         : load(DecodeIntent, contents.intents);
     if (IsNewerFormat(status)) return Annotate(status, "cannot use {}", path);
     if (!status.ok()) LogWarning("cannot use {}: {}", path, Message(status));
-    if (absl::IsDataLoss(status)) continue;
+    if (absl::IsDataLoss(status)) {
+      if (!is_file || !OpenData(number, O_RDONLY).ok()) continue;
+      contents.staged_files[number] = {
+          .filled = true, .dirty = true, .obstacle = Obstacle::kUnverified};
+    }
     wanted.insert(path);
     if (is_file) wanted.insert(PathOf(Kind::kData, number));
   }
@@ -74,6 +81,31 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
 absl::StatusOr<Fd> Staging::OpenData(Inode file, int flags) const {
   absl::StatusOr<Fd> opened = OpenFile(PathOf(Kind::kData, file), flags);
   RETURN_IF_ERROR(TranslateError(opened.status()));
+  return opened;
+}
+
+absl::Status Staging::TakeData(const Staging& from, Inode file, std::uint64_t offset) const {
+  const auto take = [&]() -> absl::Status {
+    const std::string source = from.PathOf(Kind::kData, file);
+    const std::string target = PathOf(Kind::kData, file);
+    RETURN_IF_ERROR(MakeDirectories(directory_));
+    unlink(target.c_str());
+    ASSIGN_OR_RETURN(Fd data, OpenFile(source, O_RDONLY));
+    if (offset > 0 || link(source.c_str(), target.c_str()) != 0) {
+      const auto size = static_cast<std::uint64_t>(lseek(data.get(), 0, SEEK_END));
+      ASSIGN_OR_RETURN(Fd copy, OpenFile(target, O_WRONLY | O_CREAT | O_EXCL));
+      RETURN_IF_ERROR(CopyRange(data, offset, copy, 0, size - std::min(offset, size)));
+      data = std::move(copy);
+    }
+    return fsync(data.get()) == 0 ? absl::OkStatus() : ErrnoError("sync {}", target);
+  };
+  return TranslateError(take());
+}
+
+absl::StatusOr<Fd> Staging::OpenScratch(Inode file) const {
+  absl::StatusOr<Fd> opened = OpenFile(PathOf(Kind::kScratch, file), O_RDWR | O_CREAT | O_TRUNC);
+  RETURN_IF_ERROR(TranslateError(opened.status()));
+  Remove(Kind::kScratch, file);
   return opened;
 }
 
@@ -109,19 +141,57 @@ std::uint64_t Staging::FreeBytes() const {
   return free_bytes - std::min(free_bytes, keep_free_bytes_);
 }
 
-absl::Status Staging::WaitForSpace(std::uint64_t bytes, const std::function<void()>& reclaim,
-                                   const std::stop_token& stop) const {
-  Clock& clock = Clock::Real();
-  const absl::Time deadline = clock.Now() + kSpaceTimeout;
+absl::Status Staging::WaitForSpace(std::uint64_t bytes, const std::stop_token& stop) const {
+  const absl::Time deadline = clock_.Now() + kSpaceTimeout;
   while (FreeBytes() < bytes) {
     const std::uint64_t before = DiskFreeBytes();
-    reclaim();
+    reclaim_();
     if (DiskFreeBytes() > before) continue;
-    if (clock.Now() > deadline || !clock.SleepFor(absl::Milliseconds(100), stop)) {
+    if (clock_.Now() > deadline || !clock_.SleepFor(absl::Milliseconds(100), stop)) {
       return origin::FileError(ENOSPC,
                                "the disk of {} is full, apart from the {} bytes that are kept free",
                                directory_, keep_free_bytes_);
     }
+  }
+  return absl::OkStatus();
+}
+
+void UnsentFiles::Add(std::uint64_t size, absl::Time changed_at, bool is_stalled) {
+  ++files;
+  bytes += size;
+  stalled += is_stalled ? 1 : 0;
+  since = std::min(since, changed_at);
+}
+
+UnsentFiles CountUnsent(const std::string& directory) {
+  UnsentFiles unsent;
+  for (const std::string& part : {directory, directory + kRecoveredStaging}) {
+    for (const std::string& name : ListDirectory(part).value_or(std::vector<std::string>())) {
+      std::filesystem::path path = std::filesystem::path(part) / name;
+      if (path.extension() != kSuffixes[1]) continue;
+      // A record that cannot be read may stand for the only copy of a file.
+      const auto record = DecodeStagedFile(ReadFile(path).value_or(""));
+      struct stat data{};
+      if ((!record.ok() || record->IsUnsent()) &&
+          stat(path.replace_extension(kSuffixes[0]).c_str(), &data) == 0) {
+        // A server that has just restarted is about to open the volume of a running writer.
+        const bool open = record.ok() && !record->handles.empty() && record->boot_id == BootId();
+        unsent.Add(data.st_size, absl::TimeFromTimespec(data.st_ctim), /*is_stalled=*/!open);
+      }
+    }
+  }
+  return unsent;
+}
+
+absl::Status CopyRange(const Fd& from, std::uint64_t from_offset, const Fd& to,
+                       std::uint64_t to_offset, std::uint64_t size) {
+  auto in = static_cast<off_t>(from_offset);
+  auto out = static_cast<off_t>(to_offset);
+  while (size > 0) {
+    const ssize_t count = copy_file_range(from.get(), &in, to.get(), &out, size, 0);
+    if (count < 0) return ErrnoError("copy a staged file");
+    if (count == 0) return absl::OutOfRangeError("a staged file is shorter than its record says");
+    size -= count;
   }
   return absl::OkStatus();
 }

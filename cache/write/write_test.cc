@@ -1,11 +1,15 @@
-// Tests of the standalone parts. fuse/server tests the whole write path through the kernel.
+// Tests of the locks and the staging directory.
+
+#include <xxhash.h>
 
 #include <catch2/catch.hpp>
 #include <future>
 
-#include "base/config/units.h"
+#include "base/bytes.h"
 #include "base/files.h"
-#include "cache/write/writer.h"
+#include "cache/index/path_holds.h"
+#include "cache/write/path_locks.h"
+#include "cache/write/staging.h"
 #include "test/support.h"
 
 namespace warmset::writing {
@@ -43,35 +47,22 @@ TEST_CASE("A watch covers the paths held while it exists, but not those released
   CHECK_FALSE(index::PathHolds::Watch(holds).Covers("c"));
 }
 
-TEST_CASE("A file that stays open is uploaded at its interval, unless it grows too fast") {
-  const absl::Time start = absl::UnixEpoch();
-  const auto due = [&](std::uint64_t size, std::set<Handle> handles,
-                       const absl::Status& upload_error = {}) {
-    return UploadDue({{.handles = std::move(handles), .dirty = true},
-                      size,
-                      0,
-                      start,
-                      start,
-                      start,
-                      upload_error},
-                     absl::Seconds(30)) -
-           start;
-  };
-  CHECK(due(kMiB, {1}) == absl::Seconds(30));
-  CHECK(due(1000 * kMiB, {1}) == absl::Seconds(100));
-  CHECK(due(kMiB, {}) < absl::ZeroDuration());
-  CHECK(due(kMiB, {}, absl::PermissionDeniedError("")) == absl::Seconds(30));
-  CHECK(UploadDue({}, absl::Seconds(30)) == absl::InfiniteFuture());
-}
-
-TEST_CASE("A staging directory loads its records, and deletes damaged and orphaned files") {
+TEST_CASE(
+    "A staging directory loads its records, keeps the data of damaged ones, and deletes orphans") {
   const test::TempDir directory;
-  const Staging staging(directory / "new", 0);
+  const Staging staging({.directory = directory / "new"}, Clock::Real());
   const StagedFileRecord staged{.caller = {1, 2, {3, 4}},
                                 .handles = {5, 6},
                                 .filled = true,
                                 .time_set = true,
-                                .boot_id = "b"};
+                                .boot_id = "b",
+                                .base = {"a/b", "v1", 7},
+                                .access = origin::Access{1, 2, 0640},
+                                .kind = ChangeKind::kModify,
+                                .obstacle = Obstacle::kConflict,
+                                .sent_size = 8,
+                                .rebased = true,
+                                .commit = PendingCommit{"token", 9, 10, true}};
   const IntentRecord intent{"from/", "to/", 7, 8, {9, 10}, std::string("a\0b", 3)};
   Ok(staging.Save(Staging::Kind::kFileRecord, 1, Encode(staged), /*durable=*/false));
   Ok(staging.Save(Staging::Kind::kIntent, 2, Encode(intent), /*durable=*/true));
@@ -80,18 +71,21 @@ TEST_CASE("A staging directory loads its records, and deletes damaged and orphan
   for (const Inode file : {1, 3, 4}) Ok(staging.OpenData(file, O_WRONLY | O_CREAT));
 
   const Staging::Contents left = Ok(staging.Load());
-  CHECK(left.staged_files.size() == 1);
+  CHECK(left.staged_files.size() == 2);
+  CHECK(left.staged_files.at(3).obstacle == Obstacle::kUnverified);
+  CHECK(CountUnsent(directory / "new").files == 1);
   CHECK(Encode(left.staged_files.at(1)) == Encode(staged));
   CHECK(Encode(left.intents.at(2)) == Encode(intent));
-  CHECK(Ok(ListDirectory(directory / "new")).size() == 3);
+  CHECK(Ok(ListDirectory(directory / "new")).size() == 5);
 }
 
 TEST_CASE("A staging directory that a newer release wrote is left as it is") {
   const test::TempDir directory;
-  const Staging staging(directory.path(), 0);
-  // A checksum, followed by a one-byte body: version 2.
-  Ok(staging.Save(Staging::Kind::kFileRecord, 1, {"\xc9\xf4\x2e\x6c\x9e\x93\xdf\xff\x02", 9},
-                  /*durable=*/false));
+  const Staging staging({.directory = directory.path()}, Clock::Real());
+  const std::string body = "\x03";  // Version 3.
+  std::string record;
+  AppendFixed64(record, XXH3_64bits(body.data(), body.size()));
+  Ok(staging.Save(Staging::Kind::kFileRecord, 1, record + body, /*durable=*/false));
   Ok(staging.OpenData(4, O_WRONLY | O_CREAT));
   CHECK(absl::IsFailedPrecondition(staging.Load().status()));
   CHECK(Ok(ListDirectory(directory.path())).size() == 2);

@@ -15,6 +15,8 @@
 namespace warmset::cli {
 namespace {
 
+constexpr std::uint32_t kSyncRetrySeconds = 60;
+
 struct Server {
   fuse::ControlCall call;
   node::NodeReport report;
@@ -79,6 +81,16 @@ absl::Status RunRefresh(const std::string& directory) {
   node::ControlRequest request;
   request.mutable_refresh()->set_volume_id(server.volume_id());
   return fuse::CallServer(server.call, request).status();
+}
+
+absl::Status RunSync(const std::string& directory) {
+  ASSIGN_OR_RETURN(const Server server, FindServer(directory, /*exact_report=*/false));
+  node::ControlRequest request;
+  request.mutable_sync()->set_volume_id(server.volume_id());
+  request.mutable_sync()->set_retry_seconds(kSyncRetrySeconds);
+  ASSIGN_OR_RETURN(const node::ControlReply reply, fuse::CallServer(server.call, request));
+  if (!reply.warning().empty()) fmt::print(stderr, "warmset: {}\n", reply.warning());
+  return absl::OkStatus();
 }
 
 absl::Status RunStatus(const std::string& directory, bool json) {

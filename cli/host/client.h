@@ -11,6 +11,7 @@ namespace warmset::cli {
 
 absl::Status RunPrewarm(const std::string& directory, const std::vector<std::string>& globs);
 absl::Status RunRefresh(const std::string& directory);
+absl::Status RunSync(const std::string& directory);
 absl::Status RunStatus(const std::string& directory, bool json);
 
 }  // namespace warmset::cli

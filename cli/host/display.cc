@@ -84,6 +84,11 @@ std::string StatusAsText(const node::NodeReport& report) {
     row("Unsent",
         fmt::format("{} in {} files", FormatBytes(volume.unsent_bytes()), volume.unsent_files()));
   }
+  if (volume.set_aside_files() > 0)
+    row("Set aside", fmt::format("{} files", volume.set_aside_files()));
+  for (const std::string& example : volume.set_aside_examples()) row("", example);
+  if (volume.write_race())
+    row("Conflicts", "the origin lacks some conditional writes, so a narrow race remains");
   for (const node::DiskReport& disk : report.disks()) {
     row("Disk", fmt::format("{}: {} of {}", disk.path(), FormatBytes(disk.used_bytes()),
                             FormatBytes(disk.capacity_bytes())));
@@ -143,6 +148,8 @@ std::string StatusAsJson(const node::NodeReport& report) {
                        {"writable", volume.writable()},
                        {"unsent_files", volume.unsent_files()},
                        {"unsent_bytes", volume.unsent_bytes()},
+                       {"set_aside_files", volume.set_aside_files()},
+                       {"write_race", volume.write_race()},
                        {"uploaded_bytes", volume.uploaded_bytes()},
                        {"server_restarts", report.server_restarts()},
                        {"disks", disks}};

@@ -28,6 +28,7 @@ namespace fs = std::filesystem;
 
 constexpr std::uint64_t kDefaultCacheBytes = 10 * kGiB;
 constexpr std::uint64_t kMinCacheBytes = 8 * kMiB;
+constexpr std::uint32_t kStopRetrySeconds = 20;
 constexpr std::size_t kMaxMountNameBytes = 1500;  // The kernel takes one page of options.
 
 std::string ShortHash(std::string_view text) { return ToHex(Sha256(text).substr(0, 8)); }
@@ -176,12 +177,43 @@ absl::Status Prepare(const std::string& address, const std::string& volume_id,
 }
 
 absl::Status UnmountIfOurs(const fuse::Connection& connection, const std::string& path) {
+  if (!connection.Alive()) return absl::OkStatus();
   // Someone may have detached this mount and mounted another in its place.
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mounted, fuse::FindMount(path));
   if (!mounted || mounted->device != connection.mount_device) return absl::OkStatus();
   // Abort first, so that no request keeps waiting for the origin. This works only for root.
   fuse::Abort(path).IgnoreError();
   return fuse::Unmount(path);
+}
+
+absl::Status SendAndUnmount(const fuse::Connection& connection, const std::string& path,
+                            const std::string& address) {
+  const auto sync = [&](bool skip_open_files, std::uint32_t retry_seconds) {
+    node::ControlRequest request;
+    request.mutable_sync()->set_volume_id(connection.volume_id);
+    request.mutable_sync()->set_skip_open_files(skip_open_files);
+    request.mutable_sync()->set_retry_seconds(retry_seconds);
+    return fuse::CallServer({.address = address}, request).status();
+  };
+  // First let the writers that wait in close finish. Unmounting then ends the others, as if they
+  // had been killed, so that none of them replaces a whole file with a part of one.
+  const bool reachable = !connection.Alive() || sync(true, kStopRetrySeconds).ok();
+  RETURN_IF_ERROR(UnmountIfOurs(connection, path));
+  // Only root can end a connection that has open files. Those files stay unsent.
+  const bool has_open_files = connection.Alive();
+  absl::Status status = sync(has_open_files, reachable ? kStopRetrySeconds : 0);
+  if (status.ok() && has_open_files) {
+    node::ControlRequest request;
+    request.mutable_report();
+    ASSIGN_OR_RETURN(const node::ControlReply reply,
+                     fuse::CallServer({.address = address}, request));
+    for (const node::VolumeReport& volume : reply.report().volumes()) {
+      if (volume.unsent_files() == 0) continue;
+      status = Error(Code::kUnavailable, Reason::kUnsentFiles, "{} files are still being written",
+                     volume.unsent_files());
+    }
+  }
+  return Annotate(status, "mount the source again, with the same cache, to send what is left");
 }
 
 }  // namespace
@@ -229,10 +261,11 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
   holder->Add(connection);
   LogInfo("{} is mounted on {}", source, path);
   absl::Status status = on_mounted();
-  while (status.ok() && Clock::Real().SleepFor(absl::Milliseconds(200), stop)) {
-    if (!connection->Alive()) return absl::OkStatus();
+  while (status.ok() && Clock::Real().SleepFor(absl::Milliseconds(200), stop) &&
+         connection->Alive()) {
   }
-  status.Update(UnmountIfOurs(*connection, path));
+  status.Update(flags.writable ? SendAndUnmount(*connection, path, address)
+                               : UnmountIfOurs(*connection, path));
   return status;
 }
 

@@ -51,7 +51,7 @@ int Send(int device, const std::string& notification) {
 
 absl::Status Invalidate(const Connection& connection, const handover::Invalidations& names) {
   std::vector<std::string> notifications;
-  std::set<std::uint64_t> directories;
+  std::set<std::uint64_t> pages(names.files().begin(), names.files().end());
   std::vector<std::uint64_t> attributes;
   for (const handover::Invalidations::Name& stale : names.names()) {
     if (stale.name().empty()) {
@@ -62,11 +62,11 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
         .parent = stale.folder(), .namelen = static_cast<std::uint32_t>(stale.name().size())};
     notifications.push_back(
         Notification(FUSE_NOTIFY_INVAL_ENTRY, BytesOf(entry) + stale.name() + '\0'));
-    directories.insert(stale.folder());
+    pages.insert(stale.folder());
   }
-  for (const std::uint64_t directory : directories) {
-    notifications.push_back(Notification(FUSE_NOTIFY_INVAL_INODE,
-                                         BytesOf(fuse_notify_inval_inode_out{.ino = directory})));
+  for (const std::uint64_t inode : pages) {
+    notifications.push_back(
+        Notification(FUSE_NOTIFY_INVAL_INODE, BytesOf(fuse_notify_inval_inode_out{.ino = inode})));
   }
   for (const std::uint64_t inode : attributes) notifications.push_back(DropAttributes(inode));
 

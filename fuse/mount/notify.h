@@ -15,7 +15,7 @@ namespace warmset::fuse {
 // Drops the kernel's cached entries for the names, including negative entries, and the cached
 // listings of their directories. An empty name invalidates only the attributes of the inode in the
 // `folder` field, which may be a file. Attributes are invalidated last, and the inode's cached
-// pages are kept.
+// pages are kept. The pages of `files` are dropped, after the dirty ones have been written.
 //
 // For each name, the kernel waits for the directory's lock, which a LOOKUP holds until it gets its
 // reply. On most kernels that wait is not killable. A process that was killed during the wait would

@@ -4,6 +4,9 @@
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 
+#include <tuple>
+#include <utility>
+
 #include "fuse/server/operations.h"
 
 namespace warmset::fuse {
@@ -56,6 +59,30 @@ void Dispatcher::Dispatch(std::string& request) {
     current_call = {UniqueOf(request) & ~kResentBit, requests_->IsRepeated(request)};
   const fuse_buf buffer{.size = request.size(), .mem = request.data()};
   fuse_session_process_buf(session_, &buffer);
+}
+
+std::shared_ptr<Dispatcher::Wait> Dispatcher::BeginWait() {
+  const MutexLock lock(mutex_);
+  const auto wait =
+      waits_.emplace(std::piecewise_construct, std::tuple(current_call.number), std::tuple());
+  return {&wait->second, [self = shared_from_this(), wait](Wait*) {
+            const MutexLock again(self->mutex_);
+            self->waits_.erase(wait);
+          }};
+}
+
+bool Dispatcher::Cancel(std::uint64_t unique) {
+  std::stop_source stop(std::nostopstate);
+  bool never_began = false;
+  {
+    const MutexLock lock(mutex_);
+    const auto found = waits_.find(unique & ~kResentBit);
+    if (found == waits_.end()) return false;
+    never_began = found->second.Begin();
+    stop = found->second.stop;
+  }
+  stop.request_stop();
+  return never_began;
 }
 
 ssize_t Dispatcher::WriteReply(std::span<iovec> reply) {

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <stop_token>
 #include <string>
 
 #include "cache/volume/volume.h"
@@ -30,6 +32,15 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     bool repeated = false;     // A server that died may already have executed it.
   };
 
+  // A request that may have to wait, for a thread or for the origin.
+  struct Wait {
+    // Call it before the request's work begins. If it returns false, the work must not begin.
+    bool Begin() { return !decided.exchange(true); }
+
+    std::stop_source stop;
+    std::atomic<bool> decided = false;
+  };
+
   // Describes the request that this thread is dispatching. Valid only on a writable mount.
   static Call Current();
 
@@ -41,6 +52,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   // Replies to a cache hit before returning, and to a miss asynchronously.
   void Dispatch(std::string& request);
+
+  // Lets Cancel reach the request that this thread is dispatching, for as long as the result is
+  // held. The result also keeps the dispatcher alive.
+  std::shared_ptr<Wait> BeginWait();
+
+  // Makes the request stop waiting. Returns true if its work had not begun, and now never will.
+  bool Cancel(std::uint64_t unique);
 
   Requests& requests() { return *requests_; }
   volume::Volume& volume() { return volume_; }
@@ -57,6 +75,9 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   writing::Writer* const writer_;
   fuse_session* session_ = nullptr;
   std::atomic<std::uint64_t> init_unique_ = 0;
+
+  Mutex mutex_;
+  std::multimap<std::uint64_t, Wait> waits_ ABSL_GUARDED_BY(mutex_);  // By Call::number.
 };
 
 }  // namespace warmset::fuse

@@ -17,6 +17,8 @@ constexpr double kCacheSeconds = 365 * 24 * 3600;
 int ToErrno(const absl::Status& status, Requester requester) {
   if (const std::optional<int> error = origin::ErrnoOf(status)) return *error;
   if (origin::IsVersionGone(status)) return ESTALE;
+  // Its caller was killed. EINTR makes the kernel look up the names again, which may have changed.
+  if (absl::IsCancelled(status) && requester == Requester::kWriter) return EINTR;
   const bool denied = absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status);
   return denied && requester == Requester::kWriter ? EACCES : EIO;
 }
@@ -30,7 +32,8 @@ struct stat StatOf(const Attributes& attributes) {
   result.st_gid = attributes.gid;
   result.st_size = static_cast<off_t>(attributes.size);
   result.st_blocks = (result.st_size + 511) / 512;
-  result.st_atim = result.st_mtim = result.st_ctim = absl::ToTimespec(attributes.modified);
+  result.st_atim = result.st_mtim = absl::ToTimespec(attributes.modified);
+  result.st_ctim = absl::ToTimespec(attributes.changed.value_or(attributes.modified));
   return result;
 }
 
@@ -55,10 +58,14 @@ void ReplyStatus(fuse_req_t request, const absl::Status& status, Requester reque
 // The server may see no OPEN. But an entry timeout of 0 makes the kernel send a LOOKUP each time it
 // resolves a path through that name.
 fuse_entry_param EntryOf(const Attributes& attributes) {
+  if (attributes.type_unknown) return {.attr = {.st_ino = attributes.inode}};
+  const double name_seconds = attributes.name_lifetime == absl::InfiniteDuration()
+                                  ? kCacheSeconds
+                                  : absl::ToDoubleSeconds(attributes.name_lifetime);
   return {.ino = attributes.inode,
           .attr = StatOf(attributes),
           .attr_timeout = SecondsToKeep(attributes),
-          .entry_timeout = attributes.always_fresh ? 0 : kCacheSeconds};
+          .entry_timeout = attributes.always_fresh ? 0 : name_seconds};
 }
 
 void ReplyAttributes(fuse_req_t request, const absl::StatusOr<Attributes>& attributes) {

@@ -149,9 +149,12 @@ void Session::FailKilledCallers(std::set<std::uint64_t>& waited) {
   std::map<pid_t, bool> dying;
   for (const auto [unique, thread, effect] : dispatcher_->requests().PendingRequests()) {
     waiting.insert(unique);
-    if (thread == 0 || effect == Effect::kChange || !waited.contains(unique)) continue;
+    if (thread == 0 || !waited.contains(unique)) continue;
     if (!dying.contains(thread)) dying[thread] = IsDying(thread);
-    if (dying[thread]) dispatcher_->requests().SendError(unique, EINTR);
+    if (!dying[thread]) continue;
+    // A change that has begun sends its own reply, once it has stopped.
+    if (dispatcher_->Cancel(unique) || effect != Effect::kChange)
+      dispatcher_->requests().SendError(unique, EINTR);
   }
   waited = std::move(waiting);
 }

@@ -25,7 +25,8 @@ namespace warmset::fuse {
 // watchdog handles the two kinds of request that would otherwise hang. If a request's worker is
 // stuck on a disk, another thread runs the request again. If a request's caller has been killed,
 // the request is failed, because the kernel does not let a process exit while it waits for our
-// reply. The watchdog does neither to a request that changes the volume; see Effect.
+// reply. A request that changes the volume is never run again, and is asked to stop instead of
+// being failed; see Effect.
 //
 // A session stops only when its connection or its process ends. A server that is asked to stop
 // simply exits, so every upgrade uses the same recovery path as a crash.

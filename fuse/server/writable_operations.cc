@@ -1,5 +1,5 @@
 // Unlike a read-only mount, a writable mount handles OPEN, and the kernel caches neither missing
-// names nor directory listings. The kernel caches everything else in the same way. There is no
+// names nor directory listings. DirectoryReader decides how long it caches other names. There is no
 // write-back cache, so the data of each write(2) is staged before the call returns, and the call
 // can report a full disk.
 //
@@ -51,12 +51,19 @@ origin::Caller CallerOf(fuse_req_t request) {
 }
 
 // Runs `work` on a thread of the Writer. `work` takes the writer and a stop token, and must own
-// everything else that it uses.
+// everything else that it uses. The stop is requested if the caller is killed.
 template <typename Work>
 void RunAsync(fuse_req_t request, Work work) {
-  Dispatcher& dispatcher = DispatcherOf(request);
-  dispatcher.writer()->RunAsync([alive = dispatcher.shared_from_this(), work = std::move(work)](
-                                    const std::stop_token& stop) { work(*alive->writer(), stop); });
+  Writer& writer = WriterOf(request);
+  const std::shared_ptr<Dispatcher::Wait> wait = DispatcherOf(request).BeginWait();
+  const auto run = [request, wait, &writer, work = std::move(work)](const std::stop_token& stop) {
+    if (!wait->Begin()) return Reply(request, absl::CancelledError("its process was killed"));
+    const std::stop_callback forward(stop, [&] { wait->stop.request_stop(); });
+    work(writer, wait->stop.get_token());
+  };
+  writer.RunAsync(run, [request, wait] {
+    Reply(request, absl::UnavailableError("earlier calls are still waiting for the origin"));
+  });
 }
 
 // Like RunAsync, but `work` takes an Attempt in place of the stop token.
@@ -84,6 +91,17 @@ void ReplyEntry(fuse_req_t request, const absl::StatusOr<Attributes>& found, Req
   fuse_reply_entry(request, &entry);
 }
 
+void ReplyMade(fuse_req_t request, const absl::StatusOr<Attributes>& made) {
+  if (!made.ok()) return Reply(request, made.status());
+  ReplyEntry(request, WriterOf(request).directories().WithNameLifetime(*made), Requester::kWriter);
+}
+
+writing::OpenFlags OpenFlagsOf(const fuse_file_info& file) {
+  return {.truncate = (file.flags & O_TRUNC) != 0,
+          .append = (file.flags & O_APPEND) != 0,
+          .exclusive = (file.flags & O_EXCL) != 0};
+}
+
 void Init(void* dispatcher, fuse_conn_info* connection) {
   Operations().init(dispatcher, connection);
   connection->want |= connection->capable & FUSE_CAP_ATOMIC_O_TRUNC;
@@ -108,16 +126,6 @@ void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*
   });
 }
 
-// truncate(2) has no descriptor whose close would start the upload, so upload immediately.
-absl::Status TruncateByName(writing::FileOperations& files, fuse_ino_t inode, std::uint64_t size,
-                            Handle handle, const Attempt& attempt) {
-  RETURN_IF_ERROR(files.Open(inode, /*truncate=*/size == 0, handle, attempt));
-  absl::Status status = files.Truncate(inode, size, attempt.stop);
-  if (status.ok()) status = files.Sync(inode, /*opened=*/true, attempt.stop);
-  files.Close(inode, handle);
-  return status;
-}
-
 // The access time is not kept.
 origin::AttributeChange AttributeChangeOf(const struct stat& wanted, int fields) {
   const auto has = [&](int field) { return (fields & field) != 0; };
@@ -136,32 +144,32 @@ void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, in
   const std::optional<std::uint64_t> size =
       (fields & FUSE_SET_ATTR_SIZE) != 0 ? std::optional(wanted->st_size) : std::nullopt;
   const bool opened = file != nullptr && file->fh != kReading;
-  RunChange(request,
-            [=, change = AttributeChangeOf(*wanted, fields), handle = Dispatcher::Current().number](
-                Writer& writer, const Attempt& attempt) {
-              AddWriterProcess(request, inode);
-              absl::Status status;
-              if (size) {
-                status = opened ? writer.files().Truncate(inode, *size, attempt.stop)
-                                : TruncateByName(writer.files(), inode, *size, handle, attempt);
-              }
-              if (status.ok()) status = writer.metadata().SetAttributes(inode, change, attempt);
-              status.ok() ? ReplyAttributes(request, writer.Stat(inode)) : Reply(request, status);
-            });
+  const Handle handle = opened ? file->fh : Dispatcher::Current().number;
+  RunChange(request, [=, change = AttributeChangeOf(*wanted, fields)](Writer& writer,
+                                                                      const Attempt& attempt) {
+    AddWriterProcess(request, inode);
+    absl::Status status;
+    if (size) {
+      status = opened ? writer.files().Truncate(inode, *size, handle, attempt.stop)
+                      : writer.files().TruncateByName(
+                            inode, *size, writer.directories().is_close_to_open(), handle, attempt);
+    }
+    if (status.ok()) status = writer.metadata().SetAttributes(inode, change, attempt);
+    status.ok() ? ReplyAttributes(request, writer.Stat(inode)) : Reply(request, status);
+  });
 }
 
 void MakeDirectory(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode) {
   RunChange(request, [=, dir_entry = writing::DirEntry{directory, name}](Writer& writer,
                                                                          const Attempt& attempt) {
-    ReplyEntry(request, writer.metadata().MakeDirectory(dir_entry, mode, attempt),
-               Requester::kWriter);
+    ReplyMade(request, writer.metadata().MakeDirectory(dir_entry, mode, attempt));
   });
 }
 
 void MakeLink(fuse_req_t request, const char* target, fuse_ino_t directory, const char* name) {
   RunChange(request, [=, dir_entry = writing::DirEntry{directory, name},
                       target = std::string(target)](Writer& writer, const Attempt& attempt) {
-    ReplyEntry(request, writer.metadata().MakeLink(dir_entry, target, attempt), Requester::kWriter);
+    ReplyMade(request, writer.metadata().MakeLink(dir_entry, target, attempt));
   });
 }
 
@@ -190,9 +198,15 @@ void MakeNode(fuse_req_t request, fuse_ino_t /*directory*/, const char* /*name*/
   fuse_reply_err(request, EPERM);
 }
 
-void HardLink(fuse_req_t request, fuse_ino_t /*file*/, fuse_ino_t /*directory*/,
-              const char* /*name*/) {
-  fuse_reply_err(request, EPERM);
+// The new name gets a copy, with an inode of its own.
+void HardLink(fuse_req_t request, fuse_ino_t file, fuse_ino_t directory, const char* name) {
+  const absl::StatusOr<std::string> target = DispatcherOf(request).volume().ReadLink(file);
+  if (target.ok() && !target->empty()) return MakeLink(request, target->c_str(), directory, name);
+  RunChange(request,
+            [=, dir_entry = writing::DirEntry{directory, name},
+             handle = Dispatcher::Current().number](Writer& writer, const Attempt& attempt) {
+              ReplyMade(request, writer.files().Link(file, dir_entry, handle, attempt));
+            });
 }
 
 fuse_file_info FileInfoOf(Handle handle) {
@@ -204,15 +218,16 @@ fuse_file_info FileInfoOf(Handle handle) {
 }
 
 void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
-  const bool truncate = (file->flags & O_TRUNC) != 0;
-  const bool reading = (file->flags & O_ACCMODE) == O_RDONLY && !truncate;
+  const writing::OpenFlags flags = OpenFlagsOf(*file);
+  const bool reading = (file->flags & O_ACCMODE) == O_RDONLY && !flags.truncate;
   const fuse_file_info opened = FileInfoOf(reading ? kReading : Dispatcher::Current().number);
   if (reading) {
     fuse_reply_open(request, &opened);
     return;
   }
   RunChange(request, [=](Writer& writer, const Attempt& attempt) {
-    const absl::Status status = writer.files().Open(inode, truncate, opened.fh, attempt);
+    const absl::Status status = writer.files().Open(
+        inode, flags, writer.directories().is_close_to_open(), opened.fh, attempt);
     if (!status.ok()) return Reply(request, status);
     AddWriterProcess(request, inode);
     fuse_reply_open(request, &opened);
@@ -221,15 +236,15 @@ void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
 
 void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode,
             fuse_file_info* file) {
-  const bool exclusive = (file->flags & O_EXCL) != 0;
+  const writing::OpenFlags flags = OpenFlagsOf(*file);
   const fuse_file_info opened = FileInfoOf(Dispatcher::Current().number);
   RunChange(request, [=, dir_entry = writing::DirEntry{directory, name}](Writer& writer,
                                                                          const Attempt& attempt) {
     const absl::StatusOr<Attributes> made =
-        writer.files().Create(dir_entry, mode, exclusive, opened.fh, attempt);
+        writer.files().Create(dir_entry, mode, flags, opened.fh, attempt);
     if (!made.ok()) return Reply(request, made.status());
     AddWriterProcess(request, made->inode);
-    const fuse_entry_param entry = EntryOf(*made);
+    const fuse_entry_param entry = EntryOf(writer.directories().WithNameLifetime(*made));
     fuse_reply_create(request, &entry, &opened);
   });
 }
@@ -243,42 +258,54 @@ void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
                             });
 }
 
-void Write(fuse_req_t request, fuse_ino_t file, const char* data, std::size_t size, off_t offset,
-           fuse_file_info* /*file*/) {
+void Write(fuse_req_t request, fuse_ino_t inode, const char* data, std::size_t size, off_t offset,
+           fuse_file_info* file) {
   const auto reply = [=](const absl::Status& status) {
     if (!status.ok()) return Reply(request, status);
     fuse_reply_write(request, size);
   };
-  AddWriterProcess(request, file);
+  const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
+  if (file->writepage == 0) AddWriterProcess(request, inode);  // Mapped pages have no process.
   const absl::StatusOr<bool> written =
-      WriterOf(request).files().TryWrite(file, offset, {data, size});
+      WriterOf(request).files().TryWrite(inode, offset, {data, size}, append);
   if (!written.ok() || *written) return reply(written.status());
   RunAsync(request,
            [=, bytes = std::string(data, size)](Writer& writer, const std::stop_token& stop) {
-             reply(writer.files().Write(file, offset, bytes, stop));
+             reply(writer.files().Write(inode, offset, bytes, append, stop));
            });
 }
 
 void Sync(fuse_req_t request, fuse_ino_t inode, int /*only_data*/, fuse_file_info* file) {
-  RunAsync(request,
-           [=, opened = file->fh != kReading](Writer& writer, const std::stop_token& stop) {
-             Reply(request, writer.files().Sync(inode, opened, stop));
-           });
+  const std::shared_ptr<Dispatcher::Wait> wait = DispatcherOf(request).BeginWait();
+  WriterOf(request).Fsync(inode, /*opened=*/file->fh != kReading, wait->stop.get_token(),
+                          [request, wait](const absl::Status& status) { Reply(request, status); });
 }
 
 // Closing a read-only descriptor uploads nothing, although older kernels send a FLUSH for it.
 void Flush(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
-  const bool wrote = file->fh != kReading &&
-                     WriterOf(request).files().IsWriterProcess(inode, fuse_req_ctx(request)->pid);
-  wrote ? Sync(request, inode, 0, file) : Reply(request, absl::OkStatus());
+  using Action = writing::FileOperations::CloseAction;
+  const Action action = file->fh == kReading ? Action::kNothing
+                                             : WriterOf(request).files().ActionOnClose(
+                                                   inode, fuse_req_ctx(request)->pid);
+  if (action == Action::kNothing) return Reply(request, absl::OkStatus());
+  if (action == Action::kRestoreOldFile) {
+    return RunAsync(request, [=](Writer& writer, const std::stop_token& stop) {
+      Reply(request, writer.files().RestoreOldFile(inode, stop));
+    });
+  }
+  const std::shared_ptr<Dispatcher::Wait> wait = DispatcherOf(request).BeginWait();
+  WriterOf(request).Flush(
+      inode, action == Action::kUpload ? writing::Waiting::kWriter : writing::Waiting::kSync,
+      wait->stop.get_token(),
+      [request, wait](const absl::Status& status) { Reply(request, status); });
 }
 
 void Release(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   if (file->fh == kReading) return Reply(request, absl::OkStatus());
-  RunAsync(request, [=, handle = file->fh](Writer& writer, const std::stop_token&) {
-    writer.files().Close(inode, handle);
-    Reply(request, absl::OkStatus());
-  });
+  WriterOf(request).Release(inode, file->fh,
+                            [request, alive = DispatcherOf(request).shared_from_this()] {
+                              Reply(request, absl::OkStatus());
+                            });
 }
 
 void OpenDirectory(fuse_req_t request, fuse_ino_t directory, fuse_file_info* /*file*/) {
@@ -304,7 +331,7 @@ void ReleaseDirectory(fuse_req_t request, fuse_ino_t /*directory*/, fuse_file_in
 }
 
 void StatFileSystem(fuse_req_t request, fuse_ino_t /*inode*/) {
-  ReplyFileSystem(request, WriterOf(request).files().FreeBytes());
+  ReplyFileSystem(request, WriterOf(request).FreeBytes());
 }
 
 }  // namespace writable

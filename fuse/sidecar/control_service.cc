@@ -59,6 +59,12 @@ absl::Status ControlService::Perform(const node::ControlRequest& request, const 
   if (request.has_refresh()) {
     return manager::RefreshVolume(volumes_, request.refresh().volume_id(), stop);
   }
+  if (request.has_sync()) {
+    ASSIGN_OR_RETURN(const std::string set_aside,
+                     manager::SyncVolume(volumes_, reporter_, request.sync(), stop));
+    reply.set_warning(Printable(set_aside));
+    return absl::OkStatus();
+  }
   if (request.has_prewarm()) return Prewarm(volumes_, request.prewarm(), client, stop);
   return absl::UnimplementedError("the cache server is too old for this request");
 }

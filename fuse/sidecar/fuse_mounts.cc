@@ -1,6 +1,7 @@
 #include "fuse/sidecar/fuse_mounts.h"
 
 #include <algorithm>
+#include <array>
 
 #include "fuse/mount/notify.h"
 #include "fuse/server/invalidations.h"
@@ -13,7 +14,9 @@ class FuseMounts::VolumeKernel : public volume::Kernel {
   VolumeKernel(FuseMounts& mounts, std::string volume_id)
       : mounts_(mounts), volume_id_(std::move(volume_id)) {}
 
-  bool HasMounts() const override { return !VolumeConnections().empty(); }
+  bool HasMounts() const override {
+    return std::ranges::any_of(VolumeConnections(), [](auto& own) { return own->Alive(); });
+  }
 
   bool HasInode(index::Inode file) const override {
     return std::ranges::any_of(VolumeConnections(),
@@ -21,15 +24,31 @@ class FuseMounts::VolumeKernel : public volume::Kernel {
   }
 
   absl::Status Invalidate(std::span<const index::StaleName> names) override {
-    handover::Invalidations request = fuse::InvalidationsOf(names);
-    request.set_volume_id(volume_id_);
-    const MutexLock lock(mounts_.invalidations_mutex_);
-    RETURN_IF_ERROR(mounts_.invalidations_.Send(request));
-    ASSIGN_OR_RETURN(const auto reply, mounts_.invalidations_.Receive<handover::Invalidations>());
-    return reply.error().empty() ? absl::OkStatus() : absl::InternalError(reply.error());
+    return Send(fuse::InvalidationsOf(names));
+  }
+
+  absl::Status WriteBack(std::span<const index::Inode> files) override {
+    handover::Invalidations request;
+    request.mutable_files()->Add(files.begin(), files.end());
+    return Send(std::move(request));
   }
 
  private:
+  // An invalidation waits for lookups, and so for the volume's origin. Each has its own socket for
+  // the reply, so that it holds up no other.
+  absl::Status Send(handover::Invalidations request) {
+    request.set_volume_id(volume_id_);
+    ASSIGN_OR_RETURN(auto sockets, SocketPair());
+    {
+      const Fd theirs = std::move(sockets.second);
+      const MutexLock lock(mounts_.invalidations_mutex_);
+      RETURN_IF_ERROR(mounts_.invalidations_.Send(request, std::array{theirs.get()}));
+    }
+    ASSIGN_OR_RETURN(const auto reply,
+                     Channel(std::move(sockets.first)).Receive<handover::Invalidations>());
+    return reply.error().empty() ? absl::OkStatus() : absl::InternalError(reply.error());
+  }
+
   Connections VolumeConnections() const {
     const MutexLock lock(mounts_.mutex_);
     Connections own = mounts_.connections_;

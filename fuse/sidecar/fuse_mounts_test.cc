@@ -21,10 +21,25 @@ TEST_CASE("A volume's invalidations go to the supervisor, and return its reply")
   const std::string error = GENERATE(as<std::string>(), "", "it failed");
   const std::array<index::StaleName, 1> names{};
   auto result = std::async(std::launch::async, [&] { return kernel->Invalidate(names); });
-  CHECK(test::Ok(supervisor.Receive<handover::Invalidations>()).volume_id() == "pv");
+  std::vector<Fd> replies;
+  const auto receive = [&] {
+    std::vector<Fd> fds;
+    auto request = test::Ok(supervisor.Receive<handover::Invalidations>(absl::Minutes(1), &fds));
+    replies.push_back(std::move(fds.at(0)));
+    return request;
+  };
+  CHECK(receive().volume_id() == "pv");
+
+  // Another volume's invalidation finishes while the first has no reply.
+  auto other =
+      std::async(std::launch::async, [&] { return mounts.KernelOf("b")->Invalidate(names); });
+  CHECK(receive().volume_id() == "b");
   handover::Invalidations reply;
+  test::Ok(Channel(std::move(replies.at(1))).Send(reply));
+  CHECK(other.get().ok());
+
   reply.set_error(error);
-  test::Ok(supervisor.Send(reply));
+  test::Ok(Channel(std::move(replies.at(0))).Send(reply));
   CHECK(Message(result.get()) == error);
 }
 

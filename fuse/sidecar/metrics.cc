@@ -84,6 +84,9 @@ void AddTraffic(const Series& series, const node::VolumeReport& volume) {
   series.Gauge("unsent_files", volume.unsent_files(), "Files with changes that the origin lacks.");
   series.Gauge("unsent_bytes", volume.unsent_bytes(),
                "Total size of the files with changes that the origin lacks.");
+  series.Gauge("stalled_files", volume.stalled_files(), "Unsent files whose upload has failed.");
+  series.Counter("set_aside_files_total", volume.set_aside_files(),
+                 "Files that were stored below .warmset-recovered/ and not under their own names.");
 }
 
 void AddContents(const Series& series, const node::VolumeReport& volume) {

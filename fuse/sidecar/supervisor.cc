@@ -80,7 +80,7 @@ absl::StatusOr<ChildExit> Supervisor::RunServer(const std::stop_token& stop) {
       .IgnoreError();  // The server has already died, which waitid reports below.
   invalidations.second = Fd();
   invalidators_.Spawn([this, requests = std::make_shared<Channel>(std::move(invalidations.first))](
-                          const std::stop_token& stop) { SendInvalidations(*requests, stop); });
+                          const std::stop_token& stop) { ReceiveInvalidations(*requests, stop); });
   {
     const std::jthread health_timer([this](const std::stop_token& ended) {
       if (Clock::Real().SleepFor(kHealthyAfter, ended)) holder_.SetServing(true);
@@ -98,18 +98,26 @@ absl::StatusOr<ChildExit> Supervisor::RunServer(const std::stop_token& stop) {
   return WaitForExit(server);
 }
 
-void Supervisor::SendInvalidations(const Channel& server, const std::stop_token& stop) {
+void Supervisor::ReceiveInvalidations(const Channel& server, const std::stop_token& stop) {
   const std::stop_callback hang_up(stop, [&] { server.Shutdown(); });
-  for (absl::StatusOr<handover::Invalidations> request;
-       (request = server.Receive<handover::Invalidations>()).ok();) {
-    handover::Invalidations reply;
-    for (const auto& connection : holder_.GetView().connections) {
-      if (connection->volume_id != request->volume_id()) continue;
-      const absl::Status status = fuse::Invalidate(*connection, *request);
-      if (!status.ok()) reply.set_error(std::string(Message(status)));
-    }
-    server.Send(reply).IgnoreError();
+  while (true) {
+    std::vector<Fd> fds;
+    const auto request = server.Receive<handover::Invalidations>(absl::InfiniteDuration(), &fds);
+    if (!request.ok() || fds.empty()) return;
+    invalidators_.Spawn(
+        [this, request = *request, replies = std::make_shared<Channel>(std::move(fds[0]))](
+            const std::stop_token&) { SendInvalidations(request, *replies); });
   }
+}
+
+void Supervisor::SendInvalidations(const handover::Invalidations& request, const Channel& replies) {
+  handover::Invalidations reply;
+  for (const auto& connection : holder_.GetView().connections) {
+    if (connection->volume_id != request.volume_id()) continue;
+    const absl::Status status = fuse::Invalidate(*connection, request);
+    if (!status.ok()) reply.set_error(std::string(Message(status)));
+  }
+  replies.Send(reply).IgnoreError();
 }
 
 }  // namespace warmset::sidecar

@@ -27,14 +27,14 @@ class Supervisor {
  private:
   void KeepRunning(const std::stop_token& stop);
   absl::StatusOr<ChildExit> RunServer(const std::stop_token& stop);
-  void SendInvalidations(const Channel& server, const std::stop_token& stop);
+  void ReceiveInvalidations(const Channel& server, const std::stop_token& stop);
+  void SendInvalidations(const handover::Invalidations& request, const Channel& replies);
 
   fuse::Holder& holder_;
   handover::ServerSetup setup_;
   const Fd lock_;
   const Fd control_;
-  // One thread for the current server, and possibly one for a dead server that is still blocked in
-  // the kernel.
+  // One thread receives the server's requests, and each request gets one of its own.
   ThreadGroup invalidators_;
   std::jthread runner_;
 };

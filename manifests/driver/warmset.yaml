@@ -453,6 +453,7 @@ spec:
             - {name: metrics, containerPort: 9445}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
           # The sidecar is ready once it holds the FUSE descriptors, and then stays ready. There is
           # no liveness probe: the supervisor restarts the server, and killing the container could

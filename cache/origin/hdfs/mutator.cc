@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/text.h"
 #include "cache/origin/hdfs/reply.h"
@@ -54,6 +55,26 @@ class HdfsMutator : public Mutator {
     return entry.ok() ? entry : Cannot("write", Describe(upload.key), entry.status());
   }
 
+  // The token is the scratch directory's name, a space, and the new file's id.
+  absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,
+                                           const Attempt& attempt) override {
+    const std::string scratch = token.substr(0, token.find(' '));
+    // Once the scratch file is deleted, a delayed rename can no longer take effect.
+    ASSIGN_OR_RETURN(const std::string deleted,
+                     client_.Request("DELETE", PathOf(ScratchFile(base.key, scratch)),
+                                     "op=DELETE&recursive=false", attempt.stop));
+    ASSIGN_OR_RETURN(HdfsStatus now, StatusOrNoFile(base.key, attempt.stop));
+    if (HasId(now) && token == scratch + " " + now.id)
+      return CommitOutcome{CommitOutcome::kApplied, std::move(now.entry)};
+    const bool not_applied = CheckBooleanReply(deleted).ok() || VersionOf(now) == base.version;
+    return CommitOutcome{not_applied ? CommitOutcome::kNotApplied : CommitOutcome::kUnknown};
+  }
+
+  absl::StatusOr<bool> HasAtomicPreconditions(const std::string& /*scratch_key*/,
+                                              const Attempt& /*attempt*/) override {
+    return renames_by_id_.load();
+  }
+
   absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
     return RemoveScratch(key, attempt.note, attempt.stop);
   }
@@ -79,7 +100,7 @@ class HdfsMutator : public Mutator {
 
   // The note is the file id of `from`. A retry uses it to find out whether the rename happened.
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
-                                              const Attempt& attempt) override {
+                                              bool may_replace, const Attempt& attempt) override {
     RETURN_IF_ERROR(Cannot("make", Describe(to), CheckName(to)));
     absl::StatusOr<HdfsStatus> moved = StatusOf(from, attempt.stop);
     if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
@@ -88,7 +109,7 @@ class HdfsMutator : public Mutator {
         return FileError(ECANCELED,
                          "the interrupted rename had not taken effect, so it is not resumed");
       RETURN_IF_ERROR(attempt.save_note(moved->id));
-      RETURN_IF_ERROR(Replace(from, to, attempt));
+      RETURN_IF_ERROR(Move(from, PathOf(to), may_replace, attempt));
     } else {
       moved = StatusOf(to, attempt.stop);
       if (!absl::IsNotFound(moved.status())) RETURN_IF_ERROR(moved.status());
@@ -147,6 +168,23 @@ class HdfsMutator : public Mutator {
     return ParseStatus(*body, NameOf(key));
   }
 
+  // For a missing name, the result's key and id are empty.
+  absl::StatusOr<HdfsStatus> StatusOrNoFile(const std::string& key, const std::stop_token& stop) {
+    absl::StatusOr<HdfsStatus> status = StatusOf(key, stop);
+    return absl::IsNotFound(status.status()) ? HdfsStatus() : status;
+  }
+
+  // Some gateways send no file ids.
+  static bool HasId(const HdfsStatus& status) { return !status.id.empty() && status.id != "0"; }
+
+  static std::string VersionOf(const HdfsStatus& status) {
+    return status.entry.object.key.ends_with('/') ? "directory" : status.entry.object.version;
+  }
+
+  static std::string ScratchFile(const std::string& key, const std::string& scratch) {
+    return DirectoryOf(key) + scratch + "/file";
+  }
+
   absl::Status Change(std::string_view action, const std::string& key, const std::string& query,
                       const Attempt& attempt) {
     const absl::StatusOr<std::string> body =
@@ -154,10 +192,36 @@ class HdfsMutator : public Mutator {
     return Cannot(action, Describe(key), body.ok() ? CheckBooleanReply(*body) : body.status());
   }
 
-  absl::Status Replace(const std::string& from, const std::string& to, const Attempt& attempt) {
+  absl::Status Move(const std::string& from, const std::string& path, bool may_replace,
+                    const Attempt& attempt) {
     return Change("rename", from,
-                  "op=RENAME&renameoptions=OVERWRITE&destination=" + UrlEncode(PathOf(to)),
+                  fmt::format("op=RENAME&renameoptions={}&destination={}",
+                              may_replace ? "OVERWRITE" : "NONE", UrlEncode(path)),
                   attempt);
+  }
+
+  // HDFS has no conditional rename. But a destination can be named by its file id, and every upload
+  // makes a new file, so that rename fails if another upload has replaced the destination.
+  absl::Status Commit(const std::string& scratch, const Upload& upload, const Attempt& attempt) {
+    const std::string path = PathOf(upload.key);
+    if (!upload.precondition) return Move(scratch, path, /*may_replace=*/true, attempt);
+    if (*upload.precondition == kNoFile) {
+      const absl::Status status = Move(scratch, path, /*may_replace=*/false, attempt);
+      // A request that was sent twice finds its own file there, and FindCommit recognises that.
+      if (absl::IsNotFound(status)) return WithCode(status, Code::kUnavailable);
+      return ErrnoOf(status) == EEXIST ? ConflictError() : status;
+    }
+    ASSIGN_OR_RETURN(const HdfsStatus old, StatusOrNoFile(upload.key, attempt.stop));
+    if (VersionOf(old) != *upload.precondition) return ConflictError();
+    if (!HasId(old)) renames_by_id_ = false;
+    const std::string destination = renames_by_id_ ? "/.reserved/.inodes/" + old.id : path;
+    absl::Status status = Move(scratch, destination, /*may_replace=*/true, attempt);
+    if (!absl::IsNotFound(status) && !absl::IsInvalidArgument(status)) return status;
+    ASSIGN_OR_RETURN(const HdfsStatus left, StatusOrNoFile(scratch, attempt.stop));
+    ASSIGN_OR_RETURN(const HdfsStatus now, StatusOrNoFile(upload.key, attempt.stop));
+    if (!left.id.empty() && now.id != old.id) return ConflictError();
+    if (!left.id.empty()) renames_by_id_ = false;
+    return WithCode(status, Code::kUnavailable);
   }
 
   absl::Status RemoveScratch(const std::string& key, const std::string& name,
@@ -183,7 +247,7 @@ class HdfsMutator : public Mutator {
     }
     const std::string query = "op=CREATE&overwrite=false&createparent=false" + permission;
     const std::string name = NewScratchName();
-    const std::string scratch = DirectoryOf(upload.key) + name + "/file";
+    const std::string scratch = ScratchFile(upload.key, name);
     RETURN_IF_ERROR(attempt.save_note(name));
     RETURN_IF_ERROR(Change("make", DirectoryOf(scratch), "op=MKDIRS", attempt));
     RETURN_IF_ERROR(client_.Create(
@@ -196,7 +260,8 @@ class HdfsMutator : public Mutator {
     if (written.entry.object.size != upload.size) {
       return Error(Code::kUnavailable, "only {} bytes arrived", written.entry.object.size);
     }
-    RETURN_IF_ERROR(Replace(scratch, upload.key, attempt));
+    RETURN_IF_ERROR(upload.save_commit_token(name + " " + written.id));
+    RETURN_IF_ERROR(Commit(scratch, upload, attempt));
     RETURN_IF_ERROR(RemoveScratch(upload.key, name, attempt.stop));
     written.entry.object.key = upload.key;
     return std::move(written.entry);
@@ -204,6 +269,7 @@ class HdfsMutator : public Mutator {
 
   WebHdfsClient& client_;
   const SourceUrl source_;
+  std::atomic<bool> renames_by_id_ = true;  // A gateway may not resolve the paths of file ids.
 };
 
 }  // namespace

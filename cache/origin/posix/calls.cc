@@ -4,6 +4,8 @@
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
+#include <cstdio>
+
 namespace warmset::origin {
 
 Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resolve) {
@@ -21,6 +23,15 @@ Fd OpenBeneath(const Fd& directory, const std::string& path, int flags) {
   return OpenAt(directory.get(), path, flags, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
 }
 
+int RenameNoReplace(int from_directory, const char* from, int to_directory, const char* to) {
+  const int result = renameat2(from_directory, from, to_directory, to, RENAME_NOREPLACE);
+  if (result == 0 || (errno != EINVAL && errno != ENOSYS)) return result;
+  // NFS lacks the flag. Its link(2) is atomic, but takes no directories.
+  if (linkat(from_directory, from, to_directory, to, 0) == 0)
+    return unlinkat(from_directory, from, 0);
+  return errno == EEXIST ? -1 : renameat(from_directory, from, to_directory, to);
+}
+
 // The version includes the ctime, which `cp -p` and `touch` cannot restore. It omits the device
 // number, which differs between nodes and between mounts.
 std::string VersionOf(const struct stat& status) {
@@ -31,7 +42,8 @@ std::string VersionOf(const struct stat& status) {
 Entry EntryOf(std::string key, const struct stat& status) {
   Entry entry{.object = {.key = std::move(key)},
               .modified = absl::TimeFromTimespec(status.st_mtim),
-              .access = Access{status.st_uid, status.st_gid, status.st_mode & ALLPERMS}};
+              .access = Access{status.st_uid, status.st_gid, status.st_mode & ALLPERMS},
+              .changed = absl::TimeFromTimespec(status.st_ctim)};
   if (S_ISDIR(status.st_mode)) {
     entry.object.key += '/';
   } else {

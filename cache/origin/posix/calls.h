@@ -16,6 +16,9 @@ Fd OpenAt(int directory, const std::string& path, int flags, std::uint64_t resol
 // Follows no symbolic link.
 Fd OpenBeneath(const Fd& directory, const std::string& path, int flags);
 
+// renameat(2) that fails with EEXIST if the new name exists.
+int RenameNoReplace(int from_directory, const char* from, int to_directory, const char* to);
+
 std::string VersionOf(const struct stat& status);
 
 // Appends a slash to the key of a directory.

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/config/units.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -23,6 +24,11 @@ constexpr std::uint64_t kBytesPerSync = 256 * kMiB;
 constexpr std::uint32_t kFileBits = ALLPERMS & ~(S_ISUID | S_ISGID);
 
 constexpr auto kUnchanged = static_cast<uid_t>(-1);
+
+// The byte that is locked. It is far past any data, so it leaves applications' own ranges free.
+constexpr off_t kLockedByte = off_t{1} << 62;
+constexpr int kMaxLockTries = 1000;
+constexpr absl::Duration kLockPollInterval = absl::Milliseconds(2);
 
 bool IsOutage(int error) {
   return error == EIO || error == ESTALE || error == ENOTCONN || error == ETIMEDOUT ||
@@ -87,6 +93,48 @@ absl::Status PosixChanges::SyncDirectory(const Location& location) const {
   return Failure("sync the directory of", location.key);
 }
 
+absl::StatusOr<PosixChanges::LockedFile> PosixChanges::Lock(const Location& location) const {
+  for (int tries = 0; tries < kMaxLockTries; ++tries) {
+    const absl::StatusOr<struct stat> before = StatAt(location);
+    if (ErrnoOf(before.status()) == ENOENT) return LockedFile();
+    RETURN_IF_ERROR(before.status());
+    if (!S_ISREG(before->st_mode)) return LockedFile{.version = VersionOf(*before)};
+
+    Fd file = OpenBeneath(location.directory, location.name, O_WRONLY | O_NONBLOCK | O_NOCTTY);
+    if (!file.valid() && IsOutage(errno)) return Failure("open", location.key);
+    struct flock range{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1};
+    if (file.valid() && fcntl(file.get(), F_OFD_SETLK, &range) != 0) {
+      if (errno == EAGAIN || errno == EACCES) {
+        Clock::Real().SleepFor(kLockPollInterval, {});
+        continue;
+      }
+      if (IsOutage(errno)) return Failure("lock", location.key);
+      has_locks_ = false;
+    }
+    // The previous holder of the lock may have replaced the file.
+    struct stat locked = *before;
+    if (file.valid() && fstat(file.get(), &locked) != 0) return Failure("examine", location.key);
+    if (const auto after = StatAt(location); after.ok() && after->st_ino == locked.st_ino)
+      return LockedFile{std::move(file), VersionOf(*after)};
+  }
+  return Error(Code::kUnavailable, "another process keeps {} locked",
+               Quote(tree_.PathOf(location.key)));
+}
+
+absl::Status PosixChanges::Replace(const Fd& directory, const std::string& name,
+                                   const Location& target, const Precondition& precondition) const {
+  while (true) {
+    ASSIGN_OR_RETURN(const LockedFile old, Lock(target));
+    if (!Holds(precondition, old.version)) return ConflictError();
+    // A missing file cannot be locked, so fail and start again if one appears.
+    const bool missing = old.version == kNoFile;
+    const auto move = missing ? RenameNoReplace : renameat;
+    if (move(directory.get(), name.c_str(), target.directory.get(), target.name.c_str()) == 0)
+      return absl::OkStatus();
+    if (!missing || errno != EEXIST) return Failure("replace", target.key);
+  }
+}
+
 absl::StatusOr<Entry> PosixChanges::Inspect(const std::string& name) {
   RETURN_IF_ERROR(ActAs(reader_));
   return tree_.Inspect(name);
@@ -114,10 +162,11 @@ absl::Status PosixChanges::CopyStagedBytes(const Fd& file, const Upload& upload)
   return absl::OkStatus();
 }
 
-absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string& scratch) {
+absl::StatusOr<PosixChanges::Scratch> PosixChanges::WriteScratch(const Upload& upload,
+                                                                 const std::string& name) {
   ASSIGN_OR_RETURN(const Location location, Resolve(upload.key));
   const int directory = location.directory.get();
-  const Fd file(openat(directory, scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  Fd file(openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file.valid()) return Failure("write", upload.key);
   RETURN_IF_ERROR(CopyStagedBytes(file, upload));
   // A replaced file keeps its group if the writer is a member, and its owner if we are root. This
@@ -138,15 +187,41 @@ absl::StatusOr<Entry> PosixChanges::Put(const Upload& upload, const std::string&
     return Failure("set the time or mode of", upload.key);
   }
   if (fsync(file.get()) != 0) return Failure("sync", upload.key);
-  if (renameat(directory, scratch.c_str(), directory, location.name.c_str()) != 0)
-    return Failure("replace", upload.key);
-  RETURN_IF_ERROR(SyncDirectory(location));
-  if (has_other_owner && ActAs(reader_).ok())
-    std::ignore = fchown(file.get(), old.st_uid, old.st_gid);
-
   struct stat status{};
   if (fstat(file.get(), &status) != 0) return Failure("examine", upload.key);
-  return EntryOf(upload.key, status);
+  return Scratch{name, name + " " + StableId(status), std::make_shared<Fd>(std::move(file)),
+                 has_other_owner ? std::optional(Access{old.st_uid, old.st_gid}) : std::nullopt};
+}
+
+absl::StatusOr<Entry> PosixChanges::Commit(const std::string& key, const Scratch& scratch,
+                                           const Precondition& precondition) {
+  ASSIGN_OR_RETURN(const Location location, Resolve(key));
+  RETURN_IF_ERROR(Replace(location.directory, scratch.name, location, precondition));
+  RETURN_IF_ERROR(SyncDirectory(location));
+  if (scratch.owner && ActAs(reader_).ok())
+    std::ignore = fchown(scratch.file->get(), scratch.owner->uid, scratch.owner->gid);
+  struct stat status{};
+  if (fstat(scratch.file->get(), &status) != 0) return Failure("examine", key);
+  return EntryOf(key, status);
+}
+
+absl::StatusOr<CommitOutcome> PosixChanges::FindCommit(const Object& base,
+                                                       const std::string& token) {
+  const absl::StatusOr<Location> location = Resolve(base.key);
+  if (ErrnoOf(location.status()) == ENOENT) return CommitOutcome{CommitOutcome::kUnknown};
+  RETURN_IF_ERROR(location.status());
+  // Once the scratch file is removed, a call that is stuck can no longer take effect.
+  const std::string scratch = token.substr(0, token.find(' '));
+  const bool removed = unlinkat(location->directory.get(), scratch.c_str(), 0) == 0;
+  if (!removed && errno != ENOENT) return Failure("remove the temporary file of", base.key);
+  const absl::StatusOr<struct stat> now = StatAt(*location);
+  if (ErrnoOf(now.status()) != ENOENT) RETURN_IF_ERROR(now.status());
+  if (now.ok() && token == scratch + " " + StableId(*now)) {
+    RETURN_IF_ERROR(SyncDirectory(*location));
+    return CommitOutcome{CommitOutcome::kApplied, EntryOf(base.key, *now)};
+  }
+  const bool not_applied = removed || (now.ok() ? VersionOf(*now) : kNoFile) == base.version;
+  return CommitOutcome{not_applied ? CommitOutcome::kNotApplied : CommitOutcome::kUnknown};
 }
 
 absl::StatusOr<Entry> PosixChanges::MakeDirectory(const std::string& key, std::uint32_t mode,
@@ -184,6 +259,7 @@ absl::Status PosixChanges::Remove(const std::string& key) {
   const absl::StatusOr<Location> location = Resolve(key);
   if (!location.ok())
     return ErrnoOf(location.status()) == ENOENT ? absl::OkStatus() : location.status();
+  ASSIGN_OR_RETURN(const LockedFile locked, Lock(*location));
   if (unlinkat(location->directory.get(), location->name.c_str(),
                IsDirectoryKey(key) ? AT_REMOVEDIR : 0) != 0 &&
       errno != ENOENT) {
@@ -199,7 +275,7 @@ absl::StatusOr<std::string> PosixChanges::Identify(const std::string& key) {
 }
 
 absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& from,
-                                                          const std::string& to,
+                                                          const std::string& to, bool may_replace,
                                                           const std::string& identity,
                                                           bool recovering) {
   ASSIGN_OR_RETURN(const Location source, Resolve(from));
@@ -209,19 +285,24 @@ absl::StatusOr<std::vector<Changed>> PosixChanges::Rename(const std::string& fro
     return status.ok() && StableId(*status) == stable_id;
   };
 
+  // Two names of one file share one lock, which Replace takes.
+  ASSIGN_OR_RETURN(const LockedFile locked,
+                   is_same_file(StatAt(target)) ? LockedFile() : Lock(source));
   const absl::StatusOr<struct stat> before = StatAt(source);
   if (IsTransient(before.status())) return before.status();
   if (is_same_file(before) && recovering)
     return FileError(ECANCELED,
                      "the interrupted rename had not taken effect, so it is not resumed");
-  if (is_same_file(before) && renameat(source.directory.get(), source.name.c_str(),
-                                       target.directory.get(), target.name.c_str()) != 0) {
-    return Failure("rename", source.key);
+  if (is_same_file(before)) {
+    const Precondition precondition = may_replace ? Precondition() : kNoFile;
+    RETURN_IF_ERROR(ConflictAsExists(Replace(source.directory, source.name, target, precondition)));
   }
   const absl::StatusOr<struct stat> after = StatAt(target);
   if (IsTransient(after.status())) return after.status();
   if (!is_same_file(before) && !is_same_file(after)) {
-    return FileError(ENOENT, "cannot rename {}: it is gone", Quote(tree_.PathOf(source.key)));
+    // ESTALE makes the kernel look the name up again, and rename the file that is there now.
+    return FileError(before.ok() ? ESTALE : ENOENT, "cannot rename {}: it is gone",
+                     Quote(tree_.PathOf(source.key)));
   }
   RETURN_IF_ERROR(SyncDirectory(target));
   RETURN_IF_ERROR(SyncDirectory(source));

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,16 +13,37 @@ namespace warmset::origin {
 
 // Makes the system calls for one Mutator call, on the calling thread. Any of them may block
 // forever. Afterwards the thread may be acting as either the reader or the writer.
+//
+// A file system has no conditional rename. So every change that replaces, moves or removes a file
+// first locks that file, and a precondition is tested under the lock.
 class PosixChanges {
  public:
+  // A complete file under a temporary name.
+  struct Scratch {
+    std::string name;
+    std::string token;  // See Upload::commit_token.
+    std::shared_ptr<const Fd> file;
+    std::optional<Access> owner;  // The replaced file's, if that is not the writer.
+  };
+
   // The source is opened as `reader`, because `writer` may lack search permission on the
   // directories above it.
-  PosixChanges(PosixTree& tree, Caller reader, Caller writer, PosixTree::Progress& progress)
-      : tree_(tree), reader_(std::move(reader)), writer_(std::move(writer)), progress_(progress) {}
+  // `has_locks` is cleared if the file system turns out to have none.
+  PosixChanges(PosixTree& tree, Caller reader, Caller writer, std::atomic<bool>& has_locks,
+               PosixTree::Progress& progress)
+      : tree_(tree),
+        reader_(std::move(reader)),
+        writer_(std::move(writer)),
+        has_locks_(has_locks),
+        progress_(progress) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name);
   absl::Status CheckWritable(const std::string& key);
-  absl::StatusOr<Entry> Put(const Upload& upload, const std::string& scratch);
+  // The two halves of Mutator::Put.
+  absl::StatusOr<Scratch> WriteScratch(const Upload& upload, const std::string& name);
+  absl::StatusOr<Entry> Commit(const std::string& key, const Scratch& scratch,
+                               const Precondition& precondition);
+  absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token);
   absl::StatusOr<Entry> MakeDirectory(const std::string& key, std::uint32_t mode, bool repeated);
   absl::StatusOr<Entry> MakeLink(const std::string& key, const std::string& target, bool repeated);
   absl::Status Remove(const std::string& key);
@@ -30,7 +54,8 @@ class PosixChanges {
   absl::StatusOr<std::string> Identify(const std::string& key);
   // Returns OK without renaming if the file with this `identity` is already at `to`.
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
-                                              const std::string& identity, bool recovering);
+                                              bool may_replace, const std::string& identity,
+                                              bool recovering);
 
  private:
   struct Location {
@@ -38,6 +63,16 @@ class PosixChanges {
     std::string name;  // "." for the source itself.
     std::string key;   // Without a trailing slash.
   };
+
+  struct LockedFile {
+    Fd lock;  // Not valid if there is no regular file, or if the writer may not open it.
+    std::string version = kNoFile;
+  };
+
+  absl::StatusOr<LockedFile> Lock(const Location& location) const;
+  // Renames `name` in `directory` to `target`.
+  absl::Status Replace(const Fd& directory, const std::string& name, const Location& target,
+                       const Precondition& precondition) const;
 
   // Opens the parent directory of `key`. Leaves the thread acting as the writer.
   absl::StatusOr<Location> Resolve(const std::string& key);
@@ -50,6 +85,7 @@ class PosixChanges {
   PosixTree& tree_;
   const Caller reader_;
   const Caller writer_;
+  std::atomic<bool>& has_locks_;
   PosixTree::Progress& progress_;
 };
 

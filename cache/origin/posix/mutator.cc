@@ -31,11 +31,29 @@ class PosixMutator : public Mutator {
   // it cannot replace anything.
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     if (!attempt.note.empty()) RETURN_IF_ERROR(AbortUpload(upload.key, attempt));
-    const std::string scratch = NewScratchName();
-    RETURN_IF_ERROR(attempt.save_note(scratch));
+    const std::string name = NewScratchName();
+    RETURN_IF_ERROR(attempt.save_note(name));
+    const auto write = [upload, name](PosixChanges& changes) {
+      return changes.WriteScratch(upload, name);
+    };
+    ASSIGN_OR_RETURN(const PosixChanges::Scratch scratch,
+                     Call<PosixChanges::Scratch>(upload.key, attempt, write));
+    RETURN_IF_ERROR(upload.save_commit_token(scratch.token));
     return Call<Entry>(upload.key, attempt, [upload, scratch](PosixChanges& changes) {
-      return changes.Put(upload, scratch);
+      return changes.Commit(upload.key, scratch, upload.precondition);
     });
+  }
+
+  absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,
+                                           const Attempt& attempt) override {
+    return Call<CommitOutcome>(base.key, attempt, [base, token](PosixChanges& changes) {
+      return changes.FindCommit(base, token);
+    });
+  }
+
+  absl::StatusOr<bool> HasAtomicPreconditions(const std::string& /*scratch_key*/,
+                                              const Attempt& /*attempt*/) override {
+    return has_locks_->load();
   }
 
   absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
@@ -63,7 +81,7 @@ class PosixMutator : public Mutator {
   }
 
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
-                                              const Attempt& attempt) override {
+                                              bool may_replace, const Attempt& attempt) override {
     std::string identity = attempt.note;
     if (identity.empty()) {
       ASSIGN_OR_RETURN(identity, Call<std::string>(from, attempt, [from](PosixChanges& changes) {
@@ -73,8 +91,8 @@ class PosixMutator : public Mutator {
     }
     return Call<std::vector<Changed>>(
         from, attempt,
-        [from, to, identity, recovering = attempt.recovering](PosixChanges& changes) {
-          return changes.Rename(from, to, identity, recovering);
+        [from, to, may_replace, identity, recovering = attempt.recovering](PosixChanges& changes) {
+          return changes.Rename(from, to, may_replace, identity, recovering);
         });
   }
 
@@ -96,12 +114,13 @@ class PosixMutator : public Mutator {
   template <typename T>
   absl::StatusOr<T> Call(const std::string& key, const Attempt& attempt,
                          std::function<absl::StatusOr<T>(PosixChanges&)> work) {
-    return threads_.Run<T>(tree_->PathOf(key), attempt.stop,
-                           [tree = tree_, reader = reader_, writer = WriterFor(attempt.caller),
-                            work = std::move(work)](PosixTree::Progress& progress) {
-                             PosixChanges changes(*tree, reader, writer, progress);
-                             return work(changes);
-                           });
+    return threads_.Run<T>(
+        tree_->PathOf(key), attempt.stop,
+        [tree = tree_, reader = reader_, writer = WriterFor(attempt.caller), has_locks = has_locks_,
+         work = std::move(work)](PosixTree::Progress& progress) {
+          PosixChanges changes(*tree, reader, writer, *has_locks, progress);
+          return work(changes);
+        });
   }
 
   absl::Status Do(const std::string& key, const Attempt& attempt,
@@ -116,6 +135,7 @@ class PosixMutator : public Mutator {
 
   const std::shared_ptr<PosixTree> tree_;
   const Caller reader_;
+  const std::shared_ptr<std::atomic<bool>> has_locks_ = std::make_shared<std::atomic<bool>>(true);
   ShareThreads threads_;
 };
 

@@ -98,6 +98,7 @@ absl::StatusOr<HttpResponse> S3Client::SendAs(const Signer& signer, const Call& 
                                google_ && !call.key.empty() ? "gzip" : "identity");
   request.read_body = call.read_body;
   request.body_bytes = call.body_bytes;
+  request.may_resend = call.may_resend;
   request.on_body = call.on_body;
   request.stall_limit = call.stall_limit;
   request.stop = call.stop;

@@ -25,6 +25,7 @@ class S3Client {
     // An alternative to `body`; see HttpRequest.
     decltype(HttpRequest::read_body) read_body;
     std::uint64_t body_bytes = 0;
+    bool may_resend = true;
     decltype(HttpRequest::on_body) on_body;
     absl::Duration stall_limit = HttpRequest().stall_limit;
     std::stop_token stop;

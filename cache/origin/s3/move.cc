@@ -5,6 +5,8 @@
 #include <set>
 
 #include "base/bytes.h"
+#include "base/mutex.h"
+#include "cache/origin/s3/write_history.h"
 
 namespace warmset::origin {
 namespace {
@@ -28,6 +30,10 @@ struct Plan {
       for (const std::uint64_t number : {original.size, copy.size, std::uint64_t{same_bytes}})
         AppendVarint(note, number);
     }
+    for (const auto& [index, id] : uploads) {
+      AppendVarint(note, index);
+      AppendString(note, id);
+    }
     return note;
   }
 
@@ -43,19 +49,24 @@ struct Plan {
     }
     if (!reader.ok())
       return absl::DataLossError("the saved state of an interrupted rename is corrupt");
+    for (std::size_t index; index = reader.Varint(), reader.ok() && index < plan.items.size();)
+      plan.uploads[index] = reader.String();
     return plan;
   }
 
   bool copied = false;
-  std::vector<Item> items;  // In the order of their keys.
+  std::vector<Item> items;                     // In the order of their keys.
+  std::map<std::size_t, std::string> uploads;  // By item: the id of its multipart copy.
 };
 
 class Move {
  public:
-  Move(S3Objects& objects, const std::string& from, const std::string& to, const Attempt& attempt)
+  Move(S3Objects& objects, const std::string& from, const std::string& to, bool may_replace,
+       const Attempt& attempt)
       : objects_(objects),
         from_(from),
         to_(to),
+        may_replace_(may_replace),
         attempt_(attempt),
         resumed_(!attempt.note.empty()) {}
 
@@ -63,7 +74,10 @@ class Move {
     ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : MakePlan());
     if (!resumed_) RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
     if (!plan_.copied) {
+      for (const auto& [index, id] : plan_.uploads)
+        objects_.Abort(to_ + plan_.items[index].original.key, id, attempt_.stop).IgnoreError();
       if (attempt_.recovering) RETURN_IF_ERROR(FindCopies());
+      saved_plan_ = plan_;
       const absl::Status status = objects_.InParallel(plan_.items.size(), attempt_.stop,
                                                       std::bind_front(&Move::Copy, this));
       if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) &&
@@ -117,7 +131,6 @@ class Move {
   // For a late attempt: records the objects that are already at the target, so that they are not
   // overwritten. An object from another client counts as written after the rename.
   absl::Status FindCopies() {
-    for (const Plan::Item& item : plan_.items) AbortParts(item.original, attempt_.stop);
     if (!IsDirectoryKey(from_))
       return FileError(
           ECANCELED,
@@ -135,9 +148,26 @@ class Move {
     return absl::OkStatus();
   }
 
-  void AbortParts(const Object& original, const std::stop_token& stop) {
-    if (objects_.IsCopiedInParts(original.size))
-      objects_.Abort(to_ + original.key, "", stop).IgnoreError();
+  absl::Status SaveUploadId(std::size_t index, const std::string& id) {
+    const MutexLock lock(mutex_);
+    saved_plan_.uploads[index] = id;
+    return attempt_.save_note(saved_plan_.Encode());
+  }
+
+  // The copy's history names the original, so a repeated rename recognises its own copy.
+  absl::StatusOr<std::string> CopyToFreeName(const Object& original, const Attempt& attempt) {
+    ASSIGN_OR_RETURN(const auto head, objects_.Head(original.key, attempt.stop));
+    if (!head) return Error(Code::kNotFound, "it was deleted");
+    ASSIGN_OR_RETURN(Headers headers, objects_.MetadataOf(original.key, *head, attempt.stop));
+    const std::string token = CommitTokenOf(original.key + "\n" + original.version);
+    AddToHistory(headers, token, kNoFile);
+    absl::StatusOr<std::string> version =
+        objects_.Copy(original, to_, {std::move(headers), kNoFile}, attempt);
+    if (!IsConflict(version.status())) return version;
+    ASSIGN_OR_RETURN(const auto target, objects_.Head(to_, attempt.stop));
+    if (target && FindInHistory(target->headers, token, kNoFile) == CommitOutcome::kApplied)
+      return VersionOfHead(target);
+    return ConflictAsExists(version.status());
   }
 
   absl::Status Copy(std::size_t index, const std::stop_token& stop) {
@@ -149,9 +179,11 @@ class Move {
       ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, objects_.Head(whole.key, stop));
       return objects_.PutMarker(target, head ? HeadersToKeep(*head) : Headers(), stop);
     }
-    if (resumed_) AbortParts(original, stop);
-    const absl::StatusOr<std::string> version =
-        objects_.Copy(whole, target, std::nullopt, {.stop = stop});
+    const Attempt attempt{.stop = stop,
+                          .save_note = std::bind_front(&Move::SaveUploadId, this, index)};
+    const absl::StatusOr<std::string> version = may_replace_ || IsDirectoryKey(from_)
+                                                    ? objects_.Copy(whole, target, {}, attempt)
+                                                    : CopyToFreeName(whole, attempt);
     copy = {.version = version.value_or(""), .size = original.size};
     // A concurrent write or delete by another client counts as having happened after the rename.
     const bool original_changed = IsVersionGone(version.status());
@@ -160,11 +192,12 @@ class Move {
 
   void Undo() {
     if (!IsDirectoryKey(from_)) return;
-    std::vector<std::string> keys;
+    std::vector<Object> copies;
     for (const auto& [original, copy, same_bytes] : plan_.items) {
-      if (!copy.version.empty() || IsMarker(original)) keys.push_back(to_ + original.key);
+      if (!copy.version.empty() || IsMarker(original))
+        copies.push_back({to_ + original.key, copy.version});
     }
-    Delete(keys).IgnoreError();
+    Delete(copies).IgnoreError();
   }
 
   absl::Status DeleteOriginals() {
@@ -172,24 +205,33 @@ class Move {
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, ListOriginals());
     std::set<std::pair<std::string, std::string>> present;
     for (const Entry& entry : entries) present.emplace(entry.object.key, entry.object.version);
-    std::vector<std::string> keys;
+    std::vector<Object> originals;
     for (const auto& [original, copy, same_bytes] : plan_.items) {
       if (IsMarker(original) ||
           (!copy.version.empty() && present.contains({original.key, original.version}))) {
-        keys.push_back(from_ + original.key);
+        originals.push_back({from_ + original.key, original.version});
       }
     }
-    return Delete(keys);
+    return Delete(originals);
   }
 
-  // Deletes markers last, deepest first, for servers that have real directories.
-  absl::Status Delete(std::vector<std::string> keys) {
-    const auto markers = std::ranges::partition(keys, std::not_fn(IsDirectoryKey));
-    std::ranges::sort(markers, std::greater());
-    RETURN_IF_ERROR(objects_.InParallel(keys.size() - markers.size(), attempt_.stop,
-                                        [&](std::size_t i, const std::stop_token& stop) {
-                                          return objects_.Delete(keys[i], stop);
-                                        }));
+  // Spares a file that no longer has its version. Deletes markers last, deepest first, for servers
+  // that have real directories.
+  absl::Status Delete(const std::vector<Object>& objects) {
+    std::vector<const Object*> files;
+    std::set<std::string, std::greater<>> markers;
+    for (const Object& object : objects) {
+      if (IsDirectoryKey(object.key)) {
+        markers.insert(object.key);
+      } else {
+        files.push_back(&object);
+      }
+    }
+    RETURN_IF_ERROR(objects_.InParallel(
+        files.size(), attempt_.stop, [&](std::size_t i, const std::stop_token& stop) {
+          const std::string& version = files[i]->version;  // Empty for some servers' empty objects.
+          return objects_.Delete(files[i]->key, stop, version.empty() ? Precondition() : version);
+        }));
     for (const std::string& marker : markers) {
       if (objects_.HasRealDirectories() && !CheckEmpty(objects_, marker, attempt_.stop).ok())
         continue;
@@ -201,16 +243,21 @@ class Move {
   S3Objects& objects_;
   const std::string& from_;
   const std::string& to_;
+  const bool may_replace_;
   const Attempt& attempt_;
   const bool resumed_;
-  Plan plan_;
+  Plan plan_;  // Each step of a parallel copy changes only its own item.
+
+  Mutex mutex_;
+  Plan saved_plan_;  // The steps of a parallel copy use it under the mutex.
 };
 
 }  // namespace
 
 absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::string& from,
-                                                 const std::string& to, const Attempt& attempt) {
-  return Move(objects, from, to, attempt).Run();
+                                                 const std::string& to, bool may_replace,
+                                                 const Attempt& attempt) {
+  return Move(objects, from, to, may_replace, attempt).Run();
 }
 
 absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,

@@ -15,7 +15,8 @@ inline constexpr std::size_t kMaxObjectsToMove = 10'000;
 // the source or the target is always complete. The note lists the objects with their versions, so
 // an attempt that resumes from it, however late, moves nothing that was written since.
 absl::StatusOr<std::vector<Changed>> MoveObjects(S3Objects& objects, const std::string& from,
-                                                 const std::string& to, const Attempt& attempt);
+                                                 const std::string& to, bool may_replace,
+                                                 const Attempt& attempt);
 
 // Fails with ENOTEMPTY if a directory contains anything but its marker.
 absl::Status CheckEmpty(S3Objects& objects, const std::string& directory,

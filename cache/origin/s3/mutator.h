@@ -5,12 +5,13 @@
 #include "base/clock.h"
 #include "cache/origin/mutator.h"
 #include "cache/origin/s3/client.h"
+#include "cache/origin/s3/scheme.h"
 
 namespace warmset::origin {
 
 // A directory is represented by a marker: an empty object whose key ends in a slash. Modes and
 // times are stored in object metadata, which listings do not include. Symbolic links and changing
 // the owner are not supported.
-std::unique_ptr<Mutator> MakeS3Mutator(S3Client& client, Clock& clock);
+std::unique_ptr<Mutator> MakeS3Mutator(S3Client& client, const S3Settings& settings, Clock& clock);
 
 }  // namespace warmset::origin

@@ -6,13 +6,17 @@
 
 #include "base/backoff.h"
 #include "base/config/units.h"
+#include "base/log.h"
 #include "cache/origin/s3/reply.h"
 
 namespace warmset::origin {
 namespace {
 
 constexpr std::size_t kMaxParallelSteps = 16;
+constexpr int kMaxExtraThreads = 32;
 constexpr int kMaxTriesPerStep = 6;
+// About half a minute, because giving up on the completion means sending every part again.
+constexpr int kMaxTriesToComplete = 12;
 
 constexpr std::uint64_t kMaxParts = 10'000;
 constexpr std::uint64_t kUploadPartBytes = 16 * kMiB;
@@ -22,11 +26,17 @@ constexpr std::uint64_t kMaxBytesInOneCopy = 5'000'000'000;
 // The server sends nothing while it copies an object or completes a multipart upload.
 constexpr absl::Duration kServerSideTimeout = absl::Minutes(3);
 
-// The note for a multipart upload whose id has not been received yet.
+// An earlier release saved this note until it had the multipart upload's id.
 constexpr char kUnknownUpload[] = "?";
 
-absl::Status SaveNote(const Attempt& attempt, const std::string& note) {
-  return attempt.save_note ? attempt.save_note(note) : absl::OkStatus();
+S3Client::Call WithBody(S3Client::Call call, const Upload& upload, std::uint64_t offset,
+                        std::uint64_t size) {
+  call.body_bytes = size;
+  call.read_body = [&upload, offset](std::uint64_t at, std::span<char> piece) {
+    return ReadStaged(upload, offset + at, piece);
+  };
+  call.stall_limit = absl::Minutes(1);  // The reply comes only once the bytes are durable.
+  return call;
 }
 
 std::string ListOfParts(const std::vector<std::string>& etags) {
@@ -50,6 +60,35 @@ absl::StatusOr<std::optional<HttpResponse>> S3Objects::Head(const std::string& k
                "a HEAD request returned HTTP {}", head.status);
 }
 
+absl::StatusOr<std::string> VersionOfHead(const std::optional<HttpResponse>& head) {
+  if (!head) return kNoFile;
+  return EtagOf(*head);
+}
+
+absl::Status S3Objects::Check(const std::string& key, const Precondition& precondition,
+                              const std::stop_token& stop) {
+  if (!precondition) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, Head(key, stop));
+  ASSIGN_OR_RETURN(const std::string version, VersionOfHead(head));
+  return Holds(precondition, version) ? absl::OkStatus() : ConflictError();
+}
+
+absl::StatusOr<Headers> S3Objects::MetadataOf(const std::string& key, const HttpResponse& head,
+                                              const std::stop_token& stop) {
+  Headers headers = HeadersToKeep(head);
+  if (ParseCount(head.Header("x-amz-tagging-count"), 10, UINT32_MAX).value_or(0) == 0)
+    return headers;
+  const absl::StatusOr<HttpResponse> tags =
+      client_.Send({.key = FullKey(key), .query = {{"tagging", ""}}, .stop = stop});
+  if (absl::IsPermissionDenied(tags.status()))
+    LogWarning("cannot keep the tags of {}: {}", client_.Describe(key), Message(tags.status()));
+  // If the object has been deleted since the HEAD, it has no tags to lose.
+  if (absl::IsNotFound(tags.status()) || absl::IsPermissionDenied(tags.status())) return headers;
+  RETURN_IF_ERROR(tags.status());
+  ASSIGN_OR_RETURN(headers["x-amz-tagging"], ParseTags(*tags));
+  return headers;
+}
+
 absl::StatusOr<std::vector<Entry>> S3Objects::List(const std::string& prefix, std::size_t max_keys,
                                                    bool by_directory, const std::stop_token& stop) {
   std::vector<Entry> entries;
@@ -70,148 +109,223 @@ absl::StatusOr<std::vector<Entry>> S3Objects::List(const std::string& prefix, st
   return entries;
 }
 
-absl::StatusOr<std::string> S3Objects::Put(const Upload& upload, Headers headers,
-                                           const Attempt& attempt) {
-  headers.emplace("content-type", "application/octet-stream");
-  if (upload.size <= kUploadPartBytes) {
-    return SendBytes({.method = "PUT",
+absl::StatusOr<std::string> S3Objects::Put(const Upload& upload, const std::string& token,
+                                           Headers headers, const Attempt& attempt) {
+  SetEncryptionIn(headers, settings_);
+  if (upload.size > kUploadPartBytes) {
+    const auto send = [&](S3Client::Call call, std::uint64_t offset,
+                          std::uint64_t size) -> absl::StatusOr<std::string> {
+      ASSIGN_OR_RETURN(const HttpResponse reply,
+                       client_.Send(WithBody(std::move(call), upload, offset, size)));
+      return EtagOf(reply);
+    };
+    return MultipartUpload({.object = {.key = upload.key, .size = upload.size},
+                            .min_part_bytes = kUploadPartBytes,
+                            .headers = std::move(headers),
+                            .precondition = upload.precondition,
+                            .send_part = send,
+                            .before_completion = [&] { return upload.save_commit_token(token); }},
+                           attempt);
+  }
+  RETURN_IF_ERROR(upload.save_commit_token(token));
+  S3Client::Call call{.method = "PUT",
                       .key = FullKey(upload.key),
                       .headers = std::move(headers),
-                      .stop = attempt.stop},
-                     upload, 0, upload.size);
-  }
-  return MultipartUpload({.key = upload.key, .size = upload.size}, kUploadPartBytes,
-                         std::move(headers), attempt,
-                         [&](S3Client::Call call, std::uint64_t offset, std::uint64_t size) {
-                           return SendBytes(std::move(call), upload, offset, size);
-                         });
-}
-
-absl::StatusOr<std::string> S3Objects::SendBytes(S3Client::Call call, const Upload& upload,
-                                                 std::uint64_t offset, std::uint64_t size) {
-  call.body_bytes = size;
-  call.read_body = [&](std::uint64_t at, std::span<char> piece) {
-    return ReadStaged(upload, offset + at, piece);
-  };
-  call.stall_limit = absl::Minutes(1);  // The reply comes only once the bytes are durable.
-  ASSIGN_OR_RETURN(const HttpResponse reply, client_.Send(call));
-  return EtagOf(reply);
-}
-
-bool S3Objects::IsCopiedInParts(std::uint64_t size) const {
-  // Google does not support multipart copies.
-  return size > (client_.is_google() ? kMaxBytesInOneCopy : kCopyPartBytes);
+                      .stop = attempt.stop};
+  const absl::StatusOr<HttpResponse> reply =
+      conditions_.Send(WithBody(std::move(call), upload, 0, upload.size), upload.precondition);
+  if (reply.ok()) return EtagOf(*reply);
+  const bool refused = IsThrottled(reply.status()) || absl::IsPermissionDenied(reply.status()) ||
+                       absl::IsUnauthenticated(reply.status());
+  if (refused && upload.commit_token.empty()) RETURN_IF_ERROR(upload.save_commit_token(""));
+  return reply.status();
 }
 
 absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::string& to,
-                                            std::optional<Headers> headers,
-                                            const Attempt& attempt) {
-  const auto send = [&](S3Client::Call call) -> absl::StatusOr<std::string> {
+                                            CopyOptions options, const Attempt& attempt) {
+  const auto from_original = [&](S3Client::Call call) {
     call.headers["x-amz-copy-source"] =
         UrlEncode("/" + client_.source().authority + "/" + FullKey(original.key), "/");
     call.headers["x-amz-copy-source-if-match"] = '"' + original.version + '"';
     call.stall_limit = kServerSideTimeout;
-    ASSIGN_OR_RETURN(const HttpResponse reply, client_.Send(call));
-    return ResultOf(reply, "ETag");
+    return call;
   };
-  if (!IsCopiedInParts(original.size)) {
-    if (headers) (*headers)["x-amz-metadata-directive"] = "REPLACE";
-    return send({.method = "PUT",
-                 .key = FullKey(to),
-                 .headers = headers.value_or(Headers()),
-                 .stop = attempt.stop});
-  }
-  if (!headers) {
+  // Some servers ignore a condition on a copy's target, and honour it on a multipart upload. Google
+  // does not support multipart copies.
+  const bool needs_free_name = options.precondition == kNoFile;
+  const bool in_parts = client_.is_google()
+                            ? original.size > kMaxBytesInOneCopy
+                            : original.size > (needs_free_name ? 0 : kCopyPartBytes);
+  Headers headers = options.headers.value_or(Headers());
+  if (!options.headers) {
     ASSIGN_OR_RETURN(const std::optional<HttpResponse> head, Head(original.key, attempt.stop));
     if (!head) return Error(Code::kNotFound, "it was deleted");
-    headers = HeadersToKeep(*head);
+    ASSIGN_OR_RETURN(headers, in_parts ? MetadataOf(original.key, *head, attempt.stop)
+                                       : StorageHeadersOf(*head));
   }
-  return MultipartUpload({.key = to, .size = original.size}, kCopyPartBytes, *std::move(headers),
-                         attempt,
-                         [&](S3Client::Call call, std::uint64_t offset, std::uint64_t size) {
-                           call.headers["x-amz-copy-source-range"] =
-                               fmt::format("bytes={}-{}", offset, offset + size - 1);
-                           return send(std::move(call));
-                         });
+  SetEncryptionIn(headers, settings_);
+  if (in_parts) {
+    const auto send = [&](S3Client::Call call, std::uint64_t offset,
+                          std::uint64_t size) -> absl::StatusOr<std::string> {
+      // AWS refuses a range of a small object.
+      if (size < original.size) {
+        call.headers["x-amz-copy-source-range"] =
+            fmt::format("bytes={}-{}", offset, offset + size - 1);
+      }
+      ASSIGN_OR_RETURN(const HttpResponse reply, client_.Send(from_original(std::move(call))));
+      return ResultOf(reply, "ETag");
+    };
+    return MultipartUpload({.object = {.key = to, .size = original.size},
+                            .min_part_bytes = kCopyPartBytes,
+                            .headers = std::move(headers),
+                            .precondition = options.precondition,
+                            .send_part = send},
+                           attempt);
+  }
+  if (needs_free_name) RETURN_IF_ERROR(Check(to, options.precondition, attempt.stop));
+  if (needs_free_name && original.size == 0) {
+    ASSIGN_OR_RETURN(const HttpResponse reply,
+                     PutSmall(to, "", std::move(headers), options.precondition, attempt.stop));
+    return EtagOf(reply);
+  }
+  if (options.headers) headers["x-amz-metadata-directive"] = "REPLACE";
+  headers.erase("x-amz-tagging");  // A copy keeps the original's tags.
+  ASSIGN_OR_RETURN(const HttpResponse reply,
+                   conditions_.Send(from_original({.method = "PUT",
+                                                   .key = FullKey(to),
+                                                   .headers = std::move(headers),
+                                                   .stop = attempt.stop}),
+                                    options.precondition));
+  return ResultOf(reply, "ETag");
 }
 
-absl::StatusOr<std::string> S3Objects::MultipartUpload(const Object& object,
-                                                       std::uint64_t min_part_bytes,
-                                                       Headers headers, const Attempt& attempt,
-                                                       const SendPart& send) {
-  const std::string key = FullKey(object.key);
-  RETURN_IF_ERROR(SaveNote(attempt, kUnknownUpload));
+// If the reply to the first request is lost, an upload with no parts is left at the origin. It
+// takes no space, and it cannot be told from another writer's upload of the same key.
+absl::StatusOr<std::string> S3Objects::MultipartUpload(const Multipart& upload,
+                                                       const Attempt& attempt) {
   ASSIGN_OR_RETURN(const HttpResponse created, client_.Send({.method = "POST",
-                                                             .key = key,
+                                                             .key = FullKey(upload.object.key),
                                                              .query = {{"uploads", ""}},
-                                                             .headers = std::move(headers),
+                                                             .headers = upload.headers,
                                                              .stop = attempt.stop}));
   ASSIGN_OR_RETURN(const std::string id, ResultOf(created, "UploadId"));
-
   const auto finish = [&]() -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(SaveNote(attempt, id));
-    const std::uint64_t part_bytes = std::max(min_part_bytes, object.size / kMaxParts + 1);
-    std::vector<std::string> etags((object.size + part_bytes - 1) / part_bytes);
-    RETURN_IF_ERROR(
-        InParallel(etags.size(), attempt.stop, [&](std::size_t i, const std::stop_token& stop) {
-          ASSIGN_OR_RETURN(
-              etags[i], send({.method = "PUT",
-                              .key = key,
-                              .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", id}},
-                              .stop = stop},
-                             i * part_bytes, std::min(part_bytes, object.size - i * part_bytes)));
-          return absl::OkStatus();
-        }));
-    ASSIGN_OR_RETURN(const HttpResponse completed,
-                     client_.Send({.method = "POST",
-                                   .key = key,
-                                   .query = {{"uploadId", id}},
-                                   .headers = {{"content-type", "application/xml"}},
-                                   .body = ListOfParts(etags),
-                                   .stall_limit = kServerSideTimeout,
-                                   .stop = attempt.stop}));
-    return ResultOf(completed, "ETag");
+    if (attempt.save_note) RETURN_IF_ERROR(attempt.save_note(id));
+    ASSIGN_OR_RETURN(const std::string parts, SendParts(upload, id, attempt.stop));
+    RETURN_IF_ERROR(upload.before_completion());
+    return Complete(upload, id, parts, attempt.stop);
   };
   absl::StatusOr<std::string> version = finish();
   // The note stays saved, so a later attempt can repeat the abort.
-  if (!version.ok()) Abort(object.key, id, attempt.stop).IgnoreError();
+  if (!version.ok()) Abort(upload.object.key, id, attempt.stop).IgnoreError();
+  return version;
+}
+
+// Returns the body of the request that completes the upload.
+absl::StatusOr<std::string> S3Objects::SendParts(const Multipart& upload, const std::string& id,
+                                                 const std::stop_token& stop) {
+  const std::uint64_t size = upload.object.size;
+  const std::uint64_t part_bytes = std::max(upload.min_part_bytes, size / kMaxParts + 1);
+  std::vector<std::string> etags((size + part_bytes - 1) / part_bytes);
+  RETURN_IF_ERROR(InParallel(etags.size(), stop, [&](std::size_t i, const std::stop_token& step) {
+    S3Client::Call call{.method = "PUT",
+                        .key = FullKey(upload.object.key),
+                        .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", id}},
+                        .stop = step};
+    const std::uint64_t offset = i * part_bytes;
+    ASSIGN_OR_RETURN(
+        etags[i], upload.send_part(std::move(call), offset, std::min(part_bytes, size - offset)));
+    return absl::OkStatus();
+  }));
+  return ListOfParts(etags);
+}
+
+absl::StatusOr<std::string> S3Objects::Complete(const Multipart& upload, const std::string& id,
+                                                const std::string& parts,
+                                                const std::stop_token& stop) {
+  const S3Client::Call call{.method = "POST",
+                            .key = FullKey(upload.object.key),
+                            .query = {{"uploadId", id}},
+                            .headers = {{"content-type", "application/xml"}},
+                            .body = parts,
+                            .stall_limit = kServerSideTimeout,
+                            .stop = stop};
+  std::string version;
+  bool in_doubt = false;  // An earlier request may have completed the upload.
+  const absl::Status status = Retry(kMaxTriesToComplete, stop, [&] {
+    RETURN_IF_ERROR(Check(upload.object.key, upload.precondition, stop));
+    const absl::StatusOr<HttpResponse> reply = conditions_.Send(call, upload.precondition);
+    in_doubt = in_doubt || !IsConflict(reply.status());
+    RETURN_IF_ERROR(reply.status());
+    ASSIGN_OR_RETURN(version, ResultOf(*reply, "ETag"));
+    return absl::OkStatus();
+  });
+  if (IsConflict(status) && in_doubt)
+    return absl::UnavailableError("the reply that completes the upload was lost");
+  RETURN_IF_ERROR(status);
   return version;
 }
 
 absl::Status S3Objects::Abort(const std::string& key, const std::string& note,
                               const std::stop_token& stop) {
-  std::vector<std::string> ids = {note};
-  if (note.empty() || note == kUnknownUpload) {
-    ASSIGN_OR_RETURN(
-        const HttpResponse reply,
-        client_.Send({.query = {{"uploads", ""}, {"prefix", FullKey(key)}}, .stop = stop}));
-    ASSIGN_OR_RETURN(ids, ParseUploads(reply, FullKey(key)));
-  }
-  for (const std::string& id : ids) {
-    const absl::Status status = client_
-                                    .Send({.method = "DELETE",
-                                           .key = FullKey(key),
-                                           .query = {{"uploadId", id}},
-                                           .stop = stop})
-                                    .status();
-    if (!IsUploadGone(status)) RETURN_IF_ERROR(status);
-  }
-  return absl::OkStatus();
+  if (note.empty() || note == kUnknownUpload) return absl::OkStatus();
+  const absl::Status status = client_
+                                  .Send({.method = "DELETE",
+                                         .key = FullKey(key),
+                                         .query = {{"uploadId", note}},
+                                         .stop = stop})
+                                  .status();
+  return IsUploadGone(status) ? absl::OkStatus() : status;
+}
+
+absl::StatusOr<HttpResponse> S3Objects::PutSmall(const std::string& key, std::string bytes,
+                                                 Headers headers, const Precondition& precondition,
+                                                 const std::stop_token& stop) {
+  SetEncryptionIn(headers, settings_);
+  headers.emplace("content-type", "application/octet-stream");
+  return conditions_.Send({.method = "PUT",
+                           .key = FullKey(key),
+                           .headers = std::move(headers),
+                           .body = std::move(bytes),
+                           .stop = stop},
+                          precondition);
+}
+
+absl::StatusOr<std::string> S3Objects::GetSmall(const std::string& key,
+                                                const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(HttpResponse reply, client_.Send({.key = FullKey(key), .stop = stop}));
+  return std::move(reply.body);
 }
 
 absl::Status S3Objects::PutMarker(const std::string& directory, Headers headers,
-                                  const std::stop_token& stop) {
+                                  const std::stop_token& stop, const Precondition& precondition) {
   headers["content-type"] = "application/x-directory";
-  return client_
-      .Send(
-          {.method = "PUT", .key = FullKey(directory), .headers = std::move(headers), .stop = stop})
-      .status();
+  return PutSmall(directory, "", std::move(headers), precondition, stop).status();
 }
 
-absl::Status S3Objects::Delete(const std::string& key, const std::stop_token& stop) {
-  const absl::Status status =
-      client_.Send({.method = "DELETE", .key = FullKey(key), .stop = stop}).status();
+absl::Status S3Objects::Delete(const std::string& key, const std::stop_token& stop,
+                               const Precondition& precondition) {
+  const S3Client::Call call{.method = "DELETE", .key = FullKey(key), .stop = stop};
+  absl::Status status = conditions_.Send(call, precondition).status();
+  if (IsConflict(status)) {
+    // Some servers refuse a precondition that holds.
+    status = Check(key, precondition, stop);
+    if (IsConflict(status)) return absl::OkStatus();
+    if (status.ok()) status = client_.Send(call).status();
+  }
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
+}
+
+absl::Status S3Objects::Retry(int max_tries, const std::stop_token& stop,
+                              const std::function<absl::Status()>& call) {
+  Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
+  for (int tries = 1;; ++tries) {
+    absl::Status status = call();
+    if (!IsTransient(status) || IsUploadGone(status) || tries == max_tries ||
+        !clock_.SleepFor(backoff.Next(), stop)) {
+      return status;
+    }
+  }
 }
 
 absl::Status S3Objects::InParallel(std::size_t count, const std::stop_token& stop,
@@ -220,22 +334,28 @@ absl::Status S3Objects::InParallel(std::size_t count, const std::stop_token& sto
   const std::stop_callback cancel(stop, [&] { stop_steps.request_stop(); });
   std::atomic<std::size_t> next = 0;
   absl::Status failure;  // Written only by the thread that requests the stop.
-  const auto work = [&] {
-    for (std::size_t index; !stop_steps.stop_requested() && (index = next++) < count;) {
-      Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
-      absl::Status status;
-      for (int tries = 1;
-           IsTransient(status = step(index, stop_steps.get_token())) && tries < kMaxTriesPerStep &&
-           !IsUploadGone(status) && clock_.SleepFor(backoff.Next(), stop_steps.get_token());
-           ++tries) {
-      }
-      if (!status.ok() && stop_steps.request_stop()) failure = status;
-    }
+  const auto run_next = [&] {
+    const std::stop_token token = stop_steps.get_token();
+    const std::size_t index = next++;
+    if (token.stop_requested() || index >= count) return false;
+    const absl::Status status = Retry(kMaxTriesPerStep, token, [&] { return step(index, token); });
+    if (!status.ok() && stop_steps.request_stop()) failure = status;
+    return true;
   };
   {
     std::vector<std::jthread> workers;
-    while (workers.size() + 1 < std::min(count, kMaxParallelSteps)) workers.emplace_back(work);
-    work();
+    // Before each of its own steps, the caller takes the threads that other calls have left free.
+    do {
+      while (workers.size() + 1 < std::min(count, kMaxParallelSteps) &&
+             extra_threads_ < kMaxExtraThreads) {
+        ++extra_threads_;
+        workers.emplace_back([&] {
+          while (run_next()) {
+          }
+          --extra_threads_;
+        });
+      }
+    } while (run_next());
   }
   return stop.stop_requested() ? absl::CancelledError("it was cancelled") : failure;
 }

@@ -26,11 +26,12 @@ absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration timeout) 
 
 class S3Origin : public Origin {
  public:
-  S3Origin(std::unique_ptr<S3Client> client, bool writable, Clock& clock)
+  S3Origin(std::unique_ptr<S3Client> client, const OriginConfig& config, Clock& clock)
       : client_(std::move(client)),
         bucket_url_(client_->service().Name() + "/" + client_->source().authority),
         clock_(clock),
-        mutator_(writable ? MakeS3Mutator(*client_, clock) : nullptr) {}
+        mutator_(config.writable ? MakeS3Mutator(*client_, config.Get<S3Settings>(), clock)
+                                 : nullptr) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
@@ -233,7 +234,7 @@ absl::StatusOr<std::unique_ptr<Origin>> OpenS3(const SourceUrl& source, const Or
       std::make_unique<S3Client>(source, std::move(service),
                                  !config.Get<S3Settings>().region.empty(), credentials,
                                  std::move(own_credentials), std::move(http)),
-      config.writable, clock);
+      config, clock);
 }
 
 }  // namespace warmset::origin

@@ -257,6 +257,8 @@ absl::Status PermanentWriteError(const HttpResponse& reply) {
   if (has("KeyTooLong")) number = ENAMETOOLONG;
   if (has("EntityTooLarge")) number = EFBIG;
   if (has("InvalidObjectName") || has("InvalidArgument") || has("InvalidRequest")) number = EINVAL;
+  if (has("MetadataTooLarge") || has("InvalidStorageClass") || has("InvalidTag")) number = EINVAL;
+  if (error.code.starts_with("KMS.") && !has("Throttl") && !has("Internal")) number = EACCES;
   if (has("ParentIsObject")) number = ENOTDIR;
   if (has("ExistsAsDirectory") || has("IsDirectory")) number = EISDIR;
   if (has("NotImplemented") || has("MethodNotAllowed")) number = EOPNOTSUPP;
@@ -284,17 +286,24 @@ absl::StatusOr<std::string> EtagOf(const HttpResponse& reply) {
   return std::string(etag);
 }
 
-absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
-                                                      std::string_view key) {
+std::optional<absl::Time> LastModifiedOf(const HttpResponse& head) {
+  absl::Time time;
+  const bool valid = absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT",
+                                     std::string(head.Header("last-modified")), &time, nullptr);
+  return valid ? std::optional(time) : std::nullopt;
+}
+
+absl::StatusOr<std::string> ParseTags(const HttpResponse& reply) {
   pugi::xml_document document;
   const bool whole = document.load_buffer(reply.body.data(), reply.body.size());
-  const pugi::xml_node root = document.child("ListMultipartUploadsResult");
-  if (!whole || !root) return BrokenListing("it is not a list of multipart uploads");
-  std::vector<std::string> ids;
-  for (const pugi::xml_node upload : root.children("Upload")) {
-    if (upload.child_value("Key") == key) ids.emplace_back(upload.child_value("UploadId"));
+  const pugi::xml_node root = document.child("Tagging");
+  if (!whole || !root) return Error(Code::kUnavailable, "the reply is not a list of tags");
+  std::string tags;
+  for (const pugi::xml_node tag : root.child("TagSet").children("Tag")) {
+    if (!tags.empty()) tags += '&';
+    tags += UrlEncode(tag.child_value("Key")) + "=" + UrlEncode(tag.child_value("Value"));
   }
-  return ids;
+  return tags;
 }
 
 std::optional<std::string> RegionOfReply(const HttpResponse& reply) {
@@ -378,16 +387,14 @@ absl::StatusOr<Page> ParseListPage(HttpResponse reply, std::string_view prefix,
 std::optional<Entry> EntryOfHead(const HttpResponse& head, const std::string& key) {
   const std::string_view etag = Unquote(head.Header("etag"));
   const auto size = ParseNumber<std::uint64_t>(head.Header("content-length"), 10);
-  absl::Time modified;
+  const std::optional<absl::Time> modified = LastModifiedOf(head);
   // Some servers present a directory as an empty object. With a Content-Encoding, the length may
   // differ from the object's size.
   if (head.status != 200 || RequestId(head).empty() || etag.empty() || etag.starts_with("W/") ||
-      size.value_or(0) == 0 || head.headers.contains("content-encoding") ||
-      !absl::ParseTime("%a, %d %b %Y %H:%M:%S GMT", std::string(head.Header("last-modified")),
-                       &modified, nullptr)) {
+      size.value_or(0) == 0 || head.headers.contains("content-encoding") || !modified) {
     return std::nullopt;
   }
-  return Entry{.object = {key, std::string(etag), *size}, .modified = modified};
+  return Entry{.object = {key, std::string(etag), *size}, .modified = *modified};
 }
 
 absl::Status CheckRangeReply(const HttpResponse& head, const Object& object, std::uint64_t offset,

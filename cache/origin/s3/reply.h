@@ -42,9 +42,10 @@ absl::StatusOr<std::string> ResultOf(const HttpResponse& reply, const char* fiel
 // The ETag in a reply's header, without its quotes.
 absl::StatusOr<std::string> EtagOf(const HttpResponse& reply);
 
-// Returns the ids of the unfinished multipart uploads of exactly this key.
-absl::StatusOr<std::vector<std::string>> ParseUploads(const HttpResponse& reply,
-                                                      std::string_view key);
+std::optional<absl::Time> LastModifiedOf(const HttpResponse& head);
+
+// Converts the reply to GetObjectTagging to the value of an x-amz-tagging header.
+absl::StatusOr<std::string> ParseTags(const HttpResponse& reply);
 
 // Returns the bucket's region, if `reply` names one and is an error that a wrong region can cause.
 std::optional<std::string> RegionOfReply(const HttpResponse& reply);

@@ -1,5 +1,8 @@
 #include "cache/origin/s3/scheme.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "base/config/names.h"
 #include "base/config/scheme.h"
 #include "base/config/scheme_helpers.h"
@@ -23,6 +26,21 @@ absl::Status SetPathStyle(const yaml::Field& value, OriginConfig& origin) {
 
 absl::Status SetStsEndpoint(const yaml::Field& value, OriginConfig& origin) {
   return value.Store(ParseEndpoint, origin.Mutable<S3Settings>().sts_endpoint);
+}
+
+// A key's id, alias or ARN. It goes into a header.
+absl::StatusOr<std::string> ParseKmsKeyId(std::string_view text) {
+  if (std::ranges::all_of(text, absl::ascii_isgraph)) return std::string(text);
+  return Error(Code::kInvalidArgument, "{} is not the id, alias or ARN of a KMS key", Quote(text));
+}
+
+absl::Status SetEncryption(const yaml::Field& value, OriginConfig& origin) {
+  ASSIGN_OR_RETURN(const yaml::Field::Map fields, value.AsMap({"kmsKeyId"}, {}));
+  return yaml::Take(fields, "kmsKeyId", ParseKmsKeyId, origin.Mutable<S3Settings>().kms_key_id);
+}
+
+absl::Status SetStorageClass(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseWord, origin.Mutable<S3Settings>().storage_class);
 }
 
 absl::Status ConfigureS3FromEnvironment(OriginConfig& origin) {
@@ -59,7 +77,9 @@ Scheme S3CompatibleScheme(std::string_view name, int order) {
                    kEndpointSetting,
                    {"region", SetRegion},
                    {"pathStyle", SetPathStyle},
-                   {"stsEndpoint", SetStsEndpoint}},
+                   {"stsEndpoint", SetStsEndpoint},
+                   {"encryption", SetEncryption},
+                   {"storageClass", SetStorageClass}},
       .configure_from_environment = ConfigureS3FromEnvironment,
       .credentials_from_secret = S3CredentialsFromSecret,
       .credentials_from_environment = S3CredentialsFromEnvironment,

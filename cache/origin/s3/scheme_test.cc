@@ -33,6 +33,16 @@ TEST_CASE("S3 and OSS take the same settings") {
   CHECK(settings.sts_endpoint == "https://sts.test");
 }
 
+TEST_CASE("An origin may name the KMS key and the storage class of what is written") {
+  const std::string origin = "origins:\n- prefix: s3://\n  ";
+  const Config config = Ok(ParseConfig(
+      origin + "encryption: {kmsKeyId: alias/training}\n  storageClass: INTELLIGENT_TIERING"));
+  CHECK(config.origins.at(0).Get<S3Settings>().kms_key_id == "alias/training");
+  CHECK(config.origins.at(0).Get<S3Settings>().storage_class == "INTELLIGENT_TIERING");
+  CHECK_THAT(Refusal(ParseConfig(origin + "encryption: {kmsKeyId: \"a\\nb: c\"}")),
+             Contains("origins[0].encryption.kmsKeyId"));
+}
+
 TEST_CASE("The environment describes an origin and its credentials") {
   SECTION("nothing set") {
     const test::ScopedEnvironment environment(Variables{{"AWS_ACCESS_KEY_ID", ""}});

@@ -1,6 +1,6 @@
 #include "cache/origin/s3/sigv4.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/sha256.h"
 #include "base/text.h"
@@ -40,7 +40,7 @@ HttpRequest Sign(S3Request request, const Credentials& credentials, std::string_
     std::string lines;
     std::string names;
     for (const auto& [name, value] : headers) {
-      lines += fmt::format("{}:{}\n", name, value);
+      lines += fmt::format("{}:{}\n", name, fmt::join(SplitList(value, " "), " "));
       names += (names.empty() ? "" : ";") + name;
     }
     const std::string canonical =

@@ -14,6 +14,8 @@ namespace {
 using test::Ok;
 using Strings = std::vector<std::string>;
 
+constexpr bool kMayReplace = true;
+
 class WritableSource {
  public:
   WritableSource(const SourceUrl& source, OriginConfig config, const Credentials& credentials) {
@@ -24,9 +26,28 @@ class WritableSource {
   Mutator* operator->() const { return origin_->mutator(); }
 
   Entry Put(const std::string& key, const std::string& bytes) {
+    return Ok(PutIf(key, bytes, std::nullopt));
+  }
+
+  // Like the write path, it cleans up after a failure.
+  absl::StatusOr<Entry> PutIf(const std::string& key, const std::string& bytes,
+                              const Precondition& precondition) {
     Ok(ReplaceFile(staging_ / "file", bytes));
-    const auto file = std::make_shared<Fd>(Ok(OpenFile(staging_ / "file", O_RDONLY)));
-    return Ok((*this)->Put({key, file, bytes.size(), Access{.mode = 0640}}, attempt));
+    const auto save_token = [this](const std::string& saved) {
+      token = saved;
+      return absl::OkStatus();
+    };
+    note_.clear();
+    absl::StatusOr<Entry> entry =
+        (*this)->Put({.key = key,
+                      .file = std::make_shared<Fd>(Ok(OpenFile(staging_ / "file", O_RDONLY))),
+                      .size = bytes.size(),
+                      .access = Access{.mode = 0640},
+                      .precondition = precondition,
+                      .save_commit_token = save_token},
+                     attempt);
+    if (!entry.ok() && !note_.empty()) Ok((*this)->AbortUpload(key, Again()));
+    return entry;
   }
 
   std::string Read(const Entry& entry) const {
@@ -46,12 +67,43 @@ class WritableSource {
     note_ = note;
     return absl::OkStatus();
   }};
+  std::string token;  // Of the last Put.
 
  private:
   const test::TempDir staging_;
   std::unique_ptr<Origin> origin_;
   std::string note_;
 };
+
+void CheckPreconditions(WritableSource& writable, std::size_t size) {
+  const Attempt& attempt = writable.attempt;
+  const std::string bytes = test::RandomBytes(size, 1);
+  const Entry first = Ok(writable.PutIf("log", "first", kNoFile));
+  CHECK(IsConflict(writable.PutIf("log", bytes, kNoFile).status()));
+  const Entry second = Ok(writable.PutIf("log", bytes, first.object.version));
+  const std::string token = writable.token;
+  CHECK(IsConflict(writable.PutIf("log", bytes + "more", first.object.version).status()));
+  CHECK((writable.Read(Ok(writable->InspectAgain("log", {}))) == bytes));
+
+  // A writer whose reply was lost finds its own file. Once that has been replaced, it is never told
+  // that its upload had no effect.
+  const CommitOutcome outcome = Ok(writable->FindCommit(first.object, token, attempt));
+  CHECK(outcome.kind == CommitOutcome::kApplied);
+  CHECK(outcome.entry.object.version == second.object.version);
+  const Entry third = Ok(writable.PutIf("log", "third", second.object.version));
+  const CommitOutcome::Kind later = Ok(writable->FindCommit(first.object, token, attempt)).kind;
+  CHECK((later == CommitOutcome::kSuperseded || later == CommitOutcome::kUnknown));
+
+  writable.Put("other", "other");
+  CHECK(ErrnoOf(writable->Rename("other", "log", !kMayReplace, attempt).status()) == EEXIST);
+  Ok(writable->Remove("log", attempt));
+  CHECK(IsConflict(writable.PutIf("log", bytes, third.object.version).status()));
+  CHECK(writable.Read(Ok(writable->Rename("other", "log", !kMayReplace, attempt)).at(0).entry) ==
+        "other");
+  Ok(writable->HasAtomicPreconditions(ScratchName(1), attempt));
+  CHECK(writable.Keys("") == Strings{"log"});
+  Ok(writable->Remove("log", attempt));
+}
 
 }  // namespace
 
@@ -87,14 +139,15 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
 
   // A retried rename does nothing more, even if the source name exists again.
   writable.Put("a/y", "in the way");
-  const Changed moved = Ok(writable->Rename(name, "a/y", attempt)).at(0);
+  const Changed moved = Ok(writable->Rename(name, "a/y", kMayReplace, attempt)).at(0);
   const Attempt retry = writable.Again();
   CHECK(moved.old_version == repeated.entry.object.version);
   CHECK(writable.Keys("a/") == Strings{"a/y"});
   writable.Put(name, "a new file");
-  CHECK(writable.Read(Ok(writable->Rename(name, "a/y", retry)).at(0).entry) == "bytes");
+  CHECK(writable.Read(Ok(writable->Rename(name, "a/y", kMayReplace, retry)).at(0).entry) ==
+        "bytes");
   CHECK(writable.Keys("a/") == Strings{name, "a/y"});
-  CHECK(ErrnoOf(writable->Rename("a/none", "a/y", attempt).status()) == ENOENT);
+  CHECK(ErrnoOf(writable->Rename("a/none", "a/y", kMayReplace, attempt).status()) == ENOENT);
 
   // A rename that was interrupted before it became visible is not resumed by a late attempt, which
   // could overwrite newer data.
@@ -103,12 +156,13 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
     interrupted.note = note;
     return absl::CancelledError("the node is lost");
   };
-  CHECK(absl::IsCancelled(writable->Rename(name, "a/y", Attempt(interrupted)).status()));
+  CHECK(
+      absl::IsCancelled(writable->Rename(name, "a/y", kMayReplace, Attempt(interrupted)).status()));
   interrupted.repeated = interrupted.recovering = true;
-  CHECK(ErrnoOf(writable->Rename(name, "a/y", interrupted).status()) == ECANCELED);
+  CHECK(ErrnoOf(writable->Rename(name, "a/y", kMayReplace, interrupted).status()) == ECANCELED);
 
   Ok(writable->MakeDirectory("a/empty/", {.mode = 0755}, attempt));
-  Ok(writable->Rename("a/", "b/", attempt));
+  Ok(writable->Rename("a/", "b/", kMayReplace, attempt));
   CHECK(writable.Keys("") == Strings{"b/"});
   CHECK(writable.Read(Ok(writable->Inspect("b/y", {}))) == "bytes");
   CHECK(ErrnoOf(writable->Remove("b/", attempt)) == ENOTEMPTY);
@@ -117,6 +171,8 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
   CHECK(writable.Keys("") == Strings{"b/"});
   Ok(writable->Remove("b/", attempt));
   CHECK(writable.Keys("").empty());
+
+  for (const std::size_t size : {5, 17 << 20}) CheckPreconditions(writable, size);
 }
 
 }  // namespace warmset::origin

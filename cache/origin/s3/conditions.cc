@@ -1,0 +1,68 @@
+#include "cache/origin/s3/conditions.h"
+
+namespace warmset::origin {
+
+absl::StatusOr<HttpResponse> S3Conditions::Send(S3Client::Call call,
+                                                const Precondition& precondition) {
+  if (!precondition) return client_.Send(call);
+  // A second copy of the request would conflict with the first.
+  call.may_resend = false;
+  if (omitted()) return client_.Send(call);
+
+  const bool matches = *precondition != kNoFile;
+  const char* quote = false_conflicts_ >= kFalseConflictsUntilUnquoted ? "" : "\"";
+  S3Client::Call conditional = call;
+  conditional.headers[matches ? "if-match" : "if-none-match"] =
+      matches ? quote + *precondition + quote : "*";
+  absl::StatusOr<HttpResponse> reply = client_.Send(conditional);
+  const bool is_upload = call.method != "DELETE" && !call.headers.contains("x-amz-copy-source");
+  if (reply.ok() && matches && is_upload) has_matched_ = true;
+  if (IsVersionGone(reply.status())) return ConflictError();
+  if (ErrnoOf(reply.status()) != EOPNOTSUPP) return reply;
+
+  reply = client_.Send(call);
+  // A server may take conditions on an upload, and not on a copy or a deletion.
+  if (reply.ok() && is_upload) rejected_ = true;
+  return reply;
+}
+
+void S3Conditions::NoteFalseConflict(int before) {
+  if (!has_matched_) false_conflicts_.compare_exchange_strong(before, before + 1);
+}
+
+absl::StatusOr<bool> S3Conditions::AreHonoured(const S3Client::Call& put) {
+  if (omitted()) return false;
+  Verdict verdict = Verdict::kUntested;
+  if (!verdict_.compare_exchange_strong(verdict, Verdict::kTesting)) {
+    if (verdict == Verdict::kTesting) return absl::UnavailableError("the test has not finished");
+    return verdict == Verdict::kHonoured;
+  }
+  const S3Client::Call remove{.method = "DELETE", .key = put.key, .stop = put.stop};
+  client_.Send(remove).IgnoreError();  // A crash may have left the object.
+  const absl::StatusOr<bool> honoured = Probe(put);
+  client_.Send(remove).IgnoreError();
+  if (IsTransient(honoured.status()) || absl::IsCancelled(honoured.status())) {
+    verdict_ = Verdict::kUntested;
+    return honoured.status();
+  }
+  verdict_ = honoured.value_or(false) ? Verdict::kHonoured : Verdict::kNotHonoured;
+  return honoured.value_or(false);
+}
+
+// Sends the three kinds of write that must be refused.
+absl::StatusOr<bool> S3Conditions::Probe(const S3Client::Call& put) {
+  const auto is_refused = [&](const std::string& version) -> absl::StatusOr<bool> {
+    const absl::Status status = Send(put, version).status();
+    if (status.ok()) has_matched_ = false;  // It was ignored, which proves nothing.
+    if (!IsConflict(status)) RETURN_IF_ERROR(status);
+    return !status.ok();
+  };
+  const std::string wrong_version(32, '0');
+  ASSIGN_OR_RETURN(const bool on_missing, is_refused(wrong_version));
+  if (!on_missing) return false;
+  RETURN_IF_ERROR(client_.Send(put).status());
+  ASSIGN_OR_RETURN(const bool on_other_version, is_refused(wrong_version));
+  return on_other_version ? is_refused(kNoFile) : false;
+}
+
+}  // namespace warmset::origin

@@ -1,0 +1,234 @@
+#include "cache/write/uploader.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/config/units.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cache/index/inspection.h"
+
+namespace warmset::writing {
+namespace {
+
+using origin::CommitOutcome;
+
+// After this many, the file goes back to the queue, so that a contended file cannot keep a thread.
+constexpr int kMaxStepsPerAttempt = 8;
+constexpr std::uint64_t kBaseReadBytes = 4 * kMiB;
+
+// Whether the origin refused because another client has removed or replaced a directory, or has put
+// one in the file's place.
+bool IsPathConflict(const absl::Status& status) {
+  const int error = origin::ErrnoOf(status).value_or(0);
+  return error == ENOENT || error == ENOTDIR || error == EISDIR;
+}
+
+}  // namespace
+
+Uploader::Uploader(const Dependencies& dependencies, bool has_named_sources)
+    : origin_(dependencies.origin),
+      index_(dependencies.index),
+      staging_(dependencies.staging),
+      staged_files_(dependencies.staged_files),
+      recovered_(dependencies.recovered),
+      cache_writer_(dependencies.cache_writer),
+      clock_(dependencies.clock),
+      has_named_sources_(has_named_sources) {}
+
+absl::Status Uploader::Upload(StagedFile& staged, Waiting waiting, const std::stop_token& stop) {
+  StagedFile::State state = staged.GetState();
+  if (!state.IsUnsent()) return absl::OkStatus();
+  absl::Status status =
+      MayUpload(state, waiting) ? Deliver(staged, waiting, stop) : ObstacleError(state);
+  state = staged.GetState();
+  if (IsClosedAndDirty(state) && state.obstacle != Obstacle::kNone) {
+    const absl::Status set_aside = SetAside(staged);
+    if (!set_aside.ok() || waiting != Waiting::kWriter) status = set_aside;
+  }
+  staged.NoteUploadResult(status);
+  return status;
+}
+
+absl::Status Uploader::UploadNow(Inode file, const std::stop_token& stop) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return absl::OkStatus();
+  return origin_.WithRetries({.stop = stop}, [&](auto& /*mutator*/, auto& /*attempt*/) {
+    return Upload(*staged, Waiting::kWriter, stop);
+  });
+}
+
+absl::Status Uploader::SetAside(StagedFile& staged) {
+  const StagedFile::State state = staged.GetState();
+  if (state.obstacle != Obstacle::kNameTaken)
+    RETURN_IF_ERROR(recovered_.Add(staged.inode(), state));
+  RETURN_IF_ERROR(staged_files_.RestoreBase(staged));
+  staged.MarkUnlinked();
+  return absl::OkStatus();
+}
+
+absl::Status Uploader::Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop) {
+  // The jitter lets one of several nodes that append to a file get ahead.
+  Backoff backoff(absl::Milliseconds(2), absl::Milliseconds(200));
+  for (int step = 0; step < kMaxStepsPerAttempt; ++step) {
+    if (step > 1 && !clock_.SleepFor(backoff.Next(), stop)) return absl::CancelledError("stopped");
+    ASSIGN_OR_RETURN(const bool done, Step(staged, waiting, stop));
+    if (!done) continue;
+    TestPreconditions(staged.GetState(), stop);
+    return absl::OkStatus();
+  }
+  return Error(Code::kUnavailable, "other clients keep changing {}",
+               Quote(staged.GetState().base.key));
+}
+
+absl::StatusOr<bool> Uploader::Step(StagedFile& staged, Waiting waiting,
+                                    const std::stop_token& stop) {
+  const StagedFile::State before = staged.GetState();
+  if (!before.IsUnsent()) return true;
+  if (before.commit) {
+    ASSIGN_OR_RETURN(origin::Mutator* const mutator, origin_.mutator());
+    ASSIGN_OR_RETURN(CommitOutcome outcome,
+                     mutator->FindCommit(before.base, before.commit->token,
+                                         {.caller = before.caller, .stop = stop}));
+    const bool has_our_bytes = outcome.kind == CommitOutcome::kApplied &&
+                               outcome.entry.object.size == before.commit->object_size;
+    if (outcome.kind == CommitOutcome::kApplied || outcome.kind == CommitOutcome::kSuperseded) {
+      // Our bytes then get a version that the origin does not have, as if it had been replaced.
+      if (!has_our_bytes) {
+        outcome.entry = {{before.base.key, "superseded-" + before.commit->token}, before.modified};
+      }
+      RETURN_IF_ERROR(RecordCommit(staged, std::move(outcome.entry), waiting));
+      return false;
+    }
+    if (outcome.kind == CommitOutcome::kNotApplied)
+      RETURN_IF_ERROR(staged.SaveCommit({}, before.changes));
+    // Sending it again could double an append, and not sending it could lose one.
+    if (outcome.kind == CommitOutcome::kUnknown && PreconditionFor(before, waiting))
+      RETURN_IF_ERROR(HandleConflict(staged, waiting, /*may_rebase=*/false, stop));
+  }
+
+  const StagedFile::State state = staged.BeginUpload();
+  absl::StatusOr<bool> sent = Send(staged, state, waiting, stop);
+  staged.EndUpload();
+  const absl::Status& status = sent.status();
+  if (!origin::IsConflict(status) && !IsPathConflict(status)) return sent;
+  // The new version may be from an earlier attempt that has only now arrived. The next step asks.
+  if (state.commit && state.kind == ChangeKind::kAppend && origin::IsConflict(status)) return false;
+  RETURN_IF_ERROR(staged.SaveCommit({}, state.changes));
+  RETURN_IF_ERROR(HandleConflict(staged, waiting, /*may_rebase=*/origin::IsConflict(status), stop));
+  return false;
+}
+
+absl::StatusOr<bool> Uploader::Send(StagedFile& staged, const StagedFile::State& state,
+                                    Waiting waiting, const std::stop_token& stop) {
+  const bool appends = state.kind == ChangeKind::kAppend;
+  const origin::Precondition precondition = PreconditionFor(state, waiting);
+  if (state.rebased && !appends && precondition) return origin::ConflictError();
+
+  // A request that is still on its way may take effect at any time. Sending the same bytes with the
+  // same token makes it not matter which of the two does.
+  const bool repeats = state.commit && (state.commit->is_latest || appends);
+  PendingCommit commit{.staged_size = repeats ? state.commit->staged_size : state.size};
+  const bool merges = state.rebased && appends;
+  commit.object_size =
+      merges ? state.base.size + commit.staged_size - state.sent_size : commit.staged_size;
+  ASSIGN_OR_RETURN(Fd data, merges ? AppendToBase(staged, state, commit.staged_size, stop)
+                                   : staged.OpenForReading());
+
+  const bool is_new = state.base.version == origin::kNoFile;
+  const auto save_token = [&](const std::string& token) {
+    commit.token = token;
+    return staged.SaveCommit(commit, state.changes);
+  };
+  ASSIGN_OR_RETURN(origin::Entry entry,
+                   origin_.Put({.key = state.base.key,
+                                .file = std::make_shared<Fd>(std::move(data)),
+                                .size = commit.object_size,
+                                .access = state.access,
+                                .modified = state.modified,
+                                .keep_access = !state.mode_set && !is_new,
+                                .is_new = is_new,
+                                .precondition = precondition,
+                                .commit_token = repeats ? state.commit->token : "",
+                                .save_commit_token = save_token},
+                               {.caller = state.caller, .stop = stop}));
+  uploaded_bytes_ += commit.object_size;
+  RETURN_IF_ERROR(RecordCommit(staged, std::move(entry), waiting));
+  return commit.staged_size == state.size;
+}
+
+// Returns the base's bytes, followed by the staged file's from `sent_size` to `staged_size`.
+absl::StatusOr<Fd> Uploader::AppendToBase(const StagedFile& staged, const StagedFile::State& state,
+                                          std::uint64_t staged_size,
+                                          const std::stop_token& stop) const {
+  const origin::Object& base = state.base;
+  const std::uint64_t appended = staged_size - state.sent_size;
+  RETURN_IF_ERROR(staging_.WaitForSpace(base.size + appended, stop));
+  ASSIGN_OR_RETURN(Fd merged, staging_.OpenScratch(staged.inode()));
+  std::vector<char> buffer(std::min(base.size, kBaseReadBytes));
+  for (std::uint64_t at = 0; at < base.size; at += buffer.size()) {
+    const auto piece = std::span(buffer).first(std::min(buffer.size(), base.size - at));
+    const absl::Status read = origin_.raw().Read(base, at, piece, stop);
+    if (origin::IsVersionGone(read)) return origin::ConflictError();
+    RETURN_IF_ERROR(read);
+    RETURN_IF_ERROR(staging_.TranslateError(WriteAt(merged.get(), at, piece)));
+  }
+  ASSIGN_OR_RETURN(const Fd data, staged.OpenForReading());
+  RETURN_IF_ERROR(
+      staging_.TranslateError(CopyRange(data, state.sent_size, merged, base.size, appended)));
+  return merged;
+}
+
+// Returns OK only if the file has been rebased, and is ready for another step.
+absl::Status Uploader::HandleConflict(StagedFile& staged, Waiting waiting, bool may_rebase,
+                                      const std::stop_token& stop) {
+  const StagedFile::State state = staged.GetState();
+  ASSIGN_OR_RETURN(const std::optional<origin::Entry> current,
+                   origin_.Inspect(state.base.key, /*was_file=*/true, stop));
+  if (may_rebase && CanRebase(state, waiting, current)) {
+    const origin::Object found = current ? current->object : origin::Object();
+    RETURN_IF_ERROR(staged.Rebase({state.base.key, found.version, found.size}));
+  } else {
+    RETURN_IF_ERROR(staged.SetObstacle(ObstacleAfterConflict(state, waiting)));
+  }
+  RETURN_IF_ERROR(staged_files_.Detach(staged, current));
+  return ObstacleError(staged.GetState());
+}
+
+// Updates the index before the record. After a crash in between, FindCommit leads here again.
+absl::Status Uploader::RecordCommit(StagedFile& staged, origin::Entry entry, Waiting waiting) {
+  const StagedFile::State state = staged.GetState();
+  entry.object.size = state.commit->object_size;
+  const absl::StatusOr<index::File> before = index_.FileOf(staged.inode());
+  if (!before.ok() || before->node.retired || state.rebased) {
+    RETURN_IF_ERROR(staged_files_.Detach(staged, entry));
+  } else {
+    RETURN_IF_ERROR(index_.EditForKernel([&](index::Editor& editor) -> absl::Status {
+      ASSIGN_OR_RETURN(const std::optional<index::Node> node, editor.Get(staged.inode()));
+      if (!node) return absl::OkStatus();
+      index::Node after = index::WithAttributesOf(*node, entry);
+      after.version = entry.object.version;
+      after.size = entry.object.size;
+      return editor.Change(*node, after);
+    }));
+    if (before->node.version != entry.object.version) cache_writer_.EraseBlocks(*before);
+  }
+  return staged.ConfirmCommit(entry.object.version, /*acknowledged=*/waiting == Waiting::kWriter);
+}
+
+// The name is the same for every server of this volume on this node, so a later test removes what a
+// crash during an earlier one left.
+void Uploader::TestPreconditions(const StagedFile::State& state, const std::stop_token& stop) {
+  const absl::StatusOr<origin::Mutator*> mutator = origin_.mutator();
+  if (!mutator.ok()) return;
+  const std::string& path = state.base.key;
+  const std::string seed = BootId() + staging_.directory();
+  const std::string key = path.substr(0, has_named_sources_ ? path.find('/') + 1 : 0) +
+                          origin::ScratchName(XXH3_64bits(seed.data(), seed.size()));
+  if (!(*mutator)->HasAtomicPreconditions(key, {.stop = stop}).value_or(true))
+    has_write_race_ = true;
+}
+
+}  // namespace warmset::writing

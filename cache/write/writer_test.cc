@@ -1,0 +1,180 @@
+// Two nodes' writers on one share, with no kernel, and with a clock that only the test advances.
+
+#include "cache/write/writer.h"
+
+#include <catch2/catch.hpp>
+#include <filesystem>
+#include <future>
+
+#include "base/files.h"
+#include "cache/origin/posix/origin.h"
+#include "cache/volume/testing/test_node.h"
+
+namespace warmset::writing {
+namespace {
+
+class WritingNode : public volume::TestNode {
+ public:
+  struct Descriptor {
+    Inode inode;
+    Handle handle;
+    bool append;
+  };
+
+  explicit WritingNode(const std::string& share)
+      : dataset_(test::Ok(ParseDatasetOptions({{"source", "file://" + share}}))) {
+    OpenStore();
+    kernel->files_open = true;
+    Restart("index");
+  }
+
+  // A new name for the index loses it.
+  void Restart(const std::string& index_name) {
+    writer.reset();
+    parts_.reset();
+    parts_ = std::make_shared<volume::Components>(
+        volume::Components::Options{.id = "volume", .dataset = dataset_, .writable = true},
+        test::Ok(origin::OpenPosix(dataset_.sources[0].url,
+                                   {.prefix = {.scheme = "file"}, .writable = true},
+                                   Clock::Real())),
+        kernel, test::Ok(index::Index::Open(directory / index_name, false)),
+        volume::Services{*store, memory, Clock::Real()});
+    writer = test::Ok(Writer::Open(
+        {VolumeOf(parts_), *parts_->index, parts_->lister, parts_->revalidator, *parts_->origin,
+         *kernel, *store, memory.fetching, "volume"},
+        dataset_,
+        {.staging_directory = directory / "staging", .clock = &clock, .run_timers = false}));
+  }
+
+  Descriptor Open(const std::string& name, OpenFlags flags) {
+    const DirEntry dir_entry{index::kRoot, name};
+    Inode inode = test::Ok(writer->directories().Lookup(dir_entry, {})).inode;
+    if (inode == 0) {
+      inode = test::Ok(writer->files().Create(dir_entry, 0644, flags, ++handles_, {})).inode;
+    } else {
+      test::Ok(writer->files().Open(inode, flags, /*just_looked_up=*/true, ++handles_, {}));
+    }
+    return {inode, handles_, flags.append};
+  }
+
+  void Write(const Descriptor& file, const std::string& bytes) {
+    const std::uint64_t offset = file.append ? test::Ok(writer->Stat(file.inode)).size : 0;
+    test::Ok(writer->files().Write(file.inode, offset, bytes, file.append, {}));
+  }
+
+  absl::Status Close(const Descriptor& file) {
+    std::promise<absl::Status> flushed;
+    writer->Flush(file.inode, Waiting::kWriter, {},
+                  [&](const auto& got) { flushed.set_value(got); });
+    absl::Status status = flushed.get_future().get();
+    std::promise<void> released;
+    writer->Release(file.inode, file.handle, [&] { released.set_value(); });
+    released.get_future().wait();
+    return status;
+  }
+
+  void Save(const std::string& name, const std::string& bytes) {
+    const Descriptor file = Open(name, {.truncate = true});
+    Write(file, bytes);
+    test::Ok(Close(file));
+  }
+
+  void SyncAll() { test::Ok(writer->SyncAll({}, {})); }
+
+  test::FakeClock clock;
+  std::unique_ptr<Writer> writer;  // It keeps `parts_` alive.
+
+ private:
+  const DatasetOptions dataset_;
+  std::shared_ptr<volume::Components> parts_;
+  Handle handles_ = 0;
+};
+
+struct TwoNodes {
+  std::string Stored(const std::string& name) const { return test::Ok(ReadFile(share / name)); }
+
+  std::vector<std::string> SetAside() const {
+    std::vector<std::string> contents;
+    std::error_code missing;
+    for (const auto& entry :
+         std::filesystem::recursive_directory_iterator(share / ".warmset-recovered", missing)) {
+      if (entry.is_regular_file()) contents.push_back(test::Ok(ReadFile(entry.path())));
+    }
+    return contents;
+  }
+
+  const test::TempDir share;
+  WritingNode a{share.path()};
+  WritingNode b{share.path()};
+};
+
+TEST_CASE_METHOD(TwoNodes, "Appends to a file that both nodes have open arrive once each") {
+  a.Save("log", "0");
+  const auto first = a.Open("log", {.append = true});
+  const auto second = b.Open("log", {.append = true});
+  a.Write(first, "1");
+  a.SyncAll();
+  b.Write(second, "2");  // The version that it opened is gone by now.
+  b.SyncAll();
+  a.Write(first, "3");
+  b.Write(second, "4");
+  test::Ok(a.Close(first));
+  test::Ok(b.Close(second));
+  CHECK(Stored("log") == "01234");
+}
+
+TEST_CASE_METHOD(TwoNodes, "A change to an outdated version gives ESTALE, and is set aside") {
+  a.Save("state", "old");
+  const auto file = a.Open("state", {});
+  a.Write(file, "X");
+  b.Save("state", "newer");
+  CHECK(origin::ErrnoOf(a.Close(file)) == ESTALE);
+  a.SyncAll();
+  CHECK(Stored("state") == "newer");
+  CHECK(SetAside() == std::vector<std::string>{"Xld"});
+  CHECK(a.writer->GetReport().set_aside.files == 1);
+  CHECK(a.writer->GetReport().unsent.files == 0);
+}
+
+TEST_CASE_METHOD(TwoNodes, "An interval's upload yields to another node's save, but a close wins") {
+  const auto file = a.Open("state", {.truncate = true});
+  a.Write(file, "slow");
+  b.Save("state", "quick");
+  a.clock.Advance(absl::Seconds(30));
+  a.writer->Poll();
+  REQUIRE(test::Eventually([&] { return a.writer->GetReport().unsent.stalled == 1; }));
+  CHECK(Stored("state") == "quick");
+  test::Ok(a.Close(file));
+  CHECK(Stored("state") == "slow");
+  CHECK(SetAside().empty());
+}
+
+TEST_CASE_METHOD(TwoNodes, "Of two exclusive creations, the second to close gets EEXIST") {
+  const auto first = a.Open("lock", {.exclusive = true});
+  const auto second = b.Open("lock", {.exclusive = true});
+  a.Write(first, "a");
+  b.Write(second, "b");
+  test::Ok(b.Close(second));
+  CHECK(origin::ErrnoOf(a.Close(first)) == EEXIST);
+  a.SyncAll();
+  CHECK(test::Ok(ListDirectory(share.path())) == std::vector<std::string>{"lock"});
+  CHECK(Stored("lock") == "b");
+}
+
+TEST_CASE_METHOD(TwoNodes, "Creating a file that another node has just written leaves it alone") {
+  const auto file = a.Open("state", {});
+  b.Save("state", "saved");
+  test::Ok(a.Close(file));
+  CHECK(Stored("state") == "saved");
+}
+
+TEST_CASE_METHOD(TwoNodes, "A staged file is delivered after its index is lost") {
+  a.Save("log", "0");
+  a.Write(a.Open("log", {.append = true}), "1");
+  a.Restart("new index");
+  a.SyncAll();
+  CHECK(Stored("log") == "01");
+}
+
+}  // namespace
+}  // namespace warmset::writing
