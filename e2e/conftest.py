@@ -19,7 +19,8 @@ from harness.kube.cluster import BRIDGE_IP, Cluster
 from harness.kube.driver import Driver
 from harness.kube.tenant import Tenant
 from harness.mount import Mount, s3_environment
-from harness.process import ROOT, run
+from harness.process import ROOT, WARMSET, run
+from harness.servers.destinations import Destination, InBucket, InHdfs, InShare, writable_flags
 from harness.servers.hdfs import Hdfs
 from harness.servers.minio import Bucket, Minio
 from harness.servers.proxy import FaultProxy
@@ -91,10 +92,11 @@ def mount(
         *args: str | Path,
         endpoint: str = minio.endpoint,
         env: Mapping[str, str] | None = None,
+        program: Path = WARMSET,
     ) -> Mount:
         name = f"mount{len(mounts) + 1}"
         environment = s3_environment(endpoint, minio.credentials) | dict(env or {})
-        started = Mount(tmp_path / name, source, args, environment, lifetime=timeout + 5)
+        started = Mount(tmp_path / name, source, args, environment, timeout + 5, program)
         mounts.append(started)
         _show_on_failure(request, f"log of {name}", lambda: started.log()[-20_000:])
         started.start()
@@ -103,6 +105,29 @@ def mount(
     yield start
     for started in mounts:
         started.kill()
+
+
+@pytest.fixture(params=["bucket", "hdfs", "share"])
+def destination(request: pytest.FixtureRequest, tmp_path: Path, minio: Minio) -> Destination:
+    """An empty writable source, of each kind in turn."""
+    if request.param == "bucket":
+        return InBucket(minio.bucket(), minio.endpoint)
+    if request.param == "hdfs":
+        return InHdfs(request.getfixturevalue("hdfs"))
+    return InShare(tmp_path / "share")
+
+
+@pytest.fixture
+def writable_mount(
+    destination: Destination, mount: Callable[..., Mount], tmp_path: Path
+) -> Callable[..., Mount]:
+    """`writable_mount(*args, **settings)` mounts the destination as another node would.
+
+    `settings` override those of the destination's origin.
+    """
+    return lambda *args, **settings: mount(
+        destination.url, *writable_flags(tmp_path, destination.origin | settings), *args
+    )
 
 
 @pytest.fixture(scope="session")

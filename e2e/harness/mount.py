@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -91,6 +92,10 @@ class Mount:
             run("fusermount3", "-uz", self.path)
         self._watchdog.cancel()
         self._watchdog = None
+
+    def erase_index(self) -> None:
+        """Removes the index of a mount that was given --cache-dir."""
+        shutil.rmtree(Path(self.args[self.args.index("--cache-dir") + 1], "index"), True)
 
     def is_mounted(self) -> bool:
         """Reads the mount table, so it works even while the server is unresponsive."""

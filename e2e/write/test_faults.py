@@ -13,7 +13,7 @@ import pytest
 
 from harness.content import content, small_files
 from harness.process import run, wait_for
-from harness.servers.destinations import InBucket, InShare, tree_of, writable_flags
+from harness.servers.destinations import InBucket, InShare, split_recovered, tree_of, writable_flags
 from harness.servers.proxy import s3_error
 from harness.workloads.kills import kill_server
 from harness.workloads.reading import fault, read_from_server
@@ -108,6 +108,7 @@ def test_a_large_file_is_uploaded_in_parallel_parts_despite_errors(destination, 
     (data.path / "big").write_bytes(content("big", 40 << 20))
     assert len(failed) == 4
     assert not together.broken
+    assert len([request for request in proxy.requests if is_part(request)]) == 6
     assert destination.tree() == {"big": content("big", 40 << 20)}
 
 
@@ -129,14 +130,9 @@ def test_a_large_file_is_renamed_by_parts_with_its_mode(bucket, minio, mount, tm
 
 
 @pytest.mark.parametrize("lost", ["the server", "the mount"])
-@pytest.mark.parametrize("when", ["before its id is known", "between parts"])
-def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, lost, when):
+def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, lost):
     (data.path / "big").write_bytes(b"old")
-    gate = Gate(
-        is_part
-        if when == "between parts"
-        else lambda r: "uploads" in r.query and r.forward().read()
-    )
+    gate = Gate(is_part)
     with fault(proxy, gate) as threads:
         writing = threads.submit((data.path / "big").write_bytes, content("big", 20 << 20))
         assert gate.holding.wait(60)
@@ -150,9 +146,23 @@ def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, los
             assert isinstance(writing.exception(), OSError)
             data.start()
         gate.released.set()
-    expected = {"big": content("big", 20 << 20) if lost == "the server" else b"old"}
-    wait_for("the parts to go", lambda: destination.tree() == expected, 30)
-    assert tree_of(data.path) == expected
+    new = {"big": content("big", 20 << 20)}
+    expected = (new, {}) if lost == "the server" else ({"big": b"old"}, new)
+    wait_for("the parts to go", lambda: split_recovered(destination.tree()) == expected, 30)
+    assert split_recovered(tree_of(data.path)) == expected
+
+
+def test_a_failed_start_of_an_upload_leaves_other_uploads_alone(destination, data, proxy):
+    client, where = destination.bucket.client, {"Bucket": destination.bucket.name, "Key": "out/big"}
+    theirs = client.create_multipart_upload(**where)["UploadId"]
+    failures = iter([s3_error(500, "InternalError")] * 3)
+    proxy.hook = lambda r: next(failures, None) if r.method == "POST" else None
+    try:
+        (data.path / "big").write_bytes(content("big", 20 << 20))
+        assert next(failures, None) is None
+        assert client.list_parts(**where, UploadId=theirs)["UploadId"] == theirs
+    finally:  # MinIO would list it for every other bucket too.
+        client.abort_multipart_upload(**where, UploadId=theirs)
 
 
 @pytest.mark.parametrize("lost", ["the server", "the mount"])
@@ -279,7 +289,8 @@ def test_a_child_that_only_inherits_a_descriptor_uploads_nothing(bucket, minio, 
     assert destination.tree() == {"model": b"half, and more!"}
 
 
-def test_a_refresh_does_not_undo_writes_made_after_its_listing(destination, data, proxy):
+def test_a_refresh_does_not_undo_writes_made_after_its_listing(writable_mount, proxy):
+    data = writable_mount("--set", "consistency=listing")
     for name in "changed", "removed", "renamed":
         (data.path / name).write_bytes(b"old")
     listed, go_on = threading.Event(), threading.Event()

@@ -13,27 +13,10 @@ import pytest
 
 from harness.content import content
 from harness.process import wait_for
-from harness.servers.destinations import InBucket, InHdfs, InShare, tree_of, writable_flags
+from harness.servers.destinations import InHdfs, InShare, split_recovered, tree_of
 from harness.workloads import model
 from harness.workloads.kills import kill_server, kills
 from harness.workloads.reading import read_from_server
-
-
-@pytest.fixture(params=["bucket", "hdfs", "share"])
-def destination(request, tmp_path, minio):
-    if request.param == "bucket":
-        return InBucket(minio.bucket(), minio.endpoint)
-    if request.param == "hdfs":
-        return InHdfs(request.getfixturevalue("hdfs"))
-    return InShare(tmp_path / "share")
-
-
-@pytest.fixture
-def node(destination, mount, tmp_path):
-    """`node(*args)` mounts the destination, with a cache of its own."""
-    return lambda *args: mount(
-        destination.url, *writable_flags(tmp_path, destination.origin), *args
-    )
 
 
 def errno_of(action, *args):
@@ -54,11 +37,11 @@ def errno_of(action, *args):
     ],
 )
 def test_random_changes_and_crashes_match_a_local_directory(
-    destination, node, tmp_path, seed, replay, steps
+    destination, writable_mount, tmp_path, seed, replay, steps
 ):
     local = tmp_path / "local"
     local.mkdir()
-    data = node("--replay", replay)
+    data = writable_mount("--replay", replay)
     with kills(data, seed, max_interval=0.3) as pauses:
         while len(pauses) < 10:
             model.compare(local, data.path, seed, steps)
@@ -67,11 +50,11 @@ def test_random_changes_and_crashes_match_a_local_directory(
     with contextlib.suppress(TimeoutError):  # The assertion says what differs.
         wait_for("leftovers to be cleared", lambda: destination.tree() == tree_of(local), 30)
     assert destination.tree() == tree_of(local)
-    assert tree_of(node().path) == tree_of(local)
+    assert tree_of(writable_mount().path) == tree_of(local)
 
 
-def test_a_temporary_file_replaces_its_target_at_once_through_kills(destination, node):
-    data = node()
+def test_a_temporary_file_replaces_its_target_at_once_through_kills(destination, writable_mount):
+    data = writable_mount()
     target, temporary = data.path / "state", data.path / "state.tmp"
     target.write_bytes(b"old")
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -90,8 +73,8 @@ def test_a_temporary_file_replaces_its_target_at_once_through_kills(destination,
     assert (read_from_server(target), stat.S_IMODE(target.stat().st_mode)) == (b"new", 0o640)
 
 
-def test_a_header_can_be_patched_and_a_mapping_written(destination, node, tmp_path):
-    data = node()
+def test_a_header_can_be_patched_and_a_mapping_written(destination, writable_mount, tmp_path):
+    data = writable_mount()
     for directory in data.path, tmp_path:
         with zipfile.ZipFile(directory / "a.zip", "w") as archive:
             archive.writestr(zipfile.ZipInfo("big"), content("big", 3_000_000))
@@ -106,8 +89,10 @@ def test_a_header_can_be_patched_and_a_mapping_written(destination, node, tmp_pa
     wait_for("the mapping's bytes", lambda: destination.tree()["a.zip"].startswith(b"pk"))
 
 
-def test_another_node_sees_a_renamed_directory_at_once_and_can_remove_it(destination, node):
-    first, second = node(), node()
+def test_another_node_sees_a_renamed_directory_at_once_and_can_remove_it(
+    destination, writable_mount
+):
+    first, second = writable_mount(), writable_mount()
     assert not (second.path / "step-1").exists()
     (first.path / "tmp/rank0").mkdir(parents=True)
     (first.path / "tmp/rank0/shard").write_bytes(b"zero")
@@ -122,8 +107,8 @@ def test_another_node_sees_a_renamed_directory_at_once_and_can_remove_it(destina
     assert destination.tree() == {}
 
 
-def test_two_nodes_never_mix_their_bytes(destination, node):
-    nodes = node(), node()
+def test_two_nodes_never_mix_their_bytes(destination, writable_mount):
+    nodes = writable_mount(), writable_mount()
     versions = [content("file", 20 << 20, version=number) for number in range(2)]
     script = 'for _ in 1 2 3; do dd of="$0" if="$1" bs=1M conv=notrunc status=none; done'
     (nodes[0].path / "file").write_bytes(versions[0])
@@ -134,27 +119,30 @@ def test_two_nodes_never_mix_their_bytes(destination, node):
         writers.append(subprocess.Popen(["sh", "-c", script, data.path / "file", source]))
     for writer in writers:
         writer.wait()  # One may be told that the file was replaced under it.
-    assert destination.tree() in [{"file": version} for version in versions]
+    for data in nodes:
+        data.command("sync")
+    stored, _ = split_recovered(destination.tree())
+    assert stored in [{"file": version} for version in versions]
 
 
-def test_appending_starts_from_what_another_node_wrote(destination, node):
-    first, second = node(), node()
+def test_appending_starts_from_what_another_node_wrote(destination, writable_mount):
+    first, second = writable_mount(), writable_mount()
     for data, line in (first, b"1"), (second, b"2"), (first, b"3"):
         with (data.path / "log").open("ab") as log:
             log.write(line)
     assert destination.tree() == {"log": b"123"}
 
 
-def test_a_file_that_stays_open_is_uploaded_at_its_interval(destination, node):
-    data = node("--set", "upload-interval=1s")
+def test_a_file_that_stays_open_is_uploaded_at_its_interval(destination, writable_mount):
+    data = writable_mount("--set", "upload-interval=1s")
     with (data.path / "events").open("ab", buffering=0) as events:
         for sent in b"a", b"ab", b"abc":
             events.write(sent[-1:])
             wait_for("the record", lambda sent=sent: destination.tree().get("events") == sent)
 
 
-def test_what_was_written_is_warm_after_a_rename_and_a_change_of_time(node):
-    data = node()
+def test_what_was_written_is_warm_after_a_rename_and_a_change_of_time(writable_mount):
+    data = writable_mount()
     (data.path / "tmp").mkdir()
     (data.path / "tmp/shard").write_bytes(content("shard", 5_000_000))
     changes = [
@@ -172,28 +160,27 @@ def test_what_was_written_is_warm_after_a_rename_and_a_change_of_time(node):
     assert data.status()["origin_bytes"] == 0
 
 
-def test_what_an_origin_cannot_do_is_refused(destination, node):
-    root = node().path
+def test_what_an_origin_cannot_do_is_refused(destination, writable_mount):
+    root = writable_mount().path
     (root / "file").write_bytes(b"x")
     (root / "full").mkdir()
     (root / "full/inside").touch()
-    assert errno_of(os.link, root / "file", root / "hard") == errno.EPERM
     assert errno_of(os.mkfifo, root / "pipe") == errno.EPERM
     assert errno_of(os.chmod, root / "file", 0o4755) == errno.EPERM
     assert errno_of(os.setxattr, root / "file", "user.a", b"b") == errno.EOPNOTSUPP
     assert errno_of(os.rmdir, root / "full") == errno.ENOTEMPTY
     assert errno_of((root / ("n" * 256)).touch) == errno.ENAMETOOLONG
     if not isinstance(destination, InShare):
-        assert errno_of(os.symlink, "file", root / "link") == errno.EPERM
-        assert errno_of(os.chown, root / "file", 7, 7) == errno.EPERM
         assert errno_of((root / os.fsdecode(b"\xff")).touch) == errno.EINVAL
     if isinstance(destination, InHdfs):
+        assert errno_of(os.symlink, "file", root / "link") == errno.EPERM
+        assert errno_of(os.chown, root / "file", 7, 7) == errno.EPERM
         assert errno_of((root / "a:b").touch) == errno.EINVAL
     assert destination.tree() == {"file": b"x", "full": None, "full/inside": b""}
 
 
-def test_a_directory_with_another_nodes_file_cannot_be_removed(destination, node):
-    first, second = node(), node()
+def test_a_directory_with_another_nodes_file_cannot_be_removed(destination, writable_mount):
+    first, second = writable_mount(), writable_mount()
     (first.path / "directory").mkdir()
     (first.path / "other").mkdir()
     (second.path / "directory/theirs").write_bytes(b"x")

@@ -30,7 +30,8 @@ def share(tmp_path):
 @pytest.fixture
 def enter(share, mount, tmp_path, monkeypatch):
     """Mounts the share, and makes that the working directory."""
-    return lambda: monkeypatch.chdir(mount(share.url, *writable_flags(tmp_path, share.origin)).path)
+    flags = writable_flags(tmp_path, share.origin)
+    return lambda *args: monkeypatch.chdir(mount(share.url, *flags, *args).path)
 
 
 def save(name, data=b"x", mode=0o664):
@@ -71,7 +72,7 @@ def test_new_files_belong_to_their_creator(share, enter):
 def test_the_origins_current_mode_applies_though_the_mount_shows_the_old(share, enter):
     (share.path / "file").write_bytes(b"old")
     (share.path / "file").chmod(0o666)
-    enter()
+    enter("--set", "consistency=listing")
     assert as_user(BOB, lambda: save("new")) == errno.EACCES
     assert os.stat("file").st_size == 3
     share.path.chmod(0o2755)
@@ -127,7 +128,7 @@ def test_root_writes_as_the_origins_account(mount, tmp_path):
 def test_no_write_follows_a_symlink_that_replaced_a_directory(share, enter, tmp_path):
     (share.path / "directory").mkdir()
     (tmp_path / "outside").mkdir()
-    enter()
+    enter("--set", "consistency=listing")  # So that the kernel still takes it for a directory.
     os.listdir("directory")
     (share.path / "directory").rmdir()
     (share.path / "directory").symlink_to(tmp_path / "outside")

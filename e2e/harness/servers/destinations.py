@@ -25,6 +25,13 @@ def tree_of(directory: Path) -> Tree:
     return tree
 
 
+def split_recovered(tree: Tree) -> tuple[Tree, Tree]:
+    """Returns the tree without .warmset-recovered, and the files in that by their old paths."""
+    recovered = {path: data for path, data in tree.items() if path.startswith(".warmset-recovered")}
+    rest = {path: data for path, data in tree.items() if path not in recovered}
+    return rest, {p.split("/", 2)[2]: data for p, data in recovered.items() if data is not None}
+
+
 class Destination(Protocol):
     """An empty source. `origin` is its entry in a configuration."""
 

@@ -1,0 +1,164 @@
+"""Three mounts of one source under random faults lose, double and mix no acknowledged write."""
+
+import collections
+import contextlib
+import random
+import threading
+import time
+import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from compat.release import released_program
+from harness.process import WARMSET
+from harness.servers.destinations import InBucket, InHdfs, writable_flags
+from harness.servers.proxy import FaultProxy
+from harness.workloads import history
+from harness.workloads.history import NameGuard, Operation
+from harness.workloads.kills import kill_server
+
+ROUND = 1000  # Operations for each node. The names start empty in each round.
+
+
+class FaultyNode:
+    """A mount with a network of its own, except on a share."""
+
+    def __init__(self, stack, destination, mount, tmp_path, seed, program):
+        self.counts, self._rng, self._down_until = collections.Counter(), random.Random(seed), 0
+        self.calm = False
+        origin = dict(destination.origin)
+        if isinstance(destination, InBucket):
+            origin["endpoint"] = self._proxy(stack, origin["endpoint"])
+        elif isinstance(destination, InHdfs):
+            origin["namenodes"] = [self._proxy(stack, origin["namenodes"][0])]
+        self.mount = mount(destination.url, *writable_flags(tmp_path, origin), program=program)
+
+    def _proxy(self, stack, url):
+        address = urllib.parse.urlsplit(url)
+        proxy = stack.enter_context(FaultProxy((address.hostname, address.port)))
+        proxy.hook = self._disturb
+        self._forget_requests = proxy.reset
+        return proxy.endpoint
+
+    def _disturb(self, request):
+        self._forget_requests()
+        chance = 1 if self.calm else self._rng.random()
+        if time.monotonic() < self._down_until:
+            raise ConnectionError
+        if chance > 0.04:
+            return None
+        reply = request.forward()
+        reply = reply if request.method == "HEAD" else reply.with_body(reply.read())
+        time.sleep(self._rng.uniform(0, 0.1))
+        self.counts["slow reply" if chance > 0.02 else "lost reply"] += 1
+        if chance > 0.02:
+            return reply
+        raise ConnectionError
+
+    def suffer(self, fault):
+        self.counts[fault] += 1
+        if fault == "outage":
+            self._down_until = time.monotonic() + 0.3
+            return
+        if fault == "lost index":
+            self.mount.erase_index()
+        kill_server(self.mount)
+
+
+def run_round(nodes, seed, count, guard):
+    done = threading.Event()
+
+    def inject():
+        rng = random.Random(seed)
+        faults = ["kill", "outage", "lost index", "kill"]
+        while not done.wait(rng.uniform(0.05, 0.6)):
+            faults.append(faults.pop(0))
+            rng.choice(nodes).suffer(faults[-1])
+
+    with ThreadPoolExecutor(len(nodes) + 1) as pool:
+        injecting = pool.submit(inject)
+        runs = [
+            pool.submit(history.run_node, node.mount.path, name, seed, count, guard)
+            for name, node in zip("abc", nodes, strict=True)
+        ]
+        try:
+            operations = [operation for run in runs for operation in run.result()]
+        finally:
+            done.set()
+        injecting.result()
+    return operations
+
+
+@pytest.fixture
+def start_nodes(destination, mount, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda program: [
+            FaultyNode(stack, destination, mount, tmp_path, seed, program) for seed in range(3)
+        ]
+
+
+def guard_for(destination):
+    # This release of MinIO lets If-Match pass on a key that has been deleted, and warmset says so.
+    return NameGuard() if isinstance(destination, InBucket) else None
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        180,
+        pytest.param(1500, marks=pytest.mark.extended),
+        pytest.param(100_000, marks=[pytest.mark.soak, pytest.mark.timeout(4 * 3600)]),
+    ],
+)
+def test_no_acknowledged_write_is_lost_doubled_or_mixed(destination, start_nodes, total):
+    nodes = start_nodes(WARMSET)
+    for seed, done in enumerate(range(0, total, 3 * ROUND)):
+        count = min(ROUND, -((done - total) // 3))
+        operations = run_round(nodes, seed, count, guard_for(destination))
+        for node in nodes:
+            node.calm = True
+            node.mount.command("sync")
+        final = [
+            history.perform(node.mount.path, Operation("final", "read", name))
+            for node in nodes
+            for name in history.NAMES
+        ]
+        assert [str(read) for read in final if read.error] == []
+        assert history.violations(operations + final)[:10] == []
+
+        # A history in which little succeeds would prove little.
+        writes = [op for op in operations if op.kind in ("append", "overwrite", "rename")]
+        failed = [str(write) for write in writes if write.error]
+        assert len(failed) < len(writes) / 10, failed
+        for name in history.NAMES:
+            (nodes[0].mount.path / name).unlink(missing_ok=True)
+        for node in nodes:
+            node.calm = False
+    assert sum(node.counts["kill"] for node in nodes) > 0
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("destination", ["bucket"], indirect=True)
+def test_the_first_release_fails_the_same_check(destination, start_nodes):
+    operations = run_round(start_nodes(released_program()), 0, 150, guard_for(destination))
+    assert any(": lost: " in violation for violation in history.violations(operations))
+
+
+@pytest.mark.parametrize(
+    ("seen", "problem"),
+    [
+        (b"2\n3\n", None),
+        (b"2\n", "lost"),
+        (None, "lost"),
+        (b"2\n3\n3\n", "doubled"),
+        (b"2\n3", "mixed"),
+        (b"2\n1\n3\n", "brought back"),
+    ],
+)
+def test_the_checker_names_each_kind_of_violation(seen, problem):
+    kinds = {1: "append", 2: "overwrite", 3: "append"}
+    writes = [Operation(str(n), k, "file-0", b"%d\n" % n, n, n + 0.5) for n, k in kinds.items()]
+    found = history.violations([*writes, Operation("4", "read", "file-0", b"", 4, 5, None, seen)])
+    assert any(problem in text for text in found) if problem else not found

@@ -1,0 +1,146 @@
+"""Ordinary tools on a bucket, and the metadata that they and other clients rely on."""
+
+import base64
+import os
+import stat
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.process import run
+from harness.servers.destinations import InBucket, writable_flags
+from harness.servers.minio import Minio
+
+
+@pytest.fixture
+def destination(bucket, minio):
+    return InBucket(bucket, minio.endpoint)
+
+
+def describe(directory):
+    """Each name's type, mode, owner and contents, and a file's time, as scandir shows them."""
+    found = {}
+    for entry in list(os.scandir(directory)):
+        is_link, status = entry.is_symlink(), entry.stat(follow_symlinks=False)
+        attributes = status.st_mode, status.st_uid, status.st_gid
+        if is_link:
+            found[entry.name] = *attributes, os.readlink(entry)
+        elif entry.is_dir():
+            found[entry.name] = *attributes, describe(entry)
+        else:
+            found[entry.name] = *attributes, int(status.st_mtime), Path(entry).read_bytes()
+    return found
+
+
+@pytest.fixture
+def tree(tmp_path):
+    root = tmp_path / "tree"
+    (root / "private").mkdir(parents=True, mode=0o750)
+    for name, mode in ("run.sh", 0o755), ("private/key", 0o600), ("empty", 0o644):
+        (root / name).write_text("" if name == "empty" else name)
+        (root / name).chmod(mode)
+        os.utime(root / name, (0, 1_500_000_000))
+    (root / "link").symlink_to("private/key")
+    for path in root.rglob("*"):
+        os.lchown(path, 1234, 1235)
+    return root
+
+
+@pytest.mark.parametrize("consistency", ["close-to-open", "listing"])
+def test_rsync_on_a_second_node_copies_nothing(writable_mount, tree, consistency):
+    run("rsync", "-a", tree, writable_mount().path)
+    second = writable_mount("--set", f"consistency={consistency}")
+    assert describe(second.path / "tree") == describe(tree)
+    second.command("refresh")
+    assert run("rsync", "-ai", tree, second.path).stdout == ""
+
+
+def test_tar_as_root_keeps_owners_and_links(writable_mount, tree, tmp_path):
+    os.link(tree / "run.sh", tree / "same.sh")
+    with tarfile.open(tmp_path / "tree.tar", "w") as archive:
+        archive.add(tree, "tree")
+    first, second = writable_mount(), writable_mount()
+    run("tar", "-xf", tmp_path / "tree.tar", "-C", first.path)
+    assert describe(first.path / "tree") == describe(second.path / "tree") == describe(tree)
+
+
+def test_git_clone_gives_a_clean_checkout_on_both_nodes(writable_mount, tree):
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.test", "-c", "safe.directory=*"]
+    for command in ["init", "--template="], ["add", "."], ["commit", "-m", "First"]:
+        run(*git, "-C", tree, *command)
+    first, second = writable_mount(), writable_mount()
+    run(*git, "clone", "--template=", tree, first.path / "clone")
+    for node in first, second:
+        assert run(*git, "-C", node.path / "clone", "status", "--porcelain").stdout == ""
+        run(*git, "-C", node.path / "clone", "fsck", "--strict")
+
+
+def test_a_virtual_environment_runs_on_a_second_node(writable_mount):
+    first, second = writable_mount(), writable_mount()
+    run(sys.executable, "-m", "venv", "--without-pip", first.path / "env")
+    python = second.path / "env/bin/python"
+    assert python.is_symlink()
+    assert run(python, "-c", "import sys; print(sys.prefix)").stdout == f"{second.path}/env\n"
+
+
+def test_ctime_moves_while_a_set_mtime_stays(writable_mount):
+    first, second = writable_mount(), writable_mount()
+    (first.path / "file").write_bytes(b"x")
+    os.utime(first.path / "file", (0, 1_000_000_000))
+    before = time.time()
+    (first.path / "file").chmod(0o600)
+    for node in first, second:
+        status = (node.path / "file").stat()
+        assert (stat.S_IMODE(status.st_mode), status.st_mtime) == (0o600, 1_000_000_000)
+        assert status.st_ctime >= before - 0.001
+
+
+def test_changes_keep_an_objects_key_class_type_and_tags(mount, tmp_path):
+    key = f"training:{base64.b64encode(os.urandom(32)).decode()}"
+    server = Minio(tmp_path / "minio", settings={"MINIO_KMS_SECRET_KEY": key})
+    server.start()
+    try:
+        destination = InBucket(server.bucket(), server.endpoint)
+        client, bucket = server.client, destination.bucket.name
+
+        def kept(name):
+            head = client.head_object(Bucket=bucket, Key=f"out/{name}")
+            tags = client.get_object_tagging(Bucket=bucket, Key=f"out/{name}")["TagSet"]
+            fields = "ServerSideEncryption", "StorageClass", "ContentType"
+            return *(head.get(field) for field in fields), head["Metadata"].get("team"), tags
+
+        def node(**settings):
+            flags = writable_flags(tmp_path, destination.origin | settings)
+            return mount(destination.url, *flags, env=server.credentials).path
+
+        client.put_object(
+            Bucket=bucket,
+            Key="out/a",
+            Body=b"x",
+            ServerSideEncryption="aws:kms",
+            SSEKMSKeyId="training",
+            StorageClass="REDUCED_REDUNDANCY",
+            ContentType="text/x-own",
+            Metadata={"team": "vision"},
+            Tagging="run=7",
+        )
+        original, root = kept("a"), node()
+        assert original[:2] == ("aws:kms", "REDUCED_REDUNDANCY")
+        for command, name in (
+            ("echo more >>a", "a"),
+            ("chmod 600 a", "a"),
+            ("echo new >a", "a"),
+            ("mv a b", "b"),
+            ("touch c; mv b c", "c"),
+        ):
+            run("sh", "-c", f'cd "$0" && {command}', root)
+            assert kept(name) == original, command
+
+        configured = node(encryption={"kmsKeyId": "training"}, storageClass="REDUCED_REDUNDANCY")
+        (configured / "new.json").write_text("{}")
+        assert kept("new.json") == ("aws:kms", "REDUCED_REDUNDANCY", "application/json", None, [])
+    finally:
+        server.stop()
