@@ -55,7 +55,7 @@ absl::StatusOr<Attributes> DirectoryReader::Lookup(const DirEntry& dir_entry,
   ASSIGN_OR_RETURN(std::optional<Attributes> saved,
                    volume_.Lookup(dir_entry.inode, dir_entry.name));
   const bool writable = IsWritable(dir_entry.inode);
-  if (writable && is_close_to_open() && !(saved && S_ISDIR(saved->mode))) {
+  if (writable && is_close_to_open() && (!saved || !S_ISDIR(saved->mode))) {
     const absl::StatusOr<Inode> inode = names_.Revalidate(dir_entry, stop);
     // ESTALE: the directory has been removed, so it has no names.
     if (origin::ErrnoOf(inode.status()) == ESTALE || (inode.ok() && *inode == 0))

@@ -44,25 +44,25 @@ struct QueueFixture {
 
 TEST_CASE_METHOD(QueueFixture, "A waiter outlasts an outage, but only until its timeout") {
   const absl::Time start = clock.Now();
-  auto passing = Wait(1, [&](auto, auto) {
+  auto passing = Wait(1, [&](auto, const auto&) {
     return ++attempts < 3 ? absl::UnavailableError("down") : absl::OkStatus();
   });
   CHECK(RunUntil(passing).ok());
-  auto lasting = Wait(2, [](auto, auto) { return absl::UnavailableError("down"); });
+  auto lasting = Wait(2, [](auto, const auto&) { return absl::UnavailableError("down"); });
   CHECK(absl::IsUnavailable(RunUntil(lasting)));
   CHECK(clock.Now() - start >= absl::Minutes(5));
 }
 
 TEST_CASE_METHOD(QueueFixture, "A permanent error ends the wait at once") {
   CHECK(absl::IsPermissionDenied(
-      Wait(1, [](auto, auto) { return absl::PermissionDeniedError("no"); }).get()));
+      Wait(1, [](auto, const auto&) { return absl::PermissionDeniedError("no"); }).get()));
 }
 
 TEST_CASE_METHOD(QueueFixture, "Thousands of hung uploads leave threads for a waiting writer") {
   for (Inode file = 1; file <= 5000; ++file)
     queue.Submit({file}, std::bind_front(&QueueFixture::Hang, this));
   REQUIRE(test::Eventually([&] { return attempts == UploadQueue::kMaxBackgroundThreads; }));
-  CHECK(Wait(5001, [](auto, auto) { return absl::OkStatus(); }).get().ok());
+  CHECK(Wait(5001, [](auto, const auto&) { return absl::OkStatus(); }).get().ok());
   CHECK(attempts == UploadQueue::kMaxBackgroundThreads);
 }
 
@@ -80,13 +80,13 @@ TEST_CASE_METHOD(QueueFixture, "A waiter that never gets a thread can still be c
 
 TEST_CASE_METHOD(QueueFixture, "An attempt that was under way does not satisfy a later waiter") {
   std::promise<void> finish;
-  queue.Submit({1}, [&](auto, auto) {
+  queue.Submit({1}, [&](auto, const auto&) {
     ++attempts;
     finish.get_future().wait();
     return absl::OkStatus();
   });
   REQUIRE(test::Eventually([&] { return attempts == 1; }));
-  auto later = Wait(1, [](Waiting waiting, auto) {
+  auto later = Wait(1, [](Waiting waiting, const auto&) {
     return waiting == Waiting::kWriter ? absl::AbortedError("its own") : absl::OkStatus();
   });
   finish.set_value();

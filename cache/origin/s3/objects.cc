@@ -142,7 +142,7 @@ absl::StatusOr<std::string> S3Objects::Put(const Upload& upload, const std::stri
 }
 
 absl::StatusOr<std::string> S3Objects::Copy(const Object& original, const std::string& to,
-                                            CopyOptions options, const Attempt& attempt) {
+                                            const CopyOptions& options, const Attempt& attempt) {
   const auto from_original = [&](S3Client::Call call) {
     call.headers["x-amz-copy-source"] =
         UrlEncode("/" + client_.source().authority + "/" + FullKey(original.key), "/");

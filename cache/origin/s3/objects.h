@@ -51,7 +51,7 @@ class S3Objects {
                                   const Attempt& attempt);
   //   IsVersionGone: the original no longer has that version.
   absl::StatusOr<std::string> Copy(const Object& original, const std::string& to,
-                                   CopyOptions options, const Attempt& attempt);
+                                   const CopyOptions& options, const Attempt& attempt);
 
   // For a marker or a symbolic link.
   absl::StatusOr<HttpResponse> PutSmall(const std::string& key, std::string bytes, Headers headers,
