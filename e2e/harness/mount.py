@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.process import WARMSET, Result, Watchdog, run, wait_for
+from harness.process import WARMSET, Result, Watchdog, children_of, run, wait_for
 
 
 def s3_environment(endpoint: str, credentials: Mapping[str, str]) -> dict[str, str]:
@@ -106,9 +106,8 @@ class Mount:
         """Waits for the supervisor to have a child, other than one that was just killed."""
 
         def child() -> int | None:
-            command = ["pgrep", "--parent", str(self.process.pid), "--full", "^warmset serve"]
-            children = run(*command, check=False).stdout.split()
-            return next((int(pid) for pid in children if int(pid) != other_than), None)
+            servers = children_of(self.process.pid, b"warmset\0serve")
+            return next((pid for pid in servers if pid != other_than), None)
 
         return wait_for("a server", child)
 

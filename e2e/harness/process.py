@@ -1,5 +1,6 @@
 """Running programs, and waiting for things, always with a deadline."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -67,6 +68,21 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> 
         time.sleep(pause)
         pause = min(pause * 1.5, 0.5)
     return value
+
+
+def children_of(parent: int, command_prefix: bytes) -> list[int]:
+    """Like pgrep, but starts no process, so it is safe while a thread has a file open on a mount.
+
+    A new process closes that file before its exec. The close can wait for an upload through a proxy
+    in this process, which cannot answer, since Python holds its global lock until the exec.
+    """
+    children = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            is_child = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == parent
+            if is_child and (process / "cmdline").read_bytes().startswith(command_prefix):
+                children.append(int(process.name))
+    return children
 
 
 def memory_mib(pid: int, field: str) -> float:
