@@ -1,7 +1,9 @@
 """`ReadWrite*` claims on a real cluster."""
 
+import contextlib
 import os
 import secrets
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -58,7 +60,34 @@ def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, 
 
 
 @pytest.mark.extended
-def test_an_unsent_file_holds_up_its_pod_until_the_origin_has_it(tenant, minio, cluster_proxy):
+@pytest.mark.timeout(1800)
+def test_a_third_node_always_loads_the_latest_checkpoint_of_two_ranks(tenant, minio, tmp_path):
+    source = docs.bucket(minio, "checkpoints").url(f"{tenant.namespace}/")
+    tenant.apply(claim("out", source, "ReadWriteMany"))
+    with ThreadPoolExecutor() as pool:
+        pods = list(pool.map(lambda node: start(tenant, f"job{node}", "out", node), (1, 2, 3)))
+
+    with contextlib.ExitStack() as stack:
+
+        def launch(action, data, *args):
+            command = frameworks.command("distributed_checkpoint.py", action, data / "last", *args)
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            process = stack.enter_context(subprocess.Popen(command, **pipes))
+            stack.callback(process.kill)
+            return process
+
+        ranks = [launch("save", pods[rank], rank, tmp_path / "rendezvous") for rank in (0, 1)]
+        loader = launch("load", pods[2])
+        for step in range(21):
+            for group in ranks, [loader]:
+                for process in group:
+                    print(step, file=process.stdin, flush=True)
+                for process in group:
+                    assert process.stdout.readline() == f"{step}\n"
+
+
+@pytest.mark.extended
+def test_a_drain_waits_until_the_origin_has_an_unsent_file(tenant, minio, cluster_proxy, driver):
     bucket = docs.bucket(minio, "checkpoints")
     source, key = bucket.url(f"{tenant.namespace}/"), f"{tenant.namespace}/model"
     tenant.apply(claim("out", source, "ReadWriteMany", **{"upload-interval": "1s"}))
@@ -78,16 +107,21 @@ def test_an_unsent_file_holds_up_its_pod_until_the_origin_has_it(tenant, minio, 
     assert (unsent["files"], unsent["bytes"], unsent["nodes"]) == (1, 7, ["node1"])
     tenant.wait_for_event("out", "UnsentFiles", "node1")
 
-    tenant.kubectl("delete", "pod", "saver", "--wait=false")
-    wait_for("its end", lambda: tenant.get("pod", "saver")["status"]["phase"] != "Running")
-    held = tenant.kubectl("wait", "pod/saver", "--for=delete", "--timeout=10s", check=False)
-    assert held.returncode != 0
-    assert key not in bucket.listing()
+    drain = ["drain", "node1", "--ignore-daemonsets", "--delete-emptydir-data", "--force"]
+    try:
+        assert tenant.kubectl(*drain, "--timeout=5s", check=False).returncode != 0
+        wait_for("its end", lambda: tenant.get("pod", "saver")["status"]["phase"] != "Running")
+        assert "saver" in tenant.kubectl(*drain, "--timeout=10s", check=False).stderr
+        assert key not in bucket.listing()
 
-    cluster_proxy.hook = None
-    wait_for("the pod to go", lambda: not tenant.get("pods")["items"])
+        cluster_proxy.hook = None
+        tenant.kubectl(*drain, "--timeout=110s")
+    finally:
+        tenant.kubectl("uncordon", "node1")
+    assert not tenant.get("pods")["items"]
     assert bucket.client.get_object(Bucket=bucket.name, Key=key)["Body"].read() == b"weights"
     wait_for("the claim to show no unsent file", lambda: "unsent" not in dataset.detail())
+    driver.wait_until_ready()
 
 
 def test_a_pod_writes_to_a_share_as_itself(tenant, cluster):

@@ -6,6 +6,7 @@ import stat
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from harness.process import run
 from harness.servers.destinations import InBucket, writable_flags
 from harness.servers.minio import Minio
+from harness.workloads import frameworks
 
 
 @pytest.fixture
@@ -84,6 +86,45 @@ def test_a_virtual_environment_runs_on_a_second_node(writable_mount):
     python = second.path / "env/bin/python"
     assert python.is_symlink()
     assert run(python, "-c", "import sys; print(sys.prefix)").stdout == f"{second.path}/env\n"
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(1200)
+def test_packages_that_pip_installed_run_on_a_second_node(writable_mount):
+    """`venv` has pip install itself, from the wheel that comes with Python."""
+    first, second = writable_mount(), writable_mount()
+    run(sys.executable, "-m", "venv", first.path / "env", timeout=1000)
+    assert describe(second.path / "env") == describe(first.path / "env")
+    version = run(second.path / "env/bin/python", "-B", "-m", "pip", "--version").stdout
+    assert f" from {second.path}/env/" in version
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(1800)
+def test_the_trainer_resumes_on_a_second_node_and_rotates_the_oldest_out(writable_mount):
+    first, second = writable_mount(), writable_mount()
+    # By name, checkpoint-10 comes before checkpoint-8.
+    for node, last_step in (first, 10), (second, 11):
+        run(*frameworks.command("trainer.py", node.path, last_step), timeout=600)
+    second.command("sync")
+    first.command("refresh")
+    assert set(os.listdir(first.path)) == {f"checkpoint-{step}" for step in (9, 10, 11)}
+    assert describe(first.path) == describe(second.path)
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(1800)
+def test_two_nodes_commit_to_one_delta_table_at_once(writable_mount):
+    def append(node, numbers):
+        output = run(*frameworks.command("delta_table.py", node.path / "table", *numbers)).stdout
+        return [int(number) for number in output.split()]
+
+    nodes = writable_mount(), writable_mount()
+    assert append(nodes[0], [0]) == [0]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(append, nodes, [range(1, 9), range(9, 17)]))
+    for node in nodes:
+        assert append(node, []) == list(range(17))
 
 
 def test_ctime_moves_while_a_set_mtime_stays(writable_mount):

@@ -29,11 +29,15 @@ def install() -> tuple[str, str]:
     return f"{os.environ['WARMSET_BENCH']}/bin/python", more
 
 
-def run_as(uid: int, action: str, directory: Path) -> None:
-    """Runs this file as a script, in the Python that has PyTorch."""
+def command(script: str, *args: object) -> list[str]:
+    """Runs a script of this directory, offline, in the Python that has PyTorch."""
     python, more = install()
-    command = [python, "-P", __file__, action, str(directory), str(uid)]
-    subprocess.run(command, env={"PYTHONPATH": more}, check=True, timeout=600)
+    env = ["env", "-i", f"PYTHONPATH={more}", "HF_HUB_OFFLINE=1", "GLOO_SOCKET_IFNAME=lo"]
+    return [*env, python, "-P", str(Path(__file__).with_name(script)), *map(str, args)]
+
+
+def run_as(uid: int, action: str, directory: Path) -> None:
+    subprocess.run(command("frameworks.py", action, directory, uid), check=True, timeout=600)
 
 
 def _weights() -> dict[str, Any]:
