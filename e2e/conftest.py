@@ -8,6 +8,7 @@ import contextlib
 import os
 import shutil
 import socket
+import subprocess
 import urllib.parse
 from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,10 @@ from harness.servers.destinations import Destination, InBucket, InHdfs, InShare,
 from harness.servers.hdfs import Hdfs
 from harness.servers.minio import Bucket, Minio
 from harness.servers.proxy import FaultProxy
+
+# A child closes the test's open files before its exec, which can wait for an upload through a proxy
+# in this process. With vfork, Python 3.11.2 holds its global lock until then, and so deadlocks.
+subprocess._USE_VFORK = False  # type: ignore[misc]
 
 _DIAGNOSTICS = pytest.StashKey[dict[str, Callable[[], str]]]()
 

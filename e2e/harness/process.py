@@ -71,10 +71,9 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = 120) -> 
 
 
 def children_of(parent: int, command_prefix: bytes) -> list[int]:
-    """Like pgrep, but starts no process, so it is safe while a thread has a file open on a mount.
+    """Like pgrep, but starts no process, which would close files that other threads are writing.
 
-    A new process closes that file before its exec. The close can wait for an upload through a proxy
-    in this process, which cannot answer, since Python holds its global lock until the exec.
+    Such a close uploads the half-written file, if the server has restarted since the open.
     """
     children = []
     for process in Path("/proc").glob("[0-9]*"):
