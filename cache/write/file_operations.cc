@@ -17,6 +17,10 @@ absl::Status LostStagedFileError(Inode file) {
   return FileError(EIO, "the staged file of inode {} has been lost", file);
 }
 
+absl::Status ReplacedError(const index::File& file) {
+  return FileError(ESTALE, "{} has been replaced", Quote(file.path));
+}
+
 origin::Access AccessForNewEntry(const Attributes& directory, const origin::Caller& caller,
                                  std::uint32_t mode, bool is_directory) {
   const bool inherits = (directory.mode & S_ISGID) != 0;
@@ -92,12 +96,11 @@ absl::Status FileOperations::Open(Inode inode, OpenFlags flags, bool just_looked
   }
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({{inode}}, attempt.stop));
   ASSIGN_OR_RETURN(const index::File file, index_.FileOf(inode));
-  const auto replaced = [&] { return FileError(ESTALE, "{} has been replaced", Quote(file.path)); };
   const std::shared_ptr<StagedFile> staged = staged_files_.Find(inode);
   const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
   if (state.obstacle != Obstacle::kNone && state.handles.empty()) {
     if (!state.unlinked) RETURN_IF_ERROR(uploader_.SetAside(*staged));
-    return replaced();
+    return ReplacedError(file);
   }
   if (!state.unlinked) {
     // The kernel repeats an open only once, which is too few for a name that many nodes write to.
@@ -105,7 +108,7 @@ absl::Status FileOperations::Open(Inode inode, OpenFlags flags, bool just_looked
     ASSIGN_OR_RETURN(const auto successor, index_.Find({file.node.parent, file.node.name}));
     const bool may_be_detached = just_looked_up && (flags.truncate || flags.append) && successor &&
                                  !index::IsDirectory(successor->inode);
-    if (file.node.retired && !may_be_detached) return replaced();
+    if (file.node.retired && !may_be_detached) return ReplacedError(file);
     RETURN_IF_ERROR(CheckWritable(file.path, attempt));
   }
   flags.exclusive = false;

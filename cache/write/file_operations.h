@@ -106,6 +106,9 @@ class FileOperations {
 // The error for a descriptor whose staged file is missing.
 absl::Status LostStagedFileError(Inode file);
 
+// The error for an inode that has lost its name to another version. The kernel looks it up again.
+absl::Status ReplacedError(const index::File& file);
+
 // The owner and mode of a new file or directory in `directory`, following the rules of Linux.
 origin::Access AccessForNewEntry(const Attributes& directory, const origin::Caller& caller,
                                  std::uint32_t mode, bool is_directory);

@@ -194,7 +194,7 @@ absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to
   // If the upload met another node's version, the name has a new inode. The kernel then tries
   // again.
   ASSIGN_OR_RETURN(const index::File uploaded, index_.FileOf(node->inode));
-  if (uploaded.node.retired) return FileError(ESTALE, "{} has been replaced", Quote(uploaded.path));
+  if (uploaded.node.retired) return ReplacedError(uploaded);
   if (from.inode != to.inode) RETURN_IF_ERROR(PreserveParent(*node, locked.paths[0], attempt));
   return Move({{KeyOf(*node, locked.paths[0]), KeyOf(*node, locked.paths[1]), node->inode, to.inode,
                 attempt.caller}},
@@ -333,8 +333,7 @@ absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeCha
   std::optional<origin::Changed> changed;
   if (!state.unlinked && (owner || !state.dirty)) {
     // A detached file's writer has just added to what now has the name, as `touch` does.
-    if (before.node.retired && state.handles.empty())
-      return FileError(ESTALE, "{} has been replaced", Quote(before.path));
+    if (before.node.retired && state.handles.empty()) return ReplacedError(before);
     ASSIGN_OR_RETURN(changed, SetAttributesAtOrigin(before, change, attempt));
   } else if (state.dirty) {
     if (change.modified) RETURN_IF_ERROR(staged->SetModified(*change.modified));
