@@ -32,18 +32,20 @@ class Driver:
     def delete(self, pods: list[Object], *args: str) -> None:
         self.kubectl("delete", "pod", *(pod["metadata"]["name"] for pod in pods), *args)
 
-    def signal(self, pod: Object, signal: str) -> None:
+    def signal(self, pod: Object, signal: str, check: bool = True) -> None:
         """Sends `signal` to every process of the pod's first container."""
         container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
         node = int(pod["spec"]["nodeName"].removeprefix("node"))
         command = ["ctr", "--namespace=k8s.io", "tasks", "kill", "--all", f"--signal={signal}"]
-        self._cluster.node_exec(node, *command, container)
+        self._cluster.node_exec(node, *command, container, check=check)
 
     def kill_sidecar(self, node: int) -> None:
         """Kills the sidecar with no handover. Deleting the pod too avoids kubelet's backoff."""
         (pod,) = self.pods("sidecar", node=node)
-        self.signal(pod, "SIGKILL")
+        # Only freeze it at first: kubelet would restart a dead container whose pod still exists.
+        self.signal(pod, "SIGSTOP")
         self.delete([pod], "--force", "--grace-period=0")
+        self.signal(pod, "SIGKILL", check=False)  # Kubelet may have been quicker.
 
     @contextlib.contextmanager
     def node_pods_blocked(self) -> Iterator[None]:
