@@ -34,6 +34,8 @@ class NodeSession {
         secret_interval_(secret_interval),
         node_name_(std::move(node_name)) {
     node_states_.StreamOpened(node_name_);
+    // What changed between two streams must cause Events too.
+    if (const auto last = node_states_.LastReport(node_name_)) *update_.mutable_report() = *last;
   }
   NodeSession(const NodeSession&) = delete;
   ~NodeSession() { node_states_.StreamClosed(node_name_); }

@@ -244,6 +244,18 @@ TEST_CASE_METHOD(SessionFixture, "What a node reports becomes Events on the clai
   CHECK(server.LastEventAnnotation("node") == "node1");
 }
 
+TEST_CASE_METHOD(SessionFixture, "Damage that is found between two streams becomes an Event") {
+  NodeUpdate update = Wanting("pv");
+  update.set_report_is_current(true);
+  update.mutable_report()->add_volumes()->set_id("pv");
+  node::DiskReport& disk = *update.mutable_report()->add_disks();
+  SessionOf("node1").Step(update);
+  disk.set_checksum_failures(1);
+  SessionOf("node1").Step(update);
+  CHECK(server.Events() ==
+        Lines{"CacheDamaged: on node1: damaged data in the cache was fetched again"});
+}
+
 TEST_CASE_METHOD(
     FakeCluster,
     "A node gets credentials for a copy without a pod; a missing Secret fails the copy") {

@@ -32,6 +32,13 @@ void NodeStateTable::SetReport(const std::string& node_name,
   ++generation_;
 }
 
+std::shared_ptr<const node::NodeReport> NodeStateTable::LastReport(
+    const std::string& node_name) const {
+  const MutexLock lock(mutex_);
+  const auto found = entries_.find(node_name);
+  return found == entries_.end() ? nullptr : found->second.state.report;
+}
+
 void NodeStateTable::SetRefusals(const std::string& node_name, Refusals refusals) {
   const MutexLock lock(mutex_);
   Refusals& stored = entries_[node_name].state.refusals;

@@ -71,6 +71,8 @@ class NodeStateTable {
 
   // `report` is null if the node plugin has lost contact with its sidecar.
   void SetReport(const std::string& node_name, std::shared_ptr<const node::NodeReport> report);
+  // See NodeState::report. Null if the node has never reported to this process.
+  std::shared_ptr<const node::NodeReport> LastReport(const std::string& node_name) const;
   void SetRefusals(const std::string& node_name, Refusals refusals);
   // Also adds the node to the volumes' peer groups at once, without waiting for a plan. Of several
   // nodes that start together, all but the first then find an earlier member.
