@@ -131,6 +131,25 @@ absl::StatusOr<std::vector<std::pair<BlockKey, Extent>>> BlockMap::Blocks(
   return blocks;
 }
 
+absl::StatusOr<std::optional<BlockKey>> BlockMap::Scrub(const BlockKey& from,
+                                                        std::size_t max_blocks) const {
+  ASSIGN_OR_RETURN(const Database::Transaction transaction, database_->Read());
+  std::string_view previous;
+  std::optional<BlockKey> next;
+  const auto check = [&](Database::Row row) -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const auto found, transaction.Get(kBlocks, row.key));
+    if (row.key.size() != KeyBytes::kSize || row.key <= previous || !found) {
+      return database_->MarkDamaged("its blocks are out of order");
+    }
+    previous = row.key;
+    if (max_blocks-- == 0) next = ParseKey(row.key);
+    return !next;
+  };
+  const KeyBytes start(from);
+  RETURN_IF_ERROR(transaction.Scan(kBlocks, from == BlockKey() ? "" : start.view(), check));
+  return next;
+}
+
 absl::StatusOr<BlockMap::Edit> BlockMap::Begin() {
   ASSIGN_OR_RETURN(Database::Transaction transaction, database_->Write());
   return Edit(*database_, std::move(transaction));

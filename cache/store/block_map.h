@@ -74,6 +74,11 @@ class BlockMap {
   absl::StatusOr<std::vector<std::pair<BlockKey, Extent>>> Blocks(const BlockKey& from,
                                                                   std::size_t max_blocks) const;
 
+  // Checks that up to `max_blocks` blocks, starting at `from`, are in order and can be found. A
+  // damaged key misleads searches without any error, and can hide blocks however often they are
+  // written again. Returns where to go on, or nullopt at the end.
+  absl::StatusOr<std::optional<BlockKey>> Scrub(const BlockKey& from, std::size_t max_blocks) const;
+
   absl::StatusOr<Edit> Begin();
 
   bool damaged() const { return database_->damaged(); }

@@ -15,6 +15,9 @@ using Kind = WorkQueue::Kind;
 // Larger than an empty block map.
 constexpr std::uint64_t kSmallestMapBytes = 256 << 10;
 
+// A few milliseconds of work, once a second.
+constexpr std::size_t kBlocksPerScrub = 4096;
+
 std::uint32_t HashOf(const BlockKey& key) { return Checksum(KeyBytes(key).view()); }
 
 bool Locate(const Contents& contents, const BlockKey& key, Location& location) {
@@ -57,6 +60,7 @@ struct Disk::Loaded {
   Contents contents;
   std::unique_ptr<SegmentWriter> writer;
   std::optional<Space> space;
+  std::optional<BlockKey> next_to_scrub = BlockKey();  // The map is scrubbed once after loading.
 };
 
 Disk::Disk(DiskOptions options, Clock& clock, FileSystem& files, AccountTable& accounts)
@@ -350,6 +354,9 @@ absl::Status Disk::DoMaintenance(const WorkQueue::Job& job) {
   queue_.ForgetRefusals();
   if (job.kind == Kind::kEvict) return loaded_->space->Evict(job.owner);
   if (job.kind == Kind::kErase) RETURN_IF_ERROR(loaded_->writer->Erase(job.keys));
+  if (std::optional<BlockKey>& next = loaded_->next_to_scrub) {
+    ASSIGN_OR_RETURN(next, loaded_->contents.map.Scrub(*next, kBlocksPerScrub));
+  }
   return loaded_->space->EnforceLimits();
 }
 

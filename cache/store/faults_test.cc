@@ -287,8 +287,8 @@ void DamageMaps(std::uint64_t trials) {
   store.UseMemory();
   store.Open();
   const std::vector<TestBlock> blocks = Blocks(0, 400, 1000);
-  store.Fill({blocks.begin(), blocks.begin() + 200}, "a");
-  store.Fill({blocks.begin() + 200, blocks.end()}, "b");
+  // One commit for each block, so that the map's layout does not depend on timing.
+  for (const TestBlock& block : blocks) Ok(store.Write(block, block.number < 200 ? "a" : "b"));
   store.Close();
   const auto undamaged = FilesUnder(store.path());
   const std::string map = store.path() + "/map/data.mdb";
