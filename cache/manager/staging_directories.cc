@@ -5,18 +5,23 @@
 
 #include "base/config/units.h"
 #include "base/files.h"
+#include "base/log.h"
+#include "base/text.h"
 
 namespace warmset::manager {
 namespace {
 
 constexpr char kStagingDirectoryName[] = "warmset-staging";
+constexpr char kRootListName[] = "staging-roots";
 
 // The indexes are in the state directory, and must not be left without room.
 constexpr std::uint64_t kMinKeepFreeBytes = 32 * kMiB;
 
-bool HasFiles(const std::string& directory) {
-  return !ListDirectory(directory).value_or(std::vector<std::string>()).empty();
+std::vector<std::string> EntriesOf(const std::string& directory) {
+  return ListDirectory(directory).value_or(std::vector<std::string>());
 }
+
+bool HasFiles(const std::string& directory) { return !EntriesOf(directory).empty(); }
 
 }  // namespace
 
@@ -30,6 +35,34 @@ StagingDirectories::StagingDirectories(const std::vector<store::DiskOptions>& di
   }
   roots_.push_back(
       {std::filesystem::path(state_directory) / kStagingDirectoryName, kMinKeepFreeBytes});
+  AddFormerRoots(std::filesystem::path(state_directory) / kRootListName);
+}
+
+// Each path in the list ends in a NUL. A former root stays listed while it has files, or while its
+// disk cannot be seen.
+void StagingDirectories::AddFormerRoots(const std::string& list_path) {
+  const std::string saved = ReadFile(list_path).value_or("");
+  std::string list;
+  for (const Location& root : roots_) list += root.directory + '\0';
+  for (const std::string_view entry : Split(saved, {"\0", 1})) {
+    const std::filesystem::path root(entry);
+    if (entry.empty() || std::ranges::count(roots_, entry, &Location::directory) > 0) continue;
+    if (!ListDirectory(root.parent_path()).ok()) {
+      LogWarning(
+          "{} is no longer on a tier and cannot be read; any files that are staged there "
+          "are uploaded once it can",
+          Printable(entry));
+    } else if (std::ranges::any_of(EntriesOf(root),
+                                   [&](auto& id) { return HasFiles(root / id); })) {
+      roots_.push_back({root, kMinKeepFreeBytes});
+    } else {
+      continue;
+    }
+    list += root.string() + '\0';
+  }
+  if (list == saved) return;
+  if (const absl::Status status = ReplaceFile(list_path, list); !status.ok())
+    LogWarning("{}", Message(status));
 }
 
 StagingDirectories::Location StagingDirectories::For(const std::string& volume_id) const {
@@ -43,8 +76,7 @@ StagingDirectories::Location StagingDirectories::For(const std::string& volume_i
 std::set<std::string> StagingDirectories::VolumeIds() const {
   std::set<std::string> ids;
   for (const Location& root : roots_) {
-    if (const auto names = ListDirectory(root.directory); names.ok())
-      ids.insert(names->begin(), names->end());
+    for (std::string& id : EntriesOf(root.directory)) ids.insert(std::move(id));
   }
   return ids;
 }

@@ -12,6 +12,9 @@ namespace warmset::manager {
 
 // Where a node stages what is written to its volumes: beside the cache on the first disk that is
 // not memory, or else in the state directory.
+//
+// The state directory lists the places in use, so that staged files are still found after their
+// tier has been removed from the configuration.
 class StagingDirectories {
  public:
   struct Location {
@@ -38,6 +41,8 @@ class StagingDirectories {
   void Remove(const std::string& volume_id) const;
 
  private:
+  void AddFormerRoots(const std::string& list_path);
+
   std::vector<Location> roots_;  // Best first.
 };
 

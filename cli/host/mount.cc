@@ -15,6 +15,7 @@
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/manager/spec.h"
+#include "cache/manager/staging_directories.h"
 #include "cache/manager/tiers.h"
 #include "cli/host/env_file.h"
 #include "fuse/mount/control.h"
@@ -107,6 +108,20 @@ absl::StatusOr<std::string> DefaultCacheDirectory(const std::string& volume_id) 
   return absl::InvalidArgumentError("HOME is not set, so --cache-dir is needed");
 }
 
+// A host's state directory is on its first tier. After a change of the tiers, the mount keeps its
+// previous one for as long as that has unsent files.
+std::string StateDirectoryOnTier(const std::string& tier, const std::string& volume_id) {
+  const absl::StatusOr<std::string> own = DefaultCacheDirectory(volume_id);
+  if (!own.ok()) return tier;
+  const std::string record = *own + ".tier";
+  const std::string previous = ReadFile(record).value_or(tier);
+  if (previous != tier && manager::StagingDirectories({}, previous).Unsent(volume_id).files > 0)
+    return previous;
+  MakeDirectories(fs::path(record).parent_path()).IgnoreError();
+  ReplaceFile(record, fs::absolute(tier).string()).IgnoreError();
+  return tier;
+}
+
 // Uses the configured tiers, unless there are none or --cache-dir or --cache-size is given.
 absl::Status ChooseCacheLocation(const MountFlags& flags, const Config& config,
                                  const std::string& volume_id, handover::ServerSetup& setup) {
@@ -124,6 +139,8 @@ absl::Status ChooseCacheLocation(const MountFlags& flags, const Config& config,
     for (const store::DiskOptions& disk : manager::FindDisks(config.tiers)) {
       if (directory.empty() && !disk.only_when_named) directory = fs::path(disk.path).parent_path();
     }
+    if (flags.writable && !directory.empty())
+      directory = StateDirectoryOnTier(directory, volume_id);
   }
   if (directory.empty()) {
     ASSIGN_OR_RETURN(directory, DefaultCacheDirectory(volume_id));

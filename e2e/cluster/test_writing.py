@@ -86,6 +86,33 @@ def test_a_third_node_always_loads_the_latest_checkpoint_of_two_ranks(tenant, mi
                     assert process.stdout.readline() == f"{step}\n"
 
 
+def fail_to_save(path, proxy):
+    with path.open("wb", buffering=0) as file:
+        proxy.hook = lambda r: s3_error(403, "AccessDenied") if r.kind == "other" else None
+        file.write(b"weights")
+        with pytest.raises(PermissionError):
+            file.close()
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(900)
+def test_an_unsent_file_outlives_a_change_of_the_tiers(tenant, minio, cluster_proxy, chart, driver):
+    tier = {"name": "disk", "paths": ["/dev/shm/warmset-tier"], "size": "1Gi"}
+    bucket = docs.bucket(minio, "checkpoints")
+    source, key = bucket.url(f"{tenant.namespace}/"), f"{tenant.namespace}/model"
+    try:
+        chart.install(config=chart.values["config"] | {"tiers": [tier]})
+        driver.wait_until_ready()
+        tenant.apply(claim("out", source, "ReadWriteMany", **{"upload-interval": "1s"}))
+        fail_to_save(start(tenant, "saver", "out", 1) / "model", cluster_proxy)
+    finally:
+        chart.install()
+        driver.wait_until_ready()
+    cluster_proxy.hook = None
+    wait_for("the upload", lambda: key in bucket.listing())
+    assert bucket.client.get_object(Bucket=bucket.name, Key=key)["Body"].read() == b"weights"
+
+
 @pytest.mark.extended
 def test_a_drain_waits_until_the_origin_has_an_unsent_file(tenant, minio, cluster_proxy, driver):
     bucket = docs.bucket(minio, "checkpoints")
@@ -94,14 +121,7 @@ def test_a_drain_waits_until_the_origin_has_an_unsent_file(tenant, minio, cluste
     data = start(tenant, "saver", "out", 1)
     dataset = Dataset(tenant, "out")
 
-    def refuse_writes(request):
-        return s3_error(403, "AccessDenied") if request.kind == "other" else None
-
-    with (data / "model").open("wb", buffering=0) as file:
-        cluster_proxy.hook = refuse_writes
-        file.write(b"weights")
-        with pytest.raises(PermissionError):
-            file.close()
+    fail_to_save(data / "model", cluster_proxy)
     wait_for("a stalled file", lambda: dataset.detail().get("unsent", {}).get("stalledNodes"))
     unsent = dataset.detail()["unsent"]
     assert (unsent["files"], unsent["bytes"], unsent["nodes"]) == (1, 7, ["node1"])

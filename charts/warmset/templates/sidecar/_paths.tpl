@@ -32,3 +32,20 @@ directory or /dev/shm, where it is not a separate disk and should be created.
 {{- end }}
 {{- toJson $directories }}
 {{- end }}
+
+{{/*
+Takes the root and the current tier directories. Gives, as a JSON list, those that the last change
+of the tiers removed. They stay mounted, because files that are staged there may still be unsent.
+*/}}
+{{- define "warmset.formerTierDirectories" -}}
+{{- $running := lookup "apps/v1" "DaemonSet" (first .).Release.Namespace "warmset-sidecar" }}
+{{- $current := last . }}
+{{- $removed := dict "host" list "former" list }}
+{{- range dig "spec" "template" "spec" "volumes" list $running }}
+  {{- $kind := regexFind "^(host|former)" .name }}
+  {{- if and $kind (not (has .hostPath.path $current)) }}
+    {{- $_ := set $removed $kind (append (get $removed $kind) .hostPath.path) }}
+  {{- end }}
+{{- end }}
+{{- default $removed.former $removed.host | toJson }}
+{{- end }}

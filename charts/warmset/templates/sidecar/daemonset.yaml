@@ -5,6 +5,10 @@
 {{- range $directories }}
   {{- $shareDirectories = without $shareDirectories . }}
 {{- end }}
+{{- $former := include "warmset.formerTierDirectories" (list $ $directories) | fromJsonArray }}
+{{- range $shareDirectories }}
+  {{- $former = without $former . }}
+{{- end }}
 {{- if and .Values.peers.enabled .Values.metrics.enabled (eq (int .Values.peers.port) (int .Values.metrics.port)) }}
   {{- fail "metrics.port must differ from peers.port" }}
 {{- end }}
@@ -82,6 +86,9 @@ spec:
             {{- range $index, $directory := $directories }}
             - {name: host-{{ $index }}, mountPath: {{ quote $directory }}, mountPropagation: HostToContainer}
             {{- end }}
+            {{- range $index, $directory := $former }}
+            - {name: former-{{ $index }}, mountPath: {{ quote $directory }}, mountPropagation: HostToContainer}
+            {{- end }}
             {{- range $index, $directory := $shareDirectories }}
             - {name: share-{{ $index }}, mountPath: {{ quote $directory }}, readOnly: {{ not (has $directory $shares.writable) }}, mountPropagation: HostToContainer}
             {{- end }}
@@ -91,6 +98,9 @@ spec:
         - {name: tmp, emptyDir: {}}
         {{- range $index, $directory := $directories }}
         - {name: host-{{ $index }}, hostPath: {path: {{ quote $directory }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- range $index, $directory := $former }}
+        - {name: former-{{ $index }}, hostPath: {path: {{ quote $directory }}, type: DirectoryOrCreate}}
         {{- end }}
         {{- range $index, $directory := $shareDirectories }}
         - {name: share-{{ $index }}, hostPath: {path: {{ quote $directory }}, type: {{ get $shares.directories $directory }} }}
