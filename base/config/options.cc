@@ -29,7 +29,8 @@ constexpr auto kKeys = std::to_array<std::string_view>({"source",        "secret
                                                         "tier",          "uid",
                                                         "gid",           "file-mode",
                                                         "dir-mode",      "consistency",
-                                                        "write-quota",   "upload-interval"});
+                                                        "write-quota",   "upload-interval",
+                                                        "attributes"});
 
 absl::StatusOr<std::uint32_t> ParseMode(std::string_view text) {
   if (const auto mode = ParseCount(text.substr(text.starts_with("0o") ? 2 : 0), 8, 0777)) {
@@ -59,6 +60,12 @@ absl::StatusOr<Consistency> ParseConsistency(std::string_view text) {
   static constexpr auto kWords = std::to_array<std::string_view>({"close-to-open", "listing"});
   ASSIGN_OR_RETURN(const std::size_t at, FindWord(text, kWords));
   return static_cast<Consistency>(at);
+}
+
+absl::StatusOr<bool> ParseAttributes(std::string_view text) {
+  static constexpr auto kWords = std::to_array<std::string_view>({"listing", "stored"});
+  ASSIGN_OR_RETURN(const std::size_t at, FindWord(text, kWords));
+  return kWords[at] == "stored";
 }
 
 absl::StatusOr<Globs> ParseGlobs(std::string_view text) {
@@ -158,6 +165,7 @@ absl::Status SetOption(std::string_view key, std::string_view text, DatasetOptio
   if (key == "gid") return Assign(ParseUserId(text), options.gid);
   if (key == "file-mode") return Assign(ParseMode(text), options.file_mode);
   if (key == "dir-mode") return Assign(ParseMode(text), options.dir_mode);
+  if (key == "attributes") return Assign(ParseAttributes(text), options.stored_attributes);
   if (key == "consistency") return Assign(ParseConsistency(text), options.consistency);
   if (key == "write-quota" && !none) return Assign(ParseBytes(text), options.write_quota_bytes);
   if (key == "upload-interval") return Assign(ParseInterval(text), options.upload_interval);

@@ -79,6 +79,8 @@ struct DatasetOptions {
   std::uint32_t gid = 0;
   std::uint32_t file_mode = 0444;
   std::uint32_t dir_mode = 0555;
+  // Whether a read-only volume shows the owners, modes, times and links that writers have stored.
+  bool stored_attributes = false;
 
   Consistency consistency = Consistency::kCloseToOpen;
   std::optional<std::uint64_t> write_quota_bytes;

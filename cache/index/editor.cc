@@ -38,7 +38,11 @@ absl::StatusOr<bool> Editor::PutFile(Inode parent, std::string_view name,
   ASSIGN_OR_RETURN(const std::optional<Node> old, Find(parent, name));
   if (old && IsDirectory(old->inode)) return false;
   if (old && IsSameFile(*old, entry)) {
-    RETURN_IF_ERROR(SetAccess(old->inode, entry.access));
+    if (IsSameAttributes(*old, entry)) return true;
+    Node changed = *old;
+    changed.access = entry.access;
+    changed.modified = entry.modified;
+    RETURN_IF_ERROR(ChangeAttributes(*old, changed));
     return true;
   }
   if (old) RETURN_IF_ERROR(Retire(*old));

@@ -11,8 +11,10 @@ namespace warmset::index {
 bool IsSameFile(const Node& node, const origin::Entry& entry);
 
 // Whether the entry gives the node's current owner and mode, or gives none.
-inline bool IsSameAccess(const Node& node, const origin::Entry& entry) {
-  return !entry.access || node.access == entry.access;
+// An entry has the time that a writer set only if it has the owner and mode too.
+inline bool IsSameAttributes(const Node& node, const origin::Entry& entry) {
+  return !entry.access || (node.access == entry.access &&
+                           absl::ToUnixMicros(node.modified) == absl::ToUnixMicros(entry.modified));
 }
 
 // One atomic change to the index, dropped unless it is committed.

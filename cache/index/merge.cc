@@ -66,7 +66,7 @@ absl::Status Merge::AddPage(std::span<const origin::Entry> page) {
       ASSIGN_OR_RETURN(const std::optional<Node> node, tree.Find(*directory, parsed.name));
       // Mark an older version too: it must keep its name until the new version replaces it.
       if (node && !IsDirectory(node->inode)) Mark(*node);
-      known = node && IsSameFile(*node, entry) && IsSameAccess(*node, entry);
+      known = node && IsSameFile(*node, entry) && IsSameAttributes(*node, entry);
     }
     if (!known) RETURN_IF_ERROR((directory_access ? directories_ : rest_).Add(entry));
   }

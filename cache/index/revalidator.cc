@@ -18,7 +18,7 @@ absl::Time Now() { return Clock::Real().Now(); }
 
 bool MatchesEntry(const std::optional<Node>& node, const std::optional<origin::Entry>& entry) {
   if (!node || !entry) return !node && !entry;
-  return IsSameFile(*node, *entry) && IsSameAccess(*node, *entry);
+  return IsSameFile(*node, *entry) && IsSameAttributes(*node, *entry);
 }
 
 absl::Status Apply(Editor& editor, Inode directory, const std::string& name,

@@ -1,14 +1,16 @@
 #include "cache/manager/origins.h"
 
+#include <atomic>
+
 #include "base/config/scheme.h"
 #include "cache/origin/composite.h"
 #include "cache/origin/open.h"
+#include "cache/origin/stored_attributes.h"
 
 namespace warmset::manager {
-namespace {
 
-// Wraps one source of one volume, and applies its configured sharing scope and bandwidth limit.
-class ScopedOrigin : public origin::Origin {
+// Wraps one source of one volume, and applies its sharing scope, bandwidth limit and `attributes`.
+class Origins::ScopedOrigin : public origin::Origin {
  public:
   ScopedOrigin(std::unique_ptr<Origin> inner, std::string scope, std::string volume_id,
                std::shared_ptr<origin::BandwidthLimiter> bandwidth)
@@ -18,11 +20,13 @@ class ScopedOrigin : public origin::Origin {
         bandwidth_(std::move(bandwidth)) {}
 
   absl::Status List(const origin::ListOptions& options, const origin::PageSink& sink) override {
-    return inner_->List(options, sink);
+    if (!stored_attributes_) return inner_->List(options, sink);
+    return origin::ListWithStoredAttributes(*inner_, options, sink, Clock::Real());
   }
 
   absl::StatusOr<origin::Entry> Stat(const std::string& key, const std::stop_token& stop) override {
-    return inner_->Stat(key, stop);
+    ASSIGN_OR_RETURN(const origin::Entry entry, inner_->Stat(key, stop));
+    return stored_attributes_ ? inner_->WithStoredAttributes(entry, stop) : entry;
   }
 
   absl::Status Read(const origin::Object& object, std::uint64_t offset, std::span<char> out,
@@ -44,12 +48,17 @@ class ScopedOrigin : public origin::Origin {
 
   origin::Mutator* mutator() override { return inner_->mutator(); }
 
+  void ShowStoredAttributes(bool show) { stored_attributes_ = show; }
+
  private:
   const std::unique_ptr<Origin> inner_;
   const std::string scope_;
   const std::string volume_id_;
   const std::shared_ptr<origin::BandwidthLimiter> bandwidth_;
+  std::atomic<bool> stored_attributes_ = false;
 };
+
+namespace {
 
 // The identity that the administrator has configured for reading this origin.
 std::string RoleOf(const OriginConfig& config) {
@@ -77,6 +86,9 @@ absl::StatusOr<Origins::VolumeOrigin> Origins::Open(const std::string& volume_id
                       .admission = {.refresh = spec.dataset.options.refresh.on_start}};
   for (std::size_t i = 0; i < parts.size(); ++i) {
     opened->parts[i]->SetCredentials(spec.credentials[i]);
+    // A writable volume fetches them for each name that is looked up.
+    opened->parts[i]->ShowStoredAttributes(spec.dataset.options.stored_attributes &&
+                                           !spec.dataset.writable);
     result.admission.parts.push_back({.name = parts[i].source.name,
                                       .origin = opened->parts[i],
                                       .credentials = spec.credentials[i],

@@ -26,9 +26,11 @@ class Origins {
   absl::StatusOr<VolumeOrigin> Open(const std::string& volume_id, const Spec& spec);
 
  private:
+  class ScopedOrigin;
+
   struct Opened {
     std::shared_ptr<origin::Origin> whole;
-    std::vector<std::shared_ptr<origin::Origin>> parts;  // As in the dataset.
+    std::vector<std::shared_ptr<ScopedOrigin>> parts;  // As in the dataset.
   };
 
   absl::StatusOr<std::shared_ptr<Opened>> OpenNew(const std::string& volume_id, const Spec& spec);

@@ -90,6 +90,14 @@ class Origin {
   //   NotFound: there is no such file.
   virtual absl::StatusOr<Entry> Stat(const std::string& key, const std::stop_token& stop);
 
+  // Makes one attempt to add what a writer has stored beside a file or directory, and a listing
+  // lacks: its owner, mode, time and link target. The result may be of a newer version.
+  //   NotFound: it is gone.
+  virtual absl::StatusOr<Entry> WithStoredAttributes(const Entry& listed,
+                                                     const std::stop_token& /*stop*/) {
+    return listed;
+  }
+
   // One attempt to fill all of `out`, starting at `offset`. On failure `out` is unspecified.
   //   IsStaleVersion (FailedPrecondition): the object was replaced. Failing keeps one cached file
   //       from holding parts of two versions.

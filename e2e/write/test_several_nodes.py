@@ -139,6 +139,19 @@ def test_another_node_sorts_checkpoints_by_their_true_times(a, writable_mount, c
     assert [path.name for path in sorted(b.path.iterdir(), key=os.path.getmtime)] == names
 
 
+def test_owners_and_modes_show_on_another_node(a, b):
+    a.path.joinpath("shared").mkdir()
+    a.path.joinpath("shared").chmod(0o777)
+    script = "umask 077; mkdir own; echo >own/run; chmod 750 own/run; umask 277; echo >own/fixed"
+    descriptor = os.open(a.path / "shared", os.O_RDONLY)
+    as_user = {"user": 1000, "group": 1001, "preexec_fn": lambda: os.fchdir(descriptor)}
+    subprocess.run(["sh", "-ec", script], check=True, **as_user)
+    os.close(descriptor)
+    for name, mode in ("own", 0o700), ("own/run", 0o750), ("own/fixed", 0o400):
+        status = (b.path / "shared" / name).stat()
+        assert (status.st_mode & 0o777, status.st_uid, status.st_gid) == (mode, 1000, 1001), name
+
+
 def test_a_directory_that_another_node_emptied_can_be_removed(destination, a, b):
     (a.path / "step").mkdir()
     (a.path / "step/shard").write_bytes(b"x")

@@ -6,6 +6,7 @@ import stat
 import sys
 import tarfile
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -60,6 +61,19 @@ def test_rsync_on_a_second_node_copies_nothing(writable_mount, tree, consistency
     assert run("rsync", "-ai", tree, second.path).stdout == ""
 
 
+def test_a_read_only_mount_can_ask_for_modes_and_links(destination, writable_mount, mount, tree):
+    writer = writable_mount()
+    run("rsync", "-a", tree, writer.path)
+    assert (mount(destination.url).path / "tree/link").read_text() == "private/key"
+    reader = mount(destination.url, "--set", "attributes=stored")
+    assert describe(reader.path / "tree") == describe(tree)
+    for root in tree, writer.path / "tree":
+        (root / "empty").chmod(0o400)
+        os.utime(root / "run.sh", (0, 1_600_000_000))
+    reader.command("refresh")
+    assert describe(reader.path / "tree") == describe(tree)
+
+
 def test_tar_as_root_keeps_owners_and_links(writable_mount, tree, tmp_path):
     os.link(tree / "run.sh", tree / "same.sh")
     with tarfile.open(tmp_path / "tree.tar", "w") as archive:
@@ -90,13 +104,23 @@ def test_a_virtual_environment_runs_on_a_second_node(writable_mount):
 
 @pytest.mark.extended
 @pytest.mark.timeout(1200)
-def test_packages_that_pip_installed_run_on_a_second_node(writable_mount):
-    """`venv` has pip install itself, from the wheel that comes with Python."""
+def test_packages_that_pip_installed_run_on_a_second_node(writable_mount, tmp_path):
     first, second = writable_mount(), writable_mount()
     run(sys.executable, "-m", "venv", first.path / "env", timeout=1000)
+    wheel = tmp_path / "greet-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("greet/__init__.py", "def main(): print('hello from', __file__)")
+        for name, text in {
+            "METADATA": "Metadata-Version: 2.1\nName: greet\nVersion: 1.0",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
+            "entry_points.txt": "[console_scripts]\ngreet = greet:main",
+            "RECORD": "",
+        }.items():
+            archive.writestr(f"greet-1.0.dist-info/{name}", text)
+    run(first.path / "env/bin/pip", "install", "--no-index", wheel, timeout=600)
     assert describe(second.path / "env") == describe(first.path / "env")
-    version = run(second.path / "env/bin/python", "-B", "-m", "pip", "--version").stdout
-    assert f" from {second.path}/env/" in version
+    greeting = run(second.path / "env/bin/python", "-B", second.path / "env/bin/greet").stdout
+    assert greeting.startswith(f"hello from {second.path}/env/")
 
 
 @pytest.mark.extended
@@ -107,7 +131,6 @@ def test_the_trainer_resumes_on_a_second_node_and_rotates_the_oldest_out(writabl
     for node, last_step in (first, 10), (second, 11):
         run(*frameworks.command("trainer.py", node.path, last_step), timeout=600)
     second.command("sync")
-    first.command("refresh")
     assert set(os.listdir(first.path)) == {f"checkpoint-{step}" for step in (9, 10, 11)}
     assert describe(first.path) == describe(second.path)
 
@@ -150,7 +173,7 @@ def test_changes_keep_an_objects_key_class_type_and_tags(mount, tmp_path):
         def kept(name):
             head = client.head_object(Bucket=bucket, Key=f"out/{name}")
             tags = client.get_object_tagging(Bucket=bucket, Key=f"out/{name}")["TagSet"]
-            fields = "ServerSideEncryption", "StorageClass", "ContentType"
+            fields = "ServerSideEncryption", "StorageClass", "ContentType", "SSEKMSKeyId"
             return *(head.get(field) for field in fields), head["Metadata"].get("team"), tags
 
         def node(**settings):
@@ -182,6 +205,6 @@ def test_changes_keep_an_objects_key_class_type_and_tags(mount, tmp_path):
 
         configured = node(encryption={"kmsKeyId": "training"}, storageClass="REDUCED_REDUNDANCY")
         (configured / "new.json").write_text("{}")
-        assert kept("new.json") == ("aws:kms", "REDUCED_REDUNDANCY", "application/json", None, [])
+        assert kept("new.json") == (*original[:2], "application/json", original[3], None, [])
     finally:
         server.stop()

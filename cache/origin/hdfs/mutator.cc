@@ -4,12 +4,19 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 
+#include "base/config/units.h"
 #include "base/text.h"
 #include "cache/origin/hdfs/reply.h"
 
 namespace warmset::origin {
 namespace {
+
+// HDFS knows only user names, so the numeric owner is kept in this extended attribute: "UID:GID".
+// A file without it was not written by warmset, and its mode may not suit the volume's default
+// owner.
+constexpr std::string_view kOwnerAttribute = "user.warmset.owner";
 
 std::string Permission(std::uint32_t mode) {
   return fmt::format("permission={:o}", mode & (ACCESSPERMS | S_ISVTX));
@@ -35,6 +42,7 @@ class HdfsMutator : public Mutator {
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
     if (!CheckName(name).ok()) return absl::NotFoundError("the name is not valid in HDFS");
     ASSIGN_OR_RETURN(HdfsStatus status, StatusOf(name, stop));
+    ASSIGN_OR_RETURN(status.entry.access, AccessOf(status, stop));
     return std::move(status.entry);
   }
 
@@ -83,6 +91,7 @@ class HdfsMutator : public Mutator {
                                       const Attempt& attempt) override {
     RETURN_IF_ERROR(Cannot("make", Describe(key), CheckName(key)));
     RETURN_IF_ERROR(Change("make", key, "op=MKDIRS&" + Permission(access.mode), attempt));
+    RETURN_IF_ERROR(SetOwner(key, access, attempt));
     return Entry{{key}};
   }
 
@@ -130,6 +139,7 @@ class HdfsMutator : public Mutator {
     }
     ASSIGN_OR_RETURN(const HdfsStatus before, StatusOf(key, attempt.stop));
     if (attributes.mode) {
+      RETURN_IF_ERROR(SetOwner(key, attributes.shown, attempt));
       RETURN_IF_ERROR(
           Change("change", key, "op=SETPERMISSION&" + Permission(*attributes.mode), attempt));
     }
@@ -172,6 +182,36 @@ class HdfsMutator : public Mutator {
   absl::StatusOr<HdfsStatus> StatusOrNoFile(const std::string& key, const std::stop_token& stop) {
     absl::StatusOr<HdfsStatus> status = StatusOf(key, stop);
     return absl::IsNotFound(status.status()) ? HdfsStatus() : status;
+  }
+
+  // The file's mode may forbid extended attributes, and a server may have them turned off.
+  static bool RefusesAttributes(const absl::Status& status) {
+    return absl::IsPermissionDenied(status) || absl::IsInvalidArgument(status) ||
+           Message(status).find("XAttrs has been disabled") != std::string_view::npos;
+  }
+
+  absl::StatusOr<std::optional<Access>> AccessOf(const HdfsStatus& status,
+                                                 const std::stop_token& stop) {
+    const std::string& key = status.entry.object.key;
+    const absl::StatusOr<std::string> body =
+        client_.Get(PathOf(key), "op=GETXATTRS&encoding=text", stop);
+    if (RefusesAttributes(body.status())) return std::nullopt;
+    RETURN_IF_ERROR(Cannot("look up", Describe(key), body.status()));
+    ASSIGN_OR_RETURN(const std::string owner, ParseAttribute(*body, kOwnerAttribute));
+    const std::vector<std::string_view> ids = Split(owner, ":");
+    const auto uid = ParseCount(ids.front(), 10, UINT32_MAX - 1);
+    const auto gid = ParseCount(ids.back(), 10, UINT32_MAX - 1);
+    if (ids.size() != 2 || !uid || !gid) return std::nullopt;
+    return Access{*uid, *gid, status.mode};
+  }
+
+  absl::Status SetOwner(const std::string& key, const Access& access, const Attempt& attempt) {
+    const absl::Status status =
+        Change("set the owner of", key,
+               fmt::format("op=SETXATTR&flag=CREATE,REPLACE&xattr.name={}&xattr.value={}:{}",
+                           kOwnerAttribute, access.uid, access.gid),
+               attempt);
+    return RefusesAttributes(status) ? absl::OkStatus() : status;
   }
 
   // Some gateways send no file ids.
@@ -239,13 +279,18 @@ class HdfsMutator : public Mutator {
   // The file is therefore created in its own scratch directory: once that is deleted, the delayed
   // request fails.
   absl::StatusOr<Entry> WriteAndRename(const Upload& upload, const Attempt& attempt) {
-    std::string permission = upload.access ? "&" + Permission(upload.access->mode) : "";
+    std::optional<Access> owner = upload.access;
+    std::optional<std::uint32_t> mode;
+    if (owner) mode = owner->mode;
     if (upload.keep_access) {
       const absl::StatusOr<HdfsStatus> old = StatusOf(upload.key, attempt.stop);
-      if (!absl::IsNotFound(old.status())) RETURN_IF_ERROR(old.status());
-      if (old.ok()) permission = "&" + Permission(old->mode);
+      const auto kept = old.ok() ? AccessOf(*old, attempt.stop) : old.status();
+      if (!absl::IsNotFound(kept.status())) RETURN_IF_ERROR(kept.status());
+      if (kept.ok()) std::tie(owner, mode) = std::pair(*kept, old->mode);
     }
-    const std::string query = "op=CREATE&overwrite=false&createparent=false" + permission;
+    // Setting the owner needs write permission.
+    const std::string query = "op=CREATE&overwrite=false&createparent=false" +
+                              (mode ? "&" + Permission(*mode | S_IWUSR) : "");
     const std::string name = NewScratchName();
     const std::string scratch = ScratchFile(upload.key, name);
     RETURN_IF_ERROR(attempt.save_note(name));
@@ -254,8 +299,11 @@ class HdfsMutator : public Mutator {
         PathOf(scratch), query, upload.size,
         [&](std::uint64_t at, std::span<char> piece) { return ReadStaged(upload, at, piece); },
         attempt.stop));
+    if (owner) RETURN_IF_ERROR(SetOwner(scratch, *owner, attempt));
     if (upload.modified)
       RETURN_IF_ERROR(Change("set the time of", scratch, SetTimes(*upload.modified), attempt));
+    if (mode && (*mode & S_IWUSR) == 0)
+      RETURN_IF_ERROR(Change("change", scratch, "op=SETPERMISSION&" + Permission(*mode), attempt));
     ASSIGN_OR_RETURN(HdfsStatus written, StatusOf(scratch, attempt.stop));
     if (written.entry.object.size != upload.size) {
       return Error(Code::kUnavailable, "only {} bytes arrived", written.entry.object.size);

@@ -28,11 +28,12 @@ class HdfsOrigin : public Origin {
       : source_(std::move(source)),
         clock_(clock),
         client_(std::move(namenodes), config.user, credentials, std::move(http), clock),
-        mutator_(config.writable ? MakeHdfsMutator(client_, source_) : nullptr) {}
+        writable_(config.writable),
+        mutator_(MakeHdfsMutator(client_, source_)) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
-    bool seen = !mutator_ && !options.directory.value_or("").empty();
+    bool seen = !writable_ && !options.directory.value_or("").empty();
     const absl::Status status = WalkDirectories(
         options,
         [&](const BatchRequest& request, const std::stop_token& stop) {
@@ -44,7 +45,7 @@ class HdfsOrigin : public Origin {
         });
     RETURN_IF_ERROR(sink_status);
     if (absl::IsNotFound(status) || (status.ok() && !seen)) {
-      if (mutator_ && !seen) return absl::OkStatus();  // The first write creates the directory.
+      if (writable_ && !seen) return absl::OkStatus();  // The first write creates the directory.
       return Error(Code::kNotFound, Reason::kMissingSource,
                    "cannot list {}: there is nothing there; check the path", Printable(Locate("")));
     }
@@ -57,6 +58,11 @@ class HdfsOrigin : public Origin {
     RETURN_IF_ERROR(
         Annotate(AsOriginError(entry.status()), "cannot look up {}", Printable(Locate(key))));
     return entry;
+  }
+
+  absl::StatusOr<Entry> WithStoredAttributes(const Entry& listed,
+                                             const std::stop_token& stop) override {
+    return listed.object.key.empty() ? listed : mutator_->InspectAgain(listed.object.key, stop);
   }
 
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -76,7 +82,7 @@ class HdfsOrigin : public Origin {
     client_.SetCredentials(credentials);
   }
 
-  Mutator* mutator() override { return mutator_.get(); }
+  Mutator* mutator() override { return writable_ ? mutator_.get() : nullptr; }
 
  private:
   std::string PathOf(std::string_view key) const { return HdfsPath(source_, key); }
@@ -152,7 +158,8 @@ class HdfsOrigin : public Origin {
   const SourceUrl source_;
   Clock& clock_;
   WebHdfsClient client_;
-  const std::unique_ptr<Mutator> mutator_;
+  const bool writable_;
+  const std::unique_ptr<Mutator> mutator_;  // Only inspects, unless `writable_`.
   std::atomic<bool> has_batches_ = true;
 };
 

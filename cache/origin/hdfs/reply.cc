@@ -188,6 +188,17 @@ absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string&
                     std::to_string(id.is_number_unsigned() ? id.get<std::uint64_t>() : 0)};
 }
 
+absl::StatusOr<std::string> ParseAttribute(std::string_view body, std::string_view name) {
+  const Json reply = Parse(body);
+  if (!reply.contains("XAttrs")) return MalformedReply("a list of extended attributes");
+  for (const Json& attribute : Member(reply, "XAttrs")) {
+    const std::string quoted = Text(Member(attribute, "value"));
+    if (Text(Member(attribute, "name")) == name && quoted.size() >= 2)
+      return quoted.substr(1, quoted.size() - 2);
+  }
+  return "";
+}
+
 absl::Status CheckBooleanReply(std::string_view body) {
   if (body.empty()) return absl::OkStatus();
   const Json reply = Parse(body);

@@ -33,6 +33,9 @@ struct HdfsStatus {
 };
 absl::StatusOr<HdfsStatus> ParseStatus(std::string_view body, const std::string& name);
 
+// Parses the reply to GETXATTRS with text encoding. Returns "" if `name` is not among them.
+absl::StatusOr<std::string> ParseAttribute(std::string_view body, std::string_view name);
+
 // Checks the body of a 200 reply to a change. It is empty or {"boolean": ...}; false is a failure.
 absl::Status CheckBooleanReply(std::string_view body);
 

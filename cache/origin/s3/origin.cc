@@ -30,8 +30,8 @@ class S3Origin : public Origin {
       : client_(std::move(client)),
         bucket_url_(client_->service().Name() + "/" + client_->source().authority),
         clock_(clock),
-        mutator_(config.writable ? MakeS3Mutator(*client_, config.Get<S3Settings>(), clock)
-                                 : nullptr) {}
+        writable_(config.writable),
+        mutator_(MakeS3Mutator(*client_, config.Get<S3Settings>(), clock)) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;
@@ -47,6 +47,11 @@ class S3Origin : public Origin {
     RETURN_IF_ERROR(
         Annotate(AsOriginError(entry.status()), "cannot look up {}", client_->Describe(key)));
     return entry;
+  }
+
+  absl::StatusOr<Entry> WithStoredAttributes(const Entry& listed,
+                                             const std::stop_token& stop) override {
+    return listed.object.key.empty() ? listed : mutator_->InspectAgain(listed.object.key, stop);
   }
 
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
@@ -70,7 +75,7 @@ class S3Origin : public Origin {
     client_->SetCredentials(credentials);
   }
 
-  Mutator* mutator() override { return mutator_.get(); }
+  Mutator* mutator() override { return writable_ ? mutator_.get() : nullptr; }
 
  private:
   using Call = S3Client::Call;
@@ -185,7 +190,7 @@ class S3Origin : public Origin {
     // directory.
     if (!absl::IsPermissionDenied(file.status())) RETURN_IF_ERROR(file.status());
     if (file.ok() && *file) return sink({**std::move(file)});
-    if (mutator_) return absl::OkStatus();
+    if (writable_) return absl::OkStatus();
     return Error(Code::kNotFound, Reason::kMissingSource, "there is nothing there; check the path");
   }
 
@@ -205,7 +210,8 @@ class S3Origin : public Origin {
   const std::unique_ptr<S3Client> client_;
   const std::string bucket_url_;
   Clock& clock_;
-  const std::unique_ptr<Mutator> mutator_;
+  const bool writable_;
+  const std::unique_ptr<Mutator> mutator_;  // Only inspects, unless `writable_`.
 };
 
 absl::StatusOr<std::unique_ptr<Origin>> MakeS3Origin(const SourceUrl& source,
