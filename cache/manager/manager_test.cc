@@ -10,6 +10,7 @@
 #include "base/config/units.h"
 #include "base/files.h"
 #include "cache/manager/commands.h"
+#include "cache/write/records.h"
 #include "test/support.h"
 
 namespace warmset::manager {
@@ -69,6 +70,8 @@ class Node {
   std::string Url(const std::string& path) const {
     return "file://" + directory_ / ("share/" + path);
   }
+
+  std::string StagingRoot() const { return directory_ / "state/warmset-staging"; }
 
   void Restart(const std::string& size = "64Mi", const std::string& retain_for = "1h") {
     manager_.reset();
@@ -360,6 +363,23 @@ TEST_CASE_METHOD(Node, "An open volume whose new spec is bad stays open, but can
   CHECK(AwaitState("pv", WarmReport::FAILED).open());
   CHECK(table().Find("pv").ok());
   CHECK_FALSE(PrepareVolume(table(), "pv", /*revision=*/0, {}).ok());
+}
+
+TEST_CASE_METHOD(Node, "A deleted claim's volume stays, and is reported, while a file is unsent") {
+  LeaveIdle("pv", Url("a"));
+  const std::string file = StagingRoot() + "/pv/0000000000000007";
+  Ok(MakeDirectories(StagingRoot() + "/pv"));
+  Ok(ReplaceFile(file + ".data", "precious"));
+  Ok(ReplaceFile(file + ".draft", writing::Encode(writing::StagedFileRecord{
+                                      .filled = true, .dirty = true, .base = {"model"}})));
+  claims.clear();
+  Restart("64Mi", "0s");
+  for (int round = 0; round < 3; ++round) CHECK(ReportOf("pv").unsent_bytes() == 8);
+  AwaitCached("pv", 4);
+
+  Ok(RemoveTree(file + ".draft"));
+  Await("pv", [](const auto& volume) { return volume.id().empty(); });
+  CHECK_FALSE(std::filesystem::exists(file + ".data"));
 }
 
 }  // namespace

@@ -184,6 +184,15 @@ absl::Status FileOperations::CopyAndUpload(const Attributes& source, StagedFile&
   return uploader_.UploadNow(copy.inode(), stop);
 }
 
+void FileOperations::AbandonHandle(Handle handle) {
+  for (const std::shared_ptr<StagedFile>& staged : staged_files_.All()) {
+    const std::set<Handle> handles = staged->GetState().handles;
+    if (!handles.contains(handle)) continue;
+    if (handles.size() == 1) staged->NoteWriterKilled();
+    staged->Close(handle);
+  }
+}
+
 void FileOperations::AddWriterProcess(Inode file, pid_t thread) {
   if (const std::shared_ptr<StagedFile> staged = staged_files_.Find(file))
     staged->writer_processes().Add(thread);

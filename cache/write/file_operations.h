@@ -47,6 +47,10 @@ class FileOperations {
   absl::StatusOr<Attributes> Link(Inode file, const DirEntry& dir_entry, Handle handle,
                                   const Attempt& attempt);
 
+  // Call it when a repeated Create, Open or Link has failed. An earlier server may have opened
+  // `handle`, which the kernel will never close.
+  void AbandonHandle(Handle handle);
+
   // See WriterProcesses. Add the process before replying to its request.
   void AddWriterProcess(Inode file, pid_t thread);
 

@@ -147,6 +147,22 @@ absl::Status MetadataOperations::PreserveParent(const Node& node, const std::str
   });
 }
 
+// An earlier attempt may have removed the file, and another client may have made a new one since.
+absl::Status MetadataOperations::CheckNotRewritten(const Node& node, const std::string& path,
+                                                   const std::stop_token& stop) const {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(node.inode);
+  const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
+  if (index::IsDirectory(node.inode) || state.commit) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto now, origin_.Inspect(path, /*was_file=*/true, stop));
+  // In a bucket, only the time tells two files with the same bytes apart.
+  const bool same = !now || (index::IsSameFile(node, *now) &&
+                             (state.dirty || !node.changed || !node.link_target.empty() ||
+                              index::WithAttributesOf(node, *now).modified == node.modified));
+  if (same) return absl::OkStatus();
+  return FileError(EBUSY, "another client wrote {} while its removal was being retried",
+                   Quote(path));
+}
+
 absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt& attempt) {
   RelistUnlessEmpty(dir_entry, attempt.stop);
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
@@ -157,8 +173,10 @@ absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt
                             : FileError(ENOENT, "{} no longer exists", Quote(path));
   RETURN_IF_ERROR(CheckEmpty(*node));
   RETURN_IF_ERROR(PreserveParent(*node, path, attempt));
-  RETURN_IF_ERROR(origin_.WithRetries(
-      attempt, [&](auto& origin, auto& next) { return origin.Remove(KeyOf(*node, path), next); }));
+  RETURN_IF_ERROR(origin_.WithRetries(attempt, [&](auto& origin, auto& next) -> absl::Status {
+    if (next.repeated) RETURN_IF_ERROR(CheckNotRewritten(*node, path, next.stop));
+    return origin.Remove(KeyOf(*node, path), next);
+  }));
   if (const std::shared_ptr<StagedFile> staged = staged_files_.Find(node->inode))
     staged->MarkUnlinked();
   return index_.EditForKernel([&](Editor& editor) -> absl::Status {

@@ -50,6 +50,8 @@ class MetadataOperations {
   absl::StatusOr<std::optional<Attributes>> FindExisting(const DirEntry& dir_entry,
                                                          const Attempt& attempt);
   void RelistUnlessEmpty(const DirEntry& dir_entry, const std::stop_token& stop);
+  absl::Status CheckNotRewritten(const index::Node& node, const std::string& path,
+                                 const std::stop_token& stop) const;
   absl::Status CheckEmpty(const index::Node& node);
   absl::Status PreserveParent(const index::Node& node, const std::string& path,
                               const Attempt& attempt);

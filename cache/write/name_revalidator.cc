@@ -23,6 +23,11 @@ absl::StatusOr<Inode> NameRevalidator::Revalidate(const DirEntry& dir_entry,
     ASSIGN_OR_RETURN(const Comparison compared, Compare(dir_entry, stop));
     if (compared.matches) return compared.inode();
     if (compared.staged) {
+      // If the other client's file is removed, a retry must not put this one in its place.
+      if (const StagedFile::State state = compared.staged->GetState();
+          state.kind != ChangeKind::kAppend && state.obstacle == Obstacle::kNone && !state.commit) {
+        RETURN_IF_ERROR(compared.staged->SetObstacle(Obstacle::kConflict));
+      }
       RETURN_IF_ERROR(staged_files_.Detach(*compared.staged, compared.entry));
       ASSIGN_OR_RETURN(const std::optional<index::Node> node, index_.Find(dir_entry));
       return node ? node->inode : 0;

@@ -30,7 +30,7 @@ enum class ChangeKind {
 enum class Obstacle {
   kNone,
   kConflict,      // Another client has changed the file.
-  kNameTaken,     // Its writer has got EEXIST. It is dropped and not set aside.
+  kNameTaken,     // Its writer has got EEXIST. If it is empty, it is dropped.
   kWriterKilled,  // It would replace a whole file with a part of one.
   kUnverified,    // The node went down before it was synced to disk, or its record is damaged.
 };

@@ -319,6 +319,12 @@ absl::Status StagedFile::Rebase(const origin::Object& base) {
   });
 }
 
+absl::Status StagedFile::Acknowledge() {
+  const MutexLock lock(mutex_);
+  if (!state_.truncated || state_.dirty || state_.size == 0) return absl::OkStatus();
+  return Edit([](StagedFileRecord& record) { record.truncated = false; });
+}
+
 absl::Status StagedFile::SetObstacle(Obstacle obstacle) {
   const MutexLock lock(mutex_);
   if (state_.obstacle == obstacle) return absl::OkStatus();

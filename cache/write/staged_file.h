@@ -104,6 +104,8 @@ class StagedFile {
   absl::Status ConfirmCommit(const std::string& version, bool acknowledged);
   // What follows `sent_size` is to be appended to this object instead.
   absl::Status Rebase(const origin::Object& base);
+  // Its writer is about to be told that the origin has everything, with no further upload.
+  absl::Status Acknowledge();
   absl::Status SetObstacle(Obstacle obstacle);
   void NoteUploadResult(const absl::Status& status);
 

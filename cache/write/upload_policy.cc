@@ -49,9 +49,10 @@ bool CanRebase(const StagedFile::State& state, Waiting waiting,
   return waiting == Waiting::kWriter || state.base.version == origin::kNoFile;
 }
 
-Obstacle ObstacleAfterConflict(const StagedFileRecord& record, Waiting waiting) {
+Obstacle ObstacleAfterConflict(const StagedFileRecord& record, Waiting waiting, bool name_exists) {
   const bool writer_is_told = waiting == Waiting::kWriter && !record.handles.empty();
-  return record.exclusive && writer_is_told ? Obstacle::kNameTaken : Obstacle::kConflict;
+  return record.exclusive && writer_is_told && name_exists ? Obstacle::kNameTaken
+                                                           : Obstacle::kConflict;
 }
 
 absl::Status ObstacleError(const StagedFileRecord& record) {

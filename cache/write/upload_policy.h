@@ -32,7 +32,7 @@ bool CanRebase(const StagedFile::State& state, Waiting waiting,
                const std::optional<origin::Entry>& current);
 
 // The obstacle if they cannot.
-Obstacle ObstacleAfterConflict(const StagedFileRecord& record, Waiting waiting);
+Obstacle ObstacleAfterConflict(const StagedFileRecord& record, Waiting waiting, bool name_exists);
 
 // What a waiter is told. OK for Obstacle::kNone.
 absl::Status ObstacleError(const StagedFileRecord& record);

@@ -66,10 +66,7 @@ bool UploadQueue::RunNext(const std::stop_token& stop) {
     waits.swap(job.waits);
     if (waits.empty()) ++background_running_;
   }
-  Waiting waiting = Waiting::kNobody;
-  for (const Wait& wait : waits)
-    waiting = std::max(waiting, wait.stop.stop_requested() ? Waiting::kSync : wait.role);
-  const absl::Status result = upload(waiting, stop);
+  const absl::Status result = RunAttempt(upload, waits, stop);
   {
     const MutexLock lock(mutex_);
     if (waits.empty()) --background_running_;
@@ -77,6 +74,29 @@ bool UploadQueue::RunNext(const std::stop_token& stop) {
   }
   for (const Wait& wait : waits) wait.done(result);
   return true;
+}
+
+// An upload for a waiting writer may replace another node's file. So it is cancelled when its last
+// writer is killed, and the file is sent again on a condition.
+absl::Status UploadQueue::RunAttempt(const Upload& upload, const std::list<Wait>& waits,
+                                     const std::stop_token& stop) {
+  const auto is_writer = [](const Wait& wait) {
+    return wait.role == Waiting::kWriter && !wait.stop.stop_requested();
+  };
+  if (std::ranges::none_of(waits, is_writer))
+    return upload(waits.empty() ? Waiting::kNobody : Waiting::kSync, stop);
+
+  const std::stop_source attempt;
+  const auto cancel_if_abandoned = [&] {
+    if (stop.stop_requested() || std::ranges::none_of(waits, is_writer)) attempt.request_stop();
+  };
+  std::list<std::stop_callback<decltype(cancel_if_abandoned)>> watches;
+  watches.emplace_back(stop, cancel_if_abandoned);
+  for (const Wait& wait : waits) watches.emplace_back(wait.stop, cancel_if_abandoned);
+  absl::Status result = upload(Waiting::kWriter, attempt.get_token());
+  if (!absl::IsCancelled(result) || stop.stop_requested() || !attempt.stop_requested())
+    return result;
+  return upload(Waiting::kSync, stop);
 }
 
 void UploadQueue::Finish(const Key& key, const absl::Status& result, std::list<Wait>& waits) {

@@ -37,7 +37,7 @@ class UploadQueue {
   struct Waiter {
     Waiting role = Waiting::kWriter;
     absl::Duration timeout;  // How long to retry transient errors.
-    std::stop_token stop;    // Ends the wait, and not the attempt that is under way.
+    std::stop_token stop;    // Ends the wait. See RunAttempt for the attempt that is under way.
     // Called once, with no lock held. OK is the result of an attempt that began after Submit.
     std::function<void(const absl::Status&)> done;
   };
@@ -75,6 +75,8 @@ class UploadQueue {
   void Enqueue(const Key& key, Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<Key> Dequeue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool RunNext(const std::stop_token& stop);
+  static absl::Status RunAttempt(const Upload& upload, const std::list<Wait>& waits,
+                                 const std::stop_token& stop);
   // Leaves in `waits` those that the result ends.
   void Finish(const Key& key, const absl::Status& result, std::list<Wait>& waits)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -78,6 +78,17 @@ TEST_CASE_METHOD(QueueFixture, "A waiter that never gets a thread can still be c
   for (std::future<absl::Status>& result : hung) CHECK(absl::IsCancelled(result.get()));
 }
 
+TEST_CASE_METHOD(QueueFixture, "An upload whose writer is killed starts again on a condition") {
+  const std::stop_source killed;
+  const auto upload = [&](Waiting waiting, const std::stop_token& stop) {
+    return waiting == Waiting::kWriter ? Hang(waiting, stop) : absl::AbortedError("conflict");
+  };
+  auto result = Wait(1, upload, killed.get_token());
+  REQUIRE(test::Eventually([&] { return attempts == 1; }));
+  killed.request_stop();
+  CHECK(absl::IsAborted(RunUntil(result)));
+}
+
 TEST_CASE_METHOD(QueueFixture, "An attempt that was under way does not satisfy a later waiter") {
   std::promise<void> finish;
   queue.Submit({1}, [&](auto, const auto&) {

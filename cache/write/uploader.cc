@@ -62,7 +62,7 @@ absl::Status Uploader::UploadNow(Inode file, const std::stop_token& stop) {
 
 absl::Status Uploader::SetAside(StagedFile& staged) {
   const StagedFile::State state = staged.GetState();
-  if (state.obstacle != Obstacle::kNameTaken)
+  if (state.obstacle != Obstacle::kNameTaken || state.size > 0)
     RETURN_IF_ERROR(recovered_.Add(staged.inode(), state));
   RETURN_IF_ERROR(staged_files_.RestoreBase(staged));
   staged.MarkUnlinked();
@@ -126,6 +126,8 @@ absl::StatusOr<bool> Uploader::Send(StagedFile& staged, const StagedFile::State&
   const bool appends = state.kind == ChangeKind::kAppend;
   const origin::Precondition precondition = PreconditionFor(state, waiting);
   if (state.rebased && !appends && precondition) return origin::ConflictError();
+  if (!appends && waiting != Waiting::kWriter)
+    RETURN_IF_ERROR(CheckBaseNotRewritten(staged, state, stop));
 
   // A request that is still on its way may take effect at any time. Sending the same bytes with the
   // same token makes it not matter which of the two does.
@@ -157,6 +159,23 @@ absl::StatusOr<bool> Uploader::Send(StagedFile& staged, const StagedFile::State&
   uploaded_bytes_ += commit.object_size;
   RETURN_IF_ERROR(RecordCommit(staged, std::move(entry), waiting));
   return commit.staged_size == state.size;
+}
+
+// In a bucket, a later save of the base's very bytes has the base's version, so a precondition does
+// not protect it. Only its time shows it.
+absl::Status Uploader::CheckBaseNotRewritten(const StagedFile& staged,
+                                             const StagedFile::State& state,
+                                             const std::stop_token& stop) const {
+  const absl::StatusOr<index::File> file = index_.FileOf(staged.inode());
+  if (state.base.version == origin::kNoFile || !file.ok() || !file->node.changed)
+    return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto now, origin_.Inspect(state.base.key, /*was_file=*/true, stop));
+  if (!now || now->object.version != state.base.version) return absl::OkStatus();
+  const absl::Time modified = index::WithAttributesOf(file->node, *now).modified;
+  // An upload of our own that is in doubt has the staged file's time.
+  const bool rewritten = modified != file->node.modified && modified > *file->node.changed &&
+                         now->modified != state.modified;
+  return rewritten ? origin::ConflictError() : absl::OkStatus();
 }
 
 // Returns the base's bytes, followed by the staged file's from `sent_size` to `staged_size`.
@@ -191,7 +210,7 @@ absl::Status Uploader::HandleConflict(StagedFile& staged, Waiting waiting, bool 
     const origin::Object found = current ? current->object : origin::Object();
     RETURN_IF_ERROR(staged.Rebase({state.base.key, found.version, found.size}));
   } else {
-    RETURN_IF_ERROR(staged.SetObstacle(ObstacleAfterConflict(state, waiting)));
+    RETURN_IF_ERROR(staged.SetObstacle(ObstacleAfterConflict(state, waiting, current.has_value())));
   }
   RETURN_IF_ERROR(staged_files_.Detach(staged, current));
   return ObstacleError(staged.GetState());

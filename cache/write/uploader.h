@@ -56,6 +56,8 @@ class Uploader {
                             const std::stop_token& stop);
 
   absl::Status Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop);
+  absl::Status CheckBaseNotRewritten(const StagedFile& staged, const StagedFile::State& state,
+                                     const std::stop_token& stop) const;
   absl::StatusOr<Fd> AppendToBase(const StagedFile& staged, const StagedFile::State& state,
                                   std::uint64_t staged_size, const std::stop_token& stop) const;
   absl::Status HandleConflict(StagedFile& staged, Waiting waiting, bool may_rebase,

@@ -215,7 +215,8 @@ void Writer::Fsync(Inode file, bool opened, const std::stop_token& stop, OnDone 
 void Writer::Flush(Inode file, Waiting waiting, const std::stop_token& stop, OnDone done) {
   const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
   if (!staged) return done(LostStagedFileError(file));
-  if (!staged->GetState().IsUnsent()) return done(absl::OkStatus());
+  if (!staged->GetState().IsUnsent())
+    return done(waiting == Waiting::kWriter ? staged->Acknowledge() : absl::OkStatus());
   uploads_.Submit({file}, UploadOf(staged),
                   UploadQueue::Waiter{waiting, origin_.timeout(), stop, std::move(done)});
 }

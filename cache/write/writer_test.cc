@@ -157,8 +157,8 @@ TEST_CASE_METHOD(TwoNodes, "Of two exclusive creations, the second to close gets
   test::Ok(b.Close(second));
   CHECK(origin::ErrnoOf(a.Close(first)) == EEXIST);
   a.SyncAll();
-  CHECK(test::Ok(ListDirectory(share.path())) == std::vector<std::string>{"lock"});
   CHECK(Stored("lock") == "b");
+  CHECK(SetAside() == std::vector<std::string>{"a"});
 }
 
 TEST_CASE_METHOD(TwoNodes, "Creating a file that another node has just written leaves it alone") {
@@ -166,6 +166,19 @@ TEST_CASE_METHOD(TwoNodes, "Creating a file that another node has just written l
   b.Save("state", "saved");
   test::Ok(a.Close(file));
   CHECK(Stored("state") == "saved");
+}
+
+TEST_CASE_METHOD(TwoNodes, "An open that fails when it is replayed leaves the old file") {
+  a.Save("state", "old");
+  const auto file = a.Open("state", {.truncate = true});
+  a.Restart("new index");
+  CHECK_FALSE(a.writer->files()
+                  .Open(file.inode, {.truncate = true}, true, file.handle, {.repeated = true})
+                  .ok());
+  a.writer->files().AbandonHandle(file.handle);
+  a.SyncAll();
+  CHECK(Stored("state") == "old");
+  CHECK(a.writer->GetReport().unsent.files == 0);
 }
 
 TEST_CASE_METHOD(TwoNodes, "A staged file is delivered after its index is lost") {

@@ -170,7 +170,7 @@ def test_a_failed_start_of_an_upload_leaves_other_uploads_alone(destination, dat
 def test_a_directory_rename_is_finished_after_a_crash(destination, data, proxy, lost, method):
     sizes = small_files(40, directory="shards")
     destination.bucket.seed(sizes, "out/tmp/")
-    before = tree_of(data.path / "tmp")
+    before, last = tree_of(data.path / "tmp"), "shards/000/000039.bin"
     gate = Gate(lambda request: request.method == method, passing=10)
     with fault(proxy, gate) as threads:
         renaming = threads.submit(os.rename, data.path / "tmp", data.path / "done")
@@ -183,12 +183,14 @@ def test_a_directory_rename_is_finished_after_a_crash(destination, data, proxy, 
             data.kill()
             proxy.hook = None
             destination.bucket.put("out/tmp/newer", b"not part of it")
-            before["shards/000/000039.bin"] = b"written since"
-            destination.bucket.put("out/done/shards/000/000039.bin", b"written since")
+            original, before[last] = before[last], b"written since"
+            destination.bucket.put(f"out/done/{last}", b"written since")
             data.start()
         gate.released.set()
     expected = {"done": None} | {f"done/{name}": stored for name, stored in before.items()}
     expected |= {"tmp": None, "tmp/newer": b"not part of it"} if lost == "the mount" else {}
+    if (lost, method) == ("the mount", "PUT"):  # It was never copied.
+        expected |= {"tmp/shards": None, "tmp/shards/000": None, f"tmp/{last}": original}
     wait_for("the rename to finish", lambda: destination.tree() == expected, 30)
     wait_for("the mount to show it", lambda: tree_of(data.path) == expected, 30)
 

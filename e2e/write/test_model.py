@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from compat.release import released_program
-from harness.process import WARMSET
+from harness.process import WARMSET, wait_for
 from harness.servers.destinations import InBucket, InHdfs, writable_flags
 from harness.servers.proxy import FaultProxy
 from harness.workloads import history
@@ -103,13 +103,19 @@ def guard_for(destination):
     return NameGuard() if isinstance(destination, InBucket) else None
 
 
+SOAK = [pytest.mark.soak, pytest.mark.timeout(2 * 3600)]
+# An operation takes three times as long on MinIO as on a share, and twenty times as long on HDFS.
+SOAK_OPERATIONS = {"share": 100_000, "bucket": 30_000, "hdfs": 3000}
+
+
 @pytest.mark.parametrize(
-    "total",
+    ("destination", "total"),
     [
-        180,
-        pytest.param(1500, marks=pytest.mark.extended),
-        pytest.param(100_000, marks=[pytest.mark.soak, pytest.mark.timeout(4 * 3600)]),
+        pytest.param(kind, total, marks=marks)
+        for kind, most in SOAK_OPERATIONS.items()
+        for total, marks in [(180, []), (1500, [pytest.mark.extended]), (most, SOAK)]
     ],
+    indirect=["destination"],
 )
 def test_no_acknowledged_write_is_lost_doubled_or_mixed(destination, start_nodes, total):
     nodes = start_nodes(WARMSET)
@@ -118,7 +124,8 @@ def test_no_acknowledged_write_is_lost_doubled_or_mixed(destination, start_nodes
         operations = run_round(nodes, seed, count, guard_for(destination))
         for node in nodes:
             node.calm = True
-            node.mount.command("sync")
+            # The kernel reports the last close only after it has returned.
+            wait_for("a sync", lambda m=node.mount: not m.command("sync", check=False).returncode)
         final = [
             history.perform(node.mount.path, Operation("final", "read", name))
             for node in nodes

@@ -1,8 +1,12 @@
 """What becomes of written data that a bucket has not taken, or may not have."""
 
+import contextlib
+import errno
+import json
 import mmap
 import os
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -80,7 +84,7 @@ def test_an_open_waits_for_the_origin_and_never_shows_an_old_version(a, b, proxy
     assert reading.result() == b"new"
 
 
-@pytest.mark.parametrize("meanwhile", [b"newer", None])
+@pytest.mark.parametrize("meanwhile", [b"newer", b"old", None])
 def test_the_retry_of_a_failed_save_undoes_nothing(destination, a, b, proxy, meanwhile):
     (a.path / "model").write_bytes(b"old")
     fail_to_save(a, proxy, "model", b"failed")
@@ -90,6 +94,102 @@ def test_the_retry_of_a_failed_save_undoes_nothing(destination, a, b, proxy, mea
     stored = {"model": meanwhile} if meanwhile else {}
     assert split_recovered(destination.tree()) == (stored, {"model": b"failed"})
     assert '"model" is not uploaded' in a.command("status").stdout
+
+
+def test_the_retry_of_a_new_file_does_not_bring_a_removed_name_back(destination, a, b, proxy):
+    fail_to_save(a, proxy, "model", b"failed")
+    (b.path / "model").write_bytes(b"newer")
+    (a.path / "model").unlink()
+    proxy.hook = None
+    wait_for("the retry", lambda: a.status()["unsent_files"] == 0)
+    assert split_recovered(destination.tree()) == ({}, {"model": b"failed"})
+
+
+@contextlib.contextmanager
+def reply_withheld(proxy, method, call):
+    """Runs the block after the origin has acted on `call`'s request, whose reply is then a 503."""
+    stored, go_on = threading.Event(), threading.Event()
+
+    def hook(request):
+        if request.method != method or stored.is_set() or ".warmset-" in request.key:
+            return None
+        request.forward().read()
+        stored.set()
+        go_on.wait(60)
+        return s3_error(503, "ServiceUnavailable")
+
+    with fault(proxy, hook) as threads:
+        called = threads.submit(call)
+        assert stored.wait(60)
+        yield called
+        go_on.set()
+
+
+def test_a_retried_unlink_spares_a_lock_file_that_another_node_has_made(destination, a, b, proxy):
+    (a.path / "lock").touch(exist_ok=False)
+    with reply_withheld(proxy, "DELETE", (a.path / "lock").unlink) as unlinking:
+        (b.path / "lock").touch(exist_ok=False)
+    assert destination.tree() == {"lock": b""}
+    assert unlinking.exception().errno == errno.EBUSY
+
+
+def test_a_retried_rename_spares_an_append_to_its_target(destination, a, b, proxy):
+    (a.path / "new").write_bytes(b"1")
+    with reply_withheld(proxy, "PUT", lambda: (a.path / "new").replace(a.path / "log")) as renaming:
+        append(b, b"2")
+    renaming.result()
+    assert destination.tree() == {"log": b"12"}
+    assert (a.path / "log").read_bytes() == b"12"
+
+
+def test_the_upload_of_a_writer_killed_in_close_spares_a_later_save(destination, a, b, proxy):
+    sending, go_on = threading.Event(), threading.Event()
+
+    def hold_parts(request):
+        if "partNumber" in request.query:
+            sending.set()
+            go_on.wait(60)
+
+    script = "import pathlib, sys; pathlib.Path(sys.argv[1]).write_bytes(bytes(17 << 20))"
+    with fault(proxy, hold_parts):
+        job = subprocess.Popen([sys.executable, "-c", script, a.path / "model"])
+        assert sending.wait(60)
+        job.kill()
+        job.wait(60)
+        (b.path / "model").write_bytes(b"newer")
+        go_on.set()
+    wait_for("the upload's end", lambda: a.status()["unsent_files"] == 0)
+    assert len(destination.read("model")) == len(b"newer")
+
+
+def test_an_fsync_after_an_interval_upload_ends_the_replacing(destination, a, b):
+    with (a.path / "log").open("wb", buffering=0) as log:
+        log.write(b"1")
+        wait_for("the interval's upload", lambda: a.status()["unsent_files"] == 0)
+        os.fsync(log.fileno())
+        append(b, b"2")
+        log.write(b"3")
+        with pytest.raises(OSError, match="Stale"):
+            log.close()
+    assert destination.read("log") == b"12"
+
+
+def test_an_unsent_file_outlives_its_tier(destination, mount, proxy, tmp_path):
+    def start(tier):
+        (tmp_path / tier).mkdir()
+        tiers = [{"name": "ssd", "paths": [str(tmp_path / tier)], "keepFree": "64Mi"}]
+        config = tmp_path / "config.yaml"
+        config.write_text(json.dumps({"origins": [destination.origin], "tiers": tiers}))
+        home = {"XDG_CACHE_HOME": str(tmp_path)}
+        return mount(destination.url, "--writable", "--config", config, env=home)
+
+    node = start("old")
+    fail_to_save(node, proxy, "model", b"precious")
+    node.kill()
+    assert list((tmp_path / "old/warmset-staging").glob("*/*.data"))
+    proxy.hook = None
+    start("new").command("sync")
+    assert destination.tree() == {"model": b"precious"}
 
 
 def test_an_unsent_file_outlives_its_index(destination, a, proxy):

@@ -205,7 +205,9 @@ void HardLink(fuse_req_t request, fuse_ino_t file, fuse_ino_t directory, const c
   RunChange(request,
             [=, dir_entry = writing::DirEntry{directory, name},
              handle = Dispatcher::Current().number](Writer& writer, const Attempt& attempt) {
-              ReplyMade(request, writer.files().Link(file, dir_entry, handle, attempt));
+              const auto made = writer.files().Link(file, dir_entry, handle, attempt);
+              if (!made.ok() && attempt.repeated) writer.files().AbandonHandle(handle);
+              ReplyMade(request, made);
             });
 }
 
@@ -228,6 +230,7 @@ void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   RunChange(request, [=](Writer& writer, const Attempt& attempt) {
     const absl::Status status = writer.files().Open(
         inode, flags, writer.directories().is_close_to_open(), opened.fh, attempt);
+    if (!status.ok() && attempt.repeated) writer.files().AbandonHandle(opened.fh);
     if (!status.ok()) return Reply(request, status);
     AddWriterProcess(request, inode);
     fuse_reply_open(request, &opened);
@@ -242,6 +245,7 @@ void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t m
                                                                          const Attempt& attempt) {
     const absl::StatusOr<Attributes> made =
         writer.files().Create(dir_entry, mode, flags, opened.fh, attempt);
+    if (!made.ok() && attempt.repeated) writer.files().AbandonHandle(opened.fh);
     if (!made.ok()) return Reply(request, made.status());
     AddWriterProcess(request, made->inode);
     const fuse_entry_param entry = EntryOf(writer.directories().WithNameLifetime(*made));

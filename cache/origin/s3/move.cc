@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/mutex.h"
+#include "cache/origin/s3/reply.h"
 #include "cache/origin/s3/write_history.h"
 
 namespace warmset::origin {
@@ -15,8 +16,7 @@ struct Plan {
   struct Item {
     Object original;  // Its key is relative to `from`.
     Object copy;  // Its key is unused. Its version is empty for a marker, or if no copy was made.
-    // False if a late attempt found `copy` at the target with a different version. Another client
-    // may have written it.
+    // False if a retry found `copy` at the target, and cannot vouch for its bytes.
     bool same_bytes = true;
   };
 
@@ -128,23 +128,58 @@ class Move {
     return plan;
   }
 
-  // For a late attempt: records the objects that are already at the target, so that they are not
-  // overwritten. An object from another client counts as written after the rename.
+  // For a late attempt: records which objects are already at the target, so that they are not
+  // overwritten. Where another client's object is, the original keeps its name.
   absl::Status FindCopies() {
-    if (!IsDirectoryKey(from_))
-      return FileError(
-          ECANCELED,
-          "the interrupted rename is not known to have taken effect, so it is not resumed");
+    absl::Status not_begun =
+        FileError(ECANCELED,
+                  "the interrupted rename is not known to have taken effect, so it is not resumed");
+    if (!IsDirectoryKey(from_)) return not_begun;
     ASSIGN_OR_RETURN(
         const std::vector<Entry> found,
         objects_.List(to_, 10 * kMaxObjectsToMove, /*by_directory=*/false, attempt_.stop));
     std::map<std::string, Object> present;
     for (const Entry& entry : found) present[entry.object.key] = entry.object;
-    for (auto& [original, copy, same_bytes] : plan_.items) {
-      if (IsMarker(original) || !present.contains(original.key)) continue;
+    bool begun = false;
+    for (std::size_t index = 0; index < plan_.items.size(); ++index) {
+      auto& [original, copy, same_bytes] = plan_.items[index];
+      if (original.key.empty() || !present.contains(original.key)) continue;
+      ASSIGN_OR_RETURN(const bool is_copy, IsCopy(index, present[original.key]));
+      begun |= is_copy;
+      if (!is_copy) taken_.insert(index);
+      if (!is_copy || IsMarker(original)) continue;
       copy = present[original.key];
       same_bytes = copy.version == original.version;
     }
+    return begun ? absl::OkStatus() : not_begun;
+  }
+
+  // A multipart or encrypted copy has an ETag of its own, but the original's metadata.
+  absl::StatusOr<bool> IsCopy(std::size_t index, const Object& target) {
+    const Object& original = plan_.items[index].original;
+    if (IsMarker(original) || target.version == original.version) return true;
+    if (target.size != original.size) return false;
+    ASSIGN_OR_RETURN(const auto first, objects_.Head(from_ + original.key, attempt_.stop));
+    ASSIGN_OR_RETURN(const auto second, objects_.Head(to_ + original.key, attempt_.stop));
+    if (!first || !second) return false;
+    const std::optional<std::string> token = NewestTokenIn(first->headers);
+    return token == NewestTokenIn(second->headers) && (token || plan_.uploads.contains(index));
+  }
+
+  // For a retry that may replace a file. If the earlier copy took effect, another one would undo
+  // what other clients have written to the target since.
+  absl::Status FindCopyOfFile(const std::stop_token& stop) {
+    ASSIGN_OR_RETURN(const auto source, objects_.Head(from_, stop));
+    const auto token = source ? NewestTokenIn(source->headers) : std::nullopt;
+    if (!token) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const auto head, objects_.Head(to_, stop));
+    const std::optional<Entry> target = head ? EntryOfHead(*head, to_) : std::nullopt;
+    if (!target) return absl::OkStatus();
+    const CommitOutcome::Kind outcome = FindInHistory(head->headers, *token, kNoFile);
+    if (outcome != CommitOutcome::kApplied && outcome != CommitOutcome::kSuperseded)
+      return absl::OkStatus();
+    plan_.items[0].copy = target->object;
+    plan_.items[0].same_bytes = outcome == CommitOutcome::kApplied;
     return absl::OkStatus();
   }
 
@@ -172,7 +207,9 @@ class Move {
 
   absl::Status Copy(std::size_t index, const std::stop_token& stop) {
     auto& [original, copy, same_bytes] = plan_.items[index];
-    if (!copy.version.empty()) return absl::OkStatus();
+    if (may_replace_ && !IsDirectoryKey(from_) && std::exchange(file_may_be_copied_, true))
+      RETURN_IF_ERROR(FindCopyOfFile(stop));
+    if (!copy.version.empty() || taken_.contains(index)) return absl::OkStatus();
     const Object whole{from_ + original.key, original.version, original.size};
     const std::string target = to_ + original.key;
     if (IsMarker(original)) {
@@ -246,7 +283,9 @@ class Move {
   const bool may_replace_;
   const Attempt& attempt_;
   const bool resumed_;
-  Plan plan_;  // Each step of a parallel copy changes only its own item.
+  bool file_may_be_copied_ = resumed_;
+  Plan plan_;                    // Each step of a parallel copy changes only its own item.
+  std::set<std::size_t> taken_;  // The items whose new name another client has taken.
 
   Mutex mutex_;
   Plan saved_plan_;  // The steps of a parallel copy use it under the mutex.

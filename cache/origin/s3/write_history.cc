@@ -50,6 +50,12 @@ void AddToHistory(Headers& headers, const std::string& token, const Precondition
   headers[kHistory] = std::move(text);
 }
 
+std::optional<std::string> NewestTokenIn(const Headers& headers) {
+  const std::vector<std::string_view> history = HistoryIn(headers);
+  if (history.empty()) return std::nullopt;
+  return std::string(history.front().substr(0, history.front().find('-')));
+}
+
 CommitOutcome::Kind FindInHistory(const Headers& headers, const std::string& token,
                                   const std::string& base_version) {
   const std::vector<std::string_view> history = HistoryIn(headers);

@@ -18,6 +18,9 @@ std::string CommitTokenOf(std::string_view text);
 // Puts an upload at the front of the history in `headers`, and drops the oldest if it is full.
 void AddToHistory(Headers& headers, const std::string& token, const Precondition& precondition);
 
+// The token of the upload that made the object, or nothing if warmset did not write it.
+std::optional<std::string> NewestTokenIn(const Headers& headers);
+
 // `headers` are those of the object's current version, and `base_version` is the one that the
 // upload was based on. Returns kUnknown if the history does not tell.
 CommitOutcome::Kind FindInHistory(const Headers& headers, const std::string& token,
