@@ -1,11 +1,9 @@
 #include "base/clock.h"
 
-#include <algorithm>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 
 #include "absl/time/clock.h"
+#include "base/fiber.h"
 
 namespace warmset {
 namespace {
@@ -15,10 +13,16 @@ class SteadyClock : public Clock {
   absl::Time Now() const override { return epoch_ + Uptime(); }
 
   bool SleepFor(absl::Duration duration, std::stop_token stop) override {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    const auto limit = absl::ToChronoNanoseconds(std::min(duration, absl::Hours(24 * 365)));
-    std::condition_variable_any().wait_for(lock, stop, limit, [] { return false; });
+    Mutex mutex;
+    FiberCondVar stopped;
+    const std::stop_callback wake(stop, [&] {
+      const MutexLock lock(mutex);
+      stopped.NotifyOne();
+    });
+    const absl::Time end = Now() + duration;
+    const MutexLock lock(mutex);
+    while (!stop.stop_requested() && stopped.WaitFor(mutex, end - Now())) {
+    }
     return !stop.stop_requested();
   }
 

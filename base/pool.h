@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,13 +10,13 @@
 #include <stop_token>
 #include <string>
 
+#include "base/fiber.h"
 #include "base/huge_pages.h"
-#include "base/mutex.h"
 
 namespace warmset {
 
-// A memory budget that several named users share. Safe to call from many threads. The pool must
-// outlive its leases and buffers.
+// A memory budget that several named users share. Safe to call from many threads and fibers. The
+// pool must outlive its leases and buffers.
 //
 // A user is granted more only if what it already holds is at most twice the memory that would
 // remain free, so a user that hangs cannot starve the others. A quarter of the budget is reserved
@@ -28,6 +29,9 @@ class Pool {
   struct Buffer {
     Lease backing;  // Keeps `bytes` valid.
     std::span<char> bytes;
+    // Also keeps `bytes` valid, but does not count against the pool. Its holder has a budget of its
+    // own.
+    std::shared_ptr<const void> memory;
   };
 
   explicit Pool(std::size_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
@@ -42,25 +46,35 @@ class Pool {
     return Take(user + "/reserve", std::min(bytes, capacity_bytes_ / 4), /*urgent=*/true, stop);
   }
 
+  // Frees the buffers that are kept for reuse, unless the pool is in use. Call it regularly.
+  void Trim();
+
   // Does not block. Returns null if there is no room.
   Lease TryTake(const std::string& user, std::size_t bytes);
 
  private:
+  struct Waiter {
+    const std::string& user;
+    std::size_t bytes;
+    bool urgent;
+    Lease lease;
+    FiberCondVar granted;
+  };
+
   bool HasRoom(const std::string& user, std::size_t cost, bool urgent) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void TrimIdleBuffers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TrimIdleBuffers(std::size_t max_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Lease Grant(const std::string& user, std::size_t cost) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   HugeBuffer ReuseOrAllocate(std::size_t size);
   void Release(const std::string& user, std::size_t cost);
 
   const std::size_t capacity_bytes_;
   Mutex mutex_;
-  CondVar released_;
+  std::list<Waiter*> waiters_ ABSL_GUARDED_BY(mutex_);  // Urgent ones first.
   std::size_t leased_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<std::string, std::size_t> leased_by_user_ ABSL_GUARDED_BY(mutex_);
   // Large buffers that were released, by size. They are reused because faulting in fresh memory
-  // costs more than filling it. They are kept only within the unleased part of the budget, and only
-  // while something is leased.
+  // costs more than filling it. They are kept only within the unleased part of the budget.
   std::multimap<std::size_t, HugeBuffer> idle_buffers_ ABSL_GUARDED_BY(mutex_);
   std::size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };

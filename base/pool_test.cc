@@ -35,15 +35,17 @@ TEST_CASE("A pool reserves memory for urgent callers") {
   CHECK(pool.Take("b", 900'000, false, Stopped()));
 }
 
-TEST_CASE("A large buffer is reused while the pool is busy, but only after it is released") {
+TEST_CASE("A large buffer is reused once it is released, until the idle pool is trimmed") {
   Pool pool(32 << 20);
-  const Pool::Lease busy = pool.TryTake("a", 1);
   std::optional<Pool::Buffer> first = pool.Allocate("a", 3 << 20, false, Stopped());
   first->bytes.back() = 'x';
-  const std::optional<Pool::Buffer> second = pool.Allocate("a", 3 << 20, false, Stopped());
+  std::optional<Pool::Buffer> second = pool.Allocate("a", 3 << 20, false, Stopped());
   CHECK(second->bytes.back() == '\0');
   first.reset();
   CHECK(pool.Allocate("a", 3 << 20, false, Stopped())->bytes.back() == 'x');
+  second.reset();
+  pool.Trim();
+  CHECK(pool.Allocate("a", 3 << 20, false, Stopped())->bytes.back() == '\0');
 }
 
 }  // namespace

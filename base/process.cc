@@ -40,10 +40,29 @@ std::uint64_t NumberAfter(std::string_view text, std::string_view label, int bas
   return LeadingNumber(text.substr(line + label.size()), base).value_or(0);
 }
 
-// Parses one space-separated field of a file in the container's cgroup. Returns nullopt for "max"
-// and "-1", which mean no limit.
-std::optional<std::uint64_t> CgroupNumber(const std::string& file, std::size_t word = 0) {
-  const std::string text = ReadFile("/sys/fs/cgroup/" + file).value_or("");
+// The directories of this process's cgroup and of its visible ancestors, for a controller. A limit
+// on any of them applies.
+std::vector<std::string> CgroupDirectories(std::string_view controller) {
+  std::vector<std::string> directories;
+  const std::string memberships = ReadFile("/proc/self/cgroup").value_or("");
+  for (const std::string_view line : SplitList(memberships, "\n")) {
+    // "4:cpu,cpuacct:/PATH" in version 1, and "0::/PATH" in version 2.
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    const auto controllers = SplitList(line.substr(first + 1, second - first - 1), ",");
+    if (!controllers.empty() && std::ranges::count(controllers, controller) == 0) continue;
+    std::string directory = "/sys/fs/cgroup/" + std::string(controllers.empty() ? "" : controller);
+    directories.push_back(directory);
+    for (const std::string_view name : SplitList(line.substr(second + 1), "/"))
+      directories.push_back(directory.append("/").append(name));
+  }
+  return directories;
+}
+
+// Parses one space-separated field of a cgroup's file. Returns nullopt for "max" and "-1", which
+// mean no limit.
+std::optional<std::uint64_t> CgroupNumber(const std::string& path, std::size_t word = 0) {
+  const std::string text = ReadFile(path).value_or("");
   const std::vector<std::string_view> words = Split(text, " ");
   return word < words.size() ? LeadingNumber(words[word]) : std::nullopt;
 }
@@ -140,20 +159,31 @@ bool HasOpenForWriting(pid_t thread, std::uint64_t inode) {
 
 int CpuLimit() {
   cpu_set_t allowed;
-  const int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  auto quota = CgroupNumber("cpu.max");
-  auto period = CgroupNumber("cpu.max", 1);
-  if (!period) {
-    quota = CgroupNumber("cpu/cpu.cfs_quota_us");
-    period = CgroupNumber("cpu/cpu.cfs_period_us");
+  std::uint64_t cpus =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  for (const std::string& cgroup : CgroupDirectories("cpu")) {
+    auto quota = CgroupNumber(cgroup + "/cpu.max");
+    auto period = CgroupNumber(cgroup + "/cpu.max", 1);
+    if (!period) {
+      quota = CgroupNumber(cgroup + "/cpu.cfs_quota_us");
+      period = CgroupNumber(cgroup + "/cpu.cfs_period_us");
+    }
+    if (quota && period.value_or(0) > 0) cpus = std::min(cpus, (*quota + *period - 1) / *period);
   }
-  if (!quota || period.value_or(0) == 0) return cpus;
-  return std::clamp(static_cast<int>((*quota + *period - 1) / *period), 1, cpus);
+  return std::max(static_cast<int>(cpus), 1);
+}
+
+std::uint64_t MachineMemoryBytes() {
+  return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
 }
 
 std::optional<std::uint64_t> MemoryLimitBytes() {
-  const std::optional<std::uint64_t> limit = CgroupNumber("memory.max");
-  return limit ? limit : CgroupNumber("memory/memory.limit_in_bytes");
+  std::uint64_t limit = MachineMemoryBytes();
+  for (const std::string& cgroup : CgroupDirectories("memory")) {
+    for (const char* file : {"/memory.max", "/memory.high", "/memory.limit_in_bytes"})
+      limit = std::min(limit, CgroupNumber(cgroup + file).value_or(limit));
+  }
+  return limit < MachineMemoryBytes() ? std::optional(limit) : std::nullopt;
 }
 
 }  // namespace warmset

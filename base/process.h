@@ -67,8 +67,10 @@ bool IsExitingOnSignal(pid_t thread);
 // permission to trace it, and before Linux 5.14.
 bool HasOpenForWriting(pid_t thread, std::uint64_t inode);
 
-// The number of CPUs and the memory that this process may use, given its cgroup.
+// The number of CPUs and the memory that this process may use, given its cgroup and those above it.
 int CpuLimit();
 std::optional<std::uint64_t> MemoryLimitBytes();
+
+std::uint64_t MachineMemoryBytes();
 
 }  // namespace warmset

@@ -1,23 +1,101 @@
 #include "base/threads.h"
 
+#include <csignal>
+#include <deque>
+#include <system_error>
 #include <utility>
 
 namespace warmset {
+namespace {
+
+// Retries the threads that could not start, as under a cgroup's pids.max. It has a thread of its
+// own from the first use on, because none could be had later.
+class DeferredStarts {
+ public:
+  static DeferredStarts& Get() {
+    static auto& instance = *new DeferredStarts;
+    return instance;
+  }
+
+  void Add(std::function<bool()> try_start) {
+    const MutexLock lock(mutex_);
+    waiting_.push_back(std::move(try_start));
+    added_.NotifyOne();
+  }
+
+ private:
+  DeferredStarts() {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    std::thread(&DeferredStarts::Run, this).detach();
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  }
+
+  [[noreturn]] void Run() {
+    while (true) {
+      const std::function<bool()> try_start = Next();
+      while (!try_start()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+  }
+
+  std::function<bool()> Next() {
+    const MutexLock lock(mutex_);
+    while (waiting_.empty()) added_.Wait(mutex_);
+    std::function<bool()> next = std::move(waiting_.front());
+    waiting_.pop_front();
+    return next;
+  }
+
+  Mutex mutex_;
+  CondVar added_;
+  std::deque<std::function<bool()>> waiting_ ABSL_GUARDED_BY(mutex_);
+};
+
+template <typename Start>
+bool Starts(const Start& start) {
+  try {
+    start();
+    return true;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void SpawnDetached(const std::function<void()>& work) {
+  DeferredStarts& deferred = DeferredStarts::Get();
+  const auto try_start = [work] { return Starts([&] { std::thread(work).detach(); }); };
+  if (!try_start()) deferred.Add(try_start);
+}
 
 void ThreadGroup::Spawn(std::function<void(std::stop_token)> work) {
+  DeferredStarts& deferred = DeferredStarts::Get();
+  const auto shared = std::make_shared<SharedWork::element_type>(std::move(work));
   const MutexLock lock(mutex_);
   if (stop_.stop_requested()) return;
   const auto self = running_.emplace(running_.end());
-  *self = std::jthread([this, self, work = std::move(work)]() mutable {
-    work(stop_.get_token());
-    work = nullptr;
+  if (TryStart(self, shared)) return;
+  deferred.Add([this, self, shared] {
+    const MutexLock again(mutex_);
+    return TryStart(self, shared);
+  });
+}
+
+bool ThreadGroup::TryStart(Threads::iterator self, const SharedWork& work) {
+  const auto run = [this, self, work] {
+    (*work)(stop_.get_token());
+    *work = nullptr;
 
     std::jthread previous;  // Joined after the lock is released.
     const MutexLock lock(mutex_);
     previous = std::exchange(last_finished_, std::move(*self));
     running_.erase(self);
     if (running_.empty()) none_running_.NotifyAll();
-  });
+  };
+  return Starts([&] { *self = std::jthread(run); });
 }
 
 void ThreadGroup::StopAndJoin() {

@@ -31,6 +31,14 @@ absl::StatusOr<std::uint64_t> ParseTierSize(std::string_view text) {
   return Error(Code::kInvalidArgument, "{} is under 1Mi; give a unit, as in 16Gi", Quote(text));
 }
 
+absl::StatusOr<std::optional<std::uint64_t>> ParseMemory(std::string_view text) {
+  if (text == "auto") return std::nullopt;
+  const absl::StatusOr<std::uint64_t> bytes = ParseBytes(text);
+  if (bytes.ok() && *bytes >= 64 * kMiB) return *bytes;
+  return Error(Code::kInvalidArgument, "{} is neither auto nor a size of at least 64Mi",
+               Quote(text));
+}
+
 struct KeepFree {
   std::uint64_t bytes = 0;
   double fraction = 0;
@@ -221,10 +229,11 @@ absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
   RETURN_IF_ERROR(CheckAliases(root));
   ASSIGN_OR_RETURN(
       const Field::Map fields,
-      Field(root, "", root.Mark().line + 1).AsMap({}, {"tiers", "retainFor", "origins"}));
+      Field(root, "", root.Mark().line + 1).AsMap({}, {"tiers", "retainFor", "memory", "origins"}));
   ASSIGN_OR_RETURN(config.tiers,
                    ParseEntries(fields, "tiers", ParseTier, &TierConfig::name, "name"));
   RETURN_IF_ERROR(Take(fields, "retainFor", ParseDuration, config.retain_for));
+  RETURN_IF_ERROR(Take(fields, "memory", ParseMemory, config.memory_bytes));
   ASSIGN_OR_RETURN(config.origins,
                    ParseEntries(fields, "origins", ParseOrigin, &OriginConfig::prefix, "prefix"));
   return config;

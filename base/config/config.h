@@ -83,6 +83,7 @@ struct OriginConfig {
 struct Config {
   std::vector<TierConfig> tiers;  // Fastest first.
   absl::Duration retain_for = absl::Hours(24);
+  std::optional<std::uint64_t> memory_bytes;  // For buffers. Unset for `auto`.
   std::vector<OriginConfig> origins;
 };
 

@@ -13,7 +13,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/clock.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 #include "base/text.h"
 
 namespace warmset {
@@ -176,10 +176,17 @@ struct Transfer {
   }
 };
 
-// Runs one transfer at a time, and keeps connections open between transfers. A session drives its
-// own multi handle because another thread can wake that, unlike curl_easy_perform.
+// Runs one transfer at a time, and keeps connections open between transfers. libcurl only says
+// which sockets it needs, and PollOrYield does the waiting, so on a fiber a transfer takes no
+// thread. Each session has its own multi handle, so libcurl's callbacks run on their own request's
+// fiber, and may wait.
 class Session {
  public:
+  Session() {
+    curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETFUNCTION, &Session::OnSocket);
+    curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETDATA, this);
+  }
+
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpEndpoint& server,
                                     X509_STORE* trusted, const Proxy& proxy) {
     if (!multi_ || !easy_) return Error(Code::kUnavailable, "cannot start libcurl");
@@ -209,6 +216,7 @@ class Session {
     Set(CURLOPT_QUICK_EXIT, 1L);  // Or a cancelled request would wait for its DNS lookup.
     Set(CURLOPT_HTTP_VERSION, static_cast<long>(CURL_HTTP_VERSION_1_1));
     Set(CURLOPT_TCP_KEEPALIVE, 1L);
+    Set(CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);  // Spreads the sessions over a server's addresses.
     Set(CURLOPT_BUFFERSIZE, kReceiveBufferBytes);
     Set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     if (proxy) {
@@ -253,16 +261,36 @@ class Session {
     error_[0] = '\0';
   }
 
+  static int OnSocket(CURL* /*easy*/, int socket, int wanted, void* self, void* /*unused*/) {
+    std::vector<pollfd>& sockets = static_cast<Session*>(self)->sockets_;
+    std::erase_if(sockets, [&](const pollfd& known) { return known.fd == socket; });
+    const int events =
+        ((wanted & CURL_POLL_IN) != 0 ? POLLIN : 0) | ((wanted & CURL_POLL_OUT) != 0 ? POLLOUT : 0);
+    if (events != 0) sockets.push_back({.fd = socket, .events = static_cast<short>(events)});
+    return 0;
+  }
+
+  // Lets libcurl handle the socket that is ready, or else its timers.
+  CURLMcode Advance() {
+    const auto ready = std::ranges::find_if(sockets_, &pollfd::revents);
+    int running = 0;
+    if (ready == sockets_.end())
+      return curl_multi_socket_action(multi_.get(), CURL_SOCKET_TIMEOUT, 0, &running);
+    const int events = std::exchange(ready->revents, 0);
+    const int mask = ((events & (POLLIN | POLLHUP | POLLERR)) != 0 ? CURL_CSELECT_IN : 0) |
+                     ((events & POLLOUT) != 0 ? CURL_CSELECT_OUT : 0);
+    return curl_multi_socket_action(multi_.get(), ready->fd, mask, &running);
+  }
+
   absl::Status Run(const Transfer& transfer) {
     const HttpRequest& request = transfer.request;
-    const std::stop_callback wake(request.stop, [this] { curl_multi_wakeup(multi_.get()); });
     std::uint64_t transferred = 0;
     absl::Time deadline = Clock::Real().Now() + request.stall_limit;
     while (!request.stop.stop_requested()) {
-      int running = 0;
-      if (const CURLMcode code = curl_multi_perform(multi_.get(), &running); code != CURLM_OK) {
+      if (const CURLMcode code = Advance(); code != CURLM_OK) {
         return Error(Code::kUnavailable, "{}", curl_multi_strerror(code));
       }
+      int running = 0;
       if (const CURLMsg* done = curl_multi_info_read(multi_.get(), &running)) {
         return ToStatus(done->data.result);
       }
@@ -275,8 +303,10 @@ class Session {
         return Error(Code::kUnavailable, "timed out: no data was transferred for {}",
                      absl::FormatDuration(request.stall_limit));
       }
-      const auto wait = absl::ToInt64Milliseconds(std::min(deadline - now, absl::Minutes(1)));
-      curl_multi_poll(multi_.get(), nullptr, 0, static_cast<int>(wait) + 1, nullptr);
+      long timer_ms = -1;
+      curl_multi_timeout(multi_.get(), &timer_ms);
+      const auto timer = timer_ms < 0 ? absl::InfiniteDuration() : absl::Milliseconds(timer_ms);
+      PollOrYield(sockets_, std::min(deadline - now, timer), request.stop);
     }
     return Error(Code::kCancelled, "it was cancelled");
   }
@@ -293,6 +323,7 @@ class Session {
   }
 
   std::array<char, CURL_ERROR_SIZE> error_{};
+  std::vector<pollfd> sockets_;  // Those that libcurl waits for.
   Handle<CURLM, curl_multi_cleanup> multi_{curl_multi_init()};
   Handle<CURL, curl_easy_cleanup> easy_{curl_easy_init()};
 };
@@ -313,8 +344,7 @@ class CurlClient : public HttpClient {
     if (!session) session = std::make_unique<Session>();
     absl::StatusOr<HttpResponse> response =
         session->Send(request, *server, trusted_->get(), *proxy_);
-    // Drop the session after a failure. It has no connection worth keeping, and if it was created
-    // while the process was out of descriptors, curl_multi_wakeup would never work on it.
+    // After a failure, the session has no connection worth keeping.
     const MutexLock lock(mutex_);
     if (response.ok() && idle_.size() < kMaxIdleSessions) idle_.push_back(std::move(session));
     return response;

@@ -52,7 +52,7 @@ struct HttpRequest {
   std::stop_token stop;
 };
 
-// Safe to call from many threads. Redirects are never followed.
+// Safe to call from many threads and fibers. Redirects are never followed.
 class HttpClient {
  public:
   virtual ~HttpClient() = default;

@@ -9,8 +9,9 @@ namespace warmset::fetch {
 enum class Priority { kReader, kReadAhead, kPrewarm };
 
 // Limits the number of concurrent requests to an origin, like TCP congestion control. In slow
-// start, the limit doubles with each round of requests that uses it. A throttled request halves the
-// limit and ends slow start. After that, each successful round adds one. Not thread-safe.
+// start, the limit grows fivefold with each round of requests that uses it. A throttled request
+// halves the limit and ends slow start. After that, each successful round adds one. Not
+// thread-safe.
 class ConcurrencyLimiter {
  public:
   static constexpr int kInitial = 64;
@@ -44,7 +45,7 @@ class ConcurrencyLimiter {
     --running_;
     if (permit.priority != Priority::kReader) --background_;
     if (outcome == Outcome::kSuccess) {
-      limit_ = std::min<double>(limit_ + (slow_start ? 1 : 1 / limit_), kMax);
+      limit_ = std::min<double>(limit_ + (slow_start ? 4 : 1 / limit_), kMax);
     } else if (outcome == Outcome::kThrottled && permit.decreases == decreases_) {
       // A request that started before the last decrease says nothing about the current limit.
       limit_ = std::max(limit_ / 2, 2.0);

@@ -1,10 +1,8 @@
 #include <catch2/catch.hpp>
 #include <future>
-#include <random>
 #include <thread>
 
 #include "cache/fetch/fetcher.h"
-#include "cache/fetch/read_ahead.h"
 #include "cache/origin/testing/memory_origin.h"
 #include "test/support.h"
 
@@ -13,48 +11,8 @@ namespace {
 
 using test::Eventually;
 using test::Ok;
-using Runs = std::vector<BlockRange>;
 
 constexpr std::uint64_t kBlock = store::kBlockBytes;
-constexpr std::uint64_t kHuge = 100'000 * kBlock;
-
-TEST_CASE("A stream's window grows with what it has read, and ends with the file") {
-  ReadAhead ahead(16 * kBlock);
-  const auto read = [&](std::uint64_t block) {
-    return ahead.Observe(1, 21 * kBlock - 5, block * kBlock, kBlock);
-  };
-  CHECK(read(0).empty());
-  CHECK(read(1) == Runs{{2, 3}, {3, 4}, {4, 5}, {5, 6}, {6, 7}, {7, 8}, {8, 9}, {9, 10}});
-  CHECK(read(3) == Runs{{10, 11}, {11, 12}, {12, 13}, {13, 14}, {14, 15}, {15, 16}});
-  CHECK(read(2) == Runs{{16, 18}, {18, 20}});  // The kernel's requests may be reordered.
-  CHECK(read(4) == Runs{{20, 21}});
-  CHECK(read(5).empty());
-}
-
-TEST_CASE("Streams in one file are tracked separately, and share the window") {
-  ReadAhead ahead(16 * kBlock);
-  std::map<std::uint64_t, std::uint32_t> prefetched_end;
-  for (std::uint64_t step = 0; step < 50; ++step) {
-    for (const std::uint64_t start : {0, 1000}) {
-      for (const BlockRange run : ahead.Observe(1, kHuge, (start + step) * kBlock, kBlock)) {
-        prefetched_end[start] = run.end;
-      }
-    }
-  }
-  CHECK(prefetched_end == std::map<std::uint64_t, std::uint32_t>{{0, 58}, {1000, 1058}});
-}
-
-TEST_CASE("Random reads trigger no read-ahead") {
-  ReadAhead ahead(64 * kBlock);
-  std::mt19937_64 random(1);
-  const std::uint64_t size = GENERATE(4 << 10, 512 << 10);
-  std::size_t runs = 0;
-  for (int read = 0; read < 5000; ++read) {
-    // No read ends at an offset where another may begin.
-    runs += ahead.Observe(1, 1000 * kBlock, random() % 85'000 * 3 * 4096, size).size();
-  }
-  CHECK(runs == 0);
-}
 
 TEST_CASE("The limit halves once per burst of throttling, recovers, and leaves readers room") {
   ConcurrencyLimiter limiter;
@@ -246,6 +204,38 @@ TEST_CASE_METHOD(Fetching, "A reader waits for expired credentials to be replace
   CHECK(Ok(Get(Put("file", "bytes")).get()) == "bytes");
 }
 
+TEST_CASE_METHOD(Fetching, "A range that lags behind the others is requested again") {
+  Start();
+  std::atomic<int> tries = 0;
+  origin.SetReadHook([&](const origin::Object& object, auto, auto, const auto& stop) {
+    if (object.key != "lagging" || ++tries > 1) return absl::OkStatus();
+    Clock::Real().SleepFor(absl::Hours(1), stop);
+    return absl::CancelledError("stopped");
+  });
+  auto lagging = Get(Put("lagging", "at last"));
+  for (int file = 0; file < 30; ++file) Ok(Get(Put(std::to_string(file), "x")).get());
+  CHECK(Ok(lagging.get()) == "at last");
+  CHECK(tries == 2);
+  CHECK(fetcher->counters().errors == 0);
+}
+
+TEST_CASE_METHOD(Fetching, "A part of a block is fetched alone, unless its block is on its way") {
+  Start();
+  Hold();
+  const std::string bytes = test::RandomBytes(2 * kBlock, 1);
+  const auto source = Put("held", bytes);
+  std::promise<std::string> part;
+  const auto keep = [&](const auto& got) {
+    part.set_value({got->bytes.begin(), got->bytes.end()});
+  };
+  fetcher->Prefetch(source, {0, 1}, Priority::kReadAhead);
+  CHECK_FALSE(fetcher->TryGetBytes(source, 5, 10, keep));
+  CHECK(fetcher->TryGetBytes(source, kBlock + 5, 10, keep));
+  release.request_stop();
+  CHECK(part.get_future().get() == bytes.substr(kBlock + 5, 10));
+  CHECK(Eventually([&] { return origin.read_bytes() == kBlock + 10; }));
+}
+
 TEST_CASE_METHOD(Fetching, "A replaced object fails at once, and is not cached") {
   Start();
   const auto source = Put("file", "old");
@@ -266,12 +256,26 @@ TEST_CASE_METHOD(Fetching, "Destroying the fetcher cancels every running or queu
   for (auto& reader : readers) CHECK(absl::IsCancelled(reader.get().status()));
 }
 
-TEST_CASE("The overflow cache keeps only the most recent blocks") {
-  OverflowCache overflow(4 * kBlock);
+TEST_CASE("Of the blocks that no disk took, the most recent are kept") {
+  RecentBlocks recent(4 * kBlock);
   const std::string block(kBlock, 'x');
-  for (std::uint32_t index = 0; index < 10; ++index) overflow.Keep({.index = index}, block);
-  CHECK(overflow.Find({.index = 7}));
-  CHECK_FALSE(overflow.Find({.index = 6}));
+  for (std::uint32_t index = 0; index < 10; ++index) recent.KeepUnstored({.index = index}, block);
+  CHECK(recent.Find({.index = 7}));
+  CHECK_FALSE(recent.Find({.index = 6}));
+}
+
+TEST_CASE("Of the blocks that were read ahead, the first are kept until they are read or stale") {
+  RecentBlocks recent(4 * kBlock);
+  const auto block = std::make_shared<std::string>(kBlock, 'x');
+  const absl::Time now = absl::UnixEpoch();
+  for (std::uint32_t index = 0; index < 10; ++index)
+    recent.KeepUnread({.index = index}, {block, *block}, now);
+  CHECK_FALSE(recent.TakeUnread({.index = 3}, kBlock));
+  CHECK(recent.TakeUnread({.index = 0}, kBlock / 2));
+  CHECK(recent.TakeUnread({.index = 0}, kBlock));
+  CHECK_FALSE(recent.TakeUnread({.index = 0}, kBlock));
+  recent.DropStale(now + absl::Seconds(5));
+  CHECK(block.use_count() == 1);
 }
 
 TEST_CASE("Recent files that share an entry are never confused with each other") {

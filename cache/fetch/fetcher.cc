@@ -1,9 +1,18 @@
 #include "cache/fetch/fetcher.h"
 
+#include "cache/fetch/block_receiver.h"
+
 namespace warmset::fetch {
 namespace {
 
 constexpr absl::Duration kKernelRetryWindow = absl::Seconds(2);
+
+// Enough to keep all of a volume's background requests in flight, at their largest.
+constexpr std::uint64_t kMaxAheadBytes =
+    std::uint64_t{ConcurrencyLimiter::kMax} / 4 * 3 * kMaxBlocksPerRun * store::kBlockBytes;
+constexpr absl::Duration kRoomLifetime = absl::Milliseconds(100);
+// For this long after the store has refused a block, prefetches count on memory alone.
+constexpr absl::Duration kRefusalLifetime = absl::Seconds(10);
 
 }  // namespace
 
@@ -41,17 +50,20 @@ class Fetcher::Request : public JobQueue::Job {
       BlockRange run{remaining_.first, remaining_.first + 1};
       while (run.end < remaining_.end && !fetcher_.store_.Contains(source_->Key(run.end)))
         ++run.end;
-      const absl::StatusOr<std::uint32_t> received =
-          fetcher_.Download(*source_, run, remote_, priority_, stop);
-      if (!received.ok()) {
-        fetcher_.FailPeerReaders(*source_, remaining_, received.status());
-        return received.status();
+      absl::Status status = fetcher_.ReadFromPeers(*source_, run, remote_, priority_, stop);
+      if (status.ok() && run.first == remaining_.first) {
+        if (remote_) {
+          fetcher_.MoveToLocalQueue(source_, remaining_, priority_);
+          break;
+        }
+        status = fetcher_.ReadFromOrigin(*source_, run, priority_ == Priority::kReader,
+                                         /*may_hedge=*/true, stop);
       }
-      if (*received == 0) {
-        fetcher_.MoveToLocalQueue(source_, remaining_, priority_);
-        break;
+      remaining_.first = run.first;
+      if (!status.ok()) {
+        fetcher_.FailPeerReaders(*source_, remaining_, status);
+        return status;
       }
-      remaining_.first += *received;
     }
     return absl::OkStatus();
   }
@@ -64,6 +76,50 @@ class Fetcher::Request : public JobQueue::Job {
   const bool remote_;
   std::atomic<Priority> priority_;
   BlockRange remaining_;
+};
+
+// The job that fetches a part of a block for one reader.
+class Fetcher::BytesRequest : public JobQueue::Job {
+ public:
+  BytesRequest(Fetcher& fetcher, std::shared_ptr<const SourceObject> source, std::uint64_t offset,
+               std::size_t size, OnBlock done)
+      : fetcher_(fetcher),
+        source_(std::move(source)),
+        offset_(offset),
+        size_(size),
+        done_(std::move(done)),
+        requested_at_(fetcher.clock_.Now()) {}
+
+  absl::Status Attempt(Priority /*priority*/, const std::stop_token& stop) override {
+    const auto buffer =
+        fetcher_.memory_.fetching.Allocate(fetcher_.owner_, size_, /*urgent=*/true, stop);
+    if (!buffer) return absl::CancelledError("stopped");
+    ++fetcher_.counters_.reads;
+    absl::Status status = fetcher_.origin_.Read(source_->object, offset_, buffer->bytes, stop);
+    if (!status.ok()) {
+      ++fetcher_.counters_.errors;
+      return status;
+    }
+    fetcher_.counters_.bytes += size_;
+    done_(store::SharedBytes{buffer->backing, buffer->bytes});
+    return status;
+  }
+
+  void GiveUp(const absl::Status& status) override {
+    {
+      const MutexLock lock(fetcher_.mutex_);
+      fetcher_.NoteReadersFailed(source_->Key(offset_ / store::kBlockBytes), requested_at_);
+    }
+    done_(status);
+  }
+
+ private:
+  Fetcher& fetcher_;
+  const std::shared_ptr<const SourceObject> source_;
+  const std::uint64_t offset_;
+  const std::size_t size_;
+  const OnBlock done_;
+  const absl::Time requested_at_;
 };
 
 // Gives each pending block a Request, merging adjacent blocks into one, and queues the requests.
@@ -113,8 +169,8 @@ Fetcher::Fetcher(origin::Origin& origin, store::Store& store, Memory& memory, Cl
       clock_(clock),
       owner_(std::move(owner)),
       peers_(peers),
-      local_queue_(std::in_place, clock),
-      remote_queue_(std::in_place, clock) {}
+      local_queue_(std::in_place, clock, JobQueue::Workers::kFibers),
+      remote_queue_(std::in_place, clock, JobQueue::Workers::kFibers) {}
 
 Fetcher::~Fetcher() {
   remote_queue_.reset();  // First, since it moves work to the local queue.
@@ -129,19 +185,65 @@ void Fetcher::Get(const std::shared_ptr<const SourceObject>& source, std::uint32
   std::optional<store::SharedBytes> in_memory;
   {
     const MutexLock lock(mutex_);
+    if (const auto found = pending_.find(key); found != pending_.end())
+      found->second.reached = true;
     in_memory = FindInMemory(key);
     if (!in_memory) {
       PendingBlock& pending = pending_[key];
       pending.readers.push_back(std::move(done));
       pending.first_reader_at = std::min(pending.first_reader_at, clock_.Now());
-      if (!pending.request) {
-        const auto failed = timed_out_.extract(key);
-        pending.kernel_retry = failed && clock_.Now() < failed.mapped();
-      }
+      if (!pending.request) pending.kernel_retry = TakeKernelRetry(key);
       return RequestBuilder(*this, source, Priority::kReader).Add(pending, block);
     }
   }
   done(*in_memory);  // NOLINT(bugprone-use-after-move): that path has returned.
+}
+
+bool Fetcher::TryGetBytes(const std::shared_ptr<const SourceObject>& source, std::uint64_t offset,
+                          std::size_t size, const OnBlock& done) {
+  const store::BlockKey key = source->Key(offset / store::kBlockBytes);
+  const MutexLock lock(mutex_);
+  if (pending_.contains(key) || memory_.recent_blocks.Find(key) ||
+      (peers_ != nullptr && (peers_->HasRemoteOwner(key) || peers_->HasCachingPeers(key)))) {
+    return false;
+  }
+  local_queue_->Add(std::make_shared<BytesRequest>(*this, source, offset, size, done),
+                    Priority::kReader, /*single_attempt=*/TakeKernelRetry(key));
+  return true;
+}
+
+bool Fetcher::TakeKernelRetry(const store::BlockKey& key) {
+  const auto failed = timed_out_.extract(key);
+  return failed && clock_.Now() < failed.mapped();
+}
+
+void Fetcher::NoteReadersFailed(const store::BlockKey& key, absl::Time waiting_since) {
+  const absl::Time now = clock_.Now();
+  if (now - waiting_since < JobQueue::kReaderTimeout) return;
+  std::erase_if(timed_out_, [&](const auto& failed) { return failed.second <= now; });
+  timed_out_[key] = now + kKernelRetryWindow;
+}
+
+Fetcher::Conditions Fetcher::GetConditions() {
+  const absl::Time now = Clock::Real().Now();
+  const MutexLock lock(mutex_);
+  if (now - room_measured_at_ > kRoomLifetime) {
+    room_measured_at_ = now;
+    const bool refusing = now - last_refused_at_ < kRefusalLifetime || !allowed_slots_.expired();
+    conditions_.room_bytes = refusing ? 0 : store_.RoomOf(owner_).left_bytes;
+    conditions_.max_ahead_bytes = std::max<std::uint64_t>(
+        std::min(conditions_.room_bytes / 2, kMaxAheadBytes), memory_.read_ahead_bytes);
+  }
+  conditions_.pending_bytes = pending_.size() * store::kBlockBytes;
+  return conditions_;
+}
+
+// It falls quickly and rises slowly. Otherwise a busy network would lengthen the windows, which
+// would make it busier.
+void Fetcher::NoteLatency(absl::Duration latency) {
+  const MutexLock lock(mutex_);
+  absl::Duration& known = conditions_.latency;
+  known += (latency - known) / (known == absl::ZeroDuration() ? 1 : latency < known ? 4 : 256);
 }
 
 void Fetcher::Prefetch(const std::shared_ptr<const SourceObject>& source, BlockRange range,
@@ -149,10 +251,22 @@ void Fetcher::Prefetch(const std::shared_ptr<const SourceObject>& source, BlockR
   const MutexLock lock(mutex_);
   RequestBuilder builder(*this, source, priority);
   for (std::uint32_t block = range.first; block < range.end; ++block) {
-    if (!done && memory_.overflow.Find(source->Key(block))) continue;
+    if (!done && memory_.recent_blocks.Find(source->Key(block))) continue;
     PendingBlock& pending = pending_[source->Key(block)];
     if (done) pending.on_stored.push_back(done);
+    pending.read_ahead |= !done;
     builder.Add(pending, block);
+  }
+}
+
+void Fetcher::Expedite(const SourceObject& source, BlockRange range) {
+  const MutexLock lock(mutex_);
+  const auto first = std::make_reverse_iterator(pending_.lower_bound(source.Key(range.first)));
+  const Request* moved = nullptr;
+  for (auto at = std::make_reverse_iterator(pending_.lower_bound(source.Key(range.end)));
+       at != first; ++at) {
+    const std::shared_ptr<Request>& request = at->second.request;
+    if (std::exchange(moved, request.get()) != request.get()) request->queue().MoveToFront(request);
   }
 }
 
@@ -190,12 +304,14 @@ std::shared_ptr<const void> Fetcher::RestrictToSlots(const Slots& slots) {
 
 std::optional<store::SharedBytes> Fetcher::FindInMemory(const store::BlockKey& key) {
   const auto found = pending_.find(key);
-  return found == pending_.end() ? memory_.overflow.Find(key) : found->second.received;
+  return found == pending_.end() ? memory_.recent_blocks.Find(key) : found->second.received;
 }
 
-absl::StatusOr<std::uint32_t> Fetcher::Download(const SourceObject& source, BlockRange range,
-                                                bool remote, const std::atomic<Priority>& priority,
-                                                const std::stop_token& stop) {
+absl::Status Fetcher::ReadFromPeers(const SourceObject& source, BlockRange& range, bool remote,
+                                    const std::atomic<Priority>& priority,
+                                    const std::stop_token& stop) {
+  if (!remote && (peers_ == nullptr || !peers_->HasCachingPeers(source.Key(range.first))))
+    return absl::OkStatus();
   const std::size_t size = source.BytesIn(range);
   const bool urgent = priority == Priority::kReader;
   // Remote requests may use only part of the fetch memory. If they held all of it, this node could
@@ -207,29 +323,40 @@ absl::StatusOr<std::uint32_t> Fetcher::Download(const SourceObject& source, Bloc
   if (!buffer) return absl::CancelledError("stopped");
 
   const Peers::PeerRead read{source, range, priority, buffer->bytes, stop};
-  std::uint32_t received = 0;
-  if (peers_ != nullptr)
-    received = remote ? peers_->ReadFromOwnerNode(read) : peers_->ReadFromCachingPeers(read);
-  if (received > 0) {
-    counters_.peer_bytes += source.BytesIn({range.first, range.first + received});
-  } else if (!remote) {
+  const std::uint32_t received =
+      remote ? peers_->ReadFromOwnerNode(read) : peers_->ReadFromCachingPeers(read);
+  for (std::uint32_t i = 0; i < received; ++i, ++range.first) {
+    const std::size_t bytes = source.BytesIn({range.first, range.first + 1});
+    counters_.peer_bytes += bytes;
+    DeliverAndStore(source.Key(range.first),
+                    {buffer->backing, buffer->bytes.subspan(i * store::kBlockBytes, bytes)});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Fetcher::ReadFromOrigin(const SourceObject& source, BlockRange& range, bool urgent,
+                                     bool may_hedge, const std::stop_token& stop) {
+  const std::size_t size = source.BytesIn(range);
+  const std::uint32_t first = range.first;
+  absl::Status status;
+  {
+    LagMonitor::Transfer transfer(lag_monitor_, may_hedge, stop);
+    const absl::Time began = Clock::Real().Now();
+    BlockReceiver receiver(size, memory_.fetching, owner_, urgent, transfer,
+                           [&](const auto& block, auto memory) {
+                             if (range.first == first) NoteLatency(Clock::Real().Now() - began);
+                             counters_.bytes += block.bytes.size();
+                             DeliverAndStore(source.Key(range.first++), block, std::move(memory));
+                           });
     ++counters_.reads;
-    absl::Status status =
-        origin_.Read(source.object, range.first * store::kBlockBytes, buffer->bytes, stop);
-    if (!status.ok()) {
-      ++counters_.errors;
-      return status;
-    }
-    counters_.bytes += size;
-    received = range.end - range.first;
+    status =
+        origin_.Stream(source.object, first * store::kBlockBytes, size, receiver, transfer.stop());
+    if (status.ok()) receiver.Finish();
   }
-  for (std::uint32_t i = 0; i < received; ++i) {
-    const std::uint32_t block = range.first + i;
-    DeliverAndStore(source.Key(block),
-                    {buffer->backing, buffer->bytes.subspan(i * store::kBlockBytes,
-                                                            source.BytesIn({block, block + 1}))});
-  }
-  return received;
+  const bool lagged = may_hedge && absl::IsCancelled(status) && !stop.stop_requested();
+  if (lagged) return ReadFromOrigin(source, range, /*urgent=*/true, /*may_hedge=*/false, stop);
+  if (!status.ok()) ++counters_.errors;
+  return status;
 }
 
 void Fetcher::MoveToLocalQueue(const std::shared_ptr<const SourceObject>& source, BlockRange range,
@@ -250,23 +377,35 @@ bool Fetcher::ServeFromStore(const SourceObject& source, std::uint32_t block) {
   if (!store_.Contains(key)) return false;
   const std::size_t size = source.BytesIn({block, block + 1});
   const auto scratch = std::make_shared<Scratch>(store::Store::ScratchBytes(size));
-  const auto bytes = store_.Read(key, 0, size, scratch->span());
+  std::optional<std::span<const char>> bytes;
+  RunBlocking([&] { bytes = store_.Read(key, 0, size, scratch->span()); });
   if (!bytes) return false;
   Deliver(key, {scratch, *bytes});
   End(key, size, absl::OkStatus());
   return true;
 }
 
-void Fetcher::DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block) {
+void Fetcher::DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block,
+                              std::shared_ptr<const void> memory) {
   Deliver(key, block);
-  auto end = [this, key, bytes = block.bytes](const absl::Status& status) {
-    if (!status.ok()) memory_.overflow.Keep(key, bytes);  // The PendingBlock keeps `bytes` alive.
+  auto end = [this, key, bytes = block.bytes,
+              memory = std::move(memory)](const absl::Status& status) mutable {
+    if (auto own = std::move(memory); status.ok() && own && IsAwaitingReader(key))
+      memory_.recent_blocks.KeepUnread(key, {std::move(own), bytes}, Clock::Real().Now());
+    if (!status.ok())
+      memory_.recent_blocks.KeepUnstored(key, bytes);  // The PendingBlock keeps `bytes` alive.
     End(key, bytes.size(), status);
   };
   if (!MayStore(key)) {
     return end(absl::ResourceExhaustedError("the block is assigned to another node's cache"));
   }
   store_.Write(key, block, owner_, end);
+}
+
+bool Fetcher::IsAwaitingReader(const store::BlockKey& key) {
+  const MutexLock lock(mutex_);
+  const PendingBlock& pending = pending_.at(key);
+  return pending.read_ahead && !pending.reached;
 }
 
 bool Fetcher::MayStore(const store::BlockKey& key) {
@@ -312,11 +451,8 @@ void Fetcher::End(const store::BlockKey& key, std::uint64_t bytes, const absl::S
   {
     const MutexLock lock(mutex_);
     pending = std::move(pending_.extract(key).mapped());
-    const absl::Time now = clock_.Now();
-    if (!pending.readers.empty() && now - pending.first_reader_at >= JobQueue::kReaderTimeout) {
-      std::erase_if(timed_out_, [&](const auto& failed) { return failed.second <= now; });
-      timed_out_[key] = now + kKernelRetryWindow;
-    }
+    if (!pending.readers.empty()) NoteReadersFailed(key, pending.first_reader_at);
+    if (pending.received && !status.ok()) last_refused_at_ = Clock::Real().Now();
     if (pending_.empty()) none_pending_.NotifyAll();
   }
   // Readers and peer readers remain only after a failure. Otherwise Deliver has called them.

@@ -13,6 +13,7 @@
 #include "base/mutex.h"
 #include "cache/fetch/blocks.h"
 #include "cache/fetch/job_queue.h"
+#include "cache/fetch/lag_monitor.h"
 #include "cache/fetch/memory.h"
 #include "cache/fetch/peers.h"
 #include "cache/origin/origin.h"
@@ -33,7 +34,8 @@ namespace warmset::fetch {
 // A block is pending from the first request for it until the store has written or refused it. Later
 // requests join the pending one, so a block is never fetched twice concurrently.
 //
-// Callbacks run once, with no lock held, on any thread, possibly the caller's. They must not block.
+// Callbacks run once, with no lock held, on any thread, possibly the caller's. They must not block,
+// because that thread may be an event loop.
 // They get the origin's error (see Origin::Read), or Unavailable if retries timed out.
 //
 // Lock order: `mutex_` first, then a mutex in JobQueue, Memory or Peers.
@@ -59,10 +61,19 @@ class Fetcher {
   // Fetches a block for a reader. `done` is called as soon as the block is in memory.
   void Get(const std::shared_ptr<const SourceObject>& source, std::uint32_t block, OnBlock done);
 
+  // Fetches only the bytes that a reader asked for, and does not store them. Returns false, and
+  // does nothing, if their block is on its way already or may be had from a peer.
+  bool TryGetBytes(const std::shared_ptr<const SourceObject>& source, std::uint64_t offset,
+                   std::size_t size, const OnBlock& done);
+
   // Fetches blocks that no reader is waiting for yet. `done`, if set, is called once for each
-  // block.
+  // block. Without it, the blocks are a stream's read-ahead, and may stay in memory until they are
+  // read.
   void Prefetch(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                 Priority priority, const OnStored& done = nullptr);
+
+  // Lets the prefetches of these blocks overtake those that were requested earlier.
+  void Expedite(const SourceObject& source, BlockRange range);
 
   // Fetches blocks for a peer that considers this node their owner node. `done` is called once for
   // each block. It gets an error as soon as one attempt fails, so the peer can try the origin
@@ -73,6 +84,15 @@ class Fetcher {
   // While the returned handle exists, blocks outside `slots` are served but not stored.
   [[nodiscard]] std::shared_ptr<const void> RestrictToSlots(const Slots& slots);
 
+  // What a prefetch needs to know. It may be a tenth of a second old.
+  struct Conditions {
+    absl::Duration latency;             // From a request to its first block, with no queueing.
+    std::uint64_t max_ahead_bytes = 0;  // How much may be prefetched and still unread.
+    std::uint64_t room_bytes = 0;       // How much more the store is likely to take.
+    std::uint64_t pending_bytes = 0;    // An upper bound, and always current.
+  };
+  Conditions GetConditions();
+
   const Counters& counters() const { return counters_; }
   // Why the origin is failing, or OK. See JobQueue::Fault.
   absl::Status Fault() const { return local_queue_->Fault(); }
@@ -80,10 +100,13 @@ class Fetcher {
  private:
   class RequestBuilder;
   class Request;
+  class BytesRequest;
 
   struct PendingBlock {
     std::shared_ptr<Request> request;
     bool kernel_retry = false;  // The kernel is repeating a read that timed out. See `timed_out_`.
+    bool read_ahead = false;    // It was prefetched for a reader of its file.
+    bool reached = false;       // A reader has asked for it since.
     std::optional<store::SharedBytes> received;  // Set once the data has arrived.
     std::vector<OnBlock> readers;
     std::vector<OnBlock> peer_readers;  // From FetchForPeer.
@@ -93,15 +116,21 @@ class Fetcher {
 
   std::optional<store::SharedBytes> FindInMemory(const store::BlockKey& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Returns how many blocks at the start of `range` were received. Zero is possible only if
-  // `remote`.
-  absl::StatusOr<std::uint32_t> Download(const SourceObject& source, BlockRange range, bool remote,
-                                         const std::atomic<Priority>& priority,
-                                         const std::stop_token& stop);
+  // These remove from the start of `range` the blocks that they have received.
+  absl::Status ReadFromPeers(const SourceObject& source, BlockRange& range, bool remote,
+                             const std::atomic<Priority>& priority, const std::stop_token& stop);
+  absl::Status ReadFromOrigin(const SourceObject& source, BlockRange& range, bool urgent,
+                              bool may_hedge, const std::stop_token& stop);
+  void NoteLatency(absl::Duration latency);
+  bool TakeKernelRetry(const store::BlockKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteReadersFailed(const store::BlockKey& key, absl::Time waiting_since)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void MoveToLocalQueue(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                         const std::atomic<Priority>& priority);
   bool ServeFromStore(const SourceObject& source, std::uint32_t block);
-  void DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block);
+  void DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block,
+                       std::shared_ptr<const void> memory = nullptr);
+  bool IsAwaitingReader(const store::BlockKey& key);
   bool MayStore(const store::BlockKey& key);
   void Deliver(const store::BlockKey& key, const store::SharedBytes& block);
   void FailPeerReaders(const SourceObject& source, BlockRange range, const absl::Status& status);
@@ -124,7 +153,11 @@ class Fetcher {
   // read once; that retry gets a single attempt, so that it does not wait for the timeout again.
   std::map<store::BlockKey, absl::Time> timed_out_ ABSL_GUARDED_BY(mutex_);
   std::weak_ptr<const Slots> allowed_slots_ ABSL_GUARDED_BY(mutex_);
+  Conditions conditions_ ABSL_GUARDED_BY(mutex_);
+  absl::Time room_measured_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Time last_refused_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 
+  LagMonitor lag_monitor_{Clock::Real()};
   std::optional<JobQueue> local_queue_;
   std::optional<JobQueue> remote_queue_;
 };

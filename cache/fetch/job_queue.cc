@@ -1,5 +1,6 @@
 #include "cache/fetch/job_queue.h"
 
+#include "base/process.h"
 #include "cache/origin/origin.h"
 
 namespace warmset::fetch {
@@ -9,6 +10,7 @@ namespace {
 // permits.
 constexpr int kMaxWorkers = ConcurrencyLimiter::kMax + ConcurrencyLimiter::kInitial;
 constexpr absl::Duration kWorkerIdleTimeout = absl::Seconds(10);
+constexpr int kMaxEventLoops = 16;
 
 // Prewarm runs with reduced concurrency for this long after a reader's miss.
 constexpr absl::Duration kYieldFor = absl::Seconds(1);
@@ -29,7 +31,11 @@ ConcurrencyLimiter::Outcome OutcomeOf(const absl::Status& status) {
 
 }  // namespace
 
+JobQueue::JobQueue(Clock& clock, Workers workers)
+    : clock_(clock), kind_(workers), fibers_(std::clamp(CpuLimit() / 2, 1, kMaxEventLoops)) {}
+
 JobQueue::~JobQueue() {
+  fibers_.StopAndJoin();
   threads_.StopAndJoin();
   for (const auto& queue : queues_) {
     for (const std::shared_ptr<Job>& job : queue) {
@@ -54,6 +60,11 @@ void JobQueue::RaisePriority(const std::shared_ptr<Job>& job, Priority priority)
   job->priority_ = priority;
   job->requested_at_ = clock_.Now();
   if (job->queued_) Enqueue(job, /*first=*/false);
+}
+
+void JobQueue::MoveToFront(const std::shared_ptr<Job>& job) {
+  const MutexLock lock(mutex_);
+  if (job->queued_) Enqueue(job, /*first=*/true);
 }
 
 absl::Status JobQueue::Fault() const {
@@ -162,7 +173,8 @@ void JobQueue::WakeWorker() {
   } else if (workers_ < kMaxWorkers) {
     ++workers_;
     ++free_workers_;
-    threads_.Spawn([this](const std::stop_token& stop) { Work(stop); });
+    const auto work = [this](const std::stop_token& stop) { Work(stop); };
+    kind_ == Workers::kFibers ? fibers_.Spawn(work) : threads_.Spawn(work);
   }
 }
 

@@ -9,9 +9,8 @@
 
 #include "base/backoff.h"
 #include "base/clock.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 #include "base/status.h"
-#include "base/threads.h"
 #include "cache/fetch/concurrency_limiter.h"
 
 namespace warmset::fetch {
@@ -19,7 +18,7 @@ namespace warmset::fetch {
 // Runs the requests to one origin in priority order, within a ConcurrencyLimiter's limit, and
 // retries transient errors with backoff. Safe to call from many threads.
 //
-// Each volume has its own queues and threads, so an origin that hangs blocks no other volume.
+// Each volume has its own queues and event loops, so an origin that hangs blocks no other volume.
 class JobQueue {
  public:
   class Job {
@@ -45,7 +44,10 @@ class JobQueue {
   static constexpr absl::Duration kReaderTimeout = absl::Minutes(5);
   static constexpr absl::Duration kBackgroundTimeout = absl::Minutes(1);
 
-  explicit JobQueue(Clock& clock) : clock_(clock) {}
+  // What a job runs on. One that waits for a disk needs a thread.
+  enum class Workers { kFibers, kThreads };
+
+  JobQueue(Clock& clock, Workers workers);
 
   // Calls GiveUp with Cancelled on the jobs that are still queued.
   ~JobQueue();
@@ -54,6 +56,9 @@ class JobQueue {
 
   // Raises the priority of a job that was already added. Never lowers it.
   void RaisePriority(const std::shared_ptr<Job>& job, Priority priority);
+
+  // Puts a job that is still queued before the others of its priority.
+  void MoveToFront(const std::shared_ptr<Job>& job);
 
   // Returns the last error if it is recent, no request has succeeded since, and it is either
   // permanent or has persisted for several seconds. Otherwise returns OK.
@@ -74,10 +79,11 @@ class JobQueue {
   void WakeWorker() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Clock& clock_;
+  const Workers kind_;
 
   mutable Mutex mutex_;
-  CondVar work_;
-  // Indexed by priority. RaisePriority leaves a stale entry in the old queue, which is skipped.
+  FiberCondVar work_;
+  // Indexed by priority. A job that moves leaves a stale entry, which is skipped.
   std::array<std::deque<std::shared_ptr<Job>>, 3> queues_ ABSL_GUARDED_BY(mutex_);
   ConcurrencyLimiter limiter_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_reader_miss_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
@@ -87,6 +93,7 @@ class JobQueue {
   int workers_ ABSL_GUARDED_BY(mutex_) = 0;
   int free_workers_ ABSL_GUARDED_BY(mutex_) = 0;  // Starting, or waiting for a job.
 
+  FiberGroup fibers_;
   ThreadGroup threads_;
 };
 

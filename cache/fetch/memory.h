@@ -1,37 +1,15 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
-#include <map>
-#include <optional>
-#include <span>
 
+#include "base/clock.h"
 #include "base/huge_pages.h"
-#include "base/mutex.h"
 #include "base/pool.h"
+#include "cache/fetch/recent_blocks.h"
 #include "cache/fetch/recent_files.h"
 #include "cache/fetch/recent_pages.h"
-#include "cache/store/block.h"
 
 namespace warmset::fetch {
-
-// Keeps in memory the most recent blocks that were not stored on a disk. Without it, a file that
-// does not fit in the cache would be fetched again for each small read, and read-ahead would not
-// work. Safe to call from many threads.
-class OverflowCache {
- public:
-  explicit OverflowCache(std::size_t max_bytes) : max_bytes_(max_bytes) {}
-
-  void Keep(const store::BlockKey& key, std::span<const char> block);
-  std::optional<store::SharedBytes> Find(const store::BlockKey& key) const;
-
- private:
-  const std::size_t max_bytes_;
-  mutable Mutex mutex_;
-  std::size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::map<store::BlockKey, store::SharedBytes> blocks_ ABSL_GUARDED_BY(mutex_);
-  std::deque<store::BlockKey> order_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
-};
 
 // Divides the node's memory budget among its uses. The parts are fixed to prevent deadlock: work
 // that holds memory from one part may wait for work that needs another, on this or another node.
@@ -42,21 +20,27 @@ struct Memory {
         serving_peers(bytes / 16),
         listing(bytes / 8),
         large_hits(bytes / 16),
-        overflow(bytes / 64 * 11),
+        recent_blocks(bytes / 64 * 11),
         recent_files(bytes / 16),
         recent_pages(bytes / 64),
         read_ahead_bytes(bytes / 8) {}
+
+  // Frees what nothing needs now. Call it regularly.
+  void Trim() {
+    recent_blocks.DropStale(Clock::Real().Now());
+    fetching.Trim();
+  }
 
   Pool fetching;        // Data on its way to a disk. Gives backpressure when a disk is slow.
   Pool awaiting_peers;  // Caps remote requests at half of `fetching`.
   Pool serving_peers;   // Data on its way from a disk to another node.
   Pool listing;
   HugeBufferPool large_hits;
-  OverflowCache overflow;
+  RecentBlocks recent_blocks;
   RecentFiles recent_files;
   RecentPages recent_pages;
 
-  // The maximum read-ahead window. `overflow` is larger, so read-ahead works with a full cache too.
+  // The maximum read-ahead window while the store takes nothing. It fits in `recent_blocks`.
   const std::size_t read_ahead_bytes;
 };
 

@@ -12,7 +12,7 @@ namespace warmset::fetch {
 
 // The other nodes that share one volume's blocks. Each block has one owner node, chosen by the hash
 // of its stripe. The owner node fetches the block for all nodes: from a peer that has it
-// cached if there is one, and otherwise from the origin. Safe to call from many threads.
+// cached if there is one, and otherwise from the origin. Safe to call from many threads and fibers.
 class Peers {
  public:
   struct PeerRead {
@@ -27,6 +27,9 @@ class Peers {
 
   // Whether the block's owner node is another node. Does not block.
   virtual bool HasRemoteOwner(const store::BlockKey& key) = 0;
+
+  // Whether another node may have the block cached. Does not block.
+  virtual bool HasCachingPeers(const store::BlockKey& key) = 0;
 
   // These return how many blocks at the start of the range are now in `out` and verified. A peer
   // that is down, slow or sends bad data reduces the count, and never causes an error.

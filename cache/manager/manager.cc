@@ -14,8 +14,12 @@
 namespace warmset::manager {
 namespace {
 
-std::size_t MemoryBudget() {
-  return std::clamp(MemoryLimitBytes().value_or(UINT64_MAX) / 2, 64 * kMiB, 512 * kMiB);
+// The other half of a limit is for threads, connections and the program itself.
+std::size_t MemoryBudget(const Config& config) {
+  const std::optional<std::uint64_t> limit = MemoryLimitBytes();
+  const std::uint64_t share = limit ? *limit / 2 : std::max(MachineMemoryBytes() / 16, 512 * kMiB);
+  const std::uint64_t wanted = config.memory_bytes.value_or(std::min(share, 2 * kGiB));
+  return std::max(limit ? std::min(wanted, share) : wanted, 64 * kMiB);
 }
 
 std::vector<store::DiskOptions> DisksOf(const Manager::Options& options, const Config& config) {
@@ -46,7 +50,7 @@ Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
                  const std::vector<store::DiskOptions>& disks, std::unique_ptr<store::Store> store,
                  const absl::Status& store_error)
     : staging_(disks, options.state_directory),
-      memory_(MemoryBudget()),
+      memory_(MemoryBudget(config)),
       store_(std::move(store)),
       indexes_(options.state_directory, options.memory_directory),
       usage_(*store_, indexes_),

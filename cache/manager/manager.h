@@ -56,6 +56,9 @@ class Manager {
   Reporter& reporter() { return reporter_; }
   Maintenance& maintenance() { return maintenance_; }
 
+  // Frees the buffers that nothing needs now.
+  void TrimMemory() { memory_.Trim(); }
+
   // Returns when the store has finished its writes so far.
   void Flush() { store_->Flush(); }
 

@@ -31,10 +31,14 @@ class Origins::ScopedOrigin : public origin::Origin {
 
   absl::Status Read(const origin::Object& object, std::uint64_t offset, std::span<char> out,
                     std::stop_token stop) override {
-    if (bandwidth_ && !bandwidth_->Take(volume_id_, out.size(), stop)) {
-      return absl::CancelledError("stopped");
-    }
+    RETURN_IF_ERROR(AwaitBandwidth(out.size(), stop));
     return inner_->Read(object, offset, out, std::move(stop));
+  }
+
+  absl::Status Stream(const origin::Object& object, std::uint64_t offset, std::size_t size,
+                      origin::Destination& destination, const std::stop_token& stop) override {
+    RETURN_IF_ERROR(AwaitBandwidth(size, stop));
+    return inner_->Stream(object, offset, size, destination, stop);
   }
 
   // No scope has a line break in it.
@@ -51,6 +55,11 @@ class Origins::ScopedOrigin : public origin::Origin {
   void ShowStoredAttributes(bool show) { stored_attributes_ = show; }
 
  private:
+  absl::Status AwaitBandwidth(std::size_t bytes, const std::stop_token& stop) {
+    const bool granted = !bandwidth_ || bandwidth_->Take(volume_id_, bytes, stop);
+    return granted ? absl::OkStatus() : absl::CancelledError("stopped");
+  }
+
   const std::unique_ptr<Origin> inner_;
   const std::string scope_;
   const std::string volume_id_;

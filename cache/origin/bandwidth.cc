@@ -59,7 +59,7 @@ FairQueue::User* FairQueue::LeastServed() {
 
 bool BandwidthLimiter::Take(const std::string& user, std::uint64_t bytes,
                             const std::stop_token& stop) {
-  CondVar changed;
+  FiberCondVar changed;
   const std::stop_callback wake(stop, [&] {
     const MutexLock lock(mutex_);
     changed.NotifyOne();

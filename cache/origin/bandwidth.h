@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 
 namespace warmset::origin {
 
@@ -70,7 +70,7 @@ class BandwidthLimiter {
   Clock& clock_;
   Mutex mutex_;
   FairQueue queue_ ABSL_GUARDED_BY(mutex_);
-  std::map<FairQueue::RequestId, CondVar*> waiting_ ABSL_GUARDED_BY(mutex_);
+  std::map<FairQueue::RequestId, FiberCondVar*> waiting_ ABSL_GUARDED_BY(mutex_);
   // Whether a waiter is sleeping until the next grant. The others wait to be notified.
   bool timer_running_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -52,17 +52,14 @@ class CompositeOrigin : public Origin, private Mutator {
 
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     std::stop_token stop) override {
-    auto [named, key] = Find(object.key);
-    if (named == nullptr) return NoSuchFile(object.key);
-    Object inner{.key = std::move(key), .version = object.version, .size = object.size};
-    if (inner.key == named->second.file_name) {
-      if (inner.version.starts_with(kSameNamePrefix)) {
-        inner.version.erase(0, kSameNamePrefix.size());
-      } else {
-        inner.key.clear();
-      }
-    }
-    return named->second.origin->Read(inner, offset, out, std::move(stop));
+    ASSIGN_OR_RETURN(const auto inner, ToInnerObject(object));
+    return inner.first->Read(inner.second, offset, out, std::move(stop));
+  }
+
+  absl::Status Stream(const Object& object, std::uint64_t offset, std::size_t size,
+                      Destination& destination, const std::stop_token& stop) override {
+    ASSIGN_OR_RETURN(const auto inner, ToInnerObject(object));
+    return inner.first->Stream(inner.second, offset, size, destination, stop);
   }
 
   std::string Locate(std::string_view key) const override {
@@ -235,6 +232,20 @@ class CompositeOrigin : public Origin, private Mutator {
 
   static absl::Status NoSuchFile(std::string_view key) {
     return Error(Code::kNotFound, "there is no file {}", Quote(key));
+  }
+
+  absl::StatusOr<std::pair<Origin*, Object>> ToInnerObject(const Object& object) const {
+    auto [named, key] = Find(object.key);
+    if (named == nullptr) return NoSuchFile(object.key);
+    Object inner{.key = std::move(key), .version = object.version, .size = object.size};
+    if (inner.key == named->second.file_name) {
+      if (inner.version.starts_with(kSameNamePrefix)) {
+        inner.version.erase(0, kSameNamePrefix.size());
+      } else {
+        inner.key.clear();
+      }
+    }
+    return std::pair(named->second.origin.get(), std::move(inner));
   }
 
   static void ToOuterObject(const Named& named, Object& object) {

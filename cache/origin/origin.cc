@@ -19,4 +19,12 @@ absl::StatusOr<Entry> Origin::Stat(const std::string& key, const std::stop_token
   return *std::move(found);
 }
 
+absl::Status Origin::Stream(const Object& object, std::uint64_t offset, std::size_t size,
+                            Destination& destination, const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::span<char> room, destination.Reserve(size));
+  RETURN_IF_ERROR(Read(object, offset, room.first(size), stop));
+  destination.Commit(size);
+  return absl::OkStatus();
+}
+
 }  // namespace warmset::origin

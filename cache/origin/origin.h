@@ -66,9 +66,23 @@ struct ListOptions {
 // arrives twice. Returning an error ends the listing, and List returns that error.
 using PageSink = std::function<absl::Status(std::vector<Entry> page)>;
 
+// Where Origin::Stream puts a range's bytes, in order.
+class Destination {
+ public:
+  virtual ~Destination() = default;
+
+  // Returns room for at least the next `min_bytes`. It may wait for memory. `min_bytes` is 1, or
+  // the size of the whole range.
+  virtual absl::StatusOr<std::span<char>> Reserve(std::size_t min_bytes) = 0;
+
+  // That many bytes are now at the start of the room, and are known to be of the right version.
+  virtual void Commit(std::size_t bytes) = 0;
+};
+
 class Mutator;
 
-// The storage system that holds one source's data. Safe to call from many threads.
+// The storage system that holds one source's data. Safe to call from many threads. Read and Stream
+// are called on fibers, so they may wait only as base/fiber.h allows.
 //
 // Every error names the source or the object, and the cause. Every error has a Reason (see
 // AsOriginError), except cancellations and errors from a sink. Any call may return:
@@ -105,6 +119,11 @@ class Origin {
   //   NotFound: it is gone.  OutOfRange: the range passes `object.size`.
   virtual absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                             std::stop_token stop) = 0;
+
+  // Like Read, but hands the bytes over as they arrive, so that a range needs little memory. The
+  // default is for an origin that can check their version only afterwards.
+  virtual absl::Status Stream(const Object& object, std::uint64_t offset, std::size_t size,
+                              Destination& destination, const std::stop_token& stop);
 
   // Returns a name for the object that is unique across all origins, and is the same for every
   // source that contains the object: "https://minio.corp:9000/datasets/imagenet/train/0007.tar".

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/config/credentials.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 #include "base/threads.h"
 
 namespace warmset::origin {
@@ -42,7 +42,7 @@ class TemporaryCredentials {
   Clock& clock_;
 
   Mutex mutex_;
-  CondVar changed_;
+  FiberCondVar changed_;
   Credentials credentials_ ABSL_GUARDED_BY(mutex_);
   absl::Time usable_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   absl::Time renew_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();

@@ -25,7 +25,7 @@ class BlockService {
 
   // `buffers` provides the memory for blocks that have been read from disk but not yet sent.
   BlockService(store::Store& store, Pool& buffers, Clock& clock)
-      : store_(store), buffers_(buffers), queue_(clock) {}
+      : store_(store), buffers_(buffers), queue_(clock, fetch::JobQueue::Workers::kThreads) {}
 
   // May block until memory is available, so a peer that does not read its replies delays only
   // itself. An object that is not under any of the locations in `roots` is reported as missing.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/fiber.h"
 #include "base/log.h"
 #include "proto/peer.pb.h"
 
@@ -43,7 +44,7 @@ struct Link::Call {
   std::uint32_t expected = 0;  // The number of blocks before the first that the peer lacks.
   std::array<std::optional<std::uint64_t>, fetch::kStripeBlocks> checksums;
   bool fetching = false;
-  CondVar changed;
+  FiberCondVar changed;
 };
 
 bool Link::IsUsable(bool as_owner) {

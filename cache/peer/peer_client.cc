@@ -65,6 +65,11 @@ bool PeerClient::HasRemoteOwner(const store::BlockKey& key) {
   return group && group->OwnerOf(key) != nullptr;
 }
 
+bool PeerClient::HasCachingPeers(const store::BlockKey& key) {
+  const std::shared_ptr<const Group> group = CurrentGroup();
+  return group && !group->UsableLinks(group->routes.CachingPeersOf(key)).empty();
+}
+
 std::uint32_t PeerClient::ReadFromOwnerNode(const PeerRead& read) {
   const std::shared_ptr<const Group> group = CurrentGroup();
   Link* owner = group ? group->OwnerOf(read.source.Key(read.range.first)) : nullptr;

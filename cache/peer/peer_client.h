@@ -33,6 +33,7 @@ class PeerClient : public fetch::Peers, public index::ListingSource {
   std::uint64_t NewestStamp() const;
 
   bool HasRemoteOwner(const store::BlockKey& key) override;
+  bool HasCachingPeers(const store::BlockKey& key) override;
   std::uint32_t ReadFromOwnerNode(const PeerRead& read) override;
   std::uint32_t ReadFromCachingPeers(const PeerRead& read) override;
 

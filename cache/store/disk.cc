@@ -345,7 +345,7 @@ absl::Status Disk::DoBatch(std::size_t size) {
     }
     const std::optional<SharedBytes> block = queue_.TakeBlock(position);
     if (!block) return FaultStatus();
-    loaded_->writer->Append(job->key, block->bytes);
+    loaded_->writer->Append(job->key, *block);
   }
   return loaded_->writer->Commit();
 }

@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
+
+#include <vector>
 
 #include "base/files.h"
 
@@ -53,6 +56,21 @@ class RealFileSystem : public FileSystem {
     return absl::OkStatus();
   }
 
+  absl::Status WritePieces(int fd, std::uint64_t offset,
+                           std::span<const std::span<const char>> pieces) override {
+    std::vector<iovec> vectors;
+    off_t size = 0;
+    for (const std::span<const char> piece : pieces) {
+      vectors.push_back({const_cast<char*>(piece.data()), piece.size()});
+      size += std::ssize(piece);
+    }
+    const auto at = static_cast<off_t>(offset);
+    const bool whole = fallocate(fd, 0, at, size) == 0 &&
+                       pwritev(fd, vectors.data(), static_cast<int>(vectors.size()), at) == size;
+    // Write knows which errors can be worked around.
+    return whole ? absl::OkStatus() : FileSystem::WritePieces(fd, offset, pieces);
+  }
+
   absl::Status Sync(int fd) override {
     return fdatasync(fd) == 0 ? absl::OkStatus() : ErrnoError("sync");
   }
@@ -87,6 +105,15 @@ class RealFileSystem : public FileSystem {
 };
 
 }  // namespace
+
+absl::Status FileSystem::WritePieces(int fd, std::uint64_t offset,
+                                     std::span<const std::span<const char>> pieces) {
+  for (const std::span<const char> piece : pieces) {
+    RETURN_IF_ERROR(Write(fd, offset, piece));
+    offset += piece.size();
+  }
+  return absl::OkStatus();
+}
 
 FileSystem& FileSystem::Real() {
   // Never freed: a thread may be stuck in it at exit.

@@ -30,6 +30,9 @@ class FileSystem {
   // Reserves the space, then writes.
   virtual absl::Status Write(int fd, std::uint64_t offset, std::span<const char> bytes) = 0;
 
+  // Writes the pieces one after another, in one call if it can.
+  virtual absl::Status WritePieces(int fd, std::uint64_t offset,
+                                   std::span<const std::span<const char>> pieces);
   virtual absl::Status Sync(int fd) = 0;
   virtual absl::Status SyncDirectory(const std::string& path) = 0;
 

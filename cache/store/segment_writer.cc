@@ -186,11 +186,17 @@ absl::Status SegmentWriter::Allocate(const std::string& owner, std::size_t size)
   return absl::OkStatus();
 }
 
-void SegmentWriter::Append(const BlockKey& key, std::span<const char> block) {
+void SegmentWriter::Append(const BlockKey& key, const SharedBytes& shared) {
+  const std::span<const char> block = shared.bytes;
   const std::size_t at = PackAfter(run_.size, block.size());
   char* const run = buffer_.bytes().data();
   std::fill(run + run_.size, run + at, '\0');
-  std::memcpy(run + at, block.data(), block.size());
+  if (shared.backing && block.size() == kBlockBytes &&
+      reinterpret_cast<std::uintptr_t>(block.data()) % kPageBytes == 0) {
+    run_.uncopied[at] = shared;
+  } else {
+    std::memcpy(run + at, block.data(), block.size());
+  }
   run_.size = at + block.size();
 
   const Extent extent{.segment = run_.segment,
@@ -222,8 +228,17 @@ absl::Status SegmentWriter::WriteRun() {
   if (run.segment == 0) return absl::OkStatus();
   const std::span<char> pages = buffer_.bytes().first(PageCeiling(run.size));
   std::ranges::fill(pages.subspan(run.size), '\0');
-  RETURN_IF_ERROR(Annotate(context_.files.Write(unsynced_.at(run.segment).get(), run.offset, pages),
-                           "{}", contents_.reader.PathOf(run.segment)));
+  std::vector<std::span<const char>> pieces;
+  std::size_t end = 0;
+  for (const auto& [at, block] : run.uncopied) {
+    if (at > end) pieces.emplace_back(pages.subspan(end, at - end));
+    pieces.push_back(block.bytes);
+    end = at + block.bytes.size();
+  }
+  if (end < pages.size()) pieces.emplace_back(pages.subspan(end));
+  RETURN_IF_ERROR(
+      Annotate(context_.files.WritePieces(unsynced_.at(run.segment).get(), run.offset, pieces),
+               "{}", contents_.reader.PathOf(run.segment)));
   context_.health.WriterProgressed();
   return absl::OkStatus();
 }
@@ -382,7 +397,7 @@ absl::StatusOr<bool> SegmentWriter::Compact(SegmentId id, std::uint64_t limit_by
         return block.status();
       }
       RETURN_IF_ERROR(Allocate(owner, size));
-      Append(resident.key, *block);
+      Append(resident.key, {nullptr, *block});
     }
     RETURN_IF_ERROR(Commit());
   }

@@ -48,12 +48,13 @@ class SegmentWriter {
                                                              Contents& contents);
   ~SegmentWriter();
 
-  // A block is added in two steps, so that the caller does not hold the block's memory during disk
-  // I/O. Allocate chooses the extent and may do I/O. Append must be called next, and only copies.
+  // A block is added in two steps, so that a disk that hangs holds at most one run of its callers'
+  // memory. Allocate chooses the extent and may do I/O. Append must be called next. It copies the
+  // block, unless that is whole, page-aligned and has a `backing`.
   // At Commit, the block replaces any with the same key. At most max_changes() blocks may be
   // uncommitted.
   absl::Status Allocate(const std::string& owner, std::size_t size);
-  void Append(const BlockKey& key, std::span<const char> block);
+  void Append(const BlockKey& key, const SharedBytes& shared);
   absl::Status Commit();
   void RollBack();
 
@@ -101,6 +102,8 @@ class SegmentWriter {
     SegmentId segment = 0;
     std::size_t offset = 0;
     std::size_t size = 0;
+    // By their offset in the run: the blocks that are written from their own memory instead.
+    std::map<std::size_t, SharedBytes> uncopied;
   };
 
   SegmentWriter(const Context& context, Contents& contents, std::uint64_t room_bytes);

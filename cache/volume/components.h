@@ -58,7 +58,8 @@ struct Components {
   fetch::Fetcher fetcher;
   index::Revalidator revalidator;
   index::Lister lister;
-  DirectoryPrefetcher prefetcher;
+  DirectoryPrefetcher small_files;
+  DirectoryPrefetcher large_files;
   Admission admission;
 };
 

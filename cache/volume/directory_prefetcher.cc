@@ -10,13 +10,9 @@
 namespace warmset::volume {
 namespace {
 
-// Larger files have read-ahead of their own.
-constexpr std::uint64_t kMaxFileBytes = fetch::kStripeBlocks * store::kBlockBytes;
-
 // Credit is in bytes. Every request has a minimum cost, and a lookup in the store has a small one.
 constexpr std::uint64_t kMinCost = 64 * kKiB;
 constexpr std::uint64_t kLookupCost = kMinCost / 16;
-constexpr std::uint64_t kMaxCredit = 256 * kMiB;
 
 // The allowance is how much may be prefetched, over the volume's lifetime, without checking that
 // the directory fits. It is a fraction of the volume's capacity, up to a maximum.
@@ -26,12 +22,7 @@ constexpr std::uint64_t kMaxAllowance = kGiB;
 // Enough to keep every connection busy, but too few to delay the read-ahead of a sequential reader.
 constexpr std::uint64_t kMaxPendingBlocks = 1024;
 
-constexpr absl::Duration kEpochIdleTimeout = absl::Seconds(10);
 constexpr absl::Duration kPauseAfterFailure = absl::Minutes(1);
-
-// This many missed paths at each end of the sorted list are ignored when choosing the scope. They
-// may be unrelated, such as a file of labels.
-constexpr std::size_t kOutliers = 2;
 
 std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kMinCost); }
 
@@ -47,29 +38,39 @@ std::string CommonDirectory(std::string_view one, std::string_view other) {
 }  // namespace
 
 void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
-  if (file.size > kMaxFileBytes) return;
+  if (!policy_.Covers(file.size)) return;
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
-  if (now - std::exchange(last_miss_, now) > kEpochIdleTimeout) {
+  if (now - std::exchange(last_miss_, now) > policy_.idle_timeout) {
     misses_.clear();
     scope_.reset();
     credit_ = 0;
   }
   if (now < paused_until_ || std::ranges::count(misses_, file.key) > 0) return;
-  credit_ = std::min(credit_ + kFilesPerMiss * CostOf(file.size), kMaxCredit);
-  if (misses_.size() == kMissesToDetectEpoch) misses_.pop_front();
+  credit_ =
+      std::min(credit_ + policy_.files_per_miss * CostOf(file.size), policy_.max_credit_bytes);
+  if (misses_.size() == policy_.misses_to_detect_epoch) misses_.pop_front();
   misses_.push_back(file.key);
-  if (misses_.size() < kMissesToDetectEpoch) return;
+  if (misses_.size() < policy_.misses_to_detect_epoch) return;
 
   std::vector<std::string_view> paths(misses_.begin(), misses_.end());
   std::ranges::sort(paths);
-  std::string directory = CommonDirectory(paths[kOutliers], paths[paths.size() - 1 - kOutliers]);
+  std::string directory =
+      CommonDirectory(paths[policy_.outliers], paths[paths.size() - 1 - policy_.outliers]);
   if (scope_) directory = CommonDirectory(directory, *scope_);
   if (std::exchange(scope_, directory) != directory) exhausted_ = false;
   missed_.NotifyOne();
   if (!exhausted_ && !std::exchange(running_, true)) {
     threads_.Spawn(std::bind_front(&DirectoryPrefetcher::Run, this));
   }
+}
+
+void DirectoryPrefetcher::NoteHit(std::uint64_t file_bytes) {
+  const MutexLock lock(mutex_);
+  if (!running_ || !policy_.Covers(file_bytes)) return;
+  last_miss_ = Clock::Real().Now();
+  credit_ = std::min(credit_ + CostOf(file_bytes), policy_.max_credit_bytes);
+  missed_.NotifyOne();
 }
 
 void DirectoryPrefetcher::Run(const std::stop_token& stop) {
@@ -112,10 +113,11 @@ absl::Status DirectoryPrefetcher::WalkScope(
       return credit == Credit::kGranted ? absl::OkStatus() : absl::CancelledError("no credit");
     };
     const absl::Status walk = index_.WalkBelow(scope, after, [&](const index::File& file) {
-      if (file.node.size > kMaxFileBytes) return spend(kLookupCost);
+      if (!policy_.Covers(file.node.size)) return spend(kLookupCost);
       const fetch::SourceObject source = SourceObjectOf(origin_, file);
       const bool missing = !MissingIn(store_, source, source.AllBlocks()).empty();
-      RETURN_IF_ERROR(spend(missing ? CostOf(file.node.size) : kLookupCost));
+      RETURN_IF_ERROR(
+          spend(missing ? CostOf(file.node.size) : kLookupCost * source.AllBlocks().end));
       if (!missing) return absl::OkStatus();
       const std::uint64_t disk_bytes = DiskBytesFor(file.node.size);
       if (allowance_used_bytes_ + disk_bytes <= allowance) {
@@ -158,7 +160,7 @@ DirectoryPrefetcher::Credit DirectoryPrefetcher::Spend(std::uint64_t cost, const
                                                        const std::stop_token& stop) {
   const MutexLock lock(mutex_);
   while (credit_ < cost && scope_ == scope && !stop.stop_requested() &&
-         missed_.WaitFor(mutex_, kEpochIdleTimeout)) {
+         missed_.WaitFor(mutex_, policy_.idle_timeout)) {
   }
   if (scope_ != scope) return Credit::kScopeChanged;
   if (credit_ < cost || stop.stop_requested()) return Credit::kEpochOver;

@@ -15,10 +15,11 @@
 
 namespace warmset::volume {
 
-// Detects a training epoch over small files, and prefetches them. Safe to call from many threads.
+// Detects a training epoch over the files of one range of sizes, and prefetches them. Safe to call
+// from many threads.
 //
-// Many misses on small files are treated as an epoch over their common directory, the scope. The
-// other small files in the scope are prefetched in name order, starting at the latest miss, which
+// Misses on several such files are treated as an epoch over their common directory, the scope. The
+// others in the scope are prefetched in name order, starting at the latest miss, which
 // helps both sequential and shuffled readers. Each miss earns credit for a fixed number of files,
 // so little is wasted if the job stops or reads only a sample.
 //
@@ -27,20 +28,51 @@ namespace warmset::volume {
 // directory fits. It also stops when the cache is full.
 class DirectoryPrefetcher {
  public:
-  static constexpr std::size_t kMissesToDetectEpoch = 32;
-  static constexpr std::uint64_t kFilesPerMiss = 32;
+  struct Policy {
+    bool Covers(std::uint64_t size) const {
+      return size >= min_file_bytes && size <= max_file_bytes;
+    }
+
+    std::uint64_t min_file_bytes;
+    std::uint64_t max_file_bytes;
+    std::size_t misses_to_detect_epoch;
+    // This many missed paths at each end of the sorted list are ignored when choosing the scope.
+    // They may be unrelated, such as a file of labels.
+    std::size_t outliers;
+    std::uint64_t files_per_miss;
+    std::uint64_t max_credit_bytes;
+    absl::Duration idle_timeout;  // An epoch ends after this long without a miss.
+  };
+
+  static constexpr Policy kSmallFiles{.min_file_bytes = 0,
+                                      .max_file_bytes = fetch::kStripeBlocks * store::kBlockBytes,
+                                      .misses_to_detect_epoch = 32,
+                                      .outliers = 2,
+                                      .files_per_miss = 32,
+                                      .max_credit_bytes = 256 << 20,
+                                      .idle_timeout = absl::Seconds(10)};
+  // For these, a miss is a file that was not cached and has been read to its end.
+  static constexpr Policy kLargeFiles{.min_file_bytes = kSmallFiles.max_file_bytes + 1,
+                                      .max_file_bytes = UINT64_MAX,
+                                      .misses_to_detect_epoch = 2,
+                                      .outliers = 0,
+                                      .files_per_miss = 8,
+                                      .max_credit_bytes = std::uint64_t{64} << 30,
+                                      .idle_timeout = absl::Minutes(10)};
 
   // `owner` is the volume's name in the store.
-  DirectoryPrefetcher(index::Index& index, const origin::Origin& origin, store::Store& store,
-                      fetch::Fetcher& fetcher, std::string owner)
-      : index_(index),
+  DirectoryPrefetcher(const Policy& policy, index::Index& index, const origin::Origin& origin,
+                      store::Store& store, fetch::Fetcher& fetcher, std::string owner)
+      : policy_(policy),
+        index_(index),
         origin_(origin),
         store_(store),
         fetcher_(fetcher),
         owner_(std::move(owner)) {}
 
-  // Records a miss on the file's first block. Does not block.
+  // Neither blocks. A hit starts no epoch, but keeps one going at the reader's pace.
   void NoteMiss(const origin::Object& file);
+  void NoteHit(std::uint64_t file_bytes);
 
  private:
   enum class Credit { kGranted, kScopeChanged, kEpochOver };
@@ -54,6 +86,7 @@ class DirectoryPrefetcher {
   // ends.
   Credit Spend(std::uint64_t cost, const std::string& scope, const std::stop_token& stop);
 
+  const Policy policy_;
   index::Index& index_;
   const origin::Origin& origin_;
   store::Store& store_;

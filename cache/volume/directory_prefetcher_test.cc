@@ -1,6 +1,7 @@
 #include "cache/volume/directory_prefetcher.h"
 
 #include <catch2/catch.hpp>
+#include <future>
 
 #include "cache/volume/prewarm.h"
 #include "cache/volume/testing/test_node.h"
@@ -11,7 +12,7 @@ namespace {
 using test::Eventually;
 using test::Ok;
 
-constexpr std::size_t kEpoch = DirectoryPrefetcher::kMissesToDetectEpoch;
+constexpr std::size_t kEpoch = DirectoryPrefetcher::kSmallFiles.misses_to_detect_epoch;
 
 struct PrefetcherFixture : TestNode {
   static std::string Train(std::size_t n) { return fmt::format("train/{}/{:04}", n % 4, n); }
@@ -22,7 +23,8 @@ struct PrefetcherFixture : TestNode {
     for (const char* key : {"labels", "val/0", "val/1"}) origin->Put(key, "x");
     origin->Put("train/huge", std::string(9 << 20, 'x'));
     components = OpenVolume();
-    prefetcher.emplace(*components->index, *origin, *store, components->fetcher, "volume");
+    prefetcher.emplace(DirectoryPrefetcher::kSmallFiles, *components->index, *origin, *store,
+                       components->fetcher, "volume");
   }
 
   void Miss(std::size_t files) {
@@ -67,7 +69,7 @@ TEST_CASE_METHOD(PrefetcherFixture,
                  "Prefetching is limited to the credit that misses have earned") {
   Open(3000);
   Miss(kEpoch);
-  constexpr std::uint64_t kCreditedFiles = kEpoch * DirectoryPrefetcher::kFilesPerMiss;
+  constexpr std::uint64_t kCreditedFiles = kEpoch * DirectoryPrefetcher::kSmallFiles.files_per_miss;
   CHECK(Eventually([&] { return Cached("train/") >= kCreditedFiles - 1; }));
   CHECK(Cached("train/3/") > 700);  // Where the latest miss was.
   CHECK(Stop() <= kCreditedFiles);
@@ -90,6 +92,27 @@ TEST_CASE_METHOD(PrefetcherFixture,
   const Globs part = Ok(Globs::Parse(std::array<std::string, 1>{"train/0/0[0-7]*"}));
   CHECK(PrewarmAll(*components, part).ok());
   CHECK(Stop() <= 15 + 200);
+}
+
+TEST_CASE_METHOD(TestNode, "Two large files that are read to their end start on the others") {
+  for (const char* key : {"train/0", "train/1", "train/2", "train/3", "val/0"})
+    origin->Put(key, std::string(9 * kBlock, 'x'));
+  const std::shared_ptr<Components> components = OpenVolume();
+  Volume& volume = components->volume;
+  const auto read = [&](const char* name) {
+    const Inode train = Ok(volume.Lookup(index::kRoot, "train"))->inode;
+    const Inode file = Ok(volume.Lookup(train, name))->inode;
+    for (std::uint64_t at = 0; at < 9 * kBlock; at += kBlock) {
+      const auto result = std::make_shared<std::promise<absl::Status>>();
+      volume.Read(file, at, kBlock, [result](const auto& got) { result->set_value(got.status()); });
+      Ok(result->get_future().get());
+    }
+  };
+  read("2");
+  CHECK(origin->read_bytes() == 9 * kBlock);
+  read("0");
+  CHECK(Eventually([&] { return CountsOf(*components).cached_files == 4; }));
+  CHECK(origin->read_bytes() == 36 * kBlock);
 }
 
 }  // namespace

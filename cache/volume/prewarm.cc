@@ -5,11 +5,9 @@
 namespace warmset::volume {
 namespace {
 
-// Enough to keep every connection and the disk busy, but small enough to drain soon after a stop.
-constexpr std::uint64_t kMaxWindowBytes = 256 * kMiB;
-
 // The window starts small, so that a retry against a cache that is still full fetches little.
 constexpr std::uint64_t kInitialWindowBytes = kMiB;
+constexpr std::uint64_t kWindowPerFinishedByte = 16;
 
 constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
 
@@ -17,6 +15,11 @@ constexpr absl::Duration kProgressInterval = absl::Milliseconds(200);
 // they may outlive the prewarm.
 class PendingBlocks {
  public:
+  struct Limits {
+    std::uint64_t blocks = 0;
+    std::uint64_t bytes = 0;
+  };
+
   struct Progress {
     std::uint64_t pending_blocks = 0;
     std::uint64_t pending_bytes = 0;
@@ -45,17 +48,17 @@ class PendingBlocks {
     finished_.NotifyOne();
   }
 
-  // Waits briefly if more than `max_blocks` blocks, or too many bytes, are pending.
-  Progress Await(std::uint64_t max_blocks) {
+  // Waits briefly if too much is pending.
+  Progress Await(const Limits& limits) {
     const MutexLock lock(mutex_);
-    if (!IsWithinWindow(progress_, max_blocks)) finished_.WaitFor(mutex_, kProgressInterval);
+    if (!IsWithinWindow(progress_, limits)) finished_.WaitFor(mutex_, kProgressInterval);
     return progress_;
   }
 
-  static bool IsWithinWindow(const Progress& progress, std::uint64_t max_blocks) {
-    const std::uint64_t window =
-        std::min(kInitialWindowBytes + 2 * progress.finished_bytes, kMaxWindowBytes);
-    return progress.pending_blocks <= max_blocks && progress.pending_bytes < window;
+  static bool IsWithinWindow(const Progress& progress, const Limits& limits) {
+    const std::uint64_t window = std::min(
+        kInitialWindowBytes + kWindowPerFinishedByte * progress.finished_bytes, limits.bytes);
+    return progress.pending_blocks <= limits.blocks && progress.pending_bytes < window;
   }
 
  private:
@@ -74,14 +77,15 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
   PendingBlocks::Progress progress;
   absl::Time next_progress = absl::InfinitePast();
   const auto await = [&](std::uint64_t max_blocks) {
+    const PendingBlocks::Limits limits{max_blocks, fetcher.GetConditions().max_ahead_bytes};
     do {
-      progress = pending->Await(max_blocks);
+      progress = pending->Await(limits);
       if (Clock::Real().Now() < next_progress) continue;
       next_progress = Clock::Real().Now() + kProgressInterval;
       CacheCounts now = before;
       now.cached_bytes = std::min(before.cached_bytes + progress.stored_bytes, before.bytes);
       on_progress(now);
-    } while (!PendingBlocks::IsWithinWindow(progress, max_blocks) && !stop.stop_requested());
+    } while (!PendingBlocks::IsWithinWindow(progress, limits) && !stop.stop_requested());
   };
   const auto request = [&](const fetch::SourceObject& source, fetch::BlockRange run) {
     while (true) {
@@ -101,9 +105,10 @@ absl::Status FetchMissing(store::Store& store, fetch::Fetcher& fetcher, const Fe
   const auto request_part = [&](const fetch::SourceObject& source, fetch::BlockRange part) {
     for (fetch::BlockRange run : MissingIn(store, source, part)) {
       while (run.first < run.end) {
-        // A request is no larger than the throttle's burst size, or than the bytes stored so far.
+        // A request is no larger than the throttle's burst size, or than half of the bytes stored
+        // so far.
         const std::uint64_t max_bytes = std::min(
-            progress.stored_bytes, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
+            progress.stored_bytes / 2, throttle == nullptr ? UINT64_MAX : throttle->BurstBytes());
         const auto blocks = static_cast<std::uint32_t>(
             std::clamp<std::uint64_t>(max_bytes / store::kBlockBytes, 1, run.end - run.first));
         RETURN_IF_ERROR(request(source, {run.first, run.first + blocks}));

@@ -63,13 +63,17 @@ class PendingRead {
   std::atomic<std::size_t> remaining_;
 };
 
-bool ReadInto(std::span<char> scratch, store::Store& store, const ReadRequest& request,
-              const Volume::OnRead& done) {
+bool ReadInto(std::span<char> scratch, store::Store& store, fetch::RecentBlocks& recent,
+              const ReadRequest& request, const Volume::OnRead& done) {
   const SplitRead split(request.offset, request.size);
   std::array<std::span<const char>, 2> pieces;
+  std::array<std::optional<store::SharedBytes>, 2> unread;
   for (std::size_t i = 0; i < split.count; ++i) {
     const SplitRead::Part& part = split.parts[i];
-    const auto piece = store.Read(request.source.Key(part.block), part.offset, part.size, scratch);
+    const store::BlockKey key = request.source.Key(part.block);
+    unread[i] = recent.TakeUnread(key, part.offset + part.size);
+    const auto piece = unread[i] ? unread[i]->bytes.subspan(part.offset, part.size)
+                                 : store.Read(key, part.offset, part.size, scratch);
     if (!piece) return false;
     pieces[i] = *piece;
     scratch = scratch.subspan(store::Store::ScratchBytes(part.size));
@@ -111,19 +115,25 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
   }
   if (size >= kLargeReadBytes) {
     if (const HugeBufferPool::Lease huge = memory.large_hits.TryTake()) {
-      return ReadInto(huge->bytes(), store, request, done);
+      return ReadInto(huge->bytes(), store, memory.recent_blocks, request, done);
     }
   }
   thread_local const fetch::Scratch thread_scratch(store::Store::ScratchBytes(kBlockBytes) +
                                                    store::Store::ScratchBytes(0));
-  return ReadInto(thread_scratch.span(), store, request, done);
+  return ReadInto(thread_scratch.span(), store, memory.recent_blocks, request, done);
 }
 
-void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::SourceObject& source,
-                        std::uint64_t offset, std::size_t size, Volume::OnRead done) {
-  const SplitRead split(offset, size);
+void ReadThroughFetcher(fetch::Fetcher& fetcher, const ReadRequest& request, bool whole_blocks,
+                        Volume::OnRead done) {
+  const auto shared_source = std::make_shared<const fetch::SourceObject>(request.source);
+  const SplitRead split(request.offset, request.size);
+  if (!whole_blocks) {
+    const auto reply = [done](const absl::StatusOr<store::SharedBytes>& got) {
+      got.ok() ? done(Volume::Pieces(&got->bytes, 1)) : done(got.status());
+    };
+    if (fetcher.TryGetBytes(shared_source, request.offset, request.size, reply)) return;
+  }
   const auto pending = std::make_shared<PendingRead>(split, std::move(done));
-  const auto shared_source = std::make_shared<const fetch::SourceObject>(source);
   for (std::size_t i = 0; i < split.count; ++i) {
     fetcher.Get(shared_source, split.parts[i].block,
                 [pending, i](const auto& block) { pending->OnBlock(i, block); });

@@ -21,8 +21,9 @@ struct ReadRequest {
 bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest& request,
                    const Volume::OnRead& done);
 
-// The miss path: calls `done` once all the blocks of the range are in memory.
-void ReadThroughFetcher(fetch::Fetcher& fetcher, const fetch::SourceObject& source,
-                        std::uint64_t offset, std::size_t size, Volume::OnRead done);
+// The miss path: calls `done` once the range is in memory. Unless `whole_blocks`, it fetches
+// only the range if it can.
+void ReadThroughFetcher(fetch::Fetcher& fetcher, const ReadRequest& request, bool whole_blocks,
+                        Volume::OnRead done);
 
 }  // namespace warmset::volume

@@ -43,10 +43,10 @@ Volume::Volume(const DatasetOptions& dataset, bool writable, const Dependencies&
       fetcher_(dependencies.fetcher),
       revalidator_(dependencies.revalidator),
       lister_(dependencies.lister),
-      prefetcher_(dependencies.prefetcher),
+      small_files_(dependencies.small_files),
+      large_files_(dependencies.large_files),
       writable_(writable),
       recent_base_(RandomNumber()),
-      read_ahead_(memory_.read_ahead_bytes),
       view_options_(dataset, index_, dependencies.kernel) {}
 
 absl::StatusOr<Attributes> Volume::Stat(Inode inode) {
@@ -143,21 +143,25 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   // key comes from the object id instead.
   const std::uint64_t recent_key =
       writable_ ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
-  if (ReadFromStore(store_, memory_, {*source, recent_key, offset, size}, done)) {
+  if (const ReadRequest request{*source, recent_key, offset, size};
+      ReadFromStore(store_, memory_, request, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
-  } else {
-    // RecentFiles does not keep the path and the version, which the origin needs.
-    if (recent) source = Resolve(file);
-    if (!source.ok()) return done(source.status());
-    ReadThroughFetcher(fetcher_, *source, offset, size,
-                       [this, began, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
-                         meter_.NoteMiss(began);
-                         done(read);
-                       });
-    if (offset == 0) prefetcher_.NoteMiss(source->object);
+    return Prefetch(file, *source, Observe(file, request, /*missed=*/false));
   }
-  if (source->object.size > store::kBlockBytes) StartReadAhead(file, *source, offset, size);
+  // RecentFiles does not keep the path and the version, which the origin needs.
+  if (recent) source = Resolve(file);
+  if (!source.ok()) return done(source.status());
+  const ReadRequest request{*source, recent_key, offset, size};
+  const fetch::ReadAhead::Advice advice = Observe(file, request, /*missed=*/true);
+  ReadThroughFetcher(fetcher_, request, advice.whole_blocks,
+                     [this, began, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
+                       meter_.NoteMiss(began);
+                       done(read);
+                     });
+  if (offset == 0) small_files_.NoteMiss(source->object);
+  Prefetch(file, *source, advice);
+  if (advice.needed_soon.end > 0) fetcher_.Expedite(*source, advice.needed_soon);
 }
 
 absl::StatusOr<Volume::Totals> Volume::GetTotals() {
@@ -175,21 +179,30 @@ absl::StatusOr<fetch::SourceObject> Volume::Resolve(Inode file) {
   return source;
 }
 
-void Volume::StartReadAhead(Inode file, const fetch::SourceObject& source, std::uint64_t offset,
-                            std::size_t size) {
-  std::vector<fetch::BlockRange> runs;
-  {
-    const MutexLock lock(read_ahead_mutex_);
-    runs = read_ahead_.Observe(file, source.object.size, offset, size);
-  }
-  for (const fetch::BlockRange run : runs) {
-    for (const fetch::BlockRange missing : fetch::MissingIn(store_, source, run)) {
-      absl::StatusOr<fetch::SourceObject> resolved = Resolve(file);
-      if (!resolved.ok() || resolved->id != source.id) return;  // A writer may have replaced it.
-      fetcher_.Prefetch(std::make_shared<fetch::SourceObject>(*std::move(resolved)), missing,
-                        fetch::Priority::kReadAhead);
-    }
-  }
+fetch::ReadAhead::Advice Volume::Observe(Inode file, const ReadRequest& request, bool missed) {
+  const std::uint64_t file_bytes = request.source.object.size;
+  if (file_bytes <= store::kBlockBytes) return {};
+  const fetch::Fetcher::Conditions conditions = fetcher_.GetConditions();
+  const MutexLock lock(read_ahead_mutex_);
+  return read_ahead_.Observe(
+      {file, file_bytes, request.offset, request.size, missed, Clock::Real().Now()}, conditions);
+}
+
+void Volume::Prefetch(Inode file, const fetch::SourceObject& source,
+                      const fetch::ReadAhead::Advice& advice) {
+  std::vector<fetch::BlockRange> missing;
+  for (const fetch::BlockRange run : advice.prefetch)
+    std::ranges::copy(fetch::MissingIn(store_, source, run), std::back_inserter(missing));
+  if (advice.finishes_file && !advice.file_missed) large_files_.NoteHit(source.object.size);
+  const bool finishes_cold_file = advice.finishes_file && advice.file_missed;
+  if (missing.empty() && !finishes_cold_file) return;
+
+  absl::StatusOr<fetch::SourceObject> resolved = Resolve(file);
+  if (!resolved.ok() || resolved->id != source.id) return;  // A writer may have replaced it.
+  const auto shared = std::make_shared<const fetch::SourceObject>(*std::move(resolved));
+  for (const fetch::BlockRange run : missing)
+    fetcher_.Prefetch(shared, run, fetch::Priority::kReadAhead);
+  if (finishes_cold_file) large_files_.NoteMiss(shared->object);
 }
 
 }  // namespace warmset::volume

@@ -23,6 +23,8 @@ namespace warmset::volume {
 
 using index::Inode;
 
+struct ReadRequest;
+
 // What a mount sees of one dataset. Safe to call from many threads.
 //
 // No call that serves a reader blocks on the origin. A request that needs the origin completes
@@ -43,7 +45,8 @@ class Volume {
     fetch::Fetcher& fetcher;
     index::Revalidator& revalidator;
     index::Lister& lister;
-    DirectoryPrefetcher& prefetcher;
+    DirectoryPrefetcher& small_files;
+    DirectoryPrefetcher& large_files;
   };
 
   struct Totals {
@@ -103,8 +106,9 @@ class Volume {
 
  private:
   absl::StatusOr<fetch::SourceObject> Resolve(Inode file);
-  void StartReadAhead(Inode file, const fetch::SourceObject& source, std::uint64_t offset,
-                      std::size_t size);
+  fetch::ReadAhead::Advice Observe(Inode file, const ReadRequest& request, bool missed);
+  void Prefetch(Inode file, const fetch::SourceObject& source,
+                const fetch::ReadAhead::Advice& advice);
 
   index::Index& index_;
   const origin::Origin& origin_;
@@ -113,7 +117,8 @@ class Volume {
   fetch::Fetcher& fetcher_;
   index::Revalidator& revalidator_;
   index::Lister& lister_;
-  DirectoryPrefetcher& prefetcher_;
+  DirectoryPrefetcher& small_files_;
+  DirectoryPrefetcher& large_files_;
   const bool writable_;
   // Added to an inode to form its key in the node's RecentFiles. Random, because other volumes use
   // the same inode numbers.

@@ -60,8 +60,11 @@ absl::Status RunServer(Fd supervisor) {
     while (Clock::Real().SleepFor(kMaintenanceInterval, stop)) cache->maintenance().RunOnce(stop);
   });
   // Without trimming, each malloc arena stays at the peak size that block buffers gave it.
-  timers.Spawn([](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kTrimInterval, stop)) malloc_trim(0);
+  timers.Spawn([&](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kTrimInterval, stop)) {
+      cache->TrimMemory();
+      malloc_trim(0);
+    }
   });
 
   for (absl::StatusOr<fuse::HolderUpdate> received;

@@ -16,8 +16,8 @@
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/fiber.h"
 #include "base/log.h"
-#include "base/mutex.h"
 #include "base/text.h"
 
 namespace warmset::origin {
@@ -269,7 +269,7 @@ class KerberosLogin::TicketStore {
   const std::set<std::string> hosts_;
 
   Mutex mutex_;
-  CondVar changed_;
+  FiberCondVar changed_;
   // Empty until the first login attempt ends.
   std::map<std::string, Slot> slots_ ABSL_GUARDED_BY(mutex_);
   Backoff backoff_ ABSL_GUARDED_BY(mutex_){absl::Milliseconds(250), absl::Seconds(10)};

@@ -2,12 +2,11 @@
 
 #include <deque>
 #include <set>
-#include <thread>
 #include <utility>
 
 #include "base/backoff.h"
 #include "base/clock.h"
-#include "base/mutex.h"
+#include "base/fiber.h"
 #include "base/text.h"
 #include "cache/origin/posix/account.h"
 
@@ -27,7 +26,7 @@ struct ShareThreads::Call {
   bool probe = false;
   std::optional<std::uint64_t> stuck_generation;  // The generation in which the call timed out.
   std::optional<absl::Status> outcome;
-  CondVar changed;
+  FiberCondVar changed;
 };
 
 struct ShareThreads::State {
@@ -122,7 +121,7 @@ absl::Status ShareThreads::Await(const std::string& path, const std::stop_token&
   if (state.busy + state.queue.size() > state.threads &&
       (call->probe || state.threads < kMaxThreads)) {
     ++state.threads;
-    std::thread(&State::Serve, state_).detach();
+    SpawnDetached([shared = state_] { shared->Serve(); });
   }
   state.work_available.NotifyOne();
 

@@ -24,6 +24,17 @@ absl::Duration ListingStallLimit(absl::Duration waited, absl::Duration timeout) 
                   absl::Seconds(5));
 }
 
+class BufferDestination : public Destination {
+ public:
+  explicit BufferDestination(std::span<char> buffer) : room_(buffer) {}
+
+  absl::StatusOr<std::span<char>> Reserve(std::size_t /*min_bytes*/) override { return room_; }
+  void Commit(std::size_t bytes) override { room_ = room_.subspan(bytes); }
+
+ private:
+  std::span<char> room_;
+};
+
 class S3Origin : public Origin {
  public:
   S3Origin(std::unique_ptr<S3Client> client, const OriginConfig& config, Clock& clock)
@@ -56,9 +67,15 @@ class S3Origin : public Origin {
 
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     std::stop_token stop) override {
-    absl::Status status = ReadRange(object, offset, out, stop);
+    BufferDestination destination(out);
+    return Stream(object, offset, out.size(), destination, stop);
+  }
+
+  absl::Status Stream(const Object& object, std::uint64_t offset, std::size_t size,
+                      Destination& destination, const std::stop_token& stop) override {
+    absl::Status status = StreamRange(object, offset, size, destination, stop);
     if (status.ok()) return status;
-    return Annotate(AsOriginError(status), "cannot read {} bytes at {} of {}", out.size(), offset,
+    return Annotate(AsOriginError(status), "cannot read {} bytes at {} of {}", size, offset,
                     client_->Describe(object.key));
   }
 
@@ -101,28 +118,35 @@ class S3Origin : public Origin {
     return *std::move(entry);
   }
 
-  absl::Status ReadRange(const Object& object, std::uint64_t offset, std::span<char> out,
-                         const std::stop_token& stop) {
-    if (!Covers(object, offset, out.size())) {
+  absl::Status StreamRange(const Object& object, std::uint64_t offset, std::size_t size,
+                           Destination& destination, const std::stop_token& stop) {
+    if (!Covers(object, offset, size)) {
       return Error(Code::kOutOfRange, "it has only {} bytes", object.size);
     }
-    if (out.empty()) return absl::OkStatus();  // HTTP has no empty range.
+    if (size == 0) return absl::OkStatus();            // HTTP has no empty range.
+    RETURN_IF_ERROR(destination.Reserve(1).status());  // Waits for memory with no request open.
 
     std::size_t filled = 0;
-    const auto take = [&](const HttpResponse& head, std::string_view piece) {
+    const auto take = [&](const HttpResponse& head, std::string_view piece) -> absl::Status {
       if (filled == 0) {
         client_->DetectServer(head);
-        RETURN_IF_ERROR(CheckRangeReply(head, object, offset, out.size()));
+        RETURN_IF_ERROR(CheckRangeReply(head, object, offset, size));
       }
-      if (piece.size() > out.size() - filled) {
+      if (piece.size() > size - filled) {
         return Error(Code::kUnavailable, "the reply is longer than the range");
       }
-      filled += piece.copy(out.data() + filled, piece.size());
+      filled += piece.size();
+      while (!piece.empty()) {
+        ASSIGN_OR_RETURN(const std::span<char> room, destination.Reserve(1));
+        const std::size_t copied = piece.copy(room.data(), room.size());
+        destination.Commit(copied);
+        piece.remove_prefix(copied);
+      }
       return absl::OkStatus();
     };
     Call call{.key = client_->FullKey(object.key),
               .headers = {{"if-match", '"' + object.version + '"'},
-                          {"range", fmt::format("bytes={}-{}", offset, offset + out.size() - 1)}},
+                          {"range", fmt::format("bytes={}-{}", offset, offset + size - 1)}},
               .on_body = take,
               .stop = stop};
     // Without this header, OSS returns the whole object for a range that extends past the end.
@@ -137,8 +161,7 @@ class S3Origin : public Origin {
     // mean that the object is too short.
     if (absl::IsOutOfRange(status)) return WithCode(status, Code::kUnavailable);
     RETURN_IF_ERROR(status);
-    if (filled < out.size())
-      return Error(Code::kUnavailable, "only {} bytes were received", filled);
+    if (filled < size) return Error(Code::kUnavailable, "only {} bytes were received", filled);
     return absl::OkStatus();
   }
 

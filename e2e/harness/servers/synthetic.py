@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from harness.content import content
 from harness.servers.proxy import Reply, Request, s3_error
 
-FILE_BYTES = 4096
 _PAGE = 1000
 
 
@@ -35,6 +34,7 @@ class SyntheticBucket:
     key_of: Callable[[int], str]
     delay: float = 0  # Seconds before each reply.
     versions: dict[int, int] = dataclasses.field(default_factory=dict)  # Of replaced files.
+    file_bytes: int = 4096
 
     def handle(self, request: Request) -> Reply:
         time.sleep(self.delay)
@@ -44,11 +44,14 @@ class SyntheticBucket:
         if request.kind != "get" or n == self.count or self.key_of(n) != request.key:
             return s3_error(404, "NoSuchKey")
         first, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
-        headers = {"etag": self._etag(n), "content-range": f"bytes {first}-{last}/{FILE_BYTES}"}
-        return Reply(206, headers, []).with_body(self.bytes_of(n)[first : last + 1])
+        headers = {
+            "etag": self._etag(n),
+            "content-range": f"bytes {first}-{last}/{self.file_bytes}",
+        }
+        return Reply(206, headers, []).with_body(self.bytes_of(n, first, last + 1 - first))
 
-    def bytes_of(self, n: int) -> bytes:
-        return content(self.key_of(n), FILE_BYTES, version=self.versions.get(n, 0))
+    def bytes_of(self, n: int, offset: int = 0, length: int | None = None) -> bytes:
+        return content(self.key_of(n), self.file_bytes, offset, length, self.versions.get(n, 0))
 
     def _etag(self, n: int) -> str:
         return f'"{self.versions.get(n, 0):08x}{n:024x}"'
@@ -71,7 +74,7 @@ class SyntheticBucket:
                 continue
             element = (
                 f"<Contents><Key>{key}</Key><LastModified>2024-01-01T00:00:00.000Z</LastModified>"
-                f"<ETag>{self._etag(n)}</ETag><Size>{FILE_BYTES}</Size>"
+                f"<ETag>{self._etag(n)}</ETag><Size>{self.file_bytes}</Size>"
                 "<StorageClass>STANDARD</StorageClass></Contents>"
             )
             n += 1

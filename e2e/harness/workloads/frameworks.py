@@ -30,10 +30,10 @@ def install() -> tuple[str, str]:
 
 
 def command(script: str, *args: object) -> list[str]:
-    """Runs a script of this directory, offline, in the Python that has PyTorch."""
+    """Runs a script, by default of this directory, offline, in the Python that has PyTorch."""
     python, more = install()
     env = ["env", "-i", f"PYTHONPATH={more}", "HF_HUB_OFFLINE=1", "GLOO_SOCKET_IFNAME=lo"]
-    return [*env, python, "-P", str(Path(__file__).with_name(script)), *map(str, args)]
+    return [*env, python, "-P", str(Path(__file__).parent / script), *map(str, args)]
 
 
 def run_as(uid: int, action: str, directory: Path) -> None:

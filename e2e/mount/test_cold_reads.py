@@ -1,0 +1,152 @@
+"""What a first read costs: bytes from the origin, threads and memory."""
+
+import contextlib
+import os
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness import cgroup
+from harness.content import content, small_files
+from harness.process import WARMSET, run, wait_for
+from harness.servers.proxy import Reply
+from harness.servers.synthetic import SyntheticBucket, flat_key
+from harness.workloads import frameworks
+from harness.workloads.reading import fault
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def huge_file(mount, proxy):
+    proxy.hook = SyntheticBucket(1, flat_key, file_bytes=64 << 30).handle
+    volume = mount("s3://synthetic/", "--cache-size", "64Mi", endpoint=proxy.endpoint)
+    with (volume.path / flat_key(0)).open("rb", buffering=0) as file:
+        proxy.reset()
+        yield file
+
+
+def test_random_pages_fetch_at_most_64_times_their_bytes(huge_file, proxy):
+    for page in random.Random(1).sample(range(1 << 24), 400):
+        expected = content(flat_key(0), 64 << 30, page * 4096, 4096)
+        assert os.pread(huge_file.fileno(), 4096, page * 4096) == expected
+    assert proxy.traffic().get_bytes <= 64 * 400 * 4096
+
+
+def test_a_header_fetches_under_2_mib(huge_file, proxy):
+    assert huge_file.read(8) + huge_file.read(100_000) == content(flat_key(0), 64 << 30, 0, 100_008)
+    time.sleep(0.2)  # For any read-ahead.
+    assert proxy.traffic().get_bytes < 2 * MIB
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("rows_per_group", [150_000, 1_000_000, 1_500_000])
+def test_a_parquet_column_fetches_little_more(bucket, proxy, mount, tmp_path, rows_per_group):
+    run(*frameworks.command("parquet_column.py", "write", tmp_path / "table", rows_per_group))
+    bucket.put("table", (tmp_path / "table").read_bytes())
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    asked = int(run(*frameworks.command("parquet_column.py", "read", volume.path / "table")).stdout)
+    time.sleep(0.5)  # For any read-ahead.
+    print(f"{proxy.traffic().get_bytes / asked:.2f} times the {asked} bytes")
+    assert proxy.traffic().get_bytes <= 1.5 * asked
+
+
+def threads_of(volume):
+    return len(os.listdir(f"/proc/{volume.server_pid()}/task"))
+
+
+def test_requests_in_flight_take_no_thread_each(bucket, proxy, mount):
+    sizes = small_files(60)
+    bucket.seed(sizes)
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    run("find", volume.path)
+    before, held, go_on = threads_of(volume), [], threading.Event()
+
+    def hold(request):
+        held.append(request.key)
+        go_on.wait(60)
+
+    with fault(proxy, hold) as threads:
+        reads = threads.map(lambda name: (volume.path / name).read_bytes(), sizes)
+        wait_for("every request", lambda: len(held) == len(sizes))
+        during = threads_of(volume)
+        go_on.set()
+        assert list(reads) == [content(name, size) for name, size in sizes.items()]
+    assert during - before < 20  # FUSE's workers, and an event loop.
+
+
+def test_a_reader_gets_the_first_blocks_of_a_range_before_its_last(bucket, proxy, mount):
+    bucket.seed({"first": 64 * MIB, "second": 8 * MIB})
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    stalled, go_on = threading.Event(), threading.Event()
+
+    def stall_half_way(request):
+        reply = request.forward()
+        body = reply.read()
+
+        def pieces():
+            yield body[: 4 * MIB]
+            stalled.set()
+            go_on.wait(60)
+            yield body[4 * MIB :]
+
+        is_whole = request.key == "second" and len(body) == 8 * MIB
+        return Reply(reply.status, reply.headers, pieces() if is_whole else [body])
+
+    with fault(proxy, stall_half_way) as threads:
+        prewarm = threads.submit(volume.command, "prewarm")
+        assert stalled.wait(60)
+        with (volume.path / "second").open("rb") as file:
+            assert file.read(MIB) == content("second", 8 * MIB, 0, MIB)
+        assert not prewarm.done()
+        go_on.set()
+        prewarm.result()
+
+
+@contextlib.contextmanager
+def mounted_under(limit, mount, tmp_path, *args, **options):
+    with cgroup.limited(*limit) as procs:
+        program = tmp_path / "limited"
+        program.write_text(f'#!/bin/sh\necho $$ >{procs} && exec {WARMSET} "$@"\n')
+        program.chmod(0o755)
+        volume = mount(*args, program=program, **options)
+        try:
+            yield volume
+        finally:
+            volume.kill()
+
+
+@pytest.mark.parametrize(
+    ("limit", "readers", "file_bytes"),
+    [
+        (("pids.max", 100), 300, 100_000),
+        (("pids.max", 40), 300, 100_000),
+        (("memory.max", 192 * MIB), 256, 2 * MIB),
+        pytest.param(("memory.max", 192 * MIB), 256, 24 * MIB, marks=pytest.mark.extended),
+        pytest.param(("memory.max", 256 * MIB), 2, 1024 * MIB, marks=pytest.mark.extended),
+    ],
+)
+def test_many_cold_readers_never_restart_a_limited_server(
+    mount, proxy, tmp_path, limit, readers, file_bytes
+):
+    bucket = SyntheticBucket(readers, flat_key, delay=0.05, file_bytes=file_bytes)
+    proxy.hook = bucket.handle
+    source = "s3://synthetic/"
+
+    def is_right(path: Path):
+        with path.open("rb") as file:
+            return all(
+                file.read(MIB) == content(path.name, file_bytes, at, MIB)
+                for at in range(0, file_bytes, MIB)
+            )
+
+    with mounted_under(limit, mount, tmp_path, source, endpoint=proxy.endpoint) as volume:
+        server = volume.server_pid()
+        with ThreadPoolExecutor(readers) as pool:
+            assert list(pool.map(is_right, volume.path.iterdir())) == [True] * readers
+        assert volume.server_pid() == server
