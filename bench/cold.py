@@ -25,9 +25,10 @@ _FOR_LARGE_FILES = [
 ]
 
 
-def _prepare_machine(workspace: Workspace, dataset: Dataset) -> None:
+def prepare_machine(workspace: Workspace, dataset: Dataset) -> None:
     os.sync()
-    touch_memory(2 * sum(workspace.sizes(dataset).values()))  # rclone and s3fs cache data twice.
+    # rclone and s3fs cache data twice.
+    touch_memory(min(2 * sum(workspace.sizes(dataset).values()), 10 << 30))
 
 
 def read(workspace: Workspace, name: str, dataset: Dataset, origin: Origin, threads: int) -> Turn:
@@ -35,7 +36,7 @@ def read(workspace: Workspace, name: str, dataset: Dataset, origin: Origin, thre
     expected = sum(workspace.sizes(dataset).values())
 
     def turn(seed: int) -> Sample:
-        _prepare_machine(workspace, dataset)
+        prepare_machine(workspace, dataset)
         watch = Stopwatch(origin.pids)
         with MOUNTERS[name](workspace.directory / "cold", origin) as system:
             names = run("find", system.root, "-type", "f", "-printf", "%P\n").stdout
@@ -51,7 +52,7 @@ def read(workspace: Workspace, name: str, dataset: Dataset, origin: Origin, thre
 
 def prewarm(workspace: Workspace, dataset: Dataset, origin: Origin) -> Turn:
     def turn(_seed: int) -> Sample:
-        _prepare_machine(workspace, dataset)
+        prepare_machine(workspace, dataset)
         watch = Stopwatch(origin.pids)
         with warmset(workspace.directory / "cold", origin) as system:
             if system.mount:
@@ -66,7 +67,7 @@ def copies(workspace: Workspace, dataset: Dataset, origin: Origin) -> dict[str, 
     sizes = workspace.sizes(dataset)
 
     def copy_with(flags: Sequence[str], durable: bool = False) -> Sample:
-        _prepare_machine(workspace, dataset)
+        prepare_machine(workspace, dataset)
         target = workspace.directory / "copy"
         command = [program("rclone"), "copy", f"s3:{BUCKET}", str(target), *_COPY_FLAGS, *flags]
         watch = Stopwatch(origin.pids)

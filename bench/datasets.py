@@ -1,8 +1,11 @@
 """The files that are read. Each dataset is made once a run, as a plain directory."""
 
 import dataclasses
+import io
+import json
 import os
 import shutil
+import tarfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -33,6 +36,43 @@ def _seeded(name: str, sizes: Mapping[str, int]) -> Dataset:
                 out.writelines(pieces(file, size))
 
     return Dataset(name, write, sizes)
+
+
+def _copies(name: str, count: int, size: int) -> Dataset:
+    """Hard links to one file, so that the origin needs little memory."""
+
+    def write(directory: Path) -> None:
+        with (directory / "0000.bin").open("wb") as out:
+            out.writelines(pieces(name, size))
+        for number in range(1, count):
+            os.link(directory / "0000.bin", directory / f"{number:04}.bin")
+
+    return Dataset(name, write)
+
+
+def _write_weights(directory: Path) -> None:
+    """4 GiB in the safetensors format. The tensors' names do not sort as their bytes do."""
+    size, count = 64 << 20, 64
+    tensors = {
+        f"layers.{n}": {"dtype": "U8", "shape": [size], "data_offsets": [n * size, (n + 1) * size]}
+        for n in range(count)
+    }
+    header = json.dumps(tensors).encode().ljust(8184)
+    with (directory / "model.safetensors").open("wb") as out:
+        out.write(len(header).to_bytes(8, "little") + header)
+        out.writelines([content("tensor", size)] * count)
+
+
+def _write_tar_shards(directory: Path) -> None:
+    """48 shards of about 64 MiB, as WebDataset has them."""
+    sample = content("sample", 110_000)
+    with tarfile.open(directory / "00.tar", "w") as archive:
+        for number in range(605):
+            member = tarfile.TarInfo(f"{number:06}.bin")
+            member.size = len(sample)
+            archive.addfile(member, io.BytesIO(sample))
+    for number in range(1, 48):
+        os.link(directory / "00.tar", directory / f"{number:02}.tar")
 
 
 def _write_lmdb(directory: Path) -> None:
@@ -69,9 +109,16 @@ def _write_torch(directory: Path) -> None:
 
 TINY = _seeded("4k", small_files(20_000, 4096))
 SMALL = _seeded("110k", small_files(5_000, 110_000))
-FEWER = _seeded("110k-fewer", small_files(2_000, 110_000))  # For the peers' first epochs.
 LARGE = _seeded("large", {"large.bin": 2 << 30})
 SHARDS = _seeded("shards", {f"shard{n}.tar": 256 << 20 for n in range(8)})
+WEIGHTS = Dataset("weights", _write_weights)
+TAR_SHARDS = Dataset("tar-shards", _write_tar_shards)
+HALF_GIBS = _copies("half-gibs", 8, 512 << 20)
+GIBS = _copies("gibs", 8, 1 << 30)
+# The mean file sizes of MLPerf Storage's workloads.
+UNET3D = _copies("unet3d", 28, 146_600_628)
+RESNET50 = _copies("resnet50", 28, 1251 * 114_660)
+COSMOFLOW = _copies("cosmoflow", 1500, 2_828_486)
 LMDB = Dataset("lmdb", _write_lmdb)
 TREE = Dataset("tree", _write_tree)
 IMAGES = Dataset("images", _write_images)

@@ -15,6 +15,8 @@ class Sample:
     cpu_seconds: float = 0  # Of the whole machine, except the origin.
     origin_cpu_seconds: float = 0
     busy_share: float | None = None  # The fraction of the time spent in training steps.
+    peak_bytes: int = 0  # The server's largest resident size.
+    slowed: bool = False  # In slow motion: `seconds` is scaled, and CPU time means nothing.
 
     @property
     def rate(self) -> float:

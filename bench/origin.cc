@@ -1,10 +1,11 @@
-// bench_origin LISTENER DELAY_MS DIRECTORY
+// bench_origin LISTENER DELAY_MS DIRECTORY [BYTES_PER_SECOND [TAIL_MS]]
 // bench_origin LISTENER DELAY_MS PORT
 //
 // An origin with DELAY_MS of latency, on the listening socket whose descriptor is LISTENER. The
 // first form serves a directory under any bucket name, read-only and without checking signatures;
-// `GET /requests` returns the number of requests so far. The second form is a proxy for the server
-// at PORT on loopback.
+// `GET /requests` returns the number of requests so far.
+// BYTES_PER_SECOND limits each connection, and one request in a hundred is delayed by TAIL_MS more.
+// The second form is a proxy for the server at PORT on loopback.
 //
 // This program shares two cores with the programs being measured, so it uses sendfile and splice
 // and never copies file data.
@@ -34,6 +35,14 @@ namespace warmset {
 namespace {
 
 constexpr std::size_t kKeysPerPage = 1000;
+constexpr std::uint64_t kRequestsPerDelayedOne = 100;
+constexpr off_t kPacedPieceBytes = 256 << 10;
+
+struct Network {
+  absl::Duration delay;
+  double bytes_per_second = 0;  // 0 for no limit.
+  absl::Duration tail;
+};
 
 std::string Decode(std::string_view text) {
   std::string decoded;
@@ -75,7 +84,8 @@ struct Request {
 // Assumes that keys need no escaping in XML.
 class Bucket {
  public:
-  explicit Bucket(const std::string& directory) : directory_(directory + "/") {
+  Bucket(const std::string& directory, const Network& network)
+      : directory_(directory + "/"), network_(network) {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(directory)) {
       if (!entry.is_regular_file()) continue;
       sizes_[entry.path().string().substr(directory_.size())] =
@@ -85,7 +95,8 @@ class Bucket {
 
   void Handle(Request request, int socket) {
     if (request.path == "/requests") return Send(socket, "200 OK", std::to_string(requests_));
-    ++requests_;
+    const bool in_tail = ++requests_ % kRequestsPerDelayedOne == 0;
+    absl::SleepFor(network_.delay + (in_tail ? network_.tail : absl::ZeroDuration()));
     const std::size_t slash = request.path.find('/', 1);
     const std::string key = slash == std::string::npos ? "" : request.path.substr(slash + 1);
     const bool head = request.method == "HEAD";
@@ -128,7 +139,16 @@ class Bucket {
     send(socket, head.data(), head.size(), more ? MSG_MORE : 0);
     if (!more) return;
     const absl::StatusOr<Fd> file = OpenFile(directory_ + key, O_RDONLY);
-    while (file.ok() && at < end && sendfile(socket, file->get(), &at, end - at) > 0) {
+    const bool paced = network_.bytes_per_second > 0;
+    for (absl::Time due = absl::Now(); file.ok() && at < end;) {
+      const off_t piece = paced ? std::min(end - at, kPacedPieceBytes) : end - at;
+      if (paced) {
+        // A connection that has been held up cannot make up for more than one piece.
+        const auto time = absl::Seconds(static_cast<double>(piece) / network_.bytes_per_second);
+        due = std::max(due + time, absl::Now());
+        absl::SleepFor(due - absl::Now());
+      }
+      if (sendfile(socket, file->get(), &at, piece) <= 0) return;
     }
   }
 
@@ -168,18 +188,18 @@ class Bucket {
   }
 
   const std::string directory_;
+  const Network network_;
   std::map<std::string, off_t> sizes_;
   std::atomic<std::uint64_t> requests_ = 0;
 };
 
 // A client sends its next request only when it has the last reply.
-void Serve(Bucket& bucket, const Fd& client, absl::Duration delay) {
+void Serve(Bucket& bucket, const Fd& client) {
   std::array<char, 8192> buffer;
   std::string head;
   for (ssize_t got = 0; (got = read(client.get(), buffer.data(), buffer.size())) > 0;) {
     head.append(buffer.data(), got);
     if (!head.ends_with("\r\n\r\n")) continue;
-    absl::SleepFor(delay);
     bucket.Handle(Request(std::exchange(head, "")), client.get());
   }
 }
@@ -219,14 +239,15 @@ void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
   }
 }
 
-[[noreturn]] void Run(int listener, absl::Duration delay, const std::string& backend) {
+[[noreturn]] void Run(int listener, const Network& network, const std::string& backend) {
   std::signal(SIGPIPE, SIG_IGN);
-  const auto bucket = backend.starts_with('/') ? std::make_shared<Bucket>(backend) : nullptr;
+  const auto bucket =
+      backend.starts_with('/') ? std::make_shared<Bucket>(backend, network) : nullptr;
   while (true) {
     Fd client(accept(listener, nullptr, nullptr));
     SetNoDelay(client);
     std::thread([=, client = std::move(client)] {
-      bucket ? Serve(*bucket, client, delay) : Relay(std::stoi(backend), client, delay);
+      bucket ? Serve(*bucket, client) : Relay(std::stoi(backend), client, network.delay);
     }).detach();
   }
 }
@@ -235,9 +256,12 @@ void Relay(std::uint16_t port, const Fd& client, absl::Duration delay) {
 }  // namespace warmset
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  if (argc != 4) {
-    std::cerr << "usage: bench_origin LISTENER DELAY_MS {DIRECTORY | PORT}\n";
+  if (argc < 4 || argc > 6) {
+    std::cerr << "usage: bench_origin LISTENER DELAY_MS {DIRECTORY [BYTES_PER_SECOND [TAIL_MS]] | "
+                 "PORT}\n";
     return 2;
   }
-  warmset::Run(std::stoi(argv[1]), absl::Milliseconds(std::stoi(argv[2])), argv[3]);
+  const auto number = [&](int at) { return at < argc ? std::stod(argv[at]) : 0; };
+  warmset::Run(std::stoi(argv[1]),
+               {absl::Milliseconds(number(2)), number(4), absl::Milliseconds(number(5))}, argv[3]);
 }

@@ -32,10 +32,27 @@ class Origin:
             return int(connection.getresponse().read())
 
 
+@dataclasses.dataclass(frozen=True)
+class Network:
+    delay_ms: int  # Before each reply.
+    bytes_per_second: int = 0  # For each connection. 0 for no limit.
+    tail_ms: int = 0  # The further delay of one reply in a hundred.
+    slowdown: int = 1  # Multiplies the delays, and divides the rate.
+
+    def arguments(self) -> list[str]:
+        scaled = self.bytes_per_second // self.slowdown, self.tail_ms * self.slowdown
+        return [str(self.delay_ms * self.slowdown), *map(str, scaled)]
+
+
+CLOUD = Network(delay_ms=40, bytes_per_second=80_000_000)
+SLOW_MOTION = dataclasses.replace(CLOUD, slowdown=16)
+
+
 @contextlib.contextmanager
-def _started(what: str, delay_ms: int, listener: socket.socket | None) -> Iterator[Origin]:
+def _started(what: str, network: Network, listener: socket.socket | None) -> Iterator[Origin]:
     with listener or socket.create_server(("127.0.0.1", 0), backlog=1024) as own:
-        command = [str(ROOT / "build/bench/bench_origin"), str(own.fileno()), str(delay_ms), what]
+        delay, *limits = network.arguments()
+        command = [str(ROOT / "build/bench/bench_origin"), str(own.fileno()), delay, what, *limits]
         with subprocess.Popen(command, pass_fds=[own.fileno()]) as process:
             try:
                 yield Origin(own.getsockname(), _DUMMY_CREDENTIALS, (process.pid,))
@@ -44,10 +61,10 @@ def _started(what: str, delay_ms: int, listener: socket.socket | None) -> Iterat
 
 
 def served(
-    directory: Path, delay_ms: int, listener: socket.socket | None = None
+    directory: Path, network: Network, listener: socket.socket | None = None
 ) -> contextlib.AbstractContextManager[Origin]:
     """Serves `directory` as a bucket, on `listener` or by default on a new loopback port."""
-    return _started(str(directory), delay_ms, listener)
+    return _started(str(directory), network, listener)
 
 
 @contextlib.contextmanager
@@ -59,7 +76,7 @@ def in_minio(directory: Path, sizes: Mapping[str, int], delay_ms: int) -> Iterat
         minio.start()
         if not seeded:
             minio.bucket(BUCKET).seed(sizes)
-        with _started(str(minio.address[1]), delay_ms, None) as relay:
+        with _started(str(minio.address[1]), Network(delay_ms), None) as relay:
             yield Origin(relay.address, minio.credentials, (*relay.pids, minio.pid))
     finally:
         minio.stop()

@@ -36,7 +36,9 @@ def _warm_claim(workspace: Workspace) -> Tenant:
     cluster = Cluster(kept or f"bench-{os.getpid()}")
     workspace.enter_context(contextlib.nullcontext() if kept else cluster.throwaway())
     cluster.up()
-    origin = workspace.enter_context(origins.served(workspace.path(SMALL), 0, cluster.listen(9100)))
+    origin = workspace.enter_context(
+        origins.served(workspace.path(SMALL), origins.Network(0), cluster.listen(9100))
+    )
     Chart(cluster, origin.endpoint).install()
     tenant = Tenant(cluster, origin.credentials)
     workspace.callback(tenant.delete_namespace)

@@ -1,13 +1,17 @@
-// bench_reader DIRECTORY THREADS PASSES SEED < names
+// bench_reader DIRECTORY THREADS PASSES SEED [SECONDS [map]] < names
 // bench_reader DIRECTORY drop < names
 //
 // Reads each named file PASSES times, in shuffled order, the way a data loader does: open, fstat,
 // read, close. If only one file is named, each thread reads its own part of the file sequentially.
-// Prints the bytes read and the elapsed seconds.
+// Stops after SECONDS, if given. Prints the bytes read and the elapsed seconds.
+//
+// With `map`, the one file is mapped instead, and copied in parts of 64 MiB in shuffled order, as a
+// model's tensors are.
 //
 // The second form drops the files' data from the page cache.
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +21,8 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <latch>
 #include <random>
@@ -28,25 +34,43 @@
 namespace {
 
 constexpr std::size_t kReadBytes = 1 << 20;
+constexpr std::size_t kTensorBytes = 64 << 20;
+
+using Clock = std::chrono::steady_clock;
+
+struct Mode {
+  bool map = false;
+  Clock::time_point deadline = Clock::time_point::max();
+};
 
 [[noreturn]] void Fail(const std::string& path) {
   std::perror(path.c_str());
   std::_Exit(1);
 }
 
-std::uint64_t ReadFile(const std::string& path, std::span<char> buffer, off_t part, off_t parts) {
+std::uint64_t ReadFile(const std::string& path, std::span<char> buffer, off_t part, off_t parts,
+                       const Mode& mode) {
   const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   struct stat info{};
   if (fd < 0 || fstat(fd, &info) != 0) Fail(path);
   const off_t first = info.st_size / parts * part;
   const off_t end = part + 1 == parts ? info.st_size : first + info.st_size / parts;
   off_t at = first;
-  while (at < end) {
-    const ssize_t length = pread(fd, buffer.data(), std::min(std::ssize(buffer), end - at), at);
+  void* const mapped =
+      mode.map ? mmap(nullptr, info.st_size, PROT_READ, MAP_PRIVATE, fd, 0) : nullptr;
+  if (mapped == MAP_FAILED) Fail(path);
+  while (at < end && (mode.deadline == Clock::time_point::max() || Clock::now() < mode.deadline)) {
+    ssize_t length = std::min(std::ssize(buffer), end - at);
+    if (mapped != nullptr) {
+      std::memcpy(buffer.data(), static_cast<const char*>(mapped) + at, length);
+    } else {
+      length = pread(fd, buffer.data(), length, at);
+    }
     if (length < 0) Fail(path);
     if (length == 0) break;  // The caller detects a short file from the total.
     at += length;
   }
+  if (mapped != nullptr) munmap(mapped, info.st_size);
   close(fd);
   return at - first;
 }
@@ -72,8 +96,9 @@ std::vector<const std::string*> Shuffled(const std::vector<std::string>& paths, 
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const bool drop = argc == 3 && std::string(argv[2]) == "drop";
-  if (argc != 5 && !drop) {
-    std::cerr << "usage: bench_reader DIRECTORY {THREADS PASSES SEED | drop} < names\n";
+  if (argc < 5 && !drop) {
+    std::cerr
+        << "usage: bench_reader DIRECTORY {THREADS PASSES SEED [SECONDS [map]] | drop} < names\n";
     return 2;
   }
   // Use relative paths, so that a deeper mount point does not cost extra lookups.
@@ -85,7 +110,9 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     return 0;
   }
   const int threads = std::stoi(argv[2]);
-  const off_t parts = paths.size() == 1 ? threads : 1;
+  Mode mode{.map = argc > 6};
+  off_t parts = paths.size() == 1 ? threads : 1;
+  if (mode.map) parts = static_cast<off_t>(std::filesystem::file_size(paths.at(0)) / kTensorBytes);
   paths.resize(paths.size() * parts, paths.at(0));
   const std::vector<const std::string*> order =
       Shuffled(paths, std::stoi(argv[3]), std::stoi(argv[4]));
@@ -99,18 +126,21 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     reader = std::jthread([&] {
       std::vector<char> buffer(kReadBytes);
       std::uint64_t own_bytes = 0;
+      bool late = false;
       ready.count_down();
       go.wait();
-      for (std::size_t i = next++; i < order.size(); i = next++) {
-        own_bytes += ReadFile(*order[i], buffer, static_cast<off_t>(i) % parts, parts);
+      for (std::size_t i = next++; i < order.size() && !late; i = next++) {
+        own_bytes += ReadFile(*order[i], buffer, (order[i] - paths.data()) % parts, parts, mode);
+        late = argc > 5 && Clock::now() >= mode.deadline;
       }
       bytes += own_bytes;
     });
   }
   ready.wait();
-  const auto started = std::chrono::steady_clock::now();
+  const auto started = Clock::now();
+  if (argc > 5) mode.deadline = started + std::chrono::seconds(std::stoi(argv[5]));
   go.count_down();
   readers.clear();
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - started;
+  const std::chrono::duration<double> took = Clock::now() - started;
   std::cout << bytes << ' ' << took.count() << '\n';
 }

@@ -19,6 +19,8 @@ def spread(values: Sequence[float]) -> str:
     """The median, and the range."""
     middle = statistics.median(values)
     style = ",.0f" if middle >= 100 else ".1f" if middle >= 10 else ".2f"
+    if len(values) == 1:
+        return f"{middle:{style}}"
     return f"{middle:{style}} ({min(values):{style}}-{max(values):{style}})"
 
 
@@ -42,6 +44,22 @@ class Result:
         aim = f", {'**under**' if self.misses(other) else 'at least'} {target}" if target else ""
         return f"{spread(self.ratios(other))} of {other}{aim}"
 
+    def _limits(self) -> list[tuple[str, bool]]:
+        """The targets that are not ratios, each with whether it is met."""
+        own, limits = self.samples[OURS], []
+        if rate := self.row.min_rate:
+            limits.append((f"{rate:,} MB/s", statistics.median(s.rate for s in own) >= rate * 1e6))
+        if cpu := self.row.max_cpu:
+            limits.append((f"{cpu} s/GB", _cpu_per_gb(own) <= cpu))
+        return limits
+
+    def verdicts(self) -> list[str]:
+        limits = [f"{'meets' if met else '**misses**'} {text}" for text, met in self._limits()]
+        return [*map(self.verdict, self.row.targets), *limits]
+
+    def passes(self) -> bool:
+        return not any(map(self.misses, self.row.targets)) and all(m for _, m in self._limits())
+
     def cell(self, name: str) -> str:
         samples = self.samples.get(name)
         if not samples:
@@ -52,14 +70,19 @@ class Result:
         """The fraction of the machine's CPU that the origin used during warmset's turns."""
         cores = os.cpu_count() or 1
         share = statistics.median(s.origin_cpu_seconds / s.seconds for s in self.samples[OURS])
-        return f"{share / cores:.0%}" if share else ""
+        return f"{share / cores:.0%}" if share and not self.samples[OURS][0].slowed else ""
+
+
+def _cpu_per_gb(samples: Sequence[Sample]) -> float:
+    return 1e9 * sum(s.cpu_seconds for s in samples) / sum(s.amount for s in samples)
 
 
 def _note(samples: Sequence[Sample], unit: str) -> str:
     if busy := [s.busy_share for s in samples if s.busy_share is not None]:
         return f"; {statistics.median(busy):.0%} busy"
-    cost = sum(s.cpu_seconds for s in samples) / sum(s.amount for s in samples)
-    return f"; {cost * 1e9:.2f} s/GB" if unit == "MB" else f" {unit}/s"
+    if samples[0].slowed:
+        return f"; {max(s.peak_bytes for s in samples) >> 20:,} MiB"
+    return f"; {_cpu_per_gb(samples):.2f} s/GB" if unit == "MB" else f" {unit}/s"
 
 
 def line(cells: Iterable[str]) -> str:
@@ -71,12 +94,13 @@ def table(results: Sequence[Result]) -> str:
     names = list(dict.fromkeys(name for result in results for name in result.samples))
     warm = results[0].row.warm
     head = ["Warm, MB/s" if warm else "From or to the origin, MB/s", *names, "Ratio"]
-    head += [] if warm else ["Origin's CPU"]
+    shares = any(result.origin_share() for result in results)
+    head += ["Origin's CPU"] if shares else []
     lines = [line(head), line(["---"] * len(head))]
     for result in results:
-        verdicts = "<br>".join(map(result.verdict, result.row.targets))
+        verdicts = "<br>".join(result.verdicts())
         cells = [result.row.name, *map(result.cell, names), verdicts]
-        lines.append(line(cells + ([] if warm else [result.origin_share()])))
+        lines.append(line(cells + ([result.origin_share()] if shares else [])))
     return "\n".join(lines)
 
 

@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 
+import cloud
 import cold
+import datasets
 import origins
 import saving
 import training
 import warm
-from datasets import FEWER, IMAGES, LARGE, SHARDS, SMALL, TINY, Dataset
+from datasets import IMAGES, LARGE, SHARDS, SMALL, TINY, Dataset
 from measure import Turn
-from origins import Origin
+from origins import CLOUD, SLOW_MOTION, Network, Origin
 from systems import MOUNTERS, OURS
 from warm import From
 from workspace import Workspace
@@ -19,6 +21,7 @@ from workspace import Workspace
 LOCAL = "local disk"
 BEST_PEER = "best peer"
 DIRECT = "no cache"
+NO_TAIL = "warmset with no tail"
 _REMOTE_MS = 20
 
 # Returns a Turn for each system in the row. Servers that it starts go on the ExitStack.
@@ -34,6 +37,8 @@ class Row:
     warm: bool = True
     unit: str = "MB"  # A million of what its samples count.
     max_turns: int = 99  # Fewer, where a turn is long.
+    min_rate: float | None = None  # warmset's, in the row's unit a second.
+    max_cpu: float | None = None  # warmset's, in seconds a GB.
 
 
 def _warm(turn: Callable[[Workspace, str], Turn], peers: bool = True) -> Systems:
@@ -61,6 +66,7 @@ def _remote(
     dataset: Dataset,
     systems: Callable[[Workspace, Origin], dict[str, Turn]],
     targets: Mapping[str, float | None],
+    max_cpu: float | None = None,
 ) -> list[Row]:
     """Two rows: against bench_origin, and against MinIO.
 
@@ -70,7 +76,8 @@ def _remote(
     def on_ours(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, Turn]:
         warm.load(workspace, dataset)
         return systems(
-            workspace, stack.enter_context(origins.served(workspace.path(dataset), _REMOTE_MS))
+            workspace,
+            stack.enter_context(origins.served(workspace.path(dataset), Network(_REMOTE_MS))),
         )
 
     def on_minio(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, Turn]:
@@ -80,8 +87,8 @@ def _remote(
         return systems(workspace, stack.enter_context(minio))
 
     return [
-        Row(name, on_ours, targets, warm=False, max_turns=3),
-        Row(f"{name}, MinIO", on_minio, dict.fromkeys(targets), warm=False, max_turns=3),
+        Row(name, on_ours, targets, warm=False, max_turns=3, max_cpu=max_cpu),
+        Row(f"{name}, MinIO", on_minio, dict.fromkeys(targets), warm=False, max_turns=1),
     ]
 
 
@@ -91,7 +98,7 @@ def _first_read(name: str, dataset: Dataset, threads: int, peer: float) -> list[
             system: cold.read(workspace, system, dataset, origin, threads) for system in MOUNTERS
         }
 
-    return _remote(name, dataset, systems, {BEST_PEER: peer})
+    return _remote(name, dataset, systems, {BEST_PEER: peer}, max_cpu=1.0)
 
 
 def _prewarm(name: str, dataset: Dataset) -> list[Row]:
@@ -104,10 +111,43 @@ def _prewarm(name: str, dataset: Dataset) -> list[Row]:
     return _remote(name, dataset, systems, {cold.RCLONE_COPY: 1.2, cold.SYNCED_COPY: None})
 
 
+def _cloud(
+    name: str,
+    dataset: Dataset,
+    work: cloud.Workload,
+    network: Network,
+    targets: Mapping[str, float | None],
+) -> Row:
+    def systems(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, Turn]:
+        warm.load(workspace, dataset)
+        origin = stack.enter_context(origins.served(workspace.path(dataset), network))
+        names = MOUNTERS if targets else [OURS]
+        return {n: cloud.turn(workspace, n, dataset, origin, network, work) for n in names}
+
+    return Row(name, systems, targets, warm=False, max_turns=1)
+
+
+def _slowed(name: str, dataset: Dataset, work: cloud.Workload, rate: float | None = None) -> Row:
+    targets = {} if work is cloud.prewarm else {BEST_PEER: None}
+    row = _cloud(f"Slow motion: {name}", dataset, work, SLOW_MOTION, targets)
+    return dataclasses.replace(row, min_rate=rate)
+
+
+def _slow_tail(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, Turn]:
+    warm.load(workspace, datasets.WEIGHTS)
+    turns = {}
+    for name, network in (OURS, dataclasses.replace(CLOUD, tail_ms=2000)), (NO_TAIL, CLOUD):
+        origin = stack.enter_context(origins.served(workspace.path(datasets.WEIGHTS), network))
+        turns[name] = cloud.turn(
+            workspace, OURS, datasets.WEIGHTS, origin, network, cloud.readers(1)
+        )
+    return turns
+
+
 def _training(delay_ms: int, first_epoch: bool) -> Row:
     def systems(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, Turn]:
         warm.load(workspace, IMAGES)
-        origin = stack.enter_context(origins.served(workspace.path(IMAGES), delay_ms))
+        origin = stack.enter_context(origins.served(workspace.path(IMAGES), Network(delay_ms)))
         ours = (
             training.on_empty_cache(workspace, origin)
             if first_epoch
@@ -134,21 +174,35 @@ def _checkpoint(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, 
 _DATASETS = [
     _read("4 KB, shuffled, from RAM", TINY, From.RAM, 0.85),
     _read("110 KB, shuffled, from RAM", SMALL, From.RAM, 0.85),
-    _read("4 KB, shuffled, from SSD", TINY, From.SSD, 0.55, peer=3),
+    _read("4 KB, shuffled, from SSD", TINY, From.SSD, 0.65, peer=3),
     _read("110 KB, shuffled, from SSD", SMALL, From.SSD, 0.65, peer=3),
     _read("4 KB, names dropped too", TINY, From.SSD_WITH_NO_NAMES, 0.5),
     _read("110 KB, names dropped too", SMALL, From.SSD_WITH_NO_NAMES, 0.5),
-    _read("2 GiB in order, 1 reader", LARGE, From.SSD, 0.8, threads=1),
+    _read("2 GiB in order, 1 reader", LARGE, From.SSD, 0.85, threads=1),
     _read("2 GiB in order, 4 readers", LARGE, From.SSD, 0.8, threads=4),
     _lmdb("LMDB by mmap, at random", readahead=True),
     _lmdb("LMDB by mmap, with readahead off", readahead=False),
     Row("find and stat, a million files", _warm(warm.walk, False), {LOCAL: 0.8}, unit="M files"),
     Row("DataLoader", _warm(training.on_cached, peers=False), {LOCAL: 0.97}, max_turns=3),
-    *_first_read("First epoch, 110 KB", FEWER, threads=8, peer=4),
+    _cloud("First epoch, 110 KB", SMALL, cloud.readers(8), CLOUD, {"rclone": 10}),
+    Row("First read, 4 GiB, slow tail", _slow_tail, {NO_TAIL: 0.8}, warm=False, max_turns=3),
     *_first_read("First read, 2 GiB", LARGE, threads=1, peer=1.5),
     *_prewarm("Prewarm, 110 KB", SMALL),
     *_prewarm("Prewarm, 256 MiB", SHARDS),
     *(_training(delay_ms, first) for delay_ms in (2, _REMOTE_MS) for first in (True, False)),
+]
+
+_CLOUD = [
+    _slowed("one 4 GiB file", datasets.WEIGHTS, cloud.readers(1), 3200),
+    _slowed("4 GiB of weights by mmap", datasets.WEIGHTS, cloud.readers(1, "map"), 2800),
+    _slowed("48 shards of 64 MiB, shuffled", datasets.TAR_SHARDS, cloud.readers(1), 1500),
+    _slowed("prewarm, 8 files of 512 MiB", datasets.HALF_GIBS, cloud.prewarm, 4000),
+    _slowed("8 readers of 1 GiB each", datasets.GIBS, cloud.readers(8), 6000),
+    _slowed("like UNet3D, 4 readers", datasets.UNET3D, cloud.readers(4)),
+    _slowed("like ResNet-50, 8 readers", datasets.RESNET50, cloud.readers(8)),
+    _slowed("like CosmoFlow, 4 readers", datasets.COSMOFLOW, cloud.readers(4)),
+    _slowed("safetensors", datasets.WEIGHTS, cloud.library("safetensors")),
+    _slowed("WebDataset", datasets.TAR_SHARDS, cloud.library("webdataset")),
 ]
 
 _WORK = [
@@ -157,5 +211,5 @@ _WORK = [
     Row("Work: a 2 GiB checkpoint", _checkpoint, {cold.RCLONE_COPY: 0.7}, warm=False),
 ]
 # Keyed by the name of the section's marker in docs/performance.md.
-SECTIONS = {"datasets": _DATASETS, "work": _WORK}
-ROWS = _DATASETS + _WORK
+SECTIONS = {"datasets": _DATASETS, "cloud": _CLOUD, "work": _WORK}
+ROWS = _DATASETS + _CLOUD + _WORK

@@ -15,6 +15,7 @@ from harness.process import ROOT, run_main
 from measure import measure
 from report import Result
 from rows import ROWS, SECTIONS, Row
+from systems import OURS
 from workspace import Workspace
 
 _PAGE = ROOT / "docs/performance.md"
@@ -24,7 +25,7 @@ def _run(row: Row, workspace: Workspace, turns: int) -> Result:
     with contextlib.ExitStack() as stack:
         systems = row.systems(workspace, stack)
         result = Result(row, measure(systems, min(turns, row.max_turns), warm_up=row.warm))
-    print(f"{row.name}: {'; '.join(map(result.verdict, row.targets))}", flush=True)
+    print(f"{row.name}: {'; '.join([result.cell(OURS), *result.verdicts()])}", flush=True)
     return result
 
 
@@ -78,7 +79,7 @@ def main() -> None:
             print(f"\n{figures}")
         if own and options.write:
             _write(section, figures, own)
-    if missed := [r.row.name for r in results if any(map(r.misses, r.row.targets))]:
+    if missed := [r.row.name for r in results if not r.passes()]:
         raise RuntimeError(f"below target: {'; '.join(missed)}")
 
 

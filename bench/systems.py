@@ -5,6 +5,7 @@ Each is a context manager that mounts a bucket with an empty cache.
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 import subprocess
@@ -55,6 +56,8 @@ def warmset(directory: Path, origin: Origin, binary: Path = WARMSET) -> Iterator
         yield System(mount.path, mount.cache_dir, mount.server_pid(), mount)
     finally:
         mount.kill()
+        # The server outlives its supervisor until it has finished its writes.
+        run("flock", mount.cache_dir / "warmset-store/map", "true", check=False)
         shutil.rmtree(directory)
 
 
@@ -82,20 +85,28 @@ def _peer(
         shutil.rmtree(directory)
 
 
-def rclone(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
+def rclone(
+    directory: Path, origin: Origin, streams: int = 16
+) -> contextlib.AbstractContextManager[System]:
     """As `rclone mount --help` advises, under "VFS Performance" and for a fast object store."""
     flags = ["--read-only", "--vfs-cache-mode=full", f"--cache-dir={directory}/cache"]
     flags += [f"--{what}=1000h" for what in ("dir-cache-time", "vfs-cache-max-age", "attr-timeout")]
     flags += ["--no-checksum", "--no-modtime", "--use-server-modtime", "--vfs-fast-fingerprint"]
-    flags += ["--vfs-read-chunk-streams=16", "--vfs-read-chunk-size=4M", "--vfs-read-ahead=256M"]
+    flags += [
+        f"--vfs-read-chunk-streams={streams}",
+        "--vfs-read-chunk-size=4M",
+        "--vfs-read-ahead=256M",
+    ]
     command = [program("rclone"), "mount", f"s3:{BUCKET}", str(directory / "mnt"), *flags]
     return _peer(directory, command, rclone_environment(origin))
 
 
-def s3fs(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
+def s3fs(
+    directory: Path, origin: Origin, threads: int = 32
+) -> contextlib.AbstractContextManager[System]:
     """As its manual advises, under "Performance considerations" and the options of its caches."""
     options = ["ro", f"url={origin.endpoint}", "use_path_request_style", "listobjectsv2"]
-    options += [f"use_cache={directory}/cache", "kernel_cache", "max_thread_count=32"]
+    options += [f"use_cache={directory}/cache", "kernel_cache", f"max_thread_count={threads}"]
     options += ["max_stat_cache_size=1000000", "stat_cache_expire=1000000"]
     options += ["entry_timeout=1000000", "attr_timeout=1000000"]
     command = [program("s3fs"), BUCKET, str(directory / "mnt"), "-f", "-o", ",".join(options)]
@@ -104,3 +115,9 @@ def s3fs(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[S
 
 PEERS: dict[str, Mounter] = {"rclone": rclone, "s3fs": s3fs}
 MOUNTERS: dict[str, Mounter] = {OURS: warmset, **PEERS}
+# Where each connection is limited, the peers get about as many as warmset takes.
+FOR_A_CLOUD: dict[str, Mounter] = {
+    OURS: warmset,
+    "rclone": functools.partial(rclone, streams=128),
+    "s3fs": functools.partial(s3fs, threads=128),
+}

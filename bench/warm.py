@@ -3,7 +3,6 @@
 import contextlib
 import enum
 import itertools
-import os
 import re
 import resource
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import datasets
 from datasets import Dataset
+from harness import cgroup
 from harness.process import ROOT, run
 from measure import Sample, Stopwatch, Turn, touch_memory
 from systems import OURS, PEERS, System, program
@@ -86,26 +86,13 @@ def read(workspace: Workspace, name: str, dataset: Dataset, source: From, thread
     return turn
 
 
-@contextlib.contextmanager
-def _memory_limit(max_bytes: int) -> Iterator[Path]:
-    """A new cgroup, below ours if it is v1. Gives the file by which a process joins it."""
-    own = re.findall(r"^\d+:memory:(.*)", Path("/proc/self/cgroup").read_text(), re.M)
-    parent = Path("/sys/fs/cgroup", *(["memory", own[0].lstrip("/")] if own else []))
-    (group := parent / f"warmset-bench-{os.getpid()}").mkdir()
-    try:
-        (group / ("memory.limit_in_bytes" if own else "memory.max")).write_text(str(max_bytes))
-        yield group / "cgroup.procs"
-    finally:
-        group.rmdir()
-
-
 def read_lmdb(workspace: Workspace, name: str, readahead: bool) -> Turn:
     system = workspace.warm(datasets.LMDB, name)
 
     def turn(seed: int) -> Sample:
         drop_data(system, ["data.mdb"])
         with (
-            _memory_limit(_LMDB_LIMIT_BYTES) as procs,
+            cgroup.limited("memory.max", _LMDB_LIMIT_BYTES) as procs,
             expect_no_origin_requests(workspace, datasets.LMDB, name),
         ):
             joined = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(procs), sys.executable]

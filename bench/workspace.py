@@ -44,7 +44,9 @@ class Workspace(contextlib.ExitStack):
         if name == self.local:
             return System(self.path(dataset))
         if (dataset, name) not in self._warm:
-            origin = self.enter_context(origins.served(self.path(dataset), dataset.warm_delay_ms))
+            origin = self.enter_context(
+                origins.served(self.path(dataset), origins.Network(dataset.warm_delay_ms))
+            )
             mounter = released if name == RELEASED else MOUNTERS[name]
             system = self.enter_context(mounter(self.directory / f"{dataset.name}-{name}", origin))
             if system.mount:  # Restarted, so that nothing lingers in the server's memory.
