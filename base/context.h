@@ -30,8 +30,8 @@ class Context {
   ucontext_t registers_{};
   std::span<char> mapping_;  // Empty for a thread's context.
   const void* stack_ = nullptr;
-  std::size_t stack_bytes_ = 0;
-  void* tsan_fiber_ = nullptr;
+  [[maybe_unused]] std::size_t stack_bytes_ = 0;
+  [[maybe_unused]] void* tsan_fiber_ = nullptr;
 };
 
 }  // namespace warmset

@@ -15,8 +15,8 @@ absl::Status Complete(Origin& origin, Entry& entry, absl::Time deadline, Clock& 
                       const std::stop_token& stop) {
   Backoff backoff(absl::Milliseconds(100), absl::Seconds(5));
   while (!stop.stop_requested()) {
-    absl::StatusOr<Entry> stored = origin.WithStoredAttributes(entry, stop);
-    if (stored.ok() && stored->object.key == entry.object.key) entry = *std::move(stored);
+    const absl::StatusOr<Entry> stored = origin.WithStoredAttributes(entry, stop);
+    if (stored.ok() && stored->object.key == entry.object.key) entry = *stored;
     // One object that is gone or forbidden must not fail the listing. Reading it gives the error.
     if (stored.ok() || absl::IsNotFound(stored.status()) ||
         absl::IsPermissionDenied(stored.status())) {

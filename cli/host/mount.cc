@@ -114,7 +114,7 @@ std::string StateDirectoryOnTier(const std::string& tier, const std::string& vol
   const absl::StatusOr<std::string> own = DefaultCacheDirectory(volume_id);
   if (!own.ok()) return tier;
   const std::string record = *own + ".tier";
-  const std::string previous = ReadFile(record).value_or(tier);
+  std::string previous = ReadFile(record).value_or(tier);
   if (previous != tier && manager::StagingDirectories({}, previous).Unsent(volume_id).files > 0)
     return previous;
   MakeDirectories(fs::path(record).parent_path()).IgnoreError();
