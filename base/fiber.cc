@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <deque>
 #include <map>
 #include <utility>
 
@@ -33,6 +34,65 @@ int ToPollTimeout(absl::Duration timeout) {
 }
 
 Fd NewEventFd() { return Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)); }
+
+// Runs calls in order on one thread, and starts another whenever the queue has not moved for a
+// while. So quick calls share a thread, and one that hangs holds up the others only briefly.
+class BlockingCalls {
+ public:
+  void Run(const std::function<void()>& work) {
+    Call call{work};
+    const MutexLock lock(mutex_);
+    if (waiting_.empty() && idle_threads_ > 0) moved_at_ = Clock::Real().Now();
+    waiting_.push_back(&call);
+    added_.NotifyOne();
+    while (!call.done) {
+      if (!call.taken && !starting_ && Clock::Real().Now() - moved_at_ >= kMaxStandstill) {
+        starting_ = true;
+        SpawnDetached([this] { Serve(); });
+      }
+      call.ended.WaitFor(mutex_, call.taken ? absl::InfiniteDuration() : kMaxStandstill);
+    }
+  }
+
+ private:
+  static constexpr absl::Duration kMaxStandstill = absl::Milliseconds(10);
+  static constexpr absl::Duration kMaxIdleTime = absl::Seconds(1);
+
+  struct Call {
+    const std::function<void()>& work;
+    bool taken = false;
+    bool done = false;
+    FiberCondVar ended;
+  };
+
+  void Serve() {
+    const MutexLock lock(mutex_);
+    starting_ = false;
+    while (true) {
+      ++idle_threads_;
+      while (waiting_.empty() && added_.WaitFor(mutex_, kMaxIdleTime)) {
+      }
+      --idle_threads_;
+      if (waiting_.empty()) return;
+      Call& call = *waiting_.front();
+      waiting_.pop_front();
+      call.taken = true;
+      moved_at_ = Clock::Real().Now();
+      mutex_.Unlock();
+      call.work();
+      mutex_.Lock();
+      call.done = true;
+      call.ended.NotifyOne();
+    }
+  }
+
+  Mutex mutex_;
+  CondVar added_;
+  std::deque<Call*> waiting_ ABSL_GUARDED_BY(mutex_);
+  absl::Time moved_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  int idle_threads_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool starting_ ABSL_GUARDED_BY(mutex_) = false;
+};
 
 }  // namespace
 
@@ -241,18 +301,8 @@ void PollOrYield(std::span<pollfd> descriptors, absl::Duration timeout,
 
 void RunBlocking(const std::function<void()>& call) {
   if (running_fiber == nullptr) return call();
-  Mutex mutex;
-  FiberCondVar ended;
-  bool done = false;
-  ThreadGroup thread;
-  thread.Spawn([&](const std::stop_token&) {
-    call();
-    const MutexLock lock(mutex);
-    done = true;
-    ended.NotifyOne();
-  });
-  const MutexLock lock(mutex);
-  while (!done) ended.Wait(mutex);
+  static auto& calls = *new BlockingCalls;
+  calls.Run(call);
 }
 
 }  // namespace warmset

@@ -68,6 +68,26 @@ TEST_CASE("A fiber that sleeps, polls or blocks holds up no other, and a stop en
   CHECK_FALSE(slept_through);
 }
 
+TEST_CASE("A blocking call that hangs holds up no other") {
+  std::promise<void> hanging;
+  std::promise<void> second_ran;
+  FiberGroup group(1);
+  group.Spawn([&](const auto&) {
+    RunBlocking([&] {
+      hanging.set_value();
+      second_ran.get_future().wait();
+    });
+  });
+  hanging.get_future().wait();
+  bool ran = false;
+  group.Spawn([&](const auto&) {
+    RunBlocking([&] { ran = true; });
+    second_ran.set_value();
+  });
+  group.StopAndJoin();
+  CHECK(ran);
+}
+
 TEST_CASE("A group whose fibers have all ended runs new ones") {
   FiberGroup group(1);
   for (int round = 0; round < 200; ++round) {

@@ -1,12 +1,17 @@
 #include "base/threads.h"
 
+#include <atomic>
 #include <csignal>
 #include <deque>
 #include <system_error>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace warmset {
 namespace {
+
+std::atomic<int> unstarted = 0;
 
 // Retries the threads that could not start, as under a cgroup's pids.max. It has a thread of its
 // own from the first use on, because none could be had later.
@@ -19,38 +24,58 @@ class DeferredStarts {
 
   void Add(std::function<bool()> try_start) {
     const MutexLock lock(mutex_);
-    waiting_.push_back(std::move(try_start));
+    waiting_.push_back({std::move(try_start), SignalMask()});
+    ++unstarted;
     added_.NotifyOne();
   }
 
  private:
+  struct Start {
+    std::function<bool()> attempt;
+    sigset_t blocked_signals;  // Those of the thread that asked. A new thread inherits them.
+  };
+
+  static sigset_t SignalMask() {
+    sigset_t mask;
+    pthread_sigmask(SIG_SETMASK, nullptr, &mask);
+    return mask;
+  }
+
+  template <typename Call>
+  static auto WithSignalMask(const sigset_t& mask, const Call& call) {
+    const absl::Cleanup restore = [before = SignalMask()] {
+      pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    };
+    pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+    return call();
+  }
+
   DeferredStarts() {
     sigset_t all;
-    sigset_t before;
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    std::thread(&DeferredStarts::Run, this).detach();
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    WithSignalMask(all, [this] { std::thread(&DeferredStarts::Run, this).detach(); });
   }
 
   [[noreturn]] void Run() {
     while (true) {
-      const std::function<bool()> try_start = Next();
-      while (!try_start()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      const Start start = Next();
+      while (!WithSignalMask(start.blocked_signals, start.attempt))
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      --unstarted;
     }
   }
 
-  std::function<bool()> Next() {
+  Start Next() {
     const MutexLock lock(mutex_);
     while (waiting_.empty()) added_.Wait(mutex_);
-    std::function<bool()> next = std::move(waiting_.front());
+    Start next = std::move(waiting_.front());
     waiting_.pop_front();
     return next;
   }
 
   Mutex mutex_;
   CondVar added_;
-  std::deque<std::function<bool()>> waiting_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Start> waiting_ ABSL_GUARDED_BY(mutex_);
 };
 
 template <typename Start>
@@ -70,6 +95,8 @@ void SpawnDetached(const std::function<void()>& work) {
   const auto try_start = [work] { return Starts([&] { std::thread(work).detach(); }); };
   if (!try_start()) deferred.Add(try_start);
 }
+
+bool IsShortOfThreads() { return unstarted.load(std::memory_order_relaxed) > 0; }
 
 void ThreadGroup::Spawn(std::function<void(std::stop_token)> work) {
   DeferredStarts& deferred = DeferredStarts::Get();

@@ -13,6 +13,10 @@ namespace warmset {
 // Starts a thread that nobody joins. If the process is at its limit of threads, it starts later.
 void SpawnDetached(const std::function<void()>& work);
 
+// Whether some thread is waiting to start, because the process is at its limit of threads. Threads
+// that can be spared should end.
+bool IsShortOfThreads();
+
 // A dynamic set of threads, all of which are stopped and joined when the group is destroyed.
 // Declare the group as its owner's last member. Safe to call from many threads, including the
 // group's own.

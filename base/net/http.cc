@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
+#include <fmt/format.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
@@ -32,7 +33,7 @@ template <typename T, auto kFree>
 using Handle = std::unique_ptr<T, Freer<T, kFree>>;
 
 using TrustStore = Handle<X509_STORE, X509_STORE_free>;
-using HeaderList = Handle<curl_slist, curl_slist_free_all>;
+using StringList = Handle<curl_slist, curl_slist_free_all>;
 
 // nullopt means use the proxy environment variables. An empty string means use no proxy.
 using Proxy = std::optional<std::string>;
@@ -98,13 +99,13 @@ bool IsToken(std::string_view text) {
   });
 }
 
-absl::StatusOr<HeaderList> MakeHeaders(const HttpRequest& request) {
+absl::StatusOr<StringList> MakeHeaders(const HttpRequest& request) {
   if (!IsToken(request.method) || !std::ranges::all_of(request.url, absl::ascii_isgraph)) {
     return Error(Code::kInvalidArgument,
                  "the method or the URL has a character that is not encoded");
   }
   // An empty Expect header stops a request with a body from waiting for "100 Continue".
-  HeaderList list(curl_slist_append(nullptr, "Expect:"));
+  StringList list(curl_slist_append(nullptr, "Expect:"));
   for (const auto& [name, value] : request.headers) {
     if (!IsToken(name) || std::ranges::any_of(value, absl::ascii_iscntrl)) {
       return Error(Code::kInvalidArgument, "the header {} has a character that is not allowed",
@@ -188,12 +189,14 @@ class Session {
   }
 
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request, const HttpEndpoint& server,
-                                    X509_STORE* trusted, const Proxy& proxy) {
+                                    curl_slist* addresses, X509_STORE* trusted,
+                                    const Proxy& proxy) {
     if (!multi_ || !easy_) return Error(Code::kUnavailable, "cannot start libcurl");
-    ASSIGN_OR_RETURN(const HeaderList headers, MakeHeaders(request));
+    ASSIGN_OR_RETURN(const StringList headers, MakeHeaders(request));
     Transfer transfer{request};
     curl_easy_reset(easy_.get());
     SetUpConnection(server, trusted, proxy);
+    Set(CURLOPT_RESOLVE, addresses);
     SetUpRequest(transfer, headers.get());
 
     curl_multi_add_handle(multi_.get(), easy_.get());
@@ -332,7 +335,8 @@ class CurlClient : public HttpClient {
  public:
   explicit CurlClient(const HttpOptions& options)
       : trusted_(options.ca_bundle.empty() ? TrustStore() : ParseCertificates(options.ca_bundle)),
-        proxy_(ChooseProxy(options)) {}
+        proxy_(ChooseProxy(options)),
+        addresses_(options.resolver, Clock::Real()) {}
 
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
     RETURN_IF_ERROR(Annotate(trusted_.status(), "bad CA bundle"));
@@ -343,7 +347,7 @@ class CurlClient : public HttpClient {
     std::unique_ptr<Session> session = TakeIdle();
     if (!session) session = std::make_unique<Session>();
     absl::StatusOr<HttpResponse> response =
-        session->Send(request, *server, trusted_->get(), *proxy_);
+        session->Send(request, *server, KnownAddresses(*server).get(), trusted_->get(), *proxy_);
     // After a failure, the session has no connection worth keeping.
     const MutexLock lock(mutex_);
     if (response.ok() && idle_.size() < kMaxIdleSessions) idle_.push_back(std::move(session));
@@ -351,6 +355,21 @@ class CurlClient : public HttpClient {
   }
 
  private:
+  // In the form of CURLOPT_RESOLVE. If there are none, libcurl looks the host up itself.
+  StringList KnownAddresses(const HttpEndpoint& server) {
+    const bool through_proxy = *proxy_ && !(*proxy_)->empty();
+    if (through_proxy || server.host.starts_with('[') ||
+        inet_addr(server.host.c_str()) != INADDR_NONE)
+      return nullptr;
+    const std::vector<std::string> addresses = addresses_.Find(server.host);
+    if (addresses.empty()) return nullptr;
+    const std::string default_port = server.scheme == "https" ? "443" : "80";
+    const std::string entry =
+        fmt::format("+{}:{}:{}", server.host, server.port.empty() ? default_port : server.port,
+                    fmt::join(addresses, ","));
+    return StringList(curl_slist_append(nullptr, entry.c_str()));
+  }
+
   // The most recently used session is the most likely to have a live connection.
   std::unique_ptr<Session> TakeIdle() {
     const MutexLock lock(mutex_);
@@ -362,6 +381,7 @@ class CurlClient : public HttpClient {
 
   const absl::StatusOr<TrustStore> trusted_;  // Null for the system's roots.
   const absl::StatusOr<Proxy> proxy_;
+  AddressCache addresses_;
   Mutex mutex_;
   std::vector<std::unique_ptr<Session>> idle_ ABSL_GUARDED_BY(mutex_);
 };

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/net/address_cache.h"
 #include "base/status.h"
 
 namespace warmset {
@@ -72,6 +73,7 @@ struct HttpOptions {
   // apply, except to loopback.
   std::string proxy;
   bool direct = false;  // No proxy at all, whatever is set.
+  Resolver resolver = ResolveHost;
 };
 
 // A client on libcurl that keeps its connections alive between requests.

@@ -23,9 +23,10 @@ using test::Refusal;
 
 class Server {
  public:
-  Server() {
+  explicit Server(const std::string& address = "127.0.0.1", int port = 0) {
     const auto echo = [](const httplib::Request& request, httplib::Response& response) {
       response.set_header("X-Port", std::to_string(request.remote_port));
+      response.set_header("X-Address", request.local_addr);
       response.set_content(fmt::format("{} {} {} {}", request.method, request.target,
                                        request.get_header_value("x-note"), request.body),
                            "text/plain");
@@ -49,7 +50,9 @@ class Server {
     });
     server_.Get(".*", echo).Patch(".*", echo).set_keep_alive_max_count(1000).set_tcp_nodelay(true);
     server_.set_keep_alive_timeout(60);
-    url_ = fmt::format("http://127.0.0.1:{}", server_.bind_to_any_port("127.0.0.1"));
+    if (port != 0) REQUIRE(server_.bind_to_port(address, port));
+    port_ = port != 0 ? port : server_.bind_to_any_port(address);
+    url_ = fmt::format("http://{}:{}", address, port_);
     thread_ = std::jthread([this] { server_.listen_after_bind(); });
     test::Eventually([this] { return server_.is_running(); });
   }
@@ -59,9 +62,11 @@ class Server {
   }
 
   const std::string& url() const { return url_; }
+  int port() const { return port_; }
 
  private:
   httplib::Server server_;
+  int port_ = 0;
   std::string url_;
   std::atomic<bool> closing_ = false;
   std::jthread thread_;
@@ -72,6 +77,26 @@ struct Http {
   const std::string& url = server.url();
   const std::unique_ptr<HttpClient> client = MakeHttpClient({});
 };
+
+TEST_CASE("New connections share a lookup, and spread over the host's addresses") {
+  const Server first;
+  const Server second("127.0.0.2", first.port());
+  const Server third("127.0.0.3", first.port());
+  const auto lookups = std::make_shared<std::atomic<int>>();
+  const auto client = MakeHttpClient({.resolver = [lookups](const std::string&) {
+    ++*lookups;
+    return std::vector<std::string>{"127.0.0.2", "127.0.0.3"};
+  }});
+  // Until the lookup ends, libcurl takes this name for 127.0.0.1.
+  const HttpRequest request{.url = fmt::format("http://bucket.localhost:{}/", first.port()),
+                            .headers = {{"Connection", "close"}}};
+  std::map<std::string, int> requests;
+  CHECK(test::Eventually([&] {
+    ++requests[Ok(client->Send(request)).headers.at("x-address")];
+    return requests["127.0.0.2"] >= 10 && requests["127.0.0.3"] >= 10;
+  }));
+  CHECK(*lookups < 10);
+}
 
 TEST_CASE_METHOD(Http, "Requests are sent verbatim, and reuse one connection") {
   const HttpResponse patch = Ok(client->Send(

@@ -34,9 +34,7 @@ void BlockReceiver::Commit(std::size_t bytes) {
 void BlockReceiver::PassOn(std::size_t end) {
   while (passed_ < end) {
     const std::size_t size = std::min(end - passed_, kBlockBytes);
-    on_block_(
-        {buffer_.backing, buffer_.bytes.subspan(std::exchange(passed_, passed_ + size), size)},
-        buffer_.bytes.size() <= kHugePageBytes ? buffer_.memory : nullptr);
+    on_block_(buffer_, buffer_.bytes.subspan(std::exchange(passed_, passed_ + size), size));
   }
 }
 

@@ -14,9 +14,7 @@ namespace warmset::fetch {
 // memory one small buffer at a time, so a slow disk slows the transfer down. Not thread-safe.
 class BlockReceiver : public origin::Destination {
  public:
-  // `memory` is as in Pool::Buffer. It is null if the block is only a small part of its buffer.
-  using OnBlock =
-      std::function<void(const store::SharedBytes&, std::shared_ptr<const void> memory)>;
+  using OnBlock = std::function<void(const Pool::Buffer&, std::span<const char> block)>;
 
   // The memory is charged to `user`. See Pool for `urgent`.
   BlockReceiver(std::size_t size, Pool& pool, const std::string& user, bool urgent,
@@ -30,6 +28,7 @@ class BlockReceiver : public origin::Destination {
 
   absl::StatusOr<std::span<char>> Reserve(std::size_t min_bytes) override;
   void Commit(std::size_t bytes) override;
+  void ForbidHedging() override { transfer_.ForbidCancelling(); }
 
   // Passes on the last block. It is held back until the whole reply has proved to be right.
   void Finish() { PassOn(filled_); }

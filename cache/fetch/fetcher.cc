@@ -43,13 +43,9 @@ class Fetcher::Request : public JobQueue::Job {
   // another fetch of a block could finish before ours began, and the block would be fetched twice.
   absl::Status Attempt(Priority /*priority*/, const std::stop_token& stop) override {
     while (remaining_.first < remaining_.end) {
-      if (fetcher_.ServeFromStore(*source_, remaining_.first)) {
-        ++remaining_.first;
-        continue;
-      }
-      BlockRange run{remaining_.first, remaining_.first + 1};
-      while (run.end < remaining_.end && !fetcher_.store_.Contains(source_->Key(run.end)))
-        ++run.end;
+      BlockRange run;
+      RunBlocking([&] { run = NextMissingRun(); });  // Even the store's map is on a disk.
+      if (run.first == run.end) break;
       absl::Status status = fetcher_.ReadFromPeers(*source_, run, remote_, priority_, stop);
       if (status.ok() && run.first == remaining_.first) {
         if (remote_) {
@@ -71,6 +67,15 @@ class Fetcher::Request : public JobQueue::Job {
   void GiveUp(const absl::Status& status) override { fetcher_.Fail(*source_, remaining_, status); }
 
  private:
+  // Serves the stored blocks at the start of `remaining_`, and returns the missing ones after them.
+  BlockRange NextMissingRun() {
+    auto& [first, end] = remaining_;
+    while (first < end && fetcher_.ServeFromStore(*source_, first)) ++first;
+    BlockRange run{first, std::min(first + 1, end)};
+    while (run.end < end && !fetcher_.store_.Contains(source_->Key(run.end))) ++run.end;
+    return run;
+  }
+
   Fetcher& fetcher_;
   const std::shared_ptr<const SourceObject> source_;
   const bool remote_;
@@ -203,13 +208,22 @@ bool Fetcher::TryGetBytes(const std::shared_ptr<const SourceObject>& source, std
                           std::size_t size, const OnBlock& done) {
   const store::BlockKey key = source->Key(offset / store::kBlockBytes);
   const MutexLock lock(mutex_);
-  if (pending_.contains(key) || memory_.recent_blocks.Find(key) ||
+  if (IsOnItsWayLocked(key) ||
       (peers_ != nullptr && (peers_->HasRemoteOwner(key) || peers_->HasCachingPeers(key)))) {
     return false;
   }
   local_queue_->Add(std::make_shared<BytesRequest>(*this, source, offset, size, done),
                     Priority::kReader, /*single_attempt=*/TakeKernelRetry(key));
   return true;
+}
+
+bool Fetcher::IsOnItsWay(const store::BlockKey& key) {
+  const MutexLock lock(mutex_);
+  return IsOnItsWayLocked(key);
+}
+
+bool Fetcher::IsOnItsWayLocked(const store::BlockKey& key) {
+  return pending_.contains(key) || memory_.recent_blocks.Find(key);
 }
 
 bool Fetcher::TakeKernelRetry(const store::BlockKey& key) {
@@ -328,8 +342,8 @@ absl::Status Fetcher::ReadFromPeers(const SourceObject& source, BlockRange& rang
   for (std::uint32_t i = 0; i < received; ++i, ++range.first) {
     const std::size_t bytes = source.BytesIn({range.first, range.first + 1});
     counters_.peer_bytes += bytes;
-    DeliverAndStore(source.Key(range.first),
-                    {buffer->backing, buffer->bytes.subspan(i * store::kBlockBytes, bytes)});
+    DeliverAndStore(source.Key(range.first), *buffer,
+                    buffer->bytes.subspan(i * store::kBlockBytes, bytes));
   }
   return absl::OkStatus();
 }
@@ -343,10 +357,10 @@ absl::Status Fetcher::ReadFromOrigin(const SourceObject& source, BlockRange& ran
     LagMonitor::Transfer transfer(lag_monitor_, may_hedge, stop);
     const absl::Time began = Clock::Real().Now();
     BlockReceiver receiver(size, memory_.fetching, owner_, urgent, transfer,
-                           [&](const auto& block, auto memory) {
+                           [&](const Pool::Buffer& buffer, std::span<const char> block) {
                              if (range.first == first) NoteLatency(Clock::Real().Now() - began);
-                             counters_.bytes += block.bytes.size();
-                             DeliverAndStore(source.Key(range.first++), block, std::move(memory));
+                             counters_.bytes += block.size();
+                             DeliverAndStore(source.Key(range.first++), buffer, block);
                            });
     ++counters_.reads;
     status =
@@ -377,19 +391,21 @@ bool Fetcher::ServeFromStore(const SourceObject& source, std::uint32_t block) {
   if (!store_.Contains(key)) return false;
   const std::size_t size = source.BytesIn({block, block + 1});
   const auto scratch = std::make_shared<Scratch>(store::Store::ScratchBytes(size));
-  std::optional<std::span<const char>> bytes;
-  RunBlocking([&] { bytes = store_.Read(key, 0, size, scratch->span()); });
+  const auto bytes = store_.Read(key, 0, size, scratch->span());
   if (!bytes) return false;
   Deliver(key, {scratch, *bytes});
   End(key, size, absl::OkStatus());
   return true;
 }
 
-void Fetcher::DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block,
-                              std::shared_ptr<const void> memory) {
-  Deliver(key, block);
-  auto end = [this, key, bytes = block.bytes,
-              memory = std::move(memory)](const absl::Status& status) mutable {
+// Only the PendingBlock holds the buffer's lease, so a writer that hangs takes nothing from the
+// pool.
+void Fetcher::DeliverAndStore(const store::BlockKey& key, const Pool::Buffer& buffer,
+                              std::span<const char> bytes) {
+  Deliver(key, {buffer.backing, bytes});
+  // RecentBlocks counts only a block's own bytes, so it must not keep a large buffer alive.
+  auto keepable = buffer.bytes.size() <= kHugePageBytes ? buffer.memory : nullptr;
+  auto end = [this, key, bytes, memory = std::move(keepable)](const absl::Status& status) mutable {
     if (auto own = std::move(memory); status.ok() && own && IsAwaitingReader(key))
       memory_.recent_blocks.KeepUnread(key, {std::move(own), bytes}, Clock::Real().Now());
     if (!status.ok())
@@ -399,7 +415,7 @@ void Fetcher::DeliverAndStore(const store::BlockKey& key, const store::SharedByt
   if (!MayStore(key)) {
     return end(absl::ResourceExhaustedError("the block is assigned to another node's cache"));
   }
-  store_.Write(key, block, owner_, end);
+  store_.Write(key, {buffer.memory, bytes}, owner_, std::move(end));
 }
 
 bool Fetcher::IsAwaitingReader(const store::BlockKey& key) {

@@ -72,6 +72,9 @@ class Fetcher {
   void Prefetch(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                 Priority priority, const OnStored& done = nullptr);
 
+  // Whether the block is being fetched, or has been and is still in memory.
+  bool IsOnItsWay(const store::BlockKey& key);
+
   // Lets the prefetches of these blocks overtake those that were requested earlier.
   void Expedite(const SourceObject& source, BlockRange range);
 
@@ -116,6 +119,7 @@ class Fetcher {
 
   std::optional<store::SharedBytes> FindInMemory(const store::BlockKey& key)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool IsOnItsWayLocked(const store::BlockKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // These remove from the start of `range` the blocks that they have received.
   absl::Status ReadFromPeers(const SourceObject& source, BlockRange& range, bool remote,
                              const std::atomic<Priority>& priority, const std::stop_token& stop);
@@ -128,8 +132,8 @@ class Fetcher {
   void MoveToLocalQueue(const std::shared_ptr<const SourceObject>& source, BlockRange range,
                         const std::atomic<Priority>& priority);
   bool ServeFromStore(const SourceObject& source, std::uint32_t block);
-  void DeliverAndStore(const store::BlockKey& key, const store::SharedBytes& block,
-                       std::shared_ptr<const void> memory = nullptr);
+  void DeliverAndStore(const store::BlockKey& key, const Pool::Buffer& buffer,
+                       std::span<const char> bytes);
   bool IsAwaitingReader(const store::BlockKey& key);
   bool MayStore(const store::BlockKey& key);
   void Deliver(const store::BlockKey& key, const store::SharedBytes& block);

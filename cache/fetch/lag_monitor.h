@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <list>
 #include <optional>
@@ -31,6 +32,7 @@ class LagMonitor {
     // Requested if `stop` is, or if the transfer lags.
     std::stop_token stop() const { return stop_.get_token(); }
 
+    void ForbidCancelling() { cancellable_ = false; }
     void BeginStep(std::size_t bytes);
     void EndStep();
 
@@ -38,7 +40,7 @@ class LagMonitor {
     friend class LagMonitor;
 
     LagMonitor& monitor_;
-    const bool cancellable_;
+    std::atomic<bool> cancellable_;
     std::stop_source stop_;
     const std::stop_callback<std::function<void()>> forward_stop_;
 

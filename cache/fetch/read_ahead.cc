@@ -75,6 +75,8 @@ ReadAhead::Advice ReadAhead::Observe(const Read& read, const Fetcher::Conditions
   file.bytes_read += read.size;
   file.longest_stream = std::max(file.longest_stream, stream.bytes_read);
   file.missed |= read.missed;
+  // A stream may outlive the record of its file.
+  file.streams = std::max<std::uint64_t>(file.streams, 1);
   const bool expected = read.missed && file.bytes_read / file.streams >= kLongStreamBytes;
   if (!stream.sequential &&
       (expected || (stream.continued && stream.bytes_read >= kMinStreamBytes))) {
@@ -161,8 +163,8 @@ std::uint64_t ReadAhead::WindowOf(const Stream& stream, const File& file,
                                   std::min(opening_gain * stream.bytes_read, kMinWindowBytes));
   if (IsSelective(file)) {
     // Less one block, because its end is rounded up to one.
-    window =
-        std::clamp(stream.bytes_read / kSelectiveWindowDivisor, kBlockBytes, window) - kBlockBytes;
+    window = std::max(std::min(stream.bytes_read / kSelectiveWindowDivisor, window), kBlockBytes) -
+             kBlockBytes;
   }
   return std::min(window, std::max<std::uint64_t>(max_bytes / active, kBlockBytes));
 }
@@ -173,6 +175,7 @@ void ReadAhead::Advance(Stream& stream, std::uint64_t window, const Read& read, 
   const std::uint32_t file_end = BlocksIn(read.file_bytes);
   if (read.missed) advice.needed_soon = {reader, std::min(window_end, reader + kBlocksNeededSoon)};
   std::uint32_t& next = stream.fetched_end;
+  if (read.unrequested) next = 0;  // What was fetched ahead has failed, or found no room.
   for (next = std::max(next, reader); next < file_end;) {
     const std::uint32_t run =
         std::bit_floor(std::clamp((next - reader) / kRunsPerDistance, 1U, kMaxBlocksPerRun));

@@ -30,6 +30,7 @@ class ReadAhead {
     std::uint64_t size = 0;
     bool missed = false;
     absl::Time time;
+    bool unrequested = false;  // It missed, and its block is not on its way.
   };
 
   struct Advice {

@@ -13,8 +13,8 @@ namespace {
 struct ColdFile {
   void Read(std::uint64_t offset, std::uint64_t size) {
     const bool missed = !blocks.contains(offset / kMiB);
-    const ReadAhead::Advice advice =
-        ahead.Observe({file, file_bytes, offset, size, missed, now}, conditions);
+    const ReadAhead::Advice advice = ahead.Observe(
+        {file, file_bytes, offset, size, missed, now, /*unrequested=*/missed}, conditions);
     read_bytes += size;
     finishes += advice.finishes_file ? 1 : 0;
     if (missed && advice.whole_blocks) blocks.insert(offset / kMiB);
@@ -51,6 +51,25 @@ TEST_CASE_METHOD(ColdFile, "A header costs one block") {
   CHECK(Fetched() == kMiB);
 }
 
+TEST_CASE_METHOD(ColdFile, "A window that was lost is asked for again") {
+  ReadInOrder(0, 256 * kMiB);
+  blocks.clear();
+  ReadInOrder(256 * kMiB, kMiB);
+  CHECK(blocks.contains(257));
+  CHECK(blocks.contains(300));
+}
+
+TEST_CASE_METHOD(ColdFile, "Each of a hundred files that are read in turn gets a window") {
+  for (std::uint64_t at = 0; at < 4 * kMiB; at += 256 * kKiB) {
+    for (file = 1; file <= 100; ++file) {
+      const ReadAhead::Advice advice =
+          ahead.Observe({file, file_bytes, at, 256 * kKiB, /*missed=*/true, now}, conditions);
+      if (!advice.prefetch.empty()) blocks.insert(file);
+    }
+  }
+  CHECK(blocks.size() == 100);
+}
+
 TEST_CASE_METHOD(ColdFile, "A window follows the reader's rate and the origin's latency") {
   const auto [rate, latency_ms, least, most] = GENERATE(table<double, int, unsigned, unsigned>(
       {{1e7, 50, 56, 64}, {1e9, 50, 400, 450}, {1e9, 5, 250, 300}, {1e10, 200, 1016, 1024}}));
@@ -69,6 +88,7 @@ TEST_CASE_METHOD(ColdFile, "A window ends with its file, which is finished once"
 
 TEST_CASE_METHOD(ColdFile, "Streams in one file are tracked separately, and share the maximum") {
   conditions.max_ahead_bytes = 16 * kMiB;
+  conditions.room_bytes = 0;  // With room, two long streams would have the whole file fetched.
   for (std::uint64_t at = 0; at < 50 * kMiB; at += kMiB) {
     for (const std::uint64_t start : {std::uint64_t{0}, kGiB}) ReadInOrder(start + at, kMiB);
   }

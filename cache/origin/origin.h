@@ -77,6 +77,9 @@ class Destination {
 
   // That many bytes are now at the start of the room, and are known to be of the right version.
   virtual void Commit(std::size_t bytes) = 0;
+
+  // Says that cancelling this read and asking again would not make it any faster.
+  virtual void ForbidHedging() {}
 };
 
 class Mutator;

@@ -4,10 +4,10 @@
 #include <deque>
 #include <list>
 #include <optional>
-#include <thread>
 #include <utility>
 
 #include "base/mutex.h"
+#include "base/threads.h"
 #include "cache/origin/split.h"
 
 namespace warmset::origin {
@@ -18,10 +18,7 @@ namespace {
 class Fetches {
  public:
   explicit Fetches(const PageSource& source) : source_(source) {}
-  ~Fetches() {
-    Cancel();
-    fetches_.clear();
-  }
+  ~Fetches() { Cancel(); }
   Fetches(const Fetches&) = delete;
   Fetches& operator=(const Fetches&) = delete;
 
@@ -33,7 +30,7 @@ class Fetches {
   void Start(KeyRange range) {
     const auto fetch = fetches_.emplace(fetches_.end());
     fetch->range = std::move(range);
-    fetch->thread = std::jthread([this, fetch] {
+    threads_.Spawn([this, fetch](const std::stop_token&) {
       fetch->page = source_(fetch->range.next, stop_.get_token());
       const MutexLock lock(mutex_);
       done_.push_back(fetch);
@@ -43,7 +40,6 @@ class Fetches {
 
   std::pair<KeyRange, absl::StatusOr<Page>> TakeNext() {
     const auto fetch = WaitForOne();
-    fetch->thread.join();
     std::pair result(std::move(fetch->range), std::move(fetch->page));
     fetches_.erase(fetch);
     return result;
@@ -53,7 +49,6 @@ class Fetches {
   struct Fetch {
     KeyRange range;
     absl::StatusOr<Page> page;
-    std::jthread thread;
   };
 
   std::list<Fetch>::iterator WaitForOne() {
@@ -70,6 +65,7 @@ class Fetches {
   Mutex mutex_;
   CondVar changed_;
   std::deque<std::list<Fetch>::iterator> done_ ABSL_GUARDED_BY(mutex_);
+  ThreadGroup threads_;
 };
 
 }  // namespace

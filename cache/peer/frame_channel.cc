@@ -22,7 +22,9 @@ constexpr std::size_t kMaxQueuedFrames = 4;
 }  // namespace
 
 FrameChannel::FrameChannel(std::unique_ptr<TlsSocket> socket, absl::Duration timeout)
-    : socket_(std::move(socket)), timeout_(timeout), sender_([this] { SendLoop(); }) {}
+    : socket_(std::move(socket)), timeout_(timeout) {
+  sender_.Spawn([this](const std::stop_token&) { SendLoop(); });
+}
 
 void FrameChannel::PostBytes(std::string message, store::SharedBytes body) {
   const MutexLock lock(mutex_);

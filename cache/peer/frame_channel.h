@@ -6,11 +6,11 @@
 #include <span>
 #include <stop_token>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "base/mutex.h"
 #include "base/net/tls.h"
+#include "base/threads.h"
 #include "cache/store/block.h"
 
 namespace warmset::peer {
@@ -72,7 +72,7 @@ class FrameChannel {
   CondVar changed_;
   std::vector<Frame> send_queue_ ABSL_GUARDED_BY(mutex_);
 
-  std::jthread sender_;
+  ThreadGroup sender_;
 };
 
 // The checksum sent with a block. It covers the key, so one block cannot be mistaken for another.

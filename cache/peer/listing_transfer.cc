@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "cache/index/records.h"
 #include "proto/peer.pb.h"
 
@@ -53,7 +54,8 @@ absl::Status AwaitListing(index::Index& index, index::Lister& lister, bool fresh
   RETURN_IF_ERROR(lister.health().error);
   const std::stop_source cancel;
   const std::stop_callback cancel_on_close(closed, [&] { cancel.request_stop(); });
-  const std::jthread watcher([&](const std::stop_token& done) {
+  ThreadGroup watcher;
+  watcher.Spawn([&](const std::stop_token& done) {
     std::uint64_t last_progress = 0;
     for (absl::Time last_progress_at = Clock::Real().Now();
          may_wait() && Clock::Real().Now() - last_progress_at < kStallTimeout &&

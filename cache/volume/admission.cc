@@ -3,12 +3,12 @@
 #include <openssl/evp.h>
 
 #include <array>
-#include <future>
 
 #include "absl/time/clock.h"
 #include "base/backoff.h"
 #include "base/bytes.h"
 #include "base/config/units.h"
+#include "base/threads.h"
 
 namespace warmset::volume {
 namespace {
@@ -95,14 +95,15 @@ absl::Status Verify(const AdmissionRequest::Part& part, const std::stop_token& s
 // Verifies the sources in parallel, so that many take no longer than one.
 absl::Status VerifyAll(const AdmissionRequest& request, bool only_local,
                        const std::stop_token& stop) {
-  std::vector<std::future<absl::Status>> results;
-  results.reserve(request.parts.size());
-  for (const AdmissionRequest::Part& part : request.parts) {
-    if (only_local && !part.local) continue;
-    results.push_back(std::async(std::launch::async, Verify, std::cref(part), stop));
+  std::vector<absl::Status> results(request.parts.size());
+  ThreadGroup threads;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (only_local && !request.parts[i].local) continue;
+    threads.Spawn([&, i](const std::stop_token&) { results[i] = Verify(request.parts[i], stop); });
   }
+  threads.StopAndJoin();
   absl::Status status;
-  for (auto& result : results) status.Update(result.get());
+  for (const absl::Status& result : results) status.Update(result);
   return status;
 }
 

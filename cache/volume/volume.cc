@@ -183,9 +183,12 @@ fetch::ReadAhead::Advice Volume::Observe(Inode file, const ReadRequest& request,
   const std::uint64_t file_bytes = request.source.object.size;
   if (file_bytes <= store::kBlockBytes) return {};
   const fetch::Fetcher::Conditions conditions = fetcher_.GetConditions();
+  const bool unrequested =
+      missed && !fetcher_.IsOnItsWay(request.source.Key(request.offset / store::kBlockBytes));
   const MutexLock lock(read_ahead_mutex_);
   return read_ahead_.Observe(
-      {file, file_bytes, request.offset, request.size, missed, Clock::Real().Now()}, conditions);
+      {file, file_bytes, request.offset, request.size, missed, Clock::Real().Now(), unrequested},
+      conditions);
 }
 
 void Volume::Prefetch(Inode file, const fetch::SourceObject& source,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,28 +82,30 @@ def test_requests_in_flight_take_no_thread_each(bucket, proxy, mount):
 
 
 def test_a_reader_gets_the_first_blocks_of_a_range_before_its_last(bucket, proxy, mount):
-    bucket.seed({"first": 64 * MIB, "second": 8 * MIB})
+    bucket.seed({"file": 256 * MIB})
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
-    stalled, go_on = threading.Event(), threading.Event()
+    stalled_at, go_on = [], threading.Event()
 
     def stall_half_way(request):
+        if stalled_at:  # Or the reader could get its block from another request.
+            go_on.wait(60)
         reply = request.forward()
         body = reply.read()
 
         def pieces():
-            yield body[: 4 * MIB]
-            stalled.set()
+            yield body[: len(body) // 2]
+            stalled_at.append(int(re.findall(r"\d+", request.headers["range"])[0]))
             go_on.wait(60)
-            yield body[4 * MIB :]
+            yield body[len(body) // 2 :]
 
-        is_whole = request.key == "second" and len(body) == 8 * MIB
-        return Reply(reply.status, reply.headers, pieces() if is_whole else [body])
+        return Reply(reply.status, reply.headers, pieces() if len(body) >= 4 * MIB else [body])
 
     with fault(proxy, stall_half_way) as threads:
         prewarm = threads.submit(volume.command, "prewarm")
-        assert stalled.wait(60)
-        with (volume.path / "second").open("rb") as file:
-            assert file.read(MIB) == content("second", 8 * MIB, 0, MIB)
+        wait_for("a long range", lambda: stalled_at)
+        with (volume.path / "file").open("rb", buffering=0) as file:
+            read = threads.submit(os.pread, file.fileno(), 4096, stalled_at[0])
+            assert read.result(20) == content("file", 256 * MIB, stalled_at[0], 4096)
         assert not prewarm.done()
         go_on.set()
         prewarm.result()

@@ -95,8 +95,8 @@ bool Session::Next(std::string& request) {
       KeepOneReceiving();
       return true;
     }
-    // Stuck workers have recovered, so there are too many.
-    if (receiving_ >= max_workers_) return false;
+    // Stuck workers have recovered, so there are too many, or a fetch may need this one's thread.
+    if (receiving_ >= (IsShortOfThreads() ? 1 : max_workers_)) return false;
     ++receiving_;
   }
   const bool received = dispatcher_->requests().Receive(request);

@@ -74,7 +74,8 @@ void ControlService::Serve(const Channel& client, const std::stop_token& stop) {
   const auto request = client.Receive<node::ControlRequest>(kRequestTimeout);
   if (!request.ok()) return;
 
-  const std::jthread worker([&](const std::stop_token& client_gone) {
+  ThreadGroup worker;
+  worker.Spawn([&](const std::stop_token& client_gone) {
     node::ControlReply reply;
     const absl::Status status = Perform(*request, client, reply, client_gone);
     StatusToProto(status, *reply.mutable_status());

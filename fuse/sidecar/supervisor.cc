@@ -82,15 +82,16 @@ absl::StatusOr<ChildExit> Supervisor::RunServer(const std::stop_token& stop) {
   invalidators_.Spawn([this, requests = std::make_shared<Channel>(std::move(invalidations.first))](
                           const std::stop_token& stop) { ReceiveInvalidations(*requests, stop); });
   {
-    const std::jthread health_timer([this](const std::stop_token& ended) {
+    ThreadGroup threads;
+    threads.Spawn([this](const std::stop_token& ended) {
       if (Clock::Real().SleepFor(kHealthyAfter, ended)) holder_.SetServing(true);
     });
-    const std::jthread sender([&](const std::stop_token& ended) {
+    threads.Spawn([&](const std::stop_token& ended) {
       holder_.SendUpdates(channel, ended);
       if (Clock::Real().SleepFor(kExitTimeout, ended)) kill(server, SIGKILL);
     });
     const std::stop_callback ask_to_exit(stop, [&] { channel.Shutdown(); });
-    // Wait without reaping, so that the process id cannot be reused while `sender` may still kill
+    // Wait without reaping, so that the process id cannot be reused while a thread may still kill
     // it.
     siginfo_t ignored;
     TEMP_FAILURE_RETRY(waitid(P_PID, server, &ignored, WEXITED | WNOWAIT));

@@ -19,6 +19,7 @@
 #include "base/fiber.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/threads.h"
 
 namespace warmset::origin {
 namespace {
@@ -282,18 +283,19 @@ KerberosLogin::KerberosLogin(std::string principal, std::string keytab, std::set
                                              std::move(hosts))) {}
 
 KerberosLogin::~KerberosLogin() {
-  if (!renewer_.joinable()) return;
-  if (tickets_->Close()) {
-    renewer_.join();
-  } else {
-    renewer_.detach();
-  }
+  if (renewer_ended_.valid() && tickets_->Close()) renewer_ended_.wait();
 }
 
 absl::StatusOr<std::string> KerberosLogin::Negotiate(const std::string& host,
                                                      const std::stop_token& stop) {
-  std::call_once(started_,
-                 [this] { renewer_ = std::thread(&TicketStore::RenewUntilClosed, tickets_); });
+  std::call_once(started_, [this] {
+    const auto ended = std::make_shared<std::promise<void>>();
+    renewer_ended_ = ended->get_future();
+    SpawnDetached([ended, tickets = tickets_]() mutable {
+      std::exchange(tickets, nullptr)->RenewUntilClosed();
+      ended->set_value();
+    });
+  });
   ASSIGN_OR_RETURN(const Ticket ticket, tickets_->TicketFor(host, stop));
   return ticket.cache->Negotiate(host);
 }

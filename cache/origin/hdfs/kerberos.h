@@ -1,11 +1,11 @@
 #pragma once
 
+#include <future>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <stop_token>
 #include <string>
-#include <thread>
 
 #include "base/status.h"
 
@@ -37,7 +37,7 @@ class KerberosLogin {
   // Shared with the renewal thread, which may outlive this object.
   const std::shared_ptr<TicketStore> tickets_;
   std::once_flag started_;
-  std::thread renewer_;
+  std::future<void> renewer_ended_;
 };
 
 }  // namespace warmset::origin

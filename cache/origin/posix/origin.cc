@@ -182,6 +182,13 @@ class PosixOrigin : public Origin {
     return share_.Call(key, stop, [key](PosixTree& tree, Progress&) { return tree.Stat(key); });
   }
 
+  // A system call cannot be cancelled, and a second one would wait for the same pages.
+  absl::Status Stream(const Object& object, std::uint64_t offset, std::size_t size,
+                      Destination& destination, const std::stop_token& stop) override {
+    destination.ForbidHedging();
+    return Origin::Stream(object, offset, size, destination, stop);
+  }
+
   absl::Status Read(const Object& object, std::uint64_t offset, std::span<char> out,
                     std::stop_token stop) override {
     if (!Covers(object, offset, out.size())) {

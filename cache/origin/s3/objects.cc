@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <thread>
 
 #include "base/backoff.h"
 #include "base/config/units.h"
 #include "base/log.h"
+#include "base/threads.h"
 #include "cache/origin/s3/reply.h"
 
 namespace warmset::origin {
@@ -343,13 +343,14 @@ absl::Status S3Objects::InParallel(std::size_t count, const std::stop_token& sto
     return true;
   };
   {
-    std::vector<std::jthread> workers;
+    ThreadGroup workers;
+    std::size_t threads = 1;
     // Before each of its own steps, the caller takes the threads that other calls have left free.
     do {
-      while (workers.size() + 1 < std::min(count, kMaxParallelSteps) &&
-             extra_threads_ < kMaxExtraThreads) {
+      while (threads < std::min(count, kMaxParallelSteps) && extra_threads_ < kMaxExtraThreads) {
         ++extra_threads_;
-        workers.emplace_back([&] {
+        ++threads;
+        workers.Spawn([&](const std::stop_token&) {
           while (run_next()) {
           }
           --extra_threads_;
