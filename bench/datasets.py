@@ -108,6 +108,7 @@ def _write_torch(directory: Path) -> None:
 
 
 TINY = _seeded("4k", small_files(20_000, 4096))
+MANY_TINY = _seeded("4k-many", small_files(100_000, 4096))
 SMALL = _seeded("110k", small_files(5_000, 110_000))
 LARGE = _seeded("large", {"large.bin": 2 << 30})
 SHARDS = _seeded("shards", {f"shard{n}.tar": 256 << 20 for n in range(8)})

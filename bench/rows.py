@@ -56,6 +56,10 @@ def _read(name: str, dataset: Dataset, source: From, local: float, **more: float
     return Row(name, systems, {LOCAL: local, BEST_PEER: more.get("peer")})
 
 
+def _many_tiny(workspace: Workspace, system: str) -> Turn:
+    return warm.read(workspace, system, datasets.MANY_TINY, From.SSD)
+
+
 def _lmdb(name: str, readahead: bool) -> Row:
     systems = _warm(lambda workspace, system: warm.read_lmdb(workspace, system, readahead))
     return Row(name, systems, {LOCAL: 0.6, BEST_PEER: None})
@@ -175,6 +179,7 @@ _DATASETS = [
     _read("4 KB, shuffled, from RAM", TINY, From.RAM, 0.85),
     _read("110 KB, shuffled, from RAM", SMALL, From.RAM, 0.85),
     _read("4 KB, shuffled, from SSD", TINY, From.SSD, 0.65, peer=3),
+    Row("4 KB, 100,000 files, from SSD", _warm(_many_tiny, False), {LOCAL: None}, max_turns=3),
     _read("110 KB, shuffled, from SSD", SMALL, From.SSD, 0.65, peer=3),
     _read("4 KB, names dropped too", TINY, From.SSD_WITH_NO_NAMES, 0.5),
     _read("110 KB, names dropped too", SMALL, From.SSD_WITH_NO_NAMES, 0.5),

@@ -18,12 +18,14 @@ struct Memory {
       : fetching(bytes / 2),
         awaiting_peers(bytes / 4),
         serving_peers(bytes / 16),
-        listing(bytes / 8),
-        large_hits(bytes / 16),
+        listing(bytes / 32 * 3),
+        large_hits(bytes / 32),
         recent_blocks(bytes / 64 * 11),
         recent_files(bytes / 16),
         recent_pages(bytes / 64),
         read_ahead_bytes(bytes / 8) {}
+
+  static std::size_t PartOfStore(std::size_t bytes) { return bytes / 16; }
 
   // Frees what nothing needs now. Call it regularly.
   void Trim() {

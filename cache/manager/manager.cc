@@ -34,7 +34,9 @@ std::vector<store::DiskOptions> DisksOf(const Manager::Options& options, const C
 
 absl::StatusOr<std::unique_ptr<Manager>> Manager::Open(const Options& options, Mounts& mounts) {
   ASSIGN_OR_RETURN(const Config config, LoadConfig(options.config_yaml, options.on_host));
-  const std::vector<store::DiskOptions> disks = DisksOf(options, config);
+  std::vector<store::DiskOptions> disks = DisksOf(options, config);
+  for (store::DiskOptions& disk : disks)
+    disk.read_around_bytes = fetch::Memory::PartOfStore(MemoryBudget(config)) / disks.size();
   auto store = store::Store::Open(disks, Clock::Real());
   const absl::Status error = store.status();
   if (!error.ok()) {

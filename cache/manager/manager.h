@@ -57,7 +57,10 @@ class Manager {
   Maintenance& maintenance() { return maintenance_; }
 
   // Frees the buffers that nothing needs now.
-  void TrimMemory() { memory_.Trim(); }
+  void TrimMemory() {
+    memory_.Trim();
+    store_->TrimMemory();
+  }
 
   // Returns when the store has finished its writes so far.
   void Flush() { store_->Flush(); }

@@ -68,6 +68,7 @@ Disk::Disk(DiskOptions options, Clock& clock, FileSystem& files, AccountTable& a
       clock_(clock),
       files_(files),
       accounts_(accounts),
+      read_around_(options_.read_around_bytes),
       health_({.path = options_.path,
                .timeout = options_.timeout,
                .probe = [this] { return ProbeReading(); },
@@ -107,7 +108,7 @@ std::optional<std::span<const char>> Disk::Read(const BlockKey& key, std::size_t
     }
     tried = location.extent;
     if (offset > tried.length || size > tried.length - offset) break;
-    const auto bytes = contents->reader.Read(key, location, offset, size, scratch);
+    const auto bytes = contents->reader.Read(key, location, offset, size, scratch, &read_around_);
     failure = bytes.status();
     health_.ReadEnded(IsLoss(failure) ? absl::OkStatus() : failure);
     if (bytes.ok()) return *bytes;

@@ -35,6 +35,7 @@ class Disk {
   void SetOverhead(std::uint64_t bytes);
   void Reclaim(std::uint64_t bytes);
   void Flush() { queue_.Flush(); }
+  void TrimMemory() { read_around_.DropUnused(); }
 
   // For the mover. BlocksIn returns the first blocks of a segment, with their sizes. GetUsage
   // returns the disk's usage as of its last job.
@@ -80,6 +81,7 @@ class Disk {
   Clock& clock_;
   FileSystem& files_;
   AccountTable& accounts_;
+  ReadAround read_around_;
   Counters counters_;
   WorkQueue queue_;
 

@@ -31,24 +31,35 @@ std::string SegmentReader::PathOf(SegmentId segment) const {
 absl::StatusOr<std::span<const char>> SegmentReader::Read(const BlockKey& key,
                                                           const Location& location,
                                                           std::size_t offset, std::size_t size,
-                                                          std::span<char> scratch) {
+                                                          std::span<char> scratch,
+                                                          ReadAround* around) {
   // Checksums are aligned to the start of the block, but I/O to the start of the file.
   const Extent& extent = location.extent;
   const std::size_t first = PageFloor(offset);
   const std::size_t checked =
       std::min<std::size_t>(PageCeiling(offset + size), extent.length) - first;
   const std::size_t lead = extent.offset % kPageBytes;
-  const absl::Status status = ReadPages(extent.segment, PageFloor(extent.offset) + first,
-                                        scratch.first(PageCeiling(lead + checked)));
+  const std::uint64_t start = PageFloor(extent.offset) + first;
+  const std::span<char> pages = scratch.first(PageCeiling(lead + checked));
+  const std::span<const char> wanted = scratch.subspan(lead + offset - first, size);
+  const auto is_intact = [&] { return Verify(key, location, first, pages.subspan(lead, checked)); };
+
+  const auto read_chunk = [&](std::uint64_t at, std::span<char> out) {
+    return ReadPages(extent.segment, at, out).ok();
+  };
+  if (around != nullptr && around->Read(extent, start, pages, read_chunk) && is_intact())
+    return wanted;
+
+  const absl::Status status = ReadPages(extent.segment, start, pages);
   if (!status.ok()) [[unlikely]] {
     return Error(absl::IsOutOfRange(status) ? Code::kDataLoss : status.code(), "{}: {}",
                  PathOf(extent.segment), Message(status));
   }
-  if (!Verify(key, location, first, scratch.subspan(lead, checked))) [[unlikely]] {
+  if (!is_intact()) [[unlikely]] {
     return Error(Code::kDataLoss, "{}: the block at byte {} fails its checksum",
                  PathOf(extent.segment), extent.offset);
   }
-  return scratch.subspan(lead + offset - first, size);
+  return wanted;
 }
 
 absl::Status SegmentReader::ReadPages(SegmentId segment, std::uint64_t offset,

@@ -8,11 +8,12 @@
 
 #include "cache/store/file_system.h"
 #include "cache/store/layout.h"
+#include "cache/store/read_around.h"
 
 namespace warmset::store {
 
 // Reads and verifies blocks, keeping a bounded number of segment files open. Safe to call from many
-// threads; takes no lock, and allocates only to open a file.
+// threads. Apart from ReadAround, it takes no lock, and allocates only to open a file.
 class SegmentReader {
  public:
   SegmentReader(std::string directory, FileSystem& files);
@@ -23,7 +24,7 @@ class SegmentReader {
   //   NotFound: the file is gone.
   absl::StatusOr<std::span<const char>> Read(const BlockKey& key, const Location& location,
                                              std::size_t offset, std::size_t size,
-                                             std::span<char> scratch);
+                                             std::span<char> scratch, ReadAround* around = nullptr);
 
   // Closes a removed segment's file, unless it is being read. A file that stays open uses no disk
   // space, because FileSystem::Remove truncates it.

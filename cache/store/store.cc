@@ -58,6 +58,10 @@ std::optional<std::span<const char>> Store::Read(const BlockKey& key, std::size_
   return Search([&](Disk& disk) { return disk.Read(key, offset, size, scratch); });
 }
 
+void Store::TrimMemory() {
+  for (const auto& disk : disks_) disk->TrimMemory();
+}
+
 bool Store::Contains(const BlockKey& key) {
   return Search([&](Disk& disk) { return disk.Contains(key); });
 }

@@ -31,6 +31,8 @@ struct DiskOptions {
   bool only_when_named = false;
   // The disk goes offline if I/O is in flight and none completes for this long, in real time.
   absl::Duration timeout = absl::Seconds(3);
+  // Memory for the neighbours of small blocks. See ReadAround.
+  std::size_t read_around_bytes = 0;
 };
 
 // One dataset's account in the store. Each block is charged to the owner that wrote it, and is
@@ -99,6 +101,9 @@ class Store {
 
   // Waits until all earlier writes, erasures and limit changes have completed or failed.
   void Flush();
+
+  // Frees what has not been used since the last call.
+  void TrimMemory();
 
   // Deletes obsolete blocks, so that their space can be reused. Asynchronous.
   void Erase(std::vector<BlockKey> keys);
