@@ -17,7 +17,9 @@ constexpr absl::Duration kMaxAddressAge = absl::Seconds(30);
 }  // namespace
 
 std::vector<std::string> ResolveHost(const std::string& host) {
-  const addrinfo hints{.ai_flags = AI_ADDRCONFIG, .ai_socktype = SOCK_STREAM};
+  // libcurl takes these for loopback, whatever DNS says.
+  if (host == "localhost" || host.ends_with(".localhost")) return {};
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (getaddrinfo(host.c_str(), nullptr, &hints, &found) != 0) return {};
   std::vector<std::string> addresses;
@@ -34,8 +36,8 @@ std::vector<std::string> ResolveHost(const std::string& host) {
 struct AddressCache::State {
   struct Host {
     std::vector<std::string> addresses;
-    absl::Time asked_at = absl::InfinitePast();  // When the lookup that gave `addresses` began.
-    bool looking_up = false;
+    absl::Time expiry = absl::InfinitePast();
+    absl::Time next_lookup = absl::InfinitePast();
   };
 
   const Resolver resolver;
@@ -50,14 +52,17 @@ std::vector<std::string> AddressCache::Find(const std::string& host) {
   const absl::Time now = clock_.Now();
   const MutexLock lock(state_->mutex);
   State::Host& known = state_->hosts[host];
-  if (now - known.asked_at > kLookUpAgainAfter && !std::exchange(known.looking_up, true)) {
+  if (now >= known.next_lookup) {
+    known.next_lookup = absl::InfiniteFuture();
     SpawnDetached([state = state_, host, now] {
       std::vector<std::string> addresses = state->resolver(host);
       const MutexLock again(state->mutex);
-      state->hosts[host] = {std::move(addresses), now};
+      State::Host& found = state->hosts[host];
+      if (!addresses.empty()) found = {std::move(addresses), now + kMaxAddressAge};
+      found.next_lookup = now + kLookUpAgainAfter;
     });
   }
-  return now - known.asked_at > kMaxAddressAge ? std::vector<std::string>() : known.addresses;
+  return now < known.expiry ? known.addresses : std::vector<std::string>();
 }
 
 }  // namespace warmset

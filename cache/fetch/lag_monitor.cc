@@ -12,6 +12,9 @@ constexpr int kMinSamples = 8;
 constexpr int kAveragedSamples = 32;
 constexpr int kLagFactor = 4;
 constexpr absl::Duration kMinLag = absl::Milliseconds(200);
+// Small requests are many and their times vary more, and no stream waits for them.
+constexpr std::size_t kSmallStepBytes = 1 << 20;
+constexpr absl::Duration kMinSmallLag = absl::Seconds(1);
 constexpr absl::Duration kCheckInterval = absl::Milliseconds(50);
 
 // An origin whose times vary widely gets at most this many more requests.
@@ -43,6 +46,7 @@ void LagMonitor::Transfer::BeginStep(std::size_t bytes) {
   const std::size_t size = std::min<std::size_t>(std::bit_width((bytes - 1) >> 16), kSizes - 1);
   const MutexLock lock(monitor_.mutex_);
   step_kind_ = size + (std::exchange(first_step_, false) ? kSizes : 0);
+  min_lag_ = bytes < kSmallStepBytes ? kMinSmallLag : kMinLag;
   step_began_ = monitor_.clock_.Now();
 }
 
@@ -64,7 +68,7 @@ void LagMonitor::CancelLagging() {
       const Usual& usual = usual_[transfer->step_kind_];
       if (cancels_left_ >= 1 && transfer->cancellable_ && !transfer->stop_.stop_requested() &&
           usual.samples >= kMinSamples && transfer->step_began_ < newest_finished_ &&
-          now - transfer->step_began_ > std::max(kLagFactor * usual.time, kMinLag)) {
+          now - transfer->step_began_ > std::max(kLagFactor * usual.time, transfer->min_lag_)) {
         --cancels_left_;
         lagging.push_back(transfer->stop_);
       }

@@ -48,6 +48,7 @@ class LagMonitor {
     std::list<Transfer*>::iterator place_;
     absl::Time step_began_ = absl::InfiniteFuture();
     std::size_t step_kind_ = 0;
+    absl::Duration min_lag_;
     bool first_step_ = true;
   };
 

@@ -175,7 +175,9 @@ void ReadAhead::Advance(Stream& stream, std::uint64_t window, const Read& read, 
   const std::uint32_t file_end = BlocksIn(read.file_bytes);
   if (read.missed) advice.needed_soon = {reader, std::min(window_end, reader + kBlocksNeededSoon)};
   std::uint32_t& next = stream.fetched_end;
-  if (read.unrequested) next = 0;  // What was fetched ahead has failed, or found no room.
+  // What was fetched ahead has failed, or found no room. It may again, so ask only once more.
+  if (read.unrequested && reader > stream.refetched_end)
+    stream.refetched_end = std::exchange(next, 0);
   for (next = std::max(next, reader); next < file_end;) {
     const std::uint32_t run =
         std::bit_floor(std::clamp((next - reader) / kRunsPerDistance, 1U, kMaxBlocksPerRun));

@@ -72,8 +72,9 @@ class ReadAhead {
     std::uint64_t last_read = 0;
     std::uint64_t position = 0;
     std::uint64_t bytes_read = 0;
-    std::uint32_t fetched_end = 0;  // Blocks before this one have been requested.
-    bool continued = false;         // Some read began exactly where another had ended.
+    std::uint32_t fetched_end = 0;    // Blocks before this one have been requested.
+    std::uint32_t refetched_end = 0;  // Blocks before this one are not requested a third time.
+    bool continued = false;           // Some read began exactly where another had ended.
     bool sequential = false;
     RecentBytes recent;
   };

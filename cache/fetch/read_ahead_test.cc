@@ -51,12 +51,15 @@ TEST_CASE_METHOD(ColdFile, "A header costs one block") {
   CHECK(Fetched() == kMiB);
 }
 
-TEST_CASE_METHOD(ColdFile, "A window that was lost is asked for again") {
+TEST_CASE_METHOD(ColdFile, "A window that was lost is asked for again, once") {
   ReadInOrder(0, 256 * kMiB);
   blocks.clear();
   ReadInOrder(256 * kMiB, kMiB);
   CHECK(blocks.contains(257));
   CHECK(blocks.contains(300));
+  blocks.clear();
+  ReadInOrder(257 * kMiB, kMiB);
+  CHECK_FALSE(blocks.contains(300));
 }
 
 TEST_CASE_METHOD(ColdFile, "Each of a hundred files that are read in turn gets a window") {

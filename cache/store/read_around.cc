@@ -37,8 +37,14 @@ bool ReadAround::Read(const Extent& block, std::uint64_t offset, std::span<char>
       chunk.served_bytes += block.length;
       if (chunk.served_bytes >= kChunkBytes) shard.chunks.erase(found);
     } else {
-      if (std::max(shard.chunks.size(), static_cast<std::size_t>(shard.debt)) >= chunks_per_shard_)
-        return false;
+      if (static_cast<std::size_t>(shard.debt) >= chunks_per_shard_) return false;
+      if (shard.chunks.size() >= chunks_per_shard_) {
+        // Half of a chunk may be padding, so this one may have nothing left to serve.
+        const auto most_served = std::ranges::max_element(
+            shard.chunks, {}, [](const auto& entry) { return entry.second.served_bytes; });
+        if (most_served->second.served_bytes < kChunkBytes / 2) return false;
+        shard.chunks.erase(most_served);
+      }
       ++shard.debt;
     }
   }

@@ -9,7 +9,7 @@
 namespace warmset::store {
 namespace {
 
-// One segment of 4 KiB blocks. Counts what is read from the disk.
+// One segment with a block in each page. Counts what is read from the disk.
 struct PackedSegment {
   void ReadBlocks(std::uint32_t count, bool shuffled) {
     std::vector<std::uint32_t> order(count);
@@ -22,12 +22,13 @@ struct PackedSegment {
     };
     PageBuffer page(kPageBytes);
     for (const std::uint32_t block : order) {
-      const Extent extent{.segment = 1, .offset = block * 4096, .length = 4096};
+      const Extent extent{.segment = 1, .offset = block * 4096, .length = block_bytes};
       if (!around.Read(extent, extent.offset, page.bytes(), read_disk))
         read_disk(extent.offset, page.bytes());
     }
   }
 
+  std::uint32_t block_bytes = 4096;
   ReadAround around{4 * kMiB};
   std::size_t disk_reads = 0;
   std::size_t disk_bytes = 0;
@@ -36,6 +37,7 @@ struct PackedSegment {
 TEST_CASE_METHOD(PackedSegment, "Sixteen small blocks share a read, in order or if all fit") {
   const auto [count, shuffled] =
       GENERATE(table<std::uint32_t, bool>({{16'000, false}, {1024, true}}));
+  block_bytes = GENERATE(3000, 4096);
   ReadBlocks(count, shuffled);
   CHECK(disk_reads == count / 16);
 }

@@ -119,7 +119,7 @@ def mounted_under(limit, mount, tmp_path, *args, **options):
         program.chmod(0o755)
         volume = mount(*args, program=program, **options)
         try:
-            yield volume
+            yield volume, Path(procs).parent
         finally:
             volume.kill()
 
@@ -148,8 +148,25 @@ def test_many_cold_readers_never_restart_a_limited_server(
                 for at in range(0, file_bytes, MIB)
             )
 
-    with mounted_under(limit, mount, tmp_path, source, endpoint=proxy.endpoint) as volume:
+    with mounted_under(limit, mount, tmp_path, source, endpoint=proxy.endpoint) as (volume, _):
         server = volume.server_pid()
         with ThreadPoolExecutor(readers) as pool:
             assert list(pool.map(is_right, volume.path.iterdir())) == [True] * readers
         assert volume.server_pid() == server
+
+
+def test_idle_workers_give_up_their_threads_for_a_miss(mount, bucket, tmp_path):
+    sizes = small_files(200, directory="warm")
+    bucket.seed(sizes | {"cold": 100})
+    with mounted_under(("pids.max", 1000), mount, tmp_path, bucket.url()) as (volume, limits):
+        volume.command("prewarm", "warm")
+        with (volume.path / "cold").open("rb", buffering=0) as file, ThreadPoolExecutor(50) as pool:
+            list(pool.map(lambda name: (volume.path / name).read_bytes(), sizes))
+            time.sleep(2.5)  # The threads that fetched have ended by then.
+            (limits / "pids.max").write_text(str(int((limits / "pids.current").read_text()) - 1))
+            try:
+                assert pool.submit(os.pread, file.fileno(), 100, 0).result(30) == content(
+                    "cold", 100
+                )
+            finally:
+                (limits / "pids.max").write_text("max")

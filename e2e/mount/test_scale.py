@@ -50,7 +50,8 @@ def test_memory_stays_flat_over_two_walks(mount, proxy, files, max_growth_mib):
 
 
 def test_memory_stays_flat_as_files_are_held_open(mount, proxy):
-    bucket = SyntheticBucket(2000, tree_key)
+    # The neighbours of smaller files would stay in memory for some seconds.
+    bucket = SyntheticBucket(2000, tree_key, file_bytes=20_000)
     volume = listed_mount(mount, proxy, bucket)
     volume.command("prewarm")
     server = volume.server_pid()

@@ -240,7 +240,7 @@ def test_readers_and_a_prewarm_share_a_rate_limited_origin(bucket, proxy, mount)
 
 
 def test_a_replaced_object_is_never_mixed_with_its_old_bytes(bucket, mount):
-    blocks, size = 16, 16 * MIB
+    blocks, size = 8, 8 * MIB  # In a larger file, a random read is not cached.
     bucket.seed({"shard": size})
     mounted = mount(bucket.url())
     path = mounted.path / "shard"

@@ -82,11 +82,12 @@ bool Requests::IsRepeated(std::string_view request) const {
   return (UniqueOf(request) & kResentBit) != 0 || inherited_.contains(UniqueOf(request));
 }
 
-bool Requests::Receive(std::string& request) {
+bool Requests::Receive(std::string& request, bool interruptible) {
   while (const std::optional<std::size_t> slot = TakeSlot()) {
     const std::span<char> buffer = journal_->Slot(*slot);
     const ssize_t size = read(connection_->device.get(), buffer.data(), buffer.size());
-    if (size < 0 && errno != EINTR && errno != ENOENT) {
+    const bool interrupted = size < 0 && errno == EINTR;
+    if (size < 0 && !interrupted && errno != ENOENT) {
       const absl::Status error = ErrnoError("read a request");
       if (!connection_->Alive()) return false;
       LogWarning("{}", Message(error));
@@ -99,6 +100,7 @@ bool Requests::Receive(std::string& request) {
     const MutexLock lock(mutex_);
     if (!NeedsReply(request)) {
       Free(*slot);
+      if (interrupted && interruptible) return true;
       continue;
     }
     Track(*slot, request);

@@ -62,8 +62,9 @@ class Requests {
   // Whether an earlier server had already read the request.
   bool IsRepeated(std::string_view request) const;
 
-  // Waits for the next request that needs a reply. Returns false once the connection has ended.
-  bool Receive(std::string& request);
+  // Waits for the next request that needs a reply. Returns false once the connection has ended. If
+  // `interruptible`, a signal ends the wait, and leaves `request` empty.
+  bool Receive(std::string& request, bool interruptible = false);
 
   // Like writev(2). The first piece is the fuse_out_header.
   ssize_t SendReply(std::span<const iovec> reply);

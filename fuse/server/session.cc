@@ -1,6 +1,7 @@
 #include "fuse/server/session.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/clock.h"
 #include "base/process.h"
@@ -75,7 +76,8 @@ void Session::StartWorker(std::string request) {
 
 void Session::Work(std::list<Worker>::iterator self, std::string request) {
   YieldPolicy yield_policy;
-  while (!request.empty() || Next(request)) {
+  while (!request.empty() || Next(*self, request)) {
+    if (request.empty()) continue;
     self->serving.store(UniqueOf(request), std::memory_order_relaxed);
     dispatcher_->Dispatch(request);
     self->serving.store(0, std::memory_order_relaxed);
@@ -86,7 +88,7 @@ void Session::Work(std::list<Worker>::iterator self, std::string request) {
   workers_.erase(self);
 }
 
-bool Session::Next(std::string& request) {
+bool Session::Next(Worker& self, std::string& request) {
   {
     const MutexLock lock(mutex_);
     if (!inherited_.empty()) {
@@ -98,11 +100,13 @@ bool Session::Next(std::string& request) {
     // Stuck workers have recovered, so there are too many, or a fetch may need this one's thread.
     if (receiving_ >= (IsShortOfThreads() ? 1 : max_workers_)) return false;
     ++receiving_;
+    self.receiver = pthread_self();
   }
-  const bool received = dispatcher_->requests().Receive(request);
+  const bool received = dispatcher_->requests().Receive(request, /*interruptible=*/true);
   const MutexLock lock(mutex_);
   --receiving_;
-  if (received) KeepOneReceiving();
+  self.receiver.reset();
+  if (received && !request.empty()) KeepOneReceiving();
   return received;
 }
 
@@ -114,8 +118,20 @@ void Session::KeepOneReceiving() {
 void Session::Watch(const std::stop_token& stop) {
   std::set<std::uint64_t> waited;
   while (Clock::Real().SleepFor(kTick, stop)) {
+    if (IsShortOfThreads()) InterruptIdleWorkers();
     RetryStuck();
     FailKilledCallers(waited);
+  }
+}
+
+// Only a signal ends a read from the FUSE device. All but one of the workers then exit.
+void Session::InterruptIdleWorkers() {
+  struct sigaction interrupt{};
+  interrupt.sa_handler = [](int) {};
+  sigaction(SIGURG, &interrupt, nullptr);
+  const MutexLock lock(mutex_);
+  for (const Worker& worker : workers_) {
+    if (worker.receiver) pthread_kill(*worker.receiver, SIGURG);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <stop_token>
 #include <string>
@@ -43,6 +44,7 @@ class Session {
  private:
   struct Worker {
     std::atomic<std::uint64_t> serving = 0;  // The request's FUSE id (`unique`), or 0.
+    std::optional<pthread_t> receiver;       // Its thread, while it waits for a request.
     // Used only by the watchdog.
     std::uint64_t seen_serving = 0;
     int ticks = 0;
@@ -55,10 +57,12 @@ class Session {
   // The worker begins with `request`, unless that is empty.
   void StartWorker(std::string request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work(std::list<Worker>::iterator self, std::string request);
-  // Gets the next request. Returns false when the worker should exit.
-  bool Next(std::string& request);
+  // Gets the next request, which is empty if the wait was interrupted. Returns false when the
+  // worker should exit.
+  bool Next(Worker& self, std::string& request);
   void KeepOneReceiving() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Watch(const std::stop_token& stop);
+  void InterruptIdleWorkers();
   void RetryStuck();
   void FailKilledCallers(std::set<std::uint64_t>& waited);
 
