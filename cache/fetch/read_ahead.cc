@@ -42,8 +42,9 @@ constexpr std::uint64_t kMaxWholeFileBytes = kStripeBlocks * kBlockBytes;
 constexpr std::uint64_t kLargeReadBytes = 128 * kKiB;
 
 // In a file that is read selectively, a stream fetches whole blocks from this length on, and its
-// window is this fraction of its length.
-constexpr std::uint64_t kMinSelectiveStreamBytes = 2 * kMiB;
+// window is this fraction of the rest of its length. The kernel already reads up to 2 MiB past the
+// end of each column.
+constexpr std::uint64_t kMinSelectiveStreamBytes = 8 * kMiB;
 constexpr std::uint64_t kSelectiveWindowDivisor = 3;
 constexpr std::uint64_t kStreamsOfSelectiveReader = 4;
 
@@ -162,9 +163,11 @@ std::uint64_t ReadAhead::WindowOf(const Stream& stream, const File& file,
   std::uint64_t window = std::max(static_cast<std::uint64_t>(kWindowGain * recent),
                                   std::min(opening_gain * stream.bytes_read, kMinWindowBytes));
   if (IsSelective(file)) {
+    const std::uint64_t beyond =
+        stream.bytes_read - std::min(stream.bytes_read, kMinSelectiveStreamBytes);
     // Less one block, because its end is rounded up to one.
-    window = std::max(std::min(stream.bytes_read / kSelectiveWindowDivisor, window), kBlockBytes) -
-             kBlockBytes;
+    window =
+        std::max(std::min(beyond / kSelectiveWindowDivisor, window), kBlockBytes) - kBlockBytes;
   }
   return std::min(window, std::max<std::uint64_t>(max_bytes / active, kBlockBytes));
 }

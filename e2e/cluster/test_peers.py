@@ -106,13 +106,13 @@ def test_a_second_node_lists_ten_million_files_with_no_request(tenant, cluster_p
 @pytest.fixture(params=["claim", pytest.param("disk", marks=pytest.mark.soak)])
 def claim_size(request, chart, driver):
     """A claim size with which a node can cache 64 MiB, limited by the claim or by a small disk."""
-    if request.param == "claim":
-        yield "64Mi"
-        return
-    tier = {"name": "disk", "paths": [f"/var/lib/warmset/small{os.getpid()}"], "size": "64Mi"}
-    chart.install(config=chart.values["config"] | {"tiers": [tier]})
+    config = {"memory": "128Mi"}  # Or the rest of the data would stay in the node's memory.
+    if request.param == "disk":
+        path = f"/var/lib/warmset/small{os.getpid()}"
+        config["tiers"] = [{"name": "disk", "paths": [path], "size": "64Mi"}]
+    chart.install(config=chart.values["config"] | config)
     driver.wait_until_ready()
-    yield "2Gi"
+    yield "2Gi" if request.param == "disk" else "64Mi"
     chart.install()
     driver.wait_until_ready()
 

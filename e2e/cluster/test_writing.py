@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import subprocess
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -51,10 +52,14 @@ def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, 
     with pytest.raises(OSError, match="Read-only"):
         (viewer / "new").touch()
 
-    with (saver / "log").open("wb", buffering=0) as log:
-        log.write(b"before, ")
+    # If this process held the file, kubectl would close it at its start, and wait for the sidecar.
+    log = saver / "log"
+    with subprocess.Popen(["tee", log], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as tee:
+        os.write(tee.stdin.fileno(), b"before, ")
+        wait_for("the first write", lambda: log.exists() and log.stat().st_size)
         driver.kill_sidecar(1)
-        log.write(b"after")
+        tee.communicate(b"after")
+    assert tee.returncode == 0
     assert (loader / "log").read_bytes() == b"before, after"
     driver.wait_until_ready()
 
