@@ -1,15 +1,15 @@
 """First reads from an origin like a cloud's bucket. Mounting and listing are not timed."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
-from cold import prepare_machine
 from datasets import Dataset
 from harness.process import run
 from harness.workloads import frameworks
-from measure import Sample, Stopwatch, Turn
+from measure import Sample, Stopwatch, Turn, touch_memory
 from origins import Network, Origin
 from systems import FOR_A_CLOUD, System
 from warm import READER
@@ -66,7 +66,8 @@ def turn(
         sizes = workspace.sizes(dataset)
         with FOR_A_CLOUD[name](workspace.directory / "cold", origin) as system:
             run("find", system.root)
-            prepare_machine(workspace, dataset)
+            os.sync()
+            touch_memory(sum(sizes.values()))
             watch = Stopwatch(origin.pids)
             sample = watch.stop(*work(system, sizes, seed))
             status = Path(f"/proc/{system.pid}/status").read_text()

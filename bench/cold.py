@@ -25,7 +25,7 @@ _FOR_LARGE_FILES = [
 ]
 
 
-def prepare_machine(workspace: Workspace, dataset: Dataset) -> None:
+def _prepare_machine(workspace: Workspace, dataset: Dataset) -> None:
     os.sync()
     # rclone and s3fs cache data twice.
     touch_memory(min(2 * sum(workspace.sizes(dataset).values()), 10 << 30))
@@ -36,7 +36,7 @@ def read(workspace: Workspace, name: str, dataset: Dataset, origin: Origin, thre
     expected = sum(workspace.sizes(dataset).values())
 
     def turn(seed: int) -> Sample:
-        prepare_machine(workspace, dataset)
+        _prepare_machine(workspace, dataset)
         watch = Stopwatch(origin.pids)
         with MOUNTERS[name](workspace.directory / "cold", origin) as system:
             names = run("find", system.root, "-type", "f", "-printf", "%P\n").stdout
@@ -52,7 +52,7 @@ def read(workspace: Workspace, name: str, dataset: Dataset, origin: Origin, thre
 
 def prewarm(workspace: Workspace, dataset: Dataset, origin: Origin) -> Turn:
     def turn(_seed: int) -> Sample:
-        prepare_machine(workspace, dataset)
+        _prepare_machine(workspace, dataset)
         watch = Stopwatch(origin.pids)
         with warmset(workspace.directory / "cold", origin) as system:
             if system.mount:
@@ -67,7 +67,7 @@ def copies(workspace: Workspace, dataset: Dataset, origin: Origin) -> dict[str, 
     sizes = workspace.sizes(dataset)
 
     def copy_with(flags: Sequence[str], durable: bool = False) -> Sample:
-        prepare_machine(workspace, dataset)
+        _prepare_machine(workspace, dataset)
         target = workspace.directory / "copy"
         command = [program("rclone"), "copy", f"s3:{BUCKET}", str(target), *_COPY_FLAGS, *flags]
         watch = Stopwatch(origin.pids)
