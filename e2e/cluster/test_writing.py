@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import subprocess
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 

@@ -71,6 +71,12 @@ std::optional<GateRelease> DecideRelease(const PendingPod& pending, const Cluste
   const auto pod_node = plan.pod_nodes.find(pending.pod.ref.uid);
   if (!pending.awaited.empty() &&
       (snapshot.hosts.empty() || (pod_node != plan.pod_nodes.end() && pod_node->second.empty()))) {
+    // A node gets no new copy while it is disconnected, as it briefly is for each new certificate.
+    const auto may_return = [&](const auto& entry) {
+      return !entry.second.live() && entry.second.CanRun(pending.pod);
+    };
+    if (now < pending.deadline && std::ranges::any_of(snapshot.hosts, may_return))
+      return std::nullopt;
     return ReleaseCold(
         "no node that it could run on has a cache, matches prewarm-nodes, and has enough resources "
         "left for it.");

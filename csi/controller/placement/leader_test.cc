@@ -301,6 +301,25 @@ TEST_CASE_METHOD(FakeCluster,
   CHECK(selected() == "a");
 }
 
+TEST_CASE_METHOD(FakeCluster, "A new pod keeps waiting while its nodes reconnect") {
+  Annotate("placement", "wait");
+  Converge();
+  const auto last_reports = std::exchange(reports, {});
+  for (const auto& [name, report] : last_reports) node_states.SetReport(name, nullptr);
+  AddWaitingPod("job");
+  CHECK(Waits("job"));
+
+  SECTION("and then gets a copy") {
+    reports = last_reports;
+    CHECK(Copies() == Names{"a"});
+    CHECK(Waits("job"));
+  }
+  SECTION("but not once they are lost") {
+    clock.Advance(kGrace);
+    CHECK(!Waits("job"));
+  }
+}
+
 TEST_CASE_METHOD(FakeCluster, "A pod waits for a copy on a node that it could run on") {
   Annotate("placement", "require");
   server.Put(NodePath("a"), R"({"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}})");
