@@ -15,8 +15,8 @@ from systems import FOR_A_CLOUD, System
 from warm import READER
 from workspace import Workspace
 
-# A slower system is stopped here, and its rate so far counts.
-_MAX_SECONDS = 20
+# A slower system is stopped here, and its rate so far counts. One that meets a target has finished.
+_MAX_SECONDS = 35
 
 # Takes the mounted system, its files' sizes and a seed. Returns the bytes and the seconds, if it
 # times itself.
