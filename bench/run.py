@@ -63,22 +63,28 @@ def _write(section: str, figures: str, results: list[Result]) -> None:
         _PAGE.with_suffix(".svg").write_text(report.chart(results))
 
 
+def _figures(hardware: str, results: list[Result]) -> str:
+    kinds = ([result for result in results if result.row.warm == warm] for warm in (True, False))
+    return "\n\n".join([hardware, *(report.table(some) for some in kinds if some)])
+
+
 def main() -> None:
     options = _parse()
+    results: list[Result] = []
     with (
         tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir) as directory,
         Workspace(Path(directory).resolve()) as workspace,
     ):
         hardware = report.hardware(workspace.directory, workspace.local)
-        results = [_run(row, workspace, options.turns) for row in options.rows]
-    for section, rows in SECTIONS.items():
-        own = [result for result in results if result.row in rows]
-        kinds = ([result for result in own if result.row.warm == warm] for warm in (True, False))
-        figures = "\n\n".join([hardware, *(report.table(some) for some in kinds if some)])
-        if own:
-            print(f"\n{figures}")
-        if own and options.write:
-            _write(section, figures, own)
+        # Each section is reported as it ends, so that a later failure does not lose it.
+        for section, rows in SECTIONS.items():
+            own = [_run(row, workspace, options.turns) for row in rows if row in options.rows]
+            if not own:
+                continue
+            print(f"\n{_figures(hardware, own)}\n", flush=True)
+            if options.write:
+                _write(section, _figures(hardware, own), own)
+            results += own
     if missed := [r.row.name for r in results if not r.passes()]:
         raise RuntimeError(f"below target: {'; '.join(missed)}")
 
