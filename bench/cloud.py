@@ -3,20 +3,24 @@
 import dataclasses
 import os
 import re
+import signal
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from datasets import Dataset
-from harness.process import run
+from harness.process import CommandError, run
 from harness.workloads import frameworks
 from measure import Sample, Stopwatch, Turn, touch_memory
 from origins import Network, Origin
-from systems import FOR_A_CLOUD, System
+from systems import FOR_A_CLOUD, PEERS, System
 from warm import READER
 from workspace import Workspace
 
 # A slower system is stopped here, and its rate so far counts. One that meets a target has finished.
 _MAX_SECONDS = 35
+# A peer that still has not answered is killed here. Nothing else frees a reader that waits for it.
+_HUNG_SECONDS = 90
 
 # Takes the mounted system, its files' sizes and a seed. Returns the bytes and the seconds, if it
 # times itself.
@@ -68,8 +72,18 @@ def turn(
             run("find", system.root)
             os.sync()
             touch_memory(sum(sizes.values()))
+            watchdog = threading.Timer(_HUNG_SECONDS, os.kill, (system.pid, signal.SIGKILL))
+            if name in PEERS:
+                watchdog.start()
             watch = Stopwatch(origin.pids)
-            sample = watch.stop(*work(system, sizes, seed))
+            try:
+                sample = watch.stop(*work(system, sizes, seed))
+            except CommandError:
+                if not watchdog.finished.is_set():
+                    raise
+                return Sample(0, _HUNG_SECONDS)
+            finally:
+                watchdog.cancel()
             status = Path(f"/proc/{system.pid}/status").read_text()
         return dataclasses.replace(
             sample,

@@ -64,6 +64,8 @@ class Result:
         samples = self.samples.get(name)
         if not samples:
             return ""
+        if not any(sample.amount for sample in samples):
+            return "no answer"
         return spread([sample.rate / 1e6 for sample in samples]) + _note(samples, self.row.unit)
 
     def origin_share(self) -> str:
