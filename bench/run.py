@@ -81,9 +81,10 @@ def main() -> None:
             own = [_run(row, workspace, options.turns) for row in rows if row in options.rows]
             if not own:
                 continue
-            print(f"\n{_figures(hardware, own)}\n", flush=True)
+            figures = _figures(hardware, own)
+            print(f"\n{figures}\n", flush=True)
             if options.write:
-                _write(section, _figures(hardware, own), own)
+                _write(section, figures, own)
             results += own
     if missed := [r.row.name for r in results if not r.passes()]:
         raise RuntimeError(f"below target: {'; '.join(missed)}")

@@ -17,8 +17,7 @@ constexpr absl::Duration kMaxAddressAge = absl::Seconds(30);
 }  // namespace
 
 std::vector<std::string> ResolveHost(const std::string& host) {
-  // libcurl takes these for loopback, whatever DNS says.
-  if (host == "localhost" || host.ends_with(".localhost")) return {};
+  if (IsLocalhostName(host)) return {};
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (getaddrinfo(host.c_str(), nullptr, &hints, &found) != 0) return {};

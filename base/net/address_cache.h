@@ -3,11 +3,17 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/clock.h"
 
 namespace warmset {
+
+// libcurl takes these names for loopback, whatever DNS says.
+inline bool IsLocalhostName(std::string_view host) {
+  return host == "localhost" || host.ends_with(".localhost");
+}
 
 // Returns a host's IP addresses as in a URL, or none if the lookup fails. It may block for long.
 using Resolver = std::function<std::vector<std::string>(const std::string& host)>;

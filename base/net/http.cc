@@ -90,7 +90,7 @@ std::string_view ServerPart(std::string_view url) {
 bool IsLoopback(const std::string& host) {
   in_addr address{};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24 == 127;
-  return host == "[::1]" || host == "localhost" || host.ends_with(".localhost");
+  return host == "[::1]" || IsLocalhostName(host);
 }
 
 bool IsToken(std::string_view text) {
