@@ -46,20 +46,15 @@ def test_a_header_fetches_under_2_mib(huge_file, proxy):
 
 @pytest.mark.extended
 @pytest.mark.timeout(1800)
-# For each 1.4 MiB piece of the last case's column, the kernel itself asks for 3 MiB.
-@pytest.mark.parametrize(
-    ("rows_per_group", "factor"), [(1_500_000, 1.5), (1_000_000, 1.5), (150_000, 2.2)]
-)
-def test_a_parquet_column_fetches_little_more(
-    bucket, proxy, mount, tmp_path, rows_per_group, factor
-):
+@pytest.mark.parametrize("rows_per_group", [150_000, 1_000_000, 1_500_000])
+def test_a_parquet_column_fetches_little_more(bucket, proxy, mount, tmp_path, rows_per_group):
     run(*frameworks.command("parquet_column.py", "write", tmp_path / "table", rows_per_group))
     bucket.put("table", (tmp_path / "table").read_bytes())
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
     asked = int(run(*frameworks.command("parquet_column.py", "read", volume.path / "table")).stdout)
     time.sleep(0.5)  # For any read-ahead.
     print(f"{proxy.traffic().get_bytes / asked:.2f} times the {asked} bytes")
-    assert proxy.traffic().get_bytes <= factor * asked
+    assert proxy.traffic().get_bytes <= 1.5 * asked
 
 
 def threads_of(volume):
