@@ -270,8 +270,11 @@ absl::StatusOr<std::string> Writer::SyncAll(const SyncOptions& options,
   for (const std::shared_ptr<StagedFile>& staged : staged_files_.All()) {
     const StagedFile::State state = staged->GetState();
     const UploadQueue::Key key{staged->inode()};
-    const bool skipped = options.skip_open_files && !state.handles.empty() && !uploads_.Has(key);
-    if (state.IsUnsent() && !skipped) files.push_back({state.base.key, key, UploadOf(staged)});
+    const bool skipped = options.skip_open_files && !state.handles.empty();
+    // An upload may go on after its file is sent, to test the origin's preconditions. If the server
+    // stopped then, it would leave the test's object behind.
+    if (uploads_.Has(key) || (state.IsUnsent() && !skipped))
+      files.push_back({state.base.key, key, UploadOf(staged)});
   }
   ASSIGN_OR_RETURN(std::vector<std::string> failures, AwaitUploads(files, options.timeout, stop));
 

@@ -278,6 +278,27 @@ def test_an_orderly_stop_fails_and_names_what_it_cannot_send(destination, a, pro
     assert destination.tree() == {"model": b"precious"}
 
 
+def test_an_orderly_stop_lets_the_test_of_preconditions_remove_its_object(destination, a, proxy):
+    fail_to_save(a, proxy, "model", b"precious")
+    a.kill()
+    written = threading.Event()
+
+    def delay_the_test(request):
+        if request.method == "PUT" and ".warmset-upload-" in request.key:
+            reply = request.forward()
+            if reply.status == 200:
+                written.set()
+                time.sleep(2)
+            return reply
+        return None
+
+    proxy.hook = delay_the_test
+    a.start()
+    assert written.wait(60)
+    a.stop()
+    assert destination.tree() == {"model": b"precious"}
+
+
 @pytest.mark.parametrize("stop", ["sync", "SIGTERM"])
 def test_an_orderly_stop_sends_open_files_and_mapped_pages(destination, b, stop):
     data = b  # A page fault would hold up this process's proxy.
