@@ -25,6 +25,9 @@ function(precompile kind optimization)
   set(output ${PROJECT_BINARY_DIR}/${kind}.pch)
   get_directory_property(options COMPILE_OPTIONS)
   list(FILTER options INCLUDE REGEX "^-f(sanitize|stack-protector)")
+  if(CMAKE_CROSSCOMPILING)
+    list(APPEND options --target=${CMAKE_CXX_COMPILER_TARGET} --sysroot=${CMAKE_SYSROOT})
+  endif()
   add_custom_command(OUTPUT ${output} DEPFILE ${output}.d
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++${CMAKE_CXX_STANDARD} ${optimization}
       ${options} -DFMT_SHARED ${headers} -fpch-instantiate-templates

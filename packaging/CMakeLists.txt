@@ -2,7 +2,7 @@
 
 foreach(shell bash zsh)
   add_custom_command(OUTPUT completion.${shell}
-    COMMAND warmset completion ${shell} > completion.${shell} DEPENDS warmset)
+    COMMAND $<TARGET_FILE:warmset> completion ${shell} > completion.${shell} DEPENDS warmset)
 endforeach()
 add_custom_target(programs ALL DEPENDS completion.bash completion.zsh)
 if(TARGET kubectl-warmset)
