@@ -22,7 +22,7 @@ endif()
 # Each directory may include only from those before it.
 foreach(directory
     proto
-    base base/net base/net/server base/config
+    base base/net base/net/server base/metrics base/config
     cache/db cache/origin cache/index cache/store cache/fetch cache/volume cache/peer cache/write
     cache/manager
     fuse/mount fuse/server fuse/sidecar

@@ -26,6 +26,7 @@ from population import Population, pod, team_of, token
 
 _MAX_MIB = 300
 _MAX_ADMISSION_MS = 10
+_MAX_CORES = 0.05
 _QUIET_SECONDS = 10
 
 # Runs a command with the service account files of the directory $0 at their path in a pod.
@@ -216,6 +217,7 @@ def _measure(
     def times(values: list[float]) -> str:
         return f"{_p99(values):.2f} ms ({statistics.median(values):.2f})"
 
+    cores = cpu / options.rest
     kinds = "".join(f", {n} of {kind}" for kind, n in collections.Counter(work).items())
     rows = [
         ("Peak memory", f"{memory:.0f} MiB", f"under {_MAX_MIB}", memory < _MAX_MIB),
@@ -228,7 +230,7 @@ def _measure(
         ("The same for a pod with no claim", times(baseline), "", True),
         (f"API writes in {options.rest} s at rest", f"{len(work)}{kinds}", "0", not work),
         ("Lease renewals meanwhile", str(len(writes) - len(work)), "", True),
-        ("CPU meanwhile", f"{cpu / options.rest:.2f} cores", "", True),
+        ("CPU meanwhile", f"{cores:.3f} cores", f"under {_MAX_CORES}", cores < _MAX_CORES),
         ("From its start until all is Warm", f"{start_up:.0f} s", "", True),
         ("API writes until it rested", f"{len(_without_leases(earlier)):,}", "", True),
     ]

@@ -117,6 +117,8 @@ void AddSidecar(CLI::App& app, Action& action) {
     std::string pod_ip;
     std::uint16_t peer_port = 9444;
     std::string metrics_address;
+    std::string state_keep_free = "0";
+    std::uint64_t memory_request_bytes = 0;
     bool own_replay = false;
   };
   const auto flags = std::make_shared<Flags>();
@@ -127,6 +129,10 @@ void AddSidecar(CLI::App& app, Action& action) {
     options.setup.set_config_yaml(file.text);
     options.setup.set_state_folder(flags->state_directory);
     options.setup.set_memory_folder(flags->run_directory);
+    RETURN_IF_ERROR(
+        Annotate(KeepFree::Parse(flags->state_keep_free).status(), "--state-keep-free"));
+    options.setup.set_state_keep_free(flags->state_keep_free);
+    options.setup.set_memory_request_bytes(flags->memory_request_bytes);
     options.setup.set_own_replay(flags->own_replay);
     options.setup.set_metrics_address(flags->metrics_address);
     if (!flags->pod_ip.empty()) {
@@ -142,6 +148,10 @@ void AddSidecar(CLI::App& app, Action& action) {
   command.add_option("--run-dir", flags->run_directory,
                      "The directory shared with the node plugin");
   command.add_option("--state-dir", flags->state_directory, "The directory for the indexes");
+  command.add_option("--state-keep-free", flags->state_keep_free,
+                     "The space that indexes leave free on their disk: a size, or a percentage");
+  command.add_option("--memory-request", flags->memory_request_bytes,
+                     "The bytes to stay within while the node is short of memory; 0 for no limit");
   command.add_option("--grace", flags->grace,
                      "After SIGTERM, the longest wait for a new sidecar to take over");
   command.add_option("--pod-ip", flags->pod_ip,

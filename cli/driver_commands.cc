@@ -5,10 +5,13 @@
 
 #include "base/config/config_file.h"
 #include "base/config/units.h"
+#include "base/log.h"
 #include "base/signals.h"
 #include "cli/commands.h"
 #include "csi/controller/controller.h"
 #include "csi/controller/provision/uninstall.h"
+#include "csi/controller/provision/upgrade.h"
+#include "csi/controller/webhook/webhook.h"
 #include "csi/node/plugin.h"
 
 namespace warmset::cli {
@@ -59,7 +62,7 @@ void AddController(CLI::App& app, Action& action) {
   AddRequired(command, "--lease", options->lease, "The Lease that elects the leader");
   AddRequired(command, "--node-account", options->node_account,
               "The node plugin's service account");
-  AddRequired(command, "--webhook", options->webhook, "The MutatingWebhookConfiguration");
+  command.add_option("--webhook", options->webhooks, "A MutatingWebhookConfiguration")->required();
   const auto set_labels = [options](const std::vector<std::string>& labels) {
     for (const std::string& label : labels) {
       const std::size_t equals = label.find('=');
@@ -74,6 +77,8 @@ void AddController(CLI::App& app, Action& action) {
   AddOptional(command, "--listen", options->listen, "Where nodes connect");
   AddOptional(command, "--webhook-listen", options->webhook_listen,
               "Where the API server connects");
+  AddOptional(command, "--metrics-address", options->metrics_address, "IP:PORT for /metrics");
+  command.add_flag("--kueue", options->kueue, "Answer Kueue's admission checks");
   AddOptional(command, "--run-dir", options->run_directory,
               "A directory in memory, for csi.sock and the server's key");
   AddDuration(command, "--certificate-lifetime", options->certificate_lifetime, absl::Seconds(10),
@@ -102,6 +107,9 @@ void AddNode(CLI::App& app, Action& action) {
               "The directory shared with the sidecar");
   AddOptional(command, "--ready-file", options->ready_path,
               "A file to make once kubelet has accepted the plugin");
+  AddOptional(command, "--metrics-address", options->metrics_address, "IP:PORT for /metrics");
+  AddOptional(command, "--selinux-context", options->selinux_context,
+              "The SELinux label of the files in volumes");
   AddDuration(command, "--abort-after", options->abort_after, absl::Seconds(1),
               "Fail the readers of a mount that has had no sidecar for this long");
   AddDuration(command, "--grace", options->grace, absl::ZeroDuration(),
@@ -115,6 +123,30 @@ void AddHooks(CLI::App& app, Action& action) {
                  [config_path] { return ReadConfigFile(*config_path).status(); });
   check.add_option("FILE", *config_path, "The configuration file")->type_name("FILE")->required();
   check.footer("Examples:\n  warmset check-config /etc/warmset/config.yaml");
+
+  CLI::App& upgrade =
+      AddCommand(app, kInKubernetes, "prepare-upgrade",
+                 "Fail if a configuration drops a source in use, and update the CSIDriver", action,
+                 [config_path]() -> absl::Status {
+                   ASSIGN_OR_RETURN(const ConfigFile file, ReadConfigFile(*config_path));
+                   ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+                   RETURN_IF_ERROR(csi::CheckSourcesInUse(*api, file.config));
+                   return csi::AllowInlineVolumes(*api);
+                 });
+  AddRequired(upgrade, "FILE", *config_path, "The new configuration file");
+
+  const auto name_space = std::make_shared<std::string>();
+  const auto storage_class = std::make_shared<std::string>();
+  CLI::App& probe = AddCommand(
+      app, kInKubernetes, "check-webhook", "Fail unless the API server reaches the webhook", action,
+      [name_space, storage_class]() -> absl::Status {
+        ASSIGN_OR_RETURN(const auto api, kube::Api::InCluster());
+        RETURN_IF_ERROR(csi::CheckWebhookAnswers(*api, *name_space, *storage_class));
+        LogInfo("the webhook answers");
+        return absl::OkStatus();
+      });
+  AddRequired(probe, "--namespace", *name_space, "Where to try a claim, as a dry run");
+  AddRequired(probe, "--storage-class", *storage_class, "warmset's StorageClass");
 
   const auto timeout = std::make_shared<absl::Duration>(absl::Minutes(2));
   CLI::App& wait =

@@ -39,26 +39,6 @@ absl::StatusOr<std::optional<std::uint64_t>> ParseMemory(std::string_view text) 
                Quote(text));
 }
 
-struct KeepFree {
-  std::uint64_t bytes = 0;
-  double fraction = 0;
-};
-
-absl::StatusOr<KeepFree> ParseKeepFree(std::string_view text) {
-  if (text == "0") return KeepFree();
-  if (!text.ends_with('%')) {
-    ASSIGN_OR_RETURN(const std::uint64_t bytes, ParseTierSize(text));
-    return KeepFree{.bytes = bytes};
-  }
-  const std::string_view digits = Trim(text.substr(0, text.size() - 1));
-  double percent = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent);
-  if (error == std::errc() && end == digits.end() && percent >= 0 && percent < 100) {
-    return KeepFree{.fraction = percent / 100};
-  }
-  return Error(Code::kInvalidArgument, "{} is not a percentage from 0% to below 100%", Quote(text));
-}
-
 absl::StatusOr<std::string> ParseNamespace(std::string_view text) {
   if (text == "*" || IsKubernetesName(text)) return std::string(text);
   return Error(Code::kInvalidArgument, R"({} is neither a namespace's name nor "*")", Quote(text));
@@ -70,11 +50,30 @@ absl::StatusOr<TierConfig> ParseTier(const Field& field) {
   RETURN_IF_ERROR(Take(fields, "name", ParseWord, tier.name));
   ASSIGN_OR_RETURN(tier.paths, fields.at("paths").AsList(ParseTierPath));
   RETURN_IF_ERROR(Take(fields, "size", ParseTierSize, tier.size_bytes));
-  KeepFree keep_free;
-  RETURN_IF_ERROR(Take(fields, "keepFree", ParseKeepFree, keep_free));
-  tier.keep_free_bytes = keep_free.bytes;
-  tier.keep_free_fraction = keep_free.fraction;
+  RETURN_IF_ERROR(Take(fields, "keepFree", KeepFree::Parse, tier.keep_free));
   return tier;
+}
+
+absl::StatusOr<std::uint32_t> ParseMaxCopies(std::string_view text) {
+  const auto copies = ParseCount(text, 10, UINT32_MAX);
+  if (copies.value_or(0) > 0) return static_cast<std::uint32_t>(*copies);
+  return Error(Code::kInvalidArgument, "{} is not a whole number of at least 1", Quote(text));
+}
+
+absl::StatusOr<QuotaConfig> ParseQuota(const Field& field) {
+  ASSIGN_OR_RETURN(const Field::Map fields,
+                   field.AsMap({"namespaces"}, {"cachePerNode", "prewarmCopies", "prewarmNodes"}));
+  QuotaConfig quota;
+  ASSIGN_OR_RETURN(quota.namespaces, fields.at("namespaces").AsList(ParseNamespace));
+  RETURN_IF_ERROR(Take(fields, "cachePerNode", ParseTierSize, quota.bytes_per_node));
+  RETURN_IF_ERROR(Take(fields, "prewarmCopies", ParseMaxCopies, quota.prewarm_copies));
+  RETURN_IF_ERROR(Take(fields, "prewarmNodes", LabelSelector::Parse, quota.prewarm_nodes));
+  return quota;
+}
+
+bool CoversNamespace(const std::vector<std::string>& names, std::string_view name_space) {
+  return std::ranges::any_of(
+      names, [&](std::string_view name) { return name == "*" || name == name_space; });
 }
 
 // The setting keys of all schemes, without duplicates.
@@ -227,19 +226,44 @@ absl::StatusOr<Config> ParseDocument(std::string_view yaml) {
   Config config;
   if (root.IsNull()) return config;
   RETURN_IF_ERROR(CheckAliases(root));
-  ASSIGN_OR_RETURN(
-      const Field::Map fields,
-      Field(root, "", root.Mark().line + 1).AsMap({}, {"tiers", "retainFor", "memory", "origins"}));
+  ASSIGN_OR_RETURN(const Field::Map fields,
+                   Field(root, "", root.Mark().line + 1)
+                       .AsMap({}, {"tiers", "retainFor", "memory", "origins", "quotas"}));
   ASSIGN_OR_RETURN(config.tiers,
                    ParseEntries(fields, "tiers", ParseTier, &TierConfig::name, "name"));
   RETURN_IF_ERROR(Take(fields, "retainFor", ParseDuration, config.retain_for));
   RETURN_IF_ERROR(Take(fields, "memory", ParseMemory, config.memory_bytes));
   ASSIGN_OR_RETURN(config.origins,
                    ParseEntries(fields, "origins", ParseOrigin, &OriginConfig::prefix, "prefix"));
+  ASSIGN_OR_RETURN(config.quotas, ParseEntries(fields, "quotas", ParseQuota,
+                                               &QuotaConfig::namespaces, "namespaces"));
   return config;
 }
 
 }  // namespace
+
+absl::StatusOr<KeepFree> KeepFree::Parse(std::string_view text) {
+  if (text == "0") return KeepFree();
+  if (!text.ends_with('%')) {
+    ASSIGN_OR_RETURN(const std::uint64_t bytes, ParseTierSize(text));
+    return KeepFree{.bytes = bytes};
+  }
+  const std::string_view digits = Trim(text.substr(0, text.size() - 1));
+  double percent = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), percent);
+  if (error == std::errc() && end == digits.end() && percent >= 0 && percent < 100) {
+    return KeepFree{.fraction = percent / 100};
+  }
+  return Error(Code::kInvalidArgument, "{} is not a percentage from 0% to below 100%", Quote(text));
+}
+
+const QuotaConfig& Config::QuotaOf(std::string_view name_space) const {
+  static const QuotaConfig kNone;
+  const auto found = std::ranges::find_if(quotas, [&](const QuotaConfig& quota) {
+    return CoversNamespace(quota.namespaces, name_space);
+  });
+  return found == quotas.end() || name_space.empty() ? kNone : *found;
+}
 
 bool OriginConfig::HasOwnIdentity() const {
   return credentials_mode != CredentialsMode::kClaim || !user.empty() ||
@@ -266,8 +290,7 @@ absl::StatusOr<OriginConfig> FindOrigin(const Config& config, const SourceUrl& s
                  "no origin covers {}; add its prefix to `origins` in the configuration",
                  source.ToString());
   }
-  const auto grants = [&](std::string_view name) { return name == "*" || name == name_space; };
-  if (!name_space.empty() && std::ranges::none_of(best->namespaces, grants)) {
+  if (!name_space.empty() && !CoversNamespace(best->namespaces, name_space)) {
     return Error(Code::kPermissionDenied,
                  "the origin {} is not open to namespace {}; add it to that origin's `namespaces`",
                  best->prefix.ToString(), Quote(name_space));

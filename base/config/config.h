@@ -10,18 +10,30 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/config/selector.h"
 #include "base/config/source.h"
 #include "base/status.h"
 
 namespace warmset {
 
+// Space to leave free on a file system: a size, or a fraction of it. The other one is zero.
+struct KeepFree {
+  // "10Gi", "20%" or "0".
+  static absl::StatusOr<KeepFree> Parse(std::string_view text);
+
+  std::uint64_t BytesOf(std::uint64_t disk_bytes) const {
+    return bytes + static_cast<std::uint64_t>(fraction * static_cast<double>(disk_bytes));
+  }
+
+  std::uint64_t bytes = 0;
+  double fraction = 0;
+};
+
 struct TierConfig {
   std::string name;
   std::vector<std::string> paths;           // Absolute; may hold shell wildcards.
   std::optional<std::uint64_t> size_bytes;  // For each file system.
-  // `keepFree`, as a size or as a fraction of the file system. The other one is zero.
-  std::uint64_t keep_free_bytes = 0;
-  double keep_free_fraction = 0;
+  KeepFree keep_free;
 };
 
 // An entry of `origins`. The scheme of its prefix decides which YAML keys it accepts; see scheme.h.
@@ -80,11 +92,24 @@ struct OriginConfig {
   std::any scheme_settings;
 };
 
+// An entry of `quotas`: what each of some namespaces may take of the nodes' caches. Nothing is
+// refused for a quota. A namespace that asks for more gets less.
+struct QuotaConfig {
+  std::vector<std::string> namespaces;
+  std::optional<std::uint64_t> bytes_per_node;  // For all of a namespace's volumes together.
+  std::uint32_t prewarm_copies = UINT32_MAX;    // Of each volume.
+  LabelSelector prewarm_nodes;
+};
+
 struct Config {
+  // The first entry of `quotas` that covers the namespace, or one with no limits.
+  const QuotaConfig& QuotaOf(std::string_view name_space) const;
+
   std::vector<TierConfig> tiers;  // Fastest first.
   absl::Duration retain_for = absl::Hours(24);
   std::optional<std::uint64_t> memory_bytes;  // For buffers. Unset for `auto`.
   std::vector<OriginConfig> origins;
+  std::vector<QuotaConfig> quotas;
 };
 
 inline constexpr std::size_t kMaxConfigBytes = 1 << 20;

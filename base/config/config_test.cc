@@ -94,11 +94,11 @@ TEST_CASE("A configuration parses the same with any white space, line endings or
   REQUIRE(config.tiers.size() == 2);
   CHECK(config.tiers[0].paths == Strings{"/dev/shm/warmset"});
   CHECK(config.tiers[0].size_bytes == 16 * kGiB);
-  CHECK(config.tiers[0].keep_free_bytes == 1'000'000'000);
+  CHECK(config.tiers[0].keep_free.bytes == 1'000'000'000);
   CHECK(config.tiers[1].name == "ssd");
   CHECK(config.tiers[1].paths == Strings{"/mnt/nvme*", "/data"});
   CHECK_FALSE(config.tiers[1].size_bytes);
-  CHECK(config.tiers[1].keep_free_fraction == 0.1);
+  CHECK(config.tiers[1].keep_free.fraction == 0.1);
   CHECK(config.retain_for == absl::Hours(168));
 
   REQUIRE(config.origins.size() == 3);
@@ -248,6 +248,25 @@ TEST_CASE("An option error names the key and the cause") {
   CHECK_THAT(refusal("file-mode", "4755"), Contains("octal mode"));
   CHECK_THAT(refusal("dir-mode", "0558"), Contains("octal mode"));
   CHECK_THAT(refusal("write-quota", "lots"), Contains("write-quota: "));
+}
+
+TEST_CASE("A namespace has the first quota that covers it, and a host has none") {
+  const Config config = test::Ok(ParseConfig(R"(
+quotas:
+  - {namespaces: speech, cachePerNode: 1Ti}
+  - {namespaces: ["*"], cachePerNode: 10Gi, prewarmCopies: 2, prewarmNodes: pool=shared}
+)"));
+  CHECK(config.QuotaOf("speech").bytes_per_node == 1024 * kGiB);
+  CHECK(config.QuotaOf("speech").prewarm_copies == UINT32_MAX);
+  CHECK(config.QuotaOf("other").prewarm_copies == 2);
+  CHECK(!config.QuotaOf("other").prewarm_nodes.Match({{"pool", "gpu"}}));
+  CHECK(!config.QuotaOf("").bytes_per_node);
+  for (const char* bad :
+       {"{cachePerNode: 1Gi}", "{namespaces: a, prewarmCopies: 0}",
+        "{namespaces: a, cachePerNode: 5}", "{namespaces: a, prewarmNodes: 'a in'}"}) {
+    CHECK_THAT(ParseConfig(fmt::format("quotas: [{}]", bad)).status().ToString(),
+               Catch::Contains("line 1: quotas[0]"));
+  }
 }
 
 }  // namespace

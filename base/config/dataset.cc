@@ -1,6 +1,7 @@
 #include "base/config/dataset.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "base/config/names.h"
@@ -44,6 +45,9 @@ absl::StatusOr<Dataset> ResolveParts(const Config& config, std::string_view name
   if (dataset.writable) {
     ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options, /*writable=*/true));
   }
+  dataset.quota = config.QuotaOf(name_space);
+  std::ranges::copy(dataset.quota.prewarm_nodes.requirements,
+                    std::back_inserter(dataset.options.prewarm_nodes.requirements));
   std::string identity;
   for (const std::string& line : scoped_sources) identity += line + "\n";
   dataset.id = ToHex(Sha256(identity).substr(0, kIdBytes));

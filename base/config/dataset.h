@@ -26,6 +26,9 @@ struct Dataset {
   std::vector<Part> parts;  // One for each of options.sources.
   bool writable = false;    // The claim asks to write, and at least one origin is writable.
 
+  // That of the claim's namespace. `options.prewarm_nodes` includes its selector.
+  QuotaConfig quota;
+
   // Equal for claims that have the same sources in the same scopes, and therefore the same cached
   // data. It is a hash, so it is valid in a label's name and reveals no path.
   std::string id;

@@ -48,6 +48,11 @@ enum class Placement { kPrefer, kWait, kRequire, kNone };
 
 absl::StatusOr<Placement> ParsePlacement(std::string_view text);
 
+// Whether a pod is held back until its data is warm.
+inline bool Waits(Placement placement) {
+  return placement == Placement::kWait || placement == Placement::kRequire;
+}
+
 // When a writable volume sees what other nodes have written.
 enum class Consistency {
   kCloseToOpen,  // Each lookup of a file asks the origin.

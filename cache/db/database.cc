@@ -303,6 +303,9 @@ absl::Status Database::Load(const Options& options, bool create) {
   const absl::Status opened = OpenEnvironment();
   slots_.front().Leave();
   RETURN_IF_ERROR(opened);
+  MDB_stat statistics{};
+  RETURN_IF_ERROR(Check(mdb_env_stat(environment_, &statistics), "open"));
+  page_bytes_ = statistics.ms_psize;
 
   ASSIGN_OR_RETURN(Transaction transaction, Write());
   MDB_dbi* table = tables_.data();

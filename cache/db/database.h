@@ -100,6 +100,9 @@ class Database {
   // The size of the file, which never shrinks.
   std::uint64_t FileBytes() const;
 
+  // The unit in which the file is written. It follows the page size of the machine that created it.
+  std::uint64_t PageBytes() const { return page_bytes_; }
+
   // For a process that is restarted when it dies. After this call, marking any database as damaged
   // exits the process, and a fatal signal inside a transaction marks that transaction's database.
   // Call this before Open, which can itself hit the damage.
@@ -119,6 +122,7 @@ class Database {
   const Fd directory_;  // Holds the lock.
   MDB_env* environment_ = nullptr;
   std::vector<unsigned> tables_;
+  std::uint64_t page_bytes_ = 0;
   bool open_ = false;
   bool created_ = false;
   std::atomic<bool> damaged_ = false;

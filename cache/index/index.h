@@ -42,6 +42,15 @@ class Index {
   // needs no invalidation.
   void SkipNewNameInvalidation() { skip_new_name_invalidation_ = true; }
 
+  // Takes the size of the file, and about how much a listing would add to it. An error fails that
+  // listing before it has changed anything.
+  using GrowthCheck = std::function<absl::Status(std::uint64_t bytes, std::uint64_t added_bytes)>;
+  // Call it before the index is shared between threads.
+  void SetGrowthCheck(GrowthCheck check) { growth_check_ = std::move(check); }
+  absl::Status CheckGrowth(std::uint64_t added_bytes) const {
+    return growth_check_ ? growth_check_(FileBytes(), added_bytes) : absl::OkStatus();
+  }
+
   PathHolds& holds() { return holds_; }
   const std::string& directory() const { return directory_; }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
@@ -53,6 +62,7 @@ class Index {
   const std::string directory_;
   const std::unique_ptr<Database> database_;
   std::atomic<bool> skip_new_name_invalidation_ = false;
+  GrowthCheck growth_check_;
   PathHolds holds_;
 };
 

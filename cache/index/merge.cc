@@ -20,6 +20,11 @@ bool GivesDirectoryAccess(const origin::Entry& entry, const ParsedKey& parsed) {
   return entry.access && parsed.name.empty() && parsed.error.empty();
 }
 
+// An estimate. A name is in several tables, whose pages are not full.
+std::uint64_t IndexBytesOf(const origin::Entry& entry, const ParsedKey& parsed) {
+  return 100 + 3 * parsed.name.size() + entry.object.version.size() + entry.link_target.size();
+}
+
 // The names in "a/b/".
 std::vector<std::string_view> NamesIn(std::string_view directories) {
   std::vector<std::string_view> names = Split(directories, "/");
@@ -68,9 +73,11 @@ absl::Status Merge::AddPage(std::span<const origin::Entry> page) {
       if (node && !IsDirectory(node->inode)) Mark(*node);
       known = node && IsSameFile(*node, entry) && IsSameAttributes(*node, entry);
     }
-    if (!known) RETURN_IF_ERROR((directory_access ? directories_ : rest_).Add(entry));
+    if (known) continue;
+    RETURN_IF_ERROR((directory_access ? directories_ : rest_).Add(entry));
+    added_bytes_ += IndexBytesOf(entry, parsed);
   }
-  return absl::OkStatus();
+  return added_bytes_ > 0 ? index_.CheckGrowth(added_bytes_) : absl::OkStatus();
 }
 
 absl::Status Merge::ApplyAll(const std::stop_token& stop,

@@ -84,6 +84,7 @@ class Merge {
   Spool rest_;
   Skipped skipped_;
   std::uint64_t entries_ = 0;
+  std::uint64_t added_bytes_ = 0;  // About how much the spooled entries will add to the index.
 };
 
 }  // namespace warmset::index

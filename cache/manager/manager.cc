@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/config/units.h"
+#include "base/disk_space.h"
 #include "base/log.h"
 #include "base/net/tls.h"
 #include "base/process.h"
@@ -15,11 +16,17 @@ namespace warmset::manager {
 namespace {
 
 // The other half of a limit is for threads, connections and the program itself.
-std::size_t MemoryBudget(const Config& config) {
+std::size_t MemoryBudget(const Manager::Options& options, const Config& config) {
   const std::optional<std::uint64_t> limit = MemoryLimitBytes();
   const std::uint64_t share = limit ? *limit / 2 : std::max(MachineMemoryBytes() / 16, 512 * kMiB);
-  const std::uint64_t wanted = config.memory_bytes.value_or(std::min(share, 2 * kGiB));
+  const std::uint64_t wanted =
+      std::min(config.memory_bytes.value_or(std::min(share, 2 * kGiB)), options.max_memory_bytes);
   return std::max(limit ? std::min(wanted, share) : wanted, 64 * kMiB);
+}
+
+std::uint64_t StateKeepFreeBytes(const Manager::Options& options) {
+  const DiskSpace space = DiskSpace::Of(options.state_directory).value_or(DiskSpace());
+  return options.state_keep_free.BytesOf(space.bytes);
 }
 
 std::vector<store::DiskOptions> DisksOf(const Manager::Options& options, const Config& config) {
@@ -36,7 +43,8 @@ absl::StatusOr<std::unique_ptr<Manager>> Manager::Open(const Options& options, M
   ASSIGN_OR_RETURN(const Config config, LoadConfig(options.config_yaml, options.on_host));
   std::vector<store::DiskOptions> disks = DisksOf(options, config);
   for (store::DiskOptions& disk : disks)
-    disk.read_around_bytes = fetch::Memory::PartOfStore(MemoryBudget(config)) / disks.size();
+    disk.read_around_bytes =
+        fetch::Memory::PartOfStore(MemoryBudget(options, config)) / disks.size();
   auto store = store::Store::Open(disks, Clock::Real());
   const absl::Status error = store.status();
   if (!error.ok()) {
@@ -51,13 +59,14 @@ absl::StatusOr<std::unique_ptr<Manager>> Manager::Open(const Options& options, M
 Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
                  const std::vector<store::DiskOptions>& disks, std::unique_ptr<store::Store> store,
                  const absl::Status& store_error)
-    : staging_(disks, options.state_directory),
-      memory_(MemoryBudget(config)),
+    : staging_(disks, options.state_directory, StateKeepFreeBytes(options)),
+      memory_(MemoryBudget(options, config)),
       store_(std::move(store)),
       indexes_(options.state_directory, options.memory_directory),
+      index_limits_(options.state_directory, StateKeepFreeBytes(options), *store_, disks),
       usage_(*store_, indexes_),
       reclaimer_(*store_, indexes_, config.retain_for),
-      opener_({*store_, memory_, Clock::Real()}, mounts, indexes_, staging_,
+      opener_({*store_, memory_, Clock::Real()}, mounts, indexes_, index_limits_, staging_,
               options.on_host ? nullptr : &network_,
               {.config = config,
                .ignore_tiers = options.cache_bytes != 0,
@@ -66,7 +75,7 @@ Manager::Manager(const Options& options, const Config& config, Mounts& mounts,
                    [this](const std::string& id, const std::stop_token& stop) {
                      reclaimer_.Evict(id, volumes_.Live(), stop).IgnoreError();
                    }}),
-      volumes_(opener_, mounts, indexes_, *store_, network_, options.on_host),
+      volumes_(opener_, mounts, indexes_, index_limits_, *store_, network_, options.on_host),
       maintenance_(volumes_, reclaimer_, usage_, indexes_, staging_, *store_,
                    {.index_disk_path = StoreDirectory(options.state_directory),
                     .count_usage = !options.on_host}),

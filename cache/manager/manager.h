@@ -45,6 +45,8 @@ class Manager {
     bool on_host = false;               // For `warmset mount`, and not for a node of a cluster.
     std::string peer_address;           // The address on which to serve peers. Empty to disable.
     std::uint64_t server_restarts = 0;  // For reports.
+    KeepFree state_keep_free;  // What indexes and staged files leave on the state directory's disk.
+    std::uint64_t max_memory_bytes = UINT64_MAX;  // Caps the budget for buffers.
   };
 
   // Fails only for a bad configuration. With a store that cannot be opened a cluster's node goes on
@@ -78,6 +80,7 @@ class Manager {
   const std::unique_ptr<store::Store> store_;
   peer::Network network_;
   IndexRegistry indexes_;
+  IndexLimits index_limits_;
   CacheUsage usage_;
   Reclaimer reclaimer_;
   VolumeOpener opener_;

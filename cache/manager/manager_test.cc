@@ -199,6 +199,14 @@ TEST_CASE_METHOD(Node, "A volume is served though its tier has left the configur
   CHECK(AwaitState("pv", WarmReport::DONE).cached_bytes() == 8 * kMiB);
 }
 
+TEST_CASE_METHOD(Node, "An open volume is not served under its name with another source") {
+  Want("pv", Url("a/"));
+  AwaitState("pv", WarmReport::DONE);
+  Want("pv", Url(""));
+  Apply();
+  CHECK_THAT(table().Find("pv", 0).status().ToString(), Contains("another source"));
+}
+
 TEST_CASE_METHOD(Node, "A new prewarm lists the origin again, but a restart does not") {
   LeaveIdle("pv", Url(""));
   Put("new");

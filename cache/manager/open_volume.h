@@ -36,6 +36,7 @@ class OpenVolume : public std::enable_shared_from_this<OpenVolume> {
 
   // The default state if the index cannot be read.
   index::State IndexState();
+  std::uint64_t IndexBytes() { return ForReport().index.FileBytes(); }
 
   void Reconfigure(const DatasetOptions& dataset) { parts_.volume.Reconfigure(dataset); }
   void SetPeers(const node::PeerGroup& group);

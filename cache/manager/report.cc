@@ -27,6 +27,7 @@ node::VolumeReport ReportOpen(const ReportedVolume& volume, const volume::CacheC
   // The counts may be of the previous listing.
   report.set_cached_files(std::min(counts.cached_files, state.files));
   report.set_cached_bytes(std::min(counts.cached_bytes, state.bytes));
+  report.set_index_bytes(volume.index.FileBytes());
   report.set_skipped(state.skipped.count);
   for (const std::string& example : state.skipped.examples) report.add_skipped_examples(example);
   report.set_served_from_cache_bytes(volume.hit_bytes);
@@ -93,6 +94,11 @@ node::DiskReport ReportDisk(const store::DiskReport& disk) {
   report.set_checksum_failures(disk.checksum_failures);
   report.set_evicted_bytes(disk.evicted_bytes);
   report.set_only_when_named(disk.only_when_named);
+  node::DiskReport::Space& space = *report.mutable_space();
+  space.set_free_bytes(disk.free_bytes);
+  space.set_keep_free_bytes(disk.keep_free_bytes);
+  space.set_free_inodes(disk.free_inodes);
+  space.set_keep_free_inodes(disk.keep_free_inodes);
   return report;
 }
 

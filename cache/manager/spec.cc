@@ -7,18 +7,6 @@
 namespace warmset::manager {
 namespace {
 
-// The controller has already validated the claim. If its tier has since been renamed, ignore the
-// option so that readers keep working.
-std::map<std::string, std::string> OptionsOf(const node::VolumeSpec& spec, const Config& config) {
-  std::map<std::string, std::string> options(spec.options().begin(), spec.options().end());
-  const auto tier = options.find("tier");
-  if (tier != options.end() && !spec.claim_namespace().empty() &&
-      std::ranges::count(config.tiers, Trim(tier->second), &TierConfig::name) == 0) {
-    options.erase(tier);
-  }
-  return options;
-}
-
 RefreshPolicy PolicyOf(const node::VolumeSpec& spec) {
   const auto found = spec.options().find("refresh");
   if (found == spec.options().end()) return {};
@@ -26,6 +14,19 @@ RefreshPolicy PolicyOf(const node::VolumeSpec& spec) {
 }
 
 }  // namespace
+
+std::map<std::string, std::string> OptionsOf(const node::VolumeSpec& spec, const Config& config) {
+  std::map<std::string, std::string> options(spec.options().begin(), spec.options().end());
+  // The controller has already validated the claim. If its tier has since been renamed, ignore the
+  // option so that readers keep working.
+  const auto tier = options.find("tier");
+  if (tier != options.end() && !spec.claim_namespace().empty() &&
+      std::ranges::count(config.tiers, Trim(tier->second), &TierConfig::name) == 0) {
+    options.erase(tier);
+  }
+  if (!spec.mount_group().empty()) options.emplace("gid", spec.mount_group());
+  return options;
+}
 
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config) {
   // The id names a directory.

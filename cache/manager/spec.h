@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ struct Spec {
   Dataset dataset;
   std::vector<Credentials> credentials;  // One for each of its parts.
 };
+
+// The dataset options that this node applies for the spec.
+std::map<std::string, std::string> OptionsOf(const node::VolumeSpec& spec, const Config& config);
 
 // Errors are those of ResolveDataset.
 absl::StatusOr<Spec> ResolveSpec(const node::VolumeSpec& spec, const Config& config);

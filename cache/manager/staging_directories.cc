@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "cache/manager/tiers.h"
 
 namespace warmset::manager {
 namespace {
@@ -26,15 +27,20 @@ bool HasFiles(const std::string& directory) { return !EntriesOf(directory).empty
 }  // namespace
 
 StagingDirectories::StagingDirectories(const std::vector<store::DiskOptions>& disks,
-                                       const std::string& state_directory) {
+                                       const std::string& state_directory,
+                                       std::uint64_t state_keep_free_bytes) {
+  const auto part_of = [](std::uint64_t kept_free) {
+    return static_cast<std::uint64_t>(kStopWritesBelow * static_cast<double>(kept_free));
+  };
   for (const store::DiskOptions& disk : disks) {
     if (disk.only_when_named) continue;
     // Staging may use part of keepFree, so that the cache does not refill the space that it freed.
     roots_.push_back({std::filesystem::path(disk.path).replace_filename(kStagingDirectoryName),
-                      std::max(disk.keep_free_bytes / 4 * 3, kMinKeepFreeBytes), disk.path});
+                      std::max(part_of(disk.keep_free_bytes), kMinKeepFreeBytes), disk.path,
+                      part_of(disk.keep_free_inodes)});
   }
-  roots_.push_back(
-      {std::filesystem::path(state_directory) / kStagingDirectoryName, kMinKeepFreeBytes});
+  roots_.push_back({std::filesystem::path(state_directory) / kStagingDirectoryName,
+                    std::max(state_keep_free_bytes, kMinKeepFreeBytes)});
   AddFormerRoots(std::filesystem::path(state_directory) / kRootListName);
 }
 

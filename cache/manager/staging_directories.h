@@ -21,10 +21,11 @@ class StagingDirectories {
     std::string directory;
     std::uint64_t keep_free_bytes = 0;
     std::string store_path;  // That of the store on the same disk, if there is one.
+    std::uint64_t keep_free_inodes = 0;
   };
 
   StagingDirectories(const std::vector<store::DiskOptions>& disks,
-                     const std::string& state_directory);
+                     const std::string& state_directory, std::uint64_t state_keep_free_bytes = 0);
 
   // A volume with staged files keeps its directory, even if the tiers have changed.
   Location For(const std::string& volume_id) const;

@@ -2,6 +2,7 @@
 
 #include <catch2/catch.hpp>
 
+#include "base/config/units.h"
 #include "test/support.h"
 
 namespace warmset::manager {
@@ -38,6 +39,10 @@ TEST_CASE("An owner has its volume's tier and budget") {
   const auto owners = StoreOwners({{"pv", entry}}, {}, {});
   CHECK(owners.at("pv").tier == "nvme");
   CHECK(owners.at("pv").budget_bytes == 100);
+
+  entry.spec.set_budget_bytes(100 * kMiB);
+  entry.index_bytes = 30 * kMiB + 1;
+  CHECK(StoreOwners({{"pv", entry}}, {}, {}).at("pv").budget_bytes == 70 * kMiB);
 }
 
 TEST_CASE("Prewarming all of a volume pins the idle volumes that lie within it") {

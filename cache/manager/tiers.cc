@@ -13,6 +13,9 @@
 namespace warmset::manager {
 namespace {
 
+// For a tier that has a `keepFree`. Kubelet starts to evict pods at 5%.
+constexpr std::uint64_t kKeepFreeInodePercent = 10;
+
 std::vector<std::string> Expand(const std::vector<std::string>& patterns) {
   std::vector<std::string> paths;
   for (const std::string& pattern : patterns) {
@@ -42,13 +45,16 @@ std::vector<store::DiskOptions> FindDisks(const std::vector<TierConfig>& tiers) 
         continue;
       }
       devices.insert(directory.st_dev);
-      const auto total_bytes = static_cast<double>(system.f_blocks * system.f_bsize);
+      const std::uint64_t keep_free_bytes =
+          tier.keep_free.BytesOf(system.f_blocks * system.f_bsize);
       disks.push_back(
           {.path = StoreDirectory(path),
            .tier = tier.name,
            .capacity_bytes = tier.size_bytes.value_or(store::DiskOptions().capacity_bytes),
-           .keep_free_bytes = tier.keep_free_bytes +
-                              static_cast<std::uint64_t>(tier.keep_free_fraction * total_bytes),
+           .keep_free_bytes = keep_free_bytes,
+           .keep_free_inodes =
+               keep_free_bytes > 0 ? system.f_files * kKeepFreeInodePercent / 100 : 0,
+           .min_free_fraction = kEvictAllBelow,
            .only_when_named = system.f_type == TMPFS_MAGIC && tiers.size() > 1});
     }
     if (devices.empty())

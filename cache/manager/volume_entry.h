@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/config/options.h"
@@ -28,7 +29,9 @@ struct VolumeEntry {
   std::uint64_t prewarm_bytes_per_second = 0;
   std::string tier;
   bool writable = false;
+  std::optional<std::uint64_t> namespace_quota_bytes;
 
+  std::uint64_t index_bytes = 0;                       // As last measured.
   std::map<std::string, std::string> applied_options;  // Those that `volume` last got.
 
   // All are null if it could not be opened. The workers use the volume, so they are declared last.

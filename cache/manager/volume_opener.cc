@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
@@ -15,14 +16,33 @@
 namespace warmset::manager {
 namespace {
 
+std::string UrlAsDirectory(const Dataset::Part& part) {
+  const std::string url = part.source.url.ToString();
+  return url.ends_with('/') ? url : url + '/';
+}
+
 // See VolumeMetadata::scoped_sources.
 std::vector<std::string> ScopedSourcesOf(const Dataset& dataset) {
   std::vector<std::string> sources;
-  for (const Dataset::Part& part : dataset.parts) {
-    std::string& text = sources.emplace_back(part.scope + " " + part.source.url.ToString());
-    if (!text.ends_with('/')) text += '/';
-  }
+  sources.reserve(dataset.parts.size());
+  for (const Dataset::Part& part : dataset.parts)
+    sources.push_back(part.scope + " " + UrlAsDirectory(part));
   return sources;
+}
+
+bool HasOtherSources(const VolumeMetadata& saved, const Dataset& dataset) {
+  const auto is_same = [](const std::string& scoped_source, const Dataset::Part& part) {
+    return scoped_source.ends_with(" " + UrlAsDirectory(part));
+  };
+  return !saved.scoped_sources.empty() &&
+         !std::ranges::equal(saved.scoped_sources, dataset.parts, is_same);
+}
+
+absl::Status NameTakenError(const std::string& id) {
+  return Error(Code::kFailedPrecondition, Reason::kUnsentFiles,
+               "this node has unsent files or a mount of an earlier volume named {}, which had "
+               "another source; give the new PersistentVolume another name",
+               id);
 }
 
 // A pod's host name is not its node's, so the chart sets NODE_NAME.
@@ -41,15 +61,17 @@ absl::Status VolumeOpener::Configure(VolumeEntry& entry,
   const std::string& id = entry.spec.id();
   if (entry.volume) entry.volume->SetPeers(entry.spec.circle());
   ASSIGN_OR_RETURN(const Spec spec, ResolveSpec(entry.spec, options_.config));
+  if (entry.volume && HasOtherSources(indexes_.MetadataOf(id), spec.dataset))
+    return NameTakenError(id);
   const DatasetOptions& options = spec.dataset.options;
   if (!options_.ignore_tiers) entry.tier = options.tier;
   ASSIGN_OR_RETURN(Origins::VolumeOrigin opened, origins_.Open(id, spec));
   entry.admission = opened.admission;
   entry.writable = spec.dataset.writable;
+  entry.namespace_quota_bytes = spec.dataset.quota.bytes_per_node;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 
-  const std::map<std::string, std::string> written(entry.spec.options().begin(),
-                                                   entry.spec.options().end());
+  const std::map<std::string, std::string> written = OptionsOf(entry.spec, options_.config);
   if (!entry.volume) {
     ASSIGN_OR_RETURN(entry.volume, Open(entry.spec, spec.dataset, std::move(opened),
                                         evict_now.value_or(options.evict_now)));
@@ -72,7 +94,9 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
                                                                Origins::VolumeOrigin opened,
                                                                const std::string& evict_now) {
   const std::shared_ptr<volume::Kernel> kernel = mounts_.KernelOf(spec.id());
+  RETURN_IF_ERROR(DropIndexOfOtherSources(spec.id(), dataset));
   ASSIGN_OR_RETURN(auto index, indexes_.Open(spec.id(), kernel->HasMounts()));
+  index->SetGrowthCheck(std::bind_front(&IndexLimits::CheckGrowth, &index_limits_, spec.id()));
   const bool listed = IndexVersion::Of(*index).listed;
   indexes_.Edit(spec.id(), [&](VolumeMetadata& saved) {
     // On the volume's first open here, mark its `evict-now` as done: it predates this cache.
@@ -105,6 +129,16 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
       std::move(opened.origin), kernel, std::move(index), services_);
 }
 
+// A PersistentVolume that is written by hand can be made again with the same name and another
+// source.
+absl::Status VolumeOpener::DropIndexOfOtherSources(const std::string& id, const Dataset& dataset) {
+  if (!HasOtherSources(indexes_.MetadataOf(id), dataset)) return absl::OkStatus();
+  if (staging_.Unsent(id).files > 0) return NameTakenError(id);
+  indexes_.Remove(id);
+  staging_.Remove(id);
+  return absl::OkStatus();
+}
+
 absl::Status VolumeOpener::OpenWriter(VolumeEntry& entry, const DatasetOptions& dataset) {
   const std::string& id = entry.spec.id();
   const StagingDirectories::Location staging = staging_.For(id);
@@ -112,6 +146,7 @@ absl::Status VolumeOpener::OpenWriter(VolumeEntry& entry, const DatasetOptions& 
                    writing::Writer::Open(entry.volume->ForWriter(), dataset,
                                          {.staging_directory = staging.directory,
                                           .keep_free_bytes = staging.keep_free_bytes,
+                                          .keep_free_inodes = staging.keep_free_inodes,
                                           .store_path = staging.store_path,
                                           .node_name = NodeName(),
                                           .shares_files = std::bind_front(

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/config/config.h"
+#include "cache/manager/index_limits.h"
 #include "cache/manager/index_registry.h"
 #include "cache/manager/mounts.h"
 #include "cache/manager/origins.h"
@@ -30,10 +31,12 @@ class VolumeOpener {
 
   // `network` is null outside a cluster. The opener must outlive the volumes that it opens.
   VolumeOpener(const volume::Services& services, Mounts& mounts, IndexRegistry& indexes,
-               const StagingDirectories& staging, peer::Network* network, Options options)
+               const IndexLimits& index_limits, const StagingDirectories& staging,
+               peer::Network* network, Options options)
       : services_(services),
         mounts_(mounts),
         indexes_(indexes),
+        index_limits_(index_limits),
         staging_(staging),
         network_(network),
         options_(std::move(options)) {}
@@ -48,11 +51,13 @@ class VolumeOpener {
                                                    const Dataset& dataset,
                                                    Origins::VolumeOrigin opened,
                                                    const std::string& evict_now);
+  absl::Status DropIndexOfOtherSources(const std::string& id, const Dataset& dataset);
   absl::Status OpenWriter(VolumeEntry& entry, const DatasetOptions& dataset);
 
   const volume::Services services_;
   Mounts& mounts_;
   IndexRegistry& indexes_;
+  const IndexLimits& index_limits_;
   const StagingDirectories& staging_;
   peer::Network* const network_;
   const Options options_;

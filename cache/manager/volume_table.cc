@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/manager/budgets.h"
 #include "cache/manager/store_owners.h"
 #include "cache/write/writer.h"
 
@@ -115,7 +116,8 @@ absl::StatusOr<VolumeEntry> VolumeTable::Find(const std::string& id, std::uint64
   }
   VolumeEntry& entry = found->second;
   if (!entry.volume) Retry(entry);
-  if (!entry.volume) return entry.error;
+  // With kUnsentFiles, what is open is an earlier volume of the same name.
+  if (!entry.volume || ReasonOf(entry.error) == Reason::kUnsentFiles) return entry.error;
   return entry;
 }
 
@@ -181,6 +183,12 @@ void VolumeTable::Retry(VolumeEntry& entry) {
 
 void VolumeTable::UpdateStoreOwners() {
   if (desired_.revision() == 0) return;  // Volumes that we have not heard of may be about to open.
+  std::map<std::string, std::uint64_t> budgets;
+  for (const auto& [id, budget] : BudgetsOf(entries_)) budgets[id] = budget.bytes;
+  index_limits_.SetBudgets(std::move(budgets));
+  for (auto& [id, entry] : entries_) {
+    if (entry.volume) entry.index_bytes = entry.volume->IndexBytes();
+  }
   const std::set<std::string> mounted = mounts_.MountedVolumes();
   for (const auto& [id, owner] : StoreOwners(entries_, indexes_.AllMetadata(), mounted)) {
     store_.SetOwner(owner);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/mutex.h"
+#include "cache/manager/index_limits.h"
 #include "cache/manager/index_registry.h"
 #include "cache/manager/mounts.h"
 #include "cache/manager/reclaimer.h"
@@ -23,11 +24,12 @@ namespace warmset::manager {
 class VolumeTable {
  public:
   // `on_host`: there is no controller, so each volume's own options say what to prewarm and evict.
-  VolumeTable(VolumeOpener& opener, Mounts& mounts, IndexRegistry& indexes, store::Store& store,
-              peer::Network& network, bool on_host)
+  VolumeTable(VolumeOpener& opener, Mounts& mounts, IndexRegistry& indexes,
+              IndexLimits& index_limits, store::Store& store, peer::Network& network, bool on_host)
       : opener_(opener),
         mounts_(mounts),
         indexes_(indexes),
+        index_limits_(index_limits),
         store_(store),
         network_(network),
         on_host_(on_host) {}
@@ -73,6 +75,7 @@ class VolumeTable {
   VolumeOpener& opener_ ABSL_GUARDED_BY(mutex_);
   Mounts& mounts_;
   IndexRegistry& indexes_;
+  IndexLimits& index_limits_;
   store::Store& store_;
   peer::Network& network_;
   const bool on_host_;

@@ -83,6 +83,7 @@ class BlockMap {
 
   bool damaged() const { return database_->damaged(); }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
+  std::uint64_t PageBytes() const { return database_->PageBytes(); }
 
  private:
   explicit BlockMap(std::unique_ptr<Database> database) : database_(std::move(database)) {}

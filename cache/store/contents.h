@@ -22,6 +22,8 @@ struct Counters {
   std::atomic<std::uint64_t> invalidations = 0;  // All other changes to the set of blocks.
   std::atomic<std::uint64_t> capacity_bytes = 0;
   std::atomic<std::uint64_t> used_bytes = 0;
+  std::atomic<std::uint64_t> free_bytes = 0;  // This and the next are of the whole file system.
+  std::atomic<std::uint64_t> free_inodes = 0;
   std::atomic<std::uint64_t> overhead_bytes = 0;
   std::atomic<std::uint64_t> reclaim_bytes = 0;  // A pending Store::Reclaim request.
   std::atomic<std::uint64_t> checksum_failures = 0;

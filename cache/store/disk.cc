@@ -13,7 +13,10 @@ namespace {
 using Kind = WorkQueue::Kind;
 
 // Larger than an empty block map.
-constexpr std::uint64_t kSmallestMapBytes = 256 << 10;
+constexpr std::uint64_t kSmallestMapPages = 64;
+
+// What the SpaceGuard can remove while the writer thread is held up: up to 64 GiB.
+constexpr std::size_t kMaxGuardVictims = 256;
 
 // A few milliseconds of work, once a second.
 constexpr std::size_t kBlocksPerScrub = 4096;
@@ -43,7 +46,8 @@ absl::StatusOr<BlockMap> OpenMap(const DiskOptions& options) {
   const std::string directory = options.path + "/map";
   {
     ASSIGN_OR_RETURN(BlockMap map, BlockMap::Open(directory));
-    if (map.FileBytes() <= std::max(options.capacity_bytes, kSmallestMapBytes)) return map;
+    if (map.FileBytes() <= std::max(options.capacity_bytes, kSmallestMapPages * map.PageBytes()))
+      return map;
     LogWarning("the block map {} exceeds the cache's capacity; starting with an empty cache",
                directory);
     RETURN_IF_ERROR(RemoveTree(directory));
@@ -72,7 +76,8 @@ Disk::Disk(DiskOptions options, Clock& clock, FileSystem& files, AccountTable& a
       health_({.path = options_.path,
                .timeout = options_.timeout,
                .probe = [this] { return ProbeReading(); },
-               .while_unwritable = [this] { queue_.FailAll(FaultStatus()); }}) {
+               .while_unwritable = [this] { queue_.FailAll(FaultStatus()); }}),
+      space_guard_(options_, files_, std::bind_front(&Disk::Hide, this)) {
   ScheduleLimitCheck();  // The capacity may have been lowered since the last run.
   writer_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }
@@ -226,7 +231,11 @@ DiskReport Disk::Report() const {
           .fault = health_.Fault(),
           .checksum_failures = counters_.checksum_failures,
           .evicted_bytes = counters_.evicted_bytes,
-          .only_when_named = options_.only_when_named};
+          .only_when_named = options_.only_when_named,
+          .free_bytes = counters_.free_bytes,
+          .keep_free_bytes = options_.keep_free_bytes,
+          .free_inodes = counters_.free_inodes,
+          .keep_free_inodes = options_.keep_free_inodes};
 }
 
 absl::Status Disk::FaultStatus() const {
@@ -240,6 +249,13 @@ absl::Status Disk::ProbeReading() {
       file.ok() ? files_.Read(file->get(), 0, PageBuffer(kPageBytes).bytes()) : file.status();
   // A missing or empty probe file still shows that the disk responds. The writer recreates it.
   return absl::IsNotFound(status) || absl::IsOutOfRange(status) ? absl::OkStatus() : status;
+}
+
+void Disk::Hide(const SpaceGuard::Victim& victim) {
+  counters_.evicted_bytes += victim.bytes;
+  const Health::ReadGuard guard(health_, victim.segment);
+  Contents* const contents = guard.allowed() ? contents_.load() : nullptr;
+  if (contents != nullptr && contents->losses.AddSegment(victim.segment)) ++counters_.invalidations;
 }
 
 absl::Status Disk::ProbeWriting() {
@@ -311,6 +327,7 @@ absl::Status Disk::Load() {
 }
 
 void Disk::Unload() {
+  space_guard_.SetVictims({});
   contents_ = nullptr;
   ++counters_.invalidations;
   health_.WaitForReaders();
@@ -353,12 +370,25 @@ absl::Status Disk::DoBatch(std::size_t size) {
 
 absl::Status Disk::DoMaintenance(const WorkQueue::Job& job) {
   queue_.ForgetRefusals();
+  loaded_->space->NoteRemoved(space_guard_.TakeRemoved());
   if (job.kind == Kind::kEvict) return loaded_->space->Evict(job.owner);
   if (job.kind == Kind::kErase) RETURN_IF_ERROR(loaded_->writer->Erase(job.keys));
   if (std::optional<BlockKey>& next = loaded_->next_to_scrub) {
     ASSIGN_OR_RETURN(next, loaded_->contents.map.Scrub(*next, kBlocksPerScrub));
   }
-  return loaded_->space->EnforceLimits();
+  const absl::Status status = loaded_->space->EnforceLimits();
+  PublishVictims();
+  return status;
+}
+
+void Disk::PublishVictims() {
+  if (!space_guard_.enabled()) return;
+  std::deque<SpaceGuard::Victim> victims;
+  for (const SegmentId id : loaded_->space->EvictionOrder(kMaxGuardVictims)) {
+    victims.push_back(
+        {id, loaded_->contents.reader.PathOf(id), loaded_->writer->segment(id).bytes});
+  }
+  space_guard_.SetVictims(std::move(victims));
 }
 
 void Disk::Publish(const Space& space) {

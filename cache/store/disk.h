@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "cache/store/space.h"
+#include "cache/store/space_guard.h"
 #include "cache/store/work_queue.h"
 
 namespace warmset::store {
@@ -13,8 +14,8 @@ namespace warmset::store {
 // One directory of the store. Methods that Store also has behave the same, for this disk only.
 //
 // Readers use `contents_` on their own threads, under a Health::ReadGuard. One writer thread loads
-// the disk and makes every change to it. No lock is held across disk I/O, and no two locks are held
-// together.
+// the disk and makes every change to it, except that a SpaceGuard may remove files. No lock is held
+// across disk I/O, and no two locks are held together.
 class Disk {
  public:
   Disk(DiskOptions options, Clock& clock, FileSystem& files, AccountTable& accounts);
@@ -65,6 +66,7 @@ class Disk {
                 const absl::Status& cause);
   absl::Status FaultStatus() const;  // The error for writes to an offline or read-only disk.
   absl::Status ProbeReading();
+  void Hide(const SpaceGuard::Victim& victim);
 
   // On the writer thread.
   void Run(const std::stop_token& stop);
@@ -74,6 +76,7 @@ class Disk {
   absl::Status Recover();
   absl::Status DoBatch(std::size_t size);
   absl::Status DoMaintenance(const WorkQueue::Job& job);
+  void PublishVictims();
   void Publish(const Space& space);
   absl::Status FinishWork(const absl::Status& status);
 
@@ -93,6 +96,7 @@ class Disk {
   Health health_;
   std::unique_ptr<Loaded> loaded_;             // Used only by the writer thread.
   std::atomic<Contents*> contents_ = nullptr;  // Points into `loaded_`.
+  SpaceGuard space_guard_;
   std::jthread writer_;
 };
 

@@ -1,7 +1,6 @@
 #include "cache/store/file_system.h"
 
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/uio.h>
 
 #include <vector>
@@ -97,10 +96,8 @@ class RealFileSystem : public FileSystem {
     return ErrnoError("remove {}", path);
   }
 
-  absl::StatusOr<std::uint64_t> FreeBytes(const std::string& path) override {
-    struct statvfs space{};
-    if (statvfs(path.c_str(), &space) != 0) return ErrnoError("find the free space of {}", path);
-    return space.f_bavail * space.f_frsize;
+  absl::StatusOr<DiskSpace> SpaceOf(const std::string& path) override {
+    return DiskSpace::Of(path);
   }
 };
 

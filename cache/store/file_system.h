@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "base/disk_space.h"
 #include "base/fd.h"
 #include "base/status.h"
 
@@ -42,8 +43,7 @@ class FileSystem {
   // Frees the space at once, even if the file is open. OK if it is not there.
   virtual absl::Status Remove(const std::string& path) = 0;
 
-  // The space available to unprivileged users on the file system of `path`.
-  virtual absl::StatusOr<std::uint64_t> FreeBytes(const std::string& path) = 0;
+  virtual absl::StatusOr<DiskSpace> SpaceOf(const std::string& path) = 0;
 };
 
 }  // namespace warmset::store

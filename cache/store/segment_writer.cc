@@ -14,8 +14,8 @@ constexpr std::size_t kRunBytes = 4 * kMiB;
 
 // LMDB copies each page that it changes. One change copies a leaf, and at worst a sibling and a
 // parent. A transaction also copies the paths to the three tables' roots, and LMDB's free list.
-constexpr std::uint64_t kMapBytesPerChange = 3 * kPageBytes;
-constexpr std::uint64_t kMapBytesPerTransaction = 24 * kPageBytes;
+constexpr std::uint64_t kMapPagesPerChange = 3;
+constexpr std::uint64_t kMapPagesPerTransaction = 24;
 
 // The directories, the format file and the probe.
 constexpr std::uint64_t kFixedBytes = 8 * kPageBytes;
@@ -88,7 +88,8 @@ SegmentWriter::SegmentWriter(const Context& context, Contents& contents, std::ui
     : context_(context),
       contents_(contents),
       segment_bytes_(std::clamp<std::size_t>(PageFloor(room_bytes / 64), kBlockBytes, 256 * kMiB)),
-      max_changes_(std::clamp<std::size_t>(room_bytes / 64 / kMapBytesPerChange, 16, 4096)),
+      max_changes_(std::clamp<std::size_t>(
+          room_bytes / 64 / kMapPagesPerChange / contents.map.PageBytes(), 16, 4096)),
       map_bytes_(contents.map.FileBytes()),
       buffer_(kRunBytes) {}
 
@@ -115,9 +116,9 @@ absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Load(const Context
     context.health.WriterProgressed();
   }
 
-  ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context.files.FreeBytes(directory));
+  ASSIGN_OR_RETURN(const DiskSpace space, context.files.SpaceOf(directory));
   std::unique_ptr<SegmentWriter> writer(new SegmentWriter(
-      context, contents, std::min(context.options.capacity_bytes, held_bytes + free_bytes)));
+      context, contents, std::min(context.options.capacity_bytes, held_bytes + space.free_bytes)));
   for (auto& [id, record] : records) RETURN_IF_ERROR(writer->LoadSegment(id, std::move(record)));
   return writer;
 }
@@ -173,7 +174,9 @@ std::uint64_t SegmentWriter::CostOf(std::size_t size) {
 }
 
 std::uint64_t SegmentWriter::MapReserve() const {
-  return kMapBytesPerTransaction + std::min(max_changes_ * kMapBytesPerChange, map_bytes_);
+  const std::uint64_t page_bytes = contents_.map.PageBytes();
+  return kMapPagesPerTransaction * page_bytes +
+         std::min(max_changes_ * kMapPagesPerChange * page_bytes, map_bytes_);
 }
 
 absl::Status SegmentWriter::Allocate(const std::string& owner, std::size_t size) {

@@ -60,6 +60,8 @@ class SegmentWriter {
 
   absl::Status Erase(std::span<const BlockKey> keys);
 
+  bool HasSegment(SegmentId id) const { return segments_.contains(id); }
+
   // Hides a segment's blocks from readers immediately. Sweep frees the space later.
   void Drop(SegmentId id);
 

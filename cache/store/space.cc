@@ -1,6 +1,7 @@
 #include "cache/store/space.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -22,10 +23,26 @@ constexpr std::uint64_t SubtractOrZero(std::uint64_t bytes, std::uint64_t taken)
 }  // namespace
 
 absl::Status Space::Measure() {
-  ASSIGN_OR_RETURN(const std::uint64_t free_bytes, context_.files.FreeBytes(context_.options.path));
-  available_bytes_ =
-      SubtractOrZero(writer_.UsedBytes() + free_bytes, context_.options.keep_free_bytes);
+  ASSIGN_OR_RETURN(const DiskSpace space, context_.files.SpaceOf(context_.options.path));
+  available_bytes_ = UsageThatLeaves(1, space);
+  tolerated_bytes_ = UsageThatLeaves(context_.options.min_free_fraction, space);
+  context_.counters.free_bytes = space.free_bytes;
+  context_.counters.free_inodes = space.free_inodes;
   return absl::OkStatus();
+}
+
+std::uint64_t Space::UsageThatLeaves(double fraction, const DiskSpace& space) const {
+  const auto part_of = [&](std::uint64_t whole) {
+    return static_cast<std::uint64_t>(fraction * static_cast<double>(whole));
+  };
+  const std::uint64_t used_bytes = writer_.UsedBytes();
+  const std::uint64_t by_bytes =
+      SubtractOrZero(used_bytes + space.free_bytes, part_of(context_.options.keep_free_bytes));
+  const std::uint64_t inodes = part_of(context_.options.keep_free_inodes);
+  if (space.free_inodes >= inodes) return by_bytes;
+  // Each segment that is evicted gives one inode back.
+  return std::min(
+      by_bytes, SubtractOrZero(used_bytes, (inodes - space.free_inodes) * writer_.segment_bytes()));
 }
 
 void Space::Publish() const {
@@ -72,6 +89,10 @@ bool Space::HasRoomFor(std::size_t size) const {
 
 std::string Space::ExplainFull() const {
   const DiskOptions& options = context_.options;
+  if (context_.counters.free_inodes < options.keep_free_inodes) {
+    return fmt::format("the disk of {} has no inodes left, except for the {} that are kept free",
+                       options.path, options.keep_free_inodes);
+  }
   if (available_bytes_ < CapacityBytes()) {
     return fmt::format("the disk of {} is full, except for the {} bytes that are kept free",
                        options.path, options.keep_free_bytes);
@@ -117,10 +138,18 @@ absl::StatusOr<bool> Space::FreeSome(const EvictionRequest& request) {
   // eviction that only restores keep_free_bytes can wait, so it skips owners that are not set.
   const bool in_grace =
       !request.writer && request.scope == EvictionScope::kIdle && Clock::Real().Now() < grace_end_;
+  const std::vector<EvictionCandidate> candidates = Candidates(/*only_known=*/in_grace);
+  const EvictionCandidate* victim = ChooseVictim(candidates, request);
+  if (victim == nullptr) return false;
+  RETURN_IF_ERROR(EvictNewest(victim->owner));
+  return true;
+}
+
+std::vector<EvictionCandidate> Space::Candidates(bool only_known) const {
   std::vector<EvictionCandidate> candidates;
   for (const auto& [owner, owned] : writer_.owners()) {
     const AccountTable::Account account = context_.accounts.Get(owner);
-    if (in_grace && account.owner.name.empty()) continue;
+    if (only_known && account.owner.name.empty()) continue;
     candidates.push_back({.owner = owner,
                           .in_use = account.owner.in_use,
                           .pinned = account.owner.pinned,
@@ -128,10 +157,27 @@ absl::StatusOr<bool> Space::FreeSome(const EvictionRequest& request) {
                           .bytes = std::max(owned.bytes, account.held_bytes),
                           .newest_bytes = writer_.segment(*owned.segments.rbegin()).bytes});
   }
-  const EvictionCandidate* victim = ChooseVictim(candidates, request);
-  if (victim == nullptr) return false;
-  RETURN_IF_ERROR(EvictNewest(victim->owner));
-  return true;
+  return candidates;
+}
+
+std::vector<SegmentId> Space::EvictionOrder(std::size_t max_segments) const {
+  std::vector<SegmentId> order;
+  std::vector<EvictionCandidate> candidates = Candidates(/*only_known=*/false);
+  while (const EvictionCandidate* victim =
+             ChooseVictim(candidates, {.scope = EvictionScope::kAny})) {
+    for (const SegmentId id : std::views::reverse(writer_.owners().at(victim->owner).segments)) {
+      if (order.size() == max_segments) return order;
+      order.push_back(id);
+    }
+    candidates.erase(candidates.begin() + (victim - candidates.data()));
+  }
+  return order;
+}
+
+void Space::NoteRemoved(const std::vector<SegmentId>& segments) {
+  for (const SegmentId id : segments) {
+    if (writer_.HasSegment(id)) writer_.Drop(id);
+  }
 }
 
 absl::StatusOr<bool> Space::CompactOne(const std::optional<std::string>& only_owner) {
@@ -183,9 +229,10 @@ absl::Status Space::Evict(const std::string& owner) {
 absl::Status Space::EnforceLimits() {
   RETURN_IF_ERROR(writer_.Sweep());
   RETURN_IF_ERROR(Measure());
+  const bool squeezed = writer_.UsedBytes() > tolerated_bytes_;
   for (bool freed = true; freed && IsAbove(LimitBytes());) {
     const EvictionScope scope =
-        IsAbove(CapacityBytes()) ? EvictionScope::kAny : EvictionScope::kIdle;
+        squeezed || IsAbove(CapacityBytes()) ? EvictionScope::kAny : EvictionScope::kIdle;
     ASSIGN_OR_RETURN(freed, FreeSome({.scope = scope}));
   }
 
@@ -206,7 +253,7 @@ absl::Status Space::EnforceBudget(const std::string& owner) {
   while (writer_.owners().contains(owner)) {
     const AccountTable::Account account = context_.accounts.Get(owner);
     const bool active = account.owner.in_use || account.owner.pinned;
-    if (account.owner.pinned || account.over_budget_allowed ||
+    if ((account.owner.pinned && !account.owner.strict_budget) || account.over_budget_allowed ||
         account.held_bytes <= account.owner.budget_bytes) {
       return writer_.Touch(owner, account.last_use, active ? kLastUseSlack : absl::ZeroDuration());
     }

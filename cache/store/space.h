@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cache/store/eviction.h"
 #include "cache/store/moves.h"
@@ -33,6 +34,12 @@ class Space {
   // Measures free space, compacts or evicts down to the limits, and saves each owner's last use.
   absl::Status EnforceLimits();
 
+  // Drops the segments that a SpaceGuard has removed.
+  void NoteRemoved(const std::vector<SegmentId>& segments);
+
+  // The first segments that an eviction of everything would take, in order.
+  std::vector<SegmentId> EvictionOrder(std::size_t max_segments) const;
+
   // Updates the capacity and usage in Counters.
   void Publish() const;
 
@@ -41,11 +48,15 @@ class Space {
 
  private:
   std::uint64_t CapacityBytes() const;
+  // The maximum usage that leaves `fraction` of keep_free_bytes and keep_free_inodes free.
+  std::uint64_t UsageThatLeaves(double fraction, const DiskSpace& space) const;
   std::uint64_t LimitBytes() const;
   bool IsAbove(std::uint64_t limit_bytes) const;
   std::uint64_t AdmissionBytes() const;  // The low watermark.
   bool HasRoomFor(std::size_t size) const;
   std::string ExplainFull() const;
+
+  std::vector<EvictionCandidate> Candidates(bool only_known) const;
 
   // Each returns false if it found nothing to free.
   absl::StatusOr<bool> FreeSome(const EvictionRequest& request);
@@ -58,7 +69,8 @@ class Space {
   const Context context_;
   SegmentWriter& writer_;
   const absl::Time grace_end_ = Clock::Real().Now() + 4 * context_.options.timeout;
-  std::uint64_t available_bytes_ = 0;  // The maximum usage that leaves keep_free_bytes free.
+  std::uint64_t available_bytes_ = 0;  // The maximum usage that leaves all that is kept free.
+  std::uint64_t tolerated_bytes_ = 0;  // The maximum that leaves min_free_fraction of it.
 };
 
 }  // namespace warmset::store

@@ -298,23 +298,112 @@ TEST_CASE("An owner that is not set after a restart is evicted after a grace per
   CHECK(Eventually([&] { return store.SegmentFiles().empty(); }));
 }
 
-TEST_CASE("When another writer fills the disk, only idle data is evicted", "[space]") {
-  TestStore store(1024 * kMiB);
-  // A real file system of 32 MiB, so that the map runs out of room too.
-  const std::string root = store.directory.path();
-  REQUIRE(unshare(CLONE_NEWNS) == 0);
-  REQUIRE(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
-  REQUIRE(mount("tmpfs", root.c_str(), "tmpfs", 0, "size=32m") == 0);
-  const absl::Cleanup unmount = [&] {
+// A store on a real file system of 32 MiB and 200 inodes, so that the map runs out of room too.
+struct SmallDisk {
+  SmallDisk() {
+    REQUIRE(unshare(CLONE_NEWNS) == 0);
+    REQUIRE(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0);
+    REQUIRE(mount("tmpfs", root.c_str(), "tmpfs", 0, "size=32m,nr_inodes=200") == 0);
+  }
+  ~SmallDisk() {
     store.Close();
     umount2(root.c_str(), MNT_DETACH);
+  }
+  SmallDisk(const SmallDisk&) = delete;
+  SmallDisk& operator=(const SmallDisk&) = delete;
+
+  TestStore store{1024 * kMiB};
+  const std::string root = store.directory.path();
+};
+
+TEST_CASE_METHOD(SmallDisk, "Below the minimum, data in use gives way, and then pinned data",
+                 "[space]") {
+  store.disks.front().keep_free_bytes = 8 * kMiB;
+  store.disks.front().keep_free_inodes = 40;
+  store.disks.front().min_free_fraction = 0.5;
+  store.disks.front().timeout = absl::Seconds(3);
+  store.Open();
+  store->SetOwner({.name = "busy", .in_use = true});
+  store->SetOwner({.name = "warm", .pinned = true});
+  const std::vector<TestBlock> busy = store.Fill(Blocks(0, 64), "busy");
+  const std::vector<TestBlock> warm = store.Fill(Blocks(1000, 128), "warm");
+
+  // Takes the free space down to `quarters` of what is kept free.
+  std::function<void(std::uint64_t quarters)> squeeze;
+  const auto space = [&] { return Ok(DiskSpace::Of(root)); };
+  int files = 0;
+  const auto new_file = [&] {
+    return Ok(OpenFile(fmt::format("{}/{}", root, ++files), O_WRONLY | O_CREAT));
   };
+  SECTION("of bytes") {
+    squeeze = [&](std::uint64_t quarters) {
+      const std::uint64_t left = space().free_bytes;
+      if (left > quarters * 2 * kMiB)
+        Ok(WriteAll(new_file().get(), std::string(left - quarters * 2 * kMiB, 'x')));
+    };
+  }
+  SECTION("of inodes") {
+    squeeze = [&](std::uint64_t quarters) {
+      for (auto left = space().free_inodes; left > quarters * 10; --left) new_file();
+    };
+  }
+  squeeze(3);
+  CHECK_THAT(store.Write(TestBlock{5000}, "busy").ToString(), Contains("kept free"));
+  CHECK(store.CountHits(busy) + store.CountHits(warm) == 192);
+
+  squeeze(1);
+  CHECK(Eventually([&] { return space().free_bytes >= 4 * kMiB && space().free_inodes >= 20; }));
+  CHECK(store.CountHits(busy) < 64);
+  CHECK((store.CountHits(busy) == 0 || store.CountHits(warm) == 128));
+  CHECK(Eventually([&] {
+    squeeze(1);
+    return store.CountHits(warm) < 128;
+  }));
+  CHECK(store.CountHits(busy) == 0);
+}
+
+TEST_CASE("The cache gives way while its writer thread is held up in a sync", "[space]") {
+  struct HeldSync : FaultyFileSystem {
+    absl::Status Sync(int fd) override {
+      while (held) syncing = Clock::Real().SleepFor(absl::Milliseconds(1), {});
+      return FaultyFileSystem::Sync(fd);
+    }
+    std::atomic<bool> held = false;
+    std::atomic<bool> syncing = false;
+  } files;
+  TestStore old(64 * kMiB);
+  old.Open();
+  const std::vector<TestBlock> blocks = old.Fill(Blocks(0, 64), "warm");
+  old.Close();
+
+  DiskOptions options = old.disks.front();
+  options.keep_free_bytes = 16 * kMiB;
+  options.min_free_fraction = 0.5;
+  const auto store = Ok(Store::Open({&options, 1}, Clock::Real(), files));
+  store->SetOwner({.name = "warm", .pinned = true});
+  store->Flush();
+  files.held = true;
+  store->Write(TestBlock{5000}.key(), TestBlock{5000}.bytes(), "other", [](const absl::Status&) {});
+  CHECK(Eventually([&] { return files.syncing.load(); }));
+
+  files.SetFreeBytes(0);
+  CHECK(Eventually([&] { return old.SegmentFiles().size() == 1; }));  // That of the held write.
+  CHECK(!store->Contains(blocks.front().key()));
+  files.SetFreeBytes(std::nullopt);
+  files.held = false;
+  store->SetOwner({.name = "warm"});
+  store->Flush();
+  CHECK(store->Report().front().used_bytes < kMiB);
+  CHECK(store->Report().front().checksum_failures == 0);
+}
+
+TEST_CASE_METHOD(SmallDisk, "With no minimum, another writer displaces only idle data", "[space]") {
   const Fd other = Ok(OpenFile(root + "/other", O_WRONLY | O_CREAT | O_APPEND));
   const auto fill_disk = [&] {
     while (WriteAll(other.get(), std::string(kMiB, 'x')).ok()) {
     }
   };
-  const auto free_bytes = [&] { return Ok(FileSystem::Real().FreeBytes(root)); };
+  const auto free_bytes = [&] { return Ok(DiskSpace::Of(root)).free_bytes; };
 
   store.disks.front().keep_free_bytes = 4 * kMiB;
   store.disks.front().timeout = absl::Seconds(3);

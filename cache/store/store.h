@@ -25,8 +25,12 @@ struct DiskOptions {
   std::string tier;
   // The maximum size of everything under `path`, including the block map.
   std::uint64_t capacity_bytes = std::numeric_limits<std::uint64_t>::max();
-  // The store grows only while its file system has this much free.
+  // The store grows only while its file system has this much free. With less, it evicts idle data.
   std::uint64_t keep_free_bytes = 0;
+  std::uint64_t keep_free_inodes = 0;
+  // With less than this fraction of either, it also evicts data that is in use, and then pinned
+  // data.
+  double min_free_fraction = 0;
   // If true, only an Owner whose `tier` names this disk's tier uses the disk.
   bool only_when_named = false;
   // The disk goes offline if I/O is in flight and none completes for this long, in real time.
@@ -44,6 +48,7 @@ struct Owner {
   bool pinned = false;  // Prewarmed, and not to be evicted.
   std::uint64_t budget_bytes = std::numeric_limits<std::uint64_t>::max();  // Over all disks.
   std::string tier;  // Empty for the fastest disk with room. Data on other tiers is moved.
+  bool strict_budget = false;  // A lowered budget evicts even pinned data.
 
   bool operator==(const Owner&) const = default;
 };
@@ -57,6 +62,10 @@ struct DiskReport {
   std::uint64_t checksum_failures = 0;
   std::uint64_t evicted_bytes = 0;
   bool only_when_named = false;
+  std::uint64_t free_bytes = 0;  // Of the whole file system, like `free_inodes`.
+  std::uint64_t keep_free_bytes = 0;
+  std::uint64_t free_inodes = 0;
+  std::uint64_t keep_free_inodes = 0;
 };
 
 // Stores blocks on the node's disks. The store is a cache: callers see a full, slow, failing or
@@ -110,7 +119,8 @@ class Store {
 
   // Adds or updates an owner. An owner that has not been set since Open counts as idle since its
   // last saved use, so set every owner before the first Write. For 12 seconds after Open (four
-  // times DiskOptions::timeout), such an owner is not evicted merely to restore keep_free_bytes.
+  // times DiskOptions::timeout), such an owner is evicted for other processes only below
+  // DiskOptions::min_free_fraction.
   void SetOwner(const Owner& owner);
 
   struct Room {

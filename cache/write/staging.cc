@@ -1,7 +1,6 @@
 #include "cache/write/staging.h"
 
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <array>
@@ -129,28 +128,31 @@ void Staging::Remove(Kind kind, std::uint64_t number) const {
   unlink(PathOf(kind, number).c_str());
 }
 
-std::uint64_t Staging::DiskFreeBytes() const {
-  struct statvfs disk{};
-  std::filesystem::path path = directory_;
-  while (statvfs(path.c_str(), &disk) != 0 && path.has_relative_path()) path = path.parent_path();
-  return disk.f_bavail * disk.f_frsize;
+// The directory may not exist yet.
+DiskSpace Staging::Space() const {
+  for (std::filesystem::path path = directory_;; path = path.parent_path()) {
+    const absl::StatusOr<DiskSpace> space = DiskSpace::Of(path);
+    if (space.ok() || !path.has_relative_path()) return space.value_or(DiskSpace());
+  }
 }
 
 std::uint64_t Staging::FreeBytes() const {
-  const std::uint64_t free_bytes = DiskFreeBytes();
-  return free_bytes - std::min(free_bytes, keep_free_bytes_);
+  const DiskSpace space = Space();
+  if (space.free_inodes < keep_free_inodes_) return 0;
+  return space.free_bytes - std::min(space.free_bytes, keep_free_bytes_);
 }
 
 absl::Status Staging::WaitForSpace(std::uint64_t bytes, const std::stop_token& stop) const {
   const absl::Time deadline = clock_.Now() + kSpaceTimeout;
   while (FreeBytes() < bytes) {
-    const std::uint64_t before = DiskFreeBytes();
+    const std::uint64_t before = Space().free_bytes;
     reclaim_();
-    if (DiskFreeBytes() > before) continue;
+    if (Space().free_bytes > before) continue;
     if (clock_.Now() > deadline || !clock_.SleepFor(absl::Milliseconds(100), stop)) {
-      return origin::FileError(ENOSPC,
-                               "the disk of {} is full, apart from the {} bytes that are kept free",
-                               directory_, keep_free_bytes_);
+      return origin::FileError(
+          ENOSPC,
+          "the disk of {} is full, apart from the {} bytes and {} inodes that are kept free",
+          directory_, keep_free_bytes_, keep_free_inodes_);
     }
   }
   return absl::OkStatus();

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/clock.h"
+#include "base/disk_space.h"
 #include "base/fd.h"
 #include "cache/write/records.h"
 
@@ -25,6 +26,7 @@ class Staging {
   struct Options {
     std::string directory;  // Created on first use.
     std::uint64_t keep_free_bytes = 0;
+    std::uint64_t keep_free_inodes = 0;
     std::function<void()> reclaim = [] {};  // Evicts some cached data from the same disk.
   };
 
@@ -36,6 +38,7 @@ class Staging {
   Staging(Options options, Clock& clock)
       : directory_(std::move(options.directory)),
         keep_free_bytes_(options.keep_free_bytes),
+        keep_free_inodes_(options.keep_free_inodes),
         reclaim_(std::move(options.reclaim)),
         clock_(clock) {}
 
@@ -70,11 +73,12 @@ class Staging {
   absl::Status TranslateError(const absl::Status& status) const;
 
  private:
-  std::uint64_t DiskFreeBytes() const;
+  DiskSpace Space() const;
   std::string PathOf(Kind kind, std::uint64_t number) const;
 
   const std::string directory_;
   const std::uint64_t keep_free_bytes_;
+  const std::uint64_t keep_free_inodes_;
   const std::function<void()> reclaim_;
   Clock& clock_;
 };

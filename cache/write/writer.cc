@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/config/scheme.h"
 #include "base/config/units.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -46,9 +47,13 @@ Writer::Writer(const Dependencies& dependencies, const DatasetOptions& dataset, 
     : volume_(dependencies.volume),
       kernel_(dependencies.kernel),
       clock_(*options.clock),
+      acts_as_callers_(std::ranges::any_of(
+          dataset.sources,
+          [](const NamedSource& source) { return SchemeOf(source.url).mounted_on_node; })),
       index_(dependencies.index, dependencies.lister, dependencies.revalidator),
       staging_({.directory = options.staging_directory,
                 .keep_free_bytes = options.keep_free_bytes,
+                .keep_free_inodes = options.keep_free_inodes,
                 .reclaim = [&store = dependencies.store,
                             path = options.store_path] { store.Reclaim(path, kReclaimStepBytes); }},
                clock_),

@@ -15,7 +15,8 @@ namespace warmset::writing {
 
 struct Options {
   std::string staging_directory;
-  std::uint64_t keep_free_bytes = 0;          // On the staging directory's disk.
+  std::uint64_t keep_free_bytes = 0;  // On the staging directory's disk.
+  std::uint64_t keep_free_inodes = 0;
   std::string store_path;                     // The cache store on the same disk, if any.
   std::string node_name = "node";             // For the paths of files that are set aside.
   absl::Duration timeout = absl::Minutes(5);  // How long to retry an unreachable origin.
@@ -87,6 +88,8 @@ class Writer {
   absl::StatusOr<Attributes> Stat(Inode inode) { return staged_files_.Stat(inode); }
   // The number of bytes that can still be written, limited by both the disk and the quota.
   std::uint64_t FreeBytes() const { return std::min(staging_.FreeBytes(), quota_.BytesLeft()); }
+  // Whether the origin checks the user and groups of each change, as a share does.
+  bool acts_as_callers() const { return acts_as_callers_; }
   FileOperations& files() { return files_; }
   MetadataOperations& metadata() { return metadata_; }
   DirectoryReader& directories() { return directories_; }
@@ -123,6 +126,7 @@ class Writer {
   const std::shared_ptr<volume::Volume> volume_;
   volume::Kernel& kernel_;
   Clock& clock_;
+  const bool acts_as_callers_;
   std::atomic<std::int64_t> upload_interval_ms_ = 0;
 
   // Each part uses only those above it, except that the locks call FinishIntent.

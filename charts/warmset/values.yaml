@@ -19,10 +19,10 @@ podAnnotations: {}
 # change restarts the controller and the sidecars. Running jobs keep their mounts.
 config:
   tiers:
-    # Kubelet deletes images when less than 15% of its disk is free, and evicts pods soon after.
+    # Kubelet starts to evict pods when less than 15% of its disk is free.
     - name: disk
       paths: [/var/lib/warmset/cache]
-      keepFree: 20%
+      keepFree: 25%
   origins:
     - prefix: s3://
 
@@ -31,6 +31,23 @@ storageClass:
   name: warmset
   # -- The StorageClass's binding mode: WaitForFirstConsumer or Immediate.
   volumeBindingMode: WaitForFirstConsumer
+
+# -- Whether the cluster is OpenShift: true, false, or auto to detect it. The node pods then get the
+# privileged SecurityContextConstraints, and the other pods no fixed user id.
+openshift: auto
+
+seLinux:
+  # -- Whether the nodes enforce SELinux: true, false, or auto for the same as `openshift`.
+  enabled: auto
+  # -- The type of the sidecar's processes, which use the host's directories.
+  sidecarType: spc_t
+  # -- The label of the files in volumes. All pods on a node share one mount, so it has no categories.
+  mountContext: system_u:object_r:container_file_t:s0
+
+kueue:
+  # -- Whether to create and answer the Kueue AdmissionCheck `warmset`. Needs Kueue 0.15 or later; see
+  # docs/integrations.md.
+  enabled: false
 
 controller:
   # -- The number of replicas. At least one must be up for a node's first mount of a claim.
@@ -54,6 +71,15 @@ controller:
   nodeSelector: {}
   # -- Tolerations of the controller and the chart's hooks.
   tolerations: []
+  # -- The affinity of the controller and the chart's hooks. Replicas prefer different nodes, unless
+  # this has a podAntiAffinity.
+  affinity: {}
+  # -- The port on which the API server calls the webhook. 0 means 10250, which the firewalls of
+  # managed clusters allow, or 9444 with hostNetwork, since kubelet has the node's port 10250.
+  webhookPort: 0
+  # -- Whether the controller uses its node's network. Set it if the API server cannot reach pods, as
+  # on EKS with another CNI than Amazon's. Each replica then needs a node of its own.
+  hostNetwork: false
   # -- How many replicas a node drain may evict at once: a number or a percentage.
   maxUnavailable: 1
   # -- The controller's resources. Its memory grows with the number of nodes and claims; see
@@ -90,6 +116,8 @@ nodes:
   # -- The host directory for the saved listings (indexes). A tier's path below this directory is
   # created if it is missing.
   stateDir: /var/lib/warmset
+  # -- The space that large indexes leave free on the disk of stateDir: a size, or a percentage.
+  stateKeepFree: 16%
   # -- The host directory for the Unix sockets of the plugin and the sidecar.
   runDir: /run/warmset
   # -- The nodes that run the plugin and the sidecar. A pod that uses a claim must run on one of
@@ -97,6 +125,15 @@ nodes:
   # scheduler enforces this.
   nodeSelector:
     kubernetes.io/os: linux
+  # -- The affinity of the plugin and the sidecar. The default leaves out Fargate and virtual nodes,
+  # which cannot run them.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
   # -- Tolerations of the plugin and the sidecar. The default tolerates every taint, so that tainted
   # GPU nodes get the driver too.
   tolerations:
@@ -135,8 +172,9 @@ sidecar:
     [libdefaults]
     dns_lookup_kdc = false
   # -- After SIGTERM, how long the sidecar keeps serving while no replacement is ready, in seconds.
-  # It applies only while the plugin also holds the mounts. Must be less than nodes.graceSeconds.
-  graceSeconds: 25
+  # It applies only while the plugin also holds the mounts. Must be less than nodes.graceSeconds. The
+  # default is nine tenths of that, so that the sidecar outlasts the jobs of a node that shuts down.
+  graceSeconds: auto
   # -- How FUSE requests in flight survive a restart. `auto` has the kernel resend them where it can
   # (Linux 6.9 and later), and otherwise replays them from warmset's journal. `own` always uses the
   # journal.
@@ -147,15 +185,15 @@ sidecar:
   priorityClassName: warmset-high
   # -- The sidecar's resources. The CPU request also sets its share of the CPU when jobs use every
   # core: with 100m, next to a job that requested one CPU, reads from SSD were 20% slower. Do not
-  # set a CPU limit.
+  # set a CPU limit. While the node is short of memory, the sidecar stays within its memory request.
   resources:
     requests: {cpu: 500m, memory: 512Mi}
 
 # See docs/monitoring.md.
 metrics:
-  # -- Whether each sidecar serves /metrics. It is plain HTTP, and shows the names of claims.
+  # -- Whether warmset's pods serve /metrics. It is plain HTTP, and shows the names of claims.
   enabled: true
-  # -- The port for /metrics on each sidecar pod.
+  # -- The port for /metrics on each pod.
   port: 9445
   podMonitor:
     # -- Whether to create a PodMonitor. Needs the Prometheus Operator.

@@ -74,8 +74,9 @@ absl::StatusOr<std::string> Client::Run(const Arguments& arguments,
   return Contents(out);
 }
 
-absl::StatusOr<std::string> Client::Try(const Arguments& arguments, absl::Duration timeout) const {
-  ASSIGN_OR_RETURN(const Fd in, MemoryFile());
+absl::StatusOr<std::string> Client::Try(const Arguments& arguments, absl::Duration timeout,
+                                        const std::string& input) const {
+  ASSIGN_OR_RETURN(const Fd in, MemoryFile(input));
   ASSIGN_OR_RETURN(const Fd out, MemoryFile());
   ASSIGN_OR_RETURN(const Fd errors, MemoryFile());
   const std::map<int, int> streams = {

@@ -26,10 +26,11 @@ class Client {
   absl::StatusOr<std::string> Run(const Arguments& arguments, const std::string& input = "") const;
 
   // Like Run, for a call that is allowed to fail. The last line of kubectl's standard error goes
-  // into the status instead of to the terminal.
+  // into the status instead of to the terminal, and `input` is its standard input.
   //   PermissionDenied: the user is not allowed to do that.
   //   DeadlineExceeded: kubectl was killed after `timeout`.
-  absl::StatusOr<std::string> Try(const Arguments& arguments, absl::Duration timeout) const;
+  absl::StatusOr<std::string> Try(const Arguments& arguments, absl::Duration timeout,
+                                  const std::string& input = "") const;
 
  private:
   Arguments flags_;

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "absl/time/clock.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::kubectl {
 namespace {
@@ -20,7 +21,7 @@ template <typename T>
 std::future<void> List(const Client& client, const std::string& what, Client::Arguments arguments,
                        std::optional<std::vector<T>>& into, ClusterView& view) {
   arguments.insert(arguments.begin(), {"get", "--output=json"});
-  auto reply = std::async(std::launch::async, &Client::Try, &client, arguments, kTimeout);
+  auto reply = std::async(std::launch::async, &Client::Try, &client, arguments, kTimeout, "");
   return std::async(std::launch::deferred, [&, what, reply = std::move(reply)]() mutable {
     const absl::StatusOr<std::string> json = reply.get();
     absl::StatusOr<std::vector<T>> objects = json.ok() ? ParseAll<T>(*json) : json.status();
@@ -33,6 +34,31 @@ std::future<void> List(const Client& client, const std::string& what, Client::Ar
       view.unseen[what] = Message(objects.status());
     }
   });
+}
+
+// A pod that the webhook must refuse, and that any Pod Security level allows.
+constexpr char kProbePod[] = R"({"apiVersion": "v1", "kind": "Pod",
+  "metadata": {"generateName": "warmset-probe-", "annotations": {"warmset.io/placement": "probe"}},
+  "spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "warmset-probe"}}],
+    "containers": [{"name": "probe", "image": "probe", "securityContext": {
+      "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
+      "seccompProfile": {"type": "RuntimeDefault"}}}]}})";
+
+// The webhook fails open, so only a request can show that the API server reaches it.
+void ProbeWebhook(const Client& client, ClusterView& view) {
+  const absl::Status status =
+      client
+          .Try({"create", "--dry-run=server", "--validate=false", "--filename=-"}, kTimeout,
+               kProbePod)
+          .status();
+  if (status.ok() || Message(status).find(kube::kWebhookRefusal) != std::string_view::npos) {
+    view.webhook_answers = !status.ok();
+  } else if (absl::IsPermissionDenied(status)) {
+    view.unseen["the webhook"] = "a dry run of a pod is forbidden here";
+    view.forbidden.insert("the webhook");
+  } else {
+    view.unseen["the webhook"] = Message(status);
+  }
 }
 
 }  // namespace
@@ -90,6 +116,10 @@ absl::StatusOr<ClusterView> FetchClusterView(const Client& client, Depth depth,
     list("warmset's pods", {"pods", "--all-namespaces", kDriverPods}, cluster.driver);
     list("storage classes", {"storageclasses"}, cluster.classes);
     list("leases", {"leases", "--all-namespaces", kControllerLease}, cluster.leases);
+    list("storage drivers", {"csidrivers"}, cluster.csi_drivers);
+    list("warmset's Events", {"events", "--all-namespaces", "--field-selector=reason=FailedCreate"},
+         cluster.refused_pods);
+    ProbeWebhook(client, cluster);
   }
   for (std::future<void>& pending : lists) pending.get();
   return cluster;

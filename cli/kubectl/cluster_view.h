@@ -29,6 +29,10 @@ struct ClusterView {
   std::optional<std::vector<PodView>> driver;  // warmset's own pods.
   std::optional<std::vector<kube::StorageClass>> classes;
   std::optional<std::vector<LeaseView>> leases;  // The controller's leases.
+  std::optional<std::vector<CsiDriverView>> csi_drivers;
+  // Of all namespaces: why controllers could not create their pods.
+  std::optional<std::vector<EventView>> refused_pods;
+  std::optional<bool> webhook_answers;
 
   TextMap unseen;                   // For each kind of object that could not be read, the error.
   std::set<std::string> forbidden;  // The keys of `unseen` that this user may not list.

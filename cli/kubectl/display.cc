@@ -249,8 +249,11 @@ std::string Report(const ClusterView& cluster, const std::vector<Finding>& findi
     text += Paragraph("  Cause: ", finding.cause) +
             Paragraph("  Fix:   ", finding.fix, finding.command) + "\n";
   }
-  text += problems == 0 ? "No problem was found.\n"
-                        : fmt::format("{} problem{}.\n", problems, problems == 1 ? "" : "s");
+  const char* healthy = cluster.unseen.empty()
+                            ? "No problem was found.\n"
+                            : "Some checks could not be made. The others found no problem.\n";
+  text +=
+      problems == 0 ? healthy : fmt::format("{} problem{}.\n", problems, problems == 1 ? "" : "s");
   return text + Unseen(cluster, "Not checked");
 }
 

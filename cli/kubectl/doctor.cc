@@ -8,7 +8,9 @@
 #include "base/config/options.h"
 #include "base/config/units.h"
 #include "cli/kubectl/display.h"
+#include "cli/kubectl/driver_checks.h"
 #include "cli/kubectl/remedy.h"
+#include "csi/common/driver.h"
 
 namespace warmset::kubectl {
 namespace {
@@ -18,34 +20,10 @@ using Stage = PodView::Stage;
 
 // A leader election, and the new leader's wait for the nodes to reconnect, take up to 30 s.
 constexpr absl::Duration kMaxStatusDelay = absl::Seconds(30);
-// Longer, to allow for skew between the controller's clock and this machine's.
-constexpr absl::Duration kStaleLease = absl::Minutes(2);
 // The controller repeats a Warning every 30 minutes for as long as it is true.
 constexpr absl::Duration kStaleWarning = absl::Minutes(35);
 
 constexpr std::uint64_t kWarmEnoughPercent = 90;
-
-Finding Problem(std::string reason, std::string cause, std::string fix) {
-  return {Finding::Severity::kProblem, std::move(reason), std::move(cause), std::move(fix)};
-}
-
-Finding AsNote(Finding finding) {
-  finding.severity = Finding::Severity::kNote;
-  return finding;
-}
-
-Finding Note(std::string reason, std::string cause, std::string fix, std::string command = "") {
-  return {Finding::Severity::kNote, std::move(reason), std::move(cause), std::move(fix),
-          std::move(command)};
-}
-
-Finding DiskFault(const std::string& node, const std::string& fault) {
-  return Problem(
-      "DiskFault",
-      fmt::format("A cache disk of {} is offline, so its reads cross the network: {}", node, fault),
-      "Repair or replace the disk; warmset takes it back once it works. Until then, "
-      "cordon the node to keep new jobs off it.");
-}
 
 Finding UnsentFinding(const ClaimView& claim, absl::Time now) {
   const std::string cause = fmt::format("Written data has not reached the origin: {}.",
@@ -79,13 +57,10 @@ class Checker {
   // Returns true if unsent files hold up the deletion of this finished pod.
   bool CheckUnmount(const PodView& pod);
   void CheckPrewarm(const ClaimView& claim);
+  void CheckInlineVolumes(const PodView& pod);
   void CheckMount(const PodView& pod, const ClaimView& claim);
   void CheckWarmth(const PodView& pod, const ClaimView& claim);
 
-  // Why no pod of `component` is ready on `node`, or on any node if `node` is empty. Returns
-  // nullopt if one is ready, or if warmset's pods could not be listed.
-  std::optional<std::string> WhyNotReady(std::string_view component,
-                                         std::string_view node = "") const;
   const EventView* Latest(const kube::ObjectRef& subject, std::string_view reason,
                           const std::function<bool(const EventView&)>& matches = nullptr) const;
 
@@ -133,19 +108,6 @@ std::vector<Finding> Checker::Findings() const {
   return sorted;
 }
 
-std::optional<std::string> Checker::WhyNotReady(std::string_view component,
-                                                std::string_view node) const {
-  if (!cluster_.driver) return std::nullopt;
-  std::string why = "it has no pod";
-  for (const PodView& pod : *cluster_.driver) {
-    if (pod.component != component || (!node.empty() && pod.node != node)) continue;
-    if (pod.ready) return std::nullopt;
-    why = fmt::format("its pod {} is not ready{}", pod.ref.name,
-                      pod.waiting_reason.empty() ? "" : " (" + pod.waiting_reason + ")");
-  }
-  return why;
-}
-
 const EventView* Checker::Latest(const kube::ObjectRef& subject, std::string_view reason,
                                  const std::function<bool(const EventView&)>& matches) const {
   const EventView* latest = nullptr;
@@ -160,30 +122,8 @@ const EventView* Checker::Latest(const kube::ObjectRef& subject, std::string_vie
 }
 
 bool Checker::CheckDriver() {
-  if (cluster_.classes && std::ranges::none_of(*cluster_.classes, IsOurs)) {
-    Add("", Problem("NotInstalled", "No storage class of this cluster is warmset's.",
-                    "Install the Helm chart, or choose another cluster with --context."));
-    return false;
-  }
-  constexpr std::string_view kEffect =
-      "Running pods can still read, but first mounts, gated pods and new prewarms wait, and the "
-      "status of "
-      "claims is out of date.";
-  if (const std::optional<std::string> why = WhyNotReady("controller")) {
-    Add("", Problem("ControllerDown",
-                    fmt::format("warmset's controller is not running: {}. {}", *why, kEffect),
-                    "Scale the Deployment warmset-controller up, if it is scaled to 0. " +
-                        InspectHint("controller")));
-  } else if (cluster_.leases && !cluster_.leases->empty()) {
-    // An earlier installation may have left a lease in another namespace.
-    const absl::Time renewed = std::ranges::max(*cluster_.leases, {}, &LeaseView::renewed).renewed;
-    if (cluster_.now - renewed <= kStaleLease) return true;
-    Add("", Problem("ControllerDown",
-                    fmt::format("No replica of warmset's controller has led since {}. {}",
-                                FormatUtc(renewed), kEffect),
-                    "Read the logs of the Deployment warmset-controller, and restart it."));
-  }
-  return true;
+  for (Finding& finding : DiagnoseInstallation(cluster_)) Add("", std::move(finding));
+  return IsInstalled(cluster_);
 }
 
 void Checker::CheckClaim(const ClaimView& claim) {
@@ -191,7 +131,10 @@ void Checker::CheckClaim(const ClaimView& claim) {
   const auto is_its_class = [&](const kube::StorageClass& one) {
     return IsOurs(one) && one.name == claim.storage_class;
   };
-  if (cluster_.classes && std::ranges::none_of(*cluster_.classes, is_its_class)) {
+  // The claim of a volume that an administrator wrote can have any class, and no annotation.
+  const bool has_our_volume = !claim.volume_name.empty() && !claim.message.empty();
+  if (cluster_.classes && !has_our_volume &&
+      std::ranges::none_of(*cluster_.classes, is_its_class)) {
     return Add(claim, Problem("WrongClass",
                               fmt::format(R"(The claim's storage class, "{}", is not warmset's.)",
                                           claim.storage_class),
@@ -201,7 +144,8 @@ void Checker::CheckClaim(const ClaimView& claim) {
   // Trust the controller's state over local validation: a newer controller may accept options that
   // this program does not know.
   const absl::Status valid = ParseDatasetOptions(claim.options).status();
-  if (!valid.ok() && (claim.state.empty() || claim.Is(State::kFailed))) {
+  if (!valid.ok() && (!has_our_volume || claim.options.contains("source")) &&
+      (claim.state.empty() || claim.Is(State::kFailed))) {
     return Add(claim, Problem("InvalidClaim", std::string(Message(valid)),
                               "Fix the annotation with `kubectl annotate --overwrite`."));
   }
@@ -212,6 +156,16 @@ void Checker::CheckClaim(const ClaimView& claim) {
                        InspectHint("controller")));
   }
   CheckPrewarm(claim);
+  if (const EventView* failed = Latest(claim.ref, "ProvisioningFailed");
+      failed != nullptr && claim.volume_name.empty() && !claim.Is(State::kFailed)) {
+    Add(claim,
+        Problem(
+            "NotProvisioned", failed->message,
+            "Fix the StorageClass, or make the claim again with a spec that warmset supports."));
+  }
+  if (const EventView* read_only = Latest(claim.ref, "ReadOnly")) {
+    Add(claim, Note("ReadOnly", read_only->message, "Pods that write to it get EROFS."));
+  }
   for (const auto& [node, fault] : claim.detail.disk_faults) {
     Add("node/" + node, DiskFault(node, fault));
   }
@@ -299,7 +253,9 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
     std::erase(missing, claim.ref.name);
     if (claim.ours) claims.push_back(&claim);
   }
-  if (claims.empty() && !asked && pod.stage != Stage::kGated) return;
+  const bool has_inline =
+      std::ranges::count(pod.inline_volumes, csi::kDriverName, &kube::InlineVolume::driver) > 0;
+  if (claims.empty() && !has_inline && !asked && pod.stage != Stage::kGated) return;
   if (pod.stage == Stage::kFinished) {
     return Add(pod, Note("NotWarmset", "The pod has ended.", "See `kubectl logs`."));
   }
@@ -307,12 +263,13 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
     return Add(pod, Problem("MissingClaim", fmt::format("There is no claim {}.", missing.front()),
                             "Make it with `kubectl warmset create`, or fix the pod's claimName."));
   }
-  if (claims.empty()) {
+  if (claims.empty() && !has_inline) {
     return Add(pod, Note("NotWarmset", "The pod uses no claim of warmset's.",
                          "See `kubectl describe pod`."));
   }
   if (!pod.node.empty()) CheckNode(pod.node, /*in_use=*/true);
 
+  if (has_inline) CheckInlineVolumes(pod);
   for (const ClaimView* claim : claims) {
     if (pod.stage == Stage::kMounting) CheckMount(pod, *claim);
     if (pod.stage == Stage::kRunning) CheckWarmth(pod, *claim);
@@ -324,7 +281,8 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
                   "pod with the annotation warmset.io/placement: prefer."));
   }
   if (pod.stage == Stage::kUnscheduled && !pod.waiting_reason.empty()) {
-    Add(pod, InterpretUnschedulable(*claims.front(), pod.waiting_reason));
+    Add(pod,
+        InterpretUnschedulable(claims.empty() ? ClaimView() : *claims.front(), pod.waiting_reason));
   }
   if (pod.stage == Stage::kStarting && !pod.waiting_reason.empty()) {
     Add(pod, Problem("NotWarmset",
@@ -334,9 +292,30 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
   }
 }
 
+// An inline volume has no status, so its faults are known only by the pod's Events.
+void Checker::CheckInlineVolumes(const PodView& pod) {
+  for (const kube::InlineVolume& volume : pod.inline_volumes) {
+    if (volume.driver != csi::kDriverName) continue;
+    ClaimView claim{{.ref = {pod.ref.name_space, volume.name, pod.ref.uid},
+                     .options = volume.attributes,
+                     .volume_name = fmt::format(R"("{}")", volume.name),
+                     .inline_in = pod.ref}};
+    if (!volume.secret.empty()) claim.options["secret"] = volume.secret;
+    if (pod.stage == Stage::kMounting) CheckMount(pod, claim);
+  }
+  const EventView* fault = Latest(pod.ref, "VolumeFault");
+  if (fault != nullptr && pod.stage == Stage::kRunning &&
+      cluster_.now - fault->last_seen < kStaleWarning) {
+    Add(pod,
+        Note("VolumeFault", fmt::format("At {}, {}", FormatUtc(fault->last_seen), fault->message),
+             "`kubectl describe pod` shows whether the volume has recovered."));
+  }
+}
+
 void Checker::CheckMount(const PodView& pod, const ClaimView& claim) {
   // CheckNode has already reported the root cause.
-  if (WhyNotReady("plugin", pod.node) || WhyNotReady("sidecar", pod.node)) return;
+  if (WhyNotReady(cluster_, "plugin", pod.node) || WhyNotReady(cluster_, "sidecar", pod.node))
+    return;
   const EventView* failed = Latest(pod.ref, "FailedMount", [&](const EventView& event) {
     // Kubelet names the volume only in its text.
     return !claim.volume_name.empty() && event.message.find(claim.volume_name) != std::string::npos;
@@ -384,43 +363,8 @@ void Checker::CheckWarmth(const PodView& pod, const ClaimView& claim) {
 
 void Checker::CheckNode(const std::string& name, bool in_use) {
   if (!checked_nodes_.insert(name).second) return;
-  const std::string subject = "node/" + name;
-  const std::optional<std::string> no_plugin = WhyNotReady("plugin", name);
-  const std::optional<std::string> no_sidecar = WhyNotReady("sidecar", name);
-  const auto is_there = [&](const PodView& pod) {
-    return pod.node == name && (pod.component == "plugin" || pod.component == "sidecar");
-  };
-  if (no_plugin && !in_use && std::ranges::none_of(*cluster_.driver, is_there)) {
-    return Add(subject, Note("NoDriver", "warmset does not run there, so no claim can be mounted.",
-                             "If it should, see the chart's nodes.nodeSelector and "
-                             "nodes.tolerations."));
-  }
-  if (no_plugin) {
-    Add(subject,
-        Problem("NoDriver",
-                fmt::format("warmset's plugin is not running on {}, so no pod can mount a claim "
-                            "there: {}.",
-                            name, *no_plugin),
-                "Run the pod on another node, or see that the chart's nodes.nodeSelector and "
-                "nodes.tolerations cover this one. " +
-                    InspectHint("plugin")));
-  } else if (no_sidecar) {
-    Add(subject, Problem("NoSidecar",
-                         fmt::format("warmset's cache sidecar is not running on {}, so reads wait "
-                                     "there: {}.",
-                                     name, *no_sidecar),
-                         InspectHint("sidecar")));
-  }
-
-  const NodeView* node = cluster_.FindNode(name);
-  if (node == nullptr) return;
-  if (!node->fault.empty()) {
-    Add(subject, DiskFault(name, node->fault));
-  } else if (node->capacity_bytes == 0U && in_use) {
-    Add(subject, Problem("NoCache", "There is no cache there, so every read crosses the network.",
-                         "Give the chart's config a tier whose path exists on the node, and has "
-                         "more free space than its keepFree."));
-  }
+  for (Finding& finding : DiagnoseNode(cluster_, name, in_use))
+    Add("node/" + name, std::move(finding));
 }
 
 void Checker::CheckUnclaimedFiles(const NodeView& node) {

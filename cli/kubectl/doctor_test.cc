@@ -307,7 +307,12 @@ TEST_CASE("Doctor names unsent and set-aside files") {
 
 TEST_CASE("Doctor diagnoses problems with warmset itself") {
   Run({
-      {"not installed", [](TestCluster& c) { c.classes->clear(); }, "NotInstalled"},
+      {"not installed",
+       [](TestCluster& c) {
+         c.classes->clear();
+         c.driver->clear();
+       },
+       "NotInstalled"},
       {"no controller", [](TestCluster& c) { c.Remove("controller"); }, "ControllerDown", "no pod"},
       {"a crashing controller",
        [](TestCluster& c) {
@@ -341,6 +346,39 @@ TEST_CASE("Doctor diagnoses problems with warmset itself") {
       {"no cache where it matters",
        [](TestCluster& c) { c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0; },
        "NoCache node/a"},
+  });
+}
+
+TEST_CASE("Doctor diagnoses what a managed cluster does to warmset") {
+  Run({
+      {"a firewall before the webhook", [](TestCluster& c) { c.webhook_answers = false; },
+       "WebhookDown", "webhookPort"},
+      {"a frozen controller",
+       [](TestCluster& c) {
+         c.webhook_answers = false;
+         c.leases = {{c.now - absl::Seconds(30)}};
+       },
+       "ControllerDown", "has led since"},
+      {"no CSIDriver", [](TestCluster& c) { c.csi_drivers.emplace(); }, "IncompleteInstall",
+       "CSIDriver"},
+      {"Pod Security",
+       [](TestCluster& c) {
+         c.Remove("plugin", "b");
+         c.Remove("sidecar", "b");
+         c.refused_pods = {{.message = "violates PodSecurity",
+                            .last_seen = c.now,
+                            .object_name = "warmset-plugin"}};
+       },
+       "PodsRefused node/b; (NoDriver node/b)", "enforce=privileged"},
+      {"a new sidecar that does not fit",
+       [](TestCluster& c) {
+         c.driver->push_back({.waiting_reason = "Insufficient cpu", .component = "sidecar"});
+       },
+       "RolloutStuck", "Insufficient cpu"},
+      {"a silent node", [](TestCluster& c) { c.nodes->front().disconnected_since = "then"; },
+       "NotReporting node/a"},
+      {"a node that is down", [](TestCluster& c) { c.nodes->front().down = true; },
+       "NodeDown node/a"},
   });
 }
 

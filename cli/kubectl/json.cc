@@ -31,7 +31,7 @@ OrderedJson DescribeUnsent(const kube::StatusDetail::Unsent& unsent) {
   json["bytes"] = unsent.bytes;
   json["since"] = nullptr;
   if (unsent.since != absl::UnixEpoch()) {
-    json["since"] = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", unsent.since, absl::UTCTimeZone());
+    json["since"] = kube::FormatTimestamp(unsent.since);
   }
   json["nodes"] = unsent.nodes;
   json["stalledNodes"] = unsent.stalled_nodes;

@@ -16,11 +16,7 @@ using kube::At;
 using kube::Json;
 using kube::TextAt;
 using kube::TimeAt;
-
-std::string ValueOrEmpty(const TextMap& map, const std::string& key) {
-  const auto found = map.find(key);
-  return found == map.end() ? "" : found->second;
-}
+using kube::ValueIn;
 
 // Why one of the pod's containers is waiting. Empty during a normal start.
 std::string ContainerWaitingReason(const Json& pod) {
@@ -40,9 +36,9 @@ std::string ContainerWaitingReason(const Json& pod) {
 ClaimView ClaimView::Parse(const Json& object) {
   ClaimView claim{kube::Claim::Parse(object)};
   claim.created = TimeAt(object, "/metadata/creationTimestamp");
-  claim.state = ValueOrEmpty(claim.status, "state");
-  claim.message = ValueOrEmpty(claim.status, "message");
-  claim.detail = kube::StatusDetail::Parse(ValueOrEmpty(claim.status, "detail"));
+  claim.state = ValueIn(claim.status, "state");
+  claim.message = ValueIn(claim.status, "message");
+  claim.detail = kube::StatusDetail::Parse(ValueIn(claim.status, "detail"));
   const auto capacity_bytes = kube::ParseQuantity(TextAt(object, "/status/capacity/storage"));
   claim.expanding = capacity_bytes && *capacity_bytes < claim.requested_bytes;
   const std::string provisioner =
@@ -51,7 +47,7 @@ ClaimView ClaimView::Parse(const Json& object) {
   return claim;
 }
 
-std::string ClaimView::Option(const std::string& key) const { return ValueOrEmpty(options, key); }
+std::string ClaimView::Option(const std::string& key) const { return ValueIn(options, key); }
 
 PodView PodView::Parse(const Json& object) {
   PodView pod{kube::Pod::Parse(object)};
@@ -86,22 +82,30 @@ NodeView NodeView::Parse(const Json& object) {
     if (!key.starts_with(kube::kWarmthPrefix)) continue;
     node.warmth[key] = ParseCount(percent, 10, 100).value_or(0);
   }
-  node.room_bytes = kube::ParseQuantity(ValueOrEmpty(node.status, kube::kRoomKey));
-  node.capacity_bytes = kube::ParseQuantity(ValueOrEmpty(node.status, kube::kCapacityKey));
-  node.fault = ValueOrEmpty(node.status, kube::kFaultKey);
-  const std::string unsent = ValueOrEmpty(node.status, kube::kUnsentKey);
+  node.room_bytes = kube::ParseQuantity(ValueIn(node.status, kube::kRoomKey));
+  node.capacity_bytes = kube::ParseQuantity(ValueIn(node.status, kube::kCapacityKey));
+  node.fault = ValueIn(node.status, kube::kFaultKey);
+  node.disconnected_since = ValueIn(node.status, kube::kDisconnectedKey);
+  for (const Json& condition : At(object, "/status/conditions")) {
+    node.down |= TextAt(condition, "/type") == "Ready" && TextAt(condition, "/status") != "True";
+  }
+  const std::string unsent = ValueIn(node.status, kube::kUnsentKey);
   for (const std::string_view id : SplitList(unsent, ",")) node.unsent_volumes.emplace_back(id);
   return node;
 }
 
 EventView EventView::Parse(const Json& object) {
-  return {
-      .object_uid = TextAt(object, "/involvedObject/uid"),
-      .reason = TextAt(object, "/reason"),
-      .message = TextAt(object, "/message"),
-      .last_seen = std::max({TimeAt(object, "/lastTimestamp"), TimeAt(object, "/eventTime"),
-                             TimeAt(object, "/series/lastObservedTime")}),
-      .node = ValueOrEmpty(kube::TextMapAt(object, "/metadata/annotations"), kube::kEventNodeKey)};
+  return {.object_uid = TextAt(object, "/involvedObject/uid"),
+          .reason = TextAt(object, "/reason"),
+          .message = TextAt(object, "/message"),
+          .last_seen = std::max({TimeAt(object, "/lastTimestamp"), TimeAt(object, "/eventTime"),
+                                 TimeAt(object, "/series/lastObservedTime")}),
+          .node = ValueIn(kube::TextMapAt(object, "/metadata/annotations"), kube::kEventNodeKey),
+          .object_name = TextAt(object, "/involvedObject/name")};
+}
+
+CsiDriverView CsiDriverView::Parse(const Json& object) {
+  return {TextAt(object, "/metadata/name")};
 }
 
 LeaseView LeaseView::Parse(const Json& object) { return {TimeAt(object, "/spec/renewTime")}; }
@@ -125,6 +129,7 @@ template absl::StatusOr<std::vector<ClaimView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<PodView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<NodeView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<EventView>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<CsiDriverView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<LeaseView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<kube::StorageClass>> ParseAll(std::string_view);
 

@@ -61,6 +61,8 @@ struct NodeView : kube::Node {
   std::map<std::string, std::uint64_t> warmth;  // Percent, by the label's name.
   std::optional<std::uint64_t> room_bytes;      // Set while the node reports to the controller.
   std::optional<std::uint64_t> capacity_bytes;
+  bool down = false;                        // Kubernetes says that it is not ready.
+  std::string disconnected_since;           // See kube::kDisconnectedKey.
   std::string fault;                        // Why any of its cache disks are offline.
   std::vector<std::string> unsent_volumes;  // See kube::kUnsentKey.
 };
@@ -73,6 +75,13 @@ struct EventView {
   std::string message;
   absl::Time last_seen;
   std::string node;  // For warmset's own Events: the node concerned, if any.
+  std::string object_name;
+};
+
+struct CsiDriverView {
+  static CsiDriverView Parse(const kube::Json& object);
+
+  std::string name;
 };
 
 struct LeaseView {

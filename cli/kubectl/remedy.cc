@@ -24,6 +24,11 @@ std::string CredentialsFix(const ClaimView& claim) {
       IsKubernetesName(secret) ? secret : "that warmset.io/secret names", claim.ref.name_space);
 }
 
+std::string DescribeCommand(const ClaimView& claim) {
+  return fmt::format("kubectl describe {} {} -n {}", claim.inline_in ? "pod" : "pvc",
+                     claim.inline_in.value_or(claim.ref).name, claim.ref.name_space);
+}
+
 Finding NoDriver(const ClaimView& claim, std::string_view cause) {
   return {.reason = "NoDriver",
           .cause = std::string(cause),
@@ -61,6 +66,12 @@ Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause,
           "cannot be changed. Otherwise put the data there.");
     case Reason::kWrongSecret:
       return finding(reason, CredentialsFix(claim));
+    case Reason::kClaimTooSmall:
+      return finding(reason,
+                     "Expand the claim, which is safe while pods are running. If the message "
+                     "names less than its size, ask for a larger quota.");
+    case Reason::kNoRoom:
+      return finding(reason, "Free space on that node's disk, or use a source with fewer files.");
     case Reason::kNoMatch:
       return finding(reason, "Give globs that match, from the volume's root",
                      CommandFor("prewarm", claim) + " GLOB");
@@ -86,11 +97,11 @@ Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause,
           Reason::kSetAside,
           "Copy what you need from .warmset-recovered/ under the source, and delete the rest. The "
           "FileSetAside Events name the files and the causes",
-          fmt::format("kubectl describe pvc {} -n {}", claim.ref.name, claim.ref.name_space));
+          DescribeCommand(claim));
     default:
-      return finding(
-          fallback, "Fix the cause, and warmset retries by itself. To see earlier Events",
-          fmt::format("kubectl describe pvc {} -n {}", claim.ref.name, claim.ref.name_space));
+      return finding(fallback,
+                     "Fix the cause, and warmset retries by itself. To see earlier Events",
+                     DescribeCommand(claim));
   }
 }
 

@@ -4,7 +4,8 @@
 #include <string_view>
 
 #include "base/reason.h"
-#include "cli/kubectl/doctor.h"
+#include "cli/kubectl/finding.h"
+#include "cli/kubectl/object_views.h"
 
 namespace warmset::kubectl {
 

@@ -19,6 +19,9 @@ namespace spec = ::csi::v1;
 
 inline constexpr char kDriverName[] = "csi.warmset.io";
 
+// The start of the id of an inline volume.
+inline constexpr std::string_view kInlineIdPrefix = "inline-";
+
 // The key of the CA certificate, both in the CA's Secret and in the ConfigMap that publishes it.
 inline constexpr char kAuthorityCertificateKey[] = "ca.crt";
 

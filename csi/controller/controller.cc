@@ -1,9 +1,12 @@
 #include "csi/controller/controller.h"
 
+#include <optional>
 #include <thread>
 
 #include "base/backoff.h"
 #include "base/log.h"
+#include "base/metrics/service.h"
+#include "csi/controller/metrics.h"
 #include "csi/controller/nodes/cluster_service.h"
 #include "csi/controller/placement/leader.h"
 #include "csi/controller/provision/claim_validator.h"
@@ -57,14 +60,22 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   NodeSessionManager sessions(*api, catalog, node_states, events, options.secret_interval);
   ASSIGN_OR_RETURN(const auto csi,
                    ServeProvisioner(options.run_directory + "/csi.sock", provisioner));
-  ASSIGN_OR_RETURN(const auto webhook, ServeWebhook({options.webhook_listen, options.webhook}, *api,
-                                                    authority, catalog));
+  metrics::OutcomeCounters admissions;
+  ASSIGN_OR_RETURN(const auto webhook,
+                   ServeWebhook({options.webhook_listen, options.webhooks, &admissions}, *api,
+                                authority, catalog));
   ASSIGN_OR_RETURN(const auto nodes, ServeNodes(options.listen, authority, sessions));
   LogInfo("serving nodes at {}", options.listen);
 
   kube::Lease lease(*api, clock,
                     {options.name_space, options.lease, options.pod_name, options.lease_duration,
                      AddressOf(options)});
+  std::optional<metrics::Service> metrics;
+  if (!options.metrics_address.empty()) {
+    metrics.emplace(options.metrics_address, [&](const std::stop_token&) {
+      return ControllerMetrics({*api, catalog, node_states, admissions, lease.held()});
+    });
+  }
   const std::jthread lease_thread([&](const std::stop_token& done) { lease.Run(done); });
   const std::jthread authority_thread([&](const std::stop_token& done) {
     const absl::Duration interval = std::min(kAuthorityInterval, options.certificate_lifetime / 6);
@@ -85,8 +96,12 @@ absl::Status RunController(const ControllerOptions& options, Config config,
   });
   while (clock.SleepFor(kStepInterval, stop)) {
     if (!lease.held()) continue;
-    Leader leader(*api, catalog, node_states, events, clock,
-                  {options.node_grace, std::bind_front(&NodeSessionManager::Wake, &sessions)});
+    Leader leader(
+        *api, catalog, node_states, events, clock,
+        {.node_grace = options.node_grace,
+         .on_new_orders = std::bind_front(&NodeSessionManager::Wake, &sessions),
+         .provision_without_node = std::bind_front(&Provisioner::CreateWithoutNode, &provisioner),
+         .answers_kueue = options.kueue});
     while (clock.SleepFor(kStepInterval, stop) && lease.held()) leader.Step();
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 #include <map>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "base/config/config.h"
@@ -19,10 +20,12 @@ struct ControllerOptions {
   std::string authority;
   std::string lease;
   std::string node_account;
-  std::string webhook;
+  std::vector<std::string> webhooks;
   std::map<std::string, std::string> node_labels;
   std::string listen = "[::]:9443";
   std::string webhook_listen = "[::]:9444";
+  std::string metrics_address;
+  bool kueue = false;
   std::string run_directory = "/run/warmset";
   absl::Duration certificate_lifetime = absl::Hours(24);
   absl::Duration lease_duration = absl::Seconds(15);

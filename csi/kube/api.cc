@@ -1,8 +1,11 @@
 #include "csi/kube/api.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <optional>
 
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/text.h"
 
@@ -16,6 +19,15 @@ constexpr absl::Duration kStallTimeout = absl::Seconds(10);
 // An idle watch cannot be told from a dead connection, so this is also about how long a dead
 // connection goes unnoticed.
 constexpr absl::Duration kWatchTimeout = absl::Seconds(90);
+
+constexpr absl::Duration kMaxThrottledFor = absl::Seconds(30);
+
+// The API server gives whole seconds, and never a date.
+std::optional<absl::Duration> RetryDelayOf(const HttpResponse& response) {
+  if (response.status != 429 && response.status < 500) return std::nullopt;
+  const auto seconds = ParseCount(response.Header("retry-after"), 10, UINT32_MAX);
+  return seconds ? std::optional(absl::Seconds(std::max(*seconds, 1U))) : std::nullopt;
+}
 
 Code CodeOf(int http_status) {
   switch (http_status) {
@@ -70,10 +82,12 @@ absl::StatusOr<std::unique_ptr<Api>> Api::InCluster() {
       fmt::format("{}/token", kAccountDirectory));
 }
 
-Api::Api(std::shared_ptr<HttpClient> http, std::string server_url, std::string token_path)
+Api::Api(std::shared_ptr<HttpClient> http, std::string server_url, std::string token_path,
+         Clock& clock)
     : http_(std::move(http)),
       server_url_(std::move(server_url)),
-      token_path_(std::move(token_path)) {}
+      token_path_(std::move(token_path)),
+      clock_(clock) {}
 
 absl::StatusOr<HttpResponse> Api::Send(HttpRequest request) {
   ASSIGN_OR_RETURN(const std::string token, ReadFile(token_path_));
@@ -81,9 +95,19 @@ absl::StatusOr<HttpResponse> Api::Send(HttpRequest request) {
   request.headers.emplace_back("Authorization", fmt::format("Bearer {}", Trim(token)));
   request.headers.emplace_back("Accept", "application/json");
   request.max_body_bytes = kMaxReplyBytes;
-  ASSIGN_OR_RETURN(HttpResponse response, http_->Send(request));
-  if (response.status / 100 != 2) return ApiError(response.status, Parse(response.body));
-  return response;
+  for (absl::Duration patience = kMaxThrottledFor;;) {
+    ASSIGN_OR_RETURN(HttpResponse response, http_->Send(request));
+    if (response.status / 100 == 2) return response;
+    if (const std::optional<absl::Duration> delay = RetryDelayOf(response)) {
+      ++throttled_requests_;
+      // Wait even before giving up, since the caller may well ask again at once.
+      if (!clock_.SleepFor(std::min(*delay, patience), request.stop))
+        return absl::CancelledError("stopped");
+      patience -= *delay;
+      if (patience > absl::ZeroDuration()) continue;
+    }
+    return ApiError(response.status, Parse(response.body));
+  }
 }
 
 absl::StatusOr<Json> Api::Call(HttpRequest request) {
@@ -102,6 +126,16 @@ absl::StatusOr<Json> Api::Create(const std::string& collection, const Json& obje
 
 absl::StatusOr<Json> Api::Patch(const std::string& path, const Json& patch) {
   return Call(WriteRequest("PATCH", path, "application/merge-patch+json", patch));
+}
+
+absl::Status Api::Apply(const std::string& path, const Json& object,
+                        std::string_view field_manager) {
+  const std::string url = fmt::format("{}?fieldManager={}", path, UrlEncode(field_manager));
+  return Call(WriteRequest("PATCH", url, "application/apply-patch+yaml", object)).status();
+}
+
+absl::Status Api::Delete(const std::string& path) {
+  return Call({.method = "DELETE", .url = path}).status();
 }
 
 absl::StatusOr<std::string> Api::List(const std::string& collection,

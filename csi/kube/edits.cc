@@ -1,7 +1,9 @@
 #include "csi/kube/edits.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/log.h"
 #include "csi/kube/well_known.h"
 
 namespace warmset::kube {
@@ -15,7 +17,14 @@ Json MergePatchOf(const Edits& edits) {
 
 }  // namespace
 
-bool IsReachable(Api& api) { return !absl::IsUnavailable(api.Get("/version").status()); }
+absl::Status IgnoreObjectError(Api& api, const absl::Status& status, std::string_view what) {
+  if (absl::IsUnavailable(status) && absl::IsUnavailable(api.Get("/version").status()))
+    return status;
+  if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
+    LogWarning("cannot update {}: {}", what, Message(status));
+  }
+  return absl::OkStatus();
+}
 
 absl::Status AnnotateClaim(Api& api, const Claim& claim, const Edits& annotations) {
   const Json metadata = {{"resourceVersion", claim.version},
@@ -33,10 +42,26 @@ absl::Status PatchNodeMetadata(Api& api, const std::string& name, const Edits& l
       .status();
 }
 
-absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod,
-                            const std::vector<std::string>& host_names) {
-  const std::string path = PathOf("/api/v1", pod.name_space, "pods", pod.name);
+absl::Status RemoveStartupTaints(Api& api, const std::string& name) {
+  const std::string path = fmt::format("{}/{}", Node::kCollection, name);
   ASSIGN_OR_RETURN(const Json object, api.Get(path));
+  const Json& taints = At(object, "/spec/taints");
+  Json others = Json::array();
+  for (const Json& taint : taints) {
+    if (std::ranges::count(kStartupTaints, TextAt(taint, "/key")) == 0) others.push_back(taint);
+  }
+  if (others.size() == taints.size()) return absl::OkStatus();
+  return api
+      .Patch(path,
+             {{"metadata", {{"resourceVersion", TextAt(object, "/metadata/resourceVersion")}}},
+              {"spec", {{"taints", others}}}})
+      .status();
+}
+
+absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod, const WarmthWeights& weights,
+                            const std::vector<std::string>& excluded_hosts) {
+  const std::string path = PathOf("/api/v1", pod.name_space, "pods", pod.name);
+  ASSIGN_OR_RETURN(Json object, api.Get(path));
   const Json& gates = At(object, "/spec/schedulingGates");
   Json others = Json::array();
   for (const Json& gate : gates) {
@@ -48,20 +73,10 @@ absl::Status RemoveWaitGate(Api& api, const ObjectRef& pod,
   }
   Json patch = {{"metadata", {{"resourceVersion", TextAt(object, "/metadata/resourceVersion")}}},
                 {"spec", {{"schedulingGates", others}}}};
-  if (!host_names.empty()) {
-    // Match on host names, not on the warmth label. A restarted kubelet checks the affinity again,
-    // and would kill the pod if the label had changed.
-    const std::string pointer =
-        "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/"
-        "nodeSelectorTerms";
-    Json terms = At(object, pointer);
-    if (terms.empty()) terms = Json::array({Json::object()});
-    for (Json& term : terms) {
-      term["matchExpressions"].push_back(
-          {{"key", kHostNameLabel}, {"operator", "In"}, {"values", host_names}});
-    }
-    patch[Json::json_pointer(pointer)] = terms;
-  }
+  PreferWarmNodes(weights, object);
+  ExcludeHosts(excluded_hosts, object);
+  if (const Json& affinity = At(object, "/spec/affinity"); !affinity.is_null())
+    patch["spec"]["affinity"] = affinity;
   return api.Patch(path, patch).status();
 }
 

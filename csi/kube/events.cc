@@ -40,7 +40,7 @@ void EventRecorder::Record(const ObjectRef& target, const Event& event, std::str
   if (!Admit(key, message)) return;
 
   LogInfo("{} {}: {}: {}", kind, target.Key(), event.reason, message);
-  const std::string now = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::Now(), absl::UTCTimeZone());
+  const std::string now = FormatTimestamp(absl::Now());
   Json metadata = {{"generateName", target.name + "-"}};
   if (event.error_reason != Reason::kNone) {
     metadata["annotations"][kEventReasonKey] = ReasonName(event.error_reason);

@@ -39,6 +39,10 @@ class EventRecorder {
   // A failure is logged, and the next call tries again.
   void Record(const ObjectRef& target, const Event& event,
               std::string_view kind = "PersistentVolumeClaim");
+  // On the claim or, for an inline volume, on its pod.
+  void RecordFor(const Claim& claim, const Event& event) {
+    claim.inline_in ? Record(*claim.inline_in, event, "Pod") : Record(claim.ref, event);
+  }
 
  private:
   struct RateLimit {

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "csi/kube/well_known.h"
+
 namespace warmset::kube {
 namespace {
 
@@ -84,6 +86,10 @@ double AmountOf(const Resources& resources, const std::string& name) {
 
 }  // namespace
 
+void AddTo(Resources& total, const Resources& more) {
+  for (const auto& [name, amount] : more) total[name] += amount;
+}
+
 NodeSchedulingInfo NodeSchedulingInfo::Parse(const Json& node) {
   NodeSchedulingInfo info{.allocatable = ResourcesAt(node, "/status/allocatable"),
                           .cordoned = At(node, "/spec/unschedulable") == true};
@@ -92,6 +98,11 @@ NodeSchedulingInfo NodeSchedulingInfo::Parse(const Json& node) {
     if (TextAt(taint, "/effect") != "PreferNoSchedule") info.taints.push_back(TaintOf(taint));
   }
   return info;
+}
+
+bool NodeSchedulingInfo::HasStartupTaint() const {
+  return std::ranges::any_of(
+      taints, [](const Taint& taint) { return std::ranges::count(kStartupTaints, taint.key) > 0; });
 }
 
 PodRequirements PodRequirements::Parse(const Json& pod) {

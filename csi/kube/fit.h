@@ -14,6 +14,8 @@ namespace warmset::kube {
 
 using Resources = std::map<std::string, double>;
 
+void AddTo(Resources& total, const Resources& more);
+
 // The properties of a node that restrict which pods can run on it.
 struct NodeSchedulingInfo {
   struct Taint {
@@ -22,6 +24,8 @@ struct NodeSchedulingInfo {
   };
 
   static NodeSchedulingInfo Parse(const Json& node);
+
+  bool HasStartupTaint() const;  // One of kStartupTaints.
 
   std::vector<Taint> taints;  // Only taints that block scheduling. A cordon counts as one.
   Resources allocatable;

@@ -27,6 +27,15 @@ absl::Time TimeAt(const Json& json, std::string_view pointer) {
   return valid ? time : absl::UnixEpoch();
 }
 
+std::string FormatTimestamp(absl::Time time) {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", time, absl::UTCTimeZone());
+}
+
+std::string ValueIn(const TextMap& map, const std::string& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? "" : found->second;
+}
+
 TextMap TextMapAt(const Json& json, std::string_view pointer, std::string_view prefix) {
   TextMap map;
   const Json& object = At(json, pointer);

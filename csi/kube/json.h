@@ -26,6 +26,12 @@ std::optional<std::uint64_t> NumberAt(const Json& json, std::string_view pointer
 // Returns the Unix epoch unless the value is an RFC 3339 time.
 absl::Time TimeAt(const Json& json, std::string_view pointer);
 
+// As in the timestamps of objects, such as "2026-01-31T12:00:00Z".
+std::string FormatTimestamp(absl::Time time);
+
+// Returns "" if the key is missing.
+std::string ValueIn(const TextMap& map, const std::string& key);
+
 // Returns the entries whose keys begin with `prefix`, with the prefix removed.
 TextMap TextMapAt(const Json& json, std::string_view pointer, std::string_view prefix = "");
 

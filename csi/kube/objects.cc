@@ -56,6 +56,7 @@ Claim Claim::Parse(const Json& object) {
 PersistentVolume PersistentVolume::Parse(const Json& object) {
   return {.name = TextAt(object, "/metadata/name"),
           .driver = TextAt(object, "/spec/csi/driver"),
+          .handle = TextAt(object, "/spec/csi/volumeHandle"),
           .attributes = TextMapAt(object, "/spec/csi/volumeAttributes"),
           .claim = RefAt(object, "/spec/claimRef"),
           .capacity_bytes = BytesAt(object, "/spec/capacity/storage"),
@@ -73,11 +74,20 @@ Node Node::Parse(const Json& object) {
           .scheduling = NodeSchedulingInfo::Parse(object)};
 }
 
+InlineVolume InlineVolume::Parse(const Json& volume) {
+  return {.name = TextAt(volume, "/name"),
+          .driver = TextAt(volume, "/csi/driver"),
+          .attributes = TextMapAt(volume, "/csi/volumeAttributes"),
+          .secret = TextAt(volume, "/csi/nodePublishSecretRef/name"),
+          .asks_to_write = At(volume, "/csi/readOnly") == false};
+}
+
 Pod Pod::Parse(const Json& object) {
   const std::string phase = TextAt(object, "/status/phase");
   Pod pod{.ref = ObjectRef::Of(object),
           .options = AnnotationsUnder(object, kAnnotationPrefix),
           .node = TextAt(object, "/spec/nodeName"),
+          .fs_group = NumberAt(object, "/spec/securityContext/fsGroup"),
           .created = TimeAt(object, "/metadata/creationTimestamp"),
           .finished = phase == "Succeeded" || phase == "Failed",
           .deleting = !TextAt(object, "/metadata/deletionTimestamp").empty()};
@@ -86,6 +96,8 @@ Pod Pod::Parse(const Json& object) {
       pod.claims.push_back(TextAt(volume, "/persistentVolumeClaim/claimName"));
     } else if (volume.contains("ephemeral")) {
       pod.claims.push_back(pod.ref.name + "-" + TextAt(volume, "/name"));
+    } else if (volume.contains("csi")) {
+      pod.inline_volumes.push_back(InlineVolume::Parse(volume));
     }
   }
   if (!pod.claims.empty()) pod.requirements = PodRequirements::Parse(object);
@@ -113,9 +125,22 @@ absl::StatusOr<std::vector<Pod>> ListPodsOnNode(Api& api, const std::string& nam
                                                 const std::string& node) {
   std::vector<Pod> pods;
   const auto add = [&](const Json& object) { pods.push_back(Pod::Parse(object)); };
-  RETURN_IF_ERROR(
-      api.List(PathOf(kCore, name_space, "pods"), "spec.nodeName=" + node, add).status());
+  const std::string collection =
+      name_space.empty() ? std::string(Pod::kCollection) : PathOf(kCore, name_space, "pods");
+  RETURN_IF_ERROR(api.List(collection, "spec.nodeName=" + node, add).status());
   return pods;
+}
+
+absl::StatusOr<std::map<std::string, Resources>> ListRequestsOnNode(Api& api,
+                                                                    const std::string& node) {
+  std::map<std::string, Resources> requests;
+  const auto add = [&](const Json& object) {
+    const Pod pod = Pod::Parse(object);
+    if (!pod.finished && !pod.deleting)
+      requests[pod.ref.uid] = PodRequirements::Parse(object).requests;
+  };
+  RETURN_IF_ERROR(api.List(std::string(Pod::kCollection), "spec.nodeName=" + node, add).status());
+  return requests;
 }
 
 absl::StatusOr<DataObject> GetData(Api& api, DataObject::Kind kind, const std::string& name_space,

@@ -8,6 +8,8 @@
 // cli/kubectl/object_views.h.
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,6 +47,8 @@ struct Claim {
   std::string volume_name;    // Empty until it is bound.
   bool asks_to_write = false;
   bool deleting = false;
+  // Set if this is no object of the API, but stands for an inline volume: a pod that names it.
+  std::optional<ObjectRef> inline_in;
 
   bool operator==(const Claim&) const = default;
 };
@@ -55,6 +59,7 @@ struct PersistentVolume {
 
   std::string name;
   std::string driver;  // Empty if it is not a CSI volume.
+  std::string handle;
   TextMap attributes;
   ObjectRef claim;
   std::uint64_t capacity_bytes = 0;
@@ -85,6 +90,19 @@ struct Node {
   bool operator==(const Node&) const = default;
 };
 
+// A `csi` volume in a pod's spec.
+struct InlineVolume {
+  static InlineVolume Parse(const Json& volume);
+
+  std::string name;
+  std::string driver;
+  TextMap attributes;
+  std::string secret;
+  bool asks_to_write = false;  // `readOnly` is given, and false.
+
+  bool operator==(const InlineVolume&) const = default;
+};
+
 struct Pod {
   static constexpr std::string_view kCollection = "/api/v1/pods";
   static Pod Parse(const Json& object);
@@ -93,20 +111,27 @@ struct Pod {
   TextMap options;  // As for a claim.
   std::string node;
   std::vector<std::string> claims;  // Claim names, including those of ephemeral volumes.
-  PodRequirements requirements;     // Parsed only if the pod has claims.
+  std::vector<InlineVolume> inline_volumes;
+  std::optional<std::uint64_t> fs_group;
+  PodRequirements requirements;  // Parsed only if the pod has claims.
   absl::Time created;
   bool gated = false;          // The pod has kWaitGate.
   bool unschedulable = false;  // The scheduler has tried, and found no node.
   bool finished = false;
   bool deleting = false;
+  bool queued = false;  // It does not exist yet: it is the template of a job in a Kueue queue.
 
   bool operator==(const Pod&) const = default;
 };
 
 absl::StatusOr<Claim> GetClaim(Api& api, const std::string& name_space, const std::string& name);
 absl::StatusOr<Pod> GetPod(Api& api, const std::string& name_space, const std::string& name);
+// In all namespaces if `name_space` is empty.
 absl::StatusOr<std::vector<Pod>> ListPodsOnNode(Api& api, const std::string& name_space,
                                                 const std::string& node);
+// By uid: the requests of the node's pods that have not ended, and are not being deleted.
+absl::StatusOr<std::map<std::string, Resources>> ListRequestsOnNode(Api& api,
+                                                                    const std::string& node);
 
 // A Secret or a ConfigMap.
 struct DataObject {

@@ -46,7 +46,7 @@ StatusDetail::Unsent ParseUnsent(const Json& json) {
 Json UnsentToJson(const StatusDetail::Unsent& unsent) {
   Json json = {{"files", unsent.files}, {"bytes", unsent.bytes}};
   if (unsent.since != absl::UnixEpoch()) {
-    json["since"] = absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", unsent.since, absl::UTCTimeZone());
+    json["since"] = FormatTimestamp(unsent.since);
   }
   json["nodes"] = unsent.nodes;
   if (!unsent.stalled_nodes.empty()) json["stalledNodes"] = unsent.stalled_nodes;

@@ -6,6 +6,7 @@
 
 #include "base/status_proto.h"
 #include "base/text.h"
+#include "csi/common/report.h"
 
 namespace warmset::csi {
 namespace {
@@ -117,10 +118,25 @@ absl::StatusOr<DesiredStateSync::Hold> DesiredStateSync::Acquire(const std::stri
   const MutexLock lock(mutex_);
   holds_.insert(volume_id);
   RETURN_IF_ERROR(RequestSpec(volume_id, call.Within(kTimeout)));
-  hold.revision = holder_.GetView().desired.revision();
+  const node::DesiredState desired = holder_.GetView().desired;
+  hold.revision = desired.revision();
+  const auto spec = std::ranges::find(desired.volumes(), volume_id, &node::VolumeSpec::id);
+  if (spec != desired.volumes().end()) hold.claim_namespace = spec->claim_namespace();
   const auto& pod_uids = replies_[volume_id].pod_uids();
   hold.pod_uids = {pod_uids.begin(), pod_uids.end()};
+  hold.shared_id = replies_[volume_id].shared_id();
   return hold;
+}
+
+std::uint64_t DesiredStateSync::SetMountGroup(const std::string& volume_id,
+                                              const std::string& group) {
+  const MutexLock lock(mutex_);
+  node::DesiredState desired = holder_.GetView().desired;
+  const auto spec = std::ranges::find(*desired.mutable_volumes(), volume_id, &node::VolumeSpec::id);
+  if (spec == desired.mutable_volumes()->end() || spec->mount_group() == group)
+    return desired.revision();
+  spec->set_mount_group(group);
+  return holder_.SetDesired(std::move(desired));
 }
 
 void DesiredStateSync::Release(const std::string& volume_id) {
@@ -189,19 +205,9 @@ void DesiredStateSync::SetReport(node::NodeReport report) {
   const MutexLock lock(mutex_);
   reported_ = true;
   IgnoreSmallCapacityChanges(update_.report(), report);
-  // The controller does not use these counters, and they would trigger an update after every read.
-  for (node::VolumeReport& volume : *report.mutable_volumes()) {
-    volume.clear_served_from_cache_bytes();
-    volume.clear_origin_bytes();
-    volume.clear_peer_bytes();
-    volume.clear_origin_reads();
-    volume.clear_origin_errors();
-    volume.clear_uploaded_bytes();
-    volume.clear_reads_by_latency();
-    volume.clear_hit_nanoseconds();
-    volume.clear_miss_nanoseconds();
+  ClearMetrics(report);
+  for (node::VolumeReport& volume : *report.mutable_volumes())
     IgnoreGrowthOfUnsentFiles(update_.report(), volume);
-  }
   if (update_.report_is_current() && MessageDifferencer::Equals(report, update_.report())) return;
   *update_.mutable_report() = std::move(report);
   update_.set_report_is_current(true);
@@ -250,6 +256,7 @@ void DesiredStateSync::ApplyAssignment(const cluster::v1::NodeAssignment& assign
   }
   for (node::VolumeSpec spec : assignment.volumes()) {
     node::VolumeSpec& old = specs[spec.id()];
+    spec.set_mount_group(old.mount_group());
     if (assignment.unplanned() && old.has_warm()) *spec.mutable_warm() = old.warm();
     if (assignment.unplanned() && old.circle().members_size() > spec.circle().members_size()) {
       if (!spec.has_circle()) *spec.mutable_circle() = old.circle();
@@ -278,6 +285,11 @@ void DesiredStateSync::ApplyAssignment(const cluster::v1::NodeAssignment& assign
   replies_ = {assignment.answers().begin(), assignment.answers().end()};
   connection_status_ = absl::OkStatus();
   changed_.NotifyAll();
+}
+
+DesiredStateSync::Links DesiredStateSync::GetLinks() {
+  const MutexLock lock(mutex_);
+  return {.controller = connection_status_.ok(), .sidecar = update_.report_is_current()};
 }
 
 void DesiredStateSync::SetConnectionError(const absl::Status& cause) {

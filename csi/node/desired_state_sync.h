@@ -31,7 +31,9 @@ class DesiredStateSync {
     std::uint64_t revision = 0;      // The revision of a desired state that has the volume.
     std::set<std::string> pod_uids;  // Pods that are known to be older than this Hold.
     std::shared_ptr<void> release;
+    std::string claim_namespace;
     bool writable = false;  // Set from the sidecar's reply to Prepare.
+    std::string shared_id;  // Set only for kubelet's id of an inline volume: the id to acquire.
   };
 
   // What the node knows of one volume.
@@ -49,6 +51,9 @@ class DesiredStateSync {
   //   Reason::kNoSidecar: the sidecar has not reported.
   //   Any other error is the controller's refusal.
   absl::StatusOr<Hold> Acquire(const std::string& volume_id, const Call& call);
+
+  // Sets VolumeSpec::mount_group of a volume that has a Hold. Returns a revision that has it.
+  std::uint64_t SetMountGroup(const std::string& volume_id, const std::string& group);
 
   // Recomputes the wanted volumes from the current mounts, Holds and report.
   void UpdateWanted();
@@ -71,6 +76,12 @@ class DesiredStateSync {
   void ApplyAssignment(const cluster::v1::NodeAssignment& assignment,
                        const node::Identity& identity = {});
   void SetConnectionError(const absl::Status& cause);
+
+  struct Links {
+    bool controller = false;  // Its last stream has brought an assignment, and no error since.
+    bool sidecar = false;     // It has reported recently.
+  };
+  Links GetLinks();
 
  private:
   std::uint64_t Changed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -20,10 +20,19 @@ constexpr absl::Duration kSocketPollInterval = absl::Seconds(1);
 
 class NodeService final : public spec::Node::Service {
  public:
-  NodeService(std::string node_name, Mounter& mounter, std::stop_token stop)
-      : node_name_(std::move(node_name)), mounter_(mounter), stop_(std::move(stop)) {}
+  NodeService(std::string node_name, Mounter& mounter, metrics::OutcomeCounters& calls,
+              std::stop_token stop)
+      : node_name_(std::move(node_name)),
+        mounter_(mounter),
+        calls_(calls),
+        stop_(std::move(stop)) {}
 
  private:
+  grpc::Status Counted(const char* kind, const absl::Status& status) {
+    calls_.Count(kind, status.ok() ? "ok" : "error");
+    return ToGrpc(status);
+  }
+
   Call CallOf(grpc::ServerContext* context) const {
     return {Clock::Real().Now() + (absl::FromChrono(context->deadline()) - absl::Now()),
             [context] { return context->IsCancelled(); }, stop_};
@@ -31,25 +40,25 @@ class NodeService final : public spec::Node::Service {
 
   grpc::Status NodeStageVolume(grpc::ServerContext* context,
                                const spec::NodeStageVolumeRequest* request, spec::Empty*) override {
-    return ToGrpc(WithReasonInMessage(mounter_.Stage(*request, CallOf(context))));
+    return Counted("stage", WithReasonInMessage(mounter_.Stage(*request, CallOf(context))));
   }
 
   grpc::Status NodeUnstageVolume(grpc::ServerContext* context,
                                  const spec::NodeUnstageVolumeRequest* request,
                                  spec::Empty*) override {
-    return ToGrpc(mounter_.Unstage(*request, CallOf(context)));
+    return Counted("unstage", mounter_.Unstage(*request, CallOf(context)));
   }
 
   grpc::Status NodePublishVolume(grpc::ServerContext* context,
                                  const spec::NodePublishVolumeRequest* request,
                                  spec::Empty*) override {
-    return ToGrpc(WithReasonInMessage(mounter_.Publish(*request, CallOf(context))));
+    return Counted("publish", WithReasonInMessage(mounter_.Publish(*request, CallOf(context))));
   }
 
   grpc::Status NodeUnpublishVolume(grpc::ServerContext* context,
                                    const spec::NodeUnpublishVolumeRequest* request,
                                    spec::Empty*) override {
-    return ToGrpc(mounter_.Unpublish(*request, CallOf(context)));
+    return Counted("unpublish", mounter_.Unpublish(*request, CallOf(context)));
   }
 
   grpc::Status NodeGetVolumeStats(grpc::ServerContext*,
@@ -61,8 +70,8 @@ class NodeService final : public spec::Node::Service {
   grpc::Status NodeGetCapabilities(grpc::ServerContext*, const spec::Empty*,
                                    spec::NodeGetCapabilitiesResponse* reply) override {
     using Rpc = spec::NodeGetCapabilitiesResponse::Rpc;
-    for (const Rpc::Type type :
-         {Rpc::STAGE_UNSTAGE_VOLUME, Rpc::GET_VOLUME_STATS, Rpc::SINGLE_NODE_MULTI_WRITER}) {
+    for (const Rpc::Type type : {Rpc::STAGE_UNSTAGE_VOLUME, Rpc::GET_VOLUME_STATS,
+                                 Rpc::SINGLE_NODE_MULTI_WRITER, Rpc::VOLUME_MOUNT_GROUP}) {
       reply->add_capabilities()->mutable_rpc()->set_type(type);
     }
     return grpc::Status::OK;
@@ -78,6 +87,7 @@ class NodeService final : public spec::Node::Service {
 
   const std::string node_name_;
   Mounter& mounter_;
+  metrics::OutcomeCounters& calls_;
   const std::stop_token stop_;
 };
 
@@ -117,11 +127,12 @@ class RegistrationService final : public registration::Registration::Service {
 
 // Returns at `stop`, or when the sockets must be recreated.
 absl::Status ServeOnce(const KubeletOptions& options, const std::string& csi_socket,
-                       Mounter& mounter, const std::stop_token& stop) {
+                       Mounter& mounter, metrics::OutcomeCounters& calls,
+                       const std::stop_token& stop) {
   const std::string registration_socket =
       fmt::format("{}/plugins_registry/{}-reg.sock", options.directory, kDriverName);
   const std::unique_ptr<grpc::Service> identity = MakeIdentityService();
-  NodeService node(options.node_name, mounter, stop);
+  NodeService node(options.node_name, mounter, calls, stop);
   RegistrationService registration(csi_socket, options.ready_path);
 
   // Serve the CSI socket first: kubelet calls it as soon as the registration socket appears.
@@ -142,7 +153,7 @@ absl::Status WithReasonInMessage(const absl::Status& mounted) {
 }
 
 absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
-                          const std::stop_token& stop) {
+                          metrics::OutcomeCounters& calls, const std::stop_token& stop) {
   const std::string directory = fmt::format("{}/plugins/{}", options.directory, kDriverName);
   while (!stop.stop_requested()) {
     RETURN_IF_ERROR(MakeDirectories(directory));
@@ -154,7 +165,7 @@ absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
       continue;
     }
     RETURN_IF_ERROR(lock.status());
-    RETURN_IF_ERROR(ServeOnce(options, directory + "/csi.sock", mounter, stop));
+    RETURN_IF_ERROR(ServeOnce(options, directory + "/csi.sock", mounter, calls, stop));
   }
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include <stop_token>
 #include <string>
 
+#include "base/metrics/counters.h"
 #include "base/status.h"
 #include "csi/node/mounter.h"
 
@@ -18,7 +19,7 @@ struct KubeletOptions {
 // the sockets by itself. The sockets are recreated if one is deleted, or if kubelet rejects the
 // registration.
 absl::Status ServeKubelet(const KubeletOptions& options, Mounter& mounter,
-                          const std::stop_token& stop);
+                          metrics::OutcomeCounters& calls, const std::stop_token& stop);
 
 // Converts the result of Stage or Publish for kubelet. Kubelet copies only the text into the pod's
 // FailedMount Event, so an error's message becomes a ReasonedMessage.

@@ -16,6 +16,8 @@ using cluster::v1::Notice;
 using Usage = spec::NodeGetVolumeStatsResponse::Usage;
 
 constexpr char kPodUidKey[] = "csi.storage.k8s.io/pod.uid";
+constexpr char kPodNamespaceKey[] = "csi.storage.k8s.io/pod.namespace";
+constexpr char kEphemeralKey[] = "csi.storage.k8s.io/ephemeral";
 constexpr absl::Duration kServerTimeout = absl::Seconds(60);
 constexpr absl::Duration kHandoverTimeout = absl::Seconds(10);
 // How long a dead or frozen server may delay an unmount, if no file is known to be unsent.
@@ -40,6 +42,12 @@ absl::Status RemoveTarget(const std::string& path) {
 bool IsReadOnly(const spec::NodePublishVolumeRequest& request) {
   const auto& flags = request.volume_capability().mount().mount_flags();
   return request.readonly() || std::ranges::count(flags, "ro") > 0;
+}
+
+// The id of the volume that kubelet knows as `id`. For an inline volume the two differ.
+absl::StatusOr<std::string> VolumeIdAt(const std::string& path, const std::string& id) {
+  ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
+  return mount && mount->source.starts_with(kInlineIdPrefix) ? mount->source : id;
 }
 
 Usage UsageIn(Usage::Unit unit, std::uint64_t used, std::uint64_t total) {
@@ -89,10 +97,11 @@ absl::StatusOr<bool> Mounter::IsLive(const std::string& volume_id, const std::st
 }
 
 // Adds the volume to the desired state, and then asks the server whether a pod may start on it.
-absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(const std::string& volume_id,
-                                                        const Call& call) {
+absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(
+    const std::string& volume_id, const Call& call, const std::optional<std::string>& mount_group) {
   // No notice for this error: the controller records its own refusals on the claim.
   ASSIGN_OR_RETURN(DesiredStateSync::Hold hold, state_sync_.Acquire(volume_id, call));
+  if (mount_group) hold.revision = state_sync_.SetMountGroup(volume_id, *mount_group);
   node::ControlRequest request;
   request.mutable_prepare()->set_volume_id(volume_id);
   request.mutable_prepare()->set_revision(hold.revision);
@@ -120,9 +129,11 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   ASSIGN_OR_RETURN(const bool live, IsLive(volume_id, path));
   if (live) return absl::OkStatus();
   RETURN_IF_ERROR(fuse::Unmount(path));
-  ASSIGN_OR_RETURN(
-      auto connection,
-      fuse::Mount({.volume_id = volume_id, .source = volume_id, .writable = writable}, path));
+  ASSIGN_OR_RETURN(auto connection, fuse::Mount({.volume_id = volume_id,
+                                                 .source = volume_id,
+                                                 .writable = writable,
+                                                 .selinux_context = selinux_context_},
+                                                path));
   holder_.Add(std::move(connection));
 
   // Wait until a sidecar has the descriptor too. Otherwise the mount would die with this process.
@@ -194,7 +205,8 @@ absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const C
     ASSIGN_OR_RETURN(const bool live, IsLive(id, path));
     if (live) return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold, Prepare(id, call));
+  ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold,
+                   Prepare(id, call, request.volume_capability().mount().volume_mount_group()));
 
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(CheckNotExpired(call));
@@ -226,6 +238,9 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   const std::string& target = request.target_path();
   RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"target path", !target.empty()}}));
   RETURN_IF_ERROR(CheckCapability(request.volume_capability()));
+  const auto ephemeral = request.volume_context().find(kEphemeralKey);
+  if (ephemeral != request.volume_context().end() && ephemeral->second == "true")
+    return PublishInline(id, target, call);
   if (staging.empty()) return Error(Code::kFailedPrecondition, "the request has no staging path");
 
   bool prepared = false;
@@ -239,6 +254,13 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   }
   ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold,
                    prepared ? state_sync_.Acquire(id, call) : Prepare(id, call));
+  const auto name_space = request.volume_context().find(kPodNamespaceKey);
+  if (name_space != request.volume_context().end() && name_space->second != hold.claim_namespace) {
+    return Error(Code::kPermissionDenied,
+                 "volume {} belongs to another namespace; a PersistentVolume's volumeHandle must "
+                 "be its own name",
+                 id);
+  }
 
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(CheckNotExpired(call));
@@ -257,10 +279,47 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   return bound;
 }
 
+// The request's attributes and secrets are not used: the controller reads them from the pod.
+absl::Status Mounter::PublishInline(const std::string& kubelet_id, const std::string& target,
+                                    const Call& call) {
+  ASSIGN_OR_RETURN(const std::string mounted_id, VolumeIdAt(target, kubelet_id));
+  ASSIGN_OR_RETURN(const bool published, IsLive(mounted_id, target));
+  if (published) return absl::OkStatus();
+  std::string id;
+  {
+    ASSIGN_OR_RETURN(const DesiredStateSync::Hold asked, state_sync_.Acquire(kubelet_id, call));
+    id = asked.shared_id;
+  }
+  if (id.empty()) return Error(Code::kInvalidArgument, "{} is not an inline volume", kubelet_id);
+  ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold, Prepare(id, call));
+
+  const VolumeLock lock(*this, id);
+  RETURN_IF_ERROR(CheckNotExpired(call));
+  const absl::Status mounted = MountOrBind(id, target, call);
+  // Kubelet promises no later call that would clean up.
+  if (!mounted.ok()) RemoveTarget(target).IgnoreError();
+  return mounted;
+}
+
+absl::Status Mounter::MountOrBind(const std::string& volume_id, const std::string& target,
+                                  const Call& call) {
+  ASSIGN_OR_RETURN(const bool published, IsLive(volume_id, target));
+  if (published) return absl::OkStatus();
+  RETURN_IF_ERROR(fuse::Unmount(target));
+  RETURN_IF_ERROR(MakeDirectories(target, 0750));
+  ASSIGN_OR_RETURN(const std::vector<fuse::MountEntry> mounts, fuse::ListMounts());
+  for (const fuse::MountEntry& mount : mounts) {
+    if (mount.source == volume_id && mount.whole && IsLive(volume_id, mount.path).value_or(false))
+      return fuse::BindMount(mount.path, target, /*read_only=*/false);
+  }
+  return MountUnlessLive(volume_id, target, /*writable=*/false, call);
+}
+
 absl::Status Mounter::Unpublish(const spec::NodeUnpublishVolumeRequest& request, const Call& call) {
-  const std::string& id = request.volume_id();
   const std::string& target = request.target_path();
-  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"target path", !target.empty()}}));
+  RETURN_IF_ERROR(
+      Require({{"volume id", !request.volume_id().empty()}, {"target path", !target.empty()}}));
+  ASSIGN_OR_RETURN(const std::string id, VolumeIdAt(target, request.volume_id()));
   ASSIGN_OR_RETURN(const bool takes_writes, TakesWrites(id, target));
   if (takes_writes) RETURN_IF_ERROR(WaitForUploads(id, /*skip_open_files=*/true, call));
   const VolumeLock lock(*this, id);
@@ -269,9 +328,10 @@ absl::Status Mounter::Unpublish(const spec::NodeUnpublishVolumeRequest& request,
 
 absl::StatusOr<spec::NodeGetVolumeStatsResponse> Mounter::Stats(
     const spec::NodeGetVolumeStatsRequest& request) {
-  const std::string& id = request.volume_id();
   const std::string& path = request.volume_path();
-  RETURN_IF_ERROR(Require({{"volume id", !id.empty()}, {"volume path", !path.empty()}}));
+  RETURN_IF_ERROR(
+      Require({{"volume id", !request.volume_id().empty()}, {"volume path", !path.empty()}}));
+  ASSIGN_OR_RETURN(const std::string id, VolumeIdAt(path, request.volume_id()));
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(path));
   if (!mount || mount->source != id) {
     return Error(Code::kNotFound, "volume {} is not mounted at {}", id, path);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -16,7 +17,8 @@
 namespace warmset::csi {
 
 // CSI's node service, without gRPC. A volume is one FUSE mount at its staging path, and a bind
-// mount of that for each pod.
+// mount of that for each pod. An inline volume has no staging path: it is mounted at the target of
+// its first pod on the node, and further pods get a bind mount of any such target.
 //
 // Each call is idempotent: it reads the mount table and reaches the requested state. OK from Stage
 // or Publish means that a live mount of the volume is at the path. An error means that no new mount
@@ -30,8 +32,12 @@ namespace warmset::csi {
 // Safe to call from many threads.
 class Mounter {
  public:
-  Mounter(fuse::Holder& holder, DesiredStateSync& state_sync, std::string control_address)
-      : holder_(holder), state_sync_(state_sync), control_address_(std::move(control_address)) {}
+  Mounter(fuse::Holder& holder, DesiredStateSync& state_sync, std::string control_address,
+          std::string selinux_context = "")
+      : holder_(holder),
+        state_sync_(state_sync),
+        control_address_(std::move(control_address)),
+        selinux_context_(std::move(selinux_context)) {}
 
   absl::Status Stage(const spec::NodeStageVolumeRequest& request, const Call& call);
   absl::Status Unstage(const spec::NodeUnstageVolumeRequest& request, const Call& call);
@@ -47,7 +53,13 @@ class Mounter {
   class VolumeLock;
 
   absl::StatusOr<bool> IsLive(const std::string& volume_id, const std::string& path) const;
-  absl::StatusOr<DesiredStateSync::Hold> Prepare(const std::string& volume_id, const Call& call);
+  absl::StatusOr<DesiredStateSync::Hold> Prepare(
+      const std::string& volume_id, const Call& call,
+      const std::optional<std::string>& mount_group = std::nullopt);
+  absl::Status PublishInline(const std::string& kubelet_id, const std::string& target,
+                             const Call& call);
+  absl::Status MountOrBind(const std::string& volume_id, const std::string& target,
+                           const Call& call);
   absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path, bool writable,
                                const Call& call);
   bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
@@ -57,6 +69,7 @@ class Mounter {
   fuse::Holder& holder_;
   DesiredStateSync& state_sync_;
   const std::string control_address_;
+  const std::string selinux_context_;
 
   Mutex mutex_;
   CondVar unlocked_;

@@ -1,12 +1,31 @@
 #include "csi/node/plugin.h"
 
+#include <optional>
 #include <thread>
 
+#include "base/metrics/service.h"
 #include "csi/node/controller_client.h"
 #include "csi/node/kubelet.h"
 #include "csi/node/watchdog.h"
 
 namespace warmset::csi {
+namespace {
+
+metrics::Families PluginMetrics(const fuse::Holder& holder, DesiredStateSync& state_sync,
+                                const metrics::OutcomeCounters& calls) {
+  metrics::Families families;
+  const metrics::Series series(families);
+  const DesiredStateSync::Links links = state_sync.GetLinks();
+  series.Gauge("plugin_controller_up", links.controller,
+               "1 while the plugin reaches the controller.");
+  series.Gauge("plugin_sidecar_up", links.sidecar,
+               "1 while the node's sidecar answers the plugin.");
+  series.Gauge("plugin_mounts", holder.GetView().connections.size(), "FUSE mounts on the node.");
+  calls.AddTo(series, "plugin_calls_total", "Kubelet's calls to mount and unmount volumes.");
+  return families;
+}
+
+}  // namespace
 
 absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop) {
   Clock& clock = Clock::Real();
@@ -15,8 +34,16 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
                    fuse::Holder::Join(options.run_directory, fuse::Holder::Role::kPlugin));
   const std::string control_address = fuse::ControlAddress(options.run_directory);
   DesiredStateSync state_sync(*holder);
-  Mounter mounter(*holder, state_sync, control_address);
+  Mounter mounter(*holder, state_sync, control_address, options.selinux_context);
   Watchdog watchdog(*holder, state_sync, clock, control_address, options.abort_after);
+
+  metrics::OutcomeCounters calls;
+  std::optional<metrics::Service> metrics;
+  if (!options.metrics_address.empty()) {
+    metrics.emplace(options.metrics_address, [&](const std::stop_token&) {
+      return PluginMetrics(*holder, state_sync, calls);
+    });
+  }
 
   std::jthread watchdog_thread([&](const std::stop_token& done) { watchdog.Run(done); });
   std::jthread controller_thread([&](const std::stop_token& done) {
@@ -30,7 +57,7 @@ absl::Status RunPlugin(const PluginOptions& options, const std::stop_token& stop
   absl::Status status;
   std::jthread kubelet_thread([&](const std::stop_token& done) {
     status = ServeKubelet({options.node_name, options.kubelet_directory, options.ready_path},
-                          mounter, done);
+                          mounter, calls, done);
     shutdown.request_stop();
   });
   while (clock.SleepFor(absl::Hours(1), shutdown.get_token())) {

@@ -18,6 +18,8 @@ struct PluginOptions {
   std::string kubelet_directory = "/var/lib/kubelet";
   std::string run_directory = "/run/warmset";
   std::string ready_path = "/tmp/registered";
+  std::string metrics_address;
+  std::string selinux_context;
   absl::Duration abort_after = absl::Minutes(10);
   absl::Duration grace = absl::Seconds(55);
 };

@@ -53,6 +53,9 @@ def test_every_value_is_described_and_in_the_schema():
         ("nodes.nodeSelector.gpu=true", "gpu"),
         ("config.tiers.name=ssd", "tiers"),
         ("metrics.port=9444", "must differ from peers.port"),
+        ("controller.hostNetwork=true,controller.webhookPort=10250", "kubelet has that port"),
+        ("controller.webhookPort=9443", "must all differ"),
+        ("nodes.stateKeepFree=lots", "stateKeepFree"),
         ("metrics.enabled=false,metrics.podMonitor.enabled=true", "needs metrics.enabled"),
     ],
 )
@@ -60,6 +63,68 @@ def test_a_wrong_value_is_refused_by_name(setting, words):
     result = template(f"--set={setting}", check=False)
     assert result.returncode != 0
     assert words in result.stderr
+
+
+def test_values_that_were_reused_from_the_first_release_are_enough():
+    """After `helm upgrade --reuse-values`, the values that are new since then are missing."""
+    new = "openshift seLinux kueue nodes.stateKeepFree nodes.affinity controller.affinity"
+    new += " controller.webhookPort controller.hostNetwork"
+    missing = ",".join(f"{name}=null" for name in new.split())
+    output = template(f"--set={missing},sidecar.graceSeconds=25").stdout
+    assert "--webhook-listen=[::]:10250" in output
+    assert "--state-keep-free=0" in output
+    assert "--grace=25s" in output
+
+
+@pytest.mark.parametrize("platform", ["GKE", "EKS", "AKS", "OpenShift", "Talos"])
+def test_a_platforms_values_are_valid_as_written(platform, tmp_path):
+    section = (ROOT / "docs/platforms.md").read_text().partition(f"\n## {platform}\n")[2]
+    objects = render(**yaml.safe_load(section.split("```")[1].removeprefix("yaml")))
+    (tmp_path / "config.yaml").write_text(objects["ConfigMap/config"]["data"]["config.yaml"])
+    assert run(WARMSET, "check-config", tmp_path / "config.yaml", check=False).returncode == 0
+
+
+def test_on_openshift_every_pod_has_an_scc_that_admits_it():
+    """By the rules of restricted-v2, which any service account may use."""
+    detected = template("--api-versions=security.openshift.io/v1").stdout
+    assert detected == template(openshift=True).stdout
+    objects = render(openshift=True)
+    binding = objects["RoleBinding/privileged"]
+    assert binding["roleRef"]["name"] == "system:openshift:scc:privileged"
+    privileged = {subject["name"] for subject in binding["subjects"]}
+    kinds = "Deployment", "DaemonSet", "Job", "Pod"
+    specs = [
+        (o if o["kind"] == "Pod" else pod_of(o))["spec"]
+        for o in objects.values()
+        if o["kind"] in kinds
+    ]
+    restricted = [spec for spec in specs if spec.get("serviceAccountName") not in privileged]
+    assert len(specs) - len(restricted) == 2
+    allowed_volumes = {
+        "name",
+        "configMap",
+        "downwardAPI",
+        "emptyDir",
+        "ephemeral",
+        "projected",
+        "secret",
+    }
+    for spec in restricted:
+        assert not {"hostNetwork", "hostPID", "securityContext"} & spec.keys()
+        assert all(volume.keys() <= allowed_volumes for volume in spec.get("volumes", []))
+        for container in spec["containers"]:
+            assert container["securityContext"] == {
+                "runAsNonRoot": True,
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+                "seccompProfile": {"type": "RuntimeDefault"},
+            }
+
+    (sidecar,) = pod_of(objects["DaemonSet/sidecar"])["spec"]["containers"]
+    assert sidecar["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
+    (plugin,) = pod_of(objects["DaemonSet/plugin"])["spec"]["containers"]
+    assert "--selinux-context=system_u:object_r:container_file_t:s0" in plugin["args"]
 
 
 def test_only_a_writable_share_is_mounted_for_writing():
@@ -120,6 +185,7 @@ def test_the_network_policies_admit_each_caller_and_no_other():
         "webhook": set(labels),
         "peers": {"sidecar"},
         "metrics": {"prometheus", "test"},
+        "driver-metrics": {"prometheus"},
     }
 
 

@@ -28,29 +28,6 @@ def offline(tmp_path):
     return Plugin(tmp_path, f"--kubeconfig={tmp_path}/absent")
 
 
-@pytest.fixture(scope="session")
-def home(tmp_path_factory):
-    """Where kubectl keeps what it has discovered of the API."""
-    return tmp_path_factory.mktemp("home")
-
-
-@pytest.fixture
-def admin(cluster, tenant, home):
-    return Plugin(
-        home, "--kubeconfig", str(cluster.directory / "kubeconfig"), "-n", tenant.namespace
-    )
-
-
-@pytest.fixture
-def member(tenant, admin):
-    """A user who has rights in one namespace, and none to its Secrets."""
-    account = f"{tenant.namespace}:job"
-    rights = ["--verb=get,list,create,patch", "--resource=pods,events,persistentvolumeclaims"]
-    tenant.kubectl("create", "role", "member", *rights)
-    tenant.kubectl("create", "rolebinding", "member", "--role=member", "--serviceaccount", account)
-    return admin.with_flags(f"--as=system:serviceaccount:{account}")
-
-
 # With no cluster
 
 
@@ -183,7 +160,9 @@ def test_create_prewarm_refresh_and_evict_a_claim(
     assert (seen["nodes"], list(seen["unseen"])) == (None, ["nodes"])
     assert seen["claims"][0]["pods"] == [{"name": "job", "node": "node1", "running": True}]
     assert admin("doctor", "job").stdout == "No problem was found.\n"
-    assert "Not checked: leases, nodes," in member("doctor").stdout
+    partial = member("doctor").stdout
+    assert "Not checked: leases, nodes," in partial
+    assert "No problem was found" not in partial
 
     assert "--all" in member("evict", "data", exits=1).stderr
     evicted = member.json("evict", "data", "--all", "--wait")

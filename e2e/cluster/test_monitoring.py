@@ -21,8 +21,8 @@ METRIC = re.compile(r"\bwarmset_\w+")
 
 @pytest.fixture
 def prometheus(cluster, tmp_path):
-    job = yaml.safe_load(docs.block(PAGE, "job_name"))
-    server = Prometheus(cluster, tmp_path, job, CHART / "files/alerts.yaml")
+    jobs = yaml.safe_load(docs.block(PAGE, "job_name"))
+    server = Prometheus(cluster, tmp_path, jobs, CHART / "files/alerts.yaml")
     server.start()
     yield server
     server.stop()
@@ -69,6 +69,9 @@ def test_prometheus_sees_what_happened_and_fills_the_dashboard(prometheus, tenan
     assert of_claim("prewarm_loaded_bytes", 1) == of_claim("dataset_bytes", 1) == size
     assert of_claim("prewarm_state", 1, 'state="done"') == 1
     assert prometheus.values('max by (node) (up{job="warmset"})') == [1] * len(NODES)
+    wait_for("every plugin", lambda: prometheus.values("sum(warmset_plugin_sidecar_up)") == [3])
+    wait_for("a leader", lambda: prometheus.values("sum(warmset_controller_leader)") == [1])
+    wait_for("the claim", lambda: any(prometheus.values('warmset_controller_claims{state="Warm"}')))
 
     ranges = {"__rate_interval": "5m", "__range": "5m"}
     for node, namespace, name in (".*", ".*", ".*"), ("(node1|node2)", tenant.namespace, "data"):
@@ -82,5 +85,7 @@ def test_prometheus_sees_what_happened_and_fills_the_dashboard(prometheus, tenan
     by_hand = tenant.paste(docs.block(PAGE, "--raw"))
     run(ROOT / "tools/promtool.sh", "check", "metrics", stdin=by_hand)
     served = set(re.findall(r"^# TYPE (\w+)", by_hand, re.M))
+    of_driver = prometheus.api("label/__name__/values", **{"match[]": '{job="warmset-driver"}'})
+    served |= {name for name in of_driver if METRIC.fullmatch(name)}
     assert set(METRIC.findall((ROOT / PAGE).read_text())) == served
     assert set(METRIC.findall((CHART / "files/alerts.yaml").read_text())) <= served

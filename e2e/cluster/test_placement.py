@@ -219,12 +219,53 @@ def test_a_pod_waits_until_warm_or_until_timeout_or_failure(tenant, data, bucket
     Dataset(tenant, "denied").wait_for_reason("WrongSecret")
 
 
+def test_a_pod_made_before_its_claim_still_requires_it_and_can_be_applied_again(tenant, bucket):
+    bucket.seed(small_files(5))
+    linux = {
+        "matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]
+    }
+    own = {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [linux]},
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": linux}],
+    }
+    made = free_pod("job", affinity={"nodeAffinity": own})
+    tenant.apply(made)
+    assert gated(tenant, "job")
+    tenant.apply(claim("data", bucket.url(), placement="require"))
+    (node,) = scheduled(tenant, 1)
+    assert Dataset(tenant, "data").warmth() == {node: 100}
+
+    before = tenant.get("pod", "job")["spec"]["affinity"]
+    assert "NotIn" in str(before)
+    made["metadata"]["labels"] = {"edited": "yes"}
+    tenant.apply(made)
+    assert tenant.get("pod", "job")["spec"]["affinity"] == before
+
+
+@pytest.mark.extended
+def test_a_required_pod_is_not_tied_to_a_warm_node_that_is_full(tenant, data):
+    data.annotate(prewarm="all", prewarm_nodes=only("node1"))
+    data.wait_for("Warm")
+    large = {"requests": {"cpu": "1"}}  # Over half of what the node has left.
+    stranger = pod("stranger", "", 1, volumes=[{"name": "data", "emptyDir": {}}])
+    job = free_pod("job", options={"placement": "require"})
+    for made in stranger, job:
+        made["spec"]["containers"][0]["resources"] = large
+    tenant.apply(stranger)
+    tenant.wait_for_pod("stranger")
+    tenant.apply(job)
+    assert tenant.wait_for_pod("job")["spec"]["nodeName"] != "node1"
+    tenant.wait_for_event("job", "NotWarm", "other pods fill them", kind="Pod")
+    tenant.kubectl("delete", "pods", "--all")
+
+
 @pytest.mark.extended
 def test_a_required_pod_outlives_an_eviction_and_a_kubelet_restart(cluster, tenant, data):
     tenant.apply(free_pod("job", options={"placement": "require"}))
     spec = tenant.wait_for_pod("job")["spec"]
     required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
-    pin = {"key": "kubernetes.io/hostname", "operator": "In", "values": [spec["nodeName"]]}
+    cold = sorted({"node1", "node2", "node3"} - {spec["nodeName"]})
+    pin = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": cold}
     assert required == {"nodeSelectorTerms": [{"matchExpressions": [pin]}]}
     assert data.warmth() == {spec["nodeName"]: 100}
 

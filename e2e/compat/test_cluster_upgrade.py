@@ -1,14 +1,13 @@
 """A live cluster is upgraded from commit c08ba6e and rolled back, under a reader and a writer."""
 
-from pathlib import Path
-
 import pytest
 
 from compat import writer
 from compat.release import released_chart, released_image
+from compat.writing_pod import Writer
 from harness.kube.chart import NAMESPACE, RELEASE, Chart
 from harness.kube.images import warmset_image
-from harness.kube.tenant import Readers, claim, pod
+from harness.kube.tenant import Readers, claim, inline_pod
 from harness.kube.warmth import Dataset
 from harness.process import wait_for
 from harness.workloads import verifier
@@ -37,43 +36,6 @@ def released(cluster, chart, cluster_proxy, driver, tenant):
         chart.install()
 
 
-class Writer:
-    """A pod that runs `compat.writer`, on a claim of `bucket`."""
-
-    def __init__(self, tenant, bucket):
-        self._tenant, self._bucket = tenant, bucket
-        command = ["python3", "-c", Path(writer.__file__).read_text()]
-        tenant.apply(
-            claim("output", bucket.url(), "ReadWriteMany", **{"upload-interval": "1h"}),
-            pod("writer", "output", NODE, command),
-        )
-        tenant.wait_for_pod("writer")
-
-    def steps(self):
-        """How many have been acknowledged."""
-        output = self._tenant.kubectl("logs", "writer").stdout
-        assert all(map(str.isdigit, output.split())), f"the writer failed:\n{output[-2000:]}"
-        return len(output.split())
-
-    def wait_for_progress(self):
-        before = self.steps()
-        wait_for("the writer", lambda: self.steps() > before + 2)
-
-    def check_origin(self):
-        steps = self.steps()
-        assert self.stored("synced.log").startswith(writer.log(steps))
-        for step in range(1, steps + 1):
-            assert self.stored(f"checkpoints/{step}") == writer.checkpoint(step), step
-
-    def finish(self):
-        # The container may end before `touch` has returned.
-        self._tenant.kubectl("exec", "writer", "--", "touch", "/tmp/stop", check=False)
-        self._tenant.wait_for_pod("writer", "Succeeded")
-
-    def stored(self, key):
-        return self._bucket.client.get_object(Bucket=self._bucket.name, Key=key)["Body"].read()
-
-
 @pytest.mark.extended
 @pytest.mark.timeout(1500)
 def test_an_upgrade_and_a_rollback_lose_no_read_or_write(
@@ -87,7 +49,7 @@ def test_an_upgrade_and_a_rollback_lose_no_read_or_write(
     dataset.wait_for("Warm")
     label = dataset.detail()["nodeLabel"]
     readers = Readers(tenant, "reader", "data", NODE)
-    writing = Writer(tenant, output)
+    writing = Writer(tenant, output, NODE)
 
     def check_running(image):
         driver.wait_until_ready()
@@ -119,6 +81,10 @@ def test_an_upgrade_and_a_rollback_lose_no_read_or_write(
     later.seed(verifier.FILES)
     tenant.apply(claim("later", later.url()))
     check_new_pod("later-claim", "later", node=3)
+    tenant.apply(inline_pod("inline", later.url(), node=2))
+    tenant.wait_for_pod("inline")
+    tenant.kubectl("delete", "pod", "inline")
+    cluster_proxy.reset()
 
     cluster.helm("rollback", RELEASE, "--namespace", NAMESPACE, "--wait", "--timeout=5m")
     check_running(released_image())

@@ -8,8 +8,6 @@ import random
 import shutil
 import signal
 import subprocess
-import tempfile
-from pathlib import Path
 
 import lmdb
 import pytest
@@ -29,15 +27,6 @@ def read_all(volume, files):
 
 def allocated_bytes(directory):
     return sum(path.lstat().st_blocks * 512 for path in directory.rglob("*"))
-
-
-@pytest.fixture
-def public_directory():
-    """Unlike tmp_path, other users can reach it."""
-    with tempfile.TemporaryDirectory() as directory:
-        os.chmod(directory, 0o755)
-        yield Path(directory)
-        run("umount", "--lazy", directory, check=False)
 
 
 def test_a_restart_is_warm(mount, bucket, proxy):

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include <array>
 #include <random>
@@ -25,11 +26,19 @@ constexpr unsigned long kMountFlags = MS_NOSUID | MS_NODEV | MS_NOATIME;
 // file, because each page fault reads this much.
 constexpr int kReadAheadKiB = 512;
 
+// Until a policy is loaded, every process has the label "kernel", and the option `context` fails.
+bool HasSelinuxPolicy() {
+  return ReadFile("/proc/self/attr/current").value_or("").find(':') != std::string::npos &&
+         access("/sys/fs/selinux", F_OK) == 0;
+}
+
 absl::StatusOr<Fd> MountAsRoot(const MountOptions& how, const std::string& path) {
   ASSIGN_OR_RETURN(Fd device, OpenFile("/dev/fuse", O_RDWR));
   // The server may see no OPEN, so only default_permissions enforces file modes under allow_other.
-  const std::string options = fmt::format(
+  std::string options = fmt::format(
       "fd={},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions", device.get());
+  if (!how.selinux_context.empty() && HasSelinuxPolicy())
+    options += fmt::format(R"(,context="{}")", how.selinux_context);
   // With a read-only superblock, opening for writing fails with EROFS, which tells LMDB to work
   // without its lock file. It also keeps reads from invalidating the cached attributes by updating
   // atime.

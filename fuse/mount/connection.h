@@ -38,6 +38,8 @@ struct MountOptions {
   // in /etc/fuse.conf. A mount made by root always allows other users. File modes apply in both
   // cases.
   bool allow_other = false;
+  // The SELinux label of all files, for a mount that root makes. Ignored where SELinux is disabled.
+  std::string selinux_context;
 };
 
 // Mounts a volume on the directory `path`. Any access to `path` blocks until a server has the

@@ -43,7 +43,8 @@ std::optional<MountEntry> ParseLine(std::string_view line) {
   const std::vector<std::string_view> device = Split(fields[2], ":");
   MountEntry entry{.path = Unescape(fields[4]),
                    .source = Unescape(dash[2]),
-                   .device = makedev(ToNumber(device.front()), ToNumber(device.back()))};
+                   .device = makedev(ToNumber(device.front()), ToNumber(device.back())),
+                   .whole = fields[3] == "/"};
   constexpr std::string_view kOwner = "user_id=";
   for (const std::string_view option : Split(dash[3], ",")) {
     if (option.starts_with(kOwner)) entry.owner = ToNumber(option.substr(kOwner.size()));

@@ -19,6 +19,7 @@ struct MountEntry {
   dev_t device = 0;
   uid_t owner = 0;
   bool writable = false;  // Of the file system. This mount of it may still be read-only.
+  bool whole = true;      // False for a bind mount of a subdirectory.
 };
 
 // The warmset mounts in this process's mount namespace, oldest first. The mount table is the only

@@ -7,12 +7,23 @@
 #include <tuple>
 #include <utility>
 
+#include "cache/write/writer.h"
 #include "fuse/server/operations.h"
 
 namespace warmset::fuse {
 namespace {
 
+// FUSE_ALLOW_IDMAP of Linux 6.12, as a bit of `flags2`. A pod with `hostUsers: false` can use only
+// mounts that allow ID mapping.
+constexpr std::uint32_t kAllowIdMapFlag = 1U << (40 - 32);
+
 thread_local Dispatcher::Call current_call;
+
+bool OffersIdMapping(std::string_view init_request) {
+  fuse_init_in init{};  // Older kernels send only a part of it.
+  init_request.copy(reinterpret_cast<char*>(&init), sizeof init, sizeof(fuse_in_header));
+  return (init.flags & FUSE_INIT_EXT) != 0 && (init.flags2 & kAllowIdMapFlag) != 0;
+}
 
 }  // namespace
 
@@ -54,7 +65,11 @@ Dispatcher::~Dispatcher() {
 }
 
 void Dispatcher::Dispatch(std::string& request) {
-  if (IsInit(request)) init_unique_ = UniqueOf(request);
+  if (IsInit(request)) {
+    init_unique_ = UniqueOf(request);
+    // A mount that allows ID mapping tells the server who is calling only when a name is created.
+    allows_idmap_ = OffersIdMapping(request) && (writer_ == nullptr || !writer_->acts_as_callers());
+  }
   if (writer_ != nullptr)
     current_call = {UniqueOf(request) & ~kResentBit, requests_->IsRepeated(request)};
   const fuse_buf buffer{.size = request.size(), .mem = request.data()};
@@ -89,12 +104,16 @@ ssize_t Dispatcher::WriteReply(std::span<iovec> reply) {
   const auto* header = static_cast<const fuse_out_header*>(reply[0].iov_base);
   if (header->unique == init_unique_ && reply.size() == 2 &&
       reply[1].iov_len == sizeof(fuse_init_out)) {
-    // Patch two settings into the INIT reply that libfuse 3.14 cannot express. Without
+    // Patch settings into the INIT reply that libfuse 3.14 cannot express. Without
     // FUSE_PARALLEL_DIROPS, one slow lookup stalls its whole directory. And libfuse would derive
     // max_pages, which limits reads, from the maximum write size, which we keep smaller.
     auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
     init->flags |= FUSE_PARALLEL_DIROPS;
     init->max_pages = kRequestBytes / getpagesize();
+    if (allows_idmap_) {
+      init->flags |= FUSE_INIT_EXT;
+      init->flags2 |= kAllowIdMapFlag;
+    }
   }
   return requests_->SendReply(reply);
 }

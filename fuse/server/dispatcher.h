@@ -75,6 +75,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   writing::Writer* const writer_;
   fuse_session* session_ = nullptr;
   std::atomic<std::uint64_t> init_unique_ = 0;
+  std::atomic<bool> allows_idmap_ = false;
 
   Mutex mutex_;
   std::multimap<std::uint64_t, Wait> waits_ ABSL_GUARDED_BY(mutex_);  // By Call::number.

@@ -47,6 +47,8 @@ origin::Caller CallerOf(fuse_req_t request) {
     count = std::min(count, fuse_req_getgroups(request, count, groups.data()));
   }
   groups.resize(std::max(count, 0));  // None if the caller is outside our PID namespace.
+  // Unknown on a mount that allows ID mapping, whose origin does not need to know.
+  if (context.uid == static_cast<uid_t>(-1)) return {};
   return {context.uid, context.gid, std::move(groups)};
 }
 

@@ -1,1 +1,1 @@
-warmset_library(fuse_sidecar SANITIZE DEPS fuse_server manager http_server PkgConfig::PROMETHEUS)
+warmset_library(fuse_sidecar SANITIZE DEPS fuse_server manager metrics)

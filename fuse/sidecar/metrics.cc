@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
-#include <map>
-#include <string>
+#include <vector>
 
 #include "base/text.h"
 #include "cache/volume/read_meter.h"
@@ -12,45 +11,11 @@
 namespace warmset::sidecar {
 namespace {
 
+using metrics::Families;
+using metrics::Series;
 using prometheus::ClientMetric;
-using prometheus::MetricType;
-using Families = std::map<std::string, prometheus::MetricFamily>;
 
 double Seconds(std::uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
-
-// Adds series that all have the same labels to `families`.
-class Series {
- public:
-  explicit Series(Families& families) : families_(families) {}
-
-  Series With(std::string label, std::string value) const {
-    Series narrower = *this;
-    narrower.labels_.push_back({std::move(label), std::move(value)});
-    return narrower;
-  }
-
-  void Gauge(const char* name, auto value, const char* help) const {
-    Add(name, MetricType::Gauge, help).gauge.value = static_cast<double>(value);
-  }
-
-  void Counter(const char* name, auto value, const char* help) const {
-    Add(name, MetricType::Counter, help).counter.value = static_cast<double>(value);
-  }
-
-  void Histogram(const char* name, ClientMetric::Histogram value, const char* help) const {
-    Add(name, MetricType::Histogram, help).histogram = std::move(value);
-  }
-
- private:
-  ClientMetric& Add(const char* name, MetricType type, const char* help) const {
-    prometheus::MetricFamily& family = families_[name];
-    if (family.metric.empty()) family = {std::string("warmset_") + name, help, type};
-    return family.metric.emplace_back(ClientMetric{.label = labels_});
-  }
-
-  Families& families_;
-  std::vector<ClientMetric::Label> labels_;
-};
 
 ClientMetric::Histogram Latencies(const node::VolumeReport& volume) {
   const auto& bounds = volume::ReadMeter::kBoundsNanoseconds;
@@ -94,6 +59,7 @@ void AddContents(const Series& series, const node::VolumeReport& volume) {
   series.Gauge("dataset_bytes", volume.bytes(), "Total size of the files in the claim's listing.");
   series.Gauge("cached_bytes", volume.cached_bytes(),
                "Bytes of the claim's files that are cached on this node.");
+  series.Gauge("index_bytes", volume.index_bytes(), "Size of the claim's index on this node.");
   series.Gauge("listed_timestamp_seconds", volume.listed_at_unix_seconds(),
                "When the listing was made.");
 }
@@ -129,6 +95,13 @@ void AddDisk(const Series& node, const node::DiskReport& disk) {
   series.Gauge("disk_capacity_bytes", disk.capacity_bytes(),
                "Maximum bytes that the cache may use on the disk.");
   series.Gauge("disk_used_bytes", disk.used_bytes(), "Bytes that the cache uses on the disk.");
+  const node::DiskReport::Space& space = disk.space();
+  series.Gauge("disk_free_bytes", space.free_bytes(), "Free bytes on the disk's file system.");
+  series.Gauge("disk_keep_free_bytes", space.keep_free_bytes(),
+               "Bytes that the cache leaves free.");
+  series.Gauge("disk_free_inodes", space.free_inodes(), "Free inodes on the disk's file system.");
+  series.Gauge("disk_keep_free_inodes", space.keep_free_inodes(),
+               "Inodes that the cache leaves free.");
   series.Gauge("disk_faulty", !disk.fault().empty(), "1 while the disk is offline or read-only.");
   series.Counter("disk_evicted_bytes_total", disk.evicted_bytes(), "Bytes evicted to free space.");
   series.Counter("disk_checksum_failures_total", disk.checksum_failures(),
@@ -137,7 +110,7 @@ void AddDisk(const Series& node, const node::DiskReport& disk) {
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> ToMetrics(const node::NodeReport& report) {
+Families ToMetrics(const node::NodeReport& report) {
   std::vector<const node::VolumeReport*> volumes;
   for (const bool mounted : {true, false}) {
     for (const node::VolumeReport& volume : report.volumes()) {
@@ -156,11 +129,7 @@ std::vector<prometheus::MetricFamily> ToMetrics(const node::NodeReport& report) 
              "Volumes in use that have no series, since there are too many.");
   for (const node::VolumeReport* volume : volumes) AddVolume(node, *volume);
   for (const node::DiskReport& disk : report.disks()) AddDisk(node, disk);
-
-  std::vector<prometheus::MetricFamily> metrics;
-  metrics.reserve(families.size());
-  for (auto& [name, family] : families) metrics.push_back(std::move(family));
-  return metrics;
+  return families;
 }
 
 }  // namespace warmset::sidecar

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <prometheus/metric_family.h>
-
 #include <cstddef>
-#include <vector>
 
+#include "base/metrics/series.h"
 #include "proto/node.pb.h"
 
 namespace warmset::sidecar {
@@ -16,6 +14,6 @@ inline constexpr std::size_t kMaxMeteredVolumes = 256;
 // Converts a node's report to the metrics that docs/monitoring.md lists. A label value names a
 // claim or a disk, or is one of a few fixed words. It is never a file name, a source or an error
 // message.
-std::vector<prometheus::MetricFamily> ToMetrics(const node::NodeReport& report);
+metrics::Families ToMetrics(const node::NodeReport& report);
 
 }  // namespace warmset::sidecar

@@ -1,18 +1,17 @@
 #include "fuse/sidecar/metrics.h"
 
 #include <fmt/core.h>
-#include <prometheus/text_serializer.h>
 
 #include <atomic>
 #include <catch2/catch.hpp>
 #include <optional>
 #include <set>
 
+#include "base/metrics/service.h"
 #include "base/net/http.h"
 #include "base/net/tls.h"
 #include "base/text.h"
 #include "base/threads.h"
-#include "fuse/sidecar/metrics_service.h"
 #include "test/support.h"
 
 namespace warmset::sidecar {
@@ -30,9 +29,7 @@ node::VolumeReport& AddVolume(node::NodeReport& report, const std::string& id) {
   return volume;
 }
 
-std::string TextOf(const node::NodeReport& report) {
-  return prometheus::TextSerializer().Serialize(ToMetrics(report));
-}
+std::string TextOf(const node::NodeReport& report) { return metrics::ToText(ToMetrics(report)); }
 
 // The value of the first series whose line starts with `series`.
 std::optional<double> Value(const node::NodeReport& report, const std::string& series) {
@@ -155,7 +152,7 @@ TEST_CASE("Series are distinct and bounded, and mounted volumes are omitted last
 
   CHECK(OfVolume(report, "volume_mounted") == 1);
   CHECK(Value(report, "omitted_volumes") == 3);
-  for (const prometheus::MetricFamily& family : ToMetrics(report)) {
+  for (const auto& [name, family] : ToMetrics(report)) {
     std::set<std::vector<prometheus::ClientMetric::Label>> distinct;
     for (const prometheus::ClientMetric& series : family.metric) distinct.insert(series.label);
     CHECK(distinct.size() == family.metric.size());
@@ -186,7 +183,8 @@ TEST_CASE_METHOD(Scraper, "Metrics are served in full once the port is free") {
   for (std::size_t n = 0; n < kMaxMeteredVolumes; ++n) {
     AddVolume(report, std::to_string(n)).set_open(true);
   }
-  const MetricsService service(address_, [&](const std::stop_token&) { return report; });
+  const metrics::Service service(address_,
+                                 [&](const std::stop_token&) { return ToMetrics(report); });
   FreePort();
 
   const HttpResponse response = Ok(Get("/metrics"));
@@ -203,21 +201,21 @@ TEST_CASE_METHOD(Scraper, "Metrics are served in full once the port is free") {
 TEST_CASE_METHOD(Scraper, "Hung scrapes use a bounded number of threads, and end at shutdown") {
   std::atomic<int> hanging = 0;
   ThreadGroup callers;
-  const MetricsService service(address_, [&](const std::stop_token& stop) {
+  const metrics::Service service(address_, [&](const std::stop_token& stop) {
     ++hanging;
     Clock::Real().SleepFor(absl::InfiniteDuration(), stop);
-    return node::NodeReport();
+    return metrics::Families();
   });
   FreePort();
 
-  for (int n = 0; n < MetricsService::kMaxConnections; ++n) {
+  for (int n = 0; n < metrics::Service::kMaxConnections; ++n) {
     callers.Spawn([&](const std::stop_token& stop) {
-      while (hanging < MetricsService::kMaxConnections && !stop.stop_requested()) {
+      while (hanging < metrics::Service::kMaxConnections && !stop.stop_requested()) {
         Get("/metrics").IgnoreError();
       }
     });
   }
-  REQUIRE(Eventually([&] { return hanging == MetricsService::kMaxConnections; }));
+  REQUIRE(Eventually([&] { return hanging == metrics::Service::kMaxConnections; }));
   CHECK(!Get("/").ok());
 }
 

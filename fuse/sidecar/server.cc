@@ -5,12 +5,15 @@
 #include <cstdlib>
 #include <optional>
 
+#include "base/files.h"
+#include "base/metrics/service.h"
 #include "cache/db/database.h"
 #include "cache/manager/manager.h"
 #include "fuse/mount/holder.h"
 #include "fuse/sidecar/control_service.h"
 #include "fuse/sidecar/fuse_mounts.h"
-#include "fuse/sidecar/metrics_service.h"
+#include "fuse/sidecar/memory_pressure.h"
+#include "fuse/sidecar/metrics.h"
 #include "fuse/sidecar/sessions.h"
 
 namespace warmset::sidecar {
@@ -18,16 +21,32 @@ namespace {
 
 constexpr absl::Duration kReconcileInterval = absl::Seconds(2);
 constexpr absl::Duration kMaintenanceInterval = absl::Milliseconds(500);
+constexpr absl::Duration kMemoryInterval = absl::Seconds(1);
 constexpr absl::Duration kTrimInterval = absl::Seconds(10);
 
 manager::Manager::Options ManagerOptions(const handover::ServerSetup& setup) {
-  return {.config_yaml = setup.config_yaml(),
-          .state_directory = setup.state_folder(),
-          .memory_directory = setup.memory_folder(),
-          .cache_bytes = setup.cache_bytes(),
-          .on_host = setup.on_host(),
-          .peer_address = setup.peer_address(),
-          .server_restarts = setup.restarts()};
+  return {
+      .config_yaml = setup.config_yaml(),
+      .state_directory = setup.state_folder(),
+      .memory_directory = setup.memory_folder(),
+      .cache_bytes = setup.cache_bytes(),
+      .on_host = setup.on_host(),
+      .peer_address = setup.peer_address(),
+      .server_restarts = setup.restarts(),
+      .state_keep_free = KeepFree::Parse(setup.state_keep_free()).value_or(KeepFree()),
+      // The other half is for threads, connections and the program itself.
+      .max_memory_bytes = setup.short_of_memory() ? setup.memory_request_bytes() / 2 : UINT64_MAX};
+}
+
+// Returns false if `stop` is requested first.
+bool WaitForBudgetChange(const handover::ServerSetup& setup, const std::stop_token& stop) {
+  MemoryPressure pressure(setup.memory_request_bytes(), setup.short_of_memory());
+  while (Clock::Real().SleepFor(kMemoryInterval, stop)) {
+    const auto sample = MemoryPressure::Sample::Parse(ReadFile("/proc/meminfo").value_or(""),
+                                                      ReadFile("/proc/self/status").value_or(""));
+    if (pressure.ShouldChangeBudget(sample, Clock::Real().Now())) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -45,10 +64,10 @@ absl::Status RunServer(Fd supervisor) {
   Sessions sessions(mounts, cache->volumes(),
                     setup.own_replay() ? fuse::Replay::kJournal : fuse::Replay::kAuto);
   const ControlService control(std::move(fds[0]), cache->volumes(), cache->reporter());
-  std::optional<MetricsService> metrics;
+  std::optional<metrics::Service> metrics;
   if (!setup.metrics_address().empty()) {
     metrics.emplace(setup.metrics_address(), [&](const std::stop_token& stop) {
-      return cache->reporter().Report(/*exact=*/false, stop);
+      return ToMetrics(cache->reporter().Report(/*exact=*/false, stop));
     });
   }
 
@@ -66,6 +85,12 @@ absl::Status RunServer(Fd supervisor) {
       malloc_trim(0);
     }
   });
+  // The budget is fixed for the life of a server, and a restart pauses reads only briefly.
+  if (setup.memory_request_bytes() > 0) {
+    timers.Spawn([&](const std::stop_token& stop) {
+      if (WaitForBudgetChange(setup, stop)) std::_Exit(kChangeBudgetExitCode);
+    });
+  }
 
   for (absl::StatusOr<fuse::HolderUpdate> received;
        (received = fuse::ReceiveHolderUpdate(updates)).ok();) {

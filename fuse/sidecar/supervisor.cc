@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "fuse/mount/notify.h"
+#include "fuse/sidecar/memory_pressure.h"
 
 namespace warmset::sidecar {
 namespace {
@@ -53,6 +54,12 @@ void Supervisor::KeepRunning(const std::stop_token& stop) {
     const absl::Time started = clock.Now();
     const absl::StatusOr<ChildExit> ending = RunServer(stop);
     if (stop.stop_requested()) break;
+    if (ending.ok() && ending->code == kChangeBudgetExitCode) {
+      setup_.set_short_of_memory(!setup_.short_of_memory());
+      LogInfo("the node {} short of memory; restarting the server with a budget to match",
+              setup_.short_of_memory() ? "is" : "is no longer");
+      continue;
+    }
     LogWarning("the server ended ({}); starting another",
                ending.ok() ? ending->ToString() : std::string(Message(ending.status())));
     setup_.set_restarts(setup_.restarts() + 1);

@@ -125,7 +125,7 @@ metadata:
     app.kubernetes.io/component: config
     app.kubernetes.io/version: "0.1.0"
 data:
-  config.yaml: "origins:\n- prefix: s3://\ntiers:\n- keepFree: 20%\n  name: disk\n  paths:\n  - /var/lib/warmset/cache"
+  config.yaml: "origins:\n- prefix: s3://\ntiers:\n- keepFree: 25%\n  name: disk\n  paths:\n  - /var/lib/warmset/cache"
   krb5.conf: "[libdefaults]\ndns_lookup_kdc = false\n"
 ---
 # Source: warmset/templates/controller/authority.yaml
@@ -171,15 +171,15 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   # To verify a plugin's token, and learn which node it belongs to.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  # To remove the scheduling gates of waiting pods, label warm nodes, and write the status of
-  # claims.
+  # To remove the scheduling gates of waiting pods, label warm nodes and remove their start-up
+  # taints, and write the status of claims.
   - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [warmset-webhook]
+    resourceNames: [warmset-webhook, warmset-rollback]
     verbs: [get, patch]
-  # The controller only reads these and creates Events. The rest is for csi-provisioner and
-  # csi-resizer.
+  # The controller reads these, creates Events, and creates volumes while no node runs the driver.
+  # The rest is for csi-provisioner and csi-resizer.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
@@ -344,7 +344,8 @@ spec:
     spec:
       imagePullSecrets: []
       nodeSelector: {"kubernetes.io/os":"linux"}
-      tolerations: [{"operator":"Exists"}]
+      affinity: {"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"eks.amazonaws.com/compute-type","operator":"NotIn","values":["fargate"]},{"key":"type","operator":"NotIn","values":["virtual-kubelet"]}]}]}}}
+      tolerations: [{"operator":"Exists"},{"key":"warmset.io/not-ready","operator":"Exists"},{"key":"startup-taint.cluster-autoscaler.kubernetes.io/warmset","operator":"Exists"}]
       enableServiceLinks: false
       priorityClassName: "system-node-critical"
       serviceAccountName: warmset-plugin
@@ -368,7 +369,11 @@ spec:
             - --ready-file=/tmp/registered
             - --abort-after=10m
             - --grace=300s
+            - --metrics-address=$(POD_IP):9445
+          ports:
+            - {name: driver-metrics, containerPort: 9445}
           env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           startupProbe:
             exec: {command: [test, -e, /tmp/registered]}
@@ -418,12 +423,13 @@ spec:
         app.kubernetes.io/name: warmset
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: "c755a56d7d232caf2b154999d1c506f3faee05669480f7d481e302390cf652ed"
+        checksum/config: "4de27b195e63e19fd4a63ec8b70e4885fff5fe6abcc30c54d218d705c183178e"
         checksum/krb5: "7a0459318f35cb5fa890dc7e25b0452d09da550c0d04fc9d36ea478d50bdaac7"
     spec:
       imagePullSecrets: []
       nodeSelector: {"kubernetes.io/os":"linux"}
-      tolerations: [{"operator":"Exists"}]
+      affinity: {"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"eks.amazonaws.com/compute-type","operator":"NotIn","values":["fargate"]},{"key":"type","operator":"NotIn","values":["virtual-kubelet"]}]}]}}}
+      tolerations: [{"operator":"Exists"},{"key":"warmset.io/not-ready","operator":"Exists"},{"key":"startup-taint.cluster-autoscaler.kubernetes.io/warmset","operator":"Exists"}]
       enableServiceLinks: false
       priorityClassName: "warmset-high"
       serviceAccountName: warmset-sidecar
@@ -444,7 +450,9 @@ spec:
             - --run-dir=/run/warmset
             - --state-dir=/var/lib/warmset
             - --replay=auto
-            - --grace=25s
+            - --grace=270s
+            - --state-keep-free=16%
+            - --memory-request=$(MEMORY_REQUEST)
             - --pod-ip=$(POD_IP)
             - --peer-port=9444
             - --metrics-address=$(POD_IP):9445
@@ -454,6 +462,7 @@ spec:
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: MEMORY_REQUEST, valueFrom: {resourceFieldRef: {resource: requests.memory}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
           # The sidecar is ready once it holds the FUSE descriptors, and then stays ready. There is
           # no liveness probe: the supervisor restarts the server, and killing the container could
@@ -506,25 +515,15 @@ spec:
         app.kubernetes.io/version: 0.1.0
       annotations:
         kubectl.kubernetes.io/default-container: controller
-        checksum/config: "c755a56d7d232caf2b154999d1c506f3faee05669480f7d481e302390cf652ed"
+        checksum/config: "4de27b195e63e19fd4a63ec8b70e4885fff5fe6abcc30c54d218d705c183178e"
     spec:
       imagePullSecrets: []
       nodeSelector: {}
-      tolerations: []
+      affinity: {"podAntiAffinity":{"preferredDuringSchedulingIgnoredDuringExecution":[{"podAffinityTerm":{"labelSelector":{"matchLabels":{"app.kubernetes.io/component":"controller","app.kubernetes.io/instance":"warmset","app.kubernetes.io/name":"warmset"}},"topologyKey":"kubernetes.io/hostname"},"weight":100}]}}
+      tolerations: [{"key":"warmset.io/not-ready","operator":"Exists"},{"key":"startup-taint.cluster-autoscaler.kubernetes.io/warmset","operator":"Exists"}]
       enableServiceLinks: false
       priorityClassName: "warmset-high"
       serviceAccountName: warmset-controller
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels:
-                    app.kubernetes.io/name: warmset
-                    app.kubernetes.io/instance: "warmset"
-                    app.kubernetes.io/component: controller
       containers:
         - name: controller
           image: "localhost/warmset:0.1.0"
@@ -549,6 +548,9 @@ spec:
             - --lease=warmset-controller
             - --node-account=warmset-plugin
             - --webhook=warmset-webhook
+            - --webhook=warmset-rollback
+            - --webhook-listen=[::]:10250
+            - --metrics-address=$(POD_IP):9445
             - --node-grace=2m
             - --certificate-lifetime=24h
             - --secret-interval=30s
@@ -558,7 +560,8 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: nodes, containerPort: 9443}
-            - {name: webhook, containerPort: 9444}
+            - {name: webhook, containerPort: 10250}
+            - {name: driver-metrics, containerPort: 9445}
           # The controller opens this port only when it is ready to serve.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
           livenessProbe: {tcpSocket: {port: webhook}, periodSeconds: 20, timeoutSeconds: 10}
@@ -665,7 +668,31 @@ webhooks:
       - name: has-claims
         expression: >-
           has(object.spec.volumes) &&
-          object.spec.volumes.exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral))
+          object.spec.volumes.exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral) ||
+          (has(v.csi) && v.csi.driver == 'csi.warmset.io'))
+  # A second `kubectl apply` of a pod would otherwise try to remove the affinity that was added.
+  - name: pod-updates.warmset.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: "warmset-system", name: warmset-controller, port: 443, path: /admit}
+    # While the controller is down, objects are admitted unchanged.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    # Another webhook may add a volume or an annotation.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+    matchConditions:
+      - name: affinity-changed
+        expression: >-
+          has(oldObject.spec.affinity) && has(object.spec.affinity) &&
+          object.spec.affinity != oldObject.spec.affinity
+      - name: has-claims
+        expression: >-
+          has(object.spec.volumes) &&
+          object.spec.volumes.exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral) ||
+          (has(v.csi) && v.csi.driver == 'csi.warmset.io'))
   - name: claims.warmset.io
     admissionReviewVersions: [v1]
     clientConfig:
@@ -687,6 +714,35 @@ webhooks:
           has(m[0].annotations) && m[0].annotations.exists(k, k.startsWith('warmset.io/') &&
           !(has(m[1].annotations) && k in m[1].annotations && m[1].annotations[k] == m[0].annotations[k])))
 ---
+# Source: warmset/templates/controller/webhook.yaml
+# Keeps the CSIDriver's immutable modes as they are during a rollback to a release that has fewer. It
+# is a separate object because Helm deletes such objects only after it has updated the others.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: warmset-rollback
+  labels:
+    app.kubernetes.io/name: warmset
+    app.kubernetes.io/instance: "warmset"
+    app.kubernetes.io/component: rollback
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: csidrivers.warmset.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {namespace: "warmset-system", name: warmset-controller, port: 443, path: /admit}
+    # While the controller is down, objects are admitted unchanged.
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    sideEffects: None
+    # Another webhook may add a volume or an annotation.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [storage.k8s.io], apiVersions: [v1], resources: [csidrivers], operations: [UPDATE]}
+    matchConditions:
+      - name: ours
+        expression: object.metadata.name == 'csi.warmset.io'
+---
 # Source: warmset/templates/driver.yaml
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
@@ -702,6 +758,43 @@ spec:
   podInfoOnMount: true
   # The scheduler then places a new claim's first pod on a node with enough cache capacity.
   storageCapacity: true
-  # With any other policy, kubelet may walk every file to change its group.
+  # The plugin applies fsGroup itself. With any other policy, kubelet may walk every file.
   fsGroupPolicy: None
-  volumeLifecycleModes: [Persistent]
+  # Immutable. The hook check-config replaces an object that has fewer modes.
+  volumeLifecycleModes: [Persistent, Ephemeral]
+---
+# Source: warmset/templates/priority.yaml
+# Otherwise any pod could outrank the jobs around it, and the sidecar that serves them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: warmset-high
+  labels:
+    app.kubernetes.io/name: warmset
+    app.kubernetes.io/instance: "warmset"
+    app.kubernetes.io/component: high
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  validations:
+    - expression: >-
+        !has(object.spec.priorityClassName) || object.spec.priorityClassName != 'warmset-high' ||
+        request.namespace == 'warmset-system'
+      message: the PriorityClass warmset-high is only for warmset's own pods
+---
+# Source: warmset/templates/priority.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: warmset-high
+  labels:
+    app.kubernetes.io/name: warmset
+    app.kubernetes.io/instance: "warmset"
+    app.kubernetes.io/component: high
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: warmset-high
+  validationActions: [Deny]

@@ -13,6 +13,11 @@ usage: CLUSTER_DIR=STATE_DIRECTORY ./dev run tools/cluster/cluster.sh COMMAND
   node-exec N CMD...  run CMD on node N (0 is the control plane)
   pid N               print the process id of node N's init; fail if it is off
   reboot N            cut node N's power and start it again
+  add N [DISK_SIZE]   start one more node; standard input has additions to kubelet's configuration.
+                      With a size, such as 4G, its /var/lib is a file system of its own.
+  add-vm N SUITE IMAGE.tar...
+                      start one more node under qemu, with the kernel of that Debian release
+  remove N            stop node N, and delete it and its disk
   halt N              cut node N's power; reboot or up starts it again
   down                stop everything and delete the state directory
 USAGE
@@ -21,7 +26,7 @@ USAGE
 
 SELF=$(realpath "${BASH_SOURCE[0]}")
 readonly SELF
-for part in common credentials images cgroups node control_plane worker; do
+for part in common credentials images cgroups node control_plane worker vm_worker; do
   # shellcheck source=/dev/null
   source "${SELF%/*}/$part.sh"
 done
@@ -92,6 +97,33 @@ cmd_reboot() {
   ensure_worker "$1"
 }
 
+cmd_add() {
+  local root=$STATE/node$1
+  check_number 1 "$1"
+  check_up
+  [[ ! -e $root ]] || die "there is a node $1 already"
+  create_worker "$1"
+  jq '. + {apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration"}' \
+    >"$root/etc/kubernetes/kubelet.d/added.conf"
+  (($# == 1)) || mkfs.ext4 -q -m 0 "$root/disk.img" "$2" >/dev/null
+  ensure_worker "$1"
+}
+
+cmd_add_vm() {
+  check_number 1 "$1"
+  check_up
+  [[ ! -e $STATE/node$1 ]] || die "there is a node $1 already"
+  create_vm_worker "$1" "${@:3}"
+  start_vm_worker "$1" "$2"
+}
+
+cmd_remove() {
+  cmd_halt "$1"
+  kubectl delete node "node$1" --ignore-not-found
+  kubectl delete pods --all-namespaces --field-selector "spec.nodeName=node$1" --force 2>/dev/null
+  rm -rf --one-file-system "$STATE/node$1"{,.img}
+}
+
 cmd_down() {
   local n
   if [[ ! -e $CGROUP_LIST ]]; then
@@ -119,6 +151,10 @@ main() {
     node-exec:[01]) usage ;;
     node-exec:*) cmd_node_exec "$@" ;;
     reboot:1) cmd_reboot "$1" ;;
+    add:[12]) cmd_add "$@" ;;
+    add-vm:[01]) usage ;;
+    add-vm:*) cmd_add_vm "$@" ;;
+    remove:1) cmd_remove "$1" ;;
     halt:1) cmd_halt "$1" ;;
     down:0) cmd_down ;;
     _launch:1) launch_node "$1" ;;

@@ -6,7 +6,7 @@ create_worker() {
   local n=$1 root=$STATE/node$1 ip dir
   ip=$(node_ip "$n")
   mkdir -p "$root"/{dev,mnt,proc,root,run,sys,usr,var/lib/kubelet} \
-    "$root"/etc/{cni/net.d,containerd,kubernetes}
+    "$root"/etc/{cni/net.d,containerd,kubernetes/kubelet.d}
   install -d -m 1777 "$root/tmp"
   ln -sfn /run "$root/var/run"
   for dir in bin sbin lib lib64; do ln -sfn "usr/$dir" "$root/$dir"; done
@@ -135,11 +135,13 @@ boot_worker() {
   connect_worker "$n"
   mount --bind "$STATE/node$n" "$STATE/node$n"
   cd "$STATE/node$n" || exit
+  [[ ! -e disk.img ]] || mount -o loop disk.img var/lib
   enter_worker_root
 
   supervise containerd containerd
   wait_for 60 containerd test -S /run/containerd/containerd.sock
   supervise kubelet kubelet --config /etc/kubernetes/kubelet.yaml \
+    --config-dir /etc/kubernetes/kubelet.d \
     --kubeconfig /etc/kubernetes/kubelet.conf --node-ip "$(node_ip "$n")"
   supervise kube-proxy kube-proxy --config /etc/kubernetes/kube-proxy.yaml
   touch /booted
@@ -150,7 +152,7 @@ worker_is_ready() {
   kubectl get node "node$1" -o json | jq -e --arg boot "$(<"$STATE/node$1/boot_id")" '
     .status.nodeInfo.bootID == $boot
     and any(.status.conditions[]; .type == "Ready" and .status == "True")
-    and all(.spec.taints[]?; .key | test("/(not-ready|unreachable)$") | not)' &&
+    and all(.spec.taints[]?; .key | test("kubernetes.io/(not-ready|unreachable)$") | not)' &&
     on_node "$1" nft list map ip kube-proxy service-ips | grep -F "$API_SERVICE_IP"
 }
 

@@ -131,11 +131,12 @@ absl::Status FaultyFileSystem::Remove(const std::string& path) {
   return real_.Remove(path);
 }
 
-absl::StatusOr<std::uint64_t> FaultyFileSystem::FreeBytes(const std::string& path) {
+absl::StatusOr<DiskSpace> FaultyFileSystem::SpaceOf(const std::string& path) {
   RETURN_IF_ERROR(InjectFaults(Calls::kAll));
-  ASSIGN_OR_RETURN(const std::uint64_t real_bytes, real_.FreeBytes(path));
+  ASSIGN_OR_RETURN(DiskSpace space, real_.SpaceOf(path));
   const MutexLock lock(mutex_);
-  return free_bytes_.value_or(real_bytes);
+  space.free_bytes = free_bytes_.value_or(space.free_bytes);
+  return space;
 }
 
 }  // namespace warmset::store

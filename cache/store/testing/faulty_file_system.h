@@ -45,7 +45,7 @@ class FaultyFileSystem : public FileSystem {
   absl::StatusOr<std::uint64_t> Size(const std::string& path) override;
   absl::Status Truncate(const std::string& path, std::uint64_t size) override;
   absl::Status Remove(const std::string& path) override;
-  absl::StatusOr<std::uint64_t> FreeBytes(const std::string& path) override;
+  absl::StatusOr<DiskSpace> SpaceOf(const std::string& path) override;
 
  private:
   absl::Status InjectFaults(Calls kind);

@@ -78,6 +78,35 @@ groups:
         annotations:
           summary: >-
             The cache in "{{ $labels.path }}" on {{ $labels.node }} is offline. Check the disk.
+      # At 7/8 of keepFree the cache has evicted all of its data.
+      - alert: WarmsetDiskNearlyFull
+        expr: max by (node, path) (warmset_disk_free_bytes / warmset_disk_keep_free_bytes) < 0.85
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Other files fill the disk of "{{ $labels.path }}" on {{ $labels.node }}. The cache has
+            given way, and kubelet may soon evict pods.
+      - alert: WarmsetInodesNearlyGone
+        expr: max by (node, path) (warmset_disk_free_inodes / warmset_disk_keep_free_inodes) < 0.85
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Other files use up the inodes of "{{ $labels.path }}" on {{ $labels.node }}. The cache
+            has given way, and kubelet may soon evict pods.
+      - alert: WarmsetNoLeader
+        expr: max(warmset_controller_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of the controller leads, so first mounts and gated pods wait.
+      - alert: WarmsetPluginDisconnected
+        expr: max by (node) (warmset_plugin_controller_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.node }} cannot reach the controller, so first mounts wait there.'
       - alert: WarmsetCacheDamaged
         expr: sum by (node, path) (increase(warmset_disk_checksum_failures_total[1h])) > 0
         labels: {severity: warning}

@@ -144,3 +144,53 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, node: a}
             exp_annotations: {summary: a evicts over twice its cache capacity each hour. Add cache disk.}
+
+  - name: a disk alerts only once the cache can yield no more, and only if it keeps space free
+    interval: 1m
+    input_series:
+      - {series: 'warmset_disk_free_bytes{node="a", path="/c"}', values: 80x9}
+      - {series: 'warmset_disk_keep_free_bytes{node="a", path="/c"}', values: 100x9}
+      - {series: 'warmset_disk_free_inodes{node="a", path="/c"}', values: 90x9}
+      - {series: 'warmset_disk_keep_free_inodes{node="a", path="/c"}', values: 100x9}
+      - {series: 'warmset_disk_free_bytes{node="b", path="/c"}', values: 0x9}
+      - {series: 'warmset_disk_keep_free_bytes{node="b", path="/c"}', values: 0x9}
+      - {series: 'warmset_disk_free_inodes{node="b", path="/c"}', values: 60x9}
+      - {series: 'warmset_disk_keep_free_inodes{node="b", path="/c"}', values: 100x9}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: WarmsetDiskNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a, path: /c}
+            exp_annotations:
+              summary: >-
+                Other files fill the disk of "/c" on a. The cache has given way, and kubelet may
+                soon evict pods.
+      - eval_time: 5m
+        alertname: WarmsetInodesNearlyGone
+        exp_alerts:
+          - exp_labels: {severity: warning, node: b, path: /c}
+            exp_annotations:
+              summary: >-
+                Other files use up the inodes of "/c" on b. The cache has given way, and kubelet
+                may soon evict pods.
+
+  - name: one leader is enough, and each plugin alerts for its own node
+    interval: 1m
+    input_series:
+      - {series: 'warmset_controller_leader{pod="one"}', values: 1x9 0x9}
+      - {series: 'warmset_controller_leader{pod="two"}', values: 0x19}
+      - {series: 'warmset_plugin_controller_up{node="a"}', values: 0x19}
+      - {series: 'warmset_plugin_controller_up{node="b"}', values: 1x19}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: WarmsetNoLeader}
+      - eval_time: 18m
+        alertname: WarmsetNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica of the controller leads, so first mounts and gated pods wait.
+      - eval_time: 9m
+        alertname: WarmsetPluginDisconnected
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations: {summary: 'a cannot reach the controller, so first mounts wait there.'}

@@ -42,20 +42,45 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
-{{/* Takes (list $ VALUES), where VALUES is .Values.controller or .Values.nodes. */}}
+{{/* Each of these two gives "true" or "". After `helm upgrade --reuse-values`, any value that the
+earlier release lacked is missing. */}}
+{{- define "warmset.openshift" -}}
+{{- $value := toString .Values.openshift | replace "<nil>" "auto" }}
+{{- if or (eq $value "true") (and (eq $value "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
+{{- end }}
+
+{{- define "warmset.seLinux" -}}
+{{- $value := toString (.Values.seLinux).enabled }}
+{{- if or (eq $value "true") (and (eq $value "auto") (include "warmset.openshift" .)) }}true{{ end }}
+{{- end }}
+
+{{- define "warmset.sidecarGrace" -}}
+{{- $value := .Values.sidecar.graceSeconds }}
+{{- eq (toString $value) "auto" | ternary (div (mul .Values.nodes.graceSeconds 9) 10) (int $value) }}
+{{- end }}
+
+{{/* Takes (list $ VALUES), where VALUES is .Values.controller or .Values.nodes. warmset's own pods
+tolerate its start-up taints, or nothing would remove them. */}}
 {{- define "warmset.scheduling" -}}
+{{- $tolerations := (last .).tolerations | default list }}
+{{- range list "warmset.io/not-ready" "startup-taint.cluster-autoscaler.kubernetes.io/warmset" }}
+  {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+{{- end -}}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 nodeSelector: {{ toJson (last .).nodeSelector }}
-tolerations: {{ toJson (last .).tolerations }}
+affinity: {{ toJson ((last .).affinity | default dict) }}
+tolerations: {{ toJson $tolerations }}
 enableServiceLinks: false
 {{- end }}
 
-{{/* Takes the uid. */}}
+{{/* Takes (list $ UID). OpenShift assigns each namespace the ids of its unprivileged pods. */}}
 {{- define "warmset.unprivileged" -}}
 securityContext:
-  runAsUser: {{ . }}
-  runAsGroup: {{ . }}
-  runAsNonRoot: {{ ne . 0 }}
+  {{- if or (eq (last .) 0) (not (include "warmset.openshift" (first .))) }}
+  runAsUser: {{ last . }}
+  runAsGroup: {{ last . }}
+  {{- end }}
+  runAsNonRoot: {{ ne (last .) 0 }}
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}

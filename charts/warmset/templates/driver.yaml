@@ -8,9 +8,10 @@ spec:
   podInfoOnMount: true
   # The scheduler then places a new claim's first pod on a node with enough cache capacity.
   storageCapacity: true
-  # With any other policy, kubelet may walk every file to change its group.
+  # The plugin applies fsGroup itself. With any other policy, kubelet may walk every file.
   fsGroupPolicy: None
-  volumeLifecycleModes: [Persistent]
+  # Immutable. The hook check-config replaces an object that has fewer modes.
+  volumeLifecycleModes: [Persistent, Ephemeral]
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass

@@ -13,6 +13,14 @@ spec:
   policyTypes: [Ingress]
 {{- end }}
 
+{{/* A rule with an empty `from` would admit everyone. */}}
+{{- define "warmset.scraperRule" -}}
+{{- with .Values.networkPolicy.metricsFrom -}}
+- ports: [{port: driver-metrics}]
+  from: {{ toJson . }}
+{{- end }}
+{{- end }}
+
 {{- if .Values.networkPolicy.enabled }}
 {{ include "warmset.ingressPolicy" (list $ "controller") }}
   ingress:
@@ -21,8 +29,10 @@ spec:
         - {{ include "warmset.fromComponent" (list $ "plugin") }}
     # Open to all: the API server is not a pod, and its addresses differ between clusters.
     - ports: [{port: webhook}]
+    {{- include "warmset.scraperRule" . | nindent 4 }}
 ---
 {{ include "warmset.ingressPolicy" (list $ "plugin") }}
+  ingress: {{- include "warmset.scraperRule" . | nindent 4 }}
 ---
 {{ include "warmset.ingressPolicy" (list $ "sidecar") }}
   ingress:

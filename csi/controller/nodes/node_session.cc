@@ -7,7 +7,9 @@
 
 #include "base/status_proto.h"
 #include "base/text.h"
+#include "csi/common/driver.h"
 #include "csi/controller/nodes/health.h"
+#include "csi/controller/provision/inline_volume.h"
 
 namespace warmset::csi {
 namespace {
@@ -21,7 +23,8 @@ node::VolumeSpec SpecOf(const std::string& id, const VolumeRecord& record, const
   spec.set_claim_namespace(claim.ref.name_space);
   spec.set_claim_name(claim.ref.name);
   // Trim the values, because only whitespace can make a valid value large.
-  for (const auto& [key, value] : claim.options) (*spec.mutable_options())[key] = Trim(value);
+  for (const auto& [key, value] : OptionsOf(claim, record))
+    (*spec.mutable_options())[key] = Trim(value);
   spec.set_budget_bytes(record.capacity_bytes);
   spec.set_asks_to_write(claim.asks_to_write);
   for (const auto& [name, credentials] : by_source) {
@@ -57,7 +60,8 @@ absl::StatusOr<BoundVolume> FindBoundVolume(const Catalog& catalog, const std::s
   const std::optional<VolumeRecord> record = catalog.FindVolume(volume_id);
   std::optional<kube::Claim> claim = record ? catalog.FindClaim(record->claim) : std::nullopt;
   if (!claim) {
-    return Error(Code::kNotFound, "{} is not a volume that warmset made for a claim that exists",
+    return Error(Code::kNotFound,
+                 "{} is not the name of a PersistentVolume of warmset's whose claim exists",
                  Quote(volume_id));
   }
   claim->volume_name = volume_id;  // The catalog may not have seen the binding yet.
@@ -82,7 +86,23 @@ bool ReportsUnsentFiles(const node::NodeReport& report, const std::string& volum
 
 }  // namespace
 
+absl::StatusOr<kube::Claim> NodeSession::FindInline(const std::string& id) {
+  ASSIGN_OR_RETURN(const std::vector<kube::Pod> pods, kube::ListPodsOnNode(api_, "", node_name_));
+  for (const kube::Pod& pod : pods) {
+    for (const kube::InlineVolume& volume : pod.inline_volumes) {
+      if (pod.finished || volume.driver != kDriverName) continue;
+      absl::StatusOr<kube::Claim> claim = InlineClaimOf(pod, volume);
+      if (KubeletIdOf(pod, volume) == id || (claim.ok() && claim->volume_name == id)) return claim;
+    }
+  }
+  return Error(Code::kPermissionDenied, "no pod on {} has that inline volume", node_name_);
+}
+
 absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::Claim& claim) {
+  if (claim.inline_in) {
+    RETURN_IF_ERROR(FindInline(claim.volume_name).status());
+    return std::vector<std::string>();
+  }
   ASSIGN_OR_RETURN(const std::vector<kube::Pod> pods,
                    kube::ListPodsOnNode(api_, claim.ref.name_space, node_name_));
   const bool uploading =
@@ -105,14 +125,19 @@ absl::StatusOr<std::vector<std::string>> NodeSession::PodsUsing(const kube::Clai
 // new pods, but still renews the credentials of running ones.
 absl::StatusOr<NodeSession::Grant> NodeSession::Decide(const std::string& volume_id,
                                                        std::uint64_t asked_at) {
+  const auto before = grants_.find(volume_id);
+  const bool new_request = before == grants_.end() || before->second.asked_at != asked_at;
+  if (volume_id.starts_with(kInlineIdPrefix)) {
+    ASSIGN_OR_RETURN(const kube::Claim named,
+                     new_request ? FindInline(volume_id) : before->second.claim);
+    catalog_.KeepInline(named);
+  }
   ASSIGN_OR_RETURN(BoundVolume bound, FindBoundVolume(catalog_, volume_id));
   auto& [record, claim] = bound;
 
-  const auto before = grants_.find(volume_id);
-  const bool new_request = before == grants_.end() || before->second.asked_at != asked_at;
-  Grant grant{.asked_at = asked_at, .claim = claim.ref};
+  Grant grant{.asked_at = asked_at, .claim = claim};
   // Check the pods first, so that an unauthorized node learns nothing, not even from an error.
-  if (new_request) {
+  if (new_request && !claim.inline_in) {
     ASSIGN_OR_RETURN(grant.pod_uids, PodsUsing(claim));
   }
   grant.refusal = catalog_.Validate(claim).status();
@@ -145,6 +170,10 @@ void NodeSession::AddCopies(cluster::v1::NodeAssignment& assignment) {
   const std::optional<NodeStateTable::Orders> planned = node_states_.OrdersFor(node_name_);
   assignment.set_unplanned(!planned);
   NodeStateTable::Refusals refusals;
+  for (const auto& [id, grant] : grants_) {
+    if (ReasonOf(grant.refusal) == Reason::kWrongSecret && update_.wanted().contains(id))
+      refusals[id] = grant.refusal;
+  }
   for (const auto& [id, order] : planned.value_or(NodeStateTable::Orders())) {
     absl::StatusOr<node::VolumeSpec> spec = SpecOfCopy(id);
     if (spec.status().code() == Code::kUnavailable) {
@@ -199,6 +228,12 @@ cluster::v1::NodeAssignment NodeSession::BuildAssignment() {
     if (wanted == update_.wanted().end()) continue;
     cluster::v1::NodeAssignment::Decision& decision = (*assignment.mutable_answers())[id];
     decision.set_asked_at(wanted->second);
+    if (IsKubeletInlineId(id) && !catalog_.FindVolume(id)) {
+      const absl::StatusOr<kube::Claim> claim = FindInline(id);
+      claim.ok() ? decision.set_shared_id(claim->volume_name)
+                 : StatusToProto(claim.status(), *decision.mutable_refusal());
+      continue;
+    }
     const absl::StatusOr<Grant> grant = Decide(id, wanted->second);
     if (grant.ok()) grants_[id] = *grant;
     const absl::Status refusal = grant.ok() ? grant->refusal : grant.status();
@@ -241,16 +276,16 @@ std::optional<cluster::v1::NodeAssignment> NodeSession::Step(
 
   // Record Events before dropping grants: the notice of a failed mount arrives in the same update
   // that removes the volume from `wanted`.
-  std::map<std::string, kube::ObjectRef> claims;
+  std::map<std::string, kube::Claim> claims;
   for (const auto& [id, grant] : grants_) claims[id] = grant.claim;
   for (const node::VolumeSpec& spec : assignment.volumes()) {
-    if (const auto record = catalog_.FindVolume(spec.id())) {
-      claims.emplace(spec.id(), record->claim);
-    }
+    if (claims.contains(spec.id())) continue;
+    if (const auto bound = FindBoundVolume(catalog_, spec.id()); bound.ok())
+      claims[spec.id()] = bound->claim;
   }
   for (const auto& [id, claim] : claims) {
     for (const kube::Event& event : HealthEvents(node_name_, id, before, update_)) {
-      events_.Record(claim, event);
+      events_.RecordFor(claim, event);
     }
   }
   RecordWriteEvents();

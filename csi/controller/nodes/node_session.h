@@ -46,13 +46,15 @@ class NodeSession {
  private:
   struct Grant {
     std::uint64_t asked_at = 0;
-    kube::ObjectRef claim;
+    kube::Claim claim;
     absl::Status refusal;  // What is wrong with the claim or its Secret.
     node::VolumeSpec spec;
     std::vector<std::string> pod_uids;
   };
 
   absl::StatusOr<Grant> Decide(const std::string& volume_id, std::uint64_t asked_at);
+  // Finds an inline volume among the node's pods, by its own id or by kubelet's.
+  absl::StatusOr<kube::Claim> FindInline(const std::string& id);
   absl::StatusOr<std::vector<std::string>> PodsUsing(const kube::Claim& claim);
   absl::StatusOr<node::VolumeSpec> SpecOfCopy(const std::string& volume_id);
   void AddCopies(cluster::v1::NodeAssignment& assignment);

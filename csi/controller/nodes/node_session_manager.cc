@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "csi/common/report.h"
+
 namespace warmset::csi {
 namespace {
 
@@ -40,9 +42,18 @@ NodeSessionManager::SessionId NodeSessionManager::Connect(const std::string& nod
 }
 
 void NodeSessionManager::Receive(SessionId id, cluster::v1::NodeUpdate update) {
+  ClearMetrics(*update.mutable_report());
+  const std::uint64_t sequence = update.sequence();
+  update.clear_sequence();
+  std::string content = update.SerializeAsString();
+  update.set_sequence(sequence);
+
   const MutexLock lock(mutex_);
   Session& session = sessions_.at(id);
   if (leader_address_ || session.redirected) return Redirect(session);
+  // An update with no news would still cost a new plan for the whole cluster.
+  if (content == session.last_update && update.notices().empty()) return;
+  session.last_update = std::move(content);
   if (session.update && session.update->notices_size() < kMaxNotices) {
     update.mutable_notices()->MergeFrom(session.update->notices());
   }

@@ -50,6 +50,7 @@ class NodeSessionManager {
     std::shared_ptr<NodeSession> node_session;
     Send send;
     std::optional<cluster::v1::NodeUpdate> update;
+    std::string last_update;  // Serialized, without its sequence number.
     bool due = false;
     bool running = false;
     bool redirected = false;

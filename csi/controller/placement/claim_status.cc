@@ -67,12 +67,23 @@ bool ExceedsBudget(const ClaimState& claim, const WarmReport& progress) {
          progress.bytes() - progress.bytes_elsewhere() > claim.budget_bytes;
 }
 
+// In the steps of the warmth label, so that the message seldom changes.
+std::string HeldByReads(const ClaimState& claim) {
+  const std::vector<const Host*>& hosts = claim.dataset_state->cached_on;
+  const auto warmth_of = [&](const Host* host) {
+    return host->cached.at(claim.dataset->id).warmth;
+  };
+  if (hosts.empty() || warmth_of(hosts[0]) < kube::kWarmthStep) return "";
+  if (warmth_of(hosts[0]) == 100) return " At least one node holds all of the data.";
+  return fmt::format(" The warmest node holds at least {}% of the data.", warmth_of(hosts[0]));
+}
+
 // If `sharding` is not null, each element of `copies` is a shard.
 ClaimStatus Summarize(const ClaimState& claim, const std::vector<Copy>& copies,
                       const ShardAssignment* sharding) {
   const DatasetOptions& options = claim.options();
   if (options.prewarm.none() && copies.empty()) {
-    return {State::kCold, "No prewarm is asked for; reads fill the cache."};
+    return {State::kCold, "No prewarm is asked for; reads fill the cache." + HeldByReads(claim)};
   }
   const bool metadata = options.prewarm.text == Selection::kMetadata;
   const State busy = metadata ? State::kListing : State::kWarming;
@@ -94,6 +105,12 @@ ClaimStatus Summarize(const ClaimState& claim, const std::vector<Copy>& copies,
   if (sharding != nullptr && sharding->UnassignedSlots() > 0) {
     return {State::kPartial, UnassignedSlotsMessage(claim, *sharding), Reason::kNoRoom};
   }
+  if (copies.empty() && !claim.dataset->quota.prewarm_nodes.requirements.empty()) {
+    return {State::kPartial,
+            "No node with a suitable cache matches both prewarm-nodes and the prewarmNodes of the "
+            "namespace's quota; add one, or widen a selector.",
+            Reason::kNoRoom};
+  }
   const bool selective = !options.prewarm_nodes.requirements.empty();
   if (copies.empty() && !options.tier.empty()) {
     return {State::kPartial,
@@ -111,6 +128,13 @@ ClaimStatus Summarize(const ClaimState& claim, const std::vector<Copy>& copies,
   const std::size_t made = sharding == nullptr ? copies.size() : sharding->copies;
   if (!options.prewarm.none() && options.prewarm_copies != DatasetOptions::kAllCopies &&
       made < options.prewarm_copies) {
+    if (made >= claim.Copies()) {
+      return {
+          State::kPartial,
+          fmt::format("The namespace's quota allows only {} of {} copies; lower prewarm-copies.",
+                      claim.Copies(), options.prewarm_copies),
+          Reason::kNoRoom};
+    }
     return {
         State::kPartial,
         fmt::format("Only {} of {} copies can be made; add {} with a cache{}, or lower "
@@ -134,12 +158,16 @@ void AddFaults(const ClaimState& claim, const ClusterSnapshot& snapshot,
     faults[node] = Printable(fault.substr(0, kMaxFaultBytes));
   };
   for (const auto& [name, report] : claim.reports) {
-    add(detail.volume_faults, name, report->fault());
+    const Host& host = snapshot.hosts.at(name);
+    const auto refusal = host.state.refusals.find(claim.volume_id);
+    const bool refused = report->fault().empty() && refusal != host.state.refusals.end();
+    add(detail.volume_faults, name, refused ? Message(refusal->second) : report->fault());
     if (detail.volume_faults.contains(name)) {
       detail.volume_fault_reasons[name] =
-          KnownReasonOr(report->fault_reason(), Reason::kVolumeFault);
+          refused ? ReasonOf(refusal->second, Reason::kVolumeFault)
+                  : KnownReasonOr(report->fault_reason(), Reason::kVolumeFault);
     }
-    add(detail.disk_faults, name, DiskFaults(snapshot.hosts.at(name)));
+    add(detail.disk_faults, name, DiskFaults(host));
   }
 }
 
@@ -194,9 +222,8 @@ kube::StatusDetail DetailOf(const ClaimState& claim, const ClusterSnapshot& snap
   if (dataset_state.newest != nullptr) {
     detail.files = dataset_state.newest->files();
     detail.bytes = dataset_state.newest->bytes();
-    detail.last_refresh = absl::FormatTime(
-        "%Y-%m-%dT%H:%M:%SZ", absl::FromUnixSeconds(dataset_state.newest->listed_at_unix_seconds()),
-        absl::UTCTimeZone());
+    detail.last_refresh = kube::FormatTimestamp(
+        absl::FromUnixSeconds(dataset_state.newest->listed_at_unix_seconds()));
   }
   AddFaults(claim, snapshot, detail);
   AddWriteStatus(claim, detail);

@@ -26,8 +26,10 @@ Host::CachedData CachedDataIn(const VolumeReport& report) {
                           ? 100
                           : std::min(99, static_cast<int>(100 * static_cast<double>(cached_bytes) /
                                                           static_cast<double>(total_bytes)));
-  const bool labeled = percent > 0 || report.warm().state() == WarmReport::DONE;
-  return {cached_bytes, std::max(percent - percent % kube::kWarmthStep, labeled ? 1 : 0)};
+  const bool prewarmed = report.warm().state() == WarmReport::DONE;
+  const bool labeled = percent > 0 || prewarmed;
+  return {cached_bytes, std::max(percent - percent % kube::kWarmthStep, labeled ? 1 : 0),
+          prewarmed};
 }
 
 void AddHostReport(Host& host, std::map<std::string, DatasetState>& datasets) {
@@ -48,7 +50,8 @@ void AddHostReport(Host& host, std::map<std::string, DatasetState>& datasets) {
       if (data.bytes == 0) continue;
       const auto [entry, first] = host.cached.try_emplace(report.dataset_id());
       entry->second = {std::max(entry->second.bytes, data.bytes),
-                       std::max(entry->second.warmth, data.warmth)};
+                       std::max(entry->second.warmth, data.warmth),
+                       entry->second.prewarmed || data.prewarmed};
       if (first) dataset_state.cached_on.push_back(&host);
     }
   }
@@ -128,13 +131,19 @@ PendingPod MakePendingPod(const kube::Pod& pod, const std::map<std::string, Clai
     if (!claim.dataset.ok()) continue;
     const Placement placement =
         PodOverrideOr(pod, "placement", ParsePlacement, claim.options().placement);
-    if (placement != Placement::kWait && placement != Placement::kRequire) continue;
+    if (placement != Placement::kNone) pending.weights.Add(claim.dataset->id, claim.pvc);
+    if (!Waits(placement)) continue;
     pending.awaited.push_back(&claim);
     if (placement == Placement::kRequire) pending.required.push_back(&claim);
     timeout = std::min(timeout.value_or(absl::InfiniteDuration()), claim.options().wait_timeout);
   }
-  pending.deadline = pod.created + PodOverrideOr(pod, "wait-timeout", ParseDuration,
-                                                 timeout.value_or(DatasetOptions().wait_timeout));
+  pending.asked_to_wait =
+      !pending.awaited.empty() ||
+      Waits(PodOverrideOr(pod, "placement", ParsePlacement, Placement::kPrefer));
+  const absl::Duration fallback =
+      pending.asked_to_wait ? DatasetOptions().wait_timeout : kMissingClaimTimeout;
+  pending.deadline =
+      pod.created + PodOverrideOr(pod, "wait-timeout", ParseDuration, timeout.value_or(fallback));
   return pending;
 }
 
@@ -158,6 +167,8 @@ bool Room::Take(const std::string& tier, std::uint64_t bytes) {
   }
   return bytes == 0;
 }
+
+bool Host::CanMount() const { return live() && node.labels.contains(kube::kTopologyKey); }
 
 bool Host::CanRun(const kube::Pod& pod) const {
   return pod.node.empty() ? pod.requirements.SatisfiedBy(node.name, node.labels, node.scheduling)

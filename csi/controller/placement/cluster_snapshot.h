@@ -3,6 +3,7 @@
 // The cluster at one moment: the API server's objects, joined with the nodes' reports. Every
 // decision of the leader is a function of a snapshot and the previous plan.
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -12,6 +13,7 @@
 
 #include "csi/controller/placement/node_state_table.h"
 #include "csi/controller/provision/catalog.h"
+#include "csi/kube/affinity.h"
 
 namespace warmset::csi {
 
@@ -44,11 +46,14 @@ struct Host {
   struct CachedData {
     std::uint64_t bytes = 0;
     int warmth = 0;
+    bool prewarmed = false;  // The node has completed a copy or a shard of it.
   };
 
   bool live() const { return !state.disconnected_since; }
   // The address at which peers reach this node. Empty if it does not serve peers.
   const std::string& address() const { return state.report->peer_address(); }
+  // Its sidecar reports, and kubelet has registered its plugin.
+  bool CanMount() const;
   bool CanRun(const kube::Pod& pod) const;
   std::uint64_t BytesOf(const std::string& dataset_id) const;
 
@@ -69,6 +74,10 @@ struct DatasetState {
 struct ClaimState {
   const DatasetOptions& options() const { return dataset->options; }
 
+  // `prewarm-copies`, within the namespace's quota.
+  std::uint32_t Copies() const {
+    return std::min(options().prewarm_copies, dataset->quota.prewarm_copies);
+  }
   // What the claim's copies contain: the `prewarm` selection or, without one, everything (for pods
   // that wait for their data).
   std::string Selection() const;
@@ -95,12 +104,17 @@ struct ClaimState {
   const DatasetState* dataset_state = nullptr;
 };
 
+// How long a pod that did not ask to wait is gated for a claim that does not exist yet.
+inline constexpr absl::Duration kMissingClaimTimeout = absl::Minutes(1);
+
 // A pod that has not started, and that has claims or our scheduling gate.
 struct PendingPod {
   kube::Pod pod;
   std::vector<const ClaimState*> claims;
   std::vector<const ClaimState*> awaited;   // The valid claims with placement wait or require.
   std::vector<const ClaimState*> required;  // The valid claims with placement require.
+  kube::WarmthWeights weights;              // Of the valid claims with any placement but none.
+  bool asked_to_wait = false;               // If not, it is gated only because a claim was missing.
   bool lacks_claim = false;                 // The pod names a claim that does not exist yet.
   absl::Time deadline;
 };

@@ -14,7 +14,7 @@ using node::WarmReport;
 
 // The state of one claim's copies, on the nodes that a pod could run on.
 struct Readiness {
-  std::set<std::string> complete_on;  // By host name.
+  std::set<std::string> complete_on;  // By node name.
   bool busy = false;
   std::string problem;
 };
@@ -29,8 +29,7 @@ Readiness ReadinessOfCopies(const ClaimState& claim, const kube::Pod& pod,
     // A disconnected node counts as busy until it reconnects, or its copy moves to another node.
     const WarmReport::State state = host.live() ? progress.state() : WarmReport::WARMING;
     if (state == WarmReport::DONE) {
-      const auto label = host.node.labels.find(kube::kHostNameLabel);
-      readiness.complete_on.insert(label == host.node.labels.end() ? name : label->second);
+      readiness.complete_on.insert(name);
     } else if (state == WarmReport::FAILED || state == WarmReport::NO_ROOM) {
       readiness.problem = IncompleteCopyMessage(claim, host, progress);
     } else {
@@ -101,7 +100,7 @@ std::optional<GateRelease> DecideRelease(const PendingPod& pending, const Cluste
     allowed = std::move(readiness.complete_on);
   }
   if (busy && now < pending.deadline) return std::nullopt;
-  if (busy) {
+  if (busy && pending.asked_to_wait) {
     return ReleaseCold("its wait-timeout of {} has passed.",
                        absl::FormatDuration(pending.deadline - pending.pod.created));
   }
@@ -109,7 +108,60 @@ std::optional<GateRelease> DecideRelease(const PendingPod& pending, const Cluste
   if (allowed->empty()) {
     return ReleaseCold("no single node holds a complete copy of all of its claims.");
   }
-  return GateRelease{.host_names = {allowed->begin(), allowed->end()}};
+  return GateRelease{.warm_nodes = *std::move(allowed)};
+}
+
+std::vector<std::string> ExcludedHosts(const kube::Pod& pod, const GateRelease& release,
+                                       const ClusterSnapshot& snapshot) {
+  std::vector<std::string> names;
+  if (release.warm_nodes.empty()) return names;
+  const auto add = [&](const kube::Node& node) {
+    // Taints come and go.
+    const kube::NodeSchedulingInfo untainted{.allocatable = node.scheduling.allocatable};
+    const auto label = node.labels.find(kube::kHostNameLabel);
+    if (label != node.labels.end() && !release.warm_nodes.contains(node.name) &&
+        pod.requirements.SatisfiedBy(node.name, node.labels, untainted)) {
+      names.push_back(label->second);
+    }
+  };
+  for (const auto& [name, host] : snapshot.hosts) add(host.node);
+  for (const kube::Node& node : snapshot.other_nodes) add(node);
+  return names;
+}
+
+absl::StatusOr<GateRelease> WarmNodeFit::Confirm(const kube::Pod& pod, GateRelease release) {
+  if (release.warm_nodes.empty()) return release;
+  std::vector<std::string> names(release.warm_nodes.begin(), release.warm_nodes.end());
+  if (const auto planned = plan_.pod_nodes.find(pod.ref.uid); planned != plan_.pod_nodes.end()) {
+    std::ranges::partition(names, [&](const std::string& name) { return name == planned->second; });
+  }
+  // The plan has seen to anti-affinity. Here it would count against the pods of DaemonSets too.
+  const kube::PodRequirements requirements{.requests = pod.requirements.requests};
+  for (const std::string& name : names) {
+    ASSIGN_OR_RETURN(kube::Resources* const taken, TakenOn(name));
+    if (!requirements.FitsOn(snapshot_.hosts.at(name).node.scheduling, *taken)) continue;
+    kube::AddTo(*taken, requirements.requests);
+    return release;
+  }
+  return GateRelease{.warning =
+                         "The pod is not restricted to the nodes that hold its data, because other "
+                         "pods fill them."};
+}
+
+absl::StatusOr<kube::Resources*> WarmNodeFit::TakenOn(const std::string& node_name) {
+  if (const auto known = taken_.find(node_name); known != taken_.end()) return &known->second;
+  ASSIGN_OR_RETURN(auto requests, kube::ListRequestsOnNode(api_, node_name));
+  // Pods that were released for this node, and that the scheduler has yet to bind.
+  for (const PendingPod& pending : snapshot_.pending_pods) {
+    const kube::Pod& pod = pending.pod;
+    const auto planned = plan_.pod_nodes.find(pod.ref.uid);
+    if (!pod.gated && pod.node.empty() && planned != plan_.pod_nodes.end() &&
+        planned->second == node_name)
+      requests.emplace(pod.ref.uid, pod.requirements.requests);
+  }
+  kube::Resources& taken = taken_[node_name];
+  for (const auto& [uid, resources] : requests) kube::AddTo(taken, resources);
+  return &taken;
 }
 
 }  // namespace warmset::csi

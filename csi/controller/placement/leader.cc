@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/config/units.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "csi/controller/placement/claim_status.h"
 #include "csi/controller/placement/gates.h"
 #include "csi/controller/placement/peer_groups.h"
@@ -16,100 +14,24 @@
 namespace warmset::csi {
 namespace {
 
+using kube::IgnoreObjectError;
 using kube::State;
+using kube::StatusKey;
+using kube::ValueIn;
 
-// Plan this often even without a change, because pod waits and node grace periods expire.
+// Without a change, plan this often while a pod's wait or a node's grace period may expire, or
+// writes are left.
 constexpr absl::Duration kReplanInterval = absl::Seconds(2);
+// And for this long after a change, since each plan builds on the last one.
+constexpr absl::Duration kSettleTime = absl::Seconds(6);
+// Otherwise nothing can have changed, and planning is only a safeguard.
+constexpr absl::Duration kIdleReplanInterval = absl::Minutes(1);
 
 // A step writes to few claims, so that its snapshot is still current at the last write.
 constexpr std::size_t kMaxClaimWrites = 50;
 // Writes that only update `detail` are rate-limited, per claim and per step.
 constexpr absl::Duration kDetailInterval = absl::Seconds(3);
 constexpr std::size_t kMaxDetailWrites = 5;
-
-// A node's room and capacity annotations are rewritten only if they are off by more than the
-// capacity divided by this.
-constexpr std::uint64_t kRoomPrecision = 200;
-
-constexpr std::size_t kMaxUnsentAnnotationBytes = 4000;
-
-std::string StatusKey(std::string_view name) {
-  return fmt::format("{}{}", kube::kStatusPrefix, name);
-}
-
-std::string ValueIn(const kube::TextMap& map, const std::string& key) {
-  const auto found = map.find(key);
-  return found == map.end() ? "" : found->second;
-}
-
-// Returns an error, which ends the step, only if the API server is unreachable. Any other error
-// concerns one object and must not block the rest. That includes the 500 that a broken third-party
-// webhook causes.
-absl::Status IgnoreObjectError(kube::Api& api, const absl::Status& status, std::string_view what) {
-  if (absl::IsUnavailable(status) && !kube::IsReachable(api)) return status;
-  if (!status.ok() && !absl::IsAborted(status) && !absl::IsNotFound(status)) {
-    LogWarning("cannot update {}: {}", what, Message(status));
-  }
-  return absl::OkStatus();
-}
-
-// The value for kube::kUnsentKey. It leaves out the files that a live claim uploads in the normal
-// way, or every open log would cause writes to the Node.
-std::string UnsentVolumesOn(const Host& host, const std::set<std::string>& claimed_volumes) {
-  std::set<std::string> ids;
-  for (const auto* reports : {&host.state.report->volumes(), &host.state.report->idle()}) {
-    for (const node::VolumeReport& report : *reports) {
-      if (report.unsent_files() == 0) continue;
-      if (report.stalled_files() > 0 || !claimed_volumes.contains(report.id())) {
-        ids.insert(report.id());
-      }
-    }
-  }
-  return Printable(fmt::to_string(fmt::join(ids, ",")).substr(0, kMaxUnsentAnnotationBytes));
-}
-
-// `host` is null for a node that is lost. Such a node keeps kube::kUnsentKey, since the files are
-// still on its disk.
-absl::Status UpdateNode(kube::Api& api, const kube::Node& node, const Host* host,
-                        std::uint64_t room, const std::string& unsent_volumes) {
-  kube::Edits labels;
-  for (const auto& [key, value] : node.labels) {
-    if (key.starts_with(kube::kWarmthPrefix)) labels[key] = std::nullopt;
-  }
-  kube::Edits annotations;
-  if (host == nullptr) {
-    for (const char* key : {kube::kRoomKey, kube::kCapacityKey, kube::kFaultKey}) {
-      if (node.status.contains(key)) annotations[StatusKey(key)] = std::nullopt;
-    }
-  } else {
-    for (const auto& [id, data] : host->cached) {
-      if (data.warmth == 0) continue;
-      const std::string key = kube::WarmthLabel(id);
-      const std::string value = std::to_string(data.warmth);
-      labels[key] = value;
-      if (ValueIn(node.labels, key) == value) labels.erase(key);
-    }
-    for (const auto& [key, bytes] : {std::pair<const char*, std::uint64_t>(kube::kRoomKey, room),
-                                     {kube::kCapacityKey, host->capacity_bytes}}) {
-      const absl::StatusOr<std::uint64_t> published = ParseBytes(ValueIn(node.status, key));
-      if (!published.ok() || std::max(bytes, *published) - std::min(bytes, *published) >
-                                 host->capacity_bytes / kRoomPrecision) {
-        annotations[StatusKey(key)] = std::to_string(bytes);
-      }
-    }
-    if (const std::string fault = DiskFaults(*host);
-        fault != ValueIn(node.status, kube::kFaultKey)) {
-      annotations[StatusKey(kube::kFaultKey)] = fault.empty() ? std::nullopt : std::optional(fault);
-    }
-    if (unsent_volumes != ValueIn(node.status, kube::kUnsentKey)) {
-      annotations[StatusKey(kube::kUnsentKey)] =
-          unsent_volumes.empty() ? std::nullopt : std::optional(unsent_volumes);
-    }
-  }
-  if (labels.empty() && annotations.empty()) return absl::OkStatus();
-  return IgnoreObjectError(api, kube::PatchNodeMetadata(api, node.name, labels, annotations),
-                           node.name);
-}
 
 // Returns the unbound claims for which the leader must start provisioning. The scheduler restricts
 // an unbound claim to nodes with room for its whole size. That suits a new dataset, but not a claim
@@ -136,7 +58,7 @@ std::set<const ClaimState*> ClaimsToBind(const ClusterSnapshot& snapshot) {
 // csi-provisioner knows.
 const Host* AnyRegisteredHost(const ClusterSnapshot& snapshot) {
   for (const auto& [name, host] : snapshot.hosts) {
-    if (host.live() && host.node.labels.contains(kube::kTopologyKey)) return &host;
+    if (host.CanMount()) return &host;
   }
   return nullptr;
 }
@@ -167,21 +89,30 @@ Leader::Leader(kube::Api& api, Catalog& catalog, NodeStateTable& node_states,
       events_(events),
       clock_(clock),
       options_(std::move(options)),
-      pending_pods_(api, "status.phase=Pending") {}
+      pending_pods_(api, "status.phase=Pending") {
+  if (options_.answers_kueue) kueue_.emplace(api);
+}
 
 Leader::~Leader() { node_states_.Publish({}, {}, {}); }
 
 void Leader::Step() {
   if (pending_pods_.generation() == 0) return;
+  catalog_.ExpireInline();
   const absl::Time now = clock_.Now();
   const std::uint64_t generation = catalog_.generation() + catalog_.nodes_generation() +
-                                   node_states_.generation() + pending_pods_.generation();
-  if (std::exchange(generation_, generation) == generation && now < next_replan_) return;
+                                   node_states_.generation() + pending_pods_.generation() +
+                                   (kueue_ ? kueue_->generation() : 0);
+  if (std::exchange(generation_, generation) != generation) {
+    changed_at_ = now;
+  } else if (now < next_replan_) {
+    return;
+  }
   next_replan_ = now + kReplanInterval;
 
   const NodeStateTable::PeerGroups peer_groups = node_states_.ReadPeerGroups();
-  const ClusterSnapshot snapshot(catalog_, node_states_.Read(), pending_pods_.All(),
-                                 now - options_.node_grace);
+  std::map<std::string, kube::Pod> pods = pending_pods_.All();
+  if (kueue_) pods.merge(kueue_->QueuedPods());
+  const ClusterSnapshot snapshot(catalog_, node_states_.Read(), pods, now - options_.node_grace);
   planned_ = planned_ || AllNodesReported(snapshot) || now >= started_at_ + kNodeReportTimeout;
   if (!planned_) return;
   plan_ = Plan::Make(snapshot, plan_);
@@ -189,7 +120,17 @@ void Leader::Step() {
                                               PlanPeerGroups(snapshot, plan_, peer_groups)));
   if (const absl::Status status = Reconcile(snapshot); !status.ok()) {
     LogWarning("cannot write to the API: {}", Message(status));
+  } else if (!writes_left_ && !HasTimersRunning(snapshot)) {
+    next_replan_ = now + kIdleReplanInterval;
   }
+}
+
+bool Leader::HasTimersRunning(const ClusterSnapshot& snapshot) const {
+  return clock_.Now() < changed_at_ + kSettleTime ||
+         std::ranges::any_of(
+             snapshot.pending_pods, [](const PendingPod& p) { return p.pod.gated; }) ||
+         std::ranges::any_of(
+             snapshot.hosts, [](const auto& entry) { return !entry.second.live(); });
 }
 
 // A node that has a room annotation was reporting to the previous leader. After a new install no
@@ -204,23 +145,26 @@ bool Leader::AllNodesReported(const ClusterSnapshot& snapshot) const {
 // Write node labels, then claim status, then pod gates. A client that sees Warm then also sees the
 // labels, and both are in place before a pod is released.
 absl::Status Leader::Reconcile(const ClusterSnapshot& snapshot) {
-  RETURN_IF_ERROR(UpdateNodes(snapshot));
+  const absl::Time now = clock_.Now();
+  ASSIGN_OR_RETURN(const bool nodes_current,
+                   node_updater_.Update(snapshot, plan_, now,
+                                        /*clear_lost=*/now >= started_at_ + options_.node_grace));
+  writes_left_ = !nodes_current;
+  RETURN_IF_ERROR(ProvisionWithoutNodes(snapshot));
   ASSIGN_OR_RETURN(const std::set<const ClaimState*> unwritten, AnnotateClaims(snapshot));
-  return RemoveGates(snapshot, unwritten);
+  RETURN_IF_ERROR(RemoveGates(snapshot, unwritten));
+  if (!kueue_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool answered, kueue_->Answer(snapshot, plan_, now));
+  writes_left_ |= answered;
+  return absl::OkStatus();
 }
 
-absl::Status Leader::UpdateNodes(const ClusterSnapshot& snapshot) {
-  std::set<std::string> claimed_volumes;
-  for (const auto& [key, claim] : snapshot.claims) {
-    if (!claim.pvc.deleting) claimed_volumes.insert(claim.pvc.volume_name);
-  }
-  for (const auto& [name, host] : snapshot.hosts) {
-    RETURN_IF_ERROR(UpdateNode(api_, host.node, &host, plan_.room.at(name),
-                               UnsentVolumesOn(host, claimed_volumes)));
-  }
-  if (clock_.Now() < started_at_ + options_.node_grace) return absl::OkStatus();
-  for (const kube::Node& node : snapshot.other_nodes) {
-    RETURN_IF_ERROR(UpdateNode(api_, node, nullptr, 0, ""));
+absl::Status Leader::ProvisionWithoutNodes(const ClusterSnapshot& snapshot) {
+  if (!snapshot.hosts.empty()) return absl::OkStatus();
+  for (const ClaimState* claim : ClaimsToBind(snapshot)) {
+    writes_left_ = true;
+    RETURN_IF_ERROR(IgnoreObjectError(api_, options_.provision_without_node(claim->pvc.ref),
+                                      claim->pvc.ref.Key()));
   }
   return absl::OkStatus();
 }
@@ -243,13 +187,15 @@ absl::StatusOr<std::set<const ClaimState*>> Leader::AnnotateClaims(
   std::map<std::string, Write> writes;
   for (const auto& [key, claim] : snapshot.claims) {
     const kube::Claim& pvc = claim.pvc;
+    if (pvc.inline_in) continue;
     const Write& last = writes[pvc.ref.uid] = writes_[pvc.ref.uid];
     ClaimStatus claim_status = ClaimStatus::Of(claim, snapshot, plan_);
     const bool state_changed = ValueIn(pvc.status, "state") != NameOf(claim_status.state) ||
                                ValueIn(pvc.status, "message") != claim_status.message;
     const bool bind = any_host != nullptr && unbound.contains(&claim);
-    const bool progress =
-        ValueIn(pvc.status, "detail") != claim_status.detail && now >= last.at + kDetailInterval;
+    const bool detail_changed = ValueIn(pvc.status, "detail") != claim_status.detail;
+    const bool progress = detail_changed && now >= last.at + kDetailInterval;
+    writes_left_ |= state_changed || bind || detail_changed;
     if (state_changed) unwritten.insert(&claim);
     if ((state_changed || bind || progress) && last.base_version != pvc.version) {
       due.push_back(
@@ -285,18 +231,21 @@ absl::StatusOr<std::set<const ClaimState*>> Leader::AnnotateClaims(
 
 absl::Status Leader::RemoveGates(const ClusterSnapshot& snapshot,
                                  const std::set<const ClaimState*>& unwritten) {
+  WarmNodeFit fit(api_, snapshot, plan_);
   for (const PendingPod& pending : snapshot.pending_pods) {
-    if (!pending.pod.gated) continue;
+    if (!pending.pod.gated || pending.pod.queued) continue;
     const absl::Time now = clock_.Now();
     const auto is_unwritten = [&](const ClaimState* claim) { return unwritten.contains(claim); };
     if (now < pending.deadline && std::ranges::any_of(pending.awaited, is_unwritten)) continue;
-    const std::optional<GateRelease> release = DecideRelease(pending, snapshot, plan_, now);
-    if (!release) continue;
+    const std::optional<GateRelease> decided = DecideRelease(pending, snapshot, plan_, now);
+    if (!decided) continue;
+    ASSIGN_OR_RETURN(const GateRelease release, fit.Confirm(pending.pod, *decided));
     const kube::ObjectRef& pod = pending.pod.ref;
-    const absl::Status status = kube::RemoveWaitGate(api_, pod, release->host_names);
+    const absl::Status status = kube::RemoveWaitGate(api_, pod, pending.weights,
+                                                     ExcludedHosts(pending.pod, release, snapshot));
     RETURN_IF_ERROR(IgnoreObjectError(api_, status, pod.Key()));
-    if (status.ok() && !release->warning.empty()) {
-      events_.Record(pod, {"NotWarm", release->warning}, "Pod");
+    if (status.ok() && !release.warning.empty()) {
+      events_.Record(pod, {"NotWarm", release.warning}, "Pod");
     }
   }
   return absl::OkStatus();

@@ -3,9 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
+#include "csi/controller/placement/kueue_checks.h"
+#include "csi/controller/placement/node_updater.h"
 #include "csi/controller/placement/plan.h"
 #include "csi/kube/edits.h"
 
@@ -22,6 +25,9 @@ class Leader {
   struct Options {
     absl::Duration node_grace;
     std::function<void(const std::set<std::string>& nodes)> on_new_orders;
+    // See Provisioner::CreateWithoutNode.
+    std::function<absl::Status(const kube::ObjectRef& claim)> provision_without_node;
+    bool answers_kueue = false;
   };
 
   Leader(kube::Api& api, Catalog& catalog, NodeStateTable& node_states, kube::EventRecorder& events,
@@ -40,7 +46,8 @@ class Leader {
   };
 
   bool AllNodesReported(const ClusterSnapshot& snapshot) const;
-  absl::Status UpdateNodes(const ClusterSnapshot& snapshot);
+  bool HasTimersRunning(const ClusterSnapshot& snapshot) const;
+  absl::Status ProvisionWithoutNodes(const ClusterSnapshot& snapshot);
   // Returns the claims whose new state has not been written yet.
   absl::StatusOr<std::set<const ClaimState*>> AnnotateClaims(const ClusterSnapshot& snapshot);
   absl::Status RemoveGates(const ClusterSnapshot& snapshot,
@@ -55,11 +62,15 @@ class Leader {
   const Options options_;
   const absl::Time started_at_ = clock_.Now();
   kube::Informer<kube::Pod> pending_pods_;
+  NodeUpdater node_updater_{api_};
+  std::optional<KueueChecks> kueue_;
 
   bool planned_ = false;
   Plan plan_;
   std::uint64_t generation_ = 0;
   absl::Time next_replan_ = absl::InfinitePast();
+  absl::Time changed_at_ = absl::InfinitePast();
+  bool writes_left_ = false;  // The last step left some object that may not be up to date.
   std::map<std::string, Write> writes_;  // By the claim's uid.
 };
 

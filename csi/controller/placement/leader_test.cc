@@ -357,7 +357,8 @@ TEST_CASE_METHOD(FakeCluster, "A pod waits for a copy on a node that it could ru
   const std::string terms = server.Text(PodPath("job"), kPinned);
   CHECK_THAT(terms, Contains("NotIn"));
   if (warning.empty()) {
-    CHECK_THAT(terms, Contains(R"("key":"kubernetes.io/hostname","operator":"In","values":["c"])"));
+    CHECK_THAT(terms,
+               Contains(R"("key":"kubernetes.io/hostname","operator":"NotIn","values":["a"])"));
     CHECK(StatusOf("state") == "Warm");
     ReportCached("c", 80 * kMiB).set_mounted(true);
     server.Put(PodPath("job"), R"({"status": {"phase": "Running"}})");
@@ -387,11 +388,9 @@ TEST_CASE_METHOD(FakeCluster, "Pods that cannot share a node get one each, and s
   ReportPrewarm("b", WarmReport::DONE);
   for (const char* pod : {"one", "two"}) {
     CHECK(!Waits(pod));
-    CHECK_THAT(server.Text(PodPath(pod), kPinned), Contains(R"(["a","b"])"));
+    CHECK_THAT(server.Text(PodPath(pod), kPinned), Contains(R"("NotIn","values":["c"])"));
   }
 }
-
-constexpr char kWholeNode[] = R"("containers": [{"resources": {"requests": {"gpu": "1"}}}],)";
 
 TEST_CASE_METHOD(FakeCluster, "A later pod is not pinned to the node that an earlier pod fills") {
   Annotate("placement", "require");
@@ -463,6 +462,96 @@ TEST_CASE_METHOD(FakeCluster, "A pod with several datasets gets them on one node
   ReportPrewarm("b", WarmReport::DONE, 40 * kMiB, "more");
   CHECK(!Waits("job"));
   CHECK(server.Text(PodPath("job"), kPinned).empty());
+}
+
+TEST_CASE_METHOD(FakeCluster, "A pod is not restricted to a warm node that another job fills") {
+  Annotate("placement", "require");
+  ReportPrewarm("a", WarmReport::DONE);
+  server.Put(PodPath("stranger"), fmt::format(R"({{"spec": {{{} "nodeName": "a"}}}})", kWholeNode));
+  const bool leaving = GENERATE(false, true);
+  if (leaving) server.Put(PodPath("stranger"), R"({"metadata": {"deletionTimestamp": "now"}})");
+  AddWaitingPod("job", kWholeNode);
+  CHECK(!Waits("job"));
+  CHECK(server.Text(PodPath("job"), kPinned).empty() == !leaving);
+  CHECK(server.Events().back().starts_with("NotWarm: The pod is not restricted") == !leaving);
+}
+
+TEST_CASE_METHOD(FakeCluster, "A pod that was made before its claim is placed by that claim") {
+  AddWaitingPod("job", "", {"late"});
+  CHECK(Waits("job"));
+  SECTION("if it is warmset's") {
+    AddClaim("late");
+    Annotate("placement", "require", "late");
+    CHECK(Waits("job"));
+    ReportPrewarm("a", WarmReport::DONE, kMiB, "late");
+    CHECK(!Waits("job"));
+    CHECK_THAT(server.Text(PodPath("job"), "/spec/affinity"),
+               Contains(DatasetId("late")) && Contains(R"("NotIn","values":["b","c"])"));
+    return;
+  }
+  SECTION("and is left alone if it is another driver's") {
+    server.Put(ClaimPath("late"), R"({"spec": {"storageClassName": "other"}})");
+  }
+  SECTION("or does not come") { clock.Advance(kMissingClaimTimeout); }
+  CHECK(!Waits("job"));
+  CHECK(server.Text(PodPath("job"), "/spec/affinity").empty());
+  CHECK(server.Events().empty());
+}
+
+TEST_CASE_METHOD(FakeCluster, "With no node, the leader makes the volume and releases the pod") {
+  for (const char* name : {"a", "b", "c"}) {
+    Disconnect(name);
+    server.Delete(NodePath(name));
+  }
+  AddClaim("new", /*bound=*/false);
+  Annotate("placement", "require", "new");
+  AddWaitingPod("job", "", {"new"});
+  clock.Advance(Leader::kNodeReportTimeout);
+  REQUIRE(Eventually([&] {
+    clock.Advance(absl::Seconds(3));
+    leader->Step();
+    return catalog->FindVolume("pvc-new").has_value();
+  }));
+  CHECK(catalog->FindVolume("pvc-new")->source == "s3://open/new");
+  server.Put(ClaimPath("new"), R"({"spec": {"volumeName": "pvc-new"}})");
+  CHECK(!Waits("job"));
+}
+
+TEST_CASE_METHOD(FakeCluster, "A copy reserves no more room than its quota lets it use") {
+  Annotate("prewarm", "all");
+  SetQuota("cachePerNode: 50Mi");
+  REQUIRE(Copies() == Names{"a"});
+  CHECK(Ok(ParseBytes(server.Text(NodePath("a"),
+                                  "/metadata/annotations/status.warmset.io~1room"))) > 200 * kMiB);
+}
+
+TEST_CASE_METHOD(FakeCluster, "A quota bounds the number of copies, and their nodes") {
+  Annotate("prewarm", "all");
+  SetQuota("prewarmCopies: 1, prewarmNodes: kubernetes.io/hostname!=a");
+  ReportPrewarm("b", WarmReport::DONE);
+  SECTION("all means all that it allows") {
+    Annotate("prewarm-copies", "all");
+    CHECK(Copies() == Names{"b"});
+    CHECK(StatusOf("state") == "Warm");
+  }
+  SECTION("a larger number is not met") {
+    Annotate("prewarm-copies", "3");
+    CHECK(Copies() == Names{"b"});
+    CHECK_THAT(StatusOf("message"), Contains("quota allows only 1 of 3"));
+  }
+  SECTION("the claim cannot choose other nodes") {
+    Annotate("prewarm-nodes", "kubernetes.io/hostname=a");
+    CHECK(Copies().empty());
+    CHECK_THAT(StatusOf("message"), Contains("prewarmNodes"));
+  }
+}
+
+TEST_CASE_METHOD(FakeCluster, "A Cold claim says how much its reads have cached") {
+  ReportCached("a", 45, 100);
+  CHECK_THAT(StatusOf("message"), Contains("holds at least 40%"));
+  ReportCached("b", 100, 100);
+  CHECK_THAT(StatusOf("message"), Contains("holds all of the data"));
+  CHECK(StatusOf("state") == "Cold");
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class NodeStateTable {
     bool operator==(const Order&) const = default;
   };
   using Orders = std::map<std::string, Order>;  // By volume id.
-  // By volume id: why an order could not be sent to the node.
+  // By volume id: why the node could not be sent an order, or current credentials.
   using Refusals = std::map<std::string, absl::Status>;
 
   using Evictions = std::map<std::string, std::string>;  // The value of `evict-now`, by volume id.

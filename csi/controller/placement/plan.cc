@@ -98,6 +98,8 @@ class Planner {
   static RequestKey RequestKeyOf(const ClaimState& claim) {
     RequestKey request{
         fmt::format("{} {} {}", claim.dataset->id, claim.budget_bytes, claim.Selection()), {}};
+    if (!claim.dataset->quota.namespaces.empty())
+      request.second["quota"] = claim.pvc.ref.name_space;
     for (const auto& [key, value] : claim.pvc.options) {
       if (key == "prewarm-copies" || key == "prewarm-nodes" || key == "tier") {
         request.second[key] = value;
@@ -112,10 +114,10 @@ class Planner {
     const DatasetOptions& options = claim.options();
     const HostFilter any = [](const Host&) { return true; };
     if (!options.prewarm.none() && !ShardIfNeeded(claim, any)) {
-      PlaceCopies(std::array{&claim}, options.prewarm_copies, any);
+      PlaceCopies(std::array{&claim}, claim.Copies(), any);
     }
     // A copy that was loaded for a pod is kept while the pod runs.
-    if (options.placement == Placement::kWait || options.placement == Placement::kRequire) {
+    if (Waits(options.placement)) {
       KeepCopies(claim, [&](const Host& host) { return claim.MountedOn(host); });
     }
     for (const std::string& name : last_copies_[&claim]) {
@@ -134,9 +136,10 @@ class Planner {
     std::erase_if(whole, [&](const ClaimState* claim) { return ShardIfNeeded(*claim, can_run); });
     if (whole.empty()) return;
 
+    // A queued job runs only once others have ended, so it does not compete with them.
     const HostFilter pod_fits = [&](const Host& host) {
-      return pod.requirements.FitsOn(host.node.scheduling, pod_requests_[&host]) &&
-             host.CanRun(pod);
+      const kube::Resources taken = pod.queued ? kube::Resources() : pod_requests_[&host];
+      return pod.requirements.FitsOn(host.node.scheduling, taken) && host.CanRun(pod);
     };
     // The leader does not watch running pods. But a mount implies at least one, which probably has
     // the same resource requests as this pod.
@@ -149,9 +152,9 @@ class Planner {
     if (target == nullptr) target = PlaceCopies(whole, 1, pod_fits);
     plan_.pod_nodes[pod.ref.uid] = target == nullptr ? "" : target->node.name;
     if (target == nullptr) return;
-    AddRequests(pod, pod_requests_[target]);
+    if (!pod.queued) AddRequests(pod, pod_requests_[target]);
     for (const ClaimState* claim : whole) {
-      PlaceCopies(std::array{claim}, claim->options().prewarm_copies, can_run);
+      PlaceCopies(std::array{claim}, claim->Copies(), can_run);
     }
   }
 
@@ -169,7 +172,7 @@ class Planner {
   }
 
   static void AddRequests(const kube::Pod& pod, kube::Resources& taken) {
-    for (const auto& [name, amount] : pod.requirements.requests) taken[name] += amount;
+    kube::AddTo(taken, pod.requirements.requests);
   }
 
   void KeepCopies(const ClaimState& claim, const HostFilter& wanted) {
@@ -199,7 +202,7 @@ class Planner {
     std::optional<ShardAssignment> sharding = last;
     if (claim.selected_bytes && (shared == shared_shardings_.end() || !shared->second.planned)) {
       const std::uint32_t copies = claim.options().prewarm_copies;
-      const std::size_t wanted = copies == DatasetOptions::kAllCopies ? 1 : copies;
+      const std::size_t wanted = copies == DatasetOptions::kAllCopies ? 1 : claim.Copies();
       // Fast path: usually the copies are whole and fit, so the other nodes need not be ranked.
       const auto suffices = [&](const std::string& name) {
         const ShardAssignment::Candidate candidate = CandidateOf(HostNamed(name), claim);

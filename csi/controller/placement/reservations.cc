@@ -7,7 +7,8 @@ namespace warmset::csi {
 
 std::uint64_t CapToBudget(const ClaimState& claim, std::optional<std::uint64_t> bytes) {
   if (claim.budget_bytes == 0) return bytes.value_or(0);
-  return std::min(claim.budget_bytes, bytes.value_or(UINT64_MAX));
+  return std::min({claim.budget_bytes, bytes.value_or(UINT64_MAX),
+                   claim.dataset->quota.bytes_per_node.value_or(UINT64_MAX)});
 }
 
 bool TakeAll(std::span<const SpaceRequest> requests, Room& room) {

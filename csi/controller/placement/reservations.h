@@ -14,7 +14,7 @@ namespace warmset::csi {
 
 using ClaimStates = std::span<const ClaimState* const>;
 
-// Returns `bytes`, limited to the claim's size. If `bytes` is unknown, returns the claim's size.
+// Returns `bytes`, limited to the claim's size and quota. If it is unknown, returns that limit.
 std::uint64_t CapToBudget(const ClaimState& claim, std::optional<std::uint64_t> bytes);
 
 struct SpaceRequest {

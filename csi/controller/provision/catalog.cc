@@ -11,6 +11,8 @@ namespace {
 
 // A cached Secret that has not been read again for this long is dropped from memory.
 constexpr absl::Duration kSecretCacheLifetime = absl::Minutes(10);
+// Long enough for an inline volume's peer group and copies to outlast a node's reconnection.
+constexpr absl::Duration kInlineLifetime = absl::Minutes(5);
 
 kube::Event WarningOf(std::string event_reason, const absl::Status& error) {
   return {.reason = std::move(event_reason),
@@ -38,7 +40,7 @@ bool Catalog::synced() const {
 }
 
 std::uint64_t Catalog::generation() const {
-  return claims_.generation() + volumes_.generation() + classes_.generation();
+  return claims_.generation() + volumes_.generation() + classes_.generation() + inline_generation_;
 }
 
 std::vector<kube::Claim> Catalog::Claims() const {
@@ -46,25 +48,38 @@ std::vector<kube::Claim> Catalog::Claims() const {
   for (auto& [key, claim] : claims_.All()) {
     if (IsOurs(claim)) ours.push_back(std::move(claim));
   }
+  const MutexLock lock(mutex_);
+  for (const auto& [id, entry] : inline_) ours.push_back(entry.claim);
   return ours;
 }
 
 bool Catalog::IsOurs(const kube::Claim& claim) const {
+  if (claim.inline_in || VolumeOf(claim)) return true;
+  // Such a claim waits for a volume that an administrator wrote, which will give it its source.
+  if (!claim.volume_name.empty() && !claim.options.contains("source")) return false;
   const auto storage_class = classes_.Find(claim.storage_class);
-  return (storage_class && storage_class->provisioner == kDriverName) ||
-         FindVolume(claim.volume_name);
+  return storage_class && storage_class->provisioner == kDriverName;
+}
+
+std::optional<VolumeRecord> Catalog::VolumeOf(const kube::Claim& claim) const {
+  std::optional<VolumeRecord> record = FindVolume(claim.volume_name);
+  return record && record->claim.Key() == claim.ref.Key() ? record : std::nullopt;
 }
 
 std::optional<VolumeRecord> Catalog::FindVolume(const std::string& id) const {
   const MutexLock lock(mutex_);
   if (const auto volume = volumes_.Find(id)) return VolumeRecord::Of(*volume);
+  if (const auto kept = inline_.find(id); kept != inline_.end()) return kept->second.record;
   const auto found = added_.find(id);
   return found == added_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::optional<kube::Claim> Catalog::FindClaim(const kube::ObjectRef& ref) const {
   std::optional<kube::Claim> claim = claims_.Find(ref.Key());
-  return claim && claim->ref == ref ? claim : std::nullopt;
+  if (claim && claim->ref == ref) return claim;
+  const MutexLock lock(mutex_);
+  const auto kept = inline_.find(ref.uid);
+  return kept == inline_.end() ? std::nullopt : std::optional(kept->second.claim);
 }
 
 std::optional<kube::Claim> Catalog::FindClaim(const std::string& name_space,
@@ -97,14 +112,29 @@ void Catalog::RemoveVolume(const std::string& id) {
   added_.erase(id);
 }
 
+void Catalog::KeepInline(const kube::Claim& claim) {
+  const DatasetOptions options = ParseDatasetOptions(claim.options).value_or(DatasetOptions());
+  const InlineEntry entry{
+      claim, {claim.ref, FormatSources(options.sources), claim.requested_bytes}, clock_.Now()};
+  const MutexLock lock(mutex_);
+  if (inline_.insert_or_assign(claim.volume_name, entry).second) ++inline_generation_;
+}
+
+void Catalog::ExpireInline() {
+  const absl::Time oldest = clock_.Now() - kInlineLifetime;
+  const MutexLock lock(mutex_);
+  inline_generation_ +=
+      std::erase_if(inline_, [&](const auto& row) { return row.second.kept_at < oldest; });
+}
+
 absl::StatusOr<Dataset> Catalog::Resolve(const kube::Claim& claim) const {
-  return ValidateClaim(config_, claim, FindVolume(claim.volume_name));
+  return ValidateClaim(config_, claim, VolumeOf(claim));
 }
 
 absl::StatusOr<Dataset> Catalog::Validate(const kube::Claim& claim) {
   absl::StatusOr<Dataset> dataset = Resolve(claim);
   if (!dataset.ok()) {
-    events_.Record(claim.ref, WarningOf("InvalidClaim", dataset.status()));
+    events_.RecordFor(claim, WarningOf("InvalidClaim", dataset.status()));
   }
   return dataset;
 }
@@ -121,7 +151,7 @@ absl::StatusOr<Catalog::CredentialsBySource> Catalog::CredentialsOf(const kube::
     if (secret.name.empty() || !SchemeOf(part.source.url).TakesCredentials()) continue;
     absl::StatusOr<Credentials> credentials = ReadSecret(secret, part.source.url.scheme, max_age);
     if (ReasonOf(credentials.status()) == Reason::kWrongSecret) {
-      events_.Record(claim.ref, WarningOf("InvalidSecret", credentials.status()));
+      events_.RecordFor(claim, WarningOf("InvalidSecret", credentials.status()));
     }
     ASSIGN_OR_RETURN(by_source[part.source.name], std::move(credentials));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -35,12 +36,14 @@ class Catalog {
 
   std::map<std::string, kube::Node> Nodes() const { return nodes_.All(); }
 
-  // All of warmset's claims, bound or not.
+  // All of warmset's claims, bound or not, and those that stand for inline volumes.
   std::vector<kube::Claim> Claims() const;
 
   bool IsOurs(const kube::Claim& claim) const;
 
   std::optional<VolumeRecord> FindVolume(const std::string& id) const;
+  // Returns nullopt unless the volume that the claim names is meant for it. Anyone can name any.
+  std::optional<VolumeRecord> VolumeOf(const kube::Claim& claim) const;
   // Returns nullopt once the claim is deleted, even if a new claim has the same name.
   std::optional<kube::Claim> FindClaim(const kube::ObjectRef& ref) const;
   std::optional<kube::Claim> FindClaim(const std::string& name_space,
@@ -54,6 +57,10 @@ class Catalog {
   // already has a record, keeps and returns that record.
   VolumeRecord AddVolume(const std::string& id, const VolumeRecord& record);
   void RemoveVolume(const std::string& id);
+
+  // Adds the claim of an inline volume that a node uses, or keeps it for a few more minutes.
+  void KeepInline(const kube::Claim& claim);
+  void ExpireInline();
 
   // See ValidateClaim.
   absl::StatusOr<Dataset> Resolve(const kube::Claim& claim) const;
@@ -72,6 +79,12 @@ class Catalog {
     absl::StatusOr<kube::TextMap> data;
   };
 
+  struct InlineEntry {
+    kube::Claim claim;
+    VolumeRecord record;
+    absl::Time kept_at;
+  };
+
   absl::StatusOr<Credentials> ReadSecret(const kube::ObjectRef& secret, const std::string& scheme,
                                          absl::Duration max_age);
   absl::StatusOr<kube::TextMap> DataOf(const kube::ObjectRef& secret, absl::Duration max_age);
@@ -88,6 +101,8 @@ class Catalog {
 
   mutable Mutex mutex_;  // Lock order: before an informer's mutex.
   std::map<std::string, VolumeRecord> added_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, InlineEntry> inline_ ABSL_GUARDED_BY(mutex_);  // By volume id.
+  std::atomic<std::uint64_t> inline_generation_ = 0;
   std::map<std::string, CachedSecret> secrets_ ABSL_GUARDED_BY(mutex_);
 };
 

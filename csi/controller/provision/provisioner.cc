@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "csi/kube/well_known.h"
@@ -85,6 +86,53 @@ absl::StatusOr<spec::CreateVolumeResponse> Provisioner::Create(
     topology.mutable_segments()->insert(node_labels_.begin(), node_labels_.end());
   }
   return response;
+}
+
+absl::Status Provisioner::CreateWithoutNode(const kube::ObjectRef& claim) {
+  using kube::At;
+  using kube::Json;
+  ASSIGN_OR_RETURN(const Json object, api_.Get(kube::PathOf("/api/v1", claim.name_space,
+                                                            "persistentvolumeclaims", claim.name)));
+  const kube::Claim current = kube::Claim::Parse(object);
+  if (current.ref != claim || !current.volume_name.empty()) return absl::OkStatus();
+  if (At(object, "/spec/volumeMode") == "Block" || !At(object, "/spec/dataSourceRef").is_null()) {
+    return Error(Code::kInvalidArgument, "a dataset is neither a block device nor a clone");
+  }
+  ASSIGN_OR_RETURN(const Dataset dataset, catalog_.Validate(current));
+  ASSIGN_OR_RETURN(
+      const Json storage_class,
+      api_.Get(fmt::format("{}/{}", kube::StorageClass::kCollection, current.storage_class)));
+
+  const std::string name = "pvc-" + claim.uid;
+  const VolumeRecord record{claim, FormatSources(dataset.options.sources)};
+  Json spec = {{"accessModes", At(object, "/spec/accessModes")},
+               {"capacity", {{"storage", std::to_string(current.requested_bytes)}}},
+               {"claimRef",
+                {{"apiVersion", "v1"},
+                 {"kind", "PersistentVolumeClaim"},
+                 {"namespace", claim.name_space},
+                 {"name", claim.name},
+                 {"uid", claim.uid}}},
+               {"csi",
+                {{"driver", kDriverName},
+                 {"volumeHandle", name},
+                 {"volumeAttributes", record.Attributes()}}},
+               {"mountOptions", At(storage_class, "/mountOptions")},
+               {"persistentVolumeReclaimPolicy", At(storage_class, "/reclaimPolicy")},
+               {"storageClassName", current.storage_class}};
+  for (const auto& [key, value] : node_labels_) {
+    spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"].push_back(
+        {{"key", key}, {"operator", "In"}, {"values", Json::array({value})}});
+  }
+  // The annotation makes csi-provisioner delete the volume with its claim.
+  const Json metadata = {{"name", name},
+                         {"annotations", {{"pv.kubernetes.io/provisioned-by", kDriverName}}}};
+  return api_
+      .Create(std::string(kube::PersistentVolume::kCollection), {{"apiVersion", "v1"},
+                                                                 {"kind", "PersistentVolume"},
+                                                                 {"metadata", metadata},
+                                                                 {"spec", spec}})
+      .status();
 }
 
 absl::Status Provisioner::Delete(const spec::DeleteVolumeRequest& request) {

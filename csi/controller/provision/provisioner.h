@@ -23,6 +23,10 @@ class Provisioner {
   // because it may be created later. Lack of room and the selected node do not matter either: a
   // volume's size only limits what each node may cache.
   absl::StatusOr<spec::CreateVolumeResponse> Create(const spec::CreateVolumeRequest& request);
+  // Writes the claim's PersistentVolume as csi-provisioner would. That program needs a node that
+  // runs the driver, which a pool that has scaled to zero gets only once the claim is bound.
+  absl::Status CreateWithoutNode(const kube::ObjectRef& claim);
+
   absl::Status Delete(const spec::DeleteVolumeRequest& request);
   absl::StatusOr<spec::ValidateVolumeCapabilitiesResponse> Validate(
       const spec::ValidateVolumeCapabilitiesRequest& request);

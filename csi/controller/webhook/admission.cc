@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "absl/strings/escaping.h"
 #include "base/config/names.h"
 #include "base/config/units.h"
 #include "base/json_limits.h"
 #include "base/text.h"
+#include "csi/common/driver.h"
+#include "csi/controller/provision/inline_volume.h"
+#include "csi/kube/affinity.h"
 #include "csi/kube/state.h"
-#include "csi/kube/status_detail.h"
 #include "csi/kube/well_known.h"
 
 namespace warmset::csi {
@@ -23,11 +23,6 @@ using kube::Json;
 using kube::State;
 using kube::TextAt;
 using Warnings = std::vector<std::string>;
-
-constexpr char kPreferred[] =
-    "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
-constexpr int kMaxTermWeight = 100;
-constexpr int kWarmthTerms = 100 / kube::kWarmthStep;
 
 // Returns null if `text` is malformed, or exceeds the limits in base/json_limits.h.
 Json Parse(std::string_view text) {
@@ -70,51 +65,19 @@ absl::StatusOr<std::optional<Placement>> OwnPlacement(const kube::TextMap& optio
   return *placement;
 }
 
-absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const Catalog& catalog,
-                                    const std::string& name_space, const Json& volume) {
+absl::StatusOr<kube::Claim> ClaimOf(kube::Api& api, const Catalog& catalog, const kube::Pod& pod,
+                                    const Json& volume) {
+  const std::string& name_space = pod.ref.name_space;
+  if (volume.contains("csi")) return InlineClaimOf(pod, kube::InlineVolume::Parse(volume));
   if (volume.contains("ephemeral")) {
     return ClaimIn(name_space, At(volume, "/ephemeral/volumeClaimTemplate"));
   }
   const std::string name = TextAt(volume, "/persistentVolumeClaim/claimName");
-  if (!IsKubernetesName(name)) return Error(Code::kNotFound, "the volume has no valid claimName");
+  if (!IsKubernetesName(name))
+    return Error(Code::kInvalidArgument, "the volume has no valid claimName");
   if (std::optional<kube::Claim> claim = catalog.FindClaim(name_space, name)) return *claim;
   // The catalog may not have seen a claim that the same `kubectl apply` has just created.
   return kube::GetClaim(api, name_space, name);
-}
-
-double BytesOf(const kube::Claim& claim) {
-  const std::uint64_t listed =
-      kube::StatusDetail::Parse(ValueOf(claim.status, "detail")).bytes.value_or(0);
-  return static_cast<double>(listed > 0 ? listed
-                                        : std::max<std::uint64_t>(claim.requested_bytes, 1));
-}
-
-// Adds one preferred affinity term for each step of the warmth label. A node matches one more term
-// per step, so its score is proportional to the bytes that it caches.
-void PreferWarmNodes(const std::map<std::string, double>& bytes_by_label, Json& pod) {
-  std::set<std::string> named;
-  for (const Json& term : At(pod, kPreferred)) {
-    named.insert(TextAt(term, "/preference/matchExpressions/0/key"));
-  }
-  // Only the ratios of weights matter. If the user has terms too, a fully warm node scores as much
-  // as one term of the maximum weight. If not, a larger scale is used, which better distinguishes
-  // datasets of different sizes.
-  const bool no_user_terms = std::ranges::all_of(
-      named, [](const std::string& key) { return key.starts_with(kube::kWarmthPrefix); });
-  const int scale = no_user_terms ? kMaxTermWeight : kMaxTermWeight / kWarmthTerms;
-  double total = 0;
-  for (const auto& [label, bytes] : bytes_by_label) total += bytes;
-
-  for (const auto& [label, bytes] : bytes_by_label) {
-    if (named.contains(label)) continue;
-    const long weight = std::max(1L, std::lround(scale * bytes / total));
-    for (int percent = 0; percent < 100; percent += kube::kWarmthStep) {
-      const Json warmer = {
-          {"key", label}, {"operator", "Gt"}, {"values", Json::array({std::to_string(percent)})}};
-      pod[Json::json_pointer(kPreferred)].push_back(
-          {{"weight", weight}, {"preference", {{"matchExpressions", Json::array({warmer})}}}});
-    }
-  }
 }
 
 void AddGate(Json& pod) {
@@ -125,34 +88,38 @@ void AddGate(Json& pod) {
 
 absl::Status AdmitPod(kube::Api& api, const Catalog& catalog, const std::string& name_space,
                       Json& pod, Warnings& warnings) {
-  const kube::Pod parsed = kube::Pod::Parse(pod);
+  kube::Pod parsed = kube::Pod::Parse(pod);
+  parsed.ref.name_space = name_space;
   if (!parsed.node.empty()) return absl::OkStatus();
   const absl::StatusOr<std::optional<Placement>> own = OwnPlacement(parsed.options);
   RETURN_IF_ERROR(Annotate(own.status(), "the pod's {} annotations", kAnnotationPrefix));
 
-  std::map<std::string, double> bytes_by_label;
+  kube::WarmthWeights weights;
   bool waits = false;
   for (const Json& volume : At(pod, "/spec/volumes")) {
-    const bool ephemeral = volume.contains("ephemeral");
-    if (!ephemeral && !volume.contains("persistentVolumeClaim")) continue;
-    const absl::StatusOr<kube::Claim> claim = ClaimOf(api, catalog, name_space, volume);
+    const bool named = volume.contains("persistentVolumeClaim");
+    if (!named && !volume.contains("ephemeral") && TextAt(volume, "/csi/driver") != kDriverName)
+      continue;
+    const absl::StatusOr<kube::Claim> claim = ClaimOf(api, catalog, parsed, volume);
+    // The claim may be next in the same `kubectl apply`, and a gate cannot be added later. The pod
+    // could not be scheduled without its claim anyway.
+    if (absl::IsNotFound(claim.status())) waits = waits || Waits(own->value_or(Placement::kWait));
     // Assume that an unreadable claim belongs to another driver, unless the pod sets a placement.
-    if (claim.ok() ? !catalog.IsOurs(*claim) : !own->has_value()) continue;
+    if (claim.ok() ? !catalog.IsOurs(*claim) : named && !own->has_value()) continue;
     const absl::StatusOr<Dataset> dataset = claim.ok() ? catalog.Resolve(*claim) : claim.status();
     if (!dataset.ok()) {
       const std::string name = Quote(TextAt(volume, "/name"));
-      if (ephemeral) return Annotate(dataset.status(), "volume {}", name);
-      warnings.push_back(fmt::format("warmset ignores volume {} when placing the pod: {}", name,
+      if (!named) return Annotate(dataset.status(), "volume {}", name);
+      warnings.push_back(fmt::format("warmset cannot place the pod by volume {} now: {}", name,
                                      Printable(Message(dataset.status()))));
       continue;
     }
     const Placement placement = own->value_or(dataset->options.placement);
     if (placement == Placement::kNone) continue;
-    waits = waits || placement != Placement::kPrefer;
-    double& bytes = bytes_by_label[kube::WarmthLabel(dataset->id)];
-    bytes = std::max(bytes, BytesOf(*claim));
+    waits = waits || (Waits(placement) && !claim->inline_in);
+    weights.Add(dataset->id, *claim);
   }
-  PreferWarmNodes(bytes_by_label, pod);
+  kube::PreferWarmNodes(weights, pod);
   if (waits) AddGate(pod);
   return absl::OkStatus();
 }
@@ -215,17 +182,21 @@ absl::Status AdmitClaim(const Catalog& catalog, const std::string& name_space,
     return dataset.status();
   }
 
+  if (const std::uint32_t copies = dataset->options.prewarm_copies;
+      copies != DatasetOptions::kAllCopies && copies > dataset->quota.prewarm_copies) {
+    warnings.push_back(
+        fmt::format("the namespace's quota allows only {} of the {} prewarmed copies",
+                    dataset->quota.prewarm_copies, copies));
+  }
+
   Json& annotations = object["metadata"]["annotations"];
-  const auto status_key = [](std::string_view key) {
-    return std::string(kube::kStatusPrefix).append(key);
-  };
   if (created) {
-    for (const auto& [key, copied] : claim.status) annotations.erase(status_key(key));
+    for (const auto& [key, copied] : claim.status) annotations.erase(kube::StatusKey(key));
   }
   if (IsNewRequest(before, claim, dataset->options)) {
     const auto [state, message] = InitialStatus(dataset->options.prewarm);
-    annotations[status_key("state")] = NameOf(state);
-    annotations[status_key("message")] = message;
+    annotations[kube::StatusKey("state")] = NameOf(state);
+    annotations[kube::StatusKey("message")] = message;
   }
   return absl::OkStatus();
 }
@@ -240,6 +211,11 @@ Json Respond(kube::Api& api, const Catalog& catalog, const Json& request) {
   absl::Status result;
   if (kind == "Pod" && operation == "CREATE") {
     result = AdmitPod(api, catalog, name_space, object, warnings);
+  } else if (kind == "Pod" && operation == "UPDATE") {
+    kube::RestoreAddedTerms(At(request, "/oldObject"), object);
+  } else if (kind == "CSIDriver" && operation == "UPDATE") {
+    // The first release lists fewer modes. The field is immutable, so a rollback to it would fail.
+    object["spec"]["volumeLifecycleModes"] = At(request, "/oldObject/spec/volumeLifecycleModes");
   } else if (kind == "PersistentVolumeClaim" && (operation == "CREATE" || operation == "UPDATE")) {
     result = AdmitClaim(catalog, name_space, At(request, "/oldObject"), object, warnings);
   }
@@ -255,17 +231,28 @@ Json Respond(kube::Api& api, const Catalog& catalog, const Json& request) {
   return response;
 }
 
+void CountAdmission(const std::string& kind, const Json& response,
+                    metrics::OutcomeCounters& counters) {
+  const bool known = kind == "Pod" || kind == "PersistentVolumeClaim";
+  const char* admitted = response.contains("patch") ? "changed" : "unchanged";
+  counters.Count(known ? kind : "other", response.at("allowed").get<bool>() ? admitted : "refused");
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> Admit(kube::Api& api, const Catalog& catalog, std::string_view review) {
+absl::StatusOr<std::string> Admit(kube::Api& api, const Catalog& catalog, std::string_view review,
+                                  metrics::OutcomeCounters* counters) {
   const Json parsed = Parse(review);
   if (TextAt(parsed, "/request/uid").empty()) {
     return Error(Code::kInvalidArgument, "the body is not an AdmissionReview");
   }
   try {
+    const Json response = Respond(api, catalog, At(parsed, "/request"));
+    if (counters != nullptr)
+      CountAdmission(TextAt(parsed, "/request/kind/kind"), response, *counters);
     return Dump({{"apiVersion", "admission.k8s.io/v1"},
                  {"kind", "AdmissionReview"},
-                 {"response", Respond(api, catalog, At(parsed, "/request"))}});
+                 {"response", response}});
   } catch (const Json::exception&) {
     return Error(Code::kInvalidArgument, "a field of the object has the wrong type");
   }

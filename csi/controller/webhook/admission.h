@@ -1,11 +1,13 @@
 #pragma once
 
 // Admission of pods and claims. It steers pods to warm nodes, rejects invalid annotations, and
-// resets a claim's state in the same write that changes its prewarm request.
+// resets a claim's state in the same write that changes its prewarm request. It also lets Helm roll
+// the CSIDriver back.
 
 #include <string>
 #include <string_view>
 
+#include "base/metrics/counters.h"
 #include "base/status.h"
 #include "csi/controller/provision/catalog.h"
 
@@ -13,6 +15,7 @@ namespace warmset::csi {
 
 // Takes an AdmissionReview request and returns the response, both as JSON. Thread-safe.
 //   InvalidArgument: `review` is not a valid AdmissionReview.
-absl::StatusOr<std::string> Admit(kube::Api& api, const Catalog& catalog, std::string_view review);
+absl::StatusOr<std::string> Admit(kube::Api& api, const Catalog& catalog, std::string_view review,
+                                  metrics::OutcomeCounters* counters = nullptr);
 
 }  // namespace warmset::csi

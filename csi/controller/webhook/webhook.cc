@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/net/tls.h"
 #include "csi/controller/webhook/admission.h"
+#include "csi/kube/well_known.h"
 
 namespace warmset::csi {
 namespace {
@@ -98,12 +99,35 @@ absl::StatusOr<std::unique_ptr<Listener>> ServeWebhook(const WebhookOptions& opt
                                                        Catalog& catalog) {
   const PostOptions posts{options.listen, authority.certificate_path(), authority.key_path(),
                           kMaxRequestBytes};
-  const auto admit = [&api, &catalog](std::string_view body) { return Admit(api, catalog, body); };
+  const auto admit = [&api, &catalog, counters = options.admissions](std::string_view body) {
+    return Admit(api, catalog, body, counters);
+  };
   ASSIGN_OR_RETURN(std::unique_ptr<http::Server> server, ServePosts(posts, admit));
   return std::make_unique<Webhook>(
-      std::move(server), [&api, name = options.configuration, roots = authority.roots_path()] {
-        return PublishCaBundle(api, name, roots);
+      std::move(server), [&api, names = options.configurations, roots = authority.roots_path()] {
+        absl::Status status;
+        for (const std::string& name : names) status.Update(PublishCaBundle(api, name, roots));
+        return status;
       });
+}
+
+absl::Status CheckWebhookAnswers(kube::Api& api, const std::string& name_space,
+                                 const std::string& storage_class) {
+  const kube::Json spec = {{"storageClassName", storage_class},
+                           {"accessModes", kube::Json::array({"ReadOnlyMany"})},
+                           {"resources", {{"requests", {{"storage", "1"}}}}}};
+  const kube::Json without_source = {{"metadata", {{"generateName", "warmset-probe-"}}},
+                                     {"spec", spec}};
+  const std::string path =
+      kube::PathOf("/api/v1", name_space, "persistentvolumeclaims") + "?dryRun=All";
+  const absl::Status status = api.Create(path, without_source).status();
+  if (Message(status).find(kube::kWebhookRefusal) != std::string_view::npos)
+    return absl::OkStatus();
+  RETURN_IF_ERROR(Annotate(status, "cannot try the webhook"));
+  return Error(Code::kUnavailable,
+               "the webhook does not answer, so no pod is placed by its data; let the API server "
+               "reach the controller's port, or see the chart's controller.webhookPort and "
+               "controller.hostNetwork");
 }
 
 }  // namespace warmset::csi

@@ -5,7 +5,9 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/metrics/counters.h"
 #include "base/net/server/server.h"
 #include "base/status.h"
 #include "csi/common/listener.h"
@@ -15,8 +17,10 @@
 namespace warmset::csi {
 
 struct WebhookOptions {
-  std::string listen;         // "host:port"
-  std::string configuration;  // The MutatingWebhookConfiguration whose caBundle is kept up to date.
+  std::string listen;  // "host:port"
+  // The MutatingWebhookConfigurations whose caBundle is kept up to date.
+  std::vector<std::string> configurations;
+  metrics::OutcomeCounters* admissions = nullptr;
 };
 
 // Serves admission requests over TLS. Reloads the authority's files when they change.
@@ -42,5 +46,9 @@ absl::StatusOr<std::unique_ptr<http::Server>> ServePosts(const PostOptions& opti
 //   Aborted: another writer changed the configuration at the same time.
 absl::Status PublishCaBundle(kube::Api& api, const std::string& configuration,
                              const std::string& roots_path);
+
+// Proves that the API server reaches the webhook, by a dry run of a claim that it must refuse.
+absl::Status CheckWebhookAnswers(kube::Api& api, const std::string& name_space,
+                                 const std::string& storage_class);
 
 }  // namespace warmset::csi

@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "csi/controller/provision/uninstall.h"
 #include "csi/controller/webhook/admission.h"
+#include "csi/kube/affinity.h"
 #include "csi/kube/testing/fake_server.h"
 #include "test/refusal.h"
 
@@ -202,6 +203,43 @@ TEST_CASE_METHOD(AdmissionFixture,
 
   server.SetDown(true);
   CHECK(WeightsIn(Admitted(PodOf({"absent", "data"}))) == Weights{100});
+}
+
+TEST_CASE_METHOD(AdmissionFixture, "Admission gates a pod whose claim does not exist yet") {
+  CHECK(At(Admitted(PodOf({"absent"})), "/spec/schedulingGates").size() == 1);
+  CHECK(Untouched(With(PodOf({"absent"}), {{"placement", "none"}})));
+  server.SetDown(true);
+  CHECK(Untouched(PodOf({"absent"})));
+}
+
+TEST_CASE_METHOD(AdmissionFixture, "Admission restores its terms when a pod is applied again") {
+  Json applied = PodOf({"data"});
+  applied["spec"]["affinity"]["nodeAffinity"] = Json::parse(R"({
+      "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}],
+      "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+          {"matchFields": [{"key": "metadata.name"}]}, {"matchExpressions": [{"key": "zone"}]}]}})");
+  Json stored = Admitted(applied);
+  kube::ExcludeHosts({"cold"}, stored);
+  CHECK(Admitted(applied, stored) == stored);
+
+  Json edited = applied;
+  edited[Json::json_pointer(kPreferred)][0]["weight"] = 2;
+  CHECK(At(Admitted(edited, stored), kPreferred) == At(edited, kPreferred));
+}
+
+TEST_CASE_METHOD(AdmissionFixture, "Admission treats an inline volume like a claim") {
+  const auto pod_on = [](const char* source) {
+    Json pod;
+    pod["spec"]["volumes"][0]["csi"] = {{"driver", "csi.warmset.io"},
+                                        {"volumeAttributes", {{"source", source}}}};
+    return pod;
+  };
+  CHECK(At(Admitted(pod_on("s3://open/set")), kPreferred) ==
+        At(Admitted(PodOf({"data"})), kPreferred));
+  CHECK_THAT(Refused(pod_on("s3://theirs/set")), Contains("not open to namespace"));
+  Json writer = pod_on("s3://open/set");
+  writer["spec"]["volumes"][0]["csi"]["readOnly"] = false;
+  CHECK_THAT(Refused(writer), Contains("to write, use a claim"));
 }
 
 TEST_CASE_METHOD(AdmissionFixture, "Admission refuses a claim that could not work") {

@@ -42,7 +42,8 @@ class FakeServer::State : public HttpClient {
  public:
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request) override {
     const std::vector<std::string_view> parts = Split(request.url, "?&");
-    const std::string path(parts[0]);
+    std::string path(parts[0]);
+    if (path.ends_with("/status")) path.erase(path.rfind('/'));
     TextMap query;
     for (const std::string_view part : parts) {
       query[std::string(part.substr(0, part.find('=')))] = part.substr(part.find('=') + 1);

@@ -27,6 +27,7 @@ class Cluster:
 
     def __init__(self, name: str) -> None:
         self.directory = Path(os.environ["WARMSET_CACHE"], "clusters", name)
+        self._images: set[Image] = set()
         self._script = [
             "env",
             f"CLUSTER_DIR={self.directory}",
@@ -50,8 +51,33 @@ class Cluster:
             self.down()
             watchdog.cancel()
 
+    @contextlib.contextmanager
+    def extra_node(self, *disk_size: str, **kubelet: Any) -> Iterator[int]:
+        """One more node, with the images of the others. See `cluster.sh add` for the arguments."""
+        node = max(NODES) + 1
+        try:
+            run(*self._script, "add", str(node), *disk_size, stdin=json.dumps(kubelet), timeout=600)
+            for image in self._images:
+                importing = [*self.launcher(node), "ctr", "-n", "k8s.io", "images", "import", "-"]
+                run("sh", "-c", '"$@" <"$0"', image.archive, *importing, timeout=600)
+            yield node
+        finally:
+            run(*self._script, "remove", str(node))
+
+    @contextlib.contextmanager
+    def vm_node(self, suite: str) -> Iterator[int]:
+        """One more node, under qemu, with the images so far. Only kubectl can reach it."""
+        node = max(NODES) + 1
+        archives = [image.archive for image in self._images]
+        try:
+            run(*self._script, "add-vm", str(node), suite, *archives, timeout=1500)
+            yield node
+        finally:
+            run(*self._script, "remove", str(node))
+
     def load(self, *images: Image) -> None:
         """Puts the images on every node."""
+        self._images.update(images)
         for image in images:
             loaded = self.directory / f"{image.archive.name}.loaded"
             if not loaded.exists():

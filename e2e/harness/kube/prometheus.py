@@ -16,18 +16,21 @@ _PORT = 9090  # On the control plane's own loopback.
 
 
 class Prometheus:
-    """Runs on the control plane from `start` until `stop`, and scrapes `job` every second."""
+    """Runs on the control plane from `start` until `stop`, and scrapes `jobs` every second."""
 
-    def __init__(self, cluster: Cluster, directory: Path, job: dict[str, Any], rules: Path) -> None:
+    def __init__(
+        self, cluster: Cluster, directory: Path, jobs: list[dict[str, Any]], rules: Path
+    ) -> None:
         self._cluster = cluster
         self._directory = directory
         # Outside a pod, Prometheus needs a kubeconfig to find the API server.
-        for discovery in job["kubernetes_sd_configs"]:
-            discovery["kubeconfig_file"] = str(cluster.directory / "kubeconfig")
+        for job in jobs:
+            for discovery in job["kubernetes_sd_configs"]:
+                discovery["kubeconfig_file"] = str(cluster.directory / "kubeconfig")
         config = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(rules)],
-            "scrape_configs": [job],
+            "scrape_configs": jobs,
         }
         (directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
 

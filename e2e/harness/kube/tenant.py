@@ -158,12 +158,25 @@ def pod(
     return _object("Pod", name, spec=defaults | spec)
 
 
+def inline_pod(
+    name: str, source: str, node: int, secret: str = "keys", **attributes: str
+) -> Object:
+    """Like `pod`, with an inline volume in place of a claim."""
+    csi = {
+        "driver": "csi.warmset.io",
+        "volumeAttributes": {"source": source} | attributes,
+        "nodePublishSecretRef": {"name": secret},
+    }
+    return pod(name, "", node, volumes=[{"name": "data", "csi": csi}])
+
+
 class Readers:
     """A pod that runs `harness.workloads.verifier` on a claim of its FILES, and is reading."""
 
     def __init__(self, tenant: Tenant, name: str, claim: str, node: int) -> None:
         self.name = name
         self.node = node
+        self._tenant = tenant
         command = ["python3", "-c", Path(verifier.__file__).read_text()]
         spec = pod(name, claim, node, command, restartPolicy="Always")
         spec["spec"]["volumes"].append({"name": "out", "emptyDir": {}})
@@ -197,5 +210,8 @@ class Readers:
         )
 
     def _log(self, name: str) -> str:
+        if not self._logs.exists():  # The node is a virtual machine.
+            show = ["sh", "-c", '[ ! -e "$0" ] || cat "$0"', f"/out/{name}"]
+            return self._tenant.kubectl("exec", self.name, "--", *show).stdout
         path = self._logs / name
         return path.read_text() if path.exists() else ""

@@ -7,7 +7,7 @@ A caller appends the other arguments. */}}
 - name: {{ last . }}
   image: {{ printf "%s:%s" $values.image.repository (toString $values.image.tag) | quote }}
   imagePullPolicy: {{ $root.Values.image.pullPolicy }}
-  {{- include "warmset.unprivileged" 65532 | nindent 2 }}
+  {{- include "warmset.unprivileged" (list $root 65532) | nindent 2 }}
   resources: {{ toJson $values.resources }}
   volumeMounts:
     - {name: run, mountPath: /run/warmset}
@@ -21,14 +21,41 @@ A caller appends the other arguments. */}}
     - --leader-election-retry-period={{ mul $lease 133 }}ms
 {{- end }}
 
-{{- $component := list $ "controller" -}}
+{{- define "warmset.replicasApart" -}}
+podAntiAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        topologyKey: kubernetes.io/hostname
+        labelSelector:
+          matchLabels: {{- include "warmset.selector" . | nindent 12 }}
+{{- end }}
+
+{{- $component := list $ "controller" }}
+{{- $hostNetwork := .Values.controller.hostNetwork | default false }}
+{{- $webhookPort := int .Values.controller.webhookPort | default ($hostNetwork | ternary 9444 10250) }}
+{{- if and $hostNetwork (eq $webhookPort 10250) }}
+  {{- fail "controller.webhookPort cannot be 10250 with controller.hostNetwork, since kubelet has that port" }}
+{{- end }}
+{{- $metricsPort := .Values.metrics.enabled | ternary (int .Values.metrics.port) 0 }}
+{{- if ne 3 (list 9443 $webhookPort $metricsPort | uniq | len) }}
+  {{- fail "controller.webhookPort, metrics.port and the controller's port 9443 must all differ" }}
+{{- end }}
+{{- $affinity := include "warmset.replicasApart" $component | fromYaml }}
+{{- range $key, $value := .Values.controller.affinity }}{{ $_ := set $affinity $key $value }}{{ end }}
+{{- $scheduling := set (omit .Values.controller "affinity") "affinity" $affinity -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "warmset.metadata" $component | nindent 2 }}
 spec:
   replicas: {{ .Values.controller.replicas }}
   strategy:
+    {{- if $hostNetwork }}
+    # A new replica may need the ports of an old one.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{- include "warmset.selector" $component | nindent 6 }}
   template:
@@ -39,21 +66,17 @@ spec:
         checksum/config: {{ include "warmset.configData" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
-      {{- include "warmset.scheduling" (list $ .Values.controller) | nindent 6 }}
+      {{- include "warmset.scheduling" (list $ $scheduling) | nindent 6 }}
       priorityClassName: {{ quote .Values.controller.priorityClassName }}
       serviceAccountName: warmset-controller
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {{- include "warmset.selector" $component | nindent 20 }}
+      {{- if $hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
         - name: controller
           {{- include "warmset.image" . | nindent 10 }}
-          {{- include "warmset.unprivileged" 65532 | nindent 10 }}
+          {{- include "warmset.unprivileged" (list $ 65532) | nindent 10 }}
           args:
             - controller
             - --config=/etc/warmset/config.yaml
@@ -65,6 +88,14 @@ spec:
             - --lease=warmset-controller
             - --node-account=warmset-plugin
             - --webhook=warmset-webhook
+            - --webhook=warmset-rollback
+            - --webhook-listen=[::]:{{ $webhookPort }}
+            {{- if $metricsPort }}
+            - --metrics-address=$(POD_IP):{{ $metricsPort }}
+            {{- end }}
+            {{- if (.Values.kueue).enabled }}
+            - --kueue
+            {{- end }}
             - --node-grace={{ .Values.controller.nodeGrace }}
             - --certificate-lifetime={{ .Values.controller.certificateLifetime }}
             - --secret-interval={{ .Values.controller.secretInterval }}
@@ -77,7 +108,10 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
           ports:
             - {name: nodes, containerPort: 9443}
-            - {name: webhook, containerPort: 9444}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
+            {{- if $metricsPort }}
+            - {name: driver-metrics, containerPort: {{ $metricsPort }}}
+            {{- end }}
           # The controller opens this port only when it is ready to serve.
           startupProbe: {tcpSocket: {port: nodes}, periodSeconds: 1, failureThreshold: 300}
           livenessProbe: {tcpSocket: {port: webhook}, periodSeconds: 20, timeoutSeconds: 10}

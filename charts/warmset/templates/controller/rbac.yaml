@@ -10,15 +10,19 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   # To verify a plugin's token, and learn which node it belongs to.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-  # To remove the scheduling gates of waiting pods, label warm nodes, and write the status of
-  # claims.
+  # To remove the scheduling gates of waiting pods, label warm nodes and remove their start-up
+  # taints, and write the status of claims.
   - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
-    resourceNames: [warmset-webhook]
+    resourceNames: [warmset-webhook, warmset-rollback]
     verbs: [get, patch]
-  # The controller only reads these and creates Events. The rest is for csi-provisioner and
-  # csi-resizer.
+  {{- if (.Values.kueue).enabled }}
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks, workloads], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [admissionchecks/status, workloads/status], verbs: [patch]}
+  {{- end }}
+  # The controller reads these, creates Events, and creates volumes while no node runs the driver.
+  # The rest is for csi-provisioner and csi-resizer.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}

@@ -38,6 +38,6 @@ spec:
       containers:
         - name: check
           {{- include "warmset.image" . | nindent 10 }}
-          {{- include "warmset.unprivileged" 65532 | nindent 10 }}
+          {{- include "warmset.unprivileged" (list $ 65532) | nindent 10 }}
           args: [check-uninstall]
           resources: {{ toJson .Values.controller.resources }}

@@ -36,6 +36,6 @@ spec:
       containers:
         - name: clean-up
           {{- include "warmset.image" . | nindent 10 }}
-          {{- include "warmset.unprivileged" 65532 | nindent 10 }}
+          {{- include "warmset.unprivileged" (list $ 65532) | nindent 10 }}
           args: [clean-up]
           resources: {{ toJson .Values.controller.resources }}

@@ -14,7 +14,7 @@ spec:
   containers:
     - name: test
       {{- include "warmset.image" . | nindent 6 }}
-      {{- include "warmset.unprivileged" 65532 | nindent 6 }}
+      {{- include "warmset.unprivileged" (list $ 65532) | nindent 6 }}
       command: [bash, -c, {{ .Files.Get "files/test.sh" | quote }}]
       resources: {{ toJson .Values.plugin.resources }}
       env:

@@ -1,8 +1,12 @@
 {{- $component := list $ "plugin" }}
 {{- $kubelet := clean .Values.nodes.kubeletDir }}
 {{- $grace := int .Values.nodes.graceSeconds }}
-{{- if le $grace (int .Values.sidecar.graceSeconds) }}
+{{- if le $grace (int (include "warmset.sidecarGrace" .)) }}
 {{- fail "nodes.graceSeconds must be more than sidecar.graceSeconds: when both pods are stopped together, the plugin must outlive the sidecar to keep the mounts" }}
+{{- end }}
+{{- $level := lookup "v1" "Namespace" "" .Release.Namespace | dig "metadata" "labels" "pod-security.kubernetes.io/enforce" "privileged" }}
+{{- if and (ne $level "privileged") (not (include "warmset.openshift" .)) }}
+{{- fail (printf "the namespace enforces the Pod Security level %s, which forbids a CSI driver; run: kubectl label --overwrite namespace %s pod-security.kubernetes.io/enforce=privileged" $level .Release.Namespace) }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -39,7 +43,16 @@ spec:
             - --ready-file=/tmp/registered
             - --abort-after={{ .Values.plugin.abortAfter }}
             - --grace={{ $grace }}s
+            {{- if and (include "warmset.seLinux" .) (.Values.seLinux).mountContext }}
+            - --selinux-context={{ .Values.seLinux.mountContext }}
+            {{- end }}
+            {{- if .Values.metrics.enabled }}
+            - --metrics-address=$(POD_IP):{{ int .Values.metrics.port }}
+          ports:
+            - {name: driver-metrics, containerPort: {{ int .Values.metrics.port }}}
+            {{- end }}
           env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           startupProbe:
             exec: {command: [test, -e, /tmp/registered]}

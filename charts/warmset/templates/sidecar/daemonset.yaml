@@ -12,7 +12,10 @@
 {{- if and .Values.peers.enabled .Values.metrics.enabled (eq (int .Values.peers.port) (int .Values.metrics.port)) }}
   {{- fail "metrics.port must differ from peers.port" }}
 {{- end }}
-{{- $security := (include "warmset.unprivileged" 0 | fromYaml).securityContext }}
+{{- $security := (include "warmset.unprivileged" (list $ 0) | fromYaml).securityContext }}
+{{- if include "warmset.seLinux" . }}
+  {{- $_ := set $security "seLinuxOptions" (dict "type" ((.Values.seLinux).sidecarType | default "spc_t")) }}
+{{- end }}
 {{- with $shares.capabilities }}
   {{- $_ := set $security.capabilities "add" . }}
 {{- end -}}
@@ -51,7 +54,9 @@ spec:
             - --run-dir=/run/warmset
             - --state-dir={{ clean .Values.nodes.stateDir }}
             - --replay={{ .Values.sidecar.replay }}
-            - --grace={{ int .Values.sidecar.graceSeconds }}s
+            - --grace={{ include "warmset.sidecarGrace" . }}s
+            - --state-keep-free={{ .Values.nodes.stateKeepFree | default 0 }}
+            - --memory-request=$(MEMORY_REQUEST)
             {{- if .Values.peers.enabled }}
             - --pod-ip=$(POD_IP)
             - --peer-port={{ int .Values.peers.port }}
@@ -69,6 +74,7 @@ spec:
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: MEMORY_REQUEST, valueFrom: {resourceFieldRef: {resource: requests.memory}}}
             - {name: KRB5_CONFIG, value: /etc/warmset/krb5.conf}
           # The sidecar is ready once it holds the FUSE descriptors, and then stays ready. There is
           # no liveness probe: the supervisor restarts the server, and killing the container could

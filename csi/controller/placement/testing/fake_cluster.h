@@ -6,6 +6,7 @@
 
 #include "base/config/units.h"
 #include "csi/controller/placement/leader.h"
+#include "csi/controller/provision/provisioner.h"
 #include "csi/kube/testing/fake_server.h"
 #include "csi/kube/well_known.h"
 
@@ -20,6 +21,9 @@ using Names = std::vector<std::string>;
 inline constexpr absl::Duration kGrace = absl::Minutes(2);
 inline constexpr char kPinned[] =
     "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
+
+inline constexpr char kWholeNode[] =
+    R"("containers": [{"resources": {"requests": {"gpu": "1"}}}],)";
 
 inline std::string NodePath(const std::string& name) { return "/api/v1/nodes/" + name; }
 inline std::string PodPath(const std::string& name) {
@@ -48,10 +52,24 @@ struct FakeCluster {
     ElectNewLeader();
   }
 
+  void SetQuota(const std::string& fields) {
+    config.quotas = Ok(ParseConfig("quotas: [{namespaces: team, " + fields + "}]")).quotas;
+    leader.reset();
+    catalog.emplace(server.api(), clock, events, config, "system");
+    ElectNewLeader();
+  }
+
   void ElectNewLeader() {
     leader.reset();
-    leader.emplace(server.api(), *catalog, node_states, events, clock,
-                   Leader::Options{kGrace, [](const auto&) {}});
+    leader.emplace(
+        server.api(), *catalog, node_states, events, clock,
+        Leader::Options{.node_grace = kGrace,
+                        .on_new_orders = [](const auto&) {},
+                        .provision_without_node =
+                            [this](const kube::ObjectRef& claim) {
+                              return Provisioner(server.api(), *catalog).CreateWithoutNode(claim);
+                            },
+                        .answers_kueue = kueue});
   }
 
   void AddClaim(const std::string& name, bool bound = true) {
@@ -135,7 +153,7 @@ struct FakeCluster {
     do {
       REQUIRE(++rounds < 10);
       writes = server.Writes();
-      REQUIRE(Eventually([&] { return server.CaughtUpWatches() == 5; }));
+      REQUIRE(Eventually([&] { return server.CaughtUpWatches() == (kueue ? 7 : 5); }));
       clock.Advance(absl::Seconds(3));
       leader->Step();
     } while (server.Writes() != writes);
@@ -174,7 +192,8 @@ struct FakeCluster {
     node_states.StreamClosed(name);
   }
 
-  const Config config = Ok(ParseConfig(R"(
+  bool kueue = false;  // For the next leader.
+  Config config = Ok(ParseConfig(R"(
 tiers: [{name: memory, paths: /dev/shm/w}, {name: ssd, paths: /mnt/ssd}]
 origins: [{prefix: "s3://open/"}])"));
   kube::FakeServer server;

@@ -1,19 +1,25 @@
-#include "fuse/sidecar/metrics_service.h"
+#include "base/metrics/service.h"
 
 #include <prometheus/text_serializer.h>
 
 #include <utility>
+#include <vector>
 
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/net/tls.h"
-#include "fuse/sidecar/metrics.h"
 
-namespace warmset::sidecar {
+namespace warmset::metrics {
 
-MetricsService::MetricsService(std::string address, Reporter reporter)
-    : address_(std::move(address)), reporter_(std::move(reporter)) {
+std::string ToText(Families families) {
+  std::vector<prometheus::MetricFamily> list;
+  for (auto& [name, family] : families) list.push_back(std::move(family));
+  return prometheus::TextSerializer().Serialize(list);
+}
+
+Service::Service(std::string address, Collector collect)
+    : address_(std::move(address)), collect_(std::move(collect)) {
   starter_ = std::jthread([this](const std::stop_token& stop) {
     absl::Status listening = Listen();
     if (!listening.ok())
@@ -23,19 +29,19 @@ MetricsService::MetricsService(std::string address, Reporter reporter)
   });
 }
 
-absl::Status MetricsService::Listen() {
+absl::Status Service::Listen() {
   ASSIGN_OR_RETURN(Fd listener, ListenTcp(address_));
   ASSIGN_OR_RETURN(server_, http::Serve(std::move(listener), {.max_connections = kMaxConnections},
-                                        std::bind_front(&MetricsService::Handle, this)));
+                                        std::bind_front(&Service::Handle, this)));
   return absl::OkStatus();
 }
 
-http::Reply MetricsService::Handle(const http::Request& request) const {
+http::Reply Service::Handle(const http::Request& request) const {
   if (request.method != "GET" || request.path != "/metrics") {
     return {.status = 404, .body = "there is only GET /metrics\n"};
   }
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8",
-          .body = prometheus::TextSerializer().Serialize(ToMetrics(reporter_(request.stop)))};
+          .body = ToText(collect_(request.stop))};
 }
 
-}  // namespace warmset::sidecar
+}  // namespace warmset::metrics

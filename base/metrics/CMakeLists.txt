@@ -1,0 +1,1 @@
+warmset_library(metrics SANITIZE DEPS http_server PkgConfig::PROMETHEUS)

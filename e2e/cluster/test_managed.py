@@ -1,0 +1,109 @@
+"""What managed clusters and their administrators do to a release."""
+
+import time
+
+import pytest
+
+from harness import docs
+from harness.kube.chart import NAMESPACE, RELEASE
+from harness.kube.faults import TO_PODS, firewall
+from harness.kube.tenant import Readers, claim, pod
+from harness.process import CommandError, wait_for
+from harness.workloads import verifier
+
+pytestmark = [pytest.mark.extended, pytest.mark.timeout(600)]
+
+
+def helm_test(cluster):
+    result = cluster.helm("test", RELEASE, "--namespace", NAMESPACE, check=False)
+    return result.returncode, result.stdout + result.stderr
+
+
+def test_host_networking_serves_an_api_server_that_cannot_reach_pods(
+    cluster, chart, driver, tenant, bucket
+):
+    bucket.put("file", b"x")
+    with firewall(cluster, 0, f"{TO_PODS} tcp dport != 10250"):  # As GKE's does.
+        assert helm_test(cluster)[0] == 0
+    try:
+        with firewall(cluster, 0, TO_PODS):
+            code, output = helm_test(cluster)
+            assert (code != 0, "the webhook does not answer" in output) == (True, True), output
+            chart.install(controller=chart.values["controller"] | {"hostNetwork": True})
+            driver.wait_until_ready()
+            assert helm_test(cluster)[0] == 0
+            tenant.apply(claim("data", bucket.url()))
+            assert tenant.run(pod("job", "data", 2, ["ls", "/data"])) == "file\n"
+    finally:
+        chart.install()
+    driver.wait_until_ready()
+
+
+def test_no_node_pod_is_made_for_a_node_that_cannot_run_it(cluster, driver):
+    kinds = {
+        "fargate": {"eks.amazonaws.com/compute-type": "fargate"},
+        "virtual": {"type": "virtual-kubelet"},
+        "ordinary": {},
+    }
+    linux = {"kubernetes.io/os": "linux"}
+    nodes = [
+        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": n, "labels": labels | linux}}
+        for n, labels in kinds.items()
+    ]
+    cluster.apply(*nodes)
+    try:
+        # The ordinary node comes last, so the DaemonSets have seen the others by then.
+        wait_for(
+            "pods for the ordinary node",
+            lambda: str(driver.pods("plugin", "sidecar")).count("['ordinary']") == 2,
+        )
+        assert len(driver.pods("plugin", "sidecar")) == 2 * 4
+    finally:
+        cluster.kubectl("delete", "nodes", *kinds)
+        # Kubernetes never removes a DaemonSet's pod whose node went before it was scheduled.
+        driver.kubectl("delete", "pods", "--field-selector=spec.nodeName=")
+    driver.wait_until_ready()
+
+
+def test_an_upgrade_that_drops_an_origin_in_use_is_refused(chart, driver, tenant, bucket):
+    bucket.seed(verifier.FILES)
+    tenant.apply(claim("data", bucket.url()))
+    readers = Readers(tenant, "reader", "data", node=1)
+    config = chart.values["config"]
+    try:
+        with pytest.raises(CommandError, match=f"claim {tenant.namespace}/data: no origin covers"):
+            chart.install(config=config | {"origins": config["origins"][1:]})
+        readers.wait_for_progress()
+    finally:
+        chart.install()
+    driver.wait_until_ready()
+
+
+def test_an_install_names_the_label_that_pod_security_needs(cluster, chart, driver):
+    with driver.node_pods_blocked():
+        with pytest.raises(CommandError, match="enforce=privileged") as refusal:
+            chart.install()
+        command = docs.block("docs/platforms.md", "pod-security").splitlines()[-1]
+        assert command in str(refusal.value)
+        docs.paste(command, cluster.shell_environment("default"))
+        chart.install("--dry-run=server")
+
+
+def test_by_default_a_stopped_sidecar_serves_for_as_long_as_its_jobs_run(
+    chart, driver, tenant, bucket
+):
+    """Kubelet's graceful shutdown sends SIGTERM to the jobs and the sidecar together."""
+    bucket.seed(verifier.FILES)
+    chart.install(sidecar={})
+    try:
+        driver.wait_until_ready()
+        tenant.apply(claim("data", bucket.url()))
+        readers = Readers(tenant, "reader", "data", node=1)
+        with driver.node_pods_blocked():
+            driver.delete(driver.pods("sidecar", node=1), "--wait=false")
+            time.sleep(35)  # A job's default grace period is 30 s.
+            readers.wait_for_progress()
+            tenant.kubectl("delete", "pod", "reader")
+    finally:
+        chart.install()
+    driver.wait_until_ready()
