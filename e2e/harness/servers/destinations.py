@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import urllib.error
 import urllib.request
 from pathlib import Path
 from typing import Any, Protocol
@@ -90,10 +91,15 @@ class InHdfs:
         tree: Tree = {}
         for status in json.loads(self._get(directory, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:
             path = directory + status["pathSuffix"]
-            if status["type"] == "DIRECTORY":
-                tree |= {path: None} | self.tree(f"{path}/")
-            else:
-                tree[path] = self._get(path, "OPEN")
+            try:
+                if status["type"] == "DIRECTORY":
+                    tree |= {path: None} | self.tree(f"{path}/")
+                else:
+                    tree[path] = self._get(path, "OPEN")
+            except urllib.error.HTTPError as error:
+                # An upload that is under way may remove its temporary files after the listing.
+                if error.code != 404:
+                    raise
         return tree
 
 
