@@ -24,7 +24,7 @@ foreach(directory
     proto
     base base/net base/net/server base/metrics base/config
     cache/db cache/origin cache/index cache/store cache/fetch cache/volume cache/peer cache/write
-    cache/manager
+    cache/scratch cache/manager
     fuse/mount fuse/server fuse/sidecar
     csi/kube csi/common csi/node csi/controller
     cli)

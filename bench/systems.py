@@ -19,6 +19,7 @@ from origins import BUCKET, Origin
 
 OURS = "warmset"
 RELEASED = f"warmset {release.NAME}"
+SCRATCH = "warmset with scratch"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +48,14 @@ def rclone_environment(origin: Origin) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def warmset(directory: Path, origin: Origin, binary: Path = WARMSET) -> Iterator[System]:
+def warmset(
+    directory: Path, origin: Origin, binary: Path = WARMSET, flags: Sequence[str] = ()
+) -> Iterator[System]:
     """Mounts with default settings, except for the cache's size."""
     env = s3_environment(origin.endpoint, origin.credentials)
-    mount = Mount(directory, f"s3://{BUCKET}/", ["--cache-size", "20Gi"], env, program=binary)
+    mount = Mount(
+        directory, f"s3://{BUCKET}/", ["--cache-size", "20Gi", *flags], env, program=binary
+    )
     try:
         mount.start()
         yield System(mount.path, mount.cache_dir, mount.server_pid(), mount)
@@ -115,6 +120,10 @@ def s3fs(
 
 PEERS: dict[str, Mounter] = {"rclone": rclone, "s3fs": s3fs}
 MOUNTERS: dict[str, Mounter] = {OURS: warmset, **PEERS}
+VARIANTS: dict[str, Mounter] = {
+    RELEASED: released,
+    SCRATCH: functools.partial(warmset, flags=["--set", "scratch=1Gi"]),
+}
 # Where each connection is limited, the peers get about as many as warmset takes.
 FOR_A_CLOUD: dict[str, Mounter] = {
     OURS: warmset,

@@ -9,7 +9,7 @@ from datasets import Dataset
 from harness.epochs import read_epoch
 from harness.process import run
 from origins import Origin
-from systems import MOUNTERS, OURS, RELEASED, System, released
+from systems import MOUNTERS, SCRATCH, VARIANTS, System
 
 
 class Workspace(contextlib.ExitStack):
@@ -47,7 +47,7 @@ class Workspace(contextlib.ExitStack):
             origin = self.enter_context(
                 origins.served(self.path(dataset), origins.Network(dataset.warm_delay_ms))
             )
-            mounter = released if name == RELEASED else MOUNTERS[name]
+            mounter = (MOUNTERS | VARIANTS)[name]
             system = self.enter_context(mounter(self.directory / f"{dataset.name}-{name}", origin))
             if system.mount:  # Restarted, so that nothing lingers in the server's memory.
                 system.mount.command("prewarm")
@@ -56,8 +56,10 @@ class Workspace(contextlib.ExitStack):
                 system = System(
                     system.root, system.cache_dir, system.mount.server_pid(), system.mount
                 )
-            if name in (OURS, RELEASED) and dataset.seeded:
+            if system.mount and dataset.seeded:
                 read_epoch(system.root)
+            if name == SCRATCH:  # An empty layer would cost reads less.
+                (system.root / "written").touch()
             os.sync()
             self._origins[dataset, name], self._warm[dataset, name] = origin, system
         return self._warm[dataset, name]

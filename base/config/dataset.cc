@@ -46,6 +46,8 @@ absl::StatusOr<Dataset> ResolveParts(const Config& config, std::string_view name
     ASSIGN_OR_RETURN(dataset.options, ParseDatasetOptions(options, /*writable=*/true));
   }
   dataset.quota = config.QuotaOf(name_space);
+  dataset.options.scratch_bytes =
+      std::min(dataset.options.scratch_bytes, dataset.quota.bytes_per_node.value_or(UINT64_MAX));
   std::ranges::copy(dataset.quota.prewarm_nodes.requirements,
                     std::back_inserter(dataset.options.prewarm_nodes.requirements));
   std::string identity;

@@ -33,7 +33,8 @@ constexpr auto kKeys = std::to_array<std::string_view>({"source",        "secret
                                                         "write-quota",   "upload-interval",
                                                         "attributes",    "service-account",
                                                         "as-of",         "expect",
-                                                        "prewarm-list",  "prefetch"});
+                                                        "prewarm-list",  "prefetch",
+                                                        "scratch"});
 
 absl::StatusOr<std::uint32_t> ParseMode(std::string_view text) {
   if (const auto mode = ParseCount(text.substr(text.starts_with("0o") ? 2 : 0), 8, 0777)) {
@@ -70,6 +71,13 @@ absl::StatusOr<Prefetch> ParsePrefetch(std::string_view text) {
   // YAML 1.1 reads an unquoted `off` as false.
   ASSIGN_OR_RETURN(const std::size_t at, FindWord(text == "false" ? "off" : text, kWords));
   return static_cast<Prefetch>(at);
+}
+
+absl::StatusOr<std::uint64_t> ParseScratch(std::string_view text) {
+  ASSIGN_OR_RETURN(const std::uint64_t bytes, ParseBytes(text));
+  if (bytes >= kMiB) return bytes;
+  return Error(Code::kInvalidArgument, "{} is less than 1Mi; give a size such as 10Gi, or none",
+               Quote(text));
 }
 
 absl::StatusOr<bool> ParseAttributes(std::string_view text) {
@@ -202,6 +210,7 @@ absl::Status SetOption(std::string_view key, std::string_view text, DatasetOptio
   if (key == "prewarm") return Assign(ParsePrewarm(text), options.prewarm);
   if (key == "prewarm-list" && !none) return options.prewarm.AddList(text);
   if (key == "prefetch") return Assign(ParsePrefetch(text), options.prefetch);
+  if (key == "scratch" && !none) return Assign(ParseScratch(text), options.scratch_bytes);
   if (key == "as-of" && !none) return Assign(ParseAsOf(text), options.pin.as_of);
   if (key == "expect" && !none) return Assign(ParseFingerprint(text), options.pin.expect);
   if (key == "prewarm-copies") return Assign(ParseCopies(text), options.prewarm_copies);
@@ -264,6 +273,9 @@ absl::StatusOr<DatasetOptions> ParseEachOption(const std::map<std::string, std::
     RETURN_IF_ERROR(Annotate(SetOption(key, text, options), "{}", key));
   RETURN_IF_ERROR(
       Annotate(CheckPin(options, writable), "{}", options.pin.as_of ? "as-of" : "expect"));
+  if (writable && options.scratch_bytes > 0)
+    return Invalid(
+        "scratch: it needs a read-only volume; a writable one sends its writes to the origin");
   return options;
 }
 

@@ -92,6 +92,8 @@ struct DatasetOptions {
 
   Prefetch prefetch = Prefetch::kAuto;
 
+  std::uint64_t scratch_bytes = 0;  // The limit of each pod's scratch layer; 0 for no layer.
+
   Pin pin;
   RefreshPolicy refresh;
   // Opaque tokens. Each change of value requests one refresh or one eviction.

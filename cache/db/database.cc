@@ -300,7 +300,7 @@ absl::Status Database::Create(const Options& options) {
 absl::Status Database::Load(const Options& options, bool create) {
   tables_.assign(options.tables.size(), 0);
   slots_.front().Enter();  // A damaged file header can crash LMDB too.
-  const absl::Status opened = OpenEnvironment();
+  const absl::Status opened = OpenEnvironment(options.durable);
   slots_.front().Leave();
   RETURN_IF_ERROR(opened);
   MDB_stat statistics{};
@@ -316,7 +316,7 @@ absl::Status Database::Load(const Options& options, bool create) {
   return transaction.Commit();
 }
 
-absl::Status Database::OpenEnvironment() {
+absl::Status Database::OpenEnvironment(bool durable) {
   RETURN_IF_ERROR(Check(mdb_env_create(&environment_), "open"));
   RETURN_IF_ERROR(Check(mdb_env_set_maxdbs(environment_, tables_.size()), "open"));
   RETURN_IF_ERROR(Check(mdb_env_set_maxreaders(environment_, kSlots), "open"));
@@ -333,7 +333,8 @@ absl::Status Database::OpenEnvironment() {
   if (symlinkat(target.c_str(), directory_.get(), kLockFile) != 0) {
     return ErrnoError("write to {}", path_);
   }
-  const int result = mdb_env_open(environment_, path_.c_str(), MDB_NOTLS, 0600);
+  const int result =
+      mdb_env_open(environment_, path_.c_str(), MDB_NOTLS | (durable ? 0 : MDB_NOSYNC), 0600);
   unlinkat(directory_.get(), kLockFile, 0);
   // MapBytes just checked the address space, so ENOMEM or EINVAL means that the header is damaged.
   return Check(result == ENOMEM || result == EINVAL ? MDB_INVALID : result, "open");

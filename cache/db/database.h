@@ -39,6 +39,9 @@ class Database {
     std::string format;     // What it holds, such as "index".
     int version = 1;        // The version of that format.
     std::initializer_list<const char*> tables;
+    // If false, a commit survives a crash of the process, but one of the machine may damage the
+    // file.
+    bool durable = true;
   };
 
   struct Row {
@@ -69,7 +72,7 @@ class Database {
 
     absl::Status Put(Table table, std::string_view key, std::string_view value);
     absl::Status Delete(Table table, std::string_view key);  // OK if it is not there.
-    absl::Status Commit();                                   // Durable when it returns.
+    absl::Status Commit();                                   // See Options::durable.
 
    private:
     friend class Database;
@@ -113,7 +116,7 @@ class Database {
 
   absl::Status Create(const Options& options);
   absl::Status Load(const Options& options, bool create);
-  absl::Status OpenEnvironment();
+  absl::Status OpenEnvironment(bool durable);
   absl::Status Check(int result, std::string_view action);
   Slot& TakeReader();
   bool WriteDamageMarker() const;  // Async-signal-safe.

@@ -1,1 +1,1 @@
-warmset_library(manager SANITIZE DEPS origins volume peer write node_proto)
+warmset_library(manager SANITIZE DEPS origins volume peer write scratch node_proto)

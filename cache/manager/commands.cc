@@ -34,7 +34,9 @@ absl::StatusOr<Prepared> PrepareVolume(VolumeTable& volumes, const std::string& 
   ASSIGN_OR_RETURN(const VolumeEntry entry, volumes.Find(id, revision));
   RETURN_IF_ERROR(entry.error);
   ASSIGN_OR_RETURN(std::string warning, entry.volume->Admit(entry.admission, stop));
-  return Prepared{.warning = std::move(warning), .writable = entry.writable};
+  return Prepared{.warning = std::move(warning),
+                  .writable = entry.writable,
+                  .scratch_bytes = entry.scratch_bytes};
 }
 
 absl::Status RefreshVolume(VolumeTable& volumes, const std::string& id,

@@ -18,6 +18,7 @@ namespace warmset::manager {
 struct Prepared {
   std::string warning;  // See volume::Admission::Admit.
   bool writable = false;
+  std::uint64_t scratch_bytes = 0;
 };
 
 absl::StatusOr<Prepared> PrepareVolume(VolumeTable& volumes, const std::string& id,

@@ -13,6 +13,7 @@
 #include "cache/manager/mounts.h"
 #include "cache/manager/reclaimer.h"
 #include "cache/manager/reporter.h"
+#include "cache/manager/scratch_layers.h"
 #include "cache/manager/staging_directories.h"
 #include "cache/manager/volume_opener.h"
 #include "cache/manager/volume_table.h"
@@ -57,6 +58,7 @@ class Manager {
   VolumeTable& volumes() { return volumes_; }
   Reporter& reporter() { return reporter_; }
   Maintenance& maintenance() { return maintenance_; }
+  ScratchLayers& layers() { return layers_; }
 
   // Frees the buffers that nothing needs now.
   void TrimMemory() {
@@ -78,6 +80,7 @@ class Manager {
   const StagingDirectories staging_;
   fetch::Memory memory_;
   const std::unique_ptr<store::Store> store_;
+  ScratchLayers layers_;
   peer::Network network_;
   IndexRegistry indexes_;
   IndexLimits index_limits_;

@@ -14,6 +14,7 @@ namespace {
 
 constexpr char kStagingDirectoryName[] = "warmset-staging";
 constexpr char kRootListName[] = "staging-roots";
+constexpr std::string_view kLayerPrefix = ".scratch-";  // No volume's id begins with a dot.
 
 // The indexes are in the state directory, and must not be left without room.
 constexpr std::uint64_t kMinKeepFreeBytes = 32 * kMiB;
@@ -82,9 +83,26 @@ StagingDirectories::Location StagingDirectories::For(const std::string& volume_i
 std::set<std::string> StagingDirectories::VolumeIds() const {
   std::set<std::string> ids;
   for (const Location& root : roots_) {
-    for (std::string& id : EntriesOf(root.directory)) ids.insert(std::move(id));
+    for (std::string& id : EntriesOf(root.directory)) {
+      if (!id.starts_with(kLayerPrefix)) ids.insert(std::move(id));
+    }
   }
   return ids;
+}
+
+StagingDirectories::Location StagingDirectories::ForLayer(const std::string& connection_id) const {
+  return For(std::string(kLayerPrefix) + connection_id);
+}
+
+std::map<std::string, std::string> StagingDirectories::Layers() const {
+  std::map<std::string, std::string> layers;
+  for (const Location& root : roots_) {
+    for (const std::string& name : EntriesOf(root.directory)) {
+      if (name.starts_with(kLayerPrefix))
+        layers[root.directory + "/" + name] = name.substr(kLayerPrefix.size());
+    }
+  }
+  return layers;
 }
 
 void StagingDirectories::Remove(const std::string& volume_id) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,7 +11,7 @@
 
 namespace warmset::manager {
 
-// Where a node stages what is written to its volumes: beside the cache on the first disk that is
+// Where a node keeps staged files and scratch layers: beside the cache on the first disk that is
 // not memory, or else in the state directory.
 //
 // The state directory lists the places in use, so that staged files are still found after their
@@ -32,6 +33,11 @@ class StagingDirectories {
 
   // The volumes that have a staging directory.
   std::set<std::string> VolumeIds() const;
+
+  // The same for the scratch layer of a connection.
+  Location ForLayer(const std::string& connection_id) const;
+  // The directory of each scratch layer, with the id of its connection.
+  std::map<std::string, std::string> Layers() const;
 
   // Reads the volume's records, so use it only while the volume has no writer.
   writing::UnsentFiles Unsent(const std::string& volume_id) const {

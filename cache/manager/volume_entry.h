@@ -29,6 +29,7 @@ struct VolumeEntry {
   std::uint64_t prewarm_bytes_per_second = 0;
   std::string tier;
   bool writable = false;
+  std::uint64_t scratch_bytes = 0;
   std::optional<std::uint64_t> namespace_quota_bytes;
 
   std::uint64_t index_bytes = 0;                       // As last measured.

@@ -68,6 +68,7 @@ absl::Status VolumeOpener::Configure(VolumeEntry& entry,
   ASSIGN_OR_RETURN(Origins::VolumeOrigin opened, origins_.Open(id, spec));
   entry.admission = opened.admission;
   entry.writable = spec.dataset.writable;
+  entry.scratch_bytes = options.scratch_bytes;
   entry.namespace_quota_bytes = spec.dataset.quota.bytes_per_node;
   entry.prewarm_bytes_per_second = options.prewarm_bytes_per_second;
 

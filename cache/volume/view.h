@@ -27,12 +27,14 @@ struct Attributes {
   // permissions, and these attributes must not be cached.
   bool provisional = false;
 
-  // The rest is for writable volumes.
+  // The rest is for writable volumes and scratch layers.
   std::optional<absl::Time> changed;  // See index::Node.
   // How long the kernel may use the name without another lookup.
   absl::Duration name_lifetime = absl::InfiniteDuration();
   // For a directory's entry: the file may turn out to be a symbolic link when it is looked up.
   bool type_unknown = false;
+  // 1 for a directory, which tells `find` that its subdirectories are not counted.
+  std::uint32_t links = 1;
 };
 
 // Computes the attributes of a tree's nodes under a dataset's options. Must not outlive the tree.

@@ -109,9 +109,13 @@ void Volume::LookupAndRevalidate(Inode directory, const std::string& name,
   revalidator_.Check(directory, name, [lookup, name, done] { done(lookup(name)); });
 }
 
-absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
+absl::StatusOr<index::Node> Volume::NodeOf(Inode inode) {
   ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
-  ASSIGN_OR_RETURN(index::Node node, Require(tree, link));
+  return Require(tree, inode);
+}
+
+absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
+  ASSIGN_OR_RETURN(index::Node node, NodeOf(link));
   return std::move(node.link_target);
 }
 
@@ -143,7 +147,7 @@ absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& o
   return child.status();
 }
 
-void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
+void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done, Locks locks) {
   const ReadMeter::Time began = ReadMeter::Now();
   const std::optional<fetch::SourceObject> recent = memory_.recent_files.Find(recent_base_ + file);
   absl::StatusOr<fetch::SourceObject> source = recent ? *recent : Resolve(file);
@@ -169,10 +173,13 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   const fetch::ReadAhead::Advice advice = Observe(file, request, /*missed=*/true);
   ReadThroughFetcher(
       fetcher_, request, advice.whole_blocks,
-      [this, file, began, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
+      [this, file, began, locks, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
         meter_.NoteMiss(began);
         if (!origin::IsVersionGone(read.status()) || !revalidates_stale_names_) return done(read);
-        RevalidateName(file, [done, error = read.status()] { done(error); });
+        if (locks == Locks::kNone)
+          return RevalidateName(file, [done, error = read.status()] { done(error); });
+        RevalidateName(file, [] {});
+        done(read);
       });
   if (offset == 0 && prefetch_ == Prefetch::kAuto) small_files_.NoteMiss(source->object);
   FetchAhead(file, *source, advice);
@@ -181,10 +188,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
 
 // The kernel must forget the name before `done`, because the reader may open it again at once.
 void Volume::RevalidateName(Inode file, const std::function<void()>& done) {
-  const absl::StatusOr<index::Node> node = [&]() -> absl::StatusOr<index::Node> {
-    ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
-    return Require(tree, file);
-  }();
+  const absl::StatusOr<index::Node> node = NodeOf(file);
   if (!node.ok()) return done();
   if (node->retired) return lister_.ScheduleInvalidation(done);
   revalidator_.Check(node->parent, node->name,
@@ -233,7 +237,8 @@ void Volume::FetchAhead(Inode file, const fetch::SourceObject& source,
   const auto shared = std::make_shared<const fetch::SourceObject>(*std::move(resolved));
   for (const fetch::BlockRange run : missing)
     fetcher_.Prefetch(shared, run, fetch::Priority::kReadAhead);
-  if (finishes_cold_file && prefetch_ == Prefetch::kAuto) large_files_.NoteMiss(shared->object);
+  if (finishes_cold_file && prefetch_ == Prefetch::kAuto)
+    large_files_.NoteMiss(shared->object);
 }
 
 }  // namespace warmset::volume

@@ -94,9 +94,17 @@ class Volume {
   absl::Status List(Inode directory, std::uint64_t cookie, const OnName& on_name,
                     std::string after = "");
 
+  absl::StatusOr<index::Node> NodeOf(Inode inode);
+
+  // Whether a change to the mount may be waiting for this read, while the kernel holds its locks.
+  // The error of a replaced file then does not wait until the kernel has forgotten the name, since
+  // that takes the directory's lock.
+  enum class Locks { kNone, kMayBeHeld };
+
   // Delivers all `size` bytes, or all bytes up to the end of the file, or an error. `size` must not
   // exceed store::kBlockBytes.
-  void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
+  void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done,
+            Locks locks = Locks::kNone);
 
   // The totals of the current listing, for statfs.
   absl::StatusOr<Totals> GetTotals();

@@ -188,8 +188,9 @@ absl::StatusOr<Fd> LockCache(const std::string& directory, const std::stop_token
                directory);
 }
 
-absl::Status Prepare(const std::string& address, const std::string& volume_id,
-                     std::uint64_t revision, const std::stop_token& stop) {
+// Returns the size of the mount's scratch layer, or 0.
+absl::StatusOr<std::uint64_t> Prepare(const std::string& address, const std::string& volume_id,
+                                      std::uint64_t revision, const std::stop_token& stop) {
   node::ControlRequest request;
   request.mutable_prepare()->set_volume_id(volume_id);
   request.mutable_prepare()->set_revision(revision);
@@ -200,7 +201,7 @@ absl::Status Prepare(const std::string& address, const std::string& volume_id,
   } while (ReasonOf(reply.status()) == Reason::kStillListing);
   RETURN_IF_ERROR(reply.status());
   if (!reply->warning().empty()) LogWarning("{}", reply->warning());
-  return absl::OkStatus();
+  return reply->scratch_bytes();
 }
 
 absl::Status UnmountIfOurs(const fuse::Connection& connection, const std::string& path) {
@@ -276,13 +277,14 @@ absl::Status RunMount(const MountFlags& flags, const std::function<absl::Status(
   setup.set_memory_folder("/dev/shm/warmset-" + fuse::UniqueName());
   const absl::Cleanup free_memory = [&] { RemoveTree(setup.memory_folder()).IgnoreError(); };
   const sidecar::Supervisor supervisor(*holder, setup, std::move(lock), *std::move(control));
-  RETURN_IF_ERROR(Prepare(address, spec.id(), revision, stop));
+  ASSIGN_OR_RETURN(const std::uint64_t scratch_bytes, Prepare(address, spec.id(), revision, stop));
 
   const std::string& source = flags.list_as_typed ? flags.source : spec.options().at("source");
   ASSIGN_OR_RETURN(const auto connection,
                    fuse::Mount({.volume_id = spec.id(),
                                 .source = source.substr(0, kMaxMountNameBytes),
-                                .writable = flags.writable,
+                                .writable = flags.writable || scratch_bytes > 0,
+                                .scratch_bytes = scratch_bytes,
                                 .allow_other = flags.allow_other},
                                path));
   holder->Add(connection);

@@ -32,7 +32,9 @@ class DesiredStateSync {
     std::set<std::string> pod_uids;  // Pods that are known to be older than this Hold.
     std::shared_ptr<void> release;
     std::string claim_namespace;
-    bool writable = false;  // Set from the sidecar's reply to Prepare.
+    // These two are set from the sidecar's reply to Prepare.
+    bool writable = false;
+    std::uint64_t scratch_bytes = 0;
     std::string shared_id;  // Set only for kubelet's id of an inline volume: the id to acquire.
   };
 

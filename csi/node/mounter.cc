@@ -121,17 +121,20 @@ absl::StatusOr<DesiredStateSync::Hold> Mounter::Prepare(
   if (!reply->warning().empty())
     state_sync_.AddNotice(volume_id, Notice::STALE_LISTING, reply->warning());
   hold.writable = reply->writable();
+  hold.scratch_bytes = reply->scratch_bytes();
   return hold;
 }
 
 absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::string& path,
-                                      bool writable, const Call& call) {
+                                      bool writable, const Call& call,
+                                      std::uint64_t scratch_bytes) {
   ASSIGN_OR_RETURN(const bool live, IsLive(volume_id, path));
   if (live) return absl::OkStatus();
   RETURN_IF_ERROR(fuse::Unmount(path));
   ASSIGN_OR_RETURN(auto connection, fuse::Mount({.volume_id = volume_id,
                                                  .source = volume_id,
                                                  .writable = writable,
+                                                 .scratch_bytes = scratch_bytes,
                                                  .selinux_context = selinux_context_},
                                                 path));
   holder_.Add(std::move(connection));
@@ -149,11 +152,14 @@ absl::Status Mounter::MountUnlessLive(const std::string& volume_id, const std::s
   return absl::OkStatus();
 }
 
-// Whether Stage's call to Prepare covered this pod. True at most once for each pod.
-bool Mounter::TakePrepared(const std::string& volume_id, const std::string& pod_uid) {
+// If Stage's call to Prepare covered this pod, returns the size of its scratch layer, or 0. It does
+// so at most once for each pod.
+std::optional<std::uint64_t> Mounter::TakePrepared(const std::string& volume_id,
+                                                   const std::string& pod_uid) {
   const MutexLock lock(mutex_);
   const auto found = prepared_.find(volume_id);
-  return found != prepared_.end() && found->second.erase(pod_uid) > 0;
+  if (found == prepared_.end() || found->second.pod_uids.erase(pod_uid) == 0) return std::nullopt;
+  return found->second.scratch_bytes;
 }
 
 // Also asks the last report, because `path` is not mounted after a reboot or a failed Unstage.
@@ -212,7 +218,7 @@ absl::Status Mounter::Stage(const spec::NodeStageVolumeRequest& request, const C
   RETURN_IF_ERROR(CheckNotExpired(call));
   RETURN_IF_ERROR(MountUnlessLive(id, path, hold.writable, call));
   const MutexLock state_lock(mutex_);
-  prepared_[id] = hold.pod_uids;
+  prepared_[id] = {hold.pod_uids, hold.scratch_bytes};
   return absl::OkStatus();
 }
 
@@ -240,17 +246,17 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   RETURN_IF_ERROR(CheckCapability(request.volume_capability()));
   const auto ephemeral = request.volume_context().find(kEphemeralKey);
   if (ephemeral != request.volume_context().end() && ephemeral->second == "true")
-    return PublishInline(id, target, call);
+    return PublishInline(id, target, IsReadOnly(request), call);
   if (staging.empty()) return Error(Code::kFailedPrecondition, "the request has no staging path");
 
-  bool prepared = false;
+  std::optional<std::uint64_t> prepared;
   {
     const VolumeLock lock(*this, id);
     ASSIGN_OR_RETURN(const bool published, IsLive(id, target));
     if (published) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool staged, IsLive(id, staging));
     const auto pod = request.volume_context().find(kPodUidKey);
-    prepared = staged && pod != request.volume_context().end() && TakePrepared(id, pod->second);
+    if (staged && pod != request.volume_context().end()) prepared = TakePrepared(id, pod->second);
   }
   ASSIGN_OR_RETURN(const DesiredStateSync::Hold hold,
                    prepared ? state_sync_.Acquire(id, call) : Prepare(id, call));
@@ -274,14 +280,19 @@ absl::Status Mounter::Publish(const spec::NodePublishVolumeRequest& request, con
   RETURN_IF_ERROR(MakeDirectories(target, 0750));
   ASSIGN_OR_RETURN(const std::optional<fuse::MountEntry> mount, fuse::FindMount(staging));
   const bool read_only = mount && mount->writable && IsReadOnly(request);
-  const absl::Status bound = fuse::BindMount(staging, target, read_only);
-  if (!bound.ok()) RemoveTarget(target).IgnoreError();
-  return bound;
+  // A pod with a scratch layer has a FUSE mount of its own.
+  const std::uint64_t scratch_bytes =
+      IsReadOnly(request) ? 0 : prepared.value_or(hold.scratch_bytes);
+  const absl::Status mounted =
+      scratch_bytes > 0 ? MountUnlessLive(id, target, /*writable=*/true, call, scratch_bytes)
+                        : fuse::BindMount(staging, target, read_only);
+  if (!mounted.ok()) RemoveTarget(target).IgnoreError();
+  return mounted;
 }
 
 // The request's attributes and secrets are not used: the controller reads them from the pod.
 absl::Status Mounter::PublishInline(const std::string& kubelet_id, const std::string& target,
-                                    const Call& call) {
+                                    bool read_only, const Call& call) {
   ASSIGN_OR_RETURN(const std::string mounted_id, VolumeIdAt(target, kubelet_id));
   ASSIGN_OR_RETURN(const bool published, IsLive(mounted_id, target));
   if (published) return absl::OkStatus();
@@ -295,21 +306,25 @@ absl::Status Mounter::PublishInline(const std::string& kubelet_id, const std::st
 
   const VolumeLock lock(*this, id);
   RETURN_IF_ERROR(CheckNotExpired(call));
-  const absl::Status mounted = MountOrBind(id, target, call);
+  const absl::Status mounted = MountOrBind(id, target, read_only ? 0 : hold.scratch_bytes, call);
   // Kubelet promises no later call that would clean up.
   if (!mounted.ok()) RemoveTarget(target).IgnoreError();
   return mounted;
 }
 
+// Pods share a mount, unless they have scratch layers. Only those mounts are writable here.
 absl::Status Mounter::MountOrBind(const std::string& volume_id, const std::string& target,
-                                  const Call& call) {
+                                  std::uint64_t scratch_bytes, const Call& call) {
   ASSIGN_OR_RETURN(const bool published, IsLive(volume_id, target));
   if (published) return absl::OkStatus();
   RETURN_IF_ERROR(fuse::Unmount(target));
   RETURN_IF_ERROR(MakeDirectories(target, 0750));
+  if (scratch_bytes > 0)
+    return MountUnlessLive(volume_id, target, /*writable=*/true, call, scratch_bytes);
   ASSIGN_OR_RETURN(const std::vector<fuse::MountEntry> mounts, fuse::ListMounts());
   for (const fuse::MountEntry& mount : mounts) {
-    if (mount.source == volume_id && mount.whole && IsLive(volume_id, mount.path).value_or(false))
+    if (mount.source == volume_id && mount.whole && !mount.writable &&
+        IsLive(volume_id, mount.path).value_or(false))
       return fuse::BindMount(mount.path, target, /*read_only=*/false);
   }
   return MountUnlessLive(volume_id, target, /*writable=*/false, call);

@@ -51,18 +51,23 @@ class Mounter {
 
  private:
   class VolumeLock;
+  struct Prepared {
+    std::set<std::string> pod_uids;
+    std::uint64_t scratch_bytes = 0;
+  };
 
   absl::StatusOr<bool> IsLive(const std::string& volume_id, const std::string& path) const;
   absl::StatusOr<DesiredStateSync::Hold> Prepare(
       const std::string& volume_id, const Call& call,
       const std::optional<std::string>& mount_group = std::nullopt);
   absl::Status PublishInline(const std::string& kubelet_id, const std::string& target,
-                             const Call& call);
+                             bool read_only, const Call& call);
   absl::Status MountOrBind(const std::string& volume_id, const std::string& target,
-                           const Call& call);
+                           std::uint64_t scratch_bytes, const Call& call);
   absl::Status MountUnlessLive(const std::string& volume_id, const std::string& path, bool writable,
-                               const Call& call);
-  bool TakePrepared(const std::string& volume_id, const std::string& pod_uid);
+                               const Call& call, std::uint64_t scratch_bytes = 0);
+  std::optional<std::uint64_t> TakePrepared(const std::string& volume_id,
+                                            const std::string& pod_uid);
   absl::StatusOr<bool> TakesWrites(const std::string& volume_id, const std::string& path);
   absl::Status WaitForUploads(const std::string& volume_id, bool skip_open_files, const Call& call);
 
@@ -76,7 +81,7 @@ class Mounter {
   std::set<std::string> locked_ ABSL_GUARDED_BY(mutex_);
   // By volume: the pods that existed before Stage prepared the volume. Publish need not prepare it
   // again for them.
-  std::map<std::string, std::set<std::string>> prepared_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Prepared> prepared_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace warmset::csi

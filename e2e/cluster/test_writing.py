@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,17 +11,9 @@ import yaml
 from harness import docs
 from harness.kube.tenant import claim, pod
 from harness.kube.warmth import Dataset
-from harness.process import run, wait_for
+from harness.process import wait_for
 from harness.servers.proxy import s3_error
 from harness.workloads import frameworks
-
-
-def start(tenant, name, claim, node, **spec):
-    """Returns the pod's /data, as a process of this machine can reach it."""
-    forever = str(10**9 + secrets.randbelow(10**9))
-    tenant.apply(pod(name, claim, node, ["sleep", forever], **spec))
-    tenant.wait_for_pod(name)
-    return Path("/proc", run("pgrep", "-xf", f"sleep {forever}").stdout.strip(), "root/data")
 
 
 @pytest.mark.extended
@@ -36,9 +26,9 @@ def test_a_checkpoint_is_saved_on_one_node_and_loaded_on_another(tenant, minio, 
     ]
     with ThreadPoolExecutor() as pool:
         starting = [
-            pool.submit(start, tenant, "saver", "checkpoints", 1),
-            pool.submit(start, tenant, "loader", "checkpoints", 2),
-            pool.submit(start, tenant, "viewer", "checkpoints", 1, volumes=read_only),
+            pool.submit(tenant.start, "saver", "checkpoints", 1),
+            pool.submit(tenant.start, "loader", "checkpoints", 2),
+            pool.submit(tenant.start, "viewer", "checkpoints", 1, volumes=read_only),
         ]
     saver, loader, viewer = (started.result() for started in starting)
 
@@ -69,7 +59,7 @@ def test_a_third_node_always_loads_the_latest_checkpoint_of_two_ranks(tenant, mi
     source = docs.bucket(minio, "checkpoints").url(f"{tenant.namespace}/")
     tenant.apply(claim("out", source, "ReadWriteMany"))
     with ThreadPoolExecutor() as pool:
-        pods = list(pool.map(lambda node: start(tenant, f"job{node}", "out", node), (1, 2, 3)))
+        pods = list(pool.map(lambda node: tenant.start(f"job{node}", "out", node), (1, 2, 3)))
 
     with contextlib.ExitStack() as stack:
 
@@ -108,7 +98,7 @@ def test_an_unsent_file_outlives_a_change_of_the_tiers(tenant, minio, cluster_pr
         chart.install(config=chart.values["config"] | {"tiers": [tier]})
         driver.wait_until_ready()
         tenant.apply(claim("out", source, "ReadWriteMany", **{"upload-interval": "1s"}))
-        fail_to_save(start(tenant, "saver", "out", 1) / "model", cluster_proxy)
+        fail_to_save(tenant.start("saver", "out", 1) / "model", cluster_proxy)
     finally:
         chart.install()
         driver.wait_until_ready()
@@ -122,7 +112,7 @@ def test_a_drain_waits_until_the_origin_has_an_unsent_file(tenant, minio, cluste
     bucket = docs.bucket(minio, "checkpoints")
     source, key = bucket.url(f"{tenant.namespace}/"), f"{tenant.namespace}/model"
     tenant.apply(claim("out", source, "ReadWriteMany", **{"upload-interval": "1s"}))
-    data = start(tenant, "saver", "out", 1)
+    data = tenant.start("saver", "out", 1)
     dataset = Dataset(tenant, "out")
 
     fail_to_save(data / "model", cluster_proxy)

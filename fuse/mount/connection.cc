@@ -119,7 +119,7 @@ absl::StatusOr<std::shared_ptr<const Connection>> Mount(const MountOptions& opti
   auto connection = std::make_shared<Connection>();
   connection->id = UniqueName();
   connection->volume_id = options.volume_id;
-  ASSIGN_OR_RETURN(connection->journal, Journal::Create(options.writable));
+  ASSIGN_OR_RETURN(connection->journal, Journal::Create(options.writable, options.scratch_bytes));
   ASSIGN_OR_RETURN(connection->device,
                    geteuid() == 0 ? MountAsRoot(options, path) : MountAsUser(options, path));
 

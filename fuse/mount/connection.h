@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -34,6 +35,8 @@ struct MountOptions {
   std::string volume_id;
   std::string source;  // What the mount table shows.
   bool writable = false;
+  // If not 0, a writable mount's changes go to a scratch layer of this size, and not to the volume.
+  std::uint64_t scratch_bytes = 0;
   // Gives other users access to a mount that root did not make, which requires `user_allow_other`
   // in /etc/fuse.conf. A mount made by root always allows other users. File modes apply in both
   // cases.

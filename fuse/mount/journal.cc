@@ -44,14 +44,16 @@ struct Journal::Header {
   std::uint32_t max_slots = kMaxSlots;
   std::uint32_t slots = 0;
   std::uint32_t init_bytes = 0;
-  char init[kPageBytes - 24] = {};
+  char init[kPageBytes - 32] = {};
+  std::uint64_t scratch_bytes = 0;
 };
 
-absl::StatusOr<Fd> Journal::Create(bool writable) {
+absl::StatusOr<Fd> Journal::Create(bool writable, std::uint64_t scratch_bytes) {
   static_assert(sizeof(Header) == kPageBytes);
-  const Header header =
-      writable ? Header{.slot_bytes = kWritableSlotBytes, .max_slots = kMaxWritableSlots}
-               : Header();
+  const Header header = writable ? Header{.slot_bytes = kWritableSlotBytes,
+                                          .max_slots = kMaxWritableSlots,
+                                          .scratch_bytes = scratch_bytes}
+                                 : Header();
   const off_t slots_bytes = off_t{header.max_slots} * header.slot_bytes;
   Fd fd(memfd_create("warmset-journal", MFD_CLOEXEC));
   if (!fd.valid() || ftruncate(fd.get(), kPageBytes + slots_bytes) != 0) {
@@ -89,6 +91,8 @@ Journal::~Journal() { munmap(memory_.data(), memory_.size()); }
 Journal::Header& Journal::header() const { return *reinterpret_cast<Header*>(memory_.data()); }
 
 bool Journal::writable() const { return header().slot_bytes >= kWritableSlotBytes; }
+
+std::uint64_t Journal::scratch_bytes() const { return header().scratch_bytes; }
 
 std::size_t Journal::max_write_bytes() const { return writable() ? kWriteBytes : kPageBytes; }
 

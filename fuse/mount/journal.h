@@ -23,13 +23,17 @@ namespace warmset::fuse {
 class Journal {
  public:
   // A writable mount gets slots that are large enough for a WRITE, and therefore fewer of them.
-  static absl::StatusOr<Fd> Create(bool writable);
+  static absl::StatusOr<Fd> Create(bool writable, std::uint64_t scratch_bytes = 0);
 
   // IsNewerFormat: a newer release made it.
   static absl::StatusOr<std::unique_ptr<Journal>> Map(const Fd& fd);
   ~Journal();
 
   bool writable() const;
+
+  // The limit of the mount's scratch layer, or 0 if it has none. It is kept here because a holder
+  // of any release passes the journal on unchanged.
+  std::uint64_t scratch_bytes() const;
 
   // The largest WRITE that fits in a slot.
   std::size_t max_write_bytes() const;

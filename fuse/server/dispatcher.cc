@@ -29,17 +29,20 @@ bool OffersIdMapping(std::string_view init_request) {
 
 Dispatcher::Call Dispatcher::Current() { return current_call; }
 
-absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(std::unique_ptr<Requests> requests,
-                                                               volume::Volume& volume,
-                                                               writing::Writer* writer) {
-  std::shared_ptr<Dispatcher> dispatcher(new Dispatcher(std::move(requests), volume, writer));
+absl::StatusOr<std::shared_ptr<Dispatcher>> Dispatcher::Create(
+    std::unique_ptr<Requests> requests, volume::Volume& volume, writing::Writer* writer,
+    std::shared_ptr<scratch::Layer> layer) {
+  const fuse_lowlevel_ops& operations = layer               ? ScratchOperations()
+                                        : writer != nullptr ? WritableOperations()
+                                                            : Operations();
+  std::shared_ptr<Dispatcher> dispatcher(
+      new Dispatcher(std::move(requests), volume, writer, std::move(layer)));
 
   char name[] = "warmset";
   char* words[] = {name, nullptr};
   fuse_args arguments{.argc = 1, .argv = words};
   dispatcher->session_ =
-      fuse_session_new(&arguments, writer != nullptr ? &WritableOperations() : &Operations(),
-                       sizeof(fuse_lowlevel_ops), dispatcher.get());
+      fuse_session_new(&arguments, &operations, sizeof(fuse_lowlevel_ops), dispatcher.get());
   fuse_opt_free_args(&arguments);
   if (dispatcher->session_ == nullptr)
     return absl::InternalError("cannot create a libfuse session");
@@ -70,7 +73,7 @@ void Dispatcher::Dispatch(std::string& request) {
     // A mount that allows ID mapping tells the server who is calling only when a name is created.
     allows_idmap_ = OffersIdMapping(request) && (writer_ == nullptr || !writer_->acts_as_callers());
   }
-  if (writer_ != nullptr)
+  if (requests_->writable())
     current_call = {UniqueOf(request) & ~kResentBit, requests_->IsRepeated(request)};
   const fuse_buf buffer{.size = request.size(), .mem = request.data()};
   fuse_session_process_buf(session_, &buffer);

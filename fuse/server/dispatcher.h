@@ -12,6 +12,10 @@
 
 struct fuse_session;
 
+namespace warmset::scratch {
+class Layer;
+}
+
 namespace warmset::writing {
 class Writer;
 }
@@ -41,13 +45,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
     std::atomic<bool> decided = false;
   };
 
-  // Describes the request that this thread is dispatching. Valid only on a writable mount.
+  // Describes the request that this thread is dispatching. Not valid on a read-only mount.
   static Call Current();
 
-  // `writer` is null unless the mount is writable.
-  static absl::StatusOr<std::shared_ptr<Dispatcher>> Create(std::unique_ptr<Requests> requests,
-                                                            volume::Volume& volume,
-                                                            writing::Writer* writer = nullptr);
+  // A writable mount has either a `writer` or a `layer`, and any other has neither.
+  static absl::StatusOr<std::shared_ptr<Dispatcher>> Create(
+      std::unique_ptr<Requests> requests, volume::Volume& volume, writing::Writer* writer = nullptr,
+      std::shared_ptr<scratch::Layer> layer = nullptr);
   ~Dispatcher();
 
   // Replies to a cache hit before returning, and to a miss asynchronously.
@@ -63,16 +67,22 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   Requests& requests() { return *requests_; }
   volume::Volume& volume() { return volume_; }
   writing::Writer* writer() { return writer_; }
+  scratch::Layer* layer() { return layer_.get(); }
 
  private:
-  Dispatcher(std::unique_ptr<Requests> requests, volume::Volume& volume, writing::Writer* writer)
-      : requests_(std::move(requests)), volume_(volume), writer_(writer) {}
+  Dispatcher(std::unique_ptr<Requests> requests, volume::Volume& volume, writing::Writer* writer,
+             std::shared_ptr<scratch::Layer> layer)
+      : requests_(std::move(requests)),
+        volume_(volume),
+        writer_(writer),
+        layer_(std::move(layer)) {}
 
   ssize_t WriteReply(std::span<iovec> reply);
 
   const std::unique_ptr<Requests> requests_;
   volume::Volume& volume_;
   writing::Writer* const writer_;
+  const std::shared_ptr<scratch::Layer> layer_;
   fuse_session* session_ = nullptr;
   std::atomic<std::uint64_t> init_unique_ = 0;
   std::atomic<bool> allows_idmap_ = false;

@@ -10,4 +10,7 @@ const fuse_lowlevel_ops& Operations();
 // The handlers of a writable mount, whose Dispatcher has a writer.
 const fuse_lowlevel_ops& WritableOperations();
 
+// The handlers of a mount whose Dispatcher has a scratch layer.
+const fuse_lowlevel_ops& ScratchOperations();
+
 }  // namespace warmset::fuse

@@ -27,7 +27,7 @@ struct stat StatOf(const Attributes& attributes) {
   struct stat result{};
   result.st_ino = attributes.inode;
   result.st_mode = attributes.mode;
-  result.st_nlink = 1;  // For a directory, this tells `find` that subdirectories are not counted.
+  result.st_nlink = attributes.links;
   result.st_uid = attributes.uid;
   result.st_gid = attributes.gid;
   result.st_size = static_cast<off_t>(attributes.size);
@@ -104,14 +104,15 @@ void ReplyNames(fuse_req_t request, std::size_t size,
   fuse_reply_buf(request, buffer.data(), used);
 }
 
-void ReplyFileSystem(fuse_req_t request, std::uint64_t free_bytes) {
+void ReplyFileSystem(fuse_req_t request, std::uint64_t free_bytes, std::uint64_t other_bytes) {
   const absl::StatusOr<volume::Volume::Totals> totals = DispatcherOf(request).volume().GetTotals();
   if (!totals.ok()) return ReplyStatus(request, totals.status());
   struct statvfs result{};
   result.f_bsize = result.f_frsize = store::kPageBytes;
   result.f_bfree = result.f_bavail = result.f_ffree = result.f_favail =
       free_bytes / store::kPageBytes;
-  result.f_blocks = (totals->bytes + store::kPageBytes - 1) / store::kPageBytes + result.f_bfree;
+  result.f_blocks =
+      (totals->bytes + other_bytes + store::kPageBytes - 1) / store::kPageBytes + result.f_bfree;
   result.f_files = totals->files + result.f_ffree;
   result.f_namemax = NAME_MAX;
   fuse_reply_statfs(request, &result);

@@ -30,6 +30,7 @@ void ReplyPieces(fuse_req_t request, const absl::StatusOr<volume::Volume::Pieces
 void ReplyNames(fuse_req_t request, std::size_t size,
                 const std::function<absl::Status(const volume::Volume::OnName&)>& list);
 
-void ReplyFileSystem(fuse_req_t request, std::uint64_t free_bytes);
+// `other_bytes` are in use besides the volume's files.
+void ReplyFileSystem(fuse_req_t request, std::uint64_t free_bytes, std::uint64_t other_bytes = 0);
 
 }  // namespace warmset::fuse

@@ -35,8 +35,8 @@ bool IsInit(std::string_view request) { return HeaderOf(request).opcode == FUSE_
 
 Effect EffectOf(std::string_view request) {
   static constexpr auto kChanges = std::to_array<std::uint32_t>(
-      {FUSE_SETATTR, FUSE_SYMLINK, FUSE_LINK, FUSE_MKDIR, FUSE_UNLINK, FUSE_RMDIR, FUSE_RENAME,
-       FUSE_RENAME2, FUSE_OPEN, FUSE_CREATE, FUSE_WRITE, FUSE_RELEASE});
+      {FUSE_SETATTR, FUSE_MKNOD, FUSE_SYMLINK, FUSE_LINK, FUSE_MKDIR, FUSE_UNLINK, FUSE_RMDIR,
+       FUSE_RENAME, FUSE_RENAME2, FUSE_OPEN, FUSE_CREATE, FUSE_WRITE, FUSE_RELEASE});
   const std::uint32_t opcode = HeaderOf(request).opcode;
   if (opcode == FUSE_FLUSH || opcode == FUSE_FSYNC) return Effect::kSync;
   return std::ranges::count(kChanges, opcode) > 0 ? Effect::kChange : Effect::kNone;

@@ -24,15 +24,20 @@ int MaxWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Start(
     std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
-    Replay replay, std::shared_ptr<writing::Writer> writer) {
+    Replay replay, std::shared_ptr<writing::Writer> writer, const OpenLayer& open_layer) {
   ASSIGN_OR_RETURN(auto requests, Requests::Open(std::move(connection)));
-  if (!requests->writable()) {
+  std::shared_ptr<scratch::Layer> layer;
+  if (requests->scratch_bytes() > 0) {
+    ASSIGN_OR_RETURN(layer, open_layer(requests->scratch_bytes()));
+  }
+  if (layer || !requests->writable()) {
     writer.reset();
   } else if (!writer) {
     return Error(Code::kFailedPrecondition,
                  "the mount is writable, but the volume is not configured for writing");
   }
-  ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume, writer.get()));
+  ASSIGN_OR_RETURN(auto dispatcher, Dispatcher::Create(std::move(requests), *volume, writer.get(),
+                                                       std::move(layer)));
   std::unique_ptr<Session> session(
       new Session(std::move(volume), std::move(writer), std::move(dispatcher)));
   Session* const self = session.get();

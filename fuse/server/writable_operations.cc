@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/time/clock.h"
 #include "cache/write/writer.h"
+#include "fuse/server/changes.h"
 #include "fuse/server/operations.h"
 #include "fuse/server/replies.h"
 
@@ -24,9 +24,6 @@ using writing::Handle;
 using writing::Writer;
 
 constexpr Handle kReading = 0;
-
-// Lower than on a read-only mount: each request takes a journal slot, and writable slots are large.
-constexpr unsigned kBackgroundRequests = 512;
 
 Writer& WriterOf(fuse_req_t request) { return *DispatcherOf(request).writer(); }
 
@@ -107,7 +104,7 @@ writing::OpenFlags OpenFlagsOf(const fuse_file_info& file) {
 void Init(void* dispatcher, fuse_conn_info* connection) {
   Operations().init(dispatcher, connection);
   connection->want |= connection->capable & FUSE_CAP_ATOMIC_O_TRUNC;
-  connection->max_background = connection->congestion_threshold = kBackgroundRequests;
+  connection->max_background = connection->congestion_threshold = kWritableBackgroundRequests;
 }
 
 void Lookup(fuse_req_t request, fuse_ino_t directory, const char* name) {
@@ -128,23 +125,9 @@ void GetAttributes(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*
   });
 }
 
-// The access time is not kept.
-origin::AttributeChange AttributeChangeOf(const struct stat& wanted, int fields) {
-  const auto has = [&](int field) { return (fields & field) != 0; };
-  origin::AttributeChange change{.touch = has(FUSE_SET_ATTR_MTIME_NOW)};
-  if (has(FUSE_SET_ATTR_MODE)) change.mode = wanted.st_mode & ALLPERMS;
-  if (has(FUSE_SET_ATTR_UID)) change.uid = wanted.st_uid;
-  if (has(FUSE_SET_ATTR_GID)) change.gid = wanted.st_gid;
-  if (has(FUSE_SET_ATTR_MTIME) && !has(FUSE_SET_ATTR_SIZE)) {
-    change.modified = change.touch ? absl::Now() : absl::TimeFromTimespec(wanted.st_mtim);
-  }
-  return change;
-}
-
 void SetAttributes(fuse_req_t request, fuse_ino_t inode, struct stat* wanted, int fields,
                    fuse_file_info* file) {
-  const std::optional<std::uint64_t> size =
-      (fields & FUSE_SET_ATTR_SIZE) != 0 ? std::optional(wanted->st_size) : std::nullopt;
+  const std::optional<std::uint64_t> size = SizeChangeOf(*wanted, fields);
   const bool opened = file != nullptr && file->fh != kReading;
   const Handle handle = opened ? file->fh : Dispatcher::Current().number;
   RunChange(request, [=, change = AttributeChangeOf(*wanted, fields)](Writer& writer,
@@ -184,10 +167,7 @@ void Remove(fuse_req_t request, fuse_ino_t directory, const char* name) {
 
 void Rename(fuse_req_t request, fuse_ino_t directory, const char* name, fuse_ino_t new_directory,
             const char* new_name, unsigned flags) {
-  if ((flags & ~RENAME_NOREPLACE) != 0)
-    return Reply(
-        request,
-        origin::FileError(EINVAL, "rename flags other than RENAME_NOREPLACE are not supported"));
+  if (!CheckRenameFlags(request, flags)) return;
   RunChange(request, [=, from = writing::DirEntry{directory, name},
                       to = writing::DirEntry{new_directory, new_name}](Writer& writer,
                                                                        const Attempt& attempt) {

@@ -64,6 +64,7 @@ absl::Status ControlService::Perform(const node::ControlRequest& request, std::s
                                             request.prepare().revision(), stop));
     reply.set_warning(Printable(prepared.warning));
     reply.set_writable(prepared.writable);
+    reply.set_scratch_bytes(prepared.scratch_bytes);
     return absl::OkStatus();
   }
   if (request.has_report()) {

@@ -71,6 +71,12 @@ FuseMounts::Connections FuseMounts::Live() {
   return connections_;
 }
 
+std::set<std::string> FuseMounts::LiveIds() {
+  std::set<std::string> ids;
+  for (const auto& connection : Live()) ids.insert(connection->id);
+  return ids;
+}
+
 std::set<std::string> FuseMounts::MountedVolumes() {
   std::set<std::string> ids;
   for (const auto& connection : Live()) ids.insert(connection->volume_id);

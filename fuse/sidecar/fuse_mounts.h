@@ -24,6 +24,7 @@ class FuseMounts : public manager::Mounts {
 
   // Drops the connections that have ended, and returns the rest.
   Connections Live();
+  std::set<std::string> LiveIds();
 
   std::set<std::string> MountedVolumes() override;
   std::unique_ptr<volume::Kernel> KernelOf(const std::string& volume_id) override;

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <optional>
 
@@ -61,7 +62,7 @@ absl::Status RunServer(Fd supervisor) {
   Database::ExitOnDamage();
   FuseMounts mounts{Channel(std::move(fds[1]))};
   ASSIGN_OR_RETURN(const auto cache, manager::Manager::Open(ManagerOptions(setup), mounts));
-  Sessions sessions(mounts, cache->volumes(),
+  Sessions sessions(mounts, cache->volumes(), cache->layers(),
                     setup.own_replay() ? fuse::Replay::kJournal : fuse::Replay::kAuto);
   const ControlService control(std::move(fds[0]), cache->volumes(), cache->reporter());
   std::optional<metrics::Service> metrics;
@@ -71,7 +72,16 @@ absl::Status RunServer(Fd supervisor) {
     });
   }
 
+  // A host's only holder names all its mounts in the first update.
+  std::atomic<bool> knows_all_mounts = false;
+  const auto erase_ended_layers = [&] {
+    cache->layers().EraseEnded([&] { return mounts.LiveIds(); }, knows_all_mounts);
+  };
+
   ThreadGroup timers;
+  timers.Spawn([&](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kReconcileInterval, stop)) erase_ended_layers();
+  });
   timers.Spawn([&](const std::stop_token& stop) {
     while (Clock::Real().SleepFor(kReconcileInterval, stop)) sessions.Reconcile();
   });
@@ -96,12 +106,14 @@ absl::Status RunServer(Fd supervisor) {
        (received = fuse::ReceiveHolderUpdate(updates)).ok();) {
     // Add the mounts first, because a volume checks whether it is mounted when it opens.
     mounts.Add(received->new_connections);
+    knows_all_mounts = setup.on_host();
     cache->volumes().Apply(received->summary.desired());
     sessions.Reconcile();
   }
   // Requests are still served while the store flushes. Our successor replays those that are in
   // flight when we exit.
   cache->Flush();
+  if (setup.on_host()) erase_ended_layers();
   std::_Exit(0);
 }
 

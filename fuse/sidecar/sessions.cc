@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "fuse/mount/notify.h"
 
 namespace warmset::sidecar {
 
@@ -31,7 +32,13 @@ void Sessions::Reconcile() {
 absl::StatusOr<std::unique_ptr<fuse::Session>> Sessions::Start(
     const std::shared_ptr<const fuse::Connection>& connection) {
   ASSIGN_OR_RETURN(const manager::VolumeEntry entry, volumes_.Find(connection->volume_id));
-  return fuse::Session::Start(connection, entry.volume->ForMount(), replay_, entry.writer);
+  const std::shared_ptr<volume::Volume> volume = entry.volume->ForMount();
+  return fuse::Session::Start(
+      connection, volume, replay_, entry.writer, [&](std::uint64_t limit_bytes) {
+        return layers_.Open(connection->id, limit_bytes, *volume, [connection](index::Inode inode) {
+          return fuse::KernelKnows(*connection, inode);
+        });
+      });
 }
 
 }  // namespace warmset::sidecar

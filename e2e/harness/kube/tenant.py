@@ -15,7 +15,7 @@ from harness.epochs import Epoch, parse_epochs
 from harness.kube.cluster import Cluster
 from harness.kube.driver import Object
 from harness.kube.images import reader_image
-from harness.process import ROOT, Result, wait_for
+from harness.process import ROOT, Result, run, wait_for
 from harness.workloads import verifier
 
 
@@ -109,6 +109,13 @@ class Tenant:
         # After a node's power cut, the API server finds its old connection dead only by using it.
         first = self.kubectl("logs", pod["metadata"]["name"], check=False)
         return (self.kubectl("logs", pod["metadata"]["name"]) if first.returncode else first).stdout
+
+    def start(self, name: str, claim: str, node: int, **spec: Any) -> Path:
+        """Starts an idle pod, and returns its /data as a process of this machine can reach it."""
+        forever = str(10**9 + secrets.randbelow(10**9))
+        self.apply(pod(name, claim, node, ["sleep", forever], **spec))
+        self.wait_for_pod(name)
+        return Path("/proc", run("pgrep", "-xf", f"sleep {forever}").stdout.strip(), "root/data")
 
     def train(self, name: str, claim: str, node: int, epochs: int = 1) -> list[Epoch]:
         command = ["python3", "-m", "harness.epochs", "/data", str(epochs)]
