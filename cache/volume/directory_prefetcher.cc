@@ -31,6 +31,9 @@ constexpr std::size_t kOrderSlack = 8;
 constexpr std::size_t kMaxFilesSkippedPerMiss = 3;
 constexpr std::size_t kMaxFilesInspected = 4096;
 
+constexpr std::uint64_t kTrialFilesPerRead = 2;
+constexpr std::uint64_t kTrialScopeDivisor = 8;
+
 constexpr absl::Duration kPauseAfterFailure = absl::Minutes(1);
 
 std::uint64_t CostOf(std::uint64_t size) { return std::max(size, kMinCost); }
@@ -46,7 +49,7 @@ std::string CommonDirectory(std::string_view one, std::string_view other) {
 
 }  // namespace
 
-void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
+void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& file) {
   if (!policy_.Covers(file.size)) return;
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
@@ -54,10 +57,12 @@ void DirectoryPrefetcher::NoteMiss(const origin::Object& file) {
     misses_.clear();
     scope_.clear();
     credit_ = 0;
+    trial_ = {.listing_suffices = !use_.IsMostlyUnread()};
   }
+  use_.NoteRead(inode, CostOf(file.size));  // It may be on its way.
   if (now < paused_until_ || std::ranges::count(misses_, file.key) > 0) return;
-  credit_ =
-      std::min(credit_ + policy_.files_per_miss * CostOf(file.size), policy_.max_credit_bytes);
+  Earn(policy_.files_per_miss, file.size);
+  last_missed_ = inode;
   if (misses_.size() == policy_.misses_to_detect_epoch) misses_.pop_front();
   misses_.push_back(file.key);
   if (misses_.size() < policy_.misses_to_detect_epoch) return;
@@ -141,12 +146,53 @@ absl::Status DirectoryPrefetcher::Walk(
   return absl::OkStatus();
 }
 
-void DirectoryPrefetcher::NoteHit(std::uint64_t file_bytes) {
+void DirectoryPrefetcher::NoteHit(index::Inode inode, std::uint64_t file_bytes) {
+  if (!has_unread_.load(std::memory_order_relaxed) || !policy_.Covers(file_bytes)) return;
   const MutexLock lock(mutex_);
-  if (!running_ || !policy_.Covers(file_bytes)) return;
+  const bool used = use_.NoteRead(inode, CostOf(file_bytes));
+  has_unread_ = use_.HasUnread();
+  if (!used || !running_) return;
   last_miss_ = Clock::Real().Now();
-  credit_ = std::min(credit_ + CostOf(file_bytes), policy_.max_credit_bytes);
+  Earn(1, file_bytes);
   missed_.NotifyOne();
+}
+
+void DirectoryPrefetcher::NoteListed(index::Inode directory) {
+  const MutexLock lock(mutex_);
+  listed_.set(directory % listed_.size());
+}
+
+void DirectoryPrefetcher::Earn(std::uint64_t files, std::uint64_t file_bytes) {
+  credit_ = std::min(credit_ + files * CostOf(file_bytes), policy_.max_credit_bytes);
+  ++trial_.files_read;
+  trial_.credit += kTrialFilesPerRead * CostOf(file_bytes);
+}
+
+absl::Status DirectoryPrefetcher::ReviewTrial(const Scope& scope, ScopeSize& known) {
+  std::uint64_t max_files = 0;  // A scope of this size has been read enough.
+  index::Inode last_missed = 0;
+  {
+    const MutexLock lock(mutex_);
+    max_files = kTrialScopeDivisor * trial_.files_read;
+    if (trial_.ended || (known.scope == scope && known.files > max_files)) return absl::OkStatus();
+    last_missed = last_missed_;
+  }
+  {
+    ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
+    ASSIGN_OR_RETURN(const std::optional<index::Node> file, tree.Get(last_missed));
+    const MutexLock lock(mutex_);
+    trial_.ended = file && trial_.listing_suffices && listed_[file->parent % listed_.size()];
+    if (trial_.ended) return absl::OkStatus();
+  }
+  known = {scope};
+  const absl::Status walk = Walk(scope, "", [&](const index::File& file) {
+    if (policy_.Covers(file.node.size)) ++known.files;
+    return known.files > 2 * max_files ? absl::CancelledError("enough for now") : absl::OkStatus();
+  });
+  if (!absl::IsCancelled(walk)) RETURN_IF_ERROR(walk);
+  const MutexLock lock(mutex_);
+  trial_.ended = known.files <= max_files;
+  return absl::OkStatus();
 }
 
 void DirectoryPrefetcher::Run(const std::stop_token& stop) {
@@ -174,6 +220,7 @@ absl::Status DirectoryPrefetcher::WalkScope(
   const std::uint64_t allowance =
       std::min(store_.RoomOf(owner_).max_bytes / kAllowanceDivisor, kMaxAllowance);
   Scope scope_that_fits;
+  ScopeSize scope_size;
   for (bool from_start = false;;) {
     Scope scope;
     std::string after;
@@ -186,17 +233,17 @@ absl::Status DirectoryPrefetcher::WalkScope(
     ASSIGN_OR_RETURN(const index::State state, index_.GetState());
     Credit credit = Credit::kGranted;
     bool fits = true;
-    const auto spend = [&](std::uint64_t cost) {
-      credit = Spend(cost, scope, stop);
+    const auto spend = [&](std::uint64_t cost, index::Inode prefetched = 0) {
+      credit = Spend(cost, prefetched, scope, stop);
       return credit == Credit::kGranted ? absl::OkStatus() : absl::CancelledError("no credit");
     };
     const absl::Status walk = Walk(scope, after, [&](const index::File& file) {
       if (!policy_.Covers(file.node.size)) return spend(kLookupCost);
       const fetch::SourceObject source = SourceObjectOf(origin_, file);
-      const bool missing = !MissingIn(store_, source, source.AllBlocks()).empty();
-      RETURN_IF_ERROR(
-          spend(missing ? CostOf(file.node.size) : kLookupCost * source.AllBlocks().end));
-      if (!missing) return absl::OkStatus();
+      if (MissingIn(store_, source, source.AllBlocks()).empty())
+        return spend(kLookupCost * source.AllBlocks().end);
+      RETURN_IF_ERROR(ReviewTrial(scope, scope_size));
+      RETURN_IF_ERROR(spend(CostOf(file.node.size), file.node.inode));
       const std::uint64_t disk_bytes = DiskBytesFor(file.node.size);
       if (allowance_used_bytes_ + disk_bytes <= allowance) {
         allowance_used_bytes_ += disk_bytes;
@@ -233,15 +280,24 @@ absl::StatusOr<bool> DirectoryPrefetcher::Fits(const Scope& scope, const std::st
   return fits;
 }
 
-DirectoryPrefetcher::Credit DirectoryPrefetcher::Spend(std::uint64_t cost, const Scope& scope,
+DirectoryPrefetcher::Credit DirectoryPrefetcher::Spend(std::uint64_t cost, index::Inode prefetched,
+                                                       const Scope& scope,
                                                        const std::stop_token& stop) {
   const MutexLock lock(mutex_);
-  while (credit_ < cost && scope_ == scope && !stop.stop_requested() &&
+  const auto affordable = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return cost <= credit_ && (prefetched == 0 || trial_.ended || cost <= trial_.credit);
+  };
+  while (!affordable() && scope_ == scope && !stop.stop_requested() &&
          missed_.WaitFor(mutex_, policy_.idle_timeout)) {
   }
   if (scope_ != scope) return Credit::kScopeChanged;
-  if (credit_ < cost || stop.stop_requested()) return Credit::kEpochOver;
+  if (!affordable() || stop.stop_requested()) return Credit::kEpochOver;
   credit_ -= cost;
+  if (prefetched != 0) {
+    trial_.credit -= std::min(trial_.credit, cost);
+    use_.NotePrefetched(prefetched, cost);
+    has_unread_ = true;
+  }
   return Credit::kGranted;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <bitset>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -12,6 +14,7 @@
 #include "base/threads.h"
 #include "cache/fetch/fetcher.h"
 #include "cache/index/index.h"
+#include "cache/volume/prefetch_use.h"
 
 namespace warmset::volume {
 
@@ -22,8 +25,12 @@ namespace warmset::volume {
 // those of its subdirectories that they are in, if these are few. That is the scope. The others in
 // it are prefetched in name order, starting at the latest miss, which helps both sequential and
 // shuffled readers. Each miss earns credit for a fixed number of files, so little is wasted if the
-// job stops. Nothing is prefetched for a job that goes in order and skips most files. A sample in
-// random order cannot be told from the start of a shuffled epoch.
+// job stops. Nothing is prefetched for a job that goes in order and skips most files.
+//
+// The reads of a random sample are just those of the start of a shuffled epoch. So an epoch begins
+// on trial, and prefetches only twice what has been read. The trial ends once an eighth of the
+// scope has been read. It is skipped if the job has listed the directory, as one does to read all
+// of it, unless most of what earlier epochs prefetched is still unread.
 //
 // A useless prefetch occupies space for a long time. Beyond a small allowance, prefetching
 // therefore continues only if the whole directory fits. It also stops when the cache is full.
@@ -71,14 +78,31 @@ class DirectoryPrefetcher {
         fetcher_(fetcher),
         owner_(std::move(owner)) {}
 
-  // Neither blocks. A hit starts no epoch, but keeps one going at the reader's pace.
-  void NoteMiss(const origin::Object& file);
-  void NoteHit(std::uint64_t file_bytes);
+  // None of these blocks. A hit starts no epoch, but one on a prefetched file keeps it going at the
+  // reader's pace.
+  void NoteMiss(index::Inode inode, const origin::Object& file);
+  void NoteHit(index::Inode inode, std::uint64_t file_bytes);
+  void NoteListed(index::Inode directory);
 
  private:
   using Scope = std::vector<std::string>;  // Directories such as "train/", in order.
   enum class Credit { kGranted, kScopeChanged, kEpochOver };
 
+  struct Trial {
+    bool ended = false;
+    bool listing_suffices = true;
+    std::uint64_t files_read = 0;
+    std::uint64_t credit = 0;
+  };
+
+  // A lower bound on the number of files in a scope.
+  struct ScopeSize {
+    Scope scope;
+    std::uint64_t files = 0;
+  };
+
+  void Earn(std::uint64_t files, std::uint64_t file_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status ReviewTrial(const Scope& scope, ScopeSize& known);
   Scope WidenedScope() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<bool> SkipsMostFiles();
   absl::Status Walk(const Scope& scope, const std::string& after,
@@ -89,8 +113,9 @@ class DirectoryPrefetcher {
   // Whether the volume has space for all the uncached data below `scope`.
   absl::StatusOr<bool> Fits(const Scope& scope, const std::stop_token& stop);
   // Waits until `cost` is available and deducts it. Gives up if the scope changes or the epoch
-  // ends.
-  Credit Spend(std::uint64_t cost, const Scope& scope, const std::stop_token& stop);
+  // ends. `prefetched` is the file that it pays for, or 0 for a lookup.
+  Credit Spend(std::uint64_t cost, index::Inode prefetched, const Scope& scope,
+               const std::stop_token& stop);
 
   const Policy policy_;
   index::Index& index_;
@@ -103,9 +128,15 @@ class DirectoryPrefetcher {
   Mutex mutex_;
   CondVar missed_;
   std::deque<std::string> misses_ ABSL_GUARDED_BY(mutex_);  // The latest paths, the oldest first.
+  index::Inode last_missed_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time last_miss_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   Scope scope_ ABSL_GUARDED_BY(mutex_);  // During an epoch it only widens.
   std::uint64_t credit_ ABSL_GUARDED_BY(mutex_) = 0;
+  Trial trial_ ABSL_GUARDED_BY(mutex_);
+  PrefetchUse use_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> has_unread_ = false;  // That of `use_`, so that most hits need no lock.
+  // By a hash of the directory. A collision only skips a trial.
+  std::bitset<1 << 18> listed_ ABSL_GUARDED_BY(mutex_);
   bool running_ ABSL_GUARDED_BY(mutex_) = false;
   bool exhausted_ ABSL_GUARDED_BY(mutex_) = false;  // The scope is done, or too large.
   absl::Time paused_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();

@@ -25,10 +25,21 @@ struct PrefetcherFixture : TestNode {
     components = OpenVolume();
     prefetcher.emplace(DirectoryPrefetcher::kSmallFiles, *components->index, *origin, *store,
                        components->fetcher, "volume");
+    train = Ok(components->volume.Lookup(index::kRoot, "train"))->inode;
+    for (std::size_t n = 0; n < 4 && listed; ++n) prefetcher->NoteListed(DirectoryOf(n));
+  }
+
+  Inode DirectoryOf(std::size_t n) {
+    return Ok(components->volume.Lookup(train, std::to_string(n % 4)))->inode;
+  }
+
+  Inode InodeOf(std::size_t n) {
+    return Ok(components->volume.Lookup(DirectoryOf(n), fmt::format("{:04}", n)))->inode;
   }
 
   void Miss(std::size_t files) {
-    for (; files > 0; --files) prefetcher->NoteMiss({.key = Train(missed++), .size = 10});
+    for (; files > 0; --files, ++missed)
+      prefetcher->NoteMiss(InodeOf(missed), {.key = Train(missed), .size = 10});
   }
 
   std::uint64_t Cached(const std::string& glob) {
@@ -45,11 +56,14 @@ struct PrefetcherFixture : TestNode {
   std::shared_ptr<Components> components;
   std::optional<DirectoryPrefetcher> prefetcher;
   std::size_t missed = 0;
+  bool listed = true;
+  Inode train = 0;
 };
 
 TEST_CASE_METHOD(PrefetcherFixture, "An epoch prefetches only the small files in its directory") {
   Open(500);
-  prefetcher->NoteMiss({.key = "labels", .size = 1});
+  prefetcher->NoteMiss(Ok(components->volume.Lookup(index::kRoot, "labels"))->inode,
+                       {.key = "labels", .size = 1});
   Miss(kEpoch - 1);
   CHECK(Eventually([&] { return Cached("train/") == 500; }));
   CHECK(Stop() == 500);
@@ -73,6 +87,41 @@ TEST_CASE_METHOD(PrefetcherFixture,
   CHECK(Eventually([&] { return Cached("train/") >= kCreditedFiles - 1; }));
   CHECK(Cached("train/3/") > 700);  // Where the latest miss was.
   CHECK(Stop() <= kCreditedFiles);
+}
+
+TEST_CASE_METHOD(PrefetcherFixture, "On trial, only the first read of a file earns two more") {
+  listed = false;
+  Open(3000);
+  Miss(kEpoch);
+  CHECK(Eventually([&] { return Cached("train/") == 2 * kEpoch; }));
+  for (int round = 0; round < 5; ++round) {
+    // The prefetch began after the last miss, in the same subdirectory.
+    for (std::size_t n = 1; n <= 10; ++n) prefetcher->NoteHit(InodeOf(kEpoch - 1 + 4 * n), 10);
+    prefetcher->NoteHit(InodeOf(2000), 10);
+  }
+  CHECK(Eventually([&] { return Cached("train/") == 2 * (kEpoch + 10); }));
+  CHECK(Stop() == 2 * (kEpoch + 10));
+}
+
+TEST_CASE_METHOD(PrefetcherFixture, "A trial ends once an eighth of the scope has been read") {
+  listed = false;
+  Open(800);
+  Miss(99);
+  CHECK(Eventually([&] { return Cached("train/") == 2 * 99; }));
+  Miss(1);
+  CHECK(Eventually([&] { return Cached("train/") == 800; }));
+}
+
+TEST_CASE("Prefetch is mostly unread until half of it has been read") {
+  PrefetchUse use;
+  CHECK_FALSE(use.IsMostlyUnread());
+  for (Inode file = 0; file < 4000; ++file) use.NotePrefetched(file, 10);
+  for (Inode file = 0; file < 1999; ++file) REQUIRE(use.NoteRead(file, 10));
+  CHECK_FALSE(use.NoteRead(0, 10));
+  CHECK_FALSE(use.NoteRead(4000, 10));
+  CHECK(use.IsMostlyUnread());
+  CHECK(use.NoteRead(1999, 10));
+  CHECK_FALSE(use.IsMostlyUnread());
 }
 
 TEST_CASE_METHOD(PrefetcherFixture, "A directory that fits is fetched past the allowance") {

@@ -127,6 +127,8 @@ absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& o
     after = std::move(last.name);
   } else if (cookie <= kAfterDotDot) {
     after.clear();
+    small_files_.NoteListed(directory);
+    large_files_.NoteListed(directory);
     RETURN_IF_ERROR(CheckReadable(tree, directory));
     // For "." and "..", the kernel uses only the inode number and the type.
     ASSIGN_OR_RETURN(const index::Node self, Require(tree, directory));
@@ -164,6 +166,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
       ReadFromStore(store_, memory_, request, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
+    if (offset == 0) small_files_.NoteHit(file, source->object.size);
     return FetchAhead(file, *source, Observe(file, request, /*missed=*/false));
   }
   // RecentFiles does not keep the path and the version, which the origin needs.
@@ -181,7 +184,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
         RevalidateName(file, [] {});
         done(read);
       });
-  if (offset == 0 && prefetch_ == Prefetch::kAuto) small_files_.NoteMiss(source->object);
+  if (offset == 0 && prefetch_ == Prefetch::kAuto) small_files_.NoteMiss(file, source->object);
   FetchAhead(file, *source, advice);
   if (advice.needed_soon.end > 0) fetcher_.Expedite(*source, advice.needed_soon);
 }
@@ -228,7 +231,7 @@ void Volume::FetchAhead(Inode file, const fetch::SourceObject& source,
   std::vector<fetch::BlockRange> missing;
   for (const fetch::BlockRange run : advice.prefetch)
     std::ranges::copy(fetch::MissingIn(store_, source, run), std::back_inserter(missing));
-  if (advice.finishes_file && !advice.file_missed) large_files_.NoteHit(source.object.size);
+  if (advice.finishes_file && !advice.file_missed) large_files_.NoteHit(file, source.object.size);
   const bool finishes_cold_file = advice.finishes_file && advice.file_missed;
   if (missing.empty() && !finishes_cold_file) return;
 
@@ -238,7 +241,7 @@ void Volume::FetchAhead(Inode file, const fetch::SourceObject& source,
   for (const fetch::BlockRange run : missing)
     fetcher_.Prefetch(shared, run, fetch::Priority::kReadAhead);
   if (finishes_cold_file && prefetch_ == Prefetch::kAuto)
-    large_files_.NoteMiss(shared->object);
+    large_files_.NoteMiss(file, shared->object);
 }
 
 }  // namespace warmset::volume

@@ -2,6 +2,8 @@
 
 import contextlib
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -200,6 +202,47 @@ def test_without_prefetch_a_sample_fetches_only_itself(bucket, mount, proxy, pre
     with contextlib.suppress(TimeoutError):
         wait_for("read-ahead", lambda: proxy.traffic().get_bytes > 32 * MIB, timeout=2)
     assert (proxy.traffic().get_bytes > 32 * MIB) == (prefetch == "files")
+
+
+def fetched_at_rest(proxy):
+    wait_for("the requests to stop", lambda: time.time() - proxy.requests[-1].time > 1)
+    return fetched(proxy)
+
+
+def read_a_tenth(volume, names, epochs=3):
+    rng = random.Random(1)
+    sample = rng.sample(sorted(names), len(names) // 10)
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(epochs):
+            rng.shuffle(sample)
+            list(pool.map(read_from_server, (volume.path / name for name in sample)))
+    return sample
+
+
+def test_a_random_tenth_fetches_at_most_three_times_itself(bucket, mount, proxy):
+    sizes = small_files(2000)
+    bucket.seed(sizes)
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    sample = read_a_tenth(volume, sizes)
+    print(f"fetched {len(fetched_at_rest(proxy))} files for {len(sample)}")
+    assert len(sample) < len(fetched(proxy)) <= 3 * len(sample)
+
+    for name in random.Random(2).sample(sorted(sizes), 400):
+        read_from_server(volume.path / name)
+    wait_for("the rest, for a job that reads on", lambda: fetched(proxy) == set(sizes))
+
+
+def test_prefetch_that_went_unread_makes_the_next_one_back_off(bucket, mount, proxy):
+    first, second = small_files(500, directory="a"), small_files(1000, directory="b")
+    bucket.seed(first | second)
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    run("find", volume.path)
+    read_a_tenth(volume, first)
+    wait_for("the listed directory", lambda: fetched(proxy) == set(first))
+    time.sleep(11)  # An epoch ends after 10 s without a miss.
+    proxy.reset()
+    sample = read_a_tenth(volume, second)
+    assert len(fetched_at_rest(proxy)) <= 3 * len(sample)
 
 
 def test_a_sample_that_is_read_in_order_starts_no_prefetch(bucket, mount, proxy):
