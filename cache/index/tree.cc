@@ -137,4 +137,9 @@ absl::StatusOr<std::vector<StaleName>> Tree::StaleNames(std::size_t max_names) c
   return names;
 }
 
+absl::StatusOr<bool> Tree::IsStale(Inode directory, const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto row, transaction_.Get(kStale, StaleKey({directory, name})));
+  return row.has_value();
+}
+
 }  // namespace warmset::index

@@ -56,6 +56,7 @@ class Tree {
   absl::Status VisitRetired(Inode after, const Visitor<File>& visit) const;
 
   absl::StatusOr<std::vector<StaleName>> StaleNames(std::size_t max_names) const;
+  absl::StatusOr<bool> IsStale(Inode directory, const std::string& name) const;
 
  protected:
   // Like Get, for an inode that another row refers to. If it is missing, the index is damaged.

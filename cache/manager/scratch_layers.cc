@@ -12,30 +12,28 @@ constexpr std::uint64_t kReclaimStepBytes = 64 * kMiB;
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<scratch::Layer>> ScratchLayers::Open(
-    const std::string& id, std::uint64_t limit_bytes, volume::Volume& volume,
-    std::function<bool(index::Inode)> kernel_knows) {
+std::shared_ptr<scratch::Layer> ScratchLayers::Make(const std::string& id, volume::Volume& volume,
+                                                    scratch::Storage::Options options) {
   {
     const MutexLock lock(mutex_);
     opened_.insert(id);
   }
   const StagingDirectories::Location location = directories_.ForLayer(id);
-  return scratch::Layer::Open(volume, {.disk = {.directory = location.directory,
-                                                .keep_free_bytes = location.keep_free_bytes,
-                                                .keep_free_inodes = location.keep_free_inodes,
-                                                .reclaim =
-                                                    [&store = store_, path = location.store_path] {
-                                                      store.Reclaim(path, kReclaimStepBytes);
-                                                    }},
-                                       .limit_bytes = limit_bytes,
-                                       .kernel_knows = std::move(kernel_knows)});
+  options.disk = {.directory = location.directory,
+                  .keep_free_bytes = location.keep_free_bytes,
+                  .keep_free_inodes = location.keep_free_inodes,
+                  .reclaim = [&store = store_, path = location.store_path] {
+                    store.Reclaim(path, kReclaimStepBytes);
+                  }};
+  return std::make_shared<scratch::Layer>(volume, std::move(options));
 }
 
 void ScratchLayers::EraseEnded(const std::function<std::set<std::string>()>& live_ids,
                                bool complete) {
   complete |= clock_.Now() - started_ > kKeepUnknownFor;
   // In this order, because a mount is live before its layer exists.
-  const std::map<std::string, std::string> layers = directories_.Layers();
+  const std::map<std::string, std::string> layers =
+      directories_.Layers(/*first_disk_only=*/on_host_);
   const std::set<std::string> live = live_ids();
   std::set<std::string> opened;
   {

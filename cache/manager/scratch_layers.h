@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <set>
@@ -22,12 +21,18 @@ class ScratchLayers {
   // that it has not opened itself is kept this long.
   static constexpr absl::Duration kKeepUnknownFor = absl::Minutes(10);
 
-  ScratchLayers(const StagingDirectories& directories, store::Store& store, Clock& clock)
-      : directories_(directories), store_(store), clock_(clock), started_(clock.Now()) {}
+  // On a host, only the first disk is this server's alone, so no other is searched for layers.
+  ScratchLayers(const StagingDirectories& directories, store::Store& store, Clock& clock,
+                bool on_host)
+      : directories_(directories),
+        store_(store),
+        clock_(clock),
+        on_host_(on_host),
+        started_(clock.Now()) {}
 
-  absl::StatusOr<std::shared_ptr<scratch::Layer>> Open(
-      const std::string& id, std::uint64_t limit_bytes, volume::Volume& volume,
-      std::function<bool(index::Inode)> kernel_knows);
+  // Fills in `options.disk`.
+  std::shared_ptr<scratch::Layer> Make(const std::string& id, volume::Volume& volume,
+                                       scratch::Storage::Options options);
 
   // Erases the layers whose mounts have ended. Pass `complete` if no live mount can be missing from
   // `live_ids`.
@@ -37,6 +42,7 @@ class ScratchLayers {
   const StagingDirectories& directories_;
   store::Store& store_;
   Clock& clock_;
+  const bool on_host_;
   const absl::Time started_;
 
   Mutex mutex_;

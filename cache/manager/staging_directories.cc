@@ -94,13 +94,14 @@ StagingDirectories::Location StagingDirectories::ForLayer(const std::string& con
   return For(std::string(kLayerPrefix) + connection_id);
 }
 
-std::map<std::string, std::string> StagingDirectories::Layers() const {
+std::map<std::string, std::string> StagingDirectories::Layers(bool first_disk_only) const {
   std::map<std::string, std::string> layers;
   for (const Location& root : roots_) {
     for (const std::string& name : EntriesOf(root.directory)) {
       if (name.starts_with(kLayerPrefix))
         layers[root.directory + "/" + name] = name.substr(kLayerPrefix.size());
     }
+    if (first_disk_only) break;
   }
   return layers;
 }

@@ -37,7 +37,7 @@ class StagingDirectories {
   // The same for the scratch layer of a connection.
   Location ForLayer(const std::string& connection_id) const;
   // The directory of each scratch layer, with the id of its connection.
-  std::map<std::string, std::string> Layers() const;
+  std::map<std::string, std::string> Layers(bool first_disk_only) const;
 
   // Reads the volume's records, so use it only while the volume has no writer.
   writing::UnsentFiles Unsent(const std::string& volume_id) const {

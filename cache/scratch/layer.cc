@@ -27,11 +27,6 @@ absl::Status EditNode(Tables& tables, Inode inode, const std::function<void(Node
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Layer>> Layer::Open(Volume& volume, Storage::Options options) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Storage> storage, Storage::Open(std::move(options)));
-  return std::shared_ptr<Layer>(new Layer(volume, std::move(storage)));
-}
-
 absl::Status Layer::CopyUp(Inode inode, const std::stop_token& stop, std::uint64_t max_bytes) {
   ASSIGN_OR_RETURN(std::optional<Node> node, view_.GetNode(inode));
   if (node) return absl::OkStatus();
@@ -51,34 +46,32 @@ absl::Status Layer::CopyUp(Inode inode, const std::stop_token& stop, std::uint64
   if (node) return absl::OkStatus();
 
   ASSIGN_OR_RETURN(const Attributes original, volume_.Stat(inode));
-  absl::Status status;
-  if (S_ISREG(original.mode)) status = CopyData(original, std::min(original.size, max_bytes), stop);
+  const std::uint64_t size = std::min(original.size, max_bytes);
+  RETURN_IF_ERROR(storage_.MakeRoom(size + Storage::kChargeBytes, stop));
+  absl::Status status = S_ISREG(original.mode) ? CopyData(original, size, stop) : absl::OkStatus();
   if (status.ok())
-    status = storage_->Edit([&](Tables& tables) { return AddNodeFromVolume(tables, inode); });
-  if (!status.ok()) storage_->RemoveData(inode);
+    status = storage_.Edit([&](Tables& tables) { return AddNodeFromVolume(tables, inode); });
+  if (!status.ok()) storage_.RemoveData(inode);
   return status;
 }
 
 absl::Status Layer::CopyData(const Attributes& file, std::uint64_t size,
                              const std::stop_token& stop) {
-  RETURN_IF_ERROR(storage_->MakeRoom(size + Storage::kChargeBytes, stop));
-  RETURN_IF_ERROR(storage_->CreateData(file.inode));
+  RETURN_IF_ERROR(storage_.CreateData(file.inode));
   for (std::uint64_t offset = 0; offset < size; offset += store::kBlockBytes) {
     const auto read = [&](const auto& deliver) {
-      volume_.Read(
-          file.inode, offset, std::min<std::uint64_t>(store::kBlockBytes, size - offset),
-          [deliver](const absl::StatusOr<Volume::Pieces>& pieces) {
-            if (!pieces.ok()) return deliver(pieces.status());
-            std::string bytes;
-            for (const auto piece : *pieces) bytes.append(piece.data(), piece.size());
-            deliver(std::move(bytes));
-          },
-          Volume::Locks::kMayBeHeld);
+      volume_.Read(file.inode, offset, std::min<std::uint64_t>(store::kBlockBytes, size - offset),
+                   [deliver](const absl::StatusOr<Volume::Pieces>& pieces) {
+                     if (!pieces.ok()) return deliver(pieces.status());
+                     std::string bytes;
+                     for (const auto piece : *pieces) bytes.append(piece.data(), piece.size());
+                     deliver(std::move(bytes));
+                   });
     };
     ASSIGN_OR_RETURN(const std::string block, writing::Await<std::string>(stop, read));
-    RETURN_IF_ERROR(storage_->WriteData(file.inode, offset, block, stop));
+    RETURN_IF_ERROR(storage_.WriteData(file.inode, offset, block, stop));
   }
-  return storage_->SetDataTime(file.inode, file.modified);
+  return storage_.SetDataTime(file.inode, file.modified);
 }
 
 // Also adds the directories above it, so that it stays reachable if the origin deletes them.
@@ -108,7 +101,7 @@ absl::Status Layer::AddNodeFromVolume(Tables& tables, Inode inode) {
 }
 
 absl::StatusOr<Inode> Layer::Resolve(Name name) {
-  ASSIGN_OR_RETURN(const Tables tables, storage_->Read());
+  ASSIGN_OR_RETURN(const Tables tables, storage_.Read());
   return view_.Resolve(tables, name.directory, name.name);
 }
 
@@ -160,12 +153,12 @@ absl::StatusOr<Attributes> Layer::Create(Name name, mode_t mode, std::string_vie
     node.gid = directory.gid;
     if (S_ISDIR(mode)) node.mode |= S_ISGID;
   }
-  RETURN_IF_ERROR(storage_->MakeRoom(Storage::kChargeBytes, attempt.stop));
-  RETURN_IF_ERROR(storage_->Edit([&](Tables& tables) -> absl::Status {
+  RETURN_IF_ERROR(storage_.MakeRoom(Storage::kChargeBytes, attempt.stop));
+  RETURN_IF_ERROR(storage_.Edit([&](Tables& tables) -> absl::Status {
     ASSIGN_OR_RETURN(node.inode, tables.NewSerial());
     RETURN_IF_ERROR(tables.PutNode(node));
     RETURN_IF_ERROR(SetName(tables, name, node.inode));
-    return S_ISREG(mode) ? storage_->CreateData(node.inode) : absl::OkStatus();
+    return S_ISREG(mode) ? storage_.CreateData(node.inode) : absl::OkStatus();
   }));
   return view_.Stat(node.inode);
 }
@@ -174,8 +167,8 @@ absl::StatusOr<Attributes> Layer::Link(Inode file, Name name, const Attempt& att
   ASSIGN_OR_RETURN(const Inode existing, Resolve(name));
   if (existing != file) {
     RETURN_IF_ERROR(CopyUp(file, attempt.stop));
-    RETURN_IF_ERROR(storage_->MakeRoom(Storage::kChargeBytes, attempt.stop));
-    RETURN_IF_ERROR(storage_->Edit([&](Tables& tables) { return SetName(tables, name, file); }));
+    RETURN_IF_ERROR(storage_.MakeRoom(Storage::kChargeBytes, attempt.stop));
+    RETURN_IF_ERROR(storage_.Edit([&](Tables& tables) { return SetName(tables, name, file); }));
   }
   return view_.Stat(file);
 }
@@ -184,16 +177,23 @@ absl::Status Layer::Remove(Name name, const Attempt& attempt) {
   ASSIGN_OR_RETURN(const Inode inode, Resolve(name));
   if (inode == 0) return attempt.repeated ? absl::OkStatus() : RefreshedError();
   RETURN_IF_ERROR(CheckRemovable(inode, attempt.stop));
-  return storage_->Edit([&](Tables& tables) { return SetName(tables, name, 0); });
+  // A whiteout takes disk space. It is not charged, so that a full layer can still be emptied.
+  ASSIGN_OR_RETURN(const std::optional<Node> node, view_.GetNode(inode));
+  if (!node) RETURN_IF_ERROR(storage_.WaitForDisk(Storage::kChargeBytes, attempt.stop));
+  return storage_.Edit([&](Tables& tables) { return SetName(tables, name, 0); });
 }
 
 absl::Status Layer::Rename(Name from, Name to, const Attempt& attempt) {
   ASSIGN_OR_RETURN(const Inode moved, Resolve(from));
   if (moved == 0) return attempt.repeated ? absl::OkStatus() : RefreshedError();
+  // The kernel would give the new name to the inode that it has cached, which may not be `moved`.
+  ASSIGN_OR_RETURN(const bool stale, volume_.IsStale(from.directory, std::string(from.name)));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, view_.GetNode(moved));
+  if (stale && !node) return RefreshedError();
   ASSIGN_OR_RETURN(const Inode replaced, Resolve(to));
   if (replaced != 0) RETURN_IF_ERROR(CheckRemovable(replaced, attempt.stop));
   RETURN_IF_ERROR(CopyUp(moved, attempt.stop));
-  return storage_->Edit([&](Tables& tables) -> absl::Status {
+  return storage_.Edit([&](Tables& tables) -> absl::Status {
     RETURN_IF_ERROR(SetName(tables, to, moved));
     return SetName(tables, from, 0);
   });
@@ -202,7 +202,7 @@ absl::Status Layer::Rename(Name from, Name to, const Attempt& attempt) {
 absl::Status Layer::Write(Inode file, std::uint64_t offset, std::span<const char> bytes,
                           const std::stop_token& stop) {
   RETURN_IF_ERROR(CopyUp(file, stop));
-  return storage_->WriteData(file, offset, bytes, stop);
+  return storage_.WriteData(file, offset, bytes, stop);
 }
 
 absl::StatusOr<Attributes> Layer::SetAttributes(Inode inode, std::optional<std::uint64_t> size,
@@ -212,9 +212,9 @@ absl::StatusOr<Attributes> Layer::SetAttributes(Inode inode, std::optional<std::
   if (!size && !change.mode && !change.uid && !change.gid && !change.modified)
     return view_.Stat(inode);
   RETURN_IF_ERROR(CopyUp(inode, stop, size.value_or(UINT64_MAX)));
-  if (size) RETURN_IF_ERROR(storage_->TruncateData(inode, *size, stop));
+  if (size) RETURN_IF_ERROR(storage_.TruncateData(inode, *size));
   bool is_file = false;
-  RETURN_IF_ERROR(storage_->Edit([&](Tables& tables) {
+  RETURN_IF_ERROR(storage_.Edit([&](Tables& tables) {
     return EditNode(tables, inode, [&](Node& node) {
       if (change.mode) node.mode = (node.mode & S_IFMT) | *change.mode;
       node.uid = change.uid.value_or(node.uid);
@@ -223,7 +223,7 @@ absl::StatusOr<Attributes> Layer::SetAttributes(Inode inode, std::optional<std::
       is_file = S_ISREG(node.mode);
     });
   }));
-  if (is_file && change.modified) RETURN_IF_ERROR(storage_->SetDataTime(inode, *change.modified));
+  if (is_file && change.modified) RETURN_IF_ERROR(storage_.SetDataTime(inode, *change.modified));
   return view_.Stat(inode);
 }
 

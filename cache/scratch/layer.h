@@ -3,7 +3,6 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -42,10 +41,11 @@ struct Name {
 class Layer {
  public:
   // `volume` must outlive every call.
-  static absl::StatusOr<std::shared_ptr<Layer>> Open(Volume& volume, Storage::Options options);
+  Layer(Volume& volume, Storage::Options options)
+      : volume_(volume), storage_(std::move(options)), view_(volume, storage_) {}
 
   MergedView& view() { return view_; }
-  Storage& storage() { return *storage_; }
+  Storage& storage() { return storage_; }
 
   // `mode` has the type. `link_target` is for a symbolic link.
   absl::StatusOr<Attributes> Create(Name name, mode_t mode, std::string_view link_target,
@@ -62,9 +62,6 @@ class Layer {
                                            const std::stop_token& stop);
 
  private:
-  Layer(Volume& volume, std::unique_ptr<Storage> storage)
-      : volume_(volume), storage_(std::move(storage)), view_(volume, *storage_) {}
-
   // Copies at most `max_bytes` of a file's data.
   absl::Status CopyUp(Inode inode, const std::stop_token& stop,
                       std::uint64_t max_bytes = UINT64_MAX);
@@ -76,7 +73,7 @@ class Layer {
   absl::Status SetName(Tables& tables, Name name, Inode inode);
 
   Volume& volume_;
-  const std::unique_ptr<Storage> storage_;
+  Storage storage_;
   MergedView view_;
 
   Mutex mutex_;

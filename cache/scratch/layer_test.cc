@@ -28,10 +28,13 @@ struct LayerFixture : volume::TestNode {
 
   void Restart(std::uint64_t keep_free_bytes = 0) {
     layer.reset();
-    layer = Ok(Layer::Open(components->volume,
-                           {.disk = {.directory = path, .keep_free_bytes = keep_free_bytes},
-                            .limit_bytes = kLimit,
-                            .kernel_knows = [this](Inode) { return kernel->files_open.load(); }}));
+    layer = std::make_shared<Layer>(
+        components->volume,
+        Storage::Options{.disk = {.directory = path, .keep_free_bytes = keep_free_bytes},
+                         .limit_bytes = kLimit,
+                         .kernel_knows = [this](Inode) { return kernel->files_open.load(); },
+                         .changed_before = changed,
+                         .note_changed = [this] { changed = true; }});
   }
 
   void Refresh() { Ok(components->lister.Refresh(absl::Minutes(1), {})); }
@@ -80,6 +83,7 @@ struct LayerFixture : volume::TestNode {
 
   const std::string large = test::RandomBytes(3 * volume::kBlock + 5, 1);
   const std::string path = directory / "layer";
+  bool changed = false;
   std::shared_ptr<volume::Components> components;
   std::shared_ptr<Layer> layer;
   Inode dir = 0;
@@ -176,7 +180,37 @@ TEST_CASE_METHOD(LayerFixture, "A layer does not take the space that the disk ke
   no_wait.request_stop();
   const auto made = layer->Create({kRoot, "new"}, S_IFREG, "", {.stop = no_wait.get_token()});
   CHECK(origin::ErrnoOf(made.status()) == ENOSPC);
+  CHECK(origin::ErrnoOf(layer->Remove({kRoot, "top"}, {.stop = no_wait.get_token()})) == ENOSPC);
   CHECK(Read(Find(kRoot, "top")) == "top");
+}
+
+TEST_CASE_METHOD(LayerFixture, "A hole counts against the limit, and needs no room on the disk") {
+  const Inode file = Create(kRoot, "sparse");
+  Restart(/*keep_free_bytes=*/UINT64_MAX);
+  CHECK(Ok(layer->SetAttributes(file, kLimit / 2, {}, {})).size == kLimit / 2);
+  CHECK(origin::ErrnoOf(layer->SetAttributes(file, kLimit, {}, {}).status()) == ENOSPC);
+}
+
+TEST_CASE_METHOD(LayerFixture, "A lost layer gives errors, and never the volume's bytes") {
+  const Inode file = Find(kRoot, "top");
+  Ok(Write(file, "T"));
+  layer.reset();
+  Ok(RemoveTree(path));
+  for (int server = 0; server < 2; ++server) {
+    Restart();
+    CHECK(Read(file) == "error");
+    CHECK(origin::ErrnoOf(layer->view().Stat(file).status()) == EIO);
+  }
+}
+
+TEST_CASE_METHOD(LayerFixture, "A name that the kernel has yet to forget cannot be renamed") {
+  kernel->busy = true;
+  origin->Put("top", "newer");
+  components->lister.Refresh(absl::Minutes(1), {}).IgnoreError();
+  CHECK(origin::ErrnoOf(layer->Rename({kRoot, "top"}, {kRoot, "moved"}, {})) == ESTALE);
+  kernel->busy = false;
+  Refresh();
+  Ok(layer->Rename({kRoot, "top"}, {kRoot, "moved"}, {}));
 }
 
 TEST_CASE_METHOD(LayerFixture, "A truncation copies only what it keeps") {

@@ -134,7 +134,7 @@ absl::Status MergedView::List(Inode directory, std::uint64_t cookie,
 void MergedView::Read(Inode file, std::uint64_t offset, std::size_t size, Volume::OnRead done) {
   const absl::StatusOr<std::optional<Node>> node = GetNode(file);
   if (!node.ok()) return done(node.status());
-  if (!*node) return volume_.Read(file, offset, size, std::move(done), Volume::Locks::kMayBeHeld);
+  if (!*node) return volume_.Read(file, offset, size, std::move(done));
   const absl::StatusOr<std::string> bytes = storage_.ReadData(file, offset, size);
   if (!bytes.ok()) return done(bytes.status());
   const std::array pieces = {std::span<const char>(*bytes)};

@@ -27,34 +27,36 @@ Storage::Storage(Options options)
     : disk_(std::move(options.disk), Clock::Real()),
       data_directory_(disk_.directory() + "/data"),
       limit_bytes_(options.limit_bytes),
-      kernel_knows_(std::move(options.kernel_knows)) {}
-
-absl::StatusOr<std::unique_ptr<Storage>> Storage::Open(Options options) {
-  std::unique_ptr<Storage> storage(new Storage(std::move(options)));
-  if (access(storage->data_directory_.c_str(), F_OK) == 0) {
-    RETURN_IF_ERROR(storage->OpenDatabase());
-    RETURN_IF_ERROR(storage->CountData());
-  }
-  Storage* const self = storage.get();
-  self->threads_.Spawn([self](const std::stop_token& stop) {
-    while (Clock::Real().SleepFor(kOrphanInterval, stop)) self->DeleteOrphans().IgnoreError();
-  });
-  return storage;
-}
+      kernel_knows_(std::move(options.kernel_knows)),
+      changed_before_(options.changed_before),
+      note_changed_(std::move(options.note_changed)) {}
 
 absl::Status Storage::OpenDatabase() {
   if (database_ != nullptr) return absl::OkStatus();
   const MutexLock lock(open_mutex_);
-  if (owned_database_) return absl::OkStatus();
+  if (database_ != nullptr) return absl::OkStatus();
+  const std::string directory = disk_.directory() + "/tables";
+  ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Tables::OpenDatabase(directory));
+  if (changed_before_ && database->created()) {
+    RemoveTree(directory).IgnoreError();  // So that the next attempt notices too.
+    return absl::DataLossError("the scratch layer is lost or damaged");
+  }
   RETURN_IF_ERROR(MakeDirectories(data_directory_));
-  ASSIGN_OR_RETURN(owned_database_, Tables::OpenDatabase(disk_.directory() + "/tables"));
+  RETURN_IF_ERROR(CountData(*database));
+  note_changed_();
+  owned_database_ = std::move(database);
   database_ = owned_database_.get();
+  threads_.Spawn([this](const std::stop_token& stop) {
+    while (Clock::Real().SleepFor(kOrphanInterval, stop)) DeleteOrphans().IgnoreError();
+  });
   return absl::OkStatus();
 }
 
 // Also deletes the data files that a crash left without a node.
-absl::Status Storage::CountData() {
-  ASSIGN_OR_RETURN(const Tables tables, Read());
+absl::Status Storage::CountData(Database& database) {
+  ASSIGN_OR_RETURN(Database::Transaction transaction, database.Read());
+  const Tables tables(std::move(transaction));
+  data_bytes_ = 0;
   ASSIGN_OR_RETURN(names_, tables.CountNames());
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(data_directory_));
   for (const std::string& name : names) {
@@ -71,9 +73,9 @@ absl::Status Storage::CountData() {
 }
 
 absl::StatusOr<Tables> Storage::Read() {
-  Database* const database = database_;
-  if (database == nullptr) return Tables();
-  ASSIGN_OR_RETURN(Database::Transaction transaction, database->Read());
+  if (database_ == nullptr && !changed_before_) return Tables();
+  RETURN_IF_ERROR(Translate(OpenDatabase()));
+  ASSIGN_OR_RETURN(Database::Transaction transaction, database_.load()->Read());
   return Tables(std::move(transaction));
 }
 
@@ -93,13 +95,16 @@ std::uint64_t Storage::FreeBytes() const {
   return limit_bytes_ - std::min(limit_bytes_, data_bytes_ + names_ * kChargeBytes);
 }
 
-absl::Status Storage::MakeRoom(std::uint64_t bytes, const std::stop_token& stop) {
+absl::Status Storage::CheckLimit(std::uint64_t bytes) {
   if (bytes > FreeBytes()) RETURN_IF_ERROR(DeleteOrphans());
-  if (bytes > FreeBytes()) {
-    return origin::FileError(ENOSPC, "the mount's scratch layer of {} is full",
-                             FormatBytes(limit_bytes_));
-  }
-  return disk_.WaitForSpace(bytes, stop);
+  if (bytes <= FreeBytes()) return absl::OkStatus();
+  return origin::FileError(ENOSPC, "the mount's scratch layer of {} is full",
+                           FormatBytes(limit_bytes_));
+}
+
+absl::Status Storage::MakeRoom(std::uint64_t bytes, const std::stop_token& stop) {
+  RETURN_IF_ERROR(CheckLimit(bytes));
+  return WaitForDisk(bytes, stop);
 }
 
 absl::Status Storage::DeleteOrphans() {
@@ -160,14 +165,14 @@ absl::StatusOr<std::string> Storage::ReadData(Inode file, std::uint64_t offset,
   return bytes;
 }
 
-absl::Status Storage::Resize(Inode file, std::uint64_t size, const std::stop_token& stop,
+absl::Status Storage::Resize(Inode file, std::uint64_t size,
                              const std::function<absl::Status(const Fd&)>& change) {
   const absl::StatusOr<Fd> data = OpenFile(PathOf(file), O_WRONLY);
   RETURN_IF_ERROR(Translate(data.status()));
   const auto charge = [&] { return ChargeFor(lseek(data->get(), 0, SEEK_END)); };
   const MutexLock lock(resize_mutex_);
   const std::uint64_t before = charge();
-  if (ChargeFor(size) > before) RETURN_IF_ERROR(MakeRoom(ChargeFor(size) - before, stop));
+  if (ChargeFor(size) > before) RETURN_IF_ERROR(CheckLimit(ChargeFor(size) - before));
   const absl::Status status = change(*data);
   data_bytes_ += charge() - before;
   return Translate(status);
@@ -175,14 +180,13 @@ absl::Status Storage::Resize(Inode file, std::uint64_t size, const std::stop_tok
 
 absl::Status Storage::WriteData(Inode file, std::uint64_t offset, std::span<const char> bytes,
                                 const std::stop_token& stop) {
-  // Filling a hole takes disk space too.
-  RETURN_IF_ERROR(disk_.WaitForSpace(bytes.size(), stop));
-  return Resize(file, offset + bytes.size(), stop,
+  RETURN_IF_ERROR(WaitForDisk(bytes.size(), stop));
+  return Resize(file, offset + bytes.size(),
                 [&](const Fd& data) { return WriteAt(data.get(), offset, bytes); });
 }
 
-absl::Status Storage::TruncateData(Inode file, std::uint64_t size, const std::stop_token& stop) {
-  return Resize(file, size, stop, [&](const Fd& data) {
+absl::Status Storage::TruncateData(Inode file, std::uint64_t size) {
+  return Resize(file, size, [&](const Fd& data) {
     const bool done = ftruncate(data.get(), static_cast<off_t>(size)) == 0;
     return done ? absl::OkStatus() : ErrnoError("truncate {:x}", file);
   });

@@ -32,10 +32,15 @@ class Storage {
     std::uint64_t limit_bytes = 0;
     // Whether the kernel still caches an inode, which it does while the file is open.
     std::function<bool(Inode)> kernel_knows;
+    // Whether an earlier server has changed the layer, and how to tell a later one. That must not
+    // depend on the disk.
+    bool changed_before = false;
+    std::function<void()> note_changed;
   };
 
-  // Resumes from what an earlier server left in the directory.
-  static absl::StatusOr<std::unique_ptr<Storage>> Open(Options options);
+  // Does not touch the disk. The first Read resumes from what an earlier server left there. If that
+  // is lost, every call fails with EIO, since the volume's files would pass for the changed ones.
+  explicit Storage(Options options);
 
   absl::StatusOr<Tables> Read();
   // Runs `edit` and commits, unless it fails. Edits are serialized, and must not be nested.
@@ -44,6 +49,10 @@ class Storage {
   // Checks that `bytes` more fit, and has cached data evicted if the disk needs that. Must not be
   // called within an edit.
   absl::Status MakeRoom(std::uint64_t bytes, const std::stop_token& stop);
+  // The same, for bytes that do not count against the limit.
+  absl::Status WaitForDisk(std::uint64_t bytes, const std::stop_token& stop) const {
+    return disk_.WaitForSpace(bytes, stop);
+  }
 
   // Data files. One must be created before the edit that adds its node is committed.
   absl::Status CreateData(Inode file);
@@ -52,7 +61,7 @@ class Storage {
   absl::StatusOr<std::string> ReadData(Inode file, std::uint64_t offset, std::size_t size) const;
   absl::Status WriteData(Inode file, std::uint64_t offset, std::span<const char> bytes,
                          const std::stop_token& stop);
-  absl::Status TruncateData(Inode file, std::uint64_t size, const std::stop_token& stop);
+  absl::Status TruncateData(Inode file, std::uint64_t size);
   absl::Status SetDataTime(Inode file, absl::Time modified);
 
   // Deletes the orphans that no process has open. This also happens in the background.
@@ -63,12 +72,11 @@ class Storage {
   std::uint64_t FreeBytes() const;
 
  private:
-  explicit Storage(Options options);
-
   absl::Status OpenDatabase();
-  absl::Status CountData();
-  // Runs `change`, which is to leave the file with at least `size` bytes, or exactly that many.
-  absl::Status Resize(Inode file, std::uint64_t size, const std::stop_token& stop,
+  absl::Status CountData(Database& database);
+  absl::Status CheckLimit(std::uint64_t bytes);
+  // Runs `change`, which may grow the file to `size` bytes.
+  absl::Status Resize(Inode file, std::uint64_t size,
                       const std::function<absl::Status(const Fd&)>& change);
   std::string PathOf(Inode file) const;
   absl::Status Translate(const absl::Status& status) const;
@@ -77,10 +85,12 @@ class Storage {
   const std::string data_directory_;
   const std::uint64_t limit_bytes_;
   const std::function<bool(Inode)> kernel_knows_;
+  const bool changed_before_;
+  const std::function<void()> note_changed_;
 
   Mutex open_mutex_;
   std::unique_ptr<Database> owned_database_ ABSL_GUARDED_BY(open_mutex_);
-  std::atomic<Database*> database_ = nullptr;  // Null until the first change.
+  std::atomic<Database*> database_ = nullptr;  // Null until it is needed.
 
   Mutex resize_mutex_;  // Taken before an edit begins.
   std::atomic<std::uint64_t> data_bytes_ = 0;

@@ -1,7 +1,5 @@
 #include "cache/scratch/tables.h"
 
-#include <random>
-
 #include "base/bytes.h"
 
 namespace warmset::scratch {
@@ -55,8 +53,7 @@ absl::StatusOr<std::uint64_t> Tables::CountNames() const { return Counter(kNames
 
 absl::StatusOr<std::uint64_t> Tables::NewSerial() {
   ASSIGN_OR_RETURN(std::uint64_t serial, Counter(kNextSerial));
-  // A random start, because the kernel may still know inodes of a layer that was lost.
-  if (serial == 0) serial = kFirstSerial + (std::uint64_t{std::random_device()()} << 7);
+  if (serial == 0) serial = kFirstSerial;
   RETURN_IF_ERROR(transaction_->Put(kCounters, kNextSerial, Key(serial + 1)));
   return serial;
 }

@@ -54,10 +54,15 @@ void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& fil
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
   if (now - std::exchange(last_miss_, now) > policy_.idle_timeout) {
+    // A job that only paused is not put on trial again.
+    const auto has_file = [&](const std::string& directory) {
+      return file.key.starts_with(directory);
+    };
+    if (std::ranges::none_of(scope_, has_file))
+      trial_ = {.listing_suffices = !use_.IsMostlyUnread()};
     misses_.clear();
     scope_.clear();
     credit_ = 0;
-    trial_ = {.listing_suffices = !use_.IsMostlyUnread()};
   }
   use_.NoteRead(inode, CostOf(file.size));  // It may be on its way.
   if (now < paused_until_ || std::ranges::count(misses_, file.key) > 0) return;
@@ -70,6 +75,7 @@ void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& fil
   if (Scope scope = WidenedScope(); scope != scope_) {
     scope_ = std::move(scope);
     exhausted_ = false;
+    trial_.ended = false;  // The next review decides for the new scope.
   }
   missed_.NotifyOne();
   if (!exhausted_ && !std::exchange(running_, true)) {

@@ -114,6 +114,11 @@ absl::StatusOr<index::Node> Volume::NodeOf(Inode inode) {
   return Require(tree, inode);
 }
 
+absl::StatusOr<bool> Volume::IsStale(Inode directory, const std::string& name) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
+  return tree.IsStale(directory, name);
+}
+
 absl::StatusOr<std::string> Volume::ReadLink(Inode link) {
   ASSIGN_OR_RETURN(index::Node node, NodeOf(link));
   return std::move(node.link_target);
@@ -149,7 +154,7 @@ absl::Status Volume::List(Inode directory, std::uint64_t cookie, const OnName& o
   return child.status();
 }
 
-void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done, Locks locks) {
+void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done) {
   const ReadMeter::Time began = ReadMeter::Now();
   const std::optional<fetch::SourceObject> recent = memory_.recent_files.Find(recent_base_ + file);
   absl::StatusOr<fetch::SourceObject> source = recent ? *recent : Resolve(file);
@@ -176,13 +181,10 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   const fetch::ReadAhead::Advice advice = Observe(file, request, /*missed=*/true);
   ReadThroughFetcher(
       fetcher_, request, advice.whole_blocks,
-      [this, file, began, locks, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
+      [this, file, began, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
         meter_.NoteMiss(began);
         if (!origin::IsVersionGone(read.status()) || !revalidates_stale_names_) return done(read);
-        if (locks == Locks::kNone)
-          return RevalidateName(file, [done, error = read.status()] { done(error); });
-        RevalidateName(file, [] {});
-        done(read);
+        RevalidateName(file, [done, error = read.status()] { done(error); });
       });
   if (offset == 0 && prefetch_ == Prefetch::kAuto) small_files_.NoteMiss(file, source->object);
   FetchAhead(file, *source, advice);

@@ -96,15 +96,12 @@ class Volume {
 
   absl::StatusOr<index::Node> NodeOf(Inode inode);
 
-  // Whether a change to the mount may be waiting for this read, while the kernel holds its locks.
-  // The error of a replaced file then does not wait until the kernel has forgotten the name, since
-  // that takes the directory's lock.
-  enum class Locks { kNone, kMayBeHeld };
+  // Whether a refresh has changed the name, and the kernel may not have been told yet.
+  absl::StatusOr<bool> IsStale(Inode directory, const std::string& name);
 
   // Delivers all `size` bytes, or all bytes up to the end of the file, or an error. `size` must not
   // exceed store::kBlockBytes.
-  void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done,
-            Locks locks = Locks::kNone);
+  void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
 
   // The totals of the current listing, for statfs.
   absl::StatusOr<Totals> GetTotals();

@@ -85,6 +85,11 @@ absl::StatusOr<MountFlags> ParseFstabOptions(std::string_view text) {
   if (read_only && flags.writable) {
     return absl::InvalidArgumentError("ro and writable contradict each other");
   }
+  const auto is_scratch = [](const std::string& setting) {
+    return ToLower(setting).starts_with("scratch=");
+  };
+  if (read_only && std::ranges::any_of(flags.settings, is_scratch))
+    return absl::InvalidArgumentError("ro and scratch contradict each other");
   return flags;
 }
 

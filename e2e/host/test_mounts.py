@@ -112,6 +112,7 @@ def test_a_mount_that_fails_says_why_and_leaves_nothing(host, bucket, credential
         ("writeable", 1, 'did you mean "writable"?'),
         ("writable=false", 1, "writable takes no value"),
         ("ro,writable", 1, "contradict"),
+        ("ro,scratch=1Gi", 1, "contradict"),
         ("noexec", 1, "noexec is not supported"),
     ]:
         command = ["mount", "-t", "warmset", bucket.url("p"), "/mnt/data", "-o", options]

@@ -114,7 +114,7 @@ def test_the_start_of_a_shuffled_epoch_prefetches_the_rest(mount, bucket, proxy)
     bucket.seed(train | small_files(100, directory="val"))
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
     proxy.reset()
-    assert file_names(volume.path / "train")
+    run("find", volume.path / "train")
     for name in random.Random(1).sample(list(train), 50):
         assert (volume.path / name).read_bytes() == content(name, 4096)
     wait_for("the rest", lambda: volume.status()["cached_files"] == len(train))

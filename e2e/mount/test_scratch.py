@@ -1,5 +1,6 @@
 """`scratch`: a private, writable layer over a read-only mount."""
 
+import contextlib
 import errno
 import fcntl
 import mmap
@@ -101,14 +102,18 @@ def test_a_refresh_shows_through_except_where_the_layer_has_the_name(volume, buc
     }
 
 
-def test_renaming_a_file_that_the_origin_has_replaced_does_not_hang(volume, bucket):
-    (volume.path / "a/a").stat()
-    bucket.put("a/a", b"newer")
-    wait_for(
-        "the name to be mended",
-        lambda: run("mv", volume.path / "a/a", volume.path / "a/z", check=False).returncode == 0,
-    )
-    assert (volume.path / "a/z").read_bytes() == b"newer"
+def test_a_file_that_the_origin_has_replaced_fails_once(volume, bucket):
+    for name in "a/a", "b/a":
+        (volume.path / name).stat()
+        bucket.put(name, b"newer")
+    with pytest.raises(OSError, match="Stale"):
+        (volume.path / "a/a").read_bytes()
+    assert (volume.path / "a/a").read_bytes() == b"newer"
+
+    # The rename holds the lock of the directory, which the kernel needs to forget the old name.
+    with contextlib.suppress(OSError):
+        (volume.path / "b/a").rename(volume.path / "b/z")
+    assert list(read_tree(volume.path / "b").values()).count(b"newer") == 1
 
 
 def test_the_limit_fails_writes_only_and_removing_frees_it(volume):

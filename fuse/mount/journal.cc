@@ -44,7 +44,8 @@ struct Journal::Header {
   std::uint32_t max_slots = kMaxSlots;
   std::uint32_t slots = 0;
   std::uint32_t init_bytes = 0;
-  char init[kPageBytes - 32] = {};
+  char init[kPageBytes - 36] = {};
+  std::uint32_t scratch_changed = 0;
   std::uint64_t scratch_bytes = 0;
 };
 
@@ -93,6 +94,10 @@ Journal::Header& Journal::header() const { return *reinterpret_cast<Header*>(mem
 bool Journal::writable() const { return header().slot_bytes >= kWritableSlotBytes; }
 
 std::uint64_t Journal::scratch_bytes() const { return header().scratch_bytes; }
+
+bool Journal::scratch_changed() const { return header().scratch_changed != 0; }
+
+void Journal::NoteScratchChanged() { header().scratch_changed = 1; }
 
 std::size_t Journal::max_write_bytes() const { return writable() ? kWriteBytes : kPageBytes; }
 

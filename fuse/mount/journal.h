@@ -34,6 +34,9 @@ class Journal {
   // The limit of the mount's scratch layer, or 0 if it has none. It is kept here because a holder
   // of any release passes the journal on unchanged.
   std::uint64_t scratch_bytes() const;
+  // Whether any server has changed that layer.
+  bool scratch_changed() const;
+  void NoteScratchChanged();
 
   // The largest WRITE that fits in a slot.
   std::size_t max_write_bytes() const;

@@ -76,7 +76,7 @@ class Requests {
 
   const Connection& connection() const { return *connection_; }
   bool writable() const { return journal_->writable(); }
-  std::uint64_t scratch_bytes() const { return journal_->scratch_bytes(); }
+  Journal& journal() { return *journal_; }
   std::size_t max_write_bytes() const { return journal_->max_write_bytes(); }
 
  private:

@@ -24,12 +24,10 @@ int MaxWorkers() { return std::clamp(5 * CpuLimit(), 10, 128); }
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Start(
     std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
-    Replay replay, std::shared_ptr<writing::Writer> writer, const OpenLayer& open_layer) {
+    Replay replay, std::shared_ptr<writing::Writer> writer, const MakeLayer& make_layer) {
   ASSIGN_OR_RETURN(auto requests, Requests::Open(std::move(connection)));
   std::shared_ptr<scratch::Layer> layer;
-  if (requests->scratch_bytes() > 0) {
-    ASSIGN_OR_RETURN(layer, open_layer(requests->scratch_bytes()));
-  }
+  if (requests->journal().scratch_bytes() > 0) layer = make_layer(requests->journal());
   if (layer || !requests->writable()) {
     writer.reset();
   } else if (!writer) {

@@ -34,15 +34,15 @@ namespace warmset::fuse {
 // simply exits, so every upgrade uses the same recovery path as a crash.
 class Session {
  public:
-  using OpenLayer =
-      std::function<absl::StatusOr<std::shared_ptr<scratch::Layer>>(std::uint64_t limit_bytes)>;
+  // The journal outlives every call on the layer.
+  using MakeLayer = std::function<std::shared_ptr<scratch::Layer>(Journal&)>;
 
-  // A mount with a scratch layer needs `open_layer`, and any other writable one the volume's
+  // A mount with a scratch layer needs `make_layer`, and any other writable one the volume's
   // `writer`.
   static absl::StatusOr<std::unique_ptr<Session>> Start(
       std::shared_ptr<const Connection> connection, std::shared_ptr<volume::Volume> volume,
       Replay replay, std::shared_ptr<writing::Writer> writer = nullptr,
-      const OpenLayer& open_layer = nullptr);
+      const MakeLayer& make_layer = nullptr);
 
   // Waits for the connection to end.
   ~Session();

@@ -33,12 +33,16 @@ absl::StatusOr<std::unique_ptr<fuse::Session>> Sessions::Start(
     const std::shared_ptr<const fuse::Connection>& connection) {
   ASSIGN_OR_RETURN(const manager::VolumeEntry entry, volumes_.Find(connection->volume_id));
   const std::shared_ptr<volume::Volume> volume = entry.volume->ForMount();
-  return fuse::Session::Start(
-      connection, volume, replay_, entry.writer, [&](std::uint64_t limit_bytes) {
-        return layers_.Open(connection->id, limit_bytes, *volume, [connection](index::Inode inode) {
-          return fuse::KernelKnows(*connection, inode);
-        });
-      });
+  const auto make_layer = [&](fuse::Journal& journal) {
+    return layers_.Make(
+        connection->id, *volume,
+        {.limit_bytes = journal.scratch_bytes(),
+         .kernel_knows =
+             [connection](index::Inode inode) { return fuse::KernelKnows(*connection, inode); },
+         .changed_before = journal.scratch_changed(),
+         .note_changed = [&journal] { journal.NoteScratchChanged(); }});
+  };
+  return fuse::Session::Start(connection, volume, replay_, entry.writer, make_layer);
 }
 
 }  // namespace warmset::sidecar

@@ -31,9 +31,12 @@ class FakeKernel : public Kernel {
  public:
   bool HasMounts() const override { return true; }
   bool HasInode(Inode /*file*/) const override { return files_open; }
-  absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override { return {}; }
+  absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override {
+    return busy ? absl::UnavailableError("busy") : absl::OkStatus();
+  }
 
   std::atomic<bool> files_open = false;
+  std::atomic<bool> busy = false;
 };
 
 // One origin, and one store on a real disk whose faults a test controls.

@@ -14,7 +14,7 @@ constexpr std::size_t kSha256Digits = 64;
 constexpr std::size_t kInlineIdBytes = 16;
 
 absl::StatusOr<kube::Claim> ParseInline(const kube::Pod& pod, const kube::InlineVolume& volume) {
-  if (volume.asks_to_write) {
+  if (volume.asks_to_write && !volume.attributes.contains("scratch")) {
     return absl::InvalidArgumentError("an inline volume is read-only; to write, use a claim");
   }
   kube::Claim claim{.options = volume.attributes, .inline_in = pod.ref};
