@@ -12,6 +12,9 @@ create_worker() {
   for dir in bin sbin lib lib64; do ln -sfn "usr/$dir" "$root/$dir"; done
   cp -a /etc/alternatives "$root/etc"
   cp /etc/{group,ld.so.cache,nsswitch.conf,os-release,passwd} "$root/etc"
+  # Without this, nft lists "tcp" as 6. When kube-proxy reads its rules back, at a restart and every
+  # hour, it then takes each Service's rule for a stale one, and deletes it.
+  cp /etc/protocols "$root/etc"
   openssl rand -hex 16 >"$root/etc/machine-id"
   printf '127.0.0.1 localhost\n%s node%s\n' "$ip" "$n" >"$root/etc/hosts"
   echo "nameserver $BRIDGE_IP" >"$root/etc/resolv.conf"
@@ -69,7 +72,6 @@ mode: nftables
 clusterCIDR: $POD_NET
 nodePortAddresses: [primary]
 oomScoreAdj: 0
-volumeStatsAggPeriod: 4s
 # The size of the conntrack table is global; zero leaves it alone.
 conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 YAML
