@@ -140,13 +140,33 @@ class CompositeOrigin : public Origin, private Mutator {
     return route.mutator->CheckWritable(route.key, attempt);
   }
 
+  WriteFeatures FeaturesOf(const std::string& key) const override {
+    const absl::StatusOr<Route> route = RouteOf(key);
+    return route.ok() ? route->mutator->FeaturesOf(route->key) : WriteFeatures();
+  }
+
+  static Upload ToInnerUpload(Upload upload, const std::string& key) {
+    upload.key = key;
+    if (upload.precondition) upload.precondition = ToInnerVersion(*upload.precondition);
+    return upload;
+  }
+
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     return Forward(upload.key, [&](Mutator& inner, const std::string& key) {
-      Upload inside = upload;
-      inside.key = key;
-      if (inside.precondition) inside.precondition = ToInnerVersion(*inside.precondition);
-      return inner.Put(inside, attempt);
+      return inner.Put(ToInnerUpload(upload, key), attempt);
     });
+  }
+
+  absl::StatusOr<MultipartUpload> BeginMultipart(const Upload& upload,
+                                                 const Attempt& attempt) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(upload.key));
+    return route.mutator->BeginMultipart(ToInnerUpload(upload, route.key), attempt);
+  }
+
+  absl::StatusOr<std::string> PutPart(const Upload& upload, std::size_t index, ByteRange range,
+                                      const std::stop_token& stop) override {
+    ASSIGN_OR_RETURN(const Route route, RouteOf(upload.key));
+    return route.mutator->PutPart(ToInnerUpload(upload, route.key), index, range, stop);
   }
 
   absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,

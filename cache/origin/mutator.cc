@@ -16,7 +16,27 @@ constexpr char kErrnoPayload[] = "warmset.io/errno";
 constexpr std::string_view kScratchPrefix = ".warmset-upload-";
 constexpr std::size_t kScratchDigits = 16;
 
+absl::Status NoMultipartError() {
+  return absl::UnimplementedError("the origin takes no multipart uploads");
+}
+
 }  // namespace
+
+std::uint64_t TotalBytes(const std::vector<ByteRange>& ranges) {
+  std::uint64_t total = 0;
+  for (const ByteRange& range : ranges) total += range.size;
+  return total;
+}
+
+absl::StatusOr<MultipartUpload> Mutator::BeginMultipart(const Upload& /*upload*/,
+                                                        const Attempt& /*attempt*/) {
+  return NoMultipartError();
+}
+
+absl::StatusOr<std::string> Mutator::PutPart(const Upload& /*upload*/, std::size_t /*index*/,
+                                             ByteRange /*range*/, const std::stop_token& /*stop*/) {
+  return NoMultipartError();
+}
 
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece) {
   const absl::Status status = ReadAt(upload.file->get(), offset, piece);

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/config/units.h"
 #include "base/fd.h"
 #include "cache/origin/origin.h"
 
@@ -49,6 +50,38 @@ inline bool Holds(const Precondition& precondition, const std::string& version) 
   return precondition.value_or(version) == version;
 }
 
+// A larger file is sent in parts, or in a way that can be resumed.
+inline constexpr std::uint64_t kUploadPartBytes = 16 * kMiB;
+inline constexpr std::size_t kMaxUploadParts = 10'000;  // S3's limit, which is the lowest.
+// Only an upload's last part may be smaller. S3 requires 5 MiB.
+inline constexpr std::uint64_t kMinPartBytes = 8 * kMiB;
+
+struct ByteRange {
+  std::uint64_t end() const { return offset + size; }
+  bool operator==(const ByteRange&) const = default;
+
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+std::uint64_t TotalBytes(const std::vector<ByteRange>& ranges);
+
+// What an origin can do beyond replacing a whole file.
+struct WriteFeatures {
+  bool multipart = false;  // It has Mutator::BeginMultipart.
+  // A multipart upload gives its file the owner, the mode and the time that it began with.
+  bool fixes_attributes_at_begin = false;
+  bool copies_ranges = false;     // It takes Upload::unchanged.
+  bool stores_any_owner = false;  // It never refuses an owner, because it only stores the numbers.
+};
+
+// An upload that began before its file was complete. It holds no secret.
+struct MultipartUpload {
+  std::string id;
+  std::string commit_token;
+  std::string replaces;  // A digest of the version and the metadata that the key had then.
+};
+
 struct Upload {
   std::string key;
   std::shared_ptr<const Fd> file;  // Its first `size` bytes must not change during the call.
@@ -68,6 +101,15 @@ struct Upload {
   std::function<absl::Status(const std::string& token)> save_commit_token = [](const std::string&) {
     return absl::OkStatus();
   };
+
+  // If set, Put sends no bytes, and completes this upload from the parts whose receipts are in
+  // `parts`. `commit_token` must be empty or the upload's own. Put never aborts the upload.
+  std::optional<MultipartUpload> multipart;
+  std::vector<std::string> parts;
+
+  // Ranges that the origin copies from the version in `precondition`, so `file` need not have them.
+  // They are in order. Each range and each gap has at least kMinPartBytes, unless it ends the file.
+  std::vector<ByteRange> unchanged;
 };
 
 // What became of a Put whose reply was lost.
@@ -128,13 +170,29 @@ class Mutator {
   // False for the files of a volume's read-only sources. Makes no request.
   virtual bool IsInWritableSource(const std::string& /*key*/) const { return true; }
 
+  // Makes no request.
+  virtual WriteFeatures FeaturesOf(const std::string& /*key*/) const { return {}; }
+
   // Fails if a Put of this key is certain to fail. Writes nothing.
   virtual absl::Status CheckWritable(const std::string& key, const Attempt& attempt) = 0;
 
   // Creates or replaces a file atomically. After a transient error it may have taken effect, so
   // call FindCommit before another attempt.
   //   IsConflict: the precondition does not hold, and this call changed nothing.
+  //   IsUploadGone: the parts that were sent or copied are of no use.
+  //   IsVersionGone: the version that has the unchanged ranges was replaced during the call.
   virtual absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) = 0;
+
+  // Begins an upload that nobody sees until Put completes it. Only the key and the attributes of
+  // `upload` are used. It may save a note for AbortUpload. This call and PutPart may run beside any
+  // other call for the same key.
+  virtual absl::StatusOr<MultipartUpload> BeginMultipart(const Upload& upload,
+                                                         const Attempt& attempt);
+
+  // Sends `range` of the file as part `index`, counted from 0, of `upload.multipart`. Returns the
+  // part's receipt. Sending a part again may make its earlier receipt useless.
+  virtual absl::StatusOr<std::string> PutPart(const Upload& upload, std::size_t index,
+                                              ByteRange range, const std::stop_token& stop);
 
   // `base` has the Put's key, and the version that its caller had last seen there.
   virtual absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,
@@ -146,8 +204,8 @@ class Mutator {
   virtual absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_key,
                                                       const Attempt& attempt) = 0;
 
-  // Removes what a failed Put or SetAttributes left at the origin, as recorded in the attempt's
-  // note.
+  // Removes what BeginMultipart, or a failed Put or SetAttributes, left at the origin, as recorded
+  // in the attempt's note.
   virtual absl::Status AbortUpload(const std::string& key, const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,
@@ -192,6 +250,11 @@ std::optional<int> ErrnoOf(const absl::Status& status);
 absl::Status ConflictError();
 inline bool IsConflict(const absl::Status& status) {
   return ReasonOf(status) == Reason::kWriteConflict;
+}
+
+// The parts that were sent of an upload are gone, so only a new upload can succeed.
+inline bool IsUploadGone(const absl::Status& status) {
+  return ReasonOf(status) == Reason::kUploadGone;
 }
 
 // For a call that needed a free name: turns a conflict into EEXIST.

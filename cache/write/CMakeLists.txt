@@ -1,1 +1,2 @@
-warmset_library(write DEPS volume TEST_DEPS origin_posix volume_testing SANITIZE)
+warmset_library(write SANITIZE DEPS volume origin_bucket
+  TEST_DEPS origin_posix origin_s3_testing volume_testing)

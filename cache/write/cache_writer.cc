@@ -105,9 +105,9 @@ void CacheWriter::CacheStagedFile(StagedFile& staged, const std::stop_token& sto
       [&](std::uint32_t block, std::span<char> buffer) -> std::optional<std::span<const char>> {
         const std::uint64_t offset = block * store::kBlockBytes;
         buffer = buffer.first(std::min(store::kBlockBytes, state.size - offset));
-        const auto count = staged.Read(offset, buffer);
+        const auto read = staged.Read(offset, buffer).value_or(std::nullopt);
         // The bytes belong to the uploaded version only if nothing has been written since.
-        if (!count.ok() || *count != buffer.size() || state.dirty ||
+        if (!read || read->count != buffer.size() || read->in_hole > 0 || state.dirty ||
             staged.GetState().changes != state.changes)
           return std::nullopt;
         return buffer;

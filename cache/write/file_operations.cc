@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <vector>
+
 #include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/process.h"
@@ -36,6 +39,7 @@ FileOperations::FileOperations(const Dependencies& dependencies)
       staged_files_(dependencies.staged_files),
       locks_(dependencies.locks),
       quota_(dependencies.quota),
+      streams_(dependencies.streams),
       uploader_(dependencies.uploader) {}
 
 absl::Status FileOperations::CheckWritable(const std::string& path, const Attempt& attempt) const {
@@ -177,7 +181,8 @@ absl::Status FileOperations::CopyAndUpload(const Attributes& source, StagedFile&
   // The copy counts as unsent only once it is whole, so a crash never delivers a part of it.
   if (!copy.GetState().filled) {
     RETURN_IF_ERROR(quota_.CheckGrowth(copy, source.size));
-    RETURN_IF_ERROR(CopyContents(source.inode, source.size, copy, stop));
+    ASSIGN_OR_RETURN(const Fd data, copy.BeginFill());
+    RETURN_IF_ERROR(CopyContents(source.inode, source.size, data, stop));
     RETURN_IF_ERROR(copy.EndFillAsNewFile(source.size));
     RETURN_IF_ERROR(copy.SetModified(source.modified));
   }
@@ -228,7 +233,15 @@ absl::StatusOr<bool> FileOperations::TryWrite(Inode file, std::uint64_t offset,
   if (!staged) return LostStagedFileError(file);
   RETURN_IF_ERROR(quota_.CheckGrowth(*staged, offset + bytes.size()));
   if (staging_.FreeBytes() < bytes.size()) return false;
-  return staged->Write(offset, bytes, append);
+  return WriteStaged(staged, offset, bytes, append);
+}
+
+absl::StatusOr<bool> FileOperations::WriteStaged(const std::shared_ptr<StagedFile>& staged,
+                                                 std::uint64_t offset, std::span<const char> bytes,
+                                                 bool append) {
+  ASSIGN_OR_RETURN(const bool written, staged->Write(offset, bytes, append));
+  if (written) streams_.NoteWrite(staged, {offset, bytes.size()});
+  return written;
 }
 
 absl::Status FileOperations::Write(Inode file, std::uint64_t offset, std::span<const char> bytes,
@@ -237,12 +250,11 @@ absl::Status FileOperations::Write(Inode file, std::uint64_t offset, std::span<c
   if (!staged) return LostStagedFileError(file);
   RETURN_IF_ERROR(quota_.CheckGrowth(*staged, offset + bytes.size()));
   RETURN_IF_ERROR(staging_.WaitForSpace(bytes.size(), stop));
-  ASSIGN_OR_RETURN(const bool written, staged->Write(offset, bytes, append));
+  ASSIGN_OR_RETURN(const bool written, WriteStaged(staged, offset, bytes, append));
   if (written) return absl::OkStatus();
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
-  const absl::Status filled = Fill(*staged, UINT64_MAX, stop);
-  RETURN_IF_ERROR(append && origin::IsVersionGone(filled) ? staged->EndFillWithHole() : filled);
-  return staged->Write(offset, bytes, append).status();
+  RETURN_IF_ERROR(append ? FillForAppend(*staged, stop) : Fill(*staged, UINT64_MAX, stop));
+  return WriteStaged(staged, offset, bytes, append).status();
 }
 
 absl::Status FileOperations::Truncate(Inode file, std::uint64_t size, Handle handle,
@@ -269,9 +281,8 @@ absl::Status FileOperations::TruncateByName(Inode file, std::uint64_t size, bool
   return status;
 }
 
-absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const StagedFile& staged,
+absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const Fd& data,
                                           const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
   for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
     const std::size_t wanted = std::min(store::kBlockBytes, size - at);
     RETURN_IF_ERROR(staging_.WaitForSpace(wanted, stop));
@@ -282,7 +293,7 @@ absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const 
         for (const std::span<const char> piece : *pieces) bytes.append(piece.data(), piece.size());
         deliver(std::move(bytes));
       };
-      if (!Read(file, at, wanted, done)) volume_.Read(file, at, wanted, done);
+      Read(file, at, wanted, done);
     };
     ASSIGN_OR_RETURN(const std::string bytes, Await<std::string>(stop, read));
     if (bytes.size() != wanted)
@@ -295,24 +306,53 @@ absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const 
 absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
                                   const std::stop_token& stop) {
   const StagedFile::State state = staged.GetState();
+  if (state.hole_size > 0 && !state.rebased) {
+    ASSIGN_OR_RETURN(const Fd data, staged.BeginFillHole());
+    RETURN_IF_ERROR(CopyContents(staged.inode(), state.hole_size, data, stop));
+    return staged.EndFillHole();
+  }
   if (state.filled) return absl::OkStatus();
   const std::uint64_t size = std::min(state.sent_size, max_bytes);
-  RETURN_IF_ERROR(CopyContents(staged.inode(), size, staged, stop));
+  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
+  RETURN_IF_ERROR(CopyContents(staged.inode(), size, data, stop));
   return staged.EndFill(size);
 }
 
-bool FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
-                          const volume::Volume::OnRead& done) {
+// An append does not need the old contents, if the origin can copy them. Nor does it fail if they
+// are gone, because it is then rebased.
+absl::Status FileOperations::FillForAppend(StagedFile& staged, const std::stop_token& stop) {
+  const StagedFile::State state = staged.GetState();
+  if (state.filled) return absl::OkStatus();
+  if (!state.unlinked && origin_.FeaturesOf(state.base.key).copies_ranges &&
+      !staged.UnchangedRanges(state.sent_size).empty()) {
+    return staged.EndFillWithHole(/*are_gone=*/false);
+  }
+  const absl::Status filled = Fill(staged, UINT64_MAX, stop);
+  return origin::IsVersionGone(filled) ? staged.EndFillWithHole(/*are_gone=*/true) : filled;
+}
+
+void FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
+                          volume::Volume::OnRead done) {
+  using Pieces = volume::Volume::Pieces;
   const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
-  if (!staged) return false;
-  const auto buffer = std::make_unique_for_overwrite<char[]>(size);
-  const absl::StatusOr<std::optional<std::size_t>> count =
-      staged->Read(offset, {buffer.get(), size});
-  if (count.ok() && !*count) return false;
-  const std::span<const char> piece(buffer.get(), count.ok() ? **count : 0);
-  done(count.ok() ? absl::StatusOr<volume::Volume::Pieces>(volume::Volume::Pieces(&piece, 1))
-                  : count.status());
-  return true;
+  if (!staged) return volume_.Read(file, offset, size, std::move(done));
+  const std::shared_ptr<char[]> buffer = std::make_unique_for_overwrite<char[]>(size);
+  const auto read = staged->Read(offset, {buffer.get(), size});
+  if (!read.ok()) return done(read.status());
+  if (!*read) return volume_.Read(file, offset, size, std::move(done));
+  const std::size_t in_hole = (*read)->in_hole;
+  const std::span<const char> rest = std::span(buffer.get(), (*read)->count).subspan(in_hole);
+  if (in_hole == 0) return done(Pieces(&rest, 1));
+  volume_.Read(file, offset, in_hole,
+               [=, buffer = buffer, done = std::move(done)](const absl::StatusOr<Pieces>& base) {
+                 if (!base.ok()) return done(base);
+                 std::vector<std::span<const char>> pieces(base->begin(), base->end());
+                 std::size_t count = 0;
+                 for (const std::span<const char> piece : pieces) count += piece.size();
+                 // The base is shorter only if the file has been truncated since.
+                 if (count == in_hole && !rest.empty()) pieces.push_back(rest);
+                 done(Pieces(pieces));
+               });
 }
 
 }  // namespace warmset::writing

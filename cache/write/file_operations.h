@@ -28,6 +28,7 @@ class FileOperations {
     StagedFiles& staged_files;
     ChangeLocks& locks;
     const Quota& quota;
+    StreamingUploads& streams;
     Uploader& uploader;
   };
 
@@ -76,9 +77,8 @@ class FileOperations {
   absl::Status TruncateByName(Inode file, std::uint64_t size, bool just_looked_up, Handle handle,
                               const Attempt& attempt);
 
-  // Like Volume::Read, for a staged file. Returns false, without calling `done`, if the file's
-  // contents are not staged.
-  bool Read(Inode file, std::uint64_t offset, std::size_t size, const volume::Volume::OnRead& done);
+  // Like Volume::Read, but also reads staged files.
+  void Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done);
 
  private:
   absl::Status CheckWritable(const std::string& path, const Attempt& attempt) const;
@@ -91,11 +91,15 @@ class FileOperations {
                           const origin::Caller& caller);
   absl::Status CopyAndUpload(const Attributes& source, StagedFile& copy,
                              const std::stop_token& stop);
-  // Writes the first `size` bytes of `file` as the data of `staged`.
-  absl::Status CopyContents(Inode file, std::uint64_t size, const StagedFile& staged,
+  // Writes the first `size` bytes of `file` to `data`.
+  absl::Status CopyContents(Inode file, std::uint64_t size, const Fd& data,
                             const std::stop_token& stop);
   // Copies up to `max_bytes` of the existing contents into `staged`, unless it already has them.
   absl::Status Fill(StagedFile& staged, std::uint64_t max_bytes, const std::stop_token& stop);
+  absl::Status FillForAppend(StagedFile& staged, const std::stop_token& stop);
+  // Like StagedFile::Write.
+  absl::StatusOr<bool> WriteStaged(const std::shared_ptr<StagedFile>& staged, std::uint64_t offset,
+                                   std::span<const char> bytes, bool append);
 
   volume::Volume& volume_;
   const OriginClient& origin_;
@@ -104,6 +108,7 @@ class FileOperations {
   StagedFiles& staged_files_;
   ChangeLocks& locks_;
   const Quota& quota_;
+  StreamingUploads& streams_;
   Uploader& uploader_;
 };
 

@@ -341,9 +341,12 @@ absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeCha
     return FileError(EPERM, "set-user-id and set-group-id files are not allowed");
   }
 
-  // A new mode or time can be uploaded later, with a staged file's contents. A new owner goes to
-  // the origin now, because the origin decides whether it is allowed.
-  const bool owner = change.ChangesOwner();
+  // New attributes can be uploaded later, with a staged file's contents. But a new owner goes to
+  // the origin now, if the origin decides whether it is allowed.
+  const bool sets_access = change.mode || change.ChangesOwner();
+  const origin::Access access{change.uid.value_or(shown.uid), change.gid.value_or(shown.gid),
+                              change.mode.value_or(change.shown.mode)};
+  const bool owner = change.ChangesOwner() && !origin_.FeaturesOf(locked.paths[0]).stores_any_owner;
   if (owner) RETURN_IF_ERROR(uploader_.UploadNow(inode, attempt.stop));
   const std::shared_ptr<StagedFile> staged = staged_files_.Find(inode);
   const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
@@ -355,7 +358,7 @@ absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeCha
     ASSIGN_OR_RETURN(changed, SetAttributesAtOrigin(before, change, attempt));
   } else if (state.dirty) {
     if (change.modified) RETURN_IF_ERROR(staged->SetModified(*change.modified));
-    if (change.mode) RETURN_IF_ERROR(staged->SetAccess({shown.uid, shown.gid, *change.mode}));
+    if (sets_access) RETURN_IF_ERROR(staged->SetAccess(access));
   }
   // An open staged file must keep its name, even if another node has replaced the file.
   const bool apply_version = changed && !index::IsDirectory(inode) &&
@@ -367,7 +370,7 @@ absl::Status MetadataOperations::SetAttributes(Inode inode, origin::AttributeCha
     Node after = *node;
     after.modified = change.modified.value_or(node->modified);
     after.changed = absl::Now();
-    if (change.mode) after.access = {shown.uid, shown.gid, *change.mode};
+    if (sets_access) after.access = access;
     if (changed && changed->entry.access) after.access = changed->entry.access;
     RETURN_IF_ERROR(editor.Change(*node, after));
     return apply_version && !node->retired ? ApplyNewVersion(editor, after, *changed)

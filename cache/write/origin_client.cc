@@ -9,6 +9,11 @@ absl::StatusOr<origin::Mutator*> OriginClient::mutator() const {
   return origin::FileError(EROFS, "the origin is not writable");
 }
 
+origin::WriteFeatures OriginClient::FeaturesOf(const std::string& key) const {
+  const origin::Mutator* const writable = origin_.mutator();
+  return writable != nullptr ? writable->FeaturesOf(key) : origin::WriteFeatures();
+}
+
 absl::StatusOr<std::optional<origin::Entry>> OriginClient::Inspect(
     const std::string& path, bool was_file, const std::stop_token& stop) const {
   ASSIGN_OR_RETURN(origin::Mutator* const writable, mutator());

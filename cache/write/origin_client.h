@@ -28,6 +28,9 @@ class OriginClient {
   // Fails with EROFS if the origin is no longer writable.
   absl::StatusOr<origin::Mutator*> mutator() const;
 
+  // There are none if the origin is no longer writable.
+  origin::WriteFeatures FeaturesOf(const std::string& key) const;
+
   // Calls `call` with the mutator and an attempt. Retries transient errors until the timeout has
   // passed since the first failure.
   template <typename Call>

@@ -28,6 +28,10 @@ enum Flag : std::uint64_t {
   kKeepsOldFile = 512,
   kRebased = 1024,
   kHasCommit = 2048,
+  // Cancels kRebased. A release that does not know this flag takes every file with a hole to be
+  // rebased, and would otherwise upload the hole as zeros.
+  kBaseHasHole = 4096,
+  kCommitLacksAttributes = 8192,
 };
 
 constexpr auto kFlagMembers = std::to_array<std::pair<Flag, bool StagedFileRecord::*>>({
@@ -78,6 +82,17 @@ absl::StatusOr<ByteReader> DecodeHeader(std::string_view record, origin::Caller&
   return reader;
 }
 
+void AppendAccess(std::string& body, const origin::Access& access) {
+  for (const std::uint32_t number : {access.uid, access.gid, access.mode})
+    AppendVarint(body, number);
+}
+
+origin::Access ReadAccess(ByteReader& reader) {
+  origin::Access access;
+  for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode}) *number = reader.Varint();
+  return access;
+}
+
 }  // namespace
 
 std::string Encode(const StagedFileRecord& record) {
@@ -85,6 +100,8 @@ std::string Encode(const StagedFileRecord& record) {
   std::uint64_t flags =
       kHasBase | (record.access ? kHasAccess : 0) | (record.commit ? kHasCommit : 0);
   for (const auto& [flag, member] : kFlagMembers) flags |= record.*member ? flag : 0;
+  if (record.hole_size > 0 && !record.rebased) flags |= kRebased | kBaseHasHole;
+  if (record.commit && record.commit->lacks_attributes) flags |= kCommitLacksAttributes;
   AppendVarint(body, flags);
   AppendString(body, record.boot_id);
   AppendVarint(body, record.handles.size());
@@ -97,15 +114,31 @@ std::string Encode(const StagedFileRecord& record) {
         static_cast<std::uint64_t>(record.kind), static_cast<std::uint64_t>(record.obstacle)}) {
     AppendVarint(body, number);
   }
-  if (const auto& access = record.access) {
-    for (const std::uint32_t number : {access->uid, access->gid, access->mode})
-      AppendVarint(body, number);
-  }
+  if (record.access) AppendAccess(body, *record.access);
   if (const auto& commit = record.commit) {
     AppendString(body, commit->token);
     AppendVarint(body, commit->staged_size);
     AppendVarint(body, commit->object_size);
     AppendVarint(body, commit->is_latest ? 1 : 0);
+  }
+  return AddChecksum(body);
+}
+
+std::string Encode(const PartsRecord& record) {
+  std::string body = EncodeHeader({});
+  for (const std::string* text : {&record.key, &record.boot_id, &record.upload.id,
+                                  &record.upload.commit_token, &record.upload.replaces}) {
+    AppendString(body, *text);
+  }
+  AppendVarint(body, record.intent);
+  AppendVarint(body, absl::ToUnixNanos(record.modified));
+  AppendVarint(body, record.keep_access ? 1 : 0);
+  AppendVarint(body, record.access ? 1 : 0);
+  if (record.access) AppendAccess(body, *record.access);
+  AppendVarint(body, record.parts.size());
+  for (const auto& [index, part] : record.parts) {
+    for (const std::uint64_t number : {index, part.size, part.checksum}) AppendVarint(body, number);
+    AppendString(body, part.receipt);
   }
   return AddChecksum(body);
 }
@@ -123,6 +156,7 @@ absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes) {
   ASSIGN_OR_RETURN(ByteReader reader, DecodeHeader(bytes, record.caller));
   const std::uint64_t flags = reader.Varint();
   for (const auto& [flag, member] : kFlagMembers) record.*member = (flags & flag) != 0;
+  if ((flags & kBaseHasHole) != 0) record.rebased = false;
   record.boot_id = reader.String();
   for (auto left = reader.Varint(); left > 0 && reader.ok(); --left)
     record.handles.insert(reader.Varint());
@@ -140,14 +174,30 @@ absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes) {
     record.kind = static_cast<ChangeKind>(kind);
     record.obstacle = static_cast<Obstacle>(obstacle);
   }
-  if ((flags & kHasAccess) != 0) {
-    origin::Access& access = record.access.emplace(origin::Access());
-    for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode})
-      *number = reader.Varint();
-  }
+  if ((flags & kHasAccess) != 0) record.access = ReadAccess(reader);
   if ((flags & kHasCommit) != 0) {
     record.commit = {std::string(reader.String()), reader.Varint(), reader.Varint(),
-                     reader.Varint() != 0};
+                     reader.Varint() != 0, (flags & kCommitLacksAttributes) != 0};
+  }
+  if (!reader.ok()) return Damaged();
+  return record;
+}
+
+absl::StatusOr<PartsRecord> DecodeParts(std::string_view bytes) {
+  origin::Caller unused;
+  ASSIGN_OR_RETURN(ByteReader reader, DecodeHeader(bytes, unused));
+  PartsRecord record;
+  for (std::string* text : {&record.key, &record.boot_id, &record.upload.id,
+                            &record.upload.commit_token, &record.upload.replaces}) {
+    *text = reader.String();
+  }
+  record.intent = reader.Varint();
+  record.modified = absl::FromUnixNanos(static_cast<std::int64_t>(reader.Varint()));
+  record.keep_access = reader.Varint() != 0;
+  if (reader.Varint() != 0) record.access = ReadAccess(reader);
+  for (auto left = reader.Varint(); left > 0 && reader.ok(); --left) {
+    const std::size_t index = reader.Varint();
+    record.parts[index] = {reader.Varint(), reader.Varint(), std::string(reader.String())};
   }
   if (!reader.ok()) return Damaged();
   return record;

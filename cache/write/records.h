@@ -3,6 +3,7 @@
 // The records in a staging directory. docs/formats.md describes their layout.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -41,6 +42,9 @@ struct PendingCommit {
   std::uint64_t staged_size = 0;  // How much of the staged file it has.
   std::uint64_t object_size = 0;  // The same, unless the staged file is `rebased`.
   bool is_latest = false;         // The staged file has not changed since.
+  // It has the owner, the mode and the time from when its first part was written, and the writer
+  // has set others since.
+  bool lacks_attributes = false;
 };
 
 // All that a later server needs to deliver a staged file, even without the index.
@@ -49,7 +53,7 @@ struct StagedFileRecord {
 
   origin::Caller caller;     // The last caller to open the file. Uploads use its identity.
   std::set<Handle> handles;  // The descriptors that are open for writing.
-  bool filled = false;       // The data file exists and holds the whole file.
+  bool filled = false;       // The data file exists and holds the whole file, but for a hole.
   bool dirty = false;        // The origin may lack some of the changes.
   bool unlinked = false;     // It was removed, replaced or set aside, and is never uploaded.
   bool time_set = false;     // The time was set explicitly after the last write.
@@ -62,7 +66,8 @@ struct StagedFileRecord {
   ChangeKind kind = ChangeKind::kAppend;
   Obstacle obstacle = Obstacle::kNone;
   std::uint64_t sent_size = 0;  // The file's size before the unsent changes.
-  // The bytes up to here are missing, because their version was gone before it could be copied.
+  // The bytes up to here were never copied, because the file is only appended to. `base` has them,
+  // unless the file is `rebased`.
   std::uint64_t hole_size = 0;
   bool exclusive = false;  // It was created with O_EXCL, and has not been uploaded.
   // It is being replaced: it was truncated to nothing through `truncated_by`, which is still open,
@@ -88,11 +93,32 @@ struct IntentRecord {
   std::string note;  // See origin::Attempt.
 };
 
+// The parts of a staged file that have reached the origin, in an upload that is not complete.
+struct PartsRecord {
+  struct Part {
+    std::uint64_t size = 0;
+    std::uint64_t checksum = 0;  // The XXH3 of the bytes that were sent.
+    std::string receipt;
+  };
+
+  std::string key;
+  std::string boot_id;
+  std::uint64_t intent = 0;  // The number of the intent that aborts the upload, if it needs one.
+  origin::MultipartUpload upload;
+  // What the upload began with. See origin::Upload.
+  std::optional<origin::Access> access;
+  bool keep_access = false;
+  absl::Time modified;
+  std::map<std::size_t, Part> parts;  // By index.
+};
+
 std::string Encode(const StagedFileRecord& record);
+std::string Encode(const PartsRecord& record);
 std::string Encode(const IntentRecord& record);
 
 //   DataLoss: the record is damaged.  IsNewerFormat: a newer release wrote it.
 absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes);
+absl::StatusOr<PartsRecord> DecodeParts(std::string_view bytes);
 absl::StatusOr<IntentRecord> DecodeIntent(std::string_view bytes);
 
 }  // namespace warmset::writing

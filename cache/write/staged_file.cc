@@ -21,6 +21,7 @@ absl::Status HoleError() {
 StagedFile::StagedFile(const Staging& staging, Clock& clock, Inode inode, StagedFileRecord record)
     : staging_(staging), clock_(clock), inode_(inode), state_{std::move(record)} {
   state_.unsent_since = state_.attempted_at = state_.used_at = clock_.Now();
+  if (!state_.dirty) base_changes_ = 0;
   if (!state_.filled) return;
   // A missing data file is not reported here. Each later call that needs it fails.
   struct stat status{};
@@ -107,7 +108,8 @@ absl::Status StagedFile::EndFill(std::uint64_t size) {
   const MutexLock lock(mutex_);
   state_.size = size;
   // Filling only part of the file truncates it, which is a change.
-  if (size < state_.sent_size) return MarkChanged(ChangeKind::kModify);
+  if (size < state_.sent_size)
+    return MarkChanged(ChangeKind::kModify, {size, state_.sent_size - size});
   return Edit([](StagedFileRecord& record) { record.filled = true; });
 }
 
@@ -117,21 +119,27 @@ absl::Status StagedFile::EndFillAsNewFile(std::uint64_t size) {
   return MarkChanged(size == 0 ? ChangeKind::kAppend : ChangeKind::kModify);
 }
 
-absl::Status StagedFile::EndFillWithHole() {
+absl::Status StagedFile::EndFillWithHole(bool are_gone) {
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const Fd file, BeginFill());
   if (ftruncate(file.get(), static_cast<off_t>(state_.sent_size)) != 0)
     return staging_.TranslateError(ErrnoError("extend a file"));
   state_.size = state_.sent_size;
-  return Edit([](StagedFileRecord& record) {
-    record.filled = record.rebased = true;
+  return Edit([&](StagedFileRecord& record) {
+    record.filled = true;
+    record.rebased = are_gone;
     record.hole_size = record.sent_size;
   });
 }
 
+absl::Status StagedFile::EndFillHole() {
+  const MutexLock lock(mutex_);
+  return Edit([](StagedFileRecord& record) { record.hole_size = 0; });
+}
+
 // Saves the record before the data changes, so that a crash cannot leave changed data with a record
 // that does not say so. Most writes find the record as it should be, and save nothing.
-absl::Status StagedFile::MarkChanged(ChangeKind kind) {
+absl::Status StagedFile::MarkChanged(ChangeKind kind, ByteRange range) {
   if (kind == ChangeKind::kModify && state_.truncated) kind = ChangeKind::kReplace;
   kind = std::max(kind, state_.kind);
   Obstacle obstacle = state_.obstacle;
@@ -149,7 +157,7 @@ absl::Status StagedFile::MarkChanged(ChangeKind kind) {
       if (record.commit) record.commit->is_latest = false;
     }));
   }
-  ++state_.changes;
+  changed_.Mark(range, ++state_.changes);
   state_.modified = absl::Now();
   state_.used_at = clock_.Now();
   return absl::OkStatus();
@@ -158,10 +166,15 @@ absl::Status StagedFile::MarkChanged(ChangeKind kind) {
 absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const char> bytes,
                                        bool append) {
   const MutexLock lock(mutex_);
-  if (!state_.filled || offset < uploading_bytes_) return false;
-  if (state_.hole_size > 0 && !append) return HoleError();
+  if (!state_.filled || offset < state_.uploading_bytes) return false;
+  if (state_.hole_size > 0 && !append) {
+    if (state_.rebased) return HoleError();
+    return false;
+  }
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
-  RETURN_IF_ERROR(MarkChanged(append ? ChangeKind::kAppend : ChangeKind::kModify));
+  const std::uint64_t from = std::min(offset, state_.size);  // Any gap is filled with zeros.
+  RETURN_IF_ERROR(MarkChanged(append ? ChangeKind::kAppend : ChangeKind::kModify,
+                              {from, offset + bytes.size() - from}));
   if (const absl::Status status = WriteAt(file.get(), offset, bytes); !status.ok()) {
     // Restore the size that the kernel has cached.
     std::ignore = ftruncate(file.get(), static_cast<off_t>(state_.size));
@@ -186,7 +199,9 @@ absl::Status StagedFile::Truncate(std::uint64_t size, Handle handle) {
     }));
     state_.unsent_since = state_.attempted_at = clock_.Now();
   }
-  RETURN_IF_ERROR(MarkChanged(ChangeKind::kModify));
+  const std::uint64_t from = std::min(size, state_.size);
+  const std::uint64_t to = std::max({size, state_.size, state_.sent_size});
+  RETURN_IF_ERROR(MarkChanged(ChangeKind::kModify, {from, to - from}));
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0)
     return staging_.TranslateError(ErrnoError("truncate a file"));
   state_.size = size;
@@ -215,16 +230,20 @@ absl::Status StagedFile::SetAccess(const origin::Access& access) {
   });
 }
 
-absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset,
-                                                            std::span<char> out) const {
+absl::StatusOr<std::optional<StagedFile::BytesRead>> StagedFile::Read(std::uint64_t offset,
+                                                                      std::span<char> out) const {
   Fd file;
+  std::size_t in_hole = 0;
   {
     const MutexLock lock(mutex_);
     if (!state_.filled || discarded_) return std::nullopt;
-    if (offset < state_.hole_size) return HoleError();
+    if (offset < state_.hole_size) {
+      if (state_.rebased) return HoleError();
+      in_hole = std::min(out.size(), state_.hole_size - offset);
+    }
     ASSIGN_OR_RETURN(file, OpenForReading());
   }
-  std::size_t done = 0;
+  std::size_t done = in_hole;
   while (done < out.size()) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         pread(file.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done)));
@@ -232,7 +251,27 @@ absl::StatusOr<std::optional<std::size_t>> StagedFile::Read(std::uint64_t offset
     if (count == 0) break;
     done += count;
   }
-  return done;
+  return BytesRead{done, in_hole};
+}
+
+std::uint64_t StagedFile::LastChange(ByteRange range) const {
+  const MutexLock lock(mutex_);
+  return changed_.LastChange(range);
+}
+
+std::vector<ByteRange> StagedFile::UnchangedRanges(std::uint64_t size) const {
+  const MutexLock lock(mutex_);
+  const origin::Object& base = state_.base;
+  const bool has_base_bytes = !state_.rebased && base.size == state_.sent_size;
+  std::vector<ByteRange> ranges;
+  if (state_.kind == ChangeKind::kAppend && (has_base_bytes || state_.rebased)) {
+    ranges = {{0, base.size}};
+  } else if (has_base_bytes && base_changes_) {
+    ranges = changed_.UnchangedSince(*base_changes_, std::min(size, base.size));
+  }
+  if (base.version == origin::kNoFile || origin::TotalBytes(ranges) <= origin::kUploadPartBytes)
+    ranges.clear();
+  return ranges;
 }
 
 absl::Status StagedFile::Move(const std::string& path) {
@@ -267,22 +306,24 @@ void StagedFile::Discard() {
 
 StagedFile::State StagedFile::BeginUpload() {
   const MutexLock lock(mutex_);
-  uploading_bytes_ = state_.size;
+  state_.uploading_bytes = state_.size;
   return state_;
 }
 
 void StagedFile::EndUpload() {
   const MutexLock lock(mutex_);
-  uploading_bytes_ = 0;
+  state_.uploading_bytes = 0;
 }
 
 absl::Status StagedFile::SaveCommit(PendingCommit commit, std::uint64_t changes) {
   const MutexLock lock(mutex_);
   commit.is_latest = changes == state_.changes && commit.staged_size == state_.size;
   if (state_.commit && state_.commit->token == commit.token) return absl::OkStatus();
-  return Edit([&](StagedFileRecord& record) {
+  RETURN_IF_ERROR(Edit([&](StagedFileRecord& record) {
     record.commit = commit.token.empty() ? std::nullopt : std::optional(commit);
-  });
+  }));
+  commit_changes_ = changes;
+  return absl::OkStatus();
 }
 
 absl::Status StagedFile::ConfirmCommit(const std::string& version, bool acknowledged) {
@@ -295,11 +336,13 @@ absl::Status StagedFile::ConfirmCommit(const std::string& version, bool acknowle
     record.exclusive = record.keeps_old_file = false;
     record.obstacle = Obstacle::kNone;
     if (!commit.is_latest) return;
-    record.dirty = record.mode_set = false;
+    // What is left then is an append of nothing, which yields to any other client's write.
+    if (!commit.lacks_attributes) record.dirty = record.mode_set = false;
     record.kind = ChangeKind::kAppend;
     // An empty upload is only a shell's first close, and the replacing goes on.
     if (acknowledged && commit.staged_size > 0) record.truncated = false;
   }));
+  base_changes_ = state_.dirty ? commit_changes_ : state_.changes;
   state_.unsent_since = clock_.Now();
   NoteUse();
   return absl::OkStatus();

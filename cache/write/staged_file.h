@@ -7,10 +7,12 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "cache/index/path_holds.h"
+#include "cache/write/change_map.h"
 #include "cache/write/staging.h"
 #include "cache/write/writer_processes.h"
 
@@ -26,10 +28,11 @@ class StagedFile {
     // Whether the name must keep showing this file, whatever a listing says.
     bool IsInUse() const { return !unlinked && (dirty || !handles.empty()); }
 
-    std::uint64_t size = 0;     // Valid if `filled`.
-    std::uint64_t changes = 0;  // Incremented before each write.
-    absl::Time modified;        // Valid if `dirty`.
-    absl::Time unsent_since;    // Likewise. The time of the oldest unsent change.
+    std::uint64_t size = 0;             // Valid if `filled`.
+    std::uint64_t changes = 0;          // Incremented before each write.
+    std::uint64_t uploading_bytes = 0;  // See BeginUpload.
+    absl::Time modified;                // Valid if `dirty`.
+    absl::Time unsent_since;            // Likewise. The time of the oldest unsent change.
     absl::Time attempted_at;    // The end of the last upload, or else the first change since then.
     absl::Time used_at;         // The last open, close or change.
     absl::Status upload_error;  // Why the last upload failed.
@@ -66,10 +69,14 @@ class StagedFile {
   absl::StatusOr<Fd> BeginFill() const { return staging_.OpenData(inode_, kNewFile); }
   absl::Status EndFill(std::uint64_t size);
   absl::Status EndFillAsNewFile(std::uint64_t size);  // The origin does not have those contents.
-  absl::Status EndFillWithHole();                     // They are gone. Only appending is possible.
+  // Leaves the old contents at the origin, where they may be gone. Only appending is possible.
+  absl::Status EndFillWithHole(bool are_gone);
+  // To fill that hole later, write its contents to the descriptor, and then call EndFillHole.
+  absl::StatusOr<Fd> BeginFillHole() const { return staging_.OpenData(inode_, O_WRONLY); }
+  absl::Status EndFillHole();
 
-  // Returns false, and writes nothing, if the file is not filled or the range is being uploaded.
-  // Neither can happen to a caller that holds the path lock and has filled the file.
+  // Returns false, and writes nothing, if the file or its hole has to be filled first, or if the
+  // range is being uploaded. A caller that holds the path lock can rule out both.
   absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes, bool append);
 
   // These require the path lock. The file must be filled, except to truncate it to nothing.
@@ -77,9 +84,19 @@ class StagedFile {
   absl::Status SetModified(absl::Time modified);
   absl::Status SetAccess(const origin::Access& access);
 
-  // Returns the number of bytes read, which is short at the end of the file. Returns nothing if the
-  // file is not filled or has been discarded.
-  absl::StatusOr<std::optional<std::size_t>> Read(std::uint64_t offset, std::span<char> out) const;
+  struct BytesRead {
+    std::size_t count = 0;    // It is short at the end of the file.
+    std::size_t in_hole = 0;  // So many of the first bytes have to be read from the base instead.
+  };
+  // Returns nothing if the file is not filled or has been discarded.
+  absl::StatusOr<std::optional<BytesRead>> Read(std::uint64_t offset, std::span<char> out) const;
+
+  // A value that differs after any write to the range, and perhaps after one near it.
+  std::uint64_t LastChange(ByteRange range) const;
+
+  // The ranges that an upload of `size` bytes can copy from the base, as origin::Upload::unchanged.
+  // Returns none if they are too small to be worth the requests.
+  std::vector<ByteRange> UnchangedRanges(std::uint64_t size) const;
 
   // ---- The name. These require the path lock.
 
@@ -115,7 +132,8 @@ class StagedFile {
   // Changes the state only if the changed record can be saved.
   absl::Status Edit(const std::function<void(StagedFileRecord&)>& edit)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status MarkChanged(ChangeKind kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status MarkChanged(ChangeKind kind, ByteRange range = {})
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Staging& staging_;
@@ -125,7 +143,11 @@ class StagedFile {
 
   mutable Mutex mutex_;
   State state_ ABSL_GUARDED_BY(mutex_);
-  std::uint64_t uploading_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // These three are not saved, so a restarted server does not know which ranges have changed.
+  ChangeMap changed_ ABSL_GUARDED_BY(mutex_);
+  // The value of `changes` at which the file had the bytes of its base, and of its pending commit.
+  std::optional<std::uint64_t> base_changes_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::uint64_t> commit_changes_ ABSL_GUARDED_BY(mutex_);
   bool discarded_ ABSL_GUARDED_BY(mutex_) = false;
   index::PathHolds::Hold hold_ ABSL_GUARDED_BY(mutex_);
 };

@@ -16,7 +16,8 @@ namespace warmset::writing {
 namespace {
 
 // By Staging::Kind.
-constexpr std::array<std::string_view, 4> kSuffixes = {".data", ".draft", ".intent", ".scratch"};
+constexpr std::array<std::string_view, 5> kSuffixes = {".data", ".draft", ".intent", ".scratch",
+                                                       ".parts"};
 
 // Longer than an uploaded file stays staged; see Options::linger.
 constexpr absl::Duration kSpaceTimeout = absl::Seconds(3);
@@ -57,9 +58,11 @@ absl::StatusOr<Staging::Contents> Staging::Load() const {
       return absl::OkStatus();
     };
     const bool is_file = path == PathOf(Kind::kFileRecord, number);
-    if (!is_file && path != PathOf(Kind::kIntent, number)) continue;
-    const absl::Status status = is_file ? load(DecodeStagedFile, contents.staged_files)
-                                        : load(DecodeIntent, contents.intents);
+    const bool is_parts = path == PathOf(Kind::kParts, number);
+    if (!is_file && !is_parts && path != PathOf(Kind::kIntent, number)) continue;
+    const absl::Status status = is_file    ? load(DecodeStagedFile, contents.staged_files)
+                                : is_parts ? load(DecodeParts, contents.parts)
+                                           : load(DecodeIntent, contents.intents);
     if (IsNewerFormat(status)) return Annotate(status, "cannot use {}", path);
     if (!status.ok()) LogWarning("cannot use {}: {}", path, Message(status));
     if (absl::IsDataLoss(status)) {

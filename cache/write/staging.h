@@ -21,7 +21,7 @@ namespace warmset::writing {
 // Errors carry an errno (see origin::ErrnoOf): ENOSPC if the disk is full, and otherwise EIO.
 class Staging {
  public:
-  enum class Kind { kData, kFileRecord, kIntent, kScratch };
+  enum class Kind { kData, kFileRecord, kIntent, kScratch, kParts };
 
   struct Options {
     std::string directory;  // Created on first use.
@@ -33,6 +33,7 @@ class Staging {
   struct Contents {
     std::map<Inode, StagedFileRecord> staged_files;
     std::map<std::uint64_t, IntentRecord> intents;
+    std::map<Inode, PartsRecord> parts;
   };
 
   Staging(Options options, Clock& clock)

@@ -34,6 +34,15 @@ bool MayUpload(const StagedFileRecord& record, Waiting waiting) {
          (retries && waiting == Waiting::kWriter && !record.handles.empty());
 }
 
+origin::Upload UploadFor(const StagedFile::State& state) {
+  const bool is_new = state.base.version == origin::kNoFile;
+  return {.key = state.base.key,
+          .access = state.access,
+          .modified = state.modified,
+          .keep_access = !state.mode_set && !is_new,
+          .is_new = is_new};
+}
+
 origin::Precondition PreconditionFor(const StagedFileRecord& record, Waiting waiting) {
   if (record.kind == ChangeKind::kReplace && waiting == Waiting::kWriter && !record.exclusive)
     return std::nullopt;

@@ -24,6 +24,9 @@ absl::Time UploadDue(const StagedFile::State& state, absl::Duration interval);
 // Whether to try an upload under the file's own name, despite any obstacle.
 bool MayUpload(const StagedFileRecord& record, Waiting waiting);
 
+// An upload with the file's key and attributes, and no bytes yet.
+origin::Upload UploadFor(const StagedFile::State& state);
+
 origin::Precondition PreconditionFor(const StagedFileRecord& record, Waiting waiting);
 
 // Whether the unsent changes can be appended to `current`, which the origin has in place of the

@@ -18,12 +18,20 @@ using origin::CommitOutcome;
 // After this many, the file goes back to the queue, so that a contended file cannot keep a thread.
 constexpr int kMaxStepsPerAttempt = 8;
 constexpr std::uint64_t kBaseReadBytes = 4 * kMiB;
+// After this many in a row the whole file is sent, in case the origin mishandles copies or parts.
+constexpr int kMaxFailuresBeforeSendingWhole = 5;
 
 // Whether the origin refused because another client has removed or replaced a directory, or has put
 // one in the file's place.
 bool IsPathConflict(const absl::Status& status) {
   const int error = origin::ErrnoOf(status).value_or(0);
   return error == ENOENT || error == ENOTDIR || error == EISDIR;
+}
+
+// Whether an upload that relied on parts or ranges at the origin might succeed without them.
+bool IsWorthSendingWhole(const absl::Status& status, const origin::Precondition& precondition) {
+  if (origin::IsConflict(status)) return !precondition;
+  return !status.ok() && (origin::IsUploadGone(status) || !IsUnfinished(status));
 }
 
 }  // namespace
@@ -33,6 +41,7 @@ Uploader::Uploader(const Dependencies& dependencies, bool has_named_sources)
       index_(dependencies.index),
       staging_(dependencies.staging),
       staged_files_(dependencies.staged_files),
+      streams_(dependencies.streams),
       recovered_(dependencies.recovered),
       cache_writer_(dependencies.cache_writer),
       clock_(dependencies.clock),
@@ -72,10 +81,12 @@ absl::Status Uploader::SetAside(StagedFile& staged) {
 absl::Status Uploader::Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop) {
   // The jitter lets one of several nodes that append to a file get ahead.
   Backoff backoff(absl::Milliseconds(2), absl::Milliseconds(200));
+  const bool keeps_failing = staged.GetState().failures >= kMaxFailuresBeforeSendingWhole;
+  Next next = Next::kAnotherStep;
   for (int step = 0; step < kMaxStepsPerAttempt; ++step) {
     if (step > 1 && !clock_.SleepFor(backoff.Next(), stop)) return absl::CancelledError("stopped");
-    ASSIGN_OR_RETURN(const bool done, Step(staged, waiting, stop));
-    if (!done) continue;
+    ASSIGN_OR_RETURN(next, Step(staged, waiting, keeps_failing || next == Next::kSendWhole, stop));
+    if (next != Next::kNothing) continue;
     TestPreconditions(staged.GetState(), stop);
     return absl::OkStatus();
   }
@@ -83,10 +94,10 @@ absl::Status Uploader::Deliver(StagedFile& staged, Waiting waiting, const std::s
                Quote(staged.GetState().base.key));
 }
 
-absl::StatusOr<bool> Uploader::Step(StagedFile& staged, Waiting waiting,
-                                    const std::stop_token& stop) {
+absl::StatusOr<Uploader::Next> Uploader::Step(StagedFile& staged, Waiting waiting, bool whole,
+                                              const std::stop_token& stop) {
   const StagedFile::State before = staged.GetState();
-  if (!before.IsUnsent()) return true;
+  if (!before.IsUnsent()) return Next::kNothing;
   if (before.commit) {
     ASSIGN_OR_RETURN(origin::Mutator* const mutator, origin_.mutator());
     ASSIGN_OR_RETURN(CommitOutcome outcome,
@@ -99,8 +110,8 @@ absl::StatusOr<bool> Uploader::Step(StagedFile& staged, Waiting waiting,
       if (!has_our_bytes) {
         outcome.entry = {{before.base.key, "superseded-" + before.commit->token}, before.modified};
       }
-      RETURN_IF_ERROR(RecordCommit(staged, std::move(outcome.entry), waiting));
-      return false;
+      RETURN_IF_ERROR(RecordCommit(staged, std::move(outcome.entry), waiting, stop));
+      return Next::kAnotherStep;
     }
     if (outcome.kind == CommitOutcome::kNotApplied)
       RETURN_IF_ERROR(staged.SaveCommit({}, before.changes));
@@ -110,19 +121,21 @@ absl::StatusOr<bool> Uploader::Step(StagedFile& staged, Waiting waiting,
   }
 
   const StagedFile::State state = staged.BeginUpload();
-  absl::StatusOr<bool> sent = Send(staged, state, waiting, stop);
+  absl::StatusOr<Next> sent = Send(staged, state, waiting, whole, stop);
   staged.EndUpload();
   const absl::Status& status = sent.status();
   if (!origin::IsConflict(status) && !IsPathConflict(status)) return sent;
   // The new version may be from an earlier attempt that has only now arrived. The next step asks.
-  if (state.commit && state.kind == ChangeKind::kAppend && origin::IsConflict(status)) return false;
+  if (state.commit && state.kind == ChangeKind::kAppend && origin::IsConflict(status))
+    return Next::kAnotherStep;
   RETURN_IF_ERROR(staged.SaveCommit({}, state.changes));
   RETURN_IF_ERROR(HandleConflict(staged, waiting, /*may_rebase=*/origin::IsConflict(status), stop));
-  return false;
+  return Next::kAnotherStep;
 }
 
-absl::StatusOr<bool> Uploader::Send(StagedFile& staged, const StagedFile::State& state,
-                                    Waiting waiting, const std::stop_token& stop) {
+absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFile::State& state,
+                                              Waiting waiting, bool whole,
+                                              const std::stop_token& stop) {
   const bool appends = state.kind == ChangeKind::kAppend;
   const origin::Precondition precondition = PreconditionFor(state, waiting);
   if (state.rebased && !appends && precondition) return origin::ConflictError();
@@ -136,29 +149,56 @@ absl::StatusOr<bool> Uploader::Send(StagedFile& staged, const StagedFile::State&
   const bool merges = state.rebased && appends;
   commit.object_size =
       merges ? state.base.size + commit.staged_size - state.sent_size : commit.staged_size;
-  ASSIGN_OR_RETURN(Fd data, merges ? AppendToBase(staged, state, commit.staged_size, stop)
-                                   : staged.OpenForReading());
 
-  const bool is_new = state.base.version == origin::kNoFile;
-  const auto save_token = [&](const std::string& token) {
+  origin::Upload upload = UploadFor(state);
+  upload.size = commit.object_size;
+  upload.commit_token = repeats ? state.commit->token : "";
+  upload.save_commit_token = [&](const std::string& token) {
     commit.token = token;
     return staged.SaveCommit(commit, state.changes);
   };
-  ASSIGN_OR_RETURN(origin::Entry entry,
-                   origin_.Put({.key = state.base.key,
-                                .file = std::make_shared<Fd>(std::move(data)),
-                                .size = commit.object_size,
-                                .access = state.access,
-                                .modified = state.modified,
-                                .keep_access = !state.mode_set && !is_new,
-                                .is_new = is_new,
-                                .precondition = precondition,
-                                .commit_token = repeats ? state.commit->token : "",
-                                .save_commit_token = save_token},
-                               {.caller = state.caller, .stop = stop}));
-  uploaded_bytes_ += commit.object_size;
-  RETURN_IF_ERROR(RecordCommit(staged, std::move(entry), waiting));
-  return commit.staged_size == state.size;
+  const origin::WriteFeatures features = origin_.FeaturesOf(upload.key);
+  if (features.copies_ranges && !whole) upload.unchanged = staged.UnchangedRanges(upload.size);
+  const bool copies = !upload.unchanged.empty();
+  upload.precondition = copies ? state.base.version : precondition;
+
+  // A streaming upload has one token, which must not stand for two different contents.
+  const bool may_stream = !whole && !copies && (repeats || !state.commit);
+  ASSIGN_OR_RETURN(const std::shared_ptr<StreamingUpload> stream,
+                   TakeStream(staged.inode(), upload, may_stream, stop));
+  const bool fetches_base = !copies && (merges || state.hole_size > 0);
+  ASSIGN_OR_RETURN(Fd data, merges || fetches_base ? AppendToBase(staged, state, commit.staged_size,
+                                                                  fetches_base, stop)
+                                                   : staged.OpenForReading());
+  upload.file = std::make_shared<Fd>(std::move(data));
+  if (stream && features.fixes_attributes_at_begin)
+    commit.lacks_attributes = stream->RestoreAttributes(upload, state.time_set);
+
+  const absl::Status sent =
+      stream ? stream->SendRest(upload, streams_.steps(), stop) : absl::OkStatus();
+  absl::StatusOr<origin::Entry> entry =
+      sent.ok() ? origin_.Put(upload, {.caller = state.caller, .stop = stop}) : sent;
+  if ((stream || copies) && IsWorthSendingWhole(entry.status(), precondition))
+    return Next::kSendWhole;
+  RETURN_IF_ERROR(entry.status());
+  uploaded_bytes_ += upload.size - origin::TotalBytes(upload.unchanged);
+  const bool has_all =
+      commit.staged_size == state.size && !staged.GetState().commit->lacks_attributes;
+  RETURN_IF_ERROR(RecordCommit(staged, *std::move(entry), waiting, stop));
+  return has_all ? Next::kNothing : Next::kAnotherStep;
+}
+
+absl::StatusOr<std::shared_ptr<StreamingUpload>> Uploader::TakeStream(Inode file,
+                                                                      const origin::Upload& upload,
+                                                                      bool may_use,
+                                                                      const std::stop_token& stop) {
+  std::shared_ptr<StreamingUpload> stream = streams_.Find(file);
+  if (stream && may_use) {
+    ASSIGN_OR_RETURN(const bool usable, stream->CanComplete(upload, stop));
+    if (usable) return stream;
+  }
+  RETURN_IF_ERROR(streams_.End(file, /*committed=*/"", stop));
+  return nullptr;
 }
 
 // In a bucket, a later save of the base's very bytes has the base's version, so a precondition does
@@ -178,16 +218,18 @@ absl::Status Uploader::CheckBaseNotRewritten(const StagedFile& staged,
   return rewritten ? origin::ConflictError() : absl::OkStatus();
 }
 
-// Returns the base's bytes, followed by the staged file's from `sent_size` to `staged_size`.
+// Returns the base's bytes, or else a hole of their size, followed by the staged file's bytes from
+// `sent_size` to `staged_size`.
 absl::StatusOr<Fd> Uploader::AppendToBase(const StagedFile& staged, const StagedFile::State& state,
-                                          std::uint64_t staged_size,
+                                          std::uint64_t staged_size, bool fetch_base,
                                           const std::stop_token& stop) const {
   const origin::Object& base = state.base;
   const std::uint64_t appended = staged_size - state.sent_size;
-  RETURN_IF_ERROR(staging_.WaitForSpace(base.size + appended, stop));
+  const std::uint64_t fetched = fetch_base ? base.size : 0;
+  RETURN_IF_ERROR(staging_.WaitForSpace(fetched + appended, stop));
   ASSIGN_OR_RETURN(Fd merged, staging_.OpenScratch(staged.inode()));
-  std::vector<char> buffer(std::min(base.size, kBaseReadBytes));
-  for (std::uint64_t at = 0; at < base.size; at += buffer.size()) {
+  std::vector<char> buffer(std::min(fetched, kBaseReadBytes));
+  for (std::uint64_t at = 0; at < fetched; at += buffer.size()) {
     const auto piece = std::span(buffer).first(std::min(buffer.size(), base.size - at));
     const absl::Status read = origin_.raw().Read(base, at, piece, stop);
     if (origin::IsVersionGone(read)) return origin::ConflictError();
@@ -217,8 +259,10 @@ absl::Status Uploader::HandleConflict(StagedFile& staged, Waiting waiting, bool 
 }
 
 // Updates the index before the record. After a crash in between, FindCommit leads here again.
-absl::Status Uploader::RecordCommit(StagedFile& staged, origin::Entry entry, Waiting waiting) {
+absl::Status Uploader::RecordCommit(StagedFile& staged, origin::Entry entry, Waiting waiting,
+                                    const std::stop_token& stop) {
   const StagedFile::State state = staged.GetState();
+  streams_.End(staged.inode(), state.commit->token, stop).IgnoreError();  // Poll tries again.
   entry.object.size = state.commit->object_size;
   const absl::StatusOr<index::File> before = index_.FileOf(staged.inode());
   if (!before.ok() || before->node.retired || state.rebased) {

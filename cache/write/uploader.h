@@ -9,6 +9,7 @@
 #include "cache/write/origin_client.h"
 #include "cache/write/recovered_files.h"
 #include "cache/write/staged_files.h"
+#include "cache/write/streaming_uploads.h"
 #include "cache/write/upload_policy.h"
 
 namespace warmset::writing {
@@ -19,6 +20,10 @@ namespace warmset::writing {
 // An upload's token is saved in the file's record just before the upload can take effect. If the
 // reply is lost, or the server dies, the next attempt first asks the origin what became of it. So
 // an append is applied once, and a file never conflicts with its own earlier upload.
+//
+// It sends only the bytes that the origin lacks: it completes the file's StreamingUpload, or has
+// the origin copy the ranges that are unchanged. If the origin refuses either, it sends the whole
+// file.
 class Uploader {
  public:
   struct Dependencies {
@@ -26,6 +31,7 @@ class Uploader {
     const VolumeIndex& index;
     const Staging& staging;
     StagedFiles& staged_files;
+    StreamingUploads& streams;
     RecoveredFiles& recovered;
     CacheWriter& cache_writer;
     Clock& clock;
@@ -50,25 +56,37 @@ class Uploader {
   bool has_write_race() const { return has_write_race_; }
 
  private:
-  // Each returns whether the origin now has everything, and otherwise the caller goes on.
-  absl::StatusOr<bool> Step(StagedFile& staged, Waiting waiting, const std::stop_token& stop);
-  absl::StatusOr<bool> Send(StagedFile& staged, const StagedFile::State& state, Waiting waiting,
+  // What a step leaves to do.
+  enum class Next { kNothing, kAnotherStep, kSendWhole };
+
+  // With `whole`, they use no bytes that the origin has already.
+  absl::StatusOr<Next> Step(StagedFile& staged, Waiting waiting, bool whole,
                             const std::stop_token& stop);
+  absl::StatusOr<Next> Send(StagedFile& staged, const StagedFile::State& state, Waiting waiting,
+                            bool whole, const std::stop_token& stop);
 
   absl::Status Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop);
   absl::Status CheckBaseNotRewritten(const StagedFile& staged, const StagedFile::State& state,
                                      const std::stop_token& stop) const;
+  // Returns the file's streaming upload if it can deliver `upload`, and otherwise aborts it.
+  absl::StatusOr<std::shared_ptr<StreamingUpload>> TakeStream(Inode file,
+                                                              const origin::Upload& upload,
+                                                              bool may_use,
+                                                              const std::stop_token& stop);
   absl::StatusOr<Fd> AppendToBase(const StagedFile& staged, const StagedFile::State& state,
-                                  std::uint64_t staged_size, const std::stop_token& stop) const;
+                                  std::uint64_t staged_size, bool fetch_base,
+                                  const std::stop_token& stop) const;
   absl::Status HandleConflict(StagedFile& staged, Waiting waiting, bool may_rebase,
                               const std::stop_token& stop);
-  absl::Status RecordCommit(StagedFile& staged, origin::Entry entry, Waiting waiting);
+  absl::Status RecordCommit(StagedFile& staged, origin::Entry entry, Waiting waiting,
+                            const std::stop_token& stop);
   void TestPreconditions(const StagedFile::State& state, const std::stop_token& stop);
 
   const OriginClient& origin_;
   const VolumeIndex& index_;
   const Staging& staging_;
   StagedFiles& staged_files_;
+  StreamingUploads& streams_;
   RecoveredFiles& recovered_;
   CacheWriter& cache_writer_;
   Clock& clock_;

@@ -64,10 +64,13 @@ Writer::Writer(const Dependencies& dependencies, const DatasetOptions& dataset, 
       quota_(dependencies.index, staged_files_),
       cache_writer_(dependencies, index_, staged_files_, locks_, clock_,
                     {options.linger, std::move(options.shares_files)}),
+      streams_({origin_, staging_, intents_}, clock_),
       recovered_(staging_, origin_, clock_, {options.node_name, HasNamedSources(dataset)}),
-      uploader_({origin_, index_, staging_, staged_files_, recovered_, cache_writer_, clock_},
-                HasNamedSources(dataset)),
-      files_({*volume_, origin_, index_, staging_, staged_files_, locks_, quota_, uploader_}),
+      uploader_(
+          {origin_, index_, staging_, staged_files_, streams_, recovered_, cache_writer_, clock_},
+          HasNamedSources(dataset)),
+      files_({*volume_, origin_, index_, staging_, staged_files_, locks_, quota_, streams_,
+              uploader_}),
       metadata_({origin_, index_, staged_files_, intents_, locks_, uploader_, cache_writer_}),
       directories_(*volume_, origin_, index_, staged_files_, locks_, clock_),
       uploads_(clock_) {
@@ -79,6 +82,7 @@ Writer::Writer(const Dependencies& dependencies, const DatasetOptions& dataset, 
 Writer::~Writer() {
   operations_->StopAndJoin();
   uploads_.Stop();
+  streams_.Stop();
   releases_.StopAndJoin();
   timers_.StopAndJoin();
 }
@@ -92,7 +96,6 @@ void Writer::Reconfigure(const DatasetOptions& dataset) {
 absl::Status Writer::Recover(const DatasetOptions& dataset) {
   ASSIGN_OR_RETURN(Staging::Contents left, staging_.Load());
   RETURN_IF_ERROR(recovered_.Load());
-  for (auto& [number, record] : left.intents) intents_.Postpone({std::move(record), number});
 
   std::string top;  // A source that takes the files whose path is unknown.
   const origin::Mutator* const mutator = origin_.raw().mutator();
@@ -114,6 +117,8 @@ absl::Status Writer::Recover(const DatasetOptions& dataset) {
     staged->writer_processes().Add(0);
     if (file.ok() && !file->node.retired) staged->SetHold(index_.holds().Take(file->path));
   }
+  streams_.Recover(left, staged_files_);
+  for (auto& [number, record] : left.intents) intents_.Postpone({std::move(record), number});
   CloseAbandonedHandles();
   // No reader may see a part of a file that is about to be set aside.
   for (const std::shared_ptr<StagedFile>& staged : staged_files_.All()) {
@@ -200,6 +205,7 @@ void Writer::Poll() {
       uploads_.Submit({file.inode, /*is_set_aside=*/true}, UploadOfSetAside(file.inode));
   }
   uploads_.Tick();
+  streams_.Poll();
 }
 
 void Writer::RunAsync(ThreadPool::Task work, std::function<void()> expired) {
@@ -284,6 +290,7 @@ absl::StatusOr<std::string> Writer::SyncAll(const SyncOptions& options,
   ASSIGN_OR_RETURN(std::vector<std::string> failures, AwaitUploads(files, options.timeout, stop));
 
   // Those uploads may have set files aside.
+  RETURN_IF_ERROR(streams_.AbortObsolete(stop));
   files.clear();
   for (const RecoveredFiles::Pending& file : recovered_.AllPending())
     files.push_back({file.path, {file.inode, /*is_set_aside=*/true}, UploadOfSetAside(file.inode)});
@@ -297,26 +304,24 @@ absl::StatusOr<std::string> Writer::SyncAll(const SyncOptions& options,
 }
 
 void Writer::Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done) {
-  if (files_.Read(file, offset, size, done)) return;
-  volume_->Read(file, offset, size,
-                [=, this, operations = operations_, done = std::move(done)](const auto& read) {
-                  if (!origin::IsVersionGone(read.status())) return done(read);
-                  // One of our own changes may have reached the origin but not yet the index.
-                  // Taking the path lock waits for that change.
-                  operations->Submit([=, this](const std::stop_token& stop) {
-                    locks_.Lock({{file}}, stop, /*hold=*/false).IgnoreError();
-                    if (files_.Read(file, offset, size, done)) return;
-                    // If another node changed the file, the next open must get the new version.
-                    if (const auto now = index_.FileOf(file); now.ok())
-                      index_.TryRevalidate({now->node.parent, now->node.name}, stop);
-                    volume_->Read(file, offset, size, done);
-                  });
+  files_.Read(file, offset, size,
+              [=, this, operations = operations_, done = std::move(done)](const auto& read) {
+                if (!origin::IsVersionGone(read.status())) return done(read);
+                // One of our own changes may have reached the origin but not yet the index.
+                // Taking the path lock waits for that change.
+                operations->Submit([=, this](const std::stop_token& stop) {
+                  locks_.Lock({{file}}, stop, /*hold=*/false).IgnoreError();
+                  // If another node changed the file, the next open must get the new version.
+                  if (const auto now = index_.FileOf(file); now.ok())
+                    index_.TryRevalidate({now->node.parent, now->node.name}, stop);
+                  files_.Read(file, offset, size, done);
                 });
+              });
 }
 
 bool Writer::HasWork() const {
   return !staged_files_.All().empty() || !recovered_.AllPending().empty() ||
-         cache_writer_.HasWork() || !intents_.Postponed().empty();
+         cache_writer_.HasWork() || streams_.HasWork() || !intents_.Postponed().empty();
 }
 
 // A file that is being set aside becomes pending before its staged file stops being unsent. Reading

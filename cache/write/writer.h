@@ -138,6 +138,7 @@ class Writer {
   ChangeLocks locks_;
   Quota quota_;
   CacheWriter cache_writer_;
+  StreamingUploads streams_;
   RecoveredFiles recovered_;
   Uploader uploader_;
   FileOperations files_;

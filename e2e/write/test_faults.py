@@ -132,7 +132,7 @@ def test_a_large_file_is_renamed_by_parts_with_its_mode(bucket, minio, mount, tm
 @pytest.mark.parametrize("lost", ["the server", "the mount"])
 def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, lost):
     (data.path / "big").write_bytes(b"old")
-    gate = Gate(is_part)
+    gate = Gate(lambda request: request.query.get("partNumber") == "2")  # Sent by the close.
     with fault(proxy, gate) as threads:
         writing = threads.submit((data.path / "big").write_bytes, content("big", 20 << 20))
         assert gate.holding.wait(60)

@@ -146,7 +146,7 @@ def test_the_upload_of_a_writer_killed_in_close_spares_a_later_save(destination,
     sending, go_on = threading.Event(), threading.Event()
 
     def hold_parts(request):
-        if "partNumber" in request.query:
+        if request.query.get("partNumber") == "2":  # Sent by the close.
             sending.set()
             go_on.wait(60)
 

@@ -16,6 +16,7 @@ namespace warmset::origin {
 namespace {
 
 constexpr std::uint64_t kMaxBlocks = 50'000;
+constexpr char kEncryptionScope[] = "x-ms-encryption-scope";
 
 bool IsFolder(const ObjectHead& head) {
   return head.metadata.user.contains(kIsFolder) && !head.size;
@@ -26,13 +27,13 @@ std::string FolderOf(const std::string& marker) { return marker.substr(0, marker
 
 // The headers of a new blob that a request which does not make the blob must also have.
 Headers EncryptionOf(const Headers& headers) {
-  const auto scope = headers.find("x-ms-encryption-scope");
+  const auto scope = headers.find(kEncryptionScope);
   return scope == headers.end() ? Headers() : Headers{*scope};
 }
 
 // A marker is written as Microsoft's tools write it: see kIsFolder. One whose own name ends in a
 // slash, as other tools write it, is read and deleted too.
-class AzureBucket : public Bucket {
+class AzureBucket : public Bucket, private MultipartApi {
  public:
   AzureBucket(AzureContainer container, const OriginConfig& config, const Credentials& credentials,
               std::unique_ptr<HttpClient> http, Clock& clock)
@@ -92,21 +93,14 @@ class AzureBucket : public Bucket {
     return IsStaleVersion(read_error);
   }
 
+  WriteFeatures features() const override { return {.multipart = true, .copies_ranges = true}; }
+  MultipartApi* multipart() override { return this; }
+
   absl::StatusOr<std::string> Put(const std::string& name, const Upload& upload,
                                   const std::string& token, const Metadata& metadata,
                                   const Attempt& attempt) override {
-    const Call put = PutBlob(name, metadata, attempt.stop);
-    if (upload.size <= kUploadPartBytes) {
-      return CommitOnce(upload, token, [&] {
-        return EtagOf(SendIf(WithBody(put, upload, 0, upload.size), upload.precondition));
-      });
-    }
-    const auto send = [&](Call block, std::uint64_t offset, std::uint64_t size) {
-      return client_.Send(WithBody(std::move(block), upload, offset, size)).status();
-    };
-    ASSIGN_OR_RETURN(const Call commit, SendBlocks(put, upload.size, kUploadPartBytes, send));
-    RETURN_IF_ERROR(upload.save_commit_token(token));
-    return Commit(commit, upload.precondition);
+    const Call put = WithBody(PutBlob(name, metadata, attempt.stop), upload, 0, upload.size);
+    return CommitOnce(upload, token, [&] { return EtagOf(SendIf(put, upload.precondition)); });
   }
 
   absl::StatusOr<std::string> PutSmall(const std::string& name, std::string bytes,
@@ -125,18 +119,7 @@ class AzureBucket : public Bucket {
     ASSIGN_OR_RETURN(const Metadata metadata, MetadataOfCopy(original, options, attempt.stop));
     if (to == original.key) return SetMetadata(to, metadata, original.version, attempt.stop);
     if (original.size == 0) return PutSmall(to, "", metadata, options.precondition, attempt.stop);
-    const auto send = [&](Call block, std::uint64_t offset, std::uint64_t size) {
-      ASSIGN_OR_RETURN(Headers source, client_.CopySource(original.key, block.stop));
-      block.headers.merge(source);
-      block.headers["x-ms-source-range"] = RangeHeader(offset, size);
-      block.headers["x-ms-source-if-match"] = '"' + original.version + '"';
-      block.stall_limit = kServerSideTimeout;
-      return client_.Send(std::move(block)).status();
-    };
-    const absl::StatusOr<Call> commit =
-        SendBlocks(PutBlob(to, metadata, attempt.stop), original.size, kCopyPartBytes, send);
-    RETURN_IF_ERROR(ExplainCopyError(commit.status(), original, attempt.stop));
-    return Commit(*commit, options.precondition);
+    return CopyInParts(original, to, metadata, options.precondition, attempt);
   }
 
   absl::Status Delete(const std::string& name, const Precondition& precondition,
@@ -162,8 +145,6 @@ class AzureBucket : public Bucket {
   }
 
  private:
-  using SendBlock = std::function<absl::Status(Call, std::uint64_t offset, std::uint64_t size)>;
-
   absl::StatusOr<std::optional<ObjectHead>> HeadBlob(const std::string& name,
                                                      const std::stop_token& stop) {
     const absl::StatusOr<HttpResponse> reply =
@@ -237,40 +218,63 @@ class AzureBucket : public Bucket {
     return absl::UnavailableError("another client changed it at the same time");
   }
 
-  // Sends the blocks of the blob that `put` would make, and returns the call that commits them.
-  // Blocks that are never committed are invisible, and Azure drops them after a week.
-  absl::StatusOr<Call> SendBlocks(const Call& put, std::uint64_t size,
-                                  std::uint64_t min_block_bytes, const SendBlock& send) {
-    const std::uint64_t block_bytes = std::max(min_block_bytes, size / kMaxBlocks + 1);
-    // The ids of all writers of a blob must differ, and have one length. This is the usual one.
-    std::vector<std::string> ids((size + block_bytes - 1) / block_bytes);
-    const std::string writer = NewCommitToken();
-    std::string list = R"(<?xml version="1.0" encoding="utf-8"?><BlockList>)";
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      ids[i] = absl::Base64Escape(fmt::format("{}{:032}", writer, i));
-      list += fmt::format("<Latest>{}</Latest>", ids[i]);
-    }
-    const auto send_block = [&](std::size_t i, const std::stop_token& stop) {
-      const std::uint64_t offset = i * block_bytes;
-      return send({.method = "PUT",
-                   .name = put.name,
-                   .query = {{"comp", "block"}, {"blockid", ids[i]}},
-                   .headers = EncryptionOf(put.headers),
-                   .stop = stop},
-                  offset, std::min(block_bytes, size - offset));
-    };
-    RETURN_IF_ERROR(steps().InParallel(ids.size(), put.stop, send_block));
-    Call commit = put;
-    commit.query = {{"comp", "blocklist"}};
-    commit.headers.erase("x-ms-blob-type");
-    commit.body = list + "</BlockList>";
-    commit.stall_limit = kServerSideTimeout;
-    return commit;
+  // Azure has no uploads, only blocks that belong to a blob's name. Those that are never committed
+  // are invisible, and go after a week. So the id is just the encryption scope, which they need.
+  absl::StatusOr<std::string> Begin(const std::string& /*name*/, const Metadata& metadata,
+                                    const std::stop_token& /*stop*/) override {
+    return EncryptionOf(metadata.properties)[kEncryptionScope];
   }
 
-  absl::StatusOr<std::string> Commit(const Call& commit, const Precondition& precondition) {
-    return CommitParts(commit.name, precondition, commit.stop,
-                       [&] { return EtagOf(SendIf(commit, precondition)); });
+  // Each block gets a new id, which is its receipt, so a request that arrives late replaces
+  // nothing. The ids of all writers of a blob must have one length. This is the usual one.
+  static Call PutBlock(const Target& target, std::size_t index, const std::stop_token& stop) {
+    const std::string id = absl::Base64Escape(fmt::format("{}{:032}", NewCommitToken(), index));
+    Call call{.method = "PUT",
+              .name = target.name,
+              .query = {{"comp", "block"}, {"blockid", id}},
+              .stop = stop};
+    if (!target.id.empty()) call.headers[kEncryptionScope] = target.id;
+    return call;
+  }
+
+  absl::StatusOr<std::string> PutPart(const Target& target, std::size_t index, const Upload& upload,
+                                      ByteRange range, const std::stop_token& stop) override {
+    const Call block = WithBody(PutBlock(target, index, stop), upload, range.offset, range.size);
+    RETURN_IF_ERROR(client_.Send(block).status());
+    return block.query.at("blockid");
+  }
+
+  absl::StatusOr<std::string> CopyPart(const Target& target, std::size_t index,
+                                       const Object& original, ByteRange range,
+                                       const std::stop_token& stop) override {
+    Call block = PutBlock(target, index, stop);
+    ASSIGN_OR_RETURN(Headers source, client_.CopySource(original.key, stop));
+    block.headers.merge(source);
+    block.headers["x-ms-source-range"] = RangeHeader(range.offset, range.size);
+    block.headers["x-ms-source-if-match"] = '"' + original.version + '"';
+    block.stall_limit = kServerSideTimeout;
+    RETURN_IF_ERROR(ExplainCopyError(client_.Send(block).status(), original, stop));
+    return block.query.at("blockid");
+  }
+
+  absl::StatusOr<std::string> Complete(const Target& target,
+                                       const std::vector<std::string>& receipts,
+                                       const Metadata& metadata, const Precondition& precondition,
+                                       const std::stop_token& stop) override {
+    Call commit{.method = "PUT",
+                .name = target.name,
+                .query = {{"comp", "blocklist"}},
+                .headers = ToBlobHeaders(metadata),
+                .body = R"(<?xml version="1.0" encoding="utf-8"?><BlockList>)",
+                .stall_limit = kServerSideTimeout,
+                .stop = stop};
+    for (const std::string& id : receipts) commit.body += fmt::format("<Latest>{}</Latest>", id);
+    commit.body += "</BlockList>";
+    return EtagOf(SendIf(std::move(commit), precondition));
+  }
+
+  std::uint64_t PartBytes(std::uint64_t size, std::uint64_t min_part_bytes) const override {
+    return std::max(min_part_bytes, size / kMaxBlocks + 1);
   }
 
   AzureClient client_;

@@ -73,14 +73,67 @@ absl::StatusOr<std::string> Bucket::CommitOnce(const Upload& upload, const std::
   return version;
 }
 
-absl::StatusOr<std::string> Bucket::CommitParts(const std::string& name,
+absl::StatusOr<std::string> Bucket::PutInParts(const std::string& name, const Upload& upload,
+                                               const std::string& token, const Metadata& metadata,
+                                               const Attempt& attempt) {
+  if (upload.multipart) {
+    RETURN_IF_ERROR(upload.save_commit_token(token));
+    return CommitParts({name, upload.multipart->id}, upload.parts, metadata, upload.precondition,
+                       attempt.stop);
+  }
+  // The old version's size is not known here, so it is taken to be larger than any range.
+  const Object old{name, upload.precondition.value_or(kNoFile), UINT64_MAX};
+  return Assemble(name, upload, old, token, metadata, attempt);
+}
+
+absl::StatusOr<std::string> Bucket::CopyInParts(const Object& original, const std::string& to,
+                                                const Metadata& metadata,
                                                 const Precondition& precondition,
-                                                const std::stop_token& stop, const Write& write) {
+                                                const Attempt& attempt) {
+  const Upload copy{
+      .size = original.size, .precondition = precondition, .unchanged = {{0, original.size}}};
+  return Assemble(to, copy, original, /*token=*/"", metadata, attempt);
+}
+
+absl::StatusOr<std::string> Bucket::Assemble(const std::string& name, const Upload& upload,
+                                             const Object& original, const std::string& token,
+                                             const Metadata& metadata, const Attempt& attempt) {
+  MultipartApi& api = *multipart();
+  const std::vector<PlannedPart> parts =
+      PlanParts(upload.size, upload.unchanged, api.PartBytes(upload.size, kUploadPartBytes),
+                api.PartBytes(upload.size, kCopyPartBytes));
+  MultipartApi::Target target{name};
+  ASSIGN_OR_RETURN(target.id, api.Begin(name, metadata, attempt.stop));
+  std::vector<std::string> receipts(parts.size());
+  const auto send = [&](std::size_t i, const std::stop_token& stop) {
+    const ByteRange range = parts[i].range;
+    ASSIGN_OR_RETURN(receipts[i], parts[i].is_copied
+                                      ? api.CopyPart(target, i, original, range, stop)
+                                      : api.PutPart(target, i, upload, range, stop));
+    return absl::OkStatus();
+  };
+  const auto finish = [&]() -> absl::StatusOr<std::string> {
+    if (attempt.save_note && !target.id.empty()) RETURN_IF_ERROR(attempt.save_note(target.id));
+    RETURN_IF_ERROR(steps_.InParallel(parts.size(), attempt.stop, send));
+    RETURN_IF_ERROR(upload.save_commit_token(token));
+    return CommitParts(target, receipts, metadata, upload.precondition, attempt.stop);
+  };
+  absl::StatusOr<std::string> version = finish();
+  // The note stays saved, so a later attempt can repeat the abort.
+  if (!version.ok()) Abort(name, target.id, attempt.stop).IgnoreError();
+  return version;
+}
+
+absl::StatusOr<std::string> Bucket::CommitParts(const MultipartApi::Target& target,
+                                                const std::vector<std::string>& receipts,
+                                                const Metadata& metadata,
+                                                const Precondition& precondition,
+                                                const std::stop_token& stop) {
   absl::StatusOr<std::string> version;
   bool in_doubt = false;  // An earlier request may have completed the upload.
   const absl::Status status = steps_.Retry(kMaxTriesToCommit, stop, [&] {
-    RETURN_IF_ERROR(Check(name, precondition, stop));
-    version = write();
+    RETURN_IF_ERROR(Check(target.name, precondition, stop));
+    version = multipart()->Complete(target, receipts, metadata, precondition, stop);
     in_doubt = in_doubt || !IsConflict(version.status());
     return version.status();
   });

@@ -5,17 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "base/config/units.h"
 #include "cache/origin/bucket/metadata.h"
+#include "cache/origin/bucket/multipart.h"
 #include "cache/origin/bucket/steps.h"
 #include "cache/origin/mutator.h"
 #include "cache/origin/parallel_listing.h"
 
 namespace warmset::origin {
-
-// A larger file is sent in parts, or in a way that can be resumed.
-inline constexpr std::uint64_t kUploadPartBytes = 16 * kMiB;
-inline constexpr std::uint64_t kCopyPartBytes = 128 * kMiB;
 
 // What a request for one object's metadata returns.
 struct ObjectHead {
@@ -80,7 +76,12 @@ class Bucket {
   // deleted.
   virtual bool HidesCause(const absl::Status& /*read_error*/) const { return false; }
 
-  // Saves `token` as the upload's commit token. It may save a note for Abort.
+  virtual WriteFeatures features() const { return {}; }
+  // Null unless `features` has multipart.
+  virtual MultipartApi* multipart() { return nullptr; }
+
+  // Sends the whole file, and saves `token` as the upload's commit token. If there is a
+  // MultipartApi, the file has at most kUploadPartBytes.
   virtual absl::StatusOr<std::string> Put(const std::string& name, const Upload& upload,
                                           const std::string& token, const Metadata& metadata,
                                           const Attempt& attempt) = 0;
@@ -96,7 +97,7 @@ class Bucket {
   // Also OK if the object is missing, or if the precondition does not hold.
   virtual absl::Status Delete(const std::string& name, const Precondition& precondition,
                               const std::stop_token& stop) = 0;
-  // Removes what the Put or Copy that saved `note` has left, and nothing else.
+  // Removes what the call that saved `note` has left, and nothing else.
   virtual absl::Status Abort(const std::string& /*name*/, const std::string& /*note*/,
                              const std::stop_token& /*stop*/) {
     return absl::OkStatus();
@@ -127,6 +128,11 @@ class Bucket {
   absl::StatusOr<std::vector<Entry>> List(const std::string& prefix, std::size_t max_keys,
                                           bool by_directory, const std::stop_token& stop);
 
+  // Like Put, through the MultipartApi. It may save a note for Abort.
+  absl::StatusOr<std::string> PutInParts(const std::string& name, const Upload& upload,
+                                         const std::string& token, const Metadata& metadata,
+                                         const Attempt& attempt);
+
   //   IsConflict: the precondition does not hold now.
   absl::Status Check(const std::string& name, const Precondition& precondition,
                      const std::stop_token& stop);
@@ -143,9 +149,10 @@ class Bucket {
   static absl::StatusOr<std::string> CommitOnce(const Upload& upload, const std::string& token,
                                                 const Write& write);
 
-  // Calls `write`, which makes an object from its parts, until it has a lasting result.
-  absl::StatusOr<std::string> CommitParts(const std::string& name, const Precondition& precondition,
-                                          const std::stop_token& stop, const Write& write);
+  // Like Copy, through the MultipartApi.
+  absl::StatusOr<std::string> CopyInParts(const Object& original, const std::string& to,
+                                          const Metadata& metadata,
+                                          const Precondition& precondition, const Attempt& attempt);
 
   // The metadata that a copy is to have.
   absl::StatusOr<Metadata> MetadataOfCopy(const Object& original, const CopyOptions& options,
@@ -156,6 +163,17 @@ class Bucket {
                                 const std::stop_token& stop);
 
  private:
+  // Makes `name` from `upload.file`, and from the ranges of `original` in `upload.unchanged`.
+  absl::StatusOr<std::string> Assemble(const std::string& name, const Upload& upload,
+                                       const Object& original, const std::string& token,
+                                       const Metadata& metadata, const Attempt& attempt);
+  // Tries until there is a lasting result.
+  absl::StatusOr<std::string> CommitParts(const MultipartApi::Target& target,
+                                          const std::vector<std::string>& receipts,
+                                          const Metadata& metadata,
+                                          const Precondition& precondition,
+                                          const std::stop_token& stop);
+
   Steps steps_;
 };
 

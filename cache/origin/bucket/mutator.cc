@@ -1,5 +1,6 @@
 #include "cache/origin/bucket/mutator.h"
 
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -19,6 +20,16 @@ constexpr std::size_t kMaxKeyBytes = 1024;
 // Keys such as "a.txt" sort between "a" and "a/". There are rarely this many of them.
 constexpr std::size_t kMaxSiblingKeys = 100;
 
+// See MultipartUpload::replaces.
+std::string DigestOfHead(const std::optional<ObjectHead>& head) {
+  if (!head) return "";
+  std::string text = head->version;
+  for (const Headers* headers : {&head->metadata.user, &head->metadata.properties}) {
+    for (const auto& [name, value] : *headers) text += fmt::format("\n{}: {}", name, value);
+  }
+  return CommitTokenOf(text);
+}
+
 class BucketMutator : public Mutator {
  public:
   BucketMutator(Bucket& bucket, const SourceNames& names) : bucket_(bucket), names_(names) {}
@@ -35,6 +46,12 @@ class BucketMutator : public Mutator {
     return WithContext("look up", key, WithMetadata(*std::move(entry), *head, stop));
   }
 
+  WriteFeatures FeaturesOf(const std::string& /*key*/) const override {
+    WriteFeatures features = bucket_.features();
+    features.stores_any_owner = true;
+    return features;
+  }
+
   absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
     return Cannot("write", names_.Describe(key), CheckKey(key, attempt.stop));
   }
@@ -42,6 +59,20 @@ class BucketMutator : public Mutator {
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     if (!attempt.note.empty()) AbortUpload(upload.key, attempt).IgnoreError();
     return WithContext("write", upload.key, PutObject(upload, attempt));
+  }
+
+  absl::StatusOr<MultipartUpload> BeginMultipart(const Upload& upload,
+                                                 const Attempt& attempt) override {
+    if (bucket_.multipart() == nullptr) return Mutator::BeginMultipart(upload, attempt);
+    return WithContext("write", upload.key, BeginObject(upload, attempt));
+  }
+
+  absl::StatusOr<std::string> PutPart(const Upload& upload, std::size_t index, ByteRange range,
+                                      const std::stop_token& stop) override {
+    if (bucket_.multipart() == nullptr) return Mutator::PutPart(upload, index, range, stop);
+    return WithContext("write", upload.key,
+                       bucket_.multipart()->PutPart({NameOf(upload.key), upload.multipart->id},
+                                                    index, upload, range, stop));
   }
 
   absl::StatusOr<CommitOutcome> FindCommit(const Object& base, const std::string& token,
@@ -233,8 +264,26 @@ class BucketMutator : public Mutator {
     return metadata;
   }
 
+  absl::StatusOr<MultipartUpload> BeginObject(const Upload& upload, const Attempt& attempt) {
+    std::optional<ObjectHead> old;
+    if (!upload.is_new) {
+      ASSIGN_OR_RETURN(old, Head(upload.key, attempt.stop));
+    }
+    MultipartUpload begun{.commit_token = NewCommitToken(), .replaces = DigestOfHead(old)};
+    ASSIGN_OR_RETURN(Metadata metadata, MetadataFor(upload, old, attempt.stop));
+    // The precondition is not known yet, so the history does not name the version that is replaced.
+    AddToHistory(metadata, begun.commit_token, std::nullopt);
+    const std::string name = NameOf(upload.key);
+    ASSIGN_OR_RETURN(begun.id, bucket_.multipart()->Begin(name, metadata, attempt.stop));
+    const absl::Status saved = begun.id.empty() ? absl::OkStatus() : attempt.save_note(begun.id);
+    if (!saved.ok()) bucket_.Abort(name, begun.id, attempt.stop).IgnoreError();
+    RETURN_IF_ERROR(saved);
+    return begun;
+  }
+
   absl::StatusOr<Entry> PutObject(const Upload& upload, const Attempt& attempt) {
-    const std::string token = upload.commit_token.empty() ? NewCommitToken() : upload.commit_token;
+    std::string token = upload.multipart ? upload.multipart->commit_token : upload.commit_token;
+    if (token.empty()) token = NewCommitToken();
     // Returns an error unless `head` meets the precondition.
     const auto check = [&](const std::optional<ObjectHead>& head) {
       ASSIGN_OR_RETURN(const std::string version, VersionOfHead(head));
@@ -248,16 +297,27 @@ class BucketMutator : public Mutator {
       ASSIGN_OR_RETURN(old, Head(upload.key, attempt.stop));
       RETURN_IF_ERROR(check(old));
     }
+    // The upload would drop the history and the metadata that others have added since it began.
+    if (upload.multipart && upload.multipart->replaces != DigestOfHead(old))
+      return Error(Code::kUnavailable, Reason::kUploadGone,
+                   "it has changed since the upload began");
     ASSIGN_OR_RETURN(Metadata metadata, MetadataFor(upload, old, attempt.stop));
     AddToHistory(metadata, token, upload.precondition);
     const int false_conflicts = bucket_.false_conflicts();
+    const bool in_parts = bucket_.multipart() != nullptr &&
+                          (upload.size > kUploadPartBytes || !upload.unchanged.empty() ||
+                           upload.multipart.has_value());
     absl::StatusOr<std::string> version =
-        bucket_.Put(NameOf(upload.key), upload, token, metadata, attempt);
+        in_parts ? bucket_.PutInParts(NameOf(upload.key), upload, token, metadata, attempt)
+                 : bucket_.Put(NameOf(upload.key), upload, token, metadata, attempt);
     if (IsConflict(version.status())) {
       ASSIGN_OR_RETURN(const auto now, Head(upload.key, attempt.stop));
       RETURN_IF_ERROR(check(now));
       if (now) bucket_.NoteFalseConflict(false_conflicts);
-      return absl::UnavailableError("the origin refused a precondition that holds");
+      // AWS requires a multipart upload to start again after a conflict.
+      const absl::Status refused =
+          absl::UnavailableError("the origin refused a precondition that holds");
+      return upload.multipart ? WithReason(refused, Reason::kUploadGone) : refused;
     }
     RETURN_IF_ERROR(version.status());
     Entry entry{{upload.key, *std::move(version), upload.size}};

@@ -4,7 +4,7 @@
 
 #include "base/backoff.h"
 #include "base/threads.h"
-#include "cache/origin/origin.h"
+#include "cache/origin/mutator.h"
 
 namespace warmset::origin {
 namespace {

@@ -10,11 +10,6 @@
 
 namespace warmset::origin {
 
-// The parts that were sent of an upload are gone, so only a new upload can succeed.
-inline bool IsUploadGone(const absl::Status& status) {
-  return ReasonOf(status) == Reason::kUploadGone;
-}
-
 // Runs the many requests of one change. A step that fails with a transient error is tried a few
 // more times, so that one bad reply does not waste thousands of successful requests. Safe to call
 // from many threads.

@@ -25,6 +25,14 @@ std::string ListOfParts(const std::vector<std::string>& etags) {
   return xml + "</CompleteMultipartUpload>";
 }
 
+Call CallForPart(const MultipartApi::Target& target, std::size_t index,
+                 const std::stop_token& stop) {
+  return {.method = "PUT",
+          .name = target.name,
+          .query = {{"partNumber", std::to_string(index + 1)}, {"uploadId", target.id}},
+          .stop = stop};
+}
+
 }  // namespace
 
 std::uint64_t PartBytesFor(std::uint64_t size, std::uint64_t min_part_bytes) {
@@ -132,18 +140,6 @@ absl::StatusOr<bool> S3Bucket::HasAtomicPreconditions(const std::string& scratch
 absl::StatusOr<std::string> S3Bucket::Put(const std::string& name, const Upload& upload,
                                           const std::string& token, const Metadata& metadata,
                                           const Attempt& attempt) {
-  if (upload.size > kUploadPartBytes) {
-    const auto send = [&](Call call, std::uint64_t offset, std::uint64_t size) {
-      return EtagOf(client_->Send(WithBody(std::move(call), upload, offset, size)));
-    };
-    return MultipartUpload({.object = {.key = name, .size = upload.size},
-                            .min_part_bytes = kUploadPartBytes,
-                            .headers = HeadersOf(metadata),
-                            .precondition = upload.precondition,
-                            .send_part = send,
-                            .before_completion = [&] { return upload.save_commit_token(token); }},
-                           attempt);
-  }
   const Call call{
       .method = "PUT", .name = name, .headers = HeadersOf(metadata), .stop = attempt.stop};
   return CommitOnce(upload, token, [&] {
@@ -166,32 +162,21 @@ absl::StatusOr<std::string> S3Bucket::PutSmall(const std::string& name, std::str
   return EtagOf(reply);
 }
 
+Call S3Bucket::WithCopySource(Call call, const Object& original) const {
+  call.headers["x-amz-copy-source"] = UrlEncode("/" + client_->bucket() + "/" + original.key, "/");
+  call.headers["x-amz-copy-source-if-match"] = '"' + original.version + '"';
+  call.stall_limit = kServerSideTimeout;
+  return call;
+}
+
 absl::StatusOr<std::string> S3Bucket::Copy(const Object& original, const std::string& to,
                                            const CopyOptions& options, const Attempt& attempt) {
-  const auto from_original = [&](Call call) {
-    call.headers["x-amz-copy-source"] =
-        UrlEncode("/" + client_->bucket() + "/" + original.key, "/");
-    call.headers["x-amz-copy-source-if-match"] = '"' + original.version + '"';
-    call.stall_limit = kServerSideTimeout;
-    return call;
-  };
   ASSIGN_OR_RETURN(Metadata metadata, MetadataOfCopy(original, options, attempt.stop));
   // Some servers ignore a condition on a copy's target, and honour it on a multipart upload. Google
   // has no multipart copies, and no limit on the size of a plain one.
   const bool needs_free_name = options.precondition == kNoFile;
-  if (!client_->is_google() && original.size > (needs_free_name ? 0 : kCopyPartBytes)) {
-    const auto send = [&](Call call, std::uint64_t offset, std::uint64_t size) {
-      // AWS refuses a range of a small object.
-      if (size < original.size) call.headers["x-amz-copy-source-range"] = RangeHeader(offset, size);
-      return ResultOf(client_->Send(from_original(std::move(call))), "ETag");
-    };
-    return MultipartUpload({.object = {.key = to, .size = original.size},
-                            .min_part_bytes = kCopyPartBytes,
-                            .headers = HeadersOf(metadata),
-                            .precondition = options.precondition,
-                            .send_part = send},
-                           attempt);
-  }
+  if (!client_->is_google() && original.size > (needs_free_name ? 0 : kCopyPartBytes))
+    return CopyInParts(original, to, metadata, options.precondition, attempt);
   if (needs_free_name) RETURN_IF_ERROR(Check(to, options.precondition, attempt.stop));
   if (needs_free_name && original.size == 0)
     return PutSmall(to, "", metadata, options.precondition, attempt.stop);
@@ -202,58 +187,56 @@ absl::StatusOr<std::string> S3Bucket::Copy(const Object& original, const std::st
     return options.metadata ? header.first == "x-amz-tagging" : !IsStorageHeader(header.first);
   });
   if (options.metadata) call.headers["x-amz-metadata-directive"] = "REPLACE";
-  return ResultOf(conditions_.Send(from_original(std::move(call)), options.precondition), "ETag");
+  return ResultOf(conditions_.Send(WithCopySource(std::move(call), original), options.precondition),
+                  "ETag");
 }
 
-// If the reply to the first request is lost, an upload with no parts is left at the origin. It
-// takes no space, and it cannot be told from another writer's upload of the same key.
-absl::StatusOr<std::string> S3Bucket::MultipartUpload(const Multipart& upload,
-                                                      const Attempt& attempt) {
-  const std::string& name = upload.object.key;
+// If the reply is lost, an upload with no parts is left at the origin. It takes no space, and it
+// cannot be told from another writer's upload of the same key.
+absl::StatusOr<std::string> S3Bucket::Begin(const std::string& name, const Metadata& metadata,
+                                            const std::stop_token& stop) {
   const Call create{.method = "POST",
                     .name = name,
                     .query = {{"uploads", ""}},
-                    .headers = upload.headers,
-                    .stop = attempt.stop};
-  ASSIGN_OR_RETURN(const std::string id, ResultOf(client_->Send(create), "UploadId"));
-  const auto finish = [&]() -> absl::StatusOr<std::string> {
-    if (attempt.save_note) RETURN_IF_ERROR(attempt.save_note(id));
-    Call complete{.method = "POST",
-                  .name = name,
-                  .query = {{"uploadId", id}},
-                  .headers = {{"content-type", "application/xml"}},
-                  .stall_limit = kServerSideTimeout,
-                  .stop = attempt.stop};
-    ASSIGN_OR_RETURN(complete.body, SendParts(upload, id, attempt.stop));
-    RETURN_IF_ERROR(upload.before_completion());
-    return CommitParts(name, upload.precondition, attempt.stop, [&] {
-      return ResultOf(conditions_.Send(complete, upload.precondition), "ETag");
-    });
-  };
-  absl::StatusOr<std::string> version = finish();
-  // The note stays saved, so a later attempt can repeat the abort.
-  if (!version.ok()) Abort(name, id, attempt.stop).IgnoreError();
-  return version;
+                    .headers = HeadersOf(metadata),
+                    .stop = stop};
+  return ResultOf(client_->Send(create), "UploadId");
 }
 
-// Returns the body of the request that completes the upload.
-absl::StatusOr<std::string> S3Bucket::SendParts(const Multipart& upload, const std::string& id,
-                                                const std::stop_token& stop) {
-  const std::uint64_t size = upload.object.size;
-  const std::uint64_t part_bytes = PartBytesFor(size, upload.min_part_bytes);
-  std::vector<std::string> etags((size + part_bytes - 1) / part_bytes);
-  const auto send = [&](std::size_t i, const std::stop_token& step) {
-    Call call{.method = "PUT",
-              .name = upload.object.key,
-              .query = {{"partNumber", std::to_string(i + 1)}, {"uploadId", id}},
-              .stop = step};
-    const std::uint64_t offset = i * part_bytes;
-    ASSIGN_OR_RETURN(
-        etags[i], upload.send_part(std::move(call), offset, std::min(part_bytes, size - offset)));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(steps().InParallel(etags.size(), stop, send));
-  return ListOfParts(etags);
+absl::StatusOr<std::string> S3Bucket::PutPart(const Target& target, std::size_t index,
+                                              const Upload& upload, ByteRange range,
+                                              const std::stop_token& stop) {
+  return EtagOf(
+      client_->Send(WithBody(CallForPart(target, index, stop), upload, range.offset, range.size)));
+}
+
+absl::StatusOr<std::string> S3Bucket::CopyPart(const Target& target, std::size_t index,
+                                               const Object& original, ByteRange range,
+                                               const std::stop_token& stop) {
+  Call call = WithCopySource(CallForPart(target, index, stop), original);
+  // AWS refuses a range of a small object.
+  if (range.size < original.size)
+    call.headers["x-amz-copy-source-range"] = RangeHeader(range.offset, range.size);
+  return ResultOf(client_->Send(call), "ETag");
+}
+
+absl::StatusOr<std::string> S3Bucket::Complete(const Target& target,
+                                               const std::vector<std::string>& receipts,
+                                               const Metadata& /*metadata*/,
+                                               const Precondition& precondition,
+                                               const std::stop_token& stop) {
+  Call complete{.method = "POST",
+                .name = target.name,
+                .query = {{"uploadId", target.id}},
+                .headers = {{"content-type", "application/xml"}},
+                .body = ListOfParts(receipts),
+                .stall_limit = kServerSideTimeout,
+                .stop = stop};
+  return ResultOf(conditions_.Send(std::move(complete), precondition), "ETag");
+}
+
+std::uint64_t S3Bucket::PartBytes(std::uint64_t size, std::uint64_t min_part_bytes) const {
+  return PartBytesFor(size, min_part_bytes);
 }
 
 absl::Status S3Bucket::Abort(const std::string& name, const std::string& note,

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cache/origin/bucket/bucket.h"
 #include "cache/origin/s3/client.h"
@@ -12,9 +12,8 @@
 
 namespace warmset::origin {
 
-// Large objects are written and copied by a parallel multipart upload, whose id is the note.
-// Metadata::properties are S3's own headers.
-class S3Bucket : public Bucket {
+// Metadata::properties are S3's own headers. A part's receipt is its ETag.
+class S3Bucket : public Bucket, private MultipartApi {
  public:
   S3Bucket(std::unique_ptr<S3Client> client, S3Settings settings, Clock& clock)
       : Bucket(clock), client_(std::move(client)), settings_(std::move(settings)) {}
@@ -31,6 +30,14 @@ class S3Bucket : public Bucket {
   absl::Status GetRange(const Object& object, std::uint64_t offset, std::size_t size,
                         Destination& destination, const std::stop_token& stop) override;
   bool HidesCause(const absl::Status& read_error) const override;
+
+  // Google has no multipart copies.
+  WriteFeatures features() const override {
+    return {.multipart = true,
+            .fixes_attributes_at_begin = true,
+            .copies_ranges = !client_->is_google()};
+  }
+  MultipartApi* multipart() override { return this; }
 
   absl::StatusOr<std::string> Put(const std::string& name, const Upload& upload,
                                   const std::string& token, const Metadata& metadata,
@@ -56,24 +63,22 @@ class S3Bucket : public Bucket {
   void NoteFalseConflict(int before) override { conditions_.NoteFalseConflict(before); }
 
  private:
-  // Sends one part, given a call that names the part and the part's byte range. Returns its ETag.
-  using SendPart =
-      std::function<absl::StatusOr<std::string>(Call, std::uint64_t offset, std::uint64_t size)>;
-  struct Multipart {
-    Object object;
-    std::uint64_t min_part_bytes = 0;
-    Headers headers;
-    Precondition precondition;
-    SendPart send_part;
-    std::function<absl::Status()> before_completion = absl::OkStatus;
-  };
+  absl::StatusOr<std::string> Begin(const std::string& name, const Metadata& metadata,
+                                    const std::stop_token& stop) override;
+  absl::StatusOr<std::string> PutPart(const Target& target, std::size_t index, const Upload& upload,
+                                      ByteRange range, const std::stop_token& stop) override;
+  absl::StatusOr<std::string> CopyPart(const Target& target, std::size_t index,
+                                       const Object& original, ByteRange range,
+                                       const std::stop_token& stop) override;
+  absl::StatusOr<std::string> Complete(const Target& target,
+                                       const std::vector<std::string>& receipts,
+                                       const Metadata& metadata, const Precondition& precondition,
+                                       const std::stop_token& stop) override;
+  std::uint64_t PartBytes(std::uint64_t size, std::uint64_t min_part_bytes) const override;
 
   // Applies the origin's encryption, unless the object has a KMS key of its own.
   Headers HeadersOf(const Metadata& metadata) const;
-
-  absl::StatusOr<std::string> MultipartUpload(const Multipart& upload, const Attempt& attempt);
-  absl::StatusOr<std::string> SendParts(const Multipart& upload, const std::string& id,
-                                        const std::stop_token& stop);
+  Call WithCopySource(Call call, const Object& original) const;
 
   const std::unique_ptr<S3Client> client_;
   const S3Settings settings_;

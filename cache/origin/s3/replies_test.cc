@@ -168,6 +168,7 @@ TEST_CASE_METHOD(Scripted, "S3's errors have a reason") {
       {S3Error(403, "InvalidObjectState"), Reason::kArchived},
       {S3Error(400, "NeverHeardOf"), Reason::kRefused},
       {S3Error(404, "NoSuchUpload"), Reason::kUploadGone},
+      {S3Error(400, "InvalidPart"), Reason::kUploadGone},
       {S3Error(403, "RequestTimeTooSkewed"), Reason::kOriginFault},
       {HttpResponse{502}, Reason::kOriginFault},
   };

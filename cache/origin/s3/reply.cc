@@ -68,6 +68,11 @@ absl::Status StatusOfError(const HttpResponse& reply, const S3Error& error,
       return Error(Code::kUnavailable, Reason::kUploadGone,
                    "the multipart upload was already completed or aborted");
     }
+    if (code == "InvalidPart" || code == "EntityTooSmall") {
+      return Error(Code::kUnavailable, Reason::kUploadGone,
+                   "the origin refuses the parts of the multipart upload: {}",
+                   Excerpt(error.message));
+    }
     if (code == "NoSuchKey" || code == "NoSuchVersion") return DeletedError();
   }
   if (code.empty()) return ForeignReplyError(reply, context.endpoint, "an S3");

@@ -65,6 +65,7 @@ class Request:
         self.query = dict(urllib.parse.parse_qsl(query, keep_blank_values=True))
         self.kind = {"GET": "get" if self.key else "list", "HEAD": "head"}.get(method, "other")
         self.time = time.time()
+        self.body_bytes = len(body or b"")
         self.reply_bytes = 0
         self._upstream = upstream
         self.body = body  # Cleared once the reply is ready.

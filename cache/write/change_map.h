@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cache/origin/mutator.h"
+
+namespace warmset::writing {
+
+using origin::ByteRange;
+
+// Records which change last touched each chunk of a file. Changes are numbered upwards from 1. A
+// chunk has the size of the smallest part, so any run of chunks can be a part of an upload.
+class ChangeMap {
+ public:
+  static constexpr std::uint64_t kChunkBytes = origin::kMinPartBytes;
+
+  void Mark(ByteRange range, std::uint64_t change);
+
+  // The last change to a chunk that overlaps the range, or 0.
+  std::uint64_t LastChange(ByteRange range) const;
+
+  // The runs of chunks in the first `size` bytes that nothing has touched after `change`.
+  std::vector<ByteRange> UnchangedSince(std::uint64_t change, std::uint64_t size) const;
+
+ private:
+  std::vector<std::uint64_t> last_changes_;  // By chunk.
+};
+
+}  // namespace warmset::writing
