@@ -4,6 +4,7 @@
 
 #include "base/config/scheme.h"
 #include "cache/origin/composite.h"
+#include "cache/origin/mutator.h"
 #include "cache/origin/open.h"
 #include "cache/origin/stored_attributes.h"
 
@@ -118,8 +119,13 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenNew(const std::str
     config.writable &= spec.dataset.writable;
     ASSIGN_OR_RETURN(auto inner,
                      origin::Open(part.source.url, config, spec.credentials[i], Clock::Real()));
-    opened->parts.push_back(std::make_shared<ScopedOrigin>(std::move(inner), part.scope, volume_id,
-                                                           BandwidthOf(part.origin)));
+    const auto uploads = BandwidthOf(part.origin, Direction::kUpload);
+    if (origin::Mutator* const mutator = inner->mutator(); mutator != nullptr && uploads) {
+      mutator->SetBandwidthLimit(
+          std::bind_front(&origin::BandwidthLimiter::Take, uploads, volume_id));
+    }
+    opened->parts.push_back(std::make_shared<ScopedOrigin>(
+        std::move(inner), part.scope, volume_id, BandwidthOf(part.origin, Direction::kRead)));
     const std::string& path = part.source.url.path;
     directories[part.source.name] = {opened->parts.back(), path.substr(path.rfind('/') + 1)};
   }
@@ -131,9 +137,10 @@ absl::StatusOr<std::shared_ptr<Origins::Opened>> Origins::OpenNew(const std::str
   return opened;
 }
 
-std::shared_ptr<origin::BandwidthLimiter> Origins::BandwidthOf(const OriginConfig& config) {
+std::shared_ptr<origin::BandwidthLimiter> Origins::BandwidthOf(const OriginConfig& config,
+                                                               Direction direction) {
   if (config.bytes_per_second == 0) return nullptr;
-  std::shared_ptr<origin::BandwidthLimiter>& bandwidth = bandwidths_[config.prefix];
+  std::shared_ptr<origin::BandwidthLimiter>& bandwidth = bandwidths_[{config.prefix, direction}];
   if (!bandwidth) {
     bandwidth = std::make_shared<origin::BandwidthLimiter>(config.bytes_per_second, Clock::Real());
   }

@@ -35,12 +35,14 @@ class Origins {
 
   absl::StatusOr<std::shared_ptr<Opened>> OpenNew(const std::string& volume_id, const Spec& spec);
 
-  // Null if there is no limit.
-  std::shared_ptr<origin::BandwidthLimiter> BandwidthOf(const OriginConfig& config);
+  // Null if there is no limit. Reads and uploads each have their own, so neither starves the other.
+  enum class Direction { kRead, kUpload };
+  std::shared_ptr<origin::BandwidthLimiter> BandwidthOf(const OriginConfig& config,
+                                                        Direction direction);
 
   std::map<std::string, std::weak_ptr<Opened>> open_;
-  std::map<SourceUrl, std::shared_ptr<origin::BandwidthLimiter>>
-      bandwidths_;  // By the entry's prefix.
+  // By the entry's prefix.
+  std::map<std::pair<SourceUrl, Direction>, std::shared_ptr<origin::BandwidthLimiter>> bandwidths_;
 };
 
 }  // namespace warmset::manager

@@ -145,6 +145,11 @@ class CompositeOrigin : public Origin, private Mutator {
     return route.ok() ? route->mutator->FeaturesOf(route->key) : WriteFeatures();
   }
 
+  BandwidthLimit BandwidthLimitOf(const std::string& key) const override {
+    const absl::StatusOr<Route> route = RouteOf(key);
+    return route.ok() ? route->mutator->BandwidthLimitOf(route->key) : nullptr;
+  }
+
   static Upload ToInnerUpload(Upload upload, const std::string& key) {
     upload.key = key;
     if (upload.precondition) upload.precondition = ToInnerVersion(*upload.precondition);

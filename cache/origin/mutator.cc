@@ -39,6 +39,11 @@ absl::StatusOr<std::string> Mutator::PutPart(const Upload& /*upload*/, std::size
 }
 
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece) {
+  if (upload.await_bandwidth) RETURN_IF_ERROR(upload.await_bandwidth(piece.size()));
+  return PeekStaged(upload, offset, piece);
+}
+
+absl::Status PeekStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece) {
   const absl::Status status = ReadAt(upload.file->get(), offset, piece);
   return status.ok() ? status : FileError(EIO, "cannot read the staged copy: {}", Message(status));
 }

@@ -7,6 +7,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/config/units.h"
@@ -110,7 +111,13 @@ struct Upload {
   // Ranges that the origin copies from the version in `precondition`, so `file` need not have them.
   // They are in order. Each range and each gap has at least kMinPartBytes, unless it ends the file.
   std::vector<ByteRange> unchanged;
+
+  // If set, ReadStaged calls it for each piece. It may outlive the call that it is passed to.
+  std::function<absl::Status(std::size_t bytes)> await_bandwidth;
 };
+
+// Waits until `bytes` may be sent. Returns false if `stop` is requested first.
+using BandwidthLimit = std::function<bool(std::size_t bytes, const std::stop_token& stop)>;
 
 // What became of a Put whose reply was lost.
 struct CommitOutcome {
@@ -173,6 +180,13 @@ class Mutator {
   // Makes no request.
   virtual WriteFeatures FeaturesOf(const std::string& /*key*/) const { return {}; }
 
+  // The limit that callers apply to an upload, by Upload::await_bandwidth. Null if there is none.
+  // Set it before any other call.
+  void SetBandwidthLimit(BandwidthLimit limit) { bandwidth_limit_ = std::move(limit); }
+  virtual BandwidthLimit BandwidthLimitOf(const std::string& /*key*/) const {
+    return bandwidth_limit_;
+  }
+
   // Fails if a Put of this key is certain to fail. Writes nothing.
   virtual absl::Status CheckWritable(const std::string& key, const Attempt& attempt) = 0;
 
@@ -232,12 +246,17 @@ class Mutator {
   virtual absl::StatusOr<Changed> SetAttributes(const std::string& key,
                                                 const AttributeChange& attributes,
                                                 const Attempt& attempt) = 0;
+
+ private:
+  BandwidthLimit bandwidth_limit_;
 };
 
 inline bool IsDirectoryKey(std::string_view key) { return key.empty() || key.ends_with('/'); }
 
-// Fills `piece` from the upload's staged file. A failure is never transient.
+// Both fill `piece` from the upload's staged file. A failure is never transient. ReadStaged is for
+// bytes that are about to be sent, and waits for bandwidth.
 absl::Status ReadStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece);
+absl::Status PeekStaged(const Upload& upload, std::uint64_t offset, std::span<char> piece);
 
 // An error that carries the errno for the file system call to return. ErrnoOf extracts it.
 absl::Status MakeFileError(int error, std::string_view message);

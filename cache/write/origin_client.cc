@@ -3,6 +3,19 @@
 #include "base/log.h"
 
 namespace warmset::writing {
+namespace {
+
+origin::Upload WithBandwidthLimit(origin::Upload upload, const origin::Mutator& mutator,
+                                  const std::stop_token& stop) {
+  if (origin::BandwidthLimit limit = mutator.BandwidthLimitOf(upload.key)) {
+    upload.await_bandwidth = [limit = std::move(limit), stop](std::size_t bytes) {
+      return limit(bytes, stop) ? absl::OkStatus() : absl::CancelledError("stopped");
+    };
+  }
+  return upload;
+}
+
+}  // namespace
 
 absl::StatusOr<origin::Mutator*> OriginClient::mutator() const {
   if (origin::Mutator* writable = origin_.mutator()) return writable;
@@ -29,7 +42,8 @@ absl::StatusOr<origin::Entry> OriginClient::Put(const origin::Upload& upload,
   ASSIGN_OR_RETURN(origin::Mutator* const writable, mutator());
   Intent intent =
       intents_.Take(upload.key, "").value_or(Intent{{.key = upload.key, .caller = attempt.caller}});
-  absl::StatusOr<origin::Entry> entry = writable->Put(upload, intents_.AttemptFor(intent, attempt));
+  absl::StatusOr<origin::Entry> entry = writable->Put(
+      WithBandwidthLimit(upload, *writable, attempt.stop), intents_.AttemptFor(intent, attempt));
   if (entry.ok()) {
     intents_.Finish(intent);
   } else if (IsUnfinished(entry.status())) {
@@ -39,6 +53,13 @@ absl::StatusOr<origin::Entry> OriginClient::Put(const origin::Upload& upload,
     CleanUp(std::move(intent), attempt.stop);
   }
   return entry;
+}
+
+absl::StatusOr<std::string> OriginClient::PutPart(const origin::Upload& upload, std::size_t index,
+                                                  origin::ByteRange range,
+                                                  const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(origin::Mutator* const writable, mutator());
+  return writable->PutPart(WithBandwidthLimit(upload, *writable, stop), index, range, stop);
 }
 
 void OriginClient::CleanUp(Intent intent, const std::stop_token& stop) const {

@@ -14,8 +14,8 @@ namespace warmset::writing {
 
 using origin::Attempt;
 
-// Calls the volume's origin for the write path. It adds retries, and the cleaning up after uploads.
-// Safe to call from many threads.
+// Calls the volume's origin for the write path. It adds retries, the bandwidth limit, and the
+// cleaning up after uploads. Safe to call from many threads.
 class OriginClient {
  public:
   // `timeout` is how long to retry an unreachable origin.
@@ -41,6 +41,8 @@ class OriginClient {
   absl::StatusOr<std::optional<origin::Entry>> Inspect(const std::string& path, bool was_file,
                                                        const std::stop_token& stop) const;
   absl::StatusOr<origin::Entry> Put(const origin::Upload& upload, const Attempt& attempt) const;
+  absl::StatusOr<std::string> PutPart(const origin::Upload& upload, std::size_t index,
+                                      origin::ByteRange range, const std::stop_token& stop) const;
 
   // Removes what a failed upload left at the origin, or else postpones the intent.
   void CleanUp(Intent intent, const std::stop_token& stop) const;

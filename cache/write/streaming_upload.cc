@@ -28,7 +28,7 @@ absl::StatusOr<std::uint64_t> ChecksumOf(const origin::Upload& upload, ByteRange
   std::uint64_t checksum = 0;
   for (std::uint64_t at = range.offset; at < range.end(); at += buffer.size()) {
     const auto piece = std::span(buffer).first(std::min(buffer.size(), range.end() - at));
-    RETURN_IF_ERROR(origin::ReadStaged(upload, at, piece));
+    RETURN_IF_ERROR(origin::PeekStaged(upload, at, piece));
     checksum = XXH3_64bits_withSeed(piece.data(), piece.size(), checksum);
   }
   return checksum;
@@ -173,7 +173,6 @@ absl::Status StreamingUpload::SendPart(std::size_t index, ByteRange range, bool 
 // Sends nothing if the origin has these very bytes already.
 absl::StatusOr<PartsRecord::Part> StreamingUpload::Transfer(std::size_t index, ByteRange range,
                                                             const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(origin::Mutator* const mutator, dependencies_.origin.mutator());
   ASSIGN_OR_RETURN(Fd data, staged_->OpenForReading());
   origin::Upload upload{.key = key_, .file = std::make_shared<Fd>(std::move(data))};
   ASSIGN_OR_RETURN(const std::uint64_t checksum, ChecksumOf(upload, range));
@@ -188,7 +187,7 @@ absl::StatusOr<PartsRecord::Part> StreamingUpload::Transfer(std::size_t index, B
     verified_at_.erase(index);
     upload.multipart = record_->upload;
   }
-  ASSIGN_OR_RETURN(std::string receipt, mutator->PutPart(upload, index, range, stop));
+  ASSIGN_OR_RETURN(std::string receipt, dependencies_.origin.PutPart(upload, index, range, stop));
   return PartsRecord::Part{range.size, checksum, std::move(receipt)};
 }
 

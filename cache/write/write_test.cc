@@ -1,4 +1,4 @@
-// Tests of the locks and the staging directory.
+// Tests of the locks, the staging directory and the division of a file into parts.
 
 #include <xxhash.h>
 
@@ -8,6 +8,8 @@
 #include "base/bytes.h"
 #include "base/files.h"
 #include "cache/index/path_holds.h"
+#include "cache/origin/bucket/multipart.h"
+#include "cache/write/change_map.h"
 #include "cache/write/path_locks.h"
 #include "cache/write/staging.h"
 #include "test/support.h"
@@ -89,6 +91,64 @@ TEST_CASE("A staging directory that a newer release wrote is left as it is") {
   Ok(staging.OpenData(4, O_WRONLY | O_CREAT));
   CHECK(absl::IsFailedPrecondition(staging.Load().status()));
   CHECK(Ok(ListDirectory(directory.path())).size() == 2);
+}
+
+TEST_CASE("A hole is saved so that an earlier release takes its file to be rebased") {
+  constexpr std::uint64_t kRebasedFlag = 1024;
+  const bool rebased = GENERATE(false, true);
+  const std::string bytes = Encode(StagedFileRecord{.hole_size = 5, .rebased = rebased});
+  CHECK(Ok(DecodeStagedFile(bytes)).rebased == rebased);
+  ByteReader reader(bytes);
+  reader.Fixed64();
+  CHECK(reader.Varint() == 2);
+  for (int caller_field = 0; caller_field < 3; ++caller_field) reader.Varint();
+  CHECK((reader.Varint() & kRebasedFlag) != 0);
+}
+
+TEST_CASE("A staging directory loads the records of parts, and deletes damaged ones") {
+  const test::TempDir directory;
+  const Staging staging({.directory = directory.path()}, Clock::Real());
+  const std::string record = Encode(PartsRecord{.key = "a/b",
+                                                .boot_id = "b",
+                                                .intent = 1,
+                                                .upload = {"id", "token", "digest"},
+                                                .access = origin::Access{1, 2, 0640},
+                                                .keep_access = true,
+                                                .modified = absl::FromUnixNanos(-3),
+                                                .parts = {{0, {4, 5, "x"}}, {6, {7, 8, "y"}}}});
+  Ok(staging.Save(Staging::Kind::kParts, 1, record, /*durable=*/false));
+  Ok(staging.Save(Staging::Kind::kParts, 2, record.substr(0, 20), /*durable=*/false));
+  CHECK(Encode(Ok(staging.Load()).parts.at(1)) == record);
+  CHECK(Ok(ListDirectory(directory.path())).size() == 1);
+}
+
+TEST_CASE("A change map gives the runs of chunks that a later change has not touched") {
+  constexpr std::uint64_t kChunk = ChangeMap::kChunkBytes;
+  using Ranges = std::vector<ByteRange>;
+  ChangeMap map;
+  map.Mark({0, kChunk}, 1);
+  map.Mark({2 * kChunk - 1, 2}, 2);
+  map.Mark({4 * kChunk, 0}, 3);
+  CHECK(map.LastChange({0, kChunk}) == 1);
+  CHECK(map.LastChange({0, kChunk + 1}) == 2);
+  CHECK(map.LastChange({3 * kChunk, 9 * kChunk}) == 0);
+  CHECK(map.UnchangedSince(0, 4 * kChunk + 5) == Ranges{{3 * kChunk, kChunk + 5}});
+  CHECK(map.UnchangedSince(1, 4 * kChunk) == Ranges{{0, kChunk}, {3 * kChunk, kChunk}});
+  CHECK(map.UnchangedSince(2, 4 * kChunk) == Ranges{{0, 4 * kChunk}});
+}
+
+TEST_CASE("Only the last part of an upload is smaller than the minimum") {
+  using Parts = std::vector<origin::PlannedPart>;
+  const auto plan = [](std::uint64_t size, const std::vector<ByteRange>& copied) {
+    return origin::PlanParts(size, copied, 16 * kMiB, 128 * kMiB);
+  };
+  CHECK(plan(16 * kMiB + 1, {}) == Parts{{{0, 16 * kMiB}}, {{16 * kMiB, 1}}});
+  CHECK(plan(129 * kMiB, {{0, 129 * kMiB}}) ==
+        Parts{{{0, 128 * kMiB}, true}, {{128 * kMiB, kMiB}, true}});
+  CHECK(plan(129 * kMiB + 1, {{0, 129 * kMiB}}) ==
+        Parts{{{0, 129 * kMiB}, true}, {{129 * kMiB, 1}}});
+  CHECK(plan(25 * kMiB, {{0, 8 * kMiB}, {16 * kMiB, 9 * kMiB}}) ==
+        Parts{{{0, 8 * kMiB}, true}, {{8 * kMiB, 8 * kMiB}}, {{16 * kMiB, 9 * kMiB}, true}});
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Two nodes' writers on one share, with no kernel, and with a clock that only the test advances.
+// Writers on a share and on MinIO, with no kernel, and with a clock that only the test advances.
 
 #include "cache/write/writer.h"
 
@@ -7,7 +7,8 @@
 #include <future>
 
 #include "base/files.h"
-#include "cache/origin/posix/origin.h"
+#include "cache/origin/open.h"
+#include "cache/origin/s3/testing/server.h"
 #include "cache/volume/testing/test_node.h"
 
 namespace warmset::writing {
@@ -22,7 +23,13 @@ class WritingNode : public volume::TestNode {
   };
 
   explicit WritingNode(const std::string& share)
-      : dataset_(test::Ok(ParseDatasetOptions({{"source", "file://" + share}}))) {
+      : WritingNode("file://" + share, {.prefix = {.scheme = "file"}}, {}) {}
+
+  WritingNode(const std::string& source, OriginConfig config, Credentials credentials)
+      : dataset_(test::Ok(ParseDatasetOptions({{"source", source}}))),
+        config_(std::move(config)),
+        credentials_(std::move(credentials)) {
+    config_.writable = true;
     OpenStore();
     kernel->files_open = true;
     Restart("index");
@@ -34,9 +41,7 @@ class WritingNode : public volume::TestNode {
     parts_.reset();
     parts_ = std::make_shared<volume::Components>(
         volume::Components::Options{.id = "volume", .dataset = dataset_, .writable = true},
-        test::Ok(origin::OpenPosix(dataset_.sources[0].url,
-                                   {.prefix = {.scheme = "file"}, .writable = true},
-                                   Clock::Real())),
+        test::Ok(origin::Open(dataset_.sources[0].url, config_, credentials_, Clock::Real())),
         kernel, test::Ok(index::Index::Open(directory / index_name, false)),
         volume::Services{*store, memory, Clock::Real()});
     writer = test::Ok(Writer::Open(
@@ -86,6 +91,8 @@ class WritingNode : public volume::TestNode {
 
  private:
   const DatasetOptions dataset_;
+  OriginConfig config_;
+  const Credentials credentials_;
   std::shared_ptr<volume::Components> parts_;
   Handle handles_ = 0;
 };
@@ -187,6 +194,63 @@ TEST_CASE_METHOD(TwoNodes, "A staged file is delivered after its index is lost")
   a.Restart("new index");
   a.SyncAll();
   CHECK(Stored("log") == "01");
+}
+
+TEST_CASE("Files whose parts are sent, rewritten and resumed side by side arrive as written") {
+  origin::S3Server& server = origin::Minio::Shared();
+  const std::string bucket = server.NewBucket();
+  WritingNode node("s3://" + bucket, server.config(), server.credentials());
+  const std::vector<std::string> names = {"a", "b", "removed"};
+  std::vector<WritingNode::Descriptor> files;
+  files.reserve(names.size());
+  for (const std::string& name : names) files.push_back(node.Open(name, {.truncate = true}));
+  const std::string piece = test::RandomBytes(kMiB, 1);
+  const std::string header = "header";
+
+  // After each piece, a writer goes back and patches the start of the file, as HDF5 does.
+  const auto write = [&](const WritingNode::Descriptor& file, std::uint64_t from,
+                         std::uint64_t to) {
+    for (std::uint64_t at = from; at < to; ++at) {
+      RETURN_IF_ERROR(node.writer->files().Write(file.inode, at * kMiB, piece, false, {}));
+      RETURN_IF_ERROR(node.writer->files().Write(file.inode, at, header, false, {}));
+      node.writer->Poll();
+    }
+    return absl::OkStatus();
+  };
+  const auto write_all = [&](std::uint64_t from, std::uint64_t to) {
+    std::vector<std::future<absl::Status>> writers;
+    writers.reserve(files.size());
+    for (const auto& file : files)
+      writers.push_back(std::async(std::launch::async, write, file, from, to));
+    for (auto& writer : writers) test::Ok(writer.get());
+  };
+  const auto count_staged = [&](std::string_view suffix) {
+    return std::ranges::count_if(test::Ok(ListDirectory(node.directory / "staging")),
+                                 [&](const std::string& name) { return name.ends_with(suffix); });
+  };
+  write_all(0, 20);
+  REQUIRE(test::Eventually([&] { return count_staged(".parts") == 3; }));
+  node.Restart("index");
+  write_all(20, 35);
+  test::Ok(node.writer->metadata().Remove({index::kRoot, "removed"}, {}));
+  for (const auto& file : files) test::Ok(node.Close(file));
+  node.SyncAll();
+
+  std::string expected;
+  for (std::size_t at = 0; at < 35; ++at) (expected += piece).replace(at, header.size(), header);
+  for (const char* name : {"/a", "/b"}) {
+    std::string stored;
+    for (std::uint64_t at = 0; at < expected.size(); at += 7 * kMiB) {
+      stored += server
+                    .Call("GET", "/" + bucket + name, "", {},
+                          {{"range", fmt::format("bytes={}-{}", at, at + 7 * kMiB - 1)}})
+                    .body;
+    }
+    CHECK((stored == expected));
+  }
+  CHECK_THAT(server.Call("GET", "/" + bucket, "", {{"uploads", ""}}).body,
+             !Catch::Contains("<Upload>"));
+  CHECK(count_staged(".parts") + count_staged(".intent") == 0);
 }
 
 }  // namespace

@@ -304,7 +304,7 @@ def test_appends_of_two_open_descriptors_arrive_once_each_through_kills(destinat
             kill_server(nodes[number // 3])
             os.fsync(file.fileno())
     assert sent_parts(proxy) == [1] * 6
-    assert proxy.traffic().get_bytes == 0
+    assert proxy.traffic().get_bytes <= len(nodes)  # Each reads a byte to test its credentials.
     assert destination.tree() == {"log": BIG + b"012345"}
 
 

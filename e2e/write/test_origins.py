@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import subprocess
+import time
 import zipfile
 
 import pytest
@@ -158,6 +159,14 @@ def test_what_was_written_is_warm_after_a_rename_and_a_change_of_time(writable_m
     assert read_from_server(data.path / "done/model") == content("shard", 5_000_000)
     assert (data.path / "done/model").stat().st_mtime == 1_500_000_000
     assert data.status()["origin_bytes"] == 0
+
+
+def test_uploads_obey_the_bandwidth_limit(destination, writable_mount):
+    data = writable_mount(bandwidthPerNode="16Mi")
+    began = time.monotonic()
+    (data.path / "big").write_bytes(content("big", 33 << 20))
+    assert time.monotonic() - began > 1.9  # A floor, which a slow machine cannot break.
+    assert destination.tree() == {"big": content("big", 33 << 20)}
 
 
 def test_what_an_origin_cannot_do_is_refused(destination, writable_mount):

@@ -1,6 +1,7 @@
 """Ordinary tools on a bucket, and the metadata that they and other clients rely on."""
 
 import base64
+import io
 import os
 import stat
 import sys
@@ -81,6 +82,25 @@ def test_tar_as_root_keeps_owners_and_links(writable_mount, tree, tmp_path):
     first, second = writable_mount(), writable_mount()
     run("tar", "-xf", tmp_path / "tree.tar", "-C", first.path)
     assert describe(first.path / "tree") == describe(second.path / "tree") == describe(tree)
+
+
+def test_tar_takes_two_requests_for_each_file(writable_mount, proxy, tmp_path):
+    names = [f"file-{number}" for number in range(10)]
+    with tarfile.open(tmp_path / "files.tar", "w") as archive:
+        for name in names:
+            member = tarfile.TarInfo(name)
+            member.uid, member.gid, member.mode, member.mtime, member.size = 7, 8, 0o751, 9, 1
+            archive.addfile(member, io.BytesIO(b"x"))
+    data = writable_mount(endpoint=proxy.endpoint)
+    (data.path / "first").touch()  # After its first upload, a server tests the bucket's conditions.
+    proxy.reset()
+    run("tar", "-xf", tmp_path / "files.tar", "-C", data.path)
+    # One request looks the name up, and one creates the file with its owner, mode and time.
+    assert [(r.method, r.key or r.query["prefix"]) for r in proxy.requests] == [
+        (method, f"out/{name}") for name in names for method in ("GET", "PUT")
+    ]
+    stored = describe(writable_mount().path)
+    assert {stored[name] for name in names} == {(0o100751, 7, 8, 9, b"x")}
 
 
 def test_git_clone_gives_a_clean_checkout_on_both_nodes(writable_mount, tree):

@@ -119,6 +119,8 @@ class Bucket {
                                                       const std::stop_token& /*stop*/) {
     return true;
   }
+  // Whether a Put on condition of kNoFile is known to fail if the name is taken.
+  virtual bool RefusesTakenNames() const { return true; }
   // For a server that refuses preconditions that hold; see S3Conditions.
   virtual int false_conflicts() const { return 0; }
   virtual void NoteFalseConflict(int /*before*/) {}

@@ -24,7 +24,7 @@ absl::StatusOr<std::string> Call::DigestOfBody(const EVP_MD* algorithm) const {
   for (std::uint64_t at = 0; hashed && at < body_bytes; at += buffer.size()) {
     if (stop.stop_requested()) return absl::CancelledError("it was cancelled");
     const auto piece = std::span(buffer).first(std::min(buffer.size(), body_bytes - at));
-    RETURN_IF_ERROR(read_body(at, piece));
+    RETURN_IF_ERROR((peek_body ? peek_body : read_body)(at, piece));
     hashed = EVP_DigestUpdate(hash.get(), piece.data(), piece.size()) == 1;
   }
   std::string digest(EVP_MD_size(algorithm), '\0');
@@ -39,6 +39,9 @@ Call WithBody(Call call, const Upload& upload, std::uint64_t offset, std::uint64
   call.body_bytes = size;
   call.read_body = [&upload, offset](std::uint64_t at, std::span<char> piece) {
     return ReadStaged(upload, offset + at, piece);
+  };
+  call.peek_body = [&upload, offset](std::uint64_t at, std::span<char> piece) {
+    return PeekStaged(upload, offset + at, piece);
   };
   call.stall_limit = absl::Minutes(1);  // The reply comes only once the bytes are durable.
   return call;

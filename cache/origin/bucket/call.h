@@ -29,6 +29,7 @@ struct Call {
   Headers headers;
   std::string body;
   decltype(HttpRequest::read_body) read_body;
+  decltype(HttpRequest::read_body) peek_body;  // If set, DigestOfBody reads through it instead.
   std::uint64_t body_bytes = 0;
   bool may_resend = true;
   decltype(HttpRequest::on_body) on_body;

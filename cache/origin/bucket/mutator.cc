@@ -292,8 +292,11 @@ class BucketMutator : public Mutator {
         return ConflictError();
       return absl::UnavailableError("an earlier attempt has taken effect after all");
     };
+    // A small new file has no metadata to keep, and little is wasted if the origin refuses it.
+    const bool origin_checks = upload.precondition == kNoFile && upload.size <= kUploadPartBytes &&
+                               bucket_.RefusesTakenNames();
     std::optional<ObjectHead> old;
-    if (upload.precondition || !upload.is_new) {
+    if (upload.precondition ? !origin_checks : !upload.is_new) {
       ASSIGN_OR_RETURN(old, Head(upload.key, attempt.stop));
       RETURN_IF_ERROR(check(old));
     }

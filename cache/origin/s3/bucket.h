@@ -59,6 +59,7 @@ class S3Bucket : public Bucket, private MultipartApi {
   bool HasRealDirectories() const override { return client_->is_seaweed(); }
   absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_name,
                                               const std::stop_token& stop) override;
+  bool RefusesTakenNames() const override { return conditions_.refuses_taken_names(); }
   int false_conflicts() const override { return conditions_.false_conflicts(); }
   void NoteFalseConflict(int before) override { conditions_.NoteFalseConflict(before); }
 

@@ -58,10 +58,9 @@ absl::StatusOr<bool> S3Conditions::Probe(const Call& put) {
   };
   const std::string wrong_version(32, '0');
   ASSIGN_OR_RETURN(const bool on_missing, is_refused(wrong_version));
-  if (!on_missing) return false;
-  RETURN_IF_ERROR(client_.Send(put).status());
-  ASSIGN_OR_RETURN(const bool on_other_version, is_refused(wrong_version));
-  return on_other_version ? is_refused(kNoFile) : false;
+  if (on_missing) RETURN_IF_ERROR(client_.Send(put).status());  // Otherwise that made the object.
+  ASSIGN_OR_RETURN(refuses_taken_names_, is_refused(kNoFile));
+  return on_missing && refuses_taken_names_ ? is_refused(wrong_version) : false;
 }
 
 }  // namespace warmset::origin

@@ -24,6 +24,8 @@ class S3Conditions {
 
   // See Mutator::HasAtomicPreconditions. `put` writes the scratch object.
   absl::StatusOr<bool> AreHonoured(const Call& put);
+  // Whether that test has shown that If-None-Match works, whatever it found for If-Match.
+  bool refuses_taken_names() const { return refuses_taken_names_ && !omitted(); }
 
  private:
   enum class Verdict { kUntested, kTesting, kHonoured, kNotHonoured };
@@ -38,6 +40,7 @@ class S3Conditions {
   S3Client& client_;
   std::atomic<bool> rejected_ = false;     // The server says that it does not implement them.
   std::atomic<bool> has_matched_ = false;  // A request with If-Match has succeeded.
+  std::atomic<bool> refuses_taken_names_ = false;
   std::atomic<int> false_conflicts_ = 0;
   std::atomic<Verdict> verdict_ = Verdict::kUntested;
 };
