@@ -18,8 +18,9 @@ using origin::CommitOutcome;
 // After this many, the file goes back to the queue, so that a contended file cannot keep a thread.
 constexpr int kMaxStepsPerAttempt = 8;
 constexpr std::uint64_t kBaseReadBytes = 4 * kMiB;
-// After this many in a row the whole file is sent, in case the origin mishandles copies or parts.
-constexpr int kMaxFailuresBeforeSendingWhole = 5;
+// Of so many failing attempts, the last sends the whole file, in case the origin mishandles copies
+// or parts. Not all do, because the whole file may not fit on the staging disk.
+constexpr int kAttemptsPerWholeFile = 6;
 
 // Whether the origin refused because another client has removed or replaced a directory, or has put
 // one in the file's place.
@@ -81,7 +82,7 @@ absl::Status Uploader::SetAside(StagedFile& staged) {
 absl::Status Uploader::Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop) {
   // The jitter lets one of several nodes that append to a file get ahead.
   Backoff backoff(absl::Milliseconds(2), absl::Milliseconds(200));
-  const bool keeps_failing = staged.GetState().failures >= kMaxFailuresBeforeSendingWhole;
+  const bool keeps_failing = (staged.GetState().failures + 1) % kAttemptsPerWholeFile == 0;
   Next next = Next::kAnotherStep;
   for (int step = 0; step < kMaxStepsPerAttempt; ++step) {
     if (step > 1 && !clock_.SleepFor(backoff.Next(), stop)) return absl::CancelledError("stopped");

@@ -1,6 +1,7 @@
 """A large file's parts are sent while it is written, and its unchanged ranges are never sent."""
 
 import collections
+import errno
 import itertools
 import os
 import random
@@ -19,6 +20,7 @@ from harness.servers.proxy import FaultProxy, s3_error
 from harness.workloads.kills import kill_server
 from harness.workloads.reading import read_from_server
 
+RWF_NOAPPEND = 0x20
 MIB = 1 << 20
 PART = 16 * MIB
 BIG = content("big", 2 * PART + 1000)
@@ -205,7 +207,9 @@ def test_a_file_that_shrinks_and_grows_has_none_of_its_old_parts(destination, da
 @on_s3
 def test_a_killed_writer_leaves_the_old_file_and_no_upload(destination, data, proxy):
     (data.path / "big").write_bytes(b"old")
-    script = "import sys; f = open(sys.argv[1], 'wb', 0); f.write(bytes(17 << 20)); print(); input()"
+    script = (
+        "import sys; f = open(sys.argv[1], 'wb', 0); f.write(bytes(17 << 20)); print(); input()"
+    )
     with subprocess.Popen(
         [sys.executable, "-uc", script, data.path / "big"],
         stdin=subprocess.PIPE,
@@ -275,7 +279,9 @@ def append(path, record):
 
 
 @on_s3_and_azure
-@pytest.mark.parametrize("size", [20_000_000, pytest.param(200_000_000, marks=pytest.mark.extended)])
+@pytest.mark.parametrize(
+    "size", [20_000_000, pytest.param(200_000_000, marks=pytest.mark.extended)]
+)
 def test_ten_appends_neither_fetch_nor_send_the_old_bytes(destination, node, proxy, size):
     expected = content("log", size)
     destination.bucket.put("out/log", expected)
@@ -327,6 +333,20 @@ def test_a_file_that_is_being_appended_to_can_be_read_and_changed(destination, d
             os.link(path, data.path / "copy")
             expected = {"log": BIG + b"more", "copy": BIG + b"more"}
     assert destination.tree() == expected
+
+
+@on_s3
+def test_a_write_at_an_offset_of_an_appending_descriptor_arrives(destination, node):
+    destination.bucket.put("out/log", BIG)
+    with (node().path / "log").open("ab", buffering=0) as log:
+        log.write(b"more")
+        try:
+            os.pwritev(log.fileno(), [b"header"], 0, RWF_NOAPPEND)
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:
+                raise
+            pytest.skip("RWF_NOAPPEND needs Linux 6.9")
+    assert destination.tree() == {"log": b"header" + BIG[6:] + b"more"}
 
 
 @on_s3_and_azure

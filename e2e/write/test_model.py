@@ -66,20 +66,20 @@ class FaultyNode:
         kill_server(self.mount)
 
 
-def run_round(nodes, seed, count, guard):
+def run_round(nodes, seed, count, guard, large=False):
     done = threading.Event()
 
     def inject():
         rng = random.Random(seed)
         faults = ["kill", "outage", "lost index", "kill"]
-        while not done.wait(rng.uniform(0.05, 0.6)):
+        while not done.wait(rng.uniform(0.05, 3 if large else 0.6)):
             faults.append(faults.pop(0))
             rng.choice(nodes).suffer(faults[-1])
 
     with ThreadPoolExecutor(len(nodes) + 1) as pool:
         injecting = pool.submit(inject)
         runs = [
-            pool.submit(history.run_node, node.mount.path, name, seed, count, guard)
+            pool.submit(history.run_node, node.mount.path, name, seed, count, guard, large)
             for name, node in zip("abc", nodes, strict=True)
         ]
         try:
@@ -88,6 +88,26 @@ def run_round(nodes, seed, count, guard):
             done.set()
         injecting.result()
     return operations
+
+
+def check_round(nodes, operations):
+    """Ends the faults, and checks the history together with what each node then reads."""
+    for node in nodes:
+        node.calm = True
+        # The kernel reports the last close only after it has returned.
+        wait_for("a sync", lambda m=node.mount: not m.command("sync", check=False).returncode)
+    final = [
+        history.perform(node.mount.path, Operation("final", "read", name))
+        for node in nodes
+        for name in history.NAMES
+    ]
+    assert [str(read) for read in final if read.error] == []
+    assert history.violations(operations + final)[:10] == []
+
+    # A history in which little succeeds would prove little.
+    writes = [op for op in operations if op.kind in ("append", "overwrite", "rename")]
+    failed = [str(write) for write in writes if write.error]
+    assert len(failed) < len(writes) / 10, failed
 
 
 @pytest.fixture
@@ -122,27 +142,40 @@ def test_no_acknowledged_write_is_lost_doubled_or_mixed(destination, start_nodes
     for seed, done in enumerate(range(0, total, 3 * ROUND)):
         count = min(ROUND, -((done - total) // 3))
         operations = run_round(nodes, seed, count, guard_for(destination))
-        for node in nodes:
-            node.calm = True
-            # The kernel reports the last close only after it has returned.
-            wait_for("a sync", lambda m=node.mount: not m.command("sync", check=False).returncode)
-        final = [
-            history.perform(node.mount.path, Operation("final", "read", name))
-            for node in nodes
-            for name in history.NAMES
-        ]
-        assert [str(read) for read in final if read.error] == []
-        assert history.violations(operations + final)[:10] == []
-
-        # A history in which little succeeds would prove little.
-        writes = [op for op in operations if op.kind in ("append", "overwrite", "rename")]
-        failed = [str(write) for write in writes if write.error]
-        assert len(failed) < len(writes) / 10, failed
+        check_round(nodes, operations)
         for name in history.NAMES:
             (nodes[0].mount.path / name).unlink(missing_ok=True)
         for node in nodes:
             node.calm = False
     assert sum(node.counts["kill"] for node in nodes) > 0
+
+
+@pytest.mark.extended
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("destination", ["bucket"], indirect=True)
+def test_the_same_holds_for_files_that_are_sent_in_parts(destination, start_nodes):
+    nodes = start_nodes(WARMSET)
+    first = Operation("first", "overwrite", "log", bytes(history.LARGE) + b"\n")
+    destination.bucket.put("out/log", first.line)
+    client, bucket = destination.bucket.client, destination.bucket.name
+
+    def uploads():
+        listed = client.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
+        return [{"Bucket": bucket, "Key": u["Key"], "UploadId": u["UploadId"]} for u in listed]
+
+    def has_no_parts():
+        with contextlib.suppress(client.exceptions.NoSuchUpload):  # It has just been aborted.
+            return not any(client.list_parts(**upload).get("Parts") for upload in uploads())
+        return False
+
+    try:
+        check_round(nodes, [first, *run_round(nodes, 0, 40, guard_for(destination), large=True)])
+        assert sum(node.counts["kill"] for node in nodes) > 0
+        # An empty upload is left if the reply that begins it is lost.
+        wait_for("the parts to go", has_no_parts)
+    finally:  # MinIO would list them for every other bucket too.
+        for upload in uploads():
+            client.abort_multipart_upload(**upload)
 
 
 @pytest.mark.extended

@@ -96,7 +96,9 @@ def test_tar_takes_two_requests_for_each_file(writable_mount, proxy, tmp_path):
     proxy.reset()
     run("tar", "-xf", tmp_path / "files.tar", "-C", data.path)
     # One request looks the name up, and one creates the file with its owner, mode and time.
-    assert [(r.method, r.key or r.query["prefix"]) for r in proxy.requests] == [
+    listing, *requests = [(r.method, r.key or r.query["prefix"]) for r in proxy.requests]
+    assert listing == ("GET", "out/")  # tar opens the directory.
+    assert requests == [
         (method, f"out/{name}") for name in names for method in ("GET", "PUT")
     ]
     stored = describe(writable_mount().path)

@@ -15,6 +15,7 @@ from pathlib import Path
 NAMES = ("log", "file-0", "file-1", "file-2")  # The log is only appended to.
 _WEIGHTS = {"append": 8, "read": 6, "overwrite": 2, "rename": 2, "link": 2, "delete": 1}
 _SIZES = (0, 30, 300, 9000)
+LARGE = 17 << 20
 
 
 @dataclasses.dataclass
@@ -98,9 +99,12 @@ def perform(root: Path, operation: Operation) -> Operation:
 
 
 def run_node(
-    root: Path, node: str, seed: int, count: int, guard: NameGuard | None
+    root: Path, node: str, seed: int, count: int, guard: NameGuard | None, large: bool = False
 ) -> list[Operation]:
-    """Performs `count` random operations through one mount, one after another."""
+    """Performs `count` random operations through one mount, one after another.
+
+    With `large`, each file that is written whole is large enough to be uploaded in parts.
+    """
     rng = random.Random(f"{seed} {node}")
     history = []
     for number in range(count):
@@ -108,6 +112,8 @@ def run_node(
         name = rng.choice(NAMES if kind in ("append", "read") else NAMES[1:])
         word = f"{node}{seed}.{number}"
         padding = (word * 9000)[: 10 if name == "log" else rng.choice(_SIZES)]
+        if large and kind in ("overwrite", "rename", "link"):
+            padding = word * (LARGE // len(word))
         operation = Operation(word, kind, name, f"{word} {padding}\n".encode())
         with guard.enter(operation) if guard else contextlib.nullcontext():
             history.append(perform(root, operation))
