@@ -6,11 +6,6 @@
 #include "base/files.h"
 
 namespace warmset::manager {
-namespace {
-
-constexpr std::uint64_t kReclaimStepBytes = 64 * kMiB;
-
-}  // namespace
 
 std::shared_ptr<scratch::Layer> ScratchLayers::Make(const std::string& id, volume::Volume& volume,
                                                     scratch::Storage::Options options) {
@@ -23,7 +18,7 @@ std::shared_ptr<scratch::Layer> ScratchLayers::Make(const std::string& id, volum
                   .keep_free_bytes = location.keep_free_bytes,
                   .keep_free_inodes = location.keep_free_inodes,
                   .reclaim = [&store = store_, path = location.store_path] {
-                    store.Reclaim(path, kReclaimStepBytes);
+                    store.Reclaim(path, writing::kReclaimStepBytes);
                   }};
   return std::make_shared<scratch::Layer>(volume, std::move(options));
 }

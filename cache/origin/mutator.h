@@ -94,6 +94,8 @@ struct Upload {
   // No file was last seen at this key, so the origin need not look for metadata to keep.
   bool is_new = false;
   Precondition precondition;
+  // It can be applied to another version, but only while no request for it is in doubt.
+  bool is_append = false;
 
   // Just before the request that makes the file visible, Put passes `save_commit_token` a token for
   // FindCommit. It passes an empty one if it learns that the request had no effect. If the same

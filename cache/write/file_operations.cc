@@ -16,15 +16,6 @@ namespace warmset::writing {
 
 using origin::FileError;
 
-namespace {
-
-// With RWF_NOAPPEND, a descriptor that has O_APPEND can write over bytes that the origin has.
-bool IsAppend(const StagedFile& staged, std::uint64_t offset, bool has_append_flag) {
-  return has_append_flag && offset >= staged.GetState().sent_size;
-}
-
-}  // namespace
-
 absl::Status LostStagedFileError(Inode file) {
   return FileError(EIO, "the staged file of inode {} has been lost", file);
 }
@@ -248,8 +239,7 @@ absl::StatusOr<bool> FileOperations::TryWrite(Inode file, std::uint64_t offset,
 absl::StatusOr<bool> FileOperations::WriteStaged(const std::shared_ptr<StagedFile>& staged,
                                                  std::uint64_t offset, std::span<const char> bytes,
                                                  bool append) {
-  ASSIGN_OR_RETURN(const bool written,
-                   staged->Write(offset, bytes, IsAppend(*staged, offset, append)));
+  ASSIGN_OR_RETURN(const bool written, staged->Write(offset, bytes, append));
   if (written) streams_.NoteWrite(staged, {offset, bytes.size()});
   return written;
 }
@@ -263,8 +253,8 @@ absl::Status FileOperations::Write(Inode file, std::uint64_t offset, std::span<c
   ASSIGN_OR_RETURN(const bool written, WriteStaged(staged, offset, bytes, append));
   if (written) return absl::OkStatus();
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
-  RETURN_IF_ERROR(IsAppend(*staged, offset, append) ? FillForAppend(*staged, stop)
-                                                    : Fill(*staged, UINT64_MAX, stop));
+  RETURN_IF_ERROR(staged->GetState().IsAppend(offset, append) ? FillForAppend(*staged, stop)
+                                                              : Fill(*staged, UINT64_MAX, stop));
   return WriteStaged(staged, offset, bytes, append).status();
 }
 
@@ -316,6 +306,9 @@ absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const 
 
 absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
                                   const std::stop_token& stop) {
+  // While an upload is in doubt, so is the version that has the hole's bytes.
+  if (const StagedFile::State before = staged.GetState(); before.hole_size > 0 && before.commit)
+    RETURN_IF_ERROR(uploader_.UploadNow(staged.inode(), stop));
   const StagedFile::State state = staged.GetState();
   if (state.hole_size > 0 && !state.rebased) {
     ASSIGN_OR_RETURN(const Fd data, staged.BeginFillHole());

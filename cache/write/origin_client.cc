@@ -24,7 +24,10 @@ absl::StatusOr<origin::Mutator*> OriginClient::mutator() const {
 
 origin::WriteFeatures OriginClient::FeaturesOf(const std::string& key) const {
   const origin::Mutator* const writable = origin_.mutator();
-  return writable != nullptr ? writable->FeaturesOf(key) : origin::WriteFeatures();
+  if (writable == nullptr) return {};
+  origin::WriteFeatures features = writable->FeaturesOf(key);
+  features.copies_ranges = features.copies_ranges && !copies_refused_;
+  return features;
 }
 
 absl::StatusOr<std::optional<origin::Entry>> OriginClient::Inspect(

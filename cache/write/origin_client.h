@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -30,6 +31,8 @@ class OriginClient {
 
   // There are none if the origin is no longer writable.
   origin::WriteFeatures FeaturesOf(const std::string& key) const;
+  // Takes `copies_ranges` out of the features, for as long as this server runs.
+  void NoteCopiesRefused() const { copies_refused_ = true; }
 
   // Calls `call` with the mutator and an attempt. Retries transient errors until the timeout has
   // passed since the first failure.
@@ -52,6 +55,7 @@ class OriginClient {
   Intents& intents_;
   Clock& clock_;
   const absl::Duration timeout_;
+  mutable std::atomic<bool> copies_refused_ = false;
 };
 
 template <typename Call>

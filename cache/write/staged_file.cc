@@ -164,8 +164,9 @@ absl::Status StagedFile::MarkChanged(ChangeKind kind, ByteRange range) {
 }
 
 absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const char> bytes,
-                                       bool append) {
+                                       bool has_append_flag) {
   const MutexLock lock(mutex_);
+  const bool append = state_.IsAppend(offset, has_append_flag);
   if (!state_.filled || offset < state_.uploading_bytes) return false;
   if (state_.hole_size > 0 && !append) {
     if (state_.rebased) return HoleError();
@@ -374,12 +375,18 @@ absl::Status StagedFile::SetObstacle(Obstacle obstacle) {
   return Edit([&](StagedFileRecord& record) { record.obstacle = obstacle; });
 }
 
+void StagedFile::SetMultipartFailures(int count) {
+  const MutexLock lock(mutex_);
+  state_.multipart_failures = count;
+}
+
 void StagedFile::NoteUploadResult(const absl::Status& status) {
   const MutexLock lock(mutex_);
   state_.attempted_at = clock_.Now();
   if (absl::IsCancelled(status)) return;
   state_.upload_error = status;
   state_.failures = status.ok() ? 0 : state_.failures + 1;
+  if (status.ok()) state_.multipart_failures = 0;
 }
 
 }  // namespace warmset::writing

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -27,6 +28,10 @@ class StagedFile {
   struct State : StagedFileRecord {
     // Whether the name must keep showing this file, whatever a listing says.
     bool IsInUse() const { return !unlinked && (dirty || !handles.empty()); }
+    // With RWF_NOAPPEND, a descriptor that has O_APPEND can write over bytes that were sent.
+    bool IsAppend(std::uint64_t offset, bool has_append_flag) const {
+      return has_append_flag && offset >= std::max(sent_size, commit ? commit->staged_size : 0);
+    }
 
     std::uint64_t size = 0;             // Valid if `filled`.
     std::uint64_t changes = 0;          // Incremented before each write.
@@ -37,6 +42,9 @@ class StagedFile {
     absl::Time used_at;         // The last open, close or change.
     absl::Status upload_error;  // Why the last upload failed.
     int failures = 0;           // How many have failed in a row.
+    // Those of them that relied on parts or copies, and failed although the origin could be
+    // reached.
+    int multipart_failures = 0;
   };
 
   StagedFile(const Staging& staging, Clock& clock, Inode inode, StagedFileRecord record);
@@ -77,7 +85,8 @@ class StagedFile {
 
   // Returns false, and writes nothing, if the file or its hole has to be filled first, or if the
   // range is being uploaded. A caller that holds the path lock can rule out both.
-  absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes, bool append);
+  absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes,
+                             bool has_append_flag);
 
   // These require the path lock. The file must be filled, except to truncate it to nothing.
   absl::Status Truncate(std::uint64_t size, Handle handle);
@@ -124,6 +133,7 @@ class StagedFile {
   // Its writer is about to be told that the origin has everything, with no further upload.
   absl::Status Acknowledge();
   absl::Status SetObstacle(Obstacle obstacle);
+  void SetMultipartFailures(int count);
   void NoteUploadResult(const absl::Status& status);
 
  private:

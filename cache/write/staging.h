@@ -14,6 +14,9 @@
 
 namespace warmset::writing {
 
+// How much cached data is evicted at a time, to make space for files.
+inline constexpr std::uint64_t kReclaimStepBytes = 64 << 20;
+
 // The directory that holds one volume's staged files until they are uploaded. It is not part of the
 // cache: nothing is evicted from it, and cached data is evicted to make space for it. Safe to call
 // from many threads.

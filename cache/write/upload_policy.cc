@@ -40,7 +40,8 @@ origin::Upload UploadFor(const StagedFile::State& state) {
           .access = state.access,
           .modified = state.modified,
           .keep_access = !state.mode_set && !is_new,
-          .is_new = is_new};
+          .is_new = is_new,
+          .is_append = state.kind == ChangeKind::kAppend && !state.exclusive && state.size > 0};
 }
 
 origin::Precondition PreconditionFor(const StagedFileRecord& record, Waiting waiting) {

@@ -18,21 +18,15 @@ using origin::CommitOutcome;
 // After this many, the file goes back to the queue, so that a contended file cannot keep a thread.
 constexpr int kMaxStepsPerAttempt = 8;
 constexpr std::uint64_t kBaseReadBytes = 4 * kMiB;
-// Of so many failing attempts, the last sends the whole file, in case the origin mishandles copies
-// or parts. Not all do, because the whole file may not fit on the staging disk.
-constexpr int kAttemptsPerWholeFile = 6;
+// After so many failures with parts or copies, one attempt sends the whole file, in case the origin
+// mishandles them. Not all do, because the whole file may not fit on the staging disk.
+constexpr int kFailuresPerWholeFile = 5;
 
 // Whether the origin refused because another client has removed or replaced a directory, or has put
 // one in the file's place.
 bool IsPathConflict(const absl::Status& status) {
   const int error = origin::ErrnoOf(status).value_or(0);
   return error == ENOENT || error == ENOTDIR || error == EISDIR;
-}
-
-// Whether an upload that relied on parts or ranges at the origin might succeed without them.
-bool IsWorthSendingWhole(const absl::Status& status, const origin::Precondition& precondition) {
-  if (origin::IsConflict(status)) return !precondition;
-  return !status.ok() && (origin::IsUploadGone(status) || !IsUnfinished(status));
 }
 
 }  // namespace
@@ -82,12 +76,16 @@ absl::Status Uploader::SetAside(StagedFile& staged) {
 absl::Status Uploader::Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop) {
   // The jitter lets one of several nodes that append to a file get ahead.
   Backoff backoff(absl::Milliseconds(2), absl::Milliseconds(200));
-  const bool keeps_failing = (staged.GetState().failures + 1) % kAttemptsPerWholeFile == 0;
+  const bool keeps_failing = staged.GetState().multipart_failures >= kFailuresPerWholeFile;
+  if (keeps_failing) staged.SetMultipartFailures(0);
   Next next = Next::kAnotherStep;
   for (int step = 0; step < kMaxStepsPerAttempt; ++step) {
     if (step > 1 && !clock_.SleepFor(backoff.Next(), stop)) return absl::CancelledError("stopped");
-    ASSIGN_OR_RETURN(next, Step(staged, waiting, keeps_failing || next == Next::kSendWhole, stop));
+    const bool was_refused = next == Next::kSendWholeFromNowOn;
+    const bool whole = keeps_failing || was_refused || next == Next::kSendWhole;
+    ASSIGN_OR_RETURN(next, Step(staged, waiting, whole, stop));
     if (next != Next::kNothing) continue;
+    if (was_refused) origin_.NoteCopiesRefused();
     TestPreconditions(staged.GetState(), stop);
     return absl::OkStatus();
   }
@@ -167,10 +165,10 @@ absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFi
   const bool may_stream = !whole && !copies && (repeats || !state.commit);
   ASSIGN_OR_RETURN(const std::shared_ptr<StreamingUpload> stream,
                    TakeStream(staged.inode(), upload, may_stream, stop));
-  const bool fetches_base = !copies && (merges || state.hole_size > 0);
-  ASSIGN_OR_RETURN(Fd data, merges || fetches_base ? AppendToBase(staged, state, commit.staged_size,
-                                                                  fetches_base, stop)
-                                                   : staged.OpenForReading());
+  if (!copies && !merges && state.hole_size > 0) RETURN_IF_ERROR(FillHole(staged, state, stop));
+  ASSIGN_OR_RETURN(Fd data, merges ? AppendToBase(staged, state, commit.staged_size,
+                                                  /*fetch_base=*/!copies, stop)
+                                   : staged.OpenForReading());
   upload.file = std::make_shared<Fd>(std::move(data));
   if (stream && features.fixes_attributes_at_begin)
     commit.lacks_attributes = stream->RestoreAttributes(upload, state.time_set);
@@ -179,14 +177,29 @@ absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFi
       stream ? stream->SendRest(upload, streams_.steps(), stop) : absl::OkStatus();
   absl::StatusOr<origin::Entry> entry =
       sent.ok() ? origin_.Put(upload, {.caller = state.caller, .stop = stop}) : sent;
-  if ((stream || copies) && IsWorthSendingWhole(entry.status(), precondition))
-    return Next::kSendWhole;
+  if (!entry.ok() && (stream || copies))
+    return AfterMultipartFailure(staged, entry.status(), precondition, copies, stop);
   RETURN_IF_ERROR(entry.status());
   uploaded_bytes_ += upload.size - origin::TotalBytes(upload.unchanged);
   const bool has_all =
       commit.staged_size == state.size && !staged.GetState().commit->lacks_attributes;
   RETURN_IF_ERROR(RecordCommit(staged, *std::move(entry), waiting, stop));
   return has_all ? Next::kNothing : Next::kAnotherStep;
+}
+
+absl::StatusOr<Uploader::Next> Uploader::AfterMultipartFailure(
+    StagedFile& staged, const absl::Status& status, const origin::Precondition& precondition,
+    bool copies, const std::stop_token& stop) const {
+  if (origin::IsConflict(status) || (copies && origin::IsVersionGone(status))) {
+    if (precondition) return origin::ConflictError();
+    return Next::kSendWhole;
+  }
+  if (origin::IsUploadGone(status) || !IsUnfinished(status))
+    return copies ? Next::kSendWholeFromNowOn : Next::kSendWhole;
+  const StagedFile::State state = staged.GetState();
+  if (origin_.Inspect(state.base.key, /*was_file=*/true, stop).ok())
+    staged.SetMultipartFailures(state.multipart_failures + 1);
+  return status;
 }
 
 absl::StatusOr<std::shared_ptr<StreamingUpload>> Uploader::TakeStream(Inode file,
@@ -219,6 +232,28 @@ absl::Status Uploader::CheckBaseNotRewritten(const StagedFile& staged,
   return rewritten ? origin::ConflictError() : absl::OkStatus();
 }
 
+// Space is made piece by piece, so that no cached data is evicted for bytes that cannot be had.
+absl::Status Uploader::Fetch(const origin::Object& object, std::uint64_t size, const Fd& to,
+                             const std::stop_token& stop) const {
+  std::vector<char> buffer(std::min(size, kBaseReadBytes));
+  for (std::uint64_t at = 0; at < size; at += buffer.size()) {
+    const auto piece = std::span(buffer).first(std::min(buffer.size(), size - at));
+    const absl::Status read = origin_.raw().Read(object, at, piece, stop);
+    if (origin::IsVersionGone(read)) return origin::ConflictError();
+    RETURN_IF_ERROR(read);
+    RETURN_IF_ERROR(staging_.WaitForSpace(piece.size(), stop));
+    RETURN_IF_ERROR(staging_.TranslateError(WriteAt(to.get(), at, piece)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Uploader::FillHole(StagedFile& staged, const StagedFile::State& state,
+                                const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(const Fd data, staged.BeginFillHole());
+  RETURN_IF_ERROR(Fetch(state.base, state.hole_size, data, stop));
+  return staged.EndFillHole();
+}
+
 // Returns the base's bytes, or else a hole of their size, followed by the staged file's bytes from
 // `sent_size` to `staged_size`.
 absl::StatusOr<Fd> Uploader::AppendToBase(const StagedFile& staged, const StagedFile::State& state,
@@ -226,17 +261,9 @@ absl::StatusOr<Fd> Uploader::AppendToBase(const StagedFile& staged, const Staged
                                           const std::stop_token& stop) const {
   const origin::Object& base = state.base;
   const std::uint64_t appended = staged_size - state.sent_size;
-  const std::uint64_t fetched = fetch_base ? base.size : 0;
-  RETURN_IF_ERROR(staging_.WaitForSpace(fetched + appended, stop));
   ASSIGN_OR_RETURN(Fd merged, staging_.OpenScratch(staged.inode()));
-  std::vector<char> buffer(std::min(fetched, kBaseReadBytes));
-  for (std::uint64_t at = 0; at < fetched; at += buffer.size()) {
-    const auto piece = std::span(buffer).first(std::min(buffer.size(), base.size - at));
-    const absl::Status read = origin_.raw().Read(base, at, piece, stop);
-    if (origin::IsVersionGone(read)) return origin::ConflictError();
-    RETURN_IF_ERROR(read);
-    RETURN_IF_ERROR(staging_.TranslateError(WriteAt(merged.get(), at, piece)));
-  }
+  if (fetch_base) RETURN_IF_ERROR(Fetch(base, base.size, merged, stop));
+  RETURN_IF_ERROR(staging_.WaitForSpace(appended, stop));
   ASSIGN_OR_RETURN(const Fd data, staged.OpenForReading());
   RETURN_IF_ERROR(
       staging_.TranslateError(CopyRange(data, state.sent_size, merged, base.size, appended)));

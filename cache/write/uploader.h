@@ -57,7 +57,12 @@ class Uploader {
 
  private:
   // What a step leaves to do.
-  enum class Next { kNothing, kAnotherStep, kSendWhole };
+  enum class Next {
+    kNothing,
+    kAnotherStep,
+    kSendWhole,
+    kSendWholeFromNowOn,  // If that succeeds, it was the copying that the origin refused.
+  };
 
   // With `whole`, they use no bytes that the origin has already.
   absl::StatusOr<Next> Step(StagedFile& staged, Waiting waiting, bool whole,
@@ -73,6 +78,14 @@ class Uploader {
                                                               const origin::Upload& upload,
                                                               bool may_use,
                                                               const std::stop_token& stop);
+  // For an upload that relied on parts at the origin, or on `copies` of ranges.
+  absl::StatusOr<Next> AfterMultipartFailure(StagedFile& staged, const absl::Status& status,
+                                             const origin::Precondition& precondition, bool copies,
+                                             const std::stop_token& stop) const;
+  absl::Status Fetch(const origin::Object& object, std::uint64_t size, const Fd& to,
+                     const std::stop_token& stop) const;
+  absl::Status FillHole(StagedFile& staged, const StagedFile::State& state,
+                        const std::stop_token& stop) const;
   absl::StatusOr<Fd> AppendToBase(const StagedFile& staged, const StagedFile::State& state,
                                   std::uint64_t staged_size, bool fetch_base,
                                   const std::stop_token& stop) const;

@@ -15,7 +15,6 @@ namespace warmset::writing {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(250);
-constexpr std::uint64_t kReclaimStepBytes = 64 * kMiB;
 constexpr std::size_t kMaxFilesInMessage = 10;
 
 // After this long, the kernel has certainly received our reply to an OPEN.

@@ -1,7 +1,6 @@
 """A large file's parts are sent while it is written, and its unchanged ranges are never sent."""
 
 import collections
-import errno
 import itertools
 import os
 import random
@@ -20,7 +19,7 @@ from harness.servers.proxy import FaultProxy, s3_error
 from harness.workloads.kills import kill_server
 from harness.workloads.reading import read_from_server
 
-RWF_NOAPPEND = 0x20
+RWF_NOAPPEND = 0x20  # Since Linux 6.9.
 MIB = 1 << 20
 PART = 16 * MIB
 BIG = content("big", 2 * PART + 1000)
@@ -273,6 +272,31 @@ def test_an_upload_that_the_origin_has_aborted_starts_again(destination, data, p
     assert destination.tree() == {"big": BIG}
 
 
+def fail_first(count, matches=lambda request: True):
+    calls = itertools.count()
+    return lambda r: s3_error(500, "InternalError") if matches(r) and next(calls) < count else None
+
+
+@on_s3
+def test_an_outage_at_close_does_not_waste_the_parts(destination, data, proxy):
+    (data.path / "big").write_bytes(b"old")
+    with (data.path / "big").open("wb", buffering=0) as file:
+        write_parts(file, proxy, BIG[: 2 * PART])
+        wait_for("the receipts", lambda: receipts_saved(data) == 2)
+        proxy.hook = fail_first(12)
+    assert sent_parts(proxy) == [PART, PART]
+    assert destination.tree() == {"big": BIG[: 2 * PART]}
+
+
+@on_s3
+def test_an_abort_that_fails_is_repeated(destination, data, proxy):
+    with (data.path / "big").open("wb", buffering=0) as file:
+        write_parts(file, proxy, BIG)
+        proxy.hook = fail_first(2, lambda r: r.method == "DELETE" and "uploadId" in r.query)
+        file.truncate(5)
+    assert destination.tree() == {"big": BIG[:5]}
+
+
 def append(path, record):
     with path.open("ab") as file:
         file.write(record)
@@ -340,13 +364,59 @@ def test_a_write_at_an_offset_of_an_appending_descriptor_arrives(destination, no
     destination.bucket.put("out/log", BIG)
     with (node().path / "log").open("ab", buffering=0) as log:
         log.write(b"more")
-        try:
-            os.pwritev(log.fileno(), [b"header"], 0, RWF_NOAPPEND)
-        except OSError as error:
-            if error.errno != errno.EOPNOTSUPP:
-                raise
-            pytest.skip("RWF_NOAPPEND needs Linux 6.9")
+        os.pwritev(log.fileno(), [b"header"], 0, RWF_NOAPPEND)
     assert destination.tree() == {"log": b"header" + BIG[6:] + b"more"}
+
+
+@on_s3
+def test_a_write_over_an_append_whose_reply_was_lost_arrives(destination, data, proxy):
+    def kill_after_completion(request):
+        if is_completion(request):
+            proxy.hook = lambda _: s3_error(403, "AccessDenied")
+            request.forward().read()
+            kill_server(data)
+            raise ConnectionError
+
+    destination.bucket.put("out/log", BIG)
+    data.command("refresh")
+    with (data.path / "log").open("ab", buffering=0) as log:
+        log.write(b"more")
+        proxy.hook = kill_after_completion
+        data.command("sync", check=False)
+        proxy.hook = None
+        os.pwritev(log.fileno(), [b"M"], len(BIG), RWF_NOAPPEND)
+    assert destination.tree() == {"log": BIG + b"More"}
+
+
+@on_s3
+def test_an_append_that_another_overtakes_fetches_nothing(destination, node, proxy):
+    def overtake(request):
+        if "x-amz-copy-source" in request.headers:
+            proxy.hook = None
+            append(second.path / "log", b"first")
+
+    destination.bucket.put("out/log", BIG)
+    first, second = node(), node()
+    with (first.path / "log").open("ab") as log:
+        log.write(b"second")
+        proxy.reset()
+        proxy.hook = overtake
+    assert [request.target for request in proxy.requests if request.kind == "get"] == []
+    assert destination.tree() == {"log": BIG + b"firstsecond"}
+
+
+@on_s3
+def test_an_append_to_a_file_that_appears_during_an_outage_arrives(destination, data, proxy):
+    def create_and_fail(_):
+        proxy.hook = None
+        destination.bucket.put("out/log", b"first")
+        return s3_error(500, "InternalError")
+
+    (data.path / "other").touch()  # After its first upload, a server knows the bucket's conditions.
+    with (data.path / "log").open("ab") as log:
+        log.write(b"second")
+        proxy.hook = create_and_fail
+    assert destination.tree() == {"other": b"", "log": b"firstsecond"}
 
 
 @on_s3_and_azure
@@ -378,6 +448,10 @@ def test_an_origin_that_cannot_copy_ranges_gets_the_whole_file(destination, data
         return None
 
     proxy.hook = refuse
-    append(data.path / "log", b"more")
+    with (data.path / "log").open("ab", buffering=0) as log:
+        for record in b"more", b" and more":
+            log.write(record)
+            os.fsync(log.fileno())
     assert len(copying) == 1
-    assert destination.tree() == {"log": BIG + b"more"}
+    assert proxy.traffic().get_bytes < 2 * len(BIG)
+    assert destination.tree() == {"log": BIG + b"more and more"}

@@ -98,9 +98,7 @@ def test_tar_takes_two_requests_for_each_file(writable_mount, proxy, tmp_path):
     # One request looks the name up, and one creates the file with its owner, mode and time.
     listing, *requests = [(r.method, r.key or r.query["prefix"]) for r in proxy.requests]
     assert listing == ("GET", "out/")  # tar opens the directory.
-    assert requests == [
-        (method, f"out/{name}") for name in names for method in ("GET", "PUT")
-    ]
+    assert requests == [(method, f"out/{name}") for name in names for method in ("GET", "PUT")]
     stored = describe(writable_mount().path)
     assert {stored[name] for name in names} == {(0o100751, 7, 8, 9, b"x")}
 

@@ -10,7 +10,8 @@
 
 namespace warmset::origin {
 
-inline constexpr std::uint64_t kCopyPartBytes = 128 * kMiB;
+// One request copies about as fast as one connection sends, so a rename needs many at once.
+inline constexpr std::uint64_t kCopyPartBytes = 32 * kMiB;
 
 // The requests with which a service makes one object from many parts. Nobody sees the object before
 // Complete. Each call is one request, with the errors of Bucket. Safe to call from many threads.

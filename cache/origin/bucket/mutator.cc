@@ -57,7 +57,10 @@ class BucketMutator : public Mutator {
   }
 
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
-    if (!attempt.note.empty()) AbortUpload(upload.key, attempt).IgnoreError();
+    // This upload's note is going to replace the only record of the earlier one.
+    const absl::Status aborted =
+        attempt.note.empty() ? absl::OkStatus() : AbortUpload(upload.key, attempt);
+    if (IsTransient(aborted) || absl::IsCancelled(aborted)) return aborted;
     return WithContext("write", upload.key, PutObject(upload, attempt));
   }
 
@@ -293,8 +296,8 @@ class BucketMutator : public Mutator {
       return absl::UnavailableError("an earlier attempt has taken effect after all");
     };
     // A small new file has no metadata to keep, and little is wasted if the origin refuses it.
-    const bool origin_checks = upload.precondition == kNoFile && upload.size <= kUploadPartBytes &&
-                               bucket_.RefusesTakenNames();
+    const bool origin_checks = upload.precondition == kNoFile && !upload.is_append &&
+                               upload.size <= kUploadPartBytes && bucket_.RefusesTakenNames();
     std::optional<ObjectHead> old;
     if (upload.precondition ? !origin_checks : !upload.is_new) {
       ASSIGN_OR_RETURN(old, Head(upload.key, attempt.stop));

@@ -9,8 +9,8 @@
 namespace warmset::origin {
 namespace {
 
-constexpr std::size_t kMaxParallelSteps = 16;
-constexpr int kMaxExtraThreads = 32;
+constexpr std::size_t kMaxParallelSteps = 32;
+constexpr int kMaxExtraThreads = 48;
 constexpr int kMaxTriesPerStep = 6;
 
 }  // namespace

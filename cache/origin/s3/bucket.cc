@@ -13,6 +13,9 @@ constexpr char kKmsKeyId[] = "x-amz-server-side-encryption-aws-kms-key-id";
 // An earlier release saved this note until it had the multipart upload's id.
 constexpr char kUnknownUpload[] = "?";
 
+// A larger copy is quicker in parts, but not every server can copy parts.
+constexpr std::uint64_t kMaxPlainCopyBytes = 128 * kMiB;
+
 // OSS returns only 100 keys unless it is asked for more, and its manual allows fewer than 1,000.
 constexpr std::size_t kMaxKeysAtOss = 999;
 
@@ -36,7 +39,8 @@ Call CallForPart(const MultipartApi::Target& target, std::size_t index,
 }  // namespace
 
 std::uint64_t PartBytesFor(std::uint64_t size, std::uint64_t min_part_bytes) {
-  return std::clamp(size / 1000 + 1, min_part_bytes, 5 * kGiB);
+  // A copied range and the bytes appended to it each end with a short part.
+  return std::clamp(size / 998 + 1, min_part_bytes, 5 * kGiB);
 }
 
 absl::StatusOr<Page> S3Bucket::ListPage(const ListQuery& query) {
@@ -175,7 +179,7 @@ absl::StatusOr<std::string> S3Bucket::Copy(const Object& original, const std::st
   // Some servers ignore a condition on a copy's target, and honour it on a multipart upload. Google
   // has no multipart copies, and no limit on the size of a plain one.
   const bool needs_free_name = options.precondition == kNoFile;
-  if (!client_->is_google() && original.size > (needs_free_name ? 0 : kCopyPartBytes))
+  if (!client_->is_google() && original.size > (needs_free_name ? 0 : kMaxPlainCopyBytes))
     return CopyInParts(original, to, metadata, options.precondition, attempt);
   if (needs_free_name) RETURN_IF_ERROR(Check(to, options.precondition, attempt.stop));
   if (needs_free_name && original.size == 0)
