@@ -67,7 +67,7 @@ Dispatcher::~Dispatcher() {
   if (session_ != nullptr) fuse_session_destroy(session_);
 }
 
-void Dispatcher::Dispatch(std::string& request) {
+void Dispatcher::Dispatch(std::string_view request) {
   if (IsInit(request)) {
     init_unique_ = UniqueOf(request);
     // A mount that allows ID mapping tells the server who is calling only when a name is created.
@@ -75,7 +75,7 @@ void Dispatcher::Dispatch(std::string& request) {
   }
   if (requests_->writable())
     current_call = {UniqueOf(request) & ~kResentBit, requests_->IsRepeated(request)};
-  const fuse_buf buffer{.size = request.size(), .mem = request.data()};
+  const fuse_buf buffer{.size = request.size(), .mem = const_cast<char*>(request.data())};
   fuse_session_process_buf(session_, &buffer);
 }
 

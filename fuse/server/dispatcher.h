@@ -55,7 +55,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   ~Dispatcher();
 
   // Replies to a cache hit before returning, and to a miss asynchronously.
-  void Dispatch(std::string& request);
+  void Dispatch(std::string_view request);
 
   // Lets Cancel reach the request that this thread is dispatching, for as long as the result is
   // held. The result also keeps the dispatcher alive.

@@ -82,31 +82,30 @@ bool Requests::IsRepeated(std::string_view request) const {
   return (UniqueOf(request) & kResentBit) != 0 || inherited_.contains(UniqueOf(request));
 }
 
-bool Requests::Receive(std::string& request, bool interruptible) {
+std::optional<std::string_view> Requests::Receive(std::string& storage, bool interruptible) {
   while (const std::optional<std::size_t> slot = TakeSlot()) {
     const std::span<char> buffer = journal_->Slot(*slot);
     const ssize_t size = read(connection_->device.get(), buffer.data(), buffer.size());
     const bool interrupted = size < 0 && errno == EINTR;
     if (size < 0 && !interrupted && errno != ENOENT) {
       const absl::Status error = ErrnoError("read a request");
-      if (!connection_->Alive()) return false;
+      if (!connection_->Alive()) return std::nullopt;
       LogWarning("{}", Message(error));
       Clock::Real().SleepFor(absl::Milliseconds(100), {});
     }
-    // Copy the request, because a reply from another thread could free the slot while the handler
-    // still uses it.
-    request.assign(buffer.data(), std::max<ssize_t>(size, 0));
+    std::string_view request(buffer.data(), std::max<ssize_t>(size, 0));
+    if (HeaderOf(request).opcode != FUSE_WRITE) request = storage.assign(request);
 
     const MutexLock lock(mutex_);
     if (!NeedsReply(request)) {
       Free(*slot);
-      if (interrupted && interruptible) return true;
+      if (interrupted && interruptible) return request;
       continue;
     }
     Track(*slot, request);
-    return true;
+    return request;
   }
-  return false;
+  return std::nullopt;
 }
 
 void Requests::SaveReply(std::span<const iovec> reply) {

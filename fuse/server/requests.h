@@ -62,9 +62,13 @@ class Requests {
   // Whether an earlier server had already read the request.
   bool IsRepeated(std::string_view request) const;
 
-  // Waits for the next request that needs a reply. Returns false once the connection has ended. If
-  // `interruptible`, a signal ends the wait, and leaves `request` empty.
-  bool Receive(std::string& request, bool interruptible = false);
+  // Waits for the next request that needs a reply. Returns nothing once the connection has ended.
+  // If `interruptible`, a signal ends the wait, and the result is empty.
+  //
+  // The request is copied to `storage`, because a reply from another thread could free its slot
+  // while the handler still uses it. A WRITE is not, so it is valid only until its reply. It is
+  // large, and nobody replies for a change that has begun.
+  std::optional<std::string_view> Receive(std::string& storage, bool interruptible = false);
 
   // Like writev(2). The first piece is the fuse_out_header.
   ssize_t SendReply(std::span<const iovec> reply);

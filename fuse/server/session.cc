@@ -77,40 +77,39 @@ void Session::StartWorker(std::string request) {
   });
 }
 
-void Session::Work(std::list<Worker>::iterator self, std::string request) {
+void Session::Work(std::list<Worker>::iterator self, std::string storage) {
   YieldPolicy yield_policy;
-  while (!request.empty() || Next(*self, request)) {
-    if (request.empty()) continue;
-    self->serving.store(UniqueOf(request), std::memory_order_relaxed);
-    dispatcher_->Dispatch(request);
+  for (std::optional<std::string_view> request = storage; request; request = Next(*self, storage)) {
+    if (request->empty()) continue;
+    self->serving.store(UniqueOf(*request), std::memory_order_relaxed);
+    dispatcher_->Dispatch(*request);
     self->serving.store(0, std::memory_order_relaxed);
-    request.clear();
     yield_policy.AfterReply();
   }
   const MutexLock lock(mutex_);
   workers_.erase(self);
 }
 
-bool Session::Next(Worker& self, std::string& request) {
+std::optional<std::string_view> Session::Next(Worker& self, std::string& storage) {
   {
     const MutexLock lock(mutex_);
     if (!inherited_.empty()) {
-      request = std::move(inherited_.back());
+      storage = std::move(inherited_.back());
       inherited_.pop_back();
       KeepOneReceiving();
-      return true;
+      return storage;
     }
     // Stuck workers have recovered, so there are too many, or a fetch may need this one's thread.
-    if (receiving_ >= (IsShortOfThreads() ? 1 : max_workers_)) return false;
+    if (receiving_ >= (IsShortOfThreads() ? 1 : max_workers_)) return std::nullopt;
     ++receiving_;
     self.receiver = pthread_self();
   }
-  const bool received = dispatcher_->requests().Receive(request, /*interruptible=*/true);
+  const auto request = dispatcher_->requests().Receive(storage, /*interruptible=*/true);
   const MutexLock lock(mutex_);
   --receiving_;
   self.receiver.reset();
-  if (received && !request.empty()) KeepOneReceiving();
-  return received;
+  if (request && !request->empty()) KeepOneReceiving();
+  return request;
 }
 
 // Starts a worker if none is waiting for the next request, unless there are already enough.

@@ -62,10 +62,10 @@ class Session {
   void TakeOver(Replay replay);
   // The worker begins with `request`, unless that is empty.
   void StartWorker(std::string request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Work(std::list<Worker>::iterator self, std::string request);
-  // Gets the next request, which is empty if the wait was interrupted. Returns false when the
+  void Work(std::list<Worker>::iterator self, std::string storage);
+  // Gets the next request, which is empty if the wait was interrupted. Returns nothing when the
   // worker should exit.
-  bool Next(Worker& self, std::string& request);
+  std::optional<std::string_view> Next(Worker& self, std::string& storage);
   void KeepOneReceiving() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Watch(const std::stop_token& stop);
   void InterruptIdleWorkers();
