@@ -3,17 +3,31 @@
 import contextlib
 import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
 from harness import docs
+from harness.content import content
 from harness.kube.tenant import claim, pod
 from harness.kube.warmth import Dataset
 from harness.process import wait_for
 from harness.servers.proxy import s3_error
 from harness.workloads import frameworks
+
+
+def test_a_second_node_restores_from_the_writers_cache(cluster, tenant, minio, cluster_proxy):
+    bucket, weights = docs.bucket(minio, "checkpoints"), content("weights", 40 << 20)
+    tenant.apply(claim("out", bucket.url(f"{tenant.namespace}/"), "ReadWriteMany"))
+    saver, loader = tenant.start("saver", "out", 1), tenant.start("loader", "out", 2)
+    (saver / "model").write_bytes(weights)
+    state = cluster.node_root(1) / "var/lib/warmset"
+    wait_for("the staged file to move to the cache", lambda: not any(state.rglob("*.data")))
+    began = time.time()
+    assert (loader / "model").read_bytes() == weights
+    assert cluster_proxy.traffic(began, bucket=bucket.name).get_bytes < 1 << 20
 
 
 @pytest.mark.extended

@@ -6,12 +6,14 @@
 `map` needs root, switches to UID before it touches DIRECTORY, and prints the sum of a new column.
 """
 
+import importlib
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-import datasets
+# A plain import would make mypy check the calls against bench/datasets.py.
+datasets = importlib.import_module("datasets")
 
 
 def save(directory: str) -> None:
