@@ -3,7 +3,7 @@ add_executable(bench_reader reader.cc)
 target_link_libraries(bench_reader PRIVATE Threads::Threads)
 
 # The benchmark's origin, which takes little CPU from the programs being measured.
-add_executable(bench_origin origin.cc)
+add_executable(bench_origin origin/bucket.cc origin/connection.cc origin/main.cc)
 target_link_libraries(bench_origin PRIVATE config)
 
 # The simulated nodes of `./dev bench controller`.

@@ -16,6 +16,7 @@ class Sample:
     origin_cpu_seconds: float = 0
     busy_share: float | None = None  # The fraction of the time spent in training steps.
     peak_bytes: int = 0  # The server's largest resident size.
+    requests_each: float | None = None  # For each file that was written.
     slowed: bool = False  # In slow motion: `seconds` is scaled, and CPU time means nothing.
 
     @property

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import http.client
+import re
 import socket
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -26,10 +28,18 @@ class Origin:
         return "http://{}:{}".format(*self.address)
 
     def requests(self) -> int:
-        """The number of requests so far. Works only for `served`, not for MinIO."""
+        """The number of requests so far. Like `sizes`, it does not work for MinIO."""
+        return int(self._get("/requests"))
+
+    def sizes(self) -> dict[str, int]:
+        """The first thousand objects."""
+        listed = re.findall(r"<Key>(.*?)</Key>.*?<Size>(\d+)", self._get(f"/{BUCKET}"))
+        return {key: int(size) for key, size in listed}
+
+    def _get(self, path: str) -> str:
         with contextlib.closing(http.client.HTTPConnection(*self.address)) as connection:
-            connection.request("GET", "/requests")
-            return int(connection.getresponse().read())
+            connection.request("GET", path)
+            return connection.getresponse().read().decode()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +75,12 @@ def served(
 ) -> contextlib.AbstractContextManager[Origin]:
     """Serves `directory` as a bucket, on `listener` or by default on a new loopback port."""
     return _started(str(directory), network, listener)
+
+
+@contextlib.contextmanager
+def empty(network: Network) -> Iterator[Origin]:
+    with tempfile.TemporaryDirectory() as nothing, served(Path(nothing), network) as origin:
+        yield origin
 
 
 @contextlib.contextmanager

@@ -51,6 +51,8 @@ class Result:
             limits.append((f"{rate:,} MB/s", statistics.median(s.rate for s in own) >= rate * 1e6))
         if cpu := self.row.max_cpu:
             limits.append((f"{cpu} s/GB", _cpu_per_gb(own) <= cpu))
+        if most := self.row.max_requests:
+            limits.append((f"{most} requests", max(s.requests_each or 0 for s in own) <= most))
         return limits
 
     def verdicts(self) -> list[str]:
@@ -82,8 +84,11 @@ def _cpu_per_gb(samples: Sequence[Sample]) -> float:
 def _note(samples: Sequence[Sample], unit: str) -> str:
     if busy := [s.busy_share for s in samples if s.busy_share is not None]:
         return f"; {statistics.median(busy):.0%} busy"
+    if requests := [s.requests_each for s in samples if s.requests_each]:
+        return f" {unit}/s; {max(requests):.1f} requests each"
     if samples[0].slowed:
-        return f"; {max(s.peak_bytes for s in samples) >> 20:,} MiB"
+        peak = max(s.peak_bytes for s in samples)
+        return f"; {peak >> 20:,} MiB" if peak else ""
     return f"; {_cpu_per_gb(samples):.2f} s/GB" if unit == "MB" else f" {unit}/s"
 
 

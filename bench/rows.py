@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 
+import checkpoints
 import cloud
 import cold
 import datasets
 import origins
 import saving
+import small_files
 import training
 import warm
 from datasets import IMAGES, LARGE, SHARDS, SMALL, TINY, Dataset
 from measure import Turn
 from origins import CLOUD, SLOW_MOTION, Network, Origin
-from systems import MOUNTERS, OURS
+from systems import BY_LISTING, MOUNTERS, OURS, RELEASED
 from warm import From
 from workspace import Workspace
 
@@ -39,6 +41,7 @@ class Row:
     max_turns: int = 99  # Fewer, where a turn is long.
     min_rate: float | None = None  # warmset's, in the row's unit a second.
     max_cpu: float | None = None  # warmset's, in seconds a GB.
+    max_requests: int | None = None  # warmset's, for each file.
 
 
 def _warm(turn: Callable[[Workspace, str], Turn], peers: bool = True) -> Systems:
@@ -175,6 +178,35 @@ def _checkpoint(workspace: Workspace, stack: contextlib.ExitStack) -> dict[str, 
     return {OURS: saving.through_mount(to), cold.RCLONE_COPY: saving.by_rclone(to)}
 
 
+def _paced_save(workspace: Workspace, _: contextlib.ExitStack) -> dict[str, Turn]:
+    network, work = dataclasses.replace(CLOUD, slowdown=4), checkpoints.in_order(800e6)
+    return {
+        name: checkpoints.turn(workspace, workspace.local if name == LOCAL else name, network, work)
+        for name in (*MOUNTERS, LOCAL)
+    }
+
+
+def _fast_save(workspace: Workspace, _: contextlib.ExitStack) -> dict[str, Turn]:
+    mounts = {n: checkpoints.turn(workspace, n, CLOUD, checkpoints.in_order()) for n in MOUNTERS}
+    return mounts | {cold.RCLONE_COPY: checkpoints.by_rclone(workspace)}
+
+
+def _library_save(name: str, library: str) -> Row:
+    def systems(workspace: Workspace, _: contextlib.ExitStack) -> dict[str, Turn]:
+        work = checkpoints.library(library)
+        return {n: checkpoints.turn(workspace, n, CLOUD, work) for n in (OURS, RELEASED)}
+
+    return Row(f"Saving: {name}", systems, {RELEASED: 2}, warm=False, max_turns=3)
+
+
+def _tool(tool: str, max_requests: int) -> Row:
+    def systems(workspace: Workspace, _: contextlib.ExitStack) -> dict[str, Turn]:
+        return {name: small_files.turn(workspace, name, tool) for name in (OURS, BY_LISTING)}
+
+    name = f"Small files: {tool}"
+    return Row(name, systems, {}, warm=False, unit="files", max_turns=1, max_requests=max_requests)
+
+
 _DATASETS = [
     _read("4 KB, shuffled, from RAM", TINY, From.RAM, 0.85),
     _read("110 KB, shuffled, from RAM", SMALL, From.RAM, 0.85),
@@ -215,6 +247,35 @@ _WORK = [
     _import("Work: import torch, from SSD", From.SSD),
     Row("Work: a 2 GiB checkpoint", _checkpoint, {cold.RCLONE_COPY: 0.7}, warm=False),
 ]
+
+_SAVING = [
+    Row(
+        "Saving: 4 GiB at 800 MB/s, in slow motion",
+        _paced_save,
+        {LOCAL: 0.87, BEST_PEER: None},  # At most 1.15 times as long.
+        warm=False,
+        max_turns=1,
+    ),
+    Row(
+        "Saving: 4 GiB at full speed",
+        _fast_save,
+        {BEST_PEER: 1.0, cold.RCLONE_COPY: 1.0},
+        warm=False,
+        max_turns=3,
+    ),
+    _library_save("torch.save", "torch.save"),
+    _library_save("safetensors", "safetensors"),
+    _library_save("torch.distributed.checkpoint", "distributed"),
+]
+
+_TOOLS = [_tool("tar x", 3), _tool("git clone", 5), _tool("pip install", 5), _tool("rsync -a", 8)]
+
 # Keyed by the name of the section's marker in docs/performance.md.
-SECTIONS = {"datasets": _DATASETS, "cloud": _CLOUD, "work": _WORK}
-ROWS = _DATASETS + _CLOUD + _WORK
+SECTIONS = {
+    "datasets": _DATASETS,
+    "cloud": _CLOUD,
+    "saving": _SAVING,
+    "tools": _TOOLS,
+    "work": _WORK,
+}
+ROWS = [row for rows in SECTIONS.values() for row in rows]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import warm
 from datasets import LARGE
@@ -18,10 +19,13 @@ from workspace import Workspace
 # Turns off rclone's whole-file checksum, and every request except those of the upload itself.
 _COPY_FLAGS = ["--s3-disable-checksum", "--ignore-checksum", "--no-check-dest", "--s3-no-head"]
 _COPY_FLAGS += ["--s3-no-check-bucket"]
-_COPY_SETTINGS = [
-    [f"--s3-upload-concurrency={parts}", f"--s3-chunk-size={size}"]
-    for parts, size in ((4, "5M"), (4, "64M"), (16, "16M"))
-]
+_COPY_FLAGS += ["--s3-use-unsigned-payload=true"]
+_COPY_SETTINGS = (4, "5M"), (4, "64M"), (16, "16M")  # Parts at once, and their size.
+
+
+def rclone_copy(source: Path, parts: int, part_size: str) -> list[str]:
+    sizes = [f"--s3-upload-concurrency={parts}", f"--s3-chunk-size={part_size}"]
+    return [program("rclone"), "copy", str(source), f"s3:{BUCKET}", *_COPY_FLAGS, *sizes]
 
 
 class Destination:
@@ -73,7 +77,7 @@ def through_mount(to: Destination) -> Turn:
 
 def by_rclone(to: Destination) -> Turn:
     """`rclone copy`, at the fastest of several settings."""
-    copy = [program("rclone"), "copy", str(to.workspace.path(LARGE)), f"s3:{BUCKET}", *_COPY_FLAGS]
-    best = max(_COPY_SETTINGS, key=lambda flags: to.time(copy + flags).rate)
-    print(f"rclone copy is best with {' '.join(best)}", flush=True)
-    return lambda _: to.time(copy + best)
+    copies = [rclone_copy(to.workspace.path(LARGE), *setting) for setting in _COPY_SETTINGS]
+    best = max(copies, key=lambda copy: to.time(copy).rate)
+    print(f"rclone copy is best with {' '.join(best[-2:])}", flush=True)
+    return lambda _: to.time(best)

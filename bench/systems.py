@@ -20,6 +20,7 @@ from origins import BUCKET, Origin
 OURS = "warmset"
 RELEASED = f"warmset {release.NAME}"
 SCRATCH = "warmset with scratch"
+BY_LISTING = "warmset with `consistency: listing`"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,8 +67,10 @@ def warmset(
         shutil.rmtree(directory)
 
 
-def released(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
-    return warmset(directory, origin, release.released_program())
+def released(
+    directory: Path, origin: Origin, flags: Sequence[str] = ()
+) -> contextlib.AbstractContextManager[System]:
+    return warmset(directory, origin, release.released_program(), flags)
 
 
 @contextlib.contextmanager
@@ -118,6 +121,24 @@ def s3fs(
     return _peer(directory, command, s3_environment(origin.endpoint, origin.credentials))
 
 
+def _streaming_rclone(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
+    """Only with no cache does `close` wait for the upload. A writer then cannot seek."""
+    flags = ["--vfs-cache-mode=off", "--s3-upload-concurrency=32", "--s3-chunk-size=16M"]
+    flags += ["--s3-disable-checksum", "--ignore-checksum", "--no-checksum", "--no-modtime"]
+    flags += ["--s3-no-check-bucket", "--s3-use-multipart-etag=false"]
+    flags += ["--s3-use-unsigned-payload=true"]
+    command = [program("rclone"), "mount", f"s3:{BUCKET}", str(directory / "mnt"), *flags]
+    return _peer(directory, command, rclone_environment(origin))
+
+
+def _streaming_s3fs(directory: Path, origin: Origin) -> contextlib.AbstractContextManager[System]:
+    options = [f"url={origin.endpoint}", "use_path_request_style", "listobjectsv2"]
+    options += ["streamupload", "multipart_size=16", "max_thread_count=32", "max_dirty_data=-1"]
+    options += ["enable_unsigned_payload", f"tmpdir={directory}/cache"]
+    command = [program("s3fs"), BUCKET, str(directory / "mnt"), "-f", "-o", ",".join(options)]
+    return _peer(directory, command, s3_environment(origin.endpoint, origin.credentials))
+
+
 PEERS: dict[str, Mounter] = {"rclone": rclone, "s3fs": s3fs}
 MOUNTERS: dict[str, Mounter] = {OURS: warmset, **PEERS}
 VARIANTS: dict[str, Mounter] = {
@@ -129,4 +150,11 @@ FOR_A_CLOUD: dict[str, Mounter] = {
     OURS: warmset,
     "rclone": functools.partial(rclone, streams=128),
     "s3fs": functools.partial(s3fs, threads=128),
+}
+WRITABLE: dict[str, Mounter] = {
+    OURS: functools.partial(warmset, flags=["--writable"]),
+    BY_LISTING: functools.partial(warmset, flags=["--writable", "--set", "consistency=listing"]),
+    RELEASED: functools.partial(released, flags=["--writable"]),
+    "rclone": _streaming_rclone,
+    "s3fs": _streaming_s3fs,
 }
