@@ -95,12 +95,14 @@ void Bucket::Get(const Request& request, const std::string& key, Connection& con
   }
   const std::string range = request.Header("range");
   const auto [at, end] = RangeOf(range, object->size);
-  std::string headers = fmt::format("ETag: {}\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\n{}",
-                                    object->etag, object->metadata);
+  std::string headers =
+      fmt::format("ETag: {}\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT\r\n{}", object->etag,
+                  object->metadata);
   if (!range.empty())
     headers += fmt::format("Content-Range: bytes {}-{}/{}\r\n", at, end - 1, object->size);
   const bool has_body = !is_head && at < end;
-  connection.SendHead(range.empty() ? "200 OK" : "206 Partial Content", headers, end - at, has_body);
+  connection.SendHead(range.empty() ? "200 OK" : "206 Partial Content", headers, end - at,
+                      has_body);
   if (!has_body) return;
   if (object->bytes) return connection.SendBytes(object->bytes->substr(at, end - at));
   const absl::StatusOr<Fd> file = OpenFile(directory_ + key, O_RDONLY);

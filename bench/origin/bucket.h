@@ -48,7 +48,8 @@ class Bucket {
   Reply Change(Request& request, const std::string& key);
   // The object that a PUT carries, or else the object or the range that it copies.
   std::optional<Object> Content(Request& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Reply Complete(const std::string& key, const Upload& upload) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Reply Complete(const std::string& key, const Upload& upload)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string directory_;
   const Network network_;

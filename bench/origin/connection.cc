@@ -31,7 +31,8 @@ Request ParseHead(std::string_view head) {
   }
   for (const std::string_view line : std::span(lines).subspan(1)) {
     const std::size_t colon = line.find(':');
-    if (colon != line.npos) request.headers[ToLower(line.substr(0, colon))] = Trim(line.substr(colon + 1));
+    if (colon != line.npos)
+      request.headers[ToLower(line.substr(0, colon))] = Trim(line.substr(colon + 1));
   }
   request.body_bytes = std::stoll("0" + request.Header("content-length"));
   return request;

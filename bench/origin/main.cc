@@ -89,5 +89,6 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   }
   const auto number = [&](int at) { return at < argc ? std::stod(argv[at]) : 0; };
   warmset::bench::Run(std::stoi(argv[1]),
-               {absl::Milliseconds(number(2)), number(4), absl::Milliseconds(number(5))}, argv[3]);
+                      {absl::Milliseconds(number(2)), number(4), absl::Milliseconds(number(5))},
+                      argv[3]);
 }

@@ -42,7 +42,8 @@ absl::Status StagedFile::Edit(const std::function<void(StagedFileRecord&)>& edit
   StagedFileRecord record = state_;
   edit(record);
   record.boot_id = BootId();
-  if (IsClosedAndDirty(record) && !IsClosedAndDirty(state_)) {
+  const bool is_synced = IsClosedAndDirty(state_) && record.hole_size == state_.hole_size;
+  if (IsClosedAndDirty(record) && !is_synced) {
     ASSIGN_OR_RETURN(const Fd file, OpenForReading());
     if (fsync(file.get()) != 0) return staging_.TranslateError(ErrnoError("sync a file"));
   }

@@ -119,12 +119,12 @@ absl::Status Staging::Save(Kind kind, std::uint64_t number, std::string_view rec
     const std::string next = path + ".next";
     ASSIGN_OR_RETURN(const Fd file, OpenFile(next, O_WRONLY | O_CREAT | O_TRUNC));
     RETURN_IF_ERROR(WriteAll(file.get(), record));
-    // ext4 starts to write a file that is renamed over another. Freeing its block at the next save
-    // could then wait behind gigabytes of staged data. An exchange leaves the record in memory.
-    const bool saved =
-        renameat2(AT_FDCWD, next.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0
-            ? unlink(next.c_str()) == 0
-            : rename(next.c_str(), path.c_str()) == 0;
+    // ext4 starts to write a file that is renamed over another, so that it outlives a power cut.
+    // Freeing its block at the next save can then wait behind gigabytes of staged data. A list of
+    // parts is saved often and is useless after a reboot, so an exchange leaves it in memory.
+    const bool exchanged = kind == Kind::kParts && renameat2(AT_FDCWD, next.c_str(), AT_FDCWD,
+                                                             path.c_str(), RENAME_EXCHANGE) == 0;
+    const bool saved = (exchanged ? unlink(next.c_str()) : rename(next.c_str(), path.c_str())) == 0;
     return saved ? absl::OkStatus() : ErrnoError("replace {}", path);
   };
   if (const absl::Status status = save(); !absl::IsNotFound(status)) return TranslateError(status);

@@ -190,15 +190,18 @@ absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFi
 absl::StatusOr<Uploader::Next> Uploader::AfterMultipartFailure(
     StagedFile& staged, const absl::Status& status, const origin::Precondition& precondition,
     bool copies, const std::stop_token& stop) const {
-  if (origin::IsConflict(status) || (copies && origin::IsVersionGone(status))) {
-    if (precondition) return origin::ConflictError();
-    return Next::kSendWhole;
-  }
-  if (origin::IsUploadGone(status) || !IsUnfinished(status))
-    return copies ? Next::kSendWholeFromNowOn : Next::kSendWhole;
   const StagedFile::State state = staged.GetState();
-  if (origin_.Inspect(state.base.key, /*was_file=*/true, stop).ok())
-    staged.SetMultipartFailures(state.multipart_failures + 1);
+  const auto look_up = [&] { return origin_.Inspect(state.base.key, /*was_file=*/true, stop); };
+  bool conflicts = origin::IsConflict(status);
+  if (copies && origin::IsVersionGone(status)) {
+    // Some servers refuse a condition on a copy's source although it holds.
+    ASSIGN_OR_RETURN(const std::optional<origin::Entry> now, look_up());
+    conflicts = !now || now->object.version != state.base.version;
+  }
+  if (conflicts && precondition) return origin::ConflictError();
+  if (conflicts || origin::IsUploadGone(status)) return Next::kSendWhole;
+  if (!IsUnfinished(status)) return copies ? Next::kSendWholeFromNowOn : Next::kSendWhole;
+  if (look_up().ok()) staged.SetMultipartFailures(state.multipart_failures + 1);
   return status;
 }
 

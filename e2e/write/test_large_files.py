@@ -434,24 +434,29 @@ def test_a_patch_sends_only_the_ranges_around_it(destination, node, proxy):
 
 
 @on_s3
-@pytest.mark.parametrize("refused", ["copies", "parts of unequal size"])
-def test_an_origin_that_cannot_copy_ranges_gets_the_whole_file(destination, data, proxy, refused):
+@pytest.mark.parametrize(
+    ("status", "code", "tries"),
+    # InvalidPart is for parts of unequal size, and also for an upload that someone has aborted.
+    [(501, "NotImplemented", 1), (412, "PreconditionFailed", 1), (400, "InvalidPart", 2)],
+)
+def test_an_origin_that_cannot_copy_ranges_gets_the_whole_file(
+    destination, data, proxy, status, code, tries
+):
     destination.bucket.put("out/log", BIG)
     copying = set()
 
     def refuse(request):
-        if "x-amz-copy-source" in request.headers:
+        if is_copy := "x-amz-copy-source" in request.headers:
             copying.add(request.query["uploadId"])
-            return s3_error(501, "NotImplemented") if refused == "copies" else None
-        if is_completion(request) and request.query["uploadId"] in copying:
-            return s3_error(400, "InvalidPart")
-        return None
+        completes = is_completion(request) and request.query["uploadId"] in copying
+        refused = completes if code == "InvalidPart" else is_copy
+        return s3_error(status, code) if refused else None
 
     proxy.hook = refuse
     with (data.path / "log").open("ab", buffering=0) as log:
         for record in b"more", b" and more":
             log.write(record)
             os.fsync(log.fileno())
-    assert len(copying) == 1
+    assert len(copying) == tries
     assert proxy.traffic().get_bytes < 2 * len(BIG)
     assert destination.tree() == {"log": BIG + b"more and more"}

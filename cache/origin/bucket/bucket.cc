@@ -102,8 +102,6 @@ absl::StatusOr<std::string> Bucket::Assemble(const std::string& name, const Uplo
   const std::vector<PlannedPart> parts =
       PlanParts(upload.size, upload.unchanged, api.PartBytes(upload.size, kUploadPartBytes),
                 api.PartBytes(upload.size, kCopyPartBytes));
-  if (parts.size() > kMaxUploadParts && !upload.unchanged.empty() && upload.file)
-    return Error(Code::kUnavailable, Reason::kUploadGone, "it has too many changed ranges");
   MultipartApi::Target target{name};
   ASSIGN_OR_RETURN(target.id, api.Begin(name, metadata, attempt.stop));
   std::vector<std::string> receipts(parts.size());

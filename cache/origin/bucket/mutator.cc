@@ -58,7 +58,7 @@ class BucketMutator : public Mutator {
 
   absl::StatusOr<Entry> Put(const Upload& upload, const Attempt& attempt) override {
     // This upload's note is going to replace the only record of the earlier one.
-    const absl::Status aborted =
+    absl::Status aborted =
         attempt.note.empty() ? absl::OkStatus() : AbortUpload(upload.key, attempt);
     if (IsTransient(aborted) || absl::IsCancelled(aborted)) return aborted;
     return WithContext("write", upload.key, PutObject(upload, attempt));
