@@ -41,7 +41,8 @@ struct LayerFixture : volume::TestNode {
 
   Inode Find(Inode parent, const std::string& name) {
     Inode found = 0;
-    layer->view().LookupAndRevalidate(parent, name, [&](auto got) { found = Ok(got).inode; });
+    layer->view().LookupAndRevalidate(parent, name,
+                                      [&](const auto& got) { found = Ok(got).inode; });
     return found;
   }
 
