@@ -355,7 +355,8 @@ TEST_CASE_METHOD(SmallDisk, "Below the minimum, data in use gives way, and then 
   squeeze(1);
   CHECK(Eventually([&] { return space().free_bytes >= 4 * kMiB && space().free_inodes >= 20; }));
   CHECK(store.CountHits(busy) < 64);
-  CHECK((store.CountHits(busy) == 0 || store.CountHits(warm) == 128));
+  // Eviction may still be going on, so what must go last is counted first.
+  CHECK((store.CountHits(warm) == 128 || store.CountHits(busy) == 0));
   CHECK(Eventually([&] {
     squeeze(1);
     return store.CountHits(warm) < 128;
