@@ -106,7 +106,8 @@ void Connection::Reply(std::string_view status, std::string_view body, std::stri
 void Connection::SendHead(std::string_view status, std::string_view headers, off_t length,
                           bool has_body) {
   const std::string head =
-      fmt::format("HTTP/1.1 {}\r\n{}Content-Length: {}\r\n\r\n", status, headers, length);
+      fmt::format("HTTP/1.1 {}\r\nx-amz-request-id: 1\r\n{}Content-Length: {}\r\n\r\n", status,
+                  headers, length);
   send(socket_.get(), head.data(), head.size(), has_body ? MSG_MORE : 0);
 }
 
