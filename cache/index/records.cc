@@ -45,6 +45,8 @@ absl::Time ReadTime(ByteReader& reader) {
   return absl::FromUnixMicros(static_cast<std::int64_t>(reader.Varint()));
 }
 
+}  // namespace
+
 void AppendAccess(std::string& row, const origin::Access& access) {
   for (const std::uint32_t number : {access.uid, access.gid, access.mode})
     AppendVarint(row, number);
@@ -55,8 +57,6 @@ origin::Access ReadAccess(ByteReader& reader) {
   for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode}) *number = reader.Varint();
   return access;
 }
-
-}  // namespace
 
 std::string EncodeNumber(std::uint64_t number) {
   std::string bytes;

@@ -14,6 +14,10 @@ namespace warmset::index {
 std::string EncodeNumber(std::uint64_t number);
 std::uint64_t DecodeNumber(std::string_view bytes);  // Reads 8 bytes. Returns 0 if there are fewer.
 
+// Staged files' records use these too.
+void AppendAccess(std::string& row, const origin::Access& access);
+origin::Access ReadAccess(ByteReader& reader);
+
 // Sorts by directory, and then by name.
 std::string NameKey(Inode directory, std::string_view name);
 

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/config/units.h"
 #include "base/files.h"
 
 namespace warmset::manager {

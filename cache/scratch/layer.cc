@@ -1,9 +1,7 @@
 #include "cache/scratch/layer.h"
 
 #include <algorithm>
-#include <variant>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "cache/write/await.h"
 
@@ -11,8 +9,6 @@ namespace warmset::scratch {
 namespace {
 
 using origin::FileError;
-
-constexpr absl::Duration kStopCheckInterval = absl::Milliseconds(100);
 
 // The kernel then looks the name up again, and repeats the call.
 absl::Status RefreshedError() { return FileError(ESTALE, "a refresh has changed the name"); }
@@ -30,18 +26,8 @@ absl::Status EditNode(Tables& tables, Inode inode, const std::function<void(Node
 absl::Status Layer::CopyUp(Inode inode, const std::stop_token& stop, std::uint64_t max_bytes) {
   ASSIGN_OR_RETURN(std::optional<Node> node, view_.GetNode(inode));
   if (node) return absl::OkStatus();
-  {
-    const MutexLock lock(mutex_);
-    while (!copying_.insert(inode).second) {
-      if (stop.stop_requested()) return absl::CancelledError("stopped");
-      copied_.WaitFor(mutex_, kStopCheckInterval);
-    }
-  }
-  const absl::Cleanup unlock = [&] {
-    const MutexLock lock(mutex_);
-    copying_.erase(inode);
-    copied_.NotifyAll();
-  };
+  const writing::PathLocks::Guard guard = copy_locks_.Lock({std::to_string(inode)}, stop);
+  if (!guard) return absl::CancelledError("stopped");
   ASSIGN_OR_RETURN(node, view_.GetNode(inode));
   if (node) return absl::OkStatus();
 
@@ -59,16 +45,9 @@ absl::Status Layer::CopyData(const Attributes& file, std::uint64_t size,
                              const std::stop_token& stop) {
   RETURN_IF_ERROR(storage_.CreateData(file.inode));
   for (std::uint64_t offset = 0; offset < size; offset += store::kBlockBytes) {
-    const auto read = [&](const auto& deliver) {
-      volume_.Read(file.inode, offset, std::min<std::uint64_t>(store::kBlockBytes, size - offset),
-                   [deliver](const absl::StatusOr<Volume::Pieces>& pieces) {
-                     if (!pieces.ok()) return deliver(pieces.status());
-                     std::string bytes;
-                     for (const auto piece : *pieces) bytes.append(piece.data(), piece.size());
-                     deliver(std::move(bytes));
-                   });
-    };
-    ASSIGN_OR_RETURN(const std::string block, writing::Await<std::string>(stop, read));
+    const std::size_t wanted = std::min<std::uint64_t>(store::kBlockBytes, size - offset);
+    ASSIGN_OR_RETURN(const std::string block,
+                     writing::AwaitRead(volume_, file.inode, offset, wanted, stop));
     RETURN_IF_ERROR(storage_.WriteData(file.inode, offset, block, stop));
   }
   return storage_.SetDataTime(file.inode, file.modified);
@@ -126,11 +105,7 @@ absl::Status Layer::SetName(Tables& tables, Name name, Inode inode) {
 absl::Status Layer::CheckRemovable(Inode inode, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Attributes attributes, view_.Stat(inode));
   if (!S_ISDIR(attributes.mode)) return absl::OkStatus();
-  RETURN_IF_ERROR(writing::Await<std::monostate>(stop, [&](const auto& deliver) {
-                    view_.WhenListed(inode, [deliver](const absl::Status& listed) {
-                      listed.ok() ? deliver(std::monostate()) : deliver(listed);
-                    });
-                  }).status());
+  RETURN_IF_ERROR(writing::AwaitListing(view_, inode, stop));
   bool empty = true;
   RETURN_IF_ERROR(view_.List(inode, 0, [&](const std::string& name, const auto&...) {
     empty = name == "." || name == "..";

@@ -4,16 +4,15 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
-#include "base/mutex.h"
 #include "cache/origin/mutator.h"
 #include "cache/scratch/merged_view.h"
 #include "cache/scratch/storage.h"
+#include "cache/write/path_locks.h"
 
 namespace warmset::scratch {
 
@@ -75,10 +74,7 @@ class Layer {
   Volume& volume_;
   Storage storage_;
   MergedView view_;
-
-  Mutex mutex_;
-  CondVar copied_;
-  std::set<Inode> copying_ ABSL_GUARDED_BY(mutex_);
+  writing::PathLocks copy_locks_;  // By inode number.
 };
 
 }  // namespace warmset::scratch

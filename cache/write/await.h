@@ -1,12 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
 
 #include "base/mutex.h"
 #include "base/status.h"
+#include "cache/volume/volume.h"
 
 namespace warmset::writing {
 
@@ -32,6 +35,29 @@ absl::StatusOr<T> Await(const std::stop_token& stop,
   const MutexLock lock(result->mutex);
   while (!result->value) result->ready.Wait(result->mutex);
   return *std::move(result->value);
+}
+
+// The blocking forms of Volume::Read and Volume::WhenListed, for any `files` that has that call.
+
+absl::StatusOr<std::string> AwaitRead(auto& files, index::Inode file, std::uint64_t offset,
+                                      std::size_t size, const std::stop_token& stop) {
+  return Await<std::string>(stop, [&](const auto& deliver) {
+    files.Read(file, offset, size, [deliver](const absl::StatusOr<volume::Volume::Pieces>& pieces) {
+      if (!pieces.ok()) return deliver(pieces.status());
+      std::string bytes;
+      for (const auto piece : *pieces) bytes.append(piece.data(), piece.size());
+      deliver(std::move(bytes));
+    });
+  });
+}
+
+absl::Status AwaitListing(auto& files, index::Inode directory, const std::stop_token& stop) {
+  const auto start = [&](const auto& deliver) {
+    files.WhenListed(directory, [deliver](const absl::Status& status) {
+      deliver(status.ok() ? absl::StatusOr<bool>(true) : status);
+    });
+  };
+  return Await<bool>(stop, start).status();
 }
 
 }  // namespace warmset::writing

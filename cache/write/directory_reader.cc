@@ -103,12 +103,7 @@ absl::StatusOr<bool> DirectoryReader::IsUnlisted(Inode directory) {
 }
 
 absl::StatusOr<bool> DirectoryReader::AwaitListed(Inode directory, const std::stop_token& stop) {
-  const absl::Status listed =
-      Await<bool>(stop, [&](const auto& deliver) {
-        volume_.WhenListed(directory, [deliver](const absl::Status& status) {
-          deliver(status.ok() ? absl::StatusOr<bool>(true) : status);
-        });
-      }).status();
+  const absl::Status listed = AwaitListing(volume_, directory, stop);
   if (!listed.ok()) return absl::UnavailableError(listed.message());
 
   // An unlisted directory must not look empty while the origin is unreachable, so wait and retry.

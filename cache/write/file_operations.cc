@@ -287,16 +287,7 @@ absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const 
   for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
     const std::size_t wanted = std::min(store::kBlockBytes, size - at);
     RETURN_IF_ERROR(staging_.WaitForSpace(wanted, stop));
-    const auto read = [&](const auto& deliver) {
-      const auto done = [deliver](const absl::StatusOr<volume::Volume::Pieces>& pieces) {
-        if (!pieces.ok()) return deliver(pieces.status());
-        std::string bytes;
-        for (const std::span<const char> piece : *pieces) bytes.append(piece.data(), piece.size());
-        deliver(std::move(bytes));
-      };
-      Read(file, at, wanted, done);
-    };
-    ASSIGN_OR_RETURN(const std::string bytes, Await<std::string>(stop, read));
+    ASSIGN_OR_RETURN(const std::string bytes, AwaitRead(*this, file, at, wanted, stop));
     if (bytes.size() != wanted)
       return FileError(ESTALE, "inode {} shrank while it was being copied", file);
     RETURN_IF_ERROR(staging_.TranslateError(WriteAt(data.get(), at, bytes)));

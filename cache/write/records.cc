@@ -6,9 +6,13 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "cache/index/records.h"
 
 namespace warmset::writing {
 namespace {
+
+using index::AppendAccess;
+using index::ReadAccess;
 
 // A reader of version 1 ignores the fields and flags that it does not know. It would upload a hole
 // as zeros, so the record of a file with a hole has version 2, which that reader refuses.
@@ -80,17 +84,6 @@ absl::StatusOr<ByteReader> DecodeHeader(std::string_view record, origin::Caller&
   for (auto left = reader.Varint(); left > 0 && reader.ok(); --left)
     caller.groups.push_back(reader.Varint());
   return reader;
-}
-
-void AppendAccess(std::string& body, const origin::Access& access) {
-  for (const std::uint32_t number : {access.uid, access.gid, access.mode})
-    AppendVarint(body, number);
-}
-
-origin::Access ReadAccess(ByteReader& reader) {
-  origin::Access access;
-  for (std::uint32_t* number : {&access.uid, &access.gid, &access.mode}) *number = reader.Varint();
-  return access;
 }
 
 }  // namespace
