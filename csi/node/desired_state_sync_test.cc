@@ -19,7 +19,7 @@ TEST_CASE_METHOD(Node, "After a boot no desired state is set before the sidecar 
 }
 
 TEST_CASE_METHOD(Node, "Prewarm orders stay until a leader with a plan omits them") {
-  plugin->controller.silent = true;
+  plugin->controller.SetSilent(true);
   const auto apply = [&](const cluster::v1::NodeAssignment& assignment) {
     plugin->state_sync.ApplyAssignment(assignment);
     return plugin->holder->GetView().desired;

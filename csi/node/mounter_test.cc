@@ -75,7 +75,7 @@ TEST_CASE_METHOD(Node, "A stage that fails says why, and undoes its work") {
     CHECK(Stage().code() == Code::kFailedPrecondition);
   }
   SECTION("the controller is unreachable") {
-    plugin->controller.silent = true;
+    plugin->controller.SetSilent(true);
     plugin->state_sync.SetConnectionError(absl::UnavailableError("connection refused"));
     CHECK_THAT(Stage(ShortCall()).ToString(), Contains("controller has not answered"));
   }
@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Node, "Kubelet is told the reason of every failed mount") {
     CHECK_THAT(message_of(Stage()), Catch::StartsWith("InvalidClaim: "));
   }
   SECTION("the controller is unreachable") {
-    plugin->controller.silent = true;
+    plugin->controller.SetSilent(true);
     CHECK_THAT(message_of(Stage(ShortCall())), Catch::StartsWith("ControllerDown: "));
   }
   SECTION("there is no sidecar") {
@@ -130,11 +130,11 @@ TEST_CASE_METHOD(Node, "A mounted volume survives a plugin restart and any contr
   plugin.emplace(run);
   REQUIRE(Eventually([&] { return Desired() && plugin->holder->GetView().held_by_sidecar; }));
   SECTION("the controller is unreachable") {
-    plugin->controller.silent = true;
+    plugin->controller.SetSilent(true);
     Ok(Publish("later"));
   }
   SECTION("the controller sends an empty assignment") {
-    plugin->controller.silent = true;
+    plugin->controller.SetSilent(true);
     plugin->state_sync.ApplyAssignment({});
     Ok(Publish("later"));
   }

@@ -41,13 +41,19 @@ class FakeController {
           for (std::uint64_t sent = 0; !stop.stop_requested();) {
             if (const auto update = state_sync.NextUpdate(sent, absl::Milliseconds(10))) {
               sent = update->sequence();
-              if (!silent) state_sync.ApplyAssignment(AssignmentFor(*update));
+              const MutexLock lock(mutex_);
+              if (!silent_) state_sync.ApplyAssignment(AssignmentFor(*update));
             }
           }
         }) {}
 
+  // Waits for an assignment that is being applied, so that none follows the call.
+  void SetSilent(bool silent) {
+    const MutexLock lock(mutex_);
+    silent_ = silent;
+  }
+
   std::atomic<Code> refusal = Code::kOk;
-  std::atomic<bool> silent = false;
   std::atomic<Reason> last_notice_reason = Reason::kNone;
   std::atomic<Notice::Kind> last_notice = Notice::UNKNOWN;
 
@@ -69,6 +75,8 @@ class FakeController {
     return assignment;
   }
 
+  Mutex mutex_;
+  bool silent_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 
