@@ -160,6 +160,8 @@ Bucket::Reply Bucket::Change(Request& request, const std::string& key) {
   const std::string& id = request.query["uploadId"];
   if (is_multipart && !uploads_.contains(id)) return Refusal("404 Not Found", "NoSuchUpload");
   if (request.method == "DELETE") {
+    if (!is_multipart && objects_.contains(key) && !MeetsConditions(request, objects_[key].etag))
+      return Refusal("412 Precondition Failed", "PreconditionFailed");
     is_multipart ? uploads_.erase(id) : objects_.erase(key);
     return {"204 No Content"};
   }

@@ -32,6 +32,8 @@ struct Attempt {
   // nothing: it finishes a rename that is already partly visible, and otherwise fails with
   // ECANCELED.
   bool recovering = false;
+  // The key was looked up during the same system call, so that reply may stand for a new one.
+  bool just_looked_up = false;
   std::stop_token stop;
 
   // Recovery state for changes that take several steps. Before a step that could leave something
@@ -215,13 +217,13 @@ class Mutator {
                                                    const Attempt& attempt) = 0;
 
   // Whether Put tests its precondition and writes in one atomic step. If not, it tests just before
-  // it writes. The first call may find out by writing and removing the file `scratch_key`, whose
-  // name must satisfy IsScratchName.
+  // it writes. The first call may find out by writing the file `scratch_key`, whose name must
+  // satisfy IsScratchName. It then saves a note first, with which AbortUpload removes the file.
   virtual absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_key,
                                                       const Attempt& attempt) = 0;
 
-  // Removes what BeginMultipart, or a failed Put or SetAttributes, left at the origin, as recorded
-  // in the attempt's note.
+  // Removes what BeginMultipart, HasAtomicPreconditions, or a failed Put or SetAttributes left at
+  // the origin, as recorded in the attempt's note.
   virtual absl::Status AbortUpload(const std::string& key, const Attempt& attempt) = 0;
 
   virtual absl::StatusOr<Entry> MakeDirectory(const std::string& key, const Access& access,

@@ -6,6 +6,10 @@ namespace warmset::writing {
 
 absl::StatusOr<Inode> NameRevalidator::Revalidate(const DirEntry& dir_entry,
                                                   const std::stop_token& stop) {
+  // A lookup often arrives together with the file's RELEASE. If that ended its hold during the
+  // watch, the origin would be asked twice. Reading the file's state waits for it.
+  ASSIGN_OR_RETURN(const std::optional<index::Node> known, index_.Find(dir_entry));
+  if (const auto staged = known ? staged_files_.Find(known->inode) : nullptr) staged->GetState();
   // Most lookups meet no change that this node is making, and need no lock.
   {
     const index::PathHolds::Watch watch(index_.holds());

@@ -65,6 +65,16 @@ absl::StatusOr<std::string> OriginClient::PutPart(const origin::Upload& upload, 
   return writable->PutPart(WithBandwidthLimit(upload, *writable, stop), index, range, stop);
 }
 
+absl::StatusOr<bool> OriginClient::HasAtomicPreconditions(const std::string& directory,
+                                                          const std::stop_token& stop) const {
+  ASSIGN_OR_RETURN(origin::Mutator* const writable, mutator());
+  Intent intent{{.key = directory + origin::NewScratchName()}};
+  absl::StatusOr<bool> atomic =
+      writable->HasAtomicPreconditions(intent.key, intents_.AttemptFor(intent, {.stop = stop}));
+  CleanUp(std::move(intent), stop);
+  return atomic;
+}
+
 void OriginClient::CleanUp(Intent intent, const std::stop_token& stop) const {
   const absl::StatusOr<origin::Mutator*> writable = mutator();
   if (intent.note.empty() || !writable.ok()) return intents_.Finish(intent);

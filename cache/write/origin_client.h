@@ -47,6 +47,10 @@ class OriginClient {
   absl::StatusOr<std::string> PutPart(const origin::Upload& upload, std::size_t index,
                                       origin::ByteRange range, const std::stop_token& stop) const;
 
+  // See Mutator::HasAtomicPreconditions. `directory` is empty or ends in a slash.
+  absl::StatusOr<bool> HasAtomicPreconditions(const std::string& directory,
+                                              const std::stop_token& stop) const;
+
   // Removes what a failed upload left at the origin, or else postpones the intent.
   void CleanUp(Intent intent, const std::stop_token& stop) const;
 

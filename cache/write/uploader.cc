@@ -1,7 +1,5 @@
 #include "cache/write/uploader.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -312,17 +310,10 @@ absl::Status Uploader::RecordCommit(StagedFile& staged, origin::Entry entry, Wai
   return staged.ConfirmCommit(entry.object.version, /*acknowledged=*/waiting == Waiting::kWriter);
 }
 
-// The name is the same for every server of this volume on this node, so a later test removes what a
-// crash during an earlier one left.
 void Uploader::TestPreconditions(const StagedFile::State& state, const std::stop_token& stop) {
-  const absl::StatusOr<origin::Mutator*> mutator = origin_.mutator();
-  if (!mutator.ok()) return;
   const std::string& path = state.base.key;
-  const std::string seed = BootId() + staging_.directory();
-  const std::string key = path.substr(0, has_named_sources_ ? path.find('/') + 1 : 0) +
-                          origin::ScratchName(XXH3_64bits(seed.data(), seed.size()));
-  if (!(*mutator)->HasAtomicPreconditions(key, {.stop = stop}).value_or(true))
-    has_write_race_ = true;
+  const std::string source = path.substr(0, has_named_sources_ ? path.find('/') + 1 : 0);
+  if (!origin_.HasAtomicPreconditions(source, stop).value_or(true)) has_write_race_ = true;
 }
 
 }  // namespace warmset::writing

@@ -152,6 +152,28 @@ def test_an_upload_that_is_cut_off_leaves_no_parts(destination, data, proxy, los
     assert split_recovered(tree_of(data.path)) == expected
 
 
+@pytest.mark.parametrize("lost", ["the server", "the mount"])
+def test_a_crash_during_the_test_of_the_buckets_conditions_leaves_no_object(
+    destination, data, proxy, lost
+):
+    def hidden():
+        return [name for name in destination.tree() if name.startswith(".warmset-upload-")]
+
+    gate = Gate(lambda request: ".warmset-upload-" in request.key and hidden())
+    with fault(proxy, gate) as threads:
+        writing = threads.submit((data.path / "first").write_bytes, b"first")
+        assert gate.holding.wait(60)
+        proxy.hook = None
+        if lost == "the server":
+            kill_server(data)
+        else:
+            data.kill()
+            data.start()
+        writing.exception()
+        gate.released.set()
+    wait_for("the object to go", lambda: destination.tree() == {"first": b"first"}, 10)
+
+
 def test_a_failed_start_of_an_upload_leaves_other_uploads_alone(destination, data, proxy):
     client, where = destination.bucket.client, {"Bucket": destination.bucket.name, "Key": "out/big"}
     theirs = client.create_multipart_upload(**where)["UploadId"]

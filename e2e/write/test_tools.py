@@ -16,6 +16,7 @@ import pytest
 from harness.process import run
 from harness.servers.destinations import InBucket, writable_flags
 from harness.servers.minio import Minio
+from harness.servers.proxy import s3_error
 from harness.workloads import frameworks
 
 
@@ -101,6 +102,46 @@ def test_tar_takes_two_requests_for_each_file(writable_mount, proxy, tmp_path):
     assert requests == [(method, f"out/{name}") for name in names for method in ("GET", "PUT")]
     stored = describe(writable_mount().path)
     assert {stored[name] for name in names} == {(0o100751, 7, 8, 9, b"x")}
+
+
+def test_a_change_of_a_closed_file_adds_nothing_to_its_lookup(writable_mount, proxy):
+    data = writable_mount(endpoint=proxy.endpoint)
+    (data.path / "old").write_bytes(b"bytes")
+
+    def requests_of(call, *arguments):
+        proxy.reset()
+        call(data.path / "old", *arguments)
+        return [request.method for request in proxy.requests]
+
+    # A change uses a reply only for as long as that reply took.
+    proxy.hook = lambda request: time.sleep(0.5) if request.method == "HEAD" else None
+    assert requests_of(os.chmod, 0o751) == ["HEAD", "PUT"]
+    assert requests_of(os.utime, (0, 9)) == ["HEAD", "PUT"]
+    # The second listing is there because this MinIO ignores If-Match on DELETE.
+    assert requests_of(os.rename, data.path / "new") == ["HEAD", "GET", "PUT", "GET", "DELETE"]
+    assert describe(writable_mount().path) == {"new": (0o100751, 0, 0, 9, b"bytes")}
+
+
+@pytest.mark.parametrize("appended", [False, True])
+def test_a_rename_relies_on_a_conditional_delete_where_that_works(
+    destination, bucket, writable_mount, proxy, appended
+):
+    def honour_if_match(request):
+        if request.method != "DELETE" or "if-match" not in request.headers:
+            return None
+        if appended and request.key == "out/old":
+            bucket.client.put_object(Bucket=bucket.name, Key="out/old", Body=b"bytes, and more")
+        etag = bucket.client.head_object(Bucket=bucket.name, Key=request.key)["ETag"]
+        return None if etag == request.headers["if-match"] else s3_error(412, "PreconditionFailed")
+
+    proxy.hook = honour_if_match
+    data = writable_mount(endpoint=proxy.endpoint)
+    (data.path / "old").write_bytes(b"bytes")
+    proxy.reset()
+    (data.path / "old").rename(data.path / "new")
+    assert [request.method for request in proxy.requests][:4] == ["HEAD", "GET", "PUT", "DELETE"]
+    left = {"old": b"bytes, and more"} if appended else {}
+    assert destination.tree() == {"new": b"bytes"} | left
 
 
 def test_git_clone_gives_a_clean_checkout_on_both_nodes(writable_mount, tree):

@@ -146,7 +146,7 @@ absl::StatusOr<std::string> Bucket::CommitParts(const MultipartApi::Target& targ
 absl::StatusOr<Metadata> Bucket::MetadataOfCopy(const Object& original, const CopyOptions& options,
                                                 const std::stop_token& stop) {
   if (options.metadata) return *options.metadata;
-  ASSIGN_OR_RETURN(const std::optional<ObjectHead> head, Head(original.key, stop));
+  ASSIGN_OR_RETURN(const auto head, options.head ? options.head : Head(original.key, stop));
   if (!head) return Error(Code::kNotFound, "it was deleted");
   ASSIGN_OR_RETURN(Metadata metadata, MetadataToKeep(original.key, *head, stop));
   metadata.user[kCopyOf] = original.version;

@@ -53,9 +53,10 @@ class Bucket {
   struct CopyOptions {
     std::optional<Metadata> metadata;  // If set, it replaces the original's.
     Precondition precondition;         // On the target.
+    std::optional<ObjectHead> head;    // The original's, if the caller has just fetched it.
   };
 
-  explicit Bucket(Clock& clock) : steps_(clock) {}
+  explicit Bucket(Clock& clock) : clock_(clock), steps_(clock) {}
   virtual ~Bucket() = default;
 
   // The same for all sources in this bucket, and different for any other: see Origin::Locate.
@@ -114,13 +115,17 @@ class Bucket {
   // Whether a directory may exist with no object in it, and must be empty to be deleted.
   virtual bool HasRealDirectories() const { return false; }
 
-  // See Mutator::HasAtomicPreconditions.
-  virtual absl::StatusOr<bool> HasAtomicPreconditions(const std::string& /*scratch_name*/,
-                                                      const std::stop_token& /*stop*/) {
+  // See Mutator::HasAtomicPreconditions. It calls `before_write` if it is going to write the
+  // object, and leaves the object to its caller.
+  virtual absl::StatusOr<bool> HasAtomicPreconditions(
+      const std::string& /*scratch_name*/, const std::function<absl::Status()>& /*before_write*/,
+      const std::stop_token& /*stop*/) {
     return true;
   }
   // Whether a Put on condition of kNoFile is known to fail if the name is taken.
   virtual bool RefusesTakenNames() const { return true; }
+  // Whether Delete is known to spare an object that does not meet the precondition.
+  virtual bool SparesOtherVersions() const { return true; }
   // For a server that refuses preconditions that hold; see S3Conditions.
   virtual int false_conflicts() const { return 0; }
   virtual void NoteFalseConflict(int /*before*/) {}
@@ -143,6 +148,7 @@ class Bucket {
                          const Precondition& precondition = std::nullopt);
 
   Steps& steps() { return steps_; }
+  Clock& clock() const { return clock_; }
 
  protected:
   using Write = std::function<absl::StatusOr<std::string>()>;
@@ -176,6 +182,7 @@ class Bucket {
                                           const Precondition& precondition,
                                           const std::stop_token& stop);
 
+  Clock& clock_;
   Steps steps_;
 };
 

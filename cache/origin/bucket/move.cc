@@ -60,13 +60,13 @@ struct Plan {
 
 class Move {
  public:
-  Move(Bucket& bucket, const std::string& root, const std::string& from, const std::string& to,
-       bool may_replace, const Attempt& attempt)
+  Move(Bucket& bucket, MoveRequest request, const Attempt& attempt)
       : bucket_(bucket),
-        root_size_(root.size()),
-        from_(root + from),
-        to_(root + to),
-        may_replace_(may_replace),
+        root_size_(request.root.size()),
+        from_(request.root + request.from),
+        to_(request.root + request.to),
+        may_replace_(request.may_replace),
+        head_(std::move(request.head)),
         attempt_(attempt),
         resumed_(!attempt.note.empty()) {}
 
@@ -113,6 +113,14 @@ class Move {
   }
 
   absl::StatusOr<Plan> MakePlan() {
+    if (!IsDirectoryKey(from_)) {
+      if (!head_) {
+        ASSIGN_OR_RETURN(head_, bucket_.Head(from_, attempt_.stop));
+      }
+      if (!head_) return FileError(ENOENT, "it was deleted");
+      if (const std::optional<Entry> file = head_->ToEntry(""))
+        return Plan{.items = {{file->object}}};
+    }
     ASSIGN_OR_RETURN(std::vector<Entry> entries, ListOriginals());
     if (entries.size() > kMaxObjectsToMove) {
       return FileError(EXDEV, "it has more than {} objects", kMaxObjectsToMove);
@@ -194,8 +202,10 @@ class Move {
   }
 
   // The copy's history names the original, so a repeated rename recognises its own copy.
-  absl::StatusOr<std::string> CopyToFreeName(const Object& original, const Attempt& attempt) {
-    ASSIGN_OR_RETURN(const auto head, bucket_.Head(original.key, attempt.stop));
+  absl::StatusOr<std::string> CopyToFreeName(const Object& original,
+                                             const std::optional<ObjectHead>& known,
+                                             const Attempt& attempt) {
+    ASSIGN_OR_RETURN(const auto head, known ? known : bucket_.Head(original.key, attempt.stop));
     if (!head) return Error(Code::kNotFound, "it was deleted");
     ASSIGN_OR_RETURN(Metadata metadata, bucket_.MetadataToKeep(original.key, *head, attempt.stop));
     const std::string token =
@@ -223,9 +233,10 @@ class Move {
     }
     const Attempt attempt{.stop = stop,
                           .save_note = std::bind_front(&Move::SaveUploadId, this, index)};
-    const absl::StatusOr<std::string> version = may_replace_ || IsDirectoryKey(from_)
-                                                    ? bucket_.Copy(whole, target, {}, attempt)
-                                                    : CopyToFreeName(whole, attempt);
+    const auto head = IsDirectoryKey(from_) ? std::nullopt : std::exchange(head_, std::nullopt);
+    const absl::StatusOr<std::string> version =
+        may_replace_ || IsDirectoryKey(from_) ? bucket_.Copy(whole, target, {.head = head}, attempt)
+                                              : CopyToFreeName(whole, head, attempt);
     copy = {.version = version.value_or(""), .size = original.size};
     // A concurrent write or delete by another client counts as having happened after the rename.
     const bool original_changed = IsVersionGone(version.status());
@@ -243,6 +254,10 @@ class Move {
   }
 
   absl::Status DeleteOriginals() {
+    if (!IsDirectoryKey(from_) && !resumed_ && bucket_.SparesOtherVersions()) {
+      const std::string& version = plan_.items[0].original.version;
+      if (!version.empty()) return Delete({{from_, version}});
+    }
     // List again, because the originals may have changed during a long copy or since a crash.
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, ListOriginals());
     std::set<std::pair<std::string, std::string>> present;
@@ -287,6 +302,7 @@ class Move {
   const std::string from_;
   const std::string to_;
   const bool may_replace_;
+  std::optional<ObjectHead> head_;  // For the first try to copy a file.
   const Attempt& attempt_;
   const bool resumed_;
   bool file_may_be_copied_ = resumed_;
@@ -299,10 +315,9 @@ class Move {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Changed>> MoveObjects(Bucket& bucket, const std::string& root,
-                                                 const std::string& from, const std::string& to,
-                                                 bool may_replace, const Attempt& attempt) {
-  return Move(bucket, root, from, to, may_replace, attempt).Run();
+absl::StatusOr<std::vector<Changed>> MoveObjects(Bucket& bucket, MoveRequest request,
+                                                 const Attempt& attempt) {
+  return Move(bucket, std::move(request), attempt).Run();
 }
 
 absl::Status CheckEmpty(Bucket& bucket, const std::string& directory, const std::stop_token& stop) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,13 +12,19 @@ namespace warmset::origin {
 // Renaming a directory with more objects fails with EXDEV, which makes `mv` fall back to copying.
 inline constexpr std::size_t kMaxObjectsToMove = 10'000;
 
+struct MoveRequest {
+  std::string root;  // `from`, `to` and the result's keys are relative to it.
+  std::string from;
+  std::string to;
+  bool may_replace = false;
+  std::optional<ObjectHead> head;  // That of `from`, if it has just been fetched.
+};
+
 // Implements Mutator::Rename for a bucket. Every object is copied before any is deleted, so either
 // the source or the target is always complete. The note lists the objects with their versions, so
-// an attempt that resumes from it, however late, moves nothing that was written since. `from`, `to`
-// and the result's keys are relative to `root`.
-absl::StatusOr<std::vector<Changed>> MoveObjects(Bucket& bucket, const std::string& root,
-                                                 const std::string& from, const std::string& to,
-                                                 bool may_replace, const Attempt& attempt);
+// an attempt that resumes from it, however late, moves nothing that was written since.
+absl::StatusOr<std::vector<Changed>> MoveObjects(Bucket& bucket, MoveRequest request,
+                                                 const Attempt& attempt);
 
 // Fails with ENOTEMPTY if a directory contains anything but its marker.
 absl::Status CheckEmpty(Bucket& bucket, const std::string& directory, const std::stop_token& stop);

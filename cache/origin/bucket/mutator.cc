@@ -7,8 +7,10 @@
 #include <atomic>
 #include <climits>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "cache/origin/bucket/move.h"
+#include "cache/origin/bucket/recent_heads.h"
 #include "cache/origin/bucket/write_history.h"
 #include "cache/origin/http_reads.h"
 
@@ -19,6 +21,9 @@ constexpr std::size_t kMaxKeyBytes = 1024;
 
 // Keys such as "a.txt" sort between "a" and "a/". There are rarely this many of them.
 constexpr std::size_t kMaxSiblingKeys = 100;
+
+// The note for the object that tests the bucket's conditions. No upload has such an id.
+constexpr char kTestObjectNote[] = "test-object";
 
 // See MultipartUpload::replaces.
 std::string DigestOfHead(const std::optional<ObjectHead>& head) {
@@ -39,7 +44,7 @@ class BucketMutator : public Mutator {
   }
 
   absl::StatusOr<Entry> InspectAgain(const std::string& key, const std::stop_token& stop) override {
-    ASSIGN_OR_RETURN(const auto head, WithContext("look up", key, Head(key, stop)));
+    ASSIGN_OR_RETURN(const auto head, WithContext("look up", key, HeadForLookup(key, stop)));
     std::optional<Entry> entry;
     if (head) entry = IsDirectoryKey(key) ? Entry{{key}} : head->ToEntry(key);
     if (!entry) return Mutator::InspectAgain(key, stop);
@@ -61,6 +66,7 @@ class BucketMutator : public Mutator {
     absl::Status aborted =
         attempt.note.empty() ? absl::OkStatus() : AbortUpload(upload.key, attempt);
     if (IsTransient(aborted) || absl::IsCancelled(aborted)) return aborted;
+    const absl::Cleanup forget = [&] { recent_.Forget(upload.key); };
     return WithContext("write", upload.key, PutObject(upload, attempt));
   }
 
@@ -95,10 +101,12 @@ class BucketMutator : public Mutator {
 
   absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_key,
                                               const Attempt& attempt) override {
-    return bucket_.HasAtomicPreconditions(NameOf(scratch_key), attempt.stop);
+    return bucket_.HasAtomicPreconditions(
+        NameOf(scratch_key), [&] { return attempt.save_note(kTestObjectNote); }, attempt.stop);
   }
 
   absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
+    if (attempt.note == kTestObjectNote) return Remove(key, attempt);
     return Cannot("abort the upload of", names_.Describe(key),
                   bucket_.Abort(NameOf(key), attempt.note, attempt.stop));
   }
@@ -152,19 +160,27 @@ class BucketMutator : public Mutator {
     absl::Status status =
         IsDirectoryKey(key) ? CheckEmpty(bucket_, NameOf(key), attempt.stop) : absl::OkStatus();
     if (status.ok()) status = bucket_.Delete(NameOf(key), std::nullopt, attempt.stop);
+    recent_.Forget(key);
     return Cannot("remove", names_.Describe(key), status);
   }
 
   absl::StatusOr<std::vector<Changed>> Rename(const std::string& from, const std::string& to,
                                               bool may_replace, const Attempt& attempt) override {
     RETURN_IF_ERROR(CheckWritable(to, attempt));
-    return WithContext("rename", from,
-                       MoveObjects(bucket_, names_.root(), from, to, may_replace, attempt));
+    const absl::Cleanup forget = [&] {
+      recent_.Forget(from);
+      recent_.Forget(to);
+    };
+    return WithContext(
+        "rename", from,
+        MoveObjects(bucket_, {names_.root(), from, to, may_replace, recent_.Take(from, attempt)},
+                    attempt));
   }
 
   absl::StatusOr<Changed> SetAttributes(const std::string& key, const AttributeChange& attributes,
                                         const Attempt& attempt) override {
     RETURN_IF_ERROR(CheckWritable(key, attempt));
+    const absl::Cleanup forget = [&] { recent_.Forget(key); };
     return WithContext("change", key, ReplaceMetadata(key, attributes, attempt));
   }
 
@@ -175,6 +191,10 @@ class BucketMutator : public Mutator {
   absl::StatusOr<std::optional<ObjectHead>> Head(const std::string& key,
                                                  const std::stop_token& stop) {
     return bucket_.Head(NameOf(key), stop);
+  }
+
+  RecentHeads::Result HeadForLookup(const std::string& key, const std::stop_token& stop) {
+    return recent_.Fetch(key, [&] { return Head(key, stop); });
   }
 
   template <typename T>
@@ -214,7 +234,7 @@ class BucketMutator : public Mutator {
       if (!absl::IsNotFound(directory.status())) return directory;
     }
     if (entries.empty() || !entries[0].object.key.empty()) return missing;
-    ASSIGN_OR_RETURN(const std::optional<ObjectHead> head, Head(name, stop));
+    ASSIGN_OR_RETURN(const std::optional<ObjectHead> head, HeadForLookup(name, stop));
     if (!head) return missing;
     entries[0].object.key = name;
     // The object may have been replaced since it was listed.
@@ -339,7 +359,8 @@ class BucketMutator : public Mutator {
     if (key.empty() && names_.root().empty())
       return FileError(EPERM, "the root of a bucket cannot store an owner, a mode or a time");
     const bool directory = IsDirectoryKey(key);
-    ASSIGN_OR_RETURN(const std::optional<ObjectHead> head, Head(key, attempt.stop));
+    const std::optional<ObjectHead> recent = recent_.Take(key, attempt);
+    ASSIGN_OR_RETURN(const auto head, recent ? recent : Head(key, attempt.stop));
     if (!head && !directory) return FileError(ENOENT, "it was deleted");
     ASSIGN_OR_RETURN(Metadata metadata,
                      head ? bucket_.MetadataToKeep(NameOf(key), *head, attempt.stop) : Metadata());
@@ -396,6 +417,7 @@ class BucketMutator : public Mutator {
 
   Bucket& bucket_;
   const SourceNames& names_;
+  RecentHeads recent_{bucket_.clock()};
   std::atomic<bool> is_directory_ = false;  // Whether the source is known not to be a single file.
 };
 

@@ -135,10 +135,12 @@ Headers S3Bucket::HeadersOf(const Metadata& metadata) const {
   return headers;
 }
 
-absl::StatusOr<bool> S3Bucket::HasAtomicPreconditions(const std::string& scratch_name,
-                                                      const std::stop_token& stop) {
+absl::StatusOr<bool> S3Bucket::HasAtomicPreconditions(
+    const std::string& scratch_name, const std::function<absl::Status()>& before_write,
+    const std::stop_token& stop) {
   return conditions_.AreHonoured(
-      {.method = "PUT", .name = scratch_name, .headers = HeadersOf({}), .stop = stop});
+      {.method = "PUT", .name = scratch_name, .headers = HeadersOf({}), .stop = stop},
+      before_write);
 }
 
 absl::StatusOr<std::string> S3Bucket::Put(const std::string& name, const Upload& upload,

@@ -58,8 +58,10 @@ class S3Bucket : public Bucket, private MultipartApi {
 
   bool HasRealDirectories() const override { return client_->is_seaweed(); }
   absl::StatusOr<bool> HasAtomicPreconditions(const std::string& scratch_name,
+                                              const std::function<absl::Status()>& before_write,
                                               const std::stop_token& stop) override;
   bool RefusesTakenNames() const override { return conditions_.refuses_taken_names(); }
+  bool SparesOtherVersions() const override { return conditions_.spares_other_versions(); }
   int false_conflicts() const override { return conditions_.false_conflicts(); }
   void NoteFalseConflict(int before) override { conditions_.NoteFalseConflict(before); }
 

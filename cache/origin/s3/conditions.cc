@@ -29,18 +29,17 @@ void S3Conditions::NoteFalseConflict(int before) {
   if (!has_matched_) false_conflicts_.compare_exchange_strong(before, before + 1);
 }
 
-absl::StatusOr<bool> S3Conditions::AreHonoured(const Call& put) {
+absl::StatusOr<bool> S3Conditions::AreHonoured(const Call& put,
+                                               const std::function<absl::Status()>& before_write) {
   if (omitted()) return false;
   Verdict verdict = Verdict::kUntested;
   if (!verdict_.compare_exchange_strong(verdict, Verdict::kTesting)) {
     if (verdict == Verdict::kTesting) return absl::UnavailableError("the test has not finished");
     return verdict == Verdict::kHonoured;
   }
-  const Call remove{.method = "DELETE", .name = put.name, .stop = put.stop};
-  client_.Send(remove).IgnoreError();  // A crash may have left the object.
-  const absl::StatusOr<bool> honoured = Probe(put);
-  client_.Send(remove).IgnoreError();
-  if (IsTransient(honoured.status()) || absl::IsCancelled(honoured.status())) {
+  const absl::Status ready = before_write();
+  const absl::StatusOr<bool> honoured = ready.ok() ? Probe(put) : ready;
+  if (!ready.ok() || IsTransient(honoured.status()) || absl::IsCancelled(honoured.status())) {
     verdict_ = Verdict::kUntested;
     return honoured.status();
   }
@@ -48,7 +47,7 @@ absl::StatusOr<bool> S3Conditions::AreHonoured(const Call& put) {
   return honoured.value_or(false);
 }
 
-// Sends the three kinds of write that must be refused.
+// Sends the three kinds of write that must be refused, and a deletion that may be.
 absl::StatusOr<bool> S3Conditions::Probe(const Call& put) {
   const auto is_refused = [&](const std::string& version) -> absl::StatusOr<bool> {
     const absl::Status status = Send(put, version).status();
@@ -60,7 +59,11 @@ absl::StatusOr<bool> S3Conditions::Probe(const Call& put) {
   ASSIGN_OR_RETURN(const bool on_missing, is_refused(wrong_version));
   if (on_missing) RETURN_IF_ERROR(client_.Send(put).status());  // Otherwise that made the object.
   ASSIGN_OR_RETURN(refuses_taken_names_, is_refused(kNoFile));
-  return on_missing && refuses_taken_names_ ? is_refused(wrong_version) : false;
+  ASSIGN_OR_RETURN(const bool honoured,
+                   on_missing&& refuses_taken_names_ ? is_refused(wrong_version) : false);
+  const Call remove{.method = "DELETE", .name = put.name, .stop = put.stop};
+  spares_other_versions_ = IsConflict(Send(remove, wrong_version).status());
+  return honoured;
 }
 
 }  // namespace warmset::origin

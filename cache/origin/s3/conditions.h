@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "cache/origin/mutator.h"
 #include "cache/origin/s3/client.h"
@@ -22,10 +23,13 @@ class S3Conditions {
   void NoteFalseConflict(int before);
   int false_conflicts() const { return false_conflicts_; }
 
-  // See Mutator::HasAtomicPreconditions. `put` writes the scratch object.
-  absl::StatusOr<bool> AreHonoured(const Call& put);
+  // See Bucket::HasAtomicPreconditions. `put` writes the scratch object.
+  absl::StatusOr<bool> AreHonoured(const Call& put,
+                                   const std::function<absl::Status()>& before_write);
   // Whether that test has shown that If-None-Match works, whatever it found for If-Match.
   bool refuses_taken_names() const { return refuses_taken_names_ && !omitted(); }
+  // Whether it has shown that If-Match works on a DELETE.
+  bool spares_other_versions() const { return spares_other_versions_ && !omitted(); }
 
  private:
   enum class Verdict { kUntested, kTesting, kHonoured, kNotHonoured };
@@ -41,6 +45,7 @@ class S3Conditions {
   std::atomic<bool> rejected_ = false;     // The server says that it does not implement them.
   std::atomic<bool> has_matched_ = false;  // A request with If-Match has succeeded.
   std::atomic<bool> refuses_taken_names_ = false;
+  std::atomic<bool> spares_other_versions_ = false;
   std::atomic<int> false_conflicts_ = 0;
   std::atomic<Verdict> verdict_ = Verdict::kUntested;
 };

@@ -490,12 +490,13 @@ TEST_CASE_METHOD(Scripted, "Google copies an object of any size in one request")
   config = {.writable = true, .endpoint = "https://storage.googleapis.com"};
   const HttpResponse huge = RawListing(
       "<IsTruncated>false</IsTruncated>"
-      "<Contents><Key>k</Key><Size>9000000000</Size><ETag>e</ETag></Contents>");
-  replies = {huge, Head(),
-             HttpResponse{200, {}, "<CopyObjectResult><ETag>c</ETag></CopyObjectResult>"}, huge,
-             HttpResponse{204}};
+      "<Contents><Key>k</Key><Size>9000000000</Size><ETag>h</ETag></Contents>");
+  HttpResponse head = Head();
+  head.headers["content-length"] = "9000000000";
+  replies = {head, HttpResponse{200, {}, "<CopyObjectResult><ETag>c</ETag></CopyObjectResult>"},
+             huge, HttpResponse{204}};
   CHECK(Ok(Open("s3://b")->mutator()->Rename("k", "to", true, FirstAttempt())).size() == 1);
-  CHECK(requests.at(2).url == "https://storage.googleapis.com/b/to");
+  CHECK(requests.at(1).url == "https://storage.googleapis.com/b/to");
 }
 
 TEST_CASE_METHOD(Scripted, "Uploads carry a checksum once Object Lock has asked for one") {

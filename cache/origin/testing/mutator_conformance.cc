@@ -100,7 +100,13 @@ void CheckPreconditions(WritableSource& writable, std::size_t size) {
   CHECK(IsConflict(writable.PutIf("log", bytes, third.object.version).status()));
   CHECK(writable.Read(Ok(writable->Rename("other", "log", !kMayReplace, attempt)).at(0).entry) ==
         "other");
-  Ok(writable->HasAtomicPreconditions(ScratchName(1), attempt));
+  Attempt test;
+  test.save_note = [&](const std::string& note) {
+    test.note = note;
+    return absl::OkStatus();
+  };
+  Ok(writable->HasAtomicPreconditions(ScratchName(1), test));
+  if (!test.note.empty()) Ok(writable->AbortUpload(ScratchName(1), test));
   CHECK(writable.Keys("") == Strings{"log"});
   Ok(writable->Remove("log", attempt));
 }
