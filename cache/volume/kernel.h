@@ -22,8 +22,9 @@ class Kernel {
   // replied to pending lookups.
   virtual absl::Status Invalidate(std::span<const index::StaleName> names) = 0;
 
-  // Returns once the kernel has sent the volume what was written to these files through mappings.
-  virtual absl::Status WriteBack(std::span<const index::Inode> /*files*/) {
+  // Returns once the kernel has sent the volume what was written to these files through mappings,
+  // and has dropped their pages.
+  virtual absl::Status DropPages(std::span<const index::Inode> /*files*/) {
     return absl::OkStatus();
   }
 };

@@ -19,6 +19,9 @@ using index::Inode;
 // Identifies one open descriptor. The value is the number of the kernel's request, so replaying
 // that request after a crash does not open the file twice.
 using Handle = std::uint64_t;
+// Set in the handle of a descriptor that bypasses the kernel's page cache. Request numbers are
+// even.
+inline constexpr Handle kDirectHandle = 1;
 
 // How a staged file differs from the origin's version that it is based on.
 enum class ChangeKind {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -51,6 +52,7 @@ class StagedFile {
 
   Inode inode() const { return inode_; }
   WriterProcesses& writer_processes() { return writer_processes_; }
+  std::atomic<std::uint64_t>& cached_end() { return cached_end_; }  // See KernelPages.
   State GetState() const;
 
   // ---- Opening and closing
@@ -150,6 +152,7 @@ class StagedFile {
   Clock& clock_;
   const Inode inode_;
   WriterProcesses writer_processes_;
+  std::atomic<std::uint64_t> cached_end_ = UINT64_MAX;
 
   mutable Mutex mutex_;
   State state_ ABSL_GUARDED_BY(mutex_);

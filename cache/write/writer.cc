@@ -274,7 +274,7 @@ absl::StatusOr<std::string> Writer::SyncAll(const SyncOptions& options,
   for (const std::shared_ptr<StagedFile>& staged : staged_files_.All()) {
     if (!staged->GetState().handles.empty()) open.push_back(staged->inode());
   }
-  if (!open.empty()) RETURN_IF_ERROR(kernel_.WriteBack(open));
+  if (!open.empty()) RETURN_IF_ERROR(kernel_.DropPages(open));
 
   std::vector<SyncedFile> files;
   for (const std::shared_ptr<StagedFile>& staged : staged_files_.All()) {

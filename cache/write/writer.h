@@ -8,6 +8,7 @@
 
 #include "base/thread_pool.h"
 #include "cache/write/directory_reader.h"
+#include "cache/write/kernel_pages.h"
 #include "cache/write/metadata_operations.h"
 #include "cache/write/upload_queue.h"
 
@@ -93,6 +94,7 @@ class Writer {
   FileOperations& files() { return files_; }
   MetadataOperations& metadata() { return metadata_; }
   DirectoryReader& directories() { return directories_; }
+  KernelPages kernel_pages() const { return {staged_files_, kernel_}; }
 
   // Whether closing the writer now would leave staged files or unfinished work.
   bool HasWork() const;

@@ -44,7 +44,8 @@ struct Journal::Header {
   std::uint32_t max_slots = kMaxSlots;
   std::uint32_t slots = 0;
   std::uint32_t init_bytes = 0;
-  char init[kPageBytes - 36] = {};
+  char init[kPageBytes - 40] = {};
+  std::uint32_t maps_direct_files = 0;
   std::uint32_t scratch_changed = 0;
   std::uint64_t scratch_bytes = 0;
 };
@@ -98,6 +99,12 @@ std::uint64_t Journal::scratch_bytes() const { return header().scratch_bytes; }
 bool Journal::scratch_changed() const { return header().scratch_changed != 0; }
 
 void Journal::NoteScratchChanged() { header().scratch_changed = 1; }
+
+bool Journal::maps_direct_files() const {
+  return std::atomic_ref(header().maps_direct_files).load() != 0;
+}
+
+void Journal::NoteMapsDirectFiles() { std::atomic_ref(header().maps_direct_files).store(1); }
 
 std::size_t Journal::max_write_bytes() const { return writable() ? kWriteBytes : kPageBytes; }
 

@@ -38,6 +38,10 @@ class Journal {
   bool scratch_changed() const;
   void NoteScratchChanged();
 
+  // Whether the kernel has taken a reply to INIT that turns kMapsDirectFiles on.
+  bool maps_direct_files() const;
+  void NoteMapsDirectFiles();
+
   // The largest WRITE that fits in a slot.
   std::size_t max_write_bytes() const;
 

@@ -13,7 +13,6 @@ namespace {
 
 // From protocol 7.40, which is newer than Debian 12's headers.
 constexpr int kNotifyResend = 7;
-constexpr std::uint32_t kHasResend = 1U << (39 - 32);  // In flags2.
 
 template <typename T>
 std::string BytesOf(const T& value) {
@@ -79,13 +78,6 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
 
 bool KernelKnows(const Connection& connection, std::uint64_t inode) {
   return Send(connection.device.get(), DropAttributes(inode)) != ENOENT;
-}
-
-bool CanResend(std::string_view init) {
-  if (init.size() < sizeof(fuse_in_header)) return false;
-  fuse_init_in offer{};
-  init.copy(reinterpret_cast<char*>(&offer), sizeof offer, sizeof(fuse_in_header));
-  return (offer.flags & FUSE_INIT_EXT) != 0 && (offer.flags2 & kHasResend) != 0;
 }
 
 absl::Status Resend(const Connection& connection) {

@@ -4,7 +4,6 @@
 // session.
 
 #include <cstdint>
-#include <string_view>
 
 #include "base/status.h"
 #include "fuse/mount/connection.h"
@@ -26,10 +25,7 @@ absl::Status Invalidate(const Connection& connection, const handover::Invalidati
 // Whether the kernel still caches the inode. Never blocks.
 bool KernelKnows(const Connection& connection, std::uint64_t inode);
 
-// Whether the kernel that sent this INIT request supports Resend, as Linux 6.9 and later do.
-bool CanResend(std::string_view init);
-
-// Makes the kernel queue again the requests that were read but have no reply.
+// Makes the kernel queue again the requests that were read but have no reply. It needs kResends.
 absl::Status Resend(const Connection& connection);
 
 }  // namespace warmset::fuse

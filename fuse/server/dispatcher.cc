@@ -8,22 +8,13 @@
 #include <utility>
 
 #include "cache/write/writer.h"
+#include "fuse/mount/capabilities.h"
 #include "fuse/server/operations.h"
 
 namespace warmset::fuse {
 namespace {
 
-// FUSE_ALLOW_IDMAP of Linux 6.12, as a bit of `flags2`. A pod with `hostUsers: false` can use only
-// mounts that allow ID mapping.
-constexpr std::uint32_t kAllowIdMapFlag = 1U << (40 - 32);
-
 thread_local Dispatcher::Call current_call;
-
-bool OffersIdMapping(std::string_view init_request) {
-  fuse_init_in init{};  // Older kernels send only a part of it.
-  init_request.copy(reinterpret_cast<char*>(&init), sizeof init, sizeof(fuse_in_header));
-  return (init.flags & FUSE_INIT_EXT) != 0 && (init.flags2 & kAllowIdMapFlag) != 0;
-}
 
 }  // namespace
 
@@ -71,7 +62,11 @@ void Dispatcher::Dispatch(std::string_view request) {
   if (IsInit(request)) {
     init_unique_ = UniqueOf(request);
     // A mount that allows ID mapping tells the server who is calling only when a name is created.
-    allows_idmap_ = OffersIdMapping(request) && (writer_ == nullptr || !writer_->acts_as_callers());
+    if (Offers(request, kMapsIds) && (writer_ == nullptr || !writer_->acts_as_callers()))
+      capabilities_ |= kMapsIds;
+    // Until Linux 6.9, which also brought kResends, msync failed on such a mapping.
+    if (Offers(request, kMapsDirectFiles) && Offers(request, kResends) && writer_ != nullptr)
+      capabilities_ |= kMapsDirectFiles;
   }
   if (requests_->writable())
     current_call = {UniqueOf(request) & ~kResentBit, requests_->IsRepeated(request)};
@@ -105,20 +100,22 @@ bool Dispatcher::Cancel(std::uint64_t unique) {
 
 ssize_t Dispatcher::WriteReply(std::span<iovec> reply) {
   const auto* header = static_cast<const fuse_out_header*>(reply[0].iov_base);
-  if (header->unique == init_unique_ && reply.size() == 2 &&
-      reply[1].iov_len == sizeof(fuse_init_out)) {
-    // Patch settings into the INIT reply that libfuse 3.14 cannot express. Without
-    // FUSE_PARALLEL_DIROPS, one slow lookup stalls its whole directory. And libfuse would derive
-    // max_pages, which limits reads, from the maximum write size, which we keep smaller.
-    auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
-    init->flags |= FUSE_PARALLEL_DIROPS;
-    init->max_pages = kRequestBytes / getpagesize();
-    if (allows_idmap_) {
-      init->flags |= FUSE_INIT_EXT;
-      init->flags2 |= kAllowIdMapFlag;
-    }
+  if (header->unique != init_unique_ || reply.size() != 2 ||
+      reply[1].iov_len != sizeof(fuse_init_out)) {
+    return requests_->SendReply(reply);
   }
-  return requests_->SendReply(reply);
+  // Patch settings into the INIT reply that libfuse 3.14 cannot express. Without
+  // FUSE_PARALLEL_DIROPS, one slow lookup stalls its whole directory. And libfuse would derive
+  // max_pages, which limits reads, from the maximum write size, which we keep smaller.
+  auto* init = static_cast<fuse_init_out*>(reply[1].iov_base);
+  init->flags |= FUSE_PARALLEL_DIROPS | (capabilities_ != 0 ? FUSE_INIT_EXT : 0);
+  init->flags2 |= capabilities_;
+  init->max_pages = kRequestBytes / getpagesize();
+  const ssize_t sent = requests_->SendReply(reply);
+  // The kernel takes only the first server's reply, which may be that of an earlier release.
+  if (sent > 0 && (capabilities_ & kMapsDirectFiles) != 0)
+    requests_->journal().NoteMapsDirectFiles();
+  return sent;
 }
 
 }  // namespace warmset::fuse

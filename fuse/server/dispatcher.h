@@ -85,7 +85,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const std::shared_ptr<scratch::Layer> layer_;
   fuse_session* session_ = nullptr;
   std::atomic<std::uint64_t> init_unique_ = 0;
-  std::atomic<bool> allows_idmap_ = false;
+  std::atomic<std::uint32_t> capabilities_ = 0;  // Those to turn on.
 
   Mutex mutex_;
   std::multimap<std::uint64_t, Wait> waits_ ABSL_GUARDED_BY(mutex_);  // By Call::number.

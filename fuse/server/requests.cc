@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "fuse/mount/capabilities.h"
 #include "fuse/mount/notify.h"
 
 namespace warmset::fuse {
@@ -65,7 +66,7 @@ std::vector<std::string> Requests::Recover(Replay replay) {
   if (journal_->init().empty()) return requests;  // This is the connection's first server.
 
   // libfuse would reject a resent INIT as a duplicate, and that would end the mount.
-  if (replay == Replay::kJournal || !CanResend(journal_->init()) ||
+  if (replay == Replay::kJournal || !Offers(journal_->init(), kResends) ||
       std::ranges::any_of(requests, IsInit) || !Resend(*connection_).ok()) {
     LogInfo("taking over {}: {} requests from the journal", connection_->volume_id,
             requests.size());

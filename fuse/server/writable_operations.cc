@@ -104,6 +104,8 @@ writing::OpenFlags OpenFlagsOf(const fuse_file_info& file) {
 void Init(void* dispatcher, fuse_conn_info* connection) {
   Operations().init(dispatcher, connection);
   connection->want |= connection->capable & FUSE_CAP_ATOMIC_O_TRUNC;
+  // A mapping's last page must go as soon as a GETATTR shows that a direct write has filled it.
+  connection->want &= ~FUSE_CAP_EXPLICIT_INVAL_DATA;
   connection->max_background = connection->congestion_threshold = kWritableBackgroundRequests;
 }
 
@@ -168,11 +170,12 @@ void Remove(fuse_req_t request, fuse_ino_t directory, const char* name) {
 void Rename(fuse_req_t request, fuse_ino_t directory, const char* name, fuse_ino_t new_directory,
             const char* new_name, unsigned flags) {
   if (!CheckRenameFlags(request, flags)) return;
-  RunChange(request, [=, from = writing::DirEntry{directory, name},
-                      to = writing::DirEntry{new_directory, new_name}](Writer& writer,
-                                                                       const Attempt& attempt) {
-    Reply(request, writer.metadata().Rename(from, to, /*may_replace=*/flags == 0, attempt));
-  });
+  RunChange(
+      request, [=, from = writing::DirEntry{directory, name},
+                to = writing::DirEntry{new_directory, new_name}](Writer& writer, Attempt attempt) {
+        attempt.just_looked_up = writer.directories().is_close_to_open();
+        Reply(request, writer.metadata().Rename(from, to, /*may_replace=*/flags == 0, attempt));
+      });
 }
 
 void MakeNode(fuse_req_t request, fuse_ino_t /*directory*/, const char* /*name*/, mode_t /*mode*/,
@@ -193,19 +196,34 @@ void HardLink(fuse_req_t request, fuse_ino_t file, fuse_ino_t directory, const c
             });
 }
 
-fuse_file_info FileInfoOf(Handle handle) {
+// A program that saves a new file gains little from the kernel's copy of the bytes, and making that
+// copy takes much of a write's time. So its descriptor bypasses the page cache. While it is open,
+// new descriptors do too, because a cached last page would have zeros where the file has grown.
+bool CreatesDirect(fuse_req_t request, int flags) {
+  return DispatcherOf(request).requests().journal().maps_direct_files() &&
+         ((flags & O_ACCMODE) == O_WRONLY || (flags & O_EXCL) != 0);
+}
+
+fuse_file_info FileInfoOf(bool writes, bool direct) {
   fuse_file_info file{};
   file.keep_cache = 1;
-  file.noflush = handle == kReading ? 1 : 0;
-  file.fh = handle;
+  file.noflush = writes ? 0 : 1;
+  file.direct_io = direct ? 1 : 0;
+  file.fh =
+      writes ? Dispatcher::Current().number | (direct ? writing::kDirectHandle : 0) : kReading;
   return file;
 }
 
+// Whether a READ or a WRITE bypasses the kernel's page cache. Only those name a lock owner.
+bool IsDirect(const fuse_file_info& file) { return file.lock_owner != 0; }
+
 void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
   const writing::OpenFlags flags = OpenFlagsOf(*file);
-  const bool reading = (file->flags & O_ACCMODE) == O_RDONLY && !flags.truncate;
-  const fuse_file_info opened = FileInfoOf(reading ? kReading : Dispatcher::Current().number);
-  if (reading) {
+  const bool writes = (file->flags & O_ACCMODE) != O_RDONLY || flags.truncate;
+  const bool direct = DispatcherOf(request).requests().journal().maps_direct_files() &&
+                      WriterOf(request).kernel_pages().HasDirectWriter(inode);
+  const fuse_file_info opened = FileInfoOf(writes, direct);
+  if (!writes) {
     fuse_reply_open(request, &opened);
     return;
   }
@@ -222,7 +240,7 @@ void Open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
 void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t mode,
             fuse_file_info* file) {
   const writing::OpenFlags flags = OpenFlagsOf(*file);
-  const fuse_file_info opened = FileInfoOf(Dispatcher::Current().number);
+  const fuse_file_info opened = FileInfoOf(/*writes=*/true, CreatesDirect(request, file->flags));
   RunChange(request, [=, dir_entry = writing::DirEntry{directory, name}](Writer& writer,
                                                                          const Attempt& attempt) {
     const absl::StatusOr<Attributes> made =
@@ -230,14 +248,16 @@ void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t m
     if (!made.ok() && attempt.repeated) writer.files().AbandonHandle(opened.fh);
     if (!made.ok()) return Reply(request, made.status());
     AddWriterProcess(request, made->inode);
+    writer.kernel_pages().NoteEmpty(made->inode);
     const fuse_entry_param entry = EntryOf(writer.directories().WithNameLifetime(*made));
     fuse_reply_create(request, &entry, &opened);
   });
 }
 
 void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
-          fuse_file_info* /*file*/) {
+          fuse_file_info* opened) {
   Dispatcher& dispatcher = DispatcherOf(request);
+  if (!IsDirect(*opened)) dispatcher.writer()->kernel_pages().NoteCached(file, offset + size);
   dispatcher.writer()->Read(file, offset, size,
                             [request, alive = dispatcher.shared_from_this()](const auto& read) {
                               ReplyPieces(request, read);
@@ -246,19 +266,26 @@ void Read(fuse_req_t request, fuse_ino_t file, std::size_t size, off_t offset,
 
 void Write(fuse_req_t request, fuse_ino_t inode, const char* data, std::size_t size, off_t offset,
            fuse_file_info* file) {
+  const bool direct = IsDirect(*file);
+  const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
+  if (file->writepage == 0) AddWriterProcess(request, inode);  // Mapped pages have no process.
+  Writer& writer = WriterOf(request);
+  if (!direct) writer.kernel_pages().NoteCached(inode, offset + size);
   const auto reply = [=](const absl::Status& status) {
     if (!status.ok()) return Reply(request, status);
     fuse_reply_write(request, size);
   };
-  const bool append = (file->flags & O_APPEND) != 0 && file->writepage == 0;
-  if (file->writepage == 0) AddWriterProcess(request, inode);  // Mapped pages have no process.
-  const absl::StatusOr<bool> written =
-      WriterOf(request).files().TryWrite(inode, offset, {data, size}, append);
-  if (!written.ok() || *written) return reply(written.status());
-  RunAsync(request,
-           [=, bytes = std::string(data, size)](Writer& writer, const std::stop_token& stop) {
-             reply(writer.files().Write(inode, offset, bytes, append, stop));
-           });
+  const auto must_drop = [=, &writer] {
+    return direct && writer.kernel_pages().MayBeOutdated(inode, offset);
+  };
+  const absl::StatusOr<bool> written = writer.files().TryWrite(inode, offset, {data, size}, append);
+  if (!written.ok() || (*written && !must_drop())) return reply(written.status());
+  RunAsync(request, [=, rest = std::string(data, *written ? 0 : size)](
+                        Writer& writer, const std::stop_token& stop) {
+    absl::Status status;
+    if (!rest.empty()) status = writer.files().Write(inode, offset, rest, append, stop);
+    reply(status.ok() && must_drop() ? writer.kernel_pages().Drop(inode) : status);
+  });
 }
 
 void Sync(fuse_req_t request, fuse_ino_t inode, int /*only_data*/, fuse_file_info* file) {

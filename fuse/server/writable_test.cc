@@ -2,6 +2,7 @@
 // process, so that the sanitizers see both.
 
 #include <linux/fuse.h>
+#include <sys/mman.h>
 
 #include <catch2/catch.hpp>
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include "cache/origin/posix/origin.h"
 #include "cache/volume/testing/test_node.h"
 #include "cache/write/writer.h"
+#include "fuse/mount/capabilities.h"
 #include "fuse/server/session.h"
 
 namespace warmset::fuse {
@@ -102,6 +104,46 @@ TEST_CASE_METHOD(
   kernel->files_open = false;
   CHECK(test::Eventually([&] { return !writer->HasWork(); }));
   CHECK(Ok(ListDirectory(directory / "staging")).empty());
+}
+
+TEST_CASE_METHOD(Writable, "A write past the kernel's cache drops only pages that a mapping has") {
+  Serve();
+  const Fd file = Ok(OpenFile(path + "/file", O_RDWR | O_CREAT | O_EXCL));
+  const bool direct = Offers(Ok(Journal::Map(connection->journal))->init(), kResends);
+  std::string bytes = "first";
+  Ok(WriteAt(file.get(), 0, bytes));
+  Ok(ReadAt(file.get(), 0, bytes));
+  Ok(WriteAt(file.get(), 0, bytes));
+  CHECK(kernel->page_drops == 0);
+
+  CHECK(Ok(ReadFile(path + "/file")) == "first");
+  Ok(WriteAt(file.get(), 0, bytes));
+  CHECK(kernel->page_drops == 0);
+
+  void* const mapped = mmap(nullptr, 1, PROT_READ, MAP_SHARED | MAP_POPULATE, file.get(), 0);
+  REQUIRE(mapped != MAP_FAILED);
+  munmap(mapped, 1);
+  Ok(WriteAt(file.get(), 1 << 20, bytes));
+  CHECK(kernel->page_drops == 0);
+  Ok(WriteAt(file.get(), 5, bytes));
+  Ok(WriteAt(file.get(), 10, bytes));
+  CHECK(kernel->page_drops == (direct ? 1 : 0));
+}
+
+TEST_CASE_METHOD(Writable, "A temporary file can be mapped, whichever release began the mount") {
+  if (GENERATE(false, true)) {
+    // Like the first release, a dispatcher with no writer does not ask for kMapsDirectFiles.
+    const auto first = Ok(Dispatcher::Create(Ok(Requests::Open(connection)), parts->volume));
+    std::string init;
+    REQUIRE(first->requests().Receive(init));
+    first->Dispatch(init);
+  }
+  Serve();
+  const Fd file = Ok(OpenFile(path + "/file", O_RDWR | O_CREAT | O_EXCL));
+  Ok(WriteAll(file.get(), "first"));
+  void* const mapped = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  REQUIRE(mapped != MAP_FAILED);
+  munmap(mapped, 1);
 }
 
 TEST_CASE_METHOD(Writable, "A new server does not repeat a change whose reply was saved") {

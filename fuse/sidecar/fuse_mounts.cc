@@ -27,7 +27,7 @@ class FuseMounts::VolumeKernel : public volume::Kernel {
     return Send(fuse::InvalidationsOf(names));
   }
 
-  absl::Status WriteBack(std::span<const index::Inode> files) override {
+  absl::Status DropPages(std::span<const index::Inode> files) override {
     handover::Invalidations request;
     request.mutable_files()->Add(files.begin(), files.end());
     return Send(std::move(request));

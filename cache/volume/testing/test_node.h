@@ -34,7 +34,12 @@ class FakeKernel : public Kernel {
   absl::Status Invalidate(std::span<const index::StaleName> /*names*/) override {
     return busy ? absl::UnavailableError("busy") : absl::OkStatus();
   }
+  absl::Status DropPages(std::span<const Inode> /*files*/) override {
+    ++page_drops;
+    return absl::OkStatus();
+  }
 
+  std::atomic<int> page_drops = 0;
   std::atomic<bool> files_open = false;
   std::atomic<bool> busy = false;
 };

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cache/volume/kernel.h"
+#include "cache/write/staged_files.h"
+
+namespace warmset::writing {
+
+// Keeps the kernel's cached pages of staged files current when writes bypass them. The kernel drops
+// those pages before such a write, but most kernels let a reader bring them back during it. Safe to
+// call from many threads.
+class KernelPages {
+ public:
+  KernelPages(const StagedFiles& staged_files, volume::Kernel& kernel)
+      : staged_files_(staged_files), kernel_(kernel) {}
+
+  bool HasDirectWriter(Inode file) const;
+
+  // The kernel has no pages of the file. Until this is called, it may have any.
+  void NoteEmpty(Inode file) const;
+  // Call it before a read or a write that may leave pages below `end` in the kernel.
+  void NoteCached(Inode file, std::uint64_t end) const;
+
+  // Call it after a direct write. If it returns true, call Drop before replying.
+  bool MayBeOutdated(Inode file, std::uint64_t offset) const;
+  // Waits for the reads of the file that are under way.
+  absl::Status Drop(Inode file) const;
+
+ private:
+  const StagedFiles& staged_files_;
+  volume::Kernel& kernel_;
+};
+
+}  // namespace warmset::writing
