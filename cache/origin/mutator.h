@@ -74,8 +74,12 @@ struct WriteFeatures {
   bool multipart = false;  // It has Mutator::BeginMultipart.
   // A multipart upload gives its file the owner, the mode and the time that it began with.
   bool fixes_attributes_at_begin = false;
-  bool copies_ranges = false;     // It takes Upload::unchanged.
-  bool stores_any_owner = false;  // It never refuses an owner, because it only stores the numbers.
+  // Parts are files at the origin. AbortUpload removes what is left of them, also after the upload
+  // has taken effect. A file that is complete before its upload begins is not sent in parts.
+  bool joins_files = false;
+  bool copies_ranges = false;      // It takes Upload::unchanged.
+  bool copies_only_whole = false;  // That must be one range, with all of the old version.
+  bool stores_any_owner = false;   // It never refuses an owner, because it only stores the numbers.
 };
 
 // An upload that began before its file was complete. It holds no secret.
@@ -108,7 +112,8 @@ struct Upload {
   };
 
   // If set, Put sends no bytes, and completes this upload from the parts whose receipts are in
-  // `parts`. `commit_token` must be empty or the upload's own. Put never aborts the upload.
+  // `parts`. `commit_token` must be empty or the upload's own, if it has one. Put never aborts the
+  // upload.
   std::optional<MultipartUpload> multipart;
   std::vector<std::string> parts;
 

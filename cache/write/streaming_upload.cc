@@ -132,6 +132,7 @@ absl::Status StreamingUpload::Begin(const StagedFile::State& state, const std::s
           ? (*mutator)->BeginMultipart(upload, dependencies_.intents.AttemptFor(
                                                    intent_, {.caller = state.caller, .stop = stop}))
           : mutator.status();
+  if (!begun.ok()) dependencies_.origin.CleanUp(std::exchange(intent_, {}), stop);
   {
     const MutexLock lock(mutex_);
     if (begun.ok()) {
@@ -280,8 +281,9 @@ absl::Status StreamingUpload::End(const std::string& committed, const std::stop_
     return busy_ = true;
   }));
   Intent intent = std::exchange(intent_, {});
-  is_complete ? dependencies_.intents.Finish(intent)
-              : dependencies_.origin.CleanUp(std::move(intent), stop);
+  is_complete && !dependencies_.origin.FeaturesOf(key_).joins_files
+      ? dependencies_.intents.Finish(intent)
+      : dependencies_.origin.CleanUp(std::move(intent), stop);
   const MutexLock lock(mutex_);
   busy_ = false;
   changed_.NotifyAll();

@@ -59,8 +59,8 @@ class StreamingUpload {
   // for others since. `time_set` is StagedFileRecord::time_set.
   bool RestoreAttributes(origin::Upload& upload, bool time_set) const;
 
-  // Aborts the upload, unless `committed` is its commit token. No later server resumes it, even if
-  // the call is cancelled, but then it must be repeated.
+  // Removes what the upload has left. It has taken effect if `committed` is its commit token. No
+  // later server resumes it, even if the call is cancelled, but then it must be repeated.
   absl::Status End(const std::string& committed, const std::stop_token& stop);
 
  private:

@@ -156,6 +156,8 @@ absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFi
   };
   const origin::WriteFeatures features = origin_.FeaturesOf(upload.key);
   if (features.copies_ranges && !whole) upload.unchanged = staged.UnchangedRanges(upload.size);
+  if (features.copies_only_whole && upload.unchanged != std::vector{ByteRange{0, state.base.size}})
+    upload.unchanged.clear();
   const bool copies = !upload.unchanged.empty();
   upload.precondition = copies ? state.base.version : precondition;
 

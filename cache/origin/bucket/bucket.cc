@@ -99,9 +99,9 @@ absl::StatusOr<std::string> Bucket::Assemble(const std::string& name, const Uplo
                                              const Object& original, const std::string& token,
                                              const Metadata& metadata, const Attempt& attempt) {
   MultipartApi& api = *multipart();
-  const std::vector<PlannedPart> parts =
-      PlanParts(upload.size, upload.unchanged, api.PartBytes(upload.size, kUploadPartBytes),
-                api.PartBytes(upload.size, kCopyPartBytes));
+  const std::vector<PlannedPart> parts = PlanParts(
+      upload.size, upload.unchanged, api.PartBytes(upload.size, kUploadPartBytes),
+      features().copies_only_whole ? UINT64_MAX : api.PartBytes(upload.size, kCopyPartBytes));
   MultipartApi::Target target{name};
   ASSIGN_OR_RETURN(target.id, api.Begin(name, metadata, attempt.stop));
   std::vector<std::string> receipts(parts.size());
@@ -120,7 +120,9 @@ absl::StatusOr<std::string> Bucket::Assemble(const std::string& name, const Uplo
   };
   absl::StatusOr<std::string> version = finish();
   // The note stays saved, so a later attempt can repeat the abort.
-  if (!version.ok()) Abort(name, target.id, attempt.stop).IgnoreError();
+  if (version.ok() && !features().joins_files) return version;
+  const absl::Status aborted = Abort(name, target.id, attempt.stop);
+  if (version.ok() && (IsTransient(aborted) || absl::IsCancelled(aborted))) return aborted;
   return version;
 }
 

@@ -78,11 +78,11 @@ class Bucket {
   virtual bool HidesCause(const absl::Status& /*read_error*/) const { return false; }
 
   virtual WriteFeatures features() const { return {}; }
-  // Null unless `features` has multipart.
+  // Null if the service has no such requests.
   virtual MultipartApi* multipart() { return nullptr; }
 
   // Sends the whole file, and saves `token` as the upload's commit token. If there is a
-  // MultipartApi, the file has at most kUploadPartBytes.
+  // MultipartApi that does not join files, the file has at most kUploadPartBytes.
   virtual absl::StatusOr<std::string> Put(const std::string& name, const Upload& upload,
                                           const std::string& token, const Metadata& metadata,
                                           const Attempt& attempt) = 0;

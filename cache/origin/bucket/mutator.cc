@@ -331,8 +331,8 @@ class BucketMutator : public Mutator {
     AddToHistory(metadata, token, upload.precondition);
     const int false_conflicts = bucket_.false_conflicts();
     const bool in_parts = bucket_.multipart() != nullptr &&
-                          (upload.size > kUploadPartBytes || !upload.unchanged.empty() ||
-                           upload.multipart.has_value());
+                          ((upload.size > kUploadPartBytes && !bucket_.features().joins_files) ||
+                           !upload.unchanged.empty() || upload.multipart.has_value());
     absl::StatusOr<std::string> version =
         in_parts ? bucket_.PutInParts(NameOf(upload.key), upload, token, metadata, attempt)
                  : bucket_.Put(NameOf(upload.key), upload, token, metadata, attempt);

@@ -6,8 +6,9 @@
 #include "base/json_fields.h"
 #include "base/text.h"
 #include "cache/origin/bucket/origin.h"
-#include "cache/origin/bucket/write_history.h"
-#include "cache/origin/gcs/identity.h"
+#include "cache/origin/bucket/source_names.h"
+#include "cache/origin/gcs/client.h"
+#include "cache/origin/gcs/composer.h"
 #include "cache/origin/gcs/reply.h"
 #include "cache/origin/gcs/scheme.h"
 #include "cache/origin/http_reads.h"
@@ -20,65 +21,49 @@ using nlohmann::json;
 
 constexpr int kMaxTriesToResume = 12;
 
-// The generation of the object that a change has returned.
-absl::StatusOr<std::string> GenerationOf(const json& resource) {
-  ASSIGN_OR_RETURN(ObjectHead head, ParseGcsObject(resource));
-  return std::move(head.version);
-}
-
-void AddPrecondition(const Precondition& precondition, Call& call) {
-  if (!precondition) return;
-  call.query["ifGenerationMatch"] = *precondition == kNoFile ? "0" : *precondition;
-  call.may_resend = false;  // A second copy of the request would conflict with the first.
-}
-
-std::string PropertyOf(const Metadata& metadata, const char* name) {
-  const auto found = metadata.properties.find(name);
-  return found == metadata.properties.end() ? "" : found->second;
-}
-
-// A Call's name is its whole path, already encoded. Parameters that are empty are left out.
 class GcsBucket : public Bucket {
  public:
   GcsBucket(const SourceUrl& source, const OriginConfig& config, const Credentials& credentials,
             std::unique_ptr<HttpClient> http, Clock& clock)
       : Bucket(clock),
-        endpoint_(config.endpoint.empty() ? "https://storage.googleapis.com" : config.endpoint),
-        bucket_(source.authority),
-        billing_project_(config.Get<GcsSettings>().billing_project),
-        http_(std::move(http)),
-        credentials_(std::bind_front(ChooseGoogleIssuer, config), credentials, clock) {}
+        client_(source, config, credentials, std::move(http), clock),
+        composer_(*this, client_, SourceNames(source).root(),
+                  config.Get<GcsSettings>().join_parts) {}
 
   // Differs from the bucket's S3 address, because the two APIs have different versions.
-  std::string Url() const override { return endpoint_ + "/storage/v1/b/" + bucket_; }
-  void SetCredentials(const Credentials& credentials) override { credentials_.Set(credentials); }
+  std::string Url() const override {
+    return client_.endpoint() + "/storage/v1/b/" + client_.bucket();
+  }
+  void SetCredentials(const Credentials& credentials) override {
+    client_.SetCredentials(credentials);
+  }
 
   absl::StatusOr<Page> ListPage(const ListQuery& query) override {
     const PageRequest& page = query.page;
     const bool starts_range = page.token.empty() && !page.after.empty();
-    const absl::StatusOr<HttpResponse> reply =
-        Send({.name = fmt::format("/storage/v1/b/{}/o", bucket_),
-              .query = {{"prefix", query.base + query.directory},
-                        {"delimiter", query.by_directory ? "/" : ""},
-                        {"maxResults", std::to_string(query.max_keys)},
-                        {"pageToken", page.token},
-                        {"startOffset", starts_range ? query.base + page.after : ""},
-                        {"versions", query.as_of ? "true" : ""},
-                        {"fields",
-                         fmt::format("kind,nextPageToken,prefixes,items(name,size,generation,{})",
-                                     query.as_of ? "timeCreated,timeDeleted" : "updated")},
-                        {"prettyPrint", "false"}},
-              .stall_limit = query.stall_limit,
-              .stop = query.stop});
-    if (absl::IsNotFound(reply.status())) return NoBucketError(Code::kNotFound);
+    const absl::StatusOr<HttpResponse> reply = client_.Send(
+        {.name = fmt::format("/storage/v1/b/{}/o", client_.bucket()),
+         .query = {{"prefix", query.base + query.directory},
+                   {"delimiter", query.by_directory ? "/" : ""},
+                   {"maxResults", std::to_string(query.max_keys)},
+                   {"pageToken", page.token},
+                   {"startOffset", starts_range ? query.base + page.after : ""},
+                   {"versions", query.as_of ? "true" : ""},
+                   {"fields",
+                    fmt::format("kind,nextPageToken,prefixes,items(name,size,generation,{})",
+                                query.as_of ? "timeCreated,timeDeleted" : "updated")},
+                   {"prettyPrint", "false"}},
+         .stall_limit = query.stall_limit,
+         .stop = query.stop});
+    if (absl::IsNotFound(reply.status())) return client_.NoBucketError(Code::kNotFound);
     RETURN_IF_ERROR(reply.status());
     return ParseGcsPage(reply->body, query);
   }
 
   absl::StatusOr<bool> IsVersioned(const std::stop_token& stop) override {
     const absl::StatusOr<HttpResponse> reply =
-        Send({.name = "/storage/v1/b/" + bucket_, .stop = stop});
-    if (absl::IsNotFound(reply.status())) return NoBucketError(Code::kNotFound);
+        client_.Send({.name = "/storage/v1/b/" + client_.bucket(), .stop = stop});
+    if (absl::IsNotFound(reply.status())) return client_.NoBucketError(Code::kNotFound);
     RETURN_IF_ERROR(reply.status());
     const json bucket = ParseJson(reply->body);
     if (!bucket.is_object()) return absl::UnavailableError("the reply is cut short");
@@ -87,7 +72,8 @@ class GcsBucket : public Bucket {
 
   absl::StatusOr<std::optional<ObjectHead>> Head(const std::string& name,
                                                  const std::stop_token& stop) override {
-    const absl::StatusOr<HttpResponse> reply = Send({.name = PathOf(name), .stop = stop});
+    const absl::StatusOr<HttpResponse> reply =
+        client_.Send({.name = client_.PathOf(name), .stop = stop});
     if (absl::IsNotFound(reply.status())) return std::nullopt;
     RETURN_IF_ERROR(reply.status());
     return ParseGcsObject(ParseJson(reply->body));
@@ -104,11 +90,12 @@ class GcsBucket : public Bucket {
     return ReceiveRange(size, destination, check, [&](const OnBody& on_body) {
       // Unless the request accepts gzip, an object that is stored with gzip arrives decompressed
       // and whole.
-      return Send({.name = PathOf(object.key),
-                   .query = {{"alt", "media"}, {"generation", generation}},
-                   .headers = {{"range", RangeHeader(offset, size)}, {"accept-encoding", "gzip"}},
-                   .on_body = on_body,
-                   .stop = stop})
+      return client_
+          .Send({.name = client_.PathOf(object.key),
+                 .query = {{"alt", "media"}, {"generation", generation}},
+                 .headers = {{"range", RangeHeader(offset, size)}, {"accept-encoding", "gzip"}},
+                 .on_body = on_body,
+                 .stop = stop})
           .status();
     });
   }
@@ -118,13 +105,28 @@ class GcsBucket : public Bucket {
     return absl::IsNotFound(read_error);
   }
 
+  WriteFeatures features() const override {
+    const bool composes = composer_.is_enabled();
+    return {.multipart = composes,
+            .joins_files = true,
+            .copies_ranges = composes,
+            .copies_only_whole = true};
+  }
+  MultipartApi* multipart() override { return &composer_; }
+
+  absl::Status Abort(const std::string& /*name*/, const std::string& note,
+                     const std::stop_token& stop) override {
+    return composer_.RemoveParts(note, stop);
+  }
+
   absl::StatusOr<std::string> Put(const std::string& name, const Upload& upload,
                                   const std::string& token, const Metadata& metadata,
                                   const Attempt& attempt) override {
     const Call content = WithBody({.stop = attempt.stop}, upload, 0, upload.size);
     if (upload.size <= kUploadPartBytes) {
-      return CommitOnce(upload, token,
-                        [&] { return UploadAtOnce(name, content, metadata, upload.precondition); });
+      return CommitOnce(upload, token, [&] {
+        return client_.UploadAtOnce(name, content, metadata, upload.precondition);
+      });
     }
     ASSIGN_OR_RETURN(const Call session, OpenSession(name, content, metadata, upload.precondition));
     RETURN_IF_ERROR(upload.save_commit_token(token));
@@ -138,8 +140,8 @@ class GcsBucket : public Bucket {
       bytes.copy(piece.data(), piece.size(), offset);
       return absl::OkStatus();
     };
-    return UploadAtOnce(name, {.read_body = read, .body_bytes = bytes.size(), .stop = stop},
-                        metadata, precondition);
+    return client_.UploadAtOnce(name, {.read_body = read, .body_bytes = bytes.size(), .stop = stop},
+                                metadata, precondition);
   }
 
   absl::StatusOr<std::string> Copy(const Object& original, const std::string& to,
@@ -150,8 +152,8 @@ class GcsBucket : public Bucket {
     RETURN_IF_ERROR(Check(to, options.precondition, attempt.stop));
     Call call =
         WithResource({.method = "POST",
-                      .name = fmt::format("{}/rewriteTo/b/{}/o/{}", PathOf(original.key), bucket_,
-                                          UrlEncode(to)),
+                      .name = fmt::format("{}/rewriteTo/b/{}/o/{}", client_.PathOf(original.key),
+                                          client_.bucket(), UrlEncode(to)),
                       .query = {{"sourceGeneration", original.version},
                                 {"ifSourceGenerationMatch", original.version},
                                 {"destinationKmsKeyName", PropertyOf(metadata, kGcsKmsKey)}},
@@ -160,7 +162,7 @@ class GcsBucket : public Bucket {
                      ToGcsObject(metadata));
     AddPrecondition(options.precondition, call);
     do {
-      const absl::StatusOr<HttpResponse> reply = Send(call);
+      const absl::StatusOr<HttpResponse> reply = client_.Send(call);
       RETURN_IF_ERROR(ExplainCopyError(reply.status(), original, attempt.stop));
       const json progress = ParseJson(reply->body);
       if (JsonMember(progress, "done") == true)
@@ -172,103 +174,13 @@ class GcsBucket : public Bucket {
 
   absl::Status Delete(const std::string& name, const Precondition& precondition,
                       const std::stop_token& stop) override {
-    Call call{.method = "DELETE", .name = PathOf(name), .stop = stop};
+    Call call{.method = "DELETE", .name = client_.PathOf(name), .stop = stop};
     AddPrecondition(precondition, call);
-    const absl::Status status = Send(call).status();
+    const absl::Status status = client_.Send(call).status();
     return absl::IsNotFound(status) || IsConflict(status) ? absl::OkStatus() : status;
   }
 
  private:
-  std::string PathOf(const std::string& name) const {
-    return fmt::format("/storage/v1/b/{}/o/{}", bucket_, UrlEncode(name));
-  }
-
-  absl::Status NoBucketError(Code code) const {
-    return Error(code, Reason::kMissingSource, "there is no bucket {} at {}", Quote(bucket_),
-                 endpoint_);
-  }
-
-  // Succeeds on a 2xx reply, and on the 308 by which an upload says that it is incomplete.
-  absl::StatusOr<HttpResponse> Send(const Call& call) {
-    ASSIGN_OR_RETURN(const Credentials credentials, credentials_.Get(call.stop));
-    Query query = call.query;
-    query["userProject"] = billing_project_;
-    std::erase_if(query, [](const auto& parameter) { return parameter.second.empty(); });
-    HttpRequest request{
-        .method = call.method,
-        .url = endpoint_ + call.name + (query.empty() ? "" : "?") + EncodeQuery(query),
-        .headers = {call.headers.begin(), call.headers.end()},
-        .body = call.body};
-    if (!credentials.anonymous())
-      request.headers.emplace_back("authorization", "Bearer " + credentials.access_token);
-    ASSIGN_OR_RETURN(HttpResponse reply, http_->Send(call.Complete(std::move(request))));
-    if (reply.status / 100 == 2 || (reply.status == 308 && call.method == "PUT")) return reply;
-    return credentials_.OnError(StatusOfGcsReply(reply, call, endpoint_, credentials.anonymous()),
-                                credentials);
-  }
-
-  static Call WithResource(Call call, const json& resource) {
-    call.headers["content-type"] = "application/json";
-    call.body = resource.dump();
-    return call;
-  }
-
-  Call UploadCall(std::string_view type, const std::string& name, const Metadata& metadata,
-                  const Precondition& precondition, const std::stop_token& stop) const {
-    Call call{.method = "POST",
-              .name = fmt::format("/upload/storage/v1/b/{}/o", bucket_),
-              .query = {{"uploadType", std::string(type)},
-                        {"name", name},
-                        {kGcsKmsKey, PropertyOf(metadata, kGcsKmsKey)}},
-              .stop = stop};
-    AddPrecondition(precondition, call);
-    return call;
-  }
-
-  absl::StatusOr<HttpResponse> StartUpload(const Call& call) {
-    absl::StatusOr<HttpResponse> reply = Send(call);
-    return absl::IsNotFound(reply.status()) ? NoBucketError(Code::kUnavailable) : reply;
-  }
-
-  static std::string TypeOf(const Metadata& metadata) {
-    const std::string type = Printable(PropertyOf(metadata, "content-type"));
-    return type.empty() ? "application/octet-stream" : type;
-  }
-
-  // One request, whose body has the metadata and then the body of `content`.
-  absl::StatusOr<std::string> UploadAtOnce(const std::string& name, const Call& content,
-                                           const Metadata& metadata,
-                                           const Precondition& precondition) {
-    const std::string boundary = NewCommitToken() + NewCommitToken();
-    json resource = ToGcsObject(metadata);
-    resource["name"] = name;
-    const std::string head = fmt::format(
-        "--{0}\r\nContent-Type: application/json\r\n\r\n{1}\r\n--{0}\r\nContent-Type: {2}\r\n\r\n",
-        boundary, resource.dump(), TypeOf(metadata));
-    const std::string tail = fmt::format("\r\n--{}--\r\n", boundary);
-    const std::uint64_t tail_at = head.size() + content.body_bytes;
-
-    Call call = UploadCall("multipart", name, metadata, precondition, content.stop);
-    call.headers["content-type"] = "multipart/related; boundary=" + boundary;
-    call.stall_limit = content.stall_limit;
-    call.body_bytes = tail_at + tail.size();
-    call.read_body = [&](std::uint64_t at, std::span<char> piece) {
-      for (std::size_t size = 0; !piece.empty(); at += size, piece = piece.subspan(size)) {
-        if (at < head.size()) {
-          size = head.copy(piece.data(), piece.size(), at);
-        } else if (at < tail_at) {
-          size = std::min<std::uint64_t>(piece.size(), tail_at - at);
-          RETURN_IF_ERROR(content.read_body(at - head.size(), piece.first(size)));
-        } else {
-          size = tail.copy(piece.data(), piece.size(), at - tail_at);
-        }
-      }
-      return absl::OkStatus();
-    };
-    ASSIGN_OR_RETURN(const HttpResponse reply, StartUpload(call));
-    return GenerationOf(ParseJson(reply.body));
-  }
-
   // Starts a resumable upload, and returns the call that sends bytes to it. Its id lets anybody
   // write the object, so it is never saved. One that is abandoned costs nothing, and expires.
   absl::StatusOr<Call> OpenSession(const std::string& name, const Call& content,
@@ -278,9 +190,9 @@ class GcsBucket : public Bucket {
     // The object is made only if all that was sent, over however many requests, adds up to this.
     ASSIGN_OR_RETURN(const std::string md5, content.DigestOfBody(EVP_md5()));
     resource["md5Hash"] = absl::Base64Escape(md5);
-    Call call =
-        WithResource(UploadCall("resumable", name, metadata, precondition, content.stop), resource);
-    ASSIGN_OR_RETURN(const HttpResponse reply, StartUpload(call));
+    Call call = WithResource(
+        client_.UploadCall("resumable", name, metadata, precondition, content.stop), resource);
+    ASSIGN_OR_RETURN(const HttpResponse reply, client_.StartUpload(call));
     // Only the id is taken from the address, so that the token goes to no other server.
     for (const std::string_view parameter : Split(reply.Header("location"), "?&")) {
       if (!parameter.starts_with("upload_id=")) continue;
@@ -307,7 +219,7 @@ class GcsBucket : public Bucket {
         range = fmt::format("{}-{}", *received, upload.size - 1);
       }
       call.headers["content-range"] = fmt::format("bytes {}/{}", range, upload.size);
-      reply = Send(call);
+      reply = client_.Send(call);
       received.reset();
       if (reply.ok() && reply->status == 308) {
         const auto last = ParseNumber<std::uint64_t>(Split(reply->Header("range"), "-").back());
@@ -330,20 +242,17 @@ class GcsBucket : public Bucket {
                                     const std::stop_token& stop) {
     Call call = WithResource(
         {.method = "PATCH",
-         .name = PathOf(object.key),
+         .name = client_.PathOf(object.key),
          .query = {{"ifMetagenerationMatch", PropertyOf(metadata, kGcsMetageneration)}},
          .stop = stop},
         {{"metadata", metadata.user}});
     AddPrecondition(object.version, call);
-    RETURN_IF_ERROR(Send(call).status());
+    RETURN_IF_ERROR(client_.Send(call).status());
     return object.version;
   }
 
-  const std::string endpoint_;
-  const std::string bucket_;
-  const std::string billing_project_;
-  const std::unique_ptr<HttpClient> http_;
-  CredentialsSource credentials_;
+  GcsClient client_;
+  GcsComposer composer_;
 };
 
 const OriginRegistration kGcsFactory(kGcsScheme, OverHttp<OpenGcs>);

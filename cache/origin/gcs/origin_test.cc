@@ -182,22 +182,18 @@ TEST_CASE_METHOD(ScriptedGcs, "A large upload to GCS resumes where the server sa
 
 TEST_CASE_METHOD(ScriptedGcs,
                  "A rename at GCS repeats its rewrite, and keeps the key and the class") {
-  const HttpResponse listed =
-      Objects(R"("items": [{"name": "k", "size": "10", "generation": "7"}])");
   replies = {
-      listed,
       Resource(R"(, "storageClass": "NEARLINE", "kmsKeyName": "keys/a/cryptoKeyVersions/3")"),
       HttpResponse{200, {}, R"({"done": false, "rewriteToken": "more"})"},
       HttpResponse{200, {}, R"({"done": true, "resource": {"size": "10", "generation": "9"}})"},
-      listed,
       HttpResponse{204}};
   CHECK(Ok(Open()->mutator()->Rename("k", "to", true, FirstAttempt())).at(0).entry.object.version ==
         "9");
-  CHECK_THAT(requests.at(3).url, Contains("rewriteToken=more") &&
+  CHECK_THAT(requests.at(2).url, Contains("rewriteToken=more") &&
                                      Contains("ifSourceGenerationMatch=7") &&
                                      Contains("destinationKmsKeyName=keys%2Fa&"));
-  CHECK_THAT(requests[3].body, Contains("NEARLINE"));
-  CHECK(requests.at(5).url.ends_with("/o/k?ifGenerationMatch=7"));
+  CHECK_THAT(requests[2].body, Contains("NEARLINE"));
+  CHECK(requests.at(3).url.ends_with("/o/k?ifGenerationMatch=7"));
 }
 
 TEST_CASE(

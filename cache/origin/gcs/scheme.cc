@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "base/config/scheme.h"
 #include "base/config/scheme_helpers.h"
+#include "base/config/units.h"
 #include "base/config/yaml_field.h"
 #include "base/json_fields.h"
 #include "base/text.h"
@@ -23,6 +24,10 @@ absl::StatusOr<std::string> ParseProjectId(std::string_view text) {
 
 absl::Status SetBillingProject(const yaml::Field& value, OriginConfig& origin) {
   return value.Store(ParseProjectId, origin.Mutable<GcsSettings>().billing_project);
+}
+
+absl::Status SetGcsJoinParts(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseBool, origin.Mutable<GcsSettings>().join_parts);
 }
 
 absl::StatusOr<std::string> ParseProvider(std::string_view text) {
@@ -90,6 +95,7 @@ Scheme GcsScheme() {
                    kEndpointSetting,
                    {"stsEndpoint", SetGoogleStsEndpoint},
                    {"billingProject", SetBillingProject},
+                   {"joinParts", SetGcsJoinParts},
                    {"workloadIdentityProvider", SetWorkloadIdentityProvider}},
       .configure_from_environment = ConfigureGcsFromEnvironment,
       .credentials_from_secret = GcsCredentialsFromSecret,

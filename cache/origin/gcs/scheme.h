@@ -15,6 +15,7 @@ struct GcsSettings {
   // Where the tokens of claims' service accounts are exchanged, as the `audience` of that request.
   std::string workload_identity_provider;
   std::string sts_endpoint;  // If set, it stands in for all of Google's token services.
+  bool join_parts = true;
 };
 
 // Reads a service account's JSON key: its e-mail address becomes `principal`, its id

@@ -8,6 +8,7 @@
 
 #include "base/config/units.h"
 #include "base/text.h"
+#include "cache/origin/hdfs/parts.h"
 #include "cache/origin/hdfs/reply.h"
 
 namespace warmset::origin {
@@ -36,14 +37,18 @@ absl::Status CheckName(std::string_view key) {
 
 class HdfsMutator : public Mutator {
  public:
-  HdfsMutator(WebHdfsClient& client, SourceUrl source)
-      : client_(client), source_(std::move(source)) {}
+  HdfsMutator(WebHdfsClient& client, SourceUrl source, bool join_parts)
+      : client_(client), source_(std::move(source)), parts_(client, source_, join_parts) {}
 
   absl::StatusOr<Entry> Inspect(const std::string& name, const std::stop_token& stop) override {
     if (!CheckName(name).ok()) return absl::NotFoundError("the name is not valid in HDFS");
     ASSIGN_OR_RETURN(HdfsStatus status, StatusOf(name, stop));
     ASSIGN_OR_RETURN(status.entry.access, AccessOf(status, stop));
     return std::move(status.entry);
+  }
+
+  WriteFeatures FeaturesOf(const std::string& /*key*/) const override {
+    return {.multipart = parts_.is_enabled(), .joins_files = true};
   }
 
   absl::Status CheckWritable(const std::string& key, const Attempt& attempt) override {
@@ -61,6 +66,16 @@ class HdfsMutator : public Mutator {
     if (!attempt.note.empty()) RETURN_IF_ERROR(AbortUpload(upload.key, attempt));
     absl::StatusOr<Entry> entry = WriteAndRename(upload, attempt);
     return entry.ok() ? entry : Cannot("write", Describe(upload.key), entry.status());
+  }
+
+  absl::StatusOr<MultipartUpload> BeginMultipart(const Upload& upload,
+                                                 const Attempt& attempt) override {
+    return parts_.Begin(upload.key, attempt);
+  }
+
+  absl::StatusOr<std::string> PutPart(const Upload& upload, std::size_t /*index*/, ByteRange range,
+                                      const std::stop_token& stop) override {
+    return parts_.Put(upload, range, stop);
   }
 
   // The token is the scratch directory's name, a space, and the new file's id.
@@ -85,6 +100,9 @@ class HdfsMutator : public Mutator {
   }
 
   absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
+    if (HdfsParts::IsNote(attempt.note))
+      return Cannot("remove the parts of", Describe(key),
+                    parts_.Remove(attempt.note, attempt.stop));
     RETURN_IF_ERROR(UndoReplace(ReplacementIn(attempt.note, key), attempt));
     return RemoveScratch(key, attempt.note, attempt.stop);
   }
@@ -377,9 +395,10 @@ class HdfsMutator : public Mutator {
     RETURN_IF_ERROR(attempt.save_note(name));
     RETURN_IF_ERROR(Change("make", DirectoryOf(scratch), "op=MKDIRS", attempt));
     RETURN_IF_ERROR(client_.Create(
-        PathOf(scratch), query, upload.size,
+        PathOf(scratch), query, upload.multipart ? 0 : upload.size,
         [&](std::uint64_t at, std::span<char> piece) { return ReadStaged(upload, at, piece); },
         attempt.stop));
+    if (upload.multipart) RETURN_IF_ERROR(parts_.MoveInto(scratch, upload, attempt.stop));
     if (owner) RETURN_IF_ERROR(SetOwner(scratch, *owner, attempt));
     if (upload.modified)
       RETURN_IF_ERROR(Change("set the time of", scratch, SetTimes(*upload.modified), attempt));
@@ -398,13 +417,15 @@ class HdfsMutator : public Mutator {
 
   WebHdfsClient& client_;
   const SourceUrl source_;
+  HdfsParts parts_;
   std::atomic<bool> renames_by_id_ = true;  // A gateway may not resolve the paths of file ids.
 };
 
 }  // namespace
 
-std::unique_ptr<Mutator> MakeHdfsMutator(WebHdfsClient& client, const SourceUrl& source) {
-  return std::make_unique<HdfsMutator>(client, source);
+std::unique_ptr<Mutator> MakeHdfsMutator(WebHdfsClient& client, const SourceUrl& source,
+                                         bool join_parts) {
+  return std::make_unique<HdfsMutator>(client, source, join_parts);
 }
 
 }  // namespace warmset::origin

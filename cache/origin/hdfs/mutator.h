@@ -11,6 +11,7 @@ namespace warmset::origin {
 // Every change is made as the client's user, regardless of the caller. Changing the owner is not
 // supported, because HDFS identifies owners by name and we use numeric ids. Symbolic links are not
 // supported, because HDFS disables them.
-std::unique_ptr<Mutator> MakeHdfsMutator(WebHdfsClient& client, const SourceUrl& source);
+std::unique_ptr<Mutator> MakeHdfsMutator(WebHdfsClient& client, const SourceUrl& source,
+                                         bool join_parts);
 
 }  // namespace warmset::origin

@@ -29,7 +29,7 @@ class HdfsOrigin : public Origin {
         clock_(clock),
         client_(std::move(namenodes), config.user, credentials, std::move(http), clock),
         writable_(config.writable),
-        mutator_(MakeHdfsMutator(client_, source_)) {}
+        mutator_(MakeHdfsMutator(client_, source_, config.Get<HdfsSettings>().join_parts)) {}
 
   absl::Status List(const ListOptions& options, const PageSink& sink) override {
     absl::Status sink_status;

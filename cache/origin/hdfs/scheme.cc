@@ -43,6 +43,10 @@ absl::Status SetUser(const yaml::Field& value, OriginConfig& origin) {
   return value.Store(ParseUser, origin.user);
 }
 
+absl::Status SetHdfsJoinParts(const yaml::Field& value, OriginConfig& origin) {
+  return value.Store(ParseBool, origin.Mutable<HdfsSettings>().join_parts);
+}
+
 absl::Status ConfigureHdfsFromEnvironment(OriginConfig& origin) {
   origin.Mutable<HdfsSettings>().namenode_from_url = true;
   if (const char* user = std::getenv("HADOOP_USER_NAME")) origin.user = Trim(user);
@@ -90,7 +94,8 @@ Scheme HdfsScheme() {
                    kCaBundleSetting,
                    kProxySetting,
                    {.key = "namenodes", .parse = SetNameNodes, .required = true},
-                   {"user", SetUser}},
+                   {"user", SetUser},
+                   {"joinParts", SetHdfsJoinParts}},
       .configure_from_environment = ConfigureHdfsFromEnvironment,
       .credentials_from_secret = HdfsCredentialsFromSecret,
       .credentials_from_environment = HdfsCredentialsFromEnvironment,

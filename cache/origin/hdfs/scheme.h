@@ -14,6 +14,7 @@ struct HdfsSettings {
   // Use the source's authority as the NameNode. This is for a host with no configured origins. No
   // configuration key sets it, so a claim can never choose an address.
   bool namenode_from_url = false;
+  bool join_parts = true;
 };
 
 }  // namespace warmset::origin

@@ -111,6 +111,34 @@ void CheckPreconditions(WritableSource& writable, std::size_t size) {
   Ok(writable->Remove("log", attempt));
 }
 
+// There are more parts than one request can join.
+void CheckJoinedParts(WritableSource& writable) {
+  constexpr std::size_t kParts = 70;
+  constexpr std::size_t kPartBytes = 10;
+  const test::TempDir staging;
+  const std::string bytes = test::RandomBytes(kParts * kPartBytes, 1);
+  Ok(ReplaceFile(staging / "file", bytes));
+  Upload upload{.key = "joined +&",
+                .file = std::make_shared<Fd>(Ok(OpenFile(staging / "file", O_RDONLY))),
+                .size = bytes.size(),
+                .access = Access{.mode = 0640},
+                .precondition = kNoFile};
+  upload.multipart = Ok(writable->BeginMultipart(upload, writable.attempt));
+  const Attempt begun = writable.Again();
+  for (std::size_t index = 0; index < kParts; ++index)
+    upload.parts.push_back(
+        Ok(writable->PutPart(upload, index, {index * kPartBytes, kPartBytes}, {})));
+  Ok(ReplaceFile(staging / "other", std::string(bytes.size(), 'x')));
+  upload.file = std::make_shared<Fd>(Ok(OpenFile(staging / "other", O_RDONLY)));  // Never read.
+  Ok(writable->Put(upload, writable.attempt));
+  Ok(writable->AbortUpload(upload.key, begun));
+  const Entry joined = Ok(writable->Inspect(upload.key, {}));
+  CHECK((writable.Read(joined) == bytes));
+  CHECK(joined.access == upload.access);
+  CHECK(writable.Keys("") == Strings{upload.key});
+  Ok(writable->Remove(upload.key, writable.attempt));
+}
+
 }  // namespace
 
 void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config,
@@ -179,6 +207,7 @@ void CheckMutatorConformance(const SourceUrl& source, const OriginConfig& config
   CHECK(writable.Keys("").empty());
 
   for (const std::size_t size : {5, 17 << 20}) CheckPreconditions(writable, size);
+  if (writable->FeaturesOf("").joins_files) CheckJoinedParts(writable);
 }
 
 }  // namespace warmset::origin

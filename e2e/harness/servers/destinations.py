@@ -109,6 +109,15 @@ class InHdfs:
         with direct.open(f"{url}?op={operation}&user.name={self.origin['user']}") as reply:
             return bytes(reply.read())
 
+    def replace(self, path: str, data: bytes) -> None:
+        """Writes the file as the origin's user."""
+        url = f"{self._namenode}/webhdfs/v1/{self._root}/{quote(path)}"
+        query = f"op=CREATE&overwrite=true&noredirect=true&user.name={self.origin['user']}"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(urllib.request.Request(f"{url}?{query}", method="PUT")) as reply:
+            location = json.load(reply)["Location"]
+        direct.open(urllib.request.Request(location, data, method="PUT")).close()
+
     def tree(self, directory: str = "") -> Tree:
         tree: Tree = {}
         for status in json.loads(self._get(directory, "LISTSTATUS"))["FileStatuses"]["FileStatus"]:

@@ -1,0 +1,85 @@
+#include "cache/origin/hdfs/parts.h"
+
+#include "base/text.h"
+#include "cache/origin/hdfs/reply.h"
+
+namespace warmset::origin {
+namespace {
+
+// The paths go in the URL, and a gateway may allow only 8 KiB of headers.
+constexpr std::size_t kMaxSourcesBytes = 3000;
+
+}  // namespace
+
+absl::StatusOr<MultipartUpload> HdfsParts::Begin(const std::string& key, const Attempt& attempt) {
+  if (HdfsPath(source_, key.substr(0, key.rfind('/') + 1) + "file").find(',') != std::string::npos)
+    return FileError(EOPNOTSUPP, "WebHDFS cannot join files in a directory whose path has a comma");
+  const std::string name = NewScratchName();
+  RETURN_IF_ERROR(attempt.save_note("/" + name));
+  ASSIGN_OR_RETURN(
+      const std::string reply,
+      client_.Request("PUT", HdfsPath(source_, name), "op=MKDIRS&permission=700", attempt.stop));
+  RETURN_IF_ERROR(CheckBooleanReply(reply));
+  return MultipartUpload{.id = name};
+}
+
+// Each request makes a file of its own, so that one that is delayed cannot replace a later part.
+absl::StatusOr<std::string> HdfsParts::Put(const Upload& upload, ByteRange range,
+                                           const std::stop_token& stop) {
+  const std::string name = NewScratchName();
+  RETURN_IF_ERROR(client_.Create(
+      HdfsPath(source_, upload.multipart->id + "/" + name),
+      "op=CREATE&overwrite=false&createparent=false", range.size,
+      [&](std::uint64_t at, std::span<char> piece) {
+        return ReadStaged(upload, range.offset + at, piece);
+      },
+      stop));
+  return name;
+}
+
+absl::Status HdfsParts::MoveInto(const std::string& key, const Upload& upload,
+                                 const std::stop_token& stop) {
+  absl::Status status = Join(key, upload, stop);
+  if (status.ok() || absl::IsCancelled(status)) return status;
+  if (!IsTransient(status) && !absl::IsNotFound(status)) enabled_ = false;
+  return Error(Code::kUnavailable, Reason::kUploadGone, "cannot join its parts: {}",
+               Message(status));
+}
+
+// HDFS joins only files of one directory. And `key` must stay the file that was made in its own
+// directory, whose group and ACL it has inherited.
+absl::Status HdfsParts::Join(const std::string& key, const Upload& upload,
+                             const std::stop_token& stop) {
+  std::vector<std::string> parts;
+  for (const std::string& name : upload.parts)
+    parts.push_back(HdfsPath(source_, upload.multipart->id + "/" + name));
+  RETURN_IF_ERROR(Concatenate(parts.at(0), {parts.begin() + 1, parts.end()}, stop));
+  const std::string joined = HdfsPath(source_, key + "-parts");
+  ASSIGN_OR_RETURN(
+      const std::string reply,
+      client_.Request("PUT", parts[0], "op=RENAME&destination=" + UrlEncode(joined), stop));
+  RETURN_IF_ERROR(CheckBooleanReply(reply));
+  return Concatenate(HdfsPath(source_, key), {joined}, stop);
+}
+
+absl::Status HdfsParts::Concatenate(const std::string& target,
+                                    const std::vector<std::string>& sources,
+                                    const std::stop_token& stop) {
+  for (auto next = sources.begin(); next != sources.end();) {
+    std::string list = UrlEncode(*next++);
+    while (next != sources.end() && list.size() < kMaxSourcesBytes)
+      list += "," + UrlEncode(*next++);
+    RETURN_IF_ERROR(client_.Request("POST", target, "op=CONCAT&sources=" + list, stop).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status HdfsParts::Remove(const std::string& note, const std::stop_token& stop) {
+  const std::string name = note.substr(1);
+  if (!IsScratchName(name))
+    return Error(Code::kInternal, "{} is not the name of a scratch directory", Quote(name));
+  return client_.Request("DELETE", HdfsPath(source_, name), "op=DELETE&recursive=true", stop)
+      .status();
+}
+
+}  // namespace warmset::origin
