@@ -105,6 +105,8 @@ def test_tar_takes_two_requests_for_each_file(writable_mount, proxy, tmp_path):
 
 
 def test_a_change_of_a_closed_file_adds_nothing_to_its_lookup(writable_mount, proxy):
+    # A change uses a reply only for as long as the fastest lookup took.
+    proxy.hook = lambda request: time.sleep(0.5) if request.method == "HEAD" else None
     data = writable_mount(endpoint=proxy.endpoint)
     (data.path / "old").write_bytes(b"bytes")
 
@@ -113,8 +115,6 @@ def test_a_change_of_a_closed_file_adds_nothing_to_its_lookup(writable_mount, pr
         call(data.path / "old", *arguments)
         return [request.method for request in proxy.requests]
 
-    # A change uses a reply only for as long as that reply took.
-    proxy.hook = lambda request: time.sleep(0.5) if request.method == "HEAD" else None
     assert requests_of(os.chmod, 0o751) == ["HEAD", "PUT"]
     assert requests_of(os.utime, (0, 9)) == ["HEAD", "PUT"]
     # The second listing is there because this MinIO ignores If-Match on DELETE.

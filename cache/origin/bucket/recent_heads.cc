@@ -1,5 +1,7 @@
 #include "cache/origin/bucket/recent_heads.h"
 
+#include <algorithm>
+
 namespace warmset::origin {
 
 RecentHeads::Result RecentHeads::Fetch(const std::string& key,
@@ -19,8 +21,9 @@ RecentHeads::Result RecentHeads::Fetch(const std::string& key,
   const absl::Time replied = clock_.Now();
   const MutexLock lock(mutex_);
   const auto found = latest_.find(key);
+  if (head.ok()) fastest_ = std::min(fastest_, replied - began);
   if (head.ok() && found != latest_.end() && found->second.number == number)
-    found->second = {number, *head, replied, replied - began};
+    found->second = {number, *head, replied};
   return head;
 }
 
@@ -30,7 +33,7 @@ std::optional<ObjectHead> RecentHeads::Take(const std::string& key, const Attemp
   if (!taken || attempt.repeated) return std::nullopt;
   Lookup& lookup = taken.mapped();
   const absl::Duration age = clock_.Now() - lookup.replied;
-  const bool is_current = age < kMaxAge && (attempt.just_looked_up || age < lookup.took);
+  const bool is_current = age < kMaxAge && (attempt.just_looked_up || age < fastest_);
   return is_current ? std::move(lookup.head) : std::nullopt;
 }
 

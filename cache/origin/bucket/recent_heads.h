@@ -27,7 +27,7 @@ class RecentHeads {
   Result Fetch(const std::string& key, const std::function<Result()>& request);
 
   // Returns a reply at most once. Unless the attempt has just looked the key up, the reply must be
-  // younger than its request took: no other client can have begun and ended a change in that time.
+  // younger than the fastest request took: another client needs two to make a change.
   std::optional<ObjectHead> Take(const std::string& key, const Attempt& attempt);
 
   // Call it after each change of the key. It also drops a reply that is still on its way.
@@ -41,12 +41,12 @@ class RecentHeads {
     std::uint64_t number = 0;
     std::optional<ObjectHead> head;
     absl::Time replied;
-    absl::Duration took;
   };
 
   Clock& clock_;
   Mutex mutex_;
   std::uint64_t lookups_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Duration fastest_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteDuration();
   std::map<std::string, Lookup> latest_ ABSL_GUARDED_BY(mutex_);
 };
 

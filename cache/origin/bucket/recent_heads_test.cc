@@ -43,6 +43,10 @@ TEST_CASE_METHOD(LookedUp, "A reply that another client could have outdated is n
   CHECK(take_after(40, false) == "none");
   CHECK(take_after(500, true) == "1");
   CHECK(take_after(1000, true) == "none");
+
+  LookUp("slow", [&] { clock.Advance(absl::Milliseconds(400)); });
+  clock.Advance(absl::Milliseconds(60));
+  CHECK(Take() == "none");
 }
 
 TEST_CASE_METHOD(LookedUp, "A slow reply outlasts neither a change nor a later lookup") {
