@@ -360,6 +360,19 @@ def test_a_file_that_is_being_appended_to_can_be_read_and_changed(destination, d
 
 
 @on_s3
+def test_one_read_spans_two_old_blocks_and_the_appended_bytes(destination, data):
+    destination.bucket.put("out/log", BIG)
+    with (data.path / "log").open("ab", buffering=0) as log:
+        log.write(b"more")
+        file = os.open(data.path / "log", os.O_RDONLY | os.O_DIRECT)
+        try:
+            assert os.pread(file, 4000, len(BIG) - 2000) == BIG[-2000:] + b"more"
+        finally:
+            os.close(file)
+    assert data.status()["server_restarts"] == 0
+
+
+@on_s3
 def test_a_write_at_an_offset_of_an_appending_descriptor_arrives(destination, node):
     destination.bucket.put("out/log", BIG)
     with (node().path / "log").open("ab", buffering=0) as log:

@@ -1,8 +1,8 @@
 #include "fuse/server/replies.h"
 
-#include <array>
 #include <atomic>
 #include <climits>
+#include <vector>
 
 #include "base/log.h"
 #include "cache/origin/mutator.h"
@@ -80,7 +80,7 @@ void ReplyPieces(fuse_req_t request, const absl::StatusOr<volume::Volume::Pieces
     fuse_reply_buf(request, read->front().data(), read->front().size());
     return;
   }
-  std::array<iovec, 2> pieces;
+  std::vector<iovec> pieces(read->size());
   std::ranges::transform(*read, pieces.begin(), [](std::span<const char> piece) {
     return iovec{const_cast<char*>(piece.data()), piece.size()};
   });
