@@ -37,6 +37,17 @@ absl::StatusOr<T> Await(const std::stop_token& stop,
   return *std::move(result->value);
 }
 
+inline absl::Status AwaitStatus(
+    const std::stop_token& stop,
+    const std::function<void(std::function<void(const absl::Status&)>)>& start) {
+  const auto start_with_value = [&](const auto& deliver) {
+    start([deliver](const absl::Status& status) {
+      deliver(status.ok() ? absl::StatusOr<bool>(true) : status);
+    });
+  };
+  return Await<bool>(stop, start_with_value).status();
+}
+
 // The blocking forms of Volume::Read and Volume::WhenListed, for any `files` that has that call.
 
 absl::StatusOr<std::string> AwaitRead(auto& files, index::Inode file, std::uint64_t offset,
@@ -52,12 +63,7 @@ absl::StatusOr<std::string> AwaitRead(auto& files, index::Inode file, std::uint6
 }
 
 absl::Status AwaitListing(auto& files, index::Inode directory, const std::stop_token& stop) {
-  const auto start = [&](const auto& deliver) {
-    files.WhenListed(directory, [deliver](const absl::Status& status) {
-      deliver(status.ok() ? absl::StatusOr<bool>(true) : status);
-    });
-  };
-  return Await<bool>(stop, start).status();
+  return AwaitStatus(stop, [&](const auto& done) { files.WhenListed(directory, done); });
 }
 
 }  // namespace warmset::writing

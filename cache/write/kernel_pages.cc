@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/cleanup/cleanup.h"
+#include "base/log.h"
+
 namespace warmset::writing {
 
 bool KernelPages::HasDirectWriter(Inode file) const {
@@ -28,11 +31,21 @@ bool KernelPages::MayBeOutdated(Inode file, std::uint64_t offset) const {
   return staged && offset < staged->cached_end();
 }
 
-absl::Status KernelPages::Drop(Inode file) const {
-  NoteEmpty(file);  // A read that begins from now on counts again.
-  absl::Status status = kernel_.DropPages(std::array{file});
-  if (!status.ok()) NoteCached(file, UINT64_MAX);
-  return status;
+absl::Status KernelPages::WriteDirect(Inode file, std::uint64_t offset, std::string_view bytes,
+                                      const std::function<absl::Status()>& stage) const {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  if (!staged) return stage();
+  staged->Protect(offset, bytes);
+  const absl::Cleanup unprotect = [&] { staged->Protect(0, {}); };
+  RETURN_IF_ERROR(stage());
+  if (offset >= staged->cached_end()) return absl::OkStatus();
+  staged->cached_end() = 0;  // A read that begins from now on counts again.
+  if (const absl::Status dropped = kernel_.DropPages(std::array{file}); !dropped.ok()) {
+    // The write stands, as it must while the sidecar shuts down. The next one tries again.
+    LogWarning("cannot drop the kernel's pages of a file that was written: {}", Message(dropped));
+    staged->cached_end() = UINT64_MAX;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace warmset::writing

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string_view>
 
 #include "cache/volume/kernel.h"
 #include "cache/write/staged_files.h"
@@ -22,10 +24,13 @@ class KernelPages {
   // Call it before a read or a write that may leave pages below `end` in the kernel.
   void NoteCached(Inode file, std::uint64_t end) const;
 
-  // Call it after a direct write. If it returns true, call Drop before replying.
+  // Whether the kernel may have pages that a direct write at `offset` outdates. Only an answer from
+  // after the write is staged can rule that out.
   bool MayBeOutdated(Inode file, std::uint64_t offset) const;
-  // Waits for the reads of the file that are under way.
-  absl::Status Drop(Inode file) const;
+  // Stages such a write with `stage`, and drops the pages, which waits for the reads that are under
+  // way. A page that a mapping has changed is written back whole, but does not undo the write.
+  absl::Status WriteDirect(Inode file, std::uint64_t offset, std::string_view bytes,
+                           const std::function<absl::Status()>& stage) const;
 
  private:
   const StagedFiles& staged_files_;

@@ -177,6 +177,15 @@ absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const cha
   const std::uint64_t from = std::min(offset, state_.size);  // Any gap is filled with zeros.
   RETURN_IF_ERROR(MarkChanged(append ? ChangeKind::kAppend : ChangeKind::kModify,
                               {from, offset + bytes.size() - from}));
+  std::string merged;
+  const std::uint64_t first = std::max(offset, protected_offset_);
+  const std::uint64_t end =
+      std::min(offset + bytes.size(), protected_offset_ + protected_bytes_.size());
+  if (first < end) {
+    merged.assign(bytes.data(), bytes.size());
+    protected_bytes_.copy(&merged[first - offset], end - first, first - protected_offset_);
+    bytes = merged;
+  }
   if (const absl::Status status = WriteAt(file.get(), offset, bytes); !status.ok()) {
     // Restore the size that the kernel has cached.
     std::ignore = ftruncate(file.get(), static_cast<off_t>(state_.size));
@@ -184,6 +193,12 @@ absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const cha
   }
   state_.size = std::max(state_.size, offset + bytes.size());
   return true;
+}
+
+void StagedFile::Protect(std::uint64_t offset, std::string_view bytes) {
+  const MutexLock lock(mutex_);
+  protected_offset_ = offset;
+  protected_bytes_ = std::string(bytes);
 }
 
 absl::Status StagedFile::Truncate(std::uint64_t size, Handle handle) {

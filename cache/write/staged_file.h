@@ -9,6 +9,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/clock.h"
@@ -90,6 +92,9 @@ class StagedFile {
   absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes,
                              bool has_append_flag);
 
+  // Until the next call, a write to this range stores these bytes, whatever it was given.
+  void Protect(std::uint64_t offset, std::string_view bytes);
+
   // These require the path lock. The file must be filled, except to truncate it to nothing.
   absl::Status Truncate(std::uint64_t size, Handle handle);
   absl::Status SetModified(absl::Time modified);
@@ -161,6 +166,8 @@ class StagedFile {
   // The value of `changes` at which the file had the bytes of its base, and of its pending commit.
   std::optional<std::uint64_t> base_changes_ ABSL_GUARDED_BY(mutex_);
   std::optional<std::uint64_t> commit_changes_ ABSL_GUARDED_BY(mutex_);
+  std::uint64_t protected_offset_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::string protected_bytes_ ABSL_GUARDED_BY(mutex_);
   bool discarded_ ABSL_GUARDED_BY(mutex_) = false;
   index::PathHolds::Hold hold_ ABSL_GUARDED_BY(mutex_);
 };

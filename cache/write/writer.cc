@@ -222,6 +222,11 @@ void Writer::Fsync(Inode file, bool opened, const std::stop_token& stop, OnDone 
   Flush(file, opened ? Waiting::kWriter : Waiting::kSync, stop, std::move(done));
 }
 
+absl::Status Writer::AwaitFsync(Inode file, const std::stop_token& stop) {
+  return AwaitStatus(stop,
+                     [&](OnDone done) { Fsync(file, /*opened=*/true, stop, std::move(done)); });
+}
+
 void Writer::Flush(Inode file, Waiting waiting, const std::stop_token& stop, OnDone done) {
   const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
   if (!staged) return done(LostStagedFileError(file));

@@ -75,6 +75,8 @@ class Writer {
   // staged file is an error. Neither call blocks.
   void Fsync(Inode file, bool opened, const std::stop_token& stop, OnDone done);
   void Flush(Inode file, Waiting waiting, const std::stop_token& stop, OnDone done);
+  // The blocking form of Fsync, for a file that the caller has open for writing.
+  absl::Status AwaitFsync(Inode file, const std::stop_token& stop);
 
   // Closes a descriptor that is open for writing. It never waits for the origin.
   void Release(Inode file, Handle handle, std::function<void()> done);

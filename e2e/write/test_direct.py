@@ -2,13 +2,15 @@
 
 import mmap
 import os
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.content import content
-from harness.process import run
+from harness.process import run, wait_for
 from harness.servers.destinations import InBucket
 from harness.workloads.kills import kill_server
 
@@ -26,8 +28,12 @@ def test_a_save_leaves_no_copy_in_the_page_cache(writable_mount):
     data, saved = writable_mount(), content("model", 1 << 20)
     (data.path / "model").write_bytes(saved)
     assert cached_bytes(data.path / "model") == 0
-    assert (data.path / "model").read_bytes() == saved
-    assert cached_bytes(data.path / "model") == len(saved)
+
+    def reading_fills_the_cache():
+        assert (data.path / "model").read_bytes() == saved
+        return cached_bytes(data.path / "model") == len(saved)
+
+    wait_for("the server to hear of the close", reading_fills_the_cache, 10)
 
 
 def read_on(file, offset):
@@ -86,3 +92,39 @@ def test_a_temporary_file_takes_writes_and_stores_in_turn(destination, writable_
         assert mapped[:] == b"abcd"
     os.close(file)
     assert destination.read(os.path.basename(path)) == b"abcd"
+
+
+_STORE_FOR_EVER = """
+import mmap, sys
+with open(sys.argv[1], "r+b") as file, mmap.mmap(file.fileno(), 4096) as mapped:
+    print(flush=True)
+    while True:
+        mapped[200] ^= 1
+"""
+
+
+def test_a_store_to_the_same_page_never_undoes_a_write(writable_mount):
+    file, path = tempfile.mkstemp(dir=writable_mount().path)
+    os.write(file, bytes(4096))
+    command = [sys.executable, "-c", _STORE_FOR_EVER, path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as mapper:
+        try:
+            mapper.stdout.readline()
+            for number in range(500):
+                os.pwrite(file, b"%08d" % number, 0)
+                assert os.pread(file, 8, 0) == b"%08d" % number
+        finally:
+            mapper.kill()
+            os.close(file)
+
+
+@pytest.mark.parametrize(("opened", "each"), [(os.O_DSYNC, 0), (os.O_SYNC, 0), (0, os.RWF_DSYNC)])
+def test_a_synchronous_write_is_at_the_origin_when_it_returns(
+    destination, writable_mount, opened, each
+):
+    file = os.open(writable_mount().path / "log", os.O_WRONLY | os.O_CREAT | opened)
+    try:
+        os.pwritev(file, [b"record"], 0, each)
+        assert destination.tree() == {"log": b"record"}
+    finally:
+        os.close(file)

@@ -275,17 +275,23 @@ void Write(fuse_req_t request, fuse_ino_t inode, const char* data, std::size_t s
     if (!status.ok()) return Reply(request, status);
     fuse_reply_write(request, size);
   };
-  const auto must_drop = [=, &writer] {
-    return direct && writer.kernel_pages().MayBeOutdated(inode, offset);
+  // For a direct write, the kernel leaves O_SYNC and O_DSYNC to the server.
+  const bool syncs = direct && (file->flags & O_DSYNC) != 0;
+  const auto must_wait = [&] {
+    return syncs || (direct && writer.kernel_pages().MayBeOutdated(inode, offset));
   };
-  const absl::StatusOr<bool> written = writer.files().TryWrite(inode, offset, {data, size}, append);
-  if (!written.ok() || (*written && !must_drop())) return reply(written.status());
-  RunAsync(request, [=, rest = std::string(data, *written ? 0 : size)](
-                        Writer& writer, const std::stop_token& stop) {
-    absl::Status status;
-    if (!rest.empty()) status = writer.files().Write(inode, offset, rest, append, stop);
-    reply(status.ok() && must_drop() ? writer.kernel_pages().Drop(inode) : status);
-  });
+  if (!must_wait()) {
+    const absl::StatusOr<bool> written =
+        writer.files().TryWrite(inode, offset, {data, size}, append);
+    if (!written.ok() || (*written && !must_wait())) return reply(written.status());
+  }
+  RunAsync(
+      request, [=, bytes = std::string(data, size)](Writer& writer, const std::stop_token& stop) {
+        const auto stage = [&] { return writer.files().Write(inode, offset, bytes, append, stop); };
+        const absl::Status status =
+            direct ? writer.kernel_pages().WriteDirect(inode, offset, bytes, stage) : stage();
+        reply(status.ok() && syncs ? writer.AwaitFsync(inode, stop) : status);
+      });
 }
 
 void Sync(fuse_req_t request, fuse_ino_t inode, int /*only_data*/, fuse_file_info* file) {
