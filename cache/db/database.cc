@@ -17,6 +17,7 @@
 #include "base/log.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "cache/db/empty_database.h"
 
 namespace warmset {
 
@@ -293,6 +294,8 @@ absl::Status Database::Create(const Options& options) {
       return ErrnoError("remove {}/{}", path_, name);
     }
   }
+  ASSIGN_OR_RETURN(const Fd data, OpenFile(path_ + "/" + kDataFile, O_WRONLY | O_CREAT));
+  RETURN_IF_ERROR(Annotate(WriteAll(data.get(), EmptyDatabaseFile()), "cannot create {}", path_));
   RETURN_IF_ERROR(Load(options, /*create=*/true));
   return ReplaceFile(path_ + "/" + kFormatFile, FormatText(options.format, options.version));
 }

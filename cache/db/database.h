@@ -103,7 +103,7 @@ class Database {
   // The size of the file, which never shrinks.
   std::uint64_t FileBytes() const;
 
-  // The unit in which the file is written. It follows the page size of the machine that created it.
+  // The unit in which the file is written. The first release let it follow the machine's page size.
   std::uint64_t PageBytes() const { return page_bytes_; }
 
   // For a process that is restarted when it dies. After this call, marking any database as damaged

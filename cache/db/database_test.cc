@@ -68,6 +68,14 @@ TEST_CASE("Encoded records round-trip, and a truncated one clears ok()", "[bytes
   }
 }
 
+TEST_CASE("A new database has pages of 4 KiB, whatever the machine's are", "[database]") {
+  const test::TempDir directory;
+  Put(*Ok(Open(directory)), "key", "value");
+  const auto database = Ok(Open(directory));
+  CHECK(database->PageBytes() == 4096);
+  CHECK(Get(*database, "key") == "value");
+}
+
 TEST_CASE("Rows are found by key and by order", "[database]") {
   const test::TempDir directory;
   const auto database = Ok(Open(directory));
