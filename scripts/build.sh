@@ -9,7 +9,12 @@ case $1 in
   tsan) option=-DWARMSET_SANITIZE=thread ;;
   asan) option=-DWARMSET_SANITIZE=address,undefined ;;
   separate) option=-DWARMSET_UNITY=OFF ;; # Each source file is a translation unit of its own.
-  arm64) option=--toolchain=cmake/Arm64.cmake ;; # Under tools/arm64.sh.
+  arm64)
+    option=--toolchain=cmake/Arm64.cmake
+    source scripts/env.sh
+    source scripts/install.sh
+    install_arm64_sysroot
+    ;;
   *)
     echo "build.sh: '$1' is not plain, tsan, asan, separate or arm64" >&2
     exit 2

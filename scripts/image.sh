@@ -3,7 +3,7 @@
 #
 #   image.sh warmset [VARIANT]   the Dockerfile, with $WARMSET_PROGRAM, by default build/warmset, in
 #                                place of its build stage
-#   image.sh arm64               the same with build-arm64/warmset; run it under tools/arm64.sh
+#   image.sh arm64               the same with build-arm64/warmset; run it under tools/with-binfmt.sh
 #   image.sh provisioner         the upstream csi-provisioner
 #   image.sh resizer             the upstream csi-resizer
 #   image.sh reader              Python, for pods that read
@@ -24,7 +24,6 @@ RUN_ROOT=/run/warmset-buildah ARCHITECTURE=$(dpkg --print-architecture)
 if [[ $1 == arm64 ]]; then
   IMAGES=$WARMSET_CACHE/images-arm64 PROGRAM=$ROOT/build-arm64/warmset
   RUN_ROOT=/run/warmset-buildah-arm64 ARCHITECTURE=arm64
-  unset QEMU_LD_PREFIX QEMU_PAGESIZE # The image has its own libraries.
 fi
 readonly IMAGES PROGRAM RUN_ROOT ARCHITECTURE
 readonly BASE=docker.io/library/debian:bookworm-slim

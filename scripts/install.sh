@@ -71,6 +71,25 @@ install_tools() {
   once "$WARMSET_TIDY" create_conda_prefix "$WARMSET_TIDY" "$ROOT/tools/conda-tidy.txt"
 }
 
+unpack_arm64_libraries() {
+  local link
+  log "unpacking Debian's arm64 libraries"
+  mmdebstrap --quiet --variant=extract --architectures=arm64 \
+    --include="$(grep -e '-dev$' "$ROOT/tools/debian-build.txt" | xargs) catch2 librapidcheck-dev libstdc++-12-dev" \
+    bookworm "$WARMSET_SYSROOT"
+  find "$WARMSET_SYSROOT" -type l -lname '/*' | while read -r link; do
+    ln -sfnr "$WARMSET_SYSROOT$(readlink "$link")" "$link"
+  done
+}
+
+# Puts Debian's arm64 libraries in $WARMSET_SYSROOT.
+install_arm64_sysroot() {
+  export WARMSET_SYSROOT
+  WARMSET_SYSROOT=$WARMSET_CACHE/arm64-$(digest "$ROOT/tools/debian-build.txt")
+  install_debian build emulation
+  once "$WARMSET_SYSROOT" unpack_arm64_libraries
+}
+
 # use_go MODULE_DIRECTORY: puts a Go on PATH that can build the module. Debian 12's is too old.
 use_go() {
   local list=$ROOT/tools/conda-go.txt prefix

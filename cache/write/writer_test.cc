@@ -196,7 +196,8 @@ TEST_CASE_METHOD(TwoNodes, "A staged file is delivered after its index is lost")
   CHECK(Stored("log") == "01");
 }
 
-TEST_CASE("Files whose parts are sent, rewritten and resumed side by side arrive as written") {
+TEST_CASE("Files whose parts are sent, rewritten and resumed side by side arrive as written",
+          "[minio]") {
   origin::S3Server& server = origin::Minio::Shared();
   const std::string bucket = server.NewBucket();
   WritingNode node("s3://" + bucket, server.config(), server.credentials());

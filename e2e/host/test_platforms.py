@@ -1,6 +1,7 @@
 """Other kernels and processors than this machine's, under qemu."""
 
 import json
+import re
 import tarfile
 
 import pytest
@@ -10,7 +11,7 @@ from harness.vm import run_in_vm
 
 pytestmark = [pytest.mark.extended, pytest.mark.timeout(3600)]
 
-ARM64 = ROOT / "tools/arm64.sh"
+ARM64_VM = ROOT / "tools/vm/arm64.sh"
 
 # Reading, kills, writing, and what the first release left on a disk.
 ON_AN_OLD_KERNEL = [
@@ -34,17 +35,21 @@ def test_mounts_work_on_linux_5_10(tmp_path):
     assert "exit status 0" in output
 
 
-def test_the_unit_tests_pass_on_arm64():
-    run(ARM64, ROOT / "scripts/build.sh", "arm64", "all", timeout=3000)
+def test_the_unit_tests_pass_on_arm64_with_64_kib_pages():
+    run(ROOT / "scripts/build.sh", "arm64", "all", timeout=3000)
+    memory = run(ARM64_VM, "cat", "/proc/self/smaps", timeout=3000).stdout
+    assert set(re.findall(r"KernelPageSize: +(\d+) kB", memory)) == {"64"}
     programs = sorted((ROOT / "build-arm64/test").glob("*_test"))
     assert {p.name for p in programs} == {p.name for p in (ROOT / "build/test").glob("*_test")}
-    results = {p.name: run(ARM64, p, "~[real]~[.]", check=False, timeout=900) for p in programs}
+    cases = "~[real]~[minio]~[.]"  # That machine has no servers.
+    results = {p.name: run(ARM64_VM, p, cases, check=False, timeout=900) for p in programs}
     assert {name: r.stdout + r.stderr for name, r in results.items() if r.returncode != 0} == {}
 
 
 def test_the_image_builds_for_arm64():
-    run(ARM64, ROOT / "scripts/build.sh", "arm64", "warmset", timeout=3000)
-    output = run(ARM64, ROOT / "scripts/image.sh", "arm64", timeout=3000).stdout
+    run(ROOT / "scripts/build.sh", "arm64", "warmset", timeout=3000)
+    build = ROOT / "tools/with-binfmt.sh", ROOT / "scripts/image.sh", "arm64"
+    output = run(*build, timeout=3000).stdout
     with tarfile.open(output.split(maxsplit=1)[1].strip()) as archive:
         (manifest,) = json.load(archive.extractfile("manifest.json"))
         assert json.load(archive.extractfile(manifest["Config"]))["architecture"] == "arm64"
