@@ -1,5 +1,7 @@
 #include "cache/store/segment_writer.h"
 
+#include <sys/statvfs.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -18,16 +20,19 @@ constexpr std::uint64_t kMapPagesPerChange = 3;
 constexpr std::uint64_t kMapPagesPerTransaction = 24;
 
 // The directories, the format file and the probe.
-constexpr std::uint64_t kFixedBytes = 8 * kPageBytes;
+constexpr std::size_t kFixedFiles = 8;
 
 // The map space for a block's two rows, assuming that pages are only a third full.
 constexpr std::uint64_t RecordBytes(std::size_t size) {
   return 3 * (96 + PagesFor(size) * kChecksumBytes);
 }
 
-// The disk space for segment files, including the file system's overhead for names and extents.
-constexpr std::uint64_t FileBytes(std::uint64_t data_bytes, std::size_t files) {
-  return data_bytes + data_bytes / 1024 + files * kPageBytes;
+// The unit in which the file system allocates. On tmpfs that is the machine's page. A share may
+// report its transfer size instead, hence the upper bound.
+std::uint64_t AllocationUnit(const std::string& path) {
+  struct statvfs space{};
+  statvfs(path.c_str(), &space);
+  return std::clamp<std::uint64_t>(space.f_frsize, kPageBytes, 64 << 10);
 }
 
 }  // namespace
@@ -87,6 +92,7 @@ class SegmentWriter::Change {
 SegmentWriter::SegmentWriter(const Context& context, Contents& contents, std::uint64_t room_bytes)
     : context_(context),
       contents_(contents),
+      allocation_unit_(AllocationUnit(context.options.path)),
       segment_bytes_(std::clamp<std::size_t>(PageFloor(room_bytes / 64), kBlockBytes, 256 * kMiB)),
       max_changes_(std::clamp<std::size_t>(
           room_bytes / 64 / kMapPagesPerChange / contents.map.PageBytes(), 16, 4096)),
@@ -164,12 +170,17 @@ void SegmentWriter::Resize(SegmentId id, std::size_t bytes) {
   if (owned != owners_.end() && owned->second.segments.contains(id)) owned->second.bytes += growth;
 }
 
+// The disk space for files, including the file system's overhead for names and extents.
+std::uint64_t SegmentWriter::FileBytes(std::uint64_t data_bytes, std::size_t files) const {
+  return data_bytes + data_bytes / 1024 + files * allocation_unit_;
+}
+
 std::uint64_t SegmentWriter::UsedBytes() const {
-  return kFixedBytes + FileBytes(data_bytes_, segments_.size()) + map_bytes_ +
+  return FileBytes(data_bytes_, kFixedFiles + segments_.size()) + map_bytes_ +
          appended_record_bytes_;
 }
 
-std::uint64_t SegmentWriter::CostOf(std::size_t size) {
+std::uint64_t SegmentWriter::CostOf(std::size_t size) const {
   return FileBytes(PageCeiling(size), 1) + RecordBytes(size);
 }
 

@@ -80,7 +80,7 @@ class SegmentWriter {
   std::uint64_t UsedBytes() const;
 
   // The maximum that a block of this size adds to UsedBytes.
-  static std::uint64_t CostOf(std::size_t size);
+  std::uint64_t CostOf(std::size_t size) const;
 
   // The maximum growth of the map in one transaction, not counting new records.
   std::uint64_t MapReserve() const;
@@ -111,6 +111,7 @@ class SegmentWriter {
   SegmentWriter(const Context& context, Contents& contents, std::uint64_t room_bytes);
 
   absl::Status LoadSegment(SegmentId id, SegmentRecord record);
+  std::uint64_t FileBytes(std::uint64_t data_bytes, std::size_t files) const;
   SegmentId AddSegment(const std::string& owner, absl::Time now);
   void Resize(SegmentId id, std::size_t bytes);
   absl::Status StartRun(const std::string& owner, std::size_t size);
@@ -121,6 +122,7 @@ class SegmentWriter {
 
   const Context context_;
   Contents& contents_;
+  const std::uint64_t allocation_unit_;
   const std::size_t segment_bytes_;
   const std::size_t max_changes_;
 

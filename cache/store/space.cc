@@ -53,7 +53,7 @@ void Space::Publish() const {
 DiskUsage Space::GetUsage() const {
   // Understate the room by one block, so that a move based on it can write at least one block.
   const std::uint64_t taken_bytes =
-      writer_.UsedBytes() + writer_.MapReserve() + SegmentWriter::CostOf(kBlockBytes);
+      writer_.UsedBytes() + writer_.MapReserve() + writer_.CostOf(kBlockBytes);
   DiskUsage usage{.disk = &context_.options,
                   .capacity_bytes = LimitBytes(),
                   .room_bytes = SubtractOrZero(AdmissionBytes(), taken_bytes)};
@@ -84,7 +84,7 @@ std::uint64_t Space::AdmissionBytes() const {
 }
 
 bool Space::HasRoomFor(std::size_t size) const {
-  return !IsAbove(SubtractOrZero(AdmissionBytes(), SegmentWriter::CostOf(size)));
+  return !IsAbove(SubtractOrZero(AdmissionBytes(), writer_.CostOf(size)));
 }
 
 std::string Space::ExplainFull() const {
@@ -218,7 +218,7 @@ absl::StatusOr<bool> Space::CompactOne(const std::optional<std::string>& only_ow
       const SegmentRecord& record = writer_.segment(id).record;
       const std::uint32_t dead = record.written_bytes - record.live_bytes;
       if (dead <= std::max(record.live_bytes / copy_ratio, max_dead)) continue;
-      if (writer_.UsedBytes() + SegmentWriter::CostOf(record.live_bytes) > limit_bytes) continue;
+      if (writer_.UsedBytes() + writer_.CostOf(record.live_bytes) > limit_bytes) continue;
       best = id;
       max_dead = dead;
     }
