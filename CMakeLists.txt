@@ -30,7 +30,9 @@ foreach(directory
     cli)
   add_subdirectory(${directory})
 endforeach()
-add_subdirectory(packaging)
+if(NOT CMAKE_CROSSCOMPILING) # Packaging runs the program, for its shell completions.
+  add_subdirectory(packaging)
+endif()
 
 if(WARMSET_TESTS)
   add_subdirectory(bench)
