@@ -1,5 +1,9 @@
 """What managed clusters and their administrators do to a release."""
 
+import contextlib
+import os
+import re
+import subprocess
 import time
 
 import pytest
@@ -8,6 +12,7 @@ from harness import docs
 from harness.kube.chart import NAMESPACE, RELEASE
 from harness.kube.faults import TO_PODS, firewall
 from harness.kube.tenant import Readers, claim, pod
+from harness.kube.warmth import Dataset
 from harness.process import CommandError, wait_for
 from harness.workloads import verifier
 
@@ -104,6 +109,101 @@ def test_by_default_a_stopped_sidecar_serves_for_as_long_as_its_jobs_run(
             time.sleep(35)  # A job's default grace period is 30 s.
             readers.wait_for_progress()
             tenant.kubectl("delete", "pod", "reader")
+    finally:
+        chart.install()
+    driver.wait_until_ready()
+
+
+@contextlib.contextmanager
+def claims_throttled(cluster):
+    """The API server answers the controller's changes to claims with 429, by its own flow control."""
+    head = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "metadata": {"name": "one-seat"}}
+    limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0}
+    level = {"type": "Limited", "limited": limited | {"limitResponse": {"type": "Reject"}}}
+    users = f"system:serviceaccount:{NAMESPACE}:warmset-controller", "slow"
+    claims = {"apiGroups": [""], "resources": ["persistentvolumeclaims"], "namespaces": ["*"]}
+    rule = {
+        "subjects": [{"kind": "User", "user": {"name": user}} for user in users],
+        "resourceRules": [claims | {"verbs": ["create", "patch"]}],
+    }
+    schema = {
+        "matchingPrecedence": 100,
+        "priorityLevelConfiguration": {"name": "one-seat"},
+        "rules": [rule],
+    }
+    cluster.apply(
+        head | {"kind": "PriorityLevelConfiguration", "spec": level},
+        head | {"kind": "FlowSchema", "spec": schema},
+    )
+    # Such a level still takes one request at a time. This one's body never ends.
+    occupy = "kubectl --as=slow create --filename=- --raw "
+    occupy += "/api/v1/namespaces/default/persistentvolumeclaims"
+    try:
+        cluster.kubectl(
+            "create", "rolebinding", "one-seat", "--clusterrole=cluster-admin", "--user=slow"
+        )
+        cluster.kubectl("wait", "flowschema/one-seat", "--for=condition=Dangling=false")
+        with subprocess.Popen(
+            occupy.split(),
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | cluster.shell_environment("default"),
+        ) as holder:
+            holder.stdin.write(b" " * 100_000)
+            holder.stdin.flush()
+            wait_for("the seat", lambda: flow_control(cluster, "current_executing_requests"), 30)
+            yield
+    finally:
+        cluster.kubectl("delete", "flowschema,prioritylevelconfiguration,rolebinding", "one-seat")
+
+
+def flow_control(cluster, metric):
+    pattern = rf'^apiserver_flowcontrol_{metric}{{flow_schema="one-seat".*}} (\d+)$'
+    metrics = cluster.kubectl("get", "--raw", "/metrics").stdout
+    return sum(map(int, re.findall(pattern, metrics, re.MULTILINE)))
+
+
+def test_a_throttled_controller_waits_as_it_is_told_and_then_catches_up(
+    cluster, driver, tenant, bucket
+):
+    def throttled():
+        pods = (f"/api/v1/namespaces/{NAMESPACE}/pods/{p['metadata']['name']}" for p in controllers)
+        metrics = "".join(driver.kubectl("get", "--raw", f"{p}:9445/proxy/metrics") for p in pods)
+        counts = re.findall(r"^warmset_controller_throttled_requests_total (\d+)", metrics, re.M)
+        return sum(map(int, counts))
+
+    controllers = driver.pods("controller")
+    bucket.put("file", b"x")
+    tenant.apply(claim("data", bucket.url()))
+    data, before = Dataset(tenant, "data"), throttled()
+    with claims_throttled(cluster):
+        began = time.monotonic()
+        data.annotate(prewarm="all")
+        wait_for("three refusals", lambda: throttled() >= before + 3, 40)
+        # Retry-After is at least a second.
+        assert 3 <= flow_control(cluster, "rejected_requests_total") <= time.monotonic() - began + 1
+        assert data.status("state") != "Warm"
+    data.wait_for("Warm")
+
+
+def test_on_a_node_that_is_short_of_memory_the_sidecar_shrinks_and_serves_on(
+    cluster, chart, driver, tenant, bucket
+):
+    """The nodes share one machine's memory, so only the sidecar's /proc/meminfo is short."""
+    bucket.seed(verifier.FILES)
+    chart.install(sidecar=chart.values["sidecar"] | {"resources": {"requests": {"memory": "8Mi"}}})
+    try:
+        driver.wait_until_ready()
+        tenant.apply(claim("data", bucket.url()))
+        readers = Readers(tenant, "reader", "data", node=1)
+        (sidecar,) = driver.pods("sidecar", node=1)
+        assert "short of memory" not in driver.logs(sidecar)
+        short = "echo MemFree: 1000 kB >/dev/shm/short; mount --bind /dev/shm/short /proc/meminfo"
+        server = "$(grep -slzx serve /proc/[0-9]*/cmdline | cut -d/ -f3)"
+        cluster.node_exec(1, "sh", "-c", f'nsenter -t {server} -m sh -ec "$0"', short)
+        wait_for("a smaller budget", lambda: "the node is short of memory" in driver.logs(sidecar))
+        readers.wait_for_progress()
+        tenant.kubectl("delete", "pod", "reader")
     finally:
         chart.install()
     driver.wait_until_ready()
