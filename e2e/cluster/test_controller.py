@@ -88,9 +88,9 @@ def test_certificates_are_renewed_on_both_sides_with_no_restart(cluster, tenant,
         return driver.logs(plugin).count("issued a certificate")
 
     before, serial, issued = processes(), servers_certificate(), nodes_certificates()
-    webhooks = servers_certificate(9444)
+    webhooks = servers_certificate(10250)
     wait_for("a new certificate at the controller", lambda: servers_certificate() != serial)
-    wait_for("a new certificate at the webhook", lambda: servers_certificate(9444) != webhooks)
+    wait_for("a new certificate at the webhook", lambda: servers_certificate(10250) != webhooks)
     wait_for("a new certificate at the node", lambda: nodes_certificates() > issued)
 
     bucket.put("file", b"x")
