@@ -23,7 +23,10 @@ class CompositeOrigin : public Origin, private Mutator {
       for (const Named& named : directories_) {
         bool listed = named.second.origin->mutator() == nullptr;  // A writable one may be empty.
         RETURN_IF_ERROR(ListOne(named, options, [&](std::vector<Entry> page) {
-          listed = true;
+          // An index ignores the parts of an upload.
+          listed = listed || !std::ranges::all_of(page, [](const Entry& entry) {
+                     return IsScratchName(entry.object.key.substr(entry.object.key.rfind('/') + 1));
+                   });
           return sink(std::move(page));
         }));
         if (!listed) RETURN_IF_ERROR(sink({Entry{{named.first + "/"}}}));

@@ -272,7 +272,9 @@ absl::Status StreamingUpload::End(const std::string& committed, const std::stop_
     if (!std::exchange(ended_, true))
       dependencies_.staging.Remove(Staging::Kind::kParts, staged_->inode());
   }
-  stop_early_parts_.request_stop();
+  // The origin may still store a cancelled part. Only a multipart upload's abort rules that out.
+  const bool joins_files = dependencies_.origin.FeaturesOf(key_).joins_files;
+  if (!joins_files) stop_early_parts_.request_stop();
   // A part that is still on its way could outlive the abort.
   bool is_complete = false;
   RETURN_IF_ERROR(Await(stop, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -281,9 +283,8 @@ absl::Status StreamingUpload::End(const std::string& committed, const std::stop_
     return busy_ = true;
   }));
   Intent intent = std::exchange(intent_, {});
-  is_complete && !dependencies_.origin.FeaturesOf(key_).joins_files
-      ? dependencies_.intents.Finish(intent)
-      : dependencies_.origin.CleanUp(std::move(intent), stop);
+  is_complete && !joins_files ? dependencies_.intents.Finish(intent)
+                              : dependencies_.origin.CleanUp(std::move(intent), stop);
   const MutexLock lock(mutex_);
   busy_ = false;
   changed_.NotifyAll();

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 import urllib.parse
 
@@ -9,7 +10,7 @@ import pytest
 
 from harness.content import content
 from harness.process import wait_for
-from harness.servers.destinations import tree_of
+from harness.servers.destinations import tree_of, writable_flags
 from harness.servers.proxy import FaultProxy, Reply
 from harness.workloads.kills import kill_server
 
@@ -51,6 +52,11 @@ def write_parts(destination, file):
 
 def is_compose(request):
     return request.key.endswith("/compose")
+
+
+def gcs_error(status, reason):
+    error = {"code": status, "message": "injected fault", "errors": [{"reason": reason}]}
+    return Reply(status, {}, []).with_body(json.dumps({"error": error}).encode())
 
 
 def sent_bytes(proxy):
@@ -166,9 +172,64 @@ def test_appends_are_composed_and_never_delete_the_old_version(destination, node
 @on_gcs
 @pytest.mark.parametrize("why", ["turned off", "may not delete"])
 def test_no_parts_are_made_that_would_stay(destination, node, proxy, why):
-    refusal = Reply(403, {}, []).with_body(b'{"error": {"message": "no storage.objects.delete"}}')
+    refusal = gcs_error(403, "forbidden")
     proxy.hook = lambda r: refusal if r.method == "DELETE" and why == "may not delete" else None
     data = node(endpoint=proxy.endpoint, joinParts=why != "turned off")
     (data.path / "big").write_bytes(BIG)
     assert not any(HIDDEN in request.query.get("name", "") for request in proxy.requests)
     assert destination.tree() == {"big": BIG}
+
+
+@on_gcs
+def test_a_failure_of_the_last_compose_wastes_none_of_the_others(destination, node, proxy):
+    def as_google_does(request):
+        """The emulator ignores deleteSourceObjects."""
+        if not is_compose(request):
+            return None
+        sources = {source["name"] for source in json.loads(request.body)["sourceObjects"]}
+        if request.key.endswith("/big/compose") and next(failures, None):
+            return gcs_error(503, "backendError")
+        if sources & deleted:
+            return gcs_error(404, "notFound")
+        deleted.update(sources)
+        return None
+
+    failures, deleted, proxy.hook = iter([True]), set(), as_google_does
+    parts = [content("part", PART, version=number) for number in range(33)]
+    with (node(endpoint=proxy.endpoint).path / "big").open("wb") as file:
+        file.writelines(parts)
+    assert next(failures, None) is None
+    assert sent_bytes(proxy) < 34 * PART
+    stored = destination.tree()
+    assert (list(stored), stored["big"] == b"".join(parts)) == (["big"], True)
+
+
+@on_gcs
+def test_a_part_that_is_on_its_way_when_its_file_goes_is_removed_too(destination, node, proxy):
+    def delay(request):
+        if request.body_bytes < PART:
+            return None
+        sent.set()
+        time.sleep(2)
+        try:
+            return request.forward()
+        finally:
+            stored.set()
+
+    sent, stored, proxy.hook = threading.Event(), threading.Event(), delay
+    path = node(endpoint=proxy.endpoint).path / "big"
+    with path.open("wb", buffering=0) as file:
+        file.write(BIG[:PART])
+        assert sent.wait(30)
+        path.unlink()
+    assert stored.wait(30)
+    wait_for("the part to go", lambda: destination.tree() == {}, 10)
+
+
+@on_hdfs
+def test_a_source_that_a_large_file_makes_is_not_private(destination, mount, tmp_path):
+    data = mount(f"{destination.url}/new", *writable_flags(tmp_path, destination.origin))
+    with (data.path / "big").open("wb", buffering=0) as file:
+        file.write(BIG)
+        wait_for("the parts' directory", lambda: len(destination.tree()) > 1)
+    assert destination.mode("new") == 0o755

@@ -12,11 +12,11 @@
 namespace warmset::origin {
 
 // Makes an object by composing it from parts, which are objects too. They have scratch names at the
-// top of the source, where no rename moves them. An upload's id is the start that those names
-// share, and a receipt is an object's generation, a space, and its name.
+// top of the source, where no rename moves them. Composing deletes them, so that neither versioning
+// nor soft delete keeps them.
 //
-// Composing deletes the parts, so that neither versioning nor soft delete keeps them. Complete can
-// therefore succeed only once.
+// An upload's id is the start that those names share, its storage class and its KMS key, with
+// spaces between them. A receipt is an object's generation, a space, and its name.
 class GcsComposer : public MultipartApi {
  public:
   // `root` is SourceNames::root.
@@ -43,8 +43,11 @@ class GcsComposer : public MultipartApi {
   absl::Status RemoveParts(const std::string& id, const std::stop_token& stop);
 
  private:
+  std::string PrefixOfParts(const std::string& id) const;
   std::string NameOfPart(const std::string& id, std::size_t number) const;
-  // Returns the generation.
+  // Both return the generation.
+  absl::StatusOr<std::string> JoinOnce(const Target& into, std::span<const std::string> receipts,
+                                       const std::stop_token& stop);
   absl::StatusOr<std::string> Compose(const Target& target, std::span<const std::string> receipts,
                                       const Metadata& metadata, const Precondition& precondition,
                                       const std::stop_token& stop);

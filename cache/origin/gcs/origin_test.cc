@@ -159,6 +159,19 @@ TEST_CASE_METHOD(ScriptedGcs, "A bad page from GCS is never accepted") {
   CHECK_THAT(Refusal(ListKeys(*Open()), Code::kNotFound), Contains(R"(no bucket "b")"));
 }
 
+TEST_CASE_METHOD(ScriptedGcs,
+                 "Parts at GCS have the class and the key of the object they replace") {
+  replies = {Resource(R"(, "storageClass": "NEARLINE", "kmsKeyName": "keys/a")"),
+             Failure(404, "notFound"), Resource()};
+  const auto origin = Open();
+  Upload upload = Staged("k", "0123456789");
+  upload.is_new = false;
+  upload.multipart = Ok(origin->mutator()->BeginMultipart(upload, FirstAttempt()));
+  Ok(origin->mutator()->PutPart(upload, 0, {0, 10}, {}));
+  CHECK_THAT(requests.at(2).url, Contains("kmsKeyName=keys%2Fa"));
+  CHECK_THAT(requests[2].body, Contains("NEARLINE"));
+}
+
 TEST_CASE_METHOD(ScriptedGcs, "A large upload to GCS resumes where the server says") {
   const std::string bytes = test::RandomBytes(kUploadPartBytes + 5, 1);
   const absl::Status broken = absl::UnavailableError("connection reset");

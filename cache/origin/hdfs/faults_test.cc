@@ -6,6 +6,7 @@
 #include "cache/origin/hdfs/origin.h"
 #include "cache/origin/hdfs/scheme.h"
 #include "cache/origin/testing/calls.h"
+#include "cache/origin/testing/staged.h"
 #include "test/refusal.h"
 #include "test/support.h"
 
@@ -83,15 +84,20 @@ struct FakeHdfs {
   }
   absl::StatusOr<Strings> List() const { return ListKeys(*origin, {.timeout = absl::Seconds(10)}); }
 
+  std::unique_ptr<Origin> Open(bool writable) {
+    return Ok(OpenHdfs(
+        {"hdfs", "prod", "data"},
+        {.writable = writable,
+         .user = "a&doas=b",
+         .scheme_settings = HdfsSettings{.namenodes = {"https://nn1.test", "https://nn2.test"}}},
+        {}, std::make_unique<Client>(*this), clock));
+  }
+
   std::function<Reply(const std::string& url)> handler;
   Mutex mutex;
   Strings urls;
   test::FakeClock clock;
-  const std::unique_ptr<Origin> origin = Ok(OpenHdfs(
-      {"hdfs", "prod", "data"},
-      {.user = "a&doas=b",
-       .scheme_settings = HdfsSettings{.namenodes = {"https://nn1.test", "https://nn2.test"}}},
-      {}, std::make_unique<Client>(*this), clock));
+  const std::unique_ptr<Origin> origin = Open(/*writable=*/false);
 };
 
 TEST_CASE_METHOD(FakeHdfs, "The exception determines the code of a WebHDFS error") {
@@ -245,6 +251,20 @@ TEST_CASE_METHOD(FakeHdfs, "WebHDFS directories are listed eight at a time") {
   };
   CHECK(Ok(List()).size() == 80);
   CHECK(eight);
+}
+
+TEST_CASE_METHOD(FakeHdfs, "No part of a file in an encryption zone is written outside it") {
+  handler = [](const std::string& url) -> Reply {
+    const bool in_zone = Has(url, "/secret?op=GETFILESTATUS");
+    return HttpResponse{
+        200, {}, in_zone ? R"({"FileStatus":{"encBit":true}})" : R"({"boolean":true})"};
+  };
+  const auto writable = Open(/*writable=*/true);
+  const auto begin = [&](const char* key) {
+    return writable->mutator()->BeginMultipart({.key = key}, FirstAttempt()).status();
+  };
+  CHECK(begin("plain/file").ok());
+  CHECK_THAT(begin("secret/file").ToString(), Contains("encryption zone"));
 }
 
 TEST_CASE("WebHDFS needs NameNodes") {

@@ -1,5 +1,6 @@
 #include "cache/origin/hdfs/parts.h"
 
+#include "base/json_fields.h"
 #include "base/text.h"
 #include "cache/origin/hdfs/reply.h"
 
@@ -11,15 +12,28 @@ constexpr std::size_t kMaxSourcesBytes = 3000;
 
 }  // namespace
 
+absl::Status HdfsParts::MakeDirectory(const std::string& key, const std::string& parameters,
+                                      const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::string reply,
+                   client_.Request("PUT", HdfsPath(source_, key), "op=MKDIRS" + parameters, stop));
+  return CheckBooleanReply(reply);
+}
+
 absl::StatusOr<MultipartUpload> HdfsParts::Begin(const std::string& key, const Attempt& attempt) {
-  if (HdfsPath(source_, key.substr(0, key.rfind('/') + 1) + "file").find(',') != std::string::npos)
+  const std::size_t slash = key.rfind('/');
+  const std::string directory = key.substr(0, slash == std::string::npos ? 0 : slash);
+  if (HdfsPath(source_, directory).find(',') != std::string::npos)
     return FileError(EOPNOTSUPP, "WebHDFS cannot join files in a directory whose path has a comma");
+  // The source's own directory must not get the mode of the parts' directory.
+  RETURN_IF_ERROR(MakeDirectory("", "", attempt.stop));
+  // The top of the source may be outside the zone, where the parts would not be encrypted.
+  ASSIGN_OR_RETURN(const std::string status,
+                   client_.Get(HdfsPath(source_, directory), "op=GETFILESTATUS", attempt.stop));
+  if (JsonMember(JsonMember(ParseJson(status), "FileStatus"), "encBit") == true)
+    return FileError(EOPNOTSUPP, "HDFS cannot join files in an encryption zone");
   const std::string name = NewScratchName();
   RETURN_IF_ERROR(attempt.save_note("/" + name));
-  ASSIGN_OR_RETURN(
-      const std::string reply,
-      client_.Request("PUT", HdfsPath(source_, name), "op=MKDIRS&permission=700", attempt.stop));
-  RETURN_IF_ERROR(CheckBooleanReply(reply));
+  RETURN_IF_ERROR(MakeDirectory(name, "&permission=700", attempt.stop));
   return MultipartUpload{.id = name};
 }
 

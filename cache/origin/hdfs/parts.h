@@ -19,7 +19,7 @@ class HdfsParts {
   HdfsParts(WebHdfsClient& client, SourceUrl source, bool enabled)
       : client_(client), source_(std::move(source)), enabled_(enabled) {}
 
-  // It turns itself off if HDFS refuses to join parts, as it does in an encryption zone.
+  // It turns itself off if HDFS refuses to join parts.
   bool is_enabled() const { return enabled_; }
 
   // See Mutator::BeginMultipart and PutPart.
@@ -36,6 +36,8 @@ class HdfsParts {
   absl::Status Remove(const std::string& note, const std::stop_token& stop);
 
  private:
+  absl::Status MakeDirectory(const std::string& key, const std::string& parameters,
+                             const std::stop_token& stop);
   absl::Status Join(const std::string& key, const Upload& upload, const std::stop_token& stop);
   // `sources` are in the directory of `target`.
   absl::Status Concatenate(const std::string& target, const std::vector<std::string>& sources,

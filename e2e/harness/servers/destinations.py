@@ -109,6 +109,9 @@ class InHdfs:
         with direct.open(f"{url}?op={operation}&user.name={self.origin['user']}") as reply:
             return bytes(reply.read())
 
+    def mode(self, path: str) -> int:
+        return int(json.loads(self._get(path, "GETFILESTATUS"))["FileStatus"]["permission"], 8)
+
     def replace(self, path: str, data: bytes) -> None:
         """Writes the file as the origin's user."""
         url = f"{self._namenode}/webhdfs/v1/{self._root}/{quote(path)}"
