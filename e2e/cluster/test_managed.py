@@ -116,7 +116,7 @@ def test_by_default_a_stopped_sidecar_serves_for_as_long_as_its_jobs_run(
 
 @contextlib.contextmanager
 def claims_throttled(cluster):
-    """The API server answers the controller's changes to claims with 429, by its own flow control."""
+    """The API server's own flow control answers the controller's changes to claims with 429."""
     head = {"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "metadata": {"name": "one-seat"}}
     limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0}
     level = {"type": "Limited", "limited": limited | {"limitResponse": {"type": "Reject"}}}

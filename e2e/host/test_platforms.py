@@ -43,7 +43,9 @@ def test_the_unit_tests_pass_on_arm64_with_64_kib_pages():
     assert {p.name for p in programs} == {p.name for p in (ROOT / "build/test").glob("*_test")}
     cases = "~[real]~[minio]~[.]"  # That machine has no servers.
     results = {p.name: run(ARM64_VM, p, cases, check=False, timeout=900) for p in programs}
-    assert {name: r.stdout + r.stderr for name, r in results.items() if r.returncode != 0} == {}
+    failed = {name: r.stdout + r.stderr for name, r in results.items() if r.returncode != 0}
+    print(*failed.values())
+    assert list(failed) == []
 
 
 def test_the_image_builds_for_arm64():

@@ -15,6 +15,7 @@ KERNEL=$WARMSET_CACHE/kernel-arm64-$(digest "$CONFIG")
 readonly KERNEL PROGRAMS=$WARMSET_CACHE/vm-programs-arm64
 
 # Debian builds no arm64 kernel with 64 KiB pages.
+# shellcheck disable=SC2317 # `once` calls it.
 compile_kernel() (
   log "compiling Linux for arm64, which takes about 15 minutes of one core, once"
   cd "$SCRATCH"

@@ -121,7 +121,7 @@ absl::StatusOr<std::string> Bucket::Assemble(const std::string& name, const Uplo
   absl::StatusOr<std::string> version = finish();
   // The note stays saved, so a later attempt can repeat the abort.
   if (version.ok() && !features().joins_files) return version;
-  const absl::Status aborted = Abort(name, target.id, attempt.stop);
+  absl::Status aborted = Abort(name, target.id, attempt.stop);
   if (version.ok() && (IsTransient(aborted) || absl::IsCancelled(aborted))) return aborted;
   return version;
 }

@@ -40,7 +40,7 @@ absl::StatusOr<MultipartUpload> HdfsParts::Begin(const std::string& key, const A
 // Each request makes a file of its own, so that one that is delayed cannot replace a later part.
 absl::StatusOr<std::string> HdfsParts::Put(const Upload& upload, ByteRange range,
                                            const std::stop_token& stop) {
-  const std::string name = NewScratchName();
+  std::string name = NewScratchName();
   RETURN_IF_ERROR(client_.Create(
       HdfsPath(source_, upload.multipart->id + "/" + name),
       "op=CREATE&overwrite=false&createparent=false", range.size,
@@ -65,6 +65,7 @@ absl::Status HdfsParts::MoveInto(const std::string& key, const Upload& upload,
 absl::Status HdfsParts::Join(const std::string& key, const Upload& upload,
                              const std::stop_token& stop) {
   std::vector<std::string> parts;
+  parts.reserve(upload.parts.size());
   for (const std::string& name : upload.parts)
     parts.push_back(HdfsPath(source_, upload.multipart->id + "/" + name));
   RETURN_IF_ERROR(Concatenate(parts.at(0), {parts.begin() + 1, parts.end()}, stop));
