@@ -20,11 +20,18 @@ constexpr std::uint64_t kMapPagesPerChange = 3;
 constexpr std::uint64_t kMapPagesPerTransaction = 24;
 
 // The directories, the format file and the probe.
-constexpr std::size_t kFixedFiles = 8;
+constexpr std::uint64_t kFixedBytes = 8 * kPageBytes;
+// Besides segments: the format file, the probe and the map.
+constexpr std::size_t kOtherFiles = 3;
 
 // The map space for a block's two rows, assuming that pages are only a third full.
 constexpr std::uint64_t RecordBytes(std::size_t size) {
   return 3 * (96 + PagesFor(size) * kChecksumBytes);
+}
+
+// The disk space for segment files, including the file system's overhead for names and extents.
+constexpr std::uint64_t FileBytes(std::uint64_t data_bytes, std::size_t files) {
+  return data_bytes + data_bytes / 1024 + files * kPageBytes;
 }
 
 // The unit in which the file system allocates. On tmpfs that is the machine's page. A share may
@@ -163,6 +170,7 @@ void SegmentWriter::Resize(SegmentId id, std::size_t bytes) {
   Segment& segment = segments_.at(id);
   const std::int64_t growth = static_cast<std::int64_t>(bytes) - segment.bytes;
   if (growth == 0) return;
+  slack_bytes_ += SlackOf(bytes) - SlackOf(segment.bytes);
   segment.bytes = bytes;
   data_bytes_ += growth;
   context_.accounts.Adjust(segment.record.owner, context_.health, growth);
@@ -170,18 +178,19 @@ void SegmentWriter::Resize(SegmentId id, std::size_t bytes) {
   if (owned != owners_.end() && owned->second.segments.contains(id)) owned->second.bytes += growth;
 }
 
-// The disk space for files, including the file system's overhead for names and extents.
-std::uint64_t SegmentWriter::FileBytes(std::uint64_t data_bytes, std::size_t files) const {
-  return data_bytes + data_bytes / 1024 + files * allocation_unit_;
+// The unused end of a file's last allocation unit.
+std::uint64_t SegmentWriter::SlackOf(std::uint64_t file_bytes) const {
+  return (allocation_unit_ - file_bytes % allocation_unit_) % allocation_unit_;
 }
 
 std::uint64_t SegmentWriter::UsedBytes() const {
-  return FileBytes(data_bytes_, kFixedFiles + segments_.size()) + map_bytes_ +
+  return kFixedBytes + kOtherFiles * SlackOf(kPageBytes) +
+         FileBytes(data_bytes_, segments_.size()) + slack_bytes_ + map_bytes_ +
          appended_record_bytes_;
 }
 
 std::uint64_t SegmentWriter::CostOf(std::size_t size) const {
-  return FileBytes(PageCeiling(size), 1) + RecordBytes(size);
+  return FileBytes(PageCeiling(size), 1) + SlackOf(kPageBytes) + RecordBytes(size);
 }
 
 std::uint64_t SegmentWriter::MapReserve() const {

@@ -111,7 +111,7 @@ class SegmentWriter {
   SegmentWriter(const Context& context, Contents& contents, std::uint64_t room_bytes);
 
   absl::Status LoadSegment(SegmentId id, SegmentRecord record);
-  std::uint64_t FileBytes(std::uint64_t data_bytes, std::size_t files) const;
+  std::uint64_t SlackOf(std::uint64_t file_bytes) const;
   SegmentId AddSegment(const std::string& owner, absl::Time now);
   void Resize(SegmentId id, std::size_t bytes);
   absl::Status StartRun(const std::string& owner, std::size_t size);
@@ -129,7 +129,8 @@ class SegmentWriter {
   std::map<SegmentId, Segment> segments_;
   std::map<std::string, OwnerSegments> owners_;
   SegmentId last_id_ = 0;
-  std::uint64_t data_bytes_ = 0;  // The sum over `segments_`.
+  std::uint64_t slack_bytes_ = 0;  // Of all segments.
+  std::uint64_t data_bytes_ = 0;   // The sum over `segments_`.
   std::uint64_t map_bytes_;
 
   HugeBuffer buffer_;
