@@ -199,7 +199,7 @@ def test_on_a_node_that_is_short_of_memory_the_sidecar_shrinks_and_serves_on(
         (sidecar,) = driver.pods("sidecar", node=1)
         assert "short of memory" not in driver.logs(sidecar)
         short = "echo MemFree: 1000 kB >/dev/shm/short; mount --bind /dev/shm/short /proc/meminfo"
-        server = "$(grep -slzx serve /proc/[0-9]*/cmdline | cut -d/ -f3 | head -1)"
+        server = "$(grep -slzx 'serv[e]' /proc/[0-9]*/cmdline | cut -d/ -f3)"  # Not grep itself.
         cluster.node_exec(1, "sh", "-c", f'nsenter -t {server} -m sh -ec "$0"', short)
         wait_for("a smaller budget", lambda: "the node is short of memory" in driver.logs(sidecar))
         readers.wait_for_progress()

@@ -164,6 +164,10 @@ def test_a_copy_too_big_for_one_node_is_spread_and_outlives_a_power_cut(
     driver.wait_until_ready()
     data.wait_for("Warm")
 
+    # The webhook ends the state Warm at an edit. It fails open, and may have been on that node.
+    invalid = claim("invalid", "no source")
+    wait_for("the webhook", lambda: tenant.submit(invalid, "--dry-run=server").returncode != 0)
+
     # A refresh reaches every shard of the copy.
     bucket.seed({f"new/{n}": 1000 for n in range(30)})
     data.annotate(refresh_now="1")
