@@ -100,9 +100,9 @@ class HdfsMutator : public Mutator {
   }
 
   absl::Status AbortUpload(const std::string& key, const Attempt& attempt) override {
-    if (HdfsParts::IsNote(attempt.note))
-      return Cannot("remove the parts of", Describe(key),
-                    parts_.Remove(attempt.note, attempt.stop));
+    // See HdfsParts::Begin.
+    if (attempt.note.starts_with('/'))
+      return RemoveScratch("", attempt.note.substr(1), attempt.stop);
     RETURN_IF_ERROR(UndoReplace(ReplacementIn(attempt.note, key), attempt));
     return RemoveScratch(key, attempt.note, attempt.stop);
   }

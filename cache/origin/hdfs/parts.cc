@@ -12,10 +12,9 @@ constexpr std::size_t kMaxSourcesBytes = 3000;
 
 }  // namespace
 
-absl::Status HdfsParts::MakeDirectory(const std::string& key, const std::string& parameters,
-                                      const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(const std::string reply,
-                   client_.Request("PUT", HdfsPath(source_, key), "op=MKDIRS" + parameters, stop));
+absl::Status HdfsParts::Change(const std::string& path, const std::string& query,
+                               const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(const std::string reply, client_.Request("PUT", path, query, stop));
   return CheckBooleanReply(reply);
 }
 
@@ -25,7 +24,7 @@ absl::StatusOr<MultipartUpload> HdfsParts::Begin(const std::string& key, const A
   if (HdfsPath(source_, directory).find(',') != std::string::npos)
     return FileError(EOPNOTSUPP, "WebHDFS cannot join files in a directory whose path has a comma");
   // The source's own directory must not get the mode of the parts' directory.
-  RETURN_IF_ERROR(MakeDirectory("", "", attempt.stop));
+  RETURN_IF_ERROR(Change(HdfsPath(source_, ""), "op=MKDIRS", attempt.stop));
   // The top of the source may be outside the zone, where the parts would not be encrypted.
   ASSIGN_OR_RETURN(const std::string status,
                    client_.Get(HdfsPath(source_, directory), "op=GETFILESTATUS", attempt.stop));
@@ -33,7 +32,7 @@ absl::StatusOr<MultipartUpload> HdfsParts::Begin(const std::string& key, const A
     return FileError(EOPNOTSUPP, "HDFS cannot join files in an encryption zone");
   const std::string name = NewScratchName();
   RETURN_IF_ERROR(attempt.save_note("/" + name));
-  RETURN_IF_ERROR(MakeDirectory(name, "&permission=700", attempt.stop));
+  RETURN_IF_ERROR(Change(HdfsPath(source_, name), "op=MKDIRS&permission=700", attempt.stop));
   return MultipartUpload{.id = name};
 }
 
@@ -70,10 +69,7 @@ absl::Status HdfsParts::Join(const std::string& key, const Upload& upload,
     parts.push_back(HdfsPath(source_, upload.multipart->id + "/" + name));
   RETURN_IF_ERROR(Concatenate(parts.at(0), {parts.begin() + 1, parts.end()}, stop));
   const std::string joined = HdfsPath(source_, key + "-parts");
-  ASSIGN_OR_RETURN(
-      const std::string reply,
-      client_.Request("PUT", parts[0], "op=RENAME&destination=" + UrlEncode(joined), stop));
-  RETURN_IF_ERROR(CheckBooleanReply(reply));
+  RETURN_IF_ERROR(Change(parts[0], "op=RENAME&destination=" + UrlEncode(joined), stop));
   return Concatenate(HdfsPath(source_, key), {joined}, stop);
 }
 
@@ -87,14 +83,6 @@ absl::Status HdfsParts::Concatenate(const std::string& target,
     RETURN_IF_ERROR(client_.Request("POST", target, "op=CONCAT&sources=" + list, stop).status());
   }
   return absl::OkStatus();
-}
-
-absl::Status HdfsParts::Remove(const std::string& note, const std::stop_token& stop) {
-  const std::string name = note.substr(1);
-  if (!IsScratchName(name))
-    return Error(Code::kInternal, "{} is not the name of a scratch directory", Quote(name));
-  return client_.Request("DELETE", HdfsPath(source_, name), "op=DELETE&recursive=true", stop)
-      .status();
 }
 
 }  // namespace warmset::origin

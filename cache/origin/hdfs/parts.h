@@ -22,7 +22,7 @@ class HdfsParts {
   // It turns itself off if HDFS refuses to join parts.
   bool is_enabled() const { return enabled_; }
 
-  // See Mutator::BeginMultipart and PutPart.
+  // See Mutator::BeginMultipart and PutPart. The note is a slash, and then the upload's id.
   absl::StatusOr<MultipartUpload> Begin(const std::string& key, const Attempt& attempt);
   absl::StatusOr<std::string> Put(const Upload& upload, ByteRange range,
                                   const std::stop_token& stop);
@@ -31,13 +31,9 @@ class HdfsParts {
   //   IsUploadGone: any failure.
   absl::Status MoveInto(const std::string& key, const Upload& upload, const std::stop_token& stop);
 
-  // Whether Begin saved this note.
-  static bool IsNote(const std::string& note) { return note.starts_with('/'); }
-  absl::Status Remove(const std::string& note, const std::stop_token& stop);
-
  private:
-  absl::Status MakeDirectory(const std::string& key, const std::string& parameters,
-                             const std::stop_token& stop);
+  absl::Status Change(const std::string& path, const std::string& query,
+                      const std::stop_token& stop);
   absl::Status Join(const std::string& key, const Upload& upload, const std::stop_token& stop);
   // `sources` are in the directory of `target`.
   absl::Status Concatenate(const std::string& target, const std::vector<std::string>& sources,

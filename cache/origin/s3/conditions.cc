@@ -59,8 +59,8 @@ absl::StatusOr<bool> S3Conditions::Probe(const Call& put) {
   ASSIGN_OR_RETURN(const bool on_missing, is_refused(wrong_version));
   if (on_missing) RETURN_IF_ERROR(client_.Send(put).status());  // Otherwise that made the object.
   ASSIGN_OR_RETURN(refuses_taken_names_, is_refused(kNoFile));
-  ASSIGN_OR_RETURN(const bool honoured,
-                   on_missing&& refuses_taken_names_ ? is_refused(wrong_version) : false);
+  const bool refused_both = on_missing && refuses_taken_names_;
+  ASSIGN_OR_RETURN(const bool honoured, refused_both ? is_refused(wrong_version) : false);
   const Call remove{.method = "DELETE", .name = put.name, .stop = put.stop};
   spares_other_versions_ = IsConflict(Send(remove, wrong_version).status());
   return honoured;

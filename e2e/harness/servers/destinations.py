@@ -103,23 +103,26 @@ class InHdfs:
         hdfs.delete(f"{self._root}/placeholder")
         hdfs.command("reserve", f"/{self._root}", self.origin["user"])
 
-    def _get(self, path: str, operation: str) -> bytes:
+    def _url(self, path: str, operation: str) -> str:
         url = f"{self._namenode}/webhdfs/v1/{self._root}/{quote(path)}"
+        return f"{url}?op={operation}&user.name={self.origin['user']}"
+
+    @staticmethod
+    def _send(method: str, url: str, body: bytes | None = None) -> bytes:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{url}?op={operation}&user.name={self.origin['user']}") as reply:
+        with direct.open(urllib.request.Request(url, body, method=method)) as reply:
             return bytes(reply.read())
+
+    def _get(self, path: str, operation: str) -> bytes:
+        return self._send("GET", self._url(path, operation))
 
     def mode(self, path: str) -> int:
         return int(json.loads(self._get(path, "GETFILESTATUS"))["FileStatus"]["permission"], 8)
 
     def replace(self, path: str, data: bytes) -> None:
         """Writes the file as the origin's user."""
-        url = f"{self._namenode}/webhdfs/v1/{self._root}/{quote(path)}"
-        query = f"op=CREATE&overwrite=true&noredirect=true&user.name={self.origin['user']}"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(urllib.request.Request(f"{url}?{query}", method="PUT")) as reply:
-            location = json.load(reply)["Location"]
-        direct.open(urllib.request.Request(location, data, method="PUT")).close()
+        reply = self._send("PUT", self._url(path, "CREATE&overwrite=true&noredirect=true"))
+        self._send("PUT", json.loads(reply)["Location"], data)
 
     def tree(self, directory: str = "") -> Tree:
         tree: Tree = {}
