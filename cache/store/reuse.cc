@@ -106,7 +106,9 @@ std::optional<SegmentId> ReuseTracker::ChooseStale(const std::string& owner,
   // A shuffled loop also leaves some segments unread for that long. But it leaves most of them so
   // only briefly, and none for much longer than the longest interval.
   const bool new_or_long = history.began > since.time || window >= held_bytes / 4;
-  const bool moved_on = new_or_long && unused * 4 >= older * 3;
+  // If few segments are old enough to judge, they go unread by chance for that much longer.
+  const bool waited = (now_ - history.began) * older >= window / 20 * segments.size();
+  const bool moved_on = new_or_long && waited && unused * 4 >= older * 3;
   const bool long_unused = now_ - history.began >= history.longest_interval / 2 &&
                            now_ - oldest_use > history.longest_interval * 3 / 2;
   return moved_on || long_unused ? oldest : std::nullopt;

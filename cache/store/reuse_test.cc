@@ -49,6 +49,18 @@ TEST_CASE_METHOD(Job, "A loop over twice the room keeps its half") {
   CHECK(hits >= 4 * blocks.size() * 45 / 100);
 }
 
+TEST_CASE_METHOD(Job, "A shuffled loop loses nothing if the disk fell behind in its first epoch") {
+  std::mt19937 random(GENERATE(range(0, 16)));
+  std::vector<TestBlock> blocks = Blocks(0, 256);
+  Epoch(Blocks(0, 16));
+  const std::vector<TestBlock> queued = Blocks(16, 240);
+  for (const TestBlock& block : queued) store->NoteMiss(block.key(), block.size, "a");
+  store.Write(queued);
+  std::ranges::shuffle(blocks, random);
+  Epoch(blocks);
+  CHECK(store.Report().evicted_bytes == 0);
+}
+
 TEST_CASE_METHOD(Job, "A job that moves to other blocks hits them by its third epoch") {
   owner.pinned = GENERATE(false, true);
   store->SetOwner(owner);

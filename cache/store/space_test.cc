@@ -94,6 +94,7 @@ TEST_CASE("Epochs over twice the cache hit about half, and an idle dataset is ev
       }
     }
     store->Flush();
+    CAPTURE(shuffled, epoch);
     if (epoch > 0) CHECK(hits > 1024 * 0.47);
   }
   CHECK(store.Report().evicted_bytes == 0);
