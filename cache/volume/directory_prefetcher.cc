@@ -66,7 +66,7 @@ void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& fil
   }
   use_.NoteRead(inode, CostOf(file.size));  // It may be on its way.
   if (now < paused_until_ || std::ranges::count(misses_, file.key) > 0) return;
-  Earn(policy_.files_per_miss, file.size);
+  Earn(policy_.files_per_miss, inode, file.size);
   last_missed_ = inode;
   if (misses_.size() == policy_.misses_to_detect_epoch) misses_.pop_front();
   misses_.push_back(file.key);
@@ -159,7 +159,7 @@ void DirectoryPrefetcher::NoteHit(index::Inode inode, std::uint64_t file_bytes) 
   has_unread_ = use_.HasUnread();
   if (!used || !running_) return;
   last_miss_ = Clock::Real().Now();
-  Earn(1, file_bytes);
+  Earn(1, inode, file_bytes);
   missed_.NotifyOne();
 }
 
@@ -168,8 +168,9 @@ void DirectoryPrefetcher::NoteListed(index::Inode directory) {
   listed_.set(directory % listed_.size());
 }
 
-void DirectoryPrefetcher::Earn(std::uint64_t files, std::uint64_t file_bytes) {
+void DirectoryPrefetcher::Earn(std::uint64_t files, index::Inode read, std::uint64_t file_bytes) {
   credit_ = std::min(credit_ + files * CostOf(file_bytes), policy_.max_credit_bytes);
+  if (!trial_.read.Insert(read)) return;
   ++trial_.files_read;
   trial_.credit += kTrialFilesPerRead * CostOf(file_bytes);
 }

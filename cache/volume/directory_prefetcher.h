@@ -14,6 +14,7 @@
 #include "base/threads.h"
 #include "cache/fetch/fetcher.h"
 #include "cache/index/index.h"
+#include "cache/volume/file_bitmap.h"
 #include "cache/volume/prefetch_use.h"
 
 namespace warmset::volume {
@@ -91,6 +92,8 @@ class DirectoryPrefetcher {
   struct Trial {
     bool ended = false;
     bool listing_suffices = true;
+    FileBitmap
+        read;  // A file counts once, though it may miss again or be prefetched as it is read.
     std::uint64_t files_read = 0;
     std::uint64_t credit = 0;
   };
@@ -101,7 +104,8 @@ class DirectoryPrefetcher {
     std::uint64_t files = 0;
   };
 
-  void Earn(std::uint64_t files, std::uint64_t file_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Earn(std::uint64_t files, index::Inode read, std::uint64_t file_bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ReviewTrial(const Scope& scope, ScopeSize& known);
   Scope WidenedScope() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<bool> SkipsMostFiles();

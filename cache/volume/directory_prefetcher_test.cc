@@ -103,6 +103,18 @@ TEST_CASE_METHOD(PrefetcherFixture, "On trial, only the first read of a file ear
   CHECK(Stop() == 2 * (kEpoch + 10));
 }
 
+TEST_CASE_METHOD(PrefetcherFixture, "On trial, a file that misses again earns nothing more") {
+  listed = false;
+  Open(3000);
+  for (int epoch = 0; epoch < 3; ++epoch) {
+    missed = 0;
+    Miss(2 * kEpoch);
+  }
+  CHECK(Eventually([&] { return Cached("train/") >= 4 * kEpoch; }));
+  Clock::Real().SleepFor(absl::Milliseconds(100), {});
+  CHECK(Stop() == 4 * kEpoch);
+}
+
 TEST_CASE_METHOD(PrefetcherFixture, "A trial ends once an eighth of the scope has been read") {
   listed = false;
   Open(800);
