@@ -49,7 +49,7 @@ std::string CommonDirectory(std::string_view one, std::string_view other) {
 
 }  // namespace
 
-void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& file) {
+void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& file, bool requested) {
   if (!policy_.Covers(file.size)) return;
   const absl::Time now = Clock::Real().Now();
   const MutexLock lock(mutex_);
@@ -64,7 +64,8 @@ void DirectoryPrefetcher::NoteMiss(index::Inode inode, const origin::Object& fil
     scope_.clear();
     credit_ = 0;
   }
-  use_.NoteRead(inode, CostOf(file.size));  // It may be on its way.
+  const bool prefetched = use_.NoteRead(inode, CostOf(file.size));
+  if (requested && !prefetched) return;
   if (now < paused_until_ || std::ranges::count(misses_, file.key) > 0) return;
   Earn(policy_.files_per_miss, inode, file.size);
   last_missed_ = inode;

@@ -80,8 +80,9 @@ class DirectoryPrefetcher {
         owner_(std::move(owner)) {}
 
   // None of these blocks. A hit starts no epoch, but one on a prefetched file keeps it going at the
-  // reader's pace.
-  void NoteMiss(index::Inode inode, const origin::Object& file);
+  // reader's pace. `requested` means that the file was already on its way to the store. Such a miss
+  // counts only if it was prefetched, since otherwise it repeats an earlier one.
+  void NoteMiss(index::Inode inode, const origin::Object& file, bool requested = false);
   void NoteHit(index::Inode inode, std::uint64_t file_bytes);
   void NoteListed(index::Inode directory);
 
@@ -92,8 +93,8 @@ class DirectoryPrefetcher {
   struct Trial {
     bool ended = false;
     bool listing_suffices = true;
-    FileBitmap
-        read;  // A file counts once, though it may miss again or be prefetched as it is read.
+    // A file counts once, though it may miss again or be prefetched as it is read.
+    FileBitmap read;
     std::uint64_t files_read = 0;
     std::uint64_t credit = 0;
   };

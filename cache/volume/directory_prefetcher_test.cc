@@ -79,6 +79,14 @@ TEST_CASE_METHOD(PrefetcherFixture, "Repeated misses on a few files do not start
   CHECK(Stop() == 0);
 }
 
+TEST_CASE_METHOD(PrefetcherFixture, "Misses on files that are being stored start no prefetch") {
+  Open(500);
+  for (std::size_t n = 0; n < 2 * kEpoch; ++n)
+    prefetcher->NoteMiss(InodeOf(n), {.key = Train(n), .size = 10}, /*requested=*/true);
+  Clock::Real().SleepFor(absl::Milliseconds(100), {});
+  CHECK(Stop() == 0);
+}
+
 TEST_CASE_METHOD(PrefetcherFixture,
                  "Prefetching is limited to the credit that misses have earned") {
   Open(3000);

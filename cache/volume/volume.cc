@@ -179,6 +179,9 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (!source.ok()) return done(source.status());
   const ReadRequest request{*source, recent_key, offset, size};
   const fetch::ReadAhead::Advice advice = Observe(file, request, /*missed=*/true);
+  const bool may_start_epoch = offset == 0 && prefetch_ == Prefetch::kAuto;
+  const bool requested =
+      may_start_epoch && (fetcher_.IsOnItsWay(source->Key(0)) || store_.Contains(source->Key(0)));
   ReadThroughFetcher(
       fetcher_, request, advice.whole_blocks,
       [this, file, began, done = std::move(done)](const absl::StatusOr<Pieces>& read) {
@@ -186,7 +189,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
         if (!origin::IsVersionGone(read.status()) || !revalidates_stale_names_) return done(read);
         RevalidateName(file, [done, error = read.status()] { done(error); });
       });
-  if (offset == 0 && prefetch_ == Prefetch::kAuto) small_files_.NoteMiss(file, source->object);
+  if (may_start_epoch) small_files_.NoteMiss(file, source->object, requested);
   FetchAhead(file, *source, advice);
   if (advice.needed_soon.end > 0) fetcher_.Expedite(*source, advice.needed_soon);
 }
