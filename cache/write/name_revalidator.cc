@@ -9,13 +9,15 @@ absl::StatusOr<Inode> NameRevalidator::Revalidate(const DirEntry& dir_entry,
   // A lookup often arrives together with the file's RELEASE. If that ended its hold during the
   // watch, the origin would be asked twice. Reading the file's state waits for it.
   ASSIGN_OR_RETURN(const std::optional<index::Node> known, index_.Find(dir_entry));
-  if (const auto staged = known ? staged_files_.Find(known->inode) : nullptr) staged->GetState();
+  const auto staged = known ? staged_files_.Find(known->inode) : nullptr;
+  // The RELEASE may also come just after this, and then its hold is no sign of a change.
+  const Inode was_in_use = staged && staged->GetState().IsInUse() ? known->inode : 0;
   // Most lookups meet no change that this node is making, and need no lock.
   {
     const index::PathHolds::Watch watch(index_.holds());
     ASSIGN_OR_RETURN(const Comparison compared, Compare(dir_entry, stop));
-    if (compared.matches && (compared.staged || !watch.Covers(compared.path)))
-      return compared.inode();
+    const bool own = compared.staged || (was_in_use != 0 && was_in_use == compared.inode());
+    if (compared.matches && (own || !watch.Covers(compared.path))) return compared.inode();
     if (!compared.staged) {
       ASSIGN_OR_RETURN(const std::optional<Inode> inode, Apply(dir_entry, compared, &watch));
       if (inode) return *inode;
