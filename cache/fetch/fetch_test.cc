@@ -213,6 +213,7 @@ TEST_CASE_METHOD(Fetching, "A range that lags behind the others is requested aga
     return absl::CancelledError("stopped");
   });
   auto lagging = Get(Put("lagging", "at last"));
+  REQUIRE(test::Eventually([&] { return tries > 0; }));
   for (int file = 0; file < 30; ++file) Ok(Get(Put(std::to_string(file), "x")).get());
   CHECK(Ok(lagging.get()) == "at last");
   CHECK(tries == 2);

@@ -22,9 +22,10 @@ struct QueueFixture {
   }
 
   // Lets time pass until the wait is over.
-  absl::Status RunUntil(std::future<absl::Status>& result) {
+  absl::Status RunUntil(std::future<absl::Status>& result,
+                        absl::Duration step = absl::Seconds(10)) {
     REQUIRE(test::Eventually([&] {
-      clock.Advance(absl::Seconds(10));
+      clock.Advance(step);
       queue.Tick();
       return result.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     }));
@@ -47,7 +48,8 @@ TEST_CASE_METHOD(QueueFixture, "A waiter outlasts an outage, but only until its 
   auto passing = Wait(1, [&](auto, const auto&) {
     return ++attempts < 3 ? absl::UnavailableError("down") : absl::OkStatus();
   });
-  CHECK(RunUntil(passing).ok());
+  // In long steps, the timeout could pass while the upload's thread waits for a core.
+  CHECK(RunUntil(passing, absl::Milliseconds(20)).ok());
   auto lasting = Wait(2, [](auto, const auto&) { return absl::UnavailableError("down"); });
   CHECK(absl::IsUnavailable(RunUntil(lasting)));
   CHECK(clock.Now() - start >= absl::Minutes(5));

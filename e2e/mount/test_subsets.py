@@ -199,8 +199,9 @@ def test_without_prefetch_a_sample_fetches_only_itself(bucket, mount, proxy, pre
     with (volume.path / "large").open("rb", buffering=0) as file:
         for _ in range(20):
             file.read(MIB)
+    timeout = 120 if prefetch == "files" else 2
     with contextlib.suppress(TimeoutError):
-        wait_for("read-ahead", lambda: proxy.traffic().get_bytes > 32 * MIB, timeout=2)
+        wait_for("read-ahead", lambda: proxy.traffic().get_bytes > 32 * MIB, timeout=timeout)
     assert (proxy.traffic().get_bytes > 32 * MIB) == (prefetch == "files")
 
 

@@ -167,7 +167,8 @@ def test_kills_between_parts_lose_nothing_and_leave_no_upload(destination, data,
         assert destination.read("big") == version
         proxy.reset()
     wait_for("the uploads to go", lambda: destination.tree() == {"big": version}, 30)
-    assert data.status()["server_restarts"] == next(kills) - 1 == times
+    with one_at_a_time:
+        assert data.status()["server_restarts"] == next(kills) - 1 == times
 
 
 @on_s3
