@@ -3,7 +3,6 @@
 #
 #   image.sh warmset [VARIANT]   the Dockerfile, with $WARMSET_PROGRAM, by default build/warmset, in
 #                                place of its build stage
-#   image.sh arm64               the same with build-arm64/warmset; run it under tools/with-binfmt.sh
 #   image.sh provisioner         the upstream csi-provisioner
 #   image.sh resizer             the upstream csi-resizer
 #   image.sh reader              Python, for pods that read
@@ -19,24 +18,18 @@ source "$(dirname "$0")/env.sh"
 # shellcheck source=scripts/install.sh
 source "$ROOT/scripts/install.sh"
 
-IMAGES=$WARMSET_CACHE/images PROGRAM=${WARMSET_PROGRAM:-$ROOT/build/warmset}
-RUN_ROOT=/run/warmset-buildah ARCHITECTURE=$(dpkg --print-architecture)
-if [[ $1 == arm64 ]]; then
-  IMAGES=$WARMSET_CACHE/images-arm64 PROGRAM=$ROOT/build-arm64/warmset
-  RUN_ROOT=/run/warmset-buildah-arm64 ARCHITECTURE=arm64
-fi
-readonly IMAGES PROGRAM RUN_ROOT ARCHITECTURE
+readonly IMAGES=$WARMSET_CACHE/images PROGRAM=${WARMSET_PROGRAM:-$ROOT/build/warmset}
 readonly BASE=docker.io/library/debian:bookworm-slim
 CSI_PROGRAMS=$WARMSET_CACHE/csi-$(digest "$ROOT"/tools/csi/go.*)
 readonly CSI_PROGRAMS
 
 # A private image store, so that other tools never mistake the locally built $BASE for the real one.
-buildah() { command buildah --root "$IMAGES/store" --runroot "$RUN_ROOT" "$@"; }
+buildah() { command buildah --root "$IMAGES/store" --runroot /run/warmset-buildah "$@"; }
 
 create_base() {
   local root=$SCRATCH/base container
   log "making a Debian base image"
-  debootstrap --variant=minbase --arch="$ARCHITECTURE" bookworm "$root" >"$SCRATCH/log" ||
+  debootstrap --variant=minbase bookworm "$root" >"$SCRATCH/log" ||
     die "debootstrap failed: $(tail "$SCRATCH/log")"
   rm -rf "$root"/usr/share/{doc,info,locale,man}/* "$root"/var/{cache/apt,lib/apt/lists}/*
   printf 'path-exclude /usr/share/%s/*\n' doc info locale man >"$root/etc/dpkg/dpkg.cfg.d/slim"
@@ -49,8 +42,7 @@ create_base() {
     'debian-security bookworm-security' >>"$root/etc/apt/sources.list"
   container=$(buildah from scratch)
   buildah add --quiet "$container" "$root" /
-  buildah config --arch "$ARCHITECTURE" \
-    --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
+  buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
   buildah commit --quiet --rm "$container" "$BASE" >"$IMAGES/base"
 }
 
@@ -60,7 +52,7 @@ build() {
   shift 2
   once "$IMAGES/base" create_base
   log "building $name"
-  buildah build --pull-never --isolation chroot --layers --force-rm --arch "$ARCHITECTURE" -t "$name" "$@" \
+  buildah build --pull-never --isolation chroot --layers --force-rm -t "$name" "$@" \
     >"$SCRATCH/log" 2>&1 ||
     die "cannot build $name:"$'\n'"$(tail -40 "$SCRATCH/log")"
   rm -f "$archive"
@@ -120,7 +112,7 @@ SCRATCH=$(mktemp -d "$IMAGES/scratch.XXXXXX")
 trap 'rm -rf --one-file-system "$SCRATCH"' EXIT
 
 case $1 in
-  warmset | arm64)
+  warmset)
     variant=${2:-a}
     cached warmset "$(digest "$ROOT/Dockerfile" "$PROGRAM")-$variant" build_warmset "$variant"
     remove_old_builds

@@ -48,10 +48,9 @@ def test_the_unit_tests_pass_on_arm64_with_64_kib_pages():
     assert list(failed) == []
 
 
-def test_the_image_builds_for_arm64():
+def test_the_image_builds_for_arm64(tmp_path):
     run(ROOT / "scripts/build.sh", "arm64", "warmset", timeout=3000)
-    build = ROOT / "tools/with-binfmt.sh", ROOT / "scripts/image.sh", "arm64"
-    output = run(*build, timeout=3000).stdout
-    with tarfile.open(output.split(maxsplit=1)[1].strip()) as archive:
+    run(ROOT / "tools/vm/arm64_image.sh", tmp_path / "image.tar", timeout=3500)
+    with tarfile.open(tmp_path / "image.tar") as archive:
         (manifest,) = json.load(archive.extractfile("manifest.json"))
         assert json.load(archive.extractfile(manifest["Config"]))["architecture"] == "arm64"

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# arm64.sh CMD...: runs CMD in the checkout, on an emulated arm64 machine with 64 KiB pages, and exits
-# with its status.
+# arm64.sh [--online DIRECTORY] CMD...: runs CMD in the checkout, on an emulated arm64 machine with
+# 64 KiB pages, and exits with its status.
 #
 # The machine has busybox, openssl, the libraries of $WARMSET_SYSROOT, an empty ext4 disk at /tmp,
-# and no network but loopback. The checkout is read-only.
+# and no network but loopback. The checkout is read-only. With --online, the machine also has this
+# one's network, to install packages, and may write to DIRECTORY.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/../../scripts/env.sh"
@@ -43,19 +44,26 @@ cp "$PROGRAMS/etc/ssl/openssl.cnf" /etc/{group,passwd} "$root/etc"
 install "$ROOT/tools/vm/arm64_init.sh" "$root/init"
 ln -s sysroot/lib sysroot/usr "$root"
 echo "127.0.0.1 localhost" >"$root/etc/hosts"
-printf 'sysroot /sysroot\ncheckout %s\n' "$ROOT" >"$root/shares"
+
+devices=()
+share() { # TAG SOURCE TARGET READ_ONLY
+  devices+=(-fsdev "local,id=$1,path=$2,security_model=none,readonly=$4,multidevs=remap")
+  devices+=(-device "virtio-9p-device,fsdev=$1,mount_tag=$1")
+  echo "$1 $3" >>"$root/shares"
+}
+share sysroot "$WARMSET_SYSROOT" /sysroot on
+share checkout "$ROOT" "$ROOT" on
+if [[ $1 == --online ]]; then
+  share work "$2" "$2" off
+  devices+=(-netdev "user,id=net,ipv6=off" -device "virtio-net-device,netdev=net")
+  shift 2
+fi
+
 echo "date -s @$EPOCHSECONDS >/dev/null && cd ${ROOT@Q} && ${*@Q}" >"$root/command"
 (cd "$root" && find . | cpio --quiet --create --format=newc) >"$SCRATCH/initrd"
 mkfs.ext4 -q "$SCRATCH/disk" 16G >/dev/null
 truncate --size=512 "$SCRATCH/status"
 
-devices=()
-share() { # TAG DIRECTORY
-  devices+=(-fsdev "local,id=$1,path=$2,security_model=none,readonly=on,multidevs=remap")
-  devices+=(-device "virtio-9p-device,fsdev=$1,mount_tag=$1")
-}
-share sysroot "$WARMSET_SYSROOT"
-share checkout "$ROOT"
 # The kernel names these from the last to the first.
 for name in status disk; do
   devices+=(-drive "id=$name,file=$SCRATCH/$name,format=raw,if=none,cache=unsafe")
