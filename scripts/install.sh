@@ -105,6 +105,6 @@ build_go_tools() {
   use_go "$1"
   # Inlining and debug information would take a third of the time.
   # So would collecting garbage in the compiler as often as Go does by default.
-  GOGC=400 CGO_ENABLED=0 go -C "$1" build -trimpath -gcflags 'all=-l -dwarf=false' \
+  GOGC=400 CGO_ENABLED=${CGO_ENABLED:-0} go -C "$1" build -trimpath -gcflags 'all=-l -dwarf=false' \
     -ldflags '-s -w' -o "$2/" tool
 }

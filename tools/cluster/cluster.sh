@@ -15,6 +15,7 @@ usage: CLUSTER_DIR=STATE_DIRECTORY ./dev run tools/cluster/cluster.sh COMMAND
   reboot N            cut node N's power and start it again
   add N [DISK_SIZE]   start one more node; standard input has additions to kubelet's configuration.
                       With a size, such as 4G, its /var/lib is a file system of its own.
+                      The programs in $CONTAINERD_PROGRAMS, if that is set, replace Debian's.
   add-vm N SUITE IMAGE.tar...
                       start one more node under qemu, with the kernel of that Debian release
   remove N            stop node N, and delete it and its disk
@@ -105,6 +106,7 @@ cmd_add() {
   create_worker "$1"
   jq '. + {apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration"}' \
     >"$root/etc/kubernetes/kubelet.d/added.conf"
+  [[ -z ${CONTAINERD_PROGRAMS:-} ]] || install -Dt "$root/opt/bin" "$CONTAINERD_PROGRAMS"/*
   (($# == 1)) || mkfs.ext4 -q -m 0 "$root/disk.img" "$2" >/dev/null
   ensure_worker "$1"
 }

@@ -140,7 +140,7 @@ boot_worker() {
   [[ ! -e disk.img ]] || mount -o loop disk.img var/lib
   enter_worker_root
 
-  supervise containerd containerd
+  PATH=/opt/bin:$PATH supervise containerd containerd
   wait_for 60 containerd test -S /run/containerd/containerd.sock
   supervise kubelet kubelet --config /etc/kubernetes/kubelet.yaml \
     --config-dir /etc/kubernetes/kubelet.d \

@@ -52,11 +52,12 @@ class Cluster:
             watchdog.cancel()
 
     @contextlib.contextmanager
-    def extra_node(self, *disk_size: str, **kubelet: Any) -> Iterator[int]:
+    def extra_node(self, *disk_size: str, containerd: str = "", **kubelet: Any) -> Iterator[int]:
         """One more node, with the images of the others. See `cluster.sh add` for the arguments."""
         node = max(NODES) + 1
         try:
-            run(*self._script, "add", str(node), *disk_size, stdin=json.dumps(kubelet), timeout=600)
+            script = ["env", f"CONTAINERD_PROGRAMS={containerd}", *self._script]
+            run(*script, "add", str(node), *disk_size, stdin=json.dumps(kubelet), timeout=600)
             for image in self._images:
                 importing = [*self.launcher(node), "ctr", "-n", "k8s.io", "images", "import", "-"]
                 run("sh", "-c", '"$@" <"$0"', image.archive, *importing, timeout=600)
