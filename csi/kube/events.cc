@@ -12,6 +12,16 @@ namespace {
 
 constexpr std::size_t kMaxMessageBytes = 1000;
 
+// "DiskRecovered" for "DiskFault", and the reverse. Empty for a reason that is neither.
+std::string OppositeOf(std::string_view reason) {
+  using Pair = std::pair<const char*, const char*>;
+  for (const auto& [suffix, opposite] : {Pair("Fault", "Recovered"), Pair("Recovered", "Fault")}) {
+    if (reason.ends_with(suffix))
+      return std::string(reason.substr(0, reason.rfind(suffix))) + opposite;
+  }
+  return "";
+}
+
 }  // namespace
 
 bool EventRecorder::Admit(const std::string& key, const std::string& message) {
@@ -38,6 +48,12 @@ void EventRecorder::Record(const ObjectRef& target, const Event& event, std::str
   const std::string message =
       Printable(std::string_view(event.message).substr(0, kMaxMessageBytes));
   if (!Admit(key, message)) return;
+  {
+    // After a recovery the same fault is news again, and so is the next recovery.
+    const MutexLock lock(mutex_);
+    const auto opposite = limits_.find(target.uid + "/" + OppositeOf(event.reason));
+    if (opposite != limits_.end()) opposite->second.recorded_at.clear();
+  }
 
   LogInfo("{} {}: {}: {}", kind, target.Key(), event.reason, message);
   const std::string now = FormatTimestamp(absl::Now());

@@ -74,6 +74,13 @@ TEST_CASE("Events are rate-limited by claim and reason") {
     events.Record(claim, {"Fault", "same"});
     CHECK(server.Events().size() == 2);
   }
+  SECTION("a fault that comes back is recorded again, as is its end, within the rate limit") {
+    for (int round = 1; round <= 2 * EventRecorder::kBurst; ++round) {
+      events.Record(claim, {"VolumeFault", "same"});
+      events.Record(claim, {"VolumeRecovered", "over", false});
+      CHECK(std::ssize(server.Events()) == 2 * std::min(round, EventRecorder::kBurst));
+    }
+  }
   SECTION("a flood of one reason is limited, and does not affect other reasons or objects") {
     for (int i = 0; i < 100; ++i) events.Record(claim, {"Fault", std::to_string(i)});
     CHECK(server.Events().size() == EventRecorder::kBurst);
