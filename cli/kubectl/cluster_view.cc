@@ -12,7 +12,7 @@ namespace {
 constexpr absl::Duration kTimeout = absl::Minutes(1);
 
 // These must match the Helm chart.
-constexpr char kDriverPods[] = "--selector=app.kubernetes.io/name=warmset";
+constexpr char kDriverObjects[] = "--selector=app.kubernetes.io/name=warmset";
 constexpr char kControllerLease[] = "--field-selector=metadata.name=warmset-controller";
 
 // Starts listing in the background. Waiting on the returned future fills in `into`, or records the
@@ -51,8 +51,13 @@ void ProbeWebhook(const Client& client, ClusterView& view) {
           .Try({"create", "--dry-run=server", "--validate=false", "--filename=-"}, kTimeout,
                kProbePod)
           .status();
-  if (status.ok() || Message(status).find(kube::kWebhookRefusal) != std::string_view::npos) {
-    view.webhook_answers = !status.ok();
+  const auto says = [&](std::string_view words) {
+    return Message(status).find(words) != std::string_view::npos;
+  };
+  if (says(kube::kWebhookRefusal)) {
+    view.webhook_answers = true;
+  } else if (status.ok() || says("failed quota: ") || says("exceeded quota: ")) {
+    view.webhook_answers = false;  // A ResourceQuota sees only a pod that has passed the webhooks.
   } else if (absl::IsPermissionDenied(status)) {
     view.unseen["the webhook"] = "a dry run of a pod is forbidden here";
     view.forbidden.insert("the webhook");
@@ -62,6 +67,20 @@ void ProbeWebhook(const Client& client, ClusterView& view) {
 }
 
 }  // namespace
+
+const EventView* LatestEvent(const std::optional<std::vector<EventView>>& events,
+                             std::string_view reason,
+                             const std::function<bool(const EventView&)>& matches) {
+  const EventView* latest = nullptr;
+  if (!events) return latest;
+  for (const EventView& event : *events) {
+    if (event.reason == reason && matches(event) &&
+        (latest == nullptr || event.last_seen >= latest->last_seen)) {
+      latest = &event;
+    }
+  }
+  return latest;
+}
 
 std::uint64_t Percent(std::uint64_t part, std::uint64_t whole) {
   if (part >= whole) return 100;
@@ -113,7 +132,11 @@ absl::StatusOr<ClusterView> FetchClusterView(const Client& client, Depth depth,
   list("nodes", {"nodes"}, cluster.nodes);
   if (depth == Depth::kDoctor) {
     list("Events", {"events", scope, "--field-selector=type=Warning"}, cluster.warnings);
-    list("warmset's pods", {"pods", "--all-namespaces", kDriverPods}, cluster.driver);
+    list("warmset's pods", {"pods", "--all-namespaces", kDriverObjects}, cluster.driver);
+    list("Events", {"events", scope, "--field-selector=reason=VolumeRecovered"},
+         cluster.recoveries);
+    list("warmset's DaemonSets and Deployment",
+         {"daemonsets,deployments", "--all-namespaces", kDriverObjects}, cluster.workloads);
     list("storage classes", {"storageclasses"}, cluster.classes);
     list("leases", {"leases", "--all-namespaces", kControllerLease}, cluster.leases);
     list("storage drivers", {"csidrivers"}, cluster.csi_drivers);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -9,6 +10,9 @@
 #include "cli/kubectl/object_views.h"
 
 namespace warmset::kubectl {
+
+// The controller repeats a Warning every 30 minutes for as long as it is true.
+inline constexpr absl::Duration kStaleWarning = absl::Minutes(35);
 
 // As much of the cluster as this user can see, at about one moment. No Secret is ever read.
 struct ClusterView {
@@ -26,7 +30,9 @@ struct ClusterView {
   std::optional<std::vector<PodView>> pods;
   std::optional<std::vector<NodeView>> nodes;
   std::optional<std::vector<EventView>> warnings;
-  std::optional<std::vector<PodView>> driver;  // warmset's own pods.
+  std::optional<std::vector<EventView>> recoveries;    // The VolumeRecovered Events.
+  std::optional<std::vector<PodView>> driver;          // warmset's own pods.
+  std::optional<std::vector<WorkloadView>> workloads;  // What makes those pods.
   std::optional<std::vector<kube::StorageClass>> classes;
   std::optional<std::vector<LeaseView>> leases;  // The controller's leases.
   std::optional<std::vector<CsiDriverView>> csi_drivers;
@@ -46,6 +52,11 @@ enum class Depth {
 // Fails only if the claims cannot be read.
 absl::StatusOr<ClusterView> FetchClusterView(const Client& client, Depth depth,
                                              bool all_namespaces);
+
+// The latest Event with this reason that `matches` accepts, or null.
+const EventView* LatestEvent(const std::optional<std::vector<EventView>>& events,
+                             std::string_view reason,
+                             const std::function<bool(const EventView&)>& matches);
 
 // Rounded down, so that 100 means all.
 std::uint64_t Percent(std::uint64_t part, std::uint64_t whole);

@@ -9,6 +9,7 @@
 #include "base/config/units.h"
 #include "cli/kubectl/display.h"
 #include "cli/kubectl/driver_checks.h"
+#include "cli/kubectl/inline_checks.h"
 #include "cli/kubectl/remedy.h"
 #include "csi/common/driver.h"
 
@@ -20,8 +21,6 @@ using Stage = PodView::Stage;
 
 // A leader election, and the new leader's wait for the nodes to reconnect, take up to 30 s.
 constexpr absl::Duration kMaxStatusDelay = absl::Seconds(30);
-// The controller repeats a Warning every 30 minutes for as long as it is true.
-constexpr absl::Duration kStaleWarning = absl::Minutes(35);
 
 constexpr std::uint64_t kWarmEnoughPercent = 90;
 
@@ -110,15 +109,9 @@ std::vector<Finding> Checker::Findings() const {
 
 const EventView* Checker::Latest(const kube::ObjectRef& subject, std::string_view reason,
                                  const std::function<bool(const EventView&)>& matches) const {
-  const EventView* latest = nullptr;
-  if (!cluster_.warnings) return latest;
-  for (const EventView& event : *cluster_.warnings) {
-    if (event.object_uid == subject.uid && event.reason == reason && (!matches || matches(event)) &&
-        (latest == nullptr || event.last_seen >= latest->last_seen)) {
-      latest = &event;
-    }
-  }
-  return latest;
+  return LatestEvent(cluster_.warnings, reason, [&](const EventView& event) {
+    return event.object_uid == subject.uid && (!matches || matches(event));
+  });
 }
 
 bool Checker::CheckDriver() {
@@ -233,14 +226,19 @@ void Checker::CheckPrewarm(const ClaimView& claim) {
   const kube::StatusDetail::Prewarm& prewarm = claim.detail.prewarm;
   const std::uint64_t copy_bytes = prewarm.bytes_per_copy.value_or(0);
   const std::uint64_t bytes = copy_bytes > 0 ? copy_bytes : claim.detail.bytes.value_or(0);
-  if (bytes > claim.requested_bytes) {
+  if (bytes > claim.MaxBytesPerNode()) {
     // A copy that is sharded over several nodes is complete, and may be what the user intended.
     const bool spread = prewarm.spread_over > 0 && !claim.Is(State::kPartial);
     Add(claim, spread ? AsNote(TooSmall(claim, bytes)) : TooSmall(claim, bytes));
   } else if (claim.Is(State::kPartial) && !claim.expanding) {
-    Add(claim, Problem("NoRoom", claim.message,
-                       "`kubectl warmset status -A` shows each node's room and what takes it, and "
-                       "`kubectl warmset evict --all` frees a claim's share."));
+    // Eviction makes room for a copy that has begun, but provides no further node.
+    const bool node_is_full = prewarm.loaded_bytes < prewarm.copies * copy_bytes;
+    Add(claim,
+        Problem("NoRoom", claim.message,
+                node_is_full
+                    ? "`kubectl warmset status -A` shows each node's room and what takes it, and "
+                      "`kubectl warmset evict --all` frees a claim's share."
+                    : "Change the claim's annotations or the nodes, as the message says."));
   }
 }
 
@@ -280,7 +278,11 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
                   "It starts by itself, at the latest after wait-timeout. To start cold, make the "
                   "pod with the annotation warmset.io/placement: prefer."));
   }
-  if (pod.stage == Stage::kUnscheduled && !pod.waiting_reason.empty()) {
+  if (pod.stage == Stage::kUnscheduled && !pod.other_gate.empty()) {
+    Add(pod,
+        Note("NotWarmset", fmt::format("The scheduling gate {} holds the pod.", pod.other_gate),
+             "See the controller that owns the gate, such as a job queue."));
+  } else if (pod.stage == Stage::kUnscheduled && !pod.waiting_reason.empty()) {
     Add(pod,
         InterpretUnschedulable(claims.empty() ? ClaimView() : *claims.front(), pod.waiting_reason));
   }
@@ -292,23 +294,13 @@ void Checker::CheckPod(const PodView& pod, bool asked) {
   }
 }
 
-// An inline volume has no status, so its faults are known only by the pod's Events.
 void Checker::CheckInlineVolumes(const PodView& pod) {
   for (const kube::InlineVolume& volume : pod.inline_volumes) {
     if (volume.driver != csi::kDriverName) continue;
-    ClaimView claim{{.ref = {pod.ref.name_space, volume.name, pod.ref.uid},
-                     .options = volume.attributes,
-                     .volume_name = fmt::format(R"("{}")", volume.name),
-                     .inline_in = pod.ref}};
-    if (!volume.secret.empty()) claim.options["secret"] = volume.secret;
-    if (pod.stage == Stage::kMounting) CheckMount(pod, claim);
-  }
-  const EventView* fault = Latest(pod.ref, "VolumeFault");
-  if (fault != nullptr && pod.stage == Stage::kRunning &&
-      cluster_.now - fault->last_seen < kStaleWarning) {
-    Add(pod,
-        Note("VolumeFault", fmt::format("At {}, {}", FormatUtc(fault->last_seen), fault->message),
-             "`kubectl describe pod` shows whether the volume has recovered."));
+    if (pod.stage == Stage::kMounting) CheckMount(pod, AsClaim(pod, volume));
+    if (pod.stage != Stage::kRunning) continue;
+    for (Finding& finding : DiagnoseInlineVolume(cluster_, pod, volume))
+      Add(pod, std::move(finding));
   }
 }
 
@@ -335,17 +327,12 @@ void Checker::CheckWarmth(const PodView& pod, const ClaimView& claim) {
   const EventView* aborted = Latest(claim.ref, "MountAborted", [&](const EventView& event) {
     return event.node == pod.node || event.node.empty();
   });
-  if (aborted != nullptr && aborted->last_seen > pod.created) {
-    Add(pod, Problem("MountAborted", aborted->message,
-                     aborted->node.empty()
-                         ? "If the pod runs on that node, delete it. A new one gets a new mount."
-                         : "Delete the pod. A new one gets a new mount."));
-  }
+  if (aborted != nullptr && aborted->last_seen > pod.created) Add(pod, MountAborted(*aborted));
   const std::optional<std::uint64_t> percent = cluster_.WarmthOf(claim, pod.node);
   if (percent.value_or(100) >= kWarmEnoughPercent || claim.detail.prewarm.spread_over > 0) return;
   // This node can never be warm, and another finding gives the reason.
   const NodeView* node = cluster_.FindNode(pod.node);
-  if (claim.detail.bytes > claim.requested_bytes || claim.detail.disk_faults.contains(pod.node) ||
+  if (claim.detail.bytes > claim.MaxBytesPerNode() || claim.detail.disk_faults.contains(pod.node) ||
       (node != nullptr && node->capacity_bytes == 0U)) {
     return;
   }

@@ -44,6 +44,7 @@ struct TestCluster : ClusterView {
     warnings.emplace();
     classes = {{"warmset", "csi.warmset.io"}, {"standard", "example.com/disk"}};
     leases = {{now}};
+    workloads = {{"warmset-controller"}, {"warmset-plugin"}, {"warmset-sidecar"}};
   }
 
   ClaimView& claim() { return claims.front(); }
@@ -74,7 +75,22 @@ struct TestCluster : ClusterView {
     std::erase_if(*driver,
                   [&](const PodView& p) { return p.component == component && p.node == node; });
   }
+  void RefusePodsOf(const char* owner, const char* why) {
+    refused_pods = {
+        {.reason = "FailedCreate", .message = why, .last_seen = now, .object_name = owner}};
+  }
+  // The pods "job" and "twin" then share a volume, and the Events are on "twin".
+  void UseInlineVolume(const char* event, Reason reason = Reason::kNone) {
+    claims.clear();
+    pod().claims.clear();
+    pod().inline_volumes = {{"data", "csi.warmset.io", {{"source", "s3://bucket/"}}}};
+    pods->push_back(pod());
+    pods->back().ref = {"team", "twin", "twin-uid"};
+    pods->back().node = "b";
+    warnings = {{"twin-uid", event, "on a: it failed", now, "a", "twin", reason}};
+  }
   void SeeOnlyTheNamespace() {
+    workloads.reset();
     nodes.reset();
     driver.reset();
     classes.reset();
@@ -126,6 +142,18 @@ TEST_CASE("Doctor diagnoses problems with a claim") {
          c.Fails(Reason::kWrongSecret, "cannot list s3://bucket: access is denied");
        },
        "WrongSecret pvc/data", "names no Secret"},
+      {"a cloud identity that is refused",
+       [](TestCluster& c) {
+         c.claim().options = {{"source", "s3://bucket/"}, {"service-account", "trainer"}};
+         c.Fails(Reason::kWrongSecret, "access is denied");
+       },
+       "WrongSecret pvc/data", "the service account trainer"},
+      {"the credentials of a static volume",
+       [](TestCluster& c) {
+         c.claim().options.clear();
+         c.Fails(Reason::kWrongSecret, "access is denied");
+       },
+       "WrongSecret pvc/data", "the PersistentVolume pvc-1"},
       {"no bucket",
        [](TestCluster& c) {
          c.Fails(Reason::kMissingSource, "cannot list x: there is no bucket \"x\"");
@@ -174,8 +202,20 @@ TEST_CASE("Doctor diagnoses problems with a claim") {
          c.claim().detail.prewarm.spread_over = 2;
        },
        "(ClaimTooSmall pvc/data)"},
-      {"full nodes", [](TestCluster& c) { c.SetState("Partial", "a cannot hold it"); },
-       "NoRoom pvc/data", "a cannot hold it"},
+      {"a small quota", [](TestCluster& c) { c.claim().detail.quota_bytes = 50 * kMiB; },
+       "ClaimTooSmall pvc/data", "raise the quota's cachePerNode"},
+      {"full nodes",
+       [](TestCluster& c) {
+         c.SetState("Partial", "a cannot hold it");
+         c.claim().detail.prewarm = {.copies = 1, .bytes_per_copy = 9, .loaded_bytes = 5};
+       },
+       "NoRoom pvc/data", "evict --all"},
+      {"too few nodes",
+       [](TestCluster& c) {
+         c.SetState("Partial", "Only 2 of 3 copies");
+         c.claim().detail.prewarm = {.copies = 2, .bytes_per_copy = 9, .loaded_bytes = 18};
+       },
+       "NoRoom pvc/data", "as the message says"},
       {"never used",
        [](TestCluster& c) {
          c.pods->clear();
@@ -242,6 +282,13 @@ TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
          c.pod().waiting_reason = "Insufficient cpu";
        },
        "Unschedulable pod/job", "Insufficient cpu"},
+      {"a queue's gate",
+       [](TestCluster& c) {
+         c.pod().stage = Stage::kUnscheduled;
+         c.pod().waiting_reason = "Scheduling is blocked due to non-empty scheduling gates";
+         c.pod().other_gate = "kueue.x-k8s.io/admission";
+       },
+       "(NotWarmset pod/job)", "kueue.x-k8s.io/admission"},
       {"an image that cannot be pulled",
        [](TestCluster& c) {
          c.pod().stage = Stage::kStarting;
@@ -275,6 +322,37 @@ TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
          c.nodes->front().fault = "EIO";
        },
        "DiskFault node/a; (ColdNode pod/twin pod/job)"},
+  });
+}
+
+TEST_CASE("Doctor knows an inline volume by the Events of any pod that shares it") {
+  Run({
+      {"an aborted mount", [](TestCluster& c) { c.UseInlineVolume("MountAborted"); },
+       "MountAborted pod/job", "Delete the pod"},
+      {"no credentials",
+       [](TestCluster& c) { c.UseInlineVolume("VolumeFault", Reason::kWrongSecret); },
+       "WrongSecret pod/job", "nodePublishSecretRef"},
+      {"no bucket",
+       [](TestCluster& c) { c.UseInlineVolume("VolumeFault", Reason::kMissingSource); },
+       "MissingSource pod/job", "in the pod's volume"},
+      {"a fault that is over",
+       [](TestCluster& c) {
+         c.UseInlineVolume("VolumeFault");
+         c.recoveries = {{"pod-uid", "VolumeRecovered", "", c.now, "a"}};
+       },
+       ""},
+      {"a fault that came back",
+       [](TestCluster& c) {
+         c.UseInlineVolume("VolumeFault");
+         c.recoveries = {{"pod-uid", "VolumeRecovered", "", c.now - absl::Seconds(1), "a"}};
+       },
+       "VolumeFault pod/job"},
+      {"another volume's fault",
+       [](TestCluster& c) {
+         c.UseInlineVolume("VolumeFault");
+         c.pod().inline_volumes[0].secret = "other";
+       },
+       ""},
   });
 }
 
@@ -343,9 +421,15 @@ TEST_CASE("Doctor diagnoses problems with warmset itself") {
          c.nodes->front().fault = c.claim().detail.disk_faults["a"] = "/ssd: EIO";
        },
        "DiskFault node/a", "/ssd: EIO"},
-      {"no cache where it matters",
-       [](TestCluster& c) { c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0; },
+      {"no cache where it matters", [](TestCluster& c) { c.nodes->front().capacity_bytes = 0; },
        "NoCache node/a"},
+      {"no cache on an idle node", [](TestCluster& c) { c.nodes->back().capacity_bytes = 0; }, ""},
+      {"no cache anywhere",
+       [](TestCluster& c) {
+         c.pods->clear();
+         c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0;
+       },
+       "NoCache node/a node/b"},
   });
 }
 
@@ -365,11 +449,26 @@ TEST_CASE("Doctor diagnoses what a managed cluster does to warmset") {
        [](TestCluster& c) {
          c.Remove("plugin", "b");
          c.Remove("sidecar", "b");
-         c.refused_pods = {{.message = "violates PodSecurity",
-                            .last_seen = c.now,
-                            .object_name = "warmset-plugin"}};
+         c.RefusePodsOf("warmset-plugin", "violates PodSecurity");
        },
        "PodsRefused node/b; (NoDriver node/b)", "enforce=privileged"},
+      {"a new controller that a quota refuses",
+       [](TestCluster& c) {
+         c.RefusePodsOf("warmset-controller-7d4b9", "exceeded quota");
+         c.workloads->front().lacks_pods = true;
+       },
+       "PodsRefused", "exceeded quota"},
+      {"a refusal that is over", [](TestCluster& c) { c.RefusePodsOf("warmset-sidecar", "x"); },
+       ""},
+      {"no DaemonSet", [](TestCluster& c) { c.workloads->pop_back(); }, "IncompleteInstall",
+       "DaemonSet warmset-sidecar"},
+      {"a start-up taint that nothing will remove",
+       [](TestCluster& c) {
+         c.Remove("plugin", "b");
+         c.Remove("sidecar", "b");
+         c.nodes->back().scheduling.taints = {{.key = "warmset.io/not-ready"}};
+       },
+       "StartupTaint node/b; (NoDriver node/b)", "remove the taint"},
       {"a new sidecar that does not fit",
        [](TestCluster& c) {
          c.driver->push_back({.waiting_reason = "Insufficient cpu", .component = "sidecar"});

@@ -15,6 +15,24 @@ constexpr absl::Duration kStaleLease = absl::Minutes(2);
 constexpr absl::Duration kSuspectLease = absl::Seconds(20);
 // A DaemonSet tries to create a refused pod again at least this often.
 constexpr absl::Duration kStaleRefusal = absl::Minutes(20);
+// Enough for a new node to pull the image and report.
+constexpr absl::Duration kMaxNodeStartup = absl::Minutes(5);
+
+// Why the API server refuses the component's pods, if it has done so lately.
+std::optional<Finding> RefusedPods(const ClusterView& cluster, const std::string& component) {
+  // A ReplicaSet's name is its Deployment's with a suffix.
+  const EventView* refusal =
+      LatestEvent(cluster.refused_pods, "FailedCreate", [&](const EventView& event) {
+        return (event.object_name + "-").starts_with("warmset-" + component + "-");
+      });
+  if (refusal == nullptr || cluster.now - refusal->last_seen > kStaleRefusal) return std::nullopt;
+  return Problem(
+      "PodsRefused",
+      fmt::format("The cluster refuses warmset's {} pods: {}", component, refusal->message),
+      "Exempt warmset's namespace from the policy or the quota that the message names. For Pod "
+      "Security, label it pod-security.kubernetes.io/enforce=privileged. On OpenShift, set the "
+      "chart's openshift.");
+}
 
 std::optional<Finding> ControllerFault(const ClusterView& cluster) {
   constexpr std::string_view kEffect =
@@ -55,25 +73,16 @@ std::optional<Finding> StuckRollout(const ClusterView& cluster) {
   return std::nullopt;
 }
 
-// Why the API server refuses the pods of a DaemonSet, if it does.
-std::optional<Finding> RefusedPods(const ClusterView& cluster, const std::string& component) {
-  for (const EventView& event : cluster.refused_pods.value_or(std::vector<EventView>())) {
-    if (event.object_name != "warmset-" + component ||
-        cluster.now - event.last_seen > kStaleRefusal)
-      continue;
-    return Problem(
-        "PodsRefused",
-        fmt::format("The cluster refuses warmset's {} pods: {}", component, event.message),
-        "Label warmset's namespace pod-security.kubernetes.io/enforce=privileged, or exempt "
-        "it from the policy that the message names. On OpenShift, set the chart's openshift.");
-  }
-  return std::nullopt;
-}
-
 bool HasPod(const ClusterView& cluster, const std::string& component, const std::string& node) {
   return std::ranges::any_of(
       cluster.driver.value_or(std::vector<PodView>()),
       [&](const PodView& pod) { return pod.node == node && pod.component == component; });
+}
+
+bool HasAnyCache(const ClusterView& cluster) {
+  return cluster.nodes && std::ranges::any_of(*cluster.nodes, [](const NodeView& node) {
+           return node.capacity_bytes > 0U;
+         });
 }
 
 // Returns nothing if the plugin and the sidecar are ready, or if the user cannot tell.
@@ -135,6 +144,18 @@ std::vector<Finding> DiagnoseInstallation(const ClusterView& cluster) {
       std::ranges::count(*cluster.csi_drivers, csi::kDriverName, &CsiDriverView::name) == 0)
     missing("CSIDriver is missing, so new pods wait for their volumes to be attached");
 
+  for (const std::string component : {"controller", "plugin", "sidecar"}) {
+    if (!cluster.workloads) break;
+    const auto workload =
+        std::ranges::find(*cluster.workloads, "warmset-" + component, &WorkloadView::name);
+    if (workload == cluster.workloads->end()) {
+      missing(fmt::format("{} warmset-{} is missing, so nothing makes those pods",
+                          component == "controller" ? "Deployment" : "DaemonSet", component));
+    } else if (auto refused = RefusedPods(cluster, component); refused && workload->lacks_pods) {
+      findings.push_back(*std::move(refused));
+    }
+  }
+
   if (std::optional<Finding> fault = ControllerFault(cluster)) {
     findings.push_back(*std::move(fault));
   } else if (!cluster.webhook_answers.value_or(true)) {
@@ -161,6 +182,15 @@ std::vector<Finding> DiagnoseNode(const ClusterView& cluster, const std::string&
   }
   std::vector<Finding> findings = NodePodFaults(cluster, name, in_use);
   if (node == nullptr) return findings;
+  if (node->scheduling.HasStartupTaint() && cluster.now - node->created > kMaxNodeStartup &&
+      cluster.driver && !HasPod(cluster, "plugin", name)) {
+    findings.push_back(Problem(
+        "StartupTaint",
+        "The node keeps warmset's start-up taint, because warmset does not run there. It takes no "
+        "jobs.",
+        "Let the chart's nodes.nodeSelector, nodes.affinity and nodes.tolerations cover the node, "
+        "or remove the taint from it and from its pool."));
+  }
   const bool silent = !node->disconnected_since.empty() || (cluster.driver && !node->room_bytes);
   if (silent && findings.empty() && !ControllerFault(cluster)) {
     findings.push_back(Problem(
@@ -172,7 +202,7 @@ std::vector<Finding> DiagnoseNode(const ClusterView& cluster, const std::string&
   }
   if (!node->fault.empty()) {
     findings.push_back(DiskFault(name, node->fault));
-  } else if (node->capacity_bytes == 0U && in_use) {
+  } else if (node->capacity_bytes == 0U && (in_use || !HasAnyCache(cluster))) {
     findings.push_back(
         Problem("NoCache", "There is no cache there, so every read crosses the network.",
                 "Give the chart's config a tier whose path exists on the node, and has "

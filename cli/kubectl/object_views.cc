@@ -49,10 +49,17 @@ ClaimView ClaimView::Parse(const Json& object) {
 
 std::string ClaimView::Option(const std::string& key) const { return ValueIn(options, key); }
 
+std::uint64_t ClaimView::MaxBytesPerNode() const {
+  return std::min(requested_bytes, detail.quota_bytes.value_or(UINT64_MAX));
+}
+
 PodView PodView::Parse(const Json& object) {
   PodView pod{kube::Pod::Parse(object)};
   pod.component = TextAt(object, "/metadata/labels/app.kubernetes.io~1component");
   pod.waiting_reason = ContainerWaitingReason(object);
+  for (const Json& gate : At(object, "/spec/schedulingGates")) {
+    if (TextAt(gate, "/name") != kube::kWaitGate) pod.other_gate = TextAt(gate, "/name");
+  }
   bool mounted = !pod.waiting_reason.empty();
   for (const Json& condition : At(object, "/status/conditions")) {
     const std::string type = TextAt(condition, "/type");
@@ -78,6 +85,7 @@ bool PodView::Uses(const ClaimView& claim) const {
 
 NodeView NodeView::Parse(const Json& object) {
   NodeView node{kube::Node::Parse(object)};
+  node.created = TimeAt(object, "/metadata/creationTimestamp");
   for (const auto& [key, percent] : node.labels) {
     if (!key.starts_with(kube::kWarmthPrefix)) continue;
     node.warmth[key] = ParseCount(percent, 10, 100).value_or(0);
@@ -95,13 +103,25 @@ NodeView NodeView::Parse(const Json& object) {
 }
 
 EventView EventView::Parse(const Json& object) {
+  const TextMap annotations = kube::TextMapAt(object, "/metadata/annotations");
   return {.object_uid = TextAt(object, "/involvedObject/uid"),
           .reason = TextAt(object, "/reason"),
           .message = TextAt(object, "/message"),
           .last_seen = std::max({TimeAt(object, "/lastTimestamp"), TimeAt(object, "/eventTime"),
                                  TimeAt(object, "/series/lastObservedTime")}),
-          .node = ValueIn(kube::TextMapAt(object, "/metadata/annotations"), kube::kEventNodeKey),
-          .object_name = TextAt(object, "/involvedObject/name")};
+          .node = ValueIn(annotations, kube::kEventNodeKey),
+          .object_name = TextAt(object, "/involvedObject/name"),
+          .error_reason = ParseReason(ValueIn(annotations, kube::kEventReasonKey))};
+}
+
+WorkloadView WorkloadView::Parse(const Json& object) {
+  const auto count = [&](const char* pointer) {
+    return kube::NumberAt(object, pointer).value_or(0);
+  };
+  return {.name = TextAt(object, "/metadata/name"),
+          .lacks_pods =
+              count("/status/updatedNumberScheduled") < count("/status/desiredNumberScheduled") ||
+              count("/status/updatedReplicas") < count("/spec/replicas")};
 }
 
 CsiDriverView CsiDriverView::Parse(const Json& object) {
@@ -130,6 +150,7 @@ template absl::StatusOr<std::vector<PodView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<NodeView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<EventView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<CsiDriverView>> ParseAll(std::string_view);
+template absl::StatusOr<std::vector<WorkloadView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<LeaseView>> ParseAll(std::string_view);
 template absl::StatusOr<std::vector<kube::StorageClass>> ParseAll(std::string_view);
 

@@ -26,6 +26,8 @@ struct ClaimView : kube::Claim {
 
   bool Is(kube::State wanted) const { return state == NameOf(wanted); }
   std::string Option(const std::string& key) const;  // Empty if it is not set.
+  // The most that its size and its namespace's quota let a node cache.
+  std::uint64_t MaxBytesPerNode() const;
 
   absl::Time created;
   bool ours = false;       // It has warmset's annotations, or its volume is warmset's.
@@ -52,12 +54,14 @@ struct PodView : kube::Pod {
   Stage stage = Stage::kRunning;
   bool ready = false;
   std::string waiting_reason;  // Why the pod waits, according to the scheduler or kubelet.
+  std::string other_gate;      // A scheduling gate that is not warmset's.
   std::string component;       // For warmset's own pods: "controller", "plugin" or "sidecar".
 };
 
 struct NodeView : kube::Node {
   static NodeView Parse(const kube::Json& object);
 
+  absl::Time created;
   std::map<std::string, std::uint64_t> warmth;  // Percent, by the label's name.
   std::optional<std::uint64_t> room_bytes;      // Set while the node reports to the controller.
   std::optional<std::uint64_t> capacity_bytes;
@@ -76,6 +80,15 @@ struct EventView {
   absl::Time last_seen;
   std::string node;  // For warmset's own Events: the node concerned, if any.
   std::string object_name;
+  Reason error_reason = Reason::kNone;
+};
+
+// A DaemonSet or a Deployment.
+struct WorkloadView {
+  static WorkloadView Parse(const kube::Json& object);
+
+  std::string name;
+  bool lacks_pods = false;  // Some pod of its current template has yet to be made.
 };
 
 struct CsiDriverView {

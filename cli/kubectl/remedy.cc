@@ -10,18 +10,42 @@
 namespace warmset::kubectl {
 namespace {
 
+// An administrator has written the claim's volume, which names the source and perhaps the Secret.
+bool IsStatic(const ClaimView& claim) { return !claim.options.contains("source"); }
+
 std::string CredentialsFix(const ClaimView& claim) {
+  if (const std::string account = claim.Option("service-account"); IsKubernetesName(account)) {
+    return fmt::format(
+        "Give the service account {}, in namespace {}, a cloud identity that trusts it and can "
+        "list "
+        "and read the source.",
+        account, claim.ref.name_space);
+  }
   const std::string secret = claim.Option("secret");
+  if (secret.empty() && IsStatic(claim)) {
+    return fmt::format(
+        "The credentials are those that the PersistentVolume {} names. They must be able to list "
+        "and read the source.",
+        claim.volume_name);
+  }
   if (secret.empty()) {
-    return "The claim names no Secret. Set warmset.io/secret to one whose credentials can list and "
-           "read the source. If the origin is configured with its own credentials, ask the "
-           "administrator to check those.";
+    return fmt::format(
+        "The {} names no Secret. Set {} to one whose credentials can list and read the source. If "
+        "the origin is configured with its own credentials, ask the administrator to check those.",
+        claim.inline_in ? "volume" : "claim",
+        claim.inline_in ? "its nodePublishSecretRef" : "warmset.io/secret");
   }
   // Do not print a value that is not a valid name: it may be a credential pasted by mistake.
   return fmt::format(
       "Put credentials that can list and read the source in the Secret {}, in namespace {}. Pods "
       "and prewarms then continue by themselves.",
       IsKubernetesName(secret) ? secret : "that warmset.io/secret names", claim.ref.name_space);
+}
+
+std::string_view SourceFix(const ClaimView& claim) {
+  if (claim.inline_in) return "correct it in the pod's volume";
+  if (IsStatic(claim)) return "ask the administrator to make the PersistentVolume again";
+  return "delete the claim and make a new one, since a source cannot be changed";
 }
 
 std::string DescribeCommand(const ClaimView& claim) {
@@ -60,13 +84,14 @@ Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause,
       return finding(reason,
                      InspectHint("controller") + " If it runs, let the nodes reach its port 9443.");
     case Reason::kMissingSource:
-      return finding(
-          reason,
-          "If the source is misspelt, delete the claim and make a new one, since a source "
-          "cannot be changed. Otherwise put the data there.");
+      return finding(reason,
+                     fmt::format("If the source is misspelt, {}. Otherwise put the data there.",
+                                 SourceFix(claim)));
     case Reason::kWrongSecret:
       return finding(reason, CredentialsFix(claim));
     case Reason::kClaimTooSmall:
+      if (claim.inline_in)
+        return finding(reason, "Raise the volume's size, or ask for a larger quota.");
       return finding(reason,
                      "Expand the claim, which is safe while pods are running. If the message "
                      "names less than its size, ask for a larger quota.");
@@ -74,7 +99,7 @@ Finding Interpret(const ClaimView& claim, Reason reason, std::string_view cause,
       return finding(reason, "Free space on that node's disk, or use a source with fewer files.");
     case Reason::kNoMatch:
       return finding(reason, "Give globs and listed paths that match, from the volume's root",
-                     CommandFor("prewarm", claim) + " GLOB");
+                     claim.inline_in ? "" : CommandFor("prewarm", claim) + " GLOB");
     case Reason::kNoHistory:
       return finding(reason,
                      "Remove as-of. To pin the present files, set expect to the fingerprint that "
@@ -139,6 +164,14 @@ Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message)
 }
 
 Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
+  if (const auto quota = claim.detail.quota_bytes; quota && bytes > *quota) {
+    return {.reason = "ClaimTooSmall",
+            .cause = fmt::format("The data takes {}, and the namespace's quota lets a node cache "
+                                 "only {}. The rest crosses the network in every epoch.",
+                                 FormatBytes(bytes), FormatBytes(*quota)),
+            .fix = "Ask the administrator to raise the quota's cachePerNode, or use less data.",
+            .claim_uid = claim.ref.uid};
+  }
   // A tenth more, for the store's own records and for growth.
   const std::uint64_t unit = bytes > 10 * kGiB ? kGiB : kMiB;
   const std::uint64_t enough = ((bytes + bytes / 10) / unit + 1) * unit;
@@ -152,6 +185,13 @@ Finding TooSmall(const ClaimView& claim, std::uint64_t bytes) {
                              R"('{{"spec":{{"resources":{{"requests":{{"storage":"{}"}}}}}}}}')",
                              claim.ref.name, claim.ref.name_space, kube::FormatQuantity(enough)),
       .claim_uid = claim.ref.uid};
+}
+
+Finding MountAborted(const EventView& event) {
+  return Problem("MountAborted", event.message,
+                 event.node.empty()
+                     ? "If the pod runs on that node, delete it. A new one gets a new mount."
+                     : "Delete the pod. A new one gets a new mount.");
 }
 
 std::string InspectHint(std::string_view component) {

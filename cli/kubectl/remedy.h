@@ -19,8 +19,11 @@ Finding InterpretFailedMount(const ClaimView& claim, std::string_view message);
 // Like Interpret, for the scheduler's message about a pod that fits no node.
 Finding InterpretUnschedulable(const ClaimView& claim, std::string_view message);
 
-// For a claim that is smaller than the `bytes` that it should hold.
+// For a claim whose size or quota is smaller than the `bytes` that it should hold.
 Finding TooSmall(const ClaimView& claim, std::uint64_t bytes);
+
+// For a pod that had the mount when this Event was recorded.
+Finding MountAborted(const EventView& event);
 
 // A sentence that says how to inspect the pods of one of warmset's components.
 std::string InspectHint(std::string_view component);

@@ -65,6 +65,7 @@ StatusDetail StatusDetail::Parse(std::string_view text) {
                       .last_refresh = TextAt(json, "/lastRefresh"),
                       .fingerprint = TextAt(json, "/fingerprint"),
                       .as_of = TextAt(json, "/asOf"),
+                      .quota_bytes = NumberAt(json, "/quotaBytes"),
                       .nodes = NumberAt(json, "/nodes").value_or(0),
                       .volume_faults = TextMapAt(json, "/volumeFaults"),
                       .disk_faults = TextMapAt(json, "/diskFaults"),
@@ -93,6 +94,7 @@ std::string StatusDetail::ToJson() const {
   if (!as_of.empty()) json["asOf"] = as_of;
   if (node_label.empty()) return json.dump();
   json["nodeLabel"] = node_label;
+  if (quota_bytes) json["quotaBytes"] = *quota_bytes;
   json["nodes"] = nodes;
   json["cachedBytes"] = cached_bytes;
   if (bytes) {

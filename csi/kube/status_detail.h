@@ -57,6 +57,7 @@ struct StatusDetail {
   std::string last_refresh;
   std::string fingerprint;  // Of the latest listing; with `as_of`, of the first for that time.
   std::string as_of;
+  std::optional<std::uint64_t> quota_bytes;  // The namespace's cachePerNode.
   std::uint64_t nodes = 0;  // The number of nodes that have any of the dataset cached.
   std::map<std::string, std::uint64_t> cached_bytes;   // By node; only the warmest nodes.
   TextMap volume_faults;                               // By node.

@@ -26,6 +26,10 @@ TEST_CASE("A status detail is written in its released form, and reads back the s
     detail = {.node_label = "l"};
     text = R"({"cachedBytes":{},"nodeLabel":"l","nodes":0})";
   }
+  SECTION("a namespace with a quota") {
+    detail = {.node_label = "l", .quota_bytes = 5};
+    text = R"({"cachedBytes":{},"nodeLabel":"l","nodes":0,"quotaBytes":5})";
+  }
   SECTION("a copy that is not counted yet") {
     detail = {.node_label = "l", .prewarm = {.copies = 1}};
     text = R"({"cachedBytes":{},"nodeLabel":"l","nodes":0,"prewarm":{"copies":1,"loadedBytes":0}})";

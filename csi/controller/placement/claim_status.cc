@@ -236,6 +236,7 @@ kube::StatusDetail DetailOf(const ClaimState& claim, const ClusterSnapshot& snap
   const std::string& id = claim.dataset->id;
   const DatasetState& dataset_state = *claim.dataset_state;
   kube::StatusDetail detail{.node_label = kube::WarmthLabel(id),
+                            .quota_bytes = claim.dataset->quota.bytes_per_node,
                             .nodes = dataset_state.cached_on.size()};
   for (std::size_t i = 0; i < std::min(kMaxNodesInDetail, dataset_state.cached_on.size()); ++i) {
     detail.cached_bytes[dataset_state.cached_on[i]->node.name] =
