@@ -121,10 +121,35 @@ def test_on_openshift_every_pod_has_an_scc_that_admits_it():
                 "seccompProfile": {"type": "RuntimeDefault"},
             }
 
+    (labels,) = (o["metadata"]["labels"] for o in objects.values() if o["kind"] == "CSIDriver")
+    assert labels["security.openshift.io/csi-ephemeral-volume-profile"] == "restricted"
     (sidecar,) = pod_of(objects["DaemonSet/sidecar"])["spec"]["containers"]
     assert sidecar["securityContext"]["seLinuxOptions"] == {"type": "spc_t"}
     (plugin,) = pod_of(objects["DaemonSet/plugin"])["spec"]["containers"]
     assert "--selinux-context=system_u:object_r:container_file_t:s0" in plugin["args"]
+
+
+def test_on_openshift_a_controller_may_use_the_hosts_network_only_if_it_needs_to():
+    assert "RoleBinding/host-network" not in render(openshift=True)
+    objects = render(openshift=True, controller={"hostNetwork": True})
+    binding, spec = (
+        objects["RoleBinding/host-network"],
+        pod_of(objects["Deployment/controller"])["spec"],
+    )
+    assert binding["roleRef"]["name"] == "system:openshift:scc:hostnetwork-v2"
+    assert [subject["name"] for subject in binding["subjects"]] == [spec["serviceAccountName"]]
+    assert spec["hostNetwork"]
+
+
+def test_bottlerockets_values_set_its_type_and_no_mount_context():
+    page = (ROOT / "docs/platforms.md").read_text()
+    objects = render(
+        **yaml.safe_load(re.search(r"`(seLinux: \{.*?)`", page, re.S)[1].replace("\n", " "))
+    )
+    (sidecar,) = pod_of(objects["DaemonSet/sidecar"])["spec"]["containers"]
+    assert sidecar["securityContext"]["seLinuxOptions"] == {"type": "super_t"}
+    (plugin,) = pod_of(objects["DaemonSet/plugin"])["spec"]["containers"]
+    assert not re.search(r"--selinux-context=\w", " ".join(plugin["args"]))
 
 
 def test_only_a_writable_share_is_mounted_for_writing():

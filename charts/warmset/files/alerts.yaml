@@ -2,9 +2,11 @@
 groups:
   - name: warmset
     rules:
-      # Grouped by node, because the standby sidecar of an upgrade serves no metrics.
+      # Grouped by node, because the standby sidecar of an upgrade serves no metrics. A sidecar that
+      # has no pod has no target either, so only the plugin can tell.
       - alert: WarmsetSidecarDown
-        expr: max by (node) (up{job="warmset"}) == 0
+        expr: >-
+          max by (node) (up{job="warmset"}) == 0 or max by (node) (warmset_plugin_sidecar_up) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -95,6 +97,14 @@ groups:
           summary: >-
             Other files use up the inodes of "{{ $labels.path }}" on {{ $labels.node }}. The cache
             has given way, and kubelet may soon evict pods.
+      - alert: WarmsetDriverPodDown
+        expr: min by (node) (up{job="warmset-driver"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The plugin or a replica of the controller on {{ $labels.node }} does not answer. Mounts
+            may be waiting.
       - alert: WarmsetNoLeader
         expr: max(warmset_controller_leader) == 0
         for: 5m

@@ -16,6 +16,28 @@ tests:
           - exp_labels: {severity: critical, node: a}
             exp_annotations: {summary: No sidecar answers on a. Reads there may be waiting.}
 
+  - name: the plugin reports a sidecar that has no pod, and a dead plugin alerts by itself
+    interval: 1m
+    input_series:
+      - {series: 'warmset_plugin_sidecar_up{node="a"}', values: 1 0x20}
+      - {series: 'up{job="warmset-driver", node="a", pod="plugin"}', values: 1x20}
+      - {series: 'up{job="warmset-driver", node="b", pod="plugin"}', values: 1 0x20}
+      - {series: 'up{job="warmset-driver", node="b", pod="controller"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: WarmsetSidecarDown
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations: {summary: No sidecar answers on a. Reads there may be waiting.}
+      - eval_time: 7m
+        alertname: WarmsetDriverPodDown
+        exp_alerts:
+          - exp_labels: {severity: warning, node: b}
+            exp_annotations:
+              summary: >-
+                The plugin or a replica of the controller on b does not answer. Mounts may be
+                waiting.
+
   - name: other scrape jobs are ignored
     interval: 1m
     input_series:

@@ -3,6 +3,10 @@ kind: CSIDriver
 metadata:
   name: {{ include "warmset.driver" . }}
   labels: {{- include "warmset.labels" (list $ "driver") | nindent 4 }}
+    {{- if include "warmset.openshift" . }}
+    # Without this, OpenShift allows inline volumes only in privileged namespaces.
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+    {{- end }}
 spec:
   attachRequired: false
   podInfoOnMount: true
