@@ -15,17 +15,12 @@ from harness.servers.proxy import s3_error
 
 
 def test_a_replica_takes_over_from_a_leader_that_froze(cluster, tenant, driver):
-    def leader():
-        lease = cluster.get("lease", "warmset-controller", "--namespace", NAMESPACE)
-        return lease["spec"].get("holderIdentity")
-
-    replicas = {p["metadata"]["name"]: p for p in driver.pods("controller")}
-    first = wait_for("a leader", lambda: replicas.get(leader()))
+    first = wait_for("a leader", driver.leader)
     driver.signal(first, "SIGSTOP")
     try:
         tenant.apply(claim("data", "s3://bucket/", secret="absent"))
         tenant.wait_for_event("data", "InvalidSecret")  # With no pod, only the leader emits it.
-        assert leader() in replicas.keys() - {first["metadata"]["name"]}
+        assert driver.leader()["metadata"]["name"] != first["metadata"]["name"]
     finally:
         driver.signal(first, "SIGCONT")
 

@@ -39,15 +39,10 @@ def quantity(text):
 
 
 def test_csi_sanity_passes(cluster, tenant, driver, bucket):
-    def leader():
-        lease = cluster.get("lease", "warmset-controller", "--namespace", NAMESPACE)
-        replicas = {p["metadata"]["name"]: p for p in driver.pods("controller")}
-        return replicas.get(lease["spec"].get("holderIdentity"))
-
     # csi-sanity's volumes get no PersistentVolume, so only the replica that created them knows
     # them. They belong to a real claim, and the node may mount them because it runs a pod that uses
     # that claim.
-    replica = wait_for("a leader", leader)
+    replica = wait_for("a leader", driver.leader)
     node = int(replica["spec"]["nodeName"].removeprefix("node"))
     bucket.put("file", b"x")
     tenant.apply(claim("data", bucket.url()), pod("user", "data", node))

@@ -10,7 +10,9 @@ import pytest
 
 from harness import docs
 from harness.kube.chart import NAMESPACE, RELEASE
+from harness.kube.cluster import NODES
 from harness.kube.faults import TO_PODS, firewall
+from harness.kube.simulated_nodes import simulated_nodes
 from harness.kube.tenant import Readers, claim, pod
 from harness.kube.warmth import Dataset
 from harness.process import CommandError, wait_for
@@ -67,6 +69,26 @@ def test_no_node_pod_is_made_for_a_node_that_cannot_run_it(cluster, driver):
         cluster.kubectl("delete", "nodes", *kinds)
         # Kubernetes never removes a DaemonSet's pod whose node went before it was scheduled.
         driver.kubectl("delete", "pods", "--field-selector=spec.nodeName=")
+    driver.wait_until_ready()
+
+
+def test_the_affinity_values_place_the_node_pods_and_the_controller(chart, driver):
+    def affinity(operator):
+        match = {"key": "kubernetes.io/hostname", "operator": operator, "values": ["node3"]}
+        terms = {"nodeSelectorTerms": [{"matchExpressions": [match]}]}
+        return {
+            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        }
+
+    def nodes_of(*components):
+        return {pod["spec"].get("nodeName") for pod in driver.pods(*components)}
+
+    chart.install(nodes=affinity("NotIn"), controller=chart.values["controller"] | affinity("In"))
+    try:
+        wait_for("the node pods", lambda: nodes_of("plugin", "sidecar") == {"node1", "node2"})
+        wait_for("the controller", lambda: nodes_of("controller") == {"node3"})
+    finally:
+        chart.install()
     driver.wait_until_ready()
 
 
@@ -207,3 +229,29 @@ def test_on_a_node_that_is_short_of_memory_the_sidecar_shrinks_and_serves_on(
     finally:
         chart.install()
     driver.wait_until_ready()
+
+
+def test_in_a_large_cluster_a_rising_warmth_label_changes_seldom(cluster, tenant, bucket, tmp_path):
+    nodes, names = 150, [f"file-{n}" for n in range(10)]
+    bucket.seed(dict.fromkeys(names, 1 << 20))
+    tenant.apply(claim("data", bucket.url(), prefetch="off"))
+    data, mounted = Dataset(tenant, "data"), tenant.start("job", "data", 1)
+    labels = set()
+
+    def label():
+        percent = data.warmth().get("node1")
+        labels.add(percent)
+        return percent
+
+    with simulated_nodes(cluster, nodes - len(NODES), tmp_path):
+        began = time.monotonic()
+        for read, name in enumerate(names, 1):
+            (mounted / name).read_bytes()
+            # The claim's message shows that the controller knows of each step.
+            step = f"at least {10 * read}%" if read < len(names) else "holds all of the data"
+            wait_for(step, lambda step=step: step in data.status("message"))
+            label()
+        wait_for("the label to catch up", lambda: label() == 100)
+        allowed = 1 + (time.monotonic() - began) // (0.2 * nodes)
+    assert len(labels - {None}) <= allowed < len(names)
+    assert data.status("state") == "Cold"

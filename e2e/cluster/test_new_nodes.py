@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from harness.kube.shares import share
 from harness.kube.tenant import claim, pod
 from harness.kube.warmth import Dataset
 from harness.process import wait_for
@@ -45,9 +46,10 @@ def test_a_waiting_pod_gets_a_node_from_a_pool_of_none(cluster, chart, driver, t
         "the claim to be bound", lambda: tenant.get("pvc", "data")["status"]["phase"] == "Bound"
     )
 
-    taint = {"key": "warmset.io/not-ready", "effect": "NoSchedule"}
-    with cluster.extra_node(registerWithTaints=[taint]) as node:
-        assert taint in cluster.get("node", f"node{node}")["spec"]["taints"]
+    keys = "warmset.io/not-ready", "startup-taint.cluster-autoscaler.kubernetes.io/warmset"
+    taints = [{"key": key, "effect": "NoSchedule"} for key in keys]
+    with cluster.extra_node(registerWithTaints=taints) as node:
+        assert cluster.get("node", f"node{node}")["spec"]["taints"] == taints
         cluster.kubectl("label", "node", f"node{node}", "pool=gpu")
         tenant.wait_for_pod("job", "Succeeded")
         assert tenant.kubectl("logs", "job").stdout == "file\n"
@@ -105,6 +107,7 @@ def test_a_full_cache_yields_to_a_pod_that_writes_fast(cluster, chart, tenant):
 
         wait_for("the write", has_written)
         print(f"the least free space that was seen: {min(free):.1%}")
+        assert min(free) > 0.15  # Kubelet might miss a short dip.
         time.sleep(30)  # Kubelet looks every 10 s, at figures that may be as old.
 
         assert free_fraction() > 0.2
@@ -115,3 +118,42 @@ def test_a_full_cache_yields_to_a_pod_that_writes_fast(cluster, chart, tenant):
         assert tenant.get("pod", "writer")["status"]["phase"] == "Running"
         tenant.kubectl("exec", "writer", "--", "cmp", "--bytes=64M", "/data/sparse", "/dev/zero")
         tenant.kubectl("delete", "pods,pvc", "--all")
+
+
+@pytest.mark.usefixtures("restores_chart")
+def test_the_cache_yields_for_inodes_and_an_index_for_bytes(cluster, chart, tenant, bucket):
+    chart.install(config={"origins": chart.values["config"]["origins"]})  # The default tiers.
+    with cluster.extra_node("3G") as node:
+        here = {"prewarm-nodes": f"kubernetes.io/hostname=node{node}"}
+
+        def file_system(fields):
+            output = cluster.node_exec(node, "stat", "-f", f"--format={fields}", "/var/lib").stdout
+            return map(int, output.split())
+
+        def other_program(script):
+            cluster.node_exec(
+                node, "sh", "-ec", f"mkdir -p /var/lib/other; cd /var/lib/other; {script}"
+            )
+
+        bucket.seed({"file": 64 << 20})
+        tenant.apply(claim("data", bucket.url(), prewarm="all", **here))
+        data = Dataset(tenant, "data")
+        data.wait_for("Warm")
+        free, inodes = file_system("%d %c")
+        other_program(f"seq {free - inodes * 7 // 100} | xargs touch")  # Kubelet evicts at 5%.
+        wait_for("the cache to give way", lambda: not data.warmth())
+        other_program("find . -type f -delete")
+        data.wait_for("Warm")
+
+        free, blocks, block_bytes = file_system("%a %b %S")
+        other_program(f"fallocate -l {(free - blocks * 12 // 100) * block_bytes} large")
+        with share(cluster, node, "/mnt/share") as directory:
+            for number in range(50_000):
+                (directory / f"{number:0250}").touch()
+            tenant.apply(claim("many", "file:///mnt/share/", prewarm="metadata", **here))
+            many = Dataset(tenant, "many")
+            many.wait_for_reason("NoRoom")
+            assert "index does not fit" in many.status("message")
+            other_program("rm large")
+            many.wait_for("Listed")
+            tenant.kubectl("delete", "pvc", "--all")

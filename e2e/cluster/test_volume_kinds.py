@@ -1,5 +1,8 @@
 """Volumes other than a provisioned claim, and a pod's fsGroup."""
 
+import contextlib
+
+import pytest
 import yaml
 
 from harness import docs
@@ -88,6 +91,51 @@ def test_a_volume_written_by_hand_can_be_made_again_for_another_source(cluster, 
         finally:
             tenant.kubectl("delete", "pods,pvc", "--all")
             cluster.kubectl("delete", "pv", name)
+
+
+@contextlib.contextmanager
+def static_volume(tenant, source):
+    """The page's volume and its claim, "corpus"."""
+    name = f"corpus-{tenant.namespace}"
+    changes = {
+        "s3://datasets/corpus/": source,
+        "s3-reader": "keys",
+        "speech": tenant.namespace,
+        "corpus-v1": name,
+    }
+    volume, static = yaml.safe_load_all(docs.substitute(docs.block(PAGE, "volumeHandle"), changes))
+    if source.startswith("file:"):
+        del volume["spec"]["csi"]["volumeAttributes"]["secret"]
+    try:
+        tenant.apply(static, volume)  # The webhook would check a claim that came after its volume.
+        yield Dataset(tenant, "corpus")
+    finally:
+        tenant.kubectl("delete", "pods,pvc", "--all")
+        tenant.cluster.kubectl("delete", "pv", name)
+
+
+@pytest.mark.extended
+def test_a_volume_written_by_hand_obeys_the_origins_and_the_quota(chart, driver, tenant, bucket):
+    with static_volume(tenant, "file:///mnt/speech/"):
+        tenant.apply(pod("job", "corpus", 0, nodeName="node1", nodeSelector={}))
+        tenant.wait_for_event("job", "FailedMount", "not open to namespace", kind="Pod")
+
+    bucket.seed({"file": 24 << 20})
+    quota = {"namespaces": [tenant.namespace], "cachePerNode": "16Mi"}
+    chart.install(config=chart.values["config"] | {"quotas": [quota]})
+    try:
+        driver.wait_until_ready()
+        with static_volume(tenant, bucket.url()) as data:
+            tenant.start("job", "corpus", 1)
+            tenant.kubectl("exec", "job", "--", *EPOCH)
+            wait_for(
+                "the cache", lambda: data.detail().get("cachedBytes", {}).get("node1", 0) > 8 << 20
+            )
+            tenant.kubectl("exec", "job", "--", *EPOCH, "1", "--uncached")
+            assert data.detail()["cachedBytes"]["node1"] <= 16 << 20
+    finally:
+        chart.install()
+    driver.wait_until_ready()
 
 
 def test_a_copied_volume_handle_does_not_mount_another_namespaces_data(

@@ -26,6 +26,12 @@ class Driver:
         selectors += [f"--field-selector=spec.nodeName=node{node}"] if node else []
         return list(self._cluster.get("pods", "--namespace", NAMESPACE, *selectors)["items"])
 
+    def leader(self) -> Object | None:
+        """The controller's pod that holds the lease."""
+        lease = self._cluster.get("lease", "warmset-controller", "--namespace", NAMESPACE)
+        replicas = {pod["metadata"]["name"]: pod for pod in self.pods("controller")}
+        return replicas.get(lease["spec"].get("holderIdentity"))
+
     def logs(self, pod: Object) -> str:
         return self.kubectl("logs", pod["metadata"]["name"])
 
