@@ -10,6 +10,7 @@ using Catch::Contains;
 
 TEST_CASE_METHOD(Node, "After a boot no desired state is set before the sidecar reports") {
   plugin.reset();
+  sidecar.reset();  // It may hold a desired state already, which no boot would leave.
   const auto holder = Ok(Holder::Join(run, Holder::Role::kPlugin));
   DesiredStateSync state_sync(*holder);
   const FakeController controller(state_sync);
