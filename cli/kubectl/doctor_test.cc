@@ -460,6 +460,13 @@ TEST_CASE("Doctor diagnoses what a managed cluster does to warmset") {
        "PodsRefused", "exceeded quota"},
       {"a refusal that is over", [](TestCluster& c) { c.RefusePodsOf("warmset-sidecar", "x"); },
        ""},
+      {"a refusal that a newer pod has outdated",
+       [](TestCluster& c) {
+         c.RefusePodsOf("warmset-controller-7d4b9", "exceeded quota");
+         c.workloads->front().lacks_pods = true;
+         for (PodView& pod : *c.driver) pod.created = c.now + absl::Seconds(1);
+       },
+       ""},
       {"no DaemonSet", [](TestCluster& c) { c.workloads->pop_back(); }, "IncompleteInstall",
        "DaemonSet warmset-sidecar"},
       {"a start-up taint that nothing will remove",

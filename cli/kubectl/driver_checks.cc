@@ -18,14 +18,23 @@ constexpr absl::Duration kStaleRefusal = absl::Minutes(20);
 // Enough for a new node to pull the image and report.
 constexpr absl::Duration kMaxNodeStartup = absl::Minutes(5);
 
-// Why the API server refuses the component's pods, if it has done so lately.
-std::optional<Finding> RefusedPods(const ClusterView& cluster, const std::string& component) {
+absl::Time LatestPodCreation(const ClusterView& cluster, const std::string& component) {
+  absl::Time latest = absl::InfinitePast();
+  for (const PodView& pod : cluster.driver.value_or(std::vector<PodView>()))
+    if (pod.component == component) latest = std::max(latest, pod.created);
+  return latest;
+}
+
+// Why the API server refuses the component's pods, if it has done so lately and not before `since`.
+std::optional<Finding> RefusedPods(const ClusterView& cluster, const std::string& component,
+                                   absl::Time since = absl::InfinitePast()) {
   // A ReplicaSet's name is its Deployment's with a suffix.
   const EventView* refusal =
       LatestEvent(cluster.refused_pods, "FailedCreate", [&](const EventView& event) {
         return (event.object_name + "-").starts_with("warmset-" + component + "-");
       });
-  if (refusal == nullptr || cluster.now - refusal->last_seen > kStaleRefusal) return std::nullopt;
+  if (refusal == nullptr || refusal->last_seen < std::max(since, cluster.now - kStaleRefusal))
+    return std::nullopt;
   return Problem(
       "PodsRefused",
       fmt::format("The cluster refuses warmset's {} pods: {}", component, refusal->message),
@@ -151,8 +160,10 @@ std::vector<Finding> DiagnoseInstallation(const ClusterView& cluster) {
     if (workload == cluster.workloads->end()) {
       missing(fmt::format("{} warmset-{} is missing, so nothing makes those pods",
                           component == "controller" ? "Deployment" : "DaemonSet", component));
-    } else if (auto refused = RefusedPods(cluster, component); refused && workload->lacks_pods) {
-      findings.push_back(*std::move(refused));
+    } else if (workload->lacks_pods) {
+      // A rollout also lacks pods while it waits for its latest one, which was not refused.
+      if (auto refused = RefusedPods(cluster, component, LatestPodCreation(cluster, component)))
+        findings.push_back(*std::move(refused));
     }
   }
 
