@@ -100,7 +100,7 @@ def static_volume(tenant, source):
     changes = {
         "s3://datasets/corpus/": source,
         "s3-reader": "keys",
-        "speech": tenant.namespace,
+        "namespace: speech": f"namespace: {tenant.namespace}",
         "corpus-v1": name,
     }
     volume, static = yaml.safe_load_all(docs.substitute(docs.block(PAGE, "volumeHandle"), changes))
