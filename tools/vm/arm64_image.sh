@@ -25,10 +25,10 @@ PATH=/usr/sbin:/usr/bin:/sbin:/bin chroot /tmp/base /debootstrap/debootstrap --s
 rm -rf /tmp/base/var/cache/apt/* /tmp/base/var/lib/apt/lists/*
 
 cp -r "$work/tools/etc/containers" /etc
-buildah() {
-  TMPDIR=/tmp LD_LIBRARY_PATH=$work/tools/usr/lib/aarch64-linux-gnu:$work/tools/lib/aarch64-linux-gnu \
-    "$work/tools/usr/bin/buildah" --root /tmp/images --storage-driver overlay "$@"
-}
+# Not LD_LIBRARY_PATH: buildah runs itself again, with no environment, for each RUN.
+printf '%s\n' "$work"/tools/usr/lib/aarch64-linux-gnu "$work"/tools/lib/aarch64-linux-gnu >/etc/ld.so.conf
+/tmp/base/sbin/ldconfig -X
+buildah() { TMPDIR=/tmp "$work/tools/usr/bin/buildah" --root /tmp/images --storage-driver overlay "$@"; }
 container=$(buildah from scratch)
 buildah add "$container" /tmp/base /
 buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
