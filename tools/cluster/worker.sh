@@ -122,6 +122,8 @@ enter_worker_root() {
     echo "${setting#*=}" >"$file"
     mount --bind "$file" "proc/sys/${setting%=*}"
   done
+  # A user namespace may mount procfs only if the node has one with nothing covered.
+  mount --mkdir -t proc proc run/proc
 
   pivot_root . mnt
   cd /
