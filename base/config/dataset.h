@@ -32,6 +32,9 @@ struct Dataset {
   // Equal for claims that have the same sources in the same scopes, and therefore the same cached
   // data. It is a hash, so it is valid in a label's name and reveals no path.
   std::string id;
+
+  // Whether pods can write nothing, not even to a scratch layer.
+  bool read_only() const { return !writable && options.scratch_bytes == 0; }
 };
 
 // `name_space` is the claim's, or empty outside Kubernetes. Errors are those of

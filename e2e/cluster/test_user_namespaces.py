@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import docs
 from harness.kube.tenant import claim, inline_pod, pod
 from harness.process import ROOT, run
 
@@ -25,21 +26,22 @@ def run_in_user_namespace(tenant, job, script):
     return words
 
 
-def test_such_pods_read_write_and_have_scratch_layers(tenant, bucket, node):
+def test_such_pods_read_write_and_have_scratch_layers(tenant, minio, bucket, node):
     bucket.put("in/private", b"origin\n")
     source, owned = bucket.url("in/"), {"uid": "1000", "file-mode": "0400"}
+    writable, prefix = docs.bucket(minio, "checkpoints"), f"{tenant.namespace}/"
     tenant.apply(
         claim("data", source, **owned),
         claim("layered", source, scratch="8Mi"),
-        claim("out", bucket.url("out/"), "ReadWriteMany"),
+        claim("out", writable.url(prefix), "ReadWriteMany"),
     )
-    read = "cat private; stat -c %u private"
+    read = "cat private; stat -c %u private; touch new 2>&1 | grep -o Read-only"
     for job in pod("claimed", "data", node), inline_pod("inline", source, node, **owned):
-        assert run_in_user_namespace(tenant, job, read) == ["origin", "1000"]
+        assert run_in_user_namespace(tenant, job, read) == ["origin", "1000", "Read-only"]
 
     write = "mkdir d; echo 1 >d/new; echo 2 >>d/new; mv d/new d/log; cat d/log; stat -c %u d/log"
     for name in "layered", "out":
         assert run_in_user_namespace(tenant, pod(name, name, node), write) == ["1", "2", "1000"]
-    written = {key: size for key, (size, _) in bucket.listing().items() if key.endswith("log")}
-    assert written == {"out/d/log": 4}
+    assert list(bucket.listing()) == ["in/private"]
+    assert writable.listing()[f"{prefix}d/log"][0] == 4
     tenant.kubectl("delete", "pods", "--all")

@@ -6,7 +6,7 @@ namespace warmset::csi {
 namespace {
 
 bool IsReadOnly(const absl::StatusOr<Dataset>& dataset) {
-  return dataset.ok() && !dataset->writable && dataset->options.scratch_bytes == 0;
+  return dataset.ok() && dataset->read_only();
 }
 
 }  // namespace

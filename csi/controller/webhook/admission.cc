@@ -86,6 +86,19 @@ void AddGate(Json& pod) {
   if (std::find(gates.begin(), gates.end(), gate) == gates.end()) gates.push_back(gate);
 }
 
+// In a user namespace, runc refuses a read-only file system unless the pod mounts it `readOnly`.
+void MountReadOnly(const std::string& volume_name, Json& pod) {
+  for (auto& [field, containers] : pod["spec"].items()) {
+    if (field != "containers" && field != "initContainers") continue;
+    for (Json& container : containers) {
+      if (!container.contains("volumeMounts")) continue;
+      for (Json& mount : container["volumeMounts"]) {
+        if (TextAt(mount, "/name") == volume_name) mount["readOnly"] = true;
+      }
+    }
+  }
+}
+
 absl::Status AdmitPod(kube::Api& api, const Catalog& catalog, const std::string& name_space,
                       Json& pod, Warnings& warnings) {
   kube::Pod parsed = kube::Pod::Parse(pod);
@@ -114,6 +127,8 @@ absl::Status AdmitPod(kube::Api& api, const Catalog& catalog, const std::string&
                                      Printable(Message(dataset.status()))));
       continue;
     }
+    if (dataset->read_only() && At(pod, "/spec/hostUsers") == false)
+      MountReadOnly(TextAt(volume, "/name"), pod);
     const Placement placement = own->value_or(dataset->options.placement);
     if (placement == Placement::kNone) continue;
     waits = waits || (Waits(placement) && !claim->inline_in);

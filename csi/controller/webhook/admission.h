@@ -1,8 +1,8 @@
 #pragma once
 
 // Admission of pods and claims. It steers pods to warm nodes, rejects invalid annotations, and
-// resets a claim's state in the same write that changes its prewarm request. It also lets Helm roll
-// the CSIDriver back.
+// resets a claim's state in the same write that changes its prewarm request. It also lets a pod in
+// a user namespace start on a read-only volume, and lets Helm roll the CSIDriver back.
 
 #include <string>
 #include <string_view>

@@ -81,6 +81,7 @@ struct AdmissionFixture {
     catalog.emplace(server.api(), clock, events, Ok(ParseConfig(R"(
 origins:
   - {prefix: "s3://open/"}
+  - {prefix: "s3://out/", writable: true}
   - {prefix: "s3://theirs/", namespaces: [others]}
 )")),
                     "system");
@@ -240,6 +241,23 @@ TEST_CASE_METHOD(AdmissionFixture, "Admission treats an inline volume like a cla
   Json writer = pod_on("s3://open/set");
   writer["spec"]["volumes"][0]["csi"]["readOnly"] = false;
   CHECK_THAT(Refused(writer), Contains("to write, use a claim"));
+}
+
+TEST_CASE_METHOD(AdmissionFixture, "Admission marks read-only mounts in a user namespace") {
+  Store("layered", With(data, {{"scratch", "1Mi"}}));
+  Json out = ClaimOn("s3://out/run/");
+  out["spec"]["accessModes"] = {"ReadWriteMany"};
+  Store("out", out);
+  Json pod = With(PodOf({"data", "layered", "out"}), {{"placement", "none"}});
+  pod["spec"]["containers"] = pod["spec"]["initContainers"] = Json::parse(R"([{"name": "bare"},
+      {"volumeMounts": [{"name": "layered"}, {"name": "data"}, {"name": "out"}]}])");
+  CHECK(Untouched(pod));
+
+  pod["spec"]["hostUsers"] = false;
+  Json expected = pod;
+  for (const char* field : {"containers", "initContainers"})
+    expected["spec"][field][1]["volumeMounts"][1]["readOnly"] = true;
+  CHECK(Admitted(pod) == expected);
 }
 
 TEST_CASE_METHOD(AdmissionFixture, "Admission refuses a claim that could not work") {
