@@ -7,6 +7,8 @@
 #include <array>
 #include <filesystem>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace warmset {
 
 absl::StatusOr<Fd> OpenFile(const std::string& path, int flags, mode_t mode) {
@@ -29,11 +31,21 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t max_by
 }
 
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode) {
+  const auto write = [&](const Fd& file) {
+    return Annotate(WriteAll(file.get(), bytes), "{}", path);
+  };
+  return ReplaceFile(path, write, mode);
+}
+
+absl::Status ReplaceFile(const std::string& path, absl::FunctionRef<absl::Status(const Fd&)> write,
+                         mode_t mode) {
   const std::string temp_path = path + ".new";
   ASSIGN_OR_RETURN(const Fd file, OpenFile(temp_path, O_WRONLY | O_CREAT | O_TRUNC, mode));
-  RETURN_IF_ERROR(Annotate(WriteAll(file.get(), bytes), "{}", temp_path));
+  absl::Cleanup remove_temporary = [&] { unlink(temp_path.c_str()); };
+  RETURN_IF_ERROR(write(file));
   if (fsync(file.get()) != 0) return ErrnoError("sync {}", temp_path);
   if (rename(temp_path.c_str(), path.c_str()) != 0) return ErrnoError("replace {}", path);
+  std::move(remove_temporary).Cancel();
 
   const std::string parent = std::filesystem::absolute(path).parent_path();
   ASSIGN_OR_RETURN(const Fd directory, OpenFile(parent, O_RDONLY | O_DIRECTORY));

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "base/fd.h"
 #include "base/status.h"
 
@@ -26,6 +27,9 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, std::size_t max_by
 // Replaces the file atomically and durably: after a power loss it has either the old contents or
 // the new.
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);
+// The same, for contents that `write` produces in pieces. If it fails, the old file stays.
+absl::Status ReplaceFile(const std::string& path, absl::FunctionRef<absl::Status(const Fd&)> write,
+                         mode_t mode = 0600);
 
 absl::Status WriteAll(int fd, std::string_view bytes);
 

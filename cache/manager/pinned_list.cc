@@ -1,10 +1,5 @@
 #include "cache/manager/pinned_list.h"
 
-#include <unistd.h>
-
-#include <cstdio>
-
-#include "absl/cleanup/cleanup.h"
 #include "base/config/units.h"
 #include "base/files.h"
 
@@ -20,23 +15,19 @@ absl::Status LoadPinnedList(const std::string& path, volume::FileSet& files) {
 
 absl::Status SavePinnedList(const std::string& path, OpenVolume& volume,
                             const std::function<bool(const index::File&)>& is_pinned) {
-  const std::string temporary = path + ".new";
-  const absl::Cleanup remove_temporary = [&] { unlink(temporary.c_str()); };
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_TRUNC));
-  std::string unwritten(1, '\0');  // Tells the reader that a name may have a line break.
   bool empty = true;
-  RETURN_IF_ERROR(volume.WalkFiles([&](const index::File& each) {
-    if (!is_pinned(each)) return absl::OkStatus();
-    empty = false;
-    unwritten.append(each.path).push_back('\0');
-    return unwritten.size() < kMiB ? absl::OkStatus()
-                                   : WriteAll(file.get(), std::exchange(unwritten, ""));
+  RETURN_IF_ERROR(ReplaceFile(path, [&](const Fd& file) {
+    std::string unwritten(1, '\0');  // Tells the reader that a name may have a line break.
+    RETURN_IF_ERROR(volume.WalkFiles([&](const index::File& each) {
+      if (!is_pinned(each)) return absl::OkStatus();
+      empty = false;
+      unwritten.append(each.path).push_back('\0');
+      return unwritten.size() < kMiB ? absl::OkStatus()
+                                     : WriteAll(file.get(), std::exchange(unwritten, ""));
+    }));
+    return WriteAll(file.get(), unwritten);
   }));
-  if (empty) return RemoveTree(path);
-  RETURN_IF_ERROR(WriteAll(file.get(), unwritten));
-  if (fdatasync(file.get()) != 0 || std::rename(temporary.c_str(), path.c_str()) != 0)
-    return ErrnoError("save {}", path);
-  return absl::OkStatus();
+  return empty ? RemoveTree(path) : absl::OkStatus();
 }
 
 }  // namespace

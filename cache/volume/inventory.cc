@@ -4,10 +4,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <map>
 
-#include "absl/cleanup/cleanup.h"
 #include "base/bytes.h"
 #include "base/files.h"
 #include "cache/volume/source.h"
@@ -116,22 +114,17 @@ Inventory InventoryOf(index::Index& index, const origin::Origin& origin, Globs s
 
 absl::Status SaveInventory(const Inventory& inventory, const std::string& path,
                            const std::stop_token& stop) {
-  const std::string temporary = path + ".new";
-  const absl::Cleanup remove_temporary = [&] { unlink(temporary.c_str()); };
-  ASSIGN_OR_RETURN(const Fd file, OpenFile(temporary, O_WRONLY | O_CREAT | O_TRUNC));
-  RETURN_IF_ERROR(WriteAll(file.get(), kHeader));
-  std::string page;
-  RETURN_IF_ERROR(inventory([&](const fetch::SourceObject& source) {
-    if (stop.stop_requested()) return Stopped();
-    page.append(source.id.begin(), source.id.end());
-    AppendFixed64(page, source.object.size);
-    return page.size() == kPageBytes ? WritePage(file, page) : absl::OkStatus();
-  }));
-  RETURN_IF_ERROR(WritePage(file, page));
-  if (fdatasync(file.get()) != 0 || std::rename(temporary.c_str(), path.c_str()) != 0) {
-    return ErrnoError("save {}", path);
-  }
-  return absl::OkStatus();
+  return ReplaceFile(path, [&](const Fd& file) {
+    RETURN_IF_ERROR(WriteAll(file.get(), kHeader));
+    std::string page;
+    RETURN_IF_ERROR(inventory([&](const fetch::SourceObject& source) {
+      if (stop.stop_requested()) return Stopped();
+      page.append(source.id.begin(), source.id.end());
+      AppendFixed64(page, source.object.size);
+      return page.size() == kPageBytes ? WritePage(file, page) : absl::OkStatus();
+    }));
+    return WritePage(file, page);
+  });
 }
 
 Inventory SavedInventory(std::string path) { return std::bind_front(WalkSaved, std::move(path)); }
