@@ -60,6 +60,9 @@ TEST_CASE("A listing of GCS or Azure has no duplicate keys, and its token advanc
     REQUIRE(page->next_token != "t1");
     return true;
   };
+  const auto repeats_last_key = origin::ParseGcsPage(
+      R"({"kind":"storage#objects","items":[{"name":"p/a","size":"0","generation":"8"}]})", query);
+  CHECK(check(repeats_last_key));
   Fuzz({R"({"kind":"storage#objects","nextPageToken":"t2","prefixes":["p/d/"],"items":[)"
         R"({"name":"p/b","size":"5","generation":"7","updated":"2024-01-02T03:04:05.000Z"},)"
         R"({"name":"p/c","size":"0","generation":"8"}]})"},

@@ -125,9 +125,10 @@ absl::StatusOr<Page> ParseGcsPage(std::string_view body, const ListQuery& query)
       return BrokenListing(fmt::format("{} is outside the requested prefix", Quote(Excerpt(name))));
     entry.object.key = name.substr(query.base.size());
     // startOffset is inclusive, and a directory or a name's generations may span two pages.
-    const bool may_repeat = query.page.token.empty() || name.ends_with('/') || query.as_of;
-    if (query.page.after.empty() || entry.object.key > query.page.after || !may_repeat)
-      page.entries.push_back(std::move(entry));
+    const std::string& after = query.page.after;
+    const bool may_go_back = query.page.token.empty() || name.ends_with('/') || query.as_of;
+    const bool repeated = may_go_back ? entry.object.key <= after : entry.object.key == after;
+    if (after.empty() || !repeated) page.entries.push_back(std::move(entry));
     return absl::OkStatus();
   };
   for (const json& item : JsonMember(listing, "items")) {
