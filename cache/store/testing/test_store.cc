@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <map>
 
 #include "base/files.h"
 #include "cache/store/layout.h"
@@ -66,17 +67,29 @@ void FlipBits(const std::string& path, std::uint64_t offset, std::uint8_t mask) 
   }
 }
 
-std::uint64_t AllocatedBytes(const std::string& path) {
+namespace {
+
+void MeasureFiles(const std::string& path, std::map<std::string, std::uint64_t>& bytes) {
   struct stat file{};
-  if (lstat(path.c_str(), &file) != 0) return 0;
-  std::uint64_t bytes = file.st_blocks * 512;
-  if (!S_ISDIR(file.st_mode)) return bytes;
-  // Visit the newest segment first, since space freed in one segment is reused by a later one. The
-  // opposite order could count that space twice.
-  std::vector<std::string> names = ListDirectory(path).value_or(std::vector<std::string>());
-  std::ranges::reverse(names);
-  for (const std::string& name : names) bytes += AllocatedBytes(fmt::format("{}/{}", path, name));
-  return bytes;
+  if (lstat(path.c_str(), &file) != 0) return;
+  bytes[path] = file.st_blocks * 512;
+  if (!S_ISDIR(file.st_mode)) return;
+  for (const std::string& name : ListDirectory(path).value_or(std::vector<std::string>()))
+    MeasureFiles(fmt::format("{}/{}", path, name), bytes);
+}
+
+}  // namespace
+
+// One walk takes time, so it could count both a file that is then removed and another that grows
+// into its space. The smaller of two walks' sizes is what each file had at least between them.
+std::uint64_t AllocatedBytes(const std::string& path) {
+  std::map<std::string, std::uint64_t> first;
+  std::map<std::string, std::uint64_t> second;
+  MeasureFiles(path, first);
+  MeasureFiles(path, second);
+  std::uint64_t total = 0;
+  for (const auto& [file, bytes] : first) total += std::min(bytes, second[file]);
+  return total;
 }
 
 TestStore::TestStore(std::uint64_t capacity_bytes)
