@@ -15,8 +15,9 @@ absl::Status LoadPinnedList(const std::string& path, volume::FileSet& files) {
 
 absl::Status SavePinnedList(const std::string& path, OpenVolume& volume,
                             const std::function<bool(const index::File&)>& is_pinned) {
-  bool empty = true;
-  RETURN_IF_ERROR(ReplaceFile(path, [&](const Fd& file) {
+  bool nothing_pinned = false;
+  const absl::Status saved = ReplaceFile(path, [&](const Fd& file) {
+    bool empty = true;
     std::string unwritten(1, '\0');  // Tells the reader that a name may have a line break.
     RETURN_IF_ERROR(volume.WalkFiles([&](const index::File& each) {
       if (!is_pinned(each)) return absl::OkStatus();
@@ -25,9 +26,10 @@ absl::Status SavePinnedList(const std::string& path, OpenVolume& volume,
       return unwritten.size() < kMiB ? absl::OkStatus()
                                      : WriteAll(file.get(), std::exchange(unwritten, ""));
     }));
-    return WriteAll(file.get(), unwritten);
-  }));
-  return empty ? RemoveTree(path) : absl::OkStatus();
+    nothing_pinned = empty;
+    return empty ? absl::CancelledError("nothing to save") : WriteAll(file.get(), unwritten);
+  });
+  return nothing_pinned ? RemoveTree(path) : saved;
 }
 
 }  // namespace
