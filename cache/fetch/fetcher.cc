@@ -52,8 +52,7 @@ class Fetcher::Request : public JobQueue::Job {
           fetcher_.MoveToLocalQueue(source_, remaining_, priority_);
           break;
         }
-        status = fetcher_.ReadFromOrigin(*source_, run, priority_ == Priority::kReader,
-                                         /*may_hedge=*/true, stop);
+        status = fetcher_.ReadFromOrigin(*source_, run, priority_, /*repeated=*/false, stop);
       }
       remaining_.first = run.first;
       if (!status.ok()) {
@@ -348,13 +347,15 @@ absl::Status Fetcher::ReadFromPeers(const SourceObject& source, BlockRange& rang
   return absl::OkStatus();
 }
 
-absl::Status Fetcher::ReadFromOrigin(const SourceObject& source, BlockRange& range, bool urgent,
-                                     bool may_hedge, const std::stop_token& stop) {
+absl::Status Fetcher::ReadFromOrigin(const SourceObject& source, BlockRange& range,
+                                     const std::atomic<Priority>& priority, bool repeated,
+                                     const std::stop_token& stop) {
   const std::size_t size = source.BytesIn(range);
   const std::uint32_t first = range.first;
   absl::Status status;
   {
-    LagMonitor::Transfer transfer(lag_monitor_, may_hedge, stop);
+    LagMonitor::Transfer transfer(lag_monitor_, priority, /*cancellable=*/!repeated, stop);
+    const bool urgent = repeated || priority == Priority::kReader;
     const absl::Time began = Clock::Real().Now();
     BlockReceiver receiver(size, memory_.fetching, owner_, urgent, transfer,
                            [&](const Pool::Buffer& buffer, std::span<const char> block) {
@@ -367,8 +368,8 @@ absl::Status Fetcher::ReadFromOrigin(const SourceObject& source, BlockRange& ran
         origin_.Stream(source.object, first * store::kBlockBytes, size, receiver, transfer.stop());
     if (status.ok()) receiver.Finish();
   }
-  const bool lagged = may_hedge && absl::IsCancelled(status) && !stop.stop_requested();
-  if (lagged) return ReadFromOrigin(source, range, /*urgent=*/true, /*may_hedge=*/false, stop);
+  const bool lagged = !repeated && absl::IsCancelled(status) && !stop.stop_requested();
+  if (lagged) return ReadFromOrigin(source, range, priority, /*repeated=*/true, stop);
   if (!status.ok()) ++counters_.errors;
   return status;
 }

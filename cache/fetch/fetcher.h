@@ -123,8 +123,9 @@ class Fetcher {
   // These remove from the start of `range` the blocks that they have received.
   absl::Status ReadFromPeers(const SourceObject& source, BlockRange& range, bool remote,
                              const std::atomic<Priority>& priority, const std::stop_token& stop);
-  absl::Status ReadFromOrigin(const SourceObject& source, BlockRange& range, bool urgent,
-                              bool may_hedge, const std::stop_token& stop);
+  absl::Status ReadFromOrigin(const SourceObject& source, BlockRange& range,
+                              const std::atomic<Priority>& priority, bool repeated,
+                              const std::stop_token& stop);
   void NoteLatency(absl::Duration latency);
   bool TakeKernelRetry(const store::BlockKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteReadersFailed(const store::BlockKey& key, absl::Time waiting_since)

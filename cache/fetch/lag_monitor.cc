@@ -23,8 +23,10 @@ constexpr double kMaxCancelsAtOnce = 16;
 
 }  // namespace
 
-LagMonitor::Transfer::Transfer(LagMonitor& monitor, bool cancellable, const std::stop_token& stop)
+LagMonitor::Transfer::Transfer(LagMonitor& monitor, const std::atomic<Priority>& priority,
+                               bool cancellable, const std::stop_token& stop)
     : monitor_(monitor),
+      priority_(priority),
       cancellable_(cancellable),
       forward_stop_(stop, [this] { stop_.request_stop(); }) {
   const MutexLock lock(monitor_.mutex_);
@@ -66,8 +68,8 @@ void LagMonitor::CancelLagging() {
     const absl::Time now = clock_.Now();
     for (const Transfer* transfer : transfers_) {
       const Usual& usual = usual_[transfer->step_kind_];
-      if (cancels_left_ >= 1 && transfer->cancellable_ && !transfer->stop_.stop_requested() &&
-          usual.samples >= kMinSamples && transfer->step_began_ < newest_finished_ &&
+      if (cancels_left_ >= 1 && transfer->MayCancel() && usual.samples >= kMinSamples &&
+          transfer->step_began_ < newest_finished_ &&
           now - transfer->step_began_ > std::max(kLagFactor * usual.time, transfer->min_lag_)) {
         --cancels_left_;
         lagging.push_back(transfer->stop_);

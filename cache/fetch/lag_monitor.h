@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/mutex.h"
 #include "base/threads.h"
+#include "cache/fetch/concurrency_limiter.h"
 
 namespace warmset::fetch {
 
@@ -23,8 +24,10 @@ class LagMonitor {
  public:
   class Transfer {
    public:
-    // A transfer that is not `cancellable` is only timed.
-    Transfer(LagMonitor& monitor, bool cancellable, const std::stop_token& stop);
+    // A transfer that is not `cancellable` is only timed. So is a prewarm's, until a reader raises
+    // its `priority`: nobody waits for it, and the origin may charge for the repeated bytes.
+    Transfer(LagMonitor& monitor, const std::atomic<Priority>& priority, bool cancellable,
+             const std::stop_token& stop);
     ~Transfer();
     Transfer(const Transfer&) = delete;
     Transfer& operator=(const Transfer&) = delete;
@@ -39,7 +42,12 @@ class LagMonitor {
    private:
     friend class LagMonitor;
 
+    bool MayCancel() const {
+      return cancellable_ && priority_ != Priority::kPrewarm && !stop_.stop_requested();
+    }
+
     LagMonitor& monitor_;
+    const std::atomic<Priority>& priority_;
     std::atomic<bool> cancellable_;
     std::stop_source stop_;
     const std::stop_callback<std::function<void()>> forward_stop_;

@@ -10,7 +10,7 @@ namespace {
 struct Transfers {
   void Finish(int count, absl::Duration each) {
     for (; count > 0; --count) {
-      LagMonitor::Transfer transfer(monitor, /*cancellable=*/true, {});
+      LagMonitor::Transfer transfer(monitor, priority, /*cancellable=*/true, {});
       clock.Advance(absl::Microseconds(1));
       transfer.BeginStep(1 << 20);
       clock.Advance(each);
@@ -18,15 +18,16 @@ struct Transfers {
     }
   }
 
+  std::atomic<Priority> priority = Priority::kReadAhead;
   test::FakeClock clock;
   LagMonitor monitor{clock, /*run_timer=*/false};
 };
 
 TEST_CASE_METHOD(Transfers, "A transfer lags only after a later one has finished") {
   Finish(40, absl::Milliseconds(100));
-  LagMonitor::Transfer slow(monitor, /*cancellable=*/true, {});
-  LagMonitor::Transfer second_try(monitor, /*cancellable=*/false, {});
-  const LagMonitor::Transfer waiting_for_memory(monitor, /*cancellable=*/true, {});
+  LagMonitor::Transfer slow(monitor, priority, /*cancellable=*/true, {});
+  LagMonitor::Transfer second_try(monitor, priority, /*cancellable=*/false, {});
+  const LagMonitor::Transfer waiting_for_memory(monitor, priority, /*cancellable=*/true, {});
   slow.BeginStep(1 << 20);
   second_try.BeginStep(1 << 20);
   const int later = GENERATE(0, 1);
@@ -44,7 +45,8 @@ TEST_CASE_METHOD(Transfers, "A transfer lags only after a later one has finished
 TEST_CASE_METHOD(Transfers, "At most one transfer in twenty is cancelled") {
   Finish(10, absl::Milliseconds(10));
   std::list<LagMonitor::Transfer> slow;
-  while (slow.size() < 100) slow.emplace_back(monitor, true, std::stop_token()).BeginStep(1 << 20);
+  while (slow.size() < 100)
+    slow.emplace_back(monitor, priority, true, std::stop_token()).BeginStep(1 << 20);
   Finish(1, absl::Milliseconds(10));
   clock.Advance(absl::Seconds(1));
   monitor.CancelLagging();

@@ -104,16 +104,16 @@ def gated(tenant, name):
     return bool(tenant.get("pod", name)["spec"].get("schedulingGates"))
 
 
-def test_annotate_wait_and_train_with_the_origin_off(tenant, data, minio, cluster_proxy):
+def test_annotate_wait_and_train_with_the_origin_off(tenant, data, bucket, minio, cluster_proxy):
     data.annotate(prewarm="metadata")
     data.wait_for("Listed")
-    assert cluster_proxy.traffic().get_bytes < 10
+    assert cluster_proxy.traffic(bucket=bucket.name).get_bytes < 10
     data.annotate(prewarm="all")
     data.wait_for("Warm")
     ((warm, percent),) = data.warmth().items()
     assert percent == 100
     assert data.detail()["cachedBytes"] == {warm: sum(SIZES.values())}
-    assert cluster_proxy.traffic().get_bytes < sum(SIZES.values()) + 10
+    assert cluster_proxy.traffic(bucket=bucket.name).get_bytes < sum(SIZES.values()) + 10
     tenant.wait_for_event("data", "Warm: ", warm)
 
     minio.stop()

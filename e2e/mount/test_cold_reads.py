@@ -111,6 +111,36 @@ def test_a_reader_gets_the_first_blocks_of_a_range_before_its_last(bucket, proxy
         prewarm.result()
 
 
+def test_a_prewarm_asks_for_a_slow_range_again_only_once_a_reader_waits(bucket, proxy, mount):
+    sizes = small_files(100)
+    bucket.seed(sizes)
+    volume = mount(bucket.url(), endpoint=proxy.endpoint)
+    slow, go_on = sorted(sizes)[50], threading.Event()
+
+    def asked():
+        return sum(request.key == slow for request in proxy.requests)
+
+    def hold_the_first(request):
+        if request.key == slow and asked() == 1:
+            go_on.wait(60)
+        elif request.key > slow:  # A range lags only once a later one has finished.
+            wait_for("the slow range", asked)
+
+    with fault(proxy, hold_the_first) as threads:
+        try:
+            prewarm = threads.submit(volume.command, "prewarm")
+            wait_for("the slow range", asked)
+            time.sleep(2)  # Twice the time after which it lags.
+            assert asked() == 1
+            assert threads.submit((volume.path / slow).read_bytes).result(20) == content(
+                slow, sizes[slow]
+            )
+            assert asked() == 2
+            prewarm.result()
+        finally:
+            go_on.set()
+
+
 @contextlib.contextmanager
 def mounted_under(limit, mount, tmp_path, *args, **options):
     with cgroup.limited(*limit) as procs:
