@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/huge_pages.h"
 #include "base/pool.h"
+#include "cache/fetch/disk_read_ahead.h"
 #include "cache/fetch/recent_blocks.h"
 #include "cache/fetch/recent_files.h"
 #include "cache/fetch/recent_pages.h"
@@ -20,7 +21,8 @@ struct Memory {
         serving_peers(bytes / 16),
         listing(bytes / 32 * 3),
         large_hits(bytes / 32),
-        recent_blocks(bytes / 64 * 11),
+        disk_read_ahead(bytes / 64),
+        recent_blocks(bytes / 64 * 10),
         recent_files(bytes / 16),
         recent_pages(bytes / 64),
         read_ahead_bytes(bytes / 8) {}
@@ -30,6 +32,7 @@ struct Memory {
   // Frees what nothing needs now. Call it regularly.
   void Trim() {
     recent_blocks.DropStale(Clock::Real().Now());
+    disk_read_ahead.DropStale(Clock::Real().Now());
     fetching.Trim();
   }
 
@@ -38,6 +41,7 @@ struct Memory {
   Pool serving_peers;   // Data on its way from a disk to another node.
   Pool listing;
   HugeBufferPool large_hits;
+  DiskReadAhead disk_read_ahead;
   RecentBlocks recent_blocks;
   RecentFiles recent_files;
   RecentPages recent_pages;

@@ -36,13 +36,16 @@ constexpr std::uint64_t kLongStreamBytes = 8 * kMiB;
 constexpr std::uint32_t kRunsPerDistance = 8;
 constexpr std::uint32_t kBlocksNeededSoon = 128;
 
+// How far ahead of a long stream its blocks are read from the disk.
+constexpr std::uint32_t kBlocksLoadedAhead = 4;
+
 // A file up to this size is fetched in whole blocks, however it is read.
 constexpr std::uint64_t kMaxWholeFileBytes = kStripeBlocks * kBlockBytes;
 // So is a read of this size, such as the kernel makes for a page fault.
 constexpr std::uint64_t kLargeReadBytes = 128 * kKiB;
 
 // In a file that is read selectively, a stream fetches whole blocks from this length on, and its
-// window is this fraction of the rest of its length. The kernel already reads up to 2 MiB past the
+// window is this fraction of the rest of its length. The kernel already reads up to 1 MiB past the
 // end of each column.
 constexpr std::uint64_t kMinSelectiveStreamBytes = 8 * kMiB;
 constexpr std::uint64_t kSelectiveWindowDivisor = 3;
@@ -98,6 +101,7 @@ ReadAhead::Advice ReadAhead::Observe(const Read& read, const Fetcher::Conditions
     recent_.Add(read, memory);
     Advance(stream, WindowOf(stream, file, conditions.max_ahead_bytes), read, advice);
   }
+  advice.load = NextToLoad(stream, read);
   Sweep(file, read, conditions, advice);
   return advice;
 }
@@ -188,6 +192,17 @@ void ReadAhead::Advance(Stream& stream, std::uint64_t window, const Read& read, 
     if (end > window_end) return;
     advice.prefetch.push_back({std::exchange(next, end), end});
   }
+}
+
+// Starts past the block after the reader's, which the kernel may have asked for already.
+std::optional<std::uint32_t> ReadAhead::NextToLoad(Stream& stream, const Read& read) {
+  if (read.missed || stream.bytes_read < kLongStreamBytes || read.size < kLargeReadBytes)
+    return std::nullopt;
+  const std::uint32_t reader = BlocksIn(stream.position);
+  const std::uint32_t next = std::max(stream.loaded_end, reader + 1);
+  if (next >= std::min(reader + kBlocksLoadedAhead, BlocksIn(read.file_bytes))) return std::nullopt;
+  stream.loaded_end = next + 1;
+  return next;
 }
 
 // Fetches a file from its start, if it is read throughout. That also fills the holes in a file that

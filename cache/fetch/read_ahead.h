@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "cache/fetch/blocks.h"
@@ -34,11 +35,12 @@ class ReadAhead {
   };
 
   struct Advice {
-    bool whole_blocks = true;          // For a miss: whether to fetch and store its blocks.
-    std::vector<BlockRange> prefetch;  // Nearest first.
-    BlockRange needed_soon;            // What a reader that has to wait will read next.
-    bool finishes_file = false;        // Nearly all of the file has now been read.
-    bool file_missed = false;          // Some read of the file has missed.
+    bool whole_blocks = true;           // For a miss: whether to fetch and store its blocks.
+    std::vector<BlockRange> prefetch;   // Nearest first.
+    BlockRange needed_soon;             // What a reader that has to wait will read next.
+    std::optional<std::uint32_t> load;  // For a hit: a block to read from the disk ahead of time.
+    bool finishes_file = false;         // Nearly all of the file has now been read.
+    bool file_missed = false;           // Some read of the file has missed.
   };
 
   Advice Observe(const Read& read, const Fetcher::Conditions& conditions);
@@ -74,6 +76,7 @@ class ReadAhead {
     std::uint64_t bytes_read = 0;
     std::uint32_t fetched_end = 0;    // Blocks before this one have been requested.
     std::uint32_t refetched_end = 0;  // Blocks before this one are not requested a third time.
+    std::uint32_t loaded_end = 0;     // Blocks before this one are not advised for loading again.
     bool continued = false;           // Some read began exactly where another had ended.
     bool sequential = false;
     RecentBytes recent;
@@ -86,6 +89,7 @@ class ReadAhead {
   bool MissedBefore(const Read& read);
   std::uint64_t WindowOf(const Stream& stream, const File& file, std::uint64_t max_bytes) const;
   static void Advance(Stream& stream, std::uint64_t window, const Read& read, Advice& advice);
+  static std::optional<std::uint32_t> NextToLoad(Stream& stream, const Read& read);
   void Sweep(File& file, const Read& read, const Fetcher::Conditions& conditions,
              Advice& advice) const;
 

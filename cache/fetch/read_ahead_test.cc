@@ -16,6 +16,7 @@ struct ColdFile {
     const ReadAhead::Advice advice = ahead.Observe(
         {file, file_bytes, offset, size, missed, now, /*unrequested=*/missed}, conditions);
     read_bytes += size;
+    if (advice.load) loaded.push_back(*advice.load);
     finishes += advice.finishes_file ? 1 : 0;
     if (missed && advice.whole_blocks) blocks.insert(offset / kMiB);
     if (missed && !advice.whole_blocks) partial_bytes += size;
@@ -41,6 +42,7 @@ struct ColdFile {
   std::uint64_t file = 1;
   std::uint64_t file_bytes = 4 * kGiB;
   std::set<std::uint32_t> blocks;
+  std::vector<std::uint32_t> loaded;  // From the disk, ahead of the reader.
   std::uint64_t read_bytes = 0;
   std::uint64_t partial_bytes = 0;
   int finishes = 0;
@@ -107,6 +109,17 @@ TEST_CASE_METHOD(ColdFile,
   for (int read = 0; read < reads; ++read) Read(random() % (file_bytes / 4096) * 4096, 4096);
   CHECK(Fetched() <= 64 * read_bytes);
   if (32 * read_bytes >= file_bytes) CHECK(blocks.size() * kMiB == file_bytes);
+}
+
+TEST_CASE_METHOD(ColdFile, "Only a long stream's blocks are read from the disk ahead, each once") {
+  file_bytes = 16 * kMiB;
+  for (std::uint32_t block = 0; block < 16; ++block) blocks.insert(block);
+  ReadInOrder(0, 7 * kMiB);
+  CHECK(loaded.empty());
+  ReadInOrder(7 * kMiB, 2 * kMiB);
+  CHECK(loaded == std::vector<std::uint32_t>{9, 10, 11, 12});
+  ReadInOrder(9 * kMiB, 7 * kMiB);
+  CHECK(loaded == std::vector<std::uint32_t>{9, 10, 11, 12, 13, 14, 15});
 }
 
 TEST_CASE_METHOD(ColdFile, "Bytes that miss twice are cached") {

@@ -63,17 +63,24 @@ class PendingRead {
   std::atomic<std::size_t> remaining_;
 };
 
-bool ReadInto(std::span<char> scratch, store::Store& store, fetch::RecentBlocks& recent,
+std::optional<store::SharedBytes> TakeFromMemory(fetch::Memory& memory, const store::BlockKey& key,
+                                                 const SplitRead::Part& part) {
+  if (const auto block = memory.recent_blocks.TakeUnread(key, part.offset + part.size))
+    return store::SharedBytes{block->backing, block->bytes.subspan(part.offset, part.size)};
+  return memory.disk_read_ahead.Take(key, part.offset, part.size);
+}
+
+bool ReadInto(std::span<char> scratch, store::Store& store, fetch::Memory& memory,
               const ReadRequest& request, const Volume::OnRead& done) {
   const SplitRead split(request.offset, request.size);
   std::array<std::span<const char>, 2> pieces;
-  std::array<std::optional<store::SharedBytes>, 2> unread;
+  std::array<std::optional<store::SharedBytes>, 2> in_memory;
   for (std::size_t i = 0; i < split.count; ++i) {
     const SplitRead::Part& part = split.parts[i];
     const store::BlockKey key = request.source.Key(part.block);
-    unread[i] = recent.TakeUnread(key, part.offset + part.size);
-    const auto piece = unread[i] ? unread[i]->bytes.subspan(part.offset, part.size)
-                                 : store.Read(key, part.offset, part.size, scratch);
+    in_memory[i] = TakeFromMemory(memory, key, part);
+    const auto piece =
+        in_memory[i] ? in_memory[i]->bytes : store.Read(key, part.offset, part.size, scratch);
     if (!piece) return false;
     pieces[i] = *piece;
     scratch = scratch.subspan(store::Store::ScratchBytes(part.size));
@@ -115,12 +122,19 @@ bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest
   }
   if (size >= kLargeReadBytes) {
     if (const HugeBufferPool::Lease huge = memory.large_hits.TryTake()) {
-      return ReadInto(huge->bytes(), store, memory.recent_blocks, request, done);
+      return ReadInto(huge->bytes(), store, memory, request, done);
     }
   }
   thread_local const fetch::Scratch thread_scratch(store::Store::ScratchBytes(kBlockBytes) +
                                                    store::Store::ScratchBytes(0));
-  return ReadInto(thread_scratch.span(), store, memory.recent_blocks, request, done);
+  return ReadInto(thread_scratch.span(), store, memory, request, done);
+}
+
+void LoadAhead(store::Store& store, fetch::Memory& memory, const fetch::SourceObject& source,
+               std::uint32_t block) {
+  const store::BlockKey key = source.Key(block);
+  if (memory.recent_blocks.Find(key)) return;
+  memory.disk_read_ahead.Load(store, key, source.BytesIn({block, block + 1}), Clock::Real().Now());
 }
 
 void ReadThroughFetcher(fetch::Fetcher& fetcher, const ReadRequest& request, bool whole_blocks,

@@ -21,6 +21,10 @@ struct ReadRequest {
 bool ReadFromStore(store::Store& store, fetch::Memory& memory, const ReadRequest& request,
                    const Volume::OnRead& done);
 
+// Reads a block from the store on this thread, so that ReadFromStore will find it in memory.
+void LoadAhead(store::Store& store, fetch::Memory& memory, const fetch::SourceObject& source,
+               std::uint32_t block);
+
 // The miss path: calls `done` once the range is in memory. Unless `whole_blocks`, it fetches
 // only the range if it can.
 void ReadThroughFetcher(fetch::Fetcher& fetcher, const ReadRequest& request, bool whole_blocks,

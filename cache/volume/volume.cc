@@ -172,7 +172,10 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
     meter_.NoteHit(began);
     if (offset == 0) small_files_.NoteHit(file, source->object.size);
-    return FetchAhead(file, *source, Observe(file, request, /*missed=*/false));
+    const fetch::ReadAhead::Advice advice = Observe(file, request, /*missed=*/false);
+    FetchAhead(file, *source, advice);
+    if (advice.load) LoadAhead(store_, memory_, *source, *advice.load);
+    return;
   }
   // RecentFiles does not keep the path and the version, which the origin needs.
   if (recent) source = Resolve(file);

@@ -11,8 +11,10 @@
 
 namespace warmset::fuse {
 
-// The maximum size of one READ request, and of the kernel's read-ahead.
-inline constexpr std::size_t kRequestBytes = 1 << 20;
+// The maximum size of one READ request, and of the kernel's read-ahead. The kernel reads up to
+// twice this much past the end of what a reader asks for, such as a Parquet column. A mount that
+// was taken over from release 1 keeps its limit of 1 MiB.
+inline constexpr std::size_t kRequestBytes = 512 << 10;
 
 // Returns a random name that is unique among all processes on this node.
 std::string UniqueName();
