@@ -63,19 +63,30 @@ def read(workspace: Workspace, name: str, dataset: Dataset, source: From, thread
     passes = 20 if source is From.RAM and name not in PEERS else 1
     expected = sum(sizes.values()) * passes
 
+    def read_all(seed: int) -> list[str]:
+        arguments = map(str, (threads, passes, seed))
+        return run(READER, system.root, *arguments, stdin="\n".join(sizes)).stdout.split()
+
+    def prepare_memory() -> None:
+        if len(sizes) > 1:
+            touch_memory(expected)
+            return
+        # ext4 caches a large file in large folios, which come from other free memory than
+        # touch_memory's small pages. The same read frees memory of just the kind that it needs.
+        for _ in range(2):
+            read_all(0)
+            drop_data(system, sizes)
+
     def turn(seed: int) -> Sample:
         if source is not From.RAM:
             drop_data(system, sizes)
-            touch_memory(expected)
+            prepare_memory()
         if source is From.SSD_WITH_NO_NAMES:
             Path("/proc/sys/vm/drop_caches").write_text("2")
         before = _bytes_from_disk(system)
         with expect_no_origin_requests(workspace, dataset, name):
             watch = Stopwatch()
-            arguments = map(str, (threads, passes, seed))
-            got, seconds = run(
-                READER, system.root, *arguments, stdin="\n".join(sizes)
-            ).stdout.split()
+            got, seconds = read_all(seed)
             sample = watch.stop(expected, float(seconds))
         if int(got) != expected:
             raise RuntimeError(f"{name} gave {got} of {expected} bytes")
