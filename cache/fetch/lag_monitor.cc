@@ -15,6 +15,9 @@ constexpr absl::Duration kMinLag = absl::Milliseconds(200);
 // Small requests are many and their times vary more, and no stream waits for them.
 constexpr std::size_t kSmallStepBytes = 1 << 20;
 constexpr absl::Duration kMinSmallLag = absl::Seconds(1);
+// A late range holds up no other range of a prewarm, and the origin may charge for repeated bytes.
+// This is well under a peer's timeout, because a peer does not say when its reader starts to wait.
+constexpr absl::Duration kMinPrewarmLag = absl::Seconds(5);
 constexpr absl::Duration kCheckInterval = absl::Milliseconds(50);
 
 // An origin whose times vary widely gets at most this many more requests.
@@ -68,9 +71,11 @@ void LagMonitor::CancelLagging() {
     const absl::Time now = clock_.Now();
     for (const Transfer* transfer : transfers_) {
       const Usual& usual = usual_[transfer->step_kind_];
-      if (cancels_left_ >= 1 && transfer->MayCancel() && usual.samples >= kMinSamples &&
-          transfer->step_began_ < newest_finished_ &&
-          now - transfer->step_began_ > std::max(kLagFactor * usual.time, transfer->min_lag_)) {
+      const absl::Duration min_lag =
+          transfer->priority_ == Priority::kPrewarm ? kMinPrewarmLag : transfer->min_lag_;
+      if (cancels_left_ >= 1 && transfer->cancellable_ && !transfer->stop_.stop_requested() &&
+          usual.samples >= kMinSamples && transfer->step_began_ < newest_finished_ &&
+          now - transfer->step_began_ > std::max(kLagFactor * usual.time, min_lag)) {
         --cancels_left_;
         lagging.push_back(transfer->stop_);
       }

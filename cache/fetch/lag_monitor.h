@@ -24,8 +24,7 @@ class LagMonitor {
  public:
   class Transfer {
    public:
-    // A transfer that is not `cancellable` is only timed. So is a prewarm's, until a reader raises
-    // its `priority`: nobody waits for it, and the origin may charge for the repeated bytes.
+    // A transfer that is not `cancellable` is only timed. `priority` may be raised meanwhile.
     Transfer(LagMonitor& monitor, const std::atomic<Priority>& priority, bool cancellable,
              const std::stop_token& stop);
     ~Transfer();
@@ -41,10 +40,6 @@ class LagMonitor {
 
    private:
     friend class LagMonitor;
-
-    bool MayCancel() const {
-      return cancellable_ && priority_ != Priority::kPrewarm && !stop_.stop_requested();
-    }
 
     LagMonitor& monitor_;
     const std::atomic<Priority>& priority_;

@@ -42,6 +42,21 @@ TEST_CASE_METHOD(Transfers, "A transfer lags only after a later one has finished
   CHECK_FALSE(waiting_for_memory.stop().stop_requested());
 }
 
+TEST_CASE_METHOD(Transfers, "A prewarm's transfer lags later, unless a reader comes to wait") {
+  Finish(40, absl::Milliseconds(100));
+  std::atomic<Priority> own = Priority::kPrewarm;
+  LagMonitor::Transfer slow(monitor, own, /*cancellable=*/true, {});
+  slow.BeginStep(1 << 20);
+  Finish(20, absl::Milliseconds(100));
+  monitor.CancelLagging();
+  CHECK_FALSE(slow.stop().stop_requested());
+
+  SECTION("A reader") { own = Priority::kReader; }
+  SECTION("Later") { clock.Advance(absl::Seconds(4)); }
+  monitor.CancelLagging();
+  CHECK(slow.stop().stop_requested());
+}
+
 TEST_CASE_METHOD(Transfers, "At most one transfer in twenty is cancelled") {
   Finish(10, absl::Milliseconds(10));
   std::list<LagMonitor::Transfer> slow;
