@@ -23,6 +23,9 @@ _ROWS: dict[str, Callable[[Workspace, str], Turn]] = {
         warm.read, dataset=TINY, source=From.SSD_WITH_NO_NAMES
     ),
     "In order, 1 reader": functools.partial(warm.read, dataset=LARGE, source=From.SSD, threads=1),
+    "In order, 4 readers": functools.partial(warm.read, dataset=LARGE, source=From.SSD, threads=4),
+    "LMDB": functools.partial(warm.read_lmdb, readahead=True),
+    "LMDB, with readahead off": functools.partial(warm.read_lmdb, readahead=False),
 }
 
 

@@ -14,6 +14,8 @@ from measure import Sample, Samples
 from rows import BEST_PEER, LOCAL, Row
 from systems import OURS, PEERS
 
+_MAX_PEAK_BYTES = 2 << 30  # For the server, in every row that measures it.
+
 
 def spread(values: Sequence[float]) -> str:
     """The median, and the range."""
@@ -53,6 +55,8 @@ class Result:
             limits.append((f"{cpu} s/GB", _cpu_per_gb(own) <= cpu))
         if most := self.row.max_requests:
             limits.append((f"{most} requests", max(s.requests_each or 0 for s in own) <= most))
+        if max(s.peak_bytes for s in own) > _MAX_PEAK_BYTES:
+            limits.append((f"{_MAX_PEAK_BYTES >> 20:,} MiB", False))
         return limits
 
     def verdicts(self) -> list[str]:

@@ -33,8 +33,8 @@ def drop_data(system: System, names: Iterable[str]) -> None:
     """Drops these files' data from the page cache. Dentries and other files stay cached."""
     run(READER, system.root, "drop", stdin="\n".join(names))
     if system.cache_dir:
-        cached = run("find", system.cache_dir, "-type", "f").stdout
-        run(READER, system.cache_dir, "drop", stdin=cached, check=False)  # Files may vanish.
+        cached = run("find", system.cache_dir, "-type", "f", check=False).stdout
+        run(READER, system.cache_dir, "drop", stdin=cached)
 
 
 def _bytes_from_disk(system: System) -> int:
@@ -78,13 +78,13 @@ def read(workspace: Workspace, name: str, dataset: Dataset, source: From, thread
             drop_data(system, sizes)
 
     def turn(seed: int) -> Sample:
-        if source is not From.RAM:
-            drop_data(system, sizes)
-            prepare_memory()
-        if source is From.SSD_WITH_NO_NAMES:
-            Path("/proc/sys/vm/drop_caches").write_text("2")
-        before = _bytes_from_disk(system)
         with expect_no_origin_requests(workspace, dataset, name):
+            if source is not From.RAM:
+                drop_data(system, sizes)
+                prepare_memory()
+            if source is From.SSD_WITH_NO_NAMES:
+                Path("/proc/sys/vm/drop_caches").write_text("2")
+            before = _bytes_from_disk(system)
             watch = Stopwatch()
             got, seconds = read_all(seed)
             sample = watch.stop(expected, float(seconds))
