@@ -7,7 +7,7 @@
 namespace warmset::fetch {
 namespace {
 
-// After this long, a block's stream has ended, or is so slow that it never waits for the disk.
+// After this long, a block's stream has evidently ended or paused.
 constexpr absl::Duration kLifetime = absl::Seconds(1);
 constexpr absl::Duration kMaxWait = absl::Milliseconds(250);
 

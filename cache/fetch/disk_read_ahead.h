@@ -20,7 +20,7 @@ class DiskReadAhead {
   explicit DiskReadAhead(std::size_t max_bytes) : buffers_(max_bytes) {}
 
   // Reads a block of `size` bytes on the caller's thread. Does nothing if the store does not have
-  // it, or if there is no room: that takes enough streams to keep the disk busy by themselves.
+  // it, or if there is no room. Each block takes a huge page.
   void Load(store::Store& store, const store::BlockKey& key, std::size_t size, absl::Time now);
 
   // Returns a part of a block, and drops the block once all its bytes have been taken. If the block

@@ -79,10 +79,12 @@ TEST_CASE_METHOD(StoredBlocks, "A reader waits for a block that is being read ah
 }
 
 TEST_CASE_METHOD(StoredBlocks, "A reader gives up on a block that a hung disk is reading ahead") {
-  const std::future<void> loading = StartStalledLoad(0);
+  std::future<void> loading = StartStalledLoad(0);
   ahead.DropStale(now + absl::Hours(1));
   CHECK_FALSE(Serves(0, 0));
   disk.files.Release();
+  loading.get();
+  CHECK(Serves(0, 0));
 }
 
 }  // namespace

@@ -36,8 +36,10 @@ constexpr std::uint64_t kLongStreamBytes = 8 * kMiB;
 constexpr std::uint32_t kRunsPerDistance = 8;
 constexpr std::uint32_t kBlocksNeededSoon = 128;
 
-// How far ahead of a long stream its blocks are read from the disk.
+// A long stream's blocks are read from the disk this far ahead, if it has lately read so much. A
+// slower stream hardly waits for the disk, and would hold the memory for long.
 constexpr std::uint32_t kBlocksLoadedAhead = 4;
+constexpr double kMinRecentBytesToLoad = 2 * kMiB;
 
 // A file up to this size is fetched in whole blocks, however it is read.
 constexpr std::uint64_t kMaxWholeFileBytes = kStripeBlocks * kBlockBytes;
@@ -196,8 +198,10 @@ void ReadAhead::Advance(Stream& stream, std::uint64_t window, const Read& read, 
 
 // Starts past the block after the reader's, which the kernel may have asked for already.
 std::optional<std::uint32_t> ReadAhead::NextToLoad(Stream& stream, const Read& read) {
-  if (read.missed || stream.bytes_read < kLongStreamBytes || read.size < kLargeReadBytes)
+  if (read.missed || stream.bytes_read < kLongStreamBytes || read.size < kLargeReadBytes ||
+      stream.recent.bytes < kMinRecentBytesToLoad) {
     return std::nullopt;
+  }
   const std::uint32_t reader = BlocksIn(stream.position);
   const std::uint32_t next = std::max(stream.loaded_end, reader + 1);
   if (next >= std::min(reader + kBlocksLoadedAhead, BlocksIn(read.file_bytes))) return std::nullopt;

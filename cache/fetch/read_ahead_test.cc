@@ -122,6 +122,13 @@ TEST_CASE_METHOD(ColdFile, "Only a long stream's blocks are read from the disk a
   CHECK(loaded == std::vector<std::uint32_t>{9, 10, 11, 12, 13, 14, 15});
 }
 
+TEST_CASE_METHOD(ColdFile, "A slow stream's blocks are not read from the disk ahead") {
+  file_bytes = 16 * kMiB;
+  for (std::uint32_t block = 0; block < 16; ++block) blocks.insert(block);
+  ReadInOrder(0, file_bytes, /*bytes_per_second=*/1e7);
+  CHECK(loaded.empty());
+}
+
 TEST_CASE_METHOD(ColdFile, "Bytes that miss twice are cached") {
   Read(kGiB, 4096);
   CHECK(blocks.empty());

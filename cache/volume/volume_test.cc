@@ -184,6 +184,58 @@ TEST_CASE_METHOD(TestNode, "A replaced file keeps its cached bytes until the ker
   CHECK(test::Eventually([&] { return !Read(components->volume, opened, 5, 10).ok(); }));
 }
 
+TEST_CASE("A warm stream takes its next blocks from memory") {
+  constexpr std::size_t kReadBytes = kBlock / 2 + 1000;  // So that some reads span two blocks.
+  TestNode node(/*memory_bytes=*/1 << 30);
+  const std::string bytes = RandomBytes(16 * kBlock + 5000, 1);
+  const fetch::SourceObject source{
+      .id = fetch::Identify(node.origin->Locate("file"), node.origin->Put("file", bytes))};
+  std::shared_ptr<Components> components = node.OpenVolume();
+  Ok(PrewarmAll(*components));
+  const Inode file = Find(components->volume, "file");
+  std::size_t at = 0;
+  const auto read_up_to = [&](std::size_t end) {
+    for (; at < end; at += kReadBytes)
+      REQUIRE((Ok(Read(components->volume, file, at, kReadBytes)) == bytes.substr(at, kReadBytes)));
+  };
+  const auto is_in_memory = [&](std::uint32_t block) {
+    return node.memory.disk_read_ahead.Take(source.Key(block), 0, 0).has_value();
+  };
+  // On a busy machine, a try may be too slow to count as a fast stream.
+  CHECK(test::Eventually([&] {
+    components.reset();
+    components = node.OpenVolume();
+    at = 0;
+    read_up_to(12 * kBlock);
+    return is_in_memory(14);
+  }));
+  read_up_to(bytes.size());
+  CHECK_FALSE(is_in_memory(14));
+}
+
+TEST_CASE_METHOD(TestNode, "A hung origin holds up no other volume") {
+  constexpr int kHungReads = 40;  // Together, more than the node's memory for fetches.
+  for (int file = 0; file < kHungReads; ++file)
+    origin->Put(fmt::format("hung{}", file), std::string(kBlock, 'h'));
+  const std::string bytes = RandomBytes(kBlock, 1);
+  origin->Put("other", bytes);
+  origin->SetReadHook([](const origin::Object& object, auto, auto, const std::stop_token& stop) {
+    const bool stopped = object.key != "other" && !Clock::Real().SleepFor(absl::Hours(1), stop);
+    return stopped ? absl::CancelledError("stopped") : absl::OkStatus();
+  });
+  std::atomic<int> answers = 0;
+  const auto hung = OpenVolume("hung");
+  for (int file = 0; file < kHungReads; ++file) {
+    hung->volume.Read(Find(hung->volume, fmt::format("hung{}", file)), 0, kBlock,
+                      [&](const auto&) { ++answers; });
+  }
+  REQUIRE(test::Eventually([&] { return origin->reads() >= kHungReads / 2; }));
+
+  const auto other = OpenVolume("other");
+  CHECK((Ok(Read(other->volume, Find(other->volume, "other"))) == bytes));
+  CHECK(answers == 0);
+}
+
 TEST_CASE_METHOD(TestNode, "A volume's totals are those of its listing") {
   origin->Put("a", "123");
   origin->Put("directory/b", "45");

@@ -1,9 +1,11 @@
 """What a first read costs: bytes from the origin, threads and memory."""
 
 import contextlib
+import hashlib
 import os
 import random
 import re
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +44,16 @@ def test_a_header_fetches_under_2_mib(huge_file, proxy):
     assert huge_file.read(8) + huge_file.read(100_000) == content(flat_key(0), 64 << 30, 0, 100_008)
     time.sleep(0.2)  # For any read-ahead.
     assert proxy.traffic().get_bytes < 2 * MIB
+
+
+def test_a_column_of_a_file_that_is_read_footer_first_fetches_little_more(huge_file, proxy):
+    """Reads as pyarrow does in the next test, without the time that installing it takes."""
+    size, piece = 64 << 30, 1_470_000
+    for offset, length in [(size - 65536, 65536), *((n * 10 * piece, piece) for n in range(1, 11))]:
+        expected = content(flat_key(0), size, offset, length)
+        assert os.pread(huge_file.fileno(), length, offset) == expected
+    time.sleep(0.2)  # For any read-ahead.
+    assert proxy.traffic().get_bytes <= 1.5 * 10 * piece
 
 
 @pytest.mark.extended
@@ -111,34 +123,22 @@ def test_a_reader_gets_the_first_blocks_of_a_range_before_its_last(bucket, proxy
         prewarm.result()
 
 
-def test_a_prewarm_asks_for_a_slow_range_again_only_once_a_reader_waits(bucket, proxy, mount):
+def test_a_prewarm_waits_for_a_range_that_is_two_seconds_late(bucket, proxy, mount):
     sizes = small_files(100)
     bucket.seed(sizes)
     volume = mount(bucket.url(), endpoint=proxy.endpoint)
-    slow, go_on = sorted(sizes)[50], threading.Event()
+    late, asked = sorted(sizes)[50], threading.Event()
 
-    def asked():
-        return sum(request.key == slow for request in proxy.requests)
+    def delay_one(request):
+        if request.key == late:
+            asked.set()
+            time.sleep(2)  # A reader's range would be asked for again after one.
+        elif request.key > late:  # A range lags only once a later one has finished.
+            asked.wait(60)
 
-    def hold_the_first(request):
-        if request.key == slow and asked() == 1:
-            go_on.wait(60)
-        elif request.key > slow:  # A range lags only once a later one has finished.
-            wait_for("the slow range", asked)
-
-    with fault(proxy, hold_the_first) as threads:
-        try:
-            prewarm = threads.submit(volume.command, "prewarm")
-            wait_for("the slow range", asked)
-            time.sleep(2)  # Twice the time after which it lags.
-            assert asked() == 1
-            assert threads.submit((volume.path / slow).read_bytes).result(20) == content(
-                slow, sizes[slow]
-            )
-            assert asked() == 2
-            prewarm.result()
-        finally:
-            go_on.set()
+    proxy.hook = delay_one
+    volume.command("prewarm")
+    assert [request.key for request in proxy.requests].count(late) == 1
 
 
 @contextlib.contextmanager
@@ -182,6 +182,23 @@ def test_many_cold_readers_never_restart_a_limited_server(
         server = volume.server_pid()
         with ThreadPoolExecutor(readers) as pool:
             assert list(pool.map(is_right, volume.path.iterdir())) == [True] * readers
+        assert volume.server_pid() == server
+
+
+@pytest.mark.extended
+def test_a_server_in_256_mib_prewarms_beside_a_reader_and_a_mapping(mount, proxy, tmp_path):
+    size, limit = 512 * MIB, ("memory.max", 256 * MIB)
+    proxy.hook = SyntheticBucket(3, flat_key, delay=0.05, file_bytes=size).handle
+    digest = "print(hashlib.sha256(mmap.mmap(os.open(sys.argv[1], 0), 0, prot=1)).hexdigest())"
+    by_mapping = [sys.executable, "-c", f"import hashlib, mmap, os, sys; {digest}"]
+    limited = mounted_under(limit, mount, tmp_path, "s3://synthetic/", endpoint=proxy.endpoint)
+    with limited as (volume, _), ThreadPoolExecutor() as pool:
+        server = volume.server_pid()
+        prewarm = pool.submit(volume.command, "prewarm")
+        for number, reader in enumerate([by_mapping, ["sha256sum"], ["sha256sum"]]):
+            expected = hashlib.sha256(content(flat_key(number), size)).hexdigest()
+            assert run(*reader, volume.path / flat_key(number)).stdout.startswith(expected)
+        prewarm.result()
         assert volume.server_pid() == server
 
 

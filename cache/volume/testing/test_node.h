@@ -47,6 +47,8 @@ class FakeKernel : public Kernel {
 // One origin, and one store on a real disk whose faults a test controls.
 class TestNode {
  public:
+  explicit TestNode(std::size_t memory_bytes = 64 << 20) : memory(memory_bytes) {}
+
   // Volumes must be closed first.
   void OpenStore(std::uint64_t capacity_bytes = 256 << 20);
 
@@ -57,7 +59,7 @@ class TestNode {
   const std::shared_ptr<origin::MemoryOrigin> origin = std::make_shared<origin::MemoryOrigin>();
   const std::shared_ptr<FakeKernel> kernel = std::make_shared<FakeKernel>();
   store::FaultyFileSystem disk;
-  fetch::Memory memory{64 << 20};
+  fetch::Memory memory;
   std::unique_ptr<store::Store> store;
 };
 
