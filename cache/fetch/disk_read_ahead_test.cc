@@ -71,10 +71,11 @@ TEST_CASE_METHOD(StoredBlocks, "A damaged block is not read ahead, and takes no 
 
 TEST_CASE_METHOD(StoredBlocks, "A reader waits for a block that is being read ahead") {
   now += absl::Hours(1);  // So that the reader does not give up on a slow machine.
-  const std::future<void> loading = StartStalledLoad(0);
+  std::future<void> loading = StartStalledLoad(0);
   auto served = std::async(std::launch::async, [this] { return Serves(0, 0); });
   CHECK(served.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout);
   disk.files.Release();
+  loading.get();
   CHECK(served.get());
 }
 
