@@ -177,11 +177,17 @@ def test_links_stay_links_and_the_server_follows_none(tmp_path, mount):
     status = mounted.status()
     assert (status["files"], status["cached_files"], status["origin_bytes"]) == (2, 2, 16)
 
-    os.kill(server := mounted.server_pid(), signal.SIGSTOP)
-    try:
-        assert run("cat", root / "snapshots/latest/model.bin", timeout=60).stdout == "weights"
-    finally:
-        os.kill(server, signal.SIGCONT)
+    def reads_again_without_the_server():
+        model = root / "snapshots/latest/model.bin"
+        model.read_bytes()
+        os.kill(server := mounted.server_pid(), signal.SIGSTOP)
+        try:
+            return run("timeout", "-sKILL", "20", "cat", model, check=False).stdout == "weights"
+        finally:
+            os.kill(server, signal.SIGCONT)
+
+    # The kernel may reclaim a cached page at any time, so it gets a second try.
+    assert reads_again_without_the_server() or reads_again_without_the_server()
 
     (hub / "snapshots/main/model.bin").unlink()
     (hub / "snapshots/main/model.bin").symlink_to("../../blobs/2b")
