@@ -1,7 +1,5 @@
 #include "cache/fetch/disk_read_ahead.h"
 
-#include <utility>
-
 #include "base/clock.h"
 
 namespace warmset::fetch {

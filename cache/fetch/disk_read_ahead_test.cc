@@ -4,6 +4,7 @@
 #include <future>
 
 #include "cache/store/testing/test_store.h"
+#include "test/support.h"
 
 namespace warmset::fetch {
 namespace {
@@ -33,7 +34,7 @@ struct StoredBlocks {
   std::future<void> StartStalledLoad(std::size_t block) {
     disk.files.Stall(Calls::kReads);
     auto loading = std::async(std::launch::async, [this, block] { Load(block); });
-    while (disk.files.stalled() == 0) std::this_thread::yield();
+    REQUIRE(test::Eventually([&] { return disk.files.stalled() > 0; }));
     return loading;
   }
 

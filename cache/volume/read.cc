@@ -63,10 +63,14 @@ class PendingRead {
   std::atomic<std::size_t> remaining_;
 };
 
-std::optional<store::SharedBytes> TakeFromMemory(fetch::Memory& memory, const store::BlockKey& key,
+std::optional<store::SharedBytes> TakeFromMemory(fetch::Memory& memory,
+                                                 const fetch::SourceObject& source,
                                                  const SplitRead::Part& part) {
+  const store::BlockKey key = source.Key(part.block);
   if (const auto block = memory.recent_blocks.TakeUnread(key, part.offset + part.size))
     return store::SharedBytes{block->backing, block->bytes.subspan(part.offset, part.size)};
+  // A small file is never read ahead, so its readers need not share a mutex with the streams.
+  if (source.object.size <= kBlockBytes) return std::nullopt;
   return memory.disk_read_ahead.Take(key, part.offset, part.size);
 }
 
@@ -78,7 +82,7 @@ bool ReadInto(std::span<char> scratch, store::Store& store, fetch::Memory& memor
   for (std::size_t i = 0; i < split.count; ++i) {
     const SplitRead::Part& part = split.parts[i];
     const store::BlockKey key = request.source.Key(part.block);
-    in_memory[i] = TakeFromMemory(memory, key, part);
+    in_memory[i] = TakeFromMemory(memory, request.source, part);
     const auto piece =
         in_memory[i] ? in_memory[i]->bytes : store.Read(key, part.offset, part.size, scratch);
     if (!piece) return false;
