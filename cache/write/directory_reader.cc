@@ -13,7 +13,12 @@ namespace {
 // A directory with more entries than this is not listed again on each open.
 constexpr std::size_t kMaxNamesToListAgain = 10'000;
 
+// A path's directories are looked up far more often than its file, and an outdated directory cannot
+// make the file outdated. So the kernel may cache their names.
 constexpr absl::Duration kDirectoryLifetime = absl::Seconds(1);
+// A program that writes small files gets about 25 round trips a second. It would spend one of them
+// on each directory in its path.
+constexpr absl::Duration kWrittenDirectoryLifetime = absl::Seconds(5);
 constexpr std::size_t kNamesToInspectAhead = 24;
 
 }  // namespace
@@ -35,9 +40,10 @@ bool DirectoryReader::NeedsOrigin(const Attributes& attributes) const {
 
 Attributes DirectoryReader::WithNameLifetime(Attributes attributes) const {
   if (!NeedsOrigin(attributes)) return attributes;
-  // A path's directories are looked up far more often than its file, and an outdated directory
-  // cannot make the file outdated.
-  attributes.name_lifetime = S_ISDIR(attributes.mode) ? kDirectoryLifetime : absl::ZeroDuration();
+  attributes.name_lifetime = !S_ISDIR(attributes.mode) ? absl::ZeroDuration()
+                             : staged_files_.HasAnyBelow(attributes.inode)
+                                 ? kWrittenDirectoryLifetime
+                                 : kDirectoryLifetime;
   return attributes;
 }
 

@@ -1,6 +1,9 @@
 #include "cache/write/staged_files.h"
 
+#include <algorithm>
+
 #include "cache/index/inspection.h"
+#include "cache/write/path_locks.h"
 
 namespace warmset::writing {
 
@@ -23,6 +26,13 @@ std::vector<std::shared_ptr<StagedFile>> StagedFiles::All() const {
   all.reserve(files_.size());
   for (const auto& [inode, staged] : files_) all.push_back(staged);
   return all;
+}
+
+bool StagedFiles::HasAnyBelow(Inode directory) const {
+  const absl::StatusOr<index::File> found = index_.FileOf(directory);
+  return found.ok() && std::ranges::any_of(All(), [&](const auto& staged) {
+           return IsWithin(staged->GetState().base.key, found->path);
+         });
 }
 
 absl::StatusOr<Attributes> StagedFiles::Stat(Inode inode) const {

@@ -196,6 +196,25 @@ TEST_CASE_METHOD(TwoNodes, "A staged file is delivered after its index is lost")
   CHECK(Stored("log") == "01");
 }
 
+TEST_CASE_METHOD(TwoNodes, "Only the directories that a node writes to are looked up less often") {
+  const auto look_up = [](WritingNode& node, const std::string& name) {
+    return test::Ok(node.writer->directories().Lookup({index::kRoot, name}, {}));
+  };
+  for (const char* name : {"run", "run-2"})
+    test::Ok(a.writer->metadata().MakeDirectory({index::kRoot, name}, 0755, {}));
+  const Handle handle = 1;
+  const Attributes log =
+      test::Ok(a.writer->files().Create({look_up(a, "run-2").inode, "log"}, 0644, {}, handle, {}));
+  test::Ok(a.Close({log.inode, handle, false}));
+  CHECK(look_up(a, "run-2").name_lifetime == absl::Seconds(5));
+  CHECK(look_up(a, "run").name_lifetime == absl::Seconds(1));
+  CHECK(look_up(b, "run-2").name_lifetime == absl::Seconds(1));
+
+  // The kernel does not use its cache for the name that mkdir(2) is given.
+  std::filesystem::remove_all(share / "run-2");
+  CHECK(look_up(a, "run-2").inode == 0);
+}
+
 TEST_CASE("Files whose parts are sent, rewritten and resumed side by side arrive as written",
           "[minio]") {
   origin::S3Server& server = origin::Minio::Shared();
