@@ -9,6 +9,7 @@
 #include "base/config/yaml_field.h"
 #include "base/files.h"
 #include "base/net/http.h"
+#include "base/net/url.h"
 #include "base/text.h"
 
 namespace warmset {

@@ -11,6 +11,7 @@
 
 #include "base/files.h"
 #include "base/net/channel.h"
+#include "base/net/url.h"
 #include "test/refusal.h"
 #include "test/support.h"
 

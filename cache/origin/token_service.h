@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/net/http.h"
+#include "base/net/url.h"
 #include "cache/origin/credentials_source.h"
 
 namespace warmset::origin {

@@ -7,6 +7,7 @@
 
 #include "base/config/units.h"
 #include "base/files.h"
+#include "base/net/url.h"
 #include "base/text.h"
 
 namespace warmset::kube {

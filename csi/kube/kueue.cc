@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/time/clock.h"
+#include "base/net/url.h"
 
 namespace warmset::kube {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "absl/strings/escaping.h"
 #include "base/files.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/index/merge.h"
 #include "cache/index/records.h"

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/escaping.h"
+#include "base/net/url.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/origin/azure/identity.h"

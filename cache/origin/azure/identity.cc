@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/config/scheme_helpers.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/azure/scheme.h"
 #include "cache/origin/token_service.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <pugixml.hpp>
 
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/http_reads.h"
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/net/http.h"
+#include "base/net/url.h"
 #include "cache/origin/mutator.h"
 
 namespace warmset::origin {

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "base/config/units.h"
 #include "base/log.h"
+#include "base/net/url.h"
 #include "base/text.h"
 
 namespace warmset::origin {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/json_fields.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/bucket/write_history.h"
 #include "cache/origin/gcs/identity.h"

@@ -10,6 +10,7 @@
 #include "base/config/scheme_helpers.h"
 #include "base/files.h"
 #include "base/json_fields.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/gcs/scheme.h"
 #include "cache/origin/token_service.h"

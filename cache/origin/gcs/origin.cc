@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "base/json_fields.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/bucket/origin.h"
 #include "cache/origin/bucket/source_names.h"

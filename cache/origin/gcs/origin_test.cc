@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "base/config/scheme.h"
+#include "base/net/url.h"
 #include "cache/origin/gcs/origin.h"
 #include "cache/origin/gcs/reply.h"
 #include "cache/origin/gcs/scheme.h"

@@ -14,6 +14,7 @@
 #include "base/config/source.h"
 #include "base/mutex.h"
 #include "base/net/http.h"
+#include "base/net/url.h"
 
 namespace warmset::origin {
 

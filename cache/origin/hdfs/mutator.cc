@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/config/units.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/hdfs/parts.h"
 #include "cache/origin/hdfs/reply.h"

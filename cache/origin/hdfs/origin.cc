@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/backoff.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/hdfs/client.h"
 #include "cache/origin/hdfs/mutator.h"

@@ -1,6 +1,7 @@
 #include "cache/origin/hdfs/parts.h"
 
 #include "base/json_fields.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/hdfs/reply.h"
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/net/http.h"
+#include "base/net/url.h"
 #include "cache/origin/origin.h"
 #include "cache/origin/walk.h"
 

@@ -8,6 +8,7 @@
 #include "base/config/credentials.h"
 #include "base/mutex.h"
 #include "base/net/http.h"
+#include "base/net/url.h"
 
 namespace warmset::origin {
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/net/url.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/origin/history.h"

@@ -7,6 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/net/url.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "cache/origin/hub/scheme.h"

@@ -1,6 +1,7 @@
 #include "cache/origin/hub/repository.h"
 
 #include "base/json_fields.h"
+#include "base/net/url.h"
 #include "base/text.h"
 #include "cache/origin/history.h"
 #include "cache/origin/http_reads.h"

@@ -9,7 +9,7 @@
 #include "base/config/scheme_helpers.h"
 #include "base/config/yaml_field.h"
 #include "base/files.h"
-#include "base/net/http.h"
+#include "base/net/url.h"
 #include "base/text.h"
 
 namespace warmset::origin {

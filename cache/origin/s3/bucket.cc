@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/net/url.h"
 #include "cache/origin/http_reads.h"
 #include "cache/origin/s3/reply.h"
 

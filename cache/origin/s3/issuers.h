@@ -7,6 +7,7 @@
 
 #include "base/config/aws_profile.h"
 #include "base/config/config.h"
+#include "base/net/url.h"
 #include "cache/origin/credentials_source.h"
 
 namespace warmset::origin {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/net/http.h"
+#include "base/net/url.h"
 #include "cache/origin/bucket/bucket.h"
 
 namespace warmset::origin {

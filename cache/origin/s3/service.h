@@ -8,6 +8,7 @@
 
 #include "base/config/config.h"
 #include "base/net/http.h"
+#include "base/net/url.h"
 
 namespace warmset::origin {
 

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "base/config/credentials.h"
 #include "base/net/http.h"
+#include "base/net/url.h"
 
 namespace warmset::origin {
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "base/net/url.h"
 #include "csi/common/driver.h"
 #include "csi/kube/objects.h"
 #include "csi/kube/well_known.h"

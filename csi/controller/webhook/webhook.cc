@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/net/tls.h"
+#include "base/net/url.h"
 #include "csi/controller/webhook/admission.h"
 #include "csi/kube/well_known.h"
 

@@ -5,6 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/files.h"
+#include "base/net/url.h"
 #include "base/text.h"
 
 namespace warmset::kube {

@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "base/files.h"
-#include "base/net/http.h"
+#include "base/net/url.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cache/origin/hdfs/scheme.h"

@@ -11,6 +11,7 @@
 #include "base/config/config.h"
 #include "base/config/credentials.h"
 #include "base/net/http.h"
+#include "base/net/url.h"
 #include "test/server_process.h"
 #include "test/support.h"
 
