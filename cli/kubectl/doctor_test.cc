@@ -1,10 +1,9 @@
 #include "cli/kubectl/doctor.h"
 
-#include <fmt/format.h>
-
 #include <catch2/catch.hpp>
 
 #include "base/config/units.h"
+#include "cli/kubectl/testing/test_cluster.h"
 #include "test/refusal.h"
 #include "test/support.h"
 
@@ -15,121 +14,8 @@ using Catch::Contains;
 using Stage = PodView::Stage;
 using test::Ok;
 
-// A healthy cluster: the pod "job" runs on node a, which has all of the claim "data" cached.
-struct TestCluster : ClusterView {
-  TestCluster() {
-    now = absl::FromUnixSeconds(1'800'000'000);
-    claims.push_back({kube::Claim{.ref = {"team", "data", "claim-uid"},
-                                  .options = {{"source", "s3://bucket/"}, {"secret", "keys"}},
-                                  .storage_class = "warmset",
-                                  .requested_bytes = 200 * kMiB,
-                                  .volume_name = "pvc-1"}});
-    claim().ours = true;
-    claim().state = "Cold";
-    claim().detail = {.node_label = "label",
-                      .bytes = 100 * kMiB,
-                      .nodes = 1,
-                      .cached_bytes = {{"a", 100 * kMiB}}};
-    pods.emplace().push_back(
-        {kube::Pod{.ref = {"team", "job", "pod-uid"}, .node = "a", .claims = {"data"}}});
-    driver.emplace();
-    AddDriverPod("controller").ref.name = "controller-1";
-    nodes.emplace();
-    for (const char* name : {"a", "b"}) {
-      NodeView& node = nodes->emplace_back();
-      node.name = name;
-      node.room_bytes = node.capacity_bytes = kGiB;
-      for (const char* part : {"plugin", "sidecar"}) AddDriverPod(part).node = name;
-    }
-    warnings.emplace();
-    classes = {{"warmset", "csi.warmset.io"}, {"standard", "example.com/disk"}};
-    leases = {{now}};
-    workloads = {{"warmset-controller"}, {"warmset-plugin"}, {"warmset-sidecar"}};
-  }
-
-  ClaimView& claim() { return claims.front(); }
-  PodView& pod() { return pods->front(); }
-
-  PodView& AddDriverPod(const char* component) {
-    return driver->emplace_back(PodView{.ready = true, .component = component});
-  }
-  void SetState(const char* state, const char* message) {
-    claim().state = state;
-    claim().message = message;
-  }
-  void Fails(Reason reason, const char* message) {
-    SetState("Failed", message);
-    claim().detail.reason = reason;
-  }
-  void NodeFails(Reason reason, const char* fault) {
-    claim().detail.volume_faults["a"] = fault;
-    claim().detail.volume_fault_reasons["a"] = reason;
-  }
-  void MountFails(const std::string& fragment) {
-    pod().stage = Stage::kMounting;
-    warnings->push_back({"pod-uid", "FailedMount",
-                         "MountDevice failed for volume \"pvc-1\" : code = X desc = " + fragment,
-                         now});
-  }
-  void Remove(std::string_view component, std::string_view node = "") {
-    std::erase_if(*driver,
-                  [&](const PodView& p) { return p.component == component && p.node == node; });
-  }
-  void RefusePodsOf(const char* owner, const char* why) {
-    refused_pods = {
-        {.reason = "FailedCreate", .message = why, .last_seen = now, .object_name = owner}};
-  }
-  // The pods "job" and "twin" then share a volume, and the Events are on "twin".
-  void UseInlineVolume(const char* event, Reason reason = Reason::kNone) {
-    claims.clear();
-    pod().claims.clear();
-    pod().inline_volumes = {{"data", "csi.warmset.io", {{"source", "s3://bucket/"}}}};
-    pods->push_back(pod());
-    pods->back().ref = {"team", "twin", "twin-uid"};
-    pods->back().node = "b";
-    warnings = {{"twin-uid", event, "on a: it failed", now, "a", "twin", reason}};
-  }
-  void SeeOnlyTheNamespace() {
-    workloads.reset();
-    nodes.reset();
-    driver.reset();
-    classes.reset();
-    leases.reset();
-  }
-
-  // Such as "NoDriver node/a; (ColdNode pod/job)". Notes are in brackets.
-  std::string Summarize(std::string_view target = "") const {
-    std::vector<std::string> all;
-    for (const Finding& finding : Ok(Diagnose(*this, target))) {
-      std::string one = finding.reason;
-      for (const std::string& subject : finding.subjects) one += " " + subject;
-      all.push_back(finding.severity == Finding::Severity::kNote ? "(" + one + ")" : one);
-    }
-    return fmt::to_string(fmt::join(all, "; "));
-  }
-};
-
-struct Case {
-  const char* name;
-  void (*inject)(TestCluster&);
-  const char* expected;
-  const char* fragment = "";  // In the first finding's cause or fix.
-};
-
-void Run(const std::vector<Case>& cases) {
-  for (const Case& one : cases) {
-    INFO(one.name);
-    TestCluster cluster;
-    one.inject(cluster);
-    CHECK(cluster.Summarize() == one.expected);
-    const std::vector<Finding> findings = Ok(Diagnose(cluster, ""));
-    if (!findings.empty())
-      CHECK_THAT(findings[0].cause + findings[0].FixWithCommand(), Contains(one.fragment));
-  }
-}
-
 TEST_CASE("Doctor diagnoses problems with a claim") {
-  Run({
+  CheckDiagnoses({
       {"none", [](TestCluster&) {}, ""},
       {"wrong credentials",
        [](TestCluster& c) {
@@ -236,7 +122,7 @@ TEST_CASE("Doctor diagnoses problems with a claim") {
 }
 
 TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
-  Run({
+  CheckDiagnoses({
       {"a cold node", [](TestCluster& c) { c.pod().node = "b"; }, "(ColdNode pod/job)",
        "b holds 0% of data. The rest comes from other nodes"},
       {"a node that can never be warm",
@@ -326,7 +212,7 @@ TEST_CASE("Doctor diagnoses why a pod is slow or pending") {
 }
 
 TEST_CASE("Doctor knows an inline volume by the Events of any pod that shares it") {
-  Run({
+  CheckDiagnoses({
       {"an aborted mount", [](TestCluster& c) { c.UseInlineVolume("MountAborted"); },
        "MountAborted pod/job", "Delete the pod"},
       {"no credentials",
@@ -357,7 +243,7 @@ TEST_CASE("Doctor knows an inline volume by the Events of any pod that shares it
 }
 
 TEST_CASE("Doctor names unsent and set-aside files") {
-  Run({
+  CheckDiagnoses({
       {"an open log",
        [](TestCluster& c) {
          c.claim().detail.unsent = {
@@ -380,111 +266,6 @@ TEST_CASE("Doctor names unsent and set-aside files") {
       {"their Event",
        [](TestCluster& c) { c.warnings = {{"claim-uid", "FileSetAside", "x/model.pt", c.now}}; },
        "(SetAside pvc/data)", "x/model.pt"},
-  });
-}
-
-TEST_CASE("Doctor diagnoses problems with warmset itself") {
-  Run({
-      {"not installed",
-       [](TestCluster& c) {
-         c.classes->clear();
-         c.driver->clear();
-       },
-       "NotInstalled"},
-      {"no controller", [](TestCluster& c) { c.Remove("controller"); }, "ControllerDown", "no pod"},
-      {"a crashing controller",
-       [](TestCluster& c) {
-         c.driver->front().ready = false;
-         c.driver->front().waiting_reason = "CrashLoopBackOff";
-       },
-       "ControllerDown", "controller-1 is not ready (CrashLoopBackOff)"},
-      {"a frozen controller", [](TestCluster& c) { c.now += absl::Minutes(5); }, "ControllerDown",
-       "has led"},
-      {"no plugin under a pod",
-       [](TestCluster& c) {
-         c.Remove("plugin", "a");
-         c.MountFails("not found in the list of registered CSI drivers");
-       },
-       "NoDriver node/a", "not running on a"},
-      {"a plugin that has started since the failure",
-       [](TestCluster& c) { c.MountFails("not found in the list of registered CSI drivers"); },
-       "(Mounting pod/job)"},
-      {"a node that is left out",
-       [](TestCluster& c) {
-         c.Remove("plugin", "b");
-         c.Remove("sidecar", "b");
-       },
-       "(NoDriver node/b)"},
-      {"no sidecar", [](TestCluster& c) { c.Remove("sidecar", "b"); }, "NoSidecar node/b"},
-      {"a disk fault that both node and claim report",
-       [](TestCluster& c) {
-         c.nodes->front().fault = c.claim().detail.disk_faults["a"] = "/ssd: EIO";
-       },
-       "DiskFault node/a", "/ssd: EIO"},
-      {"no cache where it matters", [](TestCluster& c) { c.nodes->front().capacity_bytes = 0; },
-       "NoCache node/a"},
-      {"no cache on an idle node", [](TestCluster& c) { c.nodes->back().capacity_bytes = 0; }, ""},
-      {"no cache anywhere",
-       [](TestCluster& c) {
-         c.pods->clear();
-         c.nodes->front().capacity_bytes = c.nodes->back().capacity_bytes = 0;
-       },
-       "NoCache node/a node/b"},
-  });
-}
-
-TEST_CASE("Doctor diagnoses what a managed cluster does to warmset") {
-  Run({
-      {"a firewall before the webhook", [](TestCluster& c) { c.webhook_answers = false; },
-       "WebhookDown", "webhookPort"},
-      {"a frozen controller",
-       [](TestCluster& c) {
-         c.webhook_answers = false;
-         c.leases = {{c.now - absl::Seconds(30)}};
-       },
-       "ControllerDown", "has led since"},
-      {"no CSIDriver", [](TestCluster& c) { c.csi_drivers.emplace(); }, "IncompleteInstall",
-       "CSIDriver"},
-      {"Pod Security",
-       [](TestCluster& c) {
-         c.Remove("plugin", "b");
-         c.Remove("sidecar", "b");
-         c.RefusePodsOf("warmset-plugin", "violates PodSecurity");
-       },
-       "PodsRefused node/b; (NoDriver node/b)", "enforce=privileged"},
-      {"a new controller that a quota refuses",
-       [](TestCluster& c) {
-         c.RefusePodsOf("warmset-controller-7d4b9", "exceeded quota");
-         c.workloads->front().lacks_pods = true;
-       },
-       "PodsRefused", "exceeded quota"},
-      {"a refusal that is over", [](TestCluster& c) { c.RefusePodsOf("warmset-sidecar", "x"); },
-       ""},
-      {"a refusal that a newer pod has outdated",
-       [](TestCluster& c) {
-         c.RefusePodsOf("warmset-controller-7d4b9", "exceeded quota");
-         c.workloads->front().lacks_pods = true;
-         for (PodView& pod : *c.driver) pod.created = c.now + absl::Seconds(1);
-       },
-       ""},
-      {"no DaemonSet", [](TestCluster& c) { c.workloads->pop_back(); }, "IncompleteInstall",
-       "DaemonSet warmset-sidecar"},
-      {"a start-up taint that nothing will remove",
-       [](TestCluster& c) {
-         c.Remove("plugin", "b");
-         c.Remove("sidecar", "b");
-         c.nodes->back().scheduling.taints = {{.key = "warmset.io/not-ready"}};
-       },
-       "StartupTaint node/b; (NoDriver node/b)", "remove the taint"},
-      {"a new sidecar that does not fit",
-       [](TestCluster& c) {
-         c.driver->push_back({.waiting_reason = "Insufficient cpu", .component = "sidecar"});
-       },
-       "RolloutStuck", "Insufficient cpu"},
-      {"a silent node", [](TestCluster& c) { c.nodes->front().disconnected_since = "then"; },
-       "NotReporting node/a"},
-      {"a node that is down", [](TestCluster& c) { c.nodes->front().down = true; },
-       "NodeDown node/a"},
   });
 }
 
@@ -535,7 +316,7 @@ TEST_CASE_METHOD(TestCluster, "A finding depends on the reason, whatever the mes
 }
 
 TEST_CASE("For an unknown reason, doctor names the operation that failed") {
-  Run({
+  CheckDiagnoses({
       {"a prewarm", [](TestCluster& c) { c.SetState("Failed", "access is denied"); },
        "PrewarmFailed pvc/data", "access is denied"},
       {"a node", [](TestCluster& c) { c.claim().detail.volume_faults["a"] = "access is denied"; },
