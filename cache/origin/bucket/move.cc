@@ -99,6 +99,9 @@ class Move {
   }
 
  private:
+  // What an object at the target is, in relation to the original.
+  enum class Match { kOtherObject, kProbablyCopy, kCopy };
+
   bool IsMarker(const Object& object) const { return IsDirectoryKey(from_ + object.key); }
 
   // A file's key sorts first among the keys that start with it.
@@ -154,28 +157,32 @@ class Move {
     for (std::size_t index = 0; index < plan_.items.size(); ++index) {
       auto& [original, copy, same_bytes] = plan_.items[index];
       if (original.key.empty() || !present.contains(original.key)) continue;
-      ASSIGN_OR_RETURN(const bool is_copy, IsCopy(index, present[original.key]));
+      ASSIGN_OR_RETURN(const Match match, CompareWithTarget(index, present[original.key]));
+      const bool is_copy = match != Match::kOtherObject;
       begun |= is_copy;
       if (!is_copy) taken_.insert(index);
       if (!is_copy || IsMarker(original)) continue;
       copy = present[original.key];
-      same_bytes = copy.version == original.version;
+      same_bytes = match == Match::kCopy;
     }
     return begun ? absl::OkStatus() : not_begun;
   }
 
   // Only S3's plain copy keeps the version. Any other has the original's metadata.
-  absl::StatusOr<bool> IsCopy(std::size_t index, const Object& target) {
+  absl::StatusOr<Match> CompareWithTarget(std::size_t index, const Object& target) {
     const Object& original = plan_.items[index].original;
-    if (IsMarker(original) || target.version == original.version) return true;
-    if (target.size != original.size) return false;
+    if (IsMarker(original) || target.version == original.version) return Match::kCopy;
+    if (target.size != original.size) return Match::kOtherObject;
     ASSIGN_OR_RETURN(const auto first, bucket_.Head(from_ + original.key, attempt_.stop));
     ASSIGN_OR_RETURN(const auto second, bucket_.Head(to_ + original.key, attempt_.stop));
-    if (!first || !second) return false;
+    if (!first || !second) return Match::kOtherObject;
     const auto copy_of = second->metadata.user.find(kCopyOf);
-    if (copy_of != second->metadata.user.end() && copy_of->second == original.version) return true;
+    if (copy_of != second->metadata.user.end() && copy_of->second == original.version)
+      return Match::kCopy;
     const std::optional<std::string> token = NewestTokenIn(first->metadata);
-    return token == NewestTokenIn(second->metadata) && (token || plan_.uploads.contains(index));
+    const bool alike =
+        token == NewestTokenIn(second->metadata) && (token || plan_.uploads.contains(index));
+    return alike ? Match::kProbablyCopy : Match::kOtherObject;
   }
 
   // For a retry that may replace a file. If the earlier copy took effect, another one would undo
