@@ -163,11 +163,23 @@ absl::Status MetadataOperations::CheckNotRewritten(const Node& node, const std::
                    Quote(path));
 }
 
+// A repeated attempt takes a missing name to mean that an earlier one succeeded. But an index that
+// replaces a lost one lacks names until it has been listed.
+absl::StatusOr<std::optional<Node>> MetadataOperations::FindOldName(
+    const DirEntry& dir_entry) const {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.raw().Read());
+  ASSIGN_OR_RETURN(const index::State state, tree.GetState());
+  ASSIGN_OR_RETURN(std::optional<Node> node, tree.FindVerified(dir_entry.inode, dir_entry.name));
+  if (node || !state.rebuilt) return node;
+  return FileError(EIO, "the index was lost while {} was being removed or renamed",
+                   Quote(dir_entry.name));
+}
+
 absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt& attempt) {
   RelistUnlessEmpty(dir_entry, attempt.stop);
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
   const std::string& path = locked.paths[0];
-  ASSIGN_OR_RETURN(const std::optional<Node> node, index_.Find(dir_entry));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, FindOldName(dir_entry));
   if (!node)
     return attempt.repeated ? absl::OkStatus()
                             : FileError(ENOENT, "{} no longer exists", Quote(path));
@@ -189,7 +201,7 @@ absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to
                                         const Attempt& attempt) {
   RelistUnlessEmpty(to, attempt.stop);
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({from, to}, attempt.stop));
-  ASSIGN_OR_RETURN(const std::optional<Node> node, index_.Find(from));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, FindOldName(from));
   ASSIGN_OR_RETURN(const std::optional<Node> victim, index_.Find(to));
   if (!node)
     return victim && attempt.repeated

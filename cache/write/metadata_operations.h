@@ -49,6 +49,7 @@ class MetadataOperations {
  private:
   absl::StatusOr<std::optional<Attributes>> FindExisting(const DirEntry& dir_entry,
                                                          const Attempt& attempt);
+  absl::StatusOr<std::optional<index::Node>> FindOldName(const DirEntry& dir_entry) const;
   void RelistUnlessEmpty(const DirEntry& dir_entry, const std::stop_token& stop);
   absl::Status CheckNotRewritten(const index::Node& node, const std::string& path,
                                  const std::stop_token& stop) const;
