@@ -12,6 +12,8 @@ from harness.servers.proxy import FaultProxy
 from harness.workloads.kills import kill_server
 from harness.workloads.reading import fault
 
+on_a_bucket = pytest.mark.parametrize("destination", ["bucket"], indirect=True)
+
 
 @pytest.fixture
 def proxy(destination):
@@ -20,7 +22,7 @@ def proxy(destination):
         yield server
 
 
-@pytest.mark.parametrize("destination", ["bucket"], indirect=True)
+@on_a_bucket
 @pytest.mark.parametrize("change", ["unlink", "rename"])
 def test_a_lost_index_does_not_make_a_change_look_done(destination, writable_mount, proxy, change):
     data = writable_mount(endpoint=proxy.endpoint)
@@ -77,3 +79,29 @@ def test_an_open_file_follows_its_directory_although_its_copy_has_a_new_version(
                 done.set()
         file.write(b"ew")
     assert destination.tree() == {"done": None, "done/state": b"new"}
+
+
+@on_a_bucket
+def test_a_replayed_rename_spares_an_append_to_its_target(destination, writable_mount, proxy):
+    data, other = writable_mount(endpoint=proxy.endpoint), writable_mount()
+    (data.path / "new").write_bytes(b"1")
+    copied, done = threading.Event(), threading.Event()
+
+    def hold_the_reply_to_the_copy(request):
+        if request.method == "PUT" and not copied.is_set():
+            request.forward().read()
+            copied.set()
+            done.wait(120)
+            raise ConnectionError
+
+    with fault(proxy, hold_the_reply_to_the_copy) as threads:
+        renaming = threads.submit(os.rename, data.path / "new", data.path / "log")
+        try:
+            assert copied.wait(60)
+            with (other.path / "log").open("ab") as log:
+                log.write(b"2")
+            kill_server(data)
+            renaming.result(60)
+        finally:
+            done.set()
+    assert destination.tree() == {"log": b"12"}

@@ -178,7 +178,7 @@ class Move {
     if (!first || !second) return Match::kOtherObject;
     const auto copy_of = second->metadata.user.find(kCopyOf);
     if (copy_of != second->metadata.user.end() && copy_of->second == original.version)
-      return Match::kCopy;
+      return second->version == target.version ? Match::kCopy : Match::kProbablyCopy;
     const std::optional<std::string> token = NewestTokenIn(first->metadata);
     const bool alike =
         token == NewestTokenIn(second->metadata) && (token || plan_.uploads.contains(index));
@@ -312,7 +312,8 @@ class Move {
   std::optional<ObjectHead> head_;  // For the first try to copy a file.
   const Attempt& attempt_;
   const bool resumed_;
-  bool file_may_be_copied_ = resumed_;
+  // A request that the kernel replays has no note, because recovery abandons a file's rename.
+  bool file_may_be_copied_ = resumed_ || attempt_.repeated;
   Plan plan_;                    // Each step of a parallel copy changes only its own item.
   std::set<std::size_t> taken_;  // The items whose new name another client has taken.
 
