@@ -16,8 +16,8 @@ constexpr std::size_t kMaxNamesToListAgain = 10'000;
 // A path's directories are looked up far more often than its file, and an outdated directory cannot
 // make the file outdated. So the kernel may cache their names.
 constexpr absl::Duration kDirectoryLifetime = absl::Seconds(1);
-// A program that writes small files gets about 25 round trips a second. It would spend one of them
-// on each directory in its path.
+// A program that writes small files gets about 25 round trips a second. With the shorter lifetime,
+// each directory in its path would take one of them.
 constexpr absl::Duration kWrittenDirectoryLifetime = absl::Seconds(5);
 constexpr std::size_t kNamesToInspectAhead = 24;
 

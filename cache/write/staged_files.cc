@@ -28,10 +28,12 @@ std::vector<std::shared_ptr<StagedFile>> StagedFiles::All() const {
   return all;
 }
 
+// The paths come from the index, because a staged file's state is locked while it is being synced.
 bool StagedFiles::HasAnyBelow(Inode directory) const {
-  const absl::StatusOr<index::File> found = index_.FileOf(directory);
-  return found.ok() && std::ranges::any_of(All(), [&](const auto& staged) {
-           return IsWithin(staged->GetState().base.key, found->path);
+  const absl::StatusOr<index::File> top = index_.FileOf(directory);
+  return top.ok() && std::ranges::any_of(All(), [&](const auto& staged) {
+           const absl::StatusOr<index::File> file = index_.FileOf(staged->inode());
+           return file.ok() && IsWithin(file->path, top->path);
          });
 }
 
