@@ -64,7 +64,10 @@ absl::StatusOr<std::unique_ptr<Index>> Index::Open(const std::string& directory,
                       .tables = {"state", "files", "folders", "names", "stale", "retired"}}));
   ASSIGN_OR_RETURN(const bool blank, IsBlank(*database));
   if (blank) RETURN_IF_ERROR(StartEmpty(*database, mounted));
-  return std::unique_ptr<Index>(new Index(directory, std::move(database)));
+  std::unique_ptr<Index> index(new Index(directory, std::move(database)));
+  const absl::StatusOr<State> state = index->GetState();  // Its next reader reports any damage.
+  index->opened_for_rebuild_ = state.ok() && state->rebuilt;
+  return index;
 }
 
 absl::StatusOr<Tree> Index::Read() {

@@ -51,6 +51,9 @@ class Index {
     return growth_check_ ? growth_check_(FileBytes(), added_bytes) : absl::OkStatus();
   }
 
+  // Whether State::rebuilt was set when the index was opened. Unlike that, it outlasts the listing.
+  bool opened_for_rebuild() const { return opened_for_rebuild_; }
+
   PathHolds& holds() { return holds_; }
   const std::string& directory() const { return directory_; }
   std::uint64_t FileBytes() const { return database_->FileBytes(); }
@@ -61,6 +64,7 @@ class Index {
 
   const std::string directory_;
   const std::unique_ptr<Database> database_;
+  bool opened_for_rebuild_ = false;
   std::atomic<bool> skip_new_name_invalidation_ = false;
   GrowthCheck growth_check_;
   PathHolds holds_;

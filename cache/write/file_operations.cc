@@ -72,10 +72,23 @@ void FileOperations::RemoveLocalFile(const index::File& file) {
   staged_files_.Drop(staged ? *staged : *staged_files_.Add(file.node.inode, RecordOf(file)));
 }
 
+// If the index has been lost since an earlier attempt, the new one gets another inode. The first
+// inode's empty file would be uploaded as well.
+void FileOperations::DropEarlierCreation(const std::string& path, Handle handle) {
+  for (const std::shared_ptr<StagedFile>& staged : staged_files_.All()) {
+    const StagedFile::State state = staged->GetState();
+    if (state.base.key == path && state.handles == std::set{handle} && state.size == 0 &&
+        absl::IsNotFound(index_.FileOf(staged->inode()).status())) {
+      staged_files_.Drop(*staged);
+    }
+  }
+}
+
 absl::StatusOr<Attributes> FileOperations::Create(const DirEntry& dir_entry, std::uint32_t mode,
                                                   OpenFlags flags, Handle handle,
                                                   const Attempt& attempt) {
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
+  if (attempt.repeated) DropEarlierCreation(locked.paths[0], handle);
   ASSIGN_OR_RETURN(const Attributes directory, volume_.Stat(dir_entry.inode));
   const absl::StatusOr<index::File> file = AddLocalFile(
       dir_entry, locked.paths[0],

@@ -85,6 +85,7 @@ class FileOperations {
   absl::StatusOr<index::File> AddLocalFile(const DirEntry& dir_entry, const std::string& path,
                                            const origin::Access& access, const Attempt& attempt);
   void RemoveLocalFile(const index::File& file);
+  void DropEarlierCreation(const std::string& path, Handle handle);
   absl::StatusOr<std::shared_ptr<StagedFile>> Stage(const index::File& file, bool exclusive,
                                                     Handle handle, const origin::Caller& caller);
   absl::Status OpenLocked(const index::File& file, OpenFlags flags, Handle handle,

@@ -100,7 +100,11 @@ absl::StatusOr<Attributes> MetadataOperations::MakeLink(const DirEntry& dir_entr
                                                         const Attempt& attempt) {
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
   ASSIGN_OR_RETURN(const std::optional<Attributes> made, FindExisting(dir_entry, attempt));
-  if (made) return *made;
+  if (made) {
+    // It may be another client's. The origin decides if the index does not have this target.
+    ASSIGN_OR_RETURN(const index::File found, index_.FileOf(made->inode));
+    if (found.node.link_target == target) return *made;
+  }
   ASSIGN_OR_RETURN(const origin::Entry entry,
                    origin_.WithRetries(attempt, [&](auto& origin, auto& next) {
                      return origin.MakeLink(locked.paths[0], target, next);
@@ -164,13 +168,13 @@ absl::Status MetadataOperations::CheckNotRewritten(const Node& node, const std::
 }
 
 // A repeated attempt takes a missing name to mean that an earlier one succeeded. But an index that
-// replaces a lost one lacks names until it has been listed.
-absl::StatusOr<std::optional<Node>> MetadataOperations::FindOldName(
-    const DirEntry& dir_entry) const {
-  ASSIGN_OR_RETURN(const index::Tree tree, index_.raw().Read());
-  ASSIGN_OR_RETURN(const index::State state, tree.GetState());
-  ASSIGN_OR_RETURN(std::optional<Node> node, tree.FindVerified(dir_entry.inode, dir_entry.name));
-  if (node || !state.rebuilt) return node;
+// replaces a lost one lacks every name until it is listed, and those of unsent files after that.
+absl::StatusOr<std::optional<Node>> MetadataOperations::FindOldName(const DirEntry& dir_entry,
+                                                                    const Attempt& attempt) const {
+  ASSIGN_OR_RETURN(const index::State state, index_.raw().GetState());
+  ASSIGN_OR_RETURN(std::optional<Node> node, index_.Find(dir_entry));
+  const bool may_be_lost = state.rebuilt || (attempt.repeated && index_.raw().opened_for_rebuild());
+  if (node || !may_be_lost) return node;
   return FileError(EIO, "the index was lost while {} was being removed or renamed",
                    Quote(dir_entry.name));
 }
@@ -179,7 +183,7 @@ absl::Status MetadataOperations::Remove(const DirEntry& dir_entry, const Attempt
   RelistUnlessEmpty(dir_entry, attempt.stop);
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({dir_entry}, attempt.stop));
   const std::string& path = locked.paths[0];
-  ASSIGN_OR_RETURN(const std::optional<Node> node, FindOldName(dir_entry));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, FindOldName(dir_entry, attempt));
   if (!node)
     return attempt.repeated ? absl::OkStatus()
                             : FileError(ENOENT, "{} no longer exists", Quote(path));
@@ -201,7 +205,7 @@ absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to
                                         const Attempt& attempt) {
   RelistUnlessEmpty(to, attempt.stop);
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock({from, to}, attempt.stop));
-  ASSIGN_OR_RETURN(const std::optional<Node> node, FindOldName(from));
+  ASSIGN_OR_RETURN(const std::optional<Node> node, FindOldName(from, attempt));
   ASSIGN_OR_RETURN(const std::optional<Node> victim, index_.Find(to));
   if (!node)
     return victim && attempt.repeated

@@ -49,7 +49,8 @@ class MetadataOperations {
  private:
   absl::StatusOr<std::optional<Attributes>> FindExisting(const DirEntry& dir_entry,
                                                          const Attempt& attempt);
-  absl::StatusOr<std::optional<index::Node>> FindOldName(const DirEntry& dir_entry) const;
+  absl::StatusOr<std::optional<index::Node>> FindOldName(const DirEntry& dir_entry,
+                                                         const Attempt& attempt) const;
   void RelistUnlessEmpty(const DirEntry& dir_entry, const std::stop_token& stop);
   absl::Status CheckNotRewritten(const index::Node& node, const std::string& path,
                                  const std::stop_token& stop) const;

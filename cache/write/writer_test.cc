@@ -37,12 +37,13 @@ class WritingNode : public volume::TestNode {
 
   // A new name for the index loses it.
   void Restart(const std::string& index_name) {
+    const bool mounted = writer != nullptr;
     writer.reset();
     parts_.reset();
     parts_ = std::make_shared<volume::Components>(
         volume::Components::Options{.id = "volume", .dataset = dataset_, .writable = true},
         test::Ok(origin::Open(dataset_.sources[0].url, config_, credentials_, Clock::Real())),
-        kernel, test::Ok(index::Index::Open(directory / index_name, false)),
+        kernel, test::Ok(index::Index::Open(directory / index_name, mounted)),
         volume::Services{*store, memory, Clock::Real()});
     writer = test::Ok(Writer::Open(
         {VolumeOf(parts_), *parts_->index, parts_->lister, parts_->revalidator, *parts_->origin,
@@ -82,6 +83,11 @@ class WritingNode : public volume::TestNode {
     const Descriptor file = Open(name, {.truncate = true});
     Write(file, bytes);
     test::Ok(Close(file));
+  }
+
+  void AwaitListed() {
+    test::Ok(writer->directories().OpenDirectory(index::kRoot, {}));
+    REQUIRE(test::Eventually([&] { return test::Ok(parts_->index->GetState()).listed; }));
   }
 
   void SyncAll() { test::Ok(writer->SyncAll({}, {})); }
@@ -194,6 +200,40 @@ TEST_CASE_METHOD(TwoNodes, "A staged file is delivered after its index is lost")
   a.Restart("new index");
   a.SyncAll();
   CHECK(Stored("log") == "01");
+}
+
+TEST_CASE_METHOD(TwoNodes, "A replayed change of an unsent file fails if the index has been lost") {
+  a.Save("state", "old");
+  a.Write(a.Open("tmp", {.exclusive = true}), "new");
+  a.Restart("new index");
+  a.AwaitListed();
+  MetadataOperations& names = a.writer->metadata();
+  const DirEntry from{index::kRoot, "tmp"};
+  CHECK(origin::ErrnoOf(names.Rename(from, {index::kRoot, "state"}, true, {.repeated = true})) ==
+        EIO);
+  CHECK(origin::ErrnoOf(names.Remove(from, {.repeated = true})) == EIO);
+  CHECK(origin::ErrnoOf(names.Remove(from, {})) == ENOENT);
+}
+
+TEST_CASE_METHOD(TwoNodes, "A creation that is replayed on a new index makes only one file") {
+  const auto first = a.Open("lock", {.exclusive = true});
+  a.Restart("new index");
+  const DirEntry name{index::kRoot, "lock"};
+  const Attributes made = test::Ok(
+      a.writer->files().Create(name, 0644, {.exclusive = true}, first.handle, {.repeated = true}));
+  test::Ok(a.Close({made.inode, first.handle, false}));
+  test::Ok(a.writer->metadata().Remove(name, {}));
+  a.SyncAll();
+  CHECK_FALSE(std::filesystem::exists(share / "lock"));
+}
+
+TEST_CASE_METHOD(TwoNodes, "A replayed symlink accepts only a link to its own target") {
+  const DirEntry name{index::kRoot, "latest"};
+  test::Ok(b.writer->metadata().MakeLink(name, "b", {}));
+  test::Ok(a.writer->directories().Lookup(name, {}));
+  CHECK(origin::ErrnoOf(a.writer->metadata().MakeLink(name, "a", {.repeated = true}).status()) ==
+        EEXIST);
+  test::Ok(a.writer->metadata().MakeLink(name, "b", {.repeated = true}));
 }
 
 TEST_CASE_METHOD(TwoNodes, "Only the directories that a node writes to are looked up less often") {
