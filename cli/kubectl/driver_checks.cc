@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/config/units.h"
 #include "cli/kubectl/display.h"
 #include "cli/kubectl/remedy.h"
 #include "csi/common/driver.h"
