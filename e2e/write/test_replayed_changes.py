@@ -47,7 +47,8 @@ def test_a_lost_index_does_not_make_a_change_look_done(destination, writable_mou
         finally:
             done.set()
     assert destination.tree() == {"old": b"bytes"}
-    assert error and error.errno == errno.EIO
+    assert error
+    assert error.errno == errno.EIO
 
 
 @pytest.mark.parametrize("destination", ["gcs", "azure"], indirect=True)
