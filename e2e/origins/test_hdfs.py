@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,8 +62,7 @@ def as_httpfs_behind_knox(request):
 
 def test_httpfs_behind_a_gateway_is_listed_and_written(hdfs, mount, tmp_path):
     destination = InHdfs(hdfs)
-    address = urllib.parse.urlsplit(hdfs.namenodes[0])
-    with FaultProxy((address.hostname, address.port)) as gateway:
+    with FaultProxy.for_url(hdfs.namenodes[0]) as gateway:
         gateway.hook = as_httpfs_behind_knox
         origin = destination.origin | {"namenodes": [f"{gateway.endpoint}/gateway/default/"]}
         out = mount(destination.url, *writable_flags(tmp_path, origin)).path

@@ -4,7 +4,6 @@ import json
 import os
 import threading
 import time
-import urllib.parse
 
 import pytest
 
@@ -35,8 +34,7 @@ def node(writable_mount):
 
 @pytest.fixture
 def proxy(destination):
-    address = urllib.parse.urlsplit(destination.origin["endpoint"])
-    with FaultProxy((address.hostname, address.port)) as server:
+    with FaultProxy.for_url(destination.origin["endpoint"]) as server:
         yield server
 
 

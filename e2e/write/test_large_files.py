@@ -7,7 +7,6 @@ import random
 import subprocess
 import sys
 import threading
-import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -32,8 +31,7 @@ on_s3 = pytest.mark.parametrize("destination", ["bucket"], indirect=True)
 
 @pytest.fixture
 def proxy(destination):
-    address = urllib.parse.urlsplit(destination.origin["endpoint"])
-    with FaultProxy((address.hostname, address.port)) as server:
+    with FaultProxy.for_url(destination.origin["endpoint"]) as server:
         yield server
 
 

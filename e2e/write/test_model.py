@@ -5,7 +5,6 @@ import contextlib
 import random
 import threading
 import time
-import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -35,8 +34,7 @@ class FaultyNode:
         self.mount = mount(destination.url, *writable_flags(tmp_path, origin), program=program)
 
     def _proxy(self, stack, url):
-        address = urllib.parse.urlsplit(url)
-        proxy = stack.enter_context(FaultProxy((address.hostname, address.port)))
+        proxy = stack.enter_context(FaultProxy.for_url(url))
         proxy.hook = self._disturb
         self._forget_requests = proxy.reset
         return proxy.endpoint

@@ -3,7 +3,6 @@
 import errno
 import os
 import threading
-import urllib.parse
 
 import pytest
 
@@ -17,8 +16,7 @@ on_a_bucket = pytest.mark.parametrize("destination", ["bucket"], indirect=True)
 
 @pytest.fixture
 def proxy(destination):
-    address = urllib.parse.urlsplit(destination.origin["endpoint"])
-    with FaultProxy((address.hostname, address.port)) as server:
+    with FaultProxy.for_url(destination.origin["endpoint"]) as server:
         yield server
 
 

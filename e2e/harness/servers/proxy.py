@@ -129,6 +129,12 @@ class FaultProxy(socketserver.ThreadingTCPServer):
         self.requests: list[Request] = []
         threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
+    @classmethod
+    def for_url(cls, url: str) -> "FaultProxy":
+        """A proxy for the server at `url`."""
+        host, _, port = urllib.parse.urlsplit(url).netloc.rpartition(":")
+        return cls((host, int(port)))
+
     def traffic(self, since: float = 0, until: float = math.inf, bucket: str = "") -> Traffic:
         """Sums up `requests`; optionally those between two Unix times, or to one bucket."""
         chosen = [r for r in self.requests if since <= r.time < until and bucket in ("", r.bucket)]
