@@ -12,13 +12,6 @@ namespace {
 
 // A directory with more entries than this is not listed again on each open.
 constexpr std::size_t kMaxNamesToListAgain = 10'000;
-
-// A path's directories are looked up far more often than its file, and an outdated directory cannot
-// make the file outdated. So the kernel may cache their names.
-constexpr absl::Duration kDirectoryLifetime = absl::Seconds(1);
-// A program that writes small files gets about 25 round trips a second. With the shorter lifetime,
-// each directory in its path would take one of them.
-constexpr absl::Duration kWrittenDirectoryLifetime = absl::Seconds(5);
 constexpr std::size_t kNamesToInspectAhead = 24;
 
 }  // namespace
@@ -39,12 +32,13 @@ bool DirectoryReader::NeedsOrigin(const Attributes& attributes) const {
 }
 
 Attributes DirectoryReader::WithNameLifetime(Attributes attributes) const {
-  if (!NeedsOrigin(attributes)) return attributes;
-  attributes.name_lifetime = !S_ISDIR(attributes.mode) ? absl::ZeroDuration()
-                             : staged_files_.HasAnyBelow(attributes.inode)
-                                 ? kWrittenDirectoryLifetime
-                                 : kDirectoryLifetime;
+  if (NeedsOrigin(attributes)) attributes.name_lifetime = lifetimes_.Of(attributes.inode);
   return attributes;
+}
+
+Attributes DirectoryReader::NoteMade(const Attributes& made) {
+  lifetimes_.NoteMade(made.inode);
+  return WithNameLifetime(made);
 }
 
 std::optional<Attributes> DirectoryReader::TryLookup(const DirEntry& dir_entry) {

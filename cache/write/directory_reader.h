@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/config/options.h"
+#include "cache/write/name_lifetimes.h"
 #include "cache/write/name_revalidator.h"
 
 namespace warmset::writing {
@@ -26,7 +27,8 @@ class DirectoryReader {
         index_(index),
         staged_files_(staged_files),
         clock_(clock),
-        names_(origin, index, staged_files, locks) {}
+        names_(origin, index, staged_files, locks),
+        lifetimes_(index, clock) {}
 
   void SetConsistency(Consistency consistency) { consistency_ = consistency; }
   bool is_close_to_open() const { return consistency_ == Consistency::kCloseToOpen; }
@@ -37,8 +39,8 @@ class DirectoryReader {
   // The inode is 0 if there is no such name.
   absl::StatusOr<Attributes> Lookup(const DirEntry& dir_entry, const std::stop_token& stop);
 
-  // Sets how long the kernel may use the name of a file that was just made or looked up.
-  Attributes WithNameLifetime(Attributes attributes) const;
+  // Call it for each name that this node makes. Adds how long the kernel may use the name.
+  Attributes NoteMade(const Attributes& made);
 
   // Like StagedFiles::Stat, but waits for a directory's owner and mode to be known.
   absl::StatusOr<Attributes> Stat(Inode inode, const std::stop_token& stop);
@@ -55,6 +57,7 @@ class DirectoryReader {
   // False in a volume's read-only sources, which are shown as a read-only volume shows them.
   bool IsWritable(Inode directory) const;
   bool NeedsOrigin(const Attributes& attributes) const;
+  Attributes WithNameLifetime(Attributes attributes) const;
   void InspectNextNames(const DirEntry& dir_entry);
 
   // Waits until the directory's entries are in the index. Returns true if this call had to fetch
@@ -69,6 +72,7 @@ class DirectoryReader {
   const StagedFiles& staged_files_;
   Clock& clock_;
   NameRevalidator names_;
+  NameLifetimes lifetimes_;
   std::atomic<Consistency> consistency_ = Consistency::kCloseToOpen;
   // By inode number. An earlier listing of a directory must not be applied after a later one.
   PathLocks listing_locks_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cache/index/inspection.h"
-#include "cache/write/path_locks.h"
 
 namespace warmset::writing {
 
@@ -26,15 +25,6 @@ std::vector<std::shared_ptr<StagedFile>> StagedFiles::All() const {
   all.reserve(files_.size());
   for (const auto& [inode, staged] : files_) all.push_back(staged);
   return all;
-}
-
-// The paths come from the index, because a staged file's state is locked while it is being synced.
-bool StagedFiles::HasAnyBelow(Inode directory) const {
-  const absl::StatusOr<index::File> top = index_.FileOf(directory);
-  return top.ok() && std::ranges::any_of(All(), [&](const auto& staged) {
-           const absl::StatusOr<index::File> file = index_.FileOf(staged->inode());
-           return file.ok() && IsWithin(file->path, top->path);
-         });
 }
 
 absl::StatusOr<Attributes> StagedFiles::Stat(Inode inode) const {

@@ -27,7 +27,6 @@ class StagedFiles {
   // Returns null if the file is not staged.
   std::shared_ptr<StagedFile> Find(Inode file) const;
   std::vector<std::shared_ptr<StagedFile>> All() const;
-  bool HasAnyBelow(Inode directory) const;
 
   // The file's attributes, including staged changes that the index does not have yet.
   absl::StatusOr<Attributes> Stat(Inode inode) const;

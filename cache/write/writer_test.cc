@@ -240,12 +240,18 @@ TEST_CASE_METHOD(TwoNodes, "Only the directories that a node writes to are looke
   const auto look_up = [](WritingNode& node, const std::string& name) {
     return test::Ok(node.writer->directories().Lookup({index::kRoot, name}, {}));
   };
-  for (const char* name : {"run", "run-2"})
-    test::Ok(a.writer->metadata().MakeDirectory({index::kRoot, name}, 0755, {}));
+  const auto make = [&](const DirEntry& name) {
+    return a.writer->directories().NoteMade(
+        test::Ok(a.writer->metadata().MakeDirectory(name, 0755, {})));
+  };
+  CHECK(make({index::kRoot, "run"}).name_lifetime == absl::Seconds(5));
+  const Inode step = make({make({index::kRoot, "run-2"}).inode, "step"}).inode;
+  a.clock.Advance(absl::Seconds(6));
   const Handle handle = 1;
-  const Attributes log =
-      test::Ok(a.writer->files().Create({look_up(a, "run-2").inode, "log"}, 0644, {}, handle, {}));
+  const Attributes log = a.writer->directories().NoteMade(
+      test::Ok(a.writer->files().Create({step, "log"}, 0644, {}, handle, {})));
   test::Ok(a.Close({log.inode, handle, false}));
+  CHECK(log.name_lifetime == absl::ZeroDuration());
   CHECK(look_up(a, "run-2").name_lifetime == absl::Seconds(5));
   CHECK(look_up(a, "run").name_lifetime == absl::Seconds(1));
   CHECK(look_up(b, "run-2").name_lifetime == absl::Seconds(1));

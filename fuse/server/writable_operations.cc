@@ -92,7 +92,7 @@ void ReplyEntry(fuse_req_t request, const absl::StatusOr<Attributes>& found, Req
 
 void ReplyMade(fuse_req_t request, const absl::StatusOr<Attributes>& made) {
   if (!made.ok()) return Reply(request, made.status());
-  ReplyEntry(request, WriterOf(request).directories().WithNameLifetime(*made), Requester::kWriter);
+  ReplyEntry(request, WriterOf(request).directories().NoteMade(*made), Requester::kWriter);
 }
 
 writing::OpenFlags OpenFlagsOf(const fuse_file_info& file) {
@@ -249,7 +249,7 @@ void Create(fuse_req_t request, fuse_ino_t directory, const char* name, mode_t m
     if (!made.ok()) return Reply(request, made.status());
     AddWriterProcess(request, made->inode);
     writer.kernel_pages().NoteEmpty(made->inode);
-    const fuse_entry_param entry = EntryOf(writer.directories().WithNameLifetime(*made));
+    const fuse_entry_param entry = EntryOf(writer.directories().NoteMade(*made));
     fuse_reply_create(request, &entry, &opened);
   });
 }
