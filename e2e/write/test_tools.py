@@ -104,6 +104,15 @@ def test_tar_takes_two_requests_for_each_file(writable_mount, proxy, tmp_path):
     assert {stored[name] for name in names} == {(0o100751, 7, 8, 9, b"x")}
 
 
+def test_an_empty_file_is_looked_up_in_one_request(writable_mount, proxy):
+    data = writable_mount(endpoint=proxy.endpoint)
+    (data.path / "__init__.py").touch()
+    data.command("sync")
+    proxy.reset()
+    assert (data.path / "__init__.py").stat().st_size == 0
+    assert [request.method for request in proxy.requests] == ["HEAD"]
+
+
 def test_a_change_of_a_closed_file_adds_nothing_to_its_lookup(writable_mount, proxy):
     # A change uses a reply only for as long as the fastest lookup took.
     proxy.hook = lambda request: time.sleep(0.5) if request.method == "HEAD" else None

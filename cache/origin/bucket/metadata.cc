@@ -64,6 +64,10 @@ std::optional<Access> AccessIn(const Metadata& metadata) {
   return Access{*uid, *gid, *mode & ALLPERMS};
 }
 
+bool IsMarkedAsFile(const Metadata& metadata) {
+  return AccessIn(metadata) && S_ISREG(NumberIn(metadata.user, kMode).value_or(0));
+}
+
 bool IsSymbolicLink(const Metadata& metadata) {
   return AccessIn(metadata) && S_ISLNK(NumberIn(metadata.user, kMode).value_or(0));
 }

@@ -30,6 +30,7 @@ void SetAccessIn(Metadata& metadata, const Access& access, mode_t file_type);
 void SetTimesIn(Metadata& metadata, std::optional<absl::Time> modified);
 
 std::optional<Access> AccessIn(const Metadata& metadata);
+bool IsMarkedAsFile(const Metadata& metadata);  // Whether it has the mode of a regular file.
 bool IsSymbolicLink(const Metadata& metadata);  // If so, the object's bytes are the target.
 
 // Sets the entry's owner, mode and times, where the metadata has them.

@@ -419,9 +419,10 @@ ObjectHead ParseHead(const HttpResponse& head) {
                     .modified = ParseHttpDate(head.Header("last-modified")),
                     .metadata = {.user = HeadersUnder(head.headers, "x-amz-meta-")},
                     .has_tags = ParseNumber<int>(head.Header("x-amz-tagging-count")) > 0};
-  // Some servers present a directory as an empty object. With a Content-Encoding, the length may
-  // differ from the object's size.
-  if (RequestId(head).empty() || parsed.version.starts_with("W/") || parsed.size == 0U ||
+  // Some servers present a directory as an empty object.
+  const bool may_be_directory = parsed.size == 0U && !IsMarkedAsFile(parsed.metadata);
+  // With a Content-Encoding, the length may differ from the object's size.
+  if (RequestId(head).empty() || parsed.version.starts_with("W/") || may_be_directory ||
       head.headers.contains("content-encoding")) {
     parsed.size.reset();
   }
