@@ -113,6 +113,16 @@ bool Globs::Match(std::string_view path) const {
   return last != patterns_.rend() && !last->negated;
 }
 
+std::vector<bool> Globs::StateAt(std::string_view directory) const {
+  const std::vector<std::string> names = NamesOf(directory);
+  std::vector<bool> state;
+  for (const Pattern& pattern : patterns_) {
+    for (std::size_t length = 1; length <= pattern.segments.size(); ++length)
+      state.push_back(MatchNames(std::span(pattern.segments).first(length), names));
+  }
+  return state;
+}
+
 void Globs::DropMatching(std::string_view path) {
   const std::vector<std::string> names = NamesOf(path);
   std::erase_if(patterns_, [&](const Pattern& pattern) {

@@ -25,6 +25,10 @@ class Globs {
   // `path` is a file's path relative to the volume's root: "train/0007.tar".
   bool Match(std::string_view path) const;
 
+  // How far each pattern gets along a directory's path. Two directories with the same state have
+  // the same relative paths selected. With no element true, nothing in the directory is selected.
+  std::vector<bool> StateAt(std::string_view directory) const;
+
   // Drops the patterns that match `path`, and those with `!`. What is left after all of a volume's
   // files selects nothing in it.
   void DropMatching(std::string_view path);

@@ -17,6 +17,17 @@ namespace {
 constexpr std::size_t kMaxUnmatchedExamples = 10;
 constexpr int kMaxLinksFollowed = 40;  // As in Linux.
 
+template <typename T>
+T TakeLast(std::vector<T>& items) {
+  T last = std::move(items.back());
+  items.pop_back();
+  return last;
+}
+
+bool IsUnreadable(const index::Node& node) {
+  return node.access && node.access->mode == origin::Access::kUnreadable;
+}
+
 // Follows symbolic links. Returns nullopt for a path that is missing or leaves the volume.
 absl::StatusOr<std::optional<index::Node>> FindPath(const index::Tree& tree,
                                                     std::string_view path) {
@@ -30,8 +41,7 @@ absl::StatusOr<std::optional<index::Node>> FindPath(const index::Tree& tree,
   push(path);
   std::optional<index::Node> node = index::Node{.inode = index::kRoot};
   for (int links = 0; node && !names.empty();) {
-    const std::string name = std::move(names.back());
-    names.pop_back();
+    const std::string name = TakeLast(names);
     const index::Node directory = *std::move(node);
     if (!index::IsDirectory(directory.inode) || name.size() > NAME_MAX ||
         (name == ".." && directory.inode == index::kRoot))
@@ -66,22 +76,53 @@ absl::Status FileSet::AddGlobs(const Globs& globs) {
 }
 
 absl::Status FileSet::AddLinks(Globs& unmatched) {
-  const auto add = [&](const std::string& link) -> absl::Status {
-    ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
-    ASSIGN_OR_RETURN(const std::optional<index::Node> target, FindPath(tree, link));
-    if (!target) return absl::OkStatus();
-    // A link to a directory counts as selected if any name in it would be.
-    const std::string path = index::IsDirectory(target->inode) ? link + "/?" : link;
-    if (!globs_.Match(path)) return absl::OkStatus();
-    unmatched.DropMatching(path);
-    return AddPath(tree, link).status();
-  };
+  Followed followed;
   return index::ReadAsListing(index_, std::nullopt, [&](const std::vector<origin::Entry>& page) {
     for (const origin::Entry& entry : page) {
-      if (!entry.link_target.empty()) RETURN_IF_ERROR(add(entry.object.key));
+      if (!entry.link_target.empty())
+        RETURN_IF_ERROR(AddThroughLink(entry.object.key, followed, unmatched));
     }
     return stop_.stop_requested() ? absl::CancelledError("stopped") : absl::OkStatus();
   });
+}
+
+// Matches the globs against the paths that a reader would use, which start with the link's.
+absl::Status FileSet::AddThroughLink(const std::string& link, Followed& followed,
+                                     Globs& unmatched) {
+  ASSIGN_OR_RETURN(const index::Tree tree, index_.Read());
+  std::vector<std::string> links = {link};
+  std::vector<std::pair<index::Inode, std::string>> directories;
+  const auto add = [&](const index::Node& node, std::string path) {
+    if (!node.link_target.empty()) {
+      links.push_back(std::move(path));
+    } else if (index::IsDirectory(node.inode)) {
+      directories.emplace_back(node.inode, std::move(path));
+    } else if (!IsUnreadable(node)) {
+      unmatched.DropMatching(path);
+      if (globs_.Match(path)) Mark(node);
+    }
+    return true;
+  };
+  while (!links.empty() || !directories.empty()) {
+    if (stop_.stop_requested()) return absl::CancelledError("stopped");
+    if (!directories.empty()) {
+      const auto [directory, path] = TakeLast(directories);
+      RETURN_IF_ERROR(tree.VisitChildren(directory, "", [&](const index::Node& child) {
+        return add(child, path + '/' + child.name);
+      }));
+      continue;
+    }
+    const std::string path = TakeLast(links);
+    ASSIGN_OR_RETURN(const std::optional<index::Node> target, FindPath(tree, path));
+    if (!target) continue;
+    if (index::IsDirectory(target->inode)) {
+      std::vector<bool> state = globs_.StateAt(path);
+      if (std::ranges::count(state, true) == 0) continue;
+      if (!followed.emplace(target->inode, std::move(state)).second) continue;
+    }
+    add(*target, path);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FileSet::AddList(const PathList& list, bool may_be_missing) {
@@ -112,7 +153,7 @@ absl::StatusOr<std::optional<fetch::SourceObject>> FileSet::AddFile(const std::s
 
 absl::StatusOr<bool> FileSet::AddPath(const index::Tree& tree, std::string_view path) {
   ASSIGN_OR_RETURN(const std::optional<index::Node> node, FindPath(tree, path));
-  if (!node || (node->access && node->access->mode == origin::Access::kUnreadable)) return false;
+  if (!node || IsUnreadable(*node)) return false;
   if (Mark(*node) && index::IsDirectory(node->inode)) RETURN_IF_ERROR(AddBelow(tree, node->inode));
   return true;
 }
@@ -128,9 +169,7 @@ absl::Status FileSet::AddBelow(const index::Tree& tree, index::Inode directory) 
   };
   while (!directories.empty()) {
     if (stop_.stop_requested()) return absl::CancelledError("stopped");
-    const index::Inode next = directories.back();
-    directories.pop_back();
-    RETURN_IF_ERROR(tree.VisitChildren(next, "", add));
+    RETURN_IF_ERROR(tree.VisitChildren(TakeLast(directories), "", add));
     for (const index::Node& link : std::exchange(links, {})) {
       ASSIGN_OR_RETURN(const std::string path, tree.PathOf(link));
       ASSIGN_OR_RETURN(const std::optional<index::Node> target, FindPath(tree, path));

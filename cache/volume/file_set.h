@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <stop_token>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/config/glob.h"
@@ -36,10 +38,14 @@ class FileSet {
   absl::Status Unmatched() const;
 
  private:
+  // The directories that links have led to, each with the Globs::StateAt of such a link.
+  using Followed = std::set<std::pair<index::Inode, std::vector<bool>>>;
+
   // Returns whether the node is, or leads to, a file or a directory.
   absl::StatusOr<bool> AddPath(const index::Tree& tree, std::string_view path);
   absl::Status AddBelow(const index::Tree& tree, index::Inode directory);
   absl::Status AddLinks(Globs& unmatched);
+  absl::Status AddThroughLink(const std::string& link, Followed& followed, Globs& unmatched);
   bool Mark(const index::Node& node);  // False if it was marked already.
   void NoteUnmatched(std::string_view text);
 
