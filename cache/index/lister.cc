@@ -147,7 +147,11 @@ void Lister::Run(const std::stop_token& stop) {
       continue;
     }
     const absl::Time began = Clock::Real().Now();
-    const absl::Status status = ListAll(fresh, short_timeout ? kFirstTimeout : kTimeout, stop);
+    const std::uint64_t pages = health().pages;
+    absl::Status status = ListAll(fresh, short_timeout ? kFirstTimeout : kTimeout, stop);
+    // A pinned volume cannot start without the whole listing, and an origin that sent pages is up.
+    if (short_timeout && origin::IsTransient(status) && !GetPin().empty() && health().pages > pages)
+      status = ListAll(fresh, kTimeout, stop);
     if (status.ok()) backoff.Reset();
     // Do not log before any credentials are verified: admission returns the same error to its
     // caller.

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import signal
+import time
 
 import pytest
 
@@ -74,6 +75,14 @@ def test_versions_that_span_pages_are_listed_once(versioned, mount):
     assert read_tree(volume.path) == expected
     one_file = mount(versioned.url("small/busy"), "--set", f"as-of={moment}")
     assert read_tree(one_file.path) == {"busy": b"then"}
+
+
+def test_a_slow_page_delays_a_pinned_mount(versioned, mount, proxy):
+    versioned.seed(small_files(1100, size=1))
+    moment = history.now()
+    proxy.hook = lambda request: time.sleep(7) if request.query.get("key-marker") else None
+    volume = mount(versioned.url(), "--set", f"as-of={moment}", endpoint=proxy.endpoint)
+    assert volume.status()["files"] == 1100
 
 
 def test_times_share_unchanged_bytes_and_a_recorded_fingerprint(versioned, mount, proxy, tmp_path):
