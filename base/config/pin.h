@@ -26,6 +26,9 @@ absl::StatusOr<absl::Time> ParseAsOf(std::string_view text);
 // In UTC, and exact. Empty for nullopt.
 std::string FormatAsOf(const std::optional<absl::Time>& as_of);
 
+// Text that tells pins apart. Empty for an empty pin.
+inline std::string FormatPin(const Pin& pin) { return FormatAsOf(pin.as_of) + pin.expect; }
+
 absl::StatusOr<std::string> ParseFingerprint(std::string_view text);
 
 }  // namespace warmset

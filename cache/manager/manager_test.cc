@@ -281,6 +281,18 @@ TEST_CASE_METHOD(Node, "Each value of refresh-now lists once, across restarts") 
   CHECK(AwaitState("pv", WarmReport::DONE).files() == 10);
 }
 
+TEST_CASE_METHOD(Node, "A prewarm's failure is reported only with the pin that it had") {
+  auto& options = *Want("pv", Url("")).mutable_options();
+  const std::string right = AwaitState("pv", WarmReport::DONE).fingerprint();
+  options["expect"] = std::string(32, '0');
+  CHECK(AwaitState("pv", WarmReport::FAILED).warm().pin() == options["expect"]);
+  options["expect"] = right;
+  Apply();
+  const WarmReport warm = ReportOf("pv").warm();
+  CHECK(warm.state() != WarmReport::FAILED);
+  CHECK(warm.pin() == right);
+}
+
 TEST_CASE_METHOD(Node, "An idle cache is counted after a restart, and evicted once for a value") {
   evictions["pv"] = "before";
   LeaveIdle("pv", Url(""));

@@ -9,6 +9,7 @@
 #include "base/config/units.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "base/warm_report.h"
 #include "cache/manager/report.h"
 #include "cache/manager/spec.h"
 #include "cache/volume/file_set.h"
@@ -345,6 +346,10 @@ WarmReport PrewarmWorker::BlankReport(const node::VolumeSpec& spec) {
     report.set_refresh_now(Printable(Trim(spec.options().at("refresh-now"))));
   }
   report.set_budget_bytes(spec.budget_bytes());
+  if (const auto options = ParseDatasetOptions({spec.options().begin(), spec.options().end()});
+      options.ok()) {
+    report.set_pin(FormatPin(options->pin));
+  }
   report.set_slots(spec.warm().slots());
   return report;
 }
@@ -360,7 +365,10 @@ void PrewarmWorker::Start(const node::VolumeSpec& spec, const volume::AdmissionR
   const bool same_request = report_ && IsSameRequest(*report_, blank);
   if (same_request && MessageDifferencer::Equals(settings, task_settings_)) return;
   task_settings_ = std::move(settings);
-  if (!same_request) {
+  // The controller adds `expect` once it has the first fingerprint, and that undoes no progress.
+  if (same_request && (report_->state() != WarmReport::FAILED || report_->pin() == blank.pin())) {
+    report_->set_pin(blank.pin());
+  } else {
     if (version.listed && !refresher_.Pending(blank.refresh_now()))
       blank.set_state(WarmReport::WARMING);
     report_ = std::move(blank);
@@ -390,7 +398,7 @@ std::optional<WarmReport> PrewarmWorker::Report() const {
   const MutexLock lock(mutex_);
   std::optional<WarmReport> report = report_;
   // Files that a refresh added, or blocks that a failed disk lost, have not been counted yet.
-  if (report && report->state() == WarmReport::DONE &&
+  if (report && IsComplete(*report) &&
       (version != version_ || !std::ranges::includes(faults_, faults)) &&
       report->selection() != Selection::kMetadata) {
     report->set_state(WarmReport::WARMING);

@@ -6,6 +6,7 @@
 
 #include "base/config/units.h"
 #include "base/text.h"
+#include "base/warm_report.h"
 #include "csi/controller/provision/claim_pin.h"
 #include "csi/kube/status_detail.h"
 #include "csi/kube/well_known.h"
@@ -90,9 +91,13 @@ ClaimStatus Summarize(const ClaimState& claim, const std::vector<Copy>& copies,
   const State busy = metadata ? State::kListing : State::kWarming;
   if (claim.volume_id.empty()) return {busy, "Waiting for the claim to be bound."};
 
-  if (const Copy* failed = FirstIn(copies, WarmReport::FAILED)) {
-    return {State::kFailed, IncompleteCopyMessage(claim, *failed->host, failed->progress),
-            KnownReasonOr(failed->progress.reason(), Reason::kPrewarmFailed)};
+  const auto failure_of = [&](const Copy& copy) {
+    return ClaimStatus{State::kFailed, IncompleteCopyMessage(claim, *copy.host, copy.progress),
+                       KnownReasonOr(copy.progress.reason(), Reason::kPrewarmFailed)};
+  };
+  for (const Copy& copy : copies) {
+    if (copy.progress.state() == WarmReport::FAILED && !IsComplete(copy.progress))
+      return failure_of(copy);
   }
   if (FirstIn(copies, WarmReport::LISTING) != nullptr ||
       FirstIn(copies, WarmReport::WARMING) != nullptr) {
@@ -106,6 +111,8 @@ ClaimStatus Summarize(const ClaimState& claim, const std::vector<Copy>& copies,
   if (sharding != nullptr && sharding->UnassignedSlots() > 0) {
     return {State::kPartial, UnassignedSlotsMessage(claim, *sharding), Reason::kNoRoom};
   }
+  // Names that match nothing are reported once the rest is cached.
+  if (const Copy* unmatched = FirstIn(copies, WarmReport::FAILED)) return failure_of(*unmatched);
   if (copies.empty() && !claim.dataset->quota.prewarm_nodes.requirements.empty()) {
     return {State::kPartial,
             "No node with a suitable cache matches both prewarm-nodes and the prewarmNodes of the "
@@ -194,23 +201,27 @@ void AddWriteStatus(const ClaimState& claim, kube::StatusDetail& detail) {
 
 // The recorded fingerprint stays while no node has the volume open, or the claim is not valid.
 void AddFingerprint(const ClaimState& claim, kube::StatusDetail& detail) {
-  const node::VolumeReport* latest = nullptr;
+  const node::VolumeReport* chosen = nullptr;
   for (const auto& [name, report] : claim.reports) {
     if (!report->listed() || !claim.SuitsPin(*report)) continue;
-    if (latest == nullptr || report->listing_stamp() > latest->listing_stamp()) latest = report;
+    // The first listing of a time counts, and otherwise the latest.
+    if (chosen == nullptr ||
+        (report->as_of().empty() ? report->listing_stamp() > chosen->listing_stamp()
+                                 : report->listing_stamp() < chosen->listing_stamp()))
+      chosen = report;
   }
-  if (latest == nullptr) {
+  if (chosen == nullptr) {
     const Pin recorded = RecordedPin(claim.pvc);
     detail.as_of = FormatAsOf(recorded.as_of);
     detail.fingerprint = recorded.expect;
     return;
   }
-  detail.as_of = latest->as_of();
-  detail.fingerprint = ParseFingerprint(latest->fingerprint()).value_or("");
+  detail.as_of = chosen->as_of();
+  detail.fingerprint = ParseFingerprint(chosen->fingerprint()).value_or("");
   if (claim.options().pin.empty()) return;
   // Another claim of the same source may have a listing of another time.
-  detail.files = latest->files();
-  detail.bytes = latest->bytes();
+  detail.files = chosen->files();
+  detail.bytes = chosen->bytes();
 }
 
 kube::StatusDetail::Prewarm PrewarmDetailOf(const ClaimState& claim,

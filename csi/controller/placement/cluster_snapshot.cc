@@ -4,6 +4,7 @@
 
 #include "base/config/units.h"
 #include "base/text.h"
+#include "base/warm_report.h"
 #include "csi/controller/provision/claim_pin.h"
 #include "csi/kube/well_known.h"
 
@@ -27,7 +28,7 @@ Host::CachedData CachedDataIn(const VolumeReport& report) {
                           ? 100
                           : std::min(99, static_cast<int>(100 * static_cast<double>(cached_bytes) /
                                                           static_cast<double>(total_bytes)));
-  const bool prewarmed = report.warm().state() == WarmReport::DONE;
+  const bool prewarmed = IsComplete(report.warm());
   const bool labeled = percent > 0 || prewarmed;
   return {cached_bytes, std::max(percent - percent % kube::kWarmthStep, labeled ? 1 : 0),
           prewarmed};
@@ -206,8 +207,9 @@ WarmReport ClaimState::ProgressOn(const Host& host, const std::string& slots) co
   const WarmReport& warm = report.warm();
   const bool is_current =
       warm.selection() == Selection() && warm.slots() == slots &&
-      warm.refresh_now() == options().refresh_now &&
-      (warm.state() != WarmReport::DONE || SuitsPin(report)) &&
+      warm.refresh_now() == options().refresh_now && (!IsComplete(warm) || SuitsPin(report)) &&
+      (warm.state() != WarmReport::FAILED || warm.pin().empty() ||
+       warm.pin() == FormatPin(ResolvePin(pvc, options().pin))) &&
       (warm.budget_bytes() == budget_bytes || warm.state() != WarmReport::NO_ROOM);
   return is_current ? warm : progress;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/warm_report.h"
 #include "csi/controller/placement/claim_status.h"
 #include "csi/kube/well_known.h"
 
@@ -28,7 +29,7 @@ Readiness ReadinessOfCopies(const ClaimState& claim, const kube::Pod& pod,
     const WarmReport progress = claim.ProgressOn(host);
     // A disconnected node counts as busy until it reconnects, or its copy moves to another node.
     const WarmReport::State state = host.live() ? progress.state() : WarmReport::WARMING;
-    if (state == WarmReport::DONE) {
+    if (host.live() && IsComplete(progress)) {
       readiness.complete_on.insert(name);
     } else if (state == WarmReport::FAILED || state == WarmReport::NO_ROOM) {
       readiness.problem = IncompleteCopyMessage(claim, host, progress);
@@ -46,11 +47,16 @@ Readiness ReadinessOfShards(const ClaimState& claim, const ClusterSnapshot& snap
   const auto disconnected = [&](const std::string& name) {
     return !snapshot.hosts.at(name).live();
   };
-  if (claim_status.state == State::kPartial || claim_status.state == State::kFailed) {
+  const auto complete = [&](const std::string& name) {
+    return IsComplete(plan.ProgressOn(claim, snapshot.hosts.at(name)));
+  };
+  const bool warm =
+      claim_status.state == State::kWarm || (claim_status.reason == Reason::kNoMatch &&
+                                             std::ranges::all_of(plan.CopiesOf(claim), complete));
+  if (!warm && (claim_status.state == State::kPartial || claim_status.state == State::kFailed)) {
     return {.problem = claim_status.message};
   }
-  return {.busy = claim_status.state != State::kWarm ||
-                  std::ranges::any_of(plan.CopiesOf(claim), disconnected)};
+  return {.busy = !warm || std::ranges::any_of(plan.CopiesOf(claim), disconnected)};
 }
 
 template <typename... Args>

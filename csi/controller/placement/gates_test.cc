@@ -102,6 +102,19 @@ TEST_CASE_METHOD(FakeCluster, "A pod waits for a copy on a node that it could ru
   }
 }
 
+TEST_CASE_METHOD(FakeCluster, "A missing name in a list does not change where a pod runs") {
+  Annotate("placement", "require");
+  AddWaitingPod("job");
+  CHECK(Copies() == Names{"a"});
+  WarmReport& warm = ReportPrewarm("a", WarmReport::DONE, kMiB);
+  ReportCached("a", kMiB, 500 * kMiB);
+  AddMissingName(warm);
+  CHECK(!Waits("job"));
+  CHECK_THAT(server.Text(PodPath("job"), kPinned), Contains(R"("values":["b","c"])"));
+  CHECK(Warmth("a") == "1");
+  CHECK(StatusOf("state") == "Failed");
+}
+
 TEST_CASE_METHOD(FakeCluster, "Pods that cannot share a node get one each, and start together") {
   Annotate("placement", "require");
   for (const char* pod : {"one", "two"}) {

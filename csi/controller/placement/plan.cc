@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/warm_report.h"
 #include "csi/controller/placement/reservations.h"
 
 namespace warmset::csi {
@@ -242,7 +243,7 @@ class Planner {
     if (candidate.slots.none()) return candidate;
     const WarmReport progress =
         claim.ProgressOn(host, last_shardings_[&claim] ? EncodeSlots(candidate.slots) : "");
-    candidate.done = progress.state() == WarmReport::DONE;
+    candidate.done = IsComplete(progress);
     const std::uint64_t own = progress.bytes() - progress.bytes_elsewhere();
     if (progress.state() == WarmReport::NO_ROOM && progress.cached_bytes() < own) {
       candidate.filled_fraction =
@@ -320,8 +321,7 @@ class Planner {
       score.mounted += claim->MountedOn(host);
       score.cached_bytes += host.BytesOf(claim->dataset->id);
       // An existing copy is not moved while its size is unknown, or once it is complete.
-      stays &=
-          kept && (!claim->selected_bytes || claim->ProgressOn(host).state() == WarmReport::DONE);
+      stays &= kept && (!claim->selected_bytes || IsComplete(claim->ProgressOn(host)));
       requests.push_back({CapToBudget(*claim, claim->selected_bytes), claim});
     }
     score.fits = stays || TakeAll(requests, room);
@@ -369,8 +369,7 @@ std::string Plan::SlotsOf(const ClaimState& claim, const std::string& node_name)
 WarmReport Plan::ProgressOn(const ClaimState& claim, const Host& host) const {
   WarmReport progress = claim.ProgressOn(host, SlotsOf(claim, host.node.name));
   // Shards form a complete copy only if they are all based on the same listing.
-  if (progress.state() == WarmReport::DONE && ShardingOf(claim) != nullptr &&
-      claim.HasStaleListing(host)) {
+  if (IsComplete(progress) && ShardingOf(claim) != nullptr && claim.HasStaleListing(host)) {
     progress.set_state(WarmReport::WARMING);
   }
   return progress;
@@ -386,7 +385,7 @@ std::map<std::string, NodeStateTable::Orders> Plan::Orders(const ClusterSnapshot
     std::uint64_t fetching = 0;
     for (const std::string& name : nodes) {
       const WarmReport progress = ProgressOn(claim, snapshot.hosts.at(name));
-      fetching += progress.state() != WarmReport::DONE && progress.state() != WarmReport::NO_ROOM;
+      fetching += !IsComplete(progress) && progress.state() != WarmReport::NO_ROOM;
       order.listed |= progress.state() == WarmReport::DONE || progress.files() > 0;
     }
     if (order.bytes_per_second > 0 && fetching > 1) {

@@ -207,6 +207,20 @@ TEST_CASE_METHOD(PeerCluster, "A pod waits for all shards of a copy, and is pinn
   CHECK(StatusOf("state") == "Warm");
 }
 
+TEST_CASE_METHOD(PeerCluster, "A pod waits for all shards although one reports a missing name") {
+  Annotate("placement", "require");
+  AddWaitingPod("job");
+  ReportPrewarm("a", WarmReport::WARMING, 200 * kMiB);
+  ReportOnAllShards(WarmReport::WARMING, 200 * kMiB);
+  AddMissingName(*reports["a"].mutable_volumes(0)->mutable_warm());
+  CHECK(Waits("job"));
+  AddMissingName(*reports["b"].mutable_volumes(0)->mutable_warm());
+  CHECK(!Waits("job"));
+  CHECK(StatusOf("state") == "Failed");
+  CHECK(std::ranges::none_of(server.Events(),
+                             [](const std::string& line) { return line.starts_with("NotWarm"); }));
+}
+
 TEST_CASE_METHOD(PeerCluster, "A peer group lists active members by age, then passive members") {
   ReportCached("a", kMiB);
   CHECK(Members().empty());

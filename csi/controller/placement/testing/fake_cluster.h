@@ -142,6 +142,12 @@ struct FakeCluster {
     return warm;
   }
 
+  // Turns a report of DONE into one for a selection that also names a missing file.
+  static void AddMissingName(WarmReport& warm) {
+    warm.set_state(WarmReport::FAILED);
+    warm.set_reason(ReasonName(Reason::kNoMatch));
+  }
+
   // Steps the leader until it has seen every change in the API server, its own writes included, and
   // has nothing more to write.
   void Converge() {
