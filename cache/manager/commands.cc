@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <utility>
 
 #include "cache/fetch/throttle.h"
 #include "cache/manager/index_version.h"
 #include "cache/manager/pinned_list.h"
+#include "cache/manager/spec.h"
 #include "cache/manager/store_owners.h"
 #include "cache/write/writer.h"
 
@@ -25,6 +27,15 @@ absl::StatusOr<VolumeEntry> FindWithoutWorkers(VolumeTable& volumes, const std::
   entry.workers.reset();
   entry.writer.reset();
   return entry;
+}
+
+// Erases the volume's data that neither `files` nor the mount's own prewarm selects. Returns false
+// if that cannot make room for `bytes`.
+bool MakeRoomFor(const volume::Inventory& files, std::uint64_t bytes, VolumeTable& volumes,
+                 const VolumeEntry& entry, const std::stop_token& stop) {
+  const volume::Inventory prewarmed = volumes.Live().in_use[entry.spec.id()].prewarmed_files;
+  return prewarmed && bytes <= entry.volume->MaxCachedBytes() &&
+         entry.volume->Evict(entry.volume->Files(), std::array{files, prewarmed}, stop).ok();
 }
 
 }  // namespace
@@ -74,14 +85,26 @@ absl::StatusOr<std::string> PrewarmVolume(VolumeTable& volumes, const std::strin
   if (request.list) std::ranges::copy(open.Roots(), std::back_inserter(request.list->roots));
   fetch::Throttle throttle(Clock::Real());
   throttle.SetRate(entry.prewarm_bytes_per_second);
+  std::uint64_t bytes = 0;
+  const auto note_progress = [&](const volume::CacheCounts& counts) {
+    bytes = counts.bytes;
+    on_progress(counts);
+  };
+  bool made_room = false;
   for (int round = 1;; ++round) {
     ASSIGN_OR_RETURN(volume::FileSet files, open.NewFileSet(stop));
     const index::State listing = open.IndexState();
     RETURN_IF_ERROR(files.AddGlobs(request.globs));
     if (request.list) RETURN_IF_ERROR(files.AddList(*request.list));
-    const absl::Status loaded = open.Prewarm(files.Files(), throttle, on_progress, stop);
+    const absl::Status loaded = open.Prewarm(files.Files(), throttle, note_progress, stop);
+    const bool is_outdated = origin::IsVersionGone(loaded) && FollowsOrigin(entry.spec);
+    if (is_outdated) RETURN_IF_ERROR(open.Refresh(stop));
     const bool changed = IndexVersion::Of(open.IndexState()) != IndexVersion::Of(listing);
-    if (loaded.ok() && changed && round < kMaxPrewarmRounds) continue;
+    if ((loaded.ok() || is_outdated) && changed && round < kMaxPrewarmRounds) continue;
+    if (IsOutOfSpace(loaded) && !std::exchange(made_room, true) &&
+        MakeRoomFor(files.Files(), bytes, volumes, entry, stop)) {
+      continue;
+    }
     if (ReasonOf(loaded) != Reason::kNoMatch) RETURN_IF_ERROR(loaded);
     if (request.pin && loaded.ok()) {
       RETURN_IF_ERROR(volumes.EditPinnedList(
@@ -104,7 +127,7 @@ absl::StatusOr<std::string> EvictFromVolume(VolumeTable& volumes, const std::str
   RETURN_IF_ERROR(files.Unmatched());
   RETURN_IF_ERROR(volumes.EditPinnedList(
       id, [&](const std::string& path) { return RemoveFromPinnedList(path, open, files, stop); }));
-  RETURN_IF_ERROR(open.Evict(files.Files(), stop));
+  RETURN_IF_ERROR(open.Evict(files.Files(), /*spared=*/{}, stop));
   const bool keeps_data = SelectsData(entry.prewarm) && entry.prewarm.text != Selection::kNoFiles;
   return keeps_data ? "what the mount's prewarm option selects will be fetched again" : "";
 }

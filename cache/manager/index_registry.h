@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -40,6 +42,9 @@ class IndexRegistry {
 
   std::string InventoryPath(const std::string& id) const { return DirectoryOf(id) + "/inventory"; }
   std::string PinnedListPath(const std::string& id) const { return DirectoryOf(id) + "/pinned"; }
+  bool HasPinnedList(const std::string& id) const {
+    return access(PinnedListPath(id).c_str(), F_OK) == 0;
+  }
 
   // The rest is about those on the disk.
 

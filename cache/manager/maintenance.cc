@@ -46,6 +46,10 @@ void Maintenance::Reclaim(bool expire, const std::stop_token& stop) {
   for (const std::string& id : staging_.VolumeIds()) {
     if (!live.Contains(id) && staging_.Unsent(id).files > 0) live.retained.insert(id);
   }
+  // So is one that `prewarm --pin` has pinned files of.
+  for (const auto& [id, metadata] : indexes_.AllMetadata()) {
+    if (indexes_.HasPinnedList(id)) live.retained.insert(id);
+  }
   for (const std::string& id : reclaimer_.Expire(live, stop)) {
     volumes_.IfAbsent(id, [&] {
       indexes_.Remove(id);

@@ -108,8 +108,10 @@ absl::Status OpenVolume::Prewarm(const volume::Inventory& files, fetch::Throttle
                          &throttle);
 }
 
-absl::Status OpenVolume::Evict(const volume::Inventory& files, const std::stop_token& stop) {
-  return volume::EraseExcept(parts_.services.store, files, {}, stop);
+absl::Status OpenVolume::Evict(const volume::Inventory& files,
+                               std::span<const volume::Inventory> spared,
+                               const std::stop_token& stop) {
+  return volume::EraseExcept(parts_.services.store, files, spared, stop);
 }
 
 absl::Status OpenVolume::DropRetiredFiles(bool erase) {

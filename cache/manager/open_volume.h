@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <stop_token>
 #include <string>
 
@@ -39,6 +40,9 @@ class OpenVolume : public std::enable_shared_from_this<OpenVolume> {
   // The default state if the index cannot be read.
   index::State IndexState();
   std::uint64_t IndexBytes() { return ForReport().index.FileBytes(); }
+  std::uint64_t MaxCachedBytes() const {
+    return parts_.services.store.RoomOf(parts_.options.id).max_bytes;
+  }
 
   void Reconfigure(const DatasetOptions& dataset) { parts_.volume.Reconfigure(dataset); }
   void SetPeers(const node::PeerGroup& group);
@@ -61,7 +65,8 @@ class OpenVolume : public std::enable_shared_from_this<OpenVolume> {
   // See volume::Prewarm.
   absl::Status Prewarm(const volume::Inventory& files, fetch::Throttle& throttle,
                        const volume::OnProgress& on_progress, const std::stop_token& stop);
-  absl::Status Evict(const volume::Inventory& files, const std::stop_token& stop);
+  absl::Status Evict(const volume::Inventory& files, std::span<const volume::Inventory> spared,
+                     const std::stop_token& stop);
   // See volume::DropRetiredFiles.
   absl::Status DropRetiredFiles(bool erase);
 

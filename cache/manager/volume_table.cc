@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/files.h"
 #include "cache/manager/budgets.h"
 #include "cache/manager/store_owners.h"
 #include "cache/write/writer.h"
@@ -65,11 +64,10 @@ absl::Status VolumeTable::EditPinnedList(
 }
 
 void VolumeTable::AddPinnedList(node::VolumeSpec& spec) {
-  const std::string path = indexes_.PinnedListPath(spec.id());
-  if (!OpenFile(path, O_RDONLY).ok()) return;
+  if (!indexes_.HasPinnedList(spec.id())) return;
   node::WarmOrder& order = *spec.mutable_warm();
   if (!SelectsData({order.selection()})) order.set_selection(std::string(Selection::kNoFiles));
-  order.mutable_pinned()->set_list(path);
+  order.mutable_pinned()->set_list(indexes_.PinnedListPath(spec.id()));
   order.mutable_pinned()->set_revision(pinned_revision_);
 }
 

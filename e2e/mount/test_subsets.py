@@ -111,6 +111,70 @@ def test_a_prewarmed_link_reads_with_the_origin_away(mount, tmp_path):
     assert read == ["blobs/1", "blobs/2", "more/3"]
 
 
+def test_globs_select_single_files_through_links_to_directories(mount, tmp_path):
+    share = tmp_path / "share"
+    for name in "blobs/a.jpg", "blobs/a.idx", "more/b.jpg", "more/b.idx", "snapshot/c.jpg":
+        (share / name).parent.mkdir(parents=True, exist_ok=True)
+        (share / name).write_text(name)
+    links = {"train": "blobs", "snapshot/more": "../more", "more/all": "..", "blobs/up": "../more"}
+    for name, target in links.items():
+        (share / name).symlink_to(target)
+    volume = mount(f"file://{share}")
+    for globs, files in (
+        (["train/*.jpg"], 1),
+        (["train/up/b.*"], 2),
+        (["/snapshot/more/*.jpg", "/snapshot/*.jpg"], 2),
+        (["/snapshot/**/*.jpg"], 3),
+        (["/train/", "!*.idx"], 3),
+    ):
+        assert volume.command("prewarm", *globs).stdout.startswith(f"{files} file"), globs
+    assert '"train/*.png"' in volume.command("prewarm", "train/*.png", check=False).stderr
+    volume.command("prewarm")
+    volume.command("evict", "/train/", "!*.idx")
+    assert volume.status()["cached_files"] == 2
+
+
+def test_a_prewarm_mends_a_listing_that_is_out_of_date(volume, bucket, proxy):
+    wait_for("a listing", lambda: volume.status()["fingerprint"])
+    bucket.put("val/x", b"new")
+    bucket.delete("val/deep/y")
+    assert volume.command("prewarm", "val/").stdout.startswith("1 file")
+    with away(proxy):
+        assert (volume.path / "val/x").read_bytes() == b"new"
+
+
+def test_a_prewarm_that_fits_takes_the_room_of_what_nobody_keeps(bucket, mount, proxy):
+    parts = [small_files(count, 256 << 10, f"part-{n}") for n, count in enumerate([160, 80])]
+    bucket.seed(parts[0] | parts[1] | {"pinned": 1000})
+    volume = mount(bucket.url(), "--cache-size", "32Mi", endpoint=proxy.endpoint)
+    volume.command("prewarm", "pinned", "--pin")
+    volume.command("prewarm", "part-0/", check=False)
+    proxy.reset()
+    volume.command("prewarm", "part-1/")
+    assert fetched(proxy) == set(parts[1])
+
+    proxy.reset()
+    assert "is full" in volume.command("prewarm", "part-0/", check=False).stderr
+    with away(proxy):
+        volume.command("prewarm", "part-1/", "pinned")
+
+
+def test_a_pin_outlasts_another_mount_of_its_cache(bucket, mount, tmp_path):
+    bucket.seed(SIZES)
+    config = tmp_path / "config.yaml"
+    config.write_text("retainFor: 0")
+    flags = "--config", config, "--cache-dir", tmp_path / "cache"
+    pinned, plain = (bucket.url(name) for name in ("val/", "test/"))
+    for source, args in (pinned, ["--pin"]), (plain, []):
+        volume = mount(source, *flags)
+        volume.command("prewarm", *args)
+        volume.stop()
+    other = mount(bucket.url("train/"), *flags)
+    wait_for("the expiry", lambda: "erasing the cache of" in other.log())
+    other.stop()
+    assert mount(pinned, *flags).status()["prewarm"] is not None
+
+
 def test_a_list_in_the_volume_is_kept_warm_and_followed(bucket, mount, proxy):
     bucket.seed(SIZES)
     bucket.put("lists/a,b.txt", b"val/x\r\nmissing\r\n")
