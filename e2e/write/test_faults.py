@@ -1,6 +1,7 @@
 """Writers under crashes, refusals and full disks, on a bucket."""
 
 import errno
+import itertools
 import os
 import random
 import subprocess
@@ -127,6 +128,37 @@ def test_a_large_file_is_renamed_by_parts_with_its_mode(bucket, minio, mount, tm
     assert destination.tree() == {"big": content("big", 130 << 20)}
     seen = (second.path / "big").stat()
     assert (seen.st_mode, seen.st_mtime) == (0o100751, 1_234_567_890.5)
+
+
+@pytest.mark.parametrize("cause", ["a kill", "an outage", "a refusal"])
+def test_a_rename_that_is_cut_off_leaves_no_parts(bucket, destination, data, proxy, cause):
+    files = {"big": content("big", 130 << 20), "small": b"small"}
+    for name, text in files.items():
+        bucket.put(f"out/tmp/{name}", text)
+    copying, aborts = threading.Event(), itertools.count()
+
+    def interrupt(request):
+        if request.method == "DELETE" and "uploadId" in request.query:
+            fails = cause != "a refusal" and next(aborts) < 2
+            return s3_error(500, "InternalError") if fails else None
+        if request.key == "out/done/small" and request.method == "PUT":
+            copying.wait(60)
+            return s3_error(403, "AccessDenied")
+        if request.query.get("partNumber") != "1" or (copying.is_set() and cause == "a kill"):
+            return None
+        copying.set()
+        if cause == "a kill":
+            kill_server(data)
+        return s3_error(500, "InternalError") if next(failures) < 6 else None
+
+    failures, proxy.hook = itertools.count(), interrupt
+    if cause == "a refusal":
+        with pytest.raises(PermissionError):
+            (data.path / "tmp").rename(data.path / "done")
+    else:
+        (data.path / "tmp/big").rename(data.path / "tmp/done")
+    assert copying.is_set()
+    assert destination.uploads() == []
 
 
 @pytest.mark.parametrize("lost", ["the server", "the mount"])

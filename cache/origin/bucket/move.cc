@@ -74,10 +74,11 @@ class Move {
     ASSIGN_OR_RETURN(plan_, resumed_ ? Plan::Decode(attempt_.note) : MakePlan());
     if (!resumed_) RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
     if (!plan_.copied) {
-      for (const auto& [index, id] : plan_.uploads)
-        bucket_.Abort(to_ + plan_.items[index].original.key, id, attempt_.stop).IgnoreError();
-      if (attempt_.recovering) RETURN_IF_ERROR(FindCopies());
       saved_plan_ = plan_;
+      if (attempt_.recovering) {
+        RETURN_IF_ERROR(AbortAllCopies());
+        RETURN_IF_ERROR(FindCopies());
+      }
       const absl::Status status = bucket_.steps().InParallel(plan_.items.size(), attempt_.stop,
                                                              std::bind_front(&Move::Copy, this));
       if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) &&
@@ -208,6 +209,24 @@ class Move {
     return attempt_.save_note(saved_plan_.Encode());
   }
 
+  // Aborts the item's last multipart copy. Fails if that is worth another try, so that its id is
+  // kept.
+  absl::Status AbortCopy(std::size_t index, const std::stop_token& stop) {
+    std::string id;
+    {
+      const MutexLock lock(mutex_);
+      if (!saved_plan_.uploads.contains(index)) return absl::OkStatus();
+      id = saved_plan_.uploads[index];
+    }
+    const absl::Status status = bucket_.Abort(to_ + plan_.items[index].original.key, id, stop);
+    return IsTransient(status) || absl::IsCancelled(status) ? status : absl::OkStatus();
+  }
+
+  absl::Status AbortAllCopies() {
+    return bucket_.steps().InParallel(plan_.items.size(), attempt_.stop,
+                                      std::bind_front(&Move::AbortCopy, this));
+  }
+
   // The copy's history names the original, so a repeated rename recognises its own copy.
   absl::StatusOr<std::string> CopyToFreeName(const Object& original,
                                              const std::optional<ObjectHead>& known,
@@ -229,6 +248,7 @@ class Move {
 
   absl::Status Copy(std::size_t index, const std::stop_token& stop) {
     auto& [original, copy, same_bytes] = plan_.items[index];
+    RETURN_IF_ERROR(AbortCopy(index, stop));
     if (may_replace_ && !IsDirectoryKey(from_) && std::exchange(file_may_be_copied_, true))
       RETURN_IF_ERROR(FindCopyOfFile(stop));
     if (!copy.version.empty() || taken_.contains(index)) return absl::OkStatus();
@@ -251,6 +271,7 @@ class Move {
   }
 
   void Undo() {
+    AbortAllCopies().IgnoreError();
     if (!IsDirectoryKey(from_)) return;
     std::vector<Object> copies;
     for (const auto& [original, copy, same_bytes] : plan_.items) {
