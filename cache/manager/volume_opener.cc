@@ -114,7 +114,7 @@ absl::StatusOr<std::shared_ptr<OpenVolume>> VolumeOpener::Open(const node::Volum
   // The lister asks the peers as soon as it exists, so they are set first.
   std::shared_ptr<peer::PeerClient> peers;
   if (network_ != nullptr) {
-    peers = std::make_shared<peer::PeerClient>(*network_, opened.origin);
+    peers = std::make_shared<peer::PeerClient>(*network_, opened.origin, dataset.writable);
     peers->SetPeerGroup(spec.circle());
   }
   return std::make_shared<OpenVolume>(

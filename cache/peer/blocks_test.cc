@@ -139,6 +139,17 @@ TEST_CASE_METHOD(BlocksFixture,
   CHECK(kept == bytes);
 }
 
+TEST_CASE_METHOD(BlocksFixture, "Among many nodes, the one that wrote a large file is found") {
+  Seed(0, 65 * kBlockBytes);
+  writable = true;
+  AddWarmPeer();
+  while (nodes.size() < 12) AddReader();
+  for (Node& node : nodes) node.member.set_holds(node::Member::SOME);
+  PublishPeerGroup();
+  BreakOrigin();
+  CHECK(ReadsAll(nodes.back()));
+}
+
 TEST_CASE_METHOD(BlocksFixture, "Reads succeed when a peer fails") {
   Seed(40, 3 * kBlockBytes);
   Node& warm_peer = AddWarmPeer();

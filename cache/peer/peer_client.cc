@@ -1,5 +1,7 @@
 #include "cache/peer/peer_client.h"
 
+#include <algorithm>
+
 #include "cache/peer/listing_transfer.h"
 #include "proto/node.pb.h"
 
@@ -78,15 +80,40 @@ std::uint32_t PeerClient::ReadFromOwnerNode(const PeerRead& read) {
                            /*as_owner=*/true);
 }
 
+std::uint32_t PeerClient::ReadCached(const Group& group, Link& link, const PeerRead& read) const {
+  return link.ReadBlocks(read, origin_->Locate(read.source.object.key), group.token,
+                         /*as_owner=*/false);
+}
+
 std::uint32_t PeerClient::ReadFromCachingPeers(const PeerRead& read) {
   const std::shared_ptr<const Group> group = CurrentGroup();
   if (!group) return 0;
-  for (Link* link :
-       group->UsableLinks(group->routes.CachingPeersOf(read.source.Key(read.range.first)))) {
-    const std::uint32_t got = link->ReadBlocks(read, origin_->Locate(read.source.object.key),
-                                               group->token, /*as_owner=*/false);
-    if (got > 0) return got;
+  const RoutingTable::Members members =
+      group->routes.CachingPeersOf(read.source.Key(read.range.first));
+  if (writable_ && read.source.AllBlocks().end > fetch::kStripeBlocks) {
+    const std::optional<std::size_t> found = searches_.Find(read.source.id);
+    if (found != SearchResults::kNobody) return SearchAll(*group, members, found, read);
   }
+  for (Link* link : group->UsableLinks(members)) {
+    if (const std::uint32_t got = ReadCached(*group, *link, read); got > 0) return got;
+  }
+  return 0;
+}
+
+// Any member may have written the file, and then has all of it. For a large file that is worth a
+// round trip to each.
+std::uint32_t PeerClient::SearchAll(const Group& group, RoutingTable::Members members,
+                                    std::optional<std::size_t> likely, const PeerRead& read) {
+  if (const auto at = std::ranges::find(members, likely); at != members.end())
+    std::rotate(members.begin(), at, at + 1);
+  for (const std::size_t i : members) {
+    if (!group.links[i]->IsUsable(/*as_owner=*/false)) continue;
+    const std::uint32_t got = ReadCached(group, *group.links[i], read);
+    if (got == 0) continue;
+    searches_.Add(read.source.id, i);
+    return got;
+  }
+  if (!read.stop.stop_requested()) searches_.Add(read.source.id, SearchResults::kNobody);
   return 0;
 }
 

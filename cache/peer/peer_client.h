@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "cache/index/listing_source.h"
 #include "cache/peer/network.h"
 #include "cache/peer/routing_table.h"
+#include "cache/peer/search_results.h"
 
 namespace warmset::node {
 class PeerGroup;
@@ -20,8 +22,8 @@ namespace warmset::peer {
 class PeerClient : public fetch::Peers, public index::ListingSource {
  public:
   // `origin` is the volume's origin. It is used only to compute the locations of objects.
-  PeerClient(Network& network, std::shared_ptr<const origin::Origin> origin)
-      : network_(network), origin_(std::move(origin)) {}
+  PeerClient(Network& network, std::shared_ptr<const origin::Origin> origin, bool writable)
+      : network_(network), origin_(std::move(origin)), writable_(writable) {}
 
   // Sets the peer group. There are no peers until this is called while the network has an identity.
   void SetPeerGroup(const node::PeerGroup& peer_group);
@@ -54,9 +56,14 @@ class PeerClient : public fetch::Peers, public index::ListingSource {
   };
 
   std::shared_ptr<const Group> CurrentGroup() const;
+  std::uint32_t ReadCached(const Group& group, Link& link, const PeerRead& read) const;
+  std::uint32_t SearchAll(const Group& group, RoutingTable::Members members,
+                          std::optional<std::size_t> likely, const PeerRead& read);
 
   Network& network_;
   const std::shared_ptr<const origin::Origin> origin_;
+  const bool writable_;
+  SearchResults searches_;
   mutable Mutex mutex_;
   std::shared_ptr<const Group> group_ ABSL_GUARDED_BY(mutex_);  // Null if there are no peers.
 };

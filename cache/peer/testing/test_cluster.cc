@@ -11,7 +11,7 @@ using test::Ok;
 TestCluster::Node::Node(TestCluster& cluster, const std::string& name, const Timeouts& timeouts)
     : token{name, "volume", "dataset", absl::Now() + absl::Hours(1)},
       network(timeouts),
-      client(std::make_shared<PeerClient>(network, cluster.origin)),
+      client(std::make_shared<PeerClient>(network, cluster.origin, cluster.writable)),
       cluster_(cluster) {
   local.OpenStore();
   local.store->SetOwner({.name = "volume", .in_use = true});

@@ -59,6 +59,7 @@ class TestCluster {
   const std::shared_ptr<volume::OwnedOrigin> origin = std::make_shared<volume::OwnedOrigin>();
   CertificateAuthority authority = test::Ok(MakeAuthority(absl::Now(), absl::Hours(1)));
   std::string root = origin->Locate("");  // The dataset's location, as the servers see it.
+  bool writable = false;                  // For the nodes that are added next.
   std::deque<Node> nodes;
 };
 
