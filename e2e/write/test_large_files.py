@@ -261,6 +261,17 @@ def test_the_last_to_close_wins_over_a_save_between_its_parts(destination, data,
 
 
 @on_s3
+def test_an_upload_that_began_before_another_save_is_not_completed(destination, data, proxy):
+    """On AWS, the upload that began last makes the current version, whichever completes last."""
+    with (data.path / "big").open("wb", buffering=0) as file:
+        write_parts(file, proxy, BIG)
+        destination.bucket.put("out/big", b"quick")
+    completed = [r.query["uploadId"] for r in proxy.requests if is_completion(r)]
+    assert next(r.query["uploadId"] for r in proxy.requests if is_part(r)) not in completed
+    assert destination.tree() == {"big": BIG}
+
+
+@on_s3
 def test_an_upload_that_the_origin_has_aborted_starts_again(destination, data, proxy):
     with (data.path / "big").open("wb", buffering=0) as file:
         write_parts(file, proxy, BIG)

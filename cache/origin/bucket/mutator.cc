@@ -319,7 +319,9 @@ class BucketMutator : public Mutator {
     const bool origin_checks = upload.precondition == kNoFile && !upload.is_append &&
                                upload.size <= kUploadPartBytes && bucket_.RefusesTakenNames();
     std::optional<ObjectHead> old;
-    if (upload.precondition ? !origin_checks : !upload.is_new) {
+    // On AWS, an upload loses to any write that comes after its beginning.
+    const bool may_lose = upload.multipart && bucket_.features().fixes_attributes_at_begin;
+    if (may_lose || (upload.precondition ? !origin_checks : !upload.is_new)) {
       ASSIGN_OR_RETURN(old, Head(upload.key, attempt.stop));
       RETURN_IF_ERROR(check(old));
     }
