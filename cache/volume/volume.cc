@@ -163,10 +163,7 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (offset >= source->object.size || size == 0) return done(Pieces());
   size = std::min<std::uint64_t>(size, source->object.size - offset);
 
-  // The key for RecentPages. On a writable volume an inode outlives a version of its file, so the
-  // key comes from the object id instead.
-  const std::uint64_t recent_key =
-      writable_ ? fetch::HashOfStripe(source->Key(0)) : recent_base_ + file;
+  const std::uint64_t recent_key = KeyForRecentPages(file, *source);
   if (const ReadRequest request{*source, recent_key, offset, size};
       ReadFromStore(store_, memory_, request, done)) {
     hit_bytes_.fetch_add(size, std::memory_order_relaxed);
@@ -195,6 +192,27 @@ void Volume::Read(Inode file, std::uint64_t offset, std::size_t size, OnRead don
   if (may_start_epoch) small_files_.NoteMiss(file, source->object, requested);
   FetchAhead(file, *source, advice);
   if (advice.needed_soon.end > 0) fetcher_.Expedite(*source, advice.needed_soon);
+}
+
+void Volume::ReadUpTo(Inode file, std::uint64_t offset, std::size_t size, std::uint64_t end,
+                      OnRead done) {
+  const absl::StatusOr<fetch::SourceObject> source = Resolve(file);
+  if (!source.ok()) return done(source.status());
+  end = std::min(end, source->object.size);
+  if (offset >= end) return done(Pieces());
+  const ReadRequest request{*source, KeyForRecentPages(file, *source), offset,
+                            std::min<std::uint64_t>(size, end - offset)};
+  if (ReadFromStore(store_, memory_, request, done)) return;
+  ReadThroughFetcher(fetcher_, request, /*whole_blocks=*/true, std::move(done));
+  const auto block_after = [](std::uint64_t at) {
+    return static_cast<std::uint32_t>(at / store::kBlockBytes + 1);
+  };
+  FetchAhead(file, *source, {.prefetch = {{{block_after(offset), block_after(end - 1)}}}});
+}
+
+// On a writable volume an inode outlives a version of its file, so there it is the object id.
+std::uint64_t Volume::KeyForRecentPages(Inode file, const fetch::SourceObject& source) const {
+  return writable_ ? fetch::HashOfStripe(source.Key(0)) : recent_base_ + file;
 }
 
 // The kernel must forget the name before `done`, because the reader may open it again at once.

@@ -102,6 +102,8 @@ class Volume {
   // Delivers all `size` bytes, or all bytes up to the end of the file, or an error. `size` must not
   // exceed store::kBlockBytes.
   void Read(Inode file, std::uint64_t offset, std::size_t size, OnRead done);
+  // The same for a caller that will read on up to `end`. Nothing beyond that block is fetched.
+  void ReadUpTo(Inode file, std::uint64_t offset, std::size_t size, std::uint64_t end, OnRead done);
 
   // The totals of the current listing, for statfs.
   absl::StatusOr<Totals> GetTotals();
@@ -114,6 +116,7 @@ class Volume {
   void SetReadOptions(const DatasetOptions& dataset);
   void RevalidateName(Inode file, const std::function<void()>& done);
   absl::StatusOr<fetch::SourceObject> Resolve(Inode file);
+  std::uint64_t KeyForRecentPages(Inode file, const fetch::SourceObject& source) const;
   fetch::ReadAhead::Advice Observe(Inode file, const ReadRequest& request, bool missed);
   void FetchAhead(Inode file, const fetch::SourceObject& source,
                   const fetch::ReadAhead::Advice& advice);

@@ -4,6 +4,18 @@
 
 namespace warmset::writing {
 
+ByteRange ChangeMap::ChunksAround(ByteRange range) {
+  const std::uint64_t first = range.offset / kChunkBytes;
+  const std::uint64_t end = (range.end() + kChunkBytes - 1) / kChunkBytes;
+  return {first * kChunkBytes, (end - first) * kChunkBytes};
+}
+
+ByteRange ChangeMap::ChunksInside(ByteRange range) {
+  const std::uint64_t first = (range.offset + kChunkBytes - 1) / kChunkBytes;
+  const std::uint64_t end = std::max(first, range.end() / kChunkBytes);
+  return {first * kChunkBytes, (end - first) * kChunkBytes};
+}
+
 void ChangeMap::Mark(ByteRange range, std::uint64_t change) {
   if (range.size == 0) return;
   const std::size_t last = (range.end() - 1) / kChunkBytes;

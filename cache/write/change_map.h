@@ -15,6 +15,10 @@ class ChangeMap {
  public:
   static constexpr std::uint64_t kChunkBytes = origin::kMinPartBytes;
 
+  // The smallest run of chunks that has all of the range, and the largest that is inside it.
+  static ByteRange ChunksAround(ByteRange range);
+  static ByteRange ChunksInside(ByteRange range);
+
   void Mark(ByteRange range, std::uint64_t change);
 
   // The last change to a chunk that overlaps the range, or 0.

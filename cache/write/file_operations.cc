@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "base/config/units.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -15,6 +16,27 @@
 namespace warmset::writing {
 
 using origin::FileError;
+
+namespace {
+
+// A smaller file is copied whole before it is changed. That is quick, and it can then be read
+// although it is removed or replaced, and be set aside whole.
+constexpr std::uint64_t kMinBytesToPatchInPlace = 64 * kMiB;
+
+// After so many bytes of a file's holes have been filled, its writer is taken to change much more.
+constexpr std::uint64_t kMaxBytesWithoutReadAhead = 4 * ChangeMap::kChunkBytes;
+
+// For AwaitRead. It reads no further ahead than `end`.
+struct BoundedReader {
+  void Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done) const {
+    volume.ReadUpTo(file, offset, size, end, std::move(done));
+  }
+
+  volume::Volume& volume;
+  std::uint64_t end;
+};
+
+}  // namespace
 
 absl::Status LostStagedFileError(Inode file) {
   return FileError(EIO, "the staged file of inode {} has been lost", file);
@@ -195,7 +217,7 @@ absl::Status FileOperations::CopyAndUpload(const Attributes& source, StagedFile&
   if (!copy.GetState().filled) {
     RETURN_IF_ERROR(quota_.CheckGrowth(copy, source.size));
     ASSIGN_OR_RETURN(const Fd data, copy.BeginFill());
-    RETURN_IF_ERROR(CopyContents(source.inode, source.size, data, stop));
+    RETURN_IF_ERROR(CopyContents(*this, source.inode, {0, source.size}, data, stop));
     RETURN_IF_ERROR(copy.EndFillAsNewFile(source.size));
     RETURN_IF_ERROR(copy.SetModified(source.modified));
   }
@@ -266,8 +288,9 @@ absl::Status FileOperations::Write(Inode file, std::uint64_t offset, std::span<c
   ASSIGN_OR_RETURN(const bool written, WriteStaged(staged, offset, bytes, append));
   if (written) return absl::OkStatus();
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
-  RETURN_IF_ERROR(staged->GetState().IsAppend(offset, append) ? FillForAppend(*staged, stop)
-                                                              : Fill(*staged, UINT64_MAX, stop));
+  RETURN_IF_ERROR(staged->GetState().IsAppend(offset, append)
+                      ? FillForAppend(*staged, stop)
+                      : FillForChange(*staged, {offset, bytes.size()}, UINT64_MAX, stop));
   return WriteStaged(staged, offset, bytes, append).status();
 }
 
@@ -277,7 +300,7 @@ absl::Status FileOperations::Truncate(Inode file, std::uint64_t size, Handle han
   if (!staged) return LostStagedFileError(file);
   RETURN_IF_ERROR(quota_.CheckGrowth(*staged, size));
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
-  if (size > 0) RETURN_IF_ERROR(Fill(*staged, size, stop));
+  if (size > 0) RETURN_IF_ERROR(FillForChange(*staged, {}, size, stop));
   return staged->Truncate(size, handle);
 }
 
@@ -295,12 +318,12 @@ absl::Status FileOperations::TruncateByName(Inode file, std::uint64_t size, bool
   return status;
 }
 
-absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const Fd& data,
+absl::Status FileOperations::CopyContents(auto& from, Inode file, ByteRange range, const Fd& data,
                                           const std::stop_token& stop) {
-  for (std::uint64_t at = 0; at < size; at += store::kBlockBytes) {
-    const std::size_t wanted = std::min(store::kBlockBytes, size - at);
+  for (std::uint64_t at = range.offset; at < range.end(); at += store::kBlockBytes) {
+    const std::size_t wanted = std::min(store::kBlockBytes, range.end() - at);
     RETURN_IF_ERROR(staging_.WaitForSpace(wanted, stop));
-    ASSIGN_OR_RETURN(const std::string bytes, AwaitRead(*this, file, at, wanted, stop));
+    ASSIGN_OR_RETURN(const std::string bytes, AwaitRead(from, file, at, wanted, stop));
     if (bytes.size() != wanted)
       return FileError(ESTALE, "inode {} shrank while it was being copied", file);
     RETURN_IF_ERROR(staging_.TranslateError(WriteAt(data.get(), at, bytes)));
@@ -310,20 +333,36 @@ absl::Status FileOperations::CopyContents(Inode file, std::uint64_t size, const 
 
 absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
                                   const std::stop_token& stop) {
-  // While an upload is in doubt, so is the version that has the hole's bytes.
-  if (const StagedFile::State before = staged.GetState(); before.hole_size > 0 && before.commit)
+  const std::uint64_t size = std::min(staged.GetState().sent_size, max_bytes);
+  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
+  RETURN_IF_ERROR(CopyContents(volume_, staged.inode(), {0, size}, data, stop));
+  return staged.EndFill(size);
+}
+
+// Where the origin can copy any range, only the chunks that are written need their old contents.
+absl::Status FileOperations::FillForChange(StagedFile& staged, ByteRange range,
+                                           std::uint64_t max_bytes, const std::stop_token& stop) {
+  const StagedFile::State before = staged.GetState();
+  const origin::WriteFeatures features = origin_.FeaturesOf(before.base.key);
+  const bool in_place = features.copies_ranges && !features.copies_only_whole && !before.unlinked &&
+                        std::min(before.sent_size, max_bytes) >= kMinBytesToPatchInPlace;
+  if (!before.filled && !in_place) return Fill(staged, max_bytes, stop);
+  if (!before.filled) RETURN_IF_ERROR(staged.EndFillWithHole(/*are_gone=*/false));
+
+  const ByteRange needed = in_place ? ChangeMap::ChunksAround(range) : ByteRange{0, max_bytes};
+  // While an upload is in doubt, so is the version that has the holes' bytes.
+  if (before.commit && !before.holes.empty())
     RETURN_IF_ERROR(uploader_.UploadNow(staged.inode(), stop));
   const StagedFile::State state = staged.GetState();
-  if (state.hole_size > 0 && !state.rebased) {
-    ASSIGN_OR_RETURN(const Fd data, staged.BeginFillHole());
-    RETURN_IF_ERROR(CopyContents(staged.inode(), state.hole_size, data, stop));
-    return staged.EndFillHole();
-  }
-  if (state.filled) return absl::OkStatus();
-  const std::uint64_t size = std::min(state.sent_size, max_bytes);
-  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
-  RETURN_IF_ERROR(CopyContents(staged.inode(), size, data, stop));
-  return staged.EndFill(size);
+  if (state.rebased) return absl::OkStatus();
+  const bool reads_ahead =
+      !in_place ||
+      state.holes.end() - origin::TotalBytes(state.holes.ranges()) >= kMaxBytesWithoutReadAhead;
+  return staged.FillHoles(state.holes.Within(needed), [&](ByteRange hole, const Fd& data) {
+    const BoundedReader bounded{volume_, hole.end()};
+    return reads_ahead ? CopyContents(volume_, staged.inode(), hole, data, stop)
+                       : CopyContents(bounded, staged.inode(), hole, data, stop);
+  });
 }
 
 // An append does not need the old contents, if the origin can copy them. Nor does it fail if they
@@ -331,8 +370,8 @@ absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
 absl::Status FileOperations::FillForAppend(StagedFile& staged, const std::stop_token& stop) {
   const StagedFile::State state = staged.GetState();
   if (state.filled) return absl::OkStatus();
-  if (!state.unlinked && origin_.FeaturesOf(state.base.key).copies_ranges &&
-      !staged.UnchangedRanges(state.sent_size).empty()) {
+  if (!state.unlinked &&
+      !staged.RangesToCopy(state.sent_size, origin_.FeaturesOf(state.base.key)).empty()) {
     return staged.EndFillWithHole(/*are_gone=*/false);
   }
   const absl::Status filled = Fill(staged, UINT64_MAX, stop);
@@ -348,17 +387,22 @@ void FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
   const auto read = staged->Read(offset, {buffer.get(), size});
   if (!read.ok()) return done(read.status());
   if (!*read) return volume_.Read(file, offset, size, std::move(done));
-  const std::size_t in_hole = (*read)->in_hole;
-  const std::span<const char> rest = std::span(buffer.get(), (*read)->count).subspan(in_hole);
-  if (in_hole == 0) return done(Pieces(&rest, 1));
-  volume_.Read(file, offset, in_hole,
+  const std::span<const char> bytes(buffer.get(), (*read)->count);
+  const ByteRange hole = (*read)->hole;
+  // The staged bytes or the base's are short only if the file has been truncated since.
+  if (hole.size == 0 || offset + bytes.size() < hole.offset) return done(Pieces(&bytes, 1));
+  const auto first = bytes.first(hole.offset - offset);
+  const auto last = bytes.subspan(std::min(hole.end() - offset, bytes.size()));
+  volume_.Read(file, hole.offset, hole.size,
                [=, buffer = buffer, done = std::move(done)](const absl::StatusOr<Pieces>& base) {
                  if (!base.ok()) return done(base);
-                 std::vector<std::span<const char>> pieces(base->begin(), base->end());
+                 std::vector<std::span<const char>> pieces = {first};
                  std::size_t count = 0;
-                 for (const std::span<const char> piece : pieces) count += piece.size();
-                 // The base is shorter only if the file has been truncated since.
-                 if (count == in_hole && !rest.empty()) pieces.push_back(rest);
+                 for (const std::span<const char> piece : *base) {
+                   pieces.push_back(piece);
+                   count += piece.size();
+                 }
+                 if (count == hole.size) pieces.push_back(last);
                  done(Pieces(pieces));
                });
 }

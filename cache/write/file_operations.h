@@ -92,11 +92,15 @@ class FileOperations {
                           const origin::Caller& caller);
   absl::Status CopyAndUpload(const Attributes& source, StagedFile& copy,
                              const std::stop_token& stop);
-  // Writes the first `size` bytes of `file` to `data`.
-  absl::Status CopyContents(Inode file, std::uint64_t size, const Fd& data,
+  // Writes a range of `file` to the same place in `data`. See AwaitRead for `from`.
+  absl::Status CopyContents(auto& from, Inode file, ByteRange range, const Fd& data,
                             const std::stop_token& stop);
-  // Copies up to `max_bytes` of the existing contents into `staged`, unless it already has them.
+  // Copies up to `max_bytes` of the existing contents into `staged`, which is not filled.
   absl::Status Fill(StagedFile& staged, std::uint64_t max_bytes, const std::stop_token& stop);
+  // Gives `staged` the old contents that it needs before `range` is written, or before it is cut to
+  // `max_bytes`.
+  absl::Status FillForChange(StagedFile& staged, ByteRange range, std::uint64_t max_bytes,
+                             const std::stop_token& stop);
   absl::Status FillForAppend(StagedFile& staged, const std::stop_token& stop);
   // Like StagedFile::Write.
   absl::StatusOr<bool> WriteStaged(const std::shared_ptr<StagedFile>& staged, std::uint64_t offset,

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "base/bytes.h"
 #include "cache/index/records.h"
@@ -15,9 +16,10 @@ using index::AppendAccess;
 using index::ReadAccess;
 
 // A reader of version 1 ignores the fields and flags that it does not know. It would upload a hole
-// as zeros, so the record of a file with a hole has version 2, which that reader refuses.
+// as zeros, so the record of a file with a hole has a later version, which that reader refuses.
 constexpr std::uint64_t kFirstVersion = 1;
-constexpr std::uint64_t kVersion = 2;
+constexpr std::uint64_t kOneHoleVersion = 2;  // It starts at 0, and the record has only its end.
+constexpr std::uint64_t kVersion = 3;
 
 enum Flag : std::uint64_t {
   kFilled = 1,
@@ -36,6 +38,7 @@ enum Flag : std::uint64_t {
   // rebased, and would otherwise upload the hole as zeros.
   kBaseHasHole = 4096,
   kCommitLacksAttributes = 8192,
+  kListsHoles = 16384,
 };
 
 constexpr auto kFlagMembers = std::to_array<std::pair<Flag, bool StagedFileRecord::*>>({
@@ -89,11 +92,15 @@ absl::StatusOr<ByteReader> DecodeHeader(std::string_view record, origin::Caller&
 }  // namespace
 
 std::string Encode(const StagedFileRecord& record) {
-  std::string body = EncodeHeader(record.caller, record.hole_size > 0 ? kVersion : kFirstVersion);
+  const bool lists_holes = record.holes != Holes::Before(record.holes.end());
+  std::uint64_t version = record.holes.empty() ? kFirstVersion : kOneHoleVersion;
+  if (lists_holes) version = kVersion;
+  std::string body = EncodeHeader(record.caller, version);
   std::uint64_t flags =
       kHasBase | (record.access ? kHasAccess : 0) | (record.commit ? kHasCommit : 0);
   for (const auto& [flag, member] : kFlagMembers) flags |= record.*member ? flag : 0;
-  if (record.hole_size > 0 && !record.rebased) flags |= kRebased | kBaseHasHole;
+  if (!record.holes.empty() && !record.rebased) flags |= kRebased | kBaseHasHole;
+  if (lists_holes) flags |= kListsHoles;
   if (record.commit && record.commit->lacks_attributes) flags |= kCommitLacksAttributes;
   AppendVarint(body, flags);
   AppendString(body, record.boot_id);
@@ -103,7 +110,7 @@ std::string Encode(const StagedFileRecord& record) {
   AppendString(body, record.base.key);
   AppendString(body, record.base.version);
   for (const std::uint64_t number :
-       {record.base.size, record.sent_size, record.hole_size, record.truncated_by,
+       {record.base.size, record.sent_size, record.holes.end(), record.truncated_by,
         static_cast<std::uint64_t>(record.kind), static_cast<std::uint64_t>(record.obstacle)}) {
     AppendVarint(body, number);
   }
@@ -113,6 +120,12 @@ std::string Encode(const StagedFileRecord& record) {
     AppendVarint(body, commit->staged_size);
     AppendVarint(body, commit->object_size);
     AppendVarint(body, commit->is_latest ? 1 : 0);
+  }
+  if (lists_holes) {
+    AppendVarint(body, record.holes.ranges().size());
+    for (const ByteRange& hole : record.holes.ranges()) {
+      for (const std::uint64_t number : {hole.offset, hole.size}) AppendVarint(body, number);
+    }
   }
   return AddChecksum(body);
 }
@@ -155,8 +168,8 @@ absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes) {
     record.handles.insert(reader.Varint());
   if ((flags & kHasBase) != 0) {
     for (std::string* text : {&record.base.key, &record.base.version}) *text = reader.String();
-    for (std::uint64_t* size : {&record.base.size, &record.sent_size, &record.hole_size})
-      *size = reader.Varint();
+    for (std::uint64_t* size : {&record.base.size, &record.sent_size}) *size = reader.Varint();
+    record.holes = Holes::Before(reader.Varint());
     record.truncated_by = reader.Varint();
     const std::uint64_t kind = reader.Varint();
     const std::uint64_t obstacle = reader.Varint();
@@ -171,6 +184,12 @@ absl::StatusOr<StagedFileRecord> DecodeStagedFile(std::string_view bytes) {
   if ((flags & kHasCommit) != 0) {
     record.commit = {std::string(reader.String()), reader.Varint(), reader.Varint(),
                      reader.Varint() != 0, (flags & kCommitLacksAttributes) != 0};
+  }
+  if ((flags & kListsHoles) != 0) {
+    std::vector<ByteRange> holes;
+    for (auto left = reader.Varint(); left > 0 && reader.ok(); --left)
+      holes.push_back({reader.Varint(), reader.Varint()});
+    record.holes = Holes(std::move(holes));
   }
   if (!reader.ok()) return Damaged();
   return record;

@@ -11,6 +11,7 @@
 
 #include "cache/index/node.h"
 #include "cache/origin/mutator.h"
+#include "cache/write/holes.h"
 
 namespace warmset::writing {
 
@@ -56,7 +57,7 @@ struct StagedFileRecord {
 
   origin::Caller caller;     // The last caller to open the file. Uploads use its identity.
   std::set<Handle> handles;  // The descriptors that are open for writing.
-  bool filled = false;       // The data file exists and holds the whole file, but for a hole.
+  bool filled = false;       // The data file exists and holds the whole file, but for its holes.
   bool dirty = false;        // The origin may lack some of the changes.
   bool unlinked = false;     // It was removed, replaced or set aside, and is never uploaded.
   bool time_set = false;     // The time was set explicitly after the last write.
@@ -69,10 +70,8 @@ struct StagedFileRecord {
   ChangeKind kind = ChangeKind::kAppend;
   Obstacle obstacle = Obstacle::kNone;
   std::uint64_t sent_size = 0;  // The file's size before the unsent changes.
-  // The bytes up to here were never copied, because the file is only appended to. `base` has them,
-  // unless the file is `rebased`.
-  std::uint64_t hole_size = 0;
-  bool exclusive = false;  // It was created with O_EXCL, and has not been uploaded.
+  Holes holes;                  // `base` has their bytes, unless the file is `rebased`.
+  bool exclusive = false;       // It was created with O_EXCL, and has not been uploaded.
   // It is being replaced: it was truncated to nothing through `truncated_by`, which is still open,
   // and no bytes have been acknowledged since.
   bool truncated = false;

@@ -30,6 +30,8 @@ StagedFile::StagedFile(const Staging& staging, Clock& clock, Inode inode, Staged
   state_.size = status.st_size;
   state_.modified = absl::TimeFromTimespec(status.st_mtim);
   state_.unsent_since = absl::TimeFromTimespec(status.st_ctim);
+  const MutexLock lock(mutex_);
+  CutHolesAtEnd().IgnoreError();  // A crash may have interrupted Truncate.
 }
 
 StagedFile::State StagedFile::GetState() const {
@@ -42,7 +44,7 @@ absl::Status StagedFile::Edit(const std::function<void(StagedFileRecord&)>& edit
   StagedFileRecord record = state_;
   edit(record);
   record.boot_id = BootId();
-  const bool is_synced = IsClosedAndDirty(state_) && record.hole_size == state_.hole_size;
+  const bool is_synced = IsClosedAndDirty(state_) && record.holes == state_.holes;
   if (IsClosedAndDirty(record) && !is_synced) {
     ASSIGN_OR_RETURN(const Fd file, OpenForReading());
     if (fsync(file.get()) != 0) return staging_.TranslateError(ErrnoError("sync a file"));
@@ -129,13 +131,25 @@ absl::Status StagedFile::EndFillWithHole(bool are_gone) {
   return Edit([&](StagedFileRecord& record) {
     record.filled = true;
     record.rebased = are_gone;
-    record.hole_size = record.sent_size;
+    record.holes = Holes::Before(record.sent_size);
   });
 }
 
-absl::Status StagedFile::EndFillHole() {
+absl::Status StagedFile::FillHoles(
+    const Holes& holes, const std::function<absl::Status(ByteRange, const Fd& data)>& copy) {
+  if (holes.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Fd data, staging_.OpenData(inode_, O_WRONLY));
+  for (const ByteRange& hole : holes.ranges()) RETURN_IF_ERROR(copy(hole, data));
   const MutexLock lock(mutex_);
-  return Edit([](StagedFileRecord& record) { record.hole_size = 0; });
+  return Edit(
+      [&](StagedFileRecord& record) { record.holes = record.holes.Without(holes.ranges()); });
+}
+
+// Otherwise a file that grew again would get its old bytes back.
+absl::Status StagedFile::CutHolesAtEnd() {
+  if (state_.holes.end() <= state_.size) return absl::OkStatus();
+  state_.holes = state_.holes.Within({0, state_.size});
+  return Edit([](StagedFileRecord&) {});
 }
 
 // Saves the record before the data changes, so that a crash cannot leave changed data with a record
@@ -169,10 +183,8 @@ absl::StatusOr<bool> StagedFile::Write(std::uint64_t offset, std::span<const cha
   const MutexLock lock(mutex_);
   const bool append = state_.IsAppend(offset, has_append_flag);
   if (!state_.filled || offset < state_.uploading_bytes) return false;
-  if (state_.hole_size > 0 && !append) {
-    if (state_.rebased) return HoleError();
-    return false;
-  }
+  if (!state_.holes.empty() && !append && state_.rebased) return HoleError();
+  if (!state_.holes.Within({offset, bytes.size()}).empty()) return false;
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, O_WRONLY));
   const std::uint64_t from = std::min(offset, state_.size);  // Any gap is filled with zeros.
   RETURN_IF_ERROR(MarkChanged(append ? ChangeKind::kAppend : ChangeKind::kModify,
@@ -203,7 +215,7 @@ void StagedFile::Protect(std::uint64_t offset, std::string_view bytes) {
 
 absl::Status StagedFile::Truncate(std::uint64_t size, Handle handle) {
   const MutexLock lock(mutex_);
-  if (state_.hole_size > 0 && size > 0) return HoleError();
+  if (!state_.holes.empty() && state_.rebased && size > 0) return HoleError();
   ASSIGN_OR_RETURN(const Fd file, staging_.OpenData(inode_, state_.filled ? O_WRONLY : kNewFile));
   if (size == 0) {
     RETURN_IF_ERROR(Edit([&](StagedFileRecord& record) {
@@ -212,7 +224,7 @@ absl::Status StagedFile::Truncate(std::uint64_t size, Handle handle) {
       record.truncated = record.filled = record.dirty = true;
       record.kind = ChangeKind::kReplace;
       record.rebased = false;
-      record.hole_size = 0;
+      record.holes = Holes();
     }));
     state_.unsent_since = state_.attempted_at = clock_.Now();
   }
@@ -222,7 +234,7 @@ absl::Status StagedFile::Truncate(std::uint64_t size, Handle handle) {
   if (ftruncate(file.get(), static_cast<off_t>(size)) != 0)
     return staging_.TranslateError(ErrnoError("truncate a file"));
   state_.size = size;
-  return absl::OkStatus();
+  return CutHolesAtEnd();
 }
 
 absl::Status StagedFile::SetModified(absl::Time modified) {
@@ -250,17 +262,17 @@ absl::Status StagedFile::SetAccess(const origin::Access& access) {
 absl::StatusOr<std::optional<StagedFile::BytesRead>> StagedFile::Read(std::uint64_t offset,
                                                                       std::span<char> out) const {
   Fd file;
-  std::size_t in_hole = 0;
+  ByteRange hole;
   {
     const MutexLock lock(mutex_);
     if (!state_.filled || discarded_) return std::nullopt;
-    if (offset < state_.hole_size) {
+    if (const Holes holes = state_.holes.Within({offset, out.size()}); !holes.empty()) {
       if (state_.rebased) return HoleError();
-      in_hole = std::min(out.size(), state_.hole_size - offset);
+      hole = holes.ranges().front();
     }
     ASSIGN_OR_RETURN(file, OpenForReading());
   }
-  std::size_t done = in_hole;
+  std::size_t done = hole.offset == offset ? hole.size : 0;
   while (done < out.size()) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         pread(file.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done)));
@@ -268,7 +280,7 @@ absl::StatusOr<std::optional<StagedFile::BytesRead>> StagedFile::Read(std::uint6
     if (count == 0) break;
     done += count;
   }
-  return BytesRead{done, in_hole};
+  return BytesRead{done, hole};
 }
 
 std::uint64_t StagedFile::LastChange(ByteRange range) const {
@@ -276,7 +288,9 @@ std::uint64_t StagedFile::LastChange(ByteRange range) const {
   return changed_.LastChange(range);
 }
 
-std::vector<ByteRange> StagedFile::UnchangedRanges(std::uint64_t size) const {
+std::vector<ByteRange> StagedFile::RangesToCopy(std::uint64_t size,
+                                                const origin::WriteFeatures& features) const {
+  if (!features.copies_ranges) return {};
   const MutexLock lock(mutex_);
   const origin::Object& base = state_.base;
   const bool has_base_bytes = !state_.rebased && base.size == state_.sent_size;
@@ -285,9 +299,16 @@ std::vector<ByteRange> StagedFile::UnchangedRanges(std::uint64_t size) const {
     ranges = {{0, base.size}};
   } else if (has_base_bytes && base_changes_) {
     ranges = changed_.UnchangedSince(*base_changes_, std::min(size, base.size));
+  } else if (has_base_bytes) {
+    for (const ByteRange& hole : state_.holes.ranges()) {
+      if (const ByteRange chunks = ChangeMap::ChunksInside(hole); chunks.size > 0)
+        ranges.push_back(chunks);
+    }
   }
-  if (base.version == origin::kNoFile || origin::TotalBytes(ranges) <= origin::kUploadPartBytes)
+  if (base.version == origin::kNoFile || origin::TotalBytes(ranges) <= origin::kUploadPartBytes ||
+      (features.copies_only_whole && ranges != std::vector{ByteRange{0, base.size}})) {
     ranges.clear();
+  }
   return ranges;
 }
 

@@ -81,13 +81,13 @@ class StagedFile {
   absl::StatusOr<Fd> BeginFill() const { return staging_.OpenData(inode_, kNewFile); }
   absl::Status EndFill(std::uint64_t size);
   absl::Status EndFillAsNewFile(std::uint64_t size);  // The origin does not have those contents.
-  // Leaves the old contents at the origin, where they may be gone. Only appending is possible.
+  // Leaves the old contents at the origin. If they are gone, only appending is possible.
   absl::Status EndFillWithHole(bool are_gone);
-  // To fill that hole later, write its contents to the descriptor, and then call EndFillHole.
-  absl::StatusOr<Fd> BeginFillHole() const { return staging_.OpenData(inode_, O_WRONLY); }
-  absl::Status EndFillHole();
+  // Calls `copy` to write the base's bytes to each of `holes`, which then are no holes any more.
+  absl::Status FillHoles(const Holes& holes,
+                         const std::function<absl::Status(ByteRange, const Fd& data)>& copy);
 
-  // Returns false, and writes nothing, if the file or its hole has to be filled first, or if the
+  // Returns false, and writes nothing, if the file or a hole has to be filled first, or if the
   // range is being uploaded. A caller that holds the path lock can rule out both.
   absl::StatusOr<bool> Write(std::uint64_t offset, std::span<const char> bytes,
                              bool has_append_flag);
@@ -101,18 +101,20 @@ class StagedFile {
   absl::Status SetAccess(const origin::Access& access);
 
   struct BytesRead {
-    std::size_t count = 0;    // It is short at the end of the file.
-    std::size_t in_hole = 0;  // So many of the first bytes have to be read from the base instead.
+    std::size_t count = 0;  // It is short at the end of the file.
+    ByteRange hole;         // These bytes of the file have to be read from the base instead.
   };
-  // Returns nothing if the file is not filled or has been discarded.
+  // Returns nothing if the file is not filled or has been discarded. Holes are at least a chunk
+  // apart, and `out` is no larger, so it meets at most one.
   absl::StatusOr<std::optional<BytesRead>> Read(std::uint64_t offset, std::span<char> out) const;
 
   // A value that differs after any write to the range, and perhaps after one near it.
   std::uint64_t LastChange(ByteRange range) const;
 
   // The ranges that an upload of `size` bytes can copy from the base, as origin::Upload::unchanged.
-  // Returns none if they are too small to be worth the requests.
-  std::vector<ByteRange> UnchangedRanges(std::uint64_t size) const;
+  // Returns none if the origin cannot copy them, or if they are too small to be worth the requests.
+  std::vector<ByteRange> RangesToCopy(std::uint64_t size,
+                                      const origin::WriteFeatures& features) const;
 
   // ---- The name. These require the path lock.
 
@@ -151,6 +153,7 @@ class StagedFile {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status MarkChanged(ChangeKind kind, ByteRange range = {})
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CutHolesAtEnd() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteUse() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Staging& staging_;
@@ -161,7 +164,7 @@ class StagedFile {
 
   mutable Mutex mutex_;
   State state_ ABSL_GUARDED_BY(mutex_);
-  // These three are not saved, so a restarted server does not know which ranges have changed.
+  // These three are not saved, so a restarted server knows only of holes that they are unchanged.
   ChangeMap changed_ ABSL_GUARDED_BY(mutex_);
   // The value of `changes` at which the file had the bytes of its base, and of its pending commit.
   std::optional<std::uint64_t> base_changes_ ABSL_GUARDED_BY(mutex_);

@@ -53,12 +53,13 @@ StreamingUpload::StreamingUpload(const Dependencies& dependencies,
   for (std::size_t index = 0; index < written; ++index) early_sends_[index] = 0;
 }
 
-bool StreamingUpload::Suits(const StagedFile& staged) {
+bool StreamingUpload::Suits(const StagedFile& staged, const OriginClient& origin) {
   const StagedFile::State state = staged.GetState();
-  return state.IsUnsent() && !state.rebased && state.hole_size == 0 &&
+  const origin::WriteFeatures features = origin.FeaturesOf(state.base.key);
+  return features.multipart && state.IsUnsent() && !state.rebased && state.holes.empty() &&
          state.size >= kUploadPartBytes &&
          state.size <= kUploadPartBytes * origin::kMaxUploadParts &&
-         staged.UnchangedRanges(state.size).empty();
+         staged.RangesToCopy(state.size, features).empty();
 }
 
 void StreamingUpload::NoteWritten(std::size_t index) {
@@ -68,7 +69,7 @@ void StreamingUpload::NoteWritten(std::size_t index) {
 
 bool StreamingUpload::IsObsolete() const {
   const MutexLock lock(mutex_);
-  return ended_ || staged_->GetState().base.key != key_ || !Suits(*staged_);
+  return ended_ || staged_->GetState().base.key != key_ || !Suits(*staged_, dependencies_.origin);
 }
 
 // A part that was sent now could replace one that a request to complete the upload refers to.

@@ -38,7 +38,7 @@ class StreamingUpload {
                   PartsRecord record, Intent intent);
 
   // Whether the file's next upload would send all of its bytes, in parts of kUploadPartBytes.
-  static bool Suits(const StagedFile& staged);
+  static bool Suits(const StagedFile& staged, const OriginClient& origin);
 
   // The last byte of this part has been written.
   void NoteWritten(std::size_t index);

@@ -23,14 +23,14 @@ void StreamingUploads::Recover(Staging::Contents& left, const StagedFiles& stage
 }
 
 void StreamingUploads::NoteWrite(const std::shared_ptr<StagedFile>& staged, ByteRange range) {
-  const std::size_t first = range.offset / origin::kUploadPartBytes;
+  std::size_t first = range.offset / origin::kUploadPartBytes;
   const std::size_t end = range.end() / origin::kUploadPartBytes;
-  if (first == end || !StreamingUpload::Suits(*staged) ||
-      !dependencies_.origin.FeaturesOf(staged->GetState().base.key).multipart) {
-    return;
-  }
+  if (first == end || !StreamingUpload::Suits(*staged, dependencies_.origin)) return;
   std::shared_ptr<StreamingUpload> upload = Find(staged->inode());
   if (!upload) {
+    // Where the writer goes on after an upload, the parts that it had written are due again.
+    const StagedFile::State state = staged->GetState();
+    if (state.base.version != origin::kNoFile && !state.keeps_old_file) first = 0;
     upload = std::make_shared<StreamingUpload>(dependencies_, staged);
     const MutexLock lock(mutex_);
     upload = uploads_.try_emplace(staged->inode(), upload).first->second;

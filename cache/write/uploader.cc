@@ -155,9 +155,7 @@ absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFi
     return staged.SaveCommit(commit, state.changes);
   };
   const origin::WriteFeatures features = origin_.FeaturesOf(upload.key);
-  if (features.copies_ranges && !whole) upload.unchanged = staged.UnchangedRanges(upload.size);
-  if (features.copies_only_whole && upload.unchanged != std::vector{ByteRange{0, state.base.size}})
-    upload.unchanged.clear();
+  if (!whole) upload.unchanged = staged.RangesToCopy(upload.size, features);
   const bool copies = !upload.unchanged.empty();
   upload.precondition = copies ? state.base.version : precondition;
 
@@ -165,7 +163,11 @@ absl::StatusOr<Uploader::Next> Uploader::Send(StagedFile& staged, const StagedFi
   const bool may_stream = !whole && !copies && (repeats || !state.commit);
   ASSIGN_OR_RETURN(const std::shared_ptr<StreamingUpload> stream,
                    TakeStream(staged.inode(), upload, may_stream, stop));
-  if (!copies && !merges && state.hole_size > 0) RETURN_IF_ERROR(FillHole(staged, state, stop));
+  if (!merges) {
+    RETURN_IF_ERROR(staged.FillHoles(
+        state.holes.Without(upload.unchanged),
+        [&](ByteRange hole, const Fd& to) { return Fetch(state.base, hole, to, stop); }));
+  }
   ASSIGN_OR_RETURN(Fd data, merges ? AppendToBase(staged, state, commit.staged_size,
                                                   /*fetch_base=*/!copies, stop)
                                    : staged.OpenForReading());
@@ -236,11 +238,11 @@ absl::Status Uploader::CheckBaseNotRewritten(const StagedFile& staged,
 }
 
 // Space is made piece by piece, so that no cached data is evicted for bytes that cannot be had.
-absl::Status Uploader::Fetch(const origin::Object& object, std::uint64_t size, const Fd& to,
+absl::Status Uploader::Fetch(const origin::Object& object, ByteRange range, const Fd& to,
                              const std::stop_token& stop) const {
-  std::vector<char> buffer(std::min(size, kBaseReadBytes));
-  for (std::uint64_t at = 0; at < size; at += buffer.size()) {
-    const auto piece = std::span(buffer).first(std::min(buffer.size(), size - at));
+  std::vector<char> buffer(std::min(range.size, kBaseReadBytes));
+  for (std::uint64_t at = range.offset; at < range.end(); at += buffer.size()) {
+    const auto piece = std::span(buffer).first(std::min(buffer.size(), range.end() - at));
     const absl::Status read = origin_.raw().Read(object, at, piece, stop);
     if (origin::IsVersionGone(read)) return origin::ConflictError();
     RETURN_IF_ERROR(read);
@@ -248,13 +250,6 @@ absl::Status Uploader::Fetch(const origin::Object& object, std::uint64_t size, c
     RETURN_IF_ERROR(staging_.TranslateError(WriteAt(to.get(), at, piece)));
   }
   return absl::OkStatus();
-}
-
-absl::Status Uploader::FillHole(StagedFile& staged, const StagedFile::State& state,
-                                const std::stop_token& stop) const {
-  ASSIGN_OR_RETURN(const Fd data, staged.BeginFillHole());
-  RETURN_IF_ERROR(Fetch(state.base, state.hole_size, data, stop));
-  return staged.EndFillHole();
 }
 
 // Returns the base's bytes, or else a hole of their size, followed by the staged file's bytes from
@@ -265,7 +260,7 @@ absl::StatusOr<Fd> Uploader::AppendToBase(const StagedFile& staged, const Staged
   const origin::Object& base = state.base;
   const std::uint64_t appended = staged_size - state.sent_size;
   ASSIGN_OR_RETURN(Fd merged, staging_.OpenScratch(staged.inode()));
-  if (fetch_base) RETURN_IF_ERROR(Fetch(base, base.size, merged, stop));
+  if (fetch_base) RETURN_IF_ERROR(Fetch(base, {0, base.size}, merged, stop));
   RETURN_IF_ERROR(staging_.WaitForSpace(appended, stop));
   ASSIGN_OR_RETURN(const Fd data, staged.OpenForReading());
   RETURN_IF_ERROR(

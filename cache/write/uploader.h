@@ -82,10 +82,8 @@ class Uploader {
   absl::StatusOr<Next> AfterMultipartFailure(StagedFile& staged, const absl::Status& status,
                                              const origin::Precondition& precondition, bool copies,
                                              const std::stop_token& stop) const;
-  absl::Status Fetch(const origin::Object& object, std::uint64_t size, const Fd& to,
+  absl::Status Fetch(const origin::Object& object, ByteRange range, const Fd& to,
                      const std::stop_token& stop) const;
-  absl::Status FillHole(StagedFile& staged, const StagedFile::State& state,
-                        const std::stop_token& stop) const;
   absl::StatusOr<Fd> AppendToBase(const StagedFile& staged, const StagedFile::State& state,
                                   std::uint64_t staged_size, bool fetch_base,
                                   const std::stop_token& stop) const;

@@ -4,6 +4,7 @@
 
 #include <catch2/catch.hpp>
 #include <future>
+#include <random>
 
 #include "base/bytes.h"
 #include "base/files.h"
@@ -84,7 +85,7 @@ TEST_CASE(
 TEST_CASE("A staging directory that a newer release wrote is left as it is") {
   const test::TempDir directory;
   const Staging staging({.directory = directory.path()}, Clock::Real());
-  const std::string body = "\x03";  // Version 3.
+  const std::string body = "\x04";  // Version 4.
   std::string record;
   AppendFixed64(record, XXH3_64bits(body.data(), body.size()));
   Ok(staging.Save(Staging::Kind::kFileRecord, 1, record + body, /*durable=*/false));
@@ -96,13 +97,33 @@ TEST_CASE("A staging directory that a newer release wrote is left as it is") {
 TEST_CASE("A hole is saved so that an earlier release takes its file to be rebased") {
   constexpr std::uint64_t kRebasedFlag = 1024;
   const bool rebased = GENERATE(false, true);
-  const std::string bytes = Encode(StagedFileRecord{.hole_size = 5, .rebased = rebased});
+  const std::string bytes = Encode(StagedFileRecord{.holes = Holes::Before(5), .rebased = rebased});
   CHECK(Ok(DecodeStagedFile(bytes)).rebased == rebased);
   ByteReader reader(bytes);
   reader.Fixed64();
   CHECK(reader.Varint() == 2);
   for (int caller_field = 0; caller_field < 3; ++caller_field) reader.Varint();
   CHECK((reader.Varint() & kRebasedFlag) != 0);
+}
+
+TEST_CASE("Holes are what is left of them, also once they are saved") {
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<bool> model(64, true);
+    Holes holes = Holes::Before(model.size());
+    for (int step = 0; step < 4; ++step) {
+      const ByteRange first{random() % 60, random() % 8 + 1};
+      const std::vector<ByteRange> removed = {first, {first.end() + random() % 8, 1}};
+      holes = holes.Without(removed);
+      for (const ByteRange& range : removed) {
+        for (auto at = range.offset; at < std::min(range.end(), model.size()); ++at)
+          model[at] = false;
+      }
+    }
+    for (std::uint64_t at = 0; at < model.size(); ++at)
+      REQUIRE(holes.Within({at, 1}).empty() != model[at]);
+    REQUIRE(Ok(DecodeStagedFile(Encode(StagedFileRecord{.holes = holes}))).holes == holes);
+  }
 }
 
 TEST_CASE("A staging directory loads the records of parts, and deletes damaged ones") {

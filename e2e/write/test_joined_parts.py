@@ -39,12 +39,12 @@ def proxy(destination):
 
 
 def write_parts(destination, file):
-    """Writes BIG, and waits until the origin has both of its whole parts."""
+    """Writes the rest of BIG, and waits until the origin has both of its whole parts."""
 
     def parts():
         return {data for name, data in destination.tree().items() if name.startswith(HIDDEN)}
 
-    file.write(BIG)
+    file.write(BIG[file.tell() :])
     wait_for("the parts", lambda: parts() >= {BIG[:PART], BIG[PART : 2 * PART]})
 
 
@@ -125,6 +125,16 @@ def test_a_change_to_an_open_file_leaves_no_part(destination, node, change):
             file.truncate(5)
             expected["tmp/big"] = BIG[:5]
     wait_for("the parts to go", lambda: destination.tree() == expected, 30)
+
+
+@on_both
+def test_parts_are_sent_early_after_an_fsync_too(destination, node):
+    with (node().path / "big").open("wb", buffering=0) as file:
+        file.write(BIG[: PART + 1000])
+        os.fsync(file.fileno())
+        wait_for("its part to go", lambda: list(destination.tree()) == ["big"])
+        write_parts(destination, file)
+    assert destination.tree() == {"big": BIG}
 
 
 @on_gcs
