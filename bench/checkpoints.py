@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ from workspace import Workspace
 
 _FILE_BYTES = 4 << 30
 _PIECE_BYTES = 4 << 20
+_LOG_BYTES, _RECORD_BYTES, _APPENDS = 200_000_000, 1000, 10
 # Parts at once, and their size.
 _COPY_SETTINGS = (16, "16M"), (32, "16M"), (32, "64M")
 
@@ -86,6 +88,29 @@ def turn(workspace: Workspace, name: str, network: Network, work: Workload) -> T
         return dataclasses.replace(
             sample, seconds=sample.seconds / network.slowdown, slowed=network.slowdown > 1
         )
+
+    return take
+
+
+def appends(workspace: Workspace, name: str) -> Turn:
+    """Opens a large log that is not cached, adds a record and closes it, several times."""
+
+    def take(_seed: int) -> Sample:
+        with tempfile.TemporaryDirectory() as bucket:
+            with Path(bucket, "log").open("wb") as log:
+                log.truncate(_LOG_BYTES)
+            with (
+                origins.served(Path(bucket), CLOUD) as origin,
+                WRITABLE[name](workspace.directory / "saving", origin) as system,
+            ):
+                watch = Stopwatch(origin.pids)
+                for _ in range(_APPENDS):
+                    with (system.root / "log").open("ab") as log:
+                        log.write(bytes(_RECORD_BYTES))
+                sample = watch.stop(_APPENDS * 1e6)
+                if origin.sizes()["log"] != _LOG_BYTES + _APPENDS * _RECORD_BYTES:
+                    raise RuntimeError(f"{name} lost an append")
+                return dataclasses.replace(sample, moved_bytes=origin.moved_bytes())
 
     return take
 

@@ -17,6 +17,7 @@ class Sample:
     busy_share: float | None = None  # The fraction of the time spent in training steps.
     peak_bytes: int = 0  # The server's largest resident size.
     requests_each: float | None = None  # For each file that was written.
+    moved_bytes: tuple[int, int] | None = None  # Sent to the origin, and fetched from it.
     slowed: bool = False  # In slow motion: `seconds` is scaled, and CPU time means nothing.
 
     @property

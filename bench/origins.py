@@ -31,6 +31,11 @@ class Origin:
         """The number of requests so far. Like `sizes`, it does not work for MinIO."""
         return int(self._get("/requests"))
 
+    def moved_bytes(self) -> tuple[int, int]:
+        """What its clients have sent so far, and what they have fetched of objects."""
+        sent, fetched = map(int, self._get("/bytes").split())
+        return sent, fetched
+
     def sizes(self) -> dict[str, int]:
         """The first thousand objects."""
         listed = re.findall(r"<Key>(.*?)</Key>.*?<Size>(\d+)", self._get(f"/{BUCKET}"))

@@ -55,6 +55,9 @@ class Result:
             limits.append((f"{cpu} s/GB", _cpu_per_gb(own) <= cpu))
         if most := self.row.max_requests:
             limits.append((f"{most} requests", max(s.requests_each or 0 for s in own) <= most))
+        if most := self.row.max_moved_bytes:
+            met = all(s.moved_bytes and max(s.moved_bytes) < most for s in own)
+            limits.append((f"{most / 1e6:.0f} MB each way", met))
         if max(s.peak_bytes for s in own) > _MAX_PEAK_BYTES:
             limits.append((f"{_MAX_PEAK_BYTES >> 20:,} MiB", False))
         return limits
@@ -89,7 +92,9 @@ def _note(samples: Sequence[Sample], unit: str) -> str:
     if busy := [s.busy_share for s in samples if s.busy_share is not None]:
         return f"; {statistics.median(busy):.0%} busy"
     if requests := [s.requests_each for s in samples if s.requests_each]:
-        return f" {unit}/s; {max(requests):.1f} requests each"
+        return f" {unit}/s; {max(requests):.2f} requests each"
+    if moved := samples[0].moved_bytes:
+        return f" {unit}/s; {moved[0] / 1e6:,.2f} MB sent, {moved[1] / 1e6:,.2f} fetched"
     if samples[0].slowed:
         peak = max(s.peak_bytes for s in samples)
         return f"; {peak >> 20:,} MiB" if peak else ""

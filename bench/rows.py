@@ -42,6 +42,7 @@ class Row:
     min_rate: float | None = None  # warmset's, in the row's unit a second.
     max_cpu: float | None = None  # warmset's, in seconds a GB.
     max_requests: int | None = None  # warmset's, for each file.
+    max_moved_bytes: int | None = None  # What warmset sends, and what it fetches.
 
 
 def _warm(turn: Callable[[Workspace, str], Turn], peers: bool = True) -> Systems:
@@ -199,6 +200,10 @@ def _library_save(name: str, library: str) -> Row:
     return Row(f"Saving: {name}", systems, {RELEASED: 2}, warm=False, max_turns=3)
 
 
+def _appends(workspace: Workspace, _: contextlib.ExitStack) -> dict[str, Turn]:
+    return {name: checkpoints.appends(workspace, name) for name in (OURS, RELEASED)}
+
+
 def _tool(tool: str, max_requests: int) -> Row:
     def systems(workspace: Workspace, _: contextlib.ExitStack) -> dict[str, Turn]:
         return {name: small_files.turn(workspace, name, tool) for name in (OURS, BY_LISTING)}
@@ -266,6 +271,15 @@ _SAVING = [
     _library_save("torch.save", "torch.save"),
     _library_save("safetensors", "safetensors"),
     _library_save("torch.distributed.checkpoint", "distributed"),
+    Row(
+        "Saving: ten appends of 1 KB to 200 MB",
+        _appends,
+        {RELEASED: None},
+        warm=False,
+        unit="appends",
+        max_turns=1,
+        max_moved_bytes=20_000_000,
+    ),
 ]
 
 _TOOLS = [_tool("tar x", 3), _tool("git clone", 5), _tool("pip install", 5), _tool("rsync -a", 8)]

@@ -64,6 +64,10 @@ Bucket::Bucket(const std::string& directory, const Network& network)
 
 void Bucket::Handle(Request& request, Connection& connection) {
   if (request.path == "/requests") return connection.Reply("200 OK", std::to_string(requests_));
+  if (request.path == "/bytes")
+    return connection.Reply("200 OK",
+                            fmt::format("{} {}", received_bytes_.load(), sent_bytes_.load()));
+  received_bytes_ += request.body_bytes;
   const bool in_tail = ++requests_ % kRequestsPerDelayedOne == 0;
   absl::SleepFor(network_.delay + (in_tail ? network_.tail : absl::ZeroDuration()));
   const std::string key = KeyOf(request.path);
@@ -85,7 +89,7 @@ std::optional<Bucket::Object> Bucket::Find(const std::string& key) const {
   return found == objects_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Bucket::Get(const Request& request, const std::string& key, Connection& connection) const {
+void Bucket::Get(const Request& request, const std::string& key, Connection& connection) {
   const bool is_head = request.method == "HEAD";
   const std::optional<Object> object = Find(key);
   if (!object || !(is_head || object->is_file || object->bytes)) {
@@ -104,6 +108,7 @@ void Bucket::Get(const Request& request, const std::string& key, Connection& con
   connection.SendHead(range.empty() ? "200 OK" : "206 Partial Content", headers, end - at,
                       has_body);
   if (!has_body) return;
+  sent_bytes_ += end - at;
   if (object->bytes) return connection.SendBytes(object->bytes->substr(at, end - at));
   const absl::StatusOr<Fd> file = OpenFile(directory_ + key, O_RDONLY);
   if (file.ok()) connection.SendFile(*file, at, end - at);

@@ -12,7 +12,8 @@
 namespace warmset::bench {
 
 // An S3 bucket of any name, which starts with the files of a directory. It checks no signature, and
-// assumes that keys need no escaping in XML. `GET /requests` gives the number of requests so far.
+// assumes that keys need no escaping in XML. `GET /requests` gives the number of requests so far,
+// and `GET /bytes` how many bytes of bodies it has received, and of objects sent.
 //
 // Writes change only its memory. Of an object that came in parts, or has more than kMaxKeptBytes,
 // it keeps the size but not the bytes. A copy takes as long as sending its bytes would.
@@ -43,7 +44,7 @@ class Bucket {
 
   static Reply Refusal(const std::string& status, const std::string& code);
   std::optional<Object> Find(const std::string& key) const;
-  void Get(const Request& request, const std::string& key, Connection& connection) const;
+  void Get(const Request& request, const std::string& key, Connection& connection);
   std::string List(std::map<std::string, std::string>& query) const;
   Reply Change(Request& request, const std::string& key);
   // The object that a PUT carries, or else the object or the range that it copies.
@@ -54,6 +55,8 @@ class Bucket {
   const std::string directory_;
   const Network network_;
   std::atomic<std::uint64_t> requests_ = 0;
+  std::atomic<std::uint64_t> received_bytes_ = 0;
+  std::atomic<std::uint64_t> sent_bytes_ = 0;
 
   mutable Mutex mutex_;
   std::map<std::string, Object> objects_ ABSL_GUARDED_BY(mutex_);
