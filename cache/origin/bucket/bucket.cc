@@ -101,7 +101,8 @@ absl::StatusOr<std::string> Bucket::Assemble(const std::string& name, const Uplo
   MultipartApi& api = *multipart();
   const std::vector<PlannedPart> parts = PlanParts(
       upload.size, upload.unchanged, api.PartBytes(upload.size, kUploadPartBytes),
-      features().copies_only_whole ? UINT64_MAX : api.PartBytes(upload.size, kCopyPartBytes));
+      features().copies_only_whole ? UINT64_MAX
+                                   : api.PartBytes(upload.size, CopyPartBytesFor(upload.size)));
   MultipartApi::Target target{name};
   ASSIGN_OR_RETURN(target.id, api.Begin(name, metadata, attempt.stop));
   std::vector<std::string> receipts(parts.size());

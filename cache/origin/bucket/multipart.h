@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <stop_token>
 #include <string>
@@ -10,8 +11,11 @@
 
 namespace warmset::origin {
 
-// One request copies about as fast as one connection sends, so a rename needs many at once.
-inline constexpr std::uint64_t kCopyPartBytes = 32 * kMiB;
+// One request copies about as fast as one connection sends, so a copy needs many at once.
+inline std::uint64_t CopyPartBytesFor(std::uint64_t object_bytes) {
+  constexpr std::uint64_t kParts = 32;
+  return std::clamp((object_bytes / kParts / kMiB + 1) * kMiB, kMinPartBytes, 32 * kMiB);
+}
 
 // The requests with which a service makes one object from many parts. Nobody sees the object before
 // Complete. Each call is one request, with the errors of Bucket. Safe to call from many threads.
