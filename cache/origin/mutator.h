@@ -34,6 +34,8 @@ struct Attempt {
   bool recovering = false;
   // The key was looked up during the same system call, so that reply may stand for a new one.
   bool just_looked_up = false;
+  // For a rename: the version that the new name had before the first attempt, if that is known.
+  std::optional<std::string> replaced_version;
   std::stop_token stop;
 
   // Recovery state for changes that take several steps. Before a step that could leave something

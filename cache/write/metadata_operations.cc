@@ -230,9 +230,12 @@ absl::Status MetadataOperations::Rename(const DirEntry& from, const DirEntry& to
   ASSIGN_OR_RETURN(const index::File uploaded, index_.FileOf(node->inode));
   if (uploaded.node.retired) return ReplacedError(uploaded);
   if (from.inode != to.inode) RETURN_IF_ERROR(PreserveParent(*node, locked.paths[0], attempt));
+  Attempt first = attempt;
+  // Since a crash, a listing may have found what the earlier attempt did.
+  if (victim && !attempt.repeated) first.replaced_version = victim->version;
   return Move({{KeyOf(*node, locked.paths[0]), KeyOf(*node, locked.paths[1]), node->inode, to.inode,
                 attempt.caller}},
-              may_replace, attempt);
+              may_replace, first);
 }
 
 absl::Status MetadataOperations::Resume(Intent intent, const std::stop_token& stop) {

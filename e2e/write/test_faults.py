@@ -130,6 +130,23 @@ def test_a_large_file_is_renamed_by_parts_with_its_mode(bucket, minio, mount, tm
     assert (seen.st_mode, seen.st_mtime) == (0o100751, 1_234_567_890.5)
 
 
+def test_a_retried_rename_restores_a_backup_that_another_tool_made(
+    bucket, destination, data, proxy
+):
+    (data.path / "model").write_bytes(b"good")
+    source = {"Bucket": bucket.name, "Key": "out/model"}
+    bucket.client.copy_object(Bucket=bucket.name, Key="out/backup", CopySource=source)
+    (data.path / "model").write_bytes(b"diverged")
+    copies = itertools.count()
+    proxy.hook = lambda request: (
+        s3_error(500, "InternalError")
+        if "x-amz-copy-source" in request.headers and next(copies) == 0
+        else None
+    )
+    (data.path / "backup").rename(data.path / "model")
+    assert destination.tree() == {"model": b"good"}
+
+
 @pytest.mark.parametrize("cause", ["a kill", "an outage", "a refusal"])
 def test_a_rename_that_is_cut_off_leaves_no_parts(bucket, destination, data, proxy, cause):
     files = {"big": content("big", 130 << 20), "small": b"small"}

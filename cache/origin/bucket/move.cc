@@ -194,7 +194,8 @@ class Move {
     if (!token) return absl::OkStatus();
     ASSIGN_OR_RETURN(const auto head, bucket_.Head(to_, stop));
     const std::optional<Entry> target = head ? head->ToEntry(to_) : std::nullopt;
-    if (!target) return absl::OkStatus();
+    // Its history also has the token if the source is another tool's copy of an earlier version.
+    if (!target || target->object.version == attempt_.replaced_version) return absl::OkStatus();
     const CommitOutcome::Kind outcome = FindInHistory(head->metadata, *token, kNoFile);
     if (outcome != CommitOutcome::kApplied && outcome != CommitOutcome::kSuperseded)
       return absl::OkStatus();
