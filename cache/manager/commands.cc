@@ -29,13 +29,23 @@ absl::StatusOr<VolumeEntry> FindWithoutWorkers(VolumeTable& volumes, const std::
   return entry;
 }
 
-// Erases the volume's data that neither `files` nor the mount's own prewarm selects. Returns false
-// if that cannot make room for `bytes`.
-bool MakeRoomFor(const volume::Inventory& files, std::uint64_t bytes, VolumeTable& volumes,
-                 const VolumeEntry& entry, const std::stop_token& stop) {
+// Erases the volume's data that neither `kept` nor the mount's own prewarm selects, unless those
+// two cannot fit together.
+absl::Status MakeRoomFor(volume::FileSet kept, VolumeTable& volumes, const VolumeEntry& entry,
+                         const std::stop_token& stop) {
+  OpenVolume& open = *entry.volume;
   const volume::Inventory prewarmed = volumes.Live().in_use[entry.spec.id()].prewarmed_files;
-  return prewarmed && bytes <= entry.volume->MaxCachedBytes() &&
-         entry.volume->Evict(entry.volume->Files(), std::array{files, prewarmed}, stop).ok();
+  if (!prewarmed) return absl::UnavailableError("the mount's prewarm has not read its list yet");
+  RETURN_IF_ERROR(prewarmed(
+      [&](const fetch::SourceObject& file) { return kept.AddFile(file.object.key).status(); }));
+  const volume::Inventory files = kept.Files();
+  std::uint64_t bytes = 0;
+  RETURN_IF_ERROR(files([&](const fetch::SourceObject& file) {
+    bytes += file.object.size;
+    return bytes <= open.MaxCachedBytes() ? absl::OkStatus()
+                                          : absl::ResourceExhaustedError("they cannot fit");
+  }));
+  return open.Evict(open.Files(), std::array{files}, stop);
 }
 
 }  // namespace
@@ -85,24 +95,19 @@ absl::StatusOr<std::string> PrewarmVolume(VolumeTable& volumes, const std::strin
   if (request.list) std::ranges::copy(open.Roots(), std::back_inserter(request.list->roots));
   fetch::Throttle throttle(Clock::Real());
   throttle.SetRate(entry.prewarm_bytes_per_second);
-  std::uint64_t bytes = 0;
-  const auto note_progress = [&](const volume::CacheCounts& counts) {
-    bytes = counts.bytes;
-    on_progress(counts);
-  };
   bool made_room = false;
   for (int round = 1;; ++round) {
     ASSIGN_OR_RETURN(volume::FileSet files, open.NewFileSet(stop));
     const index::State listing = open.IndexState();
     RETURN_IF_ERROR(files.AddGlobs(request.globs));
     if (request.list) RETURN_IF_ERROR(files.AddList(*request.list));
-    const absl::Status loaded = open.Prewarm(files.Files(), throttle, note_progress, stop);
+    const absl::Status loaded = open.Prewarm(files.Files(), throttle, on_progress, stop);
     const bool is_outdated = origin::IsVersionGone(loaded) && FollowsOrigin(entry.spec);
     if (is_outdated) RETURN_IF_ERROR(open.Refresh(stop));
     const bool changed = IndexVersion::Of(open.IndexState()) != IndexVersion::Of(listing);
     if ((loaded.ok() || is_outdated) && changed && round < kMaxPrewarmRounds) continue;
     if (IsOutOfSpace(loaded) && !std::exchange(made_room, true) &&
-        MakeRoomFor(files.Files(), bytes, volumes, entry, stop)) {
+        MakeRoomFor(files, volumes, entry, stop).ok()) {
       continue;
     }
     if (ReasonOf(loaded) != Reason::kNoMatch) RETURN_IF_ERROR(loaded);

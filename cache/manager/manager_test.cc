@@ -293,6 +293,13 @@ TEST_CASE_METHOD(Node, "A prewarm's failure is reported only with the pin that i
   CHECK(warm.pin() == right);
 }
 
+TEST_CASE_METHOD(Node, "A shard that lacks only a missing name caches other slots again") {
+  Want("pv", Url(""), "a/,missing/").mutable_warm()->set_slots(EncodeSlots(AllSlots() >> 1));
+  CHECK(AwaitState("pv", WarmReport::FAILED).warm().cached_bytes() > 0);
+  fetch::Fetcher& fetcher = Ok(table().Find("pv")).volume->ForWorkers().fetcher;
+  CHECK(Eventually([&] { return fetcher.GetConditions().room_bytes > 0; }));
+}
+
 TEST_CASE_METHOD(Node, "An idle cache is counted after a restart, and evicted once for a value") {
   evictions["pv"] = "before";
   LeaveIdle("pv", Url(""));

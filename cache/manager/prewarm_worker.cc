@@ -115,9 +115,9 @@ class PrewarmWorker::Task {
 
     while (!stop_.stop_requested()) {
       const absl::Status status = Attempt();
+      if (status == unmatched_ && std::exchange(confinement_, nullptr)) evicted_unselected_ = false;
       if (status.ok()) {
         backoff_.Reset();
-        if (std::exchange(confinement_, nullptr)) evicted_unselected_ = false;
         Publish(WarmReport::DONE);
         SleepUntil(count_duration_ / kRecountTimeShare, [&] { return Changed(); });
       } else if (no_room_) {

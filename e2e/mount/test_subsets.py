@@ -159,6 +159,17 @@ def test_a_prewarm_that_fits_takes_the_room_of_what_nobody_keeps(bucket, mount, 
         volume.command("prewarm", "part-1/", "pinned")
 
 
+def test_a_prewarm_that_cannot_fit_beside_a_pin_erases_nothing(bucket, mount, proxy):
+    for name, count in ("pinned", 72), ("idle", 24), ("new", 72):
+        bucket.seed(small_files(count, 256 << 10, name))
+    volume = mount(bucket.url(), "--cache-size", "32Mi", endpoint=proxy.endpoint)
+    volume.command("prewarm", "pinned/", "--pin")
+    volume.command("prewarm", "idle/")
+    assert "is full" in volume.command("prewarm", "new/", check=False).stderr
+    with away(proxy):
+        volume.command("prewarm", "pinned/", "idle/")
+
+
 def test_a_pin_outlasts_another_mount_of_its_cache(bucket, mount, tmp_path):
     bucket.seed(SIZES)
     config = tmp_path / "config.yaml"
