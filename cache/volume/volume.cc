@@ -210,6 +210,11 @@ void Volume::ReadUpTo(Inode file, std::uint64_t offset, std::size_t size, std::u
   FetchAhead(file, *source, {.prefetch = {{{block_after(offset), block_after(end - 1)}}}});
 }
 
+bool Volume::IsCached(Inode file) {
+  const absl::StatusOr<fetch::SourceObject> source = Resolve(file);
+  return source.ok() && fetch::MissingIn(store_, *source, source->AllBlocks()).empty();
+}
+
 // On a writable volume an inode outlives a version of its file, so there it is the object id.
 std::uint64_t Volume::KeyForRecentPages(Inode file, const fetch::SourceObject& source) const {
   return writable_ ? fetch::HashOfStripe(source.Key(0)) : recent_base_ + file;

@@ -105,6 +105,8 @@ class Volume {
   // The same for a caller that will read on up to `end`. Nothing beyond that block is fetched.
   void ReadUpTo(Inode file, std::uint64_t offset, std::size_t size, std::uint64_t end, OnRead done);
 
+  bool IsCached(Inode file);
+
   // The totals of the current listing, for statfs.
   absl::StatusOr<Totals> GetTotals();
 

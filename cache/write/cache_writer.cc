@@ -107,7 +107,7 @@ void CacheWriter::CacheStagedFile(StagedFile& staged, const std::stop_token& sto
         buffer = buffer.first(std::min(store::kBlockBytes, state.size - offset));
         const auto read = staged.Read(offset, buffer).value_or(std::nullopt);
         // The bytes belong to the uploaded version only if nothing has been written since.
-        if (!read || read->count != buffer.size() || read->hole.size > 0 || state.dirty ||
+        if (!read || read->count != buffer.size() || !read->holes.empty() || state.dirty ||
             staged.GetState().changes != state.changes)
           return std::nullopt;
         return buffer;

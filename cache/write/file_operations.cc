@@ -344,12 +344,14 @@ absl::Status FileOperations::FillForChange(StagedFile& staged, ByteRange range,
                                            std::uint64_t max_bytes, const std::stop_token& stop) {
   const StagedFile::State before = staged.GetState();
   const origin::WriteFeatures features = origin_.FeaturesOf(before.base.key);
-  const bool in_place = features.copies_ranges && !features.copies_only_whole && !before.unlinked &&
+  const bool in_place = features.copies_ranges && !features.copies_only_whole &&
                         std::min(before.sent_size, max_bytes) >= kMinBytesToPatchInPlace;
-  if (!before.filled && !in_place) return Fill(staged, max_bytes, stop);
-  if (!before.filled) RETURN_IF_ERROR(staged.EndFillWithHole(/*are_gone=*/false));
-
-  const ByteRange needed = in_place ? ChangeMap::ChunksAround(range) : ByteRange{0, max_bytes};
+  if (!before.filled) {
+    // A copy from the cache fetches nothing either, and keeps the file cached after its upload.
+    if (!in_place || before.unlinked || volume_.IsCached(staged.inode()))
+      return Fill(staged, max_bytes, stop);
+    RETURN_IF_ERROR(staged.EndFillWithHole(/*are_gone=*/false));
+  }
   // While an upload is in doubt, so is the version that has the holes' bytes.
   if (before.commit && !before.holes.empty())
     RETURN_IF_ERROR(uploader_.UploadNow(staged.inode(), stop));
@@ -358,11 +360,18 @@ absl::Status FileOperations::FillForChange(StagedFile& staged, ByteRange range,
   const bool reads_ahead =
       !in_place ||
       state.holes.end() - origin::TotalBytes(state.holes.ranges()) >= kMaxBytesWithoutReadAhead;
-  return staged.FillHoles(state.holes.Within(needed), [&](ByteRange hole, const Fd& data) {
-    const BoundedReader bounded{volume_, hole.end()};
-    return reads_ahead ? CopyContents(volume_, staged.inode(), hole, data, stop)
-                       : CopyContents(bounded, staged.inode(), hole, data, stop);
-  });
+  const ByteRange needed = in_place ? ChangeMap::ChunksAround(range) : ByteRange{0, max_bytes};
+  absl::Status status =
+      staged.FillHoles(state.holes.Within(needed), [&](ByteRange hole, const Fd& data) {
+        const BoundedReader bounded{volume_, hole.end()};
+        return reads_ahead ? CopyContents(volume_, staged.inode(), hole, data, stop)
+                           : CopyContents(bounded, staged.inode(), hole, data, stop);
+      });
+  if (!origin::IsVersionGone(status) || !before.filled) return status;
+  // The file was removed or replaced after its first change. Later ones are kept all the same,
+  // because a mapping's writer would not learn of an error.
+  return staged.FillHoles(state.holes.Within(range),
+                          [](ByteRange, const Fd&) { return absl::OkStatus(); });
 }
 
 // An append does not need the old contents, if the origin can copy them. Nor does it fail if they
@@ -388,23 +397,26 @@ void FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
   if (!read.ok()) return done(read.status());
   if (!*read) return volume_.Read(file, offset, size, std::move(done));
   const std::span<const char> bytes(buffer.get(), (*read)->count);
-  const ByteRange hole = (*read)->hole;
-  // The staged bytes or the base's are short only if the file has been truncated since.
-  if (hole.size == 0 || offset + bytes.size() < hole.offset) return done(Pieces(&bytes, 1));
-  const auto first = bytes.first(hole.offset - offset);
-  const auto last = bytes.subspan(std::min(hole.end() - offset, bytes.size()));
-  volume_.Read(file, hole.offset, hole.size,
-               [=, buffer = buffer, done = std::move(done)](const absl::StatusOr<Pieces>& base) {
-                 if (!base.ok()) return done(base);
-                 std::vector<std::span<const char>> pieces = {first};
-                 std::size_t count = 0;
-                 for (const std::span<const char> piece : *base) {
-                   pieces.push_back(piece);
-                   count += piece.size();
-                 }
-                 if (count == hole.size) pieces.push_back(last);
-                 done(Pieces(pieces));
-               });
+  Holes holes = (*read)->holes.Within({offset, bytes.size()});
+  if (holes.empty()) return done(Pieces(&bytes, 1));
+  const std::uint64_t first = holes.ranges().front().offset;
+  const std::uint64_t base_bytes = holes.end() - first;
+  volume_.Read(
+      file, first, base_bytes,
+      [=, holes = std::move(holes), done = std::move(done)](const absl::StatusOr<Pieces>& base) {
+        if (!base.ok()) return done(base);
+        std::uint64_t at = first;
+        for (const std::span<const char> piece : *base) {
+          const Holes within = holes.Within({at, piece.size()});
+          for (const ByteRange& hole : within.ranges())
+            std::ranges::copy(piece.subspan(hole.offset - at, hole.size),
+                              &buffer[hole.offset - offset]);
+          at += piece.size();
+        }
+        // The base is shorter only if the file has been truncated since.
+        const std::span<const char> merged = at < holes.end() ? bytes.first(at - offset) : bytes;
+        done(Pieces(&merged, 1));
+      });
 }
 
 }  // namespace warmset::writing

@@ -262,17 +262,15 @@ absl::Status StagedFile::SetAccess(const origin::Access& access) {
 absl::StatusOr<std::optional<StagedFile::BytesRead>> StagedFile::Read(std::uint64_t offset,
                                                                       std::span<char> out) const {
   Fd file;
-  ByteRange hole;
+  Holes holes;
   {
     const MutexLock lock(mutex_);
     if (!state_.filled || discarded_) return std::nullopt;
-    if (const Holes holes = state_.holes.Within({offset, out.size()}); !holes.empty()) {
-      if (state_.rebased) return HoleError();
-      hole = holes.ranges().front();
-    }
+    holes = state_.holes.Within({offset, out.size()});
+    if (!holes.empty() && state_.rebased) return HoleError();
     ASSIGN_OR_RETURN(file, OpenForReading());
   }
-  std::size_t done = hole.offset == offset ? hole.size : 0;
+  std::size_t done = origin::TotalBytes(holes.ranges()) == out.size() ? out.size() : 0;
   while (done < out.size()) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         pread(file.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done)));
@@ -280,7 +278,7 @@ absl::StatusOr<std::optional<StagedFile::BytesRead>> StagedFile::Read(std::uint6
     if (count == 0) break;
     done += count;
   }
-  return BytesRead{done, hole};
+  return BytesRead{done, std::move(holes)};
 }
 
 std::uint64_t StagedFile::LastChange(ByteRange range) const {

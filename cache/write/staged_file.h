@@ -102,10 +102,9 @@ class StagedFile {
 
   struct BytesRead {
     std::size_t count = 0;  // It is short at the end of the file.
-    ByteRange hole;         // These bytes of the file have to be read from the base instead.
+    Holes holes;            // These bytes of the file have to be read from the base instead.
   };
-  // Returns nothing if the file is not filled or has been discarded. Holes are at least a chunk
-  // apart, and `out` is no larger, so it meets at most one.
+  // Returns nothing if the file is not filled or has been discarded.
   absl::StatusOr<std::optional<BytesRead>> Read(std::uint64_t offset, std::span<char> out) const;
 
   // A value that differs after any write to the range, and perhaps after one near it.

@@ -91,29 +91,47 @@ absl::Status Uploader::Deliver(StagedFile& staged, Waiting waiting, const std::s
                Quote(staged.GetState().base.key));
 }
 
+absl::Status Uploader::SettleCommit(Inode file, const std::stop_token& stop) {
+  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
+  return origin_.WithRetries({.stop = stop}, [&](auto& /*mutator*/, auto& /*attempt*/) {
+    const StagedFile::State state = staged ? staged->GetState() : StagedFile::State();
+    return state.IsUnsent() && state.commit ? FindCommit(*staged, Waiting::kNobody, stop).status()
+                                            : absl::OkStatus();
+  });
+}
+
+// Asks what became of the pending commit, and records that if it is settled.
+absl::StatusOr<CommitOutcome::Kind> Uploader::FindCommit(StagedFile& staged, Waiting waiting,
+                                                         const std::stop_token& stop) {
+  const StagedFile::State state = staged.GetState();
+  ASSIGN_OR_RETURN(origin::Mutator* const mutator, origin_.mutator());
+  ASSIGN_OR_RETURN(
+      CommitOutcome outcome,
+      mutator->FindCommit(state.base, state.commit->token, {.caller = state.caller, .stop = stop}));
+  const bool has_our_bytes = outcome.kind == CommitOutcome::kApplied &&
+                             outcome.entry.object.size == state.commit->object_size;
+  if (outcome.kind == CommitOutcome::kApplied || outcome.kind == CommitOutcome::kSuperseded) {
+    // Our bytes then get a version that the origin does not have, as if it had been replaced.
+    if (!has_our_bytes) {
+      outcome.entry = {{state.base.key, "superseded-" + state.commit->token}, state.modified};
+    }
+    RETURN_IF_ERROR(RecordCommit(staged, std::move(outcome.entry), waiting, stop));
+  } else if (outcome.kind == CommitOutcome::kNotApplied) {
+    RETURN_IF_ERROR(staged.SaveCommit({}, state.changes));
+  }
+  return outcome.kind;
+}
+
 absl::StatusOr<Uploader::Next> Uploader::Step(StagedFile& staged, Waiting waiting, bool whole,
                                               const std::stop_token& stop) {
   const StagedFile::State before = staged.GetState();
   if (!before.IsUnsent()) return Next::kNothing;
   if (before.commit) {
-    ASSIGN_OR_RETURN(origin::Mutator* const mutator, origin_.mutator());
-    ASSIGN_OR_RETURN(CommitOutcome outcome,
-                     mutator->FindCommit(before.base, before.commit->token,
-                                         {.caller = before.caller, .stop = stop}));
-    const bool has_our_bytes = outcome.kind == CommitOutcome::kApplied &&
-                               outcome.entry.object.size == before.commit->object_size;
-    if (outcome.kind == CommitOutcome::kApplied || outcome.kind == CommitOutcome::kSuperseded) {
-      // Our bytes then get a version that the origin does not have, as if it had been replaced.
-      if (!has_our_bytes) {
-        outcome.entry = {{before.base.key, "superseded-" + before.commit->token}, before.modified};
-      }
-      RETURN_IF_ERROR(RecordCommit(staged, std::move(outcome.entry), waiting, stop));
+    ASSIGN_OR_RETURN(const CommitOutcome::Kind outcome, FindCommit(staged, waiting, stop));
+    if (outcome == CommitOutcome::kApplied || outcome == CommitOutcome::kSuperseded)
       return Next::kAnotherStep;
-    }
-    if (outcome.kind == CommitOutcome::kNotApplied)
-      RETURN_IF_ERROR(staged.SaveCommit({}, before.changes));
     // Sending it again could double an append, and not sending it could lose one.
-    if (outcome.kind == CommitOutcome::kUnknown && PreconditionFor(before, waiting))
+    if (outcome == CommitOutcome::kUnknown && PreconditionFor(before, waiting))
       RETURN_IF_ERROR(HandleConflict(staged, waiting, /*may_rebase=*/false, stop));
   }
 

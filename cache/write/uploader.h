@@ -48,6 +48,10 @@ class Uploader {
   // file is not staged.
   absl::Status UploadNow(Inode file, const std::stop_token& stop);
 
+  // If an upload of the file is in doubt, finds out whether it took effect. Sends nothing, and
+  // retries transient errors.
+  absl::Status SettleCommit(Inode file, const std::stop_token& stop);
+
   // For a closed file that has an obstacle.
   absl::Status SetAside(StagedFile& staged);
 
@@ -70,6 +74,8 @@ class Uploader {
   absl::StatusOr<Next> Send(StagedFile& staged, const StagedFile::State& state, Waiting waiting,
                             bool whole, const std::stop_token& stop);
 
+  absl::StatusOr<origin::CommitOutcome::Kind> FindCommit(StagedFile& staged, Waiting waiting,
+                                                         const std::stop_token& stop);
   absl::Status Deliver(StagedFile& staged, Waiting waiting, const std::stop_token& stop);
   absl::Status CheckBaseNotRewritten(const StagedFile& staged, const StagedFile::State& state,
                                      const std::stop_token& stop) const;

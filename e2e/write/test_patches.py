@@ -12,6 +12,7 @@ from harness.process import wait_for
 from harness.servers.destinations import split_recovered
 from harness.servers.proxy import FaultProxy, s3_error
 from harness.workloads.kills import kill_server
+from harness.workloads.reading import read_from_server
 
 MIB = 1 << 20
 CHUNK = 8 * MIB
@@ -130,3 +131,58 @@ def test_a_conflict_sets_aside_the_chunks_that_were_changed(destination, data):
     ours = patched(bytes(len(OLD)), CHUNK, b"patch" + OLD[CHUNK + 5 : 2 * CHUNK])
     expected = {"big": b"theirs"}, {"big": ours}
     wait_for("it to be set aside", lambda: split_recovered(destination.tree()) == expected)
+
+
+@on_s3
+def test_the_rest_can_be_read_after_an_upload_whose_reply_was_lost(destination, data, proxy):
+    def kill_after_completion(request):
+        if request.method == "POST" and "uploadId" in request.query:
+            request.forward().read()
+            proxy.hook = lambda _: s3_error(403, "AccessDenied")
+            kill_server(data)
+            raise ConnectionError
+
+    with (data.path / "big").open("r+b", buffering=0) as file:
+        file.write(b"patch")
+        proxy.hook = kill_after_completion
+        data.command("sync", check=False)
+        proxy.hook = None
+        assert os.pread(file.fileno(), 100, 6 * CHUNK) == OLD[6 * CHUNK :][:100]
+    assert destination.tree() == {"big": patched(OLD, 0, b"patch")}
+
+
+@on_s3
+@pytest.mark.parametrize("change", ["removed", "replaced"])
+def test_later_writes_are_kept_although_the_old_bytes_are_gone(destination, data, change):
+    path = data.path / "big"
+    file = path.open("r+b", buffering=0)
+    file.write(b"first")
+    if change == "removed":
+        path.unlink()
+    else:
+        destination.bucket.put("out/big", b"theirs")
+    os.pwrite(file.fileno(), b"x" * 8192, 6 * CHUNK)
+    file.truncate(7 * CHUNK)
+    assert os.pread(file.fileno(), 8192, 6 * CHUNK) == b"x" * 8192
+    with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+        os.pread(file.fileno(), 100, 6 * CHUNK + 8192)
+    if change == "removed":
+        file.close()
+        assert destination.tree() == {}
+        return
+    with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+        file.close()
+    ours = patched(patched(bytes(7 * CHUNK), 0, b"first" + OLD[5:CHUNK]), 6 * CHUNK, b"x" * 8192)
+    expected = {"big": b"theirs"}, {"big": ours}
+    wait_for("it to be set aside", lambda: split_recovered(destination.tree()) == expected, 20)
+
+
+@on_s3
+def test_a_cached_file_stays_cached(data, proxy):
+    data.command("prewarm")
+    with (data.path / "big").open("r+b") as file:
+        file.write(b"patch")
+    wait_for("the cache", lambda: data.status()["cached_bytes"] == len(OLD), 20)
+    proxy.reset()
+    assert read_from_server(data.path / "big") == patched(OLD, 0, b"patch")
+    assert proxy.traffic().get_bytes == 0

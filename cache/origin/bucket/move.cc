@@ -81,9 +81,10 @@ class Move {
       }
       const absl::Status status = bucket_.steps().InParallel(plan_.items.size(), attempt_.stop,
                                                              std::bind_front(&Move::Copy, this));
-      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) &&
-          !attempt_.recovering)
-        Undo();
+      if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status)) {
+        AbortAllCopies().IgnoreError();
+        if (!attempt_.recovering) Undo();
+      }
       RETURN_IF_ERROR(status);
       plan_.copied = true;
       RETURN_IF_ERROR(attempt_.save_note(plan_.Encode()));
@@ -272,7 +273,6 @@ class Move {
   }
 
   void Undo() {
-    AbortAllCopies().IgnoreError();
     if (!IsDirectoryKey(from_)) return;
     std::vector<Object> copies;
     for (const auto& [original, copy, same_bytes] : plan_.items) {
