@@ -2,41 +2,16 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <vector>
+#include <set>
 
 #include "absl/time/clock.h"
-#include "base/config/units.h"
-#include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cache/index/inspection.h"
-#include "cache/write/await.h"
 
 namespace warmset::writing {
 
 using origin::FileError;
-
-namespace {
-
-// A smaller file is copied whole before it is changed. That is quick, and it can then be read
-// although it is removed or replaced, and be set aside whole.
-constexpr std::uint64_t kMinBytesToPatchInPlace = 64 * kMiB;
-
-// After so many bytes of a file's holes have been filled, its writer is taken to change much more.
-constexpr std::uint64_t kMaxBytesWithoutReadAhead = 4 * ChangeMap::kChunkBytes;
-
-// For AwaitRead. It reads no further ahead than `end`.
-struct BoundedReader {
-  void Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done) const {
-    volume.ReadUpTo(file, offset, size, end, std::move(done));
-  }
-
-  volume::Volume& volume;
-  std::uint64_t end;
-};
-
-}  // namespace
 
 absl::Status LostStagedFileError(Inode file) {
   return FileError(EIO, "the staged file of inode {} has been lost", file);
@@ -62,7 +37,8 @@ FileOperations::FileOperations(const Dependencies& dependencies)
       locks_(dependencies.locks),
       quota_(dependencies.quota),
       streams_(dependencies.streams),
-      uploader_(dependencies.uploader) {}
+      uploader_(dependencies.uploader),
+      contents_(volume_, origin_, staging_, staged_files_, uploader_) {}
 
 absl::Status FileOperations::CheckWritable(const std::string& path, const Attempt& attempt) const {
   return origin_.WithRetries(
@@ -217,7 +193,7 @@ absl::Status FileOperations::CopyAndUpload(const Attributes& source, StagedFile&
   if (!copy.GetState().filled) {
     RETURN_IF_ERROR(quota_.CheckGrowth(copy, source.size));
     ASSIGN_OR_RETURN(const Fd data, copy.BeginFill());
-    RETURN_IF_ERROR(CopyContents(*this, source.inode, {0, source.size}, data, stop));
+    RETURN_IF_ERROR(contents_.Copy(source.inode, source.size, data, stop));
     RETURN_IF_ERROR(copy.EndFillAsNewFile(source.size));
     RETURN_IF_ERROR(copy.SetModified(source.modified));
   }
@@ -289,8 +265,8 @@ absl::Status FileOperations::Write(Inode file, std::uint64_t offset, std::span<c
   if (written) return absl::OkStatus();
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
   RETURN_IF_ERROR(staged->GetState().IsAppend(offset, append)
-                      ? FillForAppend(*staged, stop)
-                      : FillForChange(*staged, {offset, bytes.size()}, UINT64_MAX, stop));
+                      ? contents_.FillForAppend(*staged, stop)
+                      : contents_.FillForChange(*staged, {offset, bytes.size()}, UINT64_MAX, stop));
   return WriteStaged(staged, offset, bytes, append).status();
 }
 
@@ -300,7 +276,7 @@ absl::Status FileOperations::Truncate(Inode file, std::uint64_t size, Handle han
   if (!staged) return LostStagedFileError(file);
   RETURN_IF_ERROR(quota_.CheckGrowth(*staged, size));
   ASSIGN_OR_RETURN(const ChangeLocks::Locked locked, locks_.Lock(*staged, stop, /*hold=*/false));
-  if (size > 0) RETURN_IF_ERROR(FillForChange(*staged, {}, size, stop));
+  if (size > 0) RETURN_IF_ERROR(contents_.FillForChange(*staged, {}, size, stop));
   return staged->Truncate(size, handle);
 }
 
@@ -316,107 +292,6 @@ absl::Status FileOperations::TruncateByName(Inode file, std::uint64_t size, bool
   absl::Status status = truncate();
   staged->Close(handle);
   return status;
-}
-
-absl::Status FileOperations::CopyContents(auto& from, Inode file, ByteRange range, const Fd& data,
-                                          const std::stop_token& stop) {
-  for (std::uint64_t at = range.offset; at < range.end(); at += store::kBlockBytes) {
-    const std::size_t wanted = std::min(store::kBlockBytes, range.end() - at);
-    RETURN_IF_ERROR(staging_.WaitForSpace(wanted, stop));
-    ASSIGN_OR_RETURN(const std::string bytes, AwaitRead(from, file, at, wanted, stop));
-    if (bytes.size() != wanted)
-      return FileError(ESTALE, "inode {} shrank while it was being copied", file);
-    RETURN_IF_ERROR(staging_.TranslateError(WriteAt(data.get(), at, bytes)));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status FileOperations::Fill(StagedFile& staged, std::uint64_t max_bytes,
-                                  const std::stop_token& stop) {
-  const std::uint64_t size = std::min(staged.GetState().sent_size, max_bytes);
-  ASSIGN_OR_RETURN(const Fd data, staged.BeginFill());
-  RETURN_IF_ERROR(CopyContents(volume_, staged.inode(), {0, size}, data, stop));
-  return staged.EndFill(size);
-}
-
-// Where the origin can copy any range, only the chunks that are written need their old contents.
-absl::Status FileOperations::FillForChange(StagedFile& staged, ByteRange range,
-                                           std::uint64_t max_bytes, const std::stop_token& stop) {
-  const StagedFile::State before = staged.GetState();
-  const origin::WriteFeatures features = origin_.FeaturesOf(before.base.key);
-  const bool in_place = features.copies_ranges && !features.copies_only_whole &&
-                        std::min(before.sent_size, max_bytes) >= kMinBytesToPatchInPlace;
-  if (!before.filled) {
-    // A copy from the cache fetches nothing either, and keeps the file cached after its upload.
-    if (!in_place || before.unlinked || volume_.IsCached(staged.inode()))
-      return Fill(staged, max_bytes, stop);
-    RETURN_IF_ERROR(staged.EndFillWithHole(/*are_gone=*/false));
-  }
-  // While an upload is in doubt, so is the version that has the holes' bytes.
-  if (before.commit && !before.holes.empty())
-    RETURN_IF_ERROR(uploader_.UploadNow(staged.inode(), stop));
-  const StagedFile::State state = staged.GetState();
-  if (state.rebased) return absl::OkStatus();
-  const bool reads_ahead =
-      !in_place ||
-      state.holes.end() - origin::TotalBytes(state.holes.ranges()) >= kMaxBytesWithoutReadAhead;
-  const ByteRange needed = in_place ? ChangeMap::ChunksAround(range) : ByteRange{0, max_bytes};
-  absl::Status status =
-      staged.FillHoles(state.holes.Within(needed), [&](ByteRange hole, const Fd& data) {
-        const BoundedReader bounded{volume_, hole.end()};
-        return reads_ahead ? CopyContents(volume_, staged.inode(), hole, data, stop)
-                           : CopyContents(bounded, staged.inode(), hole, data, stop);
-      });
-  if (!origin::IsVersionGone(status) || !before.filled) return status;
-  // The file was removed or replaced after its first change. Later ones are kept all the same,
-  // because a mapping's writer would not learn of an error.
-  return staged.FillHoles(state.holes.Within(range),
-                          [](ByteRange, const Fd&) { return absl::OkStatus(); });
-}
-
-// An append does not need the old contents, if the origin can copy them. Nor does it fail if they
-// are gone, because it is then rebased.
-absl::Status FileOperations::FillForAppend(StagedFile& staged, const std::stop_token& stop) {
-  const StagedFile::State state = staged.GetState();
-  if (state.filled) return absl::OkStatus();
-  if (!state.unlinked &&
-      !staged.RangesToCopy(state.sent_size, origin_.FeaturesOf(state.base.key)).empty()) {
-    return staged.EndFillWithHole(/*are_gone=*/false);
-  }
-  const absl::Status filled = Fill(staged, UINT64_MAX, stop);
-  return origin::IsVersionGone(filled) ? staged.EndFillWithHole(/*are_gone=*/true) : filled;
-}
-
-void FileOperations::Read(Inode file, std::uint64_t offset, std::size_t size,
-                          volume::Volume::OnRead done) {
-  using Pieces = volume::Volume::Pieces;
-  const std::shared_ptr<StagedFile> staged = staged_files_.Find(file);
-  if (!staged) return volume_.Read(file, offset, size, std::move(done));
-  const std::shared_ptr<char[]> buffer = std::make_unique_for_overwrite<char[]>(size);
-  const auto read = staged->Read(offset, {buffer.get(), size});
-  if (!read.ok()) return done(read.status());
-  if (!*read) return volume_.Read(file, offset, size, std::move(done));
-  const std::span<const char> bytes(buffer.get(), (*read)->count);
-  Holes holes = (*read)->holes.Within({offset, bytes.size()});
-  if (holes.empty()) return done(Pieces(&bytes, 1));
-  const std::uint64_t first = holes.ranges().front().offset;
-  const std::uint64_t base_bytes = holes.end() - first;
-  volume_.Read(
-      file, first, base_bytes,
-      [=, holes = std::move(holes), done = std::move(done)](const absl::StatusOr<Pieces>& base) {
-        if (!base.ok()) return done(base);
-        std::uint64_t at = first;
-        for (const std::span<const char> piece : *base) {
-          const Holes within = holes.Within({at, piece.size()});
-          for (const ByteRange& hole : within.ranges())
-            std::ranges::copy(piece.subspan(hole.offset - at, hole.size),
-                              &buffer[hole.offset - offset]);
-          at += piece.size();
-        }
-        // The base is shorter only if the file has been truncated since.
-        const std::span<const char> merged = at < holes.end() ? bytes.first(at - offset) : bytes;
-        done(Pieces(&merged, 1));
-      });
 }
 
 }  // namespace warmset::writing

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cache/write/change_locks.h"
+#include "cache/write/file_contents.h"
 #include "cache/write/quota.h"
 #include "cache/write/uploader.h"
 
@@ -77,8 +78,7 @@ class FileOperations {
   absl::Status TruncateByName(Inode file, std::uint64_t size, bool just_looked_up, Handle handle,
                               const Attempt& attempt);
 
-  // Like Volume::Read, but also reads staged files.
-  void Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done);
+  FileContents& contents() { return contents_; }
 
  private:
   absl::Status CheckWritable(const std::string& path, const Attempt& attempt) const;
@@ -92,16 +92,6 @@ class FileOperations {
                           const origin::Caller& caller);
   absl::Status CopyAndUpload(const Attributes& source, StagedFile& copy,
                              const std::stop_token& stop);
-  // Writes a range of `file` to the same place in `data`. See AwaitRead for `from`.
-  absl::Status CopyContents(auto& from, Inode file, ByteRange range, const Fd& data,
-                            const std::stop_token& stop);
-  // Copies up to `max_bytes` of the existing contents into `staged`, which is not filled.
-  absl::Status Fill(StagedFile& staged, std::uint64_t max_bytes, const std::stop_token& stop);
-  // Gives `staged` the old contents that it needs before `range` is written, or before it is cut to
-  // `max_bytes`.
-  absl::Status FillForChange(StagedFile& staged, ByteRange range, std::uint64_t max_bytes,
-                             const std::stop_token& stop);
-  absl::Status FillForAppend(StagedFile& staged, const std::stop_token& stop);
   // Like StagedFile::Write.
   absl::StatusOr<bool> WriteStaged(const std::shared_ptr<StagedFile>& staged, std::uint64_t offset,
                                    std::span<const char> bytes, bool append);
@@ -115,6 +105,7 @@ class FileOperations {
   const Quota& quota_;
   StreamingUploads& streams_;
   Uploader& uploader_;
+  FileContents contents_;
 };
 
 // The error for a descriptor whose staged file is missing.

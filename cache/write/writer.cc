@@ -308,20 +308,21 @@ absl::StatusOr<std::string> Writer::SyncAll(const SyncOptions& options,
 }
 
 void Writer::Read(Inode file, std::uint64_t offset, std::size_t size, volume::Volume::OnRead done) {
-  files_.Read(file, offset, size,
-              [=, this, operations = operations_, done = std::move(done)](const auto& read) {
-                if (!origin::IsVersionGone(read.status())) return done(read);
-                // One of our own changes may have reached the origin but not yet the index.
-                // Taking the path lock waits for that change, unless its reply was lost.
-                operations->Submit([=, this](const std::stop_token& stop) {
-                  if (const auto locked = locks_.Lock({{file}}, stop, /*hold=*/false); locked.ok())
-                    uploader_.SettleCommit(file, stop).IgnoreError();
-                  // If another node changed the file, the next open must get the new version.
-                  if (const auto now = index_.FileOf(file); now.ok())
-                    index_.TryRevalidate({now->node.parent, now->node.name}, stop);
-                  files_.Read(file, offset, size, done);
-                });
-              });
+  files_.contents().Read(
+      file, offset, size,
+      [=, this, operations = operations_, done = std::move(done)](const auto& read) {
+        if (!origin::IsVersionGone(read.status())) return done(read);
+        // One of our own changes may have reached the origin but not yet the index.
+        // Taking the path lock waits for that change, unless its reply was lost.
+        operations->Submit([=, this](const std::stop_token& stop) {
+          if (const auto locked = locks_.Lock({{file}}, stop, /*hold=*/false); locked.ok())
+            uploader_.SettleCommit(file, stop).IgnoreError();
+          // If another node changed the file, the next open must get the new version.
+          if (const auto now = index_.FileOf(file); now.ok())
+            index_.TryRevalidate({now->node.parent, now->node.name}, stop);
+          files_.contents().Read(file, offset, size, done);
+        });
+      });
 }
 
 bool Writer::HasWork() const {
