@@ -127,7 +127,7 @@ void FileContents::Read(Inode file, std::uint64_t offset, std::size_t size,
           const Holes within = holes.Within({at, piece.size()});
           for (const ByteRange& hole : within.ranges())
             std::ranges::copy(piece.subspan(hole.offset - at, hole.size),
-                              &buffer[hole.offset - offset]);
+                              buffer.get() + (hole.offset - offset));
           at += piece.size();
         }
         // The base is shorter only if the file has been truncated since.
