@@ -319,7 +319,7 @@ class BucketMutator : public Mutator {
     const bool origin_checks = upload.precondition == kNoFile && !upload.is_append &&
                                upload.size <= kUploadPartBytes && bucket_.RefusesTakenNames();
     std::optional<ObjectHead> old;
-    // On AWS, an upload loses to any write that comes after its beginning.
+    // On AWS, an upload can lose to a write that comes after it began.
     const bool may_lose = upload.multipart && bucket_.features().fixes_attributes_at_begin;
     if (may_lose || (upload.precondition ? !origin_checks : !upload.is_new)) {
       ASSIGN_OR_RETURN(old, Head(upload.key, attempt.stop));
