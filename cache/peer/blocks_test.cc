@@ -199,14 +199,16 @@ TEST_CASE_METHOD(BlocksFixture,
   node.member.set_fetches(false);
   PublishPeerGroup();
   const bool hangs = GENERATE(true, false);
-  std::atomic<int> reads = 0;
+  const fetch::Fetcher::Counters& own = node.opened().fetcher.counters();
   origin->SetReadHook([&](const auto&, auto, auto, const std::stop_token& stop) {
-    if (++reads > 1) return absl::OkStatus();
+    // On a busy machine, the node may give up on the owner before that has reached the origin.
+    if (own.reads > 0) return absl::OkStatus();
     if (hangs) Clock::Real().SleepFor(absl::Hours(1), stop);
     return absl::PermissionDeniedError("not from there");
   });
   CHECK(ReadsAll(node));
-  CHECK(node.opened().fetcher.counters().bytes == bytes);
+  CHECK(own.bytes == bytes);
+  nodes.pop_front();  // The owner's fetch may still use `own`.
   nodes.clear();
 }
 
